@@ -1,0 +1,1 @@
+"""What Gatepost knows: the store, model jobs, search and answers."""

@@ -1,0 +1,1 @@
+"""From video to activity: decoding, motion, detection and tracking."""

@@ -1,0 +1,28 @@
+"""The kinds of thing that Gatepost tracks."""
+
+from enum import StrEnum
+
+
+class Label(StrEnum):
+    PERSON = "person"
+    CAR = "car"
+    TRUCK = "truck"
+    BUS = "bus"
+    BICYCLE = "bicycle"
+    MOTORCYCLE = "motorcycle"
+    DOG = "dog"
+    CAT = "cat"
+    BIRD = "bird"
+    ANIMAL = "animal"
+    UNKNOWN = "unknown"
+    """Something that moved like an object and could not be named."""
+
+
+VEHICLES = frozenset({Label.CAR, Label.TRUCK, Label.BUS})
+TWO_WHEELERS = frozenset({Label.BICYCLE, Label.MOTORCYCLE})
+ANIMALS = frozenset({Label.DOG, Label.CAT, Label.BIRD, Label.ANIMAL})
+
+
+def family(label: Label) -> frozenset[Label]:
+    """The labels that models confuse with this one, itself included."""
+    return next((kind for kind in (VEHICLES, TWO_WHEELERS, ANIMALS) if label in kind), frozenset({label}))

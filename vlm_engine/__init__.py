@@ -1,0 +1,1 @@
+"""A vision-language runtime on MLX."""

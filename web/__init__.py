@@ -1,0 +1,1 @@
+"""The dashboard: thin routes over the agent."""
