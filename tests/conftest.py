@@ -1,0 +1,45 @@
+"""Fixtures for what a machine may lack, and the rule that CI lacks nothing."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+IN_CI = os.environ.get("CI", "").lower() not in ("", "0", "false")
+FOOTAGE = Path(os.environ.get("GATEPOST_FOOTAGE") or Path(__file__).parents[2] / "shared" / "footage")
+
+
+@pytest.fixture(scope="session")
+def footage():
+    """The folder of real, labelled clips."""
+    if not (FOOTAGE / "truth.json").is_file():
+        pytest.skip(f"no labelled footage in {FOOTAGE}; set GATEPOST_FOOTAGE")
+    return FOOTAGE
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program on PATH."""
+
+    def find(name):
+        return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+    return find
+
+
+def fail_if_skipped_in_ci(report):
+    if IN_CI and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped_in_ci((yield))
