@@ -1,0 +1,1 @@
+"""Timed runs of the real product. Each exits non-zero when it misses its target."""
