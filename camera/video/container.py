@@ -1,0 +1,167 @@
+"""Opens a file as video and as nothing else, or says why it is not one."""
+
+import re
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from camera.video.errors import VideoError
+
+MAX_SIDE = 8192
+
+# Playlists are left out because they make FFmpeg read other files. Sound is let in only to be named as such.
+_FORMATS = (
+    "mov,matroska,avi,asf,flv,mpegts,mpeg,dhav,ifv,mxf,nut,ogg,dv,ivf,yuv4mpegpipe,"
+    "h264,hevc,m4v,mpegvideo,obu,mjpeg,mpjpeg,"
+    "mp3,wav,flac,aac,aiff,amr"
+)
+# Joined or interrupted streams are common in these, and their headers only guess at a duration.
+_STREAM_FORMATS = frozenset(
+    {"mpegts", "mpeg", "dhav", "h264", "hevc", "m4v", "mpegvideo", "obu", "mjpeg", "mpjpeg"}
+)
+# A recorder that writes only on motion leaves real gaps of hours; a 33-bit clock that wraps leaves a day.
+_MAX_GAP_IN_STREAM_S, _MAX_GAP_IN_FILE_S = 10.0, 12 * 3600.0
+# With room for the decoder's padding. It stops a small file from claiming gigabytes.
+_DECODER_LIMITS = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
+_MAX_FAILED_READS = 100
+_SIGNATURES = (
+    (
+        rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat|\[playlist\]|v=0\s|<\?xml.*<MPD)",
+        "it is a playlist, not a video",
+    ),
+    (
+        rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0{4}|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(avif|hei[cx]|mif1)",
+        "it is a picture, not a video",
+    ),
+    (rb"....(ftyp|mdat)", "the MP4 is cut short or damaged: its index is missing or unreadable"),
+    (
+        rb"\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01",
+        "the video is cut short or damaged: its header is unreadable",
+    ),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """An open file's video stream."""
+
+    path: Path
+    container: InputContainer
+    stream: VideoStream
+
+    @property
+    def format(self) -> str:
+        return self.container.format.name.split(",")[0]
+
+    @property
+    def tick_s(self) -> float:
+        """The unit of the stream's timestamps."""
+        return float(self.stream.time_base or 0)
+
+    @property
+    def step_s(self) -> float:
+        """The usual time between frames. `average_rate` comes second because it is wrong for raw streams."""
+        rates = (self.stream.guessed_rate, self.stream.average_rate)
+        return 1 / next((float(rate) for rate in rates if rate and 0 < rate <= 240), 25.0)
+
+    @property
+    def max_gap_s(self) -> float:
+        if self.format in _STREAM_FORMATS:
+            return max(_MAX_GAP_IN_STREAM_S, 3 * self.step_s)
+        return _MAX_GAP_IN_FILE_S
+
+    @property
+    def declared_seconds(self) -> float | None:
+        """The picture's length as the header states it, in formats where a header knows."""
+        if self.format in _STREAM_FORMATS:
+            return None
+        # FFmpeg shortens a cut AVI's duration to fit the file, but leaves its count of frames.
+        if ticks := self.stream.frames if self.format == "avi" else self.stream.duration:
+            return ticks * self.tick_s
+        start_s = (self.stream.start_time or 0) * self.tick_s
+        if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", self.stream.metadata.get("DURATION", "")):
+            return int(tag[1]) * 3600 + int(tag[2]) * 60 + float(tag[3]) - start_s
+        if self.container.duration and len(self.container.streams) == 1:
+            return self.container.duration / av.time_base - start_s
+        return None
+
+    def packets(self, on_failure: Callable[[], None]) -> Iterator["av.Packet[VideoStream]"]:
+        """Every packet that can be read, going on past those that cannot."""
+        failures = 0
+        while failures < _MAX_FAILED_READS:
+            try:
+                for packet in self.container.demux(self.stream):
+                    failures = 0
+                    if packet.size:  # An empty packet would tell the decoder that the stream has ended.
+                        yield packet
+                return
+            except av.FFmpegError:
+                failures += 1
+                on_failure()
+
+    def check_size(self, width: int, height: int) -> None:
+        if max(width, height) > MAX_SIDE:
+            limit = f"the limit is {MAX_SIDE} x {MAX_SIDE}"
+            raise VideoError.about(self.path, f"its frames are {width} x {height} pixels; {limit}")
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    head = _read_head(path)
+    try:
+        container = av.open(
+            file_url(path),
+            options=_DECODER_LIMITS,
+            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
+            metadata_errors="replace",
+        )
+    except av.FFmpegError as error:
+        causes = (cause for signature, cause in _SIGNATURES if re.match(signature, head, re.DOTALL))
+        raise VideoError.about(path, next(causes, "it is not a video in any known format")) from error
+    with container:
+        source = Source(path, container, _video_stream(path, container))
+        source.check_size(source.stream.width, source.stream.height)
+        source.stream.codec_context.options = dict(_DECODER_LIMITS)
+        yield source
+
+
+def file_url(path: Path) -> str:
+    """Without the prefix, FFmpeg takes a name such as "concat:a" or "12:30.mp4" for a protocol."""
+    return f"file:{path.absolute()}"
+
+
+def _read_head(path: Path) -> bytes:
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):  # Opening a pipe would wait for ever.
+            raise VideoError.about(
+                path, "it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file"
+            )
+        with path.open("rb") as file:
+            head = file.read(512)
+    except FileNotFoundError as error:
+        raise VideoError.about(path, "no such file") from error
+    except OSError as error:
+        raise VideoError.about(path, f"it cannot be read ({error.strerror})") from error
+    if not head:
+        raise VideoError.about(path, "the file is empty")
+    return head
+
+
+def _video_stream(path: Path, container: InputContainer) -> VideoStream:
+    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not streams:
+        cause = "it holds audio only, no video" if container.streams.audio else "it holds no video"
+        raise VideoError.about(path, cause)
+    decodable = [stream for stream in streams if stream.codec_context is not None]
+    if not decodable:
+        raise VideoError.about(path, "its video is in an unknown codec")
+    # Some recorders store a small preview beside the main picture.
+    return max(decodable, key=lambda stream: stream.width * stream.height)

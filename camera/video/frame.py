@@ -1,0 +1,89 @@
+"""One picture of a video, converted only as far as someone asks."""
+
+import re
+import threading
+from typing import cast
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from numpy.typing import NDArray
+
+# Pixel formats whose first plane is luma and nothing else.
+_LUMA_FIRST = re.compile(r"(yuv[aj]?4\d\dp|gray)(\d+le)?|nv(12|16|21|24)")
+# BT.709, FCC, the two BT.601s, SMPTE 240M and BT.2020. swscale refuses the reserved values that cameras send.
+_KNOWN_MATRICES = frozenset({1, 4, 5, 6, 7, 9})
+
+
+class _PerThread(threading.local):
+    """A converter is slow to set up, and unsafe to share."""
+
+    def __init__(self) -> None:
+        self.converter = VideoReformatter()
+
+
+_thread = _PerThread()
+
+
+class Frame:
+    """Whatever the source stored, its size and pixels are upright, square and full range."""
+
+    def __init__(self, at_s: float, decoded: av.VideoFrame, pixel_aspect: float = 1.0) -> None:
+        self.at_s = at_s
+        self._decoded = decoded
+        self._turns = round(decoded.rotation / 90) % 4
+        self._rgb: NDArray[np.uint8] | None = None
+        self.width, self.height = self._turned(max(1, round(decoded.width * pixel_aspect)), decoded.height)
+
+    @classmethod
+    def from_rgb(cls, at_s: float, array: NDArray[np.uint8]) -> "Frame":
+        """A frame of a copy of `array`, which is height x width x 3."""
+        return cls(at_s, av.VideoFrame.from_ndarray(array.copy(), format="rgb24"))
+
+    @property
+    def is_transformed(self) -> bool:
+        """Whether the stored picture has to be turned or stretched to look like this one."""
+        return self._turns != 0 or self.width != self._decoded.width
+
+    def rgb(self) -> NDArray[np.uint8]:
+        """Height x width x 3. Every call returns the same array, so copy it before drawing on it."""
+        if self._rgb is None:
+            width, height = self._turned(self.width, self.height)
+            converted = _thread.converter.reformat(
+                self._decoded,
+                width,
+                height,
+                "rgb24",
+                src_colorspace=None if self._decoded.colorspace in _KNOWN_MATRICES else Colorspace.ITU601,
+                src_color_range=ColorRange.JPEG if self._is_full_range() else ColorRange.MPEG,
+                dst_color_range=ColorRange.JPEG,
+                threads=1,
+            )
+            self._rgb = self._upright(cast(NDArray[np.uint8], converted.to_ndarray()))
+        return self._rgb
+
+    def gray(self, width: int) -> NDArray[np.uint8]:
+        """Brightness from 0 to 255, averaged down to `width` columns with the aspect kept."""
+        height = max(1, round(width * self.height / self.width))
+        if not _LUMA_FIRST.fullmatch(self._decoded.format.name):
+            small = cv2.resize(self.rgb(), (width, height), interpolation=cv2.INTER_AREA)
+            return cast(NDArray[np.uint8], cv2.cvtColor(small, cv2.COLOR_RGB2GRAY))
+        bits = self._decoded.format.components[0].bits
+        plane = self._decoded.planes[0]
+        rows = np.frombuffer(plane, np.uint8 if bits == 8 else np.uint16).reshape(plane.height, -1)
+        luma = cv2.resize(rows[:, : plane.width], self._turned(width, height), interpolation=cv2.INTER_AREA)
+        black, white = (0, 2**bits - 1) if self._is_full_range() else (16 << bits - 8, 235 << bits - 8)
+        levels = (luma.astype(np.float32) - black) * (255 / (white - black))
+        return self._upright(levels.round().clip(0, 255).astype(np.uint8))
+
+    def _is_full_range(self) -> bool:
+        if self._decoded.color_range != ColorRange.UNSPECIFIED:
+            return self._decoded.color_range == ColorRange.JPEG
+        return self._decoded.format.is_rgb or self._decoded.format.name.startswith(("yuvj", "gray", "pal"))
+
+    def _turned(self, width: int, height: int) -> tuple[int, int]:
+        return (height, width) if self._turns % 2 else (width, height)
+
+    def _upright(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return np.ascontiguousarray(np.rot90(pixels, self._turns))
