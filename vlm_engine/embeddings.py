@@ -1,0 +1,145 @@
+"""Pictures and texts as vectors in one space (SigLIP2), so that either can find the other."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from safetensors import safe_open
+from tokenizers import Tokenizer
+
+from vlm_engine import hub
+from vlm_engine.errors import ModelError
+from vlm_engine.graphs import siglip
+from vlm_engine.graphs.cache import version
+from vlm_engine.graphs.vector_cache import VectorCache
+
+
+class Embedder:
+    """Each tower is downloaded, built and loaded when it is first needed. Safe to call from any thread.
+
+    Vectors have unit length, so a dot product is a cosine. The model's odds that a text fits a picture
+    are `exp(logit_scale * cosine + logit_bias)`.
+    """
+
+    def __init__(self) -> None:
+        self.model = siglip.MODEL
+        self._lock = threading.RLock()
+
+    def embed_images(self, images: Sequence[Image.Image]) -> NDArray[np.float32]:
+        """[N, D]. Each picture is squeezed to a square, as in training."""
+        pixels = (_pixels(image) for image in images)
+        with self._running():
+            return _unit_rows([_run(self._vision_tower, each) for each in pixels])
+
+    def embed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """[N, D]. Only about the first fifty words of a text count."""
+        _refuse_bare_string(texts)
+        with self._running():
+            return _unit_rows([_run(self._text_tower, self._token_rows(text)) for text in texts])
+
+    def embed_fixed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """As `embed_texts`, for texts that are the same on every run: these are remembered on disk."""
+        _refuse_bare_string(texts)
+        if not texts:
+            return _unit_rows([])
+        with self._running():
+            cache = VectorCache(hub.cache_folder() / "siglip2-texts", version(self._folder), siglip.WIDTH)
+            vectors = {text: cache.get(text) for text in texts}
+            if missing := [text for text, vector in vectors.items() if vector is None]:
+                was_loaded = "_text_tower" in vars(self)
+                for text, vector in zip(missing, self.embed_texts(missing), strict=True):
+                    cache.put(text, vector)
+                    vectors[text] = vector
+                if not was_loaded:  # A caller with only fixed texts should not go on paying for it.
+                    del self._text_tower, self._tokenizer
+            return np.array([vectors[text] for text in texts], np.float32)
+
+    @cached_property
+    def logit_scale(self) -> float:
+        """The factor itself; the checkpoint stores its logarithm."""
+        return math.exp(self._scalar("logit_scale"))
+
+    @cached_property
+    def logit_bias(self) -> float:
+        return self._scalar("logit_bias")
+
+    @cached_property
+    def _folder(self) -> Path:
+        return hub.fetch(self.model)
+
+    @cached_property
+    def _vision_tower(self) -> Any:
+        return _open_session(siglip.vision_onnx(self._folder))
+
+    @cached_property
+    def _text_tower(self) -> Any:
+        return _open_session(siglip.text_onnx(self._folder))
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+        tokenizer.enable_truncation(siglip.TEXT_TOKENS)
+        tokenizer.enable_padding(
+            length=siglip.TEXT_TOKENS, pad_id=tokenizer.token_to_id("<pad>"), pad_token="<pad>"
+        )
+        return tokenizer
+
+    def _token_rows(self, text: str) -> NDArray[np.float32]:
+        # The model saw only lower case. A command line can deliver lone surrogates, which are not text.
+        ids = self._tokenizer.encode(text.lower().encode(errors="replace").decode()).ids
+        with safe_open(self._folder / "model.safetensors", "numpy") as tensors:
+            table = tensors.get_slice(siglip.TOKEN_TABLE)  # Memory-mapped: only these rows are read.
+            return np.concatenate([table[row : row + 1] for row in ids], dtype=np.float32)
+
+    def _scalar(self, name: str) -> float:
+        with self._running(), safe_open(self._folder / "model.safetensors", "numpy") as tensors:
+            return float(tensors.get_tensor(name).item())
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except ModelError:
+                raise
+            except Exception as error:  # onnxruntime and tokenizers raise errors with no narrower base.
+                raise ModelError(f"Model {self.model} failed: {error}") from error
+
+
+def _refuse_bare_string(texts: Sequence[str]) -> None:
+    if isinstance(texts, str):
+        raise TypeError("Expected a sequence of texts, not one string")
+
+
+def _pixels(image: Image.Image) -> NDArray[np.float32]:
+    square = image.convert("RGB").resize((siglip.IMAGE_SIDE, siglip.IMAGE_SIDE), Image.Resampling.BILINEAR)
+    return np.asarray(square, np.float32).transpose(2, 0, 1) / np.float32(127.5) - np.float32(1)
+
+
+def _open_session(graph: Path) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # In case something else imported it first.
+    options = onnxruntime.SessionOptions()
+    # Threads that spin between runs take the cores from the detector and the language model.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def _run(tower: Any, one: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(tower.run(None, {"input": one[None]})[0], np.float32)
+
+
+def _unit_rows(vectors: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+    rows = np.array(vectors, np.float32).reshape(len(vectors), siglip.WIDTH)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows

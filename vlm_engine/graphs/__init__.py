@@ -1,0 +1,1 @@
+"""ONNX graphs of the small models, built from their safetensors so that torch is never needed."""
