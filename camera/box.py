@@ -1,5 +1,6 @@
 """A rectangle in a picture, in fractions of its width and height."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -25,8 +26,25 @@ class Box:
         return self.width * self.height
 
     @property
+    def size(self) -> float:
+        """The side of a square of the same area: the yardstick for how far a thing has gone."""
+        return math.sqrt(self.area)
+
+    @property
+    def touches_edge(self) -> bool:
+        """Whether the picture may have cut off part of what the box holds."""
+        return min(self.left, self.top, 1 - self.right, 1 - self.bottom) < 0.01
+
+    @property
     def centre(self) -> tuple[float, float]:
         return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    def offset_to(self, other: "Box") -> tuple[float, float]:
+        """How far the other box has moved as a whole. One edge moving alone is growth, and counts as zero."""
+        return (
+            _agreed(other.left - self.left, other.right - self.right),
+            _agreed(other.top - self.top, other.bottom - self.bottom),
+        )
 
     def shared_area(self, other: "Box") -> float:
         width = min(self.right, other.right) - max(self.left, other.left)
@@ -81,6 +99,10 @@ class Box:
         left = min(max(round(self.left * width), 0), width - 1)
         bottom, right = round(self.bottom * height), round(self.right * width)
         return slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
+
+
+def _agreed(first: float, second: float) -> float:
+    return min(first, second, key=abs) if first * second > 0 else 0.0
 
 
 WHOLE_PICTURE = Box(0.0, 0.0, 1.0, 1.0)

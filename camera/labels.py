@@ -1,5 +1,6 @@
 """The kinds of thing that Gatepost tracks."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -26,3 +27,12 @@ ANIMALS = frozenset({Label.DOG, Label.CAT, Label.BIRD, Label.ANIMAL})
 def family(label: Label) -> frozenset[Label]:
     """The labels that models confuse with this one, itself included."""
     return next((kind for kind in (VEHICLES, TWO_WHEELERS, ANIMALS) if label in kind), frozenset({label}))
+
+
+def elect(votes: Mapping[Label, float]) -> Label:
+    """The most voted label of the most voted family."""
+
+    def standing(label: Label) -> tuple[float, float]:
+        return sum(votes.get(kin, 0.0) for kin in family(label)), votes[label]
+
+    return max(votes, key=standing, default=Label.UNKNOWN)

@@ -1,0 +1,86 @@
+"""Decides when the detector is worth running, and on which part of the picture."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import combinations
+
+from camera.box import WHOLE_PICTURE, Box
+from camera.pictures import window_at
+from camera.tracking.tracklet import Tracklet
+
+CROWDED_S = 0.3
+"""Seconds between looks while things are close enough to be mixed up,"""
+UNSURE_S = 0.4
+"""while something is not yet confirmed,"""
+MOVING_S = 0.8
+"""while confirmed things move in the clear,"""
+STILL_S = 2.0
+"""and while they stand."""
+FRUITLESS_S = 4.0
+"""Motion that keeps turning out to be nothing is looked at less and less, down to once in this long."""
+CLOSE_LOOK_S = 0.5
+
+ZOOMS = (1 / 4, 1 / 3, 1 / 2, 2 / 3)
+LEAST_WINDOW_PX = 180
+"""Enlarging fewer rows than this shows the detector only blur."""
+GRID = 24
+"""Windows snap to a grid, so that a parked car gets the same box from one look to the next."""
+
+
+class Attention:
+    def __init__(self) -> None:
+        self._looked_s = -math.inf
+        self._looked_close_s = -math.inf
+        self._fruitless_looks = 0
+
+    def choose_region(self, tracklets: Sequence[Tracklet], at_s: float, height_px: int) -> Box | None:
+        """The window that holds everything of interest, if a look is due."""
+        subjects = [t for t in tracklets if t.is_named or t.odometer.steps >= 2]
+        if not subjects or at_s - self._looked_s < self._interval_s(subjects, at_s) - 1e-3:
+            return None
+        self._looked_s = at_s
+        return _window(reduce(Box.union, (t.box.grown(0.4).clipped() for t in subjects)), height_px)
+
+    def choose_close_look(
+        self, tracklets: Sequence[Tracklet], region: Box, at_s: float, height_px: int
+    ) -> Box | None:
+        """A much tighter window on something that travels, and may have been too small to see in `region`."""
+        missed = [
+            tracklet
+            for tracklet in tracklets
+            if tracklet.travels and not tracklet.is_confirmed and tracklet.close_looks < 4
+        ]
+        if not missed or at_s - self._looked_close_s < CLOSE_LOOK_S:
+            return None
+        subject = min(missed, key=lambda tracklet: (tracklet.close_looks, -tracklet.box.area))
+        window = _window(subject.box.grown(0.7).clipped(), height_px)
+        if window.height > 0.6 * region.height:
+            return None
+        subject.close_looks += 1
+        self._looked_close_s = at_s
+        return window
+
+    def learn(self, found_something: bool) -> None:
+        self._fruitless_looks = 0 if found_something else min(self._fruitless_looks + 1, 16)
+
+    def _interval_s(self, subjects: Sequence[Tracklet], at_s: float) -> float:
+        moving = [t for t in subjects if at_s - t.moved_s < 1 and (t.is_named or t.travels)]
+        if any(a.box.grown(0.5).shared_area(b.box) for a, b in combinations(moving, 2)):
+            return CROWDED_S
+        if any(not t.is_confirmed and t.misses < 4 for t in moving):
+            return UNSURE_S
+        if moving:
+            return MOVING_S
+        if any(t.is_named for t in subjects):
+            return STILL_S if all(t.is_confirmed for t in subjects) else MOVING_S
+        return min(UNSURE_S * 1.4**self._fruitless_looks, FRUITLESS_S)
+
+
+def _window(box: Box, height_px: int) -> Box:
+    for zoom in ZOOMS:
+        if zoom >= max(box.width, box.height) + 1 / GRID and zoom * height_px >= LEAST_WINDOW_PX:
+            exact = window_at(box, zoom, zoom)
+            left, top = round(exact.left * GRID) / GRID, round(exact.top * GRID) / GRID
+            return Box(left, top, left + zoom, top + zoom).clipped()
+    return WHOLE_PICTURE

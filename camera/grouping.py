@@ -1,0 +1,86 @@
+"""Groups finished tracklets into activities, each with its tracks and pictures."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from camera.activity import Activity, Picture, Track
+from camera.labels import ANIMALS, Label, elect, family
+from camera.pictures import View, thin
+from camera.tracking.individuals import find_individuals
+from camera.tracking.tracklet import LIVING, Tracklet
+
+LINGER_S = 2.0
+"""An activity ends this long after its last track."""
+LONGEST_REST_S = 30.0
+MAX_FRAMES = 12
+MAX_CROPS = 3
+BETWEEN_FRAMES_S = 1.5
+
+
+def group(tracklets: Sequence[Tracklet], earliest_s: float, latest_s: float) -> list[Activity]:
+    """Activities in time order, none reaching outside the two times given."""
+    stretches: list[list[list[Tracklet]]] = []
+    reached_s = float("-inf")
+    # A sequel has no view if its subject was never seen again.
+    pictured = [tracklet for tracklet in tracklets if tracklet.views]
+    for chain in sorted(find_individuals(pictured), key=_start_s):
+        if _start_s(chain) > reached_s + LINGER_S:
+            stretches.append([])
+        stretches[-1].append(chain)
+        reached_s = max(reached_s, chain[-1].end_s)
+    return [_activity(chains, earliest_s, latest_s) for chains in stretches]
+
+
+def _activity(chains: Sequence[Sequence[Tracklet]], earliest_s: float, latest_s: float) -> Activity:
+    tracks = tuple(_track(chain, earliest_s) for chain in chains)
+    end_s = min(max(track.end_s for track in tracks) + LINGER_S, latest_s)
+    views = [view for chain in chains for tracklet in chain for view in tracklet.views]
+    return Activity(tracks[0].start_s, end_s, tracks, _best_frames(views))
+
+
+def _track(chain: Sequence[Tracklet], earliest_s: float) -> Track:
+    start_s, end_s = max(_start_s(chain), earliest_s), max(chain[-1].end_s, earliest_s)
+    cuts = [*(tracklet.path[0].at_s for tracklet in chain[1:]), float("inf")]
+    path = tuple(
+        sighting
+        for tracklet, cut_s in zip(chain, cuts, strict=True)
+        for sighting in tracklet.path
+        if sighting.at_s <= tracklet.end_s and sighting.at_s < cut_s
+    )
+    views = thin([view for tracklet in chain for view in tracklet.views], MAX_CROPS, least_gap_s=1.0)
+    crops = tuple(view.crop for view in sorted(views, key=lambda view: -view.quality))
+    label = _label(chain)
+    scores = [score for tracklet in chain for score in tracklet.scores] + [
+        sum(odds.get(kin, 0.0) for kin in family(label)) for tracklet in chain for odds in tracklet.opinions
+    ]
+    return Track(label, round(fmean(sorted(scores)[-3:]), 3), start_s, end_s, path, crops)
+
+
+def _start_s(chain: Sequence[Tracklet]) -> float:
+    """A creature's track takes in the rest before its first move. A parked car's does not."""
+    first = chain[0]
+    if first.rested_since_s is None or first.label not in LIVING:
+        return first.start_s
+    return min(first.start_s, max(first.rested_since_s, first.start_s - LONGEST_REST_S))
+
+
+def _label(chain: Sequence[Tracklet]) -> Label:
+    votes: defaultdict[Label, float] = defaultdict(float)
+    for tracklet in chain:
+        for label, weight in tracklet.votes.items():
+            votes[label] += weight
+    label = elect(votes)
+    if label in ANIMALS and votes[label] < 0.6 * sum(votes[kin] for kin in ANIMALS):
+        return Label.ANIMAL
+    return label
+
+
+def _best_frames(views: Sequence[View]) -> tuple[Picture, ...]:
+    """Frames spread over the activity, led by the one that shows the most of it."""
+    quality: defaultdict[float, float] = defaultdict(float)
+    for view in views:
+        quality[view.at_s] += view.quality
+    moments = {view.at_s: View(quality[view.at_s], view.frame, view.crop) for view in views}
+    kept = thin(list(moments.values()), MAX_FRAMES, BETWEEN_FRAMES_S)
+    return tuple(view.frame for view in sorted(kept, key=lambda view: -view.quality))

@@ -1,0 +1,1 @@
+"""Follows individuals through motion and occasional detections."""

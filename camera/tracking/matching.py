@@ -1,0 +1,60 @@
+"""Decides which detection belongs to which tracklet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from camera.box import Box
+from camera.labels import TWO_WHEELERS, Label, family
+from camera.tracking.appearance import Signature, likeness
+from camera.tracking.tracklet import Tracklet
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A detection of something that Gatepost tracks, placed in the whole picture."""
+
+    label: Label
+    score: float
+    box: Box
+    is_sure: bool
+    appearance: Signature
+
+
+def match(tracklets: Sequence[Tracklet], candidates: Sequence[Candidate]) -> dict[Candidate, Tracklet]:
+    """Sure detections choose first, and named tracklets before nameless ones."""
+    pairs: dict[Candidate, Tracklet] = {}
+    for is_sure, is_named in ((True, True), (False, True), (True, False), (False, False)):
+        rows = [t for t in tracklets if t.is_named == is_named and t not in pairs.values()]
+        columns = [c for c in candidates if c.is_sure == is_sure and c not in pairs]
+        if rows and columns:
+            affinities = np.array([[_affinity(t, c) for c in columns] for t in rows])
+            for row, column in zip(*linear_sum_assignment(affinities, maximize=True), strict=True):
+                if affinities[row, column] > 0:
+                    pairs[columns[column]] = rows[row]
+    return pairs
+
+
+def _affinity(tracklet: Tracklet, candidate: Candidate) -> float:
+    """Above zero for a plausible pair."""
+    box = tracklet.box.clipped()
+    iou = box.iou(candidate.box)
+    if (
+        tracklet.is_named
+        and tracklet.label != Label.UNKNOWN
+        and candidate.label not in family(tracklet.label)
+    ):
+        # The detector does change its mind about a thing, but a rider is not their bicycle.
+        is_ridden = bool({tracklet.label, candidate.label} & TWO_WHEELERS)
+        return 0.0 if is_ridden else max(iou - 0.6, 0.0)
+    if not candidate.is_sure:
+        return iou if iou > 0.35 else 0.0
+    # Margins forgive a thin or fast thing for being a little off; overlap forgives a half-hidden one.
+    nearness = max(box.grown(0.3).iou(candidate.box.grown(0.3)), 0.3 * box.overlap(candidate.box))
+    if nearness < 0.15:
+        return 0.0
+    if tracklet.appearance is None:
+        return nearness
+    return nearness * likeness(tracklet.appearance, candidate.appearance) ** 3

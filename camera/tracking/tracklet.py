@@ -1,0 +1,113 @@
+"""One unbroken stretch of following one thing, and the evidence about what it is."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from camera.activity import Sighting
+from camera.box import Box
+from camera.labels import ANIMALS, Label, elect
+from camera.pictures import View
+from camera.tracking.appearance import Signature
+from camera.tracking.odometer import Odometer
+
+LIVING = ANIMALS | {Label.PERSON}
+PATH_STEP_S = 0.19
+
+
+@dataclass(eq=False)
+class Tracklet:
+    box: Box
+    start_s: float
+    end_s: float
+    """When it was last detected or last got somewhere."""
+    moved_s: float
+    """When it last got somewhere."""
+    present_s: float
+    """When the picture last held anything in its place."""
+    rested_since_s: float | None = None
+    """Since when it had been resting in the place where it was first followed, once that is known."""
+    velocity: tuple[float, float] = (0.0, 0.0)
+    odometer: Odometer = field(default_factory=Odometer)
+    path: list[Sighting] = field(default_factory=list)
+    views: list[View] = field(default_factory=list)
+    appearance: Signature | None = None
+
+    votes: defaultdict[Label, float] = field(default_factory=lambda: defaultdict(float))
+    scores: list[float] = field(default_factory=list)
+    sure_detections: int = 0
+    detected_s: float = -math.inf
+    first_detected_box: Box | None = None
+    detected_reach: float = 0.0
+    """How far apart the detector has seen it, in its own sizes. A passer-by cannot drag this along."""
+    close_looks: int = 0
+    misses: int = 0
+
+    opinions: list[Mapping[Label, float]] = field(default_factory=list)
+    opinion_s: float = -math.inf
+    is_vouched_for: bool = False
+    is_confirmed: bool = False
+
+    @classmethod
+    def appearing(cls, box: Box, at_s: float) -> "Tracklet":
+        return cls(box, at_s, at_s, at_s, at_s, path=[Sighting(at_s, box)])
+
+    def sequel(self, at_s: float) -> "Tracklet":
+        """The same thing followed on from now, with all that is known of it but none of its past."""
+        return replace(
+            self,
+            start_s=at_s,
+            rested_since_s=at_s,
+            path=[Sighting(at_s, self.box.clipped())],
+            views=[],
+            votes=self.votes.copy(),
+            scores=self.scores[-3:],
+        )
+
+    @property
+    def label(self) -> Label:
+        return elect(self.votes)
+
+    @property
+    def is_named(self) -> bool:
+        return self.sure_detections > 0 or self.is_vouched_for
+
+    @property
+    def travels(self) -> bool:
+        """Whether it has gone its own length, or a good way across the picture, without much dithering."""
+        far = min(max(0.8 * self.box.size, 0.03), 0.15)
+        return self.odometer.steps >= 3 and self.odometer.reach >= far and self.odometer.straightness >= 0.5
+
+    def record_position(self, at_s: float) -> None:
+        if at_s - self.path[-1].at_s >= PATH_STEP_S:
+            self.path.append(Sighting(at_s, self.box.clipped()))
+
+    def record_detection(self, label: Label, score: float, box: Box, is_sure: bool, at_s: float) -> None:
+        self.votes[label] += 1.0 if is_sure else 0.25
+        self.scores.append(score)
+        self.sure_detections += is_sure
+        self.misses = 0
+        self.box = box
+        self.detected_s = self.end_s = self.present_s = at_s
+        first = self.first_detected_box = self.first_detected_box or box
+        # Coming straight at the camera, a thing only grows.
+        growth = abs(math.log(box.size / first.size))
+        travel = math.hypot(*first.offset_to(box)) / min(box.size, first.size)
+        self.detected_reach = max(self.detected_reach, travel, growth)
+
+    def record_appearance(self, seen: Signature) -> None:
+        self.appearance = seen if self.appearance is None else self.appearance * 0.75 + seen * 0.25
+
+    def review(self) -> None:
+        """Confirms it, for good, once it is known both to be something and to have moved."""
+        self.is_confirmed = self.is_confirmed or self.is_vouched_for or self._is_detected_and_moved()
+
+    def _is_detected_and_moved(self) -> bool:
+        if self.sure_detections < 1 or len(self.scores) < 2:
+            return False
+        if self.label in LIVING:
+            # People and animals count even if they stay in one place, so long as they stir.
+            stirred = self.odometer.length >= 0.15 * self.box.size
+            return self.travels or (stirred and self.sure_detections >= 2)
+        return self.detected_reach >= 0.3 and self.odometer.reach >= 0.2 * self.box.size

@@ -1,0 +1,137 @@
+"""Runs one camera's frames through motion, detection and tracking, and reports each finished activity."""
+
+import math
+from collections.abc import Sequence
+
+from camera.activity import Activity
+from camera.attention import Attention
+from camera.box import WHOLE_PICTURE, Box
+from camera.detection import Detector
+from camera.grouping import LINGER_S, group
+from camera.motion import Background, Motion
+from camera.pictures import View, close_up, cut, snapshot, thin
+from camera.second_opinion import Consultation, SecondOpinion
+from camera.tracking.appearance import signature
+from camera.tracking.individuals import MAX_GAP_S
+from camera.tracking.matching import Candidate
+from camera.tracking.tracker import Tracker
+from camera.tracking.tracklet import Tracklet
+from camera.video import Frame
+
+LEAST_STEP_S = 0.075
+"""Frames closer together than this are skipped: 10 to 13 a second are enough to follow anything."""
+MOTION_PIXELS = 90_000
+VIEWS_KEPT = 8
+LONGEST_ACTIVITY_S = 300.0
+MOST_TRACKLETS = 150
+"""A scene that never rests is reported in parts, which bounds memory."""
+
+
+class Watcher:
+    def __init__(self, detector: Detector, second_opinion: SecondOpinion) -> None:
+        self._detector = detector
+        self._background = Background()
+        self._tracker = Tracker()
+        self._attention = Attention()
+        self._consultation = Consultation(second_opinion)
+        self._finished: list[Tracklet] = []
+        self._surveyed_s = -math.inf
+        self._watched_s = -math.inf
+        self._latest_s = -math.inf
+        self._reported_s = -math.inf
+
+    def see(self, frame: Frame) -> list[Activity]:
+        """Takes the next frame, and returns the activities that are now known to be over."""
+        self._latest_s = frame.at_s
+        if frame.at_s - self._watched_s < LEAST_STEP_S:
+            return []
+        self._watched_s = frame.at_s
+        width = min(round(math.sqrt(MOTION_PIXELS * frame.width / frame.height)), frame.width)
+        motion = self._background.compare(frame.gray(width), frame.at_s, self._tracker.occupied())
+        self._tracker.advance(motion, frame.at_s)
+        seen = self._look(frame, motion)
+        if judged := self._consultation.consult(self._tracker.tracklets, frame):
+            judged.record_appearance(signature(frame.rgb(), judged.box.clipped()))
+            seen.append(judged)
+        self._photograph(seen, frame)
+        self._finished += self._tracker.retire()
+        if self._is_overlong():
+            return self.finish()
+        return self._report() if self._has_settled() else []
+
+    def finish(self) -> list[Activity]:
+        """Ends every track at the last frame seen, and returns the activities not yet reported."""
+        self._finished += self._tracker.cut_short()
+        return self._report()
+
+    def _look(self, frame: Frame, motion: Motion) -> list[Tracklet]:
+        if motion.is_upheaval and frame.at_s - self._surveyed_s > 1:
+            # Learn what stands in a new scene before anything passes in front of it.
+            self._surveyed_s = frame.at_s
+            return self._detect(frame, WHOLE_PICTURE, motion)
+        region = self._attention.choose_region(self._tracker.tracklets, frame.at_s, frame.height)
+        if region is None:
+            return []
+        seen = self._detect(frame, region, motion)
+        unseen = [t for t in self._tracker.tracklets if t not in seen or not t.is_named]
+        if closer := self._attention.choose_close_look(unseen, region, frame.at_s, frame.height):
+            seen += self._detect(frame, closer, motion)
+        self._attention.learn(found_something=any(tracklet.is_named for tracklet in seen))
+        return seen
+
+    def _detect(self, frame: Frame, region: Box, motion: Motion) -> list[Tracklet]:
+        rgb = frame.rgb()
+        candidates = []
+        for found in self._detector.detect(cut(rgb, region)):
+            box = found.box.within(region)
+            if found.label is not None and box.area > 0 and not _is_cut_by(region, box):
+                is_sure = found.score >= self._detector.sure_score
+                candidates.append(Candidate(found.label, found.score, box, is_sure, signature(rgb, box)))
+        return self._tracker.observe(candidates, region, motion)
+
+    def _photograph(self, seen: Sequence[Tracklet], frame: Frame) -> None:
+        if not seen:
+            return
+        whole = snapshot(frame.rgb(), frame.at_s)
+        for tracklet in dict.fromkeys(seen):
+            crop = close_up(frame.rgb(), tracklet.box.clipped(), frame.at_s)
+            view = View(_quality(tracklet, seen, frame.at_s), whole, crop)
+            tracklet.views = thin([*tracklet.views, view], VIEWS_KEPT)
+
+    def _has_settled(self) -> bool:
+        """Whether nothing now in view, or yet to appear, could continue the finished tracklets."""
+        if not self._finished:
+            return False
+        horizon_s = max(tracklet.end_s for tracklet in self._finished) + max(MAX_GAP_S, LINGER_S)
+        return self._latest_s > horizon_s and all(t.start_s > horizon_s for t in self._tracker.tracklets)
+
+    def _is_overlong(self) -> bool:
+        confirmed = self._finished + [t for t in self._tracker.tracklets if t.is_confirmed]
+        began_s = min((tracklet.start_s for tracklet in confirmed), default=self._latest_s)
+        return self._latest_s - began_s > LONGEST_ACTIVITY_S or len(self._finished) >= MOST_TRACKLETS
+
+    def _report(self) -> list[Activity]:
+        activities = group(self._finished, self._reported_s, self._latest_s)
+        self._finished = []
+        if activities:
+            self._reported_s = activities[-1].end_s
+        return activities
+
+
+def _is_cut_by(region: Box, box: Box) -> bool:
+    """Whether the box runs into a side of the window that is not a side of the picture."""
+    slack = 0.005
+    return (
+        (region.left > 0 and box.left < region.left + slack)
+        or (region.top > 0 and box.top < region.top + slack)
+        or (region.right < 1 - slack and box.right > region.right - slack)
+        or (region.bottom < 1 - slack and box.bottom > region.bottom - slack)
+    )
+
+
+def _quality(tracklet: Tracklet, neighbours: Sequence[Tracklet], at_s: float) -> float:
+    """A good view is large, whole, unobstructed, and one in which the detector was sure."""
+    box = tracklet.box.clipped()
+    hidden = max((box.inside(other.box) for other in neighbours if other is not tracklet), default=0.0)
+    certainty = tracklet.scores[-1] ** 2 if tracklet.detected_s == at_s else 0.6
+    return box.size * certainty * (0.5 if box.touches_edge else 1.0) * (1 - hidden / 2)
