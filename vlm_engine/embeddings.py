@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from safetensors import safe_open
-from tokenizers import Tokenizer
+from sentencepiece import SentencePieceProcessor
 
 from vlm_engine import hub
 from vlm_engine.errors import ModelError
@@ -23,7 +23,7 @@ from vlm_engine.graphs.vector_cache import VectorCache
 
 
 class Embedder:
-    """Each tower is downloaded, built and loaded when it is first needed. Safe to call from any thread.
+    """Each part is downloaded, built and loaded when it is first needed. Safe to call from any thread.
 
     Vectors have unit length, so a dot product is a cosine. The model's odds that a text fits a picture
     are `exp(logit_scale * cosine + logit_bias)`.
@@ -43,24 +43,21 @@ class Embedder:
         """[N, D]. Only about the first fifty words of a text count."""
         _refuse_bare_string(texts)
         with self._running():
-            return _unit_rows([_run(self._text_tower, self._token_rows(text)) for text in texts])
+            # Texts are rare and mapping the tower is quick, so it is not kept: that saves 330 MB.
+            tower = _open_session(siglip.text_onnx(self._folder), mapped=True)
+            return _unit_rows([_run(tower, self._token_rows(text)) for text in texts])
 
     def embed_fixed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """As `embed_texts`, for texts that are the same on every run: these are remembered on disk."""
         _refuse_bare_string(texts)
-        if not texts:
-            return _unit_rows([])
         with self._running():
             cache = VectorCache(hub.cache_folder() / "siglip2-texts", version(self._folder), siglip.WIDTH)
             vectors = {text: cache.get(text) for text in texts}
             if missing := [text for text, vector in vectors.items() if vector is None]:
-                was_loaded = "_text_tower" in vars(self)
                 for text, vector in zip(missing, self.embed_texts(missing), strict=True):
                     cache.put(text, vector)
                     vectors[text] = vector
-                if not was_loaded:  # A caller with only fixed texts should not go on paying for it.
-                    del self._text_tower, self._tokenizer
-            return np.array([vectors[text] for text in texts], np.float32)
+            return np.array([vectors[text] for text in texts], np.float32).reshape(-1, siglip.WIDTH)
 
     @cached_property
     def logit_scale(self) -> float:
@@ -77,24 +74,18 @@ class Embedder:
 
     @cached_property
     def _vision_tower(self) -> Any:
-        return _open_session(siglip.vision_onnx(self._folder))
+        return _open_session(siglip.vision_onnx(self._folder), mapped=False)
 
     @cached_property
-    def _text_tower(self) -> Any:
-        return _open_session(siglip.text_onnx(self._folder))
-
-    @cached_property
-    def _tokenizer(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
-        tokenizer.enable_truncation(siglip.TEXT_TOKENS)
-        tokenizer.enable_padding(
-            length=siglip.TEXT_TOKENS, pad_id=tokenizer.token_to_id("<pad>"), pad_token="<pad>"
-        )
-        return tokenizer
+    def _tokenizer(self) -> SentencePieceProcessor:
+        # tokenizer.json gives the same tokens, but takes a second and hundreds of megabytes to load.
+        return SentencePieceProcessor(model_proto=(self._folder / "tokenizer.model").read_bytes())
 
     def _token_rows(self, text: str) -> NDArray[np.float32]:
         # The model saw only lower case. A command line can deliver lone surrogates, which are not text.
-        ids = self._tokenizer.encode(text.lower().encode(errors="replace").decode()).ids
+        words = self._tokenizer.encode(text.lower().encode(errors="replace").decode())
+        ids = [*words[: siglip.TEXT_TOKENS - 1], self._tokenizer.eos_id()]
+        ids += [self._tokenizer.pad_id()] * (siglip.TEXT_TOKENS - len(ids))
         with safe_open(self._folder / "model.safetensors", "numpy") as tensors:
             table = tensors.get_slice(siglip.TOKEN_TABLE)  # Memory-mapped: only these rows are read.
             return np.concatenate([table[row : row + 1] for row in ids], dtype=np.float32)
@@ -110,7 +101,7 @@ class Embedder:
                 yield
             except ModelError:
                 raise
-            except Exception as error:  # onnxruntime and tokenizers raise errors with no narrower base.
+            except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
                 raise ModelError(f"Model {self.model} failed: {error}") from error
 
 
@@ -124,7 +115,8 @@ def _pixels(image: Image.Image) -> NDArray[np.float32]:
     return np.asarray(square, np.float32).transpose(2, 0, 1) / np.float32(127.5) - np.float32(1)
 
 
-def _open_session(graph: Path) -> Any:
+def _open_session(graph: Path, *, mapped: bool) -> Any:
+    """Mapped weights are used where they lie in the file. Others are copied into a faster layout."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
     import onnxruntime
 
@@ -132,6 +124,7 @@ def _open_session(graph: Path) -> Any:
     options = onnxruntime.SessionOptions()
     # Threads that spin between runs take the cores from the detector and the language model.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", str(int(mapped)))
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 

@@ -25,6 +25,11 @@ class Detection:
 
 
 class Detector(Protocol):
+    @property
+    def sure_score(self) -> float:
+        """The score from which this model's detections can be trusted."""
+        ...
+
     def detect(self, rgb: NDArray[np.uint8]) -> list[Detection]:
         """Objects in a frame or crop (height x width x 3), likeliest first, with boxes relative to it."""
         ...

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,19 +20,23 @@ from camera.detection.suppression import suppress_duplicates
 
 log = logging.getLogger(__name__)
 
-_IMAGENET = {"mean": "0.485, 0.456, 0.406", "std": "0.229, 0.224, 0.225"}
-_UNCHANGED = {"mean": "0", "std": "1"}
+# What a model's metadata is taken to say where it is silent. A softmax head scores even its guesses highly.
+_SOFTMAX_DEFAULTS = {"mean": "0.485, 0.456, 0.406", "std": "0.229, 0.224, 0.225", "sure_score": "0.9"}
+_SIGMOID_DEFAULTS = {"mean": "0", "std": "1", "sure_score": "0.5"}
 _INPUT_TYPES: dict[str, type[np.floating]] = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _MAX_CANDIDATES = 1000  # Suppression is quadratic.
 
 
 class OnnxDetector:
-    """A model that takes any size is given about `pixels` of them; one of a fixed size is letterboxed."""
+    """A model that takes any size is given about `pixels` of them; one of a fixed size is letterboxed.
 
-    def __init__(self, path: Path, *, pixels: int = 384 * 512, min_score: float = 0.3) -> None:
+    Detections are reported down to `min_score`, which is a third of `sure_score` unless given.
+    """
+
+    def __init__(self, path: Path, *, pixels: int = 384 * 512, min_score: float | None = None) -> None:
         if pixels < STRIDE**2:
             raise ValueError(f"A detector needs at least {STRIDE**2} pixels, not {pixels}")
-        self._path, self._pixels, self._min_score = Path(path), pixels, min_score
+        self._path, self._pixels = Path(path), pixels
         with self._naming_the_file():
             self._session = _open_session(self._path)
             self._read_inputs()
@@ -42,10 +47,16 @@ class OnnxDetector:
             self._layout = recognise(
                 outputs, declared_names(self._path, metadata), metadata.get("activation")
             )
-            usual = _IMAGENET if self._layout.expects_imagenet_input else _UNCHANGED
-            self._mean, self._std = _normalisation({**usual, **metadata})
+            settings = (_SOFTMAX_DEFAULTS if self._layout.is_softmax else _SIGMOID_DEFAULTS) | metadata
+            self._mean, self._std = _normalisation(settings)
+            self._sure_score = _sure_score(settings)
+        self._min_score = self._sure_score / 3 if min_score is None else min_score
         if not any(map(label_of, self._layout.names)):
             log.warning("The detector %s has no class that Gatepost tracks, such as person or car", path)
+
+    @property
+    def sure_score(self) -> float:
+        return self._sure_score
 
     def detect(self, rgb: NDArray[np.uint8]) -> list[Detection]:
         if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:
@@ -136,3 +147,10 @@ def _normalisation(metadata: Mapping[str, str]) -> tuple[Floats, Floats]:
     if not ({len(mean), len(std)} <= {1, 3} and np.isfinite(mean).all() and (std > 0).all()):
         raise ValueError(expected)
     return mean.reshape(-1, 1, 1), std.reshape(-1, 1, 1)
+
+
+def _sure_score(metadata: Mapping[str, str]) -> float:
+    text = metadata["sure_score"].strip()
+    if not re.fullmatch(r"0?\.\d*[1-9]\d*", text):
+        raise ValueError(f"its `sure_score` metadata is {text!r}; expected a number between 0 and 1")
+    return float(text)

@@ -28,7 +28,8 @@ class Candidates:
 class Layout:
     names: tuple[str, ...]
     read: Callable[[Sequence[Floats], Size], Candidates]
-    expects_imagenet_input: bool = False
+    is_softmax: bool = False
+    """The mark of the original DETR and its kin."""
 
 
 def recognise(outputs: Sequence[Floats], names: tuple[str, ...] | None, activation: str | None) -> Layout:
@@ -60,7 +61,7 @@ def _detr_layout(outputs: Sequence[Floats], names: tuple[str, ...] | None, activ
         known = names or coco_names(counts[kind])
         if known and len(known) == counts[kind]:
             softmax = kind == "softmax"
-            return Layout(known, partial(_read_detr, logits_at, softmax), expects_imagenet_input=softmax)
+            return Layout(known, partial(_read_detr, logits_at, softmax), softmax)
     raise ValueError(_mismatch(f"{columns} logits for each box", names))
 
 
