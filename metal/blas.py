@@ -1,0 +1,37 @@
+"""Puts OpenBLAS under MLX on Linux, in place of the reference BLAS in its wheel."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from metal.libraries import Unavailable, open_library
+
+
+@functools.cache
+def install() -> str:
+    """Names the BLAS that MLX will use. Symbols bind when MLX is imported, so this must come first."""
+    if "mlx.core" in sys.modules:
+        raise Unavailable("mlx was imported before the engine; call Engine.load() before importing it")
+    openblas = _open_openblas()
+    forwarder = open_library("blas", ctypes.RTLD_GLOBAL)
+    forwarder.gp_forward_sgemm_to(openblas.scipy_cblas_sgemm)
+    openblas.scipy_openblas_get_config.restype = ctypes.c_char_p
+    return " ".join(openblas.scipy_openblas_get_config().decode().split())
+
+
+def _open_openblas() -> ctypes.CDLL:
+    # Importing the package would load it globally, where it would displace SciPy's own copy.
+    spec = importlib.util.find_spec("scipy_openblas32")
+    folder = Path(spec.origin).parent if spec and spec.origin else None
+    path = next(folder.glob("lib/libscipy_openblas*.so"), None) if folder else None
+    if path is None:
+        raise Unavailable("the scipy-openblas32 package is not installed")
+    # By default its threads spin long after each call, on the cores that the next kernel needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Unavailable(f"OpenBLAS does not load ({error})") from error

@@ -1,0 +1,47 @@
+"""Builds the C in metal/, on Linux only. Everything else is declared in pyproject.toml."""
+
+import platform
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+FLAGS = ["-std=gnu11", "-O3", "-g0", "-Wall", "-Wextra", "-ffp-contract=fast", "-fvisibility=hidden"]
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512vnni"]
+
+
+def library(name, sources, flags=()):
+    return Extension(
+        f"metal._{name}",
+        sources,
+        depends=files("metal/cpu/*.h"),
+        extra_compile_args=[*FLAGS, *flags],
+        libraries=["m", "pthread"],
+        optional=True,  # Without a compiler the install goes on, and the engine says what it lacks.
+    )
+
+
+def files(pattern):
+    return sorted(map(str, Path().glob(pattern)))
+
+
+def libraries():
+    """The same kernels, once for each instruction set. The best that the CPU has is picked at run time."""
+    variants = {"portable": []}
+    if platform.machine() == "x86_64":
+        variants |= {"avx2": AVX2, "avx512": AVX512}
+    kernels = [library(name, files("metal/cpu/*.c"), flags) for name, flags in variants.items()]
+    return [library("blas", ["metal/blas.c"]), *kernels]
+
+
+class BuildInTurn(build_ext):
+    """The variants share sources, and so the paths of their object files."""
+
+    def build_extensions(self):
+        self.parallel = None
+        super().build_extensions()
+
+
+setup(ext_modules=libraries() if sys.platform == "linux" else [], cmdclass={"build_ext": BuildInTurn})
