@@ -1,0 +1,54 @@
+# Each target sets up what it needs. Written for the make (3.81) and sh that macOS ships.
+
+VENV ?= .venv
+GATEPOST_FOOTAGE ?= $(abspath ../shared/footage)
+export GATEPOST_FOOTAGE
+export VIDEO
+
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+KERNEL_SOURCES := $(shell find metal -name '*.c' -o -name '*.h')
+
+# The pins are for 3.11 to 3.13, so those come before whatever python3 happens to be.
+PYTHON ?= $(shell for name in python3.13 python3.12 python3.11 python3 python; do \
+	$$name -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1 \
+	&& echo $$name && break; done)
+NO_PYTHON := Gatepost needs Python 3.11 or later with its venv module. Install it, or name it: make PYTHON=/path/to/python
+
+.PHONY: help setup demo test lint bench
+
+help:
+	@echo "make demo    analyse a sample (or VIDEO=path), ask about it, and open the dashboard"
+	@echo "make test    run the tests"
+	@echo "make lint    check style, types and the direction of imports"
+	@echo "make bench   time the engine and the pipeline against their targets"
+	@echo "make setup   only install, into $(VENV)"
+
+setup: $(READY)
+
+demo: $(READY)
+	@$(BIN)/gatepost demo $${VIDEO:+"$$VIDEO"}
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	@status=0; for name in frame analyze; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv $(VENV)
+
+# mlx-vlm requires opencv-python, which cannot be imported without libGL. The headless wheel has the same
+# files, so it is laid over them, which leaves the requirement satisfied.
+$(READY): pyproject.toml constraints.txt $(wildcard setup.py) $(KERNEL_SOURCES) | $(BIN)/pip
+	$(PIP_INSTALL) --editable '.[dev,demo]'
+	$(BIN)/python -c 'import cv2' 2>/dev/null || $(PIP_INSTALL) --force-reinstall --no-deps opencv-python-headless
+	$(BIN)/python -c 'import cv2'
+	touch $@

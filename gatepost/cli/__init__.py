@@ -1,0 +1,38 @@
+"""The entry point: runs one command, and turns every way that it can end into an exit status."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+__all__ = ["main"]
+
+INTERRUPTED = 130
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _run(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _run(arguments: list[str]) -> int:
+    # Imported here, so that Ctrl-C is quiet from the first moment.
+    import typer
+
+    from gatepost.cli.commands import app
+    from gatepost.cli.terminal import complain
+    from gatepost.errors import BAD_INPUT, explain
+
+    try:
+        return int(app(arguments, prog_name="gatepost", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        complain(error.format_message())
+        return BAD_INPUT
+    except Exception as error:
+        log.debug("The command failed", exc_info=True)
+        failure = explain(error)
+        complain(str(failure))
+        return failure.status

@@ -1,0 +1,246 @@
+"""The commands and their options. Each imports its own parts, so that `--help` answers at once."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from gatepost.cli import terminal
+from gatepost.errors import FAILED
+
+if TYPE_CHECKING:
+    from gatepost.settings import Settings
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8420
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port; 0 picks a free one.")]
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        terminal.show_text(f"gatepost {version('gatepost')}")
+        raise typer.Exit
+
+
+@app.callback()
+def gatepost(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Watches your footage on your own machine, and tells you what happened."""
+
+
+def _start() -> Settings:
+    from gatepost.settings import load_settings
+
+    terminal.start_logging("warning")
+    settings = load_settings()
+    terminal.start_logging(settings.log)
+    return settings
+
+
+@app.command()
+def analyze(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", readable=False, help="Videos, or folders.")],
+    camera: Annotated[str | None, Option(metavar="NAME", help="The camera that filmed them.")] = None,
+    start: Annotated[
+        str | None, Option(metavar="TIME", help="When the first begins. The others follow on from it.")
+    ] = None,
+    no_describe: Annotated[bool, Option("--no-describe", help="Skip the model's descriptions.")] = False,
+    detector: Annotated[Path | None, Option(metavar="FILE", help="Your own ONNX detector.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find, describe and store the events in videos."""
+    from gatepost.cli import inputs, listing
+    from gatepost.cli.analysis import analyze_all
+    from gatepost.connect import connect
+    from gatepost.service import AnalyzeOptions
+
+    settings = _start()
+    options = AnalyzeOptions(
+        camera=None if camera is None else inputs.read_text("--camera", camera),
+        start=inputs.read_time("--start", start, settings.timezone),
+        describe=not no_describe,
+        detector=detector.absolute() if detector else settings.detector,
+    )
+    with connect(settings, write=True) as service:
+        report = analyze_all(
+            service,
+            paths,
+            options,
+            lambda analysis: None if as_json else listing.show_analysis(analysis, settings.timezone),
+        )
+    if as_json:
+        terminal.show_json(report.as_json())
+    raise typer.Exit(report.status)
+
+
+@app.command()
+def events(
+    camera: Annotated[str | None, Option(metavar="NAME", help="Only this camera's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the stored events, oldest first."""
+    from contextlib import closing
+
+    from gatepost.cli import inputs, listing
+    from gatepost.local import LocalService
+
+    settings = _start()
+    camera = None if camera is None else inputs.read_text("--camera", camera)
+    with closing(LocalService(settings)) as service:
+        found, cameras = service.agent.events(camera=camera)[::-1], service.agent.cameras()
+    if as_json:
+        terminal.show_json({"events": [event.model_dump(mode="json") for event in found]})
+    elif found:
+        listing.show_events(found, settings.timezone)
+    elif camera and cameras and camera not in cameras:
+        terminal.show(terminal.line(f"No camera is named {camera}. There are: {', '.join(cameras)}."))
+    else:
+        terminal.show("No events yet. Add some with: gatepost analyze VIDEO")
+
+
+@app.command()
+def search(
+    text: Annotated[str, Argument(metavar="TEXT", help="What to look for, such as 'red car'.")],
+    limit: Annotated[int, Option(min=1, metavar="N", help="The most results to give.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Find the moments that best match some words."""
+    from gatepost.cli import inputs, listing
+    from gatepost.connect import connect
+    from gatepost.service import SearchRequest
+
+    settings = _start()
+    request = SearchRequest(text=inputs.read_text("The search", text), limit=limit)
+    with connect(settings) as service:
+        matches = service.search(request)
+    for warning in matches.warnings:
+        terminal.warn(warning)
+    if as_json:
+        terminal.show_json(matches.model_dump(mode="json"))
+    elif matches.results:
+        listing.show_matches(matches.results, settings.timezone)
+    else:
+        terminal.show("Nothing found.")
+
+
+@app.command()
+def ask(
+    text: Annotated[str, Argument(metavar="TEXT", help="A question, such as 'what happened today?'")],
+    now: Annotated[str | None, Option(metavar="TIME", help="Answer as if it were this time.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Ask what happened, or how many."""
+    from gatepost.cli import inputs
+    from gatepost.connect import connect
+    from gatepost.service import AskRequest
+
+    settings = _start()
+    request = AskRequest(
+        text=inputs.read_text("The question", text), now=inputs.read_time("--now", now, settings.timezone)
+    )
+    with connect(settings) as service:
+        answer = service.ask(request)
+    if as_json:
+        terminal.show_json(answer.model_dump(mode="json"))
+    else:
+        terminal.show_text(answer.answer)
+
+
+@app.command()
+def generate(
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="The prompt, or - to read it from stdin.")],
+    model: Annotated[str | None, Option(metavar="M", help="A model's hub name, or its folder.")] = None,
+    image: Annotated[Path | None, Option(metavar="F", help="A picture to go with the prompt.")] = None,
+    max_tokens: Annotated[int, Option(min=1, metavar="N", help="The longest reply, in tokens.")] = 128,
+    as_json: Json = False,
+) -> None:
+    """Run the vision-language model on a prompt."""
+    from gatepost.cli import inputs
+    from gatepost.connect import connect
+    from gatepost.service import GenerateRequest
+
+    settings = _start()
+    request = GenerateRequest(
+        prompt=inputs.read_prompt(prompt),
+        max_tokens=max_tokens,
+        pictures=(inputs.read_picture(image),) if image else (),
+        model=inputs.read_model(model),
+    )
+    with connect(settings) as service:
+        generated = service.generate(request)
+    if as_json:
+        terminal.show_json(generated.model_dump(mode="json"))
+    else:
+        terminal.show_text(generated.text)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, Option(metavar="H", help="A loopback address.")] = DEFAULT_HOST,
+    port: Port = DEFAULT_PORT,
+    as_json: Json = False,
+) -> None:
+    """Run the dashboard, and keep the models loaded for other commands."""
+    from gatepost import serving
+
+    serving.serve(_start(), host, port, _announce_in_json if as_json else _announce)
+
+
+def _announce(url: str) -> None:
+    terminal.show(f"The dashboard is at {url} (Ctrl-C stops it).")
+
+
+def _announce_in_json(url: str) -> None:
+    terminal.show_json({"url": url})
+
+
+@app.command()
+def demo(
+    video: Annotated[Path | None, Argument(metavar="[VIDEO]", help="Use this, not the sample.")] = None,
+    port: Port = 0,
+) -> None:
+    """Analyse a sample, ask about it, and open the dashboard."""
+    import sys
+
+    from gatepost import serving
+    from gatepost.cli.tour import run_tour, throwaway_data
+
+    with throwaway_data(_start()) as settings:
+        if status := run_tour(settings, video):
+            raise typer.Exit(status)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            serving.serve(settings, DEFAULT_HOST, port, _announce)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Check this installation, and say how to mend what is wrong."""
+    from dataclasses import asdict
+
+    from gatepost.cli import listing
+    from gatepost.doctor import examine
+
+    checks = examine(_start())
+    healthy = all(check.status != "fault" for check in checks)
+    if as_json:
+        terminal.show_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
+    else:
+        listing.show_checks(checks)
+    raise typer.Exit(0 if healthy else FAILED)

@@ -1,0 +1,77 @@
+"""Checks and converts what was typed: times, texts and pictures."""
+
+import io
+import sys
+import warnings
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from gatepost.errors import CommandError
+
+MAX_SIDE = 8192
+MAX_PROMPT_BYTES = 32 * 2**20
+YEARS = range(1970, 3000)
+
+
+def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
+    """In UTC. A time with no offset is in `zone`; one that a clock change repeats is the first of the two."""
+    if text is None:
+        return None
+    try:
+        typed = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise CommandError(f"{option}: {text!r} is not a time such as 2026-03-02T08:00") from None
+    if typed.year not in YEARS:
+        raise CommandError(f"{option}: the year must be from {YEARS[0]} to {YEARS[-1]}")
+    moment = typed.replace(tzinfo=typed.tzinfo or zone).astimezone(UTC)
+    if typed.tzinfo is None and moment.astimezone(zone).replace(tzinfo=None) != typed:
+        raise CommandError(f"{option}: the clocks in {zone} skip {text}")
+    return moment
+
+
+def read_text(what: str, text: str) -> str:
+    if not text.strip():
+        raise CommandError(f"{what} is empty")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise CommandError(f"{what} is not UTF-8 text") from None
+    return text
+
+
+def read_prompt(prompt: str) -> str:
+    if prompt == "-":
+        piped = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
+        if len(piped) > MAX_PROMPT_BYTES:
+            raise CommandError(f"The prompt is longer than {MAX_PROMPT_BYTES // 2**20} MB")
+        prompt = piped.decode("utf-8-sig", errors="surrogateescape")
+    return read_text("The prompt", prompt)
+
+
+def read_model(name: str | None) -> str | None:
+    """A hub name as it is, or a folder in a form that `serve` can find too."""
+    if name is None:
+        return None
+    folder = Path(read_text("--model", name))
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def read_picture(path: Path) -> bytes:
+    """The picture, upright and losslessly encoded. Its size is checked before any pixel is decoded."""
+    too_large = CommandError(f"{path}: a picture may be at most {MAX_SIDE} x {MAX_SIDE} pixels")
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            if max(image.size) > MAX_SIDE:
+                raise too_large
+            upright = ImageOps.exif_transpose(image).convert("RGB")
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise CommandError(f"{path}: not a picture") from None
+    except (OSError, ValueError, SyntaxError) as error:
+        raise CommandError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+    encoded = io.BytesIO()
+    upright.save(encoded, "PNG", compress_level=1)
+    return encoded.getvalue()

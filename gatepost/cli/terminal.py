@@ -1,0 +1,74 @@
+"""Writes to the terminal. Text from models, files and users passes through here, and stays text."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Mapping
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+# Control codes, overrides of writing direction, and the stand-ins for bytes that were not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BREAKS = re.compile(r"\s*[\n\r\t\u2028\u2029]\s*")
+_PIPED_WIDTH = 10_000
+
+# One console, so that a line of the log is written above a progress bar and not through it.
+stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def line(text: str, style: str = "") -> Text:
+    return Text(printable(_BREAKS.sub(" ", text)), style)
+
+
+def show(content: RenderableType = "") -> None:
+    """Prints on stdout. Only a terminal gets wrapped lines: in a pipe, one row is one line."""
+    width = None if sys.stdout.isatty() else _PIPED_WIDTH
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    with console.capture() as capture:
+        console.print(content)
+    print(re.sub(r" +\n", "\n", capture.get()), end="", flush=True)
+
+
+def show_text(text: str) -> None:
+    """Prints on stdout with the text's own lines. Flushing here lets typer meet a closed pipe, quietly."""
+    print(printable(text), flush=True)
+
+
+def show_json(document: Mapping[str, object]) -> None:
+    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None), flush=True)
+
+
+def note(text: str) -> None:
+    stderr.print(line(text), soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    stderr.print(Text.assemble(("warning: ", "yellow"), line(text)), soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    stderr.print(Text.assemble(("error: ", "bold red"), line(text)), soft_wrap=True)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if logging.getLogger().isEnabledFor(logging.DEBUG):
+            stderr.print(Text(printable(f"{record.name}: {self.format(record)}")), soft_wrap=True)
+            return
+        cause = f": {record.exc_info[1]}" if record.exc_info else ""
+        write = warn if record.levelno >= logging.WARNING else note
+        write(record.getMessage() + cause)
+
+
+_handler = _LogHandler()
+
+
+def start_logging(level: str) -> None:
+    logging.getLogger().addHandler(_handler)
+    logging.getLogger().setLevel(level.upper())

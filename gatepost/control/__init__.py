@@ -1,0 +1,1 @@
+"""The owner-only Unix socket over which commands reach a running `serve`."""

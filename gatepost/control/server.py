@@ -1,0 +1,91 @@
+"""Answers other processes' commands with this process's service."""
+
+import asyncio
+import json
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from agent.results import Progress
+from gatepost.control.replies import Failure, Reply
+from gatepost.errors import FAILED, CommandError
+from gatepost.service import AnalyzeRequest, AskRequest, GenerateRequest, OnProgress, SearchRequest, Service
+
+REPORT_EVERY_S = 0.2
+
+log = logging.getLogger(__name__)
+
+
+class Call:
+    """One piece of work on a thread. Only its latest progress is kept, so a slow client costs no memory."""
+
+    def __init__(self, work: Callable[[OnProgress], BaseModel], stopping: threading.Event) -> None:
+        self._work = work
+        self._stopping = stopping
+        self._abandoned = threading.Event()
+        self._progress: Progress | None = None
+
+    async def replies(self, threads: Executor) -> AsyncIterator[str]:
+        outcome = asyncio.wrap_future(threads.submit(self._run))
+        try:
+            while not (await asyncio.wait([outcome], timeout=REPORT_EVERY_S))[0]:
+                yield _line(Reply(progress=self._progress))
+            yield _line(outcome.result())
+        finally:
+            self._abandoned.set()
+
+    def _run(self) -> Reply[Any]:
+        try:
+            self._check_still_wanted()
+            return Reply[Any](result=self._work(self._note))
+        except Exception as error:
+            log.debug("A command failed", exc_info=True)
+            return Reply(failure=Failure.of(error))
+
+    def _note(self, progress: Progress) -> None:
+        self._check_still_wanted()
+        self._progress = progress
+
+    def _check_still_wanted(self) -> None:
+        if self._abandoned.is_set() or self._stopping.is_set():
+            raise CommandError("The running gatepost serve was stopped. Run the command again.", FAILED)
+
+
+def _line(reply: Reply[Any]) -> str:
+    # As ASCII, because the reader also takes U+2028 and its like for ends of lines.
+    return json.dumps(reply.model_dump(mode="json")) + "\n"
+
+
+def create_control_app(service: Service, threads: Executor, stopping: threading.Event) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    def respond(work: Callable[[OnProgress], BaseModel]) -> StreamingResponse:
+        return StreamingResponse(Call(work, stopping).replies(threads), media_type="application/x-ndjson")
+
+    @app.post("/analyze")
+    async def analyze(http: Request) -> StreamingResponse:
+        request = AnalyzeRequest.model_validate_json(await http.body())
+        return respond(lambda on_progress: service.analyze(request, on_progress))
+
+    @app.post("/search")
+    async def search(http: Request) -> StreamingResponse:
+        request = SearchRequest.model_validate_json(await http.body())
+        return respond(lambda _: service.search(request))
+
+    @app.post("/ask")
+    async def ask(http: Request) -> StreamingResponse:
+        request = AskRequest.model_validate_json(await http.body())
+        return respond(lambda _: service.ask(request))
+
+    @app.post("/generate")
+    async def generate(http: Request) -> StreamingResponse:
+        request = GenerateRequest.model_validate_json(await http.body())
+        return respond(lambda _: service.generate(request))
+
+    return app

@@ -1,0 +1,1 @@
+"""Finds or makes the video that `gatepost demo` analyses."""

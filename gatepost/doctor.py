@@ -1,0 +1,151 @@
+"""Examines an installation. It downloads nothing and creates nothing."""
+
+import importlib
+import logging
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+import vlm_engine
+from gatepost.control.address import find_listener
+from gatepost.errors import OPENCV_REMEDY, CommandError, explain
+from gatepost.local import LocalService
+from gatepost.models import load_detector
+from gatepost.settings import Settings, host_zone
+from vlm_engine import hub
+
+GB = 10**9
+LOW_DISK = 5 * GB
+FULL_DISK = GB // 5
+REINSTALL = "Install Gatepost again, in a new virtual environment."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: Literal["ok", "note", "fault"]
+    """With a note, Gatepost works, though less well than it could. With a fault, it does not."""
+    detail: str
+    remedy: str | None = None
+
+
+def examine(settings: Settings) -> list[Check]:
+    # The engine goes before anything that could import MLX, which must load after the fast BLAS.
+    examinations: list[tuple[str, Callable[[Settings], Iterator[Check]], str]] = [
+        ("platform", _platform, REINSTALL),
+        ("engine", _engine, REINSTALL),
+        ("OpenCV", _opencv, REINSTALL),
+        ("time zone", _zone, "Set GATEPOST_TIMEZONE."),
+        ("data folder", _data_folder, "Set GATEPOST_DATA to a folder that you own."),
+        ("store", _store, "Mend the cause, or restore the data folder from a backup."),
+        ("models", _models, REINSTALL),
+        ("detector", _detector, "Unset GATEPOST_DETECTOR to use the built-in detector."),
+        ("serve", _serve, "Restart gatepost serve."),
+    ]
+    checks: list[Check] = []
+    for name, examination, remedy in examinations:
+        try:
+            checks.extend(examination(settings))
+        except Exception as error:  # One broken part must not hide the state of the others.
+            log.debug("Examining %s failed", name, exc_info=True)
+            checks.append(Check(name, "fault", str(explain(error)), remedy))
+    return checks
+
+
+def _platform(_: Settings) -> Iterator[Check]:
+    detail = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    if sys.platform == "darwin" and platform.machine() != "arm64":
+        yield Check("platform", "fault", detail, "On a Mac, use an arm64 Python on Apple Silicon.")
+    else:
+        yield Check("platform", "ok", detail)
+
+
+def _engine(_: Settings) -> Iterator[Check]:
+    for finding in vlm_engine.diagnose():
+        if finding.ok:
+            yield Check(finding.name, "ok", finding.detail)
+        elif finding.name == "backend":
+            yield Check(finding.name, "fault", finding.detail, REINSTALL)
+        else:
+            remedy = "Unless you turned this off, install a C compiler and then install Gatepost again."
+            yield Check(finding.name, "note", finding.detail, remedy)
+
+
+def _opencv(_: Settings) -> Iterator[Check]:
+    try:
+        yield Check("OpenCV", "ok", importlib.import_module("cv2").__version__)
+    except ImportError as error:
+        yield Check("OpenCV", "fault", str(error), f"Run: {OPENCV_REMEDY}")
+
+
+def _zone(settings: Settings) -> Iterator[Check]:
+    if "timezone" in settings.model_fields_set or host_zone():
+        yield Check("time zone", "ok", str(settings.timezone))
+    else:
+        remedy = "Set GATEPOST_TIMEZONE to a name such as Europe/London."
+        yield Check("time zone", "note", "UTC, because this machine names no zone", remedy)
+
+
+def _data_folder(settings: Settings) -> Iterator[Check]:
+    data = settings.data
+    nearest = next(folder for folder in (data, *data.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise CommandError(f"{nearest} is not a folder that you can write to")
+    yield Check("data folder", "ok", f"{data}" if nearest == data else f"{data} (not made yet)")
+    free = shutil.disk_usage(nearest).free
+    detail = f"{free / GB:.1f} GB free"
+    if free >= LOW_DISK:
+        yield Check("disk", "ok", detail)
+    else:
+        remedy = "Free some space, or set GATEPOST_DATA to a folder on a larger disk."
+        yield Check("disk", "fault" if free < FULL_DISK else "note", detail, remedy)
+
+
+def _store(settings: Settings) -> Iterator[Check]:
+    with closing(LocalService(settings)) as service:
+        cameras, backlog = service.agent.cameras(), service.agent.backlog()
+    yield Check("store", "ok", f"readable; cameras: {', '.join(cameras) or 'none yet'}")
+    detail = f"{backlog.pending} waiting, {backlog.failed} failed"
+    if backlog.last_error:
+        remedy = "Mend that cause, then analyse the file again."
+        yield Check("jobs", "note", f"{detail}; last error: {backlog.last_error}", remedy)
+    elif backlog.pending and not find_listener(settings.data):
+        yield Check("jobs", "note", detail, "Run gatepost serve, which works through them.")
+    else:
+        yield Check("jobs", "ok", detail)
+
+
+def _models(settings: Settings) -> Iterator[Check]:
+    from vlm_engine.embeddings import Embedder
+
+    yield _cached("VLM", settings.model)
+    yield _cached("embeddings", Embedder().model)
+
+
+def _detector(settings: Settings) -> Iterator[Check]:
+    if settings.detector:
+        load_detector(settings.detector)
+        yield Check("detector", "ok", f"your own: {settings.detector}")
+    else:
+        from vlm_engine.graphs.detr import MODEL
+
+        yield _cached("detector", MODEL)
+
+
+def _cached(name: str, model: str) -> Check:
+    if hub.is_cached(model):
+        return Check(name, "ok", f"{model} (on this machine)")
+    if model.startswith(("/", ".", "~")):
+        return Check(name, "fault", f"{model} holds no model", "Correct or unset GATEPOST_MODEL.")
+    return Check(name, "note", f"{model} (not downloaded)", "Be online the first time that it is used.")
+
+
+def _serve(settings: Settings) -> Iterator[Check]:
+    yield Check("serve", "ok", "running" if find_listener(settings.data) else "not running")

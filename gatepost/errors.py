@@ -1,0 +1,41 @@
+"""Failures that a command reports in one line, and the exit status of each."""
+
+from agent.errors import AgentError
+from vlm_engine.errors import ModelError
+
+FAILED = 1
+BAD_INPUT = 2
+
+OPENCV_REMEDY = "pip install --force-reinstall --no-deps opencv-python-headless"
+
+
+class CommandError(Exception):
+    """Something that the owner can put right. The message is one line that names the cause."""
+
+    def __init__(self, message: str, status: int = BAD_INPUT) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def explain(error: Exception) -> CommandError:
+    """The line and exit status for any failure."""
+    if isinstance(error, CommandError):
+        return error
+    if cause := _opencv_failure(error):
+        return CommandError(f"OpenCV cannot be loaded ({cause}). Run: {OPENCV_REMEDY}", FAILED)
+    if isinstance(error, AgentError):
+        return CommandError(str(error))
+    if isinstance(error, ModelError | OSError):
+        return CommandError(str(error), FAILED)
+    return CommandError(
+        f"Unexpected {type(error).__name__}: {error} (set GATEPOST_LOG=debug for details)", FAILED
+    )
+
+
+def _opencv_failure(error: BaseException | None) -> ImportError | None:
+    """Several libraries import OpenCV, and each wraps its failure in an error of its own."""
+    while error is not None:
+        if isinstance(error, ImportError) and error.name == "cv2":
+            return error
+        error = error.__cause__ or error.__context__
+    return None

@@ -1,0 +1,46 @@
+"""Joins the models to the parts that use them. Nothing is imported or loaded before it is needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent.jobs.executor import Executor, LocalExecutor
+from gatepost.errors import CommandError
+
+if TYPE_CHECKING:
+    from camera.detection import Detector
+    from camera.watcher import Watcher
+
+
+class Models:
+    def __init__(self, vlm: str) -> None:
+        from vlm_engine import Engine
+        from vlm_engine.embeddings import Embedder
+
+        self._embedder = Embedder()
+        self.executor: Executor = LocalExecutor(Engine(vlm), self._embedder)
+
+    def new_watcher(self, own_detector: Path | None) -> Watcher:
+        from agent.second_opinion import EmbeddingOpinion
+        from camera.watcher import Watcher
+
+        # The owner's file is read afresh each time, since it may be replaced while `serve` runs.
+        detector = load_detector(own_detector) if own_detector else self._built_in_detector
+        return Watcher(detector, EmbeddingOpinion(self._embedder))
+
+    @cached_property
+    def _built_in_detector(self) -> Detector:
+        from vlm_engine.graphs.detr import detr_onnx
+
+        return load_detector(detr_onnx())
+
+
+def load_detector(path: Path) -> Detector:
+    from camera.detection import DetectorError, OnnxDetector
+
+    try:
+        return OnnxDetector(path)
+    except DetectorError as error:
+        raise CommandError(str(error)) from error

@@ -1,0 +1,81 @@
+"""The owner's settings, read from GATEPOST_* variables."""
+
+import logging
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+import platformdirs
+import tzlocal
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from gatepost.errors import CommandError
+from vlm_engine import DEFAULT_MODEL
+
+PREFIX = "GATEPOST_"
+
+log = logging.getLogger(__name__)
+
+
+def host_zone() -> ZoneInfo | None:
+    """The named zone, not today's offset, so that dates across a clock change come out right."""
+    try:
+        name = tzlocal.get_localzone_name()
+        return ZoneInfo(name) if name else None
+    except (LookupError, ValueError, OSError) as error:
+        log.debug("Reading this machine's time zone failed: %s", error)
+        return None
+
+
+def _host_zone_or_utc() -> ZoneInfo:
+    zone = host_zone()
+    if zone is None:
+        log.warning("This machine names no time zone, so times are in UTC. Set GATEPOST_TIMEZONE.")
+    return zone or ZoneInfo("UTC")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    data: Path = Field(default_factory=lambda: platformdirs.user_data_path("gatepost"))
+    timezone: ZoneInfo = Field(default_factory=_host_zone_or_utc)
+    model: str = DEFAULT_MODEL
+    detector: Path | None = None
+    footage: Path | None = None
+    log: Literal["debug", "info", "warning"] = "warning"
+
+    @field_validator("log", mode="before")
+    @classmethod
+    def _ignore_case(cls, level: str) -> str:
+        return level.lower()
+
+    @field_validator("data", "detector", "footage")
+    @classmethod
+    def _make_absolute(cls, path: Path | None) -> Path | None:
+        try:
+            return path and path.expanduser().resolve()
+        except RuntimeError as error:
+            raise ValueError(f"{path}: {error}") from error
+
+    @field_validator("timezone", mode="before")
+    @classmethod
+    def _find_zone(cls, name: object) -> object:
+        if not isinstance(name, str):
+            return name
+        try:
+            return ZoneInfo(name)
+        except (LookupError, ValueError, OSError):
+            known = {zone.lower(): zone for zone in available_timezones()}
+            if spelling := known.get(name.strip().lower()):
+                return ZoneInfo(spelling)
+            raise ValueError(f"{name!r} is not a time zone; use a name such as Europe/London") from None
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        raise CommandError(f"{PREFIX}{str(first['loc'][0]).upper()}: {cause}") from error
