@@ -1,11 +1,18 @@
 """What the engine will run on in this process, and each fallback that it has to take."""
 
+from __future__ import annotations
+
 import logging
+import os
 import sys
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from metal import blas
 from metal.libraries import Unavailable
+
+if TYPE_CHECKING:
+    from metal.cpu.kernels import Kernels
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +26,27 @@ class Finding:
 
 def diagnose() -> list[Finding]:
     """Loads no model."""
+    _, findings = _set_up()  # Before anything imports MLX.
+    return [_backend(), *findings]
+
+
+def prepare_host() -> Kernels | None:
+    """Call before importing MLX. Returns the CPU kernels, where there are any to use."""
+    kernels, findings = _set_up()
+    for finding in findings:
+        if not finding.ok:
+            log.warning("%s", finding.detail)
+    return kernels
+
+
+def _set_up() -> tuple[Kernels | None, list[Finding]]:
     if sys.platform != "linux":
-        return [_backend()]
-    fast_blas = _blas()  # Before anything imports MLX.
-    return [_backend(), fast_blas]
-
-
-def prepare_blas() -> None:
-    """Call before importing MLX."""
-    if sys.platform == "linux" and not (finding := _blas()).ok:
-        log.warning("%s", finding.detail)
+        return None, []
+    try:
+        kernels, finding = _kernels(os.environ.get("GATEPOST_KERNELS") or "auto")
+    except Unavailable as error:
+        kernels, finding = None, Finding("kernels", False, f"Every model is on the slow path: {error}")
+    return kernels, [_blas(), finding]
 
 
 def _backend() -> Finding:
@@ -48,3 +66,27 @@ def _blas() -> Finding:
         return Finding("BLAS", True, blas.install())
     except Unavailable as error:
         return Finding("BLAS", False, f"MLX is on its reference BLAS, which is very slow: {error}")
+
+
+def _kernels(setting: str) -> tuple[Kernels, Finding]:
+    from metal.cpu.kernels import Kernels, supported_variants  # Imports NumPy.
+
+    if setting == "off":
+        raise Unavailable("GATEPOST_KERNELS is off")
+    variants = supported_variants()
+    notes = []
+    if setting in variants:
+        variants = (setting,)
+    elif setting != "auto":
+        notes.append(f"GATEPOST_KERNELS={setting} is ignored: choose auto, off, {', '.join(variants)}")
+    for variant in reversed(variants):
+        try:
+            kernels = Kernels(variant)
+        except Unavailable as error:  # An old compiler may have built only the narrower ones.
+            notes.append(str(error))
+            continue
+        if variant == "portable":
+            notes.append("this fallback is several times slower than AVX2")
+        detail = "; ".join([f"{variant} CPU kernels on {kernels.threads} threads", *notes])
+        return kernels, Finding("kernels", not notes, detail)
+    raise Unavailable("; ".join(notes))

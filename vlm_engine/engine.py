@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from vlm_engine import hub, mlx_thread
-from vlm_engine.diagnosis import prepare_blas
+from vlm_engine.diagnosis import prepare_host
 from vlm_engine.errors import ModelError
 from vlm_engine.generation import Generation
 
@@ -53,10 +53,10 @@ class Engine:
         with self._loading:
             if self._loaded is None:
                 folder = hub.fetch(self.model)
-                prepare_blas()
+                kernels = prepare_host()
                 from vlm_engine.runtime.loading import load_model  # Imports MLX, so it follows the BLAS.
 
-                self._loaded = self._call("load", lambda: load_model(self.model, folder))
+                self._loaded = self._call("load", lambda: load_model(self.model, folder, kernels))
             return self._loaded
 
     def _call(self, verb: str, work: Callable[[], T]) -> T:

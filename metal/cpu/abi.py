@@ -1,0 +1,53 @@
+"""The structs of kernels.h. They point into arrays without keeping them alive."""
+
+from ctypes import POINTER, Structure, c_float, c_int, c_void_p
+from typing import Any
+
+from numpy.typing import NDArray
+
+from metal.cpu import weights
+
+_LAYER_MATRICES = ("query", "key", "value", "output", "gate", "up", "down")
+
+
+class Matrix(Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("codes", "scales", "offsets", "bias")),
+        *((name, c_int) for name in ("outputs", "inputs", "bits", "group")),
+    )
+
+
+class Norm(Structure):
+    _fields_ = (("weight", c_void_p), ("bias", c_void_p), ("epsilon", c_float))
+
+
+class Layer(Structure):
+    _fields_ = (("attention_norm", Norm), ("mlp_norm", Norm), *((name, Matrix) for name in _LAYER_MATRICES))
+
+
+class Stack(Structure):
+    _fields_ = (("layers", POINTER(Layer)), ("depth", c_int), ("head_size", c_int), ("rope_base", c_float))
+
+
+class Cache(Structure):
+    _fields_ = (("keys", c_void_p), ("values", c_void_p), ("capacity", c_int), ("length", c_int))
+
+
+def address(array: NDArray[Any] | None) -> c_void_p:
+    return c_void_p(None if array is None else array.ctypes.data)
+
+
+def matrix(source: weights.Matrix | None) -> Matrix:
+    if source is None:
+        return Matrix()
+    arrays = (source.codes, source.scales, source.offsets, source.bias)
+    return Matrix(*map(address, arrays), source.outputs, source.inputs, source.bits, source.group)
+
+
+def norm(source: weights.Norm) -> Norm:
+    return Norm(address(source.weight), address(source.bias), source.epsilon)
+
+
+def layer(source: weights.Layer) -> Layer:
+    matrices = (matrix(getattr(source, name)) for name in _LAYER_MATRICES)
+    return Layer(norm(source.attention_norm), norm(source.mlp_norm), *matrices)

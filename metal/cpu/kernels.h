@@ -1,0 +1,61 @@
+/* What Python calls. abi.py mirrors these structs, and its callers check every shape beforehand. */
+#pragma once
+
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* A linear layer in MLX's affine layout: weight = scale * code + offset, with one scale and one offset
+ * for each `group` inputs of each output. */
+typedef struct {
+    const uint8_t *codes;    /* [outputs][inputs], `bits` each, the low bits first */
+    const uint16_t *scales;  /* [outputs][inputs / group], fp16 */
+    const uint16_t *offsets; /* likewise; MLX calls them biases */
+    const float *bias;       /* [outputs], or NULL */
+    int outputs, inputs;
+    int bits;  /* 4 or 8 */
+    int group; /* 32, 64 or 128 */
+} Matrix;
+
+/* A layer norm, or with no bias an RMS norm. */
+typedef struct {
+    const float *weight, *bias;
+    float epsilon;
+} Norm;
+
+/* A pre-norm transformer layer. Its MLP is SwiGLU, or GELU if `gate` has no codes. */
+typedef struct {
+    Norm attention_norm, mlp_norm;
+    Matrix query, key, value, output, gate, up, down;
+} Layer;
+
+/* Layers of one shape. */
+typedef struct {
+    const Layer *layers;
+    int depth;
+    int head_size;   /* a multiple of 16, up to MAX_HEAD_SIZE */
+    float rope_base; /* 0 for no rotary positions */
+} Stack;
+
+#define MAX_HEAD_SIZE 256
+
+/* Keys and values, each [depth][key heads][capacity][head_size] in fp16, `length` tokens of them in use. */
+typedef struct {
+    uint16_t *keys, *values;
+    int capacity, length;
+} Cache;
+
+/* 0 for none, 1 for AVX2, 2 for AVX-512 with VNNI. Ask the portable build. */
+EXPORT int gp_cpu_level(void);
+
+/* Grows the pool to `count` threads, the caller's included, and returns how many it has. */
+EXPORT int gp_start_threads(int count);
+
+/* These two return 0, or -1 if memory ran out. */
+
+/* y[rows][outputs] = norm(x[rows][inputs]) * transpose(matrix) + bias. `norm` may be NULL. */
+EXPORT int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y);
+
+/* Sends x[rows][width] through every layer, in place. With a cache, attention is causal and the rows
+ * are stored after its `length`. With NULL, every row sees every other. */
+EXPORT int gp_transform(const Stack *stack, const Cache *cache, float *x, int rows);

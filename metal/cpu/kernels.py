@@ -1,0 +1,64 @@
+"""Loads one build of the C kernels, and calls it. Calls release the GIL."""
+
+import functools
+import math
+import os
+from ctypes import byref
+from pathlib import Path
+
+import numpy as np
+
+from metal.cpu import abi
+from metal.cpu.weights import Floats, Matrix, Norm, check
+from metal.libraries import Unavailable, open_library
+
+VARIANTS = ("portable", "avx2", "avx512")
+"""Slowest first; a CPU that runs one runs those before it."""
+
+# Decoding is bound by memory, which a few cores exhaust.
+_MOST_THREADS = 8
+
+
+class Kernels:
+    def __init__(self, variant: str) -> None:
+        if variant not in supported_variants():
+            raise Unavailable(f"this CPU cannot run the {variant} kernels")
+        self.variant = variant
+        self._library = open_library(variant)
+        self.threads: int = self._library.gp_start_threads(_thread_count())
+
+    def linear(self, matrix: Matrix, x: Floats, norm: Norm | None = None) -> Floats:
+        """The layer's outputs for each row of x, which `norm` normalizes first."""
+        check(x, np.float32, len(x), matrix.inputs)
+        if norm:
+            norm.check_width(matrix.inputs)
+        y = np.empty((len(x), matrix.outputs), np.float32)
+        layout = byref(abi.matrix(matrix)), byref(abi.norm(norm)) if norm else None
+        _succeed(self._library.gp_linear(*layout, abi.address(x), len(x), abi.address(y)))
+        return y
+
+    def transform(self, stack: abi.Stack, cache: abi.Cache | None, x: Floats) -> None:
+        """Unchecked: go through `Transformer`."""
+        _succeed(self._library.gp_transform(byref(stack), cache and byref(cache), abi.address(x), len(x)))
+
+
+def supported_variants() -> tuple[str, ...]:
+    level: int = open_library("portable").gp_cpu_level()
+    return VARIANTS[: level + 1]
+
+
+@functools.cache  # A pool must not grow under a running call, which has sized its scratch by it.
+def _thread_count() -> int:
+    return min(len(os.sched_getaffinity(0)), _cpu_quota(), _MOST_THREADS)
+
+
+def _cpu_quota() -> int:
+    """A container's share of the cores, which its affinity does not show."""
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limit.read_text().split() if os.access(limit, os.R_OK) else ("max", "")
+    return _MOST_THREADS if quota == "max" else math.ceil(int(quota) / int(period))
+
+
+def _succeed(status: int) -> None:
+    if status != 0:
+        raise MemoryError("The CPU kernels ran out of memory")

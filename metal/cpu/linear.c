@@ -1,0 +1,102 @@
+/* Prepares the inputs of linear layers, and chooses how to multiply them. */
+#include "linear.h"
+
+#include <math.h>
+
+#include "pool.h"
+
+#define ROWS_PER_TASK 8
+#define FEW_ROWS 4 /* Up to here, unpacking the weights into panels costs more than it saves. */
+
+typedef struct {
+    const Operand *operand;
+    const float *x;
+    const Norm *norm;
+    const Matrix *matrix;
+} Filling;
+
+Operand operand_allocate(Arena *arena, int rows, int most_inputs) {
+    size_t scratch_size = panel_size(most_inputs); /* The largest thing that any task keeps there. */
+    return (Operand){
+        .codes = arena_take(arena, (size_t)rows * most_inputs, sizeof(int16_t)),
+        .scales = arena_take(arena, rows, sizeof(float)),
+        .sums = arena_take(arena, (size_t)rows * most_inputs / MIN_GROUP, sizeof(float)),
+        .scratch = arena_take(arena, pool_size(), scratch_size),
+        .scratch_size = scratch_size,
+        .rows = rows,
+    };
+}
+
+static void normalize(float *to, const float *x, const Norm *norm, int width) {
+    Floats sum = {0}, squares = {0};
+    for (int i = 0; norm->bias && i < width; i += LANES)
+        sum += load(x + i);
+    float mean = sum_lanes(sum) / width;
+    for (int i = 0; i < width; i += LANES)
+        squares += (load(x + i) - mean) * (load(x + i) - mean);
+    float scale = 1 / sqrtf(sum_lanes(squares) / width + norm->epsilon);
+    for (int i = 0; i < width; i += LANES) {
+        Floats scaled = (load(x + i) - mean) * scale * load(norm->weight + i);
+        store(to + i, norm->bias ? scaled + load(norm->bias + i) : scaled);
+    }
+}
+
+/* Returns the row's scale, which is NaN if the row is not finite, so that rounding cannot hide that. */
+static float round_row(int16_t *codes, float *sums, const float *x, int width, int group) {
+    Floats peaks = {0}, taint = {0};
+    for (int i = 0; i < width; i += LANES) {
+        peaks = maximum(peaks, (Floats)((Ints)load(x + i) & INT32_MAX));
+        taint += load(x + i) * 0;
+    }
+    float peak = fmaxf(max_lane(peaks), 1e-30f), inverse = INT16_MAX / peak;
+    for (int start = 0; start < width; start += group) {
+        Ints sum = {0};
+        for (int i = start; i < start + group; i += LANES) {
+            Ints rounded = round_to_ints(load(x + i) * inverse);
+            Shorts narrow = __builtin_convertvector(rounded, Shorts);
+            memcpy(codes + i, &narrow, sizeof narrow);
+            sum += rounded;
+        }
+        *sums++ = sum_lanes(to_floats(sum));
+    }
+    return peak / INT16_MAX + sum_lanes(taint);
+}
+
+static void fill_rows(const void *job, int index, int thread) {
+    const Filling *filling = job;
+    const Operand *operand = filling->operand;
+    int width = filling->matrix->inputs, group = filling->matrix->group;
+    float *normalized = (float *)(operand->scratch + thread * operand->scratch_size);
+    for (int row = index * ROWS_PER_TASK; row < min_int((index + 1) * ROWS_PER_TASK, operand->rows); row++) {
+        size_t start = (size_t)row * width;
+        const float *x = filling->x + start;
+        if (filling->norm) {
+            normalize(normalized, x, filling->norm, width);
+            x = normalized;
+        }
+        operand->scales[row] =
+            round_row(operand->codes + start, operand->sums + start / group, x, width, group);
+    }
+}
+
+void operand_fill(Operand *operand, const float *x, const Norm *norm, const Matrix *matrix) {
+    pool_run(fill_rows, &(Filling){operand, x, norm, matrix}, divide_up(operand->rows, ROWS_PER_TASK));
+}
+
+void multiply(const Matrix *matrix, const Operand *x, float *y, Finish finish) {
+    Product product = {matrix, x, y, finish};
+    if (x->rows <= FEW_ROWS)
+        multiply_few_rows(&product);
+    else
+        multiply_many_rows(&product);
+}
+
+int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y) {
+    Arena arena = {0};
+    Operand operand = operand_allocate(&arena, rows, matrix->inputs);
+    if (!arena.failed) {
+        operand_fill(&operand, x, norm, matrix);
+        multiply(matrix, &operand, y, STORE);
+    }
+    return arena_close(&arena);
+}

@@ -1,0 +1,100 @@
+/* Quantized linear layers.
+ *
+ * Inputs are rounded to 16 bits with one scale a row, and multiplied with the weights' codes as integers.
+ * On AVX2 that is as quick as 8-bit inputs would be, and it leaves room for the outliers that transformers
+ * have in a few channels. */
+#pragma once
+
+#include "arena.h"
+#include "kernels.h"
+#include "maths.h"
+
+#define MIN_GROUP 32
+
+/* Rows, rounded once for any number of matrices that have the same inputs and group. */
+typedef struct {
+    int16_t *codes; /* [rows][inputs] */
+    float *scales;  /* [rows] */
+    float *sums;    /* [rows][inputs / group]: the codes of each group, which the offsets multiply */
+    char *scratch;  /* scratch_size for each thread */
+    size_t scratch_size;
+    int rows;
+} Operand;
+
+/* What becomes of each product p, at its place y. */
+typedef enum {
+    STORE,      /* y = p */
+    ADD,        /* y += p */
+    STORE_GELU, /* y = gelu(p) */
+    GATE,       /* y = silu(y) * p */
+} Finish;
+
+typedef struct {
+    const Matrix *matrix;
+    const Operand *x;
+    float *y;
+    Finish finish;
+} Product;
+
+Operand operand_allocate(Arena *arena, int rows, int most_inputs);
+
+/* Normalizes x (unless `norm` is NULL) and rounds it, ready for matrices like `matrix`. */
+void operand_fill(Operand *operand, const float *x, const Norm *norm, const Matrix *matrix);
+
+void multiply(const Matrix *matrix, const Operand *x, float *y, Finish finish);
+
+/* The two halves of `multiply`: one is bound by memory, the other by arithmetic. */
+void multiply_few_rows(const Product *product);
+void multiply_many_rows(const Product *product);
+size_t panel_size(int inputs);
+
+/* Codes `index` onwards, 2 * LANES of them, as 16-bit numbers in order. */
+INLINE Ints load_codes(const uint8_t *codes, size_t index, int bits) {
+    if (bits == 8)
+        return load_byte_pairs(codes + index);
+    Ints bytes = load_bytes(codes + index / 2);
+    return (bytes | bytes << 12) & 0x000f000f;
+}
+
+INLINE void widen_halves(float *to, const half *from, int count) {
+    int i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store(to + i, load_halves(from + i));
+    if (i < count) {
+        half rest[LANES] = {0};
+        memcpy(rest, from + i, (count - i) * sizeof(half));
+        Floats wide = load_halves(rest);
+        memcpy(to + i, &wide, (count - i) * sizeof(float));
+    }
+}
+
+INLINE Floats finished(Floats p, const float *y, Finish finish) {
+    switch (finish) {
+    case ADD:
+        return load(y) + p;
+    case STORE_GELU:
+        return gelu(p);
+    case GATE:
+        return silu(load(y)) * p;
+    default:
+        return p;
+    }
+}
+
+/* Scales the raw sums of one row's outputs from `first` on, and puts them in their place. */
+INLINE void finish_outputs(const Product *product, Floats sums, int row, int first) {
+    const Matrix *matrix = product->matrix;
+    float *y = product->y + (size_t)row * matrix->outputs + first;
+    Floats p = sums * product->x->scales[row];
+    int count = matrix->outputs - first;
+    if (count >= LANES) {
+        store(y, finished(matrix->bias ? p + load(matrix->bias + first) : p, y, product->finish));
+    } else if (count > 0) {
+        float bias[LANES] = {0}, before[LANES] = {0};
+        if (matrix->bias)
+            memcpy(bias, matrix->bias + first, count * sizeof(float));
+        memcpy(before, y, count * sizeof(float));
+        p = finished(p + load(bias), before, product->finish);
+        memcpy(y, &p, count * sizeof(float));
+    }
+}

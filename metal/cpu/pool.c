@@ -1,0 +1,122 @@
+/* A token is hundreds of loops of some microseconds each, so workers poll briefly between loops before
+ * they sleep. Tasks are claimed, not dealt out: a loop never waits for a worker that is asleep, or whose
+ * core was lent to another process before it took a task. */
+#include "pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+#include "kernels.h"
+#include "simd.h"
+
+#define POLL_NS 200000
+
+/* Written only between loops, and read by a worker only after it has claimed a task. */
+static struct {
+    Task *task;
+    const void *job;
+    int count;
+} loop;
+
+static _Alignas(64) atomic_int unclaimed;
+static _Alignas(64) atomic_int unfinished;
+static _Alignas(64) atomic_int sleepers;
+static atomic_int size = 1;
+
+static pthread_mutex_t one_loop_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
+
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void run_tasks(int thread) {
+    int left = unclaimed, done = 0;
+    while (left > 0) {
+        if (atomic_compare_exchange_weak(&unclaimed, &left, left - 1)) {
+            loop.task(loop.job, loop.count - left, thread);
+            done++;
+            left = unclaimed;
+        }
+    }
+    if (done)
+        unfinished -= done;
+}
+
+static bool poll_for_tasks(void) {
+    for (int64_t start = now_ns(); now_ns() - start < POLL_NS; sched_yield()) {
+        for (int spin = 0; spin < 256; spin++, relax())
+            if (unclaimed > 0)
+                return true;
+    }
+    return false;
+}
+
+/* A sleeper is counted before it looks for tasks, and tasks are posted before sleepers are counted,
+ * so no call is missed. */
+static void sleep_until_tasks(void) {
+    pthread_mutex_lock(&bed);
+    sleepers++;
+    if (unclaimed == 0)
+        pthread_cond_wait(&alarm_bell, &bed);
+    sleepers--;
+    pthread_mutex_unlock(&bed);
+}
+
+static void *work(void *thread) {
+    for (;;) {
+        run_tasks((int)(intptr_t)thread);
+        if (!poll_for_tasks())
+            sleep_until_tasks();
+    }
+    return NULL;
+}
+
+int gp_start_threads(int count) {
+    sigset_t all, before; /* Workers inherit this mask, which leaves signals to Python's threads. */
+    sigfillset(&all);
+    pthread_mutex_lock(&one_loop_at_a_time);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t worker; size < count && size < MAX_THREADS; size++) {
+        if (pthread_create(&worker, NULL, work, (void *)(intptr_t)size) != 0)
+            break;
+        pthread_detach(worker);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_mutex_unlock(&one_loop_at_a_time);
+    return size;
+}
+
+int pool_size(void) {
+    return size;
+}
+
+void pool_run(Task *task, const void *job, int count) {
+    if (count == 1) {
+        task(job, 0, 0);
+        return;
+    }
+    pthread_mutex_lock(&one_loop_at_a_time);
+    loop.task = task;
+    loop.job = job;
+    loop.count = count;
+    unfinished = count;
+    unclaimed = count;
+    if (sleepers > 0) {
+        pthread_mutex_lock(&bed);
+        pthread_cond_broadcast(&alarm_bell);
+        pthread_mutex_unlock(&bed);
+    }
+    run_tasks(0);
+    for (unsigned spin = 1; unfinished > 0; spin++, relax())
+        if (spin % 1024 == 0)
+            sched_yield(); /* The last task's thread may be waiting for this very core. */
+    pthread_mutex_unlock(&one_loop_at_a_time);
+}

@@ -1,0 +1,117 @@
+"""Fits SmolVLM to the CPU path.
+
+Its two stacks of layers and its large matrices go to the kernels. The rest stays mlx-vlm's own code:
+patch embedding, pixel shuffle, and merging pictures into the text.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from mlx_vlm.models import idefics3
+
+from metal.cpu.kernels import Kernels
+from metal.cpu.transformer import Transformer
+from metal.cpu.weights import HEAD_SIZES, Floats, Layer
+from vlm_engine.runtime import quantized
+from vlm_engine.runtime.cpu_path import CpuPath, look_up
+from vlm_engine.runtime.prompts import Prompt
+from vlm_engine.runtime.quantized import QuantizedWeights
+
+_PARTS = ("vision_model.encoder", "connector", "language_model")
+
+
+def find_obstacle(network: Any) -> str | None:
+    """Why the kernels cannot run this model, if they cannot."""
+    if not isinstance(network, idefics3.Model):
+        return f"there are no CPU kernels for the {network.config.model_type} architecture"
+    if network.vision_model is None:
+        return "the checkpoint has no vision tower"
+    if network.config.text_config.rope_traditional:
+        return "there is no CPU kernel for interleaved rotary positions"
+    for config in (network.config.text_config, network.config.vision_config):
+        if _head_size(config) not in HEAD_SIZES:
+            return f"there is no CPU kernel for attention heads of {_head_size(config)}"
+    return quantized.find_obstacle(network, _PARTS)
+
+
+def accelerate(name: str, checkpoint: Path, network: Any, kernels: Kernels) -> CpuPath:
+    """Takes over a lazily loaded network. The weights that it replaces are never read."""
+    weights = quantized.quantized_weights(name, checkpoint, _PARTS)
+    text = network.config.text_config
+    layers = [_text_layer(weights, index, text.rms_norm_eps) for index in range(text.num_hidden_layers)]
+
+    def embed_prompt(prompt: Prompt) -> Floats:
+        features = network.get_input_embeddings(prompt.ids, prompt.pixels, **prompt.extras)
+        rows = np.array(features.inputs_embeds[0])
+        mx.clear_cache()
+        return rows
+
+    path = CpuPath(
+        kernels,
+        embed_prompt,
+        embeddings=weights.matrix("language_model.embed_tokens"),
+        decoder=Transformer(kernels, layers, _head_size(text), text.rope_theta),
+        final_norm=weights.norm("language_model.norm", text.rms_norm_eps),
+        head=weights.matrix("language_model.lm_head"),
+    )
+    _replace_modules(network, weights, path)
+    return path
+
+
+def _replace_modules(network: Any, weights: QuantizedWeights, path: CpuPath) -> None:
+    vision = network.config.vision_config
+    layers = [_vision_layer(weights, i, vision.layer_norm_eps) for i in range(vision.num_hidden_layers)]
+    tower = Transformer(path.kernels, layers, _head_size(vision))
+    projection = weights.matrix("connector.modality_projection.proj")
+
+    def encode(x: mx.array, **_: object) -> tuple[mx.array, None]:
+        return mx.stack([mx.array(tower.encode(picture)) for picture in np.asarray(x)]), None
+
+    def project(x: mx.array) -> mx.array:
+        rows = np.ascontiguousarray(x).reshape(-1, projection.inputs)
+        return mx.array(path.kernels.linear(projection, rows)).reshape(*x.shape[:-1], -1)
+
+    def embed_tokens(ids: mx.array) -> mx.array:
+        return mx.array(look_up(path.embeddings, np.asarray(ids).ravel().tolist())).reshape(*ids.shape, -1)
+
+    network.vision_model.encoder = encode
+    network.connector.modality_projection = project
+    network.language_model.embed_tokens = embed_tokens
+    network.vision_model.set_dtype(mx.float32)
+    mx.eval(network.vision_model.parameters())
+
+
+def _text_layer(weights: QuantizedWeights, index: int, epsilon: float) -> Layer:
+    at = f"language_model.layers.{index}"
+    return Layer(
+        attention_norm=weights.norm(f"{at}.input_layernorm", epsilon),
+        mlp_norm=weights.norm(f"{at}.post_attention_layernorm", epsilon),
+        query=weights.matrix(f"{at}.self_attn.q_proj"),
+        key=weights.matrix(f"{at}.self_attn.k_proj"),
+        value=weights.matrix(f"{at}.self_attn.v_proj"),
+        output=weights.matrix(f"{at}.self_attn.o_proj"),
+        gate=weights.matrix(f"{at}.mlp.gate_proj"),
+        up=weights.matrix(f"{at}.mlp.up_proj"),
+        down=weights.matrix(f"{at}.mlp.down_proj"),
+    )
+
+
+def _vision_layer(weights: QuantizedWeights, index: int, epsilon: float) -> Layer:
+    at = f"vision_model.encoder.layers.{index}"
+    return Layer(
+        attention_norm=weights.norm(f"{at}.layer_norm1", epsilon),
+        mlp_norm=weights.norm(f"{at}.layer_norm2", epsilon),
+        query=weights.matrix(f"{at}.self_attn.q_proj"),
+        key=weights.matrix(f"{at}.self_attn.k_proj"),
+        value=weights.matrix(f"{at}.self_attn.v_proj"),
+        output=weights.matrix(f"{at}.self_attn.out_proj"),
+        gate=None,
+        up=weights.matrix(f"{at}.mlp.fc1"),
+        down=weights.matrix(f"{at}.mlp.fc2"),
+    )
+
+
+def _head_size(config: Any) -> int:
+    return int(config.hidden_size // config.num_attention_heads)
