@@ -1,7 +1,6 @@
 """Pictures and texts as vectors in one space (SigLIP2), so that either can find the other."""
 
 import math
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from vlm_engine import hub
 from vlm_engine.errors import ModelError
 from vlm_engine.graphs import siglip
 from vlm_engine.graphs.cache import version
+from vlm_engine.graphs.session import open_session
 from vlm_engine.graphs.vector_cache import VectorCache
 
 
@@ -44,7 +44,7 @@ class Embedder:
         _refuse_bare_string(texts)
         with self._running():
             # Texts are rare and mapping the tower is quick, so it is not kept: that saves 330 MB.
-            tower = _open_session(siglip.text_onnx(self._folder), mapped=True)
+            tower = open_session(siglip.text_onnx(self._folder), mapped=True)
             return _unit_rows([_run(tower, self._token_rows(text)) for text in texts])
 
     def embed_fixed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
@@ -74,7 +74,7 @@ class Embedder:
 
     @cached_property
     def _vision_tower(self) -> Any:
-        return _open_session(siglip.vision_onnx(self._folder), mapped=False)
+        return open_session(siglip.vision_onnx(self._folder), mapped=False)
 
     @cached_property
     def _tokenizer(self) -> SentencePieceProcessor:
@@ -113,19 +113,6 @@ def _refuse_bare_string(texts: Sequence[str]) -> None:
 def _pixels(image: Image.Image) -> NDArray[np.float32]:
     square = image.convert("RGB").resize((siglip.IMAGE_SIDE, siglip.IMAGE_SIDE), Image.Resampling.BILINEAR)
     return np.asarray(square, np.float32).transpose(2, 0, 1) / np.float32(127.5) - np.float32(1)
-
-
-def _open_session(graph: Path, *, mapped: bool) -> Any:
-    """Mapped weights are used where they lie in the file. Others are copied into a faster layout."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()  # In case something else imported it first.
-    options = onnxruntime.SessionOptions()
-    # Threads that spin between runs take the cores from the detector and the language model.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.disable_prepacking", str(int(mapped)))
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def _run(tower: Any, one: NDArray[np.float32]) -> NDArray[np.float32]:

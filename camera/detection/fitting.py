@@ -48,7 +48,7 @@ class Fit:
     def undo(self, corners: NDArray[np.float32]) -> NDArray[np.float64]:
         """Boxes in fractions of the input, as fractions of the picture and trimmed to it."""
         pixels = corners.astype(np.float64) * np.tile(self.outer, 2) - np.tile(self._margin, 2)
-        return np.clip(pixels / np.tile(self.inner, 2), 0, 1)
+        return np.asarray(pixels / np.tile(self.inner, 2), np.float64).clip(0, 1)
 
     @property
     def _margin(self) -> tuple[int, int]:

@@ -118,7 +118,7 @@ def _corners(boxes: Floats) -> Floats:
 
 def _as_fractions(boxes: Floats, size: Size) -> Floats:
     """YOLO gives pixels, except in a few exports that give fractions already."""
-    return boxes if boxes.max(initial=0) <= 2 else boxes / np.array(size * 2, np.float32)
+    return boxes if boxes.max(initial=0) <= 2 else (boxes / np.tile(size, 2)).astype(np.float32)
 
 
 def _are_fractions(values: Floats) -> bool:

@@ -58,6 +58,8 @@ def start_in_name(name: str, zone: tzinfo) -> datetime | None:
 
 
 def _from_match(match: re.Match[str], zone: tzinfo) -> datetime | None:
+    if not match["second"] and match["hour"] == "00" and match.end("hour") == match.start("minute"):
+        return None  # "0001" is far more often a counter than a minute past midnight.
     hour = int(match["hour"])
     if match["half"] and hour <= 12:
         hour = hour % 12 + (12 if match["half"].upper() == "PM" else 0)

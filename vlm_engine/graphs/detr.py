@@ -76,7 +76,8 @@ def _positions(g: Graph, features: str) -> str:
     channel = np.arange(_WIDTH // 2).reshape(1, -1, 1, 1)
     frequencies = 2 * np.pi / 10_000 ** (channel // 2 * 2 / channel.size)
     phases = channel % 2 * np.pi / 2  # Odd channels are cosines.
-    grid = g.op("Concat", [1, 1], g.op("Shape", features, start=2), axis=0)
+    # Not Shape's own `start`, which onnxruntime gets wrong when it reorders a tensor's channels.
+    grid = g.op("Concat", [1, 1], g.op("Gather", g.op("Shape", features), [2, 3]), axis=0)
 
     def along(axis: int, layout: list[int]) -> str:
         cells = g.op("Cast", g.op("Gather", grid, axis), to=TensorProto.FLOAT)

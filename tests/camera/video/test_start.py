@@ -1,0 +1,68 @@
+import os
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from camera.video import Start, find_start
+from camera.video.start import start_in_name
+from tests.camera.video.media import TEN_SECONDS, write_video
+
+CHICAGO = ZoneInfo("America/Chicago")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("VID_20240314_150926", "2024-03-14 15:09:26-05:00"),
+        ("PXL_20240314_150926123", "2024-03-14 15:09:26-05:00"),
+        ("ch01_20240114150926", "2024-01-14 15:09:26-06:00"),
+        ("NVR_ch2_main_20240314150926_20240314160000", "2024-03-14 15:09:26-05:00"),
+        ("RecM01_20240314_150926_151002_6D28808", "2024-03-14 15:09:26-05:00"),
+        ("2024_0314_150926_001F", "2024-03-14 15:09:26-05:00"),
+        ("porch-2024-03-14_15-09-26", "2024-03-14 15:09:26-05:00"),
+        ("porch 2024-03-14 15:09:26.5", "2024-03-14 15:09:26-05:00"),
+        ("2024-03-14-15h09m26s", "2024-03-14 15:09:26-05:00"),
+        ("2024-03-14 1509-1600", "2024-03-14 15:09:00-05:00"),
+        ("Recording 2024-03-14 at 3.09.26\N{NARROW NO-BREAK SPACE}PM", "2024-03-14 15:09:26-05:00"),
+        ("2024-03-14 12.09.26 am", "2024-03-14 00:09:26-05:00"),
+        ("20240314T150926Z", "2024-03-14 15:09:26+00:00"),
+        ("20240314_150926_zone2", "2024-03-14 15:09:26-05:00"),
+        ("2024-03-14T15:09:26+05:30", "2024-03-14 15:09:26+05:30"),
+        ("20240314T150926-0800", "2024-03-14 15:09:26-08:00"),
+        ("20999999999999_20240314_150926", "2024-03-14 15:09:26-05:00"),
+    ],
+)
+def test_recorders_spellings(name, expected):
+    assert start_in_name(name, CHICAGO) == datetime.fromisoformat(expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["porch", "2024-03-14", "20240230_120000", "20000101_000012", "9920240314150926", "20240314_0001"]
+)
+def test_other_digits_are_not_a_time(name):
+    assert start_in_name(name, CHICAGO) is None
+
+
+@pytest.mark.parametrize(
+    ("tag", "expected"),
+    [
+        ("2023-05-06T07:08:09Z", Start(datetime(2023, 5, 6, 7, 8, 9, tzinfo=UTC), "metadata")),
+        ("1970-01-01T00:00:07Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "name")),
+        ("2000-01-01T00:03:00Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "name")),
+    ],
+)
+def test_metadata_comes_before_the_name_unless_the_clock_was_never_set(tmp_path, tag, expected):
+    path = write_video(
+        tmp_path / "20240314_150926.mp4",
+        range(2),
+        prepare=lambda output, _: output.metadata.update(creation_time=tag),
+    )
+    assert find_start(path, CHICAGO) == expected
+
+
+@pytest.mark.parametrize("name", ["plain.mp4", "jump_back.ts", "raw.264"])
+def test_otherwise_it_began_one_length_before_it_was_last_written(tmp_path, name):
+    path = TEN_SECONDS[name](tmp_path / name)
+    os.utime(path, (1_700_000_010, 1_700_000_010))
+    assert find_start(path, CHICAGO) == Start(datetime.fromtimestamp(1_700_000_000, UTC), "modified")

@@ -1,0 +1,18 @@
+"""Loads a graph into onnxruntime."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+
+def open_session(graph: Path, *, mapped: bool) -> Any:
+    """Mapped weights are used where they lie in the file. Others are copied into a faster layout."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # In case something else imported it first.
+    options = onnxruntime.SessionOptions()
+    # Threads that spin between runs take the cores from the detector and the language model.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", str(int(mapped)))
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
