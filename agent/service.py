@@ -4,18 +4,36 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+from sqlmodel import col
+
+from agent.ask.answer import compose, decline
+from agent.ask.facts import find_facts
+from agent.ask.parse import parse
+from agent.ask.query import Unanswerable
 from agent.clock import Clock, system_clock
+from agent.errors import NotFound
+from agent.imports.importer import Importer, ImportRequest, Watching
+from agent.jobs import queue
 from agent.jobs.executor import Executor
+from agent.jobs.runner import JobRunner
+from agent.jobs.tasks import Tasks
+from agent.limits import checked_camera_name, checked_limit, checked_moment, checked_text
 from agent.results import Analysis, Answer, Backlog, Event, Matches, Progress
+from agent.search.finder import search
+from agent.store.cameras import camera_names, find_camera
+from agent.store.database import Database
+from agent.store.events import event_row, newest_events, older_than, snapshot
+from agent.store.media import Media
+from agent.store.tables import EventRow, JobKind
 
 
 class Agent:
     """Safe to share between threads. Results are in `zone`, and so is any time given without an offset.
 
     With `write=True` it takes the data folder's lock (or raises `FolderBusy`), makes the folder and
-    migrates the store. Without, it needs no lock, creates nothing, and a fresh folder reads as empty.
+    migrates the store. Without, it needs no lock, and a fresh folder reads as empty.
     `new_watcher` is called once for each file that has to be watched, and never otherwise.
     """
 
@@ -24,12 +42,18 @@ class Agent:
         data: Path,
         zone: tzinfo,
         executor: Executor,
-        new_watcher: Callable[[], Any],
+        new_watcher: Callable[[], Watching],
         *,
         write: bool = False,
         clock: Clock = system_clock,
     ) -> None:
-        raise NotImplementedError
+        self._zone = zone
+        self._executor = executor
+        self._clock = clock
+        self._database = Database(data, write=write)
+        self._media = Media(data)
+        self._jobs = JobRunner(self._database, Tasks(self._database, self._media, executor), clock)
+        self._importer = Importer(self._database, self._media, self._jobs, new_watcher, zone, clock)
 
     def __enter__(self) -> Self:
         return self
@@ -39,6 +63,7 @@ class Agent:
 
     def close(self) -> None:
         """Closes the store and lets go of the lock."""
+        self._database.close()
 
     def analyze(
         self,
@@ -49,37 +74,81 @@ class Agent:
         describe: bool = True,
         progress: Callable[[Progress], None] | None = None,
     ) -> Analysis:
-        """Imports one video file. A file that cannot be read raises `BadInput`."""
-        raise NotImplementedError
+        """Imports one video file. A file that cannot be read raises `BadInput`.
+
+        An exception raised by `progress` cancels the import, which can then be run again.
+        """
+        self._database.require_writer()
+        request = ImportRequest(
+            path=path,
+            camera=None if camera is None else checked_camera_name(camera),
+            start=None if start is None else checked_moment(start, self._zone),
+            kinds=(JobKind.EMBED, JobKind.DESCRIBE) if describe else (JobKind.EMBED,),
+            progress=progress or (lambda _: None),
+        )
+        return self._importer.run(request)
 
     def cameras(self) -> list[str]:
-        raise NotImplementedError
+        with self._database.read() as session:
+            return list(camera_names(session).values())
 
     def events(
         self, *, camera: str | None = None, limit: int | None = None, before: int | None = None
     ) -> list[Event]:
         """Newest first. `before` is the id of the last event of the previous page."""
-        raise NotImplementedError
+        limit = None if limit is None else checked_limit(limit)
+        with self._database.read() as session:
+            conditions = [] if before is None else [older_than(event_row(session, before))]
+            if camera is not None:
+                if (found := find_camera(session, camera)) is None:
+                    return []
+                conditions.append(col(EventRow.camera_id) == found.id)
+            return newest_events(session, self._zone, *conditions, limit=limit)
 
     def event(self, event_id: int) -> Event:
         """Raises `NotFound`, as do `snapshot_path` and `clip_path`."""
-        raise NotImplementedError
+        with self._database.read() as session:
+            return newest_events(session, self._zone, col(EventRow.id) == event_row(session, event_id).id)[0]
 
     def snapshot_path(self, event_id: int) -> Path:
-        raise NotImplementedError
+        with self._database.read() as session:
+            picture = snapshot(session, event_row(session, event_id).id)
+        return self._existing(picture.file if picture else None, f"event {event_id} has no snapshot")
 
     def clip_path(self, event_id: int) -> Path:
-        raise NotImplementedError
+        with self._database.read() as session:
+            file = event_row(session, event_id).clip_file
+        return self._existing(file, f"event {event_id} has no clip")
 
     def search(self, text: str, *, limit: int = 10) -> Matches:
-        raise NotImplementedError
+        return search(
+            self._database, self._executor, self._zone, checked_text(text, "search"), checked_limit(limit)
+        )
 
     def ask(self, text: str, *, now: datetime | None = None) -> Answer:
-        raise NotImplementedError
+        text = checked_text(text, "question")
+        now = checked_moment(now or self._clock(), self._zone)
+        with self._database.read() as session:
+            query = parse(text, list(camera_names(session).values()), now, self._zone)
+            if isinstance(query, Unanswerable):
+                return decline(query)
+            return compose(query, find_facts(session, query), self._zone)
 
     def backlog(self) -> Backlog:
-        raise NotImplementedError
+        with self._database.read() as session:
+            return queue.backlog(session)
+
+    def run_next_job(self) -> bool:
+        """Tries the most urgent model job that is due. False if there is none."""
+        self._database.require_writer()
+        return self._jobs.run_next()
 
     def working_in_background(self) -> AbstractContextManager[None]:
         """Drains the backlog in a thread for as long as the `with` block lasts."""
-        raise NotImplementedError
+        self._database.require_writer()
+        return self._jobs.in_background()
+
+    def _existing(self, file: str | None, complaint: str) -> Path:
+        if file is None or not self._media.path(file).is_file():
+            raise NotFound(complaint)
+        return self._media.path(file)

@@ -1,0 +1,77 @@
+"""The durable record of what the models still owe."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from sqlmodel import Session, col, func, select
+
+from agent.jobs.executor import Priority
+from agent.results import Backlog
+from agent.store.tables import EventRow, JobKind, JobRow, JobState
+
+RETRY_AFTER = tuple(timedelta(minutes=minutes) for minutes in (1, 5, 30, 120, 360, 720, 1440))
+MAX_ATTEMPTS = len(RETRY_AFTER) + 1
+
+
+def new_job(event_id: int, kind: JobKind, now: datetime) -> JobRow:
+    return JobRow(event_id=event_id, kind=kind, priority=Priority.DESCRIPTION.value, due_at=now)
+
+
+def renew_for_recording(session: Session, recording_id: int, kind: JobKind, now: datetime) -> list[int]:
+    """Gives each event that lacks a finished job of `kind` one that is due, with all its attempts."""
+    query = (
+        select(EventRow.id, JobRow)
+        .outerjoin(JobRow, (col(JobRow.event_id) == EventRow.id) & (col(JobRow.kind) == kind))
+        .where(EventRow.recording_id == recording_id, col(JobRow.state).is_distinct_from(JobState.DONE))
+        .order_by(col(EventRow.id))
+    )
+    jobs = [job or new_job(event_id, kind, now) for event_id, job in session.exec(query)]
+    for job in jobs:
+        job.state, job.attempts, job.due_at = JobState.PENDING, 0, now
+    session.add_all(jobs)
+    session.flush()
+    return [job.id for job in jobs]
+
+
+def next_due(session: Session, now: datetime) -> int | None:
+    query = select(JobRow.id).where(JobRow.state == JobState.PENDING, JobRow.due_at <= now)
+    return session.exec(query.order_by(col(JobRow.priority), col(JobRow.id)).limit(1)).first()
+
+
+def begin_attempt(session: Session, job_id: int, now: datetime) -> JobRow | None:
+    """Books the attempt as failed in advance, so a job that kills its process runs out of attempts too."""
+    job = session.get(JobRow, job_id)
+    if job is None or job.state != JobState.PENDING:
+        return None
+    job.attempts += 1
+    if job.attempts < MAX_ATTEMPTS:
+        job.due_at = now + RETRY_AFTER[job.attempts - 1]
+    else:
+        job.state, job.last_error = JobState.FAILED, job.last_error or "it was interrupted every time"
+    return job
+
+
+def record_success(session: Session, job_id: int) -> None:
+    job = session.get_one(JobRow, job_id)
+    job.state, job.last_error = JobState.DONE, None
+
+
+def record_failure(session: Session, job_id: int, error: str) -> None:
+    session.get_one(JobRow, job_id).last_error = error
+
+
+def backlog(
+    session: Session, kinds: Sequence[JobKind] = tuple(JobKind), recording_id: int | None = None
+) -> Backlog:
+    owed = [col(JobRow.state).in_((JobState.PENDING, JobState.FAILED)), col(JobRow.kind).in_(kinds)]
+    if recording_id is not None:
+        owed.append(
+            col(JobRow.event_id).in_(select(EventRow.id).where(EventRow.recording_id == recording_id))
+        )
+    counts = dict(session.exec(select(JobRow.state, func.count()).where(*owed).group_by(JobRow.state)).all())
+    errors = select(JobRow.last_error).where(*owed, col(JobRow.last_error).is_not(None))
+    return Backlog(
+        pending=counts.get(JobState.PENDING, 0),
+        failed=counts.get(JobState.FAILED, 0),
+        last_error=session.exec(errors.order_by(col(JobRow.due_at).desc()).limit(1)).first(),
+    )

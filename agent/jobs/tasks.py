@@ -1,0 +1,67 @@
+"""What each kind of job does. Doing one twice leaves the store as doing it once does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from agent.describe import describe
+from agent.jobs.executor import Executor
+from agent.store.activities import load_activity, picture_rows, redescribe
+from agent.store.database import Database
+from agent.store.events import event_row
+from agent.store.media import Media
+from agent.store.tables import JobKind, JobRow, PictureKind, PictureRow
+from agent.store.vectors import put_vectors
+
+MIN_EMBEDDED = 6
+MAX_EMBEDDED = 48
+SECONDS_PER_EMBEDDED = 2.5
+# A person who is waiting gets the models after at most this many pictures.
+EMBEDDED_AT_ONCE = 4
+
+
+def worth_embedding(pictures: Sequence[PictureRow], event_s: float) -> list[PictureRow]:
+    """Frames and crops by turns, the best first, up to a number that grows with the event's length.
+
+    `pictures` come in order of rank, so every track gets one crop before any gets a second.
+    """
+    frames = [picture for picture in pictures if picture.kind == PictureKind.FRAME]
+    crops = [picture for picture in pictures if picture.kind == PictureKind.CROP]
+    budget = min(MIN_EMBEDDED + int(event_s / SECONDS_PER_EMBEDDED), MAX_EMBEDDED)
+    return [picture for picture in chain(*zip_longest(frames, crops)) if picture is not None][:budget]
+
+
+@dataclass(frozen=True, slots=True)
+class Tasks:
+    """No transaction is open while a model runs."""
+
+    database: Database
+    media: Media
+    executor: Executor
+
+    def do(self, job: JobRow) -> None:
+        {JobKind.EMBED: self._embed, JobKind.DESCRIBE: self._describe}[JobKind(job.kind)](job)
+
+    def _embed(self, job: JobRow) -> None:
+        with self.database.read() as session:
+            event = event_row(session, job.event_id)
+            chosen = worth_embedding(
+                picture_rows(session, event.id), (event.end_at - event.start_at).total_seconds()
+            )
+        for first in range(0, len(chosen), EMBEDDED_AT_ONCE):
+            batch = chosen[first : first + EMBEDDED_AT_ONCE]
+            made = self.executor.embed_pictures(
+                [self.media.read(picture.file) for picture in batch], job.priority
+            )
+            with self.database.write() as session:
+                put_vectors(session, [picture.id for picture in batch], made.model, made.vectors)
+
+    def _describe(self, job: JobRow) -> None:
+        def caption(prompt: str, pictures: Sequence[bytes], max_tokens: int) -> str:
+            return self.executor.generate(prompt, pictures, max_tokens, job.priority).text
+
+        with self.database.read() as session:
+            activity = load_activity(session, self.media, job.event_id)
+        description = describe(activity, caption)
+        with self.database.write() as session:
+            redescribe(session, job.event_id, description.text, "model" if description.by_model else "tracks")

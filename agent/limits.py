@@ -1,0 +1,48 @@
+"""Checks on what a user types, made before anything is done with it."""
+
+import unicodedata
+from datetime import UTC, datetime, tzinfo
+
+from agent.errors import BadInput
+
+MAX_TEXT_CHARS = 2000
+MAX_CAMERA_NAME_CHARS = 100
+YEARS = range(1970, 3000)
+
+
+def storable(text: str) -> str:
+    """Bytes that were not UTF-8 reach Python as lone surrogates, which no database or JSON reader takes."""
+    return text.encode(errors="replace").decode().replace("\0", " ")
+
+
+def checked_text(text: str, what: str) -> str:
+    if len(text) > MAX_TEXT_CHARS:
+        raise BadInput(f"the {what} has {len(text):,} characters; the limit is {MAX_TEXT_CHARS:,}")
+    text = storable(text).strip()
+    if not text:
+        raise BadInput(f"the {what} is empty")
+    return text
+
+
+def checked_camera_name(name: str) -> str:
+    name = name.strip()
+    if not name:
+        raise BadInput("the camera name is empty")
+    if len(name) > MAX_CAMERA_NAME_CHARS:
+        raise BadInput(f"the camera name has {len(name):,} characters; the limit is {MAX_CAMERA_NAME_CHARS}")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise BadInput(f"the camera name {name!r} holds a control character or is not valid text")
+    return name
+
+
+def checked_moment(moment: datetime, zone: tzinfo) -> datetime:
+    """In UTC. A time without an offset is taken to be in `zone`."""
+    if moment.year not in YEARS:
+        raise BadInput(f"the time {moment.isoformat()} is not between the years {YEARS[0]} and {YEARS[-1]}")
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+
+
+def checked_limit(limit: int) -> int:
+    if limit < 1:
+        raise BadInput(f"the limit must be at least 1, not {limit}")
+    return limit

@@ -1,0 +1,1 @@
+"""Finding events by what their pictures show and their descriptions say."""

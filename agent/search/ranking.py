@@ -1,0 +1,45 @@
+"""How the evidence of pictures and of words becomes one order."""
+
+import math
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class TermHits:
+    num_events: int
+    """How many events in the whole store have the term."""
+    candidates: Set[int]
+    """Which of the candidates have it."""
+
+
+def word_scores(terms: Sequence[TermHits], num_events: int) -> dict[int, float]:
+    """The share of the search that each event's text matches, with rare words counting for more.
+
+    A word that no event has counts most, so "person in a red coat" is hardly matched by "person" alone.
+    """
+    weights = [math.log(1 + (num_events - term.num_events + 0.5) / (term.num_events + 0.5)) for term in terms]
+    total = sum(weights)
+    scores: dict[int, float] = {}
+    for term, weight in zip(terms, weights, strict=True):
+        for event_id in term.candidates:
+            scores[event_id] = scores.get(event_id, 0.0) + weight / total
+    return scores
+
+
+def fuse(cosines: Mapping[int, float], words: Mapping[int, float]) -> list[int]:
+    """Event ids, best first, with pictures and words weighing the same; the later stored wins a tie.
+
+    Cosines only rank, so they are stretched to run from 0 to 1. An event whose pictures are not
+    embedded yet is taken at its words.
+    """
+    low, high = min(cosines.values(), default=0.0), max(cosines.values(), default=0.0)
+
+    def score(event_id: int) -> tuple[float, int]:
+        by_words = words.get(event_id, 0.0)
+        by_pictures = (
+            (cosines[event_id] - low) / (high - low) if event_id in cosines and high > low else by_words
+        )
+        return by_pictures + by_words, event_id
+
+    return sorted({*cosines, *words}, key=score, reverse=True)

@@ -1,0 +1,28 @@
+"""Cameras by name. Names that differ only in letter case or spacing are the same camera."""
+
+import unicodedata
+
+from sqlmodel import Session, select
+
+from agent.store.tables import CameraRow
+
+
+def fold(name: str) -> str:
+    readable = name.encode(errors="replace").decode()
+    return " ".join(unicodedata.normalize("NFKC", readable).casefold().split())
+
+
+def find_camera(session: Session, name: str) -> CameraRow | None:
+    return session.exec(select(CameraRow).where(CameraRow.folded_name == fold(name))).first()
+
+
+def ensure_camera(session: Session, name: str) -> CameraRow:
+    camera = find_camera(session, name) or CameraRow(name=name, folded_name=fold(name))
+    session.add(camera)
+    session.flush()
+    return camera
+
+
+def camera_names(session: Session) -> dict[int, str]:
+    """By id, in alphabetical order."""
+    return dict(session.exec(select(CameraRow.id, CameraRow.name).order_by(CameraRow.folded_name)).all())

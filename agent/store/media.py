@@ -1,0 +1,49 @@
+"""The media folder: where an event's files go, and making them durable before a row names them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+
+from agent.errors import StoreError
+
+
+def event_folder(start: datetime, media_token: str, number: int) -> PurePosixPath:
+    """Nothing that a user typed goes into it, and a rerun of an import arrives at the same name."""
+    start = start.astimezone(UTC)
+    return PurePosixPath("events", f"{start:%Y-%m-%d}", f"{start:%Y%m%dT%H%M%SZ}-{media_token}-{number}")
+
+
+class Media:
+    """Files are named relative to the folder, so that the data folder can be moved."""
+
+    def __init__(self, data: Path) -> None:
+        self._root = data.absolute() / "media"
+
+    def path(self, file: str | PurePosixPath) -> Path:
+        return self._root / file
+
+    def read(self, file: str) -> bytes:
+        return self.path(file).read_bytes()
+
+    @contextmanager
+    def filling(self, folder: PurePosixPath) -> Iterator[None]:
+        """Makes `folder`. When the block ends, what was put there would survive a power cut."""
+        path = self.path(folder)
+        try:
+            self._root.mkdir(mode=0o700, exist_ok=True)
+            path.mkdir(parents=True, exist_ok=True)
+            yield
+            for entry in (*path.iterdir(), path, *(self.path(parent) for parent in folder.parents)):
+                _sync(entry)
+        except OSError as error:
+            raise StoreError(f"cannot write to {path}: {error.strerror}") from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

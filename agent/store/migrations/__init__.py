@@ -1,0 +1,1 @@
+"""The history of the format. A released migration is never edited."""

@@ -1,0 +1,118 @@
+"""Plain stand-ins for the models and the watcher, and small videos to go with them."""
+
+import io
+from datetime import UTC, datetime
+
+import av
+import numpy as np
+from PIL import Image
+
+from agent.jobs.executor import Embeddings
+from agent.service import Agent
+from camera.activity import Activity, Picture, Sighting, Track
+from camera.box import Box
+from camera.labels import Label
+from vlm_engine import Generation, ModelError
+
+START = datetime(2026, 3, 2, 8, tzinfo=UTC)
+COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "grey": (90, 90, 90)}
+CAPTION = "A person is holding an umbrella."
+
+
+def jpeg(colour):
+    out = io.BytesIO()
+    Image.new("RGB", (32, 32), COLOURS[colour]).save(out, "JPEG")
+    return out.getvalue()
+
+
+def activity(start_s, end_s, *labels, frames=("grey",), crop="grey"):
+    """Frames are a second apart from the start; each track's crop is from half a second in."""
+    path = (Sighting(start_s, Box(0.1, 0.2, 0.3, 0.8)), Sighting(end_s - 1, Box(0.5, 0.2, 0.7, 0.8)))
+    crops = (Picture(start_s + 0.5, jpeg(crop)),)
+    tracks = tuple(Track(Label(label), 0.9, start_s, end_s - 1, path, crops) for label in labels)
+    pictures = tuple(Picture(start_s + n, jpeg(colour)) for n, colour in enumerate(frames))
+    return Activity(start_s, end_s, tracks, pictures)
+
+
+VISITS = (activity(8, 12, "person"), activity(20, 24, "person", "person"), activity(35, 39, "person"))
+
+
+def make_video(path, seconds=40, shade=0):
+    """Another `shade` gives other content."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=2, options={"g": "2", "sc_threshold": "0", "bf": "0"})
+        stream.width, stream.height = 64, 48
+        for number in range(seconds * 2):
+            pixels = np.full((48, 64, 3), (shade, number % 256, 0), np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+class ScriptedWatcher:
+    def __init__(self, script):
+        self.left = list(script)
+
+    def see(self, frame):
+        return [self.left.pop(0)] if self.left and frame.at_s > self.left[0].end_s + 1 else []
+
+    def finish(self):
+        return self.left
+
+
+class ColourModels:
+    """An executor that embeds a picture as its colour, and a text as the colour that it names."""
+
+    def __init__(self):
+        self.model = "colours"
+        self.caption = CAPTION
+        self.broken = {}
+        self.calls = []
+
+    def embed_pictures(self, pictures, priority):
+        self._call("embed_pictures", priority)
+        return self._unit([Image.open(io.BytesIO(picture)).getpixel((9, 9)) for picture in pictures])
+
+    def embed_text(self, text, priority):
+        self._call("embed_text", priority)
+        return self._unit([next((rgb for name, rgb in COLOURS.items() if name in text), (1, 1, 1))])
+
+    def generate(self, prompt, pictures, max_tokens, priority):
+        self._call("generate", priority)
+        return Generation(
+            text=self.caption, tokens=[], prompt_tokens=1, prefill_tps=1, decode_tps=1, total_s=1, kv_bytes=0
+        )
+
+    def fail(self, method, error=None):
+        self.broken[method] = error or ModelError("the model is not downloaded")
+
+    def count(self, method):
+        return sum(name == method for name, _ in self.calls)
+
+    def _call(self, method, priority):
+        self.calls.append((method, priority))
+        if method in self.broken:
+            raise self.broken[method]
+
+    def _unit(self, rows):
+        vectors = np.array(rows, np.float32)
+        return Embeddings(self.model, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+class Site:
+    """A data folder, with models, a watcher's script and a clock that a test can set."""
+
+    def __init__(self, data, zone=UTC):
+        self.data, self.zone = data, zone
+        self.models = ColourModels()
+        self.script = VISITS
+        self.now = datetime(2026, 3, 2, 12, tzinfo=UTC)
+        self.num_watched = 0
+
+    def open(self, write=True):
+        return Agent(self.data, self.zone, self.models, self._watcher, write=write, clock=lambda: self.now)
+
+    def _watcher(self):
+        self.num_watched += 1
+        return ScriptedWatcher(self.script)

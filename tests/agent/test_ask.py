@@ -1,0 +1,99 @@
+"""Answers from a store: a porch watched for 40 s from 08:00, and a yard for 40 s from 09:00."""
+
+from datetime import timedelta
+
+import pytest
+
+from agent.errors import BadInput
+from tests.agent.fakes import START, Site, activity, make_video
+
+HOUR = timedelta(hours=1)
+
+
+@pytest.fixture(scope="module")
+def agent(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ask")
+    site = Site(folder / "data")
+    with site.open() as writer:
+        writer.analyze(make_video(folder / "porch.mp4"), start=START)
+        site.script = [activity(2, 9, "car", "truck", "person"), activity(20, 30, "animal")]
+        writer.analyze(make_video(folder / "yard.mp4", shade=99), start=START + HOUR, describe=False)
+    with site.open(write=False) as reader:
+        yield reader
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "event_ids"),
+    [
+        ("what happened", 5, [1, 2, 3, 4, 5]),
+        ("how many people came", 5, [1, 2, 3, 4]),
+        ("how many people on the porch today", 4, [1, 2, 3]),
+        ("how many cars", 1, [4]),
+        ("how many vehicles", 2, [4]),
+        ("how many cars and animals", 2, [4, 5]),
+        ("how many events in the yard", 2, [4, 5]),
+        ("how many people in the last 3 hours", 1, [4]),
+        ("was there a dog", 0, []),
+    ],
+)
+def test_counts_and_citations(agent, text, count, event_ids):
+    answer = agent.ask(text)
+    assert (answer.count, answer.event_ids) == (count, event_ids)
+
+
+def test_an_answer_states_its_window_and_what_it_counts(agent):
+    answer = agent.ask("how many people came to the porch")
+    assert answer.answer == (
+        "I saw 4 people on porch from Mon 2 Mar 2026 08:00 to 08:00:40 UTC, in 3 events. "
+        "One that left and came back counts again.\nEvents: #1, #2, #3."
+    )
+    assert (answer.window.start, answer.window.end, answer.gaps) == (START, START + timedelta(seconds=40), [])
+
+
+def test_what_happened_lists_the_events(agent):
+    assert "#2 Mon 08:00:20, porch: A person is holding an umbrella." in agent.ask("what happened").answer
+
+
+def test_yes_and_no(agent):
+    assert agent.ask("did anyone come").answer.startswith("Yes. ")
+    assert agent.ask("was there a dog on the porch").answer.startswith("No. ")
+    assert "easily confused: 1 unidentified animal" in agent.ask("was there a dog in the yard").answer
+
+
+def test_unwatched_time_is_named(agent):
+    answer = agent.ask("was there a bus on the porch today")
+    assert answer.answer.startswith("No, not in what was watched.")
+    assert "Not watched: porch from Mon 2 Mar 2026 00:00 to 08:00 UTC" in answer.answer
+    assert [(gap.camera, gap.start, gap.end) for gap in answer.gaps] == [
+        ("porch", START - 8 * HOUR, START),
+        ("porch", START + timedelta(seconds=40), START + 4 * HOUR),
+    ]
+
+
+@pytest.mark.parametrize("text", ["what happened today", "did anyone come today", "how many cars today"])
+def test_it_never_says_nothing_happened_of_unwatched_time(agent, text):
+    answer = agent.ask(text, now=START + 24 * HOUR)
+    assert answer.answer.startswith("I cannot say: there is no analysed footage from Tue 3 Mar")
+    assert [(gap.camera, gap.start, gap.end) for gap in answer.gaps] == [
+        (camera, answer.window.start, answer.window.end) for camera in ("porch", "yard")
+    ]
+
+
+def test_a_question_out_of_reach_gets_no_figure(agent):
+    answer = agent.ask("how many people wore red")
+    assert (answer.count, answer.window, answer.event_ids) == (None, None, [])
+    assert '"wore red"' in answer.answer
+    assert "gatepost search" in answer.answer
+
+
+def test_a_long_list_is_cut_but_its_count_is_not(agent, monkeypatch):
+    monkeypatch.setattr("agent.ask.facts.MAX_CITED", 2)
+    answer = agent.ask("how many events")
+    assert (answer.count, answer.event_ids) == (5, [4, 5])
+    assert "The latest 2 events" in answer.answer
+
+
+@pytest.mark.parametrize("text", ["", "why " * 501])
+def test_an_empty_or_overlong_question_is_refused(agent, text):
+    with pytest.raises(BadInput):
+        agent.ask(text)

@@ -1,0 +1,141 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from agent.jobs.executor import LocalExecutor, Priority
+from agent.jobs.queue import MAX_ATTEMPTS
+from agent.jobs.tasks import MAX_EMBEDDED, worth_embedding
+from agent.store.tables import PictureRow
+from tests.agent.fakes import CAPTION, VISITS, jpeg
+from vlm_engine import ModelError
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def drain(agent):
+    while agent.run_next_job():
+        pass
+
+
+@pytest.mark.parametrize("error", [ModelError("out of memory"), RuntimeError("out of\nmemory")])
+def test_a_failing_model_loses_no_event_and_is_tried_later(site, agent, video, error):
+    site.models.fail("generate", error)
+    analysis = agent.analyze(video)
+    assert [event.described_by for event in analysis.events] == ["tracks"] * 3
+    [warning] = analysis.recording.warnings
+    assert "3 of 3 events" in warning
+    assert "out of memory" in warning
+    assert site.models.count("generate") == 2
+    site.models.broken.clear()
+    drain(agent)
+    assert agent.backlog().pending == 2
+    site.now += timedelta(minutes=1)
+    drain(agent)
+    assert {event.description for event in agent.events()} == {CAPTION}
+    assert agent.backlog().model_dump() == {"pending": 0, "failed": 0, "last_error": None}
+
+
+def test_retries_are_bounded_until_the_file_is_analysed_again(site, agent, video):
+    site.script = VISITS[:1]
+    site.models.fail("embed_pictures")
+    assert agent.analyze(video).events[0].description == CAPTION
+    for _ in range(MAX_ATTEMPTS + 3):
+        site.now += timedelta(days=2)
+        drain(agent)
+    assert site.models.count("embed_pictures") == MAX_ATTEMPTS
+    assert agent.backlog().model_dump() == {
+        "pending": 0,
+        "failed": 1,
+        "last_error": "the model is not downloaded",
+    }
+    site.models.broken.clear()
+    assert agent.analyze(video).recording.warnings == []
+    assert agent.backlog().failed == 0
+
+
+def test_a_job_that_always_ends_its_process_runs_out_of_attempts(site, agent, video):
+    site.script = VISITS[:1]
+    site.models.fail("generate", SystemExit())
+    with pytest.raises(SystemExit):
+        agent.analyze(video)
+    for _ in range(MAX_ATTEMPTS - 1):
+        site.now += timedelta(days=2)
+        with pytest.raises(SystemExit):
+            agent.run_next_job()
+    assert agent.backlog().model_dump() == {
+        "pending": 0,
+        "failed": 1,
+        "last_error": "it was interrupted every time",
+    }
+
+
+def test_nonsense_from_the_model_is_not_shown_or_asked_for_again(site, agent, video):
+    site.models.caption = ""
+    assert {event.described_by for event in agent.analyze(video).events} == {"tracks"}
+    num_calls = len(site.models.calls)
+    agent.analyze(video)
+    assert len(site.models.calls) == num_calls
+
+
+def test_the_backlog_survives_a_restart_and_drains_in_the_background(site, video):
+    site.models.fail("generate")
+    with site.open() as agent:
+        agent.analyze(video)
+    site.models.broken.clear()
+    site.now += timedelta(hours=1)
+    with site.open() as agent:
+        with agent.working_in_background():
+            wait_until(lambda: agent.backlog().pending == 0)
+        assert {event.description for event in agent.events()} == {CAPTION}
+    assert "jobs" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_an_import_and_the_background_share_the_jobs(site, agent, video, monkeypatch):
+    monkeypatch.setattr("agent.jobs.runner.IDLE_S", 0.001)
+    with agent.working_in_background():
+        analysis = agent.analyze(video)
+    assert {event.description for event in analysis.events} == {CAPTION}
+    assert site.models.count("embed_pictures") == 3
+
+
+def test_a_waiting_person_goes_ahead_of_descriptions():
+    class SlowEngine:
+        def generate(self, prompt, images, max_tokens):
+            served.append((prompt, images[0].size))
+            release.wait()
+
+    served, release = [], threading.Event()
+    executor = LocalExecutor(SlowEngine(), embedder=None)
+    callers = {
+        "running": Priority.SCHEDULED,
+        "first description": Priority.DESCRIPTION,
+        "second description": Priority.DESCRIPTION,
+        "person": Priority.PERSON_WAITING,
+        "alert": Priority.ALERT,
+    }
+    with ThreadPoolExecutor(len(callers)) as pool:
+        try:
+            for number, (name, priority) in enumerate(callers.items()):
+                pool.submit(executor.generate, name, [jpeg("red")], 8, priority)
+                wait_until(lambda number=number: served and executor.num_waiting == number)
+        finally:
+            release.set()
+    order = ["running", "alert", "person", "first description", "second description"]
+    assert served == [(name, (32, 32)) for name in order]
+
+
+def test_a_busy_event_embeds_a_bounded_spread_of_pictures():
+    frames = [PictureRow(kind="frame", rank=rank) for rank in range(12)]
+    crops = [PictureRow(kind="crop", rank=rank, track_id=track) for rank in range(3) for track in range(60)]
+    chosen = worth_embedding(frames + crops, event_s=600)
+    assert len(chosen) == MAX_EMBEDDED
+    assert len({picture.track_id for picture in chosen if picture.kind == "crop"}) == MAX_EMBEDDED - 12
+    assert [picture.kind for picture in worth_embedding(frames + crops, event_s=2)] == ["frame", "crop"] * 3

@@ -1,0 +1,103 @@
+from datetime import timedelta
+
+import pytest
+
+from agent.errors import BadInput
+from agent.jobs.executor import Priority
+from agent.search.ranking import TermHits, fuse, word_scores
+from tests.agent.fakes import START, activity, make_video
+
+
+@pytest.fixture
+def agent(site, agent, video):
+    site.script = [
+        activity(2, 7, "person", frames=["grey", "grey", "red"]),
+        activity(12, 16, "dog", crop="green"),
+        activity(22, 26, "truck", frames=["blue"]),
+    ]
+    agent.analyze(video, describe=False)
+    return agent
+
+
+def found(matches):
+    return [(match.event_id, (match.at - START) / timedelta(seconds=1)) for match in matches.results]
+
+
+def test_the_best_picture_gives_the_event_and_the_moment(site, agent):
+    matches = agent.search("something red")
+    assert (found(matches)[0], matches.results[0].camera, matches.warnings) == ((1, 4), "porch", [])
+    assert sorted(match.event_id for match in matches.results) == [1, 2, 3]
+    assert found(agent.search("green", limit=1)) == [(2, 12.5)]
+    assert site.models.calls[-1] == ("embed_text", Priority.PERSON_WAITING)
+
+
+@pytest.mark.parametrize(("text", "event_id"), [("Dogs", 2), ("an animal", 2), ("lorry", 3), ("people", 1)])
+def test_words_decide_between_pictures_that_match_alike(agent, text, event_id):
+    assert agent.search(text).results[0].event_id == event_id
+
+
+def test_a_new_description_is_searchable(site, agent, tmp_path):
+    site.script = [activity(2, 7, "person")]
+    [event] = agent.analyze(make_video(tmp_path / "hall.mp4", 10, shade=99)).events
+    site.models.fail("embed_text")
+    assert [match.event_id for match in agent.search("umbrellas").results] == [event.id]
+
+
+def test_without_the_embedder_it_says_so_and_searches_words(site, agent):
+    site.models.fail("embed_text")
+    matches = agent.search("green dog")
+    assert found(matches) == [(2, 12.5)]
+    assert matches.warnings == ["only descriptions and labels were searched: the model is not downloaded"]
+
+
+def test_vectors_of_another_model_are_not_compared(site, agent):
+    site.models.model = "other"
+    matches = agent.search("red")
+    assert matches.results == []
+    assert "other" in matches.warnings[0]
+
+
+def test_an_event_that_is_not_embedded_yet_is_found_by_words(site, agent, tmp_path):
+    site.models.fail("embed_pictures")
+    site.script = [activity(2, 7, "cat")]
+    [event] = agent.analyze(make_video(tmp_path / "hall.mp4", 10, shade=99), describe=False).events
+    matches = agent.search("cat")
+    assert matches.results[0].event_id == event.id
+    assert matches.warnings == ["events that can be found only by their words so far: 1"]
+
+
+def test_small_chunks_and_few_candidates_find_the_same_best(agent, monkeypatch):
+    monkeypatch.setattr("agent.store.vectors.SCAN_ROWS", 2)
+    monkeypatch.setattr("agent.search.finder.MIN_CANDIDATES", 1)
+    assert found(agent.search("red", limit=1)) == [(1, 4)]
+
+
+def test_any_text_is_data(agent):
+    for odd in [
+        '"',
+        "NEAR(",
+        "AND OR NOT",
+        "labels:*",
+        "-^{}",
+        "'; DROP TABLE events; --",
+        "🐕",
+        "\0\udcff",
+        "犬",
+    ]:
+        assert agent.search(f"{odd} dog").results[0].event_id == 2
+        assert len(agent.search(odd).results) == 3
+    assert len(agent.search(" ".join(f"w{n}" for n in range(500))[:2000], limit=10**30).results) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "limit", "cause"), [(" ", 5, "empty"), ("x" * 2001, 5, "2,000"), ("dog", 0, "limit")]
+)
+def test_bad_searches_are_refused_by_name(agent, text, limit, cause):
+    with pytest.raises(BadInput, match=cause):
+        agent.search(text, limit=limit)
+
+
+def test_a_common_word_does_not_outweigh_the_picture():
+    person, coat = TermHits(90, {1, 2}), TermHits(0, set())
+    assert fuse({1: 0.02, 2: 0.10, 3: 0.12}, word_scores([person, coat], num_events=100)) == [3, 2, 1]
+    assert fuse({1: 0.02, 2: 0.10, 3: 0.12}, word_scores([person, TermHits(1, {2})], 100)) == [2, 3, 1]

@@ -1,0 +1,222 @@
+import shutil
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlmodel import delete
+
+from agent.errors import FolderBusy, NotFound, StoreError
+from agent.store import schema
+from agent.store.activities import load_activity
+from agent.store.database import DATABASE_NAME, Database
+from agent.store.media import Media
+from agent.store.tables import EventRow, Row
+from tests.agent.fakes import VISITS, Site, activity
+
+
+def sql(site, statement):
+    with closing(sqlite3.connect(site.data / DATABASE_NAME, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_models_and_migrations_agree(site, agent):
+    def ours(name, kind, _):
+        return not (kind == "table" and name.startswith("event_text"))
+
+    with Database(site.data, write=False).read() as session:
+        context = MigrationContext.configure(session.connection(), opts={"include_name": ours})
+        assert compare_metadata(context, Row.metadata) == []
+    tables = dict(sql(site, "SELECT name, sql FROM sqlite_master"))
+    assert all("AUTOINCREMENT" in tables[name] for name in Row.metadata.tables)
+    assert sql(site, "PRAGMA journal_mode") == [("wal",)]
+
+
+def test_file_names_give_the_revisions_in_order():
+    history = ScriptDirectory(str(schema.MIGRATIONS)).walk_revisions()
+    assert [script.revision for script in history][::-1] == schema.known_revisions()
+
+
+def test_a_fresh_folder_reads_as_empty_and_is_not_made(site):
+    with site.open(write=False) as reader:
+        assert (reader.events(), reader.cameras(), reader.search("dog").results) == ([], [], [])
+        assert reader.ask("what happened").count is None
+        assert reader.backlog().pending == 0
+    assert not site.data.exists()
+    assert site.models.calls == []
+
+
+def test_one_writer_and_any_readers(site, video):
+    with site.open(write=False) as reader, site.open() as writer:
+        assert reader.events() == []
+        with pytest.raises(FolderBusy):
+            site.open()
+        with pytest.raises(StoreError, match="not open for writing"):
+            reader.analyze(video)
+        events = writer.analyze(video).events
+        assert reader.events() == events[::-1]
+    with pytest.raises(StoreError, match="not open for writing"):
+        writer.analyze(video)
+    site.open().close()
+
+
+def from_the_future(site):
+    sql(site, "UPDATE alembic_version SET version_num = '9999'")
+
+
+def of_another_program(site):
+    sql(site, "DROP TABLE alembic_version")
+
+
+def not_a_database(site):
+    (site.data / DATABASE_NAME).write_text("shopping list\n" * 500)
+
+
+def cut_short(site):
+    file = site.data / DATABASE_NAME
+    file.write_bytes(file.read_bytes()[:10_000])
+
+
+def with_a_ruined_table(site):
+    [(page,)] = sql(site, "SELECT rootpage FROM sqlite_master WHERE name = 'events'")
+    with (site.data / DATABASE_NAME).open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+
+
+@pytest.mark.parametrize("write", [True, False])
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (from_the_future, "newer Gatepost"),
+        (of_another_program, "not a Gatepost database"),
+        (not_a_database, "damaged"),
+        (cut_short, "damaged"),
+        (with_a_ruined_table, "damaged"),
+    ],
+)
+def test_an_unusable_store_is_refused_untouched(site, video, spoil, cause, write):
+    with site.open() as agent:
+        agent.analyze(video)
+    spoil(site)
+    before = (site.data / DATABASE_NAME).read_bytes()
+    for _ in range(2):  # The second try would meet a lock that the first had left behind.
+        with pytest.raises(StoreError, match=cause) as refusal, site.open(write) as agent:
+            agent.cameras() if write else agent.events()
+    assert "\n" not in str(refusal.value)
+    assert (site.data / DATABASE_NAME).read_bytes() == before
+
+
+@pytest.fixture
+def next_migration(tmp_path, monkeypatch):
+    def add(*statements):
+        folder = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+        head = (
+            f"from alembic import op\nrevision = '9000'\ndown_revision = '{schema.known_revisions()[-1]}'\n"
+        )
+        body = "".join(f"    op.execute({statement!r})\n" for statement in statements)
+        (folder / "versions" / "v9000_next.py").write_text(f"{head}def upgrade():\n{body}")
+        monkeypatch.setattr(schema, "MIGRATIONS", folder)
+
+    return add
+
+
+def test_an_older_store_is_migrated_only_under_the_lock(site, video, next_migration):
+    with site.open() as old:
+        old.analyze(video)
+        next_migration("CREATE TABLE zones (id INTEGER)")
+        with pytest.raises(FolderBusy):
+            site.open(write=False)
+    with site.open(write=False) as reader, site.open():
+        assert len(reader.events()) == len(VISITS)
+    assert sql(site, "SELECT * FROM zones") == []
+
+
+def test_a_failed_migration_changes_nothing(site, next_migration):
+    site.open().close()
+    before = sql(site, "SELECT * FROM sqlite_master")
+    next_migration("CREATE TABLE zones (id INTEGER)", "DROP TABLE absent")
+    with pytest.raises(StoreError, match="absent"):
+        site.open()
+    assert sql(site, "SELECT * FROM sqlite_master") == before
+
+
+@pytest.mark.parametrize("write", [True, False])
+def test_a_file_is_no_data_folder(site, write):
+    site.data.write_text("")
+    with pytest.raises(StoreError, match="not a folder"):
+        site.open(write)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_what_is_stored_is_private(site, video, shared, caplog):
+    site.data.mkdir()
+    site.data.chmod(0o755)
+    if shared:
+        (site.data / "notes").touch(0o600)
+    with site.open() as agent:
+        agent.analyze(video)
+        assert not any(entry.stat().st_mode & 0o077 for entry in site.data.iterdir())
+    assert stat.S_IMODE(site.data.stat().st_mode) == (0o755 if shared else 0o700)
+    assert ("Other users" in caplog.text) == shared
+
+
+def test_a_data_folder_can_have_any_name_and_be_moved(tmp_path, video):
+    with Site(tmp_path / "50% of 'my' data?#ü").open() as agent:
+        event = agent.analyze(video).events[0]
+    (tmp_path / "50% of 'my' data?#ü").rename(tmp_path / "moved")
+    with Site(tmp_path / "moved").open(write=False) as agent:
+        assert agent.clip_path(event.id).is_relative_to(tmp_path / "moved")
+
+
+def test_ids_are_not_reused_and_rows_go_with_their_event(site, video):
+    with site.open() as agent:
+        last_id = agent.analyze(video, camera="a").events[-1].id
+    with closing(Database(site.data, write=True)) as database, database.write() as session:
+        session.exec(delete(EventRow))
+    assert not any(
+        sql(site, f"SELECT * FROM {name}") for name in ("tracks", "pictures", "embeddings", "jobs")
+    )
+    with site.open() as agent:
+        assert agent.analyze(video, camera="b").events[0].id > last_id
+
+
+def test_a_lost_database_costs_no_file(site, video):
+    with site.open() as agent:
+        agent.analyze(video)
+    before = {file: file.read_bytes() for file in (site.data / "media").rglob("*.*")}
+    (site.data / DATABASE_NAME).unlink()
+    site.script = [activity(8, 12, "dog", frames=["red"])]
+    with site.open() as agent:
+        assert len(agent.analyze(video).events) == 1
+    assert before
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def test_an_activity_comes_back_as_it_went_in(site, agent, video):
+    site.script = [activity(10, 16, "person", "dog", frames=["red", "blue"], crop="green")]
+    [event] = agent.analyze(video).events
+    with Database(site.data, write=False).read() as session:
+        loaded = load_activity(session, Media(site.data), event.id)
+    assert loaded == activity(0, 6, "person", "dog", frames=["red", "blue"], crop="green")
+
+
+def test_pages_skip_and_repeat_nothing_among_simultaneous_events(agent, video):
+    agent.analyze(video, camera="a")
+    agent.analyze(video, camera="b")
+    seen = agent.events(limit=1)
+    while page := agent.events(limit=2, before=seen[-1].id):
+        seen += page
+    assert [event.id for event in seen] == [6, 3, 5, 2, 4, 1]
+    assert [event.id for event in agent.events(camera=" B ")] == [6, 5, 4]
+    assert agent.events(camera="c") == []
+
+
+@pytest.mark.parametrize("event_id", [0, 99, 2**70])
+def test_an_absent_event_is_not_found(agent, event_id):
+    for lookup in (agent.event, agent.snapshot_path, agent.clip_path):
+        with pytest.raises(NotFound):
+            lookup(event_id)
