@@ -74,7 +74,7 @@ def _engine(_: Settings) -> Iterator[Check]:
         elif finding.name == "backend":
             yield Check(finding.name, "fault", finding.detail, REINSTALL)
         else:
-            remedy = "Unless you turned this off, install a C compiler and then install Gatepost again."
+            remedy = "Unset GATEPOST_KERNELS if it is set; otherwise add a C compiler and reinstall."
             yield Check(finding.name, "note", finding.detail, remedy)
 
 

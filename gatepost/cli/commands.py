@@ -56,7 +56,7 @@ def _start() -> Settings:
 
 @app.command()
 def analyze(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", readable=False, help="Videos, or folders.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH", readable=False, help="Videos, or folders.")],
     camera: Annotated[str | None, Option(metavar="NAME", help="The camera that filmed them.")] = None,
     start: Annotated[
         str | None, Option(metavar="TIME", help="When the first begins. The others follow on from it.")
@@ -197,7 +197,7 @@ def serve(
     port: Port = DEFAULT_PORT,
     as_json: Json = False,
 ) -> None:
-    """Run the dashboard, and keep the models loaded for other commands."""
+    """Run the dashboard, and keep the models loaded."""
     from gatepost import serving
 
     serving.serve(_start(), host, port, _announce_in_json if as_json else _announce)
@@ -213,7 +213,7 @@ def _announce_in_json(url: str) -> None:
 
 @app.command()
 def demo(
-    video: Annotated[Path | None, Argument(metavar="[VIDEO]", help="Use this, not the sample.")] = None,
+    video: Annotated[Path | None, Argument(metavar="VIDEO", help="Use this, not the sample.")] = None,
     port: Port = 0,
 ) -> None:
     """Analyse a sample, ask about it, and open the dashboard."""

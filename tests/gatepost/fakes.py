@@ -1,0 +1,103 @@
+"""Stand-ins for the models. `python -m tests.gatepost.fakes` is the command line with these in place."""
+
+import io
+import os
+import sys
+import time
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from agent.jobs.executor import Embeddings
+from camera.activity import Activity, Picture, Sighting, Track
+from camera.box import Box
+from camera.labels import Label
+from vlm_engine import Generation
+
+COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
+BLACK = (0, 0, 0)
+FPS = 5
+
+
+def write_video(path, *colours, seconds=3):
+    """Darkness, with one spell of each colour. Each spell is an event to `ColourWatcher`."""
+    spells = [BLACK]
+    for colour in colours:
+        spells += [COLOURS[colour], BLACK]
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("h264", rate=FPS, options={"g": str(FPS), "preset": "ultrafast"})
+        stream.width, stream.height, stream.pix_fmt = 160, 90, "yuv420p"
+        for spell in spells:
+            picture = Image.new("RGB", (160, 90), spell)
+            for _ in range(seconds * FPS):
+                container.mux(stream.encode(av.VideoFrame.from_image(picture)))
+        container.mux(stream.encode())
+    return path
+
+
+class ColourWatcher:
+    """Takes each bright spell for a person. It dawdles while the file named by FAKE_SLOW exists."""
+
+    def __init__(self):
+        self.spell = []
+
+    def see(self, frame):
+        if Path(os.environ.get("FAKE_SLOW", "/absent")).exists():
+            time.sleep(0.5)
+        if frame.rgb().max() < 100:
+            return self.finish()
+        jpeg = io.BytesIO()
+        Image.fromarray(frame.rgb()).save(jpeg, "JPEG")
+        self.spell.append(Picture(frame.at_s, jpeg.getvalue()))
+        return []
+
+    def finish(self):
+        spell, self.spell = self.spell, []
+        if not spell:
+            return []
+        start, end, best = spell[0].at_s, spell[-1].at_s, (spell[len(spell) // 2],)
+        path = tuple(Sighting(picture.at_s, Box(0.1, 0.1, 0.9, 0.9)) for picture in spell)
+        return [Activity(start, end, (Track(Label.PERSON, 0.9, start, end, path, best),), best)]
+
+
+class ColourExecutor:
+    """Embeds a picture as its colour, and a text as the colours that it names."""
+
+    def embed_pictures(self, pictures, priority):
+        return _embeddings([_colour_of(picture) for picture in pictures])
+
+    def embed_text(self, text, priority):
+        return _embeddings([[0.01 + (name in text) for name in COLOURS]])
+
+    def generate(self, prompt, pictures, max_tokens, priority):
+        text = prompt
+        if pictures:
+            text = f"A person in a {list(COLOURS)[np.argmax(_colour_of(pictures[0]))]} coat is walking."
+        return Generation(text, [os.getpid()], len(prompt), 1.0, 1.0, 0.1, max_tokens)
+
+
+class FakeModels:
+    def __init__(self, vlm):
+        self.executor = ColourExecutor()
+
+    def new_watcher(self, own_detector):
+        return ColourWatcher()
+
+
+def _colour_of(picture):
+    return np.asarray(Image.open(io.BytesIO(picture)).convert("RGB")).mean(axis=(0, 1)) + 1
+
+
+def _embeddings(rows):
+    vectors = np.array(rows, np.float32)
+    return Embeddings("colours", vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+if __name__ == "__main__":
+    import gatepost.local
+    from gatepost.cli import main
+
+    gatepost.local.Models = FakeModels
+    sys.exit(main())

@@ -1,0 +1,66 @@
+"""What `doctor` reports, and the line that a server without libGL gets."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from gatepost.errors import OPENCV_REMEDY
+from vlm_engine import Finding
+
+
+@pytest.fixture
+def doctor(run, monkeypatch):
+    monkeypatch.setattr("vlm_engine.diagnose", lambda: [Finding("kernels", False, "not built")])
+    monkeypatch.setattr("vlm_engine.hub.is_cached", lambda _: False)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**11))
+
+    def doctor():
+        done = run("doctor", "--json")
+        checks = {check["name"]: check for check in done.json["checks"]}
+        assert all(check["remedy"] for check in checks.values() if check["status"] != "ok")
+        assert done.json["ok"] == (done.status == 0)
+        return done.status, {name: check["status"] for name, check in checks.items()}
+
+    return doctor
+
+
+def test_fallbacks_and_absent_models_are_only_notes(doctor, data):
+    status, checks = doctor()
+    notes = {name for name in checks if checks[name] == "note"}
+    assert (status, notes) == (0, {"kernels", "VLM", "embeddings", "detector"})
+    assert not data.exists()
+
+
+def test_a_damaged_store_is_a_fault_that_hides_nothing_else(doctor, run, video, data):
+    run("analyze", video)
+    (database,) = (path for path in data.iterdir() if path.suffix in (".db", ".sqlite", ".sqlite3"))
+    database.write_bytes(b"not a database" * 100)
+    status, checks = doctor()
+    assert (status, checks["store"], checks["serve"]) == (1, "fault", "ok")
+
+
+def test_a_bad_detector_a_full_disk_and_a_misplaced_folder_are_faults(doctor, tmp_path, monkeypatch):
+    (tmp_path / "file").write_text("words")
+    monkeypatch.setenv("GATEPOST_DETECTOR", str(tmp_path / "file"))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    status, checks = doctor()
+    assert (status, checks["detector"], checks["disk"]) == (1, "fault", "fault")
+    monkeypatch.setenv("GATEPOST_DATA", str(tmp_path / "file" / "data"))
+    assert doctor()[1]["data folder"] == "fault"
+
+
+@pytest.mark.parametrize("command", ["analyze", "doctor"])
+def test_a_missing_libgl_gets_its_remedy(tmp_path, video, command):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object', name='cv2')")
+    done = subprocess.run(
+        [sys.executable, "-m", "gatepost", command, *([video] if command == "analyze" else [])],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert OPENCV_REMEDY in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr

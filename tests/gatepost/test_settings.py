@@ -1,0 +1,62 @@
+"""Settings, and the manual's account of them and of the commands."""
+
+import re
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+import typer
+import tzlocal
+
+from gatepost.cli.commands import app
+from gatepost.settings import PREFIX, Settings, load_settings
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal")
+
+
+def test_the_zone_defaults_to_the_hosts_named_zone(monkeypatch):
+    monkeypatch.setenv("GATEPOST_TIMEZONE", "")
+    monkeypatch.setattr(tzlocal, "get_localzone_name", lambda: "Europe/Lisbon")
+    assert load_settings().timezone == ZoneInfo("Europe/Lisbon")
+
+
+def test_a_host_with_no_zone_gets_utc_and_a_warning(monkeypatch, caplog):
+    monkeypatch.delenv("GATEPOST_TIMEZONE")
+    monkeypatch.setattr(tzlocal, "get_localzone_name", lambda: None)
+    assert load_settings().timezone == ZoneInfo("UTC")
+    assert "GATEPOST_TIMEZONE" in caplog.text
+
+
+def test_values_are_read_as_people_type_them(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("GATEPOST_DATA", "~/footage")
+    monkeypatch.setenv("GATEPOST_TIMEZONE", "europe/berlin ")
+    settings = load_settings()
+    assert (settings.data, settings.timezone) == (tmp_path / "footage", ZoneInfo("Europe/Berlin"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("TIMEZONE", "Mars/Olympus"), ("TIMEZONE", "Europe"), ("LOG", "loud"), ("DATA", "~no-such-user/data")],
+)
+def test_a_bad_value_is_named(run, monkeypatch, name, value):
+    monkeypatch.setenv(PREFIX + name, value)
+    done = run("events")
+    assert (done.status, done.err.count("\n"), PREFIX + name in done.err) == (2, 1, True)
+
+
+def test_the_manual_lists_exactly_the_settings():
+    source = "".join(path.read_text() for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
+    used = {*re.findall(r"GATEPOST_[A-Z_]+", source), *(PREFIX + n.upper() for n in Settings.model_fields)}
+    manual = (ROOT / "docs/settings.md").read_text()
+    assert set(re.findall(r"^\| `(GATEPOST_\w+)`", manual, re.MULTILINE)) == used
+
+
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands.values(), ids=lambda c: c.name)
+def test_the_manual_covers_each_command_and_option(command):
+    _, found, rest = (ROOT / "docs/commands.md").read_text().partition(f"\n## {command.name}\n")
+    section = rest.partition("\n## ")[0]
+    options = {name for parameter in command.params for name in parameter.opts if name.startswith("--")}
+    assert found
+    assert [option for option in options - {"--json"} if option not in section] == []
