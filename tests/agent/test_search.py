@@ -3,9 +3,10 @@ from datetime import timedelta
 import pytest
 
 from agent.errors import BadInput
-from agent.jobs.executor import Priority
+from agent.jobs.executor import LocalExecutor, Priority
 from agent.search.ranking import TermHits, fuse, word_scores
 from tests.agent.fakes import START, activity, make_video
+from vlm_engine.embeddings import Embedder
 
 
 @pytest.fixture
@@ -101,3 +102,13 @@ def test_a_common_word_does_not_outweigh_the_picture():
     person, coat = TermHits(90, {1, 2}), TermHits(0, set())
     assert fuse({1: 0.02, 2: 0.10, 3: 0.12}, word_scores([person, coat], num_events=100)) == [3, 2, 1]
     assert fuse({1: 0.02, 2: 0.10, 3: 0.12}, word_scores([person, TermHits(1, {2})], 100)) == [2, 3, 1]
+
+
+@pytest.mark.real_models
+def test_the_real_embedder_finds_the_frame(site, video):
+    site.models = LocalExecutor(engine=None, embedder=Embedder())
+    site.script = [activity(2, 7, "car", frames=["blue", "red"]), activity(12, 16, "car", frames=["green"])]
+    with site.open() as agent:
+        assert agent.analyze(video, describe=False).recording.warnings == []
+        assert found(agent.search("plain red", limit=1)) == [(1, 3)]
+        assert found(agent.search("plain green", limit=1)) == [(2, 12)]
