@@ -15,7 +15,6 @@ import vlm_engine
 from gatepost.control.address import find_listener
 from gatepost.errors import OPENCV_REMEDY, CommandError, explain
 from gatepost.local import LocalService
-from gatepost.models import load_detector
 from gatepost.settings import Settings, host_zone
 from vlm_engine import hub
 
@@ -130,13 +129,17 @@ def _models(settings: Settings) -> Iterator[Check]:
 
 
 def _detector(settings: Settings) -> Iterator[Check]:
-    if settings.detector:
-        load_detector(settings.detector)
-        yield Check("detector", "ok", f"your own: {settings.detector}")
-    else:
-        from vlm_engine.graphs.detr import MODEL
+    from camera.detection import DetectorError, OnnxDetector
+    from vlm_engine.graphs.detr import MODEL
 
+    if settings.detector is None:
         yield _cached("detector", MODEL)
+        return
+    try:
+        OnnxDetector(settings.detector)
+    except DetectorError as error:
+        raise CommandError(str(error)) from error
+    yield Check("detector", "ok", f"your own: {settings.detector}")
 
 
 def _cached(name: str, model: str) -> Check:

@@ -16,6 +16,7 @@ from PIL import Image
 from agent.errors import BadInput
 from agent.jobs.executor import Priority
 from agent.results import Analysis, Answer, Matches
+from gatepost.errors import CommandError
 from gatepost.models import Models
 from gatepost.service import AnalyzeRequest, AskRequest, Generated, GenerateRequest, OnProgress, SearchRequest
 from gatepost.settings import Settings
@@ -46,16 +47,21 @@ class LocalService:
         self._opened.close()
 
     def analyze(self, request: AnalyzeRequest, on_progress: OnProgress) -> Analysis:
+        from camera.detection import DetectorError
+
         options = request.options
         with self._one_analysis:
             self._detector = options.detector or self._settings.detector
-            return self.agent.analyze(
-                request.path,
-                camera=options.camera,
-                start=options.start,
-                describe=options.describe,
-                progress=on_progress,
-            )
+            try:
+                return self.agent.analyze(
+                    request.path,
+                    camera=options.camera,
+                    start=options.start,
+                    describe=options.describe,
+                    progress=on_progress,
+                )
+            except DetectorError as error:
+                raise CommandError(str(error)) from error
 
     def search(self, request: SearchRequest) -> Matches:
         return self.agent.search(request.text, limit=request.limit)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.jobs.executor import Executor, LocalExecutor
-from gatepost.errors import CommandError
 
 if TYPE_CHECKING:
     from camera.detection import Detector
@@ -24,23 +23,16 @@ class Models:
 
     def new_watcher(self, own_detector: Path | None) -> Watcher:
         from agent.second_opinion import EmbeddingOpinion
+        from camera.detection import OnnxDetector
         from camera.watcher import Watcher
 
         # The owner's file is read afresh each time, since it may be replaced while `serve` runs.
-        detector = load_detector(own_detector) if own_detector else self._built_in_detector
+        detector = OnnxDetector(own_detector) if own_detector else self._built_in_detector
         return Watcher(detector, EmbeddingOpinion(self._embedder))
 
     @cached_property
     def _built_in_detector(self) -> Detector:
+        from camera.detection import OnnxDetector
         from vlm_engine.graphs.detr import detr_onnx
 
-        return load_detector(detr_onnx())
-
-
-def load_detector(path: Path) -> Detector:
-    from camera.detection import DetectorError, OnnxDetector
-
-    try:
-        return OnnxDetector(path)
-    except DetectorError as error:
-        raise CommandError(str(error)) from error
+        return OnnxDetector(detr_onnx())

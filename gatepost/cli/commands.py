@@ -66,6 +66,7 @@ def analyze(
     as_json: Json = False,
 ) -> None:
     """Find, describe and store the events in videos."""
+    from agent.limits import checked_camera_name
     from gatepost.cli import inputs, listing
     from gatepost.cli.analysis import analyze_all
     from gatepost.connect import connect
@@ -73,7 +74,7 @@ def analyze(
 
     settings = _start()
     options = AnalyzeOptions(
-        camera=None if camera is None else inputs.read_text("--camera", camera),
+        camera=None if camera is None else checked_camera_name(camera),
         start=inputs.read_time("--start", start, settings.timezone),
         describe=not no_describe,
         detector=detector.absolute() if detector else settings.detector,

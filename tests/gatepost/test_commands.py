@@ -8,6 +8,7 @@ import sys
 import pytest
 from PIL import Image
 
+from gatepost.models import Models
 from tests.gatepost.fakes import FakeModels, write_video
 from vlm_engine import ModelError
 
@@ -62,6 +63,12 @@ def test_a_fault_of_the_models_ends_the_run_once(run, video, tmp_path, monkeypat
     done = run("analyze", video, write_video(tmp_path / "next.mp4", "green"), "--json")
     assert (done.status, done.errors) == (1, ["error: The hub cannot be reached"])
     assert done.json["recordings"] == []
+
+
+def test_a_file_that_is_no_detector_is_bad_input(run, video, monkeypatch):
+    monkeypatch.setattr("gatepost.local.Models", Models)
+    done = run("analyze", video, video, "--detector", video)
+    assert (done.status, done.err.count("\n"), "Unexpected" in done.err) == (2, 1, False)
 
 
 def test_the_flag_overrides_the_detector_setting(run, tmp_path, monkeypatch):
@@ -130,6 +137,7 @@ def test_generate_takes_stdin_and_a_picture(run, tmp_path, monkeypatch):
         (["analyze", "a.mp4", "--start", "teatime"], "teatime"),
         (["analyze", "a.mp4", "--start", "0001-01-01"], "year"),
         (["analyze", "a.mp4", "--start", "2026-03-08T02:30"], "skip"),
+        (["analyze", "a.mp4", "b.mp4", "--camera", " "], "camera"),
         (["search", " "], "empty"),
         (["search", "cat", "--limit", "0"], "--limit"),
         (["search", "caf\udce9"], "UTF-8"),
