@@ -9,6 +9,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import platformdirs
 
@@ -19,9 +20,19 @@ log = logging.getLogger(__name__)
 # Set on import, so that it also binds libraries that load the hub's client themselves.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-_NEEDED = ["*.safetensors", "*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt"]
-# Sub-folders and "consolidated" files hold the same weights again, for other runtimes.
-_TWINS = ["*/*", "consolidated*"]
+_FILES = {
+    "allow_patterns": [
+        "*.safetensors",
+        "*.json",
+        "*.jinja",
+        "*.model",
+        "*.tiktoken",
+        "merges.txt",
+        "vocab.txt",
+    ],
+    # These hold the same weights again, for other runtimes.
+    "ignore_patterns": ["*/*", "consolidated*"],
+}
 
 
 def fetch(repo_or_folder: str) -> Path:
@@ -114,7 +125,7 @@ def _local(name: str) -> Path | None:
 
 def _cached(repo: str) -> Path | None:
     try:
-        folder = _snapshot(repo, offline=True)
+        folder = Path(_client().snapshot_download(repo, local_files_only=True, **_FILES))
     except (OSError, ValueError) as error:
         log.debug("%s is not cached: %s", repo, error)
         return None
@@ -123,26 +134,31 @@ def _cached(repo: str) -> Path | None:
 
 
 def _download(repo: str) -> Path:
-    print(f"Downloading {repo} (first use only)", file=sys.stderr, flush=True)
+    client = _client()
     try:
-        return _snapshot(repo, offline=False)
+        with client.utils.disable_progress_bars():
+            files = client.snapshot_download(repo, dry_run=True, **_FILES)
+        megabytes = sum(file.file_size or 0 for file in files if file.will_download) / 1e6
+        # The client's own progress bars appear only in a terminal.
+        print(f"Downloading {repo} ({megabytes:,.0f} MB, first use only)", file=sys.stderr, flush=True)
+        return Path(client.snapshot_download(repo, **_FILES))
     except Exception as error:  # The client raises its own errors, its transports' and the disk's.
         raise ModelError(f"Cannot download model {repo!r}: {_explain(error)}") from error
 
 
-def _snapshot(repo: str, *, offline: bool) -> Path:
-    from huggingface_hub import constants, snapshot_download  # Slow to import.
+def _client() -> ModuleType:
+    import huggingface_hub.constants  # Slow to import.
+    import huggingface_hub.utils
 
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # In case the client was imported before this module.
-    return Path(
-        snapshot_download(repo, allow_patterns=_NEEDED, ignore_patterns=_TWINS, local_files_only=offline)
-    )
+    # In case the client was imported before this module.
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    return huggingface_hub
 
 
 def _explain(error: BaseException) -> str:
     from huggingface_hub import errors
 
-    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+    if isinstance(error, errors.LocalEntryNotFoundError | errors.DryRunError) and error.__cause__:
         cause = error.__cause__
         if isinstance(cause, errors.OfflineModeIsEnabled):
             return "HF_HUB_OFFLINE is set, and the model is not in the cache"

@@ -62,6 +62,8 @@ class ClipCutter:
         """Writes H.264 without sound, whole or not at all. The span is trimmed to the video's length."""
         if not start_s < end_s or end_s <= 0:
             raise ValueError(f"There is no video between {start_s} s and {end_s} s")
+        if target.resolve() == self._video.path.resolve():
+            raise VideoError.about(target, "a clip cannot replace the video that it is cut from")
         start_s = max(start_s, 0.0)
         with _replacing(target) as draft:
             return self._copy(start_s, end_s, draft) or self._encode(start_s, end_s, draft)

@@ -68,10 +68,14 @@ class VideoFile:
     def _read_all(self) -> Generator[Frame]:
         with open_source(self.path) as source:
             decoder = Decoder(source)
-            for frame in decoder.frames():
-                self.seconds = decoder.seconds
-                yield frame
+            yield from self._follow(decoder, decoder.frames())
             self.warnings = decoder.warnings()
+
+    def _follow(self, decoder: Decoder, frames: Iterator[Frame]) -> Generator[Frame]:
+        for frame in frames:
+            self.seconds = decoder.seconds
+            yield frame
+        self.seconds = decoder.seconds  # Another reader may have had a turn since the last frame.
 
     def _read_from(self, start_s: float) -> Generator[Frame]:
         on_show: list[Frame] = []
@@ -99,9 +103,7 @@ class VideoFile:
                     log.debug("Seeking in %s: %s", self.path, error)
                     first = None
                 if first is not None and first.at_s <= start_s + self._tick_s:
-                    for frame in chain([first], frames):
-                        self.seconds = decoder.seconds
-                        yield frame
+                    yield from self._follow(decoder, chain([first], frames))
                     return
             log.warning("Seeking to %.1f s in %s failed, so it is read from the start", start_s, self.path)
         yield from self._read_all()

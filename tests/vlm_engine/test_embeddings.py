@@ -29,8 +29,7 @@ def test_pictures_and_their_words_find_each_other(embedder):
     assert (pictures.shape, pictures.dtype, texts.dtype) == ((3, 768), np.float32, np.float32)
     assert np.linalg.norm([*pictures, *texts], axis=1) == pytest.approx(1, abs=1e-5)
     logits = embedder.logit_scale * pictures @ texts.T + embedder.logit_bias
-    print(repr(logits))
-    assert logits.argmax(axis=0).tolist() == logits.argmax(axis=1).tolist() == [0, 1, 2]
+    assert (logits > 0).tolist() == np.eye(3, dtype=bool).tolist()
 
 
 @pytest.mark.real_models

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -111,3 +113,24 @@ def test_detr_finds_the_people_that_a_data_set_marks_in_views_of_any_shape(foota
                 found += any(d.label is Label.PERSON and d.box.iou(box) > 0.4 for d in sure)
     assert people >= 6
     assert found >= 0.75 * people
+
+
+@pytest.mark.real_models
+def test_the_8_bit_detector_agrees_with_the_exact_one(footage):
+    quick, exact = (OnnxDetector(detr_onnx(int8=int8)) for int8 in (True, False))
+    agreed = []
+    for name in (
+        "campus-pedestrians-pets09.avi",
+        "motorway-cars-and-lorries.mp4",
+        "bedroom-fall-backwards.mp4",
+    ):
+        with VideoFile(footage / name) as video:
+            rgb = next(video.frames(3)).rgb()
+        for these, those in permutations([quick.detect(rgb), exact.detect(rgb)]):
+            agreed += [
+                any(a.name == b.name and a.box.iou(b.box) > 0.5 and b.score > 0.7 for b in those)
+                for a in these
+                if a.score >= exact.sure_score
+            ]
+    assert len(agreed) >= 20
+    assert np.mean(agreed) >= 0.9

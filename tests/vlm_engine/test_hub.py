@@ -30,7 +30,7 @@ class HubHandler(BaseHTTPRequestHandler):
     """Serves one model, acme/tiny. The server's `faults` say how each download of a file goes wrong."""
 
     def do_GET(self):
-        self.server.requests.append(self.headers["User-Agent"])
+        self.server.requests.append(self.path)
         path = self.path.split("?")[0]
         name = path.removeprefix(f"/acme/tiny/resolve/{COMMIT}/")
         if name in FILES:

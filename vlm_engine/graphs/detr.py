@@ -1,7 +1,9 @@
 """The default detector, DETR with a ResNet-50 backbone, as an ONNX graph for pictures of any size."""
 
 import json
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from onnx import TensorProto
@@ -9,30 +11,34 @@ from onnx import TensorProto
 from vlm_engine import hub
 from vlm_engine.graphs.cache import cached_graph
 from vlm_engine.graphs.graph import Graph
+from vlm_engine.graphs.int8 import Int8, measure_ranges
+from vlm_engine.graphs.resnet import Floats, resnet50
 
 MODEL = "facebook/detr-resnet-50"
 
 _BACKBONE = "model.backbone.conv_encoder.model"
-_BLOCKS_PER_STAGE = (3, 4, 6, 3)
+_INPUT = "pixel_values"
 _LAYERS, _HEADS, _WIDTH, _QUERIES = 6, 8, 256, 100
 _EPSILON = 1e-5
 
 
-def detr_onnx() -> Path:
+def detr_onnx(*, int8: bool = True) -> Path:
     """The graph's file, downloaded and built on first use.
 
-    It takes RGB from 0 to 1 as [1, 3, height, width], and gives `logits` and `pred_boxes`.
+    It takes RGB from 0 to 1 as [1, 3, height, width], and gives `logits` and `pred_boxes`. With `int8`,
+    the backbone, which is most of the work, runs in 8-bit integers.
     """
-    return cached_graph("detr-resnet-50", hub.fetch(MODEL), _build)
+    name = "detr-resnet-50-int8" if int8 else "detr-resnet-50"
+    return cached_graph(name, hub.fetch(MODEL), partial(_build, int8=int8))
 
 
-def _build(model: Path, target: Path) -> None:
+def _build(model: Path, target: Path, *, int8: bool) -> None:
     classes = json.loads((model / "config.json").read_bytes())["id2label"]
-    preprocessing = json.loads((model / "preprocessor_config.json").read_bytes())
-    mean, deviation = (np.reshape(preprocessing[key], (3, 1, 1)) for key in ("image_mean", "image_std"))
     with Graph(model / "model.safetensors", target) as g:
-        pixels = g.input("pixel_values", [1, 3, "height", "width"])
-        features = _backbone(g, g.op("Div", g.op("Sub", pixels, mean), deviation))
+        if int8:
+            features = resnet50(g, _pixels(g, model), _BACKBONE, Int8(g, _calibrate(model, target.parent)))
+        else:
+            features = resnet50(g, _pixels(g, model), _BACKBONE, Floats(g))
         projection = g.weight("model.input_projection.weight"), g.weight("model.input_projection.bias")
         positions = _positions(g, features)
         memory = _encoder(g, g.tokens(g.op("Conv", features, *projection)), positions)
@@ -42,33 +48,19 @@ def _build(model: Path, target: Path) -> None:
         g.save({"names": json.dumps(classes), "activation": "softmax", "mean": "0", "std": "1"})
 
 
-def _backbone(g: Graph, pixels: str) -> str:
-    x = g.op("Relu", _convolve(g, pixels, "conv1", "bn1", stride=2))
-    x = g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for stage, blocks in enumerate(_BLOCKS_PER_STAGE, start=1):
-        for block in range(blocks):
-            name = f"layer{stage}.{block}"
-            stride = 2 if block == 0 and stage > 1 else 1
-            y = g.op("Relu", _convolve(g, x, f"{name}.conv1", f"{name}.bn1"))
-            y = g.op("Relu", _convolve(g, y, f"{name}.conv2", f"{name}.bn2", stride))
-            y = _convolve(g, y, f"{name}.conv3", f"{name}.bn3")
-            if block == 0:
-                x = _convolve(g, x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
-            x = g.op("Relu", g.op("Add", y, x))
-    return x
+def _pixels(g: Graph, model: Path) -> str:
+    preprocessing = json.loads((model / "preprocessor_config.json").read_bytes())
+    mean, deviation = (np.reshape(preprocessing[key], (3, 1, 1)) for key in ("image_mean", "image_std"))
+    return g.op("Div", g.op("Sub", g.input(_INPUT, [1, 3, "height", "width"]), mean), deviation)
 
 
-def _convolve(g: Graph, x: str, convolution: str, norm: str, stride: int = 1) -> str:
-    """A convolution with the batch norm that follows it folded in."""
-    kernel = g.weight(f"{_BACKBONE}.{convolution}.weight")
-    scale, shift, mean, variance = (
-        g.weight(f"{_BACKBONE}.{norm}.{part}") for part in ("weight", "bias", "running_mean", "running_var")
-    )
-    gain = scale / np.sqrt(variance + _EPSILON)
-    pads = [kernel.shape[-1] // 2] * 4
-    return g.op(
-        "Conv", x, kernel * gain.reshape(-1, 1, 1, 1), shift - mean * gain, strides=[stride] * 2, pads=pads
-    )
+def _calibrate(model: Path, scratch: Path) -> list[tuple[float, float]]:
+    with TemporaryDirectory(dir=scratch) as folder:
+        file = Path(folder, "backbone.onnx")
+        with Graph(model / "model.safetensors", file) as g:
+            floats = Floats(g)
+            resnet50(g, _pixels(g, model), _BACKBONE, floats)
+            return measure_ranges(g, _INPUT, floats.feature_maps, file)
 
 
 def _positions(g: Graph, features: str) -> str:
@@ -76,8 +68,7 @@ def _positions(g: Graph, features: str) -> str:
     channel = np.arange(_WIDTH // 2).reshape(1, -1, 1, 1)
     frequencies = 2 * np.pi / 10_000 ** (channel // 2 * 2 / channel.size)
     phases = channel % 2 * np.pi / 2  # Odd channels are cosines.
-    # Not Shape's own `start`, which onnxruntime gets wrong when it reorders a tensor's channels.
-    grid = g.op("Concat", [1, 1], g.op("Gather", g.op("Shape", features), [2, 3]), axis=0)
+    grid = g.op("Concat", [1, 1], g.op("Shape", features, start=2), axis=0)
 
     def along(axis: int, layout: list[int]) -> str:
         cells = g.op("Cast", g.op("Gather", grid, axis), to=TensorProto.FLOAT)

@@ -124,3 +124,18 @@ def test_a_span_with_no_video_in_it_is_refused(ten_seconds, tmp_path):
     with pytest.raises(ValueError, match="no video between"):
         cut_clip(ten_seconds, 5, 4, tmp_path / "clip.mp4")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_clip_never_replaces_its_source(tmp_path):
+    source = write_video(tmp_path / "a.mp4")
+    before = source.read_bytes()
+    with pytest.raises(VideoError, match="cannot replace"):
+        cut_clip(source, 1, 2, source)
+    assert source.read_bytes() == before
+
+
+def test_the_last_frame_keeps_its_length_after_an_earlier_cut(tmp_path):
+    with ClipCutter(write_video(tmp_path / "a.ts")) as cutter:
+        cutter.cut(9, 9.85, tmp_path / "clip.mp4")
+        cutter.cut(1, 2, tmp_path / "clip.mp4")
+        assert cutter.cut(9.85, 11, tmp_path / "clip.mp4") == Clip(9.85, 10)
