@@ -7,7 +7,9 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-FLAGS = ["-std=gnu11", "-O3", "-g0", "-Wall", "-Wextra", "-ffp-contract=fast", "-fvisibility=hidden"]
+# Python's own flags come first, and include -fwrapv, which slows the indexing in every inner loop.
+SPEED = ["-O3", "-fno-wrapv", "-ffp-contract=fast"]
+FLAGS = ["-std=gnu11", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", *SPEED]
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512vnni"]
 

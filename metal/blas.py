@@ -13,11 +13,11 @@ from metal.libraries import Unavailable, open_library
 @functools.cache
 def install() -> str:
     """Names the BLAS that MLX will use. Symbols bind when MLX is imported, so this must come first."""
+    forwarder, openblas = open_library("blas"), _open_openblas()
     if "mlx.core" in sys.modules:
         raise Unavailable("mlx was imported before the engine; call Engine.load() before importing it")
-    openblas = _open_openblas()
-    forwarder = open_library("blas", ctypes.RTLD_GLOBAL)
     forwarder.gp_forward_sgemm_to(openblas.scipy_cblas_sgemm)
+    open_library("blas", ctypes.RTLD_GLOBAL)  # Only now that it has somewhere to forward to.
     openblas.scipy_openblas_get_config.restype = ctypes.c_char_p
     return " ".join(openblas.scipy_openblas_get_config().decode().split())
 

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from metal import blas
@@ -54,11 +55,12 @@ def _backend() -> Finding:
         import mlx.core as mx
     except ImportError as error:
         return Finding("backend", False, f"MLX does not load: {error}")
+    name = f"MLX {version('mlx')}"
     if mx.default_device().type == mx.DeviceType.gpu:
-        return Finding("backend", True, f"MLX {mx.__version__} on the GPU")
+        return Finding("backend", True, f"{name} on the GPU")
     if sys.platform == "darwin":
-        return Finding("backend", False, f"MLX {mx.__version__} cannot use Metal, so it runs on the CPU")
-    return Finding("backend", True, f"MLX {mx.__version__} on the CPU")
+        return Finding("backend", False, f"{name} cannot use Metal, so it runs on the CPU")
+    return Finding("backend", True, f"{name} on the CPU")
 
 
 def _blas() -> Finding:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from vlm_engine import hub, mlx_thread
@@ -14,6 +16,7 @@ from vlm_engine.generation import Generation
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from metal.cpu.kernels import Kernels
     from vlm_engine.runtime.model import Model
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
@@ -54,9 +57,7 @@ class Engine:
             if self._loaded is None:
                 folder = hub.fetch(self.model)
                 kernels = prepare_host()
-                from vlm_engine.runtime.loading import load_model  # Imports MLX, so it follows the BLAS.
-
-                self._loaded = self._call("load", lambda: load_model(self.model, folder, kernels))
+                self._loaded = self._call("load", lambda: _load(self.model, folder, kernels))
             return self._loaded
 
     def _call(self, verb: str, work: Callable[[], T]) -> T:
@@ -67,6 +68,19 @@ class Engine:
         except Exception as error:  # MLX, mlx-vlm and transformers raise every kind.
             cause = (str(error) or type(error).__name__)[:300]  # Some list every tensor in the model.
             raise ModelError(f"Cannot {verb} model {self.model}: {cause}") from error
+
+
+def _load(name: str, folder: Path, kernels: Kernels | None) -> Model:
+    # These imports make many lasting objects, and scanning them for garbage is a fifth of the wait.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from vlm_engine.runtime.loading import load_model
+
+        return load_model(name, folder, kernels)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _check_request(images: Sequence[Image], max_tokens: int) -> None:

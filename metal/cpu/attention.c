@@ -8,7 +8,7 @@
 #include "maths.h"
 #include "pool.h"
 
-#define BLOCK_KEYS 32
+#define BLOCK_KEYS 64
 #define FEW_ROWS 4
 #define TILE_ROWS 4
 #define TILE_VECTORS (LANES == 16 ? 4 : 3)
@@ -38,7 +38,7 @@ INLINE int keys_seen_by(const Attention *a, int row) {
 }
 
 /* sums[r] += the sum over i of numbers[r * row_stride + i * stride] * vectors[i] */
-INLINE void accumulate(Across sums[TILE_ROWS], const float *numbers, int row_stride, int stride,
+INLINE void accumulate(Across sums[TILE_ROWS], const float *numbers, size_t row_stride, size_t stride,
                        const Across *vectors, int count) {
     for (int i = 0; i < count; i++) {
         UNROLLED for (int r = 0; r < TILE_ROWS; r++) {

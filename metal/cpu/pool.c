@@ -1,6 +1,7 @@
 /* A token is hundreds of loops of some microseconds each, so workers poll briefly between loops before
  * they sleep. Tasks are claimed, not dealt out: a loop never waits for a worker that is asleep, or whose
  * core was lent to another process before it took a task. */
+#define _GNU_SOURCE
 #include "pool.h"
 
 #include <pthread.h>
@@ -87,6 +88,7 @@ int gp_start_threads(int count) {
     for (pthread_t worker; size < count && size < MAX_THREADS; size++) {
         if (pthread_create(&worker, NULL, work, (void *)(intptr_t)size) != 0)
             break;
+        pthread_setname_np(worker, "kernels");
         pthread_detach(worker);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);

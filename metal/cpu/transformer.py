@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metal.cpu import abi
 from metal.cpu.kernels import Kernels
@@ -14,7 +15,7 @@ _GROWTH_TOKENS = 256
 class KVCache:
     def __init__(self, depth: int, key_heads: int, head_size: int) -> None:
         self.length = 0
-        self.entries = np.empty((2, depth, key_heads, 0, head_size), np.float16)
+        self.entries: NDArray[np.float16] = np.empty((2, depth, key_heads, 0, head_size), np.float16)
         """Keys, then values."""
 
     @property

@@ -44,6 +44,15 @@ class Matrix:
     def group(self) -> int:
         return self.inputs // int(self.scales.shape[1])
 
+    def rows(self, indices: list[int]) -> Floats:
+        """Looks up embeddings. The rest of a memory-mapped table is never paged in."""
+        codes = self.codes[indices].view(np.uint8)
+        if self.bits == 4:
+            codes = np.stack([codes & 15, codes >> 4], axis=-1)
+        groups = codes.reshape(len(indices), -1, self.group).astype(np.float32)
+        values: Floats = groups * self.scales[indices, :, None] + self.offsets[indices, :, None]
+        return values.reshape(len(indices), -1)
+
 
 @dataclass(frozen=True)
 class Norm:

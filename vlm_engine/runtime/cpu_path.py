@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
-import mlx.core as mx
 import numpy as np
 
 from metal.cpu.kernels import Kernels
@@ -35,7 +34,7 @@ class CpuPath:
         for _ in range(max_tokens):
             token = int(self.next_logits(rows, cache).argmax())
             yield Step(token, cache.entries.nbytes)
-            rows = look_up(self.embeddings, [token])
+            rows = self.embeddings.rows([token])
 
     def next_logits(self, rows: Floats, cache: KVCache) -> Floats:
         """Adds embeddings to the cache, and scores the token that follows them."""
@@ -46,9 +45,3 @@ class CpuPath:
         if not np.isfinite(logits).all():
             raise FloatingPointError("its output is not a number; the weights may be damaged")
         return logits
-
-
-def look_up(table: Matrix, ids: list[int]) -> Floats:
-    """Rows of a quantized embedding table. The rest of it is never paged in."""
-    scales, offsets = (mx.array(part[ids].astype(np.float32)) for part in (table.scales, table.offsets))
-    return np.asarray(mx.dequantize(mx.array(table.codes[ids]), scales, offsets, table.group, table.bits))

@@ -10,6 +10,7 @@ from metal.cpu.kernels import Kernels
 from vlm_engine.errors import ModelError
 from vlm_engine.runtime import smolvlm
 from vlm_engine.runtime.backend import Backend
+from vlm_engine.runtime.cpu_path import CpuPath
 from vlm_engine.runtime.mlx_path import MlxPath
 from vlm_engine.runtime.model import Model
 from vlm_engine.runtime.prompts import Prompter
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 def load_model(name: str, folder: Path, kernels: Kernels | None) -> Model:
     network, processor = load(str(folder), lazy=True, trust_remote_code=False)
     backend = _choose_backend(name, folder, network, kernels)
+    if isinstance(backend, CpuPath):
+        smolvlm.resize_once(processor)
     return Model(name, Prompter(processor, network.config), backend, _context_tokens(folder))
 
 

@@ -39,10 +39,11 @@ class MlxPath:
             prompt_cache=caches,
             **prompt.extras,
         )
+        stream: Any = generation_stream  # mlx-vlm passes it here too, though its annotation disagrees.
         try:
             with (
-                wired_limit(self._network, [generation_stream]),
-                mx.stream(generation_stream),
+                wired_limit(self._network, [stream]),
+                mx.stream(stream),
                 closing(steps),
             ):
                 for token, _ in steps:

@@ -40,7 +40,7 @@ class Prompter:
         text = apply_chat_template(
             self._processor, self._config, message, num_images=len(images), enable_thinking=False
         )
-        inputs = prepare_inputs(
+        inputs = prepare_inputs(  # type: ignore[no-untyped-call]
             self._processor,
             images=[image.convert("RGB") for image in images] or None,
             prompts=text,

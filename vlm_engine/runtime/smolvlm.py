@@ -9,13 +9,13 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from mlx_vlm.models import idefics3
+from mlx_vlm.models.idefics3 import idefics3
 
 from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import Transformer
 from metal.cpu.weights import HEAD_SIZES, Floats, Layer
 from vlm_engine.runtime import quantized
-from vlm_engine.runtime.cpu_path import CpuPath, look_up
+from vlm_engine.runtime.cpu_path import CpuPath
 from vlm_engine.runtime.prompts import Prompt
 from vlm_engine.runtime.quantized import QuantizedWeights
 
@@ -60,6 +60,11 @@ def accelerate(name: str, checkpoint: Path, network: Any, kernels: Kernels) -> C
     return path
 
 
+def resize_once(processor: Any) -> None:
+    """The first of its two resizes enlarges a picture for tiling, at a tenth of the cost of a frame."""
+    processor.image_processor.do_resize = False
+
+
 def _replace_modules(network: Any, weights: QuantizedWeights, path: CpuPath) -> None:
     vision = network.config.vision_config
     layers = [_vision_layer(weights, i, vision.layer_norm_eps) for i in range(vision.num_hidden_layers)]
@@ -74,7 +79,7 @@ def _replace_modules(network: Any, weights: QuantizedWeights, path: CpuPath) -> 
         return mx.array(path.kernels.linear(projection, rows)).reshape(*x.shape[:-1], -1)
 
     def embed_tokens(ids: mx.array) -> mx.array:
-        return mx.array(look_up(path.embeddings, np.asarray(ids).ravel().tolist())).reshape(*ids.shape, -1)
+        return mx.array(path.embeddings.rows(np.asarray(ids).ravel().tolist())).reshape(*ids.shape, -1)
 
     network.vision_model.encoder = encode
     network.connector.modality_projection = project

@@ -1,0 +1,154 @@
+"""The CPU path against the same checkpoint in fp32 MLX."""
+
+import sys
+from pathlib import Path
+
+import mlx.core as mx
+import mlx_vlm
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.special import log_softmax
+
+from metal.cpu.kernels import Kernels, supported_variants
+from tests.vlm_engine.tiny_models import CONFIGS
+from vlm_engine import DEFAULT_MODEL, Engine, ModelError, hub
+from vlm_engine.runtime.loading import load_model
+from vlm_engine.runtime.prompts import Prompter
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the CPU kernels are built on Linux only")
+
+ROUNDING = 0.02  # Eight bits cost these loud little models up to 0.007; one swapped matrix costs far more.
+
+
+def compare(name, variant, question, images, steps):
+    """The KL divergence from fp32 at each step of the CPU path's answer, and whether fp32 agrees with it."""
+    model = load_model(name, hub.fetch(name), Kernels(variant))
+    path = model.backend
+    assert path.name == variant
+    rows, cache = path.embed_prompt(model.prompter.encode(question, images)), path.decoder.new_cache()
+    logits, tokens = [], []
+    for _ in range(steps):
+        logits.append(path.next_logits(rows, cache))
+        tokens.append(int(logits[-1].argmax()))
+        rows = path.embeddings.rows(tokens[-1:])
+    ours, theirs = (
+        log_softmax(logits, axis=-1),
+        log_softmax(fp32_logits(name, question, images, tokens), axis=-1),
+    )
+    return (np.exp(theirs) * (theirs - ours)).sum(axis=-1), theirs.argmax(axis=-1) == tokens
+
+
+def fp32_logits(name, question, images, tokens):
+    network, processor = mlx_vlm.load(str(hub.fetch(name)))
+    network.set_dtype(mx.float32)
+    prompt = Prompter(processor, network.config).encode(question, images)
+    asked = network.get_input_embeddings(prompt.ids, prompt.pixels, **prompt.extras).inputs_embeds
+    answered = network.get_input_embeddings(mx.array([tokens[:-1]])).inputs_embeds
+    logits = network.language_model(None, mx.concatenate([asked, answered], axis=1)).logits
+    return np.array(logits[0, -len(tokens) :])
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_tracks_fp32(checkpoint, pictures, variant, count):
+    divergence, _ = compare(checkpoint("smolvlm"), variant, "Who is there?", pictures[:count], 8)
+    assert divergence.max() < ROUNDING
+
+
+@pytest.mark.parametrize(
+    "options", [{"bits": 4}, {"bits": 8, "dtype": mx.float16}, {"dtype": mx.bfloat16}], ids=str
+)
+def test_reads_checkpoints_of_any_width(checkpoint, pictures, variant, options):
+    divergence, _ = compare(checkpoint("smolvlm", **options), variant, "Who is there?", pictures, 4)
+    assert divergence.max() < ROUNDING
+
+
+def test_a_prompt_of_several_chunks_tracks_fp32(checkpoint, variant):
+    divergence, _ = compare(checkpoint("smolvlm"), variant, "Who is there? " * 45, [], 3)
+    assert divergence.max() < ROUNDING
+
+
+def test_the_setting_picks_the_variant(checkpoint, monkeypatch, variant):
+    folder = checkpoint("smolvlm")
+    monkeypatch.setenv("GATEPOST_KERNELS", variant)
+    assert Engine(folder).backend == variant
+
+
+@pytest.mark.real_models
+def test_the_default_model_keeps_its_quality_on_a_photograph():
+    from skimage import data
+
+    photograph = Image.fromarray(data.stereo_motorcycle()[0])
+    divergence, agrees = compare(
+        DEFAULT_MODEL, supported_variants()[-1], "Describe this in detail.", [photograph], 64
+    )
+    print(f"mean KL {divergence.mean():.4f}, worst {divergence.max():.4f}, same token {agrees.mean():.0%}")
+    assert divergence.mean() < 0.005
+    assert agrees.mean() >= 0.9
+
+
+def converted_files():
+    return list(hub.cache_folder().rglob("arrays.bin"))
+
+
+def test_weights_are_converted_once_and_again_when_the_checkpoint_changes(checkpoint):
+    folder = checkpoint("smolvlm")
+    first = Engine(folder).generate("Hello", max_tokens=6).tokens
+    [file] = converted_files()
+    written = file.stat().st_mtime_ns
+    assert Engine(folder).generate("Hello", max_tokens=6).tokens == first
+    assert file.stat().st_mtime_ns == written
+    assert Engine(checkpoint("smolvlm", seed=1)).generate("Hello", max_tokens=6).tokens != first
+    assert len(converted_files()) == 1
+
+
+@pytest.mark.parametrize("kept", [0, 5000])
+def test_a_damaged_conversion_is_made_again(checkpoint, caplog, kept):
+    folder = checkpoint("smolvlm")
+    expected = Engine(folder).generate("Hello", max_tokens=6).tokens
+    [file] = converted_files()
+    file.write_bytes(file.read_bytes()[:kept])
+    assert Engine(folder).generate("Hello", max_tokens=6).tokens == expected
+    assert "Rebuilding the damaged weights" in caplog.text
+
+
+def test_weights_that_are_not_numbers_give_an_error_and_no_text(checkpoint):
+    file = Path(checkpoint("smolvlm"), "model.safetensors")
+    weights = mx.load(str(file))
+    mx.eval(weights)
+    weights["language_model.layers.0.post_attention_layernorm.weight"][3] = float("nan")
+    mx.save_safetensors(str(file), weights, {"format": "mlx"})
+    with pytest.raises(ModelError, match="not a number"):
+        Engine(str(file.parent)).generate("Hello")
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "reason"),
+    [
+        ("llama", {}, "no CPU kernels for the llama architecture"),
+        ("smolvlm", {"bits": 6}, "6-bit affine"),
+        (
+            "smolvlm",
+            {"vision_config": {**CONFIGS["smolvlm"]["vision_config"], "intermediate_size": 80}},
+            "80 inputs",
+        ),
+        (
+            "smolvlm",
+            {"vision_config": {**CONFIGS["smolvlm"]["vision_config"], "num_attention_heads": 8}},
+            "heads of 8",
+        ),
+    ],
+)
+def test_other_models_run_and_say_why_they_are_slow(checkpoint, caplog, family, options, reason):
+    engine = Engine(checkpoint(family, **options))
+    assert engine.generate("Hello", max_tokens=2).tokens
+    assert engine.backend == "mlx"
+    assert "is on the slow path" in caplog.text
+    assert reason in caplog.text
+
+
+def test_an_unwritable_cache_means_the_slow_path(checkpoint, caplog):
+    engine = Engine(checkpoint("smolvlm"))
+    hub.cache_folder().write_text("a file where the folder should be")
+    assert engine.generate("Hello", max_tokens=2).tokens
+    assert "slow path, plain MLX on the CPU: Cannot build" in caplog.text

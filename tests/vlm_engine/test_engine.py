@@ -1,0 +1,152 @@
+"""The engine's contract. The MLX path must say exactly what plain mlx-vlm says."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import mlx.core as mx
+import mlx_vlm
+import pytest
+from PIL import Image
+
+from tests.vlm_engine.tiny_models import CONTEXT
+from vlm_engine import Engine, ModelError
+
+QUESTION = "Who is at the gate?"
+
+
+def plain_tokens(folder, images, max_tokens):
+    model, processor = mlx_vlm.load(folder)
+    if images:
+        processor.image_processor.do_image_splitting = False
+    prompt = mlx_vlm.apply_chat_template(processor, model.config, QUESTION, num_images=len(images))
+    *_, last = mlx_vlm.stream_generate(model, processor, prompt, images, max_tokens=max_tokens, temperature=0)
+    return last.token_ids[: -1 if last.finish_reason == "stop" else None], last.prompt_tokens
+
+
+def python(code, *arguments):
+    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "count"),
+    [("llama", 0), *((family, count) for family in ("smolvlm", "qwen3_5") for count in (0, 1, 2))],
+)
+def test_mlx_path_matches_plain_mlx_vlm(checkpoint, pictures, monkeypatch, family, count):
+    monkeypatch.setenv("GATEPOST_KERNELS", "off")
+    engine = Engine(checkpoint(family))
+    engine.generate("An earlier request must leave no trace.", pictures[: min(count, 1)], 2)
+    result = engine.generate(QUESTION, pictures[:count], 12)
+    assert engine.backend == "mlx"
+    assert (result.tokens, result.prompt_tokens) == plain_tokens(engine.model, pictures[:count], 12)
+    assert len(set(result.tokens)) > 3
+    assert min(result.prefill_tps, result.decode_tps, result.total_s, result.kv_bytes) > 0
+
+
+def test_granite_decodes_as_it_prefills(checkpoint):
+    folder = checkpoint("granitemoe")
+    tokens = Engine(folder).generate(QUESTION, max_tokens=12).tokens
+    model, processor = mlx_vlm.load(folder)
+    ids = mx.array(
+        [processor.encode(mlx_vlm.apply_chat_template(processor, model.config, QUESTION)) + tokens]
+    )
+    logits = model.language_model(ids, inputs_embeds=model.get_input_embeddings(ids).inputs_embeds).logits
+    assert logits[0, -13:-1].argmax(axis=-1).tolist() == tokens
+
+
+def test_bfloat16_experts_run(checkpoint):
+    assert (
+        len(Engine(checkpoint("granitemoe", dtype=mx.bfloat16)).generate(QUESTION, max_tokens=3).tokens) == 3
+    )
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "qwen3_5"])
+def test_any_thread_may_call(checkpoint, pictures, family):
+    engine = Engine(checkpoint(family))
+    with ThreadPoolExecutor(4) as threads:
+        answers = list(
+            threads.map(lambda i: engine.generate(QUESTION, [pictures[i % 2]], 12).tokens, range(8))
+        )
+    expected = [engine.generate(QUESTION, [picture], 12).tokens for picture in pictures]
+    assert expected[0] != expected[1]
+    assert answers == expected * 4
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "llama"])
+def test_stops_before_the_end_token(checkpoint, family):
+    tokens = Engine(checkpoint(family)).generate(QUESTION, max_tokens=8).tokens
+    folder = Path(checkpoint(family))
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": tokens[4]}))
+    assert Engine(str(folder)).generate(QUESTION, max_tokens=8).tokens == tokens[: tokens.index(tokens[4])]
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "llama"])
+def test_the_context_bounds_prompt_and_answer(checkpoint, family):
+    engine = Engine(checkpoint(family))
+    template = engine.generate("a", max_tokens=1).prompt_tokens - 1
+    assert len(engine.generate("a" * (CONTEXT - template - 3), max_tokens=10**9).tokens) == 3
+    with pytest.raises(ModelError, match=f"is {CONTEXT} tokens long.* is {CONTEXT}$"):
+        engine.generate("a" * (CONTEXT - template))
+
+
+@pytest.mark.parametrize(("mode", "size"), [("L", (1, 1)), ("RGBA", (3, 900)), ("P", (900, 1))])
+def test_takes_any_kind_of_picture(checkpoint, mode, size):
+    assert Engine(checkpoint("smolvlm")).generate(QUESTION, [Image.new(mode, size)], 1).tokens
+
+
+def test_bad_requests_are_named_and_the_engine_lives_on(checkpoint, pictures):
+    engine = Engine(checkpoint("smolvlm"))
+    for arguments, cause in [
+        ((QUESTION, [], 0), "max_tokens must be at least 1"),
+        ((QUESTION, [Image.new("1", (8193, 2))]), "8193 x 2 pixels"),
+        ((QUESTION, [Image.new("1", (0, 2))]), "0 x 2 pixels"),
+        (("What is in <image>?", pictures), "number of images"),
+    ]:
+        with pytest.raises(ModelError, match=cause):
+            engine.generate(*arguments)
+    assert engine.generate(QUESTION, pictures, 1).tokens
+
+
+def test_a_text_model_refuses_a_picture(checkpoint, pictures):
+    with pytest.raises(ModelError, match="reads text only"):
+        Engine(checkpoint("llama")).generate(QUESTION, pictures)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("config.json", lambda data: data.replace(b'"smolvlm"', b'"unheard_of"'), "unheard_of not supported"),
+        ("config.json", lambda data: data[:20], "Cannot load"),
+        ("config.json", lambda data: data.replace(b"128", b"160"), "shape"),
+        ("model.safetensors", lambda data: data[: len(data) // 2], "Cannot load"),
+        ("tokenizer.json", lambda data: b"", "Cannot load"),
+    ],
+)
+def test_a_broken_checkpoint_gets_one_line_and_can_be_mended(checkpoint, file, damage, cause):
+    engine = Engine(checkpoint("smolvlm"))
+    path = Path(engine.model, file)
+    whole = path.read_bytes()
+    path.write_bytes(damage(whole))
+    with pytest.raises(ModelError, match=cause) as raised:
+        engine.load()
+    assert engine.model in str(raised.value)
+    assert "\n" not in str(raised.value)
+    path.write_bytes(whole)
+    assert engine.generate(QUESTION, max_tokens=1).tokens
+
+
+def test_importing_loads_nothing_heavy():
+    code = "import sys, vlm_engine; vlm_engine.Engine(); print({'mlx', 'numpy', 'PIL'} & set(sys.modules))"
+    assert python(code).stdout == "set()\n"
+
+
+def test_a_process_that_generated_on_a_thread_exits_cleanly(checkpoint):
+    code = (
+        "import sys, threading, vlm_engine; engine = vlm_engine.Engine(sys.argv[1]);"
+        "thread = threading.Thread(target=lambda: print(len(engine.generate('hi', (), 2).tokens)));"
+        "thread.start(); thread.join()"
+    )
+    result = python(code, checkpoint("llama"))
+    assert (result.returncode, result.stdout) == (0, "2\n"), result.stderr
