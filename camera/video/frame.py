@@ -71,9 +71,8 @@ class Frame:
             return cast(NDArray[np.uint8], cv2.cvtColor(small, cv2.COLOR_RGB2GRAY))
         bits = self._decoded.format.components[0].bits
         plane = self._decoded.planes[0]
-        rows = np.frombuffer(memoryview(plane), np.uint8 if bits == 8 else np.uint16).reshape(
-            plane.height, -1
-        )
+        raw = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
+        rows = raw if bits == 8 else raw.view(np.uint16)
         luma = cv2.resize(rows[:, : plane.width], self._turned(width, height), interpolation=cv2.INTER_AREA)
         black, white = (0, 2**bits - 1) if self._is_full_range() else (16 << bits - 8, 235 << bits - 8)
         levels = (luma.astype(np.float32) - black) * (255 / (white - black))
