@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from scipy.special import expit
 
 from camera.labels import Label
 from vlm_engine.embeddings import Embedder
@@ -27,7 +28,7 @@ SUBJECTS: dict[Label | None, tuple[str, ...]] = {
     Label.CAT: ("a cat",),
     Label.BIRD: ("a bird",),
     Label.ANIMAL: ("a wild animal", "a small animal", "a fox", "a deer", "a rodent", "a farm animal"),
-    Label.UNKNOWN: ("a robot", "a trolley", "a boat", "a ball", "a box"),
+    Label.UNKNOWN: ("a robot", "a trolley", "a boat"),
     None: (
         "an empty road",
         "an empty room",
@@ -44,6 +45,7 @@ SUBJECTS: dict[Label | None, tuple[str, ...]] = {
         "rain or snow",
         "a shadow on the ground",
         "a patch of light",
+        "a blurry white spot",
         "a cobweb",
         "a flying insect",
         "a flag",
@@ -55,6 +57,9 @@ SUBJECTS: dict[Label | None, tuple[str, ...]] = {
 
 TEMPLATES = ("a photo of {}.", "a blurry low resolution photo of {}.", "a dark night vision photo of {}.")
 
+LEAST_GAIN = 1.0
+"""In logits: how much better a subject must fit the crop than it fitted the same place before."""
+
 
 class EmbeddingOpinion:
     def __init__(self, embedder: Embedder) -> None:
@@ -65,10 +70,11 @@ class EmbeddingOpinion:
         pictures = self._embedder.embed_images([Image.fromarray(crop), Image.fromarray(before)])
         now, then = pictures @ self._subjects.T * self._embedder.logit_scale
         self.debug = now, then
-        logits = 2 * now - then
-        chances = np.exp(logits - logits.max())
+        chances = np.exp(now - now.max())
+        # A car that was there before the light swept over it explains nothing.
+        chances *= expit(2 * (now - then - LEAST_GAIN)) / chances.sum()
         odds = dict.fromkeys(Label, 0.0)
-        for label, chance in zip(self._labels, chances / chances.sum(), strict=True):
+        for label, chance in zip(self._labels, chances, strict=True):
             if label is not None:
                 odds[label] += float(chance)
         return odds

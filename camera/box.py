@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+EDGE = 0.01
+"""A side this close to the edge of the picture is on it."""
+
 
 @dataclass(frozen=True, slots=True)
 class Box:
@@ -33,7 +36,7 @@ class Box:
     @property
     def touches_edge(self) -> bool:
         """Whether the picture may have cut off part of what the box holds."""
-        return min(self.left, self.top, 1 - self.right, 1 - self.bottom) < 0.01
+        return min(self.left, self.top, 1 - self.right, 1 - self.bottom) < EDGE
 
     @property
     def centre(self) -> tuple[float, float]:

@@ -29,6 +29,11 @@ def family(label: Label) -> frozenset[Label]:
     return next((kind for kind in (VEHICLES, TWO_WHEELERS, ANIMALS) if label in kind), frozenset({label}))
 
 
+def is_rider_and_ride(first: Label, second: Label) -> bool:
+    """Two things that rightly share one place."""
+    return Label.PERSON in (first, second) and bool({first, second} & TWO_WHEELERS)
+
+
 def elect(votes: Mapping[Label, float]) -> Label:
     """The most voted label of the most voted family."""
 

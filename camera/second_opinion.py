@@ -5,21 +5,27 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+import numpy as np
+
+from camera.box import Box
 from camera.labels import Label, family
 from camera.pictures import Rgb, cut, surround
 from camera.tracking.tracklet import Tracklet
 from camera.video import Frame
 
-MAX_OPINIONS = 4
-"""For one tracklet."""
+MAX_OPINIONS = 7
+ENOUGH_OPINIONS = 3
+"""For one tracklet: the most, and as many as settle it when they vouch for it."""
 BETWEEN_OPINIONS_S = 0.3
+LEAST_SIDE_PX = 16
+"""Anything smaller is a moth or a snowflake as far as a model can tell."""
 HISTORY_STEP_S = 1.5
 HISTORY_FRAMES = 4
 
 
 class SecondOpinion(Protocol):
     def judge(self, crop: Rgb, before: Rgb) -> Mapping[Label, float]:
-        """The odds that each kind of thing is in `crop` and was not in `before`, the same place earlier.
+        """The odds that each kind of thing is in `crop` and not in `before`, the same place without it.
 
         What is left of 1 is the chance that nothing came: a shadow, a light, leaves, rain.
         """
@@ -36,29 +42,67 @@ class Consultation:
         """Asks about the tracklet that most needs it, if any does, and returns that one."""
         if not self._history or frame.at_s - self._history[-1].at_s >= HISTORY_STEP_S:
             self._history.append(frame)
-        waiting = [tracklet for tracklet in tracklets if _needs_opinion(tracklet, tracklets, frame.at_s)]
+        waiting = [tracklet for tracklet in tracklets if _needs_opinion(tracklet, tracklets, frame)]
         if not waiting or frame.at_s - self._asked_s < BETWEEN_OPINIONS_S:
             return None
         subject = min(waiting, key=lambda tracklet: (len(tracklet.opinions), -tracklet.box.area))
         self._asked_s = subject.opinion_s = frame.at_s
-        region = surround(subject.box.clipped(), (frame.height, frame.width), margin=0.35)
-        earlier = [past for past in self._history if past.at_s <= subject.start_s] or [self._history[0]]
-        odds = self._second_opinion.judge(cut(frame.rgb(), region), cut(earlier[-1].rgb(), region))
+        others = [other.box for other in tracklets if other.is_named and other is not subject]
+        before = self._scene_without(subject)
+        odds = self._second_opinion.judge(
+            *_with_and_without(subject.box.clipped(), others, frame.rgb(), before)
+        )
         subject.opinions.append(odds)
         _weigh(subject, odds)
         return subject
 
+    def _scene_without(self, subject: Tracklet) -> Rgb:
+        """The recent frame in which the thing was least in its present place, with it painted out."""
+        earlier = min(reversed(self._history), key=lambda past: _presence(subject, past.at_s))
+        rgb = earlier.rgb().copy()
+        if _presence(subject, earlier.at_s):
+            place = subject.box_at(earlier.at_s)
+            rgb[place.pixels(rgb.shape)] = np.median(cut(rgb, place.grown(0.5)), axis=(0, 1))
+        return rgb
 
-def _needs_opinion(tracklet: Tracklet, everything: Sequence[Tracklet], at_s: float) -> bool:
+
+def _presence(tracklet: Tracklet, at_s: float) -> float:
+    """How much of its present place the thing filled then. Before it was followed, it may have been resting."""
+    box = tracklet.box_at(at_s)
+    has_entered = at_s >= tracklet.start_s - 0.25 or not box.touches_edge
+    return box.shared_area(tracklet.box) if has_entered else 0.0
+
+
+def _with_and_without(subject: Box, others: Sequence[Box], rgb: Rgb, before: Rgb) -> tuple[Rgb, Rgb]:
+    """Two crops that differ only in the subject's box, which the second takes from `before`."""
+    region = surround(subject, rgb.shape, margin=0.3)
+    canvas, fill = rgb.copy(), np.median(cut(rgb, region), axis=(0, 1))
+    # Known things are painted out, so that a mop is not named after the man who holds it.
+    for box in others:
+        canvas[box.grown(0.1).pixels(rgb.shape)] = fill
+    place = subject.grown(0.1).pixels(rgb.shape)
+    canvas[place] = rgb[place]
+    crop = cut(canvas, region).copy()
+    canvas[place] = before[place] if before.shape == rgb.shape else fill
+    return crop, cut(canvas, region)
+
+
+def _needs_opinion(tracklet: Tracklet, everything: Sequence[Tracklet], frame: Frame) -> bool:
+    at_s = frame.at_s
+    if tracklet.box.clipped().area * frame.width * frame.height < LEAST_SIDE_PX**2:
+        return False
     if tracklet.sure_detections >= 2 or not tracklet.travels or at_s - tracklet.moved_s > 0.5:
         return False
-    if len(tracklet.opinions) >= MAX_OPINIONS or not tracklet.misses:
+    if (
+        len(tracklet.opinions) >= (ENOUGH_OPINIONS if tracklet.is_vouched_for else MAX_OPINIONS)
+        or not tracklet.misses
+    ):
         return False
     # Waiting longer each time, and longer still for a thing half in view, gets different views of it.
-    wait_s = 0.3 * len(tracklet.opinions) * (2 if tracklet.box.touches_edge else 1)
+    wait_s = 0.15 * 2 ** len(tracklet.opinions) * (1.5 if tracklet.box.touches_edge else 1)
     if at_s - tracklet.opinion_s < wait_s:
         return False
-    # A crop of a shadow or a swinging bag would show its owner, and be named after them.
+    # A shadow or a swinging bag is explained by its owner.
     return not any(
         other.is_named and other is not tracklet and tracklet.box.inside(other.box.grown(0.3)) > 0.5
         for other in everything
@@ -69,9 +113,12 @@ def _weigh(tracklet: Tracklet, odds: Mapping[Label, float]) -> None:
     """One strong opinion vouches for a tracklet, and so do two fair ones that agree."""
     for label, chance in odds.items():
         tracklet.votes[label] += chance
+    asked = len(tracklet.opinions)
     kin = family(tracklet.label)
-    support = sum(
-        chance for opinion in tracklet.opinions for label, chance in opinion.items() if label in kin
-    )
-    if support >= 0.85 and support / len(tracklet.opinions) >= 0.4:
+    support = sum(opinion.get(label, 0.0) for opinion in tracklet.opinions for label in kin)
+    tracklet.is_vouched_for = support >= 0.65 and support >= min(0.3 * asked, 1.2)
+    something = sum(sum(opinion.values()) for opinion in tracklet.opinions)
+    if not tracklet.is_vouched_for and asked >= 3 and something / asked >= 0.5:
+        # The opinions agree that something came, but not on what.
+        tracklet.votes[Label.UNKNOWN] += something
         tracklet.is_vouched_for = True

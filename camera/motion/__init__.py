@@ -1,6 +1,7 @@
 """What changed in the picture, and where it went."""
 
-from camera.motion.background import Background, Motion
+from camera.motion.background import Background
 from camera.motion.blobs import Blob
+from camera.motion.change import Motion
 
 __all__ = ["Background", "Blob", "Motion"]

@@ -2,56 +2,39 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from camera.box import Box
-from camera.motion.blobs import Blob, Mask, find_blobs
+from camera.motion.blobs import Mask, find_blobs
+from camera.motion.change import Motion, smooth
 from camera.motion.light import Levels, relight
+from camera.motion.shake import measure_shake, slide
 
 ABSORB_S = 2.0
 """How soon a change that nothing tracks becomes background."""
 RESTLESS_S = 8.0
 """How long a pixel is remembered as restless: leaves, water, a clock on the screen."""
 RECENT_S = 0.35
-SHAKE_PX = 0.6
+"""A blob is drawn around pixels that moved this lately."""
+SLACK_PX = 0.6
 """Edges may be this far out of place, as they are when a camera trembles or refocuses."""
 UPHEAVAL_SHARE = 0.6
-"""When this much of the picture changes, the camera has moved or switched to infrared."""
-
-
-@dataclass(frozen=True)
-class Motion:
-    gray: NDArray[np.uint8]
-    foreground: Mask
-    """Pixels that differ from the empty scene."""
-    moving: Mask
-    """Pixels that differ from the frame before."""
-    blobs: list[Blob]
-    is_upheaval: bool = False
-    """The scene was learnt anew from this frame, so the masks are empty."""
-
-    def foreground_share(self, box: Box) -> float:
-        return float(self.foreground[box.pixels(self.gray.shape)].mean())
-
-    def moving_share(self, box: Box) -> float:
-        return float(self.moving[box.pixels(self.gray.shape)].mean())
+"""When this much of the picture changes, the camera has been turned or has switched to infrared."""
 
 
 class Background:
     def __init__(self) -> None:
-        self._scene: Levels = np.zeros((0, 0), np.float32)
-        self._restlessness = self._scene
-        self._last_residual = self._scene
-        self._still_s = self._scene
+        nothing: Levels = np.zeros((0, 0), np.float32)
+        self._scene = self._restlessness = self._last_residual = self._still_s = nothing
+        self._misalignment_px = (0.0, 0.0)
         self._at_s = 0.0
 
     def compare(self, gray: NDArray[np.uint8], at_s: float, occupied: Sequence[Box] = ()) -> Motion:
         """Compares a frame with the scene, then learns from it everywhere but in the `occupied` boxes."""
-        frame = np.asarray(cv2.GaussianBlur(gray.astype(np.float32), (5, 5), 1.0), np.float32)
+        frame = smooth(gray)
         elapsed_s, self._at_s = at_s - self._at_s, at_s
         if frame.shape != self._scene.shape:
             self._restlessness = np.zeros_like(frame)
@@ -59,30 +42,47 @@ class Background:
         held = np.zeros(frame.shape, np.bool_)
         for box in occupied:
             held[box.grown(0.1).pixels(frame.shape)] = True
+        shake = self._follow_shake(frame, held)
         # Only exposure is kept at once. Local light is a guess from neighbours, and would feed on itself.
         self._scene, expected = relight(self._scene, frame, held)
         residual = frame - expected
-        distance = np.abs(residual)
+        distance, step = np.abs(residual), np.abs(residual - self._last_residual)
         threshold = np.maximum(3 * self._restlessness, _least_visible_change(frame, distance))
-        foreground = distance > threshold + SHAKE_PX * _slope(expected)
+        foreground, moving = distance > threshold + SLACK_PX * _slope(expected), step > threshold
         if np.count_nonzero(foreground & ~held) > UPHEAVAL_SHARE * frame.size:
             return self._start_anew(gray, frame)
-        step = np.abs(residual - self._last_residual)
-        moving = step > threshold
-        self._still_s = (self._still_s + np.float32(elapsed_s)) * ~moving
+
         lesson = residual * ~(held & foreground) * _rate(elapsed_s, ABSORB_S)
-        self._scene += lesson + (expected - self._scene) * _rate(elapsed_s, ABSORB_S)
+        self._scene = self._scene + lesson + (expected - self._scene) * _rate(elapsed_s, ABSORB_S)
         self._last_residual = residual - lesson
         # Capped, so that one passer-by does not blind the pixels behind them.
         unrest = np.minimum(np.maximum(step, distance / 2), 2 * threshold)
         self._restlessness += (unrest - self._restlessness) * ~held * _rate(elapsed_s, RESTLESS_S)
-        return Motion(gray, foreground, moving, find_blobs(foreground, self._still_s <= RECENT_S))
+        self._still_s = (self._still_s + np.float32(elapsed_s)) * ~moving
+        blobs = find_blobs(foreground, self._still_s <= RECENT_S)
+        return Motion(gray, expected, foreground, moving, blobs, shake)
+
+    def _follow_shake(self, frame: Levels, held: Mask) -> tuple[float, float]:
+        """Slides all that is known of the scene under the frame. Returns the shift since the last frame."""
+        dx = dy = 0.0
+        if np.mean(np.abs(frame[::4, ::4] - self._scene[::4, ::4]) > 8) > 0.005:
+            dx, dy = measure_shake(cv2.convertScaleAbs(self._scene), cv2.convertScaleAbs(frame), held)
+        across, down = round(dx), round(dy)
+        if across or down:
+            self._scene = slide(self._scene, across, down, beneath=frame)
+            self._restlessness, self._last_residual, self._still_s = (
+                slide(image, across, down, beneath=image)
+                for image in (self._restlessness, self._last_residual, self._still_s)
+            )
+        (was_x, was_y), self._misalignment_px = self._misalignment_px, (dx - across, dy - down)
+        return (dx - was_x) / frame.shape[1], (dy - was_y) / frame.shape[0]
 
     def _start_anew(self, gray: NDArray[np.uint8], frame: Levels) -> Motion:
         self._scene, self._last_residual = frame, np.zeros_like(frame)
         self._still_s = np.full_like(frame, 2 * RECENT_S)
+        self._misalignment_px = (0.0, 0.0)
         nothing = np.zeros(frame.shape, np.bool_)
-        return Motion(gray, nothing, nothing, [], is_upheaval=True)
+        return Motion(gray, frame, nothing, nothing, [], is_upheaval=True)
 
 
 def _rate(elapsed_s: float, time_constant_s: float) -> np.float32:

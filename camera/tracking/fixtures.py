@@ -34,6 +34,10 @@ class Fixtures:
     def remove(self, fixture: Fixture) -> None:
         self._known.remove(fixture)
 
+    def shift(self, dx: float, dy: float) -> None:
+        for fixture in self._known:
+            fixture.box = fixture.box.shifted(dx, dy)
+
     def take_roll(self, region: Box, seen: Sequence[Box], hiding: Sequence[Box]) -> None:
         """Forgets fixtures that keep being absent from a look at `region` with nothing in front of them."""
         for fixture in self._known:

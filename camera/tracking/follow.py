@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from camera.box import EDGE, Box
+from camera.labels import is_rider_and_ride
 from camera.motion import Blob, Motion
 from camera.motion.flow import Shift, measure_shifts
 from camera.tracking.tracklet import Tracklet
@@ -10,37 +12,64 @@ from camera.tracking.tracklet import Tracklet
 TRUST_DETECTION_S = 1.2
 """For this long a detected box beats a blob, which takes in shadows and neighbours."""
 JITTER_PX = 0.25
+SEE_THROUGH = 0.6
+"""Foreground this transparent is only light or shade."""
 ADVANCE = 0.2
 """A thing has got somewhere each time it covers this share of its size."""
+
+Homes = dict[Tracklet, Blob | None]
 
 
 def follow(
     tracklets: Sequence[Tracklet], before: Motion, now: Motion, at_s: float, elapsed_s: float
 ) -> tuple[list[Blob], list[Tracklet]]:
-    """Moves the tracklets. Returns the moving blobs that none explains, and those that are parts of another."""
-    guesses = [(t.velocity[0] * elapsed_s, t.velocity[1] * elapsed_s) for t in tracklets]
-    shifts = measure_shifts(before, now, [t.box for t in tracklets], guesses)
-    origins = [tracklet.box for tracklet in tracklets]
-    for tracklet, shift, guess in zip(tracklets, shifts, guesses, strict=True):
-        tracklet.box = tracklet.box.shifted(*(shift or guess))
-    homes = {tracklet: _home(tracklet, now.blobs) for tracklet in tracklets}
-    parts = [t for t in tracklets if any(_is_part_of(t, other, homes) for other in tracklets)]
-    for tracklet, shift, origin in zip(tracklets, shifts, origins, strict=True):
-        home = homes[tracklet]
-        is_alone = not any(homes[o] is home and o is not tracklet and o not in parts for o in tracklets)
-        if home and home.is_moving and is_alone and _fits(tracklet, home, at_s):
-            tracklet.box = home.box
-            shift = shift or origin.offset_to(home.box)
+    """Moves the tracklets. Returns the moving blobs that none explains, and the tracklets that are scraps."""
+    origins = {tracklet: tracklet.box.shifted(*now.shake) for tracklet in tracklets}
+    shifts = _shift(tracklets, before, now, elapsed_s)
+    homes = {tracklet: _home(tracklet, now.blobs) for tracklet in shifts}
+    scraps = [t for t in homes if any(_is_part_of(t, other, homes) for other in homes)]
+    for tracklet, home in homes.items():
+        shift = shifts[tracklet]
+        if home and home.is_moving:
+            is_alone = all(o is tracklet or o in scraps or homes[o] is not home for o in homes)
+            if is_alone and _fits(tracklet, home, at_s):
+                tracklet.box = home.box
+                shift = shift or origins[tracklet].offset_to(home.box)
+            else:
+                tracklet.box = _emerging(origins[tracklet], tracklet.box, home.box)
         _account(tracklet, shift, now, at_s, elapsed_s)
-    claimed = list(homes.values())
     unexplained = [
         blob
         for blob in now.blobs
         if blob.is_moving
-        and blob not in claimed
+        and blob not in homes.values()
         and not any(blob.box.inside(t.box.grown(0.1)) > 0.6 for t in tracklets)
     ]
-    return unexplained, parts
+    return unexplained, scraps
+
+
+def _shift(
+    tracklets: Sequence[Tracklet], before: Motion, now: Motion, elapsed_s: float
+) -> dict[Tracklet, Shift | None]:
+    """Moves each box by its flow, or else by its speed. Returns the flow of those that are not hidden."""
+    guesses = {t: (t.velocity[0] * elapsed_s, t.velocity[1] * elapsed_s) for t in tracklets}
+    visible = [t for t in tracklets if not any(_is_behind(t, other) for other in tracklets)]
+    measured = measure_shifts(before, now, [t.box for t in visible], [guesses[t] for t in visible])
+    shifts = dict(zip(visible, measured, strict=True))
+    for tracklet in tracklets:
+        tracklet.box = tracklet.box.shifted(*(shifts.get(tracklet) or guesses[tracklet])).shifted(*now.shake)
+    return shifts
+
+
+def _is_behind(tracklet: Tracklet, other: Tracklet) -> bool:
+    """The detector saw the other here and not this one, so the motion here is the other's."""
+    return (
+        tracklet.is_named
+        and other.is_named
+        and other.detected_s > tracklet.detected_s
+        and tracklet.box.inside(other.box.grown(0.15)) > 0.3
+        and not is_rider_and_ride(tracklet.label, other.label)
+    )
 
 
 def _home(tracklet: Tracklet, blobs: Sequence[Blob]) -> Blob | None:
@@ -59,14 +88,20 @@ def _fits(tracklet: Tracklet, blob: Blob, at_s: float) -> bool:
     return 0.3 < blob.box.area / max(tracklet.box.clipped().area, 1e-6) < 3
 
 
-def _is_part_of(tracklet: Tracklet, other: Tracklet, homes: dict[Tracklet, Blob | None]) -> bool:
+def _emerging(origin: Box, moved: Box, blob: Box) -> Box:
+    """More of a thing comes into view as it enters, so a side that was on the picture's edge stays behind."""
+    return Box(
+        min(moved.left, max(blob.left, origin.left)) if origin.left < EDGE else moved.left,
+        min(moved.top, max(blob.top, origin.top)) if origin.top < EDGE else moved.top,
+        max(moved.right, min(blob.right, origin.right)) if origin.right > 1 - EDGE else moved.right,
+        max(moved.bottom, min(blob.bottom, origin.bottom)) if origin.bottom > 1 - EDGE else moved.bottom,
+    )
+
+
+def _is_part_of(tracklet: Tracklet, other: Tracklet, homes: Homes) -> bool:
     """A nameless scrap that has run into a better-founded neighbour, and is not just passing it."""
-    if (
-        tracklet is other
-        or tracklet.is_named
-        or homes[tracklet] is None
-        or homes[tracklet] is not homes[other]
-    ):
+    home = homes[tracklet]
+    if tracklet.is_named or home is None or home is not homes[other]:
         return False
     if _standing(tracklet) >= _standing(other):
         return False
@@ -78,13 +113,17 @@ def _standing(tracklet: Tracklet) -> tuple[bool, bool, float, float]:
     return tracklet.is_named, tracklet.travels, -tracklet.start_s, tracklet.box.area
 
 
+def _is_solid_motion(box: Box, now: Motion) -> bool:
+    return now.moving_share(box) > 0 and now.transparency(box) < SEE_THROUGH
+
+
 def _account(tracklet: Tracklet, shift: Shift | None, now: Motion, at_s: float, elapsed_s: float) -> None:
     height, width = now.gray.shape
     dx, dy = shift or (0.0, 0.0)
-    blend = 1 - math.exp(-elapsed_s / (0.2 if shift else 0.5))
+    blend = 1 - math.exp(-elapsed_s / (0.3 if shift else 0.6))
     vx, vy = tracklet.velocity
     tracklet.velocity = (vx + (dx / elapsed_s - vx) * blend, vy + (dy / elapsed_s - vy) * blend)
-    if math.hypot(dx * width, dy * height) > JITTER_PX and now.moving_share(tracklet.box) > 0:
+    if math.hypot(dx * width, dy * height) > JITTER_PX and _is_solid_motion(tracklet.box, now):
         tracklet.odometer.add(dx, dy)
         if tracklet.odometer.has_advanced(ADVANCE * tracklet.box.size):
             tracklet.moved_s = tracklet.end_s = at_s

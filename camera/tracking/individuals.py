@@ -1,11 +1,9 @@
 """Turns finished tracklets into individuals: joins the broken ones, and drops the doubles."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 
-from camera.box import Box
-from camera.labels import TWO_WHEELERS, VEHICLES, Label, family
+from camera.labels import VEHICLES, Label, family, is_rider_and_ride
 from camera.tracking.appearance import likeness
 from camera.tracking.tracklet import Tracklet
 
@@ -33,11 +31,6 @@ def find_individuals(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
     return chains
 
 
-def box_at(tracklet: Tracklet, at_s: float) -> Box:
-    index = bisect_left(tracklet.path, at_s, key=lambda sighting: sighting.at_s)
-    return min(tracklet.path[max(index - 1, 0) : index + 1], key=lambda s: abs(s.at_s - at_s)).box
-
-
 def _belongs_to(part: Tracklet, whole: Tracklet) -> bool:
     """Whether it spent its life on or in the other: a second box, a shadow, a driver behind a windscreen."""
     if part is whole or part.start_s > whole.end_s or part.end_s < whole.start_s:
@@ -46,14 +39,15 @@ def _belongs_to(part: Tracklet, whole: Tracklet) -> bool:
     if not is_driver:
         if _evidence(part) >= _evidence(whole):
             return False
-        is_rider = Label.PERSON in (part.label, whole.label) and {part.label, whole.label} & TWO_WHEELERS
-        if is_rider or (part.sure_detections >= 2 and part.label not in family(whole.label)):
+        if is_rider_and_ride(part.label, whole.label) or (
+            part.sure_detections >= 2 and part.label not in family(whole.label)
+        ):
             return False
     margin = 0.0 if part.sure_detections else 0.25
     life = [sighting for sighting in part.path if sighting.at_s <= part.end_s]
     together = sum(
         whole.start_s - 0.5 <= s.at_s <= whole.end_s + 0.5
-        and s.box.inside(box_at(whole, s.at_s).grown(margin)) > (0.8 if part.sure_detections >= 3 else 0.5)
+        and s.box.inside(whole.box_at(s.at_s).grown(margin)) > (0.8 if part.sure_detections >= 3 else 0.5)
         for s in life
     )
     return together > 0.7 * len(life)
@@ -70,7 +64,7 @@ def _may_follow(earlier: Tracklet, later: Tracklet) -> bool:
     if later.label not in family(earlier.label) and not is_guess:
         return False
     gap_s = later.start_s - earlier.end_s
-    has_left = box_at(earlier, earlier.end_s).touches_edge and later.path[0].box.touches_edge
+    has_left = earlier.box_at(earlier.end_s).touches_edge and later.path[0].box.touches_edge
     if has_left and earlier.label in VEHICLES:
         # Vehicles do not turn on the spot: what comes in where one went out is another.
         return abs(gap_s) <= MAX_OVERLAP_S and _heading_agrees(earlier, later)
@@ -80,8 +74,8 @@ def _may_follow(earlier: Tracklet, later: Tracklet) -> bool:
 def _link_cost(earlier: Tracklet, later: Tracklet) -> float:
     """Under 1 when the later one begins about where the earlier was going, and looks like it."""
     gap_s = max(later.start_s - earlier.end_s, 0.0)
-    last, first = box_at(earlier, min(earlier.end_s, later.start_s)), later.path[0].box
-    size = max(last.size, box_at(later, later.start_s + 0.5).size, 1e-3)
+    last, first = earlier.box_at(min(earlier.end_s, later.start_s)), later.path[0].box
+    size = max(last.size, later.box_at(later.start_s + 0.5).size, 1e-3)
     vx, vy = _velocity(earlier, earlier.end_s - 1, earlier.end_s)
     coasted = last.shifted(vx * gap_s, vy * gap_s)
     # A person may have stopped behind the obstacle or gone on; traffic goes on.
@@ -105,5 +99,5 @@ def _velocity(tracklet: Tracklet, from_s: float, to_s: float) -> tuple[float, fl
     from_s, to_s = max(from_s, tracklet.path[0].at_s), min(to_s, tracklet.path[-1].at_s)
     if to_s <= from_s:
         return 0.0, 0.0
-    (x0, y0), (x1, y1) = box_at(tracklet, from_s).centre, box_at(tracklet, to_s).centre
+    (x0, y0), (x1, y1) = tracklet.box_at(from_s).centre, tracklet.box_at(to_s).centre
     return (x1 - x0) / (to_s - from_s), (y1 - y0) / (to_s - from_s)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from camera.box import Box
-from camera.labels import TWO_WHEELERS, Label, family
+from camera.labels import Label, family, is_rider_and_ride
 from camera.tracking.appearance import Signature, likeness
 from camera.tracking.tracklet import Tracklet
 
@@ -21,6 +21,16 @@ class Candidate:
     box: Box
     is_sure: bool
     appearance: Signature
+
+
+def without_echoes(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Drops boxes that mostly cover what likelier ones of their kind do, as a third box across a couple."""
+    kept: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.score):
+        kin = (other for other in kept if other.label in family(candidate.label))
+        if sum(candidate.box.inside(other.box) for other in kin) < (0.8 if candidate.is_sure else 0.5):
+            kept.append(candidate)
+    return kept
 
 
 def match(tracklets: Sequence[Tracklet], candidates: Sequence[Candidate]) -> dict[Candidate, Tracklet]:
@@ -47,8 +57,7 @@ def _affinity(tracklet: Tracklet, candidate: Candidate) -> float:
         and candidate.label not in family(tracklet.label)
     ):
         # The detector does change its mind about a thing, but a rider is not their bicycle.
-        is_ridden = bool({tracklet.label, candidate.label} & TWO_WHEELERS)
-        return 0.0 if is_ridden else max(iou - 0.6, 0.0)
+        return 0.0 if is_rider_and_ride(tracklet.label, candidate.label) else max(iou - 0.6, 0.0)
     if not candidate.is_sure:
         return iou if iou > 0.35 else 0.0
     # Margins forgive a thin or fast thing for being a little off; overlap forgives a half-hidden one.

@@ -7,7 +7,7 @@ from camera.labels import family
 from camera.motion import Motion
 from camera.tracking.fixtures import Fixtures
 from camera.tracking.follow import follow
-from camera.tracking.matching import Candidate, match
+from camera.tracking.matching import Candidate, match, without_echoes
 from camera.tracking.stirrings import Stirrings
 from camera.tracking.tracklet import LIVING, Tracklet
 
@@ -42,15 +42,16 @@ class Tracker:
             return
         unexplained, parts = follow(self.tracklets, before, motion, at_s, elapsed_s)
         self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in parts]
-        for tracklet in self.tracklets:
-            self._stirrings.check_departure(tracklet, motion)
         room = max(MAX_NAMELESS - sum(not tracklet.is_named for tracklet in self.tracklets), 0)
         self.tracklets += [Tracklet.appearing(blob.box, at_s) for blob in unexplained[:room]]
+        for tracklet in self.tracklets:
+            self._stirrings.watch(tracklet, motion, at_s)
+        self._fixtures.shift(*motion.shake)
 
     def observe(self, candidates: Sequence[Candidate], region: Box, motion: Motion) -> list[Tracklet]:
         """Takes in a look at `region` of the current frame. Returns the tracklets that it saw."""
         self._fixtures.take_roll(region, [c.box for c in candidates], [t.box for t in self.tracklets])
-        candidates = [c for c in candidates if not self._is_fixture(c, motion)]
+        candidates = [c for c in without_echoes(candidates) if not self._is_fixture(c, motion)]
         pairs = match([t for t in self.tracklets if t.box.shared_area(region)], candidates)
         for candidate in candidates:
             if candidate not in pairs and candidate.is_sure and self._is_newcomer(candidate, pairs, motion):
@@ -74,9 +75,6 @@ class Tracker:
                 tracklet.end_s = tracklet.moved_s
                 over.append(tracklet)
         self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in over]
-        for scrap in over:
-            if not scrap.is_named and not scrap.travels:
-                self._stirrings.add(scrap)
         return [tracklet for tracklet in over if tracklet.is_confirmed]
 
     def cut_short(self) -> list[Tracklet]:

@@ -1,6 +1,7 @@
 """One unbroken stretch of following one thing, and the evidence about what it is."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from camera.tracking.odometer import Odometer
 
 LIVING = ANIMALS | {Label.PERSON}
 PATH_STEP_S = 0.19
+LEAD_IN_S = 2.0
 
 
 @dataclass(eq=False)
@@ -47,7 +49,7 @@ class Tracklet:
     opinions: list[Mapping[Label, float]] = field(default_factory=list)
     opinion_s: float = -math.inf
     is_vouched_for: bool = False
-    is_confirmed: bool = False
+    is_detected_moving: bool = False
 
     @classmethod
     def appearing(cls, box: Box, at_s: float) -> "Tracklet":
@@ -74,16 +76,29 @@ class Tracklet:
         return self.sure_detections > 0 or self.is_vouched_for
 
     @property
+    def is_confirmed(self) -> bool:
+        """Whether it is known both to be something and to have moved. More opinions may overturn the first."""
+        return self.is_detected_moving or self.is_vouched_for
+
+    @property
     def travels(self) -> bool:
         """Whether it has gone its own length, or a good way across the picture, without much dithering."""
         far = min(max(0.8 * self.box.size, 0.03), 0.15)
         return self.odometer.steps >= 3 and self.odometer.reach >= far and self.odometer.straightness >= 0.5
+
+    def box_at(self, at_s: float) -> Box:
+        index = bisect_left(self.path, at_s, key=lambda sighting: sighting.at_s)
+        return min(self.path[max(index - 1, 0) : index + 1], key=lambda s: abs(s.at_s - at_s)).box
 
     def record_position(self, at_s: float) -> None:
         if at_s - self.path[-1].at_s >= PATH_STEP_S:
             self.path.append(Sighting(at_s, self.box.clipped()))
 
     def record_detection(self, label: Label, score: float, box: Box, is_sure: bool, at_s: float) -> None:
+        if is_sure and not self.is_named and not self.travels:
+            # What trembled here long before may have been a leaf that the newcomer has walked past.
+            self.path = [s for s in self.path if s.at_s >= at_s - LEAD_IN_S] or [Sighting(at_s, box)]
+            self.start_s = self.path[0].at_s
         self.votes[label] += 1.0 if is_sure else 0.25
         self.scores.append(score)
         self.sure_detections += is_sure
@@ -100,8 +115,7 @@ class Tracklet:
         self.appearance = seen if self.appearance is None else self.appearance * 0.75 + seen * 0.25
 
     def review(self) -> None:
-        """Confirms it, for good, once it is known both to be something and to have moved."""
-        self.is_confirmed = self.is_confirmed or self.is_vouched_for or self._is_detected_and_moved()
+        self.is_detected_moving = self.is_detected_moving or self._is_detected_and_moved()
 
     def _is_detected_and_moved(self) -> bool:
         if self.sure_detections < 1 or len(self.scores) < 2:
