@@ -13,7 +13,7 @@ from typing import Literal
 
 import vlm_engine
 from gatepost.control.address import find_listener
-from gatepost.errors import OPENCV_REMEDY, CommandError, explain
+from gatepost.errors import OPENCV_REMEDY, CommandError, explain, opencv_failure
 from gatepost.local import LocalService
 from gatepost.settings import Settings, host_zone
 from vlm_engine import hub
@@ -54,7 +54,10 @@ def examine(settings: Settings) -> list[Check]:
             checks.extend(examination(settings))
         except Exception as error:  # One broken part must not hide the state of the others.
             log.debug("Examining %s failed", name, exc_info=True)
-            checks.append(Check(name, "fault", str(explain(error)), remedy))
+            if opencv_failure(error):
+                checks.append(Check(name, "note", "not examined", "Mend OpenCV, and run this again."))
+            else:
+                checks.append(Check(name, "fault", str(explain(error)), remedy))
     return checks
 
 

@@ -21,7 +21,7 @@ def explain(error: Exception) -> CommandError:
     """The line and exit status for any failure."""
     if isinstance(error, CommandError):
         return error
-    if cause := _opencv_failure(error):
+    if cause := opencv_failure(error):
         return CommandError(f"OpenCV cannot be loaded ({cause}). Run: {OPENCV_REMEDY}", FAILED)
     if isinstance(error, AgentError):
         return CommandError(str(error))
@@ -32,7 +32,7 @@ def explain(error: Exception) -> CommandError:
     )
 
 
-def _opencv_failure(error: BaseException | None) -> ImportError | None:
+def opencv_failure(error: BaseException | None) -> ImportError | None:
     """Several libraries import OpenCV, and each wraps its failure in an error of its own."""
     while error is not None:
         if isinstance(error, ImportError) and error.name == "cv2":

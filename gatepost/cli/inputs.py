@@ -3,16 +3,16 @@
 import io
 import sys
 import warnings
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from pathlib import Path
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from agent.limits import checked_moment
 from gatepost.errors import CommandError
+from vlm_engine.engine import MAX_PICTURE_SIDE
 
-MAX_SIDE = 8192
 MAX_PROMPT_BYTES = 32 * 2**20
-YEARS = range(1970, 3000)
 
 
 def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
@@ -23,9 +23,7 @@ def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
         typed = datetime.fromisoformat(text.strip())
     except ValueError:
         raise CommandError(f"{option}: {text!r} is not a time such as 2026-03-02T08:00") from None
-    if typed.year not in YEARS:
-        raise CommandError(f"{option}: the year must be from {YEARS[0]} to {YEARS[-1]}")
-    moment = typed.replace(tzinfo=typed.tzinfo or zone).astimezone(UTC)
+    moment = checked_moment(typed, zone)
     if typed.tzinfo is None and moment.astimezone(zone).replace(tzinfo=None) != typed:
         raise CommandError(f"{option}: the clocks in {zone} skip {text}")
     return moment
@@ -60,10 +58,10 @@ def read_model(name: str | None) -> str | None:
 
 def read_picture(path: Path) -> bytes:
     """The picture, upright and losslessly encoded. Its size is checked before any pixel is decoded."""
-    too_large = CommandError(f"{path}: a picture may be at most {MAX_SIDE} x {MAX_SIDE} pixels")
+    too_large = CommandError(f"{path}: each side of a picture may be at most {MAX_PICTURE_SIDE} pixels")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if max(image.size) > MAX_SIDE:
+            if max(image.size) > MAX_PICTURE_SIDE:
                 raise too_large
             upright = ImageOps.exif_transpose(image).convert("RGB")
     except Image.DecompressionBombError:

@@ -62,5 +62,5 @@ def test_a_missing_libgl_gets_its_remedy(tmp_path, video, command):
         text=True,
     )
     assert done.returncode == 1
-    assert OPENCV_REMEDY in done.stdout + done.stderr
+    assert (done.stdout + done.stderr).count(OPENCV_REMEDY) == 1
     assert "Traceback" not in done.stderr
