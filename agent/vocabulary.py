@@ -39,7 +39,9 @@ KIND_OF_LABEL = {
 
 # Words such as "woman" and "van" are missing on purpose: they say more than a label knows.
 _SYNONYMS = {
-    KIND_OF_LABEL[Label.PERSON]: "persons ppl human humans visitor visitors anyone anybody someone somebody",
+    KIND_OF_LABEL[Label.PERSON]: (
+        "persons ppl human humans visitor visitors guest guests anyone anybody someone somebody"
+    ),
     KIND_OF_LABEL[Label.CAR]: "automobile automobiles",
     KIND_OF_LABEL[Label.TRUCK]: "lorry lorries",
     KIND_OF_LABEL[Label.BUS]: "busses",

@@ -15,42 +15,54 @@ def _one_of(words: str) -> str:
 
 # A camera's name is replaced by a mark in capitals, which no typed word can be.
 _CAMERA = "CAMERA"
-_AT = _one_of("on at in by from to near for of")
+_AT = _one_of("on at in into by from to near for of")
 _PLACES = re.compile(rf"(?:\b{_AT} )?{_CAMERA}(?: (?:and|or) (?:{_AT} )?{_CAMERA})*")
-_EVERYWHERE = re.compile(
-    rf"\b{_one_of('on in from of across during')} (?:{_one_of('the this these my our any all')} )*"
-    rf"{_one_of('videos? clips? footage recordings? files? cameras?')}\b"
-)
+_WITHIN = _one_of("on in into from of across during")
+_WHICHEVER = _one_of("the this these my our any all")
+_FOOTAGE = _one_of("videos? clips? footage recordings? files? cameras? scene frame view")
+_EVERYWHERE = re.compile(rf"\b(?:{_WITHIN} (?:{_WHICHEVER} )*|(?:{_WHICHEVER} )+){_FOOTAGE}\b")
+# With one camera this can only be what it sees. Among several, it is one that the question fails to name.
+_THE_ROOM = re.compile(r"\b(?:(?:in|into|to) )?(?:the|this) room\b")
+_KIND = _one_of(" ".join(KIND_OF_WORD))
 _COUNT = re.compile(r"\b(?:how many(?: times)?|number of|count of|count)\b")
 _LIST = re.compile(
-    r"\b(?:whats?|anything|something)\b.*\b(?:happen(?:ed|ing|s)?|see|seen)\b"
-    r"|\b(?:summary|summari[sz]e|recap)\b|^(?:please )?(?:list|show)\b"
+    r"\b(?:whats?|anything|something)\b.*\b(?:happen(?:ed|ing|s)?|see|seen|show|miss)\b"
+    r"|\b(?:summary|summari[sz]e|recap|describe)\b|^(?:please )?(?:list|show)\b"
+    rf"|^(?:whats|what is|what was)$|^(?:what|which) (?:{_KIND}|events)\b"
 )
 _WHETHER = re.compile(rf"^{_one_of('was were is are did has have had any anyone anybody anything')}\b")
-_MOVE = _one_of("comes? came coming go goes gone went walk(?:ed|s)? drives? drove driven pass(?:ed|ing)?")
+_MOVE = _one_of(
+    """comes? came coming go goes gone went walk(?:ed|s)? drives? drove driven pass(?:ed|ing)?
+    moved? rode ran"""
+)
 # Phrases that add no condition to having been seen.
 _PLAIN_PRESENCE = re.compile(
-    rf"\b(?:{_MOVE} (?:by|past|through|over|a?round)|(?:stop|stopped|drop|dropped) by|(?:come|came) in"
-    r"|(?:show|shows|showed|shown|turn|turned) up|in total|in all|at all|so far)\b"
+    rf"\b(?:{_MOVE} (?:by|past|through|over|a?round|along|across|in|into|to visit)"
+    r"|(?:stop|stopped|drop|dropped) by|(?:show|shows|showed|shown|turn|turned) up"
+    r"|in total|in all|at all|so far)\b"
 )
-_GOING_ON = re.compile(r"\b(?:going|went) on\b")
+_GOING_ON = re.compile(r"\b(?:(?:going|went) on|(?:takes?|took|taken) place)\b")
+_WHO = re.compile(r"^(?:(?:please )?(?:tell|show) me )?whos?\b")
 _EVENT_WORDS = frozenset({"event", "events", "activity", "anything", "something", "everything"})
 _FILLER = re.compile(
     _one_of(
         """a an the any all some there here is are was were be been did do does has have had i you we me us
         please can could tell give show list summary summari[sz]e recap whats? total altogether
         happen(?:ed|ing|s)? occur(?:red)? comes? came visit(?:ed|s)? appear(?:ed|s)? arrived? pass(?:ed)?
-        see saw seen spot(?:ted)? detect(?:ed)? record(?:ed)? captured? caught present around"""
+        see saw seen spot(?:ted)? detect(?:ed)? record(?:ed)? captured? caught present around
+        enter(?:ed|s)? approach(?:ed)? cross(?:ed)? moved? tracked counted found visible overall
+        describe miss which hi hello thanks"""
     )
 )
-_KIND = _one_of(" ".join(KIND_OF_WORD))
 _KIND_LIST = re.compile(rf"\b{_KIND}(?: (?:{_KIND} )*(?:and|or) (?:{_one_of('a an any the')} )?{_KIND})*\b")
 _TIME_LEAD = re.compile(rf"\b{_one_of('on in during over within for from of')} $")
 
 
 def parse(text: str, cameras: Sequence[str], now: datetime, zone: tzinfo) -> Query | Unanswerable:
     words, named = _take_cameras(" ".join(split_words(text)), cameras)
-    words = _EVERYWHERE.sub("", _GOING_ON.sub("happening", words))
+    words = _EVERYWHERE.sub("", _GOING_ON.sub("happening", _WHO.sub("list people", words)))
+    if len(cameras) <= 1:
+        words = _THE_ROOM.sub("", words)
     words = _tidy(_PLACES.sub("", _PLAIN_PRESENCE.sub("", words), count=1))
     window = None
     if phrase := TIME_PHRASE.search(words):

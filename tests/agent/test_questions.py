@@ -28,6 +28,16 @@ def understood(text, now=WEDNESDAY):
         ("give me a summary of yesterday", Intent.LIST, "", []),
         ("what happened in this video", Intent.LIST, "", []),
         ("what animals did you see", Intent.LIST, "animals", []),
+        ("what is in the video", Intent.LIST, "", []),
+        ("describe the footage", Intent.LIST, "", []),
+        ("what did the camera see", Intent.LIST, "", []),
+        ("which animals came", Intent.LIST, "animals", []),
+        ("who came", Intent.LIST, "people", []),
+        ("who's been at the back door today", Intent.LIST, "people", ["back-door"]),
+        ("how many people entered", Intent.COUNT, "people", []),
+        ("how many guests walked in", Intent.COUNT, "people", []),
+        ("how many cars passed the camera", Intent.COUNT, "cars", []),
+        ("how many cars drove into the car park", Intent.COUNT, "cars", ["car park"]),
         ("how many people came", Intent.COUNT, "people", []),
         ("HOW MANY VISITORS CAME TO THE DOOR TODAY?!", Intent.COUNT, "people", ["Door"]),
         ("how many people are in the video", Intent.COUNT, "people", []),
@@ -81,6 +91,13 @@ def test_questions_within_reach(text, intent, kinds, cameras):
         "did my package come",
         "is anyone there now",
         "who sat on the porch",
+        "who came with the dog",
+        "how many people entered the room",
+        "how many people walked into the garden",
+        "how many people crossed the road",
+        "what happened to the camera",
+        "is the camera recording",
+        "what can you do",
         "when did the dog come",
         "🐕",
     ],
@@ -122,6 +139,11 @@ def test_time_phrases(phrase, now, start, end):
     expected = Span(*(datetime.fromisoformat(f"2026-{moment}") for moment in (start, end)))
     assert understood(f"what happened {phrase}", now).window == expected
     assert understood(f"{phrase} how many cars", now).window == expected
+
+
+def test_the_room_is_what_the_only_camera_sees():
+    query = parse("how many people came into the room", ["hall"], datetime.fromisoformat(WEDNESDAY), CHICAGO)
+    assert (query.intent, query.cameras) == (Intent.COUNT, ())
 
 
 def test_a_huge_span_does_not_overflow():
