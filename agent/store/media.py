@@ -9,6 +9,10 @@ from pathlib import Path, PurePosixPath
 from agent.errors import StoreError
 
 
+def media_folder(data: Path) -> Path:
+    return data.absolute() / "media"
+
+
 def event_folder(start: datetime, media_token: str, number: int) -> PurePosixPath:
     """Nothing that a user typed goes into it, and a rerun of an import arrives at the same name."""
     start = start.astimezone(UTC)
@@ -19,7 +23,7 @@ class Media:
     """Files are named relative to the folder, so that the data folder can be moved."""
 
     def __init__(self, data: Path) -> None:
-        self._root = data.absolute() / "media"
+        self._root = media_folder(data)
 
     def path(self, file: str | PurePosixPath) -> Path:
         return self._root / file

@@ -83,6 +83,7 @@ def analyze(
         report = analyze_all(
             service,
             paths,
+            settings.data,
             options,
             lambda analysis: None if as_json else listing.show_analysis(analysis, settings.timezone),
         )

@@ -36,7 +36,11 @@ def run_tour(settings: Settings, video: Path | None) -> int:
     options = AnalyzeOptions(camera="demo", start=start, detector=settings.detector)
     with connect(settings, write=True) as service:
         report = analyze_all(
-            service, [sample.path], options, lambda found: listing.show_analysis(found, settings.timezone)
+            service,
+            [sample.path],
+            settings.data,
+            options,
+            lambda found: listing.show_analysis(found, settings.timezone),
         )
         if report.analyses:
             question = _question(report.analyses)

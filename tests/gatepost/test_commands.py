@@ -42,6 +42,19 @@ def test_files_follow_on_from_one_start_across_a_clock_change(run, tmp_path):
     assert starts == ["2026-03-08T01:59:55-06:00", "2026-03-08T03:00:04-05:00"]
 
 
+def test_a_file_named_twice_is_not_its_own_next_part(run, video):
+    done = run("analyze", video, video.parent, *START, "--json")
+    assert (len(done.json["recordings"]), len(run("events", "--json").json["events"])) == (1, 2)
+
+
+def test_a_folder_that_holds_the_data_folder_does_not_import_its_clips(run, video, data):
+    assert data.parent == video.parent
+    first, second = (run("analyze", video.parent, "--json") for _ in range(2))
+    assert list(data.rglob("clip.mp4"))
+    assert (second.status, len(second.json["recordings"])) == (0, 1)
+    assert second.json["events"] == first.json["events"]
+
+
 def test_each_bad_file_gets_a_line_and_the_others_go_on(run, video, tmp_path):
     bad = {"empty.mp4": b"", "words.mp4": b"no video here", "cut.mp4": video.read_bytes()[:900]}
     for name, content in bad.items():
