@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -30,6 +31,8 @@ _STREAM_FORMATS = frozenset(
 _MAX_GAP_IN_STREAM_S, _MAX_GAP_IN_FILE_S = 10.0, 12 * 3600.0
 # With room for the decoder's padding. It stops a small file from claiming gigabytes.
 _DECODER_LIMITS = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
+# PyAV 18 refuses tags that are not UTF-8 unless told otherwise. PyAV 19 accepts them, and drops the option.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _MAX_FAILED_READS = 100
 _SIGNATURES = (
     (
@@ -120,7 +123,7 @@ def open_source(path: Path) -> Iterator[Source]:
             file_url(path),
             options=_DECODER_LIMITS,
             container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            metadata_errors="replace",
+            **_LENIENT_TAGS,
         )
     except av.FFmpegError as error:
         causes = (cause for signature, cause in _SIGNATURES if re.match(signature, head, re.DOTALL))

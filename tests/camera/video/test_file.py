@@ -26,6 +26,14 @@ def read(path):
         return video, [(number_of(frame), frame.at_s) for frame in video.frames()]
 
 
+def test_tags_need_not_be_utf8(tmp_path):
+    path = write_video(tmp_path / "a.mp4", prepare=lambda output, _: output.metadata.update(title="cafeX"))
+    assert b"cafeX" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafeX", b"caf\xe9\xff"))
+    video, frames = read(path)
+    assert (len(frames) > 1, video.warnings) == (True, [])
+
+
 def test_every_frame_comes_at_its_time(ten_seconds):
     video, frames = read(ten_seconds)
     assert [number for number, _ in frames] == list(range(100))
