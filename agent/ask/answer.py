@@ -1,7 +1,7 @@
 """Puts facts into words."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 
 from agent.ask.coverage import Hole
 from agent.ask.facts import Facts
@@ -12,6 +12,8 @@ from camera.labels import Label, family
 
 MAX_EVENT_LINES = 10
 MAX_HOLES_NAMED = 3
+# In a longer window a weekday may come twice.
+WEEKDAY_SUFFICES = timedelta(days=6)
 _EVENTS = Kind("event", "events", frozenset())
 _WHAT_CAN_BE_ASKED = (
     'You can ask "what happened", "how many people came" or "was there a dog", '
@@ -86,9 +88,11 @@ def _evidence(query: Query, facts: Facts, zone: tzinfo) -> Iterator[str]:
     heading = f"The latest {len(shown)} events:" if len(shown) < facts.num_events else "Events:"
     if query.intent is Intent.LIST:
         yield heading
+        dated = facts.window.end - facts.window.start > WEEKDAY_SUFFICES
         for event in shown:
             start = event.start.astimezone(zone)
-            yield f"#{event.event_id} {start:%a %H:%M:%S}, {event.camera}: {event.description}"
+            day = _day(start) if dated else f"{start:%a}"
+            yield f"#{event.event_id} {day} {start:%H:%M:%S}, {event.camera}: {event.description}"
     else:
         yield f"{heading} {', '.join(f'#{event.event_id}' for event in shown)}."
 

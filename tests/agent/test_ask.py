@@ -41,6 +41,10 @@ def test_counts_and_citations(agent, text, count, event_ids):
     assert (answer.count, answer.event_ids) == (count, event_ids)
 
 
+def test_events_are_dated_where_a_weekday_could_be_either_of_two(agent):
+    assert "#2 Mon 2 Mar 2026 08:00:20, porch" in agent.ask("what happened in the last 3 weeks").answer
+
+
 def test_an_answer_states_its_window_and_what_it_counts(agent):
     answer = agent.ask("how many people came to the porch")
     assert answer.answer == (
