@@ -70,7 +70,7 @@ class Attention:
             return CROWDED_S
         if any(not t.is_confirmed and t.misses < 4 for t in moving):
             return UNSURE_S
-        if moving:
+        if moving or any(t.is_named and at_s - t.busy_s < 1 for t in subjects):
             return MOVING_S
         if any(t.is_named for t in subjects):
             return STILL_S if all(t.is_confirmed for t in subjects) else MOVING_S

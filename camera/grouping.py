@@ -35,7 +35,7 @@ def group(tracklets: Sequence[Tracklet], earliest_s: float, latest_s: float) -> 
 def _activity(chains: Sequence[Sequence[Tracklet]], earliest_s: float, latest_s: float) -> Activity:
     tracks = tuple(_track(chain, earliest_s) for chain in chains)
     end_s = min(max(track.end_s for track in tracks) + LINGER_S, latest_s)
-    views = [view for chain in chains for tracklet in chain for view in tracklet.views]
+    views = [view for chain in chains for view in _views(chain)]
     return Activity(tracks[0].start_s, end_s, tracks, _best_frames(views))
 
 
@@ -48,13 +48,18 @@ def _track(chain: Sequence[Tracklet], earliest_s: float) -> Track:
         for sighting in tracklet.path
         if sighting.at_s <= tracklet.end_s and sighting.at_s < cut_s
     )
-    views = thin([view for tracklet in chain for view in tracklet.views], MAX_CROPS, least_gap_s=1.0)
+    views = thin(_views(chain), MAX_CROPS, least_gap_s=1.0)
     crops = tuple(view.crop for view in sorted(views, key=lambda view: -view.quality))
     label = _label(chain)
     scores = [score for tracklet in chain for score in tracklet.scores] + [
         sum(odds.get(kin, 0.0) for kin in family(label)) for tracklet in chain for odds in tracklet.opinions
     ]
     return Track(label, round(fmean(sorted(scores)[-3:]), 3), start_s, end_s, path, crops)
+
+
+def _views(chain: Sequence[Tracklet]) -> list[View]:
+    """Views from after the last sign of a thing may show an empty place."""
+    return [v for tracklet in chain for v in tracklet.views if v.at_s <= tracklet.end_s] or chain[0].views
 
 
 def _start_s(chain: Sequence[Tracklet]) -> float:

@@ -67,7 +67,7 @@ class Consultation:
 
 
 def _presence(tracklet: Tracklet, at_s: float) -> float:
-    """How much of its present place the thing filled then. Before it was followed, it may have been resting."""
+    """How much of its present place the thing filled then, perhaps at rest and not yet followed."""
     box = tracklet.box_at(at_s)
     has_entered = at_s >= tracklet.start_s - 0.25 or not box.touches_edge
     return box.shared_area(tracklet.box) if has_entered else 0.0
@@ -84,7 +84,15 @@ def _with_and_without(subject: Box, others: Sequence[Box], rgb: Rgb, before: Rgb
     canvas[place] = rgb[place]
     crop = cut(canvas, region).copy()
     canvas[place] = before[place] if before.shape == rgb.shape else fill
-    return crop, cut(canvas, region)
+    # Night pictures use a few grey levels, and models see them better spread out.
+    darkest, brightest = np.percentile(crop, (0.5, 99.5))
+    gain = min(max(160 / max(brightest - darkest, 1), 1), 4)
+    black = darkest * (1 - 1 / gain)
+    return _stretch(crop, black, gain), _stretch(cut(canvas, region), black, gain)
+
+
+def _stretch(rgb: Rgb, black: float, gain: float) -> Rgb:
+    return np.asarray(np.clip((rgb.astype(np.float32) - black) * gain, 0, 255), np.uint8)
 
 
 def _needs_opinion(tracklet: Tracklet, everything: Sequence[Tracklet], frame: Frame) -> bool:
@@ -116,7 +124,7 @@ def _weigh(tracklet: Tracklet, odds: Mapping[Label, float]) -> None:
     asked = len(tracklet.opinions)
     kin = family(tracklet.label)
     support = sum(opinion.get(label, 0.0) for opinion in tracklet.opinions for label in kin)
-    tracklet.is_vouched_for = support >= 0.65 and support >= min(0.3 * asked, 1.2)
+    tracklet.is_vouched_for = support >= 0.5 and support >= min(0.2 * asked, 1.0)
     something = sum(sum(opinion.values()) for opinion in tracklet.opinions)
     if not tracklet.is_vouched_for and asked >= 3 and something / asked >= 0.5:
         # The opinions agree that something came, but not on what.

@@ -77,7 +77,8 @@ class Watcher:
         if closer := self._attention.choose_close_look(unseen, region, frame.at_s, frame.height):
             seen += self._detect(frame, closer, motion)
         self._attention.learn(found_something=any(tracklet.is_named for tracklet in seen))
-        return seen
+        # Someone lying down is often missed by the detector, and is the picture that matters most.
+        return seen + [t for t in self._tracker.tracklets if t.is_confirmed and t.present_s == frame.at_s]
 
     def _detect(self, frame: Frame, region: Box, motion: Motion) -> list[Tracklet]:
         rgb = frame.rgb()
@@ -130,8 +131,9 @@ def _is_cut_by(region: Box, box: Box) -> bool:
 
 
 def _quality(tracklet: Tracklet, neighbours: Sequence[Tracklet], at_s: float) -> float:
-    """A good view is large, whole, unobstructed, and one in which the detector was sure."""
+    """A good view is large, whole, unobstructed, steady, and one that the detector was sure of."""
     box = tracklet.box.clipped()
     hidden = max((box.inside(other.box) for other in neighbours if other is not tracklet), default=0.0)
     certainty = tracklet.scores[-1] ** 2 if tracklet.detected_s == at_s else 0.6
-    return box.size * certainty * (0.5 if box.touches_edge else 1.0) * (1 - hidden / 2)
+    steadiness = 1 / (1 + math.hypot(*tracklet.velocity))
+    return box.size * certainty * steadiness * (0.5 if box.touches_edge else 1.0) * (1 - hidden / 2)

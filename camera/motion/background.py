@@ -66,7 +66,7 @@ class Background:
         """Slides all that is known of the scene under the frame. Returns the shift since the last frame."""
         dx = dy = 0.0
         if np.mean(np.abs(frame[::4, ::4] - self._scene[::4, ::4]) > 8) > 0.005:
-            dx, dy = measure_shake(cv2.convertScaleAbs(self._scene), cv2.convertScaleAbs(frame), held)
+            dx, dy = measure_shake(self._scene.clip(0, 255).astype(np.uint8), frame.astype(np.uint8), held)
         across, down = round(dx), round(dy)
         if across or down:
             self._scene = slide(self._scene, across, down, beneath=frame)

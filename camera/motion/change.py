@@ -40,17 +40,28 @@ class Motion:
 
         A beam or a shadow leaves the detail in place. An object hides it.
         """
-        window = box.grown(0.1).pixels(self.gray.shape)
-        changed = self.foreground[window]
-        if not changed.any():
+        now, before = self._changed_grain(box)
+        if len(now) == 0:
             return 1.0
-        now, before = _grain(smooth(self.gray[window]))[changed], _grain(self.scene[window])[changed]
         textured = np.abs(before) > LEAST_GRAIN
         if textured.mean() < 0.1:
             return 0.0
         # Signs alone, so that neither the outline of a shadow nor one bright line has the only say.
         agreement = float(np.mean(np.sign(now[textured]) == np.sign(before[textured])))
         return max(2 * agreement - 1, 0.0)
+
+    def holds_something(self, box: Box) -> bool:
+        """Whether the box has foreground with an outline of its own, and not just a change of light."""
+        if self.foreground_share(box) < 0.1:
+            return False
+        now, before = self._changed_grain(box)
+        return bool(np.mean(np.abs(now - before) > 2 * LEAST_GRAIN) > 0.04)
+
+    def _changed_grain(self, box: Box) -> tuple[Levels, Levels]:
+        """The fine detail of the box's foreground pixels, in the frame and in the empty scene."""
+        window = box.grown(0.1).pixels(self.gray.shape)
+        changed = self.foreground[window]
+        return _grain(smooth(self.gray[window]))[changed], _grain(self.scene[window])[changed]
 
 
 def smooth(gray: NDArray[np.uint8]) -> Levels:

@@ -26,7 +26,7 @@ def measure_shifts(
     size = np.array(after.gray.shape[::-1], np.float32)
     owners = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     start = np.concatenate(groups)
-    expected = (np.array(guesses, np.float32)[owners] + np.float32(after.shake)) * size
+    expected = (np.array(guesses, np.float32)[owners] + np.array(after.shake, np.float32)) * size
     end, found = follow_points(before.gray, after.gray, start, start + expected)
     back, found_back = follow_points(after.gray, before.gray, end, end - expected)
     sound = found & found_back & (np.linalg.norm(back - start, axis=1) < MAX_ROUND_TRIP_PX)

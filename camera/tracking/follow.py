@@ -14,6 +14,8 @@ TRUST_DETECTION_S = 1.2
 JITTER_PX = 0.25
 SEE_THROUGH = 0.6
 """Foreground this transparent is only light or shade."""
+BUSY = 0.1
+"""With this share of its box in motion a thing is up to something, wherever the flow says that it went."""
 ADVANCE = 0.2
 """A thing has got somewhere each time it covers this share of its size."""
 
@@ -83,7 +85,7 @@ def _fits(tracklet: Tracklet, blob: Blob, at_s: float) -> bool:
     """Whether the blob is a better outline of the thing than the box that it has."""
     if not tracklet.is_named:
         return True
-    if at_s - tracklet.detected_s <= TRUST_DETECTION_S:
+    if at_s - tracklet.detected_s <= TRUST_DETECTION_S or (tracklet.sure_detections and not tracklet.misses):
         return False
     return 0.3 < blob.box.area / max(tracklet.box.clipped().area, 1e-6) < 3
 
@@ -127,6 +129,8 @@ def _account(tracklet: Tracklet, shift: Shift | None, now: Motion, at_s: float, 
         tracklet.odometer.add(dx, dy)
         if tracklet.odometer.has_advanced(ADVANCE * tracklet.box.size):
             tracklet.moved_s = tracklet.end_s = at_s
-    if now.foreground_share(tracklet.box) > 0.1 and tracklet.box.clipped().area > 0.2 * tracklet.box.area:
+    if now.moving_share(tracklet.box) > BUSY:
+        tracklet.busy_s = at_s
+    if tracklet.box.clipped().area > 0.2 * tracklet.box.area and now.holds_something(tracklet.box):
         tracklet.present_s = at_s
     tracklet.record_position(at_s)

@@ -64,7 +64,7 @@ def _may_follow(earlier: Tracklet, later: Tracklet) -> bool:
     if later.label not in family(earlier.label) and not is_guess:
         return False
     gap_s = later.start_s - earlier.end_s
-    has_left = earlier.box_at(earlier.end_s).touches_edge and later.path[0].box.touches_edge
+    has_left = earlier.box_at(earlier.end_s).touches_edge or later.path[0].box.touches_edge
     if has_left and earlier.label in VEHICLES:
         # Vehicles do not turn on the spot: what comes in where one went out is another.
         return abs(gap_s) <= MAX_OVERLAP_S and _heading_agrees(earlier, later)
@@ -83,7 +83,7 @@ def _link_cost(earlier: Tracklet, later: Tracklet) -> float:
     miss = min(math.hypot(*guess.offset_to(first)) for guess in guesses) / size
     cost = miss / (1.0 + 0.4 * min(gap_s, 3.0)) + 0.3 * gap_s / MAX_GAP_S
     if earlier.appearance is not None and later.appearance is not None:
-        cost += 2.5 * max(0.85 - likeness(earlier.appearance, later.appearance), 0.0)
+        cost += (2.5 + gap_s) * max(0.85 - likeness(earlier.appearance, later.appearance), 0.0)
     if later.label not in family(earlier.label):
         cost += 0.5
     return cost

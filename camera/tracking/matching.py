@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from camera.box import Box
 from camera.labels import Label, family, is_rider_and_ride
 from camera.tracking.appearance import Signature, likeness
-from camera.tracking.tracklet import Tracklet
+from camera.tracking.tracklet import LIVING, Tracklet
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +36,32 @@ def without_echoes(candidates: Sequence[Candidate]) -> list[Candidate]:
 def match(tracklets: Sequence[Tracklet], candidates: Sequence[Candidate]) -> dict[Candidate, Tracklet]:
     """Sure detections choose first, and named tracklets before nameless ones."""
     pairs: dict[Candidate, Tracklet] = {}
-    for is_sure, is_named in ((True, True), (False, True), (True, False), (False, False)):
+    for is_sure, is_named, affinity in (
+        (True, True, _affinity),
+        (False, True, _affinity),
+        (True, True, _affinity_after_a_lurch),
+        (True, False, _affinity),
+        (False, False, _affinity),
+    ):
         rows = [t for t in tracklets if t.is_named == is_named and t not in pairs.values()]
         columns = [c for c in candidates if c.is_sure == is_sure and c not in pairs]
         if rows and columns:
-            affinities = np.array([[_affinity(t, c) for c in columns] for t in rows])
+            affinities = np.array([[affinity(t, c) for c in columns] for t in rows])
             for row, column in zip(*linear_sum_assignment(affinities, maximize=True), strict=True):
                 if affinities[row, column] > 0:
                     pairs[columns[column]] = rows[row]
     return pairs
+
+
+def _affinity_after_a_lurch(tracklet: Tracklet, candidate: Candidate) -> float:
+    """A fall or a dash outruns the flow: someone vanishes in mid-picture, and their like turns up nearby."""
+    if tracklet.label not in LIVING or candidate.label not in family(tracklet.label):
+        return 0.0
+    if tracklet.box.touches_edge or tracklet.misses > 2 or tracklet.appearance is None:
+        return 0.0
+    if likeness(tracklet.appearance, candidate.appearance) < 0.55:
+        return 0.0
+    return tracklet.box.grown(0.6).iou(candidate.box.grown(0.6))
 
 
 def _affinity(tracklet: Tracklet, candidate: Candidate) -> float:

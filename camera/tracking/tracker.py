@@ -6,7 +6,7 @@ from camera.box import Box
 from camera.labels import family
 from camera.motion import Motion
 from camera.tracking.fixtures import Fixtures
-from camera.tracking.follow import follow
+from camera.tracking.follow import SEE_THROUGH, follow
 from camera.tracking.matching import Candidate, match, without_echoes
 from camera.tracking.stirrings import Stirrings
 from camera.tracking.tracklet import LIVING, Tracklet
@@ -61,7 +61,9 @@ class Tracker:
             if tracklet.box.clipped().inside(region) > 0.9:
                 tracklet.misses += 1
         for candidate, tracklet in pairs.items():
-            self._record(tracklet, candidate, is_clear=_is_clear(candidate, list(pairs)))
+            is_clear = _is_clear(candidate, list(pairs))
+            self._record(tracklet, candidate, is_clear)
+            tracklet.solid_detections += is_clear and candidate.is_sure and _stands_out(candidate.box, motion)
         return list(pairs.values())
 
     def retire(self) -> list[Tracklet]:
@@ -87,11 +89,11 @@ class Tracker:
         return ended
 
     def _record(self, tracklet: Tracklet, candidate: Candidate, is_clear: bool) -> None:
-        if not tracklet.is_named and candidate.is_sure and candidate.label in LIVING:
+        is_first_sight = not tracklet.is_named and candidate.is_sure and candidate.label in LIVING
+        if is_first_sight and (fixture := self._fixtures.find(candidate.label, candidate.box, least_iou=0.4)):
             # Someone who sat still until now has been here all along.
-            if fixture := self._fixtures.find(candidate.label, candidate.box, least_iou=0.4):
-                tracklet.rested_since_s = fixture.since_s
-                self._fixtures.remove(fixture)
+            tracklet.rested_since_s = fixture.since_s
+            self._fixtures.remove(fixture)
         tracklet.record_detection(
             candidate.label, candidate.score, candidate.box, candidate.is_sure, self._at_s
         )
@@ -134,6 +136,10 @@ class Tracker:
         if tracklet.is_confirmed and tracklet.label in LIVING:
             return False
         return self._at_s - tracklet.moved_s > (PARKED_S if tracklet.is_confirmed else PARKED_S / 4)
+
+
+def _stands_out(box: Box, motion: Motion) -> bool:
+    return motion.foreground_share(box) > 0.25 and motion.transparency(box) < SEE_THROUGH
 
 
 def _is_clear(candidate: Candidate, others: Sequence[Candidate]) -> bool:

@@ -28,6 +28,8 @@ class Tracklet:
     """When it last got somewhere."""
     present_s: float
     """When the picture last held anything in its place."""
+    busy_s: float = -math.inf
+    """When much of it was last in motion."""
     rested_since_s: float | None = None
     """Since when it had been resting in the place where it was first followed, once that is known."""
     velocity: tuple[float, float] = (0.0, 0.0)
@@ -39,6 +41,8 @@ class Tracklet:
     votes: defaultdict[Label, float] = field(default_factory=lambda: defaultdict(float))
     scores: list[float] = field(default_factory=list)
     sure_detections: int = 0
+    solid_detections: int = 0
+    """Sure detections of it standing out from the empty scene, which a statue never does."""
     detected_s: float = -math.inf
     first_detected_box: Box | None = None
     detected_reach: float = 0.0
@@ -77,7 +81,7 @@ class Tracklet:
 
     @property
     def is_confirmed(self) -> bool:
-        """Whether it is known both to be something and to have moved. More opinions may overturn the first."""
+        """Whether it is known both to be something and to have moved. Opinions can be overturned."""
         return self.is_detected_moving or self.is_vouched_for
 
     @property
@@ -121,7 +125,7 @@ class Tracklet:
         if self.sure_detections < 1 or len(self.scores) < 2:
             return False
         if self.label in LIVING:
-            # People and animals count even if they stay in one place, so long as they stir.
+            # People and animals count even if they stay in one place, so long as they stir or have come.
             stirred = self.odometer.length >= 0.15 * self.box.size
-            return self.travels or (stirred and self.sure_detections >= 2)
+            return self.travels or (stirred and self.sure_detections >= 2) or self.solid_detections >= 3
         return self.detected_reach >= 0.3 and self.odometer.reach >= 0.2 * self.box.size
