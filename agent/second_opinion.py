@@ -1,4 +1,4 @@
-"""Names what the detector missed, by comparing a crop's embedding with descriptions of things and non-things."""
+"""Names what the detector missed, by comparing a crop with descriptions of things and non-things."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -69,7 +69,6 @@ class EmbeddingOpinion:
     def judge(self, crop: NDArray[np.uint8], before: NDArray[np.uint8]) -> Mapping[Label, float]:
         pictures = self._embedder.embed_images([Image.fromarray(crop), Image.fromarray(before)])
         now, then = pictures @ self._subjects.T * self._embedder.logit_scale
-        self.debug = now, then
         chances = np.exp(now - now.max())
         # A car that was there before the light swept over it explains nothing.
         chances *= expit(2 * (now - then - LEAST_GAIN)) / chances.sum()

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from agent.describe.plain import PLURALS
+from agent.vocabulary import KIND_OF_LABEL
 from camera.labels import Label
 
 
 def plural(label: Label) -> str:
-    return PLURALS.get(label, f"{label}s")
+    return KIND_OF_LABEL[label].many
 
 
 def count_labels(labels: Iterable[Label]) -> list[str]:

@@ -1,9 +1,10 @@
-"""Checks who a sentence says was there against who was tracked."""
+"""Checks what the model says against the tracks."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from agent.describe.subjects import Subject
 from camera.activity import Track
 from camera.labels import ANIMALS, TWO_WHEELERS, Label, family
 
@@ -34,13 +35,6 @@ NUMBERS = {"two": 2, "pair": 2, "couple": 2, "three": 3, "several": 3, "group": 
 NUMBERS |= {"five": 5, "six": 6, "seven": 7, "eight": 8, "nine": 9, "ten": 10}
 
 
-@dataclass(frozen=True, slots=True)
-class Mention:
-    label: Label | None
-    at_least: int
-    is_parked: bool
-
-
 def _vocabulary() -> Iterator[tuple[str, tuple[Label | None, bool]]]:
     for label, nouns in [*NOUNS.items(), (None, SPECIES)]:
         for noun in nouns.split():
@@ -56,36 +50,33 @@ PLACES = re.compile(
 
 
 def agrees_with(sentence: str, tracks: Sequence[Track]) -> bool:
-    """True if the sentence is about something that was tracked, and adds nobody who was not."""
+    """True if the sentence names nobody who was not tracked, and makes no alarming claim."""
     text = PLACES.sub("place", sentence.lower())
     if UNFOUNDED.search(text):
         return False
-    is_about_a_track = False
-    for mention in _mentions(text):
-        fitting = [track for track in tracks if _fits(mention.label, track.label)]
-        if mention.is_parked:
-            # Parked vehicles are scenery, so they may be named. But what was tracked was not parked.
-            if fitting:
-                return False
-        elif len(fitting) < mention.at_least:
-            return False
-        else:
-            is_about_a_track = True
-    return is_about_a_track
+    named: Counter[Label | None] = Counter()
+    for label, at_least in _mentions(text):
+        named[label] += at_least
+    return all(sum(_fits(label, track.label) for track in tracks) >= count for label, count in named.items())
 
 
-def _mentions(text: str) -> Iterator[Mention]:
-    words = re.findall(r"[a-z]+|\d+", text)
-    since = 0
+def fits_movement(verb: str, subject: Subject, at_s: float) -> bool:
+    """Whether the track's speed and outline at that moment leave room for what the verb says."""
+    if verb in ("sitting", "lying") and subject.is_upright(at_s):
+        return False
+    if verb in ("standing", "sitting", "lying", "resting"):
+        return not subject.is_brisk(at_s)
+    return True
+
+
+def _mentions(text: str) -> Iterator[tuple[Label | None, int]]:
+    """Each kind of thing named, and how many of it at least. Parked vehicles are scenery."""
+    words = re.findall(r"[a-z]+", text)
     for index, word in enumerate(words):
-        if word not in VOCABULARY:
-            continue
-        label, is_plural = VOCABULARY[word]
-        leading, since = words[max(since, index - 3) : index], index + 1
-        stated = [int(w) if w.isdigit() else NUMBERS.get(w, 0) for w in leading]
-        at_least = max([2, *stated]) if is_plural else 1 + ("another" in leading)
-        can_park = label is not None and label != Label.PERSON and label not in ANIMALS
-        yield Mention(label, at_least, can_park and "parked" in words[max(index - 3, 0) : index + 4])
+        leading = words[max(index - 2, 0) : index]
+        if word in VOCABULARY and "parked" not in leading:
+            label, is_plural = VOCABULARY[word]
+            yield label, max(2, *(NUMBERS.get(w, 0) for w in ["", *leading])) if is_plural else 1
 
 
 def _fits(said: Label | None, tracked: Label) -> bool:

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from agent.vocabulary import KIND_OF_LABEL
 from camera.activity import Track
 from camera.labels import Label
 
 NUMBERS = ("no", "one", "two", "three", "four", "five", "six")
 """Past these, a crowd's tracks are only roughly its individuals."""
-PLURALS = {Label.PERSON: "people", Label.BUS: "buses", Label.UNKNOWN: "unidentified objects"}
-CROSSING = 0.3
+CROSSING = 0.2
 """The share of the picture that a track must cover to be given a direction."""
 
 
@@ -20,32 +20,39 @@ def sentence_from_tracks(tracks: Sequence[Track]) -> str:
     names = [_count(label, number) for label, number in counts.most_common()]
     subject = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
     lasted = _duration(max(track.end_s for track in tracks) - min(track.start_s for track in tracks))
-    if len(tracks) > 1:
-        sentence = f"{subject} were seen over {lasted}."
-    elif heading := _heading(tracks[0]):
-        sentence = f"{subject} moved {heading} over {lasted}."
-    else:
-        sentence = f"{subject} was in view for {lasted}."
-    return sentence[0].upper() + sentence[1:]
+    did = what_it_did(tracks[0]) if len(tracks) == 1 else f"were seen over {lasted}"
+    return f"{subject[0].upper()}{subject[1:]} {did}."
+
+
+def what_it_did(track: Track, verb: str | None = None, ride: Label | None = None) -> str:
+    """Told from the track, with a verb such as "walking" if one is known."""
+    lasted, heading = _duration(track.end_s - track.start_s), _heading(track)
+    if ride:
+        return f"rode {one(ride)} {heading or 'past'}"
+    if verb == "standing":
+        return f"was in view for {lasted}, standing"
+    return f"was {verb or 'moving'} {heading}" if heading else f"was in view for {lasted}"
+
+
+def one(name: str) -> str:
+    name = KIND_OF_LABEL[Label.UNKNOWN].one if name == Label.UNKNOWN else name
+    return f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
 
 
 def _count(label: Label, number: int) -> str:
     if number == 1:
-        name = "unidentified object" if label == Label.UNKNOWN else label.value
-        return f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
+        return one(label)
     amount = NUMBERS[number] if number < len(NUMBERS) else f"about {number}"
-    return f"{amount} {PLURALS.get(label, f'{label}s')}"
+    return f"{amount} {KIND_OF_LABEL[label].many}"
 
 
 def _heading(track: Track) -> str | None:
-    if not track.path:
+    dx, dy = track.path[0].box.offset_to(track.path[-1].box) if track.path else (0.0, 0.0)
+    if max(abs(dx), abs(dy)) < CROSSING:
         return None
-    (x0, y0), (x1, y1) = track.path[0].box.centre, track.path[-1].box.centre
-    if max(abs(x1 - x0), abs(y1 - y0)) < CROSSING:
-        return None
-    if abs(x1 - x0) >= abs(y1 - y0):
-        return "from left to right" if x1 > x0 else "from right to left"
-    return "down the picture" if y1 > y0 else "up the picture"
+    if abs(dx) >= abs(dy):
+        return "from left to right" if dx > 0 else "from right to left"
+    return "past"
 
 
 def _duration(seconds: float) -> str:

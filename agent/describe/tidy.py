@@ -1,46 +1,86 @@
-"""Reduces a model's reply to one plain statement, or to nothing."""
+"""Reduces a model's short answer to one plain phrase, or to nothing."""
 
 import re
 
 THINKING = re.compile(r"<think>.*?(?:</think>|$)|^.*</think>", re.DOTALL | re.IGNORECASE)
-NOT_PROSE = re.compile(r"[`{}\[\]<>|*#=_\\/@\"“”]|[\x00-\x1f\x7f]")
-"""Quotation marks too: what a small model reads off a sign is seldom right, and is never to be trusted."""
-FIRST_SENTENCE = re.compile(r"(.+?)[.!](?:\s|$)")
-PREAMBLE = re.compile(
-    r"^(?:(?:in|from) (?:the|this) (?:\w+ )?(?:image|picture|photo|scene|video),? (?:(?:we|i) can see )?"
-    r"|(?:the|this) (?:\w+ )?(?:image|picture|photo|scene|video) (?:shows|depicts|features|captures|is of) "
-    r"|(?:an? )(?:[\w-]+ ){0,4}(?:image|picture|photo|view) (?:of|shows) )",
-    re.IGNORECASE,
-)
+PLAIN = re.compile(r"[a-z][a-z ,'-]*")
+"""No quotation, figure or markup: what a small model reads off a sign is seldom right, and never trusted."""
 GUESS = re.compile(
-    r"[,;]?\s+(?:(?:and|who|which|that|but)\s+)?(?:(?:he|she|it|they)\s+)?(?:(?:is|are)\s+)?"
-    r"(?:possibly|probably|perhaps|maybe|likely|presumably|apparently|seemingly|suggesting|indicating|as if"
-    r"|in order to|trying|attempting|preparing|waiting|ready to|about to|seems?|appears?|might|may|could)\b.*",
-    re.IGNORECASE,
+    r",?\s*\b(?:and |who |which |but )?(?:possibly|probably|perhaps|maybe|likely|presumably|apparently"
+    r"|seemingly|suggesting|indicating|as if|in order to|trying|attempting|preparing|waiting"
+    r"|ready to|about to|seems?|appears?|might|may|could)\b.*"
 )
 """From the first of these words on, the model is guessing at motives."""
-NOT_A_STATEMENT = re.compile(
-    r"\b(?:i|you|sorry|cannot|unable|no one|nobody|nothing|image|photo|photograph|video|screenshot)\b|\?",
-    re.IGNORECASE,
+EVASION = re.compile(
+    r"\b(?:i|you|not|no|sorry|cannot|unable|nothing|image|picture|photo|video|camera|frame)\b"
 )
-DANGLING = re.compile(r"\b(?:a|an|the|and|or|of|to|in|on|with|is|are|what)$", re.IGNORECASE)
-LEAST_WORDS, MOST_WORDS = 3, 35
+DANGLING = re.compile(r"\b(?:a|an|the|and|or|of|to|in|on|at|with|is|are|what)$")
+ACTION = re.compile(r"^(?:.*?\b(?:is|are) )?(\w+ing\b.*?)(?:,| and | with | while | in the background|$)")
+"""Only the main clause: a small model invents more the longer it goes on."""
+GARMENT = re.compile(
+    r"\b(?:\w*shirt|top|blouse|sweater|jumper|cardigan|hoodie|jacket|\w*coat|vest|dress|skirt|\w*suit"
+    r"|uniform|robe|overalls|apron|pants|trousers|jeans|shorts|leggings|hat|cap|helmet"
+    r"|clothes|clothing|outfit)\b"
+)
+COLOUR = re.compile(
+    r"\b(?:white|black|gr[ae]y|silver|red|blue|green|yellow|orange|brown|beige|purple|pink)\b"
+)
+MOST_WORDS = 14
 
 
-def tidy(reply: str) -> str | None:
-    """The reply's first sentence without its guesses; None if it is empty, cut short, looping or not prose."""
-    first = FIRST_SENTENCE.match(" ".join(THINKING.sub("", reply).split()))
-    if first is None:
+def action_in(reply: str) -> str | None:
+    """Such as "sweeping the floor"."""
+    sentence = _first_sentence(reply)
+    found = ACTION.match(sentence)
+    return _sound(found[1]) if found and not EVASION.search(sentence[: found.end()]) else None
+
+
+def clothing_in(reply: str) -> str | None:
+    """The first two garments named, such as "a grey cardigan and black pants"."""
+    listing = re.sub(r"^.*?\b(?:wearing|wears|dressed in) ", "", _first_sentence(reply))
+    garments = [garment for item in _items(listing) if (garment := _garment(item))]
+    return _sound(" and ".join(garments[:2]))
+
+
+def colour_in(reply: str) -> str | None:
+    sentence = _first_sentence(reply)
+    colours = COLOUR.findall(sentence)
+    return colours[0] if len(colours) == 1 and _sound(sentence) else None
+
+
+def _items(listing: str) -> list[str]:
+    """Splits a list, but not "red and black jacket"."""
+    items: list[str] = []
+    for part in re.split(r",? and |, ", listing):
+        if items and COLOUR.fullmatch(items[-1].rpartition(" ")[2]):
+            items[-1] += f" and {part}"
+        else:
+            items.append(part)
+    return items
+
+
+def _garment(item: str) -> str | None:
+    ends = [found.end() for found in GARMENT.finditer(item)]
+    name = re.sub(r"^an? ", "", item[: ends[-1]]) if ends else ""
+    if not 2 <= len(name.split()) <= 5:
         return None
-    text = GUESS.sub("", PREAMBLE.sub("", first[1])).strip(" ,;")
-    words = re.findall(r"[\w']+", text.lower())
-    if not LEAST_WORDS <= len(words) <= MOST_WORDS or _loops(words):
-        return None
-    if NOT_PROSE.search(text) or NOT_A_STATEMENT.search(text) or DANGLING.search(text):
-        return None
-    return f"{text[0].upper()}{text[1:]}."
+    is_mass = name.endswith(("s", "clothing")) and not name.endswith("dress")
+    return name if is_mass else f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
 
 
-def _loops(words: list[str]) -> bool:
+def _first_sentence(reply: str) -> str:
+    """Empty if the reply loops. One that ran out of tokens loses its last, unfinished clause."""
+    text = " ".join(THINKING.sub("", reply).lower().split())
+    words = re.findall(r"\w+", text)
     runs = [tuple(words[start : start + 4]) for start in range(len(words) - 3)]
-    return len(set(runs)) < len(runs) or len(set(words)) <= len(words) / 2
+    if len(set(runs)) < len(runs) or len(set(words)) <= len(words) / 2:
+        return ""
+    sentence, stop, _ = text.replace("!", ".").partition(".")
+    if not stop and len(words) > MOST_WORDS:
+        sentence = sentence.rpartition(",")[0]
+    return GUESS.sub("", sentence).strip()
+
+
+def _sound(phrase: str) -> str | None:
+    is_sound = PLAIN.fullmatch(phrase) and len(phrase.split()) <= MOST_WORDS
+    return phrase if is_sound and not EVASION.search(phrase) and not DANGLING.search(phrase) else None

@@ -16,12 +16,15 @@ from vlm_engine import Generation, ModelError
 
 START = datetime(2026, 3, 2, 8, tzinfo=UTC)
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "grey": (90, 90, 90)}
-CAPTION = "A person is holding an umbrella."
+REPLY = "A yellow raincoat."
+CAPTION = "A person in a yellow raincoat was moving from left to right."
 
 
 def jpeg(colour):
     out = io.BytesIO()
-    Image.new("RGB", (32, 32), COLOURS[colour]).save(out, "JPEG")
+    image = Image.new("RGB", (32, 32), COLOURS[colour])
+    image.paste((255, 200, 0), (24, 24, 32, 32))  # Or it would pass for infrared.
+    image.save(out, "JPEG")
     return out.getvalue()
 
 
@@ -66,7 +69,7 @@ class ColourModels:
 
     def __init__(self):
         self.model = "colours"
-        self.caption = CAPTION
+        self.caption = REPLY
         self.broken = {}
         self.calls = []
 

@@ -55,7 +55,10 @@ def test_an_answer_states_its_window_and_what_it_counts(agent):
 
 
 def test_what_happened_lists_the_events(agent):
-    assert "#2 Mon 08:00:20, porch: A person is holding an umbrella." in agent.ask("what happened").answer
+    assert (
+        "#2 Mon 08:00:20, porch: Two people were seen over 3 seconds. A person in"
+        in agent.ask("what happened").answer
+    )
 
 
 def test_yes_and_no(agent):

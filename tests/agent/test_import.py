@@ -110,8 +110,8 @@ def test_descriptions_are_filled_in_later(site, agent, video):
     assert {event.described_by for event in plain.events} == {"tracks"}
     assert "person" in plain.events[0].description
     assert (site.models.count("generate"), agent.backlog().pending, plain.recording.warnings) == (0, 0, [])
-    assert [(event.id, event.description) for event in agent.analyze(video).events] == [
-        (event.id, CAPTION) for event in plain.events
+    assert [(event.id, CAPTION in event.description) for event in agent.analyze(video).events] == [
+        (event.id, True) for event in plain.events
     ]
 
 
@@ -147,8 +147,8 @@ def test_a_killed_import_can_be_run_again(site, video, step, occurrence):
         agent.analyze(video)
         events = agent.events()[::-1]
         assert spans(events) == [(8, 12), (20, 24), (35, 39)]
-        assert [(len(event.tracks), event.description) for event in events] == [
-            (n, CAPTION) for n in (1, 2, 1)
+        assert [(len(event.tracks), CAPTION in event.description) for event in events] == [
+            (n, True) for n in (1, 2, 1)
         ]
         assert {event.id for event in kept} <= {event.id for event in events}
         assert (agent.backlog().pending, agent.ask("what happened").gaps) == (0, [])

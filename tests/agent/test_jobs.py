@@ -39,7 +39,7 @@ def test_a_failing_model_loses_no_event_and_is_tried_later(site, agent, video, e
     assert agent.backlog().pending == 2
     site.now += timedelta(minutes=1)
     drain(agent)
-    assert {event.description for event in agent.events()} == {CAPTION}
+    assert {CAPTION in event.description for event in agent.events()} == {True}
     assert agent.backlog().model_dump() == {"pending": 0, "failed": 0, "last_error": None}
 
 
@@ -94,7 +94,7 @@ def test_the_backlog_survives_a_restart_and_drains_in_the_background(site, video
     with site.open() as agent:
         with agent.working_in_background():
             wait_until(lambda: agent.backlog().pending == 0)
-        assert {event.description for event in agent.events()} == {CAPTION}
+        assert {CAPTION in event.description for event in agent.events()} == {True}
     assert "jobs" not in [thread.name for thread in threading.enumerate()]
 
 
@@ -102,7 +102,7 @@ def test_an_import_and_the_background_share_the_jobs(site, agent, video, monkeyp
     monkeypatch.setattr("agent.jobs.runner.IDLE_S", 0.001)
     with agent.working_in_background():
         analysis = agent.analyze(video)
-    assert {event.description for event in analysis.events} == {CAPTION}
+    assert {CAPTION in event.description for event in analysis.events} == {True}
     assert site.models.count("embed_pictures") == 3
 
 

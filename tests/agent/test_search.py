@@ -41,7 +41,7 @@ def test_a_new_description_is_searchable(site, agent, tmp_path):
     site.script = [activity(2, 7, "person")]
     [event] = agent.analyze(make_video(tmp_path / "hall.mp4", 10, shade=99)).events
     site.models.fail("embed_text")
-    assert [match.event_id for match in agent.search("umbrellas").results] == [event.id]
+    assert [match.event_id for match in agent.search("raincoats").results] == [event.id]
 
 
 def test_without_the_embedder_it_says_so_and_searches_words(site, agent):

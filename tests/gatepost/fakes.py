@@ -49,7 +49,9 @@ class ColourWatcher:
         if frame.rgb().max() < 100:
             return self.finish()
         jpeg = io.BytesIO()
-        Image.fromarray(frame.rgb()).save(jpeg, "JPEG")
+        image = Image.fromarray(frame.rgb())
+        image.paste("white", (0, 0, 24, 24))  # Or it would pass for infrared.
+        image.save(jpeg, "JPEG")
         self.spell.append(Picture(frame.at_s, jpeg.getvalue()))
         return []
 
@@ -74,7 +76,7 @@ class ColourExecutor:
     def generate(self, prompt, pictures, max_tokens, priority):
         text = prompt
         if pictures:
-            text = f"A person in a {list(COLOURS)[np.argmax(_colour_of(pictures[0]))]} coat is walking."
+            text = f"A {list(COLOURS)[np.argmax(_colour_of(pictures[0]))]} coat."
         return Generation(text, [os.getpid()], len(prompt), 1.0, 1.0, 0.1, max_tokens)
 
 
