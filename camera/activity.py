@@ -1,6 +1,7 @@
 """What watching a camera yields. Times are seconds on the source's clock."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from camera.box import Box
 from camera.labels import Label
@@ -19,6 +20,22 @@ class Picture:
 
 
 @dataclass(frozen=True, slots=True)
+class Stay:
+    """One spell in a zone."""
+
+    zone: str
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Crossing:
+    line: str
+    at_s: float
+    direction: Literal["in", "out"]
+
+
+@dataclass(frozen=True, slots=True)
 class Track:
     """One individual that moved."""
 
@@ -29,6 +46,8 @@ class Track:
     path: tuple[Sighting, ...]
     crops: tuple[Picture, ...]
     """A few close views, the clearest first."""
+    stays: tuple[Stay, ...] = ()
+    crossings: tuple[Crossing, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,15 +1,9 @@
-"""Cameras by name. Names that differ only in letter case or spacing are the same camera."""
-
-import unicodedata
+"""Cameras by name."""
 
 from sqlmodel import Session, select
 
 from agent.store.tables import CameraRow
-
-
-def fold(name: str) -> str:
-    readable = name.encode(errors="replace").decode()
-    return " ".join(unicodedata.normalize("NFKC", readable).casefold().split())
+from camera.names import fold
 
 
 def find_camera(session: Session, name: str) -> CameraRow | None:

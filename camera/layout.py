@@ -1,0 +1,52 @@
+"""What an owner draws on a camera's picture: zones, counting lines and masks, in relative coordinates."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Point = tuple[Fraction, Fraction]
+"""(0, 0) is the top left of the upright picture, and (1, 1) its bottom right."""
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+
+
+def _with_area(corners: tuple[Point, ...]) -> tuple[Point, ...]:
+    edges = zip(corners, corners[1:] + corners[:1], strict=True)
+    if abs(sum(x0 * y1 - x1 * y0 for (x0, y0), (x1, y1) in edges)) < 1e-6:
+        raise ValueError("its corners enclose nothing; give them in order around the outline")
+    return corners
+
+
+Polygon = Annotated[tuple[Point, ...], Field(min_length=3, max_length=64), AfterValidator(_with_area)]
+
+
+class Drawn(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Area(Drawn):
+    name: Name
+    corners: Polygon
+
+
+class Line(Drawn):
+    """Walking along it from `start` to `end` as the picture shows it, "in" is the side to the right."""
+
+    name: Name
+    start: Point
+    end: Point
+
+    @model_validator(mode="after")
+    def _has_length(self) -> Self:
+        if self.start == self.end:
+            raise ValueError("its two ends are the same point")
+        return self
+
+
+class Layout(Drawn):
+    zones: tuple[Area, ...] = ()
+    lines: tuple[Line, ...] = ()
+    ignore: tuple[Area, ...] = ()
+    """Nothing that stands here is tracked, but it can still be seen."""
+    privacy: tuple[Area, ...] = ()
+    """Blacked out of every picture."""

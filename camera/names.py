@@ -1,0 +1,17 @@
+"""Camera names. Those that differ only in letter case or spacing are the same camera."""
+
+import hashlib
+import re
+import unicodedata
+
+
+def fold(name: str) -> str:
+    readable = name.encode(errors="replace").decode()
+    return " ".join(unicodedata.normalize("NFKC", readable).casefold().split())
+
+
+def camera_key(name: str) -> str:
+    """Stands for the camera in paths and URLs, such as "front-door-5f1c09a2". It is only a-z, 0-9 and "-"."""
+    folded = fold(name)
+    hint = "-".join(re.findall(r"[a-z0-9]+", folded))[:32].strip("-")
+    return f"{hint or 'camera'}-{hashlib.sha256(folded.encode()).hexdigest()[:8]}"
