@@ -1,0 +1,18 @@
+"""Makes the data folder, closed to other users."""
+
+import logging
+import os
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+
+def make_private(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not folder.stat().st_mode & 0o077:
+        return
+    # A folder that already holds something may serve other people too, so its mode is not ours to change.
+    if folder.stat().st_uid == os.getuid() and not any(folder.iterdir()):
+        folder.chmod(0o700)
+    else:
+        log.warning("Other users can list the data folder %s; `chmod 700` would close it", folder)

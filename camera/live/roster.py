@@ -1,0 +1,122 @@
+"""The cameras that are set up, kept in one file that any process may read or change."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from camera.live.config import CameraConfig
+from camera.live.data_folder import make_private
+from camera.names import camera_key
+
+FILE_NAME = "cameras.json"
+
+
+class RosterError(Exception):
+    """The message is one line that names the cause, and holds no password."""
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: Literal[1] = 1
+    cameras: tuple[CameraConfig, ...]
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if len({camera.key for camera in self.cameras}) < len(self.cameras):
+            raise ValueError("two cameras have the same name")
+        return self
+
+
+class Roster:
+    """Readers need no lock, because the file is only ever replaced whole."""
+
+    def __init__(self, data: Path) -> None:
+        self.path = data / FILE_NAME
+        self._parsed: tuple[bytes, _Document] | None = None
+
+    def cameras(self) -> list[CameraConfig]:
+        """In the order they were added. Cheap enough to poll: an unchanged file is not parsed again."""
+        try:
+            text = self.path.read_bytes()
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise RosterError(f"cannot read {self.path}: {error.strerror}") from error
+        parsed = self._parsed
+        if parsed is None or parsed[0] != text:
+            parsed = self._parsed = text, self._parse(text)
+        return list(parsed[1].cameras)
+
+    def find(self, name: str) -> CameraConfig | None:
+        key = camera_key(name)
+        return next((camera for camera in self.cameras() if camera.key == key), None)
+
+    def get(self, name: str) -> CameraConfig:
+        if camera := self.find(name):
+            return camera
+        names = ", ".join(camera.name for camera in self.cameras())
+        raise RosterError(f"no camera is named {name}" + (f"; there are: {names}" if names else ""))
+
+    def check_unused(self, name: str) -> None:
+        if taken := self.find(name):
+            raise RosterError(f"there is already a camera named {taken.name}")
+
+    def add(self, config: CameraConfig) -> None:
+        with self._editing() as cameras:
+            self.check_unused(config.name)
+            cameras[config.key] = config
+
+    def put(self, config: CameraConfig) -> None:
+        """Adds a camera, or replaces the one of that name."""
+        with self._editing() as cameras:
+            cameras[config.key] = config
+
+    def change(self, name: str, edit: Callable[[CameraConfig], CameraConfig]) -> CameraConfig:
+        """Edits a camera without undoing what another process changed meanwhile."""
+        with self._editing() as cameras:
+            camera = self.get(name)
+            edited = cameras[camera.key] = edit(camera)
+        return edited
+
+    def remove(self, name: str) -> CameraConfig:
+        with self._editing() as cameras:
+            return cameras.pop(self.get(name).key)
+
+    def _parse(self, text: bytes) -> _Document:
+        try:
+            return _Document.model_validate_json(text)
+        except ValidationError as error:
+            first = error.errors()[0]
+        # Raised out here so as not to carry pydantic's error along, which quotes the file, passwords and all.
+        cause = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
+        raise RosterError(f"{self.path} is damaged ({cause}); mend it or move it away")
+
+    @contextmanager
+    def _editing(self) -> Iterator[dict[str, CameraConfig]]:
+        try:
+            make_private(self.path.parent)
+            with open(self.path.with_suffix(".lock"), "ab", opener=_owner_only) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                cameras = {camera.key: camera for camera in self.cameras()}
+                yield cameras
+                self._write(_Document(cameras=tuple(cameras.values())))
+        except OSError as error:
+            raise RosterError(f"cannot write {self.path}: {error.strerror}") from error
+
+    def _write(self, document: _Document) -> None:
+        draft = self.path.with_suffix(".new")
+        with open(draft, "wb", opener=_owner_only) as file:
+            file.write(document.model_dump_json(indent=2).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path)
+
+
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
