@@ -11,6 +11,9 @@ from camera.labels import Label
 Moment = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat, return_type=str, when_used="json")]
 StartSource = Literal["given", "metadata", "name", "modified"]
 Stage = Literal["watch", "embed", "describe"]
+GapReason = Literal[
+    "offline", "frozen", "covered", "down", "not_analysed", "not_watched", "not_recorded", "expired"
+]
 
 
 class Result(BaseModel):
@@ -22,10 +25,27 @@ class Window(Result):
     end: Moment
 
 
+class Stay(Result):
+    """One spell in a zone."""
+
+    zone: str
+    start: Moment
+    end: Moment
+    dwell_seconds: float
+
+
+class Crossing(Result):
+    line: str
+    at: Moment
+    direction: Literal["in", "out"]
+
+
 class Track(Result):
     label: Label
     start: Moment
     end: Moment
+    zones: list[Stay] = []
+    crossings: list[Crossing] = []
 
 
 class Event(Result):
@@ -37,7 +57,9 @@ class Event(Result):
     tracks: list[Track]
     described_by: Literal["model", "tracks"]
     clip: Window | None
-    """The span that the clip covers, padding included; None if no clip could be cut."""
+    """The span that the clip covers, padding included; None if there is no footage of it."""
+    ongoing: bool = False
+    protected: bool = False
 
 
 class Recording(Result):
@@ -82,7 +104,7 @@ class Gap(Result):
     camera: str
     start: Moment
     end: Moment
-    reason: Literal["not_watched", "not_analysed"]
+    reason: GapReason
 
 
 class Answer(Result):
@@ -99,3 +121,47 @@ class Backlog(Result):
     pending: int
     failed: int
     last_error: str | None
+
+
+class CameraStatus(Result):
+    """A camera of the roster. Unless `serve` is running, it is not online."""
+
+    name: str
+    online: bool
+    state: Literal["watching", "offline", "frozen", "covered", "not_analysed", "down"]
+    recording: bool
+    decoding: Literal["all", "keyframes"] | None
+    last_seen: Moment | None
+    faults: list[str]
+    """One line for each thing that is wrong, or fallback that is in use."""
+
+
+class Export(Result):
+    """Also the content of `record_file`, which lies beside the video."""
+
+    file: str
+    record_file: str
+    sha256: str
+    camera: str
+    start: Moment
+    end: Moment
+    gaps: list[Window]
+    """The parts of the span asked for that have no footage."""
+    event_id: int | None
+    privacy_masks: list[str]
+
+
+class Reindexed(Result):
+    segments_added: int
+    segments_dropped: int
+    events_restored: int
+    events_without_files: int
+    warnings: list[str]
+
+
+class Storage(Result):
+    used_bytes: int
+    """By the recordings and events that the store knows."""
+    free_bytes: int | None
+    faults: list[str]
+    """Each is one line that ends with its remedy."""

@@ -1,0 +1,1 @@
+"""Recorded video: indexing it, playing it and exporting it."""

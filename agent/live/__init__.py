@@ -1,0 +1,1 @@
+"""Takes in what live cameras and watched folders yield, for as long as `serve` runs."""

@@ -1,0 +1,1 @@
+"""What is kept, for how long, and removing the rest."""
