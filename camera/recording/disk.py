@@ -1,0 +1,49 @@
+"""Whether the media folder is really there and has room."""
+
+import shutil
+from pathlib import Path
+
+from camera.recording.segments import recordings_folder
+
+# Left for the database and the logs, should they share the disk.
+RESERVE_BYTES = 128 << 20
+_MARKER = ".gatepost"
+_WITNESS = "media.marked"
+
+
+def mount_fault(data: Path) -> str | None:
+    """Why nothing may be written to the media folder, or concluded from a file's absence there.
+
+    A mount point whose disk has gone looks like a new, empty folder. So the first call leaves a marker
+    inside the media folder and a witness beside it, and a witness without a marker means a missing disk.
+    """
+    recordings = recordings_folder(data)
+    media, marker, witness = recordings.parent, recordings / _MARKER, data / _WITNESS
+    try:
+        if not marker.exists():
+            for folder in (media, recordings):
+                if folder.is_symlink() and not folder.exists():
+                    return f"{folder} is a link to a folder that is not there; is its disk mounted?"
+            if witness.exists() and media.exists():
+                return f"{media} has lost its recordings; mount its disk, or delete {witness} to start afresh"
+            witness.unlink(missing_ok=True)
+            media.mkdir(mode=0o700, exist_ok=True)
+            recordings.mkdir(mode=0o700, exist_ok=True)
+            marker.touch(mode=0o600)
+        if not witness.exists():
+            witness.touch(mode=0o600)
+    except OSError as error:
+        return f"cannot use {media}: {error.strerror}"
+    return None
+
+
+def disk_fault(data: Path) -> str | None:
+    """Why no video should be written now."""
+    if fault := mount_fault(data):
+        return fault
+    folder = recordings_folder(data)
+    try:
+        is_full = shutil.disk_usage(folder).free < RESERVE_BYTES
+    except OSError as error:
+        return f"cannot use {folder}: {error.strerror}"
+    return f"the disk that holds {folder} is full" if is_full else None

@@ -1,0 +1,154 @@
+"""Segment files: where they lie, and what each says about itself."""
+
+import fcntl
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from heapq import merge
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+
+from camera.layout import Area
+
+_KEY = re.compile(r"[a-z0-9-]+")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z\.mp4")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+NAME_TAG, MASKS_TAG = "title", "comment"
+
+
+class SegmentError(Exception):
+    """The message is one line that names the file and the cause."""
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    path: Path
+    key: str
+    camera_name: str
+    start_s: float
+    end_s: float
+    size_bytes: int
+    width: int
+    height: int
+    codec: str
+    """Either "h264" or "hevc"."""
+    is_masked: bool
+    """Whether privacy masks were blacked out before it was written."""
+
+
+def recordings_folder(data: Path) -> Path:
+    return data.absolute() / "media" / "recordings"
+
+
+def segment_path(data: Path, key: str, start_s: float) -> Path:
+    start = _EPOCH + timedelta(milliseconds=round(start_s * 1000))
+    name = f"{start:%Y%m%dT%H%M%S}.{start.microsecond // 1000:03}Z.mp4"
+    return recordings_folder(data) / key / f"{start:%Y-%m-%d}" / name
+
+
+def start_of(path: Path) -> float:
+    """From the name alone."""
+    try:
+        if _NAME.fullmatch(path.name):
+            return datetime.fromisoformat(path.stem).timestamp()
+    except ValueError as error:
+        raise SegmentError(f"{path}: its name is not a time") from error
+    raise SegmentError(f"{path}: it is not named like a segment")
+
+
+def segment_paths(data: Path, key: str | None = None, since_s: float | None = None) -> Iterator[Path]:
+    """Segments that start at or after `since_s`, oldest first. No file is opened."""
+    root = recordings_folder(data)
+    first = segment_path(data, "", max(since_s or 0, 0))
+    keys = _names(root, _KEY) if key is None else [key]
+    return merge(*(_paths_from(root / each, first) for each in keys), key=lambda path: path.name)
+
+
+def _paths_from(folder: Path, first: Path) -> Iterator[Path]:
+    for day in _names(folder, _DAY):
+        if day >= first.parent.name:
+            yield from (folder / day / name for name in _names(folder / day, _NAME) if name >= first.name)
+
+
+def _names(folder: Path, pattern: re.Pattern[str]) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name for entry in entries if pattern.fullmatch(entry.name))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def is_being_written(path: Path) -> bool:
+    """The recorder holds a lock on the file, which the kernel lets go of if it dies."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return False
+    return False
+
+
+def masks_tag(privacy: tuple[Area, ...]) -> str:
+    """Tells one set of masks from another, so that an export knows which are burnt in."""
+    outlines = repr(sorted(area.corners for area in privacy))
+    return f"masked {hashlib.sha256(outlines.encode()).hexdigest()[:16]}"
+
+
+@contextmanager
+def open_segment(path: Path) -> Iterator[InputContainer]:
+    if not path.is_file():
+        raise SegmentError(f"{path}: no such file")
+    try:
+        # The header says all that is needed, so no picture is decoded to learn more.
+        container = av.open(
+            f"file:{path.absolute()}",
+            format="mp4",
+            options={"skip_frame": "all"},
+            container_options={"probesize": "32"},
+        )
+    except (av.FFmpegError, UnicodeDecodeError) as error:
+        raise SegmentError(f"{path}: it is not a readable MP4") from error
+    with container:
+        videos = container.streams.video
+        if not videos or videos[0].codec_context is None or NAME_TAG not in container.metadata:
+            raise SegmentError(f"{path}: it is not a recording of a camera")
+        yield container
+
+
+def read_segment(path: Path) -> Segment:
+    """What the file holds now. One that is growing or was cut short ends at its last whole frame."""
+    start_s = start_of(path)
+    with open_segment(path) as container:
+        try:
+            size_bytes = path.stat().st_size
+        except OSError as error:
+            raise SegmentError(f"{path}: {error.strerror}") from error
+        video = container.streams.video[0]
+        frames = video.index_entries
+        whole = len(frames)
+        while whole and frames[whole - 1].pos + frames[whole - 1].size > size_bytes:
+            whole -= 1
+        if not whole:
+            raise SegmentError(f"{path}: it holds no video")
+        ticks = (video.duration or 0) if whole == len(frames) else frames[whole].timestamp
+        return Segment(
+            path=path,
+            key=path.parent.parent.name,
+            camera_name=container.metadata[NAME_TAG],
+            start_s=start_s,
+            end_s=round(start_s + ticks * float(video.time_base or 0), 3),
+            size_bytes=size_bytes,
+            width=video.width,
+            height=video.height,
+            codec=video.codec_context.name,
+            is_masked=MASKS_TAG in container.metadata,
+        )
