@@ -30,9 +30,9 @@ _STREAM_FORMATS = frozenset(
 # A recorder that writes only on motion leaves real gaps of hours; a 33-bit clock that wraps leaves a day.
 _MAX_GAP_IN_STREAM_S, _MAX_GAP_IN_FILE_S = 10.0, 12 * 3600.0
 # With room for the decoder's padding. It stops a small file from claiming gigabytes.
-_DECODER_LIMITS = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
+DECODER_LIMITS = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
 # PyAV 18 refuses tags that are not UTF-8 unless told otherwise. PyAV 19 accepts them, and drops the option.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _MAX_FAILED_READS = 100
 _SIGNATURES = (
     (
@@ -70,9 +70,7 @@ class Source:
 
     @property
     def step_s(self) -> float:
-        """The usual time between frames. `average_rate` comes second because it is wrong for raw streams."""
-        rates = (self.stream.guessed_rate, self.stream.average_rate)
-        return 1 / next((float(rate) for rate in rates if rate and 0 < rate <= 240), 25.0)
+        return usual_step_s(self.stream)
 
     @property
     def max_gap_s(self) -> float:
@@ -121,9 +119,9 @@ def open_source(path: Path) -> Iterator[Source]:
     try:
         container = av.open(
             file_url(path),
-            options=_DECODER_LIMITS,
+            options=DECODER_LIMITS,
             container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            **_LENIENT_TAGS,
+            **LENIENT_TAGS,
         )
     except av.FFmpegError as error:
         causes = (cause for signature, cause in _SIGNATURES if re.match(signature, head, re.DOTALL))
@@ -131,8 +129,14 @@ def open_source(path: Path) -> Iterator[Source]:
     with container:
         source = Source(path, container, _video_stream(path, container))
         source.check_size(source.stream.width, source.stream.height)
-        source.stream.codec_context.options = dict(_DECODER_LIMITS)
+        source.stream.codec_context.options = dict(DECODER_LIMITS)
         yield source
+
+
+def usual_step_s(stream: VideoStream) -> float:
+    """The usual time between frames. `average_rate` comes second because it is wrong for raw streams."""
+    rates = (stream.guessed_rate, stream.average_rate)
+    return 1 / next((float(rate) for rate in rates if rate and 0 < rate <= 240), 25.0)
 
 
 def file_url(path: Path) -> str:

@@ -1,0 +1,94 @@
+"""Opens and reads the cameras that FFmpeg talks to itself, without ever waiting for good."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import av
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from camera.sources import errors
+from camera.sources.errors import SourceError
+from camera.sources.stream import Stream, check_size
+from camera.video.container import DECODER_LIMITS, LENIENT_TAGS, usual_step_s
+
+_POLL_S = 0.005
+
+
+def open_container(
+    target: Any,
+    demuxer: str,
+    options: Mapping[str, str],
+    timeout_s: float,
+    protocols: str = "none",
+    *,
+    open_s: float | None = None,
+) -> InputContainer | av.FFmpegError:
+    """Returns an error and does not raise it, to keep it out of the chain of the caller's own."""
+    try:
+        container: InputContainer = av.open(
+            target,
+            "r",
+            format=demuxer,
+            options=DECODER_LIMITS,
+            container_options={**options, "format_whitelist": demuxer, "protocol_whitelist": protocols},
+            timeout=(open_s or timeout_s, timeout_s),
+            **LENIENT_TAGS,
+        )
+    except av.FFmpegError as error:
+        return error
+    return container
+
+
+def video_of(container: InputContainer, place: str) -> VideoStream:
+    video = next((stream for stream in container.streams.video if stream.codec_context is not None), None)
+    if video is None:
+        raise SourceError("unsupported", f"{place} sends no video in any known codec")
+    check_size(place, video.width, video.height)
+    video.codec_context.options = dict(DECODER_LIMITS)
+    return video
+
+
+def stream_of(container: InputContainer, place: str, timeout_s: float, *, has_timestamps: bool) -> Stream:
+    video = video_of(container, place)
+    audio = next((stream for stream in container.streams.audio if stream.codec_context is not None), None)
+    return Stream(
+        video,
+        audio,
+        lambda: _packets(container, video, audio, place, timeout_s),
+        has_timestamps,
+        usual_step_s(video),
+    )
+
+
+def _packets(
+    container: InputContainer, video: VideoStream, audio: AudioStream | None, place: str, timeout_s: float
+) -> Iterator["av.Packet[Any]"]:
+    # PyAV's timeout is not enough. Sound may go on without pictures, and a read that times out first gives
+    # up the frame that the parser held, so that only the next one fails.
+    waited_s, since = 0.0, time.monotonic()
+    for packet in _reads(container, [video, audio] if audio else [video]):
+        waited_s += time.monotonic() - since
+        if waited_s >= timeout_s:
+            raise errors.silent(place, timeout_s)
+        if packet is not None and packet.size:
+            if packet.stream is video:
+                waited_s = 0.0
+            yield packet
+        since = time.monotonic()
+    raise errors.ended(place)
+
+
+def _reads(container: InputContainer, streams: list[Any]) -> Iterator["av.Packet[Any] | None"]:
+    """None for a read that gave nothing. It stops when the connection does."""
+    while True:
+        try:
+            yield from container.demux(streams)
+            return
+        except (BlockingIOError, TimeoutError, av.ExitError, av.InvalidDataError):
+            time.sleep(_POLL_S)
+        except av.FFmpegError:
+            return
+        yield None

@@ -1,0 +1,29 @@
+"""Picks the way to open a camera from its URL."""
+
+from contextlib import AbstractContextManager
+
+from camera.live.config import CameraConfig
+from camera.sources.address import Address
+from camera.sources.errors import SourceError
+from camera.sources.http import open_http
+from camera.sources.rtsp import open_rtsp
+from camera.sources.stream import TIMEOUT_S, Stream
+from camera.sources.webcam import find_device, open_webcam
+
+
+def open_stream(
+    camera: CameraConfig, *, substream: bool = False, timeout_s: float = TIMEOUT_S
+) -> AbstractContextManager[Stream]:
+    """Raises `SourceError` if the camera cannot be opened, or later sends no picture for `timeout_s`."""
+    url = camera.substream_url if substream else camera.url
+    if url is None:
+        raise SourceError("unsupported", f"{camera.name} has no substream")
+    address = Address(url, camera.user, camera.password)
+    match address.scheme:
+        case "rtsp" | "rtsps":
+            return open_rtsp(address, camera.transport, timeout_s, audio=camera.audio and not substream)
+        case "http" | "https":
+            return open_http(address, timeout_s)
+        case "webcam":
+            return open_webcam(find_device(url.removeprefix("webcam:")), url, timeout_s)
+    raise SourceError("unsupported", f"{camera.name} is not a kind of camera that streams")
