@@ -7,19 +7,22 @@ from camera.activity import Activity
 from camera.attention import Attention
 from camera.box import WHOLE_PICTURE, Box
 from camera.detection import Detector
-from camera.grouping import LINGER_S, group
+from camera.grouping import LINGER_S, Grouping
+from camera.layout import Layout
+from camera.lookout import look
 from camera.motion import Background, Motion
-from camera.pictures import View, close_up, cut, snapshot, thin
+from camera.pictures import View, close_up, snapshot, thin
 from camera.second_opinion import Consultation, SecondOpinion
 from camera.tracking.appearance import signature
-from camera.tracking.individuals import MAX_GAP_S
-from camera.tracking.matching import Candidate
+from camera.tracking.individuals import longest_gap_s
 from camera.tracking.tracker import Tracker
-from camera.tracking.tracklet import Tracklet
+from camera.tracking.tracklet import LEAD_IN_S, Tracklet
 from camera.video import Frame
 
 LEAST_STEP_S = 0.075
 """Frames closer together than this are skipped: 10 to 13 a second are enough to follow anything."""
+IDLE_STEP_S = 0.19
+"""The same while nothing moves."""
 MOTION_PIXELS = 90_000
 VIEWS_KEPT = 8
 LONGEST_ACTIVITY_S = 300.0
@@ -28,9 +31,12 @@ MOST_TRACKLETS = 150
 
 
 class Watcher:
-    def __init__(self, detector: Detector, second_opinion: SecondOpinion) -> None:
+    def __init__(
+        self, detector: Detector, second_opinion: SecondOpinion, layout: Layout | None = None
+    ) -> None:
+        self._layout = layout or Layout()
         self._detector = detector
-        self._background = Background()
+        self._background = Background(self._layout.ignore + self._layout.privacy)
         self._tracker = Tracker()
         self._attention = Attention()
         self._consultation = Consultation(second_opinion)
@@ -43,9 +49,10 @@ class Watcher:
     def see(self, frame: Frame) -> list[Activity]:
         """Takes the next frame, and returns the activities that are now known to be over."""
         self._latest_s = frame.at_s
-        if frame.at_s - self._watched_s < LEAST_STEP_S:
+        if frame.at_s - self._watched_s < (LEAST_STEP_S if self._tracker.tracklets else IDLE_STEP_S):
             return []
         self._watched_s = frame.at_s
+        frame = frame.masked(self._layout.privacy)
         width = min(round(math.sqrt(MOTION_PIXELS * frame.width / frame.height)), frame.width)
         motion = self._background.compare(frame.gray(width), frame.at_s, self._tracker.occupied())
         self._tracker.advance(motion, frame.at_s)
@@ -58,6 +65,15 @@ class Watcher:
         if self._is_overlong():
             return self.finish()
         return self._report() if self._has_settled() else []
+
+    @property
+    def is_following(self) -> bool:
+        """Whether anything in view, or lately gone, is or may well become a track."""
+        return bool(self._finished) or any(t.is_named or t.travels for t in self._tracker.tracklets)
+
+    def ongoing(self) -> Activity | None:
+        """All that is confirmed and not yet over, as it stands. It may yet turn out to be several."""
+        return self._grouping().as_one(self._confirmed())
 
     def finish(self) -> list[Activity]:
         """Ends every track at the last frame seen, and returns the activities not yet reported."""
@@ -81,13 +97,7 @@ class Watcher:
         return seen + [t for t in self._tracker.tracklets if t.is_confirmed and t.present_s == frame.at_s]
 
     def _detect(self, frame: Frame, region: Box, motion: Motion) -> list[Tracklet]:
-        rgb = frame.rgb()
-        candidates = []
-        for found in self._detector.detect(cut(rgb, region)):
-            box = found.box.within(region)
-            if found.label is not None and box.area > 0 and not _is_cut_by(region, box):
-                is_sure = found.score >= self._detector.sure_score
-                candidates.append(Candidate(found.label, found.score, box, is_sure, signature(rgb, box)))
+        candidates = look(self._detector, frame.rgb(), region, self._layout.ignore)
         return self._tracker.observe(candidates, region, motion)
 
     def _photograph(self, seen: Sequence[Tracklet], frame: Frame) -> None:
@@ -103,31 +113,29 @@ class Watcher:
         """Whether nothing now in view, or yet to appear, could continue the finished tracklets."""
         if not self._finished:
             return False
-        horizon_s = max(tracklet.end_s for tracklet in self._finished) + max(MAX_GAP_S, LINGER_S)
-        return self._latest_s > horizon_s and all(t.start_s > horizon_s for t in self._tracker.tracklets)
+        horizon_s = max(t.end_s + max(longest_gap_s(t), LINGER_S) for t in self._finished)
+        # Leaves tremble all day, so what is nameless and goes nowhere is waited for only briefly.
+        is_recent = self._latest_s < horizon_s + LEAD_IN_S
+        return self._latest_s > horizon_s and not any(
+            t.start_s <= horizon_s and (is_recent or t.is_named or t.travels) for t in self._tracker.tracklets
+        )
+
+    def _confirmed(self) -> list[Tracklet]:
+        return self._finished + [tracklet for tracklet in self._tracker.tracklets if tracklet.is_confirmed]
+
+    def _grouping(self) -> Grouping:
+        return Grouping(self._layout, self._reported_s, self._latest_s)
 
     def _is_overlong(self) -> bool:
-        confirmed = self._finished + [t for t in self._tracker.tracklets if t.is_confirmed]
-        began_s = min((tracklet.start_s for tracklet in confirmed), default=self._latest_s)
+        began_s = min((tracklet.start_s for tracklet in self._confirmed()), default=self._latest_s)
         return self._latest_s - began_s > LONGEST_ACTIVITY_S or len(self._finished) >= MOST_TRACKLETS
 
     def _report(self) -> list[Activity]:
-        activities = group(self._finished, self._reported_s, self._latest_s)
+        activities = self._grouping().split(self._finished)
         self._finished = []
         if activities:
             self._reported_s = activities[-1].end_s
         return activities
-
-
-def _is_cut_by(region: Box, box: Box) -> bool:
-    """Whether the box runs into a side of the window that is not a side of the picture."""
-    slack = 0.005
-    return (
-        (region.left > 0 and box.left < region.left + slack)
-        or (region.top > 0 and box.top < region.top + slack)
-        or (region.right < 1 - slack and box.right > region.right - slack)
-        or (region.bottom < 1 - slack and box.bottom > region.bottom - slack)
-    )
 
 
 def _quality(tracklet: Tracklet, neighbours: Sequence[Tracklet], at_s: float) -> float:

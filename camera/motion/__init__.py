@@ -2,6 +2,6 @@
 
 from camera.motion.background import Background
 from camera.motion.blobs import Blob
-from camera.motion.change import Motion
+from camera.motion.change import SEE_THROUGH, Motion
 
-__all__ = ["Background", "Blob", "Motion"]
+__all__ = ["SEE_THROUGH", "Background", "Blob", "Motion"]

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from camera.box import Box
+from camera.layout import Area
+from camera.masks import covered_pixels
 from camera.motion.blobs import Mask, find_blobs
 from camera.motion.change import Motion, smooth
 from camera.motion.light import Levels, relight
@@ -26,7 +28,8 @@ UPHEAVAL_SHARE = 0.6
 
 
 class Background:
-    def __init__(self) -> None:
+    def __init__(self, unwatched: tuple[Area, ...] = ()) -> None:
+        self._unwatched = unwatched
         nothing: Levels = np.zeros((0, 0), np.float32)
         self._scene = self._restlessness = self._last_residual = self._still_s = nothing
         self._misalignment_px = (0.0, 0.0)
@@ -42,22 +45,24 @@ class Background:
         held = np.zeros(frame.shape, np.bool_)
         for box in occupied:
             held[box.grown(0.1).pixels(frame.shape)] = True
-        shake = self._follow_shake(frame, held)
+        unwatched = covered_pixels(self._unwatched, *frame.shape)
+        shake = self._follow_shake(frame, held | unwatched)
         # Only exposure is kept at once. Local light is a guess from neighbours, and would feed on itself.
-        self._scene, expected = relight(self._scene, frame, held)
+        self._scene, expected = relight(self._scene, frame, held | unwatched)
         residual = frame - expected
         distance, step = np.abs(residual), np.abs(residual - self._last_residual)
         threshold = np.maximum(3 * self._restlessness, _least_visible_change(frame, distance))
-        foreground, moving = distance > threshold + SLACK_PX * _slope(expected), step > threshold
-        if np.count_nonzero(foreground & ~held) > UPHEAVAL_SHARE * frame.size:
+        foreground = (distance > threshold + SLACK_PX * _slope(expected)) & ~unwatched
+        moving = (step > threshold) & ~unwatched
+        if np.count_nonzero(foreground & ~held) > UPHEAVAL_SHARE * np.count_nonzero(~unwatched):
             return self._start_anew(gray, frame)
 
-        lesson = residual * ~(held & foreground) * _rate(elapsed_s, ABSORB_S)
-        self._scene = self._scene + lesson + (expected - self._scene) * _rate(elapsed_s, ABSORB_S)
+        lesson = residual * ~(held & foreground) * rate(elapsed_s, ABSORB_S)
+        self._scene = self._scene + lesson + (expected - self._scene) * rate(elapsed_s, ABSORB_S)
         self._last_residual = residual - lesson
         # Capped, so that one passer-by does not blind the pixels behind them.
         unrest = np.minimum(np.maximum(step, distance / 2), 2 * threshold)
-        self._restlessness += (unrest - self._restlessness) * ~held * _rate(elapsed_s, RESTLESS_S)
+        self._restlessness += (unrest - self._restlessness) * ~held * rate(elapsed_s, RESTLESS_S)
         self._still_s = (self._still_s + np.float32(elapsed_s)) * ~moving
         blobs = find_blobs(foreground, self._still_s <= RECENT_S)
         return Motion(gray, expected, foreground, moving, blobs, shake)
@@ -85,7 +90,8 @@ class Background:
         return Motion(gray, frame, nothing, nothing, [], is_upheaval=True)
 
 
-def _rate(elapsed_s: float, time_constant_s: float) -> np.float32:
+def rate(elapsed_s: float, time_constant_s: float) -> np.float32:
+    """The share of a difference that a running average takes in over that time."""
     return np.float32(1 - math.exp(-elapsed_s / time_constant_s))
 
 

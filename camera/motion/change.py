@@ -10,6 +10,8 @@ from camera.box import Box
 from camera.motion.blobs import Blob, Mask
 from camera.motion.light import BLACK_LEVEL, Levels
 
+SEE_THROUGH = 0.6
+"""Foreground this transparent is only light or shade."""
 LEAST_GRAIN = 0.004
 """A surface with less fine detail than this, in log levels, is too plain to be recognised under a shadow."""
 

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 
 from camera.box import EDGE, Box
 from camera.labels import is_rider_and_ride
-from camera.motion import Blob, Motion
+from camera.motion import SEE_THROUGH, Blob, Motion
 from camera.motion.flow import Shift, measure_shifts
 from camera.tracking.tracklet import Tracklet
 
 TRUST_DETECTION_S = 1.2
 """For this long a detected box beats a blob, which takes in shadows and neighbours."""
 JITTER_PX = 0.25
-SEE_THROUGH = 0.6
-"""Foreground this transparent is only light or shade."""
 BUSY = 0.1
 """With this share of its box in motion a thing is up to something, wherever the flow says that it went."""
 ADVANCE = 0.2

@@ -31,6 +31,11 @@ def find_individuals(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
     return chains
 
 
+def longest_gap_s(tracklet: Tracklet) -> float:
+    """How long after its end something could still turn out to continue it."""
+    return MAX_ABSENCE_S if tracklet.box_at(tracklet.end_s).touches_edge else MAX_GAP_S
+
+
 def _belongs_to(part: Tracklet, whole: Tracklet) -> bool:
     """Whether it spent its life on or in the other: a second box, a shadow, a driver behind a windscreen."""
     if part is whole or part.start_s > whole.end_s or part.end_s < whole.start_s:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from camera.box import Box
 from camera.labels import family
-from camera.motion import Motion
+from camera.motion import SEE_THROUGH, Motion
 from camera.tracking.fixtures import Fixtures
-from camera.tracking.follow import SEE_THROUGH, follow
+from camera.tracking.follow import follow
 from camera.tracking.matching import Candidate, match, without_echoes
 from camera.tracking.stirrings import Stirrings
 from camera.tracking.tracklet import LIVING, Tracklet
@@ -74,7 +74,7 @@ class Tracker:
         for tracklet in self.tracklets:
             if tracklet not in over and self._has_parked(tracklet):
                 self._fixtures.add(tracklet.label, tracklet.box, self._at_s)
-                tracklet.end_s = tracklet.moved_s
+                tracklet.end_s = max(tracklet.moved_s, tracklet.start_s)
                 over.append(tracklet)
         self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in over]
         return [tracklet for tracklet in over if tracklet.is_confirmed]
@@ -86,6 +86,8 @@ class Tracker:
         for tracklet in ended:
             if tracklet.label in LIVING and tracklet.present_s == self._at_s:
                 tracklet.end_s = self._at_s
+            elif tracklet.label not in LIVING and self._at_s - tracklet.moved_s > PARKED_S / 4:
+                tracklet.end_s = max(tracklet.moved_s, tracklet.start_s)
         return ended
 
     def _record(self, tracklet: Tracklet, candidate: Candidate, is_clear: bool) -> None:

@@ -45,6 +45,8 @@ class Tracklet:
     """Sure detections of it standing out from the empty scene, which a statue never does."""
     detected_s: float = -math.inf
     first_detected_box: Box | None = None
+    standing: Sighting | None = None
+    """For a vehicle: where and when it was first detected in its present place."""
     detected_reach: float = 0.0
     """How far apart the detector has seen it, in its own sizes. A passer-by cannot drag this along."""
     close_looks: int = 0
@@ -109,6 +111,12 @@ class Tracklet:
         self.misses = 0
         self.box = box
         self.detected_s = self.end_s = self.present_s = at_s
+        if self.label not in LIVING:
+            if self.standing and _is_same_place(self.standing.box, box):
+                # Whatever the flow has measured since was a passer-by or a beam of light.
+                self.moved_s = min(self.moved_s, self.standing.at_s)
+            else:
+                self.standing = Sighting(at_s, box)
         first = self.first_detected_box = self.first_detected_box or box
         # Coming straight at the camera, a thing only grows.
         growth = abs(math.log(box.size / first.size))
@@ -129,3 +137,11 @@ class Tracklet:
             stirred = self.odometer.length >= 0.15 * self.box.size
             return self.travels or (stirred and self.sure_detections >= 2) or self.solid_detections >= 3
         return self.detected_reach >= 0.3 and self.odometer.reach >= 0.2 * self.box.size
+
+
+def _is_same_place(earlier: Box, later: Box) -> bool:
+    """Something in front of a vehicle cuts off one side of its box. Moving shifts or scales all of it."""
+    if earlier.touches_edge or later.touches_edge:
+        return earlier.iou(later) > 0.8
+    scaled = min(abs(later.width / earlier.width - 1), abs(later.height / earlier.height - 1))
+    return math.hypot(*earlier.offset_to(later)) < 0.1 * earlier.size and scaled < 0.1

@@ -1,5 +1,6 @@
 """One picture of a video, converted only as far as someone asks."""
 
+import copy
 import re
 import threading
 from typing import cast
@@ -9,6 +10,9 @@ import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
+
+from camera.layout import Area
+from camera.masks import black_out
 
 # Pixel formats whose first plane is luma and nothing else.
 _LUMA_FIRST = re.compile(r"(yuv[aj]?4\d\dp|gray)(\d+le)?|nv(12|16|21|24)")
@@ -34,12 +38,21 @@ class Frame:
         self._decoded = decoded
         self._turns = round(decoded.rotation / 90) % 4
         self._rgb: NDArray[np.uint8] | None = None
+        self._privacy: tuple[Area, ...] = ()
         self.width, self.height = self._turned(max(1, round(decoded.width * pixel_aspect)), decoded.height)
 
     @classmethod
     def from_rgb(cls, at_s: float, array: NDArray[np.uint8]) -> "Frame":
         """A frame of a copy of `array`, which is height x width x 3."""
         return cls(at_s, av.VideoFrame.from_ndarray(array.copy(), format="rgb24"))
+
+    def masked(self, privacy: tuple[Area, ...]) -> "Frame":
+        """The same frame with those areas black, however it is read."""
+        if not privacy:
+            return self
+        twin = copy.copy(self)
+        twin._rgb, twin._privacy = None, self._privacy + privacy
+        return twin
 
     @property
     def is_transformed(self) -> bool:
@@ -87,4 +100,6 @@ class Frame:
         return (height, width) if self._turns % 2 else (width, height)
 
     def _upright(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        return np.ascontiguousarray(np.rot90(pixels, self._turns))
+        upright = np.rot90(pixels, self._turns)
+        # A copy, since `pixels` may be the decoder's own.
+        return black_out(upright.copy(), self._privacy) if self._privacy else np.ascontiguousarray(upright)

@@ -68,26 +68,32 @@ class ColourOpinion:
 
 
 class Stage:
-    def __init__(self, detected=None, judged=None):
+    def __init__(self, detected=None, judged=None, layout=None):
         self.detector = ColourDetector(
             {RED: Label.PERSON, GREEN: Label.PERSON, BLUE: Label.CAR} if detected is None else detected
         )
         self.opinion = ColourOpinion(judged or {})
-        self.watcher = Watcher(self.detector, self.opinion)
+        self.watcher = Watcher(self.detector, self.opinion, layout)
         self.reported_at = []
 
     def play(self, script, seconds, fps=10):
-        """Calls `script(canvas, at_s)` for each frame; it paints, or returns another picture."""
-        empty, activities = ground(), []
-        noise = np.random.default_rng(2).normal(0, 1.5, (7, HEIGHT, WIDTH, 1)).astype(np.float32)
-        for number in range(round(seconds * fps)):
-            canvas, at_s = empty.copy(), number / fps
-            other = script(canvas, at_s)
-            picture = canvas + noise[number % 7] if other is None else other
-            ended = self.watcher.see(Frame.from_rgb(at_s, np.clip(picture, 0, 255).astype(np.uint8)))
+        activities = []
+        for at_s, rgb in film(script, seconds, fps):
+            ended = self.watcher.see(Frame.from_rgb(at_s, rgb))
             activities += ended
             self.reported_at += [at_s] * len(ended)
         return activities + self.watcher.finish()
+
+
+def film(script, seconds, fps=10):
+    """Calls `script(canvas, at_s)` for each frame; it paints, or returns another picture."""
+    empty = ground()
+    noise = np.random.default_rng(2).normal(0, 1.5, (7, HEIGHT, WIDTH, 1)).astype(np.float32)
+    for number in range(round(seconds * fps)):
+        canvas, at_s = empty.copy(), number / fps
+        other = script(canvas, at_s)
+        picture = canvas + noise[number % 7] if other is None else other
+        yield at_s, np.clip(picture, 0, 255).astype(np.uint8)
 
 
 def at(at_s, *waypoints):

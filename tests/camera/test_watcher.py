@@ -105,6 +105,19 @@ def test_a_car_that_parks_gives_one_arrival_and_one_departure():
     assert departure.start_s == pytest.approx(40, abs=1)
 
 
+def test_a_car_parked_through_headlights_passers_by_and_a_restart_arrives_and_leaves_once():
+    def night(canvas, t):
+        car(canvas, at(t, (1, -70), (4, 130), (62, 130), (65, WIDTH)))
+        if 8 < t % 30 < 15:
+            beam(canvas, t % 30 - 8)
+        walker(canvas, t % 30 - 16)
+
+    before = Stage().play(night, 33, fps=5)
+    after = Stage().play(lambda canvas, t: night(canvas, t + 33), 34, fps=5)
+    cars = [track for activity in before + after for track in activity.tracks if track.label == Label.CAR]
+    assert [(round(track.start_s), round(track.end_s)) for track in cars] == [(1, 4), (29, 32)]
+
+
 def test_what_the_detector_misses_is_named_by_the_second_opinion():
     stage = Stage(detected={}, judged={BLUE: Label.CAR})
     activities = stage.play(lambda canvas, t: car(canvas, at(t, (1, -70), (5, WIDTH))), 7)

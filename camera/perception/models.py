@@ -1,0 +1,68 @@
+"""The detector and the second opinion that all cameras share, loaded without holding anyone up."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from camera.detection import Detection, Detector
+from camera.labels import Label
+from camera.perception.rota import Rota, Seat
+from camera.pictures import Rgb
+from camera.second_opinion import SecondOpinion
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_S, LAST_RETRY_S = 5.0, 300.0
+BLANK = np.zeros((64, 64, 3), np.uint8)
+
+
+class SharedModels:
+    def __init__(self, load_detector: Callable[[], Detector], second_opinion: SecondOpinion) -> None:
+        self._load_detector = load_detector
+        self._unproven_opinion = second_opinion
+        self.rota = Rota()
+        self.detector: Detector | None = None
+        self.second_opinion: SecondOpinion | None = None
+        self.fault: str | None = "the detector is loading"
+
+    def load(self, stop: threading.Event) -> None:
+        """Keeps trying until both work. A first download takes minutes, so this has a thread of its own."""
+        delay_s = FIRST_RETRY_S
+        while self.second_opinion is None and not stop.is_set():
+            try:
+                self.detector = self.detector or self._load_detector()
+                self.fault = "the second opinion is loading"
+                self._unproven_opinion.judge(BLANK, BLANK)
+                self.second_opinion, self.fault = self._unproven_opinion, None
+            except Exception as error:
+                missing = "second opinion" if self.detector else "detector"
+                self.fault = f"there is no {missing}: {error}"
+                log.warning("There is no %s; trying again in %.0f s: %s", missing, delay_s, error)
+                log.debug("The failure in full", exc_info=True)
+                stop.wait(delay_s)
+                delay_s = min(2 * delay_s, LAST_RETRY_S)
+
+
+class CameraModels:
+    """One camera's use of the shared models. It is both a `Detector` and a `SecondOpinion`."""
+
+    def __init__(self, shared: SharedModels, detector: Detector) -> None:
+        self._shared, self._detector = shared, detector
+        self._seat = Seat()
+
+    @property
+    def sure_score(self) -> float:
+        return self._detector.sure_score
+
+    def detect(self, rgb: Rgb) -> list[Detection]:
+        with self._shared.rota.turn(self._seat):
+            return self._detector.detect(rgb)
+
+    def judge(self, crop: Rgb, before: Rgb) -> Mapping[Label, float]:
+        """Without a second opinion, what the detector sees is still tracked."""
+        if self._shared.second_opinion is None:
+            return {}
+        with self._shared.rota.turn(self._seat):
+            return self._shared.second_opinion.judge(crop, before)

@@ -1,0 +1,136 @@
+"""Keeps one thread watching each camera in the roster, and shares the decoding budget among them."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+
+from camera.activity import Picture
+from camera.detection import Detector
+from camera.layout import Layout
+from camera.live.reports import ActivityReport, SightReport
+from camera.live.roster import Roster, RosterError
+from camera.perception.budget import allow
+from camera.perception.models import SharedModels
+from camera.perception.post import BREAK_S, Post
+from camera.pictures import snapshot
+from camera.recording.feed import FeedPacket, StreamStart, read_feed
+from camera.second_opinion import SecondOpinion
+
+log = logging.getLogger(__name__)
+
+POLL_S = 1.0
+RESTART_S = 2.0
+DRIFT = 0.01
+"""How fast a lasting delay comes to be taken for the camera's own, in seconds a second."""
+
+
+class Perception:
+    def __init__(
+        self,
+        data: Path,
+        feed: Path,
+        load_detector: Callable[[], Detector],
+        second_opinion: SecondOpinion,
+        report: Callable[[SightReport | ActivityReport], None],
+        decode_share: float = 0.25,
+    ) -> None:
+        self._roster, self._feed, self._report = Roster(data), feed, report
+        self._models = SharedModels(load_detector, second_opinion)
+        self._budget = decode_share * _cores()
+        self._workers: dict[str, _Worker] = {}
+        self._roster_fault = ""
+
+    def run(self, stop: threading.Event) -> None:
+        # OpenCV's own threads would only spin: its pictures here are small, and cameras are parallel already.
+        cv2.setNumThreads(0)
+        threading.Thread(target=self._models.load, args=(stop,), name="models", daemon=True).start()
+        try:
+            while not stop.is_set():
+                self._follow_roster()
+                allowed = allow({key: w.post.demand() for key, w in self._workers.items()}, self._budget)
+                for key, worker in self._workers.items():
+                    worker.post.may_decode_all = key in allowed
+                stop.wait(POLL_S)
+        finally:
+            self._dismiss(list(self._workers))
+
+    def preview(self, key: str) -> Picture | None:
+        """The camera's newest frame, with its privacy masks."""
+        worker = self._workers.get(key)
+        frame = worker.post.latest if worker else None
+        return snapshot(frame.rgb(), frame.at_s) if frame else None
+
+    def _follow_roster(self) -> None:
+        try:
+            layouts = {camera.key: camera.layout for camera in self._roster.cameras() if not camera.is_folder}
+        except RosterError as error:
+            if str(error) != self._roster_fault:
+                log.warning("Watching the cameras as they were: %s", error)
+            self._roster_fault = str(error)
+            return
+        self._roster_fault = ""
+        self._dismiss([key for key, worker in self._workers.items() if layouts.get(key) != worker.layout])
+        for key in layouts.keys() - self._workers.keys():
+            self._workers[key] = _Worker(key, layouts[key], self._feed, self._models, self._report)
+
+    def _dismiss(self, keys: list[str]) -> None:
+        workers = [self._workers.pop(key) for key in keys]
+        for worker in workers:
+            worker.stop.set()
+        for worker in workers:
+            worker.thread.join()
+
+
+class _Worker:
+    """One camera's thread, which starts afresh if anything in it fails."""
+
+    def __init__(
+        self,
+        key: str,
+        layout: Layout,
+        feed: Path,
+        models: SharedModels,
+        report: Callable[[SightReport | ActivityReport], None],
+    ) -> None:
+        self._key, self._feed, self.layout = key, feed, layout
+        self._new_post = lambda: Post(key, layout, models, report)
+        self.post = self._new_post()
+        self.stop = threading.Event()
+        self.thread = threading.Thread(target=self._run, name=f"watch {key}", daemon=True)
+        self.thread.start()
+
+    def _run(self) -> None:
+        while not self.stop.is_set():
+            try:
+                self._read()
+                self.post.interrupt()
+            except Exception:
+                log.exception("Watching %s failed, and starts again", self._key)
+                self.post.abandon()
+                self.post = self._new_post()
+                self.stop.wait(RESTART_S)
+
+    def _read(self) -> None:
+        heard_s, usual_delay_s = time.monotonic(), math.inf
+        for item in read_feed(self._feed, self._key, self.stop):
+            now_s = time.monotonic()
+            if isinstance(item, StreamStart):
+                self.post.start(item)
+                usual_delay_s = math.inf
+            elif isinstance(item, FeedPacket):
+                delay_s = now_s - item.at_s
+                usual_delay_s = min(delay_s, usual_delay_s + DRIFT * (now_s - heard_s))
+                self.post.take(item, behind_s=delay_s - usual_delay_s)
+                heard_s = now_s
+            elif now_s - heard_s > BREAK_S:
+                self.post.interrupt()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

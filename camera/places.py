@@ -1,0 +1,68 @@
+"""Reads zone stays and line crossings off a path. A thing is where it meets the ground."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from camera.activity import Crossing, Sighting, Stay
+from camera.box import Box
+from camera.layout import Area, Line, Point
+
+BRIEFEST_ABSENCE_S = 1.0
+"""Someone on a zone's border flickers in and out, and has stayed all along."""
+CLEAR_OF_LINE = 0.1
+"""In its own sizes: how far past a line a thing must get, so that loitering on it counts nothing."""
+
+
+def foot(box: Box) -> Point:
+    return box.centre[0], box.bottom
+
+
+def is_in(area: Area, box: Box) -> bool:
+    return cv2.pointPolygonTest(np.array(area.corners, np.float32), foot(box), measureDist=False) >= 0
+
+
+def find_stays(path: Sequence[Sighting], zones: Sequence[Area]) -> tuple[Stay, ...]:
+    stays = (stay for zone in zones for stay in _stays(path, zone) if stay.end_s > stay.start_s)
+    return tuple(sorted(stays, key=lambda stay: stay.start_s))
+
+
+def find_crossings(path: Sequence[Sighting], lines: Sequence[Line]) -> tuple[Crossing, ...]:
+    crossings = (crossing for line in lines for crossing in _crossings(path, line))
+    return tuple(sorted(crossings, key=lambda crossing: crossing.at_s))
+
+
+def _stays(path: Sequence[Sighting], zone: Area) -> Iterator[Stay]:
+    stay: Stay | None = None
+    for sighting in path:
+        if is_in(zone, sighting.box):
+            stay = Stay(zone.name, stay.start_s if stay else sighting.at_s, sighting.at_s)
+        elif stay and sighting.at_s - stay.end_s > BRIEFEST_ABSENCE_S:
+            yield stay
+            stay = None
+    if stay:
+        yield stay
+
+
+def _crossings(path: Sequence[Sighting], line: Line) -> Iterator[Crossing]:
+    side = 0.0
+    passage: tuple[float, float] | None = None
+    for before, now in zip((*path[:1], *path), path, strict=False):
+        (was_along, was_off), (along, off) = _relative_to(line, before.box), _relative_to(line, now.box)
+        if (was_off > 0) != (off > 0):
+            share = was_off / (was_off - off)
+            passage = before.at_s + share * (now.at_s - before.at_s), was_along + share * (along - was_along)
+        if abs(off) >= CLEAR_OF_LINE * now.box.size:
+            # Changing sides around the end of the line is no crossing.
+            if side * off < 0 and passage and 0 <= passage[1] <= 1:
+                yield Crossing(line.name, passage[0], "in" if off > 0 else "out")
+            side = off
+
+
+def _relative_to(line: Line, box: Box) -> tuple[float, float]:
+    """How far along the line the thing stands, from 0 to 1, and how far off it to the right."""
+    (x0, y0), (x1, y1), (x, y) = line.start, line.end, foot(box)
+    dx, dy, length = x1 - x0, y1 - y0, math.dist(line.start, line.end)
+    return ((x - x0) * dx + (y - y0) * dy) / length**2, ((y - y0) * dx - (x - x0) * dy) / length

@@ -1,0 +1,101 @@
+import threading
+import time
+
+from camera.perception import models
+from camera.perception.budget import Demand, allow
+from camera.perception.models import BLANK, CameraModels, SharedModels
+from camera.perception.rota import FIRST_LOOKS, PATIENCE_S, Rota, Seat
+from tests.camera.stage import ColourDetector, ColourOpinion
+
+
+def idle(cost, is_allowed=True):
+    return Demand(cost, is_busy=False, is_allowed=is_allowed)
+
+
+def test_every_camera_is_decoded_while_they_all_fit():
+    assert allow({"a": idle(0.1), "b": idle(0.3)}, 0.5) == {"a", "b"}
+
+
+def test_past_the_budget_the_dearest_idle_cameras_drop_out():
+    assert allow({"a": idle(0.1), "b": idle(0.3), "c": idle(0.2)}, 0.5) == {"a", "c"}
+
+
+def test_busy_cameras_are_paid_for_first():
+    assert allow({"a": idle(0.1), "b": Demand(0.45, is_busy=True, is_allowed=False)}, 0.5) == {"b"}
+
+
+def test_a_camera_on_the_brink_stays_as_it_is():
+    assert allow({"a": idle(0.48)}, 0.5) == {"a"}
+    assert allow({"a": idle(0.48, is_allowed=False)}, 0.5) == set()
+
+
+def test_no_budget_allows_nothing_even_before_costs_are_known():
+    assert allow({"a": idle(0.0), "b": Demand(0.0, is_busy=True, is_allowed=True)}, 0.0) == set()
+
+
+def served_in_order(seats, asked_at, released_at):
+    """Queues the seats behind a turn in progress, and returns their names as they are served."""
+    now, served, threads = [0.0], [], []
+    rota = Rota(lambda: now[0])
+
+    def wait_for_turn(name):
+        with rota.turn(seats[name]):
+            served.append(name)
+
+    with rota.turn(Seat()):
+        for number, name in enumerate(seats):
+            now[0] = asked_at[number]
+            threads.append(threading.Thread(target=wait_for_turn, args=(name,)))
+            threads[-1].start()
+            while rota.num_waiting <= number:
+                time.sleep(0.001)
+        now[0] = released_at
+    for thread in threads:
+        thread.join()
+    return served
+
+
+def regular(served_s):
+    return Seat(served_s=served_s, looks=FIRST_LOOKS)
+
+
+def test_the_newest_activity_goes_first_and_the_rest_take_turns():
+    seats = {"lately served": regular(99.9), "due": regular(99.0), "new": Seat(), "newest": Seat()}
+    order = served_in_order(seats, [100.0, 100.1, 100.2, 100.3], 100.4)
+    assert order == ["newest", "new", "due", "lately served"]
+
+
+def test_new_activity_cannot_starve_a_camera():
+    seats = {"waiting": regular(99.0), "new": Seat()}
+    assert served_in_order(seats, [100, 100 + PATIENCE_S], 100 + PATIENCE_S) == ["waiting", "new"]
+
+
+def test_models_that_fail_to_load_are_tried_again_and_the_fault_is_shown(monkeypatch):
+    monkeypatch.setattr(models, "FIRST_RETRY_S", 0.001)
+    faults = []
+
+    def load():
+        faults.append(shared.fault)
+        if len(faults) < 2:
+            raise OSError("the hub answered 429")
+        return ColourDetector({})
+
+    shared = SharedModels(load, ColourOpinion({}))
+    shared.load(threading.Event())
+    assert faults == ["the detector is loading", "there is no detector: the hub answered 429"]
+    assert (shared.fault, shared.detector.sure_score) == (None, 0.9)
+
+
+def test_the_detector_works_on_without_a_second_opinion():
+    stop = threading.Event()
+
+    class Broken:
+        def judge(self, crop, before):
+            stop.set()
+            raise RuntimeError("not downloaded")
+
+    shared = SharedModels(lambda: ColourDetector({}), Broken())
+    shared.load(stop)
+    camera = CameraModels(shared, shared.detector)
+    assert (camera.detect(BLANK), camera.judge(BLANK, BLANK)) == ([], {})
+    assert shared.fault == "there is no second opinion: not downloaded"
