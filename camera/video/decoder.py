@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import av
 from av.video.stream import VideoStream
 
-from camera.video.clock import Clock
+from camera.clock import Clock
 from camera.video.container import Source
 from camera.video.frame import Frame
 

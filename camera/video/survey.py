@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from camera.video.clock import Clock
+from camera.clock import Clock
 from camera.video.container import Source, open_source
 from camera.video.errors import VideoError
 

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from camera.video.clock import Clock
+from camera.clock import Clock
 
 
 @pytest.mark.parametrize(
