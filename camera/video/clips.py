@@ -11,6 +11,7 @@ from typing import Self
 
 import av
 
+from camera.layout import Area
 from camera.video.errors import VideoError
 from camera.video.file import VideoFile
 from camera.video.frame import Frame
@@ -38,14 +39,15 @@ def cut_clip(source: Path, start_s: float, end_s: float, target: Path) -> Clip:
 
 
 class ClipCutter:
-    """Cuts any number of clips from one file.
+    """Cuts any number of clips from one file, with the `privacy` areas blacked out.
 
     Some formats can only be read from the start. For those it keeps its place between cuts, so clips
     asked for in order of time cost one pass over the file, or two if neighbours overlap.
     """
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, privacy: tuple[Area, ...] = ()) -> None:
         self._video = VideoFile(source)
+        self._privacy = privacy
         self._cursors: list[_Cursor] = []
 
     def __enter__(self) -> Self:
@@ -66,7 +68,8 @@ class ClipCutter:
             raise VideoError.about(target, "a clip cannot replace the video that it is cut from")
         start_s = max(start_s, 0.0)
         with _replacing(target) as draft:
-            return self._copy(start_s, end_s, draft) or self._encode(start_s, end_s, draft)
+            copied = None if self._privacy else self._copy(start_s, end_s, draft)
+            return copied or self._encode(start_s, end_s, draft)
 
     def _copy(self, start_s: float, end_s: float, draft: Path) -> Clip | None:
         try:
@@ -88,7 +91,8 @@ class ClipCutter:
             raise VideoError.about(
                 self._video.path, f"it ends before {start_s:.1f} s, where a clip was to start"
             )
-        return Clip(start_s, round(start_s + encode(cursor.play(start_s, end_s), draft), 6))
+        length_s = encode(cursor.play(start_s, end_s), draft, self._privacy)
+        return Clip(start_s, round(start_s + length_s, 6))
 
     def _cursor_at(self, start_s: float) -> "_Cursor":
         if survey(self._video.path).index is not None:

@@ -11,6 +11,8 @@ from av.container import OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 
+from camera.layout import Area
+from camera.masks import black_out
 from camera.video.container import file_url, open_source
 from camera.video.errors import VideoError
 from camera.video.frame import Frame
@@ -26,7 +28,7 @@ def create(target: Path) -> OutputContainer:
     return av.open(file_url(target), "w", format="mp4", container_options={"movflags": "+faststart"})
 
 
-def encode(frames: Iterator[tuple[Frame, float]], target: Path) -> float:
+def encode(frames: Iterator[tuple[Frame, float]], target: Path, privacy: tuple[Area, ...] = ()) -> float:
     """Encodes frames, each given with the time at which it gives way, and returns the length in seconds."""
     first = next(frames)
     converter = VideoReformatter()
@@ -41,8 +43,9 @@ def encode(frames: Iterator[tuple[Frame, float]], target: Path) -> float:
                 output.mux(packet)
 
         for frame, until_s in chain([first], frames):
+            rgb = black_out(frame.rgb().copy(), privacy) if privacy else frame.rgb()
             picture = converter.reformat(
-                av.VideoFrame.from_numpy_buffer(frame.rgb(), format="rgb24"),
+                av.VideoFrame.from_numpy_buffer(rgb, format="rgb24"),
                 stream.width,
                 stream.height,
                 "yuv420p",
