@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def connect(settings: Settings, *, write: bool = False) -> Iterator[Service]:
-    found = open_or_find_serve(settings, write=write)
+    found = _open_or_find_serve(settings, write=write)
     if isinstance(found, LocalService):
         with closing(found):
             yield found
@@ -29,7 +29,7 @@ def connect(settings: Settings, *, write: bool = False) -> Iterator[Service]:
         yield RemoteService(found)
 
 
-def open_or_find_serve(settings: Settings, *, write: bool) -> LocalService | Path:
+def _open_or_find_serve(settings: Settings, *, write: bool) -> LocalService | Path:
     """The local service, or a running `serve`'s socket.
 
     A writer waits for the lock. Its holder may be a `serve` that is still starting, so each try looks for

@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import platform
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -12,9 +13,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import vlm_engine
+from agent.results import CameraStatus
 from gatepost.control.address import find_listener
 from gatepost.errors import OPENCV_REMEDY, CommandError, explain, opencv_failure
 from gatepost.local import LocalService
+from gatepost.service import ChildrenRequest, ChildStatus
 from gatepost.settings import Settings, host_zone
 from vlm_engine import hub
 
@@ -44,6 +47,8 @@ def examine(settings: Settings) -> list[Check]:
         ("time zone", _zone, "Set GATEPOST_TIMEZONE."),
         ("data folder", _data_folder, "Set GATEPOST_DATA to a folder that you own."),
         ("store", _store, "Mend the cause, or restore the data folder from a backup."),
+        ("storage", _storage, "Mend the cause, or restore the data folder from a backup."),
+        ("cameras", _cameras, "Mend the cause, or add the cameras again."),
         ("models", _models, REINSTALL),
         ("detector", _detector, "Unset GATEPOST_DETECTOR to use the built-in detector."),
         ("serve", _serve, "Restart gatepost serve."),
@@ -124,6 +129,38 @@ def _store(settings: Settings) -> Iterator[Check]:
         yield Check("jobs", "ok", detail)
 
 
+def _storage(settings: Settings) -> Iterator[Check]:
+    with closing(LocalService(settings)) as service:
+        storage = service.agent.storage()
+    for fault in storage.faults:  # Each ends with its own remedy.
+        yield Check("storage", "note", fault)
+    if not storage.faults:
+        yield Check("storage", "ok", f"{storage.used_bytes / GB:.1f} GB of recordings and events")
+
+
+def _cameras(settings: Settings) -> Iterator[Check]:
+    with closing(LocalService(settings)) as service:
+        cameras = service.agent.camera_status()
+    if cameras and not find_listener(settings.data):
+        names = ", ".join(camera.name for camera in cameras)
+        yield Check("cameras", "note", f"nobody is watching {names}", "Run gatepost serve.")
+    else:
+        yield from map(_camera, cameras)
+
+
+def _camera(camera: CameraStatus) -> Check:
+    name = f"camera {camera.name}"
+    detail = "; ".join([camera.state.replace("_", " "), *camera.faults])
+    if camera.state in ("offline", "down"):
+        return Check(name, "fault", detail, f"Run: gatepost camera test {shlex.quote(camera.name)}")
+    if camera.state != "watching":
+        return Check(name, "fault", detail, "Look at its picture on the dashboard's Live page.")
+    if camera.decoding == "keyframes":
+        remedy = "Give it a substream, or raise GATEPOST_DECODE_SHARE, to notice things sooner."
+        return Check(name, "note", f"{detail}; keyframes only while nothing moves", remedy)
+    return Check(name, "note" if camera.faults else "ok", detail)
+
+
 def _models(settings: Settings) -> Iterator[Check]:
     from vlm_engine.embeddings import Embedder
 
@@ -154,4 +191,21 @@ def _cached(name: str, model: str) -> Check:
 
 
 def _serve(settings: Settings) -> Iterator[Check]:
-    yield Check("serve", "ok", "running" if find_listener(settings.data) else "not running")
+    from gatepost.control.client import RemoteService
+
+    socket = find_listener(settings.data)
+    yield Check("serve", "ok", "running" if socket else "not running")
+    if socket:
+        for child in RemoteService(socket).call(ChildrenRequest()).children:
+            yield _child(child, settings)
+
+
+def _child(child: ChildStatus, settings: Settings) -> Check:
+    name = f"{child.name} process"
+    if child.failed_at is None:
+        return Check(name, "ok", f"pid {child.pid}" if child.pid else "starting")
+    times = "once" if child.restarts == 1 else f"{child.restarts} times"
+    when = f"{child.failed_at.astimezone(settings.timezone):%a %Y-%m-%d %H:%M:%S}"
+    detail = f"restarted {times}; on {when} it {child.last_failure}"
+    remedy = "If it keeps happening, run gatepost serve with GATEPOST_LOG=debug."
+    return Check(name, "note" if child.pid else "fault", detail, remedy)

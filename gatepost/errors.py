@@ -1,6 +1,7 @@
 """Failures that a command reports in one line, and the exit status of each."""
 
 from agent.errors import AgentError
+from camera.live.roster import RosterError
 from vlm_engine.errors import ModelError
 
 FAILED = 1
@@ -23,7 +24,7 @@ def explain(error: Exception) -> CommandError:
         return error
     if cause := opencv_failure(error):
         return CommandError(f"OpenCV cannot be loaded ({cause}). Run: {OPENCV_REMEDY}", FAILED)
-    if isinstance(error, AgentError):
+    if isinstance(error, AgentError | RosterError):
         return CommandError(str(error))
     if isinstance(error, ModelError | OSError):
         return CommandError(str(error), FAILED)

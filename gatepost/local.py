@@ -2,39 +2,46 @@
 
 from __future__ import annotations
 
-import io
-import resource
-import sys
-import threading
 from contextlib import ExitStack
-from dataclasses import asdict
+from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
-from PIL import Image
-
-from agent.errors import BadInput
-from agent.jobs.executor import Priority
-from agent.results import Analysis, Answer, Matches
+from agent.results import Analysis
+from gatepost import models
+from gatepost.engine import EngineHost, LocalEngine
 from gatepost.errors import CommandError
-from gatepost.models import Models
-from gatepost.service import AnalyzeRequest, AskRequest, Generated, GenerateRequest, OnProgress, SearchRequest
+from gatepost.service import AnalyzeRequest, ChildStatus, OnProgress, Request, Result
+from gatepost.serving.priority import lower_thread_priority
 from gatepost.settings import Settings
-from vlm_engine import Engine, Generation, ModelError
 
 if TYPE_CHECKING:
+    from agent.imports.importer import Watching
     from agent.service import Agent
+    from camera.layout import Layout
+
+_chosen_detector: ContextVar[Path | None] = ContextVar("chosen_detector", default=None)
+
+
+class Serving(Protocol):
+    """What a service can count on when it is part of `serve`."""
+
+    @property
+    def engine(self) -> EngineHost: ...
+
+    def statuses(self) -> list[ChildStatus]: ...
 
 
 class LocalService:
     """With `write=True` it holds the data folder's lock until it is closed, or raises `FolderBusy`."""
 
-    def __init__(self, settings: Settings, *, write: bool = False) -> None:
-        self._settings = settings
-        self._models = Models(settings.model)
+    def __init__(self, settings: Settings, *, write: bool = False, serving: Serving | None = None) -> None:
+        self.settings = settings
+        self._serving = serving
+        self._models = models.Models(settings.model)
         self._opened = ExitStack()
-        self._one_analysis = threading.Lock()
-        self._detector = settings.detector
+        self.engine = serving.engine if serving else LocalEngine(self._models.executor, settings.model)
         if write:
             self.agent = self._open_agent(write=True)
 
@@ -46,58 +53,40 @@ class LocalService:
     def close(self) -> None:
         self._opened.close()
 
+    def call(self, request: Request[Result], on_progress: OnProgress | None = None) -> Result:
+        return request.do(self, on_progress or (lambda _: None))
+
+    def children(self) -> list[ChildStatus]:
+        return self._serving.statuses() if self._serving else []
+
     def analyze(self, request: AnalyzeRequest, on_progress: OnProgress) -> Analysis:
         from camera.detection import DetectorError
 
         options = request.options
-        with self._one_analysis:
-            self._detector = options.detector or self._settings.detector
-            try:
-                return self.agent.analyze(
-                    request.path,
-                    camera=options.camera,
-                    start=options.start,
-                    describe=options.describe,
-                    progress=on_progress,
-                )
-            except DetectorError as error:
-                raise CommandError(str(error)) from error
-
-    def search(self, request: SearchRequest) -> Matches:
-        return self.agent.search(request.text, limit=request.limit)
-
-    def ask(self, request: AskRequest) -> Answer:
-        return self.agent.ask(request.text, now=request.now)
-
-    def generate(self, request: GenerateRequest) -> Generated:
+        before = _chosen_detector.set(options.detector)
         try:
-            generation = self._generate(request)
-        except ModelError as error:
-            # Here the model, the prompt and the picture are all the caller's choice.
-            raise BadInput(str(error)) from error
-        return Generated(**asdict(generation), peak_rss_mb=_peak_rss_mb())
-
-    def _generate(self, request: GenerateRequest) -> Generation:
-        if request.model in (None, self._settings.model):
-            return self._models.executor.generate(
-                request.prompt, request.pictures, request.max_tokens, Priority.PERSON_WAITING
+            return self.agent.analyze(
+                request.path,
+                camera=options.camera,
+                start=options.start,
+                describe=options.describe,
+                progress=on_progress,
             )
-        images = [Image.open(io.BytesIO(picture)) for picture in request.pictures]
-        return Engine(request.model).generate(request.prompt, images, request.max_tokens)
+        except DetectorError as error:
+            raise CommandError(str(error)) from error
+        finally:
+            _chosen_detector.reset(before)
+
+    def _new_watcher(self, layout: Layout) -> Watching:
+        """Called on the thread that is about to watch a file."""
+        if self._serving:
+            lower_thread_priority()
+        return self._models.new_watcher(_chosen_detector.get() or self.settings.detector, layout)
 
     def _open_agent(self, *, write: bool) -> Agent:
         from agent.service import Agent
 
         agent = Agent(
-            self._settings.data,
-            self._settings.timezone,
-            self._models.executor,
-            lambda: self._models.new_watcher(self._detector),
-            write=write,
+            self.settings.data, self.settings.timezone, self.engine.executor, self._new_watcher, write=write
         )
         return self._opened.enter_context(agent)
-
-
-def _peak_rss_mb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20, 1)

@@ -10,6 +10,8 @@ from agent.jobs.executor import Executor, LocalExecutor
 
 if TYPE_CHECKING:
     from camera.detection import Detector
+    from camera.layout import Layout
+    from camera.second_opinion import SecondOpinion
     from camera.watcher import Watcher
 
 
@@ -21,14 +23,21 @@ class Models:
         self._embedder = Embedder()
         self.executor: Executor = LocalExecutor(Engine(vlm), self._embedder)
 
-    def new_watcher(self, own_detector: Path | None) -> Watcher:
-        from agent.second_opinion import EmbeddingOpinion
-        from camera.detection import OnnxDetector
+    def new_watcher(self, own_detector: Path | None, layout: Layout) -> Watcher:
         from camera.watcher import Watcher
 
+        return Watcher(self.detector(own_detector), self.second_opinion(), layout)
+
+    def detector(self, own: Path | None) -> Detector:
+        from camera.detection import OnnxDetector
+
         # The owner's file is read afresh each time, since it may be replaced while `serve` runs.
-        detector = OnnxDetector(own_detector) if own_detector else self._built_in_detector
-        return Watcher(detector, EmbeddingOpinion(self._embedder))
+        return OnnxDetector(own) if own else self._built_in_detector
+
+    def second_opinion(self) -> SecondOpinion:
+        from agent.second_opinion import EmbeddingOpinion
+
+        return EmbeddingOpinion(self._embedder)
 
     @cached_property
     def _built_in_detector(self) -> Detector:

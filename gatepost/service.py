@@ -1,16 +1,21 @@
 """What commands ask for, in a form that is the same in this process and through a running `serve`."""
 
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import TYPE_CHECKING, Annotated, Generic, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
-from agent.results import Analysis, Answer, Matches, Progress
+from agent.results import Analysis, Answer, Event, Matches, Moment, Progress, Reindexed
+
+if TYPE_CHECKING:
+    from gatepost.local import LocalService
 
 OnProgress = Callable[[Progress], None]
+Result = TypeVar("Result", bound=BaseModel)
 
 # A file's name is bytes, which need not be the UTF-8 that JSON demands, so it travels percent-encoded.
 AnyPath = Annotated[
@@ -26,6 +31,24 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
+class Request(Message, Generic[Result]):
+    """One kind of work. To add another, subclass this and list it in `REQUESTS`."""
+
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Result:
+        raise NotImplementedError
+
+    @classmethod
+    def result_type(cls) -> type[Result]:
+        kind: type[Result] = inspect.signature(cls.do).return_annotation
+        return kind
+
+
+class Service(Protocol):
+    def call(self, request: Request[Result], on_progress: OnProgress | None = None) -> Result:
+        """A file or text that cannot be used raises `BadInput`, wherever the work is done."""
+        ...
+
+
 class AnalyzeOptions(Message):
     camera: str | None = None
     start: AwareDatetime | None = None
@@ -33,26 +56,28 @@ class AnalyzeOptions(Message):
     detector: AnyPath | None = None
 
 
-class AnalyzeRequest(Message):
+class AnalyzeRequest(Request[Analysis]):
     path: AnyPath
     options: AnalyzeOptions
 
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Analysis:
+        return service.analyze(self, on_progress)
 
-class SearchRequest(Message):
+
+class SearchRequest(Request[Matches]):
     text: str
     limit: int
 
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Matches:
+        return service.agent.search(self.text, limit=self.limit)
 
-class AskRequest(Message):
+
+class AskRequest(Request[Answer]):
     text: str
     now: AwareDatetime | None = None
 
-
-class GenerateRequest(Message):
-    prompt: str
-    max_tokens: int
-    pictures: tuple[bytes, ...] = ()
-    model: str | None = None
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Answer:
+        return service.agent.ask(self.text, now=self.now)
 
 
 class Generated(Message):
@@ -66,13 +91,55 @@ class Generated(Message):
     peak_rss_mb: float
 
 
-class Service(Protocol):
-    """A file or text that cannot be used raises `BadInput`, wherever the work is done."""
+class GenerateRequest(Request[Generated]):
+    prompt: str
+    max_tokens: int
+    pictures: tuple[bytes, ...] = ()
+    model: str | None = None
 
-    def analyze(self, request: AnalyzeRequest, on_progress: OnProgress) -> Analysis: ...
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Generated:
+        return service.engine.run_prompt(self)
 
-    def search(self, request: SearchRequest) -> Matches: ...
 
-    def ask(self, request: AskRequest) -> Answer: ...
+class ProtectRequest(Request[Event]):
+    event_id: int
+    on: bool
 
-    def generate(self, request: GenerateRequest) -> Generated: ...
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Event:
+        return service.agent.protect(self.event_id, self.on)
+
+
+class ReindexRequest(Request[Reindexed]):
+    forget_missing: bool = False
+
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Reindexed:
+        return service.agent.reindex(forget_missing=self.forget_missing)
+
+
+class ChildStatus(Message):
+    name: str
+    pid: int | None
+    """None while it waits to be restarted."""
+    restarts: int = 0
+    last_failure: str | None = None
+    failed_at: Moment | None = None
+
+
+class ChildStatuses(Message):
+    children: list[ChildStatus]
+
+
+class ChildrenRequest(Request[ChildStatuses]):
+    def do(self, service: "LocalService", on_progress: OnProgress) -> ChildStatuses:
+        return ChildStatuses(children=service.children())
+
+
+REQUESTS = (
+    AnalyzeRequest,
+    SearchRequest,
+    AskRequest,
+    GenerateRequest,
+    ProtectRequest,
+    ReindexRequest,
+    ChildrenRequest,
+)

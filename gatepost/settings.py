@@ -2,18 +2,23 @@
 
 import logging
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 import platformdirs
 import tzlocal
-from pydantic import Field, ValidationError, field_validator
+from pydantic import ByteSize, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from agent.retention.policy import GB, Retention
 from gatepost.errors import CommandError
 from vlm_engine import DEFAULT_MODEL
 
 PREFIX = "GATEPOST_"
+LEAST_SIZE = GB // 5
+"""Below this, the recorder would stop for want of space before anything was removed to make some."""
+
+Days = Annotated[float, Field(gt=0, le=36_500)]
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +47,25 @@ class Settings(BaseSettings):
     timezone: ZoneInfo = Field(default_factory=_host_zone_or_utc)
     model: str = DEFAULT_MODEL
     detector: Path | None = None
+    decode_share: float = Field(default=0.25, ge=0, le=1)
+    keep_days: Days = Retention().quiet_days
+    keep_event_days: Days = Retention().event_days
+    max_storage: ByteSize | None = None
+    min_free: ByteSize = ByteSize(Retention().min_free_bytes)
     footage: Path | None = None
     log: Literal["debug", "info", "warning"] = "warning"
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(self.keep_days, self.keep_event_days, self.max_storage, self.min_free)
+
+    @field_validator("max_storage", "min_free")
+    @classmethod
+    def _refuse_tiny(cls, size: ByteSize | None) -> ByteSize | None:
+        # A "500" that was meant as gigabytes must not wipe the recordings.
+        if size is not None and size < LEAST_SIZE:
+            raise ValueError(f"{size} bytes is under {LEAST_SIZE // 10**6}MB; give a unit, as in 50GB")
+        return size
 
     @field_validator("log", mode="before")
     @classmethod

@@ -13,8 +13,11 @@ from starlette.types import ASGIApp
 from agent.clock import Clock, system_clock
 from agent.errors import AgentError, BadInput, NotFound
 from agent.service import Agent
+from camera.live.roster import RosterError
 from web.cards import card_at_moment, cards_by_day
+from web.footage import footage_routes
 from web.guard import Guard
+from web.live import Preview, live_routes
 from web.pages import Pages
 
 PAGE_SIZE = 24
@@ -24,7 +27,7 @@ LARGEST_ID = 2**63 - 1
 EventId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 
 
-def create_app(agent: Agent, zone: tzinfo, clock: Clock = system_clock) -> ASGIApp:
+def create_app(agent: Agent, zone: tzinfo, preview: Preview, clock: Clock = system_clock) -> ASGIApp:
     app = FastAPI(openapi_url=None)
     pages = Pages(zone)
 
@@ -34,6 +37,8 @@ def create_app(agent: Agent, zone: tzinfo, clock: Clock = system_clock) -> ASGIA
 
     app.include_router(_page_routes(agent, pages, zone, clock))
     app.include_router(_media_routes(agent))
+    app.include_router(live_routes(agent, pages, zone, preview))
+    app.include_router(footage_routes(agent, pages, zone, clock))
     app.mount("/static", StaticFiles(packages=[("web", "static")]))
     _show_errors_as_pages(app, pages)
     return Guard(app)
@@ -90,9 +95,9 @@ def _show_errors_as_pages(app: FastAPI, pages: Pages) -> None:
                 return pages.error(400, "Part of this address is not valid.")
             case HTTPException():
                 return pages.error(error.status_code, "The dashboard has nothing at this address.")
-            case AgentError():
+            case AgentError() | RosterError():
                 return pages.error(500, str(error))
         return pages.error(500, "The cause is in the output of gatepost serve. gatepost doctor may help.")
 
-    for kind in (AgentError, RequestValidationError, HTTPException, Exception):
+    for kind in (AgentError, RosterError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, show)

@@ -6,7 +6,7 @@ from datetime import date, datetime, tzinfo
 from itertools import groupby
 
 from agent.results import Event
-from web.wording import count_labels, length
+from web.wording import count_labels, length, name_places
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +16,9 @@ class Card:
     camera: str
     description: str
     labels: list[str]
+    places: list[str]
+    ongoing: bool
+    protected: bool
     length: str
     snapshot_url: str
     clip_url: str | None
@@ -49,6 +52,9 @@ def _card(event: Event, at: datetime, time_format: str) -> Card:
         camera=event.camera,
         description=event.description,
         labels=count_labels(track.label for track in event.tracks),
+        places=name_places(event.tracks),
+        ongoing=event.ongoing,
+        protected=event.protected,
         length=length(event.end.timestamp() - event.start.timestamp()),
         snapshot_url=f"/events/{event.id}/snapshot",
         clip_url=clip_url,

@@ -1,8 +1,9 @@
 """Short forms of lengths and labels, for cards and lists."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from agent.results import Track
 from agent.vocabulary import KIND_OF_LABEL
 from camera.labels import Label
 
@@ -15,6 +16,22 @@ def count_labels(labels: Iterable[Label]) -> list[str]:
     """Such as ["2 people", "dog"], the commonest first."""
     counts = Counter(labels).most_common()
     return [str(label) if count == 1 else f"{count} {plural(label)}" for label, count in counts]
+
+
+def name_places(tracks: Sequence[Track]) -> list[str]:
+    """Such as ["porch, 12 s", "gate: 2 in, 1 out"]. A zone's time is the longest that one track spent there."""
+    dwell_s: dict[str, float] = {}
+    crossings: dict[str, Counter[str]] = {}
+    for track in tracks:
+        for zone in dict.fromkeys(stay.zone for stay in track.zones):
+            spent_s = sum(stay.dwell_seconds for stay in track.zones if stay.zone == zone)
+            dwell_s[zone] = max(dwell_s.get(zone, 0), spent_s)
+        for crossing in track.crossings:
+            crossings.setdefault(crossing.line, Counter())[crossing.direction] += 1
+    return [f"{zone}, {length(seconds)}" for zone, seconds in dwell_s.items()] + [
+        f"{line}: " + ", ".join(f"{count} {way}" for way, count in sorted(ways.items()))
+        for line, ways in crossings.items()
+    ]
 
 
 def length(seconds: float) -> str:

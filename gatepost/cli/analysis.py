@@ -52,7 +52,7 @@ def analyze_all(
     for path in _files(paths, data, report):
         try:
             with showing_progress(path.name) as on_progress:
-                analysis = service.analyze(AnalyzeRequest(path=path, options=options), on_progress)
+                analysis = service.call(AnalyzeRequest(path=path, options=options), on_progress)
         except BadInput as error:
             report.fail(path, str(error), BAD_INPUT)
             continue

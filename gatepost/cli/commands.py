@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from gatepost.cli import terminal
+from gatepost.cli import common, terminal
+from gatepost.cli.common import Json
 from gatepost.errors import FAILED
-
-if TYPE_CHECKING:
-    from gatepost.settings import Settings
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8420
 
-Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port; 0 picks a free one.")]
 
 app = typer.Typer(
@@ -45,15 +42,6 @@ def gatepost(
     """Watches your footage on your own machine, and tells you what happened."""
 
 
-def _start() -> Settings:
-    from gatepost.settings import load_settings
-
-    terminal.start_logging("warning")
-    settings = load_settings()
-    terminal.start_logging(settings.log)
-    return settings
-
-
 @app.command()
 def analyze(
     paths: Annotated[list[Path], Argument(metavar="PATH", readable=False, help="Videos, or folders.")],
@@ -72,7 +60,7 @@ def analyze(
     from gatepost.connect import connect
     from gatepost.service import AnalyzeOptions
 
-    settings = _start()
+    settings = common.start()
     options = AnalyzeOptions(
         camera=None if camera is None else checked_camera_name(camera),
         start=inputs.read_time("--start", start, settings.timezone),
@@ -103,7 +91,7 @@ def events(
     from gatepost.cli import inputs, listing
     from gatepost.local import LocalService
 
-    settings = _start()
+    settings = common.start()
     camera = None if camera is None else inputs.read_text("--camera", camera)
     with closing(LocalService(settings)) as service:
         found, cameras = service.agent.events(camera=camera)[::-1], service.agent.cameras()
@@ -128,10 +116,10 @@ def search(
     from gatepost.connect import connect
     from gatepost.service import SearchRequest
 
-    settings = _start()
+    settings = common.start()
     request = SearchRequest(text=inputs.read_text("The search", text), limit=limit)
     with connect(settings) as service:
-        matches = service.search(request)
+        matches = service.call(request)
     for warning in matches.warnings:
         terminal.warn(warning)
     if as_json:
@@ -153,12 +141,12 @@ def ask(
     from gatepost.connect import connect
     from gatepost.service import AskRequest
 
-    settings = _start()
+    settings = common.start()
     request = AskRequest(
         text=inputs.read_text("The question", text), now=inputs.read_time("--now", now, settings.timezone)
     )
     with connect(settings) as service:
-        answer = service.ask(request)
+        answer = service.call(request)
     if as_json:
         terminal.show_json(answer.model_dump(mode="json"))
     else:
@@ -178,7 +166,7 @@ def generate(
     from gatepost.connect import connect
     from gatepost.service import GenerateRequest
 
-    settings = _start()
+    settings = common.start()
     request = GenerateRequest(
         prompt=inputs.read_prompt(prompt),
         max_tokens=max_tokens,
@@ -186,7 +174,7 @@ def generate(
         model=inputs.read_model(model),
     )
     with connect(settings) as service:
-        generated = service.generate(request)
+        generated = service.call(request)
     if as_json:
         terminal.show_json(generated.model_dump(mode="json"))
     else:
@@ -199,10 +187,10 @@ def serve(
     port: Port = DEFAULT_PORT,
     as_json: Json = False,
 ) -> None:
-    """Run the dashboard, and keep the models loaded."""
-    from gatepost import serving
+    """Record and watch the cameras, and run the dashboard."""
+    from gatepost.serving import start as serving
 
-    serving.serve(_start(), host, port, _announce_in_json if as_json else _announce)
+    serving.serve(common.start(), host, port, _announce_in_json if as_json else _announce)
 
 
 def _announce(url: str) -> None:
@@ -221,10 +209,10 @@ def demo(
     """Analyse a sample, ask about it, and open the dashboard."""
     import sys
 
-    from gatepost import serving
     from gatepost.cli.tour import run_tour, throwaway_data
+    from gatepost.serving import start as serving
 
-    with throwaway_data(_start()) as settings:
+    with throwaway_data(common.start()) as settings:
         if status := run_tour(settings, video):
             raise typer.Exit(status)
         if sys.stdin.isatty() and sys.stdout.isatty():
@@ -239,7 +227,7 @@ def doctor(as_json: Json = False) -> None:
     from gatepost.cli import listing
     from gatepost.doctor import examine
 
-    checks = examine(_start())
+    checks = examine(common.start())
     healthy = all(check.status != "fault" for check in checks)
     if as_json:
         terminal.show_json({"ok": healthy, "checks": [asdict(check) for check in checks]})

@@ -10,7 +10,7 @@ from rich.text import Text
 from agent.results import Analysis, Event, Match
 from gatepost.cli.terminal import line, show
 from gatepost.doctor import Check
-from web.wording import count_labels, length
+from web.wording import count_labels, length, name_places
 
 STATUS_STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
 START_SOURCES = {
@@ -65,12 +65,14 @@ def _event_rows(events: Sequence[Event], zone: tzinfo, *, with_camera: bool) -> 
     rows = Table.grid(padding=(0, 2))
     for event in events:
         seen = ", ".join(count_labels(track.label for track in event.tracks))
+        marks = ["ongoing"] * event.ongoing + ["protected"] * event.protected
+        notes = "; ".join([seen, *name_places(event.tracks), *marks])
         rows.add_row(
             line(f"#{event.id}", "dim"),
             line(f"{event.start.astimezone(zone):%H:%M:%S}", "cyan"),
             line(length((event.end - event.start).total_seconds()), "dim"),
             *([line(event.camera)] if with_camera else []),
-            Text.assemble(line(event.description), (f" ({seen})", "green")),
+            Text.assemble(line(event.description), " ", line(f"({notes})", "green")),
         )
     return _fold_last_column(rows)
 

@@ -45,7 +45,7 @@ def run_tour(settings: Settings, video: Path | None) -> int:
         if report.analyses:
             question = _question(report.analyses)
             terminal.show(terminal.line(f'gatepost ask "{question}"', "bold"))
-            terminal.show_text(service.ask(AskRequest(text=question)).answer)
+            terminal.show_text(service.call(AskRequest(text=question)).answer)
             terminal.show()
     return report.status
 

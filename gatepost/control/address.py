@@ -1,15 +1,18 @@
-"""Where a data folder's control socket is, and whether anyone listens on it."""
+"""Where a data folder's sockets are, and whether anyone listens on the control socket."""
 
 import os
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 NAME = "serve.sock"
 LONGEST_PATH = 103
 """Bytes in a socket's path on macOS. Linux allows four more."""
+SHORT_ROOT = Path("/tmp")
+"""Not TMPDIR, which may itself be too long."""
+SHORT_PREFIX = "gatepost-"
 
 
 def find_listener(data: Path) -> Path | None:
@@ -17,30 +20,50 @@ def find_listener(data: Path) -> Path | None:
     path = (data / NAME).resolve()
     try:
         # A stale link could lead to a temporary name that someone else has since taken.
-        if path.stat().st_uid != data.stat().st_uid:
-            return None
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.settimeout(5)
-            probe.connect(str(path))
+        return path if path.stat().st_uid == data.stat().st_uid and _is_listening(path) else None
     except OSError:
         return None
-    return path
 
 
 @contextmanager
 def listen(data: Path) -> Iterator[socket.socket]:
-    """Call with the folder's lock held, which proves that any socket already there is stale."""
-    name = path = data / NAME
-    name.unlink(missing_ok=True)
-    with ExitStack() as stack:
-        stack.callback(name.unlink, missing_ok=True)
-        if len(os.fsencode(name)) > LONGEST_PATH:
-            # Not TMPDIR, which may itself be too long.
-            private = stack.enter_context(tempfile.TemporaryDirectory(prefix="gatepost-", dir="/tmp"))
-            path = Path(private) / NAME
-            name.symlink_to(path)
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+    with socket_path(data, NAME) as path, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(path))
         path.chmod(0o600)  # Nobody can connect before listen(), so there is no moment of looser access.
         listener.listen()
         yield listener
+
+
+@contextmanager
+def socket_path(data: Path, name: str) -> Iterator[Path]:
+    """A free path that is short enough to bind, and that `data / name` is or leads to.
+
+    Only the folder's one `serve` calls this, so whatever is already there is stale.
+    """
+    path = link = data / name
+    _remove_stale(link)
+    with ExitStack() as stack:
+        stack.callback(link.unlink, missing_ok=True)
+        if len(os.fsencode(link)) > LONGEST_PATH:
+            private = stack.enter_context(tempfile.TemporaryDirectory(prefix=SHORT_PREFIX, dir=SHORT_ROOT))
+            path = Path(private) / name
+            link.symlink_to(path)
+        yield path
+
+
+def _remove_stale(link: Path) -> None:
+    if link.is_symlink():
+        target = link.readlink()
+        if target.parent.parent == SHORT_ROOT and target.parent.name.startswith(SHORT_PREFIX):
+            # A copied data folder leads to the original's socket, which may be in use.
+            with suppress(OSError):  # A restart of the host may have cleared it away already.
+                if not _is_listening(target):
+                    target.unlink(missing_ok=True)
+                    target.parent.rmdir()
+    link.unlink(missing_ok=True)
+
+
+def _is_listening(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(5)
+        return probe.connect_ex(str(path)) == 0

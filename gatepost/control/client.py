@@ -4,18 +4,9 @@ from pathlib import Path
 
 import httpx
 
-from agent.results import Analysis, Answer, Matches
-from gatepost.control.replies import Reply, Result
+from gatepost.control.replies import Reply
 from gatepost.errors import FAILED, CommandError
-from gatepost.service import (
-    AnalyzeRequest,
-    AskRequest,
-    Generated,
-    GenerateRequest,
-    Message,
-    OnProgress,
-    SearchRequest,
-)
+from gatepost.service import OnProgress, Request, Result
 
 SILENCE_S = 120
 """A working `serve` sends several lines a second, so this much silence means that it is stuck."""
@@ -25,21 +16,8 @@ class RemoteService:
     def __init__(self, socket: Path) -> None:
         self._socket = socket
 
-    def analyze(self, request: AnalyzeRequest, on_progress: OnProgress) -> Analysis:
-        return self._call("analyze", request, Reply[Analysis], on_progress)
-
-    def search(self, request: SearchRequest) -> Matches:
-        return self._call("search", request, Reply[Matches])
-
-    def ask(self, request: AskRequest) -> Answer:
-        return self._call("ask", request, Reply[Answer])
-
-    def generate(self, request: GenerateRequest) -> Generated:
-        return self._call("generate", request, Reply[Generated])
-
-    def _call(
-        self, name: str, request: Message, kind: type[Reply[Result]], on_progress: OnProgress | None = None
-    ) -> Result:
+    def call(self, request: Request[Result], on_progress: OnProgress | None = None) -> Result:
+        name, kind = type(request).__name__, Reply.holding(request.result_type())
         transport = httpx.HTTPTransport(uds=str(self._socket), verify=False)  # No TLS, so load no roots.
         lost = "The running gatepost serve stopped before it had answered. Run the command again."
         try:

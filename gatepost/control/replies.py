@@ -1,14 +1,13 @@
 """The lines of JSON that answer a request: any number with progress, then one with its outcome."""
 
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, cast
 
 from pydantic import BaseModel
 
 from agent.errors import BadInput
 from agent.results import Progress
 from gatepost.errors import CommandError, explain
-
-Result = TypeVar("Result", bound=BaseModel)
+from gatepost.service import Result
 
 
 class Failure(BaseModel):
@@ -35,3 +34,7 @@ class Reply(BaseModel, Generic[Result]):
     progress: Progress | None = None
     result: Result | None = None
     failure: Failure | None = None
+
+    @classmethod
+    def holding(cls, result: type[Result]) -> "type[Reply[Result]]":
+        return cast("type[Reply[Result]]", cls.__class_getitem__(result))

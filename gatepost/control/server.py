@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from agent.results import Progress
 from gatepost.control.replies import Failure, Reply
 from gatepost.errors import FAILED, CommandError
-from gatepost.service import AnalyzeRequest, AskRequest, GenerateRequest, OnProgress, SearchRequest, Service
+from gatepost.service import REQUESTS, AnalyzeRequest, OnProgress, Service
 
 REPORT_EVERY_S = 0.2
 
@@ -62,30 +62,20 @@ def _line(reply: Reply[Any]) -> str:
     return json.dumps(reply.model_dump(mode="json")) + "\n"
 
 
-def create_control_app(service: Service, threads: Executor, stopping: threading.Event) -> FastAPI:
+def create_control_app(
+    service: Service, threads: Executor, import_thread: Executor, stopping: threading.Event
+) -> FastAPI:
+    """Imports have a thread to themselves, because it gives up its priority for good."""
     app = FastAPI(openapi_url=None)
+    kinds = {kind.__name__: kind for kind in REQUESTS}
 
-    def respond(work: Callable[[OnProgress], BaseModel]) -> StreamingResponse:
-        return StreamingResponse(Call(work, stopping).replies(threads), media_type="application/x-ndjson")
-
-    @app.post("/analyze")
-    async def analyze(http: Request) -> StreamingResponse:
-        request = AnalyzeRequest.model_validate_json(await http.body())
-        return respond(lambda on_progress: service.analyze(request, on_progress))
-
-    @app.post("/search")
-    async def search(http: Request) -> StreamingResponse:
-        request = SearchRequest.model_validate_json(await http.body())
-        return respond(lambda _: service.search(request))
-
-    @app.post("/ask")
-    async def ask(http: Request) -> StreamingResponse:
-        request = AskRequest.model_validate_json(await http.body())
-        return respond(lambda _: service.ask(request))
-
-    @app.post("/generate")
-    async def generate(http: Request) -> StreamingResponse:
-        request = GenerateRequest.model_validate_json(await http.body())
-        return respond(lambda _: service.generate(request))
+    @app.post("/{name}")
+    async def respond(name: str, http: Request) -> StreamingResponse:
+        if name not in kinds:
+            raise HTTPException(404)
+        request: Any = kinds[name].model_validate_json(await http.body())
+        call = Call(lambda on_progress: service.call(request, on_progress), stopping)
+        replies = call.replies(import_thread if isinstance(request, AnalyzeRequest) else threads)
+        return StreamingResponse(replies, media_type="application/x-ndjson")
 
     return app

@@ -14,6 +14,7 @@ from agent.jobs.executor import Embeddings
 from camera.activity import Activity, Picture, Sighting, Track
 from camera.box import Box
 from camera.labels import Label
+from tests.camera.stage import RED, ColourDetector, ColourOpinion
 from vlm_engine import Generation
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
@@ -40,7 +41,7 @@ def write_video(path, *colours, seconds=3):
 class ColourWatcher:
     """Takes each bright spell for a person. It dawdles while the file named by FAKE_SLOW exists."""
 
-    def __init__(self):
+    def __init__(self, layout=None):
         self.spell = []
 
     def see(self, frame):
@@ -84,8 +85,14 @@ class FakeModels:
     def __init__(self, vlm):
         self.executor = ColourExecutor()
 
-    def new_watcher(self, own_detector):
+    def new_watcher(self, own_detector, layout):
         return ColourWatcher()
+
+    def detector(self, own):
+        return ColourDetector({RED: Label.PERSON})
+
+    def second_opinion(self):
+        return ColourOpinion({})
 
 
 def _colour_of(picture):
@@ -98,8 +105,9 @@ def _embeddings(rows):
 
 
 if __name__ == "__main__":
-    import gatepost.local
+    import gatepost.models
     from gatepost.cli import main
+    from tests.gatepost import fakes  # By its full name, under which the children of `serve` can find it.
 
-    gatepost.local.Models = FakeModels
+    gatepost.models.Models = fakes.FakeModels
     sys.exit(main())

@@ -79,14 +79,16 @@ def test_a_fault_of_the_models_ends_the_run_once(run, video, tmp_path, monkeypat
 
 
 def test_a_file_that_is_no_detector_is_bad_input(run, video, monkeypatch):
-    monkeypatch.setattr("gatepost.local.Models", Models)
+    monkeypatch.setattr("gatepost.models.Models", Models)
     done = run("analyze", video, video, "--detector", video)
     assert (done.status, done.err.count("\n"), "Unexpected" in done.err) == (2, 1, False)
 
 
 def test_the_flag_overrides_the_detector_setting(run, tmp_path, monkeypatch):
     chosen, watcher = [], FakeModels.new_watcher
-    monkeypatch.setattr(FakeModels, "new_watcher", lambda _, path: chosen.append(path) or watcher(_, path))
+    monkeypatch.setattr(
+        FakeModels, "new_watcher", lambda _, path, layout: chosen.append(path) or watcher(_, path, layout)
+    )
     monkeypatch.setenv("GATEPOST_DETECTOR", "set.onnx")
     monkeypatch.chdir(tmp_path)
     run("analyze", write_video(tmp_path / "a.mp4", "red"))

@@ -12,7 +12,7 @@ import pytest
 
 from gatepost.control.address import find_listener
 from gatepost.errors import CommandError
-from gatepost.serving import loopback_address
+from gatepost.serving.http import loopback_address
 from tests.gatepost.fakes import write_video
 
 
@@ -39,7 +39,7 @@ def wait_for_line(process, words):
 
 def test_commands_use_a_running_serve(run, serve, video, data, tmp_path, monkeypatch):
     server = serve()
-    monkeypatch.setattr("gatepost.local.Models", None)  # Work in this process would now fail.
+    monkeypatch.setattr("gatepost.models.Models", None)  # Work in this process would now fail.
     monkeypatch.chdir(tmp_path)
     done = run("analyze", "absent.mp4", video.rename("50%25 \u2028.mp4"), "--camera", "porch", "--json")
     assert (done.status, len(done.errors), len(done.json["events"])) == (2, 1, 2)
@@ -103,8 +103,7 @@ def test_a_long_path_and_a_stale_socket_do_no_harm(run, serve, tmp_path, monkeyp
     assert run("generate", "hi", "--json").json["tokens"] == [server.pid]
     server.terminate()
     server.wait(timeout=30)
-    stale.unlink()
-    stale.parent.rmdir()
+    assert not stale.parent.exists()
 
 
 def test_serve_finishes_what_an_interrupted_run_left(run, serve, video, monkeypatch):

@@ -38,7 +38,17 @@ def test_values_are_read_as_people_type_them(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("TIMEZONE", "Mars/Olympus"), ("TIMEZONE", "Europe"), ("LOG", "loud"), ("DATA", "~no-such-user/data")],
+    [
+        ("TIMEZONE", "Mars/Olympus"),
+        ("TIMEZONE", "Europe"),
+        ("LOG", "loud"),
+        ("DATA", "~no-such-user/data"),
+        ("MAX_STORAGE", "500"),
+        ("MIN_FREE", "lots"),
+        ("KEEP_DAYS", "0"),
+        ("KEEP_EVENT_DAYS", "nan"),
+        ("DECODE_SHARE", "25"),
+    ],
 )
 def test_a_bad_value_is_named(run, monkeypatch, name, value):
     monkeypatch.setenv(PREFIX + name, value)

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from agent.service import Agent
-from gatepost.serving import running
+from gatepost.serving.http import running
 from tests.gatepost.fakes import ColourExecutor, ColourWatcher, write_video
 from web.app import create_app
 
@@ -31,8 +31,14 @@ def events(agent, tmp_path):
 
 
 @pytest.fixture
-def url(agent):
-    app = create_app(agent, ZONE, lambda: NOW)
+def previews():
+    """The JPEG of each camera that has one, by name."""
+    return {}
+
+
+@pytest.fixture
+def url(agent, previews):
+    app = create_app(agent, ZONE, previews.get, lambda: NOW)
     with socket.create_server(("127.0.0.1", 0)) as listener, running(app, listener):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 

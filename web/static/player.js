@@ -26,6 +26,11 @@ function explainFailure(video) {
   video.replaceWith(message);
 }
 
+for (const video of document.querySelectorAll("video")) {
+  if (video.error) explainFailure(video);
+  else video.addEventListener("error", () => explainFailure(video));
+}
+
 document.addEventListener("click", (click) => {
   const still = click.target.closest("a.still");
   if (!still || click.metaKey || click.ctrlKey || click.shiftKey) return;

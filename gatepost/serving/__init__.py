@@ -1,0 +1,1 @@
+"""`gatepost serve`: the server, and the three processes that it keeps running."""

@@ -1,0 +1,69 @@
+"""The server's own work: the store's background tasks, the control socket and the dashboard."""
+
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from gatepost.control import address
+from gatepost.control.server import create_control_app
+from gatepost.local import LocalService
+from gatepost.serving.children import Children
+from gatepost.serving.http import running, url_of
+from gatepost.serving.stalls import LOOK_EVERY_S
+from web.app import create_app
+
+MAX_COMMANDS = 32
+
+
+def run_server(
+    service: LocalService, children: Children, web_socket: socket.socket, on_ready: Callable[[str], None]
+) -> None:
+    agent, settings = service.agent, service.settings
+    stopping = threading.Event()
+    with ExitStack() as stack:
+        intake = stack.enter_context(agent.live(settings.retention))
+        stack.callback(children.stop)  # Before the intake closes, so that their last reports are stored.
+        children.start_watching(intake.take)
+        stack.enter_context(agent.working_in_background())
+        threads = stack.enter_context(ThreadPoolExecutor(MAX_COMMANDS, "command"))
+        import_thread = stack.enter_context(ThreadPoolExecutor(1, "import"))
+        control_socket = stack.enter_context(address.listen(settings.data))
+        control = create_control_app(service, threads, import_thread, stopping)
+        stack.enter_context(running(control, control_socket))
+        stack.enter_context(running(create_app(agent, settings.timezone, children.preview), web_socket))
+        stack.callback(children.ask_to_stop)  # Whoever waits for a model is let go at once.
+        stack.callback(stopping.set)
+        with _signals() as wait_for_signal:
+            on_ready(url_of(web_socket))
+            while not wait_for_signal(LOOK_EVERY_S):
+                children.restart_stalled()
+
+
+@contextmanager
+def _signals() -> Iterator[Callable[[float], bool]]:
+    """After the block, a second signal ends the process at once; its work is durable."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    # Unlike a sleep, this wakes the main thread whichever thread the signal was handed to.
+    reader, writer = socket.socketpair()
+
+    def wait(seconds: float) -> bool:
+        reader.settimeout(seconds)
+        try:
+            return reader.recv(1)[0] in numbers
+        except TimeoutError:
+            return False
+
+    with reader, writer:
+        writer.setblocking(False)
+        before = signal.set_wakeup_fd(writer.fileno())
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        try:
+            yield wait
+        finally:
+            for number in numbers:
+                signal.signal(number, signal.SIG_DFL)
+            signal.set_wakeup_fd(before)

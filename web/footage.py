@@ -1,0 +1,85 @@
+"""The page that plays any span of a camera's recording."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import FileResponse
+
+from agent.clock import Clock
+from agent.errors import NotFound
+from agent.limits import checked_moment
+from agent.service import Agent
+from web.pages import Pages
+
+USUAL_MINUTES = 2.0
+MOST_MINUTES = 60
+GAP_WORDS = {
+    "offline": "the camera was offline",
+    "frozen": "the picture was frozen",
+    "covered": "the camera was covered",
+    "down": "Gatepost was not running",
+    "not_analysed": "not analysed",
+    "not_watched": "not watched",
+    "not_recorded": "not recorded",
+    "expired": "removed, as too old or for space",
+}
+
+Minutes = Annotated[float, Query(gt=0, le=MOST_MINUTES)]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    camera: str
+    start: datetime
+    """In UTC, so that adding to it is right across a change of the clocks."""
+    minutes: float
+
+    @property
+    def end(self) -> datetime:
+        return self.start + timedelta(minutes=self.minutes)
+
+    def query(self, steps: int = 0) -> str:
+        """For this span, or for the one so many lengths later."""
+        start = self.start + timedelta(minutes=steps * self.minutes)
+        return urlencode({"camera": self.camera, "start": start.isoformat(), "minutes": f"{self.minutes:g}"})
+
+
+def footage_routes(agent: Agent, pages: Pages, zone: tzinfo, clock: Clock) -> APIRouter:
+    routes = APIRouter(prefix="/footage")
+
+    def span_of(camera: str, start: datetime | None, minutes: float) -> Span:
+        start = start or (clock() - timedelta(minutes=minutes)).replace(microsecond=0)
+        return Span(camera, checked_moment(start, zone).astimezone(UTC), minutes)
+
+    @routes.get("")
+    def page(camera: str = "", start: datetime | None = None, minutes: Minutes = USUAL_MINUTES) -> Response:
+        # A camera that was removed is no longer in the roster, but its footage may still be kept.
+        cameras = list(dict.fromkeys([status.name for status in agent.camera_status()] + agent.cameras()))
+        span = span_of(camera, start, minutes)
+        values = {"cameras": cameras, "span": span, "site": zone, "most_minutes": MOST_MINUTES}
+        return pages.render("footage.html", values | (_findings(agent, span) if camera else {}))
+
+    @routes.get("/video")
+    def video(camera: str, start: datetime, minutes: Minutes = USUAL_MINUTES) -> Response:
+        span = span_of(camera, start, minutes)
+        return FileResponse(
+            agent.span_path(span.camera, span.start, span.end),
+            media_type="video/mp4",
+            filename=f"{camera} {span.start.astimezone(zone):%Y-%m-%d %H.%M.%S}.mp4",
+            content_disposition_type="inline",
+        )
+
+    return routes
+
+
+def _findings(agent: Agent, span: Span) -> dict[str, object]:
+    try:
+        agent.span_path(span.camera, span.start, span.end)
+        absence = None
+    except NotFound as error:
+        absence = str(error)
+    gaps = agent.gaps(camera=span.camera, start=span.start, end=span.end)
+    return {"absence": absence, "gaps": [(gap, GAP_WORDS[gap.reason]) for gap in gaps]}
