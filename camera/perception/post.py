@@ -155,6 +155,6 @@ class Post:
         if self._models.detector is None:
             self._heartbeat.missed(at_s, self._models.fault or "the detector is loading")
         else:
-            decoding = "all" if self._events or self.may_decode_all else "keyframes"
-            self._heartbeat.saw(finding, at_s, decoding, self._models.fault)
+            is_awake = self._events is not None or self.may_decode_all
+            self._heartbeat.saw(finding, at_s, "all" if is_awake else "keyframes", self._models.fault)
         return finding.has_motion

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -99,7 +100,7 @@ class _Worker:
         report: Callable[[SightReport | ActivityReport], None],
     ) -> None:
         self._key, self._feed, self.layout = key, feed, layout
-        self._new_post = lambda: Post(key, layout, models, report)
+        self._new_post = partial(Post, key, layout, models, report)
         self.post = self._new_post()
         self.stop = threading.Event()
         self.thread = threading.Thread(target=self._run, name=f"watch {key}", daemon=True)
