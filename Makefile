@@ -16,14 +16,15 @@ PYTHON ?= $(shell for name in python3.13 python3.12 python3.11 python3 python; d
 	&& echo $$name && break; done)
 NO_PYTHON := Gatepost needs Python 3.11 or later with its venv module. Install it, or name it: make PYTHON=/path/to/python
 
-.PHONY: help setup demo test lint bench
+.PHONY: help setup demo test lint bench bench-live
 
 help:
-	@echo "make demo    analyse a sample (or VIDEO=path), ask about it, and open the dashboard"
-	@echo "make test    run the tests"
-	@echo "make lint    check style, types and the direction of imports"
-	@echo "make bench   time the engine and the pipeline against their targets"
-	@echo "make setup   only install, into $(VENV)"
+	@echo "make demo        analyse a sample (or VIDEO=path), ask about it, and open the dashboard"
+	@echo "make test        run the tests"
+	@echo "make lint        check style, types and the direction of imports"
+	@echo "make bench       time the engine and the pipeline against their targets"
+	@echo "make bench-live  the same for live cameras; takes 20 minutes, and needs mediamtx and ffmpeg"
+	@echo "make setup       only install, into $(VENV)"
 
 setup: $(READY)
 
@@ -41,6 +42,9 @@ lint: $(READY)
 
 bench: $(READY)
 	@status=0; for name in frame analyze; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+bench-live: $(READY)
+	@status=0; for name in idle latency kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv $(VENV)

@@ -12,7 +12,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.hardware import describe_hardware
-from gatepost.demo.sample import SIX_VISITORS
+from benchmarks.scenes import six_visitors
 from gatepost.settings import load_settings
 from vlm_engine import hub
 from vlm_engine.embeddings import Embedder
@@ -20,10 +20,7 @@ from vlm_engine.graphs.detr import detr_onnx
 
 
 def main() -> int:
-    footage = load_settings().footage or Path(__file__).parents[2] / "shared" / "footage"
-    clip = footage / SIX_VISITORS.name
-    if not clip.is_file():
-        sys.exit(f"Set GATEPOST_FOOTAGE to a folder that holds {SIX_VISITORS.name}, from {SIX_VISITORS.url}")
+    clip = six_visitors()
     with ProcessPoolExecutor(1) as apart:  # A child's peak RSS starts from its parent's.
         apart.submit(prepare).result()
 

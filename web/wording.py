@@ -19,7 +19,7 @@ def count_labels(labels: Iterable[Label]) -> list[str]:
 
 
 def name_places(tracks: Sequence[Track]) -> list[str]:
-    """Such as ["porch, 12 s", "gate: 2 in, 1 out"]. A zone's time is the longest that one track spent there."""
+    """Such as ["porch, 12 s", "gate: 2 in, 1 out"]. A zone's time is its longest visitor's."""
     dwell_s: dict[str, float] = {}
     crossings: dict[str, Counter[str]] = {}
     for track in tracks:

@@ -8,6 +8,7 @@ import stat
 import time
 
 import httpx
+import psutil
 import pytest
 
 from gatepost.control.address import find_listener
@@ -33,6 +34,10 @@ def long_video(tmp_path):
     return write_video(tmp_path / "long.mp4", "green", seconds=120)
 
 
+def engine_of(server):
+    return next(child for child in psutil.Process(server.pid).children() if "engine" in child.cmdline())
+
+
 def wait_for_line(process, words):
     assert any(words in line for line in process.stderr), f"it ended without saying {words!r}"
 
@@ -46,7 +51,8 @@ def test_commands_use_a_running_serve(run, serve, video, data, tmp_path, monkeyp
     assert run("search", "blue", "--json").json["results"][0]["event_id"] == done.json["events"][1]["id"]
     assert run("ask", "how many people came?", "--json").json["count"] == 2
     reply = run("generate", "one\u2028two", "--json").json
-    assert (reply["text"], reply["tokens"]) == ("one\u2028two", [server.pid])
+    assert (reply["text"], reply["tokens"]) == ("one\u2028two", [engine_of(server).pid])
+    assert engine_of(server).nice() > psutil.Process(server.pid).nice()
     assert run("ask", "x" * 2001).status == 2
 
     assert stat.S_IMODE((data / "serve.sock").stat().st_mode) == 0o600
@@ -100,7 +106,7 @@ def test_a_long_path_and_a_stale_socket_do_no_harm(run, serve, tmp_path, monkeyp
     killed.wait()
     assert run("generate", "hi", "--json").json["tokens"] == [os.getpid()]
     server = serve()
-    assert run("generate", "hi", "--json").json["tokens"] == [server.pid]
+    assert run("generate", "hi", "--json").json["tokens"] == [engine_of(server).pid]
     server.terminate()
     server.wait(timeout=30)
     assert not stale.parent.exists()

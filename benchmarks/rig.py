@@ -1,0 +1,107 @@
+"""A throwaway installation for the live benchmarks: MediaMTX, a data folder and the real `gatepost serve`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.hardware import describe_hardware
+from gatepost.control.address import find_listener
+from gatepost.control.client import RemoteService
+from gatepost.local import LocalService
+from gatepost.service import ChildrenRequest, ChildStatus
+from gatepost.settings import load_settings
+from tests.rtsp import RtspServer
+
+GATEPOST = (sys.executable, "-m", "gatepost")
+
+
+class Site:
+    def __init__(self, reader: LocalService, rtsp: RtspServer) -> None:
+        self.data, self.agent, self.rtsp = reader.settings.data, reader.agent, rtsp
+        self.server: subprocess.Popen[str] | None = None
+        self._environment = os.environ | {"GATEPOST_DATA": str(self.data)}
+
+    def add_camera(self, name: str, url: str) -> None:
+        command = [*GATEPOST, "camera", "add", name, url]
+        subprocess.run(command, env=self._environment, stdout=subprocess.DEVNULL, check=True)
+
+    def start(self, **settings: object) -> None:
+        """In a process group of its own. Returns once the dashboard is up."""
+        self.server = subprocess.Popen(
+            [*GATEPOST, "serve", "--port", "0", "--json"],
+            env=self._environment | {f"GATEPOST_{name.upper()}": str(to) for name, to in settings.items()},
+            stdout=subprocess.PIPE,
+            text=True,
+            process_group=0,
+        )
+        with self.server.stdout as output:
+            json.loads(output.readline() or sys.exit("gatepost serve did not start"))
+
+    def stop(self) -> None:
+        if self.server and self.server.poll() is None:
+            self.server.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.server.wait(30)
+            if self.server.poll() is None:
+                os.killpg(self.server.pid, signal.SIGKILL)
+                sys.exit("gatepost serve did not stop")
+
+    def control(self) -> RemoteService:
+        return RemoteService(find_listener(self.data) or sys.exit("gatepost serve is not running"))
+
+    def children(self) -> list[ChildStatus]:
+        return self.control().call(ChildrenRequest()).children
+
+    def processes(self) -> dict[str, psutil.Process]:
+        wait_until(lambda: all(child.pid for child in self.children()), "every child to be running")
+        pids = {"server": self.server.pid} | {child.name: child.pid for child in self.children()}
+        return {name: psutil.Process(pid) for name, pid in pids.items()}
+
+    def is_watching(self, decoding: str | None = None) -> bool:
+        """Every camera is recorded and analysed, with no fallback but to keyframes."""
+        return all(
+            camera.state == "watching"
+            and camera.recording
+            and decoding in (None, camera.decoding)
+            and not any("loading" in fault for fault in camera.faults)
+            for camera in self.agent.camera_status()
+        )
+
+
+@contextmanager
+def new_site() -> Iterator[Site]:
+    with tempfile.TemporaryDirectory(prefix="gatepost-bench-") as folder:
+        settings = load_settings().model_copy(update={"data": Path(folder) / "data"})
+        with RtspServer(Path(folder) / "rtsp") as rtsp, closing(LocalService(settings)) as reader:
+            site = Site(reader, rtsp)
+            try:
+                yield site
+            finally:
+                site.stop()
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 300, step_s: float = 0.2) -> None:
+    """The default leaves time for a first download of the models."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit(f"Waited {seconds:.0f} s in vain for {what}")
+        time.sleep(step_s)
+
+
+def report(rows: dict[str, str], target: str, *, met: bool) -> int:
+    """Prints the figures, and returns the exit status."""
+    rows = {"hardware": describe_hardware(), **rows, "target": f"{'met' if met else 'MISSED'}: {target}"}
+    width = max(map(len, rows))
+    for name, text in rows.items():
+        print(f"{name:{width}}  {text}")
+    return 0 if met else 1

@@ -1,0 +1,86 @@
+"""The real `serve`, with fake models, and a real RTSP camera that wants a password."""
+
+import json
+import os
+import subprocess
+import sys
+
+import av
+import httpx
+import numpy as np
+import pytest
+
+from tests.camera import stage
+from tests.gatepost.conftest import ROOT
+from tests.rtsp import RtspServer
+
+PASSWORD = "hunter2@#/%+? xyzzy"
+FPS = 10
+
+
+@pytest.fixture(scope="session")
+def passer_by(tmp_path_factory):
+    """Eight seconds. A red figure crosses from the first second to the fourth."""
+    path, noise = tmp_path_factory.mktemp("scene") / "passer-by.mp4", np.random.default_rng(0)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("h264", FPS, {"g": str(FPS // 2), "preset": "ultrafast", "crf": "15"})
+        stream.width, stream.height = stage.WIDTH, stage.HEIGHT
+        for number in range(8 * FPS):
+            canvas = stage.ground() + noise.normal(0, 2, (stage.HEIGHT, stage.WIDTH, 1))
+            stage.draw(canvas, stage.RED, stage.at(number / FPS, (1, -20), (4, stage.WIDTH)), 100)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(canvas.clip(0, 255).astype(np.uint8))))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.fixture
+def rtsp(program, tmp_path, passer_by):
+    program("mediamtx"), program("ffmpeg")
+    with RtspServer(tmp_path / "rtsp", password=PASSWORD) as server:
+        server.publish("porch", passer_by)
+        yield server
+
+
+@pytest.fixture
+def add_camera(run, rtsp):
+    def add_camera():
+        done = run("camera", "add", "porch", rtsp.url("porch"), "--user", rtsp.user, "--password", PASSWORD)
+        assert done.status == 0, done.err
+        return done
+
+    return add_camera
+
+
+class Serve(subprocess.Popen):
+    def __init__(self, log):
+        self.log = log
+        with log.open("a") as stderr:
+            super().__init__(
+                [sys.executable, "-m", "tests.gatepost.fakes", "serve", "--port", "0", "--json"],
+                cwd=ROOT,
+                env=os.environ | {"GATEPOST_LOG": "debug"},
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                process_group=0,
+            )
+
+    def ready(self):
+        self.url = json.loads(self.stdout.readline() or pytest.fail(self.log.read_text()))["url"]
+        return self
+
+    def get(self, path):
+        return httpx.get(self.url + path, trust_env=False, verify=False, timeout=60)
+
+
+@pytest.fixture
+def serve(tmp_path):
+    started = []
+
+    def serve():
+        started.append(Serve(tmp_path / "serve.log"))
+        return started[-1]
+
+    yield serve
+    for process in started:
+        with process:
+            process.kill()

@@ -1,0 +1,41 @@
+"""Work for a supervised child, which has to be able to import it."""
+
+import logging
+import os
+import threading
+
+from camera.live.reports import LinkReport
+
+
+class Errands:
+    def __init__(self, report):
+        self.report = report
+
+    def run(self, stop):
+        stop.wait()
+        self.report(LinkReport("last words", 0, False, None))
+
+    def pid(self):
+        return os.getpid()
+
+    def refuse(self):
+        logging.getLogger("errands").warning("100% sure")
+        raise ValueError("no")
+
+    def hang(self):
+        self.report(LinkReport("hanging", 0, False, None))
+        threading.Event().wait()
+
+    def lose_a_thread(self):
+        threading.Thread(target=lambda: 1 / 0).start()
+        self.hang()
+
+    def flood(self, count, done):
+        for number in range(count):
+            self.report(LinkReport("x" * 1000, number, False, None))
+        done.touch()
+
+
+class Stubborn(Errands):
+    def run(self, stop):
+        threading.Event().wait()
