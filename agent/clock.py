@@ -8,3 +8,8 @@ Clock = Callable[[], datetime]
 
 def system_clock() -> datetime:
     return datetime.now(UTC)
+
+
+def from_unix(seconds: float) -> datetime:
+    """To the millisecond, like every time that is taken from video."""
+    return datetime.fromtimestamp(round(seconds, 3), UTC)

@@ -4,6 +4,7 @@ import unicodedata
 from datetime import UTC, datetime, tzinfo
 
 from agent.errors import BadInput
+from agent.spans import Span
 
 MAX_TEXT_CHARS = 2000
 MAX_CAMERA_NAME_CHARS = 100
@@ -40,6 +41,13 @@ def checked_moment(moment: datetime, zone: tzinfo) -> datetime:
     if moment.year not in YEARS:
         raise BadInput(f"the time {moment.isoformat()} is not between the years {YEARS[0]} and {YEARS[-1]}")
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+
+
+def checked_span(start: datetime, end: datetime, zone: tzinfo) -> Span:
+    span = Span(checked_moment(start, zone), checked_moment(end, zone))
+    if span.end <= span.start:
+        raise BadInput("the end must come after the start")
+    return span
 
 
 def checked_limit(limit: int) -> int:

@@ -8,25 +8,46 @@ from typing import Self
 
 from sqlmodel import col
 
+from agent import status
 from agent.ask.answer import compose, decline
 from agent.ask.facts import find_facts
 from agent.ask.parse import parse
 from agent.ask.query import Unanswerable
 from agent.clock import Clock, system_clock
-from agent.errors import NotFound
+from agent.footage.library import Library
+from agent.footage.reindex import reindex
 from agent.imports.importer import Importer, ImportRequest, Watching
 from agent.jobs import queue
 from agent.jobs.executor import Executor
 from agent.jobs.runner import JobRunner
 from agent.jobs.tasks import Tasks
-from agent.limits import checked_camera_name, checked_limit, checked_moment, checked_text
-from agent.results import Analysis, Answer, Backlog, Event, Matches, Progress
+from agent.limits import checked_camera_name, checked_limit, checked_moment, checked_span, checked_text
+from agent.live.intake import Intake
+from agent.live.running import Pace, run_live
+from agent.results import (
+    Analysis,
+    Answer,
+    Backlog,
+    CameraStatus,
+    Event,
+    Export,
+    Gap,
+    Matches,
+    Progress,
+    Reindexed,
+    Storage,
+)
+from agent.retention.policy import Retention
 from agent.search.finder import search
+from agent.site import Site
 from agent.store.cameras import camera_names, find_camera
 from agent.store.database import Database
-from agent.store.events import event_row, newest_events, older_than, snapshot
+from agent.store.events import event_row, newest_events, older_than
 from agent.store.media import Media
+from agent.store.sidecars import write_sidecar
 from agent.store.tables import EventRow, JobKind
+from camera.layout import Layout
+from camera.live.roster import Roster
 
 
 class Agent:
@@ -42,7 +63,7 @@ class Agent:
         data: Path,
         zone: tzinfo,
         executor: Executor,
-        new_watcher: Callable[[], Watching],
+        new_watcher: Callable[[Layout], Watching],
         *,
         write: bool = False,
         clock: Clock = system_clock,
@@ -51,9 +72,10 @@ class Agent:
         self._executor = executor
         self._clock = clock
         self._database = Database(data, write=write)
-        self._media = Media(data)
-        self._jobs = JobRunner(self._database, Tasks(self._database, self._media, executor), clock)
-        self._importer = Importer(self._database, self._media, self._jobs, new_watcher, zone, clock)
+        self._site = Site(self._database, Media(data), Roster(data), zone, clock)
+        self._jobs = JobRunner(self._database, Tasks(self._database, self._site.media, executor), clock)
+        self._importer = Importer(self._site, self._jobs, new_watcher)
+        self._library = Library(self._site)
 
     def __enter__(self) -> Self:
         return self
@@ -111,14 +133,48 @@ class Agent:
             return newest_events(session, self._zone, col(EventRow.id) == event_row(session, event_id).id)[0]
 
     def snapshot_path(self, event_id: int) -> Path:
-        with self._database.read() as session:
-            picture = snapshot(session, event_row(session, event_id).id)
-        return self._existing(picture.file if picture else None, f"event {event_id} has no snapshot")
+        return self._library.snapshot_path(event_id)
 
     def clip_path(self, event_id: int) -> Path:
-        with self._database.read() as session:
-            file = event_row(session, event_id).clip_file
-        return self._existing(file, f"event {event_id} has no clip")
+        """A live event's clip is made on demand. It begins at the event's `clip.start`."""
+        return self._library.clip_path(event_id)
+
+    def span_path(self, camera: str, start: datetime, end: datetime) -> Path:
+        """Up to an hour of a live camera's recording, as a browser plays it. `NotFound` if there is none."""
+        return self._library.span_path(camera, checked_span(start, end, self._zone))
+
+    def export(
+        self, camera: str, start: datetime, end: datetime, target: Path, *, overwrite: bool = False
+    ) -> Export:
+        return self._library.export(camera, checked_span(start, end, self._zone), target, overwrite)
+
+    def export_event(self, event_id: int, target: Path, *, overwrite: bool = False) -> Export:
+        return self._library.export_event(event_id, target, overwrite)
+
+    def protect(self, event_id: int, on: bool) -> Event:
+        """Retention never removes a protected event, or its footage."""
+        with self._database.write() as session:
+            event = event_row(session, event_id)
+            event.is_protected = on
+            write_sidecar(session, self._site.media, event)
+        return self.event(event_id)
+
+    def reindex(self, *, forget_missing: bool = False) -> Reindexed:
+        """Refuses a media folder that looks unmounted, unless told to forget what it held."""
+        return reindex(self._site, forget_missing=forget_missing)
+
+    def camera_status(self) -> list[CameraStatus]:
+        return status.camera_status(self._site)
+
+    def gaps(
+        self, *, camera: str | None = None, start: datetime | None = None, end: datetime | None = None
+    ) -> list[Gap]:
+        """Oldest first. Of every camera that has been live, unless one is named."""
+        start, end = (at and checked_moment(at, self._zone) for at in (start, end))
+        return status.list_gaps(self._site, camera, start, end)
+
+    def storage(self) -> Storage:
+        return status.storage(self._site)
 
     def search(self, text: str, *, limit: int = 10) -> Matches:
         return search(
@@ -132,23 +188,18 @@ class Agent:
             query = parse(text, list(camera_names(session).values()), now, self._zone)
             if isinstance(query, Unanswerable):
                 return decline(query)
-            return compose(query, find_facts(session, query), self._zone)
+            return compose(query, find_facts(session, query, now), self._zone)
 
     def backlog(self) -> Backlog:
         with self._database.read() as session:
             return queue.backlog(session)
-
-    def run_next_job(self) -> bool:
-        """Tries the most urgent model job that is due. False if there is none."""
-        self._database.require_writer()
-        return self._jobs.run_next()
 
     def working_in_background(self) -> AbstractContextManager[None]:
         """Drains the backlog in a thread for as long as the `with` block lasts."""
         self._database.require_writer()
         return self._jobs.in_background()
 
-    def _existing(self, file: str | None, complaint: str) -> Path:
-        if file is None or not self._media.path(file).is_file():
-            raise NotFound(complaint)
-        return self._media.path(file)
+    def live(self, retention: Retention, pace: Pace | None = None) -> AbstractContextManager[Intake]:
+        """Stores reports, indexes segments, applies retention and imports from watched folders meanwhile."""
+        self._database.require_writer()
+        return run_live(self._site, self._importer, retention, pace or Pace())

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 
-from agent.ask.coverage import Hole
 from agent.ask.facts import Facts
-from agent.ask.query import Intent, Query, Span, Unanswerable
-from agent.results import Answer, Gap, Window
+from agent.ask.query import Intent, Query, Unanswerable
+from agent.coverage import Hole
+from agent.results import Answer, GapReason, Window
+from agent.spans import Span
 from agent.vocabulary import KIND_OF_LABEL, Kind
 from camera.labels import Label, family
 
@@ -14,6 +15,16 @@ MAX_EVENT_LINES = 10
 MAX_HOLES_NAMED = 3
 # In a longer window a weekday may come twice.
 WEEKDAY_SUFFICES = timedelta(days=6)
+GAP_WORDS: dict[GapReason, str] = {
+    "offline": "Camera offline",
+    "frozen": "Picture frozen",
+    "covered": "Camera covered",
+    "down": "Gatepost not running",
+    "not_watched": "Not watched",
+    "not_analysed": "Not analysed",
+    "expired": "Events no longer kept",
+    "not_recorded": "Watched but not recorded",
+}
 _EVENTS = Kind("event", "events", frozenset())
 _WHAT_CAN_BE_ASKED = (
     'You can ask "what happened", "how many people came" or "was there a dog", '
@@ -44,7 +55,7 @@ def compose(query: Query, facts: Facts | None, zone: tzinfo) -> Answer:
         window=Window(start=facts.window.start.astimezone(zone), end=facts.window.end.astimezone(zone)),
         count=count,
         event_ids=[event.event_id for event in facts.cited],
-        gaps=[_gap(hole, zone) for hole in facts.holes],
+        gaps=[hole.as_gap(zone) for hole in facts.holes],
     )
 
 
@@ -58,7 +69,8 @@ def _finding(query: Query, facts: Facts, count: int, scope: str) -> str:
         found = f"I saw no {things} in the footage analysed{scope}."
         if query.intent is not Intent.WHETHER:
             return found
-        return f"{'No, not in what was watched' if facts.holes else 'No'}. {found}"
+        is_partial = any(hole.reason != "not_recorded" for hole in facts.holes)
+        return f"{'No, not in what was watched' if is_partial else 'No'}. {found}"
     if query.kinds:
         things = _listed(
             [kind.counted(sum(facts.tracks.get(label, 0) for label in kind.labels)) for kind in query.kinds]
@@ -98,20 +110,13 @@ def _evidence(query: Query, facts: Facts, zone: tzinfo) -> Iterator[str]:
 
 
 def _holes(holes: Sequence[Hole], zone: tzinfo) -> Iterator[str]:
-    for recorded, heading in ((False, "Not watched"), (True, "Not analysed yet")):
-        if chosen := [hole for hole in holes if hole.recorded == recorded]:
+    for reason, heading in GAP_WORDS.items():
+        if chosen := [hole for hole in holes if hole.reason == reason]:
             longest = sorted(chosen, key=lambda hole: hole.span.start - hole.span.end)[:MAX_HOLES_NAMED]
             named = [f"{hole.camera} {_from_to(hole.span, zone)}" for hole in chosen if hole in longest]
             if len(chosen) > len(named):
                 named.append(f"and {len(chosen) - len(named):,} more")
             yield f"{heading}: {'; '.join(named)}."
-
-
-def _gap(hole: Hole, zone: tzinfo) -> Gap:
-    start, end = hole.span.start.astimezone(zone), hole.span.end.astimezone(zone)
-    return Gap(
-        camera=hole.camera, start=start, end=end, reason="not_analysed" if hole.recorded else "not_watched"
-    )
 
 
 def _tally(tracks: Mapping[Label, int]) -> str:

@@ -1,6 +1,5 @@
 """Looks up what the store knows about a query."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,10 +7,11 @@ from datetime import datetime
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, func, select
 
-from agent.ask.coverage import Hole, holes_in
-from agent.ask.query import Query, Span
+from agent.ask.query import Query
+from agent.coverage import Hole, all_footage, find_coverage
+from agent.spans import Span
 from agent.store.cameras import camera_names
-from agent.store.tables import EventRow, RecordingRow, TrackRow
+from agent.store.tables import EventRow, TrackRow
 from camera.labels import Label
 
 MAX_CITED = 1000
@@ -37,15 +37,15 @@ class Facts:
     """The events that match, oldest first; the latest `MAX_CITED` if there are more."""
 
 
-def find_facts(session: Session, query: Query) -> Facts | None:
+def find_facts(session: Session, query: Query, now: datetime) -> Facts | None:
     """None if there is no footage to ask about."""
     cameras = {
         key: name for key, name in camera_names(session).items() if not query.cameras or name in query.cameras
     }
-    window = query.window or _all_footage(session, cameras)
+    window = query.window or all_footage(session, cameras, now)
     if window is None:
         return None
-    any_analysed, holes = _coverage(session, cameras, window)
+    coverage = find_coverage(session, cameras, window, now)
     events = [
         col(EventRow.camera_id).in_(cameras),
         col(EventRow.start_at) < window.end,
@@ -63,36 +63,8 @@ def find_facts(session: Session, query: Query) -> Facts | None:
             )
         )
     num_events = session.exec(select(func.count()).select_from(EventRow).where(*events)).one()
-    return Facts(
-        window, any_analysed or bool(counts), holes, counts, num_events, _cite(session, cameras, events)
-    )
-
-
-def _all_footage(session: Session, cameras: Mapping[int, str]) -> Span | None:
-    ends = select(func.min(RecordingRow.start_at), func.max(RecordingRow.end_at))
-    start, end = session.exec(ends.where(col(RecordingRow.camera_id).in_(cameras))).one()
-    return Span(start, end) if start else None
-
-
-def _coverage(session: Session, cameras: Mapping[int, str], window: Span) -> tuple[bool, list[Hole]]:
-    recorded: dict[int, list[Span]] = defaultdict(list)
-    analysed: dict[int, list[Span]] = defaultdict(list)
-    for camera_id, start, end, until in session.exec(
-        select(
-            RecordingRow.camera_id, RecordingRow.start_at, RecordingRow.end_at, RecordingRow.analysed_until
-        ).where(
-            col(RecordingRow.camera_id).in_(cameras),
-            RecordingRow.start_at < window.end,
-            RecordingRow.end_at > window.start,
-        )
-    ):
-        recorded[camera_id].append(Span(start, end))
-        if until > max(start, window.start):
-            analysed[camera_id].append(Span(start, until))
-    any_analysed = bool(analysed)
-    return any_analysed, [
-        hole for key, name in cameras.items() for hole in holes_in(window, name, recorded[key], analysed[key])
-    ]
+    any_analysed = coverage.any_analysed or bool(counts)
+    return Facts(window, any_analysed, coverage.holes, counts, num_events, _cite(session, cameras, events))
 
 
 def _cite(

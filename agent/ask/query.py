@@ -1,19 +1,11 @@
 """A question once it is understood."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from enum import Enum, auto
 
+from agent.spans import Span
 from agent.vocabulary import Kind
 from camera.labels import Label
-
-
-@dataclass(frozen=True, slots=True, order=True)
-class Span:
-    """From `start` up to `end`, both in UTC."""
-
-    start: datetime
-    end: datetime
 
 
 class Intent(Enum):

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
-from agent.ask.query import Span
+from agent.spans import Span
 
 _WEEKDAYS = {
     name: number

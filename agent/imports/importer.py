@@ -5,26 +5,29 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from agent.clock import Clock
+from sqlmodel import select
+
 from agent.errors import BadInput
 from agent.imports.identity import GIVEN, Claim, identify
-from agent.imports.keeper import EventKeeper
+from agent.imports.keeper import EventKeeper, Source
 from agent.imports.naming import default_camera_name
 from agent.imports.report import report_analysis
 from agent.jobs.runner import JobRunner
 from agent.limits import storable
 from agent.results import Analysis, Progress
+from agent.site import Site
 from agent.store.activities import after
 from agent.store.cameras import ensure_camera
-from agent.store.database import Database
-from agent.store.media import Media
-from agent.store.tables import JobKind, RecordingRow
+from agent.store.recordings import from_same_path
+from agent.store.sidecars import write_sidecar
+from agent.store.tables import CameraRow, EventRow, JobKind, RecordingRow
 from camera.activity import Activity
+from camera.layout import Layout
 from camera.video import ClipCutter, Frame, VideoError, VideoFile, find_start
 
 PROGRESS_STEP_S = 0.5
@@ -45,62 +48,62 @@ class ImportRequest:
     start: datetime | None
     kinds: Sequence[JobKind]
     progress: Callable[[Progress], None]
+    is_watched: bool = False
+    """It is from a watched folder, where a file may go on growing after a pause."""
 
 
 class Importer:
-    def __init__(
-        self,
-        database: Database,
-        media: Media,
-        jobs: JobRunner,
-        new_watcher: Callable[[], Watching],
-        zone: tzinfo,
-        clock: Clock,
-    ) -> None:
-        self._database = database
-        self._media = media
+    def __init__(self, site: Site, jobs: JobRunner, new_watcher: Callable[[Layout], Watching]) -> None:
+        self._site = site
         self._jobs = jobs
         self._new_watcher = new_watcher
-        self._zone = zone
-        self._clock = clock
         # Two imports of the same file at once would each store its events.
         self._one_at_a_time = threading.Lock()
 
-    def run(self, request: ImportRequest) -> Analysis:
+    def take_in(self, request: ImportRequest) -> tuple[RecordingRow, str | None]:
+        """Stores the file's events, and only queues their jobs. Returns its row as found, and any notice."""
         try:
             with self._one_at_a_time, VideoFile(request.path) as video:
                 recording, notice = self._register(request, video)
-                already_analysed = recording.finished_at is not None
-                if not already_analysed:
+                if recording.finished_at is None:
                     self._watch(request, video, recording)
         except VideoError as error:
             raise BadInput(storable(str(error))) from error
+        return recording, notice
+
+    def run(self, request: ImportRequest) -> Analysis:
+        recording, notice = self.take_in(request)
         for kind in request.kinds:
             self._jobs.run_for_recording(recording.id, kind, partial(_report_jobs, request, kind))
-        with self._database.read() as session:
+        with self._site.database.read() as session:
             return report_analysis(
                 session,
                 recording.id,
-                self._zone,
+                self._site.zone,
                 request.path,
                 request.kinds,
                 notice=notice,
-                already_analysed=already_analysed,
+                already_analysed=recording.finished_at is not None,
             )
 
     def _register(self, request: ImportRequest, video: VideoFile) -> tuple[RecordingRow, str | None]:
         claim = Claim(_sha256(request.path), request.camera, request.start)
-        with self._database.write() as session:
-            identity = identify(session, claim, self._zone)
+        with self._site.database.write() as session:
+            identity = identify(session, claim, self._site.zone)
+            if identity.recording and identity.notice:  # Its events have moved.
+                for event in session.exec(
+                    select(EventRow).where(EventRow.recording_id == identity.recording.id)
+                ):
+                    write_sidecar(session, self._site.media, event)
         return identity.recording or self._add_recording(claim, video), identity.notice
 
     def _add_recording(self, claim: Claim, video: VideoFile) -> RecordingRow:
         start, start_source = claim.start, GIVEN
         if start is None:
-            found = find_start(video.path, self._zone)
+            found = find_start(video.path, self._site.zone)
             start, start_source = found.at, found.source
         end = after(start, video.expected_seconds or 0.0)
-        with self._database.write() as session:
+        with self._site.database.write() as session:
             recording = RecordingRow(
                 camera_id=ensure_camera(session, claim.camera or default_camera_name(video.path)).id,
                 camera_given=claim.camera is not None,
@@ -113,17 +116,23 @@ class Importer:
                 analysed_until=start,
                 width=video.width,
                 height=video.height,
-                imported_at=self._clock(),
+                imported_at=self._site.clock(),
             )
             session.add(recording)
         return recording
 
     def _watch(self, request: ImportRequest, video: VideoFile, recording: RecordingRow) -> None:
         """Always from the first frame: what a watcher makes of a moment depends on all that came before."""
-        watcher = self._new_watcher()
+        with self._site.database.read() as session:
+            config = self._site.config(session.get_one(CameraRow, recording.camera_id).name)
+            earlier_ids = from_same_path(session, recording) if request.is_watched else []
+        layout = config.layout if config else Layout()
+        watcher = self._new_watcher(layout)
         expected_s, report_at_s = video.expected_seconds, 0.0
-        with ClipCutter(request.path) as cutter:
-            keeper = EventKeeper(self._database, self._media, self._clock, recording, cutter, request.kinds)
+        with ClipCutter(request.path, layout.privacy) as cutter:
+            keeper = EventKeeper(
+                self._site, Source(recording, cutter, layout.privacy, earlier_ids), request.kinds
+            )
             for frame in video.frames():
                 if frame.at_s >= report_at_s:
                     request.progress(Progress(stage="watch", done=frame.at_s, total=expected_s))
@@ -132,11 +141,11 @@ class Importer:
                     keeper.keep(activity)
             for activity in watcher.finish():
                 keeper.keep(activity)
-        with self._database.write() as session:
+        with self._site.database.write() as session:
             row = session.get_one(RecordingRow, recording.id)
             row.end_at = row.analysed_until = after(row.start_at, video.seconds)
             row.warnings = [storable(warning) for warning in video.warnings]
-            row.finished_at = self._clock()
+            row.finished_at = self._site.clock()
         request.progress(Progress(stage="watch", done=video.seconds, total=video.seconds))
 
 

@@ -52,12 +52,14 @@ def begin_attempt(session: Session, job_id: int, now: datetime) -> JobRow | None
 
 
 def record_success(session: Session, job_id: int) -> None:
-    job = session.get_one(JobRow, job_id)
-    job.state, job.last_error = JobState.DONE, None
+    """Here and in `record_failure`, the job may have gone with its event while it ran."""
+    if job := session.get(JobRow, job_id):
+        job.state, job.last_error = JobState.DONE, None
 
 
 def record_failure(session: Session, job_id: int, error: str) -> None:
-    session.get_one(JobRow, job_id).last_error = error
+    if job := session.get(JobRow, job_id):
+        job.last_error = error
 
 
 def backlog(

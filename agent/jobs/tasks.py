@@ -10,6 +10,7 @@ from agent.store.activities import load_activity, picture_rows, redescribe
 from agent.store.database import Database
 from agent.store.events import event_row
 from agent.store.media import Media
+from agent.store.sidecars import write_sidecar
 from agent.store.tables import JobKind, JobRow, PictureKind, PictureRow
 from agent.store.vectors import put_vectors
 
@@ -65,3 +66,4 @@ class Tasks:
         description = describe(activity, caption)
         with self.database.write() as session:
             redescribe(session, job.event_id, description.text, "model" if description.by_model else "tracks")
+            write_sidecar(session, self.media, event_row(session, job.event_id))

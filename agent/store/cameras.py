@@ -2,12 +2,22 @@
 
 from sqlmodel import Session, select
 
+from agent.errors import NotFound
 from agent.store.tables import CameraRow
 from camera.names import fold
 
 
 def find_camera(session: Session, name: str) -> CameraRow | None:
     return session.exec(select(CameraRow).where(CameraRow.folded_name == fold(name))).first()
+
+
+def named_camera(session: Session, name: str) -> CameraRow:
+    if camera := find_camera(session, name):
+        return camera
+    names = ", ".join(camera_names(session).values())
+    raise NotFound(
+        f"nothing is stored for a camera named {name}" + (f"; there are: {names}" if names else "")
+    )
 
 
 def ensure_camera(session: Session, name: str) -> CameraRow:

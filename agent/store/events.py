@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from datetime import datetime, tzinfo
+from typing import Literal
 
 from sqlalchemy import ColumnElement
+from sqlalchemy.orm import defer
 from sqlmodel import Session, col, select
 
 from agent.errors import NotFound
-from agent.results import Event, Track, Window
+from agent.results import Crossing, Event, Stay, Track, Window
 from agent.store.cameras import camera_names
-from agent.store.tables import MAX_ID, EventRow, PictureKind, PictureRow, TrackRow
+from agent.store.tables import MAX_ID, CrossingRow, EventRow, PictureKind, PictureRow, StayRow, TrackRow
 from camera.labels import Label
 
 
@@ -40,15 +42,7 @@ def newest_events(
         .order_by(col(EventRow.start_at).desc(), col(EventRow.id).desc())
         .limit(None if limit is None else min(limit, MAX_ID))
     )
-    tracks: dict[int, list[Track]] = defaultdict(list)
-    for event_id, label, start, end in session.exec(
-        select(TrackRow.event_id, TrackRow.label, TrackRow.start_at, TrackRow.end_at)
-        .where(col(TrackRow.event_id).in_(chosen.with_only_columns(col(EventRow.id))))
-        .order_by(col(TrackRow.start_at), col(TrackRow.id))
-    ):
-        tracks[event_id].append(
-            Track(label=Label(label), start=start.astimezone(zone), end=end.astimezone(zone))
-        )
+    tracks = _tracks(session, zone, col(TrackRow.event_id).in_(chosen.with_only_columns(col(EventRow.id))))
     names = camera_names(session)
     return [
         Event(
@@ -60,9 +54,57 @@ def newest_events(
             tracks=tracks[row.id],
             described_by="model" if row.described_by == "model" else "tracks",
             clip=_window(row.clip_start_at, row.clip_end_at, zone),
+            ongoing=row.is_ongoing,
+            protected=row.is_protected,
         )
         for row in session.exec(chosen)
     ]
+
+
+def _tracks(session: Session, zone: tzinfo, chosen: ColumnElement[bool]) -> dict[int, list[Track]]:
+    """By event."""
+    stays, crossings = stays_by_track(session, chosen), crossings_by_track(session, chosen)
+    tracks: dict[int, list[Track]] = defaultdict(list)
+    rows = select(TrackRow).options(defer(TrackRow.path)).where(chosen)  # type: ignore[arg-type]
+    for row in session.exec(rows.order_by(col(TrackRow.start_at), col(TrackRow.id))):
+        tracks[row.event_id].append(
+            Track(
+                label=Label(row.label),
+                start=row.start_at.astimezone(zone),
+                end=row.end_at.astimezone(zone),
+                zones=[_stay(stay, zone) for stay in stays[row.id]],
+                crossings=[_crossing(crossing, zone) for crossing in crossings[row.id]],
+            )
+        )
+    return tracks
+
+
+def stays_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[StayRow]]:
+    found = defaultdict(list)
+    for row in session.exec(select(StayRow).join(TrackRow).where(tracks).order_by(col(StayRow.id))):
+        found[row.track_id].append(row)
+    return found
+
+
+def crossings_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[CrossingRow]]:
+    found = defaultdict(list)
+    for row in session.exec(select(CrossingRow).join(TrackRow).where(tracks).order_by(col(CrossingRow.id))):
+        found[row.track_id].append(row)
+    return found
+
+
+def _stay(row: StayRow, zone: tzinfo) -> Stay:
+    return Stay(
+        zone=row.zone,
+        start=row.start_at.astimezone(zone),
+        end=row.end_at.astimezone(zone),
+        dwell_seconds=(row.end_at - row.start_at).total_seconds(),
+    )
+
+
+def _crossing(row: CrossingRow, zone: tzinfo) -> Crossing:
+    direction: Literal["in", "out"] = "in" if row.direction == "in" else "out"
+    return Crossing(line=row.line, at=row.crossed_at.astimezone(zone), direction=direction)
 
 
 def _window(start: datetime | None, end: datetime | None, zone: tzinfo) -> Window | None:

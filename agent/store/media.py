@@ -19,14 +19,37 @@ def event_folder(start: datetime, media_token: str, number: int) -> PurePosixPat
     return PurePosixPath("events", f"{start:%Y-%m-%d}", f"{start:%Y%m%dT%H%M%SZ}-{media_token}-{number}")
 
 
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Whole or not at all, even across a power cut."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class Media:
     """Files are named relative to the folder, so that the data folder can be moved."""
 
     def __init__(self, data: Path) -> None:
-        self._root = media_folder(data)
+        self.data = data.absolute()
+        self.root = media_folder(data)
 
     def path(self, file: str | PurePosixPath) -> Path:
-        return self._root / file
+        return self.root / file
+
+    def name_of(self, path: Path) -> str:
+        return str(path.absolute().relative_to(self.root))
 
     def read(self, file: str) -> bytes:
         return self.path(file).read_bytes()
@@ -36,18 +59,10 @@ class Media:
         """Makes `folder`. When the block ends, what was put there would survive a power cut."""
         path = self.path(folder)
         try:
-            self._root.mkdir(mode=0o700, exist_ok=True)
+            self.root.mkdir(mode=0o700, exist_ok=True)
             path.mkdir(parents=True, exist_ok=True)
             yield
             for entry in (*path.iterdir(), path, *(self.path(parent) for parent in folder.parents)):
-                _sync(entry)
+                sync(entry)
         except OSError as error:
             raise StoreError(f"cannot write to {path}: {error.strerror}") from error
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

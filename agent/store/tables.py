@@ -44,6 +44,27 @@ class JobState(StrEnum):
     FAILED = "failed"
 
 
+class Worth(StrEnum):
+    """Why a segment is kept, which decides for how long."""
+
+    EVENT = "event"
+    QUIET = "quiet"
+    SPARE = "spare"
+    """Quiet, and from a camera that keeps only events."""
+
+
+class SpanState(StrEnum):
+    ONLINE = "online"
+    WATCHED = "watched"
+    OFFLINE = "offline"
+    FROZEN = "frozen"
+    COVERED = "covered"
+    UNANALYSED = "unanalysed"
+    NOT_RECORDED = "not_recorded"
+    DOWN = "down"
+    EXPIRED = "expired"
+
+
 class Row(SQLModel):
     # A later migration can alter a constraint only if it has a name.
     metadata = MetaData(
@@ -64,6 +85,81 @@ class CameraRow(Row, table=True):
 
     name: str
     folded_name: str = Field(unique=True)
+
+
+class LiveCameraRow(Row, table=True):
+    """The latest that `serve` knew of a camera of the roster."""
+
+    __tablename__ = "live_cameras"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    camera_id: int = Field(foreign_key="cameras.id", sa_type=ID, unique=True)
+    heard_at: datetime = Field(sa_type=Instant)
+    seen_at: datetime | None = Field(default=None, sa_type=Instant)
+    removed_at: datetime | None = Field(default=None, sa_type=Instant)
+    state: str = "down"
+    is_recording: bool = False
+    decoding: str | None = None
+    faults: list[str] = Field(default_factory=list, sa_type=JSON)
+    privacy: list[dict[str, Any]] = Field(default_factory=list, sa_type=JSON)
+
+
+class SpanRow(Row, table=True):
+    """A stretch of time in one state. Those of different states may overlap."""
+
+    __tablename__ = "spans"
+    __table_args__ = (Index(None, "camera_id", "end_at"), NEVER_REUSE_IDS)
+
+    camera_id: int = Field(foreign_key="cameras.id", sa_type=ID)
+    state: str
+    start_at: datetime = Field(sa_type=Instant)
+    end_at: datetime = Field(sa_type=Instant)
+
+
+class SegmentRow(Row, table=True):
+    """A finished file of a live camera's recording."""
+
+    __tablename__ = "segments"
+    __table_args__ = (Index(None, "camera_id", "end_at"), Index(None, "worth", "kept_since"), NEVER_REUSE_IDS)
+
+    camera_id: int = Field(foreign_key="cameras.id", sa_type=ID)
+    file: str = Field(unique=True)
+    start_at: datetime = Field(sa_type=Instant)
+    end_at: datetime = Field(sa_type=Instant)
+    size_bytes: int = Field(sa_type=BigInteger)
+    worth: str
+    kept_since: datetime = Field(sa_type=Instant)
+
+
+class FolderFileRow(Row, table=True):
+    """A file of a watched folder that has been imported, or refused for `fault`."""
+
+    __tablename__ = "folder_files"
+    __table_args__ = (UniqueConstraint("camera_id", "path"), NEVER_REUSE_IDS)
+
+    camera_id: int = Field(foreign_key="cameras.id", sa_type=ID)
+    path: bytes
+    version: str
+    fault: str | None = None
+
+
+class DiscardRow(Row, table=True):
+    """A file of a removed event, which has yet to be deleted."""
+
+    __tablename__ = "discards"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    file: str
+
+
+class NoteRow(Row, table=True):
+    """A single fact about the whole store."""
+
+    __tablename__ = "notes"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    name: str = Field(unique=True)
+    value: str
 
 
 class RecordingRow(Row, table=True):
@@ -89,6 +185,8 @@ class RecordingRow(Row, table=True):
 
 
 class EventRow(Row, table=True):
+    """An event with no recording is from a live camera, and its clip is made from segments."""
+
     __tablename__ = "events"
     __table_args__ = (Index(None, "camera_id", "start_at"), NEVER_REUSE_IDS)
 
@@ -101,6 +199,12 @@ class EventRow(Row, table=True):
     clip_file: str | None = None
     clip_start_at: datetime | None = Field(default=None, sa_type=Instant)
     clip_end_at: datetime | None = Field(default=None, sa_type=Instant)
+    clip_masks: str | None = None
+    folder: str | None = Field(default=None, index=True, unique=True)
+    size_bytes: int = Field(default=0, sa_type=BigInteger)
+    kept_since: datetime = Field(default=EPOCH, sa_type=Instant, index=True)
+    is_ongoing: bool = Field(default=False, index=True)
+    is_protected: bool = Field(default=False, index=True)
 
 
 class TrackRow(Row, table=True):
@@ -115,6 +219,26 @@ class TrackRow(Row, table=True):
     start_at: datetime = Field(sa_type=Instant)
     end_at: datetime = Field(sa_type=Instant)
     path: list[list[float]] = Field(sa_type=JSON)
+
+
+class StayRow(Row, table=True):
+    __tablename__ = "stays"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    track_id: int = Field(foreign_key="tracks.id", ondelete="CASCADE", sa_type=ID, index=True)
+    zone: str
+    start_at: datetime = Field(sa_type=Instant)
+    end_at: datetime = Field(sa_type=Instant)
+
+
+class CrossingRow(Row, table=True):
+    __tablename__ = "crossings"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    track_id: int = Field(foreign_key="tracks.id", ondelete="CASCADE", sa_type=ID, index=True)
+    line: str
+    direction: str
+    crossed_at: datetime = Field(sa_type=Instant)
 
 
 class PictureRow(Row, table=True):

@@ -10,9 +10,13 @@ EVENT_ID = EVENT_TEXT.c.rowid
 
 
 def index_event(session: Session, event_id: int, description: str, labels: Iterable[str]) -> None:
-    session.exec(delete(EVENT_TEXT).where(EVENT_TEXT.c.rowid == event_id))
+    unindex_event(session, event_id)
     row = {"rowid": event_id, "description": description, "labels": " ".join(sorted(set(labels)))}
     session.exec(insert(EVENT_TEXT).values(row))
+
+
+def unindex_event(session: Session, event_id: int) -> None:
+    session.exec(delete(EVENT_TEXT).where(EVENT_TEXT.c.rowid == event_id))
 
 
 def best_with_any(session: Session, words: Sequence[str], limit: int) -> list[int]:

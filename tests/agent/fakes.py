@@ -116,6 +116,7 @@ class Site:
     def open(self, write=True):
         return Agent(self.data, self.zone, self.models, self._watcher, write=write, clock=lambda: self.now)
 
-    def _watcher(self):
+    def _watcher(self, layout):
+        self.layout = layout
         self.num_watched += 1
         return ScriptedWatcher(self.script)

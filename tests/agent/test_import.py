@@ -161,7 +161,7 @@ def test_a_cancelled_import_is_a_gap_until_it_is_run_again(site, agent, video):
         agent.analyze(video, progress=cancel_at(18))
     answer = agent.ask("how many people")
     assert [(gap.start, gap.end, gap.reason) for gap in answer.gaps] == [(at(12), at(40), "not_analysed")]
-    assert "Not analysed yet: porch" in answer.answer
+    assert "Not analysed: porch" in answer.answer
     site.script = [activity(2, 5, "cat"), activity(7.5, 12, "person"), *VISITS[1:]]
     assert spans(agent.analyze(video).events) == [(2, 5), (8, 12), (20, 24), (35, 39)]
 

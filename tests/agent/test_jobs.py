@@ -21,7 +21,7 @@ def wait_until(condition):
 
 
 def drain(agent):
-    while agent.run_next_job():
+    while agent._jobs.run_next():
         pass
 
 
@@ -69,7 +69,7 @@ def test_a_job_that_always_ends_its_process_runs_out_of_attempts(site, agent, vi
     for _ in range(MAX_ATTEMPTS - 1):
         site.now += timedelta(days=2)
         with pytest.raises(SystemExit):
-            agent.run_next_job()
+            agent._jobs.run_next()
     assert agent.backlog().model_dump() == {
         "pending": 0,
         "failed": 1,

@@ -4,10 +4,11 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-
 from agent.ask.coverage import holes_in
+
 from agent.ask.parse import parse
-from agent.ask.query import Intent, Query, Span, Unanswerable
+from agent.ask.query import Intent, Query, Unanswerable
+from agent.spans import Span
 
 CHICAGO = ZoneInfo("America/Chicago")
 WEDNESDAY = "2026-03-04T15:30-06:00"

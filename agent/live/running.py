@@ -1,0 +1,56 @@
+"""Starts and stops the threads that look after live cameras."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from agent.errors import StoreError
+from agent.imports.importer import Importer
+from agent.live.folders import FolderWatch
+from agent.live.intake import Intake
+from agent.live.scribe import Scribe
+from agent.periodic import Periodic
+from agent.retention.policy import Retention
+from agent.retention.upkeep import Upkeep
+from agent.site import Site
+from agent.store.pairing import Pairing, require_media
+from camera.live.reports import HEARTBEAT_S
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    heartbeat_s: float = HEARTBEAT_S
+    upkeep_s: float = 20.0
+    folder_poll_s: float = 5.0
+    folder_settle_s: float = 10.0
+    """How long a file in a watched folder must stay the same before it is imported."""
+
+
+@contextmanager
+def run_live(site: Site, importer: Importer, retention: Retention, pace: Pace) -> Iterator[Intake]:
+    _check_media(site)
+    stop = threading.Event()
+    folders = FolderWatch(site, importer, stop, pace.folder_settle_s)
+    writing = Periodic("storing events", lambda: scribe.write(), pace.heartbeat_s)
+    intake = Intake(on_activity=writing.wake)
+    scribe: Scribe = Scribe(site, intake, folders.faults, pace.heartbeat_s)
+    with (
+        Periodic("watching folders", folders.poll, pace.folder_poll_s).running(stop),
+        Periodic("retention", Upkeep(site, retention).run, pace.upkeep_s).running(stop),
+        writing.running(stop, last=lambda: scribe.write(is_last=True)),
+    ):
+        yield intake
+
+
+def _check_media(site: Site) -> None:
+    """Says at once what the owner must see to. Watching goes on regardless."""
+    try:
+        with site.database.read() as session:
+            if require_media(session, site.media) is Pairing.FOREIGN:
+                log.warning("%s", Pairing.FOREIGN.explain(site.media))
+    except StoreError as error:
+        log.warning("%s", error)

@@ -1,0 +1,62 @@
+"""Runs a piece of work again and again in a thread, whatever it raises."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from agent.errors import AgentError
+
+log = logging.getLogger(__name__)
+
+STOP_WAIT_S = 5.0
+
+
+class Periodic:
+    """`work` runs at once, then `every_s` after each round, or sooner if woken."""
+
+    def __init__(self, name: str, work: Callable[[], None], every_s: float) -> None:
+        self._name = name
+        self._work = work
+        self._every_s = every_s
+        self._woken = threading.Event()
+        self._complaint: str | None = None
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    @contextmanager
+    def running(self, stop: threading.Event, last: Callable[[], None] | None = None) -> Iterator[None]:
+        """Sets `stop` when the block ends. `last` then runs in the thread, so it cannot hold up an exit."""
+        thread = threading.Thread(target=self._run, args=(stop, last), name=self._name, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            self.wake()
+            thread.join(STOP_WAIT_S)
+            if thread.is_alive():
+                log.warning("Stopping in the middle of %s", self._name)
+
+    def _run(self, stop: threading.Event, last: Callable[[], None] | None) -> None:
+        while not stop.is_set():
+            self._try(self._work)
+            self._woken.wait(self._every_s)
+            self._woken.clear()
+        if last:
+            self._try(last)
+
+    def _try(self, work: Callable[[], None]) -> None:
+        """A fault that lasts is logged once."""
+        try:
+            work()
+        except Exception as error:
+            if str(error) != self._complaint:
+                if isinstance(error, AgentError | OSError):
+                    log.warning("%s is held up: %s", self._name.capitalize(), error)
+                else:
+                    log.exception("%s failed", self._name.capitalize())
+            self._complaint = str(error)
+        else:
+            self._complaint = None

@@ -1,0 +1,31 @@
+"""What every part of the agent works with."""
+
+from dataclasses import dataclass
+from datetime import tzinfo
+
+from agent.clock import Clock
+from agent.errors import StoreError
+from agent.store.database import Database
+from agent.store.media import Media
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster, RosterError
+from camera.names import camera_key
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    database: Database
+    media: Media
+    roster: Roster
+    zone: tzinfo
+    clock: Clock
+
+    def configs(self) -> dict[str, CameraConfig]:
+        """The roster, by key."""
+        try:
+            return {camera.key: camera for camera in self.roster.cameras()}
+        except RosterError as error:
+            raise StoreError(str(error)) from error
+
+    def config(self, name: str) -> CameraConfig | None:
+        return self.configs().get(camera_key(name))

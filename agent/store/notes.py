@@ -1,0 +1,18 @@
+"""Single facts about the whole store."""
+
+from sqlmodel import Session, col, delete, select
+
+from agent.store.tables import NoteRow
+
+STORE_ID = "store_id"
+RETENTION_FAULT = "retention_fault"
+
+
+def read_note(session: Session, name: str) -> str | None:
+    return session.exec(select(NoteRow.value).where(NoteRow.name == name)).first()
+
+
+def write_note(session: Session, name: str, value: str | None) -> None:
+    session.exec(delete(NoteRow).where(col(NoteRow.name) == name))
+    if value is not None:
+        session.add(NoteRow(name=name, value=value))

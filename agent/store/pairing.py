@@ -1,0 +1,91 @@
+"""Whether the media folder is the one that the database describes. A marker in it holds the store's id."""
+
+import time
+from enum import Enum
+
+from sqlmodel import Session, col, select
+
+from agent.errors import StoreError
+from agent.store.media import Media, replace_text
+from agent.store.notes import STORE_ID, read_note
+from agent.store.tables import PictureRow, SegmentRow
+from camera.recording.segments import segment_paths, start_of
+
+MARKER_NAME = "store-id"
+FIRST_START_S = 600
+_NOBODYS = "unknown"
+
+
+class Pairing(Enum):
+    SOUND = ""
+    MISSING = (
+        "{media} has lost its files, so nothing is stored in it or removed from it: mount its disk again, "
+        "or run `gatepost reindex --forget-missing` if they are gone for good"
+    )
+    FOREIGN = (
+        "{media} holds footage that the database does not know, and none of that will be deleted: "
+        "run `gatepost reindex` to take it in"
+    )
+
+    def explain(self, media: Media) -> str:
+        return self.value.format(media=media.root)
+
+
+def check_pairing(session: Session, media: Media) -> Pairing:
+    marker = _read_marker(media)
+    if not _has_entries(media, "recordings") and _newest_file(session, SegmentRow):
+        # The recordings may be on a disk of their own.
+        return Pairing.MISSING
+    if marker is not None:
+        return Pairing.SOUND if marker == read_note(session, STORE_ID) else Pairing.FOREIGN
+    if files := list(filter(None, (_newest_file(session, SegmentRow), _newest_file(session, PictureRow)))):
+        return Pairing.SOUND if any(media.path(file).exists() for file in files) else Pairing.MISSING
+    if media.root.is_symlink() and not media.root.exists():
+        return Pairing.MISSING
+    # On the very first start, the recorder is at work a moment before the database is made.
+    oldest = next(segment_paths(media.data), None)
+    has_old_footage = oldest is not None and time.time() - start_of(oldest) > FIRST_START_S
+    return Pairing.FOREIGN if has_old_footage or _has_entries(media, "events") else Pairing.SOUND
+
+
+def settle_pairing(session: Session, media: Media) -> Pairing:
+    """Marks a folder that has no marker, before new files blur whose it is."""
+    pairing = check_pairing(session, media)
+    if pairing is not Pairing.MISSING and _read_marker(media) is None:
+        _mark(media, read_note(session, STORE_ID) if pairing is Pairing.SOUND else None)
+    return pairing
+
+
+def require_media(session: Session, media: Media) -> Pairing:
+    if (pairing := settle_pairing(session, media)) is Pairing.MISSING:
+        raise StoreError(pairing.explain(media))
+    return pairing
+
+
+def claim_media(session: Session, media: Media) -> None:
+    _mark(media, read_note(session, STORE_ID))
+
+
+def _mark(media: Media, store_id: str | None) -> None:
+    try:
+        media.root.mkdir(mode=0o700, exist_ok=True)
+        replace_text(media.path(MARKER_NAME), f"{store_id or _NOBODYS}\n")
+    except OSError as error:
+        raise StoreError(f"cannot write to {media.root}: {error.strerror}") from error
+
+
+def _read_marker(media: Media) -> str | None:
+    try:
+        return media.path(MARKER_NAME).read_text(errors="replace").strip()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise StoreError(f"cannot read {media.root}: {error.strerror}") from error
+
+
+def _has_entries(media: Media, folder: str) -> bool:
+    return any(media.path(folder).glob("*"))
+
+
+def _newest_file(session: Session, table: type[SegmentRow | PictureRow]) -> str | None:
+    return session.exec(select(table.file).order_by(col(table.id).desc()).limit(1)).first()
