@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gatepost.cli import common, terminal
+from gatepost.cli import cameras, common, footage, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import FAILED
 
@@ -234,3 +234,8 @@ def doctor(as_json: Json = False) -> None:
     else:
         listing.show_checks(checks)
     raise typer.Exit(0 if healthy else FAILED)
+
+
+app.add_typer(cameras.app, name="camera")
+for command in (footage.export, footage.protect, footage.gaps, footage.reindex):
+    app.command()(command)
