@@ -19,6 +19,10 @@ def open_stream(
     if url is None:
         raise SourceError("unsupported", f"{camera.name} has no substream")
     address = Address(url, camera.user, camera.password)
+    if address.scheme == "onvif":  # It was added while it was off, so its streams are not known yet.
+        from camera.sources.onvif import find_streams
+
+        address, _ = find_streams(address, timeout_s)
     match address.scheme:
         case "rtsp" | "rtsps":
             return open_rtsp(address, camera.transport, timeout_s, audio=camera.audio and not substream)

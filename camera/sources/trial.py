@@ -1,0 +1,114 @@
+"""Tries a camera, to learn what it sends and which spelling of its password it takes."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import av
+
+from camera.live.config import CameraConfig
+from camera.sources.address import Address
+from camera.sources.errors import SourceError
+from camera.sources.opening import open_stream
+from camera.sources.stream import TIMEOUT_S, Stream
+from camera.video.frame import Frame
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    codec: str
+    width: int
+    height: int
+    fps: float
+    audio: str | None
+    keyframe_interval_s: float | None = None
+    """Unknown unless two keyframes came while it was watched."""
+    frame: Frame | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    camera: CameraConfig
+    """With the password that worked, and with the streams that ONVIF named."""
+    main: Findings | SourceError
+    substream: Findings | SourceError | None = None
+
+
+def try_camera(spellings: Sequence[CameraConfig], *, watch_s: float = 0.0) -> Trial:
+    """`spellings` differ in their password. If none works, the first that was not refused stands."""
+    failed = []
+    for camera in spellings:
+        trial = _try(camera, watch_s)
+        if isinstance(trial.main, Findings):
+            return trial
+        if trial.main.kind == "unreachable":
+            return trial
+        failed.append((trial.main.kind == "password", trial))
+    return min(failed, key=lambda failure: failure[0])[1]
+
+
+def _try(camera: CameraConfig, watch_s: float) -> Trial:
+    try:
+        camera = _with_streams(camera)
+    except SourceError as error:
+        return Trial(camera, error)
+    main = _examine(camera, watch_s, substream=False)
+    if isinstance(main, SourceError) or camera.substream_url is None:
+        return Trial(camera, main)
+    return Trial(camera, main, _examine(camera, watch_s, substream=True))
+
+
+def _with_streams(camera: CameraConfig) -> CameraConfig:
+    address = Address(camera.url, camera.user, camera.password)
+    if address.scheme != "onvif":
+        return camera
+    from camera.sources.onvif import find_streams
+
+    main, sub = find_streams(address, TIMEOUT_S)
+    substream_url = camera.substream_url or (sub.url if sub else None)
+    return camera.model_copy(
+        update={"url": main.url, "substream_url": substream_url, "user": main.user, "password": main.password}
+    )
+
+
+def _examine(camera: CameraConfig, watch_s: float, *, substream: bool) -> Findings | SourceError:
+    try:
+        with open_stream(camera, substream=substream) as stream:
+            video, sound = stream.video, stream.audio.codec.canonical_name if stream.audio else None
+            fps = round(1 / stream.step_s, 1)
+            findings = Findings(video.codec.canonical_name, video.width, video.height, fps, sound)
+            return _watch(stream, findings, watch_s) if watch_s else findings
+    except SourceError as error:
+        return error
+
+
+def _watch(stream: Stream, findings: Findings, watch_s: float) -> Findings:
+    """Until the second keyframe. Frames are counted, since the first packets may have no times."""
+    deadline = time.monotonic() + watch_s
+    since_keyframe: int | None = None
+    keyframe = None
+    for packet in stream.packets():
+        if packet.stream is not stream.video:
+            continue
+        if since_keyframe is not None:
+            since_keyframe += 1
+        if packet.is_keyframe and since_keyframe:
+            findings = replace(findings, keyframe_interval_s=round(since_keyframe * stream.step_s, 2))
+            break
+        if packet.is_keyframe:
+            keyframe, since_keyframe = packet, 0
+        if time.monotonic() > deadline:
+            break
+    if keyframe is None:
+        return findings
+    decoder = stream.video.codec_context
+    try:
+        pictures = [*decoder.decode(keyframe), *decoder.decode(None)]
+    except av.FFmpegError as error:
+        log.warning("The camera's keyframe cannot be decoded: %s", error.strerror)
+        return findings
+    aspect = float(stream.video.sample_aspect_ratio or 1)
+    return replace(findings, frame=Frame(time.time(), pictures[0], aspect) if pictures else None)

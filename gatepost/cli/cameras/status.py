@@ -1,0 +1,105 @@
+"""Lists the roster's cameras, with whatever the store can say about how they are doing."""
+
+import logging
+import queue
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+
+from rich.table import Table
+from rich.text import Text
+
+from agent.results import CameraStatus
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster
+from camera.names import camera_key
+from gatepost.cli import terminal
+from gatepost.errors import explain
+from gatepost.local import LocalService
+from gatepost.settings import Settings
+
+PATIENCE_S = 5.0
+
+log = logging.getLogger(__name__)
+
+_STATES = {
+    "watching": ("watching", "green"),
+    "not_analysed": ("not analysed", "yellow"),
+    "down": ("not running", "yellow"),
+}
+
+
+def show_cameras_json(settings: Settings, just_tried: Mapping[str, bool] | None = None) -> None:
+    """`just_tried` says, by key, whether cameras answered that `serve` cannot have reported on yet."""
+    listed = []
+    for camera, status in _cameras(settings):
+        unknown = {"state": "unknown", "recording": False, "decoding": None, "last_seen": None, "faults": []}
+        doing = status.model_dump(mode="json") if status else {"online": False} | unknown
+        online = (just_tried or {}).get(camera.key, doing["online"])
+        listed.append(camera.model_dump(mode="json", exclude={"password"}) | doing | {"online": online})
+    terminal.show_json({"cameras": listed})
+
+
+def show_cameras(settings: Settings) -> None:
+    rows = Table.grid(padding=(0, 2))
+    for camera, status in _cameras(settings):
+        rows.add_row(terminal.line(camera.name, "bold"), _state(status), terminal.line(camera.url))
+        rows.add_row("", "", terminal.line(", ".join(_options(camera, status)), "dim"))
+        for fault in status.faults if status else ():
+            rows.add_row("", "", terminal.line(fault, "yellow"))
+    if not rows.rows:
+        terminal.show("No cameras yet. Add one with: gatepost camera add NAME URL")
+        return
+    rows.columns[-1].overflow = "fold"
+    terminal.show(rows)
+
+
+def _state(status: CameraStatus | None) -> Text:
+    state = status.state if status else "unknown"
+    return terminal.line(*_STATES.get(state, (state, "bold red")))
+
+
+def _options(camera: CameraConfig, status: CameraStatus | None) -> list[str]:
+    if camera.is_folder:
+        return ["imports new files"]
+    applies = {
+        "keeps all footage": camera.record == "continuous",
+        "keeps events only": camera.record == "events",
+        "sound": camera.audio,
+        "masked recording": camera.mask_recording,
+        "substream": camera.substream_url is not None,
+        "UDP": camera.transport == "udp",
+        "decoding keyframes only": status is not None and status.decoding == "keyframes",
+    }
+    return [words for words, is_so in applies.items() if is_so]
+
+
+def _cameras(settings: Settings) -> list[tuple[CameraConfig, CameraStatus | None]]:
+    cameras = Roster(settings.data).cameras()
+    statuses = {camera_key(status.name): status for status in _statuses(settings)} if cameras else {}
+    return [(camera, statuses.get(camera.key)) for camera in cameras]
+
+
+def _statuses(settings: Settings) -> list[CameraStatus]:
+    """Read on a thread that can be left behind, because the store waits long for a locked database."""
+    import agent.service  # noqa: F401  # Slow, and no part of the wait.
+
+    answers: queue.SimpleQueue[list[CameraStatus] | str] = queue.SimpleQueue()
+
+    def read() -> None:
+        try:
+            with closing(LocalService(settings)) as service:
+                answers.put(service.agent.camera_status())
+        except Exception as error:
+            log.debug("Reading the cameras' status failed", exc_info=True)
+            answers.put(str(explain(error)))
+
+    threading.Thread(target=read, name="camera-status", daemon=True).start()
+    try:
+        answer = answers.get(timeout=PATIENCE_S)
+    except queue.Empty:
+        answer = "the database is locked or slow"
+    if isinstance(answer, str):
+        terminal.warn(f"how the cameras are doing is unknown: {answer}")
+        return []
+    return answer
