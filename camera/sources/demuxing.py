@@ -9,10 +9,10 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from camera.ffmpeg import DECODER_LIMITS, LENIENT_TAGS, usual_step_s
 from camera.sources import errors
 from camera.sources.errors import SourceError
 from camera.sources.stream import Stream, check_size
-from camera.video.container import DECODER_LIMITS, LENIENT_TAGS, usual_step_s
 
 _POLL_S = 0.005
 

@@ -8,8 +8,8 @@ import av
 from av.audio.stream import AudioStream
 from av.video.stream import VideoStream
 
+from camera.ffmpeg import MAX_SIDE
 from camera.sources.errors import SourceError
-from camera.video.container import MAX_SIDE
 
 TIMEOUT_S = 8.0
 

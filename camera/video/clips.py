@@ -67,7 +67,7 @@ class ClipCutter:
         if target.resolve() == self._video.path.resolve():
             raise VideoError.about(target, "a clip cannot replace the video that it is cut from")
         start_s = max(start_s, 0.0)
-        with _replacing(target) as draft:
+        with replacing(target) as draft:
             copied = None if self._privacy else self._copy(start_s, end_s, draft)
             return copied or self._encode(start_s, end_s, draft)
 
@@ -134,7 +134,7 @@ class _Cursor:
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
+def replacing(target: Path) -> Iterator[Path]:
     """A hidden file beside `target`, which takes its place if all goes well."""
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:

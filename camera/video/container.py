@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
+from camera.ffmpeg import DECODER_LIMITS, LENIENT_TAGS, MAX_SIDE, usual_step_s
 from camera.video.errors import VideoError
-
-MAX_SIDE = 8192
 
 # Playlists are left out because they make FFmpeg read other files. Sound is let in only to be named as such.
 _FORMATS = (
@@ -29,10 +27,6 @@ _STREAM_FORMATS = frozenset(
 )
 # A recorder that writes only on motion leaves real gaps of hours; a 33-bit clock that wraps leaves a day.
 _MAX_GAP_IN_STREAM_S, _MAX_GAP_IN_FILE_S = 10.0, 12 * 3600.0
-# With room for the decoder's padding. It stops a small file from claiming gigabytes.
-DECODER_LIMITS = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
-# PyAV 18 refuses tags that are not UTF-8 unless told otherwise. PyAV 19 accepts them, and drops the option.
-LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _MAX_FAILED_READS = 100
 _SIGNATURES = (
     (
@@ -131,12 +125,6 @@ def open_source(path: Path) -> Iterator[Source]:
         source.check_size(source.stream.width, source.stream.height)
         source.stream.codec_context.options = dict(DECODER_LIMITS)
         yield source
-
-
-def usual_step_s(stream: VideoStream) -> float:
-    """The usual time between frames. `average_rate` comes second because it is wrong for raw streams."""
-    rates = (stream.guessed_rate, stream.average_rate)
-    return 1 / next((float(rate) for rate in rates if rate and 0 < rate <= 240), 25.0)
 
 
 def file_url(path: Path) -> str:

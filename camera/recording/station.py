@@ -1,0 +1,162 @@
+"""One camera in the recorder: its streams, and where their samples go."""
+
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from camera.layout import Area, Layout
+from camera.live.config import CameraConfig
+from camera.live.reports import LinkReport
+from camera.recording.coding.encoding import Encoder, Transcoder
+from camera.recording.coding.samples import Format, Sample, Sound
+from camera.recording.feed import FeedPacket, FeedServer, StreamStart
+from camera.recording.link import CONNECTING, Link, Tuning
+from camera.recording.writer import Label, SegmentWriter
+
+# A substream that is silent for this long gives way to the main stream.
+_SUBSTREAM_PATIENCE_S = 4.0
+
+
+def _burnt_in(camera: CameraConfig) -> tuple[Area, ...]:
+    return camera.layout.privacy if camera.mask_recording else ()
+
+
+def needs_reconnecting(old: CameraConfig, new: CameraConfig) -> bool:
+    """Starting or ending the masking does, because it can only begin at a keyframe."""
+
+    def connection(camera: CameraConfig) -> CameraConfig:
+        unused = {"name": "", "record": "continuous", "layout": Layout()}
+        return camera.model_copy(update=unused | {"mask_recording": bool(_burnt_in(camera))})
+
+    return old is not new and connection(old) != connection(new)
+
+
+class Station:
+    """Works from construction until `close`."""
+
+    def __init__(
+        self,
+        camera: CameraConfig,
+        data: Path,
+        feed: FeedServer,
+        tuning: Tuning,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.camera, self._key, self._tuning = camera, camera.key, tuning
+        self._substream: Link | None = None
+        if camera.substream_url:
+            self._substream = Link(camera, _Feeding(feed, self._key), tuning, on_change, substream=True)
+        feeding = _Feeding(feed, self._key, lambda: not self._substream or bool(self._substream_fault()))
+        writer = SegmentWriter(data, self._key, tuning.segment_s)
+        self._recording = _Recording(camera, writer, feeding, on_change)
+        self._main = Link(camera, self._recording, tuning, on_change, substream=False)
+        self._links = [link for link in (self._main, self._substream) if link]
+        for link in self._links:
+            link.thread.start()
+
+    def update(self, camera: CameraConfig) -> None:
+        """For a change that needs no reconnecting."""
+        self.camera = self._recording.camera = camera
+
+    def close(self, patience_s: float) -> None:
+        """Finishes the open segment, then gives the threads a moment to hang up."""
+        for link in self._links:
+            link.stop()
+        self._recording.close()
+        for link in self._links:
+            link.thread.join(patience_s / len(self._links))
+
+    def report(self) -> LinkReport:
+        fault = self._main.fault(self._tuning.stale_s)
+        fallback = self._main.audio_fault
+        if cause := self._substream_fault():
+            fallback = f"the main stream is being watched, because the substream failed: {cause}"
+        return LinkReport(
+            camera=self._key,
+            at_s=self._tuning.clock(),
+            is_online=fault is None,
+            received_until_s=self._main.received_until_s,
+            fault=fault or fallback,
+            recording_fault=self._recording.writer.fault,
+        )
+
+    def _substream_fault(self) -> str | None:
+        fault = self._substream.fault(_SUBSTREAM_PATIENCE_S) if self._substream else None
+        return None if fault == CONNECTING else fault
+
+
+class _Feeding:
+    """Passes a stream on to perception, while it is the one that is wanted."""
+
+    def __init__(self, feed: FeedServer, key: str, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        self._feed, self._key, self._is_wanted = feed, key, is_wanted
+        self._run: tuple[Format, StreamStart] | None = None
+
+    def connected(self, step_s: float, *, has_audio: bool) -> None:
+        self._run = None
+
+    def take(self, piece: Sample | Sound) -> None:
+        if isinstance(piece, Sound) or not self._is_wanted():
+            return
+        now = piece.format
+        if self._run is None or now is not self._run[0] or piece.timing.is_break:
+            self._run = (
+                now,
+                StreamStart(now.codec, now.parameter_sets, now.width, now.height, now.pixel_aspect),
+            )
+        self._feed.publish(
+            self._key, self._run[1], FeedPacket(piece.data, piece.timing.at_s, piece.is_keyframe)
+        )
+
+    def disconnected(self) -> None:
+        self._run = None
+
+
+class _Recording:
+    """Feeds the main stream as it is, and writes it, masked if need be."""
+
+    def __init__(
+        self, camera: CameraConfig, writer: SegmentWriter, feeding: _Feeding, on_change: Callable[[], None]
+    ) -> None:
+        self.camera, self.writer, self._feeding, self._on_change = camera, writer, feeding, on_change
+        # So that another thread can close the segment while this camera's own waits for a packet.
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self._transcoder: Transcoder | None = None
+        self._step_s, self._has_audio = 0.0, False
+
+    def connected(self, step_s: float, *, has_audio: bool) -> None:
+        self._step_s, self._has_audio = step_s, has_audio
+        self._transcoder = Transcoder(Encoder(step_s)) if _burnt_in(self.camera) else None
+
+    def take(self, piece: Sample | Sound) -> None:
+        self._feeding.take(piece)
+        with self._lock:
+            if self._is_closed:
+                return
+            if isinstance(piece, Sound):
+                self.writer.add_sound(piece)
+                return
+            masks = _burnt_in(self.camera)
+            self._write(self._transcoder.transcode(piece, masks) if self._transcoder else [piece], masks)
+
+    def disconnected(self) -> None:
+        with self._lock:
+            try:
+                if self._transcoder and not self._is_closed:
+                    masks = _burnt_in(self.camera)
+                    self._write(self._transcoder.drain(masks), masks)
+            finally:
+                self.writer.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self.writer.close()
+
+    def _write(self, samples: Iterable[Sample], masks: tuple[Area, ...]) -> None:
+        fault = self.writer.fault
+        for sample in samples:
+            self.writer.write(sample, Label(self.camera.name, masks, self._has_audio), self._step_s)
+        if fault != self.writer.fault:
+            self._on_change()
