@@ -15,7 +15,7 @@ from agent.errors import AgentError, BadInput, NotFound
 from agent.service import Agent
 from camera.live.roster import RosterError
 from web.cards import card_at_moment, cards_by_day
-from web.footage import footage_routes
+from web.footage import footage_routes, unfinished_clip_url
 from web.guard import Guard
 from web.live import Preview, live_routes
 from web.pages import Pages
@@ -36,7 +36,7 @@ def create_app(agent: Agent, zone: tzinfo, preview: Preview, clock: Clock = syst
         return {"status": "ok"}
 
     app.include_router(_page_routes(agent, pages, zone, clock))
-    app.include_router(_media_routes(agent))
+    app.include_router(_media_routes(agent, clock))
     app.include_router(live_routes(agent, pages, zone, preview))
     app.include_router(footage_routes(agent, pages, zone, clock))
     app.mount("/static", StaticFiles(packages=[("web", "static")]))
@@ -69,7 +69,7 @@ def _page_routes(agent: Agent, pages: Pages, zone: tzinfo, clock: Clock) -> APIR
     return routes
 
 
-def _media_routes(agent: Agent) -> APIRouter:
+def _media_routes(agent: Agent, clock: Clock) -> APIRouter:
     """A request gives only an id. The store says which file that is."""
     routes = APIRouter(prefix="/events/{event_id}")
 
@@ -79,6 +79,8 @@ def _media_routes(agent: Agent) -> APIRouter:
 
     @routes.get("/clip")
     def clip(event_id: EventId) -> Response:
+        if url := unfinished_clip_url(agent.event(event_id), clock()):
+            return RedirectResponse(url)
         return FileResponse(agent.clip_path(event_id), media_type="video/mp4")
 
     return routes

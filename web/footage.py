@@ -1,6 +1,6 @@
 """The page that plays any span of a camera's recording."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated
 from urllib.parse import urlencode
@@ -11,11 +11,15 @@ from fastapi.responses import FileResponse
 from agent.clock import Clock
 from agent.errors import NotFound
 from agent.limits import checked_moment
+from agent.results import Event
 from agent.service import Agent
+from camera.names import camera_key
 from web.pages import Pages
 
 USUAL_MINUTES = 2.0
 MOST_MINUTES = 60
+UNSETTLED = timedelta(seconds=2)
+"""Footage newer than this may not be on the disk yet."""
 GAP_WORDS = {
     "offline": "the camera was offline",
     "frozen": "the picture was frozen",
@@ -41,17 +45,33 @@ class Span:
     def end(self) -> datetime:
         return self.start + timedelta(minutes=self.minutes)
 
+    def before(self, limit: datetime) -> "Span":
+        """A video that grew between two of a browser's requests for its ranges would not play."""
+        return (
+            replace(self, minutes=(limit - self.start) / timedelta(minutes=1))
+            if self.start < limit < self.end
+            else self
+        )
+
     def query(self, steps: int = 0) -> str:
         """For this span, or for the one so many lengths later."""
         start = self.start + timedelta(minutes=steps * self.minutes)
-        return urlencode({"camera": self.camera, "start": start.isoformat(), "minutes": f"{self.minutes:g}"})
+        return urlencode({"camera": self.camera, "start": start.isoformat(), "minutes": self.minutes})
+
+
+def unfinished_clip_url(event: Event, now: datetime) -> str | None:
+    """For an event whose clip is still growing: a fixed address for as much of it as there is."""
+    if event.clip is None or not (event.ongoing or event.clip.start < now - UNSETTLED < event.clip.end):
+        return None
+    span = Span(event.camera, event.clip.start.astimezone(UTC), MOST_MINUTES)
+    return f"/footage/video?{span.before(min(event.clip.end, now - UNSETTLED)).query()}"
 
 
 def footage_routes(agent: Agent, pages: Pages, zone: tzinfo, clock: Clock) -> APIRouter:
     routes = APIRouter(prefix="/footage")
 
     def span_of(camera: str, start: datetime | None, minutes: float) -> Span:
-        start = start or (clock() - timedelta(minutes=minutes)).replace(microsecond=0)
+        start = start or (clock() - UNSETTLED - timedelta(minutes=minutes)).replace(microsecond=0)
         return Span(camera, checked_moment(start, zone).astimezone(UTC), minutes)
 
     @routes.get("")
@@ -60,7 +80,9 @@ def footage_routes(agent: Agent, pages: Pages, zone: tzinfo, clock: Clock) -> AP
         cameras = list(dict.fromkeys([status.name for status in agent.camera_status()] + agent.cameras()))
         span = span_of(camera, start, minutes)
         values = {"cameras": cameras, "span": span, "site": zone, "most_minutes": MOST_MINUTES}
-        return pages.render("footage.html", values | (_findings(agent, span) if camera else {}))
+        return pages.render(
+            "footage.html", values | (_findings(agent, span.before(clock() - UNSETTLED)) if camera else {})
+        )
 
     @routes.get("/video")
     def video(camera: str, start: datetime, minutes: Minutes = USUAL_MINUTES) -> Response:
@@ -81,5 +103,6 @@ def _findings(agent: Agent, span: Span) -> dict[str, object]:
         absence = None
     except NotFound as error:
         absence = str(error)
-    gaps = agent.gaps(camera=span.camera, start=span.start, end=span.end)
-    return {"absence": absence, "gaps": [(gap, GAP_WORDS[gap.reason]) for gap in gaps]}
+    is_stored = camera_key(span.camera) in map(camera_key, agent.cameras())
+    gaps = agent.gaps(camera=span.camera, start=span.start, end=span.end) if is_stored else []
+    return {"playable": span, "absence": absence, "gaps": [(gap, GAP_WORDS[gap.reason]) for gap in gaps]}

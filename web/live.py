@@ -40,6 +40,8 @@ class Tile:
 
 
 def tile(camera: CameraStatus, zone: tzinfo) -> Tile:
+    if camera.state == "watching" and camera.decoding is None:  # Only a folder is watched with no decoding.
+        return Tile(camera.name, [Badge("Watching a folder", "good")], camera.faults, is_stale=False)
     badges = [Badge(STATES[camera.state], "good" if camera.state == "watching" else "bad")]
     faults = list(camera.faults)
     is_stale = camera.state in ("offline", "down")

@@ -3,6 +3,8 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.web.test_live import WELL
+
 MARKUP = '<img src=x onerror="document.title=1"> <b>bold</b>'
 
 
@@ -76,3 +78,31 @@ def test_a_lost_clip_says_so(page, agent, events):
     page.goto("/")
     page.locator(".still").first.click()
     expect(page.get_by_role("alert")).to_contain_text("missing")
+
+
+def test_the_live_page_follows_pictures_and_health(page, agent, events, previews, monkeypatch):
+    cameras = []
+    monkeypatch.setattr(agent, "camera_status", lambda: cameras)
+    page.goto("/live")
+    expect(page.locator("main")).to_contain_text("No cameras yet")
+    cameras.append(WELL)
+    expect(page.locator(".card")).to_contain_text("Watching", timeout=30_000)
+    previews["porch"] = agent.snapshot_path(events[0].id).read_bytes()
+    cameras[0] = WELL.model_copy(update={"state": "offline", "faults": [MARKUP]})
+    expect(page.locator(".card img")).to_have_js_property("naturalWidth", 160, timeout=30_000)
+    expect(page.locator(".card")).to_contain_text(MARKUP, timeout=30_000)
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 390)
+
+
+def test_a_span_plays_and_downloads(page, agent, events, monkeypatch):
+    clip = agent.clip_path(events[0].id)
+    monkeypatch.setattr(agent, "camera_status", lambda: [WELL])
+    monkeypatch.setattr(agent, "span_path", lambda *_: clip)
+    page.goto("/footage")
+    page.get_by_label("From").fill("2026-03-03T09:30:05")
+    page.get_by_role("button", name="Play").click()
+    assert play_a_little(page) == pytest.approx(0, abs=0.3)
+    with page.expect_download() as started:
+        page.get_by_role("link", name="Download").click()
+    assert started.value.suggested_filename == "porch 2026-03-03 09.30.05.mp4"
+    assert started.value.path().read_bytes() == clip.read_bytes()
