@@ -37,6 +37,10 @@ def unreachable(place: str, cause: str) -> SourceError:
     return SourceError("unreachable", f"{place} is unreachable ({cause})")
 
 
+def no_answer(place: str, seconds: float) -> SourceError:
+    return unreachable(place, f"no answer in {seconds:g} s")
+
+
 def silent(place: str, seconds: float) -> SourceError:
     return SourceError("silent", f"{place} sent no picture for {seconds:g} s")
 

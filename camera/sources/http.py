@@ -142,7 +142,7 @@ class _HttpCamera:
             case httpx.ConnectError():
                 return errors.unreachable(self._place, str(error).rpartition("] ")[2].lower())
             case httpx.ConnectTimeout():
-                return errors.unreachable(self._place, f"no answer in {self._timeout_s:g} s")
+                return errors.no_answer(self._place, self._timeout_s)
             case httpx.TimeoutException():
                 return errors.silent(self._place, self._timeout_s)
             case _ if self._has_answered:

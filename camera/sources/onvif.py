@@ -1,5 +1,6 @@
 """Finds ONVIF cameras on the network, and asks one for the addresses of its streams."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -18,6 +19,9 @@ EVERY_INTERFACE = "0.0.0.0"
 _DEVICE_PATH = "/onvif/device_service"
 _MEDIA, _MEDIA2 = "http://www.onvif.org/ver10/media/wsdl", "http://www.onvif.org/ver20/media/wsdl"
 _LEAST_SUBSTREAM_WIDTH = 480  # Below this, someone at the gate is too few pixels to recognise.
+
+# Below this level zeep logs every message whole, and a stream's address may hold the password.
+logging.getLogger("zeep").setLevel(logging.INFO)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +70,7 @@ def find_streams(address: Address, timeout_s: float) -> tuple[Address, Address |
             with ExitStack() as sessions:
                 return _Conversation(address, timeout_s, sessions, digest=digest).streams()
         except ONVIFOperationException as error:
-            failure = _explain(error.original_exception, address, timeout_s)
+            failure = _explain(error.original_exception, address)
         except (AddressError, AttributeError, TypeError, ValueError):  # Parts of a reply may be missing.
             failure = SourceError("unsupported", f"{address.place} gave an ONVIF reply that makes no sense")
         if failure.kind != "password" or address.password is None:
@@ -198,9 +202,9 @@ def _is_refusal(cause: Exception) -> bool:
     return getattr(cause, "status_code", None) in (401, 403) or any(word in said.lower() for word in words)
 
 
-def _explain(cause: Exception, address: Address, timeout_s: float) -> SourceError:
+def _explain(cause: Exception, address: Address) -> SourceError:
     if isinstance(cause, OSError):
-        return errors.unreachable(address.place, f"no ONVIF service answered within {timeout_s:g} s")
+        return errors.unreachable(address.place, "no ONVIF service answers on that port")
     if _is_refusal(cause):
         return errors.refused_login(address.place, has_password=address.password is not None)
     return SourceError("path", f"{address.place} answered, but not as an ONVIF camera; check the port")

@@ -1,6 +1,7 @@
 """RTSP and RTSPS cameras."""
 
 import errno
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -15,7 +16,8 @@ from camera.sources.errors import SourceError
 from camera.sources.stream import Stream
 
 # Most cameras describe their video on connecting. The rest do so only with each keyframe.
-_PROBES_S = (0.5, 20.0)
+_QUICK_PROBE_S, _LONG_PROBE_S = 0.5, 20.0
+_BYTES_A_S = 4_000_000
 _MAX_LOGIN_BYTES = 127  # FFmpeg would cut a longer one short, and the camera would call it wrong.
 
 
@@ -34,30 +36,30 @@ def open_rtsp(
         "fpsprobesize": "5",
         "tls_verify": "0",  # Cameras sign their own certificates.
     }
-    for probe_s in _PROBES_S:
-        probe = {"analyzeduration": str(round(probe_s * 1e6)), "probesize": str(round(probe_s * 4e6))}
-        wait_s = timeout_s if probe_s == _PROBES_S[0] else timeout_s + probe_s
+    for probe_s, wait_s in ((_QUICK_PROBE_S, timeout_s), (_LONG_PROBE_S, _LONG_PROBE_S + timeout_s)):
+        probe = {"analyzeduration": str(round(probe_s * 1e6)), "probesize": str(round(probe_s * _BYTES_A_S))}
+        deadline = time.monotonic() + wait_s
         opened = open_container(url, "rtsp", options | probe, timeout_s, "tcp,tls,udp,rtp", open_s=wait_s)
+        # FFmpeg reports a wait that ran out as bad data, or not at all.
+        is_late = time.monotonic() >= deadline
         if not isinstance(opened, InputContainer):
-            raise _explain(opened, address, timeout_s)
+            raise errors.no_answer(address.place, wait_s) if is_late else _explain(opened, address)
         with opened:
             if video_of(opened, address.place).width:
                 yield stream_of(opened, address.place, timeout_s, has_timestamps=True)
                 return
-            if opened.start_time is None:
-                raise errors.silent(address.place, timeout_s)
+        if is_late:
+            raise errors.silent(address.place, wait_s)
     raise SourceError("unsupported", f"{address.place} sent no keyframe that can be decoded")
 
 
-def _explain(error: av.FFmpegError, address: Address, timeout_s: float) -> SourceError:
+def _explain(error: av.FFmpegError, address: Address) -> SourceError:
     place = address.place
     match error:
         case av.HTTPUnauthorizedError() | av.HTTPForbiddenError():
             return errors.refused_login(place, has_password=address.password is not None)
         case av.HTTPNotFoundError() | av.HTTPBadRequestError() | av.HTTPOtherClientError():
             return errors.wrong_path(place)
-        case av.ExitError() | TimeoutError():
-            return errors.unreachable(place, f"no answer in {timeout_s:g} s")
         case av.InvalidDataError() | EOFError():
             return SourceError("unsupported", f"{place} does not offer video over RTSP; check the port")
         case _ if error.errno == errno.EPROTONOSUPPORT:

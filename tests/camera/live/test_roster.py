@@ -1,0 +1,62 @@
+"""The roster keeps every change, keeps passwords to itself, and leaves a damaged file alone."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster, RosterError
+
+PORCH = CameraConfig(name="Front Porch", url="rtsp://127.0.0.1/porch", user="admin", password="hunter2")
+
+
+def test_a_reader_follows_changes_and_only_the_owner_can_read_them(tmp_path):
+    data = tmp_path / "data"
+    reader = Roster(data)
+    assert reader.cameras() == []
+    assert not data.exists()
+    Roster(data).add(PORCH)
+    assert reader.find("front  PORCH") == PORCH
+    assert (data.stat().st_mode & 0o777, reader.path.stat().st_mode & 0o777) == (0o700, 0o600)
+    Roster(data).put(PORCH.model_copy(update={"password": "hunter3"}))
+    assert [camera.password for camera in reader.cameras()] == ["hunter3"]
+    Roster(data).remove("front porch")
+    assert reader.cameras() == []
+
+
+def test_a_name_is_taken_once_and_an_unknown_one_is_refused(tmp_path):
+    roster = Roster(tmp_path)
+    roster.add(PORCH)
+    with pytest.raises(RosterError, match="already a camera named Front Porch"):
+        roster.add(CameraConfig(name="FRONT PORCH", url="webcam:0"))
+    with pytest.raises(RosterError, match="no camera is named yard; there are: Front Porch"):
+        roster.remove("yard")
+    assert roster.cameras() == [PORCH]
+
+
+def test_writers_at_the_same_time_lose_nothing(tmp_path):
+    cameras = [CameraConfig(name=f"camera {number}", url="webcam:0") for number in range(24)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda camera: Roster(tmp_path).add(camera), cameras))
+    assert set(Roster(tmp_path).cameras()) == set(cameras)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: "",
+        lambda text: text[: text.index("hunter2") + 7],
+        lambda text: text.replace('"url"', '"uri"'),
+        lambda text: text.replace('"version": 1', '"version": 2'),
+    ],
+)
+def test_a_damaged_file_is_named_and_neither_quoted_nor_overwritten(tmp_path, damage):
+    roster = Roster(tmp_path)
+    roster.add(PORCH)
+    damaged = damage(roster.path.read_text())
+    roster.path.write_text(damaged)
+    with pytest.raises(RosterError, match=r"cameras\.json is damaged") as caught:
+        roster.put(PORCH)
+    assert "hunter2" not in str(caught.value)
+    assert caught.value.__context__ is None
+    assert roster.path.read_text() == damaged

@@ -1,0 +1,96 @@
+"""MJPEG and snapshot cameras."""
+
+import logging
+from itertools import islice
+
+import pytest
+
+from camera.live.config import CameraConfig
+from camera.sources import SourceError, http, open_stream
+from camera.sources.jpegs import JpegSplitter
+from tests.camera.sources.mocks import PASSWORD, http_camera, jpeg, leaks
+from tests.rtsp import free_port
+
+
+@pytest.fixture
+def web(monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setattr(http, "SNAPSHOT_STEP_S", 0.05)
+    for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with http_camera() as server:
+        yield server
+    assert not leaks("".join(record.getMessage() for record in caplog.get_records("call")))
+
+
+def camera(url, password=PASSWORD):
+    return CameraConfig(name="gate", url=url, user="admin", password=password)
+
+
+def shades(config, count=3):
+    with open_stream(config) as stream:
+        assert (stream.video.codec.name, stream.video.width, stream.has_timestamps) == ("mjpeg", 64, False)
+        frames = [frame for packet in islice(stream.packets(), count) for frame in packet.decode()]
+        return [int(frame.to_ndarray(format="rgb24")[0, 0, 0]) for frame in frames]
+
+
+@pytest.mark.parametrize("path", ["stream.jpg", "no_first_boundary", "moved"])
+def test_every_picture_of_a_stream_arrives_in_order(web, path):
+    assert shades(camera(f"{web.url}/open/{path}")) == [2, 3, 4]
+
+
+def test_a_snapshot_is_asked_for_again_whatever_its_name(web):
+    assert shades(camera(f"{web.url}/open/snapshot.mjpg")) == [128] * 3
+    assert web.logins == [""] * 5
+
+
+@pytest.mark.parametrize("path", ["basic/snapshot", "digest/snapshot", "query/snapshot?pwd={password}&n=1"])
+def test_each_kind_of_login_takes_an_awkward_password(web, path):
+    assert shades(camera(f"{web.url}/{path}"), 1) == [128]
+    assert any(login.startswith("Basic") for login in web.logins) == path.startswith("basic")
+    with pytest.raises(SourceError, match="wrong user name or password"):
+        shades(camera(f"{web.url}/{path}", PASSWORD + "x"))
+
+
+@pytest.mark.parametrize(
+    ("path", "kind", "words"),
+    [
+        ("nothing", "path", "wrong path"),
+        ("elsewhere", "path", "another host"),
+        ("busy", "unreachable", "503"),
+        ("page", "unsupported", "not with JPEG"),
+        ("wide", "unsupported", "limit is 8192"),
+        ("endless", "unsupported", "32 MB"),
+        ("short", "ended", "ended"),
+        ("freezes", "silent", "no picture"),
+        ("babbles", "silent", "no picture"),
+    ],
+)
+def test_each_failure_is_named_and_carries_no_password(web, path, kind, words):
+    config = camera(f"{web.url}/query/{path}?pwd={{password}}")
+    timeout_s = 0.5 if kind == "silent" else 20
+    with (
+        pytest.raises(SourceError, match=words) as caught,
+        open_stream(config, timeout_s=timeout_s) as stream,
+    ):
+        list(stream.packets())
+    assert (caught.value.kind, caught.value.__context__) == (kind, None)
+    assert not leaks(repr(caught.value))
+
+
+def test_a_closed_port_is_unreachable():
+    with pytest.raises(SourceError, match=r"unreachable \(connection refused\)"):
+        shades(camera(f"http://127.0.0.1:{free_port()}/"))
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 7, 100_000])
+def test_pictures_are_found_past_thumbnails_junk_and_one_cut_short(chunk_bytes):
+    whole = [jpeg(10, exif=b"Exif\0\0" + jpeg(size=(8, 8))), jpeg(20, progressive=True), jpeg(30)]
+    data = b"junk\xff" + whole[0] + b"\r\n--x\r\n" + jpeg()[:-6] + whole[1] + b"\xff\xd8\xff\xd9" + whole[2]
+    splitter = JpegSplitter()
+    chunks = (data[at : at + chunk_bytes] for at in range(0, len(data), chunk_bytes))
+    found = [picture for chunk in chunks for picture in splitter.feed(chunk)]
+    assert [picture.data for picture in found] == whole
+    assert {(picture.width, picture.height) for picture in found} == {(64, 48)}

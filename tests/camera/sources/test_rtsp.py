@@ -1,0 +1,124 @@
+"""RTSP cameras, against a real server."""
+
+import logging
+import socket
+import subprocess
+from itertools import islice
+
+import av
+import pytest
+
+from camera.live.config import CameraConfig
+from camera.sources import SourceError, open_stream
+from tests.camera.sources.mocks import PASSWORD, http_camera, leaks, rtsp_door, terse_relay, write_video
+from tests.rtsp import RtspServer, free_port
+
+SERVER_PASSWORD = PASSWORD.replace(":", "")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, program):
+    program("mediamtx"), program("ffmpeg")
+    folder = tmp_path_factory.mktemp("rtsp")
+    pem = folder / "camera.pem"
+    key = ["-newkey", "rsa:2048", "-nodes", "-keyout", pem, "-out", pem, "-subj", "/CN=camera"]
+    subprocess.run([program("openssl"), "req", "-x509", *key], check=True, capture_output=True)
+    with RtspServer(folder, password=SERVER_PASSWORD, udp=True, certificate=pem) as server:
+        server.publish("h264", write_video(folder / "h264.mkv", sound=True))
+        server.publish("hevc", write_video(folder / "hevc.mkv", "libx265"))
+        server.publish("wide", write_video(folder / "wide.mkv", size="8208x16"))
+        yield server
+
+
+def camera(url, password=SERVER_PASSWORD, **options):
+    return CameraConfig(name="gate", url=url, user="admin", password=password, **options)
+
+
+def first_picture(stream):
+    return next(frame for packet in stream.packets() for frame in packet.decode())
+
+
+def failure_of(config, **options):
+    with pytest.raises(SourceError) as caught, open_stream(config, **options):
+        pass
+    assert caught.value.__context__ is None
+    assert not leaks(repr(caught.value), config.password or PASSWORD)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("codec", "transport", "is_encrypted"),
+    [("h264", "udp", False), ("hevc", "tcp", False), ("h264", "tcp", True)],
+)
+def test_pictures_arrive_and_ffmpeg_logs_no_password(server, caplog, codec, transport, is_encrypted):
+    url = server.tls_url(codec) if is_encrypted else server.url(codec)
+    caplog.set_level(logging.DEBUG, "libav")
+    av.logging.set_level(av.logging.DEBUG)
+    try:
+        with open_stream(camera(url, transport=transport)) as stream:
+            assert (stream.video.codec.name, stream.audio, stream.has_timestamps) == (codec, None, True)
+            assert stream.step_s == pytest.approx(0.1, rel=0.05)
+            assert first_picture(stream).width == 320
+            assert not leaks(repr(stream), SERVER_PASSWORD)
+    finally:
+        av.logging.set_level(None)
+    assert "SDP" in caplog.text
+    assert not leaks(caplog.text, SERVER_PASSWORD)
+
+
+def test_sound_comes_when_asked_for_and_the_substream_is_another_stream(server):
+    config = camera(server.url("h264"), substream_url=server.url("hevc"), audio=True)
+    with open_stream(config) as stream:
+        assert {packet.stream for packet in islice(stream.packets(), 12)} == {stream.video, stream.audio}
+    with open_stream(config, substream=True) as stream:
+        assert stream.video.codec.name == "hevc"
+
+
+def test_a_camera_that_describes_its_video_only_at_keyframes_is_waited_for(server, tmp_path):
+    server.publish("sparse", write_video(tmp_path / "sparse.mkv", gop=25))
+    with terse_relay(server.port) as relay:
+        url = f"rtsp://127.0.0.1:{relay.server_address[1]}/sparse"
+        with open_stream(camera(url)) as stream:
+            assert stream.video.width == 320
+            assert stream.video.codec_context.extradata
+    server.unpublish("sparse")
+
+
+def test_each_way_of_failing_to_open_is_told_apart(server):
+    assert failure_of(camera(server.url("h264"), PASSWORD)).kind == "password"
+    assert failure_of(camera(server.url("nothing"))).kind == "path"
+    assert failure_of(camera(f"rtsp://127.0.0.1:{free_port()}/h264")).kind == "unreachable"
+    assert "limit is 8192" in str(failure_of(camera(server.url("wide"))))
+    assert "limit of 127" in str(failure_of(camera(server.url("h264"), "#" * 50)))
+    with http_camera() as web:
+        assert failure_of(camera(web.url.replace("http", "rtsp") + "/h264")).kind == "unsupported"
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"rtsp://127.0.0.1:{mute.getsockname()[1]}/h264"
+        assert "no answer" in str(failure_of(camera(url), timeout_s=0.3))
+
+
+@pytest.mark.parametrize("scheme", ["basic", "digest"])
+def test_a_password_with_every_awkward_character_is_let_in(scheme):
+    with rtsp_door(scheme) as door:
+        url = f"rtsp://127.0.0.1:{door.server_address[1]}/live"
+        assert failure_of(camera(url, PASSWORD)).kind == "path"
+        assert failure_of(camera(url, PASSWORD.replace("%41", "A"))).kind == "password"
+
+
+def test_a_freeze_is_silence_and_a_restart_is_an_end_and_both_pass(server):
+    config = camera(server.url("h264"))
+    with open_stream(config, timeout_s=2) as stream:
+        server.freeze()
+        try:
+            with pytest.raises(SourceError) as frozen:
+                list(stream.packets())
+        finally:
+            server.thaw()
+    with open_stream(config) as stream:
+        server.restart()
+        with pytest.raises(SourceError) as restarted:
+            list(stream.packets())
+    assert (frozen.value.kind, restarted.value.kind) == ("silent", "ended")
+    assert (frozen.value.__context__, restarted.value.__context__) == (None, None)
+    with open_stream(config) as stream:
+        assert first_picture(stream).width == 320
