@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from camera.activity import Activity, Picture, Track
-from camera.labels import ANIMALS, Label, elect, family
+from camera.labels import ANIMALS, LIVING, Label, elect, family
 from camera.layout import Layout
 from camera.pictures import View, thin
 from camera.places import find_crossings, find_stays
 from camera.tracking.individuals import find_individuals
-from camera.tracking.tracklet import LIVING, Tracklet
+from camera.tracking.tracklet import Tracklet
 
 Chain = Sequence[Tracklet]
 """The tracklets of one individual, in time order."""

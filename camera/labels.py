@@ -22,6 +22,7 @@ class Label(StrEnum):
 VEHICLES = frozenset({Label.CAR, Label.TRUCK, Label.BUS})
 TWO_WHEELERS = frozenset({Label.BICYCLE, Label.MOTORCYCLE})
 ANIMALS = frozenset({Label.DOG, Label.CAT, Label.BIRD, Label.ANIMAL})
+LIVING = ANIMALS | {Label.PERSON}
 
 
 def family(label: Label) -> frozenset[Label]:

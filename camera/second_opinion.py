@@ -47,7 +47,7 @@ class Consultation:
             return None
         subject = min(waiting, key=lambda tracklet: (len(tracklet.opinions), -tracklet.box.area))
         self._asked_s = subject.opinion_s = frame.at_s
-        others = [other.box for other in tracklets if other.is_named and other is not subject]
+        others = [other.box for other in tracklets if other.is_confirmed and other is not subject]
         before = self._scene_without(subject)
         odds = self._second_opinion.judge(
             *_with_and_without(subject.box.clipped(), others, frame.rgb(), before)
@@ -112,21 +112,22 @@ def _needs_opinion(tracklet: Tracklet, everything: Sequence[Tracklet], frame: Fr
         return False
     # A shadow or a swinging bag is explained by its owner.
     return not any(
-        other.is_named and other is not tracklet and tracklet.box.inside(other.box.grown(0.3)) > 0.5
+        other.is_confirmed and other is not tracklet and tracklet.box.inside(other.box.grown(0.3)) > 0.5
         for other in everything
     )
 
 
 def _weigh(tracklet: Tracklet, odds: Mapping[Label, float]) -> None:
-    """One strong opinion vouches for a tracklet, and so do two fair ones that agree."""
+    """One fair opinion vouches for a tracklet, until later ones fail to bear it out."""
     for label, chance in odds.items():
         tracklet.votes[label] += chance
     asked = len(tracklet.opinions)
     kin = family(tracklet.label)
-    support = sum(opinion.get(label, 0.0) for opinion in tracklet.opinions for label in kin)
-    tracklet.is_vouched_for = support >= 0.5 and support >= min(0.2 * asked, 1.0)
+    support = sorted(sum(opinion.get(label, 0.0) for label in kin) for opinion in tracklet.opinions)
+    is_fluke = asked >= ENOUGH_OPINIONS and support[-2] < 0.2
+    tracklet.is_vouched_for = sum(support) >= min(max(0.25 * asked, 0.5), 1.0) and not is_fluke
     something = sum(sum(opinion.values()) for opinion in tracklet.opinions)
-    if not tracklet.is_vouched_for and asked >= 3 and something / asked >= 0.5:
+    if not tracklet.is_vouched_for and asked >= ENOUGH_OPINIONS and something / asked >= 0.5:
         # The opinions agree that something came, but not on what.
         tracklet.votes[Label.UNKNOWN] += something
         tracklet.is_vouched_for = True

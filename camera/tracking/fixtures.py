@@ -1,10 +1,10 @@
-"""Remembers what the detector reports although it never moves: parked cars, statues, coats on hooks."""
+"""Remembers what the detector reports at rest: parked cars, statues, coats on hooks, someone asleep."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from camera.box import Box
-from camera.labels import Label, family
+from camera.labels import LIVING, Label, elect, family
 
 SAME_PLACE_IOU = 0.65
 MISSES_TO_FORGET = 3
@@ -13,10 +13,14 @@ MAX_FIXTURES = 256
 
 @dataclass(eq=False)
 class Fixture:
-    label: Label
     box: Box
     since_s: float
+    votes: dict[Label, float] = field(default_factory=dict)
     misses: int = 0
+
+    def could_be(self, label: Label) -> bool:
+        """A still shape in poor light is a person in one look and a cat in the next."""
+        return elect(self.votes) in (LIVING if label in LIVING else family(label))
 
 
 class Fixtures:
@@ -24,12 +28,22 @@ class Fixtures:
         self._known: list[Fixture] = []
 
     def find(self, label: Label, box: Box, least_iou: float = SAME_PLACE_IOU) -> Fixture | None:
-        near = (f for f in self._known if f.label in family(label) and f.box.iou(box) >= least_iou)
+        near = (f for f in self._known if f.box.iou(box) >= least_iou and f.could_be(label))
         return max(near, key=lambda fixture: fixture.box.iou(box), default=None)
 
-    def add(self, label: Label, box: Box, at_s: float) -> None:
-        if self.find(label, box) is None:
-            self._known = [*self._known[1 - MAX_FIXTURES :], Fixture(label, box, at_s)]
+    def creature_around(self, box: Box) -> Fixture | None:
+        """The person or animal at rest of whom the box may be a hand or a head."""
+        around = (f for f in self._known if box.inside(f.box) > 0.7 and f.could_be(Label.PERSON))
+        return next((fixture for fixture in around if sum(fixture.votes.values()) >= 1), None)
+
+    def add(self, box: Box, since_s: float, votes: Mapping[Label, float]) -> None:
+        """Adds a fixture, or votes to the one that is there."""
+        fixture = self.find(elect(votes), box)
+        if fixture is None:
+            fixture = Fixture(box, since_s)
+            self._known = [*self._known[1 - MAX_FIXTURES :], fixture]
+        for label, weight in votes.items():
+            fixture.votes[label] = fixture.votes.get(label, 0.0) + weight
 
     def remove(self, fixture: Fixture) -> None:
         self._known.remove(fixture)

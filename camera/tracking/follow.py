@@ -62,14 +62,13 @@ def _shift(
 
 
 def _is_behind(tracklet: Tracklet, other: Tracklet) -> bool:
-    """The detector saw the other here and not this one, so the motion here is the other's."""
-    return (
-        tracklet.is_named
-        and other.is_named
-        and other.detected_s > tracklet.detected_s
-        and tracklet.box.inside(other.box.grown(0.15)) > 0.3
-        and not is_rider_and_ride(tracklet.label, other.label)
-    )
+    """Whether the motion in its place is the other's."""
+    if tracklet is other or not tracklet.is_named or is_rider_and_ride(tracklet.label, other.label):
+        return False
+    if tracklet.is_waking and not tracklet.travels:
+        return (other.travels or other.is_confirmed) and tracklet.box.overlap(other.box) > 0.1
+    is_overlooked = other.is_named and other.detected_s > tracklet.detected_s
+    return is_overlooked and tracklet.box.inside(other.box.grown(0.15)) > 0.3
 
 
 def _home(tracklet: Tracklet, blobs: Sequence[Blob]) -> Blob | None:

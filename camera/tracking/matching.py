@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from camera.box import Box
-from camera.labels import Label, family, is_rider_and_ride
+from camera.labels import LIVING, Label, family, is_rider_and_ride
 from camera.tracking.appearance import Signature, likeness
-from camera.tracking.tracklet import LIVING, Tracklet
+from camera.tracking.tracklet import Tracklet
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ def match(tracklets: Sequence[Tracklet], candidates: Sequence[Candidate]) -> dic
 
 def _affinity_after_a_lurch(tracklet: Tracklet, candidate: Candidate) -> float:
     """A fall or a dash outruns the flow: someone vanishes in mid-picture, and their like turns up nearby."""
-    if tracklet.label not in LIVING or candidate.label not in family(tracklet.label):
+    if tracklet.label not in LIVING or candidate.label not in tracklet.possible_labels:
         return 0.0
     if tracklet.box.touches_edge or tracklet.misses > 2 or tracklet.appearance is None:
         return 0.0
@@ -71,10 +71,13 @@ def _affinity(tracklet: Tracklet, candidate: Candidate) -> float:
     if (
         tracklet.is_named
         and tracklet.label != Label.UNKNOWN
-        and candidate.label not in family(tracklet.label)
+        and candidate.label not in tracklet.possible_labels
     ):
         # The detector does change its mind about a thing, but a rider is not their bicycle.
         return 0.0 if is_rider_and_ride(tracklet.label, candidate.label) else max(iou - 0.6, 0.0)
+    if tracklet.is_named and candidate.label not in family(tracklet.label):
+        # A dog at its owner's feet is not a second thought about its owner.
+        return max(iou - 0.25, 0.0)
     if not candidate.is_sure:
         return iou if iou > 0.35 else 0.0
     # Margins forgive a thin or fast thing for being a little off; overlap forgives a half-hidden one.

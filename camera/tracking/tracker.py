@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from camera.box import Box
-from camera.labels import family
+from camera.labels import LIVING, family
 from camera.motion import SEE_THROUGH, Motion
-from camera.tracking.fixtures import Fixtures
+from camera.tracking.fixtures import Fixture, Fixtures
 from camera.tracking.follow import follow
 from camera.tracking.matching import Candidate, match, without_echoes
 from camera.tracking.stirrings import Stirrings
-from camera.tracking.tracklet import LIVING, Tracklet
+from camera.tracking.tracklet import Tracklet, vote
 
 MAX_NAMELESS = 24
 SCRAP_S = 1.5
@@ -43,7 +43,8 @@ class Tracker:
         unexplained, parts = follow(self.tracklets, before, motion, at_s, elapsed_s)
         self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in parts]
         room = max(MAX_NAMELESS - sum(not tracklet.is_named for tracklet in self.tracklets), 0)
-        self.tracklets += [Tracklet.appearing(blob.box, at_s) for blob in unexplained[:room]]
+        for blob in unexplained[:room]:
+            self._start_on(blob.box, motion)
         for tracklet in self.tracklets:
             self._stirrings.watch(tracklet, motion, at_s)
         self._fixtures.shift(*motion.shake)
@@ -70,12 +71,15 @@ class Tracker:
         """Removes the tracklets that are over, and returns the confirmed ones among them."""
         for tracklet in self.tracklets:
             tracklet.review()
-        over = [tracklet for tracklet in self.tracklets if self._is_lost(tracklet)]
-        for tracklet in self.tracklets:
-            if tracklet not in over and self._has_parked(tracklet):
-                self._fixtures.add(tracklet.label, tracklet.box, self._at_s)
-                tracklet.end_s = max(tracklet.moved_s, tracklet.start_s)
-                over.append(tracklet)
+        lost = [tracklet for tracklet in self.tracklets if self._is_lost(tracklet)]
+        parked = [t for t in self.tracklets if t not in lost and self._has_parked(t)]
+        for tracklet in parked:
+            tracklet.end_s = max(tracklet.moved_s, tracklet.start_s)
+        for tracklet in parked + [t for t in lost if t.is_waking and not t.travels]:
+            if tracklet.votes:
+                since_s = self._at_s if tracklet.rested_since_s is None else tracklet.rested_since_s
+                self._fixtures.add(tracklet.box, since_s, tracklet.votes)
+        over = lost + parked
         self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in over]
         return [tracklet for tracklet in over if tracklet.is_confirmed]
 
@@ -84,18 +88,34 @@ class Tracker:
         ended = [tracklet for tracklet in self.tracklets if tracklet.is_confirmed]
         self.tracklets = [t.sequel(self._at_s) if t.is_confirmed else t for t in self.tracklets]
         for tracklet in ended:
-            if tracklet.label in LIVING and tracklet.present_s == self._at_s:
+            is_there = tracklet.present_s == self._at_s or not (tracklet.misses or tracklet.box.touches_edge)
+            if tracklet.label in LIVING and is_there:
                 tracklet.end_s = self._at_s
             elif tracklet.label not in LIVING and self._at_s - tracklet.moved_s > PARKED_S / 4:
                 tracklet.end_s = max(tracklet.moved_s, tracklet.start_s)
         return ended
 
+    def _start_on(self, box: Box, motion: Motion) -> None:
+        """Someone at rest who moves a hand is followed whole, so that the detector is shown all of them."""
+        sleeper = self._fixtures.creature_around(box)
+        if sleeper is None or motion.transparency(box) >= SEE_THROUGH:
+            self.tracklets.append(Tracklet.appearing(box, self._at_s))
+        elif not any(t.is_named and t.box.overlap(sleeper.box) > 0.3 for t in self.tracklets):
+            self.tracklets.append(tracklet := Tracklet.appearing(sleeper.box, self._at_s))
+            tracklet.sure_detections = 1
+            self._wake(sleeper, tracklet)
+
+    def _wake(self, fixture: Fixture, tracklet: Tracklet) -> None:
+        """Someone who sat still until now has been here all along."""
+        tracklet.rested_since_s = fixture.since_s
+        for label, weight in fixture.votes.items():
+            tracklet.votes[label] += weight
+        self._fixtures.remove(fixture)
+
     def _record(self, tracklet: Tracklet, candidate: Candidate, is_clear: bool) -> None:
         is_first_sight = not tracklet.is_named and candidate.is_sure and candidate.label in LIVING
         if is_first_sight and (fixture := self._fixtures.find(candidate.label, candidate.box, least_iou=0.4)):
-            # Someone who sat still until now has been here all along.
-            tracklet.rested_since_s = fixture.since_s
-            self._fixtures.remove(fixture)
+            self._wake(fixture, tracklet)
         tracklet.record_detection(
             candidate.label, candidate.score, candidate.box, candidate.is_sure, self._at_s
         )
@@ -106,15 +126,14 @@ class Tracker:
         """Whether the detection is of a thing at rest, which is then remembered as such."""
         box = candidate.box
         named = [tracklet for tracklet in self.tracklets if tracklet.is_named]
-        kin = [t for t in named if t.label in family(candidate.label)]
+        kin = [t for t in named if candidate.label in t.possible_labels]
         if self._fixtures.find(candidate.label, box) is not None:
-            if any(t.box.iou(box) > 0.7 for t in kin):
-                return False
             is_stirring = motion.moving_share(box) > 0.02 and not any(t.box.shared_area(box) for t in named)
-            return not (candidate.label in LIVING and is_stirring)
-        if motion.foreground_share(box) > 0.03 or any(t.box.iou(box) > 0.3 for t in kin):
+            if any(t.box.iou(box) > 0.7 for t in kin) or (candidate.label in LIVING and is_stirring):
+                return False
+        elif motion.foreground_share(box) > 0.03 or any(t.box.iou(box) > 0.3 for t in kin):
             return False
-        self._fixtures.add(candidate.label, box, self._at_s)
+        self._fixtures.add(box, self._at_s, {candidate.label: vote(candidate.is_sure)})
         return True
 
     def _is_newcomer(self, candidate: Candidate, pairs: dict[Candidate, Tracklet], motion: Motion) -> bool:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from camera.activity import Sighting
 from camera.box import Box
-from camera.labels import ANIMALS, Label, elect
+from camera.labels import LIVING, Label, elect, family
 from camera.pictures import View
 from camera.tracking.appearance import Signature
 from camera.tracking.odometer import Odometer
 
-LIVING = ANIMALS | {Label.PERSON}
 PATH_STEP_S = 0.19
 LEAD_IN_S = 2.0
 
@@ -78,6 +77,16 @@ class Tracklet:
         return elect(self.votes)
 
     @property
+    def possible_labels(self) -> frozenset[Label]:
+        """What the detector may call it without meaning something else. Early on, creatures get mixed up."""
+        return LIVING if self.label in LIVING and self.sure_detections < 3 else family(self.label)
+
+    @property
+    def is_waking(self) -> bool:
+        """It was at rest, and has yet to show that it is no statue."""
+        return self.rested_since_s is not None and not self.is_confirmed
+
+    @property
     def is_named(self) -> bool:
         return self.sure_detections > 0 or self.is_vouched_for
 
@@ -105,7 +114,7 @@ class Tracklet:
             # What trembled here long before may have been a leaf that the newcomer has walked past.
             self.path = [s for s in self.path if s.at_s >= at_s - LEAD_IN_S] or [Sighting(at_s, box)]
             self.start_s = self.path[0].at_s
-        self.votes[label] += 1.0 if is_sure else 0.25
+        self.votes[label] += vote(is_sure)
         self.scores.append(score)
         self.sure_detections += is_sure
         self.misses = 0
@@ -134,9 +143,13 @@ class Tracklet:
             return False
         if self.label in LIVING:
             # People and animals count even if they stay in one place, so long as they stir or have come.
-            stirred = self.odometer.length >= 0.15 * self.box.size
+            stirred = self.odometer.length >= 0.15 * self.box.size or self.odometer.steps >= 6
             return self.travels or (stirred and self.sure_detections >= 2) or self.solid_detections >= 3
         return self.detected_reach >= 0.3 and self.odometer.reach >= 0.2 * self.box.size
+
+
+def vote(is_sure: bool) -> float:
+    return 1.0 if is_sure else 0.25
 
 
 def _is_same_place(earlier: Box, later: Box) -> bool:

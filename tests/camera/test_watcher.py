@@ -69,6 +69,15 @@ def test_someone_who_stands_still_stays_one_track():
     assert track.end_s - track.start_s > 40
 
 
+def test_someone_who_is_there_from_the_start_and_only_fidgets_is_a_track():
+    def script(canvas, t):
+        draw(canvas, RED, 140, 30, 50, 120)
+        draw(canvas, (120, 10, 10), 156 + 8 * np.sin(3 * max(t, 4)), 70, 14, 14)
+
+    (activity,) = Stage().play(script, 9)
+    assert (labels([activity]), activity.start_s) == ([[Label.PERSON]], 0)
+
+
 def test_someone_who_passes_behind_a_wall_stays_one_track():
     def script(canvas, t):
         draw(canvas, RED, at(t, (1, -20), (12, WIDTH)), 70)
@@ -93,6 +102,16 @@ def test_a_parked_car_is_no_track_even_when_someone_walks_past_it():
         walker(canvas, t)
 
     assert labels(Stage().play(script, 10)) == [[Label.PERSON]]
+
+
+@pytest.mark.parametrize("statue_x", [30, 150])
+def test_a_statue_is_no_track_even_when_someone_walks_in_front_of_it(statue_x):
+    def script(canvas, t):
+        draw(canvas, GREEN, statue_x, 40, 36, 90)
+        walker(canvas, t)
+
+    (activity,) = Stage().play(script, 12)
+    assert (labels([activity]), activity.start_s) == ([[Label.PERSON]], pytest.approx(2.2, abs=0.5))
 
 
 def test_a_car_that_parks_gives_one_arrival_and_one_departure():
