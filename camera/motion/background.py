@@ -38,7 +38,8 @@ class Background:
     def compare(self, gray: NDArray[np.uint8], at_s: float, occupied: Sequence[Box] = ()) -> Motion:
         """Compares a frame with the scene, then learns from it everywhere but in the `occupied` boxes."""
         frame = smooth(gray)
-        elapsed_s, self._at_s = at_s - self._at_s, at_s
+        # A live clock can be set back.
+        elapsed_s, self._at_s = max(at_s - self._at_s, 0.0), at_s
         if frame.shape != self._scene.shape:
             self._restlessness = np.zeros_like(frame)
             return self._start_anew(gray, frame)
@@ -92,7 +93,7 @@ class Background:
 
 def rate(elapsed_s: float, time_constant_s: float) -> np.float32:
     """The share of a difference that a running average takes in over that time."""
-    return np.float32(1 - math.exp(-elapsed_s / time_constant_s))
+    return np.float32(1 - math.exp(-max(elapsed_s, 0.0) / time_constant_s))
 
 
 def _slope(image: Levels) -> Levels:

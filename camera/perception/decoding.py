@@ -8,9 +8,9 @@ from typing import cast
 import av
 from av.video.codeccontext import VideoCodecContext
 
+from camera.ffmpeg import DECODER_LIMITS
 from camera.recording.feed import FeedPacket, StreamStart
 from camera.video import Frame
-from camera.video.container import DECODER_LIMITS
 
 log = logging.getLogger(__name__)
 

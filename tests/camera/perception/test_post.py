@@ -113,6 +113,16 @@ def test_a_break_in_the_stream_closes_the_event_and_is_not_reported_as_seen():
     assert not any(report.since_s < EPOCH + 10 < report.until_s for report in rig.sights())
 
 
+@pytest.mark.parametrize("back_s", [3, 3600])
+def test_a_visit_is_seen_after_the_clock_is_set_back(back_s):
+    packets = encode(visit(14), 26)
+    rig = Rig(may_decode_all=False).feed(packets[:80])
+    rig.post.start(START)
+    rig.feed(FeedPacket(p.data, p.at_s - back_s, p.is_keyframe) for p in packets[80:])
+    assert rig.events()[-1][1].activity.start_s - EPOCH == pytest.approx(14.2 - back_s, abs=0.4)
+    assert all(report.since_s <= report.until_s for report in rig.sights())
+
+
 def test_a_covered_lens_is_reported_from_when_it_was_covered():
     def script(canvas, t):
         if 5 <= t < 20:
