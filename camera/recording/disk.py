@@ -7,6 +7,7 @@ from camera.recording.segments import recordings_folder
 
 # Left for the database and the logs, should they share the disk.
 RESERVE_BYTES = 128 << 20
+_START_AFRESH = "gatepost reindex --forget-missing"
 _MARKER = ".gatepost"
 _WITNESS = "media.marked"
 
@@ -25,8 +26,8 @@ def mount_fault(data: Path) -> str | None:
                 if folder.is_symlink() and not folder.exists():
                     return f"{folder} is a link to a folder that is not there; is its disk mounted?"
             if witness.exists() and media.exists():
-                return f"{media} has lost its recordings; mount its disk, or delete {witness} to start afresh"
-            witness.unlink(missing_ok=True)
+                return f"{media} has lost its recordings; mount its disk, or run `{_START_AFRESH}`"
+            forget_mount(data)
             media.mkdir(mode=0o700, exist_ok=True)
             recordings.mkdir(mode=0o700, exist_ok=True)
             marker.touch(mode=0o600)
@@ -35,6 +36,11 @@ def mount_fault(data: Path) -> str | None:
     except OSError as error:
         return f"cannot use {media}: {error.strerror}"
     return None
+
+
+def forget_mount(data: Path) -> None:
+    """Accepts the media folder as it is now, for a disk that is gone for good."""
+    (data / _WITNESS).unlink(missing_ok=True)
 
 
 def disk_fault(data: Path) -> str | None:

@@ -106,8 +106,6 @@ def _parts(segments: Sequence[Segment]) -> Iterator[_Part]:
             with open_segment(segment.path) as container:
                 video = container.streams.video[0]
                 length_s = (video.duration or 0) * float(video.time_base or 0)
-                if not length_s or not len(video.index_entries):
-                    raise SegmentError(f"{segment.path}: it holds no video")
                 yield _Part(
                     segment,
                     parameters=video.codec_context.extradata or b"",

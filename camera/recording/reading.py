@@ -70,7 +70,7 @@ class SpanReader:
                     if has_begun and timing.at_s < self._end_s:
                         yield Sound(bytes(packet), timing.at_s)
                     continue
-                if timing.decode_s >= self._end_s:
+                if timing.decode_s >= self._end_s - _SAME_TIME_S:
                     return
                 if not has_begun and packet.is_keyframe and timing.at_s >= from_s - _SAME_TIME_S:
                     has_begun = True
@@ -84,12 +84,10 @@ class SpanReader:
 
 
 def _timed(container: InputContainer, segment: Segment) -> Iterator[tuple["av.Packet[Any]", Timing]]:
-    """Its packets, from the first picture, which is shown at its start, to the last whole one."""
+    """Its packets, from its first picture, which is shown at its start."""
     origin_s = None
     try:
         for packet in container.demux():
-            if packet.is_corrupt:  # Cut short, or still being written.
-                return
             if not packet.size or packet.pts is None or packet.dts is None:
                 continue
             tick_s = float(packet.time_base or 0)

@@ -69,7 +69,9 @@ class Recorder:
                 stations[key].update(camera)
             else:
                 stations[key] = Station(camera, self._data, feed, self._tuning, self._changed.set)
-        self._stations = stations
+        if stations != self._stations:
+            self._stations = stations
+            self._changed.set()
 
     def _replace_stations(self, kept: dict[str, Station]) -> None:
         """Each of the others closes on a thread of its own, so that one slow disk write holds up no other."""

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,11 +15,13 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 
+from camera.ffmpeg import LENIENT_TAGS
 from camera.layout import Area
 
 _KEY = re.compile(r"[a-z0-9-]+")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z\.mp4")
+_BOX = struct.Struct("!I4s")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 NAME_TAG, MASKS_TAG = "title", "comment"
 
@@ -103,49 +106,65 @@ def masks_tag(privacy: tuple[Area, ...]) -> str:
     return f"masked {hashlib.sha256(outlines.encode()).hexdigest()[:16]}"
 
 
+def whole_bytes(path: Path) -> int:
+    """How much of the file is whole fragments. FFmpeg would refuse all of one that ends inside a header."""
+    whole = at = 0
+    with path.open("rb", buffering=0) as file:
+        file_bytes = os.fstat(file.fileno()).st_size
+        while len(header := os.pread(file.fileno(), _BOX.size, at)) == _BOX.size:
+            box_bytes, kind = _BOX.unpack(header)
+            at += box_bytes
+            if box_bytes < _BOX.size or at > file_bytes:
+                break
+            if kind == b"mdat":
+                whole = at
+    return whole
+
+
 @contextmanager
 def open_segment(path: Path) -> Iterator[InputContainer]:
+    """Its whole fragments as of now, however it grows meanwhile."""
     if not path.is_file():
         raise SegmentError(f"{path}: no such file")
     try:
+        if not (size_bytes := whole_bytes(path)):
+            raise SegmentError(f"{path}: it holds no video")
         # The header says all that is needed, so no picture is decoded to learn more.
         container = av.open(
-            f"file:{path.absolute()}",
+            f"subfile:file:{path.absolute()}",
             format="mp4",
             options={"skip_frame": "all"},
-            container_options={"probesize": "32"},
+            container_options={"probesize": "32", "end": str(size_bytes)},
+            **LENIENT_TAGS,
         )
-    except (av.FFmpegError, UnicodeDecodeError) as error:
+    except av.FFmpegError as error:
         raise SegmentError(f"{path}: it is not a readable MP4") from error
+    except OSError as error:
+        raise SegmentError(f"{path}: it cannot be read ({error.strerror})") from error
     with container:
-        videos = container.streams.video
-        if not videos or videos[0].codec_context is None or NAME_TAG not in container.metadata:
+        video = next(iter(container.streams.video), None)
+        if video is None or video.codec_context is None or NAME_TAG not in container.metadata:
             raise SegmentError(f"{path}: it is not a recording of a camera")
+        if not video.duration or not len(video.index_entries):
+            raise SegmentError(f"{path}: it holds no video")
         yield container
 
 
 def read_segment(path: Path) -> Segment:
-    """What the file holds now. One that is growing or was cut short ends at its last whole frame."""
+    """What the file holds now. One that is growing or was cut short ends at its last whole fragment."""
     start_s = start_of(path)
     with open_segment(path) as container:
         try:
             size_bytes = path.stat().st_size
         except OSError as error:
-            raise SegmentError(f"{path}: {error.strerror}") from error
+            raise SegmentError(f"{path}: it cannot be read ({error.strerror})") from error
         video = container.streams.video[0]
-        frames = video.index_entries
-        whole = len(frames)
-        while whole and frames[whole - 1].pos + frames[whole - 1].size > size_bytes:
-            whole -= 1
-        if not whole:
-            raise SegmentError(f"{path}: it holds no video")
-        ticks = (video.duration or 0) if whole == len(frames) else frames[whole].timestamp
         return Segment(
             path=path,
             key=path.parent.parent.name,
             camera_name=container.metadata[NAME_TAG],
             start_s=start_s,
-            end_s=round(start_s + ticks * float(video.time_base or 0), 3),
+            end_s=round(start_s + (video.duration or 0) * float(video.time_base or 0), 3),
             size_bytes=size_bytes,
             width=video.width,
             height=video.height,

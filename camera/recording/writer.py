@@ -4,6 +4,7 @@ import fcntl
 import logging
 import math
 import os
+from collections import deque
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -16,7 +17,7 @@ from camera.layout import Area
 from camera.recording.coding.muxing import Tracks
 from camera.recording.coding.samples import Sample, Sound
 from camera.recording.disk import disk_fault
-from camera.recording.segments import MASKS_TAG, NAME_TAG, masks_tag, segment_path
+from camera.recording.segments import MASKS_TAG, NAME_TAG, masks_tag, segment_path, whole_bytes
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +91,7 @@ class _SegmentFile:
     def __init__(self, data: Path, key: str, first: Sample, label: Label) -> None:
         self._first, self._label = first, label
         self._last_s: float | None = None
+        self._gaps_s: deque[float] = deque(maxlen=2)
         self._path, self._file = _create(data, key, first.timing.at_s)
         self._header_bytes = math.inf
         with ExitStack() as opened:
@@ -120,12 +122,18 @@ class _SegmentFile:
         )
 
     def add_video(self, sample: Sample, step_s: float) -> None:
-        decode_s = sample.timing.decode_s
-        self.tracks.add_video(
-            sample, step_s if self._last_s is None else min(decode_s - self._last_s, 2 * step_s)
-        )
-        self._last_s = decode_s
+        if self._last_s is not None:
+            self._gaps_s.append(sample.timing.decode_s - self._last_s)
+        self._last_s = sample.timing.decode_s
+        # Should it be the last, it is taken to be as long as those before it, a single pause aside.
+        self.tracks.add_video(sample, min(self._gaps_s, default=step_s))
         self._file.flush()
+
+    def _has_whole_fragment(self) -> bool:
+        try:
+            return whole_bytes(self._path) > 0
+        except FileNotFoundError:  # Its disk has been taken away, and nothing there is ours to remove.
+            return True
 
     def _finish_file(self) -> None:
         with self._file:
@@ -133,7 +141,7 @@ class _SegmentFile:
                 self._file.flush()
                 os.fsync(self._file.fileno())
             finally:
-                if not self.has_video:
+                if not self._has_whole_fragment():
                     self._path.unlink(missing_ok=True)
         for folder in self._path.parents[:3]:
             _sync_folder(folder)
@@ -159,10 +167,11 @@ def _create(data: Path, key: str, start_s: float) -> tuple[Path, BinaryIO]:
 
 
 def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
     except OSError as error:  # Some network file systems cannot, and the file itself is safe by now.
         log.debug("Cannot sync %s: %s", folder, error.strerror)
-    finally:
-        os.close(descriptor)

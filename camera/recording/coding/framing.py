@@ -37,8 +37,11 @@ class Framer:
         extradata = source.codec_context.extradata or b""
         self._filter = None
         if extradata.startswith(b"\1"):
-            # As in MP4, lengths stand for start codes. The filter also puts the sets before each keyframe.
+            # As in MP4, lengths stand for start codes.
             self._filter = BitStreamFilterContext(f"{self._codec}_mp4toannexb", source)
+            # It puts the sets before every H.265 keyframe, but not before those of an open H.264 group.
+            if self._codec == "h264":
+                self._learn(_sets_in_avcc(extradata))
         else:
             self._learn(extradata)
 
@@ -83,6 +86,17 @@ class Framer:
         if not self._has_warned:
             log.warning("Skipping some %s video, because %s", self._codec, cause)
         self._has_warned = True
+
+
+def _sets_in_avcc(record: bytes) -> bytes:
+    """After five bytes come two lists, each a count and then units behind 16-bit lengths."""
+    sets, at = b"", 5
+    for count_mask in (31, 255):
+        count, at = int.from_bytes(record[at : at + 1]) & count_mask, at + 1
+        for _ in range(count):
+            end = at + 2 + int.from_bytes(record[at : at + 2])
+            sets, at = sets + _START_CODE + record[at + 2 : end], end
+    return sets
 
 
 def _probe(codec: str, sets: bytes, slices: bytes) -> Format | None:
