@@ -11,13 +11,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from camera.live.config import CameraConfig
 from camera.live.data_folder import make_private
+from camera.live.errors import RosterError
 from camera.names import camera_key
 
+__all__ = ["Roster", "RosterError"]
+
 FILE_NAME = "cameras.json"
-
-
-class RosterError(Exception):
-    """The message is one line that names the cause, and holds no password."""
 
 
 class _Document(BaseModel):

@@ -40,17 +40,14 @@ def open_rtsp(
         probe = {"analyzeduration": str(round(probe_s * 1e6)), "probesize": str(round(probe_s * _BYTES_A_S))}
         deadline = time.monotonic() + wait_s
         opened = open_container(url, "rtsp", options | probe, timeout_s, "tcp,tls,udp,rtp", open_s=wait_s)
-        # FFmpeg reports a wait that ran out as bad data, or not at all.
-        is_late = time.monotonic() >= deadline
         if not isinstance(opened, InputContainer):
+            is_late = time.monotonic() >= deadline  # FFmpeg reports a wait that ran out as bad data.
             raise errors.no_answer(address.place, wait_s) if is_late else _explain(opened, address)
         with opened:
             if video_of(opened, address.place).width:
                 yield stream_of(opened, address.place, timeout_s, has_timestamps=True)
                 return
-        if is_late:
-            raise errors.silent(address.place, wait_s)
-    raise SourceError("unsupported", f"{address.place} sent no keyframe that can be decoded")
+    raise errors.silent(address.place, _LONG_PROBE_S)
 
 
 def _explain(error: av.FFmpegError, address: Address) -> SourceError:

@@ -75,10 +75,12 @@ def test_sound_comes_when_asked_for_and_the_substream_is_another_stream(server):
 
 
 def test_a_camera_that_describes_its_video_only_at_keyframes_is_waited_for(server, tmp_path):
-    server.publish("sparse", write_video(tmp_path / "sparse.mkv", gop=25))
+    server.publish("sparse", write_video(tmp_path / "sparse.mkv", gop=40))
+    with open_stream(camera(server.url("sparse"))):
+        pass  # Now the first keyframe has gone by, and the next is further off than the timeout.
     with terse_relay(server.port) as relay:
         url = f"rtsp://127.0.0.1:{relay.server_address[1]}/sparse"
-        with open_stream(camera(url)) as stream:
+        with open_stream(camera(url), timeout_s=1.5) as stream:
             assert stream.video.width == 320
             assert stream.video.codec_context.extradata
     server.unpublish("sparse")
