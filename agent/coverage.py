@@ -8,7 +8,7 @@ from sqlmodel import Session, col, func, select
 
 from agent.results import Gap, GapReason
 from agent.spans import SEAM, Span, uncovered, without
-from agent.store.health import STALE_AFTER, clearly_watched, live_cameras, spans_in
+from agent.store.health import STALE_AFTER, clearly_watched, ever_live, live_cameras, spans_in
 from agent.store.tables import EventRow, LiveCameraRow, RecordingRow, SpanRow, SpanState
 
 # Where several states overlap, the first is the reason.
@@ -59,12 +59,9 @@ def all_footage(session: Session, camera_ids: Iterable[int], now: datetime) -> S
         moments += filter(None, session.exec(ends).one())
     if not moments:
         return None
-    on_duty = select(LiveCameraRow.id).where(
-        col(LiveCameraRow.camera_id).in_(ids),
-        col(LiveCameraRow.removed_at).is_(None),
-        select(SpanRow).where(SpanRow.camera_id == LiveCameraRow.camera_id).exists(),
-    )
-    return Span(min(moments), max(*moments, now) if session.exec(on_duty).first() else max(moments))
+    present = {camera_id for camera_id, row in live_cameras(session).items() if row.removed_at is None}
+    is_on_duty = not present.isdisjoint(ever_live(session).intersection(ids))
+    return Span(min(moments), max(*moments, now) if is_on_duty else max(moments))
 
 
 def _of_camera(

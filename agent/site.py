@@ -1,5 +1,6 @@
 """What every part of the agent works with."""
 
+import logging
 from dataclasses import dataclass
 from datetime import tzinfo
 
@@ -10,6 +11,8 @@ from agent.store.media import Media
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster, RosterError
 from camera.names import camera_key
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +29,14 @@ class Site:
             return {camera.key: camera for camera in self.roster.cameras()}
         except RosterError as error:
             raise StoreError(str(error)) from error
+
+    def events_only_keys(self) -> set[str]:
+        """While the roster cannot be read there are none, which keeps more and lets retention go on."""
+        try:
+            return {key for key, config in self.configs().items() if config.record == "events"}
+        except StoreError as error:
+            log.debug("Taking every camera for continuous: %s", error)
+            return set()
 
     def config(self, name: str) -> CameraConfig | None:
         return self.configs().get(camera_key(name))

@@ -4,17 +4,17 @@ from datetime import datetime
 
 from sqlmodel import Session, col, select
 
-from agent.coverage import all_footage, find_coverage
+from agent.coverage import Hole, all_footage, find_coverage
 from agent.errors import BadInput
 from agent.results import CameraStatus, Gap, Storage
 from agent.retention.upkeep import free_bytes, used_bytes
 from agent.site import Site
 from agent.spans import Span
 from agent.store.cameras import camera_names, find_camera, named_camera
-from agent.store.health import STALE_AFTER, live_cameras
+from agent.store.health import STALE_AFTER, ever_live, live_cameras
 from agent.store.notes import RETENTION_FAULT, read_note
 from agent.store.pairing import check_pairing
-from agent.store.tables import FolderFileRow, LiveCameraRow, SpanRow
+from agent.store.tables import FolderFileRow, LiveCameraRow
 
 MAX_FILES_NAMED = 3
 
@@ -22,24 +22,18 @@ MAX_FILES_NAMED = 3
 def camera_status(site: Site) -> list[CameraStatus]:
     with site.database.read() as session:
         rows = live_cameras(session)
-        found = ((config.name, find_camera(session, config.name)) for config in site.configs().values())
-        return [
-            _status(site, session, name, rows.get(camera.id) if camera else None) for name, camera in found
-        ]
+        return [_status(site, session, config.name, rows) for config in site.configs().values()]
 
 
 def list_gaps(site: Site, camera: str | None, start: datetime | None, end: datetime | None) -> list[Gap]:
     """Of the named camera, or else of every one that has been live, from its first sign of life."""
     if start and end and end <= start:
         raise BadInput("the end must come after the start")
-    now, holes = site.clock(), []
+    now = site.clock()
+    holes: list[Hole] = []
     with site.database.read() as session:
         names = camera_names(session)
-        ids = (
-            [named_camera(session, camera).id]
-            if camera
-            else session.exec(select(SpanRow.camera_id).distinct()).all()
-        )
+        ids = [named_camera(session, camera).id] if camera else ever_live(session)
         for camera_id in ids:
             if life := all_footage(session, [camera_id], now):
                 window = Span(max(start or life.start, life.start), min(end or life.end, life.end))
@@ -56,8 +50,9 @@ def storage(site: Site) -> Storage:
         )
 
 
-def _status(site: Site, session: Session, name: str, row: LiveCameraRow | None) -> CameraStatus:
-    row = row or LiveCameraRow(camera_id=0, heard_at=site.clock())
+def _status(site: Site, session: Session, name: str, rows: dict[int, LiveCameraRow]) -> CameraStatus:
+    camera_id = camera.id if (camera := find_camera(session, name)) else 0
+    row = rows.get(camera_id) or LiveCameraRow(camera_id=camera_id, heard_at=site.clock())
     is_current = row.state != "down" and site.clock() - row.heard_at <= STALE_AFTER
     return CameraStatus(
         name=name,

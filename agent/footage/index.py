@@ -90,7 +90,7 @@ def add_segments(site: Site, segments: list[Segment], recovered_at: datetime | N
     """Nobody knows what recovered footage holds, so it is kept like an event's, counting from now."""
     if not segments:
         return 0
-    sparing = {key for key, config in site.configs().items() if config.record == "events"}
+    sparing = site.events_only_keys()
     files = {site.media.name_of(segment.path): segment for segment in segments}
     with site.database.write() as session:
         for file in session.exec(select(SegmentRow.file).where(col(SegmentRow.file).in_(files))).all():

@@ -30,7 +30,14 @@ def store_update(site: Site, camera: str, update: Update) -> None:
     playable_from = clip_start(site.media, update.report.camera, start - PADDING, end + PADDING)
     with site.database.write() as session:
         event = session.exec(select(EventRow).where(EventRow.folder == update.folder)).first()
-        event = event or EventRow(camera_id=ensure_camera(session, camera).id, folder=update.folder)
+        event = event or EventRow(
+            camera_id=ensure_camera(session, camera).id,
+            folder=update.folder,
+            start_at=start,
+            end_at=end,
+            description="",
+            described_by="tracks",
+        )
         event.start_at, event.end_at, event.kept_since = start, end, end
         event.clip_start_at, event.clip_end_at = playable_from, playable_from and end + PADDING
         event.description, event.described_by = sentence_from_tracks(activity.tracks), "tracks"

@@ -80,7 +80,7 @@ class Upkeep:
         return choose(holdings, self._retention, self._site.clock(), excess_bytes)
 
     def _spent(self, session: Session, holds: Holds, _: int) -> Iterator[Item]:
-        keys = {key for key, config in self._site.configs().items() if config.record == "events"}
+        keys = self._site.events_only_keys()
         ids = {camera_id for camera_id, name in camera_names(session).items() if camera_key(name) in keys}
         since = EPOCH if self._is_first else self._site.clock() - SPENT_LOOKBACK
         return (

@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlmodel import Session, col, select
 
 from agent.spans import SEAM, Span, without
-from agent.store.tables import LiveCameraRow, SpanRow, SpanState
+from agent.store.tables import CameraRow, LiveCameraRow, SpanRow, SpanState
 
 STALE_AFTER = timedelta(seconds=15)
 """A camera of which nothing has been heard for this long is not being looked after."""
@@ -43,6 +43,12 @@ def spans_in(session: Session, camera_id: int, window: Span) -> Spans:
 
 def clearly_watched(window: Span, spans: Spans) -> list[Span]:
     return without(window, spans[SpanState.WATCHED], (span for state in BLIND for span in spans[state]))
+
+
+def ever_live(session: Session) -> set[int]:
+    """The ids of the cameras that have been reported on, which a watched folder never is."""
+    reported = select(SpanRow).where(SpanRow.camera_id == CameraRow.id, SpanRow.state != SpanState.EXPIRED)
+    return set(session.exec(select(CameraRow.id).where(reported.exists())))
 
 
 def live_cameras(session: Session) -> dict[int, LiveCameraRow]:

@@ -64,7 +64,10 @@ def remove_event(session: Session, event: EventRow) -> None:
 
 def delete_discards(session: Session, media: Media) -> None:
     for discard in session.exec(select(DiscardRow)).all():
-        delete_file(media.path(discard.file), num_folders=2)
+        try:
+            delete_file(media.path(discard.file), num_folders=2)
+        except OSError as error:
+            log.warning("Leaving %s of a removed event: %s", media.path(discard.file), error.strerror)
         session.delete(discard)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.agent.fakes import Site, make_video
+from tests.agent.fakes import START, Site, make_video
+from tests.agent.live import PORCH, Rig
 
 
 @pytest.fixture
@@ -17,3 +18,9 @@ def agent(site):
 @pytest.fixture
 def video(tmp_path):
     return make_video(tmp_path / "porch_20260302_080000.mp4")
+
+
+@pytest.fixture
+def rig(site, agent):
+    site.now = START
+    return Rig(site, agent, PORCH)

@@ -120,7 +120,7 @@ def test_descriptions_are_filled_in_later(site, agent, video):
     [
         ("CREATE TABLE pictures", 1),
         ("INSERT INTO recordings", 1),
-        ("crop-1-0.jpg", 1),
+        ("/crop-", 1),
         ("os.rename", 2),
         ("INSERT INTO jobs", 3),
         ("finished_at=", 1),

@@ -4,11 +4,10 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from agent.ask.coverage import holes_in
 
 from agent.ask.parse import parse
 from agent.ask.query import Intent, Query, Unanswerable
-from agent.spans import Span
+from agent.spans import Span, uncovered, without
 
 CHICAGO = ZoneInfo("America/Chicago")
 WEDNESDAY = "2026-03-04T15:30-06:00"
@@ -151,11 +150,10 @@ def test_a_huge_span_does_not_overflow():
     assert understood("what happened in the last 999999 weeks").window.start.year == 1926
 
 
-def test_holes_ignore_seams_and_overlaps():
+def test_spans_may_overlap_and_overhang():
     def span(start_s, end_s):
         return Span(*(datetime.fromisoformat(WEDNESDAY) + timedelta(seconds=s) for s in (start_s, end_s)))
 
-    analysed = [span(-5, 20), span(5, 10), span(20.5, 40), span(60, 70)]
-    holes = holes_in(span(0, 100), "door", [*analysed, span(60, 90)], analysed)
-    expected = [(span(40, 60), False), (span(70, 90), True), (span(90, 100), False)]
-    assert [(hole.span, hole.recorded) for hole in holes] == expected
+    spans = [span(-5, 20), span(5, 10), span(15, 40), span(60, 190)]
+    assert uncovered(span(0, 100), spans) == [span(40, 60)]
+    assert without(span(0, 100), spans, [span(30, 70)]) == [span(0, 30), span(70, 100)]
