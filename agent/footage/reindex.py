@@ -21,7 +21,7 @@ from agent.store.pairing import Pairing, check_pairing, claim_media
 from agent.store.recordings import with_content
 from agent.store.sidecars import CLIP_NAME, SIDECAR_NAME, Sidecar, write_sidecar
 from agent.store.tables import EventRow, JobKind, RecordingRow, SegmentRow
-from camera.recording.disk import mount_fault
+from camera.recording.disk import forget_mount, mount_fault
 from camera.recording.segments import is_being_written, segment_paths
 
 MAX_WARNINGS = 20
@@ -33,6 +33,8 @@ def reindex(site: Site, *, forget_missing: bool) -> Reindexed:
         if pairing is Pairing.MISSING and not forget_missing:
             raise StoreError(pairing.explain(site.media))
         delete_discards(session, site.media)
+    if forget_missing:
+        forget_mount(site.media.data)
     warnings = [fault] if (fault := mount_fault(site.media.data)) else []
     # Events first, so that retention never meets footage whose protection is still to be restored.
     num_restored = sum(_restore_events(site, pairing, warnings))

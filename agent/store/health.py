@@ -10,7 +10,7 @@ from agent.store.tables import CameraRow, LiveCameraRow, SpanRow, SpanState
 
 STALE_AFTER = timedelta(seconds=15)
 """A camera of which nothing has been heard for this long is not being looked after."""
-BLIND = (SpanState.EXPIRED, SpanState.FROZEN, SpanState.COVERED, SpanState.UNANALYSED)
+BLIND = (SpanState.EXPIRED, SpanState.OFFLINE, SpanState.FROZEN, SpanState.COVERED, SpanState.UNANALYSED)
 """These overrule time that was reported as watched."""
 
 Spans = dict[SpanState, list[Span]]

@@ -151,3 +151,11 @@ def test_a_seam_between_imported_files_is_no_gap(agent, video):
     agent.analyze(video, start=at(0))
     agent.analyze(video, start=at(40.5))
     assert agent.ask("what happened").gaps == []
+
+
+def test_a_short_outage_is_a_gap_even_if_perception_bridged_it(rig):
+    rig.run(0, 20)
+    rig.run(22, 22, is_online=False, received_until_s=T0 + 20)
+    rig.run(24, 40)
+    rig.tell(SightReport(PORCH.key, T0 + 20, T0 + 26, "clear", "all"))
+    assert rig.gaps() == [("offline", 20, 24)]

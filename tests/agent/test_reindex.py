@@ -94,6 +94,7 @@ def test_rows_whose_files_are_gone_are_dropped(site, rig, agent):
     assert (done.segments_dropped, done.events_without_files, agent.event(1).clip) == (1, 1, None)
     rig.assert_files_match_rows()
     shutil.rmtree(site.data / "media")
+    (site.data / "media").mkdir()
     assert agent.reindex(forget_missing=True).segments_dropped == 1
     assert agent.storage().faults == []
     assert write_segment(site.data, 80).is_file()
