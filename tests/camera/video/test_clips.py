@@ -107,7 +107,7 @@ def test_a_failure_leaves_the_old_clip_and_no_litter(tmp_path, monkeypatch):
     source, target = write_video(tmp_path / "a.ts"), tmp_path / "clip.mp4"
     target.write_text("old")
 
-    def fill_the_disk(_, draft):
+    def fill_the_disk(_, draft, _privacy):
         draft.write_text("half")
         raise OSError(28, "No space left on device")
 
