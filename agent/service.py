@@ -1,5 +1,6 @@
 """The one facade that the command line and the web use."""
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import datetime, tzinfo
@@ -194,10 +195,10 @@ class Agent:
         with self._database.read() as session:
             return queue.backlog(session)
 
-    def working_in_background(self) -> AbstractContextManager[None]:
-        """Drains the backlog in a thread for as long as the `with` block lasts."""
+    def working_in_background(self, stop: threading.Event | None = None) -> AbstractContextManager[None]:
+        """Drains the backlog in a thread for as long as the `with` block lasts, or until `stop` is set."""
         self._database.require_writer()
-        return self._jobs.in_background()
+        return self._jobs.in_background(stop or threading.Event())
 
     def live(self, retention: Retention, pace: Pace | None = None) -> AbstractContextManager[Intake]:
         """Stores reports, indexes segments, applies retention and imports from watched folders meanwhile."""

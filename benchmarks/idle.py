@@ -16,7 +16,7 @@ SETTLE_S = 10
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=30, help="how long each measurement lasts")
-    parser.add_argument("--cameras", type=int, default=1, help="how many cameras share keyframe mode's cost")
+    parser.add_argument("--cameras", type=int, default=8, help="how many run in keyframe mode, which is for many")
     options = parser.parse_args()
     video, names = scenes.empty_room(), [f"idle{number}" for number in range(options.cameras)]
     with new_site() as site:
@@ -31,7 +31,7 @@ def main() -> int:
     keyframes = {name: cost / len(names) for name, cost in keyframes.items()}
     rows = {
         "camera": scenes.CAMERA,
-        "unit": "CPU-seconds a second for one camera, with serve's own upkeep included",
+        "unit": "CPU-seconds a second for each camera, with its share of the upkeep of serve",
         "plain PyAV": f"{plain:.4f}, to receive and decode every frame",
         "every frame": _sum_of(full),
         "keyframes": f"{_sum_of(keyframes)}, with {len(names)} running",

@@ -32,7 +32,9 @@ class Site:
 
     def add_camera(self, name: str, url: str) -> None:
         command = [*GATEPOST, "camera", "add", name, url]
-        subprocess.run(command, env=self._environment, stdout=subprocess.DEVNULL, check=True)
+        done = subprocess.run(command, env=self._environment, capture_output=True, text=True, check=False)
+        if done.returncode:
+            sys.exit(done.stderr)
 
     def start(self, **settings: object) -> None:
         """In a process group of its own. Returns once the dashboard is up."""

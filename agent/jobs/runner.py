@@ -55,8 +55,7 @@ class JobRunner:
             return job_id is not None
 
     @contextmanager
-    def in_background(self) -> Iterator[None]:
-        stop = threading.Event()
+    def in_background(self, stop: threading.Event) -> Iterator[None]:
         thread = threading.Thread(target=self._drain, args=(stop,), name="jobs", daemon=True)
         thread.start()
         try:

@@ -27,7 +27,7 @@ def run_server(
         intake = stack.enter_context(agent.live(settings.retention))
         stack.callback(children.stop)  # Before the intake closes, so that their last reports are stored.
         children.start_watching(intake.take)
-        stack.enter_context(agent.working_in_background())
+        stack.enter_context(agent.working_in_background(stopping))
         threads = stack.enter_context(ThreadPoolExecutor(MAX_COMMANDS, "command"))
         import_thread = stack.enter_context(ThreadPoolExecutor(1, "import"))
         control_socket = stack.enter_context(address.listen(settings.data))

@@ -188,7 +188,7 @@ class Supervisor(Generic[W]):
 
     def _bury(self, status: int) -> str:
         with self._changed:
-            cause = self._cause or _ending(status)
+            cause = self._cause or ("was stopped" if self._stopping.is_set() else _ending(status))
             self._process = self._link = self._cause = None
             self._note(pid=None)
             while self._unanswered:
