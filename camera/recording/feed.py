@@ -2,12 +2,13 @@
 
 import json
 import logging
+import selectors
 import socket
 import struct
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 _HEADER = struct.Struct("!BdI")  # kind, at_s, size
 _START, _KEYFRAME, _FRAME = range(3)
 _MAX_BACKLOG_BYTES = 8 << 20
+_SOCKET_BYTES = 1 << 20
+_MAX_KEY_BYTES = 256
 _SILENCE_S = 1.0
 _RETRY_S = 0.2
 
@@ -75,7 +78,7 @@ def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart
                 yield _unpack_start(data) if kind == _START else FeedPacket(data, at_s, kind == _KEYFRAME)
                 continue
         try:
-            received = link.recv(1 << 16)
+            received = link.recv(1 << 18)
         except TimeoutError:
             yield Silence()
             continue
@@ -96,17 +99,20 @@ def _unpack_start(data: bytes) -> StreamStart:
 
 
 class FeedServer:
-    """The recorder's end. It listens from construction until `close`."""
+    """The recorder's end. It listens from construction until `close`.
+
+    Cameras' threads send for themselves, which spares waking another. This one's own thread lets readers in
+    and out, and sends what a socket had no room for.
+    """
 
     def __init__(self, path: Path, max_backlog_bytes: int = _MAX_BACKLOG_BYTES) -> None:
         self._path = path
         self._max_backlog_bytes = max_backlog_bytes
-        self._closed = threading.Event()
-        self._lock = threading.Lock()
         # Replaced and never changed, so that publishing needs no lock.
         self._readers: tuple[_Reader, ...] = ()
         self._listener = _listen(path)
-        self._thread = threading.Thread(target=self._accept, name="feed", daemon=True)
+        self._closer, self._closed = socket.socketpair()
+        self._thread = threading.Thread(target=self._serve, name="feed", daemon=True)
         self._thread.start()
 
     def __enter__(self) -> Self:
@@ -116,9 +122,13 @@ class FeedServer:
         self.close()
 
     def close(self) -> None:
-        self._closed.set()
+        self._closer.close()
         self._thread.join()
+        for reader in self._readers:
+            reader.close()
         self._listener.close()
+        self._closed.close()
+        self._readers = ()
         self._path.unlink(missing_ok=True)
 
     def publish(self, key: str, start: StreamStart, packet: FeedPacket) -> None:
@@ -127,48 +137,33 @@ class FeedServer:
             if reader.key == key:
                 reader.offer(start, packet)
 
-    def _accept(self) -> None:
-        while not self._closed.is_set():
-            try:
-                link, _ = self._listener.accept()
-            except TimeoutError:
-                continue
-            except OSError as error:
-                log.warning("The feed cannot accept a reader: %s", error)
-                self._closed.wait(_SILENCE_S)
-                continue
-            threading.Thread(target=self._serve, args=(link,), name="feed reader", daemon=True).start()
+    def _serve(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            for each in (self._listener, self._closed):
+                selector.register(each, selectors.EVENT_READ)
+            while True:
+                for reader in self._readers:
+                    wants_room = 0 if reader.flush() else selectors.EVENT_WRITE
+                    selector.modify(reader.link, selectors.EVENT_READ | wants_room, reader)
+                for ready, events in selector.select(_SILENCE_S):
+                    if ready.fileobj is self._closed:
+                        return
+                    if ready.fileobj is self._listener:
+                        self._accept(selector)
+                    elif events & selectors.EVENT_READ and not ready.data.listen():
+                        self._readers = tuple(other for other in self._readers if other is not ready.data)
+                        selector.unregister(ready.fileobj)
+                        ready.data.close()
 
-    def _serve(self, link: socket.socket) -> None:
-        reader = None
+    def _accept(self, selector: selectors.BaseSelector) -> None:
         try:
-            with link:
-                link.settimeout(_SILENCE_S)
-                with link.makefile("rb") as request:
-                    key = request.readline(256).decode(errors="replace").strip()
-                reader = _Reader(key, self._max_backlog_bytes)
-                with self._lock:
-                    self._readers += (reader,)
-                while not self._closed.is_set():
-                    self._send(link, reader.take())
+            reader = _Reader(self._listener.accept()[0], self._max_backlog_bytes)
         except OSError as error:
-            log.debug("A reader left the feed: %s", error)
-        finally:
-            with self._lock:
-                self._readers = tuple(other for other in self._readers if other is not reader)
-
-    def _send(self, link: socket.socket, message: bytes) -> None:
-        if not message:
-            # A reader says nothing after its key, so this finds one that left while its camera was down.
-            link.settimeout(0)
-            with suppress(BlockingIOError):
-                link.recv(1)
-                raise ConnectionResetError("it hung up")
-            link.settimeout(_SILENCE_S)
-        unsent = memoryview(message)
-        while unsent and not self._closed.is_set():
-            with suppress(TimeoutError):  # A reader may be as slow as it likes.
-                unsent = unsent[link.send(unsent) :]
+            log.warning("The feed cannot accept a reader: %s", error)
+            time.sleep(_RETRY_S)
+            return
+        selector.register(reader.link, selectors.EVENT_READ, reader)
+        self._readers += (reader,)
 
 
 def _listen(path: Path) -> socket.socket:
@@ -182,23 +177,38 @@ def _listen(path: Path) -> socket.socket:
     except OSError:
         listener.close()
         raise
-    listener.settimeout(_RETRY_S)
+    listener.setblocking(False)
     return listener
 
 
 class _Reader:
-    """What one reader has yet to be sent."""
+    """One reader's connection, and what it has yet to be sent."""
 
-    def __init__(self, key: str, max_bytes: int) -> None:
-        self.key = key
-        self._max_bytes = max_bytes
-        self._changed = threading.Condition(threading.Lock())
+    def __init__(self, link: socket.socket, max_bytes: int) -> None:
+        link.setblocking(False)
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        self.link, self._max_bytes = link, max_bytes
+        self.key: str | None = None
+        self._request = b""
+        self._lock = threading.Lock()
+        self._unsent = memoryview(b"")
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
         self._start: StreamStart | None = None
 
+    def listen(self) -> bool:
+        """Takes in the key. Returns whether the reader is still there."""
+        try:
+            received = self.link.recv(_MAX_KEY_BYTES)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        self._request += received
+        if self._request.endswith(b"\n"):
+            self.key = self._request.decode(errors="replace").strip()
+        return bool(received) and len(self._request) <= _MAX_KEY_BYTES
+
     def offer(self, start: StreamStart, packet: FeedPacket) -> None:
-        with self._changed:
+        with self._lock:
             if self._backlog_bytes > self._max_bytes:
                 log.warning("Watching of %s fell behind, and skips to the next keyframe", self.key)
                 self._backlog.clear()
@@ -211,13 +221,21 @@ class _Reader:
                 head = _pack_start(start) + head
             self._backlog.append(head + packet.data)
             self._backlog_bytes += len(self._backlog[-1])
-            self._changed.notify()
+        self.flush()
 
-    def take(self) -> bytes:
-        """The next message, or nothing after a while."""
-        with self._changed:
-            if not self._backlog:
-                self._changed.wait(_SILENCE_S)
-            message = self._backlog.popleft() if self._backlog else b""
-            self._backlog_bytes -= len(message)
-            return message
+    def flush(self) -> bool:
+        """Sends what the socket has room for, and returns whether that was all."""
+        with self._lock:
+            try:
+                while self._unsent or self._backlog:
+                    if not self._unsent:
+                        self._unsent = memoryview(self._backlog.popleft())
+                        self._backlog_bytes -= len(self._unsent)
+                    self._unsent = self._unsent[self.link.send(self._unsent) :]
+            except OSError:  # There is no room, or the reader has left, which `listen` is about to find.
+                return False
+            return True
+
+    def close(self) -> None:
+        with self._lock:
+            self.link.close()

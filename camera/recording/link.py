@@ -32,6 +32,8 @@ class Tuning:
     open_stream: Opener = open_stream
     clock: Callable[[], float] = time.time
     segment_s: float = 20.0
+    batch_s: float = 0.35
+    """Packets are handled together if they come within this time. It adds to what a crash can lose."""
     roster_poll_s: float = 0.5
     retry_s: tuple[float, ...] = (0.5, 1, 2, 4, 5)
     """The waits between tries. The last is repeated."""
@@ -98,7 +100,7 @@ class Link:
     def _receive(self) -> None:
         with self._tuning.open_stream(self._camera, substream=self._is_substream) as stream:
             with_audio = self._camera.audio and not self._is_substream
-            receiver = Receiver(stream, self._tuning.clock, with_audio=with_audio)
+            receiver = Receiver(stream, self._tuning.clock, self._tuning.batch_s, with_audio=with_audio)
             self._step_s = stream.step_s
             self._sink.connected(stream.step_s, has_audio=receiver.has_audio)
             try:

@@ -1,6 +1,6 @@
 """Turns an open stream into samples and sounds on the host's clock."""
 
-import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -15,10 +15,9 @@ from camera.recording.coding.samples import Sample, Sound, Timing
 from camera.recording.timeline import Timeline
 from camera.sources import SourceError, Stream
 
-log = logging.getLogger(__name__)
-
 # How long, and for how many packets, the start of a stream is held back to see its opening burst end.
 _OPENING_S, _MAX_OPENING_PACKETS = 0.25, 2000
+_MAX_BATCH_PACKETS = 32
 _MAX_AUDIO_SKEW_S = 2.0
 
 
@@ -32,8 +31,10 @@ class _Arrival:
 
 
 class Receiver:
-    def __init__(self, stream: Stream, clock: Callable[[], float], *, with_audio: bool) -> None:
-        self._stream, self._clock = stream, clock
+    def __init__(
+        self, stream: Stream, clock: Callable[[], float], batch_s: float, *, with_audio: bool
+    ) -> None:
+        self._stream, self._clock, self._batch_s = stream, clock, batch_s
         codec = stream.video.codec_context
         self._framer = Framer(codec.name, stream.video) if codec.name in COPYABLE else None
         self._decoder, self._encoder = Decoder(codec), Encoder(stream.step_s)
@@ -54,11 +55,28 @@ class Receiver:
             raise error
 
     def _arrivals(self) -> Iterator[_Arrival]:
+        """Each packet is read and timed at once, but they are handed on a few at a time.
+
+        Python that runs after every wait finds the processor's caches cold, and costs several times as much.
+        """
+        batch: list[tuple[av.Packet[Any], float]] = []
+        handed_s, hold_s = -math.inf, self._batch_s - self._stream.step_s
+        try:
+            for packet in self._stream.packets():
+                batch.append((packet, now_s := self._clock()))
+                if abs(now_s - handed_s) >= hold_s or len(batch) >= _MAX_BATCH_PACKETS:
+                    yield from self._describe(batch)
+                    batch, handed_s = [], now_s
+        except SourceError:
+            yield from self._describe(batch)
+            raise
+
+    def _describe(self, batch: list[tuple["av.Packet[Any]", float]]) -> Iterator[_Arrival]:
         audio = self._stream.audio
-        for packet in self._stream.packets():
-            now_s, tick_s = self._clock(), float(packet.time_base or 0)
+        for packet, now_s in batch:
             is_video = audio is None or packet.stream is not audio
             if is_video or self._audio is not None:
+                tick_s = float(packet.time_base or 0)
                 dts, pts = (packet.dts, packet.pts) if self._stream.has_timestamps else (None, None)
                 decode_s, show_s = (None if ticks is None else ticks * tick_s for ticks in (dts, pts))
                 yield _Arrival(packet, is_video, now_s, decode_s, show_s)

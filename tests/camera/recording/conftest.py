@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from camera.recording.link import Tuning
 from tests.camera.recording.fakes import PORCH, FileCamera, recording, segments_in
 
 
@@ -24,8 +25,15 @@ def record(data, feed):
 
     def record(video, config=PORCH, **behaviour):
         camera = FileCamera(video, **behaviour)
+        batch_s = 0 if "before" in behaviour else Tuning().batch_s
         with recording(
-            data, feed, [config], open_stream=camera.open, clock=lambda: camera.now_s, segment_s=3
+            data,
+            feed,
+            [config],
+            open_stream=camera.open,
+            clock=lambda: camera.now_s,
+            segment_s=3,
+            batch_s=batch_s,
         ):
             assert camera.finished.wait(60)
         return segments_in(data)

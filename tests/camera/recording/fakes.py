@@ -71,7 +71,9 @@ def recording(data, feed, cameras, report=None, **tuning):
     for camera in cameras:
         Roster(data).put(camera)
     reports, stop = [], threading.Event()
-    recorder = Recorder(data, feed, report or reports.append, Tuning(**{"roster_poll_s": 0.02} | tuning))
+    # Unless a test asks for batches, each packet is handled before the next, so that it can act in between.
+    tuning = Tuning(**{"roster_poll_s": 0.02, "batch_s": 0} | tuning)
+    recorder = Recorder(data, feed, report or reports.append, tuning)
     thread = threading.Thread(target=recorder.run, args=(stop,))
     thread.start()
     try:

@@ -10,6 +10,7 @@ import pytest
 
 from camera.live.config import CameraConfig
 from camera.recording.feed import FeedPacket, StreamStart, read_feed
+from camera.recording.link import Tuning
 from camera.recording.segments import segment_paths
 from camera.sources import open_stream
 from camera.video import Frame
@@ -64,7 +65,7 @@ def test_each_codec_is_recorded_and_a_wrong_password_is_named(server, data, feed
     server.publish("g711", with_tone(tmp_path / "c.mov", "pcm_mulaw"))
     cameras = [camera(server, "h264"), camera(server, "h265"), camera(server, "g711", audio=True)]
     locked = camera(server, "h264", password="not it").model_copy(update={"name": "locked"})
-    with recording(data, feed, [*cameras, locked], segment_s=2) as reports:
+    with recording(data, feed, [*cameras, locked], segment_s=2, batch_s=Tuning().batch_s) as reports:
         _, times = watch(feed, cameras[0].key, 20)
         wait_for(lambda: all(len(list(segment_paths(data, each.key))) >= 3 for each in cameras))
     assert "wrong user name or password" in latest(reports, locked).fault
