@@ -144,6 +144,10 @@ class Agent:
         """Up to an hour of a live camera's recording, as a browser plays it. `NotFound` if there is none."""
         return self._library.span_path(camera, checked_span(start, end, self._zone))
 
+    def is_recorded(self, camera: str, start: datetime, end: datetime) -> bool:
+        """Whether `span_path` has anything to give. That may take minutes, and this is quick."""
+        return self._library.is_recorded(camera, checked_span(start, end, self._zone))
+
     def export(
         self, camera: str, start: datetime, end: datetime, target: Path, *, overwrite: bool = False
     ) -> Export:

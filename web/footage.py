@@ -9,14 +9,13 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import FileResponse
 
 from agent.clock import Clock
-from agent.errors import NotFound
 from agent.limits import checked_moment
 from agent.results import Event
 from agent.service import Agent
 from camera.names import camera_key
 from web.pages import Pages
 
-USUAL_MINUTES = 2.0
+USUAL_MINUTES = 1.0
 MOST_MINUTES = 60
 UNSETTLED = timedelta(seconds=2)
 """Footage newer than this may not be on the disk yet."""
@@ -98,11 +97,7 @@ def footage_routes(agent: Agent, pages: Pages, zone: tzinfo, clock: Clock) -> AP
 
 
 def _findings(agent: Agent, span: Span) -> dict[str, object]:
-    try:
-        agent.span_path(span.camera, span.start, span.end)
-        absence = None
-    except NotFound as error:
-        absence = str(error)
+    playable = span if agent.is_recorded(span.camera, span.start, span.end) else None
     is_stored = camera_key(span.camera) in map(camera_key, agent.cameras())
     gaps = agent.gaps(camera=span.camera, start=span.start, end=span.end) if is_stored else []
-    return {"playable": span, "absence": absence, "gaps": [(gap, GAP_WORDS[gap.reason]) for gap in gaps]}
+    return {"playable": playable, "gaps": [(gap, GAP_WORDS[gap.reason]) for gap in gaps]}

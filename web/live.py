@@ -36,12 +36,13 @@ class Tile:
     name: str
     badges: list[Badge]
     faults: list[str]
-    is_stale: bool
+    is_stale: bool = False
+    is_folder: bool = False
 
 
 def tile(camera: CameraStatus, zone: tzinfo) -> Tile:
     if camera.state == "watching" and camera.decoding is None:  # Only a folder is watched with no decoding.
-        return Tile(camera.name, [Badge("Watching a folder", "good")], camera.faults, is_stale=False)
+        return Tile(camera.name, [Badge("Watching a folder", "good")], camera.faults, is_folder=True)
     badges = [Badge(STATES[camera.state], "good" if camera.state == "watching" else "bad")]
     faults = list(camera.faults)
     is_stale = camera.state in ("offline", "down")

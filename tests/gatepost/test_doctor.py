@@ -64,3 +64,11 @@ def test_a_missing_libgl_gets_its_remedy(tmp_path, video, command):
     assert done.returncode == 1
     assert (done.stdout + done.stderr).count(OPENCV_REMEDY) == 1
     assert "Traceback" not in done.stderr
+
+
+def test_recordings_that_the_store_does_not_know_bring_an_offer_to_reindex(run, data, video):
+    assert run("analyze", video).status == 0
+    assert "reindex" not in run("doctor").out
+    for file in data.glob("gatepost.db*"):
+        file.unlink()
+    assert "gatepost reindex" in run("doctor").out

@@ -97,6 +97,7 @@ def test_the_live_page_follows_pictures_and_health(page, agent, events, previews
 def test_a_span_plays_and_downloads(page, agent, events, monkeypatch):
     clip = agent.clip_path(events[0].id)
     monkeypatch.setattr(agent, "camera_status", lambda: [WELL])
+    monkeypatch.setattr(agent, "is_recorded", lambda *_: True)
     monkeypatch.setattr(agent, "span_path", lambda *_: clip)
     page.goto("/footage")
     page.get_by_label("From").fill("2026-03-03T09:30:05")

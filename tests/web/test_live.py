@@ -61,7 +61,7 @@ def test_a_span_that_cannot_be_is_refused(client, query):
 def test_a_span_is_in_the_sites_zone_and_stops_short_of_the_present(client, agent, monkeypatch, tmp_path):
     Roster(tmp_path / "data").put(CameraConfig(name="porch", url="rtsp://127.0.0.1/a"))
     asked = []
-    monkeypatch.setattr(agent, "span_path", lambda _, *span: asked.append(span))
+    monkeypatch.setattr(agent, "is_recorded", lambda _, *span: asked.append(span))
     client.get("/footage?camera=porch&start=2026-03-03T11:58&minutes=10")
     assert asked == [(datetime(2026, 3, 3, 17, 58, tzinfo=UTC), NOW - timedelta(seconds=2))]
 

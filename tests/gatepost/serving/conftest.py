@@ -69,7 +69,7 @@ class Serve(subprocess.Popen):
         return self
 
     def get(self, path):
-        return httpx.get(self.url + path, trust_env=False, verify=False, timeout=60)
+        return httpx.get(self.url + path, trust_env=False, verify=False, timeout=60, follow_redirects=True)
 
 
 @pytest.fixture

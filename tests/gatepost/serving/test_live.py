@@ -1,7 +1,9 @@
 """The four processes together, from an RTSP server to the store and the dashboard."""
 
+import html
 import io
 import os
+import re
 import signal
 import sqlite3
 import stat
@@ -86,6 +88,9 @@ def test_a_camera_added_while_serving_gives_events_that_play(serve, add_camera, 
 
     pages = [server.get(path).text for path in ("/", "/live", "/footage?camera=porch")]
     assert ("gate: 1" in pages[0], "Watching" in pages[1], "<video" in pages[2]) == (True, True, True)
+    span = server.get(html.unescape(re.search(r'<video src="(.+?)"', pages[2])[1]))
+    with av.open(io.BytesIO(span.content)) as footage:
+        assert is_masked(next(footage.decode(video=0)).to_ndarray(format="rgb24"))
     outcomes += [run("camera", "list", "--json"), run("doctor"), run("events")]
     assert outcomes[1].json["cameras"][0]["online"]
     assert {stat.S_IMODE(path.stat().st_mode) for path in data.glob("*.sock")} == {0o600}
