@@ -58,6 +58,8 @@ class Post:
         self._decoder = LiveDecoder(start)
         self._buffer, self._buffered_bytes = [], 0
         self._keyframe_s = -math.inf
+        # An event may go on across a short break, but the break itself was not seen.
+        self._heartbeat.interrupt()
 
     def take(self, packet: FeedPacket, behind_s: float = 0.0) -> None:
         if self._decoder is None:

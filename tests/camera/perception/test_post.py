@@ -113,6 +113,13 @@ def test_a_break_in_the_stream_closes_the_event_and_is_not_reported_as_seen():
     assert not any(report.since_s < EPOCH + 10 < report.until_s for report in rig.sights())
 
 
+def test_a_short_break_is_not_reported_as_seen():
+    packets = encode(quiet, 16, fps=2)
+    rig = Rig().feed(packets[:12])
+    rig.post.start(START)
+    assert not any(report.since_s < EPOCH + 8 < report.until_s for report in rig.feed(packets[20:]).sights())
+
+
 @pytest.mark.parametrize("back_s", [3, 3600])
 def test_a_visit_is_seen_after_the_clock_is_set_back(back_s):
     packets = encode(visit(14), 26)
