@@ -208,7 +208,7 @@ def test_perception_follows_the_roster_and_restarts_a_crashed_camera(tmp_path, m
     try:
         Roster(tmp_path).put(camera := CameraConfig(name="Porch", url="rtsp://127.0.0.1/porch"))
         wait_until(lambda: perception.preview(camera.key))
-        assert not left_is_black() and reports[0].camera == camera.key
+        assert not left_is_black() and wait_until(lambda: reports)[0].camera == camera.key
         garden = Area(name="garden", corners=((0, 0), (0.5, 0), (0.5, 1), (0, 1)))
         Roster(tmp_path).put(camera.model_copy(update={"layout": Layout(privacy=(garden,))}))
         wait_until(left_is_black)
