@@ -16,7 +16,9 @@ SETTLE_S = 10
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=30, help="how long each measurement lasts")
-    parser.add_argument("--cameras", type=int, default=8, help="how many run in keyframe mode, which is for many")
+    parser.add_argument(
+        "--cameras", type=int, default=8, help="how many run in keyframe mode, which is for many"
+    )
     options = parser.parse_args()
     video, names = scenes.empty_room(), [f"idle{number}" for number in range(options.cameras)]
     with new_site() as site:

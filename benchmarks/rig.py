@@ -81,6 +81,8 @@ class Site:
 
 @contextmanager
 def new_site() -> Iterator[Site]:
+    # serve has a process group of its own, and would outlive a benchmark that was simply ended.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped"))
     with tempfile.TemporaryDirectory(prefix="gatepost-bench-") as folder:
         settings = load_settings().model_copy(update={"data": Path(folder) / "data"})
         with RtspServer(Path(folder) / "rtsp") as rtsp, closing(LocalService(settings)) as reader:

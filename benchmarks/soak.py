@@ -55,8 +55,7 @@ def main() -> int:
         "run": f"{options.minutes:g} min on {cores:.2f} cores, with {restarts} restarts",
         "decoding": f"{on_keyframes} cameras on keyframes at the end",
         "recording": f"{num_broken} cameras with a gap; frames at most {max(steps.values()):.3f} s apart",
-        "stored gaps": "; ".join(f"{gap.camera} {gap.reason} {gap.end - gap.start}" for gap in gaps)
-        or "none",
+        "stored gaps": "; ".join(f"{g.camera} {g.reason} {g.end - g.start}" for g in gaps) or "none",
         "events": f"{len(events)}, of which {events.count('busy')} on the busy camera",
         "summed PSS": f"{middle_mb:.0f} MB in the middle third, {last_mb:.0f} MB in the last ({growth:+.1%}), "
         f"{max(memory_mb):.0f} MB at most",
