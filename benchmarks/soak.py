@@ -57,8 +57,8 @@ def main() -> int:
         "recording": f"{num_broken} cameras with a gap; frames at most {max(steps.values()):.3f} s apart",
         "stored gaps": "; ".join(f"{g.camera} {g.reason} {g.end - g.start}" for g in gaps) or "none",
         "events": f"{len(events)}, of which {events.count('busy')} on the busy camera",
-        "summed PSS": f"{middle_mb:.0f} MB in the middle third, {last_mb:.0f} MB in the last ({growth:+.1%}), "
-        f"{max(memory_mb):.0f} MB at most",
+        "summed PSS": f"{middle_mb:.0f} MB in the middle third, {last_mb:.0f} in the last ({growth:+.1%}), "
+        f"{max(memory_mb):.0f} at most",
     }
     met = not (num_broken or gaps or restarts) and growth <= MOST_GROWTH and set(events) == {"busy"}
     target = f"no gap or restart, events only on the busy camera, and growth of at most {MOST_GROWTH:.0%}"
