@@ -23,7 +23,8 @@ def main() -> int:
     video, names = scenes.empty_room(), [f"idle{number}" for number in range(options.cameras)]
     with new_site() as site:
         url = site.rtsp.publish(names[0], video)
-        plain = plain_decode(url, options.seconds / 2)
+        plain = plain_decode(url, options.seconds / 2, keyframes_only=False)
+        floor = plain_decode(url, options.seconds / 2, keyframes_only=True)
         site.add_camera(names[0], url)
         full = measure(site, "all", options.seconds / 2, share=1)
         for name, url in zip(names[1:], site.rtsp.publish_all(names[1:], video), strict=True):
@@ -34,7 +35,7 @@ def main() -> int:
     rows = {
         "camera": scenes.CAMERA,
         "unit": "CPU-seconds a second for each camera, with its share of the upkeep of serve",
-        "plain PyAV": f"{plain:.4f}, to receive and decode every frame",
+        "plain PyAV": f"{plain:.4f}, to receive and decode every frame; {floor:.4f} for keyframes only",
         "every frame": _sum_of(full),
         "keyframes": f"{_sum_of(keyframes)}, with {len(names)} running",
         "events": str(num_events),
@@ -43,14 +44,16 @@ def main() -> int:
     return report(rows, f"at most {TARGET} in keyframe mode, and no event", met=met)
 
 
-def plain_decode(url: str, seconds: float) -> float:
+def plain_decode(url: str, seconds: float, *, keyframes_only: bool) -> float:
     with av.open(url, options={"rtsp_transport": "tcp"}) as container:
-        frames = container.decode(video=0)
+        packets = container.demux(video=0)
         for _ in range(2 * scenes.FPS):  # Past the frames that piled up while it connected.
-            next(frames)
+            next(packets).decode()
         began, cpu_s = time.monotonic(), time.process_time()
         while time.monotonic() - began < seconds:
-            next(frames)
+            packet = next(packets)
+            if packet.is_keyframe or not keyframes_only:
+                packet.decode()
         return (time.process_time() - cpu_s) / (time.monotonic() - began)
 
 
