@@ -74,7 +74,7 @@ class Agent:
         self._clock = clock
         self._database = Database(data, write=write)
         self._site = Site(self._database, Media(data), Roster(data), zone, clock)
-        self._jobs = JobRunner(self._database, Tasks(self._database, self._site.media, executor), clock)
+        self._jobs = JobRunner(self._database, Tasks(self._site, executor), clock)
         self._importer = Importer(self._site, self._jobs, new_watcher)
         self._library = Library(self._site)
 

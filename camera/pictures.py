@@ -15,6 +15,7 @@ Rgb = NDArray[np.uint8]
 
 FRAME_SIDE_PX = 1280
 CROP_SIDE_PX = 512
+CROP_MARGIN = 0.15
 LEAST_CROP_PX = 40
 JPEG_QUALITY = 88
 
@@ -55,7 +56,7 @@ def snapshot(rgb: Rgb, at_s: float) -> Picture:
 
 
 def close_up(rgb: Rgb, box: Box, at_s: float) -> Picture:
-    return Picture(at_s, _jpeg(cut(rgb, surround(box, rgb.shape, margin=0.15)), CROP_SIDE_PX))
+    return Picture(at_s, _jpeg(cut(rgb, surround(box, rgb.shape, CROP_MARGIN)), CROP_SIDE_PX))
 
 
 def thin(views: Sequence[View], most: int, least_gap_s: float = 0.0) -> list[View]:

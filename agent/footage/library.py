@@ -5,9 +5,6 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from agent.errors import BadInput, NotFound
 from agent.footage import cutting
 from agent.footage.cache import ClipCache
@@ -19,10 +16,9 @@ from agent.store.cameras import named_camera
 from agent.store.events import event_row, snapshot
 from agent.store.tables import CameraRow, EventRow
 from camera.layout import Area
-from camera.masks import black_out
 from camera.names import camera_key
-from camera.pictures import JPEG_QUALITY
 from camera.recording.segments import Segment
+from camera.redaction import redact_frame
 
 LONGEST_PLAYED = timedelta(hours=1)
 
@@ -115,8 +111,6 @@ class Library:
 
 
 def _mask_picture(source: Path, privacy: tuple[Area, ...], target: Path) -> None:
-    with Image.open(source) as image:
-        masked = black_out(np.array(image.convert("RGB")), privacy)
     draft = target.with_suffix(".part")
-    Image.fromarray(masked).save(draft, "JPEG", quality=JPEG_QUALITY)
+    draft.write_bytes(redact_frame(source.read_bytes(), privacy))
     draft.replace(target)

@@ -100,7 +100,7 @@ class ColourModels:
 
     def _unit(self, rows):
         vectors = np.array(rows, np.float32)
-        return Embeddings(self.model, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+        return Embeddings(self.model, vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1))
 
 
 class Site:

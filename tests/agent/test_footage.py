@@ -1,7 +1,10 @@
 import hashlib
+import io
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from agent.errors import BadInput, NotFound, StoreError
 from camera.live.roster import Roster
@@ -56,6 +59,20 @@ def test_a_new_mask_covers_what_was_made_before_it(site, rig, agent, tmp_path):
     Roster(site.data).path.write_text("{")
     with pytest.raises(StoreError, match="damaged"):
         agent.clip_path(1)
+
+
+def test_jobs_that_were_queued_before_a_mask_see_nothing_under_it(site, rig, agent, monkeypatch):
+    seen, embed, generate = [], site.models.embed_pictures, site.models.generate
+    monkeypatch.setattr(site.models, "embed_pictures", lambda p, *rest: seen.extend(p) or embed(p, *rest))
+    monkeypatch.setattr(site.models, "generate", lambda q, p, *rest: seen.extend(p) or generate(q, p, *rest))
+    rig.tell(visit(6, 10, frames=("red", "red", "red")))
+    Roster(site.data).put(MASKED)
+    while agent._jobs.run_next():
+        pass
+    assert site.models.count("embed_pictures") and site.models.count("generate")
+    for picture in seen:
+        pixels = np.asarray(Image.open(io.BytesIO(picture)))
+        assert pixels[:, :8].max() < 25 < pixels[:, -4:].max()
 
 
 def test_an_import_honours_its_cameras_layout(site, rig, agent, tmp_path):
