@@ -105,22 +105,21 @@ def _drop_segments(site: Site) -> Iterator[int]:
 
 
 def _restore_events(site: Site, pairing: Pairing, warnings: list[str]) -> Iterator[bool]:
-    with site.database.read() as session:
-        known = set(session.exec(select(EventRow.folder)))
     for path in sorted(site.media.path("events").glob(f"*/*/{SIDECAR_NAME}")):
-        if site.media.name_of(path.parent) not in known:
-            try:
-                with site.database.write() as session:
-                    yield _restore(site, session, path, was_lost=pairing is Pairing.FOREIGN)
-            except (OSError, ValidationError, IndexError) as error:
-                warnings.append(f"{path}: {getattr(error, 'strerror', None) or 'it is damaged'}")
+        try:
+            with site.database.write() as session:
+                yield _restore(site, session, path, was_lost=pairing is Pairing.FOREIGN)
+        except (OSError, ValidationError, IndexError) as error:
+            warnings.append(f"{path}: {getattr(error, 'strerror', None) or 'it is damaged'}")
 
 
 def _restore(site: Site, session: Session, path: Path, was_lost: bool) -> bool:
     folder = site.media.name_of(path.parent)
-    if session.exec(select(EventRow.id).where(EventRow.folder == folder)).first():
-        return False
     sidecar = Sidecar.model_validate_json(path.read_bytes())
+    if known := session.exec(select(EventRow).where(EventRow.folder == folder)).first():
+        # A database restored from a backup has not heard of protection given since.
+        known.is_protected |= sidecar.protected
+        return False
     camera_id = ensure_camera(session, sidecar.camera).id
     event = EventRow(
         camera_id=camera_id,

@@ -65,6 +65,16 @@ def test_reindex_restores_events_and_protection_once(site, lost, video):
         assert (rig.kept(), [event.start for event in agent.events()]) == ([0], [at(6)])
 
 
+def test_reindex_keeps_protection_that_an_older_database_lacks(site, rig, agent):
+    rig.record(0, 20)
+    rig.tell(visit(6, 10))
+    agent.protect(1, True)
+    sql(site, "UPDATE events SET is_protected = 0")
+    agent.reindex()
+    rig.upkeep(99 * DAY_S)
+    assert (rig.kept(), agent.event(1).protected) == ([0], True)
+
+
 def test_a_file_imported_again_before_the_reindex_is_not_doubled(site, lost, video):
     with site.open() as agent:
         agent.analyze(video, camera="shed", start=at(-900))
