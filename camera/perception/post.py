@@ -25,7 +25,7 @@ BREAK_S = 6.0
 """Packets that stop for this long end whatever was going on."""
 HURRY_S, HURRIED_STEP_S = 1.0, 0.45
 """This far behind, only two frames a second are watched,"""
-GIVE_UP_S = 10.0
+GIVE_UP_S, CAUGHT_UP_S = 10.0, 2.0
 """and this far behind, none until it has caught up."""
 
 
@@ -46,7 +46,7 @@ class Post:
         """While it dozes: the packets since the last keyframe that was checked."""
         self._buffered_bytes = 0
         self._packet_s = self._checked_s = self._seen_s = self._stirred_s = self._keyframe_s = -math.inf
-        self._has_long_gop = False
+        self._has_long_gop = self._has_given_up = False
         self.may_decode_all = True
         self.latest: Frame | None = None
 
@@ -69,7 +69,8 @@ class Post:
             self._checked_s = packet.at_s - CHECK_S
         self._packet_s = packet.at_s
         self._note_keyframes(packet)
-        if behind_s > GIVE_UP_S:
+        self._has_given_up = behind_s > (CAUGHT_UP_S if self._has_given_up else GIVE_UP_S)
+        if self._has_given_up:
             self._stop_watching()
             self._heartbeat.missed(packet.at_s, "this machine cannot keep up with the camera")
             self._checked_s = packet.at_s
@@ -117,6 +118,9 @@ class Post:
         if self._buffer or packet.is_keyframe:
             self._buffer.append(packet)
             self._buffered_bytes += len(packet.data)
+        else:
+            # Nothing can be decoded until a keyframe, so the wait for one is not seen.
+            self._heartbeat.interrupt()
         is_full = self._buffered_bytes > MOST_BUFFERED_BYTES
         if self._buffer and self._models.detector and (is_full or self._must_stay_awake()):
             self._wake(decoder, CameraModels(self._models, self._models.detector))

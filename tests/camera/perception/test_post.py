@@ -166,8 +166,17 @@ def test_time_without_a_detector_is_unanalysed_but_can_be_viewed():
 
 def test_a_camera_that_falls_far_behind_skips_ahead_and_says_so():
     packets = encode(quiet, 18, fps=2)
-    rig = Rig().feed(packets[:12]).feed(packets[12:24], behind_s=30).feed(packets[24:])
+    rig = Rig().feed(packets[:12]).feed(packets[12:18], behind_s=30).feed(packets[18:24], behind_s=9)
+    assert rig.changes("sight") == ["clear", "unanalysed"]
+    rig.feed(packets[24:])
     assert rig.changes("sight") == ["clear", "unanalysed", "clear"]
+
+
+def test_the_wait_for_a_keyframe_after_falling_behind_is_not_reported_as_seen():
+    packets = encode(quiet, 26, fps=2, gop_s=20)
+    rig = Rig().feed(packets[:6]).feed(packets[6:12], behind_s=30).feed(packets[12:])
+    seen = [sight for sight in rig.sights() if sight.sight == "clear" and sight.until_s > EPOCH + 6]
+    assert seen[0].since_s == pytest.approx(EPOCH + 20, abs=0.01)
 
 
 def test_undecodable_video_is_never_reported_as_seen():
