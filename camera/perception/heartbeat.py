@@ -11,6 +11,7 @@ class Heartbeat:
     def __init__(self, key: str, report: Callable[[SightReport], None]) -> None:
         self._key, self._report = key, report
         self._last: SightReport | None = None
+        self._unsent: SightReport | None = None
         self._since_s: float | None = None
 
     def saw(
@@ -25,8 +26,10 @@ class Heartbeat:
         self._send(SightReport(self._key, self._begin(at_s), at_s, "unanalysed", "keyframes", why))
 
     def interrupt(self) -> None:
-        """The next report will not claim the time since the last."""
-        self._since_s = self._last = None
+        """Reports what has been seen so far. The next report will not claim the time since."""
+        if self._unsent:
+            self._report(self._unsent)
+        self._since_s = self._last = self._unsent = None
 
     def _begin(self, at_s: float) -> float:
         if self._since_s is None:
@@ -36,8 +39,10 @@ class Heartbeat:
     def _send(self, report: SightReport) -> None:
         last = self._last
         is_news = last is None or (last.sight, last.decoding) != (report.sight, report.decoding)
-        if report.until_s >= report.since_s and (
-            is_news or report.until_s - report.since_s >= 0.9 * HEARTBEAT_S
-        ):
+        if report.until_s < report.since_s:
+            return
+        if is_news or report.until_s - report.since_s >= 0.9 * HEARTBEAT_S:
             self._report(report)
-            self._last, self._since_s = report, report.until_s
+            self._last, self._since_s, self._unsent = report, report.until_s, None
+        else:
+            self._unsent = report

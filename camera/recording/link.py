@@ -61,7 +61,7 @@ class Link:
     ) -> None:
         self._camera, self._sink, self._tuning, self._on_change = camera, sink, tuning, on_change
         self._is_substream = substream
-        self._name = f"{camera.key} (substream)" if substream else camera.key
+        self._name = f"{camera.name} (substream)" if substream else camera.name
         self._stop = threading.Event()
         self._fault: str | None = CONNECTING
         self._failures = 0

@@ -179,6 +179,12 @@ def test_the_wait_for_a_keyframe_after_falling_behind_is_not_reported_as_seen():
     assert seen[0].since_s == pytest.approx(EPOCH + 20, abs=0.01)
 
 
+def test_what_was_seen_just_before_a_new_stream_is_reported():
+    rig = Rig().feed(encode(quiet, 4, fps=2))
+    rig.post.start(START)
+    assert rig.sights()[-1].until_s == pytest.approx(EPOCH + 3, abs=0.01)
+
+
 def test_undecodable_video_is_never_reported_as_seen():
     rubbish = [FeedPacket(b"\0\0\0\1" + bytes([n]) * 99, EPOCH + n, n % 2 == 0) for n in range(40)]
     assert Rig().feed(rubbish).changes("fault") == ["its video cannot be decoded"]
