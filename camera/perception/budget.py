@@ -14,10 +14,14 @@ class Demand:
     is_busy: bool
     """It has to be decoded whatever the budget says."""
     is_allowed: bool
+    is_behind: bool = False
+    """It has lately been unable to keep up, so the machine has less to spare than the budget supposes."""
 
 
 def allow(demands: Mapping[str, Demand], budget: float) -> set[str]:
     """The cameras that may go on decoding everything when idle: as many as fit beside the busy ones."""
+    if any(demand.is_behind for demand in demands.values()):
+        return set()
     left = budget - sum(demand.cost for demand in demands.values() if demand.is_busy)
     allowed = {key for key, demand in demands.items() if demand.is_busy and left > 0}
     idle = [(key, demand) for key, demand in demands.items() if not demand.is_busy]

@@ -16,10 +16,12 @@ log = logging.getLogger(__name__)
 
 TICKS = 1_000_000
 COST_OVER_S = 3.0
+GUESSED_COST_A_PIXEL = 4e-8
+"""On the low side for 15 frames a second, so that a camera that might fit gets measured."""
 
 
 class LiveDecoder:
-    def __init__(self, start: StreamStart) -> None:
+    def __init__(self, start: StreamStart, cost: float | None = None) -> None:
         self._pixel_aspect = start.pixel_aspect
         self._codec = cast(VideoCodecContext, av.CodecContext.create(start.codec, "r"))
         self._codec.extradata = start.extradata or None
@@ -28,8 +30,8 @@ class LiveDecoder:
         self._codec.thread_count = 1
         self._spent_s = 0.0
         self._since_s: float | None = None
-        self.cost: float | None = None
-        """CPU-seconds a second, once enough has been decoded to tell."""
+        self.cost = start.width * start.height * GUESSED_COST_A_PIXEL if cost is None else cost
+        """CPU-seconds a second: a guess, until enough has been decoded to tell."""
 
     def decode(self, packet: FeedPacket) -> list[Frame]:
         began_s = time.thread_time()
@@ -39,7 +41,7 @@ class LiveDecoder:
             self._since_s = packet.at_s
         elif packet.at_s - self._since_s >= COST_OVER_S:
             cost = self._spent_s / (packet.at_s - self._since_s)
-            self.cost = cost if self.cost is None else 0.7 * self.cost + 0.3 * cost
+            self.cost = (self.cost + cost) / 2
             self._spent_s, self._since_s = 0.0, packet.at_s
         return frames
 

@@ -23,10 +23,11 @@ LONGEST_DOZE_S = 5.0
 MOST_BUFFERED_BYTES = 32 * 2**20
 BREAK_S = 6.0
 """Packets that stop for this long end whatever was going on."""
-HURRY_S, HURRIED_STEP_S = 1.0, 0.45
+HURRY_S, HURRIED_STEP_S = 1.5, 0.45
 """This far behind, only two frames a second are watched,"""
 GIVE_UP_S, CAUGHT_UP_S = 10.0, 2.0
 """and this far behind, none until it has caught up."""
+RECOVERY_S = 5.0
 
 
 class Post:
@@ -47,15 +48,19 @@ class Post:
         self._buffered_bytes = 0
         self._packet_s = self._checked_s = self._seen_s = self._stirred_s = self._keyframe_s = -math.inf
         self._has_long_gop = self._has_given_up = False
-        self.may_decode_all = True
+        self._hurried_s = -math.inf
+        # Not until the budget says so: many cameras all waking at once would never catch up.
+        self.may_decode_all = False
         self.latest: Frame | None = None
 
     def demand(self) -> Demand:
-        cost = self._decoder.cost if self._decoder else None
-        return Demand(cost or 0.0, self._is_busy(), self.may_decode_all)
+        if self._decoder is None or self.latest is None:
+            return Demand(math.inf, is_busy=False, is_allowed=False)
+        is_behind = abs(self._packet_s - self._hurried_s) < RECOVERY_S
+        return Demand(self._decoder.cost, self._is_busy(), self.may_decode_all, is_behind)
 
     def start(self, start: StreamStart) -> None:
-        self._decoder = LiveDecoder(start)
+        self._decoder = LiveDecoder(start, self._decoder.cost if self._decoder else None)
         self._buffer, self._buffered_bytes = [], 0
         self._keyframe_s = -math.inf
         # An event may go on across a short break, but the break itself was not seen.
@@ -70,6 +75,8 @@ class Post:
         self._packet_s = packet.at_s
         self._note_keyframes(packet)
         self._has_given_up = behind_s > (CAUGHT_UP_S if self._has_given_up else GIVE_UP_S)
+        if behind_s > HURRY_S:
+            self._hurried_s = packet.at_s
         if self._has_given_up:
             self._stop_watching()
             self._heartbeat.missed(packet.at_s, "this machine cannot keep up with the camera")

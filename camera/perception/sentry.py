@@ -24,14 +24,16 @@ class Sentry:
         self._privacy = layout.privacy
         self._background = Background(layout.ignore + layout.privacy)
         self._eyesight = Eyesight()
+        self._has_looked = False
 
     def check(self, frame: Frame) -> Finding:
         # Shrinking by a whole factor is several times faster.
         gray = frame.gray(frame.width // math.ceil(frame.width / WIDTH_PX))
         motion = self._background.compare(gray, frame.at_s)
-        has_motion = motion.is_upheaval or any(
+        has_motion = (motion.is_upheaval and self._has_looked) or any(
             blob.is_moving and motion.transparency(blob.box) < SEE_THROUGH for blob in motion.blobs
         )
+        self._has_looked = True
         masked = covered_pixels(self._privacy, *gray.shape)
         return Finding(has_motion, *self._eyesight.examine(gray, frame.at_s, masked))
 

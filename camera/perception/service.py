@@ -25,7 +25,7 @@ from camera.second_opinion import SecondOpinion
 
 log = logging.getLogger(__name__)
 
-POLL_S = 1.0
+POLL_S = 0.5
 RESTART_S = 2.0
 DRIFT = 0.01
 """How fast a lasting delay comes to be taken for the camera's own, in seconds a second."""
@@ -123,9 +123,8 @@ class _Worker:
             now_s = time.monotonic()
             if isinstance(item, StreamStart):
                 self.post.start(item)
-                usual_delay_s = math.inf
             elif isinstance(item, FeedPacket):
-                delay_s = now_s - item.at_s
+                delay_s = time.time() - item.at_s
                 usual_delay_s = min(delay_s, usual_delay_s + DRIFT * (now_s - heard_s))
                 self.post.take(item, behind_s=delay_s - usual_delay_s)
                 heard_s = now_s

@@ -89,7 +89,7 @@ def test_an_idle_camera_over_budget_decodes_only_keyframes_and_says_so(monkeypat
     packets, decoded, send = encode(quiet, 20), [], LiveDecoder._send
     monkeypatch.setattr(LiveDecoder, "_send", lambda self, p: decoded.append(p) or send(self, p))
     rig = Rig(may_decode_all=False).feed(packets)
-    assert [p.at_s - EPOCH for p in decoded if p and p.at_s > EPOCH + 7] == [8, 10, 12, 14, 16, 18]
+    assert [p.at_s - EPOCH for p in decoded if p] == list(range(0, 20, 2))
     assert rig.sights()[-1].decoding == "keyframes"
 
 
@@ -99,6 +99,13 @@ def test_on_waking_the_buffered_gop_gives_the_event_its_true_start(b_frames):
     (track,) = rig.events()[-1][1].activity.tracks
     assert track.start_s - EPOCH == pytest.approx(10.5, abs=0.4)
     assert rig.changes("decoding")[-3:] == ["keyframes", "all", "keyframes"]
+
+
+def test_what_a_camera_costs_is_remembered_across_a_reconnection():
+    rig = Rig().feed(encode(quiet, 8, fps=2))
+    measured = rig.post.demand().cost
+    rig.post.start(START)
+    assert rig.post.demand().cost == measured != LiveDecoder(START).cost
 
 
 def test_a_camera_with_rare_keyframes_never_dozes_through_a_visit():
@@ -167,7 +174,7 @@ def test_time_without_a_detector_is_unanalysed_but_can_be_viewed():
 def test_a_camera_that_falls_far_behind_skips_ahead_and_says_so():
     packets = encode(quiet, 18, fps=2)
     rig = Rig().feed(packets[:12]).feed(packets[12:18], behind_s=30).feed(packets[18:24], behind_s=9)
-    assert rig.changes("sight") == ["clear", "unanalysed"]
+    assert rig.changes("sight") == ["clear", "unanalysed"] and rig.post.demand().is_behind
     rig.feed(packets[24:])
     assert rig.changes("sight") == ["clear", "unanalysed", "clear"]
 

@@ -29,6 +29,13 @@ def test_a_camera_on_the_brink_stays_as_it_is():
     assert allow({"a": idle(0.48, is_allowed=False)}, 0.5) == set()
 
 
+def test_while_any_camera_is_behind_no_idle_one_is_decoded():
+    assert (
+        allow({"a": idle(0.01), "b": Demand(0.01, is_busy=True, is_allowed=True, is_behind=True)}, 0.5)
+        == set()
+    )
+
+
 def test_no_budget_allows_nothing_even_before_costs_are_known():
     assert allow({"a": idle(0.0), "b": Demand(0.0, is_busy=True, is_allowed=True)}, 0.0) == set()
 
