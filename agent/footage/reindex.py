@@ -1,5 +1,6 @@
 """Brings the rows into line with the files. It deletes no footage, and a second run changes nothing."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -20,9 +21,11 @@ from agent.store.keeping import delete_discards, size_on_disk, store_event
 from agent.store.pairing import Pairing, check_pairing, claim_media
 from agent.store.recordings import with_content
 from agent.store.sidecars import CLIP_NAME, SIDECAR_NAME, Sidecar, write_sidecar
-from agent.store.tables import EventRow, JobKind, RecordingRow, SegmentRow
+from agent.store.tables import DiscardRow, EventRow, JobKind, RecordingRow, SegmentRow
 from camera.recording.disk import forget_mount, mount_fault
 from camera.recording.segments import is_being_written, segment_paths
+
+log = logging.getLogger(__name__)
 
 MAX_WARNINGS = 20
 
@@ -37,7 +40,7 @@ def reindex(site: Site, *, forget_missing: bool) -> Reindexed:
         forget_mount(site.media.data)
     warnings = [fault] if (fault := mount_fault(site.media.data)) else []
     # Events first, so that retention never meets footage whose protection is still to be restored.
-    num_restored = sum(_restore_events(site, pairing, warnings))
+    num_restored = sum(_restore_events(site, _sidecars(site), pairing, warnings))
     num_added = sum(_add_segments(site, pairing, warnings))
     num_dropped = sum(_drop_segments(site))
     num_bare = complete_events(site, true())
@@ -52,6 +55,23 @@ def reindex(site: Site, *, forget_missing: bool) -> Reindexed:
         events_without_files=num_bare,
         warnings=[storable(warning) for warning in warnings],
     )
+
+
+def restore_newer_events(site: Site) -> None:
+    """Takes in the events that a restored backup lacks, or their footage would pass for quiet."""
+    with site.database.read() as session:
+        known = set(session.exec(select(EventRow.folder)))
+        known |= {str(PurePosixPath(file).parent) for file in session.exec(select(DiscardRow.file))}
+    unknown = [path for path in _sidecars(site) if site.media.name_of(path.parent) not in known]
+    warnings: list[str] = []
+    try:
+        if num_restored := sum(_restore_events(site, unknown, Pairing.SOUND, warnings)):
+            log.warning("Restored %d events that the database lacked. Run `gatepost reindex`.", num_restored)
+    except StoreError as error:
+        # The disk may be full, which only going on to free some of it can mend.
+        warnings.insert(0, str(error))
+    for warning in warnings[:MAX_WARNINGS]:
+        log.warning("An event could not be restored: %s", warning)
 
 
 def complete_events(site: Site, chosen: ColumnElement[bool]) -> int:
@@ -104,8 +124,12 @@ def _drop_segments(site: Site) -> Iterator[int]:
                 yield 1
 
 
-def _restore_events(site: Site, pairing: Pairing, warnings: list[str]) -> Iterator[bool]:
-    for path in sorted(site.media.path("events").glob(f"*/*/{SIDECAR_NAME}")):
+def _sidecars(site: Site) -> list[Path]:
+    return sorted(site.media.path("events").glob(f"*/*/{SIDECAR_NAME}"))
+
+
+def _restore_events(site: Site, paths: list[Path], pairing: Pairing, warnings: list[str]) -> Iterator[bool]:
+    for path in paths:
         try:
             with site.database.write() as session:
                 yield _restore(site, session, path, was_lost=pairing is Pairing.FOREIGN)

@@ -10,7 +10,7 @@ from sqlmodel import Session, col, func, select
 
 from agent.footage.cache import ClipCache
 from agent.footage.index import Indexer, drop_segment
-from agent.footage.reindex import complete_events
+from agent.footage.reindex import complete_events, restore_newer_events
 from agent.retention.holdings import Holds, read_holdings, spent_segments
 from agent.retention.policy import GB, Item, Retention, choose
 from agent.site import Site
@@ -20,7 +20,7 @@ from agent.store.health import add_span
 from agent.store.keeping import delete_discards, delete_file, remove_event
 from agent.store.media import Media
 from agent.store.notes import RETENTION_FAULT, read_note, write_note
-from agent.store.pairing import require_media
+from agent.store.pairing import Pairing, require_media
 from agent.store.tables import EPOCH, DiscardRow, EventRow, RecordingRow, SegmentRow, SpanState
 from camera.names import camera_key
 from camera.recording.segments import is_being_written, recordings_folder
@@ -60,6 +60,8 @@ class Upkeep:
         with self._site.database.read() as session:
             pairing = require_media(session, self._site.media)
         self._cache.trim()
+        if self._is_first and pairing is Pairing.SOUND:
+            restore_newer_events(self._site)
         self._undeletable.clear()
         self._remove(self._chosen, self._excess_bytes())
         self._indexer.catch_up(pairing)

@@ -75,6 +75,16 @@ def test_reindex_keeps_protection_that_an_older_database_lacks(site, rig, agent)
     assert (rig.kept(), agent.event(1).protected) == ([0], True)
 
 
+def test_events_that_an_older_database_lacks_keep_their_footage_without_a_reindex(site, rig, agent):
+    rig.record(0, 20)
+    rig.tell(visit(6, 10))
+    agent.protect(1, True)
+    for table in ("jobs", "pictures", "tracks", "events", "segments"):
+        sql(site, f"DELETE FROM {table}")
+    rig.upkeep(99 * DAY_S)
+    assert (rig.kept(), [event.protected for event in agent.events()]) == ([0], [True])
+
+
 def test_a_file_imported_again_before_the_reindex_is_not_doubled(site, lost, video):
     with site.open() as agent:
         agent.analyze(video, camera="shed", start=at(-900))
