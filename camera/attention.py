@@ -19,6 +19,8 @@ STILL_S = 2.0
 """and while they stand."""
 FRUITLESS_S = 4.0
 """Motion that keeps turning out to be nothing is looked at less and less, down to once in this long."""
+STORM_LOOKS, STORM_S = 12, 1.0
+"""After this many fruitless looks, even what travels is looked at only once in this long."""
 CLOSE_LOOK_S = 0.5
 
 ZOOMS = (1 / 4, 1 / 3, 1 / 2, 2 / 3)
@@ -39,6 +41,8 @@ class Attention:
         subjects = [t for t in tracklets if t.is_named or t.odometer.steps >= 2]
         if not subjects or at_s - self._looked_s < self._interval_s(subjects, at_s) - 1e-3:
             return None
+        if at_s - self._looked_s > 2 * FRUITLESS_S:
+            self._fruitless_looks = 0
         self._looked_s = at_s
         return _window(reduce(Box.union, (t.box.grown(0.4).clipped() for t in subjects)), height_px)
 
@@ -51,7 +55,7 @@ class Attention:
             for tracklet in tracklets
             if tracklet.travels and not tracklet.is_confirmed and tracklet.close_looks < 4
         ]
-        if not missed or at_s - self._looked_close_s < CLOSE_LOOK_S:
+        if not missed or at_s - self._looked_close_s < (2 * STORM_S if self._in_storm else CLOSE_LOOK_S):
             return None
         subject = min(missed, key=lambda tracklet: (tracklet.close_looks, -tracklet.box.area))
         window = _window(subject.box.grown(0.7).clipped(), height_px)
@@ -64,8 +68,14 @@ class Attention:
     def learn(self, found_something: bool) -> None:
         self._fruitless_looks = 0 if found_something else min(self._fruitless_looks + 1, 16)
 
+    @property
+    def _in_storm(self) -> bool:
+        return self._fruitless_looks >= STORM_LOOKS
+
     def _interval_s(self, subjects: Sequence[Tracklet], at_s: float) -> float:
         moving = [t for t in subjects if at_s - t.moved_s < 1 and (t.is_named or t.travels)]
+        if not any(t.is_named for t in subjects) and self._in_storm:
+            return STORM_S if moving else FRUITLESS_S
         if any(a.box.grown(0.5).shared_area(b.box) for a, b in combinations(moving, 2)):
             return CROWDED_S
         if any(not t.is_confirmed and t.misses < 4 for t in moving):

@@ -17,6 +17,8 @@ MAX_OPINIONS = 7
 ENOUGH_OPINIONS = 3
 """For one tracklet: the most, and as many as settle it when they vouch for it."""
 BETWEEN_OPINIONS_S = 0.3
+IN_A_STORM_S = 1.5
+"""Snow or an escalator always has something travelling, so opinions that find nothing grow this far apart."""
 LEAST_SIDE_PX = 16
 """Anything smaller is a moth or a snowflake as far as a model can tell."""
 HISTORY_STEP_S = 1.5
@@ -37,14 +39,16 @@ class Consultation:
         self._second_opinion = second_opinion
         self._history: deque[Frame] = deque(maxlen=HISTORY_FRAMES)
         self._asked_s = -math.inf
+        self._pause_s = BETWEEN_OPINIONS_S
 
     def consult(self, tracklets: Sequence[Tracklet], frame: Frame) -> Tracklet | None:
         """Asks about the tracklet that most needs it, if any does, and returns that one."""
         if not self._history or frame.at_s - self._history[-1].at_s >= HISTORY_STEP_S:
             self._history.append(frame)
         waiting = [tracklet for tracklet in tracklets if _needs_opinion(tracklet, tracklets, frame)]
-        if not waiting or frame.at_s - self._asked_s < BETWEEN_OPINIONS_S:
+        if not waiting or frame.at_s - self._asked_s < self._pause_s:
             return None
+        is_afresh = frame.at_s - self._asked_s > 2 * IN_A_STORM_S
         subject = min(waiting, key=lambda tracklet: (len(tracklet.opinions), -tracklet.box.area))
         self._asked_s = subject.opinion_s = frame.at_s
         others = [other.box for other in tracklets if other.is_confirmed and other is not subject]
@@ -54,6 +58,8 @@ class Consultation:
         )
         subject.opinions.append(odds)
         _weigh(subject, odds)
+        is_fruitless = sum(odds.values()) < 0.2 and not is_afresh
+        self._pause_s = min(1.2 * self._pause_s, IN_A_STORM_S) if is_fruitless else BETWEEN_OPINIONS_S
         return subject
 
     def _scene_without(self, subject: Tracklet) -> Rgb:

@@ -201,6 +201,18 @@ def test_nuisances_make_no_event_even_with_a_gullible_second_opinion(nuisance):
     assert stage.play(script, 7) == []
 
 
+def test_endless_travellers_that_are_nothing_cost_little_and_hide_nobody():
+    def script(canvas, t):
+        for lane in range(6):
+            draw(canvas, YELLOW, (t * 90 + lane * 57) % 340 - 20, 5 + lane % 2 * 135, 20, 20)
+        walker(canvas, t - 28)
+
+    stage = Stage()
+    assert stage.play(script, 30) == []
+    assert stage.detector.looks < 60 and stage.opinion.asked < 30
+    assert labels(Stage().play(script, 38)) == [[Label.PERSON]]
+
+
 def test_people_are_seen_right_after_the_picture_flashes_and_changes():
     def script(canvas, t):
         if t > 1:
