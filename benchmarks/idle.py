@@ -27,6 +27,11 @@ def main() -> int:
         floor = plain_decode(url, options.seconds / 2, keyframes_only=True)
         site.add_camera(names[0], url)
         full = measure(site, "all", options.seconds / 2, share=1)
+        site.run("camera", "privacy", "add", names[0], "garden", "0.7,0", "1,0.4")
+        site.run("camera", "set", names[0], "--mask-recording")
+        masked = measure(site, "keyframes", options.seconds / 2, share=0)
+        site.run("camera", "set", names[0], "--no-mask-recording")
+        site.run("camera", "privacy", "remove", names[0], "garden")
         for name, url in zip(names[1:], site.rtsp.publish_all(names[1:], video), strict=True):
             site.add_camera(name, url)
         keyframes = measure(site, "keyframes", options.seconds, share=0)
@@ -38,6 +43,7 @@ def main() -> int:
         "plain PyAV": f"{plain:.4f}, to receive and decode every frame; {floor:.4f} for keyframes only",
         "every frame": _sum_of(full),
         "keyframes": f"{_sum_of(keyframes)}, with {len(names)} running",
+        "masked recording": f"{masked['recorder']:.4f} in the recorder",
         "events": str(num_events),
     }
     met = sum(keyframes.values()) <= TARGET and not num_events

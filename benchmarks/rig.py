@@ -31,7 +31,10 @@ class Site:
         self._environment = os.environ | {"GATEPOST_DATA": str(self.data)}
 
     def add_camera(self, name: str, url: str) -> None:
-        command = [*GATEPOST, "camera", "add", name, url]
+        self.run("camera", "add", name, url)
+
+    def run(self, *arguments: str) -> None:
+        command = [*GATEPOST, *arguments]
         done = subprocess.run(command, env=self._environment, capture_output=True, text=True, check=False)
         if done.returncode:
             sys.exit(done.stderr)
