@@ -1,10 +1,19 @@
-"""What the MLX path and the CPU path have in common."""
+"""What the MLX path and the CPU path have in common. Everything here runs on the scheduler's thread."""
 
-from collections.abc import Generator
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vlm_engine.runtime.prompts import Prompt
+
+Logits = NDArray[np.float32]
+"""Scores for the next token: [vocabulary], or [contexts, vocabulary] from a batch."""
 
 
 @dataclass(frozen=True)
@@ -13,9 +22,65 @@ class Step:
     kv_bytes: int
 
 
+class Reuse(Enum):
+    """How much of what a model has read can serve again."""
+
+    NOTHING = auto()
+    """A prompt is read whole into a new context, which is never forked and shares no batch."""
+    CHECKPOINTS = auto()
+    """A context forks only at its end, since recurrent layers and sliding windows cannot be wound back."""
+    ANY_PREFIX = auto()
+
+
+class Context(Protocol):
+    """What a model remembers of the tokens that it has read."""
+
+    @property
+    def length(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int:
+        """All the memory that it keeps alive, shared or not."""
+
+    def fork(self, length: int) -> Context:
+        """Its first `length` tokens. Reading on in either leaves the other as it was."""
+
+
+class Batch(Protocol):
+    """Contexts, of any lengths, that go through the weights together."""
+
+    def advance(self, tokens: Sequence[Sequence[int]]) -> Logits:
+        """Each context reads its own text tokens, one or more."""
+
+    def close(self) -> list[Context]:
+        """Ends the batch, and gives the contexts as they now stand."""
+
+
 class Backend(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def reuse(self) -> Reuse: ...
+
+    def new_context(self) -> Context: ...
+
+    def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
+        """Reads the prompt from `context.length` up to `end`, neither of which is inside `prompt.pictures`.
+
+        The pictures are encoded only if they lie in that stretch. It pauses between chunks, and other
+        contexts may use the backend meanwhile.
+        """
+
+    def batch(self, contexts: Sequence[Context]) -> Batch:
+        """Takes the contexts over, until the batch is closed."""
+
+    def greedy(self, context: Context, token: int) -> Generator[int, None, None]:
+        """Reads `token`, yields the likeliest next one, reads that, and so on without end.
+
+        It is a batch of one that need not wait for its caller to choose, which keeps a GPU busy. Once it
+        is closed, the context holds `token` and some or all of those yielded: its `length` tells.
+        """
 
     def stream(self, prompt: Prompt, max_tokens: int) -> Generator[Step, None, None]:
         """The likeliest next token, `max_tokens` times over. Stopping earlier is the caller's job."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx_vlm.prompt_utils import apply_chat_template
 from mlx_vlm.utils import prepare_inputs, should_add_special_tokens
 from PIL.Image import Image
@@ -20,6 +21,8 @@ class Prompt:
     mask: mx.array | None
     extras: dict[str, Any]
     """Whatever else this architecture's processor made for it, such as the pictures' grid sizes."""
+    pictures: range = range(0)
+    """From the first token of the first picture to the last token of the last."""
 
 
 class Prompter:
@@ -48,7 +51,14 @@ class Prompter:
             add_special_tokens=should_add_special_tokens(self._config.model_type, self._processor),
         )
         ids = inputs.pop("input_ids")
-        return Prompt(ids, inputs.pop("pixel_values", None), inputs.pop("attention_mask", None), inputs)
+        pixels, mask = inputs.pop("pixel_values", None), inputs.pop("attention_mask", None)
+        return Prompt(ids, pixels, mask, inputs, self._find_pictures(ids) if images else range(0))
+
+    def _find_pictures(self, ids: mx.array) -> range:
+        """The whole prompt, where the architecture does not say which token stands for a picture."""
+        marks = {getattr(self._config, name, None) for name in ("image_token_id", "image_token_index")}
+        places = [place for place, token in enumerate(np.asarray(ids)[0].tolist()) if token in marks]
+        return range(places[0], places[-1] + 1) if places else range(ids.size)
 
     def ends_answer(self, token: int) -> bool:
         return bool(self._tokenizer.stopping_criteria(token))
