@@ -1,0 +1,45 @@
+"""Reads the shape of a model on disk from its config and the headers of its weights. No weight is read."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from vlm_engine.errors import ModelError
+from vlm_engine.planning.configs import shape_of_config
+from vlm_engine.planning.shape import Shape
+
+_MOST_HEADER_BYTES = 100 * 10**6  # The format's own limit.
+_TOWER_WORDS = ("vision", "visual", "connector", "projector")
+
+
+def read_shape(folder: Path) -> Shape:
+    try:
+        files = sorted(folder.glob("*.safetensors"))
+        config = json.loads((folder / "config.json").read_bytes())
+        shape = shape_of_config(config, sum(file.stat().st_size for file in files))
+        counts = [count for file in files for count in _parameter_counts(file, shape.stored_bits)]
+    except (OSError, ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        raise ModelError(f"Cannot read the shape of the model in {folder}: {error}") from error
+    seeing = sum(count for name, count in counts if any(word in name for word in _TOWER_WORDS))
+    reading = sum(count for _, count in counts) - seeing
+    # The config's sums are exact only for the families that they were written for.
+    idle = shape.text_parameters - shape.active_parameters
+    return replace(
+        shape,
+        text_parameters=reading if reading > idle else shape.text_parameters,
+        tower=replace(shape.tower, parameters=seeing) if shape.tower and seeing else shape.tower,
+    )
+
+
+def _parameter_counts(file: Path, bits: int | None) -> Iterator[tuple[str, int]]:
+    with file.open("rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        if not 0 < length <= min(_MOST_HEADER_BYTES, file.stat().st_size):
+            raise ValueError(f"{file.name} is not a safetensors file")
+        header = json.loads(stream.read(length))
+    for name, tensor in header.items():
+        if name != "__metadata__" and not name.endswith((".scales", ".biases")):
+            count = math.prod(map(int, tensor["shape"]))
+            yield name, count * 32 // bits if bits and tensor["dtype"] == "U32" else count

@@ -1,0 +1,95 @@
+"""What a model costs in bytes and arithmetic, in terms that hold for any architecture."""
+
+from dataclasses import dataclass
+
+GROUP = 64
+"""Quantized weights share a 16-bit scale and offset in groups of this many."""
+
+
+def quantized_bytes(parameters: int, bits: int) -> int:
+    return parameters * bits // 8 + parameters * 4 // GROUP
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Layers that keep keys and values of one size."""
+
+    layers: int
+    kv_heads: int
+    head_size: int
+    window: int | None = None
+
+    def numbers(self, tokens: int) -> int:
+        return 2 * self.layers * self.kv_heads * self.head_size * min(tokens, self.window or tokens)
+
+
+@dataclass(frozen=True)
+class Experts:
+    layers: int
+    count: int
+    active: int
+    parameters_each: int
+
+    @property
+    def parameters(self) -> int:
+        return self.layers * self.count * self.parameters_each
+
+    @property
+    def idle_parameters(self) -> int:
+        """Those that any one token leaves unread."""
+        return self.layers * (self.count - self.active) * self.parameters_each
+
+
+@dataclass(frozen=True)
+class Tower:
+    layers: int
+    width: int
+    mlp_width: int
+    patch_side: int
+    patches_a_token: int
+    parameters: int
+    fixed_patches: int | None = None
+    """Set where the processor resizes every picture to the same area."""
+
+    def patches(self, side: int) -> int:
+        return self.fixed_patches or (side // self.patch_side) ** 2
+
+    def tokens(self, side: int) -> int:
+        return self.patches(side) // self.patches_a_token
+
+    def flops(self, side: int) -> int:
+        patches = self.patches(side)
+        return 2 * self.parameters * patches + 4 * self.layers * self.width * patches**2
+
+
+@dataclass(frozen=True)
+class Shape:
+    architecture: str
+    width: int
+    mlp_width: int
+    vocabulary: int
+    max_context: int
+    attention: tuple[Attention, ...]
+    recurrent_bytes: int
+    """The state of the layers that keep no keys. It is the same at any length."""
+    experts: Experts | None
+    tower: Tower | None
+    text_parameters: int
+    lookup_parameters: int
+    """Those of tables from which a token reads only its own row."""
+    file_bytes: int
+    stored_bits: int | None
+    """None for a checkpoint that is not quantized."""
+
+    @property
+    def parameters(self) -> int:
+        return self.text_parameters + (self.tower.parameters if self.tower else 0)
+
+    @property
+    def active_parameters(self) -> int:
+        """Those that are read for each token."""
+        idle = self.experts.idle_parameters if self.experts else 0
+        return self.text_parameters - self.lookup_parameters - idle
+
+    def context_bytes(self, tokens: int, bytes_a_number: int = 2) -> int:
+        return self.recurrent_bytes + bytes_a_number * sum(kind.numbers(tokens) for kind in self.attention)
