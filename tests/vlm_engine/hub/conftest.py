@@ -1,0 +1,31 @@
+from types import SimpleNamespace
+
+import pytest
+
+from tests.mock_hub import running_hub
+from vlm_engine.hub import remote
+
+WEIGHTS = "model.safetensors"
+NEEDED = {"config.json": b"{}", "tokenizer.json": b"[1, 2, 3]", WEIGHTS: bytes(range(250)) * 40}
+TWINS = {"pytorch_model.bin": b"twin", "onnx/model.onnx": b"twin", "onnx/config.json": b"twin"}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    with running_hub(tmp_path / "downloads", monkeypatch) as server:
+        server.repos["acme/tiny"] = TWINS | NEEDED
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The waits between tries, which are noted and not waited."""
+    pauses = []
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=pauses.append))
+    return pauses
