@@ -1,8 +1,25 @@
 """A vision-language runtime on MLX. Importing it is quick: MLX itself loads with the first model."""
 
+from vlm_engine.answering.stream import Stream
 from vlm_engine.diagnosis import Finding, diagnose
-from vlm_engine.engine import DEFAULT_MODEL, Engine
-from vlm_engine.errors import ModelError
-from vlm_engine.generation import Generation
+from vlm_engine.engine import DEFAULT_MODEL, Engine, Status
+from vlm_engine.errors import Cancelled, DoesNotFit, EngineBusy, ModelError
+from vlm_engine.generation import Choice, Generation, Question
+from vlm_engine.options import Options
 
-__all__ = ["DEFAULT_MODEL", "Engine", "Finding", "Generation", "ModelError", "diagnose"]
+__all__ = [
+    "DEFAULT_MODEL",
+    "Cancelled",
+    "Choice",
+    "DoesNotFit",
+    "Engine",
+    "EngineBusy",
+    "Finding",
+    "Generation",
+    "ModelError",
+    "Options",
+    "Question",
+    "Status",
+    "Stream",
+    "diagnose",
+]

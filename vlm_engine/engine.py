@@ -4,91 +4,192 @@ from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from vlm_engine import hub, mlx_thread
+from vlm_engine import hub, scheduler
+from vlm_engine.answering.limits import check_list, check_request, checked_questions
+from vlm_engine.answering.stream import Stream
 from vlm_engine.diagnosis import prepare_host
-from vlm_engine.errors import ModelError
-from vlm_engine.generation import Generation
+from vlm_engine.errors import explained
+from vlm_engine.generation import Choice, Generation, Question
+from vlm_engine.hub.checkpoint import Checkpoint
+from vlm_engine.options import Options
+from vlm_engine.scheduler import Job, Steps
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from metal.cpu.kernels import Kernels
-    from vlm_engine.runtime.model import Model
+    from vlm_engine.answering.answerer import Answerer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
-MAX_PICTURE_SIDE = 8192
 
 T = TypeVar("T")
 
 
-class Engine:
-    """A model, named by its hub id or folder. It loads on first use."""
+@dataclass(frozen=True)
+class Status:
+    model: str
+    backend: str | None
+    """None while it is not loaded."""
+    prefix_cache_bytes: int
 
-    def __init__(self, model: str = DEFAULT_MODEL) -> None:
+
+class Engine:
+    """A model, named by its hub id or folder. It loads on first use.
+
+    Of all the requests in a process, the one with the lowest `priority` runs, and the others wait or pause.
+    """
+
+    def __init__(self, model: str = DEFAULT_MODEL, options: Options | None = None) -> None:
         self.model = model
-        self._loaded: Model | None = None
+        self.options = options or Options()
+        self._loaded: Answerer | None = None
         self._loading = threading.Lock()
+        self._jobs: set[Job[Any]] = set()
+        self._used_s = time.monotonic()
+
+    def generate(
+        self,
+        prompt: str,
+        images: Sequence[Image] = (),
+        max_tokens: int = 128,
+        *,
+        system: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        priority: int = 0,
+    ) -> Generation:
+        """Answers one user message, greedily, through the model's chat template."""
+        check_request(images, max_tokens)
+        job = self._submit(lambda a: a.generate(prompt, system, images, max_tokens, schema, None), priority)
+        return job.result()
+
+    def stream(
+        self,
+        prompt: str,
+        images: Sequence[Image] = (),
+        max_tokens: int = 128,
+        *,
+        system: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        priority: int = 0,
+    ) -> Stream:
+        """As `generate`, but it returns as soon as the model is loaded."""
+        check_request(images, max_tokens)
+        return Stream(
+            lambda put: self._submit(
+                lambda a: a.generate(prompt, system, images, max_tokens, schema, put), priority
+            )
+        )
+
+    def generate_each(
+        self,
+        prompts: Sequence[str],
+        images: Sequence[Image] = (),
+        max_tokens: int = 128,
+        *,
+        system: str | None = None,
+        priority: int = 0,
+    ) -> list[Generation]:
+        """Looks at the pictures once, and writes all the answers side by side."""
+        check_list(prompts, "prompts")
+        check_request(images, max_tokens)
+        return self._submit(lambda a: a.generate_each(prompts, system, images, max_tokens), priority).result()
+
+    def choose(
+        self,
+        questions: Sequence[str | Question],
+        images: Sequence[Image] = (),
+        *,
+        system: str | None = None,
+        priority: int = 0,
+    ) -> list[Choice]:
+        """Looks at the pictures once, and answers closed questions without writing anything."""
+        asked = checked_questions(questions)
+        check_request(images)
+        return self._submit(lambda a: a.choose(asked, system, images), priority).result()
 
     def load(self) -> None:
         """Downloads and loads the model now, if that has not happened yet."""
-        self._model()
+        self._answerer()
+
+    def unload(self) -> None:
+        """The next request loads it again. One that is under way keeps the model until it ends."""
+        if self._loaded:
+            self._tidy(lambda: setattr(self, "_loaded", None))
+
+    def drop_caches(self) -> None:
+        if loaded := self._loaded:
+            self._tidy(loaded.drop_caches)
 
     @property
     def backend(self) -> str:
         """What runs the model: "mlx", or CPU kernels such as "avx2". Loads it to find out."""
-        return self._model().backend.name
+        return self._answerer().model.backend.name
 
-    def generate(self, prompt: str, images: Sequence[Image] = (), max_tokens: int = 128) -> Generation:
-        """Answers one user message, greedily, through the model's chat template."""
-        _check_request(images, max_tokens)
-        model = self._model()
-        abandoned = threading.Event()
-        try:
-            return self._call("run", lambda: model.generate(prompt, images, max_tokens, abandoned))
-        finally:
-            abandoned.set()  # After Ctrl-C, the process would otherwise wait for the whole answer.
+    @property
+    def status(self) -> Status:
+        if loaded := self._loaded:
+            return Status(self.model, loaded.model.backend.name, loaded.reader.cache.nbytes)
+        return Status(self.model, None, 0)
 
-    def _model(self) -> Model:
+    @property
+    def idle_s(self) -> float | None:
+        """The time since it last had a request; None while it is not loaded."""
+        if self._loaded is None:
+            return None
+        return 0.0 if self._jobs else time.monotonic() - self._used_s
+
+    def _submit(self, start: Callable[[Answerer], Steps[T]], priority: int) -> Job[T]:
+        def steps(answerer: Answerer) -> Steps[T]:
+            with explained("run", self.model):
+                return (yield from start(answerer))
+
+        def forget(_: object) -> None:
+            self._used_s = time.monotonic()
+            self._jobs.discard(job)
+
+        job = scheduler.submit(steps(self._answerer(priority)), priority)
+        self._jobs.add(job)
+        job.outcome.add_done_callback(forget)
+        return job
+
+    def _answerer(self, priority: int = 0) -> Answerer:
         with self._loading:
-            if self._loaded is None:
-                folder = hub.fetch(self.model)
+            self._used_s = time.monotonic()
+            if (loaded := self._loaded) is None:
+                checkpoint = Checkpoint(self.model, hub.fetch(self.model))
+                if self.options.draft_model:
+                    hub.fetch(self.options.draft_model)  # Here, where a download holds up no other request.
                 kernels = prepare_host()
-                self._loaded = self._call("load", lambda: _load(self.model, folder, kernels))
-            return self._loaded
+                loaded = scheduler.call(lambda: _load(checkpoint, kernels, self.options), priority)
+                self._loaded, self._used_s = loaded, time.monotonic()
+            return loaded
 
-    def _call(self, verb: str, work: Callable[[], T]) -> T:
-        try:
-            return mlx_thread.call(work)
-        except ModelError:
-            raise
-        except Exception as error:  # MLX, mlx-vlm and transformers raise every kind.
-            cause = (str(error) or type(error).__name__)[:300]  # Some list every tensor in the model.
-            raise ModelError(f"Cannot {verb} model {self.model}: {cause}") from error
+    def _tidy(self, let_go: Callable[[], None]) -> None:
+        def work() -> None:
+            from vlm_engine.runtime.loading import release_buffers
+
+            let_go()
+            gc.collect()
+            release_buffers()
+
+        scheduler.call(work, scheduler.UPKEEP)
 
 
-def _load(name: str, folder: Path, kernels: Kernels | None) -> Model:
+def _load(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Answerer:
     # These imports make many lasting objects, and scanning them for garbage is a fifth of the wait.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        from vlm_engine.runtime.loading import load_model
+        with explained("load", checkpoint.name):
+            from vlm_engine.answering.answerer import Answerer
+            from vlm_engine.runtime.loading import load_model
 
-        return load_model(name, folder, kernels)
+            return Answerer(load_model(checkpoint, kernels, options), options.prefix_cache_bytes)
     finally:
         if collecting:
             gc.enable()
-
-
-def _check_request(images: Sequence[Image], max_tokens: int) -> None:
-    if max_tokens < 1:
-        raise ModelError(f"max_tokens must be at least 1, not {max_tokens}")
-    for image in images:
-        if not all(1 <= side <= MAX_PICTURE_SIDE for side in image.size):
-            raise ModelError(
-                f"A picture is {image.width} x {image.height} pixels; "
-                f"each side must be from 1 to {MAX_PICTURE_SIDE}"
-            )

@@ -1,4 +1,7 @@
-"""The one error that callers of the engine need to handle."""
+"""The one error that callers of the engine need to handle, and its special cases."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class ModelError(Exception):
@@ -7,3 +10,26 @@ class ModelError(Exception):
     def __init__(self, message: str) -> None:
         # Causes quoted from libraries often span several lines.
         super().__init__(" ".join(message.split()))
+
+
+class Cancelled(ModelError):
+    pass
+
+
+class EngineBusy(ModelError):
+    """The queue is full. The same request may succeed later."""
+
+
+class DoesNotFit(ModelError):
+    """The memory is too small. The message says what would fit."""
+
+
+@contextmanager
+def explained(verb: str, model: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:  # MLX, mlx-vlm and transformers raise every kind.
+        cause = (str(error) or type(error).__name__)[:300]  # Some list every tensor in the model.
+        raise ModelError(f"Cannot {verb} model {model}: {cause}") from error

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from vlm_engine.errors import ModelError
+
+WEIGHT_BITS = (8, 4)
+
 
 @dataclass(frozen=True)
 class MlxLimits:
@@ -24,6 +28,13 @@ class Options:
     draft_model: str | None = None
     """A drafter for speculative decoding, by hub id or folder."""
     mlx_limits: MlxLimits | None = None
+
+    def __post_init__(self) -> None:
+        if self.weight_bits not in (None, *WEIGHT_BITS):
+            raise ModelError(f"weight_bits must be 4 or 8, not {self.weight_bits}")
+        for name, least in (("picture_side", 1), ("context_tokens", 2), ("prefix_cache_bytes", 0)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise ModelError(f"{name} must be at least {least}, not {value}")
 
 
 @dataclass(frozen=True)

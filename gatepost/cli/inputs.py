@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from agent.limits import checked_moment
 from gatepost.errors import CommandError
-from vlm_engine.engine import MAX_PICTURE_SIDE
+from vlm_engine.answering.limits import MAX_PICTURE_SIDE
 
 MAX_PROMPT_BYTES = 32 * 2**20
 

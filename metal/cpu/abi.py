@@ -29,8 +29,8 @@ class Stack(Structure):
     _fields_ = (("layers", POINTER(Layer)), ("depth", c_int), ("head_size", c_int), ("rope_base", c_float))
 
 
-class Cache(Structure):
-    _fields_ = (("keys", c_void_p), ("values", c_void_p), ("capacity", c_int), ("length", c_int))
+class Sequence(Structure):
+    _fields_ = (("pages", POINTER(c_void_p)), ("past", c_int), ("rows", c_int))
 
 
 def address(array: NDArray[Any] | None) -> c_void_p:

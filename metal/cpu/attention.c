@@ -1,14 +1,13 @@
-/* Both kernels read the keys a block at a time and keep a running softmax: when the highest score so far
+/* Both kernels read the keys a page at a time and keep a running softmax: when the highest score so far
  * rises, what was summed before fades by the difference. Scores are in powers of two. */
 #include "attention.h"
 
 #include <math.h>
 
-#include "kernels.h"
 #include "maths.h"
 #include "pool.h"
 
-#define BLOCK_KEYS 64
+#define BLOCK_KEYS PAGE_TOKENS
 #define FEW_ROWS 4
 #define TILE_ROWS 4
 #define TILE_VECTORS (LANES == 16 ? 4 : 3)
@@ -25,16 +24,28 @@ typedef struct {
     float block[BLOCK_KEYS * MAX_HEAD_SIZE]; /* Keys, then values. */
 } Tile;
 
-INLINE size_t head_start(const Attention *a, int head) {
-    return (size_t)(head / (a->heads / a->key_heads)) * a->capacity * a->head_size;
+/* A task: some of the queries of one sequence that share a key head. They are counted row by row. */
+typedef struct {
+    const Sequence *sequence;
+    float *queries; /* The sequence's first. */
+    int key_head, first, count;
+} Share;
+
+INLINE int group_of(const Attention *a) {
+    return a->heads / a->key_heads;
 }
 
-INLINE size_t query_start(const Attention *a, int row, int head) {
-    return ((size_t)row * a->heads + head) * a->head_size;
+INLINE int row_of(const Attention *a, const Share *share, int q) {
+    return (share->first + q) / group_of(a);
 }
 
-INLINE int keys_seen_by(const Attention *a, int row) {
-    return a->past + (a->causal ? row + 1 : a->rows);
+INLINE float *query_of(const Attention *a, const Share *share, int q) {
+    int head = share->key_head * group_of(a) + (share->first + q) % group_of(a);
+    return share->queries + ((size_t)row_of(a, share, q) * a->heads + head) * a->head_size;
+}
+
+INLINE int keys_seen_by(const Attention *a, const Share *share, int q) {
+    return share->sequence->past + (a->causal ? row_of(a, share, q) + 1 : share->sequence->rows);
 }
 
 /* sums[r] += the sum over i of numbers[r * row_stride + i * stride] * vectors[i] */
@@ -105,41 +116,38 @@ static void mix_values(Tile *tile, int count, int size) {
     }
 }
 
-/* Lanes past the last row repeat it. */
-static void start_tile(Tile *tile, const Attention *a, int head, int first_row) {
+/* Lanes past the last query repeat it. */
+static void start_tile(Tile *tile, const Attention *a, const Share *share) {
     float scale = LOG2_E / sqrtf(a->head_size);
-    for (int q = 0; q < TILE_QUERIES; q++) {
-        int row = min_int(first_row + q, a->rows - 1);
-        const float *query = a->queries + query_start(a, row, head);
+    for (int lane = 0; lane < TILE_QUERIES; lane++) {
+        int q = min_int(lane, share->count - 1);
+        const float *query = query_of(a, share, q);
         for (int d = 0; d < a->head_size; d++)
-            ((float *)tile->queries[d])[q] = query[d] * scale;
-        ((float *)tile->position)[q] = a->past + row;
-        ((float *)tile->peak)[q] = HIDDEN;
-        ((float *)tile->total)[q] = 0;
+            ((float *)tile->queries[d])[lane] = query[d] * scale;
+        ((float *)tile->position)[lane] = share->sequence->past + row_of(a, share, q);
+        ((float *)tile->peak)[lane] = HIDDEN;
+        ((float *)tile->total)[lane] = 0;
     }
     memset(tile->out, 0, a->head_size * sizeof(Across));
 }
 
-static void attend_tile(const void *job, int index, int thread) {
-    (void)thread;
-    const Attention *a = job;
-    int tiles = divide_up(a->rows, TILE_QUERIES), head = index / tiles, size = a->head_size;
-    int first_row = index % tiles * TILE_QUERIES, rows = min_int(TILE_QUERIES, a->rows - first_row);
+static void attend_tile(const Attention *a, const Share *share) {
+    int size = a->head_size;
     Tile tile;
-    start_tile(&tile, a, head, first_row);
-    for (int key = 0, end = keys_seen_by(a, first_row + rows - 1); key < end; key += BLOCK_KEYS) {
+    start_tile(&tile, a, share);
+    for (int key = 0, end = keys_seen_by(a, share, share->count - 1); key < end; key += BLOCK_KEYS) {
         int count = min_int(BLOCK_KEYS, end - key);
-        size_t start = head_start(a, head) + (size_t)key * size;
-        widen_block(tile.block, a->keys + start, count, size);
+        const half *keys = key_at(a, share->sequence, share->key_head, key);
+        widen_block(tile.block, keys, count, size);
         score(&tile, count, size);
-        if (key + count > keys_seen_by(a, first_row))
+        if (key + count > keys_seen_by(a, share, 0))
             hide_later_keys(&tile, key, count);
         soften(&tile, count);
-        widen_block(tile.block, a->values + start, count, size);
+        widen_block(tile.block, keys + PAGE_TOKENS * size, count, size);
         mix_values(&tile, count, size);
     }
-    for (int q = 0; q < rows; q++) {
-        float *out = a->out + query_start(a, first_row + q, head), scale = 1 / ((float *)tile.total)[q];
+    for (int q = 0; q < share->count; q++) {
+        float *out = query_of(a, share, q), scale = 1 / ((float *)tile.total)[q];
         for (int d = 0; d < size; d++)
             out[d] = ((float *)tile.out[d])[q] * scale;
     }
@@ -160,21 +168,19 @@ static float score_one(float *scores, const float *query, const half *keys, int 
     return peak;
 }
 
-/* In decoding there is one query a head, so the lanes run along it. */
-static void attend_one(const void *job, int index, int thread) {
-    (void)thread;
-    const Attention *a = job;
-    int head = index / a->rows, row = index % a->rows, size = a->head_size;
-    float weights[BLOCK_KEYS], out[MAX_HEAD_SIZE] = {0}, peak = HIDDEN;
+/* In decoding there are too few queries to fill the lanes, so the lanes run along one. */
+static void attend_one(const Attention *a, const Share *share) {
+    int size = a->head_size;
+    float *query = query_of(a, share, 0), weights[BLOCK_KEYS], out[MAX_HEAD_SIZE] = {0}, peak = HIDDEN;
     Floats total = {0};
-    for (int key = 0, end = keys_seen_by(a, row); key < end; key += BLOCK_KEYS) {
+    for (int key = 0, end = keys_seen_by(a, share, 0); key < end; key += BLOCK_KEYS) {
         int count = min_int(BLOCK_KEYS, end - key);
-        size_t start = head_start(a, head) + (size_t)key * size;
+        const half *keys = key_at(a, share->sequence, share->key_head, key);
+        const half *values = keys + PAGE_TOKENS * size;
         for (int i = 0; i < count * size; i += 32)
-            __builtin_prefetch(a->values + start + i);
+            __builtin_prefetch(values + i);
         float before = peak;
-        peak = fmaxf(
-            peak, score_one(weights, a->queries + query_start(a, row, head), a->keys + start, count, size));
+        peak = fmaxf(peak, score_one(weights, query, keys, count, size));
         Floats fade = power_of_two(splat(before - peak));
         total *= fade;
         for (int i = 0; i < BLOCK_KEYS; i += LANES) {
@@ -184,17 +190,40 @@ static void attend_one(const void *job, int index, int thread) {
         for (int d = 0; d < size; d += LANES) {
             Floats sum = {0};
             for (int i = 0; i < count; i++)
-                sum += weights[i] * load_halves(a->values + start + i * size + d);
+                sum += weights[i] * load_halves(values + i * size + d);
             store(out + d, load(out + d) * fade + sum);
         }
     }
     for (int d = 0; d < size; d += LANES)
-        store(a->out + query_start(a, row, head) + d, load(out + d) / sum_lanes(total));
+        store(query + d, load(out + d) / sum_lanes(total));
+}
+
+INLINE int queries_per_task(const Sequence *sequence) {
+    return sequence->rows <= FEW_ROWS ? 1 : TILE_QUERIES;
+}
+
+INLINE int tasks_per_key_head(const Attention *a, const Sequence *sequence) {
+    return divide_up(sequence->rows * group_of(a), queries_per_task(sequence));
+}
+
+static void attend_share(const void *job, int index, int thread) {
+    (void)thread;
+    const Attention *a = job;
+    const Sequence *sequence = a->sequences;
+    float *queries = a->queries;
+    for (; index >= a->key_heads * tasks_per_key_head(a, sequence); sequence++) {
+        index -= a->key_heads * tasks_per_key_head(a, sequence);
+        queries += (size_t)sequence->rows * a->heads * a->head_size;
+    }
+    int tasks = tasks_per_key_head(a, sequence), most = queries_per_task(sequence);
+    int first = index % tasks * most;
+    Share share = {sequence, queries, index / tasks, first, min_int(most, sequence->rows * group_of(a) - first)};
+    (most == 1 ? attend_one : attend_tile)(a, &share);
 }
 
 void attend(const Attention *a) {
-    if (a->rows <= FEW_ROWS)
-        pool_run(attend_one, a, a->heads * a->rows);
-    else
-        pool_run(attend_tile, a, a->heads * divide_up(a->rows, TILE_QUERIES));
+    int tasks = 0;
+    for (int i = 0; i < a->count; i++)
+        tasks += a->key_heads * tasks_per_key_head(a, a->sequences + i);
+    pool_run(attend_share, a, tasks);
 }

@@ -39,11 +39,14 @@ typedef struct {
 
 #define MAX_HEAD_SIZE 256
 
-/* Keys and values, each [depth][key heads][capacity][head_size] in fp16, `length` tokens of them in use. */
+#define PAGE_TOKENS 64
+
+/* Rows that follow `past` earlier tokens. There are pages enough for both, and sequences may share those
+ * that are full. A page is [depth][key heads][keys, then values][PAGE_TOKENS][head_size], in fp16. */
 typedef struct {
-    uint16_t *keys, *values;
-    int capacity, length;
-} Cache;
+    uint16_t *const *pages;
+    int past, rows;
+} Sequence;
 
 /* 0 for none, 1 for AVX2, 2 for AVX-512 with VNNI. Ask the portable build. */
 EXPORT int gp_cpu_level(void);
@@ -51,11 +54,14 @@ EXPORT int gp_cpu_level(void);
 /* Grows the pool to `count` threads, the caller's included, and returns how many it has. */
 EXPORT int gp_start_threads(int count);
 
-/* These two return 0, or -1 if memory ran out. */
+/* These return 0, or -1 if memory ran out. */
 
 /* y[rows][outputs] = norm(x[rows][inputs]) * transpose(matrix) + bias. `norm` may be NULL. */
 EXPORT int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y);
 
-/* Sends x[rows][width] through every layer, in place. With a cache, attention is causal and the rows
- * are stored after its `length`. With NULL, every row sees every other. */
-EXPORT int gp_transform(const Stack *stack, const Cache *cache, float *x, int rows);
+/* Sends x[rows][width] through every layer, in place. Every row sees every other. */
+EXPORT int gp_encode(const Stack *stack, float *x, int rows);
+
+/* Likewise for the rows of `count` sequences, which lie one after another in x. A row sees its own
+ * sequence up to itself, and joins its pages. */
+EXPORT int gp_decode(const Stack *stack, const Sequence *sequences, int count, float *x);

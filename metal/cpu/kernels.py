@@ -37,9 +37,14 @@ class Kernels:
         _succeed(self._library.gp_linear(*layout, abi.address(x), len(x), abi.address(y)))
         return y
 
-    def transform(self, stack: abi.Stack, cache: abi.Cache | None, x: Floats) -> None:
+    def encode(self, stack: abi.Stack, x: Floats) -> None:
         """Unchecked: go through `Transformer`."""
-        _succeed(self._library.gp_transform(byref(stack), cache and byref(cache), abi.address(x), len(x)))
+        _succeed(self._library.gp_encode(byref(stack), abi.address(x), len(x)))
+
+    def decode(self, stack: abi.Stack, sequences: list[abi.Sequence], x: Floats) -> None:
+        """Unchecked: go through `Transformer`."""
+        array = (abi.Sequence * len(sequences))(*sequences)
+        _succeed(self._library.gp_decode(byref(stack), array, len(array), abi.address(x)))
 
 
 def supported_variants() -> tuple[str, ...]:

@@ -9,20 +9,25 @@
 #define LARGEST_HALF 65504
 
 typedef struct {
+    const Sequence *sequence;
+    int token;
+} Place;
+
+typedef struct {
     Operand operand;
-    float *queries, *keys, *values, *hidden; /* Each [rows][the outputs of its matrix]. */
-    float *turns;                            /* [rows][head_size]: cosines, then sines; or NULL */
-    half *cached_keys, *cached_values;       /* This layer's. */
+    float *keys, *values, *hidden; /* Each [rows][the outputs of its matrix], as are the queries. */
+    float *turns;                  /* [rows][head_size]: cosines, then sines; or NULL */
+    Place *places;                 /* [rows] */
     Attention attention;
 } Pass;
 
-static void compute_turns(float *turns, const Stack *stack, int past, int rows) {
+static void compute_turns(const Pass *pass, const Stack *stack) {
     int pairs = stack->head_size / 2;
     for (int i = 0; i < pairs; i++) {
         double frequency = pow(stack->rope_base, -(double)i / pairs);
-        for (int row = 0; row < rows; row++) {
-            turns[row * 2 * pairs + i] = cos((past + row) * frequency);
-            turns[row * 2 * pairs + pairs + i] = sin((past + row) * frequency);
+        for (int row = 0; row < pass->operand.rows; row++) {
+            pass->turns[row * 2 * pairs + i] = cos(pass->places[row].token * frequency);
+            pass->turns[row * 2 * pairs + pairs + i] = sin(pass->places[row].token * frequency);
         }
     }
 }
@@ -39,11 +44,14 @@ static void rotate(float *restrict x, const float *restrict turns, int heads, in
     }
 }
 
-static void remember(half *cache, const float *x, const Attention *a, int row) {
-    for (int head = 0; head < a->key_heads; head++, x += a->head_size) {
-        half *slot = cache + ((size_t)head * a->capacity + a->past + row) * a->head_size;
-        for (int d = 0; d < a->head_size; d += LANES)
-            store_halves(slot + d, clamp(load(x + d), LARGEST_HALF));
+static void remember(const Attention *a, Place place, const float *keys, const float *values) {
+    int size = a->head_size;
+    for (int head = 0; head < a->key_heads; head++, keys += size, values += size) {
+        half *key = key_at(a, place.sequence, head, place.token), *value = key + PAGE_TOKENS * size;
+        for (int d = 0; d < size; d += LANES) {
+            store_halves(key + d, clamp(load(keys + d), LARGEST_HALF));
+            store_halves(value + d, clamp(load(values + d), LARGEST_HALF));
+        }
     }
 }
 
@@ -51,27 +59,25 @@ static void rotate_and_remember(const void *job, int index, int thread) {
     (void)thread;
     const Pass *pass = job;
     const Attention *a = &pass->attention;
-    for (int row = index * ROWS_PER_TASK; row < min_int((index + 1) * ROWS_PER_TASK, a->rows); row++) {
+    int end = min_int((index + 1) * ROWS_PER_TASK, pass->operand.rows);
+    for (int row = index * ROWS_PER_TASK; row < end; row++) {
         size_t start = (size_t)row * a->head_size;
         if (pass->turns) {
-            rotate(pass->queries + start * a->heads, pass->turns + start, a->heads, a->head_size);
+            rotate(a->queries + start * a->heads, pass->turns + start, a->heads, a->head_size);
             rotate(pass->keys + start * a->key_heads, pass->turns + start, a->key_heads, a->head_size);
         }
-        remember(pass->cached_keys, pass->keys + start * a->key_heads, a, row);
-        remember(pass->cached_values, pass->values + start * a->key_heads, a, row);
+        remember(a, pass->places[row], pass->keys + start * a->key_heads, pass->values + start * a->key_heads);
     }
 }
 
 static void add_attention(Pass *pass, const Layer *layer, float *x) {
     operand_fill(&pass->operand, x, &layer->attention_norm, &layer->query);
-    multiply(&layer->query, &pass->operand, pass->queries, STORE);
+    multiply(&layer->query, &pass->operand, pass->attention.queries, STORE);
     multiply(&layer->key, &pass->operand, pass->keys, STORE);
     multiply(&layer->value, &pass->operand, pass->values, STORE);
-    pool_run(rotate_and_remember, pass, divide_up(pass->attention.rows, ROWS_PER_TASK));
-    pass->attention.keys = pass->cached_keys;
-    pass->attention.values = pass->cached_values;
+    pool_run(rotate_and_remember, pass, divide_up(pass->operand.rows, ROWS_PER_TASK));
     attend(&pass->attention);
-    operand_fill(&pass->operand, pass->attention.out, NULL, &layer->output);
+    operand_fill(&pass->operand, pass->attention.queries, NULL, &layer->output);
     multiply(&layer->output, &pass->operand, x, ADD);
 }
 
@@ -84,48 +90,65 @@ static void add_mlp(Pass *pass, const Layer *layer, float *x) {
     multiply(&layer->down, &pass->operand, x, ADD);
 }
 
-static Pass allocate_pass(Arena *arena, const Stack *stack, const Cache *cache, int rows) {
+static Pass allocate_pass(Arena *arena, const Stack *stack, int rows) {
     const Layer *layer = stack->layers;
     int most_inputs = max_int(layer->query.inputs, max_int(layer->output.inputs, layer->down.inputs));
-    size_t key_count = (size_t)rows * layer->key.outputs;
-    Pass pass = {
+    return (Pass){
         .operand = operand_allocate(arena, rows, most_inputs),
-        .queries = arena_take(arena, (size_t)rows * layer->query.outputs, sizeof(float)),
-        .keys = arena_take(arena, key_count, sizeof(float)),
-        .values = arena_take(arena, key_count, sizeof(float)),
+        .keys = arena_take(arena, (size_t)rows * layer->key.outputs, sizeof(float)),
+        .values = arena_take(arena, (size_t)rows * layer->key.outputs, sizeof(float)),
         .hidden = arena_take(arena, (size_t)rows * layer->up.outputs, sizeof(float)),
         .turns = stack->rope_base ? arena_take(arena, (size_t)rows * stack->head_size, sizeof(float)) : NULL,
-        /* With no cache, the layers take turns with one. */
-        .cached_keys = cache ? cache->keys : arena_take(arena, key_count, sizeof(half)),
-        .cached_values = cache ? cache->values : arena_take(arena, key_count, sizeof(half)),
+        .places = arena_take(arena, rows, sizeof(Place)),
+        .attention.queries = arena_take(arena, (size_t)rows * layer->query.outputs, sizeof(float)),
+        .attention.heads = layer->query.outputs / stack->head_size,
+        .attention.key_heads = layer->key.outputs / stack->head_size,
+        .attention.head_size = stack->head_size,
     };
-    pass.attention = (Attention){
-        .queries = pass.queries,
-        .out = pass.queries,
-        .rows = rows,
-        .past = cache ? cache->length : 0,
-        .capacity = cache ? cache->capacity : rows,
-        .heads = layer->query.outputs / stack->head_size,
-        .key_heads = layer->key.outputs / stack->head_size,
-        .head_size = stack->head_size,
-        .causal = cache != NULL,
-    };
-    return pass;
 }
 
-int gp_transform(const Stack *stack, const Cache *cache, float *x, int rows) {
-    Arena arena = {0};
-    Pass pass = allocate_pass(&arena, stack, cache, rows);
-    if (arena.failed)
-        return arena_close(&arena);
-    if (pass.turns)
-        compute_turns(pass.turns, stack, pass.attention.past, rows);
-    size_t cache_stride = cache ? (size_t)cache->capacity * stack->layers->key.outputs : 0;
+static void run_layers(Pass *pass, const Stack *stack, float *x) {
+    Attention *a = &pass->attention;
+    Place *place = pass->places;
+    for (const Sequence *sequence = a->sequences; sequence < a->sequences + a->count; sequence++)
+        for (int row = 0; row < sequence->rows; row++)
+            *place++ = (Place){sequence, sequence->past + row};
+    if (pass->turns)
+        compute_turns(pass, stack);
     for (int i = 0; i < stack->depth; i++) {
-        add_attention(&pass, &stack->layers[i], x);
-        add_mlp(&pass, &stack->layers[i], x);
-        pass.cached_keys += cache_stride;
-        pass.cached_values += cache_stride;
+        a->layer = a->causal ? i : 0;
+        add_attention(pass, &stack->layers[i], x);
+        add_mlp(pass, &stack->layers[i], x);
     }
+}
+
+int gp_encode(const Stack *stack, float *x, int rows) {
+    Arena arena = {0};
+    Pass pass = allocate_pass(&arena, stack, rows);
+    /* Nothing is kept, so the layers take turns with pages that are one layer deep. */
+    size_t count = divide_up(rows, PAGE_TOKENS), page_size = 2 * PAGE_TOKENS * stack->layers->key.outputs;
+    half **pages = arena_take(&arena, count, sizeof(half *));
+    half *memory = arena_take(&arena, count * page_size, sizeof(half));
+    if (!arena.failed) {
+        for (size_t i = 0; i < count; i++)
+            pages[i] = memory + i * page_size;
+        pass.attention.sequences = &(Sequence){pages, 0, rows};
+        pass.attention.count = 1;
+        run_layers(&pass, stack, x);
+    }
+    return arena_close(&arena);
+}
+
+int gp_decode(const Stack *stack, const Sequence *sequences, int count, float *x) {
+    int rows = 0;
+    for (int i = 0; i < count; i++)
+        rows += sequences[i].rows;
+    Arena arena = {0};
+    Pass pass = allocate_pass(&arena, stack, rows);
+    pass.attention.sequences = sequences;
+    pass.attention.count = count;
+    pass.attention.causal = true;
+    if (!arena.failed)
+        run_layers(&pass, stack, x);
     return arena_close(&arena);
 }

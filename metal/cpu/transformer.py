@@ -1,36 +1,13 @@
-"""A stack of layers that runs in one call, and its key-value cache."""
+"""A stack of layers that runs in one call."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from metal.cpu import abi
+from metal.cpu.cache import KVCache
 from metal.cpu.kernels import Kernels
 from metal.cpu.weights import HEAD_SIZES, Floats, Layer, check
-
-_GROWTH_TOKENS = 256
-
-
-class KVCache:
-    def __init__(self, depth: int, key_heads: int, head_size: int) -> None:
-        self.length = 0
-        self.entries: NDArray[np.float16] = np.empty((2, depth, key_heads, 0, head_size), np.float16)
-        """Keys, then values."""
-
-    @property
-    def capacity(self) -> int:
-        return int(self.entries.shape[3])
-
-    def reserve(self, tokens: int) -> None:
-        """Makes room for this many more."""
-        needed = self.length + tokens
-        if needed > self.capacity:
-            capacity = -(-needed // _GROWTH_TOKENS) * _GROWTH_TOKENS
-            *outer, _, head_size = self.entries.shape
-            grown = np.empty((*outer, capacity, head_size), np.float16)
-            grown[..., : self.length, :] = self.entries[..., : self.length, :]
-            self.entries = grown
 
 
 class Transformer:
@@ -49,23 +26,27 @@ class Transformer:
         self._stack = abi.Stack(structs, len(layers), head_size, rope_base)
 
     def new_cache(self) -> KVCache:
-        return KVCache(*self._cache_shape)
+        return KVCache(self._cache_shape)
 
     def encode(self, x: Floats) -> Floats:
         """Every row attends to every other."""
-        return self._run(x, None)
+        y = x.copy()
+        check(y, np.float32, len(x), self._width)
+        self._kernels.encode(self._stack, y)
+        return y
 
     def decode(self, x: Floats, cache: KVCache) -> Floats:
         """Each row attends to the cache and to the rows up to itself, and joins the cache."""
-        cache.reserve(len(x))
-        depth, key_heads, head_size = self._cache_shape
-        check(cache.entries, np.float16, 2, depth, key_heads, cache.capacity, head_size)
-        y = self._run(x, abi.Cache(*map(abi.address, cache.entries), cache.capacity, cache.length))
-        cache.length += len(x)
-        return y
+        return self.decode_together([x], [cache])[0]
 
-    def _run(self, x: Floats, cache: abi.Cache | None) -> Floats:
-        y = x.copy()
-        check(y, np.float32, len(x), self._width)
-        self._kernels.transform(self._stack, cache, y)
-        return y
+    def decode_together(self, xs: Sequence[Floats], caches: Sequence[KVCache]) -> list[Floats]:
+        """As `decode` for each, in one pass over the weights."""
+        if len(set(map(id, caches))) != len(xs) or any(each.shape != self._cache_shape for each in caches):
+            raise ValueError("Each sequence needs a cache of its own, made by this stack")
+        y = np.concatenate(xs)
+        check(y, np.float32, len(y), self._width)
+        pairs = list(zip(caches, map(len, xs), strict=True))
+        self._kernels.decode(self._stack, [cache.extended_by(rows) for cache, rows in pairs], y)
+        for cache, rows in pairs:
+            cache.length += rows
+        return np.split(y, np.cumsum([rows for _, rows in pairs[:-1]], dtype=int))

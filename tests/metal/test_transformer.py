@@ -41,6 +41,19 @@ def test_decoder_matches_mlx_however_the_rows_arrive(kernels, rng, chunks, heads
     assert worst_error(got, reference.transform(layers, x, head_size, 1000, causal=True)) < TOLERANCE
 
 
+@pytest.mark.parametrize("shared", [0, 30, 64, 100])
+def test_forks_in_one_batch_each_see_their_own_past(kernels, rng, shared):
+    layers = [random_layer(rng, 96, 96, 32, 160, gated=True) for _ in range(2)]
+    decoder, trunk = Transformer(kernels, layers, 16, rope_base=1000), noise(rng, 110, 96)
+    cache = decoder.new_cache()
+    decoder.decode(trunk, cache)
+    pasts, tails = [shared, shared, shared, 110], [noise(rng, rows, 96) for rows in (1, 40, 3, 7)]
+    got = decoder.decode_together(tails, [*(cache.fork(shared) for _ in range(3)), cache])
+    for past, tail, rows in zip(pasts, tails, got, strict=True):
+        expected = reference.transform(layers, np.concatenate([trunk[:past], tail]), 16, 1000, causal=True)
+        assert worst_error(rows, expected[past:]) < TOLERANCE
+
+
 def test_scores_past_the_range_of_exp_do_not_overflow(kernels, rng):
     layer = random_layer(rng, 64, 64, 64, 64, gated=True)
     loud = replace(layer.query, scales=layer.query.scales * 64, offsets=layer.query.offsets * 64)
@@ -82,5 +95,7 @@ def test_shapes_that_c_would_misread_are_refused(kernels, rng):
     with pytest.raises(ValueError, match="heads of 24"):
         Transformer(kernels, [layer], 24)
     shallow, deep = (Transformer(kernels, [layer] * depth, 32) for depth in (1, 2))
-    with pytest.raises(ValueError, match="Expected a contiguous"):
+    with pytest.raises(ValueError, match="made by this stack"):
         deep.decode(noise(rng, 1, 64), shallow.new_cache())
+    with pytest.raises(ValueError, match="a cache of its own"):
+        deep.decode_together([noise(rng, 1, 64)] * 2, [deep.new_cache()] * 2)

@@ -24,7 +24,7 @@ def checkpoint(tmp_path, monkeypatch):
 def pictures():
     rng = np.random.default_rng(0)
     blotches = [Image.fromarray(rng.integers(0, 256, (3, 3, 3), np.uint8)) for _ in range(2)]
-    return [blotches[0].resize((90, 60)), blotches[1].resize((40, 70))]
+    return [blotches[0].resize((130, 100)), blotches[1].resize((70, 128))]
 
 
 @pytest.fixture(params=supported_variants() if sys.platform == "linux" else [])

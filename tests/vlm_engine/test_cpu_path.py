@@ -11,27 +11,35 @@ from PIL import Image
 from scipy.special import log_softmax
 
 from metal.cpu.kernels import Kernels, supported_variants
-from tests.vlm_engine.tiny_models import CONFIGS
-from vlm_engine import DEFAULT_MODEL, Engine, ModelError, hub
+from tests.vlm_engine.tiny_configs import CONFIGS
+from vlm_engine import DEFAULT_MODEL, Engine, ModelError, Options, hub
+from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.runtime.loading import load_model
-from vlm_engine.runtime.prompts import Prompter
+from vlm_engine.runtime.prompts import Message, Prompter
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the CPU kernels are built on Linux only")
 
 ROUNDING = 0.02  # Eight bits cost these loud little models up to 0.007; one swapped matrix costs far more.
 
 
-def compare(name, variant, question, images, steps):
+def finish(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
+def compare(name, variant, question, images, steps, bits=None):
     """The KL divergence from fp32 at each step of the CPU path's answer, and whether fp32 agrees with it."""
-    model = load_model(name, hub.fetch(name), Kernels(variant))
-    path = model.backend
+    model = load_model(Checkpoint(name, hub.fetch(name)), Kernels(variant), Options(weight_bits=bits))
+    path, prompt = model.backend, model.prompter.encode(Message(question), images)
     assert path.name == variant
-    rows, cache = path.embed_prompt(model.prompter.encode(question, images)), path.decoder.new_cache()
-    logits, tokens = [], []
-    for _ in range(steps):
-        logits.append(path.next_logits(rows, cache))
-        tokens.append(int(logits[-1].argmax()))
-        rows = path.embeddings.rows(tokens[-1:])
+    context = path.new_context()
+    logits, batch = [finish(path.read(context, prompt, prompt.ids.size))], path.batch([context])
+    for _ in range(steps - 1):
+        logits += list(batch.advance([[int(logits[-1].argmax())]]))
+    tokens = np.argmax(logits, axis=-1).tolist()
     ours, theirs = (
         log_softmax(logits, axis=-1),
         log_softmax(fp32_logits(name, question, images, tokens), axis=-1),
@@ -42,7 +50,7 @@ def compare(name, variant, question, images, steps):
 def fp32_logits(name, question, images, tokens):
     network, processor = mlx_vlm.load(str(hub.fetch(name)))
     network.set_dtype(mx.float32)
-    prompt = Prompter(processor, network.config).encode(question, images)
+    prompt = Prompter(processor, network.config).encode(Message(question), images)
     asked = network.get_input_embeddings(prompt.ids, prompt.pixels, **prompt.extras).inputs_embeds
     answered = network.get_input_embeddings(mx.array([tokens[:-1]])).inputs_embeds
     logits = network.language_model(None, mx.concatenate([asked, answered], axis=1)).logits
@@ -72,6 +80,28 @@ def test_the_setting_picks_the_variant(checkpoint, monkeypatch, variant):
     folder = checkpoint("smolvlm")
     monkeypatch.setenv("GATEPOST_KERNELS", variant)
     assert Engine(folder).backend == variant
+
+
+def test_four_bits_are_smaller_and_rougher(checkpoint, pictures, variant):
+    folder = checkpoint("smolvlm")
+    eight, four = (compare(folder, variant, "Who is there?", pictures, 8, bits)[0].mean() for bits in (8, 4))
+    assert eight < four < 1
+    small, large = sorted(file.stat().st_size for file in converted_files())
+    assert small < 0.65 * large
+
+
+def test_reuse_changes_no_answer(checkpoint, pictures, monkeypatch, variant):
+    monkeypatch.setenv("GATEPOST_KERNELS", variant)
+    folder, system = checkpoint("smolvlm"), "You watch a gate. " * 3
+    questions = ["Who is there?", "Why?", "Is it raining on the long path to the house? " * 7]
+    engine, forgetful = Engine(folder), Engine(folder, Options(prefix_cache_bytes=0))
+    for picture in pictures:
+        alone = [forgetful.generate(each, [picture], 8, system=system) for each in questions]
+        together = engine.generate_each(questions, [picture], 8, system=system)
+        again = [engine.generate(each, [picture], 8, system=system) for each in questions]
+        assert [a.tokens for a in alone] == [a.tokens for a in together] == [a.tokens for a in again]
+        assert alone[-1].cached_tokens == 0
+    assert len(system) < together[0].cached_tokens < again[0].cached_tokens
 
 
 @pytest.mark.real_models

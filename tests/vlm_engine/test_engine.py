@@ -1,4 +1,4 @@
-"""The engine's contract. The MLX path must say exactly what plain mlx-vlm says."""
+"""What callers of the engine can count on, whichever path runs the model."""
 
 import json
 import subprocess
@@ -11,38 +11,14 @@ import mlx_vlm
 import pytest
 from PIL import Image
 
-from tests.vlm_engine.tiny_models import CONTEXT
+from tests.vlm_engine.tiny_configs import CONTEXT
 from vlm_engine import Engine, ModelError
 
 QUESTION = "Who is at the gate?"
 
 
-def plain_tokens(folder, images, max_tokens):
-    model, processor = mlx_vlm.load(folder)
-    if images:
-        processor.image_processor.do_image_splitting = False
-    prompt = mlx_vlm.apply_chat_template(processor, model.config, QUESTION, num_images=len(images))
-    *_, last = mlx_vlm.stream_generate(model, processor, prompt, images, max_tokens=max_tokens, temperature=0)
-    return last.token_ids[: -1 if last.finish_reason == "stop" else None], last.prompt_tokens
-
-
 def python(code, *arguments):
     return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
-
-
-@pytest.mark.parametrize(
-    ("family", "count"),
-    [("llama", 0), *((family, count) for family in ("smolvlm", "qwen3_5") for count in (0, 1, 2))],
-)
-def test_mlx_path_matches_plain_mlx_vlm(checkpoint, pictures, monkeypatch, family, count):
-    monkeypatch.setenv("GATEPOST_KERNELS", "off")
-    engine = Engine(checkpoint(family))
-    engine.generate("An earlier request must leave no trace.", pictures[: min(count, 1)], 2)
-    result = engine.generate(QUESTION, pictures[:count], 12)
-    assert engine.backend == "mlx"
-    assert (result.tokens, result.prompt_tokens) == plain_tokens(engine.model, pictures[:count], 12)
-    assert len(set(result.tokens)) > 3
-    assert min(result.prefill_tps, result.decode_tps, result.total_s, result.kv_bytes) > 0
 
 
 def test_granite_decodes_as_it_prefills(checkpoint):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
@@ -14,12 +13,6 @@ from vlm_engine.runtime.prompts import Prompt
 
 Logits = NDArray[np.float32]
 """Scores for the next token: [vocabulary], or [contexts, vocabulary] from a batch."""
-
-
-@dataclass(frozen=True)
-class Step:
-    token: int
-    kv_bytes: int
 
 
 class Reuse(Enum):
@@ -82,5 +75,14 @@ class Backend(Protocol):
         is closed, the context holds `token` and some or all of those yielded: its `length` tells.
         """
 
-    def stream(self, prompt: Prompt, max_tokens: int) -> Generator[Step, None, None]:
-        """The likeliest next token, `max_tokens` times over. Stopping earlier is the caller's job."""
+
+def stretch_to_read(context: Context, prompt: Prompt, end: int) -> range:
+    stretch = range(context.length, end)
+    if not stretch or end > prompt.ids.size or any(at in prompt.pictures[1:] for at in (stretch.start, end)):
+        raise ValueError(f"Cannot read from token {stretch.start} to {end} of {prompt.ids.size}")
+    return stretch
+
+
+def check_rows(tokens: Sequence[Sequence[int]], contexts: int) -> None:
+    if len(tokens) != contexts or not all(map(len, tokens)):
+        raise ValueError(f"Each of the batch's {contexts} contexts needs one token or more")

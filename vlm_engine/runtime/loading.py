@@ -4,39 +4,47 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import mlx.core as mx
 from mlx_vlm.utils import load, load_config
 
 from metal.cpu.kernels import Kernels
 from vlm_engine.errors import ModelError
-from vlm_engine.runtime import smolvlm
-from vlm_engine.runtime.backend import Backend
-from vlm_engine.runtime.cpu_path import CpuPath
-from vlm_engine.runtime.mlx_path import MlxPath
+from vlm_engine.hub.checkpoint import Checkpoint
+from vlm_engine.options import Options
+from vlm_engine.runtime.cpu import smolvlm
+from vlm_engine.runtime.cpu.path import CpuPath
+from vlm_engine.runtime.mlx.opening import open_path
 from vlm_engine.runtime.model import Model
 from vlm_engine.runtime.prompts import Prompter
 
 log = logging.getLogger(__name__)
 
 
-def load_model(name: str, folder: Path, kernels: Kernels | None) -> Model:
-    network, processor = load(str(folder), lazy=True, trust_remote_code=False)
-    backend = _choose_backend(name, folder, network, kernels)
-    if isinstance(backend, CpuPath):
+def load_model(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Model:
+    network, processor = load(str(checkpoint.folder), lazy=True, trust_remote_code=False)
+    limits = (_context_tokens(checkpoint.folder), options.context_tokens)
+    context_tokens = min(filter(None, limits), default=None)
+    prompter = Prompter(processor, network.config, options.picture_side)
+    if kernels and (path := _accelerate(checkpoint, network, kernels, options)):
         smolvlm.resize_once(processor)
-    return Model(name, Prompter(processor, network.config), backend, _context_tokens(folder))
+        return Model(checkpoint.name, prompter, path, context_tokens)
+    backend, drafter = open_path(checkpoint, network, options)
+    return Model(checkpoint.name, prompter, backend, context_tokens, drafter)
 
 
-def _choose_backend(name: str, folder: Path, network: Any, kernels: Kernels | None) -> Backend:
-    if kernels is None:
-        return MlxPath(network)
-    obstacle = smolvlm.find_obstacle(network)
+def release_buffers() -> None:
+    mx.clear_cache()
+
+
+def _accelerate(checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options) -> CpuPath | None:
+    obstacle = "a draft model needs the MLX path" if options.draft_model else smolvlm.find_obstacle(network)
     if obstacle is None:
         try:
-            return smolvlm.accelerate(name, folder, network, kernels)
+            return smolvlm.accelerate(checkpoint, network, kernels, options.weight_bits)
         except ModelError as error:  # The cache is full or read-only.
             obstacle = str(error)
-    log.warning("%s is on the slow path, plain MLX on the CPU: %s", name, obstacle)
-    return MlxPath(network)
+    log.warning("%s is on the slow path, plain MLX on the CPU: %s", checkpoint.name, obstacle)
+    return None
 
 
 def _context_tokens(folder: Path) -> int | None:

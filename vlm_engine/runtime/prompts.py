@@ -1,17 +1,32 @@
 """Turns a message and pictures into a model's inputs, with its own template and processor."""
 
+import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 from mlx_vlm.prompt_utils import apply_chat_template
 from mlx_vlm.utils import prepare_inputs, should_add_special_tokens
-from PIL.Image import Image
+from PIL.Image import Image, Resampling
+
+from vlm_engine.answering.thinking import close_open_thought
 
 # What processors call cutting a picture into tiles, each of which costs as much as the whole.
 _TILING_SWITCHES = ("do_image_splitting", "do_pan_and_scan", "crop_to_patches")
+
+
+@dataclass(frozen=True)
+class Message:
+    """One turn from the user."""
+
+    text: str
+    system: str | None = None
+    lead: str = ""
+    """Words that the answer is made to begin with."""
 
 
 @dataclass(frozen=True)
@@ -23,14 +38,22 @@ class Prompt:
     """Whatever else this architecture's processor made for it, such as the pictures' grid sizes."""
     pictures: range = range(0)
     """From the first token of the first picture to the last token of the last."""
+    digest: bytes = b""
+    """Of the pictures, which all have the same tokens."""
+
+    @cached_property
+    def tokens(self) -> list[int]:
+        return list(np.asarray(self.ids)[0].tolist())
 
 
 class Prompter:
-    def __init__(self, processor: Any, config: Any) -> None:
+    def __init__(self, processor: Any, config: Any, picture_side: int | None = None) -> None:
+        self.tokenizer = getattr(processor, "tokenizer", processor)
         self._processor = processor
         self._config = config
-        self._tokenizer = getattr(processor, "tokenizer", processor)
+        self._picture_side = picture_side
         self._image_processor = getattr(processor, "image_processor", None)
+        self._adds_special_tokens = should_add_special_tokens(config.model_type, processor)
         for switch in _TILING_SWITCHES:
             if hasattr(self._image_processor, switch):
                 setattr(self._image_processor, switch, False)
@@ -39,20 +62,49 @@ class Prompter:
     def takes_pictures(self) -> bool:
         return self._image_processor is not None
 
-    def encode(self, message: str, images: Sequence[Image]) -> Prompt:
-        text = apply_chat_template(
-            self._processor, self._config, message, num_images=len(images), enable_thinking=False
-        )
+    def encode(self, message: Message, images: Sequence[Image]) -> Prompt:
+        pictures = [self._shrunk(image.convert("RGB")) for image in images]
         inputs = prepare_inputs(  # type: ignore[no-untyped-call]
             self._processor,
-            images=[image.convert("RGB") for image in images] or None,
-            prompts=text,
+            images=pictures or None,
+            prompts=self._render(message, len(images)),
             image_token_index=getattr(self._config, "image_token_index", None),
-            add_special_tokens=should_add_special_tokens(self._config.model_type, self._processor),
+            add_special_tokens=self._adds_special_tokens,
         )
         ids = inputs.pop("input_ids")
         pixels, mask = inputs.pop("pixel_values", None), inputs.pop("attention_mask", None)
-        return Prompt(ids, pixels, mask, inputs, self._find_pictures(ids) if images else range(0))
+        if not pictures:
+            return Prompt(ids, pixels, mask, inputs)
+        return Prompt(ids, pixels, mask, inputs, self._find_pictures(ids), _digest(pictures))
+
+    def sketch(self, message: Message, num_images: int) -> list[int]:
+        """The tokens of `encode`, but with only the template's mark for each picture. It costs far less."""
+        text = self._render(message, num_images)
+        return list(self.tokenizer.encode(text, add_special_tokens=self._adds_special_tokens))
+
+    def ends_answer(self, token: int) -> bool:
+        return bool(self.tokenizer.stopping_criteria(token))
+
+    @property
+    def end_tokens(self) -> list[int]:
+        return [int(token) for token in self.tokenizer.stopping_criteria.eos_token_ids if token is not None]
+
+    def _render(self, message: Message, num_images: int) -> str:
+        turns = [{"role": "user", "content": message.text}]
+        if message.system:
+            turns.insert(0, {"role": "system", "content": message.system})
+        text = apply_chat_template(
+            self._processor, self._config, turns, num_images=num_images, enable_thinking=False
+        )
+        text = close_open_thought(str(text))
+        return text + (" " if message.lead and not text[-1].isspace() else "") + message.lead
+
+    def _shrunk(self, image: Image) -> Image:
+        scale = (self._picture_side or math.inf) / math.sqrt(image.width * image.height)
+        if scale >= 1:
+            return image
+        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
+        return image.resize(size, Resampling.BICUBIC, reducing_gap=2)
 
     def _find_pictures(self, ids: mx.array) -> range:
         """The whole prompt, where the architecture does not say which token stands for a picture."""
@@ -60,8 +112,10 @@ class Prompter:
         places = [place for place, token in enumerate(np.asarray(ids)[0].tolist()) if token in marks]
         return range(places[0], places[-1] + 1) if places else range(ids.size)
 
-    def ends_answer(self, token: int) -> bool:
-        return bool(self._tokenizer.stopping_criteria(token))
 
-    def decode(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip()
+def _digest(pictures: Sequence[Image]) -> bytes:
+    digest = hashlib.sha256()
+    for picture in pictures:
+        digest.update(repr(picture.size).encode())
+        digest.update(picture.tobytes())
+    return digest.digest()

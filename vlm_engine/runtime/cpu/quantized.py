@@ -1,9 +1,5 @@
 """A checkpoint's weights as the CPU kernels want them: converted once into the cache, then mapped."""
 
-import hashlib
-import json
-import logging
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +13,8 @@ from mlx_vlm.utils import load_model
 from numpy.typing import NDArray
 
 from metal.cpu.weights import BITS, GROUPS, Matrix, Norm
-from vlm_engine import hub
-from vlm_engine.runtime.array_file import Arrays, map_arrays, write_arrays
-
-log = logging.getLogger(__name__)
+from vlm_engine.hub.checkpoint import Checkpoint
+from vlm_engine.runtime.cpu.array_file import Arrays, map_arrays, write_arrays
 
 _FORMAT = 1  # Raise this when what is stored changes.
 _DEFAULT_BITS = 8
@@ -42,25 +36,16 @@ class QuantizedWeights:
         return Norm(self.arrays[f"{path}.weight"], self.arrays.get(f"{path}.bias"), epsilon)
 
 
-def quantized_weights(name: str, checkpoint: Path, parts: tuple[str, ...]) -> QuantizedWeights:
-    """The weights of the modules whose paths start with one of `parts`."""
-    files = sorted([*checkpoint.glob("*.safetensors"), checkpoint / "config.json"])
-    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-
-    def built() -> Path:
-        return hub.build_once(
-            f"weights-{Path(name).name}-{hashlib.sha256(_origin(name).encode()).hexdigest()[:8]}",
-            lambda folder: write_arrays(folder, _convert(checkpoint, parts)),
-            key=json.dumps([_FORMAT, parts, stamps]),
-        )
-
-    folder = built()
-    try:
-        return QuantizedWeights(map_arrays(folder))
-    except (OSError, ValueError) as error:
-        log.warning("Rebuilding the damaged weights in %s: %s", folder, error)
-        shutil.rmtree(folder, ignore_errors=True)
-        return QuantizedWeights(map_arrays(built()))
+def quantized_weights(checkpoint: Checkpoint, parts: tuple[str, ...], bits: int | None) -> QuantizedWeights:
+    """The weights of the modules whose paths start with one of `parts`. Quantized ones keep their width."""
+    width = bits or _DEFAULT_BITS
+    arrays = checkpoint.derive(
+        f"weights{width}",
+        [_FORMAT, parts],
+        lambda folder: write_arrays(folder, _convert(checkpoint.folder, parts, width)),
+        map_arrays,
+    )
+    return QuantizedWeights(arrays)
 
 
 def find_obstacle(network: Any, parts: tuple[str, ...]) -> str | None:
@@ -74,32 +59,26 @@ def find_obstacle(network: Any, parts: tuple[str, ...]) -> str | None:
     return None
 
 
-def _origin(name: str) -> str:
-    """The same for each revision of a model, so that a new build replaces the old."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
-
-
 def _modules_with_weights(network: Any, parts: tuple[str, ...]) -> list[tuple[str, Any]]:
     modules = reversed(network.named_modules())  # MLX lists them last first.
     return [(path, module) for path, module in modules if path.startswith(parts) and "weight" in module]
 
 
-def _convert(checkpoint: Path, parts: tuple[str, ...]) -> Iterator[tuple[str, NDArray[Any]]]:
+def _convert(folder: Path, parts: tuple[str, ...], bits: int) -> Iterator[tuple[str, NDArray[Any]]]:
     """Empties its own lazy copy of the model as it goes, so one original at a time is in memory."""
-    for path, module in _modules_with_weights(load_model(checkpoint, lazy=True), parts):
-        for part, array in _convert_module(module).items():
+    for path, module in _modules_with_weights(load_model(folder, lazy=True), parts):
+        for part, array in _convert_module(module, bits).items():
             yield f"{path}.{part}", np.asarray(array)
         module.clear()
         mx.clear_cache()
 
 
-def _convert_module(module: Any) -> dict[str, mx.array]:
+def _convert_module(module: Any, bits: int) -> dict[str, mx.array]:
     bias = {"bias": module.bias.astype(mx.float32)} if "bias" in module else {}
     if "scales" in module:
         codes, scales, offsets, bits = module.weight, module.scales, module.biases, module.bits
     elif isinstance(module, Linear | Embedding):
-        group, bits = 32 if module.weight.shape[1] % 64 else 64, _DEFAULT_BITS
+        group = 32 if module.weight.shape[1] % 64 else 64
         codes, scales, offsets = mx.quantize(module.weight.astype(mx.float32), group, bits)
     else:
         return {"weight": module.weight.astype(mx.float32), **bias}

@@ -4,7 +4,7 @@ Its two stacks of layers and its large matrices go to the kernels. The rest stay
 patch embedding, pixel shuffle, and merging pictures into the text.
 """
 
-from pathlib import Path
+from collections.abc import Callable, Generator
 from typing import Any
 
 import mlx.core as mx
@@ -14,10 +14,11 @@ from mlx_vlm.models.idefics3 import idefics3
 from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import Transformer
 from metal.cpu.weights import HEAD_SIZES, Floats, Layer
-from vlm_engine.runtime import quantized
-from vlm_engine.runtime.cpu_path import CpuPath
+from vlm_engine.hub.checkpoint import Checkpoint
+from vlm_engine.runtime.cpu import quantized
+from vlm_engine.runtime.cpu.path import CpuPath
+from vlm_engine.runtime.cpu.quantized import QuantizedWeights
 from vlm_engine.runtime.prompts import Prompt
-from vlm_engine.runtime.quantized import QuantizedWeights
 
 _PARTS = ("vision_model.encoder", "connector", "language_model")
 
@@ -36,28 +37,19 @@ def find_obstacle(network: Any) -> str | None:
     return quantized.find_obstacle(network, _PARTS)
 
 
-def accelerate(name: str, checkpoint: Path, network: Any, kernels: Kernels) -> CpuPath:
+def accelerate(checkpoint: Checkpoint, network: Any, kernels: Kernels, bits: int | None) -> CpuPath:
     """Takes over a lazily loaded network. The weights that it replaces are never read."""
-    weights = quantized.quantized_weights(name, checkpoint, _PARTS)
+    weights = quantized.quantized_weights(checkpoint, _PARTS, bits)
     text = network.config.text_config
     layers = [_text_layer(weights, index, text.rms_norm_eps) for index in range(text.num_hidden_layers)]
-
-    def embed_prompt(prompt: Prompt) -> Floats:
-        features = network.get_input_embeddings(prompt.ids, prompt.pixels, **prompt.extras)
-        rows = np.array(features.inputs_embeds[0])
-        mx.clear_cache()
-        return rows
-
-    path = CpuPath(
+    return CpuPath(
         kernels,
-        embed_prompt,
+        _Eyes(network, weights, kernels).embed,
         embeddings=weights.matrix("language_model.embed_tokens"),
         decoder=Transformer(kernels, layers, _head_size(text), text.rope_theta),
         final_norm=weights.norm("language_model.norm", text.rms_norm_eps),
         head=weights.matrix("language_model.lm_head"),
     )
-    _replace_modules(network, weights, path)
-    return path
 
 
 def resize_once(processor: Any) -> None:
@@ -65,23 +57,58 @@ def resize_once(processor: Any) -> None:
     processor.image_processor.do_resize = False
 
 
-def _replace_modules(network: Any, weights: QuantizedWeights, path: CpuPath) -> None:
-    vision = network.config.vision_config
-    layers = [_vision_layer(weights, i, vision.layer_norm_eps) for i in range(vision.num_hidden_layers)]
-    tower = Transformer(path.kernels, layers, _head_size(vision))
-    projection = weights.matrix("connector.modality_projection.proj")
+class _Eyes:
+    """The vision tower, a layer to a call, so that a picture can yield to a more urgent request."""
 
-    def encode(x: mx.array, **_: object) -> tuple[mx.array, None]:
-        return mx.stack([mx.array(tower.encode(picture)) for picture in np.asarray(x)]), None
+    def __init__(self, network: Any, weights: QuantizedWeights, kernels: Kernels) -> None:
+        vision = network.config.vision_config
+        layers = (_vision_layer(weights, i, vision.layer_norm_eps) for i in range(vision.num_hidden_layers))
+        self._tower = [Transformer(kernels, [layer], _head_size(vision)) for layer in layers]
+        self._network = network
+        _replace_modules(network, weights, kernels)
+
+    def embed(self, prompt: Prompt) -> Generator[None, None, Floats]:
+        """mlx-vlm calls the tower from the middle of a function, which cannot pause. So that function runs
+        twice: once to learn the tower's input, and once with its output. MLX computes only what is used."""
+        patches: list[mx.array] = []
+
+        def note(x: mx.array) -> mx.array:
+            patches.append(x)
+            return x
+
+        self._merge(prompt, note)
+        seen = []
+        for rows in np.asarray(patches.pop()):
+            for layer in self._tower:
+                yield
+                rows = layer.encode(rows)
+            seen.append(rows)
+        merged = np.array(self._merge(prompt, lambda _: mx.array(np.stack(seen)))[0])
+        mx.clear_cache()
+        return merged
+
+    def _merge(self, prompt: Prompt, tower: Callable[[mx.array], mx.array]) -> Any:
+        self._network.vision_model.encoder = lambda x, **_: (tower(x), None)
+        try:
+            return self._network.get_input_embeddings(
+                prompt.ids, prompt.pixels, **prompt.extras
+            ).inputs_embeds
+        finally:
+            self._network.vision_model.encoder = None
+
+
+def _replace_modules(network: Any, weights: QuantizedWeights, kernels: Kernels) -> None:
+    projection = weights.matrix("connector.modality_projection.proj")
+    table = weights.matrix("language_model.embed_tokens")
 
     def project(x: mx.array) -> mx.array:
         rows = np.ascontiguousarray(x).reshape(-1, projection.inputs)
-        return mx.array(path.kernels.linear(projection, rows)).reshape(*x.shape[:-1], -1)
+        return mx.array(kernels.linear(projection, rows)).reshape(*x.shape[:-1], -1)
 
     def embed_tokens(ids: mx.array) -> mx.array:
-        return mx.array(path.embeddings.rows(np.asarray(ids).ravel().tolist())).reshape(*ids.shape, -1)
+        return mx.array(table.rows(np.asarray(ids).ravel().tolist())).reshape(*ids.shape, -1)
 
-    network.vision_model.encoder = encode
+    network.vision_model.encoder = None
     network.connector.modality_projection = project
     network.language_model.embed_tokens = embed_tokens
     network.vision_model.set_dtype(mx.float32)

@@ -1,0 +1,125 @@
+"""The kinds of request, each as steps for the scheduler."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from llguidance import LLTokenizer
+from PIL.Image import Image
+
+from vlm_engine.answering import choices, schemas, writing
+from vlm_engine.answering.reading import MOST_BRANCHES, Read, Reader
+from vlm_engine.answering.transcript import OnText, Speller, Transcript
+from vlm_engine.answering.writing import Answer, Stopwatch
+from vlm_engine.generation import Choice, Generation, Question
+from vlm_engine.runtime.model import Model
+from vlm_engine.runtime.prompts import Message
+from vlm_engine.scheduler import Steps
+
+T = TypeVar("T")
+
+
+class Answerer:
+    def __init__(self, model: Model, cache_bytes: int) -> None:
+        self.model = model
+        self.reader = Reader(model, cache_bytes)
+        self._speller = Speller(model.prompter.tokenizer)
+
+    def generate(
+        self,
+        prompt: str,
+        system: str | None,
+        images: Sequence[Image],
+        max_tokens: int,
+        schema: Mapping[str, Any] | None,
+        on_text: OnText | None,
+    ) -> Steps[Generation]:
+        constraint = None
+        if schema is not None:
+            grammar = schemas.compile_schema(schema)
+            constraint = schemas.Constraint(self._vocabulary, grammar)
+        transcript, watch = Transcript(self._speller, on_text, is_data=schema is not None), Stopwatch()
+        steps = self._generate(Message(prompt, system), images, max_tokens, constraint, transcript, watch)
+        return (yield from watch.time(steps))
+
+    def generate_each(
+        self, prompts: Sequence[str], system: str | None, images: Sequence[Image], max_tokens: int
+    ) -> Steps[list[Generation]]:
+        watch = Stopwatch()
+        messages = [Message(prompt, system) for prompt in prompts]
+        return watch.time(self._branch(messages, images, partial(self._write_each, max_tokens, watch)))
+
+    def choose(
+        self, questions: Sequence[Question], system: str | None, images: Sequence[Image]
+    ) -> Steps[list[Choice]]:
+        unanswered, tokenizer = iter(questions), self.model.prompter.tokenizer
+
+        def decide(reads: list[Read]) -> Steps[list[Choice]]:
+            yield
+            return [choices.read_choice(next(unanswered), read.logits, tokenizer) for read in reads]
+
+        return self._branch([choices.word(question, system) for question in questions], images, decide)
+
+    def drop_caches(self) -> None:
+        self.reader.cache.clear()
+        vars(self).pop("_vocabulary", None)
+
+    @cached_property
+    def _vocabulary(self) -> LLTokenizer:
+        return schemas.index_vocabulary(self.model.prompter)
+
+    def _generate(
+        self,
+        message: Message,
+        images: Sequence[Image],
+        max_tokens: int,
+        constraint: schemas.Constraint | None,
+        transcript: Transcript,
+        watch: Stopwatch,
+    ) -> Steps[Generation]:
+        prompt = self.reader.encode(message, images)
+        encoded_s, answer = (
+            watch.seconds(),
+            Answer(self.model, transcript, watch, prompt.ids.size, max_tokens),
+        )
+        if self.model.drafter and not constraint:
+            run, caches = self.model.drafter.speculate(prompt, answer.room)
+            with closing(run):
+                yield from writing.write_from(run, answer)
+            return answer.result(encoded_s, 0, sum(cache.nbytes for cache in caches))
+        read = yield from self.reader.read(message, prompt)
+        if constraint:
+            yield from writing.write_within(constraint, self.model, read, answer)
+        else:
+            yield from writing.write_greedily(self.model, read, answer)
+        return answer.result(encoded_s, read.cached_tokens, read.context.nbytes)
+
+    def _branch(
+        self,
+        messages: Sequence[Message],
+        images: Sequence[Image],
+        use: Callable[[list[Read]], Steps[list[T]]],
+    ) -> Steps[list[T]]:
+        """Reads what the messages share once, and hands `use` a few at a time, which bounds their memory."""
+        results = []
+        if fork := self.reader.find_fork(messages, images):
+            trunk, cached = yield from self.reader.read_trunk(fork)
+            for start in range(0, len(messages), MOST_BRANCHES):
+                tails = fork.tails[start : start + MOST_BRANCHES]
+                results += yield from use((yield from self.reader.read_tails(trunk, tails, cached)))
+        else:
+            for message in messages:
+                read = yield from self.reader.read(message, self.reader.encode(message, images))
+                results += yield from use([read])
+        return results
+
+    def _write_each(self, max_tokens: int, watch: Stopwatch, reads: list[Read]) -> Steps[list[Generation]]:
+        answers = [
+            Answer(self.model, Transcript(self._speller), watch, read.context.length, max_tokens)
+            for read in reads
+        ]
+        sizes = yield from writing.write_together(self.model, reads, answers)
+        return [
+            a.result(0, read.cached_tokens, size) for a, read, size in zip(answers, reads, sizes, strict=True)
+        ]

@@ -1,0 +1,67 @@
+"""Turns an answer's tokens into its text, whole or as it grows."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from vlm_engine.answering.thinking import MARKERS, Sieve, without_thoughts
+
+OnText = Callable[[str], None]
+
+_MOST_HELD_TOKENS = 8
+
+
+class Speller:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        added = tokenizer.get_added_vocab()
+        # Special tokens are dropped from text, but these must stay until the thoughts are found.
+        self._markers = {added[text]: text for text in (*MARKERS, *MARKERS.values()) if text in added}
+
+    def spell(self, tokens: list[int]) -> str:
+        return "".join(
+            "".join(self._markers[token] for token in run)
+            if is_marker
+            else self._tokenizer.decode(list(run), skip_special_tokens=True)
+            for is_marker, run in groupby(tokens, self._markers.__contains__)
+        )
+
+
+class Transcript:
+    """`is_data` is for constrained JSON, which has no thoughts, and whose strings may hold anything."""
+
+    def __init__(self, speller: Speller, on_text: OnText | None = None, *, is_data: bool = False) -> None:
+        self.tokens: list[int] = []
+        self._spell = speller.spell
+        self._on_text = on_text
+        self._sieve = None if is_data else Sieve()
+        self._before = self._told = 0
+
+    def add(self, token: int) -> None:
+        self.tokens.append(token)
+        if self._on_text:
+            self._tell(is_last=False)
+
+    def finish(self) -> str:
+        if self._on_text:
+            self._tell(is_last=True)
+        text = self._spell(self.tokens)
+        return without_thoughts(text) if self._sieve else text
+
+    def _tell(self, *, is_last: bool) -> None:
+        # A token's spelling depends on the one before it, and a character may take several tokens.
+        old, new = (
+            self._spell(self.tokens[self._before : self._told]),
+            self._spell(self.tokens[self._before :]),
+        )
+        is_cut = (
+            new.endswith("\N{REPLACEMENT CHARACTER}") and len(self.tokens) - self._told < _MOST_HELD_TOKENS
+        )
+        if not is_last and (is_cut or new == old):
+            return
+        self._before, self._told = self._told, len(self.tokens)
+        piece = new[len(old) :]
+        if self._sieve:
+            piece = self._sieve.add(piece) + (self._sieve.finish() if is_last else "")
+        if piece and self._on_text:
+            self._on_text(piece)

@@ -1,0 +1,1 @@
+"""The CPU path: a model whose layers run in the C kernels."""

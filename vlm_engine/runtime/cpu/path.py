@@ -1,0 +1,80 @@
+"""Runs a model's layers in the C kernels, a whole stack to a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from metal.cpu.cache import KVCache
+from metal.cpu.kernels import Kernels
+from metal.cpu.transformer import Transformer
+from metal.cpu.weights import Floats, Matrix, Norm
+from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse, check_rows, stretch_to_read
+from vlm_engine.runtime.prompts import Prompt
+
+CHUNK_TOKENS = 128
+"""The most that go through the weights at once. It bounds working memory, and an urgent request's wait."""
+
+
+@dataclass(frozen=True)
+class CpuPath:
+    kernels: Kernels
+    embed_prompt: Callable[[Prompt], Generator[None, None, Floats]]
+    """For a prompt with pictures."""
+    embeddings: Matrix
+    decoder: Transformer
+    final_norm: Norm
+    head: Matrix
+    reuse: Reuse = Reuse.ANY_PREFIX
+
+    @property
+    def name(self) -> str:
+        return self.kernels.variant
+
+    def new_context(self) -> KVCache:
+        return self.decoder.new_cache()
+
+    def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
+        stretch, embedded = stretch_to_read(context, prompt, end), None
+        if prompt.pictures and prompt.pictures.start in stretch:
+            embedded = yield from self.embed_prompt(prompt)
+        # Of equal length, since each chunk pays for unpacking all the weights, however short it is.
+        for chunk in np.array_split(np.array(stretch), -(-len(stretch) // CHUNK_TOKENS)):
+            yield
+            cut = slice(chunk[0], chunk[-1] + 1)
+            rows = self.embeddings.rows(prompt.tokens[cut]) if embedded is None else embedded[cut]
+            hidden = self.decoder.decode(rows, cast(KVCache, context))
+        return cast(Logits, self.score(hidden[-1:])[0])
+
+    def batch(self, contexts: Sequence[Context]) -> Batch:
+        return _CpuBatch(self, cast(list[KVCache], list(contexts)))
+
+    def greedy(self, context: Context, token: int) -> Generator[int, None, None]:
+        while True:
+            hidden = self.decoder.decode(self.embeddings.rows([token]), cast(KVCache, context))
+            token = int(self.score(hidden).argmax())
+            yield token
+
+    def score(self, hidden: Floats) -> Logits:
+        logits = self.kernels.linear(self.head, hidden, self.final_norm)
+        if not np.isfinite(logits).all():
+            raise FloatingPointError("its output is not a number; the weights may be damaged")
+        return logits
+
+
+@dataclass(frozen=True)
+class _CpuBatch:
+    path: CpuPath
+    caches: list[KVCache]
+
+    def advance(self, tokens: Sequence[Sequence[int]]) -> Logits:
+        check_rows(tokens, len(self.caches))
+        rows = [self.path.embeddings.rows(list(each)) for each in tokens]
+        hidden = self.path.decoder.decode_together(rows, self.caches)
+        return self.path.score(np.stack([each[-1] for each in hidden]))
+
+    def close(self) -> list[Context]:
+        return list(self.caches)

@@ -1,0 +1,64 @@
+"""The architectures that are proved to stop and resume mid-prompt, and what each needs for that."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import mlx.core as mx
+from mlx_vlm.models.gemma4.language import Gemma4TextModel
+from mlx_vlm.models.granitemoe.language import GraniteMoEModel
+
+
+@dataclass(frozen=True)
+class Family:
+    trims_logits: bool = False
+    """It honours `logits_to_keep`. The others project every token that they are given onto the vocabulary."""
+    grid_positions: bool = False
+    """M-RoPE: a picture takes fewer positions than tokens, which shifts all that follows it."""
+
+
+_QWEN = Family(trims_logits=True, grid_positions=True)
+# By mlx-vlm's package. An entry here needs a tiny model in tests/vlm_engine/test_families.py.
+FAMILIES = {
+    "gemma4": Family(trims_logits=True),
+    "granitemoe": Family(),
+    "idefics3": Family(),
+    "llama": Family(),
+    "qwen3_5": _QWEN,
+    "qwen3_5_moe": _QWEN,
+    "qwen3_vl": _QWEN,
+    "smolvlm": Family(),
+}
+
+
+def find_family(network: Any) -> Family | None:
+    return FAMILIES.get(type(network).__module__.removeprefix("mlx_vlm.models.").partition(".")[0])
+
+
+def mend(network: Any) -> None:
+    """Works around what mlx-vlm 0.8 gets wrong."""
+    for module in network.modules():
+        if type(module) in _MENDED:
+            module.__class__ = _MENDED[type(module)]
+
+
+class _ScaledGranite(GraniteMoEModel):
+    """mlx-vlm scales only embeddings that are passed in, so from token ids Granite talks nonsense."""
+
+    def __call__(self, inputs: mx.array, cache: Any = None, inputs_embeds: mx.array | None = None) -> Any:
+        embeddings = self.embed_tokens(inputs) if inputs_embeds is None else inputs_embeds
+        return super().__call__(inputs, cache, embeddings)
+
+
+class _ResumingGemma(Gemma4TextModel):
+    """mlx-vlm lets a picture's tokens see each other only if the cache is empty, and is silent otherwise."""
+
+    def _apply_blockwise_bidirectional_overlay(
+        self, base_mask: mx.array, mm_token_type_ids: mx.array
+    ) -> mx.array:
+        cached = base_mask.shape[-1] - base_mask.shape[-2]
+        new = super()._apply_blockwise_bidirectional_overlay(base_mask[..., cached:], mm_token_type_ids)
+        old = mx.broadcast_to(base_mask[..., :cached], (*new.shape[:-1], cached))
+        return mx.concatenate([old, new], axis=-1)
+
+
+_MENDED: dict[type, type] = {GraniteMoEModel: _ScaledGranite, Gemma4TextModel: _ResumingGemma}

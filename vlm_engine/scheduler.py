@@ -1,0 +1,114 @@
+"""The one queue, and the one thread, that do a process's model work.
+
+A job is a generator. After each of its steps, the job with the lowest priority number takes the next.
+
+A lazy MLX array can be evaluated only on the thread that made it, and models hold such arrays.
+The thread never ends, unlike a ThreadPoolExecutor's: MLX aborts the process when its thread-local
+state is torn down while the interpreter is finalizing.
+"""
+
+import atexit
+import sys
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
+
+from vlm_engine.errors import Cancelled, EngineBusy
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+
+MAX_JOBS = 256
+UPKEEP = -sys.maxsize
+"""The priority of freeing memory, which goes before any request and is never refused."""
+
+
+class Job(Generic[T]):
+    def __init__(self, steps: Steps[T], priority: int) -> None:
+        self.priority = priority
+        self.outcome: Future[T] = Future()
+        self.is_cancelled = False
+        self._steps = steps
+
+    def result(self) -> T:
+        """Waits for it. A wait that is interrupted, as by Ctrl-C, cancels the job."""
+        try:
+            return self.outcome.result()
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        """It stops at its next pause, and raises `Cancelled` unless it has already finished."""
+        self.is_cancelled = True
+
+    def step(self) -> Callable[[], None] | None:
+        """When it is over, returns what hands over its outcome."""
+        try:
+            if self.is_cancelled:
+                self._steps.close()
+                raise Cancelled("The request was cancelled")
+            next(self._steps)
+        except StopIteration as end:
+            value = end.value
+            return lambda: self.outcome.set_result(value)
+        except BaseException as error:  # noqa: BLE001 - the caller raises it.
+            failure = error
+            return lambda: self.outcome.set_exception(failure)
+        return None
+
+
+_jobs: list[Job[Any]] = []  # In order of arrival.
+_changed = threading.Condition()
+_thread = threading.Thread(target=lambda: _serve(), name="models", daemon=True)
+
+
+def submit(steps: Steps[T], priority: int) -> Job[T]:
+    job = Job(steps, priority)
+    with _changed:
+        if len(_jobs) >= MAX_JOBS and priority != UPKEEP:
+            raise EngineBusy(f"The engine has {MAX_JOBS} requests waiting already")
+        if _thread.ident is None:
+            _thread.start()
+            atexit.register(_wind_down)
+        _jobs.append(job)
+        _changed.notify()
+    return job
+
+
+def call(work: Callable[[], T], priority: int) -> T:
+    """Runs `work` as a job of one step, and returns or raises what it does."""
+
+    def steps() -> Steps[T]:
+        yield from ()
+        return work()
+
+    return submit(steps(), priority).result()
+
+
+def num_jobs() -> int:
+    """Those that are waiting or under way."""
+    return len(_jobs)
+
+
+def _serve() -> None:
+    while True:
+        _step_most_urgent()  # In a frame of its own, so that nothing of a finished job stays alive.
+
+
+def _step_most_urgent() -> None:
+    with _changed:
+        _changed.wait_for(lambda: _jobs)
+        job = min(_jobs, key=lambda each: (not each.is_cancelled, each.priority))
+    if finish := job.step():
+        with _changed:
+            _jobs.remove(job)
+        finish()
+
+
+def _wind_down() -> None:
+    """Lets the step in hand leave native code before the interpreter goes."""
+    with _changed:
+        for job in _jobs:
+            job.cancel()
+    call(lambda: None, UPKEEP)
