@@ -41,10 +41,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	@status=0; for name in frame analyze accuracy; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-live: $(READY)
-	@status=0; for name in idle latency kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in memory idle latency kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv $(VENV)

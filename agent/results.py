@@ -10,7 +10,7 @@ from camera.labels import Label
 # Pydantic would write UTC as "Z"; scripts are promised an offset.
 Moment = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat, return_type=str, when_used="json")]
 StartSource = Literal["given", "metadata", "name", "modified"]
-Stage = Literal["watch", "embed", "describe"]
+Stage = Literal["watch", "embed", "describe", "write"]
 GapReason = Literal[
     "offline", "frozen", "covered", "down", "not_analysed", "not_watched", "not_recorded", "expired"
 ]
@@ -81,11 +81,13 @@ class Analysis(Result):
 
 
 class Progress(Result):
-    """How far a stage has come: in seconds of video for "watch", in events for the others."""
+    """How far a stage has come: in seconds of video for "watch", characters for "write", or else events."""
 
     stage: Stage
     done: float
     total: float | None
+    text: str = ""
+    """For "write", all of the answer so far."""
 
 
 class Match(Result):

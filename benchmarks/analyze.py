@@ -13,8 +13,8 @@ from PIL import Image
 
 from benchmarks.hardware import describe_hardware
 from benchmarks.scenes import six_visitors
+from gatepost.models import Models
 from gatepost.settings import load_settings
-from vlm_engine import hub
 from vlm_engine.embeddings import Embedder
 from vlm_engine.graphs.detr import detr_onnx
 
@@ -40,7 +40,7 @@ def main() -> int:
 
 def prepare() -> None:
     """Downloads and conversions happen once on a machine, so they are not timed."""
-    hub.fetch(load_settings().model)
+    Models(load_settings()).vlm.engine()
     detr_onnx()
     Embedder().embed_images([Image.new("RGB", (64, 64))])
 

@@ -21,7 +21,7 @@ from PIL import Image
 from benchmarks.hardware import describe_hardware
 from metal import blas
 from metal.cpu.kernels import supported_variants
-from vlm_engine import DEFAULT_MODEL, Engine, hub
+from vlm_engine import DEFAULT_MODEL, Engine, Options, hub
 
 PROMPT = "Describe this picture in detail."
 TOKENS = 32
@@ -52,7 +52,7 @@ Runner = Callable[[Image.Image], Run]
 
 
 def load_engine() -> tuple[str, Runner]:
-    engine = Engine()
+    engine = Engine(options=Options(prefix_cache_bytes=0))  # Or it would see the frame only once.
 
     def run(frame: Image.Image) -> Run:
         result = engine.generate(PROMPT, [frame], TOKENS)

@@ -17,6 +17,15 @@ def describe_hardware() -> str:
     )
 
 
+def report(rows: dict[str, str], target: str, *, met: bool) -> int:
+    """Prints the figures, and returns the exit status."""
+    rows = {"hardware": describe_hardware(), **rows, "target": f"{'met' if met else 'MISSED'}: {target}"}
+    width = max(map(len, rows))
+    for name, text in rows.items():
+        print(f"{name:{width}}  {text}")
+    return 0 if met else 1
+
+
 def _usable_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))

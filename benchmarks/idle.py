@@ -7,7 +7,8 @@ import time
 import av
 
 from benchmarks import scenes
-from benchmarks.rig import Site, new_site, report, wait_until
+from benchmarks.hardware import report
+from benchmarks.rig import Site, new_site, wait_until
 
 TARGET = 0.015
 SETTLE_S = 10

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import av
 
 from benchmarks import scenes
-from benchmarks.rig import Site, new_site, report, wait_until
+from benchmarks.hardware import report
+from benchmarks.rig import Site, new_site, wait_until
 from benchmarks.sender import Sender
 from camera.recording.segments import SegmentError, is_being_written, read_segment, segment_paths, start_of
 

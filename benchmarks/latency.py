@@ -14,7 +14,8 @@ from contextlib import contextmanager
 import av
 
 from benchmarks import scenes
-from benchmarks.rig import Site, new_site, report, wait_until
+from benchmarks.hardware import report
+from benchmarks.rig import Site, new_site, wait_until
 from benchmarks.sender import Sender
 from gatepost.service import GenerateRequest
 

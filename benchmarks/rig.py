@@ -13,7 +13,6 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.hardware import describe_hardware
 from gatepost.control.address import find_listener
 from gatepost.control.client import RemoteService
 from gatepost.local import LocalService
@@ -33,11 +32,12 @@ class Site:
     def add_camera(self, name: str, url: str) -> None:
         self.run("camera", "add", name, url)
 
-    def run(self, *arguments: str) -> None:
+    def run(self, *arguments: str) -> str:
         command = [*GATEPOST, *arguments]
         done = subprocess.run(command, env=self._environment, capture_output=True, text=True, check=False)
         if done.returncode:
             sys.exit(done.stderr)
+        return done.stdout
 
     def start(self, **settings: object) -> None:
         """In a process group of its own. Returns once the dashboard is up."""
@@ -105,10 +105,6 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 300,
         time.sleep(step_s)
 
 
-def report(rows: dict[str, str], target: str, *, met: bool) -> int:
-    """Prints the figures, and returns the exit status."""
-    rows = {"hardware": describe_hardware(), **rows, "target": f"{'met' if met else 'MISSED'}: {target}"}
-    width = max(map(len, rows))
-    for name, text in rows.items():
-        print(f"{name:{width}}  {text}")
-    return 0 if met else 1
+def memory_mb(process: psutil.Process) -> float:
+    """Only Linux has PSS."""
+    return (process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss) / 1e6

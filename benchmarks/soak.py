@@ -11,7 +11,8 @@ import av
 import psutil
 
 from benchmarks import scenes
-from benchmarks.rig import Site, new_site, report, wait_until
+from benchmarks.hardware import report
+from benchmarks.rig import Site, memory_mb, new_site, wait_until
 from camera.names import camera_key
 from camera.recording.segments import segment_paths, start_of
 
@@ -36,7 +37,7 @@ def main() -> int:
         site.start()
         wait_until(site.is_watching, "every camera to be watched")
         start_s = time.time()
-        memory_mb, cores = sample(site, options.minutes * 60)
+        sums_mb, cores = sample(site, options.minutes * 60)
         end_s = time.time()
         restarts = sum(child.restarts for child in site.children())
         on_keyframes = sum(camera.decoding == "keyframes" for camera in site.agent.camera_status())
@@ -47,7 +48,7 @@ def main() -> int:
         gaps = site.agent.gaps(
             start=datetime.fromtimestamp(start_s, UTC), end=datetime.fromtimestamp(end_s, UTC)
         )
-    middle_mb, last_mb = later_thirds(memory_mb)
+    middle_mb, last_mb = later_thirds(sums_mb)
     growth = last_mb / middle_mb - 1
     num_broken = sum(steps[name] * rate > LONGEST_STEP for name, rate in rates.items())
     rows = {
@@ -58,7 +59,7 @@ def main() -> int:
         "stored gaps": "; ".join(f"{g.camera} {g.reason} {g.end - g.start}" for g in gaps) or "none",
         "events": f"{len(events)}, of which {events.count('busy')} on the busy camera",
         "summed PSS": f"{middle_mb:.0f} MB in the middle third, {last_mb:.0f} in the last ({growth:+.1%}), "
-        f"{max(memory_mb):.0f} at most",
+        f"{max(sums_mb):.0f} at most",
     }
     met = not (num_broken or gaps or restarts) and growth <= MOST_GROWTH and set(events) == {"busy"}
     target = f"no gap or restart, events only on the busy camera, and growth of at most {MOST_GROWTH:.0%}"
@@ -68,26 +69,21 @@ def main() -> int:
 def sample(site: Site, seconds: float) -> tuple[list[float], float]:
     """Memory every few seconds, and the mean number of cores in use."""
     processes = list(site.processes().values())
-    began, cpu_s, memory_mb = time.monotonic(), _cpu_s(processes), []
+    began, cpu_s, sums_mb = time.monotonic(), _cpu_s(processes), []
     while time.monotonic() - began < seconds:
         time.sleep(SAMPLE_S)
-        memory_mb.append(sum(map(_memory_mb, processes)))
-    return memory_mb, (_cpu_s(processes) - cpu_s) / (time.monotonic() - began)
+        sums_mb.append(sum(map(memory_mb, processes)))
+    return sums_mb, (_cpu_s(processes) - cpu_s) / (time.monotonic() - began)
 
 
-def later_thirds(memory_mb: list[float]) -> tuple[float, float]:
+def later_thirds(sums_mb: list[float]) -> tuple[float, float]:
     """Their medians. The first third is left out, since the models load as the first events come."""
-    third = max(len(memory_mb) // 3, 1)
-    return median(memory_mb[-2 * third : -third] or memory_mb), median(memory_mb[-third:])
+    third = max(len(sums_mb) // 3, 1)
+    return median(sums_mb[-2 * third : -third] or sums_mb), median(sums_mb[-third:])
 
 
 def _cpu_s(processes: list[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in processes)
-
-
-def _memory_mb(process: psutil.Process) -> float:
-    """Only Linux has PSS."""
-    return (process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss) / 1e6
 
 
 def longest_step_s(site: Site, camera: str, start_s: float, end_s: float) -> float:

@@ -17,9 +17,13 @@ from agent.results import CameraStatus
 from gatepost.control.address import find_listener
 from gatepost.errors import OPENCV_REMEDY, CommandError, explain, opencv_failure
 from gatepost.local import LocalService
-from gatepost.service import ChildrenRequest, ChildStatus
+from gatepost.service import ChildrenRequest, ChildStatus, ModelChoice, ModelInUseRequest
 from gatepost.settings import Settings, host_zone
-from vlm_engine import hub
+from gatepost.sizing.plan import owners_model, read_site
+from gatepost.sizing.vlm import size_up
+from vlm_engine import DoesNotFit, Engine, hub
+from vlm_engine.planning.lookup import full_name
+from vlm_engine.upkeep import selftest
 
 GB = 10**9
 LOW_DISK = 5 * GB
@@ -49,7 +53,8 @@ def examine(settings: Settings) -> list[Check]:
         ("store", _store, "Mend the cause, or restore the data folder from a backup."),
         ("storage", _storage, "Mend the cause, or restore the data folder from a backup."),
         ("cameras", _cameras, "Mend the cause, or add the cameras again."),
-        ("models", _models, REINSTALL),
+        ("VLM", _vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL."),
+        ("embeddings", _embeddings, REINSTALL),
         ("detector", _detector, "Unset GATEPOST_DETECTOR to use the built-in detector."),
         ("serve", _serve, "Restart gatepost serve."),
     ]
@@ -161,11 +166,45 @@ def _camera(camera: CameraStatus) -> Check:
     return Check(name, "note" if camera.faults else "ok", detail)
 
 
-def _models(settings: Settings) -> Iterator[Check]:
+def _embeddings(_: Settings) -> Iterator[Check]:
     from vlm_engine.embeddings import Embedder
 
-    yield _cached("VLM", settings.model)
     yield _cached("embeddings", Embedder().model)
+
+
+def _vlm(settings: Settings) -> Iterator[Check]:
+    wanted = owners_model(settings)
+    if wanted and not hub.is_cached(full_name(wanted)):
+        yield _cached("VLM", full_name(wanted))  # Its size is known only to the hub.
+        return
+    draft = settings.draft_model if settings.draft_model and hub.is_cached(settings.draft_model) else None
+    try:
+        candidates = size_up(read_site(settings), ModelChoice(model=wanted, draft=draft))
+    except DoesNotFit as error:
+        yield Check(
+            "VLM", "fault", str(error), "Run gatepost plan. Recording and detection go on without it."
+        )
+        return
+    for candidate in candidates:
+        found = selftest.known_verdict(Engine(candidate.model, candidate.options))
+        if found in (None, selftest.PASSED):
+            yield _cached("VLM", candidate.model)
+            yield from _stand_in(settings, candidate.model)
+            return
+        remedy = f"To test it again, run: gatepost models use {shlex.quote(candidate.model)}"
+        yield Check("VLM", "note", f"{candidate.model} failed its self-test: {found}", remedy)
+    yield Check("VLM", "fault", "no other model fits", REINSTALL)
+
+
+def _stand_in(settings: Settings, planned: str) -> Iterator[Check]:
+    from gatepost.control.client import RemoteService
+
+    socket = find_listener(settings.data)
+    in_use = socket and RemoteService(socket).call(ModelInUseRequest()).model
+    if in_use and in_use != planned:
+        yield Check(
+            "VLM", "note", f"serve is using {in_use} instead", "Its log says why. Restart it to retry."
+        )
 
 
 def _detector(settings: Settings) -> Iterator[Check]:
@@ -186,7 +225,9 @@ def _cached(name: str, model: str) -> Check:
     if hub.is_cached(model):
         return Check(name, "ok", f"{model} (on this machine)")
     if model.startswith(("/", ".", "~")):
-        return Check(name, "fault", f"{model} holds no model", "Correct or unset GATEPOST_MODEL.")
+        return Check(
+            name, "fault", f"{model} holds no model", "Unset GATEPOST_MODEL, or run: gatepost models use auto"
+        )
     return Check(name, "note", f"{model} (not downloaded)", "Be online the first time that it is used.")
 
 

@@ -1,47 +1,100 @@
 """The VLM and the embedder as commands use them, in this process or in another."""
 
-import io
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Protocol
 
-from PIL import Image
-
 from agent.errors import BadInput
-from agent.jobs.executor import Executor, Priority
-from gatepost.service import Generated, GenerateRequest
-from vlm_engine import Engine, Generation, ModelError
+from agent.jobs.executor import Executor, Priority, open_pictures
+from gatepost.models import Models
+from gatepost.service import ChooseRequest, Chosen, Decision, Generated, GenerateRequest
+from vlm_engine import Engine, ModelError, Question
+
+POLL_S = 0.1
+
+
+class Writing(Protocol):
+    def poll(self) -> str | Generated:
+        """After a short wait: the text so far, or the finished answer."""
+
+    def close(self) -> None:
+        """Cancels it, if it is still under way."""
 
 
 class EngineHost(Protocol):
+    """A request's model, words and pictures are the caller's, so their faults are `BadInput`."""
+
     @property
     def executor(self) -> Executor: ...
 
-    def run_prompt(self, request: GenerateRequest) -> Generated:
-        """The model, the prompt and the picture are the caller's choice, so their faults are `BadInput`."""
-        ...
+    def start_writing(self, request: GenerateRequest) -> Writing: ...
+
+    def choose(self, request: ChooseRequest) -> Chosen: ...
+
+    def loaded_model(self) -> str | None: ...
 
 
 class LocalEngine:
-    def __init__(self, executor: Executor, model: str) -> None:
-        self.executor = executor
-        self._model = model
+    """`is_alone` is for a command's own process, where no camera is watched."""
 
-    def run_prompt(self, request: GenerateRequest) -> Generated:
-        try:
-            generation = self._generate(request)
-        except ModelError as error:
-            raise BadInput(str(error)) from error
-        return Generated(**asdict(generation), peak_rss_mb=_peak_rss_mb())
+    def __init__(self, models: Models, *, is_alone: bool) -> None:
+        self._is_alone = is_alone
+        self.executor = models.executor
+        self._models = models
 
-    def _generate(self, request: GenerateRequest) -> Generation:
-        if request.model in (None, self._model):
-            return self.executor.generate(
-                request.prompt, request.pictures, request.max_tokens, Priority.PERSON_WAITING
+    def start_writing(self, request: GenerateRequest) -> Writing:
+        return _LocalWriting(self._models.vlm.lend(request.choice, is_alone=self._is_alone), request)
+
+    def choose(self, request: ChooseRequest) -> Chosen:
+        questions = [Question(text, request.options) for text in request.questions]
+        with _as_bad_input(), self._models.vlm.lend(request.choice, is_alone=self._is_alone) as engine:
+            choices = engine.choose(
+                questions,
+                open_pictures(request.pictures),
+                system=request.system,
+                priority=Priority.PERSON_WAITING,
             )
-        images = [Image.open(io.BytesIO(picture)) for picture in request.pictures]
-        return Engine(request.model).generate(request.prompt, images, request.max_tokens)
+        pairs = zip(request.questions, choices, strict=True)
+        return Chosen(model=engine.model, answers=[Decision(question=q, **asdict(c)) for q, c in pairs])
+
+    def loaded_model(self) -> str | None:
+        return self._models.vlm.current.model if self._models.vlm.current else None
+
+
+class _LocalWriting:
+    def __init__(self, loan: AbstractContextManager[Engine], request: GenerateRequest) -> None:
+        with _as_bad_input(), ExitStack() as stack:
+            engine = stack.enter_context(loan)
+            stream = engine.stream(
+                request.prompt,
+                open_pictures(request.pictures),
+                request.max_tokens,
+                system=request.system,
+                schema=request.json_schema,
+                priority=Priority.PERSON_WAITING,
+            )
+            self._model, self._stream = engine.model, stack.enter_context(stream)
+            self._held = stack.pop_all()
+
+    def poll(self) -> str | Generated:
+        if not self._stream.wait(POLL_S):
+            return self._stream.text
+        with _as_bad_input():
+            return Generated(model=self._model, **asdict(self._stream.result()), peak_rss_mb=_peak_rss_mb())
+
+    def close(self) -> None:
+        self._held.close()
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise BadInput(str(error)) from error
 
 
 def _peak_rss_mb() -> float:

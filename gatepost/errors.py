@@ -2,7 +2,7 @@
 
 from agent.errors import AgentError
 from camera.live.roster import RosterError
-from vlm_engine.errors import ModelError
+from vlm_engine.errors import DoesNotFit, ModelError
 
 FAILED = 1
 BAD_INPUT = 2
@@ -24,7 +24,7 @@ def explain(error: Exception) -> CommandError:
         return error
     if cause := opencv_failure(error):
         return CommandError(f"OpenCV cannot be loaded ({cause}). Run: {OPENCV_REMEDY}", FAILED)
-    if isinstance(error, AgentError | RosterError):
+    if isinstance(error, AgentError | RosterError | DoesNotFit):
         return CommandError(str(error))
     if isinstance(error, ModelError | OSError):
         return CommandError(str(error), FAILED)

@@ -39,9 +39,9 @@ class LocalService:
     def __init__(self, settings: Settings, *, write: bool = False, serving: Serving | None = None) -> None:
         self.settings = settings
         self._serving = serving
-        self._models = models.Models(settings.model)
+        self._models = models.Models(settings)
         self._opened = ExitStack()
-        self.engine = serving.engine if serving else LocalEngine(self._models.executor, settings.model)
+        self.engine: EngineHost = serving.engine if serving else LocalEngine(self._models, is_alone=True)
         if write:
             self.agent = self._open_agent(write=True)
 

@@ -7,21 +7,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.jobs.executor import Executor, LocalExecutor
+from gatepost.settings import Settings
 
 if TYPE_CHECKING:
     from camera.detection import Detector
     from camera.layout import Layout
     from camera.second_opinion import SecondOpinion
     from camera.watcher import Watcher
+    from vlm_engine.upkeep.pressure import Holder
 
 
 class Models:
-    def __init__(self, vlm: str) -> None:
-        from vlm_engine import Engine
+    def __init__(self, settings: Settings) -> None:
+        from gatepost.sizing.vlm import PlannedVlm
         from vlm_engine.embeddings import Embedder
 
+        self.vlm = PlannedVlm(settings)
         self._embedder = Embedder()
-        self.executor: Executor = LocalExecutor(Engine(vlm), self._embedder)
+        self.executor: Executor = LocalExecutor(self.vlm.engine, self._embedder)
+
+    def holders(self) -> list[Holder]:
+        """Those that can give memory back."""
+        return [self._embedder, *filter(None, [self.vlm.current])]
 
     def new_watcher(self, own_detector: Path | None, layout: Layout) -> Watcher:
         from camera.watcher import Watcher

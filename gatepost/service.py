@@ -3,13 +3,15 @@
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Generic, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, JsonValue, PlainSerializer
 
 from agent.results import Analysis, Answer, Event, Matches, Moment, Progress, Reindexed
+from vlm_engine.generation import Finish
 
 if TYPE_CHECKING:
     from gatepost.local import LocalService
@@ -80,10 +82,27 @@ class AskRequest(Request[Answer]):
         return service.agent.ask(self.text, now=self.now)
 
 
+class ModelChoice(Message):
+    """What a command wants run in place of the planned model."""
+
+    model: str | None = None
+    bits: int | None = None
+    draft: str | None = None
+
+
+class ModelRequest(Request[Result]):
+    pictures: tuple[bytes, ...] = ()
+    system: str | None = None
+    choice: ModelChoice = ModelChoice()
+
+
 class Generated(Message):
+    model: str
     text: str
     tokens: list[int]
+    finish: Finish
     prompt_tokens: int
+    cached_tokens: int
     prefill_tps: float
     decode_tps: float
     total_s: float
@@ -91,14 +110,36 @@ class Generated(Message):
     peak_rss_mb: float
 
 
-class GenerateRequest(Request[Generated]):
+class GenerateRequest(ModelRequest[Generated]):
     prompt: str
     max_tokens: int
-    pictures: tuple[bytes, ...] = ()
-    model: str | None = None
+    json_schema: dict[str, JsonValue] | None = None
 
     def do(self, service: "LocalService", on_progress: OnProgress) -> Generated:
-        return service.engine.run_prompt(self)
+        with closing(service.engine.start_writing(self)) as writing:
+            while isinstance(so_far := writing.poll(), str):
+                on_progress(Progress(stage="write", done=len(so_far), total=None, text=so_far))
+            return so_far
+
+
+class Decision(Message):
+    question: str
+    answer: str
+    probabilities: dict[str, float]
+    coverage: float
+
+
+class Chosen(Message):
+    model: str
+    answers: list[Decision]
+
+
+class ChooseRequest(ModelRequest[Chosen]):
+    questions: tuple[str, ...]
+    options: tuple[str, ...] = ()
+
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Chosen:
+        return service.engine.choose(self)
 
 
 class ProtectRequest(Request[Event]):
@@ -134,12 +175,24 @@ class ChildrenRequest(Request[ChildStatuses]):
         return ChildStatuses(children=service.children())
 
 
+class ModelInUse(Message):
+    model: str | None
+    """None until the first request for it."""
+
+
+class ModelInUseRequest(Request[ModelInUse]):
+    def do(self, service: "LocalService", on_progress: OnProgress) -> ModelInUse:
+        return ModelInUse(model=service.engine.loaded_model())
+
+
 REQUESTS = (
     AnalyzeRequest,
     SearchRequest,
     AskRequest,
     GenerateRequest,
+    ChooseRequest,
     ProtectRequest,
     ReindexRequest,
     ChildrenRequest,
+    ModelInUseRequest,
 )

@@ -12,7 +12,6 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from agent.retention.policy import GB, Retention
 from gatepost.errors import CommandError
-from vlm_engine import DEFAULT_MODEL
 
 PREFIX = "GATEPOST_"
 LEAST_SIZE = GB // 5
@@ -45,7 +44,9 @@ class Settings(BaseSettings):
 
     data: Path = Field(default_factory=lambda: platformdirs.user_data_path("gatepost"))
     timezone: ZoneInfo = Field(default_factory=_host_zone_or_utc)
-    model: str = DEFAULT_MODEL
+    memory: ByteSize | None = None
+    model: str | None = None
+    draft_model: str | None = None
     detector: Path | None = None
     decode_share: float = Field(default=0.25, ge=0, le=1)
     keep_days: Days = Retention().quiet_days
@@ -59,7 +60,7 @@ class Settings(BaseSettings):
     def retention(self) -> Retention:
         return Retention(self.keep_days, self.keep_event_days, self.max_storage, self.min_free)
 
-    @field_validator("max_storage", "min_free")
+    @field_validator("memory", "max_storage", "min_free")
     @classmethod
     def _refuse_tiny(cls, size: ByteSize | None) -> ByteSize | None:
         # A "500" that was meant as gigabytes must not wipe the recordings.

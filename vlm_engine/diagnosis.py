@@ -40,6 +40,21 @@ def prepare_host() -> Kernels | None:
     return kernels
 
 
+def kernels_in_use() -> tuple[str | None, int]:
+    """The kernels that a model would run on, if any, and the number of threads. It starts none."""
+    if sys.platform != "linux":
+        return None, os.cpu_count() or 1
+    from metal.cpu.kernels import supported_variants, thread_count
+
+    setting = os.environ.get("GATEPOST_KERNELS")
+    try:
+        variants = supported_variants()
+    except Unavailable as error:  # `prepare_host` warns of it.
+        log.debug("There are no kernels: %s", error)
+        return None, thread_count()
+    return None if setting == "off" else setting if setting in variants else variants[-1], thread_count()
+
+
 def _set_up() -> tuple[Kernels | None, list[Finding]]:
     if sys.platform != "linux":
         return None, []

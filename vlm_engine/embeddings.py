@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -21,6 +22,8 @@ from vlm_engine.graphs.cache import version
 from vlm_engine.graphs.session import open_session
 from vlm_engine.graphs.vector_cache import VectorCache
 
+_PARTS = ("_vision_tower", "_tokenizer")
+
 
 class Embedder:
     """Each part is downloaded, built and loaded when it is first needed. Safe to call from any thread.
@@ -32,6 +35,22 @@ class Embedder:
     def __init__(self) -> None:
         self.model = siglip.MODEL
         self._lock = threading.RLock()
+        self._used_s = time.monotonic()
+
+    @property
+    def idle_s(self) -> float | None:
+        """The time since it was last used; None while it holds nothing."""
+        is_loaded = not vars(self).keys().isdisjoint(_PARTS)
+        return time.monotonic() - self._used_s if is_loaded else None
+
+    def drop_caches(self) -> None:
+        vars(self).pop("_tokenizer", None)
+
+    def unload(self) -> None:
+        """Each part loads again when it is next needed."""
+        with self._lock:
+            for part in _PARTS:
+                vars(self).pop(part, None)
 
     def embed_images(self, images: Sequence[Image.Image]) -> NDArray[np.float32]:
         """[N, D]. Each picture is squeezed to a square, as in training."""
@@ -103,6 +122,8 @@ class Embedder:
                 raise
             except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
                 raise ModelError(f"Model {self.model} failed: {error}") from error
+            finally:
+                self._used_s = time.monotonic()
 
 
 def _refuse_bare_string(texts: Sequence[str]) -> None:

@@ -122,13 +122,18 @@ class Engine:
             self._tidy(lambda: setattr(self, "_loaded", None))
 
     def drop_caches(self) -> None:
-        if loaded := self._loaded:
+        if (loaded := self._loaded) and loaded.has_caches:
             self._tidy(loaded.drop_caches)
 
     @property
     def backend(self) -> str:
         """What runs the model: "mlx", or CPU kernels such as "avx2". Loads it to find out."""
         return self._answerer().model.backend.name
+
+    @property
+    def takes_pictures(self) -> bool:
+        """Loads the model to find out."""
+        return self._answerer().model.prompter.takes_pictures
 
     @property
     def status(self) -> Status:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
 from PIL import Image
 
-from agent.jobs.turns import Turns
+from vlm_engine import scheduler
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
     from vlm_engine import Engine, Generation
@@ -49,29 +49,30 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    """Runs the models in this process, for one caller at a time, the most urgent first."""
+    """Runs the models in this process, through the engine's one queue."""
 
-    def __init__(self, engine: Engine, embedder: Embedder) -> None:
+    def __init__(self, engine: Callable[[], Engine], embedder: Embedder) -> None:
         self._engine = engine
         self._embedder = embedder
-        self._turns = Turns()
-
-    @property
-    def num_waiting(self) -> int:
-        return self._turns.num_waiting
 
     def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings:
-        with self._turns.take(priority):
-            return Embeddings(self._embedder.model, self._embedder.embed_images(_decode(pictures)))
+        def singly() -> scheduler.Steps[NDArray[np.float32]]:
+            rows = [self._embedder.embed_images([])]
+            for picture in pictures:
+                yield
+                rows.append(self._embedder.embed_images(open_pictures([picture])))
+            return np.concatenate(rows)
+
+        return Embeddings(self._embedder.model, scheduler.submit(singly(), priority).result())
 
     def embed_text(self, text: str, priority: int) -> Embeddings:
-        with self._turns.take(priority):
-            return Embeddings(self._embedder.model, self._embedder.embed_texts([text]))
+        vectors = scheduler.call(lambda: self._embedder.embed_texts([text]), priority)
+        return Embeddings(self._embedder.model, vectors)
 
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
-        with self._turns.take(priority):
-            return self._engine.generate(prompt, _decode(pictures), max_tokens)
+        return self._engine().generate(prompt, open_pictures(pictures), max_tokens, priority=priority)
 
 
-def _decode(pictures: Sequence[bytes]) -> list[Image.Image]:
-    return [Image.open(io.BytesIO(picture)).convert("RGB") for picture in pictures]
+def open_pictures(pictures: Sequence[bytes]) -> list[Image.Image]:
+    """Their pixels are decoded only when they are used, so a request that waits costs little."""
+    return [Image.open(io.BytesIO(picture)) for picture in pictures]

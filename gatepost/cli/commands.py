@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gatepost.cli import cameras, common, footage, terminal
+from gatepost.cli import cameras, common, footage, models, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import FAILED
 
@@ -154,34 +154,6 @@ def ask(
 
 
 @app.command()
-def generate(
-    prompt: Annotated[str, Argument(metavar="PROMPT", help="The prompt, or - to read it from stdin.")],
-    model: Annotated[str | None, Option(metavar="M", help="A model's hub name, or its folder.")] = None,
-    image: Annotated[Path | None, Option(metavar="F", help="A picture to go with the prompt.")] = None,
-    max_tokens: Annotated[int, Option(min=1, metavar="N", help="The longest reply, in tokens.")] = 128,
-    as_json: Json = False,
-) -> None:
-    """Run the vision-language model on a prompt."""
-    from gatepost.cli import inputs
-    from gatepost.connect import connect
-    from gatepost.service import GenerateRequest
-
-    settings = common.start()
-    request = GenerateRequest(
-        prompt=inputs.read_prompt(prompt),
-        max_tokens=max_tokens,
-        pictures=(inputs.read_picture(image),) if image else (),
-        model=inputs.read_model(model),
-    )
-    with connect(settings) as service:
-        generated = service.call(request)
-    if as_json:
-        terminal.show_json(generated.model_dump(mode="json"))
-    else:
-        terminal.show_text(generated.text)
-
-
-@app.command()
 def serve(
     host: Annotated[str, Option(metavar="H", help="A loopback address.")] = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
@@ -237,5 +209,9 @@ def doctor(as_json: Json = False) -> None:
 
 
 app.add_typer(cameras.app, name="camera")
-for command in (footage.export, footage.protect, footage.gaps, footage.reindex):
+app.add_typer(models.app, name="models")
+for command in (
+    *(footage.export, footage.protect, footage.gaps, footage.reindex),
+    *(models.generate, models.choose, models.plan),
+):
     app.command()(command)

@@ -1,18 +1,22 @@
 """Checks and converts what was typed: times, texts and pictures."""
 
 import io
+import json
 import sys
 import warnings
 from datetime import datetime, tzinfo
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from agent.limits import checked_moment
 from gatepost.errors import CommandError
 from vlm_engine.answering.limits import MAX_PICTURE_SIDE
+from vlm_engine.hub.fetching import own_folder
 
 MAX_PROMPT_BYTES = 32 * 2**20
+MAX_JSON_DEPTH = 32
 
 
 def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
@@ -48,12 +52,32 @@ def read_prompt(prompt: str) -> str:
     return read_text("The prompt", prompt)
 
 
-def read_model(name: str | None) -> str | None:
-    """A hub name as it is, or a folder in a form that `serve` can find too."""
+def read_model(name: str | None, what: str = "--model") -> str | None:
+    """A model's whole name on the hub, or a folder in a form that `serve` can find too."""
+    from vlm_engine.planning.lookup import full_name
+
     if name is None:
         return None
-    folder = Path(read_text("--model", name))
-    return str(folder.resolve()) if folder.is_dir() else name
+    return str(own_folder(read_text(what, name)) or full_name(name))
+
+
+def read_schema(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            schema = json.loads(file.read(MAX_PROMPT_BYTES))
+    except OSError as error:
+        raise CommandError(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise CommandError(f"{path}: not JSON ({error})") from error
+    if not isinstance(schema, dict):
+        raise CommandError(f"{path}: a JSON schema is an object")
+    level: list[Any] = [schema]
+    for _ in range(MAX_JSON_DEPTH):
+        insides = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for inside in insides for item in inside if isinstance(item, dict | list)]
+    if level:
+        raise CommandError(f"{path}: JSON may be at most {MAX_JSON_DEPTH} levels deep")
+    return schema
 
 
 def read_picture(path: Path) -> bytes:

@@ -40,6 +40,10 @@ def show_text(text: str) -> None:
     print(printable(text), flush=True)
 
 
+def show_piece(text: str) -> None:
+    print(printable(text), end="", flush=True)
+
+
 def show_json(document: Mapping[str, object]) -> None:
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None), flush=True)
 

@@ -34,7 +34,7 @@ class Children:
         self._take: SendReport | None = None
         recorder = partial(RecorderWork, settings.data, feed)
         perception = partial(PerceptionWork, models.Models, settings, feed)
-        engine = partial(EngineWork, models.Models, settings.model)
+        engine = partial(EngineWork, models.Models, settings)
         self._recorder = Supervisor("recorder", recorder, self._hear, RECORDER_PATIENCE)
         self._perception = Supervisor("perception", perception, self._hear, Patience())
         self._engine = Supervisor("engine", engine, self._hear, Patience())

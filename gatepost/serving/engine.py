@@ -1,33 +1,59 @@
 """The engine's process, and the server's way to it."""
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
+from uuid import UUID, uuid4
 
 from agent.errors import BadInput
 from agent.jobs.executor import Embeddings, Executor
-from gatepost.engine import LocalEngine
+from gatepost.engine import LocalEngine, Writing
 from gatepost.errors import FAILED, CommandError
 from gatepost.models import Models
-from gatepost.service import Generated, GenerateRequest
+from gatepost.service import ChooseRequest, Chosen, Generated, GenerateRequest
 from gatepost.serving.child import SendReport
 from gatepost.serving.priority import lower_process_priority
 from gatepost.serving.supervisor import CallFailed, ChildLost, Supervisor
+from gatepost.settings import Settings
 from vlm_engine import Generation, ModelError
+from vlm_engine.upkeep.pressure import Relief
+
+LOOK_EVERY_S = 1.0
+
+log = logging.getLogger(__name__)
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
 
 class EngineWork(LocalEngine):
-    """Each call comes on its own thread, and waits in the executor's queue."""
+    """Each call comes on its own thread, and waits in the engine's queue."""
 
-    def __init__(self, make_models: type[Models], model: str, _: SendReport) -> None:
+    def __init__(self, make_models: type[Models], settings: Settings, _: SendReport) -> None:
         lower_process_priority()
-        super().__init__(make_models(model).executor, model)
+        super().__init__(make_models(settings), is_alone=False)
+        self._writings: dict[UUID, Writing] = {}
 
     def run(self, stop: threading.Event) -> None:
-        stop.wait()
+        relief = Relief(self._models.holders)
+        while not stop.wait(LOOK_EVERY_S):
+            relief.look()
+
+    def begin(self, request: GenerateRequest) -> UUID:
+        """Returns the ticket by which the server follows it."""
+        self._writings[ticket := uuid4()] = self.start_writing(request)
+        return ticket
+
+    def poll(self, ticket: UUID) -> str | Generated | None:
+        """None for a ticket from before a restart."""
+        return self._writings[ticket].poll() if ticket in self._writings else None
+
+    def end(self, ticket: UUID) -> None:
+        if writing := self._writings.pop(ticket, None):
+            writing.close()
 
     def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings:
         return self.executor.embed_pictures(pictures, priority)
@@ -56,16 +82,48 @@ class RemoteEngine:
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
         return self._call(EngineWork.generate, prompt, pictures, max_tokens, priority)
 
-    def run_prompt(self, request: GenerateRequest) -> Generated:
-        try:
-            return self._process.call(EngineWork.run_prompt, request)
-        except ChildLost as error:
-            raise CommandError(f"{error}. Run the command again.", FAILED) from error
-        except CallFailed as error:
-            raise BadInput(str(error)) from error
+    def start_writing(self, request: GenerateRequest) -> Writing:
+        with _for_a_command():
+            return _RemoteWriting(self._process, self._process.call(EngineWork.begin, request))
+
+    def choose(self, request: ChooseRequest) -> Chosen:
+        with _for_a_command():
+            return self._process.call(EngineWork.choose, request)
+
+    def loaded_model(self) -> str | None:
+        with _for_a_command():
+            return self._process.call(EngineWork.loaded_model)
 
     def _call(self, method: Callable[[EngineWork, *Arguments], T], *arguments: *Arguments) -> T:
         try:
             return self._process.call(method, *arguments)
         except CallFailed as error:
             raise ModelError(str(error)) from error
+
+
+@dataclass(frozen=True)
+class _RemoteWriting:
+    process: Supervisor[EngineWork]
+    ticket: UUID
+
+    def poll(self) -> str | Generated:
+        with _for_a_command():
+            if (so_far := self.process.call(EngineWork.poll, self.ticket)) is None:
+                raise ChildLost("The engine process was restarted before it had answered")
+            return so_far
+
+    def close(self) -> None:
+        try:
+            self.process.call(EngineWork.end, self.ticket)
+        except ChildLost as error:
+            log.debug("There is nothing left to cancel: %s", error)
+
+
+@contextmanager
+def _for_a_command() -> Iterator[None]:
+    try:
+        yield
+    except ChildLost as error:
+        raise CommandError(f"{error}. Run the command again.", FAILED) from error
+    except CallFailed as error:
+        raise BadInput(str(error)) from error

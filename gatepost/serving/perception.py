@@ -14,7 +14,7 @@ class PerceptionWork:
     def __init__(self, make_models: type[Models], settings: Settings, feed: Path, report: SendReport) -> None:
         from camera.perception import Perception
 
-        models = make_models(settings.model)
+        models = make_models(settings)
         self._perception = Perception(
             settings.data,
             feed,

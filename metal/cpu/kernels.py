@@ -25,7 +25,7 @@ class Kernels:
             raise Unavailable(f"this CPU cannot run the {variant} kernels")
         self.variant = variant
         self._library = open_library(variant)
-        self.threads: int = self._library.gp_start_threads(_thread_count())
+        self.threads: int = self._library.gp_start_threads(thread_count())
 
     def linear(self, matrix: Matrix, x: Floats, norm: Norm | None = None) -> Floats:
         """The layer's outputs for each row of x, which `norm` normalizes first."""
@@ -53,7 +53,7 @@ def supported_variants() -> tuple[str, ...]:
 
 
 @functools.cache  # A pool must not grow under a running call, which has sized its scratch by it.
-def _thread_count() -> int:
+def thread_count() -> int:
     return min(len(os.sched_getaffinity(0)), _cpu_quota(), _MOST_THREADS)
 
 

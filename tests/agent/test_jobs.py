@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 from agent.jobs.executor import LocalExecutor, Priority
@@ -10,7 +11,7 @@ from agent.jobs.queue import MAX_ATTEMPTS
 from agent.jobs.tasks import MAX_EMBEDDED, worth_embedding
 from agent.store.tables import PictureRow
 from tests.agent.fakes import CAPTION, VISITS, jpeg
-from vlm_engine import ModelError
+from vlm_engine import ModelError, scheduler
 
 
 def wait_until(condition):
@@ -106,30 +107,32 @@ def test_an_import_and_the_background_share_the_jobs(site, agent, video, monkeyp
     assert site.models.count("embed_pictures") == 3
 
 
-def test_a_waiting_person_goes_ahead_of_descriptions():
-    class SlowEngine:
-        def generate(self, prompt, images, max_tokens):
-            served.append((prompt, images[0].size))
-            release.wait()
+def test_a_waiting_person_goes_between_the_pictures_of_an_event():
+    class SlowEmbedder:
+        model = "slow"
+
+        def embed_images(self, images):
+            if images:
+                served.append("picture")
+                release.wait()
+            return np.zeros((len(images), 3))
+
+        def embed_texts(self, texts):
+            served.extend(texts)
 
     served, release = [], threading.Event()
-    executor = LocalExecutor(SlowEngine(), embedder=None)
-    callers = {
-        "running": Priority.SCHEDULED,
-        "first description": Priority.DESCRIPTION,
-        "second description": Priority.DESCRIPTION,
-        "person": Priority.PERSON_WAITING,
-        "alert": Priority.ALERT,
-    }
-    with ThreadPoolExecutor(len(callers)) as pool:
+    executor = LocalExecutor(None, SlowEmbedder())
+    with ThreadPoolExecutor(3) as pool:
         try:
-            for number, (name, priority) in enumerate(callers.items()):
-                pool.submit(executor.generate, name, [jpeg("red")], 8, priority)
-                wait_until(lambda number=number: served and executor.num_waiting == number)
+            event = pool.submit(executor.embed_pictures, [jpeg("red")] * 2, Priority.DESCRIPTION)
+            wait_until(lambda: served)
+            pool.submit(executor.embed_text, "scheduled", Priority.SCHEDULED)
+            pool.submit(executor.embed_text, "person", Priority.PERSON_WAITING)
+            wait_until(lambda: scheduler.num_jobs() == 3)
         finally:
             release.set()
-    order = ["running", "alert", "person", "first description", "second description"]
-    assert served == [(name, (32, 32)) for name in order]
+    assert served == ["picture", "person", "picture", "scheduled"]
+    assert event.result().vectors.shape == (2, 3)
 
 
 def test_a_busy_event_embeds_a_bounded_spread_of_pictures():

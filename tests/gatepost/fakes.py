@@ -14,8 +14,9 @@ from agent.jobs.executor import Embeddings
 from camera.activity import Activity, Picture, Sighting, Track
 from camera.box import Box
 from camera.labels import Label
+from gatepost.sizing.vlm import PlannedVlm
 from tests.camera.stage import RED, ColourDetector, ColourOpinion
-from vlm_engine import Generation
+from vlm_engine import Choice, Generation, Stream, scheduler
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
 BLACK = (0, 0, 0)
@@ -81,9 +82,44 @@ class ColourExecutor:
         return Generation(text, [os.getpid()], len(prompt), 1.0, 1.0, 0.1, max_tokens)
 
 
+class EchoEngine:
+    """Says its prompt, or the colour of its picture. Told to go on, it does until it is cancelled."""
+
+    model = "echo"
+
+    def stream(self, prompt, images, max_tokens, *, system, schema, priority):
+        def steps(put):
+            try:
+                while prompt == "go on":
+                    Path(os.environ["FAKE_SLOW"] + ".writing").touch()
+                    put("and on ")
+                    yield time.sleep(0.05)
+            finally:
+                if prompt == "go on":
+                    Path(os.environ["FAKE_SLOW"] + ".writing").unlink()
+            return ColourExecutor().generate(
+                prompt, [image.fp.getvalue() for image in images], max_tokens, priority
+            )
+
+        return Stream(lambda put: scheduler.submit(steps(put), priority))
+
+    def choose(self, questions, images, *, system, priority):
+        return [Choice("no", {"yes": 0.25, "no": 0.75}, 1.0) for _ in questions]
+
+
+class EchoVlm(PlannedVlm):
+    def engine(self):
+        self.current = EchoEngine()
+        return self.current
+
+
 class FakeModels:
-    def __init__(self, vlm):
+    def __init__(self, settings):
         self.executor = ColourExecutor()
+        self.vlm = EchoVlm(settings)
+
+    def holders(self):
+        return []
 
     def new_watcher(self, own_detector, layout):
         return ColourWatcher()

@@ -15,6 +15,7 @@ from gatepost.control.address import find_listener
 from gatepost.errors import CommandError
 from gatepost.serving.http import loopback_address
 from tests.gatepost.fakes import write_video
+from tests.gatepost.serving.waiting import until
 
 
 @pytest.fixture
@@ -42,6 +43,14 @@ def wait_for_line(process, words):
     assert any(words in line for line in process.stderr), f"it ended without saying {words!r}"
 
 
+def test_ending_a_command_cancels_its_answer_in_the_engine(serve, spawn, tmp_path):
+    serve()
+    command, writing = spawn("generate", "go on"), tmp_path / "slow.writing"
+    until(writing.exists)
+    command.kill()
+    until(lambda: not writing.exists())
+
+
 def test_commands_use_a_running_serve(run, serve, video, data, tmp_path, monkeypatch):
     server = serve()
     monkeypatch.setattr("gatepost.models.Models", None)  # Work in this process would now fail.
@@ -52,6 +61,7 @@ def test_commands_use_a_running_serve(run, serve, video, data, tmp_path, monkeyp
     assert run("ask", "how many people came?", "--json").json["count"] == 2
     reply = run("generate", "one\u2028two", "--json").json
     assert (reply["text"], reply["tokens"]) == ("one\u2028two", [engine_of(server).pid])
+    assert run("choose", "Is it?", "Was it?").out == "Is it? no (75%)\nWas it? no (75%)\n"
     assert engine_of(server).nice() > psutil.Process(server.pid).nice()
     assert run("ask", "x" * 2001).status == 2
 

@@ -44,6 +44,7 @@ def test_values_are_read_as_people_type_them(monkeypatch, tmp_path):
         ("LOG", "loud"),
         ("DATA", "~no-such-user/data"),
         ("MAX_STORAGE", "500"),
+        ("MEMORY", "6"),
         ("MIN_FREE", "lots"),
         ("KEEP_DAYS", "0"),
         ("KEEP_EVENT_DAYS", "nan"),

@@ -41,7 +41,7 @@ class Plain:
         return last.token_ids[: -1 if last.finish_reason == "stop" else None]
 
     def belief_in_yes(self, question, images):
-        logprobs = np.array(self.steps(f"{question} Answer yes or no.", images, None, 1)[0].logprobs)
+        logprobs = np.array(self.steps(f"{question}\nGive a very brief answer.", images, None, 1)[0].logprobs)
         return softmax(logprobs[self.processor.tokenizer.convert_tokens_to_ids(list("yYnN"))])[:2].sum()
 
 

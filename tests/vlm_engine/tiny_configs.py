@@ -125,11 +125,15 @@ CONFIGS["qwen3_5_moe"] = varied(
     },
     vision={"model_type": "qwen3_5_moe"},
 )
-CONFIGS["qwen3_vl"] = varied(
-    "qwen3_5",
-    text={"model_type": "qwen3_vl_text", "rope_scaling": {"type": "default", "mrope_section": [6, 5, 5]}},
-    vision={"model_type": "qwen3_vl", "depth": 2, "deepstack_visual_indexes": [0, 1]},
-)
+CONFIGS["qwen3_vl"] = {
+    **varied("qwen3_5", vision={"model_type": "qwen3_vl", "depth": 2, "deepstack_visual_indexes": [0, 1]}),
+    "text_config": {
+        **TEXT,
+        "model_type": "qwen3_vl_text",
+        "head_dim": 32,
+        "rope_scaling": {"type": "default", "mrope_section": [6, 5, 5]},
+    },
+}
 CONFIGS["gemma4"] = {
     "text_config": {
         **TEXT,

@@ -61,6 +61,10 @@ class Answerer:
 
         return self._branch([choices.word(question, system) for question in questions], images, decide)
 
+    @property
+    def has_caches(self) -> bool:
+        return bool(self.reader.cache.nbytes) or "_vocabulary" in vars(self)
+
     def drop_caches(self) -> None:
         self.reader.cache.clear()
         vars(self).pop("_vocabulary", None)

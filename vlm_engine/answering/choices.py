@@ -14,7 +14,8 @@ from vlm_engine.runtime.prompts import Message
 
 def word(question: Question, system: str | None) -> Message:
     if not question.options:
-        return Message(f"{question.text} Answer yes or no.", system)
+        # Told to "answer yes or no", a small model says yes to most things.
+        return Message(f"{question.text}\nGive a very brief answer.", system)
     listed = "".join(f"\n{letter}. {option}" for option, letter in _labels(question).items())
     return Message(f"{question.text}{listed}\nAnswer with the letter.", system, lead="Answer:")
 

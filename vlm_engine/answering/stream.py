@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from concurrent import futures
 
 from vlm_engine.generation import Generation
 from vlm_engine.scheduler import Job
@@ -13,19 +14,29 @@ class Stream:
     """Iterate for pieces of text. Leaving a `with` block, or the loop, cancels what is still to come."""
 
     def __init__(self, start: Callable[[Callable[[str], None]], Job[Generation]]) -> None:
-        # A slow reader never holds up the engine. The answer's own length is the bound.
-        pieces: SimpleQueue[str | None] = SimpleQueue()
-        self._pieces, self._job = pieces, start(pieces.put)
-        self._job.outcome.add_done_callback(lambda _: pieces.put(None))
+        self._pieces: list[str] = []  # Kept, so that a slow reader never holds up the engine.
+        self._changed = threading.Condition()
+        self._job = start(self._add)
+        self._job.outcome.add_done_callback(lambda _: self._add(""))
 
     def __iter__(self) -> Iterator[str]:
         try:
-            while (piece := self._pieces.get()) is not None:
+            count = 0
+            while piece := self._piece(count):
                 yield piece
-            self._pieces.put(None)  # For a second loop.
+                count += 1
             self.result()
         finally:
             self.cancel()
+
+    @property
+    def text(self) -> str:
+        """What has been written so far."""
+        return "".join(self._pieces)
+
+    def wait(self, timeout_s: float) -> bool:
+        """Returns whether it is over."""
+        return bool(futures.wait([self._job.outcome], timeout_s).done)
 
     def result(self) -> Generation:
         """Waits for the whole answer."""
@@ -40,3 +51,14 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.cancel()
+
+    def _add(self, piece: str) -> None:
+        """An empty piece marks the end."""
+        with self._changed:
+            self._pieces.append(piece)
+            self._changed.notify_all()
+
+    def _piece(self, index: int) -> str:
+        with self._changed:
+            self._changed.wait_for(lambda: index < len(self._pieces))
+            return self._pieces[index]

@@ -19,7 +19,7 @@ def cached_graph(name: str, model: Path, build: Callable[[Path, Path], None]) ->
         except (SafetensorError, LookupError, ValueError) as error:
             raise ModelError(f"Cannot build {name}: {model} is damaged or another model ({error})") from error
 
-    return hub.build_once(name, fill, key=version(model)) / "model.onnx"
+    return hub.build_once(name, fill, key=version(model), source=model) / "model.onnx"
 
 
 def version(model: Path) -> str:

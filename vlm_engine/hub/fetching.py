@@ -14,7 +14,7 @@ def fetch(repo_or_folder: str) -> Path:
     """The folder that holds a model, downloaded if need be. A cached model costs no network request."""
     source = own_folder(repo_or_folder)
     if source is None:
-        if repo_or_folder.startswith(("/", ".", "~")):
+        if is_folder_name(repo_or_folder):
             raise ModelError(f"Model folder {repo_or_folder} does not exist")
         source = _cached(repo_or_folder) or _download(repo_or_folder)
         layout.register(repo_or_folder)
@@ -32,6 +32,10 @@ def find(repo_or_folder: str) -> Path | None:
 
 def is_cached(repo_or_folder: str) -> bool:
     return find(repo_or_folder) is not None
+
+
+def is_folder_name(name: str) -> bool:
+    return name.startswith(("/", ".", "~")) or own_folder(name) is not None
 
 
 def own_folder(name: str) -> Path | None:

@@ -20,12 +20,12 @@ def shortage(needs: Iterable[Need]) -> str | None:
     """What is lacking, in words. Needs on one disk add up."""
     by_disk: dict[int, list[Need]] = defaultdict(list)
     for need in needs:
-        by_disk[_nearest(need.folder).stat().st_dev].append(need)
+        by_disk[nearest(need.folder).stat().st_dev].append(need)
     for on_disk in by_disk.values():
         writes = [need for need in on_disk if need.num_bytes and not need.is_reserve]
         written = sum(need.num_bytes for need in writes)
         reserve = sum(need.num_bytes for need in on_disk if need.is_reserve)
-        free = shutil.disk_usage(_nearest(on_disk[0].folder)).free
+        free = shutil.disk_usage(nearest(on_disk[0].folder)).free
         if writes and written + reserve > free:
             kept = f", of which {reserve / 1e9:,.2f} GB is to stay free" if reserve else ""
             return (
@@ -35,5 +35,5 @@ def shortage(needs: Iterable[Need]) -> str | None:
     return None
 
 
-def _nearest(folder: Path) -> Path:
+def nearest(folder: Path) -> Path:
     return next(each for each in (folder, *folder.absolute().parents) if each.exists())

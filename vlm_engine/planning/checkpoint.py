@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from vlm_engine.errors import ModelError
 from vlm_engine.planning.configs import shape_of_config
-from vlm_engine.planning.shape import Shape
+from vlm_engine.planning.shape import Shape, UnknownShape
 
 _MOST_HEADER_BYTES = 100 * 10**6  # The format's own limit.
 _TOWER_WORDS = ("vision", "visual", "connector", "projector")
@@ -21,7 +20,7 @@ def read_shape(folder: Path) -> Shape:
         shape = shape_of_config(config, sum(file.stat().st_size for file in files))
         counts = [count for file in files for count in _parameter_counts(file, shape.stored_bits)]
     except (OSError, ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
-        raise ModelError(f"Cannot read the shape of the model in {folder}: {error}") from error
+        raise UnknownShape(f"Cannot read the shape of the model in {folder}: {error}") from error
     seeing = sum(count for name, count in counts if any(word in name for word in _TOWER_WORDS))
     reading = sum(count for _, count in counts) - seeing
     # The config's sums are exact only for the families that they were written for.

@@ -143,7 +143,8 @@ def _tower(config: Config, text_width: int) -> Tower | None:
     parameters = layers * width * (4 * width + 2 * mlp_width) + merge**2 * width * text_width
     fixed = None
     if "spatial_merge_size" in vision:
-        parameters += (merge**2 * width) ** 2
+        merged, more = merge**2 * width, len(vision.get("deepstack_visual_indexes") or ())
+        parameters += merged**2 + more * merged * (merged + text_width)
     elif tokens := _number({**vision, **config}, "vision_soft_tokens_per_image", default=0):
         parameters += layers * width * mlp_width  # Gemma 4's tower has gated layers.
         fixed = tokens * merge**2

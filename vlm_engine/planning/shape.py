@@ -1,9 +1,16 @@
 """What a model costs in bytes and arithmetic, in terms that hold for any architecture."""
 
+import math
 from dataclasses import dataclass
+
+from vlm_engine.errors import ModelError
 
 GROUP = 64
 """Quantized weights share a 16-bit scale and offset in groups of this many."""
+
+
+class UnknownShape(ModelError):
+    """The planner cannot size this model, though mlx-vlm may well run it."""
 
 
 def quantized_bytes(parameters: int, bits: int) -> int:
@@ -50,6 +57,10 @@ class Tower:
     parameters: int
     fixed_patches: int | None = None
     """Set where the processor resizes every picture to the same area."""
+
+    @property
+    def fixed_side(self) -> int | None:
+        return self.fixed_patches and math.isqrt(self.fixed_patches) * self.patch_side
 
     def patches(self, side: int) -> int:
         return self.fixed_patches or (side // self.patch_side) ** 2

@@ -1,0 +1,156 @@
+"""`plan`: how the memory is divided, and why."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+from rich.table import Table
+from typer import Option
+
+from gatepost.cli import common, terminal
+from gatepost.cli.common import Json
+from gatepost.cli.models.running import Bits, Model, read_choice
+from gatepost.errors import CommandError
+
+if TYPE_CHECKING:
+    from gatepost.settings import Settings
+    from gatepost.sizing.plan import Plan, Site
+
+MB = 10**6
+GB = 10**9
+
+
+class Platform(StrEnum):
+    MAC = "mac"
+    LINUX = "linux"
+
+
+def plan(
+    memory: Annotated[str | None, Option(metavar="SIZE", help="Plan for this much, such as 16GB.")] = None,
+    model: Model = None,
+    bits: Bits = None,
+    cameras: Annotated[int | None, Option(min=0, metavar="N", help="Plan for this many cameras.")] = None,
+    platform: Annotated[Platform | None, Option(help="Plan for another kind of machine.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show which model suits this machine, and where the memory goes."""
+    from gatepost.sizing.plan import make_plan, owners_model
+    from vlm_engine import ModelError
+    from vlm_engine.planning.fitting import Wishes
+    from vlm_engine.planning.lookup import look_up
+
+    settings = common.start()
+    site = _imagine(settings, memory, cameras, platform)
+    wanted = read_choice(model, bits, None).model or owners_model(settings)
+    try:
+        wishes = Wishes(bits, look_up(settings.draft_model) if settings.draft_model else None)
+        made = make_plan(site, look_up(wanted) if wanted else None, wishes)
+    except ModelError as error:
+        raise CommandError(str(error)) from error
+    if as_json:
+        terminal.show_json(_as_json(made))
+    else:
+        _show(made)
+
+
+def _imagine(settings: Settings, memory: str | None, cameras: int | None, platform: Platform | None) -> Site:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    from gatepost.settings import LEAST_SIZE
+    from gatepost.sizing.plan import read_site
+
+    site = read_site(settings)
+    if platform:
+        site = replace(site, host=site.host.as_mac() if platform is Platform.MAC else site.host.as_linux())
+    if memory is not None:
+        try:
+            size = int(TypeAdapter(ByteSize).validate_python(memory))
+        except (ValidationError, OverflowError):
+            size = 0
+        if size < LEAST_SIZE:
+            raise CommandError(f"--memory: {memory!r} is not a size such as 6GB")
+        site = site.with_memory(size)
+    return site if cameras is None else replace(site, num_cameras=cameras)
+
+
+def _parts(made: Plan) -> dict[str, int]:
+    budget = asdict(made.site.budget)
+    del budget["usable"]
+    return budget | asdict(made.fit.footprint)
+
+
+def _as_json(made: Plan) -> dict[str, object]:
+    fit = made.fit
+    return {
+        "model": fit.entry.model,
+        "kv": "off",
+        "stream_experts": False,
+        "peak_mb": round(made.peak_bytes / MB),
+        "budget_mb": round(made.site.budget.usable / MB),
+        "memory_mb": round(made.site.host.memory_bytes / MB),
+        "cameras": made.site.num_cameras,
+        "path": fit.setup.path.name.lower(),
+        "weight_bits": fit.setup.bits,
+        "picture_side": fit.setup.picture_side if fit.entry.sees else None,
+        "context_tokens": fit.setup.context_tokens,
+        "frame_s": round(fit.frame_s, 1),
+        "parts_mb": {name: round(size / MB) for name, size in _parts(made).items()},
+        "fallbacks": [each.entry.model for each in made.fallbacks],
+        "reasons": _reasons(made),
+    }
+
+
+def _reasons(made: Plan) -> list[str]:
+    from vlm_engine.planning.fitting import MOST_CACHE_SHARE, MOST_FRAME_S, PICTURE_SIDES
+
+    fit, setup, host = made.fit, made.fit.setup, made.site.host
+    kept = host.memory_bytes - made.site.budget.usable
+    reasons = [f"Of {host.memory_bytes / GB:.3g} GB, the system and other programs keep {kept / GB:.2g} GB."]
+    if host.gpu_bytes:
+        reasons.append(
+            f"The GPU may hold {host.gpu_bytes / GB:.1f} GB, and needs {fit.footprint.in_mlx / GB:.1f}."
+        )
+    reasons += [f"Not {model}: {why}." for model, why in made.passed_over.items()]
+    if fit.options.weight_bits == 4:
+        reasons.append("The weights are 4 bits wide, which costs some quality.")
+    if fit.options.picture_side and setup.picture_side < max(PICTURE_SIDES):
+        reasons.append("Larger pictures would take too much memory or time.")
+    if setup.context_tokens < setup.shape.max_context:
+        reasons.append(
+            f"The context is cut from {setup.shape.max_context:,} tokens, to keep the caches within "
+            f"{MOST_CACHE_SHARE:.0%} of the engine's budget and within what the weights leave."
+        )
+    if fit.frame_s > MOST_FRAME_S:
+        reasons.append("It is slow here, so descriptions will fall behind a busy camera.")
+    if not fit.entry.sees:
+        reasons.append("It reads text only, so it cannot describe events.")
+    if not fit.entry.has_run:
+        reasons.append("This project has not run this model, so its figures are estimates from its config.")
+    return reasons
+
+
+def _show(made: Plan) -> None:
+    fit, setup = made.fit, made.fit.setup
+    width = f"{setup.bits}-bit" if setup.bits else "unquantized"
+    pictures = f", pictures of up to {setup.picture_side}² pixels" if fit.entry.sees else ""
+    terminal.show(terminal.line(fit.entry.model, "bold"))
+    terminal.show(
+        f"{width} weights on {setup.path.value}{pictures}, a context of {setup.context_tokens:,} tokens"
+    )
+    terminal.show(f"Roughly {fit.frame_s:,.0f} s a frame\n")
+    names = {"cameras": f"{made.site.num_cameras} cameras", "kv": "KV cache", "working": "working memory"}
+    sums = Table.grid(padding=(0, 2))
+    sums.add_column()
+    sums.add_column(justify="right")
+    for name, size in _parts(made).items():
+        if size:
+            place = "engine: " if name in asdict(fit.footprint) else ""
+            sums.add_row(place + names.get(name, name.replace("_", " ")), f"{size / MB:,.0f} MB")
+    sums.add_row("peak", f"{made.peak_bytes / MB:,.0f} MB", style="bold")
+    sums.add_row("budget", f"{made.site.budget.usable / MB:,.0f} MB")
+    terminal.show(sums)
+    terminal.show()
+    for reason in _reasons(made):
+        terminal.show(terminal.line(reason))

@@ -1,0 +1,124 @@
+"""`generate` and `choose`: the model itself, on the owner's own words and pictures."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from gatepost.cli import common, terminal
+from gatepost.cli.common import Json
+from gatepost.errors import CommandError
+
+if TYPE_CHECKING:
+    from agent.results import Progress
+    from gatepost.service import ModelChoice
+
+Model = Annotated[str | None, Option(metavar="M", help="A model's hub name, or its folder.")]
+Bits = Annotated[int | None, Option(metavar="N", help="4 or 8, for a model that is not quantized.")]
+Images = Annotated[list[Path] | None, Option(metavar="F", help="A picture to go with it. May be repeated.")]
+System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
+
+
+def generate(
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="The prompt, or - to read it from stdin.")],
+    model: Model = None,
+    image: Images = None,
+    max_tokens: Annotated[int, Option(min=1, metavar="N", help="The longest reply, in tokens.")] = 128,
+    system: System = None,
+    schema: Annotated[Path | None, Option(metavar="F", help="A JSON schema that the reply must fit.")] = None,
+    bits: Bits = None,
+    draft: Annotated[str | None, Option(metavar="M", help="A drafter, for speculative decoding.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run the vision-language model on a prompt."""
+    from gatepost.cli import inputs
+    from gatepost.connect import connect
+    from gatepost.service import GenerateRequest
+
+    settings = common.start()
+    request = GenerateRequest(
+        prompt=inputs.read_prompt(prompt),
+        max_tokens=max_tokens,
+        pictures=_read_pictures(image or []),
+        system=system and inputs.read_text("--system", system),
+        json_schema=inputs.read_schema(schema) if schema else None,
+        choice=read_choice(model, bits, draft),
+    )
+    typist = _Typist()
+    with connect(settings) as service:
+        generated = service.call(request, typist if sys.stdout.isatty() and not as_json else None)
+    if as_json:
+        terminal.show_json(generated.model_dump(mode="json"))
+    else:
+        typist.finish(generated.text)
+    if schema and generated.finish == "length":
+        terminal.warn("The JSON is cut short. Raise --max-tokens, or bound the schema's strings and arrays.")
+
+
+def choose(
+    questions: Annotated[list[str], Argument(metavar="QUESTION", help="One or more closed questions.")],
+    image: Images = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="An answer to choose from. Default: yes and no.")
+    ] = None,
+    model: Model = None,
+    system: System = None,
+    bits: Bits = None,
+    as_json: Json = False,
+) -> None:
+    """Answer yes/no or multiple-choice questions, looking at the pictures once."""
+    from gatepost.cli import inputs
+    from gatepost.connect import connect
+    from gatepost.service import ChooseRequest
+
+    settings = common.start()
+    request = ChooseRequest(
+        questions=tuple(inputs.read_text("A question", each) for each in questions),
+        options=tuple(inputs.read_text("--option", each) for each in option or []),
+        pictures=_read_pictures(image or []),
+        system=system and inputs.read_text("--system", system),
+        choice=read_choice(model, bits, None),
+    )
+    with connect(settings) as service:
+        chosen = service.call(request)
+    if as_json:
+        terminal.show_json(chosen.model_dump(mode="json"))
+        return
+    for each in chosen.answers:
+        terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
+
+
+def read_choice(model: str | None, bits: int | None, draft: str | None) -> ModelChoice:
+    from gatepost.cli import inputs
+    from gatepost.service import ModelChoice
+    from vlm_engine.options import WEIGHT_BITS
+
+    if bits not in (None, *WEIGHT_BITS):
+        raise CommandError(f"--bits must be 4 or 8, not {bits}")
+    return ModelChoice(model=inputs.read_model(model), bits=bits, draft=inputs.read_model(draft, "--draft"))
+
+
+def _read_pictures(paths: list[Path]) -> tuple[bytes, ...]:
+    from gatepost.cli import inputs
+    from vlm_engine.answering.limits import MAX_PICTURES
+
+    if len(paths) > MAX_PICTURES:
+        raise CommandError(f"--image may be given {MAX_PICTURES} times, not {len(paths)}")
+    return tuple(map(inputs.read_picture, paths))
+
+
+class _Typist:
+    """Shows an answer as it grows."""
+
+    def __init__(self) -> None:
+        self._shown = ""
+
+    def __call__(self, progress: Progress) -> None:
+        terminal.show_piece(progress.text[len(self._shown) :])
+        self._shown = progress.text
+
+    def finish(self, text: str) -> None:
+        terminal.show_text(text[len(self._shown) :] if text.startswith(self._shown) else f"\n{text}")

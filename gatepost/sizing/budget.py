@@ -1,0 +1,43 @@
+"""Divides one budget among Gatepost's processes. The engine gets what watching and recording leave."""
+
+from dataclasses import dataclass
+
+MB = 10**6
+GB = 10**9
+LEAST_CAMERAS = 2
+"""Room is kept for this many, so that adding the first cameras does not change the model."""
+
+# Each is measured by benchmarks/memory.py.
+_SERVER = 150 * MB
+_RECORDER = 60 * MB
+_DETECTOR = 700 * MB
+_EACH_CAMERA = 70 * MB
+
+
+@dataclass(frozen=True)
+class Budget:
+    """In bytes."""
+
+    usable: int
+    server: int
+    recorder: int
+    detector: int
+    """The perception process: the detector, and SigLIP2's picture tower for second opinions."""
+    cameras: int
+
+    @property
+    def outside_engine(self) -> int:
+        return self.server + self.recorder + self.detector + self.cameras
+
+    @property
+    def engine(self) -> int:
+        return self.usable - self.outside_engine
+
+
+def divide(memory_bytes: int, num_cameras: int) -> Budget:
+    return Budget(usable(memory_bytes), _SERVER, _RECORDER, _DETECTOR, _EACH_CAMERA * num_cameras)
+
+
+def usable(memory_bytes: int) -> int:
+    """The system and the owner's programs keep 3 GB, but no less than a quarter and no more than half."""
+    return memory_bytes - min(max(3 * GB, memory_bytes // 4), memory_bytes // 2)

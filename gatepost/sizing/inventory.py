@@ -1,0 +1,95 @@
+"""Tells which models there are, which are here, and which would do."""
+
+import logging
+from dataclasses import dataclass
+
+from gatepost.control.address import find_listener
+from gatepost.service import ModelChoice
+from gatepost.settings import Settings
+from gatepost.sizing.plan import Site, owners_model, read_site
+from gatepost.sizing.vlm import size_up
+from vlm_engine import Engine, ModelError, hub
+from vlm_engine.graphs import detr, siglip
+from vlm_engine.hub import holdings
+from vlm_engine.planning.catalogue import CATALOGUE, Entry
+from vlm_engine.planning.fitting import Ranking, Wishes, gigabytes
+from vlm_engine.planning.lookup import full_name
+from vlm_engine.upkeep import selftest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Item:
+    model: str
+    role: str
+    in_use: bool
+    downloaded: bool
+    download_bytes: int | None
+    disk_bytes: int
+    has_run: bool
+    """Whether this project has run it."""
+    note: str
+
+
+def take_inventory(settings: Settings) -> list[Item]:
+    """It needs no network."""
+    site = read_site(settings)
+    ranking = site.rank(Wishes())
+    notes = {entry.model: _note(entry, site, ranking) for entry in CATALOGUE}
+    sound = (fit.entry.model for fit in ranking.fits if "self-test" not in notes[fit.entry.model])
+    wanted = owners_model(settings)
+    in_use = {full_name(wanted) if wanted else next(sound, None), *_helpers(settings)}
+
+    def item(model: str, role: str, size: int | None = None, *, has_run: bool) -> Item:
+        on_disk = holdings.holding(model).num_bytes
+        return Item(
+            model, role, model in in_use, hub.is_cached(model), size, on_disk, has_run, notes.get(model, "")
+        )
+
+    items = [
+        item(e.model, "vision" if e.sees else "text", e.download_bytes, has_run=e.has_run) for e in CATALOGUE
+    ]
+    items += [item(siglip.MODEL, "search", has_run=True), item(detr.MODEL, "detection", has_run=True)]
+    others = {*holdings.held_models(), *filter(None, in_use)} - {each.model for each in items}
+    return items + [item(model, "your own", has_run=False) for model in sorted(others)]
+
+
+def needed_models(settings: Settings) -> list[str]:
+    choice = ModelChoice(model=owners_model(settings), draft=settings.draft_model)
+    planned = next(iter(size_up(read_site(settings), choice)))
+    return [planned.model, *filter(None, [planned.options.draft_model]), *_helpers(settings)]
+
+
+def try_out(settings: Settings, model: str) -> None:
+    """Raises `ModelError` unless it fits, downloads, can see and passes its self-test."""
+    from vlm_engine.planning.lookup import look_up
+    from vlm_engine.planning.shape import UnknownShape
+
+    candidate = next(iter(size_up(read_site(settings), ModelChoice(model=model, draft=settings.draft_model))))
+    try:
+        if not look_up(model).sees:
+            raise ModelError(
+                f"{model} reads text only, so it cannot describe events. Try it with generate --model"
+            )
+    except UnknownShape as error:
+        log.debug("Only loading will tell whether it sees: %s", error)
+    hub.fetch(model)
+    selftest.forget(model)
+    if find_listener(settings.data):  # There may be no room for two models.
+        log.warning("serve will test it at its next use, and gatepost doctor will show how that went.")
+    elif (found := selftest.verdict(Engine(candidate.model, candidate.options))) != selftest.PASSED:
+        raise ModelError(f"Model {model} failed its self-test: {found}")
+
+
+def _helpers(settings: Settings) -> list[str]:
+    return [siglip.MODEL] if settings.detector else [siglip.MODEL, detr.MODEL]
+
+
+def _note(entry: Entry, site: Site, ranking: Ranking) -> str:
+    fit = site.fit(entry, Wishes())
+    if fit.lacking_bytes:
+        return f"it needs {gigabytes(fit.lacking_bytes)} more memory"
+    if selftest.known_verdict(Engine(entry.model, fit.options)) not in (None, selftest.PASSED):
+        return "it failed its self-test"
+    return ranking.passed_over.get(entry.model, "it fits")

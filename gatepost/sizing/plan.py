@@ -1,0 +1,123 @@
+"""Puts the host, the budget and the owner's wishes together into a plan."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import count
+
+from camera.live.roster import Roster, RosterError
+from gatepost.settings import Settings
+from gatepost.sizing.budget import GB, LEAST_CAMERAS, Budget, divide
+from gatepost.sizing.choice import chosen_model
+from vlm_engine import DoesNotFit, hub
+from vlm_engine.planning.catalogue import CATALOGUE, Entry
+from vlm_engine.planning.costs import EMBEDDINGS_BYTES
+from vlm_engine.planning.fitting import Fit, Ranking, Wishes, fit_model, gigabytes, rank
+from vlm_engine.planning.host import Host, read_host
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What there is to plan for."""
+
+    host: Host
+    num_cameras: int
+    taken_bytes: int = 0
+    """By a model that stays loaded meanwhile."""
+    is_alone: bool = False
+    """Only the VLM runs, as for `generate` with no `serve`."""
+
+    @property
+    def budget(self) -> Budget:
+        return divide(self.host.memory_bytes, self.num_cameras)
+
+    def fit(self, entry: Entry, wishes: Wishes) -> Fit:
+        return fit_model(entry, self.host, self._engine_bytes, wishes)
+
+    def rank(self, wishes: Wishes) -> Ranking:
+        return rank(CATALOGUE, self.host, self._engine_bytes, wishes, hub.is_cached)
+
+    @property
+    def _engine_bytes(self) -> int:
+        if self.is_alone:
+            return self.budget.usable + EMBEDDINGS_BYTES  # Every footprint counts them, and they never load.
+        return self.budget.engine - self.taken_bytes
+
+    def with_memory(self, memory_bytes: int) -> Site:
+        return replace(self, host=self.host.with_memory(memory_bytes))
+
+
+@dataclass(frozen=True)
+class Plan:
+    site: Site
+    fit: Fit
+    fallbacks: list[Fit]
+    passed_over: dict[str, str]
+    """The more capable models, and why each was not chosen. It is empty if the owner chose."""
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.site.budget.outside_engine + self.fit.footprint.total
+
+
+def read_site(settings: Settings) -> Site:
+    host = read_host()
+    try:
+        num_cameras = sum(not camera.is_folder for camera in Roster(settings.data).cameras())
+    except RosterError as error:
+        log.warning("Planning for %d cameras: %s", LEAST_CAMERAS, error)
+        num_cameras = 0
+    return Site(
+        host.with_memory(settings.memory) if settings.memory else host, max(num_cameras, LEAST_CAMERAS)
+    )
+
+
+def owners_model(settings: Settings) -> str | None:
+    return settings.model or chosen_model(settings.data)
+
+
+def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
+    """For `entry`, or else for the best model that suits. Raises `DoesNotFit`."""
+    # A drafter is trained for one model, so no stand-in can use it.
+    ranking = site.rank(replace(wishes, draft=None))
+    if entry is None and not ranking.fits:
+        raise _refuse_all(site, ranking, wishes)
+    fit = site.fit(entry or ranking.fits[0].entry, wishes)
+    if fit.lacking_bytes:
+        raise _refuse(site, fit, ranking, wishes)
+    order = [each.model for each in CATALOGUE]
+    place = order.index(fit.entry.model) if fit.entry.model in order else -1
+    fallbacks = [each for each in ranking.fits if order.index(each.entry.model) > place]
+    better = {model: why for model, why in ranking.passed_over.items() if order.index(model) < place}
+    return Plan(site, fit, fallbacks, {} if entry else better)
+
+
+def _refuse(site: Site, fit: Fit, ranking: Ranking, wishes: Wishes) -> DoesNotFit:
+    instead = f", and {ranking.fits[0].entry.model} would fit here" if ranking.fits else ""
+    return DoesNotFit(
+        f"{fit.entry.model} does not fit in {_described(site)}: it lacks {gigabytes(fit.lacking_bytes)}. "
+        f"It would fit in {_least_memory_gb(site, fit.entry, wishes)} GB{instead}."
+    )
+
+
+def _refuse_all(site: Site, ranking: Ranking, wishes: Wishes) -> DoesNotFit:
+    smallest = min((entry for entry in CATALOGUE if entry.sees), key=lambda entry: entry.shape.parameters)
+    if site.fit(smallest, wishes).lacking_bytes:
+        why = f"it would fit in {_least_memory_gb(site, smallest, wishes)} GB"
+    else:
+        why = ranking.passed_over[smallest.model]
+    return DoesNotFit(f"No model fits in {_described(site)}. The smallest is {smallest.model}, and {why}.")
+
+
+def _described(site: Site) -> str:
+    cameras = "" if site.is_alone else f" with {site.num_cameras} cameras"
+    beside = ", beside the model that serve has loaded" if site.taken_bytes else ""
+    return f"{site.host.memory_bytes / GB:.3g} GB of memory{cameras}{beside}"
+
+
+def _least_memory_gb(site: Site, entry: Entry, wishes: Wishes) -> int:
+    sizes = count(max(1, site.fit(entry, wishes).footprint.weights // GB))
+    return next(gb for gb in sizes if not site.with_memory(gb * GB).fit(entry, wishes).lacking_bytes)

@@ -1,0 +1,108 @@
+"""`gatepost models`, and the engine that follows it, with tiny models on a hub on loopback."""
+
+import json
+
+import pytest
+
+from gatepost.models import Models
+from gatepost.settings import load_settings
+from gatepost.sizing.choice import choose_model
+from tests.mock_hub import running_hub
+from vlm_engine import ModelError
+from vlm_engine.diagnosis import prepare_host
+from vlm_engine.upkeep import selftest
+
+prepare_host()  # Before anything imports MLX.
+
+
+@pytest.fixture(autouse=True)
+def hub(run, tmp_path, monkeypatch):
+    from tests.vlm_engine.tiny_models import make_checkpoint
+
+    monkeypatch.setattr("gatepost.models.Models", Models)
+    monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
+    with running_hub(tmp_path / "downloads", monkeypatch) as hub:
+        for name, family in {"acme/tiny": "smolvlm", "acme/other": "smolvlm", "acme/text": "llama"}.items():
+            files = make_checkpoint(tmp_path / name, family).iterdir()
+            hub.repos[name] = {file.name: file.read_bytes() for file in files}
+        yield hub
+
+
+@pytest.fixture
+def sound(monkeypatch):
+    """The models in this set pass their self-test, which no random model can."""
+    names, find_fault = {"acme/tiny"}, selftest._find_fault
+    monkeypatch.setattr(selftest, "_find_fault", lambda e, p: None if e.model in names else find_fault(e, p))
+    return names
+
+
+def listed(run):
+    return {item["model"]: item for item in run("models", "list", "--json").json["models"]}
+
+
+def test_a_model_is_pulled_used_and_removed(run, sound, tmp_path):
+    assert run("models", "pull", "acme/tiny").status == 0
+    pulled = listed(run)["acme/tiny"]
+    assert (pulled["downloaded"], pulled["in_use"], pulled["has_run"]) == (True, False, False)
+
+    assert run("models", "use", "acme/tiny").status == 0
+    assert run("generate", "hi", "--max-tokens", 2, "--json").json["model"] == "acme/tiny"
+    assert run("plan", "--json").json["model"] == "acme/tiny"
+    used = listed(run)["acme/tiny"]
+    assert used["in_use"] and used["disk_bytes"] > pulled["disk_bytes"]
+
+    assert run("models", "use", "auto").status == 0
+    assert run("models", "remove", "acme/tiny", "--json").json["freed_bytes"] == used["disk_bytes"]
+    assert "acme/tiny" not in listed(run)
+    assert not [*tmp_path.glob("downloads/**/*.safetensors"), *tmp_path.glob("cache/**/arrays.bin")]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("acme/tiny", "self-test"), ("acme/text", "text only"), ("acme/absent", "no such model")],
+)
+def test_a_model_that_would_not_work_is_not_chosen(run, data, name, cause):
+    done = run("models", "use", name)
+    assert (done.status, cause in done.errors[0], data.exists()) == (2, True, False)
+
+
+def test_a_running_engine_follows_the_owner_s_choice(data, sound):
+    sound.add("acme/other")
+    vlm = Models(load_settings()).vlm
+    choose_model(data, "acme/tiny")
+    first = vlm.engine()
+    assert vlm.engine() is first
+    choose_model(data, "acme/other")
+    assert (vlm.engine().model, first.status.backend) == ("acme/other", None)
+
+
+def test_a_failed_self_test_brings_in_the_catalogue_s_model_visibly(run, hub, sound, monkeypatch):
+    stand_in = run("plan", "--json").json["model"]
+    hub.repos[stand_in] = hub.repos["acme/other"]
+    sound.add(stand_in)
+    monkeypatch.setenv("GATEPOST_MODEL", "acme/other")
+    done = run("generate", "hi", "--max-tokens", 2, "--json")
+    assert done.json["model"] == stand_in
+    assert "acme/other failed its self-test" in done.err
+    checks = [check for check in run("doctor", "--json").json["checks"] if check["name"] == "VLM"]
+    assert "acme/other failed its self-test" in checks[0]["detail"]
+    assert stand_in in checks[1]["detail"]
+
+
+def test_a_misspelt_choice_is_an_error_and_not_a_quiet_stand_in(monkeypatch):
+    monkeypatch.setenv("GATEPOST_MODEL", "acme/tiyn")
+    with pytest.raises(ModelError, match="no such model"):
+        Models(load_settings()).vlm.engine()
+
+
+def test_a_named_model_runs_untested_with_every_option(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("GATEPOST_MEMORY", "2GB")  # Too little for cameras, but enough for it alone.
+    (tmp_path / "schema.json").write_text(json.dumps({"enum": ["van", "cat"]}), "utf-8-sig")
+    options = ("--model", "acme/tiny", "--system", "Be brief.", "--bits", 4)
+    assert run("generate", "hi", *options, "--schema", tmp_path / "schema.json").out in ('"van"\n', '"cat"\n')
+    [answer] = run("choose", "Who?", *options, "--option", "van", "--option", "cat", "--json").json["answers"]
+    assert list(answer["probabilities"]) == ["van", "cat"]
+    assert (
+        "cut short"
+        in run("generate", "hi", *options, "--schema", tmp_path / "schema.json", "--max-tokens", 2).err
+    )

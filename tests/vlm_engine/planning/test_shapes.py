@@ -1,0 +1,47 @@
+"""The planner's sums, against what mlx-vlm really builds."""
+
+import json
+from pathlib import Path
+
+import mlx.core as mx
+import pytest
+
+from vlm_engine import DEFAULT_MODEL, Engine, hub
+from vlm_engine.planning import catalogue
+from vlm_engine.planning.checkpoint import read_shape
+from vlm_engine.planning.configs import shape_of_config
+from vlm_engine.planning.shape import UnknownShape
+
+FAMILIES = ["llama", "granitemoe", "smolvlm", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "gemma4"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_config_tells_the_size_of_the_weights_and_of_the_cache(checkpoint, monkeypatch, family):
+    monkeypatch.setenv("GATEPOST_KERNELS", "off")
+    folder = Path(checkpoint(family))
+    counted = sum(array.size for array in mx.load(str(folder / "model.safetensors")).values())
+    shape = shape_of_config(json.loads((folder / "config.json").read_text()))
+    assert read_shape(folder).parameters == counted
+    assert shape.parameters == pytest.approx(counted, rel=0.25)  # Norms and patch embeddings loom large here.
+    result = Engine(str(folder)).generate("a" * 480, max_tokens=1)
+    assert shape.context_bytes(result.prompt_tokens, 4) == pytest.approx(result.kv_bytes, rel=0.1)
+
+
+def test_quantized_weights_count_as_the_numbers_that_they_stand_for(checkpoint):
+    plain = read_shape(Path(checkpoint("smolvlm")))
+    narrow = read_shape(Path(checkpoint("smolvlm", bits=4)))
+    assert (narrow.parameters, narrow.stored_bits) == (plain.parameters, 4)
+
+
+@pytest.mark.real_models
+def test_the_catalogue_knows_the_default_model():
+    listed, real = catalogue.find(DEFAULT_MODEL).shape, read_shape(hub.fetch(DEFAULT_MODEL))
+    assert listed.parameters == pytest.approx(real.parameters, rel=0.01)
+    assert (listed.attention, listed.file_bytes) == (real.attention, real.file_bytes)
+
+
+@pytest.mark.parametrize("config", ["[]", "{}", '{"hidden_size": "wide"}', '{"text_config": 3}', "{"])
+def test_a_config_that_describes_no_transformer_is_named(tmp_path, config):
+    (tmp_path / "config.json").write_text(config)
+    with pytest.raises(UnknownShape, match="Cannot read the shape"):
+        read_shape(tmp_path)

@@ -1,0 +1,143 @@
+"""Estimates the memory and the time that one way of running a model takes."""
+
+from dataclasses import astuple, dataclass
+from enum import Enum
+
+from vlm_engine.planning.host import Host
+from vlm_engine.planning.shape import Shape, quantized_bytes
+
+MB = 10**6
+FRAME_TOKENS = 32
+_WORDS_TOKENS = 32
+
+MLX_BUFFER_BYTES = 256 * MB
+"""Freed buffers that MLX may keep for reuse."""
+_LIBRARIES_BYTES = 170 * MB
+_BYTES_A_WORD = 1000
+"""What a tokenizer takes for each token of its vocabulary."""
+EMBEDDINGS_BYTES = 500 * MB
+"""SigLIP2's picture tower, and its text tower for the moment of a search."""
+
+
+class Path(Enum):
+    GPU = "MLX on the GPU"
+    KERNELS = "the CPU kernels"
+    SLOW = "the slow path, plain MLX on the CPU"
+
+
+@dataclass(frozen=True)
+class _Speed:
+    flops: float
+    bytes_a_second: float
+
+
+# For one thread. Those of x86 are measured and rounded down; those of Arm are guesses.
+_THREAD_FLOPS = {"avx512": 200e9, "avx2": 50e9, "neon": 25e9, "portable": 8e9}
+_CPU_BYTES_A_SECOND = 15e9
+_SLOWEST_MAC = _Speed(1.5e12, 50e9)
+"""A base M1, at about two thirds of its published peaks."""
+_BLAS_THREAD_FLOPS = 20e9
+_MLX_QUANTIZED_FLOPS = 1e9
+
+
+@dataclass(frozen=True)
+class Setup:
+    shape: Shape
+    path: Path
+    bits: int | None
+    """None for weights that stay in floats."""
+    picture_side: int
+    context_tokens: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes, with every cache full."""
+
+    runtime: int
+    weights: int
+    working: int
+    kv: int
+    prefix_cache: int
+    embeddings: int
+    expert_cache: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(astuple(self))
+
+    @property
+    def in_mlx(self) -> int:
+        return self.total - self.runtime - self.embeddings
+
+
+def path_of(shape: Shape, host: Host, *, drafts: bool) -> Path:
+    if host.gpu_bytes:
+        return Path.GPU
+    widths = (
+        shape.width,
+        shape.mlp_width,
+        *((shape.tower.width, shape.tower.mlp_width) if shape.tower else ()),
+    )
+    known = shape.architecture in ("smolvlm", "idefics3") and not any(width % 32 for width in widths)
+    return (
+        Path.KERNELS
+        if host.kernels and known and shape.stored_bits in (None, 4, 8) and not drafts
+        else Path.SLOW
+    )
+
+
+def footprint(setup: Setup, draft_bytes: int = 0) -> Footprint:
+    shape, number_bytes = setup.shape, 4 if setup.path is Path.SLOW else 2
+    two_frames = 2 * shape.context_bytes(_frame_tokens(setup), number_bytes)
+    return Footprint(
+        runtime=_LIBRARIES_BYTES + _BYTES_A_WORD * shape.vocabulary,
+        weights=weight_bytes(setup) + draft_bytes,
+        working=_working_bytes(setup),
+        kv=shape.context_bytes(setup.context_tokens, number_bytes),
+        prefix_cache=max(two_frames, shape.context_bytes(setup.context_tokens // 2, number_bytes)),
+        embeddings=EMBEDDINGS_BYTES,
+    )
+
+
+def weight_bytes(setup: Setup) -> int:
+    shape, tower = setup.shape, setup.shape.tower.parameters if setup.shape.tower else 0
+    if setup.path is Path.KERNELS:  # They are mapped, and a table of embeddings is hardly touched.
+        return quantized_bytes(shape.parameters - shape.lookup_parameters, setup.bits or 8)
+    if setup.path is Path.SLOW:  # Floats are widened to fp32.
+        return shape.file_bytes + 2 * tower if shape.stored_bits else 4 * shape.parameters
+    if shape.stored_bits or setup.bits is None:
+        return shape.file_bytes
+    return quantized_bytes(shape.text_parameters, setup.bits) + 2 * tower
+
+
+def frame_s(setup: Setup, host: Host) -> float:
+    """One picture and a short question, to `FRAME_TOKENS` tokens. It is right to within about twofold."""
+    shape, speed = setup.shape, _speed(setup, host)
+    token_flops = 2 * shape.active_parameters
+    seeing = shape.tower.flops(setup.picture_side) if shape.tower else 0
+    bits = setup.bits or (32 if setup.path is Path.SLOW else 16)
+    token_s = max(
+        quantized_bytes(shape.active_parameters, bits) / speed.bytes_a_second, token_flops / speed.flops
+    )
+    return (seeing + token_flops * _frame_tokens(setup)) / speed.flops + FRAME_TOKENS * token_s
+
+
+def _frame_tokens(setup: Setup) -> int:
+    return _WORDS_TOKENS + (setup.shape.tower.tokens(setup.picture_side) if setup.shape.tower else 0)
+
+
+def _working_bytes(setup: Setup) -> int:
+    tower = setup.shape.tower
+    numbers = tower.patches(setup.picture_side) * tower.mlp_width if tower else 0
+    # MLX holds a whole layer's worth of results, where the kernels reuse a few rows.
+    return 16 * numbers if setup.path is Path.KERNELS else 32 * numbers + MLX_BUFFER_BYTES
+
+
+def _speed(setup: Setup, host: Host) -> _Speed:
+    if setup.path is Path.GPU:
+        return _SLOWEST_MAC
+    if setup.path is Path.KERNELS and host.kernels:
+        return _Speed(_THREAD_FLOPS[host.kernels] * host.threads, _CPU_BYTES_A_SECOND)
+    flops = _MLX_QUANTIZED_FLOPS if setup.bits else _BLAS_THREAD_FLOPS * host.threads
+    return _Speed(flops, _CPU_BYTES_A_SECOND)

@@ -1,0 +1,138 @@
+"""Chooses a model, and how to run it, for a host and a budget. It is policy only, and reads nothing."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from vlm_engine.options import WEIGHT_BITS, Candidate, MlxLimits, Options
+from vlm_engine.planning import costs
+from vlm_engine.planning.catalogue import Entry
+from vlm_engine.planning.costs import Footprint, Path, Setup
+from vlm_engine.planning.host import Host
+from vlm_engine.planning.shape import Shape
+
+MOST_FRAME_S = 15.0
+"""A model that is slower than this falls behind a busy camera."""
+PICTURE_SIDES = (1024, 768, 640, 448)
+CONTEXTS = (32_768, 16_384, 8192, 4096, 2048)
+MOST_CACHE_SHARE = 0.15
+"""Of the budget. The weights make better use of the rest, and so does the owner."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the owner has fixed."""
+
+    bits: int | None = None
+    draft: Entry | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    entry: Entry
+    setup: Setup
+    footprint: Footprint
+    frame_s: float
+    options: Options
+    lacking_bytes: int
+    """How far even this, its leanest way, is past the budget or past the GPU's share. 0 if it fits."""
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.entry.model, self.options)
+
+    @property
+    def disk_bytes(self) -> int:
+        """Its download, and its quantized copy if it needs one."""
+        is_converted = self.setup.path is Path.KERNELS or (
+            self.setup.bits and not self.entry.shape.stored_bits
+        )
+        return self.entry.download_bytes + (self.footprint.weights if is_converted else 0)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    fits: list[Fit]
+    """The best first. Each stands in for the one before it, if that fails."""
+    passed_over: dict[str, str]
+    """For each other model, why."""
+
+
+def fit_model(entry: Entry, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
+    """Its best way that fits and is quick enough; or else the quickest that fits; or else its leanest."""
+    ways = [_weigh(entry, setup, host, budget_bytes, wishes) for setup in _setups(entry.shape, host, wishes)]
+    least_context = ways[-1].setup.context_tokens
+    fitting = [
+        way
+        for way in ways
+        if not way.lacking_bytes
+        and (
+            way.setup.context_tokens == least_context
+            or way.footprint.kv + way.footprint.prefix_cache <= MOST_CACHE_SHARE * budget_bytes
+        )
+    ]
+    if not fitting:
+        return ways[-1]
+    # Narrower weights cost quality and hardly save time, so speed never decides their width.
+    fitting = [way for way in fitting if way.setup.bits == fitting[0].setup.bits]
+    return min(fitting, key=lambda way: max(way.frame_s, MOST_FRAME_S))
+
+
+def rank(
+    entries: Sequence[Entry], host: Host, budget_bytes: int, wishes: Wishes, is_held: Callable[[str], bool]
+) -> Ranking:
+    """`entries` has the most capable first. `is_held` tells which need no download."""
+    quick, slow, passed_over = [], [], {}
+    for fit in (fit_model(entry, host, budget_bytes, wishes) for entry in entries if entry.sees):
+        model = fit.entry.model
+        if fit.lacking_bytes:
+            passed_over[model] = f"it needs {gigabytes(fit.lacking_bytes)} more memory"
+        elif fit.disk_bytes > host.free_disk_bytes and not is_held(model):
+            passed_over[model] = f"it needs {gigabytes(fit.disk_bytes)} of disk"
+        elif fit.frame_s > MOST_FRAME_S:
+            passed_over[model] = f"a frame would take about {fit.frame_s:,.0f} s"
+            slow.append(fit)
+        else:
+            quick.append(fit)
+    fits = quick or sorted(slow, key=lambda fit: fit.frame_s)[:1]  # A slow model beats none.
+    for fit in fits:
+        passed_over.pop(fit.entry.model, None)
+    return Ranking(fits, passed_over)
+
+
+def gigabytes(num_bytes: int) -> str:
+    """Rounded up, so that a need is never understated."""
+    return f"{math.ceil(num_bytes / 10**8) / 10:.1f} GB"
+
+
+def _setups(shape: Shape, host: Host, wishes: Wishes) -> Iterator[Setup]:
+    """From the best to the leanest."""
+    path = costs.path_of(shape, host, drafts=wishes.draft is not None)
+    widths: Sequence[int | None] = [wishes.bits] if wishes.bits else WEIGHT_BITS
+    if shape.stored_bits or path is Path.SLOW:
+        widths = [shape.stored_bits]
+    fixed_side = shape.tower and shape.tower.fixed_side
+    for bits in widths:
+        for side in [fixed_side] if fixed_side else PICTURE_SIDES:
+            for context in CONTEXTS:
+                yield Setup(shape, path, bits, side, min(context, shape.max_context))
+
+
+def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
+    footprint = costs.footprint(setup, wishes.draft.download_bytes if wishes.draft else 0)
+    lacking, limits = footprint.total - budget_bytes, None
+    if host.gpu_bytes:
+        lacking = max(lacking, footprint.in_mlx - host.gpu_bytes)
+        # Wired, the weights are never paged out. Past the memory limit, MLX first gives up its spare buffers.
+        room = footprint.in_mlx + max(0, -lacking)
+        limits = MlxLimits(memory=room, wired=footprint.in_mlx, cache=costs.MLX_BUFFER_BYTES)
+    tower = setup.shape.tower
+    options = Options(
+        weight_bits=None if setup.shape.stored_bits else setup.bits,
+        picture_side=setup.picture_side if tower and not tower.fixed_side else None,
+        context_tokens=setup.context_tokens,
+        prefix_cache_bytes=footprint.prefix_cache,
+        draft_model=wishes.draft.model if wishes.draft else None,
+        mlx_limits=limits,
+    )
+    return Fit(entry, setup, footprint, costs.frame_s(setup, host), options, max(0, lacking))

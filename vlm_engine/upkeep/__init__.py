@@ -1,0 +1,1 @@
+"""Keeps a long-running process on a model that works, and within the memory that is free."""
