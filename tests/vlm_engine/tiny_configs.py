@@ -76,6 +76,7 @@ CONFIGS = {
             "num_heads": 2,
             "patch_size": 16,
             "num_position_embeddings": 16,
+            "spatial_merge_size": 2,
         },
         "image_token_id": SPECIAL.index("<|image_pad|>"),
         "video_token_id": SPECIAL.index("<|video_pad|>"),
