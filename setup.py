@@ -31,9 +31,11 @@ def files(pattern):
 
 def libraries():
     """The same kernels, once for each instruction set. The best that the CPU has is picked at run time."""
-    variants = {"portable": []}
+    variants = {"portable": ["-DPORTABLE"]}
     if platform.machine() == "x86_64":
         variants |= {"avx2": AVX2, "avx512": AVX512}
+    elif platform.machine() == "aarch64":
+        variants["neon"] = []
     kernels = [library(name, files("metal/cpu/*.c"), flags) for name, flags in variants.items()]
     return [library("blas", ["metal/blas.c"]), *kernels]
 

@@ -47,6 +47,10 @@ class Round:
     peak_rss_mb: float
 
 
+def prepare(bits: int) -> None:
+    Engine(options=Options(weight_bits=bits)).load()
+
+
 def measure_round(picture: bytes, bits: int) -> Round:
     engine = Engine(options=Options(weight_bits=bits, prefix_cache_bytes=0))  # Nothing is remembered.
 

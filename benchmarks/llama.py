@@ -10,13 +10,15 @@ import multiprocessing
 import os
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 import numpy as np
 
-from benchmarks.engine_worker import Round, measure_round
+from benchmarks.engine_worker import measure_round, prepare
 from benchmarks.frame import open_frame
 from benchmarks.hardware import report
 from benchmarks.llama_peer import FORMATS, Peer
@@ -24,6 +26,8 @@ from vlm_engine import DEFAULT_MODEL
 from vlm_engine.diagnosis import kernels_in_use
 from vlm_engine.planning import catalogue
 from vlm_engine.planning.shape import quantized_bytes
+
+T = TypeVar("T")
 
 MOST_FRAME_SHARE = 0.8
 MOST_RSS_MB = 1200
@@ -34,7 +38,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=Path, default=os.environ.get("LLAMA_CPP"), help="default: $LLAMA_CPP")
     parser.add_argument("--bits", type=int, choices=FORMATS, action="append", help="default: both")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--image", help="default: a photograph from scikit-image")
     options = parser.parse_args()
     if not options.peer:
@@ -54,10 +58,10 @@ def main() -> int:
 
 def compare(peer: Peer, picture: bytes, rounds: int) -> tuple[dict[str, str], bool]:
     peer.check()
-    our_round(picture, peer.bits)  # Downloading and converting happen once, and are not measured.
+    apart(prepare, peer.bits)  # Downloading and converting happen once, and are not measured.
     ours, frames, speeds, bandwidths = [], [], [], []
     for _ in range(rounds):
-        ours.append(our_round(picture, peer.bits))
+        ours.append(apart(measure_round, picture, peer.bits))
         speeds.append(peer.text_speeds())
         frames.append(peer.frame(picture))
         bandwidths.append(read_bandwidth(peer.threads))
@@ -86,9 +90,9 @@ def compare(peer: Peer, picture: bytes, rounds: int) -> tuple[dict[str, str], bo
     return rows, is_quick and rss_mb <= MOST_RSS_MB and ten_s <= MOST_TEN_TO_ONE * one_s
 
 
-def our_round(picture: bytes, bits: int) -> Round:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-        return apart.submit(measure_round, picture, bits).result()
+def apart(work: Callable[..., T], *arguments: object) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
 
 
 def read_bandwidth(threads: int) -> float:

@@ -103,7 +103,7 @@ def _kernels(setting: str) -> tuple[Kernels, Finding]:
             notes.append(str(error))
             continue
         if variant == "portable":
-            notes.append("this fallback is several times slower than AVX2")
+            notes.append("this fallback is several times slower than AVX2 or NEON")
         detail = "; ".join([f"{variant} CPU kernels on {kernels.threads} threads", *notes])
         return kernels, Finding("kernels", not notes, detail)
     raise Unavailable("; ".join(notes))

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#define ARENA_PIECES 16
+#define ARENA_PIECES 24
 
 typedef struct {
     void *pieces[ARENA_PIECES];

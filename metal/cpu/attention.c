@@ -217,7 +217,8 @@ static void attend_share(const void *job, int index, int thread) {
     }
     int tasks = tasks_per_key_head(a, sequence), most = queries_per_task(sequence);
     int first = index % tasks * most;
-    Share share = {sequence, queries, index / tasks, first, min_int(most, sequence->rows * group_of(a) - first)};
+    Share share = {sequence, queries, index / tasks, first,
+                   min_int(most, sequence->rows * group_of(a) - first)};
     (most == 1 ? attend_one : attend_tile)(a, &share);
 }
 

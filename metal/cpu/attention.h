@@ -18,7 +18,8 @@ typedef struct {
 /* Its value lies PAGE_TOKENS * head_size further on. */
 INLINE half *key_at(const Attention *a, const Sequence *sequence, int key_head, int token) {
     size_t head = (size_t)a->layer * a->key_heads + key_head;
-    return sequence->pages[token / PAGE_TOKENS] + (2 * head * PAGE_TOKENS + token % PAGE_TOKENS) * a->head_size;
+    return sequence->pages[token / PAGE_TOKENS] +
+           (2 * head * PAGE_TOKENS + token % PAGE_TOKENS) * a->head_size;
 }
 
 void attend(const Attention *attention);

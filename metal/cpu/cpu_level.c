@@ -6,6 +6,8 @@ int gp_cpu_level(void) {
     /* Every CPU with these two also has F16C, which older compilers cannot ask about. */
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni") ? 2 : 1;
+#elif defined(__aarch64__)
+    return 1; /* NEON is part of the architecture. */
 #endif
     return 0;
 }

@@ -48,7 +48,7 @@ typedef struct {
     int past, rows;
 } Sequence;
 
-/* 0 for none, 1 for AVX2, 2 for AVX-512 with VNNI. Ask the portable build. */
+/* 0 for none, 1 for AVX2 or NEON, 2 for AVX-512 with VNNI. Ask the portable build. */
 EXPORT int gp_cpu_level(void);
 
 /* Grows the pool to `count` threads, the caller's included, and returns how many it has. */

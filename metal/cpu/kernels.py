@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import platform
 from ctypes import byref
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from metal.cpu import abi
 from metal.cpu.weights import Floats, Matrix, Norm, check
 from metal.libraries import Unavailable, open_library
 
-VARIANTS = ("portable", "avx2", "avx512")
+VARIANTS = ("portable", "neon") if platform.machine() == "aarch64" else ("portable", "avx2", "avx512")
 """Slowest first; a CPU that runs one runs those before it."""
 
 # Decoding is bound by memory, which a few cores exhaust.

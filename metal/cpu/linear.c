@@ -6,7 +6,6 @@
 #include "pool.h"
 
 #define ROWS_PER_TASK 8
-#define FEW_ROWS 4 /* Up to here, unpacking the weights into panels costs more than it saves. */
 
 typedef struct {
     const Operand *operand;
@@ -21,6 +20,8 @@ Operand operand_allocate(Arena *arena, int rows, int most_inputs) {
         .codes = arena_take(arena, (size_t)rows * most_inputs, sizeof(int16_t)),
         .scales = arena_take(arena, rows, sizeof(float)),
         .sums = arena_take(arena, (size_t)rows * most_inputs / MIN_GROUP, sizeof(float)),
+        .planes = arena_take(arena, FEW_ROWS * most_inputs, sizeof(int16_t)),
+        .padded_sums = arena_take(arena, FEW_ROWS * (most_inputs / MIN_GROUP + LANES), sizeof(float)),
         .scratch = arena_take(arena, pool_size(), scratch_size),
         .scratch_size = scratch_size,
         .rows = rows,
@@ -83,12 +84,17 @@ void operand_fill(Operand *operand, const float *x, const Norm *norm, const Matr
     pool_run(fill_rows, &(Filling){operand, x, norm, matrix}, divide_up(operand->rows, ROWS_PER_TASK));
 }
 
-void multiply(const Matrix *matrix, const Operand *x, float *y, Finish finish) {
-    Product product = {matrix, x, y, finish};
-    if (x->rows <= FEW_ROWS)
-        multiply_few_rows(&product);
-    else
-        multiply_many_rows(&product);
+void multiply(const Product *products, int count) {
+    for (int first = 0, end; first < count; first = end) {
+        end = first + 1;
+        if (products->x->rows > FEW_ROWS) {
+            multiply_many_rows(products + first);
+            continue;
+        }
+        while (end < count && products[end].matrix->bits == products[first].matrix->bits)
+            end++;
+        multiply_few_rows(products + first, end - first);
+    }
 }
 
 int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y) {
@@ -96,7 +102,7 @@ int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, 
     Operand operand = operand_allocate(&arena, rows, matrix->inputs);
     if (!arena.failed) {
         operand_fill(&operand, x, norm, matrix);
-        multiply(matrix, &operand, y, STORE);
+        multiply(&(Product){matrix, &operand, y, STORE}, 1);
     }
     return arena_close(&arena);
 }

@@ -1,8 +1,8 @@
 /* Quantized linear layers.
  *
  * Inputs are rounded to 16 bits with one scale a row, and multiplied with the weights' codes as integers.
- * On AVX2 that is as quick as 8-bit inputs would be, and it leaves room for the outliers that transformers
- * have in a few channels. */
+ * That leaves room for the outliers that transformers have in a few channels. On AVX2, 8-bit inputs would
+ * be little quicker with 8-bit weights, since their instruction saturates. */
 #pragma once
 
 #include "arena.h"
@@ -10,13 +10,16 @@
 #include "maths.h"
 
 #define MIN_GROUP 32
+#define FEW_ROWS 4 /* Up to here, unpacking the weights into panels costs more than it saves. */
 
 /* Rows, rounded once for any number of matrices that have the same inputs and group. */
 typedef struct {
-    int16_t *codes; /* [rows][inputs] */
-    float *scales;  /* [rows] */
-    float *sums;    /* [rows][inputs / group]: the codes of each group, which the offsets multiply */
-    char *scratch;  /* scratch_size for each thread */
+    int16_t *codes;  /* [rows][inputs] */
+    float *scales;   /* [rows] */
+    float *sums;     /* [rows][inputs / group]: the codes of each group, which the offsets multiply */
+    int16_t *planes; /* For few rows: `codes` and `sums` again, as matvec.c arranges them. */
+    float *padded_sums;
+    char *scratch; /* scratch_size for each thread */
     size_t scratch_size;
     int rows;
 } Operand;
@@ -41,10 +44,11 @@ Operand operand_allocate(Arena *arena, int rows, int most_inputs);
 /* Normalizes x (unless `norm` is NULL) and rounds it, ready for matrices like `matrix`. */
 void operand_fill(Operand *operand, const float *x, const Norm *norm, const Matrix *matrix);
 
-void multiply(const Matrix *matrix, const Operand *x, float *y, Finish finish);
+/* Products of one operand. Each may finish on what an earlier one of as many outputs has stored. */
+void multiply(const Product *products, int count);
 
 /* The two halves of `multiply`: one is bound by memory, the other by arithmetic. */
-void multiply_few_rows(const Product *product);
+void multiply_few_rows(const Product *products, int count); /* Their weights have one width. */
 void multiply_many_rows(const Product *product);
 size_t panel_size(int inputs);
 

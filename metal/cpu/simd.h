@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__) && !(defined(MOST_LANES) && MOST_LANES < 16)
 #define LANES 16
 #elif defined(__AVX2__)
 #define LANES 8
@@ -17,6 +17,9 @@
 
 #if LANES > 4
 #include <immintrin.h>
+#elif defined(__aarch64__) && !defined(PORTABLE)
+#define NEON
+#include <arm_neon.h>
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
@@ -74,6 +77,7 @@ INLINE Ints round_to_ints(Floats v) {
  *   load_bytes(from)                         LANES bytes, one to a lane
  *   load_byte_pairs(from)                    2 * LANES bytes, widened to 16 bits each
  *   dot_pairs(sum, a, b)                     adds the two products of each lane's 16-bit halves
+ *   pair_products(a, b)                      the same with no sum; up to 8 lanes
  *   relax()                                  a hint inside a spin loop */
 #if LANES == 16
 
@@ -142,6 +146,49 @@ INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
     return sum;
 }
 
+INLINE Ints pair_products(Ints a, Ints b) {
+    return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+#elif defined(NEON)
+
+INLINE Floats maximum(Floats a, Floats b) {
+    return vmaxq_f32(a, b);
+}
+
+INLINE float sum_lanes(Floats v) {
+    return vaddvq_f32(v);
+}
+
+INLINE Floats load_halves(const half *from) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+}
+
+INLINE void store_halves(half *to, Floats v) {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(v)));
+}
+
+INLINE Ints load_bytes(const uint8_t *from) {
+    uint32_t four;
+    memcpy(&four, from, sizeof four);
+    return (Ints)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four))));
+}
+
+INLINE Ints load_byte_pairs(const uint8_t *from) {
+    return (Ints)vmovl_u8(vld1_u8(from));
+}
+
+INLINE Ints pair_products(Ints a, Ints b) {
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}
+
+/* NEON has no instruction for pairs, but with the halves parted it has one that multiplies and adds. In a
+ * register tile each vector is parted once and used many times. */
+INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
+    return vmlal_s16(vmlal_s16(sum, vmovn_s32(a), vmovn_s32(b)), vshrn_n_s32(a, 16), vshrn_n_s32(b, 16));
+}
+
 #else
 
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
@@ -179,9 +226,13 @@ INLINE Ints load_byte_pairs(const uint8_t *from) {
     return load_ints(wide);
 }
 
-INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
+INLINE Ints pair_products(Ints a, Ints b) {
     Ints low = ((Ints)((Words)a << 16) >> 16) * ((Ints)((Words)b << 16) >> 16);
-    return sum + low + (a >> 16) * (b >> 16);
+    return low + (a >> 16) * (b >> 16);
+}
+
+INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
+    return sum + pair_products(a, b);
 }
 
 #endif

@@ -66,28 +66,37 @@ static void rotate_and_remember(const void *job, int index, int thread) {
             rotate(a->queries + start * a->heads, pass->turns + start, a->heads, a->head_size);
             rotate(pass->keys + start * a->key_heads, pass->turns + start, a->key_heads, a->head_size);
         }
-        remember(a, pass->places[row], pass->keys + start * a->key_heads, pass->values + start * a->key_heads);
+        remember(a, pass->places[row], pass->keys + start * a->key_heads,
+                 pass->values + start * a->key_heads);
     }
 }
 
 static void add_attention(Pass *pass, const Layer *layer, float *x) {
     operand_fill(&pass->operand, x, &layer->attention_norm, &layer->query);
-    multiply(&layer->query, &pass->operand, pass->attention.queries, STORE);
-    multiply(&layer->key, &pass->operand, pass->keys, STORE);
-    multiply(&layer->value, &pass->operand, pass->values, STORE);
+    Product projections[] = {
+        {&layer->query, &pass->operand, pass->attention.queries, STORE},
+        {&layer->key, &pass->operand, pass->keys, STORE},
+        {&layer->value, &pass->operand, pass->values, STORE},
+    };
+    multiply(projections, 3);
     pool_run(rotate_and_remember, pass, divide_up(pass->operand.rows, ROWS_PER_TASK));
     attend(&pass->attention);
     operand_fill(&pass->operand, pass->attention.queries, NULL, &layer->output);
-    multiply(&layer->output, &pass->operand, x, ADD);
+    multiply(&(Product){&layer->output, &pass->operand, x, ADD}, 1);
 }
 
 static void add_mlp(Pass *pass, const Layer *layer, float *x) {
     operand_fill(&pass->operand, x, &layer->mlp_norm, &layer->up);
+    Product gated[] = {
+        {&layer->gate, &pass->operand, pass->hidden, STORE},
+        {&layer->up, &pass->operand, pass->hidden, GATE},
+    };
     if (layer->gate.codes)
-        multiply(&layer->gate, &pass->operand, pass->hidden, STORE);
-    multiply(&layer->up, &pass->operand, pass->hidden, layer->gate.codes ? GATE : STORE_GELU);
+        multiply(gated, 2);
+    else
+        multiply(&(Product){&layer->up, &pass->operand, pass->hidden, STORE_GELU}, 1);
     operand_fill(&pass->operand, pass->hidden, NULL, &layer->down);
-    multiply(&layer->down, &pass->operand, x, ADD);
+    multiply(&(Product){&layer->down, &pass->operand, x, ADD}, 1);
 }
 
 static Pass allocate_pass(Arena *arena, const Stack *stack, int rows) {

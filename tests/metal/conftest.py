@@ -3,12 +3,25 @@ import sys
 import pytest
 
 from metal.cpu.kernels import Kernels, supported_variants
+from tests.metal.emulated import EmulatedKernels
 from vlm_engine.diagnosis import prepare_host
 
 prepare_host()  # Before any test module imports MLX.
 
 
-@pytest.fixture(params=supported_variants() if sys.platform == "linux" else [])
-def kernels(request):
-    """Each build of the kernels that this host can run."""
+NATIVE = supported_variants() if sys.platform == "linux" else ()
+EMULATED = ("emulated neon",) if NATIVE and "neon" not in NATIVE else ()
+
+
+@pytest.fixture(scope="session", params=NATIVE + EMULATED)
+def kernels(request, tmp_path_factory, program):
+    """Each build of the kernels that this host can run, by itself or under qemu."""
+    if request.param in NATIVE:
+        return Kernels(request.param)
+    tools = program("aarch64-linux-gnu-gcc"), program("qemu-aarch64")
+    return EmulatedKernels(tmp_path_factory.mktemp("neon"), *tools)
+
+
+@pytest.fixture(params=NATIVE)
+def native_kernels(request):
     return Kernels(request.param)

@@ -18,7 +18,7 @@ def rng():
 def test_matches_mlx_on_odd_shapes(kernels, rng, bits, group):
     for outputs, groups in [(7, 1), (64, 3), (65, 17), (203, 5)]:
         matrix = random_matrix(rng, outputs, groups * group, bits, group, bias=outputs % 2)
-        for rows in (1, 4, 5, 6, 37):
+        for rows in (1, 2, 3, 4, 5, 6, 37):
             x = noise(rng, rows, matrix.inputs)
             assert worst_error(kernels.linear(matrix, x), reference.linear(matrix, x)) < 5e-4
 

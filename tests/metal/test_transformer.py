@@ -64,8 +64,8 @@ def test_scores_past_the_range_of_exp_do_not_overflow(kernels, rng):
     assert worst_error(got, reference.transform(layers, x, 32, causal=True)) < 0.05
 
 
-def test_callers_on_many_threads_get_the_same_bits(kernels, rng):
-    encoder = Transformer(kernels, [random_layer(rng, 96, 96, 96, 160, gated=False)], 32)
+def test_callers_on_many_threads_get_the_same_bits(native_kernels, rng):
+    encoder = Transformer(native_kernels, [random_layer(rng, 96, 96, 96, 160, gated=False)], 32)
     inputs = [noise(rng, rows, 96) for rows in (1, 70, 3, 20)]
     expected = [encoder.encode(x) for x in inputs]
     with ThreadPoolExecutor(4) as callers:
@@ -73,17 +73,17 @@ def test_callers_on_many_threads_get_the_same_bits(kernels, rng):
             np.testing.assert_array_equal(got, expected[index % 4])
 
 
-def test_idle_workers_fall_asleep(kernels, rng):
+def test_idle_workers_fall_asleep(native_kernels, rng):
     def running_threads():
         stats = [path.read_text() for path in Path("/proc/self/task").glob("*/stat")]
         return sum("(kernels) R" in stat for stat in stats), sum("(kernels)" in stat for stat in stats)
 
-    kernels.linear(random_matrix(rng, 512, 64), noise(rng, 40, 64))
+    native_kernels.linear(random_matrix(rng, 512, 64), noise(rng, 40, 64))
     deadline = time.monotonic() + 30
     while running_threads()[0]:
         assert time.monotonic() < deadline
         time.sleep(0.01)
-    assert running_threads()[1] >= kernels.threads - 1
+    assert running_threads()[1] >= native_kernels.threads - 1
 
 
 def test_shapes_that_c_would_misread_are_refused(kernels, rng):

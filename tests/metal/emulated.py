@@ -1,0 +1,104 @@
+"""The NEON kernels on any machine: cross-compiled, and run under qemu-user.
+
+Each call's arguments are copied into a file, with their pointers changed to where the driver maps it.
+"""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+from metal.cpu import abi
+from metal.cpu.cache import PAGE_TOKENS
+from metal.cpu.kernels import Kernels
+
+BASE = 0x20_0000_0000
+SOURCES = Path(abi.__file__).parent
+
+
+class EmulatedKernels(Kernels):
+    def __init__(self, folder, compiler, qemu):
+        flags = ["-std=gnu11", "-O3", "-ffp-contract=fast", "-Wall", "-Wextra", "-Werror", "-static"]
+        sources = [Path(__file__).with_name("driver.c"), *SOURCES.glob("*.c")]
+        build = [compiler, *flags, f"-DBASE={BASE}", f"-I{SOURCES}", *sources, "-lm", "-o", folder / "driver"]
+        subprocess.run(build, check=True)
+        # A Cortex-A53 has nothing past the first Armv8, so what runs here runs on any.
+        self._library = _Library([qemu, "-cpu", "cortex-a53", folder / "driver"], folder / "call")
+        self.variant, self.threads = "neon", 2
+
+
+class _Library:
+    def __init__(self, command, file):
+        self._command, self._file = command, file
+
+    def gp_linear(self, matrix, norm, x, rows, y):
+        call, matrix = _Call(), matrix._obj
+        norm = call.put(call.norm(norm._obj, matrix.inputs)) if norm else 0
+        x, y = call.lend(x.value, 4 * rows * matrix.inputs), call.lend(y.value, 4 * rows * matrix.outputs)
+        return self._run(call, 0, call.put(call.matrix(matrix)), norm, x, rows, y)
+
+    def gp_encode(self, stack, x, rows):
+        call, width = _Call(), stack._obj.layers[0].query.inputs
+        return self._run(call, 1, call.stack(stack._obj), call.lend(x.value, 4 * rows * width), rows)
+
+    def gp_decode(self, stack, sequences, count, x):
+        call, stack = _Call(), stack._obj
+        page_bytes = 4 * stack.depth * stack.layers[0].key.outputs * PAGE_TOKENS
+        moved = (abi.Sequence * count)()
+        for new, old in zip(moved, sequences, strict=True):
+            pages = [
+                call.lend(page, page_bytes) for page in old.pages[: -(-(old.past + old.rows) // PAGE_TOKENS)]
+            ]
+            new.pages = ctypes.cast(call.put((ctypes.c_void_p * len(pages))(*pages)), type(old.pages))
+            new.past, new.rows = old.past, old.rows
+        x = call.lend(x.value, 4 * sum(each.rows for each in sequences) * stack.layers[0].query.inputs)
+        return self._run(call, 2, call.stack(stack), call.put(moved), count, x)
+
+    def _run(self, call, *arguments):
+        call.image[: 8 * len(arguments)] = bytes((ctypes.c_int64 * len(arguments))(*arguments))
+        self._file.write_bytes(call.image)
+        subprocess.run([*self._command, self._file], check=True)
+        after = self._file.read_bytes()
+        for address, (place, size) in call.lent.items():
+            ctypes.memmove(address, after[place - BASE : place - BASE + size], size)
+        return 0
+
+
+class _Call:
+    def __init__(self):
+        self.image = bytearray(64)
+        self.lent = {}
+
+    def put(self, data):
+        self.image += bytes(-len(self.image) % 64)
+        place = BASE + len(self.image)
+        self.image += bytes(data)
+        return place
+
+    def copy(self, address, size):
+        return address and self.put(ctypes.string_at(address, size))
+
+    def lend(self, address, size):
+        """What the kernels write there is copied back."""
+        if address not in self.lent:
+            self.lent[address] = self.copy(address, size), size
+        return self.lent[address][0]
+
+    def matrix(self, m):
+        count = m.outputs * m.inputs
+        sizes = count * m.bits // 8, *[2 * count // (m.group or 1)] * 2, 4 * m.outputs
+        places = map(self.copy, (m.codes, m.scales, m.offsets, m.bias), sizes)
+        return abi.Matrix(*places, m.outputs, m.inputs, m.bits, m.group)
+
+    def norm(self, norm, width):
+        return abi.Norm(self.copy(norm.weight, 4 * width), self.copy(norm.bias, 4 * width), norm.epsilon)
+
+    def stack(self, stack):
+        layers = (abi.Layer * stack.depth)()
+        for new, old in zip(layers, stack.layers[: stack.depth], strict=True):
+            for name, kind in abi.Layer._fields_:
+                part = getattr(old, name)
+                setattr(
+                    new, name, self.matrix(part) if kind is abi.Matrix else self.norm(part, old.query.inputs)
+                )
+        place = ctypes.cast(self.put(layers), type(stack.layers))
+        return self.put(abi.Stack(place, stack.depth, stack.head_size, stack.rope_base))
