@@ -63,7 +63,7 @@ class Embedder:
         _refuse_bare_string(texts)
         with self._running():
             # Texts are rare and mapping the tower is quick, so it is not kept: that saves 330 MB.
-            tower = open_session(siglip.text_onnx(self._folder), mapped=True)
+            tower = open_session(siglip.text_onnx(self._folder))
             return _unit_rows([_run(tower, self._token_rows(text)) for text in texts])
 
     def embed_fixed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
@@ -93,7 +93,7 @@ class Embedder:
 
     @cached_property
     def _vision_tower(self) -> Any:
-        return open_session(siglip.vision_onnx(self._folder), mapped=False)
+        return open_session(siglip.vision_onnx(self._folder))
 
     @cached_property
     def _tokenizer(self) -> SentencePieceProcessor:

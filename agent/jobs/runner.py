@@ -30,6 +30,7 @@ class JobRunner:
         self._tasks = tasks
         self._clock = clock
         self._turns = Turns()
+        self._stop = threading.Event()
 
     def run_for_recording(self, recording_id: int, kind: JobKind, report: Callable[[int, int], None]) -> None:
         """Tries what is owed for a recording's events now, telling `report` how many of how many."""
@@ -56,6 +57,7 @@ class JobRunner:
 
     @contextmanager
     def in_background(self, stop: threading.Event) -> Iterator[None]:
+        self._stop = stop
         thread = threading.Thread(target=self._drain, args=(stop,), name="jobs", daemon=True)
         thread.start()
         try:
@@ -65,6 +67,8 @@ class JobRunner:
             thread.join(STOP_WAIT_S)
             if thread.is_alive():
                 log.warning("Stopping in the middle of a model job, which will be run again")
+            else:
+                self._stop = threading.Event()
 
     def _drain(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -86,6 +90,9 @@ class JobRunner:
         except StoreError:
             raise
         except (ModelError, OSError) as error:
+            if self._stop.is_set():  # The engine was stopped under it, which is no fault to report.
+                log.info("Event %d is left for the next start: %s", job.event_id, error)
+                return False
             cause = str(error)
             log.warning("Could not %s event %d: %s", job.kind, job.event_id, cause)
         except Exception as error:

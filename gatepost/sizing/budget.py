@@ -7,11 +7,11 @@ GB = 10**9
 LEAST_CAMERAS = 2
 """Room is kept for this many, so that adding the first cameras does not change the model."""
 
-# Each is measured by benchmarks/memory.py.
-_SERVER = 150 * MB
+# From benchmarks/memory.py, and for a camera, benchmarks/soak.py.
+_SERVER = 140 * MB
 _RECORDER = 60 * MB
 _DETECTOR = 700 * MB
-_EACH_CAMERA = 70 * MB
+_EACH_CAMERA = 40 * MB
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Budget:
     server: int
     recorder: int
     detector: int
-    """The perception process: the detector, and SigLIP2's picture tower for second opinions."""
+    """The perception process. For second opinions it shares the engine's SigLIP2."""
     cameras: int
 
     @property

@@ -44,6 +44,23 @@ def test_a_failing_model_loses_no_event_and_is_tried_later(site, agent, video, e
     assert agent.backlog().model_dump() == {"pending": 0, "failed": 0, "last_error": None}
 
 
+def test_a_job_that_a_shutdown_cuts_short_is_no_failure(site, agent, video, monkeypatch, caplog):
+    def stopped(*_):
+        stop.set()
+        raise ModelError("The engine process was stopped")
+
+    site.models.fail("generate")
+    agent.analyze(video)
+    site.now += timedelta(minutes=1)
+    caplog.clear()
+    stop = threading.Event()
+    monkeypatch.setattr(site.models, "generate", stopped)
+    with agent.working_in_background(stop):
+        wait_until(stop.is_set)
+    assert agent.backlog().pending == 3
+    assert "was stopped" not in caplog.text + str(agent.backlog().last_error)
+
+
 def test_retries_are_bounded_until_the_file_is_analysed_again(site, agent, video):
     site.script = VISITS[:1]
     site.models.fail("embed_pictures")

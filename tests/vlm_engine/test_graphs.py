@@ -58,7 +58,7 @@ def test_a_graph_matches_numpy_and_is_rebuilt_only_when_its_weights_change(tmp_p
     for seed in (1, 2):
         weights = tiny_model(seed)
         path = cached_graph("tiny", tmp_path, build_attention)
-        (output,) = open_session(path, mapped=seed == 1).run(None, {"input": x[None]})
+        (output,) = open_session(path).run(None, {"input": x[None]})
         assert output[0] == pytest.approx(attention(x, weights), abs=1e-3)
         assert cached_graph("tiny", tmp_path, lambda *_: pytest.fail("built twice")) == path
 

@@ -75,7 +75,7 @@ def measure_ranges(
         extremes = (g.op("Reshape", g.op(operator, each), [1]) for each in feature_maps)
         g.output(name, g.op("Concat", *extremes, axis=0), [len(feature_maps)])
     g.save()
-    session = open_session(file, mapped=True)
+    session = open_session(file)
     seen = np.array([session.run(None, {pixels: picture}) for picture in _dead_leaves()])
     return list(zip(seen[:, 0].min(axis=0).tolist(), seen[:, 1].max(axis=0).tolist(), strict=True))
 

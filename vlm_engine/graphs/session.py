@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 
-def open_session(graph: Path, *, mapped: bool) -> Any:
-    """Mapped weights are used where they lie in the file. Others are copied into a faster layout."""
+def open_session(graph: Path) -> Any:
+    """Weights are used where they lie in the file, so processes share them. Repacking would gain 5%."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
     import onnxruntime
 
@@ -14,5 +14,5 @@ def open_session(graph: Path, *, mapped: bool) -> Any:
     options = onnxruntime.SessionOptions()
     # Threads that spin between runs take the cores from the detector and the language model.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.disable_prepacking", str(int(mapped)))
+    options.add_session_config_entry("session.disable_prepacking", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

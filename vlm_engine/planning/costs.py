@@ -12,10 +12,10 @@ _WORDS_TOKENS = 32
 
 MLX_BUFFER_BYTES = 256 * MB
 """Freed buffers that MLX may keep for reuse."""
-_LIBRARIES_BYTES = 170 * MB
+_LIBRARIES_BYTES = 150 * MB
 _BYTES_A_WORD = 1000
 """What a tokenizer takes for each token of its vocabulary."""
-EMBEDDINGS_BYTES = 500 * MB
+EMBEDDINGS_BYTES = 700 * MB
 """SigLIP2's picture tower, and its text tower for the moment of a search."""
 
 
@@ -31,8 +31,8 @@ class _Speed:
     bytes_a_second: float
 
 
-# For one thread. Those of x86 are measured and rounded down; those of Arm are guesses.
-_THREAD_FLOPS = {"avx512": 200e9, "avx2": 50e9, "neon": 25e9, "portable": 8e9}
+# For one thread. AVX-512 is from a Zen 5 and AVX2 from a Zen 1, rounded down. The others are guesses.
+_THREAD_FLOPS = {"avx512": 200e9, "avx2": 30e9, "neon": 20e9, "portable": 8e9}
 _CPU_BYTES_A_SECOND = 15e9
 _SLOWEST_MAC = _Speed(1.5e12, 50e9)
 """A base M1, at about two thirds of its published peaks."""
