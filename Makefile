@@ -32,7 +32,7 @@ demo: $(READY)
 	@$(BIN)/gatepost demo $${VIDEO:+"$$VIDEO"}
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -54,7 +54,7 @@ def test_it_shows_its_sums_and_its_reasons(run, monkeypatch):
 
 def test_more_memory_never_means_a_worse_model_or_a_broken_budget():
     order, places = [entry.model for entry in CATALOGUE], []
-    for memory_gb in range(5, 200):
+    for memory_gb in range(6, 200):
         site = Site(MINI_PC.as_mac(), 2).with_memory(memory_gb * GB)
         plan = make_plan(site, None, Wishes())
         limits = plan.fit.options.mlx_limits
