@@ -1,10 +1,12 @@
 """The structs of kernels.h. They point into arrays without keeping them alive."""
 
-from ctypes import POINTER, Structure, c_float, c_int, c_void_p
+import functools
+from ctypes import POINTER, Structure, c_float, c_int, c_uint8, c_void_p
 from typing import Any
 
 from numpy.typing import NDArray
 
+from metal import codec as codecs
 from metal.cpu import weights
 
 _LAYER_MATRICES = ("query", "key", "value", "output", "gate", "up", "down")
@@ -29,8 +31,24 @@ class Stack(Structure):
     _fields_ = (("layers", POINTER(Layer)), ("depth", c_int), ("head_size", c_int), ("rope_base", c_float))
 
 
+class Codebook(Structure):
+    _fields_ = (("bits", c_int), ("steps", c_uint8 * 256), ("bounds", c_float * 255))
+
+
+class Codec(Structure):
+    _fields_ = (
+        ("size", c_int),
+        *((name, POINTER(c_float)) for name in ("rotation", "inverse")),
+        *((name, Codebook) for name in ("keys", "values")),
+    )
+
+
 class Sequence(Structure):
-    _fields_ = (("pages", POINTER(c_void_p)), ("past", c_int), ("rows", c_int))
+    _fields_ = (
+        ("pages", POINTER(c_void_p)),
+        *((name, c_int) for name in ("past", "rows", "packed")),
+        ("sinks", c_void_p),
+    )
 
 
 def address(array: NDArray[Any] | None) -> c_void_p:
@@ -51,3 +69,11 @@ def norm(source: weights.Norm) -> Norm:
 def layer(source: weights.Layer) -> Layer:
     matrices = (matrix(getattr(source, name)) for name in _LAYER_MATRICES)
     return Layer(norm(source.attention_norm), norm(source.mlp_norm), *matrices)
+
+
+@functools.cache
+def codec(source: codecs.Codec) -> Codec:
+    """This one owns copies of its arrays."""
+    turns = ((c_float * source.size**2)(*each.ravel()) for each in (source.rotation, source.rotation.T))
+    books = (Codebook(b.bits, tuple(b.steps), tuple(b.bounds)) for b in (source.keys, source.values))
+    return Codec(source.size, *turns, *books)

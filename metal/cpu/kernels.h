@@ -40,12 +40,28 @@ typedef struct {
 #define MAX_HEAD_SIZE 256
 
 #define PAGE_TOKENS 64
+#define SINK_TOKENS 4
+
+typedef struct {
+    int bits;
+    uint8_t steps[256];
+    float bounds[255];
+} Codebook;
+
+/* See metal/codec.py. With one, queries, keys and values are all turned by its rotation, packed or not. */
+typedef struct {
+    int size;
+    const float *rotation, *inverse; /* [size][size] */
+    Codebook keys, values;
+} Codec;
 
 /* Rows that follow `past` earlier tokens. There are pages enough for both, and sequences may share those
  * that are full. A page is [depth][key heads][keys, then values][PAGE_TOKENS][head_size], in fp16. */
 typedef struct {
-    uint16_t *const *pages;
+    void *const *pages;
     int past, rows;
+    int packed;            /* So many of the first pages, all full, are [depth][key heads] packed blocks. */
+    const uint16_t *sinks; /* If any is: the first tokens again, like a page of SINK_TOKENS. */
 } Sequence;
 
 /* 0 for none, 1 for AVX2 or NEON, 2 for AVX-512 with VNNI. Ask the portable build. */
@@ -54,7 +70,7 @@ EXPORT int gp_cpu_level(void);
 /* Grows the pool to `count` threads, the caller's included, and returns how many it has. */
 EXPORT int gp_start_threads(int count);
 
-/* These return 0, or -1 if memory ran out. */
+/* The next three return 0, or -1 if memory ran out. */
 
 /* y[rows][outputs] = norm(x[rows][inputs]) * transpose(matrix) + bias. `norm` may be NULL. */
 EXPORT int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y);
@@ -63,5 +79,9 @@ EXPORT int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int
 EXPORT int gp_encode(const Stack *stack, float *x, int rows);
 
 /* Likewise for the rows of `count` sequences, which lie one after another in x. A row sees its own
- * sequence up to itself, and joins its pages. */
-EXPORT int gp_decode(const Stack *stack, const Sequence *sequences, int count, float *x);
+ * sequence up to itself, and joins its pages. `codec` may be NULL. */
+EXPORT int gp_decode(const Stack *stack, const Codec *codec, const Sequence *sequences, int count, float *x);
+
+/* The first `tokens` of a page of `heads` heads in all. Packing needs a page of zeros to write to. */
+EXPORT void gp_pack(const Codec *codec, uint16_t *plain, void *packed, int heads, int tokens);
+EXPORT void gp_unpack(const Codec *codec, uint16_t *plain, void *packed, int heads, int tokens);

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from metal.codec import Codec
 from metal.cpu import abi
-from metal.cpu.weights import Floats, Matrix, Norm, check
+from metal.cpu.weights import Bytes, Floats, Halves, Matrix, Norm, check
 from metal.libraries import Unavailable, open_library
 
 VARIANTS = ("portable", "neon") if platform.machine() == "aarch64" else ("portable", "avx2", "avx512")
@@ -42,10 +43,19 @@ class Kernels:
         """Unchecked: go through `Transformer`."""
         _succeed(self._library.gp_encode(byref(stack), abi.address(x), len(x)))
 
-    def decode(self, stack: abi.Stack, sequences: list[abi.Sequence], x: Floats) -> None:
+    def decode(self, stack: abi.Stack, codec: Codec | None, sequences: list[abi.Sequence], x: Floats) -> None:
         """Unchecked: go through `Transformer`."""
-        array = (abi.Sequence * len(sequences))(*sequences)
-        _succeed(self._library.gp_decode(byref(stack), array, len(array), abi.address(x)))
+        array, layout = (abi.Sequence * len(sequences))(*sequences), codec and byref(abi.codec(codec))
+        _succeed(self._library.gp_decode(byref(stack), layout, array, len(array), abi.address(x)))
+
+    def pack(self, codec: Codec, plain: Halves, packed: Bytes, tokens: int) -> None:
+        """Unchecked, like `unpack`: go through `KVCache`."""
+        pages = abi.address(plain), abi.address(packed)
+        self._library.gp_pack(byref(abi.codec(codec)), *pages, len(packed), tokens)
+
+    def unpack(self, codec: Codec, plain: Halves, packed: Bytes, tokens: int) -> None:
+        pages = abi.address(plain), abi.address(packed)
+        self._library.gp_unpack(byref(abi.codec(codec)), *pages, len(packed), tokens)
 
 
 def supported_variants() -> tuple[str, ...]:

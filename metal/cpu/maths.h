@@ -4,6 +4,7 @@
 #include "simd.h"
 
 #define LOG2_E 1.44269504f
+#define LARGEST_HALF 65504
 
 INLINE int min_int(int a, int b) {
     return a < b ? a : b;

@@ -78,6 +78,7 @@ INLINE Ints round_to_ints(Floats v) {
  *   load_byte_pairs(from)                    2 * LANES bytes, widened to 16 bits each
  *   dot_pairs(sum, a, b)                     adds the two products of each lane's 16-bit halves
  *   pair_products(a, b)                      the same with no sum; up to 8 lanes
+ *   load_table(from), look_up_bytes(t, v)    16 bytes, and each byte of v looked up in them; up to 8 lanes
  *   relax()                                  a hint inside a spin loop */
 #if LANES == 16
 
@@ -150,7 +151,23 @@ INLINE Ints pair_products(Ints a, Ints b) {
     return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
+INLINE Ints load_table(const uint8_t *from) {
+    return (Ints)_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE Ints look_up_bytes(Ints table, Ints v) {
+    return (Ints)_mm256_shuffle_epi8((__m256i)table, (__m256i)v);
+}
+
 #elif defined(NEON)
+
+INLINE Ints load_table(const uint8_t *from) {
+    return load_ints(from);
+}
+
+INLINE Ints look_up_bytes(Ints table, Ints v) {
+    return (Ints)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)v);
+}
 
 INLINE Floats maximum(Floats a, Floats b) {
     return vmaxq_f32(a, b);
@@ -192,6 +209,18 @@ INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
 #else
 
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint8_t Bytes __attribute__((vector_size(4 * LANES)));
+
+INLINE Ints load_table(const uint8_t *from) {
+    return load_ints(from);
+}
+
+INLINE Ints look_up_bytes(Ints table, Ints v) {
+    Bytes found = {0};
+    for (int i = 0; i < 4 * LANES; i++)
+        found[i] = ((Bytes)table)[((Bytes)v)[i]];
+    return (Ints)found;
+}
 
 INLINE Floats maximum(Floats a, Floats b) {
     Ints greater = a > b;

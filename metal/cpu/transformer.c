@@ -6,7 +6,6 @@
 #include "pool.h"
 
 #define ROWS_PER_TASK 16
-#define LARGEST_HALF 65504
 
 typedef struct {
     const Sequence *sequence;
@@ -44,6 +43,31 @@ static void rotate(float *restrict x, const float *restrict turns, int heads, in
     }
 }
 
+/* Multiplies each head by a square matrix. */
+static void turn(float *x, int heads, const float *matrix, int size) {
+    for (int head = 0; head < heads; head++, x += size) {
+        Floats turned[MAX_HEAD_SIZE / LANES];
+        for (int d = 0; d < size; d += LANES) {
+            Floats sums[4] = {0};
+            for (int i = 0; i < size; i += 4)
+                UNROLLED for (int j = 0; j < 4; j++) {
+                    sums[j] += x[i + j] * load(matrix + (i + j) * size + d);
+                }
+            turned[d / LANES] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        }
+        memcpy(x, turned, size * sizeof(float));
+    }
+}
+
+static void turn_back(const void *job, int index, int thread) {
+    (void)thread;
+    const Pass *pass = job;
+    const Attention *a = &pass->attention;
+    int first = index * ROWS_PER_TASK, rows = min_int(ROWS_PER_TASK, pass->operand.rows - first);
+    turn(a->queries + (size_t)first * a->heads * a->head_size, rows * a->heads, a->codec->inverse,
+         a->head_size);
+}
+
 static void remember(const Attention *a, Place place, const float *keys, const float *values) {
     int size = a->head_size;
     for (int head = 0; head < a->key_heads; head++, keys += size, values += size) {
@@ -66,6 +90,11 @@ static void rotate_and_remember(const void *job, int index, int thread) {
             rotate(a->queries + start * a->heads, pass->turns + start, a->heads, a->head_size);
             rotate(pass->keys + start * a->key_heads, pass->turns + start, a->key_heads, a->head_size);
         }
+        if (a->codec) {
+            turn(a->queries + start * a->heads, a->heads, a->codec->rotation, a->head_size);
+            turn(pass->keys + start * a->key_heads, a->key_heads, a->codec->rotation, a->head_size);
+            turn(pass->values + start * a->key_heads, a->key_heads, a->codec->rotation, a->head_size);
+        }
         remember(a, pass->places[row], pass->keys + start * a->key_heads,
                  pass->values + start * a->key_heads);
     }
@@ -81,6 +110,8 @@ static void add_attention(Pass *pass, const Layer *layer, float *x) {
     multiply(projections, 3);
     pool_run(rotate_and_remember, pass, divide_up(pass->operand.rows, ROWS_PER_TASK));
     attend(&pass->attention);
+    if (pass->attention.codec)
+        pool_run(turn_back, pass, divide_up(pass->operand.rows, ROWS_PER_TASK));
     operand_fill(&pass->operand, pass->attention.queries, NULL, &layer->output);
     multiply(&(Product){&layer->output, &pass->operand, x, ADD}, 1);
 }
@@ -113,6 +144,7 @@ static Pass allocate_pass(Arena *arena, const Stack *stack, int rows) {
         .attention.heads = layer->query.outputs / stack->head_size,
         .attention.key_heads = layer->key.outputs / stack->head_size,
         .attention.head_size = stack->head_size,
+        .attention.splits = 1,
     };
 }
 
@@ -136,27 +168,33 @@ int gp_encode(const Stack *stack, float *x, int rows) {
     Pass pass = allocate_pass(&arena, stack, rows);
     /* Nothing is kept, so the layers take turns with pages that are one layer deep. */
     size_t count = divide_up(rows, PAGE_TOKENS), page_size = 2 * PAGE_TOKENS * stack->layers->key.outputs;
-    half **pages = arena_take(&arena, count, sizeof(half *));
+    void **pages = arena_take(&arena, count, sizeof(void *));
     half *memory = arena_take(&arena, count * page_size, sizeof(half));
     if (!arena.failed) {
         for (size_t i = 0; i < count; i++)
             pages[i] = memory + i * page_size;
-        pass.attention.sequences = &(Sequence){pages, 0, rows};
+        pass.attention.sequences = &(Sequence){.pages = pages, .rows = rows};
         pass.attention.count = 1;
         run_layers(&pass, stack, x);
     }
     return arena_close(&arena);
 }
 
-int gp_decode(const Stack *stack, const Sequence *sequences, int count, float *x) {
+int gp_decode(const Stack *stack, const Codec *codec, const Sequence *sequences, int count, float *x) {
     int rows = 0;
     for (int i = 0; i < count; i++)
         rows += sequences[i].rows;
     Arena arena = {0};
     Pass pass = allocate_pass(&arena, stack, rows);
-    pass.attention.sequences = sequences;
-    pass.attention.count = count;
-    pass.attention.causal = true;
+    Attention *a = &pass.attention;
+    a->sequences = sequences;
+    a->count = count;
+    a->codec = codec;
+    a->causal = true;
+    a->splits = choose_splits(sequences, count);
+    if (a->splits > 1)
+        a->partials =
+            arena_take(&arena, (size_t)rows * a->heads * a->splits, (a->head_size + 2) * sizeof(float));
     if (!arena.failed)
         run_layers(&pass, stack, x);
     return arena_close(&arena);

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Halves = NDArray[np.float16]
+Bytes = NDArray[np.uint8]
 
 BITS = (4, 8)
 GROUPS = (32, 64, 128)

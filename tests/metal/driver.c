@@ -26,7 +26,10 @@ int main(int count, char **words) {
         return gp_linear(at[1], at[2], at[3], call[4], at[5]);
     case 1:
         return gp_encode(at[1], at[2], call[3]);
+    case 2:
+        return gp_decode(at[1], at[2], at[3], call[4], at[5]);
     default:
-        return gp_decode(at[1], at[2], call[3], at[4]);
+        (call[0] == 3 ? gp_pack : gp_unpack)(at[1], at[2], at[3], call[4], call[5]);
+        return 0;
     }
 }

@@ -7,6 +7,7 @@ import ctypes
 import subprocess
 from pathlib import Path
 
+from metal.codec import SINK_TOKENS, Codec
 from metal.cpu import abi
 from metal.cpu.cache import PAGE_TOKENS
 from metal.cpu.kernels import Kernels
@@ -40,18 +41,29 @@ class _Library:
         call, width = _Call(), stack._obj.layers[0].query.inputs
         return self._run(call, 1, call.stack(stack._obj), call.lend(x.value, 4 * rows * width), rows)
 
-    def gp_decode(self, stack, sequences, count, x):
+    def gp_decode(self, stack, codec, sequences, count, x):
         call, stack = _Call(), stack._obj
-        page_bytes = 4 * stack.depth * stack.layers[0].key.outputs * PAGE_TOKENS
+        token_bytes = 4 * stack.depth * stack.layers[0].key.outputs
+        heads = stack.depth * stack.layers[0].key.outputs // stack.head_size
         moved = (abi.Sequence * count)()
         for new, old in zip(moved, sequences, strict=True):
             pages = [
-                call.lend(page, page_bytes) for page in old.pages[: -(-(old.past + old.rows) // PAGE_TOKENS)]
+                call.lend(page, heads * _block_bytes(codec) if index < old.packed else token_bytes * PAGE_TOKENS)
+                for index, page in enumerate(old.pages[: -(-(old.past + old.rows) // PAGE_TOKENS)])
             ]
             new.pages = ctypes.cast(call.put((ctypes.c_void_p * len(pages))(*pages)), type(old.pages))
-            new.past, new.rows = old.past, old.rows
+            new.past, new.rows, new.packed = old.past, old.rows, old.packed
+            new.sinks = call.copy(old.sinks, token_bytes * SINK_TOKENS)
         x = call.lend(x.value, 4 * sum(each.rows for each in sequences) * stack.layers[0].query.inputs)
-        return self._run(call, 2, call.stack(stack), call.put(moved), count, x)
+        return self._run(call, 2, call.stack(stack), call.codec(codec), call.put(moved), count, x)
+
+    def gp_pack(self, codec, plain, packed, heads, tokens, kind=3):
+        call = _Call()
+        plain = call.lend(plain.value, 4 * heads * PAGE_TOKENS * codec._obj.size)
+        self._run(call, kind, call.codec(codec), plain, call.lend(packed.value, heads * _block_bytes(codec)), heads, tokens)
+
+    def gp_unpack(self, *arguments):
+        self.gp_pack(*arguments, kind=4)
 
     def _run(self, call, *arguments):
         call.image[: 8 * len(arguments)] = bytes((ctypes.c_int64 * len(arguments))(*arguments))
@@ -61,6 +73,10 @@ class _Library:
         for address, (place, size) in call.lent.items():
             ctypes.memmove(address, after[place - BASE : place - BASE + size], size)
         return 0
+
+
+def _block_bytes(codec):
+    return Codec(codec._obj.size, codec._obj.keys.bits, codec._obj.values.bits).block_bytes
 
 
 class _Call:
@@ -91,6 +107,13 @@ class _Call:
 
     def norm(self, norm, width):
         return abi.Norm(self.copy(norm.weight, 4 * width), self.copy(norm.bias, 4 * width), norm.epsilon)
+
+    def codec(self, reference):
+        if not reference:
+            return 0
+        old = reference._obj
+        turns = (ctypes.cast(self.copy(each, 4 * old.size**2), type(each)) for each in (old.rotation, old.inverse))
+        return self.put(abi.Codec(old.size, *turns, old.keys, old.values))
 
     def stack(self, stack):
         layers = (abi.Layer * stack.depth)()

@@ -1,0 +1,48 @@
+/* One head's block of keys and values in TurboQuant's format, which metal/codec.py describes. */
+#pragma once
+
+#include <stddef.h>
+
+#include "kernels.h"
+
+#define UNIT_CODES 32
+#define MOST_QUERIES 4 /* that share one reading of a block */
+
+typedef struct {
+    uint16_t *mean;                      /* [head_size], fp16 */
+    uint16_t *key_scales, *value_scales; /* [PAGE_TOKENS], fp16 */
+    uint32_t *keys;                      /* [words][PAGE_TOKENS] */
+    uint32_t *values;                    /* [words][head_size] */
+} Block;
+
+/* `head` counts through the layers of a packed page. */
+static inline Block block_at(const Codec *codec, void *page, size_t head) {
+    size_t size = codec->size, halves = size + 2 * PAGE_TOKENS;
+    size_t keys = (size + UNIT_CODES - 1) / UNIT_CODES * codec->keys.bits * PAGE_TOKENS;
+    size_t values = PAGE_TOKENS / UNIT_CODES * codec->values.bits * size;
+    uint16_t *mean = (uint16_t *)page + head * (halves + 2 * (keys + values));
+    uint32_t *words = (uint32_t *)(mean + halves);
+    return (Block){mean, mean + size, mean + size + PAGE_TOKENS, words, words + keys};
+}
+
+/* Queries, rounded once for all the blocks that they will meet. */
+typedef struct {
+    int16_t codes[MOST_QUERIES][MAX_HEAD_SIZE];
+    float scales[MOST_QUERIES], sums[MOST_QUERIES];
+} Rounded;
+
+typedef float Scores[MOST_QUERIES][PAGE_TOKENS];
+typedef float Heads[MOST_QUERIES][MAX_HEAD_SIZE];
+
+void round_queries(Rounded *rounded, const Heads queries, int count, int size);
+
+/* Each query's product with each key. */
+void score_packed(Scores scores, const Codec *codec, Block block, const Heads queries, const Rounded *rounded,
+                  int count);
+
+/* Adds each query's weighted sum of the values. */
+void mix_packed(Heads out, const Codec *codec, Block block, const Scores weights, int count);
+
+/* For many queries, unpacking pays. Keys come as [head_size][PAGE_TOKENS], and values the other way. */
+void widen_keys(float *to, const Codec *codec, Block block);
+void widen_values(float *to, const Codec *codec, Block block);
