@@ -20,8 +20,8 @@ from gatepost.local import LocalService
 from gatepost.service import ChildrenRequest, ChildStatus, ModelChoice, ModelInUseRequest
 from gatepost.settings import Settings, host_zone
 from gatepost.sizing.plan import owners_model, read_site
-from gatepost.sizing.vlm import size_up
-from vlm_engine import DoesNotFit, Engine, hub
+from gatepost.sizing.vlm import is_slow, size_up
+from vlm_engine import DoesNotFit, hub
 from vlm_engine.planning.lookup import full_name
 from vlm_engine.upkeep import selftest
 
@@ -174,26 +174,29 @@ def _embeddings(_: Settings) -> Iterator[Check]:
 
 def _vlm(settings: Settings) -> Iterator[Check]:
     wanted = owners_model(settings)
-    if wanted and not hub.is_cached(full_name(wanted)):
-        yield _cached("VLM", full_name(wanted))  # Its size is known only to the hub.
+    if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
+        yield _cached("VLM", full_name(wanted))
+        yield from _stand_in(settings, full_name(wanted))
         return
-    draft = settings.draft_model if settings.draft_model and hub.is_cached(settings.draft_model) else None
+    site = read_site(settings)
     try:
-        candidates = size_up(read_site(settings), ModelChoice(model=wanted, draft=draft))
+        candidates = size_up(site, ModelChoice(model=wanted))
     except DoesNotFit as error:
-        yield Check(
-            "VLM", "fault", str(error), "Run gatepost plan. Recording and detection go on without it."
-        )
+        yield Check("VLM", "fault", str(error), "Run gatepost plan. Recording goes on without it.")
         return
     for candidate in candidates:
-        found = selftest.known_verdict(Engine(candidate.model, candidate.options))
-        if found in (None, selftest.PASSED):
-            yield _cached("VLM", candidate.model)
-            yield from _stand_in(settings, candidate.model)
-            return
-        remedy = f"To test it again, run: gatepost models use {shlex.quote(candidate.model)}"
-        yield Check("VLM", "note", f"{candidate.model} failed its self-test: {found}", remedy)
-    yield Check("VLM", "fault", "no other model fits", REINSTALL)
+        if fault := selftest.last_fault(candidate.model):
+            yield Check("VLM", "note", fault, f"Run: gatepost models use {shlex.quote(candidate.model)}")
+            continue
+        yield _cached("VLM", candidate.model)
+        if is_slow(site, candidate.model):
+            remedy = "See gatepost models list for one that the CPU kernels run."
+            yield Check("VLM", "note", f"{candidate.model} is on the slow path", remedy)
+        yield from _stand_in(settings, candidate.model)
+        return
+    yield Check(
+        "VLM", "note", "no other model fits", "Mend the cause. Events get plain descriptions meanwhile."
+    )
 
 
 def _stand_in(settings: Settings, planned: str) -> Iterator[Check]:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Protocol
 
 from agent.errors import BadInput
-from agent.jobs.executor import Executor, Priority, open_pictures
+from agent.jobs.executor import Executor, Pictures, Priority
 from gatepost.models import Models
 from gatepost.service import ChooseRequest, Chosen, Decision, Generated, GenerateRequest
 from vlm_engine import Engine, ModelError, Question
@@ -53,7 +53,7 @@ class LocalEngine:
         with _as_bad_input(), self._models.vlm.lend(request.choice, is_alone=self._is_alone) as engine:
             choices = engine.choose(
                 questions,
-                open_pictures(request.pictures),
+                Pictures(request.pictures),
                 system=request.system,
                 priority=Priority.PERSON_WAITING,
             )
@@ -61,7 +61,7 @@ class LocalEngine:
         return Chosen(model=engine.model, answers=[Decision(question=q, **asdict(c)) for q, c in pairs])
 
     def loaded_model(self) -> str | None:
-        return self._models.vlm.current.model if self._models.vlm.current else None
+        return self._models.vlm.model_in_use()
 
 
 class _LocalWriting:
@@ -70,7 +70,7 @@ class _LocalWriting:
             engine = stack.enter_context(loan)
             stream = engine.stream(
                 request.prompt,
-                open_pictures(request.pictures),
+                Pictures(request.pictures),
                 request.max_tokens,
                 system=request.system,
                 schema=request.json_schema,

@@ -52,6 +52,11 @@ class Embedder:
             for part in _PARTS:
                 vars(self).pop(part, None)
 
+    def prepare(self, *, for_texts: bool) -> None:
+        """Does the downloading and building that a first use would, which can take minutes."""
+        with self._explaining():
+            (siglip.text_onnx if for_texts else siglip.vision_onnx)(self._folder)
+
     def embed_images(self, images: Sequence[Image.Image]) -> NDArray[np.float32]:
         """[N, D]. Each picture is squeezed to a square, as in training."""
         pixels = (_pixels(image) for image in images)
@@ -115,15 +120,18 @@ class Embedder:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except ModelError:
-                raise
-            except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
-                raise ModelError(f"Model {self.model} failed: {error}") from error
-            finally:
-                self._used_s = time.monotonic()
+        with self._lock, self._explaining():
+            yield
+            self._used_s = time.monotonic()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError:
+            raise
+        except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
+            raise ModelError(f"Model {self.model} failed: {error}") from error
 
 
 def _refuse_bare_string(texts: Sequence[str]) -> None:

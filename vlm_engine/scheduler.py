@@ -10,6 +10,7 @@ state is torn down while the interpreter is finalizing.
 import atexit
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
@@ -54,8 +55,16 @@ class Job(Generic[T]):
             return lambda: self.outcome.set_result(value)
         except BaseException as error:  # noqa: BLE001 - the caller raises it.
             failure = error
+            _release_frames(error)
             return lambda: self.outcome.set_exception(failure)
         return None
+
+
+def _release_frames(error: BaseException | None) -> None:
+    """Their variables would keep a model in memory for as long as anyone held the error."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
 
 
 _jobs: list[Job[Any]] = []  # In order of arrival.

@@ -51,7 +51,7 @@ class Executor(Protocol):
 class LocalExecutor:
     """Runs the models in this process, through the engine's one queue."""
 
-    def __init__(self, engine: Callable[[], Engine], embedder: Embedder) -> None:
+    def __init__(self, engine: Callable[[int], Engine], embedder: Embedder) -> None:
         self._engine = engine
         self._embedder = embedder
 
@@ -60,19 +60,29 @@ class LocalExecutor:
             rows = [self._embedder.embed_images([])]
             for picture in pictures:
                 yield
-                rows.append(self._embedder.embed_images(open_pictures([picture])))
+                rows.append(self._embedder.embed_images(Pictures([picture])))
             return np.concatenate(rows)
 
+        self._embedder.prepare(for_texts=False)  # Here, where it holds up nobody and can be interrupted.
         return Embeddings(self._embedder.model, scheduler.submit(singly(), priority).result())
 
     def embed_text(self, text: str, priority: int) -> Embeddings:
+        self._embedder.prepare(for_texts=True)
         vectors = scheduler.call(lambda: self._embedder.embed_texts([text]), priority)
         return Embeddings(self._embedder.model, vectors)
 
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
-        return self._engine().generate(prompt, open_pictures(pictures), max_tokens, priority=priority)
+        return self._engine(priority).generate(prompt, Pictures(pictures), max_tokens, priority=priority)
 
 
-def open_pictures(pictures: Sequence[bytes]) -> list[Image.Image]:
-    """Their pixels are decoded only when they are used, so a request that waits costs little."""
-    return [Image.open(io.BytesIO(picture)) for picture in pictures]
+class Pictures(Sequence[Image.Image]):
+    """Opens each afresh when it is asked for, so that only one at a time need be decoded."""
+
+    def __init__(self, encoded: Sequence[bytes]) -> None:
+        self._encoded = encoded
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+    def __getitem__(self, index: int) -> Image.Image:  # type: ignore[override]
+        return Image.open(io.BytesIO(self._encoded[index]))

@@ -20,6 +20,12 @@ def chosen_model(data: Path) -> str | None:
         raise CommandError(f"cannot read {path}: {error.strerror}", FAILED) from error
 
 
+def chosen_at(data: Path) -> int | None:
+    """It changes with each choice, even of the same model."""
+    path = data / FILE_NAME
+    return path.stat().st_mtime_ns if os.access(path, os.F_OK) else None
+
+
 def choose_model(data: Path, model: str | None) -> None:
     """Readers need no lock, because the file is only ever replaced whole."""
     path = data / FILE_NAME

@@ -7,7 +7,7 @@ from gatepost.control.address import find_listener
 from gatepost.service import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.plan import Site, owners_model, read_site
-from gatepost.sizing.vlm import size_up
+from gatepost.sizing.vlm import planned_sizes, size_up
 from vlm_engine import Engine, ModelError, hub
 from vlm_engine.graphs import detr, siglip
 from vlm_engine.hub import holdings
@@ -56,8 +56,7 @@ def take_inventory(settings: Settings) -> list[Item]:
 
 
 def needed_models(settings: Settings) -> list[str]:
-    choice = ModelChoice(model=owners_model(settings), draft=settings.draft_model)
-    planned = next(iter(size_up(read_site(settings), choice)))
+    planned = next(iter(planned_sizes(settings)))
     return [planned.model, *filter(None, [planned.options.draft_model]), *_helpers(settings)]
 
 
@@ -66,7 +65,7 @@ def try_out(settings: Settings, model: str) -> None:
     from vlm_engine.planning.lookup import look_up
     from vlm_engine.planning.shape import UnknownShape
 
-    candidate = next(iter(size_up(read_site(settings), ModelChoice(model=model, draft=settings.draft_model))))
+    candidate = next(iter(size_up(read_site(settings), ModelChoice(model=model))))
     try:
         if not look_up(model).sees:
             raise ModelError(

@@ -10,11 +10,13 @@ from camera.live.roster import Roster, RosterError
 from gatepost.settings import Settings
 from gatepost.sizing.budget import GB, LEAST_CAMERAS, Budget, divide
 from gatepost.sizing.choice import chosen_model
-from vlm_engine import DoesNotFit, hub
+from vlm_engine import DoesNotFit
+from vlm_engine.hub.holdings import holding
 from vlm_engine.planning.catalogue import CATALOGUE, Entry
 from vlm_engine.planning.costs import EMBEDDINGS_BYTES
 from vlm_engine.planning.fitting import Fit, Ranking, Wishes, fit_model, gigabytes, rank
 from vlm_engine.planning.host import Host, read_host
+from vlm_engine.planning.lookup import weight_bytes
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ class Site:
         return fit_model(entry, self.host, self._engine_bytes, wishes)
 
     def rank(self, wishes: Wishes) -> Ranking:
-        return rank(CATALOGUE, self.host, self._engine_bytes, wishes, hub.is_cached)
+        return rank(CATALOGUE, self.host, self._engine_bytes, wishes, lambda m: holding(m).num_bytes)
 
     @property
     def _engine_bytes(self) -> int:
@@ -79,15 +81,21 @@ def owners_model(settings: Settings) -> str | None:
     return settings.model or chosen_model(settings.data)
 
 
+def wishes_for(bits: int | None, draft: str | None) -> Wishes:
+    return Wishes(bits, draft, weight_bytes(draft) if draft else 0)
+
+
 def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
     """For `entry`, or else for the best model that suits. Raises `DoesNotFit`."""
     # A drafter is trained for one model, so no stand-in can use it.
-    ranking = site.rank(replace(wishes, draft=None))
+    ranking = site.rank(Wishes(wishes.bits))
     if entry is None and not ranking.fits:
         raise _refuse_all(site, ranking, wishes)
     fit = site.fit(entry or ranking.fits[0].entry, wishes)
     if fit.lacking_bytes:
         raise _refuse(site, fit, ranking, wishes)
+    if wishes.bits not in (None, fit.setup.bits):
+        log.warning("%s keeps its own weights: it is quantized already, or on the slow path", fit.entry.model)
     order = [each.model for each in CATALOGUE]
     place = order.index(fit.entry.model) if fit.entry.model in order else -1
     fallbacks = [each for each in ranking.fits if order.index(each.entry.model) > place]

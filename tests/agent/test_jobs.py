@@ -128,6 +128,9 @@ def test_a_waiting_person_goes_between_the_pictures_of_an_event():
     class SlowEmbedder:
         model = "slow"
 
+        def prepare(self, for_texts):
+            assert threading.current_thread().name != "models"
+
         def embed_images(self, images):
             if images:
                 served.append("picture")

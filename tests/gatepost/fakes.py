@@ -108,7 +108,7 @@ class EchoEngine:
 
 
 class EchoVlm(PlannedVlm):
-    def engine(self):
+    def engine(self, priority=0):
         self.current = EchoEngine()
         return self.current
 

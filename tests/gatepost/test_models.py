@@ -74,6 +74,24 @@ def test_a_running_engine_follows_the_owner_s_choice(data, sound):
     assert vlm.engine() is first
     choose_model(data, "acme/other")
     assert (vlm.engine().model, first.status.backend) == ("acme/other", None)
+    second = vlm.engine()
+    choose_model(data, "acme/other")  # Which is how an owner has it tried again.
+    assert vlm.model_in_use() is None
+    assert vlm.engine() is not second
+
+
+@pytest.mark.parametrize("draft", ["acme/absent", "acme/text"])
+def test_a_bad_drafter_costs_only_itself(sound, monkeypatch, caplog, draft):
+    monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
+    monkeypatch.setenv("GATEPOST_DRAFT_MODEL", draft)
+    engine = Models(load_settings()).vlm.engine()
+    assert (engine.model, engine.backend != "mlx", engine.options.draft_model) == ("acme/tiny", True, None)
+    assert draft in caplog.text
+
+
+def test_doctor_names_a_model_on_the_slow_path(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("GATEPOST_MODEL", str(tmp_path / "acme/text"))
+    assert "is on the slow path" in run("doctor").out
 
 
 def test_a_failed_self_test_brings_in_the_catalogue_s_model_visibly(run, hub, sound, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 from gatepost.sizing.plan import Site, make_plan
 from vlm_engine import DEFAULT_MODEL, DoesNotFit
+from vlm_engine.hub.holdings import Holding
 from vlm_engine.planning.catalogue import CATALOGUE, find
 from vlm_engine.planning.fitting import MOST_FRAME_S, Wishes
 from vlm_engine.planning.host import Host
@@ -78,6 +79,13 @@ def test_a_full_disk_rules_out_a_download():
     plan = make_plan(Site(replace(MINI_PC, free_disk_bytes=4 * GB).as_mac(), 2), None, Wishes())
     assert plan.fit.entry.name == "Qwen3.5-4B-4bit"
     assert "of disk" in plan.passed_over[find("Qwen3.5-9B-4bit").model]
+
+
+def test_half_a_download_counts_towards_its_room(monkeypatch):
+    held = {find("Qwen3.5-9B").model: 3 * GB}
+    monkeypatch.setattr("gatepost.sizing.plan.holding", lambda model: Holding(held.get(model, 0), 0))
+    plan = make_plan(Site(replace(MINI_PC, free_disk_bytes=4 * GB).as_mac(), 2), None, Wishes())
+    assert plan.fit.entry.model in held
 
 
 def test_a_machine_too_slow_for_any_model_gets_the_quickest():

@@ -29,7 +29,8 @@ def test_granite_decodes_as_it_prefills(checkpoint):
         [processor.encode(mlx_vlm.apply_chat_template(processor, model.config, QUESTION)) + tokens]
     )
     logits = model.language_model(ids, inputs_embeds=model.get_input_embeddings(ids).inputs_embeds).logits
-    assert logits[0, -13:-1].argmax(axis=-1).tolist() == tokens
+    assert logits[0, -len(tokens) - 1 : -1].argmax(axis=-1).tolist() == tokens
+    assert len(tokens) > 3
 
 
 def test_bfloat16_experts_run(checkpoint):
@@ -78,11 +79,18 @@ def test_bad_requests_are_named_and_the_engine_lives_on(checkpoint, pictures):
         ((QUESTION, [], 0), "max_tokens must be at least 1"),
         ((QUESTION, [Image.new("1", (8193, 2))]), "8193 x 2 pixels"),
         ((QUESTION, [Image.new("1", (0, 2))]), "0 x 2 pixels"),
-        (("What is in <image>?", pictures), "number of images"),
+        (("van " * 10**7, pictures), "far longer than the context"),
     ]:
         with pytest.raises(ModelError, match=cause):
             engine.generate(*arguments)
     assert engine.generate(QUESTION, pictures, 1).tokens
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "qwen3_5", "gemma4"])
+def test_a_model_s_own_marks_are_only_text_in_a_prompt(checkpoint, pictures, family):
+    engine, marks = Engine(checkpoint(family)), "<image><|image_pad|><|image|><end>"
+    plain, marked = (engine.generate(text, pictures, 1, system=text) for text in ("?", f"?{marks}"))
+    assert marked.prompt_tokens >= plain.prompt_tokens + 2 * len(marks)
 
 
 def test_a_text_model_refuses_a_picture(checkpoint, pictures):

@@ -163,6 +163,16 @@ def test_a_draft_model_for_another_model_is_refused(tmp_path):
         engine.load()
 
 
+def test_half_precision_and_narrow_weights_work_as_on_a_gpu(plain, pictures, monkeypatch):
+    monkeypatch.setattr(weights, "bring_in", weights._evaluate_singly)
+    monkeypatch.setattr(weights, "has_fast_narrow_weights", lambda: True)
+    engine = Engine(plain.folder, Options(weight_bits=8))
+    alone = [engine.choose([each], pictures[:1])[0].probabilities["yes"] for each in QUESTIONS[::2]]
+    together = [choice.probabilities["yes"] for choice in engine.choose(QUESTIONS[::2], pictures[:1])]
+    assert together == pytest.approx(alone, abs=0.05)
+    assert engine.generate(QUESTIONS[0], pictures[:1], 2).tokens
+
+
 def test_a_gpu_s_weights_are_quantized_once(tmp_path, pictures, monkeypatch):
     monkeypatch.setattr(weights, "has_fast_narrow_weights", lambda: True)
     plain = Plain(make_checkpoint(tmp_path / "model", "smolvlm"))

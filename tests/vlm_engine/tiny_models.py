@@ -27,7 +27,7 @@ def make_checkpoint(folder, family, *, seed=0, dtype=mx.float32, bits=None, **ov
     if "vision_config" in config:
         parsed = update_module_configs(parsed, architecture, config, ["text", "vision"])
     network = architecture.Model(parsed)
-    _enliven(network)
+    _enliven(network, family)
     network.set_dtype(dtype)
     if bits:
         nn.quantize(network.language_model, 32, bits)
@@ -41,14 +41,14 @@ def make_checkpoint(folder, family, *, seed=0, dtype=mx.float32, bits=None, **ov
     return folder
 
 
-def _enliven(network):
+def _enliven(network, family):
     """Fresh norms are all alike and fresh attention is flat, so a wrong wire would change nothing."""
     network.apply(lambda array: array + 0.2 * mx.random.normal(array.shape) if array.ndim == 1 else array * 3)
     for path, module in network.named_modules():
         # Or Qwen's few picture tokens would go unheard.
-        if path.endswith(("merger.linear_fc2", "o_proj")) and network.config.model_type.startswith("qwen"):
+        if path.endswith(("merger.linear_fc2", "o_proj")) and family.startswith("qwen"):
             module.weight *= 4
-        if path.endswith("embed_tokens") and network.config.model_type == "gemma4":  # Or it would only echo.
+        if path.endswith("embed_tokens") and family == "gemma4":  # Or it would only echo.
             module.weight /= 10
 
 

@@ -9,7 +9,7 @@ from llguidance import LLTokenizer
 from PIL.Image import Image
 
 from vlm_engine.answering import choices, schemas, writing
-from vlm_engine.answering.reading import MOST_BRANCHES, Read, Reader
+from vlm_engine.answering.reading import Read, Reader
 from vlm_engine.answering.transcript import OnText, Speller, Transcript
 from vlm_engine.answering.writing import Answer, Stopwatch
 from vlm_engine.generation import Choice, Generation, Question
@@ -82,7 +82,7 @@ class Answerer:
         transcript: Transcript,
         watch: Stopwatch,
     ) -> Steps[Generation]:
-        prompt = self.reader.encode(message, images)
+        prompt = self.reader.encode(message, (yield from self.reader.prepare([message], images)))
         encoded_s, answer = (
             watch.seconds(),
             Answer(self.model, transcript, watch, prompt.ids.size, max_tokens),
@@ -106,11 +106,12 @@ class Answerer:
         use: Callable[[list[Read]], Steps[list[T]]],
     ) -> Steps[list[T]]:
         """Reads what the messages share once, and hands `use` a few at a time, which bounds their memory."""
-        results = []
+        results, images = [], (yield from self.reader.prepare(messages, images))
         if fork := self.reader.find_fork(messages, images):
             trunk, cached = yield from self.reader.read_trunk(fork)
-            for start in range(0, len(messages), MOST_BRANCHES):
-                tails = fork.tails[start : start + MOST_BRANCHES]
+            most = self.reader.most_branches(trunk)
+            for start in range(0, len(messages), most):
+                tails = fork.tails[start : start + most]
                 results += yield from use((yield from self.reader.read_tails(trunk, tails, cached)))
         else:
             for message in messages:

@@ -14,6 +14,8 @@ from vlm_engine.scheduler import Steps
 
 MOST_BRANCHES = 16
 BATCH_TOKENS = 256
+_LEAST_BRANCH_BYTES = 128 * 10**6
+_SLICE_CHARS = 50_000
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,20 @@ class Reader:
         self._model, self._backend = model, model.backend
         self.cache = PrefixCache(cache_bytes, rewinds=model.backend.reuse is Reuse.ANY_PREFIX)
 
-    def encode(self, message: Message, images: Sequence[Image]) -> Prompt:
+    def prepare(self, messages: Sequence[Message], images: Sequence[Image]) -> Steps[list[Image]]:
+        """Does in small steps what could otherwise take minutes and gigabytes. Returns pictures to encode."""
         if images and not self._model.prompter.takes_pictures:
             raise ModelError(f"Model {self._model.name} reads text only, and was given a picture")
-        prompt = self._model.prompter.encode(message, images)
+        for message in messages:
+            yield from self._refuse_far_too_long((message.system or "") + message.text)
+        pictures = []
+        for index in range(len(images)):  # So that no original is held while the next is decoded.
+            pictures.append(self._model.prompter.prepare(images[index]))
+            yield
+        return pictures
+
+    def encode(self, message: Message, pictures: Sequence[Image]) -> Prompt:
+        prompt = self._model.prompter.encode(message, pictures)
         self._check_length(prompt.ids.size)
         return prompt
 
@@ -69,8 +81,6 @@ class Reader:
         trunk = prompt.ids.size - len(tails[0])
         if trunk < max(1, prompt.pictures.stop) or prompt.tokens[trunk:] != tails[0]:
             return None
-        if prompt.pictures and any(prompt.tokens[prompt.pictures.start] in tail for tail in tails):
-            raise ModelError("A question holds the model's own mark for a picture")
         self._check_length(trunk + max(map(len, tails)))
         return Fork(messages[0], prompt, trunk, tails)
 
@@ -81,6 +91,13 @@ class Reader:
             yield from self._backend.read(context, fork.prompt, fork.trunk)
         self.cache.keep(_key(fork.prompt), context)
         return context, cached
+
+    def most_branches(self, trunk: Context) -> int:
+        """Where each needs its own copy of the trunk, they may take as much together as the prefix cache."""
+        if self._backend.forks_share:
+            return MOST_BRANCHES
+        room = max(self.cache.limit_bytes, _LEAST_BRANCH_BYTES)
+        return max(1, min(MOST_BRANCHES, room // trunk.nbytes))
 
     def read_tails(self, trunk: Context, tails: Sequence[list[int]], cached: int) -> Steps[list[Read]]:
         reads = []
@@ -111,6 +128,16 @@ class Reader:
             return {prompt.pictures.start, prompt.pictures.stop}
         preamble = self._model.prompter.sketch(replace(message, text="\N{REFERENCE MARK}"), 0)
         return {shared_length(preamble, key), self.cache.parting(key), len(key)}
+
+    def _refuse_far_too_long(self, text: str) -> Steps[None]:
+        most, tokens = self._model.context_tokens, 0
+        for start in range(0, len(text) - _SLICE_CHARS, _SLICE_CHARS):
+            yield
+            tokens += len(self._model.prompter.tokenizer.encode(text[start : start + _SLICE_CHARS]))
+            if most is not None and tokens > 2 * most:
+                raise ModelError(
+                    f"The prompt is far longer than the context of {self._model.name}, which is {most}"
+                )
 
     def _check_length(self, tokens: int) -> None:
         most = self._model.context_tokens

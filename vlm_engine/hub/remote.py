@@ -49,6 +49,10 @@ class Listing:
     commit: str
     files: tuple[RemoteFile, ...]
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(file.size for file in self.files if file.name.endswith(".safetensors"))
+
     def url(self, file: RemoteFile) -> str:
         return str(layout.client().hf_hub_url(self.repo, file.name, revision=self.commit))
 

@@ -142,6 +142,9 @@ CATALOGUE = (
 
 
 def find(name: str) -> Entry | None:
-    """By hub id, or by the part after the slash, in any case."""
+    """By hub id, or by the first words after the slash if they tell it from the rest, in any case."""
     wanted = name.strip().lower()
-    return next((entry for entry in CATALOGUE if wanted in (entry.model.lower(), entry.name.lower())), None)
+    found = [
+        e for e in CATALOGUE if wanted == e.model.lower() or f"{e.name.lower()}-".startswith(f"{wanted}-")
+    ]
+    return found[0] if len(found) == 1 else None

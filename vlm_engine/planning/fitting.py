@@ -24,7 +24,8 @@ class Wishes:
     """What the owner has fixed."""
 
     bits: int | None = None
-    draft: Entry | None = None
+    draft: str | None = None
+    draft_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -79,15 +80,15 @@ def fit_model(entry: Entry, host: Host, budget_bytes: int, wishes: Wishes) -> Fi
 
 
 def rank(
-    entries: Sequence[Entry], host: Host, budget_bytes: int, wishes: Wishes, is_held: Callable[[str], bool]
+    entries: Sequence[Entry], host: Host, budget_bytes: int, wishes: Wishes, held_bytes: Callable[[str], int]
 ) -> Ranking:
-    """`entries` has the most capable first. `is_held` tells which need no download."""
+    """`entries` has the most capable first. `held_bytes` tells what each has on disk already."""
     quick, slow, passed_over = [], [], {}
     for fit in (fit_model(entry, host, budget_bytes, wishes) for entry in entries if entry.sees):
         model = fit.entry.model
         if fit.lacking_bytes:
             passed_over[model] = f"it needs {gigabytes(fit.lacking_bytes)} more memory"
-        elif fit.disk_bytes > host.free_disk_bytes and not is_held(model):
+        elif fit.disk_bytes > host.free_disk_bytes and _needs_disk(fit, held_bytes(model), host):
             passed_over[model] = f"it needs {gigabytes(fit.disk_bytes)} of disk"
         elif fit.frame_s > MOST_FRAME_S:
             passed_over[model] = f"a frame would take about {fit.frame_s:,.0f} s"
@@ -105,6 +106,11 @@ def gigabytes(num_bytes: int) -> str:
     return f"{math.ceil(num_bytes / 10**8) / 10:.1f} GB"
 
 
+def _needs_disk(fit: Fit, held_bytes: int, host: Host) -> bool:
+    """A model that has been downloaded runs in any case, if need be without its quantized copy."""
+    return held_bytes < fit.entry.download_bytes and fit.disk_bytes - held_bytes > host.free_disk_bytes
+
+
 def _setups(shape: Shape, host: Host, wishes: Wishes) -> Iterator[Setup]:
     """From the best to the leanest."""
     path = costs.path_of(shape, host, drafts=wishes.draft is not None)
@@ -119,7 +125,7 @@ def _setups(shape: Shape, host: Host, wishes: Wishes) -> Iterator[Setup]:
 
 
 def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
-    footprint = costs.footprint(setup, wishes.draft.download_bytes if wishes.draft else 0)
+    footprint = costs.footprint(setup, wishes.draft_bytes)
     lacking, limits = footprint.total - budget_bytes, None
     if host.gpu_bytes:
         lacking = max(lacking, footprint.in_mlx - host.gpu_bytes)
@@ -129,10 +135,11 @@ def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wi
     tower = setup.shape.tower
     options = Options(
         weight_bits=None if setup.shape.stored_bits else setup.bits,
-        picture_side=setup.picture_side if tower and not tower.fixed_side else None,
+        # A processor that has one size does its own shrinking, and needs only to be spared huge pictures.
+        picture_side=setup.picture_side * (3 if tower.fixed_side else 1) if tower else None,
         context_tokens=setup.context_tokens,
         prefix_cache_bytes=footprint.prefix_cache,
-        draft_model=wishes.draft.model if wishes.draft else None,
+        draft_model=wishes.draft,
         mlx_limits=limits,
     )
     return Fit(entry, setup, footprint, costs.frame_s(setup, host), options, max(0, lacking))

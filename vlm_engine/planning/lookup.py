@@ -27,13 +27,21 @@ def look_up(name: str) -> Entry:
     return listed or _from_hub(name)
 
 
+def weight_bytes(name: str) -> int:
+    """For a drafter, whose config is of another kind."""
+    if is_folder_name(name) or hub.is_cached(name):
+        return sum(file.stat().st_size for file in hub.fetch(name).glob("*.safetensors"))
+    from vlm_engine.hub import remote  # Slow to import.
+
+    return remote.list_files(name).weight_bytes
+
+
 def _from_hub(name: str) -> Entry:
     from vlm_engine.hub import remote  # Slow to import.
 
     listing = remote.list_files(name)
     config = remote.read_config(listing)
-    size = sum(file.size for file in listing.files if file.name.endswith(".safetensors"))
     try:
-        return Entry(name, shape_of_config(config, size))
+        return Entry(name, shape_of_config(config, listing.weight_bytes))
     except (ValueError, TypeError, AttributeError) as error:
         raise UnknownShape(f"Cannot read the shape of model {name}: {error}") from error

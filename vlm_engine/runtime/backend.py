@@ -56,6 +56,10 @@ class Backend(Protocol):
     @property
     def reuse(self) -> Reuse: ...
 
+    @property
+    def forks_share(self) -> bool:
+        """Whether a fork costs little memory, however long it is."""
+
     def new_context(self) -> Context: ...
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:

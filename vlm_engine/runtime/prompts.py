@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from vlm_engine.answering.thinking import close_open_thought
 
 # What processors call cutting a picture into tiles, each of which costs as much as the whole.
 _TILING_SWITCHES = ("do_image_splitting", "do_pan_and_scan", "crop_to_patches")
+_MARK = re.compile(r"<[^<>]{1,60}>|\[[^][<]{1,60}\]")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class Prompter:
         self._picture_side = picture_side
         self._image_processor = getattr(processor, "image_processor", None)
         self._adds_special_tokens = should_add_special_tokens(config.model_type, processor)
+        self._special_tokens = {
+            str(each) for each in self.tokenizer.added_tokens_decoder.values() if each.special
+        }
         for switch in _TILING_SWITCHES:
             if hasattr(self._image_processor, switch):
                 setattr(self._image_processor, switch, False)
@@ -62,12 +67,22 @@ class Prompter:
     def takes_pictures(self) -> bool:
         return self._image_processor is not None
 
-    def encode(self, message: Message, images: Sequence[Image]) -> Prompt:
-        pictures = [self._shrunk(image.convert("RGB")) for image in images]
+    def prepare(self, image: Image) -> Image:
+        """In RGB, and no larger than the options allow."""
+        image.load()
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        scale = (self._picture_side or math.inf) / math.sqrt(image.width * image.height)
+        if scale >= 1:
+            return image
+        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
+        return image.resize(size, Resampling.BICUBIC, reducing_gap=2)
+
+    def encode(self, message: Message, pictures: Sequence[Image]) -> Prompt:
+        """The pictures come from `prepare`."""
         inputs = prepare_inputs(  # type: ignore[no-untyped-call]
             self._processor,
-            images=pictures or None,
-            prompts=self._render(message, len(images)),
+            images=list(pictures) or None,
+            prompts=self._render(message, len(pictures)),
             image_token_index=getattr(self._config, "image_token_index", None),
             add_special_tokens=self._adds_special_tokens,
         )
@@ -90,21 +105,18 @@ class Prompter:
         return [int(token) for token in self.tokenizer.stopping_criteria.eos_token_ids if token is not None]
 
     def _render(self, message: Message, num_images: int) -> str:
-        turns = [{"role": "user", "content": message.text}]
+        turns = [{"role": "user", "content": self._as_text(message.text)}]
         if message.system:
-            turns.insert(0, {"role": "system", "content": message.system})
+            turns.insert(0, {"role": "system", "content": self._as_text(message.system)})
         text = apply_chat_template(
             self._processor, self._config, turns, num_images=num_images, enable_thinking=False
         )
         text = close_open_thought(str(text))
         return text + (" " if message.lead and not text[-1].isspace() else "") + message.lead
 
-    def _shrunk(self, image: Image) -> Image:
-        scale = (self._picture_side or math.inf) / math.sqrt(image.width * image.height)
-        if scale >= 1:
-            return image
-        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
-        return image.resize(size, Resampling.BICUBIC, reducing_gap=2)
+    def _as_text(self, text: str) -> str:
+        """Breaks up whatever the tokenizer would take for a turn's end, a picture or another control."""
+        return _MARK.sub(lambda m: f"{m[0][0]} {m[0][1:]}" if m[0] in self._special_tokens else m[0], text)
 
     def _find_pictures(self, ids: mx.array) -> range:
         """The whole prompt, where the architecture does not say which token stands for a picture."""

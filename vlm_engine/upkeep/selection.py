@@ -16,17 +16,24 @@ def first_sound(candidates: Sequence[Candidate], priority: int = 0) -> Engine:
     faults: list[str] = []
     for candidate in candidates:
         engine = Engine(candidate.model, candidate.options)
-        try:
-            if (found := selftest.verdict(engine, priority)) != selftest.PASSED:
-                raise ModelError(f"Model {engine.model} failed its self-test: {found}")
-            engine.load()
-        except (Cancelled, EngineBusy):
-            raise
-        except ModelError as error:
-            engine.unload()
-            faults.append(str(error))
-            continue
-        for fault in faults:
-            log.warning("%s. Using %s instead.", fault, engine.model)
-        return engine
+        fault = _try(engine, priority)
+        selftest.note_fault(engine.model, fault)
+        if fault is None:
+            for each in faults:
+                log.warning("%s. Using %s instead.", each, engine.model)
+            return engine
+        engine.unload()
+        faults.append(fault)
     raise ModelError(faults[0] if faults else "There is no model to choose from")
+
+
+def _try(engine: Engine, priority: int) -> str | None:
+    try:
+        if (found := selftest.verdict(engine, priority)) != selftest.PASSED:
+            return f"Model {engine.model} failed its self-test: {found}"
+        engine.load()
+    except (Cancelled, EngineBusy):
+        raise
+    except ModelError as error:
+        return str(error)
+    return None

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,14 +29,20 @@ def verdict(engine: Engine, priority: int = 0) -> str:
     found = _find_fault(engine, priority) or PASSED
     engine.drop_caches()
     if path := _record(engine):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_text(found)
-            draft.replace(path)
-        except OSError as error:
-            log.warning("%s will be tested again at each start: %s", engine.model, error)
+        _write(path, found)
     return found
+
+
+def note_fault(model: str, fault: str | None) -> None:
+    """Why it last could not be used, if it could not. Unlike a verdict, this never keeps it from a try."""
+    if fault:
+        _write(_fault_record(model), fault)
+    elif _fault_record(model).exists():
+        _fault_record(model).unlink(missing_ok=True)
+
+
+def last_fault(model: str) -> str | None:
+    return _fault_record(model).read_text() if _fault_record(model).is_file() else None
 
 
 def known_verdict(engine: Engine) -> str | None:
@@ -47,6 +54,20 @@ def forget(model: str) -> None:
     for path in (hub.cache_folder() / "self-tests").glob("*"):
         if path.name.startswith(Checkpoint(model, Path()).label("verdict")):
             path.unlink(missing_ok=True)
+
+
+def _fault_record(model: str) -> Path:
+    return hub.cache_folder() / "self-tests" / f"{Checkpoint(model, Path()).label('verdict')}-fault"
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{path.name}.{os.getpid()}")
+        draft.write_text(text, errors="replace")
+        draft.replace(path)
+    except OSError as error:
+        log.warning("Cannot keep the result of a self-test: %s", error)
 
 
 def _record(engine: Engine) -> Path | None:
@@ -73,6 +94,6 @@ def _find_fault(engine: Engine, priority: int) -> str | None:
         ImageDraw.Draw(picture).ellipse((32, 32, 192, 192), colour)
         question = "What colour is the circle? Give a very brief answer."
         text = engine.generate(question, [picture], _TOKENS, priority=priority).text
-        if [each for each in _COLOURS if each in text.lower()] != [colour]:
+        if [each for each in _COLOURS if each in re.findall(r"\w+", text.lower())] != [colour]:
             return f"asked for the colour of a {colour} circle, it said {text[:60]!r}"
     return None

@@ -31,21 +31,22 @@ def plan(
     memory: Annotated[str | None, Option(metavar="SIZE", help="Plan for this much, such as 16GB.")] = None,
     model: Model = None,
     bits: Bits = None,
-    cameras: Annotated[int | None, Option(min=0, metavar="N", help="Plan for this many cameras.")] = None,
+    cameras: Annotated[
+        int | None, Option(min=0, max=1000, metavar="N", help="Plan for this many cameras.")
+    ] = None,
     platform: Annotated[Platform | None, Option(help="Plan for another kind of machine.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show which model suits this machine, and where the memory goes."""
-    from gatepost.sizing.plan import make_plan, owners_model
+    from gatepost.sizing.plan import make_plan, owners_model, wishes_for
     from vlm_engine import ModelError
-    from vlm_engine.planning.fitting import Wishes
     from vlm_engine.planning.lookup import look_up
 
     settings = common.start()
     site = _imagine(settings, memory, cameras, platform)
     wanted = read_choice(model, bits, None).model or owners_model(settings)
     try:
-        wishes = Wishes(bits, look_up(settings.draft_model) if settings.draft_model else None)
+        wishes = wishes_for(bits, settings.draft_model)
         made = make_plan(site, look_up(wanted) if wanted else None, wishes)
     except ModelError as error:
         raise CommandError(str(error)) from error
@@ -115,7 +116,7 @@ def _reasons(made: Plan) -> list[str]:
     reasons += [f"Not {model}: {why}." for model, why in made.passed_over.items()]
     if fit.options.weight_bits == 4:
         reasons.append("The weights are 4 bits wide, which costs some quality.")
-    if fit.options.picture_side and setup.picture_side < max(PICTURE_SIDES):
+    if setup.shape.tower and not setup.shape.tower.fixed_side and setup.picture_side < max(PICTURE_SIDES):
         reasons.append("Larger pictures would take too much memory or time.")
     if setup.context_tokens < setup.shape.max_context:
         reasons.append(

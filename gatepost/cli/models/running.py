@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from agent.results import Progress
     from gatepost.service import ModelChoice
 
+LEAST_COVERAGE = 0.2
+
 Model = Annotated[str | None, Option(metavar="M", help="A model's hub name, or its folder.")]
 Bits = Annotated[int | None, Option(metavar="N", help="4 or 8, for a model that is not quantized.")]
 Images = Annotated[list[Path] | None, Option(metavar="F", help="A picture to go with it. May be repeated.")]
@@ -70,13 +72,14 @@ def choose(
     as_json: Json = False,
 ) -> None:
     """Answer yes/no or multiple-choice questions, looking at the pictures once."""
+    from agent.limits import checked_text
     from gatepost.cli import inputs
     from gatepost.connect import connect
     from gatepost.service import ChooseRequest
 
     settings = common.start()
     request = ChooseRequest(
-        questions=tuple(inputs.read_text("A question", each) for each in questions),
+        questions=tuple(checked_text(inputs.read_text("A question", each), "question") for each in questions),
         options=tuple(inputs.read_text("--option", each) for each in option or []),
         pictures=_read_pictures(image or []),
         system=system and inputs.read_text("--system", system),
@@ -84,6 +87,9 @@ def choose(
     )
     with connect(settings) as service:
         chosen = service.call(request)
+    for each in chosen.answers:
+        if each.coverage < LEAST_COVERAGE:
+            terminal.warn(f"The model would rather give some other answer to: {each.question}")
     if as_json:
         terminal.show_json(chosen.model_dump(mode="json"))
         return

@@ -1,6 +1,5 @@
 """Streams, schemas, choices and priorities, through the engine."""
 
-import gc
 import json
 import weakref
 from pathlib import Path
@@ -10,7 +9,9 @@ from PIL import Image, ImageDraw
 
 from tests.vlm_engine.tiny_configs import CONFIGS
 from vlm_engine import Cancelled, Engine, ModelError, Options, Question, scheduler
+from vlm_engine.answering import reading
 from vlm_engine.runtime.cpu import smolvlm
+from vlm_engine.runtime.mlx.resuming import ResumingPath
 from vlm_engine.runtime.prompts import Prompter
 
 QUESTION = "Who is at the gate?"
@@ -102,6 +103,21 @@ def test_many_questions_look_at_the_picture_once(engine, pictures, monkeypatch):
     assert engine.choose([], pictures) == engine.generate_each([], pictures) == []
 
 
+def test_branches_that_copy_their_trunk_go_a_few_at_a_time(checkpoint, pictures, monkeypatch):
+    engine, sizes, batch = (
+        Engine(checkpoint("qwen3_vl"), Options(prefix_cache_bytes=0)),
+        [],
+        ResumingPath.batch,
+    )
+    one = engine.generate(QUESTION, pictures, 1).kv_bytes
+    monkeypatch.setattr(reading, "_LEAST_BRANCH_BYTES", 3 * one)
+    monkeypatch.setattr(
+        ResumingPath, "batch", lambda path, rows: sizes.append(len(rows)) or batch(path, rows)
+    )
+    assert len(engine.choose([f"{n}?" for n in range(7)], pictures)) == 7
+    assert sizes == [3, 3, 1]
+
+
 def test_a_template_with_the_picture_last_still_gets_each_answer(checkpoint, pictures):
     settings = Path(checkpoint("smolvlm"), "tokenizer_config.json")
     settings.write_text(settings.read_text().replace("in message.content", "in message.content | reverse"))
@@ -148,8 +164,10 @@ def test_it_gives_memory_back_and_goes_on(checkpoint, pictures, family):
     engine.drop_caches()
     assert engine.status.prefix_cache_bytes == 0
     backend = weakref.ref(engine._answerer().model.backend)
+    with pytest.raises(ModelError) as held:
+        engine.generate(QUESTION, schema={"type": "van"})
     engine.unload()
-    gc.collect()
+    assert held.value.__traceback__
     assert (backend(), engine.status.backend, engine.idle_s) == (None, None, None)
     assert engine.generate(QUESTION, pictures, 4).tokens == expected
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.vlm_engine.tiny_models import make_checkpoint
@@ -23,6 +25,12 @@ def test_a_model_that_talks_nonsense_fails_and_is_not_loaded_again(checkpoint, f
     assert selftest.known_verdict(again) is None
 
 
+def test_a_colour_within_another_word_is_no_second_answer():
+    said = iter(["The centered circle is red.", "It is colored blue."])
+    engine = SimpleNamespace(takes_pictures=True, generate=lambda *_, **__: SimpleNamespace(text=next(said)))
+    assert selftest._find_fault(engine, 0) is None
+
+
 def test_a_verdict_lapses_when_the_model_changes(checkpoint):
     engine = Engine(checkpoint("smolvlm"))
     assert selftest.verdict(engine) == selftest.known_verdict(engine)
@@ -33,6 +41,7 @@ def test_a_verdict_lapses_when_the_model_changes(checkpoint):
 @pytest.mark.real_models
 def test_the_next_model_stands_in_and_the_log_says_so(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(selftest, "_record", lambda _: None)  # Tested afresh, and nothing noted.
+    monkeypatch.setattr(selftest, "note_fault", lambda *_: None)
     broken = str(make_checkpoint(tmp_path, "qwen3_5"))
     assert first_sound(candidates("/absent", broken, DEFAULT_MODEL)).model == DEFAULT_MODEL
     assert caplog.text.count(f"Using {DEFAULT_MODEL} instead") == 2

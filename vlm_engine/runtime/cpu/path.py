@@ -29,6 +29,7 @@ class CpuPath:
     final_norm: Norm
     head: Matrix
     reuse: Reuse = Reuse.ANY_PREFIX
+    forks_share: bool = True
 
     @property
     def name(self) -> str:

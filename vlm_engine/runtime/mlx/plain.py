@@ -104,6 +104,7 @@ class PlainContext:
 
 class PlainPath:
     name = "mlx"
+    forks_share = False
     reuse = Reuse.NOTHING
 
     def __init__(self, turns: Turns) -> None:

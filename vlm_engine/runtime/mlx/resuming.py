@@ -19,6 +19,7 @@ _TOKENS_BETWEEN_SWEEPS = 256
 
 class ResumingPath:
     name = "mlx"
+    forks_share = False
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
