@@ -85,6 +85,8 @@ def _engine(_: Settings) -> Iterator[Check]:
             yield Check(finding.name, "ok", finding.detail)
         elif finding.name == "backend":
             yield Check(finding.name, "fault", finding.detail, REINSTALL)
+        elif finding.name == "Metal kernels":
+            yield Check(finding.name, "note", finding.detail, "Please report this line to the project.")
         else:
             remedy = "Unset GATEPOST_KERNELS if it is set; otherwise add a C compiler and reinstall."
             yield Check(finding.name, "note", finding.detail, remedy)

@@ -76,14 +76,17 @@ class _LocalWriting:
                 schema=request.json_schema,
                 priority=Priority.PERSON_WAITING,
             )
-            self._model, self._stream = engine.model, stack.enter_context(stream)
+            self._model, self._kv = engine.model, engine.status.kv or "off"
+            self._stream = stack.enter_context(stream)
             self._held = stack.pop_all()
 
     def poll(self) -> str | Generated:
         if not self._stream.wait(POLL_S):
             return self._stream.text
         with _as_bad_input():
-            return Generated(model=self._model, **asdict(self._stream.result()), peak_rss_mb=_peak_rss_mb())
+            return Generated(
+                model=self._model, kv=self._kv, **asdict(self._stream.result()), peak_rss_mb=_peak_rss_mb()
+            )
 
     def close(self) -> None:
         self._held.close()

@@ -88,6 +88,7 @@ class ModelChoice(Message):
     model: str | None = None
     bits: int | None = None
     draft: str | None = None
+    kv: str = "off"
 
 
 class ModelRequest(Request[Result]):
@@ -106,6 +107,7 @@ class Generated(Message):
     prefill_tps: float
     decode_tps: float
     total_s: float
+    kv: str
     kv_bytes: int
     peak_rss_mb: float
 

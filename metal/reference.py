@@ -55,7 +55,12 @@ def unpack(codec: Codec, packed: Packed) -> tuple[mx.array, mx.array]:
 
 
 def attend(
-    codec: Codec, queries: mx.array, packed: Packed, keys: mx.array, values: mx.array, mask: mx.array | None = None
+    codec: Codec,
+    queries: mx.array,
+    packed: Packed | None,
+    keys: mx.array,
+    values: mx.array,
+    mask: mx.array | None = None,
 ) -> mx.array:
     """Scaled queries, as [key heads, queries, size], over packed tokens and plain ones.
 
@@ -63,9 +68,13 @@ def attend(
     """
     queries = queries.astype(mx.float32)
     out, weight = _attend_to(queries, keys, values, mask)
+    if packed is None:
+        return out
     for start in range(0, packed.num_blocks, SPAN_BLOCKS):
         keys, values = unpack(codec, packed.blocks(start, start + SPAN_BLOCKS))
-        more, its_weight = _attend_to(queries, keys, values, None if start else mx.arange(keys.shape[1]) >= SINK_TOKENS)
+        more, its_weight = _attend_to(
+            queries, keys, values, None if start else mx.arange(keys.shape[1]) >= SINK_TOKENS
+        )
         total = mx.logaddexp(weight, its_weight)
         out, weight = out * mx.exp(weight - total) + more * mx.exp(its_weight - total), total
         if start + SPAN_BLOCKS < packed.num_blocks:
@@ -73,7 +82,9 @@ def attend(
     return out
 
 
-def _attend_to(queries: mx.array, keys: mx.array, values: mx.array, mask: mx.array | None) -> tuple[mx.array, mx.array]:
+def _attend_to(
+    queries: mx.array, keys: mx.array, values: mx.array, mask: mx.array | None
+) -> tuple[mx.array, mx.array]:
     """Also returns the logarithm of the softmax's sum."""
     scores = queries @ keys.swapaxes(1, 2)
     scores = scores if mask is None else mx.where(mask, scores, _HIDDEN)

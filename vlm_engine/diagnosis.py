@@ -28,7 +28,8 @@ class Finding:
 def diagnose() -> list[Finding]:
     """Loads no model."""
     _, findings = _set_up()  # Before anything imports MLX.
-    return [_backend(), *findings]
+    backend = _backend()
+    return [backend, *findings, *(_metal_kernels() if backend.ok else [])]
 
 
 def prepare_host() -> Kernels | None:
@@ -76,6 +77,22 @@ def _backend() -> Finding:
     if sys.platform == "darwin":
         return Finding("backend", False, f"{name} cannot use Metal, so it runs on the CPU")
     return Finding("backend", True, f"{name} on the CPU")
+
+
+def _metal_kernels() -> list[Finding]:
+    import mlx.core as mx
+
+    from metal.codec import Codec
+    from metal.gpu import checked
+
+    if not checked.has_metal():
+        return []
+    try:
+        for codec, queries in ((Codec(64, 3, 2), 3), (Codec(256, 8, 4), 4)):  # Every width, once.
+            checked.prove(codec, queries, mx.bfloat16)
+    except Unavailable as error:
+        return [Finding("Metal kernels", False, f"TurboQuant will run on plain MLX: {error}")]
+    return [Finding("Metal kernels", True, "TurboQuant's agree with plain MLX")]
 
 
 def _blas() -> Finding:

@@ -36,6 +36,8 @@ class Status:
     backend: str | None
     """None while it is not loaded."""
     prefix_cache_bytes: int
+    kv: str | None = None
+    """The widths in use, or "off"; None while it is not loaded."""
 
 
 class Engine:
@@ -138,7 +140,12 @@ class Engine:
     @property
     def status(self) -> Status:
         if loaded := self._loaded:
-            return Status(self.model, loaded.model.backend.name, loaded.reader.cache.nbytes)
+            return Status(
+                self.model,
+                loaded.model.backend.name,
+                loaded.reader.cache.nbytes,
+                str(loaded.model.kv or "off"),
+            )
         return Status(self.model, None, 0)
 
     @property

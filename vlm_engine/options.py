@@ -1,10 +1,31 @@
 """How a model is to be run. The planner fills these in from a memory budget."""
 
+import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vlm_engine.errors import ModelError
 
 WEIGHT_BITS = (8, 4)
+
+
+class KvBits(NamedTuple):
+    keys: int
+    values: int
+
+    def __str__(self) -> str:
+        return f"k{self.keys}v{self.values}"
+
+
+def read_kv(setting: str) -> KvBits | None:
+    """The widths that a setting names. "off" and "auto" name none."""
+    if widths := re.fullmatch("k([2348])v([2348])", setting):
+        return KvBits(*map(int, widths.groups()))
+    if setting not in ("off", "auto"):
+        raise ModelError(
+            f"kv must be off, auto, or widths of 2, 3, 4 or 8 bits such as k4v4, not {setting!r}"
+        )
+    return None
 
 
 @dataclass(frozen=True)
@@ -28,8 +49,11 @@ class Options:
     draft_model: str | None = None
     """A drafter for speculative decoding, by hub id or folder."""
     mlx_limits: MlxLimits | None = None
+    kv: str = "off"
+    """TurboQuant for the key-value cache: "off", "auto", or widths such as "k4v3"."""
 
     def __post_init__(self) -> None:
+        read_kv(self.kv)
         if self.weight_bits not in (None, *WEIGHT_BITS):
             raise ModelError(f"weight_bits must be 4 or 8, not {self.weight_bits}")
         for name, least in (("picture_side", 1), ("context_tokens", 2), ("prefix_cache_bytes", 0)):

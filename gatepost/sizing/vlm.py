@@ -70,7 +70,7 @@ class PlannedVlm:
             candidate = next(iter(size_up(site, choice.model_copy(update={"model": model}))))
             # MLX's limits bind the whole process, and are the resident model's to set.
             options = replace(candidate.options, mlx_limits=None) if not is_alone else candidate.options
-            guest = Engine(candidate.model, options)
+            guest = Engine(candidate.model, replace(options, kv=choice.kv))
             try:
                 yield guest
             finally:

@@ -42,7 +42,9 @@ class KVCache:
 
     @property
     def nbytes(self) -> int:
-        return sum(page.entries.nbytes for page in self._pages) + (0 if self._sinks is None else self._sinks.nbytes)
+        return sum(page.entries.nbytes for page in self._pages) + (
+            0 if self._sinks is None else self._sinks.nbytes
+        )
 
     def fork(self, length: int) -> KVCache:
         """Its first `length` tokens. Adding to either leaves the other as it was."""
@@ -87,7 +89,10 @@ class KVCache:
 
     def _pack(self, pages: int) -> None:
         while self.codec and self._num_packed < pages:
-            index, packed = self._num_packed, _Page(np.uint8, self.shape[0] * self.shape[1], self.codec.block_bytes)
+            index, packed = (
+                self._num_packed,
+                _Page(np.uint8, self.shape[0] * self.shape[1], self.codec.block_bytes),
+            )
             plain, tokens = self._pages[index].entries, min(PAGE_TOKENS, self.length - index * PAGE_TOKENS)
             self._kernels.pack(self.codec, plain, packed.entries, tokens)
             if index == 0:

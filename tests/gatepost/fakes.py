@@ -16,7 +16,7 @@ from camera.box import Box
 from camera.labels import Label
 from gatepost.sizing.vlm import PlannedVlm
 from tests.camera.stage import RED, ColourDetector, ColourOpinion
-from vlm_engine import Choice, Generation, Stream, scheduler
+from vlm_engine import Choice, Generation, Status, Stream, scheduler
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
 BLACK = (0, 0, 0)
@@ -86,6 +86,7 @@ class EchoEngine:
     """Says its prompt, or the colour of its picture. Told to go on, it does until it is cancelled."""
 
     model = "echo"
+    status = Status(model, "none", 0, "off")
 
     def stream(self, prompt, images, max_tokens, *, system, schema, priority):
         def steps(put):

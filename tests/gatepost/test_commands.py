@@ -160,6 +160,7 @@ def test_generate_takes_stdin_and_a_picture(run, tmp_path, monkeypatch):
         (["ask", "what happened", "--now", "soon"], "--now"),
         (["generate", "hi", "--max-tokens", "many"], "--max-tokens"),
         (["generate", "hi", "--model", "/no/such/model"], "/no/such/model"),
+        (["generate", "hi", "--kv", "k5v4"], "--kv"),
         (["generate", "hi", "--bits", "3"], "--bits"),
         (["generate", "hi", "--schema", "words.png"], "not JSON"),
         (["generate", "hi", "--schema", "absent.json"], "absent.json"),

@@ -118,6 +118,7 @@ def test_a_named_model_runs_untested_with_every_option(run, tmp_path, monkeypatc
     (tmp_path / "schema.json").write_text(json.dumps({"enum": ["van", "cat"]}), "utf-8-sig")
     options = ("--model", "acme/tiny", "--system", "Be brief.", "--bits", 4)
     assert run("generate", "hi", *options, "--schema", tmp_path / "schema.json").out in ('"van"\n', '"cat"\n')
+    assert run("generate", "hi", *options, "--kv", "K8v4", "--max-tokens", 1, "--json").json["kv"] == "k8v4"
     [answer] = run("choose", "Who?", *options, "--option", "van", "--option", "cat", "--json").json["answers"]
     assert list(answer["probabilities"]) == ["van", "cat"]
     assert (

@@ -48,7 +48,9 @@ class _Library:
         moved = (abi.Sequence * count)()
         for new, old in zip(moved, sequences, strict=True):
             pages = [
-                call.lend(page, heads * _block_bytes(codec) if index < old.packed else token_bytes * PAGE_TOKENS)
+                call.lend(
+                    page, heads * _block_bytes(codec) if index < old.packed else token_bytes * PAGE_TOKENS
+                )
                 for index, page in enumerate(old.pages[: -(-(old.past + old.rows) // PAGE_TOKENS)])
             ]
             new.pages = ctypes.cast(call.put((ctypes.c_void_p * len(pages))(*pages)), type(old.pages))
@@ -60,7 +62,15 @@ class _Library:
     def gp_pack(self, codec, plain, packed, heads, tokens, kind=3):
         call = _Call()
         plain = call.lend(plain.value, 4 * heads * PAGE_TOKENS * codec._obj.size)
-        self._run(call, kind, call.codec(codec), plain, call.lend(packed.value, heads * _block_bytes(codec)), heads, tokens)
+        self._run(
+            call,
+            kind,
+            call.codec(codec),
+            plain,
+            call.lend(packed.value, heads * _block_bytes(codec)),
+            heads,
+            tokens,
+        )
 
     def gp_unpack(self, *arguments):
         self.gp_pack(*arguments, kind=4)
@@ -112,7 +122,9 @@ class _Call:
         if not reference:
             return 0
         old = reference._obj
-        turns = (ctypes.cast(self.copy(each, 4 * old.size**2), type(each)) for each in (old.rotation, old.inverse))
+        turns = (
+            ctypes.cast(self.copy(each, 4 * old.size**2), type(each)) for each in (old.rotation, old.inverse)
+        )
         return self.put(abi.Codec(old.size, *turns, old.keys, old.values))
 
     def stack(self, stack):

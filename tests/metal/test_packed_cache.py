@@ -32,7 +32,10 @@ def test_a_page_is_packed_and_unpacked_as_mlx_does_it(kernels, rng, form):
     blocks, back = np.zeros((3, codec.block_bytes), np.uint8), np.zeros_like(page)
     kernels.pack(codec, page, blocks, 64)
     kernels.unpack(codec, back, blocks, 64)
-    ours, theirs = as_packed(codec, blocks), turboquant.pack(codec, mx.array(page[:, 0]), mx.array(page[:, 1]))
+    ours, theirs = (
+        as_packed(codec, blocks),
+        turboquant.pack(codec, mx.array(page[:, 0]), mx.array(page[:, 1])),
+    )
     for mine, expected in zip(ours, theirs, strict=True):
         assert (mine != expected).mean().item() < 0.05  # A number on a bound may fall either way.
     assert worst_error(back.astype(np.float32), np.stack(turboquant.unpack(codec, ours), axis=1)) < 4e-3
@@ -55,7 +58,9 @@ def test_attention_on_packed_pages_is_attention_on_what_they_unpack_to(kernels, 
 
 
 def test_narrower_codes_are_smaller_and_rougher_and_forks_go_on_from_anywhere(kernels, rng):
-    decoder = Transformer(kernels, [random_layer(rng, 64, 128, 64, 64, gated=True) for _ in range(2)], 64, 1000)
+    decoder = Transformer(
+        kernels, [random_layer(rng, 64, 128, 64, 64, gated=True) for _ in range(2)], 64, 1000
+    )
     x, errors, sizes = noise(rng, 200, 64), [], []
     expected = decoder.decode(x, decoder.new_cache())
     for bits in (8, 4, 2):

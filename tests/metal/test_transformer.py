@@ -27,7 +27,9 @@ def test_encoder_matches_mlx(kernels, rng, rows, heads, head_size):
     assert worst_error(got, reference.transform(layers, x, head_size)) < TOLERANCE
 
 
-@pytest.mark.parametrize("chunks", [[77], [1] * 9, [70, 1, 2, 4, 5, 33], [255, 1, 1, 30], [520, 1, 3]], ids=str)
+@pytest.mark.parametrize(
+    "chunks", [[77], [1] * 9, [70, 1, 2, 4, 5, 33], [255, 1, 1, 30], [520, 1, 3]], ids=str
+)
 @pytest.mark.parametrize(("heads", "key_heads", "head_size", "bits"), [(6, 2, 16, 8), (5, 1, 32, 4)])
 def test_decoder_matches_mlx_however_the_rows_arrive(kernels, rng, chunks, heads, key_heads, head_size, bits):
     layers = [

@@ -54,14 +54,16 @@ class PrefixCache:
     def keep(self, key: Key, context: Context) -> None:
         """Keeps a fork of the context, which has read the start of `key`."""
         key = key[: context.length]
-        if len(key) < LEAST_TOKENS or key in self._entries or context.nbytes > self.limit_bytes:
+        if len(key) < LEAST_TOKENS or key in self._entries or not self.limit_bytes:
             return
-        if self.rewinds:
-            if any(key == known[: len(key)] for known in self._entries):
-                return
-            for known in [known for known in self._entries if known == key[: len(known)]]:
-                self._forget(known)
-        self._entries[key] = kept = context.fork(context.length)
+        if self.rewinds and any(key == known[: len(key)] for known in self._entries):
+            return
+        kept = context.shelve()
+        if kept.nbytes > self.limit_bytes:
+            return
+        for known in [known for known in self._entries if self.rewinds and known == key[: len(known)]]:
+            self._forget(known)
+        self._entries[key] = kept
         self.nbytes += kept.nbytes
         while self.nbytes > self.limit_bytes or len(self._entries) > MOST_ENTRIES:
             self._forget(next(iter(self._entries)))

@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from vlm_engine.options import KvBits
 from vlm_engine.runtime.prompts import Prompt
 
 Logits = NDArray[np.float32]
@@ -38,6 +39,9 @@ class Context(Protocol):
     def fork(self, length: int) -> Context:
         """Its first `length` tokens. Reading on in either leaves the other as it was."""
 
+    def shelve(self) -> Context:
+        """A fork of all of it, as small as may be. It is only for forking."""
+
 
 class Batch(Protocol):
     """Contexts, of any lengths, that go through the weights together."""
@@ -60,7 +64,8 @@ class Backend(Protocol):
     def forks_share(self) -> bool:
         """Whether a fork costs little memory, however long it is."""
 
-    def new_context(self) -> Context: ...
+    def new_context(self, bits: KvBits | None = None) -> Context:
+        """With `bits`, its full-attention layers are compressed."""
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         """Reads the prompt from `context.length` up to `end`, neither of which is inside `prompt.pictures`.

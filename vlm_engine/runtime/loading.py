@@ -1,6 +1,7 @@
 """Loads a checkpoint through mlx-vlm, and picks the path that runs it."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,11 @@ import mlx.core as mx
 from mlx_vlm.utils import load, load_config
 
 from metal.cpu.kernels import Kernels
+from vlm_engine.answering.calibration import calibrated
 from vlm_engine.errors import ModelError
 from vlm_engine.hub.checkpoint import Checkpoint
-from vlm_engine.options import Options
+from vlm_engine.options import Options, read_kv
+from vlm_engine.runtime.backend import Reuse
 from vlm_engine.runtime.cpu import smolvlm
 from vlm_engine.runtime.cpu.path import CpuPath
 from vlm_engine.runtime.mlx.opening import open_path
@@ -21,6 +24,19 @@ log = logging.getLogger(__name__)
 
 
 def load_model(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Model:
+    model = _open(checkpoint, kernels, options)
+    if options.kv == "off":
+        return model
+    if model.drafter or model.backend.reuse is Reuse.NOTHING:
+        log.warning("The cache of %s stays uncompressed, since mlx-vlm's own loop runs it", model.name)
+        return model
+    bits = read_kv(options.kv) or calibrated(model, checkpoint, options.weight_bits)
+    if bits is None:
+        log.warning("The cache of %s stays uncompressed, since every setting changed its logits", model.name)
+    return replace(model, kv=bits)
+
+
+def _open(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Model:
     network, processor = load(str(checkpoint.folder), lazy=True, trust_remote_code=False)
     limits = (_context_tokens(checkpoint.folder), options.context_tokens)
     context_tokens = min(filter(None, limits), default=None)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Backend
 from vlm_engine.runtime.mlx.drafting import Drafter
 from vlm_engine.runtime.prompts import Prompter
@@ -14,3 +15,4 @@ class Model:
     backend: Backend
     context_tokens: int | None
     drafter: Drafter | None = None
+    kv: KvBits | None = None

@@ -21,6 +21,7 @@ LEAST_COVERAGE = 0.2
 Model = Annotated[str | None, Option(metavar="M", help="A model's hub name, or its folder.")]
 Bits = Annotated[int | None, Option(metavar="N", help="4 or 8, for a model that is not quantized.")]
 Images = Annotated[list[Path] | None, Option(metavar="F", help="A picture to go with it. May be repeated.")]
+Kv = Annotated[str, Option(metavar="SPEC", help="Compress the cache: off, auto, or widths such as k4v4.")]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 
 
@@ -32,6 +33,7 @@ def generate(
     system: System = None,
     schema: Annotated[Path | None, Option(metavar="F", help="A JSON schema that the reply must fit.")] = None,
     bits: Bits = None,
+    kv: Kv = "off",
     draft: Annotated[str | None, Option(metavar="M", help="A drafter, for speculative decoding.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -47,7 +49,7 @@ def generate(
         pictures=_read_pictures(image or []),
         system=system and inputs.read_text("--system", system),
         json_schema=inputs.read_schema(schema) if schema else None,
-        choice=read_choice(model, bits, draft),
+        choice=read_choice(model, bits, draft, kv),
     )
     typist = _Typist()
     with connect(settings) as service:
@@ -69,6 +71,7 @@ def choose(
     model: Model = None,
     system: System = None,
     bits: Bits = None,
+    kv: Kv = "off",
     as_json: Json = False,
 ) -> None:
     """Answer yes/no or multiple-choice questions, looking at the pictures once."""
@@ -83,7 +86,7 @@ def choose(
         options=tuple(inputs.read_text("--option", each) for each in option or []),
         pictures=_read_pictures(image or []),
         system=system and inputs.read_text("--system", system),
-        choice=read_choice(model, bits, None),
+        choice=read_choice(model, bits, None, kv),
     )
     with connect(settings) as service:
         chosen = service.call(request)
@@ -97,14 +100,21 @@ def choose(
         terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
 
 
-def read_choice(model: str | None, bits: int | None, draft: str | None) -> ModelChoice:
+def read_choice(model: str | None, bits: int | None, draft: str | None, kv: str = "off") -> ModelChoice:
     from gatepost.cli import inputs
     from gatepost.service import ModelChoice
-    from vlm_engine.options import WEIGHT_BITS
+    from vlm_engine import ModelError
+    from vlm_engine.options import WEIGHT_BITS, read_kv
 
     if bits not in (None, *WEIGHT_BITS):
         raise CommandError(f"--bits must be 4 or 8, not {bits}")
-    return ModelChoice(model=inputs.read_model(model), bits=bits, draft=inputs.read_model(draft, "--draft"))
+    try:
+        read_kv(kv := kv.strip().lower())
+    except ModelError as error:
+        raise CommandError(f"--{error}") from error
+    return ModelChoice(
+        kv=kv, model=inputs.read_model(model), bits=bits, draft=inputs.read_model(draft, "--draft")
+    )
 
 
 def _read_pictures(paths: list[Path]) -> tuple[bytes, ...]:

@@ -15,6 +15,9 @@ class Context:
     def nbytes(self):
         return self.length
 
+    def shelve(self):
+        return self
+
     def fork(self, length):
         return Context(length)
 

@@ -12,6 +12,7 @@ from metal.cpu.cache import KVCache
 from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import Transformer
 from metal.cpu.weights import Floats, Matrix, Norm
+from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse, check_rows, stretch_to_read
 from vlm_engine.runtime.prompts import Prompt
 
@@ -35,8 +36,8 @@ class CpuPath:
     def name(self) -> str:
         return self.kernels.variant
 
-    def new_context(self) -> KVCache:
-        return self.decoder.new_cache()
+    def new_context(self, bits: KvBits | None = None) -> KVCache:
+        return self.decoder.new_cache(bits)
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         stretch, embedded = stretch_to_read(context, prompt, end), None

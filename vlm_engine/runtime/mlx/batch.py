@@ -12,6 +12,7 @@ from mlx_vlm.models.cache import ArraysCache
 from vlm_engine.runtime.backend import Context, Logits, check_rows
 from vlm_engine.runtime.mlx.caches import Cache, contents, settle, window_of
 from vlm_engine.runtime.mlx.context import MlxContext, to_numpy
+from vlm_engine.runtime.mlx.packed import PackedCache, PackedRows
 
 _SPARE_COLUMNS = 64
 
@@ -22,10 +23,7 @@ class MlxBatch:
         self._columns = max(1, chunk_tokens // len(contexts))
         lengths = [context.length for context in contexts]
         by_layer = zip(*(context.caches for context in contexts), strict=True)
-        self._layers: list[_RecurrentRows | _AttentionRows] = [
-            _RecurrentRows(caches) if isinstance(caches[0], ArraysCache) else _AttentionRows(caches, lengths)
-            for caches in by_layer
-        ]
+        self._layers = [_join(caches, lengths) for caches in by_layer]
         settle(self._layers)
         for context in contexts:
             context.caches = []
@@ -43,7 +41,7 @@ class MlxBatch:
             if context.length:
                 context.restore([layer.row(row) for layer in self._layers], context.length)
             else:
-                self._contexts[row] = MlxContext(context.reader)
+                self._contexts[row] = MlxContext(context.reader, context.bits)
         self._layers = []
         return list(self._contexts)
 
@@ -101,7 +99,7 @@ class _AttentionRows:
         self._filled = [min(length, self._window or length) for length in lengths]
         self._counts = [0] * len(lengths)
         self.state: list[mx.array] = []
-        held = [
+        held: list[list[mx.array]] = [
             contents(cache, length) if length else [] for cache, length in zip(caches, lengths, strict=True)
         ]
         if any(held):
@@ -142,6 +140,12 @@ class _AttentionRows:
 
     def _next_columns(self, count: int) -> mx.array:
         return mx.array(self._filled)[:, None] + mx.arange(count)
+
+
+def _join(caches: Sequence[Cache], lengths: list[int]) -> _RecurrentRows | _AttentionRows | PackedRows:
+    if isinstance(caches[0], PackedCache):
+        return PackedRows(caches)
+    return _RecurrentRows(caches) if isinstance(caches[0], ArraysCache) else _AttentionRows(caches, lengths)
 
 
 def _widen(array: mx.array, columns: int) -> mx.array:

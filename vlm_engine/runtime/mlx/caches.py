@@ -5,25 +5,33 @@ from typing import Any
 import mlx.core as mx
 from mlx_vlm.models.cache import ArraysCache, KVCache, RotatingKVCache, make_prompt_cache
 
+from vlm_engine.options import KvBits
+from vlm_engine.runtime.mlx.packed import PackedCache
+
 Cache = Any
-"""A KVCache (full attention), a RotatingKVCache (a sliding window) or an ArraysCache (a recurrent layer)."""
+"""A KVCache or PackedCache (full attention), a RotatingKVCache (a window) or an ArraysCache (recurrent)."""
+Contents = Any
+"""Arrays, or a whole PackedCache."""
 
 
-def make_caches(network: Any) -> list[Cache]:
-    """Every context, fork and batch gets its caches here."""
-    return list(make_prompt_cache(network.language_model))
+def make_caches(network: Any, bits: KvBits | None = None) -> list[Cache]:
+    """Every context, fork and batch gets its caches here. Only those that grow are worth compressing."""
+    caches = make_prompt_cache(network.language_model)
+    return [PackedCache(bits) if bits and isinstance(cache, KVCache) else cache for cache in caches]
 
 
 def can_rewind(caches: list[Cache]) -> bool:
-    return all(isinstance(cache, KVCache) for cache in caches)
+    return all(isinstance(cache, KVCache | PackedCache) for cache in caches)
 
 
 def window_of(cache: Cache) -> int | None:
     return int(cache.max_size) if isinstance(cache, RotatingKVCache) else None
 
 
-def contents(cache: Cache, length: int) -> list[mx.array]:
+def contents(cache: Cache, length: int) -> Contents:
     """What a layer needs to go on after `length` tokens: its recurrent state, or keys and values in order."""
+    if isinstance(cache, PackedCache):
+        return cache.fork(length)
     if isinstance(cache, ArraysCache):
         return list(cache.state)
     if isinstance(cache, RotatingKVCache):
@@ -32,8 +40,11 @@ def contents(cache: Cache, length: int) -> list[mx.array]:
     return [array[:, :, :length] for array in cache.state]
 
 
-def fill(cache: Cache, arrays: list[mx.array], length: int) -> None:
+def fill(cache: Cache, arrays: Contents, length: int) -> None:
     """Puts `contents` into a new cache. A slice is copied, or it would keep its whole buffer alive."""
+    if isinstance(cache, PackedCache):
+        cache.held = arrays.held
+        return
     cache.state = [mx.contiguous(array) for array in arrays]
     if isinstance(cache, RotatingKVCache):
         cache.meta_state = (cache.keep, cache.max_size, length, arrays[0].shape[2])

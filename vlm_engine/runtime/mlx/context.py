@@ -9,9 +9,11 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Logits
-from vlm_engine.runtime.mlx.caches import Cache, can_rewind, contents, fill, make_caches, settle
+from vlm_engine.runtime.mlx.caches import Cache, Contents, can_rewind, contents, fill, make_caches, settle
 from vlm_engine.runtime.mlx.families import Family
+from vlm_engine.runtime.mlx.packed import PackedCache
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,10 @@ class Reader:
 
 
 class MlxContext:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, bits: KvBits | None) -> None:
         self.reader = reader
-        self.caches = make_caches(reader.network)
+        self.bits = bits
+        self.caches = make_caches(reader.network, bits)
         self.length = 0
         self._pictures_end = 0
         self._shift = 0
@@ -52,16 +55,24 @@ class MlxContext:
     def fork(self, length: int) -> MlxContext:
         if not 0 <= length <= self.length or (0 < length < self.length and not can_rewind(self.caches)):
             raise ValueError(f"This context of {self.length} tokens cannot be forked at {length}")
-        twin = MlxContext(self.reader)
+        twin = MlxContext(self.reader, self.bits)
         if length:
             twin.restore([contents(cache, length) for cache in self.caches], length)
         if length >= self._pictures_end:
             twin.shift_positions(self._pictures_end, self._shift)
         return twin
 
-    def restore(self, layers: Sequence[list[mx.array]], length: int) -> None:
+    def shelve(self) -> MlxContext:
+        twin = self.fork(self.length)
+        for cache in twin.caches:
+            if isinstance(cache, PackedCache):
+                cache.shelve()
+        settle(twin.caches)
+        return twin
+
+    def restore(self, layers: Sequence[Contents], length: int) -> None:
         """Replaces what it holds with the `contents` of each layer."""
-        self.caches, self.length = make_caches(self.reader.network), length
+        self.caches, self.length = make_caches(self.reader.network, self.bits), length
         for cache, arrays in zip(self.caches, layers, strict=True):
             fill(cache, arrays, length)
         settle(self.caches)

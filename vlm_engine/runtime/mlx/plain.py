@@ -8,6 +8,7 @@ from typing import cast
 
 import mlx.core as mx
 
+from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse, check_rows
 from vlm_engine.runtime.mlx.caches import Cache, make_caches
 from vlm_engine.runtime.mlx.context import to_numpy
@@ -65,6 +66,9 @@ class PlainContext:
     def fork(self, length: int) -> Context:
         raise ValueError("This architecture's contexts cannot be forked")
 
+    def shelve(self) -> Context:
+        return self.fork(self.length)
+
     def begin(self, prompt: Prompt, first: int | None = None) -> Logits:
         self._reading = None
         caches, steering = make_caches(self._turns.network), _Steering(first)
@@ -110,7 +114,7 @@ class PlainPath:
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
 
-    def new_context(self) -> PlainContext:
+    def new_context(self, bits: KvBits | None = None) -> PlainContext:
         return PlainContext(self._turns)
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:

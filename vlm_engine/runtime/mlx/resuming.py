@@ -5,8 +5,9 @@ from typing import cast
 
 import mlx.core as mx
 
+from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse
-from vlm_engine.runtime.mlx import prefill
+from vlm_engine.runtime.mlx import packed, prefill
 from vlm_engine.runtime.mlx.batch import Alone, MlxBatch
 from vlm_engine.runtime.mlx.caches import can_rewind, make_caches
 from vlm_engine.runtime.mlx.context import MlxContext, Reader
@@ -25,8 +26,10 @@ class ResumingPath:
         self._reader = reader
         self.reuse = Reuse.ANY_PREFIX if can_rewind(make_caches(reader.network)) else Reuse.CHECKPOINTS
 
-    def new_context(self) -> MlxContext:
-        return MlxContext(self._reader)
+    def new_context(self, bits: KvBits | None = None) -> MlxContext:
+        if bits:
+            packed.teach(self._reader.network)
+        return MlxContext(self._reader, bits)
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         return prefill.read(cast(MlxContext, context), prompt, end, CHUNK_TOKENS)

@@ -1,0 +1,95 @@
+"""What TurboQuant saves and costs on a long prompt, counting every byte against an fp16 cache.
+
+Each setting reads the whole prompt through its own compressed cache. The prompt is this project's manual, and
+the tokens that are scored are the text that follows.
+"""
+
+import argparse
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.hardware import report
+from vlm_engine import DEFAULT_MODEL, Engine, hub, scheduler
+from vlm_engine.options import KvBits, read_kv
+from vlm_engine.planning.checkpoint import read_shape
+
+SCORED_TOKENS = 128
+CHUNK_TOKENS = 128
+TIMED_TOKENS = 16
+ROUNDS = 7
+TARGETS = ((3.5, 0.022), (4.3, 0.08))
+"""Some setting must be this many times smaller, at no more than this divergence."""
+
+
+@dataclass
+class Trial:
+    context: object
+    logits: np.ndarray
+    nbytes: int
+    prefill_tps: float
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--tokens", type=int, default=7872, help="before those that are scored")
+    parser.add_argument("--kv", action="append", help="default: k4v4 and k3v3")
+    options = parser.parse_args()
+    model = Engine(options.model)._answerer().model
+    from vlm_engine.answering.calibration import divergence
+
+    manual = "\n".join(path.read_text() for path in sorted((Path(__file__).parents[1] / "docs").glob("*.md")))
+    tokens = model.prompter.tokenizer.encode(f"User: {manual[:60_000]}")[: options.tokens + SCORED_TOKENS]
+    tokens[:0] = [model.prompter.tokenizer.bos_token_id]
+    settings = ["off", *(options.kv or ["k4v4", "k3v3"])]
+    trials = {
+        kv: scheduler.call(lambda kv=kv: read(model.backend, read_kv(kv), tokens), 0) for kv in settings
+    }
+    speeds = scheduler.call(lambda: decode_speeds(model.backend, trials), 0)
+    fp16_bytes = read_shape(hub.fetch(options.model)).context_bytes(len(tokens))
+    scores = {
+        kv: (fp16_bytes / t.nbytes, divergence(trials["off"].logits, t.logits)) for kv, t in trials.items()
+    }
+    rows = {"model": f"{options.model} on {model.backend.name}, {len(tokens)} tokens"}
+    for kv, (smaller, kl) in scores.items():
+        rows[kv] = (
+            f"{trials[kv].nbytes / 1e6:.1f} MB, {smaller:.2f}x smaller, KL {kl:.4f}; "
+            f"prefill {trials[kv].prefill_tps:.1f} and decode {speeds[kv]:.1f} tokens/s"
+        )
+    met = all(
+        any(smaller >= least and kl <= most for smaller, kl in scores.values()) for least, most in TARGETS
+    )
+    met &= speeds.get("k4v4", 0) >= speeds["off"]
+    return report(rows, f"(times smaller, KL) of {TARGETS}, and k4v4 decoding no slower than off", met=met)
+
+
+def read(backend, bits: KvBits | None, tokens: list[int]) -> Trial:
+    batch, prompt = backend.batch([backend.new_context(bits)]), tokens[:-SCORED_TOKENS]
+    began = time.perf_counter()
+    for start in range(0, len(prompt), CHUNK_TOKENS):
+        batch.advance([prompt[start : start + CHUNK_TOKENS]])
+    prefill_tps = len(prompt) / (time.perf_counter() - began)
+    logits = np.concatenate([batch.advance([[token]]) for token in tokens[-SCORED_TOKENS:]])
+    [context] = batch.close()
+    return Trial(context, logits, context.nbytes, prefill_tps)
+
+
+def decode_speeds(backend, trials: dict[str, Trial]) -> dict[str, float]:
+    """The settings take turns, so that a machine's changing speed falls on all alike."""
+    speeds = {kv: [] for kv in trials}
+    for _ in range(ROUNDS):
+        for kv, trial in trials.items():
+            steps, began = backend.greedy(trial.context, 0), time.perf_counter()
+            for _ in range(TIMED_TOKENS):
+                next(steps)
+            speeds[kv].append(TIMED_TOKENS / (time.perf_counter() - began))
+    return {kv: median(each) for kv, each in speeds.items()}
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Metal kernels, and the code that launches them."""

@@ -1,0 +1,103 @@
+"""A compressed cache, through the engine, on both paths."""
+
+from functools import partial
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from metal.gpu import checked
+from tests.metal.gpu.emulator import OnCpu
+from vlm_engine import Engine, ModelError, Options, diagnose
+from vlm_engine.answering import calibration
+from vlm_engine.runtime.mlx import families, resuming
+
+SYSTEM = "\n".join(calibration.day_log(8))
+QUESTIONS = ["Who came?", "Did the van stop on the drive, or did it pass?"]
+
+
+def odds(engine, pictures, questions=QUESTIONS):
+    """Log odds and coverage, which move with any change in the logits."""
+    choices = engine.choose(questions, pictures, system=SYSTEM)
+    return np.log([[c.probabilities["yes"] / c.probabilities["no"], c.coverage] for c in choices])
+
+
+@pytest.mark.parametrize(
+    ("family", "kernels"),
+    [
+        ("smolvlm", "auto"),
+        *((each, "off") for each in ("smolvlm", "qwen3_5", "qwen3_vl", "gemma4", "granitemoe")),
+    ],
+)
+def test_wide_codes_change_little_however_a_prompt_is_read(
+    checkpoint, pictures, monkeypatch, family, kernels
+):
+    folder, pictures = checkpoint(family), pictures[: family != "granitemoe"]
+    monkeypatch.setenv("GATEPOST_KERNELS", kernels)
+    monkeypatch.setattr(resuming, "CHUNK_TOKENS", 100)
+    plain, wide, narrow = (Engine(folder, Options(kv=kv)) for kv in ("off", "k8v8", "k2v2"))
+    expected, branched = odds(plain, pictures), odds(wide, pictures)
+    from_the_cache = np.concatenate([odds(wide, pictures, [each]) for each in QUESTIONS])
+    worst = max(np.abs(each - expected).max() for each in (branched, from_the_cache))
+    assert worst < 0.1
+    assert np.abs(odds(narrow, pictures) - expected).max() > 3 * worst
+    assert narrow.status.prefix_cache_bytes < 0.6 * plain.status.prefix_cache_bytes
+    assert [len(answer.tokens) for answer in wide.generate_each(QUESTIONS, pictures, 1, system=SYSTEM)] == [
+        1,
+        1,
+    ]
+
+
+def test_a_mac_s_kernels_decode_as_plain_mlx_does(checkpoint, program, tmp_path, monkeypatch):
+    folder, used = checkpoint("llama"), []
+
+    def answer():
+        checked.launcher_for.cache_clear()
+        return Engine(folder, Options(kv="k4v3")).generate(SYSTEM[:100], (), 6).tokens
+
+    expected, emulated = answer(), partial(OnCpu, compiler=program("g++"), folder=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            mx.fast, "metal_kernel", lambda **kernel: used.append(kernel["name"]) or emulated(**kernel)
+        )
+        patch.setattr(checked, "has_metal", lambda: True)
+        got = answer()
+        assert checked.launcher_for(checked.Codec(16, 4, 3), 3, mx.float32)
+    checked.launcher_for.cache_clear()
+    assert got == expected
+    assert "turboquant_attend" in used
+
+
+def test_doctor_hears_of_kernels_that_do_not_run(monkeypatch):
+    def broken(**_):
+        raise RuntimeError("Unable to build metal library from source")
+
+    monkeypatch.setattr(checked, "has_metal", lambda: True)
+    monkeypatch.setattr(mx.fast, "metal_kernel", broken)
+    assert (diagnose()[-1].ok, "Unable to build" in diagnose()[-1].detail) == (False, True)
+
+
+def test_auto_takes_the_smallest_setting_within_the_bound_and_measures_once(checkpoint, monkeypatch, caplog):
+    chosen = []
+    for seed, bound in enumerate((100, 0.02, 0)):
+        monkeypatch.setattr(calibration, "MOST_DIVERGENCE", bound)
+        engine = Engine(checkpoint("smolvlm", seed=seed), Options(kv="auto"))
+        engine.load()
+        chosen.append(engine.status.kv)
+    assert chosen[::2] == ["k2v2", "off"]
+    assert chosen[1] not in chosen[::2]
+    Engine(engine.model, engine.options).load()
+    assert caplog.text.count("This happens once") == 3
+
+
+def test_an_unlisted_architecture_says_that_it_is_not_compressed(checkpoint, monkeypatch, caplog):
+    monkeypatch.setattr(families, "FAMILIES", {})
+    engine = Engine(checkpoint("llama"), Options(kv="k4v4"))
+    assert engine.generate("Hello", (), 1).tokens
+    assert (engine.status.kv, "stays uncompressed" in caplog.text) == ("off", True)
+
+
+@pytest.mark.parametrize("setting", ["k5v4", "4", "k4", ""])
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(ModelError, match="kv must be"):
+        Options(kv=setting)
