@@ -10,7 +10,7 @@ LEAST_CAMERAS = 2
 # From benchmarks/memory.py, and for a camera, benchmarks/soak.py.
 _SERVER = 140 * MB
 _RECORDER = 60 * MB
-_DETECTOR = 700 * MB
+_DETECTOR = 480 * MB
 _EACH_CAMERA = 40 * MB
 
 

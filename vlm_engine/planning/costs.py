@@ -15,7 +15,7 @@ MLX_BUFFER_BYTES = 256 * MB
 _LIBRARIES_BYTES = 150 * MB
 _BYTES_A_WORD = 1000
 """What a tokenizer takes for each token of its vocabulary."""
-EMBEDDINGS_BYTES = 700 * MB
+EMBEDDINGS_BYTES = 650 * MB
 """SigLIP2's picture tower, and its text tower for the moment of a search."""
 
 
