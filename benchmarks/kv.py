@@ -43,8 +43,7 @@ def main() -> int:
     model = Engine(options.model)._answerer().model
     from vlm_engine.answering.calibration import divergence
 
-    manual = "\n".join(path.read_text() for path in sorted((Path(__file__).parents[1] / "docs").glob("*.md")))
-    tokens = model.prompter.tokenizer.encode(f"User: {manual[:60_000]}")[: options.tokens + SCORED_TOKENS]
+    tokens = model.prompter.tokenizer.encode(f"User: {manual()}")[: options.tokens + SCORED_TOKENS]
     tokens[:0] = [model.prompter.tokenizer.bos_token_id]
     settings = ["off", *(options.kv or ["k4v4", "k3v3"])]
     trials = {
@@ -66,6 +65,11 @@ def main() -> int:
     )
     met &= speeds.get("k4v4", 0) >= speeds["off"]
     return report(rows, f"(times smaller, KL) of {TARGETS}, and k4v4 decoding no slower than off", met=met)
+
+
+def manual() -> str:
+    pages = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
+    return "\n".join(page.read_text() for page in pages)[:60_000]
 
 
 def read(backend, bits: KvBits | None, tokens: list[int]) -> Trial:

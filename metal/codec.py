@@ -112,6 +112,7 @@ def codebook(size: int, bits: int) -> Codebook:
     return Codebook(bits, steps, ((centroids[:-1] + centroids[1:]) / 2).astype(np.float32))
 
 
+@functools.cache
 def lloyd_max(size: int, bits: int) -> NDArray[np.float64]:
     """The levels with the least squared error for one coordinate of a random unit vector."""
     edges = np.linspace(-1, 1, _GRID_POINTS + 1)
