@@ -215,7 +215,8 @@ INLINE Ints load_table(const uint8_t *from) {
     return load_ints(from);
 }
 
-INLINE Ints look_up_bytes(Ints table, Ints v) {
+/* Inlined into every unrolled loop, this would take the compiler minutes. */
+static __attribute__((noinline, unused)) Ints look_up_bytes(Ints table, Ints v) {
     Bytes found = {0};
     for (int i = 0; i < 4 * LANES; i++)
         found[i] = ((Bytes)table)[((Bytes)v)[i]];
