@@ -13,10 +13,6 @@ class Turns:
         self._waiting: set[tuple[int, int]] = set()
         self._taken = False
 
-    @property
-    def num_waiting(self) -> int:
-        return len(self._waiting)
-
     @contextmanager
     def take(self, priority: int) -> Iterator[None]:
         """Waits until the turn is free and nobody with a lower number wants it."""
