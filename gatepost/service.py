@@ -88,7 +88,7 @@ class ModelChoice(Message):
     model: str | None = None
     bits: int | None = None
     draft: str | None = None
-    kv: str = "off"
+    kv: str | None = None
 
 
 class ModelRequest(Request[Result]):

@@ -12,6 +12,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from agent.retention.policy import GB, Retention
 from gatepost.errors import CommandError
+from vlm_engine.errors import ModelError
+from vlm_engine.options import checked_kv
 
 PREFIX = "GATEPOST_"
 LEAST_SIZE = GB // 5
@@ -47,6 +49,7 @@ class Settings(BaseSettings):
     memory: ByteSize | None = None
     model: str | None = None
     draft_model: str | None = None
+    kv: str = "auto"
     detector: Path | None = None
     decode_share: float = Field(default=0.25, ge=0, le=1)
     keep_days: Days = Retention().quiet_days
@@ -72,6 +75,14 @@ class Settings(BaseSettings):
     @classmethod
     def _ignore_case(cls, level: str) -> str:
         return level.lower()
+
+    @field_validator("kv")
+    @classmethod
+    def _check_kv(cls, setting: str) -> str:
+        try:
+            return checked_kv(setting)
+        except ModelError as error:
+            raise ValueError(str(error)) from error
 
     @field_validator("data", "detector", "footage")
     @classmethod

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from vlm_engine.errors import ModelError
 
 WEIGHT_BITS = (8, 4)
+_LEAST = {"picture_side": 1, "context_tokens": 2, "prefix_cache_bytes": 0, "context_bytes": 1}
 
 
 class KvBits(NamedTuple):
@@ -26,6 +27,12 @@ def read_kv(setting: str) -> KvBits | None:
             f"kv must be off, auto, or widths of 2, 3, 4 or 8 bits such as k4v4, not {setting!r}"
         )
     return None
+
+
+def checked_kv(typed: str) -> str:
+    """A setting as a person typed it, in the spelling that `Options` takes."""
+    read_kv(setting := typed.strip().lower())
+    return setting
 
 
 @dataclass(frozen=True)
@@ -51,12 +58,14 @@ class Options:
     mlx_limits: MlxLimits | None = None
     kv: str = "off"
     """TurboQuant for the key-value cache: "off", "auto", or widths such as "k4v3"."""
+    context_bytes: int | None = None
+    """The context is shortened to fit in this many, at the widths that `kv` turns out to mean."""
 
     def __post_init__(self) -> None:
         read_kv(self.kv)
         if self.weight_bits not in (None, *WEIGHT_BITS):
             raise ModelError(f"weight_bits must be 4 or 8, not {self.weight_bits}")
-        for name, least in (("picture_side", 1), ("context_tokens", 2), ("prefix_cache_bytes", 0)):
+        for name, least in _LEAST.items():
             if (value := getattr(self, name)) is not None and value < least:
                 raise ModelError(f"{name} must be at least {least}, not {value}")
 

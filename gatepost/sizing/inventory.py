@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from gatepost.control.address import find_listener
 from gatepost.service import ModelChoice
 from gatepost.settings import Settings
-from gatepost.sizing.plan import Site, owners_model, read_site
+from gatepost.sizing.plan import owners_model, read_site
 from gatepost.sizing.vlm import planned_sizes, size_up
 from vlm_engine import Engine, ModelError, hub
 from vlm_engine.graphs import detr, siglip
 from vlm_engine.hub import holdings
-from vlm_engine.planning.catalogue import CATALOGUE, Entry
-from vlm_engine.planning.fitting import Ranking, Wishes, gigabytes
+from vlm_engine.planning.catalogue import CATALOGUE
+from vlm_engine.planning.fitting import Fit, Ranking, Wishes, gigabytes
 from vlm_engine.planning.lookup import full_name
 from vlm_engine.upkeep import selftest
 
@@ -35,8 +35,9 @@ class Item:
 def take_inventory(settings: Settings) -> list[Item]:
     """It needs no network."""
     site = read_site(settings)
-    ranking = site.rank(Wishes())
-    notes = {entry.model: _note(entry, site, ranking) for entry in CATALOGUE}
+    wishes = Wishes(kv=settings.kv)
+    ranking = site.rank(wishes)
+    notes = {entry.model: _note(site.fit(entry, wishes), ranking) for entry in CATALOGUE}
     sound = (fit.entry.model for fit in ranking.fits if "self-test" not in notes[fit.entry.model])
     wanted = owners_model(settings)
     in_use = {full_name(wanted) if wanted else next(sound, None), *_helpers(settings)}
@@ -65,7 +66,7 @@ def try_out(settings: Settings, model: str) -> None:
     from vlm_engine.planning.lookup import look_up
     from vlm_engine.planning.shape import UnknownShape
 
-    candidate = next(iter(size_up(read_site(settings), ModelChoice(model=model))))
+    candidate = next(iter(size_up(read_site(settings), ModelChoice(model=model, kv=settings.kv))))
     try:
         if not look_up(model).sees:
             raise ModelError(
@@ -85,8 +86,8 @@ def _helpers(settings: Settings) -> list[str]:
     return [siglip.MODEL] if settings.detector else [siglip.MODEL, detr.MODEL]
 
 
-def _note(entry: Entry, site: Site, ranking: Ranking) -> str:
-    fit = site.fit(entry, Wishes())
+def _note(fit: Fit, ranking: Ranking) -> str:
+    entry = fit.entry
     if fit.lacking_bytes:
         return f"it needs {gigabytes(fit.lacking_bytes)} more memory"
     if selftest.known_verdict(Engine(entry.model, fit.options)) not in (None, selftest.PASSED):

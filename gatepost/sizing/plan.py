@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from camera.live.roster import Roster, RosterError
+from gatepost.service import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.budget import GB, LEAST_CAMERAS, Budget, divide
 from gatepost.sizing.choice import chosen_model
@@ -81,14 +82,19 @@ def owners_model(settings: Settings) -> str | None:
     return settings.model or chosen_model(settings.data)
 
 
-def wishes_for(bits: int | None, draft: str | None) -> Wishes:
-    return Wishes(bits, draft, weight_bytes(draft) if draft else 0)
+def owners_choice(settings: Settings) -> ModelChoice:
+    return ModelChoice(model=owners_model(settings), draft=settings.draft_model, kv=settings.kv)
+
+
+def wishes_for(choice: ModelChoice) -> Wishes:
+    draft_bytes = weight_bytes(choice.draft) if choice.draft else 0
+    return Wishes(choice.bits, choice.draft, draft_bytes, choice.kv or "off")
 
 
 def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
     """For `entry`, or else for the best model that suits. Raises `DoesNotFit`."""
     # A drafter is trained for one model, so no stand-in can use it.
-    ranking = site.rank(Wishes(wishes.bits))
+    ranking = site.rank(Wishes(wishes.bits, kv=wishes.kv))
     if entry is None and not ranking.fits:
         raise _refuse_all(site, ranking, wishes)
     fit = site.fit(entry or ranking.fits[0].entry, wishes)
@@ -96,6 +102,8 @@ def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
         raise _refuse(site, fit, ranking, wishes)
     if wishes.bits not in (None, fit.setup.bits):
         log.warning("%s keeps its own weights: it is quantized already, or on the slow path", fit.entry.model)
+    if wishes.kv not in ("auto", fit.options.kv):
+        log.warning("%s", fit.kv_reason)
     order = [each.model for each in CATALOGUE]
     place = order.index(fit.entry.model) if fit.entry.model in order else -1
     fallbacks = [each for each in ranking.fits if order.index(each.entry.model) > place]

@@ -13,7 +13,7 @@ from agent.jobs.executor import Priority
 from gatepost.service import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.choice import chosen_at
-from gatepost.sizing.plan import Site, make_plan, owners_model, read_site, wishes_for
+from gatepost.sizing.plan import Site, make_plan, owners_choice, owners_model, read_site, wishes_for
 from vlm_engine import DoesNotFit, Engine, ModelError, Options
 from vlm_engine.options import Candidate
 from vlm_engine.planning.costs import Path
@@ -70,7 +70,7 @@ class PlannedVlm:
             candidate = next(iter(size_up(site, choice.model_copy(update={"model": model}))))
             # MLX's limits bind the whole process, and are the resident model's to set.
             options = replace(candidate.options, mlx_limits=None) if not is_alone else candidate.options
-            guest = Engine(candidate.model, replace(options, kv=choice.kv))
+            guest = Engine(candidate.model, options)
             try:
                 yield guest
             finally:
@@ -78,6 +78,8 @@ class PlannedVlm:
                     guest.unload()
 
     def _own_if_asked_for(self, choice: ModelChoice, *, is_alone: bool) -> Engine | None:
+        if choice.kv == self._settings.kv:
+            choice = choice.model_copy(update={"kv": None})
         if choice != ModelChoice():
             return self.current if self.current and choice == ModelChoice(model=self.current.model) else None
         try:
@@ -103,12 +105,11 @@ class PlannedVlm:
 
 def planned_sizes(settings: Settings) -> dict[Candidate, int]:
     """As `size_up`. A drafter that cannot be used costs only itself."""
-    site, choice = read_site(settings), ModelChoice(model=owners_model(settings))
-    sizes = size_up(site, choice)
+    site, choice = read_site(settings), owners_choice(settings)
+    sizes = size_up(site, choice.model_copy(update={"draft": None}))
     try:
-        if settings.draft_model:
-            drafted = size_up(site, choice.model_copy(update={"draft": settings.draft_model}))
-            return dict([next(iter(drafted.items()))]) | sizes
+        if choice.draft:
+            return dict([next(iter(size_up(site, choice).items()))]) | sizes
     except ModelError as error:
         log.warning("Going on without the drafter: %s", error)
     return sizes
@@ -117,12 +118,13 @@ def planned_sizes(settings: Settings) -> dict[Candidate, int]:
 def size_up(site: Site, choice: ModelChoice) -> dict[Candidate, int]:
     """The model and its stand-ins, in order, with the bytes that each would add to the process."""
     try:
-        wishes = wishes_for(choice.bits, choice.draft)
+        wishes = wishes_for(choice)
         plan = make_plan(site, look_up(choice.model) if choice.model else None, wishes)
     except UnknownShape as error:
         log.warning("%s. It will run without a memory plan.", error)
         model = full_name(choice.model or "")
-        return {Candidate(model, Options(weight_bits=choice.bits, draft_model=choice.draft)): 0}
+        options = Options(weight_bits=choice.bits, draft_model=choice.draft, kv=choice.kv or "off")
+        return {Candidate(model, options): 0}
     return {fit.candidate: fit.footprint.in_mlx for fit in (plan.fit, *plan.fallbacks)}
 
 

@@ -42,7 +42,24 @@ def test_each_size_gets_a_model_that_fits_and_keeps_up(run, memory, budget_mb, o
         assert plan["peak_mb"] <= plan["budget_mb"] == budget_mb
         assert sum(plan["parts_mb"].values()) == pytest.approx(plan["peak_mb"], abs=6)
         assert plan["frame_s"] <= MOST_FRAME_S
-        assert (plan["kv"], plan["stream_experts"]) == ("off", False)
+        assert plan["stream_experts"] is False
+
+
+def test_compression_gives_a_small_host_the_whole_context(run):
+    packed, plain = (run("plan", "--memory", "6GB", *kv, "--json").json for kv in ((), ("--kv", "off")))
+    assert (packed["kv"], packed["context_tokens"]) == ("auto", 8192)
+    assert (plain["kv"], plain["context_tokens"]) == ("off", 4096)
+    assert packed["parts_mb"]["prefix_cache"] > packed["parts_mb"]["kv"]  # So a whole log is read only once.
+
+
+def test_auto_stays_off_where_it_would_save_little_and_says_why(run, monkeypatch):
+    hybrid = ("plan", "--memory", "32GB", "--platform", "mac")
+    assert run(*hybrid, "--json").json["kv"] == "off"
+    assert "Few of this model's layers" in " ".join(run(*hybrid).out.split())
+    monkeypatch.setenv("GATEPOST_KV", " K8v4")
+    assert run(*hybrid, "--json").json["kv"] == "k8v4"
+    monkeypatch.setenv("GATEPOST_KV", "4")
+    assert "GATEPOST_KV: kv must be" in run(*hybrid).errors[0]
 
 
 def test_it_shows_its_sums_and_its_reasons(run, monkeypatch):
@@ -71,8 +88,9 @@ def test_cameras_squeeze_the_context_then_the_weights_then_the_model():
         for cameras in range(2, 100):
             fit = make_plan(Site(MINI_PC, cameras).with_memory(6 * GB), None, Wishes()).fit
             steps.append((fit.entry.name[9:13], fit.setup.bits, fit.setup.context_tokens))
-    assert steps[0] == ("500M", 8, 4096)
-    assert steps.index(("500M", 8, 2048)) < steps.index(("500M", 4, 2048)) < steps.index(("256M", 4, 2048))
+    assert steps[0] == ("500M", 8, 8192)
+    kinds = [step[:2] for step in steps]
+    assert steps.index(("500M", 8, 2048)) < kinds.index(("500M", 4)) < kinds.index(("256M", 4))
 
 
 def test_a_full_disk_rules_out_a_download():

@@ -7,8 +7,8 @@ import pytest
 from scipy.special import softmax
 
 from tests.vlm_engine.tiny_models import make_checkpoint
-from vlm_engine import Engine, ModelError, Options, scheduler
-from vlm_engine.runtime.mlx import families, resuming, weights
+from vlm_engine import Engine, ModelError, Options, families, scheduler
+from vlm_engine.runtime.mlx import resuming, weights
 
 SEEING = ["qwen3_5", "qwen3_5_moe", "qwen3_vl", "gemma4", "smolvlm"]
 SYSTEM = "You watch a gate, and say little."

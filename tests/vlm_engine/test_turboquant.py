@@ -8,9 +8,9 @@ import pytest
 
 from metal.gpu import checked
 from tests.metal.gpu.emulator import OnCpu
-from vlm_engine import Engine, ModelError, Options, diagnose
+from vlm_engine import Engine, ModelError, Options, diagnose, families
 from vlm_engine.answering import calibration
-from vlm_engine.runtime.mlx import families, resuming
+from vlm_engine.runtime.mlx import resuming
 
 SYSTEM = "\n".join(calibration.day_log(8))
 QUESTIONS = ["Who came?", "Did the van stop on the drive, or did it pass?"]

@@ -3,6 +3,7 @@
 from dataclasses import astuple, dataclass
 from enum import Enum
 
+from vlm_engine.options import KvBits
 from vlm_engine.planning.host import Host
 from vlm_engine.planning.shape import Shape, quantized_bytes
 
@@ -48,6 +49,10 @@ class Setup:
     """None for weights that stay in floats."""
     picture_side: int
     context_tokens: int
+    kv: KvBits | None = None
+
+    def context_bytes(self, tokens: int, bits: KvBits | None) -> int:
+        return self.shape.context_bytes(tokens, 2 if self.path in (Path.GPU, Path.KERNELS) else 4, bits)
 
 
 @dataclass(frozen=True)
@@ -88,14 +93,14 @@ def path_of(shape: Shape, host: Host, *, drafts: bool) -> Path:
 
 
 def footprint(setup: Setup, draft_bytes: int = 0) -> Footprint:
-    shape, number_bytes = setup.shape, 4 if setup.path is Path.SLOW else 2
-    two_frames = 2 * shape.context_bytes(_frame_tokens(setup), number_bytes)
+    # The prefix cache gets as much when it is compressed. It then holds a whole context, and pictures too.
+    two_frames = 2 * setup.context_bytes(_frame_tokens(setup), None)
     return Footprint(
-        runtime=_LIBRARIES_BYTES + _BYTES_A_WORD * shape.vocabulary,
+        runtime=_LIBRARIES_BYTES + _BYTES_A_WORD * setup.shape.vocabulary,
         weights=weight_bytes(setup) + draft_bytes,
         working=_working_bytes(setup),
-        kv=shape.context_bytes(setup.context_tokens, number_bytes),
-        prefix_cache=max(two_frames, shape.context_bytes(setup.context_tokens // 2, number_bytes)),
+        kv=setup.context_bytes(setup.context_tokens, setup.kv),
+        prefix_cache=max(two_frames, setup.context_bytes(setup.context_tokens // 2, None)),
         embeddings=EMBEDDINGS_BYTES,
     )
 

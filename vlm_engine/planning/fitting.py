@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vlm_engine.options import WEIGHT_BITS, Candidate, MlxLimits, Options
-from vlm_engine.planning import costs
+from vlm_engine.planning import compression, costs
 from vlm_engine.planning.catalogue import Entry
 from vlm_engine.planning.costs import Footprint, Path, Setup
 from vlm_engine.planning.host import Host
@@ -26,6 +26,7 @@ class Wishes:
     bits: int | None = None
     draft: str | None = None
     draft_bytes: int = 0
+    kv: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Fit:
     options: Options
     lacking_bytes: int
     """How far even this, its leanest way, is past the budget or past the GPU's share. 0 if it fits."""
+    kv_reason: str
 
     @property
     def candidate(self) -> Candidate:
@@ -125,6 +127,8 @@ def _setups(shape: Shape, host: Host, wishes: Wishes) -> Iterator[Setup]:
 
 
 def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
+    bits, kv_reason = compression.decide(setup, wishes.kv, drafts=wishes.draft is not None)
+    setup = replace(setup, kv=bits)
     footprint = costs.footprint(setup, wishes.draft_bytes)
     lacking, limits = footprint.total - budget_bytes, None
     if host.gpu_bytes:
@@ -141,5 +145,7 @@ def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wi
         prefix_cache_bytes=footprint.prefix_cache,
         draft_model=wishes.draft,
         mlx_limits=limits,
+        kv=wishes.kv if bits else "off",
+        context_bytes=footprint.kv if bits else None,
     )
-    return Fit(entry, setup, footprint, costs.frame_s(setup, host), options, max(0, lacking))
+    return Fit(entry, setup, footprint, costs.frame_s(setup, host), options, max(0, lacking), kv_reason)

@@ -1,9 +1,12 @@
 """What a model costs in bytes and arithmetic, in terms that hold for any architecture."""
 
+import bisect
 import math
 from dataclasses import dataclass
 
+from metal.codec import BLOCK_TOKENS, SINK_TOKENS, Codec, blocks_to_pack
 from vlm_engine.errors import ModelError
+from vlm_engine.options import KvBits
 
 GROUP = 64
 """Quantized weights share a 16-bit scale and offset in groups of this many."""
@@ -26,8 +29,12 @@ class Attention:
     head_size: int
     window: int | None = None
 
-    def numbers(self, tokens: int) -> int:
-        return 2 * self.layers * self.kv_heads * self.head_size * min(tokens, self.window or tokens)
+    def bytes(self, tokens: int, bytes_a_number: int, bits: KvBits | None) -> int:
+        plain, packed = min(tokens, self.window or tokens), 0
+        if bits and self.window is None and (blocks := blocks_to_pack(tokens)):
+            packed = blocks * Codec(self.head_size, *bits).block_bytes
+            plain = 2 * BLOCK_TOKENS + SINK_TOKENS  # The most that are ever waiting to be packed.
+        return self.layers * self.kv_heads * (packed + 2 * plain * self.head_size * bytes_a_number)
 
 
 @dataclass(frozen=True)
@@ -102,5 +109,10 @@ class Shape:
         idle = self.experts.idle_parameters if self.experts else 0
         return self.text_parameters - self.lookup_parameters - idle
 
-    def context_bytes(self, tokens: int, bytes_a_number: int = 2) -> int:
-        return self.recurrent_bytes + bytes_a_number * sum(kind.numbers(tokens) for kind in self.attention)
+    def context_bytes(self, tokens: int, bytes_a_number: int = 2, bits: KvBits | None = None) -> int:
+        return self.recurrent_bytes + sum(kind.bytes(tokens, bytes_a_number, bits) for kind in self.attention)
+
+    def tokens_within(self, num_bytes: int, bytes_a_number: int, bits: KvBits | None) -> int:
+        """The longest context that takes no more."""
+        lengths = range(1, self.max_context + 1)
+        return bisect.bisect(lengths, num_bytes, key=lambda n: self.context_bytes(n, bytes_a_number, bits))

@@ -12,7 +12,8 @@ from metal.cpu.kernels import Kernels
 from vlm_engine.answering.calibration import calibrated
 from vlm_engine.errors import ModelError
 from vlm_engine.hub.checkpoint import Checkpoint
-from vlm_engine.options import Options, read_kv
+from vlm_engine.options import KvBits, Options, read_kv
+from vlm_engine.planning.checkpoint import read_shape
 from vlm_engine.runtime.backend import Reuse
 from vlm_engine.runtime.cpu import smolvlm
 from vlm_engine.runtime.cpu.path import CpuPath
@@ -25,15 +26,27 @@ log = logging.getLogger(__name__)
 
 def load_model(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Model:
     model = _open(checkpoint, kernels, options)
-    if options.kv == "off":
+    model = replace(model, kv=_kv_bits(model, checkpoint, options))
+    if options.context_bytes is None:
         return model
+    is_wide = model.backend.name == "mlx" and mx.default_device().type == mx.DeviceType.cpu
+    room = read_shape(checkpoint.folder).tokens_within(options.context_bytes, 4 if is_wide else 2, model.kv)
+    if room >= (model.context_tokens or room):
+        return model
+    log.warning("With its cache at %s, %s has room for %d tokens", model.kv or "full width", model.name, room)
+    return replace(model, context_tokens=max(1, room))
+
+
+def _kv_bits(model: Model, checkpoint: Checkpoint, options: Options) -> KvBits | None:
+    if options.kv == "off":
+        return None
     if model.drafter or model.backend.reuse is Reuse.NOTHING:
         log.warning("The cache of %s stays uncompressed, since mlx-vlm's own loop runs it", model.name)
-        return model
+        return None
     bits = read_kv(options.kv) or calibrated(model, checkpoint, options.weight_bits)
     if bits is None:
         log.warning("The cache of %s stays uncompressed, since every setting changed its logits", model.name)
-    return replace(model, kv=bits)
+    return bits
 
 
 def _open(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Model:

@@ -11,7 +11,7 @@ from typer import Option
 
 from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
-from gatepost.cli.models.running import Bits, Model, read_choice
+from gatepost.cli.models.running import Bits, Kv, Model, read_choice
 from gatepost.errors import CommandError
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from gatepost.sizing.plan import Plan, Site
 
 MB = 10**6
-GB = 10**9
 
 
 class Platform(StrEnum):
@@ -31,6 +30,7 @@ def plan(
     memory: Annotated[str | None, Option(metavar="SIZE", help="Plan for this much, such as 16GB.")] = None,
     model: Model = None,
     bits: Bits = None,
+    kv: Kv = None,
     cameras: Annotated[
         int | None, Option(min=0, max=1000, metavar="N", help="Plan for this many cameras.")
     ] = None,
@@ -38,16 +38,16 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show which model suits this machine, and where the memory goes."""
-    from gatepost.sizing.plan import make_plan, owners_model, wishes_for
+    from gatepost.sizing.plan import make_plan, owners_choice, wishes_for
     from vlm_engine import ModelError
     from vlm_engine.planning.lookup import look_up
 
     settings = common.start()
     site = _imagine(settings, memory, cameras, platform)
-    wanted = read_choice(model, bits, None).model or owners_model(settings)
+    asked = read_choice(model, bits, None, kv).model_dump(exclude_none=True)
+    choice = owners_choice(settings).model_copy(update=asked)
     try:
-        wishes = wishes_for(bits, settings.draft_model)
-        made = make_plan(site, look_up(wanted) if wanted else None, wishes)
+        made = make_plan(site, look_up(choice.model) if choice.model else None, wishes_for(choice))
     except ModelError as error:
         raise CommandError(str(error)) from error
     if as_json:
@@ -83,10 +83,12 @@ def _parts(made: Plan) -> dict[str, int]:
 
 
 def _as_json(made: Plan) -> dict[str, object]:
+    from gatepost.sizing.reasons import reasons_for
+
     fit = made.fit
     return {
         "model": fit.entry.model,
-        "kv": "off",
+        "kv": fit.options.kv,
         "stream_experts": False,
         "peak_mb": round(made.peak_bytes / MB),
         "budget_mb": round(made.site.budget.usable / MB),
@@ -99,40 +101,13 @@ def _as_json(made: Plan) -> dict[str, object]:
         "frame_s": round(fit.frame_s, 1),
         "parts_mb": {name: round(size / MB) for name, size in _parts(made).items()},
         "fallbacks": [each.entry.model for each in made.fallbacks],
-        "reasons": _reasons(made),
+        "reasons": reasons_for(made),
     }
 
 
-def _reasons(made: Plan) -> list[str]:
-    from vlm_engine.planning.fitting import MOST_CACHE_SHARE, MOST_FRAME_S, PICTURE_SIDES
-
-    fit, setup, host = made.fit, made.fit.setup, made.site.host
-    kept = host.memory_bytes - made.site.budget.usable
-    reasons = [f"Of {host.memory_bytes / GB:.3g} GB, the system and other programs keep {kept / GB:.2g} GB."]
-    if host.gpu_bytes:
-        reasons.append(
-            f"The GPU may hold {host.gpu_bytes / GB:.1f} GB, and needs {fit.footprint.in_mlx / GB:.1f}."
-        )
-    reasons += [f"Not {model}: {why}." for model, why in made.passed_over.items()]
-    if fit.options.weight_bits == 4:
-        reasons.append("The weights are 4 bits wide, which costs some quality.")
-    if setup.shape.tower and not setup.shape.tower.fixed_side and setup.picture_side < max(PICTURE_SIDES):
-        reasons.append("Larger pictures would take too much memory or time.")
-    if setup.context_tokens < setup.shape.max_context:
-        reasons.append(
-            f"The context is cut from {setup.shape.max_context:,} tokens, to keep the caches within "
-            f"{MOST_CACHE_SHARE:.0%} of the engine's budget and within what the weights leave."
-        )
-    if fit.frame_s > MOST_FRAME_S:
-        reasons.append("It is slow here, so descriptions will fall behind a busy camera.")
-    if not fit.entry.sees:
-        reasons.append("It reads text only, so it cannot describe events.")
-    if not fit.entry.has_run:
-        reasons.append("This project has not run this model, so its figures are estimates from its config.")
-    return reasons
-
-
 def _show(made: Plan) -> None:
+    from gatepost.sizing.reasons import reasons_for
+
     fit, setup = made.fit, made.fit.setup
     width = f"{setup.bits}-bit" if setup.bits else "unquantized"
     pictures = f", pictures of up to {setup.picture_side}² pixels" if fit.entry.sees else ""
@@ -153,5 +128,5 @@ def _show(made: Plan) -> None:
     sums.add_row("budget", f"{made.site.budget.usable / MB:,.0f} MB")
     terminal.show(sums)
     terminal.show()
-    for reason in _reasons(made):
+    for reason in reasons_for(made):
         terminal.show(terminal.line(reason))

@@ -21,7 +21,7 @@ LEAST_COVERAGE = 0.2
 Model = Annotated[str | None, Option(metavar="M", help="A model's hub name, or its folder.")]
 Bits = Annotated[int | None, Option(metavar="N", help="4 or 8, for a model that is not quantized.")]
 Images = Annotated[list[Path] | None, Option(metavar="F", help="A picture to go with it. May be repeated.")]
-Kv = Annotated[str, Option(metavar="SPEC", help="Compress the cache: off, auto, or widths such as k4v4.")]
+Kv = Annotated[str | None, Option(metavar="SPEC", help="Compress the cache: off, auto, or bits as in k4v4.")]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 
 
@@ -33,7 +33,7 @@ def generate(
     system: System = None,
     schema: Annotated[Path | None, Option(metavar="F", help="A JSON schema that the reply must fit.")] = None,
     bits: Bits = None,
-    kv: Kv = "off",
+    kv: Kv = None,
     draft: Annotated[str | None, Option(metavar="M", help="A drafter, for speculative decoding.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -71,7 +71,7 @@ def choose(
     model: Model = None,
     system: System = None,
     bits: Bits = None,
-    kv: Kv = "off",
+    kv: Kv = None,
     as_json: Json = False,
 ) -> None:
     """Answer yes/no or multiple-choice questions, looking at the pictures once."""
@@ -100,16 +100,16 @@ def choose(
         terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
 
 
-def read_choice(model: str | None, bits: int | None, draft: str | None, kv: str = "off") -> ModelChoice:
+def read_choice(model: str | None, bits: int | None, draft: str | None, kv: str | None = None) -> ModelChoice:
     from gatepost.cli import inputs
     from gatepost.service import ModelChoice
     from vlm_engine import ModelError
-    from vlm_engine.options import WEIGHT_BITS, read_kv
+    from vlm_engine.options import WEIGHT_BITS, checked_kv
 
     if bits not in (None, *WEIGHT_BITS):
         raise CommandError(f"--bits must be 4 or 8, not {bits}")
     try:
-        read_kv(kv := kv.strip().lower())
+        kv = None if kv is None else checked_kv(kv)
     except ModelError as error:
         raise CommandError(f"--{error}") from error
     return ModelChoice(

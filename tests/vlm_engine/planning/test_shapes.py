@@ -6,7 +6,8 @@ from pathlib import Path
 import mlx.core as mx
 import pytest
 
-from vlm_engine import DEFAULT_MODEL, Engine, hub
+from vlm_engine import DEFAULT_MODEL, Engine, ModelError, Options, hub
+from vlm_engine.options import KvBits
 from vlm_engine.planning import catalogue
 from vlm_engine.planning.checkpoint import read_shape
 from vlm_engine.planning.configs import shape_of_config
@@ -25,6 +26,28 @@ def test_a_config_tells_the_size_of_the_weights_and_of_the_cache(checkpoint, mon
     assert shape.parameters == pytest.approx(counted, rel=0.25)  # Norms and patch embeddings loom large here.
     result = Engine(str(folder)).generate("a" * 480, max_tokens=1)
     assert shape.context_bytes(result.prompt_tokens, 4) == pytest.approx(result.kv_bytes, rel=0.1)
+
+
+@pytest.mark.parametrize(("family", "kernels"), [("smolvlm", "auto"), ("qwen3_5", "off"), ("gemma4", "off")])
+def test_a_compressed_cache_stays_within_what_is_planned(checkpoint, monkeypatch, family, kernels):
+    monkeypatch.setenv("GATEPOST_KERNELS", kernels)
+    folder = checkpoint(family)
+    engine = Engine(folder, Options(kv="k4v3"))
+    result = engine.generate("a" * 580, max_tokens=1)
+    number_bytes = 4 if engine.backend == "mlx" else 2
+    planned = read_shape(Path(folder)).context_bytes(result.prompt_tokens, number_bytes, KvBits(4, 3))
+    assert 0.65 * planned < result.kv_bytes <= planned
+
+
+def test_wider_codes_than_planned_shorten_the_context(checkpoint, monkeypatch, caplog):
+    monkeypatch.setenv("GATEPOST_KERNELS", "off")
+    folder = checkpoint("llama")
+    room = read_shape(Path(folder)).context_bytes(700, 4, KvBits(4, 4))
+    assert Engine(folder, Options(kv="k4v4", context_bytes=room)).generate("a" * 600, max_tokens=1).tokens
+    assert "has room for" not in caplog.text
+    with pytest.raises(ModelError, match="leaves no room"):
+        Engine(folder, Options(kv="k8v8", context_bytes=room)).generate("a" * 600, max_tokens=1)
+    assert "has room for" in caplog.text
 
 
 def test_quantized_weights_count_as_the_numbers_that_they_stand_for(checkpoint):

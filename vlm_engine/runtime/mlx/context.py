@@ -9,10 +9,10 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from vlm_engine.families import Family
 from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Logits
 from vlm_engine.runtime.mlx.caches import Cache, Contents, can_rewind, contents, fill, make_caches, settle
-from vlm_engine.runtime.mlx.families import Family
 from vlm_engine.runtime.mlx.packed import PackedCache
 
 

@@ -3,13 +3,14 @@
 import logging
 from typing import Any
 
+from vlm_engine.families import find_family
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import Options
 from vlm_engine.runtime.mlx import weights
 from vlm_engine.runtime.mlx.context import Reader
 from vlm_engine.runtime.mlx.drafting import Drafter, load_draft
-from vlm_engine.runtime.mlx.families import find_family, mend
 from vlm_engine.runtime.mlx.limits import set_limits
+from vlm_engine.runtime.mlx.mending import mend
 from vlm_engine.runtime.mlx.plain import PlainPath
 from vlm_engine.runtime.mlx.resuming import ResumingPath
 from vlm_engine.runtime.mlx.turns import Turns

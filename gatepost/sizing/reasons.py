@@ -1,0 +1,33 @@
+"""Says why a plan is as it is."""
+
+from gatepost.sizing.budget import GB
+from gatepost.sizing.plan import Plan
+from vlm_engine.planning.fitting import MOST_CACHE_SHARE, MOST_FRAME_S, PICTURE_SIDES
+
+
+def reasons_for(made: Plan) -> list[str]:
+    fit, setup, host = made.fit, made.fit.setup, made.site.host
+    kept = host.memory_bytes - made.site.budget.usable
+    reasons = [f"Of {host.memory_bytes / GB:.3g} GB, the system and other programs keep {kept / GB:.2g} GB."]
+    if host.gpu_bytes:
+        reasons.append(
+            f"The GPU may hold {host.gpu_bytes / GB:.1f} GB, and needs {fit.footprint.in_mlx / GB:.1f}."
+        )
+    reasons += [f"Not {model}: {why}." for model, why in made.passed_over.items()]
+    if fit.options.weight_bits == 4:
+        reasons.append("The weights are 4 bits wide, which costs some quality.")
+    if setup.shape.tower and not setup.shape.tower.fixed_side and setup.picture_side < max(PICTURE_SIDES):
+        reasons.append("Larger pictures would take too much memory or time.")
+    if setup.context_tokens < setup.shape.max_context:
+        reasons.append(
+            f"The context is cut from {setup.shape.max_context:,} tokens, to keep the caches within "
+            f"{MOST_CACHE_SHARE:.0%} of the engine's budget and within what the weights leave."
+        )
+    reasons.append(fit.kv_reason)
+    if fit.frame_s > MOST_FRAME_S:
+        reasons.append("It is slow here, so descriptions will fall behind a busy camera.")
+    if not fit.entry.sees:
+        reasons.append("It reads text only, so it cannot describe events.")
+    if not fit.entry.has_run:
+        reasons.append("This project has not run this model, so its figures are estimates from its config.")
+    return reasons
