@@ -8,20 +8,21 @@ import argparse
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
 from benchmarks.hardware import report
-from vlm_engine import DEFAULT_MODEL, Engine, hub, scheduler
-from vlm_engine.options import KvBits, read_kv
+from vlm_engine import DEFAULT_MODEL, Engine, Options, hub, scheduler
 from vlm_engine.planning.checkpoint import read_shape
 
 SCORED_TOKENS = 128
 CHUNK_TOKENS = 128
 TIMED_TOKENS = 16
 ROUNDS = 7
+SETTINGS = ("k4v4", "k3v3", "auto")
 TARGETS = ((3.5, 0.022), (4.3, 0.08))
 """Some setting must be this many times smaller, at no more than this divergence."""
 
@@ -38,28 +39,39 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--tokens", type=int, default=7872, help="before those that are scored")
-    parser.add_argument("--kv", action="append", help="default: k4v4 and k3v3")
+    parser.add_argument("--kv", action="append", help=f"default: {', '.join(SETTINGS)}")
+    parser.add_argument("--no-peers", action="store_true", help="they take most of the time")
     options = parser.parse_args()
-    model = Engine(options.model)._answerer().model
+    engines = (Engine(options.model, Options(kv=kv)) for kv in ("off", *(options.kv or SETTINGS)))
+    models = {str(model.kv or "off"): model for model in (engine._answerer().model for engine in engines)}
+    from benchmarks import kv_peers
     from vlm_engine.answering.calibration import divergence
 
-    tokens = model.prompter.tokenizer.encode(f"User: {manual()}")[: options.tokens + SCORED_TOKENS]
-    tokens[:0] = [model.prompter.tokenizer.bos_token_id]
-    settings = ["off", *(options.kv or ["k4v4", "k3v3"])]
-    trials = {
-        kv: scheduler.call(lambda kv=kv: read(model.backend, read_kv(kv), tokens), 0) for kv in settings
-    }
-    speeds = scheduler.call(lambda: decode_speeds(model.backend, trials), 0)
-    fp16_bytes = read_shape(hub.fetch(options.model)).context_bytes(len(tokens))
+    tokenizer, folder = models["off"].prompter.tokenizer, hub.fetch(options.model)
+    tokens = [
+        tokenizer.bos_token_id,
+        *tokenizer.encode(f"User: {manual()}")[: options.tokens + SCORED_TOKENS],
+    ]
+    trials = {kv: scheduler.call(partial(read, model, tokens), 0) for kv, model in models.items()}
+    speeds = scheduler.call(lambda: decode_speeds(models["off"].backend, trials), 0)
+    fp16_bytes = read_shape(folder).context_bytes(len(tokens))
     scores = {
         kv: (fp16_bytes / t.nbytes, divergence(trials["off"].logits, t.logits)) for kv, t in trials.items()
     }
-    rows = {"model": f"{options.model} on {model.backend.name}, {len(tokens)} tokens"}
+    rows = {"model": f"{options.model} on {models['off'].backend.name}, {len(tokens)} tokens"}
     for kv, (smaller, kl) in scores.items():
         rows[kv] = (
             f"{trials[kv].nbytes / 1e6:.1f} MB, {smaller:.2f}x smaller, KL {kl:.4f}; "
             f"prefill {trials[kv].prefill_tps:.1f} and decode {speeds[kv]:.1f} tokens/s"
         )
+    if not options.no_peers:
+        prompt = trials["off"].context.fork(len(tokens) - SCORED_TOKENS)
+        for name, peer in kv_peers.measure(folder, prompt, tokens[-SCORED_TOKENS:]).items():
+            size = peer.bytes_a_token * len(tokens)
+            rows[name] = (
+                f"{size / 1e6:.1f} MB, {fp16_bytes / size:.2f}x smaller, KL {peer.divergence:.4f}; "
+                f"decode at {peer.decode_share:.2f} of mlx-vlm's plain speed"
+            )
     met = all(
         any(smaller >= least and kl <= most for smaller, kl in scores.values()) for least, most in TARGETS
     )
@@ -72,8 +84,8 @@ def manual() -> str:
     return "\n".join(page.read_text() for page in pages)[:60_000]
 
 
-def read(backend, bits: KvBits | None, tokens: list[int]) -> Trial:
-    batch, prompt = backend.batch([backend.new_context(bits)]), tokens[:-SCORED_TOKENS]
+def read(model, tokens: list[int]) -> Trial:
+    batch, prompt = model.backend.batch([model.new_context()]), tokens[:-SCORED_TOKENS]
     began = time.perf_counter()
     for start in range(0, len(prompt), CHUNK_TOKENS):
         batch.advance([prompt[start : start + CHUNK_TOKENS]])

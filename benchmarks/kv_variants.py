@@ -12,9 +12,9 @@ import numpy as np
 from benchmarks.hardware import describe_hardware
 from benchmarks.kv import manual
 from metal.codec import lloyd_max, rotation
-from vlm_engine import Engine
+from vlm_engine import Engine, Options
 
-TOKENS, SCORED_TOKENS = 2048, 64
+TOKENS, SCORED_TOKENS = 2048, 256
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ VARIANTS = {
     "no plain recent tokens": replace(OURS, recent=0),
     "QJL for one of the keys' bits": replace(OURS, key_bits=2, qjl=True),
     "a bit more in the 2 first and 2 last layers": replace(OURS, wide_layers=(0, 1, -2, -1)),
-    "a bit more in 4 middle layers": replace(OURS, wide_layers=(6, 12, 18, 24)),
+    "a bit more in every fourth layer": replace(OURS, wide_layers=tuple(range(1, 32, 4))),
 }
 
 
 def main() -> int:
-    model = Engine()._answerer().model
+    model = Engine(options=Options(kv="auto"))._answerer().model
     from vlm_engine.answering.calibration import divergence
 
     path, text = model.backend, manual()
@@ -61,7 +61,8 @@ def main() -> int:
 
     plain = logits(original)
     print(describe_hardware())
-    for name, variant in VARIANTS.items():
+    calibrated = {"a bit more in the layers that auto found": replace(OURS, wide_layers=model.kv.sensitive)}
+    for name, variant in (VARIANTS | calibrated).items():
         print(f"KL {divergence(plain, logits(decoded(original, variant))):.4f}  {name}", flush=True)
     return 0
 

@@ -26,6 +26,9 @@ SINK_TOKENS = 4
 RECENT_TOKENS = 32
 """A block is packed only once this many tokens follow it."""
 
+Widths = tuple[tuple[int, int], ...]
+"""For each layer, the bits of its keys and of its values."""
+
 _GRID_POINTS = 2**17
 _BEST_UNIFORM_RANGE = 3.92
 """In standard deviations: where 256 even steps should end, to quantize a Gaussian best."""

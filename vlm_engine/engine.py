@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from vlm_engine import hub, scheduler
@@ -50,6 +51,8 @@ class Engine:
         self.model = model
         self.options = options or Options()
         self._loaded: Answerer | None = None
+        self._owner: Path | None = None
+        """Its folder. Engines with one folder share the locks of what is built from it."""
         self._loading = threading.Lock()
         self._jobs: set[Job[Any]] = set()
         self._used_s = time.monotonic()
@@ -164,7 +167,7 @@ class Engine:
             self._used_s = time.monotonic()
             self._jobs.discard(job)
 
-        job = scheduler.submit(steps(self._answerer(priority)), priority)
+        job = scheduler.submit(steps(self._answerer(priority)), priority, self._owner)
         self._jobs.add(job)
         job.outcome.add_done_callback(forget)
         return job
@@ -174,10 +177,13 @@ class Engine:
             self._used_s = time.monotonic()
             if (loaded := self._loaded) is None:
                 checkpoint = Checkpoint(self.model, hub.fetch(self.model))
+                self._owner = checkpoint.folder.resolve()
                 if self.options.draft_model:
                     hub.fetch(self.options.draft_model)  # Here, where a download holds up no other request.
                 kernels = prepare_host()
-                loaded = scheduler.call(lambda: _load(checkpoint, kernels, self.options), priority)
+                loaded = scheduler.call(
+                    lambda: _load(checkpoint, kernels, self.options), priority, self._owner
+                )
                 self._loaded, self._used_s = loaded, time.monotonic()
             return loaded
 
@@ -189,7 +195,7 @@ class Engine:
             gc.collect()
             release_buffers()
 
-        scheduler.call(work, scheduler.UPKEEP)
+        scheduler.call(work, scheduler.UPKEEP, self._owner)
 
 
 def _load(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Answerer:

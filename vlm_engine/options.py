@@ -13,15 +13,25 @@ _LEAST = {"picture_side": 1, "context_tokens": 2, "prefix_cache_bytes": 0, "cont
 class KvBits(NamedTuple):
     keys: int
     values: int
+    sensitive: tuple[int, ...] = ()
+    """Layers that get more: 4 bits, or 8 if they have 4 already. Only full-attention layers are counted."""
 
     def __str__(self) -> str:
-        return f"k{self.keys}v{self.values}"
+        return f"k{self.keys}v{self.values}" + "+" * bool(self.sensitive) + ",".join(map(str, self.sensitive))
+
+    def widths(self, layers: int) -> tuple[tuple[int, int], ...]:
+        if any(layer >= layers for layer in self.sensitive):
+            raise ModelError(f"kv is {self}, but the model's full-attention layers are 0 to {layers - 1}")
+        least = 4 if min(self.keys, self.values) < 4 else 8
+        usual, wide = (self.keys, self.values), (max(self.keys, least), max(self.values, least))
+        return tuple(wide if layer in self.sensitive else usual for layer in range(layers))
 
 
 def read_kv(setting: str) -> KvBits | None:
     """The widths that a setting names. "off" and "auto" name none."""
-    if widths := re.fullmatch("k([2348])v([2348])", setting):
-        return KvBits(*map(int, widths.groups()))
+    if found := re.fullmatch(r"k([2348])v([2348])(?:\+([0-9]{1,4}(?:,[0-9]{1,4})*))?", setting):
+        layers = {int(each) for each in found[3].split(",")} if found[3] else set()
+        return KvBits(int(found[1]), int(found[2]), tuple(sorted(layers)))
     if setting not in ("off", "auto"):
         raise ModelError(
             f"kv must be off, auto, or widths of 2, 3, 4 or 8 bits such as k4v4, not {setting!r}"

@@ -1,6 +1,7 @@
 """The one queue, and the one thread, that do a process's model work.
 
 A job is a generator. After each of its steps, the job with the lowest priority number takes the next.
+A long step may also `give_way` from deep inside a model, to jobs that use some other model.
 
 A lazy MLX array can be evaluated only on the thread that made it, and models hold such arrays.
 The thread never ends, unlike a ThreadPoolExecutor's: MLX aborts the process when its thread-local
@@ -10,8 +11,9 @@ state is torn down while the interpreter is finalizing.
 import atexit
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
@@ -26,10 +28,13 @@ UPKEEP = -sys.maxsize
 
 
 class Job(Generic[T]):
-    def __init__(self, steps: Steps[T], priority: int) -> None:
+    def __init__(self, steps: Steps[T], priority: int, owner: Hashable = None) -> None:
         self.priority = priority
+        self.owner = owner
+        """What it must have to itself during a step."""
         self.outcome: Future[T] = Future()
         self.is_cancelled = False
+        self.lent_s = 0.0
         self._steps = steps
 
     def result(self) -> T:
@@ -68,12 +73,13 @@ def _release_frames(error: BaseException | None) -> None:
 
 
 _jobs: list[Job[Any]] = []  # In order of arrival.
+_stepping: list[Job[Any]] = []  # Each has given way to the next.
 _changed = threading.Condition()
 _thread = threading.Thread(target=lambda: _serve(), name="models", daemon=True)
 
 
-def submit(steps: Steps[T], priority: int) -> Job[T]:
-    job = Job(steps, priority)
+def submit(steps: Steps[T], priority: int, owner: Hashable = None) -> Job[T]:
+    job = Job(steps, priority, owner)
     with _changed:
         if len(_jobs) >= MAX_JOBS and priority != UPKEEP:
             raise EngineBusy(f"The engine has {MAX_JOBS} requests waiting already")
@@ -85,14 +91,35 @@ def submit(steps: Steps[T], priority: int) -> Job[T]:
     return job
 
 
-def call(work: Callable[[], T], priority: int) -> T:
+def call(work: Callable[[], T], priority: int, owner: Hashable = None) -> T:
     """Runs `work` as a job of one step, and returns or raises what it does."""
 
     def steps() -> Steps[T]:
         yield from ()
         return work()
 
-    return submit(steps(), priority).result()
+    return submit(steps(), priority, owner).result()
+
+
+def give_way() -> None:
+    """Runs the more urgent jobs of other owners, from inside a step. Raises if this job was cancelled."""
+    if threading.current_thread() is not _thread:
+        return
+    job, busy = _stepping[-1], {each.owner for each in _stepping}
+    while not job.is_cancelled:
+        with _changed:
+            urgent = [each for each in _jobs if each.priority < job.priority and each.owner not in busy]
+        if not urgent:
+            return
+        began = time.perf_counter()
+        _step(min(urgent, key=lambda each: each.priority))
+        job.lent_s += time.perf_counter() - began
+    raise Cancelled("The request was cancelled")
+
+
+def own_clock_s() -> float:
+    """A clock that stands still while the job in hand gives way."""
+    return time.perf_counter() - (_stepping[-1].lent_s if _stepping else 0)
 
 
 def num_jobs() -> int:
@@ -109,7 +136,14 @@ def _step_most_urgent() -> None:
     with _changed:
         _changed.wait_for(lambda: _jobs)
         job = min(_jobs, key=lambda each: (not each.is_cancelled, each.priority))
-    if finish := job.step():
+    _step(job)
+
+
+def _step(job: Job[Any]) -> None:
+    _stepping.append(job)
+    finish = job.step()
+    _stepping.pop()
+    if finish:
         with _changed:
             _jobs.remove(job)
         finish()

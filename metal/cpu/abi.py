@@ -1,12 +1,12 @@
 """The structs of kernels.h. They point into arrays without keeping them alive."""
 
 import functools
-from ctypes import POINTER, Structure, c_float, c_int, c_uint8, c_void_p
+from ctypes import POINTER, Structure, c_float, c_int, c_uint8, c_void_p, pointer
 from typing import Any
 
 from numpy.typing import NDArray
 
-from metal import codec as codecs
+from metal import codec as turboquant
 from metal.cpu import weights
 
 _LAYER_MATRICES = ("query", "key", "value", "output", "gate", "up", "down")
@@ -72,8 +72,14 @@ def layer(source: weights.Layer) -> Layer:
 
 
 @functools.cache
-def codec(source: codecs.Codec) -> Codec:
+def codec(source: turboquant.Codec) -> Codec:
     """This one owns copies of its arrays."""
     turns = ((c_float * source.size**2)(*each.ravel()) for each in (source.rotation, source.rotation.T))
     books = (Codebook(b.bits, tuple(b.steps), tuple(b.bounds)) for b in (source.keys, source.values))
     return Codec(source.size, *turns, *books)
+
+
+@functools.lru_cache(8)
+def codecs(sources: tuple[turboquant.Codec, ...]) -> Any:
+    """NULL for none."""
+    return (POINTER(Codec) * len(sources))(*(pointer(codec(each)) for each in sources)) if sources else None

@@ -16,8 +16,9 @@ typedef struct {
     float *queries;            /* [all the rows][heads][head_size]; the result takes their place */
     const Sequence *sequences; /* Their pages already hold the new rows. */
     int count;
-    const Codec *codec; /* for their packed pages */
-    int layer;          /* within a page */
+    const Codec *codec;  /* for their packed pages */
+    size_t packed_start; /* where this layer lies in those, in bytes */
+    int layer;           /* within a page */
     int heads, key_heads, head_size;
     bool causal;
     int splits;      /* More than 1 only if every sequence has few rows. */
@@ -78,7 +79,7 @@ INLINE Stretch stretch_of(const Attention *a, const Share *share, int page, int 
         return (Stretch){keys, keys + SINK_TOKENS * size, .count = SINK_TOKENS};
     }
     if (page < sequence->packed) {
-        stretch.block = block_at(a->codec, sequence->pages[page], head);
+        stretch.block = block_at(a->codec, (char *)sequence->pages[page] + a->packed_start, share->key_head);
         stretch.hidden = page ? 0 : SINK_TOKENS;
     } else {
         stretch.keys = key_at(a, sequence, share->key_head, stretch.first);

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import mmap
+from collections.abc import Iterator
 from ctypes import c_void_p
 from typing import Any
 
 import numpy as np
 
-from metal.codec import BLOCK_TOKENS, SINK_TOKENS, Codec, blocks_to_pack
+from metal.codec import BLOCK_TOKENS, SINK_TOKENS, Codec, Widths, blocks_to_pack
 from metal.cpu import abi
 from metal.cpu.kernels import Kernels
-from metal.cpu.weights import Halves
+from metal.cpu.weights import Bytes, Halves
 
 PAGE_TOKENS = BLOCK_TOKENS
 
@@ -29,11 +30,14 @@ class _Page:
 
 
 class KVCache:
-    """With a codec, pages are packed as they grow old."""
+    """With widths, pages are packed as they grow old."""
 
-    def __init__(self, kernels: Kernels, shape: Shape, codec: Codec | None) -> None:
+    def __init__(self, kernels: Kernels, shape: Shape, widths: Widths) -> None:
+        if len(widths) not in (0, shape[0]):
+            raise ValueError(f"A cache of {shape[0]} layers cannot have {len(widths)} widths")
         self.shape = shape
-        self.codec = codec
+        self.codecs = tuple(Codec(shape[2], *each) for each in widths)
+        self._widths = widths
         self.length = 0
         self._kernels = kernels
         self._pages: list[_Page] = []
@@ -58,10 +62,27 @@ class KVCache:
 
     def shelve(self) -> KVCache:
         """A fork that is as small as may be, with even its newest tokens packed. It is only for forking."""
-        if self.codec is None:
+        if not self.codecs:
             return self.fork(self.length)
         twin = self._sharing(len(self._pages), self.length)
         twin._pack(len(self._pages))
+        return twin
+
+    def recoded(self, widths: Widths) -> KVCache:
+        """A fork of a compressed cache, with what is packed rounded again to other widths."""
+        twin, fork = KVCache(self._kernels, self.shape, widths), self.fork(self.length)
+        twin.length, twin._num_packed, twin._sinks = fork.length, fork._num_packed, fork._sinks
+        twin._pages = [twin._new_packed_page() for _ in range(fork._num_packed)] + fork._pages[
+            fork._num_packed :
+        ]
+        plain = self._new_page().entries[0]
+        for old, new in zip(fork._pages[: fork._num_packed], twin._pages, strict=False):
+            for (before, source), (after, target) in zip(self._layers(old), twin._layers(new), strict=True):
+                if before == after:
+                    target[:] = source
+                else:
+                    self._kernels.unpack(before, plain, source, PAGE_TOKENS)
+                    self._kernels.pack(after, plain, target, PAGE_TOKENS)
         return twin
 
     def extended_by(self, rows: int) -> abi.Sequence:
@@ -78,7 +99,7 @@ class KVCache:
         self._pack(blocks_to_pack(self.length))
 
     def _sharing(self, pages: int, length: int) -> KVCache:
-        twin = KVCache(self._kernels, self.shape, self.codec)
+        twin = KVCache(self._kernels, self.shape, self._widths)
         twin.length, twin._pages, twin._num_packed = length, self._pages[:pages], min(pages, self._num_packed)
         twin._sinks = self._sinks if twin._num_packed else None
         return twin
@@ -87,24 +108,33 @@ class KVCache:
         depth, key_heads, head_size = self.shape
         return _Page(np.float16, depth, key_heads, 2, PAGE_TOKENS, head_size)
 
+    def _new_packed_page(self) -> _Page:
+        return _Page(np.uint8, self.shape[1] * sum(codec.block_bytes for codec in self.codecs))
+
+    def _layers(self, packed: _Page) -> Iterator[tuple[Codec, Bytes]]:
+        rest, key_heads = packed.entries, self.shape[1]
+        for codec in self.codecs:
+            size = key_heads * codec.block_bytes
+            yield codec, rest[:size].reshape(key_heads, -1)
+            rest = rest[size:]
+
     def _pack(self, pages: int) -> None:
-        while self.codec and self._num_packed < pages:
-            index, packed = (
-                self._num_packed,
-                _Page(np.uint8, self.shape[0] * self.shape[1], self.codec.block_bytes),
-            )
+        while self.codecs and self._num_packed < pages:
+            index, packed = self._num_packed, self._new_packed_page()
             plain, tokens = self._pages[index].entries, min(PAGE_TOKENS, self.length - index * PAGE_TOKENS)
-            self._kernels.pack(self.codec, plain, packed.entries, tokens)
+            for layer, (codec, blocks) in zip(plain, self._layers(packed), strict=True):
+                self._kernels.pack(codec, layer, blocks, tokens)
             if index == 0:
                 self._sinks = plain[..., :SINK_TOKENS, :].copy()
             self._pages[index], self._num_packed = packed, index + 1
 
     def _plain_copy(self, index: int, tokens: int) -> _Page:
-        page, source = self._new_page(), self._pages[index].entries
-        if self.codec and index < self._num_packed:
-            self._kernels.unpack(self.codec, page.entries, source, tokens)
+        page, source = self._new_page(), self._pages[index]
+        if index < self._num_packed:
+            for layer, (codec, blocks) in zip(page.entries, self._layers(source), strict=True):
+                self._kernels.unpack(codec, layer, blocks, tokens)
             if index == 0:
                 page.entries[..., :SINK_TOKENS, :] = self._sinks
         else:
-            page.entries[..., :tokens, :] = source[..., :tokens, :]
+            page.entries[..., :tokens, :] = source.entries[..., :tokens, :]
         return page

@@ -79,9 +79,10 @@ EXPORT int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int
 EXPORT int gp_encode(const Stack *stack, float *x, int rows);
 
 /* Likewise for the rows of `count` sequences, which lie one after another in x. A row sees its own
- * sequence up to itself, and joins its pages. `codec` may be NULL. */
-EXPORT int gp_decode(const Stack *stack, const Codec *codec, const Sequence *sequences, int count, float *x);
+ * sequence up to itself, and joins its pages. `codecs` has one for each layer, or is NULL. */
+EXPORT int gp_decode(const Stack *stack, const Codec *const *codecs, const Sequence *sequences, int count,
+                     float *x);
 
-/* The first `tokens` of a page of `heads` heads in all. Packing needs a page of zeros to write to. */
+/* The first `tokens` of one layer of a page. Packing needs zeros to write to. */
 EXPORT void gp_pack(const Codec *codec, uint16_t *plain, void *packed, int heads, int tokens);
 EXPORT void gp_unpack(const Codec *codec, uint16_t *plain, void *packed, int heads, int tokens);

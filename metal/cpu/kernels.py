@@ -43,10 +43,12 @@ class Kernels:
         """Unchecked: go through `Transformer`."""
         _succeed(self._library.gp_encode(byref(stack), abi.address(x), len(x)))
 
-    def decode(self, stack: abi.Stack, codec: Codec | None, sequences: list[abi.Sequence], x: Floats) -> None:
+    def decode(
+        self, stack: abi.Stack, codecs: tuple[Codec, ...], sequences: list[abi.Sequence], x: Floats
+    ) -> None:
         """Unchecked: go through `Transformer`."""
-        array, layout = (abi.Sequence * len(sequences))(*sequences), codec and byref(abi.codec(codec))
-        _succeed(self._library.gp_decode(byref(stack), layout, array, len(array), abi.address(x)))
+        array = (abi.Sequence * len(sequences))(*sequences)
+        _succeed(self._library.gp_decode(byref(stack), abi.codecs(codecs), array, len(array), abi.address(x)))
 
     def pack(self, codec: Codec, plain: Halves, packed: Bytes, tokens: int) -> None:
         """Unchecked, like `unpack`: go through `KVCache`."""

@@ -15,14 +15,20 @@ typedef struct {
     uint32_t *values;                    /* [words][head_size] */
 } Block;
 
-/* `head` counts through the layers of a packed page. */
-static inline Block block_at(const Codec *codec, void *page, size_t head) {
-    size_t size = codec->size, halves = size + 2 * PAGE_TOKENS;
-    size_t keys = (size + UNIT_CODES - 1) / UNIT_CODES * codec->keys.bits * PAGE_TOKENS;
-    size_t values = PAGE_TOKENS / UNIT_CODES * codec->values.bits * size;
-    uint16_t *mean = (uint16_t *)page + head * (halves + 2 * (keys + values));
-    uint32_t *words = (uint32_t *)(mean + halves);
-    return (Block){mean, mean + size, mean + size + PAGE_TOKENS, words, words + keys};
+static inline size_t key_words(const Codec *codec) {
+    return (codec->size + UNIT_CODES - 1) / UNIT_CODES * codec->keys.bits * PAGE_TOKENS;
+}
+
+static inline size_t block_bytes(const Codec *codec) {
+    size_t value_words = PAGE_TOKENS / UNIT_CODES * codec->values.bits * codec->size;
+    return 2 * (codec->size + 2 * PAGE_TOKENS) + 4 * (key_words(codec) + value_words);
+}
+
+/* `blocks` are those of one layer. */
+static inline Block block_at(const Codec *codec, void *blocks, size_t head) {
+    uint16_t *mean = (uint16_t *)((char *)blocks + head * block_bytes(codec)), *scales = mean + codec->size;
+    uint32_t *words = (uint32_t *)(scales + 2 * PAGE_TOKENS);
+    return (Block){mean, scales, scales + PAGE_TOKENS, words, words + key_words(codec)};
 }
 
 /* Queries, rounded once for all the blocks that they will meet. */

@@ -148,7 +148,7 @@ static Pass allocate_pass(Arena *arena, const Stack *stack, int rows) {
     };
 }
 
-static void run_layers(Pass *pass, const Stack *stack, float *x) {
+static void run_layers(Pass *pass, const Stack *stack, const Codec *const *codecs, float *x) {
     Attention *a = &pass->attention;
     Place *place = pass->places;
     for (const Sequence *sequence = a->sequences; sequence < a->sequences + a->count; sequence++)
@@ -158,7 +158,9 @@ static void run_layers(Pass *pass, const Stack *stack, float *x) {
         compute_turns(pass, stack);
     for (int i = 0; i < stack->depth; i++) {
         a->layer = a->causal ? i : 0;
+        a->codec = codecs ? codecs[i] : NULL;
         add_attention(pass, &stack->layers[i], x);
+        a->packed_start += codecs ? a->key_heads * block_bytes(a->codec) : 0;
         add_mlp(pass, &stack->layers[i], x);
     }
 }
@@ -175,12 +177,13 @@ int gp_encode(const Stack *stack, float *x, int rows) {
             pages[i] = memory + i * page_size;
         pass.attention.sequences = &(Sequence){.pages = pages, .rows = rows};
         pass.attention.count = 1;
-        run_layers(&pass, stack, x);
+        run_layers(&pass, stack, NULL, x);
     }
     return arena_close(&arena);
 }
 
-int gp_decode(const Stack *stack, const Codec *codec, const Sequence *sequences, int count, float *x) {
+int gp_decode(const Stack *stack, const Codec *const *codecs, const Sequence *sequences, int count,
+              float *x) {
     int rows = 0;
     for (int i = 0; i < count; i++)
         rows += sequences[i].rows;
@@ -189,13 +192,12 @@ int gp_decode(const Stack *stack, const Codec *codec, const Sequence *sequences,
     Attention *a = &pass.attention;
     a->sequences = sequences;
     a->count = count;
-    a->codec = codec;
     a->causal = true;
     a->splits = choose_splits(sequences, count);
     if (a->splits > 1)
         a->partials =
             arena_take(&arena, (size_t)rows * a->heads * a->splits, (a->head_size + 2) * sizeof(float));
     if (!arena.failed)
-        run_layers(&pass, stack, x);
+        run_layers(&pass, stack, codecs, x);
     return arena_close(&arena);
 }

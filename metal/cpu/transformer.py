@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metal.codec import Codec
+from metal.codec import Widths
 from metal.cpu import abi
 from metal.cpu.cache import KVCache
 from metal.cpu.kernels import Kernels
@@ -26,9 +26,13 @@ class Transformer:
         structs = (abi.Layer * len(layers))(*map(abi.layer, layers))
         self._stack = abi.Stack(structs, len(layers), head_size, rope_base)
 
-    def new_cache(self, bits: tuple[int, int] | None = None) -> KVCache:
-        """`bits` are the widths of keys and of values, for a cache that compresses them."""
-        return KVCache(self._kernels, self._cache_shape, bits and Codec(self._cache_shape[2], *bits))
+    @property
+    def depth(self) -> int:
+        return len(self._layers)
+
+    def new_cache(self, widths: Widths = ()) -> KVCache:
+        """With `widths`, it is compressed."""
+        return KVCache(self._kernels, self._cache_shape, widths)
 
     def encode(self, x: Floats) -> Floats:
         """Every row attends to every other."""
@@ -45,11 +49,11 @@ class Transformer:
         """As `decode` for each, in one pass over the weights."""
         if len(set(map(id, caches))) != len(xs) or any(each.shape != self._cache_shape for each in caches):
             raise ValueError("Each sequence needs a cache of its own, made by this stack")
-        [codec] = {cache.codec for cache in caches}
+        [codecs] = {cache.codecs for cache in caches}
         y = np.concatenate(xs)
         check(y, np.float32, len(y), self._width)
         pairs = list(zip(caches, map(len, xs), strict=True))
-        self._kernels.decode(self._stack, codec, [cache.extended_by(rows) for cache, rows in pairs], y)
+        self._kernels.decode(self._stack, codecs, [cache.extended_by(rows) for cache, rows in pairs], y)
         for cache, rows in pairs:
             cache.took(rows)
         return np.split(y, np.cumsum([rows for _, rows in pairs[:-1]], dtype=int))

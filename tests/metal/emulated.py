@@ -41,27 +41,27 @@ class _Library:
         call, width = _Call(), stack._obj.layers[0].query.inputs
         return self._run(call, 1, call.stack(stack._obj), call.lend(x.value, 4 * rows * width), rows)
 
-    def gp_decode(self, stack, codec, sequences, count, x):
+    def gp_decode(self, stack, codecs, sequences, count, x):
         call, stack = _Call(), stack._obj
         token_bytes = 4 * stack.depth * stack.layers[0].key.outputs
-        heads = stack.depth * stack.layers[0].key.outputs // stack.head_size
+        heads, codecs = stack.layers[0].key.outputs // stack.head_size, [c.contents for c in codecs or ()]
+        packed_bytes = heads * sum(map(_block_bytes, codecs))
         moved = (abi.Sequence * count)()
         for new, old in zip(moved, sequences, strict=True):
             pages = [
-                call.lend(
-                    page, heads * _block_bytes(codec) if index < old.packed else token_bytes * PAGE_TOKENS
-                )
+                call.lend(page, packed_bytes if index < old.packed else token_bytes * PAGE_TOKENS)
                 for index, page in enumerate(old.pages[: -(-(old.past + old.rows) // PAGE_TOKENS)])
             ]
             new.pages = ctypes.cast(call.put((ctypes.c_void_p * len(pages))(*pages)), type(old.pages))
             new.past, new.rows, new.packed = old.past, old.rows, old.packed
             new.sinks = call.copy(old.sinks, token_bytes * SINK_TOKENS)
         x = call.lend(x.value, 4 * sum(each.rows for each in sequences) * stack.layers[0].query.inputs)
-        return self._run(call, 2, call.stack(stack), call.codec(codec), call.put(moved), count, x)
+        places = call.put((ctypes.c_void_p * len(codecs))(*map(call.codec, codecs))) if codecs else 0
+        return self._run(call, 2, call.stack(stack), places, call.put(moved), count, x)
 
     def gp_pack(self, codec, plain, packed, heads, tokens, kind=3):
-        call = _Call()
-        plain = call.lend(plain.value, 4 * heads * PAGE_TOKENS * codec._obj.size)
+        call, codec = _Call(), codec._obj
+        plain = call.lend(plain.value, 4 * heads * PAGE_TOKENS * codec.size)
         self._run(
             call,
             kind,
@@ -86,7 +86,7 @@ class _Library:
 
 
 def _block_bytes(codec):
-    return Codec(codec._obj.size, codec._obj.keys.bits, codec._obj.values.bits).block_bytes
+    return Codec(codec.size, codec.keys.bits, codec.values.bits).block_bytes
 
 
 class _Call:
@@ -118,10 +118,7 @@ class _Call:
     def norm(self, norm, width):
         return abi.Norm(self.copy(norm.weight, 4 * width), self.copy(norm.bias, 4 * width), norm.epsilon)
 
-    def codec(self, reference):
-        if not reference:
-            return 0
-        old = reference._obj
+    def codec(self, old):
         turns = (
             ctypes.cast(self.copy(each, 4 * old.size**2), type(each)) for each in (old.rotation, old.inverse)
         )

@@ -46,7 +46,7 @@ def test_a_page_is_packed_and_unpacked_as_mlx_does_it(kernels, rng, form):
 def test_attention_on_packed_pages_is_attention_on_what_they_unpack_to(kernels, rng, form, group, past):
     size, *bits = form
     decoder = Transformer(kernels, [random_layer(rng, 64, group * size, size, 64, gated=True)], size, 1000)
-    cache = decoder.new_cache(tuple(bits))
+    cache = decoder.new_cache((tuple(bits),))
     decoder.decode(noise(rng, past, 64), cache)
     unpacked = cache.fork(past)
     unpacked._pages[: cache._num_packed] = [cache._plain_copy(page, 64) for page in range(cache._num_packed)]
@@ -64,7 +64,7 @@ def test_narrower_codes_are_smaller_and_rougher_and_forks_go_on_from_anywhere(ke
     x, errors, sizes = noise(rng, 200, 64), [], []
     expected = decoder.decode(x, decoder.new_cache())
     for bits in (8, 4, 2):
-        cache = decoder.new_cache((bits, bits))
+        cache = decoder.new_cache(((bits, bits),) * 2)
         decoder.decode(x[:150], cache)
         shelved = cache.shelve()
         sizes.append(shelved.nbytes)
@@ -74,3 +74,17 @@ def test_narrower_codes_are_smaller_and_rougher_and_forks_go_on_from_anywhere(ke
     assert sizes[0] > 1.7 * sizes[1] > 2.7 * sizes[2]
     with pytest.raises(ValueError, match="must be forked"):
         decoder.decode(x, shelved)
+
+
+def test_each_layer_has_its_own_widths_and_can_be_rounded_again(kernels, rng):
+    layers = [random_layer(rng, 64, 128, 128, 64, gated=True) for _ in range(3)]
+    decoder, x = Transformer(kernels, layers, 64, 1000), noise(rng, 201, 64)
+    mixed, caches = ((8, 8), (2, 3), (8, 4)), []
+    for widths in (((8, 8),) * 3, mixed):
+        caches.append(decoder.new_cache(widths))
+        decoder.decode(x[:200], caches[-1])
+    fine, direct = caches
+    recoded = fine.recoded(mixed)
+    assert recoded.nbytes == direct.nbytes < fine.nbytes
+    exact, made, rounded = (decoder.decode(x[200:], each) for each in (fine, direct, recoded))
+    assert worst_error(rounded, made) < worst_error(made, exact) / 3

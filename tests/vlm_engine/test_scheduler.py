@@ -87,3 +87,33 @@ def test_a_full_queue_refuses_all_but_upkeep(held):
     jobs.append(scheduler.submit(noting([], "x", 1), scheduler.UPKEEP))
     held.set()
     assert {job.result() for job in jobs} == {"x"}
+
+
+def test_a_long_step_gives_way_only_to_urgent_jobs_of_other_owners():
+    log, jobs = [], []
+
+    def long_step():
+        for name, priority, owner in [("own", 1, "large"), ("lazy", 9, "small"), ("alert", 2, "small")]:
+            jobs.append(scheduler.submit(noting(log, name, 2), priority, owner))
+        scheduler.give_way()
+        log.append("step ends")
+
+    scheduler.call(long_step, 5, "large")
+    assert [job.result() for job in jobs] == ["own", "lazy", "alert"]
+    assert log[:5] == ["alert", "alert", "/alert", "step ends", "own"]
+
+
+def test_a_long_step_hears_that_it_was_cancelled():
+    begun = threading.Event()
+
+    def endless():
+        while True:
+            begun.set()
+            scheduler.give_way()
+        yield
+
+    job = scheduler.submit(endless(), 5)
+    begun.wait(30)
+    job.cancel()
+    with pytest.raises(Cancelled):
+        job.outcome.result(30)

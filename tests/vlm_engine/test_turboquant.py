@@ -1,6 +1,7 @@
 """A compressed cache, through the engine, on both paths."""
 
 from functools import partial
+from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -77,17 +78,40 @@ def test_doctor_hears_of_kernels_that_do_not_run(monkeypatch):
     assert (diagnose()[-1].ok, "Unable to build" in diagnose()[-1].detail) == (False, True)
 
 
-def test_auto_takes_the_smallest_setting_within_the_bound_and_measures_once(checkpoint, monkeypatch, caplog):
+@pytest.mark.parametrize(("family", "kernels"), [("smolvlm", "auto"), ("qwen3_5", "off"), ("gemma4", "off")])
+def test_auto_takes_the_smallest_setting_within_the_bound_and_measures_once(
+    checkpoint, monkeypatch, caplog, family, kernels
+):
+    monkeypatch.setenv("GATEPOST_KERNELS", kernels)
     chosen = []
-    for seed, bound in enumerate((100, 0.02, 0)):
+    for seed, bound in enumerate((100, -1)):
         monkeypatch.setattr(calibration, "MOST_DIVERGENCE", bound)
-        engine = Engine(checkpoint("smolvlm", seed=seed), Options(kv="auto"))
+        engine = Engine(checkpoint(family, seed=seed), Options(kv="auto"))
         engine.load()
         chosen.append(engine.status.kv)
-    assert chosen[::2] == ["k2v2", "off"]
-    assert chosen[1] not in chosen[::2]
+    assert (chosen[0][:5], chosen[1]) == ("k2v2+", "k8v8")
     Engine(engine.model, engine.options).load()
-    assert caplog.text.count("This happens once") == 3
+    assert caplog.text.count("This happens once") == 2
+
+
+@pytest.mark.parametrize("kernels", ["auto", "off"])
+@pytest.mark.parametrize("deaf", [0, 1])
+def test_auto_widens_the_layer_that_matters(checkpoint, monkeypatch, kernels, deaf):
+    monkeypatch.setenv("GATEPOST_KERNELS", kernels)
+    file = Path(checkpoint("smolvlm"), "model.safetensors")
+    weights = mx.load(str(file))
+    mx.eval(weights)
+    weights[f"language_model.layers.{deaf}.self_attn.o_proj.weight"] *= 0.01
+    mx.save_safetensors(str(file), weights, {"format": "mlx"})
+    monkeypatch.setattr(calibration, "MOST_DIVERGENCE", 100)
+    engine = Engine(str(file.parent), Options(kv="auto"))
+    assert engine.generate(SYSTEM, (), 1).tokens
+    assert engine.status.kv == f"k2v2+{1 - deaf}"
+
+
+def test_a_layer_that_the_model_lacks_is_named(checkpoint):
+    with pytest.raises(ModelError, match="layers are 0 to 1"):
+        Engine(checkpoint("smolvlm"), Options(kv="k3v3+0,2")).load()
 
 
 def test_an_unlisted_architecture_says_that_it_is_not_compressed(checkpoint, monkeypatch, caplog):
@@ -97,7 +121,7 @@ def test_an_unlisted_architecture_says_that_it_is_not_compressed(checkpoint, mon
     assert (engine.status.kv, "stays uncompressed" in caplog.text) == ("off", True)
 
 
-@pytest.mark.parametrize("setting", ["k5v4", "4", "k4", ""])
+@pytest.mark.parametrize("setting", ["k5v4", "4", "k4", "", "k4v4+"])
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ModelError, match="kv must be"):
         Options(kv=setting)

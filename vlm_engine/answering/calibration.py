@@ -1,8 +1,8 @@
 """Finds the narrowest keys and values that leave a model's own logits all but unchanged."""
 
-import bisect
 import json
 import logging
+import math
 import random
 from pathlib import Path
 
@@ -10,19 +10,32 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from metal.codec import Widths
+from vlm_engine import scheduler
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import KvBits
+from vlm_engine.runtime.backend import Context, Logits
 from vlm_engine.runtime.model import Model
 from vlm_engine.runtime.prompts import Message
 
 log = logging.getLogger(__name__)
 
 MOST_DIVERGENCE = 0.02
-SETTINGS = tuple(KvBits(*each) for each in ((2, 2), (3, 2), (3, 3), (4, 3), (4, 4), (8, 4), (8, 8)))
-"""The smallest first. Keys suffer more than values do."""
+SENSITIVE_SHARE = 0.25
 
-_FORMAT = 1  # Raise this when the codec or the method changes.
-_LOG_TOKENS, _SCORED_TOKENS = 640, 96
+_FORMAT = 2  # Raise this when the codec or the method changes.
+_LOG_TOKENS, _COPIED_TOKENS = 640, 144
+_SETTINGS = (
+    (2, 2, True),
+    (3, 2, True),
+    (3, 3, True),
+    (4, 3, True),
+    (4, 4, False),
+    (4, 4, True),
+    (8, 4, True),
+)
+"""Bits of keys, of values, and whether sensitive layers get more. The smallest first."""
+_FINE, _ROUGH = (8, 8), (2, 2)
 _WORDS = (
     ("porch", "drive", "garden", "gate", "garage", "lane"),
     ("red", "blue", "green", "grey", "white", "black", "yellow"),
@@ -31,16 +44,16 @@ _WORDS = (
 )
 
 
-def calibrated(model: Model, checkpoint: Checkpoint, weight_bits: int | None) -> KvBits | None:
-    """Measured once for each version of a model. None if every setting strays too far."""
+def calibrated(model: Model, checkpoint: Checkpoint, weight_bits: int | None) -> KvBits:
+    """Measured once for each version of a model."""
 
     def measure(folder: Path) -> None:
         log.warning("Measuring how far the cache of %s can be compressed. This happens once.", model.name)
         (folder / "setting.json").write_text(json.dumps(_narrowest(model)))
 
-    def read(folder: Path) -> KvBits | None:
-        found = json.loads((folder / "setting.json").read_text())
-        return KvBits(*found) if found else None
+    def read(folder: Path) -> KvBits:
+        keys, values, sensitive = json.loads((folder / "setting.json").read_text())
+        return KvBits(keys, values, tuple(sensitive))
 
     return checkpoint.derive(f"kv-{model.backend.name}-{weight_bits}", _FORMAT, measure, read)
 
@@ -59,22 +72,37 @@ def divergence(expected: NDArray[np.float32], got: NDArray[np.float32]) -> float
     return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
 
 
-def _narrowest(model: Model) -> KvBits | None:
-    """The model copies out the start of a log, which it can do only by reading its oldest keys and values."""
+def _narrowest(model: Model) -> KvBits:
+    backend, layers = model.backend, model.backend.growing_layers
+    context, copy = _read_log(model)
+
+    def logits(tokens: list[int], widths: Widths) -> Logits:
+        scheduler.give_way()
+        return backend.score_each(context, tokens, widths)
+
+    # Eight bits stand in for the plain cache, from which they differ by far less than the bound.
+    fine, probe = logits(copy, (_FINE,) * layers), copy[: len(copy) // 3]
+
+    def harm(layer: int) -> float:
+        widths = tuple(_ROUGH if each == layer else _FINE for each in range(layers))
+        return divergence(fine[: len(probe)], logits(probe, widths))
+
+    worst = sorted(range(layers), key=harm, reverse=True)[: math.ceil(SENSITIVE_SHARE * layers)]
+    for keys, values, widens in _SETTINGS:
+        bits = KvBits(keys, values, tuple(sorted(worst)) if widens else ())
+        # Judged on other tokens than those that chose the layers.
+        if divergence(fine[len(probe) :], logits(copy, bits.widths(layers))[len(probe) :]) <= MOST_DIVERGENCE:
+            return bits
+    return KvBits(*_FINE)
+
+
+def _read_log(model: Model) -> tuple[Context, list[int]]:
+    """The model is to copy out the start of a log, which it can do only from its oldest keys and values."""
     tokenizer, text = model.prompter.tokenizer, "\n".join(day_log(_LOG_TOKENS // 4))
     room = min(_LOG_TOKENS, (model.context_tokens or 2 * _LOG_TOKENS) // 2)
     lines = tokenizer.encode(text, add_special_tokens=False)[:room]
     prompt = model.prompter.encode(Message(f"{tokenizer.decode(lines)}\nCopy out that log."), [])
-
-    def logits(bits: KvBits | None) -> NDArray[np.float32]:
-        context = model.backend.new_context(bits)
-        for _ in model.backend.read(context, prompt, prompt.ids.size):
-            pass
-        batch = model.backend.batch([context])
-        return np.concatenate([batch.advance([[token]]) for token in lines[:_SCORED_TOKENS]])
-
-    plain = logits(None)
-    place = bisect.bisect_left(
-        SETTINGS, True, key=lambda bits: divergence(plain, logits(bits)) <= MOST_DIVERGENCE
-    )
-    return SETTINGS[place] if place < len(SETTINGS) else None
+    context = model.backend.new_context((_FINE,) * model.backend.growing_layers)
+    for _ in model.backend.read(context, prompt, prompt.ids.size):
+        scheduler.give_way()
+    return context, lines[:_COPIED_TOKENS]

@@ -112,7 +112,7 @@ class Reader:
     def _resume(self, message: Message, prompt: Prompt, most: int) -> Steps[tuple[Context, int]]:
         """A context with no more than `most` tokens, and how many of them were cached."""
         key = _key(prompt)[:most]
-        context = self.cache.find(key, prompt.pictures) or self._backend.new_context(self._model.kv)
+        context = self.cache.find(key, prompt.pictures) or self._model.new_context()
         cached = context.length
         if not self.cache.rewinds and self.cache.limit_bytes:
             for stop in sorted(self._checkpoints(message, prompt, key)):

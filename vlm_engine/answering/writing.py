@@ -1,6 +1,5 @@
 """Writes answers, a token to a step: greedily, within a schema, or several in one batch."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TypeVar
@@ -10,7 +9,7 @@ from vlm_engine.answering.schemas import Constraint
 from vlm_engine.answering.transcript import Transcript
 from vlm_engine.generation import Finish, Generation
 from vlm_engine.runtime.model import Model
-from vlm_engine.scheduler import Steps
+from vlm_engine.scheduler import Steps, own_clock_s
 
 T = TypeVar("T")
 
@@ -19,13 +18,13 @@ class Stopwatch:
     """Counts the time of one request's steps, and not of the turns that others take between them."""
 
     def __init__(self) -> None:
-        self._zero = time.perf_counter()
+        self._zero = own_clock_s()
 
     def seconds(self) -> float:
-        return time.perf_counter() - self._zero
+        return own_clock_s() - self._zero
 
     def time(self, steps: Steps[T]) -> Steps[T]:
-        self._zero = time.perf_counter()
+        self._zero = own_clock_s()
         with closing(steps):
             while True:
                 try:
@@ -33,9 +32,9 @@ class Stopwatch:
                 except StopIteration as end:
                     result: T = end.value
                     return result
-                paused = time.perf_counter()
+                paused = own_clock_s()
                 yield
-                self._zero += time.perf_counter() - paused
+                self._zero += own_clock_s() - paused
 
 
 class Answer:

@@ -32,9 +32,11 @@ class Attention:
     def bytes(self, tokens: int, bytes_a_number: int, bits: KvBits | None) -> int:
         plain, packed = min(tokens, self.window or tokens), 0
         if bits and self.window is None and (blocks := blocks_to_pack(tokens)):
-            packed = blocks * Codec(self.head_size, *bits).block_bytes
+            packed = blocks * sum(
+                Codec(self.head_size, *each).block_bytes for each in bits.widths(self.layers)
+            )
             plain = 2 * BLOCK_TOKENS + SINK_TOKENS  # The most that are ever waiting to be packed.
-        return self.layers * self.kv_heads * (packed + 2 * plain * self.head_size * bytes_a_number)
+        return self.kv_heads * (packed + self.layers * 2 * plain * self.head_size * bytes_a_number)
 
 
 @dataclass(frozen=True)

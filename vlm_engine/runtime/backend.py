@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from vlm_engine.options import KvBits
+from metal.codec import Widths
 from vlm_engine.runtime.prompts import Prompt
 
 Logits = NDArray[np.float32]
@@ -64,8 +64,15 @@ class Backend(Protocol):
     def forks_share(self) -> bool:
         """Whether a fork costs little memory, however long it is."""
 
-    def new_context(self, bits: KvBits | None = None) -> Context:
-        """With `bits`, its full-attention layers are compressed."""
+    @property
+    def growing_layers(self) -> int:
+        """Those with full attention, which alone are worth compressing."""
+
+    def new_context(self, widths: Widths = ()) -> Context:
+        """With widths for its growing layers, it is compressed."""
+
+    def score_each(self, context: Context, tokens: Sequence[int], widths: Widths) -> Logits:
+        """The scores after each token, from a compressed context's copy that is rounded to `widths`."""
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         """Reads the prompt from `context.length` up to `end`, neither of which is inside `prompt.pictures`.

@@ -44,8 +44,7 @@ def _kv_bits(model: Model, checkpoint: Checkpoint, options: Options) -> KvBits |
         log.warning("The cache of %s stays uncompressed, since mlx-vlm's own loop runs it", model.name)
         return None
     bits = read_kv(options.kv) or calibrated(model, checkpoint, options.weight_bits)
-    if bits is None:
-        log.warning("The cache of %s stays uncompressed, since every setting changed its logits", model.name)
+    bits.widths(model.backend.growing_layers)  # Refuses layers that it does not have.
     return bits
 
 

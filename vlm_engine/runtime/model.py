@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vlm_engine.options import KvBits
-from vlm_engine.runtime.backend import Backend
+from vlm_engine.runtime.backend import Backend, Context
 from vlm_engine.runtime.mlx.drafting import Drafter
 from vlm_engine.runtime.prompts import Prompter
 
@@ -16,3 +16,6 @@ class Model:
     context_tokens: int | None
     drafter: Drafter | None = None
     kv: KvBits | None = None
+
+    def new_context(self) -> Context:
+        return self.backend.new_context(self.kv.widths(self.backend.growing_layers) if self.kv else ())

@@ -8,11 +8,11 @@ from typing import cast
 
 import numpy as np
 
+from metal.codec import Widths
 from metal.cpu.cache import KVCache
 from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import Transformer
 from metal.cpu.weights import Floats, Matrix, Norm
-from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse, check_rows, stretch_to_read
 from vlm_engine.runtime.prompts import Prompt
 
@@ -36,8 +36,16 @@ class CpuPath:
     def name(self) -> str:
         return self.kernels.variant
 
-    def new_context(self, bits: KvBits | None = None) -> KVCache:
-        return self.decoder.new_cache(bits)
+    @property
+    def growing_layers(self) -> int:
+        return self.decoder.depth
+
+    def new_context(self, widths: Widths = ()) -> KVCache:
+        return self.decoder.new_cache(widths)
+
+    def score_each(self, context: Context, tokens: Sequence[int], widths: Widths) -> Logits:
+        rounded = cast(KVCache, context).recoded(widths)
+        return self.score(self.decoder.decode(self.embeddings.rows(list(tokens)), rounded))
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         stretch, embedded = stretch_to_read(context, prompt, end), None

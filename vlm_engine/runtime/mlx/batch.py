@@ -41,7 +41,7 @@ class MlxBatch:
             if context.length:
                 context.restore([layer.row(row) for layer in self._layers], context.length)
             else:
-                self._contexts[row] = MlxContext(context.reader, context.bits)
+                self._contexts[row] = MlxContext(context.reader, context.widths)
         self._layers = []
         return list(self._contexts)
 

@@ -5,7 +5,7 @@ from typing import Any
 import mlx.core as mx
 from mlx_vlm.models.cache import ArraysCache, KVCache, RotatingKVCache, make_prompt_cache
 
-from vlm_engine.options import KvBits
+from metal.codec import Widths
 from vlm_engine.runtime.mlx.packed import PackedCache
 
 Cache = Any
@@ -14,14 +14,18 @@ Contents = Any
 """Arrays, or a whole PackedCache."""
 
 
-def make_caches(network: Any, bits: KvBits | None = None) -> list[Cache]:
-    """Every context, fork and batch gets its caches here. Only those that grow are worth compressing."""
-    caches = make_prompt_cache(network.language_model)
-    return [PackedCache(bits) if bits and isinstance(cache, KVCache) else cache for cache in caches]
+def make_caches(network: Any, widths: Widths = ()) -> list[Cache]:
+    """Every context, fork and batch gets its caches here."""
+    caches, bits = make_prompt_cache(network.language_model), iter(widths)
+    return [PackedCache(next(bits)) if widths and grows(cache) else cache for cache in caches]
+
+
+def grows(cache: Cache) -> bool:
+    return isinstance(cache, KVCache | PackedCache)
 
 
 def can_rewind(caches: list[Cache]) -> bool:
-    return all(isinstance(cache, KVCache | PackedCache) for cache in caches)
+    return all(map(grows, caches))
 
 
 def window_of(cache: Cache) -> int | None:

@@ -9,8 +9,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from metal.codec import Widths
 from vlm_engine.families import Family
-from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Logits
 from vlm_engine.runtime.mlx.caches import Cache, Contents, can_rewind, contents, fill, make_caches, settle
 from vlm_engine.runtime.mlx.packed import PackedCache
@@ -23,19 +23,25 @@ class Reader:
 
     def run(self, ids: mx.array, caches: list[Cache], positions: Sequence[int], **inputs: Any) -> mx.array:
         """Lazy logits after each row of `ids`. Unless `inputs` say otherwise, rows start at `positions`."""
+        return self.run_all(ids, caches, positions, logits_to_keep=1, **inputs)[:, -1]
+
+    def run_all(
+        self, ids: mx.array, caches: list[Cache], positions: Sequence[int], **inputs: Any
+    ) -> mx.array:
+        """As `run`, but after every token."""
         if self.family.grid_positions and "position_ids" not in inputs:
             # Left to itself, mlx-vlm would go by what the last prompt, anyone's, left on the model.
             rows = mx.array(list(positions))[:, None] + mx.arange(ids.shape[1])
             inputs["position_ids"] = mx.broadcast_to(rows, (3, *ids.shape))
-        logits: mx.array = self.network.language_model(ids, cache=caches, logits_to_keep=1, **inputs).logits
-        return logits[:, -1]
+        logits: mx.array = self.network.language_model(ids, cache=caches, **inputs).logits
+        return logits
 
 
 class MlxContext:
-    def __init__(self, reader: Reader, bits: KvBits | None) -> None:
+    def __init__(self, reader: Reader, widths: Widths) -> None:
         self.reader = reader
-        self.bits = bits
-        self.caches = make_caches(reader.network, bits)
+        self.widths = widths
+        self.caches = make_caches(reader.network, widths)
         self.length = 0
         self._pictures_end = 0
         self._shift = 0
@@ -55,7 +61,7 @@ class MlxContext:
     def fork(self, length: int) -> MlxContext:
         if not 0 <= length <= self.length or (0 < length < self.length and not can_rewind(self.caches)):
             raise ValueError(f"This context of {self.length} tokens cannot be forked at {length}")
-        twin = MlxContext(self.reader, self.bits)
+        twin = MlxContext(self.reader, self.widths)
         if length:
             twin.restore([contents(cache, length) for cache in self.caches], length)
         if length >= self._pictures_end:
@@ -72,7 +78,7 @@ class MlxContext:
 
     def restore(self, layers: Sequence[Contents], length: int) -> None:
         """Replaces what it holds with the `contents` of each layer."""
-        self.caches, self.length = make_caches(self.reader.network, self.bits), length
+        self.caches, self.length = make_caches(self.reader.network, self.widths), length
         for cache, arrays in zip(self.caches, layers, strict=True):
             fill(cache, arrays, length)
         settle(self.caches)

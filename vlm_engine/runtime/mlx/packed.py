@@ -127,6 +127,14 @@ class PackedCache:
     def fork(self, length: int) -> PackedCache:
         return PackedCache(self.bits_each, self.held and self.held.cut(length))
 
+    def recode(self, bits: tuple[int, int]) -> None:
+        """Rounds what is packed again, to other widths."""
+        if self.held and bits != self.bits_each:
+            old, codec = self.held, Codec(self.held.codec.size, *bits)
+            packed = old.packed and reference.pack(codec, *reference.unpack(old.codec, old.packed))
+            self.held = replace(old, codec=codec, packed=packed)
+        self.bits_each = bits
+
     def shelve(self) -> None:
         """Packs even its newest tokens. After this it is only for forking."""
         self.held = self.held and self.held.with_packed(-(-self.held.length // BLOCK_TOKENS))

@@ -8,7 +8,7 @@ from typing import cast
 
 import mlx.core as mx
 
-from vlm_engine.options import KvBits
+from metal.codec import Widths
 from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse, check_rows
 from vlm_engine.runtime.mlx.caches import Cache, make_caches
 from vlm_engine.runtime.mlx.context import to_numpy
@@ -110,12 +110,16 @@ class PlainPath:
     name = "mlx"
     forks_share = False
     reuse = Reuse.NOTHING
+    growing_layers = 0
 
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
 
-    def new_context(self, bits: KvBits | None = None) -> PlainContext:
+    def new_context(self, widths: Widths = ()) -> PlainContext:
         return PlainContext(self._turns)
+
+    def score_each(self, context: Context, tokens: Sequence[int], widths: Widths) -> Logits:
+        raise ValueError("This architecture's contexts cannot be compressed")
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         if context.length or end != prompt.ids.size:

@@ -5,12 +5,12 @@ from typing import cast
 
 import mlx.core as mx
 
-from vlm_engine.options import KvBits
+from metal.codec import Widths
 from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse
 from vlm_engine.runtime.mlx import packed, prefill
 from vlm_engine.runtime.mlx.batch import Alone, MlxBatch
-from vlm_engine.runtime.mlx.caches import can_rewind, make_caches
-from vlm_engine.runtime.mlx.context import MlxContext, Reader
+from vlm_engine.runtime.mlx.caches import can_rewind, grows, make_caches
+from vlm_engine.runtime.mlx.context import MlxContext, Reader, to_numpy
 from vlm_engine.runtime.prompts import Prompt
 
 CHUNK_TOKENS = 512
@@ -24,12 +24,20 @@ class ResumingPath:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self.reuse = Reuse.ANY_PREFIX if can_rewind(make_caches(reader.network)) else Reuse.CHECKPOINTS
+        caches = make_caches(reader.network)
+        self.reuse = Reuse.ANY_PREFIX if can_rewind(caches) else Reuse.CHECKPOINTS
+        self.growing_layers = sum(map(grows, caches))
 
-    def new_context(self, bits: KvBits | None = None) -> MlxContext:
-        if bits:
+    def new_context(self, widths: Widths = ()) -> MlxContext:
+        if widths:
             packed.teach(self._reader.network)
-        return MlxContext(self._reader, bits)
+        return MlxContext(self._reader, widths)
+
+    def score_each(self, context: Context, tokens: Sequence[int], widths: Widths) -> Logits:
+        twin = cast(MlxContext, context).fork(context.length)
+        for cache, bits in zip(filter(grows, twin.caches), widths, strict=True):
+            cache.recode(bits)
+        return to_numpy(self._reader.run_all(mx.array([list(tokens)]), twin.caches, [twin.position])[0])
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         return prefill.read(cast(MlxContext, context), prompt, end, CHUNK_TOKENS)
