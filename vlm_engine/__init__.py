@@ -3,7 +3,9 @@
 from vlm_engine.answering.stream import Stream
 from vlm_engine.diagnosis import Finding, diagnose
 from vlm_engine.engine import DEFAULT_MODEL, Engine, Status
-from vlm_engine.errors import Cancelled, DoesNotFit, EngineBusy, ModelError
+from vlm_engine.errors import Cancelled, DoesNotFit, EngineBusy, ModelError, WeightsLost
+from vlm_engine.experts.trace import Trace
+from vlm_engine.experts.use import ExpertUse
 from vlm_engine.generation import Choice, Generation, Question
 from vlm_engine.options import Options
 
@@ -14,6 +16,7 @@ __all__ = [
     "DoesNotFit",
     "Engine",
     "EngineBusy",
+    "ExpertUse",
     "Finding",
     "Generation",
     "ModelError",
@@ -21,5 +24,7 @@ __all__ = [
     "Question",
     "Status",
     "Stream",
+    "Trace",
+    "WeightsLost",
     "diagnose",
 ]

@@ -6,7 +6,7 @@ import gc
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,7 +14,9 @@ from vlm_engine import hub, scheduler
 from vlm_engine.answering.limits import check_list, check_request, checked_questions
 from vlm_engine.answering.stream import Stream
 from vlm_engine.diagnosis import prepare_host
-from vlm_engine.errors import explained
+from vlm_engine.errors import WeightsLost, explained
+from vlm_engine.experts.trace import Trace
+from vlm_engine.experts.use import ExpertUse
 from vlm_engine.generation import Choice, Generation, Question
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import Options
@@ -39,6 +41,10 @@ class Status:
     prefix_cache_bytes: int
     kv: str | None = None
     """The widths in use, or "off"; None while it is not loaded."""
+    experts: ExpertUse | None = None
+    """Since it was loaded; None if no experts are streamed."""
+    expert_cache_bytes: int = 0
+    bypasses_page_cache: bool | None = None
 
 
 class Engine:
@@ -65,11 +71,14 @@ class Engine:
         *,
         system: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        trace: Trace | None = None,
         priority: int = 0,
     ) -> Generation:
         """Answers one user message, greedily, through the model's chat template."""
         check_request(images, max_tokens)
-        job = self._submit(lambda a: a.generate(prompt, system, images, max_tokens, schema, None), priority)
+        job = self._submit(
+            lambda a: a.generate(prompt, system, images, max_tokens, schema, None, trace), priority
+        )
         return job.result()
 
     def stream(
@@ -80,13 +89,14 @@ class Engine:
         *,
         system: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        trace: Trace | None = None,
         priority: int = 0,
     ) -> Stream:
         """As `generate`, but it returns as soon as the model is loaded."""
         check_request(images, max_tokens)
         return Stream(
             lambda put: self._submit(
-                lambda a: a.generate(prompt, system, images, max_tokens, schema, put), priority
+                lambda a: a.generate(prompt, system, images, max_tokens, schema, put, trace), priority
             )
         )
 
@@ -142,14 +152,18 @@ class Engine:
 
     @property
     def status(self) -> Status:
-        if loaded := self._loaded:
-            return Status(
-                self.model,
-                loaded.model.backend.name,
-                loaded.reader.cache.nbytes,
-                str(loaded.model.kv or "off"),
-            )
-        return Status(self.model, None, 0)
+        if (loaded := self._loaded) is None:
+            return Status(self.model, None, 0)
+        model = loaded.model
+        status = Status(self.model, model.backend.name, loaded.reader.cache.nbytes, str(model.kv or "off"))
+        if (cache := model.experts) is None:
+            return status
+        return replace(
+            status,
+            experts=cache.use,
+            expert_cache_bytes=cache.nbytes,
+            bypasses_page_cache=cache.disk.is_direct,
+        )
 
     @property
     def idle_s(self) -> float | None:
@@ -160,8 +174,13 @@ class Engine:
 
     def _submit(self, start: Callable[[Answerer], Steps[T]], priority: int) -> Job[T]:
         def steps(answerer: Answerer) -> Steps[T]:
-            with explained("run", self.model):
-                return (yield from start(answerer))
+            try:
+                with explained("run", self.model):
+                    return (yield from start(answerer))
+            except WeightsLost:
+                if self._loaded is answerer:  # Its files may come back as other versions, or need rebuilding.
+                    self._loaded = None
+                raise
 
         def forget(_: object) -> None:
             self._used_s = time.monotonic()
@@ -201,6 +220,7 @@ class Engine:
 def _load(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Answerer:
     # These imports make many lasting objects, and scanning them for garbage is a fifth of the wait.
     collecting = gc.isenabled()
+    gc.collect()  # A model that lost its files may still be there, and there may be no room for both.
     gc.disable()
     try:
         with explained("load", checkpoint.name):

@@ -24,6 +24,10 @@ class DoesNotFit(ModelError):
     """The memory is too small. The message says what would fit."""
 
 
+class WeightsLost(ModelError):
+    """A file of the model failed while it was in use. The next request loads the model afresh."""
+
+
 @contextmanager
 def explained(verb: str, model: str) -> Iterator[None]:
     try:

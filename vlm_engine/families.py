@@ -28,4 +28,8 @@ FAMILIES = {
 
 
 def find_family(network: Any) -> Family | None:
-    return FAMILIES.get(type(network).__module__.removeprefix("mlx_vlm.models.").partition(".")[0])
+    return FAMILIES.get(package_of(network))
+
+
+def package_of(network: Any) -> str:
+    return type(network).__module__.removeprefix("mlx_vlm.models.").partition(".")[0]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from vlm_engine.experts.use import ExpertUse
+
 Finish = Literal["stop", "length"]
 
 
@@ -27,6 +29,10 @@ class Generation:
     """The prompt tokens that came from the prefix cache, and were not read again."""
     finish: Finish = "stop"
     """Whether the model ended the answer, or `max_tokens` or the context cut it short."""
+    experts: ExpertUse | None = None
+    """What streaming cost after the first new token; None if no experts are streamed."""
+    prompt_experts: ExpertUse | None = None
+    """Likewise up to that token."""
 
 
 @dataclass(frozen=True)

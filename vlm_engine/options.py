@@ -7,7 +7,15 @@ from typing import NamedTuple
 from vlm_engine.errors import ModelError
 
 WEIGHT_BITS = (8, 4)
-_LEAST = {"picture_side": 1, "context_tokens": 2, "prefix_cache_bytes": 0, "context_bytes": 1}
+CPU_WEIGHT_BITS = 8
+"""What the kernels round weights to, unless they are told."""
+_LEAST = {
+    "expert_cache_bytes": 1,
+    "picture_side": 1,
+    "context_tokens": 2,
+    "prefix_cache_bytes": 0,
+    "context_bytes": 1,
+}
 
 
 class KvBits(NamedTuple):
@@ -70,6 +78,8 @@ class Options:
     """TurboQuant for the key-value cache: "off", "auto", or widths such as "k4v3"."""
     context_bytes: int | None = None
     """The context is shortened to fit in this many, at the widths that `kv` turns out to mean."""
+    expert_cache_bytes: int | None = None
+    """With this, a mixture's experts stay on disk, and no more of them than this are in memory."""
 
     def __post_init__(self) -> None:
         read_kv(self.kv)

@@ -1,7 +1,7 @@
 """The structs of kernels.h. They point into arrays without keeping them alive."""
 
 import functools
-from ctypes import POINTER, Structure, c_float, c_int, c_uint8, c_void_p, pointer
+from ctypes import CFUNCTYPE, POINTER, Structure, c_float, c_int, c_uint8, c_void_p, pointer
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from metal import codec as turboquant
 from metal.cpu import weights
 
-_LAYER_MATRICES = ("query", "key", "value", "output", "gate", "up", "down")
+_LAYER_MATRICES = ("query", "key", "value", "output")
 
 
 class Matrix(Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("codes", "scales", "offsets", "bias")),
-        *((name, c_int) for name in ("outputs", "inputs", "bits", "group")),
+        *((name, c_int) for name in ("outputs", "inputs", "bits", "group", "number")),
+        ("gain", c_float),
     )
 
 
@@ -23,12 +24,43 @@ class Norm(Structure):
     _fields_ = (("weight", c_void_p), ("bias", c_void_p), ("epsilon", c_float))
 
 
+class Mlp(Structure):
+    _fields_ = (*((name, Matrix) for name in ("gate", "up", "down")), ("uses_gelu", c_int))
+
+
 class Layer(Structure):
-    _fields_ = (("attention_norm", Norm), ("mlp_norm", Norm), *((name, Matrix) for name in _LAYER_MATRICES))
+    _fields_ = (
+        *((name, Norm) for name in ("attention_norm", "mlp_norm")),
+        *((name, Matrix) for name in (*_LAYER_MATRICES, "router")),
+        ("mlp", Mlp),
+    )
+
+
+class Arrival(Structure):
+    _fields_ = (("expert", c_int), ("slot", c_int))
+
+
+Request = CFUNCTYPE(c_int, c_int, c_void_p, c_void_p, c_int)
+Collect = CFUNCTYPE(c_int, POINTER(Arrival))
+
+
+class Experts(Structure):
+    _fields_ = (
+        ("first", Mlp),
+        ("count", c_int),
+        ("active", c_int),
+        ("request", Request),
+        ("collect", Collect),
+    )
 
 
 class Stack(Structure):
-    _fields_ = (("layers", POINTER(Layer)), ("depth", c_int), ("head_size", c_int), ("rope_base", c_float))
+    _fields_ = (
+        ("layers", POINTER(Layer)),
+        *((name, c_int) for name in ("depth", "head_size")),
+        ("rope_base", c_float),
+        ("experts", POINTER(Experts)),
+    )
 
 
 class Codebook(Structure):
@@ -59,16 +91,22 @@ def matrix(source: weights.Matrix | None) -> Matrix:
     if source is None:
         return Matrix()
     arrays = (source.codes, source.scales, source.offsets, source.bias)
-    return Matrix(*map(address, arrays), source.outputs, source.inputs, source.bits, source.group)
+    sizes = source.outputs, source.inputs, source.bits, source.group
+    return Matrix(*map(address, arrays), *sizes, source.number, source.gain)
 
 
 def norm(source: weights.Norm) -> Norm:
     return Norm(address(source.weight), address(source.bias), source.epsilon)
 
 
+def mlp(source: weights.Mlp) -> Mlp:
+    return Mlp(matrix(source.gate), matrix(source.up), matrix(source.down), source.uses_gelu)
+
+
 def layer(source: weights.Layer) -> Layer:
     matrices = (matrix(getattr(source, name)) for name in _LAYER_MATRICES)
-    return Layer(norm(source.attention_norm), norm(source.mlp_norm), *matrices)
+    rest = (Matrix(), mlp(source.mlp)) if isinstance(source.mlp, weights.Mlp) else (matrix(source.mlp), Mlp())
+    return Layer(norm(source.attention_norm), norm(source.mlp_norm), *matrices, *rest)
 
 
 @functools.cache

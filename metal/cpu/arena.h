@@ -4,26 +4,27 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#define ARENA_PIECES 24
+#define ARENA_ALIGNMENT 64
 
 typedef struct {
-    void *pieces[ARENA_PIECES];
-    int count;
+    void *last;  /* Each piece begins with the address of the one before. */
     bool failed; /* Check this once, after the last arena_take. */
 } Arena;
 
 static inline void *arena_take(Arena *arena, size_t count, size_t item_size) {
     void *piece = NULL;
-    if (arena->count == ARENA_PIECES || posix_memalign(&piece, 64, count * item_size) != 0) {
+    if (posix_memalign(&piece, ARENA_ALIGNMENT, ARENA_ALIGNMENT + count * item_size) != 0) {
         arena->failed = true;
         return NULL;
     }
-    return arena->pieces[arena->count++] = piece;
+    *(void **)piece = arena->last;
+    arena->last = piece;
+    return (char *)piece + ARENA_ALIGNMENT;
 }
 
 /* Returns the call's status. */
 static inline int arena_close(Arena *arena) {
-    while (arena->count > 0)
-        free(arena->pieces[--arena->count]);
+    for (void *piece; (piece = arena->last); free(piece))
+        arena->last = *(void **)piece;
     return arena->failed ? -1 : 0;
 }

@@ -5,16 +5,20 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+typedef enum { FLOAT16, BFLOAT16, FLOAT32 } Number;
+
 /* A linear layer in MLX's affine layout: weight = scale * code + offset, with one scale and one offset
  * for each `group` inputs of each output. */
 typedef struct {
-    const uint8_t *codes;    /* [outputs][inputs], `bits` each, the low bits first */
-    const uint16_t *scales;  /* [outputs][inputs / group], fp16 */
-    const uint16_t *offsets; /* likewise; MLX calls them biases */
-    const float *bias;       /* [outputs], or NULL */
+    const uint8_t *codes; /* [outputs][inputs], `bits` each, the low bits first */
+    const char *scales;   /* [outputs][inputs / group], each a `number` */
+    const char *offsets;  /* likewise; MLX calls them biases */
+    const float *bias;    /* [outputs], or NULL */
     int outputs, inputs;
     int bits;  /* 4 or 8 */
     int group; /* 32, 64 or 128 */
+    Number number;
+    float gain; /* multiplies the outputs */
 } Matrix;
 
 /* A layer norm, or with no bias an RMS norm. */
@@ -23,18 +27,39 @@ typedef struct {
     float epsilon;
 } Norm;
 
-/* A pre-norm transformer layer. Its MLP is SwiGLU, or GELU if `gate` has no codes. */
+/* Its activation is SiLU, or GELU in the tanh form. With no codes in `gate`, it is GELU of `up`. */
+typedef struct {
+    Matrix gate, up, down;
+    int uses_gelu;
+} Mlp;
+
+/* A pre-norm transformer layer. In a stack with experts it has a router, and otherwise an MLP. */
 typedef struct {
     Norm attention_norm, mlp_norm;
-    Matrix query, key, value, output, gate, up, down;
+    Matrix query, key, value, output, router;
+    Mlp mlp;
 } Layer;
+
+typedef struct {
+    int expert, slot;
+} Arrival;
+
+/* With no `request`, expert e of layer l is in slot l * count + e. Otherwise see Supply in experts.py:
+ * `request` returns 1, `collect` returns how many it wrote, and either returns -1 if it fails. */
+typedef struct {
+    Mlp first; /* Each of its arrays goes on with the next slot's. */
+    int count, active;
+    int (*request)(int layer, const int *picks, const int *guesses, int rows);
+    int (*collect)(Arrival *arrivals);
+} Experts;
 
 /* Layers of one shape. */
 typedef struct {
     const Layer *layers;
     int depth;
-    int head_size;   /* a multiple of 16, up to MAX_HEAD_SIZE */
-    float rope_base; /* 0 for no rotary positions */
+    int head_size;          /* a multiple of 16, up to MAX_HEAD_SIZE */
+    float rope_base;        /* 0 for no rotary positions */
+    const Experts *experts; /* or NULL */
 } Stack;
 
 #define MAX_HEAD_SIZE 256
@@ -70,10 +95,14 @@ EXPORT int gp_cpu_level(void);
 /* Grows the pool to `count` threads, the caller's included, and returns how many it has. */
 EXPORT int gp_start_threads(int count);
 
-/* The next three return 0, or -1 if memory ran out. */
+/* The next four return 0, or -1 if memory ran out or experts could not be had. */
 
 /* y[rows][outputs] = norm(x[rows][inputs]) * transpose(matrix) + bias. `norm` may be NULL. */
 EXPORT int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y);
+
+/* y[rows][active][width] = x[rows][width] through each of picks[rows][active]. `guesses` is passed on. */
+EXPORT int gp_experts(const Experts *experts, int layer, const float *x, int rows, const int *picks,
+                      const int *guesses, float *y);
 
 /* Sends x[rows][width] through every layer, in place. Every row sees every other. */
 EXPORT int gp_encode(const Stack *stack, float *x, int rows);

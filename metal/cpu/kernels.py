@@ -6,8 +6,10 @@ import os
 import platform
 from ctypes import byref
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metal.codec import Codec
 from metal.cpu import abi
@@ -38,6 +40,12 @@ class Kernels:
         layout = byref(abi.matrix(matrix)), byref(abi.norm(norm)) if norm else None
         _succeed(self._library.gp_linear(*layout, abi.address(x), len(x), abi.address(y)))
         return y
+
+    def experts(self, experts: abi.Experts, layer: int, x: Floats, *rest: NDArray[Any] | None) -> None:
+        """Unchecked: go through `Experts`."""
+        _succeed(
+            self._library.gp_experts(byref(experts), layer, abi.address(x), len(x), *map(abi.address, rest))
+        )
 
     def encode(self, stack: abi.Stack, x: Floats) -> None:
         """Unchecked: go through `Transformer`."""

@@ -97,6 +97,21 @@ void multiply(const Product *products, int count) {
     }
 }
 
+void run_mlp(Operand *operand, const Mlp *mlp, const float *x, const Norm *norm, float *hidden, float *y,
+             Finish finish) {
+    operand_fill(operand, x, norm, &mlp->up);
+    Product gated[] = {
+        {&mlp->gate, operand, hidden, STORE},
+        {&mlp->up, operand, hidden, mlp->uses_gelu ? GELU_GATE : GATE},
+    };
+    if (mlp->gate.codes)
+        multiply(gated, 2);
+    else
+        multiply(&(Product){&mlp->up, operand, hidden, STORE_GELU}, 1);
+    operand_fill(operand, hidden, NULL, &mlp->down);
+    multiply(&(Product){&mlp->down, operand, y, finish}, 1);
+}
+
 int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y) {
     Arena arena = {0};
     Operand operand = operand_allocate(&arena, rows, matrix->inputs);

@@ -30,6 +30,7 @@ typedef enum {
     ADD,        /* y += p */
     STORE_GELU, /* y = gelu(p) */
     GATE,       /* y = silu(y) * p */
+    GELU_GATE,  /* y = gelu(y) * p */
 } Finish;
 
 typedef struct {
@@ -46,6 +47,10 @@ void operand_fill(Operand *operand, const float *x, const Norm *norm, const Matr
 
 /* Products of one operand. Each may finish on what an earlier one of as many outputs has stored. */
 void multiply(const Product *products, int count);
+
+/* `hidden` is scratch, and y may be x. */
+void run_mlp(Operand *operand, const Mlp *mlp, const float *x, const Norm *norm, float *hidden, float *y,
+             Finish finish);
 
 /* The two halves of `multiply`: one is bound by memory, the other by arithmetic. */
 void multiply_few_rows(const Product *products, int count); /* Their weights have one width. */
@@ -72,6 +77,23 @@ INLINE void widen_halves(float *to, const half *from, int count) {
     }
 }
 
+INLINE size_t number_bytes(const Matrix *matrix) {
+    return matrix->number == FLOAT32 ? 4 : 2;
+}
+
+/* `count` of a matrix's scales or offsets, from `index` on. */
+INLINE void widen(float *restrict to, const Matrix *matrix, const char *numbers, size_t index, int count) {
+    if (matrix->number == FLOAT16) {
+        widen_halves(to, (const half *)numbers + index, count);
+    } else if (matrix->number == FLOAT32) {
+        memcpy(to, (const float *)numbers + index, count * sizeof(float));
+    } else {
+        for (int i = 0; i < count; i++)
+            memcpy(to + i, &(uint32_t){(uint32_t)((const uint16_t *)numbers)[index + i] << 16},
+                   sizeof(float));
+    }
+}
+
 INLINE Floats finished(Floats p, const float *y, Finish finish) {
     switch (finish) {
     case ADD:
@@ -80,6 +102,8 @@ INLINE Floats finished(Floats p, const float *y, Finish finish) {
         return gelu(p);
     case GATE:
         return silu(load(y)) * p;
+    case GELU_GATE:
+        return gelu(load(y)) * p;
     default:
         return p;
     }
@@ -92,13 +116,14 @@ INLINE void finish_outputs(const Product *product, Floats sums, int row, int fir
     Floats p = sums * product->x->scales[row];
     int count = matrix->outputs - first;
     if (count >= LANES) {
-        store(y, finished(matrix->bias ? p + load(matrix->bias + first) : p, y, product->finish));
+        store(y, finished((matrix->bias ? p + load(matrix->bias + first) : p) * matrix->gain, y,
+                          product->finish));
     } else if (count > 0) {
         float bias[LANES] = {0}, before[LANES] = {0};
         if (matrix->bias)
             memcpy(bias, matrix->bias + first, count * sizeof(float));
         memcpy(before, y, count * sizeof(float));
-        p = finished(p + load(bias), before, product->finish);
+        p = finished((p + load(bias)) * matrix->gain, before, product->finish);
         memcpy(y, &p, count * sizeof(float));
     }
 }

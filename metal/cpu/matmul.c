@@ -42,10 +42,10 @@ INLINE void unpack_codes(const Panel *panel, const Matrix *matrix, int first, in
     }
 }
 
-static void unpack_halves(float *to, float *spare, const half *from, const Matrix *matrix, int first) {
+static void unpack_numbers(float *to, float *spare, const char *from, const Matrix *matrix, int first) {
     int groups = matrix->inputs / matrix->group;
     for (int column = 0; column < PANEL_OUTPUTS; column++) {
-        widen_halves(spare, from + output_or_last(matrix, first + column) * groups, groups);
+        widen(spare, matrix, from, output_or_last(matrix, first + column) * groups, groups);
         for (int g = 0; g < groups; g++)
             to[g * PANEL_OUTPUTS + column] = spare[g];
     }
@@ -59,8 +59,8 @@ static Panel unpack(void *scratch, const Matrix *matrix, int first) {
         unpack_codes(&panel, matrix, first, 8);
     else
         unpack_codes(&panel, matrix, first, 4);
-    unpack_halves(panel.scales, panel.spare, matrix->scales, matrix, first);
-    unpack_halves(panel.offsets, panel.spare, matrix->offsets, matrix, first);
+    unpack_numbers(panel.scales, panel.spare, matrix->scales, matrix, first);
+    unpack_numbers(panel.offsets, panel.spare, matrix->offsets, matrix, first);
     return panel;
 }
 

@@ -94,12 +94,14 @@ INLINE void multiply_outputs(const Product *product, float *scratch, int first, 
     int groups = matrix->inputs / form.group, count = min_int(LANES, matrix->outputs - first);
     float *scales = scratch, *offsets = scratch + LANES * groups, results[FEW_ROWS][LANES] = {0};
     for (int i = 0; i < LANES * groups; i += 32) {
-        __builtin_prefetch(matrix->scales + (size_t)(first + 2 * LANES) * groups + i);
-        __builtin_prefetch(matrix->offsets + (size_t)(first + 2 * LANES) * groups + i);
+        __builtin_prefetch(matrix->scales +
+                           ((size_t)(first + 2 * LANES) * groups + i) * number_bytes(matrix));
+        __builtin_prefetch(matrix->offsets +
+                           ((size_t)(first + 2 * LANES) * groups + i) * number_bytes(matrix));
     }
     store(offsets + count * groups, splat(0)); /* The last output's last vector reaches into this. */
-    widen_halves(scales, matrix->scales + (size_t)first * groups, count * groups);
-    widen_halves(offsets, matrix->offsets + (size_t)first * groups, count * groups);
+    widen(scales, matrix, matrix->scales, (size_t)first * groups, count * groups);
+    widen(offsets, matrix, matrix->offsets, (size_t)first * groups, count * groups);
     const int16_t *inputs[FEW_ROWS];
     const float *input_sums[FEW_ROWS];
     for (int r = 0; r < form.rows; r++) {

@@ -32,6 +32,8 @@ static pthread_mutex_t one_loop_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
 
+static _Thread_local bool is_in_task;
+
 static int64_t now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -40,6 +42,7 @@ static int64_t now_ns(void) {
 
 static void run_tasks(int thread) {
     int left = unclaimed, done = 0;
+    is_in_task = true;
     while (left > 0) {
         if (atomic_compare_exchange_weak(&unclaimed, &left, left - 1)) {
             loop.task(loop.job, loop.count - left, thread);
@@ -47,6 +50,7 @@ static void run_tasks(int thread) {
             left = unclaimed;
         }
     }
+    is_in_task = false;
     if (done)
         unfinished -= done;
 }
@@ -101,8 +105,9 @@ int pool_size(void) {
 }
 
 void pool_run(Task *task, const void *job, int count) {
-    if (count == 1) {
-        task(job, 0, 0);
+    if (count == 1 || is_in_task) {
+        for (int index = 0; index < count; index++)
+            task(job, index, 0);
         return;
     }
     pthread_mutex_lock(&one_loop_at_a_time);

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "attention.h"
-#include "linear.h"
+#include "experts.h"
 #include "pool.h"
 
 #define ROWS_PER_TASK 16
@@ -18,6 +18,7 @@ typedef struct {
     float *turns;                  /* [rows][head_size]: cosines, then sines; or NULL */
     Place *places;                 /* [rows] */
     Attention attention;
+    Mixing mixing;
 } Pass;
 
 static void compute_turns(const Pass *pass, const Stack *stack) {
@@ -116,28 +117,14 @@ static void add_attention(Pass *pass, const Layer *layer, float *x) {
     multiply(&(Product){&layer->output, &pass->operand, x, ADD}, 1);
 }
 
-static void add_mlp(Pass *pass, const Layer *layer, float *x) {
-    operand_fill(&pass->operand, x, &layer->mlp_norm, &layer->up);
-    Product gated[] = {
-        {&layer->gate, &pass->operand, pass->hidden, STORE},
-        {&layer->up, &pass->operand, pass->hidden, GATE},
-    };
-    if (layer->gate.codes)
-        multiply(gated, 2);
-    else
-        multiply(&(Product){&layer->up, &pass->operand, pass->hidden, STORE_GELU}, 1);
-    operand_fill(&pass->operand, pass->hidden, NULL, &layer->down);
-    multiply(&(Product){&layer->down, &pass->operand, x, ADD}, 1);
-}
-
 static Pass allocate_pass(Arena *arena, const Stack *stack, int rows) {
     const Layer *layer = stack->layers;
-    int most_inputs = max_int(layer->query.inputs, max_int(layer->output.inputs, layer->down.inputs));
+    int most_inputs = max_int(layer->query.inputs, max_int(layer->output.inputs, layer->mlp.down.inputs));
     return (Pass){
         .operand = operand_allocate(arena, rows, most_inputs),
         .keys = arena_take(arena, (size_t)rows * layer->key.outputs, sizeof(float)),
         .values = arena_take(arena, (size_t)rows * layer->key.outputs, sizeof(float)),
-        .hidden = arena_take(arena, (size_t)rows * layer->up.outputs, sizeof(float)),
+        .hidden = arena_take(arena, (size_t)rows * layer->mlp.up.outputs, sizeof(float)),
         .turns = stack->rope_base ? arena_take(arena, (size_t)rows * stack->head_size, sizeof(float)) : NULL,
         .places = arena_take(arena, rows, sizeof(Place)),
         .attention.queries = arena_take(arena, (size_t)rows * layer->query.outputs, sizeof(float)),
@@ -145,10 +132,11 @@ static Pass allocate_pass(Arena *arena, const Stack *stack, int rows) {
         .attention.key_heads = layer->key.outputs / stack->head_size,
         .attention.head_size = stack->head_size,
         .attention.splits = 1,
+        .mixing = stack->experts ? mixing_allocate(arena, stack->experts, rows) : (Mixing){0},
     };
 }
 
-static void run_layers(Pass *pass, const Stack *stack, const Codec *const *codecs, float *x) {
+static bool run_layers(Pass *pass, const Stack *stack, const Codec *const *codecs, float *x) {
     Attention *a = &pass->attention;
     Place *place = pass->places;
     for (const Sequence *sequence = a->sequences; sequence < a->sequences + a->count; sequence++)
@@ -157,12 +145,17 @@ static void run_layers(Pass *pass, const Stack *stack, const Codec *const *codec
     if (pass->turns)
         compute_turns(pass, stack);
     for (int i = 0; i < stack->depth; i++) {
+        const Layer *layer = stack->layers + i;
         a->layer = a->causal ? i : 0;
         a->codec = codecs ? codecs[i] : NULL;
-        add_attention(pass, &stack->layers[i], x);
+        add_attention(pass, layer, x);
         a->packed_start += codecs ? a->key_heads * block_bytes(a->codec) : 0;
-        add_mlp(pass, &stack->layers[i], x);
+        if (!stack->experts)
+            run_mlp(&pass->operand, &layer->mlp, x, &layer->mlp_norm, pass->hidden, x, ADD);
+        else if (!add_mixture(&pass->mixing, &pass->operand, stack, i, x))
+            return false;
     }
+    return true;
 }
 
 int gp_encode(const Stack *stack, float *x, int rows) {
@@ -177,7 +170,7 @@ int gp_encode(const Stack *stack, float *x, int rows) {
             pages[i] = memory + i * page_size;
         pass.attention.sequences = &(Sequence){.pages = pages, .rows = rows};
         pass.attention.count = 1;
-        run_layers(&pass, stack, NULL, x);
+        arena.failed = !run_layers(&pass, stack, NULL, x);
     }
     return arena_close(&arena);
 }
@@ -198,6 +191,6 @@ int gp_decode(const Stack *stack, const Codec *const *codecs, const Sequence *se
         a->partials =
             arena_take(&arena, (size_t)rows * a->heads * a->splits, (a->head_size + 2) * sizeof(float));
     if (!arena.failed)
-        run_layers(&pass, stack, codecs, x);
+        arena.failed = !run_layers(&pass, stack, codecs, x);
     return arena_close(&arena);
 }

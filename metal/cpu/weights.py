@@ -1,6 +1,8 @@
 """The arrays that the kernels read. C trusts its arguments, so their shapes are checked here."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,25 +14,29 @@ Bytes = NDArray[np.uint8]
 
 BITS = (4, 8)
 GROUPS = (32, 64, 128)
+NUMBERS = (np.float16, np.uint16, np.float32)
+"""The types of scales. NumPy has no bfloat16, so its bits come as integers."""
 HEAD_SIZES = range(16, 257, 16)
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """A linear layer, as `mx.quantize` lays it out, with fp16 scales and offsets (MLX's "biases")."""
+    """A linear layer, as `mx.quantize` lays it out. MLX calls the offsets "biases"."""
 
     codes: NDArray[np.uint32]
-    scales: NDArray[np.float16]
-    offsets: NDArray[np.float16]
+    scales: NDArray[Any]
+    offsets: NDArray[Any]
     bits: int
     bias: Floats | None = None
+    gain: float = 1
+    """Multiplies its outputs."""
 
     def __post_init__(self) -> None:
         if self.bits not in BITS or self.group not in GROUPS:
             raise ValueError(f"No kernel for {self.bits}-bit weights in groups of {self.group}")
         check(self.codes, np.uint32, self.outputs, self.scales.shape[1] * self.group * self.bits // 32)
-        check(self.scales, np.float16, self.outputs, self.inputs // self.group)
-        check(self.offsets, np.float16, *self.scales.shape)
+        check(self.scales, NUMBERS[self.number], self.outputs, self.inputs // self.group)
+        check(self.offsets, NUMBERS[self.number], *self.scales.shape)
         if self.bias is not None:
             check(self.bias, np.float32, self.outputs)
 
@@ -46,13 +52,24 @@ class Matrix:
     def group(self) -> int:
         return self.inputs // int(self.scales.shape[1])
 
+    @property
+    def number(self) -> int:
+        return next((place for place, kind in enumerate(NUMBERS) if kind == self.scales.dtype), 0)
+
+    def first(self, outputs: int) -> Matrix:
+        """Of one that has no bias."""
+        return replace(
+            self, codes=self.codes[:outputs], scales=self.scales[:outputs], offsets=self.offsets[:outputs]
+        )
+
     def rows(self, indices: list[int]) -> Floats:
         """Looks up embeddings. The rest of a memory-mapped table is never paged in."""
         codes = self.codes[indices].view(np.uint8)
         if self.bits == 4:
             codes = np.stack([codes & 15, codes >> 4], axis=-1)
         groups = codes.reshape(len(indices), -1, self.group).astype(np.float32)
-        values: Floats = groups * self.scales[indices, :, None] + self.offsets[indices, :, None]
+        scales, offsets = (_widened(each[indices, :, None]) for each in (self.scales, self.offsets))
+        values: Floats = (groups * scales + offsets) * np.float32(self.gain)
         return values.reshape(len(indices), -1)
 
 
@@ -71,8 +88,24 @@ class Norm:
 
 
 @dataclass(frozen=True)
+class Mlp:
+    """SwiGLU, or with `uses_gelu` GeGLU. With no gate it is plain GELU. Each GELU is the tanh form."""
+
+    gate: Matrix | None
+    up: Matrix
+    down: Matrix
+    uses_gelu: bool = False
+
+    def __post_init__(self) -> None:
+        # Matrices that share an input share its rounding too.
+        shares = self.gate is None or _layout(self.gate) == _layout(self.up)
+        if not shares or (self.down.outputs, self.down.inputs) != (self.up.inputs, self.up.outputs):
+            raise ValueError("The matrices of an MLP do not fit each other")
+
+
+@dataclass(frozen=True)
 class Layer:
-    """A pre-norm transformer layer. Its MLP is SwiGLU, or with no gate GELU (the tanh form)."""
+    """A pre-norm transformer layer."""
 
     attention_norm: Norm
     mlp_norm: Norm
@@ -80,30 +113,30 @@ class Layer:
     key: Matrix
     value: Matrix
     output: Matrix
-    gate: Matrix | None
-    up: Matrix
-    down: Matrix
+    mlp: Mlp | Matrix
+    """A lone matrix is the router of a mixture of experts."""
 
     def __post_init__(self) -> None:
-        width, queries, _, hidden = self.sizes
+        width, queries, _, _ = self.sizes
         self.attention_norm.check_width(width)
         self.mlp_norm.check_width(width)
         fits = (
-            self.key.inputs == self.value.inputs == self.up.inputs == width
+            self.key.inputs == self.value.inputs == self._entry.inputs == width
             and self.key.outputs == self.value.outputs
             and (self.output.outputs, self.output.inputs) == (width, queries)
-            and (self.down.outputs, self.down.inputs) == (width, hidden)
-            # Matrices that share an input share its rounding too.
             and self.query.group == self.key.group == self.value.group
-            and (self.gate is None or _layout(self.gate) == _layout(self.up))
         )
         if not fits:
             raise ValueError("The matrices of a layer do not fit each other")
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
-        """The widths of its input, its queries, its keys and its MLP."""
-        return self.query.inputs, self.query.outputs, self.key.outputs, self.up.outputs
+        """The widths of its input, its queries, its keys, and its MLP or router."""
+        return self.query.inputs, self.query.outputs, self.key.outputs, self._entry.outputs
+
+    @property
+    def _entry(self) -> Matrix:
+        return self.mlp.up if isinstance(self.mlp, Mlp) else self.mlp
 
 
 def check(array: NDArray[Any], dtype: type, *shape: int) -> None:
@@ -116,3 +149,8 @@ def check(array: NDArray[Any], dtype: type, *shape: int) -> None:
 
 def _layout(matrix: Matrix) -> tuple[int, int, int]:
     return matrix.outputs, matrix.inputs, matrix.group
+
+
+def _widened(numbers: NDArray[Any]) -> Floats:
+    is_bfloat = numbers.dtype == np.uint16
+    return (numbers.astype(np.uint32) << 16).view(np.float32) if is_bfloat else numbers.astype(np.float32)

@@ -5,12 +5,14 @@ Each call's arguments are copied into a file, with their pointers changed to whe
 
 import ctypes
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from metal.codec import SINK_TOKENS, Codec
 from metal.cpu import abi
 from metal.cpu.cache import PAGE_TOKENS
 from metal.cpu.kernels import Kernels
+from metal.cpu.weights import NUMBERS
 
 BASE = 0x20_0000_0000
 SOURCES = Path(abi.__file__).parent
@@ -109,11 +111,15 @@ class _Call:
             self.lent[address] = self.copy(address, size), size
         return self.lent[address][0]
 
-    def matrix(self, m):
-        count = m.outputs * m.inputs
-        sizes = count * m.bits // 8, *[2 * count // (m.group or 1)] * 2, 4 * m.outputs
+    def matrix(self, m, slots=1):
+        count = slots * m.outputs * m.inputs
+        number_bytes = NUMBERS[m.number]().itemsize
+        sizes = count * m.bits // 8, *[number_bytes * count // (m.group or 1)] * 2, 4 * m.outputs
         places = map(self.copy, (m.codes, m.scales, m.offsets, m.bias), sizes)
-        return abi.Matrix(*places, m.outputs, m.inputs, m.bits, m.group)
+        return abi.Matrix(*places, m.outputs, m.inputs, m.bits, m.group, m.number, m.gain)
+
+    def mlp(self, mlp, slots=1):
+        return abi.Mlp(*(self.matrix(each, slots) for each in (mlp.gate, mlp.up, mlp.down)), mlp.uses_gelu)
 
     def norm(self, norm, width):
         return abi.Norm(self.copy(norm.weight, 4 * width), self.copy(norm.bias, 4 * width), norm.epsilon)
@@ -127,10 +133,18 @@ class _Call:
     def stack(self, stack):
         layers = (abi.Layer * stack.depth)()
         for new, old in zip(layers, stack.layers[: stack.depth], strict=True):
+            norm = partial(self.norm, width=old.query.inputs)
             for name, kind in abi.Layer._fields_:
-                part = getattr(old, name)
                 setattr(
-                    new, name, self.matrix(part) if kind is abi.Matrix else self.norm(part, old.query.inputs)
+                    new,
+                    name,
+                    {abi.Matrix: self.matrix, abi.Mlp: self.mlp}.get(kind, norm)(getattr(old, name)),
                 )
-        place = ctypes.cast(self.put(layers), type(stack.layers))
-        return self.put(abi.Stack(place, stack.depth, stack.head_size, stack.rope_base))
+        moved = abi.Stack(
+            ctypes.cast(self.put(layers), type(stack.layers)), stack.depth, stack.head_size, stack.rope_base
+        )
+        if stack.experts:  # They are resident, since no callback could cross to the emulator.
+            old = stack.experts.contents
+            experts = abi.Experts(self.mlp(old.first, stack.depth * old.count), old.count, old.active)
+            moved.experts = ctypes.cast(self.put(experts), type(stack.experts))
+        return self.put(moved)

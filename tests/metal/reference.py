@@ -4,7 +4,7 @@ import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
 
-from metal.cpu.weights import Layer, Matrix, Norm
+from metal.cpu.weights import Layer, Matrix, Mlp, Norm
 
 
 def noise(rng, *shape):
@@ -34,9 +34,7 @@ def random_layer(rng, width, queries, keys, hidden, gated, bits=8):
         key=matrix(keys, width),
         value=matrix(keys, width),
         output=matrix(width, queries),
-        gate=matrix(hidden, width) if gated else None,
-        up=matrix(hidden, width),
-        down=matrix(width, hidden),
+        mlp=Mlp(matrix(hidden, width) if gated else None, matrix(hidden, width), matrix(width, hidden)),
     )
 
 
@@ -47,7 +45,7 @@ def dequantize(matrix):
 
 def linear(matrix, x):
     y = mx.array(x) @ dequantize(matrix).T
-    return y if matrix.bias is None else y + mx.array(matrix.bias)
+    return matrix.gain * (y if matrix.bias is None else y + mx.array(matrix.bias))
 
 
 def normalize(norm, x):
@@ -71,16 +69,24 @@ def attention(layer, x, head_size, rope_base, causal):
     return linear(layer.output, out.transpose(0, 2, 1, 3).reshape(len(x), -1))
 
 
-def mlp(layer, x):
-    up = linear(layer.up, x)
-    return linear(layer.down, nn.silu(linear(layer.gate, x)) * up if layer.gate else nn.gelu_approx(up))
+def mlp(block, x):
+    up, activation = linear(block.up, x), nn.gelu_approx if block.uses_gelu else nn.silu
+    return linear(block.down, activation(linear(block.gate, x)) * up if block.gate else nn.gelu_approx(up))
 
 
-def transform(layers, x, head_size, rope_base=0, causal=False):
+def mixture(router, experts, active, x):
+    scores = linear(router, x)
+    is_picked = scores >= mx.sort(scores, axis=-1)[:, -active, None]
+    shares = mx.softmax(mx.where(is_picked, scores, -mx.inf), axis=-1)
+    return sum(shares[:, index, None] * mlp(expert, x) for index, expert in enumerate(experts))
+
+
+def transform(layers, x, head_size, rope_base=0, causal=False, experts=None, active=0):
     x = mx.array(x)
-    for layer in layers:
+    for index, layer in enumerate(layers):
         x = x + attention(layer, normalize(layer.attention_norm, x), head_size, rope_base, causal)
-        x = x + mlp(layer, normalize(layer.mlp_norm, x))
+        normal = normalize(layer.mlp_norm, x)
+        x = x + (mixture(layer.mlp, experts[index], active, normal) if experts else mlp(layer.mlp, normal))
     return x
 
 

@@ -91,7 +91,7 @@ def test_idle_workers_fall_asleep(native_kernels, rng):
 def test_shapes_that_c_would_misread_are_refused(kernels, rng):
     layer, wider = (random_layer(rng, 64, 96, 96, hidden, gated=True) for hidden in (64, 96))
     with pytest.raises(ValueError, match="do not fit"):
-        replace(layer, down=wider.down)
+        replace(layer.mlp, down=wider.mlp.down)
     with pytest.raises(ValueError, match="one shape"):
         Transformer(kernels, [layer, wider], 32)
     with pytest.raises(ValueError, match="heads of 24"):

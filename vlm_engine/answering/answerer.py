@@ -9,9 +9,11 @@ from llguidance import LLTokenizer
 from PIL.Image import Image
 
 from vlm_engine.answering import choices, schemas, writing
+from vlm_engine.answering.meter import Meter
 from vlm_engine.answering.reading import Read, Reader
 from vlm_engine.answering.transcript import OnText, Speller, Transcript
-from vlm_engine.answering.writing import Answer, Stopwatch
+from vlm_engine.answering.writing import Answer
+from vlm_engine.experts.trace import Trace
 from vlm_engine.generation import Choice, Generation, Question
 from vlm_engine.runtime.model import Model
 from vlm_engine.runtime.prompts import Message
@@ -34,21 +36,25 @@ class Answerer:
         max_tokens: int,
         schema: Mapping[str, Any] | None,
         on_text: OnText | None,
+        trace: Trace | None = None,
     ) -> Steps[Generation]:
         constraint = None
         if schema is not None:
             grammar = schemas.compile_schema(schema)
             constraint = schemas.Constraint(self._vocabulary, grammar)
-        transcript, watch = Transcript(self._speller, on_text, is_data=schema is not None), Stopwatch()
-        steps = self._generate(Message(prompt, system), images, max_tokens, constraint, transcript, watch)
-        return (yield from watch.time(steps))
+        transcript, meter = (
+            Transcript(self._speller, on_text, is_data=schema is not None),
+            Meter(self.model.experts, trace),
+        )
+        steps = self._generate(Message(prompt, system), images, max_tokens, constraint, transcript, meter)
+        return (yield from meter.measure(steps))
 
     def generate_each(
         self, prompts: Sequence[str], system: str | None, images: Sequence[Image], max_tokens: int
     ) -> Steps[list[Generation]]:
-        watch = Stopwatch()
+        meter = Meter(self.model.experts)
         messages = [Message(prompt, system) for prompt in prompts]
-        return watch.time(self._branch(messages, images, partial(self._write_each, max_tokens, watch)))
+        return meter.measure(self._branch(messages, images, partial(self._write_each, max_tokens, meter)))
 
     def choose(
         self, questions: Sequence[Question], system: str | None, images: Sequence[Image]
@@ -80,12 +86,12 @@ class Answerer:
         max_tokens: int,
         constraint: schemas.Constraint | None,
         transcript: Transcript,
-        watch: Stopwatch,
+        meter: Meter,
     ) -> Steps[Generation]:
         prompt = self.reader.encode(message, (yield from self.reader.prepare([message], images)))
         encoded_s, answer = (
-            watch.seconds(),
-            Answer(self.model, transcript, watch, prompt.ids.size, max_tokens),
+            meter.seconds(),
+            Answer(self.model, transcript, meter, prompt.ids.size, max_tokens),
         )
         if self.model.drafter and not constraint:
             run, caches = self.model.drafter.speculate(prompt, answer.room)
@@ -119,9 +125,9 @@ class Answerer:
                 results += yield from use([read])
         return results
 
-    def _write_each(self, max_tokens: int, watch: Stopwatch, reads: list[Read]) -> Steps[list[Generation]]:
+    def _write_each(self, max_tokens: int, meter: Meter, reads: list[Read]) -> Steps[list[Generation]]:
         answers = [
-            Answer(self.model, Transcript(self._speller), watch, read.context.length, max_tokens)
+            Answer(self.model, Transcript(self._speller), meter, read.context.length, max_tokens)
             for read in reads
         ]
         sizes = yield from writing.write_together(self.model, reads, answers)

@@ -2,56 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import TypeVar
 
+from vlm_engine.answering.meter import Meter
 from vlm_engine.answering.reading import Read
 from vlm_engine.answering.schemas import Constraint
 from vlm_engine.answering.transcript import Transcript
+from vlm_engine.experts.use import ExpertUse
 from vlm_engine.generation import Finish, Generation
 from vlm_engine.runtime.model import Model
-from vlm_engine.scheduler import Steps, own_clock_s
-
-T = TypeVar("T")
-
-
-class Stopwatch:
-    """Counts the time of one request's steps, and not of the turns that others take between them."""
-
-    def __init__(self) -> None:
-        self._zero = own_clock_s()
-
-    def seconds(self) -> float:
-        return own_clock_s() - self._zero
-
-    def time(self, steps: Steps[T]) -> Steps[T]:
-        self._zero = own_clock_s()
-        with closing(steps):
-            while True:
-                try:
-                    next(steps)
-                except StopIteration as end:
-                    result: T = end.value
-                    return result
-                paused = own_clock_s()
-                yield
-                self._zero += own_clock_s() - paused
+from vlm_engine.scheduler import Steps
 
 
 class Answer:
     """One answer, as it is written."""
 
     def __init__(
-        self, model: Model, transcript: Transcript, watch: Stopwatch, prompt_tokens: int, max_tokens: int
+        self, model: Model, transcript: Transcript, meter: Meter, prompt_tokens: int, max_tokens: int
     ) -> None:
-        self._ends_answer, self._transcript, self._watch = model.prompter.ends_answer, transcript, watch
+        self._ends_answer, self._transcript, self._meter = model.prompter.ends_answer, transcript, meter
         self._prompt_tokens = prompt_tokens
         self.room = min(max_tokens, (model.context_tokens or prompt_tokens + max_tokens) - prompt_tokens)
         self.finish: Finish | None = None
         self._times_s: list[float] = []
+        self._prompt_experts: ExpertUse | None = None
 
     def take(self, token: int) -> bool:
         """Returns whether it wants another."""
-        self._times_s.append(self._watch.seconds())
+        if not self._times_s:
+            self._prompt_experts = self._meter.experts()
+        self._times_s.append(self._meter.seconds())
         if self._ends_answer(token):
             self.finish = "stop"
         else:
@@ -61,16 +40,19 @@ class Answer:
 
     def result(self, encoded_s: float, cached_tokens: int, kv_bytes: int) -> Generation:
         first_s, *later_s = self._times_s
+        before, after = self._prompt_experts, self._meter.experts()
         return Generation(
             text=self._transcript.finish(),
             tokens=self._transcript.tokens,
             prompt_tokens=self._prompt_tokens,
             prefill_tps=(self._prompt_tokens - cached_tokens) / (first_s - encoded_s),
             decode_tps=len(later_s) / (later_s[-1] - first_s) if later_s else 0.0,
-            total_s=self._watch.seconds(),
+            total_s=self._meter.seconds(),
             kv_bytes=kv_bytes,
             cached_tokens=cached_tokens,
             finish=self.finish or "length",
+            experts=after - before if after and before else None,
+            prompt_experts=before,
         )
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from vlm_engine.hub.tensors import tensors_in
 from vlm_engine.planning.configs import shape_of_config
 from vlm_engine.planning.shape import Shape, UnknownShape
 
-_MOST_HEADER_BYTES = 100 * 10**6  # The format's own limit.
 _TOWER_WORDS = ("vision", "visual", "connector", "projector")
 
 
@@ -33,12 +33,7 @@ def read_shape(folder: Path) -> Shape:
 
 
 def _parameter_counts(file: Path, bits: int | None) -> Iterator[tuple[str, int]]:
-    with file.open("rb") as stream:
-        length = int.from_bytes(stream.read(8), "little")
-        if not 0 < length <= min(_MOST_HEADER_BYTES, file.stat().st_size):
-            raise ValueError(f"{file.name} is not a safetensors file")
-        header = json.loads(stream.read(length))
-    for name, tensor in header.items():
-        if name != "__metadata__" and not name.endswith((".scales", ".biases")):
-            count = math.prod(map(int, tensor["shape"]))
-            yield name, count * 32 // bits if bits and tensor["dtype"] == "U32" else count
+    for tensor in tensors_in(file):
+        if not tensor.name.endswith((".scales", ".biases")):
+            count = math.prod(tensor.shape)
+            yield tensor.name, count * 32 // bits if bits and tensor.dtype == "U32" else count

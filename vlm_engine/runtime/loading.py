@@ -11,17 +11,23 @@ from mlx_vlm.utils import load, load_config
 from metal.cpu.kernels import Kernels
 from vlm_engine.answering.calibration import calibrated
 from vlm_engine.errors import ModelError
+from vlm_engine.experts.cache import ExpertCache
+from vlm_engine.families import package_of
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import KvBits, Options, read_kv
 from vlm_engine.planning.checkpoint import read_shape
-from vlm_engine.runtime.backend import Reuse
-from vlm_engine.runtime.cpu import smolvlm
+from vlm_engine.runtime.backend import Backend, Reuse
+from vlm_engine.runtime.cpu import grafts, granite, smolvlm
 from vlm_engine.runtime.cpu.path import CpuPath
+from vlm_engine.runtime.mixtures.wiring import find_mixture
+from vlm_engine.runtime.mlx.mending import mend
 from vlm_engine.runtime.mlx.opening import open_path
 from vlm_engine.runtime.model import Model
 from vlm_engine.runtime.prompts import Prompter
 
 log = logging.getLogger(__name__)
+
+_WHOLLY_IN_KERNELS = {"granitemoe": granite, "idefics3": smolvlm, "smolvlm": smolvlm}
 
 
 def load_model(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Model:
@@ -29,7 +35,7 @@ def load_model(checkpoint: Checkpoint, kernels: Kernels | None, options: Options
     model = replace(model, kv=_kv_bits(model, checkpoint, options))
     if options.context_bytes is None:
         return model
-    is_wide = model.backend.name == "mlx" and mx.default_device().type == mx.DeviceType.cpu
+    is_wide = not isinstance(model.backend, CpuPath) and mx.default_device().type == mx.DeviceType.cpu
     room = read_shape(checkpoint.folder).tokens_within(options.context_bytes, 4 if is_wide else 2, model.kv)
     if room >= (model.context_tokens or room):
         return model
@@ -53,23 +59,43 @@ def _open(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> 
     limits = (_context_tokens(checkpoint.folder), options.context_tokens)
     context_tokens = min(filter(None, limits), default=None)
     prompter = Prompter(processor, network.config, options.picture_side)
-    if kernels and (path := _accelerate(checkpoint, network, kernels, options)):
-        smolvlm.resize_once(processor)
-        return Model(checkpoint.name, prompter, path, context_tokens)
-    backend, drafter = open_path(checkpoint, network, options)
-    return Model(checkpoint.name, prompter, backend, context_tokens, drafter)
+    mend(network)
+    if options.expert_cache_bytes:
+        options = _for_streaming(checkpoint.name, network, options)
+    if kernels and (opened := _accelerate(checkpoint, network, kernels, options)):
+        if isinstance(opened[0], CpuPath) and prompter.takes_pictures:
+            smolvlm.resize_once(processor)
+        return Model(checkpoint.name, prompter, opened[0], context_tokens, experts=opened[1])
+    backend, drafter, experts = open_path(checkpoint, network, options)
+    return Model(checkpoint.name, prompter, backend, context_tokens, drafter, experts=experts)
 
 
 def release_buffers() -> None:
     mx.clear_cache()
 
 
-def _accelerate(checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options) -> CpuPath | None:
-    obstacle = "a draft model needs the MLX path" if options.draft_model else smolvlm.find_obstacle(network)
-    if obstacle is None:
+def _for_streaming(name: str, network: Any, options: Options) -> Options:
+    try:
+        find_mixture(network)
+    except ModelError as error:
+        raise ModelError(f"Cannot stream {name}: {error}") from error
+    if options.draft_model:  # Checking a draft reads the experts of all its tokens, right or wrong.
+        log.warning("%s runs without its drafter, since its experts are streamed", name)
+    return replace(options, draft_model=None)
+
+
+def _accelerate(
+    checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options
+) -> tuple[Backend, ExpertCache | None] | None:
+    obstacle: str | None = "a draft model needs the MLX path"
+    if not options.draft_model:
+        way = _WHOLLY_IN_KERNELS.get(package_of(network), grafts)
         try:
-            return smolvlm.accelerate(checkpoint, network, kernels, options.weight_bits)
-        except ModelError as error:  # The cache is full or read-only.
+            if (obstacle := way.find_obstacle(network)) is None:
+                return way.accelerate(checkpoint, network, kernels, options)  # type: ignore[no-any-return]
+        except ModelError as error:  # Such as a cache folder that is full or read-only.
+            if type(error) is not ModelError or options.expert_cache_bytes:
+                raise
             obstacle = str(error)
     log.warning("%s is on the slow path, plain MLX on the CPU: %s", checkpoint.name, obstacle)
     return None

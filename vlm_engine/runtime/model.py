@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vlm_engine.experts.cache import ExpertCache
 from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Backend, Context
 from vlm_engine.runtime.mlx.drafting import Drafter
@@ -16,6 +17,8 @@ class Model:
     context_tokens: int | None
     drafter: Drafter | None = None
     kv: KvBits | None = None
+    experts: ExpertCache | None = None
+    """Set if they are streamed."""
 
     def new_context(self) -> Context:
         return self.backend.new_context(self.kv.widths(self.backend.growing_layers) if self.kv else ())

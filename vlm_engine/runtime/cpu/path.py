@@ -18,17 +18,20 @@ from vlm_engine.runtime.prompts import Prompt
 
 CHUNK_TOKENS = 128
 """The most that go through the weights at once. It bounds working memory, and an urgent request's wait."""
+MIXTURE_CHUNK_TOKENS = 512
+"""A chunk needs nearly every expert, each for only a few of its tokens."""
 
 
 @dataclass(frozen=True)
 class CpuPath:
     kernels: Kernels
-    embed_prompt: Callable[[Prompt], Generator[None, None, Floats]]
+    embed_prompt: Callable[[Prompt], Generator[None, None, Floats]] | None
     """For a prompt with pictures."""
     embeddings: Matrix
     decoder: Transformer
     final_norm: Norm
     head: Matrix
+    chunk_tokens: int = CHUNK_TOKENS
     reuse: Reuse = Reuse.ANY_PREFIX
     forks_share: bool = True
 
@@ -49,10 +52,10 @@ class CpuPath:
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         stretch, embedded = stretch_to_read(context, prompt, end), None
-        if prompt.pictures and prompt.pictures.start in stretch:
+        if self.embed_prompt and prompt.pictures and prompt.pictures.start in stretch:
             embedded = yield from self.embed_prompt(prompt)
         # Of equal length, since each chunk pays for unpacking all the weights, however short it is.
-        for chunk in np.array_split(np.array(stretch), -(-len(stretch) // CHUNK_TOKENS)):
+        for chunk in np.array_split(np.array(stretch), -(-len(stretch) // self.chunk_tokens)):
             yield
             cut = slice(chunk[0], chunk[-1] + 1)
             rows = self.embeddings.rows(prompt.tokens[cut]) if embedded is None else embedded[cut]

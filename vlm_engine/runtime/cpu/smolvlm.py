@@ -9,12 +9,12 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from mlx_vlm.models.idefics3 import idefics3
 
 from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import Transformer
-from metal.cpu.weights import HEAD_SIZES, Floats, Layer
+from metal.cpu.weights import HEAD_SIZES, Floats, Layer, Mlp
 from vlm_engine.hub.checkpoint import Checkpoint
+from vlm_engine.options import Options
 from vlm_engine.runtime.cpu import quantized
 from vlm_engine.runtime.cpu.path import CpuPath
 from vlm_engine.runtime.cpu.quantized import QuantizedWeights
@@ -25,8 +25,6 @@ _PARTS = ("vision_model.encoder", "connector", "language_model")
 
 def find_obstacle(network: Any) -> str | None:
     """Why the kernels cannot run this model, if they cannot."""
-    if not isinstance(network, idefics3.Model):
-        return f"there are no CPU kernels for the {network.config.model_type} architecture"
     if network.vision_model is None:
         return "the checkpoint has no vision tower"
     if network.config.text_config.rope_traditional:
@@ -34,15 +32,17 @@ def find_obstacle(network: Any) -> str | None:
     for config in (network.config.text_config, network.config.vision_config):
         if _head_size(config) not in HEAD_SIZES:
             return f"there is no CPU kernel for attention heads of {_head_size(config)}"
-    return quantized.find_obstacle(network, _PARTS)
+    return quantized.find_obstacle(network, _paths(network))
 
 
-def accelerate(checkpoint: Checkpoint, network: Any, kernels: Kernels, bits: int | None) -> CpuPath:
+def accelerate(
+    checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options
+) -> tuple[CpuPath, None]:
     """Takes over a lazily loaded network. The weights that it replaces are never read."""
-    weights = quantized.quantized_weights(checkpoint, _PARTS, bits)
+    weights = quantized.quantized_weights(checkpoint, _paths(network), options)
     text = network.config.text_config
     layers = [_text_layer(weights, index, text.rms_norm_eps) for index in range(text.num_hidden_layers)]
-    return CpuPath(
+    path = CpuPath(
         kernels,
         _Eyes(network, weights, kernels).embed,
         embeddings=weights.matrix("language_model.embed_tokens"),
@@ -50,6 +50,7 @@ def accelerate(checkpoint: Checkpoint, network: Any, kernels: Kernels, bits: int
         final_norm=weights.norm("language_model.norm", text.rms_norm_eps),
         head=weights.matrix("language_model.lm_head"),
     )
+    return path, None
 
 
 def resize_once(processor: Any) -> None:
@@ -117,17 +118,8 @@ def _replace_modules(network: Any, weights: QuantizedWeights, kernels: Kernels) 
 
 def _text_layer(weights: QuantizedWeights, index: int, epsilon: float) -> Layer:
     at = f"language_model.layers.{index}"
-    return Layer(
-        attention_norm=weights.norm(f"{at}.input_layernorm", epsilon),
-        mlp_norm=weights.norm(f"{at}.post_attention_layernorm", epsilon),
-        query=weights.matrix(f"{at}.self_attn.q_proj"),
-        key=weights.matrix(f"{at}.self_attn.k_proj"),
-        value=weights.matrix(f"{at}.self_attn.v_proj"),
-        output=weights.matrix(f"{at}.self_attn.o_proj"),
-        gate=weights.matrix(f"{at}.mlp.gate_proj"),
-        up=weights.matrix(f"{at}.mlp.up_proj"),
-        down=weights.matrix(f"{at}.mlp.down_proj"),
-    )
+    gate, up, down = (weights.matrix(f"{at}.mlp.{name}_proj") for name in ("gate", "up", "down"))
+    return weights.llama_layer(at, epsilon, Mlp(gate, up, down))
 
 
 def _vision_layer(weights: QuantizedWeights, index: int, epsilon: float) -> Layer:
@@ -139,10 +131,12 @@ def _vision_layer(weights: QuantizedWeights, index: int, epsilon: float) -> Laye
         key=weights.matrix(f"{at}.self_attn.k_proj"),
         value=weights.matrix(f"{at}.self_attn.v_proj"),
         output=weights.matrix(f"{at}.self_attn.out_proj"),
-        gate=None,
-        up=weights.matrix(f"{at}.mlp.fc1"),
-        down=weights.matrix(f"{at}.mlp.fc2"),
+        mlp=Mlp(None, weights.matrix(f"{at}.mlp.fc1"), weights.matrix(f"{at}.mlp.fc2")),
     )
+
+
+def _paths(network: Any) -> list[str]:
+    return [path for path in quantized.paths_with_weights(network) if path.startswith(_PARTS)]
 
 
 def _head_size(config: Any) -> int:

@@ -15,14 +15,17 @@ from vlm_engine.runtime.prompts import Prompt
 
 CHUNK_TOKENS = 512
 """The most that go through the weights at once. It bounds working memory, and an urgent request's wait."""
+STREAMED_CHUNK_TOKENS = 2048
+"""Each chunk reads nearly every expert from the disk, and gives way between its layers."""
 _TOKENS_BETWEEN_SWEEPS = 256
 
 
 class ResumingPath:
-    name = "mlx"
     forks_share = False
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, name: str = "mlx", *, streams: bool = False) -> None:
+        self.name = name
+        self._chunk_tokens = STREAMED_CHUNK_TOKENS if streams else CHUNK_TOKENS
         self._reader = reader
         caches = make_caches(reader.network)
         self.reuse = Reuse.ANY_PREFIX if can_rewind(caches) else Reuse.CHECKPOINTS
@@ -40,11 +43,11 @@ class ResumingPath:
         return to_numpy(self._reader.run_all(mx.array([list(tokens)]), twin.caches, [twin.position])[0])
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
-        return prefill.read(cast(MlxContext, context), prompt, end, CHUNK_TOKENS)
+        return prefill.read(cast(MlxContext, context), prompt, end, self._chunk_tokens)
 
     def batch(self, contexts: Sequence[Context]) -> Batch:
         ours = cast(Sequence[MlxContext], contexts)
-        return Alone(ours[0], CHUNK_TOKENS) if len(ours) == 1 else MlxBatch(ours, CHUNK_TOKENS)
+        return Alone(ours[0], self._chunk_tokens) if len(ours) == 1 else MlxBatch(ours, self._chunk_tokens)
 
     def greedy(self, context: Context, token: int) -> Generator[int, None, None]:
         def launch(after: mx.array) -> mx.array:

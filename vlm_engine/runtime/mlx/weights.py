@@ -10,6 +10,7 @@ from mlx.nn.layers.quantized import quantize
 from mlx.utils import tree_flatten, tree_map_with_path
 from mlx_vlm.utils import skip_multimodal_module
 
+from vlm_engine import scheduler
 from vlm_engine.errors import ModelError
 from vlm_engine.hub.checkpoint import Checkpoint
 
@@ -20,8 +21,8 @@ _FILE = "weights.safetensors"
 _GROUPS = (64, 32)
 
 
-def narrow(network: Any, checkpoint: Checkpoint, bits: int) -> None:
-    """Swaps the weights for quantized ones, which are made once and kept in the cache."""
+def narrow(network: Any, checkpoint: Checkpoint, bits: int, kind: str) -> None:
+    """Swaps the weights for quantized ones, which are made once and kept in the cache as `kind`."""
     name = checkpoint.name
     if any("scales" in module for module in network.modules()):
         return
@@ -30,7 +31,7 @@ def narrow(network: Any, checkpoint: Checkpoint, bits: int) -> None:
         return
     _quantize(network, bits)
     try:
-        network.load_weights(list(_stored(network, checkpoint, bits).items()))
+        network.load_weights(list(_stored(network, checkpoint, f"mlx-{kind}{bits}").items()))
     except ModelError as error:  # The cache is full or read-only.
         log.warning("%s is quantized again at each load: %s", name, error)
 
@@ -66,7 +67,7 @@ def _quantize(network: Any, bits: int) -> None:
     quantize(network, class_predicate=layout)
 
 
-def _stored(network: Any, checkpoint: Checkpoint, bits: int) -> dict[str, mx.array]:
+def _stored(network: Any, checkpoint: Checkpoint, kind: str) -> dict[str, mx.array]:
     def save(folder: Path) -> None:
         _evaluate_singly(network)
         try:
@@ -74,7 +75,7 @@ def _stored(network: Any, checkpoint: Checkpoint, bits: int) -> dict[str, mx.arr
         except RuntimeError as error:  # How MLX reports a full disk.
             raise OSError(str(error)) from error
 
-    return checkpoint.derive(f"mlx-weights{bits}", [_FORMAT, version("mlx-vlm")], save, _read)
+    return checkpoint.derive(kind, [_FORMAT, version("mlx-vlm")], save, _read)
 
 
 def _read(folder: Path) -> dict[str, mx.array]:
@@ -86,5 +87,6 @@ def _read(folder: Path) -> dict[str, mx.array]:
 def _evaluate_singly(network: Any) -> None:
     """So that only one original at a time is in memory beside what is made from it."""
     for array in dict(tree_flatten(network.parameters())).values():
+        scheduler.give_way()
         mx.eval(array)
         mx.clear_cache()

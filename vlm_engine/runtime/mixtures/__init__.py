@@ -1,0 +1,1 @@
+"""Joins the experts on disk to mlx-vlm's networks, on both paths."""
