@@ -5,13 +5,22 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
-from typing import Protocol
+from typing import Any, Protocol
 
 from agent.errors import BadInput
 from agent.jobs.executor import Executor, Pictures, Priority
 from gatepost.models import Models
-from gatepost.service import ChooseRequest, Chosen, Decision, Generated, GenerateRequest
-from vlm_engine import Engine, ModelError, Question
+from gatepost.service import (
+    ChooseRequest,
+    Chosen,
+    Decision,
+    Generated,
+    GenerateRequest,
+    ModelRequest,
+    ModelStatus,
+    ModelStatuses,
+)
+from vlm_engine import Engine, ExpertUse, Generation, ModelError, Question, Status, Trace
 
 POLL_S = 0.1
 
@@ -36,6 +45,8 @@ class EngineHost(Protocol):
 
     def loaded_model(self) -> str | None: ...
 
+    def statuses(self) -> ModelStatuses: ...
+
 
 class LocalEngine:
     """`is_alone` is for a command's own process, where no camera is watched."""
@@ -46,11 +57,11 @@ class LocalEngine:
         self._models = models
 
     def start_writing(self, request: GenerateRequest) -> Writing:
-        return _LocalWriting(self._models.vlm.lend(request.choice, is_alone=self._is_alone), request)
+        return _LocalWriting(self._borrow(request), request)
 
     def choose(self, request: ChooseRequest) -> Chosen:
         questions = [Question(text, request.options) for text in request.questions]
-        with _as_bad_input(), self._models.vlm.lend(request.choice, is_alone=self._is_alone) as engine:
+        with _as_bad_input(), self._borrow(request) as engine:
             choices = engine.choose(
                 questions,
                 Pictures(request.pictures),
@@ -63,17 +74,27 @@ class LocalEngine:
     def loaded_model(self) -> str | None:
         return self._models.vlm.model_in_use()
 
+    def statuses(self) -> ModelStatuses:
+        return ModelStatuses(models=[ModelStatus(**_fields(e.status)) for e in self._models.vlm.engines()])
+
+    def _borrow(self, request: ModelRequest[Any]) -> AbstractContextManager[Engine]:
+        has_pictures = bool(request.pictures)
+        return self._models.vlm.lend(request.choice, is_alone=self._is_alone, has_pictures=has_pictures)
+
 
 class _LocalWriting:
     def __init__(self, loan: AbstractContextManager[Engine], request: GenerateRequest) -> None:
         with _as_bad_input(), ExitStack() as stack:
             engine = stack.enter_context(loan)
+            engine.load(Priority.PERSON_WAITING)
+            self._trace = Trace() if request.wants_trace else None
             stream = engine.stream(
                 request.prompt,
                 Pictures(request.pictures),
                 request.max_tokens,
                 system=request.system,
                 schema=request.json_schema,
+                trace=self._trace,
                 priority=Priority.PERSON_WAITING,
             )
             self._model, self._kv = engine.model, engine.status.kv or "off"
@@ -84,12 +105,18 @@ class _LocalWriting:
         if not self._stream.wait(POLL_S):
             return self._stream.text
         with _as_bad_input():
-            return Generated(
-                model=self._model, kv=self._kv, **asdict(self._stream.result()), peak_rss_mb=_peak_rss_mb()
-            )
+            fields = _fields(self._stream.result())
+        trace = self._trace.to_json() if self._trace else None
+        return Generated(model=self._model, kv=self._kv, **fields, peak_rss_mb=_peak_rss_mb(), trace=trace)
 
     def close(self) -> None:
         self._held.close()
+
+
+def _fields(record: Generation | Status) -> dict[str, Any]:
+    return {
+        name: each.figures() if isinstance(each, ExpertUse) else each for name, each in vars(record).items()
+    }
 
 
 @contextmanager

@@ -24,11 +24,11 @@ class Models:
 
         self.vlm = PlannedVlm(settings)
         self._embedder = Embedder()
-        self.executor: Executor = LocalExecutor(self.vlm.engine, self._embedder)
+        self.executor: Executor = LocalExecutor(self.vlm.engine_for, self._embedder)
 
     def holders(self) -> list[Holder]:
         """Those that can give memory back."""
-        return [self._embedder, *filter(None, [self.vlm.current])]
+        return [self._embedder, *self.vlm.engines()]
 
     def new_watcher(self, own_detector: Path | None, layout: Layout) -> Watcher:
         from camera.watcher import Watcher

@@ -89,12 +89,27 @@ class ModelChoice(Message):
     bits: int | None = None
     draft: str | None = None
     kv: str | None = None
+    expert_cache_mb: int | None = None
 
 
 class ModelRequest(Request[Result]):
     pictures: tuple[bytes, ...] = ()
     system: str | None = None
     choice: ModelChoice = ModelChoice()
+
+
+class ExpertFigures(Message):
+    """As `vlm_engine.ExpertUse`."""
+
+    tokens: int
+    hits: int
+    prefetched: int
+    misses: int
+    hit_rate: float
+    read_bytes: int
+    wasted_bytes: int
+    bytes_per_token: float
+    stalled_s: float
 
 
 class Generated(Message):
@@ -110,12 +125,16 @@ class Generated(Message):
     kv: str
     kv_bytes: int
     peak_rss_mb: float
+    experts: ExpertFigures | None = None
+    prompt_experts: ExpertFigures | None = None
+    trace: str | None = None
 
 
 class GenerateRequest(ModelRequest[Generated]):
     prompt: str
     max_tokens: int
     json_schema: dict[str, JsonValue] | None = None
+    wants_trace: bool = False
 
     def do(self, service: "LocalService", on_progress: OnProgress) -> Generated:
         with closing(service.engine.start_writing(self)) as writing:
@@ -187,6 +206,27 @@ class ModelInUseRequest(Request[ModelInUse]):
         return ModelInUse(model=service.engine.loaded_model())
 
 
+class ModelStatus(Message):
+    """As `vlm_engine.Status`."""
+
+    model: str
+    backend: str | None
+    kv: str | None
+    prefix_cache_bytes: int
+    expert_cache_bytes: int
+    bypasses_page_cache: bool | None
+    experts: ExpertFigures | None
+
+
+class ModelStatuses(Message):
+    models: list[ModelStatus]
+
+
+class ModelStatusRequest(Request[ModelStatuses]):
+    def do(self, service: "LocalService", on_progress: OnProgress) -> ModelStatuses:
+        return service.engine.statuses()
+
+
 REQUESTS = (
     AnalyzeRequest,
     SearchRequest,
@@ -197,4 +237,5 @@ REQUESTS = (
     ReindexRequest,
     ChildrenRequest,
     ModelInUseRequest,
+    ModelStatusRequest,
 )

@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     timezone: ZoneInfo = Field(default_factory=_host_zone_or_utc)
     memory: ByteSize | None = None
     model: str | None = None
+    large_model: str | None = None
     draft_model: str | None = None
     kv: str = "auto"
     detector: Path | None = None

@@ -127,9 +127,9 @@ class Engine:
         check_request(images)
         return self._submit(lambda a: a.choose(asked, system, images), priority).result()
 
-    def load(self) -> None:
+    def load(self, priority: int = 0) -> None:
         """Downloads and loads the model now, if that has not happened yet."""
-        self._answerer()
+        self._answerer(priority)
 
     def unload(self) -> None:
         """The next request loads it again. One that is under way keeps the model until it ends."""

@@ -51,7 +51,8 @@ class Executor(Protocol):
 class LocalExecutor:
     """Runs the models in this process, through the engine's one queue."""
 
-    def __init__(self, engine: Callable[[int], Engine], embedder: Embedder) -> None:
+    def __init__(self, engine: Callable[[int, bool], Engine], embedder: Embedder) -> None:
+        """`engine` gives the model for a priority, and for whether there are pictures."""
         self._engine = engine
         self._embedder = embedder
 
@@ -72,7 +73,8 @@ class LocalExecutor:
         return Embeddings(self._embedder.model, vectors)
 
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
-        return self._engine(priority).generate(prompt, Pictures(pictures), max_tokens, priority=priority)
+        engine = self._engine(priority, bool(pictures))
+        return engine.generate(prompt, Pictures(pictures), max_tokens, priority=priority)
 
 
 class Pictures(Sequence[Image.Image]):

@@ -13,7 +13,7 @@ from agent.jobs.executor import Embeddings, Executor
 from gatepost.engine import LocalEngine, Writing
 from gatepost.errors import FAILED, CommandError
 from gatepost.models import Models
-from gatepost.service import ChooseRequest, Chosen, Generated, GenerateRequest
+from gatepost.service import ChooseRequest, Chosen, Generated, GenerateRequest, ModelStatuses
 from gatepost.serving.child import SendReport
 from gatepost.serving.priority import lower_process_priority
 from gatepost.serving.supervisor import CallFailed, ChildLost, Supervisor
@@ -41,6 +41,8 @@ class EngineWork(LocalEngine):
         relief = Relief(self._models.holders)
         while not stop.wait(LOOK_EVERY_S):
             relief.look()
+            if large := self._models.vlm.large:
+                large.rest()
 
     def begin(self, request: GenerateRequest) -> UUID:
         """Returns the ticket by which the server follows it."""
@@ -93,6 +95,10 @@ class RemoteEngine:
     def loaded_model(self) -> str | None:
         with _for_a_command():
             return self._process.call(EngineWork.loaded_model)
+
+    def statuses(self) -> ModelStatuses:
+        with _for_a_command():
+            return self._process.call(EngineWork.statuses)
 
     def _call(self, method: Callable[[EngineWork, *Arguments], T], *arguments: *Arguments) -> T:
         try:

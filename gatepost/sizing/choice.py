@@ -1,4 +1,4 @@
-"""The model that the owner chose with `gatepost models use`, kept in the data folder."""
+"""The models that the owner chose with `gatepost models use`, kept in the data folder."""
 
 import os
 from pathlib import Path
@@ -7,11 +7,12 @@ from camera.live.data_folder import make_private
 from gatepost.errors import FAILED, CommandError
 
 FILE_NAME = "model.txt"
+LARGE_FILE_NAME = "large-model.txt"
 
 
-def chosen_model(data: Path) -> str | None:
-    """A hub name or an absolute folder. None leaves the choice to the planner."""
-    path = data / FILE_NAME
+def chosen_model(data: Path, *, is_large: bool = False) -> str | None:
+    """A hub name or an absolute folder. None leaves the choice to the planner, which picks no large one."""
+    path = data / (LARGE_FILE_NAME if is_large else FILE_NAME)
     try:
         return os.fsdecode(path.read_bytes()).rstrip("\r\n") or None
     except (FileNotFoundError, NotADirectoryError):
@@ -20,15 +21,15 @@ def chosen_model(data: Path) -> str | None:
         raise CommandError(f"cannot read {path}: {error.strerror}", FAILED) from error
 
 
-def chosen_at(data: Path) -> int | None:
+def chosen_at(data: Path) -> tuple[int | None, ...]:
     """It changes with each choice, even of the same model."""
-    path = data / FILE_NAME
-    return path.stat().st_mtime_ns if os.access(path, os.F_OK) else None
+    paths = (data / name for name in (FILE_NAME, LARGE_FILE_NAME))
+    return tuple(path.stat().st_mtime_ns if os.access(path, os.F_OK) else None for path in paths)
 
 
-def choose_model(data: Path, model: str | None) -> None:
+def choose_model(data: Path, model: str | None, *, is_large: bool = False) -> None:
     """Readers need no lock, because the file is only ever replaced whole."""
-    path = data / FILE_NAME
+    path = data / (LARGE_FILE_NAME if is_large else FILE_NAME)
     try:
         if model is None:
             path.unlink(missing_ok=True)

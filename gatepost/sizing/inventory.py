@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from gatepost.control.address import find_listener
 from gatepost.service import ModelChoice
 from gatepost.settings import Settings
-from gatepost.sizing.plan import owners_model, read_site
-from gatepost.sizing.vlm import planned_sizes, size_up
+from gatepost.sizing.candidates import line_up, size_up
+from gatepost.sizing.plan import owners_choice, owners_large_model, owners_model, read_site
 from vlm_engine import Engine, ModelError, hub
 from vlm_engine.graphs import detr, siglip
 from vlm_engine.hub import holdings
+from vlm_engine.options import Candidate
 from vlm_engine.planning.catalogue import CATALOGUE
 from vlm_engine.planning.fitting import Fit, Ranking, Wishes, gigabytes
 from vlm_engine.planning.lookup import full_name
@@ -39,8 +40,10 @@ def take_inventory(settings: Settings) -> list[Item]:
     ranking = site.rank(wishes)
     notes = {entry.model: _note(site.fit(entry, wishes), ranking) for entry in CATALOGUE}
     sound = (fit.entry.model for fit in ranking.fits if "self-test" not in notes[fit.entry.model])
-    wanted = owners_model(settings)
+    wanted, large = owners_model(settings), owners_large_model(settings)
     in_use = {full_name(wanted) if wanted else next(sound, None), *_helpers(settings)}
+    if large:
+        in_use = {*needed_models(settings), full_name(large)}
 
     def item(model: str, role: str, size: int | None = None, *, has_run: bool) -> Item:
         on_disk = holdings.holding(model).num_bytes
@@ -57,8 +60,9 @@ def take_inventory(settings: Settings) -> list[Item]:
 
 
 def needed_models(settings: Settings) -> list[str]:
-    planned = next(iter(planned_sizes(settings)))
-    return [planned.model, *filter(None, [planned.options.draft_model]), *_helpers(settings)]
+    lineup = line_up(settings)
+    extras = [lineup.first.options.draft_model, lineup.large.model if lineup.large else None]
+    return [lineup.first.model, *filter(None, extras), *_helpers(settings)]
 
 
 def try_out(settings: Settings, model: str) -> None:
@@ -66,7 +70,7 @@ def try_out(settings: Settings, model: str) -> None:
     from vlm_engine.planning.lookup import look_up
     from vlm_engine.planning.shape import UnknownShape
 
-    candidate = next(iter(size_up(read_site(settings), ModelChoice(model=model, kv=settings.kv))))
+    candidate = size_up(read_site(settings), ModelChoice(model=model, kv=settings.kv)).first
     try:
         if not look_up(model).sees:
             raise ModelError(
@@ -74,7 +78,18 @@ def try_out(settings: Settings, model: str) -> None:
             )
     except UnknownShape as error:
         log.debug("Only loading will tell whether it sees: %s", error)
-    hub.fetch(model)
+    _test(settings, candidate)
+
+
+def try_out_large(settings: Settings, model: str) -> None:
+    """Likewise, but it must fit beside the usual model, and need not see."""
+    candidate = size_up(read_site(settings), owners_choice(settings), model).large
+    assert candidate
+    _test(settings, candidate)
+
+
+def _test(settings: Settings, candidate: Candidate) -> None:
+    hub.fetch(model := candidate.model)
     selftest.forget(model)
     if find_listener(settings.data):  # There may be no room for two models.
         log.warning("serve will test it at its next use, and gatepost doctor will show how that went.")
@@ -92,4 +107,6 @@ def _note(fit: Fit, ranking: Ranking) -> str:
         return f"it needs {gigabytes(fit.lacking_bytes)} more memory"
     if selftest.known_verdict(Engine(entry.model, fit.options)) not in (None, selftest.PASSED):
         return "it failed its self-test"
+    if fit.setup.expert_cache:
+        return "it fits if its experts stay on disk"
     return ranking.passed_over.get(entry.model, "it fits")

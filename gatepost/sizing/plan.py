@@ -9,15 +9,19 @@ from itertools import count
 from camera.live.roster import Roster, RosterError
 from gatepost.service import ModelChoice
 from gatepost.settings import Settings
-from gatepost.sizing.budget import GB, LEAST_CAMERAS, Budget, divide
+from gatepost.sizing.budget import GB, LEAST_CAMERAS, MB, Budget, divide
 from gatepost.sizing.choice import chosen_model
 from vlm_engine import DoesNotFit
 from vlm_engine.hub.holdings import holding
+from vlm_engine.options import MlxLimits
 from vlm_engine.planning.catalogue import CATALOGUE, Entry
 from vlm_engine.planning.costs import EMBEDDINGS_BYTES
 from vlm_engine.planning.fitting import Fit, Ranking, Wishes, fit_model, gigabytes, rank
 from vlm_engine.planning.host import Host, read_host
 from vlm_engine.planning.lookup import weight_bytes
+
+MOST_LARGE_SHARE = 2 / 3
+"""Of the engine's budget, the most that the usual model makes way for."""
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +42,15 @@ class Site:
         return divide(self.host.memory_bytes, self.num_cameras)
 
     def fit(self, entry: Entry, wishes: Wishes) -> Fit:
-        return fit_model(entry, self.host, self._engine_bytes, wishes)
+        return fit_model(entry, self._host_left, self._engine_bytes, wishes)
 
     def rank(self, wishes: Wishes) -> Ranking:
-        return rank(CATALOGUE, self.host, self._engine_bytes, wishes, lambda m: holding(m).num_bytes)
+        return rank(CATALOGUE, self._host_left, self._engine_bytes, wishes, lambda m: holding(m).num_bytes)
+
+    @property
+    def _host_left(self) -> Host:
+        gpu_bytes = self.host.gpu_bytes
+        return replace(self.host, gpu_bytes=gpu_bytes and max(1, gpu_bytes - self.taken_bytes))
 
     @property
     def _engine_bytes(self) -> int:
@@ -60,10 +69,15 @@ class Plan:
     fallbacks: list[Fit]
     passed_over: dict[str, str]
     """The more capable models, and why each was not chosen. It is empty if the owner chose."""
+    large: Fit | None = None
+
+    @property
+    def large_bytes(self) -> int:
+        return self.large.footprint.added if self.large else 0
 
     @property
     def peak_bytes(self) -> int:
-        return self.site.budget.outside_engine + self.fit.footprint.total
+        return self.site.budget.outside_engine + self.fit.footprint.total + self.large_bytes
 
 
 def read_site(settings: Settings) -> Site:
@@ -82,13 +96,18 @@ def owners_model(settings: Settings) -> str | None:
     return settings.model or chosen_model(settings.data)
 
 
+def owners_large_model(settings: Settings) -> str | None:
+    return settings.large_model or chosen_model(settings.data, is_large=True)
+
+
 def owners_choice(settings: Settings) -> ModelChoice:
     return ModelChoice(model=owners_model(settings), draft=settings.draft_model, kv=settings.kv)
 
 
 def wishes_for(choice: ModelChoice) -> Wishes:
     draft_bytes = weight_bytes(choice.draft) if choice.draft else 0
-    return Wishes(choice.bits, choice.draft, draft_bytes, choice.kv or "off")
+    expert_cache = choice.expert_cache_mb and choice.expert_cache_mb * MB
+    return Wishes(choice.bits, choice.draft, draft_bytes, choice.kv or "off", expert_cache)
 
 
 def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
@@ -109,6 +128,33 @@ def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
     fallbacks = [each for each in ranking.fits if order.index(each.entry.model) > place]
     better = {model: why for model, why in ranking.passed_over.items() if order.index(model) < place}
     return Plan(site, fit, fallbacks, {} if entry else better)
+
+
+def make_plan_for_two(site: Site, entry: Entry | None, wishes: Wishes, large: Entry) -> Plan:
+    """As `make_plan`, with room for both at once, so that an alert never waits for a model to load."""
+    wished = Wishes(kv=wishes.kv, expert_cache=wishes.expert_cache)
+    wishes = replace(wishes, expert_cache=None)
+    room = min(site.fit(large, wished).footprint.added, int(MOST_LARGE_SHARE * site.budget.engine))
+    try:
+        usual = make_plan(replace(site, taken_bytes=room), entry, wishes)
+    except DoesNotFit as error:
+        log.debug("The large model gets only what the usual one leaves: %s", error)
+        usual = make_plan(site, entry, wishes)
+    fit = replace(site, taken_bytes=usual.fit.footprint.added).fit(large, wished)
+    if fit.lacking_bytes:
+        raise DoesNotFit(
+            f"{large.model} does not fit in {_described(site)}, beside {usual.fit.entry.model}: "
+            f"it lacks {gigabytes(fit.lacking_bytes)}."
+        )
+    if own := fit.options.mlx_limits:  # They bind the whole process, whichever model sets them.
+        beside = usual.fit.footprint.in_mlx
+        limits = MlxLimits(own.memory + beside, own.wired + beside, own.cache)
+        fit, first, *others = (
+            replace(each, options=replace(each.options, mlx_limits=limits))
+            for each in (fit, usual.fit, *usual.fallbacks)
+        )
+        usual = replace(usual, fit=first, fallbacks=others)
+    return replace(usual, site=site, large=fit)
 
 
 def _refuse(site: Site, fit: Fit, ranking: Ranking, wishes: Wishes) -> DoesNotFit:

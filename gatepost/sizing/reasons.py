@@ -2,7 +2,8 @@
 
 from gatepost.sizing.budget import GB
 from gatepost.sizing.plan import Plan
-from vlm_engine.planning.fitting import MOST_CACHE_SHARE, MOST_FRAME_S, PICTURE_SIDES
+from vlm_engine.planning.costs import expert_bytes
+from vlm_engine.planning.fitting import MOST_CACHE_SHARE, MOST_FRAME_S, PICTURE_SIDES, Fit
 
 
 def reasons_for(made: Plan) -> list[str]:
@@ -10,10 +11,11 @@ def reasons_for(made: Plan) -> list[str]:
     kept = host.memory_bytes - made.site.budget.usable
     reasons = [f"Of {host.memory_bytes / GB:.3g} GB, the system and other programs keep {kept / GB:.2g} GB."]
     if host.gpu_bytes:
-        reasons.append(
-            f"The GPU may hold {host.gpu_bytes / GB:.1f} GB, and needs {fit.footprint.in_mlx / GB:.1f}."
-        )
+        needed = sum(each.footprint.in_mlx for each in (fit, made.large) if each)
+        reasons.append(f"The GPU may hold {host.gpu_bytes / GB:.1f} GB, and needs {needed / GB:.1f}.")
     reasons += [f"Not {model}: {why}." for model, why in made.passed_over.items()]
+    if fit.setup.expert_cache:
+        reasons.append(_streaming(fit))
     if fit.options.weight_bits == 4:
         reasons.append("The weights are 4 bits wide, which costs some quality.")
     if setup.shape.tower and not setup.shape.tower.fixed_side and setup.picture_side < max(PICTURE_SIDES):
@@ -30,4 +32,21 @@ def reasons_for(made: Plan) -> list[str]:
         reasons.append("It reads text only, so it cannot describe events.")
     if not fit.entry.has_run:
         reasons.append("This project has not run this model, so its figures are estimates from its config.")
+    return reasons + (_reasons_for_large(made.large) if made.large else [])
+
+
+def _reasons_for_large(fit: Fit) -> list[str]:
+    reasons = [f"Room is kept for {fit.entry.model}, which is loaded for questions and scheduled work."]
+    if fit.setup.expert_cache:
+        reasons.append(_streaming(fit))
+    if not fit.entry.sees:
+        reasons.append("It reads text only, so the usual model answers about pictures.")
     return reasons
+
+
+def _streaming(fit: Fit) -> str:
+    experts = expert_bytes(fit.setup)
+    return (
+        f"Its {experts / GB:.1f} GB of experts stay on disk, with {fit.footprint.expert_cache / experts:.0%} "
+        "of them cached. Each prompt reads nearly all the rest, so keep it on an SSD."
+    )

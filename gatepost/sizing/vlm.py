@@ -1,4 +1,4 @@
-"""Holds the VLM that the plan calls for, and lends others to commands that name their own."""
+"""Holds the VLMs that the plan calls for, and lends others to commands that name their own."""
 
 from __future__ import annotations
 
@@ -12,62 +12,74 @@ from dataclasses import replace
 from agent.jobs.executor import Priority
 from gatepost.service import ModelChoice
 from gatepost.settings import Settings
+from gatepost.sizing.candidates import Lineup, line_up, size_up
 from gatepost.sizing.choice import chosen_at
-from gatepost.sizing.plan import Site, make_plan, owners_choice, owners_model, read_site, wishes_for
-from vlm_engine import DoesNotFit, Engine, ModelError, Options
+from gatepost.sizing.large import LargeVlm
+from gatepost.sizing.plan import owners_large_model, owners_model, read_site
+from vlm_engine import DoesNotFit, Engine, ModelError
 from vlm_engine.options import Candidate
-from vlm_engine.planning.costs import Path
 from vlm_engine.planning.fitting import Wishes
 from vlm_engine.planning.lookup import full_name, look_up
-from vlm_engine.planning.shape import UnknownShape
 from vlm_engine.upkeep.selection import first_sound
+
+FOR_THE_LARGE_MODEL = (Priority.PERSON_WAITING, Priority.SCHEDULED)
 
 log = logging.getLogger(__name__)
 
 
 class PlannedVlm:
+    """It follows `gatepost models use` at once."""
+
     def __init__(self, settings: Settings) -> None:
         self.current: Engine | None = None
+        self.large: LargeVlm | None = None
         self._settings = settings
-        self._chosen_at: int | None = None
-        self._current_bytes = 0
+        self._lineup: Lineup | None = None
+        self._chosen_at: tuple[int | None, ...] = ()
         self._choosing = threading.Lock()
         self._one_guest = threading.Lock()
 
     def engine(self, priority: int = 0) -> Engine:
-        """It follows `gatepost models use` at once. `priority` is for a self-test, if one is due."""
+        """The usual model. `priority` is for loading it, and for a self-test if one is due."""
         with self._choosing:
-            stamp = chosen_at(self._settings.data)
-            if self.current and stamp != self._chosen_at:
-                while self.current.idle_s == 0:  # There may be no room for both.
-                    time.sleep(0.05)
-                self.current.unload()
-                self.current = None
+            lineup = self._follow_choice()
             if self.current is None:
-                sizes = planned_sizes(self._settings)
-                engine = first_sound(list(sizes), priority)
-                self._current_bytes = sizes[Candidate(engine.model, engine.options)]
-                self.current, self._chosen_at = engine, stamp
+                try:
+                    self.current = first_sound(list(lineup.usual), priority)
+                finally:
+                    self._lineup = lineup if self.current or self.large else None
             return self.current
+
+    def engine_for(self, priority: int, has_pictures: bool) -> Engine:
+        """The large model for a person's questions and for scheduled work, if it can; or else the usual."""
+        if priority in FOR_THE_LARGE_MODEL and owners_large_model(self._settings):
+            with self._choosing:
+                is_able, large = self._follow_choice().large_sees or not has_pictures, self.large
+            if is_able and large and (engine := large.engine(priority)):
+                return engine
+        return self.engine(priority)
+
+    def engines(self) -> list[Engine]:
+        """Those that have been asked for. Any may have been unloaded since."""
+        return [each for each in (self.current, self.large and self.large.current) if each]
 
     def model_in_use(self) -> str | None:
         """None if the next request will choose afresh."""
-        return (
-            self.current.model if self.current and self._chosen_at == chosen_at(self._settings.data) else None
-        )
+        is_current = self._chosen_at == chosen_at(self._settings.data)
+        return self.current.model if self.current and is_current else None
 
     @contextmanager
-    def lend(self, choice: ModelChoice, *, is_alone: bool) -> Iterator[Engine]:
+    def lend(self, choice: ModelChoice, *, is_alone: bool, has_pictures: bool = False) -> Iterator[Engine]:
         """A model that a command names is run as it is, with no self-test and no stand-in."""
-        if own := self._own_if_asked_for(choice, is_alone=is_alone):
+        if own := self._own_if_asked_for(choice, is_alone=is_alone, has_pictures=has_pictures):
             yield own
             return
         with self._one_guest:
             site = replace(
                 read_site(self._settings), taken_bytes=0 if is_alone else self._reserved(), is_alone=is_alone
             )
-            model = choice.model or self._usual_model()
-            candidate = next(iter(size_up(site, choice.model_copy(update={"model": model}))))
+            model = choice.model or self._default_model(has_pictures)
+            candidate = size_up(site, choice.model_copy(update={"model": model})).first
             # MLX's limits bind the whole process, and are the resident model's to set.
             options = replace(candidate.options, mlx_limits=None) if not is_alone else candidate.options
             guest = Engine(candidate.model, options)
@@ -77,59 +89,61 @@ class PlannedVlm:
                 if not is_alone:  # A command's own process is about to end anyway.
                     guest.unload()
 
-    def _own_if_asked_for(self, choice: ModelChoice, *, is_alone: bool) -> Engine | None:
+    def _follow_choice(self) -> Lineup:
+        stamp = chosen_at(self._settings.data)
+        if self._lineup and stamp == self._chosen_at:
+            return self._lineup
+        if self.large:
+            self.large.close()
+        if self.current:
+            while self.current.idle_s == 0:  # There may be no room for both.
+                time.sleep(0.05)
+            self.current.unload()
+        self.current = self.large = self._lineup = None
+        self._lineup, self._chosen_at = line_up(self._settings), stamp
+        self.large = LargeVlm(self._lineup.large) if self._lineup.large else None
+        return self._lineup
+
+    def _own_if_asked_for(self, choice: ModelChoice, *, is_alone: bool, has_pictures: bool) -> Engine | None:
         if choice.kv == self._settings.kv:
             choice = choice.model_copy(update={"kv": None})
         if choice != ModelChoice():
-            return self.current if self.current and choice == ModelChoice(model=self.current.model) else None
+            return None if is_alone else self._own_by_name(choice)
         try:
-            return self.engine(Priority.PERSON_WAITING)
+            return self.engine_for(Priority.PERSON_WAITING, has_pictures)
         except DoesNotFit as error:
             if not is_alone:
                 raise
             log.warning("%s There may be room for it alone.", error)
             return None
 
+    def _own_by_name(self, choice: ModelChoice) -> Engine | None:
+        """The plan keeps room for each of the owner's models, and seldom for a second copy."""
+        if choice != ModelChoice(model=choice.model):
+            return None
+        if self.current and choice.model == self.current.model:
+            return self.current
+        if not (large := owners_large_model(self._settings)):
+            return None
+        with self._choosing:
+            lineup, holder = self._follow_choice(), self.large
+        if holder and choice.model == full_name(large):
+            return holder.engine(Priority.PERSON_WAITING)
+        return self.engine(Priority.PERSON_WAITING) if choice.model == lineup.first.model else None
+
     def _reserved(self) -> int:
-        """The planned model may load at any moment."""
+        """The planned models may load at any moment."""
         try:
-            return self._current_bytes or next(iter(planned_sizes(self._settings).values()))
+            lineup = self._lineup or line_up(self._settings)
         except ModelError as error:
             log.debug("No model is planned, so none needs room: %s", error)
             return 0
+        in_use = Candidate(self.current.model, self.current.options) if self.current else lineup.first
+        return lineup.usual.get(in_use, 0) + lineup.large_bytes
 
-    def _usual_model(self) -> str | None:
+    def _default_model(self, has_pictures: bool) -> str | None:
+        large = owners_large_model(self._settings)
+        if large and (not has_pictures or look_up(large).sees):
+            return large
         planned = (fit.entry.model for fit in read_site(self._settings).rank(Wishes()).fits)
         return owners_model(self._settings) or next(planned, None)
-
-
-def planned_sizes(settings: Settings) -> dict[Candidate, int]:
-    """As `size_up`. A drafter that cannot be used costs only itself."""
-    site, choice = read_site(settings), owners_choice(settings)
-    sizes = size_up(site, choice.model_copy(update={"draft": None}))
-    try:
-        if choice.draft:
-            return dict([next(iter(size_up(site, choice).items()))]) | sizes
-    except ModelError as error:
-        log.warning("Going on without the drafter: %s", error)
-    return sizes
-
-
-def size_up(site: Site, choice: ModelChoice) -> dict[Candidate, int]:
-    """The model and its stand-ins, in order, with the bytes that each would add to the process."""
-    try:
-        wishes = wishes_for(choice)
-        plan = make_plan(site, look_up(choice.model) if choice.model else None, wishes)
-    except UnknownShape as error:
-        log.warning("%s. It will run without a memory plan.", error)
-        model = full_name(choice.model or "")
-        options = Options(weight_bits=choice.bits, draft_model=choice.draft, kv=choice.kv or "off")
-        return {Candidate(model, options): 0}
-    return {fit.candidate: fit.footprint.in_mlx for fit in (plan.fit, *plan.fallbacks)}
-
-
-def is_slow(site: Site, model: str) -> bool:
-    try:
-        return site.fit(look_up(model), Wishes()).setup.path is Path.SLOW
-    except UnknownShape:
-        return not site.host.gpu_bytes

@@ -33,7 +33,7 @@ class Outcome:
 
 @pytest.fixture(autouse=True)
 def data(tmp_path, monkeypatch):
-    for name in ("MODEL", "DRAFT_MODEL", "MEMORY", "DETECTOR", "LOG"):
+    for name in ("MODEL", "DRAFT_MODEL", "LARGE_MODEL", "KV", "MEMORY", "DETECTOR", "LOG"):
         monkeypatch.delenv(f"GATEPOST_{name}", raising=False)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     monkeypatch.setenv("GATEPOST_DATA", str(tmp_path / "data"))

@@ -88,7 +88,10 @@ class EchoEngine:
     model = "echo"
     status = Status(model, "none", 0, "off")
 
-    def stream(self, prompt, images, max_tokens, *, system, schema, priority):
+    def load(self, priority):
+        pass
+
+    def stream(self, prompt, images, max_tokens, *, system, schema, trace, priority):
         def steps(put):
             try:
                 while prompt == "go on":

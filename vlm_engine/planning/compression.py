@@ -1,5 +1,7 @@
 """Decides whether a plan compresses the key-value cache."""
 
+from dataclasses import replace
+
 from vlm_engine.families import FAMILIES
 from vlm_engine.options import KvBits, read_kv
 from vlm_engine.planning.costs import MB, Setup, footprint
@@ -22,7 +24,8 @@ def decide(setup: Setup, wish: str, *, drafts: bool) -> tuple[KvBits | None, str
     sizes = f"{tokens:,} tokens from {before / MB:,.0f} MB to {after / MB:,.0f}"
     if wish != "auto":
         return bits, f"TurboQuant at {bits} takes {sizes}."
-    if before - after < LEAST_SAVING * footprint(setup).total:
+    # A streamed model counts whole, so that the size of its cache of experts never changes its answers.
+    if before - after < LEAST_SAVING * footprint(replace(setup, expert_cache=None)).total:
         is_hybrid = setup.shape.recurrent_bytes or any(kind.window for kind in setup.shape.attention)
         few = " Few of this model's layers keep a cache that grows." if is_hybrid else ""
         return (

@@ -3,7 +3,8 @@
 from dataclasses import astuple, dataclass
 from enum import Enum
 
-from vlm_engine.options import KvBits
+from vlm_engine.families import FAMILIES
+from vlm_engine.options import CPU_WEIGHT_BITS, KvBits
 from vlm_engine.planning.host import Host
 from vlm_engine.planning.shape import Shape, quantized_bytes
 
@@ -23,6 +24,7 @@ EMBEDDINGS_BYTES = 650 * MB
 class Path(Enum):
     GPU = "MLX on the GPU"
     KERNELS = "the CPU kernels"
+    MIXED = "MLX on the CPU, with its matrices in the kernels"
     SLOW = "the slow path, plain MLX on the CPU"
 
 
@@ -39,6 +41,11 @@ _SLOWEST_MAC = _Speed(1.5e12, 50e9)
 """A base M1, at about two thirds of its published peaks."""
 _BLAS_THREAD_FLOPS = 20e9
 _MLX_QUANTIZED_FLOPS = 1e9
+_MIXED_FLOPS = 20e9
+"""All but the matrices run in MLX, on one thread and with no SIMD, and that takes most of the time."""
+_DISK_BYTES_A_SECOND = {True: 2e9, False: 0.9e9}
+"""By whether the host is a Mac."""
+_STREAMED_CHUNK_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class Setup:
     picture_side: int
     context_tokens: int
     kv: KvBits | None = None
+    expert_cache: int | None = None
+    """In bytes, if the experts are streamed."""
 
     def context_bytes(self, tokens: int, bits: KvBits | None) -> int:
         return self.shape.context_bytes(tokens, 2 if self.path in (Path.GPU, Path.KERNELS) else 4, bits)
@@ -75,6 +84,11 @@ class Footprint:
     def in_mlx(self) -> int:
         return self.total - self.runtime - self.embeddings
 
+    @property
+    def added(self) -> int:
+        """What it takes in a process that runs another model already."""
+        return self.total - _LIBRARIES_BYTES - self.embeddings
+
 
 def path_of(shape: Shape, host: Host, *, drafts: bool) -> Path:
     if host.gpu_bytes:
@@ -84,11 +98,12 @@ def path_of(shape: Shape, host: Host, *, drafts: bool) -> Path:
         shape.mlp_width,
         *((shape.tower.width, shape.tower.mlp_width) if shape.tower else ()),
     )
-    known = shape.architecture in ("smolvlm", "idefics3") and not any(width % 32 for width in widths)
+    if not host.kernels or drafts or shape.stored_bits not in (None, 4, 8):
+        return Path.SLOW
+    if shape.architecture in ("smolvlm", "idefics3", "granitemoe"):
+        return Path.SLOW if any(width % 32 for width in widths) else Path.KERNELS
     return (
-        Path.KERNELS
-        if host.kernels and known and shape.stored_bits in (None, 4, 8) and not drafts
-        else Path.SLOW
+        Path.MIXED if shape.architecture in FAMILIES and (shape.experts or shape.stored_bits) else Path.SLOW
     )
 
 
@@ -97,23 +112,48 @@ def footprint(setup: Setup, draft_bytes: int = 0) -> Footprint:
     two_frames = 2 * setup.context_bytes(_frame_tokens(setup), None)
     return Footprint(
         runtime=_LIBRARIES_BYTES + _BYTES_A_WORD * setup.shape.vocabulary,
-        weights=weight_bytes(setup) + draft_bytes,
+        weights=weight_bytes(setup) + draft_bytes - (expert_bytes(setup) if setup.expert_cache else 0),
         working=_working_bytes(setup),
         kv=setup.context_bytes(setup.context_tokens, setup.kv),
         prefix_cache=max(two_frames, setup.context_bytes(setup.context_tokens // 2, None)),
         embeddings=EMBEDDINGS_BYTES,
+        expert_cache=setup.expert_cache or 0,
     )
 
 
 def weight_bytes(setup: Setup) -> int:
     shape, tower = setup.shape, setup.shape.tower.parameters if setup.shape.tower else 0
-    if setup.path is Path.KERNELS:  # They are mapped, and a table of embeddings is hardly touched.
-        return quantized_bytes(shape.parameters - shape.lookup_parameters, setup.bits or 8)
+    bits = setup.bits or CPU_WEIGHT_BITS
+    if setup.path is Path.KERNELS:  # Unless it streams they are mapped, and a table is hardly touched.
+        return quantized_bytes(
+            shape.parameters - (0 if setup.expert_cache else shape.lookup_parameters), bits
+        )
+    if setup.path is Path.MIXED:
+        tower_bits = CPU_WEIGHT_BITS if shape.stored_bits else bits
+        return quantized_bytes(shape.text_parameters, bits) + quantized_bytes(tower, tower_bits)
     if setup.path is Path.SLOW:  # Floats are widened to fp32.
         return shape.file_bytes + 2 * tower if shape.stored_bits else 4 * shape.parameters
     if shape.stored_bits or setup.bits is None:
         return shape.file_bytes
     return quantized_bytes(shape.text_parameters, setup.bits) + 2 * tower
+
+
+def expert_bytes(setup: Setup) -> int:
+    """The part of `weight_bytes` that can be streamed."""
+    parameters = setup.shape.experts.parameters if setup.shape.experts else 0
+    if setup.bits:
+        return quantized_bytes(parameters, setup.bits)
+    return parameters * (4 if setup.path is Path.SLOW else 2)
+
+
+def reading_s(setup: Setup, host: Host) -> float:
+    """What the disk adds to `frame_s`, were the cache no better than chance. A prompt needs every expert."""
+    if not (setup.expert_cache and (experts := setup.shape.experts)):
+        return 0
+    passes = 1 + FRAME_TOKENS * experts.active / experts.count
+    return (
+        passes * max(0, expert_bytes(setup) - setup.expert_cache) / _DISK_BYTES_A_SECOND[bool(host.gpu_bytes)]
+    )
 
 
 def frame_s(setup: Setup, host: Host) -> float:
@@ -135,8 +175,17 @@ def _frame_tokens(setup: Setup) -> int:
 def _working_bytes(setup: Setup) -> int:
     tower = setup.shape.tower
     numbers = tower.patches(setup.picture_side) * tower.mlp_width if tower else 0
-    # MLX holds a whole layer's worth of results, where the kernels reuse a few rows.
-    return 16 * numbers if setup.path is Path.KERNELS else 32 * numbers + MLX_BUFFER_BYTES
+    if setup.path is Path.KERNELS:  # They reuse a few rows, where MLX holds a whole layer's results.
+        return 16 * numbers + _streaming_bytes(setup) // 16
+    return 32 * numbers + MLX_BUFFER_BYTES + _streaming_bytes(setup)
+
+
+def _streaming_bytes(setup: Setup) -> int:
+    """A long chunk's results for each pick, and on plain MLX a copy of the experts that it needs."""
+    if not (setup.expert_cache and (experts := setup.shape.experts)):
+        return 0
+    results = 8 * _STREAMED_CHUNK_TOKENS * experts.active * setup.shape.width
+    return results + (expert_bytes(setup) // experts.layers if setup.path in (Path.GPU, Path.SLOW) else 0)
 
 
 def _speed(setup: Setup, host: Host) -> _Speed:
@@ -144,5 +193,7 @@ def _speed(setup: Setup, host: Host) -> _Speed:
         return _SLOWEST_MAC
     if setup.path is Path.KERNELS and host.kernels:
         return _Speed(_THREAD_FLOPS[host.kernels] * host.threads, _CPU_BYTES_A_SECOND)
+    if setup.path is Path.MIXED:
+        return _Speed(_MIXED_FLOPS, _CPU_BYTES_A_SECOND)
     flops = _MLX_QUANTIZED_FLOPS if setup.bits else _BLAS_THREAD_FLOPS * host.threads
     return _Speed(flops, _CPU_BYTES_A_SECOND)

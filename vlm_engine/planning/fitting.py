@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from vlm_engine.errors import ModelError
+from vlm_engine.families import FAMILIES
 from vlm_engine.options import WEIGHT_BITS, Candidate, MlxLimits, Options
 from vlm_engine.planning import compression, costs
 from vlm_engine.planning.catalogue import Entry
@@ -17,6 +19,8 @@ PICTURE_SIDES = (1024, 768, 640, 448)
 CONTEXTS = (32_768, 16_384, 8192, 4096, 2048)
 MOST_CACHE_SHARE = 0.15
 """Of the budget. The weights make better use of the rest, and so does the owner."""
+LEAST_CACHED_LAYERS = 2
+"""One layer's worth of experts to compute with, and one to read ahead into."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Wishes:
     draft: str | None = None
     draft_bytes: int = 0
     kv: str = "auto"
+    expert_cache: int | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Fit:
         is_converted = self.setup.path is Path.KERNELS or (
             self.setup.bits and not self.entry.shape.stored_bits
         )
-        return self.entry.download_bytes + (self.footprint.weights if is_converted else 0)
+        return self.entry.download_bytes + (costs.weight_bytes(self.setup) if is_converted else 0)
 
 
 @dataclass(frozen=True)
@@ -62,8 +67,35 @@ class Ranking:
 
 
 def fit_model(entry: Entry, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
-    """Its best way that fits and is quick enough; or else the quickest that fits; or else its leanest."""
+    """With its experts streamed if it does not fit otherwise, or if that is wished for."""
+    if wishes.expert_cache and not can_stream(entry.shape):
+        why = "its experts cannot be streamed" if entry.shape.experts else "it has no experts"
+        raise ModelError(f"An expert cache is of no use to {entry.model}: {why}")
+    if not wishes.expert_cache:
+        resident = _fit_resident(entry, host, budget_bytes, wishes)
+        if not resident.lacking_bytes or not can_stream(entry.shape):
+            return resident
+    # Checking a draft reads the experts of all its tokens, right or wrong.
+    wishes = replace(wishes, draft=None, draft_bytes=0)
+    setups = list(_setups(entry.shape, host, wishes))
+    if not wishes.expert_cache:  # The disk sets the pace, so the narrowest weights are the best.
+        setups = [setup for setup in setups if setup.bits == setups[-1].bits]
+    return _best(
+        [_weigh_streamed(entry, setup, host, budget_bytes, wishes) for setup in setups], budget_bytes
+    )
+
+
+def can_stream(shape: Shape) -> bool:
+    return shape.experts is not None and shape.architecture in FAMILIES
+
+
+def _fit_resident(entry: Entry, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
     ways = [_weigh(entry, setup, host, budget_bytes, wishes) for setup in _setups(entry.shape, host, wishes)]
+    return _best(ways, budget_bytes)
+
+
+def _best(ways: list[Fit], budget_bytes: int) -> Fit:
+    """The best that fits and is quick enough; or else the quickest that fits; or else the leanest."""
     least_context = ways[-1].setup.context_tokens
     fitting = [
         way
@@ -78,15 +110,20 @@ def fit_model(entry: Entry, host: Host, budget_bytes: int, wishes: Wishes) -> Fi
         return ways[-1]
     # Narrower weights cost quality and hardly save time, so speed never decides their width.
     fitting = [way for way in fitting if way.setup.bits == fitting[0].setup.bits]
+    if fitting[0].setup.expert_cache and fitting[0].setup.path is Path.GPU:
+        return fitting[0]  # A smaller picture would read the same experts.
     return min(fitting, key=lambda way: max(way.frame_s, MOST_FRAME_S))
 
 
 def rank(
     entries: Sequence[Entry], host: Host, budget_bytes: int, wishes: Wishes, held_bytes: Callable[[str], int]
 ) -> Ranking:
-    """`entries` has the most capable first. `held_bytes` tells what each has on disk already."""
+    """`entries` has the most capable first. `held_bytes` tells what each has on disk already.
+
+    None is streamed, since each picture would then read most of the model from the disk.
+    """
     quick, slow, passed_over = [], [], {}
-    for fit in (fit_model(entry, host, budget_bytes, wishes) for entry in entries if entry.sees):
+    for fit in (_fit_resident(entry, host, budget_bytes, wishes) for entry in entries if entry.sees):
         model = fit.entry.model
         if fit.lacking_bytes:
             passed_over[model] = f"it needs {gigabytes(fit.lacking_bytes)} more memory"
@@ -126,13 +163,36 @@ def _setups(shape: Shape, host: Host, wishes: Wishes) -> Iterator[Setup]:
                 yield Setup(shape, path, bits, side, min(context, shape.max_context))
 
 
+def _weigh_streamed(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
+    """Unless its size is wished for, the cache gets all that is spare."""
+    assert setup.shape.experts
+    everything = costs.expert_bytes(setup)
+    if wishes.expert_cache:
+        fit = _weigh(
+            entry,
+            replace(setup, expert_cache=min(wishes.expert_cache, everything)),
+            host,
+            budget_bytes,
+            wishes,
+        )
+        return replace(fit, options=replace(fit.options, expert_cache_bytes=wishes.expert_cache))
+    least = LEAST_CACHED_LAYERS * everything // setup.shape.experts.layers
+    lean = _weigh(entry, replace(setup, expert_cache=least), host, budget_bytes, wishes)
+    size = least + max(0, _spare_bytes(lean.footprint, host, budget_bytes))
+    return _weigh(entry, replace(setup, expert_cache=min(size, everything)), host, budget_bytes, wishes)
+
+
+def _spare_bytes(footprint: Footprint, host: Host, budget_bytes: int) -> int:
+    spare = budget_bytes - footprint.total
+    return min(spare, host.gpu_bytes - footprint.in_mlx) if host.gpu_bytes else spare
+
+
 def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
     bits, kv_reason = compression.decide(setup, wishes.kv, drafts=wishes.draft is not None)
     setup = replace(setup, kv=bits)
     footprint = costs.footprint(setup, wishes.draft_bytes)
-    lacking, limits = footprint.total - budget_bytes, None
+    lacking, limits = -_spare_bytes(footprint, host, budget_bytes), None
     if host.gpu_bytes:
-        lacking = max(lacking, footprint.in_mlx - host.gpu_bytes)
         # Wired, the weights are never paged out. Past the memory limit, MLX first gives up its spare buffers.
         room = footprint.in_mlx + max(0, -lacking)
         limits = MlxLimits(memory=room, wired=footprint.in_mlx, cache=costs.MLX_BUFFER_BYTES)
@@ -147,5 +207,7 @@ def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wi
         mlx_limits=limits,
         kv=wishes.kv if bits else "off",
         context_bytes=footprint.kv if bits else None,
+        expert_cache_bytes=setup.expert_cache,
     )
-    return Fit(entry, setup, footprint, costs.frame_s(setup, host), options, max(0, lacking), kv_reason)
+    frame_s = costs.frame_s(setup, host) + costs.reading_s(setup, host)
+    return Fit(entry, setup, footprint, frame_s, options, max(0, lacking), kv_reason)

@@ -31,7 +31,7 @@ def _try(engine: Engine, priority: int) -> str | None:
     try:
         if (found := selftest.verdict(engine, priority)) != selftest.PASSED:
             return f"Model {engine.model} failed its self-test: {found}"
-        engine.load()
+        engine.load(priority)
     except (Cancelled, EngineBusy):
         raise
     except ModelError as error:

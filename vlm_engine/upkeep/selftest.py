@@ -83,6 +83,7 @@ def _record(engine: Engine) -> Path | None:
 def _find_fault(engine: Engine, priority: int) -> str | None:
     from PIL import Image, ImageDraw
 
+    engine.load(priority)
     if not engine.takes_pictures:
         for country, city in _CAPITALS.items():
             text = engine.generate(f"What is the capital of {country}?", (), _TOKENS, priority=priority).text

@@ -1,4 +1,4 @@
-"""`models list`, `pull`, `remove` and `use`."""
+"""`models list`, `pull`, `remove`, `use` and `status`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Annotated
 
 import typer
 from rich.table import Table
-from typer import Argument
+from typer import Argument, Option
 
 from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import CommandError
 
-GB = 10**9
-AUTO = "auto"
+MB, GB = 10**6, 10**9
+AUTO, NONE = "auto", "none"
 
 app = typer.Typer(help="List, download, remove and choose models.", rich_markup_mode=None)
 
@@ -61,7 +61,7 @@ def pull(
 @app.command()
 def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False) -> None:
     """Delete a model's download, and what was built from it. A folder of your own is left alone."""
-    from gatepost.sizing.plan import owners_model
+    from gatepost.sizing.plan import owners_large_model, owners_model
     from vlm_engine.hub import holdings
     from vlm_engine.upkeep import selftest
 
@@ -72,6 +72,8 @@ def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False
     selftest.forget(model)
     if model == owners_model(settings):
         terminal.warn(f"It is still the chosen model, and will come back when needed. See: models use {AUTO}")
+    if model == owners_large_model(settings):
+        terminal.warn(f"It is still the large model, and will come back. See: models use {NONE} --large")
     if as_json:
         terminal.show_json({"model": model, "freed_bytes": freed})
     else:
@@ -81,24 +83,55 @@ def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False
 @app.command()
 def use(
     name: Annotated[str, Argument(metavar="NAME", help=f"Or {AUTO}, to leave it to the planner.")],
+    large: Annotated[
+        bool, Option("--large", help=f"As a second model, for questions. The name {NONE} takes it away.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Choose the model that describes events. It is downloaded and tested first."""
     from gatepost.sizing.choice import choose_model
-    from gatepost.sizing.inventory import try_out
+    from gatepost.sizing.inventory import try_out, try_out_large
 
     settings = common.start()
-    model = None if name == AUTO else _read(name)
+    model = None if name == AUTO or (large and name == NONE) else _read(name)
     if model:
         with _as_bad_input():
-            try_out(settings, model)
-    choose_model(settings.data, model)
-    if settings.model:
-        terminal.warn(f"GATEPOST_MODEL is set, so {settings.model} is used until you unset it.")
+            (try_out_large if large else try_out)(settings, model)
+    choose_model(settings.data, model, is_large=large)
+    if overriding := settings.large_model if large else settings.model:
+        terminal.warn(f"GATEPOST_{'LARGE_' * large}MODEL is set, so {overriding} is used until you unset it.")
     if as_json:
         terminal.show_json({"model": model})
+    elif large:
+        terminal.show(terminal.line(f"Questions go to {model or 'the usual model'}."))
     else:
         terminal.show(terminal.line(f"Using {model}." if model else "The planner chooses the model."))
+
+
+@app.command()
+def status(as_json: Json = False) -> None:
+    """Show the models that serve has loaded, and their caches."""
+    from gatepost.cli.models.running import describe_use
+    from gatepost.connect import connect
+    from gatepost.service import ModelStatusRequest
+
+    with connect(common.start()) as service:
+        found = service.call(ModelStatusRequest())
+    if as_json:
+        terminal.show_json(found.model_dump(mode="json"))
+        return
+    if not found.models:
+        terminal.show("No model is loaded. gatepost serve loads one when it is first needed.")
+    for each in found.models:
+        terminal.show(terminal.line(each.model, "bold"))
+        if each.backend is None:
+            terminal.show("Unloaded until it is next needed")
+            continue
+        terminal.show(f"On {each.backend}, kv {each.kv}, {each.prefix_cache_bytes / MB:,.0f} MB of prompts")
+        if each.experts:
+            how = "past" if each.bypasses_page_cache else "through"
+            terminal.show(f"{each.expert_cache_bytes / MB:,.0f} MB of experts, read {how} the page cache")
+            terminal.show(f"Since it was loaded, {describe_use(each.experts)}")
 
 
 def _read(name: str) -> str:

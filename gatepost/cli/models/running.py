@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +15,7 @@ from gatepost.errors import CommandError
 
 if TYPE_CHECKING:
     from agent.results import Progress
-    from gatepost.service import ModelChoice
+    from gatepost.service import ExpertFigures, ModelChoice
 
 LEAST_COVERAGE = 0.2
 
@@ -22,6 +23,9 @@ Model = Annotated[str | None, Option(metavar="M", help="A model's hub name, or i
 Bits = Annotated[int | None, Option(metavar="N", help="4 or 8, for a model that is not quantized.")]
 Images = Annotated[list[Path] | None, Option(metavar="F", help="A picture to go with it. May be repeated.")]
 Kv = Annotated[str | None, Option(metavar="SPEC", help="Compress the cache: off, auto, or bits as in k4v4.")]
+ExpertCache = Annotated[
+    int | None, Option(min=1, max=10**7, metavar="N", help="Stream the experts, and cache this many MB of them.")
+]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 
 
@@ -35,6 +39,10 @@ def generate(
     bits: Bits = None,
     kv: Kv = None,
     draft: Annotated[str | None, Option(metavar="M", help="A drafter, for speculative decoding.")] = None,
+    expert_cache_mb: ExpertCache = None,
+    trace: Annotated[
+        Path | None, Option(metavar="F", help="Write a Perfetto trace of the streaming.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run the vision-language model on a prompt."""
@@ -49,15 +57,22 @@ def generate(
         pictures=_read_pictures(image or []),
         system=system and inputs.read_text("--system", system),
         json_schema=inputs.read_schema(schema) if schema else None,
-        choice=read_choice(model, bits, draft, kv),
+        choice=read_choice(model, bits, draft, kv, expert_cache_mb),
+        wants_trace=trace is not None,
     )
+    if trace and (trace.is_dir() or not os.access(trace if trace.exists() else trace.parent, os.W_OK)):
+        raise CommandError(f"--trace: cannot write {trace}")
     typist = _Typist()
     with connect(settings) as service:
         generated = service.call(request, typist if sys.stdout.isatty() and not as_json else None)
     if as_json:
-        terminal.show_json(generated.model_dump(mode="json"))
+        terminal.show_json(generated.model_dump(mode="json", exclude={"trace"}))
     else:
         typist.finish(generated.text)
+        if generated.experts and generated.experts.tokens:
+            terminal.note(f"Experts: {describe_use(generated.experts)}")
+    if trace and generated.trace:
+        trace.write_text(generated.trace)
     if schema and generated.finish == "length":
         terminal.warn("The JSON is cut short. Raise --max-tokens, or bound the schema's strings and arrays.")
 
@@ -72,6 +87,7 @@ def choose(
     system: System = None,
     bits: Bits = None,
     kv: Kv = None,
+    expert_cache_mb: ExpertCache = None,
     as_json: Json = False,
 ) -> None:
     """Answer yes/no or multiple-choice questions, looking at the pictures once."""
@@ -86,7 +102,7 @@ def choose(
         options=tuple(inputs.read_text("--option", each) for each in option or []),
         pictures=_read_pictures(image or []),
         system=system and inputs.read_text("--system", system),
-        choice=read_choice(model, bits, None, kv),
+        choice=read_choice(model, bits, None, kv, expert_cache_mb),
     )
     with connect(settings) as service:
         chosen = service.call(request)
@@ -100,7 +116,16 @@ def choose(
         terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
 
 
-def read_choice(model: str | None, bits: int | None, draft: str | None, kv: str | None = None) -> ModelChoice:
+def describe_use(use: ExpertFigures) -> str:
+    return (
+        f"{use.hit_rate:.0%} were cached, {use.bytes_per_token / 10**6:,.1f} MB were read for each token, "
+        f"and waiting for the disk took {use.stalled_s:,.1f} s"
+    )
+
+
+def read_choice(
+    model: str | None, bits: int | None, draft: str | None, kv: str | None, expert_cache_mb: int | None
+) -> ModelChoice:
     from gatepost.cli import inputs
     from gatepost.service import ModelChoice
     from vlm_engine import ModelError
@@ -113,7 +138,11 @@ def read_choice(model: str | None, bits: int | None, draft: str | None, kv: str 
     except ModelError as error:
         raise CommandError(f"--{error}") from error
     return ModelChoice(
-        kv=kv, model=inputs.read_model(model), bits=bits, draft=inputs.read_model(draft, "--draft")
+        kv=kv,
+        model=inputs.read_model(model),
+        bits=bits,
+        draft=inputs.read_model(draft, "--draft"),
+        expert_cache_mb=expert_cache_mb,
     )
 
 

@@ -17,6 +17,8 @@ CHUNK_TOKENS = 512
 """The most that go through the weights at once. It bounds working memory, and an urgent request's wait."""
 STREAMED_CHUNK_TOKENS = 2048
 """Each chunk reads nearly every expert from the disk, and gives way between its layers."""
+_MOST_SCORES = 2**24
+"""For each head. MLX may hold a chunk's attention scores whole."""
 _TOKENS_BETWEEN_SWEEPS = 256
 
 
@@ -43,11 +45,12 @@ class ResumingPath:
         return to_numpy(self._reader.run_all(mx.array([list(tokens)]), twin.caches, [twin.position])[0])
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
-        return prefill.read(cast(MlxContext, context), prompt, end, self._chunk_tokens)
+        size = max(CHUNK_TOKENS, min(self._chunk_tokens, _MOST_SCORES // end))
+        return prefill.read(cast(MlxContext, context), prompt, end, size)
 
     def batch(self, contexts: Sequence[Context]) -> Batch:
         ours = cast(Sequence[MlxContext], contexts)
-        return Alone(ours[0], self._chunk_tokens) if len(ours) == 1 else MlxBatch(ours, self._chunk_tokens)
+        return Alone(ours[0], CHUNK_TOKENS) if len(ours) == 1 else MlxBatch(ours, CHUNK_TOKENS)
 
     def greedy(self, context: Context, token: int) -> Generator[int, None, None]:
         def launch(after: mx.array) -> mx.array:

@@ -1,4 +1,4 @@
-"""Examines an installation. It downloads nothing and creates nothing."""
+"""Runs each examination in turn, and makes those of the machine, the store and the cameras."""
 
 import importlib
 import logging
@@ -9,21 +9,16 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Literal
 
 import vlm_engine
 from agent.results import CameraStatus
 from gatepost.control.address import find_listener
+from gatepost.doctor import models
+from gatepost.doctor.check import Check
 from gatepost.errors import OPENCV_REMEDY, CommandError, explain, opencv_failure
 from gatepost.local import LocalService
-from gatepost.service import ChildrenRequest, ChildStatus, ModelChoice, ModelInUseRequest
+from gatepost.service import ChildrenRequest, ChildStatus
 from gatepost.settings import Settings, host_zone
-from gatepost.sizing.plan import owners_model, read_site
-from gatepost.sizing.vlm import is_slow, size_up
-from vlm_engine import DoesNotFit, hub
-from vlm_engine.planning.lookup import full_name
-from vlm_engine.upkeep import selftest
 
 GB = 10**9
 LOW_DISK = 5 * GB
@@ -31,15 +26,6 @@ FULL_DISK = GB // 5
 REINSTALL = "Install Gatepost again, in a new virtual environment."
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Check:
-    name: str
-    status: Literal["ok", "note", "fault"]
-    """With a note, Gatepost works, though less well than it could. With a fault, it does not."""
-    detail: str
-    remedy: str | None = None
 
 
 def examine(settings: Settings) -> list[Check]:
@@ -53,9 +39,14 @@ def examine(settings: Settings) -> list[Check]:
         ("store", _store, "Mend the cause, or restore the data folder from a backup."),
         ("storage", _storage, "Mend the cause, or restore the data folder from a backup."),
         ("cameras", _cameras, "Mend the cause, or add the cameras again."),
-        ("VLM", _vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL."),
-        ("embeddings", _embeddings, REINSTALL),
-        ("detector", _detector, "Unset GATEPOST_DETECTOR to use the built-in detector."),
+        ("VLM", models.vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL."),
+        (
+            "large VLM",
+            models.large_vlm,
+            "Run gatepost models use none --large, and unset GATEPOST_LARGE_MODEL.",
+        ),
+        ("embeddings", models.embeddings, REINSTALL),
+        ("detector", models.detector, "Unset GATEPOST_DETECTOR to use the built-in detector."),
         ("serve", _serve, "Restart gatepost serve."),
     ]
     checks: list[Check] = []
@@ -166,74 +157,6 @@ def _camera(camera: CameraStatus) -> Check:
         remedy = "Give it a substream, or raise GATEPOST_DECODE_SHARE, to notice things sooner."
         return Check(name, "note", f"{detail}; keyframes only while nothing moves", remedy)
     return Check(name, "note" if camera.faults else "ok", detail)
-
-
-def _embeddings(_: Settings) -> Iterator[Check]:
-    from vlm_engine.embeddings import Embedder
-
-    yield _cached("embeddings", Embedder().model)
-
-
-def _vlm(settings: Settings) -> Iterator[Check]:
-    wanted = owners_model(settings)
-    if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
-        yield _cached("VLM", full_name(wanted))
-        yield from _stand_in(settings, full_name(wanted))
-        return
-    site = read_site(settings)
-    try:
-        candidates = size_up(site, ModelChoice(model=wanted))
-    except DoesNotFit as error:
-        yield Check("VLM", "fault", str(error), "Run gatepost plan. Recording goes on without it.")
-        return
-    for candidate in candidates:
-        if fault := selftest.last_fault(candidate.model):
-            yield Check("VLM", "note", fault, f"Run: gatepost models use {shlex.quote(candidate.model)}")
-            continue
-        yield _cached("VLM", candidate.model)
-        if is_slow(site, candidate.model):
-            remedy = "See gatepost models list for one that the CPU kernels run."
-            yield Check("VLM", "note", f"{candidate.model} is on the slow path", remedy)
-        yield from _stand_in(settings, candidate.model)
-        return
-    yield Check(
-        "VLM", "note", "no other model fits", "Mend the cause. Events get plain descriptions meanwhile."
-    )
-
-
-def _stand_in(settings: Settings, planned: str) -> Iterator[Check]:
-    from gatepost.control.client import RemoteService
-
-    socket = find_listener(settings.data)
-    in_use = socket and RemoteService(socket).call(ModelInUseRequest()).model
-    if in_use and in_use != planned:
-        yield Check(
-            "VLM", "note", f"serve is using {in_use} instead", "Its log says why. Restart it to retry."
-        )
-
-
-def _detector(settings: Settings) -> Iterator[Check]:
-    from camera.detection import DetectorError, OnnxDetector
-    from vlm_engine.graphs.detr import MODEL
-
-    if settings.detector is None:
-        yield _cached("detector", MODEL)
-        return
-    try:
-        OnnxDetector(settings.detector)
-    except DetectorError as error:
-        raise CommandError(str(error)) from error
-    yield Check("detector", "ok", f"your own: {settings.detector}")
-
-
-def _cached(name: str, model: str) -> Check:
-    if hub.is_cached(model):
-        return Check(name, "ok", f"{model} (on this machine)")
-    if model.startswith(("/", ".", "~")):
-        return Check(
-            name, "fault", f"{model} holds no model", "Unset GATEPOST_MODEL, or run: gatepost models use auto"
-        )
-    return Check(name, "note", f"{model} (not downloaded)", "Be online the first time that it is used.")
 
 
 def _serve(settings: Settings) -> Iterator[Check]:
