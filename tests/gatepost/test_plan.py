@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from gatepost.sizing.plan import Site, make_plan
+from gatepost.sizing.plan import Site, make_plan, make_plan_for_two
 from vlm_engine import DEFAULT_MODEL, DoesNotFit
 from vlm_engine.hub.holdings import Holding
 from vlm_engine.planning.catalogue import CATALOGUE, find
@@ -123,3 +123,40 @@ def test_what_cannot_fit_is_refused_before_any_download_with_what_would(run, mon
     assert f"GB, and {DEFAULT_MODEL} would fit here" in error
     enough = error.partition("It would fit in ")[2].split()[0]
     assert run("plan", "--model", "qwen3.5-9b-4bit", "--memory", f"{int(enough) + 2}GB").status == 0
+
+
+@pytest.mark.parametrize(("memory", "model"), [("16GB", "Qwen3.6-35B-A3B"), ("64GB", "Qwen3.5-122B-A10B")])
+@pytest.mark.parametrize("flag", ["--model", "--large-model"])
+def test_a_mixture_that_is_too_large_for_a_mac_is_streamed(run, memory, model, flag):
+    plan = run("plan", "--memory", memory, "--platform", "mac", flag, model, "--json").json
+    streamed = plan["large"] or plan
+    assert model in streamed["model"]
+    assert streamed["stream_experts"] is True
+    assert find(model).download_bytes / 10**6 > plan["budget_mb"] >= plan["peak_mb"]
+    assert streamed["expert_cache_mb"] > 0.05 * find(model).download_bytes / 10**6
+    assert sum(plan["parts_mb"].values()) == pytest.approx(plan["peak_mb"], abs=6)
+    assert plan["stream_experts"] is (flag == "--model")
+
+
+def test_two_models_share_the_budget_and_the_gpu_s_limit():
+    for memory_gb in range(12, 130):
+        site = Site(MINI_PC.as_mac(), 2).with_memory(memory_gb * GB)
+        plan = make_plan_for_two(site, None, Wishes(), find("Qwen3.6-35B-A3B"))
+        limits = plan.large.options.mlx_limits
+        assert plan.peak_bytes <= site.budget.usable
+        assert plan.fit.frame_s <= MOST_FRAME_S
+        assert limits == plan.fit.options.mlx_limits
+        assert plan.fit.footprint.in_mlx + plan.large.footprint.in_mlx <= limits.memory <= site.host.gpu_bytes
+
+
+def test_an_owner_can_size_the_expert_cache(run):
+    plan = run("plan", "--model", "granite", "--expert-cache-mb", 200, "--json").json
+    resident = run("plan", "--model", "granite", "--json").json
+    assert (plan["expert_cache_mb"], resident["expert_cache_mb"]) == (200, None)
+    assert plan["peak_mb"] < resident["peak_mb"] - 800
+    assert "it has no experts" in run("plan", "--expert-cache-mb", 200).errors[0]
+
+
+def test_a_large_model_that_cannot_fit_beside_the_usual_one_is_refused(run):
+    [error] = run("plan", "--memory", "6GB", "--large-model", "Qwen3.5-122B").errors
+    assert "does not fit in 6 GB" in error

@@ -12,6 +12,7 @@ import pytest
 
 from vlm_engine import Engine, ModelError, Options, Trace, WeightsLost, hub, scheduler
 from vlm_engine.experts import disk, guessing
+from vlm_engine.planning import catalogue
 from vlm_engine.runtime.mlx import weights
 from vlm_engine.runtime.prompts import Message
 
@@ -237,3 +238,17 @@ def test_an_alert_is_answered_between_the_layers_of_a_streamed_prompt(checkpoint
 def test_what_cannot_stream_says_why(checkpoint, kernels, family, size, cause):
     with pytest.raises(ModelError, match=cause):
         Engine(checkpoint(family), Options(expert_cache_bytes=size)).load()
+
+
+@pytest.mark.real_models
+def test_the_real_granite_says_the_same_at_every_cache_size():
+    model, question = catalogue.find("granite").model, "What is the capital of France, and why is it famous?"
+    resident = Engine(model, Options(weight_bits=4))
+    expected = resident.generate(question, (), 24)
+    resident.unload()
+    assert "Paris" in expected.text
+    least = layer_bytes(model, weight_bits=4)
+    for layers in (1, 2, 6, 24):
+        engine = Engine(model, Options(weight_bits=4, expert_cache_bytes=layers * least))
+        assert engine.generate(question, (), 24).tokens == expected.tokens
+        engine.unload()

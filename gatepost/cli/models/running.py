@@ -24,7 +24,8 @@ Bits = Annotated[int | None, Option(metavar="N", help="4 or 8, for a model that 
 Images = Annotated[list[Path] | None, Option(metavar="F", help="A picture to go with it. May be repeated.")]
 Kv = Annotated[str | None, Option(metavar="SPEC", help="Compress the cache: off, auto, or bits as in k4v4.")]
 ExpertCache = Annotated[
-    int | None, Option(min=1, max=10**7, metavar="N", help="Stream the experts, and cache this many MB of them.")
+    int | None,
+    Option(min=1, max=10**7, metavar="N", help="Stream the experts, and cache this many MB of them."),
 ]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 
