@@ -1,7 +1,6 @@
 """The engine's side of a comparison. It runs in a process of its own, so that its peak memory is its own."""
 
 import io
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from benchmarks.hardware import peak_rss_mb
 from vlm_engine import Engine, Options
 
 PROMPT = "Describe this picture in detail."
@@ -68,8 +68,7 @@ def measure_round(picture: bytes, bits: int) -> Round:
     if counts != (FRAME_TOKENS, PROMPT_TOKENS, STORY_TOKENS):
         sys.exit(f"The engine's token counts were {counts}, so its times are not comparable")
     one_s, ten_s = (_timed(lambda n=n: engine.choose(QUESTIONS[:n], opened())) for n in (1, 10))
-    peak_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Round(engine.backend, frame, read.prefill_tps, story.decode_tps, one_s, ten_s, peak_rss / 1e6)
+    return Round(engine.backend, frame, read.prefill_tps, story.decode_tps, one_s, ten_s, peak_rss_mb())
 
 
 def _timed(work: Callable[[], object]) -> float:

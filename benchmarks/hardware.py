@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,13 @@ def describe_hardware() -> str:
         f"{_processor()}, {_usable_cores()} cores, {memory_gib:.0f} GiB, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     )
+
+
+def peak_rss_mb() -> float:
+    """Of this process. Linux's `ru_maxrss` would count the one that started it too."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def report(rows: dict[str, str], target: str, *, met: bool) -> int:

@@ -25,6 +25,7 @@ class Peer:
     folder: Path
     bits: int
     threads: int
+    name: str = "model"
 
     def check(self) -> None:
         for path in (self._model, self._tower, self._program("llama-bench"), self._program("llama-server")):
@@ -73,7 +74,7 @@ class Peer:
 
     @property
     def _model(self) -> Path:
-        return self.folder / f"model-{FORMATS[self.bits]}.gguf"
+        return self.folder / f"{self.name}-{FORMATS[self.bits]}.gguf"
 
     @property
     def _tower(self) -> Path:

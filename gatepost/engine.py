@@ -129,4 +129,4 @@ def _as_bad_input() -> Iterator[None]:
 
 def _peak_rss_mb() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20, 1)
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 10**6, 1)

@@ -89,7 +89,7 @@ def test_auto_takes_the_smallest_setting_within_the_bound_and_measures_once(
         engine = Engine(checkpoint(family, seed=seed), Options(kv="auto"))
         engine.load()
         chosen.append(engine.status.kv)
-    assert (chosen[0][:5], chosen[1]) == ("k2v2+", "k8v8")
+    assert (chosen[0][:5], chosen[1]) == ("k3v3+", "k8v8")
     Engine(engine.model, engine.options).load()
     assert caplog.text.count("This happens once") == 2
 
@@ -106,7 +106,7 @@ def test_auto_widens_the_layer_that_matters(checkpoint, monkeypatch, kernels, de
     monkeypatch.setattr(calibration, "MOST_DIVERGENCE", 100)
     engine = Engine(str(file.parent), Options(kv="auto"))
     assert engine.generate(SYSTEM, (), 1).tokens
-    assert engine.status.kv == f"k2v2+{1 - deaf}"
+    assert engine.status.kv == f"k3v3+{1 - deaf}"
 
 
 def test_a_layer_that_the_model_lacks_is_named(checkpoint):

@@ -19,26 +19,31 @@ from tests.vlm_engine.tiny_configs import (
 
 
 def make_checkpoint(folder, family, *, seed=0, dtype=mx.float32, bits=None, **overrides):
-    folder.mkdir(parents=True, exist_ok=True)
-    config = {"model_type": family, "eos_token_id": SPECIAL.index("<end>"), **CONFIGS[family], **overrides}
     mx.random.seed(seed)
-    architecture, _ = get_model_and_args(config)
-    parsed = architecture.ModelConfig.from_dict(config)
-    if "vision_config" in config:
-        parsed = update_module_configs(parsed, architecture, config, ["text", "vision"])
-    network = architecture.Model(parsed)
+    quantization = {"quantization": {"group_size": 32, "bits": bits}} if bits else {}
+    network = start_checkpoint(folder, family, CONFIGS[family] | overrides | quantization)
     _enliven(network, family)
     network.set_dtype(dtype)
     if bits:
         nn.quantize(network.language_model, 32, bits)
-        config["quantization"] = {"group_size": 32, "bits": bits}
     mx.save_safetensors(
         str(folder / "model.safetensors"), dict(tree_flatten(network.parameters())), {"format": "mlx"}
     )
+    return folder
+
+
+def start_checkpoint(folder, family, config):
+    """Writes all but the weights, and returns the network, of which nothing is evaluated yet."""
+    folder.mkdir(parents=True, exist_ok=True)
+    config = {"model_type": family, "eos_token_id": SPECIAL.index("<end>"), **config}
+    architecture, _ = get_model_and_args(config)
+    parsed = architecture.ModelConfig.from_dict(config)
+    if "vision_config" in config:
+        parsed = update_module_configs(parsed, architecture, config, ["text", "vision"])
     for name, content in {"config.json": config, **PROCESSOR_FILES.get(family, {})}.items():
         (folder / name).write_text(json.dumps(content))
     _write_tokenizer(folder, PICTURE_MARKS.get(family, QWEN_MARK))
-    return folder
+    return architecture.Model(parsed)
 
 
 def _enliven(network, family):

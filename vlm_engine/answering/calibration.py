@@ -23,18 +23,13 @@ log = logging.getLogger(__name__)
 MOST_DIVERGENCE = 0.02
 SENSITIVE_SHARE = 0.25
 
-_FORMAT = 2  # Raise this when the codec or the method changes.
-_LOG_TOKENS, _COPIED_TOKENS = 640, 144
-_SETTINGS = (
-    (2, 2, True),
-    (3, 2, True),
-    (3, 3, True),
-    (4, 3, True),
-    (4, 4, False),
-    (4, 4, True),
-    (8, 4, True),
-)
-"""Bits of keys, of values, and whether sensitive layers get more. The smallest first."""
+_FORMAT = 3  # Raise this when the codec or the method changes.
+_LOG_TOKENS, _COPIED_TOKENS = 640, 192
+_SETTINGS = ((3, 3, True), (4, 3, True), (4, 4, False), (4, 4, True), (8, 4, True))
+"""Bits of keys, of values, and whether sensitive layers get more. The smallest first.
+
+Two bits can pass so short a test, and still lose facts from a long prompt.
+"""
 _FINE, _ROUGH = (8, 8), (2, 2)
 _WORDS = (
     ("porch", "drive", "garden", "gate", "garage", "lane"),
@@ -97,12 +92,13 @@ def _narrowest(model: Model) -> KvBits:
 
 
 def _read_log(model: Model) -> tuple[Context, list[int]]:
-    """The model is to copy out the start of a log, which it can do only from its oldest keys and values."""
+    """The model is to give a log's lines in another order, so it must tell each from others like it."""
     tokenizer, text = model.prompter.tokenizer, "\n".join(day_log(_LOG_TOKENS // 4))
     room = min(_LOG_TOKENS, (model.context_tokens or 2 * _LOG_TOKENS) // 2)
-    lines = tokenizer.encode(text, add_special_tokens=False)[:room]
-    prompt = model.prompter.encode(Message(f"{tokenizer.decode(lines)}\nCopy out that log."), [])
+    lines = tokenizer.decode(tokenizer.encode(text, add_special_tokens=False)[:room]).splitlines()[:-1]
+    prompt = model.prompter.encode(Message("\n".join([*lines, "Copy out that log."])), [])
     context = model.backend.new_context((_FINE,) * model.backend.growing_layers)
     for _ in model.backend.read(context, prompt, prompt.ids.size):
         scheduler.give_way()
-    return context, lines[:_COPIED_TOKENS]
+    random.Random(0).shuffle(lines)
+    return context, tokenizer.encode("\n".join(lines), add_special_tokens=False)[:_COPIED_TOKENS]

@@ -33,7 +33,7 @@ def aligned_bytes(size: int) -> Bytes:
 def refusal(path: Path) -> str | None:
     """Why this file cannot be read past the page cache, if it cannot."""
     try:
-        with _opened(path, is_direct=True) as descriptor:
+        with opened(path, is_direct=True) as descriptor:
             os.preadv(descriptor, [aligned_bytes(ALIGNMENT).data], 0)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY):
@@ -57,7 +57,7 @@ class Disk:
         """Fills a target for each part, or raises `WeightsLost`. No file stays open, so a disk can leave."""
         for index, runs in _runs(self.layout.places[layer, expert].tolist(), targets).items():
             shard = self.layout.shards[index]
-            with _explained(shard), _opened(shard.path, is_direct=self.is_direct) as descriptor:
+            with _explained(shard), opened(shard.path, is_direct=self.is_direct) as descriptor:
                 for offset, buffers in runs:
                     self._read_run(descriptor, offset, buffers)
                 after = os.fstat(descriptor)
@@ -103,7 +103,7 @@ def _fill(descriptor: int, offset: int, buffers: list[Bytes], least: int) -> Non
 
 
 @contextmanager
-def _opened(path: Path, *, is_direct: bool) -> Iterator[int]:
+def opened(path: Path, *, is_direct: bool) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY | (getattr(os, "O_DIRECT", 0) if is_direct else 0))
     try:
         if sys.platform == "darwin" and is_direct:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-MEMORIES = (4, 200)
+MEMORIES = (1, 16, 32, 200)
 """In tokens. An expert's worth is its share of the picks, averaged over about each of these spans."""
 MOST_PROMPT_TOKENS = 4
 """A chunk of a prompt counts as no more, so that one picture does not undo what many answers have taught."""
