@@ -10,6 +10,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
+from tests.vlm_engine.tiny_configs import varied
 from vlm_engine import Engine, ModelError, Options, Trace, WeightsLost, hub, scheduler
 from vlm_engine.experts import disk, guessing
 from vlm_engine.planning import catalogue
@@ -150,6 +151,20 @@ def test_the_counters_add_up_to_what_the_disk_gave(checkpoint, kernels, monkeypa
     tracks = {name: {each["tid"] for each in spans if each["name"] == name} for name in ("read", "compute")}
     assert sum(each["name"] in ("read", "prefetch") for each in spans) == len(reads)
     assert tracks["compute"] and tracks["read"] and not tracks["compute"] & tracks["read"]
+
+
+def test_a_long_chunk_s_working_memory_does_not_grow_with_the_layers(checkpoint, kernels):
+    peaks = []
+    for layers in (2, 20):
+        text = {"num_hidden_layers": layers, "full_attention_interval": layers, "linear_num_value_heads": 8}
+        folder = checkpoint("qwen3_5_moe", **varied("qwen3_5_moe", text=text))
+        engine = Engine(folder, Options(prefix_cache_bytes=0, expert_cache_bytes=EVERYTHING))
+        engine.load()
+        before, _ = mx.get_active_memory(), mx.reset_peak_memory()
+        engine.generate(PROMPT * 4, (), 1)
+        peaks.append(mx.get_peak_memory() - before)
+        engine.unload()
+    assert peaks[1] < 1.4 * peaks[0]
 
 
 def truncate(file, _):

@@ -5,6 +5,7 @@ from typing import Any
 import mlx.core as mx
 from mlx_vlm.models.gemma4.language import Gemma4TextModel
 from mlx_vlm.models.granitemoe.language import GraniteMoEModel
+from mlx_vlm.models.qwen3_5.language import Qwen3_5GatedDeltaNet
 
 
 def mend(network: Any) -> None:
@@ -33,4 +34,18 @@ class _ResumingGemma(Gemma4TextModel):
         return mx.concatenate([old, new], axis=-1)
 
 
-_MENDED: dict[type, type] = {GraniteMoEModel: _ScaledGranite, Gemma4TextModel: _ResumingGemma}
+class _SettlingDeltaNet(Qwen3_5GatedDeltaNet):
+    """A state that stays lazy keeps its layer's inputs alive, for every layer, until the chunk ends."""
+
+    def __call__(self, inputs: mx.array, mask: mx.array | None = None, cache: Any = None) -> mx.array:
+        output = super().__call__(inputs, mask, cache)
+        if cache is not None and inputs.shape[1] > 1:
+            mx.async_eval(cache.state)  # type: ignore[no-untyped-call]
+        return output
+
+
+_MENDED: dict[type, type] = {
+    GraniteMoEModel: _ScaledGranite,
+    Gemma4TextModel: _ResumingGemma,
+    Qwen3_5GatedDeltaNet: _SettlingDeltaNet,
+}
