@@ -16,13 +16,14 @@ PYTHON ?= $(shell for name in python3.13 python3.12 python3.11 python3 python; d
 	&& echo $$name && break; done)
 NO_PYTHON := Gatepost needs Python 3.11 or later with its venv module. Install it, or name it: make PYTHON=/path/to/python
 
-.PHONY: help setup demo test lint bench bench-live
+.PHONY: help setup demo test lint bench bench-memory bench-live
 
 help:
 	@echo "make demo        analyse a sample (or VIDEO=path), ask about it, and open the dashboard"
 	@echo "make test        run the tests"
 	@echo "make lint        check style, types and the direction of imports"
 	@echo "make bench       time the engine and the pipeline against their targets"
+	@echo "make bench-memory  the same for TurboQuant and streamed experts; takes 40 minutes, and 24 GB of disk"
 	@echo "make bench-live  the same for live cameras; takes 20 minutes, and needs mediamtx and ffmpeg"
 	@echo "make setup       only install, into $(VENV)"
 
@@ -42,6 +43,9 @@ lint: $(READY)
 
 bench: $(READY)
 	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+bench-memory: $(READY)
+	@status=0; for name in kv kv_recall eviction $${LLAMA_CPP:+streaming} huge; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-live: $(READY)
 	@status=0; for name in memory idle latency kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status

@@ -167,7 +167,6 @@ def disk_rate(layout: Layout) -> float:
 
 
 def plot(runs: dict[float, Run], resident: Run, picture: Path) -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure((8, 2.8), layout="constrained")
@@ -179,8 +178,7 @@ def plot(runs: dict[float, Run], resident: Run, picture: Path) -> None:
     for axes, name in ((speed, "Decoding, tokens/s"), (hits, "Hits, %")):
         axes.set(xlabel="Expert cache, MB", ylabel=name, xlim=(0, None), ylim=(0, None))
         axes.legend(loc="lower right")
-    with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(picture, metadata={"Date": None, "Creator": None})
+    figure.savefig(picture)
 
 
 if __name__ == "__main__":
