@@ -136,6 +136,11 @@ class Engine:
         if self._loaded:
             self._tidy(lambda: setattr(self, "_loaded", None))
 
+    def cancel_all(self) -> None:
+        """Each request that is waiting or under way raises `Cancelled`."""
+        for job in list(self._jobs):
+            job.cancel()
+
     def drop_caches(self) -> None:
         if (loaded := self._loaded) and loaded.has_caches:
             self._tidy(loaded.drop_caches)

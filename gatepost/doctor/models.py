@@ -13,6 +13,7 @@ from gatepost.sizing.candidates import Lineup, is_slow, size_up
 from gatepost.sizing.plan import Site, owners_large_model, owners_model, read_site
 from vlm_engine import DoesNotFit, ModelError, hub
 from vlm_engine.experts.disk import refusal
+from vlm_engine.hub.tensors import shards_of
 from vlm_engine.options import Candidate
 from vlm_engine.planning import catalogue
 from vlm_engine.planning.lookup import full_name
@@ -92,7 +93,7 @@ def _streaming(name: str, candidate: Candidate) -> Iterator[Check]:
     folder = hub.find(candidate.model)
     if not (folder and (size := candidate.options.expert_cache_bytes)):
         return
-    files = sorted(folder.glob("*.safetensors"))[:1]
+    files = shards_of(folder)[:1]
     if candidate.options.weight_bits:  # Its experts may be read from a quantized copy.
         files += sorted(hub.cache_folder().rglob("experts.bin"))[:1]
     if why := next(filter(None, map(refusal, files)), None):

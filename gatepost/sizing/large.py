@@ -45,5 +45,7 @@ class LargeVlm:
             engine.unload()
 
     def close(self) -> None:
+        """Its answers are cancelled, since the next plan has no room for them and may not wait for them."""
         if self.current:
+            self.current.cancel_all()
             self.current.unload()

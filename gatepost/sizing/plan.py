@@ -146,6 +146,9 @@ def make_plan_for_two(site: Site, entry: Entry | None, wishes: Wishes, large: En
             f"{large.model} does not fit in {_described(site)}, beside {usual.fit.entry.model}: "
             f"it lacks {gigabytes(fit.lacking_bytes)}."
         )
+    usual = replace(
+        usual, fallbacks=_stand_ins(usual, replace(site, taken_bytes=fit.footprint.added), wishes)
+    )
     if own := fit.options.mlx_limits:  # They bind the whole process, whichever model sets them.
         beside = usual.fit.footprint.in_mlx
         limits = MlxLimits(own.memory + beside, own.wired + beside, own.cache)
@@ -155,6 +158,12 @@ def make_plan_for_two(site: Site, entry: Entry | None, wishes: Wishes, large: En
         )
         usual = replace(usual, fit=first, fallbacks=others)
     return replace(usual, site=site, large=fit)
+
+
+def _stand_ins(plan: Plan, site: Site, wishes: Wishes) -> list[Fit]:
+    """They get no more room than the large model has left."""
+    fits = (site.fit(each.entry, Wishes(wishes.bits, kv=wishes.kv)) for each in plan.fallbacks)
+    return [each for each in fits if not (each.lacking_bytes or each.setup.expert_cache)]
 
 
 def _refuse(site: Site, fit: Fit, ranking: Ranking, wishes: Wishes) -> DoesNotFit:

@@ -14,15 +14,17 @@ from gatepost.service import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import Lineup, line_up, size_up
 from gatepost.sizing.choice import chosen_at
-from gatepost.sizing.large import LargeVlm
+from gatepost.sizing.large import RETRY_AFTER_S, LargeVlm
 from gatepost.sizing.plan import owners_large_model, owners_model, read_site
 from vlm_engine import DoesNotFit, Engine, ModelError
 from vlm_engine.options import Candidate
 from vlm_engine.planning.fitting import Wishes
 from vlm_engine.planning.lookup import full_name, look_up
+from vlm_engine.planning.shape import UnknownShape
 from vlm_engine.upkeep.selection import first_sound
 
 FOR_THE_LARGE_MODEL = (Priority.PERSON_WAITING, Priority.SCHEDULED)
+LEAST_CAPABLE_PARAMETERS = 10**9
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class PlannedVlm:
         self._settings = settings
         self._lineup: Lineup | None = None
         self._chosen_at: tuple[int | None, ...] = ()
+        self._looked_s = time.monotonic()
         self._choosing = threading.Lock()
         self._one_guest = threading.Lock()
 
@@ -43,6 +46,10 @@ class PlannedVlm:
         """The usual model. `priority` is for loading it, and for a self-test if one is due."""
         with self._choosing:
             lineup = self._follow_choice()
+            # An alert may come to wait for this load, which must then not wait for the large model.
+            priority = Priority.ALERT if self.large else priority
+            if self.current and self.large:
+                self.current.load(priority)
             if self.current is None:
                 try:
                     self.current = first_sound(list(lineup.usual), priority)
@@ -58,6 +65,17 @@ class PlannedVlm:
             if is_able and large and (engine := large.engine(priority)):
                 return engine
         return self.engine(priority)
+
+    def is_capable(self) -> bool:
+        """Whether the model that takes questions can be trusted to reword one. It loads nothing."""
+        with self._choosing:
+            lineup = self._follow_choice()
+        try:
+            model = (lineup.large or self.current or lineup.first).model
+            return look_up(model).shape.text_parameters >= LEAST_CAPABLE_PARAMETERS
+        except UnknownShape as error:
+            log.debug("Taking it for a small model: %s", error)
+            return False
 
     def engines(self) -> list[Engine]:
         """Those that have been asked for. Any may have been unloaded since."""
@@ -91,7 +109,7 @@ class PlannedVlm:
 
     def _follow_choice(self) -> Lineup:
         stamp = chosen_at(self._settings.data)
-        if self._lineup and stamp == self._chosen_at:
+        if self._lineup and stamp == self._chosen_at and not self._has_large_come_back():
             return self._lineup
         if self.large:
             self.large.close()
@@ -101,8 +119,16 @@ class PlannedVlm:
             self.current.unload()
         self.current = self.large = self._lineup = None
         self._lineup, self._chosen_at = line_up(self._settings), stamp
+        self._looked_s = time.monotonic()
         self.large = LargeVlm(self._lineup.large) if self._lineup.large else None
         return self._lineup
+
+    def _has_large_come_back(self) -> bool:
+        """Its disk may have been away when the plan was made."""
+        if self.large or time.monotonic() - self._looked_s < RETRY_AFTER_S:
+            return False
+        self._looked_s = time.monotonic()
+        return bool(owners_large_model(self._settings) and line_up(self._settings).large)
 
     def _own_if_asked_for(self, choice: ModelChoice, *, is_alone: bool, has_pictures: bool) -> Engine | None:
         if choice.kv == self._settings.kv:
@@ -143,7 +169,10 @@ class PlannedVlm:
 
     def _default_model(self, has_pictures: bool) -> str | None:
         large = owners_large_model(self._settings)
-        if large and (not has_pictures or look_up(large).sees):
-            return large
+        try:
+            if large and (look_up(large).sees or not has_pictures):
+                return large
+        except ModelError as error:
+            log.warning("Going on without the large model: %s", error)
         planned = (fit.entry.model for fit in read_site(self._settings).rank(Wishes()).fits)
         return owners_model(self._settings) or next(planned, None)

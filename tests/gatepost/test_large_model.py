@@ -11,6 +11,7 @@ from gatepost.engine import LocalEngine
 from gatepost.models import Models
 from gatepost.settings import load_settings
 from gatepost.sizing import large
+from vlm_engine import scheduler
 from vlm_engine.diagnosis import prepare_host
 from vlm_engine.upkeep import selftest
 
@@ -131,3 +132,31 @@ def test_generate_streams_with_counters_and_a_trace(run, folders, tmp_path):
 def test_a_trace_that_cannot_be_written_is_refused_first(run, tmp_path):
     done = run("generate", "hi", "--trace", tmp_path / "absent" / "t.json")
     assert (done.status, "--trace: cannot write" in done.errors[0]) == (2, True)
+
+
+def test_one_whose_disk_was_away_at_the_start_is_taken_up_later(vlm, folders, monkeypatch, tmp_path):
+    shutil.move(folders["seeing"], tmp_path / "away")
+    assert vlm.engine_for(Priority.SCHEDULED, False).model == folders["usual"]
+    shutil.move(tmp_path / "away", folders["seeing"])
+    monkeypatch.setattr("gatepost.sizing.vlm.RETRY_AFTER_S", 0)
+    assert vlm.engine_for(Priority.SCHEDULED, False).model == folders["seeing"]
+
+
+def test_an_option_does_not_make_its_absence_fatal(run, folders, monkeypatch, tmp_path):
+    monkeypatch.setenv("GATEPOST_LARGE_MODEL", str(tmp_path / "gone"))
+    assert answerer(run, "--kv", "off") == folders["usual"]
+
+
+def test_the_usual_model_loads_while_it_answers(vlm):
+    def endless():
+        while True:
+            yield
+
+    vlm.engine_for(Priority.PERSON_WAITING, False)
+    answering = scheduler.submit(endless(), Priority.PERSON_WAITING)
+    loading = threading.Thread(target=vlm.engine_for, args=(Priority.DESCRIPTION, True))
+    loading.start()
+    loading.join(60)
+    has_loaded = not loading.is_alive()
+    answering.cancel()
+    assert has_loaded

@@ -149,11 +149,19 @@ def test_two_models_share_the_budget_and_the_gpu_s_limit():
         assert plan.fit.footprint.in_mlx + plan.large.footprint.in_mlx <= limits.memory <= site.host.gpu_bytes
 
 
+def test_no_stand_in_outgrows_what_the_large_model_leaves():
+    site, own = Site(MINI_PC.as_mac(), 2), replace(find("SmolVLM2-500M"), model="acme/own")
+    plan = make_plan_for_two(site, own, Wishes(), find("Qwen3.6-35B-A3B"))
+    assert plan.fallbacks
+    assert all(replace(plan, fit=each).peak_bytes <= site.budget.usable for each in plan.fallbacks)
+
+
 def test_an_owner_can_size_the_expert_cache(run):
     plan = run("plan", "--model", "granite", "--expert-cache-mb", 200, "--json").json
     resident = run("plan", "--model", "granite", "--json").json
     assert (plan["expert_cache_mb"], resident["expert_cache_mb"]) == (200, None)
     assert plan["peak_mb"] < resident["peak_mb"] - 800
+    assert "one layer's" in run("plan", "--model", "granite", "--expert-cache-mb", 1).errors[0]
     assert "it has no experts" in run("plan", "--expert-cache-mb", 200).errors[0]
 
 

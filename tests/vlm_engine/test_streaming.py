@@ -167,6 +167,18 @@ def test_a_long_chunk_s_working_memory_does_not_grow_with_the_layers(checkpoint,
     assert peaks[1] < 1.4 * peaks[0]
 
 
+def test_files_that_are_not_the_checkpoint_s_are_left_alone(checkpoint, kernels):
+    file = Path(checkpoint("granitemoe", bits=4, seed=1), "model.safetensors")
+    file.rename(file.with_name("old.safetensors"))
+    folder = Path(checkpoint("granitemoe", bits=4))
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"any": file.name}}))
+    (folder / "._model.safetensors").write_bytes(b"what macOS leaves")
+    got = Engine(str(folder), Options(expert_cache_bytes=EVERYTHING)).generate(PROMPT, (), 5)
+    (folder / "old.safetensors").unlink()
+    assert got.tokens == Engine(str(folder)).generate(PROMPT, (), 5).tokens
+    assert got.experts.tokens == len(got.tokens) - 1
+
+
 def truncate(file, _):
     os.truncate(file, file.stat().st_size // 2)
 

@@ -109,6 +109,14 @@ def test_auto_widens_the_layer_that_matters(checkpoint, monkeypatch, kernels, de
     assert engine.status.kv == f"k3v3+{1 - deaf}"
 
 
+def test_auto_needs_neither_a_cache_folder_nor_a_long_context(checkpoint, monkeypatch, tmp_path):
+    folder = checkpoint("llama")
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "file" / "cache"))
+    for context in (40, None):
+        assert Engine(folder, Options(kv="auto", context_tokens=context)).generate("Hi", (), 1).tokens
+
+
 def test_a_layer_that_the_model_lacks_is_named(checkpoint):
     with pytest.raises(ModelError, match="layers are 0 to 1"):
         Engine(checkpoint("smolvlm"), Options(kv="k3v3+0,2")).load()

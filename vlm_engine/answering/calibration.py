@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 
 from metal.codec import Widths
 from vlm_engine import scheduler
+from vlm_engine.errors import Cancelled, ModelError, WeightsLost
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import KvBits
 from vlm_engine.runtime.backend import Context, Logits
@@ -25,6 +26,7 @@ SENSITIVE_SHARE = 0.25
 
 _FORMAT = 3  # Raise this when the codec or the method changes.
 _LOG_TOKENS, _COPIED_TOKENS = 640, 192
+_NEEDED_TOKENS = 2 * _LOG_TOKENS
 _SETTINGS = ((3, 3, True), (4, 3, True), (4, 4, False), (4, 4, True), (8, 4, True))
 """Bits of keys, of values, and whether sensitive layers get more. The smallest first.
 
@@ -50,7 +52,17 @@ def calibrated(model: Model, checkpoint: Checkpoint, weight_bits: int | None) ->
         keys, values, sensitive = json.loads((folder / "setting.json").read_text())
         return KvBits(keys, values, tuple(sensitive))
 
-    return checkpoint.derive(f"kv-{model.backend.name}-{weight_bits}", _FORMAT, measure, read)
+    if (model.context_tokens or _NEEDED_TOKENS) < _NEEDED_TOKENS // 2:  # Too short to judge, or to matter.
+        return KvBits(*_FINE)
+    try:
+        return checkpoint.derive(
+            f"kv-{model.backend.name}-{weight_bits}", [_FORMAT, _room(model)], measure, read
+        )
+    except (Cancelled, WeightsLost):
+        raise
+    except ModelError as error:
+        log.warning("The cache of %s will be measured at each load: %s", model.name, error)
+        return _narrowest(model)
 
 
 def day_log(lines: int, seed: int = 0) -> list[str]:
@@ -62,9 +74,9 @@ def day_log(lines: int, seed: int = 0) -> list[str]:
 
 
 def divergence(expected: NDArray[np.float32], got: NDArray[np.float32]) -> float:
-    """The mean KL divergence between rows of logits."""
-    p, q = log_softmax(expected, axis=-1), log_softmax(got, axis=-1)
-    return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
+    """The mean KL divergence between rows of logits. A row at a time, since one may take a megabyte."""
+    pairs = ((log_softmax(a), log_softmax(b)) for a, b in zip(expected, got, strict=True))
+    return float(np.mean([(np.exp(p) * (p - q)).sum() for p, q in pairs]))
 
 
 def _narrowest(model: Model) -> KvBits:
@@ -91,11 +103,16 @@ def _narrowest(model: Model) -> KvBits:
     return KvBits(*_FINE)
 
 
+def _room(model: Model) -> int:
+    return min(_LOG_TOKENS, (model.context_tokens or _NEEDED_TOKENS) // 2)
+
+
 def _read_log(model: Model) -> tuple[Context, list[int]]:
     """The model is to give a log's lines in another order, so it must tell each from others like it."""
     tokenizer, text = model.prompter.tokenizer, "\n".join(day_log(_LOG_TOKENS // 4))
-    room = min(_LOG_TOKENS, (model.context_tokens or 2 * _LOG_TOKENS) // 2)
-    lines = tokenizer.decode(tokenizer.encode(text, add_special_tokens=False)[:room]).splitlines()[:-1]
+    lines = tokenizer.decode(tokenizer.encode(text, add_special_tokens=False)[: _room(model)]).splitlines()[
+        :-1
+    ]
     prompt = model.prompter.encode(Message("\n".join([*lines, "Copy out that log."])), [])
     context = model.backend.new_context((_FINE,) * model.backend.growing_layers)
     for _ in model.backend.read(context, prompt, prompt.ids.size):

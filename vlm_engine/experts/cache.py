@@ -9,13 +9,12 @@ import numpy as np
 
 from metal.cpu.experts import Picks
 from vlm_engine import scheduler
-from vlm_engine.errors import ModelError
 from vlm_engine.experts.disk import Bytes, Disk
 from vlm_engine.experts.eviction import Slots
 from vlm_engine.experts.guessing import Guesser
 from vlm_engine.experts.layout import Layout
 from vlm_engine.experts.trace import Trace
-from vlm_engine.experts.use import ExpertUse
+from vlm_engine.experts.use import ExpertUse, check_cache_size
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +22,7 @@ READERS = 4
 
 
 def slots_within(layout: Layout, cache_bytes: int) -> int:
-    """A chunk of a prompt may need every expert of a layer at once."""
-    if (least := layout.count * layout.expert_bytes) > cache_bytes:
-        raise ModelError(
-            f"An expert cache of {cache_bytes / 10**6:g} MB is too small: "
-            f"it must hold one layer's experts, which take {-(-least // 10**6)} MB"
-        )
+    check_cache_size(cache_bytes, layout.count * layout.expert_bytes)
     return min(cache_bytes // layout.expert_bytes, layout.layers * layout.count)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vlm_engine.errors import ModelError
-from vlm_engine.hub.tensors import Tensor, tensors_in
+from vlm_engine.hub.tensors import Tensor, shards_of, tensors_in
 
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 ITEM_BYTES = {"U8": 1, "U32": 4, "F16": 2, "BF16": 2, "F32": 4}
@@ -77,12 +77,14 @@ def find_layout(folder: Path, layers: int, count: int, shapes: Mapping[str, tupl
     names, dtypes = list(shapes), dict[str, str]()
     places = np.full((layers, count, len(names), 2), -1, np.int64)
     try:
-        shards = tuple(map(Shard.of, sorted(folder.glob("*.safetensors"))))
+        shards = tuple(map(Shard.of, shards_of(folder)))
         for index, shard in enumerate(shards):
             for tensor in tensors_in(shard.path):
                 for layer, expert, name, offset in _pieces(tensor, layers, count, shapes):
                     if dtypes.setdefault(name, tensor.dtype) != tensor.dtype:
                         raise ValueError(f"{tensor.name} is of another type than its fellows")
+                    if places[layer, expert, names.index(name), 0] >= 0:
+                        raise ValueError(f"{tensor.name} is in two of its files")
                     places[layer, expert, names.index(name)] = index, offset
         if (places < 0).any():
             layer, expert, part, _ = np.argwhere(places < 0)[0]

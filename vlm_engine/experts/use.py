@@ -1,8 +1,19 @@
-"""What streaming has cost."""
+"""What streaming needs, and what it has cost."""
 
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass
+
+from vlm_engine.errors import ModelError
+
+
+def check_cache_size(cache_bytes: int, layer_bytes: int) -> None:
+    """A chunk of a prompt may need every expert of a layer at once."""
+    if layer_bytes > cache_bytes:
+        raise ModelError(
+            f"An expert cache of {cache_bytes / 10**6:g} MB is too small: "
+            f"it must hold one layer's experts, which take {-(-layer_bytes // 10**6)} MB"
+        )
 
 
 @dataclass(frozen=True)

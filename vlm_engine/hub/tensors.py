@@ -17,6 +17,20 @@ class Tensor(NamedTuple):
     stop: int
 
 
+def shards_of(folder: Path) -> list[Path]:
+    """Those that mlx-vlm would load: the index's, or else all but what macOS leaves on a foreign disk."""
+    present = sorted(
+        each for each in folder.glob("[!.]*.safetensors") if each.name != "consolidated.safetensors"
+    )
+    try:
+        indexed = set(
+            json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
+        )
+    except (OSError, ValueError, LookupError):
+        return present
+    return [each for each in present if each.name in indexed] or present
+
+
 def tensors_in(file: Path) -> Iterator[Tensor]:
     """Raises `OSError`, or `ValueError` for a file of another kind or one that is cut short."""
     size = file.stat().st_size

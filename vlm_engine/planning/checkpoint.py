@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from vlm_engine.hub.tensors import tensors_in
+from vlm_engine.hub.tensors import shards_of, tensors_in
 from vlm_engine.planning.configs import shape_of_config
 from vlm_engine.planning.shape import Shape, UnknownShape
 
@@ -15,7 +15,7 @@ _TOWER_WORDS = ("vision", "visual", "connector", "projector")
 
 def read_shape(folder: Path) -> Shape:
     try:
-        files = sorted(folder.glob("*.safetensors"))
+        files = shards_of(folder)
         config = json.loads((folder / "config.json").read_bytes())
         shape = shape_of_config(config, sum(file.stat().st_size for file in files))
         counts = [count for file in files for count in _parameter_counts(file, shape.stored_bits)]

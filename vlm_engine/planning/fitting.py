@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from vlm_engine.errors import ModelError
+from vlm_engine.experts.use import check_cache_size
 from vlm_engine.families import FAMILIES
 from vlm_engine.options import WEIGHT_BITS, Candidate, MlxLimits, Options
 from vlm_engine.planning import compression, costs
@@ -168,6 +169,7 @@ def _weigh_streamed(entry: Entry, setup: Setup, host: Host, budget_bytes: int, w
     assert setup.shape.experts
     everything = costs.expert_bytes(setup)
     if wishes.expert_cache:
+        check_cache_size(wishes.expert_cache, everything // setup.shape.experts.layers)
         fit = _weigh(
             entry,
             replace(setup, expert_cache=min(wishes.expert_cache, everything)),

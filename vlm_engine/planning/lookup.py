@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from vlm_engine import hub
 from vlm_engine.hub.fetching import is_folder_name
+from vlm_engine.hub.tensors import shards_of
 from vlm_engine.planning import catalogue
 from vlm_engine.planning.catalogue import Entry
 from vlm_engine.planning.checkpoint import read_shape
@@ -30,7 +31,7 @@ def look_up(name: str) -> Entry:
 def weight_bytes(name: str) -> int:
     """For a drafter, whose config is of another kind."""
     if is_folder_name(name) or hub.is_cached(name):
-        return sum(file.stat().st_size for file in hub.fetch(name).glob("*.safetensors"))
+        return sum(file.stat().st_size for file in shards_of(hub.fetch(name)))
     from vlm_engine.hub import remote  # Slow to import.
 
     return remote.list_files(name).weight_bytes

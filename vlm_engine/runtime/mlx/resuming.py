@@ -28,7 +28,7 @@ class ResumingPath:
     def __init__(self, reader: Reader, name: str = "mlx", *, streams: bool = False) -> None:
         self.name = name
         self._chunk_tokens = STREAMED_CHUNK_TOKENS if streams else CHUNK_TOKENS
-        self._reader = reader
+        self._reader, self._streams = reader, streams
         caches = make_caches(reader.network)
         self.reuse = Reuse.ANY_PREFIX if can_rewind(caches) else Reuse.CHECKPOINTS
         self.growing_layers = sum(map(grows, caches))
@@ -59,6 +59,9 @@ class ResumingPath:
             return likeliest
 
         current = launch(mx.array([[token]]))
+        while self._streams:  # Its steps wait for the disk, so none is begun before it is wanted.
+            yield cast(int, current.item())
+            current = launch(current)
         while True:
             following = launch(current)  # Queued before the wait, so that the GPU never idles.
             yield cast(int, current.item())
