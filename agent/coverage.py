@@ -41,11 +41,17 @@ class Coverage:
     """By camera, then in order of time."""
 
 
-def find_coverage(session: Session, cameras: Mapping[int, str], window: Span, now: datetime) -> Coverage:
+def find_coverage(
+    session: Session, cameras: Mapping[int, str], window: Span, now: datetime, skipped: Sequence[Span] = ()
+) -> Coverage:
+    """`skipped` are parts of the window that were not asked about."""
     live = live_cameras(session)
     # A camera that has been taken down is no gap in later answers, so long as another can answer.
     gone = {key for key, row in live.items() if row.removed_at and row.removed_at <= window.start}
-    parts = {key: _of_camera(session, key, name, window, live.get(key), now) for key, name in cameras.items()}
+    parts = {
+        key: _of_camera(session, key, name, window, skipped, live.get(key), now)
+        for key, name in cameras.items()
+    }
     kept = [part for key, part in parts.items() if part.any_analysed or key not in gone] or [*parts.values()]
     return Coverage(any(part.any_analysed for part in kept), [hole for part in kept for hole in part.holes])
 
@@ -65,7 +71,13 @@ def all_footage(session: Session, camera_ids: Iterable[int], now: datetime) -> S
 
 
 def _of_camera(
-    session: Session, camera_id: int, name: str, window: Span, live: LiveCameraRow | None, now: datetime
+    session: Session,
+    camera_id: int,
+    name: str,
+    window: Span,
+    skipped: Sequence[Span],
+    live: LiveCameraRow | None,
+    now: datetime,
 ) -> Coverage:
     spans = spans_in(session, camera_id, window)
     imported, analysed = _imports(session, camera_id, window)
@@ -87,12 +99,14 @@ def _of_camera(
     holes = [
         Hole(name, span, reason)
         for reason, found in by_reason.items()
-        for span in without(window, found, ())
+        for span in without(window, found, skipped)
         if span.end - span.start > SEAM or span == window
     ]
     if live and is_fresh and live.state == "watching":
         holes = [hole for hole in holes if not _is_only_lag(hole, watched, now)]
-    return Coverage(bool(watched or analysed), sorted(holes, key=lambda hole: hole.span))
+    return Coverage(
+        bool(without(window, [*watched, *analysed], skipped)), sorted(holes, key=lambda hole: hole.span)
+    )
 
 
 def _is_only_lag(hole: Hole, watched: Sequence[Span], now: datetime) -> bool:

@@ -1,5 +1,6 @@
 """Checks on what a user types, made before anything is done with it."""
 
+import re
 import unicodedata
 from datetime import UTC, datetime, tzinfo
 
@@ -22,6 +23,14 @@ def checked_text(text: str, what: str) -> str:
     text = storable(text).strip()
     if not text:
         raise BadInput(f"the {what} is empty")
+    return text
+
+
+def checked_closed_question(text: str) -> str:
+    if re.match(
+        r"(?:what|who|where|when|why|how|which|describe)\b", text := checked_text(text, "question"), re.I
+    ):
+        raise BadInput('the question must take a yes or a no, as "is the gate open?" does')
     return text
 
 

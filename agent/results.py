@@ -100,6 +100,10 @@ class Match(Result):
 class Matches(Result):
     results: list[Match]
     warnings: list[str]
+    window: Window | None = None
+    """The time to which the search was narrowed, if any."""
+    cameras: list[str] = []
+    """Likewise."""
 
 
 class Gap(Result):
@@ -109,12 +113,44 @@ class Gap(Result):
     reason: GapReason
 
 
+class Evidence(Match):
+    status: Literal["tracked", "confirmed", "possible"]
+
+
+class Figure(Result):
+    label: str
+    count: int
+
+
 class Answer(Result):
     answer: str
-    window: Window | None
-    count: int | None
+    window: Window | None = None
+    count: int | None = None
+    event_ids: list[int] = []
+    gaps: list[Gap] = []
+    intent: str | None = None
+    windows: list[Window] = []
+    """The parts of `window` that were searched."""
+    evidence: list[Evidence] = []
+    """The events that the text shows, in its order."""
+    figures: list[Figure] = []
+    seconds: float | None = None
+    backlog: int = 0
+    """Events in the window that the models have yet to index or describe."""
+    notes: list[str] = []
+
+
+class Look(Result):
+    answer: bool | None
+    probability: float
+    basis: str
+
+
+class NamedThing(Result):
+    name: str
+    label: Label
     event_ids: list[int]
-    gaps: list[Gap]
+    """Those that its examples came from. They may have been removed since."""
 
 
 class Backlog(Result):

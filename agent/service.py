@@ -9,22 +9,32 @@ from typing import Self
 
 from sqlmodel import col
 
-from agent import status
-from agent.ask.answer import compose, decline
-from agent.ask.facts import find_facts
-from agent.ask.parse import parse
-from agent.ask.query import Unanswerable
+from agent import names, status
+from agent.ask import searching
+from agent.ask.answering.present import BLIND, Eyes
+from agent.ask.desk import Desk
+from agent.ask.searching import Filters
 from agent.clock import Clock, system_clock
 from agent.footage.library import Library
 from agent.footage.reindex import reindex
 from agent.imports.importer import Importer, ImportRequest, Watching
 from agent.jobs import queue
-from agent.jobs.executor import Executor
+from agent.jobs.executor import Executor, Priority
 from agent.jobs.runner import JobRunner
 from agent.jobs.tasks import Tasks
-from agent.limits import checked_camera_name, checked_limit, checked_moment, checked_span, checked_text
+from agent.limits import (
+    checked_camera_name,
+    checked_closed_question,
+    checked_limit,
+    checked_moment,
+    checked_span,
+    checked_text,
+)
 from agent.live.intake import Intake
 from agent.live.running import Pace, run_live
+from agent.looking.files import scene_in_file
+from agent.looking.judge import Judge
+from agent.looking.look import look
 from agent.results import (
     Analysis,
     Answer,
@@ -33,13 +43,14 @@ from agent.results import (
     Event,
     Export,
     Gap,
+    Look,
     Matches,
+    NamedThing,
     Progress,
     Reindexed,
     Storage,
 )
 from agent.retention.policy import Retention
-from agent.search.finder import search
 from agent.site import Site
 from agent.store.cameras import camera_names, find_camera
 from agent.store.database import Database
@@ -68,6 +79,7 @@ class Agent:
         *,
         write: bool = False,
         clock: Clock = system_clock,
+        eyes: Eyes = BLIND,
     ) -> None:
         self._zone = zone
         self._executor = executor
@@ -77,6 +89,8 @@ class Agent:
         self._jobs = JobRunner(self._database, Tasks(self._site, executor), clock)
         self._importer = Importer(self._site, self._jobs, new_watcher)
         self._library = Library(self._site)
+        self._eyes = eyes
+        self._desk = Desk(self._site, executor, eyes)
 
     def __enter__(self) -> Self:
         return self
@@ -181,19 +195,42 @@ class Agent:
     def storage(self) -> Storage:
         return status.storage(self._site)
 
-    def search(self, text: str, *, limit: int = 10) -> Matches:
-        return search(
-            self._database, self._executor, self._zone, checked_text(text, "search"), checked_limit(limit)
+    def search(self, text: str, *, limit: int = 10, filters: Filters | None = None) -> Matches:
+        """Cameras, zones and days that the text names are filters too."""
+        text, limit = checked_text(text, "search"), checked_limit(limit)
+        return searching.by_words(self._site, self._executor, text, filters or Filters(), limit)
+
+    def similar(self, like: int | bytes, *, limit: int = 10, filters: Filters | None = None) -> Matches:
+        """To an event, by its id, or to an encoded picture."""
+        return searching.by_likeness(
+            self._site, self._executor, like, filters or Filters(), checked_limit(limit)
         )
 
-    def ask(self, text: str, *, now: datetime | None = None) -> Answer:
-        text = checked_text(text, "question")
-        now = checked_moment(now or self._clock(), self._zone)
+    def ask(self, text: str, *, now: datetime | None = None, conversation: str | None = None) -> Answer:
+        """A conversation has any id that the caller likes. It is stored, so it needs `write=True`."""
+        text, now = checked_text(text, "question"), checked_moment(now or self._clock(), self._zone)
+        return self._desk.ask(
+            text, now, None if conversation is None else checked_text(conversation, "conversation's id")
+        )
+
+    def look(self, path: Path, question: str, at_s: float) -> Look:
+        """A yes/no question about one moment of a video, or about a picture. The store is not used."""
+        question = checked_closed_question(question)
+        scene = scene_in_file(path, at_s, self._eyes.new_detector)
+        verdict = look(scene, question, Judge(self._executor, Priority.PERSON_WAITING))
+        return Look(answer=verdict.answer, probability=round(verdict.probability, 3), basis=verdict.basis)
+
+    def names(self) -> list[NamedThing]:
         with self._database.read() as session:
-            query = parse(text, list(camera_names(session).values()), now, self._zone)
-            if isinstance(query, Unanswerable):
-                return decline(query)
-            return compose(query, find_facts(session, query, now), self._zone)
+            return names.list_names(session)
+
+    def give_name(self, name: str, event_id: int, track: int | None = None) -> NamedThing:
+        """`track` counts from 1, in the order of the event's tracks."""
+        return names.give_name(self._site, name, event_id, track)
+
+    def forget_name(self, name: str) -> None:
+        with self._database.write() as session:
+            names.forget_name(session, name)
 
     def backlog(self) -> Backlog:
         with self._database.read() as session:

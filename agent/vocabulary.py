@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from camera.labels import ANIMALS, TWO_WHEELERS, VEHICLES, Label
@@ -37,7 +38,6 @@ KIND_OF_LABEL = {
     Label.UNKNOWN: _kind(Label.UNKNOWN, "unidentified objects", "unidentified object"),
 }
 
-# Words such as "woman" and "van" are missing on purpose: they say more than a label knows.
 _SYNONYMS = {
     KIND_OF_LABEL[Label.PERSON]: (
         "persons ppl human humans visitor visitors guest guests anyone anybody someone somebody"
@@ -57,6 +57,33 @@ _SYNONYMS = {
 KIND_OF_WORD = {
     word: kind for kind, others in _SYNONYMS.items() for word in (kind.one, kind.many, *others.split())
 }
+_NARROWER = {
+    KIND_OF_LABEL[Label.PERSON]: (
+        "man/men woman/women lady/ladies boy girl child/children kid teenager toddler baby/babies pedestrian "
+        "walker jogger runner worker adult"
+    ),
+    Kind(
+        "vehicle", "vehicles", VEHICLES
+    ): "van suv pickup taxi sedan hatchback minivan jeep tractor ambulance",
+    KIND_OF_WORD["animal"]: (
+        "fox/foxes deer/deer raccoon squirrel coyote bear rabbit rat hedgehog badger possum skunk "
+        "puppy/puppies "
+        "kitten pet horse"
+    ),
+}
+NARROWER = {
+    word: (one, kind)
+    for kind, entries in _NARROWER.items()
+    for one, _, many in (entry.partition("/") for entry in entries.split())
+    for word in (one, many or f"{one}s")
+}
+"""Words that say more than a label knows, with their singular and the kind among which to look."""
+
+
+def one_of(words: Iterable[str] | str) -> str:
+    """A pattern for any of them, which tries the longest first. In a string, commas part them."""
+    listed = [each.strip() for each in words.split(",")] if isinstance(words, str) else words
+    return f"(?:{'|'.join(sorted(listed, key=len, reverse=True))})"
 
 
 def split_words(text: str) -> list[str]:

@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from agent.results import Analysis
+from agent.results import Analysis, Look
 from gatepost import models
 from gatepost.engine import EngineHost, LocalEngine
 from gatepost.errors import CommandError
-from gatepost.service import AnalyzeRequest, ChildStatus, OnProgress, Request, Result
+from gatepost.service import AnalyzeRequest, ChildStatus, LookRequest, OnProgress, Request, Result
 from gatepost.serving.priority import lower_thread_priority
 from gatepost.settings import Settings
 
@@ -31,6 +31,8 @@ class Serving(Protocol):
     def engine(self) -> EngineHost: ...
 
     def statuses(self) -> list[ChildStatus]: ...
+
+    def preview(self, camera: str) -> bytes | None: ...
 
 
 class LocalService:
@@ -77,6 +79,14 @@ class LocalService:
         finally:
             _chosen_detector.reset(before)
 
+    def look(self, request: LookRequest) -> Look:
+        from camera.detection import DetectorError
+
+        try:
+            return self.agent.look(request.path, request.question, request.at_s)
+        except DetectorError as error:
+            raise CommandError(str(error)) from error
+
     def _new_watcher(self, layout: Layout) -> Watching:
         """Called on the thread that is about to watch a file."""
         if self._serving:
@@ -84,9 +94,15 @@ class LocalService:
         return self._models.new_watcher(_chosen_detector.get() or self.settings.detector, layout)
 
     def _open_agent(self, *, write: bool) -> Agent:
+        from agent.ask.answering.present import Eyes
         from agent.service import Agent
 
+        settings, serving = self.settings, self._serving
+        eyes = Eyes(
+            lambda: self._models.passing_detector(settings.detector),
+            lambda name: serving.preview(name) if serving else None,
+        )
         agent = Agent(
-            self.settings.data, self.settings.timezone, self.engine.executor, self._new_watcher, write=write
+            settings.data, settings.timezone, self.engine.executor, self._new_watcher, write=write, eyes=eyes
         )
         return self._opened.enter_context(agent)

@@ -24,7 +24,7 @@ class Models:
 
         self.vlm = PlannedVlm(settings)
         self._embedder = Embedder()
-        self.executor: Executor = LocalExecutor(self.vlm.engine_for, self._embedder)
+        self.executor: Executor = LocalExecutor(self.vlm.engine_for, self._embedder, self.vlm.is_capable)
 
     def holders(self) -> list[Holder]:
         """Those that can give memory back."""
@@ -40,6 +40,13 @@ class Models:
 
         # The owner's file is read afresh each time, since it may be replaced while `serve` runs.
         return OnnxDetector(own) if own else self._built_in_detector
+
+    def passing_detector(self, own: Path | None) -> Detector:
+        """For one look. It is not kept, since the plan has no room for it in the server."""
+        from camera.detection import OnnxDetector
+        from vlm_engine.graphs.detr import detr_onnx
+
+        return self.detector(own) if "_built_in_detector" in vars(self) else OnnxDetector(own or detr_onnx())
 
     def second_opinion(self) -> SecondOpinion:
         from agent.second_opinion import EmbeddingOpinion

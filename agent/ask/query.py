@@ -1,28 +1,47 @@
-"""A question once it is understood."""
+"""A question once it is understood, and what a follow-up needs of the one before."""
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from __future__ import annotations
 
-from agent.spans import Span
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Literal
+
+from agent.ask.times.when import When
 from agent.vocabulary import Kind
 from camera.labels import Label
+from camera.names import fold
 
 
-class Intent(Enum):
+class Intent(StrEnum):
     LIST = auto()
     COUNT = auto()
     WHETHER = auto()
+    FIRST = auto()
+    LAST = auto()
+    HOW_LONG = auto()
+    COMPARE = auto()
+    BUSIEST = auto()
+    SUMMARISE = auto()
+    NOW = auto()
+    HEALTH = auto()
+    INSPECT = auto()
+    """Look at stored pictures again."""
+    SIMILAR = auto()
 
 
 @dataclass(frozen=True, slots=True)
-class Query:
-    intent: Intent
+class Subject:
     kinds: tuple[Kind, ...] = ()
     """With none, the question is about events."""
-    cameras: tuple[str, ...] = ()
-    """With none, it is about every camera."""
-    window: Span | None = None
-    """With none, it is about all the footage."""
+    description: str = ""
+    """What only a look at the pictures can tell, such as "white van"."""
+    name: str | None = None
+    """Of something that the owner has named."""
+    role: str | None = None
+    """Such as "the cleaner", whom nothing here can tell from anyone else."""
+    needs_all: bool = False
+    """As in "a dog and a cat"."""
 
     @property
     def labels(self) -> frozenset[Label]:
@@ -30,5 +49,53 @@ class Query:
 
 
 @dataclass(frozen=True, slots=True)
+class Where:
+    cameras: tuple[str, ...] = ()
+    """With none, every camera. It includes those of the zones and lines."""
+    zones: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+    direction: Literal["in", "out"] | None = None
+
+    def has(self, camera: str) -> bool:
+        return not self.cameras or fold(camera) in map(fold, self.cameras)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    intent: Intent
+    subject: Subject = Subject()
+    where: Where = Where()
+    when: When = field(default_factory=When)
+    event_ids: tuple[int, ...] = ()
+    """The very events that it is about, as in "the second one"."""
+    question: str = ""
+    """For a look at a picture."""
+    versus: Query | None = None
+    per: Literal["hour", "day", "camera"] = "hour"
+    wants_least: bool = False
+    counts_events: bool = False
+    wants_export: bool = False
+    notes: tuple[str, ...] = ()
+    """Sentences on how doubtful words were taken."""
+
+
+@dataclass(frozen=True, slots=True)
 class Unanswerable:
     reason: str
+    may_be_reworded: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    event_id: int
+    camera: str
+    start: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    query: Query
+    listed: tuple[Mention, ...] = ()
+    """The last list, in the order in which it was shown."""
+    focus: tuple[Mention, ...] = ()
+    """What "he" or "it" would mean."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,7 @@ from vlm_engine import scheduler
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from vlm_engine import Engine, Generation
+    from vlm_engine import Choice, Engine, Generation, Question
     from vlm_engine.embeddings import Embedder
 
 
@@ -47,14 +47,24 @@ class Executor(Protocol):
         self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int
     ) -> Generation: ...
 
+    def choose(
+        self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int
+    ) -> list[Choice]: ...
+
+    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
+        """JSON that fits the schema. None if the model is too small to follow instructions."""
+
 
 class LocalExecutor:
     """Runs the models in this process, through the engine's one queue."""
 
-    def __init__(self, engine: Callable[[int, bool], Engine], embedder: Embedder) -> None:
+    def __init__(
+        self, engine: Callable[[int, bool], Engine], embedder: Embedder, is_capable: Callable[[], bool] = bool
+    ) -> None:
         """`engine` gives the model for a priority, and for whether there are pictures."""
         self._engine = engine
         self._embedder = embedder
+        self._is_capable = is_capable
 
     def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings:
         def singly() -> scheduler.Steps[NDArray[np.float32]]:
@@ -75,6 +85,18 @@ class LocalExecutor:
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
         engine = self._engine(priority, bool(pictures))
         return engine.generate(prompt, Pictures(pictures), max_tokens, priority=priority)
+
+    def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
+        return self._engine(priority, bool(pictures)).choose(questions, Pictures(pictures), priority=priority)
+
+    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
+        if not self._is_capable():
+            return None
+        return (
+            self._engine(priority, False)
+            .generate(prompt, (), max_tokens, schema=schema, priority=priority)
+            .text
+        )
 
 
 class Pictures(Sequence[Image.Image]):

@@ -4,19 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
-from sqlmodel import Session
-
 from agent.describe import describe
-from agent.footage.cutting import privacy_of
+from agent.footage.pictures import masked_activity
 from agent.jobs.executor import Executor
 from agent.site import Site
 from agent.store.activities import load_activity, picture_rows, redescribe, shots_of
 from agent.store.events import event_row
 from agent.store.sidecars import write_sidecar
-from agent.store.tables import CameraRow, JobKind, JobRow, PictureKind, PictureRow
+from agent.store.sketches import tidy_sketches
+from agent.store.tables import JobKind, JobRow, PictureKind, PictureRow
 from agent.store.vectors import put_vectors
-from camera.activity import Activity
-from camera.redaction import redact_activity
 
 MIN_EMBEDDED = 6
 MAX_EMBEDDED = 48
@@ -53,7 +50,7 @@ class Tasks:
                 picture_rows(session, event.id), (event.end_at - event.start_at).total_seconds()
             )
             stored = load_activity(session, self.site.media, event.id)
-            shown = self._masked(session, event.id, stored)
+            shown = masked_activity(self.site, session, event.id, stored)
         masked = {old: new for (_, old), (_, new) in zip(shots_of(stored), shots_of(shown), strict=True)}
         for first in range(0, len(chosen), EMBEDDED_AT_ONCE):
             batch = chosen[first : first + EMBEDDED_AT_ONCE]
@@ -62,21 +59,16 @@ class Tasks:
             )
             with self.site.database.write() as session:
                 put_vectors(session, [picture.id for picture in batch], made.model, made.vectors)
+        with self.site.database.write() as session:
+            tidy_sketches(session)
 
     def _describe(self, job: JobRow) -> None:
         def caption(prompt: str, pictures: Sequence[bytes], max_tokens: int) -> str:
             return self.executor.generate(prompt, pictures, max_tokens, job.priority).text
 
         with self.site.database.read() as session:
-            activity = self._masked(
-                session, job.event_id, load_activity(session, self.site.media, job.event_id)
-            )
+            activity = masked_activity(self.site, session, job.event_id)
         description = describe(activity, caption)
         with self.site.database.write() as session:
             redescribe(session, job.event_id, description.text, "model" if description.by_model else "tracks")
             write_sidecar(session, self.site.media, event_row(session, job.event_id))
-
-    def _masked(self, session: Session, event_id: int, activity: Activity) -> Activity:
-        """A mask may have been drawn since the pictures were stored."""
-        camera = session.get_one(CameraRow, event_row(session, event_id).camera_id)
-        return redact_activity(activity, privacy_of(self.site, session, camera.name))

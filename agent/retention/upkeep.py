@@ -21,7 +21,9 @@ from agent.store.keeping import delete_discards, delete_file, remove_event
 from agent.store.media import Media
 from agent.store.notes import RETENTION_FAULT, read_note, write_note
 from agent.store.pairing import Pairing, require_media
+from agent.store.sketches import tidy_sketches
 from agent.store.tables import EPOCH, DiscardRow, EventRow, RecordingRow, SegmentRow, SpanState
+from agent.store.turns import forget_old_turns
 from camera.names import camera_key
 from camera.recording.segments import is_being_written, recordings_folder
 
@@ -67,6 +69,9 @@ class Upkeep:
         self._indexer.catch_up(pairing)
         self._remove(self._spent, 0)
         self._note_fault(self._remove(self._chosen, self._excess_bytes()))
+        with self._site.database.write() as session:
+            tidy_sketches(session)
+            forget_old_turns(session, self._site.clock())
         if self._is_first:
             complete_events(self._site, col(EventRow.size_bytes) == 0)
             self._is_first = False

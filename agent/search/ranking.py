@@ -1,30 +1,34 @@
 """How the evidence of pictures and of words becomes one order."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent.store.sieve import Ids
 
 
 @dataclass(frozen=True, slots=True)
 class TermHits:
     num_events: int
     """How many events in the whole store have the term."""
-    candidates: Set[int]
-    """Which of the candidates have it."""
+    ids: Ids
+    """Those of them that pass the search's filters."""
 
 
-def word_scores(terms: Sequence[TermHits], num_events: int) -> dict[int, float]:
-    """The share of the search that each event's text matches, with rare words counting for more.
+def word_scores(terms: Sequence[TermHits], num_events: int) -> tuple[Ids, NDArray[np.float64]]:
+    """Events, and the share of the search that each event's text matches, with rare words counting for more.
 
     A word that no event has counts most, so "person in a red coat" is hardly matched by "person" alone.
     """
     weights = [math.log(1 + (num_events - term.num_events + 0.5) / (term.num_events + 0.5)) for term in terms]
-    total = sum(weights)
-    scores: dict[int, float] = {}
-    for term, weight in zip(terms, weights, strict=True):
-        for event_id in term.candidates:
-            scores[event_id] = scores.get(event_id, 0.0) + weight / total
-    return scores
+    ids, places = np.unique(
+        np.concatenate([np.empty(0, np.int64), *(t.ids for t in terms)]), return_inverse=True
+    )
+    each = np.repeat(weights, [len(term.ids) for term in terms]) if terms else np.empty(0)
+    return ids, np.bincount(places, each, len(ids)) / (sum(weights) or 1)
 
 
 def fuse(cosines: Mapping[int, float], words: Mapping[int, float]) -> list[int]:

@@ -11,6 +11,7 @@ from sqlmodel import Session, col, delete, select, update
 from agent.store.activities import Contents, picture_rows, put_contents
 from agent.store.media import Media
 from agent.store.sidecars import SIDECAR_NAME, write_sidecar
+from agent.store.sketches import mark_stale
 from agent.store.tables import DiscardRow, EventRow, SegmentRow, Worth
 from agent.store.text_index import unindex_event
 
@@ -59,6 +60,7 @@ def remove_event(session: Session, event: EventRow) -> None:
     """Its files are only noted here, for `delete_discards` to delete once this has been committed."""
     session.add_all(DiscardRow(file=file) for file in files_of(session, event))
     unindex_event(session, event.id)
+    mark_stale(session, event.id)
     session.exec(delete(EventRow).where(col(EventRow.id) == event.id))
 
 

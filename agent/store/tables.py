@@ -188,7 +188,7 @@ class EventRow(Row, table=True):
     """An event with no recording is from a live camera, and its clip is made from segments."""
 
     __tablename__ = "events"
-    __table_args__ = (Index(None, "camera_id", "start_at"), NEVER_REUSE_IDS)
+    __table_args__ = (Index(None, "camera_id", "start_at", "end_at"), NEVER_REUSE_IDS)
 
     camera_id: int = Field(foreign_key="cameras.id", sa_type=ID)
     recording_id: int | None = Field(default=None, foreign_key="recordings.id", sa_type=ID, index=True)
@@ -211,9 +211,14 @@ class TrackRow(Row, table=True):
     """Each point of `path` is [seconds after `start_at`, left, top, right, bottom]."""
 
     __tablename__ = "tracks"
-    __table_args__ = (Index(None, "label", "start_at"), NEVER_REUSE_IDS)
+    # Counting reads only these, since a row is mostly its path.
+    __table_args__ = (
+        Index(None, "start_at", "end_at", "label", "event_id"),
+        Index(None, "event_id", "label", "start_at", "end_at"),
+        NEVER_REUSE_IDS,
+    )
 
-    event_id: int = Field(foreign_key="events.id", ondelete="CASCADE", sa_type=ID, index=True)
+    event_id: int = Field(foreign_key="events.id", ondelete="CASCADE", sa_type=ID)
     label: str
     confidence: float
     start_at: datetime = Field(sa_type=Instant)
@@ -266,6 +271,48 @@ class EmbeddingRow(Row, table=True):
     picture_id: int = Field(foreign_key="pictures.id", ondelete="CASCADE", sa_type=ID)
     model: str
     vector: bytes
+
+
+class SketchRow(Row, table=True):
+    """A bit for each number of a run of embeddings. `sketches.py` has the layout."""
+
+    __tablename__ = "sketches"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    model: str
+    first_id: int = Field(sa_type=BigInteger)
+    last_id: int = Field(sa_type=BigInteger)
+    least_event_id: int = Field(sa_type=BigInteger)
+    greatest_event_id: int = Field(sa_type=BigInteger)
+    is_stale: bool = False
+    count: int
+    content: bytes
+
+
+class TurnRow(Row, table=True):
+    """A question in a conversation. `memory` is what a follow-up needs of it, as JSON."""
+
+    __tablename__ = "turns"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    conversation: str = Field(index=True)
+    asked_at: datetime = Field(sa_type=Instant)
+    question: str
+    answer: str
+    memory: str | None = None
+
+
+class ExampleRow(Row, table=True):
+    """A crop of something that an owner has named. It outlives its event."""
+
+    __tablename__ = "examples"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    name: str
+    folded_name: str = Field(index=True)
+    label: str
+    event_id: int = Field(sa_type=BigInteger)
+    jpeg: bytes
 
 
 class JobRow(Row, table=True):

@@ -1,11 +1,13 @@
 """Full-text search on descriptions and labels: the only queries that are particular to SQLite."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, column, delete, func, insert, select, table
+from sqlalchemy import ColumnElement, column, delete, insert, table
 from sqlmodel import Session
 
-EVENT_TEXT = table("event_text", column("rowid"), column("description"), column("labels"), column("rank"))
+from agent.store.sieve import Ids, read_ids
+
+EVENT_TEXT = table("event_text", column("rowid"), column("description"), column("labels"))
 EVENT_ID = EVENT_TEXT.c.rowid
 
 
@@ -19,17 +21,8 @@ def unindex_event(session: Session, event_id: int) -> None:
     session.exec(delete(EVENT_TEXT).where(EVENT_TEXT.c.rowid == event_id))
 
 
-def best_with_any(session: Session, words: Sequence[str], limit: int) -> list[int]:
-    query = select(EVENT_ID).where(_has_any(words)).order_by(EVENT_TEXT.c.rank, EVENT_ID.desc()).limit(limit)
-    return list(session.scalars(query))
-
-
-def count_with_any(session: Session, words: Sequence[str]) -> int:
-    return session.scalar(select(func.count()).select_from(EVENT_TEXT).where(_has_any(words))) or 0
-
-
-def those_with_any(session: Session, words: Sequence[str], event_ids: Collection[int]) -> set[int]:
-    return set(session.scalars(select(EVENT_ID).where(_has_any(words), EVENT_ID.in_(event_ids))))
+def with_any(session: Session, words: Sequence[str]) -> Ids:
+    return read_ids(session, EVENT_ID, _has_any(words))
 
 
 def _has_any(words: Sequence[str]) -> ColumnElement[bool]:

@@ -1,17 +1,21 @@
-"""Embeddings of pictures: storing them, and comparing them all with a query in bounded memory."""
+"""Embeddings of pictures: storing them, and finding those most like a query in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
+from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, select
 
+from agent.store.sieve import Ids
+from agent.store.sketches import shortlist, sketched_until
 from agent.store.tables import EmbeddingRow, PictureRow
 
 VECTOR_TYPE = np.dtype("<f4")
 SCAN_ROWS = 2048
+SHORTLISTED = 6
+"""Pictures that are read whole, for each event that is wanted."""
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -19,6 +23,7 @@ class Likeness:
     cosine: float
     event_id: int
     picture_id: int
+    track_id: int | None
 
 
 def put_vectors(
@@ -36,21 +41,43 @@ def has_vectors(session: Session) -> bool:
     return session.exec(select(EmbeddingRow.id).limit(1)).first() is not None
 
 
-def best_of_each_event(session: Session, model: str, query: NDArray[np.float32]) -> Iterator[Likeness]:
-    """For every event that `model` has embedded, its picture that is most like `query`."""
-    for _, pictures in groupby(_scan(session, model, query), key=lambda row: row[1]):
-        yield Likeness(*max(pictures))
+def most_alike(
+    session: Session, model: str, query: NDArray[np.float32], allowed: Ids | None, num_events: int
+) -> list[Likeness]:
+    """Pictures of `allowed` events, the best first. A few sketches may err, but every cosine is exact."""
+    size, key = SHORTLISTED * num_events, col(EmbeddingRow.id)
+    if allowed is not None and len(allowed) <= num_events:
+        return sorted(of_events(session, model, query, allowed.tolist()), reverse=True)
+    found = list(_scan(session, model, query, key.in_(shortlist(session, model, query, allowed, size))))
+    for each in _scan(session, model, query, key > sketched_until(session, model), allowed):
+        found.append(each)
+        if len(found) > 3 * size:
+            found = sorted(found, reverse=True)[:size]
+    return sorted(found, reverse=True)[:size]
 
 
-def _scan(session: Session, model: str, query: NDArray[np.float32]) -> Iterator[tuple[float, int, int]]:
+def of_events(
+    session: Session, model: str, query: NDArray[np.float32], event_ids: Collection[int]
+) -> Iterator[Likeness]:
+    return _scan(session, model, query, col(PictureRow.event_id).in_(event_ids))
+
+
+def _scan(
+    session: Session,
+    model: str,
+    query: NDArray[np.float32],
+    among: ColumnElement[bool],
+    allowed: Ids | None = None,
+) -> Iterator[Likeness]:
     rows = session.connection().execute(
-        select(PictureRow.event_id, PictureRow.id, EmbeddingRow.vector)
-        .join(EmbeddingRow)
-        .where(EmbeddingRow.model == model)
-        .order_by(col(PictureRow.event_id))
+        select(EmbeddingRow.vector, PictureRow.event_id, PictureRow.id, PictureRow.track_id)
+        .join(PictureRow)
+        .where(EmbeddingRow.model == model, among)
         .execution_options(yield_per=SCAN_ROWS)
     )
     for chunk in rows.partitions():
-        event_ids, picture_ids, blobs = zip(*chunk, strict=True)
-        vectors = np.frombuffer(b"".join(blobs), VECTOR_TYPE).reshape(len(chunk), -1)
-        yield from zip((vectors @ query).tolist(), event_ids, picture_ids, strict=True)
+        vectors = np.frombuffer(b"".join(row[0] for row in chunk), VECTOR_TYPE).reshape(len(chunk), -1)
+        passes = np.full(len(chunk), True) if allowed is None else np.isin([row[1] for row in chunk], allowed)
+        for cosine, row, is_allowed in zip((vectors @ query).tolist(), chunk, passes, strict=True):
+            if is_allowed:
+                yield Likeness(cosine, *row[1:])

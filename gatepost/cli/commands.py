@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gatepost.cli import cameras, common, footage, models, terminal
+from gatepost.cli import asking, cameras, common, footage, models, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import FAILED
 
@@ -106,54 +106,6 @@ def events(
 
 
 @app.command()
-def search(
-    text: Annotated[str, Argument(metavar="TEXT", help="What to look for, such as 'red car'.")],
-    limit: Annotated[int, Option(min=1, metavar="N", help="The most results to give.")] = 10,
-    as_json: Json = False,
-) -> None:
-    """Find the moments that best match some words."""
-    from gatepost.cli import inputs, listing
-    from gatepost.connect import connect
-    from gatepost.service import SearchRequest
-
-    settings = common.start()
-    request = SearchRequest(text=inputs.read_text("The search", text), limit=limit)
-    with connect(settings) as service:
-        matches = service.call(request)
-    for warning in matches.warnings:
-        terminal.warn(warning)
-    if as_json:
-        terminal.show_json(matches.model_dump(mode="json"))
-    elif matches.results:
-        listing.show_matches(matches.results, settings.timezone)
-    else:
-        terminal.show("Nothing found.")
-
-
-@app.command()
-def ask(
-    text: Annotated[str, Argument(metavar="TEXT", help="A question, such as 'what happened today?'")],
-    now: Annotated[str | None, Option(metavar="TIME", help="Answer as if it were this time.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Ask what happened, or how many."""
-    from gatepost.cli import inputs
-    from gatepost.connect import connect
-    from gatepost.service import AskRequest
-
-    settings = common.start()
-    request = AskRequest(
-        text=inputs.read_text("The question", text), now=inputs.read_time("--now", now, settings.timezone)
-    )
-    with connect(settings) as service:
-        answer = service.call(request)
-    if as_json:
-        terminal.show_json(answer.model_dump(mode="json"))
-    else:
-        terminal.show_text(answer.answer)
-
-
-@app.command()
 def serve(
     host: Annotated[str, Option(metavar="H", help="A loopback address.")] = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
@@ -210,7 +162,9 @@ def doctor(as_json: Json = False) -> None:
 
 app.add_typer(cameras.app, name="camera")
 app.add_typer(models.app, name="models")
+app.add_typer(asking.names, name="name")
 for command in (
+    *(asking.search, asking.ask, asking.look),
     *(footage.export, footage.protect, footage.gaps, footage.reindex),
     *(models.generate, models.choose, models.plan),
 ):

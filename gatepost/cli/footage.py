@@ -72,7 +72,7 @@ def protect(
 
 def gaps(camera: Camera = None, start: Start = None, end: End = None, as_json: Json = False) -> None:
     """List the times when a camera was not watched, and why."""
-    from agent.ask.answer import GAP_WORDS
+    from agent.ask.answering.finding import GAP_WORDS
     from gatepost.cli import inputs
     from gatepost.local import LocalService
 

@@ -2,10 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 from uuid import UUID, uuid4
 
 from agent.errors import BadInput
@@ -18,7 +18,7 @@ from gatepost.serving.child import SendReport
 from gatepost.serving.priority import lower_process_priority
 from gatepost.serving.supervisor import CallFailed, ChildLost, Supervisor
 from gatepost.settings import Settings
-from vlm_engine import Generation, ModelError
+from vlm_engine import Choice, Generation, ModelError, Question
 from vlm_engine.upkeep.pressure import Relief
 
 LOOK_EVERY_S = 1.0
@@ -66,14 +66,16 @@ class EngineWork(LocalEngine):
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
         return self.executor.generate(prompt, pictures, max_tokens, priority)
 
+    def judge(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
+        return self.executor.choose(questions, pictures, priority)
 
-class RemoteEngine:
+    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
+        return self.executor.fill_in(prompt, schema, max_tokens, priority)
+
+
+class _RemoteExecutor:
     def __init__(self, process: Supervisor[EngineWork]) -> None:
         self._process = process
-
-    @property
-    def executor(self) -> Executor:
-        return self
 
     def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings:
         return self._call(EngineWork.embed_pictures, pictures, priority)
@@ -83,6 +85,24 @@ class RemoteEngine:
 
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
         return self._call(EngineWork.generate, prompt, pictures, max_tokens, priority)
+
+    def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
+        return self._call(EngineWork.judge, questions, pictures, priority)
+
+    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
+        return self._call(EngineWork.fill_in, prompt, schema, max_tokens, priority)
+
+    def _call(self, method: Callable[[EngineWork, *Arguments], T], *arguments: *Arguments) -> T:
+        try:
+            return self._process.call(method, *arguments)
+        except CallFailed as error:
+            raise ModelError(str(error)) from error
+
+
+class RemoteEngine:
+    def __init__(self, process: Supervisor[EngineWork]) -> None:
+        self._process = process
+        self.executor: Executor = _RemoteExecutor(process)
 
     def start_writing(self, request: GenerateRequest) -> Writing:
         with _for_a_command():
@@ -99,12 +119,6 @@ class RemoteEngine:
     def statuses(self) -> ModelStatuses:
         with _for_a_command():
             return self._process.call(EngineWork.statuses)
-
-    def _call(self, method: Callable[[EngineWork, *Arguments], T], *arguments: *Arguments) -> T:
-        try:
-            return self._process.call(method, *arguments)
-        except CallFailed as error:
-            raise ModelError(str(error)) from error
 
 
 @dataclass(frozen=True)

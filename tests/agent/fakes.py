@@ -7,12 +7,13 @@ import av
 import numpy as np
 from PIL import Image
 
+from agent.ask.answering.present import BLIND
 from agent.jobs.executor import Embeddings
 from agent.service import Agent
 from camera.activity import Activity, Picture, Sighting, Track
 from camera.box import Box
 from camera.labels import Label
-from vlm_engine import Generation, ModelError
+from vlm_engine import Choice, Generation, ModelError
 
 START = datetime(2026, 3, 2, 8, tzinfo=UTC)
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255), "grey": (90, 90, 90)}
@@ -72,6 +73,8 @@ class ColourModels:
         self.caption = REPLY
         self.broken = {}
         self.calls = []
+        self.asked = []
+        self.tool_calls = []
 
     def embed_pictures(self, pictures, priority):
         self._call("embed_pictures", priority)
@@ -86,6 +89,26 @@ class ColourModels:
         return Generation(
             text=self.caption, tokens=[], prompt_tokens=1, prefill_tps=1, decode_tps=1, total_s=1, kv_bytes=0
         )
+
+    def choose(self, questions, pictures, priority):
+        """Yes if the picture is of a colour that the question names. It doubts what is green."""
+        self._call("choose", priority)
+        self.asked += [question.text for question in questions]
+        pixel = Image.open(io.BytesIO(pictures[0])).getpixel((9, 9))
+        seen = min(COLOURS, key=lambda name: np.abs(np.subtract(COLOURS[name], pixel)).sum())
+        beliefs = [
+            (0.3 if seen == "green" else 0.98) if seen in q.text and seen != "grey" else 0.05
+            for q in questions
+        ]
+        return [
+            Choice("", dict.fromkeys(q.options, 0.1) or {"yes": p, "no": 1 - p}, 1)
+            for q, p in zip(questions, beliefs, strict=True)
+        ]
+
+    def fill_in(self, prompt, schema, max_tokens, priority):
+        self._call("fill_in", priority)
+        self.asked.append(prompt)
+        return self.tool_calls.pop(0) if self.tool_calls else None
 
     def fail(self, method, error=None):
         self.broken[method] = error or ModelError("the model is not downloaded")
@@ -112,9 +135,18 @@ class Site:
         self.script = VISITS
         self.now = datetime(2026, 3, 2, 12, tzinfo=UTC)
         self.num_watched = 0
+        self.eyes = BLIND
 
     def open(self, write=True):
-        return Agent(self.data, self.zone, self.models, self._watcher, write=write, clock=lambda: self.now)
+        return Agent(
+            self.data,
+            self.zone,
+            self.models,
+            self._watcher,
+            write=write,
+            clock=lambda: self.now,
+            eyes=self.eyes,
+        )
 
     def _watcher(self, layout):
         self.layout = layout

@@ -1,11 +1,19 @@
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
+from agent.ask.searching import Filters
 from agent.errors import BadInput
 from agent.jobs.executor import LocalExecutor, Priority
 from agent.search.ranking import TermHits, fuse, word_scores
-from tests.agent.fakes import START, activity, make_video
+from agent.store import sketches
+from agent.store.keeping import remove_event
+from agent.store.tables import EventRow, PictureRow
+from agent.store.vectors import most_alike, put_vectors
+from camera.labels import Label
+from tests.agent.fakes import START, activity, jpeg, make_video
+from tests.agent.live import sql
 from vlm_engine.embeddings import Embedder
 
 
@@ -99,9 +107,11 @@ def test_bad_searches_are_refused_by_name(agent, text, limit, cause):
 
 
 def test_a_common_word_does_not_outweigh_the_picture():
-    person, coat = TermHits(90, {1, 2}), TermHits(0, set())
-    assert fuse({1: 0.02, 2: 0.10, 3: 0.12}, word_scores([person, coat], num_events=100)) == [3, 2, 1]
-    assert fuse({1: 0.02, 2: 0.10, 3: 0.12}, word_scores([person, TermHits(1, {2})], 100)) == [2, 3, 1]
+    def order(with_coat):
+        terms = [TermHits(90, np.array([1, 2])), TermHits(len(with_coat), np.array(with_coat, np.int64))]
+        return fuse({1: 0.02, 2: 0.10, 3: 0.12}, dict(zip(*word_scores(terms, num_events=100), strict=True)))
+
+    assert (order([]), order([2])) == ([3, 2, 1], [2, 3, 1])
 
 
 @pytest.mark.real_models
@@ -112,3 +122,54 @@ def test_the_real_embedder_finds_the_frame(site, video):
         assert agent.analyze(video, describe=False).recording.warnings == []
         assert found(agent.search("plain red", limit=1)) == [(1, 3)]
         assert found(agent.search("plain green", limit=1)) == [(2, 12)]
+
+
+def test_the_words_and_the_flags_narrow_a_search(site, agent, tmp_path):
+    site.script = [activity(2, 7, "car", frames=["red"])]
+    agent.analyze(make_video(tmp_path / "hall.mp4", 10, shade=99), start=START - timedelta(days=1))
+
+    def ids(text, **filters):
+        return sorted(match.event_id for match in agent.search(text, filters=Filters(**filters)).results)
+
+    assert ids("red") == ids("red at night") == [1, 2, 3, 4]
+    assert ids("red yesterday") == ids("red in the hall") == ids("red", cameras=["Hall"]) == [4]
+    assert (ids("red", labels=[Label.DOG]), ids("red on the porch yesterday")) == ([2], [])
+    assert agent.search("red in the hall").cameras == ["hall"]
+
+
+def test_it_finds_what_is_like_a_picture_or_an_event(site, agent, tmp_path):
+    site.script = [activity(2, 7, "cat", crop="blue"), activity(12, 16, "cat", crop="green")]
+    agent.analyze(make_video(tmp_path / "hall.mp4", 20, shade=99), describe=False)
+    assert found(agent.similar(jpeg("red"), limit=1)) == [(1, 4)]
+    assert [match.event_id for match in agent.similar(2).results] == [5, 4]
+
+
+def test_sketches_find_what_a_full_scan_does_and_forget_what_is_removed(site, agent, monkeypatch):
+    monkeypatch.setattr(sketches, "BLOCK", 100)
+    chance = np.random.default_rng(0)
+    vectors = chance.standard_normal((1050, 200)).astype(np.float32) + 2 * np.eye(200)[0] * 9
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    with agent._database.write() as session:
+        pictures = [
+            PictureRow(event_id=1 + n % 3, kind="frame", rank=9, taken_at=START, file="") for n in range(1050)
+        ]
+        session.add_all(pictures)
+        session.flush()
+        put_vectors(session, [each.id for each in pictures], "wide", vectors)
+        while sketches.tidy_sketches(session):
+            pass
+        for at in (0, 500, 1049):
+            query = (vectors[at] - vectors.mean(axis=0) + 0.1 * chance.standard_normal(200)).astype(
+                np.float32
+            )
+            assert (
+                most_alike(session, "wide", query, None, 2)[0].picture_id
+                == pictures[np.argmax(vectors @ query)].id
+            )
+            assert {each.event_id for each in most_alike(session, "wide", query, np.array([2, 7, 8]), 2)} == {
+                2
+            }
+        remove_event(session, session.get_one(EventRow, 1))
+        while sketches.tidy_sketches(session):
+            pass
+    assert sql(site, "SELECT sum(count), count(*) FROM sketches") == [(666, 10)]

@@ -81,6 +81,15 @@ class ColourExecutor:
             text = f"A {list(COLOURS)[np.argmax(_colour_of(pictures[0]))]} coat."
         return Generation(text, [os.getpid()], len(prompt), 1.0, 1.0, 0.1, max_tokens)
 
+    def choose(self, questions, pictures, priority):
+        colour = _colour_of(pictures[0])
+        seen = list(COLOURS)[np.argmax(colour)] if np.ptp(colour) > 50 else "nothing"
+        beliefs = (0.98 if seen in question.text else 0.05 for question in questions)
+        return [Choice("", {"yes": belief, "no": 1 - belief}, 1.0) for belief in beliefs]
+
+    def fill_in(self, prompt, schema, max_tokens, priority):
+        return None
+
 
 class EchoEngine:
     """Says its prompt, or the colour of its picture. Told to go on, it does until it is cancelled."""
@@ -130,6 +139,8 @@ class FakeModels:
 
     def detector(self, own):
         return ColourDetector({RED: Label.PERSON})
+
+    passing_detector = detector
 
     def second_opinion(self):
         return ColourOpinion({})

@@ -86,15 +86,8 @@ def test_it_never_says_nothing_happened_of_unwatched_time(agent, text):
     ]
 
 
-def test_a_question_out_of_reach_gets_no_figure(agent):
-    answer = agent.ask("how many people wore red")
-    assert (answer.count, answer.window, answer.event_ids) == (None, None, [])
-    assert '"wore red"' in answer.answer
-    assert "gatepost search" in answer.answer
-
-
 def test_a_long_list_is_cut_but_its_count_is_not(agent, monkeypatch):
-    monkeypatch.setattr("agent.ask.facts.MAX_CITED", 2)
+    monkeypatch.setattr("agent.ask.answering.tallies.MAX_CITED", 2)
     answer = agent.ask("how many events")
     assert (answer.count, answer.event_ids) == (5, [4, 5])
     assert "The latest 2 events" in answer.answer

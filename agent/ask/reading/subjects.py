@@ -1,0 +1,106 @@
+"""Who or what a question is about, from the words that are left when all else has been taken out."""
+
+import re
+
+from agent.ask.query import Subject
+from agent.ask.reading.places import NAME
+from agent.vocabulary import KIND_OF_LABEL, KIND_OF_WORD, NARROWER, Kind, one_of
+from camera.labels import Label
+
+PEOPLE = KIND_OF_LABEL[Label.PERSON]
+
+_MOVE = one_of(
+    "come,comes,came,coming,go,goes,gone,went,going,walk,walked,walks,drive,drives,drove,driven,pass,passed,"
+    "passing,move,moved,get,got,gotten,pull,pulled,head,headed,step,stepped,let"
+)
+_ALONG = one_of(
+    "by,past,through,over,round,around,along,across,inside,in,into,outside,out,home,back,up,to visit,near"
+)
+_PRESENCE = re.compile(
+    rf"\b(?:{_MOVE} {_ALONG}(?! (?:a|an|the) )|(?:stop|stopped|drop|dropped) by"
+    r"|(?:show|shows|showed|shown|turn|turned) up"
+    r"|(?:hang|hung|hanging) a?round|in total|in all|at all|so far|get delivered|on average|in view"
+    r"|any sign of"
+    r"|(?:(?:at|to|near|outside|around|by) )?(?:the|my|our) (?:house|home|property|place|shop|store"
+    r"|building|premises)"
+    r"|(?:(?:on|in|into|from|of|across|during|by|to) )?(?:(?:the|this|these|my|our|any|all|every) )*"
+    r"(?:videos?|clips?|footage|recordings?|files?|cameras?|scene|frame|view))\b"
+)
+_FILLER = re.compile(
+    one_of(
+        "any,all,some,there,here,is,are,was,were,be,been,did,do,does,has,have,i,you,we,me,us,please,can,could,"
+        "total,altogether,happen,happened,happening,happens,occur,occurred,come,comes,came,coming,visit,"
+        "visited,visits,appear,appeared,appears,arrive,arrived,arrives,pass,passed,see,saw,seen,spot,spotted,"
+        "detect,detected,record,recorded,captured,caught,catch,present,enter,entered,enters,approach,approached,"
+        "crossed,moved,tracked,counted,found,visible,overall,hi,hello,hey,ok,thanks,yet,already,again,still,"
+        "stay,stayed,wait,waited,linger,spend,spent,different,delivered,get,got,go,went,gone,leave,exit,exited,"
+        "times,time,else,just,even,so,then,also,too,who,that,which,if,whether,outside,inside,home"
+    )
+)
+_EDGE = re.compile(
+    one_of("a,an,the,my,our,of,for,in,on,at,to,by,and,or,about,around,with,from,left,had,one,ones,like")
+)
+EVENT_WORDS = re.compile(r"\b(?:events?|activity|movements?|motion|anything|something|everything|traffic)\b")
+_ROLES = re.compile(
+    r"\b(?:(?:the|my|our|a|any) )?"
+    + one_of(
+        "kids,cleaners?,gardener,post ?man,post ?woman,postie,mail ?man,mail carrier,couriers?,plumber,nanny,"
+        "delivery (?:driver|guy|man|person)s?,babysitter,carer,builders?,electrician,landlord,"
+        "neighbou?rs?,wife,"
+        "husband,partner,son,daughter,mum,mom,dad,mother,father,grandma,grandpa,staff,employees?,boss,family,"
+        "strangers?,intruders?,burglars?,thief,thieves,dog walker,bin ?men"
+    )
+    + r"\b"
+)
+_PRESENT = {
+    "wore": "wearing", "wear": "wearing", "had": "with", "rode": "riding", "ride": "riding", "sat": "sitting",
+    "sit": "sitting", "ran": "running", "run": "running", "stood": "standing", "stand": "standing",
+    "held": "holding", "hold": "holding", "carried": "carrying", "carry": "carrying", "brought": "carrying",
+    "bring": "carrying", "took": "taking", "take": "taking", "fell": "falling", "fall": "falling",
+    "fallen": "falling", "lay": "lying", "left": "leaving", "walk": "walking", "walked": "walking",
+    "climb": "climbing", "climbed": "climbing", "opened": "opening", "drove": "driving", "park": "parked",
+}  # fmt: skip
+_AFTER_A_HEAD = re.compile(
+    r"\w+(?:ing|ed)|in|on|with|by|at|near|under|behind|next|to|into|and|or|without|from"
+)
+_PLAIN = {
+    "guy": "person",
+    "guys": "people",
+    "customer": "person",
+    "customers": "people",
+    "shoppers": "people",
+}
+
+
+def read_subject(words: str, name: str | None) -> Subject:
+    words = _PRESENCE.sub("", words.replace(NAME, ""))
+    role = _ROLES.search(words)
+    listed = [
+        _PLAIN.get(word, word) for word in _ROLES.sub("person", words).split() if not _FILLER.fullmatch(word)
+    ]
+    listed = _trimmed([word for word in listed if not EVENT_WORDS.fullmatch(word) or word.endswith("thing")])
+    listed = _trimmed(listed[1:]) if listed and listed[0].endswith("thing") and len(listed) < 2 else listed
+    joints = {"and", "or", "a", "an", "the", "my", "our"}
+    if all(word in KIND_OF_WORD or word in joints for word in listed):
+        kinds = tuple(dict.fromkeys(KIND_OF_WORD[word] for word in listed if word in KIND_OF_WORD))
+        return Subject(kinds, name=name, role=role and role[0], needs_all="and" in listed)
+    return described(listed, name, role and role[0])
+
+
+def described(listed: list[str], name: str | None = None, role: str | None = None) -> Subject:
+    """As a phrase in the singular that could caption a picture."""
+    for at, word in enumerate(listed):
+        kind: Kind | None = KIND_OF_WORD.get(word) or (NARROWER[word][1] if word in NARROWER else None)
+        rest = [_PRESENT.get(listed[at + 1], listed[at + 1]), *listed[at + 2 :]] if listed[at + 1 :] else []
+        if kind and (not rest or _AFTER_A_HEAD.fullmatch(rest[0])):  # Not as in "cat flap".
+            one = NARROWER[word][0] if word in NARROWER else kind.one
+            return Subject((kind,), " ".join([*listed[:at], one, *rest]), name, role)
+    return Subject((), " ".join(listed), name, role)
+
+
+def _trimmed(words: list[str]) -> list[str]:
+    while words and _EDGE.fullmatch(words[-1]):
+        words = words[:-1]
+    while words and _EDGE.fullmatch(words[0]):
+        words = words[1:]
+    return words

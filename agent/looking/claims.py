@@ -1,0 +1,103 @@
+"""What a yes/no question claims of a picture, as far as the detector could help to judge it."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from agent.describe.plain import one
+from agent.vocabulary import KIND_OF_LABEL, KIND_OF_WORD, NARROWER, Kind, one_of, split_words
+from camera.labels import Label
+
+_PEOPLE = KIND_OF_LABEL[Label.PERSON]
+_NUMBERS = {word: n for n, word in enumerate("one two three four five six seven eight nine ten".split(), 1)}  # noqa: SIM905
+_NUMBERS |= {"a single": 1, "both": 2}
+_AMOUNT = re.compile(
+    rf"\b(?:(?P<how>more than|over|at least|fewer than|less than|at most|exactly|only|just) )?"
+    rf"(?P<number>\d{{1,3}}|{one_of(_NUMBERS)})(?P<more> or more)?(?! of)\b"
+    r"|\b(?P<some>several|multiple|many)\b|\balone\b"
+)
+_PLACE = one_of(
+    "room,hall,hallway,corridor,scene,frame,picture,image,view,area,yard,garden,porch,shop,store,office,kitchen,"
+    "lobby,entrance,path,pavement,sidewalk,place,it,this,stairs,platform,bedroom,warehouse,aisle,camera,photo,shot"
+)
+_ROAD = one_of("road,street,drive,driveway,car park,parking lot,lot,garage,motorway,highway,lane")
+_EMPTY = re.compile(
+    rf"^is (?:the |this |my |our )?(?:\w+ )?(?:{_PLACE}|(?P<road>{_ROAD})) (?:completely )?"
+    r"(?:empty|deserted|unoccupied|(?:clear|free)(?= of))(?: of (?P<of>\w+))?$"
+)
+_NOTHING_MORE = re.compile(
+    rf"\b(?:(?:in|on|at|inside) (?:the |this )?{_PLACE}|in (?:view|sight)|is|are|there|an?|any|some"
+    r"|the|here|visible|"
+    r"present|around|can|do|you|see|be|seen|or|does|this|show|contain|picture|image|at all)\b"
+)
+_AFTER_A_HEAD = re.compile(
+    r"\w+(?:ing|ed)|in|on|at|with|by|near|under|behind|next|to|and|or|there|here|visible|present|have|has|an?|"
+    r"wear|carry|hold|look|fallen|asleep|alone|close|outside|inside|around|up|down|still"
+)
+_PRONOUNS = {"he": "person", "she": "person", "nobody": "no person", "noone": "no person"}
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    question: str
+    kinds: tuple[Kind, ...] = ()
+    """It can be true only if one of these is in view."""
+    is_plain: bool = False
+    """It says nothing else of them."""
+    least: int = 1
+    most: float = math.inf
+
+
+def presence_question(kind: Kind) -> str:
+    return f"Is there {one(kind.one)}?"
+
+
+def read_claim(question: str) -> Claim:
+    words = " ".join(_PRONOUNS.get(word, word) for word in split_words(question)).replace(
+        "no one", "no person"
+    )
+    if empty := _EMPTY.match(words):
+        named = [KIND_OF_WORD[empty["of"]]] if empty["of"] in KIND_OF_WORD else []
+        kinds = named or [_PEOPLE, *[KIND_OF_WORD["vehicle"]] * bool(empty["road"])]
+        return Claim(question) if empty["of"] and not named else Claim(question, tuple(kinds), True, 0, 0)
+    words, least, most = _take_amount(words)
+    left = _NOTHING_MORE.sub("", words).split()
+    are_kinds = left and all(word in KIND_OF_WORD and "cyclist" not in word for word in left)
+    if are_kinds and (len(left) == 1 or " or " in words):
+        return Claim(question, tuple(dict.fromkeys(KIND_OF_WORD[word] for word in left)), True, least, most)
+    kind = (
+        None
+        if (" or " in words and sum(w in KIND_OF_WORD for w in left) > 1) or not least
+        else _subject(words.split())
+    )
+    return Claim(question, (kind,), False, least) if kind else Claim(question)
+
+
+def _subject(words: list[str]) -> Kind | None:
+    for at, word in enumerate(words):
+        kind = _PEOPLE if "cyclist" in word else KIND_OF_WORD.get(word) or NARROWER.get(word, (None, None))[1]
+        # "The car park" and "a cat flap" name no car and no cat, but "is the car white" does.
+        is_head = kind is _PEOPLE or at + 1 == len(words) or _AFTER_A_HEAD.fullmatch(words[at + 1])
+        if kind and (
+            is_head or (at + 2 == len(words) and words[at - 1] in ("the", "that") and words[at - 2] == "is")
+        ):
+            return kind
+    return None
+
+
+def _take_amount(words: str) -> tuple[str, int, float]:
+    if re.search(r"\bno\b", words):
+        return re.sub(r"\bno\b", "", words), 0, 0
+    if not (match := _AMOUNT.search(words)):
+        return words, 1, math.inf
+    rest = " ".join(words.replace(match[0], "").split())
+    if not match["number"]:
+        return (
+            (rest, 1, 1) if match[0] == "alone" else (rest, 2 if match["some"] == "multiple" else 3, math.inf)
+        )
+    number = _NUMBERS.get(match["number"]) or int(match["number"])
+    if match["how"] in ("more than", "over"):
+        return rest, number + 1, math.inf
+    if match["how"] in ("fewer than", "less than", "at most"):
+        return rest, 0, number - (match["how"] != "at most")
+    return rest, number, math.inf if match["how"] == "at least" or match["more"] else number

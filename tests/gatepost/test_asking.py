@@ -1,0 +1,61 @@
+"""`ask`, `search`, `look` and `name`, from the command line."""
+
+import pytest
+from PIL import Image
+
+
+@pytest.fixture
+def analysed(run, video):
+    run("analyze", video, "--start", "2026-03-02T08:00", "--no-describe")
+
+
+def test_a_conversation_goes_on_from_one_command_to_the_next(run, analysed):
+    def ask(text):
+        return run("ask", text, "--conversation", "mine", "--now", "2026-03-03T09:00", "--json").json
+
+    assert ask("how many people today")["count"] == 0
+    assert ask("and yesterday?")["count"] == 2
+    assert ask("was the second one in blue")["answer"].startswith("Yes.")
+
+
+def test_things_are_named_listed_and_forgotten(run, analysed):
+    assert run("name", "add", "the courier", "--event", 1).out == "the courier: person, from #1\n"
+    assert run("name", "list", "--json").json["names"][0]["event_ids"] == [1]
+    assert run("ask", "did the courier come", "--json").json["event_ids"] == [1]
+    assert run("name", "remove", "the courier", "--json").json == {"names": []}
+
+
+def test_search_takes_a_picture_an_event_and_filters(run, analysed, tmp_path):
+    def ids(*arguments):
+        return [each["event_id"] for each in run("search", *arguments, "--json").json["results"]]
+
+    Image.new("RGB", (40, 40), "blue").save(tmp_path / "blue.png")
+    assert (ids("--image", tmp_path / "blue.png"), ids("--like", 2)) == ([2, 1], [1])
+    assert ids("red", "--start", "2026-03-02T08:00:08", "--label", "person", "--camera", "porch") == [2]
+
+
+def test_look_answers_for_one_moment_and_makes_no_store(run, video, data):
+    red, blue = (run("look", video, "Is the wall red?", "--at", at, "--json").json for at in (4, 10))
+    assert (red["answer"], blue["answer"], data.exists()) == (True, False, False)
+    assert red["probability"] > 0.9 > 0.1 > blue["probability"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("look", "VIDEO", "Is it red?", "--at", 99), "ends before 99 s"),
+        (("look", "VIDEO", "Is it red?", "--at", "nan"), "--at"),
+        (("look", "VIDEO", "What is it?"), "a yes or a no"),
+        (("look", "absent.mp4", "Is it red?"), "absent.mp4"),
+        (("search",), "Give one of"),
+        (("search", "red", "--like", 1), "Give one of"),
+        (("search", "--like", 99), "no event 99"),
+        (("search", "red", "--camera", "attic"), "attic"),
+        (("search", "red on feb 30"), "no such date"),
+        (("name", "add", "x", "--event", 1, "--track", 2), "no track 2"),
+        (("name", "remove", "x"), "nothing is named"),
+    ],
+)
+def test_bad_input_gets_one_line(run, analysed, video, arguments, cause):
+    done = run(*(video if each == "VIDEO" else each for each in arguments))
+    assert (done.status, len(done.errors), cause in done.errors[0]) == (2, 1, True)
