@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from itertools import takewhile
 
 from sqlalchemy import BigInteger, type_coerce
 from sqlmodel import Session, col, func, select
@@ -19,6 +20,7 @@ from agent.spans import Span, without
 from agent.store.sieve import Sieve
 from agent.store.tables import EPOCH, MICROSECOND, EventRow
 
+HOUR = timedelta(hours=1)
 SLOT = timedelta(minutes=15)
 """Every zone's hours begin on one."""
 MAX_TIES_NAMED = 3
@@ -55,7 +57,9 @@ def busiest(session: Session, scope: Scope) -> Finding:
     query, counts = scope.query, _counts(session, scope, scope.query.per)
     if not counts:
         return tallied(session, scope)
-    watched = set(_watched(scope))
+    watched = set[Key]()
+    for key in takewhile(lambda _: query.per != "hour" or len(watched) < 24, _watched(scope)):
+        watched.add(key)
     # An hour in which a camera was down is not thereby a quiet one.
     choices = (watched or counts) if query.wants_least else counts
     best = (min if query.wants_least else max)(counts[key] for key in choices)
@@ -97,9 +101,12 @@ def _counts(session: Session, scope: Scope, per: str) -> Counter[Key]:
         return Counter(
             {scope.cameras[key]: n for key, n in session.exec(by_camera.group_by(col(EventRow.camera_id)))}
         )
-    slot, first = type_coerce(rows.c.start_at, BigInteger) // (SLOT // MICROSECOND), scope.window.start
+    seasons = (scope.window.end - timedelta(days=90 * n) for n in range(4))
+    is_on_the_hour = not any((at.astimezone(scope.zone).utcoffset() or HOUR) % HOUR for at in seasons)
+    size, first = HOUR if is_on_the_hour else SLOT, scope.window.start
+    slot = type_coerce(rows.c.start_at, BigInteger) // (size // MICROSECOND)
     for number, count in session.exec(select(slot.label("slot"), func.count()).group_by("slot")):
-        counts[_key(max(EPOCH + number * SLOT, first), scope, per)] += count
+        counts[_key(max(EPOCH + number * size, first), scope, per)] += count
     return counts
 
 
