@@ -1,4 +1,4 @@
-"""Scores events and search against the labelled clips in GATEPOST_FOOTAGE, through the real command line.
+"""Scores events, search and `look` against the labelled clips in GATEPOST_FOOTAGE, through the real command line.
 
 The folder's truth.json lists, for each clip, its `file`, its `activity` (label, start, end, count, and
 `marginal` where it is too slight to insist on) and its `queries` (text, start, end).
@@ -23,7 +23,7 @@ from gatepost.settings import load_settings
 START = datetime(2026, 1, 1, tzinfo=UTC)
 SLACK_S = 2.0
 """Labels are only this exact."""
-TARGETS = {"recall": 0.9, "precision": 0.9, "counts": 0.8}
+TARGETS = {"recall": 0.9, "precision": 0.9, "counts": 0.8, "search": 0.85, "questions": 0.85}
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Marks:
     precision: list[float] = field(default_factory=list)
     counts: list[bool] = field(default_factory=list)
     search: list[bool] = field(default_factory=list)
+    questions: list[float] = field(default_factory=list)
     false_events: int = 0
 
 
@@ -63,8 +64,13 @@ def main() -> int:
                 wanted = Spell(None, query["start"], query["end"])
                 times = [seconds(match["at"]) for match in found if match["camera"] == f"camera {number}"]
                 marks.search.append(any(wanted.holds(at_s, SLACK_S) for at_s in times))
+            for question in clip["questions"]:
+                said = run(data, "look", folder / clip["file"], question["text"], "--at", str(question["at"]))
+                marks.questions.append(
+                    0.5 if said["answer"] is None else said["answer"] == question["answer"]
+                )
     print(f"hardware      {describe_hardware()}")
-    for name in (*TARGETS, "search"):
+    for name in TARGETS:
         scores = getattr(marks, name)
         print(f"{name:13} {fmean(scores):.2f} over {len(scores)}")
     print(f"false events  {marks.false_events}")

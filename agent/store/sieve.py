@@ -97,9 +97,17 @@ class Sieve:
 
 
 def read_ids(session: Session, column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Ids:
-    """In order, and each once. They come as one string, which is ten times as quick as rows."""
-    joined = session.scalar(select(func.aggregate_strings(cast(column, String), " ")).where(*conditions))
-    ids = np.sort(np.fromstring(joined or "", np.int64, sep=" "))
+    return split_ids(session.scalar(select(joined_ids(column)).where(*conditions)) or "")
+
+
+def joined_ids(column: Any) -> ColumnElement[str]:
+    """As one string, which is read ten times as quickly as rows."""
+    return func.aggregate_strings(cast(column, String), " ")
+
+
+def split_ids(joined: str) -> Ids:
+    """In order, and each once."""
+    ids = np.sort(np.fromstring(joined, np.int64, sep=" "))
     return ids[np.diff(ids, prepend=-1) > 0]
 
 

@@ -12,7 +12,7 @@ from agent.ask.answering.finding import MAX_SHOWN, Finding, evidence
 from agent.ask.answering.scope import Scope
 from agent.ask.answering.wording import EVENTS, length, listed, moment, tally
 from agent.ask.query import Intent
-from agent.store.sieve import Sieve, read_ids
+from agent.store.sieve import Sieve, joined_ids, split_ids
 from agent.store.tables import CrossingRow, StayRow, TrackRow
 from camera.labels import Label, family
 
@@ -31,16 +31,19 @@ class Tally:
 
 def count_up(session: Session, scope: Scope) -> Tally:
     sieve, anything = scope.sieve, replace(scope.sieve, labels=frozenset())
-    by_label = select(TrackRow.label, func.count()).where(*anything.tracks()).group_by(TrackRow.label)
+    by_label = select(TrackRow.label, func.count(), joined_ids(col(TrackRow.event_id))).where(
+        *anything.tracks()
+    )
     if sieve.lines:
         by_label = by_label.join(CrossingRow).where(*sieve.crossings())
-    tracks = {Label(label): count for label, count in session.exec(by_label)}
-    cited = in_order(session, sieve, MAX_CITED)
-    num_events = (
-        len(cited)
-        if len(cited) < MAX_CITED
-        else len(read_ids(session, sieve.matches().subquery().c.event_id))
-    )
+    rows = session.exec(by_label.group_by(TrackRow.label)).all()
+    tracks, cited = {Label(label): count for label, count, _ in rows}, in_order(session, sieve, MAX_CITED)
+    if sieve.is_about_tracks:
+        num_events = len(
+            split_ids(" ".join(ids for label, _, ids in rows if label in (sieve.labels or tracks)))
+        )
+    else:
+        num_events = session.exec(select(func.count()).select_from(sieve.matches().subquery())).one()
     is_of_tracks = (sieve.labels or sieve.lines) and not scope.query.counts_events
     count = (
         sum(n for label, n in tracks.items() if label in (sieve.labels or tracks))
@@ -56,9 +59,13 @@ def in_order(session: Session, sieve: Sieve, limit: int, *, latest_first: bool =
     ordered = select(rows.c.event_id, rows.c.start_at).order_by(
         rows.c.start_at.desc() if latest_first else rows.c.start_at
     )
-    for event_id, start in session.exec(ordered.limit(limit * 8)):  # An event seldom has more tracks.
-        if len(found) < limit:
-            found.setdefault(event_id, start)
+    for most in (4 * limit, 64 * limit, None):  # A limit spares a sort, but a crowd has many tracks.
+        fetched = session.exec(ordered.limit(most)).all()
+        for event_id, start in fetched:
+            if len(found) < limit:
+                found.setdefault(event_id, start)
+        if len(found) == limit or len(fetched) != most:
+            break
     return found
 
 

@@ -86,6 +86,14 @@ def test_it_never_says_nothing_happened_of_unwatched_time(agent, text):
     ]
 
 
+def test_a_crowd_hides_no_earlier_event(site, video, monkeypatch):
+    monkeypatch.setattr("agent.ask.answering.tallies.MAX_CITED", 2)
+    site.script = [activity(2, 5, "person"), activity(10, 15, *["person"] * 20)]
+    with site.open() as writer:
+        writer.analyze(video, describe=False)
+        assert writer.ask("how many people").event_ids == [1, 2]
+
+
 def test_a_long_list_is_cut_but_its_count_is_not(agent, monkeypatch):
     monkeypatch.setattr("agent.ask.answering.tallies.MAX_CITED", 2)
     answer = agent.ask("how many events")
