@@ -1,4 +1,4 @@
-"""Scores events, search and `look` against the labelled clips in GATEPOST_FOOTAGE, through the real command line.
+"""Scores events, search and `look` against the labelled clips in GATEPOST_FOOTAGE, through the command line.
 
 The folder's truth.json lists, for each clip, its `file`, its `activity` (label, start, end, count, and
 `marginal` where it is too slight to insist on) and its `queries` (text, start, end).
