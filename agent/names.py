@@ -1,21 +1,29 @@
 """Things that an owner has named, such as "our car"."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
+from functools import reduce
 
 from sqlmodel import Session, col, delete, select
 
 from agent.errors import BadInput, NotFound
+from agent.footage.cutting import privacy_of
 from agent.footage.pictures import masked_activity
 from agent.results import NamedThing
 from agent.search.similar import MOST_EXAMPLES, Sample
 from agent.site import Site
-from agent.store.tables import ExampleRow
+from agent.store.events import event_row
+from agent.store.tables import CameraRow, ExampleRow
 from agent.vocabulary import KIND_OF_WORD, split_words
 from camera.activity import Activity, Track
+from camera.box import Box
 from camera.labels import Label, family
+from camera.masks import covered_pixels
+from camera.pictures import CROP_MARGIN, surround
 
 MOST_NAMES = 200
 MAX_NAME_CHARS = 100
+_GRID = (360, 640)
 
 
 def give_name(site: Site, name: str, event_id: int, place: int | None) -> NamedThing:
@@ -42,7 +50,13 @@ def give_name(site: Site, name: str, event_id: int, place: int | None) -> NamedT
             session.delete(old)
         session.add(
             ExampleRow(
-                name=name, folded_name=folded, label=track.label, event_id=event_id, jpeg=track.crops[0].jpeg
+                name=name,
+                folded_name=folded,
+                label=track.label,
+                event_id=event_id,
+                camera_id=event_row(session, event_id).camera_id,
+                region=list(astuple(_region(track))),
+                jpeg=track.crops[0].jpeg,
             )
         )
         return next(each for each in list_names(session) if _fold(each.name) == folded)
@@ -59,14 +73,34 @@ def list_names(session: Session) -> list[NamedThing]:
 
 
 def forget_name(session: Session, name: str) -> None:
-    sample_of_name(session, name)
+    _known(session, name)
     session.exec(delete(ExampleRow).where(col(ExampleRow.folded_name) == _fold(name)))
 
 
-def sample_of_name(session: Session, name: str) -> Sample:
+def sample_of_name(site: Site, session: Session, name: str) -> Sample:
+    """Without any crop that a privacy mask touches, which may have been drawn since."""
+    examples, clear = _known(session, name), []
+    for each in examples:
+        privacy = privacy_of(site, session, session.get_one(CameraRow, each.camera_id).name)
+        if not (privacy and covered_pixels(privacy, *_GRID)[Box(*each.region).pixels(_GRID)].any()):
+            clear.append(each.jpeg)
+    if not clear:
+        raise NotFound(f"the pictures of {name} are at a privacy mask: name it again, in another event")
+    return Sample(clear, Label(examples[0].label))
+
+
+def _known(session: Session, name: str) -> Sequence[ExampleRow]:
     if not (examples := _examples(session, _fold(name))):
         raise NotFound(f"nothing is named {name}")
-    return Sample([each.jpeg for each in examples], Label(examples[0].label))
+    return examples
+
+
+def _region(track: Track) -> Box:
+    """Where its crop may have been cut, in a frame of any usual shape."""
+    near = sorted(track.path, key=lambda seen: abs(seen.at_s - track.crops[0].at_s))[:2]
+    return reduce(
+        Box.union, (surround(seen.box, shape, CROP_MARGIN) for seen in near for shape in (_GRID, _GRID[::-1]))
+    )
 
 
 def _chosen(activity: Activity, event_id: int, place: int | None, labels: set[Label]) -> Track:

@@ -112,7 +112,7 @@ class Desk:
             return sightings.lookalikes(site, self._executor, scope, sample, of, query.event_ids)
         if subject.name:
             with site.database.read() as session:
-                sample = sample_of_name(session, subject.name)
+                sample = sample_of_name(self._site, session, subject.name)
             finding = sightings.lookalikes(site, self._executor, scope, sample, f'"{subject.name}"', ())
             return replace(
                 finding, notes=[f'I did not check "{subject.description}".'] * bool(subject.description)
@@ -129,7 +129,7 @@ class Desk:
         if not query.subject.name:
             return query
         with self._site.database.read() as session:
-            label = sample_of_name(session, query.subject.name).label
+            label = sample_of_name(self._site, session, query.subject.name).label
         return replace(
             query, subject=Subject((KIND_OF_LABEL[label],) if label else (), name=query.subject.name)
         )
@@ -138,7 +138,7 @@ class Desk:
         chosen = [c for c in camera_status(self._site) if query.where.has(c.name)]
         window, count = (
             as_window(Span(now, now), self._site.zone),
-            sum(each.state != "watching" for each in chosen),
+            sum(each.state == "watching" for each in chosen),
         )
         return (
             Answer(answer=health.state_of(chosen), window=window, count=count, intent=query.intent)
@@ -182,6 +182,8 @@ def _remember(query: Query, answer: Answer, before: Memory | None) -> Memory:
         # A closer look leaves the question and its list as they were, for "and the third one?".
         if query.intent is Intent.SIMILAR:
             return replace(before, listed=shown)
-        return replace(before, focus=shown or before.focus)
+        return replace(before, focus=shown or before.focus, is_cut=False)
     sure = tuple(each for each, seen in zip(shown, answer.evidence, strict=True) if seen.status != "possible")
-    return Memory(replace(query, notes=(), event_ids=()), shown, sure or shown)
+    return Memory(
+        replace(query, notes=(), event_ids=()), shown, sure or shown, len(answer.event_ids) > len(shown)
+    )

@@ -40,6 +40,8 @@ class Subject:
     """Of something that the owner has named."""
     role: str | None = None
     """Such as "the cleaner", whom nothing here can tell from anyone else."""
+    ignored: str = ""
+    """Words that neither the tracks nor a look could check."""
     needs_all: bool = False
     """As in "a dog and a cat"."""
 
@@ -72,6 +74,10 @@ class Query:
     """For a look at a picture."""
     versus: Query | None = None
     per: Literal["hour", "day", "camera"] = "hour"
+    least: int = 0
+    """How many it takes for a yes."""
+    how_few: int = 1
+    """Of the first, or of the last."""
     wants_least: bool = False
     counts_events: bool = False
     wants_export: bool = False
@@ -83,6 +89,9 @@ class Query:
 class Unanswerable:
     reason: str
     may_be_reworded: bool = False
+
+
+NOT_UNDERSTOOD = Unanswerable("I did not understand that question.", may_be_reworded=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,3 +108,5 @@ class Memory:
     """The last list, in the order in which it was shown."""
     focus: tuple[Mention, ...] = ()
     """What "he" or "it" would mean."""
+    is_cut: bool = False
+    """Whether the answer had more events than it showed."""

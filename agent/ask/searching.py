@@ -79,7 +79,7 @@ def _narrowed(
     except BadTime as error:
         raise BadInput(str(error)) from error
     rest = without_places(words.replace(NAME, ""))
-    return text if rest in (typed, "") else rest, sieve, sample_of_name(session, name) if name else None
+    return text if rest in (typed, "") else rest, sieve, sample_of_name(site, session, name) if name else None
 
 
 def _matches(site: Site, hits: Sequence[Hit], sieve: Sieve, warnings: list[str]) -> Matches:

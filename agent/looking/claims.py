@@ -52,6 +52,16 @@ def presence_question(kind: Kind) -> str:
     return f"Is there {one(kind.one)}?"
 
 
+def question_of(description: str) -> str:
+    """From "white van" to "Is there a white van?"."""
+    first = description.partition(" ")[0]
+    if first == "it":
+        return f"Is {description}?"
+    if first == description and first.endswith("s") and not first.endswith("ss"):
+        return f"Are there {description}?"
+    return f"Is there {description if first.endswith('thing') else one(description)}?"
+
+
 def read_claim(question: str) -> Claim:
     words = " ".join(_PRONOUNS.get(word, word) for word in split_words(question)).replace(
         "no one", "no person"

@@ -312,6 +312,9 @@ class ExampleRow(Row, table=True):
     folded_name: str = Field(index=True)
     label: str
     event_id: int = Field(sa_type=BigInteger)
+    camera_id: int = Field(foreign_key="cameras.id", sa_type=ID)
+    region: list[float] = Field(sa_type=JSON)
+    """Of the frame. It holds all of the crop."""
     jpeg: bytes
 
 

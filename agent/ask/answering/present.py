@@ -12,8 +12,7 @@ from agent.ask.answering.wording import listed, moment, tally
 from agent.ask.query import Query
 from agent.ask.reading.references import IT
 from agent.coverage import Hole
-from agent.describe.plain import one
-from agent.looking.claims import Claim, presence_question, read_claim
+from agent.looking.claims import Claim, presence_question, question_of, read_claim
 from agent.looking.judge import Judge
 from agent.looking.look import Looker
 from agent.looking.scene import Scene
@@ -122,6 +121,6 @@ def _reply(scene: Scene, judge: Judge, query: Query, camera: str) -> tuple[str, 
     elif asked.startswith(("is ", "are ")) and not (subject.role or subject.name):
         claim = read_claim(f"{asked.replace(IT, f'the {camera}').capitalize()}?")
     else:
-        claim = read_claim(f"Is there {one(subject.description)}?")
+        claim = read_claim(question_of(subject.description))
     text = said(looker.judge(claim))
     return "Possibly." if text in ("Yes.", "Probably.") and (subject.role or subject.name) else text, None

@@ -11,8 +11,8 @@ from agent.ask.answering.finding import MAX_SHOWN, Finding, Status, evidence
 from agent.ask.answering.scope import Scope
 from agent.ask.answering.wording import EVENTS, length, moment
 from agent.ask.query import Intent
-from agent.describe.plain import one
 from agent.jobs.executor import Executor
+from agent.looking.claims import question_of
 from agent.looking.judge import CONFIRMED, UNSURE, Judge
 from agent.looking.stored import check_hit
 from agent.results import Evidence
@@ -100,9 +100,7 @@ def _check(
     site: Site, judge: Judge, scope: Scope, hits: Sequence[Hit], labels: frozenset[Label]
 ) -> tuple[dict[Hit, float | None], list[str]]:
     """None stands for one that the model could not check."""
-    description, weights, misses = scope.query.subject.description, dict[Hit, float | None](), 0
-    is_plural = description.endswith("s") and " " not in description and not description.endswith("ss")
-    question = f"Are there {description}?" if is_plural else f"Is there {one(description)}?"
+    question, weights, misses = question_of(scope.query.subject.description), dict[Hit, float | None](), 0
     try:
         for hit in hits:
             if (weight := check_hit(site, judge, hit, question, labels)) is not None:

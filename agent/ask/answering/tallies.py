@@ -84,6 +84,8 @@ def tallied(session: Session, scope: Scope) -> Finding:
         finding = Finding(text, found.count, found.cited, shown, found.num_events, is_brief)
     if query.intent is Intent.HOW_LONG:
         finding = _timed(session, scope, finding)
+    if query.subject.ignored and query.intent is not Intent.WHETHER:
+        finding = replace(finding, notes=[f'I could not check "{query.subject.ignored}", and left it out.'])
     if not query.subject.role:
         return finding
     doubt = f'I cannot tell who is who, so any of these, or none, may be "{query.subject.role}".'
@@ -119,6 +121,10 @@ def _something(scope: Scope, found: Tally) -> str:
         )
     if scope.query.intent is not Intent.WHETHER:
         return text
+    if subject.ignored:
+        return f'I cannot check "{subject.ignored}". {text}'
+    if found.count < scope.query.least:
+        return f"{'No, not in what was watched' if scope.is_partial else 'No'}. {text}"
     if subject.needs_all and not all(kind.labels & found.tracks.keys() for kind in subject.kinds):
         return f"Only in part. {text}"
     return f"{'Possibly' if subject.role else 'Yes'}. {text}"
@@ -145,11 +151,14 @@ def _caveats(session: Session, scope: Scope, found: Tally) -> Iterator[str]:
 
 def _one_end(session: Session, scope: Scope) -> Finding:
     is_last = scope.query.intent is Intent.LAST
-    [(event_id, at)] = in_order(session, scope.sieve, 1, latest_first=is_last).items()
-    shown = evidence(session, {event_id: at}, "tracked", scope.zone)
-    what = listed([kind.one for kind in scope.query.subject.kinds or [EVENTS]], "or")
-    text = f"The {'last' if is_last else 'first'} {what} that I saw{scope} was at {moment(at, scope.zone)}."
-    return Finding(text, 1, [event_id], shown)
+    found = in_order(session, scope.sieve, min(scope.query.how_few, MAX_SHOWN), latest_first=is_last)
+    shown = evidence(session, dict(sorted(found.items(), key=lambda pair: pair[1])), "tracked", scope.zone)
+    what, which = (
+        listed([kind.one for kind in scope.query.subject.kinds or [EVENTS]], "or"),
+        scope.query.intent,
+    )
+    text = f"The {which} {what} that I saw{scope} was at {moment(next(iter(found.values())), scope.zone)}."
+    return Finding(text, len(shown), [each.event_id for each in shown], shown)
 
 
 def _timed(session: Session, scope: Scope, finding: Finding) -> Finding:

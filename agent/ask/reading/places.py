@@ -14,33 +14,29 @@ PLACE, NAME = "PLACE", "NAME"
 
 _THE = r"(?:(?:the|my|our) )?"
 _AT = one_of("on,at,in,into,by,from,to,near,for,of,inside,outside,through,across,over,out of,around,up,down")
-_PLACES = re.compile(rf"(?:\b{_AT} )?\b{PLACE}\b(?:(?: and| or)?(?: {_AT})? {PLACE}\b)*")
-_OTHER_MEANINGS = {
-    *KIND_OF_WORD,
-    *WEEKDAYS,
-    *MONTHS,
-    *PARTS,
-    "today",
-    "yesterday",
-    "camera",
-    "video",
-    "event",
-}
-_OTHER_MEANINGS |= {
-    "the",
-    "a",
-    "all",
-    "any",
-    "first",
-    "last",
-    "one",
-    "two",
-    "in",
-    "out",
-    "up",
-    "down",
-    "what",
-}
+_ONE = rf"\b{PLACE}\b(?: camera)?"
+_PLACES = re.compile(rf"(?:\b{_AT} )?{_ONE}(?:(?: and| or)?(?: {_AT})? {_ONE})*")
+_PARTLY = re.compile(
+    rf"\b{_THE}(?P<any>[a-z0-9]+) cameras?\b|\b(?:in|at|on|to|into) (?:the|my|our) (?P<last>[a-z]+)\b"
+    r"(?! camera)"
+)
+_COMMON = "today yesterday video event the a all any first last one two in out up down what"
+_OTHER_MEANINGS = {*KIND_OF_WORD, *WEEKDAYS, *MONTHS, *PARTS, *_COMMON.split()}
+_ALSO_VERBS = (
+    "back",
+    "drive",
+    "front",
+    "side",
+    "walk",
+    "park",
+    "home",
+    "outside",
+    "inside",
+    "left",
+    "right",
+    "pass",
+)
+"""A camera of such a name is meant only after "the" or "on", and not in "come back" or "drive by"."""
 
 
 @dataclass(frozen=True)
@@ -56,36 +52,64 @@ class Names:
 
 
 def mark_names(words: str, names: Names) -> tuple[str, Where, str | None]:
-    """Longer names go first, so that "back door" is not read as "door". Also returns a named thing."""
-    entries = [(name, "camera") for name in names.cameras] + [(name, "zone") for name in names.zones]
-    entries += [(name, "line") for name in names.lines] + [(name, "thing") for name in names.things]
-    found: dict[str, list[str]] = {"camera": [], "zone": [], "line": [], "thing": []}
+    """Longer names go first, so that "back door" is not read as "door". Also returns a named thing.
+
+    A place that is called a camera keeps that word, for the sake of "is the porch camera ok".
+    """
+    sorts = {"camera": names.cameras, "zone": names.zones, "line": names.lines, "thing": names.things}
+    entries = [(name, sort, _parts(name)) for sort, each in sorts.items() for name in each]
+    found: dict[str, list[str]] = {sort: [] for sort in sorts}
+    words = _unshared(words, [parts for _, _, parts in entries])
     for needs_suffix in (True, False):
-        for name, sort in sorted(entries, key=lambda entry: -len("".join(split(entry[0])))):
-            if pattern := _pattern(name, sort, needs_suffix=needs_suffix):
-                words, count = re.subn(rf"\b{pattern}\b(?![:./-])", NAME if sort == "thing" else PLACE, words)
-                found[sort] += [n for n, s in entries if count and s == sort and split(n) == split(name)]
-    for match in re.finditer(rf"\b{_THE}(\w+) cameras?\b", words):  # As "the back camera" for "back yard".
-        if partly := [
-            name for name in names.cameras if match[1] in split(name) and match[1] not in _OTHER_MEANINGS
-        ]:
-            words, found["camera"] = words.replace(match[0], PLACE), found["camera"] + partly
+        for _, sort, parts in sorted(entries, key=lambda entry: -len("".join(entry[2]))):
+            if pattern := _pattern(parts, sort, needs_suffix=needs_suffix):
+                mark = (
+                    NAME
+                    if sort == "thing"
+                    else f"{PLACE} camera"
+                    if needs_suffix and sort == "camera"
+                    else PLACE
+                )
+                words, count = re.subn(rf"\b{pattern}\b(?![:./-])", mark, words)
+                found[sort] += [
+                    name for name, other, same in entries if count and (other, same) == (sort, parts)
+                ]
+    for match in _PARTLY.finditer(words):  # As "the back camera" or "in the yard", for "back yard".
+        word = match["any"] or match["last"]
+        partly = [n for n in names.cameras if word in _parts(n)[0 if match["any"] else -1 :]]
+        if partly and word not in _OTHER_MEANINGS:
+            words, found["camera"] = (
+                words.replace(match[0], f"{PLACE}{' camera' * bool(match['any'])}"),
+                found["camera"] + partly,
+            )
     implied = [camera for zone in found["zone"] for camera in names.zones[zone]]
     implied += [camera for line in found["line"] for camera in names.lines[line]]
-    cameras = tuple(
-        dict.fromkeys(found["camera"] + [c for c in implied if not set(implied) & set(found["camera"])])
-    )
-    where = Where(cameras, tuple(dict.fromkeys(found["zone"])), tuple(dict.fromkeys(found["line"])))
+    cameras = found["camera"] + [each for each in implied if set(implied).isdisjoint(found["camera"])]
+    zones, lines = (tuple(dict.fromkeys(found[sort])) for sort in ("zone", "line"))
+    where = Where(tuple(dict.fromkeys(cameras)), zones, lines)
     return words, where, next(iter(found["thing"]), None)
+
+
+def _parts(name: str) -> list[str]:
+    """ "Garage Cam" is the garage."""
+    return [part for part in split(name) if part not in ("cam", "camera")] or split(name)
+
+
+def _unshared(words: str, names: list[list[str]]) -> str:
+    """From "the front or back door" to "the front door or back door"."""
+    return re.sub(
+        r"\b(\w+)(?= (?:or|and) (?:the )?\w+ (\w+))",
+        lambda m: f"{m[1]} {m[2]}" if [m[1], m[2]] in names else m[0],
+        words,
+    )
 
 
 def without_places(words: str) -> str:
     return " ".join(_PLACES.sub("", words).split())
 
 
-def _pattern(name: str, sort: str, *, needs_suffix: bool) -> str | None:
+def _pattern(parts: list[str], sort: str, *, needs_suffix: bool) -> str | None:
     """A camera called "dog", "today" or "2" is meant only if the question calls it a camera."""
-    parts = split(name)
     if sort == "thing" and len(parts) > 1 and parts[0] in ("our", "my"):
         return None if needs_suffix else rf"(?:our|my) {' '.join(map(re.escape, parts[1:]))}"
     spelt = " ?".join(map(re.escape, parts))
@@ -93,5 +117,10 @@ def _pattern(name: str, sort: str, *, needs_suffix: bool) -> str | None:
         spelt = " ?".join(spelt)
     if parts and needs_suffix and sort != "thing":
         return rf"{_THE}(?:{sort} {spelt}|{spelt} {sort})"
-    is_plain = not all(part.isdigit() or part in _OTHER_MEANINGS for part in parts)
-    return rf"{_THE}{spelt}s?" if is_plain and not needs_suffix else None
+    if needs_suffix or all(part.isdigit() or part in _OTHER_MEANINGS for part in parts):
+        return None
+    return (
+        rf"(?:(?:the|my|our) |(?<=on )|(?<=at )|^){spelt}"
+        if " ".join(parts) in _ALSO_VERBS
+        else rf"{_THE}{spelt}s?"
+    )

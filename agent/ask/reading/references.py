@@ -45,6 +45,16 @@ def mark_reference(words: str, memory: Memory | None) -> Reference | Unanswerabl
     if match := _NUMBERED.search(words):
         words = _PRONOUN.sub(IT, words.replace(match[0], IT))
         return Reference(words, (int(match[1]),), is_made=True, is_exact=True)
+    if (match := re.search(r"\b(?:the )?(next|previous) one\b", words)) and memory and len(memory.focus) == 1:
+        ids = [each.event_id for each in memory.listed]
+        place = (
+            ids.index(memory.focus[0].event_id) + (1 if match[1] == "next" else -1)
+            if memory.focus[0].event_id in ids
+            else -1
+        )
+        if not 0 <= place < len(ids):
+            return Unanswerable("The last list ends there.")
+        words = words.replace(match[0], f"number {place + 1}")
     if match := _NTH.search(words):
         place = _ORDINALS[match["nth"]] if match["nth"] else int(match["place"]) - 1
         if memory is None:

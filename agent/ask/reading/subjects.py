@@ -17,7 +17,8 @@ _ALONG = one_of(
     "by,past,through,over,round,around,along,across,inside,in,into,outside,out,home,back,up,to visit,near"
 )
 _PRESENCE = re.compile(
-    rf"\b(?:{_MOVE} {_ALONG}(?! (?:a|an|the) )|(?:stop|stopped|drop|dropped) by"
+    rf"\b(?:{_MOVE}(?: down)? {_ALONG}(?: the doors?|(?! (?:a|an|the) (?!house|home)))|{_MOVE} down$"
+    r"|(?:stop|stopped|drop|dropped) by|pick(?:ed)? up$|(?:was )?it (?:quiet|busy)|how busy"
     r"|(?:show|shows|showed|shown|turn|turned) up"
     r"|(?:hang|hung|hanging) a?round|in total|in all|at all|so far|get delivered|on average|in view"
     r"|any sign of"
@@ -33,14 +34,24 @@ _FILLER = re.compile(
         "visited,visits,appear,appeared,appears,arrive,arrived,arrives,pass,passed,see,saw,seen,spot,spotted,"
         "detect,detected,record,recorded,captured,caught,catch,present,enter,entered,enters,approach,approached,"
         "crossed,moved,tracked,counted,found,visible,overall,hi,hello,hey,ok,thanks,yet,already,again,still,"
-        "stay,stayed,wait,waited,linger,spend,spent,different,delivered,get,got,go,went,gone,leave,exit,exited,"
-        "times,time,else,just,even,so,then,also,too,who,that,which,if,whether,outside,inside,home"
+        "stay,stayed,wait,waited,linger,spend,spent,different,delivered,get,got,go,went,gone,exit,exited,"
+        "times,time,else,just,even,so,then,also,too,who,that,which,if,whether,outside,inside,home,"
+        "use,used,serve,served,roughly,exactly,approximately,unique,separate,individual,trigger,triggered,new,"
+        "ever,quiet,busy,empty,okay,fine,alright,anywhere,everywhere,were,being,made,make,set,tell,know,should,what"
     )
 )
 _EDGE = re.compile(
-    one_of("a,an,the,my,our,of,for,in,on,at,to,by,and,or,about,around,with,from,left,had,one,ones,like")
+    one_of("a,an,the,my,our,of,for,in,on,at,to,by,and,or,about,around,with,from,left,leave,had,one,ones,like")
 )
-EVENT_WORDS = re.compile(r"\b(?:events?|activity|movements?|motion|anything|something|everything|traffic)\b")
+EVENT_WORDS = re.compile(
+    r"\b(?:events?|activity|movements?|motion|anything|something|everything|traffic|action|updates?|news|detections?|quiet)\b"
+)
+COLOUR = re.compile(
+    rf"\b{one_of('red,blue,green,yellow,black,white,grey,gray,silver,orange,pink,brown,purple')}\b"
+)
+_OPINION = re.compile(r"unusual|interesting|odd|strange|weird|important|notable|wrong|alerts?")
+_SEEABLE = re.compile(r"\w+ing|parked|dressed|in|on|with|by|at|near|under|behind|next|into|without|and|or")
+"""How a description goes on after its subject. Any other verb is of something that no still could show."""
 _ROLES = re.compile(
     r"\b(?:(?:the|my|our|a|any) )?"
     + one_of(
@@ -48,6 +59,7 @@ _ROLES = re.compile(
         "delivery (?:driver|guy|man|person)s?,babysitter,carer,builders?,electrician,landlord,"
         "neighbou?rs?,wife,"
         "husband,partner,son,daughter,mum,mom,dad,mother,father,grandma,grandpa,staff,employees?,boss,family,"
+        "parents?,driver,officer,"
         "strangers?,intruders?,burglars?,thief,thieves,dog walker,bin ?men"
     )
     + r"\b"
@@ -59,6 +71,8 @@ _PRESENT = {
     "bring": "carrying", "took": "taking", "take": "taking", "fell": "falling", "fall": "falling",
     "fallen": "falling", "lay": "lying", "left": "leaving", "walk": "walking", "walked": "walking",
     "climb": "climbing", "climbed": "climbing", "opened": "opening", "drove": "driving", "park": "parked",
+    "open": "opening", "touch": "touching", "touched": "touching", "drop": "leaving", "dropped": "leaving",
+    "leave": "leaving", "lie": "lying", "smoke": "smoking", "jump": "jumping", "jumped": "jumping",
 }  # fmt: skip
 _AFTER_A_HEAD = re.compile(
     r"\w+(?:ing|ed)|in|on|with|by|at|near|under|behind|next|to|into|and|or|without|from"
@@ -69,6 +83,7 @@ _PLAIN = {
     "customer": "person",
     "customers": "people",
     "shoppers": "people",
+    "footfall": "people",
 }
 
 
@@ -80,11 +95,35 @@ def read_subject(words: str, name: str | None) -> Subject:
     ]
     listed = _trimmed([word for word in listed if not EVENT_WORDS.fullmatch(word) or word.endswith("thing")])
     listed = _trimmed(listed[1:]) if listed and listed[0].endswith("thing") and len(listed) < 2 else listed
+    opinions, listed = (
+        [w for w in listed if _OPINION.fullmatch(w)],
+        [w for w in listed if not _OPINION.fullmatch(w)],
+    )
+    listed = [] if len(listed) == 1 and listed[0].endswith("thing") else listed
+    if (
+        len(listed) > 1
+        and listed[0] in KIND_OF_WORD
+        and listed[1] not in KIND_OF_WORD
+        and _is_unseeable(listed)
+    ):
+        listed, opinions = listed[:1], opinions + listed[1:]
     joints = {"and", "or", "a", "an", "the", "my", "our"}
     if all(word in KIND_OF_WORD or word in joints for word in listed):
         kinds = tuple(dict.fromkeys(KIND_OF_WORD[word] for word in listed if word in KIND_OF_WORD))
-        return Subject(kinds, name=name, role=role and role[0], needs_all="and" in listed)
+        return Subject(
+            kinds, name=name, role=role and role[0], ignored=" ".join(opinions), needs_all="and" in listed
+        )
     return described(listed, name, role and role[0])
+
+
+def _is_unseeable(listed: list[str]) -> bool:
+    """As "anyone steal my bike", but not "cat flap"."""
+    is_a_doer = KIND_OF_WORD[listed[0]] is PEOPLE or listed[0].endswith("s") or listed[1].endswith("ed")
+    return (
+        is_a_doer
+        and not _SEEABLE.fullmatch(_PRESENT.get(listed[1], listed[1]))
+        and not COLOUR.search(" ".join(listed))
+    )
 
 
 def described(listed: list[str], name: str | None = None, role: str | None = None) -> Subject:

@@ -36,12 +36,13 @@ def split(text: str) -> list[str]:
     text = re.sub(rf"\b({_DAY}|\d+(?::\d\d)? ?[ap]m|noon) ?- ?(?={_DAY}\b|\d|noon|midnight)", r"\1 to ", text)
     text = re.sub(r"(?<=\d) - (?=\d)|(?<=\d)-(?=ish)", lambda m: "-" * (len(m[0]) > 1), text)
     text = re.sub(r"(\d{4}-\d\d-\d\d)t(?=\d)", r"\1 ", re.sub(r"#(?=\d)", " event ", text))
+    text = re.sub(r"\b(cam(?:era)?)(?=\d)", r"\1 ", re.sub(r"\b(\d\d?)h(?=\d\d\b)", r"\1:", text))
     return re.findall(r"(?:[^\W_]|(?<=\d)[:./-](?=\d))+", text.replace("&", " and ").replace("@", " at "))
 
 
 def plain_words(text: str, names: Iterable[str]) -> tuple[str, list[str]]:
     """`names` are the owner's own. Also returns a sentence for each word that was mended."""
-    own = {word for name in names for word in split(name)}
+    own = {word for name in names for word in split(name)} - {"cam"}
     targets = sorted(
         {*own, *_OFTEN_TYPED.split(), *(w for w in (*KIND_OF_WORD, *WEEKDAYS, *MONTHS) if len(w) > 4)}
     )

@@ -113,6 +113,10 @@ class _Calendar:
             return self._months(self._today.year - back, 1, 12)
         return self._months(self._today.year, self._today.month - back, 1)
 
+    def week_of(self, match: re.Match[str]) -> Days:
+        day = self._latest(match, [(MONTHS[match["month"]], int(match["day"]))])
+        return self._days(day - day.weekday() * DAY, 7)
+
     def weekday(self, match: re.Match[str]) -> Days:
         number, latest = WEEKDAYS[match["name"]], (self._today.weekday() - WEEKDAYS[match["name"]]) % 7
         if (re.search(r"\bweeks?\b", match[0]) and "ago" not in match[0]) or match[0].startswith("next"):
@@ -182,6 +186,7 @@ def _spelt(day: date) -> str:
 
 _PERIOD = "(?:weekend|week|month|year)"
 _PATTERNS: tuple[tuple[str, Callable[[_Calendar, re.Match[str]], Days]], ...] = (
+    (rf"(?:the )?week of (?P<month>{_MONTH}) {_NTH}", _Calendar.week_of),
     (r"(?P<year>\d{4})[./-](?P<month>\d\d?)[./-](?P<day>\d\d?)", _Calendar.dated),
     (rf"{_NAMED}(?P<first>\d\d?)[./-](?P<second>\d\d?)[./-](?P<year>\d{{4}}|\d\d)", _Calendar.numeric),
     (rf"{_NAMED}(?P<first>\d\d?)/(?P<second>\d\d?)", _Calendar.numeric),

@@ -32,7 +32,8 @@ _SINGLE = re.compile(
 )
 _ALL_PARTS = PARTS | LOOSE_PARTS
 _PART = re.compile(
-    rf"\b(?:(?P<how>before|after) )??(?:(?:in|during|at|around|over|of|on) )?(?P<each>every |each )?(?:the )?"
+    r"\b(?:(?P<how>before|after|outside(?: of)?|out of) )??(?:(?:in|during|at|around|over|of|on) )?"
+    r"(?P<each>every |each )?(?:the )?"
     rf"(?P<part>{one_of(_ALL_PARTS)})(?P<many>s)?\b(?! (?:vision|light|sun|paper|box))"
 )
 
@@ -42,6 +43,7 @@ class Part:
     hours: Hours
     is_daily: bool
     reading: str | None
+    is_outside: bool
 
 
 def take_part(words: str) -> tuple[str, Part | None]:
@@ -49,7 +51,9 @@ def take_part(words: str) -> tuple[str, Part | None]:
     if not (match := _PART.search(words)):
         return words, None
     hours = _ALL_PARTS[match["part"]]
-    if match["how"]:
+    if is_outside := (match["how"] or "").startswith("out") and "hours" in match["part"]:
+        hours = Hours(hours.end, hours.start + DAY)
+    elif match["how"] in ("before", "after"):
         hours = (
             Hours(0 * DAY, hours.start)
             if match["how"] == "before"
@@ -58,7 +62,7 @@ def take_part(words: str) -> tuple[str, Part | None]:
     is_loose = match["part"] in LOOSE_PARTS or match["how"]
     reading = f'I took "{match[0]}" to mean {spelt(hours)}.' if is_loose else None
     is_daily = bool(match["each"] or match["many"]) or match[0] in ("at night", "after dark", "after hours")
-    return _without(words, match), Part(hours, is_daily, reading)
+    return _without(words, match), Part(hours, is_daily or is_outside, reading, is_outside)
 
 
 def take_hours(

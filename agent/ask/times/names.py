@@ -58,8 +58,8 @@ LOOSE_PARTS = {
     **dict.fromkeys(("dawn", "sunrise"), Hours.of(5, 8)),
     **dict.fromkeys(("dusk", "sunset"), Hours.of(17, 21)),
     **dict.fromkeys(("daytime", "daylight", "during the day"), Hours.of(6, 18)),
-    **dict.fromkeys(("after dark", "after hours", "nighttime", "night time"), NIGHT),
+    **dict.fromkeys(("after dark", "after hours", "out of hours", "nighttime", "night time"), NIGHT),
     **dict.fromkeys(("early hours", "small hours"), Hours.of(0, 5)),
-    **dict.fromkeys(("business hours", "office hours", "working hours"), Hours.of(9, 17)),
+    **dict.fromkeys(("business hours", "office hours", "working hours", "opening hours"), Hours.of(9, 17)),
 }
 """People differ on these, so an answer says how it took them."""

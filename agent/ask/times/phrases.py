@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 
 from agent.ask.times.days import Days, mark_days
-from agent.ask.times.hours import CLOCK, TO, choices, likeliest, take_hours, take_part
+from agent.ask.times.hours import CLOCK, TO, Part, choices, likeliest, take_hours, take_part
+from agent.ask.times.idioms import plainly
 from agent.ask.times.names import NIGHT, PARTS, WEEKDAYS
 from agent.ask.times.when import DAY, BadTime, Hours, Stretch, When, instant, whole_days
 from agent.vocabulary import one_of
@@ -23,6 +24,10 @@ _OPEN = re.compile(
 _LISTED = re.compile(
     rf"(?:\b(?:on|in|during|over|within|for|from|of|at|about) )?{_MARK}(?:(?: and| or)?(?: on)? {_MARK})*"
 )
+_STEP = re.compile(
+    r"\b(?:the )?(?:(?:day|night|week) (?:before|after)(?: that)?$|(?:previous|following|next) "
+    r"(?:day|night|week)$)"
+)
 _EACH = re.compile(r"\b(?:(?:every|each|any) day|daily|ever|usually|typically|normally|of all time)\b")
 _WEEKLY = re.compile(
     rf"\b(?:(?:on|at|during) )?(?:(weekday|weekend|{one_of(n for n in WEEKDAYS if n.endswith('day'))})s"
@@ -39,10 +44,13 @@ class Timed:
     """How doubtful words were taken."""
 
 
-def take_time(words: str, now: datetime, zone: tzinfo, before: When | None = None) -> Timed:
-    """Raises `BadTime`. What it leaves unsaid, of the days or the hours, is as it was `before`."""
-    reader = _Reader(words, now, zone)
-    when = reader.read(before)
+def take_time(
+    words: str, now: datetime, zone: tzinfo, before: When | None = None, *, is_sequel: bool = False
+) -> Timed:
+    """Raises `BadTime`. Days that it leaves unsaid are as `before`, and in a sequel so are the hours."""
+    reader = _Reader(plainly(words), now, zone)
+    when = reader.step(before) if before else None
+    when = when or reader.read(before, is_sequel=is_sequel)
     if "DAY" in reader.words:
         raise BadTime('That names more than one time. Ask about one, or compare two with "vs".')
     return Timed(" ".join(reader.words.split()), when, tuple(filter(None, reader.readings)))
@@ -55,35 +63,72 @@ class _Reader:
         self._days: list[Days] = []
         self.readings: list[str | None] = []
 
-    def read(self, before: When | None) -> When | None:
+    def step(self, before: When) -> When | None:
+        """Such as "the day before", from the days of the last question."""
+        first = before.stretches[0] if len(before.stretches) == 1 else None
+        if not (first and first.start and first.end and first.is_whole_days and (match := self._take(_STEP))):
+            return None
+        size, day = 7 if "week" in match[0] else 1, first.start.astimezone(self._zone).date()
+        day += size * DAY * (1 if re.search("after|next|following", match[0]) else -1)
+        return replace(
+            before, stretches=(whole_days(day, round((first.end - first.start) / DAY), self._zone),)
+        )
+
+    def read(self, before: When | None, *, is_sequel: bool) -> When | None:
         weekdays = tuple(day for m in _WEEKLY.finditer(self.words) for day in _KINDS_OF_DAY[m[1] or m[2]])
         words, is_always = _EACH.subn("", _WEEKLY.sub("", self.words))
         words, is_overnight = re.subn(r"\bover ?night\b", "", words)
         self.words, self._days = mark_days(" ".join(words.split()), self._now, self._zone)
         self.readings += [each.reading for each in self._days]
         days = self._between() or self._open_ended() or self._listed()
+        if len({each.hours for each in days}) > 1:  # As in "today or last night".
+            spans = (
+                s
+                for each in days
+                for s in When((each.stretch,), each.hours).spans(None, self._now, self._zone)
+            )
+            return When(tuple(Stretch(span.start, span.end) for span in spans))
         stretches = tuple(each.stretch for each in days) or (
             before.stretches if before and not is_always else ()
         )
-        self.words, part = take_part(self.words)
-        within = part.hours if part else NIGHT if is_overnight else days[0].hours if days else None
-        has_clock = self._is_past if self._is_today(stretches) else lambda _: True
-        self.words, hours, reading = take_hours(self.words, within, has_clock)
-        self.readings.append(reading if hours or not part else part.reading)
-        if not (days or weekdays or is_always or (hours := hours or within)):
+        within = NIGHT if is_overnight else days[0].hours if days else None
+        hours, part = self._hours(
+            within, is_today=self._is_today(stretches) and not (before and before.hours)
+        )
+        if not (days or weekdays or is_always or hours):
             return None
-        hours = hours or within
-        if before and days and all(each.is_whole_days for each in stretches):
-            hours, weekdays = (
-                hours or before.hours,
-                weekdays or before.weekdays * (not self._is_one_day(stretches)),
-            )
+        if is_always and not (days or weekdays or hours):
+            return When((Stretch(None, None),))
+        if before and is_sequel and days and not hours:
+            return self._with_hours_of(before, When(stretches, None, weekdays))
         if hours and not stretches and not (is_always or weekdays or (part and part.is_daily)):
             days = [Days(whole_days(self._today, 1, self._zone), repeats=DAY)]
             stretches = (days[0].stretch,)
+        if part and part.is_outside:  # It takes in the first morning, and stops with the last day.
+            return When(tuple(replace(each, is_whole_days=False) for each in stretches), hours, weekdays)
         if hours and len(days) == 1 and days[0].repeats and not self._has_begun(stretches[0], hours):
             stretches = (self._earlier(stretches[0], days[0].repeats),)
         return When(stretches, hours, weekdays)
+
+    def _hours(self, within: Hours | None, *, is_today: bool) -> tuple[Hours | None, Part | None]:
+        self.words, part = take_part(self.words)
+        within = part.hours if part else within
+        self.words, hours, reading = take_hours(
+            self.words, within, self._is_past if is_today else lambda _: True
+        )
+        self.readings.append(reading if hours or not part else part.reading)
+        return hours or within, part
+
+    def _with_hours_of(self, before: When, when: When) -> When:
+        """Unless they make no sense there, as last night's do not for "today"."""
+        weekdays = when.weekdays or before.weekdays * (not self._is_one_day(when.stretches))
+        kept = When(when.stretches, before.hours, weekdays)
+        is_sound = all(each.is_whole_days for each in when.stretches) and kept.spans(
+            None, self._now, self._zone
+        )
+        return (
+            kept if is_sound and not (before.hours == NIGHT and self._is_one_day(before.stretches)) else when
+        )
 
     def _between(self) -> list[Days]:
         if not (match := self._take(_BETWEEN)):

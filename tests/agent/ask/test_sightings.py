@@ -164,5 +164,7 @@ def test_the_present_is_read_from_the_newest_picture(site, video):
 
 def test_the_model_sees_no_masked_pixel(site, agent):
     assert agent.ask("was there a blue truck today").count == 1
+    agent.give_name("our car", 1)
     Rig(site, agent, PORCH.model_copy(update={"layout": LEFT_HALF}))
     assert agent.ask("was there a blue truck today").count == 0
+    assert "privacy mask" in agent.ask("did our car come").answer

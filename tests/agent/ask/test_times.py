@@ -179,6 +179,25 @@ def test_a_daily_window_keeps_to_the_wall_clock(now, zone, hour):
     ] * 7
 
 
+@pytest.mark.parametrize(
+    ("words", "cameras"),
+    [
+        ("anyone at the front or back door", ["Back Door", "Front Door Camera"]),
+        ("anyone at the door", ["Back Door", "Front Door Camera"]),
+        ("anyone on cam 3 or camera0", ["Camera 3", "cam0"]),
+        ("did a car drive by", []),
+        ("any cars on the drive", ["drive"]),
+        ("was there a dog on the dog camera", ["dog"]),
+        ("was there a dog", []),
+        ("how many events at 玄関", ["玄関"]),
+    ],
+)
+def test_cameras_are_known_by_their_names(words, cameras):
+    names = Names(("Front Door Camera", "Back Door", "Camera 3", "cam0", "drive", "dog", "玄関"))
+    query = parse(words, Setting(names, datetime.fromisoformat(WEDNESDAY), CHICAGO))
+    assert (sorted(query.where.cameras), query.subject.description) == (cameras, "")
+
+
 def test_a_huge_span_does_not_overflow():
     assert spans("in the last 999999 weeks", datetime.fromisoformat(WEDNESDAY), CHICAGO)[0].start.year == 1926
 

@@ -3,7 +3,14 @@
 import sqlalchemy as sa
 from alembic import op
 
-from agent.store.migrations.versions.v0001_first_tables import INSTANT, _index, _required, _table
+from agent.store.migrations.versions.v0001_first_tables import (
+    ID,
+    INSTANT,
+    _index,
+    _reference,
+    _required,
+    _table,
+)
 
 revision = "0003"
 down_revision = "0002"
@@ -40,6 +47,9 @@ def upgrade() -> None:
         _required("folded_name", sa.String()),
         _required("label", sa.String()),
         _required("event_id", sa.BigInteger()),
+        _required("camera_id", ID),
+        _required("region", sa.JSON()),
         _required("jpeg", sa.LargeBinary()),
+        _reference("examples", "camera_id", "cameras"),
     )
     _index("examples", "folded_name")
