@@ -15,7 +15,11 @@ STOP_WAIT_S = 5.0
 class Periodic:
     """`work` runs at once, then `every_s` after each round, or sooner if woken."""
 
-    def __init__(self, name: str, work: Callable[[], None], every_s: float) -> None:
+    def __init__(
+        self, name: str, work: Callable[[], None], every_s: float, *, may_be_left: bool = False
+    ) -> None:
+        """Work that `may_be_left` waits for a model, and is not waited for at the end."""
+        self._patience_s = 0.2 if may_be_left else STOP_WAIT_S
         self._name = name
         self._work = work
         self._every_s = every_s
@@ -35,8 +39,8 @@ class Periodic:
         finally:
             stop.set()
             self.wake()
-            thread.join(STOP_WAIT_S)
-            if thread.is_alive():
+            thread.join(self._patience_s)
+            if thread.is_alive() and self._patience_s == STOP_WAIT_S:
                 log.warning("Stopping in the middle of %s", self._name)
 
     def _run(self, stop: threading.Event, last: Callable[[], None] | None) -> None:

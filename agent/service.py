@@ -1,8 +1,8 @@
 """The one facade that the command line and the web use."""
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Self
@@ -10,11 +10,17 @@ from typing import Self
 from sqlmodel import col
 
 from agent import names, status
+from agent.alerts.conditions import Checker
+from agent.alerts.inbox import Inbox
+from agent.alerts.rulebook import RuleBook
+from agent.alerts.running import run_alerts
+from agent.alerts.sentinel import Sentinel
 from agent.ask import searching
 from agent.ask.answering.present import BLIND, Eyes
 from agent.ask.desk import Desk
 from agent.ask.searching import Filters
 from agent.clock import Clock, system_clock
+from agent.delivery.destinations import Destinations
 from agent.footage.library import Library
 from agent.footage.reindex import reindex
 from agent.imports.importer import Importer, ImportRequest, Watching
@@ -51,6 +57,9 @@ from agent.results import (
     Storage,
 )
 from agent.retention.policy import Retention
+from agent.retention.upkeep import Upkeep
+from agent.schedules.clockwork import run_schedules
+from agent.schedules.schedules import Schedules
 from agent.site import Site
 from agent.store.cameras import camera_names, find_camera
 from agent.store.database import Database
@@ -90,6 +99,11 @@ class Agent:
         self._importer = Importer(self._site, self._jobs, new_watcher)
         self._library = Library(self._site)
         self._eyes = eyes
+        self._is_live = False
+        self.rules = RuleBook(self._site, executor)
+        self.alerts = Inbox(self._site)
+        self.destinations = Destinations(self._site)
+        self.schedules = Schedules(self._site, executor, eyes)
         self._desk = Desk(self._site, executor, eyes)
 
     def __enter__(self) -> Self:
@@ -123,7 +137,14 @@ class Agent:
             kinds=(JobKind.EMBED, JobKind.DESCRIBE) if describe else (JobKind.EMBED,),
             progress=progress or (lambda _: None),
         )
-        return self._importer.run(request)
+        analysis = self._importer.run(request)
+        Sentinel(self._site).judge_arrivals()
+        if (
+            describe and not self._is_live
+        ):  # Or else `serve` checks worded conditions, and this need not wait.
+            for _ in Checker(self._site, self._executor).steps(only_history=True):
+                request.progress(Progress(stage="describe", done=0, total=None))
+        return analysis
 
     def cameras(self) -> list[str]:
         with self._database.read() as session:
@@ -241,7 +262,23 @@ class Agent:
         self._database.require_writer()
         return self._jobs.in_background(stop or threading.Event())
 
-    def live(self, retention: Retention, pace: Pace | None = None) -> AbstractContextManager[Intake]:
-        """Stores reports, indexes segments, applies retention and imports from watched folders meanwhile."""
+    @contextmanager
+    def live(
+        self, retention: Retention, pace: Pace | None = None, *, link: str | None = None
+    ) -> Iterator[Intake]:
+        """Stores reports, raises and sends alerts, runs schedules and retention, and imports from folders.
+
+        `link` is the dashboard's address, for messages.
+        """
         self._database.require_writer()
-        return run_live(self._site, self._importer, retention, pace or Pace())
+        upkeep = Upkeep(self._site, retention)
+        self._is_live, self.schedules.free_space = True, upkeep.run
+        try:
+            with (
+                run_alerts(self._site, self._executor, link) as on_stored,
+                run_schedules(self._site, self.schedules),
+                run_live(self._site, self._importer, upkeep, pace or Pace(), on_stored) as intake,
+            ):
+                yield intake
+        finally:
+            self._is_live, self.schedules.free_space = False, None

@@ -1,7 +1,6 @@
 """Takes a question from its words to its answer, and keeps the thread of a conversation."""
 
 import logging
-from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
 
@@ -13,26 +12,25 @@ from agent.ask.answering.finding import Finding, as_window, compose
 from agent.ask.answering.inspection import inspected
 from agent.ask.answering.present import Eyes, at_present
 from agent.ask.answering.scope import Scope, find_scope
+from agent.ask.proposing import as_order
 from agent.ask.query import Intent, Memory, Mention, Query, Subject, Unanswerable
-from agent.ask.reading.parse import Setting, parse
-from agent.ask.reading.places import Names
+from agent.ask.reading.parse import parse
 from agent.ask.reading.rewording import reword
+from agent.ask.setting import read_setting
 from agent.ask.times.when import BadTime
 from agent.errors import NotFound
 from agent.jobs.executor import Executor, Priority
 from agent.looking.judge import Judge
-from agent.names import list_names, sample_of_name
+from agent.names import sample_of_name
 from agent.results import Answer
 from agent.search.similar import sample_of_event
 from agent.site import Site
 from agent.spans import Span
 from agent.status import camera_status
-from agent.store.cameras import camera_names
 from agent.store.tables import TurnRow
 from agent.store.turns import add_turn, latest_memory
 from agent.vocabulary import KIND_OF_LABEL
 from camera.detection import DetectorError
-from camera.names import fold
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -46,7 +44,7 @@ _MEMORY = TypeAdapter(Memory)
 
 
 class Desk:
-    """Nothing that is stored or seen is read as a question, and an answer writes only its own turn."""
+    """Nothing that is stored or seen is read as a question, and only the owner's yes changes anything."""
 
     def __init__(self, site: Site, executor: Executor, eyes: Eyes) -> None:
         self._site, self._executor, self._eyes = site, executor, eyes
@@ -57,10 +55,12 @@ class Desk:
         with self._site.database.read() as session:
             setting = read_setting(self._site, session, now)
             memory = None if conversation is None else _recall(session, conversation)
-        query = parse(text, setting, memory)
-        if isinstance(query, Unanswerable) and query.may_be_reworded:
-            query = reword(self._executor, text, setting) or query
-        answer = self._answer(query, now) if isinstance(query, Query) else _decline(query.reason)
+        query: Query | Unanswerable | None = None
+        if (answer := as_order(self._site, self._executor, text, conversation)) is None:
+            query = parse(text, setting, memory)
+            if isinstance(query, Unanswerable) and query.may_be_reworded:
+                query = reword(self._executor, text, setting) or query
+            answer = self._answer(query, now) if isinstance(query, Query) else _decline(query.reason)
         if conversation is not None:
             kept = None
             if isinstance(query, Query) and answer.window:
@@ -145,23 +145,6 @@ class Desk:
             if chosen
             else None
         )
-
-
-def read_setting(site: Site, session: Session, now: datetime) -> Setting:
-    zones, lines, configs = (
-        defaultdict[str, tuple[str, ...]](tuple),
-        defaultdict[str, tuple[str, ...]](tuple),
-        site.configs(),
-    )
-    for config in configs.values():
-        for zone in config.layout.zones:
-            zones[zone.name] += (config.name,)
-        for line in config.layout.lines:
-            lines[line.name] += (config.name,)
-    every = [*camera_names(session).values(), *(each.name for each in configs.values())]
-    cameras = tuple({fold(name): name for name in every}.values())
-    names = Names(cameras, zones, lines, tuple(each.name for each in list_names(session)))
-    return Setting(names, now, site.zone, any(not each.is_folder for each in configs.values()))
 
 
 def _decline(reason: str) -> Answer:

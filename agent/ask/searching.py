@@ -7,9 +7,9 @@ from datetime import datetime
 from sqlmodel import Session
 
 from agent.ask.answering.finding import as_window, evidence
-from agent.ask.desk import read_setting
 from agent.ask.reading.places import NAME, mark_names, without_places
 from agent.ask.reading.words import split
+from agent.ask.setting import read_setting
 from agent.ask.times.days import mark_days
 from agent.ask.times.phrases import take_time
 from agent.ask.times.when import BadTime

@@ -14,6 +14,7 @@ from agent.errors import StoreError
 from agent.jobs.queue import new_job
 from agent.site import Site
 from agent.store.activities import Contents, after, write_pictures
+from agent.store.alert_tables import ArrivalRow
 from agent.store.keeping import PADDING, store_event, sweep_pictures
 from agent.store.media import event_folder
 from agent.store.pairing import require_media
@@ -76,6 +77,7 @@ class EventKeeper:
         with self._site.database.write() as session:
             store_event(session, media, event, Contents(origin, activity.tracks, shots))
             session.add_all(new_job(event.id, kind, self._site.clock()) for kind in self._kinds)
+            session.add(ArrivalRow(event_id=event.id))
             recording = session.get_one(RecordingRow, self._recording.id)
             recording.analysed_until = max(recording.analysed_until, min(end, recording.end_at))
         sweep_pictures(media.path(folder), (shot.name for shot in shots))

@@ -14,6 +14,7 @@ from agent.jobs.queue import new_job
 from agent.live.intake import Update
 from agent.site import Site
 from agent.store.activities import Contents, Shot, holds, picture_rows, shots_of, write_pictures
+from agent.store.alert_tables import ArrivalRow
 from agent.store.cameras import ensure_camera
 from agent.store.keeping import PADDING, files_of, store_event, sweep_pictures
 from agent.store.pairing import require_media
@@ -43,6 +44,7 @@ def store_update(site: Site, camera: str, update: Update) -> None:
         event.description, event.described_by = sentence_from_tracks(activity.tracks), "tracks"
         event.is_ongoing = True
         store_event(session, site.media, event, Contents(EPOCH, activity.tracks, shots))
+        session.add(ArrivalRow(event_id=event.id))
         # An event that was given up for abandoned has jobs already, which were for its earlier state.
         session.exec(delete(JobRow).where(col(JobRow.event_id) == event.id))
         if update.report.is_final:
@@ -55,6 +57,7 @@ def close_abandoned(site: Site, session: Session, open_folders: Collection[str])
     for event in session.exec(select(EventRow).where(col(EventRow.is_ongoing).is_(True))).all():
         if event.folder and event.folder not in open_folders:
             _close(site, session, event)
+            session.add(ArrivalRow(event_id=event.id))
             sweep_pictures(site.media.path(event.folder), files_of(session, event))
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,7 +12,6 @@ from agent.live.folders import FolderWatch
 from agent.live.intake import Intake
 from agent.live.scribe import Scribe
 from agent.periodic import Periodic
-from agent.retention.policy import Retention
 from agent.retention.upkeep import Upkeep
 from agent.site import Site
 from agent.store.pairing import Pairing, require_media
@@ -31,16 +30,23 @@ class Pace:
 
 
 @contextmanager
-def run_live(site: Site, importer: Importer, retention: Retention, pace: Pace) -> Iterator[Intake]:
+def run_live(
+    site: Site, importer: Importer, upkeep: Upkeep, pace: Pace, on_stored: Callable[[], None]
+) -> Iterator[Intake]:
     _check_media(site)
     stop = threading.Event()
     folders = FolderWatch(site, importer, stop, pace.folder_settle_s)
-    writing = Periodic("storing events", lambda: scribe.write(), pace.heartbeat_s)
+
+    def write() -> None:
+        scribe.write()
+        on_stored()
+
+    writing = Periodic("storing events", write, pace.heartbeat_s)
     intake = Intake(on_activity=writing.wake)
     scribe: Scribe = Scribe(site, intake, folders.faults, pace.heartbeat_s)
     with (
         Periodic("watching folders", folders.poll, pace.folder_poll_s).running(stop),
-        Periodic("retention", Upkeep(site, retention).run, pace.upkeep_s).running(stop),
+        Periodic("retention", upkeep.run, pace.upkeep_s).running(stop),
         writing.running(stop, last=lambda: scribe.write(is_last=True)),
     ):
         yield intake

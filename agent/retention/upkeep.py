@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from itertools import islice
@@ -55,9 +56,14 @@ class Upkeep:
         self._indexer = Indexer(site)
         self._cache = ClipCache(site.media)
         self._is_first = True
+        self._one_at_a_time = threading.Lock()
         self._undeletable: dict[int, str] = {}
 
     def run(self) -> None:
+        with self._one_at_a_time:
+            self._run()
+
+    def _run(self) -> None:
         """Space is freed first, because a full disk may not let the index be written."""
         with self._site.database.read() as session:
             pairing = require_media(session, self._site.media)

@@ -15,6 +15,11 @@ def add_turn(session: Session, turn: TurnRow) -> None:
     forget_old_turns(session, turn.asked_at)
 
 
+def latest_turn(session: Session, conversation: str) -> TurnRow | None:
+    turns = select(TurnRow).where(TurnRow.conversation == conversation)
+    return session.exec(turns.order_by(col(TurnRow.id).desc()).limit(1)).first()
+
+
 def latest_memory(session: Session, conversation: str) -> str | None:
     """A question that was declined leaves none, and so does not break the thread."""
     turns = select(TurnRow.memory).where(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gatepost.cli import asking, cameras, common, footage, models, terminal
+from gatepost.cli import alerting, asking, cameras, common, footage, models, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import FAILED
 
@@ -163,7 +163,10 @@ def doctor(as_json: Json = False) -> None:
 app.add_typer(cameras.app, name="camera")
 app.add_typer(models.app, name="models")
 app.add_typer(asking.names, name="name")
+for name, group in alerting.GROUPS.items():
+    app.add_typer(group, name=name)
 for command in (
+    alerting.mode,
     *(asking.search, asking.ask, asking.look),
     *(footage.export, footage.protect, footage.gaps, footage.reindex),
     *(models.generate, models.choose, models.plan),

@@ -24,7 +24,7 @@ def run_server(
     agent, settings = service.agent, service.settings
     stopping = threading.Event()
     with ExitStack() as stack:
-        intake = stack.enter_context(agent.live(settings.retention))
+        intake = stack.enter_context(agent.live(settings.retention, link=url_of(web_socket)))
         stack.callback(children.stop)  # Before the intake closes, so that their last reports are stored.
         children.start_watching(intake.take)
         stack.enter_context(agent.working_in_background(stopping))

@@ -1,7 +1,7 @@
 """Answers about this very moment, from the cameras' newest pictures."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache, reduce
@@ -17,7 +17,7 @@ from agent.looking.judge import Judge
 from agent.looking.look import Looker
 from agent.looking.scene import Scene
 from agent.looking.stored import decoded, frames_near
-from agent.results import Answer, CameraStatus
+from agent.results import Answer
 from agent.site import Site
 from agent.spans import Span
 from agent.status import camera_status
@@ -58,7 +58,9 @@ def at_present(site: Site, judge: Judge, eyes: Eyes, query: Query, now: datetime
                 Hole(camera.name, instant, "not_watched" if camera.state == "watching" else camera.state)
             )
             continue
-        text, count = _reply(_scene(site, camera, query, jpeg, now, detector), judge, query, camera.name)
+        text, count = _reply(
+            live_scene(site, camera.name, query.where.zones, jpeg, now, detector), judge, query, camera.name
+        )
         lines.append(f"{camera.name}: {text}" if len(cameras) > 1 else text)
         counts.append(count)
     where = listed(
@@ -86,22 +88,22 @@ def at_present(site: Site, judge: Judge, eyes: Eyes, query: Query, now: datetime
     )
 
 
-def _scene(
+def live_scene(
     site: Site,
-    camera: CameraStatus,
-    query: Query,
+    camera: str,
+    named: Sequence[str],
     jpeg: bytes,
     now: datetime,
     detector: Callable[[], Detector],
 ) -> Scene:
-    """A zone is taken as the rectangle around it."""
-    config = site.config(camera.name)
-    zones = [zone for zone in config.layout.zones if zone.name in query.where.zones] if config else []
+    """Of the `named` zones, if any, which are taken as the rectangle around them."""
+    config = site.config(camera)
+    zones = [zone for zone in config.layout.zones if zone.name in named] if config else []
     corners = [Box(x, y, x, y) for zone in zones for x, y in zone.corners]
     region = reduce(Box.union, corners).grown(0.1).clipped() if corners else WHOLE_PICTURE
     return Scene(
         cut(decoded(jpeg), region),
-        lambda: [cut(each, region) for each in frames_near(site, camera.name, now)],
+        lambda: [cut(each, region) for each in frames_near(site, camera, now)],
         detector,
     )
 

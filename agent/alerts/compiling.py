@@ -1,0 +1,205 @@
+"""From an owner's sentence to a rule or a schedule. It is policy only, and says what it could not use."""
+
+import re
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent.alerts.results import Proposal
+from agent.alerts.rule import Rule, Severity
+from agent.alerts.timing import take_dwell, take_interval, take_time_of_day, take_week
+from agent.ask.query import Subject, Where
+from agent.ask.reading.parse import Setting
+from agent.ask.reading.places import NAME, PLACE, mark_names, without_places
+from agent.ask.reading.subjects import read_subject
+from agent.ask.reading.words import plain_words
+from agent.ask.times.phrases import take_time
+from agent.ask.times.when import BadTime
+from agent.describe.plain import one
+from agent.errors import BadInput
+from agent.schedules.schedule import Schedule
+from agent.vocabulary import KIND_OF_WORD, NARROWER, one_of
+
+CHECK_EVERY_S = 120
+
+_ASKS = (
+    r"(?:(?:tell|alert|notify|warn|ping|text|message|wake|email|call)(?: (?:me|us))?(?: up)?"
+    r"|let (?:me|us) know|(?:send|give) (?:me|us) an? \w+|i want to know)"
+)
+_LEAD = re.compile(
+    rf"\b(?:please )?{_ASKS}(?: (?:if|when|whenever|about|of|on|every time|any time|as soon as))?\b"
+    r"|\b(?:if|when|whenever|only)\b"
+)
+_IS_AN_ORDER = re.compile(
+    rf"^(?:please )?{_ASKS}.*\b(?:if|when|whenever|every time|as soon as)\b|^(?:alert|notify|warn) "
+    r"|^(?:every|each) .*\b(?:send|check|is|are)\b|^send me .*\b(?:every|each|daily|weekly)\b"
+)
+_IS_PAST = re.compile(
+    r"^tell me .*\b(?:was|were|did|came|went|has been|last|yesterday|[a-z]{3,}ed$)(?<!covered)"
+    r"(?<!opened)(?<!closed)(?<!blocked)(?<!delivered)(?<!detected)\b"
+)
+_DIGEST = re.compile(r"\b(?:what happened|summary|digest|recap|report|overview)\b")
+_MODES = {
+    "away": (
+        r"(?:nobody|no one|noone)s? (?:is )?(?:at )?home|(?:i am|im|we are|were) "
+        r"(?:away|out|not (?:at )?home|on (?:holiday|vacation))|(?<=while )away|(?<=when )away"
+        r"|in away mode"
+    ),
+    "home": r"(?:i am|im|we are|were) (?:at )?home|in home mode",
+}
+_SEVERITIES = {
+    Severity.CRITICAL: r"\b(?:(?:as |it is |its )?(?:urgent(?:ly)?|critical|an emergency)|immediately|high priority)\b",
+    Severity.INFO: r"\b(?:quietly|low priority|as info|fyi)\b",
+}
+_EMERGENCY = re.compile(r"\b(?:lying|fall(?:s|ing|en)?|collapse\w*|fire|smoke|flood\w*|wake)\b")
+_CAMERA_FAULT = re.compile(
+    rf"\b(?:cameras?|{PLACE}) (?:(?:is|are|goes|go|gets?|stops?|has|been|gone) )*(?:down|offline"
+    r"|covered|frozen|freezes|recording|working|disconnect\w*|dies)\b"
+)
+_STATE = re.compile(
+    rf"^(?P<what>{PLACE}|(?:the|my|our) [\w ]+?) (?P<verb>is|are|stays?|remains?|has been|gets?) "
+    r"(?:still |left )*(?P<how>(?!delivered|here|there)\w[\w ]*)$"
+)
+_SEEN = re.compile(
+    r"\b(?:shows? up|turns? up|pulls? (?:in|up)(?:to)?|walks (?:in|by|past|up)"
+    r"|drives (?:in|by|past|up)|enters|arrives|appears|approaches|leaves(?! an? )|exits|crosses"
+    r"|passes|goes|comes|moves|gets|stays|lingers|loiters?|loitering|waits|hangs a?round"
+    r"|hanging a?round)\b"
+)
+_DOING = {"falls": "lying on the floor", "has fallen": "lying on the floor", "lies": "lying", "carries": "carrying", "wears": "wearing", "climbs": "climbing", "leaves": "leaving", "opens": "opening", "sits": "sitting", "runs": "running", "parks": "parked", "touches": "touching", "takes": "taking"}  # fmt: skip
+_EXCEPT = re.compile(r"\b(?:but not|except(?: for)?|unless|other than|(?:that|who) (?:is not|isnt))\b.*$")
+_NEAR = re.compile(r"\b(?:by|near|at|in|into|on|next to|outside) (?:the|my|our) \w+")
+
+
+def is_an_order(text: str) -> bool:
+    """As against a question, such as "tell me if anyone came"."""
+    words = plain_words(text, ())[0]
+    return bool(_IS_AN_ORDER.search(words)) and not _IS_PAST.search(words)
+
+
+def compile_sentence(text: str, setting: Setting) -> Proposal:
+    """Raises `BadInput` if nothing can be made of it."""
+    words, doubts = plain_words(text, setting.names)
+    words, where, _ = mark_names(words, setting.names)
+    try:
+        made = (
+            _digest(words, where, setting, doubts)
+            if _DIGEST.search(words)
+            else _watch(words, where, setting, doubts)
+        )
+    except BadTime as error:
+        raise BadInput(str(error)) from error
+    except ValidationError as error:
+        raise BadInput(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
+    kind: dict[str, Any] = {"rule" if isinstance(made, Rule) else "schedule": made}
+    return Proposal(
+        text=" ".join(text.split()), understood=list(made.spelt_out()), not_understood=doubts, **kind
+    )
+
+
+def _digest(words: str, where: Where, setting: Setting, doubts: list[str]) -> Schedule:
+    words, at, weekdays = take_time_of_day(words)
+    rest = without_places(
+        _DIGEST.sub("", re.sub(r"\b(?:send|give|tell|email|me|us|an?|of|for|please|with)\b", "", words))
+    )
+    timed = take_time(rest, setting.now, setting.zone)
+    period = " ".join(word for word in rest.split() if word not in timed.rest.split()) if timed.when else ""
+    if timed.rest:
+        doubts.append(f'A digest covers everything, so "{timed.rest}" is left out.')
+    default = "last 7 days" if len(weekdays) == 1 else "last 24 hours"
+    return Schedule(job="digest", at=at, weekdays=weekdays, period=period or default, cameras=where.cameras)
+
+
+def _watch(words: str, where: Where, setting: Setting, doubts: list[str]) -> Rule | Schedule:
+    if left_out := _EXCEPT.search(words):
+        doubts.append(
+            f'A rule has no exceptions, so "{left_out[0].replace(PLACE, "…").replace(NAME, "…")}" is '
+            "left out."
+        )
+    is_emergency, fields = _EMERGENCY.search(words), dict[str, Any]()
+    words = _take_mode_and_severity(_EXCEPT.sub("", words), fields)
+    words, fields["cooldown_s"], every_s = take_interval(words)
+    words, dwell_s = take_dwell(words)
+    words, fields["hours"], fields["weekdays"] = take_week(words, setting, doubts)
+    fields.setdefault("severity", Severity.CRITICAL if is_emergency else Severity.WARNING)
+    words = " ".join(re.sub(r"^check(?: that| whether)?\b", "", _LEAD.sub("", words).strip()).split())
+    if _CAMERA_FAULT.search(words):
+        return Rule(trigger="camera", cameras=where.cameras, dwell_s=dwell_s or 60, **fields)
+    if question := _standing_question(words, where, is_timed=bool(every_s)):
+        cameras = where.cameras or setting.names.cameras
+        if len(cameras) != 1:
+            raise BadInput(f"say which one camera should look, of: {', '.join(cameras) or 'none yet'}")
+        del fields["cooldown_s"]
+        held_s = None if every_s and not dwell_s else dwell_s
+        return Schedule(
+            job="check",
+            every_s=every_s or CHECK_EVERY_S,
+            question=question,
+            held_s=held_s,
+            cameras=cameras,
+            zones=where.zones,
+            **fields,
+        )
+    if every_s:
+        raise BadInput('a standing check needs a yes/no question, as in "every hour: is the gate shut?"')
+    return _sighting(words, where, dwell_s, fields, doubts)
+
+
+def _take_mode_and_severity(words: str, fields: dict[str, Any]) -> str:
+    for mode, pattern in _MODES.items():
+        words, is_found = re.subn(rf"(?:\b(?:while|when|if|and) )?\b(?:{pattern})\b", "", words)
+        fields |= {"mode": mode} if is_found else {}
+    for severity, pattern in _SEVERITIES.items():
+        words, is_found = re.subn(pattern, "", words)
+        fields |= {"severity": severity} if is_found else {}
+    return words
+
+
+def _standing_question(words: str, where: Where, *, is_timed: bool) -> str | None:
+    """Such as "the gate is open", which no track need pass for it to be so."""
+    named = f"the {(*where.zones, *where.cameras, '')[0]}"
+    if is_timed and words.startswith(("is ", "are ")):
+        return f"{without_places(re.sub(rf'^(is|are) {PLACE}', rf'\1 {named}', words)).capitalize()}?"
+    state = _STATE.match(without_places(re.sub(rf"^{PLACE}", named.lower(), words)))
+    if not state or (
+        not is_timed and any(word in KIND_OF_WORD or word in NARROWER for word in state["what"].split()[-1:])
+    ):
+        return None
+    verb = "Are" if state["verb"] in ("are", "stay", "remain") else "Is"
+    return f"{verb} {re.sub('^(?:my|our)', 'the', state['what'])} {state['how']}?"
+
+
+def _sighting(words: str, where: Where, dwell_s: float, fields: dict[str, Any], doubts: list[str]) -> Rule:
+    way = (
+        "out"
+        if re.search(r"\b(?:leaves|exits|out)\b", words)
+        else "in"
+        if re.search(r"\b(?:enters|comes in|goes in)\b", words)
+        else None
+    )
+    if not dwell_s and re.search(r"loiter|linger|hang\w* a?round", words):
+        dwell_s = 30
+    if way == "out" and not where.lines and not re.search(r"leaves an? ", words):
+        doubts.append("With no counting line, leaving cannot be told from coming.")
+    rest = re.sub(
+        rf"\b{one_of(_DOING)}\b(?: down| over)?",
+        lambda m: _DOING[re.sub(" (down|over)$", "", m[0])],
+        _SEEN.sub("", without_places(words)),
+    )
+    subject = read_subject(re.sub(r"(lying on the floor) .*", r"\1", rest), None)
+    if subject.role or NAME in words:
+        doubts.append("Gatepost cannot tell who is who, so this is for anyone of that kind.")
+    if subject == Subject() and not re.search(r"\b(?:anything|something|motion|movement|activity)\b", words):
+        raise BadInput('say what to watch for, as in "tell me if someone is on the porch after 11pm"')
+    if (near := _NEAR.search(subject.description)) and "lying" not in subject.description:
+        doubts.append(f'No zone is called that, so the model judges "{near[0]}". A zone would be surer.')
+    return Rule(
+        cameras=where.cameras,
+        zones=where.zones,
+        lines=where.lines,
+        direction=way if where.lines else None,
+        labels=tuple(sorted(subject.labels)),
+        dwell_s=dwell_s,
+        condition=f"Is there {one(subject.description)}?" if subject.description else "",
+        **fields,
+    )

@@ -1,0 +1,134 @@
+"""Checks rules' worded conditions on an event's frames, as they come."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping
+
+from sqlmodel import Session, col, select
+
+from agent.alerts.raising import raise_alert
+from agent.alerts.rule import Rule
+from agent.errors import NotFound
+from agent.footage.pictures import masked_activity
+from agent.jobs.executor import Executor, Priority
+from agent.looking.judge import CLEAR, CONFIRMED, UNSURE, Judge
+from agent.site import Site
+from agent.store.activities import after
+from agent.store.alert_tables import CaseRow, RuleRow
+from agent.store.events import event_row
+from camera.activity import Activity, Picture
+from camera.labels import Label
+from vlm_engine.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+ENOUGH_FRAMES = 6
+MOST_CROPS = 2
+SAME_MOMENT_S = 0.5
+
+
+def verdict_of(weights: Collection[float], *, is_complete: bool) -> bool | None:
+    """Yes takes two frames that agree. No takes the whole event, with no frame that leans to yes."""
+    best, second, *_ = [*sorted(weights, reverse=True), -CLEAR, -CLEAR]
+    if best >= CONFIRMED and second >= UNSURE:
+        return True
+    return False if is_complete and weights and best < UNSURE else None
+
+
+def frames_to_check(activity: Activity) -> list[Picture]:
+    """The latest first, then the best, and then some from all through it."""
+    by_time = sorted(activity.frames, key=lambda frame: frame.at_s, reverse=True)
+    spread = by_time[:: -(-len(by_time) // (ENOUGH_FRAMES - 2)) or 1]
+    return list(dict.fromkeys([*by_time[:2], *activity.frames[:1], *spread, *by_time]))[:ENOUGH_FRAMES]
+
+
+def weigh_frame(
+    judge: Judge, question: str, activity: Activity, frame: Picture, labels: Collection[Label]
+) -> float:
+    tracks = (track for track in activity.tracks if track.label in (labels or Label))
+    crops = [
+        crop.jpeg for track in tracks for crop in track.crops if abs(crop.at_s - frame.at_s) <= SAME_MOMENT_S
+    ]
+    return judge.weigh_views(question, frame.jpeg, crops[:MOST_CROPS], lambda: None)
+
+
+def judge_event(site: Site, judge: Judge, rule: Rule, event_id: int) -> bool | None:
+    """All at once, of an event that is over."""
+    with site.database.read() as session:
+        activity = masked_activity(site, session, event_id)
+    weights: list[float] = []
+    for frame in frames_to_check(activity):
+        weights.append(weigh_frame(judge, rule.condition, activity, frame, rule.labels))
+        if verdict_of(weights, is_complete=False):
+            break
+    return verdict_of(weights, is_complete=True)
+
+
+def settle(site: Site, session: Session, case: CaseRow, verdict: bool | None) -> None:
+    if verdict is False:
+        case.state = "dismissed"
+    else:
+        raise_alert(site, session, case, "confirmed" if verdict else "unconfirmed")
+
+
+class Checker:
+    """It takes one frame of each open case in turn, so that a long event holds up no other."""
+
+    def __init__(self, site: Site, executor: Executor) -> None:
+        self._site, self._executor = site, executor
+        self._judges: dict[int, Judge] = {}
+
+    def steps(self, *, only_history: bool = False) -> Iterator[None]:
+        """One for each frame, until there is nothing to look at. History waits while anything live does."""
+        while True:
+            with self._site.database.read() as session:
+                waiting = select(CaseRow.id, CaseRow.is_history).where(CaseRow.state == "checking")
+                cases = dict(
+                    session.exec(waiting.order_by(col(CaseRow.is_history), col(CaseRow.id)).limit(100)).all()
+                )
+            self._judges = {key: judge for key, judge in self._judges.items() if key in cases}
+            live = [
+                self._advance(key) for key, is_history in cases.items() if not (is_history or only_history)
+            ]
+            if not (any(live) or any(self._advance(key) for key, is_history in cases.items() if is_history)):
+                return
+            yield
+
+    def _advance(self, case_id: int) -> bool:
+        try:
+            weights, is_complete = self._look(case_id)
+        except (ModelError, OSError, NotFound) as error:
+            if isinstance(error, FileNotFoundError) and self._is_live(case_id):
+                return False  # Its pictures were replaced under us, and the next round reads the new ones.
+            log.warning("An alert goes out unconfirmed: %s", error)
+            weights, is_complete = None, True
+        if weights == {} and not is_complete:
+            return False
+        with self._site.database.write() as session:
+            if (case := session.get(CaseRow, case_id)) and case.state == "checking":
+                case.weights = case.weights | dict(weights or {})
+                verdict = verdict_of(case.weights.values(), is_complete=is_complete and weights is not None)
+                if verdict or is_complete:
+                    settle(self._site, session, case, verdict)
+        return True
+
+    def _look(self, case_id: int) -> tuple[Mapping[str, float], bool]:
+        """At one more frame, if there is one. Also returns whether there will never be another."""
+        with self._site.database.read() as session:
+            if (case := session.get(CaseRow, case_id)) is None:
+                return {}, False
+            event, activity = (
+                event_row(session, case.event_id),
+                masked_activity(self._site, session, case.event_id),
+            )
+            rule = Rule.model_validate(session.get_one(RuleRow, case.rule_id).spec)
+        frames = {f"{after(event.start_at, f.at_s).timestamp():.1f}": f for f in frames_to_check(activity)}
+        if not (left := [key for key in frames if key not in case.weights]):
+            return {}, not event.is_ongoing
+        priority = Priority.DESCRIPTION if case.is_history else Priority.ALERT
+        judge = self._judges.setdefault(case_id, Judge(self._executor, priority))
+        return {left[0]: weigh_frame(judge, rule.condition, activity, frames[left[0]], rule.labels)}, False
+
+    def _is_live(self, case_id: int) -> bool:
+        with self._site.database.read() as session:
+            case = session.get(CaseRow, case_id)
+            return case is not None and not case.is_history

@@ -1,0 +1,139 @@
+"""Applies the rules to what has arrived, and to the cameras. It never waits for a model."""
+
+from datetime import datetime, timedelta
+
+from sqlmodel import Session, col, delete, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from agent.alerts.conditions import settle
+from agent.alerts.preferences import read_preferences
+from agent.alerts.raising import raise_alert
+from agent.alerts.rule import Rule, Severity, is_within
+from agent.delivery.outbox import Notice, post
+from agent.results import CameraStatus
+from agent.site import Site
+from agent.status import camera_status
+from agent.store.alert_tables import AlertRow, ArrivalRow, CaseRow, RuleRow
+from agent.store.cameras import ensure_camera
+from agent.store.events import newest_events
+from agent.store.tables import EventRow
+
+PATIENCE = timedelta(seconds=30)
+"""After an event's end, for the model's answer."""
+STILL_NEWS = timedelta(minutes=15)
+"""A file that a camera uploads this soon is no history."""
+AT_ONCE = 50
+_FAULTS = {"offline": "is offline", "frozen": "has frozen", "covered": "is covered"}
+
+
+class Sentinel:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._out_since: dict[str, datetime] = {}
+
+    def judge_arrivals(self) -> None:
+        while self._has(select(ArrivalRow.id)):
+            with self._site.database.write() as session:
+                ids = session.exec(
+                    select(ArrivalRow.event_id).order_by(col(ArrivalRow.id)).limit(AT_ONCE)
+                ).all()
+                for event_id in dict.fromkeys(ids):
+                    self._judge(session, session.get_one(EventRow, event_id))
+                session.exec(delete(ArrivalRow).where(col(ArrivalRow.event_id).in_(ids)))
+
+    def end_waiting(self) -> None:
+        """A model that is slow, stuck or gone silences nothing."""
+        is_late = (CaseRow.state == "checking", col(CaseRow.deadline_at) <= self._site.clock())
+        if self._has(select(CaseRow.id).where(*is_late)):
+            with self._site.database.write() as session:
+                for case in session.exec(select(CaseRow).where(*is_late)).all():
+                    settle(self._site, session, case, None)
+
+    def watch_cameras(self) -> None:
+        now, cameras = self._site.clock(), camera_status(self._site)
+        self._out_since = {c.name: self._out_since.get(c.name, now) for c in cameras if c.state in _FAULTS}
+        if self._out_since or self._has(select(AlertRow.id).where(col(AlertRow.is_open).is_(True))):
+            with self._site.database.write() as session:
+                for camera in cameras:
+                    self._watch(session, camera, now)
+
+    def _judge(self, session: Session, row: EventRow) -> None:
+        site, now = self._site, self._site.clock()
+        [event] = newest_events(session, site.zone, col(EventRow.id) == row.id)
+        is_history = row.recording_id is not None and not self._is_fresh_upload(event.camera, row)
+        mode = "home" if is_history else read_preferences(session).mode
+        cases = {
+            case.rule_id: case for case in session.exec(select(CaseRow).where(CaseRow.event_id == row.id))
+        }
+        for rule_id, rule in enabled_rules(session).items():
+            if (case := cases.get(rule_id)) is None:
+                if not rule.matching(event, mode):
+                    continue
+                case = CaseRow(
+                    event_id=row.id,
+                    rule_id=rule_id,
+                    start_at=row.start_at,
+                    state="checking",
+                    is_history=is_history,
+                )
+                session.add(case)
+            if rule.condition and case.state == "checking":
+                case.deadline_at = (
+                    None if row.is_ongoing or case.is_history else case.deadline_at or now + PATIENCE
+                )
+            elif not rule.condition and case.state in ("checking", "quieted"):
+                raise_alert(site, session, case, "tracked")
+
+    def _is_fresh_upload(self, camera: str, event: EventRow) -> bool:
+        config = self._site.config(camera)
+        return bool(config and config.is_folder and self._site.clock() - event.end_at < STILL_NEWS)
+
+    def _watch(self, session: Session, camera: CameraStatus, now: datetime) -> None:
+        camera_id, local = ensure_camera(session, camera.name).id, now.astimezone(self._site.zone)
+        told = session.exec(
+            select(AlertRow).where(col(AlertRow.is_open).is_(True), AlertRow.camera_id == camera_id)
+        ).first()
+        if told and camera.state == "watching":
+            told.is_open = False
+            post(
+                self._site,
+                session,
+                Notice(f"{camera.name} is back", f"{local:%a %H:%M:%S}.", Severity(told.severity)),
+            )
+        if told or camera.name not in self._out_since:
+            return
+        since, mode = self._out_since[camera.name], read_preferences(session).mode
+        due = {
+            session.get_one(RuleRow, key).text: rule
+            for key, rule in enabled_rules(session).items()
+            if rule.trigger == "camera"
+            and rule.applies(camera.name, mode)
+            and is_within(local, rule.hours, rule.weekdays)
+            and (now - since).total_seconds() >= rule.dwell_s
+        }
+        if due:
+            severity, title = next(iter(due.values())).severity, f"{camera.name} {_FAULTS[camera.state]}"
+            session.add(
+                AlertRow(
+                    kind="camera",
+                    camera_id=camera_id,
+                    start_at=since,
+                    title=title,
+                    reasons=list(due),
+                    severity=severity,
+                    is_open=True,
+                )
+            )
+            body = " ".join([f"Since {since.astimezone(self._site.zone):%a %H:%M:%S}.", *camera.faults])
+            post(self._site, session, Notice(title, body, severity))
+
+    def _has(self, query: SelectOfScalar[int]) -> bool:
+        with self._site.database.read() as session:
+            return session.exec(query.limit(1)).first() is not None
+
+
+def enabled_rules(session: Session) -> dict[int, Rule]:
+    """The gravest first, so that one message does for all."""
+    rows = session.exec(select(RuleRow).where(col(RuleRow.is_enabled)).order_by(col(RuleRow.id)))
+    rules = [(row.id, Rule.model_validate(row.spec)) for row in rows]
+    return dict(sorted(rules, key=lambda pair: -pair[1].severity.rank))

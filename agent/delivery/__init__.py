@@ -1,0 +1,1 @@
+"""Gets alerts and digests to the owner: through Apprise, and over MQTT."""

@@ -1,0 +1,106 @@
+"""Sends what is due. Each destination has its own thread, so that one that hangs holds up no other."""
+
+import logging
+import threading
+from datetime import datetime
+from typing import Self
+
+from sqlmodel import Session, col, select
+
+from agent.alerts.preferences import read_preferences
+from agent.alerts.rule import Severity
+from agent.delivery.outbox import record_attempt
+from agent.delivery.sending import send
+from agent.errors import AgentError
+from agent.footage.library import Library
+from agent.site import Site
+from agent.store.alert_tables import DestinationRow, MessageRow
+from agent.store.tables import EventRow
+
+log = logging.getLogger(__name__)
+
+STOP_WAIT_S = 2.0
+
+
+class Courier:
+    """A message is marked only after it has gone, so a crash can repeat one but never lose one."""
+
+    def __init__(self, site: Site, link: str | None) -> None:
+        self._site, self._link, self._library = site, link, Library(site)
+        self._threads: dict[int, threading.Thread] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for thread in self._threads.values():
+            thread.join(STOP_WAIT_S)
+
+    def send_due(self) -> None:
+        self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
+        with self._site.database.read() as session:
+            waiting = set(session.exec(select(MessageRow.destination_id).where(*_due(self._site.clock()))))
+        for key in waiting - self._threads.keys():
+            self._threads[key] = threading.Thread(
+                target=self._drain, args=(key,), name="courier", daemon=True
+            )
+            self._threads[key].start()
+
+    def _drain(self, destination_id: int) -> None:
+        try:
+            while self._send_next(destination_id):
+                pass
+        except AgentError as error:
+            log.warning("Sending is held up: %s", error)
+
+    def _send_next(self, destination_id: int) -> bool:
+        """The least tried goes first, so that old failures do not hold up a new alert."""
+        due = (
+            select(MessageRow, DestinationRow)
+            .join(DestinationRow)
+            .where(DestinationRow.id == destination_id, *_due(self._site.clock()))
+        )
+        with self._site.database.read() as session:
+            if not (
+                found := session.exec(
+                    due.order_by(col(MessageRow.attempts), col(MessageRow.id)).limit(1)
+                ).first()
+            ):
+                return False
+            message, destination = found
+            body = self._body(session, message)
+        try:
+            error = send(
+                destination.url, message.title, body, Severity(message.severity), self._pictures(message)
+            )
+        except Exception as crash:  # Apprise has over a hundred services, and any may raise anything.
+            log.debug("Apprise raised", exc_info=True)
+            error = f"Apprise failed with {type(crash).__name__}"
+        if error and not message.attempts:
+            log.warning("A message to %s failed, and will be tried again: %s", destination.shown_url, error)
+        with self._site.database.write() as session:
+            if row := session.get(MessageRow, message.id):
+                record_attempt(row, error, self._site.clock())
+        return True
+
+    def _body(self, session: Session, message: MessageRow) -> str:
+        event = session.get(EventRow, message.event_ids[0]) if message.event_ids else None
+        link = (read_preferences(session).link or self._link or "").rstrip("/")
+        path = f"/events/{event.id}/clip" if event and len(message.event_ids) == 1 else "/"
+        lines = (message.describes and event and event.description, message.body, link and link + path)
+        return "\n".join(line for line in lines if isinstance(line, str) and line)
+
+    def _pictures(self, message: MessageRow) -> list[bytes]:
+        pictures = [message.picture] if message.picture else []
+        for event_id in message.event_ids:
+            for _ in range(2):  # An event that is going on may replace its snapshot just then.
+                try:
+                    pictures.append(self._library.snapshot_path(event_id).read_bytes())
+                    break
+                except (AgentError, OSError) as error:
+                    log.info("A message lacks a picture: %s", error)
+        return pictures
+
+
+def _due(now: datetime) -> tuple[bool, bool]:
+    return MessageRow.state == "pending", MessageRow.due_at <= now

@@ -1,0 +1,73 @@
+"""The durable record of what is still to be sent, and to whom."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlmodel import Session, select
+
+from agent.alerts.preferences import read_preferences
+from agent.alerts.results import Preferences
+from agent.alerts.rule import Severity, is_within
+from agent.site import Site
+from agent.store.alert_tables import DestinationRow, MessageRow
+
+DESCRIPTION_WAIT = timedelta(seconds=2)
+RETRY_AFTER_S = (2, 5, 10, 15, 15, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200)
+MAX_ATTEMPTS = len(RETRY_AFTER_S) + 1
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    title: str
+    body: str
+    severity: Severity
+    event_ids: Sequence[int] = ()
+    """Their snapshots go with it."""
+    picture: bytes | None = None
+    describes: bool = False
+    is_digest: bool = False
+
+
+def is_hushed(preferences: Preferences, severity: Severity, local: datetime) -> bool:
+    """A snooze is asked for just then, so it holds for everything. Quiet hours let the critical through."""
+    if preferences.snoozed_until and local < preferences.snoozed_until:
+        return True
+    is_quiet = preferences.quiet_hours is not None and is_within(local, preferences.quiet_hours)
+    return is_quiet and severity is not Severity.CRITICAL
+
+
+def post(site: Site, session: Session, notice: Notice) -> None:
+    """In the transaction that raises the alert, so that there is never the one without the other."""
+    now = site.clock()
+    if not notice.is_digest and is_hushed(
+        read_preferences(session), notice.severity, now.astimezone(site.zone)
+    ):
+        return
+    session.add_all(
+        MessageRow(
+            destination_id=destination.id,
+            title=notice.title,
+            body=notice.body,
+            describes=notice.describes,
+            severity=notice.severity,
+            event_ids=list(notice.event_ids),
+            picture=notice.picture,
+            made_at=now,
+            due_at=now + DESCRIPTION_WAIT * notice.describes,
+        )
+        for destination in session.exec(select(DestinationRow)).all()
+        if (
+            destination.wants_digests
+            if notice.is_digest
+            else notice.severity.rank >= Severity(destination.least_severity).rank
+        )
+    )
+
+
+def record_attempt(message: MessageRow, error: str | None, now: datetime) -> None:
+    message.attempts, message.last_error = message.attempts + 1, error
+    if error and message.attempts < MAX_ATTEMPTS:
+        message.due_at = now + timedelta(seconds=RETRY_AFTER_S[message.attempts - 1])
+    else:
+        message.state, message.picture, message.due_at = "failed" if error else "sent", None, now

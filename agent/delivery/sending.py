@@ -1,0 +1,58 @@
+"""Hands one message to Apprise. A destination's address holds secrets, and reaches no log or error."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from agent.alerts.rule import Severity
+from agent.errors import BadInput
+
+TIMEOUT_S = 30
+_KINDS = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
+
+
+def without_secrets(url: str) -> str:
+    """A webhook's secret is its path, so only the service and a hint of the rest are left."""
+    scheme, _, rest = _service(url).url(privacy=True).partition("://")
+    host = rest.partition("?")[0].partition("/")[0].rpartition("@")[2]
+    return f"{scheme}://{host if '.' in host or ':' in host else host[:3]}/…"
+
+
+def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence[bytes]) -> str | None:
+    """Returns what went wrong, if anything did."""
+    import apprise
+
+    service, sender = _service(url), apprise.Apprise()
+    sender.add(service)
+    with tempfile.TemporaryDirectory(prefix="gatepost-") as folder:
+        files = [
+            Path(folder, f"snapshot{place or ''}.jpg")
+            for place in range(len(pictures) * service.attachment_support)
+        ]
+        for file, jpeg in zip(files, pictures, strict=False):
+            file.write_bytes(jpeg)
+        # As text, which Apprise escapes for a service that takes HTML.
+        result = sender.notify(
+            body, title, _KINDS[severity], "text", attach=[*map(str, files)] or None, timeout=TIMEOUT_S
+        )
+    if result:
+        return None
+    causes = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]
+    return _scrubbed(" ".join(causes[-1].split())[:200], url) if causes else "it gave no reason"
+
+
+def _service(url: str) -> Any:
+    import apprise  # It takes a second, and most commands never need it.
+
+    logging.getLogger("apprise").propagate = False  # Its lines can hold the address.
+    if (service := apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="Gatepost"))) is None:
+        raise BadInput("that is no Apprise address, such as ntfy://topic or json://host/path")
+    return service
+
+
+def _scrubbed(text: str, url: str) -> str:
+    for part in url.partition("://")[2].translate(str.maketrans("/:@?&=", "      ")).split():
+        text = text.replace(part, "…") if len(part) > 3 and part != "localhost" and "." not in part else text
+    return text

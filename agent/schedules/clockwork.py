@@ -1,0 +1,73 @@
+"""Has APScheduler wake each schedule. The store says what is due, and APScheduler keeps nothing of its own."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from sqlmodel import col, select, update
+
+from agent.errors import AgentError
+from agent.periodic import Periodic
+from agent.schedules.schedule import Schedule
+from agent.schedules.schedules import Schedules
+from agent.site import Site
+from agent.store.alert_tables import ScheduleRow
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY_S = 2.0
+
+
+@contextmanager
+def run_schedules(site: Site, schedules: Schedules) -> Iterator[None]:
+    from apscheduler.executors.debug import DebugExecutor
+    from apscheduler.schedulers.background import BackgroundScheduler
+
+    # A run that is late, as after a sleep, is still made. Its cron trigger would double one at a clock change.
+    scheduler = BackgroundScheduler(
+        timezone=UTC, executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}
+    )
+    running: dict[int, threading.Thread] = {}
+
+    def start(key: int) -> None:
+        """On a thread that does not hold up an exit, as a pool's would. What is cut short runs again."""
+        running[key] = threading.Thread(target=_logged, args=(schedules, key), name="schedule", daemon=True)
+        running[key].start()
+
+    def follow_store() -> None:
+        due = _due_times(site)
+        for job in scheduler.get_jobs():
+            if due.get(job.args[0]) != job.next_run_time:
+                scheduler.remove_job(job.id)
+        for key, at in due.items():
+            if not (scheduler.get_job(str(key)) or (key in running and running[key].is_alive())):
+                scheduler.add_job(start, "date", (key,), id=str(key), run_date=at)
+        scheduler.wakeup()  # Its timer stands still while the machine sleeps.
+
+    scheduler.start()
+    try:
+        with Periodic("following schedules", follow_store, LOOK_EVERY_S).running(threading.Event()):
+            yield
+    finally:
+        scheduler.shutdown(wait=False)
+
+
+def _due_times(site: Site) -> dict[int, datetime]:
+    with site.database.read() as session:
+        rows = session.exec(select(ScheduleRow).where(col(ScheduleRow.is_enabled))).all()
+    # One that has never been started, or whose clock was set back a long way, counts from now.
+    now = site.clock()
+    if lost := [row.id for row in rows if row.done_until is None or row.done_until > now + timedelta(days=1)]:
+        with site.database.write() as session:
+            session.exec(update(ScheduleRow).where(col(ScheduleRow.id).in_(lost)).values(done_until=now))
+    started = {row.id: now if row.id in lost else row.done_until or now for row in rows}
+    return {row.id: Schedule.model_validate(row.spec).next_after(started[row.id], site.zone) for row in rows}
+
+
+def _logged(schedules: Schedules, key: int) -> None:
+    try:
+        schedules.run_if_due(key)
+    except AgentError as error:
+        log.warning("A scheduled run could not be stored: %s", error)
