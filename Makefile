@@ -24,7 +24,7 @@ help:
 	@echo "make lint        check style, types and the direction of imports"
 	@echo "make bench       time the engine and the pipeline against their targets"
 	@echo "make bench-memory  the same for TurboQuant and streamed experts; takes 40 minutes, and 24 GB of disk"
-	@echo "make bench-live  the same for live cameras; takes 20 minutes, and needs mediamtx and ffmpeg"
+	@echo "make bench-live  the same for live cameras; takes 30 minutes, and needs mediamtx and ffmpeg"
 	@echo "make setup       only install, into $(VENV)"
 
 setup: $(READY)
@@ -48,7 +48,7 @@ bench-memory: $(READY)
 	@status=0; for name in kv kv_recall eviction $${LLAMA_CPP:+streaming} huge; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-live: $(READY)
-	@status=0; for name in memory idle latency kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in memory idle latency alerts replay kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv $(VENV)

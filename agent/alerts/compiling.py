@@ -1,7 +1,7 @@
 """From an owner's sentence to a rule or a schedule. It is policy only, and says what it could not use."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -9,14 +9,16 @@ from agent.alerts.results import Proposal
 from agent.alerts.rule import Rule, Severity
 from agent.alerts.timing import take_dwell, take_interval, take_time_of_day, take_week
 from agent.ask.query import Subject, Where
+from agent.ask.reading.intents import NEGATION
 from agent.ask.reading.parse import Setting
 from agent.ask.reading.places import NAME, PLACE, mark_names, without_places
+from agent.ask.reading.reach import check_no_time_is_left, refused_places
 from agent.ask.reading.subjects import read_subject
 from agent.ask.reading.words import plain_words
 from agent.ask.times.phrases import take_time
 from agent.ask.times.when import BadTime
-from agent.describe.plain import one
 from agent.errors import BadInput
+from agent.looking.claims import question_of
 from agent.schedules.schedule import Schedule
 from agent.vocabulary import KIND_OF_WORD, NARROWER, one_of
 
@@ -35,25 +37,26 @@ _IS_AN_ORDER = re.compile(
     r"|^(?:every|each) .*\b(?:send|check|is|are)\b|^send me .*\b(?:every|each|daily|weekly)\b"
 )
 _IS_PAST = re.compile(
-    r"^tell me .*\b(?:was|were|did|came|went|has been|last|yesterday|[a-z]{3,}ed$)(?<!covered)"
-    r"(?<!opened)(?<!closed)(?<!blocked)(?<!delivered)(?<!detected)\b"
+    r"^(?:tell me|let me know) .*\b(?:was|were|did|came|went|last|yesterday|arrived|visited|passed)\b"
+    r"(?! (?:away|out|not))"
 )
 _DIGEST = re.compile(r"\b(?:what happened|summary|digest|recap|report|overview)\b")
 _MODES = {
     "away": (
-        r"(?:nobody|no one|noone)s? (?:is )?(?:at )?home|(?:i am|im|we are|were) "
-        r"(?:away|out|not (?:at )?home|on (?:holiday|vacation))|(?<=while )away|(?<=when )away"
-        r"|in away mode"
+        r"(?:nobody|no one|noone)s? (?:is )?(?:at )?home|(?<=while )away|(?<=when )away|in away mode"
+        r"|(?:i am|im|we are|were) (?:away|out|not (?:at )?home|on (?:holiday|vacation))"
     ),
     "home": r"(?:i am|im|we are|were) (?:at )?home|in home mode",
 }
 _SEVERITIES = {
-    Severity.CRITICAL: r"\b(?:(?:as |it is |its )?(?:urgent(?:ly)?|critical|an emergency)|immediately|high priority)\b",
+    Severity.CRITICAL: r"\b(?:as |its )?(?:urgent(?:ly)?|critical|an emergency|immediately|high priority)\b",
     Severity.INFO: r"\b(?:quietly|low priority|as info|fyi)\b",
 }
-_EMERGENCY = re.compile(r"\b(?:lying|fall(?:s|ing|en)?|collapse\w*|fire|smoke|flood\w*|wake)\b")
+_EMERGENCY = re.compile(
+    r"\b(?:lying|fall(?:s|ing|en)?|collapse\w*|fire(?! exit| door| escape)|smoke|flood\w*|wake)\b"
+)
 _CAMERA_FAULT = re.compile(
-    rf"\b(?:cameras?|{PLACE}) (?:(?:is|are|goes|go|gets?|stops?|has|been|gone) )*(?:down|offline"
+    rf"\b(?:cameras?|{PLACE}) (?:(?:not|is|are|goes|go|gets?|stops?|has|been|gone) )*(?:down|offline"
     r"|covered|frozen|freezes|recording|working|disconnect\w*|dies)\b"
 )
 _STATE = re.compile(
@@ -66,7 +69,15 @@ _SEEN = re.compile(
     r"|passes|goes|comes|moves|gets|stays|lingers|loiters?|loitering|waits|hangs a?round"
     r"|hanging a?round)\b"
 )
-_DOING = {"falls": "lying on the floor", "has fallen": "lying on the floor", "lies": "lying", "carries": "carrying", "wears": "wearing", "climbs": "climbing", "leaves": "leaving", "opens": "opening", "sits": "sitting", "runs": "running", "parks": "parked", "touches": "touching", "takes": "taking"}  # fmt: skip
+_DOING = {
+    "falls": "lying on the floor", "has fallen": "lying on the floor", "lies": "lying", "carries": "carrying",
+    "wears": "wearing", "climbs": "climbing", "leaves": "leaving", "opens": "opening", "sits": "sitting",
+    "runs": "running", "parks": "parked", "touches": "touching", "takes": "taking",
+}  # fmt: skip
+_WAYS: dict[Literal["in", "out"], str] = {
+    "out": r"\b(?:leaves(?! an? )|exits|out)\b",
+    "in": r"\b(?:enters|(?:comes|goes) in)\b",
+}
 _EXCEPT = re.compile(r"\b(?:but not|except(?: for)?|unless|other than|(?:that|who) (?:is not|isnt))\b.*$")
 _NEAR = re.compile(r"\b(?:by|near|at|in|into|on|next to|outside) (?:the|my|our) \w+")
 
@@ -123,6 +134,11 @@ def _watch(words: str, where: Where, setting: Setting, doubts: list[str]) -> Rul
     words, fields["hours"], fields["weekdays"] = take_week(words, setting, doubts)
     fields.setdefault("severity", Severity.CRITICAL if is_emergency else Severity.WARNING)
     words = " ".join(re.sub(r"^check(?: that| whether)?\b", "", _LEAD.sub("", words).strip()).split())
+    check_no_time_is_left(words)
+    if refused := refused_places(words, where, setting.names):
+        raise BadInput(refused.reason)
+    if NEGATION.search(words) and not _CAMERA_FAULT.search(words):
+        raise BadInput("a rule cannot watch for what does not happen; say what would be seen")
     if _CAMERA_FAULT.search(words):
         return Rule(trigger="camera", cameras=where.cameras, dwell_s=dwell_s or 60, **fields)
     if question := _standing_question(words, where, is_timed=bool(every_s)):
@@ -159,8 +175,9 @@ def _standing_question(words: str, where: Where, *, is_timed: bool) -> str | Non
     """Such as "the gate is open", which no track need pass for it to be so."""
     named = f"the {(*where.zones, *where.cameras, '')[0]}"
     if is_timed and words.startswith(("is ", "are ")):
-        return f"{without_places(re.sub(rf'^(is|are) {PLACE}', rf'\1 {named}', words)).capitalize()}?"
-    state = _STATE.match(without_places(re.sub(rf"^{PLACE}", named.lower(), words)))
+        asked = re.sub(rf"(?<=^is ){PLACE}|(?<=^are ){PLACE}", lambda _: named, words)
+        return f"{without_places(asked).capitalize()}?"
+    state = _STATE.match(without_places(re.sub(rf"^{PLACE}", lambda _: named.lower(), words)))
     if not state or (
         not is_timed and any(word in KIND_OF_WORD or word in NARROWER for word in state["what"].split()[-1:])
     ):
@@ -170,16 +187,10 @@ def _standing_question(words: str, where: Where, *, is_timed: bool) -> str | Non
 
 
 def _sighting(words: str, where: Where, dwell_s: float, fields: dict[str, Any], doubts: list[str]) -> Rule:
-    way = (
-        "out"
-        if re.search(r"\b(?:leaves|exits|out)\b", words)
-        else "in"
-        if re.search(r"\b(?:enters|comes in|goes in)\b", words)
-        else None
-    )
+    way = next((way for way, pattern in _WAYS.items() if re.search(pattern, words)), None)
     if not dwell_s and re.search(r"loiter|linger|hang\w* a?round", words):
         dwell_s = 30
-    if way == "out" and not where.lines and not re.search(r"leaves an? ", words):
+    if way == "out" and not where.lines:
         doubts.append("With no counting line, leaving cannot be told from coming.")
     rest = re.sub(
         rf"\b{one_of(_DOING)}\b(?: down| over)?",
@@ -187,6 +198,8 @@ def _sighting(words: str, where: Where, dwell_s: float, fields: dict[str, Any], 
         _SEEN.sub("", without_places(words)),
     )
     subject = read_subject(re.sub(r"(lying on the floor) .*", r"\1", rest), None)
+    if subject.ignored:
+        doubts.append(f'No picture shows "{subject.ignored}", so that is left out.')
     if subject.role or NAME in words:
         doubts.append("Gatepost cannot tell who is who, so this is for anyone of that kind.")
     if subject == Subject() and not re.search(r"\b(?:anything|something|motion|movement|activity)\b", words):
@@ -200,6 +213,6 @@ def _sighting(words: str, where: Where, dwell_s: float, fields: dict[str, Any], 
         direction=way if where.lines else None,
         labels=tuple(sorted(subject.labels)),
         dwell_s=dwell_s,
-        condition=f"Is there {one(subject.description)}?" if subject.description else "",
+        condition=question_of(subject.description) if subject.description else "",
         **fields,
     )

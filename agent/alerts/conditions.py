@@ -1,12 +1,14 @@
 """Checks rules' worded conditions on an event's frames, as they come."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from sqlmodel import Session, col, select
 
 from agent.alerts.raising import raise_alert
 from agent.alerts.rule import Rule
+from agent.describe.subjects import find_subjects
 from agent.errors import NotFound
 from agent.footage.pictures import masked_activity
 from agent.jobs.executor import Executor, Priority
@@ -24,14 +26,21 @@ log = logging.getLogger(__name__)
 ENOUGH_FRAMES = 6
 MOST_CROPS = 2
 SAME_MOMENT_S = 0.5
+UPRIGHT = 1.0
+"""Evidence against lying, from a box that is taller than wide. A model half believes it of anyone on a floor.
+
+It is no veto, since someone who lies head-on to the camera has such a box too.
+"""
+_LYING = re.compile(r"\b(?:lying|fallen|falling|collapsed)\b")
 
 
 def verdict_of(weights: Collection[float], *, is_complete: bool) -> bool | None:
-    """Yes takes two frames that agree. No takes the whole event, with no frame that leans to yes."""
+    """Yes takes two frames that agree. No takes the whole event, with no yes and at most one near tie."""
     best, second, *_ = [*sorted(weights, reverse=True), -CLEAR, -CLEAR]
     if best >= CONFIRMED and second >= UNSURE:
         return True
-    return False if is_complete and weights and best < UNSURE else None
+    is_denied = best < UNSURE and (second if len(weights) > 1 else best) <= -UNSURE
+    return False if is_complete and weights and is_denied else None
 
 
 def frames_to_check(activity: Activity) -> list[Picture]:
@@ -44,11 +53,16 @@ def frames_to_check(activity: Activity) -> list[Picture]:
 def weigh_frame(
     judge: Judge, question: str, activity: Activity, frame: Picture, labels: Collection[Label]
 ) -> float:
-    tracks = (track for track in activity.tracks if track.label in (labels or Label))
-    crops = [
-        crop.jpeg for track in tracks for crop in track.crops if abs(crop.at_s - frame.at_s) <= SAME_MOMENT_S
-    ]
-    return judge.weigh_views(question, frame.jpeg, crops[:MOST_CROPS], lambda: None)
+    tracks = [track for track in activity.tracks if track.label in (labels or Label)]
+    crops = [c.jpeg for track in tracks for c in track.crops if abs(c.at_s - frame.at_s) <= SAME_MOMENT_S]
+    weight = judge.weigh_views(question, frame.jpeg, crops[:MOST_CROPS], lambda: None)
+    return weight - UPRIGHT * (bool(_LYING.search(question)) and _are_upright(activity, frame))
+
+
+def _are_upright(activity: Activity, frame: Picture) -> bool:
+    people = [each for each in find_subjects(activity) if each.track.label is Label.PERSON]
+    breadths = [breadth for each in people if (breadth := each.breadth(frame.at_s))]
+    return bool(breadths) and max(breadths) < 1
 
 
 def judge_event(site: Site, judge: Judge, rule: Rule, event_id: int) -> bool | None:

@@ -17,7 +17,7 @@ class Proposal(Result):
     rule: Rule | None = None
     schedule: Schedule | None = None
     understood: list[str]
-    not_understood: list[str] = []
+    not_understood: list[str]
 
 
 class StoredRule(Result):
@@ -33,7 +33,7 @@ class Trial(Result):
     days: int
     event_ids: list[int]
     """Those that pass all but its worded condition and its mode, newest first; at most 1,000."""
-    verdicts: dict[int, bool | None] = {}
+    verdicts: dict[int, bool | None]
     """The model's, for the newest few."""
 
 

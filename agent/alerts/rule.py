@@ -81,7 +81,8 @@ class Rule(Result):
         if self.zones:
             yield f"Zones: {', '.join(self.zones)}"
         if self.lines:
-            yield f"Crossing: {', '.join(self.lines)}, {f'{self.direction}wards' if self.direction else 'either way'}"
+            way = f"{self.direction}wards" if self.direction else "either way"
+            yield f"Crossing: {', '.join(self.lines)}, {way}"
         if self.condition:
             yield f"The model checks: {self.condition}"
         hours = "{:%H:%M} to {:%H:%M}".format(*self.hours) if self.hours else "all day"

@@ -46,7 +46,7 @@ def take_week(
     words, weekdays = _take_days(words)
     timed = take_time(f"every day {words}", setting.now, setting.zone)
     doubts += timed.readings
-    if timed.when and timed.when.stretches:
+    if timed.when and any(each.start for each in timed.when.stretches):
         doubts.append("A rule repeats each week, so its dates are left out. Remove it when it is not wanted.")
     if not (timed.when and (hours := timed.when.hours)):
         return timed.rest, None, weekdays

@@ -21,7 +21,7 @@ _NO = re.compile(r"no|nope|n|cancel|never mind|no thanks")
 
 
 def as_order(site: Site, executor: Executor, text: str, conversation: str | None) -> Answer | None:
-    """None for a question. What is confirmed is the owner's own last sentence, and nothing that was answered."""
+    """None for a question. A yes confirms the owner's own last sentence, and nothing from an answer."""
     book, words = RuleBook(site, executor), " ".join(split_words(text))
     try:
         if is_an_order(text):

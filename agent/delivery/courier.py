@@ -73,8 +73,7 @@ class Courier:
             error = send(
                 destination.url, message.title, body, Severity(message.severity), self._pictures(message)
             )
-        except Exception as crash:  # Apprise has over a hundred services, and any may raise anything.
-            log.debug("Apprise raised", exc_info=True)
+        except Exception as crash:  # noqa: BLE001 - It is reported below. Its text may hold the address.
             error = f"Apprise failed with {type(crash).__name__}"
         if error and not message.attempts:
             log.warning("A message to %s failed, and will be tried again: %s", destination.shown_url, error)

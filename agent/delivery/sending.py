@@ -46,7 +46,8 @@ def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence
 def _service(url: str) -> Any:
     import apprise  # It takes a second, and most commands never need it.
 
-    logging.getLogger("apprise").propagate = False  # Its lines can hold the address.
+    for name in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):  # Their lines can hold the address.
+        logging.getLogger(name).propagate = False
     if (service := apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="Gatepost"))) is None:
         raise BadInput("that is no Apprise address, such as ntfy://topic or json://host/path")
     return service

@@ -32,15 +32,16 @@ class Subject:
         return math.hypot(*near[0].box.offset_to(near[-1].box)) / elapsed_s > BRISK * near[0].box.size
 
     def is_upright(self, at_s: float) -> bool:
-        return 0 < self._breadth(at_s) < 0.5
+        return 0 < self.breadth(at_s) < 0.5
 
     @property
     def went_down(self) -> bool:
         """Whether a person who had been upright was last seen wider than tall."""
         was_upright = any(self.is_upright(sighting.at_s) for sighting in self.track.path[::5])
-        return self.track.label == Label.PERSON and was_upright and self._breadth(self.track.end_s) > 1.3
+        return self.track.label == Label.PERSON and was_upright and self.breadth(self.track.end_s) > 1.3
 
-    def _breadth(self, at_s: float) -> float:
+    def breadth(self, at_s: float) -> float:
+        """Its width over its height; 0 if it was not seen then."""
         boxes = [sighting.box for sighting in self._around(at_s) if sighting.box.height]
         return median(box.width * self.aspect / box.height for box in boxes) if boxes else 0.0
 

@@ -1,4 +1,4 @@
-"""Has APScheduler wake each schedule. The store says what is due, and APScheduler keeps nothing of its own."""
+"""Has APScheduler wake each schedule. The store alone says what is due."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ def run_schedules(site: Site, schedules: Schedules) -> Iterator[None]:
     from apscheduler.executors.debug import DebugExecutor
     from apscheduler.schedulers.background import BackgroundScheduler
 
-    # A run that is late, as after a sleep, is still made. Its cron trigger would double one at a clock change.
+    # A late run, as after a sleep, is still made. Cron triggers would double one at a clock change.
     scheduler = BackgroundScheduler(
         timezone=UTC, executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}
     )

@@ -30,7 +30,7 @@ class Schedule(Result):
     severity: Severity = Severity.WARNING
 
     def next_after(self, moment: datetime, zone: tzinfo) -> datetime:
-        """Each day has one run: at the change if the clocks skip its time, and the first if they repeat it."""
+        """A day has one run: at the change if the clocks skip its time, and the first if they repeat it."""
         if self.every_s:
             return moment + timedelta(seconds=self.every_s)
         days = (moment.astimezone(zone).date() + n * DAY for n in count())
@@ -39,7 +39,8 @@ class Schedule(Result):
         return next(run for run in runs if run > moment)
 
     def spelt_out(self) -> Iterator[str]:
-        yield f"Runs: {f'every {spelt_length(self.every_s)}' if self.every_s else f'at {self.at:%H:%M}'}, {spelt_days(self.weekdays)}"
+        when = f"every {spelt_length(self.every_s)}" if self.every_s else f"at {self.at:%H:%M}"
+        yield f"Runs: {when}, {spelt_days(self.weekdays)}"
         if self.job == "digest":
             yield f"Sends: a digest of {self.period}, for {', '.join(self.cameras) or 'all cameras'}"
         if self.job == "check":

@@ -83,7 +83,7 @@ class DestinationRow(Row, table=True):
 
 
 class MessageRow(Row, table=True):
-    """For one destination. If it `describes`, its event's description goes first, as that is when it is sent."""
+    """For one destination. If it `describes`, it begins with its event's latest description."""
 
     __tablename__ = "messages"
     __table_args__ = (Index(None, "state", "due_at"), NEVER_REUSE_IDS)

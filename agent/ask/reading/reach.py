@@ -38,6 +38,10 @@ _FOR_NAMES = (
 def refused_outright(words: str, where: Where, names: Names) -> Unanswerable | None:
     if reason := intents.refusal(words):
         return Unanswerable(reason)
+    return refused_places(words, where, names)
+
+
+def refused_places(words: str, where: Where, names: Names) -> Unanswerable | None:
     if (odd := _ODD_CAMERA.search(words)) and not re.search(
         r"\b(?:busiest|quietest|most|any|which)\b", odd[0]
     ):

@@ -75,7 +75,9 @@ def take_hours(
         is_doubtful = len(choices(first)) > 1 and len(choices(second)) > 1
     elif match := _SINGLE.search(words):
         hours = _single(match["how"] or "at", match["clock"], within, has_begun)
-        is_doubtful = len(choices(match["clock"])) > 1 or hours.end - hours.start <= _HOUR
+        is_doubtful = len(choices(match["clock"])) > 1 or (match["how"] or "at").startswith(
+            ("at", "ar", "ab")
+        )
     else:
         return words, None, None
     return (

@@ -71,10 +71,9 @@ def try_out(
     terminal.show(
         f"In {days} days it matches {len(trial.event_ids):,} events{before}{f': {ids}' if ids else ''}."
     )
+    said = {True: "confirms it", False: "says no", None: "is unsure"}
     for event_id, verdict in trial.verdicts.items():
-        terminal.show(
-            f"#{event_id}: the model {'is unsure' if verdict is None else 'confirms it' if verdict else 'says no'}."
-        )
+        terminal.show(f"#{event_id}: the model {said[verdict]}.")
 
 
 @app.command("list")

@@ -99,8 +99,6 @@ def test_window_count_and_cited_events(week, question, intent, windows, labels, 
     ("question", "cause"),
     [
         ("delete all the footage", "changes nothing"),
-        ("tell me if the gate is open more than 10 min", "changes nothing"),
-        ("every day at 8 send me what happened overnight", "changes nothing"),
         ("why did the man come", "not why"),
         ("will it rain tomorrow", "only what has happened"),
         ("what was the number plate", "number plates"),
