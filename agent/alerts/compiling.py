@@ -23,9 +23,12 @@ from agent.schedules.schedule import Schedule
 from agent.vocabulary import KIND_OF_WORD, NARROWER, one_of
 
 CHECK_EVERY_S = 120
+LONGEST_DWELL_S = 240
+"""An event is cut at five minutes, and a parked car is no track. Longer stays need a standing check."""
+LYING = "lying on the floor"
 
 _ASKS = (
-    r"(?:(?:tell|alert|notify|warn|ping|text|message|wake|email|call)(?: (?:me|us))?(?: up)?"
+    r"(?:(?:tell|alert|notify|report|warn|ping|text|message|wake|email|call)(?: (?:me|us))?(?: up)?"
     r"|let (?:me|us) know|(?:send|give) (?:me|us) an? \w+|i want to know)"
 )
 _LEAD = re.compile(
@@ -37,13 +40,21 @@ _IS_AN_ORDER = re.compile(
     r"|^(?:every|each) .*\b(?:send|check|is|are)\b|^send me .*\b(?:every|each|daily|weekly)\b"
 )
 _IS_PAST = re.compile(
-    r"^(?:tell me|let me know) .*\b(?:was|were|did|came|went|last|yesterday|arrived|visited|passed)\b"
-    r"(?! (?:away|out|not))"
+    r"^(?:tell me|let me know) .*\b(?:was|were|did|came|went|last|yesterday|today|now|currently"
+    r"|arrived|visited"
+    r"|passed|got|been (?:to|by|here|in)|(?<!is )left$)\b(?! (?:away|out|not))"
 )
-_DIGEST = re.compile(r"\b(?:what happened|summary|digest|recap|report|overview)\b")
+_DIGEST = re.compile(r"\b(?:what happened|summary|digest|recap|(?<!^)report|overview)\b")
+_UNDOES = re.compile(r"^(?:please )?(?:stop|ignore|mute|silence|turn off|disable|cancel|dont|do not|never)\b")
+_EITHER = re.compile(
+    r"\b(?:or|and all day) (?:when|while|if|after|before|at night|(?:at |on )?(?:the )?week"
+    r"(?:end|day)s?|on \w+days?)\b"
+)
+_LEFTOVER = re.compile(r"\b(?:\d+|hours?|minutes?|half|next|once|most|than|gone|missing|connection|days?)\b")
 _MODES = {
     "away": (
         r"(?:nobody|no one|noone)s? (?:is )?(?:at )?home|(?<=while )away|(?<=when )away|in away mode"
+        r"|the house is empty"
         r"|(?:i am|im|we are|were) (?:away|out|not (?:at )?home|on (?:holiday|vacation))"
     ),
     "home": r"(?:i am|im|we are|were) (?:at )?home|in home mode",
@@ -53,30 +64,32 @@ _SEVERITIES = {
     Severity.INFO: r"\b(?:quietly|low priority|as info|fyi)\b",
 }
 _EMERGENCY = re.compile(
-    r"\b(?:lying|fall(?:s|ing|en)?|collapse\w*|fire(?! exit| door| escape)|smoke|flood\w*|wake)\b"
+    r"\b(?:lying|fall(?:s|ing|en)?|fell|collapse\w*|fire(?! exit| door| escape)|smoke|flood\w*|wake)\b"
 )
 _CAMERA_FAULT = re.compile(
-    rf"\b(?:cameras?|{PLACE}) (?:(?:not|is|are|goes|go|gets?|stops?|has|been|gone) )*(?:down|offline"
-    r"|covered|frozen|freezes|recording|working|disconnect\w*|dies)\b"
+    r"\bcameras? (?:(?:not|is|are|goes|go|gets?|stops?|has|been|gone) )*"
+    r"(?:down|offline|covered|frozen|freezes|recording|working|disconnect\w*|dies|loses connection)\b"
+    rf"|^{PLACE} (?:is|goes) (?:down|offline)$"
 )
 _STATE = re.compile(
     rf"^(?P<what>{PLACE}|(?:the|my|our) [\w ]+?) (?P<verb>is|are|stays?|remains?|has been|gets?) "
     r"(?:still |left )*(?P<how>(?!delivered|here|there)\w[\w ]*)$"
 )
 _SEEN = re.compile(
-    r"\b(?:shows? up|turns? up|pulls? (?:in|up)(?:to)?|walks (?:in|by|past|up)"
+    r"\b(?:comes in or goes out|shows? up|turns? up|pulls? (?:in|up)(?:to)?|walks (?:in|by|past|up)"
     r"|drives (?:in|by|past|up)|enters|arrives|appears|approaches|leaves(?! an? )|exits|crosses"
     r"|passes|goes|comes|moves|gets|stays|lingers|loiters?|loitering|waits|hangs a?round"
     r"|hanging a?round)\b"
 )
 _DOING = {
-    "falls": "lying on the floor", "has fallen": "lying on the floor", "lies": "lying", "carries": "carrying",
+    **dict.fromkeys(("falls", "fell", "has fallen", "has a fall", "collapses", "goes down"), LYING),
+    "lies": "lying", "carries": "carrying",
     "wears": "wearing", "climbs": "climbing", "leaves": "leaving", "opens": "opening", "sits": "sitting",
     "runs": "running", "parks": "parked", "touches": "touching", "takes": "taking",
 }  # fmt: skip
 _WAYS: dict[Literal["in", "out"], str] = {
     "out": r"\b(?:leaves(?! an? )|exits|out)\b",
-    "in": r"\b(?:enters|(?:comes|goes) in)\b",
+    "in": r"\b(?:enters|(?:comes|goes|walks|drives) in)\b",
 }
 _EXCEPT = re.compile(r"\b(?:but not|except(?: for)?|unless|other than|(?:that|who) (?:is not|isnt))\b.*$")
 _NEAR = re.compile(r"\b(?:by|near|at|in|into|on|next to|outside) (?:the|my|our) \w+")
@@ -91,7 +104,12 @@ def is_an_order(text: str) -> bool:
 def compile_sentence(text: str, setting: Setting) -> Proposal:
     """Raises `BadInput` if nothing can be made of it."""
     words, doubts = plain_words(text, setting.names)
-    words, where, _ = mark_names(words, setting.names)
+    if _UNDOES.search(words):
+        raise BadInput("a rule only adds alerts; see gatepost rule off, and gatepost notify snooze")
+    if left_out := _EXCEPT.search(words):
+        doubts.append(f'A rule has no exceptions, so "{left_out[0]}" is left out.')
+    words = re.sub(r"\bafter (\S+(?: [ap]m)?) or before\b", r"between \1 and", _EXCEPT.sub("", words))
+    words, where, _ = mark_names(words.strip(), setting.names)
     try:
         made = (
             _digest(words, where, setting, doubts)
@@ -122,13 +140,12 @@ def _digest(words: str, where: Where, setting: Setting, doubts: list[str]) -> Sc
 
 
 def _watch(words: str, where: Where, setting: Setting, doubts: list[str]) -> Rule | Schedule:
-    if left_out := _EXCEPT.search(words):
-        doubts.append(
-            f'A rule has no exceptions, so "{left_out[0].replace(PLACE, "…").replace(NAME, "…")}" is '
-            "left out."
+    if either := _EITHER.search(words):
+        raise BadInput(
+            f'all of a rule\'s conditions must hold at once, so make a second rule for "{either[0]}…"'
         )
     is_emergency, fields = _EMERGENCY.search(words), dict[str, Any]()
-    words = _take_mode_and_severity(_EXCEPT.sub("", words), fields)
+    words = _take_mode_and_severity(words, fields)
     words, fields["cooldown_s"], every_s = take_interval(words)
     words, dwell_s = take_dwell(words)
     words, fields["hours"], fields["weekdays"] = take_week(words, setting, doubts)
@@ -142,23 +159,34 @@ def _watch(words: str, where: Where, setting: Setting, doubts: list[str]) -> Rul
     if _CAMERA_FAULT.search(words):
         return Rule(trigger="camera", cameras=where.cameras, dwell_s=dwell_s or 60, **fields)
     if question := _standing_question(words, where, is_timed=bool(every_s)):
-        cameras = where.cameras or setting.names.cameras
-        if len(cameras) != 1:
-            raise BadInput(f"say which one camera should look, of: {', '.join(cameras) or 'none yet'}")
-        del fields["cooldown_s"]
-        held_s = None if every_s and not dwell_s else dwell_s
-        return Schedule(
-            job="check",
-            every_s=every_s or CHECK_EVERY_S,
-            question=question,
-            held_s=held_s,
-            cameras=cameras,
-            zones=where.zones,
-            **fields,
+        return _check(question, where, setting, every_s, dwell_s, fields)
+    if every_s or words.startswith(("is ", "are ")):
+        raise BadInput(
+            'a standing check is a yes/no question at an interval: "every hour: is the gate shut?"'
         )
-    if every_s:
-        raise BadInput('a standing check needs a yes/no question, as in "every hour: is the gate shut?"')
-    return _sighting(words, where, dwell_s, fields, doubts)
+    rule = _sighting(words, where, dwell_s, fields, doubts)
+    is_a_state = rule.condition and not rule.labels and not re.search("deliver|parcel|package|left", words)
+    if is_a_state or dwell_s > LONGEST_DWELL_S:  # Nothing need move for it to be so.
+        kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(rule.labels))
+        kind = next(kinds, "person or vehicle")
+        return _check(rule.condition or question_of(kind), where, setting, 0, dwell_s, fields)
+    return rule
+
+
+def _check(
+    question: str, where: Where, setting: Setting, every_s: float, dwell_s: float, fields: dict[str, Any]
+) -> Schedule:
+    if len(cameras := where.cameras or setting.names.cameras) != 1:
+        raise BadInput(f"say which one camera should look, of: {', '.join(cameras) or 'none yet'}")
+    return Schedule(
+        job="check",
+        every_s=every_s or CHECK_EVERY_S,
+        question=question,
+        held_s=None if every_s and not dwell_s else dwell_s,
+        cameras=cameras,
+        zones=where.zones,
+        **{name: value for name, value in fields.items() if name != "cooldown_s"},
+    )
 
 
 def _take_mode_and_severity(words: str, fields: dict[str, Any]) -> str:
@@ -177,6 +205,9 @@ def _standing_question(words: str, where: Where, *, is_timed: bool) -> str | Non
     if is_timed and words.startswith(("is ", "are ")):
         asked = re.sub(rf"(?<=^is ){PLACE}|(?<=^are ){PLACE}", lambda _: named, words)
         return f"{without_places(asked).capitalize()}?"
+    words = re.sub(
+        r" opens$", " is open", re.sub(rf"^\w+ leaves ({PLACE}|the \w+) open", r"\1 is open", words)
+    )
     state = _STATE.match(without_places(re.sub(rf"^{PLACE}", lambda _: named.lower(), words)))
     if not state or (
         not is_timed and any(word in KIND_OF_WORD or word in NARROWER for word in state["what"].split()[-1:])
@@ -187,17 +218,22 @@ def _standing_question(words: str, where: Where, *, is_timed: bool) -> str | Non
 
 
 def _sighting(words: str, where: Where, dwell_s: float, fields: dict[str, Any], doubts: list[str]) -> Rule:
-    way = next((way for way, pattern in _WAYS.items() if re.search(pattern, words)), None)
+    ways = [way for way, pattern in _WAYS.items() if re.search(pattern, words)]
+    way = ways[0] if len(ways) == 1 else None
     if not dwell_s and re.search(r"loiter|linger|hang\w* a?round", words):
         dwell_s = 30
     if way == "out" and not where.lines:
         doubts.append("With no counting line, leaving cannot be told from coming.")
     rest = re.sub(
         rf"\b{one_of(_DOING)}\b(?: down| over)?",
-        lambda m: _DOING[re.sub(" (down|over)$", "", m[0])],
-        _SEEN.sub("", without_places(words)),
+        lambda m: _DOING.get(m[0]) or _DOING[re.sub(" (down|over)$", "", m[0])],
+        _SEEN.sub("", without_places(words).replace("goes down", "falls")),
     )
-    subject = read_subject(re.sub(r"(lying on the floor) .*", r"\1", rest), None)
+    subject = read_subject(
+        re.sub(rf"{LYING} (?=into|in the (?:pool|pond|water))|({LYING}) .*", r"\1", rest), None
+    )
+    if leftover := _LEFTOVER.search(subject.description if not re.search(r"\bgone\b", words) else words):
+        raise BadInput(f'a rule cannot use "{leftover[0]}" there; see docs/alerts.md for what it can hold')
     if subject.ignored:
         doubts.append(f'No picture shows "{subject.ignored}", so that is left out.')
     if subject.role or NAME in words:

@@ -9,21 +9,26 @@ from sqlmodel import Session, col, select
 from agent.alerts.raising import raise_alert
 from agent.alerts.rule import Rule
 from agent.describe.subjects import find_subjects
-from agent.errors import NotFound
+from agent.errors import AgentError, NotFound
+from agent.footage.cutting import clip_span
+from agent.footage.library import Library
 from agent.footage.pictures import masked_activity
 from agent.jobs.executor import Executor, Priority
 from agent.looking.judge import CLEAR, CONFIRMED, UNSURE, Judge
 from agent.site import Site
-from agent.store.activities import after
 from agent.store.alert_tables import CaseRow, RuleRow
 from agent.store.events import event_row
+from agent.store.tables import EventRow
 from camera.activity import Activity, Picture
 from camera.labels import Label
+from camera.pictures import Rgb, snapshot
+from camera.video import VideoError, VideoFile
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
 
 ENOUGH_FRAMES = 6
+NEARBY_S = (1.0, -1.0)
 MOST_CROPS = 2
 SAME_MOMENT_S = 0.5
 UPRIGHT = 1.0
@@ -68,17 +73,45 @@ def _are_upright(activity: Activity, frame: Picture) -> bool:
 def judge_event(site: Site, judge: Judge, rule: Rule, event_id: int) -> bool | None:
     """All at once, of an event that is over."""
     with site.database.read() as session:
-        activity = masked_activity(site, session, event_id)
-    weights: list[float] = []
-    for frame in frames_to_check(activity):
-        weights.append(weigh_frame(judge, rule.condition, activity, frame, rule.labels))
-        if verdict_of(weights, is_complete=False):
+        event, activity = event_row(session, event_id), masked_activity(site, session, event_id)
+    weights: dict[str, float] = {}
+    while not verdict_of(weights.values(), is_complete=False):
+        if not (found := _next_frame(site, event, activity, weights)):
             break
-    return verdict_of(weights, is_complete=True)
+        weights[found[0]] = weigh_frame(judge, rule.condition, activity, found[1], rule.labels)
+    return verdict_of(weights.values(), is_complete=True)
+
+
+def _next_frame(
+    site: Site, event: EventRow, activity: Activity, weights: Mapping[str, float]
+) -> tuple[str, Picture] | None:
+    """With its key, which is its time. A lone yes is put to the test on the video around it."""
+    origin_s = event.start_at.timestamp()
+    stored = {f"{origin_s + frame.at_s:.1f}": frame for frame in frames_to_check(activity)}
+    if key := next((key for key in stored if key not in weights), None):
+        return key, stored[key]
+    best = max((key for key in weights if not key.startswith("+")), key=weights.__getitem__, default=None)
+    if event.is_ongoing or best is None or weights[best] < CONFIRMED:
+        return None
+    for offset_s in NEARBY_S:
+        key = f"+{offset_s}"
+        if key not in weights and (frame := _from_clip(site, event, float(best) + offset_s)) is not None:
+            return key, snapshot(frame, float(best) + offset_s - origin_s)
+    return None
+
+
+def _from_clip(site: Site, event: EventRow, unix_s: float) -> Rgb | None:
+    try:
+        with VideoFile(Library(site).clip_path(event.id)) as video:
+            frame = next(video.frames(max(0, unix_s - clip_span(event).start.timestamp())), None)
+    except (AgentError, VideoError) as error:
+        log.info("Event %d has no video to look at: %s", event.id, error)
+        return None
+    return frame.rgb() if frame else None
 
 
 def settle(site: Site, session: Session, case: CaseRow, verdict: bool | None) -> None:
-    if verdict is False:
+    if verdict is False or not session.get_one(RuleRow, case.rule_id).is_enabled:
         case.state = "dismissed"
     else:
         raise_alert(site, session, case, "confirmed" if verdict else "unconfirmed")
@@ -123,6 +156,8 @@ class Checker:
                 verdict = verdict_of(case.weights.values(), is_complete=is_complete and weights is not None)
                 if verdict or is_complete:
                     settle(self._site, session, case, verdict)
+                elif event_row(session, case.event_id).is_ongoing:
+                    case.deadline_at = None
         return True
 
     def _look(self, case_id: int) -> tuple[Mapping[str, float], bool]:
@@ -135,12 +170,18 @@ class Checker:
                 masked_activity(self._site, session, case.event_id),
             )
             rule = Rule.model_validate(session.get_one(RuleRow, case.rule_id).spec)
-        frames = {f"{after(event.start_at, f.at_s).timestamp():.1f}": f for f in frames_to_check(activity)}
-        if not (left := [key for key in frames if key not in case.weights]):
+        if not (found := _next_frame(self._site, event, activity, case.weights)):
+            if event.is_ongoing and case.deadline_at:
+                self._lift_deadline(case_id)
             return {}, not event.is_ongoing
         priority = Priority.DESCRIPTION if case.is_history else Priority.ALERT
         judge = self._judges.setdefault(case_id, Judge(self._executor, priority))
-        return {left[0]: weigh_frame(judge, rule.condition, activity, frames[left[0]], rule.labels)}, False
+        return {found[0]: weigh_frame(judge, rule.condition, activity, found[1], rule.labels)}, False
+
+    def _lift_deadline(self, case_id: int) -> None:
+        with self._site.database.write() as session:
+            if (case := session.get(CaseRow, case_id)) and event_row(session, case.event_id).is_ongoing:
+                case.deadline_at = None
 
     def _is_live(self, case_id: int) -> bool:
         with self._site.database.read() as session:

@@ -10,6 +10,7 @@ from sqlmodel import Session, col, select, update
 
 from agent.alerts.preferences import change_preferences, read_preferences
 from agent.alerts.results import Alert, AlertState, Preferences
+from agent.alerts.visits import Look, is_confident_person
 from agent.errors import BadInput, NotFound
 from agent.site import Site
 from agent.store.alert_tables import AlertRow, CaseRow
@@ -36,6 +37,12 @@ class Inbox:
                 if (alert := session.get(AlertRow, key)) is None:
                     raise NotFound(f"there is no alert {key}")
                 alert.state, alert.quieted_by = state, None
+                if (
+                    state == "wrong"
+                    and alert.look
+                    and not is_confident_person(Look.model_validate(alert.look))
+                ):
+                    alert.has_person = False  # A real one who comes into that event is still news.
             if state != "wrong":
                 session.exec(
                     update(AlertRow)

@@ -8,13 +8,14 @@ from sqlmodel import Session, col, select
 from agent.alerts.looks import looks_of
 from agent.alerts.preferences import read_preferences
 from agent.alerts.rule import Rule, Severity
-from agent.alerts.visits import LONGEST_GAP, Look, continues, is_quieted_by
+from agent.alerts.visits import LONGEST_GAP, Look, continues, is_confident_person, is_quieted_by
 from agent.delivery.outbox import Notice, post
 from agent.site import Site
 from agent.store.alert_tables import AlertRow, CaseRow, RuleRow
 from agent.store.cameras import camera_names
 from agent.store.tables import EventRow
 from agent.vocabulary import KIND_OF_LABEL
+from camera.labels import Label
 from camera.names import fold
 
 LONGEST_VISIT = timedelta(hours=1)
@@ -24,7 +25,7 @@ MOST_WRONG = 200
 
 
 def raise_alert(site: Site, session: Session, case: CaseRow, certainty: str) -> None:
-    """Safe to repeat, which lets a quieted event be judged again as it grows."""
+    """Safe to repeat, which lets an event be judged again as it grows."""
     event, row = session.get_one(EventRow, case.event_id), session.get_one(RuleRow, case.rule_id)
     rule = Rule.model_validate(row.spec)
     looks = looks_of(session, site.media, event.id, rule.labels)
@@ -32,32 +33,53 @@ def raise_alert(site: Site, session: Session, case: CaseRow, certainty: str) -> 
     if alert is None and _is_cooling(session, case, event, rule):
         case.state = "cooled"
         return
-    wrong = None if certainty == "confirmed" else _marked_wrong(session, event, looks)
-    was_told = alert is not None and alert.state != "quieted"
-    if alert is None:
-        alert = _new_alert(event, looks, rule, certainty, case.is_history)
-        alert.title = _title(session, event, looks, rule)
-    # A fall must not go untold because the person was announced when they walked in.
-    is_emergency = (
-        bool(rule.condition) and rule.severity is Severity.CRITICAL and row.text not in alert.reasons
-    )
-    is_graver = rule.severity.rank > Severity(alert.severity).rank or is_emergency
-    alert.reasons = list(dict.fromkeys([*alert.reasons, row.text]))
-    if is_graver:
-        alert.severity, alert.certainty = rule.severity, certainty
-        alert.title, alert.event_id = _title(session, event, looks, rule), event.id
+    is_first = alert is None
+    alert = alert or _new_alert(event, looks, rule, certainty, case.is_history)
+    if is_first or _is_news(alert, case, rule, row.text, looks, certainty):
+        alert.severity = max(rule.severity, Severity(alert.severity), key=lambda each: each.rank)
+        alert.title, alert.event_id, alert.certainty = (
+            _title(session, event, looks, rule),
+            event.id,
+            certainty,
+        )
+        alert.state, alert.is_told = "new", False
     elif certainty == "confirmed":
         alert.certainty = certainty
-    is_news = is_graver if was_told else wrong is None
-    if is_news or not was_told:
-        alert.state, alert.quieted_by = ("new", None) if is_news else ("quieted", wrong)
+    alert.reasons = list(dict.fromkeys([*alert.reasons, row.text]))
+    if not alert.is_told and alert.state in ("new", "quieted"):
+        _tell(site, session, alert, event, looks, row.text)
     session.add(alert)
     session.flush()
-    case.alert_id, case.state = alert.id, "quieted" if alert.state == "quieted" else "raised"
-    if is_news and not case.is_history:
-        title = f"{'Unconfirmed: ' * (certainty == 'unconfirmed')}{alert.title}"
-        body = f"{event.start_at.astimezone(site.zone):%a %H:%M:%S}. Rule: {row.text}"
-        post(site, session, Notice(title, body, rule.severity, [event.id], describes=True))
+    case.alert_id, case.state = alert.id, "raised" if alert.is_told else "held"
+
+
+def _is_news(
+    alert: AlertRow, case: CaseRow, rule: Rule, text: str, looks: Sequence[Look], certainty: str
+) -> bool:
+    """Neither an intruder nor a fall may go untold because a cat, or their own arrival, came first."""
+    if not alert.has_person and any(map(is_confident_person, looks)):
+        return True
+    if case.alert_id == alert.id:
+        return False
+    is_fresh = (
+        text not in alert.reasons or alert.state != "new" or certainty == "confirmed" != alert.certainty
+    )
+    is_emergency = bool(rule.condition) and rule.severity is Severity.CRITICAL and is_fresh
+    return is_emergency or rule.severity.rank > Severity(alert.severity).rank
+
+
+def _tell(
+    site: Site, session: Session, alert: AlertRow, event: EventRow, looks: Sequence[Look], text: str
+) -> None:
+    alert.quieted_by = None if alert.certainty == "confirmed" else _marked_wrong(session, event, looks)
+    alert.state = "quieted" if alert.quieted_by else "new"
+    if alert.quieted_by:
+        return
+    title = f"{'Unconfirmed: ' * (alert.certainty == 'unconfirmed')}{alert.title}"
+    body = f"{event.start_at.astimezone(site.zone):%a %H:%M:%S}. Rule: {text}"
+    notice = Notice(title, body, Severity(alert.severity), [event.id], describes=True)
+    alert.is_told = alert.is_history or post(site, session, notice)
+    alert.has_person |= any(look.label is Label.PERSON for look in looks)
 
 
 def _new_alert(
@@ -80,17 +102,23 @@ def _title(session: Session, event: EventRow, looks: Sequence[Look], rule: Rule)
     what = (
         rule.condition.removeprefix("Is there ").rstrip("?") if rule.condition.startswith("Is there ") else ""
     )
-    what = what or (KIND_OF_LABEL[looks[0].label].one if looks else "something")
+    what = what or (
+        KIND_OF_LABEL[min(looks, key=lambda look: look.label is not Label.PERSON).label].one
+        if looks
+        else "something"
+    )
     return f"{camera_names(session)[event.camera_id]}: {what}"
 
 
 def _of_visit(
     site: Site, session: Session, event: EventRow, looks: Sequence[Look], is_history: bool
 ) -> AlertRow | None:
+    if own := session.exec(
+        select(AlertRow).where(AlertRow.event_id == event.id, AlertRow.kind == "visit")
+    ).first():
+        return own
     alerted = select(AlertRow, EventRow).join(CaseRow, col(CaseRow.alert_id) == AlertRow.id)
-    alerted = alerted.join(EventRow, col(EventRow.id) == CaseRow.event_id)
-    if own := session.exec(alerted.where(CaseRow.event_id == event.id)).first():
-        return own[0]
+    alerted = alerted.join(EventRow, col(EventRow.id) == CaseRow.event_id).where(EventRow.id != event.id)
     near = alerted.where(
         col(AlertRow.start_at).between(event.start_at - LONGEST_VISIT, event.end_at),
         col(AlertRow.state).in_(("new", "acknowledged")),
@@ -100,9 +128,7 @@ def _of_visit(
     )
     for alert, other in session.exec(near.order_by(col(EventRow.end_at).desc()).limit(8)).all():
         is_same, before = other.camera_id == event.camera_id, looks_of(session, site.media, other.id)
-        # Whoever was in view from the start of this event, and so could be going on from that one.
-        first = [look for look in looks if look.start - looks[0].start <= timedelta(seconds=2)]
-        if first and all(any(continues(old, new, is_same_camera=is_same) for old in before) for new in first):
+        if looks and all(any(continues(old, new, is_same_camera=is_same) for old in before) for new in looks):
             return alert
     return None
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from agent.alerts.conditions import Checker
+from agent.alerts.outages import Outages
 from agent.alerts.sentinel import Sentinel
 from agent.delivery.courier import Courier
 from agent.delivery.describing import describe_in_time
@@ -41,7 +42,7 @@ def run_alerts(site: Site, executor: Executor, link: str | None) -> Iterator[Cal
             "describing alerts", lambda: describe_in_time(site, executor), ROUND_S, may_be_left=True
         )
         bridging = Periodic("publishing to MQTT", bridge.publish, ROUND_S)
-        watching = Periodic("watching for camera faults", sentinel.watch_cameras, 2 * ROUND_S)
+        watching = Periodic("watching for camera faults", Outages(site).watch, 2 * ROUND_S)
         sending = Periodic("sending alerts", courier.send_due, SEND_EVERY_S)
         for each in (checking, describing, bridging, watching, sending, judging):
             stack.enter_context(each.running(stop))

@@ -1,6 +1,6 @@
-"""Applies the rules to what has arrived, and to the cameras. It never waits for a model."""
+"""Applies the rules to the events that have arrived. It never waits for a model."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from sqlmodel import Session, col, delete, select
 from sqlmodel.sql.expression import SelectOfScalar
@@ -8,13 +8,9 @@ from sqlmodel.sql.expression import SelectOfScalar
 from agent.alerts.conditions import settle
 from agent.alerts.preferences import read_preferences
 from agent.alerts.raising import raise_alert
-from agent.alerts.rule import Rule, Severity, is_within
-from agent.delivery.outbox import Notice, post
-from agent.results import CameraStatus
+from agent.alerts.rule import Rule
 from agent.site import Site
-from agent.status import camera_status
-from agent.store.alert_tables import AlertRow, ArrivalRow, CaseRow, RuleRow
-from agent.store.cameras import ensure_camera
+from agent.store.alert_tables import ArrivalRow, CaseRow, RuleRow
 from agent.store.events import newest_events
 from agent.store.tables import EventRow
 
@@ -23,13 +19,11 @@ PATIENCE = timedelta(seconds=30)
 STILL_NEWS = timedelta(minutes=15)
 """A file that a camera uploads this soon is no history."""
 AT_ONCE = 50
-_FAULTS = {"offline": "is offline", "frozen": "has frozen", "covered": "is covered"}
 
 
 class Sentinel:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._out_since: dict[str, datetime] = {}
 
     def judge_arrivals(self) -> None:
         while self._has(select(ArrivalRow.id)):
@@ -48,14 +42,6 @@ class Sentinel:
             with self._site.database.write() as session:
                 for case in session.exec(select(CaseRow).where(*is_late)).all():
                     settle(self._site, session, case, None)
-
-    def watch_cameras(self) -> None:
-        now, cameras = self._site.clock(), camera_status(self._site)
-        self._out_since = {c.name: self._out_since.get(c.name, now) for c in cameras if c.state in _FAULTS}
-        if self._out_since or self._has(select(AlertRow.id).where(col(AlertRow.is_open).is_(True))):
-            with self._site.database.write() as session:
-                for camera in cameras:
-                    self._watch(session, camera, now)
 
     def _judge(self, session: Session, row: EventRow) -> None:
         site, now = self._site, self._site.clock()
@@ -77,55 +63,17 @@ class Sentinel:
                     is_history=is_history,
                 )
                 session.add(case)
-            if rule.condition and case.state == "checking":
-                case.deadline_at = (
-                    None if row.is_ongoing or case.is_history else case.deadline_at or now + PATIENCE
-                )
-            elif not rule.condition and case.state in ("checking", "quieted"):
+            if not rule.condition and case.state != "cooled":
                 raise_alert(site, session, case, "tracked")
+            elif case.state == "checking" and not case.is_history:
+                # While it goes on, the checker lifts this each time that it catches up.
+                case.deadline_at = (
+                    (case.deadline_at or now + 2 * PATIENCE) if row.is_ongoing else now + PATIENCE
+                )
 
     def _is_fresh_upload(self, camera: str, event: EventRow) -> bool:
         config = self._site.config(camera)
         return bool(config and config.is_folder and self._site.clock() - event.end_at < STILL_NEWS)
-
-    def _watch(self, session: Session, camera: CameraStatus, now: datetime) -> None:
-        camera_id, local = ensure_camera(session, camera.name).id, now.astimezone(self._site.zone)
-        told = session.exec(
-            select(AlertRow).where(col(AlertRow.is_open).is_(True), AlertRow.camera_id == camera_id)
-        ).first()
-        if told and camera.state == "watching":
-            told.is_open = False
-            post(
-                self._site,
-                session,
-                Notice(f"{camera.name} is back", f"{local:%a %H:%M:%S}.", Severity(told.severity)),
-            )
-        if told or camera.name not in self._out_since:
-            return
-        since, mode = self._out_since[camera.name], read_preferences(session).mode
-        due = {
-            session.get_one(RuleRow, key).text: rule
-            for key, rule in enabled_rules(session).items()
-            if rule.trigger == "camera"
-            and rule.applies(camera.name, mode)
-            and is_within(local, rule.hours, rule.weekdays)
-            and (now - since).total_seconds() >= rule.dwell_s
-        }
-        if due:
-            severity, title = next(iter(due.values())).severity, f"{camera.name} {_FAULTS[camera.state]}"
-            session.add(
-                AlertRow(
-                    kind="camera",
-                    camera_id=camera_id,
-                    start_at=since,
-                    title=title,
-                    reasons=list(due),
-                    severity=severity,
-                    is_open=True,
-                )
-            )
-            body = " ".join([f"Since {since.astimezone(self._site.zone):%a %H:%M:%S}.", *camera.faults])
-            post(self._site, session, Notice(title, body, severity))
 
     def _has(self, query: SelectOfScalar[int]) -> bool:
         with self._site.database.read() as session:

@@ -4,10 +4,10 @@ import re
 from datetime import datetime, time, timedelta
 
 from agent.ask.reading.parse import Setting
-from agent.ask.times.hours import CLOCK, choices
-from agent.ask.times.names import AMOUNTS, UNITS, WEEKDAYS
+from agent.ask.times.hours import CLOCK, choices, likeliest
+from agent.ask.times.names import AMOUNTS, PARTS, UNITS, WEEKDAYS
 from agent.ask.times.phrases import take_time
-from agent.ask.times.when import DAY
+from agent.ask.times.when import DAY, BadTime
 from agent.vocabulary import one_of
 
 MORNING = timedelta(hours=6)
@@ -44,12 +44,15 @@ def take_week(
     words: str, setting: Setting, doubts: list[str]
 ) -> tuple[str, tuple[time, time] | None, tuple[int, ...]]:
     words, weekdays = _take_days(words)
+    words, is_outside = re.subn(r"\b(?:outside|out)(?: of)?(?: the hours of)? (?=\d)", "from ", words)
     timed = take_time(f"every day {words}", setting.now, setting.zone)
     doubts += timed.readings
     if timed.when and any(each.start for each in timed.when.stretches):
         doubts.append("A rule repeats each week, so its dates are left out. Remove it when it is not wanted.")
     if not (timed.when and (hours := timed.when.hours)):
         return timed.rest, None, weekdays
+    if is_outside:
+        return timed.rest, (_clock(hours.end), _clock(hours.start)), weekdays
     # To an owner, "after 11pm" does not stop at midnight.
     is_all_night = (
         hours.end == DAY and hours.start >= timedelta(hours=17) and re.search(r"\b(?:after|past) ", words)
@@ -70,10 +73,15 @@ def take_time_of_day(words: str) -> tuple[str, time, tuple[int, ...]]:
         words.replace(each[0], "", 1) if each else words,
         timedelta(hours=_USUAL_TIMES.get(part, 8)),
     )
-    if clock := re.search(rf"\bat ({CLOCK})", words):
-        words = words.replace(clock[0], "")
-        usual = min(choices(clock[1]), key=lambda at: abs(at - max(usual, timedelta(hours=11.5))))
-    return words, _clock(usual), weekdays or (0,) * part.startswith("week")
+    if clock := re.search(rf"\bat ({CLOCK})(?: in the (morning|afternoon|evening))?", words):
+        words, part = words.replace(clock[0], ""), clock[2] or part
+        if re.search(rf"\band (?:at )?{CLOCK}", words):
+            raise BadTime("A digest has one time of day, so add a second for the other.")
+        if within := PARTS.get(part):
+            usual = likeliest(choices(clock[1]), within, bool)
+        else:
+            usual = min(choices(clock[1]), key=lambda at: abs(at - timedelta(hours=11.5)))
+    return words, _clock(usual), weekdays or (0,) * bool(each and "week" in each[0])
 
 
 def _take_days(words: str) -> tuple[str, tuple[int, ...]]:

@@ -47,8 +47,12 @@ def continues(earlier: Look, later: Look, *, is_same_camera: bool) -> bool:
     return abs(gap) <= CUT or (was_lost and _alike(earlier, later) >= IN_ONE_VIEW)
 
 
+def is_confident_person(look: Look) -> bool:
+    return look.label is Label.PERSON and look.confidence >= CONFIDENT
+
+
 def is_quieted_by(wrong: Look, new: Look) -> bool:
-    if new.label is Label.PERSON and new.confidence >= CONFIDENT:
+    if is_confident_person(new):
         return False
     return (
         new.label in family(wrong.label)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from datetime import datetime
 from typing import Self
 
@@ -28,6 +29,8 @@ class Courier:
     def __init__(self, site: Site, link: str | None) -> None:
         self._site, self._link, self._library = site, link, Library(site)
         self._threads: dict[int, threading.Thread] = {}
+        self._unrecorded: dict[int, str | None] = {}
+        """Outcomes that the store has yet to take, or a full disk would repeat a message for ever."""
 
     def __enter__(self) -> Self:
         return self
@@ -47,40 +50,42 @@ class Courier:
             self._threads[key].start()
 
     def _drain(self, destination_id: int) -> None:
+        """The oldest first. Those that wait for a retry go early, as long as the destination answers."""
+        pending = select(MessageRow.id, MessageRow.due_at, MessageRow.attempts).where(
+            MessageRow.destination_id == destination_id, MessageRow.state == "pending"
+        )
         try:
-            while self._send_next(destination_id):
-                pass
+            with self._site.database.read() as session:
+                messages, is_up = session.exec(pending.order_by(col(MessageRow.id))).all(), True
+            for key, due_at, attempts in messages:
+                if (is_due := due_at <= self._site.clock()) or (attempts and is_up):
+                    is_up = self._deliver(key, is_due=is_due)
         except AgentError as error:
             log.warning("Sending is held up: %s", error)
+            time.sleep(STOP_WAIT_S)
 
-    def _send_next(self, destination_id: int) -> bool:
-        """The least tried goes first, so that old failures do not hold up a new alert."""
-        due = (
-            select(MessageRow, DestinationRow)
-            .join(DestinationRow)
-            .where(DestinationRow.id == destination_id, *_due(self._site.clock()))
-        )
-        with self._site.database.read() as session:
-            if not (
-                found := session.exec(
-                    due.order_by(col(MessageRow.attempts), col(MessageRow.id)).limit(1)
-                ).first()
-            ):
+    def _deliver(self, key: int, *, is_due: bool) -> bool:
+        if key not in self._unrecorded:
+            if (error := self._send(key)) and not is_due:
                 return False
-            message, destination = found
-            body = self._body(session, message)
+            self._unrecorded[key] = error
+        with self._site.database.write() as session:
+            if row := session.get(MessageRow, key):
+                record_attempt(row, self._unrecorded[key], self._site.clock())
+        return self._unrecorded.pop(key) is None
+
+    def _send(self, key: int) -> str | None:
+        with self._site.database.read() as session:
+            if (message := session.get(MessageRow, key)) is None:
+                return None
+            to, body = session.get_one(DestinationRow, message.destination_id), self._body(session, message)
         try:
-            error = send(
-                destination.url, message.title, body, Severity(message.severity), self._pictures(message)
-            )
+            error = send(to.url, message.title, body, Severity(message.severity), self._pictures(message))
         except Exception as crash:  # noqa: BLE001 - It is reported below. Its text may hold the address.
             error = f"Apprise failed with {type(crash).__name__}"
         if error and not message.attempts:
-            log.warning("A message to %s failed, and will be tried again: %s", destination.shown_url, error)
-        with self._site.database.write() as session:
-            if row := session.get(MessageRow, message.id):
-                record_attempt(row, error, self._site.clock())
-        return True
+            log.warning("A message to %s failed, and will be tried again: %s", to.shown_url, error)
+        return error
 
     def _body(self, session: Session, message: MessageRow) -> str:
         event = session.get(EventRow, message.event_ids[0]) if message.event_ids else None

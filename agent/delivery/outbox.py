@@ -13,7 +13,7 @@ from agent.site import Site
 from agent.store.alert_tables import DestinationRow, MessageRow
 
 DESCRIPTION_WAIT = timedelta(seconds=2)
-RETRY_AFTER_S = (2, 5, 10, 15, 15, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200)
+RETRY_AFTER_S = (2, 5, 10, 15, 15, 15, 30, 60, 120, *[300] * 70)
 MAX_ATTEMPTS = len(RETRY_AFTER_S) + 1
 
 
@@ -37,13 +37,13 @@ def is_hushed(preferences: Preferences, severity: Severity, local: datetime) -> 
     return is_quiet and severity is not Severity.CRITICAL
 
 
-def post(site: Site, session: Session, notice: Notice) -> None:
-    """In the transaction that raises the alert, so that there is never the one without the other."""
+def post(site: Site, session: Session, notice: Notice) -> bool:
+    """In the transaction that raises the alert, so that neither exists alone. False if it is hushed."""
     now = site.clock()
     if not notice.is_digest and is_hushed(
         read_preferences(session), notice.severity, now.astimezone(site.zone)
     ):
-        return
+        return False
     session.add_all(
         MessageRow(
             destination_id=destination.id,
@@ -63,6 +63,7 @@ def post(site: Site, session: Session, notice: Notice) -> None:
             else notice.severity.rank >= Severity(destination.least_severity).rank
         )
     )
+    return True
 
 
 def record_attempt(message: MessageRow, error: str | None, now: datetime) -> None:

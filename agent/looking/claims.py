@@ -34,6 +34,7 @@ _AFTER_A_HEAD = re.compile(
     r"\w+(?:ing|ed)|in|on|at|with|by|near|under|behind|next|to|and|or|there|here|visible|present|have|has|an?|"
     r"wear|carry|hold|look|fallen|asleep|alone|close|outside|inside|around|up|down|still"
 )
+_MASSES = ("smoke", "water", "snow", "mail", "ice", "litter", "rubbish", "wildlife")
 _PRONOUNS = {"he": "person", "she": "person", "nobody": "no person", "noone": "no person"}
 
 
@@ -59,7 +60,7 @@ def question_of(description: str) -> str:
         return f"Is {description}?"
     if first == description and first.endswith("s") and not first.endswith("ss"):
         return f"Are there {description}?"
-    return f"Is there {description if first.endswith('thing') else one(description)}?"
+    return f"Is there {description if first.endswith('thing') or first in _MASSES else one(description)}?"
 
 
 def read_claim(question: str) -> Claim:

@@ -7,7 +7,7 @@ from typing import Any
 from agent.alerts.preferences import read_preferences
 from agent.alerts.rule import Severity, is_within, spelt_length
 from agent.ask.answering.present import Eyes, live_scene
-from agent.delivery.outbox import Notice
+from agent.delivery.outbox import Notice, is_hushed
 from agent.jobs.executor import Executor, Priority
 from agent.looking.judge import CONFIRMED, Judge
 from agent.looking.look import look
@@ -30,7 +30,7 @@ class State(Result):
     answer: bool | None = None
     since: datetime | None = None
     told: bool | None = None
-    """The answer that the owner last had, or takes for granted."""
+    """The answer that the owner last had."""
     blind_runs: int = 0
 
 
@@ -42,7 +42,7 @@ def advance(
         state = state.model_copy(update={"blind_runs": state.blind_runs + 1})
         return state, "cannot tell" if state.blind_runs == BLIND_RUNS else None
     since = state.since if answer == state.answer and state.since else now
-    told = state.told if state.told is not None else answer and held_s is None
+    told = False if state.told is None and held_s is not None else state.told
     is_news = answer != told and (not answer or (now - since).total_seconds() >= (held_s or 0))
     news = ("yes" if answer else "no") if is_news else None
     return State(answer=answer, since=since, told=answer if is_news else told), news
@@ -53,13 +53,18 @@ def check(
 ) -> Outcome:
     now, [camera] = site.clock(), schedule.cameras
     with site.database.read() as session:
-        mode, row = read_preferences(session).mode, find_camera(session, camera)
+        preferences, row = read_preferences(session), find_camera(session, camera)
+    before, mode = State.model_validate(memory or {}), preferences.mode
     if schedule.mode not in (None, mode) or not is_within(
         now.astimezone(site.zone), schedule.hours, schedule.weekdays
     ):
-        return Outcome("It is not active now.", memory=State().model_dump(mode="json"))
+        return Outcome("It is not active now.", memory=State(told=before.told).model_dump(mode="json"))
     answer, jpeg, summary = _look(site, executor, eyes, schedule, now)
-    state, news = advance(State.model_validate(memory or {}), answer, now, schedule.held_s)
+    state, news = advance(before, answer, now, schedule.held_s)
+    if news and is_hushed(
+        preferences, schedule.severity, now.astimezone(site.zone)
+    ):  # It is told afterwards.
+        state, news = state.model_copy(update={"told": before.told, "blind_runs": before.blind_runs}), None
     kept, has_failed = state.model_dump(mode="json"), jpeg is None
     if news is None:
         return Outcome(summary, has_failed, memory=kept)

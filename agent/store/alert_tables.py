@@ -45,6 +45,9 @@ class AlertRow(Row, table=True):
     certainty: str = "tracked"
     state: str = Field(default="new", index=True)
     is_history: bool = False
+    is_told: bool = False
+    """False while a snooze, quiet hours or a look-alike holds it back."""
+    has_person: bool = False
     is_open: bool = Field(default=False, index=True)
     quieted_by: int | None = Field(default=None, sa_type=ID)
     look: dict[str, Any] | None = Field(default=None, sa_type=JSON)

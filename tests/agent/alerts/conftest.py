@@ -23,6 +23,7 @@ class Watch(Rig):
     def __init__(self, site, agent, receiver):
         super().__init__(site, agent, PORCH, YARD)
         self.receiver, self.sentinel = receiver, Sentinel(agent._site)
+        self.courier = Courier(agent._site, "http://127.0.0.1:8420")
         agent.destinations.add(receiver.url)
 
     def rule(self, text):
@@ -51,9 +52,8 @@ class Watch(Rig):
         """Returns the titles of all that has been sent by then."""
         self.site.now += timedelta(seconds=seconds)
         self.sentinel.end_waiting()
-        courier = Courier(self.agent._site, "http://127.0.0.1:8420")
-        courier.send_due()
-        for thread in courier._threads.values():
+        self.courier.send_due()
+        for thread in self.courier._threads.values():
             thread.join()
         return self.receiver.titles
 

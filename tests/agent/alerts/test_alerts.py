@@ -4,16 +4,18 @@ from datetime import time, timedelta
 
 import pytest
 
+from agent.alerts.outages import Outages
 from agent.alerts.rule import Severity, is_within
 from agent.delivery.describing import describe_in_time
 from agent.delivery.outbox import MAX_ATTEMPTS
-from camera.activity import Crossing, Stay
+from camera.activity import Crossing, Picture, Stay
 from camera.box import Box
 from camera.layout import Area, Layout, Line
+from camera.live.reports import ActivityReport
 from camera.live.roster import Roster
 from tests.agent.alerts.conftest import EDGE, FAR_EDGE, MIDDLE, YARD
-from tests.agent.fakes import CAPTION, START, jpeg
-from tests.agent.live import PORCH, T0, at
+from tests.agent.fakes import CAPTION, START, activity, jpeg
+from tests.agent.live import PORCH, T0, at, sql
 from tests.receiver import SECRET, Receiver
 
 ANYONE, IN_RED = "tell me if anyone comes", "tell me if someone is wearing red"
@@ -184,14 +186,81 @@ def test_imported_history_is_for_review_and_can_try_a_rule(watch, agent, video):
     assert agent.rules.try_out(agent.rules.propose("any dog").rule, 7).event_ids == []
 
 
-def test_a_camera_that_stays_down_is_told_once_and_so_is_its_return(watch):
+def test_a_camera_that_is_down_or_flapping_is_told_once_and_so_is_its_return(watch, site):
+    Roster(site.data).remove("Yard")
+    outages = Outages(watch.agent._site)
     for since_s in range(0, 200, 20):
-        watch.run(since_s, since_s + 20, sight=None, is_online=False)
-        watch.sentinel.watch_cameras()
+        watch.run(since_s, since_s + 20, **({} if since_s == 20 else {"sight": None, "is_online": False}))
+        outages.watch()
         assert watch.wait(0) == ["Porch is offline"] * (since_s >= 60)
-    watch.run(200, 210)
-    watch.sentinel.watch_cameras()
+    watch.run(200, 240)
+    outages.watch()
     assert watch.wait(0) == ["Porch is offline", "Porch is back"]
+
+
+def test_a_camera_that_dies_during_a_snooze_is_told_after_it_and_again_for_a_graver_rule(watch, site, agent):
+    Roster(site.data).remove("Yard")
+    outages, counts = Outages(agent._site), []
+    watch.rule("urgently tell me if the porch camera is offline for 6 minutes")
+    agent.alerts.prefer(snoozed_until=at(250))
+    for since_s in range(0, 600, 100):
+        watch.run(since_s, since_s + 100, sight=None, is_online=False)
+        outages.watch()
+        counts.append(len(watch.wait(0)))
+    assert (counts, len(watch.alerts)) == ([0, 0, 1, 1, 2, 2], 1)
+
+
+@pytest.mark.parametrize("mark", ["new", "wrong"])
+def test_a_person_is_not_lost_behind_a_cat(watch, mark):
+    watch.rule("tell me if anything moves")
+    watch.tell(ActivityReport(PORCH.key, activity(T0, T0 + 10, "cat"), False))
+    watch.sentinel.judge_arrivals()
+    watch.agent.alerts.mark([1], mark)
+    for _ in range(2):
+        watch.tell(ActivityReport(PORCH.key, activity(T0, T0 + 20, "cat", "person"), False))
+        watch.sentinel.judge_arrivals()
+    assert (watch.wait(60), watch.alerts[0].state) == (["Porch: cat", "Porch: person"], "new")
+
+
+def test_a_snoozed_alert_starts_no_cooldown(watch, agent):
+    watch.rule(f"{ANYONE}, at most once every 10 minutes")
+    agent.alerts.prefer(snoozed_until=at(100))
+    watch.see(0)
+    watch.see(200)
+    assert len(watch.wait()) == 1
+
+
+def test_a_stuck_engine_does_not_hold_an_alert_for_as_long_as_the_event_lasts(watch):
+    watch.rule(IN_RED)
+    watch.see(0, final=False)
+    assert (watch.wait(61), watch.wait()) == ([], ["Unconfirmed: Porch: a person wearing red"])
+
+
+def test_a_lone_yes_is_tested_on_the_video_around_it(watch, site, monkeypatch):
+    watch.record(0)
+    watch.rule(IN_RED)
+    monkeypatch.setattr("agent.alerts.conditions.snapshot", lambda rgb, at_s: Picture(at_s, jpeg("red")))
+    watch.see(5, frames=["grey", "grey", "red"])
+    watch.check()
+    assert watch.alerts[0].certainty == "confirmed"
+
+
+def test_a_message_that_cannot_be_marked_as_sent_is_not_sent_again(watch, site, monkeypatch):
+    monkeypatch.setattr("agent.delivery.courier.STOP_WAIT_S", 0)
+    watch.rule(ANYONE)
+    watch.see(0)
+    sql(site, "CREATE TRIGGER full BEFORE UPDATE ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
+    assert watch.wait() == watch.wait() == ["Porch: person"]
+
+
+def test_messages_keep_their_order_after_an_outage(watch):
+    watch.rule("tell me if anything moves")
+    watch.receiver.is_down = True
+    watch.see(0, "cat")
+    assert not any(watch.wait(200) for _ in range(12))
+    watch.receiver.is_down = False
+    watch.see(2400, "dog")
+    assert watch.wait() == ["Porch: cat", "Porch: dog"]
 
 
 def test_routing_quiet_hours_and_snooze(watch, agent, site):

@@ -32,6 +32,35 @@ def compiled(text):
             {"labels": ["bus", "car", "motorcycle", "person", "truck"]},
         ),
         ("any vehicle", VEHICLES),
+        ("report anyone outside 9am to 5pm", PERSON | {"hours": ["17:00:00", "09:00:00"]}),
+        ("people after 10pm or before 6am", PERSON | {"hours": ["22:00:00", "06:00:00"]}),
+        ("tell me if someone fell", LYING),
+        (
+            "anyone who enters or leaves through the entrance",
+            PERSON | {"cameras": ["shop"], "lines": ["entrance"]},
+        ),
+        ("every morning at 5 send me a digest", {"job": "digest", "at": "05:00:00"}),
+        (
+            "tell me if anyone stays on the porch for more than 20 minutes",
+            {
+                "job": "check",
+                "every_s": 120,
+                "cameras": ["porch"],
+                "question": "Is there a person?",
+                "held_s": 1200,
+            },
+        ),
+        (
+            "tell me if there is a fire in the shop",
+            {
+                "job": "check",
+                "every_s": 120,
+                "cameras": ["shop"],
+                "question": "Is there a fire?",
+                "held_s": 0,
+                "severity": "critical",
+            },
+        ),
         ("let me know if anything moves on the porch", {"cameras": ["porch"]}),
         (
             "tell me if someone is on the porch after 11pm",
@@ -115,7 +144,7 @@ def test_sentences(text, expected):
         ("tell me if anyone steals my bike", '"steals my bike"'),
         ("tell me when the dog leaves", "no counting line"),
         ("tell me if anyone comes after 10", "22:00 to 06:00"),
-        ("tell me if anyone comes before 7am or after 9pm", '"after 9pm"'),
+        ("tell me if anyone comes before 7am or after 9pm", "second rule"),
         ("tell me if a person comes to the garage camera", "garage"),
     ],
 )
@@ -134,6 +163,9 @@ def test_it_says_what_it_could_not_use(text, doubt):
         ("tell me if nobody comes", "does not happen"),
         ("tell me if the bin is full", "which one camera"),
         ("every 5 seconds: is the gate open", "every_s"),
+        ("stop telling me about cats", "only adds"),
+        ("people at night or when we are away", "second rule"),
+        ("tell me if the car is gone", '"gone"'),
         ("every hour", "yes/no question"),
     ],
 )
@@ -148,6 +180,10 @@ def test_a_question_about_the_past_is_no_order():
     assert not any(
         map(
             is_an_order,
-            ["tell me if anyone came yesterday", "tell me when the dog was last seen", "is anyone there"],
+            [
+                "tell me if anyone came yesterday",
+                "tell me when the dog was last seen",
+                "tell me if anyone is here right now",
+            ],
         )
     )

@@ -124,7 +124,11 @@ def looking(site, receiver):
 
 def test_a_standing_check_alerts_on_a_change_of_state(looking):
     told = looking("every 2 minutes: is the porch red?", "red", "red", "blue", "blue", None, "red")
-    assert told == {3: "Porch: Is the porch red? No", 6: "Porch: Is the porch red? Yes"}
+    assert told == {
+        1: "Porch: Is the porch red? Yes",
+        3: "Porch: Is the porch red? No",
+        6: "Porch: Is the porch red? Yes",
+    }
 
 
 def test_a_state_must_last_as_long_as_was_asked(looking):

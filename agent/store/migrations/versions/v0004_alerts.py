@@ -47,7 +47,7 @@ def _create_alerts() -> None:
     _table(
         "alerts",
         *_strings("kind", "title", "severity", "certainty", "state"),
-        *_flags("is_history", "is_open"),
+        *_flags("is_history", "is_told", "has_person", "is_open"),
         *(sa.Column(name, ID) for name in ("camera_id", "event_id", "quieted_by")),
         _required("start_at", INSTANT),
         _required("reasons", sa.JSON()),
