@@ -18,7 +18,7 @@ from camera.activity import Activity, Track
 from camera.labels import Label, family
 
 MOST_EXAMPLES = 4
-LOOKS_ALIKE = 0.85
+LOOKS_ALIKE = 0.88
 """The least cosine of two crops at which one is worth offering as the other. It proves nothing."""
 
 
