@@ -5,9 +5,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+from sqlmodel import select
+
+from agent.store.alert_tables import CaseRow, MessageRow
+from agent.store.database import Database
 from benchmarks.hardware import report
 from benchmarks.rig import new_site, wait_until
 from gatepost.settings import load_settings
@@ -79,7 +83,19 @@ def replay(rule: str, clips: list[Path]) -> list[str]:
             time.sleep(0.5)
             site.add_camera(f"cam{number}", url)
         wait_until(lambda: all(player.poll() is not None for player in players), "the clips to end", 900)
+        with closing(Database(site.data, write=False)) as database:
+            wait_until(lambda: is_settled(database), "the last verdicts and messages")
         return receiver.titles
+
+
+def is_settled(database: Database) -> bool:
+    """Someone in a clip's last frame keeps its event open, and its verdict owed, until the stream ends."""
+    owed = (
+        select(CaseRow).where(CaseRow.state == "checking"),
+        select(MessageRow).where(MessageRow.state == "pending"),
+    )
+    with database.read() as session:
+        return not any(session.exec(rows).first() for rows in owed)
 
 
 def film(clip: Path, target: Path) -> Path:
