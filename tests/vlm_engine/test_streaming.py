@@ -95,9 +95,7 @@ def test_a_gpu_s_conversion_is_the_same_streamed_or_not(checkpoint, pictures, mo
     folder = checkpoint(family, dtype=mx.bfloat16)
     options = Options(weight_bits=8, expert_cache_bytes=layer_bytes(folder, weight_bits=8))
     expected = logits(Engine(folder, Options(weight_bits=8)), pictures)
-    assert logits(Engine(folder, options), pictures) == pytest.approx(
-        expected, abs=0.05 * float(expected.std())
-    )
+    assert logits(Engine(folder, options), pictures) == pytest.approx(expected, abs=1e-4)
 
 
 def singly(name, array, _):

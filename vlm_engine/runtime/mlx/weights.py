@@ -16,7 +16,7 @@ from vlm_engine.hub.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1  # Raise this when what is stored changes.
+_FORMAT = 2  # Raise this when what is stored changes.
 _FILE = "weights.safetensors"
 _GROUPS = (64, 32)
 
@@ -58,7 +58,8 @@ def _quantize(network: Any, bits: int) -> None:
         if skip_multimodal_module(path) or not hasattr(module, "to_quantized"):
             return False
         choice = choose(path, module)  # Some architectures keep their routers wider.
-        group = next((group for group in _GROUPS if module.weight.shape[-1] % group == 0), None)
+        widths = module.weight.shape[1:]  # Both of an expert's, so that it is rounded as a streamed one is.
+        group = next((group for group in _GROUPS if not any(width % group for width in widths)), None)
         if not choice or not group:
             return False
         return {"group_size": group, "bits": choice.get("bits", bits) if isinstance(choice, dict) else bits}
