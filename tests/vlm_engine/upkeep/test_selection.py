@@ -27,7 +27,9 @@ def test_a_model_that_talks_nonsense_fails_and_is_not_loaded_again(checkpoint, f
 
 def test_a_colour_within_another_word_is_no_second_answer():
     said = iter(["The centered circle is red.", "It is colored blue."])
-    engine = SimpleNamespace(takes_pictures=True, generate=lambda *_, **__: SimpleNamespace(text=next(said)))
+    engine = SimpleNamespace(
+        takes_pictures=True, load=lambda _: None, generate=lambda *_, **__: SimpleNamespace(text=next(said))
+    )
     assert selftest._find_fault(engine, 0) is None
 
 
