@@ -35,13 +35,17 @@ def checked_closed_question(text: str) -> str:
 
 
 def checked_camera_name(name: str) -> str:
+    return checked_name(name, "camera name")
+
+
+def checked_name(name: str, what: str) -> str:
     name = name.strip()
     if not name:
-        raise BadInput("the camera name is empty")
+        raise BadInput(f"the {what} is empty")
     if len(name) > MAX_CAMERA_NAME_CHARS:
-        raise BadInput(f"the camera name has {len(name):,} characters; the limit is {MAX_CAMERA_NAME_CHARS}")
+        raise BadInput(f"the {what} has {len(name):,} characters; the limit is {MAX_CAMERA_NAME_CHARS}")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-        raise BadInput(f"the camera name {name!r} holds a control character or is not valid text")
+        raise BadInput(f"the {what} {name!r} holds a control character or is not valid text")
     return name
 
 

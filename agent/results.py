@@ -201,5 +201,7 @@ class Storage(Result):
     used_bytes: int
     """By the recordings and events that the store knows."""
     free_bytes: int | None
+    daily_bytes: int = 0
+    """What a day adds, at the rate at which the last was recorded."""
     faults: list[str]
     """Each is one line that ends with its remedy."""

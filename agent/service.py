@@ -10,6 +10,8 @@ from typing import Self
 from sqlmodel import col
 
 from agent import names, status
+from agent.access.keys import Keys
+from agent.access.users import Users
 from agent.alerts.conditions import Checker
 from agent.alerts.inbox import Inbox
 from agent.alerts.rulebook import RuleBook
@@ -18,12 +20,17 @@ from agent.alerts.sentinel import Sentinel
 from agent.ask import searching
 from agent.ask.answering.present import BLIND, Eyes
 from agent.ask.desk import Desk
+from agent.ask.manner import Manner
 from agent.ask.searching import Filters
+from agent.browsing.browser import Browser
+from agent.cameras.setup import CameraSetup
 from agent.clock import Clock, system_clock
 from agent.delivery.destinations import Destinations
 from agent.footage.library import Library
+from agent.footage.parcels import Parcels
 from agent.footage.reindex import reindex
 from agent.imports.importer import Importer, ImportRequest, Watching
+from agent.imports.uploads import Uploads
 from agent.jobs import queue
 from agent.jobs.executor import Executor, Priority
 from agent.jobs.runner import JobRunner
@@ -41,6 +48,7 @@ from agent.live.running import Pace, run_live
 from agent.looking.files import scene_in_file
 from agent.looking.judge import Judge
 from agent.looking.look import look
+from agent.periodic import Periodic
 from agent.results import (
     Analysis,
     Answer,
@@ -104,6 +112,11 @@ class Agent:
         self.alerts = Inbox(self._site)
         self.destinations = Destinations(self._site)
         self.schedules = Schedules(self._site, executor, eyes)
+        self.users, self.keys = Users(self._site), Keys(self._site)
+        self.setup = CameraSetup(self._site, self.keys)
+        self.browser = Browser(self._site)
+        self.parcels = Parcels(self._site, self._library)
+        self.uploads = Uploads(self._site, self._importer)
         self._desk = Desk(self._site, executor, eyes)
 
     def __enter__(self) -> Self:
@@ -227,12 +240,18 @@ class Agent:
             self._site, self._executor, like, filters or Filters(), checked_limit(limit)
         )
 
-    def ask(self, text: str, *, now: datetime | None = None, conversation: str | None = None) -> Answer:
+    def ask(
+        self,
+        text: str,
+        *,
+        now: datetime | None = None,
+        conversation: str | None = None,
+        manner: Manner | None = None,
+    ) -> Answer:
         """A conversation has any id that the caller likes. It is stored, so it needs `write=True`."""
         text, now = checked_text(text, "question"), checked_moment(now or self._clock(), self._zone)
-        return self._desk.ask(
-            text, now, None if conversation is None else checked_text(conversation, "conversation's id")
-        )
+        conversation = None if conversation is None else checked_text(conversation, "conversation's id")
+        return self._desk.ask(text, now, conversation, manner or Manner())
 
     def look(self, path: Path, question: str, at_s: float) -> Look:
         """A yes/no question about one moment of a video, or about a picture. The store is not used."""
@@ -277,6 +296,10 @@ class Agent:
             with (
                 run_alerts(self._site, self._executor, link) as on_stored,
                 run_schedules(self._site, self.schedules),
+                self.uploads.importing(),
+                Periodic("noting logins", self.keys.store_use, 300).running(
+                    threading.Event(), self.keys.store_use
+                ),
                 run_live(self._site, self._importer, upkeep, pace or Pace(), on_stored) as intake,
             ):
                 yield intake

@@ -1,8 +1,10 @@
 """Takes a question from its words to its answer, and keeps the thread of a conversation."""
 
 import logging
+import re
 from dataclasses import replace
 from datetime import datetime
+from itertools import count
 
 from pydantic import TypeAdapter, ValidationError
 from sqlmodel import Session
@@ -12,6 +14,7 @@ from agent.ask.answering.finding import Finding, as_window, compose
 from agent.ask.answering.inspection import inspected
 from agent.ask.answering.present import Eyes, at_present
 from agent.ask.answering.scope import Scope, find_scope
+from agent.ask.manner import Manner, Step
 from agent.ask.proposing import as_order
 from agent.ask.query import Intent, Memory, Mention, Query, Subject, Unanswerable
 from agent.ask.reading.parse import parse
@@ -49,18 +52,18 @@ class Desk:
     def __init__(self, site: Site, executor: Executor, eyes: Eyes) -> None:
         self._site, self._executor, self._eyes = site, executor, eyes
 
-    def ask(self, text: str, now: datetime, conversation: str | None) -> Answer:
+    def ask(self, text: str, now: datetime, conversation: str | None, manner: Manner) -> Answer:
         if conversation is not None:
             self._site.database.require_writer()
         with self._site.database.read() as session:
             setting = read_setting(self._site, session, now)
             memory = None if conversation is None else _recall(session, conversation)
         query: Query | Unanswerable | None = None
-        if (answer := as_order(self._site, self._executor, text, conversation)) is None:
-            query = parse(text, setting, memory)
-            if isinstance(query, Unanswerable) and query.may_be_reworded:
+        if (answer := as_order(self._site, self._executor, text, conversation, manner)) is None:
+            query = parse(_about(text, manner.about), setting, memory)
+            if isinstance(query, Unanswerable) and query.may_be_reworded and not manner.about:
                 query = reword(self._executor, text, setting) or query
-            answer = self._answer(query, now) if isinstance(query, Query) else _decline(query.reason)
+            answer = self._answer(query, now, manner) if isinstance(query, Query) else _decline(query.reason)
         if conversation is not None:
             kept = None
             if isinstance(query, Query) and answer.window:
@@ -76,8 +79,13 @@ class Desk:
                 add_turn(session, turn)
         return answer
 
-    def _answer(self, query: Query, now: datetime) -> Answer:
-        site, judge = self._site, Judge(self._executor, Priority.PERSON_WAITING)
+    def _answer(self, query: Query, now: datetime, manner: Manner) -> Answer:
+        site, window, looks = self._site, None, count(1)
+        judge = Judge(
+            self._executor,
+            Priority.PERSON_WAITING,
+            lambda: manner.on_step(Step(window=window, looks=next(looks))),
+        )
         try:
             if query.intent is Intent.NOW:
                 return at_present(site, judge, self._eyes, self._with_kind(query), now)
@@ -91,7 +99,12 @@ class Desk:
             if None in found:
                 return Answer(answer=NO_FOOTAGE)
             scopes = [each for each in found if each]
-            return compose(self._find(query, scopes, judge), scopes)
+            manner.on_step(Step(window=(window := as_window(scopes[0].window, site.zone))))
+            finding = self._find(query, scopes, judge)
+            if manner.wants_chart and query.intent is Intent.COUNT:
+                with site.database.read() as session:
+                    finding = figures.charted(session, scopes[0], finding)
+            return compose(finding, scopes)
         except (BadTime, NotFound) as error:
             return Answer(answer=f"{str(error)[0].upper()}{str(error)[1:].rstrip('.')}.")
         except (ModelError, DetectorError, OSError) as error:
@@ -145,6 +158,11 @@ class Desk:
             if chosen
             else None
         )
+
+
+def _about(text: str, event_id: int | None) -> str:
+    is_named = event_id is None or re.search(r"(?:\bevent |#)\d", text, re.I)
+    return text if is_named else f"{text.rstrip('?.! ')} in event {event_id}"
 
 
 def _decline(reason: str) -> Answer:

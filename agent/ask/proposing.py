@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from agent.alerts.compiling import is_an_order
 from agent.alerts.rulebook import RuleBook
+from agent.ask.manner import Manner
 from agent.errors import BadInput
 from agent.jobs.executor import Executor
 from agent.results import Answer
@@ -20,8 +21,14 @@ _YES = re.compile(
 _NO = re.compile(r"no|nope|n|cancel|never mind|no thanks")
 
 
-def as_order(site: Site, executor: Executor, text: str, conversation: str | None) -> Answer | None:
+def as_order(
+    site: Site, executor: Executor, text: str, conversation: str | None, manner: Manner
+) -> Answer | None:
     """None for a question. A yes confirms the owner's own last sentence, and nothing from an answer."""
+    if manner.about is not None:
+        return None
+    if not manner.may_order:
+        return Answer(answer="Only an admin can add a rule or a schedule.") if is_an_order(text) else None
     book, words = RuleBook(site, executor), " ".join(split_words(text))
     try:
         if is_an_order(text):

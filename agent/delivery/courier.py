@@ -90,7 +90,7 @@ class Courier:
     def _body(self, session: Session, message: MessageRow) -> str:
         event = session.get(EventRow, message.event_ids[0]) if message.event_ids else None
         link = (read_preferences(session).link or self._link or "").rstrip("/")
-        path = f"/events/{event.id}/clip" if event and len(message.event_ids) == 1 else "/"
+        path = f"/events/{event.id}" if event and len(message.event_ids) == 1 else "/"
         lines = (message.describes and event and event.description, message.body, link and link + path)
         return "\n".join(line for line in lines if isinstance(line, str) and line)
 

@@ -43,8 +43,8 @@ class Verdict:
 class Judge:
     """For one request. It remembers each question's lean."""
 
-    def __init__(self, executor: Executor, priority: int) -> None:
-        self.executor, self.priority = executor, priority
+    def __init__(self, executor: Executor, priority: int, on_look: Callable[[], None] = lambda: None) -> None:
+        self.executor, self.priority, self._on_look = executor, priority, on_look
         self._blank = snapshot(np.full((256, 256, 3), 128, np.uint8), 0).jpeg
         self._logits: dict[tuple[str, bytes], float] = {}
 
@@ -73,6 +73,7 @@ class Judge:
 
     def _logit(self, question: str, picture: bytes) -> float:
         if (question, picture) not in self._logits:
+            self._on_look()
             [choice] = self.executor.choose([Question(question)], [picture], self.priority)
             yes, no = (max(choice.probabilities[word], 1e-9) for word in ("yes", "no"))
             self._logits[question, picture] = math.log(yes / no)

@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session
 
 from agent.errors import StoreError
-from agent.store import alert_tables, schema  # noqa: F401 - `Row.metadata` must hold every table.
+from agent.store import access_tables, alert_tables, schema  # noqa: F401 - `Row.metadata` needs every table.
 from agent.store.lock import FolderLock
 from agent.store.tables import Row
 

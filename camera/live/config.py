@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from camera.layout import Layout
 from camera.names import camera_key
 
+PHONE_URL = "phone:"
+
 
 class CameraConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -34,3 +36,8 @@ class CameraConfig(BaseModel):
     def is_folder(self) -> bool:
         """A folder that files turn up in, which is imported from and not recorded."""
         return self.url.startswith("folder:")
+
+    @property
+    def is_phone(self) -> bool:
+        """A browser that sends its pictures to the dashboard."""
+        return self.url == PHONE_URL

@@ -16,7 +16,7 @@ from typing import Self
 log = logging.getLogger(__name__)
 
 # A reader sends its camera's key and a line break. Each message to it is this header, then `size` bytes.
-_HEADER = struct.Struct("!BdI")  # kind, at_s, size
+_HEADER = struct.Struct("!BdfI")  # kind, at_s, delay_s, size
 _START, _KEYFRAME, _FRAME = range(3)
 _MAX_BACKLOG_BYTES = 8 << 20
 _SOCKET_BYTES = 1 << 20
@@ -43,6 +43,8 @@ class FeedPacket:
     data: bytes
     at_s: float
     is_keyframe: bool
+    delay_s: float = 0.0
+    """How long before that it is decoded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +73,15 @@ def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart
     unread = bytearray()
     while not stop.is_set():
         if len(unread) >= _HEADER.size:
-            kind, at_s, size = _HEADER.unpack_from(unread)
+            kind, at_s, delay_s, size = _HEADER.unpack_from(unread)
             if len(unread) >= (end := _HEADER.size + size):
                 data = bytes(unread[_HEADER.size : end])
                 del unread[:end]
-                yield _unpack_start(data) if kind == _START else FeedPacket(data, at_s, kind == _KEYFRAME)
+                yield (
+                    _unpack_start(data)
+                    if kind == _START
+                    else FeedPacket(data, at_s, kind == _KEYFRAME, delay_s)
+                )
                 continue
         try:
             received = link.recv(1 << 18)
@@ -90,7 +96,7 @@ def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart
 def _pack_start(start: StreamStart) -> bytes:
     fields = [start.codec, start.extradata.hex(), start.width, start.height, start.pixel_aspect]
     data = json.dumps(fields).encode()
-    return _HEADER.pack(_START, 0, len(data)) + data
+    return _HEADER.pack(_START, 0, 0, len(data)) + data
 
 
 def _unpack_start(data: bytes) -> StreamStart:
@@ -213,7 +219,8 @@ class _Reader:
                 log.warning("Watching of %s fell behind, and skips to the next keyframe", self.key)
                 self._backlog.clear()
                 self._backlog_bytes, self._start = 0, None
-            head = _HEADER.pack(_KEYFRAME if packet.is_keyframe else _FRAME, packet.at_s, len(packet.data))
+            kind = _KEYFRAME if packet.is_keyframe else _FRAME
+            head = _HEADER.pack(kind, packet.at_s, packet.delay_s, len(packet.data))
             if start is not self._start:
                 self._start = start if packet.is_keyframe else None
                 if self._start is None:

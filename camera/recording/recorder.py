@@ -4,13 +4,16 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+from camera.live.config import CameraConfig
 from camera.live.reports import HEARTBEAT_S, LinkReport
 from camera.live.roster import Roster, RosterError
 from camera.recording.feed import FeedServer
 from camera.recording.link import CONNECTING, Tuning
 from camera.recording.station import Station, needs_reconnecting
+from camera.sources.phone import Phones
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,7 @@ class Recorder:
     ) -> None:
         """`feed` is where it listens for `read_feed`. `report` may block or fail without harm."""
         self._data, self._feed_path, self._report = data, feed, report
+        self.phones = Phones()
         self._tuning = tuning or Tuning()
         self._roster = Roster(data)
         self._roster_fault: str | None = None
@@ -68,10 +72,18 @@ class Recorder:
             if key in stations:
                 stations[key].update(camera)
             else:
-                stations[key] = Station(camera, self._data, feed, self._tuning, self._changed.set)
+                stations[key] = Station(camera, self._data, feed, self._tuned(camera), self._changed.set)
         if stations != self._stations:
             self._stations = stations
             self._changed.set()
+
+    def _tuned(self, camera: CameraConfig) -> Tuning:
+        """Waiting for a phone costs nothing, so there is no pause in which to miss it."""
+        if not camera.is_phone:
+            return self._tuning
+        return replace(
+            self._tuning, open_stream=lambda camera, **_: self.phones.open(camera.key), retry_s=(0.1,)
+        )
 
     def _replace_stations(self, kept: dict[str, Station]) -> None:
         """Each of the others closes on a thread of its own, so that one slow disk write holds up no other."""

@@ -104,9 +104,9 @@ class _Feeding:
                 now,
                 StreamStart(now.codec, now.parameter_sets, now.width, now.height, now.pixel_aspect),
             )
-        self._feed.publish(
-            self._key, self._run[1], FeedPacket(piece.data, piece.timing.at_s, piece.is_keyframe)
-        )
+        timing = piece.timing
+        packet = FeedPacket(piece.data, timing.at_s, piece.is_keyframe, timing.at_s - timing.decode_s)
+        self._feed.publish(self._key, self._run[1], packet)
 
     def disconnected(self) -> None:
         self._run = None

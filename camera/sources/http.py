@@ -1,28 +1,21 @@
 """HTTP cameras. A reply that goes on is MJPEG; one that ends after a picture is a snapshot to poll."""
 
-import io
 import logging
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
-from typing import Any
 
-import av
 import httpx
-from av.container import InputContainer
-from av.video.stream import VideoStream
 
 from camera.sources import errors
 from camera.sources.address import Address, conceal
-from camera.sources.demuxing import open_container, video_of
 from camera.sources.errors import SourceError
 from camera.sources.jpegs import Jpeg, JpegSplitter
+from camera.sources.stills import as_stream
 from camera.sources.stream import Stream, check_size
 
 SNAPSHOT_STEP_S = 0.5
 MAX_PICTURE_BYTES = 32 * 2**20
-_LEAST_STEP_S = 1 / 30
 
 
 def _conceal_urls(record: logging.LogRecord) -> bool:
@@ -38,27 +31,8 @@ logging.getLogger("httpx").addFilter(_conceal_urls)
 @contextmanager
 def open_http(address: Address, timeout_s: float) -> Iterator[Stream]:
     with closing(_HttpCamera(address, timeout_s)) as camera, closing(camera.pictures()) as pictures:
-        # Nothing states the rate, so the first pictures are spent on timing it.
-        next(pictures)
-        since = time.monotonic()
-        _, latest = next(pictures), next(pictures)
-        step_s = max((time.monotonic() - since) / 2, _LEAST_STEP_S)
-        opened = open_container(io.BytesIO(latest.data), "mjpeg", {}, timeout_s)
-        if not isinstance(opened, InputContainer):
-            raise SourceError("unsupported", f"{address.place} sends pictures that cannot be decoded")
-        with opened:
-            video = video_of(opened, address.place)
-            packets = (_packet(picture, video) for picture in chain([latest], pictures))
-            yield Stream(video, None, lambda: packets, has_timestamps=False, step_s=step_s)
-
-
-def _packet(picture: Jpeg, video: VideoStream) -> "av.Packet[Any]":
-    # Allocated by FFmpeg, for the padding that its decoders read into.
-    packet: av.Packet[Any] = av.Packet(len(picture.data))
-    packet.update(picture.data)
-    packet.stream = video
-    packet.is_keyframe = True
-    return packet
+        with as_stream(pictures, address.place, timeout_s) as stream:
+            yield stream
 
 
 class _HttpCamera:

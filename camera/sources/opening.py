@@ -30,4 +30,6 @@ def open_stream(
             return open_http(address, timeout_s)
         case "webcam":
             return open_webcam(find_device(url.removeprefix("webcam:")), url, timeout_s)
+        case "phone":
+            raise SourceError("unsupported", f"{camera.name} is a phone: the dashboard shows what it sends")
     raise SourceError("unsupported", f"{camera.name} is not a kind of camera that streams")

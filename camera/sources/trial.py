@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import av
 
 from camera.live.config import CameraConfig
+from camera.pictures import snapshot
 from camera.sources.address import Address
 from camera.sources.errors import SourceError
 from camera.sources.opening import open_stream
@@ -15,6 +16,8 @@ from camera.sources.stream import TIMEOUT_S, Stream
 from camera.video.frame import Frame
 
 log = logging.getLogger(__name__)
+
+PREVIEW_STEP_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,24 @@ def try_camera(spellings: Sequence[CameraConfig], *, watch_s: float = 0.0) -> Tr
             return trial
         failed.append((trial.main.kind == "password", trial))
     return min(failed, key=lambda failure: failure[0])[1]
+
+
+def watch_camera(camera: CameraConfig, seconds: float) -> Iterator[bytes]:
+    """A few JPEGs a second, from the smaller stream if there are two."""
+    deadline, due_s = time.monotonic() + seconds, 0.0
+    with open_stream(camera, substream=camera.substream_url is not None) as stream:
+        aspect = float(stream.video.sample_aspect_ratio or 1)
+        for packet in stream.packets():
+            if (now_s := time.monotonic()) > deadline:
+                return
+            try:
+                frames = stream.video.codec_context.decode(packet) if packet.stream is stream.video else []
+            except av.FFmpegError as error:
+                log.debug("A preview skips a picture: %s", error.strerror)
+                continue
+            if frames and now_s >= due_s:
+                due_s = now_s + PREVIEW_STEP_S
+                yield snapshot(Frame(0, frames[-1], aspect).rgb(), 0).jpeg
 
 
 def _try(camera: CameraConfig, watch_s: float) -> Trial:

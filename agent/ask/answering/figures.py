@@ -24,6 +24,7 @@ HOUR = timedelta(hours=1)
 SLOT = timedelta(minutes=15)
 """Every zone's hours begin on one."""
 MAX_TIES_NAMED = 3
+MOST_DAYS_CHARTED = 62
 
 Key = int | date | str
 """An hour of the day, a day, or a camera."""
@@ -91,6 +92,21 @@ def summarised(session: Session, scope: Scope) -> Finding:
     return replace(
         finding, text=text, figures=[Figure(label=str(name), count=n) for name, n in cameras.most_common()]
     )
+
+
+def charted(session: Session, scope: Scope, finding: Finding) -> Finding:
+    """Adds a count's figures, by hour within a day and else by day, if they add up to it."""
+    window, per = scope.window, "hour" if scope.window.end - scope.window.start <= 25 * HOUR else "day"
+    counts = _counts(session, scope, per)
+    if finding.figures or not counts or counts.total() != finding.count:
+        return finding
+    moments = (window.start + n * SLOT for n in range(-((window.start - window.end) // SLOT)))
+    if window.end - window.start > MOST_DAYS_CHARTED * 24 * HOUR:
+        keys = sorted(counts)
+    else:
+        keys = list(dict.fromkeys([*(_key(at, scope, per) for at in moments), *counts]))
+    figures = [Figure(label=_label(key), count=counts[key]) for key in keys]
+    return replace(finding, figures=figures) if len(figures) <= MOST_DAYS_CHARTED + 1 else finding
 
 
 def _counts(session: Session, scope: Scope, per: str) -> Counter[Key]:

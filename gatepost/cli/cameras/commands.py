@@ -61,6 +61,7 @@ def add(
     _refuse_strays(context)
     settings = start()
     roster, name = Roster(settings.data), choices.read_name(name)
+    password = choices.read_password(password)
     chosen = choices.Choices(url, user, password, substream, record, audio, transport, mask_recording)
     spellings = chosen.applied_to(CameraConfig(name=name, url=""), settings.data)
     roster.check_unused(name)
@@ -93,6 +94,7 @@ def change(
     _refuse_strays(context)
     settings = start()
     roster = Roster(settings.data)
+    password = choices.read_password(password)
     chosen = choices.Choices(url, user, password, substream, record, audio, transport, mask_recording)
     before = roster.get(choices.read_name(name))
     if chosen == choices.Choices():
@@ -146,7 +148,7 @@ def try_out(
 
     _refuse_strays(context)
     settings = start()
-    chosen = choices.Choices(user=user, password=password, transport=transport)
+    chosen = choices.Choices(user=user, password=choices.read_password(password), transport=transport)
     spellings = choices.read_target(target, chosen, settings.data)
     if not findings.report(spellings, WATCH_S, snapshot, as_json=as_json):
         raise typer.Exit(FAILED)

@@ -47,7 +47,7 @@ def test_one_message_has_the_picture_the_sentence_and_a_link_and_needs_no_model(
     assert message.body.splitlines() == [
         "A person was moving from left to right.",
         f"Mon 08:00:00. Rule: {ANYONE}",
-        "http://127.0.0.1:8420/events/1/clip",
+        "http://127.0.0.1:8420/events/1",
     ]
     assert (message.pictures, len(alert.reasons), site.models.calls) == ([jpeg("red")], 2, [])
 

@@ -1,0 +1,66 @@
+"""What browsing returns. The JSON of these models is public."""
+
+from datetime import date
+
+from agent.alerts.results import Alert
+from agent.results import Event, Gap, Moment, Result, Window
+from camera.labels import Label
+
+
+class EventPage(Result):
+    events: list[Event]
+    next_cursor: str | None
+    """None on the last page."""
+
+
+class AlertPage(Result):
+    alerts: list[Alert]
+    next_cursor: str | None
+
+
+class Trail(Result):
+    label: Label
+    points: list[tuple[float, float, float, float, float]]
+    """Seconds after the event's start, and the left, top, right and bottom in fractions of the picture."""
+
+
+class Deletion(Result):
+    deleted: list[int]
+    kept: dict[int, str]
+    """Why, for each of the others."""
+
+
+class Blip(Window):
+    event_id: int
+    alerted: bool
+
+
+class Lane(Result):
+    """One camera's day."""
+
+    camera: str
+    footage: list[Window]
+    events: list[Blip]
+    gaps: list[Gap]
+
+
+class Timeline(Window):
+    day: date
+    lanes: list[Lane]
+
+
+class Playable(Result):
+    camera: str
+    start: Moment
+    """The moment of its first frame."""
+    end: Moment
+    event_id: int | None
+    """For an imported video, of which only the events' clips are kept."""
+
+
+class DayActivity(Result):
+    day: date
+    hours: list[int]
+    """The events that began in each of the 24 hours on the clock."""
+    unwatched: list[int]
+    """The hours that no camera watched, or that are still to come."""

@@ -1,0 +1,1 @@
+"""Setting cameras up, from the command line or the dashboard."""

@@ -1,0 +1,89 @@
+"""Exports that wait in the cache to be downloaded."""
+
+import re
+import uuid
+import zipfile
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+from agent.errors import BadInput, NotFound
+from agent.footage.cache import ClipCache
+from agent.footage.library import Library
+from agent.limits import checked_span
+from agent.results import Export, Result
+from agent.site import Site
+
+MOST_EVENTS = 50
+LONGEST = timedelta(hours=1)
+
+Write = Callable[[Path], Export]
+
+
+class Parcel(Result):
+    id: str
+    name: str
+    """For the file."""
+    exports: list[Export]
+
+
+class Parcels:
+    """One video comes as it is. With `records`, or with several, it is a ZIP that has each one's record."""
+
+    def __init__(self, site: Site, library: Library) -> None:
+        self._site, self._library, self._cache = site, library, ClipCache(site.media)
+
+    def of_events(self, ids: Sequence[int], *, records: bool) -> Parcel:
+        if not 0 < len(ids) <= MOST_EVENTS:
+            raise BadInput(f"from 1 to {MOST_EVENTS} events can be exported at once")
+        writes = [partial(self._library.export_event, key, overwrite=True) for key in dict.fromkeys(ids)]
+        return self._pack(writes, records)
+
+    def of_span(self, camera: str, start: datetime, end: datetime, *, records: bool) -> Parcel:
+        span = checked_span(start, end, self._site.zone)
+        if span.end - span.start > LONGEST:
+            raise BadInput("at most an hour can be downloaded at once; `gatepost export` takes longer spans")
+        return self._pack([partial(self._library.export, camera, span, overwrite=True)], records)
+
+    def path(self, parcel_id: str) -> Path:
+        def gone(_: Path) -> None:
+            raise NotFound("that export is no longer kept: make it again")
+
+        return self._cache.get(("parcel", parcel_id), ".zip" if parcel_id.endswith(".zip") else ".mp4", gone)
+
+    def _pack(self, writes: Sequence[Write], records: bool) -> Parcel:
+        suffix, exports = ".zip" if records or writes[1:] else ".mp4", list[Export]()
+
+        def make(target: Path) -> None:
+            exports.extend([_written(writes[0], target)] if suffix == ".mp4" else _zipped(writes, target))
+
+        self._cache.get(("parcel", key := uuid.uuid4().hex + suffix), suffix, make)
+        name = f"{len(exports)} events" if exports[1:] else exports[0].file.removesuffix(".mp4")
+        return Parcel(id=key, name=name + suffix, exports=exports)
+
+
+def _zipped(writes: Sequence[Write], target: Path) -> list[Export]:
+    exports, draft, video = [], target.with_suffix(".part"), target.with_suffix(".mp4")
+    try:
+        with zipfile.ZipFile(draft, "w") as archive:
+            for write in writes:
+                exports.append(export := _written(write, video))
+                archive.write(video, export.file)
+                archive.writestr(export.record_file, export.model_dump_json(indent=2) + "\n")
+        draft.replace(target)
+    finally:
+        for path in (draft, video):
+            path.unlink(missing_ok=True)
+    return exports
+
+
+def _written(write: Write, target: Path) -> Export:
+    """The record names the file as its reader gets it, and says nothing of this machine."""
+    export = write(target)
+    Path(export.record_file).unlink(missing_ok=True)
+    camera = " ".join(re.findall(r"[\w-]+", export.camera))[:50] or "camera"
+    name = (
+        f"{camera} {export.start:%Y-%m-%d %H.%M.%S}{f' event {export.event_id}' * bool(export.event_id)}.mp4"
+    )
+    return export.model_copy(update={"file": name, "record_file": f"{name}.json"})

@@ -1,0 +1,160 @@
+"""Videos that were sent to the dashboard. Each waits on disk for its turn, so a restart loses none."""
+
+import logging
+import os
+import re
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from pydantic import Field
+
+from agent.errors import BadInput, StoreError
+from agent.imports.importer import Importer, ImportRequest
+from agent.imports.naming import default_camera_name
+from agent.imports.report import report_analysis
+from agent.limits import checked_camera_name, checked_moment
+from agent.periodic import Periodic
+from agent.results import Moment, Progress, Result
+from agent.retention.policy import Retention
+from agent.site import Site
+from agent.store.media import replace_text, sync
+from agent.store.tables import JobKind
+
+log = logging.getLogger(__name__)
+
+MOST_BYTES = 16 * 10**9
+TOO_LARGE = f"an uploaded video may have at most {MOST_BYTES // 10**9} GB"
+MOST_WAITING = MOST_REMEMBERED = 50
+RETRY_S = 60.0
+LABEL_NAME = ".upload.json"
+"""Written last, so a folder without one holds only part of a video."""
+
+
+class Upload(Result):
+    id: str
+    name: str
+    camera: str | None
+    start: Moment | None = None
+    state: Literal["waiting", "watching", "done", "failed"] = "waiting"
+    fraction: float = 0
+    event_ids: list[int] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    """Why it failed or is held up, or what was wrong with the file."""
+
+
+class _Stopped(Exception):
+    """Gatepost is stopping, in the middle of an import."""
+
+
+class Uploads:
+    def __init__(self, site: Site, importer: Importer) -> None:
+        self._site, self._importer = site, importer
+        self._folder = site.media.data / "uploads"
+        self._uploads: dict[str, Upload] = {}
+        self._stop = threading.Event()
+        self._worker = Periodic("importing uploads", self._import_waiting, RETRY_S, may_be_left=True)
+
+    def all(self) -> list[Upload]:
+        """Newest first. Those that have ended are forgotten at a restart."""
+        return sorted(self._uploads.values(), key=lambda upload: upload.id, reverse=True)
+
+    def announce(self, name: str, size_bytes: int, camera: str | None, start: datetime | None) -> Upload:
+        """Refuses what it can before any of the video has come."""
+        if size_bytes > MOST_BYTES:
+            raise BadInput(TOO_LARGE)
+        if sum(each.state == "waiting" for each in self.all()) >= MOST_WAITING:
+            raise BadInput(f"{MOST_WAITING} videos are waiting already")
+        if shutil.disk_usage(self._site.media.data).free - size_bytes < Retention().min_free_bytes:
+            raise BadInput("there is no room for that video on the disk, beside the recordings")
+        return Upload(
+            id=f"{time.time_ns()}-{uuid.uuid4().hex[:8]}",
+            # The name often holds the camera and the time, so as much of it is kept as is harmless.
+            name=re.sub(r"[^\w .+()-]", "_", name).encode()[-200:].decode(errors="ignore").strip(". ")
+            or "video",
+            camera=None if camera is None else checked_camera_name(camera),
+            start=start and checked_moment(start, self._site.zone).astimezone(self._site.zone),
+        )
+
+    @contextmanager
+    def receiving(self, upload: Upload, modified: datetime | None = None) -> Iterator[BinaryIO]:
+        """The file to fill. Nothing is left of it if the block fails."""
+        path = self._path(upload)
+        try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            path.parent.mkdir()
+            with path.open("wb") as file:
+                yield file
+            if modified:
+                os.utime(path, (time.time(), checked_moment(modified, self._site.zone).timestamp()))
+            sync(path)
+            replace_text(path.with_name(LABEL_NAME), upload.model_dump_json())
+        except BaseException as error:
+            shutil.rmtree(path.parent, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise StoreError(f"cannot write to {self._folder}: {error.strerror}") from error
+            raise
+        self._uploads[upload.id] = upload
+        self._worker.wake()
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        for folder in self._folder.glob("[0-9]*-*/"):
+            try:
+                self._uploads[folder.name] = Upload.model_validate_json((folder / LABEL_NAME).read_bytes())
+            except FileNotFoundError:
+                shutil.rmtree(folder, ignore_errors=True)
+            except (OSError, ValueError) as error:
+                log.warning("Leaving the upload in %s, which cannot be read: %s", folder, error)
+        self._stop.clear()
+        with self._worker.running(self._stop):
+            yield
+
+    def _import_waiting(self) -> None:
+        for upload in reversed(self.all()):
+            if upload.state == "waiting" and not self._stop.is_set():
+                self._import(upload)
+        for old in [each for each in self.all() if each.state in ("done", "failed")][MOST_REMEMBERED:]:
+            del self._uploads[old.id]
+
+    def _import(self, upload: Upload) -> None:
+        path = self._path(upload)
+
+        def note(**changes: object) -> None:
+            self._uploads[upload.id] = upload.model_copy(update=changes)
+
+        def follow(progress: Progress) -> None:
+            if self._stop.is_set():
+                raise _Stopped
+            note(state="watching", notes=[], fraction=min(progress.done / (progress.total or 1e9), 1))
+
+        camera = upload.camera or default_camera_name(Path("/", upload.name))
+        try:
+            request = ImportRequest(path, camera, upload.start, tuple(JobKind), follow)
+            recording, notice = self._importer.take_in(request)
+            with self._site.database.read() as session:
+                found = report_analysis(
+                    session, recording.id, self._site.zone, path, (), notice=notice, already_analysed=False
+                )
+        except _Stopped:
+            return
+        except BadInput as error:
+            note(state="failed", notes=[str(error).replace(str(path), upload.name)])
+        except Exception as error:  # A missing model or a full disk is not the file's fault.
+            log.warning("Importing %s is held up: %s", upload.name, error)
+            log.debug("The failure in full", exc_info=True)
+            note(notes=[f"It will be tried again: {error}"])
+            return
+        else:
+            ids, recorded = [event.id for event in found.events], found.recording
+            note(state="done", fraction=1, camera=recorded.camera, event_ids=ids, notes=recorded.warnings)
+        shutil.rmtree(path.parent)
+
+    def _path(self, upload: Upload) -> Path:
+        return self._folder / upload.id / upload.name
