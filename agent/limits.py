@@ -67,3 +67,7 @@ def checked_limit(limit: int) -> int:
     if limit < 1:
         raise BadInput(f"the limit must be at least 1, not {limit}")
     return limit
+
+
+def is_link(url: str) -> bool:
+    return bool(re.fullmatch(r"https?://[!-~]{1,500}", url))

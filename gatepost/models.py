@@ -22,9 +22,16 @@ class Models:
         from gatepost.sizing.vlm import PlannedVlm
         from vlm_engine.embeddings import Embedder
 
+        self._settings = settings
         self.vlm = PlannedVlm(settings)
         self._embedder = Embedder()
         self.executor: Executor = LocalExecutor(self.vlm.engine_for, self._embedder, self.vlm.is_capable)
+
+    def needed(self) -> list[str]:
+        """Their names, the smallest jobs first, so that watching can begin before describing."""
+        from gatepost.sizing.inventory import needed_models
+
+        return needed_models(self._settings)[::-1]
 
     def holders(self) -> list[Holder]:
         """Those that can give memory back."""

@@ -1,7 +1,8 @@
-"""Short forms of lengths and labels, for cards and lists."""
+"""Short forms of lengths, sizes, days and labels, for cards and lists."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import date, datetime
 
 from agent.results import Track
 from agent.vocabulary import KIND_OF_LABEL
@@ -39,3 +40,29 @@ def length(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def size(num_bytes: float) -> str:
+    if num_bytes >= 10**12:
+        return f"{num_bytes / 10**12:,.1f} TB"
+    return f"{num_bytes / 10**9:,.1f} GB" if num_bytes >= 10**9 else f"{num_bytes / 10**6:,.0f} MB"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?", "!")))
+
+
+def counted(count: int, one: str) -> str:
+    return f"{count:,} {one}{'s' * (count != 1)}"
+
+
+def day_name(day: date, today: date) -> str:
+    full = f"{day:%A} {day.day} {day:%B}{f' {day.year}' * (day.year != today.year)}"
+    return {0: "Today", 1: "Yesterday"}.get((today - day).days, full)
+
+
+def moment(at: datetime, today: date) -> str:
+    """Such as "Today 14:05" or "Tue 3 Mar 14:05"."""
+    short = f"{at:%a} {at.day} {at:%b}{f' {at.year}' * (at.year != today.year)}"
+    names = {-1: "Tomorrow", 0: "Today", 1: "Yesterday"}
+    return f"{names.get((today - at.date()).days, short)} {at:%H:%M}"

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, func, select
 from agent.alerts.compiling import compile_sentence
 from agent.alerts.conditions import judge_event
 from agent.alerts.results import Proposal, StoredRule, Trial
-from agent.alerts.rule import Rule
+from agent.alerts.rule import Rule, Severity
 from agent.ask.setting import read_setting
 from agent.errors import BadInput, NotFound
 from agent.jobs.executor import Executor, Priority
@@ -31,11 +31,21 @@ class RuleBook:
     def __init__(self, site: Site, executor: Executor) -> None:
         self._site, self._executor = site, executor
 
-    def propose(self, text: str) -> Proposal:
-        """It stores nothing."""
+    def propose(
+        self, text: str, severity: Severity | None = None, cooldown_s: float | None = None
+    ) -> Proposal:
+        """It stores nothing. What is given beside the sentence goes before what that says."""
         with self._site.database.read() as session:
             setting = read_setting(self._site, session, self._site.clock())
-        return compile_sentence(checked_text(text, "rule"), setting)
+        proposal = compile_sentence(checked_text(text, "rule"), setting)
+        if cooldown_s is not None and proposal.rule is None:
+            raise BadInput("that is a schedule, which has no cooldown")
+        made, changes = proposal.rule or proposal.schedule, {"severity": severity, "cooldown_s": cooldown_s}
+        assert made
+        made = made.model_validate(dict(made) | {key: to for key, to in changes.items() if to is not None})
+        return proposal.model_copy(
+            update={"rule" if proposal.rule else "schedule": made, "understood": [*made.spelt_out()]}
+        )
 
     def accept(self, proposal: Proposal) -> int:
         """Returns the id of the rule or schedule. One that is there already is not added again."""

@@ -70,6 +70,17 @@ class Browser:
         following = cursor_after(found[limit - 1].at, found[limit - 1].id) if found[limit:] else None
         return AlertPage(alerts=found[:limit], next_cursor=following)
 
+    def beside(self, event: Event) -> tuple[int | None, int | None]:
+        """The ids of the events just before and just after it, on any camera."""
+        start, key = col(EventRow.start_at), col(EventRow.id)
+        older = select(key).where(*past(cursor_after(event.start, event.id), EventRow))
+        newer = select(key).where(start >= event.start, (start > event.start) | (key > event.id))
+        with self._site.database.read() as session:
+            return (
+                session.exec(older.order_by(start.desc(), key.desc()).limit(1)).first(),
+                session.exec(newer.order_by(start, key).limit(1)).first(),
+            )
+
     def count_new_alerts(self) -> int:
         with self._site.database.read() as session:
             return session.exec(select(func.count()).where(AlertRow.state == "new")).one()

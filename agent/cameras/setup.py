@@ -1,6 +1,6 @@
 """Adds, changes and removes cameras for a caller who may never learn a stored password."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -61,6 +61,9 @@ class CameraSetup:
             return found
         raise NotFound(f"no camera is named {camera}")
 
+    def configs(self) -> list[CameraConfig]:
+        return list(self._site.configs().values())
+
     def config(self, camera: str) -> CameraConfig:
         configs = self._site.configs()
         if found := configs.get(camera) or configs.get(camera_key(camera)):
@@ -102,7 +105,7 @@ class CameraSetup:
             self._site.roster.add(known := self._unused(name).model_copy(update={"url": PHONE_URL}))
         return self._keys.pair(known.name)
 
-    def preview(self, chosen: Choices, seconds: float) -> Iterator[Findings | bytes]:
+    def preview(self, chosen: Choices, seconds: float) -> Generator[Findings | bytes, None, None]:
         """What an address sends, and then its pictures as JPEGs. Nothing is stored."""
         spellings = chosen.applied_to(CameraConfig(name="The camera", url=""), self._site.media.data)
         if spellings[0].is_folder:

@@ -30,9 +30,12 @@ logging.getLogger("httpx").addFilter(_conceal_urls)
 
 @contextmanager
 def open_http(address: Address, timeout_s: float) -> Iterator[Stream]:
-    with closing(_HttpCamera(address, timeout_s)) as camera, closing(camera.pictures()) as pictures:
-        with as_stream(pictures, address.place, timeout_s) as stream:
-            yield stream
+    with (
+        closing(_HttpCamera(address, timeout_s)) as camera,
+        closing(camera.pictures()) as pictures,
+        as_stream(pictures, address.place, timeout_s) as stream,
+    ):
+        yield stream
 
 
 class _HttpCamera:

@@ -8,14 +8,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gatepost.cli import alerting, asking, cameras, common, footage, models, terminal
+from gatepost.cli import access, alerting, asking, cameras, common, footage, models, serving, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import FAILED
-
-DEFAULT_HOST = "127.0.0.1"
-DEFAULT_PORT = 8420
-
-Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port; 0 picks a free one.")]
 
 app = typer.Typer(
     add_completion=False,
@@ -106,44 +101,6 @@ def events(
 
 
 @app.command()
-def serve(
-    host: Annotated[str, Option(metavar="H", help="A loopback address.")] = DEFAULT_HOST,
-    port: Port = DEFAULT_PORT,
-    as_json: Json = False,
-) -> None:
-    """Record and watch the cameras, and run the dashboard."""
-    from gatepost.serving import start as serving
-
-    serving.serve(common.start(), host, port, _announce_in_json if as_json else _announce)
-
-
-def _announce(url: str) -> None:
-    terminal.show(f"The dashboard is at {url} (Ctrl-C stops it).")
-
-
-def _announce_in_json(url: str) -> None:
-    terminal.show_json({"url": url})
-
-
-@app.command()
-def demo(
-    video: Annotated[Path | None, Argument(metavar="VIDEO", help="Use this, not the sample.")] = None,
-    port: Port = 0,
-) -> None:
-    """Analyse a sample, ask about it, and open the dashboard."""
-    import sys
-
-    from gatepost.cli.tour import run_tour, throwaway_data
-    from gatepost.serving import start as serving
-
-    with throwaway_data(common.start()) as settings:
-        if status := run_tour(settings, video):
-            raise typer.Exit(status)
-        if sys.stdin.isatty() and sys.stdout.isatty():
-            serving.serve(settings, DEFAULT_HOST, port, _announce)
-
-
-@app.command()
 def doctor(as_json: Json = False) -> None:
     """Check this installation, and say how to mend what is wrong."""
     from dataclasses import asdict
@@ -163,9 +120,12 @@ def doctor(as_json: Json = False) -> None:
 app.add_typer(cameras.app, name="camera")
 app.add_typer(models.app, name="models")
 app.add_typer(asking.names, name="name")
+app.add_typer(access.users, name="user")
+app.add_typer(access.tokens, name="token")
 for name, group in alerting.GROUPS.items():
     app.add_typer(group, name=name)
 for command in (
+    *(serving.serve, serving.demo),
     alerting.mode,
     *(asking.search, asking.ask, asking.look),
     *(footage.export, footage.protect, footage.gaps, footage.reindex),

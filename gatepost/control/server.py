@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from agent.results import Progress
+from gatepost.access_requests import ACCESS_REQUESTS
 from gatepost.alert_requests import ALERT_REQUESTS
 from gatepost.control.replies import Failure, Reply
 from gatepost.errors import FAILED, CommandError
@@ -68,7 +69,7 @@ def create_control_app(
 ) -> FastAPI:
     """Imports have a thread to themselves, because it gives up its priority for good."""
     app = FastAPI(openapi_url=None)
-    kinds = {kind.__name__: kind for kind in (*REQUESTS, *ALERT_REQUESTS)}
+    kinds = {kind.__name__: kind for kind in (*REQUESTS, *ALERT_REQUESTS, *ACCESS_REQUESTS)}
 
     @app.post("/{name}")
     async def respond(name: str, http: Request) -> StreamingResponse:

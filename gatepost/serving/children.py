@@ -29,22 +29,23 @@ log = logging.getLogger(__name__)
 
 class Children:
     def __init__(self, settings: Settings, feed: Path) -> None:
+        self.feed = feed
         self._roster = Roster(settings.data)
         self._stalls = Stalls()
         self._take: SendReport | None = None
         recorder = partial(RecorderWork, settings.data, feed)
         perception = partial(PerceptionWork, models.Models, settings, feed)
         engine = partial(EngineWork, models.Models, settings)
-        self._recorder = Supervisor("recorder", recorder, self._hear, RECORDER_PATIENCE)
+        self.recorder = Supervisor("recorder", recorder, self._hear, RECORDER_PATIENCE)
         self._perception = Supervisor("perception", perception, self._hear, Patience())
-        self._engine = Supervisor("engine", engine, self._hear, Patience())
-        self._all: list[Supervisor[Any]] = [self._recorder, self._perception, self._engine]
-        self.engine = RemoteEngine(self._engine)
+        self.engine_process = Supervisor("engine", engine, self._hear, Patience())
+        self._all: list[Supervisor[Any]] = [self.recorder, self._perception, self.engine_process]
+        self.engine = RemoteEngine(self.engine_process)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Needs no store. Reports are dropped until there is one; each says all that the last did."""
-        self._recorder.start()
+        self.recorder.start()
         try:
             yield
         finally:
@@ -53,7 +54,7 @@ class Children:
     def start_watching(self, take: SendReport) -> None:
         self._take = take
         self._perception.start()
-        self._engine.start()
+        self.engine_process.start()
 
     def ask_to_stop(self) -> None:
         for child in self._all:
@@ -84,7 +85,7 @@ class Children:
         return picture.jpeg if picture else None
 
     def restart_stalled(self) -> None:
-        is_asked = self._engine.is_asked
+        is_asked = self.engine_process.is_asked
         look = Look(self.has_cameras(), is_asked, self._engine_cpu_s() if is_asked else 0.0)
         stalled = self._stalls.find(look)
         for child in self._all:
@@ -92,7 +93,7 @@ class Children:
                 child.kill("stopped making progress")
 
     def _engine_cpu_s(self) -> float:
-        pid = self._engine.status.pid
+        pid = self.engine_process.status.pid
         try:
             return sum(psutil.Process(pid).cpu_times()[:2]) if pid else 0.0
         except psutil.NoSuchProcess:

@@ -15,11 +15,14 @@ from gatepost.errors import FAILED, CommandError
 from gatepost.models import Models
 from gatepost.service import ChooseRequest, Chosen, Generated, GenerateRequest, ModelStatuses
 from gatepost.serving.child import SendReport
+from gatepost.serving.overview import Overview
 from gatepost.serving.priority import lower_process_priority
 from gatepost.serving.supervisor import CallFailed, ChildLost, Supervisor
 from gatepost.settings import Settings
-from vlm_engine import Choice, Generation, ModelError, Question
+from vlm_engine import Choice, Generation, ModelError, Question, scheduler
 from vlm_engine.upkeep.pressure import Relief
+from web.host import Download, EngineFigures, LoadedModel, MemoryPlan
+from web.host import Models as ModelList
 
 LOOK_EVERY_S = 1.0
 
@@ -36,6 +39,7 @@ class EngineWork(LocalEngine):
         lower_process_priority()
         super().__init__(make_models(settings), is_alone=False)
         self._writings: dict[UUID, Writing] = {}
+        self._overview = Overview(settings, self._models)
 
     def run(self, stop: threading.Event) -> None:
         relief = Relief(self._models.holders)
@@ -64,13 +68,32 @@ class EngineWork(LocalEngine):
         return self.executor.embed_text(text, priority)
 
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
-        return self.executor.generate(prompt, pictures, max_tokens, priority)
+        return self._overview.count(self.executor.generate(prompt, pictures, max_tokens, priority))
 
     def judge(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
         return self.executor.choose(questions, pictures, priority)
 
     def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
         return self.executor.fill_in(prompt, schema, max_tokens, priority)
+
+    def figures(self) -> EngineFigures:
+        models = [LoadedModel.model_validate(each.model_dump()) for each in self.statuses().models]
+        return EngineFigures(queue_depth=scheduler.num_jobs(), writing=self._overview.writing, models=models)
+
+    def plan(self) -> MemoryPlan:
+        return self._overview.plan()
+
+    def models(self) -> ModelList:
+        return self._overview.models()
+
+    def choose_model(self, model: str | None, is_large: bool) -> None:
+        self._overview.choose(model, is_large)
+
+    def download(self) -> None:
+        self._overview.download()
+
+    def downloads(self) -> list[Download]:
+        return self._overview.downloads.all()
 
 
 class _RemoteExecutor:

@@ -1,46 +1,25 @@
-"""Listens on this machine only, and runs a web application on a thread."""
+"""Runs a web application on a thread."""
+
+from __future__ import annotations
 
 import asyncio
-import ipaddress
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from gatepost.errors import CommandError
+if TYPE_CHECKING:
+    from gatepost.serving.tls import Certificate
 
 CLOSE_CONNECTIONS_S = 3
 
 
-def loopback_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    refusal = CommandError(
-        f"Cannot serve on {host}: the dashboard has no login, so it listens only on this machine "
-        "(127.0.0.1, ::1 or localhost)"
-    )
-    try:
-        ip = ipaddress.ip_address("127.0.0.1" if host.lower() == "localhost" else host.strip("[]"))
-    except ValueError:
-        raise refusal from None
-    if not ip.is_loopback:
-        raise refusal
-    return ip
-
-
-def listen(ip: ipaddress.IPv4Address | ipaddress.IPv6Address, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (str(ip), port), family=socket.AF_INET6 if ip.version == 6 else socket.AF_INET
-        )
-    except OSError as error:
-        cause = str(error.strerror).partition(" (while")[0]
-        raise CommandError(f"Cannot listen on {ip} port {port}: {cause}. Try another --port.") from error
-
-
 @contextmanager
-def running(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+def running(app: ASGIApp, listener: socket.socket, certificate: Certificate | None = None) -> Iterator[None]:
     """Off the main thread uvicorn leaves signals alone, so that two of them can share a process."""
     config = uvicorn.Config(
         app,
@@ -50,6 +29,9 @@ def running(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
         server_header=False,
         date_header=False,
         proxy_headers=False,
+        ws="none",
+        ssl_certfile=certificate.file if certificate else None,
+        ssl_keyfile=certificate.key_file if certificate else None,
         timeout_graceful_shutdown=CLOSE_CONNECTIONS_S,
     )
     server = _QuietServer(config)
@@ -60,11 +42,6 @@ def running(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     finally:
         server.stopping.set()
         thread.join()
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if listener.family == socket.AF_INET6 else f"http://{host}:{port}"
 
 
 class _QuietServer(uvicorn.Server):

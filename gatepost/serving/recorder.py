@@ -1,10 +1,17 @@
 """The recorder's process."""
 
+from __future__ import annotations
+
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gatepost.serving.child import SendReport
 from gatepost.serving.locks import holding
+
+if TYPE_CHECKING:
+    from camera.sources.jpegs import Jpeg
 
 LOCK_NAME = "recorder.lock"
 
@@ -14,6 +21,11 @@ class RecorderWork:
         self._data = data
         self._feed = feed
         self._report = report
+        self._hand_in: Callable[[str, Jpeg], None] | None = None
+
+    def hand_in(self, key: str, picture: Jpeg) -> None:
+        if self._hand_in:
+            self._hand_in(key, picture)
 
     def run(self, stop: threading.Event) -> None:
         from camera.recording.recorder import Recorder
@@ -21,4 +33,6 @@ class RecorderWork:
         # The recorder of a serve that was just killed may still be closing its files.
         with holding(self._data / LOCK_NAME, give_up=stop.is_set) as is_held:
             if is_held:
-                Recorder(self._data, self._feed, self._report).run(stop)
+                recorder = Recorder(self._data, self._feed, self._report)
+                self._hand_in = recorder.phones.hand_in
+                recorder.run(stop)

@@ -11,20 +11,25 @@ from gatepost.control import address
 from gatepost.control.server import create_control_app
 from gatepost.local import LocalService
 from gatepost.serving.children import Children
-from gatepost.serving.http import running, url_of
+from gatepost.serving.door import Door, Opening
+from gatepost.serving.hosting import ServingHost
+from gatepost.serving.http import running
 from gatepost.serving.stalls import LOOK_EVERY_S
 from web.app import create_app
+from web.context import Dashboard
 
 MAX_COMMANDS = 32
 
 
 def run_server(
-    service: LocalService, children: Children, web_socket: socket.socket, on_ready: Callable[[str], None]
+    service: LocalService, children: Children, door: Door, on_ready: Callable[[Opening], None]
 ) -> None:
     agent, settings = service.agent, service.settings
     stopping = threading.Event()
+    host = ServingHost(agent, children, settings.retention)
+    dashboard = Dashboard(agent, host, settings.timezone, door.url, door.names, stopping=stopping)
     with ExitStack() as stack:
-        intake = stack.enter_context(agent.live(settings.retention, link=url_of(web_socket)))
+        intake = stack.enter_context(agent.live(settings.retention, link=door.url))
         stack.callback(children.stop)  # Before the intake closes, so that their last reports are stored.
         children.start_watching(intake.take)
         stack.enter_context(agent.working_in_background(stopping))
@@ -33,11 +38,13 @@ def run_server(
         control_socket = stack.enter_context(address.listen(settings.data))
         control = create_control_app(service, threads, import_thread, stopping)
         stack.enter_context(running(control, control_socket))
-        stack.enter_context(running(create_app(agent, settings.timezone, children.preview), web_socket))
+        stack.enter_context(running(create_app(dashboard), door.listener, door.certificate))
         stack.callback(children.ask_to_stop)  # Whoever waits for a model is let go at once.
         stack.callback(stopping.set)
         with _signals() as wait_for_signal:
-            on_ready(url_of(web_socket))
+            # After the #, so that the code is in no request and no proxy's log.
+            setup_url = None if agent.users.all() else f"{door.url}/setup#{dashboard.setup_code.text}"
+            on_ready(Opening(door.url, setup_url, door.certificate.fingerprint if door.certificate else None))
             while not wait_for_signal(LOOK_EVERY_S):
                 children.restart_stalled()
 

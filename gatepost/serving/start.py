@@ -12,7 +12,7 @@ from gatepost.control import address
 from gatepost.errors import CommandError
 from gatepost.local import LocalService
 from gatepost.serving.children import Children
-from gatepost.serving.http import listen, loopback_address
+from gatepost.serving.door import Listening, Opening, open_door
 from gatepost.serving.locks import holding
 from gatepost.settings import Settings
 
@@ -26,19 +26,18 @@ BROKEN_RETRY_S = 5.0
 log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
-    """Calls `on_ready` with the dashboard's URL, and returns after SIGTERM or Ctrl-C."""
-    ip = loopback_address(host)
+def serve(settings: Settings, listening: Listening, on_ready: Callable[[Opening], None]) -> None:
+    """Returns after SIGTERM or Ctrl-C."""
     with ExitStack() as stack:
         stack.enter_context(_only_serve(settings.data))
-        web_socket = stack.enter_context(listen(ip, port))
+        door = stack.enter_context(open_door(listening, settings.data))
         children = Children(settings, stack.enter_context(address.socket_path(settings.data, FEED_NAME)))
         stack.enter_context(children.recording())
         service = stack.enter_context(closing(_open_store(settings, children)))
 
         from gatepost.serving.server import run_server  # Slow to import, so the recorder goes first.
 
-        run_server(service, children, web_socket, on_ready)
+        run_server(service, children, door, on_ready)
 
 
 @contextmanager

@@ -65,11 +65,15 @@ def needed_models(settings: Settings) -> list[str]:
     return [lineup.first.model, *filter(None, extras), *_helpers(settings)]
 
 
-def try_out(settings: Settings, model: str) -> None:
-    """Raises `ModelError` unless it fits, downloads, can see and passes its self-test."""
+def suitable(settings: Settings, model: str, *, is_large: bool) -> Candidate:
+    """Raises `ModelError` unless it fits and can see. A large one must fit beside the usual, blind or not."""
     from vlm_engine.planning.lookup import look_up
     from vlm_engine.planning.shape import UnknownShape
 
+    if is_large:
+        large = size_up(read_site(settings), owners_choice(settings), model).large
+        assert large
+        return large
     candidate = size_up(read_site(settings), ModelChoice(model=model, kv=settings.kv)).first
     try:
         if not look_up(model).sees:
@@ -78,17 +82,12 @@ def try_out(settings: Settings, model: str) -> None:
             )
     except UnknownShape as error:
         log.debug("Only loading will tell whether it sees: %s", error)
-    _test(settings, candidate)
+    return candidate
 
 
-def try_out_large(settings: Settings, model: str) -> None:
-    """Likewise, but it must fit beside the usual model, and need not see."""
-    candidate = size_up(read_site(settings), owners_choice(settings), model).large
-    assert candidate
-    _test(settings, candidate)
-
-
-def _test(settings: Settings, candidate: Candidate) -> None:
+def try_out(settings: Settings, model: str, *, is_large: bool = False) -> None:
+    """Raises `ModelError` unless it is suitable, downloads and passes its self-test."""
+    candidate = suitable(settings, model, is_large=is_large)
     hub.fetch(model := candidate.model)
     selftest.forget(model)
     if find_listener(settings.data):  # There may be no room for two models.

@@ -131,6 +131,9 @@ class FakeModels:
         self.executor = ColourExecutor()
         self.vlm = EchoVlm(settings)
 
+    def needed(self):
+        return os.environ.get("FAKE_NEEDED", "").split()
+
     def holders(self):
         return []
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
@@ -124,7 +123,9 @@ def quiet(hours: Annotated[str, Argument(metavar="START-END|off")], as_json: Jso
 @app.command()
 def link(url: Annotated[str, Argument(metavar="URL|off")], as_json: Json = False) -> None:
     """Set the address at which your phone reaches the dashboard, for the links in messages."""
-    if url != OFF and not re.fullmatch(r"https?://[!-~]{1,500}", url):
+    from agent.limits import is_link
+
+    if url != OFF and not is_link(url):
         raise CommandError(f"link: {url!r} is not an address such as https://gatepost.example.net")
     _prefer({"link": None if url == OFF else url}, as_json)
 

@@ -102,22 +102,13 @@ def remove(rule_id: Id, as_json: Json = False) -> None:
 
 
 def _propose(text: str, severity: str | None, cooldown: str | None) -> Proposal:
+    from agent.alerts.rule import Severity
     from gatepost.cli import inputs
 
+    cooldown_s = None if cooldown is None else read_seconds("--cooldown", cooldown)
     with reading() as agent:
-        proposal = agent.rules.propose(inputs.read_text("The rule", text))
-    if cooldown is not None and proposal.rule is None:
-        raise CommandError("--cooldown: that is a schedule, which has none")
-    changes = {
-        "severity": severity,
-        "cooldown_s": None if cooldown is None else read_seconds("--cooldown", cooldown),
-    }
-    made = proposal.rule or proposal.schedule
-    assert made
-    made = made.model_validate(made.model_dump() | {key: to for key, to in changes.items() if to is not None})
-    return proposal.model_copy(
-        update={"rule" if proposal.rule else "schedule": made, "understood": [*made.spelt_out()]}
-    )
+        level = Severity(severity) if severity else None
+        return agent.rules.propose(inputs.read_text("The rule", text), level, cooldown_s)
 
 
 def _change(rule_id: int, enabled: bool | None, as_json: bool) -> None:

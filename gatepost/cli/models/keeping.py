@@ -90,13 +90,13 @@ def use(
 ) -> None:
     """Choose the model that describes events. It is downloaded and tested first."""
     from gatepost.sizing.choice import choose_model
-    from gatepost.sizing.inventory import try_out, try_out_large
+    from gatepost.sizing.inventory import try_out
 
     settings = common.start()
     model = None if name == AUTO or (large and name == NONE) else _read(name)
     if model:
         with _as_bad_input():
-            (try_out_large if large else try_out)(settings, model)
+            try_out(settings, model, is_large=large)
     choose_model(settings.data, model, is_large=large)
     if overriding := settings.large_model if large else settings.model:
         terminal.warn(f"GATEPOST_{'LARGE_' * large}MODEL is set, so {overriding} is used until you unset it.")

@@ -1,0 +1,75 @@
+"""`serve` and `demo`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from gatepost.cli import common, terminal
+from gatepost.cli.common import Json
+
+if TYPE_CHECKING:
+    from gatepost.serving.door import Opening
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8420
+
+Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port; 0 picks a free one.")]
+
+
+def serve(
+    host: Annotated[str, Option(metavar="H", help="0.0.0.0 lets other machines in.")] = DEFAULT_HOST,
+    port: Port = DEFAULT_PORT,
+    name: Annotated[
+        list[str] | None,
+        Option("--name", metavar="NAME", help="A host name to answer to. It can be repeated."),
+    ] = None,
+    tls: Annotated[
+        bool, Option("--tls", help="Use HTTPS, with a certificate made for this machine.")
+    ] = False,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Use HTTPS, with your own PEM file.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is in another.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Record and watch the cameras, and run the dashboard."""
+    from dataclasses import asdict
+
+    from gatepost.serving import start
+    from gatepost.serving.door import Listening
+
+    listening = Listening(host, port, tuple(name or ()), tls, tls_cert, tls_key)
+    start.serve(
+        common.start(), listening, (lambda at: terminal.show_json(asdict(at))) if as_json else _announce
+    )
+
+
+def demo(
+    video: Annotated[Path | None, Argument(metavar="VIDEO", help="Use this, not the sample.")] = None,
+    port: Port = 0,
+) -> None:
+    """Analyse a sample, ask about it, and open the dashboard."""
+    import sys
+
+    from gatepost.cli.tour import run_tour, throwaway_data
+    from gatepost.serving import start
+    from gatepost.serving.door import Listening
+
+    with throwaway_data(common.start()) as settings:
+        if status := run_tour(settings, video):
+            raise typer.Exit(status)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            start.serve(settings, Listening(DEFAULT_HOST, port), _announce)
+
+
+def _announce(opening: Opening) -> None:
+    lines = [f"The dashboard is at {opening.url} (Ctrl-C stops it)."]
+    if opening.fingerprint:
+        lines.append(f"Its certificate's SHA-256 is {opening.fingerprint}")
+    if opening.setup_url:
+        lines += ["Open this one-time link to create the admin:", opening.setup_url]
+    terminal.show_text("\n".join(lines))

@@ -1,0 +1,125 @@
+"""Where the dashboard listens, and under which address and certificate it is reached."""
+
+from __future__ import annotations
+
+import ipaddress
+import logging
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from gatepost.errors import CommandError
+
+if TYPE_CHECKING:
+    from gatepost.serving.tls import Certificate
+
+Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+_VIRTUAL = ("docker", "br-", "veth", "virbr", "bridge", "utun", "tun", "vmnet", "tailscale")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Listening:
+    """As the owner asked for it."""
+
+    host: str
+    port: int
+    names: tuple[str, ...] = ()
+    tls: bool = False
+    certificate: Path | None = None
+    key: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Door:
+    listener: socket.socket
+    url: str
+    names: tuple[str, ...] = ()
+    certificate: Certificate | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """What the owner is told once the dashboard is up."""
+
+    url: str
+    setup_url: str | None
+    """While there is no user."""
+    fingerprint: str | None
+
+
+@contextmanager
+def open_door(asked: Listening, data: Path) -> Iterator[Door]:
+    ip, names = read_host(asked.host), tuple(map(_read_name, asked.names))
+    reached = [*names, *(network_addresses() if ip.is_unspecified else [str(ip)]), "127.0.0.1"]
+    certificate = _certificate(asked, data, reached)
+    if not (ip.is_loopback or certificate):
+        log.warning("Passwords and video will cross the network unencrypted. Add --tls to prevent that.")
+    with _listen(ip, asked.port) as listener:
+        host = f"[{reached[0]}]" if ":" in reached[0] else reached[0]
+        url = f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}"
+        yield Door(listener, url, names, certificate)
+
+
+def read_host(host: str) -> Ip:
+    try:
+        return ipaddress.ip_address("127.0.0.1" if host.lower() == "localhost" else host.strip("[]"))
+    except ValueError:
+        raise CommandError(
+            f"--host: {host!r} is not an address such as 127.0.0.1, or 0.0.0.0 for all"
+        ) from None
+
+
+def network_addresses() -> list[str]:
+    """This machine's on its networks, those of real interfaces first."""
+    states, found = psutil.net_if_stats(), []
+    for name, addresses in sorted(
+        psutil.net_if_addrs().items(), key=lambda each: each[0].startswith(_VIRTUAL)
+    ):
+        if name in states and states[name].isup:
+            ips = (ipaddress.ip_address(each.address) for each in addresses if each.family == socket.AF_INET)
+            found += [str(ip) for ip in ips if not (ip.is_loopback or ip.is_link_local)]
+    return found
+
+
+def _read_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?", name.lower()):
+        raise CommandError(f"--name: {name!r} is not a host name such as gatepost.example.net")
+    return name.lower()
+
+
+def _certificate(asked: Listening, data: Path, reached: list[str]) -> Certificate | None:
+    if asked.key and not asked.certificate:
+        raise CommandError("--tls-key needs --tls-cert")
+    if not (asked.tls or asked.certificate):
+        return None
+    from gatepost.serving import tls
+    from web.guards.hosts import own_names
+
+    if asked.certificate:
+        return tls.given(asked.certificate, asked.key)
+    # Only the address that is announced, for the others come and go with each container and VPN.
+    return tls.own(data, [reached[0], *map(_read_name, asked.names), *own_names(), "127.0.0.1"])
+
+
+def _listen(ip: Ip, port: int) -> socket.socket:
+    is_six = ip.version == 6
+    try:
+        return socket.create_server(
+            (str(ip), port),
+            family=socket.AF_INET6 if is_six else socket.AF_INET,
+            dualstack_ipv6=is_six and ip.is_unspecified and socket.has_dualstack_ipv6(),
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise CommandError(
+            f"Cannot listen on {ip} port {port}: {cause}. Try another --port or --host."
+        ) from error

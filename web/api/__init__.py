@@ -1,0 +1,14 @@
+"""The JSON API. The pages make every change through it, so each has one handler."""
+
+from web.api import description, metrics
+from web.api.footage import asking, events, live, playing, spreadsheet, updates, uploads
+from web.api.settings import cameras, notifications, rules, sessions, system, users
+
+ROUTERS = tuple(
+    module.routes
+    for module in (
+        *(events, spreadsheet, updates, asking, playing, uploads, live),
+        *(cameras, rules, notifications, sessions, users, system),
+        *(metrics, description),
+    )
+)

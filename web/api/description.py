@@ -1,0 +1,52 @@
+"""The API's own description, and the one route that tells a stranger anything."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
+
+from web.guards.access import Access, access_of, allow, page_routes
+
+routes = page_routes()
+
+SUMMARY = (
+    "Send a token from `gatepost token create` as `Authorization: Bearer`. `x-access` names the least role "
+    "for each route. Times are ISO 8601; one without an offset is in the site's zone."
+)
+_ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+_FAILURE = {"description": "The cause, in one line", "content": {"application/json": {"schema": _ERROR}}}
+
+
+@routes.get("/health")
+@allow(Access.PUBLIC)
+async def health() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@routes.get("/openapi.json")
+def openapi() -> dict[str, Any]:
+    return describe()
+
+
+@cache
+def describe() -> dict[str, Any]:
+    from web.api import ROUTERS
+
+    listed = [r for each in ROUTERS for r in each.routes if isinstance(r, APIRoute) and r.include_in_schema]
+    document = get_openapi(title="Gatepost", version=version("gatepost"), description=SUMMARY, routes=listed)
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for name in ("HTTPValidationError", "ValidationError"):
+        del document["components"]["schemas"][name]
+    for route in listed:
+        method = min(route.methods or ())
+        operation, access = (
+            document["paths"][route.path_format][method.lower()],
+            access_of(route.endpoint, [method]),
+        )
+        operation["responses"].pop("422", None)
+        operation["responses"]["default"] = _FAILURE
+        operation["security"] = [] if access is Access.PUBLIC else [{"token": []}]
+        operation |= {"x-access": access.value, "operationId": route.name}
+    return document

@@ -1,0 +1,1 @@
+"""Routes for what the cameras see and saw."""

@@ -1,0 +1,50 @@
+"""Takes video files to analyse."""
+
+from contextlib import ExitStack
+from datetime import datetime
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+
+from agent.imports import uploads
+from agent.imports.uploads import Upload
+from agent.results import Result
+from web.api.shapes import takes
+from web.context import Context
+from web.guards.access import api_routes
+
+routes = api_routes("Footage")
+
+
+class Uploads(Result):
+    uploads: list[Upload]
+
+
+@routes.get("/uploads")
+def list_uploads(context: Context) -> Uploads:
+    """Newest first."""
+    return Uploads(uploads=context.agent.uploads.all())
+
+
+@routes.post("/uploads", status_code=202, openapi_extra=takes("application/octet-stream"))
+async def upload_video(
+    context: Context,
+    name: str,
+    camera: str | None = None,
+    start: datetime | None = None,
+    modified: datetime | None = None,
+) -> Upload:
+    """The body is the file, of at most 16 GB. `modified` dates one that says nothing of its own time."""
+    if (length := context.request.headers.get("content-length")) is None:
+        raise HTTPException(411, "an upload needs a Content-Length")
+    if int(length) > uploads.MOST_BYTES:
+        raise HTTPException(413, uploads.TOO_LARGE)
+    upload = await run_in_threadpool(context.agent.uploads.announce, name, int(length), camera, start)
+    with ExitStack() as stack:
+        file = stack.enter_context(context.agent.uploads.receiving(upload, modified))
+        async for piece in context.request.stream():
+            if file.tell() + len(piece) > int(length):
+                raise HTTPException(413, "the upload is longer than its Content-Length")
+            await run_in_threadpool(file.write, piece)
+        await run_in_threadpool(stack.close)  # It waits for the disk.
+    return upload

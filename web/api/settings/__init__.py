@@ -1,0 +1,1 @@
+"""Routes for how Gatepost is set up."""

@@ -1,0 +1,164 @@
+"""Finding, trying, adding and changing cameras."""
+
+import base64
+from contextlib import closing
+from typing import Literal
+
+import segno
+from fastapi import Response
+from pydantic import Field
+
+from agent.cameras.choices import Choices
+from agent.cameras.setup import Camera
+from agent.results import CameraStatus, Result
+from camera.layout import Layout
+from camera.names import camera_key
+from web.api.shapes import Body, Done, gives
+from web.context import Context, RequestContext
+from web.flows import NDJSON, Flow, Pieces, json_line, with_error_line
+from web.guards.access import Access, allow, api_routes
+from web.guards.hosts import ip_of, name_in
+from web.host import FoundCamera
+
+routes = api_routes("Cameras")
+
+PREVIEW_S = 60.0
+
+
+class CameraChange(Body):
+    """What is left out stays as it is. An empty user, password or substream takes it away."""
+
+    url: str | None = None
+    user: str | None = None
+    password: str | None = Field(None, repr=False)
+    substream_url: str | None = None
+    record: Literal["continuous", "events"] | None = None
+    audio: bool | None = None
+    transport: Literal["tcp", "udp"] | None = None
+    mask_recording: bool | None = None
+
+    def as_choices(self) -> Choices:
+        login = self.url, self.user, self.password, self.substream_url
+        return Choices(*login, self.record, self.audio, self.transport, self.mask_recording)
+
+
+class CameraTrial(CameraChange):
+    url: str
+
+
+class NewCamera(CameraTrial):
+    name: str
+
+
+class NewPhone(Body):
+    name: str
+
+
+class ListedCamera(CameraStatus):
+    key: str
+    """It stands for the camera in an address."""
+
+
+class Cameras(Result):
+    cameras: list[ListedCamera]
+
+
+class Found(Result):
+    devices: list[FoundCamera]
+
+
+class Pairing(Result):
+    camera: str
+    token: str
+    url: str
+    """For the phone to open. It holds the token."""
+    qr_rows: list[str]
+    """The QR code of `url`, with "1" for dark."""
+    warning: str | None
+
+
+@routes.get("/cameras")
+def list_cameras(context: Context) -> Cameras:
+    found = context.agent.camera_status()
+    return Cameras(cameras=[ListedCamera(**each.model_dump(), key=camera_key(each.name)) for each in found])
+
+
+@routes.post("/cameras", status_code=201)
+def add_camera(context: Context, body: NewCamera) -> Camera:
+    """It is tried first. One that does not answer is stored all the same, and `faults` says why."""
+    return context.agent.setup.add(body.name, body.as_choices())
+
+
+@routes.post("/cameras/discover")
+def discover_cameras(context: Context) -> Found:
+    """Asks the local network for ONVIF cameras, for three seconds."""
+    return Found(devices=context.host.discover())
+
+
+@routes.post("/cameras/preview", response_class=Response, responses=gives(NDJSON))
+def preview_camera(context: Context, body: CameraTrial) -> Response:
+    """Lines of `{"stream": {"codec", "width", "height", "fps"}}`, then of `{"jpeg": base64}` for a minute."""
+    return Flow(context, "previews", with_error_line(_preview(context, body.as_choices())), NDJSON)
+
+
+@routes.post("/cameras/pair", status_code=201)
+def pair_phone(context: Context, body: NewPhone) -> Pairing:
+    """Adds a phone as a camera. Pairing that name again shuts the earlier phone out."""
+    key, base = context.agent.setup.pair_phone(body.name), _address_for_a_phone(context)
+    url = f"{base}/phone#{key.token}"
+    rows = ["".join(map(str, row)) for row in segno.make_qr(url, error="m").matrix]
+    is_usable = base.startswith("https:") and not _is_loopback(base)
+    advice = "A phone needs HTTPS and a network address. Start with: gatepost serve --host 0.0.0.0 --tls"
+    return Pairing(
+        camera=key.name, token=key.token, url=url, qr_rows=rows, warning=None if is_usable else advice
+    )
+
+
+@routes.get("/cameras/{camera}")
+@allow(Access.ADMIN)
+def get_camera(context: Context, camera: str) -> Camera:
+    """By its key or its name. The password is never given."""
+    return context.agent.setup.get(camera)
+
+
+@routes.patch("/cameras/{camera}")
+def change_camera(context: Context, camera: str, body: CameraChange) -> Camera:
+    """An address on another host needs the password again."""
+    return context.agent.setup.change(camera, body.as_choices())
+
+
+@routes.put("/cameras/{camera}/layout")
+def draw_layout(context: Context, camera: str, layout: Layout) -> Camera:
+    """Replaces its zones, lines and masks. Points are fractions of the picture, from its top left."""
+    return context.agent.setup.draw(camera, layout)
+
+
+@routes.delete("/cameras/{camera}")
+def remove_camera(context: Context, camera: str) -> Done:
+    """Its footage and events are kept."""
+    context.agent.setup.remove(camera)
+    return Done()
+
+
+def _preview(context: RequestContext, chosen: Choices) -> Pieces:
+    with closing(context.agent.setup.preview(chosen, PREVIEW_S)) as news:
+        for each in news:
+            if isinstance(each, bytes):
+                yield json_line({"jpeg": base64.b64encode(each).decode()})
+            else:
+                yield json_line(
+                    {"stream": {key: getattr(each, key) for key in ("codec", "width", "height", "fps")}}
+                )
+
+
+def _address_for_a_phone(context: RequestContext) -> str:
+    request = context.request
+    used = request.headers.get("origin") or str(request.base_url)
+    choices = filter(None, (context.agent.alerts.preferences().link, used, context.dashboard.url))
+    usable = sorted((each for each in choices if not _is_loopback(each)), key=lambda url: "https:" not in url)
+    return (usable[0] if usable else used).rstrip("/")
+
+
+def _is_loopback(url: str) -> bool:
+    ip = ip_of(name := name_in(url))
+    return ip.is_loopback if ip else name == "localhost"

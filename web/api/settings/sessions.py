@@ -1,0 +1,153 @@
+"""Claiming a new install, logging in and out, and one's own account."""
+
+import re
+from contextlib import AbstractContextManager
+
+from fastapi import Response
+from pydantic import Field
+from starlette.exceptions import HTTPException
+
+from agent.access.results import Key, KeyKind, Role, User
+from agent.errors import BadInput
+from agent.results import Result
+from web.api.shapes import Body, Done, Id
+from web.context import Context, RequestContext
+from web.guards.access import Access, allow, api_routes, cookie_name, csrf_token
+
+routes = api_routes("Sessions")
+
+COOKIE_S = 400 * 86_400
+"""The most that browsers allow. The store ends a session sooner, once it has been idle."""
+_BROWSERS = {"Edg": "Edge", "Firefox|FxiOS": "Firefox", "Chrom|CriOS": "Chrome", "Safari": "Safari"}
+_DEVICES = {
+    "iPhone": "iPhone",
+    "iPad": "iPad",
+    "Android": "Android",
+    "Mac": "Mac",
+    "Windows": "Windows",
+    "Linux": "Linux",
+}
+
+
+class Login(Body):
+    name: str
+    password: str = Field(repr=False)
+
+
+class Claim(Login):
+    code: str = Field(repr=False, description="From the link that `gatepost serve` printed.")
+
+
+class PasswordChange(Body):
+    current: str = Field(repr=False)
+    password: str = Field(repr=False)
+
+
+class LoggedIn(User):
+    csrf_token: str
+    """With the cookie, every request that changes something carries this as X-CSRF-Token."""
+
+
+class Me(Result):
+    kind: KeyKind
+    name: str
+    role: Role | None
+
+
+class Sessions(Result):
+    sessions: list[Key]
+
+
+@routes.post("/setup")
+@allow(Access.PUBLIC)
+def claim(context: Context, body: Claim, response: Response) -> LoggedIn:
+    """Makes the first admin, and logs in."""
+    with _attempt(context):
+        if context.agent.users.all():
+            raise HTTPException(403, "Gatepost has been set up already")
+        if not context.dashboard.setup_code.matches(body.code):
+            raise HTTPException(403, "that set-up link is not the one that gatepost serve printed last")
+    user = context.agent.users.add(body.name, body.password, "admin", only_if_first=True)
+    return _open_session(context, user, response)
+
+
+@routes.post("/login")
+@allow(Access.PUBLIC)
+def log_in(context: Context, body: Login, response: Response) -> LoggedIn:
+    with _attempt(context):
+        if (user := context.agent.users.check(body.name, body.password)) is None:
+            raise HTTPException(401, "the name or the password is wrong")
+    return _open_session(context, user, response)
+
+
+@routes.post("/logout")
+@allow(Access.VIEWER)
+def log_out(context: Context, response: Response) -> Done:
+    context.agent.keys.revoke("session", context.caller.key_id, _own_id(context))
+    response.delete_cookie(cookie_name(context.request))
+    return Done()
+
+
+@routes.get("/me")
+def get_me(context: Context) -> Me:
+    return Me(kind=context.caller.kind, name=context.caller.name, role=context.caller.role)
+
+
+@routes.put("/me/password")
+@allow(Access.VIEWER)
+def change_password(context: Context, body: PasswordChange) -> Done:
+    """It ends one's other sessions."""
+    user_id = _own_id(context)
+    with _attempt(context):
+        if context.agent.users.check(context.caller.name, body.current) is None:
+            raise BadInput("the current password is wrong")
+    context.agent.users.set_password(user_id, body.password, spared_key=context.caller.key_id)
+    return Done()
+
+
+@routes.get("/sessions")
+def list_sessions(context: Context) -> Sessions:
+    """An admin gets everyone's."""
+    return Sessions(sessions=context.agent.keys.all("session", _whose(context)))
+
+
+@routes.delete("/sessions/{session_id}")
+@allow(Access.VIEWER)
+def end_session(context: Context, session_id: Id) -> Done:
+    context.agent.keys.revoke("session", session_id, _whose(context))
+    return Done()
+
+
+def _whose(context: RequestContext) -> int | None:
+    """None is anyone's. A viewer's token gets 0, which is nobody's."""
+    return None if context.caller.is_admin else context.caller.user_id or 0
+
+
+def _own_id(context: RequestContext) -> int:
+    if context.caller.user_id is None:
+        raise BadInput("a token has no session or password")
+    return context.caller.user_id
+
+
+def _attempt(context: RequestContext) -> AbstractContextManager[None]:
+    client = context.request.client
+    return context.dashboard.throttle.attempt(client.host if client else "")
+
+
+def _open_session(context: RequestContext, user: User, response: Response) -> LoggedIn:
+    request = context.request
+    key = context.agent.keys.open_session(user.id, _browser(request.headers.get("user-agent", "")))
+    is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    # Lax, so that the link in an alert opens its event. No GET changes anything.
+    response.set_cookie(
+        cookie_name(request), key.token, COOKIE_S, secure=is_secure, httponly=True, samesite="lax"
+    )
+    return LoggedIn(**dict(user), csrf_token=csrf_token(key.token))
+
+
+def _browser(user_agent: str) -> str:
+    browser, device = (
+        next((name for sign, name in names.items() if re.search(sign, user_agent)), None)
+        for names in (_BROWSERS, _DEVICES)
+    )
+    return " on ".join(filter(None, (browser or "A browser", device)))

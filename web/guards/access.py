@@ -1,0 +1,102 @@
+"""Who may call each route. Unless it says otherwise, a viewer may read it and only an admin may change it."""
+
+import hashlib
+import hmac
+from collections.abc import Callable, Collection, Coroutine
+from enum import StrEnum, auto
+from typing import Any, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+
+from web.context import Dashboard, RequestContext
+from web.guards.bodies import MOST_JSON_BYTES, MOST_STRANGERS_BYTES, with_checked_json
+from web.guards.outer import SAFE_METHODS
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+class Access(StrEnum):
+    PUBLIC = auto()
+    PHONE = auto()
+    VIEWER = auto()
+    ADMIN = auto()
+
+
+_CHOSEN: dict[Callable[..., Any], Access] = {}
+
+
+def allow(access: Access) -> Callable[[Handler], Handler]:
+    """It goes under the route's decorator."""
+
+    def mark(handler: Handler) -> Handler:
+        _CHOSEN[handler] = access
+        return handler
+
+    return mark
+
+
+def access_of(handler: Callable[..., Any], methods: Collection[str]) -> Access:
+    return _CHOSEN.get(handler, Access.VIEWER if set(methods) <= set(SAFE_METHODS) else Access.ADMIN)
+
+
+def api_routes(tag: str) -> APIRouter:
+    return APIRouter(prefix="/api", tags=[tag], route_class=GuardedRoute)
+
+
+def page_routes() -> APIRouter:
+    return APIRouter(include_in_schema=False, route_class=GuardedRoute)
+
+
+class GuardedRoute(APIRoute):
+    """It admits the caller before any of the body is read, which a dependency could not."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, access = super().get_route_handler(), access_of(self.endpoint, self.methods or ())
+        most_bytes = MOST_STRANGERS_BYTES if access is Access.PUBLIC else MOST_JSON_BYTES
+
+        async def guarded(request: Request) -> Response:
+            dashboard: Dashboard = request.app.state.dashboard
+            request.state.context = RequestContext(dashboard, request)
+            if access is not Access.PUBLIC:
+                request.state.context = context = await run_in_threadpool(_identify, dashboard, request)
+                _check_access(context, access)
+            return await handle(await with_checked_json(request, most_bytes) if self.body_field else request)
+
+        return guarded
+
+
+def cookie_name(request: Request) -> str:
+    """Cookies ignore ports, so two Gateposts on one machine would otherwise log each other out."""
+    return f"gatepost_{request.scope['server'][1]}"
+
+
+def csrf_token(secret: str) -> str:
+    return hmac.new(secret.encode(), b"csrf", hashlib.sha256).hexdigest()
+
+
+def _identify(dashboard: Dashboard, request: Request) -> RequestContext:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    has_bearer = scheme.lower() == "bearer"  # A proxy in front may have a Basic login of its own.
+    secret = bearer.strip() if has_bearer else request.cookies.get(cookie_name(request), "")
+    caller = dashboard.agent.keys.caller(secret) if secret else None
+    if caller is None or has_bearer == (caller.kind == "session"):
+        cause = "that token is not known, or has been revoked" if has_bearer else "log in first"
+        raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
+    if not has_bearer and request.method not in SAFE_METHODS:
+        shown = request.headers.get("x-csrf-token", "")
+        if not hmac.compare_digest(shown.encode(), csrf_token(secret).encode()):
+            raise HTTPException(403, "this page is out of date: load it again")
+    return RequestContext(dashboard, request, secret, caller)
+
+
+def _check_access(context: RequestContext, access: Access) -> None:
+    is_phone = context.caller.kind == "phone"
+    if is_phone != (access is Access.PHONE):
+        raise HTTPException(
+            403, "a phone's token can only send video" if is_phone else "that is for a paired phone"
+        )
+    if access is Access.ADMIN and not context.caller.is_admin:
+        raise HTTPException(403, "only an admin can do that")

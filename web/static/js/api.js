@@ -1,0 +1,50 @@
+// Talks to the server.
+
+const CSRF = document.querySelector("meta[name=csrf-token]").content;
+
+export class Refusal extends Error {
+  constructor(cause, status = 0) {
+    super(cause.charAt(0).toUpperCase() + cause.slice(1) + (/[.?!]$/.test(cause) ? "" : "."));
+    this.status = status;
+  }
+}
+
+export const UNREACHABLE = "Gatepost cannot be reached";
+export const pause = (ms) => new Promise((wake) => setTimeout(wake, ms));
+export const csrfHeader = () => ["X-CSRF-Token", CSRF];
+
+export function toLogin() {
+  location.assign(`/login?${new URLSearchParams({ next: location.pathname + location.search })}`);
+}
+
+export async function send(method, url, body, signal) {
+  const headers = [csrfHeader(), ["Content-Type", "application/json"]];
+  const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body) }).catch((error) => {
+    throw signal?.aborted ? error : new Refusal(UNREACHABLE);
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && CSRF) toLogin();
+  const answer = await response.json().catch(() => ({})); // A proxy's own errors are not JSON.
+  throw new Refusal(answer.error ?? `Gatepost answered with status ${response.status}`, response.status);
+}
+
+export const call = async (...request) => (await send(...request)).json();
+
+export async function* chunks(response) {
+  const reader = response.body.getReader();
+  for (let read = await reader.read(); !read.done; read = await reader.read()) yield read.value;
+}
+
+// For an answer that is one JSON value a line.
+export async function* lines(response) {
+  const decoder = new TextDecoder();
+  let rest = "";
+  for await (const chunk of chunks(response)) {
+    const whole = (rest + decoder.decode(chunk, { stream: true })).split("\n");
+    rest = whole.pop();
+    for (const value of whole.map((line) => JSON.parse(line))) {
+      if (value.error) throw new Refusal(value.error);
+      yield value;
+    }
+  }
+}

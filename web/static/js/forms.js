@@ -1,0 +1,73 @@
+// Sends any form or button that has `data-api="METHOD /path"` as JSON, and shows the outcome.
+//
+// On it:     data-body (JSON to start from), data-confirm (a question), data-done (a toast),
+//            data-then (where to go), data-changes (send only what was changed), data-stays (no reset).
+// On fields: name[] (a list), data-number (with a factor, if any), data-empty ("omit" or "null").
+
+import { call } from "./api.js";
+import { $, attempt, confirmed, download, on, toast } from "./page.js";
+import { refresh } from "./refresh.js";
+
+const answerers = new Map([
+  ["POST /api/exports", download],
+  ["POST /api/notifications/test", tellOfTest],
+]);
+
+export const onAnswer = (api, handle) => answerers.set(api, handle);
+
+export function read(form) {
+  const body = {};
+  for (const field of form.elements) {
+    if (!field.name || (form.hasAttribute("data-changes") && !isChanged(field))) continue;
+    if (field.name.endsWith("[]")) {
+      const list = (body[field.name.slice(0, -2)] ??= []);
+      if (field.type !== "checkbox" || field.checked) list.push(valueOf(field));
+    } else if (field.value || field.dataset.empty !== "omit") {
+      body[field.name] = field.type === "checkbox" ? field.checked : valueOf(field);
+    }
+  }
+  return body;
+}
+
+function valueOf({ value, dataset }) {
+  if (!value && dataset.empty === "null") return null;
+  return "number" in dataset ? value * (dataset.number || 1) : value;
+}
+
+function isChanged(field) {
+  if (field.type === "checkbox") return field.checked !== field.defaultChecked;
+  return field.options ? !field.selectedOptions[0].defaultSelected : field.value !== field.defaultValue;
+}
+
+async function submit(element, button) {
+  const { api, body, confirm, done, then } = element.dataset;
+  if (confirm && !(await confirmed(confirm, button.textContent.trim() || "Remove"))) return;
+  await attempt(button, async () => {
+    const isForm = element instanceof HTMLFormElement;
+    const values = isForm || body ? { ...JSON.parse(body ?? "{}"), ...(isForm && read(element)) } : undefined;
+    const answer = await call(...api.split(" "), values);
+    if (then) return location.assign(then);
+    answerers.get(api)?.(answer);
+    if (done) toast(done);
+    await refresh();
+    if (isForm && !element.hasAttribute("data-stays")) element.reset();
+  });
+}
+
+function tellOfTest({ results }) {
+  for (const { ok, error } of results) toast(ok ? "The test was sent." : `The test failed: ${error}`, ok ? "" : "bad");
+}
+
+on("submit", "form[data-api]", (form, event) => {
+  event.preventDefault();
+  submit(form, event.submitter ?? $("button", form));
+});
+on("click", "button[data-api]", (button) => submit(button, button));
+on("click", "[data-opens]", (button) => $(`#${button.dataset.opens}`).showModal());
+on("click", "a[data-slow]", (link) => link.setAttribute("aria-busy", "true"));
+on("focusin", "input[readonly]", (field) => field.select());
+on("change", "form[data-instant]", (form, { target }) => {
+  // A date changes at each digit that is typed, long before it is the one that is meant.
+  const isUnfinished = target.type === "date" && target.value && target.value < "1970";
+  if (target.type !== "search" && !isUnfinished) form.requestSubmit();
+});

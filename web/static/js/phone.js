@@ -1,0 +1,117 @@
+// Turns this browser into a camera: sends its pictures one at a time, keeps the screen on, and reconnects.
+
+import { pause } from "./api.js";
+import { $, make } from "./page.js";
+
+const STEP_MS = 200;
+const LONGEST_SIDE = 1280;
+const QUALITY = 0.7;
+const PATIENCE_MS = 10000;
+const RETRY_MS = 2000;
+
+if (location.hash) {
+  localStorage.phoneToken = location.hash.slice(1);
+  history.replaceState(null, "", location.pathname);
+}
+addEventListener("hashchange", () => location.reload());
+
+const [video, canvas] = [$("#lens"), make("canvas")];
+let isSending = false;
+let isLooping = false;
+let wakeLock = null;
+
+function tell(text, tone = "") {
+  const state = $("#state");
+  if (state.textContent !== text) Object.assign(state, { textContent: text, className: `note ${tone}` });
+}
+
+const lens = () => video.srcObject?.getVideoTracks()[0];
+
+async function openLens() {
+  lens()?.stop();
+  const wanted = { facingMode: localStorage.phoneFacing ?? "environment", width: { ideal: LONGEST_SIDE } };
+  video.srcObject = await navigator.mediaDevices.getUserMedia({ video: wanted });
+  await video.play();
+}
+
+// The browser takes the lock away whenever the page is hidden.
+async function stayAwake() {
+  if (wakeLock && !wakeLock.released) return;
+  wakeLock = await navigator.wakeLock?.request("screen").catch(() => null);
+  if (!wakeLock) $("#advice").textContent = "This phone may go to sleep. Turn off its auto-lock and power saving.";
+}
+
+async function sendPicture() {
+  const scale = Math.min(1, LONGEST_SIDE / Math.max(video.videoWidth, video.videoHeight));
+  [canvas.width, canvas.height] = [video.videoWidth, video.videoHeight].map((side) => 2 * Math.round((side * scale) / 2));
+  canvas.getContext("2d").drawImage(video, 0, 0, canvas.width, canvas.height);
+  const body = await new Promise((done) => canvas.toBlob(done, "image/jpeg", QUALITY));
+  const stop = new AbortController(); // Old phones lack AbortSignal.timeout.
+  const timer = setTimeout(() => stop.abort(), PATIENCE_MS);
+  try {
+    const headers = { Authorization: `Bearer ${localStorage.phoneToken}` };
+    const response = await fetch("/api/phone/pictures", { method: "POST", headers, body, signal: stop.signal });
+    return { status: response.status, ...(await response.json()) };
+  } catch (error) {
+    throw new Error("Gatepost cannot be reached", { cause: error });
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+async function step() {
+  // A hidden page gets no new frames, and an old one must not pass for the present.
+  if (document.hidden || lens()?.muted) return tell("Paused until this page is in front.", "warn");
+  if (lens()?.readyState !== "live") await openLens();
+  if (video.paused) await video.play();
+  await stayAwake();
+  const { status, camera, error } = await sendPicture();
+  if (status === 401) return end("This phone is no longer paired. Scan a new code, from Cameras in the dashboard.");
+  if (error) throw new Error(error);
+  if (isSending) tell(`Sending as ${camera}.`, "good");
+}
+
+async function keepSending() {
+  isLooping = true;
+  while (isSending) {
+    const due = pause(STEP_MS);
+    try {
+      await step();
+    } catch (error) {
+      if (error.name === "NotAllowedError") end("Allow this page to use the camera, then press Start.");
+      else tell(`${error.message}. Trying again…`, "warn");
+      await pause(RETRY_MS);
+    }
+    await due;
+  }
+  isLooping = false;
+  lens()?.stop();
+  wakeLock?.release();
+}
+
+function setSending(isOn) {
+  isSending = isOn;
+  localStorage.phoneIsOn = isOn ? "yes" : "";
+  Object.assign($("#start"), { disabled: false, textContent: isOn ? "Stop" : "Start" });
+  $("#flip").disabled = $("#dim").disabled = !isOn;
+  tell(isOn ? "Opening the camera…" : "Press Start to send this phone's picture to Gatepost.");
+  if (isOn && !isLooping) keepSending();
+}
+
+function end(why) {
+  setSending(false);
+  $("#curtain").hidden = true;
+  tell(why, "bad");
+}
+
+$("#start").onclick = () => setSending(!isSending);
+$("#dim").onclick = () => ($("#curtain").hidden = false);
+$("#curtain").onclick = () => ($("#curtain").hidden = true);
+$("#flip").onclick = () => {
+  localStorage.phoneFacing = localStorage.phoneFacing === "user" ? "environment" : "user";
+  lens()?.stop();
+};
+
+if (!localStorage.phoneToken) tell("This phone is not paired. Scan the code from Cameras, in the dashboard.", "bad");
+else if (!navigator.mediaDevices) tell("A browser allows its camera only over HTTPS. Start Gatepost with --tls.", "bad");
+else setSending(Boolean(localStorage.phoneIsOn));

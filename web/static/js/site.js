@@ -1,0 +1,28 @@
+// What every page runs.
+
+import "./forms.js";
+import "./peek.js";
+import { send } from "./api.js";
+import { $, $$, make, whenShown } from "./page.js";
+import { refreshEvery, refreshOnUpdates } from "./refresh.js";
+
+const { follows } = $("#main").dataset;
+if (follows === "updates") refreshOnUpdates();
+else if (follows) refreshEvery(Number(follows));
+
+// Parts that are slow to make come after the page. The server's templates have escaped them.
+whenShown(async () => {
+  for (const part of $$("[data-load]")) {
+    const url = part.dataset.load;
+    delete part.dataset.load;
+    try {
+      part.innerHTML = await (await send("GET", url)).text();
+    } catch (error) {
+      part.replaceChildren(make("p", { className: "muted", textContent: error.message }));
+    }
+  }
+});
+
+navigator.serviceWorker?.register("/worker.js").catch((error) => {
+  console.info("Gatepost cannot be installed until its certificate is trusted.", error);
+});
