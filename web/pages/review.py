@@ -27,7 +27,7 @@ from web.pages.rendering import Blank, fragment, render
 routes = page_routes()
 
 PAGE_SIZE = 48
-NUM_IN_INBOX = 6
+NUM_IN_INBOX = 4
 NUM_RESULTS = 24
 NUM_SIMILAR = 4
 

@@ -10,7 +10,7 @@ function element(tag, attributes) {
 
 export function outline(shape, { width, height }, isOpen) {
   const points = shape.points.map(([x, y]) => [x * width, y * height]);
-  const group = element("g", { class: `drawn ${shape.kind}` });
+  const group = element("g", { class: `drawn as-${shape.kind}` });
   if (!points.length) return group;
   group.append(element(isOpen || shape.kind === "lines" ? "polyline" : "polygon", { points: points.join(" ") }));
   if (shape.kind === "lines" && points.length === 2) group.append(arrow(...points));
