@@ -135,6 +135,22 @@ def test_an_older_store_is_migrated_only_under_the_lock(site, video, next_migrat
     assert sql(site, "SELECT * FROM zones") == []
 
 
+def test_a_store_from_before_there_were_users_opens_whole(site, video, tmp_path, monkeypatch):
+    older = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+    for file in (older / "versions").glob("v*.py"):
+        if file.name >= "v0005":
+            file.unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "MIGRATIONS", older)
+        with site.open() as old:
+            events = old.analyze(video).events
+    assert sql(site, "SELECT version_num FROM alembic_version") == [("0004",)]
+    with site.open() as agent:
+        assert (agent.events()[::-1], agent.users.all()) == (events, [])
+        ada = agent.users.add("Ada", "correct horse", "admin")
+        assert agent.keys.caller(agent.keys.open_session(ada.id, "Firefox").token).is_admin
+
+
 def test_a_failed_migration_changes_nothing(site, next_migration):
     site.open().close()
     before = sql(site, "SELECT * FROM sqlite_master")

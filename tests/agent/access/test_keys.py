@@ -1,0 +1,97 @@
+"""Sessions, API tokens and phones' pairings."""
+
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+
+from agent.access import keys
+from agent.access.keys import SESSION_IDLE
+from agent.errors import BadInput, NotFound
+from tests.agent.live import BRISK, NO_FLOOR
+
+MINUTE = timedelta(minutes=1)
+
+
+@pytest.fixture
+def ada(agent):
+    return agent.users.add("Ada", "correct horse", "admin")
+
+
+def test_each_kind_of_key_names_its_caller_and_no_secret_is_stored(site, agent, ada):
+    made = [
+        agent.keys.open_session(ada.id, "Firefox"),
+        agent.keys.make_token("script", "viewer"),
+        agent.keys.pair("Shed"),
+    ]
+    callers = [agent.keys.caller(key.token) for key in made]
+    assert [(each.kind, each.name, each.role, each.user_id) for each in callers] == [
+        ("session", "Ada", "admin", ada.id),
+        ("token", "script", "viewer", None),
+        ("phone", "Shed", None, None),
+    ]
+    stored = b"".join(file.read_bytes() for file in site.data.glob("gatepost.db*"))
+    for key in made:
+        [listed] = agent.keys.all(key.kind)
+        assert key.token not in listed.model_dump_json()
+        assert key.token.encode() not in stored
+    for wrong in ("", made[1].token[:-1], "\udcff", keys._digest(made[1].token)):
+        assert agent.keys.caller(wrong) is None
+
+
+def test_a_session_lapses_only_when_idle_and_a_token_never(site, agent, ada):
+    used, idle = (agent.keys.open_session(ada.id, name) for name in ("used", "idle"))
+    token = agent.keys.make_token("script", "admin")
+    site.now += SESSION_IDLE - MINUTE
+    assert agent.keys.caller(used.token)
+    site.now += 2 * MINUTE
+    assert [bool(agent.keys.caller(key.token)) for key in (used, idle, idle, token)] == [1, 0, 0, 1]
+    assert [key.name for key in agent.keys.all("session")] == ["used"]
+
+
+def test_a_session_s_last_use_outlives_a_restart(site):
+    with site.open() as agent:
+        key = agent.keys.open_session(agent.users.add("Ada", "correct horse", "admin").id, "Firefox")
+        with agent.live(NO_FLOOR, BRISK):
+            site.now += SESSION_IDLE - MINUTE
+            agent.keys.caller(key.token)
+    site.now += 2 * MINUTE
+    with site.open() as agent:
+        assert agent.keys.caller(key.token)
+
+
+def test_one_login_too_many_ends_the_longest_idle(site, agent, ada, monkeypatch):
+    monkeypatch.setattr(keys, "MOST_SESSIONS", 2)
+    first = agent.keys.open_session(ada.id, "first")
+    agent.keys.open_session(ada.id, "second")
+    site.now += MINUTE
+    agent.keys.caller(first.token)
+    agent.keys.open_session(ada.id, "third")
+    assert [key.name for key in agent.keys.all("session", ada.id)] == ["third", "first"]
+
+
+def test_a_key_is_revoked_at_once_but_not_as_another_kind_or_by_another_user(agent, ada):
+    key = agent.keys.open_session(ada.id, "Firefox")
+    for wrong in (("token", key.id), ("session", key.id, ada.id + 1), ("session", 99)):
+        with pytest.raises(NotFound):
+            agent.keys.revoke(*wrong)
+    assert agent.keys.caller(key.token)
+    agent.keys.revoke("session", key.id, ada.id)
+    agent.keys.store_use()
+    assert agent.keys.caller(key.token) is None
+
+
+def test_the_number_of_tokens_is_bounded(agent, ada, monkeypatch):
+    monkeypatch.setattr(keys, "MOST_TOKENS", 1)
+    agent.keys.open_session(ada.id, "Firefox")
+    agent.keys.make_token("one", "viewer")
+    with pytest.raises(BadInput, match="at most 1"):
+        agent.keys.make_token("two", "viewer")
+
+
+def test_a_locked_database_shuts_nobody_out(site, agent):
+    key = agent.keys.make_token("script", "admin")
+    with closing(sqlite3.connect(site.data / "gatepost.db", isolation_level=None)) as intruder:
+        intruder.execute("BEGIN EXCLUSIVE")
+        assert agent.keys.caller(key.token).is_admin
