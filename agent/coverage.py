@@ -14,6 +14,7 @@ from agent.store.tables import EventRow, LiveCameraRow, RecordingRow, SpanRow, S
 # Where several states overlap, the first is the reason.
 _REASONS: dict[SpanState, GapReason] = {
     SpanState.EXPIRED: "expired",
+    SpanState.DELETED: "expired",
     SpanState.OFFLINE: "offline",
     SpanState.FROZEN: "frozen",
     SpanState.COVERED: "covered",
@@ -81,6 +82,9 @@ def _of_camera(
 ) -> Coverage:
     spans = spans_in(session, camera_id, window)
     imported, analysed = _imports(session, camera_id, window)
+    if deleted := spans[SpanState.DELETED]:
+        # Unlike retention, deleting one event leaves the rest of its file analysed.
+        analysed = without(window, analysed, deleted)
     watched = clearly_watched(window, spans)
     is_fresh = live is not None and live.state != "down" and now - live.heard_at <= STALE_AFTER
     if live and not live.removed_at and not is_fresh:

@@ -187,5 +187,5 @@ def _delete(session: Session, event: EventRow) -> None:
         alert.event_id = session.exec(others.limit(1)).first()
         if alert.event_id is None and alert.state != "wrong":
             session.exec(delete(AlertRow).where(col(AlertRow.id) == alert.id))
-    add_span(session, event.camera_id, SpanState.EXPIRED, Span(event.start_at, event.end_at))
+    add_span(session, event.camera_id, SpanState.DELETED, Span(event.start_at, event.end_at))
     remove_event(session, event)

@@ -18,7 +18,7 @@ def cursor_after(start: datetime, key: int) -> str:
 def past(cursor: str | None, table: type[EventRow | AlertRow]) -> list[ColumnElement[bool]]:
     if cursor is None:
         return []
-    if not (match := re.fullmatch(r"(-?[0-9]{1,16})_([0-9]{1,18})", cursor)):
+    if not (match := re.fullmatch(r"(-[0-9]{1,16}|[0-9]{1,17})_([0-9]{1,18})", cursor)):
         raise BadInput("that is not a cursor that Gatepost gave")
     start, at = col(table.start_at), EPOCH + int(match[1]) * MICROSECOND
     return [start <= at, (start < at) | (col(table.id) < int(match[2]))]

@@ -10,7 +10,8 @@ from agent.store.tables import CameraRow, LiveCameraRow, SpanRow, SpanState
 
 STALE_AFTER = timedelta(seconds=15)
 """A camera of which nothing has been heard for this long is not being looked after."""
-BLIND = (SpanState.EXPIRED, SpanState.OFFLINE, SpanState.FROZEN, SpanState.COVERED, SpanState.UNANALYSED)
+GONE = (SpanState.EXPIRED, SpanState.DELETED)
+BLIND = (*GONE, SpanState.OFFLINE, SpanState.FROZEN, SpanState.COVERED, SpanState.UNANALYSED)
 """These overrule time that was reported as watched."""
 
 Spans = dict[SpanState, list[Span]]
@@ -47,7 +48,7 @@ def clearly_watched(window: Span, spans: Spans) -> list[Span]:
 
 def ever_live(session: Session) -> set[int]:
     """The ids of the cameras that have been reported on, which a watched folder never is."""
-    reported = select(SpanRow).where(SpanRow.camera_id == CameraRow.id, SpanRow.state != SpanState.EXPIRED)
+    reported = select(SpanRow).where(SpanRow.camera_id == CameraRow.id, col(SpanRow.state).not_in(GONE))
     return set(session.exec(select(CameraRow.id).where(reported.exists())))
 
 

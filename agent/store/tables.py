@@ -63,6 +63,7 @@ class SpanState(StrEnum):
     NOT_RECORDED = "not_recorded"
     DOWN = "down"
     EXPIRED = "expired"
+    DELETED = "deleted"
 
 
 class Row(SQLModel):

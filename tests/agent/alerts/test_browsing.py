@@ -1,0 +1,53 @@
+"""The inbox as it is paged through, and what deleting an event does to its alert."""
+
+from datetime import date
+
+import pytest
+
+from agent.browsing.browser import Wanted
+from tests.agent.alerts.conftest import EDGE, MIDDLE, YARD
+from tests.agent.live import sql
+
+
+@pytest.fixture(autouse=True)
+def anyone(watch):
+    watch.rule("tell me if anyone comes")
+
+
+def test_alerts_are_paged_and_filtered(watch, agent):
+    for start_s in (0, 1000):
+        watch.see(start_s)
+        watch.see(start_s, camera=YARD)
+    agent.alerts.mark([3], "acknowledged")
+
+    def walk(wanted, state=None):
+        pages = [agent.browser.alerts(wanted, state, 1)]
+        while pages[-1].next_cursor:
+            pages.append(agent.browser.alerts(wanted, state, 1, pages[-1].next_cursor))
+        return [alert.id for page in pages for alert in page.alerts]
+
+    assert walk(Wanted()) == [4, 3, 2, 1]
+    assert (walk(Wanted(), "new"), agent.browser.count_new_alerts()) == ([4, 2, 1], 3)
+    assert (walk(Wanted(camera="yard", label="person")), walk(Wanted(label="dog"))) == ([4, 2], [])
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_an_alert_goes_only_with_the_last_event_of_its_visit(watch, agent, order):
+    watch.see(0, boxes=(EDGE, MIDDLE))
+    watch.see(15, boxes=(MIDDLE, EDGE))
+    assert {key: alert.id for key, alert in agent.browser.alerts_of([1, 2]).items()} == {1: 1, 2: 1}
+    agent.browser.delete(order[:1])
+    assert [alert.event_ids for alert in watch.alerts] == [[order[1]]]
+    agent.browser.delete(order[1:])
+    assert watch.alerts == []
+    assert watch.wait() == ["Porch: person"]  # Deleting silences nothing that is on its way.
+
+
+def test_an_alert_that_was_marked_wrong_outlives_its_event(watch, agent, site):
+    watch.see(0)
+    watch.see(1000)
+    agent.alerts.mark([1], "wrong")
+    porch = agent.browser.timeline(date(2026, 3, 2)).lanes[0]
+    assert [blip.alerted for blip in porch.events] == [False, True]
+    agent.browser.delete([1, 2])
+    assert sql(site, "SELECT id, state FROM alerts") == [(1, "wrong")]
