@@ -19,6 +19,7 @@ _YES = re.compile(
     r"(?:yes|yep|yeah|y|ok|okay|confirm|do it|go ahead|save it|add it)(?: please| do it| thanks)?"
 )
 _NO = re.compile(r"no|nope|n|cancel|never mind|no thanks")
+_OFFER = "I can add this"
 
 
 def as_order(
@@ -39,7 +40,7 @@ def as_order(
                 else f"To save it: gatepost rule add {shlex.quote(proposal.text)}"
             )
             lines = [
-                f"I can add this {'rule' if proposal.rule else 'schedule'}.",
+                f"{_OFFER} {'rule' if proposal.rule else 'schedule'}.",
                 *proposal.understood,
                 *proposal.not_understood,
                 how,
@@ -49,7 +50,9 @@ def as_order(
             return None
         with site.database.read() as session:
             last = latest_turn(session, conversation)
-        if not (last and is_an_order(last.question) and site.clock() - last.asked_at <= STANDS_FOR):
+        # An order from a viewer, or one typed beside an event, is a turn too, but was never shown as a rule.
+        was_offered = last and is_an_order(last.question) and last.answer.startswith(_OFFER)
+        if not (last and was_offered and site.clock() - last.asked_at <= STANDS_FOR):
             return None
         if _NO.fullmatch(words):
             return Answer(answer="Nothing was saved.")
