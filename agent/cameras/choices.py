@@ -70,7 +70,7 @@ def _read(typed: str | None, stored: str | None, user: str | None, password: str
 
 
 def _check(main: Address, sub: Address | None, data: Path) -> None:
-    if main.scheme == "folder" and Path(main.url.removeprefix("folder:")).is_relative_to(data):
+    if main.scheme == "folder" and Path(main.url.removeprefix("folder:")).is_relative_to(data.resolve()):
         raise BadInput("a watched folder cannot be inside the data folder")
     if sub is None:
         return

@@ -137,7 +137,7 @@ class CameraSetup:
 
 
 def _hosts(camera: CameraConfig) -> set[tuple[str, str]]:
-    return {urlsplit(url)[:2] for url in (camera.url, camera.substream_url) if url}
+    return {urlsplit(url)[:2] for url in (camera.url, camera.substream_url) if url and "://" in url}
 
 
 def _tried(spellings: list[CameraConfig]) -> tuple[CameraConfig, list[str]]:
