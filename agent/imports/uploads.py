@@ -85,14 +85,14 @@ class Uploads:
     @contextmanager
     def receiving(self, upload: Upload, modified: datetime | None = None) -> Iterator[BinaryIO]:
         """The file to fill. Nothing is left of it if the block fails."""
-        path = self._path(upload)
+        path, modified = self._path(upload), modified and checked_moment(modified, self._site.zone)
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             path.parent.mkdir()
             with path.open("wb") as file:
                 yield file
             if modified:
-                os.utime(path, (time.time(), checked_moment(modified, self._site.zone).timestamp()))
+                os.utime(path, (time.time(), modified.timestamp()))
             sync(path)
             replace_text(path.with_name(LABEL_NAME), upload.model_dump_json())
         except BaseException as error:
