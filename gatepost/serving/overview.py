@@ -84,7 +84,8 @@ class Overview:
                 choose_model(self._settings.data, model, is_large=is_large)
 
         if model is not None:
-            if model not in (item.model for item in take_inventory(self._settings)):
+            listed = take_inventory(self._settings)
+            if model not in (item.model for item in listed if item.role not in ("search", "detection")):
                 raise CommandError("that model is not listed; `gatepost models use` takes any other")
             suitable(self._settings, model, is_large=is_large)
             selftest.forget(model)
