@@ -1,5 +1,6 @@
 """What `doctor` reports, and the line that a server without libGL gets."""
 
+import io
 import os
 import subprocess
 import sys
@@ -30,8 +31,16 @@ def doctor(run, monkeypatch):
 def test_fallbacks_and_absent_models_are_only_notes(doctor, data):
     status, checks = doctor()
     notes = {name for name in checks if checks[name] == "note"}
-    assert (status, notes) == (0, {"kernels", "VLM", "embeddings", "detector"})
+    assert (status, notes) == (0, {"kernels", "VLM", "embeddings", "detector", "dashboard"})
     assert not data.exists()
+
+
+def test_a_dashboard_without_an_admin_is_a_note_until_its_remedy_is_taken(doctor, run, monkeypatch):
+    run("token", "create", "script")
+    assert (doctor()[1]["dashboard"], "gatepost user add NAME" in run("doctor").out) == ("note", True)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"correct horse\n")))
+    run("user", "add", "Ada")
+    assert doctor()[1]["dashboard"] == "ok"
 
 
 def test_a_damaged_store_is_a_fault_that_hides_nothing_else(doctor, run, video, data):
