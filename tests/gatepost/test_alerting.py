@@ -91,6 +91,7 @@ def test_a_pending_message_is_delivered_after_kill_9(run, spawn, video, receiver
     [
         (("rule", "add", "x" * 2001, "--yes"), "2,000"),
         (("rule", "add", "any dog", "--yes", "--cooldown", "soon"), "--cooldown"),
+        (("rule", "add", "send me a digest every day", "--yes", "--cooldown", "5m"), "has no cooldown"),
         (("rule", "remove", 99), "no rule 99"),
         (("rule", "try", "send me a digest every day"), "is a schedule"),
         (("alert", "ack", 99), "no alert 99"),

@@ -1,9 +1,11 @@
 """Commands in separate processes that share one data folder."""
 
+import io
 import json
 import os
 import signal
 import socket
+import ssl
 import stat
 import time
 
@@ -12,17 +14,16 @@ import psutil
 import pytest
 
 from gatepost.control.address import find_listener
-from gatepost.errors import CommandError
-from gatepost.serving.http import loopback_address
 from tests.gatepost.fakes import write_video
 from tests.gatepost.serving.waiting import until
 
 
 @pytest.fixture
 def serve(spawn):
-    def serve():
-        process = spawn("serve", "--port", 0, "--json")
-        process.url = json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))["url"]
+    def serve(*options):
+        process = spawn("serve", "--port", 0, "--json", *options)
+        process.opening = json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))
+        process.url = process.opening["url"]
         return process
 
     return serve
@@ -146,12 +147,47 @@ def test_a_port_in_use_is_named(run):
     assert (done.status, done.err.count("\n"), "--port" in done.err) == (2, 1, True)
 
 
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
-def test_only_loopback_is_served(host):
-    with pytest.raises(CommandError, match="no login"):
-        loopback_address(host)
+@pytest.mark.parametrize(
+    "options", [("--host", ""), ("--host", "localhost.example"), ("--name", "a b"), ("--tls-key", "key.pem")]
+)
+def test_a_bad_way_to_listen_is_refused_by_its_option(run, options):
+    done = run("serve", "--port", 0, *options)
+    assert (done.status, done.err.count("\n"), options[0] in done.err) == (2, 1, True)
 
 
-def test_loopback_has_several_names():
-    found = [str(loopback_address(host)) for host in ("LOCALHOST", "127.0.0.1", "[::1]")]
-    assert found == ["127.0.0.1", "127.0.0.1", "::1"]
+def test_the_set_up_link_makes_the_admin_over_tls_and_is_then_printed_no_more(serve, data):
+    server = serve("--tls")
+    page, _, code = server.opening["setup_url"].partition("#")
+    assert (page, server.url.startswith("https://127.0.0.1:")) == (f"{server.url}/setup", True)
+    claim = {"name": "Ada", "password": "correct horse"}
+    with httpx.Client(verify=ssl.create_default_context(cafile=data / "tls.pem"), trust_env=False) as client:
+        replies = [
+            client.post(f"{server.url}/api/setup", json=claim | {"code": c}) for c in ("x", code, code)
+        ]
+    assert [reply.status_code for reply in replies] == [403, 200, 403]
+    server.terminate()
+    assert code not in server.communicate(timeout=30)[1]
+    again = serve("--tls").opening
+    assert (again["setup_url"], again["fingerprint"]) == (None, server.opening["fingerprint"])
+
+
+def test_users_and_tokens_change_at_once_in_a_running_serve(run, serve, monkeypatch):
+    def with_password(password, *command):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(password.encode())))
+        return run("user", *command).status
+
+    with httpx.Client(base_url=serve().url, trust_env=False) as client:
+        made = run("token", "create", "script", "--json").json
+        bearer = {"Authorization": f"Bearer {made['token']}"}
+        assert client.get("/api/me", headers=bearer).json()["name"] == "script"
+        assert [run("token", "revoke", made["id"]).status for _ in range(2)] == [0, 2]
+        assert client.get("/api/me", headers=bearer).status_code == 401
+
+        assert [with_password("correct horse", "add", name) for name in ("Ada", "Bob", "bob")] == [0, 0, 2]
+        for password, end in (
+            ("correct horse", lambda: with_password("battery staple", "reset", "bob")),
+            ("battery staple", lambda: run("user", "remove", "bob").status),
+        ):
+            client.post("/api/login", json={"name": "Bob", "password": password})
+            assert (client.get("/api/me").status_code, end()) == (200, 0)
+            assert client.get("/api/me").status_code == 401

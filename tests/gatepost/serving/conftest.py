@@ -52,8 +52,8 @@ def add_camera(run, rtsp):
 
 
 class Serve(subprocess.Popen):
-    def __init__(self, log):
-        self.log = log
+    def __init__(self, log, run):
+        self.log, self._run, self.client = log, run, None
         with log.open("a") as stderr:
             super().__init__(
                 [sys.executable, "-m", "tests.gatepost.fakes", "serve", "--port", "0", "--json"],
@@ -66,18 +66,27 @@ class Serve(subprocess.Popen):
 
     def ready(self):
         self.url = json.loads(self.stdout.readline() or pytest.fail(self.log.read_text()))["url"]
+        token = self._run("token", "create", "tests", "--json").json["token"]
+        self.client = httpx.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60
+        )
         return self
 
-    def get(self, path):
-        return httpx.get(self.url + path, trust_env=False, verify=False, timeout=60, follow_redirects=True)
+    def get(self, path, **query):
+        return self.client.get(path, params=query, follow_redirects=True).raise_for_status()
+
+    def __exit__(self, *failure):
+        if self.client:
+            self.client.close()
+        super().__exit__(*failure)
 
 
 @pytest.fixture
-def serve(tmp_path):
+def serve(tmp_path, run):
     started = []
 
     def serve():
-        started.append(Serve(tmp_path / "serve.log"))
+        started.append(Serve(tmp_path / "serve.log", run))
         return started[-1]
 
     yield serve

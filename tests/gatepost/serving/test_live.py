@@ -1,13 +1,13 @@
 """The four processes together, from an RTSP server to the store and the dashboard."""
 
-import html
 import io
 import os
-import re
 import signal
 import sqlite3
 import stat
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -80,15 +80,17 @@ def test_a_camera_added_while_serving_gives_events_that_play(serve, add_camera, 
 
     until(lambda: "Ongoing" in server.get("/").text)
     event = until(described_crossing)
-    with av.open(io.BytesIO(server.get(f"/events/{event.id}/clip").content)) as clip:
+    with av.open(io.BytesIO(server.get(f"/api/events/{event.id}/clip").content)) as clip:
         frames = [frame.to_ndarray(format="rgb24") for frame in clip.decode(video=0)]
     assert sum(stage.pixels_of(frame, stage.RED).sum() > 500 for frame in frames) >= 15
     assert all(map(is_masked, frames))
-    assert is_masked(np.asarray(Image.open(io.BytesIO(server.get("/live/picture?camera=porch").content))))
+    assert is_masked(np.asarray(Image.open(io.BytesIO(server.get("/api/cameras/porch/picture").content))))
+    assert server.client.get("/api/cameras/porch/video").status_code == 409  # It would have no mask.
 
-    pages = [server.get(path).text for path in ("/", "/live", "/footage?camera=porch")]
-    assert ("gate: 1" in pages[0], "Watching" in pages[1], "<video" in pages[2]) == (True, True, True)
-    span = server.get(html.unescape(re.search(r'<video src="(.+?)"', pages[2])[1]))
+    pages = [server.get(path).text for path in ("/", "/live", "/timeline", "/cameras/porch", "/api/cameras")]
+    assert (f"/events/{event.id}" in pages[0], "Watching" in pages[1]) == (True, True)
+    found = server.get("/api/footage/next", camera="porch", at=event.start.isoformat()).json()
+    span = server.get("/api/footage", camera="porch", start=found["start"], end=found["end"])
     with av.open(io.BytesIO(span.content)) as footage:
         assert is_masked(next(footage.decode(video=0)).to_ndarray(format="rgb24"))
     outcomes += [run("camera", "list", "--json"), run("doctor"), run("events")]
@@ -108,6 +110,57 @@ def test_a_camera_added_while_serving_gives_events_that_play(serve, add_camera, 
     ]
     assert "hunter2" not in "".join(shown)
     assert [path for path in files if b"hunter2" in path.read_bytes()] == []
+
+
+def live_video(server, camera, num_fragments=10):
+    received = b""
+    with server.client.stream("GET", f"/api/cameras/{camera}/video") as reply:
+        for piece in reply.raise_for_status().iter_bytes():
+            if (received := received + piece).count(b"moof") > num_fragments:
+                break
+    with av.open(io.BytesIO(received[: received.rindex(b"moof") - 4])) as video:
+        return list(video.decode(video=0))
+
+
+def test_live_video_is_relayed_until_the_camera_gets_a_privacy_mask(serve, add_camera, agent, data):
+    add_camera()
+    server = serve().ready()
+    until(lambda: state(agent) == "watching")
+    frames = live_video(server, "porch")
+    times = [frame.time for frame in frames]
+    assert (len(frames) >= 10, frames[0].width, times) == (True, stage.WIDTH, sorted(set(times)))
+
+    with server.client.stream("GET", "/api/cameras/porch/video") as reply:
+        pieces, deadline = reply.iter_bytes(), time.monotonic() + 60
+        assert b"ftyp" in next(pieces)
+        Roster(data).change("porch", lambda camera: camera.model_copy(update={"layout": LAYOUT}))
+        assert all(time.monotonic() < deadline for _ in pieces)
+    assert "Traceback" not in server.log.read_text()
+
+
+def test_a_paired_phone_is_recorded_and_relayed_however_it_is_held(serve, agent, data):
+    server = serve().ready()
+    token = server.client.post("/api/cameras/pair", json={"name": "shed"}).json()["token"]
+    headers, size, stop = {"Authorization": f"Bearer {token}"}, [320, 240], threading.Event()
+
+    def send():
+        while not stop.wait(0.1):
+            picture = io.BytesIO()
+            Image.effect_noise(tuple(size), 30).convert("RGB").save(picture, "JPEG")
+            reply = server.client.post("/api/phone/pictures", content=picture.getvalue(), headers=headers)
+            reply.raise_for_status()
+
+    with ThreadPoolExecutor(1) as thread:
+        phone = thread.submit(send)
+        try:
+            until(lambda: state(agent) == "watching")
+            assert live_video(server, "shed", 3)[-1].width == 320
+            size.reverse()
+            records_on(data, seconds=2)
+            assert live_video(server, "shed", 3)[-1].width == 240
+        finally:
+            stop.set()
+            phone.result()
 
 
 def test_a_freeze_and_a_restart_of_the_camera_become_gaps(serve, add_camera, rtsp, run, agent):
