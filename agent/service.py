@@ -296,7 +296,7 @@ class Agent:
             with (
                 run_alerts(self._site, self._executor, link) as on_stored,
                 run_schedules(self._site, self.schedules),
-                self.uploads.importing(),
+                self.uploads.importing(retention),
                 Periodic("noting logins", self.keys.store_use, 300).running(
                     threading.Event(), self.keys.store_use
                 ),

@@ -4,6 +4,7 @@ from collections import Counter
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
+from fastapi.telemetry import TelemetryConfig
 from starlette.types import ASGIApp
 
 from web import api, pages
@@ -12,10 +13,13 @@ from web.errors import answer_failures
 from web.guards.outer import OuterGuard
 
 ROUTERS = (*api.ROUTERS, *pages.ROUTERS)
+NO_TELEMETRY: TelemetryConfig = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
 
 def create_app(dashboard: Dashboard) -> ASGIApp:
-    app = FastAPI(openapi_url=None, generate_unique_id_function=lambda route: route.name)
+    app = FastAPI(
+        openapi_url=None, telemetry=NO_TELEMETRY, generate_unique_id_function=lambda route: route.name
+    )
     app.state.dashboard, app.state.flows = dashboard, Counter()
     for routes in ROUTERS:
         app.include_router(routes)

@@ -28,6 +28,8 @@ from camera.labels import Label
 
 Conditions = list[ColumnElement[bool]]
 
+RARE = 1000
+
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
@@ -49,7 +51,7 @@ class Browser:
         with self._site.database.read() as session:
             conditions = [
                 *self._placed(session, wanted, EventRow),
-                *_showing(wanted),
+                *_showing(session, wanted),
                 *past(cursor, EventRow),
             ]
             found = newest_events(session, self._site.zone, *conditions, limit=limit + 1)
@@ -62,7 +64,7 @@ class Browser:
         with self._site.database.read() as session:
             conditions = [
                 *self._placed(session, wanted, AlertRow),
-                *_showing(wanted),
+                *_showing(session, wanted),
                 *past(cursor, AlertRow),
             ]
             conditions += [col(AlertRow.state) == state] if state else []
@@ -151,7 +153,7 @@ class Browser:
 
     def activity(self, wanted: Wanted, last_day: date, num_days: int) -> list[DayActivity]:
         with self._site.database.read() as session:
-            conditions = [*self._placed(session, wanted, EventRow), *_showing(wanted)]
+            conditions = [*self._placed(session, wanted, EventRow), *_showing(session, wanted)]
             return activity.by_day_and_hour(
                 self._site, session, wanted.camera, conditions, last_day, num_days
             )
@@ -168,13 +170,15 @@ class Browser:
         return conditions
 
 
-def _showing(wanted: Wanted) -> Conditions:
+def _showing(session: Session, wanted: Wanted) -> Conditions:
     conditions: Conditions = []
     if wanted.label:
-        tracks = select(TrackRow.event_id).where(
-            TrackRow.event_id == EventRow.id, TrackRow.label == wanted.label
-        )
-        conditions.append(tracks.correlate(EventRow).exists())
+        tracks = select(TrackRow.event_id).where(TrackRow.label == wanted.label)
+        # Going through the events in order soon fills a page, unless few of them fit.
+        if len(few := session.exec(tracks.limit(RARE)).all()) < RARE:
+            conditions.append(col(EventRow.id).in_(few))
+        else:
+            conditions.append(tracks.where(TrackRow.event_id == EventRow.id).correlate(EventRow).exists())
     if wanted.protected is not None:
         conditions.append(col(EventRow.is_protected) == wanted.protected)
     return conditions

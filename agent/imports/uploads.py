@@ -15,7 +15,7 @@ from typing import BinaryIO, Literal
 
 from pydantic import Field
 
-from agent.errors import BadInput, StoreError
+from agent.errors import BadInput, NotFound, StoreError
 from agent.imports.importer import Importer, ImportRequest
 from agent.imports.naming import default_camera_name
 from agent.imports.report import report_analysis
@@ -58,7 +58,8 @@ class Uploads:
         self._site, self._importer = site, importer
         self._folder = site.media.data / "uploads"
         self._uploads: dict[str, Upload] = {}
-        self._stop = threading.Event()
+        self._min_free_bytes = Retention().min_free_bytes
+        self._stop, self._taking = threading.Event(), threading.Lock()
         self._worker = Periodic("importing uploads", self._import_waiting, RETRY_S, may_be_left=True)
 
     def all(self) -> list[Upload]:
@@ -71,7 +72,7 @@ class Uploads:
             raise BadInput(TOO_LARGE)
         if sum(each.state == "waiting" for each in self.all()) >= MOST_WAITING:
             raise BadInput(f"{MOST_WAITING} videos are waiting already")
-        if shutil.disk_usage(self._site.media.data).free - size_bytes < Retention().min_free_bytes:
+        if shutil.disk_usage(self._site.media.data).free - size_bytes < self._min_free_bytes:
             raise BadInput("there is no room for that video on the disk, beside the recordings")
         return Upload(
             id=f"{time.time_ns()}-{uuid.uuid4().hex[:8]}",
@@ -103,8 +104,19 @@ class Uploads:
         self._uploads[upload.id] = upload
         self._worker.wake()
 
+    def cancel(self, upload_id: str) -> None:
+        """One that is held up would otherwise be tried for ever."""
+        with self._taking:
+            if (upload := self._uploads.get(upload_id)) is None:
+                raise NotFound("there is no such upload")
+            if upload.state != "waiting":
+                raise BadInput(f"{upload.name} is no longer waiting")
+            del self._uploads[upload_id]
+        shutil.rmtree(self._path(upload).parent)
+
     @contextmanager
-    def importing(self) -> Iterator[None]:
+    def importing(self, retention: Retention | None = None) -> Iterator[None]:
+        self._min_free_bytes = (retention or Retention()).min_free_bytes
         for folder in self._folder.glob("[0-9]*-*/"):
             try:
                 self._uploads[folder.name] = Upload.model_validate_json((folder / LABEL_NAME).read_bytes())
@@ -118,8 +130,11 @@ class Uploads:
 
     def _import_waiting(self) -> None:
         for upload in reversed(self.all()):
-            if upload.state == "waiting" and not self._stop.is_set():
-                self._import(upload)
+            with self._taking:
+                if upload.state != "waiting" or upload.id not in self._uploads or self._stop.is_set():
+                    continue
+                self._uploads[upload.id] = upload.model_copy(update={"state": "watching"})
+            self._import(upload)
         for old in [each for each in self.all() if each.state in ("done", "failed")][MOST_REMEMBERED:]:
             del self._uploads[old.id]
 
@@ -143,6 +158,7 @@ class Uploads:
                     session, recording.id, self._site.zone, path, (), notice=notice, already_analysed=False
                 )
         except _Stopped:
+            note()
             return
         except BadInput as error:
             note(state="failed", notes=[str(error).replace(str(path), upload.name)])

@@ -18,6 +18,7 @@ from gatepost.alert_requests import ALERT_REQUESTS
 from gatepost.control.replies import Failure, Reply
 from gatepost.errors import FAILED, CommandError
 from gatepost.service import REQUESTS, AnalyzeRequest, OnProgress, Service
+from web.app import NO_TELEMETRY
 
 REPORT_EVERY_S = 0.2
 
@@ -68,7 +69,7 @@ def create_control_app(
     service: Service, threads: Executor, import_thread: Executor, stopping: threading.Event
 ) -> FastAPI:
     """Imports have a thread to themselves, because it gives up its priority for good."""
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     kinds = {kind.__name__: kind for kind in (*REQUESTS, *ALERT_REQUESTS, *ACCESS_REQUESTS)}
 
     @app.post("/{name}")

@@ -1,6 +1,7 @@
 """Answers the dashboard's questions about the other processes."""
 
 import os
+import sys
 from collections.abc import Callable, Generator
 from dataclasses import asdict
 from typing import TypeVar, TypeVarTuple
@@ -109,7 +110,13 @@ def forecast(storage: Storage, retention: Retention) -> Disk:
 
 
 def _resident_bytes(pid: int | None) -> int | None:
+    """As the plan counts it, with shared pages divided among their users. Only Linux can tell that."""
+    if not pid:
+        return None
     try:
-        return psutil.Process(pid).memory_info().rss if pid else None
-    except psutil.NoSuchProcess:
+        process = psutil.Process(pid)
+        if sys.platform == "linux":
+            return process.memory_full_info().pss
+        return process.memory_info().rss
+    except psutil.Error:  # It has just ended.
         return None

@@ -34,6 +34,9 @@ def running(app: ASGIApp, listener: socket.socket, certificate: Certificate | No
         ssl_keyfile=certificate.key_file if certificate else None,
         timeout_graceful_shutdown=CLOSE_CONNECTIONS_S,
     )
+    if listener.family != socket.AF_UNIX:
+        # Each connection inherits it. Otherwise a body waits 40 ms for its headers to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server = _QuietServer(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http")
     thread.start()

@@ -1,6 +1,7 @@
 """A dashboard on loopback, over a real store that fake models filled."""
 
 import socket
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -8,42 +9,95 @@ import httpx
 import pytest
 
 from agent.service import Agent
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster
 from gatepost.serving.http import running
 from tests.gatepost.fakes import ColourExecutor, ColourWatcher, write_video
+from tests.web.fakes import FakeHost
 from web.app import create_app
+from web.context import Dashboard
 
 ZONE = ZoneInfo("America/Chicago")
 NOW = datetime(2026, 3, 3, 18, tzinfo=UTC)
+PASSWORD = "correct horse"
+CAMERA = "<b>porch</b>"
+MARKUP = '"><img src=x onerror="document.title=1"> <b>bold</b>'
 
 
 @pytest.fixture
 def agent(tmp_path):
-    with Agent(tmp_path / "data", ZONE, ColourExecutor(), ColourWatcher, write=True) as agent:
+    data = tmp_path / "data"
+    with Agent(data, ZONE, ColourExecutor(), ColourWatcher, write=True, clock=lambda: NOW) as agent:
         yield agent
 
 
 @pytest.fixture
 def events(agent, tmp_path):
-    """Red, green and blue, six seconds apart. The site's midnight falls after the first."""
+    """Red, green and blue, six seconds apart, at night. The site's midnight falls after the first."""
     video = write_video(tmp_path / "porch.mp4", "red", "green", "blue")
-    start = datetime(2026, 3, 2, 23, 59, 55, tzinfo=ZONE)
-    return agent.analyze(video, camera="<b>porch</b>", start=start).events
+    return agent.analyze(video, camera=CAMERA, start=datetime(2026, 3, 2, 23, 59, 55, tzinfo=ZONE)).events
 
 
 @pytest.fixture
-def previews():
-    """The JPEG of each camera that has one, by name."""
-    return {}
+def camera(agent, tmp_path):
+    """One that is never connected to."""
+    config = CameraConfig(name=CAMERA, url="rtsp://127.0.0.1:9/a", user="admin", password="hunter2")
+    Roster(tmp_path / "data").put(config)
+    return config
 
 
 @pytest.fixture
-def url(agent, previews):
-    app = create_app(agent, ZONE, previews.get, lambda: NOW)
-    with socket.create_server(("127.0.0.1", 0)) as listener, running(app, listener):
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+def host(agent):
+    return FakeHost(agent)
 
 
 @pytest.fixture
-def client(url):
-    with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
-        yield client
+def dashboard(agent, host):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        made = Dashboard(agent, host, ZONE, url, ("gate.example",), lambda: NOW)
+        with running(create_app(made), listener):
+            yield made
+            made.stopping.set()
+
+
+@pytest.fixture
+def new_client(dashboard):
+    with ExitStack() as stack:
+
+        def new_client(token=None):
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            options = {"trust_env": False, "verify": False, "timeout": 60}
+            return stack.enter_context(httpx.Client(base_url=dashboard.url, headers=headers, **options))
+
+        yield new_client
+
+
+@pytest.fixture
+def stranger(new_client):
+    return new_client()
+
+
+@pytest.fixture
+def log_in(agent, new_client):
+    """Gives a client with a session, as a browser has. A new name is made a user first."""
+
+    def log_in(name, role="admin"):
+        if name not in [user.name for user in agent.users.all()]:
+            agent.users.add(name, PASSWORD, role)
+        client = new_client()
+        answer = client.post("/api/login", json={"name": name, "password": PASSWORD})
+        client.headers["X-CSRF-Token"] = answer.json()["csrf_token"]
+        return client
+
+    return log_in
+
+
+@pytest.fixture
+def admin(log_in):
+    return log_in("owner")
+
+
+@pytest.fixture
+def viewer(admin, log_in):
+    return log_in("guest", "viewer")

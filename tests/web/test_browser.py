@@ -1,109 +1,232 @@
-"""The dashboard in a real browser."""
+"""Each page in a real browser. tests/gatepost/serving/test_journey.py goes through a whole `serve`."""
+
+import zipfile
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.web.test_live import WELL
+from tests.agent.live import sql, wait_until
+from tests.chromium import click_at, flaws, launched, play_a_little, watched_page
+from tests.gatepost.fakes import write_video
+from tests.web.conftest import CAMERA, MARKUP, PASSWORD
+from tests.web.test_pages import WELL
 
-MARKUP = '<img src=x onerror="document.title=1"> <b>bold</b>'
+PAGES = (
+    *(
+        "/",
+        "/alerts",
+        "/?q=green",
+        "/events/1",
+        "/live",
+        "/timeline",
+        "/ask",
+        "/digests",
+        "/more",
+        "/welcome",
+    ),
+    *("/rules?text=tell me if someone comes", "/cameras", "/notifications", "/users", "/account", "/system"),
+)
 
 
 @pytest.fixture(scope="module")
 def browser(program):
-    with sync_playwright() as playwright:
-        # Chromium would otherwise look up its maker's hosts as it starts.
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=[only_loopback])
+    with launched(program("chromium")) as browser:
+        yield browser
 
 
 @pytest.fixture
-def page(browser, url, events):
-    with browser.new_context(base_url=url, viewport={"width": 390, "height": 800}) as context:
-        page = context.new_page()
-        page.problems = []
-        page.on("console", lambda message: message.type == "error" and page.problems.append(message.text))
-        page.on("pageerror", lambda error: page.problems.append(error))
+def page(browser, dashboard, agent, events):
+    agent.users.add("owner", PASSWORD, "admin")
+    with watched_page(browser, dashboard.url) as page:
+        page.request.post("/api/login", data={"name": "owner", "password": PASSWORD})
         yield page
+        assert page.problems == []
 
 
-def play_a_little(page):
-    """Where the clip starts, once playback has advanced from there."""
-    return page.locator("video").evaluate("""video => new Promise((resolve, reject) => {
-        setTimeout(() => reject(new Error("playback did not advance")), 20000);
-        video.addEventListener("timeupdate", () => {
-            const played = video.played;
-            if (played.length && played.end(0) - played.start(0) > 0.3) resolve(played.start(0));
-        });
-    })""")
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
 
 
-def test_a_clip_plays_from_its_event_by_keyboard(page, events):
+@pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (1440, "light")])
+def test_every_page_shows_markup_as_text_fits_and_passes_axe(page, agent, camera, width, scheme):
+    hostile = MARKUP + "w" * 45
+    sql(agent._site.media, f"UPDATE events SET description = '{hostile}'")
+    agent.users.add(hostile, PASSWORD, "viewer"), agent.keys.make_token(hostile, "viewer")
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    found = []
+    for address in (*PAGES, f"/cameras/{camera.key}", f"/?q={MARKUP}", f"/rules?text={MARKUP}", "/phone"):
+        page.goto(address)
+        expect(page.locator(".working")).to_have_count(0)
+        expect(page.locator("b, img[src=x]")).to_have_count(0)
+        found += flaws(page)
+    assert found == []
+    page.goto("/events/1")
+    expect(page.locator("h1")).to_contain_text(CAMERA)
+    expect(page.locator("#description")).to_contain_text(hostile)
+    page.goto("/ask")
+    page.get_by_label("Your question").fill("what happened today?")
+    press(page, "Ask")
+    expect(page.locator(".answer .card").first).to_contain_text(hostile)
+    expect(page.locator("b, img[src=x]")).to_have_count(0)
+
+
+def test_a_day_is_reviewed_by_keyboard(page, agent, events):
     page.goto("/")
-    still = page.get_by_role("link", name="Play the clip").first
-    expect(still.locator("img")).to_have_js_property("naturalWidth", 160)
-    still.press("Enter")
-    lead_in_s = (events[-1].start - events[-1].clip.start).total_seconds()
-    assert lead_in_s > 1
-    assert play_a_little(page) == pytest.approx(lead_in_s, abs=0.3)
-    expect(page.locator("video")).to_be_focused()
-    assert page.problems == []
+    page.keyboard.type("ja")
+    wait_until(lambda: agent.alerts.all(state="acknowledged"))
+    expect(page.get_by_text("Acknowledged: 1 alert.")).to_be_visible()
+
+    page.locator(f"#event-{events[2].id} a.open").focus()
+    page.keyboard.type("xjxp")
+    expect(page.locator(".card[data-protected]")).to_have_count(2)
+    page.locator(f"#event-{events[0].id} a.open").focus()
+    page.keyboard.press("Delete")
+    page.get_by_role("dialog").get_by_role("button", name="Delete").press("Enter")
+    expect(page.locator(".card")).to_have_count(2)
+
+    with page.expect_download() as started:
+        page.keyboard.type("*e")
+    assert sum(name.endswith(".mp4") for name in zipfile.ZipFile(started.value.path()).namelist()) == 2
+    page.locator(f"#event-{events[2].id} a.open").press("Enter")
+    lead_in_s = (events[2].start - events[2].clip.start).total_seconds()
+    page.wait_for_url("**/events/*")
+    assert play_a_little(page.locator(".stage video")) == pytest.approx(lead_in_s, abs=0.3)
 
 
-def test_search_finds_an_event_and_plays_the_matching_moment(page, agent, events):
+def test_new_events_come_without_losing_the_selection_or_what_was_typed(page, agent, events, tmp_path):
+    with page.expect_response("**/api/updates"):
+        page.goto("/")
+    page.locator(f"#event-{events[0].id} .pick input").check()
+    page.get_by_role("searchbox").fill("half a wo")
+    agent.analyze(write_video(tmp_path / "later.mp4", "red"), camera="yard")
+    expect(page.locator(".card")).to_have_count(4)
+    expect(page.locator("#num-picked")).to_have_text("1 selected")
+    expect(page.get_by_role("searchbox")).to_have_value("half a wo")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+
+
+def test_a_card_plays_under_the_pointer_and_a_match_from_its_moment(page, agent, events):
     page.goto("/")
     page.get_by_role("searchbox").fill("green")
     page.keyboard.press("Enter")
-    expect(page.locator(".card").first).to_contain_text("green coat")
-    page.locator(".still").first.click()
-    moment = agent.search("green").results[0].at
-    assert play_a_little(page) == pytest.approx((moment - events[1].clip.start).total_seconds(), abs=0.3)
-    assert page.problems == []
+    page.locator("#results a.open").first.hover()
+    offset_s = (agent.search("green").results[0].at - events[1].clip.start).total_seconds()
+    assert play_a_little(page.locator(".peek video")) == pytest.approx(offset_s, abs=0.3)
+    page.locator("#results a.open").first.click()
+    page.wait_for_url("**/events/*")
+    assert play_a_little(page.locator(".stage video")) == pytest.approx(offset_s, abs=0.3)
 
 
-def test_markup_shows_as_text_and_fits_a_phone(page, agent, events, monkeypatch):
-    hostile = events[0].model_copy(update={"description": MARKUP + "w" * 200})
-    monkeypatch.setattr(agent, "events", lambda **_: [hostile])
-    page.goto("/")
-    expect(page.locator(".description")).to_contain_text(MARKUP)
-    expect(page.locator(".camera")).to_have_text("<b>porch</b>")
-    expect(page.locator("html")).to_have_js_property("scrollWidth", 390)
-    page.goto(f'/search?q=">{MARKUP}')
-    expect(page.get_by_role("searchbox")).to_have_value(f'">{MARKUP}')
-    expect(page.locator("b")).to_have_count(0)
-    assert page.problems == []
+def test_an_event_shows_its_box_and_its_likes_and_takes_a_question(page, events):
+    page.goto(f"/events/{events[0].id}")
+    is_drawn = "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(Boolean)"
+    wait_until(lambda: page.locator(".stage canvas").evaluate(is_drawn))
+    expect(page.locator("#why")).to_contain_text("Why it alerted")
+    expect(page.locator("[id^=similar] .card")).to_have_count(2)
+    page.get_by_label("Your question").fill("Is the person wearing red?")
+    press(page, "Ask")
+    expect(page.locator(".answer .lead")).to_contain_text("Yes")
 
 
 def test_a_lost_clip_says_so(page, agent, events):
-    agent.clip_path(events[-1].id).unlink()
-    page.goto("/")
-    page.locator(".still").first.click()
-    expect(page.get_by_role("alert")).to_contain_text("missing")
+    agent.clip_path(events[0].id).unlink()
+    page.goto(f"/events/{events[0].id}")
+    expect(page.locator(".stage").get_by_role("alert")).to_contain_text("missing")
+    page.problems.clear()
 
 
-def test_the_live_page_follows_pictures_and_health(page, agent, events, previews, monkeypatch):
-    cameras = []
-    monkeypatch.setattr(agent, "camera_status", lambda: cameras)
+def test_live_falls_back_to_pictures_and_follows_health(page, agent, events, host, camera, monkeypatch):
+    status = [WELL.model_copy(update={"name": CAMERA})]
+    monkeypatch.setattr("agent.cameras.setup.camera_status", lambda _: status)
+    host.pictures[CAMERA] = agent.snapshot_path(events[0].id).read_bytes()
     page.goto("/live")
-    expect(page.locator("main")).to_contain_text("No cameras yet")
-    cameras.append(WELL)
-    expect(page.locator(".card")).to_contain_text("Watching", timeout=30_000)
-    previews["porch"] = agent.snapshot_path(events[0].id).read_bytes()
-    cameras[0] = WELL.model_copy(update={"state": "offline", "faults": [MARKUP]})
-    expect(page.locator(".card img")).to_have_js_property("naturalWidth", 160, timeout=30_000)
-    expect(page.locator(".card")).to_contain_text(MARKUP, timeout=30_000)
-    expect(page.locator("html")).to_have_js_property("scrollWidth", 390)
+    expect(page.locator(".stage img")).to_have_js_property("naturalWidth", 160)
+    status[0] = status[0].model_copy(update={"state": "offline", "online": False, "faults": ["no route"]})
+    expect(page.locator(".card")).to_contain_text("No route.")
+    expect(page.locator(".stage img")).to_have_count(0)
 
 
-def test_a_span_plays_and_downloads(page, agent, events, monkeypatch):
-    clip = agent.clip_path(events[0].id)
-    monkeypatch.setattr(agent, "camera_status", lambda: [WELL])
-    monkeypatch.setattr(agent, "is_recorded", lambda *_: True)
-    monkeypatch.setattr(agent, "span_path", lambda *_: clip)
-    page.goto("/footage")
-    page.get_by_label("From").fill("2026-03-03T09:30:05")
-    page.get_by_role("button", name="Play").click()
-    assert play_a_little(page) == pytest.approx(0, abs=0.3)
-    with page.expect_download() as started:
-        page.get_by_role("link", name="Download").click()
-    assert started.value.suggested_filename == "porch 2026-03-03 09.30.05.mp4"
-    assert started.value.path().read_bytes() == clip.read_bytes()
+def test_lines_and_masks_are_drawn_typed_and_dragged(page, agent, camera):
+    page.goto(f"/cameras/{camera.key}")
+    expect(page.locator(".board img")).to_have_js_property("naturalWidth", 160)
+    board = page.locator(".board svg")
+    press(page, "Add a line")
+    click_at(board, (0.5, 0.1), (0.5, 0.9))
+    box = board.bounding_box()
+    board.locator("circle").first.drag_to(
+        board, target_position={"x": box["width"] / 4, "y": box["height"] / 2}
+    )
+    press(page, "Add a privacy mask")
+    page.get_by_label("Points").last.fill("0,0 30,0 30,30")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("It applies from now on.")).to_be_visible()
+    layout = agent.setup.get(camera.key).layout
+    assert (*layout.lines[0].start, *layout.lines[0].end) == pytest.approx((0.25, 0.5, 0.5, 0.9), abs=0.01)
+    assert layout.privacy[0].corners == ((0, 0), (0.3, 0), (0.3, 0.3))
+
+    page.get_by_label("Keep").select_option("events")
+    press(page, "Save settings")
+    wait_until(lambda: agent.setup.config(camera.key).record == "events")
+    assert agent.setup.config(camera.key).password == "hunter2"
+
+
+def test_the_forms_of_settings_store_what_was_entered(page, agent, host):
+    page.goto("/notifications")
+    page.get_by_label("From").fill("22:00"), page.get_by_label("To", exact=True).fill("06:30")
+    press(page, "Save hours"), press(page, "2 hours"), press(page, "Away")
+    expect(page.get_by_role("button", name="Away")).to_have_attribute("aria-pressed", "true")
+    chosen = agent.alerts.preferences()
+    assert ([str(at) for at in chosen.quiet_hours], chosen.snoozed_until.hour) == (
+        ["22:00:00", "06:30:00"],
+        14,
+    )
+
+    page.goto("/rules")
+    page.get_by_label("Say what you want").fill("every day at 9 send me what happened")
+    press(page, "Check"), press(page, "Save schedule")
+    row = page.locator("[id^=schedule-]", has_text="every day at 9")
+    row.locator("summary").click()
+    row.get_by_label("At", exact=True).fill("08:15"), row.get_by_label("Sun").uncheck()
+    row.get_by_role("button", name="Save").click()
+    expect(row).to_contain_text("08:15")
+    assert agent.schedules.all()[-1].schedule.weekdays == (0, 1, 2, 3, 4, 5)
+
+    page.goto("/users")
+    page.get_by_label("What it is for").fill("Home Assistant")
+    press(page, "Create token")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    assert agent.keys.caller(page.get_by_label("The token is shown").input_value()).role == "viewer"
+
+    page.goto("/system")
+    page.get_by_label("For describing").select_option("maker/big")
+    page.get_by_role("button", name="Use").first.click()
+    expect(page.get_by_text("Chosen.")).to_be_visible()
+    assert host.chosen == {False: "maker/big"}
+
+
+def test_the_first_run_shows_a_download_finds_a_camera_and_takes_a_file(page, agent, tmp_path):
+    page.goto("/welcome")
+    expect(page.locator("#downloads")).to_contain_text("100 MB of 500 MB")
+    press(page, "Find"), page.get_by_role("button", name="<b>Gate</b>").click()
+    expect(page.get_by_label("Address", exact=True)).to_have_value("onvif://127.0.0.1:9")
+    with agent.uploads.importing():
+        page.locator("[type=file]").set_input_files(write_video(tmp_path / "shed é.mp4", "blue", "red"))
+        page.get_by_role("link", name="2 events").click()
+    expect(page.locator(".card")).to_have_count(2)
+
+
+def test_a_revoked_session_is_sent_to_the_login_and_back(page, agent):
+    page.goto("/live")
+    agent.keys.revoke("session", agent.keys.all("session")[0].id)
+    page.get_by_label("Name").fill("owner"), page.get_by_label("Password").fill(PASSWORD)
+    assert flaws(page) == []
+    press(page, "Log in")
+    expect(page.locator("h1")).to_have_text("Live")
+
+
+def test_chromium_would_install_it(page):
+    page.goto("/")
+    page.evaluate("navigator.serviceWorker.ready.then(() => null)")
+    errors = page.context.new_cdp_session(page).send("Page.getInstallabilityErrors")["installabilityErrors"]
+    assert {each["errorId"] for each in errors} <= {"in-incognito"}

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from agent.imports import uploads
 from agent.imports.uploads import Upload
 from agent.results import Result
-from web.api.shapes import takes
+from web.api.shapes import Done, takes
 from web.context import Context
 from web.guards.access import api_routes
 
@@ -48,3 +48,10 @@ async def upload_video(
             await run_in_threadpool(file.write, piece)
         await run_in_threadpool(stack.close)  # It waits for the disk.
     return upload
+
+
+@routes.delete("/uploads/{upload_id}")
+def cancel_upload(context: Context, upload_id: str) -> Done:
+    """Only while it waits."""
+    context.agent.uploads.cancel(upload_id)
+    return Done()

@@ -1,0 +1,93 @@
+"""A stand-in for the other processes."""
+
+import time
+
+from agent.errors import AgentError
+from agent.retention.policy import Retention
+from gatepost.serving.hosting import forecast
+from web.host import (
+    Download,
+    EngineFigures,
+    Experts,
+    FoundCamera,
+    LoadedModel,
+    MemoryPlan,
+    Model,
+    Models,
+    Process,
+    System,
+    Writing,
+)
+
+MB = 10**6
+
+
+class FakeHost:
+    def __init__(self, agent):
+        self.agent, self.is_engine_up = agent, True
+        self.pictures, self.handed_in, self.chosen, self.coming = {}, [], {}, []
+        self.num_videos = 0
+
+    def picture(self, camera):
+        return self.pictures.get(camera)
+
+    def video(self, key):
+        self.num_videos += 1
+        try:
+            while True:
+                yield b"no browser plays this"
+                time.sleep(0.05)
+        finally:
+            self.num_videos -= 1
+
+    def hand_in(self, key, picture):
+        self.handed_in.append((key, picture))
+
+    def discover(self):
+        return [FoundCamera(url="onvif://127.0.0.1:9", name="<b>Gate</b>", model=None)]
+
+    def system(self):
+        experts = Experts(hits=900, misses=100, hit_rate=0.9, read_bytes=70 * MB)
+        caches = {"prefix_cache_bytes": 3 * MB, "expert_cache_bytes": 40 * MB}
+        loaded = LoadedModel(model="maker/small", backend="cpu", kv="k8v4", experts=experts, **caches)
+        writing = Writing(answers=1, prompt_tokens=90, prefill_tps=300, decode_tps=42.5, seconds=1.5)
+        sizes = {"memory_bytes": 6000 * MB, "budget_bytes": 3000 * MB, "process_bytes": {"engine": 900 * MB}}
+        is_up = self.is_engine_up
+        return System(
+            processes=[
+                Process(name="engine", used_bytes=700 * MB if is_up else None, planned_bytes=900 * MB)
+            ],
+            plan=MemoryPlan(model="maker/small", reasons=["It fits."], **sizes) if is_up else None,
+            engine=EngineFigures(queue_depth=2, writing=writing, models=[loaded]) if is_up else None,
+            backlog=self.agent.backlog(),
+            disk=forecast(self.agent.storage(), Retention()),
+            faults=[] if is_up else ["the engine is restarting"],
+        )
+
+    def models(self):
+        if not self.is_engine_up:
+            raise AgentError("the engine is restarting")
+        facts = {
+            "role": "vision",
+            "in_use": False,
+            "downloaded": False,
+            "download_bytes": 500 * MB,
+            "note": "",
+        }
+        return Models(
+            models=[Model(model=name, **facts) for name in ("maker/small", "maker/big")],
+            chosen=self.chosen.get(False),
+            chosen_large=self.chosen.get(True),
+            overridden=False,
+        )
+
+    def choose_model(self, model, is_large):
+        self.chosen[is_large] = model
+
+    def download(self):
+        self.coming = [
+            Download(model="maker/small", state="downloading", done_bytes=100 * MB, total_bytes=500 * MB)
+        ]
+
+    def downloads(self):
+        return self.coming

@@ -1,0 +1,71 @@
+"""Requests that are too large, too deep, too many or malformed."""
+
+import http.client
+import json
+import re
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.agent.live import wait_until
+from web.flows import MOST_AT_ONCE
+
+JSON = {"Content-Type": "application/json"}
+
+
+@pytest.mark.parametrize(
+    ("path", "length", "limit"),
+    [
+        ("/api/login", 16_001, "16 kB"),
+        ("/api/rules", 32 * 10**6 + 1, "32 MB"),
+        ("/api/uploads?name=a.mp4", 16 * 10**9 + 1, "16 GB"),
+    ],
+)
+def test_a_large_body_is_refused_before_it_is_sent(agent, dashboard, path, length, limit):
+    token = agent.keys.make_token("script", "admin").token
+    with closing(http.client.HTTPConnection(dashboard.url.removeprefix("http://"), timeout=30)) as connection:
+        headers = JSON | {"Authorization": f"Bearer {token}", "Content-Length": str(length)}
+        connection.request("POST", path, headers=headers)
+        answer = connection.getresponse()
+        assert (answer.status, limit in json.load(answer)["error"]) == (413, True)
+
+
+def test_a_body_of_no_stated_length_is_bounded_too(stranger):
+    assert stranger.post("/api/login", content=iter([b" " * 9000] * 2), headers=JSON).status_code == 413
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"[" * 33 + b"]" * 33, "32 levels"),
+        (b"[" * 10**6, "32 levels"),
+        (("[" * 33).encode("utf-16"), "UTF-8"),
+        (b"{", "not valid JSON"),
+        (b'{"text": "' + b"[" * 2001 + b'"}', "2,?000"),
+        (b'{"text": "who?", "txet": 1}', "txet"),
+        (b'{"text": "who?", "about": 1e999}', "about"),
+    ],
+    ids=range(7),
+)
+def test_bad_json_is_named(admin, body, cause):
+    answer = admin.post("/api/ask", content=body, headers=JSON)
+    assert answer.status_code == 400
+    assert re.search(cause, answer.json()["error"])
+
+
+def test_a_form_is_not_taken_for_json(admin):
+    assert admin.post("/api/ask", data={"text": "who?"}).status_code == 415
+
+
+def test_streams_are_bounded_and_a_closed_one_makes_room(admin, camera, host, monkeypatch):
+    monkeypatch.setitem(MOST_AT_ONCE, "live videos", 2)
+
+    def status():
+        return stack.enter_context(admin.stream("GET", f"/api/cameras/{camera.key}/video")).status_code
+
+    with ExitStack() as stack:
+        assert [status() for _ in range(3)] == [200, 200, 429]
+        assert admin.get("/").status_code == 200
+    wait_until(lambda: host.num_videos == 0)
+    with ExitStack() as stack:
+        assert status() == 200
