@@ -8,7 +8,7 @@ LEAST_CAMERAS = 2
 """Room is kept for this many, so that adding the first cameras does not change the model."""
 
 # From benchmarks/memory.py, and for a camera, benchmarks/soak.py.
-_SERVER = 140 * MB
+_SERVER = 210 * MB
 _RECORDER = 60 * MB
 _DETECTOR = 480 * MB
 _EACH_CAMERA = 40 * MB

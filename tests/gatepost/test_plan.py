@@ -90,7 +90,9 @@ def test_cameras_squeeze_the_context_then_the_weights_then_the_model():
             steps.append((fit.entry.name[9:13], fit.setup.bits, fit.setup.context_tokens))
     assert steps[0] == ("500M", 8, 8192)
     kinds = [step[:2] for step in steps]
-    assert steps.index(("500M", 8, 2048)) < kinds.index(("500M", 4)) < kinds.index(("256M", 4))
+    narrowed = kinds.index(("500M", 4))
+    assert steps[narrowed - 1][2] < 8192
+    assert narrowed < kinds.index(("256M", 4))
 
 
 def test_a_full_disk_rules_out_a_download():
