@@ -26,6 +26,8 @@ from agent.browsing.browser import Browser
 from agent.cameras.setup import CameraSetup
 from agent.clock import Clock, system_clock
 from agent.delivery.destinations import Destinations
+from agent.engines.book import Engines
+from agent.engines.routing import Router
 from agent.footage.library import Library
 from agent.footage.parcels import Parcels
 from agent.footage.reindex import reindex
@@ -99,25 +101,26 @@ class Agent:
         eyes: Eyes = BLIND,
     ) -> None:
         self._zone = zone
-        self._executor = executor
+        self.engines = Engines(data, zone, clock)
+        self._executor, self._executor_for = executor, Router(self.engines, executor, clock).executor
         self._clock = clock
         self._database = Database(data, write=write)
         self._site = Site(self._database, Media(data), Roster(data), zone, clock)
-        self._jobs = JobRunner(self._database, Tasks(self._site, executor), clock)
+        self._jobs = JobRunner(self._database, Tasks(self._site, self._executor_for("describe")), clock)
         self._importer = Importer(self._site, self._jobs, new_watcher)
         self._library = Library(self._site)
         self._eyes = eyes
         self._is_live = False
-        self.rules = RuleBook(self._site, executor)
+        self.rules = RuleBook(self._site, self._executor_for("check"))
         self.alerts = Inbox(self._site)
         self.destinations = Destinations(self._site)
-        self.schedules = Schedules(self._site, executor, eyes)
+        self.schedules = Schedules(self._site, self._executor_for("review"), eyes)
         self.users, self.keys = Users(self._site), Keys(self._site)
         self.setup = CameraSetup(self._site, self.keys)
         self.browser = Browser(self._site)
         self.parcels = Parcels(self._site, self._library)
         self.uploads = Uploads(self._site, self._importer)
-        self._desk = Desk(self._site, executor, eyes)
+        self._desk = Desk(self._site, self._executor_for("ask"), eyes)
 
     def __enter__(self) -> Self:
         return self
@@ -155,7 +158,7 @@ class Agent:
         if (
             describe and not self._is_live
         ):  # Or else `serve` checks worded conditions, and this need not wait.
-            for _ in Checker(self._site, self._executor).steps(only_history=True):
+            for _ in Checker(self._site, self._executor_for("check")).steps(only_history=True):
                 request.progress(Progress(stage="describe", done=0, total=None))
         return analysis
 
@@ -257,7 +260,7 @@ class Agent:
         """A yes/no question about one moment of a video, or about a picture. The store is not used."""
         question = checked_closed_question(question)
         scene = scene_in_file(path, at_s, self._eyes.new_detector)
-        verdict = look(scene, question, Judge(self._executor, Priority.PERSON_WAITING))
+        verdict = look(scene, question, Judge(self._executor_for("ask"), Priority.PERSON_WAITING))
         return Look(answer=verdict.answer, probability=round(verdict.probability, 3), basis=verdict.basis)
 
     def names(self) -> list[NamedThing]:
@@ -294,7 +297,7 @@ class Agent:
         self._is_live, self.schedules.free_space = True, upkeep.run
         try:
             with (
-                run_alerts(self._site, self._executor, link) as on_stored,
+                run_alerts(self._site, self._executor_for, link) as on_stored,
                 run_schedules(self._site, self.schedules),
                 self.uploads.importing(retention),
                 Periodic("noting logins", self.keys.store_use, 300).running(

@@ -10,6 +10,7 @@ from agent.alerts.sentinel import Sentinel
 from agent.delivery.courier import Courier
 from agent.delivery.describing import describe_in_time
 from agent.delivery.mqtt import Bridge
+from agent.engines.entries import Task
 from agent.jobs.executor import Executor
 from agent.periodic import Periodic
 from agent.site import Site
@@ -19,9 +20,12 @@ SEND_EVERY_S = 0.25
 
 
 @contextmanager
-def run_alerts(site: Site, executor: Executor, link: str | None) -> Iterator[Callable[[], None]]:
+def run_alerts(
+    site: Site, executor_for: Callable[[Task], Executor], link: str | None
+) -> Iterator[Callable[[], None]]:
     """Yields what to call when an event has been stored. No thread that sends ever waits for a model."""
-    stop, sentinel, checker = threading.Event(), Sentinel(site), Checker(site, executor)
+    stop, sentinel, checker = threading.Event(), Sentinel(site), Checker(site, executor_for("check"))
+    describer = executor_for("describe")
 
     def judge() -> None:
         sentinel.judge_arrivals()
@@ -39,7 +43,7 @@ def run_alerts(site: Site, executor: Executor, link: str | None) -> Iterator[Cal
         judging = Periodic("applying rules", judge, ROUND_S)
         checking = Periodic("checking conditions", check, ROUND_S, may_be_left=True)
         describing = Periodic(
-            "describing alerts", lambda: describe_in_time(site, executor), ROUND_S, may_be_left=True
+            "describing alerts", lambda: describe_in_time(site, describer), ROUND_S, may_be_left=True
         )
         bridging = Periodic("publishing to MQTT", bridge.publish, ROUND_S)
         watching = Periodic("watching for camera faults", Outages(site).watch, 2 * ROUND_S)

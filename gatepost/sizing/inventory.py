@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from gatepost.control.address import find_listener
+from gatepost.remotes import needs_local_model
 from gatepost.service import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import line_up, size_up
@@ -42,7 +43,9 @@ def take_inventory(settings: Settings) -> list[Item]:
     sound = (fit.entry.model for fit in ranking.fits if "self-test" not in notes[fit.entry.model])
     wanted, large = owners_model(settings), owners_large_model(settings)
     in_use = {full_name(wanted) if wanted else next(sound, None), *_helpers(settings)}
-    if large:
+    if not needs_local_model(settings):
+        in_use = {*_helpers(settings)}
+    elif large:
         in_use = {*needed_models(settings), full_name(large)}
 
     def item(model: str, role: str, size: int | None = None, *, has_run: bool) -> Item:
@@ -60,6 +63,8 @@ def take_inventory(settings: Settings) -> list[Item]:
 
 
 def needed_models(settings: Settings) -> list[str]:
+    if not needs_local_model(settings):
+        return _helpers(settings)
     lineup = line_up(settings)
     extras = [lineup.first.options.draft_model, lineup.large.model if lineup.large else None]
     return [lineup.first.model, *filter(None, extras), *_helpers(settings)]
