@@ -91,7 +91,8 @@ class Router:
         except Unavailable as error:
             # One that is too slow for alerts may still be quick enough to describe.
             until = self._clock() + timedelta(seconds=min(error.wait_s or REST_S, LONGEST_REST_S))
-            if error.wait_s or route.fallback:
+            # With no fallback, only the backlog is spared the wait, since indexing queues behind it.
+            if error.wait_s or route.fallback or limits == FOR_THE_REST:
                 self._rests[name, None if error.wait_s else limits] = _Rest(entry, until, str(error))
             raise
 

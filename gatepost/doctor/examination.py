@@ -13,7 +13,7 @@ from contextlib import closing
 import vlm_engine
 from agent.results import CameraStatus
 from gatepost.control.address import find_listener
-from gatepost.doctor import access, alerts, models
+from gatepost.doctor import access, alerts, engines, models
 from gatepost.doctor.check import Check
 from gatepost.errors import OPENCV_REMEDY, CommandError, explain, opencv_failure
 from gatepost.local import LocalService
@@ -41,6 +41,7 @@ def examine(settings: Settings) -> list[Check]:
         ("cameras", _cameras, "Mend the cause, or add the cameras again."),
         ("alerts", alerts.alerts, "Mend the cause, or restore the data folder from a backup."),
         ("dashboard", access.admins, "Mend the cause, or restore the data folder from a backup."),
+        ("engines", engines.engines, "Mend that file, or move it away and add the engines again."),
         ("VLM", models.vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL."),
         (
             "large VLM",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gatepost.control.address import find_listener
 from gatepost.doctor.check import Check
 from gatepost.errors import CommandError
+from gatepost.remotes import needs_local_model
 from gatepost.service import ModelChoice, ModelInUseRequest
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import Lineup, is_slow, size_up
@@ -29,6 +30,9 @@ def embeddings(_: Settings) -> Iterator[Check]:
 
 
 def vlm(settings: Settings) -> Iterator[Check]:
+    if not needs_local_model(settings):
+        yield Check("VLM", "ok", "not needed: every task goes to another engine, with no fallback")
+        return
     wanted = owners_model(settings)
     if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
         yield _cached("VLM", full_name(wanted))
@@ -57,7 +61,7 @@ def vlm(settings: Settings) -> Iterator[Check]:
 
 
 def large_vlm(settings: Settings) -> Iterator[Check]:
-    if not (wanted := owners_large_model(settings)):
+    if not (wanted := owners_large_model(settings)) or not needs_local_model(settings):
         return
     name, model = "large VLM", full_name(wanted)
     remedy = "The usual model answers meanwhile. To do without: gatepost models use none --large"

@@ -17,12 +17,13 @@ PUBLIC = {
 FOR_PHONES = {"POST /api/phone/pictures"}
 VIEWERS_MAY_SEND = {
     *("POST /ask", "POST /api/ask", "POST /api/ask/stream", "POST /api/exports"),
+    "POST /v1/chat/completions",
     *("POST /api/logout", "PUT /api/me/password", "DELETE /api/sessions/{session_id}"),
 }
 VIEWERS_MAY_NOT_READ = {
     *("GET /welcome", "GET /cameras", "GET /cameras/{camera}", "GET /notifications", "GET /users"),
     *("GET /api/cameras/{camera}", "GET /api/notifications", "GET /api/users", "GET /api/tokens"),
-    *("GET /api/models", "GET /api/models/downloads"),
+    *("GET /api/models", "GET /api/models/downloads", "GET /engines", "GET /api/engines"),
 }
 ROUTES = {f"{method} {r.path}" for router in ROUTERS for r in router.routes for method in r.methods}
 

@@ -74,6 +74,12 @@ def notifications(context: Context) -> Response:
     return render(context, "settings/notifications.html", values | {"own_url": context.dashboard.url})
 
 
+@routes.get("/engines")
+@allow(Access.ADMIN)
+def engines(context: Context) -> Response:
+    return render(context, "settings/engines.html", {"found": context.agent.engines.all()})
+
+
 @routes.get("/users")
 @allow(Access.ADMIN)
 def users(context: Context) -> Response:
