@@ -1,17 +1,29 @@
 """A vision-language runtime on MLX. Importing it is quick: MLX itself loads with the first model."""
 
 from vlm_engine.answering.stream import Stream
+from vlm_engine.chat import Chat, Sampling, Tool, Turn
 from vlm_engine.diagnosis import Finding, diagnose
 from vlm_engine.engine import DEFAULT_MODEL, Engine, Status
-from vlm_engine.errors import Cancelled, DoesNotFit, EngineBusy, ModelError, WeightsLost
+from vlm_engine.errors import (
+    BadRequest,
+    Cancelled,
+    DoesNotFit,
+    EngineBusy,
+    ModelError,
+    PromptTooLong,
+    WeightsLost,
+)
 from vlm_engine.experts.trace import Trace
 from vlm_engine.experts.use import ExpertUse
-from vlm_engine.generation import Choice, Generation, Question
+from vlm_engine.generation import Choice, Generation, Question, TokenScore, ToolCall
 from vlm_engine.options import Options
+from vlm_engine.responder import Responder
 
 __all__ = [
     "DEFAULT_MODEL",
+    "BadRequest",
     "Cancelled",
+    "Chat",
     "Choice",
     "DoesNotFit",
     "Engine",
@@ -21,10 +33,17 @@ __all__ = [
     "Generation",
     "ModelError",
     "Options",
+    "PromptTooLong",
     "Question",
+    "Responder",
+    "Sampling",
     "Status",
     "Stream",
+    "TokenScore",
+    "Tool",
+    "ToolCall",
     "Trace",
+    "Turn",
     "WeightsLost",
     "diagnose",
 ]

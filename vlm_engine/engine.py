@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from vlm_engine import hub, scheduler
 from vlm_engine.answering.limits import check_list, check_request, checked_questions
 from vlm_engine.answering.stream import Stream
+from vlm_engine.chat import Chat
 from vlm_engine.diagnosis import prepare_host
 from vlm_engine.errors import WeightsLost, explained
 from vlm_engine.experts.trace import Trace
 from vlm_engine.experts.use import ExpertUse
-from vlm_engine.generation import Choice, Generation, Question
+from vlm_engine.generation import Choice, Generation, Question, TokenScore
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import Options
 from vlm_engine.scheduler import Job, Steps
@@ -98,6 +99,21 @@ class Engine:
             lambda put: self._submit(
                 lambda a: a.generate(prompt, system, images, max_tokens, schema, put, trace), priority
             )
+        )
+
+    def chat(self, chat: Chat, *, priority: int = 0) -> Generation:
+        """Writes a conversation's next turn. Chats of one priority are batched as they arrive."""
+        return self.stream_chat(chat, priority=priority).result()
+
+    def stream_chat(self, chat: Chat, *, priority: int = 0) -> Stream:
+        prepare_host()  # It must come before MLX, which these import.
+        from vlm_engine.chatting.reply import Listener
+        from vlm_engine.chatting.script import script_for
+
+        script, scores = script_for(chat), list[TokenScore]()
+        return Stream(
+            lambda put: self._submit(lambda a: a.chat(script, Listener(put, scores), priority), priority),
+            scores,
         )
 
     def generate_each(

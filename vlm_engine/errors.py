@@ -12,6 +12,14 @@ class ModelError(Exception):
         super().__init__(" ".join(message.split()))
 
 
+class BadRequest(ModelError):
+    """The fault is in what was asked, so asking again will not help."""
+
+
+class PromptTooLong(BadRequest):
+    pass
+
+
 class Cancelled(ModelError):
     pass
 

@@ -10,6 +10,24 @@ Finish = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """As JSON."""
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class TokenScore:
+    """The model's own, before any temperature, penalty or schema."""
+
+    spelling: bytes
+    logprob: float
+    rivals: tuple["TokenScore", ...] = ()
+    """The likeliest tokens at its place, which may include it."""
+
+
+@dataclass(frozen=True)
 class Generation:
     text: str
     """The answer, without any thinking that came before it."""
@@ -33,6 +51,17 @@ class Generation:
     """What streaming cost after the first new token; None if no experts are streamed."""
     prompt_experts: ExpertUse | None = None
     """Likewise up to that token."""
+    first_token_s: float = 0
+    """The part of `total_s` up to the first new token."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    scores: tuple[TokenScore, ...] = ()
+    """For each token, if they were asked for and the engine has them."""
+    unlisted_tokens: int = 0
+    """A remote engine tells how many it wrote, but not their ids."""
+
+    @property
+    def written_tokens(self) -> int:
+        return len(self.tokens) + self.unlisted_tokens
 
 
 @dataclass(frozen=True)

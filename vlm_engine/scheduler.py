@@ -13,8 +13,9 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from vlm_engine.errors import Cancelled, EngineBusy
@@ -34,6 +35,7 @@ class Job(Generic[T]):
         """What it must have to itself during a step."""
         self.outcome: Future[T] = Future()
         self.is_cancelled = False
+        self.is_shielded = False
         self.lent_s = 0.0
         self._steps = steps
 
@@ -72,7 +74,7 @@ def _release_frames(error: BaseException | None) -> None:
         error = error.__cause__ or error.__context__
 
 
-_jobs: list[Job[Any]] = []  # In order of arrival.
+_jobs: list[Job[Any]] = []  # In order of arrival, but for those that stepped back.
 _stepping: list[Job[Any]] = []  # Each has given way to the next.
 _changed = threading.Condition()
 _thread = threading.Thread(target=lambda: _serve(), name="models", daemon=True)
@@ -106,7 +108,7 @@ def give_way() -> None:
     if threading.current_thread() is not _thread:
         return
     job, busy = _stepping[-1], {each.owner for each in _stepping}
-    while not job.is_cancelled:
+    while job.is_shielded or not job.is_cancelled:
         with _changed:
             urgent = [each for each in _jobs if each.priority < job.priority and each.owner not in busy]
         if not urgent:
@@ -115,6 +117,24 @@ def give_way() -> None:
         _step(min(urgent, key=lambda each: each.priority))
         job.lent_s += time.perf_counter() - began
     raise Cancelled("The request was cancelled")
+
+
+def step_back() -> None:
+    """From inside a step: the other jobs of its priority go before its next."""
+    with _changed:
+        _jobs.remove(_stepping[-1])
+        _jobs.append(_stepping[-1])
+
+
+@contextmanager
+def shielded() -> Iterator[None]:
+    """For part of a step that does other jobs' work too, and so must end even if this one is cancelled."""
+    job = _stepping[-1]
+    job.is_shielded = True
+    try:
+        yield
+    finally:
+        job.is_shielded = False
 
 
 def own_clock_s() -> float:

@@ -9,10 +9,13 @@ from llguidance import LLTokenizer
 from PIL.Image import Image
 
 from vlm_engine.answering import choices, schemas, writing
-from vlm_engine.answering.meter import Meter
+from vlm_engine.answering.meter import Meter, WallMeter
 from vlm_engine.answering.reading import Read, Reader
 from vlm_engine.answering.transcript import OnText, Speller, Transcript
 from vlm_engine.answering.writing import Answer
+from vlm_engine.chatting.crowd import Crowd
+from vlm_engine.chatting.reply import Kit, Listener, Reply
+from vlm_engine.chatting.script import Script
 from vlm_engine.experts.trace import Trace
 from vlm_engine.generation import Choice, Generation, Question
 from vlm_engine.runtime.model import Model
@@ -21,12 +24,15 @@ from vlm_engine.scheduler import Steps
 
 T = TypeVar("T")
 
+_UNSTATED_CONTEXT_TOKENS = 8192
+
 
 class Answerer:
     def __init__(self, model: Model, cache_bytes: int) -> None:
         self.model = model
         self.reader = Reader(model, cache_bytes)
         self._speller = Speller(model.prompter.tokenizer)
+        self._crowds: dict[int, Crowd] = {}
 
     def generate(
         self,
@@ -48,6 +54,21 @@ class Answerer:
         )
         steps = self._generate(Message(prompt, system), images, max_tokens, constraint, transcript, meter)
         return (yield from meter.measure(steps))
+
+    def chat(self, script: Script, listener: Listener, priority: int) -> Steps[Generation]:
+        model, message = self.model, script.message
+        fresh = Crowd(model.backend, model.context_tokens or _UNSTATED_CONTEXT_TOKENS)
+        crowd, meter = self._crowds.setdefault(priority, fresh), WallMeter()
+        with crowd.seat() as seat:
+            yield from crowd.wait_in_line(seat)
+            prompt = self.reader.encode(message, (yield from self.reader.prepare([message], script.pictures)))
+            kit = Kit(model, self._speller, lambda: self._vocabulary)
+            reply = Reply(kit, script, prompt.ids.size, meter, listener)
+            yield from crowd.wait_for_room(seat, prompt.ids.size + reply.answer.room)
+            encoded_s, read = meter.seconds(), (yield from self.reader.read(message, prompt))
+            del prompt
+            kv_bytes = yield from crowd.write(read.context, read.logits, reply.take)
+        return reply.result(encoded_s, read.cached_tokens, kv_bytes)
 
     def generate_each(
         self, prompts: Sequence[str], system: str | None, images: Sequence[Image], max_tokens: int

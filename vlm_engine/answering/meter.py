@@ -1,5 +1,6 @@
 """Measures one request's steps, and not the turns that others take between them."""
 
+import time
 from contextlib import closing
 from typing import TypeVar
 
@@ -42,3 +43,14 @@ class Meter:
                         self._cache.trace = None
                 spent_s, used = self.seconds(), self.experts() or used
                 yield
+
+
+class WallMeter(Meter):
+    """For a request in a batch, whose work is done in others' steps too. It counts no experts."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self._began_s = time.perf_counter()
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began_s

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from PIL.Image import Image
 
 from vlm_engine.answering.prefix_cache import LEAST_TOKENS, Key, PrefixCache, shared_length
-from vlm_engine.errors import ModelError
+from vlm_engine.errors import BadRequest, PromptTooLong
 from vlm_engine.runtime.backend import Context, Logits, Reuse
 from vlm_engine.runtime.model import Model
 from vlm_engine.runtime.prompts import Message, Prompt
@@ -45,12 +45,15 @@ class Reader:
     def prepare(self, messages: Sequence[Message], images: Sequence[Image]) -> Steps[list[Image]]:
         """Does in small steps what could otherwise take minutes and gigabytes. Returns pictures to encode."""
         if images and not self._model.prompter.takes_pictures:
-            raise ModelError(f"Model {self._model.name} reads text only, and was given a picture")
+            raise BadRequest(f"Model {self._model.name} reads text only, and was given a picture")
         for message in messages:
-            yield from self._refuse_far_too_long((message.system or "") + message.text)
+            yield from self._refuse_far_too_long(message.all_text)
         pictures = []
         for index in range(len(images)):  # So that no original is held while the next is decoded.
-            pictures.append(self._model.prompter.prepare(images[index]))
+            try:
+                pictures.append(self._model.prompter.prepare(images[index]))
+            except (OSError, SyntaxError) as error:  # Pillow raises the second for a broken PNG.
+                raise BadRequest(f"Picture {index + 1} cannot be read: {error}") from error
             yield
         return pictures
 
@@ -135,14 +138,14 @@ class Reader:
             yield
             tokens += len(self._model.prompter.tokenizer.encode(text[start : start + _SLICE_CHARS]))
             if most is not None and tokens > 2 * most:
-                raise ModelError(
+                raise PromptTooLong(
                     f"The prompt is far longer than the context of {self._model.name}, which is {most}"
                 )
 
     def _check_length(self, tokens: int) -> None:
         most = self._model.context_tokens
         if most is not None and tokens >= most:
-            raise ModelError(
+            raise PromptTooLong(
                 f"The prompt is {tokens} tokens long, which leaves no room for an answer: "
                 f"the context of {self._model.name} is {most}"
             )

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 
-from vlm_engine.generation import Generation
+from vlm_engine.generation import Generation, TokenScore
 from vlm_engine.scheduler import Job
 
 
 class Stream:
     """Iterate for pieces of text. Leaving a `with` block, or the loop, cancels what is still to come."""
 
-    def __init__(self, start: Callable[[Callable[[str], None]], Job[Generation]]) -> None:
+    def __init__(
+        self, start: Callable[[Callable[[str], None]], Job[Generation]], scores: Sequence[TokenScore] = ()
+    ) -> None:
+        self.scores = scores
+        """Of the tokens so far, if they were asked for."""
         self._pieces: list[str] = []  # Kept, so that a slow reader never holds up the engine.
         self._changed = threading.Condition()
         self._job = start(self._add)
@@ -37,6 +41,11 @@ class Stream:
     def wait(self, timeout_s: float) -> bool:
         """Returns whether it is over."""
         return bool(futures.wait([self._job.outcome], timeout_s).done)
+
+    def wait_for_text(self, known_chars: int, timeout_s: float) -> None:
+        """Until there is more than that, or it is over."""
+        with self._changed:
+            self._changed.wait_for(lambda: len(self.text) > known_chars or self.wait(0), timeout_s)
 
     def result(self) -> Generation:
         """Waits for the whole answer."""

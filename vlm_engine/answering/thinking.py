@@ -13,9 +13,13 @@ def close_open_thought(prompt: str) -> str:
 
 
 class Sieve:
-    """Takes text as it comes, and passes on what is outside thoughts, with no space at either end."""
+    """Takes text as it comes, and passes on what is outside thoughts, with no space at either end.
 
-    def __init__(self) -> None:
+    Unless it `trims`, only the space at the start goes, since a stop string may be a line's end.
+    """
+
+    def __init__(self, *, trims: bool = True) -> None:
+        self._trims = trims
         self._held = ""
         self._closer: str | None = None
         self._has_begun = False
@@ -47,7 +51,7 @@ class Sieve:
 
     def _trim(self, text: str) -> str:
         text = self._space + text if self._has_begun else text.lstrip()
-        words = text.rstrip()
+        words = text.rstrip() if self._trims else text
         self._space, self._has_begun = text[len(words) :], self._has_begun or bool(words)
         return words
 

@@ -8,6 +8,7 @@ from vlm_engine.answering.thinking import MARKERS, Sieve, without_thoughts
 
 OnText = Callable[[str], None]
 
+CALL_TAGS = ("<tool_call>", "</tool_call>")
 _MOST_HELD_TOKENS = 8
 
 
@@ -15,8 +16,9 @@ class Speller:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         added = tokenizer.get_added_vocab()
-        # Special tokens are dropped from text, but these must stay until the thoughts are found.
-        self._markers = {added[text]: text for text in (*MARKERS, *MARKERS.values()) if text in added}
+        # Special tokens are dropped from text, but these must stay until thoughts and calls are found.
+        kept = (*MARKERS, *MARKERS.values(), *CALL_TAGS)
+        self._markers = {added[text]: text for text in kept if text in added}
 
     def spell(self, tokens: list[int]) -> str:
         return "".join(
@@ -30,11 +32,13 @@ class Speller:
 class Transcript:
     """`is_data` is for constrained JSON, which has no thoughts, and whose strings may hold anything."""
 
-    def __init__(self, speller: Speller, on_text: OnText | None = None, *, is_data: bool = False) -> None:
+    def __init__(
+        self, speller: Speller, on_text: OnText | None = None, *, is_data: bool = False, trims: bool = True
+    ) -> None:
         self.tokens: list[int] = []
         self._spell = speller.spell
         self._on_text = on_text
-        self._sieve = None if is_data else Sieve()
+        self._sieve = None if is_data else Sieve(trims=trims)
         self._before = self._told = 0
 
     def add(self, token: int) -> None:

@@ -53,6 +53,7 @@ class Answer:
             finish=self.finish or "length",
             experts=after - before if after and before else None,
             prompt_experts=before,
+            first_token_s=first_s,
         )
 
 

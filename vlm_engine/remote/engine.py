@@ -56,7 +56,7 @@ class RemoteEngine:
     ) -> None:
         self.model, self.url, self.may_see_pictures = endpoint.model, endpoint.url, endpoint.may_see_pictures
         self.record = record or Record()
-        self._endpoint, self._limits = endpoint, limits or Limits()
+        self.endpoint, self._limits = endpoint, limits or Limits()
 
     def chat(self, chat: Chat, *, priority: int = 0) -> Generation:
         with self._explained():
@@ -137,7 +137,7 @@ class RemoteEngine:
         while True:
             self.record.spend()
             try:
-                return attempt(self._endpoint, body, limits, deadline_s - time.monotonic())
+                return attempt(self.endpoint, body, limits, deadline_s - time.monotonic())
             except Passing as failure:
                 pause_s = max(failure.wait_s, limits.first_pause_s * 2**num_retries * random.uniform(0.75, 1))
                 has_time = pause_s <= min(limits.longest_pause_s, deadline_s - time.monotonic())
@@ -155,9 +155,9 @@ class RemoteEngine:
     def _tidied(self, chat: Chat, written: Generation) -> Generation:
         if chat.schema is not None:
             written = replace(written, text=json_in(written.text) or written.text)
-        if len(self._endpoint.key or "") < SHORTEST_SECRET:
+        if len(self.endpoint.key or "") < SHORTEST_SECRET:
             return written
-        hide = self._endpoint.without_key
+        hide = self.endpoint.without_key
         calls = tuple(replace(call, arguments=hide(call.arguments)) for call in written.tool_calls)
         return replace(written, text=hide(written.text), tool_calls=calls)
 
@@ -171,7 +171,7 @@ class RemoteEngine:
             raise ModelError(self._line(failure)) from None
 
     def _line(self, failure: Failure) -> str:
-        cause = self._endpoint.without_key(str(failure))[:LONGEST_CAUSE]
+        cause = self.endpoint.without_key(str(failure))[:LONGEST_CAUSE]
         return f"{self.model} at {self.url}: {''.join(c if c.isprintable() else ' ' for c in cause)}"
 
 

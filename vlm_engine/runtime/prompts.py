@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import mlx.core as mx
 import numpy as np
@@ -22,13 +22,25 @@ _MARK = re.compile(r"<[^<>]{1,60}>|\[[^][<]{1,60}\]")
 
 
 @dataclass(frozen=True)
+class Said:
+    role: Literal["user", "assistant"]
+    text: str
+    num_pictures: int = 0
+
+
+@dataclass(frozen=True)
 class Message:
-    """One turn from the user."""
+    """A turn from the user. It has those of the request's pictures that no earlier turn has."""
 
     text: str
     system: str | None = None
     lead: str = ""
     """Words that the answer is made to begin with."""
+    earlier: tuple[Said, ...] = ()
+
+    @property
+    def all_text(self) -> str:
+        return "".join((self.system or "", *(each.text for each in self.earlier), self.text, self.lead))
 
 
 @dataclass(frozen=True)
@@ -105,14 +117,19 @@ class Prompter:
         return [int(token) for token in self.tokenizer.stopping_criteria.eos_token_ids if token is not None]
 
     def _render(self, message: Message, num_images: int) -> str:
-        turns = [{"role": "user", "content": self._as_text(message.text)}]
+        turns = [self._turn(each) for each in (*message.earlier, Said("user", message.text))]
         if message.system:
             turns.insert(0, {"role": "system", "content": self._as_text(message.system)})
         text = apply_chat_template(
             self._processor, self._config, turns, num_images=num_images, enable_thinking=False
         )
         text = close_open_thought(str(text))
-        return text + (" " if message.lead and not text[-1].isspace() else "") + message.lead
+        return text + (" " if message.lead and not text[-1].isspace() else "") + self._as_text(message.lead)
+
+    def _turn(self, said: Said) -> dict[str, Any]:
+        text = self._as_text(said.text)
+        parts = [*[{"type": "image"}] * said.num_pictures, {"type": "text", "text": text}]
+        return {"role": said.role, "content": parts if said.num_pictures else text}
 
     def _as_text(self, text: str) -> str:
         """Breaks up whatever the tokenizer would take for a turn's end, a picture or another control."""

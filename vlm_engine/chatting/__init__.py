@@ -1,0 +1,1 @@
+"""Whole conversations: sampling, stop strings, tools, and batching requests as they arrive."""
