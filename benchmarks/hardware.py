@@ -1,21 +1,10 @@
-"""Names the machine, since a timing means nothing without it."""
+"""What every benchmark measures of its own process, and prints."""
 
-import os
-import platform
 import resource
-import subprocess
 import sys
 from pathlib import Path
 
-import psutil
-
-
-def describe_hardware() -> str:
-    memory_gib = psutil.virtual_memory().total / 2**30
-    return (
-        f"{_processor()}, {_usable_cores()} cores, {memory_gib:.0f} GiB, "
-        f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
-    )
+from gatepost.bench.hardware import describe_hardware
 
 
 def peak_rss_mb() -> float:
@@ -32,18 +21,3 @@ def report(rows: dict[str, str], target: str, *, met: bool) -> int:
     for name, text in rows.items():
         print(f"{name:{width}}  {text}")
     return 0 if met else 1
-
-
-def _usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _processor() -> str:
-    if sys.platform == "darwin":
-        return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
-    for line in Path("/proc/cpuinfo").read_text().splitlines():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.machine()

@@ -1,0 +1,1 @@
+"""`gatepost bench`: engines and models, side by side on the owner's machine."""
