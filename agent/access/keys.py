@@ -29,18 +29,20 @@ class Keys:
     def open_session(self, user_id: int, browser: str) -> NewKey:
         """Past `MOST_SESSIONS`, the user's longest idle one ends."""
         with self._site.database.write() as session:
-            sessions = self._read(session, col(KeyRow.user_id) == user_id)
+            theirs = (col(KeyRow.user_id) == user_id) & (col(KeyRow.kind) == "session")
+            sessions = self._read(session, theirs)
             sessions.sort(key=lambda key: key.used_at or key.made_at, reverse=True)
             kept = [key.id for key in sessions[: MOST_SESSIONS - 1]]
-            session.exec(delete(KeyRow).where(col(KeyRow.user_id) == user_id, col(KeyRow.id).not_in(kept)))
+            session.exec(delete(KeyRow).where(theirs, col(KeyRow.id).not_in(kept)))
             return self._add(session, "session", browser, user_id=user_id)
 
-    def make_token(self, name: str, role: Role) -> NewKey:
+    def make_token(self, name: str, role: Role, maker_id: int | None = None) -> NewKey:
+        """One that a user made lasts only while they are an admin."""
         name = checked_name(name, "token's name")
         with self._site.database.write() as session:
             if session.exec(select(func.count()).where(KeyRow.kind == "token")).one() >= MOST_TOKENS:
                 raise BadInput(f"there may be at most {MOST_TOKENS} tokens")
-            return self._add(session, "token", name, role=role)
+            return self._add(session, "token", name, role, maker_id)
 
     def pair(self, camera: str) -> NewKey:
         """A camera has one phone, so any earlier one is shut out."""
@@ -60,7 +62,9 @@ class Keys:
         row, user = found
         self._used_at[row.id] = self._site.clock()
         key = self._key(row, user)
-        return Caller(row.id, key.kind, key.user or key.name, key.role, row.user_id)
+        if key.kind == "session":
+            return Caller(row.id, key.kind, key.user or key.name, key.role, row.user_id)
+        return Caller(row.id, key.kind, key.name, key.role, None, row.user_id)
 
     def all(self, kind: KeyKind, user_id: int | None = None) -> list[Key]:
         """Newest first."""
@@ -103,7 +107,7 @@ class Keys:
         return Key.model_validate(
             row.model_dump(include={"id", "kind", "name"})
             | {
-                "role": user.role if user else row.role,
+                "role": row.role or (user and user.role),
                 "user": user and user.name,
                 "made_at": row.made_at.astimezone(zone),
                 "used_at": used_at and used_at.astimezone(zone),

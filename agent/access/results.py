@@ -22,7 +22,7 @@ class Key(Result):
     role: Role | None
     """A phone has none."""
     user: str | None
-    """Whose session it is."""
+    """Whose session it is, or who made the token in the dashboard."""
     made_at: Moment
     used_at: Moment | None
 
@@ -42,6 +42,8 @@ class Caller:
     """Of the user, the token, or the phone's camera."""
     role: Role | None
     user_id: int | None
+    maker_id: int | None = None
+    """The user who made this token."""
 
     @property
     def is_admin(self) -> bool:

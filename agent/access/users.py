@@ -1,9 +1,10 @@
 """The people who can log in."""
 
+from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, func, select
 
 from agent.access import passwords
-from agent.access.results import Role, User
+from agent.access.results import KeyKind, Role, User
 from agent.errors import BadInput, NotFound
 from agent.limits import checked_name
 from agent.site import Site
@@ -58,13 +59,14 @@ class Users:
         password_hash = passwords.hashed(password)
         with self._site.database.write() as session:
             _row(session, user_id).password_hash = password_hash
-            session.exec(delete(KeyRow).where(col(KeyRow.user_id) == user_id, col(KeyRow.id) != spared_key))
+            session.exec(delete(KeyRow).where(_keys_of(user_id, "session"), col(KeyRow.id) != spared_key))
 
     def set_role(self, user_id: int, role: Role) -> User:
         with self._site.database.write() as session:
             row = _row(session, user_id)
             if role != "admin":
                 _keep_an_admin(session, row)
+                session.exec(delete(KeyRow).where(_keys_of(user_id, "token")))
             row.role = role
             return _user(row)
 
@@ -77,6 +79,10 @@ class Users:
 def _keep_an_admin(session: Session, leaving: UserRow) -> None:
     if not session.exec(select(UserRow.id).where(UserRow.role == "admin", UserRow.id != leaving.id)).first():
         raise BadInput(f"{leaving.name} is the only admin: add another first")
+
+
+def _keys_of(user_id: int, kind: KeyKind) -> ColumnElement[bool]:
+    return (col(KeyRow.user_id) == user_id) & (col(KeyRow.kind) == kind)
 
 
 def _find(session: Session, name: str) -> UserRow | None:

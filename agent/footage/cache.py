@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from agent.errors import StoreError
 from agent.store.media import Media
@@ -15,14 +16,15 @@ MAX_BYTES = 512 * 2**20
 MAX_IDLE_S = 3600.0
 IN_USE_S = 10.0
 """A file that was asked for this lately may be about to be opened."""
-_NUM_LOCKS = 4
+_MOST_ENCODERS = 4
 
 
 class ClipCache:
     def __init__(self, media: Media) -> None:
         self._folder = media.data / "cache"
-        # A browser asks for one clip several times at once. This also bounds the encoders that run.
-        self._locks = [threading.Lock() for _ in range(_NUM_LOCKS)]
+        self._encoders = threading.Semaphore(_MOST_ENCODERS)
+        # A browser asks for one clip several times at once.
+        self._turns, self._finding = WeakValueDictionary[Path, threading.Semaphore](), threading.Lock()
 
     def get(self, recipe: object, suffix: str, make: Callable[[Path], object]) -> Path:
         """`recipe`'s repr must hold all that the content depends on. `make` writes whole or not at all."""
@@ -30,7 +32,9 @@ class ClipCache:
         path = self._folder / f"{digest.hexdigest()[:32]}{suffix}"
         try:
             if not path.exists():
-                with self._locks[digest.digest()[0] % _NUM_LOCKS]:
+                with self._finding:
+                    turn = self._turns.setdefault(path, threading.Semaphore())
+                with turn, self._encoders:
                     self._folder.mkdir(mode=0o700, exist_ok=True)
                     if not path.exists():
                         make(path)

@@ -41,7 +41,9 @@ def privacy_of(site: Site, session: Session, name: str) -> tuple[Area, ...]:
     """The footage of a camera that has been removed keeps the masks that it last had."""
     if config := site.config(name):
         return config.layout.privacy
-    camera = find_camera(session, name)
+    if (masks := site.roster.last_masks(name)) is not None:
+        return masks
+    camera = find_camera(session, name)  # Its entry may have been deleted by hand.
     last = camera and session.exec(select(LiveCameraRow).where(LiveCameraRow.camera_id == camera.id)).first()
     return tuple(map(Area.model_validate, last.privacy)) if last else ()
 

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from camera.layout import Area
 from camera.live.config import CameraConfig
 from camera.live.data_folder import make_private
 from camera.live.errors import RosterError
@@ -24,6 +25,8 @@ class _Document(BaseModel):
 
     version: Literal[1] = 1
     cameras: tuple[CameraConfig, ...]
+    last_masks: dict[str, tuple[Area, ...]] = {}
+    """Of removed cameras, by key. Their footage is still there to be masked."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -41,16 +44,11 @@ class Roster:
 
     def cameras(self) -> list[CameraConfig]:
         """In the order they were added. Cheap enough to poll: an unchanged file is not parsed again."""
-        try:
-            text = self.path.read_bytes()
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise RosterError(f"cannot read {self.path}: {error.strerror}") from error
-        parsed = self._parsed
-        if parsed is None or parsed[0] != text:
-            parsed = self._parsed = text, self._parse(text)
-        return list(parsed[1].cameras)
+        return list(self._read().cameras)
+
+    def last_masks(self, name: str) -> tuple[Area, ...] | None:
+        """None unless that camera has been removed."""
+        return self._read().last_masks.get(camera_key(name))
 
     def find(self, name: str) -> CameraConfig | None:
         key = camera_key(name)
@@ -67,8 +65,13 @@ class Roster:
             raise RosterError(f"there is already a camera named {taken.name}")
 
     def add(self, config: CameraConfig) -> None:
+        """With a removed camera's name it gets that one's footage, and so its privacy masks too."""
         with self._editing() as cameras:
             self.check_unused(config.name)
+            if (masks := self.last_masks(config.name)) and not config.layout.privacy:
+                config = config.model_copy(
+                    update={"layout": config.layout.model_copy(update={"privacy": masks})}
+                )
             cameras[config.key] = config
 
     def put(self, config: CameraConfig) -> None:
@@ -87,6 +90,18 @@ class Roster:
         with self._editing() as cameras:
             return cameras.pop(self.get(name).key)
 
+    def _read(self) -> _Document:
+        try:
+            text = self.path.read_bytes()
+        except FileNotFoundError:
+            return _Document(cameras=())
+        except OSError as error:
+            raise RosterError(f"cannot read {self.path}: {error.strerror}") from error
+        parsed = self._parsed
+        if parsed is None or parsed[0] != text:
+            parsed = self._parsed = text, self._parse(text)
+        return parsed[1]
+
     def _parse(self, text: bytes) -> _Document:
         try:
             return _Document.model_validate_json(text)
@@ -102,9 +117,12 @@ class Roster:
             make_private(self.path.parent)
             with open(self.path.with_suffix(".lock"), "ab", opener=_owner_only) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                cameras = {camera.key: camera for camera in self.cameras()}
+                before = self._read()
+                cameras = {camera.key: camera for camera in before.cameras}
                 yield cameras
-                self._write(_Document(cameras=tuple(cameras.values())))
+                masks = before.last_masks | {each.key: each.layout.privacy for each in before.cameras}
+                gone = {key: areas for key, areas in masks.items() if key not in cameras}
+                self._write(_Document(cameras=tuple(cameras.values()), last_masks=gone))
         except OSError as error:
             raise RosterError(f"cannot write {self.path}: {error.strerror}") from error
 

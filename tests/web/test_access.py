@@ -11,7 +11,15 @@ from web.app import ROUTERS
 from web.guards.logins import MOST_FAILURES, Throttle
 
 PUBLIC = {
-    *("GET /health", "GET /setup", "GET /login", "GET /phone", "POST /api/setup", "POST /api/login"),
+    *(
+        "GET /health",
+        "HEAD /health",
+        "GET /setup",
+        "GET /login",
+        "GET /phone",
+        "POST /api/setup",
+        "POST /api/login",
+    ),
     *("GET /manifest.webmanifest", "GET /worker.js", "GET /icons/{side}.png"),
 }
 FOR_PHONES = {"POST /api/phone/pictures"}

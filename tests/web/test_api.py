@@ -114,7 +114,9 @@ def test_a_masked_camera_gives_no_video_and_a_new_mask_ends_it(admin, agent, cam
 
 def test_a_phone_sends_only_sound_pictures_and_only_while_it_is_paired(admin, new_client, host):
     def pair():
-        return new_client(admin.post("/api/cameras/pair", json={"name": "hall"}).json()["token"])
+        return new_client(
+            admin.post("/api/cameras/pair", json={"name": "hall", "again": True}).json()["token"]
+        )
 
     def send(phone, picture):
         return phone.post("/api/phone/pictures", content=picture).status_code
@@ -122,6 +124,7 @@ def test_a_phone_sends_only_sound_pictures_and_only_while_it_is_paired(admin, ne
     Image.new("L", (8200, 8)).save(wide := io.BytesIO(), "JPEG")
     first, good = pair(), jpeg("red")
     assert [send(first, each) for each in (good, good[:-9], b"", wide.getvalue())] == [200, 400, 400, 400]
+    assert admin.post("/api/cameras/pair", json={"name": "Hall"}).status_code == 400
     second = pair()
     assert (send(first, good), send(second, good)) == (401, 200)
     admin.delete("/api/cameras/hall")

@@ -129,6 +129,15 @@ def test_an_event_shows_its_box_and_its_likes_and_takes_a_question(page, events)
     expect(page.locator(".answer .lead")).to_contain_text("Yes")
 
 
+def test_a_filter_waits_for_enter_while_keys_step_through_it(page):
+    page.goto("/")
+    page.get_by_label("What was seen").focus()
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_url("**label=car*")
+    expect(page.get_by_text("No event fits")).to_be_visible()
+
+
 def test_a_lost_clip_says_so(page, agent, events):
     agent.clip_path(events[0].id).unlink()
     page.goto(f"/events/{events[0].id}")

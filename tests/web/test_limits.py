@@ -69,3 +69,16 @@ def test_streams_are_bounded_and_a_closed_one_makes_room(admin, camera, host, mo
     wait_until(lambda: host.num_videos == 0)
     with ExitStack() as stack:
         assert status() == 200
+
+
+def test_exports_are_bounded(admin, events, monkeypatch):
+    monkeypatch.setitem(MOST_AT_ONCE, "exports", 1)
+    asked = {"ids": [events[0].id]}
+    assert [admin.post("/api/exports", json=asked).status_code for _ in range(2)] == [200, 200]
+    monkeypatch.setitem(MOST_AT_ONCE, "exports", 0)
+    assert admin.post("/api/exports", json=asked).status_code == 429
+
+
+def test_a_name_that_is_not_unicode_is_refused_like_any_other(admin):
+    body = rb'{"cameras": ["\ud800", "b"]}'
+    assert admin.post("/api/preferences/neighbours", content=body, headers=JSON).status_code in (400, 404)

@@ -128,3 +128,8 @@ def test_a_label_finds_the_same_whether_it_is_rare_or_common(admin, events, monk
     monkeypatch.setattr("agent.browsing.browser.RARE", rare)
     assert coats(admin.get("/?label=person&day=2026-03-03").text) == ["blue", "green"]
     assert admin.get("/api/alerts?label=person").json()["alerts"]
+
+
+@pytest.mark.parametrize("days", [1, 7, 14, 28])
+def test_charts_are_drawn_for_any_period(admin, events, days):
+    assert admin.get(f"/digests?days={days}").text.count("<li title=") == 24 + days

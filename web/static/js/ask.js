@@ -28,6 +28,7 @@ async function ask(text) {
   } catch (error) {
     const textContent = signal.aborted ? "Left for the next question." : error.message;
     answer.replaceChildren(make("p", { className: signal.aborted ? "muted" : "note bad", textContent }));
+    if (!signal.aborted) form.elements.text.value ||= text;
   }
 }
 

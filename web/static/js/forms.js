@@ -66,8 +66,19 @@ on("click", "button[data-api]", (button) => submit(button, button));
 on("click", "[data-opens]", (button) => $(`#${button.dataset.opens}`).showModal());
 on("click", "a[data-slow]", (link) => link.setAttribute("aria-busy", "true"));
 on("focusin", "input[readonly]", (field) => field.select());
+
+// Each key changes a list or a date, long before it is the one that is meant. So those wait for Enter, or to be left.
+let typedIn = null;
+let isHeld = false;
+on("pointerdown", "form[data-instant]", () => (typedIn = null));
+on("keydown", "form[data-instant] :is(select, [type=date])", (field, { key }) => {
+  typedIn = key === "Enter" ? null : field;
+  if (key === "Enter" && isHeld) field.form.requestSubmit();
+});
 on("change", "form[data-instant]", (form, { target }) => {
-  // A date changes at each digit that is typed, long before it is the one that is meant.
-  const isUnfinished = target.type === "date" && target.value && target.value < "1970";
-  if (target.type !== "search" && !isUnfinished) form.requestSubmit();
+  if (target === typedIn) isHeld = true;
+  else if (target.type !== "search") form.requestSubmit();
+});
+on("focusout", "form[data-instant]", (form, { relatedTarget }) => {
+  if (isHeld && !form.contains(relatedTarget) && !relatedTarget?.href) form.requestSubmit();
 });
