@@ -42,7 +42,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy looks asking dashboard; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy looks asking dashboard batching; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-memory: $(READY)
 	@status=0; for name in kv kv_recall eviction $${LLAMA_CPP:+streaming} huge; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status

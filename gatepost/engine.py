@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any, Protocol
 
 from agent.errors import BadInput
-from agent.jobs.executor import Executor, Pictures, Priority
+from agent.jobs.executor import Executor, Priority
 from gatepost.models import Models
 from gatepost.service import (
     ChooseRequest,
@@ -20,9 +20,13 @@ from gatepost.service import (
     ModelStatus,
     ModelStatuses,
 )
+from gatepost.sharing.guests import Guests
 from vlm_engine import Engine, ExpertUse, Generation, ModelError, Question, Status, Trace
+from vlm_engine.pictures import Pictures
+from vlm_engine.upkeep.pressure import Relief
 
 POLL_S = 0.1
+TEND_EVERY_S = 1.0
 
 
 class Writing(Protocol):
@@ -54,7 +58,14 @@ class LocalEngine:
     def __init__(self, models: Models, *, is_alone: bool) -> None:
         self._is_alone = is_alone
         self.executor = models.executor
-        self._models = models
+        self._models, self._relief = models, Relief(models.holders)
+        self.guests = Guests(models.vlm)
+
+    def tend(self) -> None:
+        """A process that lasts calls this every `TEND_EVERY_S`, to give back memory that is short or idle."""
+        self._relief.look()
+        if large := self._models.vlm.large:
+            large.rest()
 
     def start_writing(self, request: GenerateRequest) -> Writing:
         return _LocalWriting(self._borrow(request), request)

@@ -1,6 +1,7 @@
 """The owner's settings, read from GATEPOST_* variables."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, available_timezones
@@ -8,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import platformdirs
 import tzlocal
 from pydantic import ByteSize, Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from agent.retention.policy import GB, Retention
 from gatepost.errors import CommandError
@@ -57,6 +58,7 @@ class Settings(BaseSettings):
     keep_event_days: Days = Retention().event_days
     max_storage: ByteSize | None = None
     min_free: ByteSize = ByteSize(Retention().min_free_bytes)
+    picture_hosts: Annotated[tuple[str, ...], NoDecode] = ()
     footage: Path | None = None
     log: Literal["debug", "info", "warning"] = "warning"
 
@@ -76,6 +78,14 @@ class Settings(BaseSettings):
     @classmethod
     def _ignore_case(cls, level: str) -> str:
         return level.lower()
+
+    @field_validator("picture_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, typed: object) -> object:
+        hosts = typed.lower().replace(",", " ").split() if isinstance(typed, str) else None
+        if not all(re.fullmatch(r"[\w.-]+:[1-9]\d{0,4}", each) for each in hosts or ()):
+            raise ValueError("give each as HOST:PORT, as in homeassistant.local:8123")
+        return typed if hosts is None else hosts
 
     @field_validator("kv")
     @classmethod

@@ -9,15 +9,18 @@ from fastapi import Depends, Request
 
 from agent.access.results import Caller
 from agent.clock import Clock, system_clock
+from agent.errors import AgentError
 from agent.service import Agent
 from web.guards.logins import SetupCode, Throttle
 from web.host import Host
+from web.v1.chats import Chats
 
 
 @dataclass(frozen=True)
 class Dashboard:
     agent: Agent
-    host: Host
+    host: Host | None
+    """None where only the model is served."""
     zone: tzinfo
     url: str
     """Where it listens, as another machine would reach it if any can."""
@@ -27,6 +30,9 @@ class Dashboard:
     stopping: threading.Event = field(default_factory=threading.Event)
     setup_code: SetupCode = field(default_factory=SetupCode)
     throttle: Throttle = field(default_factory=Throttle)
+    chats: Chats | None = None
+    picture_hosts: tuple[str, ...] = ()
+    """Those that a chat's pictures may be fetched from, each as HOST:PORT."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,14 @@ class RequestContext:
 
     @property
     def host(self) -> Host:
+        assert self.dashboard.host, "the dashboard's routes are served only with a host"
         return self.dashboard.host
+
+    @property
+    def chats(self) -> Chats:
+        if self.dashboard.chats is None:
+            raise AgentError("no model is shared here")
+        return self.dashboard.chats
 
     def now(self) -> datetime:
         return self.dashboard.clock().astimezone(self.dashboard.zone)

@@ -11,25 +11,42 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from agent.errors import AgentError, BadInput, NotFound
+from agent.limits import storable
 from camera.live.roster import RosterError
 from vlm_engine.errors import ModelError
 from web.context import RequestContext
+from web.flows import UNEXPECTED
 from web.pages.rendering import render
+from web.v1.chats import Refusal
+from web.v1.replies import Refused, error_of
 
 FOR_PROGRAMS = ("/api/", "/metrics", "/openapi.json", "/static/")
 TITLES = {400: "That request cannot be used", 403: "That is for admins", 500: "Something went wrong"}
-UNEXPECTED = "the cause is in the output of gatepost serve; gatepost doctor may help"
 
 
 def answer_failures(app: FastAPI) -> None:
-    known = (AgentError, RosterError, ModelError, RequestValidationError, HTTPException, ClientDisconnect)
+    known = (
+        AgentError,
+        RosterError,
+        ModelError,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        Refused,
+    )
     for kind in (*known, Exception):
         app.add_exception_handler(kind, _answer)
 
 
 def _answer(request: Request, error: Exception) -> Response:
     (status, cause), url = _explain(error), request.url
+    cause = storable(cause)
     headers = error.headers if isinstance(error, HTTPException) else None
+    if url.path.startswith("/v1/") or request.app.state.dashboard.host is None:
+        param = _place(error.errors()[0]) if isinstance(error, RequestValidationError) else None
+        refusal = error.refusal if isinstance(error, Refused) else Refusal(status, cause, param=param)
+        headers = {"Retry-After": "5"} if refusal.status == HTTPStatus.TOO_MANY_REQUESTS else headers
+        return JSONResponse(error_of(refusal), refusal.status, headers)
     if url.path.startswith(FOR_PROGRAMS) or request.method != "GET":
         return JSONResponse({"error": cause}, status, headers)
     if status == HTTPStatus.UNAUTHORIZED:
@@ -65,6 +82,9 @@ def _first_fault(fault: Mapping[str, object]) -> str:
     """Never with the value, which may be a password."""
     if fault["type"] == "json_invalid":
         return "that is not valid JSON"
+    return f"{_place(fault) or 'the request'}: {str(fault['msg']).removeprefix('Value error, ')}"
+
+
+def _place(fault: Mapping[str, object]) -> str | None:
     assert isinstance(fault["loc"], tuple)
-    place = ".".join(str(part)[:40] for part in fault["loc"][1:]) or "the request"
-    return f"{place}: {str(fault['msg']).removeprefix('Value error, ')}".encode(errors="replace").decode()
+    return ".".join(str(part)[:40] for part in fault["loc"][1:]).encode(errors="replace").decode() or None

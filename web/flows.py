@@ -5,18 +5,28 @@ import json
 import logging
 import time
 from collections import Counter
-from collections.abc import Generator, Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Literal
 
 import anyio
-from fastapi import Response
+from fastapi import Depends, Request, Response, params
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from agent.errors import AgentError
 from web.context import RequestContext
 
-Kind = Literal["update feeds", "live videos", "questions", "previews", "CSV exports"]
+Kind = Literal[
+    "update feeds",
+    "live videos",
+    "questions",
+    "previews",
+    "CSV exports",
+    "chat completions",
+    "exports",
+    "cuts of footage",
+]
 Pieces = Generator[bytes, None, None]
 """It gives b"" at least every few seconds, so that it can be ended."""
 
@@ -26,7 +36,11 @@ MOST_AT_ONCE: dict[Kind, int] = {
     "questions": 4,
     "previews": 2,
     "CSV exports": 2,
+    "chat completions": 16,
+    "exports": 2,
+    "cuts of footage": 12,
 }
+UNEXPECTED = "the cause is in the output of gatepost serve; gatepost doctor may help"
 RECHECK_S = 3.0
 NDJSON = "application/x-ndjson"
 
@@ -37,8 +51,35 @@ def json_line(value: object) -> bytes:
     return json.dumps(value).encode() + b"\n"
 
 
+@contextmanager
+def _counted(request: Request, kind: Kind) -> Iterator[None]:
+    running: Counter[Kind] = request.app.state.flows
+    if running[kind] >= MOST_AT_ONCE[kind]:
+        raise HTTPException(
+            429, f"there may be at most {MOST_AT_ONCE[kind]} {kind} at once", {"Retry-After": "5"}
+        )
+    running[kind] += 1
+    try:
+        yield
+    finally:
+        running[kind] -= 1
+
+
+def bounded(kind: Kind) -> list[params.Depends]:
+    """The dependencies of a slow route, whose callers could otherwise take every thread."""
+
+    async def count(request: Request) -> AsyncIterator[None]:
+        with _counted(request, kind):
+            yield
+
+    return [Depends(count, scope="function")]
+
+
 class Flow(Response):
-    """An error before the first piece is answered as any other is."""
+    """An error before the first piece is answered as any other is.
+
+    If it `holds_status`, empty pieces do not count as that.
+    """
 
     def __init__(
         self,
@@ -47,22 +88,27 @@ class Flow(Response):
         pieces: Pieces,
         media_type: str,
         headers: Mapping[str, str] | None = None,
+        *,
+        holds_status: bool = False,
     ) -> None:
         super().__init__(headers={"X-Accel-Buffering": "no", **(headers or {})}, media_type=media_type)
         del self.headers["content-length"]
         self._context, self._kind, self._pieces = context, kind, pieces
-        self._checked_s = time.monotonic()
+        self._holds_status, self._checked_s = holds_status, time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        running: Counter[Kind] = self._context.request.app.state.flows
-        if running[self._kind] >= MOST_AT_ONCE[self._kind]:
-            cause = f"there may be at most {MOST_AT_ONCE[self._kind]} {self._kind} at once"
-            raise HTTPException(429, cause, {"Retry-After": "5"})
-        running[self._kind] += 1
+        with _counted(self._context.request, self._kind):
+            await self._send_all(receive, send)
+
+    async def _send_all(self, receive: Receive, send: Send) -> None:
         # A thread of its own, or a few open tabs would take those that pages are made on.
         own, gone = anyio.CapacityLimiter(1), asyncio.ensure_future(_disconnection(receive))
         try:
             piece = await anyio.to_thread.run_sync(self._next, limiter=own)
+            while self._holds_status and piece == b"" and not gone.done():
+                piece = await anyio.to_thread.run_sync(self._next, limiter=own)
+            if self._holds_status and not piece:
+                raise HTTPException(503, "the request was ended before it had been answered")
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             while piece is not None and not gone.done():
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
@@ -70,10 +116,7 @@ class Flow(Response):
             await send({"type": "http.response.body"})
         finally:
             gone.cancel()
-            try:
-                await anyio.to_thread.run_sync(self._pieces.close, limiter=own)
-            finally:
-                running[self._kind] -= 1
+            await anyio.to_thread.run_sync(self._pieces.close, limiter=own)
 
     def _next(self) -> bytes | None:
         context = self._context
@@ -94,6 +137,9 @@ def with_error_line(pieces: Pieces) -> Pieces:
             yield from pieces
         except AgentError as error:
             yield json_line({"error": str(error)})
+        except Exception:
+            log.exception("An answer failed after it had begun")
+            yield json_line({"error": UNEXPECTED})
     finally:
         pieces.close()
 

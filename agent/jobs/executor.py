@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from PIL import Image
 
 from vlm_engine import scheduler
+from vlm_engine.pictures import Pictures
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -97,16 +96,3 @@ class LocalExecutor:
             .generate(prompt, (), max_tokens, schema=schema, priority=priority)
             .text
         )
-
-
-class Pictures(Sequence[Image.Image]):
-    """Opens each afresh when it is asked for, so that only one at a time need be decoded."""
-
-    def __init__(self, encoded: Sequence[bytes]) -> None:
-        self._encoded = encoded
-
-    def __len__(self) -> int:
-        return len(self._encoded)
-
-    def __getitem__(self, index: int) -> Image.Image:  # type: ignore[override]
-        return Image.open(io.BytesIO(self._encoded[index]))

@@ -8,8 +8,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gatepost.cli import access, alerting, asking, cameras, common, footage, models, serving, terminal
+from gatepost.cli import (
+    access,
+    alerting,
+    asking,
+    cameras,
+    common,
+    engines,
+    footage,
+    models,
+    serving,
+    terminal,
+)
 from gatepost.cli.common import Json
+from gatepost.cli.engines.bench import bench
 from gatepost.errors import FAILED
 
 app = typer.Typer(
@@ -119,6 +131,7 @@ def doctor(as_json: Json = False) -> None:
 
 app.add_typer(cameras.app, name="camera")
 app.add_typer(models.app, name="models")
+app.add_typer(engines.app, name="engine")
 app.add_typer(asking.names, name="name")
 app.add_typer(access.users, name="user")
 app.add_typer(access.tokens, name="token")
@@ -127,6 +140,7 @@ for name, group in alerting.GROUPS.items():
 for command in (
     *(serving.serve, serving.demo),
     alerting.mode,
+    bench,
     *(asking.search, asking.ask, asking.look),
     *(footage.export, footage.protect, footage.gaps, footage.reindex),
     *(models.generate, models.choose, models.plan),

@@ -17,23 +17,23 @@ if TYPE_CHECKING:
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8420
 
-Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port; 0 picks a free one.")]
+Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The port; 0 picks a free one.")]
+Host = Annotated[str, Option(metavar="H", help="0.0.0.0 lets other machines in.")]
+Names = Annotated[
+    list[str] | None, Option("--name", metavar="NAME", help="A host name to answer to. It can be repeated.")
+]
+Tls = Annotated[bool, Option("--tls", help="Use HTTPS, with a certificate made for this machine.")]
+Certificate = Annotated[Path | None, Option(metavar="FILE", help="Use HTTPS, with your own PEM file.")]
+Key = Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is in another.")]
 
 
 def serve(
-    host: Annotated[str, Option(metavar="H", help="0.0.0.0 lets other machines in.")] = DEFAULT_HOST,
+    host: Host = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
-    name: Annotated[
-        list[str] | None,
-        Option("--name", metavar="NAME", help="A host name to answer to. It can be repeated."),
-    ] = None,
-    tls: Annotated[
-        bool, Option("--tls", help="Use HTTPS, with a certificate made for this machine.")
-    ] = False,
-    tls_cert: Annotated[
-        Path | None, Option(metavar="FILE", help="Use HTTPS, with your own PEM file.")
-    ] = None,
-    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is in another.")] = None,
+    name: Names = None,
+    tls: Tls = False,
+    tls_cert: Certificate = None,
+    tls_key: Key = None,
     as_json: Json = False,
 ) -> None:
     """Record and watch the cameras, and run the dashboard."""
@@ -44,7 +44,7 @@ def serve(
 
     listening = Listening(host, port, tuple(name or ()), tls, tls_cert, tls_key)
     start.serve(
-        common.start(), listening, (lambda at: terminal.show_json(asdict(at))) if as_json else _announce
+        common.start(), listening, (lambda at: terminal.show_json(asdict(at))) if as_json else announce
     )
 
 
@@ -63,11 +63,11 @@ def demo(
         if status := run_tour(settings, video):
             raise typer.Exit(status)
         if sys.stdin.isatty() and sys.stdout.isatty():
-            start.serve(settings, Listening(DEFAULT_HOST, port), _announce)
+            start.serve(settings, Listening(DEFAULT_HOST, port), announce)
 
 
-def _announce(opening: Opening) -> None:
-    lines = [f"The dashboard is at {opening.url} (Ctrl-C stops it)."]
+def announce(opening: Opening, what: str = "The dashboard") -> None:
+    lines = [f"{what} is at {opening.url} (Ctrl-C stops it)."]
     if opening.fingerprint:
         lines.append(f"Its certificate's SHA-256 is {opening.fingerprint}")
     if opening.setup_url:

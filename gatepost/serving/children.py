@@ -15,12 +15,13 @@ from camera.names import camera_key
 from gatepost import models
 from gatepost.service import ChildStatus
 from gatepost.serving.child import SendReport
-from gatepost.serving.engine import EngineWork, RemoteEngine
+from gatepost.serving.engine import EngineWork, RelayedEngine
 from gatepost.serving.perception import PerceptionWork
 from gatepost.serving.recorder import RecorderWork
 from gatepost.serving.stalls import Look, Stalls
 from gatepost.serving.supervisor import CallFailed, Patience, Supervisor
 from gatepost.settings import Settings
+from gatepost.sharing.relay import RelayedGuests
 
 RECORDER_PATIENCE = Patience(silence_s=15, longest_pause_s=5)
 
@@ -40,7 +41,8 @@ class Children:
         self._perception = Supervisor("perception", perception, self._hear, Patience())
         self.engine_process = Supervisor("engine", engine, self._hear, Patience())
         self._all: list[Supervisor[Any]] = [self.recorder, self._perception, self.engine_process]
-        self.engine = RemoteEngine(self.engine_process)
+        self.engine = RelayedEngine(self.engine_process)
+        self.guests = RelayedGuests(self.engine_process)
 
     @contextmanager
     def recording(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from uuid import UUID, uuid4
 
 from agent.errors import BadInput
 from agent.jobs.executor import Embeddings, Executor
-from gatepost.engine import LocalEngine, Writing
+from gatepost.engine import TEND_EVERY_S, LocalEngine, Writing
 from gatepost.errors import FAILED, CommandError
 from gatepost.models import Models
 from gatepost.service import ChooseRequest, Chosen, Generated, GenerateRequest, ModelStatuses
@@ -20,11 +20,8 @@ from gatepost.serving.priority import lower_process_priority
 from gatepost.serving.supervisor import CallFailed, ChildLost, Supervisor
 from gatepost.settings import Settings
 from vlm_engine import Choice, Generation, ModelError, Question, scheduler
-from vlm_engine.upkeep.pressure import Relief
 from web.host import Download, EngineFigures, LoadedModel, MemoryPlan
 from web.host import Models as ModelList
-
-LOOK_EVERY_S = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +39,11 @@ class EngineWork(LocalEngine):
         self._overview = Overview(settings, self._models)
 
     def run(self, stop: threading.Event) -> None:
-        relief = Relief(self._models.holders)
-        while not stop.wait(LOOK_EVERY_S):
-            relief.look()
-            if large := self._models.vlm.large:
-                large.rest()
+        while not stop.wait(TEND_EVERY_S):
+            self.tend()
+
+    def for_guests(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        return method(self.guests, *arguments)
 
     def begin(self, request: GenerateRequest) -> UUID:
         """Returns the ticket by which the server follows it."""
@@ -96,7 +93,7 @@ class EngineWork(LocalEngine):
         return self._overview.downloads.all()
 
 
-class _RemoteExecutor:
+class _RelayedExecutor:
     def __init__(self, process: Supervisor[EngineWork]) -> None:
         self._process = process
 
@@ -122,14 +119,14 @@ class _RemoteExecutor:
             raise ModelError(str(error)) from error
 
 
-class RemoteEngine:
+class RelayedEngine:
     def __init__(self, process: Supervisor[EngineWork]) -> None:
         self._process = process
-        self.executor: Executor = _RemoteExecutor(process)
+        self.executor: Executor = _RelayedExecutor(process)
 
     def start_writing(self, request: GenerateRequest) -> Writing:
         with _for_a_command():
-            return _RemoteWriting(self._process, self._process.call(EngineWork.begin, request))
+            return _RelayedWriting(self._process, self._process.call(EngineWork.begin, request))
 
     def choose(self, request: ChooseRequest) -> Chosen:
         with _for_a_command():
@@ -145,7 +142,7 @@ class RemoteEngine:
 
 
 @dataclass(frozen=True)
-class _RemoteWriting:
+class _RelayedWriting:
     process: Supervisor[EngineWork]
     ticket: UUID
 

@@ -32,7 +32,7 @@ class Overview:
                 answers=before.answers + 1,
                 prompt_tokens=before.prompt_tokens + written.prompt_tokens,
                 cached_tokens=before.cached_tokens + written.cached_tokens,
-                written_tokens=before.written_tokens + len(written.tokens),
+                written_tokens=before.written_tokens + written.written_tokens,
                 prefill_tps=written.prefill_tps,
                 decode_tps=written.decode_tps,
                 seconds=written.total_s,

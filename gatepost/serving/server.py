@@ -1,11 +1,9 @@
 """The server's own work: the store's background tasks, the control socket and the dashboard."""
 
-import signal
-import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from gatepost.control import address
 from gatepost.control.server import create_control_app
@@ -14,6 +12,7 @@ from gatepost.serving.children import Children
 from gatepost.serving.door import Door, Opening
 from gatepost.serving.hosting import ServingHost
 from gatepost.serving.http import running
+from gatepost.serving.signals import signals
 from gatepost.serving.stalls import LOOK_EVERY_S
 from web.app import create_app
 from web.context import Dashboard
@@ -27,7 +26,16 @@ def run_server(
     agent, settings = service.agent, service.settings
     stopping = threading.Event()
     host = ServingHost(agent, children, settings.retention)
-    dashboard = Dashboard(agent, host, settings.timezone, door.url, door.names, stopping=stopping)
+    dashboard = Dashboard(
+        agent,
+        host,
+        settings.timezone,
+        door.url,
+        door.names,
+        stopping=stopping,
+        chats=children.guests,
+        picture_hosts=settings.picture_hosts,
+    )
     with ExitStack() as stack:
         intake = stack.enter_context(agent.live(settings.retention, link=door.url))
         stack.callback(children.stop)  # Before the intake closes, so that their last reports are stored.
@@ -41,36 +49,9 @@ def run_server(
         stack.enter_context(running(create_app(dashboard), door.listener, door.certificate))
         stack.callback(children.ask_to_stop)  # Whoever waits for a model is let go at once.
         stack.callback(stopping.set)
-        with _signals() as wait_for_signal:
+        with signals() as wait_for_signal:
             # After the #, so that the code is in no request and no proxy's log.
             setup_url = None if agent.users.all() else f"{door.url}/setup#{dashboard.setup_code.text}"
             on_ready(Opening(door.url, setup_url, door.certificate.fingerprint if door.certificate else None))
             while not wait_for_signal(LOOK_EVERY_S):
                 children.restart_stalled()
-
-
-@contextmanager
-def _signals() -> Iterator[Callable[[float], bool]]:
-    """After the block, a second signal ends the process at once; its work is durable."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    # Unlike a sleep, this wakes the main thread whichever thread the signal was handed to.
-    reader, writer = socket.socketpair()
-
-    def wait(seconds: float) -> bool:
-        reader.settimeout(seconds)
-        try:
-            return reader.recv(1)[0] in numbers
-        except TimeoutError:
-            return False
-
-    with reader, writer:
-        writer.setblocking(False)
-        before = signal.set_wakeup_fd(writer.fileno())
-        for number in numbers:
-            signal.signal(number, lambda *_: None)
-        try:
-            yield wait
-        finally:
-            for number in numbers:
-                signal.signal(number, signal.SIG_DFL)
-            signal.set_wakeup_fd(before)

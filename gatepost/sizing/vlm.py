@@ -77,6 +77,12 @@ class PlannedVlm:
             log.debug("Taking it for a small model: %s", error)
             return False
 
+    def offered(self) -> list[str]:
+        """The usual model, and then the large one if there is one. It loads nothing."""
+        with self._choosing:
+            lineup = self._follow_choice()
+            return [each.model for each in (self.current or lineup.first, lineup.large) if each]
+
     def engines(self) -> list[Engine]:
         """Those that have been asked for. Any may have been unloaded since."""
         return [each for each in (self.current, self.large and self.large.current) if each]

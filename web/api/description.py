@@ -1,4 +1,4 @@
-"""The API's own description, and the one route that tells a stranger anything."""
+"""The API's own description."""
 
 from functools import cache
 from importlib.metadata import version
@@ -7,7 +7,7 @@ from typing import Any
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import APIRoute
 
-from web.guards.access import Access, access_of, allow, page_routes
+from web.guards.access import Access, access_of, page_routes
 
 routes = page_routes()
 
@@ -17,12 +17,6 @@ SUMMARY = (
 )
 _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 _FAILURE = {"description": "The cause, in one line", "content": {"application/json": {"schema": _ERROR}}}
-
-
-@routes.get("/health")
-@allow(Access.PUBLIC)
-async def health() -> dict[str, str]:
-    return {"status": "ok"}
 
 
 @routes.get("/openapi.json")

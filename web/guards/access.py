@@ -68,9 +68,13 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
-def cookie_name(request: Request) -> str:
-    """Cookies ignore ports, so two Gateposts on one machine would otherwise log each other out."""
-    return f"gatepost_{request.scope['server'][1]}"
+def cookie_names(request: Request) -> tuple[str, str]:
+    """Over HTTPS, and over HTTP, where a browser would refuse to replace the other.
+
+    Cookies ignore ports, so two Gateposts on one machine would otherwise log each other out.
+    """
+    name = f"gatepost_{request.scope['server'][1]}"
+    return f"{name}_tls", name
 
 
 def csrf_token(secret: str) -> str:
@@ -80,7 +84,8 @@ def csrf_token(secret: str) -> str:
 def _identify(dashboard: Dashboard, request: Request) -> RequestContext:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     has_bearer = scheme.lower() == "bearer"  # A proxy in front may have a Basic login of its own.
-    secret = bearer.strip() if has_bearer else request.cookies.get(cookie_name(request), "")
+    cookies = filter(None, map(request.cookies.get, cookie_names(request)))
+    secret = bearer.strip() if has_bearer else next(cookies, "")
     caller = dashboard.agent.keys.caller(secret) if secret else None
     if caller is None or has_bearer == (caller.kind == "session"):
         cause = "that token is not known, or has been revoked" if has_bearer else "log in first"

@@ -50,7 +50,9 @@ def ask(context: Context, question: Question) -> Response:
     def spell(news: Step | Answer) -> bytes:
         return news.model_dump_json().encode() if isinstance(news, Answer) else b""
 
-    return Flow(context, "questions", _whole(answering(context, question, spell)), "application/json")
+    return Flow(
+        context, "questions", answering(context, question, spell), "application/json", holds_status=True
+    )
 
 
 @routes.post("/ask/stream", response_class=Response, responses=gives(NDJSON))
@@ -121,8 +123,3 @@ def answering(context: RequestContext, question: Question, spell: Callable[[Step
             yield spell(answer.result())
         finally:
             is_closed.set()
-
-
-def _whole(pieces: Pieces) -> Pieces:
-    """As one piece, so that a failure still has its status."""
-    yield b"".join(pieces)

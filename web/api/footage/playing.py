@@ -11,6 +11,7 @@ from agent.footage.parcels import Parcel
 from agent.results import Result
 from web.api.shapes import Body, Filter, Ids, gives, send_file
 from web.context import Context
+from web.flows import bounded
 from web.guards.access import Access, allow, api_routes
 
 routes = api_routes("Footage")
@@ -53,7 +54,9 @@ def get_activity(
     return Activity(days=context.agent.browser.activity(wanted, last_day or context.now().date(), days))
 
 
-@routes.get("/footage", response_class=Response, responses=gives("video/mp4"))
+@routes.get(
+    "/footage", dependencies=bounded("cuts of footage"), response_class=Response, responses=gives("video/mp4")
+)
 def get_footage(context: Context, camera: str, start: datetime, end: datetime) -> Response:
     """Up to an hour of a live camera's recording, from the keyframe before `start`. It takes ranges."""
     return send_file(context, context.agent.span_path(camera, start, end), "video/mp4")
@@ -65,7 +68,7 @@ def find_footage(context: Context, camera: str, at: datetime) -> Playable:
     return context.agent.browser.playable(camera, at)
 
 
-@routes.post("/exports")
+@routes.post("/exports", dependencies=bounded("exports"))
 @allow(Access.VIEWER)
 def make_export(context: Context, body: Exporting) -> Parcel:
     """Up to 50 events, or an hour of one camera. Fetch it soon: it waits in a cache."""

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from agent.cameras.choices import Choices
 from agent.cameras.setup import Camera
+from agent.errors import BadInput
 from agent.results import CameraStatus, Result
 from camera.layout import Layout
 from camera.names import camera_key
@@ -52,6 +53,7 @@ class NewCamera(CameraTrial):
 
 class NewPhone(Body):
     name: str
+    again: bool = Field(False, description="For a camera that has a phone already, which is then shut out.")
 
 
 class ListedCamera(CameraStatus):
@@ -79,7 +81,9 @@ class Pairing(Result):
 
 @routes.get("/cameras")
 def list_cameras(context: Context) -> Cameras:
-    found = context.agent.camera_status()
+    """A viewer gets no `faults`, since those name addresses and folders."""
+    hidden: dict[str, object] = {} if context.caller.is_admin else {"faults": []}
+    found = [each.model_copy(update=hidden) for each in context.agent.camera_status()]
     return Cameras(cameras=[ListedCamera(**each.model_dump(), key=camera_key(each.name)) for each in found])
 
 
@@ -103,7 +107,9 @@ def preview_camera(context: Context, body: CameraTrial) -> Response:
 
 @routes.post("/cameras/pair", status_code=201)
 def pair_phone(context: Context, body: NewPhone) -> Pairing:
-    """Adds a phone as a camera. Pairing that name again shuts the earlier phone out."""
+    """Adds a phone as a camera."""
+    if not body.again and any(each.key == camera_key(body.name) for each in context.agent.setup.configs()):
+        raise BadInput("there is already a camera of that name")
     key, base = context.agent.setup.pair_phone(body.name), _address_for_a_phone(context)
     url = f"{base}/phone#{key.token}"
     rows = ["".join(map(str, row)) for row in segno.make_qr(url, error="m").matrix]

@@ -12,7 +12,7 @@ from agent.errors import BadInput
 from agent.results import Result
 from web.api.shapes import Body, Done, Id
 from web.context import Context, RequestContext
-from web.guards.access import Access, allow, api_routes, cookie_name, csrf_token
+from web.guards.access import Access, allow, api_routes, cookie_names, csrf_token
 
 routes = api_routes("Sessions")
 
@@ -84,7 +84,9 @@ def log_in(context: Context, body: Login, response: Response) -> LoggedIn:
 @allow(Access.VIEWER)
 def log_out(context: Context, response: Response) -> Done:
     context.agent.keys.revoke("session", context.caller.key_id, _own_id(context))
-    response.delete_cookie(cookie_name(context.request))
+    for name, is_secure in zip(cookie_names(context.request), (True, False), strict=True):
+        if name in context.request.cookies:
+            response.delete_cookie(name, secure=is_secure)
     return Done()
 
 
@@ -139,9 +141,13 @@ def _open_session(context: RequestContext, user: User, response: Response) -> Lo
     key = context.agent.keys.open_session(user.id, _browser(request.headers.get("user-agent", "")))
     is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     # Lax, so that the link in an alert opens its event. No GET changes anything.
-    response.set_cookie(
-        cookie_name(request), key.token, COOKIE_S, secure=is_secure, httponly=True, samesite="lax"
-    )
+    secure_name, plain_name = cookie_names(request)
+    name = secure_name if is_secure else plain_name
+    response.set_cookie(name, key.token, COOKIE_S, secure=is_secure, httponly=True, samesite="lax")
+    if (
+        not is_secure and secure_name in request.cookies
+    ):  # On localhost it is sent anyway, and would go first.
+        response.delete_cookie(secure_name, secure=True)
     return LoggedIn(**dict(user), csrf_token=csrf_token(key.token))
 
 

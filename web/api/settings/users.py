@@ -68,8 +68,9 @@ def list_tokens(context: Context) -> Tokens:
 
 @routes.post("/tokens", status_code=201)
 def make_token(context: Context, body: NewToken) -> NewKey:
-    """The token is given this once."""
-    return context.agent.keys.make_token(body.name, body.role)
+    """The token is given this once. It is revoked when its maker stops being an admin."""
+    maker_id = context.caller.user_id or context.caller.maker_id
+    return context.agent.keys.make_token(body.name, body.role, maker_id)
 
 
 @routes.delete("/tokens/{token_id}")

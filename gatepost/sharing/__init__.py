@@ -1,0 +1,1 @@
+"""Shares the model that is in memory with other programs."""
