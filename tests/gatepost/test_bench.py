@@ -20,6 +20,7 @@ from tests.mock_openai import (
     says,
 )
 from tests.vlm_engine.conftest import checkpoint  # noqa: F401 - It is a fixture.
+from tests.vlm_engine.tiny_configs import CONFIGS
 
 MARKUP = "<b>bold</b>"
 
@@ -100,6 +101,12 @@ def test_a_fixed_answer_passes_no_more_than_the_baseline(server, bench):
     assert scores(entry)["triage"] == 0.5
 
 
+def test_a_person_gets_a_table(server, run, tmp_path):
+    server.script = [oracle]
+    shown = run("bench", "--model", "none", "--engine", "mock", "--rounds", 1, "--out", tmp_path).out
+    assert re.search(r"mock\n First token, s +\d.*Triage +12 of 12", shown, re.DOTALL)
+
+
 def test_no_prompt_or_picture_is_timed_twice(server, bench):
     server.script = [oracle]
     [entry] = bench("--model", "none", "--engine", "mock", "--no-tasks").json["entries"]
@@ -113,7 +120,8 @@ def test_the_report_stands_alone_and_tells_nothing_private(server, bench, checkp
         return fails(400, f"{MARKUP} in /home/owner/secret/x") if body.get("tools") else oracle(body)
 
     server.script = [failing_later]
-    done = bench("--model", checkpoint("smolvlm"), "--kv", "off", "--engine", "mock")
+    text = {**CONFIGS["smolvlm"]["text_config"], "max_position_embeddings": 4096}
+    done = bench("--model", checkpoint("smolvlm", text_config=text), "--kv", "off", "--engine", "mock")
     built_in, remote = done.json["entries"]
     assert (done.status, built_in["fault"], len(built_in["tasks"])) == (1, None, 6)
     assert built_in["speed"]["frame_s"]["least"] <= built_in["speed"]["frame_s"]["median"]

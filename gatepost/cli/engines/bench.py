@@ -57,18 +57,18 @@ def bench(
         footage = settings.footage
     scenes = read_scenes(footage) if footage and not no_tasks else []
     report = compare(settings, choices, engine or [], Programme(rounds, not no_tasks, scenes, terminal.note))
-    terminal.show_json(report.model_dump(mode="json")) if as_json else _show(report)
     page = _write(report, out)
+    terminal.show_json(report.model_dump(mode="json")) if as_json else _show(report)
     terminal.note(f"Wrote {page}, and its figures beside it. They hold no picture, address or key.")
     raise typer.Exit(FAILED if any(each.fault for each in report.entries) else 0)
 
 
 def _show(report: Report) -> None:
-    from rich.table import Table
+    from rich.table import Column, Table
 
     from gatepost.bench.showing import cost_rows, task_rows
 
-    table = Table("", *(terminal.line(each.name) for each in report.entries), box=None)  # type: ignore[arg-type]
+    table = Table(Column(), *(Column(terminal.line(each.name)) for each in report.entries), box=None)
     for row in (*cost_rows(report), *task_rows(report)):
         table.add_row(row.title, *(cell.text if cell else "-" for cell in row.cells))
     terminal.show_text(report.hardware)
