@@ -56,7 +56,7 @@ $(BIN)/pip:
 # mlx-vlm requires opencv-python, which cannot be imported without libGL. The headless wheel has the same
 # files, so it is laid over them, which leaves the requirement satisfied.
 $(READY): pyproject.toml constraints.txt $(wildcard setup.py) $(KERNEL_SOURCES) | $(BIN)/pip
-	$(PIP_INSTALL) --editable '.[dev,demo]'
+	$(PIP_INSTALL) --editable '.[cluster,demo,dev]'
 	$(BIN)/python -c 'import cv2' 2>/dev/null || $(PIP_INSTALL) --force-reinstall --no-deps opencv-python-headless
 	$(BIN)/python -c 'import cv2'
 	touch $@
