@@ -22,7 +22,8 @@ class Users:
 
     def all(self) -> list[User]:
         with self._site.database.read() as session:
-            return [_user(row) for row in session.exec(select(UserRow).order_by(UserRow.folded_name))]
+            rows = session.exec(select(UserRow))  # The database would sort by its own locale.
+            return [_user(row) for row in sorted(rows, key=lambda row: row.folded_name)]
 
     def named(self, name: str) -> User:
         users = self.all()

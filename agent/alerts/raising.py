@@ -113,9 +113,8 @@ def _title(session: Session, event: EventRow, looks: Sequence[Look], rule: Rule)
 def _of_visit(
     site: Site, session: Session, event: EventRow, looks: Sequence[Look], is_history: bool
 ) -> AlertRow | None:
-    if own := session.exec(
-        select(AlertRow).where(AlertRow.event_id == event.id, AlertRow.kind == "visit")
-    ).first():
+    its_own = select(AlertRow).where(AlertRow.event_id == event.id, AlertRow.kind == "visit")
+    if own := session.exec(its_own.order_by(col(AlertRow.id))).first():
         return own
     alerted = select(AlertRow, EventRow).join(CaseRow, col(CaseRow.alert_id) == AlertRow.id)
     alerted = alerted.join(EventRow, col(EventRow.id) == CaseRow.event_id).where(EventRow.id != event.id)

@@ -40,7 +40,7 @@ class Sentinel:
         is_late = (CaseRow.state == "checking", col(CaseRow.deadline_at) <= self._site.clock())
         if self._has(select(CaseRow.id).where(*is_late)):
             with self._site.database.write() as session:
-                for case in session.exec(select(CaseRow).where(*is_late)).all():
+                for case in session.exec(select(CaseRow).where(*is_late).order_by(col(CaseRow.id))).all():
                     settle(self._site, session, case, None)
 
     def _judge(self, session: Session, row: EventRow) -> None:

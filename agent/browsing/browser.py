@@ -188,7 +188,7 @@ def _delete(session: Session, event: EventRow) -> None:
     """An alert goes with its visit's last event, unless it is marked wrong and so quiets others."""
     for alert in session.exec(select(AlertRow).where(AlertRow.event_id == event.id)).all():
         others = select(CaseRow.event_id).where(CaseRow.alert_id == alert.id, CaseRow.event_id != event.id)
-        alert.event_id = session.exec(others.limit(1)).first()
+        alert.event_id = session.exec(others.order_by(col(CaseRow.id)).limit(1)).first()
         if alert.event_id is None and alert.state != "wrong":
             session.exec(delete(AlertRow).where(col(AlertRow.id) == alert.id))
     add_span(session, event.camera_id, SpanState.DELETED, Span(event.start_at, event.end_at))

@@ -94,7 +94,7 @@ def _lane(site: Site, session: Session, camera_id: int, name: str, window: Span)
             col(EventRow.start_at).between(window.start - LONGEST_ROW, window.end - timedelta.resolution),
             EventRow.end_at >= window.start,
         )
-        .order_by(col(EventRow.start_at))
+        .order_by(col(EventRow.start_at), col(EventRow.end_at), col(EventRow.id))
     )
     events = [
         Blip(event_id=key, start=start.astimezone(zone), end=end.astimezone(zone), alerted=alerted)

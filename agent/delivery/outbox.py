@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from agent.alerts.preferences import read_preferences
 from agent.alerts.results import Preferences
@@ -56,7 +56,7 @@ def post(site: Site, session: Session, notice: Notice) -> bool:
             made_at=now,
             due_at=now + DESCRIPTION_WAIT * notice.describes,
         )
-        for destination in session.exec(select(DestinationRow)).all()
+        for destination in session.exec(select(DestinationRow).order_by(col(DestinationRow.id))).all()
         if (
             destination.wants_digests
             if notice.is_digest

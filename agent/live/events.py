@@ -54,7 +54,8 @@ def store_update(site: Site, camera: str, update: Update) -> None:
 
 def close_abandoned(site: Site, session: Session, open_folders: Collection[str]) -> None:
     """Closes, as they last stood, the events that a crash or a stop left open."""
-    for event in session.exec(select(EventRow).where(col(EventRow.is_ongoing).is_(True))).all():
+    ongoing = select(EventRow).where(col(EventRow.is_ongoing).is_(True))
+    for event in session.exec(ongoing.order_by(col(EventRow.id))).all():
         if event.folder and event.folder not in open_folders:
             _close(site, session, event)
             session.add(ArrivalRow(event_id=event.id))
@@ -70,13 +71,14 @@ def _close(site: Site, session: Session, event: EventRow) -> None:
 def _write_pictures(site: Site, update: Update) -> tuple[Shot, ...]:
     """An event without pictures is better than none, so a full or missing disk costs only those."""
     activity, folder = update.report.activity, site.media.path(update.folder)
-    try:
-        with site.database.read() as session:
+    # A database that is away fails outside the `try`, so the event waits for it with all its pictures.
+    with site.database.read() as session:
+        try:
             require_media(session, site.media)
-        with site.media.filling(PurePosixPath(update.folder)):
-            return write_pictures(folder, activity)
-    except StoreError as error:
-        log.warning("An event on %s lacks pictures: %s", update.report.camera, error)
+            with site.media.filling(PurePosixPath(update.folder)):
+                return write_pictures(folder, activity)
+        except StoreError as error:
+            log.warning("An event on %s lacks pictures: %s", update.report.camera, error)
     return _surviving(site, update) or tuple(
         shot for shot, jpeg in shots_of(activity) if holds(folder / shot.name, jpeg)
     )

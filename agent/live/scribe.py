@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DataError, IntegrityError
 from sqlmodel import Session
 
 from agent.clock import from_unix
@@ -71,7 +71,8 @@ class Scribe:
         try:
             store_update(self._site, self._names.get(key, key), update)
         except Exception as error:
-            if isinstance(error, StoreError | OSError) and not isinstance(error.__cause__, IntegrityError):
+            is_refused = isinstance(error.__cause__, IntegrityError | DataError)
+            if isinstance(error, StoreError | OSError) and not is_refused:
                 raise
             # The report itself is at fault, and must not hold up those behind it for ever.
             log.exception("An event on %s cannot be stored", key)

@@ -77,7 +77,7 @@ def _segments(session: Session, holds: Holds, worth: Worth, since: datetime = EP
     oldest = (
         select(SegmentRow)
         .where(SegmentRow.worth == worth, SegmentRow.kept_since >= since)
-        .order_by(col(SegmentRow.kept_since))
+        .order_by(col(SegmentRow.kept_since), col(SegmentRow.id))
     )
     rows = session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE))
     return (row for row in rows if not holds.cover(row))
@@ -93,7 +93,7 @@ def _events(session: Session, *, are_imported: bool) -> Iterator[Item]:
         select(EventRow.id, EventRow.kept_since, EventRow.size_bytes)
         .where(recording.is_not(None) if are_imported else recording.is_(None))
         .where(~col(EventRow.is_protected), ~col(EventRow.is_ongoing))
-        .order_by(col(EventRow.kept_since))
+        .order_by(col(EventRow.kept_since), col(EventRow.id))
     )
     rows = session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE))
     return (Item(event_id, True, kept_since, size_bytes) for event_id, kept_since, size_bytes in rows)

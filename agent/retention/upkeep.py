@@ -40,7 +40,7 @@ Chooser = Callable[[Session, Holds, int], Iterator[Item]]
 
 def used_bytes(session: Session) -> int:
     return sum(
-        session.exec(select(func.sum(table.size_bytes))).one() or 0 for table in (SegmentRow, EventRow)
+        int(session.exec(select(func.sum(table.size_bytes))).one() or 0) for table in (SegmentRow, EventRow)
     )
 
 

@@ -14,7 +14,7 @@ MOST_SCHEDULES = 100
 
 
 def add_schedule(session: Session, text: str, schedule: Schedule, now: datetime) -> int:
-    rows = session.exec(select(ScheduleRow)).all()
+    rows = session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all()
     if same := [row for row in rows if row.is_enabled and Schedule.model_validate(row.spec) == schedule]:
         return same[0].id
     if len(rows) >= MOST_SCHEDULES:

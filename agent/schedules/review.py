@@ -65,7 +65,7 @@ def _second_look(site: Site, judge: Judge, now: datetime) -> int:
         .where(AlertRow.certainty == "unconfirmed", AlertRow.start_at >= now - DAY)
     )
     with site.database.read() as session:
-        cases = session.exec(doubtful.limit(MOST_LOOKS)).all()
+        cases = session.exec(doubtful.order_by(col(CaseRow.id)).limit(MOST_LOOKS)).all()
     settled = set[int]()
     for alert_id, event_id, spec in cases:
         if (rule := Rule.model_validate(spec)).condition and (
@@ -85,7 +85,8 @@ def _missed_people(site: Site, judge: Judge, now: datetime) -> Iterator[AlertRow
         unnamed = select(TrackRow.event_id).where(
             TrackRow.label == Label.UNKNOWN, TrackRow.start_at >= now - DAY
         )
-        events = session.exec(_unalerted().where(col(EventRow.id).in_(unnamed)).limit(MOST_LOOKS)).all()
+        chosen = _unalerted().where(col(EventRow.id).in_(unnamed)).order_by(col(EventRow.id))
+        events = session.exec(chosen.limit(MOST_LOOKS)).all()
         names = camera_names(session)
     for event in events:
         if _judged(site, judge, _PERSON, event.id):
@@ -113,7 +114,9 @@ def _unusual(site: Site, session: Session, now: datetime) -> Iterator[AlertRow]:
                 for near in (-1, 0, 1)
             )
         for label, at, event_id in session.exec(
-            tracks.where(TrackRow.start_at > since, TrackRow.label != Label.UNKNOWN)
+            tracks.where(TrackRow.start_at > since, TrackRow.label != Label.UNKNOWN).order_by(
+                col(TrackRow.start_at)
+            )
         ).all():
             key, earlier = (
                 (label, at.astimezone(site.zone).hour),

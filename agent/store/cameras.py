@@ -28,5 +28,6 @@ def ensure_camera(session: Session, name: str) -> CameraRow:
 
 
 def camera_names(session: Session) -> dict[int, str]:
-    """By id, in alphabetical order."""
-    return dict(session.exec(select(CameraRow.id, CameraRow.name).order_by(CameraRow.folded_name)).all())
+    """By id, in alphabetical order, whatever the database's locale."""
+    rows = session.exec(select(CameraRow.folded_name, CameraRow.id, CameraRow.name))
+    return {key: name for _, key, name in sorted(rows)}

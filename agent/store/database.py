@@ -1,56 +1,72 @@
-"""Opening the SQLite database, and the transactions that read and write it."""
+"""Opening the database, and the transactions that read and write it."""
 
-import os
-import sqlite3
+from __future__ import annotations
+
+import importlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, Engine, NullPool, create_engine
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, NullPool, create_engine
 from sqlmodel import Session
 
 from agent.errors import StoreError
 from agent.store import access_tables, alert_tables, schema  # noqa: F401 - `Row.metadata` needs every table.
+from agent.store.backend import Backend
 from agent.store.lock import FolderLock
+from agent.store.sqlite import SqliteFile
 from agent.store.tables import Row
 
+if TYPE_CHECKING:
+    from agent.store.postgres.server import PostgresServer
+
 DATABASE_NAME = "gatepost.db"
-BUSY_TIMEOUT_S = 60
+POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
 
 class Database:
-    """A writer holds the folder's lock until it is closed. A reader holds nothing."""
+    """A writer holds the folder's lock until it is closed. A reader holds nothing.
 
-    def __init__(self, folder: Path, *, write: bool) -> None:
-        self.file = folder.absolute() / DATABASE_NAME
-        self._reader = _engine(self.file, "ro")
-        self._writer = _engine(self.file, "rw")
+    The store is the folder's SQLite file, unless `url` names a PostgreSQL database.
+    """
+
+    def __init__(self, folder: Path, *, write: bool, url: str | None = None) -> None:
+        self._folder = folder.absolute()
+        self.backend: Backend = postgres_at(url, folder) if url else SqliteFile(folder / DATABASE_NAME)
         self._held = ExitStack()
         self._writable = False
         self._exists = False
-        if write:
-            self._become_writer()
-        elif folder.exists() and not folder.is_dir():
-            raise StoreError(f"cannot use {folder} as the data folder: it is not a folder")
-        elif self._revision() not in (None, schema.known_revisions()[-1]):
-            # An older store has to be migrated before it can be read, and that takes the lock.
-            self._become_writer()
-            self.close()
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            if write:
+                self._become_writer()
+            elif folder.exists() and not folder.is_dir():
+                raise StoreError(f"cannot use {folder} as the data folder: it is not a folder")
+            elif self.backend.revision() not in (None, schema.known_revisions()[-1]):
+                # An older store has to be migrated before it can be read, and that takes the lock.
+                self._become_writer()
+                self.close()
+            on_failure.pop_all()
 
     def close(self) -> None:
         self._writable = False
         self._held.close()
+        self.backend.close()
+
+    def exists(self) -> bool:
+        """Whether a writer has made the store yet."""
+        self._exists = self._exists or self.backend.revision() is not None
+        return self._exists
 
     def require_writer(self) -> None:
         if not self._writable:
-            raise StoreError(f"{self.file} is not open for writing")
+            raise StoreError(f"{self.backend.name} is not open for writing")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent view, whatever is written meanwhile."""
-        self._exists = self._exists or self._revision() is not None
-        opened = self._transaction(self._reader, "BEGIN") if self._exists else _empty_store()
+        opened = self.backend.reading() if self.exists() else _empty_store()
         with opened as connection, Session(connection) as session:
             yield session
 
@@ -58,90 +74,31 @@ class Database:
     def write(self) -> Iterator[Session]:
         """Commits when the block ends without an error. The rows stay readable afterwards."""
         self.require_writer()
-        with (
-            self._transaction(self._writer, "PRAGMA foreign_keys=ON", "BEGIN IMMEDIATE") as connection,
-            Session(connection) as session,
-        ):
+        with self.backend.writing() as connection, Session(connection) as session:
             yield session
             session.flush()
 
     def _become_writer(self) -> None:
-        with ExitStack() as held, self._explained():
-            held.callback(FolderLock(self.file.parent).release)
-            revision = self._revision()
-            if revision is not None:
-                self._refuse_damage()
-            elif not self.file.exists():
-                # SQLite gives its side files the mode of this one.
-                os.close(os.open(self.file, os.O_CREAT | os.O_WRONLY, 0o600))
-            keeper = held.enter_context(closing(_connect(self.file, "rw")))
-            if self.file.stat().st_size == 0:
-                # A kill during the switch to WAL would leave a journal that no reader can roll back.
-                keeper.execute("PRAGMA journal_mode=MEMORY")
-            keeper.execute("PRAGMA journal_mode=WAL")
-            if revision != schema.known_revisions()[-1]:
-                # Foreign keys stay off here: rebuilding a table must not cascade into its children.
-                with self._transaction(self._writer, "BEGIN IMMEDIATE") as connection:
-                    schema.upgrade(connection)
-            # One connection stays attached, or SQLite would fold its log away after every transaction.
-            keeper.execute("SELECT count(*) FROM sqlite_master").fetchall()
-            self._held = held.pop_all()
+        self._held.callback(FolderLock(self._folder).release)
+        self.backend.become_writer(self._held)
         self._writable = True
 
-    def _revision(self) -> str | None:
-        with self._explained():
-            if not self.file.exists():
-                return None
-        with self._transaction(self._reader, "BEGIN") as connection:
-            return schema.read_revision(connection, self.file)
 
-    def _refuse_damage(self) -> None:
-        with self._transaction(self._reader, "BEGIN") as connection:
-            verdict = str(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar())
-        if verdict != "ok":
-            raise self._damaged(verdict.splitlines()[-1])
+def postgres_at(url: str, folder: Path) -> PostgresServer:
+    """Connects to nothing yet. A message never repeats the URL, which may hold a password."""
+    if not url.startswith(POSTGRES_SCHEMES):
+        raise StoreError("GATEPOST_DATABASE_URL must begin with postgresql://; unset it to use SQLite")
+    try:
+        importlib.import_module("psycopg")
+    except ImportError as error:
+        raise StoreError(
+            "GATEPOST_DATABASE_URL needs the PostgreSQL driver, psycopg: "
+            "in Gatepost's source folder, run pip install '.[cluster]'"
+        ) from error
+    from agent.store.postgres.address import Address
+    from agent.store.postgres.server import PostgresServer
 
-    @contextmanager
-    def _transaction(self, engine: Engine, *opening: str) -> Iterator[Connection]:
-        try:
-            with engine.begin() as connection:
-                for statement in opening:
-                    connection.exec_driver_sql(statement)
-                yield connection
-        except DBAPIError as error:
-            raise self._explain(error.orig or error) from error
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            raise self._explain(error) from error
-
-    def _explain(self, error: BaseException) -> StoreError:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            return self._damaged(str(error))
-        return StoreError(f"cannot use {self.file}: {error}")
-
-    def _damaged(self, cause: str) -> StoreError:
-        return StoreError(
-            f"{self.file} is damaged ({cause}), and was left untouched: restore it or move it aside"
-        )
-
-
-def _connect(file: Path, mode: str) -> sqlite3.Connection:
-    # Transactions are begun by hand, because sqlite3 would leave reads and DDL outside them.
-    return sqlite3.connect(
-        f"{file.as_uri()}?mode={mode}",
-        uri=True,
-        timeout=BUSY_TIMEOUT_S,
-        isolation_level=None,
-        check_same_thread=False,
-    )
-
-
-def _engine(file: Path, mode: str) -> Engine:
-    return create_engine("sqlite://", creator=lambda: _connect(file, mode), poolclass=NullPool)
+    return PostgresServer(Address(url), folder)
 
 
 @contextmanager

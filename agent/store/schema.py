@@ -14,19 +14,19 @@ def known_revisions() -> list[str]:
     return sorted(file.name[1:].partition("_")[0] for file in (MIGRATIONS / "versions").glob("v*.py"))
 
 
-def read_revision(connection: Connection, file: Path) -> str | None:
+def read_revision(connection: Connection, name: str) -> str | None:
     """None for a database with no tables. Refuses one that this version must not touch."""
     tables = inspect(connection).get_table_names()
     if not tables:
         return None
     revision = None
-    if "alembic_version" in tables:
+    if "alembic_version" in tables and "event_text" in tables:  # Other programs use Alembic too.
         revision = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     if revision is None:
-        raise StoreError(f"{file} is not a Gatepost database, and was left untouched")
+        raise StoreError(f"{name} is not a Gatepost database, and was left untouched")
     if revision not in known_revisions():
         raise StoreError(
-            f"{file} is from a newer Gatepost (format {revision}), and was left untouched: upgrade Gatepost"
+            f"{name} is from a newer Gatepost (format {revision}), and was left untouched: upgrade Gatepost"
         )
     return str(revision)
 

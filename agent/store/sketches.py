@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlmodel import Session, col, func, select, update
 
+from agent.store.backend import is_postgres
 from agent.store.sieve import Ids
 from agent.store.tables import EmbeddingRow, PictureRow, SketchRow
 
@@ -25,6 +26,8 @@ _QUERY_BITS = 3
 
 def tidy_sketches(session: Session) -> bool:
     """Sketches what has piled up, and forgets what was removed. True if there is more to do."""
+    if is_postgres(session):
+        return False  # There, pgvector reads the embeddings themselves.
     stale = session.exec(select(SketchRow).where(col(SketchRow.is_stale)).limit(MOST_AT_ONCE)).all()
     for row in stale:
         session.delete(row)

@@ -7,6 +7,8 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Dialect, Index, Integer, MetaData, TypeDecorator, UniqueConstraint
 from sqlmodel import Field, SQLModel
 
+from agent.store.vector_column import VECTOR
+
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 # SQLite's INTEGER has 64 bits already, and is the only type that it will count up.
@@ -271,7 +273,7 @@ class EmbeddingRow(Row, table=True):
 
     picture_id: int = Field(foreign_key="pictures.id", ondelete="CASCADE", sa_type=ID)
     model: str
-    vector: bytes
+    vector: bytes = Field(sa_type=VECTOR)
 
 
 class SketchRow(Row, table=True):

@@ -1,20 +1,37 @@
-"""Full-text search on descriptions and labels: the only queries that are particular to SQLite."""
+"""Full-text search on descriptions and labels, which each database does in its own way."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, column, delete, insert, table
-from sqlmodel import Session
+from sqlalchemy import BigInteger, Column, ColumnElement, Connection, MetaData, String, Table, column
+from sqlmodel import Session, delete, insert
 
+from agent.store.backend import is_postgres
 from agent.store.sieve import Ids, read_ids
 
-EVENT_TEXT = table("event_text", column("rowid"), column("description"), column("labels"))
+EVENT_TEXT = Table(
+    "event_text",
+    MetaData(),
+    Column("rowid", BigInteger, primary_key=True),
+    Column("description", String),
+    Column("labels", String),
+)
 EVENT_ID = EVENT_TEXT.c.rowid
 
 
 def index_event(session: Session, event_id: int, description: str, labels: Iterable[str]) -> None:
     unindex_event(session, event_id)
-    row = {"rowid": event_id, "description": description, "labels": " ".join(sorted(set(labels)))}
-    session.exec(insert(EVENT_TEXT).values(row))
+    add_texts(session.connection(), [(event_id, description, " ".join(sorted(set(labels))))])
+
+
+def add_texts(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Each is an event's id, its description and its labels."""
+    if is_postgres(connection):
+        from agent.store.postgres import text
+
+        text.add_texts(connection, rows)
+    else:
+        connection.execute(insert(EVENT_TEXT), [dict(zip(EVENT_TEXT.c.keys(), r, strict=True)) for r in rows])
 
 
 def unindex_event(session: Session, event_id: int) -> None:
@@ -22,6 +39,10 @@ def unindex_event(session: Session, event_id: int) -> None:
 
 
 def with_any(session: Session, words: Sequence[str]) -> Ids:
+    if is_postgres(session):
+        from agent.store.postgres import text
+
+        return read_ids(session, EVENT_ID, text.has_any(words))
     return read_ids(session, EVENT_ID, _has_any(words))
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, select
 
+from agent.store.backend import is_postgres
 from agent.store.sieve import Ids
 from agent.store.sketches import shortlist, sketched_until
 from agent.store.tables import EmbeddingRow, PictureRow
@@ -48,6 +49,8 @@ def most_alike(
     size, key = SHORTLISTED * num_events, col(EmbeddingRow.id)
     if allowed is not None and len(allowed) <= num_events:
         return sorted(of_events(session, model, query, allowed.tolist()), reverse=True)
+    if is_postgres(session):
+        return _in_pgvector(session, model, query, None if allowed is None else allowed.tolist(), size)
     found = list(_scan(session, model, query, key.in_(shortlist(session, model, query, allowed, size))))
     for each in _scan(session, model, query, key > sketched_until(session, model), allowed):
         found.append(each)
@@ -59,7 +62,17 @@ def most_alike(
 def of_events(
     session: Session, model: str, query: NDArray[np.float32], event_ids: Collection[int]
 ) -> Iterator[Likeness]:
+    if is_postgres(session):
+        return iter(_in_pgvector(session, model, query, list(event_ids), None))
     return _scan(session, model, query, col(PictureRow.event_id).in_(event_ids))
+
+
+def _in_pgvector(
+    session: Session, model: str, query: NDArray[np.float32], event_ids: list[int] | None, limit: int | None
+) -> list[Likeness]:
+    from agent.store.postgres.nearest import nearest
+
+    return [Likeness(*row) for row in nearest(session, model, query, event_ids, limit)]
 
 
 def _scan(

@@ -114,14 +114,13 @@ def _counts(session: Session, scope: Scope, per: str) -> Counter[Key]:
     rows, counts = scope.sieve.matches().subquery(), Counter[Key]()
     if per == "camera":
         by_camera = select(EventRow.camera_id, func.count()).join(rows, rows.c.event_id == EventRow.id)
-        return Counter(
-            {scope.cameras[key]: n for key, n in session.exec(by_camera.group_by(col(EventRow.camera_id)))}
-        )
+        found = sorted(session.exec(by_camera.group_by(col(EventRow.camera_id))))
+        return Counter({scope.cameras[key]: n for key, n in found})
     seasons = (scope.window.end - timedelta(days=90 * n) for n in range(4))
     is_on_the_hour = not any((at.astimezone(scope.zone).utcoffset() or HOUR) % HOUR for at in seasons)
     size, first = HOUR if is_on_the_hour else SLOT, scope.window.start
     slot = type_coerce(rows.c.start_at, BigInteger) // (size // MICROSECOND)
-    for number, count in session.exec(select(slot.label("slot"), func.count()).group_by("slot")):
+    for number, count in sorted(session.exec(select(slot.label("slot"), func.count()).group_by("slot"))):
         counts[_key(max(EPOCH + number * size, first), scope, per)] += count
     return counts
 

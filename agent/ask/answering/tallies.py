@@ -36,7 +36,7 @@ def count_up(session: Session, scope: Scope) -> Tally:
     )
     if sieve.lines:
         by_label = by_label.join(CrossingRow).where(*sieve.crossings())
-    rows = session.exec(by_label.group_by(TrackRow.label)).all()
+    rows = session.exec(by_label.group_by(TrackRow.label).order_by(TrackRow.label)).all()
     tracks, cited = {Label(label): count for label, count, _ in rows}, in_order(session, sieve, MAX_CITED)
     if sieve.is_about_tracks:
         num_events = len(

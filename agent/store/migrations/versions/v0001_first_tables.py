@@ -5,11 +5,32 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from agent.store.backend import is_postgres
+from agent.store.vector_column import VECTOR
+
 revision = "0001"
 down_revision = None
 
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 INSTANT = sa.BigInteger()
+
+_ON_SQLITE = (
+    "CREATE VIRTUAL TABLE event_text USING "
+    "fts5(description, labels, tokenize='porter unicode61 remove_diacritics 2')",
+)
+_ON_POSTGRES = (
+    "CREATE TEXT SEARCH DICTIONARY gatepost_stems (TEMPLATE = snowball, LANGUAGE = english)",
+    "CREATE TEXT SEARCH CONFIGURATION gatepost_words (COPY = simple)",
+    "ALTER TEXT SEARCH CONFIGURATION gatepost_words ALTER MAPPING FOR asciiword, word WITH gatepost_stems",
+    "CREATE TABLE event_text (rowid BIGINT CONSTRAINT pk_event_text PRIMARY KEY, "
+    "description VARCHAR NOT NULL, labels VARCHAR NOT NULL, words TSVECTOR NOT NULL)",
+    "CREATE INDEX ix_event_text_words ON event_text USING gin (words)",
+    # A vector stays in its row, or a search would fetch each one from a side table.
+    "ALTER TABLE embeddings ALTER vector SET STORAGE MAIN",
+    # SQLite cannot hold NaN, and the nightly backup is a SQLite file.
+    "ALTER TABLE tracks ADD CONSTRAINT ck_tracks_confidence CHECK (confidence <> 'NaN')",
+    "CREATE TABLE gatepost_writer (name VARCHAR CONSTRAINT pk_gatepost_writer PRIMARY KEY)",
+)
 
 
 def upgrade() -> None:
@@ -17,10 +38,8 @@ def upgrade() -> None:
     _create_events()
     _create_pictures()
     _create_jobs()
-    op.execute(
-        "CREATE VIRTUAL TABLE event_text USING "
-        "fts5(description, labels, tokenize='porter unicode61 remove_diacritics 2')"
-    )
+    for statement in _ON_POSTGRES if is_postgres(op.get_bind()) else _ON_SQLITE:
+        op.execute(statement)
 
 
 def _create_sources() -> None:
@@ -104,7 +123,7 @@ def _create_pictures() -> None:
         "embeddings",
         _required("picture_id", ID),
         _required("model", sa.String()),
-        _required("vector", sa.LargeBinary()),
+        _required("vector", VECTOR),
         _reference("embeddings", "picture_id", "pictures", "CASCADE"),
         sa.UniqueConstraint("picture_id", "model", name="uq_embeddings_picture_id_model"),
     )

@@ -40,7 +40,8 @@ def upgrade() -> None:
         _required("answer", sa.String()),
         sa.Column("memory", sa.String()),
     )
-    _index("turns", "conversation")
+    # A conversation's id may be longer than an entry of PostgreSQL's B-tree.
+    op.create_index("ix_turns_conversation", "turns", ["conversation"], postgresql_using="hash")
     _table(
         "examples",
         _required("name", sa.String()),
