@@ -21,7 +21,9 @@ from gatepost.cli import (
     terminal,
 )
 from gatepost.cli.common import Json
+from gatepost.cli.copying import copy_store
 from gatepost.cli.engines.bench import bench
+from gatepost.cli.engines.worker import worker
 from gatepost.errors import FAILED
 
 app = typer.Typer(
@@ -140,9 +142,10 @@ for name, group in alerting.GROUPS.items():
 for command in (
     *(serving.serve, serving.demo),
     alerting.mode,
-    bench,
+    *(bench, worker),
     *(asking.search, asking.ask, asking.look),
     *(footage.export, footage.protect, footage.gaps, footage.reindex),
+    copy_store,
     *(models.generate, models.choose, models.plan),
 ):
     app.command()(command)

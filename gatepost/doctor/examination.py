@@ -13,7 +13,7 @@ from contextlib import closing
 import vlm_engine
 from agent.results import CameraStatus
 from gatepost.control.address import find_listener
-from gatepost.doctor import access, alerts, engines, models
+from gatepost.doctor import access, alerts, database, engines, models
 from gatepost.doctor.check import Check
 from gatepost.errors import OPENCV_REMEDY, CommandError, explain, opencv_failure
 from gatepost.local import LocalService
@@ -24,6 +24,7 @@ GB = 10**9
 LOW_DISK = 5 * GB
 FULL_DISK = GB // 5
 REINSTALL = "Install Gatepost again, in a new virtual environment."
+NEED_DATABASE = ("store", "storage", "cameras", "alerts", "dashboard")
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ def examine(settings: Settings) -> list[Check]:
         ("OpenCV", _opencv, REINSTALL),
         ("time zone", _zone, "Set GATEPOST_TIMEZONE."),
         ("data folder", _data_folder, "Set GATEPOST_DATA to a folder that you own."),
+        ("database", database.database, "Mend the cause, or correct GATEPOST_DATABASE_URL."),
         ("store", _store, "Mend the cause, or restore the data folder from a backup."),
         ("storage", _storage, "Mend the cause, or restore the data folder from a backup."),
         ("cameras", _cameras, "Mend the cause, or add the cameras again."),
@@ -54,6 +56,9 @@ def examine(settings: Settings) -> list[Check]:
     ]
     checks: list[Check] = []
     for name, examination, remedy in examinations:
+        if name in NEED_DATABASE and any(c.name == "database" and c.status == "fault" for c in checks):
+            checks.append(Check(name, "note", "not examined", "Mend the database, and run this again."))
+            continue
         try:
             checks.extend(examination(settings))
         except Exception as error:  # One broken part must not hide the state of the others.
