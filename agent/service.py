@@ -87,6 +87,7 @@ class Agent:
     With `write=True` it takes the data folder's lock (or raises `FolderBusy`), makes the folder and
     migrates the store. Without, it needs no lock, and a fresh folder reads as empty.
     `new_watcher` is called once for each file that has to be watched, and never otherwise.
+    `room_for_jobs` says how many model jobs the executor can take at once, if that is not always one.
     """
 
     def __init__(
@@ -99,14 +100,18 @@ class Agent:
         write: bool = False,
         clock: Clock = system_clock,
         eyes: Eyes = BLIND,
+        database_url: str | None = None,
+        room_for_jobs: Callable[[], int] | None = None,
     ) -> None:
         self._zone = zone
         self.engines = Engines(data, zone, clock)
         self._executor, self._executor_for = executor, Router(self.engines, executor, clock).executor
         self._clock = clock
-        self._database = Database(data, write=write)
+        self._database = Database(data, write=write, url=database_url)
         self._site = Site(self._database, Media(data), Roster(data), zone, clock)
-        self._jobs = JobRunner(self._database, Tasks(self._site, self._executor_for("describe")), clock)
+        self._jobs = JobRunner(
+            self._database, Tasks(self._site, self._executor_for("describe")), clock, room_for_jobs
+        )
         self._importer = Importer(self._site, self._jobs, new_watcher)
         self._library = Library(self._site)
         self._eyes = eyes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from agent.imports.importer import Watching
     from agent.service import Agent
     from camera.layout import Layout
+    from gatepost.cluster.client import ClusterExecutor
 
 _chosen_detector: ContextVar[Path | None] = ContextVar("chosen_detector", default=None)
 
@@ -51,6 +52,15 @@ class LocalService:
     def agent(self) -> Agent:
         """Opened on first use, since `generate` needs no store."""
         return self._open_agent(write=False)
+
+    @cached_property
+    def cluster(self) -> ClusterExecutor | None:
+        """The workers, if a broker is set. Nothing connects until a model is needed."""
+        if (url := self.settings.broker_url) is None:
+            return None
+        from gatepost.cluster.client import ClusterExecutor
+
+        return self._opened.enter_context(closing(ClusterExecutor(url.get_secret_value())))
 
     def close(self) -> None:
         self._opened.close()
@@ -91,7 +101,13 @@ class LocalService:
         """Called on the thread that is about to watch a file."""
         if self._serving:
             lower_thread_priority()
-        return self._models.new_watcher(_chosen_detector.get() or self.settings.detector, layout)
+        own_detector = _chosen_detector.get() or self.settings.detector
+        if own_detector or not self.cluster:
+            return self._models.new_watcher(own_detector, layout)
+        from camera.watcher import Watcher
+        from gatepost.cluster.watching import BorrowedEyes
+
+        return Watcher(eyes := BorrowedEyes(self.cluster, self._models), eyes, layout)
 
     def _open_agent(self, *, write: bool) -> Agent:
         from agent.ask.answering.present import Eyes
@@ -103,6 +119,13 @@ class LocalService:
             lambda name: serving.preview(name) if serving else None,
         )
         agent = Agent(
-            settings.data, settings.timezone, self.engine.executor, self._new_watcher, write=write, eyes=eyes
+            settings.data,
+            settings.timezone,
+            self.cluster or self.engine.executor,
+            self._new_watcher,
+            write=write,
+            eyes=eyes,
+            room_for_jobs=self.cluster.room_for_jobs if self.cluster else None,
+            database_url=settings.database_url.get_secret_value() if settings.database_url else None,
         )
         return self._opened.enter_context(agent)

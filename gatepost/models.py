@@ -33,6 +33,14 @@ class Models:
 
         return needed_models(self._settings)[::-1]
 
+    def make_ready(self) -> str:
+        """Fetches and loads them all now, and returns the VLM's name."""
+        self.detector(None)
+        self._embedder.prepare(for_texts=True)
+        self._embedder.prepare(for_texts=False)
+        (engine := self.vlm.engine()).load()
+        return engine.model
+
     def holders(self) -> list[Holder]:
         """Those that can give memory back."""
         return [self._embedder, *self.vlm.engines()]
@@ -56,6 +64,10 @@ class Models:
         return self.detector(own) if "_built_in_detector" in vars(self) else OnnxDetector(own or detr_onnx())
 
     def second_opinion(self) -> SecondOpinion:
+        return self._opinion
+
+    @cached_property
+    def _opinion(self) -> SecondOpinion:
         from agent.second_opinion import EmbeddingOpinion
 
         return EmbeddingOpinion(self._embedder)

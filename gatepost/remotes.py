@@ -19,5 +19,5 @@ def open_remote(settings: Settings, name: str) -> RemoteEngine:
 
 
 def needs_local_model(settings: Settings) -> bool:
-    """False if every task goes to another engine, with no fallback."""
-    return engines_of(settings).in_force().needs_local_model
+    """False if every task goes to another engine, with no fallback, or to the workers."""
+    return settings.broker_url is None and engines_of(settings).in_force().needs_local_model

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import platformdirs
 import tzlocal
-from pydantic import ByteSize, Field, ValidationError, field_validator
+from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from agent.retention.policy import GB, Retention
@@ -59,6 +59,8 @@ class Settings(BaseSettings):
     max_storage: ByteSize | None = None
     min_free: ByteSize = ByteSize(Retention().min_free_bytes)
     picture_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
     footage: Path | None = None
     log: Literal["debug", "info", "warning"] = "warning"
 
@@ -86,6 +88,16 @@ class Settings(BaseSettings):
         if not all(re.fullmatch(r"[\w.-]+:[1-9]\d{0,4}", each) for each in hosts or ()):
             raise ValueError("give each as HOST:PORT, as in homeassistant.local:8123")
         return typed if hosts is None else hosts
+
+    @field_validator("broker_url")
+    @classmethod
+    def _check_broker(cls, url: SecretStr | None) -> SecretStr | None:
+        shape = r"rediss?://(?:[^@/?#\s]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/\d*)?(?:\?ssl_\S+)?"
+        if url and not re.fullmatch(shape, url.get_secret_value()):
+            raise ValueError(
+                "give one such as redis://:PASSWORD@HOST:6379/0, with the password percent-encoded"
+            )
+        return url
 
     @field_validator("kv")
     @classmethod
@@ -115,6 +127,10 @@ class Settings(BaseSettings):
             if spelling := known.get(name.strip().lower()):
                 return ZoneInfo(spelling)
             raise ValueError(f"{name!r} is not a time zone; use a name such as Europe/London") from None
+
+
+class WorkerSettings(Settings):
+    """Of a process that runs only the models, so that its plan keeps no room for cameras."""
 
 
 def load_settings() -> Settings:

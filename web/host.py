@@ -74,6 +74,24 @@ class Disk(Storage):
     keep_event_days: float
 
 
+class Worker(Result):
+    name: str
+    model: str
+    version: str
+    tasks: list[str]
+    """The ids of those that it has in hand."""
+    taken: int
+    """Since it started."""
+    used_bytes: int
+
+
+class Cluster(Result):
+    workers: list[Worker]
+    waiting: dict[str, int]
+    """The tasks in each of the broker's queues. The rest of the backlog waits in the store."""
+    fault: str | None
+
+
 class System(Result):
     processes: list[Process]
     plan: MemoryPlan | None
@@ -82,6 +100,7 @@ class System(Result):
     disk: Disk
     faults: list[str]
     """Why the plan or the engine's figures are missing."""
+    cluster: Cluster | None = None
 
 
 class Model(Result):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from vlm_engine import scheduler
+from vlm_engine import ModelError, scheduler
 from vlm_engine.pictures import Pictures
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ class Embeddings:
     model: str
     vectors: NDArray[np.float32]
     """One row of unit length for each input. Only rows from the same model can be compared."""
+
+
+class NobodyThere(ModelError):
+    """No worker could be asked, which is no fault of the request."""
 
 
 class Executor(Protocol):

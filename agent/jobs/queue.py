@@ -1,6 +1,6 @@
 """The durable record of what the models still owe."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, func, select
@@ -33,8 +33,10 @@ def renew_for_recording(session: Session, recording_id: int, kind: JobKind, now:
     return [job.id for job in jobs]
 
 
-def next_due(session: Session, now: datetime) -> int | None:
-    query = select(JobRow.id).where(JobRow.state == JobState.PENDING, JobRow.due_at <= now)
+def next_due(session: Session, now: datetime, in_hand: Collection[int] = ()) -> int | None:
+    query = select(JobRow.id).where(
+        JobRow.state == JobState.PENDING, JobRow.due_at <= now, col(JobRow.id).not_in(in_hand)
+    )
     return session.exec(query.order_by(col(JobRow.priority), col(JobRow.id)).limit(1)).first()
 
 
@@ -49,6 +51,12 @@ def begin_attempt(session: Session, job_id: int, now: datetime) -> JobRow | None
     else:
         job.state, job.last_error = JobState.FAILED, job.last_error or "it was interrupted every time"
     return job
+
+
+def hand_back(session: Session, job_id: int, now: datetime) -> None:
+    """Undoes `begin_attempt`, for a job that nobody was there to try."""
+    if (job := session.get(JobRow, job_id)) and job.state != JobState.DONE:
+        job.state, job.attempts, job.due_at = JobState.PENDING, max(job.attempts - 1, 0), now
 
 
 def record_success(session: Session, job_id: int) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -128,6 +129,8 @@ def _open_session(path: Path) -> Any:
     onnxruntime.disable_telemetry_events()  # In case something else imported it first.
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Errors arrive as exceptions, and need not be printed as well.
+    if sys.platform == "linux" and (cores := len(os.sched_getaffinity(0))) != os.cpu_count():
+        options.intra_op_num_threads = cores  # Left to itself it takes every core, allowed or not.
     # Threads that spin between runs take the cores from the decoder and the other models.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A plan is kept for each input size, and crops come in many.

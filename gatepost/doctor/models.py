@@ -3,6 +3,8 @@
 import logging
 import shlex
 from collections.abc import Iterator
+from contextlib import closing
+from importlib.metadata import version
 
 from gatepost.control.address import find_listener
 from gatepost.doctor.check import Check
@@ -30,6 +32,9 @@ def embeddings(_: Settings) -> Iterator[Check]:
 
 
 def vlm(settings: Settings) -> Iterator[Check]:
+    if settings.broker_url:
+        yield _workers(settings.broker_url.get_secret_value())
+        return
     if not needs_local_model(settings):
         yield Check("VLM", "ok", "not needed: every task goes to another engine, with no fallback")
         return
@@ -140,3 +145,16 @@ def _cached(name: str, model: str) -> Check:
             name, "fault", f"{model} holds no model", "Unset GATEPOST_MODEL, or run: gatepost models use auto"
         )
     return Check(name, "note", f"{model} (not downloaded)", "Be online the first time that it is used.")
+
+
+def _workers(url: str) -> Check:
+    from gatepost.cluster.roll import Roll
+
+    with closing(Roll(url)) as roll:
+        look = roll.latest()
+    if look.fault:
+        return Check("workers", "fault", look.fault, "Start the broker, and gatepost worker on some machine.")
+    listed = ", ".join(f"{each.name} ({each.model})" for each in look.workers.values())
+    if {each.version for each in look.workers.values()} != {version("gatepost")}:
+        return Check("workers", "note", f"{listed}; some run another version", "Upgrade them all together.")
+    return Check("workers", "ok", listed)

@@ -20,7 +20,7 @@ from gatepost.serving.children import Children
 from gatepost.serving.engine import EngineWork
 from gatepost.serving.recorder import RecorderWork
 from gatepost.serving.supervisor import CallFailed, ChildLost
-from web.host import Disk, Download, FoundCamera, Models, Process, System
+from web.host import Cluster, Disk, Download, FoundCamera, Models, Process, System
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
@@ -29,7 +29,14 @@ DISCOVERY_S = 3.0
 
 
 class ServingHost:
-    def __init__(self, agent: Agent, children: Children, retention: Retention) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        children: Children,
+        retention: Retention,
+        cluster: Callable[[], Cluster] | None = None,
+    ) -> None:
+        self._cluster = cluster
         self._agent, self._children, self._retention = agent, children, retention
 
     def picture(self, camera: str) -> bytes | None:
@@ -70,7 +77,13 @@ class ServingHost:
         ]
         disk, backlog = forecast(self._agent.storage(), self._retention), self._agent.backlog()
         return System(
-            processes=processes, plan=plan, engine=engine, backlog=backlog, disk=disk, faults=faults
+            processes=processes,
+            plan=plan,
+            engine=engine,
+            backlog=backlog,
+            disk=disk,
+            faults=faults,
+            cluster=self._cluster() if self._cluster else None,
         )
 
     def models(self) -> Models:

@@ -25,7 +25,10 @@ def run_server(
 ) -> None:
     agent, settings = service.agent, service.settings
     stopping = threading.Event()
-    host = ServingHost(agent, children, settings.retention)
+    roll = service.cluster.roll if service.cluster else None
+    host = ServingHost(
+        agent, children, settings.retention, (lambda: roll.latest().as_cluster()) if roll else None
+    )
     dashboard = Dashboard(
         agent,
         host,

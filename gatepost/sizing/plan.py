@@ -8,7 +8,7 @@ from itertools import count
 
 from camera.live.roster import Roster, RosterError
 from gatepost.service import ModelChoice
-from gatepost.settings import Settings
+from gatepost.settings import Settings, WorkerSettings
 from gatepost.sizing.budget import GB, LEAST_CAMERAS, MB, Budget, divide
 from gatepost.sizing.choice import chosen_model
 from vlm_engine import DoesNotFit
@@ -81,15 +81,15 @@ class Plan:
 
 
 def read_site(settings: Settings) -> Site:
-    host = read_host()
+    host = read_host().with_memory(settings.memory) if settings.memory else read_host()
+    if isinstance(settings, WorkerSettings):
+        return Site(host, 0)
     try:
         num_cameras = sum(not camera.is_folder for camera in Roster(settings.data).cameras())
     except RosterError as error:
         log.warning("Planning for %d cameras: %s", LEAST_CAMERAS, error)
         num_cameras = 0
-    return Site(
-        host.with_memory(settings.memory) if settings.memory else host, max(num_cameras, LEAST_CAMERAS)
-    )
+    return Site(host, max(num_cameras, LEAST_CAMERAS))
 
 
 def owners_model(settings: Settings) -> str | None:

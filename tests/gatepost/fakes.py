@@ -76,6 +76,15 @@ class ColourExecutor:
         return _embeddings([[0.01 + (name in text) for name in COLOURS]])
 
     def generate(self, prompt, pictures, max_tokens, priority):
+        if Path(slow := os.environ.get("FAKE_SLOW_ANSWERS", "/absent")).exists():
+            Path(f"{slow}.{os.getpid()}").touch()
+            while Path(slow).exists():
+                time.sleep(0.05)
+        if "FAKE_SLOW_ANSWERS" in os.environ:
+            with open(f"{slow}-answered", "a") as answered:
+                print(prompt, file=answered)
+        if prompt == os.environ.get("FAKE_POISON"):
+            os._exit(9)
         text = prompt
         if pictures:
             text = f"A {list(COLOURS)[np.argmax(_colour_of(pictures[0]))]} coat."
@@ -133,6 +142,9 @@ class FakeModels:
 
     def needed(self):
         return os.environ.get("FAKE_NEEDED", "").split()
+
+    def make_ready(self):
+        return "echo"
 
     def holders(self):
         return []

@@ -46,6 +46,11 @@ class _Collector:
             "memory_planned_bytes", "At its peak", "process", {p.name: p.planned_bytes for p in processes}
         )
         yield _each("restarts_total", "Since serve began", "process", {p.name: p.restarts for p in processes})
+        yield _one(
+            "workers",
+            "That answer, if a broker is set",
+            len(system.cluster.workers) if system.cluster else None,
+        )
         yield from _of_engine(system.engine) if system.engine else ()
 
 

@@ -1,0 +1,74 @@
+"""One worker against two, each held to one core, on the same backlog. It needs Linux and Redis."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from agent.imports.importer import ImportRequest
+from agent.store.tables import JobKind
+from benchmarks.hardware import report
+from benchmarks.rig import GATEPOST, wait_until
+from gatepost.local import LocalService
+from gatepost.settings import load_settings
+from tests.broker import Broker
+
+LEAST_GAIN = 1.7
+CLIPS = ("car-park-cyclist-walker-cars.mp4", "overhead-four-cars.mp4")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("videos", nargs="*", type=Path, help="default: two clips of GATEPOST_FOOTAGE")
+    footage, cores = load_settings().footage, sorted(os.sched_getaffinity(0))
+    videos = parser.parse_args().videos or [footage / name for name in CLIPS if footage]
+    if not videos or len(cores) < 2:
+        sys.exit("This needs two cores, and videos or GATEPOST_FOOTAGE")
+    with tempfile.TemporaryDirectory(prefix="gatepost-workers-") as name:
+        num_jobs = make_backlog(Path(name) / "backlog", videos)
+        (one_s, said), (two_s, also_said) = (clear(Path(name), cores[:count]) for count in (1, 2))
+    rows = {
+        "backlog": f"{num_jobs} jobs, of {len(said)} events",
+        "one": f"{one_s:.1f} s",
+        "two": f"{two_s:.1f} s: {one_s / two_s:.2f}x",
+        "descriptions": f"{sum(map(str.__eq__, said, also_said))} of {len(said)} are the same",
+    }
+    return report(rows, f"two clear it {LEAST_GAIN} times as fast as one", met=one_s >= LEAST_GAIN * two_s)
+
+
+def make_backlog(data: Path, videos: list[Path]) -> int:
+    os.environ["GATEPOST_DATA"] = str(data)
+    with closing(LocalService(load_settings(), write=True)) as service:
+        for video in videos:
+            service.agent._importer.take_in(ImportRequest(video, None, None, tuple(JobKind), lambda _: None))
+        return service.agent.backlog().pending
+
+
+def clear(folder: Path, cores: list[int]) -> tuple[float, list[str]]:
+    """With new workers, so that nothing is cached. Their loading is not timed."""
+    with Broker() as broker, ExitStack() as stack:
+        data = shutil.copytree(folder / "backlog", folder / str(len(cores)))
+        os.environ |= {"GATEPOST_DATA": str(data), "GATEPOST_BROKER_URL": broker.url}
+        for core in cores:
+            command = ["taskset", "--cpu-list", str(core), *GATEPOST, "worker"]
+            worker = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            stack.callback(worker.terminate)
+            worker.stdout.readline() or sys.exit("A worker did not start")
+        service = stack.enter_context(closing(LocalService(load_settings(), write=True)))
+        wait_until(lambda: service.cluster.room_for_jobs() == len(cores), "the workers")
+        agent, began = service.agent, time.perf_counter()
+        with agent.working_in_background():
+            wait_until(lambda: not agent.backlog().pending, "the backlog to clear", 3600, 0.5)
+            seconds = time.perf_counter() - began
+        if agent.backlog().failed:
+            sys.exit(agent.backlog().last_error)
+        return seconds, [event.description for event in agent.events()]
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""The Celery application that the server and its workers share."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from celery import Celery
+from celery.backends.redis import RedisBackend
+from kombu import Queue
+from kombu.exceptions import KombuError
+
+from agent.jobs.executor import Priority
+
+QUEUES = {
+    "gatepost.1.alerts": Priority.ALERT,
+    "gatepost.2.questions": Priority.PERSON_WAITING,
+    "gatepost.3.backlog": Priority.DESCRIPTION,
+    "gatepost.4.scheduled": Priority.SCHEDULED,
+}
+"""A worker takes from the first by name that has anything."""
+STATUS_COMMAND = "gatepost_status"
+LONGEST_TASK_S = 900
+BROKER_ERRORS = (redis.RedisError, KombuError, OSError)
+
+
+class PolledResults(RedisBackend):  # type: ignore[misc]
+    """Subscribes to nothing. Celery's subscriptions suit only one thread, and do not outlive the broker."""
+
+    def on_task_call(self, producer: object, task_id: str) -> None:
+        return
+
+    def remove_pending_result(self, result: object) -> object:
+        return result
+
+
+def make_app(url: str) -> Celery:
+    app = Celery(
+        "gatepost", broker=url, backend=f"{__name__}:PolledResults+{url}", set_as_current=False, fixups=[]
+    )
+    is_secure = urlsplit(url).scheme == "rediss"
+    # Left to itself, Celery would take any certificate.
+    tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True} if is_secure else None
+    timeouts = {"socket_timeout": 10, "socket_connect_timeout": 2}
+    app.conf.update(
+        accept_content=["json"],
+        result_accept_content=["json"],
+        task_serializer="json",
+        result_serializer="json",
+        task_queues=[Queue(name, routing_key=name) for name in QUEUES],
+        task_default_queue="gatepost.3.backlog",
+        task_routes=[_route],
+        task_acks_late=True,
+        task_publish_retry=False,
+        result_expires=LONGEST_TASK_S,
+        result_backend_transport_options={"retry_policy": {"max_retries": 0}},
+        result_backend_thread_safe=True,
+        control_exchange="gatepost",
+        broker_use_ssl=tls,
+        redis_backend_use_ssl=tls,
+        redis_socket_timeout=timeouts["socket_timeout"],
+        redis_socket_connect_timeout=timeouts["socket_connect_timeout"],
+        broker_transport_options=timeouts
+        | {"queue_order_strategy": "sorted", "visibility_timeout": LONGEST_TASK_S, "max_retries": 0},
+    )
+    return app
+
+
+def queue_for(priority: int) -> str:
+    return next((name for name, least in QUEUES.items() if priority <= least), "gatepost.4.scheduled")
+
+
+def _route(name: str, args: object, kwargs: dict[str, Any], options: object, **_: object) -> dict[str, str]:
+    return {"queue": queue_for(kwargs["priority"])}

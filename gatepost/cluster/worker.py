@@ -1,0 +1,96 @@
+"""A worker: the models, and a Celery consumer that takes one task at a time."""
+
+import logging
+import threading
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import psutil
+from celery import Celery, bootsteps, signals
+from celery.worker import state
+from celery.worker.control import inspect_command
+
+from gatepost import models
+from gatepost.cluster.broker import STATUS_COMMAND, make_app
+from gatepost.cluster.work import KINDS, Work
+from gatepost.engine import TEND_EVERY_S, LocalEngine
+from gatepost.settings import WorkerSettings
+from vlm_engine import EngineBusy, ModelError, WeightsLost
+
+WAKE_EVERY_S = 0.02
+MOST_RETRIES = 2
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(settings: WorkerSettings, url: str, name: str, on_ready: Callable[[], None]) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the task in hand is done."""
+    own, app = models.Models(settings), make_app(url)
+    model = own.make_ready()  # Before it joins, or its first task would wait for the downloads.
+    for kind in KINDS:
+        _register(app, kind, own)
+    inspect_command(name=STATUS_COMMAND)(lambda _: _status(own.vlm.model_in_use() or model))
+    app.steps["consumer"].add(_Wakeful)
+    app.conf.update(
+        worker_prefetch_multiplier=1,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_hijack_root_logger=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+    app.set_current()
+    app.set_default()
+    threading.Thread(target=_keep_tending, args=(LocalEngine(own, is_alone=False),), daemon=True).start()
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Gatepost's own log stands.
+    signals.worker_ready.connect(lambda **_: on_ready(), weak=False)
+    # Threads, since a forked copy of a process that has started MLX or the kernels' pool would hang.
+    apart = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+    app.Worker(
+        hostname=name, pool="threads", concurrency=1, quiet=True, redirect_stdouts=False, **apart
+    ).start()
+
+
+def _register(app: Celery, kind: type[Work[Any]], own: models.Models) -> None:
+    def do(request: str, priority: int) -> dict[str, str]:
+        try:
+            return {"outcome": kind.model_validate_json(request).do(own, priority).model_dump_json()}
+        except (WeightsLost, EngineBusy):
+            raise
+        except Exception as error:  # The server books it against the job, which is where retries are kept.
+            log.warning("%s failed: %s", kind.name, error, exc_info=not isinstance(error, ModelError))
+            return {"error": str(error) or type(error).__name__}
+
+    retrying = {
+        "autoretry_for": (WeightsLost, EngineBusy),
+        "max_retries": MOST_RETRIES,
+        "default_retry_delay": 0,
+    }
+    app.task(name=kind.name, lazy=False, shared=False, **retrying)(do)
+
+
+def _status(model: str) -> dict[str, object]:
+    return {
+        "model": model,
+        "version": version("gatepost"),
+        "tasks": [request.id for request in list(state.reserved_requests)],
+        "taken": sum(state.total_count.values()),
+        "used_bytes": psutil.Process().memory_info().rss,
+    }
+
+
+def _keep_tending(engine: LocalEngine) -> None:
+    while not threading.Event().wait(TEND_EVERY_S):
+        engine.tend()
+
+
+class _Wakeful(bootsteps.StartStopStep):  # type: ignore[misc]
+    """A thread's late acknowledgement waits for the event loop, which would sleep for a second each time."""
+
+    def start(self, consumer: Any) -> None:
+        self._timer = consumer.timer.call_repeatedly(WAKE_EVERY_S, lambda: None)
+
+    def stop(self, consumer: Any) -> None:
+        if timer := getattr(self, "_timer", None):
+            timer.cancel()

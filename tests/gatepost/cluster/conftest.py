@@ -1,0 +1,69 @@
+"""A real broker, and real workers with fake models."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from gatepost.cluster.client import ClusterExecutor
+from tests.broker import Broker
+from tests.gatepost.conftest import ROOT
+from tests.gatepost.serving.conftest import add_camera, passer_by, rtsp, serve  # noqa: F401 - Fixtures.
+
+
+@pytest.fixture
+def broker(program, monkeypatch):
+    program("redis-server")
+    with Broker() as broker:
+        monkeypatch.setenv("GATEPOST_BROKER_URL", broker.url)
+        yield broker
+
+
+@pytest.fixture
+def hold(tmp_path):
+    """While this file exists, a worker's answers wait, and it leaves its process id beside it."""
+    return tmp_path / "hold"
+
+
+@pytest.fixture
+def workers(tmp_path, hold):
+    """Starts some. They have a data folder of their own, which must stay absent."""
+    started = []
+
+    def workers(count, module="tests.gatepost.fakes"):
+        own = {
+            "GATEPOST_DATA": str(tmp_path / "nowhere"),
+            "FAKE_SLOW_ANSWERS": str(hold),
+            "FAKE_POISON": "poison",
+        }
+        with (tmp_path / "workers.log").open("a") as log:
+            command, options = (
+                [sys.executable, "-m", module, "worker", "--json"],
+                {"cwd": ROOT, "stderr": log},
+            )
+            new = [
+                subprocess.Popen(command, env=os.environ | own, stdout=subprocess.PIPE, **options)
+                for _ in range(count)
+            ]
+        started.extend(new)
+        for each in new:
+            each.name = json.loads(
+                each.stdout.readline() or pytest.fail((tmp_path / "workers.log").read_text())
+            )["name"]
+        return new
+
+    yield workers
+    for each in started:
+        with each:
+            each.kill()
+    assert not (tmp_path / "nowhere").exists()
+
+
+@pytest.fixture
+def cluster(broker, monkeypatch):
+    monkeypatch.setattr("gatepost.cluster.roll.LOOK_EVERY_S", 0.1)
+    with closing(ClusterExecutor(broker.url)) as cluster:
+        yield cluster
