@@ -38,16 +38,14 @@ _MALFORMED = (
 
 class Address:
     def __init__(self, url: str) -> None:
-        self._parts = _parse(url)
+        self._parts: dict[str, Any] = _CLIENT_DEFAULTS | _parse(url) | {"client_encoding": "UTF8"}
         host, port, name = (self._parts.get(key) for key in ("host", "port", "dbname"))
         place = f" at {host}{f':{port}' if port else ''}" if host else ""
         self.name = f"the PostgreSQL database{f' {name}' if name else ''}{place}"
 
     def connect(self) -> Link:
         # Without prepared statements, each plan is made for its own window and filters.
-        link = psycopg.connect(
-            **(_CLIENT_DEFAULTS | self._parts | {"client_encoding": "UTF8"}), prepare_threshold=None
-        )
+        link = psycopg.connect(**self._parts, prepare_threshold=None)
         try:
             link.adapters.register_dumper(str, _WithoutNul)
             settings = _SERVER_SETTINGS | {"lock_timeout": round(1000 * backend.BUSY_TIMEOUT_S)}
