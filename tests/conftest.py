@@ -10,6 +10,9 @@ import pytest
 IN_CI = os.environ.get("CI", "").lower() not in ("", "0", "false")
 FOOTAGE = Path(os.environ.get("GATEPOST_FOOTAGE") or Path(__file__).parents[2] / "shared" / "footage")
 
+# Tests must never write to a real store that the shell happens to name.
+os.environ.pop("GATEPOST_DATABASE_URL", None)
+
 # A shell has a background job ignore Ctrl-C, and the commands that tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -31,6 +34,15 @@ def program():
         return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server, with pgvector."""
+    from tests.postgres import Postgres, find_programs
+
+    with Postgres(find_programs() or pytest.skip("no PostgreSQL with pgvector is on PATH")) as server:
+        yield server
 
 
 def fail_if_skipped_in_ci(report):

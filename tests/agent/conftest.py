@@ -1,12 +1,39 @@
+"""A test that has a store runs on each database, unless it is marked `only_on` one."""
+
+from contextlib import contextmanager
+
 import pytest
 
 from tests.agent.fakes import START, Site, make_video
 from tests.agent.live import PORCH, Rig
 
 
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only_on")
+        metafunc.parametrize("backend", only.args if only else ("sqlite", "postgresql"), scope="module")
+
+
+@pytest.fixture(scope="module")
+def new_database(backend, request):
+    """A context manager that gives a new database's URL, which for SQLite is None."""
+
+    @contextmanager
+    def new_database(template="with_vectors"):
+        server = request.getfixturevalue("postgres") if backend == "postgresql" else None
+        url = server and server.create(f"TEMPLATE {template}")
+        yield url
+        if server:
+            server.drop(url)
+
+    return new_database
+
+
 @pytest.fixture
-def site(tmp_path):
-    return Site(tmp_path / "data")
+def site(tmp_path, new_database, request):
+    # `agent` would make the store at once, and copying one is quicker than migrating.
+    with new_database("with_store" if "agent" in request.fixturenames else "with_vectors") as url:
+        yield Site(tmp_path / "data", url=url)
 
 
 @pytest.fixture

@@ -129,8 +129,8 @@ class ColourModels:
 class Site:
     """A data folder, with models, a watcher's script and a clock that a test can set."""
 
-    def __init__(self, data, zone=UTC):
-        self.data, self.zone = data, zone
+    def __init__(self, data, zone=UTC, url=None):
+        self.data, self.zone, self.url = data, zone, url
         self.models = ColourModels()
         self.script = VISITS
         self.now = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -146,6 +146,7 @@ class Site:
             write=write,
             clock=lambda: self.now,
             eyes=self.eyes,
+            database_url=self.url,
         )
 
     def _watcher(self, layout):

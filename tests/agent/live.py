@@ -21,6 +21,7 @@ from camera.live.roster import Roster
 from camera.recording.disk import mount_fault
 from camera.recording.segments import NAME_TAG, segment_path, segment_paths, start_of
 from tests.agent.fakes import START, activity
+from tests.postgres import query
 
 T0 = START.timestamp()
 DAY_S = 86_400
@@ -43,8 +44,25 @@ def wait_until(condition):
 
 
 def sql(site, statement):
+    if url := getattr(site, "url", None):
+        return query(url, statement)
     with closing(sqlite3.connect(site.data / "gatepost.db", isolation_level=None)) as connection:
         return connection.execute(statement).fetchall()
+
+
+def lose_database(site):
+    if site.url:
+        sql(site, "DROP OWNED BY CURRENT_USER")
+    for file in site.data.glob("gatepost.db*"):
+        file.unlink()
+
+
+def all_stored(site):
+    """As bytes: the database's files, or on PostgreSQL every row."""
+    if not site.url:
+        return b"".join(file.read_bytes() for file in site.data.glob("gatepost.db*"))
+    tables = sql(site, "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1")
+    return repr([(name, sql(site, f"SELECT * FROM {name}")) for (name,) in tables]).encode()
 
 
 def visit(start_s, end_s, *, final=True, camera=PORCH, **looks):

@@ -11,6 +11,8 @@ from tests.agent.fakes import Site
 from tests.agent.live import LEFT_HALF
 from tests.camera.sources.mocks import PASSWORD, http_camera, leaks
 
+pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.
+
 
 @pytest.fixture
 def camera():

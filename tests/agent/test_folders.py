@@ -11,6 +11,8 @@ from tests.agent.fakes import START, VISITS, make_video
 from tests.agent.live import BRISK, NO_FLOOR, at, wait_until
 from vlm_engine import ModelError
 
+pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.
+
 NAME = "20260302_080000.mp4"
 
 

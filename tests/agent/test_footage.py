@@ -11,6 +11,8 @@ from camera.live.roster import Roster
 from tests.agent.fakes import make_video
 from tests.agent.live import LEFT_HALF, PORCH, at, left_is_black, pictures_in, visit
 
+pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.
+
 MASKED = PORCH.model_copy(update={"layout": LEFT_HALF})
 
 

@@ -115,6 +115,7 @@ def test_descriptions_are_filled_in_later(site, agent, video):
     ]
 
 
+@pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize(
     ("step", "occurrence"),
     [
@@ -129,12 +130,23 @@ def test_descriptions_are_filled_in_later(site, agent, video):
     ],
 )
 def test_a_killed_import_can_be_run_again(site, video, step, occurrence):
+    assert_survives_a_kill(site, video, step, occurrence)
+
+
+@pytest.mark.only_on("postgresql")
+@pytest.mark.parametrize(("step", "occurrence"), [("CREATE TABLE pictures", 1), ("INSERT INTO jobs", 3)])
+def test_a_killed_import_leaves_the_server_whole_and_unlocked(site, video, step, occurrence):
+    assert_survives_a_kill(site, video, step, occurrence)
+
+
+def assert_survives_a_kill(site, video, step, occurrence):
     command = [
         sys.executable,
         "-B",
         "-m",
         "tests.agent.killed_import",
         site.data,
+        site.url or "",
         video,
         step,
         str(occurrence),

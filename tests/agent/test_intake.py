@@ -67,9 +67,10 @@ def test_an_event_that_falls_silent_is_closed_and_not_doubled_if_it_resumes(rig,
     assert ([event.end for event in agent.events()], agent.backlog().pending) == ([at(70)], 2)
 
 
+@pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("busy_timeout_s", [60, 0.01])
 def test_events_arrive_after_the_database_was_locked(site, agent, monkeypatch, caplog, busy_timeout_s):
-    monkeypatch.setattr("agent.store.database.BUSY_TIMEOUT_S", busy_timeout_s)
+    monkeypatch.setattr("agent.store.backend.BUSY_TIMEOUT_S", busy_timeout_s)
     Roster(site.data).put(PORCH)
     with closing(sqlite3.connect(site.data / "gatepost.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -112,6 +113,7 @@ def test_a_full_disk_costs_pictures_but_no_event(rig, agent, monkeypatch):
     rig.assert_files_match_rows()
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_full_database_stays_whole_and_catches_up(site, rig, agent):
     def forbid_growth(connection, _):
         connection.execute("PRAGMA max_page_count=1")
@@ -134,6 +136,7 @@ def test_a_report_that_cannot_be_stored_holds_up_no_other(rig, agent):
     assert [event.start for event in agent.events()] == [at(30)]
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_heartbeat_is_one_transaction_and_adds_no_rows(site, rig):
     cameras = [PORCH.model_copy(update={"name": f"camera {number}"}) for number in range(16)]
     for camera in cameras:

@@ -10,6 +10,8 @@ from agent.errors import BadInput, NotFound
 from camera.live.roster import Roster
 from tests.agent.live import LEFT_HALF, PORCH, at, left_is_black, pictures_in
 
+pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.
+
 
 def cached(site):
     return list((site.data / "cache").glob("*"))

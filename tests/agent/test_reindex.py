@@ -7,12 +7,19 @@ from sqlalchemy import create_engine
 
 from agent.store import schema
 from tests.agent.fakes import jpeg
-from tests.agent.live import BRISK, DAY_S, NO_FLOOR, PORCH, T0, Rig, at, sql, visit, write_segment
-
-
-def lose_database(site):
-    for file in site.data.glob("gatepost.db*"):
-        file.unlink()
+from tests.agent.live import (
+    BRISK,
+    DAY_S,
+    NO_FLOOR,
+    PORCH,
+    T0,
+    Rig,
+    at,
+    lose_database,
+    sql,
+    visit,
+    write_segment,
+)
 
 
 def without_ids(events):
@@ -69,7 +76,7 @@ def test_reindex_keeps_protection_that_an_older_database_lacks(site, rig, agent)
     rig.record(0, 20)
     rig.tell(visit(6, 10))
     agent.protect(1, True)
-    sql(site, "UPDATE events SET is_protected = 0")
+    sql(site, "UPDATE events SET is_protected = false")
     agent.reindex()
     rig.upkeep(99 * DAY_S)
     assert (rig.kept(), agent.event(1).protected) == ([0], True)
@@ -125,16 +132,17 @@ def test_a_first_format_store_is_migrated_with_its_rows(site):
     folder.mkdir(parents=True)
     (folder / "frame-0.jpg").write_bytes(jpeg("red"))
     start, end = round((T0 + 8) * 1e6), round((T0 + 12) * 1e6)
-    engine = create_engine(f"sqlite:///{site.data}/gatepost.db")
+    span = f"{start}, {end}"
+    engine = create_engine((site.url or f"sqlite:///{site.data}/gatepost.db").replace("ql:", "ql+psycopg:"))
     with engine.begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(schema.MIGRATIONS))
         command.upgrade(config, "0001")
         for table, values in {
             "cameras": "'porch', 'porch'",
-            "recordings": f"1, 1, 'f', 'a', 'abc', 'name', {start}, {end}, {end}, 9, 9, '[]', {end}, {end}",
-            "events": f"1, 1, {start}, {end}, 'A person.', 'model', NULL, NULL, NULL",
-            "tracks": f"1, 'person', 0.9, {start}, {end}, '[[0, 0, 0, 1, 1]]'",
+            "recordings": f"1, true, 'f', 'a', 'abc', 'name', {span}, {end}, 9, 9, '[]', {end}, {end}",
+            "events": f"1, 1, {span}, 'A person.', 'model', NULL, NULL, NULL",
+            "tracks": f"1, 'person', 0.9, {span}, '[[0, 0, 0, 1, 1]]'",
             "pictures": f"1, NULL, 'frame', 0, {start}, 'events/2026-03-02/{folder.name}/frame-0.jpg'",
         }.items():
             connection.exec_driver_sql(f"INSERT INTO {table} VALUES (1, {values})")

@@ -115,6 +115,7 @@ def test_a_common_word_does_not_outweigh_the_picture():
 
 
 @pytest.mark.real_models
+@pytest.mark.only_on("sqlite")
 def test_the_real_embedder_finds_the_frame(site, video):
     site.models = LocalExecutor(engine=None, embedder=Embedder())
     site.script = [activity(2, 7, "car", frames=["blue", "red"]), activity(12, 16, "car", frames=["green"])]
@@ -144,6 +145,7 @@ def test_it_finds_what_is_like_a_picture_or_an_event(site, agent, tmp_path):
     assert [match.event_id for match in agent.similar(2).results] == [5, 4]
 
 
+@pytest.mark.only_on("sqlite")
 def test_sketches_find_what_a_full_scan_does_and_forget_what_is_removed(site, agent, monkeypatch):
     monkeypatch.setattr(sketches, "BLOCK", 100)
     chance = np.random.default_rng(0)

@@ -1,5 +1,4 @@
 import shutil
-import sqlite3
 import stat
 from contextlib import closing
 
@@ -16,20 +15,21 @@ from agent.store.database import DATABASE_NAME, Database
 from agent.store.media import Media
 from agent.store.tables import EventRow, Row
 from tests.agent.fakes import VISITS, Site, activity
+from tests.agent.live import all_stored, lose_database, sql
 
 
-def sql(site, statement):
-    with closing(sqlite3.connect(site.data / DATABASE_NAME, isolation_level=None)) as connection:
-        return connection.execute(statement).fetchall()
-
-
-def test_models_and_migrations_agree(site, agent):
+@pytest.mark.filterwarnings("ignore:Did not recognize type", "ignore:Couldn't determine database type")
+def test_models_and_migrations_agree(agent):
     def ours(name, kind, _):
-        return not (kind == "table" and name.startswith("event_text"))
+        return not (kind == "table" and name.startswith(("event_text", "gatepost_writer")))
 
-    with Database(site.data, write=False).read() as session:
+    with agent._database.read() as session:
         context = MigrationContext.configure(session.connection(), opts={"include_name": ours})
         assert compare_metadata(context, Row.metadata) == []
+
+
+@pytest.mark.only_on("sqlite")
+def test_sqlite_counts_ids_up_and_keeps_a_log(site, agent):
     tables = dict(sql(site, "SELECT name, sql FROM sqlite_master"))
     assert all("AUTOINCREMENT" in tables[name] for name in Row.metadata.tables)
     assert sql(site, "PRAGMA journal_mode") == [("wal",)]
@@ -89,25 +89,32 @@ def with_a_ruined_table(site):
 
 @pytest.mark.parametrize("write", [True, False])
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (from_the_future, "newer Gatepost"),
-        (of_another_program, "not a Gatepost database"),
-        (not_a_database, "damaged"),
-        (cut_short, "damaged"),
-        (with_a_ruined_table, "damaged"),
-    ],
+    ("spoil", "cause"), [(from_the_future, "newer Gatepost"), (of_another_program, "not a Gatepost database")]
 )
 def test_an_unusable_store_is_refused_untouched(site, video, spoil, cause, write):
+    assert_refused_untouched(site, video, spoil, cause, write)
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("write", [True, False])
+@pytest.mark.parametrize("spoil", [not_a_database, cut_short, with_a_ruined_table])
+def test_a_damaged_file_is_refused_untouched(site, video, spoil, write):
+    assert_refused_untouched(site, video, spoil, "damaged", write)
+
+
+def assert_refused_untouched(site, video, spoil, cause, write):
+    def content():
+        return all_stored(site) if site.url else (site.data / DATABASE_NAME).read_bytes()
+
     with site.open() as agent:
         agent.analyze(video)
     spoil(site)
-    before = (site.data / DATABASE_NAME).read_bytes()
+    before = content()
     for _ in range(2):  # The second try would meet a lock that the first had left behind.
         with pytest.raises(StoreError, match=cause) as refusal, site.open(write) as agent:
             agent.cameras() if write else agent.events()
     assert "\n" not in str(refusal.value)
-    assert (site.data / DATABASE_NAME).read_bytes() == before
+    assert content() == before
 
 
 @pytest.fixture
@@ -153,11 +160,12 @@ def test_a_store_from_before_there_were_users_opens_whole(site, video, tmp_path,
 
 def test_a_failed_migration_changes_nothing(site, next_migration):
     site.open().close()
-    before = sql(site, "SELECT * FROM sqlite_master")
+    listing = "SELECT tablename FROM pg_tables ORDER BY 1" if site.url else "SELECT * FROM sqlite_master"
+    before = sql(site, listing)
     next_migration("CREATE TABLE zones (id INTEGER)", "DROP TABLE absent")
     with pytest.raises(StoreError, match="absent"):
         site.open()
-    assert sql(site, "SELECT * FROM sqlite_master") == before
+    assert sql(site, listing) == before
 
 
 @pytest.mark.parametrize("write", [True, False])
@@ -191,7 +199,7 @@ def test_a_data_folder_can_have_any_name_and_be_moved(tmp_path, video):
 def test_ids_are_not_reused_and_rows_go_with_their_event(site, video):
     with site.open() as agent:
         last_id = agent.analyze(video, camera="a").events[-1].id
-    with closing(Database(site.data, write=True)) as database, database.write() as session:
+    with closing(Database(site.data, write=True, url=site.url)) as database, database.write() as session:
         session.exec(delete(EventRow))
     assert not any(
         sql(site, f"SELECT * FROM {name}") for name in ("tracks", "pictures", "embeddings", "jobs")
@@ -204,7 +212,7 @@ def test_a_lost_database_costs_no_file(site, video):
     with site.open() as agent:
         agent.analyze(video)
     before = {file: file.read_bytes() for file in (site.data / "media").rglob("*.*")}
-    (site.data / DATABASE_NAME).unlink()
+    lose_database(site)
     site.script = [activity(8, 12, "dog", frames=["red"])]
     with site.open() as agent:
         assert len(agent.analyze(video).events) == 1
@@ -215,7 +223,7 @@ def test_a_lost_database_costs_no_file(site, video):
 def test_an_activity_comes_back_as_it_went_in(site, agent, video):
     site.script = [activity(10, 16, "person", "dog", frames=["red", "blue"], crop="green")]
     [event] = agent.analyze(video).events
-    with Database(site.data, write=False).read() as session:
+    with agent._database.read() as session:
         loaded = load_activity(session, Media(site.data), event.id)
     assert loaded == activity(0, 6, "person", "dog", frames=["red", "blue"], crop="green")
 

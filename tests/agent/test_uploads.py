@@ -13,6 +13,8 @@ from agent.imports import uploads
 from tests.agent.fakes import VISITS, ScriptedWatcher
 from tests.agent.live import at, wait_until
 
+pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.
+
 FREE_BYTES = 10**10
 
 

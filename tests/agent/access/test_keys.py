@@ -9,7 +9,7 @@ import pytest
 from agent.access import keys
 from agent.access.keys import SESSION_IDLE
 from agent.errors import BadInput, NotFound
-from tests.agent.live import BRISK, NO_FLOOR
+from tests.agent.live import BRISK, NO_FLOOR, all_stored
 
 MINUTE = timedelta(minutes=1)
 
@@ -31,7 +31,7 @@ def test_each_kind_of_key_names_its_caller_and_no_secret_is_stored(site, agent, 
         ("token", "script", "viewer", None),
         ("phone", "Shed", None, None),
     ]
-    stored = b"".join(file.read_bytes() for file in site.data.glob("gatepost.db*"))
+    stored = all_stored(site)
     for key in made:
         [listed] = agent.keys.all(key.kind)
         assert key.token not in listed.model_dump_json()
@@ -90,6 +90,7 @@ def test_the_number_of_tokens_is_bounded(agent, ada, monkeypatch):
         agent.keys.make_token("two", "viewer")
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_locked_database_shuts_nobody_out(site, agent):
     key = agent.keys.make_token("script", "admin")
     with closing(sqlite3.connect(site.data / "gatepost.db", isolation_level=None)) as intruder:

@@ -4,7 +4,7 @@ import pytest
 
 from agent.access import passwords, users
 from agent.errors import BadInput, NotFound
-from tests.agent.live import sql
+from tests.agent.live import all_stored, sql
 
 PASSWORD = "correct horse"
 
@@ -18,7 +18,7 @@ def test_a_password_is_stored_only_as_a_salted_argon2id_hash(site, agent, ada):
     agent.users.add("Bob", PASSWORD, "viewer")
     hashes = {stored for (stored,) in sql(site, "SELECT password_hash FROM users")}
     assert [stored.startswith("$argon2id$") for stored in hashes] == [True, True]
-    assert not any(PASSWORD.encode() in file.read_bytes() for file in site.data.glob("gatepost.db*"))
+    assert PASSWORD.encode() not in all_stored(site)
 
 
 def test_only_the_right_password_logs_in_however_the_name_is_spelt(agent, ada):

@@ -245,6 +245,7 @@ def test_a_lone_yes_is_tested_on_the_video_around_it(watch, site, monkeypatch):
     assert watch.alerts[0].certainty == "confirmed"
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_message_that_cannot_be_marked_as_sent_is_not_sent_again(watch, site, monkeypatch):
     monkeypatch.setattr("agent.delivery.courier.STOP_WAIT_S", 0)
     watch.rule(ANYONE)

@@ -19,7 +19,7 @@ from tests.agent.live import PORCH, T0, wait_until
 from tests.rtsp import free_port
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin:/opt/homebrew/sbin")
-pytestmark = pytest.mark.skipif(MOSQUITTO is None, reason="needs mosquitto")
+pytestmark = [pytest.mark.skipif(MOSQUITTO is None, reason="needs mosquitto"), pytest.mark.only_on("sqlite")]
 
 
 class House:

@@ -50,8 +50,8 @@ def test_runs_missed_while_the_machine_was_off_happen_once(site, agent):
     assert not any(run.failed for each in agent.schedules.all() for run in each.runs)
 
 
-def test_a_digest_s_figures_are_the_store_s_against_the_usual_with_the_gaps(tmp_path):
-    site, seen = seed(tmp_path / "data")
+def test_a_digest_s_figures_are_the_store_s_against_the_usual_with_the_gaps(site):
+    site, seen = seed(site.data, site.url)
     site.now = OUTAGE.end + timedelta(hours=5, minutes=25)
 
     def people(days_ago):

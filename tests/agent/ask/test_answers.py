@@ -11,9 +11,15 @@ HOUR = timedelta(hours=1)
 
 
 @pytest.fixture(scope="module")
-def agent(tmp_path_factory):
+def url(new_database):
+    with new_database() as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def agent(tmp_path_factory, url):
     folder = tmp_path_factory.mktemp("ask")
-    site = Site(folder / "data")
+    site = Site(folder / "data", url=url)
     with site.open() as writer:
         writer.analyze(make_video(folder / "porch.mp4"), start=START)
         site.script = [activity(2, 9, "car", "truck", "person"), activity(20, 30, "animal")]

@@ -7,6 +7,8 @@ import pytest
 from agent.errors import StoreError
 from tests.agent.live import sql
 
+pytestmark = pytest.mark.only_on("sqlite")  # Other tests make the same queries on both.
+
 
 def facts(answer):
     return answer.intent, answer.windows, answer.count, answer.event_ids

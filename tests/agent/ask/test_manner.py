@@ -5,6 +5,8 @@ import pytest
 from agent.ask.manner import Manner
 from tests.agent.fakes import activity
 
+pytestmark = pytest.mark.only_on("sqlite")  # Other tests make the same queries on both.
+
 VIEWER, CHART = Manner(may_order=False), Manner(wants_chart=True)
 RULE, SCHEDULE = "tell me if anyone comes", "every day at 8am send me a summary"
 

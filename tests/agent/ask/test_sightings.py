@@ -10,6 +10,8 @@ from tests.agent.fakes import activity, jpeg
 from tests.agent.live import LEFT_HALF, PORCH, Rig, sql
 from tests.camera.stage import ColourDetector
 
+pytestmark = pytest.mark.only_on("sqlite")  # Other tests make the same queries on both.
+
 
 def of(colour, start_s, label):
     return activity(start_s, start_s + 3, label, frames=[colour], crop=colour)

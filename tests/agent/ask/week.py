@@ -50,8 +50,8 @@ class Seen:
     direction: str | None
 
 
-def seed(folder):
-    site, chance, seen = Site(folder, CHICAGO), random.Random(7), []
+def seed(folder, url):
+    site, chance, seen = Site(folder, CHICAGO, url), random.Random(7), []
     site.now = NOW
     with site.open() as agent, agent._database.write() as session:
         ids = {name: ensure_camera(session, name).id for name in LABELS}
