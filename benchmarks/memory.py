@@ -57,7 +57,7 @@ def keep_asking(site: Site, seconds: float) -> int:
     wait_until(lambda: any(e.described_by == "model" for e in site.agent.events()), "a description", step_s=1)
     rounds, deadline = 0, time.monotonic() + seconds
     while time.monotonic() < deadline:
-        snapshot = site.agent.snapshot_path(site.agent.events()[-1].id)
+        snapshot = site.agent.snapshot_path(next(e.id for e in site.agent.events() if not e.ongoing))
         site.run("search", "a person in a dark jacket")
         site.run("ask", "how many people came today")
         site.run("choose", "Is anyone carrying something?", "--image", str(snapshot))

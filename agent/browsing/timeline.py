@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 
+from sqlalchemy import BigInteger, ColumnElement, type_coerce
 from sqlmodel import Session, col, select
 
 from agent.ask.answering.finding import as_window
@@ -14,10 +15,10 @@ from agent.errors import BadInput, NotFound
 from agent.footage.cutting import clip_start, find_segments
 from agent.limits import YEARS
 from agent.site import Site
-from agent.spans import Span, without
+from agent.spans import SEAM, Span, without
 from agent.store.alert_tables import AlertRow
 from agent.store.cameras import camera_names, find_camera
-from agent.store.tables import EventRow, SegmentRow
+from agent.store.tables import EPOCH, MICROSECOND, EventRow, SegmentRow
 from camera.names import camera_key
 
 STEP = timedelta(minutes=1)
@@ -27,6 +28,7 @@ UNSETTLED = timedelta(seconds=2)
 LEAST_PLAYED = timedelta(seconds=0.5)
 LONGEST_ROW = timedelta(hours=6)
 """No segment or event lasts this long, and the bound keeps a search off the camera's other days."""
+_SEAM_US = SEAM // MICROSECOND
 
 
 def span_of_days(site: Site, first: date, count: int) -> Span:
@@ -111,17 +113,28 @@ def _lane(site: Site, session: Session, camera_id: int, name: str, window: Span)
 
 
 def _footage(session: Session, camera_id: int, window: Span) -> list[Span]:
-    segments = select(SegmentRow.start_at, SegmentRow.end_at).where(
+    """A day has a segment for each minute, so they are joined as numbers before any is made a time."""
+    segments = select(*_as_numbers(SegmentRow.start_at, SegmentRow.end_at)).where(
         SegmentRow.camera_id == camera_id,
         col(SegmentRow.end_at).between(window.start, window.end + STEP),
     )
-    clips = select(EventRow.clip_start_at, EventRow.clip_end_at).where(
+    clips = select(*_as_numbers(EventRow.clip_start_at, EventRow.clip_end_at)).where(
         EventRow.camera_id == camera_id,
         col(EventRow.start_at).between(window.start - LONGEST_ROW, window.end),
         col(EventRow.clip_file).is_not(None),
     )
-    rows = (*session.connection().execute(segments), *session.connection().execute(clips))
-    return _joined(Span(start, end) for start, end in sorted(map(tuple, rows)))
+    rows = (*session.connection().execute(segments).all(), *session.connection().execute(clips))
+    runs: list[list[int]] = []
+    for start, end in sorted(map(tuple, rows)):
+        if runs and start <= runs[-1][1] + _SEAM_US:
+            runs[-1][1] = max(runs[-1][1], end)
+        else:
+            runs.append([start, end])
+    return [Span(EPOCH + start * MICROSECOND, EPOCH + end * MICROSECOND) for start, end in runs]
+
+
+def _as_numbers(start: object, end: object) -> tuple[ColumnElement[int], ColumnElement[int]]:
+    return type_coerce(start, BigInteger), type_coerce(end, BigInteger)
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
