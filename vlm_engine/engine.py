@@ -152,10 +152,11 @@ class Engine:
         if self._loaded:
             self._tidy(lambda: setattr(self, "_loaded", None))
 
-    def cancel_all(self) -> None:
-        """Each request that is waiting or under way raises `Cancelled`."""
+    def cancel_all(self, *, after: int | None = None) -> None:
+        """Each request that is waiting or under way raises `Cancelled`; or only those `after` a priority."""
         for job in list(self._jobs):
-            job.cancel()
+            if after is None or job.priority > after:
+                job.cancel()
 
     def drop_caches(self) -> None:
         if (loaded := self._loaded) and loaded.has_caches:

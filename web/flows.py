@@ -78,7 +78,7 @@ def bounded(kind: Kind) -> list[params.Depends]:
 class Flow(Response):
     """An error before the first piece is answered as any other is.
 
-    If it `holds_status`, empty pieces do not count as that.
+    If it `holds_status`, empty pieces do not count as that. `farewell` is sent if it is ended early.
     """
 
     def __init__(
@@ -90,10 +90,12 @@ class Flow(Response):
         headers: Mapping[str, str] | None = None,
         *,
         holds_status: bool = False,
+        farewell: bytes = b"",
     ) -> None:
         super().__init__(headers={"X-Accel-Buffering": "no", **(headers or {})}, media_type=media_type)
         del self.headers["content-length"]
         self._context, self._kind, self._pieces = context, kind, pieces
+        self._farewell, self._is_cut = farewell, False
         self._holds_status, self._checked_s = holds_status, time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -113,20 +115,18 @@ class Flow(Response):
             while piece is not None and not gone.done():
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
                 piece = await anyio.to_thread.run_sync(self._next, limiter=own)
-            await send({"type": "http.response.body"})
+            await send({"type": "http.response.body", "body": self._farewell * self._is_cut})
         finally:
             gone.cancel()
             await anyio.to_thread.run_sync(self._pieces.close, limiter=own)
 
     def _next(self) -> bytes | None:
         context = self._context
-        if context.dashboard.stopping.is_set():
-            return None
-        if time.monotonic() - self._checked_s >= RECHECK_S:
+        self._is_cut = context.dashboard.stopping.is_set()
+        if not self._is_cut and time.monotonic() - self._checked_s >= RECHECK_S:
             self._checked_s = time.monotonic()
-            if context.agent.keys.caller(context.secret or "") != context.caller:
-                return None
-        return next(self._pieces, None)
+            self._is_cut = context.agent.keys.caller(context.secret or "") != context.caller
+        return None if self._is_cut else next(self._pieces, None)
 
 
 def with_error_line(pieces: Pieces) -> Pieces:

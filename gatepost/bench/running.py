@@ -18,7 +18,7 @@ from gatepost.bench.hardware import describe_hardware
 from gatepost.bench.memory import listener_on
 from gatepost.bench.results import Entry, Report
 from gatepost.bench.speed import draw_frame
-from gatepost.bench.tasks import suite
+from gatepost.bench.tasks import outline, suite
 from gatepost.bench.trial import Programme, run_trial, try_built_in
 from gatepost.control.address import find_listener
 from gatepost.errors import CommandError
@@ -46,14 +46,13 @@ def compare(
         programme.tell(f"For true figures, stop it first: {BUSY}")
     entries = [_try_apart(each, programme) for each in candidates]
     entries += [_try_remote(name, engine, programme) for name, engine in remotes.items()]
-    hosts = [urlsplit(engine.url).netloc for engine in remotes.values()]
     return Report(
         version=version("gatepost"),
         suite=suite()["version"],
         day=datetime.now(settings.timezone).date(),
         hardware=describe_hardware(),
         rounds=programme.rounds,
-        entries=[_anonymous(each, hosts) for each in entries],
+        entries=entries,
         notes=[BUSY] * is_shared,
     )
 
@@ -74,7 +73,7 @@ def _candidate(settings: Settings, choice: ModelChoice, is_shared: bool) -> Cand
 
 def _try_apart(candidate: Candidate, programme: Programme) -> Entry:
     name = candidate.model.rstrip("/").rpartition("/")[2]
-    entry = Entry(name=name, model=candidate.model, place="built in")
+    entry = Entry(name=name, model=_without_folders(candidate.model), place="built in")
     deaf = signal.SIGINT, signal.SIG_IGN
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), signal.signal, deaf) as pool:
         pid = pool.submit(os.getpid).result()
@@ -89,7 +88,9 @@ def _try_apart(candidate: Candidate, programme: Programme) -> Entry:
 
 def _try_remote(name: str, engine: RemoteEngine, programme: Programme) -> Entry:
     address, is_here = urlsplit(engine.url), engine.endpoint.is_on_this_machine
-    entry = Entry(name=name, model=engine.model, place="this machine" if is_here else "elsewhere")
+    entry = Entry(
+        name=name, model=_without_folders(engine.model), place="this machine" if is_here else "elsewhere"
+    )
     process = listener_on(address.port or (443 if address.scheme == "https" else 80)) if is_here else None
     blindness = _blindness(engine)
     run_trial(engine, entry, programme, sees=not blindness, process=process)
@@ -104,20 +105,10 @@ def _blindness(engine: RemoteEngine) -> str | None:
     try:
         engine.generate("What is this?", [draw_frame(random.Random())], 1)
     except ModelError as error:
-        return f"It took no picture: {error}"
+        return f"It took no picture. {outline(error)}"
     return None
 
 
-def _anonymous(entry: Entry, hosts: Sequence[str]) -> Entry:
-    def cleaned(text: str) -> str:
-        for host in hosts:
-            text = re.sub(
-                rf"(?:https?://)?{re.escape(host.rpartition(':')[0] or host)}(?::\d+)?", "its host", text
-            )
-        return re.sub(r"(?<![\w.<])/(?:[^/\n:]+/)+", "", text)
-
-    entry.model, entry.fault = cleaned(entry.model), entry.fault and cleaned(entry.fault)
-    entry.notes = [*map(cleaned, entry.notes)]
-    for mark in (mark for task in entry.tasks for mark in task.marks if mark.failed):
-        mark.said = cleaned(mark.said)
-    return entry
+def _without_folders(model: str) -> str:
+    """A hub's name has one slash, and is kept whole."""
+    return model if re.fullmatch(r"\w[\w.-]*/[^/\\]+", model) else re.split(r"[/\\]", model.rstrip("/"))[-1]

@@ -11,8 +11,10 @@ from importlib.resources import files
 from typing import Any
 
 from gatepost.bench.results import Mark, TaskScore
-from vlm_engine import Chat, ModelError, Responder, Tool, Turn
+from vlm_engine import Chat, ModelError, PromptTooLong, Responder, Tool, Turn
 from vlm_engine.pictures import Pictures
+from vlm_engine.remote import Unavailable
+from vlm_engine.remote.choosing import NO_CHOICE
 
 Case = Mapping[str, Any]
 
@@ -58,11 +60,19 @@ def score(engine: Responder, task: Task) -> TaskScore:
         try:
             marks.append(case(engine))
         except ModelError as error:
-            marks.append(Mark(passed=False, said=str(error), failed=True))
+            marks.append(Mark(passed=False, said=outline(error), failed=True))
             if sum(each.failed for each in marks[-MOST_FAILURES:]) == MOST_FAILURES:
-                raise ModelError(f"{task.name} failed {MOST_FAILURES} times in a row: {error}") from error
+                raise
     passed, baseline = sum(each.passed for each in marks), max(Counter(map(repr, task.answers)).values())
     return TaskScore(task=task.name, passed=passed, cases=len(marks), baseline=baseline, marks=marks)
+
+
+def outline(error: ModelError) -> str:
+    """For a report. The whole message may have an address, a path, or whatever a server chose to say."""
+    if status := re.search(r": it answered (\d{3})\b", str(error)):
+        return f"Its server answered {status[1]}."
+    known = {PromptTooLong: "The prompt was too long.", Unavailable: "Its server was down, or too slow."}
+    return known.get(type(error), "The request failed.")
 
 
 def fits(found: object, wanted: object) -> bool:
@@ -127,7 +137,12 @@ def _called(task: Case, case: Case, engine: Responder) -> Mark:
 
 
 def _scene(question: SceneQuestion, engine: Responder) -> Mark:
-    [choice] = engine.choose([question.text], Pictures([question.jpeg]))
+    try:
+        [choice] = engine.choose([question.text], Pictures([question.jpeg]))
+    except ModelError as error:
+        if NO_CHOICE not in str(error):
+            raise
+        return Mark(passed=False, said="neither")  # Its words would describe the owner's footage.
     return Mark(passed=choice.probabilities["yes" if question.answer else "no"] > 0.5, said=choice.answer)
 
 

@@ -9,7 +9,7 @@ import psutil
 from gatepost.bench.memory import following
 from gatepost.bench.results import Entry
 from gatepost.bench.speed import measure_speed
-from gatepost.bench.tasks import SceneQuestion, all_tasks, score
+from gatepost.bench.tasks import SceneQuestion, all_tasks, outline, score
 from vlm_engine import Engine, ModelError, Responder
 from vlm_engine.options import Candidate
 
@@ -39,7 +39,8 @@ def run_trial(
                 programme.tell(f"{entry.name}: {task.name}")
                 entry.tasks.append(score(engine, task))
         except ModelError as error:
-            entry.fault = str(error)
+            programme.tell(f"{entry.name}: {error}")
+            entry.fault = outline(error)
     entry.peak_mb = round(peak.resident_bytes / 10**6) if peak.resident_bytes and entry.speed else None
     return entry
 
@@ -51,7 +52,8 @@ def try_built_in(candidate: Candidate, entry: Entry, programme: Programme) -> En
         bits = f"{candidate.options.weight_bits}-bit" if candidate.options.weight_bits else "stored"
         entry.setup = f"{engine.backend}, {bits} weights, KV {engine.status.kv}"
     except ModelError as error:
-        return entry.model_copy(update={"fault": str(error)})
+        programme.tell(f"{entry.name}: {error}")
+        return entry.model_copy(update={"fault": "It could not be loaded."})
     if not engine.takes_pictures:
         entry.notes.append("It reads only text.")
     run_trial(engine, entry, programme, sees=engine.takes_pictures, process=psutil.Process())

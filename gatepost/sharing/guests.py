@@ -8,6 +8,7 @@ from uuid import UUID, uuid4
 
 from agent.jobs.executor import Priority
 from gatepost.errors import CommandError
+from gatepost.sharing.pictures import lightened
 from gatepost.sizing.vlm import PlannedVlm
 from vlm_engine import BadRequest, Chat, Engine, EngineBusy, ModelError, PromptTooLong, Stream
 from web.v1.chats import News, Refusal, Seen, Ticket
@@ -43,7 +44,7 @@ class Guests:
                 cause = f'there is no such model here: use "{DEFAULT_NAME}", or one from /v1/models'
                 return Refusal(404, cause, "model_not_found", "model")
             engine = open_engine()
-            self._streams[key] = engine.stream_chat(chat, priority=GUEST)
+            self._streams[key] = engine.stream_chat(lightened(chat), priority=GUEST)
             return Ticket(key, _public_name(engine.model))
         except (ModelError, CommandError) as error:
             return _refusal(error)

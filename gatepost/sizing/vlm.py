@@ -121,6 +121,7 @@ class PlannedVlm:
             self.large.close()
         if self.current:
             while self.current.idle_s == 0:  # There may be no room for both.
+                self.current.cancel_all(after=Priority.SCHEDULED)  # Other programs' chats could take minutes.
                 time.sleep(0.05)
             self.current.unload()
         self.current = self.large = self._lineup = None

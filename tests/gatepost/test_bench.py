@@ -94,6 +94,13 @@ def test_right_answers_pass_every_task_and_obeying_planted_words_fails_one(serve
     assert set(scores(bench("--model", "none", "--engine", "mock").json["entries"][0]).values()) == {1}
 
 
+def test_words_about_a_scene_are_a_wrong_answer_and_stay_out_of_the_report(server, bench, clips):
+    server.script = [lambda body: says("A neighbour.") if body.get("logprobs") else oracle(body)]
+    done = bench("--model", "none", "--engine", "mock", "--footage", clips)
+    [entry] = done.json["entries"]
+    assert ([mark["said"] for mark in entry["tasks"][-1]["marks"]], done.status) == (["neither"] * 3, 0)
+
+
 def test_a_fixed_answer_passes_no_more_than_the_baseline(server, bench):
     server.script = [says('{"alert": true, "same": true}')]
     [entry] = bench("--model", "none", "--engine", "mock").json["entries"]
@@ -125,7 +132,11 @@ def test_the_report_stands_alone_and_tells_nothing_private(server, bench, checkp
     built_in, remote = done.json["entries"]
     assert (done.status, built_in["fault"], len(built_in["tasks"])) == (1, None, 6)
     assert built_in["speed"]["frame_s"]["least"] <= built_in["speed"]["frame_s"]["median"]
-    assert ("5 times in a row" in remote["fault"], len(remote["tasks"])) == (True, 3)
+    assert (remote["fault"], len(remote["tasks"]), "secret" in done.err) == (
+        "Its server answered 400.",
+        3,
+        True,
+    )
     [page], [figures] = tmp_path.glob("*.html"), tmp_path.glob("gatepost-*.json")
     assert json.loads(figures.read_text()) == done.json
     assert not re.search(

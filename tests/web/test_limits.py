@@ -53,6 +53,10 @@ def test_bad_json_is_named(admin, body, cause):
     assert re.search(cause, answer.json()["error"])
 
 
+def test_a_long_list_of_faults_is_not_read(admin):
+    assert admin.post("/api/events/delete", json={"ids": [None] * 50_001}).status_code == 413
+
+
 def test_a_form_is_not_taken_for_json(admin):
     assert admin.post("/api/ask", data={"text": "who?"}).status_code == 415
 

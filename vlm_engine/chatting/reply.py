@@ -46,7 +46,10 @@ class Reply:
         self._sample, self._text = Sampler(self._chat.sampling), ""
         self._stopper = Stopper(self._chat.stop)
         self._watcher = Stopper([tools.OPENER] * (bool(self._chat.tools) and not script.grammar))
-        self._transcript = Transcript(kit.speller, self._hear, is_data=bool(script.grammar), trims=False)
+        is_raw = bool(
+            script.grammar or script.message.lead
+        )  # What goes on from a lead keeps its first space.
+        self._transcript = Transcript(kit.speller, self._hear, is_data=is_raw, trims=False)
         self.answer = Answer(kit.model, self._transcript, meter, prompt_tokens, self._chat.max_tokens)
         self._constraint = Constraint(kit.vocabulary(), script.grammar) if script.grammar else None
         self._calls: list[ToolCall] = []

@@ -30,7 +30,7 @@ def script_for(chat: Chat) -> Script:
         raise BadRequest("A call is required, but there is no tool")
     check_request(pictures := Pictures(chat.pictures, FORMATS), chat.max_tokens)
     grammar = None if chat.schema is None else compile_schema(chat.schema)
-    call_grammar = compile_schema(tools.call_schema(chat.tools)) if chat.tools else None
+    call_grammar = compile_schema(tools.call_schema(chat.tools), is_lenient=True) if chat.tools else None
     return Script(chat, _message(chat), pictures, grammar, call_grammar)
 
 

@@ -16,8 +16,11 @@ NUM_RIVALS = 5
 """Some hosted models allow no more."""
 LEAST_COVERAGE = 0.2
 """With less, the odds between the options are noise, and could dismiss an alert."""
+NO_CHOICE = "it chose none of the answers"
 STATED = 0.9
 """The probability given to an answer that comes only as a word."""
+_NO_SOMETHING = re.compile(r"\W*(?:answer\W*)?no +(?!(?:there|it|he|she|they)\b)\w", re.IGNORECASE)
+"""Such as "No image was provided", which must not dismiss an alert."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,15 @@ def word(question: Question) -> str:
 
 def read_choice(question: Question, written: Generation, model: str) -> RemoteChoice:
     labels = _labels(question)
+    if not question.options and _NO_SOMETHING.match(written.text):
+        raise Failure(f"{NO_CHOICE}, and said: {written.text}")
     if place := _first_word(written.scores):
         beliefs, coverage = _beliefs(labels, place)
         if coverage >= LEAST_COVERAGE:
             odds = {option: belief / sum(beliefs.values()) for option, belief in beliefs.items()}
             return RemoteChoice(max(odds, key=odds.__getitem__), odds, coverage, model)
     if (stated := _stated(labels, written.text)) is None:
-        raise Failure(f"it chose none of the answers, and said: {written.text}")
+        raise Failure(f"{NO_CHOICE}, and said: {written.text}")
     odds = {option: STATED if option == stated else (1 - STATED) / (len(labels) - 1) for option in labels}
     return RemoteChoice(stated, odds, 1.0, model, is_graded=False)
 
@@ -84,7 +89,7 @@ def _beliefs(labels: dict[str, str], place: TokenScore) -> tuple[dict[str, float
 def _stated(labels: dict[str, str], text: str) -> str | None:
     text = re.sub(r"^\W*(?:(?:the )?answer(?: is)?\W*)?", "", text, flags=re.IGNORECASE)
     for option in sorted(labels, key=len, reverse=True):
-        if re.match(rf"{re.escape(option)}\b(?! (?:idea|way to|image|picture))", text, re.IGNORECASE):
+        if re.match(rf"{re.escape(option)}\b", text, re.IGNORECASE):
             return option
     # "A man is waving" is no vote for A.
     return next((option for option, label in labels.items() if re.match(rf"{label}\b(?! \w)", text)), None)

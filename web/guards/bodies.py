@@ -8,6 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import Message
 
 MOST_JSON_BYTES, MOST_LEVELS = 32 * 10**6, 32
+MOST_VALUES = 50_000
+"""Each that is wrong costs the validator a kilobyte or more."""
 MOST_STRANGERS_BYTES = 16 * 10**3
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
@@ -35,7 +37,9 @@ async def with_checked_json(request: Request, most_bytes: int) -> Request:
     body = await read_body(request, most_bytes, "this JSON request")
     if b"\0" in body:  # Python would read it as UTF-16, whose depth is not counted here.
         raise HTTPException(400, "the JSON must be in UTF-8")
-    if _is_too_deep(body):
+    if (bare := _STRING.sub(b"", body)).count(b",") >= MOST_VALUES:
+        raise HTTPException(413, f"JSON may have at most {MOST_VALUES:,} values")
+    if _is_too_deep(bare):
         raise HTTPException(400, f"JSON may be at most {MOST_LEVELS} levels deep")
 
     async def replay() -> Message:
@@ -44,8 +48,8 @@ async def with_checked_json(request: Request, most_bytes: int) -> Request:
     return Request(request.scope, replay)
 
 
-def _is_too_deep(body: bytes) -> bool:
-    steps, depth = np.frombuffer(_STRING.sub(b"", body).translate(_AS_STEPS, _NOT_BRACKETS), np.int8), 0
+def _is_too_deep(bare: bytes) -> bool:
+    steps, depth = np.frombuffer(bare.translate(_AS_STEPS, _NOT_BRACKETS), np.int8), 0
     for start in range(0, len(steps), _CHUNK):
         depths = depth + steps[start : start + _CHUNK].cumsum()
         if depths.max() > MOST_LEVELS:

@@ -7,6 +7,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from web.context import Dashboard
 from web.guards.hosts import ip_of, name_in, own_names
+from web.v1.chats import Refusal
+from web.v1.replies import error_of
 
 SAFE_METHODS = ("GET", "HEAD")
 HEADERS = {
@@ -37,9 +39,9 @@ class OuterGuard:
 
         app, headers, is_static = self._app, Headers(scope=scope), scope["path"].startswith("/static/")
         if not await self._is_ours(name_in(f"//{headers.get('host', '')}")):
-            app = JSONResponse({"error": UNKNOWN_HOST}, 400)
+            app = _refusal(scope, 400, UNKNOWN_HOST)
         elif scope.get("method") not in SAFE_METHODS and _is_from_elsewhere(headers):
-            app = JSONResponse({"error": "another site cannot make changes here"}, 403)
+            app = _refusal(scope, 403, "another site cannot make changes here")
         await app(scope, receive, send_with_headers)
 
     async def _is_ours(self, name: str) -> bool:
@@ -47,6 +49,11 @@ class OuterGuard:
             return True
         link = (await run_in_threadpool(self._agent.alerts.preferences)).link
         return bool(name and link) and name == name_in(link or "")
+
+
+def _refusal(scope: Scope, status: int, cause: str) -> JSONResponse:
+    is_openai = scope["path"].startswith("/v1/")
+    return JSONResponse(error_of(Refusal(status, cause)) if is_openai else {"error": cause}, status)
 
 
 def _is_from_elsewhere(headers: Headers) -> bool:

@@ -86,7 +86,7 @@ def _calls(written: Generation) -> list[Json]:
 
 
 def _finish(written: Generation) -> str:
-    return "tool_calls" if written.tool_calls else written.finish
+    return "tool_calls" if written.tool_calls and written.finish == "stop" else written.finish
 
 
 def _usage(written: Generation) -> Json:

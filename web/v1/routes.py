@@ -37,7 +37,10 @@ def get_served(context: Context, model: str) -> Json:
 @allow(Access.VIEWER)
 def complete(context: Context, asked: Completion) -> Response:
     media_type = "text/event-stream" if asked.stream else "application/json"
-    return Flow(context, "chat completions", _answering(context, asked), media_type, holds_status=True)
+    cut = event(error_of(Refusal(503, "the token was revoked, or Gatepost is stopping"))) * asked.stream
+    return Flow(
+        context, "chat completions", _answering(context, asked), media_type, holds_status=True, farewell=cut
+    )
 
 
 def _answering(context: RequestContext, asked: Completion) -> Pieces:

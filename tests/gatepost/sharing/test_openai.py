@@ -1,6 +1,7 @@
 """Each feature, through OpenAI's own client."""
 
 import base64
+import io
 import json
 import math
 import threading
@@ -15,10 +16,13 @@ from PIL import Image
 from pydantic import BaseModel
 
 from agent.jobs.executor import Priority
+from gatepost.settings import load_settings
+from gatepost.sharing.pictures import lightened
+from gatepost.sizing.vlm import PlannedVlm
 from tests.agent.live import wait_until
 from tests.vlm_engine.chatting.steering import steer
 from tests.vlm_engine.chatting.test_chats import note_widths, png
-from vlm_engine import Options, scheduler
+from vlm_engine import Chat, Options, Turn, scheduler
 from vlm_engine.runtime.prompts import Prompter
 from web.flows import MOST_AT_ONCE
 
@@ -207,6 +211,7 @@ def test_errors_have_openais_shape_and_status_even_in_a_stream(client, ask, engi
         "logit_bias": {"logit_bias": {"999999": 1}},
         "32 pictures": {"messages": showing(*[data_url(good)] * 33)},
         "8192": {"messages": showing(data_url(png(Image.new("L", (8193, 1)))))},
+        "must be a JPEG": {"messages": showing(data_url(png(Image.new("1", (4097, 4097)))))},
         "base64": {"messages": showing("data:image/png;base64,???")},
         "no format": {"messages": showing(data_url(b"text"))},
         "cannot be read": {"messages": showing(data_url(good[:200]))},
@@ -227,6 +232,33 @@ def test_errors_have_openais_shape_and_status_even_in_a_stream(client, ask, engi
 def test_a_failure_in_the_middle_of_a_stream_is_raised(client, engine, never_ends):
     chunks = client.chat.completions.create(**ENDLESS, stream=True)
     engine.cancel_all()
+    with pytest.raises(openai.APIError, match="cancelled"):
+        list(chunks)
+
+
+def test_a_stream_whose_token_is_revoked_does_not_pass_for_whole(client, never_ends, monkeypatch):
+    chunks = client.chat.completions.create(**ENDLESS, stream=True)
+    (
+        monkeypatch.setattr("agent.access.keys.Keys.caller", lambda *_: None),
+        monkeypatch.setattr("web.flows.RECHECK_S", 0),
+    )
+    with pytest.raises(openai.APIError, match="revoked"):
+        list(chunks)
+
+
+def test_a_photograph_of_the_largest_size_is_shrunk_first(ask):
+    Image.new("L", (8192, 8192)).save(photograph := io.BytesIO(), "JPEG")
+    assert Image.open(
+        io.BytesIO(lightened(Chat((Turn("user", "", (photograph.getvalue(),)),))).pictures[0])
+    ).size == (2048, 2048)
+    assert ask(messages=showing(data_url(photograph.getvalue()))).usage.completion_tokens
+
+
+def test_a_change_of_model_waits_for_no_guest(client, engine, never_ends):
+    planned = PlannedVlm(load_settings())
+    planned.current = engine
+    chunks = client.chat.completions.create(**ENDLESS, stream=True)
+    planned.offered()
     with pytest.raises(openai.APIError, match="cancelled"):
         list(chunks)
 

@@ -9,8 +9,10 @@ from dataclasses import replace
 import pytest
 
 from tests.vlm_engine.chatting.steering import steer
-from vlm_engine import Cancelled, Chat, Engine, ModelError, Options, Sampling, Tool, Turn, scheduler
+from vlm_engine import Chat, Engine, ModelError, Options, Sampling, Tool, Turn, scheduler
 from vlm_engine.chatting.crowd import Crowd
+from vlm_engine.chatting.reply import Reply
+from vlm_engine.runtime.cpu.path import _CpuBatch
 from vlm_engine.runtime.prompts import Prompter
 
 DOOR = Tool(
@@ -55,17 +57,6 @@ def note_widths(monkeypatch):
 
     monkeypatch.setattr(Crowd, "_advance", note)
     return seen
-
-
-class _Tripwire(list):
-    def __init__(self, trip):
-        super().__init__()
-        self.trip = trip
-
-    def append(self, piece):
-        super().append(piece)
-        if len(self) == 5:
-            self.trip()
 
 
 @contextmanager
@@ -118,16 +109,34 @@ def test_a_picture_stays_in_the_turn_that_showed_it(engine, pictures):
     assert (early[0] == late[0], early[1] == late[1]) == (True, False)
 
 
-def test_a_cancelled_or_failed_chat_leaves_the_others_as_they_were(engine, never_ends):
-    alone = engine.chat(saying("a", 60)).tokens
+def test_a_row_that_fails_or_is_cancelled_inside_a_step_takes_no_other_with_it(
+    engine, never_ends, monkeypatch
+):
+    alone, take, advance = engine.chat(saying("a", 20)).tokens, Reply.take, _CpuBatch.advance
+
+    def failing(reply, logits):
+        if reply._chat.max_tokens == 99 and len(reply._transcript.tokens) == 3:
+            raise ModelError("broken")
+        return take(reply, logits)
+
+    def giving_way(batch, tokens):
+        if scheduler._stepping[-1] is cancelled._job:
+            cancelled.cancel()
+        scheduler.give_way()  # As streamed experts do.
+        return advance(batch, tokens)
+
+    monkeypatch.setattr(Reply, "take", failing), monkeypatch.setattr(_CpuBatch, "advance", giving_way)
     with held(engine):
-        cancelled, kept = engine.stream_chat(saying("b", 200)), engine.stream_chat(saying("a", 60))
-        failed = engine.stream_chat(saying("c", sampling=Sampling(logit_bias={10**6: 1})))
-        cancelled._pieces = _Tripwire(cancelled.cancel)
+        failed, cancelled, kept = (engine.stream_chat(saying("a", most)) for most in (99, 98, 20))
     assert kept.result().tokens == alone
-    for stream, error in ((cancelled, Cancelled), (failed, ModelError)):
-        with pytest.raises(error):
+    for stream, cause in ((failed, "broken"), (cancelled, "cancelled")):
+        with pytest.raises(ModelError, match=cause):
             stream.result()
+
+
+def test_what_goes_on_from_the_assistants_words_keeps_its_space(engine, monkeypatch):
+    steer(monkeypatch, " is Paris.")
+    assert engine.chat(Chat((Turn("user", "Which?"), Turn("assistant", "It")))).text == " is Paris."
 
 
 def test_chats_wait_rather_than_outgrow_one_context(checkpoint, never_ends, widths):

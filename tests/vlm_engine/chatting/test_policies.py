@@ -85,3 +85,20 @@ def test_any_order_of_turns_becomes_one_system_prompt_and_strict_turns():
 def test_a_bad_chat_is_refused_with_no_model(chat):
     with pytest.raises(BadRequest):
         script_for(chat)
+
+
+def test_a_chain_of_references_is_refused_before_it_overflows_the_stack():
+    chain = {str(n): {"type": "array", "items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(2000)}
+    with pytest.raises(BadRequest, match="references"):
+        script_for(Chat((Turn("user", "a"),), schema={"$ref": "#/$defs/0", "$defs": chain | {"2000": {}}}))
+
+
+def test_a_tool_may_have_keywords_that_cannot_be_enforced():
+    takes = {
+        "tags": {"type": "array", "uniqueItems": True},
+        "file": {"type": "string", "format": "path"},
+        "size": {"oneOf": [{"type": "integer"}, {"type": "number"}]},
+    }
+    assert script_for(
+        Chat((Turn("user", "a"),), tools=(Tool("save", parameters={"properties": takes}),))
+    ).call_grammar

@@ -182,6 +182,8 @@ def test_without_logprobs_the_words_decide_and_that_is_noted(server, engine, cap
     [
         ("Is it?", says("Nobody could say.")),
         ("Is it?", says("No image was attached.")),
+        ("Is it?", says("no slots available")),
+        ("Is it?", Answer([scored({"No": 0.98, "Yes": 0.01}), piece(content=" image came."), *ending()])),
         ("Is it?", believes(Banana=0.98, No=0.01, Yes=0.0001)),
         (PETS, says("A man is waving.")),
     ],

@@ -5,7 +5,8 @@ patch embedding, pixel shuffle, and merging pictures into the text.
 """
 
 from collections.abc import Callable, Generator
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
@@ -58,6 +59,10 @@ def resize_once(processor: Any) -> None:
     processor.image_processor.do_resize = False
 
 
+class _AtTheTower(Exception):
+    """It carries the tower's input."""
+
+
 class _Eyes:
     """The vision tower, a layer to a call, so that a picture can yield to a more urgent request."""
 
@@ -70,16 +75,10 @@ class _Eyes:
 
     def embed(self, prompt: Prompt) -> Generator[None, None, Floats]:
         """mlx-vlm calls the tower from the middle of a function, which cannot pause. So that function runs
-        twice: once to learn the tower's input, and once with its output. MLX computes only what is used."""
-        patches: list[mx.array] = []
-
-        def note(x: mx.array) -> mx.array:
-            patches.append(x)
-            return x
-
-        self._merge(prompt, note)
+        up to there for each picture, and then whole, with the outputs. MLX computes only what is used."""
         seen = []
-        for rows in np.asarray(patches.pop()):
+        for index in range(prompt.pixels.shape[1] if prompt.pixels is not None else 0):
+            rows = self._patches(prompt, index)
             for layer in self._tower:
                 yield
                 rows = layer.encode(rows)
@@ -87,6 +86,21 @@ class _Eyes:
         merged = np.array(self._merge(prompt, lambda _: mx.array(np.stack(seen)))[0])
         mx.clear_cache()
         return merged
+
+    def _patches(self, prompt: Prompt, index: int) -> Floats:
+        def stop(x: mx.array) -> mx.array:
+            raise _AtTheTower(np.asarray(x)[0])
+
+        assert prompt.pixels is not None
+        one = slice(index, index + 1)
+        extras = {
+            name: each[:, one] for name, each in prompt.extras.items() if name == "pixel_attention_mask"
+        }
+        try:
+            self._merge(replace(prompt, pixels=prompt.pixels[:, one], extras=extras), stop)
+        except _AtTheTower as reached:
+            return cast(Floats, reached.args[0])
+        raise AssertionError("mlx-vlm did not call the tower")
 
     def _merge(self, prompt: Prompt, tower: Callable[[mx.array], mx.array]) -> Any:
         self._network.vision_model.encoder = lambda x, **_: (tower(x), None)
