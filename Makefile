@@ -16,7 +16,7 @@ PYTHON ?= $(shell for name in python3.13 python3.12 python3.11 python3 python; d
 	&& echo $$name && break; done)
 NO_PYTHON := Gatepost needs Python 3.11 or later with its venv module. Install it, or name it: make PYTHON=/path/to/python
 
-.PHONY: help setup demo test lint bench bench-memory bench-live
+.PHONY: help setup demo test lint bench bench-memory bench-live bench-workers
 
 help:
 	@echo "make demo        analyse a sample (or VIDEO=path), ask about it, and open the dashboard"
@@ -25,6 +25,7 @@ help:
 	@echo "make bench       time the engine and the pipeline against their targets"
 	@echo "make bench-memory  the same for TurboQuant and streamed experts; takes 40 minutes, and 24 GB of disk"
 	@echo "make bench-live  the same for live cameras; takes 30 minutes, and needs mediamtx and ffmpeg"
+	@echo "make bench-workers  one Celery worker against two; needs Linux and redis-server"
 	@echo "make setup       only install, into $(VENV)"
 
 setup: $(READY)
@@ -49,6 +50,9 @@ bench-memory: $(READY)
 
 bench-live: $(READY)
 	@status=0; for name in memory idle latency alerts replay kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+bench-workers: $(READY)
+	$(BIN)/python -m benchmarks.workers
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv $(VENV)

@@ -93,12 +93,16 @@ class JobRunner:
             thread.join()
 
     def _drain(self, stop: threading.Event, place: int) -> None:
+        complaint = None
         while not stop.is_set():
             try:
                 busy = place < self._room() and self.run_next()
             except StoreError as error:
-                log.warning("Model jobs are waiting for the store: %s", error)
-                busy = False
+                if str(error) != complaint:
+                    log.warning("Model jobs are waiting for the store: %s", error)
+                busy, complaint = False, str(error)
+            else:
+                complaint = None
             if not busy:
                 stop.wait(IDLE_S)
 

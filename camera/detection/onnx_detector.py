@@ -2,8 +2,8 @@
 
 import logging
 import os
-import sys
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path

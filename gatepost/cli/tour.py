@@ -22,7 +22,7 @@ from web.wording import plural
 def throwaway_data(settings: Settings) -> Iterator[Settings]:
     """Made-up events must never mix with the owner's."""
     with tempfile.TemporaryDirectory(prefix="gatepost-demo-") as folder:
-        yield settings.model_copy(update={"data": Path(folder)})
+        yield settings.model_copy(update={"data": Path(folder), "database_url": None, "broker_url": None})
 
 
 def run_tour(settings: Settings, video: Path | None) -> int:

@@ -10,8 +10,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from camera.video import VideoFile
+from gatepost.cli.tour import throwaway_data
 from gatepost.demo import staging
 from gatepost.demo.sample import SIX_VISITORS, choose_sample
+from gatepost.settings import load_settings
 
 CONTENT = b"the published clip"
 
@@ -29,6 +31,12 @@ def published(tmp_path, monkeypatch):
         url = f"http://127.0.0.1:{server.server_port}/clip.mp4"
         yield replace(SIX_VISITORS, url=url, sha256=hashlib.sha256(CONTENT).hexdigest(), size=18), served
         server.shutdown()
+
+
+def test_the_demo_keeps_out_of_the_owners_database(monkeypatch):
+    monkeypatch.setenv("GATEPOST_DATABASE_URL", "postgresql://127.0.0.1:9/own")
+    with throwaway_data(load_settings()) as settings:
+        assert settings.database_url is None
 
 
 def test_a_named_video_comes_first_then_the_footage_folder(published, tmp_path):

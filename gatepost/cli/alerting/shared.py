@@ -34,12 +34,15 @@ def call(request: Request[Result], *, write: bool = True) -> Result:
 @contextmanager
 def reading() -> Iterator[Agent]:
     """A fresh folder gets its store first, since the rules that a site starts with are in it."""
-    from agent.store.database import DATABASE_NAME
+    from agent.store.database import Database
     from gatepost.connect import connect
     from gatepost.local import LocalService
 
     settings = common.start()
-    if not (settings.data / DATABASE_NAME).exists():
+    url = settings.database_url.get_secret_value() if settings.database_url else None
+    with closing(Database(settings.data, write=False, url=url)) as database:
+        is_fresh = not database.exists()
+    if is_fresh:
         with connect(settings, write=True):
             pass
     with closing(LocalService(settings)) as service:
