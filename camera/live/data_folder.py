@@ -1,4 +1,4 @@
-"""Makes the data folder, closed to other users."""
+"""Makes the data folder and its small files, closed to other users."""
 
 import logging
 import os
@@ -16,3 +16,16 @@ def make_private(folder: Path) -> None:
         folder.chmod(0o700)
     else:
         log.warning("Other users can list the data folder %s; `chmod 700` would close it", folder)
+
+
+def replace_privately(path: Path, content: bytes) -> None:
+    """Whole or not at all, even across a power cut, so readers need no lock."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.new")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
