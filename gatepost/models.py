@@ -68,7 +68,7 @@ class Models:
 
     @cached_property
     def _opinion(self) -> SecondOpinion:
-        from agent.second_opinion import EmbeddingOpinion
+        from agent.looking.second_opinion import EmbeddingOpinion
 
         return EmbeddingOpinion(self._embedder)
 

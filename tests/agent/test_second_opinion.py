@@ -1,6 +1,6 @@
 import pytest
 
-from agent.second_opinion import EmbeddingOpinion
+from agent.looking.second_opinion import EmbeddingOpinion
 from camera.detection import OnnxDetector
 from camera.labels import ANIMALS, Label
 from camera.video import VideoFile
