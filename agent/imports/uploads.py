@@ -58,6 +58,9 @@ class Uploads:
         self._site, self._importer = site, importer
         self._folder = site.media.data / "uploads"
         self._uploads: dict[str, Upload] = {}
+        self._arriving: dict[Path, int] = {}
+        """The full size of each that is still being sent."""
+        self._admitting = threading.Lock()
         self._min_free_bytes = Retention().min_free_bytes
         self._stop, self._taking = threading.Event(), threading.Lock()
         self._worker = Periodic("importing uploads", self._import_waiting, RETRY_S, may_be_left=True)
@@ -66,14 +69,8 @@ class Uploads:
         """Newest first. Those that have ended are forgotten at a restart."""
         return sorted(self._uploads.values(), key=lambda upload: upload.id, reverse=True)
 
-    def announce(self, name: str, size_bytes: int, camera: str | None, start: datetime | None) -> Upload:
-        """Refuses what it can before any of the video has come."""
-        if size_bytes > MOST_BYTES:
-            raise BadInput(TOO_LARGE)
-        if sum(each.state == "waiting" for each in self.all()) >= MOST_WAITING:
-            raise BadInput(f"{MOST_WAITING} videos are waiting already")
-        if shutil.disk_usage(self._site.media.data).free - size_bytes < self._min_free_bytes:
-            raise BadInput("there is no room for that video on the disk, beside the recordings")
+    def new(self, name: str, camera: str | None, start: datetime | None) -> Upload:
+        """Nothing is kept of it until it has been received."""
         return Upload(
             id=f"{time.time_ns()}-{uuid.uuid4().hex[:8]}",
             # The name often holds the camera and the time, so as much of it is kept as is harmless.
@@ -84,24 +81,15 @@ class Uploads:
         )
 
     @contextmanager
-    def receiving(self, upload: Upload, modified: datetime | None = None) -> Iterator[BinaryIO]:
-        """The file to fill. Nothing is left of it if the block fails."""
-        path, modified = self._path(upload), modified and checked_moment(modified, self._site.zone)
-        try:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            path.parent.mkdir()
-            with path.open("wb") as file:
+    def receiving(
+        self, upload: Upload, size_bytes: int, modified: datetime | None = None
+    ) -> Iterator[BinaryIO]:
+        """The file to fill, unless it can be refused beforehand. Nothing is left of it if the block fails."""
+        modified = modified and checked_moment(modified, self._site.zone)
+        with self._holding_room(upload, size_bytes):
+            with self._writing(upload, modified) as file:
                 yield file
-            if modified:
-                os.utime(path, (time.time(), modified.timestamp()))
-            sync(path)
-            replace_text(path.with_name(LABEL_NAME), upload.model_dump_json())
-        except BaseException as error:
-            shutil.rmtree(path.parent, ignore_errors=True)
-            if isinstance(error, OSError):
-                raise StoreError(f"cannot write to {self._folder}: {error.strerror}") from error
-            raise
-        self._uploads[upload.id] = upload
+            self._uploads[upload.id] = upload
         self._worker.wake()
 
     def cancel(self, upload_id: str) -> None:
@@ -127,6 +115,43 @@ class Uploads:
         self._stop.clear()
         with self._worker.running(self._stop):
             yield
+
+    @contextmanager
+    def _holding_room(self, upload: Upload, size_bytes: int) -> Iterator[None]:
+        if size_bytes > MOST_BYTES:
+            raise BadInput(TOO_LARGE)
+        with self._admitting:
+            if len(self._arriving) + sum(each.state == "waiting" for each in self.all()) >= MOST_WAITING:
+                raise BadInput(f"{MOST_WAITING} videos are waiting already")
+            to_come_bytes = sum(size - _size_so_far(path) for path, size in self._arriving.items())
+            free_bytes = shutil.disk_usage(self._site.media.data).free - to_come_bytes
+            if free_bytes - size_bytes < self._min_free_bytes:
+                others = " and the other uploads" if self._arriving else ""
+                raise BadInput(f"there is no room for that video on the disk, beside the recordings{others}")
+            self._arriving[self._path(upload)] = size_bytes
+        try:
+            yield
+        finally:
+            with self._admitting:
+                del self._arriving[self._path(upload)]
+
+    @contextmanager
+    def _writing(self, upload: Upload, modified: datetime | None) -> Iterator[BinaryIO]:
+        path = self._path(upload)
+        try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            path.parent.mkdir()
+            with path.open("wb") as file:
+                yield file
+            if modified:
+                os.utime(path, (time.time(), modified.timestamp()))
+            sync(path)
+            replace_text(path.with_name(LABEL_NAME), upload.model_dump_json())
+        except BaseException as error:
+            shutil.rmtree(path.parent, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise StoreError(f"cannot write to {self._folder}: {error.strerror}") from error
+            raise
 
     def _import_waiting(self) -> None:
         for upload in reversed(self.all()):
@@ -174,3 +199,10 @@ class Uploads:
 
     def _path(self, upload: Upload) -> Path:
         return self._folder / upload.id / upload.name
+
+
+def _size_so_far(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # It is about to be made, or has just failed.
+        return 0

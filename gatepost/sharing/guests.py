@@ -43,8 +43,9 @@ class Guests:
             if (open_engine := self._find(model)) is None:
                 cause = f'there is no such model here: use "{DEFAULT_NAME}", or one from /v1/models'
                 return Refusal(404, cause, "model_not_found", "model")
+            chat = lightened(chat)  # First, so that no model is loaded for a picture that is refused.
             engine = open_engine()
-            self._streams[key] = engine.stream_chat(lightened(chat), priority=GUEST)
+            self._streams[key] = engine.stream_chat(chat, priority=GUEST)
             return Ticket(key, _public_name(engine.model))
         except (ModelError, CommandError) as error:
             return _refusal(error)

@@ -10,6 +10,7 @@ import pytest
 
 from agent.errors import BadInput, StoreError
 from agent.imports import uploads
+from agent.retention.policy import Retention
 from tests.agent.fakes import VISITS, ScriptedWatcher
 from tests.agent.live import at, wait_until
 
@@ -24,8 +25,8 @@ def roomy_disk(monkeypatch):
 
 
 def send(agent, content, name="porch_20260302_080000.mp4", camera=None, start=None, modified=None):
-    upload = agent.uploads.announce(name, len(content), camera, start)
-    with agent.uploads.receiving(upload, modified) as file:
+    upload = agent.uploads.new(name, camera, start)
+    with agent.uploads.receiving(upload, len(content), modified) as file:
         file.write(content)
     return upload
 
@@ -80,21 +81,21 @@ def test_what_is_no_video_fails_by_its_own_name_and_holds_up_no_other(site, agen
     ("fault", "raised"), [(EOFError(), EOFError), (OSError(errno.ENOSPC, "No space left"), StoreError)]
 )
 def test_a_cut_upload_or_a_disk_that_fills_leaves_nothing(site, agent, fault, raised):
-    upload = agent.uploads.announce("a.mp4", 100, None, None)
-    with pytest.raises(raised), agent.uploads.receiving(upload) as file:
+    upload = agent.uploads.new("a.mp4", None, None)
+    with pytest.raises(raised), agent.uploads.receiving(upload, 100) as file:
         file.write(b"half")
         raise fault
     assert (kept(site), agent.uploads.all()) == ([], [])
 
 
 def test_what_cannot_be_taken_is_refused_before_any_of_it_comes(site, agent, monkeypatch):
+    upload = agent.uploads.new("a.mp4", None, None)
     for size_bytes, cause in ((uploads.MOST_BYTES + 1, "16 GB"), (FREE_BYTES - 1, "no room")):
-        with pytest.raises(BadInput, match=cause):
-            agent.uploads.announce("a.mp4", size_bytes, None, None)
-    upload = agent.uploads.announce("a.mp4", 1, None, None)
+        with pytest.raises(BadInput, match=cause), agent.uploads.receiving(upload, size_bytes):
+            pytest.fail("the video was asked for")
     with (
         pytest.raises(BadInput, match="between the years"),
-        agent.uploads.receiving(upload, datetime(1601, 1, 1, tzinfo=UTC)),
+        agent.uploads.receiving(upload, 1, datetime(1601, 1, 1, tzinfo=UTC)),
     ):
         pytest.fail("the video was asked for")
     monkeypatch.setattr(uploads, "MOST_WAITING", 1)
@@ -102,6 +103,30 @@ def test_what_cannot_be_taken_is_refused_before_any_of_it_comes(site, agent, mon
     with pytest.raises(BadInput, match="waiting already"):
         send(agent, b"second")
     assert len(kept(site)) == 1
+
+
+def test_what_other_uploads_have_still_to_send_counts_against_the_disk(site, agent, monkeypatch):
+    def disk_usage(_):
+        written = sum(path.stat().st_size for path in site.data.glob("uploads/*/*.mp4"))
+        return SimpleNamespace(free=Retention().min_free_bytes + 100 - written)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    with pytest.raises(EOFError), agent.uploads.receiving(agent.uploads.new("a.mp4", None, None), 60) as file:
+        file.write(bytes(30))
+        file.flush()
+        with pytest.raises(BadInput, match=r"no room.*other uploads"):
+            send(agent, bytes(41))
+        send(agent, bytes(40))
+        raise EOFError
+    send(agent, bytes(60))
+    assert len(kept(site)) == 2
+
+
+def test_an_upload_that_is_still_coming_counts_as_waiting(agent, monkeypatch):
+    monkeypatch.setattr(uploads, "MOST_WAITING", 1)
+    first = agent.uploads.new("a.mp4", None, None)
+    with agent.uploads.receiving(first, 0), pytest.raises(BadInput, match="waiting already"):
+        send(agent, b"second")
 
 
 def test_a_restart_imports_what_was_whole_and_drops_what_was_not(site, video):

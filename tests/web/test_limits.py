@@ -1,16 +1,26 @@
 """Requests that are too large, too deep, too many or malformed."""
 
-import http.client
 import json
 import re
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 
 from tests.agent.live import wait_until
+from tests.web.unfinished import headers_sent
 from web.flows import MOST_AT_ONCE
+from web.guards import bodies
 
 JSON = {"Content-Type": "application/json"}
+RULE = b'{"text": "tell me if a dog comes"}'
+
+
+@pytest.fixture
+def begin(agent, dashboard):
+    """Sends the headers of an admin's request, and none of its body."""
+    token = agent.keys.make_token("script", "admin").token
+    with ExitStack() as stack:
+        yield lambda path, length: stack.enter_context(headers_sent(dashboard.url, token, path, length))
 
 
 @pytest.mark.parametrize(
@@ -21,13 +31,9 @@ JSON = {"Content-Type": "application/json"}
         ("/api/uploads?name=a.mp4", 16 * 10**9 + 1, "16 GB"),
     ],
 )
-def test_a_large_body_is_refused_before_it_is_sent(agent, dashboard, path, length, limit):
-    token = agent.keys.make_token("script", "admin").token
-    with closing(http.client.HTTPConnection(dashboard.url.removeprefix("http://"), timeout=30)) as connection:
-        headers = JSON | {"Authorization": f"Bearer {token}", "Content-Length": str(length)}
-        connection.request("POST", path, headers=headers)
-        answer = connection.getresponse()
-        assert (answer.status, limit in json.load(answer)["error"]) == (413, True)
+def test_a_large_body_is_refused_before_it_is_sent(begin, path, length, limit):
+    answer = begin(path, length).getresponse()
+    assert (answer.status, limit in json.load(answer)["error"]) == (413, True)
 
 
 def test_a_body_of_no_stated_length_is_bounded_too(stranger):
@@ -59,6 +65,30 @@ def test_a_long_list_of_faults_is_not_read(admin):
 
 def test_a_form_is_not_taken_for_json(admin):
     assert admin.post("/api/ask", data={"text": "who?"}).status_code == 415
+
+
+def test_large_bodies_are_bounded_together_and_small_ones_still_pass(admin, begin):
+    def status(size):
+        return admin.post("/api/rules/propose", content=RULE.ljust(size), headers=JSON).status_code
+
+    def unstated():
+        return admin.post("/api/rules/propose", content=iter([RULE.ljust(10**5)]), headers=JSON)
+
+    first, second = (begin(path, 32 * 10**6) for path in ("/v1/chat/completions", "/api/rules"))
+    assert all(b"100 Continue" in each.sock.recv(100) for each in (first, second))
+    assert status(10**5) == 429
+    assert "64 MB" in unstated().json()["error"]
+    assert status(1000) == 200
+    first.close()
+    wait_until(lambda: status(10**5) == 200)
+    assert [status(32 * 10**6) for _ in range(2)] == [200, 200]
+
+
+@pytest.mark.parametrize("path", ["/api/rules", "/api/uploads?name=a.mp4"])
+def test_a_sender_that_falls_silent_is_given_up(begin, tmp_path, monkeypatch, path):
+    monkeypatch.setattr(bodies, "SILENCE_S", 0.05)
+    assert begin(path, 10**6).getresponse().status == 408
+    assert list(tmp_path.glob("data/uploads/*")) == []
 
 
 def test_streams_are_bounded_and_a_closed_one_makes_room(admin, camera, host, monkeypatch):

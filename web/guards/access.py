@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Callable, Collection, Coroutine
+from contextlib import closing
 from enum import StrEnum, auto
 from typing import Any, TypeVar
 
@@ -10,9 +11,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from web.context import Dashboard, RequestContext
-from web.guards.bodies import MOST_JSON_BYTES, MOST_STRANGERS_BYTES, with_checked_json
+from web.guards.bodies import JSON, STRANGERS_JSON, BodyReader
+from web.guards.json_shape import with_checked_json
 from web.guards.outer import SAFE_METHODS
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -53,9 +56,15 @@ def page_routes() -> APIRouter:
 class GuardedRoute(APIRoute):
     """It admits the caller before any of the body is read, which a dependency could not."""
 
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A body counts until its answer has been sent, since a stream keeps what was made of it."""
+        request = Request(scope, receive)
+        with closing(BodyReader(request, request.app.state.held_bytes)) as request.state.body:
+            await super().handle(scope, receive, send)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, access = super().get_route_handler(), access_of(self.endpoint, self.methods or ())
-        most_bytes = MOST_STRANGERS_BYTES if access is Access.PUBLIC else MOST_JSON_BYTES
+        limit = STRANGERS_JSON if access is Access.PUBLIC else JSON
 
         async def guarded(request: Request) -> Response:
             dashboard: Dashboard = request.app.state.dashboard
@@ -63,7 +72,7 @@ class GuardedRoute(APIRoute):
             if access is not Access.PUBLIC:
                 request.state.context = context = await run_in_threadpool(_identify, dashboard, request)
                 _check_access(context, access)
-            return await handle(await with_checked_json(request, most_bytes) if self.body_field else request)
+            return await handle(await with_checked_json(request, limit) if self.body_field else request)
 
         return guarded
 

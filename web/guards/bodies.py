@@ -1,58 +1,78 @@
-"""Reads a request's body no further than its limit."""
+"""Reads a request's body no further than its limit, and bounds what all those under way hold together."""
 
-import re
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
-import numpy as np
+import anyio
 from fastapi import Request
 from starlette.exceptions import HTTPException
-from starlette.types import Message
 
-MOST_JSON_BYTES, MOST_LEVELS = 32 * 10**6, 32
-MOST_VALUES = 50_000
-"""Each that is wrong costs the validator a kilobyte or more."""
-MOST_STRANGERS_BYTES = 16 * 10**3
-
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_CHUNK = 1 << 20
+MB = 10**6
+UNCOUNTED_BYTES = 64_000
+"""The server buffers as much for any connection. So large requests never shut out the dashboard's own."""
+SILENCE_S = 60.0
+"""A sender that has vanished would otherwise keep its room for ever."""
 
 
-async def read_body(request: Request, most_bytes: int, what: str) -> bytes:
-    limit = f"{most_bytes // 10**6} MB" if most_bytes >= 10**6 else f"{most_bytes // 10**3} kB"
-    too_large, body = HTTPException(413, f"{what} may have at most {limit}"), bytearray()
-    if int(request.headers.get("content-length", 0)) > most_bytes:
-        raise too_large
-    async for piece in request.stream():
-        body += piece
-        if len(body) > most_bytes:
-            raise too_large
-    return bytes(body)
+@dataclass(frozen=True)
+class BodyLimit:
+    what: str
+    most_bytes: int
+    most_together_bytes: int
 
 
-async def with_checked_json(request: Request, most_bytes: int) -> Request:
-    """The same request, ready to be read again."""
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "send JSON, with Content-Type: application/json")
-    body = await read_body(request, most_bytes, "this JSON request")
-    if b"\0" in body:  # Python would read it as UTF-16, whose depth is not counted here.
-        raise HTTPException(400, "the JSON must be in UTF-8")
-    if (bare := _STRING.sub(b"", body)).count(b",") >= MOST_VALUES:
-        raise HTTPException(413, f"JSON may have at most {MOST_VALUES:,} values")
-    if _is_too_deep(bare):
-        raise HTTPException(400, f"JSON may be at most {MOST_LEVELS} levels deep")
-
-    async def replay() -> Message:
-        return {"type": "http.request", "body": body}
-
-    return Request(request.scope, replay)
+JSON = BodyLimit("JSON request", 32 * MB, 64 * MB)
+STRANGERS_JSON = BodyLimit("JSON request", 16_000, 0)
+PHONES_PICTURE = BodyLimit("picture", 8 * MB, 32 * MB)
 
 
-def _is_too_deep(bare: bytes) -> bool:
-    steps, depth = np.frombuffer(bare.translate(_AS_STEPS, _NOT_BRACKETS), np.int8), 0
-    for start in range(0, len(steps), _CHUNK):
-        depths = depth + steps[start : start + _CHUNK].cumsum()
-        if depths.max() > MOST_LEVELS:
-            return True
-        depth = int(depths[-1])
-    return False
+class BodyReader:
+    """For one request. Its body counts in `held` until this is closed. Only the event loop uses either."""
+
+    def __init__(self, request: Request, held: Counter[BodyLimit]) -> None:
+        self._request, self._held, self._own = request, held, Counter[BodyLimit]()
+
+    async def read(self, limit: BodyLimit) -> bytes:
+        self._make_room(limit, int(self._request.headers.get("content-length", 0)))
+        body = bytearray()
+        async for piece in self.pieces():
+            self._make_room(limit, len(body) + len(piece))
+            body += piece
+        return bytes(body)
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        """For a handler that keeps none of them in memory."""
+        stream = self._request.stream()
+        while True:
+            with anyio.move_on_after(SILENCE_S) as waiting:
+                piece = await anext(stream, None)
+            if waiting.cancelled_caught:
+                raise HTTPException(408, f"nothing more of the request came for {SILENCE_S:g} s")
+            if piece is None:
+                return
+            yield piece
+
+    def close(self) -> None:
+        self._held.subtract(self._own)
+
+    def _make_room(self, limit: BodyLimit, size_bytes: int) -> None:
+        if size_bytes > limit.most_bytes:
+            raise HTTPException(413, f"this {limit.what} may have at most {_spelt(limit.most_bytes)}")
+        more_bytes = size_bytes - self._own[limit]
+        if size_bytes <= UNCOUNTED_BYTES or more_bytes <= 0:
+            return
+        if self._held[limit] + more_bytes > limit.most_together_bytes:
+            cause = f"the {limit.what}s under way may have at most {_spelt(limit.most_together_bytes)} in all"
+            raise HTTPException(429, cause, {"Retry-After": "5"})
+        self._held[limit] += more_bytes
+        self._own[limit] = size_bytes
+
+
+def body_of(request: Request) -> BodyReader:
+    reader: BodyReader = request.state.body
+    return reader
+
+
+def _spelt(size_bytes: int) -> str:
+    return f"{size_bytes // MB} MB" if size_bytes >= MB else f"{size_bytes // 1000} kB"

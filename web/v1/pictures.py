@@ -8,7 +8,7 @@ from collections.abc import Collection
 import httpx
 
 from agent.errors import BadInput
-from web.guards.bodies import MOST_JSON_BYTES
+from web.guards.bodies import JSON, MB
 
 PATIENCE_S = 10.0
 
@@ -17,7 +17,7 @@ class PictureSource:
     """For one request, whose fetched pictures have one limit on their size and time."""
 
     def __init__(self, hosts: Collection[str]) -> None:
-        self._hosts, self._room = hosts, MOST_JSON_BYTES
+        self._hosts, self._room = hosts, JSON.most_bytes
         self._deadline_s = time.monotonic() + PATIENCE_S
 
     def __call__(self, url: str) -> bytes:
@@ -45,7 +45,7 @@ class PictureSource:
             for piece in answer.iter_raw():
                 body += piece
                 if len(body) > self._room or time.monotonic() > self._deadline_s:
-                    limits = f"{MOST_JSON_BYTES // 10**6} MB and {PATIENCE_S:.0f} s"
+                    limits = f"{JSON.most_bytes // MB} MB and {PATIENCE_S:.0f} s"
                     raise BadInput(f"a request's fetched pictures may take at most {limits}")
         self._room -= len(body)
         return bytes(body)

@@ -25,6 +25,7 @@ from tests.vlm_engine.chatting.test_chats import note_widths, png
 from vlm_engine import Chat, Options, Turn, scheduler
 from vlm_engine.runtime.prompts import Prompter
 from web.flows import MOST_AT_ONCE
+from web.guards.bodies import BodyLimit
 
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"model": "default", "messages": HELLO, "max_tokens": 10**5}
@@ -244,6 +245,16 @@ def test_a_stream_whose_token_is_revoked_does_not_pass_for_whole(client, never_e
     )
     with pytest.raises(openai.APIError, match="revoked"):
         list(chunks)
+
+
+def test_a_body_counts_against_the_others_until_its_answer_ends(client, ask, never_ends, monkeypatch):
+    monkeypatch.setattr("web.guards.access.JSON", BodyLimit("JSON request", 10**6, 10**6))
+    padded = {"extra_body": {"ignored": "x" * 600_000}}
+    with client.chat.completions.create(**ENDLESS, **padded, stream=True):
+        with pytest.raises(openai.RateLimitError, match="1 MB in all"):
+            ask(**padded)
+        assert ask().usage.completion_tokens == 12
+    assert client.with_options(max_retries=3).chat.completions.create(**ENDLESS | {"max_tokens": 1}, **padded)
 
 
 def test_a_photograph_of_the_largest_size_is_shrunk_first(ask):

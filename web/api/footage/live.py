@@ -15,11 +15,10 @@ from web.api.shapes import gives, takes
 from web.context import Context, RequestContext
 from web.flows import Flow, Pieces
 from web.guards.access import Access, allow, api_routes
-from web.guards.bodies import read_body
+from web.guards.bodies import PHONES_PICTURE, body_of
 
 routes = api_routes("Live")
 
-MOST_PICTURE_BYTES = 8 * 10**6
 MASK_CHECK_S = 0.5
 
 
@@ -47,9 +46,7 @@ def get_video(context: Context, camera: str) -> Response:
 @allow(Access.PHONE)
 async def send_picture(context: Context) -> Received:
     """One JPEG from a paired phone. This is all that its token can do."""
-    return await run_in_threadpool(
-        _hand_in, context, await read_body(context.request, MOST_PICTURE_BYTES, "a picture")
-    )
+    return await run_in_threadpool(_hand_in, context, await body_of(context.request).read(PHONES_PICTURE))
 
 
 def _until_masked(context: RequestContext, key: str) -> Pieces:

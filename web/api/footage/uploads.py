@@ -12,6 +12,7 @@ from agent.results import Result
 from web.api.shapes import Done, takes
 from web.context import Context
 from web.guards.access import api_routes
+from web.guards.bodies import body_of
 
 routes = api_routes("Footage")
 
@@ -39,10 +40,10 @@ async def upload_video(
         raise HTTPException(411, "an upload needs a Content-Length")
     if int(length) > uploads.MOST_BYTES:
         raise HTTPException(413, uploads.TOO_LARGE)
-    upload = await run_in_threadpool(context.agent.uploads.announce, name, int(length), camera, start)
+    upload = context.agent.uploads.new(name, camera, start)
     with ExitStack() as stack:
-        file = stack.enter_context(context.agent.uploads.receiving(upload, modified))
-        async for piece in context.request.stream():
+        file = stack.enter_context(context.agent.uploads.receiving(upload, int(length), modified))
+        async for piece in body_of(context.request).pieces():
             if file.tell() + len(piece) > int(length):
                 raise HTTPException(413, "the upload is longer than its Content-Length")
             await run_in_threadpool(file.write, piece)
