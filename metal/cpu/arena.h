@@ -1,8 +1,16 @@
-/* The scratch memory of one call, allocated piece by piece and freed together. */
+/* The scratch memory of one call, allocated piece by piece and freed together. Each piece is an
+ * allocation of its own, so AddressSanitizer sees an overrun of any. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdlib.h>
+
+#if __has_include(<sanitizer/asan_interface.h>) /* Its macros do nothing in an ordinary build. */
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+#endif
 
 #define ARENA_ALIGNMENT 64
 
@@ -18,13 +26,16 @@ static inline void *arena_take(Arena *arena, size_t count, size_t item_size) {
         return NULL;
     }
     *(void **)piece = arena->last;
+    ASAN_POISON_MEMORY_REGION(piece, ARENA_ALIGNMENT);
     arena->last = piece;
     return (char *)piece + ARENA_ALIGNMENT;
 }
 
 /* Returns the call's status. */
 static inline int arena_close(Arena *arena) {
-    for (void *piece; (piece = arena->last); free(piece))
+    for (void *piece; (piece = arena->last); free(piece)) {
+        ASAN_UNPOISON_MEMORY_REGION(piece, ARENA_ALIGNMENT);
         arena->last = *(void **)piece;
+    }
     return arena->failed ? -1 : 0;
 }

@@ -50,16 +50,8 @@ static float round_row(int16_t *codes, float *sums, const float *x, int width, i
         taint += load(x + i) * 0;
     }
     float peak = fmaxf(max_lane(peaks), 1e-30f), inverse = INT16_MAX / peak;
-    for (int start = 0; start < width; start += group) {
-        Ints sum = {0};
-        for (int i = start; i < start + group; i += LANES) {
-            Ints rounded = round_to_ints(load(x + i) * inverse);
-            Shorts narrow = __builtin_convertvector(rounded, Shorts);
-            memcpy(codes + i, &narrow, sizeof narrow);
-            sum += rounded;
-        }
-        *sums++ = sum_lanes(to_floats(sum));
-    }
+    for (int start = 0; start < width; start += group)
+        *sums++ = round_to_shorts(codes + start, x + start, inverse, group);
     return peak / INT16_MAX + sum_lanes(taint);
 }
 

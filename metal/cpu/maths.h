@@ -29,6 +29,18 @@ INLINE float max_lane(Floats v) {
     return most;
 }
 
+/* Stores x * factor as 16-bit integers, and returns their sum. */
+INLINE float round_to_shorts(int16_t *codes, const float *x, float factor, int count) {
+    Ints sums = {0};
+    for (int i = 0; i < count; i += LANES) {
+        Ints rounded = round_to_ints(load(x + i) * factor);
+        Shorts narrow = __builtin_convertvector(rounded, Shorts);
+        memcpy(codes + i, &narrow, sizeof narrow);
+        sums = add_wrapping(sums, rounded);
+    }
+    return sum_lanes(to_floats(sums));
+}
+
 /* 2^x for x up to 127, to a few parts in a million. The floor keeps later products clear of
  * subnormal numbers, which some CPUs handle very slowly. */
 INLINE Floats power_of_two(Floats x) {

@@ -72,14 +72,7 @@ static float round_factors(int16_t *codes, float *sum, const float *x, int count
     for (int i = 0; i < count; i += LANES)
         peaks = maximum(peaks, (Floats)((Ints)load(x + i) & INT32_MAX));
     float peak = fmaxf(max_lane(peaks), 1e-30f), inverse = INT16_MAX / peak;
-    Ints sums = {0};
-    for (int i = 0; i < count; i += LANES) {
-        Ints rounded = round_to_ints(load(x + i) * inverse);
-        Shorts narrow = __builtin_convertvector(rounded, Shorts);
-        memcpy(codes + i, &narrow, sizeof narrow);
-        sums += rounded;
-    }
-    *sum = sum_lanes(to_floats(sums));
+    *sum = round_to_shorts(codes, x, inverse, count);
     return peak / INT16_MAX;
 }
 

@@ -22,12 +22,15 @@
 #include <arm_neon.h>
 #endif
 
+#ifndef INLINE
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define UNROLLED _Pragma("GCC unroll 16")
 
 typedef uint16_t half; /* The bits of an IEEE 754 binary16. */
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES)));
 
 INLINE Floats load(const float *from) {
@@ -65,10 +68,15 @@ INLINE Floats to_floats(Ints v) {
     return __builtin_convertvector(v, Floats);
 }
 
+/* For sums that are meaningless once an input is not finite, and may then overflow. */
+INLINE Ints add_wrapping(Ints a, Ints b) {
+    return (Ints)((Words)a + (Words)b);
+}
+
 /* To the nearest whole number, for |v| < 2^22: this sum has no room for a fraction. */
 INLINE Ints round_to_ints(Floats v) {
     const Floats shift = splat(0x1.8p23f);
-    return (Ints)(v + shift) - (Ints)shift;
+    return (Ints)((Words)(v + shift) - (Words)shift);
 }
 
 /* Each variant defines:
@@ -208,7 +216,6 @@ INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
 
 #else
 
-typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(4 * LANES)));
 
 INLINE Ints load_table(const uint8_t *from) {
