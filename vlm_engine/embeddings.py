@@ -131,7 +131,9 @@ class Embedder:
         except ModelError:
             raise
         except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
-            raise ModelError(f"Model {self.model} failed: {error}") from error
+            raise ModelError(
+                f"Model {self.model} failed: {error}. It may be damaged. {hub.remedy(self.model)}"
+            ) from error
 
 
 def _refuse_bare_string(texts: Sequence[str]) -> None:

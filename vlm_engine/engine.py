@@ -197,7 +197,7 @@ class Engine:
     def _submit(self, start: Callable[[Answerer], Steps[T]], priority: int) -> Job[T]:
         def steps(answerer: Answerer) -> Steps[T]:
             try:
-                with explained("run", self.model):
+                with explained("run", self.model, hub.remedy(self.model)):
                     return (yield from start(answerer))
             except WeightsLost:
                 if self._loaded is answerer:  # Its files may come back as other versions, or need rebuilding.
@@ -245,7 +245,7 @@ def _load(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> 
     gc.collect()  # A model that lost its files may still be there, and there may be no room for both.
     gc.disable()
     try:
-        with explained("load", checkpoint.name):
+        with explained("load", checkpoint.name, hub.remedy(checkpoint.name)):
             from vlm_engine.answering.answerer import Answerer
             from vlm_engine.runtime.loading import load_model
 

@@ -37,11 +37,14 @@ class WeightsLost(ModelError):
 
 
 @contextmanager
-def explained(verb: str, model: str) -> Iterator[None]:
+def explained(verb: str, model: str, remedy: str = "") -> Iterator[None]:
+    """`remedy` is offered for the failures that a damaged file can cause."""
     try:
         yield
     except ModelError:
         raise
     except Exception as error:  # MLX, mlx-vlm and transformers raise every kind.
         cause = (str(error) or type(error).__name__)[:300]  # Some list every tensor in the model.
+        if remedy and (verb == "load" or isinstance(error, FloatingPointError)):
+            cause = f"{cause.rstrip('. ')}. It may be damaged. {remedy}"
         raise ModelError(f"Cannot {verb} model {model}: {cause}") from error

@@ -26,6 +26,7 @@ _SOFTMAX_DEFAULTS = {"mean": "0.485, 0.456, 0.406", "std": "0.229, 0.224, 0.225"
 _SIGMOID_DEFAULTS = {"mean": "0", "std": "1", "sure_score": "0.5"}
 _INPUT_TYPES: dict[str, type[np.floating]] = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _MAX_CANDIDATES = 1000  # Suppression is quadratic.
+_IF_DAMAGED = "Copy or export it again, or unset GATEPOST_DETECTOR to use the built-in one."
 
 
 class OnnxDetector:
@@ -45,6 +46,8 @@ class OnnxDetector:
             # Declared output shapes are often symbolic, so the layout is read from a real run.
             width, height = self._fit(4, 3).outer
             outputs = self._run(np.full((1, 3, height, width), 0.5, np.float32))
+            if any(2 * np.isnan(output).sum() > output.size for output in outputs):  # It would see nothing.
+                raise ValueError(f"its output is not a number, so it may be damaged. {_IF_DAMAGED}")
             self._layout = recognise(
                 outputs, declared_names(self._path, metadata), metadata.get("activation")
             )
@@ -138,7 +141,9 @@ def _open_session(path: Path) -> Any:
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise ValueError(f"it is not an ONNX model that onnxruntime can load ({error})") from error
+        raise ValueError(
+            f"it is not an ONNX model that onnxruntime can load ({error}). {_IF_DAMAGED}"
+        ) from error
 
 
 def _normalisation(metadata: Mapping[str, str]) -> tuple[Floats, Floats]:

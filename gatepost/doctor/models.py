@@ -1,4 +1,4 @@
-"""Examines the models: which are here, which fit, and which have failed."""
+"""Examines the models: which are here and sound, which fit, and which have failed."""
 
 import logging
 import shlex
@@ -16,6 +16,7 @@ from gatepost.sizing.candidates import Lineup, is_slow, size_up
 from gatepost.sizing.plan import Site, owners_large_model, owners_model, read_site
 from vlm_engine import DoesNotFit, ModelError, hub
 from vlm_engine.experts.disk import refusal
+from vlm_engine.hub.holdings import damaged_builds
 from vlm_engine.hub.tensors import shards_of
 from vlm_engine.options import Candidate
 from vlm_engine.planning import catalogue
@@ -38,6 +39,8 @@ def vlm(settings: Settings) -> Iterator[Check]:
     if not needs_local_model(settings):
         yield Check("VLM", "ok", "not needed: every task goes to another engine, with no fallback")
         return
+    if settings.draft_model and (damaged := _damaged("drafter", settings.draft_model)):
+        yield damaged
     wanted = owners_model(settings)
     if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
         yield _cached("VLM", full_name(wanted))
@@ -51,10 +54,11 @@ def vlm(settings: Settings) -> Iterator[Check]:
         return
     for candidate in candidates:
         if fault := selftest.last_fault(candidate.model):
-            yield Check("VLM", "note", fault, f"Run: gatepost models use {shlex.quote(candidate.model)}")
+            remedy = f"Run: gatepost models use {shlex.quote(candidate.model)}"
+            yield _damaged("VLM", candidate.model) or Check("VLM", "note", fault, remedy)
             continue
-        yield _cached("VLM", candidate.model)
-        if is_slow(site, candidate.model):
+        yield (found := _cached("VLM", candidate.model))
+        if found.status != "fault" and is_slow(site, candidate.model):
             remedy = "See gatepost models list for one that the CPU kernels run."
             yield Check("VLM", "note", f"{candidate.model} is on the slow path", remedy)
         yield from _streaming("VLM", candidate)
@@ -71,7 +75,7 @@ def large_vlm(settings: Settings) -> Iterator[Check]:
     name, model = "large VLM", full_name(wanted)
     remedy = "The usual model answers meanwhile. To do without: gatepost models use none --large"
     if not hub.is_cached(model):
-        yield Check(name, "note", f"{model} is not on this machine", remedy)
+        yield _damaged(name, model) or Check(name, "note", f"{model} is not on this machine", remedy)
         return
     try:
         candidate = size_up(read_site(settings), _choice(settings), model).large
@@ -79,8 +83,10 @@ def large_vlm(settings: Settings) -> Iterator[Check]:
         yield Check(name, "note", str(error), remedy)
         return
     assert candidate
-    fault = selftest.last_fault(model)
-    yield Check(name, "note", fault, remedy) if fault else _cached(name, model)
+    if fault := selftest.last_fault(model):
+        yield _damaged(name, model) or Check(name, "note", fault, remedy)
+    else:
+        yield _cached(name, model)
     yield from _streaming(name, candidate)
 
 
@@ -137,7 +143,21 @@ def detector(settings: Settings) -> Iterator[Check]:
     yield Check("detector", "ok", f"your own: {settings.detector}")
 
 
+def _damaged(name: str, model: str) -> Check | None:
+    """It reads every byte, since a failing disk changes neither a file's size nor its time."""
+    is_here = hub.is_cached(model)
+    if fault := hub.find_damage(model, is_thorough=is_here):
+        return Check(name, "fault", f"{model} is damaged: {fault}", hub.remedy(model))
+    if is_here and (faults := damaged_builds(model)):
+        detail = f"what was built from {model} is damaged: {'; '.join(faults.values())}"
+        remedy = f"Run: gatepost models pull {shlex.quote(model)}, and restart serve if it is running."
+        return Check(name, "note", detail, remedy)
+    return None
+
+
 def _cached(name: str, model: str) -> Check:
+    if damaged := _damaged(name, model):
+        return damaged
     if hub.is_cached(model):
         return Check(name, "ok", f"{model} (on this machine)")
     if model.startswith(("/", ".", "~")):

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 from gatepost.control.address import find_listener
 from gatepost.remotes import needs_local_model
@@ -11,7 +12,7 @@ from gatepost.sizing.candidates import line_up, size_up
 from gatepost.sizing.plan import owners_choice, owners_large_model, owners_model, read_site
 from vlm_engine import Engine, ModelError, hub
 from vlm_engine.graphs import detr, siglip
-from vlm_engine.hub import holdings
+from vlm_engine.hub import builds, holdings
 from vlm_engine.options import Candidate
 from vlm_engine.planning.catalogue import CATALOGUE
 from vlm_engine.planning.fitting import Fit, Ranking, Wishes, gigabytes
@@ -68,6 +69,19 @@ def needed_models(settings: Settings) -> list[str]:
     lineup = line_up(settings)
     extras = [lineup.first.options.draft_model, lineup.large.model if lineup.large else None]
     return [lineup.first.model, *filter(None, extras), *_helpers(settings)]
+
+
+def pull_model(model: str) -> Path:
+    """Downloads it, or reads all of it and mends what is damaged."""
+    was_damaged = hub.find_damage(model, is_thorough=True)
+    folder = hub.fetch(model)
+    damaged_builds = holdings.damaged_builds(model)
+    for each, fault in damaged_builds.items():
+        log.warning("%s will be built again at its next use: %s", each.name, fault)
+        builds.discard(each)
+    if was_damaged or damaged_builds:
+        selftest.forget(model)
+    return folder
 
 
 def suitable(settings: Settings, model: str, *, is_large: bool) -> Candidate:

@@ -8,6 +8,7 @@ from gatepost.models import Models
 from gatepost.settings import load_settings
 from gatepost.sizing.choice import choose_model
 from tests.mock_hub import running_hub
+from tests.vlm_engine.harms import cut, flip, rot
 from vlm_engine import ModelError
 from vlm_engine.diagnosis import prepare_host
 from vlm_engine.upkeep import selftest
@@ -125,3 +126,67 @@ def test_a_named_model_runs_untested_with_every_option(run, tmp_path, monkeypatc
         "cut short"
         in run("generate", "hi", *options, "--schema", tmp_path / "schema.json", "--max-tokens", 2).err
     )
+
+
+def vlm_check(run):
+    return next(check for check in run("doctor", "--json").json["checks"] if check["name"] == "VLM")
+
+
+@pytest.fixture
+def said(run, sound, monkeypatch):
+    """What the chosen model says while it is sound."""
+    monkeypatch.setattr("vlm_engine.hub.seal.SMALL_BYTES", 0)
+    monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
+    monkeypatch.setenv("GATEPOST_KV", "off")
+    return run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"]
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"), [("model.safetensors", rot), ("config.json", cut), ("tokenizer.json", flip)]
+)
+def test_doctor_names_a_damaged_download_and_its_remedy_mends_it(run, hub, said, tmp_path, name, harm):
+    harm(next(tmp_path.glob(f"downloads/**/{name}")))
+    hub.requests.clear()
+    check = vlm_check(run)
+    assert (check["status"], hub.requests) == ("fault", [])
+    assert check["detail"].startswith(f"acme/tiny is damaged: {name}")
+
+    hub.faults["listing"] = [404]
+    refused = run("generate", "hi")
+    [line] = refused.errors
+    assert (refused.out, check["detail"] in line, line.endswith(check["remedy"])) == ("", True, True)
+
+    assert run(*check["remedy"].partition("gatepost ")[2].split()).status == 0
+    assert vlm_check(run)["status"] == "ok"
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "arrays.bin"])
+def test_pull_alone_finds_what_a_failing_disk_changed(run, said, tmp_path, name):
+    [file] = [*tmp_path.glob(f"downloads/**/{name}"), *tmp_path.glob(f"cache/**/{name}")]
+    whole = file.read_bytes()
+    rot(file)
+    assert run("models", "pull", "acme/tiny").status == 0
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
+    assert file.read_bytes() == whole
+
+
+def test_doctor_names_a_damaged_build_and_the_next_use_mends_it(run, said, tmp_path):
+    rot(next(tmp_path.glob("cache/**/arrays.bin")))
+    assert "what was built from acme/tiny is damaged: arrays.bin" in vlm_check(run)["detail"]
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
+    assert vlm_check(run)["status"] == "ok"
+
+
+def test_a_damaged_verdict_is_reached_again(run, said, tmp_path):
+    [verdict] = tmp_path.glob("cache/self-tests/*")
+    verdict.write_bytes(b"pas\xf3ed")
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
+
+
+def test_doctor_names_a_damaged_folder_of_the_owner_s(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("GATEPOST_MODEL", str(tmp_path / "acme/tiny"))
+    cut(tmp_path / "acme/tiny/model.safetensors")
+    check = vlm_check(run)
+    assert (check["status"], "model.safetensors is cut short" in check["detail"]) == ("fault", True)
+    assert run("generate", "hi").errors[0].endswith(check["remedy"])

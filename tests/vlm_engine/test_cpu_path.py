@@ -1,7 +1,6 @@
 """The CPU path against the same checkpoint in fp32 MLX."""
 
 import sys
-from pathlib import Path
 
 import mlx.core as mx
 import mlx_vlm
@@ -12,7 +11,7 @@ from scipy.special import log_softmax
 
 from metal.cpu.kernels import Kernels, supported_variants
 from tests.vlm_engine.tiny_configs import CONFIGS
-from vlm_engine import DEFAULT_MODEL, Engine, ModelError, Options, hub
+from vlm_engine import DEFAULT_MODEL, Engine, Options, hub
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.runtime.loading import load_model
 from vlm_engine.runtime.prompts import Message, Prompter
@@ -130,26 +129,6 @@ def test_weights_are_converted_once_and_again_when_the_checkpoint_changes(checkp
     assert file.stat().st_mtime_ns == written
     assert Engine(checkpoint("smolvlm", seed=1)).generate("Hello", max_tokens=6).tokens != first
     assert len(converted_files()) == 1
-
-
-@pytest.mark.parametrize("kept", [0, 5000])
-def test_a_damaged_conversion_is_made_again(checkpoint, caplog, kept):
-    folder = checkpoint("smolvlm")
-    expected = Engine(folder).generate("Hello", max_tokens=6).tokens
-    [file] = converted_files()
-    file.write_bytes(file.read_bytes()[:kept])
-    assert Engine(folder).generate("Hello", max_tokens=6).tokens == expected
-    assert "Rebuilding the damaged weights" in caplog.text
-
-
-def test_weights_that_are_not_numbers_give_an_error_and_no_text(checkpoint):
-    file = Path(checkpoint("smolvlm"), "model.safetensors")
-    weights = mx.load(str(file))
-    mx.eval(weights)
-    weights["language_model.layers.0.post_attention_layernorm.weight"][3] = float("nan")
-    mx.save_safetensors(str(file), weights, {"format": "mlx"})
-    with pytest.raises(ModelError, match="not a number"):
-        Engine(str(file.parent)).generate("Hello")
 
 
 @pytest.mark.parametrize(

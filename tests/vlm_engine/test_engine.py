@@ -102,10 +102,10 @@ def test_a_text_model_refuses_a_picture(checkpoint, pictures):
     ("file", "damage", "cause"),
     [
         ("config.json", lambda data: data.replace(b'"smolvlm"', b'"unheard_of"'), "unheard_of not supported"),
-        ("config.json", lambda data: data[:20], "Cannot load"),
+        ("config.json", lambda data: data[:20], "config.json is not valid JSON"),
         ("config.json", lambda data: data.replace(b"128", b"160"), "shape"),
-        ("model.safetensors", lambda data: data[: len(data) // 2], "Cannot load"),
-        ("tokenizer.json", lambda data: b"", "Cannot load"),
+        ("model.safetensors", lambda data: data[: len(data) // 2], "model.safetensors is cut short"),
+        ("tokenizer.json", lambda data: b"", "tokenizer.json is not valid JSON"),
     ],
 )
 def test_a_broken_checkpoint_gets_one_line_and_can_be_mended(checkpoint, file, damage, cause):
@@ -117,6 +117,7 @@ def test_a_broken_checkpoint_gets_one_line_and_can_be_mended(checkpoint, file, d
         engine.load()
     assert engine.model in str(raised.value)
     assert "\n" not in str(raised.value)
+    assert str(raised.value).endswith("Replace its files with sound copies.")
     path.write_bytes(whole)
     assert engine.generate(QUESTION, max_tokens=1).tokens
 

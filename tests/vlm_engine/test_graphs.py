@@ -8,6 +8,7 @@ from camera.box import Box
 from camera.detection import OnnxDetector
 from camera.labels import Label
 from camera.video import VideoFile
+from tests.vlm_engine.harms import cut, flip
 from vlm_engine.errors import ModelError
 from vlm_engine.graphs import siglip
 from vlm_engine.graphs.cache import cached_graph
@@ -63,6 +64,18 @@ def test_a_graph_matches_numpy_and_is_rebuilt_only_when_its_weights_change(tmp_p
         assert cached_graph("tiny", tmp_path, lambda *_: pytest.fail("built twice")) == path
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "model.weights"])
+@pytest.mark.parametrize("harm", [cut, flip])
+def test_a_damaged_graph_is_built_again(tmp_path, tiny_model, name, harm):
+    weights, x = tiny_model(1), np.ones((5, WIDTH), np.float32)
+    file = cached_graph("tiny", tmp_path, build_attention).with_name(name)
+    whole = file.read_bytes()
+    harm(file)
+    (output,) = open_session(cached_graph("tiny", tmp_path, build_attention)).run(None, {"input": x[None]})
+    assert output[0] == pytest.approx(attention(x, weights), abs=1e-3)
+    assert file.read_bytes() == whole
+
+
 def test_other_or_damaged_weights_are_refused(tmp_path, tiny_model):
     tiny_model(1)
     with pytest.raises(ModelError, match="damaged or another model"):
@@ -78,8 +91,11 @@ def test_stored_vectors_belong_to_one_version_and_must_be_whole(tmp_path):
     assert cache.get("a dog").tolist() == [3, 4]
     assert cache.get("a cat") is None
     assert VectorCache(tmp_path, "v2", 2).get("a dog") is None
-    next(tmp_path.iterdir()).write_bytes(b"cut")
-    assert cache.get("a dog") is None
+    [file] = tmp_path.iterdir()
+    whole = file.read_bytes()
+    for damaged in (b"", whole[:4], bytes(len(whole)), b"\x01" + whole[1:]):
+        file.write_bytes(damaged)
+        assert cache.get("a dog") is None
 
 
 def test_stored_vectors_are_bounded(tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ def read_choice(question: Question, logits: Logits, tokenizer: Any) -> Choice:
     logs = np.array([np.logaddexp.reduce(scores[tokens]) for tokens in own.values()])
     total = np.logaddexp.reduce(logs)
     if not np.isfinite(total):
-        raise FloatingPointError("its output is not a number; the weights may be damaged")
+        raise FloatingPointError("its output is not a number")
     probabilities = dict(zip(own, np.exp(logs - total).tolist(), strict=True))
     coverage = float(np.exp(total - scores.max()) / np.exp(scores - scores.max()).sum())
     return Choice(max(probabilities, key=probabilities.__getitem__), probabilities, min(coverage, 1.0))

@@ -17,7 +17,10 @@ def cached_graph(name: str, model: Path, build: Callable[[Path, Path], None]) ->
         try:
             build(model, folder / "model.onnx")
         except (SafetensorError, LookupError, ValueError) as error:
-            raise ModelError(f"Cannot build {name}: {model} is damaged or another model ({error})") from error
+            raise ModelError(
+                f"Cannot build {name}: {model} is damaged or another model ({error}). "
+                "Run: gatepost models pull"
+            ) from error
 
     return hub.build_once(name, fill, key=version(model), source=model) / "model.onnx"
 

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import uuid
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -26,15 +27,14 @@ class VectorCache:
         except OSError as error:
             log.debug("No stored vector: %s", error)
             return None
-        # A power cut can leave a file short, or full of zeros.
-        whole = len(stored) == self._width * np.float32().nbytes and any(stored)
-        return np.frombuffer(stored, np.float32) if whole else None
+        vector = stored[: self._width * np.float32().nbytes]
+        return np.frombuffer(vector, np.float32) if vector and stored == _with_checksum(vector) else None
 
     def put(self, text: str, vector: NDArray[np.float32]) -> None:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             draft = self._folder / f"{uuid.uuid4().hex}.draft"
-            draft.write_bytes(vector.tobytes())
+            draft.write_bytes(_with_checksum(vector.tobytes()))
             draft.replace(self._path(text))
             files = list(self._folder.iterdir())
             if len(files) > _MAX_VECTORS:
@@ -47,3 +47,7 @@ class VectorCache:
 
     def _path(self, text: str) -> Path:
         return self._folder / hashlib.sha256(f"{self._version} {text!a}".encode()).hexdigest()
+
+
+def _with_checksum(data: bytes) -> bytes:
+    return data + b"%08x" % zlib.crc32(data)

@@ -3,9 +3,9 @@
 import os
 
 from vlm_engine.hub.builds import build_once, cache_folder
-from vlm_engine.hub.fetching import fetch, find, is_cached
+from vlm_engine.hub.fetching import fetch, find, find_damage, is_cached, remedy
 
-__all__ = ["build_once", "cache_folder", "fetch", "find", "is_cached"]
+__all__ = ["build_once", "cache_folder", "fetch", "find", "find_damage", "is_cached", "remedy"]
 
 # Set on import, so that it also binds libraries that load the hub's client themselves.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

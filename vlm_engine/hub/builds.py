@@ -13,10 +13,11 @@ from pathlib import Path
 import platformdirs
 
 from vlm_engine.errors import ModelError
+from vlm_engine.hub.seal import Seal
 
 log = logging.getLogger(__name__)
 
-_SOURCE = "source"
+_SOURCE, _SEAL = "source", "seal"
 
 
 def cache_folder() -> Path:
@@ -28,7 +29,7 @@ def cache_folder() -> Path:
 def build_once(
     name: str, build: Callable[[Path], None], key: str = "", *, source: Path | None = None
 ) -> Path:
-    """A cached folder, which `build` fills the first time that any process asks for it.
+    """A cached folder, which `build` fills the first time that any process asks, and again if it is damaged.
 
     `key` stands for everything that the result depends on. A new key rebuilds, and the new build
     replaces the old, so the cache does not grow with each upgrade. `source` is the folder of the model
@@ -37,12 +38,15 @@ def build_once(
     folder = cache_folder() / name / hashlib.sha256(key.encode()).hexdigest()[:16]
     if source is not None:
         _note_source(folder.parent, source)
-    if folder.is_dir():
+    if folder.is_dir() and not _fault(folder):
         return folder
     try:
         with _locked(folder.parent):
             if not folder.is_dir():
                 log.info("Building %s in %s", name, folder)
+                _build(folder, build)
+            elif fault := _fault(folder):
+                log.warning("Building %s again, because it is damaged: %s", name, fault)
                 _build(folder, build)
     except OSError as error:
         raise ModelError(f"Cannot build {name} in {folder.parent}: {error}") from error
@@ -52,6 +56,12 @@ def build_once(
 def sources() -> dict[Path, Path]:
     """For each folder of builds, the folder of the model that they came from."""
     return {note.parent: Path(os.fsdecode(note.read_bytes())) for note in cache_folder().glob(f"*/{_SOURCE}")}
+
+
+def find_damage(builds: Path) -> str | None:
+    """Reads all of the build that is there. What this finds, the next `build_once` mends."""
+    finished = (each for each in builds.iterdir() if each.is_dir() and not each.suffix)
+    return next(filter(None, (_fault(folder, is_thorough=True) for folder in finished)), None)
 
 
 def discard(builds: Path) -> None:
@@ -67,6 +77,13 @@ def _locked(builds: Path) -> Iterator[None]:
     with (builds / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _fault(folder: Path, *, is_thorough: bool = False) -> str | None:
+    seal = Seal(folder, folder / _SEAL)
+    if not seal.exists:
+        return "its checksums are lost"
+    return next(iter(seal.faults(is_thorough=is_thorough).values()), None)
 
 
 def _note_source(builds: Path, source: Path) -> None:
@@ -92,7 +109,9 @@ def _build(folder: Path, build: Callable[[Path], None]) -> None:
     draft.mkdir()
     try:
         build(draft)
-        for path in filter(Path.is_file, draft.rglob("*")):
+        files = list(filter(Path.is_file, draft.rglob("*")))
+        Seal(draft, draft / _SEAL).add(str(path.relative_to(draft)) for path in files)
+        for path in [*files, draft / _SEAL]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())  # Or a power cut could leave a finished name on hollow files.
         draft.rename(folder)

@@ -43,7 +43,7 @@ class Checkpoint:
         folder = built()
         try:
             return read(folder)
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError) as error:  # Damage that left a file's size and time alone.
             log.warning("Rebuilding the damaged weights in %s: %s", folder, error)
             shutil.rmtree(folder, ignore_errors=True)
             return read(built())

@@ -15,7 +15,7 @@ from http import HTTPStatus
 from io import BufferedRandom
 from pathlib import Path
 
-from vlm_engine.hub import layout, remote
+from vlm_engine.hub import damage, layout, remote
 from vlm_engine.hub.backoff import Setback
 from vlm_engine.hub.remote import Listing, Refusal, RemoteFile
 from vlm_engine.hub.space import Need, shortage
@@ -26,8 +26,10 @@ _LINE_EVERY_S = 10
 
 
 def download(repo: str) -> Path:
+    """Only the files that are missing or damaged."""
     listing = remote.list_files(repo)
     with remote.explained(repo), locked(repo):
+        _delete_damaged(listing)
         if lack := shortage([Need(layout.downloads_folder(), missing_bytes(listing))]):
             raise Refusal(lack)
         layout.register(repo)
@@ -86,6 +88,17 @@ class _Meter:
         self._bar.close()
 
 
+def _delete_damaged(listing: Listing) -> None:
+    """Those that are to come again stay in the seal, so the model counts as damaged until they have."""
+    snapshot = _snapshot(listing)
+    faults = damage.in_download(snapshot)
+    for name, fault in faults.items():
+        log.warning("Mending model %s, which is damaged: %s", listing.repo, fault)
+        (snapshot / name).unlink(missing_ok=True)
+    if strays := faults.keys() - {file.name for file in listing.files}:
+        damage.seal_of(snapshot).drop(strays)
+
+
 def _download_file(listing: Listing, file: RemoteFile, meter: _Meter) -> None:
     partial, what = _partial(listing, file), f"{file.name} of {listing.repo}"
     for folder in (partial.parent, _snapshot(listing)):
@@ -101,6 +114,7 @@ def _download_file(listing: Listing, file: RemoteFile, meter: _Meter) -> None:
             log.warning("Downloading %s again, because it is damaged", what)
         os.fsync(held.fileno())
     partial.replace(_snapshot(listing) / file.name)
+    damage.seal_of(_snapshot(listing)).add([file.name])
 
 
 def _receive(url: str, size: int, held: BufferedRandom, meter: _Meter) -> None:

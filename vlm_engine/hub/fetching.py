@@ -2,36 +2,64 @@
 
 import json
 import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from vlm_engine.errors import ModelError
-from vlm_engine.hub import layout
+from vlm_engine.hub import damage, layout
 
 log = logging.getLogger(__name__)
 
 
 def fetch(repo_or_folder: str) -> Path:
-    """The folder that holds a model, downloaded if need be. A cached model costs no network request."""
+    """The folder that holds a model, downloaded or mended if need be. A sound one needs no network."""
     source = own_folder(repo_or_folder)
     if source is None:
         if is_folder_name(repo_or_folder):
             raise ModelError(f"Model folder {repo_or_folder} does not exist")
-        source = _cached(repo_or_folder) or _download(repo_or_folder)
+        source = find(repo_or_folder) or _download(repo_or_folder)
         layout.register(repo_or_folder)
     if lacking := _lacking(source):
         raise ModelError(f"Model {repo_or_folder} has no {lacking}")
+    if own_folder(repo_or_folder) and (fault := find_damage(repo_or_folder)):
+        raise ModelError(f"Model {repo_or_folder} is damaged: {fault}. {remedy(repo_or_folder)}")
     return source
 
 
 def find(repo_or_folder: str) -> Path | None:
     """What `fetch` would give, if it needs no network for that."""
-    if folder := own_folder(repo_or_folder):
-        return None if _lacking(folder) else folder
-    return _cached(repo_or_folder)
+    folder = _whole(repo_or_folder)
+    return folder if folder and not _damage(repo_or_folder, folder, is_thorough=False) else None
 
 
 def is_cached(repo_or_folder: str) -> bool:
     return find(repo_or_folder) is not None
+
+
+def find_damage(repo_or_folder: str, *, is_thorough: bool = False) -> str | None:
+    """What is wrong with a model that is here. Only `is_thorough` reads large files that seem unchanged."""
+    folder = _whole(repo_or_folder)
+    return _damage(repo_or_folder, folder, is_thorough=is_thorough) if folder else None
+
+
+def remedy(repo_or_folder: str) -> str:
+    """For a damaged model."""
+    if is_folder_name(repo_or_folder):
+        return "Replace its files with sound copies."
+    return f"With a network, run: gatepost models pull {shlex.quote(repo_or_folder)}"
+
+
+@contextmanager
+def naming_damage(repo: str) -> Iterator[None]:
+    """For a request to the hub that only damage may have made necessary."""
+    try:
+        yield
+    except ModelError as error:
+        if fault := find_damage(repo):
+            raise ModelError(f"Model {repo} is damaged: {fault}. {error}. {remedy(repo)}") from error
+        raise
 
 
 def is_folder_name(name: str) -> bool:
@@ -64,17 +92,27 @@ def _lacking(folder: Path) -> str | None:
     return next((shard for shard in sorted(shards) if not (folder / shard).is_file()), None)
 
 
-def _cached(repo: str) -> Path | None:
+def _whole(repo_or_folder: str) -> Path | None:
+    folder = own_folder(repo_or_folder) or _snapshot(repo_or_folder)
+    # The client checks against the repository's listing, which only some downloads leave in the cache.
+    return folder if folder and not _lacking(folder) else None
+
+
+def _damage(name: str, folder: Path, *, is_thorough: bool) -> str | None:
+    examine = damage.in_own_folder if own_folder(name) else damage.in_download
+    return next(iter(examine(folder, is_thorough=is_thorough).values()), None)
+
+
+def _snapshot(repo: str) -> Path | None:
     try:
-        folder = layout.snapshot(repo)
+        return layout.snapshot(repo)
     except (OSError, ValueError) as error:
         log.debug("%s is not cached: %s", repo, error)
         return None
-    # The client checks against the repository's listing, which only some downloads leave in the cache.
-    return None if _lacking(folder) else folder
 
 
 def _download(repo: str) -> Path:
     from vlm_engine.hub.download import download  # Slow to import.
 
-    return download(repo)
+    with naming_damage(repo):
+        return download(repo)

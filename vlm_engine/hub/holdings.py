@@ -1,4 +1,4 @@
-"""Measures and frees what a model takes up on disk. An owner's own folder is never counted or touched."""
+"""Measures, examines and frees what a model has on disk. An owner's folder is never counted or touched."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -30,6 +30,11 @@ def held_models() -> list[str]:
 def holding(model: str) -> Holding:
     download = _download_of(model)
     return Holding(_size(download) if download else 0, sum(map(_built_size, _builds_of(model))))
+
+
+def damaged_builds(model: str) -> dict[Path, str]:
+    """Reads all that was built from the model, and tells what is wrong in each folder of builds."""
+    return {folder: fault for folder in _builds_of(model) if (fault := builds.find_damage(folder))}
 
 
 def remove(model: str) -> Holding:

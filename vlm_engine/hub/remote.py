@@ -111,7 +111,7 @@ def request(url: str, start: int = 0) -> Iterator[httpx2.Response]:
     """A successful response, whose body is yet to be read. It may ignore `start`."""
     hub = layout.client()
     if hub.constants.is_offline_mode():
-        raise Refusal("HF_HUB_OFFLINE is set, and the model is not in the cache")
+        raise Refusal("HF_HUB_OFFLINE is set, which forbids it")
     # The session drops the owner's token when it is redirected to another host.
     headers = hub.utils.build_hf_headers() | {"Accept-Encoding": "identity"}
     if start:

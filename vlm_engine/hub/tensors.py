@@ -1,9 +1,10 @@
 """Where each tensor of a checkpoint lies, from the headers of its safetensors files. No weight is read."""
 
 import json
-from collections.abc import Iterator
+import math
+import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _MOST_HEADER_BYTES = 100 * 10**6  # The format's own limit.
 
@@ -26,22 +27,35 @@ def shards_of(folder: Path) -> list[Path]:
         indexed = set(
             json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
         )
-    except (OSError, ValueError, LookupError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return present
     return [each for each in present if each.name in indexed] or present
 
 
-def tensors_in(file: Path) -> Iterator[Tensor]:
-    """Raises `OSError`, or `ValueError` for a file of another kind or one that is cut short."""
+def tensors_in(file: Path) -> list[Tensor]:
+    """Raises `OSError`, or `ValueError` for a file of another kind, a damaged header or a file cut short."""
     size = file.stat().st_size
     with file.open("rb") as stream:
         length = int.from_bytes(stream.read(8), "little")
         if not 0 < length <= min(_MOST_HEADER_BYTES, size):
             raise ValueError(f"{file.name} is not a safetensors file")
-        header = json.loads(stream.read(length))
-    for name, entry in header.items():
-        if name != "__metadata__":
-            start, stop = (8 + length + int(each) for each in entry["data_offsets"])
-            if not 8 + length <= start <= stop <= size:
-                raise ValueError(f"{file.name} is cut short, at {size:,} bytes")
-            yield Tensor(name, str(entry["dtype"]), tuple(map(int, entry["shape"])), file, start, stop)
+        header = stream.read(length)
+    try:
+        entries = json.loads(header).items()
+        tensors = [
+            _tensor(name, entry, file, 8 + length) for name, entry in entries if name != "__metadata__"
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"the header of {file.name} cannot be read ({error})") from error
+    if any(tensor.stop > size for tensor in tensors):
+        raise ValueError(f"{file.name} is cut short, at {size:,} bytes")
+    return tensors
+
+
+def _tensor(name: str, entry: dict[str, Any], file: Path, data_start: int) -> Tensor:
+    dtype, shape = str(entry["dtype"]), tuple(map(int, entry["shape"]))
+    start, stop = map(int, entry["data_offsets"])
+    width = re.search(r"\d+", dtype)  # Every type but BOOL names its bits.
+    if start < 0 or 8 * (stop - start) != math.prod(shape) * (int(width[0]) if width else 8):
+        raise ValueError(f"the bytes of {name} do not fit its shape")
+    return Tensor(name, dtype, shape, file, data_start + start, data_start + stop)

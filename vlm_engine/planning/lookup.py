@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vlm_engine import hub
-from vlm_engine.hub.fetching import is_folder_name
+from vlm_engine.hub.fetching import is_folder_name, naming_damage
 from vlm_engine.hub.tensors import shards_of
 from vlm_engine.planning import catalogue
 from vlm_engine.planning.catalogue import Entry
@@ -34,13 +34,15 @@ def weight_bytes(name: str) -> int:
         return sum(file.stat().st_size for file in shards_of(hub.fetch(name)))
     from vlm_engine.hub import remote  # Slow to import.
 
-    return remote.list_files(name).weight_bytes
+    with naming_damage(name):
+        return remote.list_files(name).weight_bytes
 
 
 def _from_hub(name: str) -> Entry:
     from vlm_engine.hub import remote  # Slow to import.
 
-    listing = remote.list_files(name)
+    with naming_damage(name):
+        listing = remote.list_files(name)
     config = remote.read_config(listing)
     try:
         return Entry(name, shape_of_config(config, listing.weight_bytes))

@@ -99,6 +99,13 @@ def stretch_to_read(context: Context, prompt: Prompt, end: int) -> range:
     return stretch
 
 
+def checked(logits: Logits) -> Logits:
+    """Or damaged weights would write the vocabulary's first token without end."""
+    if not np.isfinite(logits.max()):
+        raise FloatingPointError("its output is not a number")
+    return logits
+
+
 def check_rows(tokens: Sequence[Sequence[int]], contexts: int) -> None:
     if len(tokens) != contexts or not all(map(len, tokens)):
         raise ValueError(f"Each of the batch's {contexts} contexts needs one token or more")

@@ -42,12 +42,13 @@ def note_fault(model: str, fault: str | None) -> None:
 
 
 def last_fault(model: str) -> str | None:
-    return _fault_record(model).read_text() if _fault_record(model).is_file() else None
+    return _fault_record(model).read_text(errors="replace") if _fault_record(model).is_file() else None
 
 
 def known_verdict(engine: Engine) -> str | None:
     path = _record(engine)
-    return path.read_text() if path and path.is_file() else None
+    found = path.read_text(errors="replace") if path and path.is_file() else ""
+    return found if found == PASSED or found.startswith("asked for") else None  # Anything else is damage.
 
 
 def forget(model: str) -> None:

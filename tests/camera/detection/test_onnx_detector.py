@@ -183,6 +183,15 @@ def test_a_file_that_is_no_model_is_refused_in_one_line(tmp_path, capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_a_damaged_model_is_refused_with_a_remedy(model):
+    with pytest.raises(DetectorError, match=r"not a number.*export it again"):
+        OnnxDetector(model([[math.nan] * len(SOFTMAX_DOG)], [CENTRED]))
+    path = model([SOFTMAX_DOG], [CENTRED])
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(DetectorError, match=r"not an ONNX model.*export it again"):
+        OnnxDetector(path)
+
+
 @pytest.mark.parametrize("picture", [SQUARE[:0], SQUARE[..., 0], SQUARE.astype(float)])
 def test_only_rgb_bytes_are_a_picture(model, picture):
     with pytest.raises(ValueError, match="height x width x 3"):

@@ -6,7 +6,9 @@ from tests.mock_hub import running_hub
 from vlm_engine.hub import remote
 
 WEIGHTS = "model.safetensors"
-NEEDED = {"config.json": b"{}", "tokenizer.json": b"[1, 2, 3]", WEIGHTS: bytes(range(250)) * 40}
+_HEADER = b'{"w":{"dtype":"U8","shape":[9928],"data_offsets":[0,9928]}}'.ljust(64)
+_TENSORS = (len(_HEADER).to_bytes(8, "little") + _HEADER + bytes(range(250)) * 40)[:10_000]
+NEEDED = {"config.json": b"{}", "tokenizer.json": b"[1, 2, 3]", WEIGHTS: _TENSORS}
 TWINS = {"pytorch_model.bin": b"twin", "onnx/model.onnx": b"twin", "onnx/config.json": b"twin"}
 
 

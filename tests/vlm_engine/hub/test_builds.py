@@ -39,7 +39,7 @@ def test_a_killed_build_is_done_again(cache):
     )
     assert subprocess.run([sys.executable, "-c", killed], check=False).returncode == 9
     folder = hub.build_once("thing", lambda folder: (folder / "whole").touch())
-    assert [path.name for path in folder.iterdir()] == ["whole"]
+    assert {path.name for path in folder.iterdir()} == {"whole", "seal"}
     assert not list(cache.rglob("half"))
 
 

@@ -159,7 +159,7 @@ def test_a_folder_must_hold_a_whole_model(tmp_path):
         assert not hub.is_cached(str(tmp_path))
         with pytest.raises(ModelError, match=f"has no {complaint}"):
             hub.fetch(str(tmp_path))
-        (tmp_path / name).touch()
+        (tmp_path / name).write_bytes(NEEDED.get(name, NEEDED[WEIGHTS]))
     assert hub.fetch(str(tmp_path)) == tmp_path.resolve()
     with pytest.raises(ModelError, match="does not exist"):
         hub.fetch(str(tmp_path / "absent"))

@@ -4,7 +4,7 @@ from tests.mock_hub import COMMIT
 from tests.vlm_engine.hub.conftest import NEEDED, WEIGHTS
 from vlm_engine import hub
 from vlm_engine.errors import ModelError
-from vlm_engine.hub import holdings
+from vlm_engine.hub import holdings, layout
 from vlm_engine.hub.holdings import Holding
 
 
@@ -12,11 +12,17 @@ def build(name, source):
     return hub.build_once(name, lambda folder: (folder / "built").write_bytes(bytes(700)), source=source)
 
 
+def built_bytes(folder):
+    return 700 + (folder / "seal").stat().st_size
+
+
 def test_a_model_goes_with_what_was_built_from_it_and_its_twin_stays(server):
     server.repos["acme/tiny-2"] = NEEDED
     built, kept = build("one", hub.fetch("acme/tiny")), build("two", hub.fetch("acme/tiny-2"))
     assert holdings.held_models() == ["acme/tiny", "acme/tiny-2"]
-    assert holdings.remove("acme/tiny") == Holding(sum(map(len, NEEDED.values())) + len(COMMIT), 700)
+    [seal] = layout.repo_folder("acme/tiny").glob("*.seal")
+    downloaded_bytes = sum(map(len, NEEDED.values())) + len(COMMIT) + seal.stat().st_size
+    assert Holding(downloaded_bytes, built_bytes(built)) == holdings.remove("acme/tiny")
     assert holdings.holding("acme/tiny") == Holding(0, 0)
     assert (hub.is_cached("acme/tiny"), built.exists()) == (False, False)
     assert (hub.is_cached("acme/tiny-2"), kept.exists()) == (True, True)
@@ -41,6 +47,6 @@ def test_an_owners_folder_is_never_deleted_even_if_it_is_named_like_a_download(s
     built = build("own", hub.fetch("acme/tiny"))
     assert holdings.held_models() == [str(own)]
     assert holdings.remove(str(tmp_path)) == Holding(0, 0)
-    assert holdings.remove("acme/tiny") == Holding(0, 700)
+    assert Holding(0, built_bytes(built)) == holdings.remove("acme/tiny")
     assert not built.exists()
     assert {path.name: path.read_bytes() for path in own.iterdir()} == NEEDED

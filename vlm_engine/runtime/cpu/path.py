@@ -13,7 +13,7 @@ from metal.cpu.cache import KVCache
 from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import Transformer
 from metal.cpu.weights import Floats, Matrix, Norm
-from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse, check_rows, stretch_to_read
+from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse, check_rows, checked, stretch_to_read
 from vlm_engine.runtime.prompts import Prompt
 
 CHUNK_TOKENS = 128
@@ -72,10 +72,7 @@ class CpuPath:
             yield token
 
     def score(self, hidden: Floats) -> Logits:
-        logits = self.kernels.linear(self.head, hidden, self.final_norm)
-        if not np.isfinite(logits).all():
-            raise FloatingPointError("its output is not a number; the weights may be damaged")
-        return logits
+        return checked(self.kernels.linear(self.head, hidden, self.final_norm))
 
 
 @dataclass(frozen=True)

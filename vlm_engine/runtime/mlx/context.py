@@ -11,7 +11,7 @@ import numpy as np
 
 from metal.codec import Widths
 from vlm_engine.families import Family
-from vlm_engine.runtime.backend import Logits
+from vlm_engine.runtime.backend import Logits, checked
 from vlm_engine.runtime.mlx.caches import Cache, Contents, can_rewind, contents, fill, make_caches, settle
 from vlm_engine.runtime.mlx.packed import PackedCache
 
@@ -91,4 +91,4 @@ class MlxContext:
 
 
 def to_numpy(logits: mx.array) -> Logits:
-    return np.array(logits.astype(mx.float32))
+    return checked(np.array(logits.astype(mx.float32)))
