@@ -51,12 +51,15 @@ def _frame_at(video: VideoFile, at_s: float) -> Rgb | None:
 
 
 def _still(path: Path) -> Rgb | None:
+    too_large = f"{path}: each side of a picture may be at most {MAX_PICTURE_SIDE} pixels"
     try:
         with Image.open(path, formats=_STILLS) as image:
             if max(image.size) > MAX_PICTURE_SIDE:
-                raise BadInput(f"{path}: each side of a picture may be at most {MAX_PICTURE_SIDE} pixels")
+                raise BadInput(too_large)
             return _bounded(np.asarray(ImageOps.exif_transpose(image).convert("RGB")))
-    except (UnidentifiedImageError, Image.DecompressionBombError, OSError, SyntaxError):
+    except Image.DecompressionBombError:
+        raise BadInput(too_large) from None
+    except (UnidentifiedImageError, OSError, SyntaxError):
         return None  # The caller has the video reader's account of what is wrong with it.
 
 

@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 import av
 
+from camera.ffmpeg import MAX_SIDE
 from camera.video.container import open_source
 from camera.video.decoder import Decoder
 from camera.video.errors import VideoError
@@ -34,9 +35,9 @@ class VideoFile:
             decoder = Decoder(source)
             opening = list(islice(decoder.frames(), 2))
             if not opening:
-                raise VideoError.about(
-                    self.path, "it holds no readable video: it is cut short, damaged or not a video"
-                )
+                # FFmpeg reports a frame that is past its limit as it does a damaged one.
+                causes = f"cut short, damaged or not a video, or its frames are past {MAX_SIDE} x {MAX_SIDE}"
+                raise VideoError.about(self.path, f"it holds no readable video: it is {causes}")
             if len(opening) == 1:
                 raise VideoError.about(self.path, "it holds a single readable picture, not a video")
             self.width, self.height = opening[0].width, opening[0].height
