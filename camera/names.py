@@ -15,3 +15,8 @@ def camera_key(name: str) -> str:
     folded = fold(name)
     hint = "-".join(re.findall(r"[a-z0-9]+", folded))[:32].strip("-")
     return f"{hint or 'camera'}-{hashlib.sha256(folded.encode()).hexdigest()[:8]}"
+
+
+def is_plain_text(text: str) -> bool:
+    """Python calls the two joiners unprintable, but Persian words and many emoji are written with them."""
+    return re.sub("[\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}]", "", text).isprintable()

@@ -13,7 +13,7 @@ from agent.site import Site
 from agent.status import camera_status
 from camera.layout import Layout
 from camera.live.config import PHONE_URL, CameraConfig
-from camera.names import camera_key, fold
+from camera.names import camera_key, fold, is_plain_text
 from camera.sources.errors import SourceError
 from camera.sources.trial import Findings, try_camera, watch_camera
 
@@ -81,15 +81,14 @@ class CameraSetup:
         before = self.config(camera)
         spellings = self._spellings(before, chosen)
         after, faults = _tried(spellings) if chosen.changes_connection else (spellings[0], [])
-        changes = {field: value for field, value in after if value != getattr(before, field)}
-        self._site.roster.change(before.name, lambda config: config.model_copy(update=changes))
+        self._site.roster.carry_over(before, after)
         changed = self.get(before.key)
         return changed.model_copy(update={"faults": faults}) if chosen.changes_connection else changed
 
     def draw(self, camera: str, layout: Layout) -> Camera:
         for _, shapes in layout:
             names = [shape.name for shape in shapes]
-            if len(set(map(fold, names))) < len(names) or not all(map(str.isprintable, names)):
+            if len(set(map(fold, names))) < len(names) or not all(map(is_plain_text, names)):
                 raise BadInput("each shape of a kind needs a name of its own, in plain text")
         name = self.config(camera).name
         return self.get(self._site.roster.change(name, lambda c: c.model_copy(update={"layout": layout})).key)

@@ -1,7 +1,5 @@
 """A JSON file that only its owner can read, and that several processes may change."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from agent.errors import StoreError
 from camera.live.data_folder import make_private
+from camera.live.private_files import locked, replace_json
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -35,21 +34,12 @@ class Document(Generic[T]):
 
     @contextmanager
     def editing(self) -> Iterator[T]:
-        path, draft = self._path, self._path.with_suffix(".new")
+        path = self._path
         try:
             if not path.parent.is_dir():
                 make_private(path.parent)
-            with open(path.with_suffix(".lock"), "ab", opener=_owner_only) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with locked(path):
                 yield (content := self.read())
-                with open(draft, "wb", opener=_owner_only) as file:
-                    file.write(content.model_dump_json(indent=2).encode() + b"\n")
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
+                replace_json(path, content)
         except OSError as error:
             raise StoreError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _owner_only(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

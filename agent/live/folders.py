@@ -67,7 +67,7 @@ class FolderWatch:
 
     def _poll(self, config: CameraConfig) -> None:
         try:
-            found = find_videos(Path(config.url.removeprefix("folder:")))
+            found = find_videos(config.folder)
         except VideoError as error:
             self._complain(config, str(error))
             return

@@ -1,5 +1,6 @@
 """One camera, as its owner set it up."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -36,6 +37,11 @@ class CameraConfig(BaseModel):
     def is_folder(self) -> bool:
         """A folder that files turn up in, which is imported from and not recorded."""
         return self.url.startswith("folder:")
+
+    @property
+    def folder(self) -> Path:
+        """Of a camera that `is_folder`."""
+        return Path(self.url.removeprefix("folder:"))
 
     @property
     def is_phone(self) -> bool:

@@ -1,7 +1,5 @@
 """The cameras that are set up, kept in one file that any process may read or change."""
 
-import fcntl
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +11,7 @@ from camera.layout import Area
 from camera.live.config import CameraConfig
 from camera.live.data_folder import make_private
 from camera.live.errors import RosterError
+from camera.live.private_files import locked, replace_json
 from camera.names import camera_key
 
 __all__ = ["Roster", "RosterError"]
@@ -86,6 +85,11 @@ class Roster:
             edited = cameras[camera.key] = edit(camera)
         return edited
 
+    def carry_over(self, before: CameraConfig, after: CameraConfig) -> None:
+        """Stores only what differs between the two, since trying a camera takes long."""
+        changes = {field: value for field, value in after if value != getattr(before, field)}
+        self.change(before.name, lambda camera: camera.model_copy(update=changes))
+
     def remove(self, name: str) -> CameraConfig:
         with self._editing() as cameras:
             return cameras.pop(self.get(name).key)
@@ -115,25 +119,12 @@ class Roster:
     def _editing(self) -> Iterator[dict[str, CameraConfig]]:
         try:
             make_private(self.path.parent)
-            with open(self.path.with_suffix(".lock"), "ab", opener=_owner_only) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with locked(self.path):
                 before = self._read()
                 cameras = {camera.key: camera for camera in before.cameras}
                 yield cameras
                 masks = before.last_masks | {each.key: each.layout.privacy for each in before.cameras}
                 gone = {key: areas for key, areas in masks.items() if key not in cameras}
-                self._write(_Document(cameras=tuple(cameras.values()), last_masks=gone))
+                replace_json(self.path, _Document(cameras=tuple(cameras.values()), last_masks=gone))
         except OSError as error:
             raise RosterError(f"cannot write {self.path}: {error.strerror}") from error
-
-    def _write(self, document: _Document) -> None:
-        draft = self.path.with_suffix(".new")
-        with open(draft, "wb", opener=_owner_only) as file:
-            file.write(document.model_dump_json(indent=2).encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path)
-
-
-def _owner_only(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

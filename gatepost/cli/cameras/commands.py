@@ -101,8 +101,7 @@ def change(
         raise CommandError(f"say what to change; see: {context.command_path} --help")
     spellings = chosen.applied_to(before, settings.data)
     after = findings.try_and_tell(spellings)[0] if chosen.changes_connection else spellings[0]
-    changes = {field: value for field, value in after if value != getattr(before, field)}
-    roster.change(name, lambda camera: camera.model_copy(update=changes))
+    roster.carry_over(before, after)
     if as_json:
         status.show_cameras_json(settings)
     else:

@@ -76,7 +76,7 @@ def _tell(title: str, outcome: str | SourceError) -> None:
 
 def _look_in(camera: CameraConfig) -> str | SourceError:
     try:
-        count = len(find_videos(Path(camera.url.removeprefix("folder:"))))
+        count = len(find_videos(camera.folder))
     except VideoError as error:
         return SourceError("path", str(error))
     return f"{count} video{'' if count == 1 else 's'} in it now"

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from camera.layout import Area, Line, Point
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
-from camera.names import fold
+from camera.names import fold, is_plain_text
 from gatepost.cli import terminal
 from gatepost.cli.cameras.choices import read_name
 from gatepost.cli.cameras.layout_commands import Part
@@ -70,7 +70,7 @@ class Shapes:
         self._camera = self._roster.change(self._camera.name, edited)
 
     def _read(self, name: str, points: list[Point]) -> Shape:
-        if not name.isprintable() or not name.strip():
+        if not is_plain_text(name) or not name.strip():
             raise CommandError(f"the {self._noun}'s name is empty, or is not plain text")
         if not name.strip("0123456789., ") and "," in name:
             raise CommandError(f"give the {self._noun} a name before its points")
