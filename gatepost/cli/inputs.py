@@ -1,10 +1,11 @@
-"""Checks and converts what was typed: times, texts and pictures."""
+"""Checks and converts what was typed: times, lengths, texts and pictures."""
 
 import io
 import json
+import re
 import sys
 import warnings
-from datetime import datetime, tzinfo
+from datetime import datetime, time, tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,54 @@ from vlm_engine.hub.fetching import own_folder
 
 MAX_PROMPT_BYTES = 32 * 2**20
 MAX_JSON_DEPTH = 32
+LONGEST_S = 7 * 86_400
+
+_UNITS_S = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+# Python takes any character for the "T", and so would read a date's offset as its time.
+_DATE_AND_TIME = re.compile(r"(?:\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d-?\d?)(?P<time>[T _].+)?")
 
 
 def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
     """In UTC. A time with no offset is in `zone`; one that a clock change repeats is the first of the two."""
     if text is None:
         return None
+    wrong = CommandError(f"{option}: {text!r} is not a time such as 2026-03-02T08:00")
+    if not (match := _DATE_AND_TIME.fullmatch(" ".join(text.upper().split()))):
+        raise wrong
     try:
-        typed = datetime.fromisoformat(text.strip())
+        typed = datetime.fromisoformat(match[0])
     except ValueError:
-        raise CommandError(f"{option}: {text!r} is not a time such as 2026-03-02T08:00") from None
+        raise wrong from None
     moment = checked_moment(typed, zone)
-    if typed.tzinfo is None and moment.astimezone(zone).replace(tzinfo=None) != typed:
-        raise CommandError(f"{option}: the clocks in {zone} skip {text}")
+    # A date alone is the start of its day, even where the clocks skip midnight.
+    if match["time"] and typed.tzinfo is None and moment.astimezone(zone).replace(tzinfo=None) != typed:
+        raise CommandError(f"{option}: the clocks in {zone} skip {match[0]}")
     return moment
+
+
+def read_seconds(option: str, text: str) -> float:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*(s|min|m|h|d|)", text.strip().lower())
+    if not match or (seconds := float(match[1]) * _UNITS_S[match[2]]) > LONGEST_S:
+        raise CommandError(f"{option}: {text!r} is not a length such as 30s, 10m or 2h, of up to 7d")
+    return seconds
+
+
+def read_clock(option: str, text: str) -> time:
+    if not (match := re.fullmatch(r"([01]?\d|2[0-3])(?::([0-5]\d))?", text.strip())):
+        raise CommandError(f"{option}: {text!r} is not a time of day such as 22:30")
+    return time(int(match[1]), int(match[2] or 0))
+
+
+def read_weekdays(option: str, text: str) -> tuple[int, ...]:
+    """Monday is 0, and "all" gives none."""
+    numbers = {name[:letters]: number for number, name in enumerate(_DAYS) for letters in range(3, 10)}
+    names = [each.strip().removesuffix("s") for each in text.lower().split(",")]
+    if names == ["all"]:
+        return ()
+    if not set(names) <= set(numbers):
+        raise CommandError(f"{option}: {text!r} is not all, or a list such as mon,thu")
+    return tuple(sorted({numbers[name] for name in names}))
 
 
 def read_text(what: str, text: str) -> str:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from gatepost.cli import terminal
 from gatepost.cli.alerting.rules import Level
-from gatepost.cli.alerting.shared import MAX_ID, Id, call, read_clock, read_seconds, reading
+from gatepost.cli.alerting.shared import MAX_ID, Id, call, reading
 from gatepost.cli.common import Json
 from gatepost.errors import FAILED, CommandError
 
@@ -99,9 +99,9 @@ def send_test(
 @app.command()
 def snooze(length: Annotated[str, Argument(metavar="LENGTH|off")], as_json: Json = False) -> None:
     """Send no alerts for a while, such as 2h. They are still listed."""
-    from gatepost.cli import common
+    from gatepost.cli import common, inputs
 
-    seconds = None if length == OFF else read_seconds("snooze", length)
+    seconds = None if length == OFF else inputs.read_seconds("snooze", length)
     until = (
         None
         if seconds is None
@@ -113,11 +113,11 @@ def snooze(length: Annotated[str, Argument(metavar="LENGTH|off")], as_json: Json
 @app.command()
 def quiet(hours: Annotated[str, Argument(metavar="START-END|off")], as_json: Json = False) -> None:
     """Send only critical alerts in these hours, such as 22:00-07:00."""
+    from gatepost.cli import inputs
+
     start, _, end = hours.partition("-")
-    _prefer(
-        {"quiet_hours": None if hours == OFF else [str(read_clock("quiet", each)) for each in (start, end)]},
-        as_json,
-    )
+    clocks = None if hours == OFF else [str(inputs.read_clock("quiet", each)) for each in (start, end)]
+    _prefer({"quiet_hours": clocks}, as_json)
 
 
 @app.command()

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from gatepost.cli import terminal
-from gatepost.cli.alerting.shared import Id, call, read_seconds, reading
+from gatepost.cli.alerting.shared import Id, call, reading
 from gatepost.cli.common import Json
 from gatepost.errors import CommandError
 
@@ -105,7 +105,7 @@ def _propose(text: str, severity: str | None, cooldown: str | None) -> Proposal:
     from agent.alerts.rule import Severity
     from gatepost.cli import inputs
 
-    cooldown_s = None if cooldown is None else read_seconds("--cooldown", cooldown)
+    cooldown_s = None if cooldown is None else inputs.read_seconds("--cooldown", cooldown)
     with reading() as agent:
         level = Severity(severity) if severity else None
         return agent.rules.propose(inputs.read_text("The rule", text), level, cooldown_s)

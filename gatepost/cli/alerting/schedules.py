@@ -9,7 +9,7 @@ from typer import Option
 
 from gatepost.cli import terminal
 from gatepost.cli.alerting import rules
-from gatepost.cli.alerting.shared import Id, call, read_clock, read_seconds, reading
+from gatepost.cli.alerting.shared import Id, call, reading
 from gatepost.cli.common import Json
 from gatepost.errors import FAILED, CommandError
 
@@ -38,13 +38,14 @@ def change(
 ) -> None:
     """Change when a schedule runs."""
     from gatepost.alert_requests import ScheduleRequest
+    from gatepost.cli import inputs
 
     request = ScheduleRequest(
         schedule_id=schedule_id,
         enabled=enabled,
-        at=None if at is None else read_clock("--at", at),
-        weekdays=None if days is None else _read_days(days),
-        every_s=None if every is None else read_seconds("--every", every),
+        at=None if at is None else inputs.read_clock("--at", at),
+        weekdays=None if days is None else inputs.read_weekdays("--days", days),
+        every_s=None if every is None else inputs.read_seconds("--every", every),
     )
     _show([each for each in call(request).schedules if each.id == schedule_id], as_json)
 
@@ -81,15 +82,6 @@ def remove(schedule_id: Id, as_json: Json = False) -> None:
     from gatepost.alert_requests import ScheduleRequest
 
     _show(call(ScheduleRequest(schedule_id=schedule_id, remove=True)).schedules, as_json)
-
-
-def _read_days(text: str) -> tuple[int, ...]:
-    from agent.alerts.rule import DAY_NAMES
-
-    names = [] if text == "all" else [each.strip()[:3].title() for each in text.split(",")]
-    if not set(names) <= set(DAY_NAMES):
-        raise CommandError(f"--days: {text!r} is not all, or a list such as mon,thu")
-    return tuple(sorted(set(map(DAY_NAMES.index, names))))
 
 
 def _show(schedules: list[StoredSchedule], as_json: bool) -> None:
