@@ -1,5 +1,6 @@
 """The Celery application that the server and its workers share."""
 
+import json
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -42,6 +43,9 @@ def make_app(url: str) -> Celery:
     tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True} if is_secure else None
     timeouts = {"socket_timeout": 10, "socket_connect_timeout": 2}
     app.conf.update(
+        # Or another program's CELERY_BROKER_URL would say where the pictures go.
+        broker_read_url=url,
+        broker_write_url=url,
         accept_content=["json"],
         result_accept_content=["json"],
         task_serializer="json",
@@ -67,6 +71,17 @@ def make_app(url: str) -> Celery:
 
 def queue_for(priority: int) -> str:
     return next((name for name, least in QUEUES.items() if priority <= least), "gatepost.4.scheduled")
+
+
+def queued(app: Celery, queue: str) -> dict[str, bytes]:
+    """The messages that wait in it, by their tasks' ids. Celery can only count them."""
+    return {json.loads(each)["headers"]["id"]: each for each in app.backend.client.lrange(queue, 0, -1)}
+
+
+def withdraw(app: Celery, queue: str, task_id: str) -> bool:
+    """False if it is not there. A revoked task would stay, with its pictures, until a worker took it."""
+    message = queued(app, queue).get(task_id)
+    return bool(message and app.backend.client.lrem(queue, 1, message))
 
 
 def _route(name: str, args: object, kwargs: dict[str, Any], options: object, **_: object) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from agent.jobs.executor import Embeddings, NobodyThere, Priority
 from gatepost.cluster import work
-from gatepost.cluster.broker import BROKER_ERRORS, LONGEST_TASK_S, make_app, queue_for
+from gatepost.cluster.broker import BROKER_ERRORS, LONGEST_TASK_S, make_app, queue_for, withdraw
 from gatepost.cluster.roll import Roll
 from gatepost.cluster.work import Outcome, Work
 from vlm_engine import Choice, Generation, ModelError, Question
@@ -80,14 +80,17 @@ class ClusterExecutor:
     def _send(self, task: Work[Outcome], priority: int, deadline_s: float) -> object:
         arguments = {"request": task.model_dump_json(), "priority": int(priority)}
         key = self._app.send_task(task.name, kwargs=arguments, expires=LONGEST_TASK_S, kwargsrepr="{...}").id
-        sent_s, accounted = time.monotonic(), self.roll.latest().number
+        queue, sent_s, accounted = queue_for(priority), time.monotonic(), self.roll.latest().number
         while (found := self._app.backend.get_task_meta(key, cache=False))["status"] not in READY_STATES:
             look, now_s = self.roll.latest(), time.monotonic()
             if priority <= Priority.PERSON_WAITING:
                 self._urgent_until_s = now_s + URGENT_FOR_S
-            accounted = look.number if look.accounts_for(key, queue_for(priority)) else accounted
+            if look.fault and withdraw(self._app, queue, key):  # The last worker went before it was taken.
+                raise NobodyThere(look.fault)
+            accounted = look.number if look.accounts_for(key, queue) else accounted
             if (is_lost := look.number - accounted >= LOOKS_TO_LOSE) or now_s > deadline_s:
-                self._app.control.revoke(key)
+                if not withdraw(self._app, queue, key):
+                    self._app.control.revoke(key)
                 raise _Lost() if is_lost else ModelError("no worker answered in time")
             time.sleep(min(max((now_s - sent_s) / 50, 0.01), 0.2))
         self._app.backend.forget(key)

@@ -2,11 +2,11 @@
 
 import logging
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
-from pydantic import ValidationError
-
-from gatepost.cluster.broker import BROKER_ERRORS, QUEUES, STATUS_COMMAND, make_app
+from gatepost.cluster.broker import BROKER_ERRORS, QUEUES, STATUS_COMMAND, make_app, queued
 from web.host import Cluster, Worker
 
 LOOK_EVERY_S = 1.5
@@ -22,15 +22,17 @@ class Look:
     number: int = 0
     workers: dict[str, Worker] = field(default_factory=dict)
     missed: dict[str, int] = field(default_factory=dict)
-    waiting: dict[str, int] = field(default_factory=dict)
+    waiting: dict[str, set[str]] = field(default_factory=dict)
+    """The ids of the tasks in each queue."""
     fault: str | None = None
 
     def accounts_for(self, task_id: str, queue: str) -> bool:
-        """Whether a worker has it, or it may still be in its queue."""
-        return bool(self.waiting.get(queue)) or any(task_id in each.tasks for each in self.workers.values())
+        """Whether a worker has it, or it is still in its queue."""
+        in_hand = any(task_id in each.tasks for each in self.workers.values())
+        return in_hand or task_id in self.waiting.get(queue, ())
 
     def as_cluster(self) -> Cluster:
-        waiting = {name.rpartition(".")[2]: count for name, count in self.waiting.items()}
+        waiting = {name.rpartition(".")[2]: len(ids) for name, ids in self.waiting.items()}
         return Cluster(
             workers=[self.workers[name] for name in sorted(self.workers)], waiting=waiting, fault=self.fault
         )
@@ -72,17 +74,28 @@ class Roll:
         if self._look.fault and self._look.fault != before.fault:
             log.warning("Model jobs are waiting, since %s", self._look.fault)
 
-    def _ask(self) -> tuple[dict[str, Worker], dict[str, int]]:
+    def _ask(self) -> tuple[dict[str, Worker], dict[str, set[str]]]:
+        # The queues go first, so that a task that is taken meanwhile is seen in one place or the other.
+        waiting = {name: set(queued(self._app, name)) for name in QUEUES}
+        self._app.control.mailbox.unclaimed.clear()  # Celery would keep every late reply for ever.
         with self._app.connection_for_write() as connection:
-            channel, present = connection.default_channel, {}
-            # The queues go first, so that a task that is taken meanwhile is seen in one place or the other.
-            waiting = {name: channel.queue_declare(name).message_count for name in QUEUES}
             replies = self._app.control.broadcast(
                 STATUS_COMMAND, reply=True, timeout=ANSWER_WITHIN_S, connection=connection
             )
-        for name, status in (pair for reply in replies for pair in reply.items()):
-            try:
-                present[name] = Worker.model_validate({**status, "name": name})
-            except (ValidationError, TypeError) as error:
-                log.info("Passing over %s, which is no worker of this version: %s", name, error)
-        return present, waiting
+        return _present([pair for reply in replies for pair in reply.items()]), waiting
+
+
+def _present(replies: list[tuple[str, Any]]) -> dict[str, Worker]:
+    """Namesakes are numbered from the oldest, or the tasks of all but one would seem lost."""
+    sound = []
+    for name, status in replies:
+        try:
+            sound.append((float(status["started_s"]), Worker.model_validate({**status, "name": name})))
+        except (ValueError, TypeError, KeyError):
+            log.info("Passing over %s, which is stuck or of another version: %.200r", name, status)
+    present, seen = {}, Counter[str]()
+    for _, worker in sorted(sound, key=lambda pair: pair[0]):
+        seen[worker.name] += 1
+        name = worker.name if seen[worker.name] == 1 else f"{worker.name} ({seen[worker.name]})"
+        present[name] = worker.model_copy(update={"name": name})
+    return present

@@ -1,20 +1,24 @@
 """A worker: the models, and a Celery consumer that takes one task at a time."""
 
 import logging
+import signal
 import threading
+import time
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import psutil
 from celery import Celery, bootsteps, signals
+from celery.apps.worker import Worker
 from celery.worker import state
 from celery.worker.control import inspect_command
 
 from gatepost import models
-from gatepost.cluster.broker import STATUS_COMMAND, make_app
+from gatepost.cluster.broker import LONGEST_TASK_S, STATUS_COMMAND, make_app
 from gatepost.cluster.work import KINDS, Work
 from gatepost.engine import TEND_EVERY_S, LocalEngine
+from gatepost.errors import FAILED, CommandError
 from gatepost.settings import WorkerSettings
 from vlm_engine import EngineBusy, ModelError, WeightsLost
 
@@ -22,6 +26,7 @@ WAKE_EVERY_S = 0.02
 MOST_RETRIES = 2
 
 log = logging.getLogger(__name__)
+_leaving = threading.Event()
 
 
 def run_worker(settings: WorkerSettings, url: str, name: str, on_ready: Callable[[], None]) -> None:
@@ -47,9 +52,12 @@ def run_worker(settings: WorkerSettings, url: str, name: str, on_ready: Callable
     signals.worker_ready.connect(lambda **_: on_ready(), weak=False)
     # Threads, since a forked copy of a process that has started MLX or the kernels' pool would hang.
     apart = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-    app.Worker(
-        hostname=name, pool="threads", concurrency=1, quiet=True, redirect_stdouts=False, **apart
-    ).start()
+    worker = _Worker(
+        app=app, hostname=name, pool="threads", concurrency=1, quiet=True, redirect_stdouts=False, **apart
+    )
+    worker.start()
+    if worker.exitcode:
+        raise CommandError("the worker cannot go on, for the reason above", FAILED)
 
 
 def _register(app: Celery, kind: type[Work[Any]], own: models.Models) -> None:
@@ -70,11 +78,21 @@ def _register(app: Celery, kind: type[Work[Any]], own: models.Models) -> None:
     app.task(name=kind.name, lazy=False, shared=False, **retrying)(do)
 
 
+def _in_hand() -> set[Any]:
+    """Celery forgets the reserved ones when it reconnects, though one may still be running."""
+    return {*state.reserved_requests, *state.active_requests}
+
+
 def _status(model: str) -> dict[str, object]:
+    in_hand = _in_hand()
+    # Nobody waits for it any more, and a job that counted on this worker would only use up its attempts.
+    if any(each.time_start and time.time() - each.time_start > LONGEST_TASK_S for each in in_hand):
+        return {"error": f"one task has taken over {LONGEST_TASK_S} s"}
     return {
+        "started_s": psutil.Process().create_time(),
         "model": model,
         "version": version("gatepost"),
-        "tasks": [request.id for request in list(state.reserved_requests)],
+        "tasks": [request.id for request in in_hand],
         "taken": sum(state.total_count.values()),
         "used_bytes": psutil.Process().memory_info().rss,
     }
@@ -85,11 +103,39 @@ def _keep_tending(engine: LocalEngine) -> None:
         engine.tend()
 
 
+class _Worker(Worker):  # type: ignore[misc]
+    """Celery's own shutdown stops answering the roll, so a long task in hand would be taken for lost."""
+
+    def install_platform_tweaks(self, worker: object) -> None:
+        for each in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(each, _begin_leaving)
+
+
+def _begin_leaving(*_: object) -> None:
+    for each in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(each, signal.SIG_DFL)
+    _leaving.set()
+    threading.Thread(target=_stop_when_idle, daemon=True).start()
+
+
+def _stop_when_idle() -> None:
+    if state.active_requests:
+        log.warning("Stopping after the task in hand. Ctrl-C or SIGTERM again stops at once")
+    while state.reserved_requests or state.active_requests:
+        time.sleep(WAKE_EVERY_S)
+    time.sleep(5 * WAKE_EVERY_S)  # For its acknowledgement, without which it would be handed out again.
+    state.should_stop = 0
+
+
 class _Wakeful(bootsteps.StartStopStep):  # type: ignore[misc]
     """A thread's late acknowledgement waits for the event loop, which would sleep for a second each time."""
 
     def start(self, consumer: Any) -> None:
-        self._timer = consumer.timer.call_repeatedly(WAKE_EVERY_S, lambda: None)
+        def wake() -> None:
+            if _leaving.is_set() and consumer.task_consumer:
+                consumer.task_consumer.cancel()
+
+        self._timer = consumer.timer.call_repeatedly(WAKE_EVERY_S, wake)
 
     def stop(self, consumer: Any) -> None:
         if timer := getattr(self, "_timer", None):

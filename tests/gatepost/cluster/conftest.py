@@ -33,19 +33,19 @@ def workers(tmp_path, hold):
     """Starts some. They have a data folder of their own, which must stay absent."""
     started = []
 
-    def workers(count, module="tests.gatepost.fakes"):
+    def workers(count, module="tests.gatepost.fakes", options=()):
         own = {
             "GATEPOST_DATA": str(tmp_path / "nowhere"),
             "FAKE_SLOW_ANSWERS": str(hold),
             "FAKE_POISON": "poison",
         }
         with (tmp_path / "workers.log").open("a") as log:
-            command, options = (
-                [sys.executable, "-m", module, "worker", "--json"],
+            command, how = (
+                [sys.executable, "-m", module, "worker", "--json", *options],
                 {"cwd": ROOT, "stderr": log},
             )
             new = [
-                subprocess.Popen(command, env=os.environ | own, stdout=subprocess.PIPE, **options)
+                subprocess.Popen(command, env=os.environ | own, stdout=subprocess.PIPE, **how)
                 for _ in range(count)
             ]
         started.extend(new)

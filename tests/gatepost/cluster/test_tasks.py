@@ -53,7 +53,7 @@ def test_an_alert_passes_the_backlog(cluster, workers, broker, hold):
         wait_until(lambda: list(hold.parent.glob("hold.*")))
         for priority in reversed(Priority):
             send(priority)
-        wait_until(lambda: sum(cluster.roll.latest().waiting.values()) == 4)
+        wait_until(lambda: sum(cluster.roll.latest().as_cluster().waiting.values()) == 4)
         sent = json.loads(broker.client.lindex("gatepost.1.alerts", 0))
         hold.unlink()
     assert hold.with_name("hold-answered").read_text().split() == [
