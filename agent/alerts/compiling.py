@@ -10,11 +10,11 @@ from agent.alerts.rule import Rule, Severity
 from agent.alerts.timing import take_dwell, take_interval, take_time_of_day, take_week
 from agent.ask.query import Subject, Where
 from agent.ask.reading.intents import NEGATION
-from agent.ask.reading.parse import Setting
 from agent.ask.reading.places import NAME, PLACE, mark_names, without_places
 from agent.ask.reading.reach import check_no_time_is_left, refused_places
+from agent.ask.reading.setting import Setting
 from agent.ask.reading.subjects import read_subject
-from agent.ask.reading.words import plain_words
+from agent.ask.reading.words import TAG, plain_words
 from agent.ask.times.phrases import take_time
 from agent.ask.times.when import BadTime
 from agent.errors import BadInput
@@ -71,6 +71,7 @@ _CAMERA_FAULT = re.compile(
     r"(?:down|offline|covered|frozen|freezes|recording|working|disconnect\w*|dies|loses connection)\b"
     rf"|^{PLACE} (?:is|goes) (?:down|offline)$"
 )
+_THE_PLACE = "the SUBJECT"
 _STATE = re.compile(
     rf"^(?P<what>{PLACE}|(?:the|my|our) [\w ]+?) (?P<verb>is|are|stays?|remains?|has been|gets?) "
     r"(?:still |left )*(?P<how>(?!delivered|here|there)\w[\w ]*)$"
@@ -107,7 +108,8 @@ def compile_sentence(text: str, setting: Setting) -> Proposal:
     if _UNDOES.search(words):
         raise BadInput("a rule only adds alerts; see gatepost rule off, and gatepost notify snooze")
     if left_out := _EXCEPT.search(words):
-        doubts.append(f'A rule has no exceptions, so "{left_out[0]}" is left out.')
+        quoted = re.sub(rf"{TAG}\d+", "…", left_out[0])
+        doubts.append(f'A rule has no exceptions, so "{quoted}" is left out.')
     words = re.sub(r"\bafter (\S+(?: [ap]m)?) or before\b", r"between \1 and", _EXCEPT.sub("", words))
     words, where, _ = mark_names(words.strip(), setting.names)
     try:
@@ -201,20 +203,22 @@ def _take_mode_and_severity(words: str, fields: dict[str, Any]) -> str:
 
 def _standing_question(words: str, where: Where, *, is_timed: bool) -> str | None:
     """Such as "the gate is open", which no track need pass for it to be so."""
-    named = f"the {(*where.zones, *where.cameras, '')[0]}"
+    named = f"the {(*where.zones, *where.cameras, '')[0]}".lower()
     if is_timed and words.startswith(("is ", "are ")):
         asked = re.sub(rf"(?<=^is ){PLACE}|(?<=^are ){PLACE}", lambda _: named, words)
         return f"{without_places(asked).capitalize()}?"
     words = re.sub(
         r" opens$", " is open", re.sub(rf"^\w+ leaves ({PLACE}|the \w+) open", r"\1 is open", words)
     )
-    state = _STATE.match(without_places(re.sub(rf"^{PLACE}", lambda _: named.lower(), words)))
+    # The name goes in last, since it may hold any sign or word.
+    state = _STATE.match(without_places(re.sub(rf"^{PLACE}", _THE_PLACE, words)))
     if not state or (
         not is_timed and any(word in KIND_OF_WORD or word in NARROWER for word in state["what"].split()[-1:])
     ):
         return None
     verb = "Are" if state["verb"] in ("are", "stay", "remain") else "Is"
-    return f"{verb} {re.sub('^(?:my|our)', 'the', state['what'])} {state['how']}?"
+    what = re.sub("^(?:my|our)", "the", state["what"]).replace(_THE_PLACE, named)
+    return f"{verb} {what} {state['how']}?"
 
 
 def _sighting(words: str, where: Where, dwell_s: float, fields: dict[str, Any], doubts: list[str]) -> Rule:

@@ -9,7 +9,7 @@ from agent.alerts.compiling import compile_sentence
 from agent.alerts.conditions import judge_event
 from agent.alerts.results import Proposal, StoredRule, Trial
 from agent.alerts.rule import Rule, Severity
-from agent.ask.setting import read_setting
+from agent.ask.known_names import read_setting
 from agent.errors import BadInput, NotFound
 from agent.jobs.executor import Executor, Priority
 from agent.limits import checked_text

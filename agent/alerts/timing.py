@@ -3,9 +3,10 @@
 import re
 from datetime import datetime, time, timedelta
 
-from agent.ask.reading.parse import Setting
+from agent.ask.reading.setting import Setting
+from agent.ask.times.days import spell_out_weekends
 from agent.ask.times.hours import CLOCK, choices, likeliest
-from agent.ask.times.names import AMOUNTS, PARTS, UNITS, WEEKDAYS
+from agent.ask.times.names import AMOUNTS, DAYS_OF_WORD, PARTS, UNITS, WEEKDAYS
 from agent.ask.times.phrases import take_time
 from agent.ask.times.when import DAY, BadTime
 from agent.vocabulary import one_of
@@ -24,8 +25,12 @@ _DWELL = re.compile(
     rf"\b(?:for (?:more than |over |at least |longer than )?|more than |longer than |over ){_LENGTH}"
     r"(?: or more)?"
 )
-_DAY = rf"\b(?:on |every |each )?({one_of([*WEEKDAYS, 'weekday', 'weekend'])})s?\b"
-_DAYS = {"weekday": range(5), "weekend": (5, 6)} | {name: (day,) for name, day in WEEKDAYS.items()}
+_DAY = rf"\b(?:on |at |every |each )?({one_of(DAYS_OF_WORD)})s?\b"
+_ANY_DAY = one_of([*WEEKDAYS, "sat", "sun"])
+_PLAINLY_DAYS = re.compile(
+    rf"\b{_ANY_DAY}(?:(?: to| through| until| and| or)? {_ANY_DAY})+\b|\b(?:on|every|each) sat\b"
+    r"|\b(?:on|every|each) sun\b(?= (?:is|are|send|tell|outside)\b)"
+)
 _USUAL_TIMES = {"morning": 8, "day": 8, "week": 8, "afternoon": 15, "evening": 20, "night": 21}
 
 
@@ -74,9 +79,9 @@ def take_time_of_day(words: str) -> tuple[str, time, tuple[int, ...]]:
         timedelta(hours=_USUAL_TIMES.get(part, 8)),
     )
     if clock := re.search(rf"\bat ({CLOCK})(?: in the (morning|afternoon|evening))?", words):
-        words, part = words.replace(clock[0], ""), clock[2] or part
-        if re.search(rf"\band (?:at )?{CLOCK}", words):
+        if re.match(rf" and {CLOCK}|.*\band at {CLOCK}", words[clock.end() :]):
             raise BadTime("A digest has one time of day, so add a second for the other.")
+        words, part = words.replace(clock[0], ""), clock[2] or part
         if within := PARTS.get(part):
             usual = likeliest(choices(clock[1]), within, bool)
         else:
@@ -86,13 +91,17 @@ def take_time_of_day(words: str) -> tuple[str, time, tuple[int, ...]]:
 
 def _take_days(words: str) -> tuple[str, tuple[int, ...]]:
     def spread(match: re.Match[str]) -> str:
-        first, last = _DAYS[match[1]][0], _DAYS[match[2]][-1]
+        first, last = DAYS_OF_WORD[match[1]][0], DAYS_OF_WORD[match[2]][-1]
         days.update((first + n) % 7 for n in range((last - first) % 7 + 1))
         return ""
 
     days = set[int]()
+    words = _PLAINLY_DAYS.sub(
+        lambda m: re.sub(r"\bsat\b", "saturday", re.sub(r"\bsun\b", "sunday", m[0])), words
+    )
+    words = spell_out_weekends(words)
     words = re.sub(rf"(?:\bfrom )?{_DAY} (?:to|through|until) {_DAY}", spread, words)
-    days.update(day for name in re.findall(_DAY, words) for day in _DAYS[name])
+    days.update(day for name in re.findall(_DAY, words) for day in DAYS_OF_WORD[name])
     return re.sub(rf"(?:\b(?:at|on|during) the )?{_DAY}(?:(?: and| or)? {_DAY})*", "", words), tuple(
         sorted(days)
     )

@@ -14,18 +14,18 @@ from agent.ask.answering.finding import Finding, as_window, compose
 from agent.ask.answering.inspection import inspected
 from agent.ask.answering.present import Eyes, at_present
 from agent.ask.answering.scope import Scope, find_scope
+from agent.ask.known_names import read_setting
 from agent.ask.manner import Manner, Step
 from agent.ask.proposing import as_order
 from agent.ask.query import Intent, Memory, Mention, Query, Subject, Unanswerable
 from agent.ask.reading.parse import parse
 from agent.ask.reading.rewording import reword
-from agent.ask.setting import read_setting
 from agent.ask.times.when import BadTime
 from agent.errors import NotFound
 from agent.jobs.executor import Executor, Priority
 from agent.looking.judge import Judge
-from agent.names import sample_of_name
 from agent.results import Answer
+from agent.search.named_things import sample_of_name
 from agent.search.similar import sample_of_event
 from agent.site import Site
 from agent.spans import Span

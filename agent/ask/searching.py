@@ -7,18 +7,18 @@ from datetime import datetime
 from sqlmodel import Session
 
 from agent.ask.answering.finding import as_window, evidence
+from agent.ask.known_names import read_setting
 from agent.ask.reading.places import NAME, mark_names, without_places
-from agent.ask.reading.words import split
-from agent.ask.setting import read_setting
+from agent.ask.reading.words import split_among
 from agent.ask.times.days import mark_days
 from agent.ask.times.phrases import take_time
 from agent.ask.times.when import BadTime
 from agent.coverage import all_footage
 from agent.errors import BadInput
 from agent.jobs.executor import Executor
-from agent.names import sample_of_name
 from agent.results import Match, Matches
 from agent.search.finder import Hit, search
+from agent.search.named_things import sample_of_name
 from agent.search.similar import Sample, sample_of_event, similar
 from agent.site import Site
 from agent.spans import Span
@@ -62,8 +62,9 @@ def _narrowed(
     site: Site, session: Session, text: str, sieve: Sieve, now: datetime
 ) -> tuple[str, Sieve, Sample | None]:
     """Takes cameras and days out of the words. With no day, "at night" says how the picture looks."""
-    typed, ids = " ".join(split(text)), {fold(name): key for key, name in camera_names(session).items()}
-    words, where, name = mark_names(typed, read_setting(site, session, now).names)
+    names = read_setting(site, session, now).names
+    ids = {fold(name): key for key, name in camera_names(session).items()}
+    words, where, name = mark_names(typed := " ".join(split_among(text, names)), names)
     if where.cameras and not sieve.camera_ids:
         cameras = tuple(ids.get(fold(each), 0) for each in where.cameras)
         sieve = replace(sieve, camera_ids=cameras, zones=where.zones, lines=where.lines)

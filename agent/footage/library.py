@@ -59,9 +59,6 @@ class Library:
             raise BadInput("at most an hour can be played at once; `gatepost export` takes longer spans")
         return self._playable(self._camera(name), span)
 
-    def is_recorded(self, name: str, span: Span) -> bool:
-        return bool(cutting.find_segments(self._site.media, camera_key(self._camera(name).name), span))
-
     def export(self, name: str, span: Span, target: Path, overwrite: bool) -> Export:
         return self._export(self._camera(name), span, None, target, overwrite)
 

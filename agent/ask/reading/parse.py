@@ -15,8 +15,6 @@ from agent.ask.reading.words import plain_words
 from agent.ask.times.phrases import take_time
 from agent.ask.times.when import BadTime, When
 
-__all__ = ["Setting", "parse"]
-
 MOST_CHARS = 4000
 """Once ligatures and abbreviations are spelt out."""
 

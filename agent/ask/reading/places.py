@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from agent.ask.query import Where
-from agent.ask.reading.words import split
+from agent.ask.reading.words import split_among
 from agent.ask.times.names import MONTHS, PARTS, WEEKDAYS
 from agent.vocabulary import KIND_OF_WORD, one_of
 
@@ -57,7 +57,7 @@ def mark_names(words: str, names: Names) -> tuple[str, Where, str | None]:
     A place that is called a camera keeps that word, for the sake of "is the porch camera ok".
     """
     sorts = {"camera": names.cameras, "zone": names.zones, "line": names.lines, "thing": names.things}
-    entries = [(name, sort, _parts(name)) for sort, each in sorts.items() for name in each]
+    entries = [(name, sort, _parts(name, names)) for sort, each in sorts.items() for name in each]
     found: dict[str, list[str]] = {sort: [] for sort in sorts}
     words = _unshared(words, [parts for _, _, parts in entries])
     for needs_suffix in (True, False):
@@ -76,7 +76,7 @@ def mark_names(words: str, names: Names) -> tuple[str, Where, str | None]:
                 ]
     for match in _PARTLY.finditer(words):  # As "the back camera" or "in the yard", for "back yard".
         word = match["any"] or match["last"]
-        partly = [n for n in names.cameras if word in _parts(n)[0 if match["any"] else -1 :]]
+        partly = [n for n in names.cameras if word in _parts(n, names)[0 if match["any"] else -1 :]]
         if partly and word not in _OTHER_MEANINGS:
             words, found["camera"] = (
                 words.replace(match[0], f"{PLACE}{' camera' * bool(match['any'])}"),
@@ -90,9 +90,10 @@ def mark_names(words: str, names: Names) -> tuple[str, Where, str | None]:
     return words, where, next(iter(found["thing"]), None)
 
 
-def _parts(name: str) -> list[str]:
+def _parts(name: str, names: Names) -> list[str]:
     """ "Garage Cam" is the garage."""
-    return [part for part in split(name) if part not in ("cam", "camera")] or split(name)
+    parts = split_among(name, names)
+    return [part for part in parts if part not in ("cam", "camera")] or parts
 
 
 def _unshared(words: str, names: list[list[str]]) -> str:
@@ -112,7 +113,8 @@ def _pattern(parts: list[str], sort: str, *, needs_suffix: bool) -> str | None:
     """A camera called "dog", "today" or "2" is meant only if the question calls it a camera."""
     if sort == "thing" and len(parts) > 1 and parts[0] in ("our", "my"):
         return None if needs_suffix else rf"(?:our|my) {' '.join(map(re.escape, parts[1:]))}"
-    spelt = " ?".join(map(re.escape, parts))
+    # "Dash cam 2" has lost its "cam", and "#2" is read as "event 2", though it is often typed as "2".
+    spelt = "(?: cam(?:era)?)? ?".join(map(re.escape, parts)).replace(" ?event(", " ?(?:event)?(")
     if len(parts) == 1 and len(spelt) > 5 and spelt.isalnum():  # As "back yard" for "backyard".
         spelt = " ?".join(spelt)
     if parts and needs_suffix and sort != "thing":

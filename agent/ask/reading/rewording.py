@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from agent.ask.query import Intent, Query, Subject, Where
-from agent.ask.reading.parse import Setting
+from agent.ask.reading.setting import Setting
 from agent.ask.reading.subjects import described
 from agent.ask.reading.words import plain_words, split
 from agent.ask.times.phrases import take_time

@@ -2,10 +2,13 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 from agent.ask.times.names import MONTHS, WEEKDAYS
 from agent.vocabulary import KIND_OF_WORD, one_of
+from camera.names import fold
 
 _SHORT = {
     "yday": "yesterday", "ytd": "yesterday", "yest": "yesterday", "yesterdy": "yesterday", "2day": "today",
@@ -27,6 +30,8 @@ evenings afternoons weekends happens compared packages parcels packaged minute m
 thursdays fridays saturdays sundays sundae sundry bides bites trick tricks humane creator gusts salt"""
 """Real words that are one slip from another."""
 _DAY = one_of([*WEEKDAYS, "sat", "sun"])
+TAG = "place0x"
+"""With a number after it, it stands for a name that its words do not tell from another."""
 
 
 def split(text: str) -> list[str]:
@@ -40,14 +45,39 @@ def split(text: str) -> list[str]:
     return re.findall(r"(?:[^\W_]|(?<=\d)[:./-](?=\d))+", text.replace("&", " and ").replace("@", " at "))
 
 
+def split_among(text: str, names: Iterable[str]) -> list[str]:
+    """Like `split`, but with a tag for a name that only its signs identify, such as an emoji."""
+    for number, pattern in enumerate(_needing_tags(tuple(names))):
+        text = pattern.sub(f" {TAG}{number} ", _as_signed(text))
+    return split(text)
+
+
+@lru_cache(maxsize=8)
+def _needing_tags(names: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
+    words = {signed: split(signed) for signed in map(_as_signed, names) if signed}
+    uses = Counter("".join(each) for each in words.values())
+    unclear = [
+        signed
+        for signed, each in words.items()
+        if not each or (uses["".join(each)] > 1 and signed != " ".join(each))
+    ]
+    return tuple(re.compile(rf"(?<!\w){re.escape(each)}(?!\w)") for each in sorted(unclear, key=len)[::-1])
+
+
+def _as_signed(text: str) -> str:
+    """Keyboards differ on whether an emoji is followed by a selector."""
+    return fold(text).replace("\N{VARIATION SELECTOR-16}", "")
+
+
 def plain_words(text: str, names: Iterable[str]) -> tuple[str, list[str]]:
     """`names` are the owner's own. Also returns a sentence for each word that was mended."""
+    names = tuple(names)
     own = {word for name in names for word in split(name)} - {"cam"}
     targets = sorted(
         {*own, *_OFTEN_TYPED.split(), *(w for w in (*KIND_OF_WORD, *WEEKDAYS, *MONTHS) if len(w) > 4)}
     )
     known, words, notes = {*targets, *KIND_OF_WORD, *WEEKDAYS, *MONTHS, *_NEAR_MISSES.split()}, [], []
-    for word in split(text):
+    for word in split_among(text, names):
         if word in _SHORT and word not in own:
             word = _SHORT[word]
         elif (

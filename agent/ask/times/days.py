@@ -37,7 +37,7 @@ class Days:
 def mark_days(words: str, now: datetime, zone: tzinfo) -> tuple[str, list[Days]]:
     """Puts DAY0, DAY1 and so on in their places."""
     calendar, found = _Calendar(now.astimezone(zone), zone), list[Days]()
-    words = _spell_out_weekends(words)
+    words = spell_out_weekends(words)
     for pattern, read in _FORMS:
         while match := pattern.search(words):
             found.append(read(calendar, match))
@@ -45,7 +45,7 @@ def mark_days(words: str, now: datetime, zone: tzinfo) -> tuple[str, list[Days]]
     return words, found
 
 
-def _spell_out_weekends(words: str) -> str:
+def spell_out_weekends(words: str) -> str:
     """In "who sat in the sun", neither is a day."""
 
     def spell(match: re.Match[str]) -> str:
@@ -187,8 +187,12 @@ def _spelt(day: date) -> str:
 _PERIOD = "(?:weekend|week|month|year)"
 _PATTERNS: tuple[tuple[str, Callable[[_Calendar, re.Match[str]], Days]], ...] = (
     (rf"(?:the )?week of (?P<month>{_MONTH}) {_NTH}", _Calendar.week_of),
-    (r"(?P<year>\d{4})[./-](?P<month>\d\d?)[./-](?P<day>\d\d?)", _Calendar.dated),
-    (rf"{_NAMED}(?P<first>\d\d?)[./-](?P<second>\d\d?)[./-](?P<year>\d{{4}}|\d\d)", _Calendar.numeric),
+    (r"(?P<year>\d{4})(?P<sign>[./-])(?P<month>\d\d?)(?P=sign)(?P<day>\d\d?)", _Calendar.dated),
+    # A date keeps to one sign, and "9.30-10.30" does not.
+    (
+        rf"{_NAMED}(?P<first>\d\d?)(?P<sign>[./-])(?P<second>\d\d?)(?P=sign)(?P<year>\d{{4}}|\d\d)",
+        _Calendar.numeric,
+    ),
     (rf"{_NAMED}(?P<first>\d\d?)/(?P<second>\d\d?)", _Calendar.numeric),
     (rf"{_NAMED}(?<![:.]){_NTH}(?: of | )(?P<month>{_MONTH})\b(?! (?:have|be)\b){_YEAR}", _Calendar.dated),
     (rf"{_NAMED}(?P<month>{_MONTH}) {_NTH}{_YEAR}", _Calendar.dated),

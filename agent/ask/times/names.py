@@ -14,6 +14,7 @@ WEEKDAYS = _numbered(
     *("saturday", "sunday"),
     first=0,
 )
+DAYS_OF_WORD = {"weekday": (0, 1, 2, 3, 4), "weekend": (5, 6)} | {name: (n,) for name, n in WEEKDAYS.items()}
 MONTHS = _numbered(
     *("january jan", "february feb", "march mar", "april apr", "may", "june jun", "july jul", "august aug"),
     *("september sept sep", "october oct", "november nov", "december dec"),

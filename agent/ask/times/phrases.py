@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, tzinfo
 from agent.ask.times.days import Days, mark_days
 from agent.ask.times.hours import CLOCK, TO, Part, choices, likeliest, take_hours, take_part
 from agent.ask.times.idioms import plainly
-from agent.ask.times.names import NIGHT, PARTS, WEEKDAYS
+from agent.ask.times.names import DAYS_OF_WORD, NIGHT, PARTS, WEEKDAYS
 from agent.ask.times.when import DAY, BadTime, Hours, Stretch, When, instant, whole_days
 from agent.vocabulary import one_of
 
@@ -33,7 +33,6 @@ _WEEKLY = re.compile(
     rf"\b(?:(?:on|at|during) )?(?:(weekday|weekend|{one_of(n for n in WEEKDAYS if n.endswith('day'))})s"
     rf"|(?:every|each|a) (weekday|weekend|{one_of(WEEKDAYS)}))\b"
 )
-_KINDS_OF_DAY = {"weekday": (0, 1, 2, 3, 4), "weekend": (5, 6)} | {n: (day,) for n, day in WEEKDAYS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +74,7 @@ class _Reader:
         )
 
     def read(self, before: When | None, *, is_sequel: bool) -> When | None:
-        weekdays = tuple(day for m in _WEEKLY.finditer(self.words) for day in _KINDS_OF_DAY[m[1] or m[2]])
+        weekdays = tuple(day for m in _WEEKLY.finditer(self.words) for day in DAYS_OF_WORD[m[1] or m[2]])
         words, is_always = _EACH.subn("", _WEEKLY.sub("", self.words))
         words, is_overnight = re.subn(r"\bover ?night\b", "", words)
         self.words, self._days = mark_days(" ".join(words.split()), self._now, self._zone)

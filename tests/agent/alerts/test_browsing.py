@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from agent.browsing.browser import Wanted
+from agent.browsing.wanted import Wanted
 from tests.agent.alerts.conftest import EDGE, MIDDLE, YARD
 from tests.agent.live import sql
 

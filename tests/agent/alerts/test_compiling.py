@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from agent.alerts.compiling import compile_sentence, is_an_order
-from agent.ask.reading.parse import Setting
 from agent.ask.reading.places import Names
+from agent.ask.reading.setting import Setting
 from agent.errors import BadInput
 
 NAMES = Names(("porch", "gate", "shop"), {"stockroom": ("shop",)}, {"entrance": ("shop",)})
@@ -163,6 +163,7 @@ def test_it_says_what_it_could_not_use(text, doubt):
         ("tell me if nobody comes", "does not happen"),
         ("tell me if the bin is full", "which one camera"),
         ("every 5 seconds: is the gate open", "every_s"),
+        ("send me a digest at 8am and 6pm", "one time of day"),
         ("stop telling me about cats", "only adds"),
         ("people at night or when we are away", "second rule"),
         ("tell me if the car is gone", '"gone"'),

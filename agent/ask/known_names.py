@@ -5,9 +5,9 @@ from datetime import datetime
 
 from sqlmodel import Session
 
-from agent.ask.reading.parse import Setting
 from agent.ask.reading.places import Names
-from agent.names import list_names
+from agent.ask.reading.setting import Setting
+from agent.search.named_things import list_names
 from agent.site import Site
 from agent.store.cameras import camera_names
 from camera.names import fold

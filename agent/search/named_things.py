@@ -19,6 +19,7 @@ from camera.activity import Activity, Track
 from camera.box import Box
 from camera.labels import Label, family
 from camera.masks import covered_pixels
+from camera.names import is_plain_text
 from camera.pictures import CROP_MARGIN, surround
 
 MOST_NAMES = 200
@@ -29,7 +30,7 @@ _GRID = (360, 640)
 def give_name(site: Site, name: str, event_id: int, place: int | None) -> NamedThing:
     """Naming it again adds a view of it, and drops the oldest past `MOST_EXAMPLES`."""
     name, folded = " ".join(name.split()), _fold(name)
-    if not folded or len(name) > MAX_NAME_CHARS or not name.isprintable():
+    if not folded or len(name) > MAX_NAME_CHARS or not is_plain_text(name):
         raise BadInput(f"a name needs a letter or digit, and at most {MAX_NAME_CHARS} printable characters")
     if folded in KIND_OF_WORD:
         raise BadInput(f'"{name}" means any {KIND_OF_WORD[folded].one}: try "our {name}"')
