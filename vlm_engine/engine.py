@@ -58,8 +58,8 @@ class Engine:
         self.model = model
         self.options = options or Options()
         self._loaded: Answerer | None = None
-        self._owner: Path | None = None
-        """Its folder. Engines with one folder share the locks of what is built from it."""
+        self._folder: Path | None = None
+        """The owner of its jobs, since engines with one folder share the locks of what is built from it."""
         self._loading = threading.Lock()
         self._jobs: set[Job[Any]] = set()
         self._used_s = time.monotonic()
@@ -208,7 +208,7 @@ class Engine:
             self._used_s = time.monotonic()
             self._jobs.discard(job)
 
-        job = scheduler.submit(steps(self._answerer(priority)), priority, self._owner)
+        job = scheduler.submit(steps(self._answerer(priority)), priority, self._folder)
         self._jobs.add(job)
         job.outcome.add_done_callback(forget)
         return job
@@ -218,12 +218,12 @@ class Engine:
             self._used_s = time.monotonic()
             if (loaded := self._loaded) is None:
                 checkpoint = Checkpoint(self.model, hub.fetch(self.model))
-                self._owner = checkpoint.folder.resolve()
+                self._folder = checkpoint.folder.resolve()
                 if self.options.draft_model:
                     hub.fetch(self.options.draft_model)  # Here, where a download holds up no other request.
                 kernels = prepare_host()
                 loaded = scheduler.call(
-                    lambda: _load(checkpoint, kernels, self.options), priority, self._owner
+                    lambda: _load(checkpoint, kernels, self.options), priority, self._folder
                 )
                 self._loaded, self._used_s = loaded, time.monotonic()
             return loaded
@@ -236,7 +236,7 @@ class Engine:
             gc.collect()
             release_buffers()
 
-        scheduler.call(work, scheduler.UPKEEP, self._owner)
+        scheduler.call(work, scheduler.UPKEEP, self._folder)
 
 
 def _load(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Answerer:

@@ -16,6 +16,7 @@ from gatepost.sizing.candidates import Lineup, is_slow, size_up
 from gatepost.sizing.plan import Site, owners_large_model, owners_model, read_site
 from vlm_engine import DoesNotFit, ModelError, hub
 from vlm_engine.experts.disk import refusal
+from vlm_engine.hub.fetching import is_folder_name
 from vlm_engine.hub.holdings import damaged_builds
 from vlm_engine.hub.tensors import shards_of
 from vlm_engine.options import Candidate
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 def embeddings(_: Settings) -> Iterator[Check]:
     from vlm_engine.embeddings import Embedder
 
-    yield _cached("embeddings", Embedder().model)
+    yield _on_disk("embeddings", Embedder().model)
 
 
 def vlm(settings: Settings) -> Iterator[Check]:
@@ -43,7 +44,7 @@ def vlm(settings: Settings) -> Iterator[Check]:
         yield damaged
     wanted = owners_model(settings)
     if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
-        yield _cached("VLM", full_name(wanted))
+        yield _on_disk("VLM", full_name(wanted))
         yield from _stand_in(settings, full_name(wanted))
         return
     site = read_site(settings)
@@ -57,7 +58,7 @@ def vlm(settings: Settings) -> Iterator[Check]:
             remedy = f"Run: gatepost models use {shlex.quote(candidate.model)}"
             yield _damaged("VLM", candidate.model) or Check("VLM", "note", fault, remedy)
             continue
-        yield (found := _cached("VLM", candidate.model))
+        yield (found := _on_disk("VLM", candidate.model))
         if found.status != "fault" and is_slow(site, candidate.model):
             remedy = "See gatepost models list for one that the CPU kernels run."
             yield Check("VLM", "note", f"{candidate.model} is on the slow path", remedy)
@@ -86,7 +87,7 @@ def large_vlm(settings: Settings) -> Iterator[Check]:
     if fault := selftest.last_fault(model):
         yield _damaged(name, model) or Check(name, "note", fault, remedy)
     else:
-        yield _cached(name, model)
+        yield _on_disk(name, model)
     yield from _streaming(name, candidate)
 
 
@@ -134,7 +135,7 @@ def detector(settings: Settings) -> Iterator[Check]:
     from vlm_engine.graphs.detr import MODEL
 
     if settings.detector is None:
-        yield _cached("detector", MODEL)
+        yield _on_disk("detector", MODEL)
         return
     try:
         OnnxDetector(settings.detector)
@@ -155,12 +156,12 @@ def _damaged(name: str, model: str) -> Check | None:
     return None
 
 
-def _cached(name: str, model: str) -> Check:
+def _on_disk(name: str, model: str) -> Check:
     if damaged := _damaged(name, model):
         return damaged
     if hub.is_cached(model):
         return Check(name, "ok", f"{model} (on this machine)")
-    if model.startswith(("/", ".", "~")):
+    if is_folder_name(model):
         return Check(
             name, "fault", f"{model} holds no model", "Unset GATEPOST_MODEL, or run: gatepost models use auto"
         )

@@ -18,7 +18,7 @@ from gatepost.sizing.plan import (
 )
 from vlm_engine import ModelError, Options
 from vlm_engine.options import Candidate
-from vlm_engine.planning.costs import Path
+from vlm_engine.planning.costs import RunPath
 from vlm_engine.planning.fitting import Wishes
 from vlm_engine.planning.lookup import full_name, look_up
 from vlm_engine.planning.shape import UnknownShape
@@ -86,6 +86,6 @@ def size_up(site: Site, choice: ModelChoice, large: str | None = None) -> Lineup
 
 def is_slow(site: Site, model: str) -> bool:
     try:
-        return site.fit(look_up(model), Wishes()).setup.path is Path.SLOW
+        return site.fit(look_up(model), Wishes()).setup.path is RunPath.SLOW
     except UnknownShape:
         return not site.host.gpu_bytes

@@ -1,5 +1,6 @@
 import sys
 
+import numpy as np
 import pytest
 
 from metal.cpu.kernels import Kernels, supported_variants
@@ -25,3 +26,8 @@ def kernels(request, tmp_path_factory, program):
 @pytest.fixture(params=NATIVE)
 def native_kernels(request):
     return Kernels(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

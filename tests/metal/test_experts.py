@@ -15,11 +15,6 @@ from tests.metal.reference import noise, random_layer, random_matrix, worst_erro
 LAYERS, COUNT, ACTIVE, WIDTH, HIDDEN = 2, 5, 3, 64, 96
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def random_experts(rng, bits=4, uses_gelu=False):
     def expert():
         gate, up = (random_matrix(rng, HIDDEN, WIDTH, bits) for _ in range(2))

@@ -8,11 +8,6 @@ from tests.metal import reference
 from tests.metal.reference import noise, random_matrix, random_norm, worst_error
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @pytest.mark.parametrize("bits", BITS)
 @pytest.mark.parametrize("group", GROUPS)
 def test_matches_mlx_on_odd_shapes(kernels, rng, bits, group):

@@ -12,11 +12,6 @@ from tests.metal.reference import noise, random_layer, worst_error
 FORMS = [(64, 4, 4), (48, 3, 2), (32, 2, 3), (128, 8, 8), (256, 4, 3)]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def as_packed(codec, blocks):
     """The same bytes, as the reference holds them."""
     sizes = np.cumsum([2 * codec.size, 128, 128, 4 * 64 * codec.key_words])

@@ -13,11 +13,6 @@ from tests.metal.reference import noise, random_layer, random_matrix, worst_erro
 TOLERANCE = 4e-3  # Keys and values are kept in fp16.
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @pytest.mark.parametrize("rows", [1, 3, 5, 64, 131])
 @pytest.mark.parametrize(("heads", "head_size"), [(2, 16), (2, 48), (3, 64), (1, 256)])
 def test_encoder_matches_mlx(kernels, rng, rows, heads, head_size):

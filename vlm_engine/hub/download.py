@@ -28,7 +28,7 @@ _LINE_EVERY_S = 10
 def download(repo: str) -> Path:
     """Only the files that are missing or damaged."""
     listing = remote.list_files(repo)
-    with remote.explained(repo), locked(repo):
+    with remote.downloading(repo), locked(repo):
         _delete_damaged(listing)
         if lack := shortage([Need(layout.downloads_folder(), missing_bytes(listing))]):
             raise Refusal(lack)

@@ -58,7 +58,8 @@ class Listing:
 
 
 @contextmanager
-def explained(repo: str) -> Iterator[None]:
+def downloading(repo: str) -> Iterator[None]:
+    """Turns a failure into a `ModelError` that names the model."""
     try:
         yield
     except (Refusal, OSError) as error:
@@ -67,7 +68,7 @@ def explained(repo: str) -> Iterator[None]:
 
 def list_files(repo: str) -> Listing:
     """Refuses a repository that holds no model, before any of it is downloaded."""
-    with explained(repo):
+    with downloading(repo):
         if not layout.is_repo(repo):
             raise Refusal("that is neither a folder nor a name such as owner/model")
         try:
@@ -84,7 +85,7 @@ def list_files(repo: str) -> Listing:
 def read_config(listing: Listing) -> dict[str, Any]:
     """The model's config.json, which is not kept."""
     url = listing.url(next(file for file in listing.files if file.name == "config.json"))
-    with explained(listing.repo):
+    with downloading(listing.repo):
         try:
             return dict(json.loads(persist(listing.repo, lambda: _get(url)).content))
         except (ValueError, TypeError) as error:

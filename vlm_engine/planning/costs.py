@@ -21,7 +21,7 @@ EMBEDDINGS_BYTES = 650 * MB
 """SigLIP2's picture tower, and its text tower for the moment of a search."""
 
 
-class Path(Enum):
+class RunPath(Enum):
     GPU = "MLX on the GPU"
     KERNELS = "the CPU kernels"
     MIXED = "MLX on the CPU, with its matrices in the kernels"
@@ -51,7 +51,7 @@ _STREAMED_CHUNK_TOKENS = 2048
 @dataclass(frozen=True)
 class Setup:
     shape: Shape
-    path: Path
+    path: RunPath
     bits: int | None
     """None for weights that stay in floats."""
     picture_side: int
@@ -61,7 +61,7 @@ class Setup:
     """In bytes, if the experts are streamed."""
 
     def context_bytes(self, tokens: int, bits: KvBits | None) -> int:
-        return self.shape.context_bytes(tokens, 2 if self.path in (Path.GPU, Path.KERNELS) else 4, bits)
+        return self.shape.context_bytes(tokens, 2 if self.path in (RunPath.GPU, RunPath.KERNELS) else 4, bits)
 
 
 @dataclass(frozen=True)
@@ -90,20 +90,22 @@ class Footprint:
         return self.total - _LIBRARIES_BYTES - self.embeddings
 
 
-def path_of(shape: Shape, host: Host, *, drafts: bool) -> Path:
+def path_of(shape: Shape, host: Host, *, drafts: bool) -> RunPath:
     if host.gpu_bytes:
-        return Path.GPU
+        return RunPath.GPU
     widths = (
         shape.width,
         shape.mlp_width,
         *((shape.tower.width, shape.tower.mlp_width) if shape.tower else ()),
     )
     if not host.kernels or drafts or shape.stored_bits not in (None, 4, 8):
-        return Path.SLOW
+        return RunPath.SLOW
     if shape.architecture in ("smolvlm", "idefics3", "granitemoe"):
-        return Path.SLOW if any(width % 32 for width in widths) else Path.KERNELS
+        return RunPath.SLOW if any(width % 32 for width in widths) else RunPath.KERNELS
     return (
-        Path.MIXED if shape.architecture in FAMILIES and (shape.experts or shape.stored_bits) else Path.SLOW
+        RunPath.MIXED
+        if shape.architecture in FAMILIES and (shape.experts or shape.stored_bits)
+        else RunPath.SLOW
     )
 
 
@@ -124,14 +126,14 @@ def footprint(setup: Setup, draft_bytes: int = 0) -> Footprint:
 def weight_bytes(setup: Setup) -> int:
     shape, tower = setup.shape, setup.shape.tower.parameters if setup.shape.tower else 0
     bits = setup.bits or CPU_WEIGHT_BITS
-    if setup.path is Path.KERNELS:  # Unless it streams they are mapped, and a table is hardly touched.
+    if setup.path is RunPath.KERNELS:  # Unless it streams they are mapped, and a table is hardly touched.
         return quantized_bytes(
             shape.parameters - (0 if setup.expert_cache else shape.lookup_parameters), bits
         )
-    if setup.path is Path.MIXED:
+    if setup.path is RunPath.MIXED:
         tower_bits = CPU_WEIGHT_BITS if shape.stored_bits else bits
         return quantized_bytes(shape.text_parameters, bits) + quantized_bytes(tower, tower_bits)
-    if setup.path is Path.SLOW:  # Floats are widened to fp32.
+    if setup.path is RunPath.SLOW:  # Floats are widened to fp32.
         return shape.file_bytes + 2 * tower if shape.stored_bits else 4 * shape.parameters
     if shape.stored_bits or setup.bits is None:
         return shape.file_bytes
@@ -143,7 +145,7 @@ def expert_bytes(setup: Setup) -> int:
     parameters = setup.shape.experts.parameters if setup.shape.experts else 0
     if setup.bits:
         return quantized_bytes(parameters, setup.bits)
-    return parameters * (4 if setup.path is Path.SLOW else 2)
+    return parameters * (4 if setup.path is RunPath.SLOW else 2)
 
 
 def reading_s(setup: Setup, host: Host) -> float:
@@ -161,7 +163,7 @@ def frame_s(setup: Setup, host: Host) -> float:
     shape, speed = setup.shape, _speed(setup, host)
     token_flops = 2 * shape.active_parameters
     seeing = shape.tower.flops(setup.picture_side) if shape.tower else 0
-    bits = setup.bits or (32 if setup.path is Path.SLOW else 16)
+    bits = setup.bits or (32 if setup.path is RunPath.SLOW else 16)
     token_s = max(
         quantized_bytes(shape.active_parameters, bits) / speed.bytes_a_second, token_flops / speed.flops
     )
@@ -175,7 +177,7 @@ def _frame_tokens(setup: Setup) -> int:
 def _working_bytes(setup: Setup) -> int:
     tower = setup.shape.tower
     numbers = tower.patches(setup.picture_side) * tower.mlp_width if tower else 0
-    if setup.path is Path.KERNELS:  # They reuse a few rows, where MLX holds a whole layer's results.
+    if setup.path is RunPath.KERNELS:  # They reuse a few rows, where MLX holds a whole layer's results.
         return 16 * numbers + _streaming_bytes(setup) // 16
     return 32 * numbers + MLX_BUFFER_BYTES + _streaming_bytes(setup)
 
@@ -185,15 +187,17 @@ def _streaming_bytes(setup: Setup) -> int:
     if not (setup.expert_cache and (experts := setup.shape.experts)):
         return 0
     results = 8 * _STREAMED_CHUNK_TOKENS * experts.active * setup.shape.width
-    return results + (expert_bytes(setup) // experts.layers if setup.path in (Path.GPU, Path.SLOW) else 0)
+    return results + (
+        expert_bytes(setup) // experts.layers if setup.path in (RunPath.GPU, RunPath.SLOW) else 0
+    )
 
 
 def _speed(setup: Setup, host: Host) -> _Speed:
-    if setup.path is Path.GPU:
+    if setup.path is RunPath.GPU:
         return _SLOWEST_MAC
-    if setup.path is Path.KERNELS and host.kernels:
+    if setup.path is RunPath.KERNELS and host.kernels:
         return _Speed(_THREAD_FLOPS[host.kernels] * host.threads, _CPU_BYTES_A_SECOND)
-    if setup.path is Path.MIXED:
+    if setup.path is RunPath.MIXED:
         return _Speed(_MIXED_FLOPS, _CPU_BYTES_A_SECOND)
     flops = _MLX_QUANTIZED_FLOPS if setup.bits else _BLAS_THREAD_FLOPS * host.threads
     return _Speed(flops, _CPU_BYTES_A_SECOND)

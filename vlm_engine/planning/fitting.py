@@ -10,7 +10,7 @@ from vlm_engine.families import FAMILIES
 from vlm_engine.options import WEIGHT_BITS, Candidate, MlxLimits, Options
 from vlm_engine.planning import compression, costs
 from vlm_engine.planning.catalogue import Entry
-from vlm_engine.planning.costs import Footprint, Path, Setup
+from vlm_engine.planning.costs import Footprint, RunPath, Setup
 from vlm_engine.planning.host import Host
 from vlm_engine.planning.shape import Shape
 
@@ -53,7 +53,7 @@ class Fit:
     @property
     def disk_bytes(self) -> int:
         """Its download, and its quantized copy if it needs one."""
-        is_converted = self.setup.path is Path.KERNELS or (
+        is_converted = self.setup.path is RunPath.KERNELS or (
             self.setup.bits and not self.entry.shape.stored_bits
         )
         return self.entry.download_bytes + (costs.weight_bytes(self.setup) if is_converted else 0)
@@ -111,7 +111,7 @@ def _best(ways: list[Fit], budget_bytes: int) -> Fit:
         return ways[-1]
     # Narrower weights cost quality and hardly save time, so speed never decides their width.
     fitting = [way for way in fitting if way.setup.bits == fitting[0].setup.bits]
-    if fitting[0].setup.expert_cache and fitting[0].setup.path is Path.GPU:
+    if fitting[0].setup.expert_cache and fitting[0].setup.path is RunPath.GPU:
         return fitting[0]  # A smaller picture would read the same experts.
     return min(fitting, key=lambda way: max(way.frame_s, MOST_FRAME_S))
 
@@ -155,7 +155,7 @@ def _setups(shape: Shape, host: Host, wishes: Wishes) -> Iterator[Setup]:
     """From the best to the leanest."""
     path = costs.path_of(shape, host, drafts=wishes.draft is not None)
     widths: Sequence[int | None] = [wishes.bits] if wishes.bits else WEIGHT_BITS
-    if shape.stored_bits or path is Path.SLOW:
+    if shape.stored_bits or path is RunPath.SLOW:
         widths = [shape.stored_bits]
     fixed_side = shape.tower and shape.tower.fixed_side
     for bits in widths:

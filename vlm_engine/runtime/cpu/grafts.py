@@ -22,18 +22,13 @@ from vlm_engine.families import find_family
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import Options
 from vlm_engine.runtime.cpu import quantized
+from vlm_engine.runtime.cpu.kernel_layer import KernelLayer, rows_of
 from vlm_engine.runtime.mixtures import on_cpu
-from vlm_engine.runtime.mixtures.wiring import (
-    Foresight,
-    Mixture,
-    find_mixture,
-    has_experts,
-    module_at,
-    put_at,
-)
+from vlm_engine.runtime.mixtures.wiring import Foresight, Mixture, find_mixture, has_experts
 from vlm_engine.runtime.mlx import weights
-from vlm_engine.runtime.mlx.context import Reader
+from vlm_engine.runtime.mlx.context import Forward
 from vlm_engine.runtime.mlx.resuming import ResumingPath
+from vlm_engine.runtime.modules import module_at, put_at
 
 
 def find_obstacle(network: Any) -> str | None:
@@ -56,7 +51,7 @@ def accelerate(
     assert family
     weights.bring_in(network)
     grafts.look_ahead()
-    path = ResumingPath(Reader(network, family), f"mlx+{kernels.variant}", streams=bool(grafts.cache))
+    path = ResumingPath(Forward(network, family), f"mlx+{kernels.variant}", streams=bool(grafts.cache))
     return path, grafts.cache
 
 
@@ -72,10 +67,10 @@ class _Grafts:
         converted = quantized.quantized_weights(checkpoint, floats, options) if floats else None
         for path in list(_matrices(network, QuantizedLinear, QuantizedEmbedding)):
             scheduler.give_way()
-            put_at(network, path, _Graft(kernels, _in_place(module_at(network, path))))
+            put_at(network, path, KernelLayer(kernels, _in_place(module_at(network, path))))
         for path in floats:
             assert converted
-            put_at(network, path, _Graft(kernels, converted.matrix(path)))
+            put_at(network, path, KernelLayer(kernels, converted.matrix(path)))
         if self._mixture:
             self._graft_experts(self._mixture, experts)
 
@@ -89,31 +84,12 @@ class _Grafts:
             picks = np.ascontiguousarray(indices, np.int32).reshape(-1, mixture.active)
             guesses = self._foresight.after(layer) if self._foresight else None
             y = experts.run(
-                layer, _rows(x), picks, None if guesses is None else np.ascontiguousarray(guesses)
+                layer, rows_of(x), picks, None if guesses is None else np.ascontiguousarray(guesses)
             )
             return mx.array(y).reshape(*indices.shape, -1)
 
         for index, layer in enumerate(mixture.layers):
             put_at(layer, mixture.wiring.experts, partial(run, index))
-
-
-class _Graft:
-    """Stands in for a linear layer, or for a table of embeddings."""
-
-    def __init__(self, kernels: Kernels, matrix: Matrix) -> None:
-        self._kernels, self._matrix = kernels, matrix
-        self.weight = mx.zeros((matrix.outputs, 0))  # Some models ask it for their type.
-
-    def __call__(self, x: mx.array) -> mx.array:
-        if mx.issubdtype(x.dtype, mx.floating):
-            return self.as_linear(x)
-        return mx.array(self._matrix.rows(np.asarray(x).ravel().tolist())).reshape(*x.shape, -1)
-
-    def as_linear(self, x: mx.array) -> mx.array:
-        rows = _rows(x)
-        if padding := self._matrix.inputs - rows.shape[1]:
-            rows = np.pad(rows, ((0, 0), (0, padding)))
-        return mx.array(self._kernels.linear(self._matrix, rows)).reshape(*x.shape[:-1], -1)
 
 
 def _matrices(network: Any, linear: type, table: type) -> Iterator[str]:
@@ -133,7 +109,3 @@ def _in_place(module: Any) -> Matrix:
     )
     bias = np.asarray(module.bias.astype(mx.float32)) if "bias" in module else None
     return Matrix(np.asarray(module.weight), scales, offsets, module.bits, bias)
-
-
-def _rows(x: mx.array) -> Any:
-    return np.ascontiguousarray(x.astype(mx.float32)).reshape(-1, x.shape[-1])

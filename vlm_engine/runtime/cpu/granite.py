@@ -11,7 +11,7 @@ from vlm_engine.experts.cache import ExpertCache
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import Options
 from vlm_engine.runtime.cpu import quantized
-from vlm_engine.runtime.cpu.path import MIXTURE_CHUNK_TOKENS, CpuPath
+from vlm_engine.runtime.cpu.path import MIXTURE_CHUNK_TOKENS, CpuPath, head_size
 from vlm_engine.runtime.mixtures import on_cpu
 from vlm_engine.runtime.mixtures.wiring import find_mixture
 
@@ -21,8 +21,8 @@ _ROOT = "language_model.model"
 def find_obstacle(network: Any) -> str | None:
     if network.config.rope_scaling:
         return "there is no CPU kernel for scaled rotary positions"
-    if _head_size(network.config) not in HEAD_SIZES:
-        return f"there is no CPU kernel for attention heads of {_head_size(network.config)}"
+    if head_size(network.config) not in HEAD_SIZES:
+        return f"there is no CPU kernel for attention heads of {head_size(network.config)}"
     return on_cpu.find_obstacle(find_mixture(network)) or quantized.find_obstacle(network, _dense(network))
 
 
@@ -32,7 +32,7 @@ def accelerate(
     config, mixture, layers = network.config, find_mixture(network), []
     experts, cache = on_cpu.open_experts(checkpoint, mixture, kernels, options, config.residual_multiplier)
     weights = quantized.quantized_weights(checkpoint, _dense(network), options)
-    query_gain = config.attention_multiplier * math.sqrt(_head_size(config))
+    query_gain = config.attention_multiplier * math.sqrt(head_size(config))
     for at in (f"{_ROOT}.layers.{index}" for index in range(config.num_hidden_layers)):
         layer = weights.llama_layer(at, config.rms_norm_eps, weights.matrix(f"{at}.{mixture.wiring.router}"))
         output = replace(layer.output, gain=config.residual_multiplier)
@@ -43,7 +43,7 @@ def accelerate(
         kernels,
         embed_prompt=None,
         embeddings=replace(table, gain=config.embedding_multiplier),
-        decoder=Transformer(kernels, layers, _head_size(config), config.rope_theta, experts),
+        decoder=Transformer(kernels, layers, head_size(config), config.rope_theta, experts),
         final_norm=weights.norm(f"{_ROOT}.norm", config.rms_norm_eps),
         head=replace(head, gain=1 / config.logits_scaling),
         chunk_tokens=MIXTURE_CHUNK_TOKENS,
@@ -53,7 +53,3 @@ def accelerate(
 
 def _dense(network: Any) -> list[str]:
     return [path for path in quantized.paths_with_weights(network) if ".switch_mlp." not in path]
-
-
-def _head_size(config: Any) -> int:
-    return int(config.hidden_size // config.num_attention_heads)

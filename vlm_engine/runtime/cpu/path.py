@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,10 @@ CHUNK_TOKENS = 128
 """The most that go through the weights at once. It bounds working memory, and an urgent request's wait."""
 MIXTURE_CHUNK_TOKENS = 512
 """A chunk needs nearly every expert, each for only a few of its tokens."""
+
+
+def head_size(config: Any) -> int:
+    return int(config.hidden_size // config.num_attention_heads)
 
 
 @dataclass(frozen=True)

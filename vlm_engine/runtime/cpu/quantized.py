@@ -18,7 +18,7 @@ from vlm_engine import scheduler
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import CPU_WEIGHT_BITS, Options
 from vlm_engine.runtime.cpu.array_file import Arrays, read_arrays, write_arrays
-from vlm_engine.runtime.mixtures.wiring import module_at
+from vlm_engine.runtime.modules import module_at
 
 _FORMAT = 1  # Raise this when what is stored changes.
 _SLICE_ROWS = 8192

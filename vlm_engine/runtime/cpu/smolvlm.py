@@ -17,7 +17,8 @@ from metal.cpu.weights import HEAD_SIZES, Floats, Layer, Mlp
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.options import Options
 from vlm_engine.runtime.cpu import quantized
-from vlm_engine.runtime.cpu.path import CpuPath
+from vlm_engine.runtime.cpu.kernel_layer import KernelLayer
+from vlm_engine.runtime.cpu.path import CpuPath, head_size
 from vlm_engine.runtime.cpu.quantized import QuantizedWeights
 from vlm_engine.runtime.prompts import Prompt
 
@@ -31,8 +32,8 @@ def find_obstacle(network: Any) -> str | None:
     if network.config.text_config.rope_traditional:
         return "there is no CPU kernel for interleaved rotary positions"
     for config in (network.config.text_config, network.config.vision_config):
-        if _head_size(config) not in HEAD_SIZES:
-            return f"there is no CPU kernel for attention heads of {_head_size(config)}"
+        if head_size(config) not in HEAD_SIZES:
+            return f"there is no CPU kernel for attention heads of {head_size(config)}"
     return quantized.find_obstacle(network, _paths(network))
 
 
@@ -47,7 +48,7 @@ def accelerate(
         kernels,
         _Eyes(network, weights, kernels).embed,
         embeddings=weights.matrix("language_model.embed_tokens"),
-        decoder=Transformer(kernels, layers, _head_size(text), text.rope_theta),
+        decoder=Transformer(kernels, layers, head_size(text), text.rope_theta),
         final_norm=weights.norm("language_model.norm", text.rms_norm_eps),
         head=weights.matrix("language_model.lm_head"),
     )
@@ -69,7 +70,7 @@ class _Eyes:
     def __init__(self, network: Any, weights: QuantizedWeights, kernels: Kernels) -> None:
         vision = network.config.vision_config
         layers = (_vision_layer(weights, i, vision.layer_norm_eps) for i in range(vision.num_hidden_layers))
-        self._tower = [Transformer(kernels, [layer], _head_size(vision)) for layer in layers]
+        self._tower = [Transformer(kernels, [layer], head_size(vision)) for layer in layers]
         self._network = network
         _replace_modules(network, weights, kernels)
 
@@ -115,17 +116,9 @@ class _Eyes:
 def _replace_modules(network: Any, weights: QuantizedWeights, kernels: Kernels) -> None:
     projection = weights.matrix("connector.modality_projection.proj")
     table = weights.matrix("language_model.embed_tokens")
-
-    def project(x: mx.array) -> mx.array:
-        rows = np.ascontiguousarray(x).reshape(-1, projection.inputs)
-        return mx.array(kernels.linear(projection, rows)).reshape(*x.shape[:-1], -1)
-
-    def embed_tokens(ids: mx.array) -> mx.array:
-        return mx.array(table.rows(np.asarray(ids).ravel().tolist())).reshape(*ids.shape, -1)
-
     network.vision_model.encoder = None
-    network.connector.modality_projection = project
-    network.language_model.embed_tokens = embed_tokens
+    network.connector.modality_projection = KernelLayer(kernels, projection)
+    network.language_model.embed_tokens = KernelLayer(kernels, table)
     network.vision_model.set_dtype(mx.float32)
     mx.eval(network.vision_model.parameters())
 
@@ -151,7 +144,3 @@ def _vision_layer(weights: QuantizedWeights, index: int, epsilon: float) -> Laye
 
 def _paths(network: Any) -> list[str]:
     return [path for path in quantized.paths_with_weights(network) if path.startswith(_PARTS)]
-
-
-def _head_size(config: Any) -> int:
-    return int(config.hidden_size // config.num_attention_heads)

@@ -12,7 +12,8 @@ from vlm_engine.experts.disk import Bytes, Disk
 from vlm_engine.experts.layout import PROJECTIONS
 from vlm_engine.hub.checkpoint import Checkpoint
 from vlm_engine.runtime.mixtures.stock import DTYPES, take_stock
-from vlm_engine.runtime.mixtures.wiring import Foresight, Mixture, module_at, put_at
+from vlm_engine.runtime.mixtures.wiring import Foresight, Mixture
+from vlm_engine.runtime.modules import module_at, put_at
 
 
 class StreamedExperts:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import mlx.core as mx
@@ -12,6 +11,7 @@ from mlx_vlm.models.switch_layers import SwitchGLU
 from vlm_engine.errors import ModelError
 from vlm_engine.experts.layout import PROJECTIONS
 from vlm_engine.families import package_of
+from vlm_engine.runtime.modules import module_at, put_at
 
 
 def _ranked(picks: mx.array, shares: mx.array) -> mx.array:
@@ -102,20 +102,6 @@ def find_mixture(network: Any) -> Mixture:
         raise ModelError("its experts are not all of one size and one width")
     active = getattr(getattr(network.config, "text_config", None) or network.config, wiring.active_name)
     return Mixture(wiring, layers, blocks[0].num_experts, active, shapes[0], kinds.pop())
-
-
-def module_at(root: Any, path: str) -> Any:
-    return reduce(lambda m, name: m[int(name)] if name.isdigit() else getattr(m, name), path.split("."), root)
-
-
-def put_at(root: Any, path: str, replacement: object) -> None:
-    """What is no `Module` drops out of the network's parameters, so what it replaces is never read."""
-    above, _, name = path.rpartition(".")
-    parent = module_at(root, above) if above else root
-    if isinstance(parent, list):
-        parent[int(name)] = replacement
-    else:
-        setattr(parent, name, replacement)
 
 
 class Foresight:

@@ -41,7 +41,7 @@ class MlxBatch:
             if context.length:
                 context.restore([layer.row(row) for layer in self._layers], context.length)
             else:
-                self._contexts[row] = MlxContext(context.reader, context.widths)
+                self._contexts[row] = MlxContext(context.forward, context.widths)
         self._layers = []
         return list(self._contexts)
 
@@ -51,7 +51,7 @@ class MlxBatch:
         for layer in self._layers:
             layer.expect(counts)
         positions = [context.position for context in self._contexts]
-        logits = self._contexts[0].reader.run(ids, self._layers, positions)
+        logits = self._contexts[0].forward.run(ids, self._layers, positions)
         for context, count in zip(self._contexts, counts, strict=True):
             context.length += count
         return logits

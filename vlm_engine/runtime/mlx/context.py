@@ -17,7 +17,9 @@ from vlm_engine.runtime.mlx.packed import PackedCache
 
 
 @dataclass(frozen=True)
-class Reader:
+class Forward:
+    """The forward pass of a network's language model."""
+
     network: Any
     family: Family
 
@@ -38,10 +40,10 @@ class Reader:
 
 
 class MlxContext:
-    def __init__(self, reader: Reader, widths: Widths) -> None:
-        self.reader = reader
+    def __init__(self, forward: Forward, widths: Widths) -> None:
+        self.forward = forward
         self.widths = widths
-        self.caches = make_caches(reader.network, widths)
+        self.caches = make_caches(forward.network, widths)
         self.length = 0
         self._pictures_end = 0
         self._shift = 0
@@ -61,7 +63,7 @@ class MlxContext:
     def fork(self, length: int) -> MlxContext:
         if not 0 <= length <= self.length or (0 < length < self.length and not can_rewind(self.caches)):
             raise ValueError(f"This context of {self.length} tokens cannot be forked at {length}")
-        twin = MlxContext(self.reader, self.widths)
+        twin = MlxContext(self.forward, self.widths)
         if length:
             twin.restore([contents(cache, length) for cache in self.caches], length)
         if length >= self._pictures_end:
@@ -78,14 +80,14 @@ class MlxContext:
 
     def restore(self, layers: Sequence[Contents], length: int) -> None:
         """Replaces what it holds with the `contents` of each layer."""
-        self.caches, self.length = make_caches(self.reader.network, self.widths), length
+        self.caches, self.length = make_caches(self.forward.network, self.widths), length
         for cache, arrays in zip(self.caches, layers, strict=True):
             fill(cache, arrays, length)
         settle(self.caches)
 
     def take(self, ids: mx.array, **inputs: Any) -> mx.array:
         """Reads one row of tokens, and gives lazy logits for the next."""
-        logits = self.reader.run(ids, self.caches, [self.position], **inputs)
+        logits = self.forward.run(ids, self.caches, [self.position], **inputs)
         self.length += ids.shape[1]
         return logits
 

@@ -10,7 +10,7 @@ from vlm_engine.options import Options
 from vlm_engine.runtime.mixtures.on_mlx import StreamedExperts
 from vlm_engine.runtime.mixtures.wiring import find_mixture
 from vlm_engine.runtime.mlx import weights
-from vlm_engine.runtime.mlx.context import Reader
+from vlm_engine.runtime.mlx.context import Forward
 from vlm_engine.runtime.mlx.drafting import Drafter, load_draft
 from vlm_engine.runtime.mlx.limits import set_limits
 from vlm_engine.runtime.mlx.plain import PlainPath
@@ -36,7 +36,7 @@ def open_path(
     if streamed:
         streamed.look_ahead()
     if family := find_family(network):
-        path = ResumingPath(Reader(network, family), streams=bool(streamed))
+        path = ResumingPath(Forward(network, family), streams=bool(streamed))
         return path, drafter, streamed.cache if streamed else None
     log.warning("%s reads every prompt afresh: reuse is not proved for its architecture", name)
     return PlainPath(drafter.turns if drafter else Turns(network)), drafter, None

@@ -37,7 +37,7 @@ def read(context: MlxContext, prompt: Prompt, end: int, chunk_tokens: int) -> Ge
     if pictures and pictures.start in stretch:
         embedded = _embed(context, prompt)
         yield
-    for chunk in _chunks(stretch, chunk_tokens, embedded, context.reader.family.trims_logits):
+    for chunk in _chunks(stretch, chunk_tokens, embedded, context.forward.family.trims_logits):
         inputs = embedded.inputs(chunk) if embedded else {}
         logits = context.take(prompt.ids[:, chunk.start : chunk.stop], **inputs)
         if chunk.stop < end:
@@ -49,11 +49,11 @@ def read(context: MlxContext, prompt: Prompt, end: int, chunk_tokens: int) -> Ge
 
 
 def _embed(context: MlxContext, prompt: Prompt) -> _Embedded:
-    network = context.reader.network
+    network = context.forward.network
     made = network.get_input_embeddings(prompt.ids, prompt.pixels, mask=prompt.mask, **prompt.extras)
     features = {name: value for name, value in made.to_dict().items() if value is not None}
     mx.eval(features)
-    if context.reader.family.grid_positions:
+    if context.forward.family.grid_positions:
         context.shift_positions(prompt.pictures.stop, features.pop("rope_deltas").item())
     mutual = getattr(network.config.text_config, "use_bidirectional_attention", None) == "vision"
     return _Embedded(

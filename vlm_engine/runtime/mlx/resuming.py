@@ -10,7 +10,7 @@ from vlm_engine.runtime.backend import Batch, Context, Logits, Reuse
 from vlm_engine.runtime.mlx import packed, prefill
 from vlm_engine.runtime.mlx.batch import Alone, MlxBatch
 from vlm_engine.runtime.mlx.caches import can_rewind, grows, make_caches
-from vlm_engine.runtime.mlx.context import MlxContext, Reader, to_numpy
+from vlm_engine.runtime.mlx.context import Forward, MlxContext, to_numpy
 from vlm_engine.runtime.prompts import Prompt
 
 CHUNK_TOKENS = 512
@@ -25,24 +25,24 @@ _TOKENS_BETWEEN_SWEEPS = 256
 class ResumingPath:
     forks_share = False
 
-    def __init__(self, reader: Reader, name: str = "mlx", *, streams: bool = False) -> None:
+    def __init__(self, forward: Forward, name: str = "mlx", *, streams: bool = False) -> None:
         self.name = name
         self._chunk_tokens = STREAMED_CHUNK_TOKENS if streams else CHUNK_TOKENS
-        self._reader, self._streams = reader, streams
-        caches = make_caches(reader.network)
+        self._forward, self._streams = forward, streams
+        caches = make_caches(forward.network)
         self.reuse = Reuse.ANY_PREFIX if can_rewind(caches) else Reuse.CHECKPOINTS
         self.growing_layers = sum(map(grows, caches))
 
     def new_context(self, widths: Widths = ()) -> MlxContext:
         if widths:
-            packed.teach(self._reader.network)
-        return MlxContext(self._reader, widths)
+            packed.teach(self._forward.network)
+        return MlxContext(self._forward, widths)
 
     def score_each(self, context: Context, tokens: Sequence[int], widths: Widths) -> Logits:
         twin = cast(MlxContext, context).fork(context.length)
         for cache, bits in zip(filter(grows, twin.caches), widths, strict=True):
             cache.recode(bits)
-        return to_numpy(self._reader.run_all(mx.array([list(tokens)]), twin.caches, [twin.position])[0])
+        return to_numpy(self._forward.run_all(mx.array([list(tokens)]), twin.caches, [twin.position])[0])
 
     def read(self, context: Context, prompt: Prompt, end: int) -> Generator[None, None, Logits]:
         size = max(CHUNK_TOKENS, min(self._chunk_tokens, _MOST_SCORES // end))
