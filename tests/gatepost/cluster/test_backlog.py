@@ -59,6 +59,7 @@ def test_with_no_broker_a_live_camera_is_recorded_and_alerts(run, serve, add_cam
     with Receiver() as receiver:
         add_camera(), run("notify", "add", receiver.url)
         run("rule", "add", "tell me if a person is carrying a box", "--yes")
+        assert run("rule", "remove", "1").status == 0  # At night, its message would do for both.
         serve().ready()
         until(lambda: any(each.pictures and "carrying" in each.body for each in receiver.messages))
     assert list(data.glob("media/recordings/**/*.mp4"))
