@@ -24,7 +24,7 @@ def create_app(dashboard: Dashboard) -> ASGIApp:
     app = FastAPI(
         openapi_url=None, telemetry=NO_TELEMETRY, generate_unique_id_function=lambda route: route.name
     )
-    app.state.dashboard, app.state.flows, app.state.held_bytes = dashboard, Counter(), Counter()
+    app.state.dashboard, app.state.running, app.state.held_bytes = dashboard, Counter(), Counter()
     for routes in ROUTERS if dashboard.host else MODEL_ROUTERS:
         app.include_router(routes)
     app.mount("/static", StaticFiles(packages=[("web", "static")]))

@@ -4,42 +4,20 @@ import asyncio
 import json
 import logging
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Literal
+from collections.abc import Generator, Mapping
 
 import anyio
-from fastapi import Depends, Request, Response, params
+from fastapi import Response
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from agent.errors import AgentError
 from web.context import RequestContext
+from web.guards.crowds import Kind, counted
 
-Kind = Literal[
-    "update feeds",
-    "live videos",
-    "questions",
-    "previews",
-    "CSV exports",
-    "chat completions",
-    "exports",
-    "cuts of footage",
-]
 Pieces = Generator[bytes, None, None]
 """It gives b"" at least every few seconds, so that it can be ended."""
 
-MOST_AT_ONCE: dict[Kind, int] = {
-    "update feeds": 32,
-    "live videos": 16,
-    "questions": 4,
-    "previews": 2,
-    "CSV exports": 2,
-    "chat completions": 16,
-    "exports": 2,
-    "cuts of footage": 12,
-}
 UNEXPECTED = "the cause is in the output of gatepost serve; gatepost doctor may help"
 RECHECK_S = 3.0
 NDJSON = "application/x-ndjson"
@@ -49,30 +27,6 @@ log = logging.getLogger(__name__)
 
 def json_line(value: object) -> bytes:
     return json.dumps(value).encode() + b"\n"
-
-
-@contextmanager
-def _counted(request: Request, kind: Kind) -> Iterator[None]:
-    running: Counter[Kind] = request.app.state.flows
-    if running[kind] >= MOST_AT_ONCE[kind]:
-        raise HTTPException(
-            429, f"there may be at most {MOST_AT_ONCE[kind]} {kind} at once", {"Retry-After": "5"}
-        )
-    running[kind] += 1
-    try:
-        yield
-    finally:
-        running[kind] -= 1
-
-
-def bounded(kind: Kind) -> list[params.Depends]:
-    """The dependencies of a slow route, whose callers could otherwise take every thread."""
-
-    async def count(request: Request) -> AsyncIterator[None]:
-        with _counted(request, kind):
-            yield
-
-    return [Depends(count, scope="function")]
 
 
 class Flow(Response):
@@ -99,7 +53,7 @@ class Flow(Response):
         self._holds_status, self._checked_s = holds_status, time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with _counted(self._context.request, self._kind):
+        with counted(self._context.request, self._kind):
             await self._send_all(receive, send)
 
     async def _send_all(self, receive: Receive, send: Send) -> None:

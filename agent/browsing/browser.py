@@ -1,45 +1,24 @@
-"""Pages through events and alerts, and deletes events."""
+"""Pages through events and alerts, and is the way in to the rest of this package."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date, datetime
 
-from sqlalchemy import ColumnElement
-from sqlmodel import Session, col, delete, func, select
+from sqlmodel import col, func, select
 
 from agent.alerts.inbox import read_alerts
 from agent.alerts.results import Alert, AlertState
 from agent.browsing import activity, timeline
+from agent.browsing.deleting import delete_events
 from agent.browsing.paging import cursor_after, past
 from agent.browsing.results import AlertPage, DayActivity, Deletion, EventPage, Playable, Timeline, Trail
+from agent.browsing.wanted import Wanted, conditions_of
 from agent.limits import checked_moment
 from agent.results import Event
 from agent.site import Site
-from agent.spans import Span
 from agent.store.activities import load_contents
 from agent.store.alert_tables import AlertRow, CaseRow
-from agent.store.cameras import find_camera
 from agent.store.events import event_row, newest_events
-from agent.store.health import add_span
-from agent.store.keeping import delete_discards, remove_event
-from agent.store.pairing import require_media
-from agent.store.tables import EventRow, SpanState, TrackRow
-from camera.labels import Label
-
-Conditions = list[ColumnElement[bool]]
-
-RARE = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class Wanted:
-    """A field that is None lets everything through. The times bound an event's start."""
-
-    camera: str | None = None
-    label: Label | None = None
-    start: datetime | None = None
-    end: datetime | None = None
-    protected: bool | None = None
+from agent.store.tables import EventRow
 
 
 class Browser:
@@ -49,11 +28,7 @@ class Browser:
     def events(self, wanted: Wanted, limit: int, cursor: str | None = None) -> EventPage:
         """Newest first."""
         with self._site.database.read() as session:
-            conditions = [
-                *self._placed(session, wanted, EventRow),
-                *_showing(session, wanted),
-                *past(cursor, EventRow),
-            ]
+            conditions = [*conditions_of(session, wanted, EventRow, self._site.zone), *past(cursor, EventRow)]
             found = newest_events(session, self._site.zone, *conditions, limit=limit + 1)
         following = cursor_after(found[limit - 1].start, found[limit - 1].id) if found[limit:] else None
         return EventPage(events=found[:limit], next_cursor=following)
@@ -62,11 +37,7 @@ class Browser:
         self, wanted: Wanted, state: AlertState | None, limit: int, cursor: str | None = None
     ) -> AlertPage:
         with self._site.database.read() as session:
-            conditions = [
-                *self._placed(session, wanted, AlertRow),
-                *_showing(session, wanted),
-                *past(cursor, AlertRow),
-            ]
+            conditions = [*conditions_of(session, wanted, AlertRow, self._site.zone), *past(cursor, AlertRow)]
             conditions += [col(AlertRow.state) == state] if state else []
             found = read_alerts(session, self._site.zone, conditions, limit + 1)
         following = cursor_after(found[limit - 1].at, found[limit - 1].id) if found[limit:] else None
@@ -128,21 +99,7 @@ class Browser:
         ]
 
     def delete(self, ids: Sequence[int]) -> Deletion:
-        """Each leaves a gap, so that no answer takes its time for quiet. A camera's recording stays."""
-        deleted, kept = [], {}
-        with self._site.database.write() as session:
-            require_media(session, self._site.media)
-            for key in dict.fromkeys(ids):
-                if (event := session.get(EventRow, key)) is None:
-                    kept[key] = "there is no such event"
-                elif event.is_protected or event.is_ongoing:
-                    kept[key] = "it is protected" if event.is_protected else "it is still going on"
-                else:
-                    _delete(session, event)
-                    deleted.append(key)
-        with self._site.database.write() as session:
-            delete_discards(session, self._site.media)
-        return Deletion(deleted=deleted, kept=kept)
+        return delete_events(self._site, ids)
 
     def timeline(self, day: date) -> Timeline:
         return timeline.read_day(self._site, day)
@@ -153,43 +110,7 @@ class Browser:
 
     def activity(self, wanted: Wanted, last_day: date, num_days: int) -> list[DayActivity]:
         with self._site.database.read() as session:
-            conditions = [*self._placed(session, wanted, EventRow), *_showing(session, wanted)]
+            conditions = conditions_of(session, wanted, EventRow, self._site.zone)
             return activity.by_day_and_hour(
                 self._site, session, wanted.camera, conditions, last_day, num_days
             )
-
-    def _placed(self, session: Session, wanted: Wanted, table: type[EventRow | AlertRow]) -> Conditions:
-        conditions, zone = [], self._site.zone
-        if wanted.camera is not None:
-            camera = find_camera(session, wanted.camera)
-            conditions.append(col(table.camera_id) == (camera.id if camera else 0))
-        if wanted.start:
-            conditions.append(col(table.start_at) >= checked_moment(wanted.start, zone))
-        if wanted.end:
-            conditions.append(col(table.start_at) < checked_moment(wanted.end, zone))
-        return conditions
-
-
-def _showing(session: Session, wanted: Wanted) -> Conditions:
-    conditions: Conditions = []
-    if wanted.label:
-        tracks = select(TrackRow.event_id).where(TrackRow.label == wanted.label)
-        # Going through the events in order soon fills a page, unless few of them fit.
-        if len(few := session.exec(tracks.limit(RARE)).all()) < RARE:
-            conditions.append(col(EventRow.id).in_(few))
-        else:
-            conditions.append(tracks.where(TrackRow.event_id == EventRow.id).correlate(EventRow).exists())
-    if wanted.protected is not None:
-        conditions.append(col(EventRow.is_protected) == wanted.protected)
-    return conditions
-
-
-def _delete(session: Session, event: EventRow) -> None:
-    """An alert goes with its visit's last event, unless it is marked wrong and so quiets others."""
-    for alert in session.exec(select(AlertRow).where(AlertRow.event_id == event.id)).all():
-        others = select(CaseRow.event_id).where(CaseRow.alert_id == alert.id, CaseRow.event_id != event.id)
-        alert.event_id = session.exec(others.order_by(col(CaseRow.id)).limit(1)).first()
-        if alert.event_id is None and alert.state != "wrong":
-            session.exec(delete(AlertRow).where(col(AlertRow.id) == alert.id))
-    add_span(session, event.camera_id, SpanState.DELETED, Span(event.start_at, event.end_at))
-    remove_event(session, event)

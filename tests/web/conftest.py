@@ -8,13 +8,14 @@ from zoneinfo import ZoneInfo
 import httpx
 import pytest
 
+from agent.results import CameraStatus
 from agent.service import Agent
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
 from gatepost.serving.http import running
 from tests.gatepost.fakes import ColourExecutor, ColourWatcher, write_video
 from tests.web.fakes import FakeHost
-from web.app import create_app
+from web.app import ROUTERS, create_app
 from web.context import Dashboard
 
 ZONE = ZoneInfo("America/Chicago")
@@ -22,6 +23,10 @@ NOW = datetime(2026, 3, 3, 18, tzinfo=UTC)
 PASSWORD = "correct horse"
 CAMERA = "<b>porch</b>"
 MARKUP = '"><img src=x onerror="document.title=1"> <b>bold</b>'
+ROUTES = {f"{method} {r.path_format}" for router in ROUTERS for r in router.routes for method in r.methods}
+WELL = CameraStatus(
+    name="porch", online=True, state="watching", recording=True, decoding="all", last_seen=NOW, faults=[]
+)
 
 
 @pytest.fixture

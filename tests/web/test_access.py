@@ -6,8 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.agent.live import wait_until
-from tests.web.conftest import PASSWORD
-from web.app import ROUTERS
+from tests.web.conftest import PASSWORD, ROUTES
 from web.guards.logins import MOST_FAILURES, Throttle
 
 PUBLIC = {
@@ -33,7 +32,6 @@ VIEWERS_MAY_NOT_READ = {
     *("GET /api/cameras/{camera}", "GET /api/notifications", "GET /api/users", "GET /api/tokens"),
     *("GET /api/models", "GET /api/models/downloads", "GET /engines", "GET /api/engines"),
 }
-ROUTES = {f"{method} {r.path}" for router in ROUTERS for r in router.routes for method in r.methods}
 
 
 def walk(client, routes):

@@ -15,8 +15,7 @@ from camera.layout import Area, Layout
 from tests.agent.fakes import jpeg
 from tests.gatepost.fakes import write_video
 from tests.receiver import Receiver
-from tests.web.conftest import CAMERA
-from tests.web.test_access import ROUTES
+from tests.web.conftest import CAMERA, ROUTES
 from web.api.footage.spreadsheet import harmless
 
 
@@ -61,7 +60,7 @@ def test_a_viewer_exports_several_events_as_one_file(viewer, events):
 
 
 def test_the_csv_has_every_page_and_no_formula(admin, agent, tmp_path, monkeypatch):
-    monkeypatch.setattr("web.api.footage.spreadsheet.MOST_AT_ONCE", 2)
+    monkeypatch.setattr("web.api.footage.spreadsheet.MOST_ITEMS", 2)
     agent.analyze(write_video(tmp_path / "a.mp4", "red", "green", "blue"), camera='=1+1,"é"')
     rows = list(csv.DictReader(io.StringIO(admin.get("/api/events.csv").content.decode("utf-8-sig"))))
     assert [row["camera"] for row in rows] == ['\'=1+1,"é"'] * 3

@@ -8,8 +8,7 @@ from playwright.sync_api import expect
 from tests.agent.live import sql, wait_until
 from tests.chromium import click_at, flaws, launched, play_a_little, watched_page
 from tests.gatepost.fakes import write_video
-from tests.web.conftest import CAMERA, MARKUP, PASSWORD
-from tests.web.test_pages import WELL
+from tests.web.conftest import CAMERA, MARKUP, PASSWORD, WELL
 
 PAGES = (
     *(

@@ -8,8 +8,8 @@ import pytest
 
 from tests.agent.live import wait_until
 from tests.web.unfinished import headers_sent
-from web.flows import MOST_AT_ONCE
 from web.guards import bodies
+from web.guards.crowds import MOST_AT_ONCE
 
 JSON = {"Content-Type": "application/json"}
 RULE = b'{"text": "tell me if a dog comes"}'

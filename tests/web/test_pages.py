@@ -5,15 +5,11 @@ import re
 
 import pytest
 
-from agent.results import CameraStatus, Crossing, Stay, Track
+from agent.results import Crossing, Stay, Track
 from camera.labels import Label
-from tests.web.conftest import NOW
-from web.pages.live import badges
+from tests.web.conftest import NOW, WELL
+from web.pages.badges import badges
 from web.wording import count_labels, length, name_places
-
-WELL = CameraStatus(
-    name="porch", online=True, state="watching", recording=True, decoding="all", last_seen=NOW, faults=[]
-)
 
 
 def coats(page):
@@ -125,7 +121,7 @@ def test_short_forms():
 
 @pytest.mark.parametrize("rare", [1, 1000])
 def test_a_label_finds_the_same_whether_it_is_rare_or_common(admin, events, monkeypatch, rare):
-    monkeypatch.setattr("agent.browsing.browser.RARE", rare)
+    monkeypatch.setattr("agent.browsing.wanted.RARE", rare)
     assert coats(admin.get("/?label=person&day=2026-03-03").text) == ["blue", "green"]
     assert admin.get("/api/alerts?label=person").json()["alerts"]
 

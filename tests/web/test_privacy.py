@@ -1,8 +1,7 @@
 """What outlives a user or a camera, and what a viewer is not told."""
 
 from camera.layout import Area, Layout
-from tests.web.conftest import CAMERA, PASSWORD
-from tests.web.test_pages import WELL
+from tests.web.conftest import CAMERA, PASSWORD, WELL
 
 
 def test_a_viewer_is_not_told_a_cameras_address_in_its_fault(admin, viewer, camera, monkeypatch):

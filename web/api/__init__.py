@@ -1,6 +1,6 @@
 """The JSON API. The pages make every change through it, so each has one handler."""
 
-from web.api import description, metrics
+from web.api import description, metrics, phones
 from web.api.footage import asking, events, live, playing, spreadsheet, updates, uploads
 from web.api.settings import cameras, engines, notifications, rules, sessions, system, users
 
@@ -8,7 +8,7 @@ ROUTERS = tuple(
     module.routes
     for module in (
         *(events, spreadsheet, updates, asking, playing, uploads, live),
-        *(cameras, rules, notifications, sessions, users, system, engines),
+        *(cameras, phones, rules, notifications, sessions, users, system, engines),
         *(metrics, description),
     )
 )

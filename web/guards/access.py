@@ -1,6 +1,5 @@
 """Who may call each route. Unless it says otherwise, a viewer may read it and only an admin may change it."""
 
-import hashlib
 import hmac
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import closing
@@ -15,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from web.context import Dashboard, RequestContext
 from web.guards.bodies import JSON, STRANGERS_JSON, BodyReader
+from web.guards.cookies import csrf_token, read_cookie
 from web.guards.json_shape import with_checked_json
 from web.guards.outer import SAFE_METHODS
 
@@ -77,24 +77,10 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
-def cookie_names(request: Request) -> tuple[str, str]:
-    """Over HTTPS, and over HTTP, where a browser would refuse to replace the other.
-
-    Cookies ignore ports, so two Gateposts on one machine would otherwise log each other out.
-    """
-    name = f"gatepost_{request.scope['server'][1]}"
-    return f"{name}_tls", name
-
-
-def csrf_token(secret: str) -> str:
-    return hmac.new(secret.encode(), b"csrf", hashlib.sha256).hexdigest()
-
-
 def _identify(dashboard: Dashboard, request: Request) -> RequestContext:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     has_bearer = scheme.lower() == "bearer"  # A proxy in front may have a Basic login of its own.
-    cookies = filter(None, map(request.cookies.get, cookie_names(request)))
-    secret = bearer.strip() if has_bearer else next(cookies, "")
+    secret = bearer.strip() if has_bearer else read_cookie(request)
     caller = dashboard.agent.keys.caller(secret) if secret else None
     if caller is None or has_bearer == (caller.kind == "session"):
         cause = "that token is not known, or has been revoked" if has_bearer else "log in first"

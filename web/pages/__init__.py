@@ -1,7 +1,7 @@
 """The pages. They only read, and their scripts make changes through the API."""
 
-from web.pages import asking, digests, entry, installing, live, review, settings, timeline
+from web.pages import asking, digests, entry, installing, live, review, rules, settings, timeline
 
 ROUTERS = tuple(
-    each.routes for each in (review, live, timeline, asking, digests, settings, entry, installing)
+    each.routes for each in (review, live, timeline, asking, digests, rules, settings, entry, installing)
 )

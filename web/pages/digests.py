@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from agent.browsing.browser import Wanted
+from agent.browsing.wanted import Wanted
 from agent.results import Figure
 from camera.labels import Label
 from web.context import Context

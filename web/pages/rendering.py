@@ -12,7 +12,7 @@ from agent.ask.answering.finding import GAP_WORDS
 from camera.names import camera_key
 from web import wording
 from web.context import RequestContext
-from web.guards.access import csrf_token
+from web.guards.cookies import csrf_token
 
 T = TypeVar("T")
 Blank = Annotated[T | None, BeforeValidator(lambda typed: typed or None)]

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from agent.alerts.results import Alert, AlertState
 from agent.ask.searching import Filters
-from agent.browsing.browser import Wanted
+from agent.browsing.wanted import Wanted
 from agent.errors import AgentError
 from agent.limits import checked_moment, checked_span
 from agent.service import Agent

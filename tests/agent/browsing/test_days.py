@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agent.browsing.browser import Wanted
+from agent.browsing.wanted import Wanted
 from agent.errors import BadInput, NotFound
 from tests.agent.live import T0, at, visit, write_segment
 

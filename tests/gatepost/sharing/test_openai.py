@@ -24,8 +24,8 @@ from tests.vlm_engine.chatting.steering import steer
 from tests.vlm_engine.chatting.test_chats import note_widths, png
 from vlm_engine import Chat, Options, Turn, scheduler
 from vlm_engine.runtime.prompts import Prompter
-from web.flows import MOST_AT_ONCE
 from web.guards.bodies import BodyLimit
+from web.guards.crowds import MOST_AT_ONCE
 
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"model": "default", "messages": HELLO, "max_tokens": 10**5}

@@ -13,14 +13,15 @@ from agent.ask.manner import Manner, Step
 from agent.ask.searching import Filters
 from agent.results import Answer, Matches, NamedThing, Result
 from camera.labels import Label
-from web.api.shapes import AnyId, Body, Done, Id, gives
+from web.api.media import gives
+from web.api.shapes import AnyId, Body, Done, Id
 from web.context import Context, RequestContext
 from web.flows import NDJSON, Flow, Pieces, json_line, with_error_line
 from web.guards.access import Access, allow, api_routes
 
 routes = api_routes("Asking")
 
-Few = Annotated[int, Query(ge=1, le=100)]
+NumResults = Annotated[int, Query(ge=1, le=100)]
 
 
 class Question(Body):
@@ -68,7 +69,7 @@ def ask_as_stream(context: Context, question: Question) -> Response:
 
 @routes.get("/search")
 def search(
-    context: Context, q: str, camera: str | None = None, label: Label | None = None, limit: Few = 10
+    context: Context, q: str, camera: str | None = None, label: Label | None = None, limit: NumResults = 10
 ) -> Matches:
     """Best first. Cameras, zones and days that the words name are filters too."""
     filters = Filters([camera] if camera else [], None, [label] if label else [])
@@ -76,7 +77,7 @@ def search(
 
 
 @routes.get("/events/{event_id}/similar")
-def find_similar(context: Context, event_id: Id, limit: Few = 10) -> Matches:
+def find_similar(context: Context, event_id: Id, limit: NumResults = 10) -> Matches:
     return context.agent.similar(event_id, limit=limit)
 
 

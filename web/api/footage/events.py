@@ -12,22 +12,23 @@ from agent.browsing.results import AlertPage, Deletion, EventPage, Trail
 from agent.browsing.timeline import UNSETTLED
 from agent.footage.library import LONGEST_PLAYED
 from agent.results import Event, Result
-from web.api.shapes import Body, Cursor, Filter, Id, Ids, Limit, gives, send_file
+from web.api.media import gives, send_file
+from web.api.shapes import Body, Cursor, Filter, Id, Ids, Limit
 from web.context import Context
 from web.guards.access import api_routes
 
 routes = api_routes("Events")
 
 
-class Chosen(Body):
+class Selection(Body):
     ids: Ids
 
 
-class Protection(Chosen):
+class Protection(Selection):
     protected: bool = True
 
 
-class Marking(Chosen):
+class Marking(Selection):
     state: Mark
 
 
@@ -86,7 +87,7 @@ def protect_events(context: Context, body: Protection) -> Events:
 
 
 @routes.post("/events/delete")
-def delete_events(context: Context, body: Chosen) -> Deletion:
+def delete_events(context: Context, body: Selection) -> Deletion:
     """Protected and ongoing events are kept. So is a camera's continuous recording."""
     return context.agent.browser.delete(body.ids)
 

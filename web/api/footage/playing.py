@@ -9,10 +9,11 @@ from pydantic import Field, model_validator
 from agent.browsing.results import DayActivity, Playable, Timeline
 from agent.footage.parcels import Parcel
 from agent.results import Result
-from web.api.shapes import Body, Filter, Ids, gives, send_file
+from web.api.media import gives, send_file
+from web.api.shapes import Body, Filter, Ids
 from web.context import Context
-from web.flows import bounded
 from web.guards.access import Access, allow, api_routes
+from web.guards.crowds import bounded
 
 routes = api_routes("Footage")
 

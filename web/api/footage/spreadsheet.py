@@ -9,9 +9,11 @@ from collections.abc import Iterable
 
 from fastapi import Response
 
-from agent.browsing.browser import Browser, Wanted
+from agent.browsing.browser import Browser
+from agent.browsing.wanted import Wanted
 from agent.results import Event
-from web.api.shapes import MOST_AT_ONCE, Filter, gives
+from web.api.media import gives
+from web.api.shapes import MOST_ITEMS, Filter
 from web.context import Context
 from web.flows import Flow, Pieces
 from web.guards.access import api_routes
@@ -40,11 +42,11 @@ def _is_formula(text: str) -> bool:
 
 
 def _pages(browser: Browser, wanted: Wanted) -> Pieces:
-    page = browser.events(wanted, MOST_AT_ONCE)
+    page = browser.events(wanted, MOST_ITEMS)
     # Without the mark, Excel reads UTF-8 as the machine's old code page.
     yield codecs.BOM_UTF8 + _as_csv([COLUMNS, *map(_row, page.events)])
     while page.next_cursor:
-        page = browser.events(wanted, MOST_AT_ONCE, page.next_cursor)
+        page = browser.events(wanted, MOST_ITEMS, page.next_cursor)
         yield _as_csv(map(_row, page.events))
 
 

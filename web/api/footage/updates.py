@@ -6,7 +6,7 @@ from itertools import count
 from fastapi import Response
 
 from agent.browsing.browser import Browser
-from web.api.shapes import gives
+from web.api.media import gives
 from web.context import Context
 from web.flows import Flow, Pieces
 from web.guards.access import api_routes

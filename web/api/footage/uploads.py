@@ -9,7 +9,8 @@ from starlette.exceptions import HTTPException
 from agent.imports import uploads
 from agent.imports.uploads import Upload
 from agent.results import Result
-from web.api.shapes import Done, takes
+from web.api.media import takes
+from web.api.shapes import Done
 from web.context import Context
 from web.guards.access import api_routes
 from web.guards.bodies import body_of

@@ -4,21 +4,19 @@ import base64
 from contextlib import closing
 from typing import Literal
 
-import segno
 from fastapi import Response
 from pydantic import Field
 
 from agent.cameras.choices import Choices
 from agent.cameras.setup import Camera
-from agent.errors import BadInput
 from agent.results import CameraStatus, Result
 from camera.layout import Layout
 from camera.names import camera_key
-from web.api.shapes import Body, Done, gives
+from web.api.media import gives
+from web.api.shapes import Body, Done
 from web.context import Context, RequestContext
 from web.flows import NDJSON, Flow, Pieces, json_line, with_error_line
 from web.guards.access import Access, allow, api_routes
-from web.guards.hosts import ip_of, name_in
 from web.host import FoundCamera
 
 routes = api_routes("Cameras")
@@ -51,11 +49,6 @@ class NewCamera(CameraTrial):
     name: str
 
 
-class NewPhone(Body):
-    name: str
-    again: bool = Field(False, description="For a camera that has a phone already, which is then shut out.")
-
-
 class ListedCamera(CameraStatus):
     key: str
     """It stands for the camera in an address."""
@@ -67,16 +60,6 @@ class Cameras(Result):
 
 class Found(Result):
     devices: list[FoundCamera]
-
-
-class Pairing(Result):
-    camera: str
-    token: str
-    url: str
-    """For the phone to open. It holds the token."""
-    qr_rows: list[str]
-    """The QR code of `url`, with "1" for dark."""
-    warning: str | None
 
 
 @routes.get("/cameras")
@@ -103,21 +86,6 @@ def discover_cameras(context: Context) -> Found:
 def preview_camera(context: Context, body: CameraTrial) -> Response:
     """Lines of `{"stream": {"codec", "width", "height", "fps"}}`, then of `{"jpeg": base64}` for a minute."""
     return Flow(context, "previews", with_error_line(_preview(context, body.as_choices())), NDJSON)
-
-
-@routes.post("/cameras/pair", status_code=201)
-def pair_phone(context: Context, body: NewPhone) -> Pairing:
-    """Adds a phone as a camera."""
-    if not body.again and any(each.key == camera_key(body.name) for each in context.agent.setup.configs()):
-        raise BadInput("there is already a camera of that name")
-    key, base = context.agent.setup.pair_phone(body.name), _address_for_a_phone(context)
-    url = f"{base}/phone#{key.token}"
-    rows = ["".join(map(str, row)) for row in segno.make_qr(url, error="m").matrix]
-    is_usable = base.startswith("https:") and not _is_loopback(base)
-    advice = "A phone needs HTTPS and a network address. Start with: gatepost serve --host 0.0.0.0 --tls"
-    return Pairing(
-        camera=key.name, token=key.token, url=url, qr_rows=rows, warning=None if is_usable else advice
-    )
 
 
 @routes.get("/cameras/{camera}")
@@ -155,16 +123,3 @@ def _preview(context: RequestContext, chosen: Choices) -> Pieces:
                 yield json_line(
                     {"stream": {key: getattr(each, key) for key in ("codec", "width", "height", "fps")}}
                 )
-
-
-def _address_for_a_phone(context: RequestContext) -> str:
-    request = context.request
-    used = request.headers.get("origin") or str(request.base_url)
-    choices = filter(None, (context.agent.alerts.preferences().link, used, context.dashboard.url))
-    usable = sorted((each for each in choices if not _is_loopback(each)), key=lambda url: "https:" not in url)
-    return (usable[0] if usable else used).rstrip("/")
-
-
-def _is_loopback(url: str) -> bool:
-    ip = ip_of(name := name_in(url))
-    return ip.is_loopback if ip else name == "localhost"

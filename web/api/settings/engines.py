@@ -38,7 +38,7 @@ class Assignment(Body):
     fallback: bool = True
 
 
-class Named(Body):
+class EngineChoice(Body):
     name: str
 
 
@@ -56,7 +56,7 @@ def add_engine(context: Context, body: EngineDetails) -> EngineState:
 
 
 @routes.post("/engines/test")
-def test_engine(context: Context, body: Named) -> Trial:
+def test_engine(context: Context, body: EngineChoice) -> Trial:
     """Up to four requests, with nothing from any camera."""
     return try_engine(context.agent.engines, body.name)
 

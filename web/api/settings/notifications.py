@@ -31,7 +31,7 @@ class NewDestination(Body):
     digests: bool = True
 
 
-class Test(Body):
+class DestinationChoice(Body):
     id: AnyId | None = Field(None, description="Without one, all are tried.")
 
 
@@ -82,7 +82,7 @@ def add_destination(context: Context, body: NewDestination) -> Destination:
 
 
 @routes.post("/notifications/test")
-def send_test(context: Context, body: Test) -> Outcomes:
+def send_test(context: Context, body: DestinationChoice) -> Outcomes:
     """Sends a message at once, past any snooze and quiet hours."""
     errors = context.agent.destinations.test(body.id)
     return Outcomes(results=[Outcome(id=key, ok=not error, error=error) for key, error in errors.items()])

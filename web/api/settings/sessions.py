@@ -12,12 +12,11 @@ from agent.errors import BadInput
 from agent.results import Result
 from web.api.shapes import Body, Done, Id
 from web.context import Context, RequestContext
-from web.guards.access import Access, allow, api_routes, cookie_names, csrf_token
+from web.guards.access import Access, allow, api_routes
+from web.guards.cookies import csrf_token, delete_cookies, set_cookie
 
 routes = api_routes("Sessions")
 
-COOKIE_S = 400 * 86_400
-"""The most that browsers allow. The store ends a session sooner, once it has been idle."""
 _BROWSERS = {"Edg": "Edge", "Firefox|FxiOS": "Firefox", "Chrom|CriOS": "Chrome", "Safari": "Safari"}
 _DEVICES = {
     "iPhone": "iPhone",
@@ -84,9 +83,7 @@ def log_in(context: Context, body: Login, response: Response) -> LoggedIn:
 @allow(Access.VIEWER)
 def log_out(context: Context, response: Response) -> Done:
     context.agent.keys.revoke("session", context.caller.key_id, _own_id(context))
-    for name, is_secure in zip(cookie_names(context.request), (True, False), strict=True):
-        if name in context.request.cookies:
-            response.delete_cookie(name, secure=is_secure)
+    delete_cookies(context.request, response)
     return Done()
 
 
@@ -138,20 +135,12 @@ def _attempt(context: RequestContext) -> AbstractContextManager[None]:
 
 def _open_session(context: RequestContext, user: User, response: Response) -> LoggedIn:
     request = context.request
-    key = context.agent.keys.open_session(user.id, _browser(request.headers.get("user-agent", "")))
-    is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-    # Lax, so that the link in an alert opens its event. No GET changes anything.
-    secure_name, plain_name = cookie_names(request)
-    name = secure_name if is_secure else plain_name
-    response.set_cookie(name, key.token, COOKIE_S, secure=is_secure, httponly=True, samesite="lax")
-    if (
-        not is_secure and secure_name in request.cookies
-    ):  # On localhost it is sent anyway, and would go first.
-        response.delete_cookie(secure_name, secure=True)
+    key = context.agent.keys.open_session(user.id, _name_browser(request.headers.get("user-agent", "")))
+    set_cookie(request, response, key.token)
     return LoggedIn(**dict(user), csrf_token=csrf_token(key.token))
 
 
-def _browser(user_agent: str) -> str:
+def _name_browser(user_agent: str) -> str:
     browser, device = (
         next((name for sign, name in names.items() if re.search(sign, user_agent)), None)
         for names in (_BROWSERS, _DEVICES)
