@@ -1,6 +1,6 @@
 """Exports that wait in the cache to be downloaded."""
 
-import re
+import unicodedata
 import uuid
 import zipfile
 from collections.abc import Callable, Sequence
@@ -82,8 +82,15 @@ def _written(write: Write, target: Path) -> Export:
     """The record names the file as its reader gets it, and says nothing of this machine."""
     export = write(target)
     Path(export.record_file).unlink(missing_ok=True)
-    camera = " ".join(re.findall(r"[\w-]+", export.camera))[:50] or "camera"
+    camera = _for_any_disk(export.camera)[:50] or "camera"
     name = (
         f"{camera} {export.start:%Y-%m-%d %H.%M.%S}{f' event {export.event_id}' * bool(export.event_id)}.mp4"
     )
     return export.model_copy(update={"file": name, "record_file": f"{name}.json"})
+
+
+def _for_any_disk(name: str) -> str:
+    """Its letters and digits, with their accents and vowel signs."""
+    composed = unicodedata.normalize("NFC", name).replace("\N{VARIATION SELECTOR-16}", "")
+    kept = (each if each in "-_" or unicodedata.category(each)[0] in "LMN" else " " for each in composed)
+    return " ".join("".join(kept).split())

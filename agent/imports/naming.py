@@ -1,9 +1,11 @@
 """The camera that a file belongs to when its owner names none."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from agent.limits import MAX_CAMERA_NAME_CHARS
+from camera.names import is_plain_text
 
 FALLBACK_NAME = "imported"
 _STAMP = re.compile(
@@ -22,8 +24,9 @@ def default_camera_name(path: Path) -> str:
     """The file's name without its date, time or serial number; failing that, the nearest such folder name."""
     path = path.absolute()
     for text in (path.stem, *(folder.name for folder in list(path.parents)[:3])):
-        printable = "".join(character if character.isprintable() else " " for character in text)
+        printable = "".join(each if is_plain_text(each) else " " for each in text)
         name = " ".join(filter(None, (part.strip("-_.+ ") for part in _STAMP.split(printable))))
-        if any(character.isalpha() for character in name) and not _GENERIC.fullmatch(name):
+        says_something = any(each.isalpha() or unicodedata.category(each) == "So" for each in name)
+        if says_something and not _GENERIC.fullmatch(name):
             return name[:MAX_CAMERA_NAME_CHARS].strip()
     return FALLBACK_NAME

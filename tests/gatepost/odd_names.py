@@ -1,0 +1,21 @@
+"""Names as people give them, with all that a path, a URL, a topic or a pattern might take for its own."""
+
+import unicodedata
+
+
+def as_macos_writes(name):
+    return unicodedata.normalize("NFD", name)
+
+
+FOLDER = as_macos_writes('Zoë\'s "vidéos" 100%41 #1? [a]: Дом 家 بيت 🏠')
+CAMERAS = (
+    'Bob\'s "gate" #2: 100% shut?',
+    "Гараж 玄関 الباب",
+    as_macos_writes("Entrée café"),
+    "मुख्य द्वार",
+    "🐕",
+    "👨\N{ZERO WIDTH JOINER}🌾",
+    "Shed 🐓",
+    "Shed 🐈",
+    "Dash cam A/B + 50%25",
+)
