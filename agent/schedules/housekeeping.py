@@ -1,22 +1,15 @@
 """Retention of alerts and messages, and the database's backup."""
 
-import os
-import shutil
-import sqlite3
 from collections.abc import Callable
-from contextlib import closing
 from datetime import timedelta
-from pathlib import Path
 
 from sqlmodel import col, delete
 
-from agent.errors import StoreError
 from agent.schedules.outcome import Outcome
 from agent.site import Site
 from agent.store.alert_tables import AlertRow, MessageRow
 from agent.store.database import DATABASE_NAME
-from agent.store.media import sync
-from agent.store.sqlite import SqliteFile
+from agent.store.snapshots import BACKUP_FOLDER, take_snapshot
 
 ALERTS_KEPT, MESSAGES_KEPT = timedelta(days=30), timedelta(days=7)
 SPARE_BYTES = 10**9
@@ -41,44 +34,6 @@ def retain(site: Site, free_space: Callable[[], None] | None) -> Outcome:
 
 
 def back_up(site: Site) -> Outcome:
-    """The copy is checked before it replaces the last, so a damaged store never costs a sound backup.
-
-    It is a SQLite file whichever database holds the store, so restoring it needs no other program.
-    """
-    source = site.database.backend
-    target = site.media.data / "backup" / DATABASE_NAME
-    draft = target.with_suffix(".part")
-    target.parent.mkdir(mode=0o700, exist_ok=True)
-    _remove(draft)
-    if shutil.disk_usage(target.parent).free < source.size_bytes() + SPARE_BYTES:
-        raise StoreError(f"there is no room for a backup in {target.parent}")
-    try:
-        if isinstance(source, SqliteFile):
-            _copy_pages(source.file, draft)
-        else:
-            from agent.store.postgres.copying import copy_to_sqlite
-
-            copy_to_sqlite(source, draft)
-        sync(draft)
-        draft.replace(target)
-    except sqlite3.Error as error:
-        raise StoreError(f"cannot back up to {target}: {error}") from error
-    finally:
-        _remove(draft)
-    return Outcome(f"{target.stat().st_size / 1e6:,.1f} MB were copied to backup/{target.name}.")
-
-
-def _copy_pages(source: Path, draft: Path) -> None:
-    os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-    with (
-        closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as store,
-        closing(sqlite3.connect(draft)) as copy,
-    ):
-        store.backup(copy)
-        if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise StoreError(f"the last backup is kept, since the store is damaged: {verdict}")
-
-
-def _remove(draft: Path) -> None:
-    for side in ("", "-wal", "-shm", "-journal"):
-        draft.with_name(draft.name + side).unlink(missing_ok=True)
+    target = site.media.data / BACKUP_FOLDER / DATABASE_NAME
+    take_snapshot(site.database.backend, target, SPARE_BYTES)
+    return Outcome(f"{target.stat().st_size / 1e6:,.1f} MB were copied to {BACKUP_FOLDER}/{target.name}.")

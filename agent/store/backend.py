@@ -1,5 +1,6 @@
 """What `Database` needs of the engine that holds the store."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Protocol
 
@@ -18,8 +19,11 @@ class Backend(Protocol):
     def revision(self) -> str | None:
         """None until a writer has made the store. Refuses a database that this version must not touch."""
 
-    def become_writer(self, held: ExitStack) -> None:
-        """Makes or migrates the store. The caller has the folder's lock, and closes `held` to stop."""
+    def become_writer(self, held: ExitStack, before_migrating: Callable[[str], None]) -> None:
+        """Makes or migrates the store. The caller has the folder's lock, and closes `held` to stop.
+
+        `before_migrating` is given the revision of an older store, while nobody else can write to that.
+        """
 
     def reading(self) -> AbstractContextManager[Connection]:
         """A transaction that sees one state throughout."""

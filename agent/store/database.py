@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from agent.errors import StoreError
 from agent.store import access_tables, alert_tables, schema  # noqa: F401 - `Row.metadata` needs every table.
 from agent.store.backend import Backend
 from agent.store.lock import FolderLock
+from agent.store.snapshots import BACKUP_FOLDER, take_snapshot
 from agent.store.sqlite import SqliteFile
 from agent.store.tables import Row
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 DATABASE_NAME = "gatepost.db"
 POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
+
+log = logging.getLogger(__name__)
 
 
 class Database:
@@ -80,8 +84,17 @@ class Database:
 
     def _become_writer(self) -> None:
         self._held.callback(FolderLock(self._folder).release)
-        self.backend.become_writer(self._held)
+        self.backend.become_writer(self._held, self._back_up_format)
         self._writable = True
+
+    def _back_up_format(self, revision: str) -> None:
+        """The version that wrote the store can still open this copy."""
+        target = self._folder / BACKUP_FOLDER / f"format-{revision}.db"
+        try:
+            take_snapshot(self.backend, target)
+        except StoreError as error:
+            raise StoreError(f"{self.backend.name} is not migrated until it is backed up; {error}") from error
+        log.warning("Bringing the store up to date. It is kept as it was in %s", target)
 
 
 def postgres_at(url: str, folder: Path) -> PostgresServer:

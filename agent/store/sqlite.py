@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from sqlalchemy.exc import DBAPIError
 
 from agent.errors import StoreError
 from agent.store import backend, schema
+
+SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
 class SqliteFile:
@@ -27,11 +29,13 @@ class SqliteFile:
         with self.reading() as connection:
             return schema.read_revision(connection, self.name)
 
-    def become_writer(self, held: ExitStack) -> None:
+    def become_writer(self, held: ExitStack, before_migrating: Callable[[str], None]) -> None:
         with self._explained():
             revision = self.revision()
             if revision is not None:
                 self.refuse_damage()
+                if revision != schema.known_revisions()[-1]:
+                    before_migrating(revision)
             elif not self.file.exists():
                 # SQLite gives its side files the mode of this one.
                 os.close(os.open(self.file, os.O_CREAT | os.O_WRONLY, 0o600))
@@ -48,12 +52,12 @@ class SqliteFile:
             keeper.execute("SELECT count(*) FROM sqlite_master").fetchall()
 
     @contextmanager
-    def founding(self) -> Iterator[Connection]:
+    def founding(self, revision: str) -> Iterator[Connection]:
         """Makes a store in a new file. It is not in WAL mode yet, which would write each row twice."""
         with self._explained():
             os.close(os.open(self.file, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         with self._transaction(self._writer, "BEGIN IMMEDIATE") as connection:
-            schema.upgrade(connection)
+            schema.upgrade(connection, revision)
             yield connection
 
     def reading(self) -> AbstractContextManager[Connection]:

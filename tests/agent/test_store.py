@@ -1,6 +1,7 @@
 import shutil
 import stat
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -140,6 +141,31 @@ def test_an_older_store_is_migrated_only_under_the_lock(site, video, next_migrat
     with site.open(write=False) as reader, site.open():
         assert len(reader.events()) == len(VISITS)
     assert sql(site, "SELECT * FROM zones") == []
+
+
+def test_a_store_is_backed_up_in_its_own_format_before_it_is_migrated(
+    site, video, next_migration, monkeypatch
+):
+    with site.open() as old:
+        events, revision = old.analyze(video).events, schema.known_revisions()[-1]
+        found = old.search("red")
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS)
+        next_migration("DELETE FROM tracks", "ALTER TABLE cameras RENAME COLUMN name TO title")
+        with (
+            monkeypatch.context() as full,
+            pytest.raises(StoreError, match="not migrated until it is backed up"),
+        ):
+            full.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+            site.open()
+        assert sql(site, "SELECT version_num FROM alembic_version") == [(revision,)]
+        site.open().close()
+        assert sql(site, "SELECT * FROM tracks") == []
+    for file in site.data.glob(f"{DATABASE_NAME}*"):
+        file.unlink()
+    (site.data / "backup" / f"format-{revision}.db").rename(site.data / DATABASE_NAME)
+    with Site(site.data).open() as older_version:
+        assert (older_version.events()[::-1], older_version.search("red").results) == (events, found.results)
 
 
 def test_a_store_from_before_there_were_users_opens_whole(site, video, tmp_path, monkeypatch):

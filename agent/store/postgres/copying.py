@@ -6,7 +6,20 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Connection, Table, Text, cast, select, text, type_coerce
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Connection,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    cast,
+    select,
+    text,
+    type_coerce,
+)
 
 from agent.errors import StoreError
 from agent.store import schema
@@ -17,6 +30,7 @@ from agent.store.postgres.server import PostgresServer
 from agent.store.sqlite import SqliteFile
 from agent.store.tables import Instant, Row
 from agent.store.text_index import EVENT_TEXT, add_texts
+from agent.store.vector_column import VECTOR
 
 ROWS_AT_ONCE = 250
 
@@ -33,23 +47,40 @@ def copy_to_postgres(file: Path, server: PostgresServer, on_table: OnTable) -> d
         held.callback(FolderLock(server.folder).release)
         if revision != schema.known_revisions()[-1]:
             raise StoreError(
-                f"{source.name} is in an older format: with it as the data folder's store and "
-                "GATEPOST_DATABASE_URL unset, run gatepost doctor to bring it up to date"
+                f"{source.name} is in an older format: use gatepost restore, which brings it up to date"
             )
         source.refuse_damage()
         with server.founding() as target, source.reading() as original:
-            return _copy(original, target, on_table)
+            return _copy(original, target, Row.metadata.sorted_tables, on_table)
 
 
 def copy_to_sqlite(source: Backend, file: Path) -> None:
-    """Of one moment, while writing goes on. `file` must not exist."""
-    with source.reading() as original, SqliteFile(file).founding() as target:
-        _copy(original, target, lambda _: None)
+    """Of one moment, and in the source's own format, which may be an older one. `file` must not exist."""
+    with source.reading() as original:
+        if (revision := schema.read_revision(original, source.name)) is None:
+            raise StoreError(f"there is no store to copy in {source.name}")
+        with SqliteFile(file).founding(revision) as target:
+            _copy(original, target, _tables_of(original, target), lambda _: None)
 
 
-def _copy(source: Connection, target: Connection, on_table: OnTable) -> dict[str, int]:
+def _tables_of(server: Connection, file: Connection) -> list[Table]:
+    """As they are in these two databases, since the code describes only the newest format."""
+    found = MetaData()
+    found.reflect(file, only=lambda name, _: not name.startswith((EVENT_TEXT.name, "alembic_")))
+    listing = "SELECT table_name, column_name FROM information_schema.columns WHERE udt_name = 'vector'"
+    vectors = set(map(tuple, server.exec_driver_sql(listing)))
+    for table in found.tables.values():
+        for column in table.c:
+            if (table.name, column.name) in vectors:
+                column.type = VECTOR
+            elif isinstance(column.type, Integer):
+                column.type = BigInteger()
+    return found.sorted_tables
+
+
+def _copy(source: Connection, target: Connection, tables: list[Table], on_table: OnTable) -> dict[str, int]:
     # Only SQLite has sketches, and `serve` makes them again from the embeddings.
-    counted = [table for table in Row.metadata.sorted_tables if table.name != "sketches"]
+    counted = [table for table in tables if table.name != "sketches"]
     for table in reversed(counted):
         target.execute(table.delete())  # The migrations put in a store's id, and its first rules.
     counts = {}

@@ -1,6 +1,6 @@
 """The store in a PostgreSQL database."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from ipaddress import ip_address
 from pathlib import Path
@@ -32,10 +32,12 @@ class PostgresServer:
         with self.reading() as connection:
             return schema.read_revision(connection, self.name)
 
-    def become_writer(self, held: ExitStack) -> None:
+    def become_writer(self, held: ExitStack, before_migrating: Callable[[str], None]) -> None:
         claim = held.enter_context(closing(Claim(self._address, self.folder)))
         with claim.writing() as connection:
-            if schema.read_revision(connection, self.name) != schema.known_revisions()[-1]:
+            if (revision := schema.read_revision(connection, self.name)) != schema.known_revisions()[-1]:
+                if revision is not None:
+                    before_migrating(revision)
                 self._upgrade(connection)
         claim.sign()
         self._claim = claim

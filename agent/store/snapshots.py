@@ -1,0 +1,56 @@
+"""Copies one moment of the store to a SQLite file, whichever database holds it, while writing goes on."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from agent.errors import StoreError
+from agent.store.backend import Backend
+from agent.store.media import sync
+from agent.store.sqlite import SIDE_FILES, SqliteFile
+
+BACKUP_FOLDER = "backup"
+SPARE_BYTES = 2 * 10**8
+
+
+def take_snapshot(source: Backend, target: Path, spare_bytes: int = SPARE_BYTES) -> None:
+    """The copy is checked before it replaces `target`, so a damaged store never costs a sound backup."""
+    draft = target.with_suffix(".part")
+    try:
+        target.parent.mkdir(mode=0o700, exist_ok=True)
+        _remove(draft)
+        if (lack := source.size_bytes() + spare_bytes - shutil.disk_usage(target.parent).free) > 0:
+            raise StoreError(f"there is no room for a backup in {target.parent}: free {lack / 1e6:,.0f} MB")
+        try:
+            _copy(source, draft)
+            sync(draft)
+            draft.replace(target)
+            sync(target.parent)
+        finally:
+            _remove(draft)
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"cannot back up to {target}: {getattr(error, 'strerror', error)}") from error
+
+
+def _copy(source: Backend, draft: Path) -> None:
+    if not isinstance(source, SqliteFile):
+        from agent.store.postgres.copying import copy_to_sqlite
+
+        copy_to_sqlite(source, draft)
+        return
+    os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
+    with (
+        closing(sqlite3.connect(f"{source.file.as_uri()}?mode=ro", uri=True)) as store,
+        closing(sqlite3.connect(draft)) as copy,
+    ):
+        store.backup(copy)
+        copy.execute("PRAGMA journal_mode=DELETE")  # So that reading it leaves no side files.
+        if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise StoreError(f"the last backup is kept, since the store is damaged: {verdict}")
+
+
+def _remove(draft: Path) -> None:
+    for side in ("", *SIDE_FILES):
+        draft.with_name(draft.name + side).unlink(missing_ok=True)
