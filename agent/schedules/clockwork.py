@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from sqlmodel import col, select, update
@@ -23,6 +23,7 @@ LOOK_EVERY_S = 2.0
 @contextmanager
 def run_schedules(site: Site, schedules: Schedules) -> Iterator[None]:
     from apscheduler.executors.debug import DebugExecutor
+    from apscheduler.jobstores.base import JobLookupError
     from apscheduler.schedulers.background import BackgroundScheduler
 
     # A late run, as after a sleep, is still made. Cron triggers would double one at a clock change.
@@ -40,7 +41,8 @@ def run_schedules(site: Site, schedules: Schedules) -> Iterator[None]:
         due = _due_times(site)
         for job in scheduler.get_jobs():
             if due.get(job.args[0]) != job.next_run_time:
-                scheduler.remove_job(job.id)
+                with suppress(JobLookupError):  # It has just begun, and so is gone already.
+                    scheduler.remove_job(job.id)
         for key, at in due.items():
             if not (scheduler.get_job(str(key)) or (key in running and running[key].is_alive())):
                 scheduler.add_job(start, "date", (key,), id=str(key), run_date=at)
@@ -51,6 +53,8 @@ def run_schedules(site: Site, schedules: Schedules) -> Iterator[None]:
         with Periodic("following schedules", follow_store, LOOK_EVERY_S).running(threading.Event()):
             yield
     finally:
+        # `shutdown` hides its jobs from a round that is under way, which would then fail to remove one.
+        scheduler.remove_all_jobs()
         scheduler.shutdown(wait=False)
 
 
