@@ -126,6 +126,6 @@ class LocalService:
             write=write,
             eyes=eyes,
             room_for_jobs=self.cluster.room_for_jobs if self.cluster else None,
-            database_url=settings.database_url.get_secret_value() if settings.database_url else None,
+            database_url=settings.database,
         )
         return self._opened.enter_context(agent)

@@ -21,9 +21,9 @@ from gatepost.cli import (
     terminal,
 )
 from gatepost.cli.common import Json
-from gatepost.cli.copying import copy_store
 from gatepost.cli.engines.bench import bench
 from gatepost.cli.engines.worker import worker
+from gatepost.cli.operating import backups, service, settings
 from gatepost.errors import FAILED
 
 app = typer.Typer(
@@ -137,6 +137,8 @@ app.add_typer(engines.app, name="engine")
 app.add_typer(asking.names, name="name")
 app.add_typer(access.users, name="user")
 app.add_typer(access.tokens, name="token")
+app.add_typer(settings.app, name="settings")
+app.add_typer(service.app, name="service")
 for name, group in alerting.GROUPS.items():
     app.add_typer(group, name=name)
 for command in (
@@ -145,7 +147,7 @@ for command in (
     *(bench, worker),
     *(asking.search, asking.ask, asking.look),
     *(footage.export, footage.protect, footage.gaps, footage.reindex),
-    copy_store,
+    *(backups.backup, backups.restore, backups.copy_store),
     *(models.generate, models.choose, models.plan),
 ):
     app.command()(command)

@@ -16,9 +16,10 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 def start() -> Settings:
     """Reads the settings and starts the log."""
-    from gatepost.settings import load_settings
+    from gatepost.settings.loading import load_settings, pass_to_engine
 
     terminal.start_logging("warning")
     settings = load_settings()
     terminal.start_logging(settings.log)
+    pass_to_engine(settings)
     return settings

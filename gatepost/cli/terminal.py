@@ -9,17 +9,13 @@ from collections.abc import Mapping
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-# Control codes, overrides of writing direction, and the stand-ins for bytes that were not UTF-8.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from gatepost.printable import printable
+
 _BREAKS = re.compile(r"\s*[\n\r\t\u2028\u2029]\s*")
 _PIPED_WIDTH = 10_000
 
 # One console, so that a line of the log is written above a progress bar and not through it.
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def line(text: str, style: str = "") -> Text:

@@ -8,11 +8,11 @@ from gatepost.settings import Settings
 
 
 def database(settings: Settings) -> Iterator[Check]:
-    if not settings.database_url:
+    if not settings.database:
         return
     from agent.store.database import DATABASE_NAME, postgres_at
 
-    with closing(postgres_at(settings.database_url.get_secret_value(), settings.data)) as server:
+    with closing(postgres_at(settings.database, settings.data)) as server:
         detail, is_made = f"{server.name}: {server.version()}", server.revision() is not None
         is_exposed = server.is_exposed()
     yield Check("database", "ok", detail if is_made else f"{detail}; empty so far")

@@ -37,6 +37,16 @@ class Listening:
     certificate: Path | None = None
     key: Path | None = None
 
+    def as_arguments(self) -> list[str]:
+        """For a `serve` that runs in another working folder."""
+        files = {"--tls-cert": self.certificate, "--tls-key": self.key}
+        return [
+            *(f"--host={self.host}", f"--port={self.port}"),
+            *(f"--name={name}" for name in self.names),
+            *(["--tls"] if self.tls else []),
+            *(f"{option}={file.absolute()}" for option, file in files.items() if file),
+        ]
+
 
 @dataclass(frozen=True, slots=True)
 class Door:

@@ -4,10 +4,34 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from camera.live.data_folder import make_private
+from gatepost.errors import CommandError
+
+SERVE_LOCK_NAME = "serve.lock"
 RETRY_S = 0.02
+DYING_S = 2.0
+"""How long a `serve` that was just killed may still hold its lock."""
+
+
+@contextmanager
+def only_serve(data: Path, advice: str) -> Iterator[None]:
+    """The store's own lock will not do, since an import may hold that for hours."""
+    deadline = time.monotonic() + DYING_S
+    with ExitStack() as stack:
+        try:
+            make_private(data)
+            is_held = stack.enter_context(
+                holding(data / SERVE_LOCK_NAME, lambda: time.monotonic() > deadline)
+            )
+        except OSError as error:
+            cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise CommandError(f"cannot use {data} as the data folder: {cause}") from error
+        if not is_held:
+            raise CommandError(f"gatepost serve is already running for {data}; {advice}")
+        yield
 
 
 @contextmanager

@@ -2,24 +2,19 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 
 from agent.errors import FolderBusy, StoreError
-from camera.live.data_folder import make_private
 from gatepost.control import address
-from gatepost.errors import CommandError
 from gatepost.local import LocalService
 from gatepost.serving.children import Children
 from gatepost.serving.door import Listening, Opening, open_door
-from gatepost.serving.locks import holding
+from gatepost.serving.locks import only_serve
+from gatepost.serving.logbook import logging_to_files
 from gatepost.settings import Settings
 
-LOCK_NAME = "serve.lock"
 FEED_NAME = "feed.sock"
-DYING_S = 2.0
-"""How long a `serve` that was just killed may still hold its lock."""
 BUSY_RETRY_S = 0.25
 BROKEN_RETRY_S = 5.0
 
@@ -29,7 +24,10 @@ log = logging.getLogger(__name__)
 def serve(settings: Settings, listening: Listening, on_ready: Callable[[Opening], None]) -> None:
     """Returns after SIGTERM or Ctrl-C."""
     with ExitStack() as stack:
-        stack.enter_context(_only_serve(settings.data))
+        stack.enter_context(
+            only_serve(settings.data, "see gatepost doctor, or give this one another GATEPOST_DATA")
+        )
+        stack.enter_context(logging_to_files(settings.data))
         door = stack.enter_context(open_door(listening, settings.data))
         children = Children(settings, stack.enter_context(address.socket_path(settings.data, FEED_NAME)))
         stack.enter_context(children.recording())
@@ -38,22 +36,6 @@ def serve(settings: Settings, listening: Listening, on_ready: Callable[[Opening]
         from gatepost.serving.server import run_server  # Slow to import, so the recorder goes first.
 
         run_server(service, children, door, on_ready)
-
-
-@contextmanager
-def _only_serve(data: Path) -> Iterator[None]:
-    """The store's own lock will not do, since an import may hold that for hours."""
-    deadline = time.monotonic() + DYING_S
-    with ExitStack() as stack:
-        try:
-            make_private(data)
-            is_held = stack.enter_context(holding(data / LOCK_NAME, lambda: time.monotonic() > deadline))
-        except OSError as error:
-            cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-            raise CommandError(f"cannot use {data} as the data folder: {cause}") from error
-        if not is_held:
-            raise CommandError(f"gatepost serve is already running for {data}")
-        yield
 
 
 def _open_store(settings: Settings, children: Children) -> LocalService:

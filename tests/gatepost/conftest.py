@@ -35,6 +35,8 @@ class Outcome:
 def data(tmp_path, monkeypatch):
     for name in ("MODEL", "DRAFT_MODEL", "LARGE_MODEL", "KV", "MEMORY", "DETECTOR", "LOG"):
         monkeypatch.delenv(f"GATEPOST_{name}", raising=False)
+    for name in ("GATEPOST_CACHE", "GATEPOST_KERNELS"):  # A command sets these from its settings file.
+        monkeypatch.setenv(name, os.environ.get(name, ""))
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     monkeypatch.setenv("GATEPOST_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("GATEPOST_TIMEZONE", "America/Chicago")

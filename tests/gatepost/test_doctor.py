@@ -4,11 +4,13 @@ import io
 import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from gatepost.errors import OPENCV_REMEDY
+from tests.rtsp import RtspServer
 from vlm_engine import Finding
 
 
@@ -17,6 +19,7 @@ def doctor(run, monkeypatch):
     monkeypatch.setattr("vlm_engine.diagnose", lambda: [Finding("kernels", False, "not built")])
     monkeypatch.setattr("vlm_engine.hub.is_cached", lambda _: False)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**11))
+    monkeypatch.setattr("gatepost.doctor.machine.ask", lambda *_: SimpleNamespace(stdout="yes\n"))
 
     def doctor():
         done = run("doctor", "--json")
@@ -81,3 +84,27 @@ def test_recordings_that_the_store_does_not_know_bring_an_offer_to_reindex(run, 
     for file in data.glob("gatepost.db*"):
         file.unlink()
     assert "gatepost reindex" in run("doctor").out
+
+
+def test_a_clock_that_is_behind_the_stores_files_is_a_fault(doctor, run, data, monkeypatch):
+    run("mode", "away")
+    monkeypatch.setattr("gatepost.doctor.machine.ask", lambda *_: SimpleNamespace(stdout="no\n"))
+    assert doctor()[1]["clock"] == "note"
+    os.utime(data / "gatepost.db", (time.time() + 3600,) * 2)
+    assert doctor()[1]["clock"] == "fault"
+
+
+def test_with_no_serve_each_camera_is_tried(doctor, run, program, tmp_path, video):
+    program("mediamtx"), program("ffmpeg")
+    with RtspServer(tmp_path / "rtsp", password="right") as rtsp:
+        url = rtsp.publish("porch", video)
+        for password in ("right", "wrong"):
+            run("camera", "add", password, url, "--user", rtsp.user, "--password", password)
+        status, checks = doctor()
+        assert "camera set wrong --user" in run("doctor").out
+    assert (status, checks["camera right"], checks["camera wrong"], checks["service"]) == (
+        1,
+        "ok",
+        "fault",
+        "note",
+    )

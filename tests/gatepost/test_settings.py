@@ -12,6 +12,7 @@ from gatepost.cli.commands import app
 from gatepost.settings import PREFIX, Settings, load_settings
 
 ROOT = Path(__file__).parents[2]
+MANUAL = ROOT / "docs/settings.md"
 PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal")
 
 
@@ -59,9 +60,28 @@ def test_a_bad_value_is_named(run, monkeypatch, name, value):
 
 def test_the_manual_lists_exactly_the_settings():
     source = "".join(path.read_text() for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
-    used = {*re.findall(r"GATEPOST_[A-Z_]+", source), *(PREFIX + n.upper() for n in Settings.model_fields)}
-    manual = (ROOT / "docs/settings.md").read_text()
-    assert set(re.findall(r"^\| `(GATEPOST_\w+)`", manual, re.MULTILINE)) == used
+    source += "".join(path.read_text() for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
+    assert {name.lower() for name in re.findall(r"GATEPOST_(?!FUZZ)([A-Z_]+)", source)} <= set(documented())
+    assert set(documented()) == set(Settings.model_fields)
+
+
+def documented():
+    return dict(re.findall(r"^\| `(\w+)` \| ([^|]+) \|", MANUAL.read_text(), re.MULTILINE))
+
+
+@pytest.mark.parametrize(("name", "field"), Settings.model_fields.items())
+def test_the_manual_gives_each_default(name, field):
+    if literal := re.fullmatch(r"`([^`]+)`", documented()[name]):
+        assert getattr(Settings(**{name: literal[1]}), name) == field.default
+    else:
+        assert field.default_factory or not field.default
+
+
+def test_the_manuals_file_is_read(data, monkeypatch):
+    monkeypatch.delenv("GATEPOST_TIMEZONE")
+    data.mkdir()
+    (data / "settings.conf").write_text(re.search(r"```ini\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
+    assert load_settings().model_fields_set >= {"memory", "keep_days", "timezone"}
 
 
 @pytest.mark.parametrize("command", typer.main.get_command(app).commands.values(), ids=lambda c: c.name)

@@ -20,10 +20,14 @@ FPS = 10
 
 @pytest.fixture(scope="session")
 def passer_by(tmp_path_factory):
+    return film_passer_by(tmp_path_factory.mktemp("scene") / "passer-by.mp4")
+
+
+def film_passer_by(path, crf=15):
     """Eight seconds. A red figure crosses from the first second to the fourth."""
-    path, noise = tmp_path_factory.mktemp("scene") / "passer-by.mp4", np.random.default_rng(0)
+    noise = np.random.default_rng(0)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("h264", FPS, {"g": str(FPS // 2), "preset": "ultrafast", "crf": "15"})
+        stream = container.add_stream("h264", FPS, {"g": str(FPS // 2), "preset": "ultrafast", "crf": str(crf)})
         stream.width, stream.height = stage.WIDTH, stage.HEIGHT
         for number in range(8 * FPS):
             canvas = stage.ground() + noise.normal(0, 2, (stage.HEIGHT, stage.WIDTH, 1))

@@ -1,4 +1,4 @@
-"""The owner's settings, read from GATEPOST_* variables."""
+"""Each setting, its default, and the ways in which its value may be typed."""
 
 import logging
 import re
@@ -8,11 +8,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import platformdirs
 import tzlocal
-from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from agent.retention.policy import GB, Retention
-from gatepost.errors import CommandError
 from vlm_engine.errors import ModelError
 from vlm_engine.options import checked_kv
 
@@ -23,6 +22,10 @@ LEAST_SIZE = GB // 5
 Days = Annotated[float, Field(gt=0, le=36_500)]
 
 log = logging.getLogger(__name__)
+
+
+def default_data() -> Path:
+    return platformdirs.user_data_path("gatepost")
 
 
 def host_zone() -> ZoneInfo | None:
@@ -45,7 +48,7 @@ def _host_zone_or_utc() -> ZoneInfo:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
-    data: Path = Field(default_factory=lambda: platformdirs.user_data_path("gatepost"))
+    data: Path = Field(default_factory=default_data)
     timezone: ZoneInfo = Field(default_factory=_host_zone_or_utc)
     memory: ByteSize | None = None
     model: str | None = None
@@ -61,25 +64,55 @@ class Settings(BaseSettings):
     picture_hosts: Annotated[tuple[str, ...], NoDecode] = ()
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
+    kernels: Literal["auto", "avx512", "avx2", "neon", "portable", "off"] = "auto"
+    cache: Path | None = None
     footage: Path | None = None
     log: Literal["debug", "info", "warning"] = "warning"
 
     @property
+    def database(self) -> str | None:
+        return self.database_url.get_secret_value() if self.database_url else None
+
+    @property
     def retention(self) -> Retention:
         return Retention(self.keep_days, self.keep_event_days, self.max_storage, self.min_free)
+
+    @field_validator("memory", "max_storage", "min_free", mode="before")
+    @classmethod
+    def _read_size(cls, typed: object) -> object:
+        # Pydantic reads as far as it can and drops the rest, so "1,500GB" would be one byte.
+        shape = r"\s*(\d{1,18}(?:\.\d+)?|\.\d+)\s*([kmgt]i?b|[kmgtb])?\s*"
+        if isinstance(typed, str) and not re.fullmatch(shape, typed, re.IGNORECASE):
+            raise ValueError(f"{typed!r} is not a size such as 500MB, 6GB or 1.5TB")
+        return typed
 
     @field_validator("memory", "max_storage", "min_free")
     @classmethod
     def _refuse_tiny(cls, size: ByteSize | None) -> ByteSize | None:
         # A "500" that was meant as gigabytes must not wipe the recordings.
         if size is not None and size < LEAST_SIZE:
-            raise ValueError(f"{size} bytes is under {LEAST_SIZE // 10**6}MB; give a unit, as in 50GB")
+            raise ValueError(f"{size:,} bytes is under {LEAST_SIZE // 10**6}MB; give a unit, as in 50GB")
         return size
 
-    @field_validator("log", mode="before")
+    @field_validator("keep_days", "keep_event_days", mode="before")
     @classmethod
-    def _ignore_case(cls, level: str) -> str:
-        return level.lower()
+    def _read_days(cls, typed: object) -> object:
+        if not isinstance(typed, str):
+            return typed
+        if not (found := re.fullmatch(r"\s*(\d*\.?\d+)\s*(?:d|days?)?\s*", typed, re.IGNORECASE)):
+            raise ValueError(f"{typed!r} is not a number of days, such as 14 or 0.5")
+        return float(found[1])
+
+    @field_validator("decode_share", mode="before")
+    @classmethod
+    def _read_percent(cls, typed: object) -> object:
+        found = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", typed) if isinstance(typed, str) else None
+        return float(found[1]) / 100 if found else typed
+
+    @field_validator("log", "kernels", "kv", mode="before")
+    @classmethod
+    def _ignore_case(cls, word: str) -> str:
+        return word.strip().lower()
 
     @field_validator("picture_hosts", mode="before")
     @classmethod
@@ -107,12 +140,12 @@ class Settings(BaseSettings):
         except ModelError as error:
             raise ValueError(str(error)) from error
 
-    @field_validator("data", "detector", "footage")
+    @field_validator("data", "detector", "cache", "footage")
     @classmethod
     def _make_absolute(cls, path: Path | None) -> Path | None:
         try:
             return path and path.expanduser().resolve()
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
             raise ValueError(f"{path}: {error}") from error
 
     @field_validator("timezone", mode="before")
@@ -131,12 +164,3 @@ class Settings(BaseSettings):
 
 class WorkerSettings(Settings):
     """Of a process that runs only the models, so that its plan keeps no room for cameras."""
-
-
-def load_settings() -> Settings:
-    try:
-        return Settings()
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = first["msg"].removeprefix("Value error, ")
-        raise CommandError(f"{PREFIX}{str(first['loc'][0]).upper()}: {cause}") from error

@@ -1,0 +1,1 @@
+"""Backs up a data folder to one file, and restores it."""

@@ -1,0 +1,113 @@
+"""`backup`, `restore` and `copy-store`."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gatepost.cli import common, terminal
+from gatepost.cli.common import Json
+from gatepost.errors import CommandError
+
+
+def backup(
+    file: Annotated[
+        Path, Argument(metavar="FILE", readable=False, help="The zip to write, or a folder for it.")
+    ] = Path(),
+    no_pictures: Annotated[bool, Option("--no-pictures", help="Leave out the events' files.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file of that name.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write the store, the settings and the events' pictures to one file."""
+    from gatepost.backups.making import back_up
+
+    settings, file = common.start(), file.absolute()
+    if file.is_dir():
+        file /= f"gatepost-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.zip"
+    if not file.parent.is_dir():
+        raise CommandError(f"{file.parent} is not a folder")
+    if file.exists() and not overwrite:
+        raise CommandError(f"{file} exists; --overwrite replaces it")
+    if file.exists() and file.resolve().parent == settings.data and file.suffix != ".zip":
+        raise CommandError(f"{file} is part of the data folder; choose another name")
+    made = back_up(settings, file, with_pictures=not no_pictures)
+    if as_json:
+        terminal.show_json(asdict(made))
+        return
+    contents = f"{', '.join(made.parts)} and {made.event_files:,} files of events"
+    terminal.show(terminal.line(f"Wrote {made.file} ({made.bytes / 1e6:,.1f} MB), with {contents}."))
+    terminal.show("It holds passwords and is not encrypted, so keep it private.")
+
+
+def restore(
+    file: Annotated[Path, Argument(metavar="FILE", readable=False, help="A backup, or a bare database.")],
+    replace: Annotated[bool, Option("--replace", help="Move the present store and settings aside.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Put a backup into the data folder."""
+    from gatepost.backups import restoring
+
+    done = restoring.restore(common.start(), file.absolute(), replace=replace)
+    _catch_up()
+    if as_json:
+        terminal.show_json(asdict(done))
+        return
+    terminal.show(
+        terminal.line(f"Restored {', '.join(done.parts)} and {done.event_files:,} files of events.")
+    )
+    if done.replaced:
+        terminal.show(terminal.line(f"What was there is in {done.replaced}"))
+
+
+def _catch_up() -> None:
+    """The footage may have moved on since the backup was made."""
+    from agent.errors import StoreError
+    from gatepost.connect import connect
+    from gatepost.service import ReindexRequest
+
+    try:
+        with connect(common.start(), write=True) as service:
+            done = service.call(ReindexRequest())
+    except StoreError as error:
+        terminal.warn(str(error))
+        return
+    for warning in done.warnings:
+        terminal.warn(warning)
+    if done.events_restored:
+        terminal.note(
+            f"{done.events_restored:,} events that the backup lacked were taken in from their files."
+        )
+
+
+def copy_store(
+    source: Annotated[
+        Path | None,
+        Option("--from", metavar="FILE", readable=False, help="A backup, in place of the folder's store."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy the SQLite store into an empty PostgreSQL database, and verify it."""
+    from contextlib import closing
+
+    from agent.errors import FolderBusy
+    from agent.store.database import DATABASE_NAME, postgres_at
+
+    settings = common.start()
+    if not settings.database:
+        raise CommandError("set GATEPOST_DATABASE_URL to the empty PostgreSQL database to copy into")
+    file = (source or settings.data / DATABASE_NAME).absolute()
+    with closing(postgres_at(settings.database, settings.data)) as server:
+        from agent.store.postgres.copying import copy_to_postgres
+
+        try:
+            counts = copy_to_postgres(file, server, lambda name: terminal.note(f"Copying {name}"))
+        except FolderBusy as error:
+            raise CommandError(f"{error}: stop gatepost serve, and any import, first") from error
+    if as_json:
+        terminal.show_json({"source": str(file), "target": server.name, "rows": counts})
+        return
+    total = f"{sum(counts.values()):,} rows, with {counts['events']:,} events,"
+    terminal.show(terminal.line(f"Copied {total} to {server.name}, and verified each."))
+    terminal.show(terminal.line(f"{file} is unchanged, and is not used while GATEPOST_DATABASE_URL is set."))

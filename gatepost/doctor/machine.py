@@ -1,0 +1,92 @@
+"""Examines the machine: its libraries, its kernels, its time and its disk."""
+
+import importlib
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import vlm_engine
+from gatepost.autostart.starter import ask
+from gatepost.doctor.check import Check
+from gatepost.errors import OPENCV_REMEDY, CommandError
+from gatepost.settings import Settings, host_zone
+
+GB = 10**9
+LOW_DISK = 5 * GB
+FULL_DISK = GB // 5
+CLOCK_SLACK = timedelta(minutes=5)
+REINSTALL = "Install Gatepost again, in a new virtual environment."
+
+
+def python(_: Settings) -> Iterator[Check]:
+    detail = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    if sys.platform == "darwin" and platform.machine() != "arm64":
+        yield Check("platform", "fault", detail, "On a Mac, use an arm64 Python on Apple Silicon.")
+    else:
+        yield Check("platform", "ok", detail)
+
+
+def kernels(_: Settings) -> Iterator[Check]:
+    for finding in vlm_engine.diagnose():
+        if finding.ok:
+            yield Check(finding.name, "ok", finding.detail)
+        elif finding.name == "backend":
+            yield Check(finding.name, "fault", finding.detail, REINSTALL)
+        elif finding.name == "Metal kernels":
+            yield Check(finding.name, "note", finding.detail, "Please report this line to the project.")
+        else:
+            remedy = "Unset GATEPOST_KERNELS if it is set; otherwise add a C compiler and reinstall."
+            yield Check(finding.name, "note", finding.detail, remedy)
+
+
+def opencv(_: Settings) -> Iterator[Check]:
+    try:
+        yield Check("OpenCV", "ok", importlib.import_module("cv2").__version__)
+    except ImportError as error:
+        yield Check("OpenCV", "fault", str(error), f"Run: {OPENCV_REMEDY}")
+
+
+def zone(settings: Settings) -> Iterator[Check]:
+    if "timezone" in settings.model_fields_set or host_zone():
+        yield Check("time zone", "ok", str(settings.timezone))
+    else:
+        remedy = "Set GATEPOST_TIMEZONE to a name such as Europe/London."
+        yield Check("time zone", "note", "UTC, because this machine names no zone", remedy)
+
+
+def clock(settings: Settings) -> Iterator[Check]:
+    """It asks no time server. A clock that was reset by a power cut is earlier than files that are here."""
+    now, remedy = datetime.now(UTC), "Have the system set its time automatically."
+    detail = f"{now.astimezone(settings.timezone):%a %Y-%m-%d %H:%M %Z}"
+    if sys.platform == "linux":
+        remedy = "Run: sudo timedatectl set-ntp true"
+    for file in (Path(__file__), *settings.data.glob("gatepost.db*"), *settings.data.glob("logs/*")):
+        if file.exists() and (at := datetime.fromtimestamp(file.stat().st_mtime, UTC)) > now + CLOCK_SLACK:
+            written = f"{at.astimezone(settings.timezone):%Y-%m-%d %H:%M}"
+            yield Check("clock", "fault", f"it says {detail}, but {file} was written at {written}", remedy)
+            return
+    if ask("timedatectl", "show", "--property=NTPSynchronized", "--value").stdout.strip() == "no":
+        yield Check(
+            "clock", "note", f"{detail}; no time server keeps it right, so footage's times drift", remedy
+        )
+    else:
+        yield Check("clock", "ok", detail)
+
+
+def data_folder(settings: Settings) -> Iterator[Check]:
+    data = settings.data
+    nearest = next(folder for folder in (data, *data.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise CommandError(f"{nearest} is not a folder that you can write to")
+    yield Check("data folder", "ok", f"{data}" if nearest == data else f"{data} (not made yet)")
+    free = shutil.disk_usage(nearest).free
+    detail = f"{free / GB:.1f} GB free"
+    if free >= LOW_DISK:
+        yield Check("disk", "ok", detail)
+    else:
+        remedy = "Free some space, or set GATEPOST_DATA to a folder on a larger disk."
+        yield Check("disk", "fault" if free < FULL_DISK else "note", detail, remedy)

@@ -1,0 +1,84 @@
+"""Joins the environment to the settings file. A variable goes before the file's line."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gatepost.errors import CommandError
+from gatepost.settings.file import FILE_NAME, SettingsFile, nearest_name
+from gatepost.settings.values import PREFIX, Settings, default_data
+
+PATHS = ("detector", "cache", "footage")
+
+log = logging.getLogger(__name__)
+
+
+def load_settings() -> Settings:
+    file, variables = SettingsFile(data_folder()), from_environment()
+    if other := file.look_alike():
+        log.warning("%s is not read. The settings file is named %s.", other, FILE_NAME)
+    for name in variables.keys() - Settings.model_fields.keys():
+        if near := nearest_name(name):
+            log.warning("%s is not a setting. Did you mean %s?", variable_of(name), variable_of(near))
+    values = from_file(file)
+    try:
+        return Settings(**{name: value for name, value in values.items() if name not in variables})
+    except ValidationError as error:
+        name, cause = next(iter(_causes(error).items()))
+        raise CommandError(f"{variable_of(name)}: {cause}") from None
+
+
+def data_folder() -> Path:
+    """It is known even when the file in it is wrong."""
+    try:
+        return Path(from_environment().get("data") or default_data()).expanduser().resolve()
+    except (RuntimeError, OSError) as error:
+        raise CommandError(f"GATEPOST_DATA: {error}") from error
+
+
+def from_environment() -> dict[str, str]:
+    ours = {key.upper(): value for key, value in os.environ.items() if key.upper().startswith(PREFIX)}
+    return {key.removeprefix(PREFIX).lower(): value for key, value in ours.items() if value}
+
+
+def from_file(file: SettingsFile) -> dict[str, Any]:
+    """Even a line that a variable overrides is checked, since a service starts without that variable."""
+    values = {}
+    for name, entry in file.entries().items():
+        is_relative = name in PATHS and not entry.value.startswith(("/", "~"))
+        values[name] = str(file.path.parent / entry.value) if is_relative else entry.value
+        if cause := fault_in(name, values[name]):
+            raise file.fault(entry.line, f"{name}: {cause}")
+    return values
+
+
+def fault_in(name: str, value: str) -> str | None:
+    given: dict[str, Any] = {"timezone": "UTC", name: value}
+    try:
+        Settings(**given)
+    except ValidationError as error:
+        return _causes(error).get(name)
+    return None
+
+
+def anchored(name: str, value: str) -> str:
+    """A path that was typed in a shell, in a form that means the same anywhere."""
+    is_path = name in PATHS or (name.endswith("model") and value.startswith("."))
+    return str(Path(value).absolute()) if is_path and not value.startswith("~") else value
+
+
+def variable_of(name: str) -> str:
+    return PREFIX + name.upper()
+
+
+def pass_to_engine(settings: Settings) -> None:
+    """`vlm_engine` is also a library, which reads these two from the environment."""
+    for name in settings.model_fields_set & {"cache", "kernels"}:
+        os.environ[variable_of(name)] = str(getattr(settings, name))
+
+
+def _causes(error: ValidationError) -> dict[str, str]:
+    return {str(each["loc"][0]): each["msg"].removeprefix("Value error, ") for each in error.errors()}
