@@ -52,7 +52,7 @@ class Destinations:
 
     def set_broker(self, url: str | None) -> None:
         if url is not None:
-            Broker.of(url)
+            Broker.of(url := checked_text(url, "address"))
         with self._site.database.write() as session:
             write_note(session, URL_NOTE, url)
             write_note(session, FAULT_NOTE, None)

@@ -116,3 +116,10 @@ def test_exports_are_bounded(admin, events, monkeypatch):
 def test_a_name_that_is_not_unicode_is_refused_like_any_other(admin):
     body = rb'{"cameras": ["\ud800", "b"]}'
     assert admin.post("/api/preferences/neighbours", content=body, headers=JSON).status_code in (400, 404)
+
+
+@pytest.mark.parametrize("url", [r"mqtt://\ud800", "mqtt://" + "a" * 2000], ids=["not unicode", "long"])
+def test_a_brokers_address_is_checked_like_any_other_text(admin, url):
+    assert (
+        admin.put("/api/notifications/mqtt", content=f'{{"url": "{url}"}}', headers=JSON).status_code == 400
+    )
