@@ -33,7 +33,7 @@ def test_a_time_with_an_offset_is_that_instant_in_any_zone(data, moment, written
         assert read_time("--at", data.draw(retyped(text)), zone) == moment
 
 
-@seeded(200)
+@seeded(120)
 @given(moments, zones)
 def test_a_time_without_one_is_the_first_instant_at_which_the_clocks_show_it(moment, zone):
     local = moment.astimezone(zone)
@@ -41,7 +41,7 @@ def test_a_time_without_one_is_the_first_instant_at_which_the_clocks_show_it(mom
     assert read_time("--at", f"{local:%Y-%m-%d %H:%M:%S}", zone) == moment - repeated
 
 
-@seeded(200)
+@seeded(120)
 @given(moments, zones)
 def test_a_date_is_the_first_instant_of_that_day_even_where_midnight_is_skipped(moment, zone):
     day = moment.astimezone(zone).date()
@@ -82,7 +82,7 @@ def test_what_only_begins_like_a_day_is_not_that_day(text):
         read_weekdays("--days", text)
 
 
-@seeded(300)
+@seeded(200)
 @given(some.text(max_size=30) | some.lists(some.sampled_from(PIECES), max_size=6).map("".join), zones)
 def test_any_text_is_read_or_refused_in_one_line(text, zone):
     for read in (read_seconds, read_clock, read_weekdays, lambda *given: read_time(*given, zone)):

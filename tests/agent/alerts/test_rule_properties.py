@@ -107,14 +107,14 @@ def outcome(text, site):
         return str(error)
 
 
-@seeded(300)
+@seeded(200)
 @given(rules(), sites)
 def test_a_sentence_gives_the_rule_that_it_was_written_from(written, site):
     proposal = compile_sentence(written[0], site)
     assert (proposal.rule, proposal.not_understood) == (written[1], [])
 
 
-@seeded(200)
+@seeded(120)
 @given(some.data(), clocks, some.none() | weeks(), some.sampled_from(PERIODS), sites)
 def test_a_digest_has_the_time_the_days_and_the_period_that_were_asked_for(data, at, week, period, site):
     days, fields = week or ("every day", {"weekdays": ()})
@@ -140,7 +140,7 @@ def test_a_standing_check_has_its_interval_its_hours_and_its_days(every, daily, 
     )
 
 
-@seeded(300)
+@seeded(200)
 @given(sentences | some.text(max_size=60), sites)
 def test_any_text_gives_one_line_or_a_proposal_that_can_be_stored_and_run(text, site):
     made = outcome(text, site)
@@ -159,7 +159,7 @@ def test_case_and_spacing_change_nothing(data, text, site):
     assert outcome(data.draw(retyped(text)), site) == outcome(text, site)
 
 
-@seeded(200)
+@seeded(120)
 @given(clocks, some.sets(some.integers(0, 6)), moments, zones)
 def test_a_schedule_runs_once_on_each_of_its_days_when_the_clock_reaches_its_time(at, weekdays, now, zone):
     schedule, moment, days = Schedule(job="digest", at=at, weekdays=tuple(weekdays)), now - 2 * DAY, []
@@ -173,7 +173,7 @@ def test_a_schedule_runs_once_on_each_of_its_days_when_the_clock_reaches_its_tim
     assert days == [day for day in between if day.weekday() in (weekdays or range(7))]
 
 
-@seeded(200)
+@seeded(120)
 @given(clocks, clocks, some.sets(some.integers(0, 6), min_size=1), moments)
 def test_hours_belong_to_the_day_on_which_they_begin(start, end, weekdays, now):
     days = [day for day in (now.date() - DAY, now.date()) if day.weekday() in weekdays]

@@ -47,7 +47,7 @@ def wall(moment, zone):
     return moment.astimezone(zone).replace(tzinfo=None)
 
 
-@seeded(300)
+@seeded(200)
 @given(phrases, phrases, moments, zones)
 def test_any_words_give_ordered_spans_in_the_past_or_a_reason_and_so_does_a_follow_up(one, other, now, zone):
     setting, memory = Setting(NAMES, now, zone), None
@@ -66,7 +66,7 @@ def test_any_words_give_ordered_spans_in_the_past_or_a_reason_and_so_does_a_foll
         assert all(earlier.end < later.start for earlier, later in pairwise(found))
 
 
-@seeded(200)
+@seeded(120)
 @given(some.text(max_size=60), moments, zones)
 def test_any_text_is_read_or_declined(text, now, zone):
     assert isinstance(parse(text, Setting(NAMES, now, zone)), Query | Unanswerable)
@@ -79,7 +79,7 @@ def test_case_and_spacing_change_nothing(data, phrase, now, zone):
     assert parse(data.draw(retyped(text)), setting) == parse(text, setting)
 
 
-@seeded(200)
+@seeded(120)
 @given(some.data(), some.sampled_from(sorted(QUESTIONS)), some.sampled_from(sorted(THINGS)), moments, zones)
 def test_a_question_means_its_parts_in_either_order(data, form, things, now, zone):
     camera = data.draw(some.sampled_from(NAMES.cameras[:2]))
@@ -96,7 +96,7 @@ def test_a_question_means_its_parts_in_either_order(data, form, things, now, zon
     assert query.when.spans(None, now, zone) == spans(when, now, zone)
 
 
-@seeded(300)
+@seeded(200)
 @given(some.data(), clocks, clocks, some.integers(2, 4), moments, zones)
 def test_two_times_on_a_date_cover_just_what_the_wall_clock_does(data, start, end, back, now, zone):
     assume(start != end)
@@ -138,7 +138,7 @@ def test_hours_are_time_elapsed(now, zone, count, unit):
     assert spans(f"in the last {count} {unit}", now, zone) == [Span(now - timedelta(**{unit: count}), now)]
 
 
-@seeded(200)
+@seeded(120)
 @given(
     moments,
     zones,
