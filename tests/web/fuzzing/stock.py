@@ -1,0 +1,90 @@
+"""Fills a store with some of everything, and says which values will find it."""
+
+from datetime import timedelta
+
+from agent.engines.book import NewEngine
+from agent.retention.policy import Retention
+from agent.retention.upkeep import Upkeep
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster
+from tests.agent.fakes import START, jpeg
+from tests.agent.live import write_segment
+from tests.gatepost.fakes import write_video
+from tests.mock_openai import ELSEWHERE
+from tests.web.conftest import PASSWORD, ZONE
+from tests.web.fuzzing.fence import CAMERA_URL, PICTURE_HOST
+
+RULE = "tell me if a person comes"
+PICTURE = {"type": "image_url", "image_url": {"url": f"http://{PICTURE_HOST}/a.jpg"}}
+
+
+def stock(agent, folder):
+    """Returns values by the name of their field: for any operation under "", and then for single ones."""
+    Roster(folder / "data").put(porch := CameraConfig(name="porch", url=CAMERA_URL))
+    Roster(folder / "data").put(CameraConfig(name="gate", url=CAMERA_URL))
+    (upkeep := Upkeep(agent._site, Retention(min_free_bytes=0))).run()
+    write_segment(folder / "data", 0, camera=porch)
+    upkeep.run()
+    video = write_video(folder / "yard.mp4", "red", "green", "blue")
+    first, second, _ = agent.analyze(video, camera="yard", start=START).events
+    agent.users.add("owner", PASSWORD, "admin")
+    guest = agent.users.add("guest", PASSWORD, "viewer")
+    agent.give_name("Sam", first.id)
+    agent.engines.put(NewEngine("far", ELSEWHERE, "big"))
+    with agent.uploads.receiving(upload := agent.uploads.new("a.mp4", None, None), 0):
+        pass
+    moments = {"start": START, "at": START, "end": START + timedelta(seconds=10)}
+    day = START.astimezone(ZONE).date().isoformat()
+    anywhere = {name: at.isoformat() for name, at in moments.items()} | {
+        "day": day,
+        "last_day": day,
+        "camera": "porch",
+        "cameras": ["porch", "gate"],
+        "url": CAMERA_URL,
+        "event_id": first.id,
+        "about": first.id,
+        "ids": [first.id],
+        "text": RULE,
+        "q": "red coat",
+        "name": "new",
+        "model": "default",
+        "password": PASSWORD,
+        "current": PASSWORD,
+        "enabled": True,
+        "rule_id": agent.rules.accept(agent.rules.propose("tell me if a dog comes")),
+        "schedule_id": agent.rules.accept(agent.rules.propose("send me a digest every day at 8")),
+        "destination_id": agent.destinations.add("json://hooks.invalid/a").id,
+        "parcel_id": agent.parcels.of_events([first.id], records=False).id,
+        "session_id": agent.keys.open_session(guest.id, "A browser").id,
+        "token_id": agent.keys.make_token("spare", "viewer").id,
+        "user_id": agent.users.add("spare", PASSWORD, "viewer").id,
+        "upload_id": upload.id,
+        "task": "ask",
+        "engine": "far",
+        "send_pictures": True,
+        "side": 192,
+        "code": "a guess",
+    }
+    question, far = {"text": "how many people came yesterday?"}, {"name": "far"}
+    return {
+        "": anywhere,
+        "POST /api/ask": question,
+        "POST /api/ask/stream": question,
+        "POST /ask": question,
+        "POST /api/alerts/mark": {"ids": [1], "state": "acknowledged"},
+        "POST /api/events/delete": {"ids": [second.id]},
+        "POST /api/exports": {"ids": [first.id]},
+        "DELETE /api/names": {"name": "Sam"},
+        "POST /api/login": {"name": "guest"},
+        "POST /api/cameras/pair": {"name": "phone"},
+        "POST /api/phone/pictures": {"": jpeg("red")},
+        "POST /api/uploads": {"": b"video"},
+        "POST /api/notifications": {"url": "json://hooks.invalid/b"},
+        "PUT /api/notifications/mqtt": {"url": "mqtt://broker.invalid"},
+        "POST /api/engines": {"url": ELSEWHERE},
+        "POST /api/engines/test": far,
+        "PATCH /api/engines/{name}": far,
+        "DELETE /api/engines/{name}": far,
+        "GET /v1/models/{model}": {"model": "smolvlm"},
+        "POST /v1/chat/completions": {"messages": [{"role": "user", "content": [PICTURE]}]},
+    }
