@@ -55,7 +55,7 @@ INLINE void multiply_words(Heads to, const uint32_t *words, int units, int lanes
 }
 
 #define FOR_COUNT(bits, count)                                                                               \
-    case (bits)*8 + (count):                                                                                 \
+    case (bits) * 8 + (count):                                                                               \
         multiply_words(to, words, units, lanes, book, factors, bits, count);                                 \
         break;
 #define FOR_WIDTH(bits) FOR_COUNT(bits, 1) FOR_COUNT(bits, 2) FOR_COUNT(bits, 3) FOR_COUNT(bits, 4)
