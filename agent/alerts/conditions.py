@@ -13,7 +13,7 @@ from agent.errors import AgentError, NotFound
 from agent.footage.cutting import clip_span
 from agent.footage.library import Library
 from agent.footage.pictures import masked_activity
-from agent.jobs.executor import Executor, Priority
+from agent.jobs.executor import Executor, NobodyThere, Priority
 from agent.looking.judge import CLEAR, CONFIRMED, UNSURE, Judge
 from agent.site import Site
 from agent.store.alert_tables import CaseRow, RuleRow
@@ -146,6 +146,8 @@ class Checker:
         except (ModelError, OSError, NotFound) as error:
             if isinstance(error, FileNotFoundError) and self._is_live(case_id):
                 return False  # Its pictures were replaced under us, and the next round reads the new ones.
+            if isinstance(error, NobodyThere) and not self._is_live(case_id):
+                return False  # Nobody waits for history, so it waits for a worker.
             log.warning("An alert goes out unconfirmed: %s", error)
             weights, is_complete = None, True
         if weights == {} and not is_complete:

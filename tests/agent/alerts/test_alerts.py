@@ -8,6 +8,7 @@ from agent.alerts.outages import Outages
 from agent.alerts.rule import Severity, is_within
 from agent.delivery.describing import describe_in_time
 from agent.delivery.outbox import MAX_ATTEMPTS
+from agent.jobs.executor import NobodyThere
 from camera.activity import Crossing, Picture, Stay
 from camera.box import Box
 from camera.layout import Area, Layout, Line
@@ -184,6 +185,17 @@ def test_imported_history_is_for_review_and_can_try_a_rule(watch, agent, video):
     trial = agent.rules.try_out(agent.rules.propose(IN_RED).rule, 7)
     assert (trial.event_ids, trial.verdicts) == ([3, 2, 1], {3: False, 2: False, 1: False})
     assert agent.rules.try_out(agent.rules.propose("any dog").rule, 7).event_ids == []
+
+
+def test_a_worded_rule_on_history_waits_for_a_worker(watch, site, agent, video):
+    watch.rule(IN_RED)
+    site.script = [activity(2, 7, "person", frames=["red"] * 3, crop="red")]
+    site.models.fail("choose", NobodyThere("no worker is running"))
+    agent.analyze(video)
+    assert watch.alerts == []
+    site.models.broken.clear()
+    watch.check()
+    assert [each.certainty for each in watch.alerts] == ["confirmed"]
 
 
 def test_a_camera_that_is_down_or_flapping_is_told_once_and_so_is_its_return(watch, site):
