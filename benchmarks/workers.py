@@ -8,18 +8,29 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from agent.imports.importer import ImportRequest
 from agent.store.tables import JobKind
 from benchmarks.hardware import report
-from benchmarks.rig import GATEPOST, wait_until
+from benchmarks.rig import GATEPOST, cpu_s, wait_until
 from gatepost.local import LocalService
 from gatepost.settings import load_settings
 from tests.broker import Broker
 
 LEAST_GAIN = 1.7
 CLIPS = ("car-park-cyclist-walker-cars.mp4", "overhead-four-cars.mp4")
+
+
+@dataclass(frozen=True)
+class Cleared:
+    seconds: float
+    cpu_s: float
+    """It tells workers that stood idle from cores that slow each other down."""
+    said: list[str]
 
 
 def main() -> int:
@@ -31,14 +42,15 @@ def main() -> int:
         sys.exit("This needs two cores, and videos or GATEPOST_FOOTAGE")
     with tempfile.TemporaryDirectory(prefix="gatepost-workers-") as name:
         num_jobs = make_backlog(Path(name) / "backlog", videos)
-        (one_s, said), (two_s, also_said) = (clear(Path(name), cores[:count]) for count in (1, 2))
+        one, two = (clear(Path(name), cores[:count]) for count in (1, 2))
     rows = {
-        "backlog": f"{num_jobs} jobs, of {len(said)} events",
-        "one": f"{one_s:.1f} s",
-        "two": f"{two_s:.1f} s: {one_s / two_s:.2f}x",
-        "descriptions": f"{sum(map(str.__eq__, said, also_said))} of {len(said)} are the same",
+        "backlog": f"{num_jobs} jobs, of {len(one.said)} events",
+        "one": f"{one.seconds:.1f} s, with {one.cpu_s:.1f} s of the worker's CPU",
+        "two": f"{two.seconds:.1f} s, with {two.cpu_s:.1f} s of theirs: {one.seconds / two.seconds:.2f}x",
+        "descriptions": f"{sum(map(str.__eq__, one.said, two.said))} of {len(one.said)} are the same",
     }
-    return report(rows, f"two clear it {LEAST_GAIN} times as fast as one", met=one_s >= LEAST_GAIN * two_s)
+    met = one.seconds >= LEAST_GAIN * two.seconds
+    return report(rows, f"two clear it {LEAST_GAIN} times as fast as one", met=met)
 
 
 def make_backlog(data: Path, videos: list[Path]) -> int:
@@ -49,25 +61,27 @@ def make_backlog(data: Path, videos: list[Path]) -> int:
         return service.agent.backlog().pending
 
 
-def clear(folder: Path, cores: list[int]) -> tuple[float, list[str]]:
+def clear(folder: Path, cores: list[int]) -> Cleared:
     """With new workers, so that nothing is cached. Their loading is not timed."""
     with Broker() as broker, ExitStack() as stack:
         data = shutil.copytree(folder / "backlog", folder / str(len(cores)))
         os.environ |= {"GATEPOST_DATA": str(data), "GATEPOST_BROKER_URL": broker.url}
+        workers = []
         for core in cores:
             command = ["taskset", "--cpu-list", str(core), *GATEPOST, "worker"]
             worker = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
             stack.callback(worker.terminate)
+            workers.append(psutil.Process(worker.pid))
             worker.stdout.readline() or sys.exit("A worker did not start")
         service = stack.enter_context(closing(LocalService(load_settings(), write=True)))
         wait_until(lambda: service.cluster.room_for_jobs() == len(cores), "the workers")
-        agent, began = service.agent, time.perf_counter()
+        agent, began, began_cpu_s = service.agent, time.perf_counter(), cpu_s(workers)
         with agent.working_in_background():
             wait_until(lambda: not agent.backlog().pending, "the backlog to clear", 3600, 0.5)
-            seconds = time.perf_counter() - began
+            seconds, used_s = time.perf_counter() - began, cpu_s(workers) - began_cpu_s
         if agent.backlog().failed:
             sys.exit(agent.backlog().last_error)
-        return seconds, [event.description for event in agent.events()]
+        return Cleared(seconds, used_s, [event.description for event in agent.events()])
 
 
 if __name__ == "__main__":

@@ -44,6 +44,8 @@ class Roll:
     def __init__(self, url: str) -> None:
         self._app, self._look = make_app(url), Look()
         self._starting, self._stop = threading.Lock(), threading.Event()
+        # It is kept, since opening one with TLS takes a tenth of a second of CPU.
+        self._connection: Any = None
 
     def latest(self) -> Look:
         with self._starting:
@@ -58,12 +60,19 @@ class Roll:
     def _keep_calling(self) -> None:
         while not self._stop.wait(LOOK_EVERY_S):
             self._call()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            connection.collect()
 
     def _call(self) -> None:
         before = self._look
         try:
             present, waiting = self._ask()
         except Exception as error:  # noqa: BLE001 - Whatever is wrong, the next call may be answered.
+            self._hang_up()
             cause = error if isinstance(error, BROKER_ERRORS) else type(error).__name__
             self._look = Look(before.number + 1, fault=f"the broker cannot be used: {cause}")
         else:
@@ -78,10 +87,10 @@ class Roll:
         # The queues go first, so that a task that is taken meanwhile is seen in one place or the other.
         waiting = {name: set(queued(self._app, name)) for name in QUEUES}
         self._app.control.mailbox.unclaimed.clear()  # Celery would keep every late reply for ever.
-        with self._app.connection_for_write() as connection:
-            replies = self._app.control.broadcast(
-                STATUS_COMMAND, reply=True, timeout=ANSWER_WITHIN_S, connection=connection
-            )
+        self._connection = self._connection or self._app.connection_for_write()
+        replies = self._app.control.broadcast(
+            STATUS_COMMAND, reply=True, timeout=ANSWER_WITHIN_S, connection=self._connection
+        )
         return _present([pair for reply in replies for pair in reply.items()]), waiting
 
 
