@@ -16,7 +16,7 @@ PYTHON ?= $(shell for name in python3.13 python3.12 python3.11 python3 python; d
 	&& echo $$name && break; done)
 NO_PYTHON := Gatepost needs Python 3.11 or later with its venv module. Install it, or name it: make PYTHON=/path/to/python
 
-.PHONY: help setup demo test lint bench bench-memory bench-live bench-workers
+.PHONY: help setup demo test lint bench bench-memory bench-live bench-workers soak
 
 help:
 	@echo "make demo        analyse a sample (or VIDEO=path), ask about it, and open the dashboard"
@@ -26,6 +26,7 @@ help:
 	@echo "make bench-memory  the same for TurboQuant and streamed experts; takes 40 minutes, and 24 GB of disk"
 	@echo "make bench-live  the same for live cameras; takes 30 minutes, and needs mediamtx and ffmpeg"
 	@echo "make bench-workers  one Celery worker against two; needs Linux and redis-server"
+	@echo "make soak        half an hour of live cameras, traffic and faults; needs Linux, mediamtx and ffmpeg"
 	@echo "make setup       only install, into $(VENV)"
 
 setup: $(READY)
@@ -43,16 +44,19 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy looks asking dashboard batching; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy looks asking dashboard batching startup; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-memory: $(READY)
 	@status=0; for name in kv kv_recall eviction $${LLAMA_CPP:+streaming} huge; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-live: $(READY)
-	@status=0; for name in memory idle latency alerts replay kills soak; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in memory idle latency alerts replay kills many_cameras; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-workers: $(READY)
 	$(BIN)/python -m benchmarks.workers
+
+soak: $(READY)
+	$(BIN)/python -m benchmarks.soak
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv $(VENV)

@@ -27,6 +27,7 @@ class Site:
     def __init__(self, reader: LocalService, rtsp: RtspServer) -> None:
         self.data, self.agent, self.rtsp = reader.settings.data, reader.agent, rtsp
         self.server: subprocess.Popen[str] | None = None
+        self.url = ""
         self._environment = os.environ | {"GATEPOST_DATA": str(self.data)}
 
     def add_camera(self, name: str, url: str) -> None:
@@ -49,7 +50,7 @@ class Site:
             process_group=0,
         )
         with self.server.stdout as output:
-            json.loads(output.readline() or sys.exit("gatepost serve did not start"))
+            self.url = json.loads(output.readline() or sys.exit("gatepost serve did not start"))["url"]
 
     def stop(self) -> None:
         if self.server and self.server.poll() is None:
@@ -83,12 +84,12 @@ class Site:
 
 
 @contextmanager
-def new_site() -> Iterator[Site]:
+def new_site(within: Path | None = None) -> Iterator[Site]:
     # serve has a process group of its own, and would outlive a benchmark that was simply ended.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped"))
     with tempfile.TemporaryDirectory(prefix="gatepost-bench-") as folder:
-        settings = load_settings().model_copy(update={"data": Path(folder) / "data"})
-        with RtspServer(Path(folder) / "rtsp") as rtsp, closing(LocalService(settings)) as reader:
+        os.environ["GATEPOST_DATA"] = str((within or Path(folder)) / "data")
+        with RtspServer(Path(folder) / "rtsp") as rtsp, closing(LocalService(load_settings())) as reader:
             site = Site(reader, rtsp)
             try:
                 yield site
@@ -108,3 +109,7 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 300,
 def memory_mb(process: psutil.Process) -> float:
     """Only Linux has PSS."""
     return (process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss) / 1e6
+
+
+def cpu_s(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)

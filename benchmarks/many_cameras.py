@@ -8,11 +8,10 @@ from itertools import pairwise
 from statistics import median
 
 import av
-import psutil
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.rig import Site, memory_mb, new_site, wait_until
+from benchmarks.rig import Site, cpu_s, memory_mb, new_site, wait_until
 from camera.names import camera_key
 from camera.recording.segments import segment_paths, start_of
 
@@ -69,21 +68,17 @@ def main() -> int:
 def sample(site: Site, seconds: float) -> tuple[list[float], float]:
     """Memory every few seconds, and the mean number of cores in use."""
     processes = list(site.processes().values())
-    began, cpu_s, sums_mb = time.monotonic(), _cpu_s(processes), []
+    began, began_cpu_s, sums_mb = time.monotonic(), cpu_s(processes), []
     while time.monotonic() - began < seconds:
         time.sleep(SAMPLE_S)
         sums_mb.append(sum(map(memory_mb, processes)))
-    return sums_mb, (_cpu_s(processes) - cpu_s) / (time.monotonic() - began)
+    return sums_mb, (cpu_s(processes) - began_cpu_s) / (time.monotonic() - began)
 
 
 def later_thirds(sums_mb: list[float]) -> tuple[float, float]:
     """Their medians. The first third is left out, since the models load as the first events come."""
     third = max(len(sums_mb) // 3, 1)
     return median(sums_mb[-2 * third : -third] or sums_mb), median(sums_mb[-third:])
-
-
-def _cpu_s(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def longest_step_s(site: Site, camera: str, start_s: float, end_s: float) -> float:
