@@ -15,7 +15,7 @@ from benchmarks import scenes
 from benchmarks.hardware import report
 from benchmarks.rig import Site, new_site, wait_until
 from benchmarks.sender import Sender
-from gatepost.alert_requests import RunRequest
+from gatepost.requests.alerts import RunRequest
 from tests.receiver import Receiver
 
 TARGET_S, GIVE_UP_S = 6.0, 11.0

@@ -17,7 +17,7 @@ from benchmarks import scenes
 from benchmarks.hardware import report
 from benchmarks.rig import Site, new_site, wait_until
 from benchmarks.sender import Sender
-from gatepost.service import GenerateRequest
+from gatepost.requests.models import GenerateRequest
 
 TARGET_S = 3.0
 GIVE_UP_S = 9.0

@@ -16,7 +16,7 @@ import psutil
 from gatepost.control.address import find_listener
 from gatepost.control.client import RemoteService
 from gatepost.local import LocalService
-from gatepost.service import ChildrenRequest, ChildStatus
+from gatepost.requests.processes import ChildrenRequest, ChildStatus
 from gatepost.settings import load_settings
 from tests.rtsp import RtspServer
 

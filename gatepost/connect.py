@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.errors import FolderBusy
 from gatepost.control.address import find_listener
 from gatepost.local import LocalService
-from gatepost.service import Service
+from gatepost.requests.base import Service
 from gatepost.settings import Settings
 
 RETRY_S = 0.25

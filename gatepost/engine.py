@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from agent.errors import BadInput
 from agent.jobs.executor import Executor, Priority
 from gatepost.models import Models
-from gatepost.service import (
+from gatepost.requests.models import (
     ChooseRequest,
     Chosen,
     Decision,

@@ -12,7 +12,9 @@ from agent.results import Analysis, Look
 from gatepost import models
 from gatepost.engine import EngineHost, LocalEngine
 from gatepost.errors import CommandError
-from gatepost.service import AnalyzeRequest, ChildStatus, LookRequest, OnProgress, Request, Result
+from gatepost.requests.base import OnProgress, Request, Result
+from gatepost.requests.footage import AnalyzeRequest, LookRequest
+from gatepost.requests.processes import ChildStatus
 from gatepost.serving.priority import lower_thread_priority
 from gatepost.settings import Settings
 

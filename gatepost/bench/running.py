@@ -23,7 +23,7 @@ from gatepost.bench.trial import Programme, run_trial, try_built_in
 from gatepost.control.address import find_listener
 from gatepost.errors import CommandError
 from gatepost.remotes import open_remote
-from gatepost.service import ModelChoice
+from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import line_up, size_up
 from gatepost.sizing.plan import read_site

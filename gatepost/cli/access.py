@@ -29,7 +29,7 @@ Role = Annotated[
 @users.command()
 def add(name: Name, role: Role = "admin", as_json: Json = False) -> None:
     """Add a user. The password is asked for, or read from stdin."""
-    from gatepost.access_requests import AddUserRequest
+    from gatepost.requests.access import AddUserRequest
 
     _tell("Added", call(AddUserRequest(name=_read(name), password=_new_password(), role=role)), as_json)
 
@@ -49,7 +49,7 @@ def list_users(as_json: Json = False) -> None:
 @users.command()
 def reset(name: Name, as_json: Json = False) -> None:
     """Set a new password for a user, and end their sessions."""
-    from gatepost.access_requests import ResetPasswordRequest
+    from gatepost.requests.access import ResetPasswordRequest
 
     with reading() as agent:
         name = agent.users.named(_read(name)).name
@@ -59,7 +59,7 @@ def reset(name: Name, as_json: Json = False) -> None:
 @users.command()
 def remove(name: Name, as_json: Json = False) -> None:
     """Remove a user, and end their sessions."""
-    from gatepost.access_requests import RemoveUserRequest
+    from gatepost.requests.access import RemoveUserRequest
 
     _tell("Removed", call(RemoveUserRequest(name=_read(name))), as_json)
 
@@ -67,7 +67,7 @@ def remove(name: Name, as_json: Json = False) -> None:
 @tokens.command()
 def create(name: Name, role: Role = "admin", as_json: Json = False) -> None:
     """Make a token, to send as Authorization: Bearer. It is shown this once."""
-    from gatepost.access_requests import MakeTokenRequest
+    from gatepost.requests.access import MakeTokenRequest
 
     made = call(MakeTokenRequest(name=_read(name), role=role))
     terminal.show_json(made.model_dump(mode="json")) if as_json else terminal.show_text(made.token)
@@ -92,7 +92,7 @@ def list_tokens(as_json: Json = False) -> None:
 @tokens.command()
 def revoke(token_id: Id, as_json: Json = False) -> None:
     """Shut a token out, at once."""
-    from gatepost.access_requests import RevokeTokenRequest
+    from gatepost.requests.access import RevokeTokenRequest
 
     call(RevokeTokenRequest(token_id=token_id))
     list_tokens(as_json)

@@ -14,7 +14,8 @@ from gatepost.cli import terminal
 from gatepost.cli.progress import showing_progress
 from gatepost.control.address import NAME as SOCKET_NAME
 from gatepost.errors import BAD_INPUT, explain
-from gatepost.service import AnalyzeOptions, AnalyzeRequest, Service
+from gatepost.requests.base import Service
+from gatepost.requests.footage import AnalyzeOptions, AnalyzeRequest
 
 log = logging.getLogger(__name__)
 

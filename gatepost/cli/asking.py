@@ -43,7 +43,7 @@ def search(
     """Find the moments that best match some words, an event or a picture."""
     from gatepost.cli import inputs, listing
     from gatepost.connect import connect
-    from gatepost.service import SearchRequest
+    from gatepost.requests.footage import SearchRequest
 
     settings = common.start()
     if [text, like, image].count(None) != 2:
@@ -89,7 +89,7 @@ def ask(
     """Ask about the footage, in plain words."""
     from gatepost.cli import inputs
     from gatepost.connect import connect
-    from gatepost.service import AskRequest
+    from gatepost.requests.footage import AskRequest
 
     settings = common.start()
     request = AskRequest(
@@ -114,7 +114,7 @@ def look(
     """Answer a yes/no question about one frame."""
     from gatepost.cli import inputs
     from gatepost.connect import connect
-    from gatepost.service import LookRequest
+    from gatepost.requests.footage import LookRequest
 
     settings = common.start()
     if not 0 <= at < math.inf:
@@ -162,7 +162,7 @@ def list_names(as_json: Json = False) -> None:
 def _change(name: str, event_id: int | None, track: int | None, as_json: bool) -> None:
     from gatepost.cli import inputs
     from gatepost.connect import connect
-    from gatepost.service import NameRequest
+    from gatepost.requests.footage import NameRequest
 
     settings = common.start()
     request = NameRequest(name=inputs.read_text("The name", name), event_id=event_id, track=track)

@@ -67,7 +67,7 @@ def analyze(
     from gatepost.cli import inputs, listing
     from gatepost.cli.analysis import analyze_all
     from gatepost.connect import connect
-    from gatepost.service import AnalyzeOptions
+    from gatepost.requests.footage import AnalyzeOptions
 
     settings = common.start()
     options = AnalyzeOptions(

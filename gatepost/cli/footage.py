@@ -58,7 +58,7 @@ def protect(
 ) -> None:
     """Keep an event and its footage for good."""
     from gatepost.connect import connect
-    from gatepost.service import ProtectRequest
+    from gatepost.requests.footage import ProtectRequest
 
     with connect(common.start(), write=True) as service:
         changed = service.call(ProtectRequest(event_id=event, on=not off))
@@ -98,7 +98,7 @@ def reindex(
 ) -> None:
     """Rebuild the database's list of footage and events from the files."""
     from gatepost.connect import connect
-    from gatepost.service import ReindexRequest
+    from gatepost.requests.footage import ReindexRequest
 
     with connect(common.start(), write=True) as service:
         done = service.call(ReindexRequest(forget_missing=forget_missing))

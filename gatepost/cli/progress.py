@@ -9,7 +9,7 @@ from rich.table import Column
 
 from agent.results import Progress
 from gatepost.cli import terminal
-from gatepost.service import OnProgress
+from gatepost.requests.base import OnProgress
 
 STAGES = {"watch": "watching", "embed": "indexing", "describe": "describing"}
 LINE_EVERY_S = 10

@@ -12,7 +12,7 @@ from gatepost.cli import listing, terminal
 from gatepost.cli.analysis import analyze_all
 from gatepost.connect import connect
 from gatepost.demo.sample import SIX_VISITORS, choose_sample
-from gatepost.service import AnalyzeOptions, AskRequest
+from gatepost.requests.footage import AnalyzeOptions, AskRequest
 from gatepost.settings import Settings
 from vlm_engine.hub import cache_folder
 from web.wording import plural

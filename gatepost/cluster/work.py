@@ -13,7 +13,7 @@ from camera.detection import Detection
 from camera.labels import Label
 from camera.pictures import Rgb
 from gatepost.models import Models
-from gatepost.service import Message
+from gatepost.requests.base import Message
 from vlm_engine import Choice, Generation, Question
 from vlm_engine.pictures import FORMATS, Pictures
 

@@ -6,7 +6,7 @@ import httpx
 
 from gatepost.control.replies import Reply
 from gatepost.errors import FAILED, CommandError
-from gatepost.service import OnProgress, Request, Result
+from gatepost.requests.base import OnProgress, Request, Result
 
 SILENCE_S = 120
 """A working `serve` sends several lines a second, so this much silence means that it is stuck."""

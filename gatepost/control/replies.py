@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from agent.errors import BadInput
 from agent.results import Progress
 from gatepost.errors import CommandError, explain
-from gatepost.service import Result
+from gatepost.requests.base import Result
 
 
 class Failure(BaseModel):

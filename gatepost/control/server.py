@@ -13,11 +13,11 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from agent.results import Progress
-from gatepost.access_requests import ACCESS_REQUESTS
-from gatepost.alert_requests import ALERT_REQUESTS
 from gatepost.control.replies import Failure, Reply
 from gatepost.errors import FAILED, CommandError
-from gatepost.service import REQUESTS, AnalyzeRequest, OnProgress, Service
+from gatepost.requests.base import OnProgress, Service
+from gatepost.requests.footage import AnalyzeRequest
+from gatepost.requests.kinds import KINDS
 from web.app import NO_TELEMETRY
 
 REPORT_EVERY_S = 0.2
@@ -70,13 +70,12 @@ def create_control_app(
 ) -> FastAPI:
     """Imports have a thread to themselves, because it gives up its priority for good."""
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
-    kinds = {kind.__name__: kind for kind in (*REQUESTS, *ALERT_REQUESTS, *ACCESS_REQUESTS)}
 
     @app.post("/{name}")
     async def respond(name: str, http: Request) -> StreamingResponse:
-        if name not in kinds:
+        if name not in KINDS:
             raise HTTPException(404)
-        request: Any = kinds[name].model_validate_json(await http.body())
+        request: Any = KINDS[name].model_validate_json(await http.body())
         call = Call(lambda on_progress: service.call(request, on_progress), stopping)
         replies = call.replies(import_thread if isinstance(request, AnalyzeRequest) else threads)
         return StreamingResponse(replies, media_type="application/x-ndjson")

@@ -10,7 +10,7 @@ from gatepost.control.address import find_listener
 from gatepost.doctor.check import Check
 from gatepost.errors import CommandError
 from gatepost.remotes import needs_local_model
-from gatepost.service import ModelChoice, ModelInUseRequest
+from gatepost.requests.models import ModelChoice, ModelInUseRequest
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import Lineup, is_slow, size_up
 from gatepost.sizing.plan import Site, owners_large_model, owners_model, read_site

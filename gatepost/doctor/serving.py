@@ -6,7 +6,7 @@ from camera.live.roster import Roster
 from gatepost import autostart
 from gatepost.control.address import find_listener
 from gatepost.doctor.check import Check
-from gatepost.service import ChildrenRequest, ChildStatus
+from gatepost.requests.processes import ChildrenRequest, ChildStatus
 from gatepost.settings import Settings
 
 

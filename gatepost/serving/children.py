@@ -13,7 +13,7 @@ from camera.live.reports import Report
 from camera.live.roster import Roster, RosterError
 from camera.names import camera_key
 from gatepost import models
-from gatepost.service import ChildStatus
+from gatepost.requests.processes import ChildStatus
 from gatepost.serving.child import SendReport
 from gatepost.serving.engine import EngineWork, RelayedEngine
 from gatepost.serving.perception import PerceptionWork

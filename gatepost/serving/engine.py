@@ -13,7 +13,7 @@ from agent.jobs.executor import Embeddings, Executor
 from gatepost.engine import TEND_EVERY_S, LocalEngine, Writing
 from gatepost.errors import FAILED, CommandError
 from gatepost.models import Models
-from gatepost.service import ChooseRequest, Chosen, Generated, GenerateRequest, ModelStatuses
+from gatepost.requests.models import ChooseRequest, Chosen, Generated, GenerateRequest, ModelStatuses
 from gatepost.serving.child import SendReport
 from gatepost.serving.overview import Overview
 from gatepost.serving.priority import lower_process_priority

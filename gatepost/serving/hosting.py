@@ -15,7 +15,7 @@ from agent.service import Agent
 from camera.recording.relay import relay
 from camera.sources.errors import SourceError
 from camera.sources.jpegs import Jpeg
-from gatepost.service import ChildStatus
+from gatepost.requests.processes import ChildStatus
 from gatepost.serving.children import Children
 from gatepost.serving.engine import EngineWork
 from gatepost.serving.recorder import RecorderWork

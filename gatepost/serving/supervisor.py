@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from camera.live.reports import Report
-from gatepost.service import ChildStatus
+from gatepost.requests.processes import ChildStatus
 from gatepost.serving.child import SendReport, Work
 from gatepost.serving.link import Answer, Begin, Call, Crashed, Link, Logged
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from gatepost.service import ModelChoice
+from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.budget import MB
 from gatepost.sizing.plan import (

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from camera.live.data_folder import make_private
+from camera.live.data_folder import make_private, replace_privately
 from gatepost.errors import FAILED, CommandError
 
 FILE_NAME = "model.txt"
@@ -28,18 +28,12 @@ def chosen_at(data: Path) -> tuple[int | None, ...]:
 
 
 def choose_model(data: Path, model: str | None, *, is_large: bool = False) -> None:
-    """Readers need no lock, because the file is only ever replaced whole."""
     path = data / (LARGE_FILE_NAME if is_large else FILE_NAME)
     try:
         if model is None:
             path.unlink(missing_ok=True)
             return
         make_private(data)
-        draft = path.with_suffix(f".{os.getpid()}.new")
-        with draft.open("wb") as file:
-            file.write(os.fsencode(model) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        replace_privately(path, os.fsencode(model) + b"\n")
     except OSError as error:
         raise CommandError(f"cannot write {path}: {error.strerror}", FAILED) from error

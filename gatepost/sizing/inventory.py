@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gatepost.control.address import find_listener
 from gatepost.remotes import needs_local_model
-from gatepost.service import ModelChoice
+from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import line_up, size_up
 from gatepost.sizing.plan import owners_choice, owners_large_model, owners_model, read_site

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from camera.live.roster import Roster, RosterError
-from gatepost.service import ModelChoice
+from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings, WorkerSettings
 from gatepost.sizing.budget import GB, LEAST_CAMERAS, MB, Budget, divide
 from gatepost.sizing.choice import chosen_model

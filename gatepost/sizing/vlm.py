@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from agent.jobs.executor import Priority
-from gatepost.service import ModelChoice
+from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import Lineup, line_up, size_up
 from gatepost.sizing.choice import chosen_at

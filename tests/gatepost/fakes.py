@@ -81,7 +81,7 @@ class ColourExecutor:
             while Path(slow).exists():
                 time.sleep(0.05)
         if "FAKE_SLOW_ANSWERS" in os.environ:
-            with open(f"{slow}-answered", "a") as answered:
+            with Path(f"{slow}-answered").open("a") as answered:
                 print(prompt, file=answered)
         if prompt == os.environ.get("FAKE_POISON"):
             os._exit(9)

@@ -59,8 +59,8 @@ def neighbours(
     as_json: Json = False,
 ) -> None:
     """Say that a visitor passes from one camera to another, and so needs one alert."""
-    from gatepost.alert_requests import NeighboursRequest
     from gatepost.cli import inputs
+    from gatepost.requests.alerts import NeighboursRequest
 
     first, second = (inputs.read_text("A camera's name", each) for each in cameras)
     pairs = call(NeighboursRequest(cameras=(first, second), on=not off)).neighbours
@@ -75,7 +75,7 @@ def mode(
     as_json: Json = False,
 ) -> None:
     """Show or set whether anyone is at home, which rules can depend on."""
-    from gatepost.alert_requests import PreferRequest
+    from gatepost.requests.alerts import PreferRequest
 
     if to:
         call(PreferRequest(changes={"mode": to}))
@@ -85,7 +85,7 @@ def mode(
 
 
 def _mark(ids: list[int], state: Mark, as_json: bool) -> None:
-    from gatepost.alert_requests import MarkRequest
+    from gatepost.requests.alerts import MarkRequest
 
     _show(call(MarkRequest(ids=tuple(ids), state=state)).alerts, as_json)
 

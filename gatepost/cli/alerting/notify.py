@@ -28,8 +28,8 @@ def add(
 ) -> None:
     """Send alerts to ntfy, Telegram, Slack, Discord, email, a webhook or any other service of Apprise's."""
     from agent.alerts.rule import Severity
-    from gatepost.alert_requests import AddDestinationRequest
     from gatepost.cli import inputs
+    from gatepost.requests.alerts import AddDestinationRequest
 
     url = inputs.read_text("The address", url)
     added = call(AddDestinationRequest(url=url, least_severity=Severity(least), digests=not no_digests))
@@ -72,7 +72,7 @@ def show(as_json: Json = False) -> None:
 @app.command()
 def remove(destination_id: Id, as_json: Json = False) -> None:
     """Remove a destination, and what was waiting for it."""
-    from gatepost.alert_requests import RemoveDestinationRequest
+    from gatepost.requests.alerts import RemoveDestinationRequest
 
     call(RemoveDestinationRequest(destination_id=destination_id))
     show(as_json)
@@ -133,15 +133,15 @@ def link(url: Annotated[str, Argument(metavar="URL|off")], as_json: Json = False
 @app.command()
 def mqtt(url: Annotated[str, Argument(metavar="URL|off")], as_json: Json = False) -> None:
     """Publish to a broker, such as mqtt://user:password@host, with Home Assistant's discovery."""
-    from gatepost.alert_requests import BrokerRequest
     from gatepost.cli import inputs
+    from gatepost.requests.alerts import BrokerRequest
 
     call(BrokerRequest(url=None if url == OFF else inputs.read_text("The address", url)))
     show(as_json)
 
 
 def _prefer(changes: dict[str, Any], as_json: bool) -> None:
-    from gatepost.alert_requests import PreferRequest
+    from gatepost.requests.alerts import PreferRequest
 
     call(PreferRequest(changes=changes))
     show(as_json)

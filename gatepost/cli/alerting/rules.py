@@ -31,7 +31,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Show what a sentence is taken to mean, and save it as a rule or a schedule."""
-    from gatepost.alert_requests import AcceptRequest
+    from gatepost.requests.alerts import AcceptRequest
 
     proposal = _propose(text, severity, cooldown)
     for line in proposal.understood:
@@ -56,7 +56,7 @@ def try_out(
     as_json: Json = False,
 ) -> None:
     """Show which past events a rule would have matched. Nothing is saved."""
-    from gatepost.alert_requests import TrialRequest
+    from gatepost.requests.alerts import TrialRequest
 
     if (proposal := _propose(text, None, None)).rule is None:
         raise CommandError("That is a schedule, which looks at live pictures and not at past events")
@@ -112,7 +112,7 @@ def _propose(text: str, severity: str | None, cooldown: str | None) -> Proposal:
 
 
 def _change(rule_id: int, enabled: bool | None, as_json: bool) -> None:
-    from gatepost.alert_requests import RuleRequest
+    from gatepost.requests.alerts import RuleRequest
 
     _show(call(RuleRequest(rule_id=rule_id, enabled=enabled)).rules, as_json)
 

@@ -37,8 +37,8 @@ def change(
     as_json: Json = False,
 ) -> None:
     """Change when a schedule runs."""
-    from gatepost.alert_requests import ScheduleRequest
     from gatepost.cli import inputs
+    from gatepost.requests.alerts import ScheduleRequest
 
     request = ScheduleRequest(
         schedule_id=schedule_id,
@@ -53,7 +53,7 @@ def change(
 @app.command()
 def run(schedule_id: Id, as_json: Json = False) -> None:
     """Run a schedule now. Any message is sent by serve."""
-    from gatepost.alert_requests import RunRequest
+    from gatepost.requests.alerts import RunRequest
 
     made = call(RunRequest(schedule_id=schedule_id))
     terminal.show_json(made.model_dump(mode="json")) if as_json else terminal.show_text(made.summary)
@@ -79,7 +79,7 @@ def history(schedule_id: Id, as_json: Json = False) -> None:
 @app.command()
 def remove(schedule_id: Id, as_json: Json = False) -> None:
     """Remove a schedule, and its history."""
-    from gatepost.alert_requests import ScheduleRequest
+    from gatepost.requests.alerts import ScheduleRequest
 
     _show(call(ScheduleRequest(schedule_id=schedule_id, remove=True)).schedules, as_json)
 

@@ -12,7 +12,7 @@ from gatepost.cli import common
 
 if TYPE_CHECKING:
     from agent.service import Agent
-    from gatepost.service import Request, Result
+    from gatepost.requests.base import Request, Result
 
 MAX_ID = 2**63 - 1
 Id = Annotated[int, Argument(metavar="ID", min=1, max=MAX_ID)]

@@ -112,7 +112,7 @@ def status(as_json: Json = False) -> None:
     """Show the models that serve has loaded, and their caches."""
     from gatepost.cli.models.running import describe_use
     from gatepost.connect import connect
-    from gatepost.service import ModelStatusRequest
+    from gatepost.requests.models import ModelStatusRequest
 
     with connect(common.start()) as service:
         found = service.call(ModelStatusRequest())

@@ -15,7 +15,7 @@ from gatepost.errors import CommandError
 
 if TYPE_CHECKING:
     from agent.results import Progress
-    from gatepost.service import ExpertFigures, ModelChoice
+    from gatepost.requests.models import ExpertFigures, ModelChoice
 
 LEAST_COVERAGE = 0.2
 
@@ -49,7 +49,7 @@ def generate(
     """Run the vision-language model on a prompt."""
     from gatepost.cli import inputs
     from gatepost.connect import connect
-    from gatepost.service import GenerateRequest
+    from gatepost.requests.models import GenerateRequest
 
     settings = common.start()
     request = GenerateRequest(
@@ -95,7 +95,7 @@ def choose(
     from agent.limits import checked_text
     from gatepost.cli import inputs
     from gatepost.connect import connect
-    from gatepost.service import ChooseRequest
+    from gatepost.requests.models import ChooseRequest
 
     settings = common.start()
     request = ChooseRequest(
@@ -128,7 +128,7 @@ def read_choice(
     model: str | None, bits: int | None, draft: str | None, kv: str | None, expert_cache_mb: int | None
 ) -> ModelChoice:
     from gatepost.cli import inputs
-    from gatepost.service import ModelChoice
+    from gatepost.requests.models import ModelChoice
     from vlm_engine import ModelError
     from vlm_engine.options import WEIGHT_BITS, checked_kv
 

@@ -65,7 +65,7 @@ def _catch_up() -> None:
     """The footage may have moved on since the backup was made."""
     from agent.errors import StoreError
     from gatepost.connect import connect
-    from gatepost.service import ReindexRequest
+    from gatepost.requests.footage import ReindexRequest
 
     try:
         with connect(common.start(), write=True) as service:

@@ -37,9 +37,10 @@ def install(
     listening = Listening(host, port, tuple(name or ()), tls, tls_cert, tls_key)
     if only_print:
         text = starter.render(installing.job_for(settings, listening))
-        terminal.show_json({"file": str(starter.file), "text": text}) if as_json else terminal.show_piece(
-            text
-        )
+        if as_json:
+            terminal.show_json({"file": str(starter.file), "text": text})
+        else:
+            terminal.show_piece(text)
         return
     url, notes = installing.install(starter, settings, listening)
     if as_json:

@@ -27,7 +27,9 @@ def film_passer_by(path, crf=15):
     """Eight seconds. A red figure crosses from the first second to the fourth."""
     noise = np.random.default_rng(0)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("h264", FPS, {"g": str(FPS // 2), "preset": "ultrafast", "crf": str(crf)})
+        stream = container.add_stream(
+            "h264", FPS, {"g": str(FPS // 2), "preset": "ultrafast", "crf": str(crf)}
+        )
         stream.width, stream.height = stage.WIDTH, stage.HEIGHT
         for number in range(8 * FPS):
             canvas = stage.ground() + noise.normal(0, 2, (stage.HEIGHT, stage.WIDTH, 1))

@@ -23,7 +23,7 @@ from camera.live.roster import Roster
 from camera.recording.segments import SegmentError, is_being_written, read_segment, segment_paths
 from gatepost.connect import connect
 from gatepost.local import LocalService
-from gatepost.service import ChildrenRequest
+from gatepost.requests.processes import ChildrenRequest
 from gatepost.settings import load_settings
 from tests.camera import stage
 from tests.gatepost.serving.waiting import is_dead, until

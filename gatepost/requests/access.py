@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from agent.access.results import NewKey, Role, User
-from gatepost.alert_requests import Done
-from gatepost.service import OnProgress, Request
+from gatepost.requests.base import Done, OnProgress, Request
 
 if TYPE_CHECKING:
     from gatepost.local import LocalService
@@ -54,12 +53,3 @@ class RevokeTokenRequest(Request[Done]):
     def do(self, service: "LocalService", on_progress: OnProgress) -> Done:
         service.agent.keys.revoke("token", self.token_id)
         return Done()
-
-
-ACCESS_REQUESTS = (
-    AddUserRequest,
-    ResetPasswordRequest,
-    RemoveUserRequest,
-    MakeTokenRequest,
-    RevokeTokenRequest,
-)

@@ -17,7 +17,7 @@ from agent.alerts.results import (
     Trial,
 )
 from agent.alerts.rule import Rule, Severity
-from gatepost.service import Message, OnProgress, Request
+from gatepost.requests.base import Done, Message, OnProgress, Request
 
 if TYPE_CHECKING:
     from gatepost.local import LocalService
@@ -96,10 +96,6 @@ class AddDestinationRequest(Request[Destination]):
         return service.agent.destinations.add(self.url, self.least_severity, digests=self.digests)
 
 
-class Done(Message):
-    ok: bool = True
-
-
 class RemoveDestinationRequest(Request[Done]):
     destination_id: int
 
@@ -142,9 +138,3 @@ class RunRequest(Request[Run]):
 
     def do(self, service: "LocalService", on_progress: OnProgress) -> Run:
         return service.agent.schedules.run_now(self.schedule_id)
-
-
-ALERT_REQUESTS = (
-    *(AcceptRequest, TrialRequest, RuleRequest, MarkRequest, PreferRequest, NeighboursRequest),
-    *(AddDestinationRequest, RemoveDestinationRequest, BrokerRequest, ScheduleRequest, RunRequest),
-)
