@@ -16,8 +16,8 @@ from agent.errors import StoreError
 from agent.store import access_tables, alert_tables, schema  # noqa: F401 - `Row.metadata` needs every table.
 from agent.store.backend import Backend
 from agent.store.lock import FolderLock
-from agent.store.snapshots import BACKUP_FOLDER, take_snapshot
-from agent.store.sqlite import SqliteFile
+from agent.store.snapshots import take_snapshot
+from agent.store.sqlite import BACKUP_FOLDER, SqliteFile
 from agent.store.tables import Row
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Database:
 
     def __init__(self, folder: Path, *, write: bool, url: str | None = None) -> None:
         self._folder = folder.absolute()
-        self.backend: Backend = postgres_at(url, folder) if url else SqliteFile(folder / DATABASE_NAME)
+        self.backend = backend_at(folder, url)
         self._held = ExitStack()
         self._writable = False
         self._exists = False
@@ -95,6 +95,11 @@ class Database:
         except StoreError as error:
             raise StoreError(f"{self.backend.name} is not migrated until it is backed up; {error}") from error
         log.warning("Bringing the store up to date. It is kept as it was in %s", target)
+
+
+def backend_at(folder: Path, url: str | None) -> Backend:
+    """The store as it is. Unlike a `Database`, this does not migrate it."""
+    return postgres_at(url, folder) if url else SqliteFile(folder / DATABASE_NAME)
 
 
 def postgres_at(url: str, folder: Path) -> PostgresServer:

@@ -11,7 +11,6 @@ from agent.store.backend import Backend
 from agent.store.media import sync
 from agent.store.sqlite import SIDE_FILES, SqliteFile
 
-BACKUP_FOLDER = "backup"
 SPARE_BYTES = 2 * 10**8
 
 
@@ -48,7 +47,8 @@ def _copy(source: Backend, draft: Path) -> None:
         store.backup(copy)
         copy.execute("PRAGMA journal_mode=DELETE")  # So that reading it leaves no side files.
         if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise StoreError(f"the last backup is kept, since the store is damaged: {verdict}")
+            cause = verdict.splitlines()[-1]
+            raise StoreError(f"no backup was written or replaced, since the store is damaged ({cause})")
 
 
 def _remove(draft: Path) -> None:

@@ -1,6 +1,7 @@
 """The store in a SQLite file."""
 
 import os
+import shlex
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
@@ -12,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from agent.errors import StoreError
 from agent.store import backend, schema
 
+BACKUP_FOLDER = "backup"
 SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
@@ -107,9 +109,10 @@ class SqliteFile:
         return StoreError(f"cannot use {self.file}: {error}")
 
     def _damaged(self, cause: str) -> StoreError:
-        return StoreError(
-            f"{self.file} is damaged ({cause}), and was left untouched: restore it or move it aside"
-        )
+        advice = "put a backup in its place with gatepost restore FILE --replace, or move it aside"
+        if (nightly := self.file.parent / BACKUP_FOLDER / self.file.name).exists():
+            advice = f"run gatepost restore {shlex.quote(str(nightly))} --replace"
+        return StoreError(f"{self.file} is damaged ({cause}), and was left untouched: {advice}")
 
 
 def _connect(file: Path, mode: str) -> sqlite3.Connection:

@@ -9,7 +9,10 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from agent.store.database import DATABASE_NAME, Database
+from sqlmodel import Session
+
+from agent.store import schema
+from agent.store.database import DATABASE_NAME, backend_at
 from agent.store.media import Media, sync
 from agent.store.pairing import Pairing, check_pairing
 from agent.store.snapshots import take_snapshot
@@ -53,14 +56,14 @@ def back_up(settings: Settings, target: Path, *, with_pictures: bool) -> Backup:
 
 def _gather(settings: Settings, scratch: Path, with_pictures: bool) -> list[Path]:
     parts = [settings.data / name for name in SETUP_NAMES if (settings.data / name).exists()]
-    with closing(Database(settings.data, write=False, url=settings.database)) as database:
-        if database.exists():
-            with database.read() as session:
-                is_missing = check_pairing(session, media := Media(settings.data)) is Pairing.MISSING
-            if is_missing and with_pictures:
-                log.warning("The backup may lack pictures. %s", Pairing.MISSING.explain(media))
-            take_snapshot(database.backend, scratch / DATABASE_NAME)
+    with closing(backend_at(settings.data, settings.database)) as store:
+        if revision := store.revision():
+            take_snapshot(store, scratch / DATABASE_NAME)
             parts.insert(0, scratch / DATABASE_NAME)
+        if with_pictures and revision == schema.known_revisions()[-1]:
+            with store.reading() as connection, Session(connection) as session:
+                if check_pairing(session, media := Media(settings.data)) is Pairing.MISSING:
+                    log.warning("The backup may lack pictures. %s", Pairing.MISSING.explain(media))
     if not parts:
         raise CommandError(f"there is nothing to back up in {settings.data}")
     return parts

@@ -50,7 +50,10 @@ def restore(
     from gatepost.backups import restoring
 
     done = restoring.restore(common.start(), file.absolute(), replace=replace)
-    _catch_up()
+    if done.lacks_pictures:  # A re-index would forget them.
+        terminal.warn("the events' pictures are not here: put media/ in place, then run gatepost reindex")
+    else:
+        _catch_up()
     if as_json:
         terminal.show_json(asdict(done))
         return
@@ -59,6 +62,7 @@ def restore(
     )
     if done.replaced:
         terminal.show(terminal.line(f"What was there is in {done.replaced}"))
+        terminal.show("Passwords, tokens, cameras and masks that it holds are as they were then. Check them.")
 
 
 def _catch_up() -> None:
@@ -75,6 +79,8 @@ def _catch_up() -> None:
         return
     for warning in done.warnings:
         terminal.warn(warning)
+    if done.events_without_files:
+        terminal.warn(f"{done.events_without_files:,} events have neither a picture nor a clip here")
     if done.events_restored:
         terminal.note(
             f"{done.events_restored:,} events that the backup lacked were taken in from their files."

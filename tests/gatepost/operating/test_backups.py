@@ -4,9 +4,11 @@ import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
+from agent.store import schema
 from agent.store.lock import FolderLock
 from tests.gatepost.fakes import write_video
 from tests.gatepost.operating.home import furnish, shown
@@ -85,6 +87,47 @@ def test_the_nightly_copy_replaces_a_damaged_store_and_nothing_else(original, ru
     assert shown() == original
 
 
+def test_a_bare_store_brings_the_rows_that_are_still_in_its_log(original, run, data, tmp_path):
+    with closing(sqlite3.connect(data / "gatepost.db")) as store:
+        with store:
+            store.execute("UPDATE events SET description = 'Only in the log.'")
+        for side in ("", "-wal"):
+            shutil.copy(data / f"gatepost.db{side}", tmp_path / f"cut off.db{side}")
+    assert run("restore", tmp_path / "cut off.db", "--replace").status == 0
+    assert {event["description"] for event in run("events", "--json").json["events"]} == {"Only in the log."}
+
+
+def test_a_new_store_does_not_cost_the_old_ones_nightly_copy(original, run, data, video):
+    assert [run("schedule", "run", 5).status for _ in range(2)] == [0, 0]
+    (nightly,) = (data / "backup").iterdir()
+    old = nightly.read_bytes()
+    (data / "gatepost.db").write_bytes(b"ruined" * 1000)
+    assert f"gatepost restore {nightly} --replace" in run("events").err
+    for file in data.glob("gatepost.db*"):
+        file.unlink()
+    assert (run("reindex").status, run("schedule", "run", 5).status) == (0, 0)
+    assert sorted(file.read_bytes() == old for file in nightly.parent.iterdir()) == [False, True]
+
+
+def test_a_restore_never_shortens_retention(original, run, tmp_path):
+    for setting in (("keep_days", 2), ("keep_event_days", 90), ("max_storage", "50GB")):
+        run("settings", "set", *setting)
+    run("backup", tmp_path / "then.zip")
+    run("settings", "set", "keep_days", 60), run("settings", "unset", "max_storage")
+    run("settings", "set", "keep_event_days", 70)
+    assert "keep_days and max_storage" in run("restore", tmp_path / "then.zip", "--replace").err
+    now = {name: each["value"] for name, each in run("settings", "list", "--json").json["settings"].items()}
+    assert (now["keep_days"], now["keep_event_days"], now["max_storage"]) == (60, 90, None)
+
+
+def test_pictures_that_come_after_the_store_are_not_forgotten(original, run, data, tmp_path):
+    run("backup", tmp_path / "bare.zip", "--no-pictures")
+    (data / "media/events").rename(tmp_path / "events")
+    assert "put media/ in place" in run("restore", tmp_path / "bare.zip", "--replace").err
+    (tmp_path / "events").rename(data / "media/events")
+    assert (run("reindex").status, shown()) == (0, original)
+
+
 def cut_short(backup, data):
     backup.write_bytes(backup.read_bytes()[:-200])
 
@@ -140,6 +183,12 @@ def test_a_backup_needs_no_lock_but_a_restore_does(backup, run, data, spawn):
     assert "already running" in run("restore", backup, "--replace").err
 
 
+def test_a_backup_leaves_an_older_store_as_it_is(original, run, data, tmp_path, monkeypatch):
+    before, revisions = contents(data), schema.known_revisions()
+    monkeypatch.setattr(schema, "known_revisions", lambda: [*revisions, "9000"])
+    assert (run("backup", tmp_path).status, contents(data)) == (0, before)
+
+
 def test_a_backup_overwrites_nothing_unasked(backup, run, data, tmp_path, monkeypatch):
     assert "--overwrite" in run("backup", backup).err
     assert "part of the data folder" in run("backup", data / "gatepost.db", "--overwrite").err
@@ -152,6 +201,9 @@ def test_a_store_goes_to_postgresql_and_back(
 ):
     url = postgres.create("TEMPLATE with_vectors")
     run("settings", "set", "database_url", url)
+    with monkeypatch.context() as patch:
+        patch.setattr("gatepost.backups.restoring._add_event_files", Mock(side_effect=OSError("unplugged")))
+        assert "unplugged" in run("restore", backup).err
     assert run("restore", backup).status == 0
     assert (shown(), (elsewhere / "gatepost.db").exists()) == (original, False)
     assert "not empty" in run("restore", backup, "--replace").err
