@@ -39,6 +39,10 @@ def nearest_name(name: str) -> str | None:
 def known_name(typed: str) -> str:
     if (name := plain_name(typed)) == "data":
         raise CommandError("the file lies in the data folder, so only GATEPOST_DATA can name that")
+    if name in ("host", "port", "tls"):
+        raise CommandError(
+            f"{name} is no setting; give --{name} to gatepost serve or gatepost service install"
+        )
     if name not in Settings.model_fields:
         advice = f"did you mean {near}?" if (near := nearest_name(name)) else "see: gatepost settings list"
         raise CommandError(f"there is no setting named {typed.strip()}; {advice}")
@@ -57,12 +61,16 @@ class SettingsFile:
                 raise self.fault(entry.line, f"{entry.name} has another value on line {first.line}")
         return {name: entry for name, entry in found.items() if entry.value}
 
+    def mentions(self, name: str) -> bool:
+        """Whether or not that is a setting's name."""
+        return any(_name_on(line) == name for line in self._lines())
+
     def change(self, values: Mapping[str, str | None]) -> None:
         """None removes a setting. Other lines stay as they are, even those that make no sense."""
         owed = {name: f"{name} = {_quoted(value)}" for name, value in values.items() if value}
         lines = []
         for line in self._lines():
-            if (name := plain_name(line.partition("=")[0])) not in values:
+            if (name := _name_on(line)) not in values:
                 lines.append(line)
             elif name in owed:
                 lines.append(owed.pop(name))
@@ -107,6 +115,10 @@ class SettingsFile:
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise self.fault(line, "this is not UTF-8; save the file as plain text in UTF-8") from None
+
+
+def _name_on(line: str) -> str:
+    return plain_name(line.partition("=")[0])
 
 
 def _unquoted(typed: str) -> str:

@@ -48,7 +48,7 @@ def from_file(file: SettingsFile) -> dict[str, Any]:
     """Even a line that a variable overrides is checked, since a service starts without that variable."""
     values = {}
     for name, entry in file.entries().items():
-        is_relative = name in PATHS and not entry.value.startswith(("/", "~"))
+        is_relative = _is_relative_path(name, entry.value)
         values[name] = str(file.path.parent / entry.value) if is_relative else entry.value
         if cause := fault_in(name, values[name]):
             raise file.fault(entry.line, f"{name}: {cause}")
@@ -66,8 +66,7 @@ def fault_in(name: str, value: str) -> str | None:
 
 def anchored(name: str, value: str) -> str:
     """A path that was typed in a shell, in a form that means the same anywhere."""
-    is_path = name in PATHS or (name.endswith("model") and value.startswith("."))
-    return str(Path(value).absolute()) if is_path and not value.startswith("~") else value
+    return str(Path(value).absolute()) if _is_relative_path(name, value) else value
 
 
 def variable_of(name: str) -> str:
@@ -78,6 +77,12 @@ def pass_to_engine(settings: Settings) -> None:
     """`vlm_engine` is also a library, which reads these two from the environment."""
     for name in settings.model_fields_set & {"cache", "kernels"}:
         os.environ[variable_of(name)] = str(getattr(settings, name))
+
+
+def _is_relative_path(name: str, value: str) -> bool:
+    """A model's name has a slash too, so only a leading dot makes it a path."""
+    is_path = name in PATHS or (name.endswith("model") and value.startswith("."))
+    return is_path and not value.startswith(("/", "~"))
 
 
 def _causes(error: ValidationError) -> dict[str, str]:

@@ -74,9 +74,11 @@ def change(
 @app.command()
 def unset(name: Name, as_json: Json = False) -> None:
     """Take a setting out of the settings file."""
-    from gatepost.settings.file import known_name
+    from gatepost.settings.file import SettingsFile, known_name, plain_name
+    from gatepost.settings.loading import data_folder
 
-    _write(known_name(name), None, as_json)
+    is_there = plain_name(name) and SettingsFile(data_folder()).mentions(plain_name(name))
+    _write(plain_name(name) if is_there else known_name(name), None, as_json)
 
 
 def _write(name: str, value: str | None, as_json: bool) -> None:

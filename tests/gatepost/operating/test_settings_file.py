@@ -58,6 +58,7 @@ def test_these_all_mean_the_same(save, content):
         ("GATEPOST_MAXSTORAGE=1TB", "did you mean max_storage?"),
         ("database = postgresql://u:hunter2@db/x", "did you mean database_url?"),
         ("colour = blue", "gatepost settings list"),
+        ("port = 80", "give --port"),
         ("data = /srv", "only GATEPOST_DATA"),
         ("min_free: 5GB", "NAME = VALUE"),
         ("[gatepost]", "NAME = VALUE"),
@@ -186,3 +187,14 @@ def test_a_name_that_lacks_a_letter_suggests_itself(name, place):
     assume(typed not in NAMES)
     with pytest.raises(CommandError, match=f"did you mean {name}\\?"):
         parsed(f"{typed} = 1".encode())
+
+
+def test_a_misspelt_line_can_be_unset(save, run):
+    save("keepdays = 3\nmemory = 6GB\n")
+    assert [run("settings", "unset", "keepdays").status for _ in range(2)] == [0, 2]
+    assert load_settings().memory == 6 * 10**9
+
+
+def test_a_models_folder_is_found_from_the_data_folder(save, data):
+    save("model = ./mine\nlarge_model = someone/large")
+    assert (load_settings().model, load_settings().large_model) == (str(data / "mine"), "someone/large")
