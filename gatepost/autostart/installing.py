@@ -1,6 +1,7 @@
 """Installs the service so that it runs as `serve` would in the owner's shell."""
 
 import os
+import re
 import sys
 import time
 import unicodedata
@@ -23,6 +24,8 @@ from gatepost.settings.loading import anchored, from_environment
 PROGRAM = (sys.executable, "-P", "-m", "gatepost")
 CARRIED = ("HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "SSL_CERT_FILE")
 """A service has none of the shell's variables, and these say where the models are and whom to trust."""
+NOT_CARRIED = ("HF_ENDPOINT", "HF_TOKEN", "HTTPS_PROXY", "https_proxy")
+"""A download may need these, but they can hold a secret."""
 START_S = 60
 
 
@@ -47,7 +50,8 @@ def install(starter: Starter, settings: Settings, listening: Listening) -> tuple
     if not is_running:
         refuse_other_serve(settings)
     # A mistake in the options must not cost the owner a service that works. That one holds its port.
-    with open_door(replace(listening, port=0) if is_running else listening, data) as door:
+    holds_port = is_running and re.search(rb"--port=%d\b" % listening.port, starter.file.read_bytes())
+    with open_door(replace(listening, port=0) if holds_port else listening, data) as door:
         url = f"{door.url.rpartition(':')[0]}:{listening.port}"
     notes = [*_save_variables(settings), *_left_to_do(settings)]
     if starter.file.exists():
@@ -91,5 +95,7 @@ def _left_to_do(settings: Settings) -> Iterator[str]:
     for engine in engines:
         if engine.key_variable:
             yield f"The service cannot see {engine.key_variable}. Add {engine.name} again, with --ask-key."
+    if unseen := ", ".join(name for name in NOT_CARRIED if os.environ.get(name)):
+        yield f"The service cannot see {unseen}. Fetch the models from this shell: gatepost models pull"
     if not users:
         yield "Nobody can log in yet. Run: gatepost user add NAME"

@@ -14,6 +14,10 @@ from gatepost.serving.logbook import CONSOLE_NAME, FOLDER_NAME
 LABEL = "local.gatepost.serve"
 KEEP_AWAKE = ("/usr/bin/caffeinate", "-i", "-s")
 """It becomes the command, and holds off sleep from a child. So signals reach `serve` itself."""
+LOCAL_NETWORK_ADVICE = (
+    'If cameras say "No route to host" only under the service, allow Python in System Settings, under '
+    "Privacy & Security and Local Network. If it is not listed, run gatepost serve in Terminal instead."
+)
 
 
 class Launchd:
@@ -55,7 +59,7 @@ class Launchd:
         advice = ["It starts when you log in. For it to come back unattended, turn on automatic login."]
         if re.search(r"^\s*autorestart\s+0", ask("pmset", "-g").stdout, re.MULTILINE):
             advice.append("For the Mac to start after a power cut, run: sudo pmset -a autorestart 1")
-        return advice
+        return [*advice, LOCAL_NETWORK_ADVICE]
 
     def disable(self) -> None:
         """Removing the file is enough."""

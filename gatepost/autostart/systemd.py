@@ -8,6 +8,7 @@ import platformdirs
 
 from gatepost.autostart.starter import OPEN_FILES, STOP_S, Job, ask, tell
 from gatepost.errors import CommandError
+from gatepost.serving.locks import SERVE_LOCK_NAME
 
 UNIT = "gatepost.service"
 
@@ -20,6 +21,8 @@ RequiresMountsFor={data}
 StartLimitIntervalSec=0
 
 [Service]
+# Until the data folder's disk is mounted, do not begin a new one in its place.
+ExecStartPre=/usr/bin/env test -e {lock}
 ExecStart=/usr/bin/env {command}
 {environment}
 SyslogIdentifier=gatepost
@@ -52,7 +55,8 @@ class Systemd:
     def render(self, job: Job) -> str:
         return TEMPLATE.format(
             data=_quoted(str(job.data)),
-            command=" ".join(_quoted(word).replace("$", "$$") for word in job.command),
+            lock=_argument(str(job.data / SERVE_LOCK_NAME)),
+            command=" ".join(map(_argument, job.command)),
             environment="\n".join(_assignment(*each) for each in job.environment.items()),
             stop_s=STOP_S,
             open_files=OPEN_FILES,
@@ -101,6 +105,10 @@ class Systemd:
 
 def _assignment(name: str, value: str) -> str:
     return f"Environment={_quoted(f'{name}={value}')}"
+
+
+def _argument(word: str) -> str:
+    return _quoted(word).replace("$", "$$")
 
 
 def _quoted(word: str) -> str:

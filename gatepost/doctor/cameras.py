@@ -1,6 +1,7 @@
 """Examines the cameras: as `serve` sees them, or by trying each if it is not running."""
 
 import shlex
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -8,6 +9,7 @@ from contextlib import closing
 from agent.results import CameraStatus
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
+from gatepost.autostart.launchd import LOCAL_NETWORK_ADVICE
 from gatepost.control.address import find_listener
 from gatepost.doctor.check import Check
 from gatepost.local import LocalService
@@ -48,7 +50,10 @@ def _watched(camera: CameraStatus) -> Check:
     name = f"camera {camera.name}"
     detail = "; ".join([camera.state.replace("_", " "), *camera.faults])
     if camera.state in ("offline", "down"):
-        return Check(name, "fault", detail, f"Run: gatepost camera test {shlex.quote(camera.name)}")
+        remedy = f"Run: gatepost camera test {shlex.quote(camera.name)}"
+        if sys.platform == "darwin":
+            remedy = f"{LOCAL_NETWORK_ADVICE} {remedy}"
+        return Check(name, "fault", detail, remedy)
     if camera.state != "watching":
         return Check(name, "fault", detail, "Look at its picture on the dashboard's Live page.")
     if camera.decoding == "keyframes":

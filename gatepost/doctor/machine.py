@@ -10,6 +10,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import vlm_engine
+from agent.store.media import media_folder
+from camera.recording.segments import recordings_folder
 from gatepost.autostart.starter import ask
 from gatepost.doctor.check import Check
 from gatepost.errors import OPENCV_REMEDY, CommandError
@@ -83,10 +85,17 @@ def data_folder(settings: Settings) -> Iterator[Check]:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise CommandError(f"{nearest} is not a folder that you can write to")
     yield Check("data folder", "ok", f"{data}" if nearest == data else f"{data} (not made yet)")
-    free = shutil.disk_usage(nearest).free
-    detail = f"{free / GB:.1f} GB free"
+    disks = {nearest.stat().st_dev: nearest}
+    for folder in filter(Path.exists, (media_folder(data), recordings_folder(data))):
+        disks.setdefault(folder.stat().st_dev, folder)
+    for folder in disks.values():
+        yield _disk(folder, is_named=len(disks) > 1)
+
+
+def _disk(folder: Path, *, is_named: bool) -> Check:
+    free = shutil.disk_usage(folder).free
+    detail = f"{free / GB:.1f} GB free" + (f" in {folder}" if is_named else "")
     if free >= LOW_DISK:
-        yield Check("disk", "ok", detail)
-    else:
-        remedy = "Free some space, or set GATEPOST_DATA to a folder on a larger disk."
-        yield Check("disk", "fault" if free < FULL_DISK else "note", detail, remedy)
+        return Check("disk", "ok", detail)
+    remedy = "Free some space, or set GATEPOST_DATA to a folder on a larger disk."
+    return Check("disk", "fault" if free < FULL_DISK else "note", detail, remedy)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from agent.retention.policy import GB
+from agent.store.database import DATABASE_NAME
+from agent.store.sqlite import SqliteFile
 from gatepost.control.address import find_listener
 from gatepost.doctor.check import Check
 from gatepost.local import LocalService
@@ -11,6 +13,8 @@ from gatepost.settings import Settings
 
 
 def store(settings: Settings) -> Iterator[Check]:
+    if not settings.database and (file := settings.data / DATABASE_NAME).exists():
+        SqliteFile(file).refuse_damage()
     with closing(LocalService(settings)) as service:
         cameras, backlog = service.agent.cameras(), service.agent.backlog()
     yield Check("store", "ok", f"readable; cameras: {', '.join(cameras) or 'none yet'}")

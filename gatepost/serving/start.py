@@ -1,9 +1,10 @@
 """Starts `serve` in the order that gets the cameras recorded soonest, and whatever the store's state."""
 
 import logging
+import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from agent.errors import FolderBusy, StoreError
 from gatepost.control import address
@@ -28,6 +29,11 @@ def serve(settings: Settings, listening: Listening, on_ready: Callable[[Opening]
             only_serve(settings.data, "see gatepost doctor, or give this one another GATEPOST_DATA")
         )
         stack.enter_context(logging_to_files(settings.data))
+        # Until the server waits for signals itself, either one unwinds what has been started.
+        stack.enter_context(suppress(KeyboardInterrupt))
+        stack.callback(
+            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+        )
         door = stack.enter_context(open_door(listening, settings.data))
         children = Children(settings, stack.enter_context(address.socket_path(settings.data, FEED_NAME)))
         stack.enter_context(children.recording())

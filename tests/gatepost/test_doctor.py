@@ -2,9 +2,11 @@
 
 import io
 import os
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -52,6 +54,18 @@ def test_a_damaged_store_is_a_fault_that_hides_nothing_else(doctor, run, video, 
     database.write_bytes(b"not a database" * 100)
     status, checks = doctor()
     assert (status, checks["store"], checks["serve"]) == (1, "fault", "ok")
+
+
+def test_damage_is_found_in_a_table_that_nothing_has_read_yet(doctor, run, video, data):
+    run("analyze", video)
+    with closing(sqlite3.connect(data / "gatepost.db")) as store:
+        store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        (page,) = store.execute("SELECT rootpage FROM sqlite_master WHERE name = 'tracks'").fetchone()
+        (size,) = store.execute("PRAGMA page_size").fetchone()
+    with (data / "gatepost.db").open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    assert doctor()[1]["store"] == "fault"
 
 
 def test_a_bad_detector_a_full_disk_and_a_misplaced_folder_are_faults(doctor, tmp_path, monkeypatch):

@@ -57,6 +57,7 @@ def systemctl(scope, verb, unit=None):
         text = (Path(os.environ["XDG_CONFIG_HOME"]) / "systemd/user" / unit).read_text().replace("%%", "%")
         lines = [line.split("=", 1) for line in text.splitlines() if "=" in line]
         variables = dict(shlex.split(value)[0].split("=", 1) for key, value in lines if key == "Environment")
+        subprocess.run(shlex.split(dict(lines)["ExecStartPre"].replace("$$", "$")), check=True)
         start(shlex.split(dict(lines)["ExecStart"]), variables, Path(folder) / "journal")
     elif verb == "stop":
         stop()

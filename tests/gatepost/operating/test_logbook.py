@@ -20,7 +20,8 @@ def test_the_files_stay_within_their_bound_and_keep_the_newest(tmp_path, monkeyp
     assert "line 499" in "".join(file.read_text() for file in (tmp_path / "logs").glob("*.log*"))
 
 
-def test_text_cannot_forge_a_line_and_a_failure_is_kept(tmp_path):
+def test_text_cannot_forge_a_line_and_a_failure_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])  # pytest cannot report a lone surrogate.
     with pytest.raises(OSError, match="no port"), logbook.logging_to_files(tmp_path):
         log.warning("camera %s", "a\n2026-01-01T00:00:00Z info: \x1b[2J\udce9")
         raise OSError("no port")

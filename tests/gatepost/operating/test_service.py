@@ -3,6 +3,7 @@
 import os
 import plistlib
 import shlex
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,8 @@ def test_from_install_to_uninstall(starter, run, data, monkeypatch):
 
     written = starter.file.read_text()
     assert run("service", "install", "--host", "nowhere").status == 2
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert run("service", "install", "--port", taken.getsockname()[1]).status == 2
     with monkeypatch.context() as patch:
         patch.setenv("GATEPOST_DATA", str(data.parent / "other"))
         assert "another data folder" in run("service", "install").err
@@ -109,6 +112,7 @@ def test_systemd_reads_the_unit_as_it_was_meant(program, data, tmp_path):
         "Environment: HF_HOME=/a\\b",
         f"RequiresMountsFor: {data} ",
         f'Command Line: /usr/bin/env {sys.executable} "two words" 50%',
+        "Command Line: /usr/bin/env test -e ",
         "Restart: always",
         "OOMPolicy: continue",
     ):

@@ -231,3 +231,5 @@ def test_a_damaged_store_stops_serve_only_if_there_is_nothing_to_record(serve, a
     server = serve()
     until(lambda: "damaged" in server.log.read_text())
     records_on(data, seconds=0)
+    server.terminate()
+    assert server.wait(30) == 0
