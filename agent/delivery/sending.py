@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from agent.errors import BadInput
 
 TIMEOUT_S = 30
 _KINDS = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
+
+# One of Apprise's services imports this, whichever service is in use.
+warnings.filterwarnings("ignore", "SOCKS support in urllib3", module="urllib3")
 
 
 def without_secrets(url: str) -> str:
