@@ -109,6 +109,9 @@ def test_a_card_plays_under_the_pointer_and_a_match_from_its_moment(page, agent,
     page.goto("/")
     page.get_by_role("searchbox").fill("green")
     page.keyboard.press("Enter")
+    page.wait_for_url("**q=green*")  # And for its scripts, which would miss an earlier pointer.
+    # Once a clip has looped, what it has played no longer shows where it began.
+    page.evaluate("document.addEventListener('loadedmetadata', e => (e.target.loop = false), true)")
     page.locator("#results a.open").first.hover()
     offset_s = (agent.search("green").results[0].at - events[1].clip.start).total_seconds()
     assert play_a_little(page.locator(".peek video")) == pytest.approx(offset_s, abs=0.3)
