@@ -14,6 +14,7 @@ from gatepost.serving.hosting import ServingHost
 from gatepost.serving.http import running
 from gatepost.serving.signals import signals
 from gatepost.serving.stalls import LOOK_EVERY_S
+from vlm_engine.upkeep.pressure import return_free_heap
 from web.app import create_app
 from web.context import Dashboard
 
@@ -58,3 +59,4 @@ def run_server(
             on_ready(Opening(door.url, setup_url, door.certificate.fingerprint if door.certificate else None))
             while not wait_for_signal(LOOK_EVERY_S):
                 children.restart_stalled()
+                return_free_heap()  # A look's detector would otherwise leave 100 MB behind for good.
