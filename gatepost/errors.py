@@ -1,7 +1,7 @@
 """Failures that a command reports in one line, and the exit status of each."""
 
 from agent.errors import AgentError
-from camera.live.roster import RosterError
+from camera.live.errors import RosterError
 from vlm_engine.errors import DoesNotFit, ModelError
 
 FAILED = 1

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from agent.errors import AgentError, BadInput, NotFound
 from agent.limits import storable
-from camera.live.roster import RosterError
+from camera.live.errors import RosterError
 from vlm_engine.errors import ModelError
 from web.context import RequestContext
 from web.flows import UNEXPECTED
