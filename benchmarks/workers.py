@@ -22,7 +22,6 @@ from gatepost.settings import load_settings
 from tests.broker import Broker
 
 LEAST_GAIN = 1.7
-CLIPS = ("car-park-cyclist-walker-cars.mp4", "overhead-four-cars.mp4")
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,9 @@ class Cleared:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("videos", nargs="*", type=Path, help="default: two clips of GATEPOST_FOOTAGE")
+    parser.add_argument("videos", nargs="*", type=Path, help="default: the MP4 files in GATEPOST_FOOTAGE")
     footage, cores = load_settings().footage, sorted(os.sched_getaffinity(0))
-    videos = parser.parse_args().videos or [footage / name for name in CLIPS if footage]
+    videos = parser.parse_args().videos or (sorted(footage.glob("*.mp4")) if footage else [])
     if not videos or len(cores) < 2:
         sys.exit("This needs two cores, and videos or GATEPOST_FOOTAGE")
     with tempfile.TemporaryDirectory(prefix="gatepost-workers-") as name:
