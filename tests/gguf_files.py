@@ -1,7 +1,12 @@
-"""Makes llama.cpp's two files from SmolVLM2's safetensors, once, and keeps them in the cache folder."""
+"""Makes llama.cpp's two files from SmolVLM2's safetensors, once, and keeps them in the cache folder.
+
+Run with a folder, it writes there the four files that `benchmarks.llama` needs.
+"""
 
 import json
 import re
+import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -9,8 +14,7 @@ from safetensors import safe_open
 
 from vlm_engine import DEFAULT_MODEL, hub
 
-Q8 = gguf.GGMLQuantizationType.Q8_0
-ONE_TILE = 512
+ONE_TILE, NO_TILING = 512, 0
 
 
 def gguf_files():
@@ -25,7 +29,7 @@ def gguf_files():
     return paths
 
 
-def write_model(source, path):
+def write_model(source, path, form="Q8_0"):
     text = _read(source, "config.json")["text_config"]
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(text["num_hidden_layers"])
@@ -44,11 +48,11 @@ def write_model(source, path):
             # The checkpoint rotates a head's two halves against each other, and llama.cpp its neighbours.
             halves = weights.reshape(-1, 2, text["head_dim"] // 2, weights.shape[1])
             weights = halves.transpose(0, 2, 1, 3).reshape(weights.shape)
-        _add(writer, names.get_name(name.replace("text_model.", ""), (".weight",)), weights)
-    _finish(writer)
+        _add(writer, names.get_name(name.replace("text_model.", ""), (".weight",)), weights, form)
+    _finish(writer, form)
 
 
-def write_tower(source, path, longest_edge=ONE_TILE):
+def write_tower(source, path, form="Q8_0", longest_edge=ONE_TILE):
     config = _read(source, "config.json")
     vision, num_layers = config["vision_config"], 12
     writer = gguf.GGUFWriter(path, "clip")
@@ -69,8 +73,8 @@ def write_tower(source, path, longest_edge=ONE_TILE):
     writer.add_vision_image_std([0.5] * 3)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, num_layers)
     for name, weights in _tensors(source, r"vision_model|connector"):
-        _add(writer, names.get_name(name, (".weight", ".bias")), weights)
-    _finish(writer)
+        _add(writer, names.get_name(name, (".weight", ".bias")), weights, form)
+    _finish(writer, form)
 
 
 def _add_vocabulary(writer, source):
@@ -95,15 +99,16 @@ def _tensors(source, pattern):
             yield name, file.get_tensor(name).astype(np.float32)
 
 
-def _add(writer, name, weights):
+def _add(writer, name, weights, form):
     if weights.ndim == 2 and "position" not in name:
-        writer.add_tensor(name, gguf.quantize(weights, Q8), raw_dtype=Q8)
+        kind = gguf.GGMLQuantizationType[form]
+        writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
     else:
         writer.add_tensor(name, weights)
 
 
-def _finish(writer):
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+def _finish(writer, form):
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{form}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -113,3 +118,9 @@ def _finish(writer):
 
 def _read(source, name):
     return json.loads((source / name).read_text())
+
+
+if __name__ == "__main__":
+    for form in ("Q8_0", "Q4_0"):
+        write_model(hub.fetch(DEFAULT_MODEL), Path(sys.argv[1], f"model-{form}.gguf"), form)
+        write_tower(hub.fetch(DEFAULT_MODEL), Path(sys.argv[1], f"mmproj-{form}.gguf"), form, NO_TILING)
