@@ -27,7 +27,7 @@ def store_update(site: Site, camera: str, update: Update) -> None:
     """New files, then the rows, then the files that they no longer name. Safe to repeat."""
     activity = update.report.activity
     start, end = from_unix(activity.start_s), from_unix(activity.end_s)
-    shots = _write_pictures(site, update)
+    shots = _write_pictures(site, camera, update)
     playable_from = clip_start(site.media, update.report.camera, start - PADDING, end + PADDING)
     with site.database.write() as session:
         event = session.exec(select(EventRow).where(EventRow.folder == update.folder)).first()
@@ -68,7 +68,7 @@ def _close(site: Site, session: Session, event: EventRow) -> None:
         session.add_all(new_job(event.id, kind, site.clock()) for kind in JobKind)
 
 
-def _write_pictures(site: Site, update: Update) -> tuple[Shot, ...]:
+def _write_pictures(site: Site, camera: str, update: Update) -> tuple[Shot, ...]:
     """An event without pictures is better than none, so a full or missing disk costs only those."""
     activity, folder = update.report.activity, site.media.path(update.folder)
     # A database that is away fails outside the `try`, so the event waits for it with all its pictures.
@@ -78,7 +78,7 @@ def _write_pictures(site: Site, update: Update) -> tuple[Shot, ...]:
             with site.media.filling(PurePosixPath(update.folder)):
                 return write_pictures(folder, activity)
         except StoreError as error:
-            log.warning("An event on %s lacks pictures: %s", update.report.camera, error)
+            log.warning("An event on %s lacks pictures: %s", camera, error)
     return _surviving(site, update) or tuple(
         shot for shot, jpeg in shots_of(activity) if holds(folder / shot.name, jpeg)
     )
