@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gatepost.serving.engine import RemoteEngine
+from gatepost.serving.engine import RelayedEngine
 from gatepost.serving.supervisor import CallFailed, ChildLost, Patience, Supervisor
 from tests.gatepost.serving.waiting import is_dead, until
 from tests.gatepost.serving.works import Errands, Stubborn
@@ -50,7 +50,7 @@ def test_answers_errors_logs_and_last_reports_come_back(start, reports, caplog):
 def test_a_call_in_flight_fails_when_the_child_dies(start, reports):
     child = start()
     with ThreadPoolExecutor() as threads:
-        hanging = threads.submit(RemoteEngine(child).executor._call, Errands.hang)
+        hanging = threads.submit(RelayedEngine(child).executor._call, Errands.hang)
         until(lambda: reports)
         os.kill(first := child.call(Errands.pid), signal.SIGKILL)
         with pytest.raises(ModelError, match="signal 9"):

@@ -187,7 +187,9 @@ def test_no_request_gets_a_500(agent, dashboard, listener, tmp_path, monkeypatch
         session.close()  # The server hangs up after a 500.
         statuses[label][answer.status_code] += 1
         # A failure after a stream has begun is only logged.
-        logged = [repr(each.exc_info or each.msg) for each in caplog.records if each.levelno >= logging.ERROR]
+        errors = [each for each in caplog.records if each.levelno >= logging.ERROR]
+        # Apprise logs an address that it refuses, which only pytest hears.
+        logged = [repr(each.exc_info or each.msg) for each in errors if not each.name.startswith("apprise")]
         if answer.status_code == 500 or logged:
             crashes.append(f"{label}: {answer.request.url} {answer.request.body!r:.500} {logged}")
         caplog.clear()
