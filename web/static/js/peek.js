@@ -10,7 +10,7 @@ let timer = null;
 
 function start(link) {
   if (link === current) return;
-  stop();
+  stopPeeking();
   const still = $("[data-clip]", link);
   if (!still || matchMedia("(prefers-reduced-motion: reduce)").matches) return;
   current = link;
@@ -23,7 +23,7 @@ function start(link) {
   }, REST_MS);
 }
 
-function stop() {
+export function stopPeeking() {
   clearTimeout(timer);
   const video = current && $("video", current);
   video?.removeAttribute("src");
@@ -33,6 +33,6 @@ function stop() {
 }
 
 on("pointerover", "a.open", (link, event) => event.pointerType === "mouse" && start(link));
-on("pointerout", "a.open", (link, event) => link.contains(event.relatedTarget) || stop());
+on("pointerout", "a.open", (link, event) => link.contains(event.relatedTarget) || stopPeeking());
 on("focusin", "a.open:focus-visible", start);
-on("focusout", "a.open", stop);
+on("focusout", "a.open", stopPeeking);

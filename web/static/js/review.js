@@ -2,6 +2,7 @@
 
 import { Refusal, call } from "./api.js";
 import { $, $$, attempt, confirmed, counted, download, on, shortcut, toast, whenShown } from "./page.js";
+import { stopPeeking } from "./peek.js";
 import { refresh } from "./refresh.js";
 
 const items = () => $$("#main .item");
@@ -32,6 +33,7 @@ async function remove(chosen) {
   const ids = need(eventsOf(chosen), "event");
   const question = `Delete ${counted(ids.length, "event")}? A camera's continuous recording stays until it expires.`;
   if (!(await confirmed(question, "Delete"))) throw new DOMException("", "AbortError");
+  stopPeeking(); // The dialog gave the focus back to a card whose clip is about to go.
   const { deleted, kept } = await call("POST", "/api/events/delete", { ids });
   toast(`Deleted ${counted(deleted.length, "event")}.`);
   const causes = Object.values(kept);
