@@ -33,10 +33,10 @@ def describe_in_time(site: Site, executor: Executor) -> None:
             return
         event_ids, due_at = message.event_ids, message.due_at
 
-    def caption(prompt: str, pictures: Sequence[bytes], max_tokens: int) -> str:
+    def caption(prompts: Sequence[str], picture: bytes, max_tokens: int) -> list[str]:
         if site.clock() >= due_at:
             raise _TooLate
-        return executor.generate(prompt, pictures, max_tokens, Priority.ALERT).text
+        return [each.text for each in executor.generate_each(prompts, [picture], max_tokens, Priority.ALERT)]
 
     try:
         with site.database.read() as session:

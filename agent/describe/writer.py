@@ -18,8 +18,8 @@ from camera.labels import VEHICLES, Label
 
 log = logging.getLogger(__name__)
 
-Captioner = Callable[[str, Sequence[bytes], int], str]
-"""Takes a prompt, JPEG pictures and a limit on tokens, and returns the model's raw reply."""
+Captioner = Callable[[Sequence[str], bytes, int], Sequence[str]]
+"""Takes prompts, a JPEG picture and a limit on tokens, and returns the model's raw reply to each."""
 
 DOING = "In one short sentence, what is the {} doing?"
 WEARING = "What is the person wearing? Answer in one short sentence."
@@ -50,11 +50,17 @@ def describe(activity: Activity, caption: Captioner) -> Description:
 
 
 class _Interview:
-    """The questions about one subject."""
+    """The questions about one subject.
+
+    Each picture is sent once, with all its questions. A second sending might or might not find it in an
+    engine's cache, and the reply, and so the description, would depend on which worker took it.
+    """
 
     def __init__(self, subject: Subject, activity: Activity, caption: Captioner) -> None:
         self._subject, self._track = subject, subject.track
         self._activity, self._caption = activity, caption
+        self._doing = DOING.format(subject.track.label)
+        self._replies: dict[tuple[str, Picture], str] = {}
         self.has_helped = False
 
     def sentence(self) -> str:
@@ -79,13 +85,18 @@ class _Interview:
     def _who(self) -> str:
         label, crops = self._track.label, self._track.crops
         if crops and not is_monochrome(self._activity.frames[0]):
-            if label == Label.PERSON and (clothing := self._ask(WEARING, crops[0], clothing_in)):
+            if label == Label.PERSON and (clothing := self._looks(WEARING, clothing_in)):
                 self.has_helped = True
                 return f"a person in {clothing}"
-            if label in VEHICLES and (colour := self._ask(COLOUR.format(label), crops[0], colour_in)):
+            if label in VEHICLES and (colour := self._looks(COLOUR.format(label), colour_in)):
                 self.has_helped = True
                 return one(f"{colour} {label}")
         return one(label)
+
+    def _looks(self, question: str, read: Callable[[str], str | None]) -> str | None:
+        best = self._track.crops[0]
+        self._send([question, self._doing], best)
+        return self._ask(question, best, read)
 
     def _action(self) -> str | None:
         if self._track.label == Label.UNKNOWN:
@@ -102,12 +113,20 @@ class _Interview:
         return agreed
 
     def _action_at(self, picture: Picture) -> str | None:
-        action = self._ask(DOING.format(self._track.label), picture, action_in)
+        action = self._ask(self._doing, picture, action_in)
         return action if action and fits_movement(verb_of(action), self._subject, picture.at_s) else None
 
     def _ask(self, question: str, picture: Picture, read: Callable[[str], str | None]) -> str | None:
-        reply = self._caption(question, [picture.jpeg], MAX_TOKENS)
+        if (question, picture) not in self._replies:
+            self._send([question], picture)
+        reply = self._replies[question, picture]
         phrase = read(reply)
         is_true = phrase is not None and agrees_with(f"{self._track.label} {phrase}", self._activity.tracks)
         log.debug("At %.1f s, %r: %r%s", picture.at_s, question, reply, "" if is_true else " (set aside)")
         return phrase if is_true else None
+
+    def _send(self, questions: Sequence[str], picture: Picture) -> None:
+        for question, reply in zip(
+            questions, self._caption(questions, picture.jpeg, MAX_TOKENS), strict=True
+        ):
+            self._replies[question, picture] = reply

@@ -113,8 +113,19 @@ class _TaskExecutor:
             self.task,
             priority,
             bool(pictures),
-            lambda remote: remote.chat(Chat((Turn("user", prompt, tuple(pictures)),), max_tokens)),
+            lambda remote: remote.chat(_chat(prompt, pictures, max_tokens)),
             lambda: self.router.local.generate(prompt, pictures, max_tokens, priority),
+        )
+
+    def generate_each(
+        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
+    ) -> list[Generation]:
+        return self.router.run(
+            self.task,
+            priority,
+            bool(pictures),
+            lambda remote: [remote.chat(_chat(prompt, pictures, max_tokens)) for prompt in prompts],
+            lambda: self.router.local.generate_each(prompts, pictures, max_tokens, priority),
         )
 
     def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
@@ -134,3 +145,7 @@ class _TaskExecutor:
             lambda remote: remote.generate(prompt, (), max_tokens, schema=schema).text,
             lambda: self.router.local.fill_in(prompt, schema, max_tokens, priority),
         )
+
+
+def _chat(prompt: str, pictures: Sequence[bytes], max_tokens: int) -> Chat:
+    return Chat((Turn("user", prompt, tuple(pictures)),), max_tokens)

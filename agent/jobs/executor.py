@@ -50,6 +50,11 @@ class Executor(Protocol):
         self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int
     ) -> Generation: ...
 
+    def generate_each(
+        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
+    ) -> list[Generation]:
+        """One engine reads the pictures once, for all the prompts."""
+
     def choose(
         self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int
     ) -> list[Choice]: ...
@@ -88,6 +93,12 @@ class LocalExecutor:
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
         engine = self._engine(priority, bool(pictures))
         return engine.generate(prompt, Pictures(pictures), max_tokens, priority=priority)
+
+    def generate_each(
+        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
+    ) -> list[Generation]:
+        engine = self._engine(priority, bool(pictures))
+        return engine.generate_each(prompts, Pictures(pictures), max_tokens, priority=priority)
 
     def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
         return self._engine(priority, bool(pictures)).choose(questions, Pictures(pictures), priority=priority)

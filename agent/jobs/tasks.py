@@ -63,8 +63,9 @@ class Tasks:
             tidy_sketches(session)
 
     def _describe(self, job: JobRow) -> None:
-        def caption(prompt: str, pictures: Sequence[bytes], max_tokens: int) -> str:
-            return self.executor.generate(prompt, pictures, max_tokens, job.priority).text
+        def caption(prompts: Sequence[str], picture: bytes, max_tokens: int) -> list[str]:
+            written = self.executor.generate_each(prompts, [picture], max_tokens, job.priority)
+            return [each.text for each in written]
 
         with self.site.database.read() as session:
             activity = masked_activity(self.site, session, job.event_id)

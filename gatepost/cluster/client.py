@@ -38,7 +38,7 @@ class ClusterExecutor:
         self.roll.close()
 
     def room_for_jobs(self) -> int:
-        """One for each worker, so that an event's questions go to the one that has its pictures cached.
+        """One for each worker, so that no task waits behind another job's.
 
         A worker is left free while anything urgent goes on, or each of its many steps would wait for a job's.
         """
@@ -54,6 +54,12 @@ class ClusterExecutor:
         return self.call(
             work.Generate(prompt=prompt, pictures=pictures, max_tokens=max_tokens), priority
         ).generation
+
+    def generate_each(
+        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
+    ) -> list[Generation]:
+        task = work.GenerateEach(prompts=prompts, pictures=pictures, max_tokens=max_tokens)
+        return self.call(task, priority).generations
 
     def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
         return self.call(work.Choose(questions=questions, pictures=pictures), priority).choices

@@ -51,6 +51,10 @@ class Written(Message):
     generation: Generation
 
 
+class AllWritten(Message):
+    generations: list[Generation]
+
+
 class Choices(Message):
     choices: list[Choice]
 
@@ -96,6 +100,17 @@ class Generate(Work[Written]):
         )
 
 
+class GenerateEach(Work[AllWritten]):
+    name, gives = "gatepost.generate_each", AllWritten
+    prompts: Sequence[str]
+    pictures: Sequence[bytes]
+    max_tokens: int
+
+    def do(self, models: Models, priority: int) -> AllWritten:
+        written = models.executor.generate_each(self.prompts, self.pictures, self.max_tokens, priority)
+        return AllWritten(generations=written)
+
+
 class Choose(Work[Choices]):
     name, gives = "gatepost.choose", Choices
     questions: Sequence[Question]
@@ -133,7 +148,7 @@ class Consult(Work[Odds]):
         return Odds(odds=dict(models.second_opinion().judge(_unpacked(self.crop), _unpacked(self.before))))
 
 
-KINDS = (EmbedPictures, EmbedText, Generate, Choose, FillIn, Detect, Consult)
+KINDS = (EmbedPictures, EmbedText, Generate, GenerateEach, Choose, FillIn, Detect, Consult)
 
 
 def packed(rgb: Rgb) -> bytes:

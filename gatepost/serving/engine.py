@@ -67,6 +67,12 @@ class EngineWork(LocalEngine):
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
         return self._overview.count(self.executor.generate(prompt, pictures, max_tokens, priority))
 
+    def generate_each(
+        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
+    ) -> list[Generation]:
+        written = self.executor.generate_each(prompts, pictures, max_tokens, priority)
+        return [self._overview.count(each) for each in written]
+
     def judge(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
         return self.executor.choose(questions, pictures, priority)
 
@@ -105,6 +111,11 @@ class _RelayedExecutor:
 
     def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
         return self._call(EngineWork.generate, prompt, pictures, max_tokens, priority)
+
+    def generate_each(
+        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
+    ) -> list[Generation]:
+        return self._call(EngineWork.generate_each, prompts, pictures, max_tokens, priority)
 
     def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
         return self._call(EngineWork.judge, questions, pictures, priority)

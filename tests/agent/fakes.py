@@ -90,6 +90,9 @@ class ColourModels:
             text=self.caption, tokens=[], prompt_tokens=1, prefill_tps=1, decode_tps=1, total_s=1, kv_bytes=0
         )
 
+    def generate_each(self, prompts, pictures, max_tokens, priority):
+        return [self.generate(prompt, pictures, max_tokens, priority) for prompt in prompts]
+
     def choose(self, questions, pictures, priority):
         """Yes if the picture is of a colour that the question names. It doubts what is green."""
         self._call("choose", priority)

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import pytest
 from PIL import Image
@@ -30,10 +31,13 @@ def crossing(label):
 def text(*tracks, doing=(), looks="", colour=(200, 40, 40)):
     replies = list(doing)
 
-    def caption(prompt, pictures, max_tokens):
+    def reply(prompt):
         if "doing" not in prompt:
             return looks
         return replies.pop(0) if len(replies) > 1 else "".join(replies)
+
+    def caption(prompts, jpeg, max_tokens):
+        return [reply(prompt) for prompt in prompts]
 
     described = describe(Activity(0, 12, tracks, (picture(2, colour), picture(10, colour))), caption)
     assert described.by_model == (described.text != sentence_from_tracks(tracks))
@@ -127,6 +131,18 @@ def test_a_fall_needs_both_the_outline_and_the_model():
     assert "ended up" not in text(fallen, doing=["The person is painting a wall."])
 
 
+def test_no_picture_is_sent_twice_so_that_no_reply_depends_on_a_cache():
+    *crops, last = [picture(at_s, (200, 20 * at_s, 40)) for at_s in (2, 4, 10)]
+    fallen, sent = replace(track(box=lambda t: UPRIGHT if t < 8 else FLAT), crops=tuple(crops)), []
+
+    def caption(prompts, jpeg, max_tokens):
+        sent.append((jpeg, len(prompts)))
+        return ["The person is lying on the floor."] * len(prompts)
+
+    assert "ended up lying" in describe(Activity(0, 12, (fallen,), (last,)), caption).text
+    assert sent == [(crops[0].jpeg, 2), (crops[1].jpeg, 1), (last.jpeg, 1)]
+
+
 def test_a_rider_and_their_bicycle_are_one_subject():
     described = text(crossing(Label.PERSON), crossing(Label.BICYCLE), looks="A yellow vest.")
     assert described == "A person in a yellow vest rode a bicycle from left to right."
@@ -138,7 +154,7 @@ def test_a_crowd_is_counted_by_code_and_one_of_it_described():
 
 
 def test_an_engine_failure_is_passed_on_so_that_the_job_is_tried_again():
-    def broken(prompt, pictures, max_tokens):
+    def broken(prompts, jpeg, max_tokens):
         raise RuntimeError("engine down")
 
     with pytest.raises(RuntimeError, match="engine down"):

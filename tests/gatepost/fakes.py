@@ -90,6 +90,9 @@ class ColourExecutor:
             text = f"A {list(COLOURS)[np.argmax(_colour_of(pictures[0]))]} coat."
         return Generation(text, [os.getpid()], len(prompt), 1.0, 1.0, 0.1, max_tokens)
 
+    def generate_each(self, prompts, pictures, max_tokens, priority):
+        return [self.generate(prompt, pictures, max_tokens, priority) for prompt in prompts]
+
     def choose(self, questions, pictures, priority):
         colour = _colour_of(pictures[0])
         seen = list(COLOURS)[np.argmax(colour)] if np.ptp(colour) > 50 else "nothing"

@@ -35,6 +35,7 @@ def test_each_kind_of_request_gives_what_it_gives_here(cluster, workers):
     assert cluster.choose(asked, pictures, 10) == here.choose(asked, pictures, 10)
     written = cluster.generate("é\u2028", [], 8, 20)
     assert (written.text, written.tokens, cluster.fill_in("a", {}, 8, 40)) == ("é\u2028", [worker.pid], None)
+    assert [each.text for each in cluster.generate_each(["a", "b"], [], 8, 20)] == ["a", "b"]
     with pytest.raises(ModelError, match="cannot identify"):
         cluster.embed_pictures([b"no picture"], 30)
     worker.terminate()
