@@ -3,6 +3,8 @@
 import os
 import shlex
 import sqlite3
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
@@ -23,6 +25,7 @@ class SqliteFile:
         self.name = str(self.file)
         self._reader = _engine(self.file, "ro")
         self._writer = _engine(self.file, "rw")
+        self._turn = threading.Lock()
 
     def revision(self) -> str | None:
         with self._explained():
@@ -65,8 +68,19 @@ class SqliteFile:
     def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._reader, "BEGIN")
 
-    def writing(self) -> AbstractContextManager[Connection]:
-        return self._transaction(self._writer, "PRAGMA foreign_keys=ON", "BEGIN IMMEDIATE")
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Threads wait their turn unconnected, since SQLite keeps the descriptor of each that ever waited."""
+        deadline_s = time.monotonic() + backend.BUSY_TIMEOUT_S
+        if not self._turn.acquire(timeout=backend.BUSY_TIMEOUT_S):
+            raise StoreError(f"cannot use {self.file}: database is locked")
+        try:
+            patience = f"PRAGMA busy_timeout={max(0, round(1000 * (deadline_s - time.monotonic())))}"
+            opening = (patience, "PRAGMA foreign_keys=ON", "BEGIN IMMEDIATE")
+            with self._transaction(self._writer, *opening) as connection:
+                yield connection
+        finally:
+            self._turn.release()
 
     def version(self) -> str:
         return f"SQLite {sqlite3.sqlite_version}"

@@ -1,8 +1,11 @@
 import shutil
+import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -62,6 +65,29 @@ def test_one_writer_and_any_readers(site, video):
     with pytest.raises(StoreError, match="not open for writing"):
         writer.analyze(video)
     site.open().close()
+
+
+def test_writers_that_waited_for_a_locked_file_leave_no_descriptors_behind(tmp_path, monkeypatch):
+    def write():
+        with database.write() as session:
+            session.exec(delete(EventRow))
+
+    def descriptors():
+        return sum(each.path.endswith(DATABASE_NAME) for each in psutil.Process().open_files())
+
+    monkeypatch.setattr("agent.store.backend.BUSY_TIMEOUT_S", 0.5)
+    with (
+        closing(Database(tmp_path, write=True)) as database,
+        closing(sqlite3.connect(tmp_path / DATABASE_NAME, isolation_level=None)) as other,
+    ):
+        other.execute("BEGIN EXCLUSIVE")
+        before = descriptors()
+        with ThreadPoolExecutor(12) as threads:
+            waiting = [threads.submit(write) for _ in range(12)]
+        assert all("database is locked" in str(each.exception()) for each in waiting)
+        other.execute("COMMIT")
+        write()
+        assert descriptors() <= before + 1
 
 
 def from_the_future(site):
