@@ -1,7 +1,6 @@
 """A standing check: one question, put to a live view again and again."""
 
 from datetime import datetime
-from functools import cache
 from typing import Any
 
 from agent.alerts.preferences import read_preferences
@@ -98,7 +97,7 @@ def _look(
     if not (jpeg := eyes.newest_picture(name) if is_clear else None):
         return None, None, f"{name} has no live picture."
     try:
-        scene = live_scene(site, name, schedule.zones, jpeg, now, cache(eyes.new_detector))
+        scene = live_scene(site, name, schedule.zones, jpeg, now, eyes.new_detector)
         verdict = look(scene, schedule.question, Judge(executor, Priority.SCHEDULED))
     except (ModelError, DetectorError) as error:
         return None, None, f"The model failed: {error}"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache, reduce
+from functools import reduce
 
 from agent.ask.answering.finding import GAP_WORDS, as_window
 from agent.ask.answering.inspection import said
@@ -32,6 +32,7 @@ STILL_NOW = timedelta(minutes=1)
 @dataclass(frozen=True, slots=True)
 class Eyes:
     new_detector: Callable[[], Detector]
+    """Called for each scene, so that its 180 MB are not held while the model is awaited."""
     newest_picture: Callable[[str], bytes | None] = lambda _: None
     """Of a live camera, by its name, with its privacy masks."""
 
@@ -49,7 +50,7 @@ def at_present(site: Site, judge: Judge, eyes: Eyes, query: Query, now: datetime
         return Answer(
             answer="I cannot say: I have no live picture to look at. Ask about a time that is past."
         )
-    instant, detector = Span(now, now), cache(eyes.new_detector)
+    instant = Span(now, now)
     lines, holes, counts = [], [], []
     for place, camera in enumerate(cameras):
         is_clear = camera.state in ("watching", "not_analysed") and place < MOST_CAMERAS
@@ -58,9 +59,8 @@ def at_present(site: Site, judge: Judge, eyes: Eyes, query: Query, now: datetime
                 Hole(camera.name, instant, "not_watched" if camera.state == "watching" else camera.state)
             )
             continue
-        text, count = _reply(
-            live_scene(site, camera.name, query.where.zones, jpeg, now, detector), judge, query, camera.name
-        )
+        scene = live_scene(site, camera.name, query.where.zones, jpeg, now, eyes.new_detector)
+        text, count = _reply(scene, judge, query, camera.name)
         lines.append(f"{camera.name}: {text}" if len(cameras) > 1 else text)
         counts.append(count)
     where = listed(
