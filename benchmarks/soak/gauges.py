@@ -1,6 +1,10 @@
 """Reads each process's memory, threads and file descriptors."""
 
-from collections import defaultdict
+import os
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -21,6 +25,7 @@ class Gauges:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._readings: dict[str, dict[str, list[float]]] = {gauge: defaultdict(list) for gauge in GAUGES}
+        self._open: dict[str, list[Counter[str]]] = defaultdict(list)
 
     def read(self) -> None:
         server = psutil.Process(self._site.server.pid)
@@ -29,7 +34,8 @@ class Gauges:
                 # A child's name is on its command line, which a dead one lacks.
                 name = "server" if process is server else "".join(process.cmdline()[-2:-1])
                 now = {gauge: read(process) for gauge, read in GAUGES.items()}
-            except (psutil.NoSuchProcess, psutil.AccessDenied):
+                self._open[name].append(_open_by_kind(process))
+            except (psutil.NoSuchProcess, psutil.AccessDenied, FileNotFoundError, PermissionError):
                 continue
             for gauge, value in now.items() if name in ("server", "recorder", "perception", "engine") else ():
                 self._readings[gauge][name].append(value)
@@ -50,7 +56,23 @@ class Gauges:
                 before, after = _thirds(name, readings)
                 if after > before * (1 + MOST_GROWTH) + SPARE:
                     problems.append(f"the {name}'s {gauge} grew from {before:.0f} to {after:.0f}")
+                    problems += self._opened(name) if gauge == "descriptors" else []
         return problems
+
+    def _opened(self, name: str) -> list[str]:
+        readings = self._open[name]
+        kinds = sorted(set[str]().union(*readings))
+        thirds = {kind: _thirds(name, [each[kind] for each in readings]) for kind in kinds}
+        return [f"{kind}: {old:.0f} to {new:.0f}" for kind, (old, new) in thirds.items() if new > old]
+
+
+def _open_by_kind(process: psutil.Process) -> Counter[str]:
+    """A kind is a file's name without its numbers, or a word such as `socket`."""
+    kinds: Counter[str] = Counter()
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # It has just been closed.
+            kinds[re.sub(r"[\d:\[\]]", "", Path(os.readlink(link)).name)] += 1
+    return kinds
 
 
 def _thirds(name: str, readings: list[float]) -> tuple[float, float]:
