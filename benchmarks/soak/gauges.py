@@ -1,6 +1,5 @@
 """Reads each process's memory, threads and file descriptors."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -71,7 +70,7 @@ def _open_by_kind(process: psutil.Process) -> Counter[str]:
     kinds: Counter[str] = Counter()
     for link in Path(f"/proc/{process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):  # It has just been closed.
-            kinds[re.sub(r"[\d:\[\]]", "", Path(os.readlink(link)).name)] += 1
+            kinds[re.sub(r"[\d:\[\]]", "", link.readlink().name)] += 1
     return kinds
 
 
