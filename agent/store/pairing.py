@@ -1,5 +1,6 @@
 """Whether the media folder is the one that the database describes. A marker in it holds the store's id."""
 
+import threading
 import time
 from enum import Enum
 
@@ -14,6 +15,8 @@ from camera.recording.segments import segment_paths, start_of
 MARKER_NAME = "store-id"
 FIRST_START_S = 600
 _NOBODYS = "unknown"
+_marking = threading.Lock()
+"""On a first start several threads find no marker, and would write it through the same draft."""
 
 
 class Pairing(Enum):
@@ -69,7 +72,8 @@ def claim_media(session: Session, media: Media) -> None:
 def _mark(media: Media, store_id: str | None) -> None:
     try:
         media.root.mkdir(mode=0o700, exist_ok=True)
-        replace_text(media.path(MARKER_NAME), f"{store_id or _NOBODYS}\n")
+        with _marking:
+            replace_text(media.path(MARKER_NAME), f"{store_id or _NOBODYS}\n")
     except OSError as error:
         raise StoreError(f"cannot write to {media.root}: {error.strerror}") from error
 
