@@ -54,7 +54,8 @@ def test_a_dead_engine_with_no_fallback_does_not_silence_an_alert(run, server, v
     server.script = [fails(404)]
     run("engine", "use", "near", "--no-fallback")
     assert run("rule", "add", "tell me if someone is carrying a ladder", "--yes").status == 0
-    assert "An alert goes out unconfirmed" in run("analyze", video).err
+    noon = "2026-03-02T12:00"  # At night, the first rule would alert without any model.
+    assert "An alert goes out unconfirmed" in run("analyze", video, "--start", noon).err
     assert "unconfirmed" in json.dumps(run("alert", "list", "--json").json)
 
 

@@ -79,6 +79,9 @@ def test_a_day_is_reviewed_by_keyboard(page, agent, events):
     page.locator(f"#event-{events[2].id} a.open").focus()
     page.keyboard.type("xjxp")
     expect(page.locator(".card[data-protected]")).to_have_count(2)
+    # A live update can show that before the deed has ended and cleared the selection.
+    expect(page.locator("#bulk")).to_be_hidden()
+    expect(page.locator("#bulk [aria-busy]")).to_have_count(0)
     page.locator(f"#event-{events[0].id} a.open").focus()
     page.keyboard.press("Delete")
     page.get_by_role("dialog").get_by_role("button", name="Delete").press("Enter")

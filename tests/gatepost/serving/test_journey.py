@@ -11,7 +11,8 @@ from tests.gatepost.serving.waiting import until
 from tests.receiver import Receiver
 
 
-def test_from_the_first_run_to_a_paired_phone(program, serve, rtsp):
+def test_from_the_first_run_to_a_paired_phone(program, run, serve, rtsp):
+    assert run("rule", "remove", "1").status == 0  # At night, it would alert before the journey's own.
     opening = json.loads(serve().stdout.readline())
     with (
         Receiver() as receiver,
