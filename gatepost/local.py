@@ -21,6 +21,7 @@ from gatepost.settings import Settings
 if TYPE_CHECKING:
     from agent.imports.importer import Watching
     from agent.service import Agent
+    from camera.detection import Detector
     from camera.layout import Layout
     from gatepost.cluster.client import ClusterExecutor
 
@@ -36,6 +37,8 @@ class Serving(Protocol):
     def statuses(self) -> list[ChildStatus]: ...
 
     def preview(self, camera: str) -> bytes | None: ...
+
+    def detector(self) -> Detector: ...
 
 
 class LocalService:
@@ -103,13 +106,15 @@ class LocalService:
         """Called on the thread that is about to watch a file."""
         if self._serving:
             lower_thread_priority()
+        # The plan has no room for models in the server, so there they go when the file is done.
+        ours = models.Models(self.settings) if self._serving else self._models
         own_detector = _chosen_detector.get() or self.settings.detector
         if own_detector or not self.cluster:
-            return self._models.new_watcher(own_detector, layout)
+            return ours.new_watcher(own_detector, layout)
         from camera.watcher import Watcher
         from gatepost.cluster.watching import BorrowedEyes
 
-        return Watcher(eyes := BorrowedEyes(self.cluster, self._models), eyes, layout)
+        return Watcher(eyes := BorrowedEyes(self.cluster, ours), eyes, layout)
 
     def _open_agent(self, *, write: bool) -> Agent:
         from agent.ask.answering.present import Eyes
@@ -117,7 +122,7 @@ class LocalService:
 
         settings, serving = self.settings, self._serving
         eyes = Eyes(
-            lambda: self._models.passing_detector(settings.detector),
+            lambda: serving.detector() if serving else self._models.detector(settings.detector),
             lambda name: serving.preview(name) if serving else None,
         )
         agent = Agent(

@@ -56,13 +56,6 @@ class Models:
         # The owner's file is read afresh each time, since it may be replaced while `serve` runs.
         return OnnxDetector(own) if own else self._built_in_detector
 
-    def passing_detector(self, own: Path | None) -> Detector:
-        """For one look. It is not kept, since the plan has no room for it in the server."""
-        from camera.detection import OnnxDetector
-        from vlm_engine.graphs.detr import detr_onnx
-
-        return self.detector(own) if "_built_in_detector" in vars(self) else OnnxDetector(own or detr_onnx())
-
     def second_opinion(self) -> SecondOpinion:
         return self._opinion
 

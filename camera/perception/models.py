@@ -2,13 +2,14 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from camera.detection import Detection, Detector
+from camera.detection import Detection, Detector, DetectorError
 from camera.labels import Label
-from camera.perception.rota import Rota, Seat
+from camera.perception.rota import FIRST_LOOKS, Rota, Seat
 from camera.pictures import Rgb
 from camera.second_opinion import SecondOpinion
 
@@ -26,6 +27,7 @@ class SharedModels:
         self.detector: Detector | None = None
         self.second_opinion: SecondOpinion | None = None
         self.fault: str | None = "the detector is loading"
+        self._was_tried = threading.Event()
 
     def load(self, stop: threading.Event) -> None:
         """Keeps trying until both work. A first download takes minutes, so this has a thread of its own."""
@@ -34,23 +36,32 @@ class SharedModels:
             try:
                 self.detector = self.detector or self._load_detector()
                 self.fault = "the second opinion is loading"
+                self._was_tried.set()
                 self._unproven_opinion.judge(BLANK, BLANK)
                 self.second_opinion, self.fault = self._unproven_opinion, None
             except Exception as error:
                 missing = "second opinion" if self.detector else "detector"
                 self.fault = f"there is no {missing}: {error}"
+                self._was_tried.set()
                 log.warning("There is no %s; trying again in %.0f s: %s", missing, delay_s, error)
                 log.debug("The failure in full", exc_info=True)
                 stop.wait(delay_s)
                 delay_s = min(2 * delay_s, LAST_RETRY_S)
 
+    def lend(self) -> Detector:
+        """For one look by someone who is no camera, and goes after them. Waits for the first load."""
+        self._was_tried.wait()
+        if self.detector is None:
+            raise DetectorError(self.fault)
+        return CameraModels(self, self.detector, Seat(served_s=time.monotonic(), looks=FIRST_LOOKS))
+
 
 class CameraModels:
     """One camera's use of the shared models. It is both a `Detector` and a `SecondOpinion`."""
 
-    def __init__(self, shared: SharedModels, detector: Detector) -> None:
+    def __init__(self, shared: SharedModels, detector: Detector, seat: Seat | None = None) -> None:
         self._shared, self._detector = shared, detector
-        self._seat = Seat()
+        self._seat = seat or Seat()
 
     @property
     def sure_score(self) -> float:

@@ -67,6 +67,9 @@ class Perception:
         frame = worker.post.latest if worker else None
         return snapshot(frame.rgb(), frame.at_s) if frame else None
 
+    def lend_detector(self) -> Detector:
+        return self._models.lend()
+
     def _follow_roster(self) -> None:
         try:
             layouts = {camera.key: camera.layout for camera in self._roster.cameras() if not camera.is_folder}

@@ -16,7 +16,7 @@ from gatepost import models
 from gatepost.requests.processes import ChildStatus
 from gatepost.serving.child import SendReport
 from gatepost.serving.engine import EngineWork, RelayedEngine
-from gatepost.serving.perception import PerceptionWork
+from gatepost.serving.perception import PerceptionWork, RelayedDetector
 from gatepost.serving.recorder import RecorderWork
 from gatepost.serving.stalls import Look, Stalls
 from gatepost.serving.supervisor import CallFailed, Patience, Supervisor
@@ -85,6 +85,9 @@ class Children:
             log.info("There is no live picture of %s: %s", camera, error)
             return None
         return picture.jpeg if picture else None
+
+    def detector(self) -> RelayedDetector:
+        return RelayedDetector(self._perception)
 
     def restart_stalled(self) -> None:
         is_asked = self.engine_process.is_asked

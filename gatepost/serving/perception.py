@@ -1,13 +1,23 @@
 """The perception process, which holds the detector that every live camera shares."""
 
+from __future__ import annotations
+
 import threading
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from camera.activity import Picture
 from gatepost.models import Models
 from gatepost.serving.child import SendReport
+from gatepost.serving.supervisor import CallFailed, Supervisor
 from gatepost.settings import Settings
+
+if TYPE_CHECKING:
+    from camera.detection import Detection
+    from camera.pictures import Rgb
 
 
 class PerceptionWork:
@@ -29,3 +39,35 @@ class PerceptionWork:
 
     def preview(self, key: str) -> Picture | None:
         return self._perception.preview(key)
+
+    def sure_score(self) -> float:
+        return self._perception.lend_detector().sure_score
+
+    def detect(self, rgb: Rgb) -> list[Detection]:
+        return self._perception.lend_detector().detect(rgb)
+
+
+class RelayedDetector:
+    """The server's way to that detector, since the plan has no room for a second."""
+
+    def __init__(self, process: Supervisor[PerceptionWork]) -> None:
+        self._process = process
+
+    @cached_property
+    def sure_score(self) -> float:
+        with _as_detector_error():
+            return self._process.call(PerceptionWork.sure_score)
+
+    def detect(self, rgb: Rgb) -> list[Detection]:
+        with _as_detector_error():
+            return self._process.call(PerceptionWork.detect, rgb)
+
+
+@contextmanager
+def _as_detector_error() -> Iterator[None]:
+    from camera.detection import DetectorError  # Slow to import, and the recorder is started first.
+
+    try:
+        yield
+    except CallFailed as error:
+        raise DetectorError(str(error)) from error

@@ -59,4 +59,4 @@ def run_server(
             on_ready(Opening(door.url, setup_url, door.certificate.fingerprint if door.certificate else None))
             while not wait_for_signal(LOOK_EVERY_S):
                 children.restart_stalled()
-                return_free_heap()  # A look's detector would otherwise leave 100 MB behind for good.
+                return_free_heap()  # An import or a look would otherwise leave 100 MB behind for good.

@@ -11,6 +11,7 @@ from gatepost.control import address
 from gatepost.local import LocalService
 from gatepost.serving.children import Children
 from gatepost.serving.door import Listening, Opening, open_door
+from gatepost.serving.heap import share_one_heap
 from gatepost.serving.locks import only_serve
 from gatepost.serving.logbook import logging_to_files
 from gatepost.settings import Settings
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 def serve(settings: Settings, listening: Listening, on_ready: Callable[[Opening], None]) -> None:
     """Returns after SIGTERM or Ctrl-C."""
+    share_one_heap()
     with ExitStack() as stack:
         stack.enter_context(
             only_serve(settings.data, "see gatepost doctor, or give this one another GATEPOST_DATA")

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import av
@@ -153,12 +154,20 @@ class FakeModels:
         return []
 
     def new_watcher(self, own_detector, layout):
+        self._load_detector()
         return ColourWatcher()
 
     def detector(self, own):
+        self._load_detector()
         return ColourDetector({RED: Label.PERSON})
 
-    passing_detector = detector
+    def _load_detector(self):
+        """Like the real one, it lasts as long as this object. FAKE_HOLDERS lists the processes with one."""
+        if "FAKE_BROKEN_DETECTOR" in os.environ:
+            raise OSError("it is broken")
+        if folder := os.environ.get("FAKE_HOLDERS"):
+            (mark := Path(folder, str(os.getpid()))).touch()
+            weakref.finalize(self, mark.unlink, missing_ok=True)
 
     def second_opinion(self):
         return ColourOpinion({})

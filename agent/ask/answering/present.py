@@ -32,7 +32,7 @@ STILL_NOW = timedelta(minutes=1)
 @dataclass(frozen=True, slots=True)
 class Eyes:
     new_detector: Callable[[], Detector]
-    """Called for each scene, so that its 180 MB are not held while the model is awaited."""
+    """Called only when a question needs one, since it may have to be loaded."""
     newest_picture: Callable[[str], bytes | None] = lambda _: None
     """Of a live camera, by its name, with its privacy masks."""
 

@@ -1,6 +1,10 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from camera.detection import DetectorError
 from camera.perception import models
 from camera.perception.budget import Demand, allow
 from camera.perception.models import BLANK, CameraModels, SharedModels
@@ -106,3 +110,50 @@ def test_the_detector_works_on_without_a_second_opinion():
     camera = CameraModels(shared, shared.detector)
     assert (camera.detect(BLANK), camera.judge(BLANK, BLANK)) == ([], {})
     assert shared.fault == "there is no second opinion: not downloaded"
+
+
+def test_a_borrower_waits_for_the_detector_to_load():
+    shared = SharedModels(lambda: ColourDetector({}), ColourOpinion({}))
+    with ThreadPoolExecutor(1) as borrower:
+        lent = borrower.submit(shared.lend)
+        with pytest.raises(TimeoutError):
+            lent.result(0.05)
+        shared.load(threading.Event())
+        assert lent.result().sure_score == 0.9
+
+
+def test_a_borrower_is_told_why_there_is_no_detector():
+    stop = threading.Event()
+
+    def load():
+        stop.set()
+        raise OSError("the hub answered 429")
+
+    shared = SharedModels(load, ColourOpinion({}))
+    shared.load(stop)
+    with pytest.raises(DetectorError, match="there is no detector: the hub answered 429"):
+        shared.lend()
+
+
+def test_a_borrower_goes_after_the_cameras():
+    served = []
+
+    class Noting(ColourDetector):
+        def detect(self, rgb):
+            served.append(threading.current_thread().name)
+
+    shared = SharedModels(lambda: Noting({}), ColourOpinion({}))
+    shared.load(threading.Event())
+    now_s = time.monotonic()
+    shared.rota = Rota(lambda: now_s)
+    busy = CameraModels(shared, shared.detector, regular(now_s - 1))
+    users = {"borrower": shared.lend(), "busy": busy, "new": CameraModels(shared, shared.detector)}
+    threads = [threading.Thread(target=user.detect, args=(BLANK,), name=name) for name, user in users.items()]
+    with shared.rota.turn(Seat()):
+        for number, thread in enumerate(threads):
+            thread.start()
+            while shared.rota.num_waiting <= number:
+                time.sleep(0.001)
+    for thread in threads:
+        thread.join()
+    assert served == ["new", "busy", "borrower"]
