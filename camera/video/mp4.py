@@ -21,11 +21,15 @@ _TICKS_PER_S = 90_000
 # Every phone decodes this much in hardware, and it keeps encoding faster than the video plays.
 _MAX_PIXELS = 1920 * 1088
 _BT709 = 1
+_HEADER_BYTES = 64
 
 
 def create(target: Path) -> OutputContainer:
     """The index goes first, so that playing starts before the download ends."""
-    return av.open(file_url(target), "w", format="mp4", container_options={"movflags": "+faststart"})
+    # PyAV never closes a file whose header found no room on the disk, so that room is taken first.
+    target.write_bytes(bytes(_HEADER_BYTES))
+    options = {"movflags": "+faststart", "truncate": "0"}
+    return av.open(file_url(target), "w", format="mp4", container_options=options)
 
 
 def encode(frames: Iterator[tuple[Frame, float]], target: Path, privacy: tuple[Area, ...] = ()) -> float:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import NoReturn, Protocol
 
 from camera.live.reports import HEARTBEAT_S, Report
+from gatepost.serving.heap import share_one_heap
 from gatepost.serving.link import Answer, Begin, Call, Crashed, Heartbeat, Link, Logged, Message
 
 ORPHAN_GRACE_S = 0.7
@@ -135,6 +136,7 @@ class Runner:
 
 
 def main() -> None:
+    share_one_heap()
     link = Link(socket.socket(fileno=int(sys.argv[-1])))
     try:
         begin = link.receive()

@@ -1,5 +1,9 @@
 """Any span of recordings becomes one MP4 that plays."""
 
+import os
+import resource
+from pathlib import Path
+
 import av
 import numpy as np
 import pytest
@@ -24,9 +28,31 @@ def pixels_of(path):
     return np.array([frame.rgb() for frame in frames_of(path)])
 
 
+def open_in(folder):
+    """psutil would pass over a file that has been deleted."""
+    links = (os.path.realpath(link) for link in Path("/dev/fd").iterdir())
+    return [link for link in links if link.startswith(str(folder.resolve()))]
+
+
 def codec_of(path):
     with av.open(str(path)) as container:
         return container.streams.video[0].codec_context.codec_tag
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])
+def test_an_export_that_finds_no_room_leaves_nothing_there_or_open(record, tmp_path, target, share):
+    segments = record(TEN_SECONDS["plain.mp4"](tmp_path / "plain.mp4"))
+    span = segments[0].start_s, segments[-1].end_s
+    export_span(segments, *span, whole := tmp_path / "whole.mp4")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * whole.stat().st_size), limits[1]))
+    try:
+        with pytest.raises(ExportError, match="cannot be written"):
+            export_span(segments, *span, target)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(target.parent.iterdir()) == []
+    assert open_in(target.parent) == []
 
 
 @pytest.mark.parametrize("name", ["plain.mp4", "reordered.ts", "open_gop.mp4", "hev1.mp4"])
