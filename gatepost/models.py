@@ -53,7 +53,7 @@ class Models:
     def detector(self, own: Path | None) -> Detector:
         from camera.detection import OnnxDetector
 
-        # The owner's file is read afresh each time, since it may be replaced while `serve` runs.
+        # The owner's file is read afresh each time, since it may be replaced between two imports.
         return OnnxDetector(own) if own else self._built_in_detector
 
     def second_opinion(self) -> SecondOpinion:

@@ -16,6 +16,7 @@ from camera.second_opinion import SecondOpinion
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_S, LAST_RETRY_S = 5.0, 300.0
+LENDING_PATIENCE_S = 60.0
 BLANK = np.zeros((64, 64, 3), np.uint8)
 
 
@@ -27,33 +28,40 @@ class SharedModels:
         self.detector: Detector | None = None
         self.second_opinion: SecondOpinion | None = None
         self.fault: str | None = "the detector is loading"
-        self._was_tried = threading.Event()
+        self._tried, self._is_wanted = threading.Condition(), threading.Event()
 
     def load(self, stop: threading.Event) -> None:
         """Keeps trying until both work. A first download takes minutes, so this has a thread of its own."""
         delay_s = FIRST_RETRY_S
         while self.second_opinion is None and not stop.is_set():
+            self._is_wanted.clear()
             try:
                 self.detector = self.detector or self._load_detector()
-                self.fault = "the second opinion is loading"
-                self._was_tried.set()
+                self._announce("the second opinion is loading")
                 self._unproven_opinion.judge(BLANK, BLANK)
                 self.second_opinion, self.fault = self._unproven_opinion, None
             except Exception as error:
                 missing = "second opinion" if self.detector else "detector"
-                self.fault = f"there is no {missing}: {error}"
-                self._was_tried.set()
+                self._announce(f"there is no {missing}: {error}")
                 log.warning("There is no %s; trying again in %.0f s: %s", missing, delay_s, error)
                 log.debug("The failure in full", exc_info=True)
-                stop.wait(delay_s)
+                self._is_wanted.wait(0 if stop.is_set() else delay_s)
                 delay_s = min(2 * delay_s, LAST_RETRY_S)
 
     def lend(self) -> Detector:
-        """For one look by someone who is no camera, and goes after them. Waits for the first load."""
-        self._was_tried.wait()
+        """For one look by someone who is no camera, and goes after them."""
+        with self._tried:
+            if self.detector is None:
+                self._is_wanted.set()  # The owner may have just mended it, so the next try is now.
+                self._tried.wait(LENDING_PATIENCE_S)
         if self.detector is None:
             raise DetectorError(self.fault)
         return CameraModels(self, self.detector, Seat(served_s=time.monotonic(), looks=FIRST_LOOKS))
+
+    def _announce(self, fault: str) -> None:
+        with self._tried:
+            self.fault = fault
+            self._tried.notify_all()
 
 
 class CameraModels:

@@ -155,7 +155,9 @@ class FakeModels:
 
     def new_watcher(self, own_detector, layout):
         self._load_detector()
-        return ColourWatcher()
+        watcher = ColourWatcher()
+        watcher.models = self  # As the real one holds its detector.
+        return watcher
 
     def detector(self, own):
         self._load_detector()

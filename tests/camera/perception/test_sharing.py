@@ -1,6 +1,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -122,17 +123,30 @@ def test_a_borrower_waits_for_the_detector_to_load():
         assert lent.result().sure_score == 0.9
 
 
-def test_a_borrower_is_told_why_there_is_no_detector():
-    stop = threading.Event()
+def test_a_borrower_does_not_wait_for_ever(monkeypatch):
+    monkeypatch.setattr(models, "LENDING_PATIENCE_S", 0.01)
+    with pytest.raises(DetectorError, match="the detector is loading"):
+        SharedModels(lambda: ColourDetector({}), ColourOpinion({})).lend()
+
+
+def test_a_borrower_is_told_why_there_is_no_detector_and_gets_it_once_it_is_mended(monkeypatch):
+    monkeypatch.setattr(models, "FIRST_RETRY_S", 3600)
+    monkeypatch.setattr(models, "LAST_RETRY_S", 3600)
+    mended = threading.Event()
 
     def load():
-        stop.set()
-        raise OSError("the hub answered 429")
+        if not mended.is_set():
+            raise OSError("the hub answered 429")
+        return ColourDetector({})
 
     shared = SharedModels(load, ColourOpinion({}))
-    shared.load(stop)
+    threading.Thread(target=shared.load, args=(threading.Event(),), daemon=True).start()
     with pytest.raises(DetectorError, match="there is no detector: the hub answered 429"):
         shared.lend()
+    mended.set()
+    with suppress(DetectorError):  # A try from before the mend may still be failing.
+        shared.lend()
+    assert shared.lend().sure_score == 0.9
 
 
 def test_a_borrower_goes_after_the_cameras():

@@ -1,17 +1,17 @@
 """Any span of recordings becomes one MP4 that plays."""
 
-import os
 import resource
-from pathlib import Path
 
 import av
 import numpy as np
+import psutil
 import pytest
 from playwright.sync_api import sync_playwright
 
 from camera.layout import Layout
 from camera.recording.export import ExportError, export_span, playable_start
 from camera.recording.segments import is_being_written, read_segment, segment_paths
+from camera.video import mp4
 from tests.camera.recording.fakes import NOON, PORCH, frames_of, numbers_in, segments_in
 from tests.camera.recording.media import LEFT, RIGHT, loudness, with_tone
 from tests.camera.video.media import TEN_SECONDS, number_of, write_video
@@ -28,12 +28,6 @@ def pixels_of(path):
     return np.array([frame.rgb() for frame in frames_of(path)])
 
 
-def open_in(folder):
-    """psutil would pass over a file that has been deleted."""
-    links = (os.path.realpath(link) for link in Path("/dev/fd").iterdir())
-    return [link for link in links if link.startswith(str(folder.resolve()))]
-
-
 def codec_of(path):
     with av.open(str(path)) as container:
         return container.streams.video[0].codec_context.codec_tag
@@ -44,7 +38,7 @@ def test_an_export_that_finds_no_room_leaves_nothing_there_or_open(record, tmp_p
     segments = record(TEN_SECONDS["plain.mp4"](tmp_path / "plain.mp4"))
     span = segments[0].start_s, segments[-1].end_s
     export_span(segments, *span, whole := tmp_path / "whole.mp4")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    limits, num_open = resource.getrlimit(resource.RLIMIT_FSIZE), psutil.Process().num_fds()
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * whole.stat().st_size), limits[1]))
     try:
         with pytest.raises(ExportError, match="cannot be written"):
@@ -52,7 +46,15 @@ def test_an_export_that_finds_no_room_leaves_nothing_there_or_open(record, tmp_p
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(target.parent.iterdir()) == []
-    assert open_in(target.parent) == []
+    assert psutil.Process().num_fds() <= num_open
+
+
+def test_the_room_that_was_taken_for_the_header_is_not_given_up(tmp_path):
+    with mp4.create(path := tmp_path / "clip.mp4") as output:
+        path.write_bytes(bytes(1000))
+        output.add_stream("aac")
+        output.start_encoding()
+        assert (path.read_bytes()[4:8], path.stat().st_size) == (b"ftyp", 1000)
 
 
 @pytest.mark.parametrize("name", ["plain.mp4", "reordered.ts", "open_gop.mp4", "hev1.mp4"])

@@ -1,26 +1,16 @@
 """The server keeps to its share of the memory, so it holds no model and no heap of freed pictures."""
 
 import platform
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import psutil
 import pytest
 
-from tests.gatepost.conftest import ROOT
 from tests.gatepost.serving.waiting import until
 
-COUNT_HEAPS = """
-import ctypes, sys, threading
-from gatepost.serving.heap import share_one_heap
-
-if sys.argv[1] == "shared":
-    share_one_heap()
-all_running = threading.Barrier(4)
-threads = [threading.Thread(target=lambda: (bytearray(10**4), all_running.wait())) for _ in range(4)]
-[thread.start() for thread in threads], [thread.join() for thread in threads]
-ctypes.CDLL(None).malloc_stats()
-"""
+HEAP_BYTES = 64 * 2**20
+"""glibc puts each heap but the first at a multiple of this, with the part that is unused inaccessible."""
 
 
 @pytest.fixture
@@ -32,6 +22,16 @@ def holders(tmp_path, monkeypatch):
 
 def perception_of(server):
     return next(each.pid for each in psutil.Process(server.pid).children() if "perception" in each.cmdline())
+
+
+def num_extra_heaps(process):
+    areas = [
+        (*(int(at, 16) for at in each.addr.split("-")), each.perms) for each in process.memory_maps(False)
+    ]
+    return sum(
+        start % HEAP_BYTES == 0 and (use, rest, end - start) == ("rw-p", "---p", HEAP_BYTES)
+        for (start, _, use), (_, end, rest) in pairwise(areas)
+    )
 
 
 def test_a_look_uses_the_cameras_detector(serve, run, holders, passer_by):
@@ -57,13 +57,10 @@ def test_an_import_leaves_no_detector_in_the_server(serve, run, holders, video):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no such heaps")
-def test_threads_share_one_heap(monkeypatch):
+def test_no_process_has_a_heap_for_each_thread(serve, run, video, monkeypatch):
     monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
-
-    def count(manner):
-        command = [sys.executable, "-c", COUNT_HEAPS, manner]
-        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr.count(
-            "Arena"
-        )
-
-    assert count("shared") == 1 < count("usual")
+    server = psutil.Process(serve().ready().pid)
+    assert run("look", video, "Is there a person?").status == 0
+    assert [num_extra_heaps(each) for each in (server, *server.children())] == [0, 0, 0, 0]
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(bytearray, 10**4).result() and num_extra_heaps(psutil.Process()) > 0
