@@ -4,6 +4,8 @@
 
 #include "attention.h"
 
+#define LINE_BYTES 64
+
 typedef struct {
     Heads queries, out;
     Scores weights;
@@ -72,27 +74,42 @@ static void soften(State *state, int q, const Stretch *stretch, int size) {
     }
 }
 
-/* Pages lie apart, so the hardware cannot see the next one coming. */
-INLINE void prefetch(const Stretch *next, int size) {
-    const char *start = next->keys ? (const char *)next->keys : (const char *)next->block.mean;
-    const char *end = next->keys ? start + 16 * size * sizeof(half) : (const char *)next->block.values;
-    for (; start < end; start += 64)
-        __builtin_prefetch(start);
+/* Pages lie apart, so the hardware cannot see the next one coming. It is asked for in pieces, between the
+ * steps of the work: a core has room for only so many misses, and stalls if it is given a block at once. */
+typedef struct {
+    const char *start;
+    int bytes, pieces;
+} Ahead;
+
+/* A plain page is read in order, so the hardware needs only a start on it. A packed block is not. */
+INLINE Ahead ahead_of(const Attention *a, Stretch next, int pieces) {
+    if (next.keys)
+        return (Ahead){(const char *)next.keys, 16 * a->head_size * sizeof(half), pieces};
+    return (Ahead){(const char *)next.block.mean, block_bytes(a->codec), pieces};
+}
+
+INLINE void prefetch(Ahead ahead, int piece) {
+    int lines = divide_up(ahead.bytes, LINE_BYTES);
+    for (int line = piece * lines / ahead.pieces; line < (piece + 1) * lines / ahead.pieces; line++)
+        __builtin_prefetch(ahead.start + line * LINE_BYTES);
 }
 
 INLINE void read_pages(State *state, const Attention *a, const Share *share, int count) {
     int size = a->head_size, end = keys_seen_by(a, share, 0), pages = divide_up(end, PAGE_TOKENS);
     int first = share->split ? share->split * pages / a->splits : first_page(share->sequence);
     for (int page = first, last = (share->split + 1) * pages / a->splits - 1; page <= last; page++) {
-        Stretch stretch = stretch_of(a, share, page, end),
-                next = stretch_of(a, share, min_int(page + 1, last), end);
+        Stretch stretch = stretch_of(a, share, page, end);
+        Ahead ahead = ahead_of(a, stretch_of(a, share, min_int(page + 1, last), end), count + 2);
+        prefetch(ahead, 0);
         if (stretch.keys)
             score_plain(state, &stretch, size, count);
         else
             score_packed(state->weights, a->codec, stretch.block, state->queries, &state->rounded, count);
-        prefetch(&next, size);
-        for (int q = 0; q < count; q++)
+        for (int q = 0; q < count; q++) {
+            prefetch(ahead, 1 + q);
             soften(state, q, &stretch, size);
+        }
+        prefetch(ahead, 1 + count);
         if (stretch.keys)
             mix_plain(state, &stretch, size, count);
         else
