@@ -42,8 +42,8 @@ def main() -> int:
     parser.add_argument("--kv", action="append", help=f"default: {', '.join(SETTINGS)}")
     parser.add_argument("--no-peers", action="store_true", help="they take most of the time")
     options = parser.parse_args()
-    engines = (Engine(options.model, Options(kv=kv)) for kv in ("off", *(options.kv or SETTINGS)))
-    models = {str(model.kv or "off"): model for model in (engine._answerer().model for engine in engines)}
+    settings = ("off", *(options.kv or SETTINGS))
+    models = {kv: Engine(options.model, Options(kv=kv))._answerer().model for kv in settings}
     from benchmarks import kv_peers
     from vlm_engine.answering.calibration import divergence
 
@@ -59,6 +59,8 @@ def main() -> int:
         kv: (fp16_bytes / t.nbytes, divergence(trials["off"].logits, t.logits)) for kv, t in trials.items()
     }
     rows = {"model": f"{options.model} on {models['off'].backend.name}, {len(tokens)} tokens"}
+    if "auto" in models:
+        rows["auto chose"] = str(models["auto"].kv)
     for kv, (smaller, kl) in scores.items():
         rows[kv] = (
             f"{trials[kv].nbytes / 1e6:.1f} MB, {smaller:.2f}x smaller, KL {kl:.4f}; "
