@@ -60,7 +60,7 @@ def main() -> int:
     }
     rows = {"model": f"{options.model} on {models['off'].backend.name}, {len(tokens)} tokens"}
     if "auto" in models:
-        rows["auto chose"] = str(models["auto"].kv)
+        rows["auto chose"] = str(models["auto"].kv or "off")
     for kv, (smaller, kl) in scores.items():
         rows[kv] = (
             f"{trials[kv].nbytes / 1e6:.1f} MB, {smaller:.2f}x smaller, KL {kl:.4f}; "
