@@ -11,7 +11,7 @@ from sqlmodel import Session, col, select
 from agent.alerts.preferences import read_preferences
 from agent.alerts.rule import Severity
 from agent.delivery.outbox import record_attempt
-from agent.delivery.sending import send
+from agent.delivery.sending import Outcome, send, send_at_least_text
 from agent.errors import AgentError
 from agent.footage.library import Library
 from agent.site import Site
@@ -29,7 +29,7 @@ class Courier:
     def __init__(self, site: Site, link: str | None) -> None:
         self._site, self._link, self._library = site, link, Library(site)
         self._threads: dict[int, threading.Thread] = {}
-        self._unrecorded: dict[int, str | None] = {}
+        self._unrecorded: dict[int, Outcome] = {}
         """Outcomes that the store has yet to take, or a full disk would repeat a message for ever."""
 
     def __enter__(self) -> Self:
@@ -66,26 +66,37 @@ class Courier:
 
     def _deliver(self, key: int, *, is_due: bool) -> bool:
         if key not in self._unrecorded:
-            if (error := self._send(key)) and not is_due:
+            if not (outcome := self._send(key)).is_sent and not is_due:
                 return False
-            self._unrecorded[key] = error
+            self._unrecorded[key] = outcome
+        outcome = self._unrecorded[key]
         with self._site.database.write() as session:
             if row := session.get(MessageRow, key):
-                record_attempt(row, self._unrecorded[key], self._site.clock())
-        return self._unrecorded.pop(key) is None
+                record_attempt(row, outcome.error, self._site.clock(), is_sent=outcome.is_sent)
+        return self._unrecorded.pop(key).is_sent
 
-    def _send(self, key: int) -> str | None:
+    def _send(self, key: int) -> Outcome:
         with self._site.database.read() as session:
             if (message := session.get(MessageRow, key)) is None:
-                return None
+                return Outcome(is_sent=True, error=None)
             to, body = session.get_one(DestinationRow, message.destination_id), self._body(session, message)
         try:
-            error = send(to.url, message.title, body, Severity(message.severity), self._pictures(message))
+            outcome = self._attempt(to.url, message, body)
         except Exception as crash:  # noqa: BLE001 - It is reported below. Its text may hold the address.
-            error = f"Apprise failed with {type(crash).__name__}"
-        if error and not message.attempts:
-            log.warning("A message to %s failed, and will be tried again: %s", to.shown_url, error)
-        return error
+            outcome = Outcome(is_sent=False, error=f"Apprise failed with {type(crash).__name__}")
+        if outcome.error and outcome.is_sent:
+            log.warning("Of a message to %s, %s", to.shown_url, outcome.error)
+        elif outcome.error and not message.attempts:
+            log.warning("A message to %s failed, and will be tried again: %s", to.shown_url, outcome.error)
+        return outcome
+
+    def _attempt(self, url: str, message: MessageRow, body: str) -> Outcome:
+        """Only a retry gives up the pictures, so that one passing fault does not cost them."""
+        severity, pictures = Severity(message.severity), self._pictures(message)
+        if message.attempts:
+            return send_at_least_text(url, message.title, body, severity, pictures)
+        error = send(url, message.title, body, severity, pictures)
+        return Outcome(is_sent=error is None, error=error)
 
     def _body(self, session: Session, message: MessageRow) -> str:
         event = session.get(EventRow, message.event_ids[0]) if message.event_ids else None

@@ -1,11 +1,14 @@
 """Where messages go, and how that has been going."""
 
+import io
+
+from PIL import Image, ImageDraw
 from sqlmodel import Session, col, func, select
 
 from agent.alerts.results import Destination
 from agent.alerts.rule import Severity
 from agent.delivery.mqtt import FAULT_NOTE, URL_NOTE, Broker
-from agent.delivery.sending import send, without_secrets
+from agent.delivery.sending import send_at_least_text, without_secrets
 from agent.errors import BadInput, NotFound
 from agent.limits import checked_text
 from agent.site import Site
@@ -45,10 +48,8 @@ class Destinations:
         with self._site.database.read() as session:
             if not (urls := {row.id: row.url for row in _all(session, key)}):
                 raise BadInput("there is no destination yet: add one with gatepost notify add")
-        return {
-            key: send(url, "Gatepost test", "Alerts will arrive here.", Severity.INFO, [])
-            for key, url in urls.items()
-        }
+        message = "Gatepost test", "Alerts will arrive here.", Severity.INFO, [_test_picture()]
+        return {key: send_at_least_text(url, *message).error for key, url in urls.items()}
 
     def set_broker(self, url: str | None) -> None:
         if url is not None:
@@ -62,6 +63,14 @@ class Destinations:
         with self._site.database.read() as session:
             url = read_note(session, URL_NOTE)
             return str(Broker.of(url)) if url else None, read_note(session, FAULT_NOTE)
+
+
+def _test_picture() -> bytes:
+    """Alerts have pictures, so a test without one would pass where they fail."""
+    picture = Image.new("RGB", (640, 360), "darkslategrey")
+    ImageDraw.Draw(picture).text((320, 180), "Snapshots will show here.", anchor="mm", font_size=40)
+    picture.save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
 
 
 def _all(session: Session, key: int | None = None) -> list[DestinationRow]:

@@ -66,9 +66,11 @@ def post(site: Site, session: Session, notice: Notice) -> bool:
     return True
 
 
-def record_attempt(message: MessageRow, error: str | None, now: datetime) -> None:
+def record_attempt(message: MessageRow, error: str | None, now: datetime, *, is_sent: bool = False) -> None:
+    """With `is_sent`, the error cost the message only its pictures."""
     message.attempts, message.last_error = message.attempts + 1, error
-    if error and message.attempts < MAX_ATTEMPTS:
+    has_failed = error and not is_sent
+    if has_failed and message.attempts < MAX_ATTEMPTS:
         message.due_at = now + timedelta(seconds=RETRY_AFTER_S[message.attempts - 1])
     else:
-        message.state, message.picture, message.due_at = "failed" if error else "sent", None, now
+        message.state, message.picture, message.due_at = "failed" if has_failed else "sent", None, now

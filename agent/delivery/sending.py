@@ -4,6 +4,7 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,18 @@ from agent.alerts.rule import Severity
 from agent.errors import BadInput
 
 TIMEOUT_S = 30
+NO_PICTURE = "(The picture could not be sent.)"
 _KINDS = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
 
 # One of Apprise's services imports this, whichever service is in use.
 warnings.filterwarnings("ignore", "SOCKS support in urllib3", module="urllib3")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    is_sent: bool
+    error: str | None
+    """For a message that was sent, why its pictures were not."""
 
 
 def without_secrets(url: str) -> str:
@@ -47,12 +56,24 @@ def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence
     return _scrubbed(" ".join(causes[-1].split())[:200], url) if causes else "it gave no reason"
 
 
+def send_at_least_text(
+    url: str, title: str, body: str, severity: Severity, pictures: Sequence[bytes]
+) -> Outcome:
+    """Some servers refuse every message with a picture, as a self-hosted ntfy does by default."""
+    error = send(url, title, body, severity, pictures)
+    if error and pictures and send(url, title, f"{body}\n{NO_PICTURE}", severity, []) is None:
+        return Outcome(is_sent=True, error=f"the text went, but not the picture: {error}")
+    return Outcome(is_sent=error is None, error=error)
+
+
 def _service(url: str) -> Any:
     import apprise  # It takes a second, and most commands never need it.
 
     for name in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):  # Their lines can hold the address.
         logging.getLogger(name).propagate = False
-    if (service := apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="Gatepost"))) is None:
+    # Its icons are on GitHub, which the owner's phone would otherwise ask for them.
+    asset = apprise.AppriseAsset(app_id="Gatepost", image_url_mask="", image_url_logo="")
+    if (service := apprise.Apprise.instantiate(url, asset=asset)) is None:
         raise BadInput("that is no Apprise address, such as ntfy://topic or json://host/path")
     return service
 
