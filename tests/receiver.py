@@ -19,21 +19,24 @@ class Received:
 
 
 class Receiver:
-    """While it `is_down` it answers 503."""
+    """While it `is_down` it answers 503. It answers pictures with `picture_status`, after `picture_s`."""
 
     def __init__(self):
         self.messages, self.is_down, self.refusals = [], False, 0
+        self.picture_status, self.picture_s = 200, 0
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                if is_down := receiver.is_down:
+                status = 503 if receiver.is_down else receiver.picture_status if sent["attachments"] else 200
+                time.sleep(receiver.picture_s if sent["attachments"] else 0)
+                if status != 200:
                     receiver.refusals += 1
                 else:
                     pictures = [base64.b64decode(each["base64"]) for each in sent["attachments"]]
                     receiver.messages.append(Received(time.time(), sent["title"], sent["message"], pictures))
-                self.send_response(503 if is_down else 200)
+                self.send_response(status)
                 self.end_headers()
 
             def log_message(self, *_):

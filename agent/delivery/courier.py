@@ -11,7 +11,7 @@ from sqlmodel import Session, col, select
 from agent.alerts.preferences import read_preferences
 from agent.alerts.rule import Severity
 from agent.delivery.outbox import record_attempt
-from agent.delivery.sending import Outcome, send, send_at_least_text
+from agent.delivery.sending import Outcome, send_at_least_text
 from agent.errors import AgentError
 from agent.footage.library import Library
 from agent.site import Site
@@ -21,6 +21,8 @@ from agent.store.tables import EventRow
 log = logging.getLogger(__name__)
 
 STOP_WAIT_S = 2.0
+TRIES_WITH_PICTURES = 7
+"""About a minute of them. After that, the text alone is better than nothing."""
 
 
 class Courier:
@@ -80,23 +82,17 @@ class Courier:
             if (message := session.get(MessageRow, key)) is None:
                 return Outcome(is_sent=True, error=None)
             to, body = session.get_one(DestinationRow, message.destination_id), self._body(session, message)
+        severity, is_late = Severity(message.severity), message.attempts >= TRIES_WITH_PICTURES
         try:
-            outcome = self._attempt(to.url, message, body)
+            pictures = self._pictures(message)
+            outcome = send_at_least_text(to.url, message.title, body, severity, pictures, is_late=is_late)
         except Exception as crash:  # noqa: BLE001 - It is reported below. Its text may hold the address.
             outcome = Outcome(is_sent=False, error=f"Apprise failed with {type(crash).__name__}")
         if outcome.error and outcome.is_sent:
-            log.warning("Of a message to %s, %s", to.shown_url, outcome.error)
+            log.warning("A message to %s was sent in part: %s", to.shown_url, outcome.error)
         elif outcome.error and not message.attempts:
             log.warning("A message to %s failed, and will be tried again: %s", to.shown_url, outcome.error)
         return outcome
-
-    def _attempt(self, url: str, message: MessageRow, body: str) -> Outcome:
-        """Only a retry gives up the pictures, so that one passing fault does not cost them."""
-        severity, pictures = Severity(message.severity), self._pictures(message)
-        if message.attempts:
-            return send_at_least_text(url, message.title, body, severity, pictures)
-        error = send(url, message.title, body, severity, pictures)
-        return Outcome(is_sent=error is None, error=error)
 
     def _body(self, session: Session, message: MessageRow) -> str:
         event = session.get(EventRow, message.event_ids[0]) if message.event_ids else None

@@ -1,6 +1,7 @@
 """Hands one message to Apprise. A destination's address holds secrets, and reaches no log or error."""
 
 import logging
+import re
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -12,7 +13,12 @@ from agent.alerts.rule import Severity
 from agent.errors import BadInput
 
 TIMEOUT_S = 30
+REPLY_S = 20
+"""Apprise waits 4 s, which makes a slow upload that did arrive look failed, and so repeats it."""
 NO_PICTURE = "(The picture could not be sent.)"
+TEXT_ONLY = "the text went, but not the picture"
+_REFUSAL = re.compile(r"error=4(?!08|29)")
+"""How Apprise's services quote a status that waiting will not change."""
 _KINDS = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
 
 # One of Apprise's services imports this, whichever service is in use.
@@ -38,6 +44,7 @@ def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence
     import apprise
 
     service, sender = _service(url), apprise.Apprise()
+    service.socket_read_timeout = max(service.socket_read_timeout, REPLY_S)
     sender.add(service)
     with tempfile.TemporaryDirectory(prefix="gatepost-") as folder:
         files = [
@@ -57,13 +64,16 @@ def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence
 
 
 def send_at_least_text(
-    url: str, title: str, body: str, severity: Severity, pictures: Sequence[bytes]
+    url: str, title: str, body: str, severity: Severity, pictures: Sequence[bytes], *, is_late: bool = False
 ) -> Outcome:
-    """Some servers refuse every message with a picture, as a self-hosted ntfy does by default."""
+    """Gives up the pictures if they are refused, as by a default ntfy, or if a late message fails at all."""
     error = send(url, title, body, severity, pictures)
-    if error and pictures and send(url, title, f"{body}\n{NO_PICTURE}", severity, []) is None:
-        return Outcome(is_sent=True, error=f"the text went, but not the picture: {error}")
-    return Outcome(is_sent=error is None, error=error)
+    if error is None:
+        return Outcome(is_sent=True, error=None)
+    may_be_pictures = pictures and _service(url).attachment_support and (is_late or _REFUSAL.search(error))
+    if may_be_pictures and send(url, title, f"{body}\n{NO_PICTURE}", severity, []) is None:
+        return Outcome(is_sent=True, error=f"{TEXT_ONLY}: {error}")
+    return Outcome(is_sent=False, error=error)
 
 
 def _service(url: str) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 
+from agent.delivery.sending import TEXT_ONLY
 from gatepost.doctor.check import Check
 from gatepost.local import LocalService
 from gatepost.settings import Settings
@@ -24,7 +25,10 @@ def alerts(settings: Settings) -> Iterator[Check]:
         yield Check("alerts", "note", f"snoozed until {until:%a %H:%M}", "Run: gatepost notify snooze off")
     for each in destinations:
         detail = f"{each.url}: {each.pending} waiting, {each.failed} failed in the last week"
-        if each.last_error:
+        if each.last_error and each.last_error.startswith(TEXT_ONLY):
+            remedy = "Let that server take pictures (ntfy: attachment-cache-dir). The next alert clears this."
+            yield Check("alerts", "note", f"{detail}; {each.last_error}", remedy)
+        elif each.last_error:
             yield Check(
                 "alerts", "fault", f"{detail}; {each.last_error}", f"Run: gatepost notify test {each.id}"
             )

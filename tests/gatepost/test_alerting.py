@@ -1,6 +1,7 @@
 """Rules, alerts, destinations and schedules from the command line, with and without `serve`."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -84,6 +85,19 @@ def test_a_pending_message_is_delivered_after_kill_9(run, spawn, video, receiver
     receiver.is_down = False
     json.loads(spawn("serve", "--port", 0, "--json").stdout.readline())
     wait_until(lambda: receiver.titles == ["Daily digest"])
+
+
+def test_refused_pictures_fail_the_test_but_are_only_a_note_to_the_doctor(run, spawn, video, receiver):
+    run("analyze", video, "--no-describe", "--start", (datetime.now(UTC) - timedelta(minutes=5)).isoformat())
+    receiver.picture_status = 413
+    run("notify", "add", receiver.url)
+    tested = run("notify", "test")
+    assert (tested.status, "not the picture" in tested.out) == (1, True)
+    json.loads(spawn("serve", "--port", 0, "--json").stdout.readline())
+    assert run("schedule", "run", 1).status == 0
+    wait_until(lambda: run("notify", "list", "--json").json["destinations"][0]["last_error"])
+    [check] = [each for each in run("doctor", "--json").json["checks"] if each["name"] == "alerts"]
+    assert (check["status"], "not the picture" in check["detail"]) == ("note", True)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from agent.alerts.outages import Outages
 from agent.alerts.rule import Severity, is_within
+from agent.delivery.courier import TRIES_WITH_PICTURES
 from agent.delivery.describing import describe_in_time
 from agent.delivery.outbox import MAX_ATTEMPTS
 from agent.jobs.executor import NobodyThere
@@ -296,8 +297,7 @@ def test_a_receiver_that_is_down_for_a_minute_gets_it_once(watch, agent, caplog)
     watch.see(0)
     assert not any(watch.wait(2) for _ in range(30))
     [status] = agent.destinations.all()
-    assert (status.pending, "503" in status.last_error) == (1, True)
-    assert watch.receiver.refusals == 1 + 2 * 5  # A retry goes with the picture, and then without.
+    assert (status.pending, "503" in status.last_error, watch.receiver.refusals) == (1, True, 6)
     watch.receiver.is_down = False
     assert watch.wait(15) == watch.wait(9999) == ["Porch: person"]
     assert agent.destinations.all()[0].last_error is None and watch.receiver.messages[0].pictures
@@ -311,7 +311,8 @@ def test_retries_are_bounded_and_the_failure_shows(watch, agent):
     for _ in range(MAX_ATTEMPTS + 3):
         watch.wait(10_000)
     [status] = agent.destinations.all()
-    assert (watch.receiver.refusals, status.pending, status.failed) == (2 * MAX_ATTEMPTS - 1, 0, 1)
+    assert (status.pending, status.failed) == (0, 1)
+    assert watch.receiver.refusals == 2 * MAX_ATTEMPTS - TRIES_WITH_PICTURES  # Late ones go again as text.
 
 
 def test_ask_proposes_and_only_the_next_yes_saves(watch, agent):
