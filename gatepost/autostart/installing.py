@@ -76,7 +76,8 @@ def start(starter: Starter, settings: Settings) -> None:
     deadline = time.monotonic() + START_S
     while not find_listener(settings.data):
         if time.monotonic() > deadline:
-            raise CommandError(f"the service has not come up. See: {starter.console(settings.data)}", FAILED)
+            cause = f"the service has not come up in {START_S} s, and is left to keep trying"
+            raise CommandError(f"{cause}. See: {starter.console(settings.data)}", FAILED)
         time.sleep(0.2)
 
 
