@@ -74,14 +74,15 @@ static void soften(State *state, int q, const Stretch *stretch, int size) {
     }
 }
 
-/* Pages lie apart, so the hardware cannot see the next one coming. It is asked for in pieces, between the
- * steps of the work: a core has room for only so many misses, and stalls if it is given a block at once. */
+/* Pages lie apart, so the hardware cannot see the next one coming. That page is asked for in pieces, between
+ * the steps of the work: a core has room for only so many misses, and stalls if given a block at once. */
 typedef struct {
     const char *start;
     int bytes, pieces;
 } Ahead;
 
-/* A plain page is read in order, so the hardware needs only a start on it. A packed block is not. */
+/* A plain page is read in order, so the hardware needs only a start on it. A packed block is read out of
+ * order, so all of it is fetched. */
 INLINE Ahead ahead_of(const Attention *a, Stretch next, int pieces) {
     if (next.keys)
         return (Ahead){(const char *)next.keys, 16 * a->head_size * sizeof(half), pieces};
