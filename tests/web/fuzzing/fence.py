@@ -110,6 +110,6 @@ def fake_outward_steps(monkeypatch, folder):
     monkeypatch.setattr("agent.cameras.setup.try_camera", try_camera)
     monkeypatch.setattr("agent.cameras.setup.watch_camera", lambda *_: iter([jpeg("red")]))
     monkeypatch.setattr("camera.sources.address.Path", within_folder)
-    monkeypatch.setattr("agent.delivery.destinations.send", lambda *_: None)
+    monkeypatch.setattr("agent.delivery.sending.send", lambda *_: None)
     monkeypatch.setattr("web.v1.pictures.httpx.stream", fetch)
     cut_off_network(monkeypatch)
