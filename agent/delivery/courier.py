@@ -80,7 +80,7 @@ class Courier:
     def _send(self, key: int) -> Outcome:
         with self._site.database.read() as session:
             if (message := session.get(MessageRow, key)) is None:
-                return Outcome(is_sent=True, error=None)
+                return Outcome(is_sent=True)
             to, body = session.get_one(DestinationRow, message.destination_id), self._body(session, message)
         severity, is_late = Severity(message.severity), message.attempts >= TRIES_WITH_PICTURES
         try:

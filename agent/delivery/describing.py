@@ -9,6 +9,7 @@ from agent.describe import describe
 from agent.errors import NotFound
 from agent.footage.pictures import masked_activity
 from agent.jobs.executor import Executor, Priority
+from agent.jobs.tasks import caption
 from agent.site import Site
 from agent.store.alert_tables import MessageRow
 from vlm_engine.errors import ModelError
@@ -33,15 +34,15 @@ def describe_in_time(site: Site, executor: Executor) -> None:
             return
         event_ids, due_at = message.event_ids, message.due_at
 
-    def caption(prompts: Sequence[str], picture: bytes, max_tokens: int) -> list[str]:
+    def caption_in_time(prompts: Sequence[str], picture: bytes, max_tokens: int) -> list[str]:
         if site.clock() >= due_at:
             raise _TooLate
-        return [each.text for each in executor.generate_each(prompts, [picture], max_tokens, Priority.ALERT)]
+        return caption(executor, Priority.ALERT, prompts, picture, max_tokens)
 
     try:
         with site.database.read() as session:
             activity = masked_activity(site, session, event_ids[0])
-        text = describe(activity, caption).text
+        text = describe(activity, caption_in_time).text
     except (_TooLate, ModelError, NotFound, OSError) as error:
         log.info("An alert goes without the model's description: %s", str(error) or "it was not ready")
         return

@@ -28,7 +28,7 @@ warnings.filterwarnings("ignore", "SOCKS support in urllib3", module="urllib3")
 @dataclass(frozen=True, slots=True)
 class Outcome:
     is_sent: bool
-    error: str | None
+    error: str | None = None
     """For a message that was sent, why its pictures were not."""
 
 
@@ -69,7 +69,7 @@ def send_at_least_text(
     """Gives up the pictures if they are refused, as by a default ntfy, or if a late message fails at all."""
     error = send(url, title, body, severity, pictures)
     if error is None:
-        return Outcome(is_sent=True, error=None)
+        return Outcome(is_sent=True)
     may_be_pictures = pictures and _service(url).attachment_support and (is_late or _REFUSAL.search(error))
     if may_be_pictures and send(url, title, f"{body}\n{NO_PICTURE}", severity, []) is None:
         return Outcome(is_sent=True, error=f"{TEXT_ONLY}: {error}")

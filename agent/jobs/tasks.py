@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, zip_longest
 
 from agent.describe import describe
@@ -31,6 +32,13 @@ def worth_embedding(pictures: Sequence[PictureRow], event_s: float) -> list[Pict
     crops = [picture for picture in pictures if picture.kind == PictureKind.CROP]
     budget = min(MIN_EMBEDDED + int(event_s / SECONDS_PER_EMBEDDED), MAX_EMBEDDED)
     return [picture for picture in chain(*zip_longest(frames, crops)) if picture is not None][:budget]
+
+
+def caption(
+    executor: Executor, priority: int, prompts: Sequence[str], picture: bytes, max_tokens: int
+) -> list[str]:
+    """With its first two arguments bound, a `Captioner`."""
+    return [each.text for each in executor.generate_each(prompts, [picture], max_tokens, priority)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,13 +71,9 @@ class Tasks:
             tidy_sketches(session)
 
     def _describe(self, job: JobRow) -> None:
-        def caption(prompts: Sequence[str], picture: bytes, max_tokens: int) -> list[str]:
-            written = self.executor.generate_each(prompts, [picture], max_tokens, job.priority)
-            return [each.text for each in written]
-
         with self.site.database.read() as session:
             activity = masked_activity(self.site, session, job.event_id)
-        description = describe(activity, caption)
+        description = describe(activity, partial(caption, self.executor, job.priority))
         with self.site.database.write() as session:
             redescribe(session, job.event_id, description.text, "model" if description.by_model else "tracks")
             write_sidecar(session, self.site.media, event_row(session, job.event_id))
