@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from agent.errors import StoreError
+from camera.durable import sync_to_disk
 
 
 def media_folder(data: Path) -> Path:
@@ -22,7 +23,7 @@ def event_folder(start: datetime, media_token: str, number: int) -> PurePosixPat
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_to_disk(descriptor)
     finally:
         os.close(descriptor)
 

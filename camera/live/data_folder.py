@@ -4,6 +4,8 @@ import logging
 import os
 from pathlib import Path
 
+from camera.durable import sync_to_disk
+
 log = logging.getLogger(__name__)
 
 
@@ -25,7 +27,7 @@ def replace_privately(path: Path, content: bytes) -> None:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            sync_to_disk(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

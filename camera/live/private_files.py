@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from camera.durable import sync_to_disk
+
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
@@ -22,7 +24,7 @@ def replace_json(path: Path, content: BaseModel) -> None:
     with open(draft, "wb", opener=_owner_only) as file:
         file.write(content.model_dump_json(indent=2).encode() + b"\n")
         file.flush()
-        os.fsync(file.fileno())
+        sync_to_disk(file.fileno())
     draft.replace(path)
 
 

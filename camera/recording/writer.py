@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 import av
 
+from camera.durable import sync_to_disk
 from camera.layout import Area
 from camera.recording.coding.muxing import Tracks
 from camera.recording.coding.samples import Sample, Sound
@@ -139,7 +140,7 @@ class _SegmentFile:
         with self._file:
             try:
                 self._file.flush()
-                os.fsync(self._file.fileno())
+                sync_to_disk(self._file.fileno())
             finally:
                 if not self._has_whole_fragment():
                     self._path.unlink(missing_ok=True)
@@ -170,7 +171,7 @@ def _sync_folder(folder: Path) -> None:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_to_disk(descriptor)
         finally:
             os.close(descriptor)
     except OSError as error:  # Some network file systems cannot, and the file itself is safe by now.

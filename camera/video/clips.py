@@ -1,7 +1,6 @@
 """Cuts spans of a video into MP4 files that a browser plays."""
 
 import logging
-import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Self
 
 import av
 
+from camera.durable import sync_to_disk
 from camera.layout import Area
 from camera.video.errors import VideoError
 from camera.video.file import VideoFile
@@ -142,7 +142,7 @@ def replacing(target: Path) -> Iterator[Path]:
         try:
             yield draft
             with draft.open("rb") as file:
-                os.fsync(file.fileno())
+                sync_to_disk(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
