@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,10 @@ DATABASE_NAME = "gatepost.db"
 POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
 log = logging.getLogger(__name__)
+
+
+class OlderFormat(StoreError):
+    """The store is sound, but an earlier version wrote it and it has not been migrated yet."""
 
 
 class Database:
@@ -95,6 +99,21 @@ class Database:
         except StoreError as error:
             raise StoreError(f"{self.backend.name} is not migrated until it is backed up; {error}") from error
         log.warning("Bringing the store up to date. It is kept as it was in %s", target)
+
+
+def check_store(folder: Path, url: str | None) -> None:
+    """Checks that the store can be read as it is, without migrating it or creating any file.
+
+    Raises `OlderFormat` if opening a `Database` would migrate it, and another `StoreError` if it is
+    damaged, out of reach, from a newer version or not Gatepost's. A store that is not made yet passes.
+    """
+    with closing(backend_at(folder, url)) as store:
+        revision = store.inspect() if isinstance(store, SqliteFile) else store.revision()
+    if revision not in (None, current := schema.known_revisions()[-1]):
+        raise OlderFormat(
+            f"{store.name} is from an earlier Gatepost (format {revision}). The next gatepost command "
+            f"that uses it will back it up and migrate it to format {current}"
+        )
 
 
 def backend_at(folder: Path, url: str | None) -> Backend:

@@ -34,6 +34,12 @@ class SqliteFile:
         with self.reading() as connection:
             return schema.read_revision(connection, self.name)
 
+    def inspect(self) -> str | None:
+        """Returns the revision and checks for damage, and leaves every file as it is."""
+        if (revision := self.revision()) is not None:
+            self.refuse_damage()
+        return revision
+
     def become_writer(self, held: ExitStack, before_migrating: Callable[[str], None]) -> None:
         with self._explained():
             revision = self.revision()
