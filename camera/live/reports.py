@@ -35,6 +35,8 @@ class SightReport:
     decoding: Literal["all", "keyframes"]
     fault: str | None = None
     """Why it is unanalysed, or which fallback is in use."""
+    is_overloaded: bool = False
+    """The machine has lately been too slow for this camera, so frames or stretches of time are skipped."""
 
 
 @dataclass(frozen=True, slots=True)

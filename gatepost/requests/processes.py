@@ -16,6 +16,10 @@ class ChildStatus(Message):
     restarts: int = 0
     last_failure: str | None = None
     failed_at: Moment | None = None
+    down_since: Moment | None = None
+    """The first of its latest failures in a row. None once it has run steadily again."""
+    is_starved: bool = False
+    """It is late only because it is waiting for the CPU or the disk, so it is left to run."""
 
 
 class ChildStatuses(Message):
