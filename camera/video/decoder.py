@@ -8,6 +8,7 @@ from av.video.stream import VideoStream
 from camera.clock import Clock
 from camera.video.container import Source
 from camera.video.frame import Frame
+from camera.video.shape import pixel_aspect
 
 _SHORTFALL_S = 1.0
 
@@ -97,4 +98,4 @@ class Decoder:
         # The container's word overrides the codec's, but describes only the resolution that it began with.
         as_declared = (decoded.width, decoded.height) == self._declared_size
         aspect = self._source.stream.sample_aspect_ratio if as_declared else self._codec.sample_aspect_ratio
-        return float(aspect) if aspect and 1 / 4 <= aspect <= 4 else 1.0
+        return pixel_aspect(decoded.width, decoded.height, aspect)
