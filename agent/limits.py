@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 
 from agent.errors import BadInput
 from agent.spans import Span
+from camera.names import is_blank
 
 MAX_TEXT_CHARS = 2000
 MAX_CAMERA_NAME_CHARS = 100
@@ -40,7 +41,7 @@ def checked_camera_name(name: str) -> str:
 
 def checked_name(name: str, what: str) -> str:
     name = name.strip()
-    if not name:
+    if is_blank(name):
         raise BadInput(f"the {what} is empty")
     if len(name) > MAX_CAMERA_NAME_CHARS:
         raise BadInput(f"the {what} has {len(name):,} characters; the limit is {MAX_CAMERA_NAME_CHARS}")

@@ -4,6 +4,9 @@ import hashlib
 import re
 import unicodedata
 
+# Letters and symbols that draw nothing: the Hangul fillers and the blank Braille pattern.
+_FILLERS = "\u115f\u1160\u3164\uffa0\u2800"
+
 
 def fold(name: str) -> str:
     readable = name.encode(errors="replace").decode()
@@ -20,3 +23,10 @@ def camera_key(name: str) -> str:
 def is_plain_text(text: str) -> bool:
     """Python calls the two joiners unprintable, but Persian words and many emoji are written with them."""
     return re.sub("[\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}]", "", text).isprintable()
+
+
+def is_blank(text: str) -> bool:
+    """Whether it shows nothing: it has only spaces, invisible characters and marks with no letter."""
+    return all(
+        each.isspace() or each in _FILLERS or unicodedata.category(each) in ("Cf", "Mn") for each in text
+    )

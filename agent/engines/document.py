@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from agent.errors import StoreError
 from camera.live.data_folder import make_private
-from camera.live.private_files import locked, replace_json
+from camera.live.private_files import locked, parse_json, replace_json
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -22,15 +22,14 @@ class Document(Generic[T]):
 
     def read(self) -> T:
         try:
-            return self._shape.model_validate_json(self._path.read_bytes())
+            content = parse_json(self._path.read_bytes(), self._shape)
         except (FileNotFoundError, NotADirectoryError):
             return self._shape()
         except OSError as error:
             raise StoreError(f"cannot read {self._path}: {error.strerror}") from error
-        except ValidationError as error:
-            cause = error.errors()[0]["msg"]
-        # Raised out here so as not to carry pydantic's error along, which holds the file, keys and all.
-        raise StoreError(f"{self._path} is damaged ({cause}); mend it or move it away")
+        if isinstance(content, str):
+            raise StoreError(f"{self._path} is damaged ({content}); mend it or move it away")
+        return content
 
     @contextmanager
     def editing(self) -> Iterator[T]:

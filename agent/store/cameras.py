@@ -1,10 +1,13 @@
 """Cameras by name."""
 
+import math
+
 from sqlmodel import Session, select
 
 from agent.errors import NotFound
 from agent.store.tables import CameraRow
-from camera.names import fold
+from camera.live.roster import Roster
+from camera.names import camera_key, fold
 
 
 def find_camera(session: Session, name: str) -> CameraRow | None:
@@ -25,6 +28,21 @@ def ensure_camera(session: Session, name: str) -> CameraRow:
     session.add(camera)
     session.flush()
     return camera
+
+
+def ensure_current_camera(session: Session, roster: Roster, name: str, at_s: float = math.inf) -> CameraRow:
+    """Like `ensure_camera`, for a name that was read before this transaction and may have been changed."""
+    return ensure_camera(session, roster.history().current_name(name, at_s))
+
+
+def cameras_in_folder(session: Session, roster: Roster, key: str) -> list[int]:
+    """Returns the ids of the cameras whose recordings may lie in the folder `key`."""
+    history = roster.history()
+    return [
+        camera_id
+        for camera_id, name in camera_names(session).items()
+        if any(folder.key == key for folder in history.folders(camera_key(name)))
+    ]
 
 
 def camera_names(session: Session) -> dict[int, str]:

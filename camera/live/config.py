@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from camera.layout import Layout
 from camera.names import camera_key
@@ -28,6 +28,13 @@ class CameraConfig(BaseModel):
     mask_recording: bool = False
     """Re-encode, so that the recording too lacks what the privacy masks cover."""
     layout: Layout = Layout()
+
+    @field_validator("name")
+    @classmethod
+    def _is_not_empty(cls, name: str) -> str:
+        if not name.strip():
+            raise ValueError("the camera's name is empty")
+        return name
 
     @property
     def key(self) -> str:

@@ -1,22 +1,30 @@
 """The cameras that are set up, kept in one file that any process may read or change."""
 
+import logging
+import os
+import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
 
-from camera.layout import Area
+from camera.layout import Area, Layout, Line
 from camera.live.config import CameraConfig
 from camera.live.data_folder import make_private
 from camera.live.errors import RosterError
-from camera.live.private_files import locked, replace_json
-from camera.names import camera_key
+from camera.live.private_files import locked, parse_json, replace_json
+from camera.live.renames import Rename, RenameHistory
+from camera.names import camera_key, fold
 
 __all__ = ["Roster", "RosterError"]
 
 FILE_NAME = "cameras.json"
+
+log = logging.getLogger(__name__)
 
 
 class _Document(BaseModel):
@@ -26,12 +34,23 @@ class _Document(BaseModel):
     cameras: tuple[CameraConfig, ...]
     last_masks: dict[str, tuple[Area, ...]] = {}
     """Of removed cameras, by key. Their footage is still there to be masked."""
+    renames: tuple[Rename, ...] = ()
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
-        if len({camera.key for camera in self.cameras}) < len(self.cameras):
-            raise ValueError("two cameras have the same name")
+        keys = [camera.key for camera in self.cameras]
+        if twice := [camera.name for camera in self.cameras if keys.count(camera.key) > 1]:
+            raise ValueError(f"two cameras have the same name, {twice[0]}")
         return self
+
+
+@dataclass(slots=True)
+class _Draft:
+    """The file's content while it is being changed. Both mappings are by key."""
+
+    cameras: dict[str, CameraConfig]
+    masks: dict[str, tuple[Area, ...]]
+    history: RenameHistory
 
 
 class Roster:
@@ -65,24 +84,24 @@ class Roster:
 
     def add(self, config: CameraConfig) -> None:
         """With a removed camera's name it gets that one's footage, and so its privacy masks too."""
-        with self._editing() as cameras:
+        with self._editing() as draft:
             self.check_unused(config.name)
             if (masks := self.last_masks(config.name)) and not config.layout.privacy:
                 config = config.model_copy(
                     update={"layout": config.layout.model_copy(update={"privacy": masks})}
                 )
-            cameras[config.key] = config
+            draft.cameras[config.key] = config
 
     def put(self, config: CameraConfig) -> None:
         """Adds a camera, or replaces the one of that name."""
-        with self._editing() as cameras:
-            cameras[config.key] = config
+        with self._editing() as draft:
+            draft.cameras[config.key] = config
 
     def change(self, name: str, edit: Callable[[CameraConfig], CameraConfig]) -> CameraConfig:
         """Edits a camera without undoing what another process changed meanwhile."""
-        with self._editing() as cameras:
+        with self._editing() as draft:
             camera = self.get(name)
-            edited = cameras[camera.key] = edit(camera)
+            edited = draft.cameras[camera.key] = edit(camera)
         return edited
 
     def carry_over(self, before: CameraConfig, after: CameraConfig) -> None:
@@ -91,40 +110,100 @@ class Roster:
         self.change(before.name, lambda camera: camera.model_copy(update=changes))
 
     def remove(self, name: str) -> CameraConfig:
-        with self._editing() as cameras:
-            return cameras.pop(self.get(name).key)
+        with self._editing() as draft:
+            return draft.cameras.pop(self.get(name).key)
+
+    def rename(self, old: str, new: str, masks: tuple[Area, ...], at_s: float) -> Rename:
+        """Renames a camera, set up or not. One that is set up as `new` keeps its own settings.
+
+        The result has the privacy masks of both, and `masks`, which the caller knows from elsewhere.
+        """
+        old_key, new_key = camera_key(old), camera_key(new)
+        rename = Rename(id=secrets.token_hex(6), old=old, new=new)
+        with self._editing() as draft:
+            masks = _joined_masks(draft.masks.pop(new_key, ()), draft.masks.pop(old_key, ()), masks)
+            source = draft.cameras.get(old_key)
+            if kept := draft.cameras.get(new_key, source):
+                drawn = source.layout if source else Layout()
+                layout = kept.layout.model_copy(
+                    update={
+                        "zones": _with_missing(kept.layout.zones, drawn.zones),
+                        "lines": _with_missing(kept.layout.lines, drawn.lines),
+                        "privacy": masks,
+                    }
+                )
+                renamed = kept.model_copy(update={"name": new, "layout": layout})
+                cameras = (renamed if each is kept else each for each in draft.cameras.values())
+                draft.cameras = {each.key: each for each in cameras if each is not source}
+            elif masks:
+                draft.masks[new_key] = masks
+            earlier = draft.history.reusing({old_key}, at_s).renames
+            draft.history = RenameHistory((*earlier, rename)).reusing({new_key}, at_s)
+        return rename
+
+    def history(self) -> RenameHistory:
+        """Returns the renames so far. While the file is damaged, they are those that were last read."""
+        try:
+            return RenameHistory(self._read().renames)
+        except RosterError as error:
+            log.debug("Using the renames as they were: %s", error)
+            return RenameHistory(self._parsed[1].renames if self._parsed else ())
 
     def _read(self) -> _Document:
         try:
-            text = self.path.read_bytes()
+            with self.path.open("rb") as file:
+                text, changed_at_s = file.read(), os.fstat(file.fileno()).st_mtime
         except FileNotFoundError:
             return _Document(cameras=())
         except OSError as error:
             raise RosterError(f"cannot read {self.path}: {error.strerror}") from error
         parsed = self._parsed
         if parsed is None or parsed[0] != text:
-            parsed = self._parsed = text, self._parse(text)
+            parsed = self._parsed = text, self._parse(text, changed_at_s)
         return parsed[1]
 
-    def _parse(self, text: bytes) -> _Document:
-        try:
-            return _Document.model_validate_json(text)
-        except ValidationError as error:
-            first = error.errors()[0]
-        # Raised out here so as not to carry pydantic's error along, which quotes the file, passwords and all.
-        cause = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
-        raise RosterError(f"{self.path} is damaged ({cause}); mend it or move it away")
+    def _parse(self, text: bytes, changed_at_s: float) -> _Document:
+        document = parse_json(text, _Document)
+        if isinstance(document, str):
+            raise RosterError(f"{self.path} is damaged ({document}); mend it or move it away")
+        # An owner may have given a camera a former name by editing the file.
+        history = RenameHistory(document.renames).reusing({c.key for c in document.cameras}, changed_at_s)
+        return document.model_copy(update={"renames": history.renames})
 
     @contextmanager
-    def _editing(self) -> Iterator[dict[str, CameraConfig]]:
+    def _editing(self) -> Iterator[_Draft]:
         try:
             make_private(self.path.parent)
             with locked(self.path):
                 before = self._read()
-                cameras = {camera.key: camera for camera in before.cameras}
-                yield cameras
-                masks = before.last_masks | {each.key: each.layout.privacy for each in before.cameras}
-                gone = {key: areas for key, areas in masks.items() if key not in cameras}
-                replace_json(self.path, _Document(cameras=tuple(cameras.values()), last_masks=gone))
+                draft = _Draft(
+                    {camera.key: camera for camera in before.cameras},
+                    before.last_masks | {camera.key: camera.layout.privacy for camera in before.cameras},
+                    RenameHistory(before.renames),
+                )
+                yield draft
+                after = _Document(
+                    cameras=tuple(draft.cameras.values()),
+                    last_masks={key: areas for key, areas in draft.masks.items() if key not in draft.cameras},
+                    renames=draft.history.reusing(draft.cameras, time.time()).renames,
+                )
+                replace_json(self.path, after)
         except OSError as error:
             raise RosterError(f"cannot write {self.path}: {error.strerror}") from error
+
+
+def _with_missing(kept: tuple[Area | Line, ...], others: tuple[Area | Line, ...]) -> tuple[Area | Line, ...]:
+    """Adds the shapes whose names `kept` lacks, since rules may name them."""
+    names = {fold(shape.name) for shape in kept}
+    return (*kept, *(shape for shape in others if fold(shape.name) not in names))
+
+
+def _joined_masks(first: tuple[Area, ...], *others: tuple[Area, ...]) -> tuple[Area, ...]:
+    """Keeps every outline. One whose name is taken gets a number."""
+    joined = list(first)
+    for mask in (mask for masks in others for mask in masks):
+        if all(mask.corners != each.corners for each in joined):
+            names = (mask.name, *(f"{mask.name[:90]} {number}" for number in range(2, len(joined) + 2)))
+            taken = {fold(each.name) for each in joined}
+            joined.append(Area(name=next(n for n in names if fold(n) not in taken), corners=mask.corners))
+    return tuple(joined)
