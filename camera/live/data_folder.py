@@ -4,6 +4,7 @@ import logging
 import os
 from pathlib import Path
 
+from camera.drafts import draft_folder
 from camera.durable import sync_to_disk
 
 log = logging.getLogger(__name__)
@@ -22,12 +23,10 @@ def make_private(folder: Path) -> None:
 
 def replace_privately(path: Path, content: bytes) -> None:
     """Whole or not at all, even across a power cut, so readers need no lock."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.new")
-    try:
+    with draft_folder(path.parent) as folder:
+        draft = folder / path.name
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(content)
             file.flush()
             sync_to_disk(file.fileno())
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
