@@ -13,6 +13,7 @@ from camera.live.config import CameraConfig
 from camera.recording.coding.samples import Sample, Sound
 from camera.recording.receiving import Receiver
 from camera.sources import SourceError, Stream, open_stream
+from camera.sources.certificates import PinStore
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ CONNECTING = "connecting"
 
 class Opener(Protocol):
     def __call__(
-        self, camera: CameraConfig, *, substream: bool = False
+        self, camera: CameraConfig, *, substream: bool = False, pins: PinStore | None = None
     ) -> AbstractContextManager[Stream]: ...
 
 
@@ -55,12 +56,13 @@ class Link:
         camera: CameraConfig,
         sink: Sink,
         tuning: Tuning,
+        pins: PinStore,
         on_change: Callable[[], None],
         *,
         substream: bool,
     ) -> None:
         self._camera, self._sink, self._tuning, self._on_change = camera, sink, tuning, on_change
-        self._is_substream = substream
+        self._pins, self._is_substream = pins, substream
         self._name = f"{camera.name} (substream)" if substream else camera.name
         self._stop = threading.Event()
         self._fault: str | None = CONNECTING
@@ -98,7 +100,7 @@ class Link:
             self._stop.wait(waits[min(self._failures, len(waits)) - 1])
 
     def _receive(self) -> None:
-        with self._tuning.open_stream(self._camera, substream=self._is_substream) as stream:
+        with self._tuning.open_stream(self._camera, substream=self._is_substream, pins=self._pins) as stream:
             with_audio = self._camera.audio and not self._is_substream
             receiver = Receiver(stream, self._tuning.clock, self._tuning.batch_s, with_audio=with_audio)
             self._step_s = stream.step_s

@@ -13,6 +13,7 @@ from camera.recording.coding.encoding import Decoder, Encoder
 from camera.recording.coding.framing import COPYABLE, Framer
 from camera.recording.coding.samples import Sample, Sound, Timing
 from camera.recording.timeline import Timeline
+from camera.shape import pixel_aspect
 from camera.sources import SourceError, Stream
 
 # How long, and for how many packets, the start of a stream is held back to see its opening burst end.
@@ -107,7 +108,9 @@ class Receiver:
         for frame in self._decoder.decode(packet):
             # Pictures leave a decoder in order, at the pace at which packets enter it.
             self._shown_s = max(timing.decode_s, self._shown_s + 0.001)
-            aspect = float(self._stream.video.codec_context.sample_aspect_ratio or 1)
+            aspect = pixel_aspect(
+                frame.width, frame.height, self._stream.video.codec_context.sample_aspect_ratio
+            )
             for sample in self._encoder.encode(frame, self._shown_s, pixel_aspect=aspect):
                 yield replace(sample, timing=replace(sample.timing, is_break=timing.is_break))
 

@@ -12,7 +12,9 @@ from camera.live.reports import HEARTBEAT_S, LinkReport
 from camera.live.roster import Roster, RosterError
 from camera.recording.feed import FeedServer
 from camera.recording.link import CONNECTING, Tuning
+from camera.recording.segments import remove_empty_segments
 from camera.recording.station import Station, needs_reconnecting
+from camera.sources.certificates import PinStore
 from camera.sources.phone import Phones
 
 log = logging.getLogger(__name__)
@@ -29,7 +31,7 @@ class Recorder:
         self._data, self._feed_path, self._report = data, feed, report
         self.phones = Phones()
         self._tuning = tuning or Tuning()
-        self._roster = Roster(data)
+        self._roster, self._pins = Roster(data), PinStore(data)
         self._roster_fault: str | None = None
         # Replaced and never changed, because the reporting thread reads it.
         self._stations: dict[str, Station] = {}
@@ -41,6 +43,8 @@ class Recorder:
         done = threading.Event()
         with FeedServer(self._feed_path) as feed:
             threading.Thread(target=self._keep_reporting, args=(done,), name="reports", daemon=True).start()
+            tidying = (self._data, time.time())
+            threading.Thread(target=remove_empty_segments, args=tidying, name="tidying", daemon=True).start()
             try:
                 while not stop.is_set():
                     self._follow_roster(feed)
@@ -72,7 +76,9 @@ class Recorder:
             if key in stations:
                 stations[key].update(camera)
             else:
-                stations[key] = Station(camera, self._data, feed, self._tuned(camera), self._changed.set)
+                stations[key] = Station(
+                    camera, self._data, feed, self._tuned(camera), self._pins, self._changed.set
+                )
         if stations != self._stations:
             self._stations = stations
             self._changed.set()

@@ -4,6 +4,7 @@ import io
 import threading
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -39,16 +40,17 @@ def relay(feed: Path, key: str) -> Generator[bytes, None, None]:
 
 def _samples(feed: Path, key: str) -> Generator[Sample | None, None, None]:
     """Of one format, with None for each second of silence."""
-    framer, sets, silent_s = None, b"", 0
+    framer, sets, aspect, silent_s = None, b"", 1.0, 0
     for item in read_feed(feed, key, threading.Event()):
         if isinstance(item, StreamStart):
             if framer:
                 return
-            framer, sets = Framer(item.codec), item.extradata
+            framer, sets, aspect = Framer(item.codec), item.extradata, item.pixel_aspect
         elif isinstance(item, FeedPacket) and framer:
             packet, sets, silent_s = packet_of(sets + item.data), b"", 0
             packet.is_keyframe = item.is_keyframe
-            yield from framer.samples(packet, Timing(item.at_s, item.at_s - item.delay_s))
+            for sample in framer.samples(packet, Timing(item.at_s, item.at_s - item.delay_s)):
+                yield replace(sample, format=replace(sample.format, pixel_aspect=aspect))
         elif (silent_s := silent_s + 1) > PATIENCE_S:
             return
         else:

@@ -2,11 +2,13 @@
 
 import fcntl
 import hashlib
+import logging
 import os
 import re
+import stat
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from heapq import merge
@@ -18,11 +20,14 @@ from av.container import InputContainer
 from camera.ffmpeg import LENIENT_TAGS
 from camera.layout import Area
 
+log = logging.getLogger(__name__)
+
 _KEY = re.compile(r"[a-z0-9-]+")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z\.mp4")
 _BOX = struct.Struct("!I4s")
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_MAX_HEADER_BYTES = 4096
 NAME_TAG, MASKS_TAG = "title", "comment"
 
 
@@ -119,6 +124,29 @@ def whole_bytes(path: Path) -> int:
             if kind == b"mdat":
                 whole = at
     return whole
+
+
+def remove_empty_segments(data: Path, before_s: float) -> None:
+    """Removes the files without any picture that a crash or a power cut left before `before_s`."""
+    try:
+        for key in _names(recordings_folder(data), _KEY):
+            for path in segment_paths(data, key):
+                with suppress(FileNotFoundError):  # Retention has just removed it.
+                    if _is_empty(path, before_s):
+                        path.unlink()
+                        log.info("Removed %s, which was cut off before its first picture", path)
+    except OSError as error:
+        log.warning("Could not look for empty recordings: %s", error)
+
+
+def _is_empty(path: Path, before_s: float) -> bool:
+    """Whether it holds nothing, zeros or a bare MP4 header. A file that is only damaged is not empty."""
+    status = path.lstat()
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_HEADER_BYTES or status.st_ctime >= before_s:
+        return False
+    content = path.read_bytes().rstrip(b"\0")
+    is_header = content[4:8] == b"ftyp" and b"mdat" not in content
+    return (not content or is_header) and not is_being_written(path)
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from camera.recording.coding.samples import Format, Sample, Sound
 from camera.recording.feed import FeedPacket, FeedServer, StreamStart
 from camera.recording.link import CONNECTING, Link, Tuning
 from camera.recording.writer import Label, SegmentWriter
+from camera.shape import substream_pixel_aspect
+from camera.sources.certificates import PinStore
 
 # A substream that is silent for this long gives way to the main stream.
 _SUBSTREAM_PATIENCE_S = 4.0
@@ -40,16 +42,18 @@ class Station:
         data: Path,
         feed: FeedServer,
         tuning: Tuning,
+        pins: PinStore,
         on_change: Callable[[], None],
     ) -> None:
         self.camera, self._key, self._tuning = camera, camera.key, tuning
         self._substream: Link | None = None
-        if camera.substream_url:
-            self._substream = Link(camera, _Feeding(feed, self._key), tuning, on_change, substream=True)
         feeding = _Feeding(feed, self._key, lambda: not self._substream or bool(self._substream_fault()))
+        if camera.substream_url:
+            smaller = _Feeding(feed, self._key, self._main_has_been_tried, main=feeding)
+            self._substream = Link(camera, smaller, tuning, pins, on_change, substream=True)
         writer = SegmentWriter(data, self._key, tuning.segment_s)
         self._recording = _Recording(camera, writer, feeding, on_change)
-        self._main = Link(camera, self._recording, tuning, on_change, substream=False)
+        self._main = Link(camera, self._recording, tuning, pins, on_change, substream=False)
         self._links = [link for link in (self._main, self._substream) if link]
         for link in self._links:
             link.thread.start()
@@ -80,6 +84,10 @@ class Station:
             recording_fault=self._recording.writer.fault,
         )
 
+    def _main_has_been_tried(self) -> bool:
+        """The substream waits a moment for the main stream, whose shape it takes."""
+        return self._main.fault(_SUBSTREAM_PATIENCE_S) != CONNECTING
+
     def _substream_fault(self) -> str | None:
         fault = self._substream.fault(_SUBSTREAM_PATIENCE_S) if self._substream else None
         return None if fault == CONNECTING else fault
@@ -88,22 +96,33 @@ class Station:
 class _Feeding:
     """Passes a stream on to perception, while it is the one that is wanted."""
 
-    def __init__(self, feed: FeedServer, key: str, is_wanted: Callable[[], bool] = lambda: True) -> None:
-        self._feed, self._key, self._is_wanted = feed, key, is_wanted
+    def __init__(
+        self, feed: FeedServer, key: str, is_wanted: Callable[[], bool], main: "_Feeding | None" = None
+    ) -> None:
+        self._feed, self._key, self._is_wanted, self._main = feed, key, is_wanted, main
         self._run: tuple[Format, StreamStart] | None = None
+        self.shape: float | None = None
+        """The latest picture's width divided by its height, as it is shown."""
 
     def connected(self, step_s: float, *, has_audio: bool) -> None:
         self._run = None
 
     def take(self, piece: Sample | Sound) -> None:
-        if isinstance(piece, Sound) or not self._is_wanted():
+        if isinstance(piece, Sound):
             return
         now = piece.format
-        if self._run is None or now is not self._run[0] or piece.timing.is_break:
-            self._run = (
-                now,
-                StreamStart(now.codec, now.parameter_sets, now.width, now.height, now.pixel_aspect),
-            )
+        self.shape = now.width * now.pixel_aspect / now.height
+        if not self._is_wanted():
+            return
+        main_shape = self._main.shape if self._main else None
+        aspect = substream_pixel_aspect(now.width, now.height, now.pixel_aspect, main_shape)
+        if (
+            self._run is None
+            or now is not self._run[0]
+            or piece.timing.is_break
+            or (piece.is_keyframe and aspect != self._run[1].pixel_aspect)
+        ):
+            self._run = now, StreamStart(now.codec, now.parameter_sets, now.width, now.height, aspect)
         timing = piece.timing
         packet = FeedPacket(piece.data, timing.at_s, piece.is_keyframe, timing.at_s - timing.decode_s)
         self._feed.publish(self._key, self._run[1], packet)

@@ -1,7 +1,7 @@
 """Takes the password out of an address as it was typed, and puts it back to connect."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
@@ -11,8 +11,11 @@ from camera.sources.errors import AddressError
 PLACEHOLDER = "{password}"
 """Stands in a stored URL where a camera wants its password in the path or query."""
 MAX_CHARS = 2000
+DEVICE_PATH = "/onvif/device_service"
+ONVIF_SCHEMES = ("onvif", "onvifs")
 
-_SCHEMES = ("rtsp", "rtsps", "http", "https", "onvif")
+_USUAL_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443, "onvif": 80, "onvifs": 443}
+_SCHEMES = tuple(_USUAL_PORTS)
 _NUMERIC_HOST = r"(?:\d+\.\d+\.\d+\.\d+|\[[0-9a-fA-F:.]+\]|localhost)"
 _PLACE = re.compile(rf"(?P<host>{_NUMERIC_HOST}|[\w-]+(?:\.[\w-]+)*\.?)(?::(?P<port>[0-9]+))?(?=[/?]|$)")
 # Such as "?user=a&pwd=b", and the "/user=a_password=b_channel=1" of some recorders.
@@ -40,6 +43,20 @@ class Address:
     def place(self) -> str:
         """What messages call the camera: its host and port."""
         return urlsplit(self.url).netloc or self.url
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or _USUAL_PORTS[self.scheme]
+
+    def with_port(self) -> "Address":
+        """The same address, with its port written out even if it is the usual one."""
+        if urlsplit(self.url).port:
+            return self
+        return replace(self, url=self.url.replace(f"//{self.place}", f"//{self.place}:{self.port}", 1))
 
     def secret_url(self, *, with_login: bool) -> str:
         """The URL to connect to. This is the one place where a password is encoded."""
@@ -70,7 +87,7 @@ def conceal(url: str) -> str:
 
 
 def _read_local(typed: str) -> str:
-    if re.fullmatch(r"webcam:[^:]+", typed):
+    if re.fullmatch(r"webcam:([^:]+|/dev/v4l/.+)", typed):
         return typed
     if re.fullmatch(r"/dev/(video\d+|v4l/.+)", typed):
         return f"webcam:{typed}"

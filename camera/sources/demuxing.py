@@ -15,6 +15,16 @@ from camera.sources.errors import SourceError
 from camera.sources.stream import Stream, check_size
 
 _POLL_S = 0.005
+# Most cameras describe their video on connecting. The rest do so only with each keyframe.
+_QUICK_PROBE_S, LONG_PROBE_S = 0.5, 20.0
+_BYTES_A_S = 4_000_000
+
+
+def probe_attempts(timeout_s: float) -> Iterator[tuple[dict[str, str], float]]:
+    """The options for each try at learning what a stream holds, with how long that try may take."""
+    for probe_s, wait_s in ((_QUICK_PROBE_S, timeout_s), (LONG_PROBE_S, LONG_PROBE_S + timeout_s)):
+        limits = {"analyzeduration": str(round(probe_s * 1e6)), "probesize": str(round(probe_s * _BYTES_A_S))}
+        yield limits | {"fpsprobesize": "5"}, wait_s
 
 
 def open_container(
@@ -51,9 +61,12 @@ def video_of(container: InputContainer, place: str) -> VideoStream:
     return video
 
 
-def stream_of(container: InputContainer, place: str, timeout_s: float, *, has_timestamps: bool) -> Stream:
+def stream_of(
+    container: InputContainer, place: str, timeout_s: float, *, has_timestamps: bool, with_audio: bool = True
+) -> Stream:
     video = video_of(container, place)
-    audio = next((stream for stream in container.streams.audio if stream.codec_context is not None), None)
+    sounds = container.streams.audio if with_audio else ()
+    audio = next((stream for stream in sounds if stream.codec_context is not None), None)
     return Stream(
         video,
         audio,
@@ -89,6 +102,6 @@ def _reads(container: InputContainer, streams: list[Any]) -> Iterator["av.Packet
             return
         except (BlockingIOError, TimeoutError, av.ExitError, av.InvalidDataError):
             time.sleep(_POLL_S)
-        except av.FFmpegError:
+        except (av.FFmpegError, IndexError):  # PyAV ends with the latter if a track began after opening.
             return
         yield None

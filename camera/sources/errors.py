@@ -1,8 +1,9 @@
 """The errors for a camera that cannot be reached, and for an address that cannot be read."""
 
+import ssl
 from typing import Literal
 
-Kind = Literal["unreachable", "password", "path", "silent", "unsupported", "ended"]
+Kind = Literal["unreachable", "password", "certificate", "path", "silent", "unsupported", "ended"]
 
 
 class SourceError(Exception):
@@ -39,6 +40,14 @@ def unreachable(place: str, cause: str) -> SourceError:
 
 def no_answer(place: str, seconds: float) -> SourceError:
     return unreachable(place, f"no answer in {seconds:g} s")
+
+
+def cannot_connect(place: str, error: OSError, timeout_s: float) -> SourceError:
+    if isinstance(error, TimeoutError):
+        return no_answer(place, timeout_s)
+    if isinstance(error, ssl.SSLError):
+        return SourceError("unsupported", f"{place} does not offer an encrypted connection; check the port")
+    return unreachable(place, str(error.strerror).lower())
 
 
 def silent(place: str, seconds: float) -> SourceError:

@@ -3,7 +3,8 @@
 from contextlib import AbstractContextManager
 
 from camera.live.config import CameraConfig
-from camera.sources.address import Address
+from camera.sources.address import ONVIF_SCHEMES, Address
+from camera.sources.certificates import CertificateChecker, PinStore
 from camera.sources.errors import SourceError
 from camera.sources.http import open_http
 from camera.sources.rtsp import open_rtsp
@@ -12,22 +13,30 @@ from camera.sources.webcam import find_device, open_webcam
 
 
 def open_stream(
-    camera: CameraConfig, *, substream: bool = False, timeout_s: float = TIMEOUT_S
+    camera: CameraConfig,
+    *,
+    substream: bool = False,
+    pins: PinStore | None = None,
+    timeout_s: float = TIMEOUT_S,
 ) -> AbstractContextManager[Stream]:
-    """Raises `SourceError` if the camera cannot be opened, or later sends no picture for `timeout_s`."""
+    """Raises `SourceError` if the camera cannot be opened, or later sends no picture for `timeout_s`.
+
+    A TLS certificate is checked against `pins`. Without them, it is pinned only until the stream closes.
+    """
     url = camera.substream_url if substream else camera.url
     if url is None:
         raise SourceError("unsupported", f"{camera.name} has no substream")
     address = Address(url, camera.user, camera.password)
-    if address.scheme == "onvif":  # It was added while it was off, so its streams are not known yet.
+    checker, audio = CertificateChecker(pins or PinStore(), camera.name), camera.audio and not substream
+    if address.scheme in ONVIF_SCHEMES:  # It was added while it was off, so its streams are not known yet.
         from camera.sources.onvif import find_streams
 
-        address, _ = find_streams(address, timeout_s)
+        address, _ = find_streams(address, timeout_s, checker)
     match address.scheme:
         case "rtsp" | "rtsps":
-            return open_rtsp(address, camera.transport, timeout_s, audio=camera.audio and not substream)
+            return open_rtsp(address, camera.transport, timeout_s, checker, audio=audio)
         case "http" | "https":
-            return open_http(address, timeout_s)
+            return open_http(address, timeout_s, checker, audio=audio)
         case "webcam":
             return open_webcam(find_device(url.removeprefix("webcam:")), url, timeout_s)
         case "phone":

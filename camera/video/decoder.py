@@ -1,6 +1,7 @@
 """One pass of decoding: frames on a repaired clock, and an account of what was wrong with them."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import av
 from av.video.stream import VideoStream
@@ -8,7 +9,7 @@ from av.video.stream import VideoStream
 from camera.clock import Clock
 from camera.video.container import Source
 from camera.video.frame import Frame
-from camera.video.shape import pixel_aspect
+from camera.shape import pixel_aspect
 
 _SHORTFALL_S = 1.0
 
@@ -28,12 +29,13 @@ class Decoder:
         self.seconds = 0.0
         """Where the latest frame ends."""
 
-    def frames(self) -> Iterator[Frame]:
-        for decoded in self._decoded():
+    def frames(self, skipped_packets: int = 0) -> Iterator[Frame]:
+        """Times count from the first frame after the `skipped_packets`."""
+        for decoded in self._decoded(skipped_packets):
             if not self.seconds:
                 self.first_pts = decoded.pts
             ticks = decoded.dts if self._by_dts else decoded.pts
-            at_s = self._clock.stamp(None if ticks is None else ticks * self._tick_s)
+            at_s = self._clock.stamp(self._source.seconds_of(ticks))
             if self._clock.jumps and self._jump_s is None:
                 self._jump_s = at_s
             yield self._frame(at_s, decoded)
@@ -63,10 +65,10 @@ class Decoder:
             found.append(f"no timestamps: times assume {1 / self._step_s:g} frames a second")
         return found
 
-    def _decoded(self) -> Iterator[av.VideoFrame]:
+    def _decoded(self, skipped_packets: int = 0) -> Iterator[av.VideoFrame]:
         # Multipart JPEG has no end mark, so reading past its last picture always fails.
         on_failure = (lambda: None) if self._source.format == "mpjpeg" else self._note_damage
-        for packet in self._source.packets(on_failure):
+        for packet in islice(self._source.packets(on_failure), skipped_packets, None):
             yield from self._decode(packet)
         yield from self._decode(None)
 
@@ -90,7 +92,7 @@ class Decoder:
         frame = Frame(at_s, decoded, self._pixel_aspect(decoded))
         self._source.check_size(decoded.width, decoded.height)
         self._source.check_size(frame.width, frame.height)
-        duration_s = decoded.duration * self._tick_s
+        duration_s = self._source.seconds_of(decoded.duration) or 0.0
         self.seconds = round(at_s + (duration_s if 0 < duration_s <= self._max_gap_s else self._step_s), 6)
         return frame
 

@@ -52,6 +52,8 @@ class Encoder:
             or is_break
             or (width, height, privacy) != (codec.width, codec.height, self._privacy)
         ):
+            if self._size:  # Scaling must leave the shown shape as it was.
+                pixel_aspect *= frame.width * self._size[1] / (frame.height * self._size[0])
             codec = self._codec = self._open(frame, width, height, pixel_aspect)
             self._framer, self._privacy, self._keyframe_s = Framer("h264"), privacy, at_s
         picture = self._convert(frame, width, height)

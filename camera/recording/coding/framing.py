@@ -11,6 +11,7 @@ from av.video.stream import VideoStream
 
 from camera.ffmpeg import DECODER_LIMITS, MAX_SIDE
 from camera.recording.coding.samples import Format, Sample, Timing
+from camera.shape import pixel_aspect
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +109,5 @@ def _probe(codec: str, sets: bytes, slices: bytes) -> Format | None:
     video = container.streams.video[0]
     if not (video.codec_context.extradata and 0 < video.width <= MAX_SIDE and 0 < video.height <= MAX_SIDE):
         return None
-    aspect = video.codec_context.sample_aspect_ratio
-    pixel_aspect = float(aspect) if aspect and 1 / 4 <= aspect <= 4 else 1.0
-    return Format(codec, sets, video.width, video.height, pixel_aspect, video)
+    aspect = pixel_aspect(video.width, video.height, video.codec_context.sample_aspect_ratio)
+    return Format(codec, sets, video.width, video.height, aspect, video)

@@ -20,6 +20,9 @@ class Tracks:
         self._origin_s = first.timing.at_s
         self._video = output.add_stream_from_template(first.format.template, opaque=True)
         self._video.time_base = _VIDEO_TICK
+        if first.format.pixel_aspect != 1:  # The copied video may not say so itself.
+            aspect = Fraction(first.format.pixel_aspect).limit_denominator(1000)
+            self._video.codec_context.sample_aspect_ratio = aspect
         if first.format.codec == "hevc":
             self._video.codec_context.codec_tag = "hvc1"  # Apple's players refuse the default, hev1.
         self._audio = output.add_stream("aac", audio.RATE, layout=audio.LAYOUT) if has_audio else None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from camera.live.config import CameraConfig
 from camera.sources import SourceError
+from camera.sources.certificates import PinStore
 from camera.sources.sketch import sketch
 from camera.sources.trial import Findings, Trial, try_camera
 from camera.video import VideoError, find_videos
@@ -16,14 +17,14 @@ _CODEC_NAMES = {"h264": "H.264", "hevc": "H.265", "mjpeg": "JPEG", "rawvideo": "
 _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
-def try_and_tell(spellings: Sequence[CameraConfig]) -> tuple[CameraConfig, bool]:
+def try_and_tell(spellings: Sequence[CameraConfig], data: Path | None = None) -> tuple[CameraConfig, bool]:
     """The set-up to store, and whether it works now. One that does not is only warned about."""
     camera = spellings[0]
     if camera.is_folder:
         found = _look_in(camera)
         _tell("Folder", found)
         return camera, not isinstance(found, SourceError)
-    trial = try_camera(spellings)
+    trial = try_camera(spellings, PinStore(data))
     for title, outcome in _outcomes(trial).items():
         _tell(title, outcome if isinstance(outcome, SourceError) else _describe(outcome))
     if isinstance(trial.main, SourceError) and len(spellings) > 1:
@@ -34,7 +35,12 @@ def try_and_tell(spellings: Sequence[CameraConfig]) -> tuple[CameraConfig, bool]
 
 
 def report(
-    spellings: Sequence[CameraConfig], watch_s: float, snapshot: Path | None, *, as_json: bool
+    spellings: Sequence[CameraConfig],
+    watch_s: float,
+    snapshot: Path | None,
+    data: Path | None = None,
+    *,
+    as_json: bool,
 ) -> bool:
     """Shows all that can be learnt about a camera, and returns whether it works."""
     if snapshot and spellings[0].is_folder:
@@ -43,7 +49,8 @@ def report(
         raise CommandError(f"--snapshot: the name must end in one of {', '.join(_PICTURE_SUFFIXES)}")
     if spellings[0].is_folder:
         return _show(spellings[0], {"Folder": _look_in(spellings[0])}, as_json=as_json)
-    trial = try_camera([camera.model_copy(update={"audio": True}) for camera in spellings], watch_s=watch_s)
+    with_sound = [camera.model_copy(update={"audio": True}) for camera in spellings]
+    trial = try_camera(with_sound, PinStore(data, read_only=True), watch_s=watch_s)
     if snapshot and isinstance(trial.main, Findings):
         _save(trial.main, trial.camera, snapshot)
     return _show(trial.camera, dict(_outcomes(trial)), as_json=as_json)
@@ -88,6 +95,8 @@ def _describe(found: Findings) -> str:
         f"{found.width} x {found.height}",
         f"{found.fps:g} fps",
     ]
+    if found.pixel_aspect != 1:
+        parts.insert(2, f"shown as {round(found.width * found.pixel_aspect)} x {found.height}")
     if found.keyframe_interval_s is not None:
         parts.append(f"a keyframe every {found.keyframe_interval_s:g} s")
     if found.audio:
@@ -100,7 +109,11 @@ def _as_json(outcome: Findings | SourceError | str) -> dict[str, object]:
         return {"fault": outcome.kind, "message": str(outcome)}
     if isinstance(outcome, str):
         return {"message": outcome}
-    return {field.name: getattr(outcome, field.name) for field in fields(outcome) if field.name != "frame"}
+    return {
+        field.name: getattr(outcome, field.name)
+        for field in fields(outcome)
+        if field.name not in ("frame", "pixel_aspect")
+    }
 
 
 def _save(found: Findings, camera: CameraConfig, target: Path) -> None:

@@ -42,7 +42,7 @@ class FileCamera:
     finished: threading.Event = field(default_factory=threading.Event)
 
     @contextmanager
-    def open(self, camera, *, substream=False):
+    def open(self, camera, *, substream=False, pins=None):
         if self.finished.is_set():
             raise SourceError("unreachable", "the file has been played")
         try:

@@ -123,7 +123,7 @@ def test_a_deleted_media_folder_or_a_new_disk_starts_afresh(data):
 
 
 def test_a_crashed_thread_restarts_and_tells_no_secret(data, feed, video, caplog):
-    def crash_once(config, *, substream):
+    def crash_once(config, *, substream, pins):
         if not tries:
             tries.append(config)
             raise RuntimeError(f"rtsp://admin:{config.password}@camera")
@@ -174,7 +174,7 @@ def test_a_camera_whose_thread_is_stuck_is_reported_offline(data, feed, video, m
 def test_a_wrong_password_is_not_tried_again_until_it_is_changed(data, feed):
     tries = []
 
-    def refuse(config, *, substream):
+    def refuse(config, *, substream, pins):
         tries.append(config.password)
         raise SourceError("unreachable" if config.password else "password", "refused")
 

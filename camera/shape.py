@@ -10,6 +10,8 @@ _HALF_WIDTH_SIZES = frozenset(
     }
 )
 _MAX_STRETCH = 4
+# Sizes are rounded to whole blocks, so 896 x 512 and 1920 x 1088 both count as 16:9.
+_SAME_SHAPE = 0.02
 
 
 def pixel_aspect(width: int, height: int, declared: Fraction | float | None) -> float:
@@ -20,3 +22,15 @@ def pixel_aspect(width: int, height: int, declared: Fraction | float | None) -> 
     if declared and declared != 1 and 1 / _MAX_STRETCH <= declared <= _MAX_STRETCH:
         return float(declared)
     return 2.0 if (width, height) in _HALF_WIDTH_SIZES else 1.0
+
+
+def substream_pixel_aspect(width: int, height: int, own: float, main_shape: float | None) -> float:
+    """The pixel aspect that gives a substream its main stream's shape (shown width divided by height).
+
+    Cameras squeeze the whole of a 16:9 picture into 640 x 480 or 704 x 576, and do not say so.
+    """
+    if not main_shape:
+        return own
+    needed = main_shape * height / width
+    is_different = abs(needed / own - 1) > _SAME_SHAPE
+    return needed if is_different and 1 / _MAX_STRETCH <= needed <= _MAX_STRETCH else own

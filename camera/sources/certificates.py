@@ -1,0 +1,224 @@
+"""Pins each camera's TLS certificate at the first connection, and refuses a different one later.
+
+Cameras sign their own certificates, so no authority can vouch for them. The check runs inside the TLS
+handshake of the connection that will carry the password, before anything is sent on it.
+"""
+
+import hashlib
+import logging
+import shlex
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from camera.live.config import CameraConfig
+from camera.live.data_folder import make_private
+from camera.live.private_files import locked, replace_json
+from camera.live.roster import Roster, RosterError
+from camera.sources import errors
+from camera.sources.errors import SourceError
+
+log = logging.getLogger(__name__)
+
+FILE_NAME = "camera-certificates.json"
+
+
+class CertificatePin(BaseModel):
+    """Fingerprints are SHA-256, written as browsers and `openssl x509 -fingerprint` show them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    host: str
+    port: int
+    fingerprint: str
+    new_fingerprint: str | None = None
+    """Of a different certificate that was last seen there, and is refused until the owner accepts it."""
+
+    @property
+    def address(self) -> str:
+        return _address(self.host, self.port)
+
+
+class _PinFile(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: Literal[1] = 1
+    certificates: tuple[CertificatePin, ...]
+
+
+_Pins = dict[str, CertificatePin]
+
+
+class PinStore:
+    """The pins, by host and port, in one file that any process may read or change."""
+
+    def __init__(self, data: Path | None = None, *, read_only: bool = False) -> None:
+        """With `read_only`, changes last only as long as this object. Without `data`, it starts empty."""
+        self._data, self._is_read_only = data, read_only
+        self._lock = threading.Lock()
+        self._last_read: _Pins | None = None if data else {}
+        self._unsaved: _Pins = {}
+
+    def of_camera(self, camera: CameraConfig) -> list[CertificatePin]:
+        """The pins of every port on the camera's hosts."""
+        if not (hosts := _hosts(camera)):
+            return []
+        with self._lock:
+            return [pin for pin in self._read().values() if pin.host in hosts]
+
+    def observe(self, host: str, port: int, fingerprint: str) -> CertificatePin:
+        """Pins the first certificate seen at an address, and notes a different one for the owner."""
+        address = _address(host, port)
+
+        def change(pins: _Pins) -> _Pins:
+            pinned = pins[address].fingerprint if address in pins else fingerprint
+            new = None if fingerprint == pinned else fingerprint
+            pin = CertificatePin(host=host, port=port, fingerprint=pinned, new_fingerprint=new)
+            return pins | {address: pin}
+
+        return self._update(change)[address]
+
+    def accept(self, camera: CameraConfig, fingerprint: str) -> bool:
+        """Pins the camera's refused certificate with that fingerprint. Returns whether there was one."""
+        hosts, wanted = _hosts(camera), fingerprint.replace(":", "").strip().upper()
+
+        def change(pins: _Pins) -> _Pins:
+            return pins | {
+                address: CertificatePin(host=pin.host, port=pin.port, fingerprint=new)
+                for address, pin in pins.items()
+                if pin.host in hosts and (new := pin.new_fingerprint) and new.replace(":", "") == wanted
+            }
+
+        pins = self._update(change, must_save=True).values()
+        return any(pin.host in hosts and pin.fingerprint.replace(":", "") == wanted for pin in pins)
+
+    def forget_unused(self) -> None:
+        """Drops the pins of hosts that no camera uses, so that a new camera can take such an address."""
+        if self._data is None:
+            return
+        try:
+            hosts = {host for camera in Roster(self._data).cameras() for host in _hosts(camera)}
+            self._update(lambda pins: {address: pin for address, pin in pins.items() if pin.host in hosts})
+        except (RosterError, SourceError) as error:
+            log.warning("The certificates of removed cameras are kept for now, because %s", error)
+
+    def _update(self, change: Callable[[_Pins], _Pins], *, must_save: bool = False) -> _Pins:
+        """A full disk stops no camera: its pin is kept in memory, and saved at a later connection."""
+        with self._lock:
+            before = self._read()
+            after = change(before)
+            if self._data is None or self._is_read_only:
+                self._last_read = after
+            elif after != before or self._unsaved:
+                path = self._data / FILE_NAME
+                try:
+                    make_private(self._data)
+                    with locked(path):
+                        after = change(self._read())
+                        replace_json(path, _PinFile(certificates=tuple(after.values())))
+                    self._last_read, self._unsaved = after, {}
+                except OSError as error:
+                    if must_save:
+                        raise SourceError("certificate", f"cannot write {path}: {error.strerror}") from error
+                    if after != self._unsaved:
+                        log.warning("A camera's certificate cannot be saved in %s: %s", path, error.strerror)
+                    self._unsaved = after
+            return after
+
+    def _read(self) -> _Pins:
+        """If the file is damaged, the pins last read still hold. With none read, nothing is trusted."""
+        if self._data is None or (self._is_read_only and self._last_read is not None):
+            return self._last_read or {}
+        path = self._data / FILE_NAME
+        try:
+            stored = _PinFile.model_validate_json(path.read_text("utf-8-sig")).certificates
+            self._last_read = {pin.address: pin for pin in stored}
+        except FileNotFoundError:
+            self._last_read = {}
+        except (OSError, UnicodeError, ValidationError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is damaged"
+            if self._last_read is None:
+                raise SourceError(
+                    "certificate",
+                    f"the camera's certificate cannot be checked, because {path} cannot be read ({cause}); "
+                    "restore that file, or delete it to trust the certificates that the cameras have now",
+                ) from error
+            log.warning("Using the camera certificates last read, as %s cannot be read (%s)", path, cause)
+        return self._unsaved | self._last_read
+
+
+@dataclass(frozen=True, slots=True)
+class CertificateChecker:
+    """Makes the TLS contexts for one camera's connections."""
+
+    pins: PinStore
+    camera_name: str
+
+    def context(self, host: str) -> ssl.SSLContext:
+        """A context whose handshake raises `SourceError` unless the certificate is the pinned one."""
+        context = _PinningContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        # Cameras keep old firmware for years, and Python's own list leaves out all that it offers.
+        context.set_ciphers("DEFAULT:@SECLEVEL=0")
+        context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
+        context.check = lambda port, certificate: self._check(host, port, certificate)
+        return context
+
+    def connect(self, host: str, port: int, timeout_s: float) -> ssl.SSLSocket:
+        """Opens a checked TLS connection. Raises `SourceError` or `OSError`."""
+        with socket.create_connection((host, port), timeout_s) as plain:
+            return self.context(host).wrap_socket(plain, server_hostname=host)
+
+    def _check(self, host: str, port: int, certificate: bytes | None) -> None:
+        if not certificate:
+            raise SourceError("certificate", f"{_address(host, port)} has no certificate")
+        pin = self.pins.observe(host, port, hashlib.sha256(certificate).digest().hex(":").upper())
+        if pin.new_fingerprint:
+            raise SourceError(
+                "certificate",
+                f"the certificate of {pin.address} has changed, so the password was not sent. If you reset, "
+                "updated or replaced the camera, accept the new certificate on the camera's page, or run: "
+                f"gatepost camera trust {shlex.quote(self.camera_name)}",
+            )
+
+
+class _PinningContext(ssl.SSLContext):
+    check: Callable[[int, bytes | None], None]
+
+    def wrap_socket(self, *args: Any, **kwargs: Any) -> ssl.SSLSocket:
+        connection = super().wrap_socket(*args, **kwargs)
+        try:
+            self.check(connection.getpeername()[1], connection.getpeercert(binary_form=True))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def refresh_pins(pins: PinStore, camera: CameraConfig, timeout_s: float) -> list[SourceError]:
+    """Looks at the certificates that the camera has now, without logging in. Returns what did not answer."""
+    failures = []
+    for pin in pins.of_camera(camera):
+        try:
+            CertificateChecker(pins, camera.name).connect(pin.host, pin.port, timeout_s).close()
+        except OSError as error:
+            failures.append(errors.cannot_connect(pin.address, error, timeout_s))
+        except SourceError as error:
+            log.debug("The refusal is now noted in the pin: %s", error)
+    return failures
+
+
+def _hosts(camera: CameraConfig) -> set[str]:
+    urls = (url for url in (camera.url, camera.substream_url) if url and "://" in url)
+    return {host for url in urls if (host := urlsplit(url).hostname)}
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
