@@ -8,6 +8,7 @@ from sqlmodel import Session, col, func, select
 
 from agent.results import Gap, GapReason
 from agent.spans import SEAM, Span, uncovered, without
+from agent.store.cameras import removed_cameras
 from agent.store.health import STALE_AFTER, clearly_watched, ever_live, live_cameras, spans_in
 from agent.store.tables import EventRow, LiveCameraRow, RecordingRow, SpanRow, SpanState
 
@@ -47,14 +48,21 @@ def find_coverage(
 ) -> Coverage:
     """`skipped` are parts of the window that were not asked about."""
     live = live_cameras(session)
-    # A camera that has been taken down is no gap in later answers, so long as another can answer.
-    gone = {key for key, row in live.items() if row.removed_at and row.removed_at <= window.start}
     parts = {
         key: _of_camera(session, key, name, window, skipped, live.get(key), now)
         for key, name in cameras.items()
     }
-    kept = [part for key, part in parts.items() if part.any_analysed or key not in gone] or [*parts.values()]
-    return Coverage(any(part.any_analysed for part in kept), [hole for part in kept for hole in part.holes])
+    # Nobody expects a removed camera to have watched, unless no other camera can answer.
+    removed = removed_cameras(session)
+    can_answer = any(part.any_analysed or key not in removed for key, part in parts.items())
+    excused = removed if can_answer and len(parts) > 1 else set()
+    holes = [
+        hole
+        for key, part in parts.items()
+        for hole in part.holes
+        if key not in excused or hole.reason != "not_watched"
+    ]
+    return Coverage(any(part.any_analysed for part in parts.values()), holes)
 
 
 def all_footage(session: Session, camera_ids: Iterable[int], now: datetime) -> Span | None:

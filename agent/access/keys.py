@@ -47,12 +47,8 @@ class Keys:
     def pair(self, camera: str) -> NewKey:
         """A camera has one phone, so any earlier one is shut out."""
         with self._site.database.write() as session:
-            _unpair(session, camera)
+            unpair(session, camera)
             return self._add(session, "phone", camera)
-
-    def unpair(self, camera: str) -> None:
-        with self._site.database.write() as session:
-            _unpair(session, camera)
 
     def caller(self, secret: str) -> Caller | None:
         with self._site.database.read() as session:
@@ -119,7 +115,7 @@ class Keys:
         return row.kind == "session" and self._site.clock() - used_at > SESSION_IDLE
 
 
-def _unpair(session: Session, camera: str) -> None:
+def unpair(session: Session, camera: str) -> None:
     for row in session.exec(select(KeyRow).where(KeyRow.kind == "phone")).all():
         if fold(row.name) == fold(camera):
             session.delete(row)

@@ -7,7 +7,7 @@ from typing import Literal
 from agent.errors import BadInput
 from agent.limits import checked_camera_name
 from camera.live.config import CameraConfig
-from camera.sources.address import Address, read_address
+from camera.sources.address import ONVIF_SCHEMES, Address, read_address
 from camera.sources.errors import AddressError
 
 _STREAMS = ("rtsp", "rtsps", "http", "https")
@@ -74,7 +74,7 @@ def _check(main: Address, sub: Address | None, data: Path) -> None:
         raise BadInput("a watched folder cannot be inside the data folder")
     if sub is None:
         return
-    if sub.scheme not in _STREAMS or main.scheme not in (*_STREAMS, "onvif"):
+    if sub.scheme not in _STREAMS or main.scheme not in (*_STREAMS, *ONVIF_SCHEMES):
         raise BadInput("only a network camera can have a substream, and it must be an RTSP or HTTP URL")
     if any(
         one and other and one != other

@@ -1,11 +1,12 @@
 """Cameras by name."""
 
 import math
+from datetime import datetime
 
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from agent.errors import NotFound
-from agent.store.tables import CameraRow
+from agent.store.tables import CameraRow, LiveCameraRow, RecordingRow
 from camera.live.roster import Roster
 from camera.names import camera_key, fold
 
@@ -43,6 +44,23 @@ def cameras_in_folder(session: Session, roster: Roster, key: str) -> list[int]:
         for camera_id, name in camera_names(session).items()
         if any(folder.key == key for folder in history.folders(camera_key(name)))
     ]
+
+
+def mark_removed(session: Session, camera_id: int, now: datetime) -> None:
+    row = session.exec(select(LiveCameraRow).where(LiveCameraRow.camera_id == camera_id)).first()
+    row = row or LiveCameraRow(camera_id=camera_id, heard_at=now)
+    row.state, row.is_recording, row.heard_at, row.removed_at = "down", False, now, now
+    session.add(row)
+
+
+def removed_cameras(session: Session) -> set[int]:
+    """Returns their ids. Importing a new file for a removed camera brings it back."""
+    imported_since = select(RecordingRow).where(
+        RecordingRow.camera_id == LiveCameraRow.camera_id,
+        col(RecordingRow.imported_at) > LiveCameraRow.removed_at,
+    )
+    removed = select(LiveCameraRow.camera_id).where(col(LiveCameraRow.removed_at).is_not(None))
+    return set(session.exec(removed.where(~imported_since.exists())))
 
 
 def camera_names(session: Session) -> dict[int, str]:

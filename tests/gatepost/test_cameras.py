@@ -121,6 +121,18 @@ def test_a_folder_is_a_camera_and_removing_it_keeps_its_footage(run, data, video
     assert len(run("events", "--json").json["events"]) == 2
 
 
+def test_an_imported_camera_is_listed_renamed_merged_and_removed(run, gate, video):
+    run("analyze", video, "--camera", "ch01", "--no-describe")
+    assert "2 events from imported files" in run("camera", "list").out
+    listed = run("camera", "rename", "ch01", "Shed", "--json").json
+    assert listed == run("camera", "list", "--json").json
+    assert [[each["name"] for each in listed[key]] for key in ("cameras", "imported")] == [["Gate"], ["Shed"]]
+    assert "imported" not in run("camera", "remove", "shed", "--json").json
+    assert "--merge" in run("camera", "rename", "Shed", "gate").errors[0]
+    assert run("camera", "rename", "Shed", "gate", "--merge").out == "Merged Shed into Gate.\n"
+    assert [event["camera"] for event in run("events", "--json").json["events"]] == ["Gate"] * 2
+
+
 def test_set_changes_only_what_it_is_given(run, gate, web):
     run("camera", "zone", "add", "gate", "path", "0,0", "1,1")
     before = gate()
@@ -160,6 +172,8 @@ def test_shapes_are_added_listed_and_removed(run, gate):
         ("set gate --substream rtsp://admin:other@127.0.0.1:1/x", "same user and password"),
         ("set gate --record never", "--record"),
         ("remove yard", "there are: Gate"),
+        ("rename yard shed", "there are: Gate"),
+        ("rename gate rtsp://admin:s3c@127.0.0.1:1/x", "URL where the camera's name"),
         ("test yard", "there are: Gate"),
         ("test admin:s3c@127.0.0.1", "neither a folder nor a URL"),
         ("test gate --snapshot gate.txt", ".jpg"),

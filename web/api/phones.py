@@ -5,7 +5,7 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from agent.errors import BadInput, NotFound
+from agent.errors import BadInput
 from agent.results import Result
 from camera.ffmpeg import MAX_SIDE
 from camera.names import camera_key
@@ -75,11 +75,7 @@ def _is_loopback(url: str) -> bool:
 
 
 def _hand_in(context: RequestContext, data: bytes) -> Received:
-    try:
-        config = context.agent.setup.config(context.caller.name)
-    except NotFound:
-        config = None
-    if config is None or not config.is_phone:
+    if (config := context.agent.setup.phone(context.caller.name)) is None:
         raise HTTPException(401, "this phone's camera has been removed", {"WWW-Authenticate": "Bearer"})
     if (picture := next(JpegSplitter().feed(data), None)) is None:
         raise BadInput("that is not a whole JPEG picture")

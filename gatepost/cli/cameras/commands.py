@@ -26,7 +26,7 @@ MaskRecording = Annotated[
 
 WATCH_S = 25.0
 
-app = typer.Typer(help="Add, try and change live cameras.", rich_markup_mode=None)
+app = typer.Typer(help="Add, try, change and rename cameras.", rich_markup_mode=None)
 # Typer would quote a stray argument, and it is likely to be the rest of a password with a space in it.
 _takes_password = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -65,7 +65,7 @@ def add(
     chosen = choices.Choices(url, user, password, substream, record, audio, transport, mask_recording)
     spellings = chosen.applied_to(CameraConfig(name=name, url=""), settings.data)
     roster.check_unused(name)
-    camera, works = findings.try_and_tell(spellings)
+    camera, works = findings.try_and_tell(spellings, settings.data)
     roster.add(camera)
     if as_json:
         status.show_cameras_json(settings, just_tried={camera.key: works})
@@ -100,7 +100,7 @@ def change(
     if chosen == choices.Choices():
         raise CommandError(f"say what to change; see: {context.command_path} --help")
     spellings = chosen.applied_to(before, settings.data)
-    after = findings.try_and_tell(spellings)[0] if chosen.changes_connection else spellings[0]
+    after = findings.try_and_tell(spellings, settings.data)[0] if chosen.changes_connection else spellings[0]
     roster.carry_over(before, after)
     if as_json:
         status.show_cameras_json(settings)
@@ -117,17 +117,55 @@ def list_cameras(as_json: Json = False) -> None:
 
 
 @app.command()
-def remove(name: Name, as_json: Json = False) -> None:
-    """Stop watching a camera. Its footage and events are kept."""
-    from camera.live.roster import Roster
+def rename(
+    old: Annotated[str, Argument(metavar="OLD", help="The camera's name now.")],
+    new: Annotated[str, Argument(metavar="NEW", help="What to call it.")],
+    merge: Annotated[
+        bool, Option("--merge", help="Add OLD to the camera that is named NEW. This cannot be undone.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Rename a camera, or merge it into another. Its events, recordings, masks and rules go with it."""
     from gatepost.cli.cameras import choices, status
+    from gatepost.connect import connect
+    from gatepost.requests.cameras import RenameCameraRequest
 
     settings = start()
-    removed = Roster(settings.data).remove(choices.read_name(name))
+    old, new = choices.read_name(old), choices.read_name(new)
+    with connect(settings, write=True) as service:
+        new = service.call(RenameCameraRequest(camera=old, name=new, merge=merge)).name
     if as_json:
         status.show_cameras_json(settings)
     else:
-        terminal.show(terminal.line(f"Removed {removed.name}. Its footage and events are kept."))
+        terminal.show(terminal.line(f"Merged {old} into {new}." if merge else f"Renamed {old} to {new}."))
+
+
+@app.command()
+def remove(name: Name, as_json: Json = False) -> None:
+    """Stop watching a camera, or stop expecting files from one. Its footage and events are kept."""
+    from agent.errors import StoreError
+    from camera.live.roster import Roster
+    from gatepost.cli.cameras import choices, status
+    from gatepost.connect import connect
+    from gatepost.requests.cameras import NoteRemovalRequest, RemoveCameraRequest
+
+    settings = start()
+    roster, name = Roster(settings.data), choices.read_name(name)
+    if roster.find(name):
+        # The file comes first, so that recording stops even while the store is busy or damaged.
+        name = roster.remove(name).name
+        try:
+            with connect(settings, write=True) as service:
+                service.call(NoteRemovalRequest(name=name))
+        except (StoreError, CommandError) as error:
+            terminal.warn(f"answers may list {name} as a gap until `gatepost serve` next runs: {error}")
+    else:
+        with connect(settings, write=True) as service:
+            name = service.call(RemoveCameraRequest(camera=name)).name
+    if as_json:
+        status.show_cameras_json(settings)
+    else:
+        terminal.show(terminal.line(f"Removed {name}. Its footage and events are kept."))
 
 
 @app.command("test", context_settings=_takes_password)
@@ -149,7 +187,7 @@ def try_out(
     settings = start()
     chosen = choices.Choices(user=user, password=choices.read_password(password), transport=transport)
     spellings = choices.read_target(target, chosen, settings.data)
-    if not findings.report(spellings, WATCH_S, snapshot, as_json=as_json):
+    if not findings.report(spellings, WATCH_S, snapshot, settings.data, as_json=as_json):
         raise typer.Exit(FAILED)
 
 
@@ -157,7 +195,7 @@ def try_out(
 def discover(
     seconds: Annotated[float, Option(min=0.1, max=60, metavar="S", help="How long to wait for replies.")] = 3,
     interface: Annotated[
-        str | None, Option(metavar="IP", help="This machine's address on the cameras' network.")
+        str | None, Option(metavar="IP", help="Search only the network of this address of this machine.")
     ] = None,
     as_json: Json = False,
 ) -> None:

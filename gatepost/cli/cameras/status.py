@@ -1,4 +1,4 @@
-"""Lists the roster's cameras, with whatever the store can say about how they are doing."""
+"""Lists the cameras that are set up and how they are doing, and those known only from imports."""
 
 import logging
 import queue
@@ -9,6 +9,7 @@ from contextlib import closing
 from rich.table import Table
 from rich.text import Text
 
+from agent.cameras.setup import StoredCamera
 from agent.results import CameraStatus
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
@@ -31,22 +32,26 @@ _STATES = {
 
 def show_cameras_json(settings: Settings, just_tried: Mapping[str, bool] | None = None) -> None:
     """`just_tried` says, by key, whether cameras answered that `serve` cannot have reported on yet."""
-    listed = []
-    for camera, status in _cameras(settings):
+    listed, (cameras, imported) = [], _cameras(settings)
+    for camera, status in cameras:
         unknown = {"state": "unknown", "recording": False, "decoding": None, "last_seen": None, "faults": []}
         doing = status.model_dump(mode="json") if status else {"online": False} | unknown
         online = (just_tried or {}).get(camera.key, doing["online"])
         listed.append(camera.model_dump(mode="json", exclude={"password"}) | doing | {"online": online})
-    terminal.show_json({"cameras": listed})
+    others = {"imported": [camera.model_dump(mode="json") for camera in imported]} if imported else {}
+    terminal.show_json({"cameras": listed} | others)
 
 
 def show_cameras(settings: Settings) -> None:
-    rows = Table.grid(padding=(0, 2))
-    for camera, status in _cameras(settings):
+    rows, (cameras, imported) = Table.grid(padding=(0, 2)), _cameras(settings)
+    for camera, status in cameras:
         rows.add_row(terminal.line(camera.name, "bold"), _state(status), terminal.line(camera.url))
         rows.add_row("", "", terminal.line(", ".join(_options(camera, status)), "dim"))
         for fault in status.faults if status else ():
             rows.add_row("", "", terminal.line(fault, "yellow"))
+    for each in imported:
+        events = f"{each.events:,} event{'' if each.events == 1 else 's'} from imported files"
+        rows.add_row(terminal.line(each.name, "bold"), "imported", events)
     if not rows.rows:
         terminal.show("No cameras yet. Add one with: gatepost camera add NAME URL")
         return
@@ -74,22 +79,24 @@ def _options(camera: CameraConfig, status: CameraStatus | None) -> list[str]:
     return [words for words, is_so in applies.items() if is_so]
 
 
-def _cameras(settings: Settings) -> list[tuple[CameraConfig, CameraStatus | None]]:
+def _cameras(settings: Settings) -> tuple[list[tuple[CameraConfig, CameraStatus | None]], list[StoredCamera]]:
     cameras = Roster(settings.data).cameras()
-    statuses = {camera_key(status.name): status for status in _statuses(settings)} if cameras else {}
-    return [(camera, statuses.get(camera.key)) for camera in cameras]
+    found, stored = _from_store(settings)
+    statuses = {camera_key(status.name): status for status in found}
+    imported = [camera for camera in stored if not camera.removed]
+    return [(camera, statuses.get(camera.key)) for camera in cameras], imported
 
 
-def _statuses(settings: Settings) -> list[CameraStatus]:
+def _from_store(settings: Settings) -> tuple[list[CameraStatus], list[StoredCamera]]:
     """Read on a thread that can be left behind, because the store waits long for a locked database."""
     import agent.service  # noqa: F401  # Slow, and no part of the wait.
 
-    answers: queue.SimpleQueue[list[CameraStatus] | str] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[tuple[list[CameraStatus], list[StoredCamera]] | str] = queue.SimpleQueue()
 
     def read() -> None:
         try:
             with closing(LocalService(settings)) as service:
-                answers.put(service.agent.camera_status())
+                answers.put((service.agent.camera_status(), service.agent.setup.stored()))
         except Exception as error:
             log.debug("Reading the cameras' status failed", exc_info=True)
             answers.put(str(explain(error)))
@@ -101,5 +108,5 @@ def _statuses(settings: Settings) -> list[CameraStatus]:
         answer = "the database is locked or slow"
     if isinstance(answer, str):
         terminal.warn(f"how the cameras are doing is unknown: {answer}")
-        return []
+        return [], []
     return answer

@@ -60,3 +60,30 @@ def test_a_damaged_file_is_named_and_neither_quoted_nor_overwritten(tmp_path, da
     assert "hunter2" not in str(caught.value)
     assert caught.value.__context__ is None
     assert roster.path.read_text() == damaged
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_by_notepad_is_read(tmp_path, encoding):
+    roster = Roster(tmp_path)
+    roster.add(camera := PORCH.model_copy(update={"name": "Entrée"}))
+    roster.path.write_text(roster.path.read_text("utf-8"), encoding, newline="\r\n")
+    assert Roster(tmp_path).cameras() == [camera]
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [
+        (b'{"name": "b", "url": "x",}', "line 3, column 26: trailing comma"),
+        (b'{"name": "b",\n"uri": "x"}', "line 4, cameras.1.uri: there is no such key"),
+        (b'{"name": "b"}', "line 3, cameras.1.url: it is missing"),
+        (b'{"url": "x",\n\n"name": " "}', "line 5, cameras.1.name: the camera's name is empty"),
+        (b'{"name": "Entr\xe9e", "url": "x"}', "line 3: the text is not UTF-8"),
+        (b'{"name": "A", "url": "x"}', "two cameras have the same name, a"),
+    ],
+)
+def test_damage_is_reported_with_its_line_and_cause(tmp_path, second, cause):
+    roster = Roster(tmp_path)
+    roster.path.write_bytes(b'{"cameras": [\n{"name": "a", "url": "[{,"},\n%b\n]}' % second)
+    with pytest.raises(RosterError) as caught:
+        roster.cameras()
+    assert f"({cause})" in str(caught.value)

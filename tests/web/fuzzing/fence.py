@@ -96,7 +96,7 @@ def fenced(monkeypatch, address, folder):
 def fake_outward_steps(monkeypatch, folder):
     """Discovery is the fake host's. A broker's address is only stored, since no MQTT client is started."""
 
-    def try_camera(spellings):
+    def try_camera(spellings, pins):
         is_there, findings = spellings[0].url == CAMERA_URL, Findings("h264", 64, 48, 5.0, None)
         return Trial(spellings[0], findings if is_there else unreachable("it", "the test has no network"))
 
