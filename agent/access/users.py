@@ -55,6 +55,14 @@ class Users:
         is_right = passwords.matches(password, row.password_hash if row else None)
         return _user(row) if row and is_right else None
 
+    def password_hash(self, user_id: int) -> str:
+        with self._site.database.read() as session:
+            return _row(session, user_id).password_hash
+
+    def get(self, user_id: int) -> User:
+        with self._site.database.read() as session:
+            return _user(_row(session, user_id))
+
     def set_password(self, user_id: int, password: str, *, spared_key: int | None = None) -> None:
         """It ends the user's sessions, since the old password may have opened any of them."""
         password_hash = passwords.hashed(password)

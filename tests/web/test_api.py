@@ -164,3 +164,15 @@ def test_the_description_and_the_manual_have_every_route(viewer):
     assert named <= document["components"]["schemas"].keys()
     manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     assert [path for path in document["paths"] if re.sub(r"\{\w+}", "ID", path[4:]) + "`" not in manual] == []
+
+
+def test_the_api_lists_renames_and_removes_an_imported_camera(admin, events):
+    (listed,) = admin.get("/api/cameras").json()["stored"]
+    assert (listed["name"], listed["events"], listed["removed"]) == (CAMERA, 3, False)
+    assert admin.post(f"/api/cameras/{listed['key']}/rename", json={"name": " "}).status_code == 400
+    renamed = admin.post(f"/api/cameras/{listed['key']}/rename", json={"name": "Door"}).json()
+    assert "is now named Door" in admin.delete(f"/api/cameras/{listed['key']}").json()["error"]
+    assert admin.delete(f"/api/cameras/{renamed['key']}").is_success
+    assert [(each["name"], each["removed"]) for each in admin.get("/api/cameras").json()["stored"]] == [
+        ("Door", True)
+    ]

@@ -5,7 +5,8 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from tests.agent.live import sql, wait_until
+from camera.layout import Layout
+from tests.agent.live import LEFT_HALF, sql, wait_until
 from tests.chromium import click_at, flaws, launched, play_a_little, watched_page
 from tests.gatepost.fakes import write_video
 from tests.web.conftest import CAMERA, MARKUP, PASSWORD, WELL
@@ -183,6 +184,60 @@ def test_lines_and_masks_are_drawn_typed_and_dragged(page, agent, camera):
     press(page, "Save settings")
     wait_until(lambda: agent.setup.config(camera.key).record == "events")
     assert agent.setup.config(camera.key).password == "hunter2"
+
+
+def test_a_drawing_from_an_older_tab_keeps_the_newer_mask(page, agent, camera):
+    page.goto(f"/cameras/{camera.key}")
+    press(page, "Add a zone")
+    page.get_by_label("Points").fill("60,0 90,0 90,30")
+    agent.setup.draw(camera.key, LEFT_HALF)
+    press(page, "Save the drawing")
+    expect(page.locator("#editor .problem")).to_contain_text("Privacy mask “garden” was added.")
+    assert agent.setup.config(camera.key).layout == LEFT_HALF
+    press(page, "Save the drawing")
+    expect(page.get_by_text("It applies from now on.")).to_be_visible()
+    layout = agent.setup.config(camera.key).layout
+    assert (layout.privacy, [zone.name for zone in layout.zones]) == (LEFT_HALF.privacy, ["Zone 1"])
+
+    page.locator(".shape", has_text="Privacy mask").get_by_role("button", name="Remove").click()
+    with page.expect_response("**/layout"):
+        press(page, "Save the drawing")
+    assert agent.setup.config(camera.key).layout == Layout(zones=layout.zones)
+    assert ["412" in text for text, _ in page.problems] == [True]
+    page.problems.clear()
+
+
+def test_a_refused_form_keeps_what_was_typed_even_after_a_refresh(page, agent):
+    agent.alerts.prefer(quiet_hours=("22:00", "06:00"))
+    page.goto("/notifications")
+    page.get_by_label("From").fill("21:00")
+    agent.alerts.prefer(quiet_hours=("23:00", "07:30"))
+    press(page, "Away")
+    expect(page.get_by_label("To", exact=True)).to_have_value("07:30")
+    press(page, "Save hours")
+    expect(page.get_by_text("Stored now: From: 23:00; To: 07:30.")).to_be_visible()
+    assert [str(at) for at in agent.alerts.preferences().quiet_hours] == ["23:00:00", "07:30:00"]
+    with page.expect_response("**/api/preferences"):
+        press(page, "Save hours")
+    assert [str(at) for at in agent.alerts.preferences().quiet_hours] == ["21:00:00", "07:30:00"]
+    page.problems.clear()
+
+
+def test_a_camera_is_merged_and_renamed_from_the_pages(page, agent, camera):
+    agent.setup.remove(CAMERA)
+    agent.setup.pair_phone("Hall")
+    page.goto("/cameras")
+    page.get_by_text("Removed cameras (1)").click(), page.get_by_text("Rename or merge").click()
+    page.get_by_label("New name").fill("hall"), press(page, "Rename")
+    expect(page.get_by_text("There is already a camera named Hall.")).to_be_visible()
+    page.get_by_label("Merge into").select_option("Hall"), press(page, "Merge")
+    page.get_by_role("dialog").get_by_role("button", name="Merge").click()
+    expect(page.locator("#removed")).to_have_count(0)
+    page.get_by_role("link", name="Hall").click()
+    page.get_by_label("New name").fill("Front door"), press(page, "Rename")
+    expect(page.locator("#camera-list")).to_contain_text("Front door")
+    assert {event.camera for event in agent.events()} == {"Front door"}
+    page.problems.clear()
 
 
 def test_the_forms_of_settings_store_what_was_entered(page, agent, host):

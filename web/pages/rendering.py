@@ -13,6 +13,7 @@ from camera.names import camera_key
 from web import wording
 from web.context import RequestContext
 from web.guards.cookies import csrf_token
+from web.versions import Versions
 
 T = TypeVar("T")
 Blank = Annotated[T | None, BeforeValidator(lambda typed: typed or None)]
@@ -57,6 +58,7 @@ def fragment(context: RequestContext, template: str, values: Mapping[str, object
         user=caller,
         is_admin=bool(caller and caller.is_admin),
         amended=amended,
+        versions=Versions(context),
         moment=lambda at: wording.moment(at.astimezone(now.tzinfo), now.date()),
         **values,
     )

@@ -1,4 +1,4 @@
-"""Finding, trying, adding and changing cameras."""
+"""Finding, trying, adding, changing and renaming cameras."""
 
 import base64
 from contextlib import closing
@@ -8,7 +8,7 @@ from fastapi import Response
 from pydantic import Field
 
 from agent.cameras.choices import Choices
-from agent.cameras.setup import Camera
+from agent.cameras.setup import Camera, StoredCamera
 from agent.results import CameraStatus, Result
 from camera.layout import Layout
 from camera.names import camera_key
@@ -18,6 +18,7 @@ from web.context import Context, RequestContext
 from web.flows import NDJSON, Flow, Pieces, json_line, with_error_line
 from web.guards.access import Access, allow, api_routes
 from web.host import FoundCamera
+from web.versions import Versions, check_version, unchanged
 
 routes = api_routes("Cameras")
 
@@ -56,6 +57,19 @@ class ListedCamera(CameraStatus):
 
 class Cameras(Result):
     cameras: list[ListedCamera]
+    stored: list[StoredCamera]
+    """Those that are not set up: known only from imported files, or removed."""
+
+
+class NewName(Body):
+    name: str
+    merge: bool = Field(False, description="Adds it to the camera of that name. This cannot be undone.")
+
+
+class Renamed(Result):
+    name: str
+    key: str
+    """It changes with the name."""
 
 
 class Found(Result):
@@ -67,7 +81,8 @@ def list_cameras(context: Context) -> Cameras:
     """A viewer gets no `faults`, since those name addresses and folders."""
     hidden: dict[str, object] = {} if context.caller.is_admin else {"faults": []}
     found = [each.model_copy(update=hidden) for each in context.agent.camera_status()]
-    return Cameras(cameras=[ListedCamera(**each.model_dump(), key=camera_key(each.name)) for each in found])
+    cameras = [ListedCamera(**each.model_dump(), key=camera_key(each.name)) for each in found]
+    return Cameras(cameras=cameras, stored=context.agent.setup.stored())
 
 
 @routes.post("/cameras", status_code=201)
@@ -98,18 +113,32 @@ def get_camera(context: Context, camera: str) -> Camera:
 @routes.patch("/cameras/{camera}")
 def change_camera(context: Context, camera: str, body: CameraChange) -> Camera:
     """An address on another host needs the password again."""
-    return context.agent.setup.change(camera, body.as_choices())
+    with unchanged(context, lambda versions: versions.camera(context.agent.setup.config(camera))):
+        return context.agent.setup.change(camera, body.as_choices())
+
+
+@routes.post("/cameras/{camera}/rename")
+def rename_camera(context: Context, camera: str, body: NewName) -> Renamed:
+    """Its events, recordings, masks and rules go with it. A name that is in use needs `merge`."""
+    name = context.agent.setup.rename(camera, body.name, merge=body.merge)
+    return Renamed(name=name, key=camera_key(name))
 
 
 @routes.put("/cameras/{camera}/layout")
-def draw_layout(context: Context, camera: str, layout: Layout) -> Camera:
+def draw_layout(context: Context, camera: str, layout: Layout, response: Response) -> Camera:
     """Replaces its zones, lines and masks. Points are fractions of the picture, from its top left."""
-    return context.agent.setup.draw(camera, layout)
+
+    def check(stored: Layout) -> None:
+        check_version(context, lambda versions: versions.layout(stored))
+
+    drawn = context.agent.setup.draw(camera, layout, check)
+    response.headers["ETag"] = f'"{Versions(context).layout(layout)}"'
+    return drawn
 
 
 @routes.delete("/cameras/{camera}")
 def remove_camera(context: Context, camera: str) -> Done:
-    """Its footage and events are kept."""
+    """Any camera, also one that is known only from imports. Its footage and events are kept."""
     context.agent.setup.remove(camera)
     return Done()
 

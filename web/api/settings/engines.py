@@ -8,6 +8,7 @@ from agent.engines.trial import Trial, try_engine
 from web.api.shapes import Body, Done
 from web.context import Context
 from web.guards.access import Access, allow, api_routes
+from web.versions import unchanged
 
 routes = api_routes("Engines")
 
@@ -52,7 +53,8 @@ def list_engines(context: Context) -> EngineList:
 def add_engine(context: Context, body: EngineDetails) -> EngineState:
     """It replaces any of the same name."""
     new = NewEngine(body.name, body.url, body.model, body.key, None, body.send_pictures, body.daily_cap)
-    return context.agent.engines.put(new)
+    with unchanged(context, lambda versions: versions.engines(context.agent.engines.all())):
+        return context.agent.engines.put(new)
 
 
 @routes.post("/engines/test")
@@ -63,12 +65,14 @@ def test_engine(context: Context, body: EngineChoice) -> Trial:
 
 @routes.put("/engines/tasks/{task}")
 def assign_task(context: Context, task: Task, body: Assignment) -> EngineList:
-    return context.agent.engines.assign({task: Route(engine=body.engine, fallback=body.fallback)})
+    with unchanged(context, lambda versions: versions.task(context.agent.engines.all().tasks[task])):
+        return context.agent.engines.assign({task: Route(engine=body.engine, fallback=body.fallback)})
 
 
 @routes.patch("/engines/{name}")
 def allow_pictures(context: Context, name: str, body: PictureSetting) -> EngineState:
-    return context.agent.engines.allow_pictures(name, body.send_pictures)
+    with unchanged(context, lambda versions: versions.engines(context.agent.engines.all())):
+        return context.agent.engines.allow_pictures(name, body.send_pictures)
 
 
 @routes.delete("/engines/{name}")

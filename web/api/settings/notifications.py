@@ -12,6 +12,7 @@ from agent.results import Result
 from web.api.shapes import AnyId, Body, Done, Id
 from web.context import Context
 from web.guards.access import Access, allow, api_routes
+from web.versions import unchanged
 
 routes = api_routes("Notifications")
 
@@ -78,7 +79,8 @@ def list_destinations(context: Context) -> Notifications:
 
 @routes.post("/notifications", status_code=201)
 def add_destination(context: Context, body: NewDestination) -> Destination:
-    return context.agent.destinations.add(body.url, body.least_severity, digests=body.digests)
+    with unchanged(context, lambda versions: versions.destinations(context.agent.destinations.all())):
+        return context.agent.destinations.add(body.url, body.least_severity, digests=body.digests)
 
 
 @routes.post("/notifications/test")
@@ -90,7 +92,8 @@ def send_test(context: Context, body: DestinationChoice) -> Outcomes:
 
 @routes.put("/notifications/mqtt")
 def set_broker(context: Context, body: Broker) -> Done:
-    context.agent.destinations.set_broker(body.url)
+    with unchanged(context, lambda versions: versions.broker()):
+        context.agent.destinations.set_broker(body.url)
     return Done()
 
 
@@ -111,7 +114,8 @@ def change_preferences(context: Context, body: PreferenceChange) -> Preferences:
     if "snooze_s" in body.model_fields_set:
         until = context.dashboard.clock().replace(microsecond=0) + timedelta(seconds=body.snooze_s or 0)
         changes["snoozed_until"] = until.astimezone(context.dashboard.zone) if body.snooze_s else None
-    return context.agent.alerts.prefer(**changes)
+    with unchanged(context, lambda versions: versions.preferences(get_preferences(context), *changes)):
+        return context.agent.alerts.prefer(**changes)
 
 
 @routes.post("/preferences/neighbours")

@@ -8,11 +8,13 @@ from pydantic import Field
 
 from agent.alerts.results import Proposal, Run, StoredRule, StoredSchedule, Trial
 from agent.alerts.rule import Seconds, Severity, Weekday
-from agent.errors import BadInput
+from agent.errors import BadInput, NotFound
 from agent.results import Result
+from agent.schedules.schedule import Schedule
 from web.api.shapes import Body, Done, Id
-from web.context import Context
+from web.context import Context, RequestContext
 from web.guards.access import api_routes
+from web.versions import unchanged
 
 routes = api_routes("Rules")
 
@@ -97,7 +99,8 @@ def list_schedules(context: Context, runs: Annotated[int, Query(ge=0, le=50)] = 
 
 @routes.patch("/schedules/{schedule_id}")
 def change_schedule(context: Context, schedule_id: Id, body: ScheduleChange) -> Done:
-    context.agent.schedules.change(schedule_id, **body.model_dump(exclude_none=True))
+    with unchanged(context, lambda versions: versions.schedule(_schedule(context, schedule_id))):
+        context.agent.schedules.change(schedule_id, **body.model_dump(exclude_none=True))
     return Done()
 
 
@@ -110,3 +113,10 @@ def run_schedule(context: Context, schedule_id: Id) -> Run:
 def remove_schedule(context: Context, schedule_id: Id) -> Done:
     context.agent.schedules.remove(schedule_id)
     return Done()
+
+
+def _schedule(context: RequestContext, schedule_id: int) -> Schedule:
+    for each in context.agent.schedules.all(0):
+        if each.id == schedule_id:
+            return each.schedule
+    raise NotFound(f"there is no schedule {schedule_id}")

@@ -7,6 +7,7 @@ from agent.results import Result
 from web.api.shapes import Body, Done, Id
 from web.context import Context
 from web.guards.access import Access, allow, api_routes
+from web.versions import unchanged
 
 routes = api_routes("Users")
 
@@ -46,10 +47,11 @@ def add_user(context: Context, body: NewUser) -> User:
 
 @routes.patch("/users/{user_id}")
 def change_user(context: Context, user_id: Id, body: UserChange) -> Done:
-    if body.password is not None:
-        context.agent.users.set_password(user_id, body.password, spared_key=context.caller.key_id)
-    if body.role:
-        context.agent.users.set_role(user_id, body.role)
+    with unchanged(context, lambda versions: versions.user(context.agent.users.get(user_id))):
+        if body.password is not None:
+            context.agent.users.set_password(user_id, body.password, spared_key=context.caller.key_id)
+        if body.role:
+            context.agent.users.set_role(user_id, body.role)
     return Done()
 
 

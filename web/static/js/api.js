@@ -10,6 +10,7 @@ export class Refusal extends Error {
 }
 
 export const UNREACHABLE = "Gatepost cannot be reached";
+export const OUT_OF_DATE = 412;
 export const pause = (ms) => new Promise((wake) => setTimeout(wake, ms));
 export const csrfHeader = () => ["X-CSRF-Token", CSRF];
 
@@ -17,8 +18,10 @@ export function toLogin() {
   location.assign(`/login?${new URLSearchParams({ next: location.pathname + location.search })}`);
 }
 
-export async function send(method, url, body, signal) {
+// With a `version`, the server refuses a change to anything that is no longer that version.
+export async function send(method, url, body, signal, version) {
   const headers = [csrfHeader(), ["Content-Type", "application/json"]];
+  if (version) headers.push(["If-Match", `"${version}"`]);
   const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body) }).catch((error) => {
     throw signal?.aborted ? error : new Refusal(UNREACHABLE);
   });

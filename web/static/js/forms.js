@@ -1,10 +1,11 @@
 // Sends any form or button that has `data-api="METHOD /path"` as JSON, and shows the outcome.
 //
 // On it:     data-body (JSON to start from), data-confirm (a question), data-done (a toast),
-//            data-then (where to go), data-changes (send only what was changed), data-stays (no reset).
+//            data-then (where to go), data-changes (send only what was changed), data-stays (no reset),
+//            data-version (of the settings that it shows; a save is refused if they have changed since).
 // On fields: name[] (a list), data-number (with a factor, if any), data-empty ("omit" or "null").
 
-import { call } from "./api.js";
+import { OUT_OF_DATE, Refusal, call } from "./api.js";
 import { $, attempt, confirmed, download, on, toast } from "./page.js";
 import { refresh } from "./refresh.js";
 
@@ -12,6 +13,9 @@ const answerers = new Map([
   ["POST /api/exports", download],
   ["POST /api/notifications/test", tellOfTest],
 ]);
+
+// What each form showed when its reader began to type. A refresh moves `data-version` on, but not this.
+const editedFrom = new WeakMap();
 
 export const onAnswer = (api, handle) => answerers.set(api, handle);
 
@@ -45,13 +49,45 @@ async function submit(element, button) {
   await attempt(button, async () => {
     const isForm = element instanceof HTMLFormElement;
     const values = isForm || body ? { ...JSON.parse(body ?? "{}"), ...(isForm && read(element)) } : undefined;
-    const answer = await call(...api.split(" "), values);
+    const shown = editedFrom.get(element) ?? storedIn(element);
+    const answer = await call(...api.split(" "), values, undefined, shown.version).catch(async (error) => {
+      throw error.status === OUT_OF_DATE ? await catchUp(element, shown, error) : error;
+    });
+    editedFrom.delete(element);
     if (then) return location.assign(then);
     answerers.get(api)?.(answer);
     if (done) toast(done);
     await refresh();
     if (isForm && !element.hasAttribute("data-stays")) element.reset();
   });
+}
+
+// The version of a form or button, and the stored value of each field, in words.
+function storedIn(element) {
+  const fields = [...(element.elements ?? [])].filter((field) => field.name);
+  return { version: element.dataset.version, values: fields.map((field) => `${labelOf(field)}: ${storedValue(field)}`) };
+}
+
+function labelOf(field) {
+  const texts = [...(field.labels?.[0]?.childNodes ?? [])].filter((node) => node.nodeType === Node.TEXT_NODE);
+  return texts.map((node) => node.data).join("").trim() || field.getAttribute("aria-label");
+}
+
+function storedValue(field) {
+  if (field.type === "checkbox") return field.defaultChecked ? "on" : "off";
+  if (field.options) return ([...field.options].find((each) => each.defaultSelected) ?? field.options[0])?.text;
+  return field.defaultValue || "none";
+}
+
+// Brings the page up to date, which keeps what was typed, and returns an error that says what changed.
+async function catchUp(element, shown, error) {
+  await refresh();
+  if (!(element instanceof HTMLFormElement)) return new Refusal(`${error.message} Check it, then try again`);
+  const now = storedIn(element);
+  editedFrom.set(element, now);
+  const news = now.values.filter((value) => !shown.values.includes(value));
+  const stored = news.length ? ` Stored now: ${news.join("; ")}.` : "";
+  return new Refusal(`${error.message}${stored} What you entered is still here. Check it, then save again`);
 }
 
 function tellOfTest({ results }) {
@@ -62,6 +98,7 @@ on("submit", "form[data-api]", (form, event) => {
   event.preventDefault();
   submit(form, event.submitter ?? $("button", form));
 });
+on("input", "form[data-version]", (form) => editedFrom.has(form) || editedFrom.set(form, storedIn(form)));
 on("click", "button[data-api]", (button) => submit(button, button));
 on("click", "[data-opens]", (button) => $(`#${button.dataset.opens}`).showModal());
 on("click", "a[data-slow]", (link) => link.setAttribute("aria-busy", "true"));

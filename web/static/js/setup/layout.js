@@ -1,7 +1,8 @@
 // Edits a camera's zones, lines and masks: by pointer on its picture, or by typing their points.
 
-import { Refusal, call, send } from "../api.js";
+import { OUT_OF_DATE, Refusal, send } from "../api.js";
 import { $, attempt, on, toast } from "../page.js";
+import { refresh } from "../refresh.js";
 import { outline } from "./outline.js";
 
 const KINDS = { zones: "Zone", lines: "Line", ignore: "Ignored area", privacy: "Privacy mask" };
@@ -18,7 +19,7 @@ const [board, picture, form] = [$("svg", editor), $("img", editor), $("form", ed
 const shapes = [];
 let drawing = null;
 let dragged = null;
-let saved = "";
+let base = { shapes: [], version: null }; // The stored drawing that the edits started from.
 
 function add(kind, name, points) {
   const row = $("template", editor).content.firstElementChild.cloneNode(true);
@@ -28,14 +29,52 @@ function add(kind, name, points) {
   shape.name.oninput = draw;
   shape.typed.onchange = () => readTyped(shape);
   Object.assign($("[name=flip]", row), { hidden: kind !== "lines", onclick: () => (shape.points.reverse(), draw()) });
-  $("[name=remove]", row).onclick = () => {
-    shapes.splice(shapes.indexOf(shape), 1);
-    row.remove();
-    finish();
-  };
+  $("[name=remove]", row).onclick = () => (remove(shape), finish());
   $("#shapes").append(row);
   shapes.push(shape);
   return shape;
+}
+
+function remove(shape) {
+  shapes.splice(shapes.indexOf(shape), 1);
+  shape.row.remove();
+}
+
+// Equal for two shapes only if they have the same kind, name and points.
+const asText = (kind, name, points) => JSON.stringify([kind, name.trim(), points]);
+const textOf = ({ kind, name, points }) => asText(kind, name.value, points);
+const isUnsaved = () => String(shapes.map(textOf).sort()) !== String([...base.shapes].sort());
+
+function unusedName(kind, name) {
+  const isTaken = (text) => shapes.some((each) => each.kind === kind && each.name.value.toLowerCase() === text.toLowerCase());
+  let [unused, number] = [name, 1];
+  while (isTaken(unused)) unused = `${name} (${++number})`;
+  return unused;
+}
+
+// Applies to the editor whatever was changed in the stored drawing since `base`, and keeps the reader's edits.
+// Returns the changes in words.
+function takeInStored() {
+  const { layout, version } = $("#stored-layout").dataset;
+  const stored = Object.entries(JSON.parse(layout)).flatMap(([kind, list]) =>
+    list.map(({ name, corners, start, end }) => asText(kind, name, corners ?? [start, end])),
+  );
+  const changes = new Map();
+  for (const shape of shapes.filter((each) => base.shapes.includes(textOf(each)) && !stored.includes(textOf(each)))) {
+    remove(shape);
+    changes.set(`${KINDS[shape.kind]} “${shape.name.value}”`, "removed");
+  }
+  for (const text of stored.filter((each) => !base.shapes.includes(each) && !shapes.map(textOf).includes(each))) {
+    const [kind, name, points] = JSON.parse(text);
+    const namesake = shapes.find((each) => each.kind === kind && each.name.value === name);
+    if (namesake && !stored.includes(textOf(namesake))) namesake.name.value = unusedName(kind, name);
+    add(kind, name, points);
+    const title = `${KINDS[kind]} “${name}”`;
+    changes.set(title, changes.has(title) ? "changed" : "added");
+  }
+  base = { shapes: stored, version };
+  draw();
+  return [...changes].map(([title, change]) => `${title} was ${change}.`);
 }
 
 function readTyped(shape) {
@@ -81,8 +120,13 @@ async function save() {
   const unfinished = shapes.find(({ kind, points }) => (kind === "lines" ? points.length !== 2 : points.length < 3));
   if (unfinished) throw new Refusal(`${unfinished.name.value} needs ${unfinished.kind === "lines" ? "two ends" : "three corners or more"}`);
   finish();
-  await call("PUT", `${editor.dataset.apiPath}/layout`, asLayout());
-  saved = JSON.stringify(asLayout());
+  const sent = shapes.map(textOf);
+  const response = await send("PUT", `${editor.dataset.apiPath}/layout`, asLayout(), undefined, base.version).catch(async (error) => {
+    if (error.status !== OUT_OF_DATE) throw error;
+    await refresh();
+    throw new Refusal([error.message, ...takeInStored(), "The drawing now has those changes and yours. Check it, then save again"].join(" "));
+  });
+  base = { shapes: sent, version: response.headers.get("ETag").replace(/^W\/|"/g, "") };
   toast("Saved. It applies from now on.");
 }
 
@@ -123,11 +167,8 @@ form.onsubmit = (event) => {
   event.preventDefault();
   attempt(event.submitter, save);
 };
-addEventListener("beforeunload", (leaving) => saved === JSON.stringify(asLayout()) || leaving.preventDefault());
+addEventListener("beforeunload", (leaving) => isUnsaved() && leaving.preventDefault());
 
-for (const [kind, stored] of Object.entries(JSON.parse(editor.dataset.layout))) {
-  for (const { name, corners, start, end } of stored) add(kind, name, corners ?? [start, end]);
-}
-saved = JSON.stringify(asLayout());
+takeInStored();
 new ResizeObserver(draw).observe(board);
 loadPicture();
