@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,11 +21,18 @@ class Periodic:
     ) -> None:
         """Work that `may_be_left` waits for a model, and is not waited for at the end."""
         self._patience_s = 0.2 if may_be_left else STOP_WAIT_S
-        self._name = name
+        self.name = name
         self._work = work
         self._every_s = every_s
         self._woken = threading.Event()
-        self._complaint: str | None = None
+        self.failure: str | None = None
+        """What the last round raised, if it failed."""
+        self._succeeded_s = time.monotonic()
+
+    @property
+    def since_success_s(self) -> float:
+        """How long ago a round last ended well. It also grows while a round hangs."""
+        return time.monotonic() - self._succeeded_s
 
     def wake(self) -> None:
         self._woken.set()
@@ -32,7 +40,7 @@ class Periodic:
     @contextmanager
     def running(self, stop: threading.Event, last: Callable[[], None] | None = None) -> Iterator[None]:
         """Sets `stop` when the block ends. `last` then runs in the thread, so it cannot hold up an exit."""
-        thread = threading.Thread(target=self._run, args=(stop, last), name=self._name, daemon=True)
+        thread = threading.Thread(target=self._run, args=(stop, last), name=self.name, daemon=True)
         thread.start()
         try:
             yield
@@ -41,7 +49,7 @@ class Periodic:
             self.wake()
             thread.join(self._patience_s)
             if thread.is_alive() and self._patience_s == STOP_WAIT_S:
-                log.warning("Stopping in the middle of %s", self._name)
+                log.warning("Stopping in the middle of %s", self.name)
 
     def _run(self, stop: threading.Event, last: Callable[[], None] | None) -> None:
         while not stop.is_set():
@@ -56,11 +64,11 @@ class Periodic:
         try:
             work()
         except Exception as error:
-            if str(error) != self._complaint:
+            if (text := str(error) or type(error).__name__) != self.failure:
                 if isinstance(error, AgentError | OSError):
-                    log.warning("%s is held up: %s", self._name.capitalize(), error)
+                    log.warning("%s is held up: %s", self.name.capitalize(), error)
                 else:
-                    log.exception("%s failed", self._name.capitalize())
-            self._complaint = str(error)
+                    log.exception("%s failed", self.name.capitalize())
+            self.failure = text
         else:
-            self._complaint = None
+            self.failure, self._succeeded_s = None, time.monotonic()

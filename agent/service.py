@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime, tzinfo
 from pathlib import Path
 
 from agent.access.keys import Keys
 from agent.access.users import Users
 from agent.alerts.conditions import Checker
+from agent.alerts.faults import FaultAlerts
 from agent.alerts.inbox import Inbox
 from agent.alerts.rulebook import RuleBook
 from agent.alerts.running import run_alerts
@@ -24,9 +25,13 @@ from agent.clock import Clock, system_clock
 from agent.delivery.destinations import Destinations
 from agent.engines.book import Engines
 from agent.engines.routing import Router
+from agent.health.checks import clock_problems, engine_problems, schedule_problems
+from agent.health.monitor import Check, HealthMonitor
+from agent.health.problem import Problem
 from agent.imports.importer import Importer, ImportRequest, Watching
 from agent.imports.uploads import Uploads
 from agent.jobs.executor import Executor, Priority
+from agent.jobs.queue import backlog_problems
 from agent.jobs.runner import JobRunner
 from agent.jobs.tasks import Tasks
 from agent.limits import (
@@ -36,6 +41,7 @@ from agent.limits import (
     checked_moment,
     checked_text,
 )
+from agent.live.health import stored_camera_problems
 from agent.live.intake import Intake
 from agent.live.running import Pace, run_live
 from agent.looking.files import scene_in_file
@@ -93,7 +99,12 @@ class Agent(Archive):
         self.users, self.keys = Users(self._site), Keys(self._site)
         self.setup = CameraSetup(self._site, self.keys)
         self.uploads = Uploads(self._site, self._importer)
+        self.health = self._with_checks(HealthMonitor(zone, clock))
+        self.health.set_cameras(self.camera_status)
+        self.health.set_check("cameras", lambda: stored_camera_problems(self._site), is_slow=True)
         self._desk = Desk(self._site, self._executor_for("ask"), eyes)
+        if write:
+            self.setup.finish_renames()
 
     def analyze(
         self,
@@ -162,25 +173,53 @@ class Agent(Archive):
 
     @contextmanager
     def live(
-        self, retention: Retention, pace: Pace | None = None, *, link: str | None = None
+        self,
+        retention: Retention,
+        pace: Pace | None = None,
+        *,
+        link: str | None = None,
+        faults: FaultAlerts | None = None,
     ) -> Iterator[Intake]:
         """Stores reports, raises and sends alerts, runs schedules and retention, and imports from folders.
 
-        `link` is the dashboard's address, for messages.
+        `link` is the dashboard's address, for messages. `faults` is running already, if it is given.
         """
         self._database.require_writer()
-        upkeep = Upkeep(self._site, retention)
+        site, upkeep, stored_health = self._site, Upkeep(self._site, retention), self.health
         self._is_live, self.schedules.free_space = True, upkeep.run
         try:
-            with (
-                run_alerts(self._site, self._executor_for, link) as on_stored,
-                run_schedules(self._site, self.schedules),
-                self.uploads.importing(retention),
-                Periodic("noting logins", self.keys.store_use, 300).running(
-                    threading.Event(), self.keys.store_use
-                ),
-                run_live(self._site, self._importer, upkeep, pace or Pace(), on_stored) as intake,
-            ):
-                yield intake
+            with ExitStack() as stack:
+                faults = faults or stack.enter_context(
+                    FaultAlerts(site.media.data, site.zone, site.clock).running()
+                )
+                stack.enter_context(faults.storing_in(site))
+                self.health = self._with_checks(faults.monitor)
+                on_stored = stack.enter_context(run_alerts(site, self._executor_for, link, self.health))
+                stack.enter_context(run_schedules(site, self.schedules))
+                stack.enter_context(self.uploads.importing(retention))
+                noting = Periodic("noting logins", self.keys.store_use, 300)
+                stack.enter_context(noting.running(threading.Event(), self.keys.store_use))
+                yield stack.enter_context(
+                    run_live(site, self._importer, upkeep, pace or Pace(), on_stored, self.health)
+                )
         finally:
-            self._is_live, self.schedules.free_space = False, None
+            self._is_live, self.schedules.free_space, self.health = False, None, stored_health
+
+    def _with_checks(self, monitor: HealthMonitor) -> HealthMonitor:
+        """Adds the checks that any process can make."""
+        site = self._site
+
+        def backlog() -> list[Problem]:
+            with site.database.read() as session:
+                return list(backlog_problems(session, site.clock()))
+
+        checks: dict[str, Check] = {
+            "clock": lambda: clock_problems(site.media.data, system_clock().astimezone(site.zone)),
+            "backlog": backlog,
+            "destinations": self.destinations.problems,
+            "schedules": lambda: schedule_problems(self.schedules.all()),
+            "other engines": lambda: engine_problems(self.engines),
+        }
+        for name, check in checks.items():
+            monitor.set_check(name, check, is_slow=True)
+        return monitor

@@ -110,6 +110,8 @@ class Model(Result):
     downloaded: bool
     download_bytes: int | None
     note: str
+    offered: bool = False
+    """A more capable model that suits this machine, and is downloaded only if it is chosen."""
 
 
 class Download(Result):

@@ -39,7 +39,7 @@ class Trial(Result):
 
 class Alert(Result):
     id: int
-    kind: Literal["visit", "camera", "check", "review"]
+    kind: Literal["visit", "camera", "system", "check", "review"]
     camera: str | None
     at: Moment
     title: str

@@ -73,6 +73,7 @@ class Rule(Result):
     def spelt_out(self) -> Iterator[str]:
         if self.trigger == "camera":
             yield f"When: a camera is offline, frozen or covered for {spelt_length(self.dwell_s)}"
+            yield "Also: Gatepost itself has a problem, such as a full disk"
         else:
             yield f"What: {', '.join(self.labels) or 'anything that moves'}"
             if self.dwell_s:

@@ -1,19 +1,28 @@
 """Where messages go, and how that has been going."""
 
 import io
+import logging
+from collections.abc import Iterator
+from datetime import datetime
 
 from PIL import Image, ImageDraw
-from sqlmodel import Session, col, func, select
+from sqlmodel import Session, col, func, select, update
 
+from agent.alerts.preferences import read_preferences
 from agent.alerts.results import Destination
 from agent.alerts.rule import Severity
+from agent.delivery.bursts import HELD
 from agent.delivery.mqtt import FAULT_NOTE, URL_NOTE, Broker
-from agent.delivery.sending import send_at_least_text, without_secrets
-from agent.errors import BadInput, NotFound
+from agent.delivery.routing import read_routing, save_routing
+from agent.delivery.sending import TEXT_ONLY, send_at_least_text, without_secrets
+from agent.errors import BadInput, NotFound, StoreError
+from agent.health.problem import Problem, sentence
 from agent.limits import checked_text
 from agent.site import Site
 from agent.store.alert_tables import DestinationRow, MessageRow
 from agent.store.notes import read_note, write_note
+
+log = logging.getLogger(__name__)
 
 MOST_DESTINATIONS = 20
 
@@ -33,6 +42,7 @@ class Destinations:
             row.least_severity, row.wants_digests = least_severity, digests
             session.add(row)
             session.flush()
+            save_routing(self._site.media.data, read_routing(session))
             return _described(session, row)
 
     def all(self) -> list[Destination]:
@@ -42,6 +52,7 @@ class Destinations:
     def remove(self, key: int) -> None:
         with self._site.database.write() as session:
             session.delete(_all(session, key)[0])
+            save_routing(self._site.media.data, read_routing(session))
 
     def test(self, key: int | None = None) -> dict[int, str | None]:
         """Sends to each at once, past snooze and quiet hours. Returns what went wrong, by id."""
@@ -49,7 +60,54 @@ class Destinations:
             if not (urls := {row.id: row.url for row in _all(session, key)}):
                 raise BadInput("there is no destination yet: add one with gatepost notify add")
         message = "Gatepost test", "Alerts will arrive here.", Severity.INFO, [_test_picture()]
-        return {key: send_at_least_text(url, *message).error for key, url in urls.items()}
+        errors = {key: send_at_least_text(url, *message).error for key, url in urls.items()}
+        try:
+            with self._site.database.write() as session:
+                for row in _all(session):
+                    if row.id in errors and errors[row.id] is None:
+                        _forget_errors(session, row.id, self._site.clock())
+        except StoreError as error:
+            log.warning("The test's result could not be stored: %s", error)
+        return errors
+
+    def problems(self) -> Iterator[Problem]:
+        destinations, (_, broker_fault) = self.all(), self.broker()
+        with self._site.database.read() as session:
+            snoozed_until = read_preferences(session).snoozed_until
+        text_only = [each for each in destinations if (each.last_error or "").startswith(TEXT_ONLY)]
+        if failing := [each for each in destinations if each.last_error and each not in text_only]:
+            yield Problem(
+                component="destinations",
+                kind="destination_failing",
+                level="error",
+                summary=f"Alerts are not reaching {', '.join(each.url for each in failing)}",
+                detail=" ".join(
+                    f"{each.url}: {each.pending} waiting, {each.failed} failed. "
+                    + sentence(each.last_error or "")
+                    for each in failing
+                ),
+                remedy="Check this machine's connection and the address. Then send a test from the "
+                f"Notifications page, or run: gatepost notify test {failing[0].id}",
+            )
+        for each in text_only:
+            remedy = "Let that server take pictures (ntfy: attachment-cache-dir), then send a test."
+            summary = f"Alerts reach {each.url} without their pictures"
+            yield _notice("pictures_refused", summary, remedy, sentence(each.last_error or ""))
+        if not destinations and self._site.configs():
+            remedy = "Add a destination on the Notifications page, or run: gatepost notify add APPRISE_URL"
+            yield _notice("no_destination", "Alerts are sent nowhere", remedy)
+        if snoozed_until and snoozed_until > self._site.clock():
+            summary = f"Alerts are snoozed until {snoozed_until.astimezone(self._site.zone):%a %H:%M}"
+            yield _notice("snoozed", summary, "To end that, run: gatepost notify snooze off")
+        if broker_fault:
+            yield Problem(
+                component="destinations",
+                kind="mqtt_failing",
+                level="warning",
+                summary="The MQTT broker is not being updated",
+                detail=f"{broker_fault}.",
+                remedy="Check the broker and its password.",
+            )
 
     def set_broker(self, url: str | None) -> None:
         if url is not None:
@@ -58,11 +116,31 @@ class Destinations:
             write_note(session, URL_NOTE, url)
             write_note(session, FAULT_NOTE, None)
 
+    def broker_url(self) -> str | None:
+        """Returns the whole address, password included, which is never to be shown."""
+        with self._site.database.read() as session:
+            return read_note(session, URL_NOTE)
+
     def broker(self) -> tuple[str | None, str | None]:
         """Its address without the password, and what is wrong with it."""
         with self._site.database.read() as session:
             url = read_note(session, URL_NOTE)
             return str(Broker.of(url)) if url else None, read_note(session, FAULT_NOTE)
+
+
+def _notice(kind: str, summary: str, remedy: str, detail: str = "") -> Problem:
+    return Problem(
+        component="destinations", kind=kind, level="notice", summary=summary, detail=detail, remedy=remedy
+    )
+
+
+def _forget_errors(session: Session, destination_id: int, now: datetime) -> None:
+    """For a destination that has just worked. What waits for a retry goes at once."""
+    ours = update(MessageRow).where(col(MessageRow.destination_id) == destination_id)
+    session.exec(ours.where(col(MessageRow.last_error).is_not(None)).values(last_error=None))
+    session.exec(
+        ours.where(col(MessageRow.state) == "pending", col(MessageRow.attempts) > 0).values(due_at=now)
+    )
 
 
 def _test_picture() -> bytes:
@@ -99,7 +177,7 @@ def _described(session: Session, row: DestinationRow) -> Destination:
         url=row.shown_url,
         least_severity=Severity(row.least_severity),
         digests=row.wants_digests,
-        pending=counts.get("pending", 0),
+        pending=counts.get("pending", 0) + counts.get(HELD, 0),
         failed=counts.get("failed", 0),
         last_error=session.exec(tried.limit(1)).first(),
     )

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from agent.health.problem import Health
+
 DISCOVERY = "homeassistant"
 
 
@@ -29,47 +31,65 @@ def snapshot_topic(root: str, camera: str) -> str:
 
 
 def payloads(root: str, mode: str, views: Sequence[View]) -> dict[str, str]:
-    """Each entity's config comes before its state."""
-    found: dict[str, str] = {}
-
-    def entity(component: str, path: str, name: str, **config: str) -> None:
-        node, key = slug(root), path.replace("/", "-")
-        device = {"identifiers": [node], "name": "Gatepost", "manufacturer": "Gatepost"}
-        common = {
-            "name": name,
-            "unique_id": f"{node}-{key}",
-            "availability_topic": f"{root}/status",
-            "device": device,
-        }
-        found[f"{DISCOVERY}/{component}/{node}/{key}/config"] = json.dumps(common | config)
-
-    def sensor(path: str, name: str, kind: str, is_on: bool | None) -> None:
-        entity("binary_sensor", path, name, state_topic=f"{root}/{path}", device_class=kind)
-        found[f"{root}/{path}"] = "None" if is_on is None else "ON" if is_on else "OFF"
-
+    """What comes from the store: the mode, occupancy and snapshots."""
+    entities = _Entities(root)
     topics = {"state_topic": f"{root}/mode", "command_topic": f"{root}/mode/set"}
-    entity("switch", "mode", "Away", payload_on="away", payload_off="home", **topics)
-    found[f"{root}/mode"] = mode
+    entities.add("switch", "mode", "Away", mode, payload_on="away", payload_off="home", **topics)
     for view in views:
         at, is_seen = f"camera/{slug(view.camera)}", view.state == "watching"
         # What is not watched is unknown, and not empty.
-        sensor(
-            f"{at}/occupancy", f"{view.camera} occupancy", "occupancy", view.is_occupied if is_seen else None
-        )
+        name = f"{view.camera} occupancy"
+        entities.add_binary(f"{at}/occupancy", name, "occupancy", view.is_occupied if is_seen else None)
         for zone, is_occupied in view.zones.items():
-            sensor(
-                f"{at}/zone/{slug(zone)}",
-                f"{view.camera} {zone} occupancy",
-                "occupancy",
-                is_occupied if is_seen else None,
+            name = f"{view.camera} {zone} occupancy"
+            entities.add_binary(
+                f"{at}/zone/{slug(zone)}", name, "occupancy", is_occupied if is_seen else None
             )
-        sensor(f"{at}/problem", f"{view.camera} problem", "problem", not is_seen)
-        entity("sensor", f"{at}/state", f"{view.camera} state", state_topic=f"{root}/{at}/state")
-        found[f"{root}/{at}/state"] = view.state
-        entity(
-            "image",
-            f"{at}/snapshot",
-            f"{view.camera} last event",
-            image_topic=snapshot_topic(root, view.camera),
+        topic = snapshot_topic(root, view.camera)
+        entities.add("image", f"{at}/snapshot", f"{view.camera} last event", None, image_topic=topic)
+    return entities.payloads
+
+
+def health_payloads(root: str, health: Health) -> dict[str, str]:
+    """What comes from the health report."""
+    entities = _Entities(root)
+    topics = {"state_topic": f"{root}/health", "json_attributes_topic": f"{root}/health/report"}
+    entities.add("sensor", "health", "Health", health.status, **topics)
+    entities.payloads[f"{root}/health/report"] = health.model_dump_json(include={"summary", "problems"})
+    entities.add_binary("problem", "Problem", "problem", health.status != "ok")
+    for camera in health.cameras:
+        at = f"camera/{slug(camera.name)}"
+        errors = [each for each in health.problems if each.level == "error"]
+        is_unrecorded = any(
+            each.camera == camera.name or (each.component == "disk" and not camera.recording)
+            for each in errors
         )
-    return found
+        has_problem = camera.state != "watching" or is_unrecorded
+        entities.add_binary(f"{at}/problem", f"{camera.name} problem", "problem", has_problem)
+        topic = f"{root}/{at}/state"
+        entities.add("sensor", f"{at}/state", f"{camera.name} state", camera.state, state_topic=topic)
+    return entities.payloads | {f"{root}/status": "online"}
+
+
+class _Entities:
+    """Each entity's config comes before its state."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.payloads: dict[str, str] = {}
+
+    def add(self, component: str, path: str, name: str, state: str | None, **config: str) -> None:
+        node, key = slug(self._root), path.replace("/", "-")
+        common = {
+            "name": name,
+            "unique_id": f"{node}-{key}",
+            "availability_topic": f"{self._root}/status",
+            "device": {"identifiers": [node], "name": "Gatepost", "manufacturer": "Gatepost"},
+        }
+        self.payloads[f"{DISCOVERY}/{component}/{node}/{key}/config"] = json.dumps(common | config)
+        if state is not None:
+            self.payloads[f"{self._root}/{path}"] = state
+
+    def add_binary(self, path: str, name: str, kind: str, is_on: bool | None) -> None:
+        state = "None" if is_on is None else "ON" if is_on else "OFF"
+        self.add("binary_sensor", path, name, state, state_topic=f"{self._root}/{path}", device_class=kind)

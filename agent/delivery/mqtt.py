@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import re
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote, urlsplit
@@ -12,9 +14,11 @@ from urllib.parse import unquote, urlsplit
 from sqlmodel import Session, col, select
 
 from agent.alerts.preferences import change_preferences, read_preferences
-from agent.delivery.entities import View, payloads, snapshot_topic
+from agent.delivery.entities import View, health_payloads, payloads, snapshot_topic
 from agent.errors import BadInput, NotFound
+from agent.footage.cutting import privacy_of
 from agent.footage.library import Library
+from agent.health.problem import Health
 from agent.results import CameraStatus
 from agent.site import Site
 from agent.status import camera_status
@@ -23,6 +27,7 @@ from agent.store.events import newest_events
 from agent.store.notes import read_note, write_note
 from agent.store.tables import EventRow
 from camera.names import fold
+from camera.recording.segments import masks_tag
 
 if TYPE_CHECKING:
     from paho.mqtt.client import Client, MQTTMessage
@@ -71,11 +76,12 @@ class Broker:
 class Bridge:
     """Everything is retained, so Home Assistant finds it whenever it starts. One thread calls `publish`."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._library = site, Library(site)
+    def __init__(self, site: Site, read_health: Callable[[], Health]) -> None:
+        self._site, self._library, self._read_health = site, Library(site), read_health
+        self._publishing = threading.Lock()
         self._broker: Broker | None = None
         self._client: Client | None = None
-        self._sent: dict[str, object] = {}
+        self._sent: dict[str, dict[str, object]] = {}
         self._is_fresh = False
         self._wanted_mode: str | None = None
         self._fault: str | None = None
@@ -99,31 +105,65 @@ class Bridge:
             if fault and fault != noted:
                 log.warning("MQTT: %s", fault)
         if broker and self._client and self._client.is_connected():
-            self._publish(self._client, broker.root)
+            cameras = camera_status(self._site)
+            with self._site.database.read() as session:
+                views = [self._view(session, camera) for camera in cameras]
+                wanted: dict[str, Any] = payloads(broker.root, read_preferences(session).mode, views)
+                wanted |= {
+                    snapshot_topic(broker.root, each.name): self._snapshot(session, each.name)
+                    for each in cameras
+                }
+            self._publish("events", broker, wanted, lambda: self._former_topics(broker.root, views))
 
-    def _publish(self, client: Client, root: str) -> None:
-        if self._is_fresh:  # The broker may have lost what it retained.
-            self._is_fresh, self._sent = False, dict.fromkeys(self._sent)
-        cameras = camera_status(self._site)
-        with self._site.database.read() as session:
-            views = [self._view(session, camera) for camera in cameras]
-            wanted: dict[str, Any] = payloads(root, read_preferences(session).mode, views) | {
-                f"{root}/status": "online"
-            }
-            wanted |= {snapshot_topic(root, camera.name): _newest(session, camera.name) for camera in cameras}
-        for topic in self._sent.keys() - wanted.keys():  # An empty config removes its entity.
-            client.publish(topic, b"", 1, retain=True)
-        for topic, value in wanted.items():
-            if value != self._sent.get(topic) and (payload := self._payload(value)):
-                client.publish(topic, payload, int(isinstance(payload, str)), retain=True)
-        self._sent = wanted
+    def _former_topics(self, root: str, views: Sequence[View]) -> set[str]:
+        """Those of cameras' earlier names, which may have been changed while `serve` was stopped."""
+        history, health = self._site.roster.history(), self._read_health()
+        statuses = camera_status(self._site)
+        former = [replace(view, camera=name) for view in views for name in history.former_names(view.camera)]
+        cameras = [
+            camera.model_copy(update={"name": name})
+            for camera in statuses
+            for name in history.former_names(camera.name)
+        ]
+        topics = {*payloads(root, "home", former), *(snapshot_topic(root, each.camera) for each in former)}
+        topics |= health_payloads(root, health.model_copy(update={"cameras": cameras})).keys()
+        return topics - health_payloads(root, health.model_copy(update={"cameras": statuses})).keys()
 
-    def _payload(self, value: str | tuple[int, bool] | None) -> str | bytes | None:
+    def publish_health(self) -> None:
+        """It needs no store, so a thread of its own can go on while `publish` is stuck."""
+        if broker := self._broker:
+            self._publish("health", broker, health_payloads(broker.root, self._read_health()))
+
+    def _publish(
+        self, group: str, broker: Broker, wanted: Mapping[str, Any], former: Callable[[], set[str]] = set
+    ) -> None:
+        with self._publishing:
+            client = self._client
+            if broker != self._broker or client is None or not client.is_connected():
+                return
+            if self._is_fresh:  # The broker may have lost what it retained.
+                self._is_fresh = False
+                self._sent = {name: dict.fromkeys(topics) for name, topics in self._sent.items()}
+            sent = self._sent[group] if group in self._sent else dict.fromkeys(former())
+            for topic in sent.keys() - wanted.keys():  # An empty config removes its entity.
+                client.publish(topic, b"", 1, retain=True)
+            for topic, value in wanted.items():
+                if value != sent.get(topic):
+                    payload = self._payload(value)
+                    client.publish(topic, payload, int(isinstance(payload, str)), retain=True)
+            self._sent[group] = dict(wanted)
+
+    def _snapshot(self, session: Session, camera: str) -> tuple[int, bool, str] | str:
+        """What changes whenever the picture should be sent again. An empty text clears the retained one."""
+        newest = _newest(session, camera)
+        return (*newest, masks_tag(privacy_of(self._site, session, camera))) if newest else ""
+
+    def _payload(self, value: str | tuple[int, bool, str]) -> str | bytes:
         try:
             return self._library.snapshot_path(value[0]).read_bytes() if isinstance(value, tuple) else value
         except (NotFound, OSError) as error:
             log.info("No snapshot is published: %s", error)
-            return None
+            return ""
 
     def _view(self, session: Session, camera: CameraStatus) -> View:
         ongoing = newest_events(session, self._site.zone, col(EventRow.is_ongoing).is_(True))
@@ -142,14 +182,15 @@ class Bridge:
         return View(camera.name, camera.state, bool(events), zones)
 
     def _connect(self, broker: Broker | None) -> None:
-        if self._client and self._broker:
-            # A broker publishes no will after an orderly goodbye.
-            self._client.publish(f"{self._broker.root}/status", "offline", 0, retain=True)
-            self._client.disconnect()
-            self._client.loop_stop()
-        self._broker, self._client, self._sent, self._fault = broker, None, {}, None
-        if broker:
-            self._client = self._new_client(broker)
+        with self._publishing:
+            if self._client and self._broker:
+                # A broker publishes no will after an orderly goodbye.
+                self._client.publish(f"{self._broker.root}/status", "offline", 0, retain=True)
+                self._client.disconnect()
+                self._client.loop_stop()
+            self._broker, self._client, self._sent, self._fault = broker, None, {}, None
+            if broker:
+                self._client = self._new_client(broker)
 
     def _new_client(self, broker: Broker) -> Client:
         from paho.mqtt.client import Client

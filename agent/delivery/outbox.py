@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
 from agent.alerts.preferences import read_preferences
 from agent.alerts.results import Preferences
 from agent.alerts.rule import Severity, is_within
+from agent.delivery.bursts import HELD, is_in_burst
 from agent.site import Site
 from agent.store.alert_tables import DestinationRow, MessageRow
 
@@ -44,26 +46,36 @@ def post(site: Site, session: Session, notice: Notice) -> bool:
         read_preferences(session), notice.severity, now.astimezone(site.zone)
     ):
         return False
-    session.add_all(
-        MessageRow(
-            destination_id=destination.id,
-            title=notice.title,
-            body=notice.body,
-            describes=notice.describes,
-            severity=notice.severity,
-            event_ids=list(notice.event_ids),
-            picture=notice.picture,
-            made_at=now,
-            due_at=now + DESCRIPTION_WAIT * notice.describes,
-        )
-        for destination in session.exec(select(DestinationRow).order_by(col(DestinationRow.id))).all()
-        if (
-            destination.wants_digests
-            if notice.is_digest
-            else notice.severity.rank >= Severity(destination.least_severity).rank
-        )
-    )
+    for destination in session.exec(select(DestinationRow).order_by(col(DestinationRow.id))).all():
+        is_grave_enough = notice.severity.rank >= Severity(destination.least_severity).rank
+        if destination.wants_digests if notice.is_digest else is_grave_enough:
+            message = new_message(destination.id, notice, now)
+            may_wait = not notice.is_digest and notice.severity is not Severity.CRITICAL
+            if may_wait and is_in_burst(session, destination.id, now):
+                message.state = HELD
+            session.add(message)
     return True
+
+
+def new_message(destination_id: int, notice: Notice, now: datetime) -> MessageRow:
+    return MessageRow(
+        destination_id=destination_id,
+        title=notice.title,
+        body=notice.body,
+        describes=notice.describes,
+        severity=notice.severity,
+        event_ids=list(notice.event_ids),
+        picture=notice.picture,
+        made_at=now,
+        due_at=now + DESCRIPTION_WAIT if notice.describes else now,
+    )
+
+
+def is_due(now: datetime) -> ColumnElement[bool]:
+    """A message that is due later than any retry was timed by a clock that has since been set back."""
+    return ~col(MessageRow.due_at).between(
+        now + timedelta.resolution, now + timedelta(seconds=max(RETRY_AFTER_S))
+    )
 
 
 def record_attempt(message: MessageRow, error: str | None, now: datetime, *, is_sent: bool = False) -> None:

@@ -4,13 +4,15 @@ import logging
 import re
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from agent.alerts.rule import Severity
 from agent.errors import BadInput
+from camera.drafts import draft_folder
 
 TIMEOUT_S = 30
 REPLY_S = 20
@@ -46,17 +48,10 @@ def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence
     service, sender = _service(url), apprise.Apprise()
     service.socket_read_timeout = max(service.socket_read_timeout, REPLY_S)
     sender.add(service)
-    with tempfile.TemporaryDirectory(prefix="gatepost-") as folder:
-        files = [
-            Path(folder, f"snapshot{place or ''}.jpg")
-            for place in range(len(pictures) * service.attachment_support)
-        ]
-        for file, jpeg in zip(files, pictures, strict=False):
-            file.write_bytes(jpeg)
+    with ExitStack() as stack:
+        files = stack.enter_context(_as_files(pictures)) if pictures and service.attachment_support else None
         # As text, which Apprise escapes for a service that takes HTML.
-        result = sender.notify(
-            body, title, _KINDS[severity], "text", attach=[*map(str, files)] or None, timeout=TIMEOUT_S
-        )
+        result = sender.notify(body, title, _KINDS[severity], "text", attach=files, timeout=TIMEOUT_S)
     if result:
         return None
     causes = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]
@@ -66,14 +61,36 @@ def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence
 def send_at_least_text(
     url: str, title: str, body: str, severity: Severity, pictures: Sequence[bytes], *, is_late: bool = False
 ) -> Outcome:
-    """Gives up the pictures if they are refused, as by a default ntfy, or if a late message fails at all."""
-    error = send(url, title, body, severity, pictures)
-    if error is None:
-        return Outcome(is_sent=True)
-    may_be_pictures = pictures and _service(url).attachment_support and (is_late or _REFUSAL.search(error))
-    if may_be_pictures and send(url, title, f"{body}\n{NO_PICTURE}", severity, []) is None:
-        return Outcome(is_sent=True, error=f"{TEXT_ONLY}: {error}")
+    """Gives up the pictures if they are refused, as by a default ntfy, or if a late message fails at all.
+
+    It needs no disk for the text, and raises nothing.
+    """
+    try:
+        try:
+            if (error := send(url, title, body, severity, pictures)) is None:
+                return Outcome(is_sent=True)
+            may_be_pictures = is_late or bool(_REFUSAL.search(error))
+        except OSError as failure:
+            error, may_be_pictures = f"a temporary file could not be written: {failure.strerror}", True
+        has_pictures = pictures and _service(url).attachment_support
+        if (
+            has_pictures
+            and may_be_pictures
+            and send(url, title, f"{body}\n{NO_PICTURE}", severity, []) is None
+        ):
+            return Outcome(is_sent=True, error=f"{TEXT_ONLY}: {error}")
+    except Exception as crash:  # noqa: BLE001 - The caller reports it. Its text may hold the address.
+        error = f"Apprise failed with {type(crash).__name__}"
     return Outcome(is_sent=False, error=error)
+
+
+@contextmanager
+def _as_files(pictures: Sequence[bytes]) -> Iterator[list[str]]:
+    with draft_folder(Path(tempfile.gettempdir())) as folder:
+        files = [Path(folder, f"snapshot{place or ''}.jpg") for place in range(len(pictures))]
+        for file, jpeg in zip(files, pictures, strict=True):
+            file.write_bytes(jpeg)
+        yield [str(file) for file in files]
 
 
 def _service(url: str) -> Any:

@@ -1,16 +1,19 @@
 """The durable record of what the models still owe."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, func, select
 
+from agent.health.problem import Problem, sentence
 from agent.jobs.executor import Priority
 from agent.results import Backlog
 from agent.store.tables import EventRow, JobKind, JobRow, JobState
 
 RETRY_AFTER = tuple(timedelta(minutes=minutes) for minutes in (1, 5, 30, 120, 360, 720, 1440))
 MAX_ATTEMPTS = len(RETRY_AFTER) + 1
+BEHIND, FAR_BEHIND = timedelta(minutes=15), timedelta(hours=6)
+"""How long the oldest job may wait before that is shown, and before the owner is told."""
 
 
 def new_job(event_id: int, kind: JobKind, now: datetime) -> JobRow:
@@ -34,9 +37,9 @@ def renew_for_recording(session: Session, recording_id: int, kind: JobKind, now:
 
 
 def next_due(session: Session, now: datetime, in_hand: Collection[int] = ()) -> int | None:
-    query = select(JobRow.id).where(
-        JobRow.state == JobState.PENDING, JobRow.due_at <= now, col(JobRow.id).not_in(in_hand)
-    )
+    """A job that is due later than any retry was timed by a clock that has since been set back."""
+    is_due = (col(JobRow.due_at) <= now) | (col(JobRow.due_at) > now + 2 * RETRY_AFTER[-1])
+    query = select(JobRow.id).where(JobRow.state == JobState.PENDING, is_due, col(JobRow.id).not_in(in_hand))
     return session.exec(query.order_by(col(JobRow.priority), col(JobRow.id)).limit(1)).first()
 
 
@@ -85,3 +88,28 @@ def backlog(
         failed=counts.get(JobState.FAILED, 0),
         last_error=session.exec(errors.order_by(col(JobRow.due_at).desc()).limit(1)).first(),
     )
+
+
+def backlog_problems(session: Session, now: datetime) -> Iterator[Problem]:
+    owed = backlog(session)
+    if owed.last_error:
+        yield Problem(
+            component="backlog",
+            kind="jobs_failing",
+            level="notice",
+            summary="Some events could not be described or indexed for search",
+            detail=f"{owed.pending:,} waiting, {owed.failed:,} failed. {sentence(owed.last_error)}",
+            remedy="Mend that cause. Waiting jobs are tried again. For an imported file, analyse it again.",
+        )
+    oldest = session.exec(select(func.min(JobRow.due_at)).where(JobRow.state == JobState.PENDING)).one()
+    if oldest and now - oldest > BEHIND:
+        minutes = (now - oldest) // timedelta(minutes=1)
+        yield Problem(
+            component="backlog",
+            kind="jobs_behind",
+            level="warning" if now - oldest > FAR_BEHIND else "notice",
+            summary="Descriptions and search are behind",
+            detail=f"{owed.pending:,} jobs are waiting, the oldest for {minutes:,} minutes. "
+            "Recording and alerts are not affected.",
+            remedy="Keep gatepost serve running. If it does not catch up, choose a smaller model.",
+        )

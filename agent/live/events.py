@@ -15,10 +15,11 @@ from agent.live.intake import Update
 from agent.site import Site
 from agent.store.activities import Contents, Shot, holds, picture_rows, shots_of, write_pictures
 from agent.store.alert_tables import ArrivalRow
-from agent.store.cameras import ensure_camera
+from agent.store.cameras import ensure_current_camera
 from agent.store.keeping import PADDING, files_of, store_event, sweep_pictures
 from agent.store.pairing import require_media
 from agent.store.tables import EPOCH, EventRow, JobKind, JobRow
+from camera.names import camera_key
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +29,12 @@ def store_update(site: Site, camera: str, update: Update) -> None:
     activity = update.report.activity
     start, end = from_unix(activity.start_s), from_unix(activity.end_s)
     shots = _write_pictures(site, camera, update)
-    playable_from = clip_start(site.media, update.report.camera, start - PADDING, end + PADDING)
+    key = camera_key(site.roster.history().current_name(camera))
+    playable_from = clip_start(site.media, key, start - PADDING, end + PADDING)
     with site.database.write() as session:
         event = session.exec(select(EventRow).where(EventRow.folder == update.folder)).first()
         event = event or EventRow(
-            camera_id=ensure_camera(session, camera).id,
+            camera_id=ensure_current_camera(session, site.roster, camera).id,
             folder=update.folder,
             start_at=start,
             end_at=end,

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from agent.errors import StoreError
+from agent.health.monitor import HealthMonitor
 from agent.imports.importer import Importer
 from agent.live.folders import FolderWatch
+from agent.live.health import LiveHealth, refused_file_problems, store_problems
 from agent.live.intake import Intake
 from agent.live.scribe import Scribe
 from agent.periodic import Periodic
@@ -31,7 +33,12 @@ class Pace:
 
 @contextmanager
 def run_live(
-    site: Site, importer: Importer, upkeep: Upkeep, pace: Pace, on_stored: Callable[[], None]
+    site: Site,
+    importer: Importer,
+    upkeep: Upkeep,
+    pace: Pace,
+    on_stored: Callable[[], None],
+    monitor: HealthMonitor,
 ) -> Iterator[Intake]:
     _check_media(site)
     stop = threading.Event()
@@ -44,9 +51,18 @@ def run_live(
     writing = Periodic("storing events", write, pace.heartbeat_s)
     intake = Intake(on_activity=writing.wake)
     scribe: Scribe = Scribe(site, intake, folders.faults, pace.heartbeat_s)
+    polling = Periodic("watching folders", folders.poll, pace.folder_poll_s)
+    retaining = Periodic("retention", upkeep.run, pace.upkeep_s)
+    health = LiveHealth(site, intake, scribe, folders.faults)
+    monitor.set_cameras(health.cameras)
+    monitor.set_check("cameras", health.problems, is_slow=False)
+    monitor.set_check("database", lambda: store_problems(writing), is_slow=False)
+    monitor.set_check("watched folders", lambda: refused_file_problems(site), is_slow=True)
+    monitor.watch_task(polling, "cameras", "error")
+    monitor.watch_task(retaining, "disk", "warning")
     with (
-        Periodic("watching folders", folders.poll, pace.folder_poll_s).running(stop),
-        Periodic("retention", upkeep.run, pace.upkeep_s).running(stop),
+        polling.running(stop),
+        retaining.running(stop),
         writing.running(stop, last=lambda: scribe.write(is_last=True)),
     ):
         yield intake

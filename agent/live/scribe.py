@@ -16,7 +16,7 @@ from agent.live.intake import Intake, Update
 from agent.live.timeline import Timeline
 from agent.site import Site
 from agent.spans import Span
-from agent.store.cameras import camera_names, ensure_camera
+from agent.store.cameras import camera_names, ensure_current_camera
 from agent.store.health import add_span, live_cameras
 from agent.store.tables import LiveCameraRow, SpanState
 from camera.live.config import CameraConfig
@@ -37,8 +37,13 @@ class Scribe:
         self._heartbeat_s = heartbeat_s
         self._beat_s = -math.inf
         self._configs: dict[str, CameraConfig] | None = None
-        self._roster_fault: str | None = None
+        self.roster_fault: str | None = None
         self._names: dict[str, str] = {}
+        self._has_stored_names = False
+
+    def cameras(self) -> list[CameraConfig]:
+        """As they were when the roster could last be read."""
+        return list((self._configs or {}).values())
 
     def write(self, *, is_last: bool = False) -> None:
         updates, timelines = self._intake.unstored()
@@ -48,23 +53,24 @@ class Scribe:
             self._store(update)
         if is_last or time.monotonic() - self._beat_s >= self._heartbeat_s:
             with self._site.database.write() as session:
+                self._follow_roster()  # A rename may have been stored while this waited.
                 close_abandoned(self._site, session, () if is_last else self._intake.open_folders())
                 self._store_health(session, timelines, is_last)
             self._intake.release_timelines(timelines, set(self._configs or timelines))
             self._beat_s = time.monotonic()
 
     def _follow_roster(self) -> None:
-        if not self._names:
+        try:
+            self._configs, self.roster_fault = self._site.configs(), None
+        except StoreError as error:
+            if str(error) != self.roster_fault:
+                log.warning("Going on with the cameras as they were: %s", error)
+            self.roster_fault = str(error)
+        if not self._has_stored_names:
             with self._site.database.read() as session:
                 self._names = {camera_key(name): name for name in camera_names(session).values()}
-        try:
-            self._configs, self._roster_fault = self._site.configs(), None
-        except StoreError as error:
-            if str(error) != self._roster_fault:
-                log.warning("Going on with the cameras as they were: %s", error)
-            self._roster_fault = str(error)
-        else:
-            self._names |= {key: config.name for key, config in self._configs.items()}
+            self._has_stored_names = True
+        self._names |= {key: config.name for key, config in (self._configs or {}).items()}
 
     def _store(self, update: Update) -> None:
         key = update.report.camera
@@ -83,7 +89,7 @@ class Scribe:
     def _store_health(self, session: Session, timelines: Mapping[str, Timeline], is_last: bool) -> None:
         rows, configs = live_cameras(session), self._configs or {}
         for key in sorted({*configs, *timelines} & set(self._names)):
-            camera_id = ensure_camera(session, self._names[key]).id
+            camera_id = ensure_current_camera(session, self._site.roster, self._names[key]).id
             timeline = timelines.get(key, Timeline())
             for state, span in timeline.unstored:
                 add_span(session, camera_id, state, span)
@@ -116,10 +122,8 @@ class Scribe:
             row.heard_at = self._site.clock()
             return
         row.state, link, sight = timeline.state, timeline.link, timeline.current_sight
-        row.is_recording = link is not None and link.is_online and link.recording_fault is None
+        row.is_recording, row.faults = timeline.is_recording, timeline.faults
         row.decoding = sight.decoding if sight else None
-        faults = (link.fault, link.recording_fault, sight.fault if sight else None) if link else ()
-        row.faults = [fault for fault in faults if fault]
         if link:
             row.heard_at = from_unix(link.at_s)
             row.seen_at = from_unix(link.received_until_s) if link.received_until_s else row.seen_at

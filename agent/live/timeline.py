@@ -40,6 +40,16 @@ class Timeline:
             return "offline"
         return _STATES[sight.sight] if (sight := self.current_sight) else "not_analysed"
 
+    @property
+    def is_recording(self) -> bool:
+        return self.link is not None and self.link.is_online and self.link.recording_fault is None
+
+    @property
+    def faults(self) -> list[str]:
+        link, sight = self.link, self.current_sight
+        found = (link.fault, link.recording_fault, sight.fault if sight else None) if link else ()
+        return [fault for fault in found if fault]
+
     def with_sight(self, report: SightReport) -> "Timeline":
         return replace(self, sight=report).with_span(_SIGHTS[report.sight], report.since_s, report.until_s)
 

@@ -38,9 +38,5 @@ def _of_use(engine: EngineState) -> Iterator[tuple[str, str]]:
     if engine.daily_cap and engine.requests_today >= engine.daily_cap:
         remedy = "It starts again at midnight. To raise it, add the engine again with --daily-cap."
         yield f"it has had its {engine.daily_cap:,} requests for today", remedy
-    if engine.failed_at:
-        counts = f"failures today: {engine.failures_today:,}, fallbacks: {engine.fallbacks_today:,}"
-        last = f"the last, on {engine.failed_at:%a %Y-%m-%d %H:%M:%S}: {engine.last_fault}"
-        yield f"{counts}; {last}", f"Mend the cause, then clear this with: {test}"
     for quirk in engine.quirks:
         yield quirk, f"Gatepost allows for that. If its server has changed, run: {test}"

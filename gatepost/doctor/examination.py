@@ -4,7 +4,18 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gatepost.doctor import access, alerts, cameras, database, engines, machine, models, serving, store
+from gatepost.doctor import (
+    access,
+    alerts,
+    cameras,
+    database,
+    engines,
+    health,
+    machine,
+    models,
+    serving,
+    store,
+)
 from gatepost.doctor.check import Check
 from gatepost.doctor.machine import REINSTALL
 from gatepost.errors import explain, opencv_failure
@@ -22,6 +33,8 @@ class Examination:
     remedy: str
     """For when it raises an error."""
     needs_database: bool = False
+    needs_store: bool = False
+    """It opens the store, which would migrate an older one."""
 
 
 # The kernels go before anything that could import MLX, which must load after the fast BLAS.
@@ -34,10 +47,12 @@ EXAMINATIONS = (
     Examination("clock", machine.clock, "Mend the data folder, and run this again."),
     Examination("database", database.database, "Mend the cause, or correct GATEPOST_DATABASE_URL."),
     Examination("store", store.store, RESTORE, needs_database=True),
-    Examination("storage", store.storage, RESTORE, needs_database=True),
-    Examination("cameras", cameras.cameras, "Mend the cause, or add them again.", needs_database=True),
-    Examination("alerts", alerts.alerts, RESTORE, needs_database=True),
-    Examination("dashboard", access.admins, RESTORE, needs_database=True),
+    Examination("storage", store.contents, RESTORE, needs_store=True),
+    Examination("health", health.from_serve, "Restart gatepost serve."),
+    Examination("health", health.from_store, RESTORE, needs_store=True),
+    Examination("cameras", cameras.cameras, "Mend the cause, or add them again."),
+    Examination("alerts", alerts.alerts, RESTORE, needs_store=True),
+    Examination("dashboard", access.admins, RESTORE, needs_store=True),
     Examination("engines", engines.engines, "Mend that file, or move it away and add the engines again."),
     Examination("VLM", models.vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL."),
     Examination(
@@ -52,16 +67,26 @@ EXAMINATIONS = (
 
 def examine(settings: Settings) -> list[Check]:
     checks: list[Check] = []
+    troubled: set[str] = set()
+    is_store_usable = False
     for each in EXAMINATIONS:
-        if each.needs_database and any(c.name == "database" and c.status == "fault" for c in checks):
-            checks.append(Check(each.name, "note", "not examined", "Mend the database, and run this again."))
+        is_database_down = any(c.name == "database" and c.status == "fault" for c in checks)
+        if (each.needs_database and is_database_down) or (each.needs_store and not is_store_usable):
+            checks.append(
+                Check(each.name, "note", "not examined", "See the store's check, and run this again.")
+            )
             continue
         try:
-            checks.extend(each.run(settings))
+            for check in each.run(settings):
+                checks.append(check)
+                if each.name == "health" and check.status != "ok":
+                    troubled.add(check.name)
         except Exception as error:  # One broken part must not hide the state of the others.
             log.debug("Examining %s failed", each.name, exc_info=True)
             if opencv_failure(error):
                 checks.append(Check(each.name, "note", "not examined", "Mend OpenCV, and run this again."))
             else:
                 checks.append(Check(each.name, "fault", str(explain(error)), each.remedy))
-    return checks
+        is_store_usable |= each.name == "store" and checks[-1].status == "ok"
+    # A part that the health report has a problem with is not also listed as ok.
+    return [check for check in dict.fromkeys(checks) if check.status != "ok" or check.name not in troubled]

@@ -6,21 +6,22 @@ import platform
 import shutil
 import sys
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 import vlm_engine
+from agent.health.checks import clock_problems
 from agent.store.media import media_folder
+from camera.recording.disk import RESERVE_BYTES
 from camera.recording.segments import recordings_folder
 from gatepost.autostart.starter import ask
 from gatepost.doctor.check import Check
+from gatepost.doctor.health import as_check
 from gatepost.errors import OPENCV_REMEDY, CommandError
 from gatepost.settings import Settings, host_zone
 
 GB = 10**9
 LOW_DISK = 5 * GB
-FULL_DISK = GB // 5
-CLOCK_SLACK = timedelta(minutes=5)
 REINSTALL = "Install Gatepost again, in a new virtual environment."
 
 
@@ -61,17 +62,11 @@ def zone(settings: Settings) -> Iterator[Check]:
 
 
 def clock(settings: Settings) -> Iterator[Check]:
-    """It asks no time server. A clock that was reset by a power cut is earlier than files that are here."""
-    now, remedy = datetime.now(UTC), "Have the system set its time automatically."
-    detail = f"{now.astimezone(settings.timezone):%a %Y-%m-%d %H:%M %Z}"
-    if sys.platform == "linux":
-        remedy = "Run: sudo timedatectl set-ntp true"
-    for file in (Path(__file__), *settings.data.glob("gatepost.db*"), *settings.data.glob("logs/*")):
-        if file.exists() and (at := datetime.fromtimestamp(file.stat().st_mtime, UTC)) > now + CLOCK_SLACK:
-            written = f"{at.astimezone(settings.timezone):%Y-%m-%d %H:%M}"
-            yield Check("clock", "fault", f"it says {detail}, but {file} was written at {written}", remedy)
-            return
-    if ask("timedatectl", "show", "--property=NTPSynchronized", "--value").stdout.strip() == "no":
+    now = datetime.now(settings.timezone)
+    detail, remedy = f"{now:%a %Y-%m-%d %H:%M %Z}", "Run: sudo timedatectl set-ntp true"
+    if problems := list(clock_problems(settings.data, now)):
+        yield from map(as_check, problems)
+    elif ask("timedatectl", "show", "--property=NTPSynchronized", "--value").stdout.strip() == "no":
         yield Check(
             "clock", "note", f"{detail}; no time server keeps it right, so footage's times drift", remedy
         )
@@ -98,4 +93,4 @@ def _disk(folder: Path, *, is_named: bool) -> Check:
     if free >= LOW_DISK:
         return Check("disk", "ok", detail)
     remedy = "Free some space, or set GATEPOST_DATA to a folder on a larger disk."
-    return Check("disk", "fault" if free < FULL_DISK else "note", detail, remedy)
+    return Check("disk", "fault" if free < RESERVE_BYTES else "note", detail, remedy)

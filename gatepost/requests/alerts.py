@@ -104,6 +104,17 @@ class RemoveDestinationRequest(Request[Done]):
         return Done()
 
 
+class TestResults(Message):
+    errors: dict[int, str | None]
+
+
+class TestDestinationsRequest(Request[TestResults]):
+    destination_id: int | None
+
+    def do(self, service: "LocalService", on_progress: OnProgress) -> TestResults:
+        return TestResults(errors=service.agent.destinations.test(self.destination_id))
+
+
 class BrokerRequest(Request[Done]):
     url: str | None
 

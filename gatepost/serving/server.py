@@ -5,11 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from agent.alerts.faults import FaultAlerts
 from gatepost.control import address
 from gatepost.control.server import create_control_app
 from gatepost.local import LocalService
 from gatepost.serving.children import Children
 from gatepost.serving.door import Door, Opening
+from gatepost.serving.health import process_problems, worker_problems
 from gatepost.serving.hosting import ServingHost
 from gatepost.serving.http import running
 from gatepost.serving.signals import signals
@@ -22,7 +24,11 @@ MAX_COMMANDS = 32
 
 
 def run_server(
-    service: LocalService, children: Children, door: Door, on_ready: Callable[[Opening], None]
+    service: LocalService,
+    children: Children,
+    door: Door,
+    on_ready: Callable[[Opening], None],
+    faults: FaultAlerts | None = None,
 ) -> None:
     agent, settings = service.agent, service.settings
     stopping = threading.Event()
@@ -41,7 +47,12 @@ def run_server(
         picture_hosts=settings.picture_hosts,
     )
     with ExitStack() as stack:
-        intake = stack.enter_context(agent.live(settings.retention, link=door.url))
+        intake = stack.enter_context(agent.live(settings.retention, link=door.url, faults=faults))
+        agent.health.set_check("processes", lambda: process_problems(children.statuses()), is_slow=False)
+        if roll:
+            agent.health.set_check(
+                "workers", lambda: worker_problems(roll.latest().as_cluster()), is_slow=True
+            )
         stack.callback(children.stop)  # Before the intake closes, so that their last reports are stored.
         children.start_watching(intake.take)
         stack.enter_context(agent.working_in_background(stopping))

@@ -1,12 +1,15 @@
 """The system's figures, for Prometheus."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import get_args
 
 from fastapi import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from agent.health.problem import Level
 from web.context import Context, RequestContext
 from web.guards.access import page_routes
 from web.host import EngineFigures
@@ -28,6 +31,10 @@ class _Collector:
     def collect(self) -> Iterator[Metric]:
         agent, system = self.context.agent, self.context.host.system()
         cameras, processes, disk = agent.camera_status(), system.processes, system.disk
+        problems = Counter(each.level for each in agent.health.report().problems)
+        yield _each(
+            "problems", "In the health report", "level", {each: problems[each] for each in get_args(Level)}
+        )
         yield _each("camera_online", "1 if it is connected", "camera", {c.name: c.online for c in cameras})
         yield _each(
             "camera_recording", "1 if it is recorded", "camera", {c.name: c.recording for c in cameras}

@@ -38,7 +38,9 @@ def welcome(context: Context) -> Response:
 @routes.get("/cameras")
 @allow(Access.ADMIN)
 def cameras(context: Context) -> Response:
-    return render(context, "settings/cameras.html", _sources(context))
+    return render(
+        context, "settings/cameras.html", _sources(context) | {"stored": context.agent.setup.stored()}
+    )
 
 
 @routes.get("/cameras/{camera}")
@@ -48,6 +50,7 @@ def one_camera(context: Context, camera: str) -> Response:
     latest = context.agent.browser.events(Wanted(found.name), 1).events
     others = [each.name for each in context.agent.setup.configs() if each.key != found.key]
     values = {"camera": found, "badges": badges, "latest": latest[0] if latest else None, "others": others}
+    values["stored"] = context.agent.setup.stored()
     return render(context, "settings/camera.html", values)
 
 
@@ -87,6 +90,7 @@ def account(context: Context) -> Response:
 def system(context: Context) -> Response:
     host, is_admin = context.host, context.caller.is_admin
     values = {
+        "health": context.agent.health.report(),
         "system": host.system(),
         "models": _if_engine_is_up(host.models) if is_admin else None,
         "downloads": (_if_engine_is_up(host.downloads) or []) if is_admin else [],

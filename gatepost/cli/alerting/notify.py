@@ -84,8 +84,9 @@ def send_test(
     as_json: Json = False,
 ) -> None:
     """Send a message to one destination, or to all."""
-    with reading() as agent:
-        errors = agent.destinations.test(destination_id)
+    from gatepost.requests.alerts import TestDestinationsRequest
+
+    errors = call(TestDestinationsRequest(destination_id=destination_id)).errors
     if as_json:
         terminal.show_json(
             {"results": [{"id": key, "ok": not error, "error": error} for key, error in errors.items()]}

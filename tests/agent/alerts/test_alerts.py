@@ -4,7 +4,6 @@ from datetime import time, timedelta
 
 import pytest
 
-from agent.alerts.outages import Outages
 from agent.alerts.rule import Severity, is_within
 from agent.delivery.courier import TRIES_WITH_PICTURES
 from agent.delivery.describing import describe_in_time
@@ -197,30 +196,6 @@ def test_a_worded_rule_on_history_waits_for_a_worker(watch, site, agent, video):
     site.models.broken.clear()
     watch.check()
     assert [each.certainty for each in watch.alerts] == ["confirmed"]
-
-
-def test_a_camera_that_is_down_or_flapping_is_told_once_and_so_is_its_return(watch, site):
-    Roster(site.data).remove("Yard")
-    outages = Outages(watch.agent._site)
-    for since_s in range(0, 200, 20):
-        watch.run(since_s, since_s + 20, **({} if since_s == 20 else {"sight": None, "is_online": False}))
-        outages.watch()
-        assert watch.wait(0) == ["Porch is offline"] * (since_s >= 60)
-    watch.run(200, 240)
-    outages.watch()
-    assert watch.wait(0) == ["Porch is offline", "Porch is back"]
-
-
-def test_a_camera_that_dies_during_a_snooze_is_told_after_it_and_again_for_a_graver_rule(watch, site, agent):
-    Roster(site.data).remove("Yard")
-    outages, counts = Outages(agent._site), []
-    watch.rule("urgently tell me if the porch camera is offline for 6 minutes")
-    agent.alerts.prefer(snoozed_until=at(250))
-    for since_s in range(0, 600, 100):
-        watch.run(since_s, since_s + 100, sight=None, is_online=False)
-        outages.watch()
-        counts.append(len(watch.wait(0)))
-    assert (counts, len(watch.alerts)) == ([0, 0, 1, 1, 2, 2], 1)
 
 
 @pytest.mark.parametrize("mark", ["new", "wrong"])

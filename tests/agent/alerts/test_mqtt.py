@@ -28,7 +28,10 @@ class House:
     def __init__(self, folder, watch):
         self.port, self.config, self.heard = free_port(), folder / "mosquitto.conf", {}
         self.config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
-        self.bridge, self.client = Bridge(watch.agent._site), Client(CallbackAPIVersion.VERSION2)
+        self.bridge, self.client = (
+            Bridge(watch.agent._site, watch.agent.health.report),
+            Client(CallbackAPIVersion.VERSION2),
+        )
         self.client.on_connect = lambda client, *_: client.subscribe("#")
         self.client.on_message = lambda _, __, message: self.heard.update({message.topic: message.payload})
         self.client.reconnect_delay_set(1, 1)
@@ -43,7 +46,9 @@ class House:
         self.broker.wait()
 
     def hears(self, topic, payload):
-        return wait_until(lambda: self.bridge.publish() or self.heard.get(topic) == payload)
+        return wait_until(
+            lambda: self.bridge.publish() or self.bridge.publish_health() or self.heard.get(topic) == payload
+        )
 
 
 @pytest.fixture
@@ -71,7 +76,7 @@ def test_discovery_occupancy_snapshot_health_and_mode(house, watch, site, agent)
         for c in [json.loads(each)]
     }
     zone, away = configs["Porch Top/Step #1 occupancy"]["state_topic"], configs["Away"]
-    assert len({each["unique_id"] for each in configs.values()}) == len(configs) == 10
+    assert len({each["unique_id"] for each in configs.values()}) == len(configs) == 12
     states = ("Porch occupancy", "Porch problem", "Yard occupancy", "Yard problem")
     assert [house.heard[configs[name]["state_topic"]] for name in states] == [b"OFF", b"OFF", b"None", b"ON"]
 

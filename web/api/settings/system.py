@@ -2,11 +2,13 @@
 
 from pydantic import Field
 
+from agent.health.problem import Health
 from agent.results import Result
 from web.api.shapes import Body
 from web.context import Context
 from web.guards.access import Access, allow, api_routes
 from web.host import Download, Models, System
+from web.versions import Versions, unchanged
 
 routes = api_routes("System")
 
@@ -25,6 +27,12 @@ def get_system(context: Context) -> System:
     return context.host.system()
 
 
+@routes.get("/health")
+def get_health(context: Context) -> Health:
+    """What is wrong now, and what to do. `/health` gives the same, or without a login only its status."""
+    return context.agent.health.report()
+
+
 @routes.get("/models")
 @allow(Access.ADMIN)
 def list_models(context: Context) -> Models:
@@ -34,7 +42,13 @@ def list_models(context: Context) -> Models:
 @routes.put("/models/choice", status_code=202)
 def choose_model(context: Context, body: ModelChoice) -> Downloads:
     """One that does not fit is refused. The choice holds once the model has been downloaded."""
-    context.host.choose_model(body.model, body.large)
+
+    def stored(versions: Versions) -> str:
+        models = context.host.models()
+        return versions.model(models.chosen_large if body.large else models.chosen)
+
+    with unchanged(context, stored):
+        context.host.choose_model(body.model, body.large)
     return list_downloads(context)
 
 

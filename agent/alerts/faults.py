@@ -1,0 +1,327 @@
+"""Applies the fault rules to the health report: one alert for each problem, and a message when it ends.
+
+All that this needs is kept in memory, and copied to a file, because the database may be the problem.
+"""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta, tzinfo
+from pathlib import Path
+from typing import Self
+
+from sqlmodel import Session, col, func, select
+
+from agent.alerts.rule import Severity, is_within
+from agent.clock import Clock
+from agent.delivery.direct import DirectQueue
+from agent.delivery.outbox import Notice, is_hushed
+from agent.delivery.routing import load_routing, read_routing, save_routing
+from agent.errors import StoreError
+from agent.health.checks import disk_problems
+from agent.health.monitor import HealthMonitor
+from agent.health.problem import STARTING, Health, Problem
+from agent.periodic import Periodic
+from agent.site import Site
+from agent.store.alert_tables import AlertRow
+from agent.store.cameras import camera_names, find_camera
+from agent.store.notes import read_note, write_note
+from agent.store.tables import LiveCameraRow
+from camera.names import fold
+
+log = logging.getLogger(__name__)
+
+ROUND_S = 2.0
+SYNC_S = 5.0
+SYSTEM_ERROR_WAIT_S = 30.0
+"""The longest that an error of the whole system, such as a missing disk, waits for its alert."""
+STEADY_S = {"error": 30.0, "warning": 300.0, "notice": 30.0}
+"""How long a problem must stay away before it has ended. One that comes and goes is then one alert."""
+MIN_DOWNTIME_S = 60.0
+MAX_SEPARATE_MESSAGES = 3
+"""More problems than this at one moment have a common cause, and go as one message."""
+_KEYS_NOTE = "open_problems"
+"""JSON: the key of each open alert's problem, by the alert's id."""
+
+
+def seconds_with_sleep() -> float:
+    """Reads a clock that nobody can set, and that runs on during sleep, as a Mac's monotonic one does."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+@dataclass(slots=True)
+class _Incident:
+    key: str
+    problem: Problem
+    since: datetime
+    first_seen_s: float
+    last_seen_s: float
+    title: str = ""
+    severity: Severity | None = None
+    """None until a rule has fired."""
+    reasons: list[str] = field(default_factory=list)
+    is_told: bool = False
+    is_open: bool = True
+    alert_id: int | None = None
+
+
+class FaultAlerts:
+    """`update` never waits for the store. `sync` does, in another thread."""
+
+    def __init__(
+        self, data: Path, zone: tzinfo, clock: Clock, elapsed_s: Callable[[], float] = seconds_with_sleep
+    ) -> None:
+        self._data, self._zone, self._clock, self._elapsed_s = data, zone, clock, elapsed_s
+        self._site: Site | None = None
+        self._routing = self._saved_routing = load_routing(data)
+        self._lock = threading.Lock()
+        self._open: dict[str, _Incident] = {}
+        self._unstored: dict[int, _Incident] = {}
+        self._started_at, self._updated_s = clock(), elapsed_s()
+        self.queue = DirectQueue(elapsed_s)
+        self.monitor = HealthMonitor(zone, clock)
+        self.monitor.set_check("fault rules", self._problems, is_slow=False)
+        self.monitor.set_check("disk", lambda: disk_problems(data), is_slow=True)
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        def update() -> None:
+            self.update(self.monitor.report())
+            if self._unstored or self.queue:
+                syncing.wake()
+            self.queue.send_overdue()
+
+        stop = threading.Event()
+        syncing = Periodic("storing fault alerts", self.sync, SYNC_S)
+        updating = Periodic("watching for faults", update, ROUND_S)
+        self.monitor.watch_task(updating, "destinations", "error")
+        with self.monitor.running(), syncing.running(stop), updating.running(stop):
+            yield self
+
+    @contextmanager
+    def storing_in(self, site: Site) -> Iterator[None]:
+        """Takes over the alerts that the last run left open. It must come before the first heartbeat."""
+        with site.database.read() as session:
+            self._routing = read_routing(session)
+            keys, names = json.loads(read_note(session, _KEYS_NOTE) or "{}"), camera_names(session)
+            last_heard = select(func.max(LiveCameraRow.heard_at)).where(
+                col(LiveCameraRow.removed_at).is_(None)
+            )
+            heard_at = session.exec(last_heard).one()
+            with self._lock:
+                for row in session.exec(select(AlertRow).where(col(AlertRow.is_open))):
+                    self._resume(row, keys.get(str(row.id)), names.get(row.camera_id or 0))
+                if heard_at:
+                    self._tell_downtime(heard_at, self._started_at)
+        self._site = site
+        try:
+            yield
+        finally:
+            self._site = None
+
+    def update(self, health: Health) -> None:
+        now, now_s = self._clock(), self._elapsed_s()
+        with self._lock:
+            if health.cameras:
+                self._tell_downtime(now - timedelta(seconds=now_s - self._updated_s), now)
+            self._updated_s = now_s
+            current = {_key(each): each for each in health.problems if _is_followed(each)}
+            for key, problem in current.items():
+                incident = self._open.setdefault(key, _Incident(key, problem, now, now_s, now_s))
+                incident.problem, incident.last_seen_s = problem, now_s
+            absent = [each for key, each in self._open.items() if key not in current]
+            self._send([*filter(None, (self._close(each, health, now_s) for each in absent))], "Resolved")
+            present = [self._open[key] for key in current]
+            self._send([*filter(None, (self._raise(each, now_s) for each in present))], "Problems")
+
+    def sync(self) -> None:
+        """Reads the rules and destinations, and stores new alerts with their messages."""
+        if (site := self._site) is None:
+            return
+        with site.database.read() as session:
+            self._routing = routing = read_routing(session)
+        if self._unstored or self.queue:
+            self._store(site)
+        if routing != self._saved_routing:
+            save_routing(self._data, routing)
+            self._saved_routing = routing
+
+    def _problems(self) -> Iterator[Problem]:
+        if (routing := self._routing) and routing.destinations and not routing.rules:
+            yield Problem(
+                component="destinations",
+                kind="no_fault_rule",
+                level="notice",
+                summary="Nobody is told when a camera or the disk fails",
+                remedy='Turn on the fault rule on the Rules page, or add "tell me if a camera goes offline".',
+            )
+
+    def _raise(self, incident: _Incident, now_s: float) -> Notice | None:
+        """Returns the problem's message, if a rule has fired and it has not been sent."""
+        if (problem := incident.problem).level == "notice":
+            return None
+        for text, severity in self._fired_rules(problem, now_s - incident.first_seen_s):
+            if incident.severity is None or severity.rank > incident.severity.rank:
+                incident.title, incident.severity, incident.is_told = problem.summary, severity, False
+                incident.reasons = [*incident.reasons, text]
+                self._unstored[id(incident)] = incident
+        if incident.severity is None or incident.is_told or self._is_hushed(incident.severity):
+            return None
+        incident.title, incident.is_told = problem.summary, True
+        self._unstored[id(incident)] = incident
+        parts = (f"Since {self._shown(incident.since)}.", problem.detail, problem.remedy)
+        return Notice(problem.summary, " ".join(filter(None, parts)), incident.severity)
+
+    def _fired_rules(self, problem: Problem, lasted_s: float) -> Iterator[tuple[str, Severity]]:
+        """A rule that names cameras also covers an error of the whole system, since that hits them too."""
+        if self._routing is None:
+            return
+        mode, local = self._routing.preferences.mode, self._clock().astimezone(self._zone)
+        for text, rule in self._routing.rules:
+            wait_s, severity = rule.dwell_s, rule.severity
+            if problem.camera:
+                applies = rule.applies(problem.camera, mode)
+            else:
+                applies = rule.mode in (None, mode) and (problem.level == "error" or not rule.cameras)
+            if problem.level == "warning" and severity is Severity.CRITICAL:
+                severity = Severity.WARNING
+            if problem.level == "error" and (problem.camera is None or problem.component == "recording"):
+                wait_s = min(wait_s, SYSTEM_ERROR_WAIT_S)
+            if applies and lasted_s >= wait_s and is_within(local, rule.hours, rule.weekdays):
+                yield text, severity
+
+    def _close(self, incident: _Incident, health: Health, now_s: float) -> Notice | None:
+        """For a problem that the report does not have. Returns the message that it has ended, if it has."""
+        problem, name = incident.problem, incident.problem.camera
+        camera = next((each for each in health.cameras if name and fold(each.name) == fold(name)), None)
+        # A worse problem can hide this one: a camera that is offline has no recording fault.
+        if camera:
+            is_hidden = not (
+                camera.recording if problem.component == "recording" else camera.state == "watching"
+            )
+        else:
+            errors = (each for each in health.problems if each.level == "error")
+            is_hidden = problem.level == "warning" and any(
+                each.component in ("disk", "store") for each in errors
+            )
+        if is_hidden and incident.severity:
+            incident.last_seen_s = now_s
+        has_started = problem.kind == STARTING and incident.severity is None
+        if now_s - incident.last_seen_s < STEADY_S[problem.level] and not has_started:
+            return None
+        del self._open[incident.key]
+        if incident.severity is None:
+            return None
+        incident.is_open = False
+        self._unstored[id(incident)] = incident
+        if not incident.is_told or (name and not camera):  # A camera that was removed is not back.
+            return None
+        title = f"Resolved: {incident.title}"
+        if camera:
+            title = (
+                f"{camera.name} is {'being recorded again' if problem.component == 'recording' else 'back'}"
+            )
+        until = self._clock() - timedelta(seconds=now_s - incident.last_seen_s)
+        body = f"The problem lasted from {self._shown(incident.since)} to {self._shown(until)}."
+        return Notice(title, body, incident.severity)
+
+    def _tell_downtime(self, since: datetime, until: datetime) -> None:
+        """Nothing can be sent while the machine is off or asleep, so this is told afterwards."""
+        if (lasted_s := (until - since).total_seconds()) < MIN_DOWNTIME_S:
+            return
+        problem = Problem(
+            component="service",
+            kind="was_down",
+            level="error",
+            summary="Gatepost is running again",
+            detail=f"Nothing was recorded or watched until {self._shown(until)}.",
+        )
+        incident = _Incident(_key(problem), problem, since, 0.0, lasted_s, is_open=False)
+        if notice := self._raise(incident, lasted_s):
+            body = f"Nothing was recorded or watched from {self._shown(since)} to {self._shown(until)}."
+            self._send([replace(notice, body=body)], "")
+
+    def _resume(self, row: AlertRow, key: str | None, camera: str | None) -> None:
+        component = "recording" if key and key.startswith("recording/") else "cameras"
+        problem = Problem(
+            component=component if camera else "service",
+            kind="",
+            level="error",
+            summary=row.title,
+            camera=camera,
+        )
+        key, now_s = _key(problem) if camera else key or str(row.id), self._elapsed_s()
+        incident = self._open.setdefault(key, _Incident(key, problem, row.start_at, now_s, now_s))
+        incident.since, incident.title, incident.alert_id = row.start_at, row.title, row.id
+        incident.severity, incident.reasons = Severity(row.severity), row.reasons
+        incident.is_told |= row.is_told
+
+    def _send(self, notices: Sequence[Notice], heading: str) -> None:
+        if self._routing is None or not notices:
+            return
+        for destination in self._routing.destinations:
+            wanted = [each for each in notices if each.severity.rank >= destination.least_severity.rank]
+            for notice in _combined(wanted, heading) if len(wanted) > MAX_SEPARATE_MESSAGES else wanted:
+                self.queue.add(destination, notice, self._routing.preferences.link)
+
+    def _store(self, site: Site) -> None:
+        taken: dict[int, _Incident] = {}
+        try:
+            with self.queue.moving_to_store() as move, site.database.write() as session:
+                with self._lock:
+                    taken, self._unstored = self._unstored, {}
+                    copies = {key: replace(each) for key, each in taken.items()}
+                    move(session, site.clock())
+                ids = {key: _store_alert(session, each) for key, each in copies.items()}
+        except StoreError:
+            with self._lock:
+                self._unstored = dict(list((taken | self._unstored).items())[-DirectQueue.MAX_MESSAGES :])
+            raise
+        for key, alert_id in ids.items():
+            taken[key].alert_id = alert_id
+
+    def _is_hushed(self, severity: Severity) -> bool:
+        assert self._routing
+        return is_hushed(self._routing.preferences, severity, self._clock().astimezone(self._zone))
+
+    def _shown(self, at: datetime) -> str:
+        is_recent = abs(self._clock() - at) < timedelta(days=6)
+        return at.astimezone(self._zone).strftime("%a %H:%M:%S" if is_recent else "%Y-%m-%d %H:%M")
+
+
+def _is_followed(problem: Problem) -> bool:
+    """A camera that never finishes starting has been out since it began to."""
+    return problem.level != "notice" or problem.kind == STARTING
+
+
+def _key(problem: Problem) -> str:
+    """A camera that goes from offline to covered has one problem, not two."""
+    return f"{problem.component}/{f'camera/{fold(problem.camera)}' if problem.camera else problem.kind}"
+
+
+def _combined(notices: Sequence[Notice], heading: str) -> list[Notice]:
+    title = f"{heading}: {notices[0].title.removeprefix(f'{heading}: ')}, and {len(notices) - 1} more"
+    body = "\n".join([notices[0].body, *(f"{each.title}." for each in notices[1:])])
+    return [Notice(title, body, max((each.severity for each in notices), key=lambda each: each.rank))]
+
+
+def _store_alert(session: Session, incident: _Incident) -> int:
+    assert incident.severity
+    row = session.get(AlertRow, incident.alert_id) if incident.alert_id else None
+    if row is None:
+        camera = find_camera(session, name) if (name := incident.problem.camera) else None
+        kind, camera_id = "camera" if name else "system", camera.id if camera else None
+        row = AlertRow(kind=kind, camera_id=camera_id, start_at=incident.since, title="", severity="")
+    row.title, row.severity, row.reasons = incident.title, incident.severity, incident.reasons
+    row.is_told, row.is_open = incident.is_told, incident.is_open
+    session.add(row)
+    session.flush()
+    keys = json.loads(read_note(session, _KEYS_NOTE) or "{}") | {str(row.id): incident.key}
+    if not incident.is_open:
+        del keys[str(row.id)]
+    write_note(session, _KEYS_NOTE, json.dumps(keys))
+    return row.id
