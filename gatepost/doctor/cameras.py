@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
@@ -18,19 +20,28 @@ def cameras(settings: Settings) -> Iterator[Check]:
         names = ", ".join(camera.name for camera in listed)
         yield Check("cameras", "note", f"nobody is watching {names}", "Run gatepost serve.")
         with ThreadPoolExecutor(TRIED_AT_ONCE) as threads:
-            yield from threads.map(_tried, [each for each in listed if not (each.is_folder or each.is_phone)])
+            yield from threads.map(
+                partial(_tried, settings.data),
+                [each for each in listed if not (each.is_folder or each.is_phone)],
+            )
 
 
-def _tried(camera: CameraConfig) -> Check:
+def _tried(data: Path, camera: CameraConfig) -> Check:
     from camera.sources import SourceError
+    from camera.sources.certificates import PinStore
     from camera.sources.trial import try_camera
 
-    trial, name, quoted = try_camera([camera]), f"camera {camera.name}", shlex.quote(camera.name)
+    trial, name, quoted = (
+        try_camera([camera], PinStore(data, read_only=True)),
+        f"camera {camera.name}",
+        shlex.quote(camera.name),
+    )
     if not (
         fault := next((each for each in (trial.main, trial.substream) if isinstance(each, SourceError)), None)
     ):
         return Check(name, "ok", "it answers")
     remedies = {
+        "certificate": f"If you changed the camera, run: gatepost camera trust {quoted}",
         "password": f"Run: gatepost camera set {quoted} --user USER --password -",
         "unreachable": "Check its power and its cable, and that the router has not given it another address.",
     }

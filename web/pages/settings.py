@@ -51,6 +51,9 @@ def one_camera(context: Context, camera: str) -> Response:
     others = [each.name for each in context.agent.setup.configs() if each.key != found.key]
     values = {"camera": found, "badges": badges, "latest": latest[0] if latest else None, "others": others}
     values["stored"] = context.agent.setup.stored()
+    values["changed_certificates"] = context.agent.setup.certificates.changed(
+        context.agent.setup.config(found.key)
+    )
     return render(context, "settings/camera.html", values)
 
 
