@@ -70,14 +70,14 @@ class GuardedRoute(APIRoute):
             dashboard: Dashboard = request.app.state.dashboard
             request.state.context = RequestContext(dashboard, request)
             if access is not Access.PUBLIC:
-                request.state.context = context = await run_in_threadpool(_identify, dashboard, request)
+                request.state.context = context = await run_in_threadpool(identify, dashboard, request)
                 _check_access(context, access)
             return await handle(await with_checked_json(request, limit) if self.body_field else request)
 
         return guarded
 
 
-def _identify(dashboard: Dashboard, request: Request) -> RequestContext:
+def identify(dashboard: Dashboard, request: Request) -> RequestContext:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     has_bearer = scheme.lower() == "bearer"  # A proxy in front may have a Basic login of its own.
     secret = bearer.strip() if has_bearer else read_cookie(request)
