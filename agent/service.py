@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime, tzinfo
 from pathlib import Path
 
+from agent.access.clients import KnownClients
 from agent.access.keys import Keys
 from agent.access.users import Users
 from agent.alerts.conditions import Checker
@@ -28,6 +29,7 @@ from agent.engines.routing import Router
 from agent.health.checks import clock_problems, engine_problems, schedule_problems
 from agent.health.monitor import Check, HealthMonitor
 from agent.health.problem import Problem
+from agent.imports.hints import Hints
 from agent.imports.importer import Importer, ImportRequest, Watching
 from agent.imports.uploads import Uploads
 from agent.jobs.executor import Executor, Priority
@@ -97,6 +99,7 @@ class Agent(Archive):
         self.destinations = Destinations(self._site)
         self.schedules = Schedules(self._site, self._executor_for("review"), eyes)
         self.users, self.keys = Users(self._site), Keys(self._site)
+        self.known_clients = KnownClients(self._site)
         self.setup = CameraSetup(self._site, self.keys)
         self.uploads = Uploads(self._site, self._importer)
         self.health = self._with_checks(HealthMonitor(zone, clock))
@@ -113,6 +116,7 @@ class Agent(Archive):
         camera: str | None = None,
         start: datetime | None = None,
         describe: bool = True,
+        hints: Hints | None = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> Analysis:
         """Imports one video file. A file that cannot be read raises `BadInput`.
@@ -125,6 +129,7 @@ class Agent(Archive):
             camera=None if camera is None else checked_camera_name(camera),
             start=None if start is None else checked_moment(start, self._zone),
             kinds=(JobKind.EMBED, JobKind.DESCRIBE) if describe else (JobKind.EMBED,),
+            hints=hints,
             progress=progress or (lambda _: None),
         )
         analysis = self._importer.run(request)

@@ -87,6 +87,7 @@ class LocalService:
                 camera=options.camera,
                 start=options.start,
                 describe=options.describe,
+                hints=request.hints(),
                 progress=on_progress,
             )
         except DetectorError as error:

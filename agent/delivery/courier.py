@@ -128,7 +128,9 @@ class Courier:
         return "\n".join(line for line in lines if isinstance(line, str) and line)
 
     def _pictures(self, message: MessageRow) -> list[bytes]:
-        pictures = [message.picture] if message.picture else []
+        pictures = []
+        if message.picture:
+            pictures.append(self._library.mask_check_picture(message.title, message.picture))
         for event_id in message.event_ids:
             for _ in range(2):  # An event that is going on may replace its snapshot just then.
                 try:

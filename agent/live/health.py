@@ -1,7 +1,7 @@
 """The cameras' and the store's health. Under `serve` it is read from memory, since the store may be down."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from agent.clock import from_unix
 from agent.health.cameras import camera_problems
@@ -22,8 +22,16 @@ START_S = 60.0
 
 
 class LiveHealth:
-    def __init__(self, site: Site, intake: Intake, scribe: Scribe, folder_faults: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        intake: Intake,
+        scribe: Scribe,
+        folder_faults: Mapping[str, str],
+        elapsed_s: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._site, self._intake, self._scribe, self._folder_faults = site, intake, scribe, folder_faults
+        self._elapsed_s = elapsed_s
         self._starting_until_s: dict[str, float] = {}
 
     def cameras(self) -> list[CameraStatus]:
@@ -68,9 +76,9 @@ class LiveHealth:
     def _is_starting(self, key: str, camera: CameraStatus) -> bool:
         if camera.state == "watching":
             self._starting_until_s[key] = 0.0
-        until_s = self._starting_until_s.setdefault(key, time.monotonic() + START_S)
+        until_s = self._starting_until_s.setdefault(key, self._elapsed_s() + START_S)
         is_on_its_way = camera.state in ("down", "not_analysed") or camera.faults == [CONNECTING]
-        return is_on_its_way and time.monotonic() < until_s
+        return is_on_its_way and self._elapsed_s() < until_s
 
     def _status(self, config: CameraConfig, timelines: Mapping[str, Timeline]) -> CameraStatus:
         timeline = timelines.get(config.key, Timeline())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -58,6 +58,9 @@ def analyze(
     start: Annotated[
         str | None, Option(metavar="TIME", help="When the first begins. The others follow on from it.")
     ] = None,
+    date_order: Annotated[
+        Literal["ymd", "dmy", "mdy"] | None, Option(help="How to read a date such as 06-07-2025.")
+    ] = None,
     no_describe: Annotated[bool, Option("--no-describe", help="Skip the model's descriptions.")] = False,
     detector: Annotated[Path | None, Option(metavar="FILE", help="Your own ONNX detector.")] = None,
     as_json: Json = False,
@@ -71,6 +74,7 @@ def analyze(
 
     settings = common.start()
     options = AnalyzeOptions(
+        date_order=date_order,
         camera=None if camera is None else checked_camera_name(camera),
         start=inputs.read_time("--start", start, settings.timezone),
         describe=not no_describe,
@@ -146,7 +150,7 @@ for command in (
     alerting.mode,
     *(bench, worker),
     *(asking.search, asking.ask, asking.look),
-    *(footage.export, footage.protect, footage.gaps, footage.reindex),
+    *(footage.export, footage.protect, footage.delete, footage.gaps, footage.reindex),
     *(backups.backup, backups.restore, backups.copy_store),
     *(models.generate, models.choose, models.plan),
 ):

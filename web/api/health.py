@@ -9,8 +9,7 @@ from starlette.exceptions import HTTPException
 
 from agent.errors import StoreError
 from web.context import Context, RequestContext
-from web.guards.access import Access, allow, page_routes
-from web.guards.access import _identify as identify
+from web.guards.access import Access, allow, identify, page_routes
 
 log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from agent.delivery.mqtt import Bridge
+from agent.health.problem import Problem
 from camera.activity import Stay
 from camera.layout import Area, Layout
 from camera.live.roster import Roster
@@ -105,3 +106,18 @@ def test_the_will_says_that_it_is_gone_and_a_new_broker_is_told_everything(house
     house.start()
     assert house.hears("gatepost/mode", b"home") and house.hears("gatepost/status", b"online")
     assert agent.destinations.broker()[1] is None
+
+
+def test_health_is_published_and_needs_no_database(house, watch, agent, monkeypatch):
+    Roster(watch.site.data).remove("Yard")
+    watch.run(0, 10)
+    assert house.hears("gatepost/health", b"ok") and house.hears("gatepost/problem", b"OFF")
+    watch.run(10, 20, recording_fault="permission denied")
+    assert house.hears("gatepost/camera/porch/problem", b"ON") and house.hears("gatepost/health", b"error")
+    assert json.loads(house.heard["gatepost/health/report"])["summary"] == agent.health.report().summary
+
+    full = Problem(component="store", kind="store_unwritable", level="error", summary="The database is full")
+    agent.health.set_check("database", lambda: [full], is_slow=False)
+    monkeypatch.setattr(agent._site.database, "read", None)
+    house.bridge.publish_health()
+    wait_until(lambda: b"The database is full" in house.heard["gatepost/health/report"])

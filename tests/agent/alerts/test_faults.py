@@ -1,0 +1,247 @@
+"""Whatever stops recording or watching reaches the owner once, and so does its end."""
+
+import shutil
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+
+import pytest
+
+from agent.alerts.faults import FaultAlerts
+from agent.alerts.rule import Severity
+from agent.errors import StoreError
+from agent.health.problem import Problem
+from agent.live.health import LiveHealth
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster
+from camera.recording.disk import mount_fault
+from tests.agent.live import PORCH, T0, at, sql
+from tests.receiver import SECRET, Receiver
+
+OFFLINE = {"sight": None, "is_online": False, "fault": "the connection was refused"}
+DISK_GONE = "Nothing is being recorded, because the recordings' disk is missing"
+BEHIND = Problem(component="backlog", kind="jobs_behind", level="warning", summary="Descriptions are behind")
+on_sqlite = pytest.mark.only_on("sqlite")
+
+
+class Serve:
+    """One run of `serve`'s fault threads, played by hand."""
+
+    def __init__(self, watch, stack, *, has_store=True):
+        self.watch, self.site, self.cameras = watch, watch.site, [PORCH]
+        site = watch.agent._site
+        self.faults = FaultAlerts(self.site.data, site.zone, site.clock, lambda: self.now_s)
+        self.monitor = self.faults.monitor
+        if has_store:
+            stack.enter_context(self.faults.storing_in(site))
+            live = LiveHealth(site, watch.intake, watch.scribe, {}, lambda: self.now_s)
+            self.monitor.set_cameras(live.cameras)
+            self.monitor.set_check("cameras", live.problems, is_slow=False)
+
+    @property
+    def now_s(self):
+        return round(self.site.now.timestamp() - T0)
+
+    def run(self, seconds, **state):
+        """Returns the titles of all that has been sent by then."""
+        for since_s in range(self.now_s, self.now_s + seconds, 10):
+            for camera in self.cameras:
+                with ignoring_the_store():
+                    self.watch.run(since_s, since_s + 10, camera=camera, **state)
+            self.site.now = at(since_s + 10)
+            self.faults.update(self.monitor.report())
+            with ignoring_the_store():
+                self.faults.sync()
+            for thread in self.faults.queue.send_overdue():
+                thread.join()
+            with ignoring_the_store():
+                self.watch.wait(0)
+        return self.watch.receiver.titles
+
+
+@contextmanager
+def ignoring_the_store():
+    """As `Periodic` does, which tries again."""
+    try:
+        yield
+    except StoreError as error:
+        assert "is down" in str(error)
+
+
+@pytest.fixture
+def start(watch, site):
+    Roster(site.data).remove("Yard")
+    with ExitStack() as stack:
+        yield lambda **options: Serve(watch, stack, **options)
+
+
+@pytest.fixture
+def serve(start):
+    return start()
+
+
+@pytest.fixture
+def break_store(agent, monkeypatch):
+    def refuse():
+        raise StoreError("the database is down")
+
+    def break_store(*methods):
+        for method in methods:
+            monkeypatch.setattr(agent._site.database, method, refuse)
+
+    return break_store
+
+
+def test_a_camera_that_is_down_or_flapping_is_told_once_and_so_is_its_return(serve, watch):
+    assert serve.run(20, **OFFLINE) == serve.run(20) == serve.run(20, **OFFLINE) == []
+    assert serve.run(10, **OFFLINE) == serve.run(100, **OFFLINE) == ["Porch is offline"]
+    assert "The connection was refused. Check its power" in watch.receiver.messages[0].body
+    assert serve.run(20) == ["Porch is offline"]
+    assert serve.run(20) == ["Porch is offline", "Porch is back"]
+    assert [(alert.kind, alert.camera) for alert in watch.alerts] == [("camera", "Porch")]
+
+
+@on_sqlite
+def test_a_camera_that_dies_during_a_snooze_is_told_after_it_and_again_for_a_graver_rule(start, watch, agent):
+    watch.rule("urgently tell me if the porch camera is offline for 6 minutes")
+    agent.alerts.prefer(snoozed_until=at(250))
+    serve = start()
+    assert [len(serve.run(100, **OFFLINE)) for _ in range(5)] == [0, 0, 1, 2, 2]
+    assert [alert.severity for alert in watch.alerts] == [Severity.CRITICAL]
+
+
+@on_sqlite
+def test_a_camera_that_is_watched_but_not_recorded_is_told_within_a_minute(serve):
+    assert serve.run(40, recording_fault="permission denied") == ["Porch is not being recorded"]
+    assert serve.run(50, **OFFLINE) == ["Porch is not being recorded"]  # That is no recovery.
+    assert serve.run(40)[1:] == ["Porch is being recorded again"]
+
+
+@on_sqlite
+def test_a_starting_camera_is_no_error_until_a_minute_has_passed(serve):
+    serve.run(30, sight=None)
+    report = serve.monitor.report()
+    assert (report.status, report.summary) == ("ok", "Porch is starting.")
+    assert serve.run(40, sight=None) == ["Porch is not being analysed"]
+
+
+def test_a_missing_disk_is_one_message_within_a_minute_whatever_the_cameras(serve, site, watch, tmp_path):
+    assert mount_fault(site.data) is None
+    shutil.move(site.data / "media", tmp_path / "disk")
+    (site.data / "media").symlink_to(tmp_path / "unplugged")
+    assert serve.run(40, recording_fault="the disk is gone") == [DISK_GONE]
+    assert [each.kind for each in serve.monitor.report().problems] == ["disk_missing"]
+    (tmp_path / "disk").rename(tmp_path / "unplugged")
+    assert serve.run(40) == [DISK_GONE, f"Resolved: {DISK_GONE}"]
+    assert [(alert.kind, alert.camera) for alert in watch.alerts] == [("system", None)]
+
+
+@pytest.mark.parametrize("broken", [["write"], ["read", "write"]])
+def test_a_fault_and_its_end_are_sent_while_the_database_is_down(
+    serve, watch, break_store, monkeypatch, broken
+):
+    serve.run(10)
+    break_store(*broken)
+    assert serve.run(90, **OFFLINE) == ["Porch is offline"]
+    assert serve.run(50) == ["Porch is offline", "Porch is back"]
+    monkeypatch.undo()
+    assert serve.run(20) == ["Porch is offline", "Porch is back"]
+    assert [alert.title for alert in watch.alerts] == ["Porch is offline"]
+
+
+@on_sqlite
+def test_messages_that_could_be_neither_stored_nor_sent_arrive_in_order(
+    serve, watch, break_store, monkeypatch
+):
+    serve.run(10)
+    break_store("write")
+    watch.receiver.is_down = True
+    assert serve.run(90, **OFFLINE) == serve.run(50) == []
+    monkeypatch.undo()
+    watch.receiver.is_down = False
+    assert serve.run(20) == ["Porch is offline", "Porch is back"]
+
+
+@on_sqlite
+def test_a_database_that_never_opens_is_told_to_the_destinations_that_are_left(start, agent, site):
+    with Receiver() as removed:
+        agent.destinations.remove(agent.destinations.add(removed.url).id)
+        serve = start(has_store=False)
+        problem = Problem(component="store", kind="store_not_open", level="error", summary="No database")
+        serve.monitor.set_check("database", lambda: [problem], is_slow=False)
+        assert (serve.run(50), removed.titles) == (["No database"], [])
+    assert (site.data / "fault-routing.json").stat().st_mode & 0o077 == 0
+
+
+def test_a_restart_repeats_no_alert_and_still_tells_of_the_recovery(start):
+    first = start()
+    first.monitor.set_check("backlog", lambda: [BEHIND], is_slow=True)
+    told = ["Descriptions are behind", "Porch is offline"]
+    assert sorted(first.run(70, **OFFLINE)) == told
+    second = start()
+    second.monitor.set_check("backlog", lambda: [BEHIND], is_slow=True)
+    assert sorted(second.run(70, **OFFLINE)) == told
+    assert start().run(300)[2:] == ["Porch is back", "Resolved: Descriptions are behind"]
+
+
+@on_sqlite
+def test_an_alert_that_the_last_release_left_open_is_closed(start, watch, site):
+    start().run(70, **OFFLINE)
+    sql(site, "DELETE FROM notes WHERE name = 'open_problems'")
+    assert start().run(40) == ["Porch is offline", "Porch is back"]
+
+
+@on_sqlite
+def test_a_camera_that_is_removed_while_down_is_not_said_to_be_back(serve, site):
+    serve.run(70, **OFFLINE)
+    Roster(site.data).remove("Porch")
+    assert serve.run(60) == ["Porch is offline"]
+    assert sql(site, "SELECT count(*) FROM alerts WHERE is_open") == [(0,)]
+
+
+@on_sqlite
+@pytest.mark.parametrize("how", ["power cut", "sleep"])
+@pytest.mark.parametrize("away_s", [40, 3600])
+def test_a_minute_or_more_without_gatepost_is_told_afterwards(start, watch, site, how, away_s):
+    serve = start()
+    serve.run(20)
+    site.now += timedelta(seconds=away_s)
+    serve = serve if how == "sleep" else start()
+    assert serve.run(100) == (["Gatepost is running again"] if away_s > 60 else [])
+    assert all("Nothing was recorded or watched from" in each.body for each in watch.receiver.messages)
+
+
+@on_sqlite
+def test_many_cameras_that_fail_together_are_one_message_and_one_line(serve, site, watch):
+    for number in range(4):
+        serve.cameras.append(CameraConfig(name=f"Shed {number}", url=PORCH.url))
+        Roster(site.data).put(serve.cameras[-1])
+    serve.run(10)
+    assert serve.run(70, **OFFLINE) == ["Problems: Porch is offline, and 4 more"]
+    assert "Shed 3 is offline." in watch.receiver.messages[0].body
+    assert serve.monitor.report().summary.startswith("All 5 cameras are offline. Check")
+
+
+@on_sqlite
+def test_with_the_fault_rule_off_nothing_is_sent_and_the_report_says_so(start, agent):
+    agent.rules.enable(next(each.id for each in agent.rules.all() if each.rule.trigger == "camera"), False)
+    serve = start()
+    assert serve.run(90, **OFFLINE) == []
+    assert [each.kind for each in serve.monitor.report().problems] == ["offline", "no_fault_rule"]
+
+
+@on_sqlite
+def test_a_failing_destination_is_told_to_the_others_until_a_test_works(start, watch, agent):
+    with Receiver() as broken:
+        broken.is_down = True
+        key = agent.destinations.add(broken.url).id
+        serve = start()
+        serve.monitor.set_check("destinations", agent.destinations.problems, is_slow=True)
+        titles = serve.run(110, **OFFLINE)
+        assert [title.partition(" json")[0] for title in titles] == [
+            "Porch is offline",
+            "Alerts are not reaching",
+        ]
+        assert SECRET not in serve.monitor.report().model_dump_json()
+        broken.is_down = False
+        assert agent.destinations.test(key) == {key: None}
+        assert list(agent.destinations.problems()) == []

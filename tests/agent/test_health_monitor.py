@@ -1,0 +1,83 @@
+"""The health report: its order, its one line, and checks that fail or hang."""
+
+import threading
+from datetime import UTC
+
+import pytest
+
+from agent.errors import StoreError
+from agent.health.monitor import HealthMonitor
+from agent.health.problem import Problem
+from agent.live.health import store_problems
+from agent.periodic import Periodic
+from tests.agent.fakes import START
+from tests.agent.live import wait_until
+
+NOTICE = Problem(component="models", kind="slow", level="notice", summary="The model is slow")
+WARNING = Problem(component="backlog", kind="behind", level="warning", summary="Search is behind")
+CAMERA = Problem(
+    component="cameras", kind="offline", level="error", summary="Porch is offline", camera="Porch"
+)
+DISK = Problem(
+    component="disk", kind="disk_full", level="error", summary="The disk is full", remedy="Make room."
+)
+
+
+@pytest.fixture
+def monitor():
+    return HealthMonitor(UTC, lambda: START)
+
+
+def refuse():
+    raise StoreError("the database is locked")
+
+
+@pytest.mark.parametrize(
+    ("problems", "status", "summary"),
+    [
+        ([], "ok", "All is well."),
+        ([NOTICE], "ok", "All is well."),
+        ([NOTICE, WARNING], "warning", "Search is behind."),
+        ([WARNING, CAMERA], "error", "Porch is offline. There is 1 more problem."),
+        ([NOTICE, WARNING, CAMERA, DISK], "error", "The disk is full. Make room. There are 2 more problems."),
+    ],
+)
+def test_the_worst_problem_gives_the_status_and_the_line(monitor, problems, status, summary):
+    monitor.set_check("all", lambda: problems, is_slow=True)
+    report = monitor.report()
+    assert (report.status, report.summary, report.problems) == (status, summary, problems[::-1])
+
+
+def test_a_check_that_fails_keeps_its_problems_and_is_one_itself(monitor):
+    answers = [lambda: [CAMERA]]
+    monitor.set_check("cameras", lambda: answers[0](), is_slow=True)
+    monitor.report()
+    answers[0] = refuse
+    camera, failure = monitor.report().problems
+    assert (camera, failure.kind, failure.detail) == (CAMERA, "check_failed", "The database is locked.")
+
+
+def test_a_check_that_hangs_is_an_error_and_holds_up_no_report(monitor, monkeypatch):
+    monkeypatch.setattr("agent.health.monitor.HUNG_AFTER_S", 0)
+    released = threading.Event()
+    monitor.set_check("disk", lambda: released.wait(60) and [], is_slow=True)
+    monitor.set_check("cameras", lambda: [CAMERA], is_slow=False)
+    with monitor.running():
+        wait_until(lambda: [each.kind for each in monitor.report().problems] == ["not_answering", "offline"])
+        released.set()
+        wait_until(lambda: monitor.report().problems == [CAMERA])
+
+
+def test_a_background_task_that_keeps_failing_is_a_problem_unless_the_store_is_the_cause(
+    monitor, monkeypatch
+):
+    task = Periodic("applying rules", refuse, 60)
+    monitor.watch_task(task, "destinations", "error")
+    with task.running(threading.Event()):
+        wait_until(lambda: task.failure)
+    assert monitor.report().summary.startswith("Applying rules has stopped.")
+
+    monitor.set_check("database", lambda: store_problems(task), is_slow=False)
+    monkeypatch.setattr(Periodic, "since_success_s", 20)
+    [problem] = monitor.report().problems
+    assert (problem.kind, problem.detail) == ("store_unwritable", "The database is locked.")
