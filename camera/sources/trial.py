@@ -44,9 +44,7 @@ class Trial:
     substream: Findings | SourceError | None = None
 
 
-def try_camera(
-    spellings: Sequence[CameraConfig], pins: PinStore | None = None, *, watch_s: float = 0.0
-) -> Trial:
+def try_camera(spellings: Sequence[CameraConfig], pins: PinStore, *, watch_s: float = 0.0) -> Trial:
     """`spellings` differ in their password. If none works, the first that was not refused stands."""
     pins, failed = pins or PinStore(), []
     pins.forget_unused()

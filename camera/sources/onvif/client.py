@@ -31,7 +31,6 @@ class OnvifClient:
             timeout=timeout_s,
             headers={"Accept-Encoding": "identity"},
         )
-        self._digest = httpx.DigestAuth(address.user or "", address.password or "")
         self._logins: list[_Login] = ["token", "digest"] if address.user and address.password else ["none"]
         self._login: _Login = "none"
         self._offers_digest = False
@@ -84,7 +83,9 @@ class OnvifClient:
 
     def _post(self, url: str, message: bytes, headers: dict[str, str]) -> httpx.Response:
         """Stands in for zeep's own, which loses the status of a refusal that has an HTML body."""
-        auth = self._digest if self._login == "digest" else None
+        # Made afresh, because one that remembers a challenge sends a wrong password twice.
+        digest = httpx.DigestAuth(self._address.user or "", self._address.password or "")
+        auth = digest if self._login == "digest" else None
         with self._http.stream("POST", url, content=message, headers=headers, auth=auth) as reply:
             if reply.status_code in (401, 403):
                 self._offers_digest |= "digest " in reply.headers.get("WWW-Authenticate", "").lower()

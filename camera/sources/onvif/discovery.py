@@ -25,6 +25,7 @@ EVERY_INTERFACE = "0.0.0.0"
 MAX_CAMERAS = 1024
 _ROUNDS = 2  # A multicast packet is easily lost, above all on Wi-Fi.
 _MAX_REPLY_BYTES = 1 << 16
+_FLAGS = {"up", "multicast", "loopback", "pointopoint"}
 # Some cameras answer only to the first type, and some only to the second.
 _TYPES = ("dn:NetworkVideoTransmitter", "tds:Device")
 _PROBE = (
@@ -53,9 +54,8 @@ class Discovered:
 
 def discover(seconds: float, interface: str, destination: tuple[str, int]) -> list[Discovered]:
     """Lists the cameras that answer. Raises `DiscoveryError` if none does and a probe was not sent."""
-    addresses = _interface_addresses() if interface == EVERY_INTERFACE else [interface]
-    if not addresses:
-        raise DiscoveryError("this machine is not connected to a local network")
+    networks = _interface_addresses() if interface == EVERY_INTERFACE else [interface]
+    addresses = networks or ["127.0.0.1"]  # A program on this machine may serve cameras too.
     found: dict[str, Discovered] = {}
     failures: dict[str, OSError] = {}
     with ExitStack() as stack:
@@ -80,6 +80,8 @@ def discover(seconds: float, interface: str, destination: tuple[str, int]) -> li
                 for key, _events in selector.select(left_s):
                     if len(found) < MAX_CAMERAS:
                         found |= {camera.url: camera for camera in _receive(channels[key.data])}
+    if not networks and not found:
+        raise DiscoveryError("this machine is not connected to a local network")
     causes = [explain_failure(address, error) for address, error in failures.items()]
     if causes and not found:
         others = "; no camera answered on the other networks" if len(failures) < len(addresses) else ""
@@ -110,7 +112,7 @@ def explain_failure(address: str, error: OSError, platform: str = sys.platform) 
 def _interface_addresses() -> list[str]:
     """This machine's IPv4 addresses on networks that are up and carry multicast. VPN links are left out."""
     flags = {name: set(stats.flags.split(",")) for name, stats in psutil.net_if_stats().items()}
-    usable = {name for name, has in flags.items() if {"up", "multicast"} <= has and "pointopoint" not in has}
+    usable = {name for name, has in flags.items() if has & _FLAGS == {"up", "multicast"}}
     return [
         each.address
         for name, addresses in psutil.net_if_addrs().items()

@@ -17,7 +17,7 @@ _CODEC_NAMES = {"h264": "H.264", "hevc": "H.265", "mjpeg": "JPEG", "rawvideo": "
 _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
-def try_and_tell(spellings: Sequence[CameraConfig], data: Path | None = None) -> tuple[CameraConfig, bool]:
+def try_and_tell(spellings: Sequence[CameraConfig], data: Path) -> tuple[CameraConfig, bool]:
     """The set-up to store, and whether it works now. One that does not is only warned about."""
     camera = spellings[0]
     if camera.is_folder:
@@ -38,7 +38,7 @@ def report(
     spellings: Sequence[CameraConfig],
     watch_s: float,
     snapshot: Path | None,
-    data: Path | None = None,
+    data: Path,
     *,
     as_json: bool,
 ) -> bool:

@@ -1,6 +1,16 @@
+import fcntl
+import math
+
 import pytest
 
-from camera.recording.segments import SegmentError, read_segment, segment_path, segment_paths, start_of
+from camera.recording.segments import (
+    SegmentError,
+    read_segment,
+    remove_empty_segments,
+    segment_path,
+    segment_paths,
+    start_of,
+)
 from tests.camera.recording.fakes import NOON
 from tests.camera.video.media import write_video
 
@@ -19,6 +29,22 @@ def test_paths_come_in_time_order_across_cameras_and_days(data):
     assert list(segment_paths(data, "a")) == paths[1::2]
     assert list(segment_paths(data, since_s=NOON)) == paths[2:]
     assert list(segment_paths(data, "c")) == []
+
+
+def test_only_files_that_never_held_a_picture_are_removed(record, data, tmp_path):
+    [segment] = record(write_video(tmp_path / "a.mp4", range(3), size=(32, 32)))
+    whole = segment.path.read_bytes()
+    header = whole[: whole.index(b"moof") - 4]
+    contents = [b"", bytes(900), header, whole[:-20], b"someone's notes", b""]
+    paths = [segment_path(data, segment.key, NOON + 10 + number) for number in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content)
+    remove_empty_segments(data, before_s=0)
+    assert list(segment_paths(data)) == [segment.path, *paths]
+    with paths[-1].open() as being_written:
+        fcntl.flock(being_written, fcntl.LOCK_EX)
+        remove_empty_segments(data, before_s=math.inf)
+    assert list(segment_paths(data)) == [segment.path, *paths[3:]]
 
 
 def test_a_file_cut_anywhere_keeps_what_came_before(record, tmp_path):

@@ -7,6 +7,7 @@ import re
 import select
 import socket
 import socketserver
+import ssl
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
@@ -37,6 +38,39 @@ def write_video(path, codec="libx264", size="320x180", *, sound=False, gop=5):
     encoding += ["-bsf:v", "dump_extra"]
     subprocess.run(["ffmpeg", "-v", "error", *inputs, *encoding, path], check=True, capture_output=True)
     return path
+
+
+class Certificate:
+    """A self-signed certificate, as a camera makes for itself."""
+
+    def __init__(self, pem):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", pem]
+        subprocess.run(
+            ["openssl", "req", "-x509", *key, "-out", pem, "-subj", "/CN=camera"],
+            check=True,
+            capture_output=True,
+        )
+        shown = subprocess.check_output(
+            ["openssl", "x509", "-in", pem, "-noout", "-fingerprint", "-sha256"], text=True
+        )
+        self.fingerprint = shown.strip().partition("=")[2]
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.load_cert_chain(pem)
+
+
+def encrypt(server, *certificates):
+    """Each connection gets the next of `server.certificates`, and the last is kept."""
+    server.certificates, accept = list(certificates), server.get_request
+
+    def get_request():
+        connection, peer = accept()
+        waiting = server.certificates
+        return (waiting.pop(0) if len(waiting) > 1 else waiting[0]).context.wrap_socket(
+            connection, True
+        ), peer
+
+    server.get_request = get_request
+    return server
 
 
 @contextmanager
@@ -71,7 +105,7 @@ class Quiet(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with suppress(ConnectionError):  # Clients hang up on streams.
+        with suppress(ConnectionError, ssl.SSLError):  # Clients hang up on streams.
             super().handle()
 
     def reply(self, status, body=b"", **headers):
@@ -122,6 +156,19 @@ class _HttpCamera(Quiet):
         while not self.server.closing.wait(0.02):
             self.wfile.write(b"--edge\r\n")
 
+    def send_video(self):
+        """As a Reolink does: no length, and a type that says nothing."""
+        self.reply(200, self.server.video, Content_Type="application/octet-stream")
+
+    def send_video_freezes(self):
+        self.send_video()
+        self.server.closing.wait()
+
+    def send_video_babbles(self):
+        self.send_video()
+        while not self.server.closing.wait(0.02):
+            self.wfile.write(bytes(64))
+
     def send_page(self):
         self.reply(200, b"<html>Welcome</html>", Content_Type="text/html")
 
@@ -149,20 +196,83 @@ def http_camera():
     return serving(server)
 
 
+def read_rtsp(file):
+    """The next request's text, or "" at the end. Media packets are skipped."""
+    while (first := file.read(1)) == b"$":
+        file.read(int.from_bytes(file.read(3)[1:]))
+    lines = iter(lambda: file.readline().decode().strip("\r\n\t ") + "\n", "\n")
+    return first.decode() + "".join(lines)
+
+
 class _RtspDoor(socketserver.StreamRequestHandler):
     def handle(self):
-        while request := "".join(iter(lambda: self.rfile.readline().decode().strip("\r\n\t ") + "\n", "\n")):
+        while request := read_rtsp(self.rfile):
             headers = dict(line.split(": ", 1) for line in request.splitlines()[1:])
+            self.server.logins.append(headers.get("Authorization", ""))
             is_in = is_logged_in(headers.get("Authorization", ""), request.split()[0], self.server.scheme)
             status = "404 Not Found" if is_in else "401 Unauthorized"
             challenge = f"WWW-Authenticate: {CHALLENGES[self.server.scheme]}"
             self.wfile.write(f"RTSP/1.0 {status}\r\nCSeq: {headers['CSeq']}\r\n{challenge}\r\n\r\n".encode())
 
 
+class _DigestFront(socketserver.StreamRequestHandler):
+    def handle(self):
+        with socket.create_connection(("127.0.0.1", self.server.behind)) as camera, suppress(OSError):
+            threading.Thread(target=self.pass_replies, args=(camera,), daemon=True).start()
+            nonce = "n0"
+            while request := read_rtsp(self.rfile):
+                method, uri, _ = request.split(maxsplit=2)
+                headers = dict(line.split(": ", 1) for line in request.splitlines()[1:])
+                nonce = "n1" if method == "PLAY" and self.server.renews else nonce
+                if self.accepts(headers.get("Authorization"), method, uri, nonce):
+                    camera.sendall((request + "\n").replace("\n", "\r\n").encode())
+                    continue
+                offers = "".join(f"WWW-Authenticate: {each}\r\n" for each in self.server.challenges)
+                refusal = f"RTSP/1.0 401 Unauthorized\r\nCSeq: {headers['CSeq']}\r\n{offers}\r\n"
+                self.wfile.write(refusal.replace("n0", nonce).encode())
+            camera.shutdown(socket.SHUT_RDWR)
+
+    def pass_replies(self, camera):
+        with suppress(OSError):
+            while data := camera.recv(2**16):
+                self.request.sendall(data)
+
+    def accepts(self, header, method, uri, nonce):
+        if header is None:
+            return False
+        said = dict(re.findall(r'(\w+)="?([^",]*)', header))
+        algorithm = said.get("algorithm", "MD5")
+
+        def digest(*parts):
+            return hashlib.new(algorithm.replace("-", ""), ":".join(parts).encode()).hexdigest()
+
+        counted = (
+            [said.get(name, "") for name in ("nc", "cnonce", "qop")]
+            if "qop" in self.server.challenges[0]
+            else []
+        )
+        right = digest(digest("admin", "IP Camera(A1, B2)", PASSWORD), nonce, *counted, digest(method, uri))
+        is_in = said.get("response") == right and algorithm in "".join(self.server.challenges)
+        self.server.attempts.append((uri, is_in))
+        return is_in
+
+
+def digest_challenge(algorithm, more=""):
+    """In the form that Hikvision's firmware sends."""
+    return f'Digest realm="IP Camera(A1, B2)", nonce="n0", algorithm="{algorithm}", stale="FALSE"{more}'
+
+
+def digest_front(port, challenges, *, renews=False):
+    """Puts a digest login before an RTSP server that has none. With `renews`, PLAY needs a new nonce."""
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _DigestFront)
+    server.behind, server.challenges, server.renews, server.attempts = port, challenges, renews, []
+    return serving(server)
+
+
 def rtsp_door(scheme):
     """Checks a login, and has no streams. MediaMTX takes no password that has a colon."""
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _RtspDoor)
-    server.scheme = scheme
+    server.scheme, server.logins = scheme, []
     return serving(server)
 
 

@@ -1,6 +1,7 @@
-"""MJPEG and snapshot cameras."""
+"""MJPEG, snapshot, FLV and MPEG-TS cameras."""
 
 import logging
+import subprocess
 from itertools import islice
 
 import pytest
@@ -9,6 +10,7 @@ from camera.live.config import CameraConfig
 from camera.sources import SourceError, http, open_stream
 from camera.sources.jpegs import JpegSplitter
 from tests.camera.sources.mocks import PASSWORD, http_camera, jpeg, leaks
+from tests.camera.video.media import write_video
 from tests.rtsp import free_port
 
 
@@ -78,6 +80,40 @@ def test_each_failure_is_named_and_carries_no_password(web, path, kind, words):
         list(stream.packets())
     assert (caught.value.kind, caught.value.__context__) == (kind, None)
     assert not leaks(repr(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("container", "path", "kind"),
+    [
+        ("flv", "video", "ended"),
+        ("mpegts", "video", "ended"),
+        ("flv", "video_freezes", "silent"),
+        ("flv", "video_babbles", "silent"),
+    ],
+)
+def test_h264_arrives_with_its_own_times_until_it_stops(web, tmp_path, container, path, kind):
+    web.video = write_video(tmp_path / "video", range(30), format=container).read_bytes()
+    config, times = camera(f"{web.url}/query/{path}?app=bcs&pwd={{password}}"), []
+    with (
+        pytest.raises(SourceError) as caught,
+        open_stream(config, timeout_s=1 if kind == "silent" else 20) as stream,
+    ):
+        assert (stream.video.codec.name, stream.video.width, stream.has_timestamps) == ("h264", 160, True)
+        times.extend(float(packet.pts * packet.time_base) for packet in stream.packets())
+    assert [round(at_s - times[0], 3) for at_s in times[:29]] == [number / 10 for number in range(29)]
+    assert (caught.value.kind, caught.value.__context__) == (kind, None)
+
+
+@pytest.mark.parametrize("audio", [False, True])
+def test_the_sound_in_flv_comes_only_when_asked_for(web, program, audio):
+    source = ["-f", "lavfi", "-i", "testsrc=s=64x48:r=10:d=2", "-f", "lavfi", "-i", "sine=r=16000:d=2"]
+    codecs = ["-c:v", "libx264", "-pix_fmt", "yuv420p", "-c:a", "aac"]
+    web.video = subprocess.check_output(
+        [program("ffmpeg"), "-v", "error", *source, *codecs, "-f", "flv", "-"]
+    )
+    with open_stream(camera(f"{web.url}/open/video").model_copy(update={"audio": audio})) as stream:
+        kinds = {packet.stream.type for packet in islice(stream.packets(), 15)}
+    assert kinds == ({"video", "audio"} if audio else {"video"})
 
 
 def test_a_closed_port_is_unreachable():

@@ -1,15 +1,16 @@
-"""Discovery and stream lookup, against a mock."""
+"""Stream lookup, against a mock."""
 
 import logging
+from types import SimpleNamespace
 
 import pytest
 
 from camera.live.config import CameraConfig
 from camera.sources import SourceError, open_stream
 from camera.sources.address import Address
-from camera.sources.onvif import Discovered, discover, find_streams
+from camera.sources.onvif import find_streams
 from tests.camera.sources.mocks import PASSWORD, http_camera, leaks
-from tests.camera.sources.onvif_mock import discoverable, onvif_camera
+from tests.camera.sources.onvif_mock import onvif_camera
 from tests.rtsp import free_port
 
 
@@ -23,17 +24,45 @@ def no_proxy_is_used_and_no_password_logged(monkeypatch, caplog):
     assert not leaks("".join(record.getMessage() for record in caplog.get_records("call")))
 
 
-def test_a_camera_that_answers_a_probe_is_listed_once():
-    with discoverable() as camera:
-        found = discover(1, "127.0.0.1", camera.server_address)
-    assert found == [Discovered("onvif://127.0.0.1:8899", "Front Gate", "GC-1")]
-
-
 @pytest.mark.parametrize(("age", "digest"), [("new", False), ("old", True), ("oldest", False)])
 def test_the_main_and_sub_streams_are_found_on_the_host_that_was_asked(age, digest):
     with onvif_camera(age=age, digest=digest) as camera:
         streams = find_streams(Address(camera.url, "admin", PASSWORD), 5)
     assert streams == tuple(Address(f"rtsp://127.0.0.1:8554/{n}", "admin", PASSWORD) for n in ("main", "sub"))
+
+
+def main_stream(camera, password=PASSWORD):
+    return find_streams(Address(camera.url, "admin", password), 20)[0].url
+
+
+@pytest.mark.parametrize("failure", ["GetProfiles", "GetStreamUri", "empty", 404, 401])
+def test_media_stands_in_for_a_media2_that_fails(failure, caplog):
+    with onvif_camera(age="new", media2_fails=failure) as camera:
+        assert main_stream(camera) == "rtsp://127.0.0.1:8554/main"
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_a_service_on_another_port_is_called_there():
+    with onvif_camera() as media, onvif_camera(media_port=media.server_port) as camera:
+        assert main_stream(camera) == "rtsp://127.0.0.1:8554/main"
+
+
+def test_each_login_is_dated_by_the_cameras_running_clock(monkeypatch):
+    with onvif_camera(delay_s=7) as camera:
+        clock = SimpleNamespace(monotonic=lambda: camera.elapsed_s)
+        monkeypatch.setattr("camera.sources.onvif.client.time", clock)
+        assert main_stream(camera) == "rtsp://127.0.0.1:8554/main"
+    assert camera.elapsed_s == 28
+
+
+def test_a_wrong_password_in_digest_mode_is_named_and_tried_too_seldom_to_lock_the_account():
+    open_actions = ("GetSystemDateAndTime", "GetServices", "GetCapabilities")
+    with onvif_camera(age="new", digest=True, open_actions=open_actions) as camera:
+        assert main_stream(camera) == "rtsp://127.0.0.1:8554/main"
+        camera.logins.clear()
+        with pytest.raises(SourceError, match="wrong user name or password"):
+            main_stream(camera, "wrong")
+    assert len([login for login in camera.logins if login.startswith("Digest")]) == 2
 
 
 def test_a_password_in_the_stated_address_is_taken_out():

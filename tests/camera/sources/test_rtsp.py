@@ -3,6 +3,7 @@
 import logging
 import socket
 import subprocess
+from contextlib import suppress
 from itertools import islice
 
 import av
@@ -10,7 +11,18 @@ import pytest
 
 from camera.live.config import CameraConfig
 from camera.sources import SourceError, open_stream
-from tests.camera.sources.mocks import PASSWORD, http_camera, leaks, rtsp_door, terse_relay, write_video
+from camera.sources.address import Address
+from camera.sources.rtsp_proxy import RtspProxy
+from tests.camera.sources.mocks import (
+    PASSWORD,
+    digest_challenge,
+    digest_front,
+    http_camera,
+    leaks,
+    rtsp_door,
+    terse_relay,
+    write_video,
+)
 from tests.rtsp import RtspServer, free_port
 
 SERVER_PASSWORD = PASSWORD.replace(":", "")
@@ -105,6 +117,65 @@ def test_a_password_with_every_awkward_character_is_let_in(scheme):
         url = f"rtsp://127.0.0.1:{door.server_address[1]}/live"
         assert failure_of(camera(url, PASSWORD)).kind == "path"
         assert failure_of(camera(url, PASSWORD.replace("%41", "A"))).kind == "password"
+
+
+@pytest.fixture(scope="module")
+def open_server(tmp_path_factory, program):
+    program("mediamtx"), program("ffmpeg")
+    folder = tmp_path_factory.mktemp("open")
+    with RtspServer(folder) as server:
+        server.publish("live", write_video(folder / "live.mkv"))
+        yield server
+
+
+MD5, SHA256 = digest_challenge("MD5"), digest_challenge("SHA-256")
+
+
+@pytest.mark.parametrize(
+    ("challenges", "options"),
+    [
+        ([SHA256], {"transport": "udp"}),
+        ([MD5, SHA256], {}),
+        ([SHA256, MD5], {}),
+        ([f"{MD5}, {SHA256}", 'Basic realm="IP Camera"'], {}),
+        ([digest_challenge("SHA-256", ', qop="auth,auth-int"')], {"renews": True}),
+    ],
+)
+def test_a_camera_that_offers_sha256_connects(open_server, challenges, options):
+    with digest_front(open_server.port, challenges, renews=options.get("renews")) as front:
+        url = f"rtsp://127.0.0.1:{front.server_address[1]}/live"
+        with open_stream(camera(url, PASSWORD, transport=options.get("transport", "tcp"))) as stream:
+            assert first_picture(stream).width == 320
+    assert all(uri.startswith(url) for uri, _ in front.attempts)
+
+
+@pytest.mark.parametrize("challenge", [MD5, SHA256])
+def test_a_wrong_password_is_tried_only_once(open_server, challenge):
+    with digest_front(open_server.port, [challenge]) as front:
+        assert failure_of(camera(f"rtsp://127.0.0.1:{front.server_address[1]}/live")).kind == "password"
+    assert len(front.attempts) == 1
+
+
+def test_an_unknown_digest_says_what_to_choose_and_does_not_fall_back_to_basic(open_server):
+    with digest_front(open_server.port, [digest_challenge("SM3"), 'Basic realm="a"']) as front:
+        failure = failure_of(camera(f"rtsp://127.0.0.1:{front.server_address[1]}/live", PASSWORD))
+    assert "digest with MD5" in str(failure)
+    assert front.attempts == []
+
+
+def test_the_proxy_logs_in_only_for_the_client_that_knows_its_secret():
+    def status_of(url):
+        with socket.create_connection(("127.0.0.1", Address(proxy.url).port)) as client:
+            client.sendall(f"DESCRIBE {url} RTSP/1.0\r\nCSeq: 7\r\n\r\n".encode())
+            with suppress(ConnectionResetError):
+                return client.recv(1000).split()[1:2]
+        return []
+
+    with rtsp_door("basic") as door:
+        address = Address(f"rtsp://127.0.0.1:{door.server_address[1]}/live", "admin", PASSWORD)
+        with RtspProxy(socket.create_connection(door.server_address), address, 20, skip_md5=False) as proxy:
+            assert (status_of(address.url), door.logins) == ([], [])
+            assert status_of(proxy.url) == [b"404"]
 
 
 def test_a_freeze_is_silence_and_a_restart_is_an_end_and_both_pass(server):

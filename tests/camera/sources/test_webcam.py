@@ -1,24 +1,81 @@
 """What webcams share, run on FFmpeg's synthetic device."""
 
+from dataclasses import replace
 from itertools import islice
 
+import av
 import pytest
 from av.container import Flags
 
 from camera.live.config import CameraConfig
 from camera.sources import SourceError, open_stream
-from camera.sources.webcam import Device, find_device, open_webcam
+from camera.sources.webcam import Device, find_device, lasting_name, open_webcam
 
 
-def test_a_name_becomes_each_platforms_own():
-    found = [
-        find_device(*asked) for asked in (("0", "linux"), ("/dev/v4l/by-id/x", "linux"), ("0", "darwin"))
+@pytest.fixture
+def mac(monkeypatch):
+    """The cameras of a Mac with two screens, listed as PyAV lists them from FFmpeg's log."""
+    cameras = []
+
+    def devices(_):
+        names = [*cameras, "Capture screen 0", "Capture screen 1"]
+        video = [av.DeviceInfo(str(index), name, False, ["video"]) for index, name in enumerate(names)]
+        return [*video, av.DeviceInfo("0", "Microphone", False, ["audio"])]
+
+    monkeypatch.setattr(av, "enumerate_input_devices", devices)
+    return cameras
+
+
+def test_on_linux_a_number_is_a_device_and_is_stored_by_its_lasting_path(tmp_path, monkeypatch):
+    assert [find_device(name, "linux").target for name in ("0", "/dev/v4l/by-id/x")] == [
+        "/dev/video0",
+        "/dev/v4l/by-id/x",
     ]
-    assert [(device.demuxer, device.target) for device in found] == [
-        ("v4l2", "/dev/video0"),
-        ("v4l2", "/dev/v4l/by-id/x"),
-        ("avfoundation", "0:none"),
+    (link := tmp_path / "usb-Logitech-video-index0").symlink_to("/dev/video71")
+    monkeypatch.setattr("camera.sources.webcam._LINUX_NAMES", (tmp_path,))
+    assert [lasting_name(name, "linux") for name in ("71", "/dev/video71", "72")] == [
+        str(link),
+        str(link),
+        "72",
     ]
+
+
+@pytest.mark.parametrize(
+    ("cameras", "name"),
+    [([], "0"), (["FaceTime"], "1"), ([], "Capture screen 0"), ([], "1080P Cam"), ([], "Micro")],
+)
+def test_on_a_mac_a_screen_is_never_opened(mac, cameras, name):
+    mac += cameras
+    with pytest.raises(SourceError, match="the cameras are: FaceTime" if cameras else "no camera connected"):
+        find_device(name, "darwin")
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored", "target"),
+    [
+        ("0", "FaceTime HD Camera", "FaceTime HD Camera"),
+        ("Face", "FaceTime HD Camera", "FaceTime HD Camera"),
+        ("1", "4K Webcam", "1"),
+        ("2", "USB Camera 2", "USB Camera 2"),
+        ("3", "USB Camera", "3"),
+        ("4", "4", "4"),
+        ("5", "Cam", "5"),
+    ],
+)
+def test_on_a_mac_the_name_is_stored_and_ffmpeg_cannot_mistake_it(mac, typed, stored, target):
+    mac += ["FaceTime HD Camera", "4K Webcam", "USB Camera 2", "USB Camera", "USB Camera", "Cam: HD"]
+    assert lasting_name(typed, "darwin") == stored
+    assert {find_device(name, "darwin").target for name in (typed, stored)} == {f"{target}:none"}
+
+
+def test_an_index_that_has_become_a_screens_gives_no_picture(mac):
+    mac.append("4K Webcam")
+    device = replace(
+        find_device("4K Webcam", "darwin"), demuxer="lavfi", target="testsrc=s=64x48", modes=({},)
+    )
+    mac.clear()
+    with pytest.raises(SourceError, match="plugged in or out"), open_webcam(device, "webcam:4K Webcam", 5):
+        pass
 
 
 def test_a_refused_mode_gives_way_to_the_next_and_reads_do_not_block():

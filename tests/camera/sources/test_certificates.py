@@ -1,0 +1,109 @@
+"""Certificate pinning, for each kind of encrypted connection."""
+
+import errno
+
+import pytest
+
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster
+from camera.sources import SourceError, open_stream
+from camera.sources.certificates import FILE_NAME, PinStore
+from camera.sources.trial import try_camera
+from tests.camera.sources.mocks import PASSWORD, Certificate, encrypt, http_camera, rtsp_door
+from tests.camera.sources.onvif_mock import onvif_camera
+
+KINDS = {
+    "https": (http_camera, "/basic/stream"),
+    "rtsps": (lambda: rtsp_door("basic"), "/live"),
+    "onvifs": (lambda: onvif_camera("not a stream"), ""),
+}
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory, program):
+    program("openssl")
+    return [Certificate(tmp_path_factory.mktemp("tls") / "camera.pem") for _ in range(2)]
+
+
+def camera_at(server, scheme="https", path="/basic/stream"):
+    url = f"{scheme}://127.0.0.1:{server.server_address[1]}{path}"
+    return CameraConfig(name="Front door", url=url, user="admin", password=PASSWORD)
+
+
+def connect(camera, pins):
+    """The fault, if any."""
+    try:
+        with open_stream(camera, pins=pins):
+            return None
+    except SourceError as error:
+        return error
+
+
+@pytest.mark.parametrize("scheme", KINDS)
+def test_nothing_is_sent_to_a_changed_certificate_until_it_is_accepted(tmp_path, certificates, scheme):
+    (mock, path), (old, new) = KINDS[scheme], certificates
+    with mock() as server:
+        camera, pins = camera_at(encrypt(server, old), scheme, path), PinStore(tmp_path)
+        connect(camera, pins)
+        assert any(server.logins)
+        server.certificates, server.logins = [new], []
+        for store in (pins, PinStore(tmp_path), PinStore(tmp_path, read_only=True)):
+            fault = connect(camera, store)
+            assert (fault.kind, server.logins) == ("certificate", [])
+        assert str(fault).endswith("gatepost camera trust 'Front door'")
+        [pin] = pins.of_camera(camera)
+        assert (pin.fingerprint, pin.new_fingerprint) == (old.fingerprint, new.fingerprint)
+        assert not PinStore(tmp_path).accept(camera, "AB" * 32)
+        assert PinStore(tmp_path).accept(camera, new.fingerprint.replace(":", "").lower())
+        connect(camera, pins)
+        assert any(server.logins)
+        server.certificates = [old]
+        assert connect(camera, pins).kind == "certificate"
+
+
+@pytest.mark.parametrize("scheme", ["https", "onvifs"])
+def test_the_connection_that_carries_the_password_is_the_one_checked(tmp_path, certificates, scheme):
+    """The first request has no login, and the certificate changes before the second."""
+    mock, path = KINDS[scheme]
+    with mock() as server:
+        camera = camera_at(encrypt(server, *certificates), scheme, path)
+        assert connect(camera, PinStore(tmp_path)).kind == "certificate"
+    assert server.logins == [""]
+
+
+def test_a_full_disk_stops_no_camera_and_the_pin_still_holds(tmp_path, certificates, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with http_camera() as server:
+        camera, pins = camera_at(encrypt(server, certificates[0])), PinStore(tmp_path)
+        with monkeypatch.context() as full:
+            full.setattr("camera.sources.certificates.replace_json", fail)
+            assert connect(camera, pins) is None
+            server.certificates = certificates[1:]
+            assert connect(camera, pins).kind == "certificate"
+        connect(camera, pins)
+    assert PinStore(tmp_path).of_camera(camera)[0].fingerprint == certificates[0].fingerprint
+
+
+def test_a_damaged_file_trusts_nothing_new_and_stops_no_running_camera(tmp_path, certificates):
+    with http_camera() as server:
+        camera, running = camera_at(encrypt(server, certificates[0])), PinStore(tmp_path)
+        connect(camera, running)
+        (tmp_path / FILE_NAME).write_text("{")
+        assert connect(camera, running) is None
+        server.logins = []
+        assert f"{FILE_NAME} cannot be read" in str(connect(camera, PinStore(tmp_path)))
+        assert server.logins == []
+
+
+def test_a_pin_lasts_as_long_as_a_camera_uses_its_host(tmp_path, certificates):
+    with http_camera() as server:
+        camera = camera_at(encrypt(server, certificates[0]))
+        try_camera([camera], PinStore(tmp_path, read_only=True))
+        assert not (tmp_path / FILE_NAME).exists()
+        Roster(tmp_path).add(try_camera([camera], PinStore(tmp_path)).camera)
+        server.certificates = certificates[1:]
+        assert try_camera([camera], PinStore(tmp_path)).main.kind == "certificate"
+        Roster(tmp_path).remove(camera.name)
+        assert try_camera([camera], PinStore(tmp_path)).main.width == 64
