@@ -10,6 +10,7 @@ from agent.jobs.executor import Executor, LocalExecutor
 from gatepost.settings import Settings
 
 if TYPE_CHECKING:
+    from agent.health.problem import Problem
     from camera.detection import Detector
     from camera.layout import Layout
     from camera.second_opinion import SecondOpinion
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
 
 class Models:
     def __init__(self, settings: Settings) -> None:
+        from gatepost.sizing.disk import reserve_space_for_footage
         from gatepost.sizing.vlm import PlannedVlm
         from vlm_engine.embeddings import Embedder
 
+        reserve_space_for_footage(settings)
         self._settings = settings
         self.vlm = PlannedVlm(settings)
         self._embedder = Embedder()
@@ -40,6 +43,18 @@ class Models:
         self._embedder.prepare(for_texts=False)
         (engine := self.vlm.engine()).load()
         return engine.model
+
+    def problems(self) -> list[Problem]:
+        """What is wrong with the VLMs and the embedder. It loads nothing."""
+        from gatepost.remotes import needs_local_model
+        from gatepost.sizing.problems import model_problem
+
+        found = self.vlm.problems()
+        if found and not needs_local_model(self._settings):
+            found = []
+        if error := self._embedder.failure:
+            found.append(model_problem("search model", error, "Search cannot match what pictures show."))
+        return found
 
     def holders(self) -> list[Holder]:
         """Those that can give memory back."""

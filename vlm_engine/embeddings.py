@@ -34,6 +34,8 @@ class Embedder:
 
     def __init__(self) -> None:
         self.model = siglip.MODEL
+        self.failure: ModelError | None = None
+        """Why its last use failed, if it did."""
         self._lock = threading.RLock()
         self._used_s = time.monotonic()
 
@@ -128,12 +130,14 @@ class Embedder:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except ModelError:
+        except ModelError as error:
+            self.failure = type(error)(str(error))  # A copy, which holds no frames.
             raise
         except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
-            raise ModelError(
-                f"Model {self.model} failed: {error}. It may be damaged. {hub.remedy(self.model)}"
-            ) from error
+            message = f"Model {self.model} failed: {error}. It may be damaged. {hub.remedy(self.model)}"
+            self.failure = ModelError(message)
+            raise ModelError(message) from error
+        self.failure = None
 
 
 def _refuse_bare_string(texts: Sequence[str]) -> None:

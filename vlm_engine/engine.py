@@ -15,7 +15,7 @@ from vlm_engine.answering.limits import check_list, check_request, checked_quest
 from vlm_engine.answering.stream import Stream
 from vlm_engine.chat import Chat
 from vlm_engine.diagnosis import prepare_host
-from vlm_engine.errors import WeightsLost, explained
+from vlm_engine.errors import Cancelled, EngineBusy, ModelError, WeightsLost, explained
 from vlm_engine.experts.trace import Trace
 from vlm_engine.experts.use import ExpertUse
 from vlm_engine.generation import Choice, Generation, Question, TokenScore
@@ -57,6 +57,8 @@ class Engine:
     def __init__(self, model: str = DEFAULT_MODEL, options: Options | None = None) -> None:
         self.model = model
         self.options = options or Options()
+        self.load_failure: ModelError | None = None
+        """Why its last load failed, if it did."""
         self._loaded: Answerer | None = None
         self._folder: Path | None = None
         """The owner of its jobs, since engines with one folder share the locks of what is built from it."""
@@ -217,16 +219,22 @@ class Engine:
         with self._loading:
             self._used_s = time.monotonic()
             if (loaded := self._loaded) is None:
-                checkpoint = Checkpoint(self.model, hub.fetch(self.model))
-                self._folder = checkpoint.folder.resolve()
-                if self.options.draft_model:
-                    hub.fetch(self.options.draft_model)  # Here, where a download holds up no other request.
-                kernels = prepare_host()
-                loaded = scheduler.call(
-                    lambda: _load(checkpoint, kernels, self.options), priority, self._folder
-                )
-                self._loaded, self._used_s = loaded, time.monotonic()
+                try:
+                    loaded = self._fetch_and_load(priority)
+                except ModelError as error:
+                    if not isinstance(error, Cancelled | EngineBusy):
+                        self.load_failure = type(error)(str(error))  # A copy, which holds no frames.
+                    raise
+                self._loaded, self._used_s, self.load_failure = loaded, time.monotonic(), None
             return loaded
+
+    def _fetch_and_load(self, priority: int) -> Answerer:
+        checkpoint = Checkpoint(self.model, hub.fetch(self.model))
+        self._folder = checkpoint.folder.resolve()
+        if self.options.draft_model:
+            hub.fetch(self.options.draft_model)  # Here, where a download holds up no other request.
+        kernels = prepare_host()
+        return scheduler.call(lambda: _load(checkpoint, kernels, self.options), priority, self._folder)
 
     def _tidy(self, let_go: Callable[[], None]) -> None:
         def work() -> None:

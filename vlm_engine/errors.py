@@ -32,6 +32,14 @@ class DoesNotFit(ModelError):
     """The memory is too small. The message says what would fit."""
 
 
+class DownloadFailed(ModelError):
+    """The network, the hub or the disk stopped a download. The model is not at fault, so try it again."""
+
+
+class NoDiskSpace(DownloadFailed):
+    """A download would leave too little free space."""
+
+
 class WeightsLost(ModelError):
     """A file of the model failed while it was in use. The next request loads the model afresh."""
 

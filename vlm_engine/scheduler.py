@@ -76,6 +76,7 @@ def _release_frames(error: BaseException | None) -> None:
 
 _jobs: list[Job[Any]] = []  # In order of arrival, but for those that stepped back.
 _stepping: list[Job[Any]] = []  # Each has given way to the next.
+_num_steps = 0
 _changed = threading.Condition()
 _thread = threading.Thread(target=lambda: _serve(), name="models", daemon=True)
 
@@ -107,6 +108,7 @@ def give_way() -> None:
     """Runs the more urgent jobs of other owners, from inside a step. Raises if this job was cancelled."""
     if threading.current_thread() is not _thread:
         return
+    _count_step()
     job, busy = _stepping[-1], {each.owner for each in _stepping}
     while job.is_shielded or not job.is_cancelled:
         with _changed:
@@ -147,6 +149,16 @@ def num_jobs() -> int:
     return len(_jobs)
 
 
+def num_steps() -> int:
+    """How often a job has finished a step or paused in one. It stands still only when idle or stuck."""
+    return _num_steps
+
+
+def _count_step() -> None:
+    global _num_steps
+    _num_steps += 1
+
+
 def _serve() -> None:
     while True:
         _step_most_urgent()  # In a frame of its own, so that nothing of a finished job stays alive.
@@ -162,6 +174,7 @@ def _step_most_urgent() -> None:
 def _step(job: Job[Any]) -> None:
     _stepping.append(job)
     finish = job.step()
+    _count_step()
     _stepping.pop()
     if finish:
         with _changed:

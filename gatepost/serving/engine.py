@@ -9,6 +9,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from uuid import UUID, uuid4
 
 from agent.errors import BadInput
+from agent.health.problem import Problem
 from agent.jobs.executor import Embeddings, Executor
 from gatepost.engine import TEND_EVERY_S, LocalEngine, Writing
 from gatepost.errors import FAILED, CommandError
@@ -83,6 +84,12 @@ class EngineWork(LocalEngine):
         models = [LoadedModel.model_validate(each.model_dump()) for each in self.statuses().models]
         return EngineFigures(queue_depth=scheduler.num_jobs(), writing=self._overview.writing, models=models)
 
+    def progress(self) -> int:
+        return scheduler.num_steps()
+
+    def problems(self) -> list[Problem]:
+        return self._models.problems()
+
     def plan(self) -> MemoryPlan:
         return self._overview.plan()
 
@@ -134,6 +141,22 @@ class RelayedEngine:
     def __init__(self, process: Supervisor[EngineWork]) -> None:
         self._process = process
         self.executor: Executor = _RelayedExecutor(process)
+        self._problems: list[Problem] = []
+        self._asking = threading.Lock()
+
+    def problems(self) -> list[Problem]:
+        """The engine's last answer. It asks again in the background, so the caller never waits."""
+        if self._asking.acquire(blocking=False):
+            threading.Thread(target=self._ask_for_problems, name="model-problems", daemon=True).start()
+        return self._problems
+
+    def _ask_for_problems(self) -> None:
+        try:
+            self._problems = self._process.call(EngineWork.problems)
+        except CallFailed as error:  # The supervisor reports an engine that is down.
+            log.debug("The engine did not list its problems: %s", error)
+        finally:
+            self._asking.release()
 
     def start_writing(self, request: GenerateRequest) -> Writing:
         with _for_a_command():

@@ -7,6 +7,14 @@ GB = 10**9
 LEAST_CAMERAS = 2
 """Room is kept for this many, so that adding the first cameras does not change the model."""
 
+GPU_RESERVE_SHARE = 1 / 5
+"""Of Metal's working set. The display, video decoding and the owner's programs use the GPU too."""
+MAX_DEFAULT_DOWNLOAD = 6 * GB
+"""For all the models together, unless the owner chooses a larger one."""
+OTHER_MODELS_DOWNLOAD = 1710 * MB
+"""The detector and the embedder."""
+MAX_STAND_IN_DOWNLOAD = 2100 * MB
+
 # From benchmarks/memory.py, and for a camera, benchmarks/soak.py.
 _SERVER = 210 * MB
 _RECORDER = 60 * MB

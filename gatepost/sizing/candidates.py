@@ -1,7 +1,7 @@
 """Turns plans into models that can be loaded, with the options that keep them within the budget."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
@@ -33,6 +33,8 @@ class Lineup:
     large: Candidate | None = None
     large_bytes: int = 0
     large_sees: bool = False
+    large_failure: ModelError | None = None
+    """Why the owner's large model is left out."""
 
     @property
     def first(self) -> Candidate:
@@ -48,12 +50,12 @@ def line_up(settings: Settings) -> Lineup:
         lineup = size_up(site, plain, large) if large else lineup
     except ModelError as error:
         log.warning("Going on without the large model: %s", error)
-        large = None
+        lineup, large = replace(lineup, large_failure=type(error)(str(error))), None
     try:
         if choice.draft:
             drafted = size_up(site, choice, large)
             usual = {drafted.first: drafted.usual[drafted.first]} | lineup.usual
-            return Lineup(usual, drafted.large, drafted.large_bytes, drafted.large_sees)
+            return replace(drafted, usual=usual, large_failure=lineup.large_failure)
     except ModelError as error:
         log.warning("Going on without the drafter: %s", error)
     return lineup

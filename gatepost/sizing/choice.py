@@ -1,5 +1,6 @@
 """The models that the owner chose with `gatepost models use`, kept in the data folder."""
 
+import codecs
 import os
 from pathlib import Path
 
@@ -14,11 +15,18 @@ def chosen_model(data: Path, *, is_large: bool = False) -> str | None:
     """A hub name or an absolute folder. None leaves the choice to the planner, which picks no large one."""
     path = data / (LARGE_FILE_NAME if is_large else FILE_NAME)
     try:
-        return os.fsdecode(path.read_bytes()).rstrip("\r\n") or None
+        content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise CommandError(f"cannot read {path}: {error.strerror}", FAILED) from error
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", "replace")
+    else:
+        text = os.fsdecode(content.removeprefix(codecs.BOM_UTF8))
+    line = text.strip("\r\n")
+    is_folder = line.startswith("/") and os.access(line, os.F_OK)  # Its name may end in a space.
+    return line if is_folder else line.strip() or None
 
 
 def chosen_at(data: Path) -> tuple[int | None, ...]:

@@ -1,7 +1,8 @@
 """Tells which models there are, which are here, and which would do."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from gatepost.control.address import find_listener
@@ -9,14 +10,16 @@ from gatepost.remotes import needs_local_model
 from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import line_up, size_up
-from gatepost.sizing.plan import owners_choice, owners_large_model, owners_model, read_site
+from gatepost.sizing.disk import reserve_space_for_footage
+from gatepost.sizing.plan import make_plan, owners_choice, owners_large_model, owners_model, read_site
 from vlm_engine import Engine, ModelError, hub
 from vlm_engine.graphs import detr, siglip
 from vlm_engine.hub import builds, holdings
 from vlm_engine.options import Candidate
 from vlm_engine.planning.catalogue import CATALOGUE
 from vlm_engine.planning.fitting import Fit, Ranking, Wishes, gigabytes
-from vlm_engine.planning.lookup import full_name
+from vlm_engine.planning.lookup import full_name, look_up
+from vlm_engine.planning.shape import UnknownShape
 from vlm_engine.upkeep import selftest
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,8 @@ class Item:
     has_run: bool
     """Whether this project has run it."""
     note: str
+    offered: bool
+    """A more capable model that suits this machine, and is downloaded only if it is chosen."""
 
 
 def take_inventory(settings: Settings) -> list[Item]:
@@ -48,12 +53,13 @@ def take_inventory(settings: Settings) -> list[Item]:
         in_use = {*_helpers(settings)}
     elif large:
         in_use = {*needed_models(settings), full_name(large)}
+    better = takewhile(lambda model: model not in in_use or model == site.large_model, notes)
+    offered = {fit.entry.model for fit in ranking.offered}.intersection(better) - in_use
 
     def item(model: str, role: str, size: int | None = None, *, has_run: bool) -> Item:
         on_disk = holdings.holding(model).num_bytes
-        return Item(
-            model, role, model in in_use, hub.is_cached(model), size, on_disk, has_run, notes.get(model, "")
-        )
+        is_cached, note = hub.is_cached(model), notes.get(model, "")
+        return Item(model, role, model in in_use, is_cached, size, on_disk, has_run, note, model in offered)
 
     items = [
         item(e.model, "vision" if e.sees else "text", e.download_bytes, has_run=e.has_run) for e in CATALOGUE
@@ -71,8 +77,14 @@ def needed_models(settings: Settings) -> list[str]:
     return [lineup.first.model, *filter(None, extras), *_helpers(settings)]
 
 
-def pull_model(model: str) -> Path:
-    """Downloads it, or reads all of it and mends what is damaged."""
+def pull_model(settings: Settings, model: str) -> Path:
+    """Downloads it if it fits the memory and the disk, or reads all of it and mends what is damaged."""
+    reserve_space_for_footage(settings)
+    if model not in (siglip.MODEL, detr.MODEL, settings.draft_model) and not hub.is_downloaded(model):
+        try:
+            make_plan(replace(read_site(settings), is_alone=True), look_up(model), Wishes())
+        except UnknownShape as error:
+            log.warning("%s. It may not fit in this machine's memory.", error)
     was_damaged = hub.find_damage(model, is_thorough=True)
     folder = hub.fetch(model)
     damaged_builds = holdings.damaged_builds(model)
@@ -86,9 +98,6 @@ def pull_model(model: str) -> Path:
 
 def suitable(settings: Settings, model: str, *, is_large: bool) -> Candidate:
     """Raises `ModelError` unless it fits and can see. A large one must fit beside the usual, blind or not."""
-    from vlm_engine.planning.lookup import look_up
-    from vlm_engine.planning.shape import UnknownShape
-
     if is_large:
         large = size_up(read_site(settings), owners_choice(settings), model).large
         assert large
@@ -107,6 +116,7 @@ def suitable(settings: Settings, model: str, *, is_large: bool) -> Candidate:
 def try_out(settings: Settings, model: str, *, is_large: bool = False) -> None:
     """Raises `ModelError` unless it is suitable, downloads and passes its self-test."""
     candidate = suitable(settings, model, is_large=is_large)
+    reserve_space_for_footage(settings)
     hub.fetch(model := candidate.model)
     selftest.forget(model)
     if find_listener(settings.data):  # There may be no room for two models.

@@ -19,6 +19,8 @@ class LargeVlm:
     def __init__(self, candidate: Candidate, clock: Callable[[], float] = time.monotonic) -> None:
         self.candidate = candidate
         self.current: Engine | None = None
+        self.failure: ModelError | None = None
+        """Why it could not be used at the last try."""
         self._clock = clock
         self._failed_s: float | None = None
         self._loading = threading.Lock()  # Its own, so that nobody who wants the usual model waits.
@@ -31,11 +33,13 @@ class LargeVlm:
             try:
                 self.current = self.current or first_sound([self.candidate], priority)
                 self.current.load(priority)
+                self.failure = None
             except (Cancelled, EngineBusy):
                 raise
             except ModelError as error:
                 log.warning("%s. The usual model answers instead.", error)
                 self.current, self._failed_s = None, self._clock()
+                self.failure = type(error)(str(error))  # A copy, which holds no frames.
             return self.current
 
     def rest(self) -> None:

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from camera.live.roster import Roster, RosterError
 from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings, WorkerSettings
-from gatepost.sizing.budget import GB, LEAST_CAMERAS, MB, Budget, divide
+from gatepost.sizing.budget import (
+    GB,
+    GPU_RESERVE_SHARE,
+    LEAST_CAMERAS,
+    MAX_DEFAULT_DOWNLOAD,
+    MAX_STAND_IN_DOWNLOAD,
+    MB,
+    OTHER_MODELS_DOWNLOAD,
+    Budget,
+    divide,
+)
 from gatepost.sizing.choice import chosen_model
-from vlm_engine import DoesNotFit
+from gatepost.sizing.disk import footage_reserve
+from vlm_engine import DoesNotFit, NoDiskSpace, hub
 from vlm_engine.hub.holdings import holding
+from vlm_engine.hub.layout import downloads_folder
 from vlm_engine.options import MlxLimits
 from vlm_engine.planning.catalogue import CATALOGUE, Entry
 from vlm_engine.planning.costs import EMBEDDINGS_BYTES
-from vlm_engine.planning.fitting import Fit, Ranking, Wishes, fit_model, gigabytes, rank
+from vlm_engine.planning.fitting import DownloadState, Fit, Ranking, Wishes, fit_model, gigabytes, rank
 from vlm_engine.planning.host import Host, read_host
-from vlm_engine.planning.lookup import weight_bytes
+from vlm_engine.planning.lookup import full_name, weight_bytes
 
 MOST_LARGE_SHARE = 2 / 3
 """Of the engine's budget, the most that the usual model makes way for."""
@@ -36,6 +49,8 @@ class Site:
     """By a model that stays loaded meanwhile."""
     is_alone: bool = False
     """Only the VLM runs, as for `generate` with no `serve`."""
+    large_model: str | None = None
+    """The owner's second model. That it is on the disk is no reason to make it the usual one too."""
 
     @property
     def budget(self) -> Budget:
@@ -45,12 +60,19 @@ class Site:
         return fit_model(entry, self._host_left, self._engine_bytes, wishes)
 
     def rank(self, wishes: Wishes) -> Ranking:
-        return rank(CATALOGUE, self._host_left, self._engine_bytes, wishes, lambda m: holding(m).num_bytes)
+        downloads = DownloadState(
+            MAX_DEFAULT_DOWNLOAD - OTHER_MODELS_DOWNLOAD,
+            lambda model: model != self.large_model and hub.is_downloaded(model),
+            lambda model: holding(model).num_bytes,
+        )
+        return rank(CATALOGUE, self._host_left, self._engine_bytes, wishes, downloads)
 
     @property
     def _host_left(self) -> Host:
-        gpu_bytes = self.host.gpu_bytes
-        return replace(self.host, gpu_bytes=gpu_bytes and max(1, gpu_bytes - self.taken_bytes))
+        if not (gpu_bytes := self.host.gpu_bytes):
+            return self.host
+        reserve = math.ceil(GPU_RESERVE_SHARE * gpu_bytes)
+        return replace(self.host, gpu_bytes=max(1, gpu_bytes - self.taken_bytes), gpu_reserve_bytes=reserve)
 
     @property
     def _engine_bytes(self) -> int:
@@ -70,6 +92,8 @@ class Plan:
     passed_over: dict[str, str]
     """The more capable models, and why each was not chosen. It is empty if the owner chose."""
     large: Fit | None = None
+    offered: list[Fit] = field(default_factory=list)
+    """More capable models that suit the machine, and are downloaded only if the owner chooses one."""
 
     @property
     def large_bytes(self) -> int:
@@ -89,7 +113,9 @@ def read_site(settings: Settings) -> Site:
     except RosterError as error:
         log.warning("Planning for %d cameras: %s", LEAST_CAMERAS, error)
         num_cameras = 0
-    return Site(host, max(num_cameras, LEAST_CAMERAS))
+    host = replace(host, disk_reserve_bytes=footage_reserve(settings).on_disk_of(downloads_folder()))
+    large = owners_large_model(settings)
+    return Site(host, max(num_cameras, LEAST_CAMERAS), large_model=large and full_name(large))
 
 
 def owners_model(settings: Settings) -> str | None:
@@ -111,7 +137,7 @@ def wishes_for(choice: ModelChoice) -> Wishes:
 
 
 def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
-    """For `entry`, or else for the best model that suits. Raises `DoesNotFit`."""
+    """For `entry`, or else for the best model that suits. Raises `DoesNotFit` or `NoDiskSpace`."""
     # A drafter is trained for one model, so no stand-in can use it.
     ranking = site.rank(Wishes(wishes.bits, kv=wishes.kv))
     if entry is None and not ranking.fits:
@@ -125,13 +151,26 @@ def make_plan(site: Site, entry: Entry | None, wishes: Wishes) -> Plan:
         log.warning("%s", fit.kv_reason)
     order = [each.model for each in CATALOGUE]
     place = order.index(fit.entry.model) if fit.entry.model in order else -1
-    fallbacks = [each for each in ranking.fits if order.index(each.entry.model) > place]
+    lesser = [each for each in ranking.fits if order.index(each.entry.model) > place]
+    offered = [each for each in ranking.offered if order.index(each.entry.model) < place]
     better = {model: why for model, why in ranking.passed_over.items() if order.index(model) < place}
-    return Plan(site, fit, fallbacks, {} if entry else better)
+    return Plan(site, fit, _fallbacks(fit, lesser), {} if entry else better, offered=offered)
+
+
+def _fallbacks(fit: Fit, lesser: list[Fit]) -> list[Fit]:
+    """Stand-ins for a model that fails: those that are downloaded already, and at most one small download.
+
+    That one is a model that this project has run, since a whole untried family may share the fault.
+    """
+    largest = max(fit.entry.download_bytes, MAX_STAND_IN_DOWNLOAD)
+    here = [e for e in lesser if e.entry.download_bytes <= largest and hub.is_downloaded(e.entry.model)]
+    small = [e for e in lesser if e.entry.download_bytes <= MAX_STAND_IN_DOWNLOAD and e.entry.has_run]
+    return here if any(each in here for each in small) else here + small[:1]
 
 
 def make_plan_for_two(site: Site, entry: Entry | None, wishes: Wishes, large: Entry) -> Plan:
     """As `make_plan`, with room for both at once, so that an alert never waits for a model to load."""
+    site = replace(site, large_model=large.model)
     wished = Wishes(kv=wishes.kv, expert_cache=wishes.expert_cache)
     wishes = replace(wishes, expert_cache=None)
     room = min(site.fit(large, wished).footprint.added, int(MOST_LARGE_SHARE * site.budget.engine))
@@ -174,8 +213,14 @@ def _refuse(site: Site, fit: Fit, ranking: Ranking, wishes: Wishes) -> DoesNotFi
     )
 
 
-def _refuse_all(site: Site, ranking: Ranking, wishes: Wishes) -> DoesNotFit:
+def _refuse_all(site: Site, ranking: Ranking, wishes: Wishes) -> DoesNotFit | NoDiskSpace:
     smallest = min((entry for entry in CATALOGUE if entry.sees), key=lambda entry: entry.shape.parameters)
+    if smallest.model in ranking.lacking_disk:
+        return NoDiskSpace(
+            f"No model can be downloaded: the disk of {downloads_folder()} has "
+            f"{site.host.free_disk_bytes / GB:.1f} GB free. The smallest is {smallest.model}, and "
+            f"{ranking.passed_over[smallest.model]}."
+        )
     if site.fit(smallest, wishes).lacking_bytes:
         why = f"it would fit in {_least_memory_gb(site, smallest, wishes)} GB"
     else:

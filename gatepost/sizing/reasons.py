@@ -1,6 +1,6 @@
 """Says why a plan is as it is."""
 
-from gatepost.sizing.budget import GB
+from gatepost.sizing.budget import GB, GPU_RESERVE_SHARE
 from gatepost.sizing.plan import Plan
 from vlm_engine.planning.costs import expert_bytes
 from vlm_engine.planning.fitting import MOST_CACHE_SHARE, MOST_FRAME_S, PICTURE_SIDES, Fit
@@ -13,7 +13,10 @@ def reasons_for(made: Plan) -> list[str]:
     if host.gpu_bytes:
         needed = sum(each.footprint.in_mlx for each in (fit, made.large) if each)
         reasons.append(f"The GPU may hold {host.gpu_bytes / GB:.1f} GB, and needs {needed / GB:.1f}.")
-    reasons += [f"Not {model}: {why}." for model, why in made.passed_over.items()]
+        if needed > (1 - GPU_RESERVE_SHARE) * host.gpu_bytes:
+            reasons.append("That leaves less than a fifth for other programs, so a smaller model is safer.")
+    sizes = {each.entry.model: f" ({each.entry.download_bytes / GB:.1f} GB)" for each in made.offered}
+    reasons += [f"Not {model}{sizes.get(model, '')}: {why}." for model, why in made.passed_over.items()]
     if fit.setup.expert_cache:
         reasons.append(_streaming(fit))
     if fit.options.weight_bits == 4:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from agent.health.problem import Problem
 from agent.jobs.executor import Priority
 from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
@@ -16,11 +17,13 @@ from gatepost.sizing.candidates import Lineup, line_up, size_up
 from gatepost.sizing.choice import chosen_at
 from gatepost.sizing.large import RETRY_AFTER_S, LargeVlm
 from gatepost.sizing.plan import owners_large_model, owners_model, read_site
-from vlm_engine import DoesNotFit, Engine, ModelError
+from gatepost.sizing.problems import model_problem, stand_in_problem
+from vlm_engine import Cancelled, DoesNotFit, Engine, EngineBusy, ModelError
 from vlm_engine.options import Candidate
 from vlm_engine.planning.fitting import Wishes
 from vlm_engine.planning.lookup import full_name, look_up
 from vlm_engine.planning.shape import UnknownShape
+from vlm_engine.upkeep import selftest
 from vlm_engine.upkeep.selection import first_sound
 
 FOR_THE_LARGE_MODEL = (Priority.PERSON_WAITING, Priority.SCHEDULED)
@@ -38,6 +41,8 @@ class PlannedVlm:
         self._settings = settings
         self._lineup: Lineup | None = None
         self._chosen_at: tuple[int | None, ...] = ()
+        self._failure: tuple[tuple[int | None, ...], ModelError] | None = None
+        """The last failure to get the usual model, and the choice that it was for."""
         self._looked_s = time.monotonic()
         self._choosing = threading.Lock()
         self._one_guest = threading.Lock()
@@ -45,17 +50,32 @@ class PlannedVlm:
     def engine(self, priority: int = 0) -> Engine:
         """The usual model. `priority` is for loading it, and for a self-test if one is due."""
         with self._choosing:
-            lineup = self._follow_choice()
-            # An alert may come to wait for this load, which must then not wait for the large model.
-            priority = Priority.ALERT if self.large else priority
-            if self.current and self.large:
-                self.current.load(priority)
-            if self.current is None:
-                try:
-                    self.current = first_sound(list(lineup.usual), priority)
-                finally:
-                    self._lineup = lineup if self.current or self.large else None
-            return self.current
+            stamp = chosen_at(self._settings.data)
+            try:
+                engine = self._usual_engine(priority)
+            except (Cancelled, EngineBusy):
+                raise
+            except ModelError as error:
+                self._failure = stamp, type(error)(str(error))  # A copy, which holds no frames.
+                raise
+            self._failure = None
+            return engine
+
+    def problems(self) -> list[Problem]:
+        """What went wrong when the models were last needed. It waits for no lock and loads nothing."""
+        stamp, failure = chosen_at(self._settings.data), self._failure
+        current, lineup, large = self.current, self._lineup, self.large
+        if stamp != self._chosen_at:  # They belong to an earlier choice.
+            current = lineup = large = None
+        found = []
+        error = failure[1] if failure and failure[0] == stamp else current.load_failure if current else None
+        if error:
+            found.append(model_problem("description model", error, "Events get plain descriptions."))
+        elif current and lineup and current.model != (planned := lineup.first.model):
+            found.append(stand_in_problem(planned, current.model, selftest.last_fault(planned)))
+        if error := large.failure if large else lineup.large_failure if lineup else None:
+            found.append(model_problem("large model", error, "The usual model answers questions."))
+        return found
 
     def engine_for(self, priority: int, has_pictures: bool) -> Engine:
         """The large model for a person's questions and for scheduled work, if it can; or else the usual."""
@@ -112,6 +132,19 @@ class PlannedVlm:
             finally:
                 if not is_alone:  # A command's own process is about to end anyway.
                     guest.unload()
+
+    def _usual_engine(self, priority: int) -> Engine:
+        lineup = self._follow_choice()
+        # An alert may come to wait for this load, which must then not wait for the large model.
+        priority = Priority.ALERT if self.large else priority
+        if self.current and self.large:
+            self.current.load(priority)
+        if self.current is None:
+            try:
+                self.current = first_sound(list(lineup.usual), priority)
+            finally:
+                self._lineup = lineup if self.current or self.large else None
+        return self.current
 
     def _follow_choice(self) -> Lineup:
         stamp = chosen_at(self._settings.data)

@@ -1,6 +1,7 @@
 """`gatepost models`, and the engine that follows it, with tiny models on a hub on loopback."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,8 +10,11 @@ from gatepost.settings import load_settings
 from gatepost.sizing.choice import choose_model
 from tests.mock_hub import running_hub
 from tests.vlm_engine.harms import cut, flip, rot
-from vlm_engine import ModelError
+from vlm_engine import DEFAULT_MODEL, DownloadFailed, ModelError, NoDiskSpace
 from vlm_engine.diagnosis import prepare_host
+from vlm_engine.hub.space import Reserve
+from vlm_engine.planning.catalogue import CATALOGUE
+from vlm_engine.planning.host import Host
 from vlm_engine.upkeep import selftest
 
 prepare_host()  # Before anything imports MLX.
@@ -190,3 +194,118 @@ def test_doctor_names_a_damaged_folder_of_the_owner_s(run, monkeypatch, tmp_path
     check = vlm_check(run)
     assert (check["status"], "model.safetensors is cut short" in check["detail"]) == ("fault", True)
     assert run("generate", "hi").errors[0].endswith(check["remedy"])
+
+
+def kinds(models):
+    return [problem.kind for problem in models.problems()]
+
+
+def downloads(tmp_path):
+    return {
+        file.parts[-4].removeprefix("models--").replace("--", "/")
+        for file in tmp_path.glob("downloads/**/*.safetensors")
+    }
+
+
+@pytest.fixture
+def whole_catalogue(hub, monkeypatch):
+    """The hub has every model of the catalogue, as a tiny one, and the planner sees a large Mac."""
+    hub.repos |= dict.fromkeys((entry.model for entry in CATALOGUE), hub.repos["acme/other"])
+    monkeypatch.setattr("gatepost.sizing.plan.read_host", Host(2**37, None, 8, None, 10**12).as_mac)
+    monkeypatch.setattr("vlm_engine.hub.remote.time", SimpleNamespace(sleep=lambda _: None))
+
+
+def test_however_many_models_fail_only_one_stand_in_is_downloaded(whole_catalogue, tmp_path):
+    models = Models(load_settings())
+    for _ in range(3):
+        with pytest.raises(ModelError, match="4B-4bit failed its self-test"):
+            models.vlm.engine()
+    assert downloads(tmp_path) == {"mlx-community/Qwen3.5-4B-4bit", DEFAULT_MODEL}
+    assert kinds(models) == ["model_failed"]
+
+
+@pytest.mark.parametrize(
+    ("where", "faults"), [("listing", [503] * 7), ("model.safetensors", ["drop"] * 7), ("listing", [200])]
+)
+def test_a_passing_network_fault_changes_nothing(whole_catalogue, hub, sound, where, faults):
+    sound.add(planned := "mlx-community/Qwen3.5-4B-4bit")
+    hub.faults[where], models = list(faults), Models(load_settings())
+    with pytest.raises(DownloadFailed):
+        models.vlm.engine()
+    assert (kinds(models), selftest.last_fault(planned)) == (["model_download_failed"], None)
+    assert models.vlm.engine().model == planned
+    assert kinds(models) == []
+    assert all(planned in request for request in hub.requests)
+
+
+def test_a_stand_in_is_reported_and_still_works_with_no_network(whole_catalogue, hub, sound, data):
+    sound |= {DEFAULT_MODEL}
+    del hub.repos["mlx-community/Qwen3.5-4B-4bit"]
+    for _ in ("online", "offline"):
+        models = Models(load_settings())
+        assert models.vlm.engine().model == DEFAULT_MODEL
+        [problem] = models.problems()
+        assert (problem.kind, "no such model" in problem.detail) == ("model_stand_in", True)
+        hub.close()
+    choose_model(data, DEFAULT_MODEL)
+    assert models.problems() == []
+
+
+def test_a_failing_embedder_and_a_missing_large_model_are_reported(sound, monkeypatch):
+    monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
+    monkeypatch.setenv("GATEPOST_LARGE_MODEL", "acme/absent")
+    models = Models(load_settings())
+    assert models.problems() == []
+    models.vlm.engine()
+    with pytest.raises(ModelError):
+        models.executor.embed_text("a van", 0)
+    assert [each.summary for each in models.problems()] == [
+        "The large model does not work",
+        "The search model does not work",
+    ]
+
+
+def test_no_way_of_downloading_takes_the_space_that_footage_needs(run, hub, sound, tmp_path, monkeypatch):
+    size, min_free = sum(map(len, hub.repos["acme/tiny"].values())), 2 * 10**9
+    disk = SimpleNamespace(free=min_free + size + 1)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: disk)
+    for command in [("models", "pull"), ("models", "use"), ("generate", "hi", "--model")]:
+        monkeypatch.setattr("vlm_engine.hub.space._reserve", Reserve())
+        assert "must leave 2.00 GB free" in run(*command, "acme/tiny").errors[0]
+    monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
+    models = Models(load_settings())
+    with pytest.raises(NoDiskSpace):
+        models.vlm.engine()
+    assert (kinds(models), downloads(tmp_path)) == (["model_no_disk_space"], set())
+    disk.free += size
+    assert (models.vlm.engine().model, kinds(models)) == ("acme/tiny", [])
+
+
+def test_a_damaged_file_is_replaced_on_a_disk_that_footage_has_filled(run, tmp_path, monkeypatch):
+    assert run("models", "pull", "acme/tiny").status == 0
+    rot(next(tmp_path.glob("downloads/**/model.safetensors")))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2 * 10**9))
+    assert run("models", "pull", "acme/tiny").status == 0
+
+
+@pytest.mark.parametrize("index", ["stale", "not JSON"])
+def test_a_repository_with_a_stale_shard_index_runs(run, hub, index):
+    from safetensors.numpy import load, save
+
+    files = hub.repos["acme/sharded"] = dict(hub.repos["acme/tiny"])
+    tensors = list(load(files.pop("model.safetensors")).items())
+    for number in (1, 2):
+        files[f"model-0000{number}-of-00002.safetensors"] = save(dict(tensors[number - 1 :: 2]))
+    stale = {
+        name: f"model-0000{place % 4 + 1}-of-00004.safetensors" for place, (name, _) in enumerate(tensors)
+    }
+    files["model.safetensors.index.json"] = (
+        json.dumps({"weight_map": stale}).encode() if index == "stale" else b"{"
+    )
+
+    def tokens(model):
+        return run("generate", "hi", "--model", model, "--max-tokens", 3, "--json").json["tokens"]
+
+    assert tokens("acme/sharded") == tokens("acme/tiny")
+    hub.requests.clear()
+    assert tokens("acme/sharded") and hub.requests == []

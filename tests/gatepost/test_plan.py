@@ -1,12 +1,15 @@
 """`gatepost plan`, on imagined machines and with no network."""
 
+import os
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
+from gatepost.sizing.budget import OTHER_MODELS_DOWNLOAD
 from gatepost.sizing.plan import Site, make_plan, make_plan_for_two
-from vlm_engine import DEFAULT_MODEL, DoesNotFit
+from vlm_engine import DEFAULT_MODEL, DoesNotFit, NoDiskSpace
 from vlm_engine.hub.holdings import Holding
 from vlm_engine.planning.catalogue import CATALOGUE, find
 from vlm_engine.planning.fitting import MOST_FRAME_S, Wishes
@@ -14,12 +17,30 @@ from vlm_engine.planning.host import Host
 
 GB = 10**9
 MINI_PC = Host(16 * GB, None, 4, "avx2", 500 * GB)
+MAC_SIZES_GIB = (8, 16, 18, 24, 32, 36, 48, 64, 96, 128, 192, 256, 512)
 
 
 @pytest.fixture(autouse=True)
 def _mini_pc(monkeypatch):
     monkeypatch.setattr("gatepost.sizing.plan.read_host", lambda: MINI_PC)
     monkeypatch.setattr("vlm_engine.hub.is_cached", lambda _: False)
+    monkeypatch.setattr("gatepost.sizing.plan.holding", lambda _: Holding(0, 0))
+
+
+@pytest.fixture(autouse=True)
+def downloaded(monkeypatch):
+    models = set()
+    monkeypatch.setattr("vlm_engine.hub.is_downloaded", models.__contains__)
+    return models
+
+
+def mac(gib, working_set=None, **more):
+    host = replace(MINI_PC, memory_bytes=gib * 2**30, **more).as_mac()
+    return Site(replace(host, gpu_bytes=working_set or host.gpu_bytes), 2)
+
+
+def names(fits):
+    return [fit.entry.name for fit in fits]
 
 
 @pytest.mark.parametrize(
@@ -27,18 +48,18 @@ def _mini_pc(monkeypatch):
     [
         ("6GB", 3000, "SmolVLM2-500M"),
         ("8GB", 5000, "Qwen3.5-2B"),
-        ("16GB", 12_000, "Qwen3.5-9B"),
-        ("32GB", 24_000, "Qwen3.6-35B"),
-        ("64GB", 48_000, "Qwen3.6-35B"),
+        ("16GB", 12_000, "Qwen3.5-4B"),
+        ("32GB", 24_000, "Qwen3.5-4B"),
+        ("64GB", 48_000, "Qwen3.5-4B"),
     ],
 )
 def test_each_size_gets_a_model_that_fits_and_keeps_up(run, memory, budget_mb, on_a_mac):
-    mac, linux = (
+    on_mac, linux = (
         run("plan", "--memory", memory, "--platform", each, "--json").json for each in ("mac", "linux")
     )
-    assert on_a_mac in mac["model"]
+    assert on_a_mac in on_mac["model"]
     assert linux["model"] == DEFAULT_MODEL
-    for plan in (mac, linux):
+    for plan in (on_mac, linux):
         assert plan["peak_mb"] <= plan["budget_mb"] == budget_mb
         assert sum(plan["parts_mb"].values()) == pytest.approx(plan["peak_mb"], abs=6)
         assert plan["frame_s"] <= MOST_FRAME_S
@@ -53,7 +74,7 @@ def test_compression_gives_a_small_host_the_whole_context(run):
 
 
 def test_auto_stays_off_where_it_would_save_little_and_says_why(run, monkeypatch):
-    hybrid = ("plan", "--memory", "32GB", "--platform", "mac")
+    hybrid = ("plan", "--memory", "32GB", "--platform", "mac", "--model", "Qwen3.6-35B")
     assert run(*hybrid, "--json").json["kv"] == "off"
     assert "Few of this model's layers" in " ".join(run(*hybrid).out.split())
     monkeypatch.setenv("GATEPOST_KV", " K8v4")
@@ -102,9 +123,9 @@ def test_a_full_disk_rules_out_a_download():
 
 
 def test_half_a_download_counts_towards_its_room(monkeypatch):
-    held = {find("Qwen3.5-9B").model: 3 * GB}
+    held = {find("Qwen3.5-4B").model: 2 * GB}
     monkeypatch.setattr("gatepost.sizing.plan.holding", lambda model: Holding(held.get(model, 0), 0))
-    plan = make_plan(Site(replace(MINI_PC, free_disk_bytes=4 * GB).as_mac(), 2), None, Wishes())
+    plan = make_plan(Site(replace(MINI_PC, free_disk_bytes=2 * GB).as_mac(), 2), None, Wishes())
     assert plan.fit.entry.model in held
 
 
@@ -114,7 +135,9 @@ def test_a_machine_too_slow_for_any_model_gets_the_quickest():
     assert plan.fit.frame_s > MOST_FRAME_S
 
 
-@pytest.mark.parametrize("command", [("plan", "--model"), ("generate", "hi", "--model"), ("models", "use")])
+@pytest.mark.parametrize(
+    "command", [("plan", "--model"), ("generate", "hi", "--model"), ("models", "use"), ("models", "pull")]
+)
 def test_what_cannot_fit_is_refused_before_any_download_with_what_would(run, monkeypatch, command):
     monkeypatch.setenv("GATEPOST_MEMORY", "8GB")
     monkeypatch.setattr("vlm_engine.hub.fetch", None)
@@ -170,3 +193,113 @@ def test_an_owner_can_size_the_expert_cache(run):
 def test_a_large_model_that_cannot_fit_beside_the_usual_one_is_refused(run):
     [error] = run("plan", "--memory", "6GB", "--large-model", "Qwen3.5-122B").errors
     assert "does not fit in 6 GB" in error
+
+
+@pytest.mark.parametrize(("gib", "logged_mb"), [(16, 11453.25), (36, 28991.03)])
+def test_the_working_set_is_what_real_macs_report(gib, logged_mb):
+    assert mac(gib).host.gpu_bytes / 10**6 == pytest.approx(logged_mb, abs=0.01)
+    assert mac(8).with_memory(gib * GB).host.gpu_bytes == mac(gib).host.gpu_bytes
+
+
+@pytest.mark.parametrize("share", [None, 0.74, 0.84])  # Later versions of macOS grant more.
+def test_a_real_mac_downloads_little_and_keeps_a_fifth_of_its_working_set_free(share):
+    for gib in MAC_SIZES_GIB:
+        site = mac(gib, share and int(share * gib * 2**30))
+        plan = make_plan(site, None, Wishes())
+        assert plan.fit.entry.name == ("Qwen3.5-2B-4bit" if gib == 8 else "Qwen3.5-4B-4bit")
+        assert plan.fit.entry.download_bytes + OTHER_MODELS_DOWNLOAD <= 6 * GB
+        assert names(plan.fallbacks) == ["SmolVLM2-500M-Video-Instruct"]
+        for fit in (plan.fit, *plan.fallbacks, *plan.offered):
+            limits = fit.options.mlx_limits
+            assert limits.wired <= limits.memory <= 0.8 * site.host.gpu_bytes
+
+
+def test_larger_models_are_offered_with_their_sizes(run):
+    command = ("plan", "--memory", "96GiB", "--platform", "mac")
+    offered = {each["model"]: each["download_mb"] for each in run(*command, "--json").json["offered"]}
+    assert offered[find("Qwen3.6-35B").model] == pytest.approx(20_400, abs=100)
+    assert "gatepost models use Qwen3.6-35B-A3B-4bit  # 20.4 GB" in run(*command).out
+    assert run(*command, "--model", "Qwen3.6-35B", "--json").json["offered"] == []
+
+
+def test_the_list_offers_only_what_is_better_than_the_model_in_use(run, monkeypatch):
+    monkeypatch.setattr("gatepost.sizing.plan.read_host", lambda: mac(32).host)
+
+    def offered():
+        return [each["model"] for each in run("models", "list", "--json").json["models"] if each["offered"]]
+
+    assert offered() == [find("gemma-4").model, find("Qwen3.5-9B").model]
+    monkeypatch.setenv("GATEPOST_MODEL", "gemma-4")
+    assert offered() == []
+
+
+@pytest.mark.parametrize(
+    ("gib", "in_use"),
+    [(8, "Qwen3.5-4B"), (16, "Qwen3.5-9B"), (24, "gemma-4"), (32, "Qwen3.6-35B"), (96, "Qwen3.5-122B")],
+)
+def test_the_model_that_an_earlier_version_chose_stays_and_leaves_a_fifth_free(downloaded, gib, in_use):
+    downloaded.add(find(in_use).model)
+    site = mac(gib, free_disk_bytes=GB, disk_reserve_bytes=2 * GB)
+    plan = make_plan(site, None, Wishes())
+    assert plan.fit.entry.model == find(in_use).model
+    assert plan.fit.options.mlx_limits.memory <= 0.8 * site.host.gpu_bytes
+
+
+def test_a_model_in_use_that_cannot_leave_a_fifth_free_stays_and_takes_the_least(downloaded):
+    downloaded.add(find("Qwen3.5-9B").model)
+    plan = make_plan(mac(16, working_set=7 * GB), None, Wishes())
+    assert (plan.fit.entry.name, plan.fit.setup.context_tokens) == ("Qwen3.5-9B-4bit", 2048)
+    assert 0.8 * 7 * GB < plan.fit.options.mlx_limits.memory < 7 * GB
+
+
+def test_the_large_model_does_not_become_the_usual_one_by_being_downloaded(downloaded):
+    downloaded.add((large := find("Qwen3.6-35B")).model)
+    assert make_plan_for_two(mac(128), None, Wishes(), large).fit.entry.name == "Qwen3.5-4B-4bit"
+
+
+def test_stand_ins_are_those_on_the_disk_and_at_most_one_small_download(downloaded):
+    chosen, small, smallest = find("Qwen3.5-122B"), find("SmolVLM2-500M"), find("SmolVLM2-256M")
+    assert names(make_plan(mac(128), chosen, Wishes()).fallbacks) == [small.name]
+    downloaded.add(find("Qwen3.5-9B").model)
+    assert names(make_plan(mac(128), chosen, Wishes()).fallbacks) == ["Qwen3.5-9B-4bit", small.name]
+    downloaded.add(smallest.model)
+    assert names(make_plan(mac(128), chosen, Wishes()).fallbacks) == ["Qwen3.5-9B-4bit", smallest.name]
+
+
+def test_the_planned_download_leaves_min_free_and_more(run, monkeypatch):
+    def planned(free_gb):
+        monkeypatch.setattr(
+            "gatepost.sizing.plan.read_host", lambda: mac(64, free_disk_bytes=free_gb * GB).host
+        )
+        return run("plan", "--json")
+
+    monkeypatch.setattr("gatepost.sizing.plan.downloads_folder", lambda: Path(os.environ["GATEPOST_DATA"]))
+    assert find("Qwen3.6-35B").model not in [each["model"] for each in planned(21).json["offered"]]
+    assert planned(21).json["model"] == find("Qwen3.5-4B").model
+    assert planned(7).json["model"] == find("Qwen3.5-2B").model
+    monkeypatch.setenv("GATEPOST_MIN_FREE", "20GB")
+    assert "No model can be downloaded" in planned(21).errors[0]
+    with pytest.raises(NoDiskSpace):
+        make_plan(mac(64, free_disk_bytes=3 * GB, disk_reserve_bytes=2 * GB), None, Wishes())
+
+
+def test_the_table_in_the_docs_is_what_the_planner_gives():
+    def described(fit):
+        name = fit.entry.name.removesuffix("-4bit").removesuffix("-Video-Instruct")
+        return f"{name} ({fit.entry.download_bytes / GB:.1f} GB)"
+
+    rows = []
+    for gib in MAC_SIZES_GIB[:10]:
+        plan = make_plan(mac(gib), None, Wishes())
+        linux = make_plan(Site(replace(MINI_PC, memory_bytes=gib * 2**30), 2), None, Wishes())
+        share = plan.fit.footprint.in_mlx / plan.site.host.gpu_bytes
+        cells = (
+            f"{gib} GB",
+            described(plan.fit),
+            f"{share:.0%}",
+            described(plan.offered[0]),
+            described(linux.fit),
+        )
+        rows.append(f"| {' | '.join(cells)} |")
+    table = "---|\n" + "\n".join(rows) + "\n\n"
+    assert table in (Path(__file__).parents[2] / "docs" / "sizing.md").read_text(), table

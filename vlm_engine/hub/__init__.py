@@ -3,9 +3,18 @@
 import os
 
 from vlm_engine.hub.builds import build_once, cache_folder
-from vlm_engine.hub.fetching import fetch, find, find_damage, is_cached, remedy
+from vlm_engine.hub.fetching import fetch, find, find_damage, is_cached, is_downloaded, remedy
 
-__all__ = ["build_once", "cache_folder", "fetch", "find", "find_damage", "is_cached", "remedy"]
+__all__ = [
+    "build_once",
+    "cache_folder",
+    "fetch",
+    "find",
+    "find_damage",
+    "is_cached",
+    "is_downloaded",
+    "remedy",
+]
 
 # Set on import, so that it also binds libraries that load the hub's client themselves.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -52,6 +52,8 @@ def _malformed(file: Path, is_thorough: bool) -> str | None:
     try:
         if file.suffix == ".safetensors":
             tensors_in(file)
+        elif file.name == "model.safetensors.index.json":  # mlx-vlm does without one that it cannot read.
+            return None
         elif file.suffix == ".json" and (is_thorough or file.stat().st_size <= seal.SMALL_BYTES):
             json.loads(file.read_bytes())
     except OSError as error:

@@ -15,10 +15,11 @@ from http import HTTPStatus
 from io import BufferedRandom
 from pathlib import Path
 
-from vlm_engine.hub import damage, layout, remote
+from vlm_engine.errors import NoDiskSpace
+from vlm_engine.hub import damage, layout, remote, space
 from vlm_engine.hub.backoff import Setback
+from vlm_engine.hub.durable import sync_path
 from vlm_engine.hub.remote import Listing, Refusal, RemoteFile
-from vlm_engine.hub.space import Need, shortage
 
 log = logging.getLogger(__name__)
 
@@ -30,18 +31,29 @@ def download(repo: str) -> Path:
     listing = remote.list_files(repo)
     with remote.downloading(repo), locked(repo):
         _delete_damaged(listing)
-        if lack := shortage([Need(layout.downloads_folder(), missing_bytes(listing))]):
-            raise Refusal(lack)
+        require_space(listing)
         layout.register(repo)
         if missing := [file for file in listing.files if not _is_whole(listing, file)]:
             with closing(_Meter(listing)) as meter:
                 for file in missing:
+                    require_space(listing)  # Again, since other programs write to the disk meanwhile.
                     _download_file(listing, file, meter)
+            sync_path(_snapshot(listing))
         # Last, since this is what makes the revision count as cached.
-        ref = layout.repo_folder(repo) / "refs" / "main"
+        ref = _ref(listing)
         ref.parent.mkdir(exist_ok=True)
         ref.write_text(listing.commit)
+        sync_path(ref)
     return _snapshot(listing)
+
+
+def require_space(listing: Listing) -> None:
+    """Raises `NoDiskSpace`. Replacing the damaged files of a finished download needs no reserve."""
+    folder, ref = layout.downloads_folder(), _ref(listing)
+    is_repair = ref.is_file() and ref.read_bytes() == listing.commit.encode() and _snapshot(listing).is_dir()
+    reserve_bytes = 0 if is_repair else space.reserved_bytes(folder)
+    if lack := space.shortage(folder, missing_bytes(listing), reserve_bytes):
+        raise NoDiskSpace(f"Cannot download model {listing.repo!r}: {lack}")
 
 
 def missing_bytes(listing: Listing) -> int:
@@ -112,7 +124,7 @@ def _download_file(listing: Listing, file: RemoteFile, meter: _Meter) -> None:
             if is_last_try:
                 raise Refusal(f"{file.name} came damaged twice")
             log.warning("Downloading %s again, because it is damaged", what)
-        os.fsync(held.fileno())
+    sync_path(partial)
     partial.replace(_snapshot(listing) / file.name)
     damage.seal_of(_snapshot(listing)).add([file.name])
 
@@ -144,6 +156,10 @@ def _is_intact(held: BufferedRandom, file: RemoteFile) -> bool:
         return False
     held.seek(0)
     return file.sha256 is None or hashlib.file_digest(held, "sha256").hexdigest() == file.sha256
+
+
+def _ref(listing: Listing) -> Path:
+    return layout.repo_folder(listing.repo) / "refs" / "main"
 
 
 def _snapshot(listing: Listing) -> Path:

@@ -1,6 +1,5 @@
 """Finds a model's folder: the owner's own, one in the hub's cache, or a new download."""
 
-import json
 import logging
 import shlex
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from vlm_engine.errors import ModelError
 from vlm_engine.hub import damage, layout
+from vlm_engine.hub.tensors import missing_shard
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,11 @@ def is_cached(repo_or_folder: str) -> bool:
     return find(repo_or_folder) is not None
 
 
+def is_downloaded(repo: str) -> bool:
+    """Whether all its files are here. Unlike `is_cached` it reads none, so they may be damaged."""
+    return _whole(repo) is not None
+
+
 def find_damage(repo_or_folder: str, *, is_thorough: bool = False) -> str | None:
     """What is wrong with a model that is here. Only `is_thorough` reads large files that seem unchanged."""
     folder = _whole(repo_or_folder)
@@ -58,7 +63,7 @@ def naming_damage(repo: str) -> Iterator[None]:
         yield
     except ModelError as error:
         if fault := find_damage(repo):
-            raise ModelError(f"Model {repo} is damaged: {fault}. {error}. {remedy(repo)}") from error
+            raise type(error)(f"Model {repo} is damaged: {fault}. {error}. {remedy(repo)}") from error
         raise
 
 
@@ -81,15 +86,7 @@ def _lacking(folder: Path) -> str | None:
         return "config.json"
     if not any(path.is_file() for path in folder.glob("*.safetensors")):
         return "safetensors weights"
-    index = folder / "model.safetensors.index.json"
-    # Converted models often keep the index of their sharded original beside a single file.
-    if not index.is_file() or (folder / "model.safetensors").is_file():
-        return None
-    try:
-        shards = set(json.loads(index.read_bytes())["weight_map"].values())
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return f"readable {index.name}"
-    return next((shard for shard in sorted(shards) if not (folder / shard).is_file()), None)
+    return missing_shard(folder)
 
 
 def _whole(repo_or_folder: str) -> Path | None:

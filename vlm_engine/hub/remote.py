@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
-from vlm_engine.errors import ModelError
+from vlm_engine.errors import DownloadFailed, ModelError
 from vlm_engine.hub import layout
 from vlm_engine.hub.backoff import Backoff, Setback, retry_after_s
 
@@ -27,6 +27,10 @@ _MAX_PAGES = 100
 
 class Refusal(Exception):
     """A failure that trying again now would not mend."""
+
+
+class _NoSuchModel(Refusal):
+    """The name gives no usable model, however good the network is."""
 
 
 class _Unreachable(Setback):
@@ -63,22 +67,23 @@ def downloading(repo: str) -> Iterator[None]:
     try:
         yield
     except (Refusal, OSError) as error:
-        raise ModelError(f"Cannot download model {repo!r}: {error}") from error
+        kind = ModelError if isinstance(error, _NoSuchModel) else DownloadFailed
+        raise kind(f"Cannot download model {repo!r}: {error}") from error
 
 
 def list_files(repo: str) -> Listing:
     """Refuses a repository that holds no model, before any of it is downloaded."""
     with downloading(repo):
         if not layout.is_repo(repo):
-            raise Refusal("that is neither a folder nor a name such as owner/model")
+            raise _NoSuchModel("that is neither a folder nor a name such as owner/model")
         try:
             listing = _read_listing(repo)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Refusal(f"what answered does not seem to be a model hub ({error!r})") from error
         if not any(file.name == "config.json" for file in listing.files):
-            raise Refusal("it has no config.json")
+            raise _NoSuchModel("it has no config.json")
         if not any(file.name.endswith(".safetensors") for file in listing.files):
-            raise Refusal("it has no safetensors weights")
+            raise _NoSuchModel("it has no safetensors weights")
         return listing
 
 
@@ -89,7 +94,7 @@ def read_config(listing: Listing) -> dict[str, Any]:
         try:
             return dict(json.loads(persist(listing.repo, lambda: _get(url)).content))
         except (ValueError, TypeError) as error:
-            raise Refusal(f"its config.json is damaged ({error})") from error
+            raise _NoSuchModel(f"its config.json is damaged ({error})") from error
 
 
 def persist(what: str, attempt: Callable[[], T], reached: Callable[[], int] = lambda: 0) -> T:
@@ -141,7 +146,7 @@ def _check(response: httpx2.Response) -> None:
             wait_s = max(wait_s, limit.reset_in_seconds)
         raise Setback(f"the model hub is busy or failing (HTTP {status})", wait_s)
     if status in (401, 403, 404):
-        raise Refusal(f"the model hub has no such model, or it needs a login (HTTP {status})")
+        raise _NoSuchModel(f"the model hub has no such model, or it needs a login (HTTP {status})")
     if not response.is_success:
         raise Refusal(f"the model hub answered HTTP {status}")
 

@@ -1,39 +1,58 @@
-"""Tells whether the disks can hold what is about to be written."""
+"""Tells whether a download fits on its disk, and leaves enough for whatever else is written there."""
 
+import os
 import shutil
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+MAX_HEADROOM_BYTES = 10 * 10**9
+
 
 @dataclass(frozen=True, slots=True)
-class Need:
-    folder: Path
-    """It may not exist yet."""
-    num_bytes: int
-    is_reserve: bool = False
-    """Room that has to stay free. It counts only on a disk that something is written to."""
+class Reserve:
+    """Free space that the program needs on the disks of `folders`, which may not exist yet."""
+
+    folders: tuple[Path, ...] = ()
+    num_bytes: int = 0
+
+    def on_disk_of(self, folder: Path) -> int:
+        disk = nearest(folder).stat().st_dev
+        return self.num_bytes if any(nearest(each).stat().st_dev == disk for each in self.folders) else 0
 
 
-def shortage(needs: Iterable[Need]) -> str | None:
-    """What is lacking, in words. Needs on one disk add up."""
-    by_disk: dict[int, list[Need]] = defaultdict(list)
-    for need in needs:
-        by_disk[nearest(need.folder).stat().st_dev].append(need)
-    for on_disk in by_disk.values():
-        writes = [need for need in on_disk if need.num_bytes and not need.is_reserve]
-        written = sum(need.num_bytes for need in writes)
-        reserve = sum(need.num_bytes for need in on_disk if need.is_reserve)
-        free = shutil.disk_usage(nearest(on_disk[0].folder)).free
-        if writes and written + reserve > free:
-            kept = f", of which {reserve / 1e9:,.2f} GB is to stay free" if reserve else ""
-            return (
-                f"it takes {written / 1e9:,.2f} GB, and the disk of {writes[0].folder} "
-                f"has {free / 1e9:,.2f} GB{kept}"
-            )
-    return None
+_reserve = Reserve()
+
+
+def set_reserve(reserve: Reserve) -> None:
+    """Applies to every later download in this process."""
+    global _reserve
+    _reserve = reserve
+
+
+def reserved_bytes(folder: Path) -> int:
+    return _reserve.on_disk_of(folder)
+
+
+def required_bytes(download_bytes: int, reserve_bytes: int) -> int:
+    """The free space that a download needs.
+
+    Beyond a reserve it leaves as much as it takes, up to a limit, so that the reserve is not reached at once.
+    """
+    headroom = min(download_bytes, MAX_HEADROOM_BYTES) if reserve_bytes else 0
+    return download_bytes + reserve_bytes + headroom
+
+
+def shortage(folder: Path, download_bytes: int, reserve_bytes: int) -> str | None:
+    """What is lacking, in words."""
+    free, required = shutil.disk_usage(nearest(folder)).free, required_bytes(download_bytes, reserve_bytes)
+    if not download_bytes or required <= free:
+        return None
+    kept = f"must leave {(required - download_bytes) / 1e9:,.2f} GB free, " if reserve_bytes else ""
+    return (
+        f"it takes {download_bytes / 1e9:,.2f} GB, {kept}and the disk of {folder} "
+        f"has {free / 1e9:,.2f} GB. Free some space, or set HF_HOME to a folder on another disk"
+    )
 
 
 def nearest(folder: Path) -> Path:
-    return next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    return next(each for each in (folder, *folder.absolute().parents) if os.access(each, os.F_OK))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _MOST_HEADER_BYTES = 100 * 10**6  # The format's own limit.
+_NUMBERED_SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.safetensors")
 
 
 class Tensor(NamedTuple):
@@ -23,13 +24,35 @@ def shards_of(folder: Path) -> list[Path]:
     present = sorted(
         each for each in folder.glob("[!.]*.safetensors") if each.name != "consolidated.safetensors"
     )
-    try:
-        indexed = set(
-            json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
-        )
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return present
+    indexed = _indexed_shards(folder)
     return [each for each in present if each.name in indexed] or present
+
+
+def missing_shard(folder: Path) -> str | None:
+    """The name of a shard that the model needs and the folder lacks.
+
+    A converted model often keeps the index of its original. mlx-vlm ignores an index that it cannot read or
+    that names no file that is there, so then the shards' own numbers tell how many there should be.
+    """
+    present, needed = {each.name for each in shards_of(folder)}, _indexed_shards(folder)
+    if needed.isdisjoint(present):
+        numbered = filter(None, map(_NUMBERED_SHARD.fullmatch, present))
+        needed = {
+            f"{name[1]}-{number:05}-of-{name[2]}.safetensors"
+            for name in numbered
+            for number in range(1, int(name[2]) + 1)
+        }
+        if len(needed) <= len(present):  # Some are numbered from zero.
+            return None
+    return min((name for name in needed if not (folder / name).is_file()), default=None)
+
+
+def _indexed_shards(folder: Path) -> set[str]:
+    try:
+        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
+        return set(map(str, index["weight_map"].values()))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return set()
 
 
 def tensors_in(file: Path) -> list[Tensor]:

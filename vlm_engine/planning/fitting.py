@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from vlm_engine.errors import ModelError
 from vlm_engine.experts.use import check_cache_size
 from vlm_engine.families import FAMILIES
+from vlm_engine.hub.space import required_bytes
 from vlm_engine.options import WEIGHT_BITS, Candidate, MlxLimits, Options
 from vlm_engine.planning import compression, costs
 from vlm_engine.planning.catalogue import Entry
@@ -62,12 +63,34 @@ class Fit:
 @dataclass(frozen=True)
 class Ranking:
     fits: list[Fit]
-    """The best first. Each stands in for the one before it, if that fails."""
+    """Those that may be used without asking the owner, the best first."""
     passed_over: dict[str, str]
     """For each other model, why."""
+    offered: list[Fit]
+    """Those of the others that would suit if the owner chose them."""
+    lacking_disk: set[str]
+    """Those of the others for which the disk has no room."""
+
+
+@dataclass(frozen=True)
+class DownloadState:
+    """What is on the disk already, and how much may be downloaded without asking."""
+
+    max_bytes: int
+    is_complete: Callable[[str], bool]
+    held_bytes: Callable[[str], int]
 
 
 def fit_model(entry: Entry, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
+    """Finds the best way to run a model. If it has to, it takes what it lacks from the GPU's reserve."""
+    fit = _fit_or_stream(entry, host, budget_bytes, wishes)
+    if fit.lacking_bytes and host.gpu_reserve_bytes:
+        reserve = max(0, host.gpu_reserve_bytes - fit.lacking_bytes)
+        return _fit_or_stream(entry, replace(host, gpu_reserve_bytes=reserve), budget_bytes, wishes)
+    return fit
+
+
+def _fit_or_stream(entry: Entry, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:
     """With its experts streamed if it does not fit otherwise, or if that is wished for."""
     if wishes.expert_cache and not can_stream(entry.shape):
         why = "its experts cannot be streamed" if entry.shape.experts else "it has no experts"
@@ -117,28 +140,43 @@ def _best(ways: list[Fit], budget_bytes: int) -> Fit:
 
 
 def rank(
-    entries: Sequence[Entry], host: Host, budget_bytes: int, wishes: Wishes, held_bytes: Callable[[str], int]
+    entries: Sequence[Entry], host: Host, budget_bytes: int, wishes: Wishes, downloads: DownloadState
 ) -> Ranking:
-    """`entries` has the most capable first. `held_bytes` tells what each has on disk already.
+    """Sorts out which models may be used without asking. `entries` has the most capable first.
 
-    None is streamed, since each picture would then read most of the model from the disk.
+    One that is downloaded already is held to less, so that a model in use stays in use: it may be of any
+    size, and need only fit the GPU's whole working set. Any other must fit with none of it streamed.
     """
-    quick, slow, passed_over = [], [], {}
-    for fit in (_fit_resident(entry, host, budget_bytes, wishes) for entry in entries if entry.sees):
-        model = fit.entry.model
+    quick, slow, offered, passed_over, lacking_disk = [], [], [], {}, set()
+    for entry in (entry for entry in entries if entry.sees):
+        model, is_here = entry.model, downloads.is_complete(entry.model)
+        fit = _fit_resident(
+            entry, replace(host, gpu_reserve_bytes=0) if is_here else host, budget_bytes, wishes
+        )
+        disk_bytes = 0 if is_here else _disk_needed(fit, downloads.held_bytes(model), host)
         if fit.lacking_bytes:
             passed_over[model] = f"it needs {gigabytes(fit.lacking_bytes)} more memory"
-        elif fit.disk_bytes > host.free_disk_bytes and _needs_disk(fit, held_bytes(model), host):
-            passed_over[model] = f"it needs {gigabytes(fit.disk_bytes)} of disk"
+        elif disk_bytes > host.free_disk_bytes:
+            passed_over[model] = f"it needs {gigabytes(disk_bytes)} of disk space free"
+            lacking_disk.add(model)
         elif fit.frame_s > MOST_FRAME_S:
             passed_over[model] = f"a frame would take about {fit.frame_s:,.0f} s"
-            slow.append(fit)
+            if is_here or entry.download_bytes <= downloads.max_bytes:
+                slow.append(fit)
+        elif is_here:
+            quick.append(fit_model(entry, host, budget_bytes, wishes))
+        elif entry.download_bytes > downloads.max_bytes:
+            passed_over[model] = "it fits, but is downloaded only if you choose it"
+            offered.append(fit)
+        elif host.gpu_bytes and fit.setup.picture_side == min(PICTURE_SIDES):
+            passed_over[model] = "it only just fits, with the smallest pictures"
+            offered.append(fit)
         else:
             quick.append(fit)
     fits = quick or sorted(slow, key=lambda fit: fit.frame_s)[:1]  # A slow model beats none.
     for fit in fits:
         passed_over.pop(fit.entry.model, None)
-    return Ranking(fits, passed_over)
+    return Ranking(fits, passed_over, offered, lacking_disk)
 
 
 def gigabytes(num_bytes: int) -> str:
@@ -146,9 +184,10 @@ def gigabytes(num_bytes: int) -> str:
     return f"{math.ceil(num_bytes / 10**8) / 10:.1f} GB"
 
 
-def _needs_disk(fit: Fit, held_bytes: int, host: Host) -> bool:
-    """A model that has been downloaded runs in any case, if need be without its quantized copy."""
-    return held_bytes < fit.entry.download_bytes and fit.disk_bytes - held_bytes > host.free_disk_bytes
+def _disk_needed(fit: Fit, held_bytes: int, host: Host) -> int:
+    """The free space that the rest of its download needs, with its quantized copy."""
+    missing = max(0, fit.entry.download_bytes - held_bytes)
+    return required_bytes(missing, host.disk_reserve_bytes) + fit.disk_bytes - fit.entry.download_bytes
 
 
 def _setups(shape: Shape, host: Host, wishes: Wishes) -> Iterator[Setup]:
@@ -186,7 +225,7 @@ def _weigh_streamed(entry: Entry, setup: Setup, host: Host, budget_bytes: int, w
 
 def _spare_bytes(footprint: Footprint, host: Host, budget_bytes: int) -> int:
     spare = budget_bytes - footprint.total
-    return min(spare, host.gpu_bytes - footprint.in_mlx) if host.gpu_bytes else spare
+    return min(spare, host.gpu_bytes - host.gpu_reserve_bytes - footprint.in_mlx) if host.gpu_bytes else spare
 
 
 def _weigh(entry: Entry, setup: Setup, host: Host, budget_bytes: int, wishes: Wishes) -> Fit:

@@ -12,7 +12,7 @@ from vlm_engine.diagnosis import kernels_in_use
 from vlm_engine.hub import layout, space
 from vlm_engine.planning import cgroups
 
-_LARGE_MAC = 36 * 2**30
+_MAX_SMALL_MAC_BYTES = 32 * 2**30
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Host:
     kernels: str | None
     """The CPU kernels that it runs, if any."""
     free_disk_bytes: int
+    disk_reserve_bytes: int = 0
+    """Of the free disk, what the program needs for itself."""
+    gpu_reserve_bytes: int = 0
+    """Of the working set, what is left to other programs unless a model cannot run without it."""
 
     def with_memory(self, memory_bytes: int) -> Host:
         return replace(
@@ -53,6 +57,7 @@ def _metal_working_set() -> int | None:
 
 
 def _working_set(memory_bytes: int) -> int:
-    """What macOS grants by default. A Mac that is sold with 16 GB has 16 GiB."""
-    share = 3 / 4 if memory_bytes > _LARGE_MAC else 2 / 3
-    return int(memory_bytes * share * (2**30 / 10**9 if memory_bytes % 10**9 == 0 else 1))
+    """What macOS 14 and 15 grant by default. A Mac that is sold with 16 GB has 16 GiB."""
+    if memory_bytes % 10**9 == 0:
+        memory_bytes = memory_bytes // 10**9 * 2**30
+    return memory_bytes * 3 // 4 if memory_bytes > _MAX_SMALL_MAC_BYTES else memory_bytes * 2 // 3

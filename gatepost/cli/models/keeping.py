@@ -44,12 +44,13 @@ def pull(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: all that the plan needs.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Download a model now, or mend a damaged one. An interrupted download goes on from where it stopped."""
+    """Download a model if it fits, or mend a damaged one. An interrupted download resumes."""
     from gatepost.sizing.inventory import needed_models, pull_model
 
     settings = common.start()
     with _as_bad_input():
-        folders = {model: pull_model(model) for model in ([_read(name)] if name else needed_models(settings))}
+        models = [_read(name)] if name else needed_models(settings)
+        folders = {model: pull_model(settings, model) for model in models}
     if as_json:
         terminal.show_json({"models": [{"model": m, "folder": str(at)} for m, at in folders.items()]})
         return

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gatepost.sizing.plan import Plan, Site
     from vlm_engine.planning.fitting import Fit
 
-MB = 10**6
+MB, GB = 10**6, 10**9
 
 
 class Platform(StrEnum):
@@ -99,6 +99,7 @@ def _as_json(made: Plan) -> dict[str, object]:
         "parts_mb": {name: round(size / MB) for name, size in _parts(made).items()},
         "large": made.large and _fit_as_json(made.large),
         "fallbacks": [each.entry.model for each in made.fallbacks],
+        "offered": [_fit_as_json(each) for each in made.offered],
         "reasons": reasons_for(made),
     }
 
@@ -106,6 +107,7 @@ def _as_json(made: Plan) -> dict[str, object]:
 def _fit_as_json(fit: Fit) -> dict[str, object]:
     return {
         "model": fit.entry.model,
+        "download_mb": round(fit.entry.download_bytes / MB),
         "kv": fit.options.kv,
         "stream_experts": bool(fit.setup.expert_cache),
         "expert_cache_mb": round(fit.footprint.expert_cache / MB) if fit.setup.expert_cache else None,
@@ -125,7 +127,11 @@ def _show_fit(fit: Fit) -> None:
     terminal.show(
         f"{width} weights on {setup.path.value}{pictures}, a context of {setup.context_tokens:,} tokens"
     )
-    terminal.show(f"Roughly {fit.frame_s:,.0f} s a frame\n")
+    terminal.show(f"Roughly {fit.frame_s:,.0f} s a frame. Its files take {_download_size(fit)}.\n")
+
+
+def _download_size(fit: Fit) -> str:
+    return f"{fit.entry.download_bytes / GB:.1f} GB"
 
 
 def _show(made: Plan) -> None:
@@ -147,3 +153,7 @@ def _show(made: Plan) -> None:
     terminal.show()
     for reason in reasons_for(made):
         terminal.show(terminal.line(reason))
+    if made.offered:
+        terminal.show("\nLarger models that suit this machine. To download and use one:")
+    for fit in made.offered:
+        terminal.show(terminal.line(f"  gatepost models use {fit.entry.name}  # {_download_size(fit)}"))

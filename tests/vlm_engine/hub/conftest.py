@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.mock_hub import running_hub
-from vlm_engine.hub import remote
+from vlm_engine.hub import remote, space
 
 WEIGHTS = "model.safetensors"
 _HEADER = b'{"w":{"dtype":"U8","shape":[9928],"data_offsets":[0,9928]}}'.ljust(64)
@@ -15,6 +15,7 @@ TWINS = {"pytorch_model.bin": b"twin", "onnx/model.onnx": b"twin", "onnx/config.
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(space, "_reserve", space.Reserve())  # An earlier test's command may have set one.
     return tmp_path / "cache"
 
 

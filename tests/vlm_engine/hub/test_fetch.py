@@ -1,9 +1,12 @@
+import errno
 import json
+import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +17,7 @@ from vlm_engine import hub
 from vlm_engine.errors import ModelError
 from vlm_engine.hub import holdings
 from vlm_engine.hub.backoff import PAUSES_S, retry_after_s
+from vlm_engine.hub.space import Reserve
 
 QUARTER = len(NEEDED[WEIGHTS]) // 4
 
@@ -163,3 +167,39 @@ def test_a_folder_must_hold_a_whole_model(tmp_path):
     assert hub.fetch(str(tmp_path)) == tmp_path.resolve()
     with pytest.raises(ModelError, match="does not exist"):
         hub.fetch(str(tmp_path / "absent"))
+
+
+def test_under_a_stale_index_a_missing_shard_is_still_noticed(tmp_path):
+    index = {"weight_map": {"a": "model-00001-of-00004.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "model-00002-of-00002.safetensors").write_bytes(NEEDED[WEIGHTS])
+    with pytest.raises(ModelError, match="has no model-00001-of-00002"):
+        hub.fetch(str(tmp_path))
+    (tmp_path / "model-00001-of-00002.safetensors").write_bytes(NEEDED[WEIGHTS])
+    assert hub.fetch(str(tmp_path)) == tmp_path.resolve()
+
+
+def test_a_reserve_counts_only_on_its_own_disk(tmp_path):
+    assert Reserve((tmp_path / "not" / "yet",), 5).on_disk_of(tmp_path) == 5
+    assert Reserve((Path("/dev"),), 5).on_disk_of(tmp_path) == 0
+
+
+@pytest.mark.parametrize("is_supported", [True, False])
+def test_on_a_mac_downloads_and_builds_reach_the_disk_before_their_names(server, monkeypatch, is_supported):
+    """F_FULLFSYNC is simulated."""
+    synced = {"full": set(), "plain": set()}
+
+    def full_sync(descriptor, command):
+        assert command == 51
+        if not is_supported:
+            raise OSError(errno.ENOTSUP, "not supported")
+        synced["full"].add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr("vlm_engine.hub.durable.fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=full_sync))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced["plain"].add(os.fstat(descriptor).st_ino))
+    download = hub.fetch("acme/tiny")
+    build = hub.build_once("graph", lambda folder: (folder / "graph").write_text("x"))
+    written = {path.stat().st_ino for path in (download, *download.iterdir(), build, *build.iterdir())}
+    assert written <= synced["full" if is_supported else "plain"]
+    assert not synced["plain" if is_supported else "full"]
