@@ -9,7 +9,13 @@ from camera.labels import Label
 
 # Pydantic would write UTC as "Z"; scripts are promised an offset.
 Moment = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat, return_type=str, when_used="json")]
-StartSource = Literal["given", "metadata", "name", "modified"]
+StartSource = Literal["given", "metadata", "name", "date", "modified"]
+START_NOTES: dict[str, str] = {
+    "modified": "the time is a guess from the file's modification time, which copying often changes, because "
+    "its name, folders and contents give none. To correct it, import the file again with its start time",
+    "date": "the time is a guess, because the file's name and folders give the day but not the exact time. "
+    "To correct it, import the file again with its start time",
+}
 Stage = Literal["watch", "embed", "describe", "write"]
 GapReason = Literal[
     "offline", "frozen", "covered", "down", "not_analysed", "not_watched", "not_recorded", "expired"
@@ -60,6 +66,8 @@ class Event(Result):
     """The span that the clip covers, padding included; None if there is no footage of it."""
     ongoing: bool = False
     protected: bool = False
+    start_note: str | None = None
+    """For an imported event whose time is only a guess: why, and what to do."""
 
 
 class Recording(Result):
@@ -72,12 +80,16 @@ class Recording(Result):
     warnings: list[str]
     start_source: StartSource
     already_analysed: bool
+    start_note: str | None = None
+    """If the start is only a guess: why, and what to do."""
 
 
 class Analysis(Result):
     recording: Recording
     events: list[Event]
-    """Oldest first."""
+    """Oldest first. The first and the last may also be in the files before and after."""
+    removed_event_ids: list[int] = []
+    """Of stored events that this file has joined to an earlier one."""
 
 
 class Progress(Result):

@@ -1,13 +1,15 @@
 """Which stored recording a file is, given its content and what its owner says of it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 
 from sqlmodel import Session
 
 from agent.store.cameras import ensure_camera, find_camera
-from agent.store.recordings import move_to_camera, move_to_start, with_content
+from agent.store.recordings import leave_neighbours, move_to_camera, move_to_start, with_content
 from agent.store.tables import CameraRow, RecordingRow
+from camera.names import fold
 
 GIVEN = "given"
 
@@ -27,10 +29,18 @@ class Identity:
     notice: str | None = None
 
 
-def identify(session: Session, claim: Claim, zone: tzinfo) -> Identity:
+def identify(
+    session: Session, claim: Claim, zone: tzinfo, former_names: Callable[[str], Iterable[str]]
+) -> Identity:
     """What an owner says corrects what was guessed. Where it contradicts what was said before, both stand."""
     twins = with_content(session, claim.sha256)
     camera = None if claim.camera is None else find_camera(session, claim.camera)
+    if claim.camera is not None and camera is None:
+        # The same command, run again after its camera was renamed, must not bring the old name back.
+        names = (session.get_one(CameraRow, twin.camera_id).name for twin in twins)
+        renamed = (name for name in names if fold(claim.camera) in map(fold, former_names(name)))
+        if name := next(renamed, None):
+            claim, camera = replace(claim, camera=name), find_camera(session, name)
 
     def same_camera(twin: RecordingRow) -> bool:
         return claim.camera is None or (camera is not None and camera.id == twin.camera_id)
@@ -49,6 +59,7 @@ def identify(session: Session, claim: Claim, zone: tzinfo) -> Identity:
     for twin in twins:
         if (same_camera(twin) or not twin.camera_given) and (same_start(twin) or twin.start_source != GIVEN):
             former = place(twin)
+            leave_neighbours(session, twin)
             _adopt(session, twin, claim)
             return Identity(
                 twin, f"this footage was stored under {former}; its events have moved to {place(twin)}"

@@ -1,29 +1,32 @@
 """Imports one video file: recognise it, watch it, then run the models on its events."""
 
-import hashlib
+import math
 import secrets
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PurePath
 from typing import Protocol
 
-from sqlmodel import select
+from sqlmodel import Session, select
 
 from agent.errors import BadInput
+from agent.imports.hints import Hints, hints_on_disk
 from agent.imports.identity import GIVEN, Claim, identify
 from agent.imports.keeper import EventKeeper, Source
-from agent.imports.naming import default_camera_name
+from agent.imports.naming import FALLBACK_NAME
 from agent.imports.report import report_analysis
+from agent.imports.stream import Stream, file_sha256
 from agent.jobs.runner import JobRunner
 from agent.limits import storable
-from agent.results import Analysis, Progress
+from agent.results import START_NOTES, Analysis, Progress
 from agent.site import Site
 from agent.store.activities import after
-from agent.store.cameras import ensure_camera
-from agent.store.recordings import from_same_path
+from agent.store.cameras import ensure_camera, find_camera
+from agent.store.recordings import from_same_path, leave_neighbours, move_to_start, owners_of_events_in
 from agent.store.sidecars import write_sidecar
 from agent.store.tables import CameraRow, EventRow, JobKind, RecordingRow
 from camera.activity import Activity
@@ -50,6 +53,18 @@ class ImportRequest:
     progress: Callable[[Progress], None]
     is_watched: bool = False
     """It is from a watched folder, where a file may go on growing after a pause."""
+    hints: Hints | None = None
+    """From the other files of its import. Without them, the names beside it on the disk are read."""
+    original: PurePath | None = None
+    """For an upload, the path that it had."""
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    recording: RecordingRow
+    """As it was found, before it was watched."""
+    notice: str | None
+    removed_event_ids: list[int]
 
 
 class Importer:
@@ -60,52 +75,97 @@ class Importer:
         # Two imports of the same file at once would each store its events.
         self._one_at_a_time = threading.Lock()
 
-    def take_in(self, request: ImportRequest) -> tuple[RecordingRow, str | None]:
-        """Stores the file's events, and only queues their jobs. Returns its row as found, and any notice."""
+    def take_in(self, request: ImportRequest) -> Imported:
+        """Stores the file's events, and only queues their jobs."""
         try:
             with self._one_at_a_time, VideoFile(request.path) as video:
-                recording, notice = self._register(request, video)
-                if recording.finished_at is None:
-                    self._watch(request, video, recording)
+                recording, notice, has_moved = self._register(request, video)
+                removed_ids = []
+                if recording.finished_at is None or has_moved:
+                    removed_ids = self._store_events(request, video, recording, has_moved)
         except VideoError as error:
             raise BadInput(storable(str(error))) from error
-        return recording, notice
+        return Imported(recording, notice, removed_ids)
 
     def run(self, request: ImportRequest) -> Analysis:
-        recording, notice = self.take_in(request)
-        for kind in request.kinds:
-            self._jobs.run_for_recording(recording.id, kind, partial(_report_jobs, request, kind))
+        imported = self.take_in(request)
         with self._site.database.read() as session:
-            return report_analysis(
+            owners = owners_of_events_in(session, session.get_one(RecordingRow, imported.recording.id))
+        for kind, owner in product(request.kinds, owners):
+            self._jobs.run_for_recording(owner, kind, partial(_report_jobs, request, kind))
+        with self._site.database.read() as session:
+            analysis = report_analysis(
                 session,
-                recording.id,
+                imported.recording.id,
                 self._site.zone,
                 request.path,
                 request.kinds,
-                notice=notice,
-                already_analysed=recording.finished_at is not None,
+                notice=imported.notice,
+                already_analysed=imported.recording.finished_at is not None,
             )
+        return analysis.model_copy(update={"removed_event_ids": imported.removed_event_ids})
 
-    def _register(self, request: ImportRequest, video: VideoFile) -> tuple[RecordingRow, str | None]:
-        claim = Claim(_sha256(request.path), request.camera, request.start)
+    def _register(self, request: ImportRequest, video: VideoFile) -> tuple[RecordingRow, str | None, bool]:
+        """The file's row, any notice, and whether the row was there already and has been moved."""
+        claim = Claim(file_sha256(request.path), request.camera, request.start)
+        history = self._site.roster.history()
         with self._site.database.write() as session:
-            identity = identify(session, claim, self._site.zone)
-            if identity.recording and identity.notice:  # Its events have moved.
-                for event in session.exec(
-                    select(EventRow).where(EventRow.recording_id == identity.recording.id)
-                ):
-                    write_sidecar(session, self._site.media, event)
-        return identity.recording or self._add_recording(claim, video), identity.notice
+            identity = identify(session, claim, self._site.zone, history.former_names)
+            if identity.recording and identity.notice:
+                self._write_sidecars(session, identity.recording)
+        if identity.recording is None:
+            return self._add_recording(request, claim, video), identity.notice, False
+        recording, notice = self._redate(request, identity.recording)
+        return recording, identity.notice or notice, bool(identity.notice or notice)
 
-    def _add_recording(self, claim: Claim, video: VideoFile) -> RecordingRow:
+    def _redate(self, request: ImportRequest, recording: RecordingRow) -> tuple[RecordingRow, str | None]:
+        """Replaces a guessed start, if the file has now come with a path or a date order that tells more."""
+        is_order_given = request.hints is not None and request.hints.start.is_order_given
+        if not (
+            recording.start_source in START_NOTES or (is_order_given and recording.start_source == "name")
+        ):
+            return recording, None
+        found = find_start(request.path, self._site.zone, _hints(request).start, request.original)
+        is_better = found.source not in START_NOTES or (found.source, recording.start_source) == (
+            "date",
+            "modified",
+        )
+        if not is_better or found.at == recording.start_at:
+            return recording, None
+        former, now = (
+            at.astimezone(self._site.zone).isoformat(timespec="seconds")
+            for at in (recording.start_at, found.at)
+        )
+        with self._site.database.write() as session:
+            recording = session.get_one(RecordingRow, recording.id)
+            leave_neighbours(session, recording)
+            move_to_start(session, recording, found.at)
+            recording.start_source = found.source
+            self._write_sidecars(session, recording)
+        return recording, f"this footage was stored at {former}; its events have moved to {now}"
+
+    def _write_sidecars(self, session: Session, recording: RecordingRow) -> None:
+        events = select(EventRow).where(EventRow.recording_id == recording.id)
+        for event in session.exec(events.execution_options(populate_existing=True)).all():
+            write_sidecar(session, self._site.media, event)
+
+    def _add_recording(self, request: ImportRequest, claim: Claim, video: VideoFile) -> RecordingRow:
+        hints = _hints(request)
         start, start_source = claim.start, GIVEN
         if start is None:
-            found = find_start(video.path, self._site.zone)
+            found = find_start(video.path, self._site.zone, hints.start, request.original)
             start, start_source = found.at, found.source
         end = after(start, video.expected_seconds or 0.0)
         with self._site.database.write() as session:
+            name = claim.camera or hints.camera
+            # A guess follows a rename, so that the next card joins the camera under its new name.
+            is_unused_guess = (
+                claim.camera is None and name != FALLBACK_NAME and not find_camera(session, name)
+            )
+            if is_unused_guess or (request.is_watched and self._site.config(name) is None):
+                name = self._site.roster.history().current_name(name)
             recording = RecordingRow(
-                camera_id=ensure_camera(session, claim.camera or default_camera_name(video.path)).id,
+                camera_id=ensure_camera(session, name).id,
                 camera_given=claim.camera is not None,
                 sha256=claim.sha256,
                 source_path=storable(str(video.path.absolute())),
@@ -121,41 +181,55 @@ class Importer:
             session.add(recording)
         return recording
 
-    def _watch(self, request: ImportRequest, video: VideoFile, recording: RecordingRow) -> None:
-        """Always from the first frame: what a watcher makes of a moment depends on all that came before."""
+    def _store_events(
+        self, request: ImportRequest, video: VideoFile, recording: RecordingRow, has_moved: bool
+    ) -> list[int]:
+        """Returns the ids of the events that were joined to an earlier one."""
         with self._site.database.read() as session:
             config = self._site.config(session.get_one(CameraRow, recording.camera_id).name)
             earlier_ids = from_same_path(session, recording) if request.is_watched else []
         layout = config.layout if config else Layout()
-        watcher = self._new_watcher(layout)
-        expected_s, report_at_s = video.expected_seconds, 0.0
+        stream = Stream(self._site, recording, video)
         with ClipCutter(request.path, layout.privacy) as cutter:
             keeper = EventKeeper(
-                self._site, Source(recording, cutter, layout.privacy, earlier_ids), request.kinds
+                self._site, Source(recording, stream, cutter, layout, earlier_ids), request.kinds
             )
-            for frame in video.frames():
-                if frame.at_s >= report_at_s:
-                    request.progress(Progress(stage="watch", done=frame.at_s, total=expected_s))
-                    report_at_s = frame.at_s + PROGRESS_STEP_S
-                for activity in watcher.see(frame):
-                    keeper.keep(activity)
-            for activity in watcher.finish():
+            if recording.finished_at is None:
+                self._watch(request, stream, self._new_watcher(layout), keeper, video.expected_seconds)
+                with self._site.database.write() as session:
+                    row = session.get_one(RecordingRow, recording.id)
+                    row.end_at = row.analysed_until = after(row.start_at, stream.end_s)
+                    row.warnings = [storable(warning) for warning in video.warnings]
+                    row.finished_at = self._site.clock()
+                request.progress(Progress(stage="watch", done=stream.end_s, total=stream.end_s))
+            if has_moved:
+                keeper.join_stored()
+        return keeper.removed_ids
+
+    @staticmethod
+    def _watch(
+        request: ImportRequest,
+        stream: Stream,
+        watcher: Watching,
+        keeper: EventKeeper,
+        expected_s: float | None,
+    ) -> None:
+        """Always from the first frame: what a watcher makes of a moment depends on all that came before."""
+        report_at_s = -math.inf
+        for frame in stream.frames():
+            if frame.at_s >= report_at_s:
+                done_s = min(max(frame.at_s, 0.0), stream.end_s)
+                request.progress(Progress(stage="watch", done=done_s, total=expected_s))
+                report_at_s = frame.at_s + PROGRESS_STEP_S
+            for activity in watcher.see(frame):
                 keeper.keep(activity)
-        with self._site.database.write() as session:
-            row = session.get_one(RecordingRow, recording.id)
-            row.end_at = row.analysed_until = after(row.start_at, video.seconds)
-            row.warnings = [storable(warning) for warning in video.warnings]
-            row.finished_at = self._site.clock()
-        request.progress(Progress(stage="watch", done=video.seconds, total=video.seconds))
+        for activity in watcher.finish():
+            keeper.keep(activity)
+
+
+def _hints(request: ImportRequest) -> Hints:
+    return request.hints or hints_on_disk([request.path])[request.path.absolute()]
 
 
 def _report_jobs(request: ImportRequest, kind: JobKind, done: int, total: int) -> None:
     request.progress(Progress(stage=kind.value, done=done, total=total))
-
-
-def _sha256(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise BadInput(storable(f"{path}: {error.strerror}")) from error

@@ -1,29 +1,41 @@
-"""Stores the activities of one recording as events: files first, then all the rows at once."""
+"""Stores the activities of one recording as events: files first, then all the rows at once.
+
+An activity that goes on from the file before, or into the file after, is joined to the event stored for that.
+"""
 
 import errno
+import hashlib
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from sqlmodel import col, func, select
+from sqlmodel import Session, col, delete, func, select, update
 
 from agent.describe import sentence_from_tracks
 from agent.errors import StoreError
+from agent.imports.stream import Footage, Stream
 from agent.jobs.queue import new_job
 from agent.site import Site
-from agent.store.activities import Contents, after, write_pictures
-from agent.store.alert_tables import ArrivalRow
-from agent.store.keeping import PADDING, store_event, sweep_pictures
+from agent.store.activities import Contents, after, load_activity, write_pictures
+from agent.store.alert_tables import AlertRow, ArrivalRow
+from agent.store.keeping import PADDING, delete_discards, files_of, remove_event, store_event, sweep_pictures
 from agent.store.media import event_folder
 from agent.store.pairing import require_media
+from agent.store.recordings import MAX_JOINED, events_in, recording_after, recording_before
 from agent.store.sidecars import CLIP_NAME
-from agent.store.tables import EventRow, JobKind, RecordingRow
+from agent.store.sketches import mark_stale
+from agent.store.tables import DiscardRow, EventRow, JobKind, JobRow, RecordingRow
 from camera.activity import Activity
-from camera.layout import Area
+from camera.drafts import draft_folder
+from camera.joining import MAX_REFIND_S, join_activities, overlapping, shifted, trimmed
+from camera.layout import Layout
 from camera.recording.segments import masks_tag
-from camera.video import ClipCutter, VideoError
+from camera.video import Clip, ClipCutter, VideoError
+from camera.video.concat import ClipPart, join_clips
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +47,22 @@ SHARE_THAT_IS_THE_SAME = 0.75
 @dataclass(frozen=True, slots=True)
 class Source:
     recording: RecordingRow
+    stream: Stream
     cutter: ClipCutter
-    privacy: tuple[Area, ...]
+    layout: Layout
     earlier_ids: Sequence[int]
     """Recordings of the same file from before it grew, whose events are not stored again."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Draft:
+    """An event that is about to be stored, on the recording's clock."""
+
+    activity: Activity
+    stored: tuple[EventRow, ...]
+    """The events that it takes the place of, the earliest first. It keeps the id of the first."""
+    unseen: Activity | None
+    """The part that has no clip yet."""
 
 
 class EventKeeper:
@@ -49,45 +73,50 @@ class EventKeeper:
         self._recording = source.recording
         self._source = source
         self._kinds = kinds
+        self.removed_ids: list[int] = []
+        """Of events that have become part of an earlier one."""
         with site.database.read() as session:
             require_media(session, site.media)
             stored = select(func.count()).where(EventRow.recording_id == self._recording.id)
             self._num_stored = session.exec(stored).one()
             self._last_earlier_id = session.exec(select(func.max(EventRow.id))).one() or 0
 
-    def keep(self, activity: Activity) -> None:
-        origin, media = self._recording.start_at, self._site.media
-        start, end = after(origin, activity.start_s), after(origin, activity.end_s)
-        if self._stored_earlier(start, end):
+    def keep(self, seen: Activity) -> None:
+        stream = self._source.stream
+        has_context = stream.before or stream.after
+        # What lies wholly in a neighbouring file is that file's to store.
+        activity = overlapping(seen, 0.0, stream.end_s) if has_context else seen
+        if activity is None or self._stored_earlier(activity):
             return
-        folder = event_folder(start, self._recording.media_token, self._num_stored + 1)
-        event = EventRow(
-            camera_id=self._recording.camera_id,
-            recording_id=self._recording.id,
-            start_at=start,
-            end_at=end,
-            description=sentence_from_tracks(activity.tracks),
-            described_by="tracks",
-            folder=str(folder),
-            kept_since=self._site.clock(),
-        )
-        with media.filling(folder):
-            shots = write_pictures(media.path(folder), activity)
-            self._add_clip(event, activity, folder / CLIP_NAME)
-        with self._site.database.write() as session:
-            store_event(session, media, event, Contents(origin, activity.tracks, shots))
-            session.add_all(new_job(event.id, kind, self._site.clock()) for kind in self._kinds)
-            session.add(ArrivalRow(event_id=event.id))
-            recording = session.get_one(RecordingRow, self._recording.id)
-            recording.analysed_until = max(recording.analysed_until, min(end, recording.end_at))
-        sweep_pictures(media.path(folder), (shot.name for shot in shots))
-        self._num_stored += 1
+        while not self._store(self._joined(_Draft(activity, (), activity), stream.end_s)):
+            log.info("An event of a neighbouring file has changed, so it is joined again")
 
-    def _stored_earlier(self, start: datetime, end: datetime) -> bool:
+    def join_stored(self) -> None:
+        """Joins the first and the last event to their neighbours, for a recording that has been moved."""
+        for order in (col(EventRow.start_at), col(EventRow.start_at).desc()):
+            with self._site.database.read() as session:
+                ours = select(EventRow).where(events_in(session, self._recording))
+                event = session.exec(ours.order_by(order).limit(1)).first()
+                activity = event and self._load(session, event)
+            if event and activity:
+                draft = self._joined(_Draft(activity, (event,), None), self._seconds(self._recording.end_at))
+                if len(draft.stored) > 1:
+                    self._store(draft)
+
+    def _seconds(self, moment: datetime) -> float:
+        return (moment - self._recording.start_at).total_seconds()
+
+    def _moment(self, seconds: float) -> datetime:
+        return after(self._recording.start_at, seconds)
+
+    def _stored_earlier(self, activity: Activity) -> bool:
+        start = self._moment(max(activity.start_s, 0.0))
+        end = self._moment(min(activity.end_s, self._source.stream.end_s))
         with self._site.database.read() as session:
             spans = session.exec(
                 select(EventRow.start_at, EventRow.end_at).where(
-                    col(EventRow.recording_id).in_([self._recording.id, *self._source.earlier_ids]),
+                    events_in(session, self._recording)
+                    | col(EventRow.recording_id).in_(self._source.earlier_ids),
                     EventRow.id <= self._last_earlier_id,
                     EventRow.start_at <= end,
                     EventRow.end_at >= start,
@@ -96,20 +125,165 @@ class EventKeeper:
         shared = sum((min(end, until) - max(start, since) for since, until in spans), timedelta())
         return bool(spans) and shared >= (end - start) * SHARE_THAT_IS_THE_SAME
 
-    def _add_clip(self, event: EventRow, activity: Activity, file: PurePosixPath) -> None:
-        """Damaged footage costs the event its clip, no more. A full disk stops the run, to be run again."""
+    def _joined(self, draft: _Draft, length_s: float) -> _Draft:
+        """With the events of the neighbouring files that it continues."""
+        with self._site.database.read() as session:
+            if draft.activity.start_s <= MAX_REFIND_S and (
+                other := recording_before(session, self._recording)
+            ):
+                draft = self._joined_to(session, other, draft, (0.0, math.inf))
+            is_at_end = draft.activity.end_s >= length_s - MAX_REFIND_S
+            if is_at_end and (other := recording_after(session, self._recording, self._moment(length_s))):
+                draft = self._joined_to(session, other, draft, (-math.inf, length_s))
+        return draft
+
+    def _joined_to(
+        self, session: Session, neighbour: RecordingRow, draft: _Draft, own_side: tuple[float, float]
+    ) -> _Draft:
+        layout, is_before = self._source.layout, neighbour.start_at < self._recording.start_at
+        near = select(EventRow).where(
+            events_in(session, neighbour),
+            col(EventRow.id).not_in([event.id for event in draft.stored]),
+            EventRow.start_at <= self._moment(draft.activity.end_s + MAX_REFIND_S),
+            EventRow.end_at >= self._moment(draft.activity.start_s - MAX_REFIND_S),
+        )
+        nearest_first = col(EventRow.start_at).desc() if is_before else col(EventRow.start_at)
+        for event in session.exec(near.order_by(nearest_first)).all():
+            if (other := self._load(session, event)) is None:
+                continue
+            earlier, later = (other, draft.activity) if is_before else (draft.activity, other)
+            if (joined := join_activities(earlier, later, layout)) is None:
+                continue
+            if joined.end_s - joined.start_s > MAX_JOINED.total_seconds():
+                # It stays apart, without the seconds that the other event has already.
+                return replace(draft, activity=trimmed(draft.activity, *own_side, layout))
+            stored = sorted((*draft.stored, event), key=lambda each: each.start_at)
+            draft = _Draft(joined, tuple(stored), draft.unseen)
+        return draft
+
+    def _load(self, session: Session, event: EventRow) -> Activity | None:
         try:
-            clip = self._source.cutter.cut(
-                activity.start_s - CLIP_PADDING_S,
-                activity.end_s + CLIP_PADDING_S,
-                self._site.media.path(file),
-            )
-        except VideoError as error:
-            if getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise StoreError(str(error)) from error
-            log.warning("The event at %.0f s has no clip: %s", activity.start_s, error)
-            return
-        event.clip_file = str(file)
-        event.clip_masks = masks_tag(self._source.privacy) if self._source.privacy else None
-        event.clip_start_at = after(self._recording.start_at, clip.start_s)
-        event.clip_end_at = after(self._recording.start_at, clip.end_s)
+            return shifted(load_activity(session, self._site.media, event.id), self._seconds(event.start_at))
+        except FileNotFoundError as error:
+            log.warning("Event %d is not joined to the next, because %s is missing", event.id, error.filename)
+            return None
+
+    def _store(self, draft: _Draft) -> bool:
+        """False, with nothing stored, if an event that it replaces has been changed or deleted meanwhile."""
+        activity, media = draft.activity, self._site.media
+        start, end = self._moment(activity.start_s), self._moment(activity.end_s)
+        folder = self._folder(start, draft.stored)
+        with media.filling(folder):
+            shots = write_pictures(media.path(folder), activity)
+            clip = self._write_clip(draft, media.path(folder / CLIP_NAME))
+        with self._site.database.write() as session:
+            recording = session.get_one(RecordingRow, self._recording.id)
+            if (event := self._row_for(session, recording, draft.stored)) is None:
+                shutil.rmtree(media.path(folder))
+                return False
+            event.start_at, event.end_at, event.folder = start, end, str(folder)
+            event.description, event.described_by = sentence_from_tracks(activity.tracks), "tracks"
+            event.kept_since = self._site.clock()
+            event.clip_file = clip and str(folder / CLIP_NAME)
+            event.clip_masks = clip and self._masks(draft.stored)
+            event.clip_start_at = clip and self._moment(clip.start_s)
+            event.clip_end_at = clip and self._moment(clip.end_s)
+            store_event(session, media, event, Contents(self._recording.start_at, activity.tracks, shots))
+            self._renew_jobs(session, event, draft.stored)
+            session.add(ArrivalRow(event_id=event.id))
+            recording.analysed_until = max(recording.analysed_until, min(end, recording.end_at))
+        sweep_pictures(media.path(folder), (shot.name for shot in shots))
+        if draft.stored:
+            self.removed_ids += (each.id for each in draft.stored[1:])
+            with self._site.database.write() as session:
+                delete_discards(session, media)
+        else:
+            self._num_stored += 1
+        return True
+
+    def _folder(self, start: datetime, stored: Sequence[EventRow]) -> PurePosixPath:
+        """A joined event gets a new folder, so that its parts stay whole until its rows are committed."""
+        if not stored:
+            return event_folder(start, self._recording.media_token, self._num_stored + 1)
+        parts = " ".join([self._recording.media_token, *(str(event.folder) for event in stored)])
+        return event_folder(start, hashlib.sha256(parts.encode()).hexdigest()[:12], 1)
+
+    def _row_for(
+        self, session: Session, recording: RecordingRow, stored: Sequence[EventRow]
+    ) -> EventRow | None:
+        """A new row; or the first of `stored`, without its files and with the others merged into it."""
+        if not stored:
+            return EventRow(camera_id=recording.camera_id, recording_id=recording.id)
+        rows = [row for old in stored if (row := session.get(EventRow, old.id)) and row.folder == old.folder]
+        if len(rows) < len(stored):
+            return None
+        first, *others = rows
+        for other in others:
+            first.is_protected |= other.is_protected
+            session.exec(update(AlertRow).where(col(AlertRow.event_id) == other.id).values(event_id=first.id))
+            remove_event(session, other)
+        session.add_all(DiscardRow(file=file) for file in files_of(session, first))
+        mark_stale(session, first.id)
+        return first
+
+    def _renew_jobs(self, session: Session, event: EventRow, stored: Sequence[EventRow]) -> None:
+        kinds = set(self._kinds)
+        if stored:
+            kinds |= set(map(JobKind, session.exec(select(JobRow.kind).where(JobRow.event_id == event.id))))
+            session.exec(delete(JobRow).where(col(JobRow.event_id) == event.id))
+        session.add_all(new_job(event.id, kind, self._site.clock()) for kind in JobKind if kind in kinds)
+
+    def _masks(self, stored: Sequence[EventRow]) -> str | None:
+        """The privacy masks that all of the clip has."""
+        privacy = self._source.layout.privacy
+        tag = masks_tag(privacy) if privacy else None
+        return tag if all(event.clip_masks == tag for event in stored if event.clip_file) else None
+
+    def _write_clip(self, draft: _Draft, target: Path) -> Clip | None:
+        unseen, stream = draft.unseen, self._source.stream
+        parts = [
+            ClipPart(path, self._seconds(event.clip_start_at), self._seconds(event.clip_end_at))
+            for event in draft.stored
+            if event.clip_file and event.clip_start_at and event.clip_end_at
+            if (path := self._site.media.path(event.clip_file)).is_file()
+        ]
+        others = []
+        if stream.before and draft.activity.start_s < min([0.0, *(part.start_s for part in parts)]):
+            others.append((stream.before, draft.activity.start_s - CLIP_PADDING_S, 0.0))
+        if stream.after and draft.activity.end_s > max([stream.end_s, *(part.end_s for part in parts)]):
+            others.append((stream.after, stream.end_s, draft.activity.end_s + CLIP_PADDING_S))
+        if unseen and not (parts or others):
+            return _unless_damaged(lambda: self._cut_own(unseen, target))
+        with draft_folder(target.parent) as drafts:
+            own = drafts / "own.mp4"
+            if unseen and (clip := _unless_damaged(lambda: self._cut_own(unseen, own))):
+                parts.append(ClipPart(own, clip.start_s, clip.end_s))
+            for number, (footage, start_s, end_s) in enumerate(others):
+                parts += self._cut_neighbour(footage, start_s, end_s, drafts / f"{number}.mp4")
+            return _unless_damaged(lambda: join_clips(parts, target)) if parts else None
+
+    def _cut_own(self, activity: Activity, target: Path) -> Clip:
+        return self._source.cutter.cut(
+            activity.start_s - CLIP_PADDING_S, activity.end_s + CLIP_PADDING_S, target
+        )
+
+    def _cut_neighbour(self, footage: Footage, start_s: float, end_s: float, target: Path) -> list[ClipPart]:
+        def cut() -> Clip:
+            with ClipCutter(footage.path, self._source.layout.privacy) as cutter:
+                return cutter.cut(start_s - footage.start_s, end_s - footage.start_s, target)
+
+        clip = _unless_damaged(cut) if end_s > footage.start_s else None
+        return (
+            [ClipPart(target, footage.start_s + clip.start_s, footage.start_s + clip.end_s)] if clip else []
+        )
+
+
+def _unless_damaged(write: Callable[[], Clip]) -> Clip | None:
+    """Damaged footage costs the event its clip, no more. A full disk stops the import, to be run again."""
+    try:
+        return write()
+    except VideoError as error:
+        if getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise StoreError(str(error)) from error
+        log.warning("A clip could not be cut: %s", error)
+        return None

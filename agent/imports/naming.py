@@ -1,32 +1,175 @@
-"""The camera that a file belongs to when its owner names none."""
+"""The camera that a file belongs to when its owner names none, from its path and the import's other paths."""
 
 import re
 import unicodedata
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import PurePath
 
 from agent.limits import MAX_CAMERA_NAME_CHARS
-from camera.names import is_plain_text
+from camera.names import fold, is_plain_text
+from camera.video.path_times import MAX_FOLDERS, PathTime, read_path_time
 
 FALLBACK_NAME = "imported"
-_STAMP = re.compile(
-    r"""(?<!\d) (?: \d\d[-_.]\d\d[-_.]\d{4} | \d{4,} )  # a date, or a serial number
-        (?: (?:[-_.:T\ ]|\ at\ ) \d+ )* (?: Z | \ ?[AP]M | [-_\ ]?UTC )? (?![a-z\d])  # and the time after it
-      | \(\d+\)  # the mark of a copy""",
-    re.IGNORECASE | re.VERBOSE,
-)
-# What devices call every file or folder that they make.
-_GENERIC = re.compile(
-    r"(?:img|vid|mov|mvi|dsc|pxl|dcim|video|clip|rec|record|recording)s?[-_ ]?\d*", re.IGNORECASE
-)
+
+# What devices say of the kind of recording. It is dropped from either end of a name.
+_RECORDING_WORD = r"""(?: (?:md|io|pir|hd|ai|sd|video|motion)alarm | alarmrecord | motion(?:detect(?:ed|ion))?
+    | rec(?:ord(?:ing|ed)?)?s? | rec[ms]\d\w | videos? | vid | clips? | events? | scheduled? | export(?:ed|s)?
+    | part | seg(?:ment)? | chunk | playback | continuous | ringvideo | (?:main|sub)stream ) \d*"""
+# What devices call their files and folders. It is no name by itself, but may be part of one: "Main Gate".
+_DEVICE_WORD = r"""(?: img | imag | image | mov | movie | mvi | dsc[fn]? | pict | pxl | mah | g[hx] | gopr
+    | hiv | dcim | \d{3}[a-z_]{1,5} | \w{0,2}\d\dm\d\ds | media | file | data(?:dir)? | mp4 | avi | dav
+    | h26[45] | idea | tp | stream | mp4record | (?:ipc|my|cloud|sd)(?:record|video)s? | alarm | alert
+    | manual | normal | regular | timer | timing | main | sub | extra | high | low | dst | utc | am | pm | ro
+    | emr | emergency | lock(?:ed)? | cont | evt | person | people | human | vehicle | pet | animal | sound
+    | detect(?:ion)? | with | target | nvr | dvr | xvr | hcvr | ipc | ipcam(?:era)? | sd | sdcard | tf
+    | mmcblk\w* | private | avchd | bdmv | mijia | xiaomi | blink | blackvue | cardv | teslacam
+    | (?:saved|recent|sentry)clips | copy | of ) \d*"""
+_CHANNEL = re.compile(r"(?:ch|chn|channel|cam|camera|ipc|d)[-_ ]?(\d{1,3})", re.IGNORECASE)
+_IS_RECORDING_WORD = re.compile(_RECORDING_WORD, re.IGNORECASE | re.VERBOSE).fullmatch
+_IS_DEVICE_WORD = re.compile(
+    rf"{_RECORDING_WORD} | {_DEVICE_WORD} | (?:ch|channel|cam|camera)0*", re.IGNORECASE | re.VERBOSE
+).fullmatch
+_IS_SERIAL = re.compile(
+    r"\d{4,}[a-z]{0,2}(?<![0-9]p) | (?=.*\d.*\d)[0-9a-f]{6,} | (?=(?:.*\d){5})[0-9a-z]{10,}",
+    re.IGNORECASE | re.VERBOSE | re.ASCII,
+).fullmatch
+_WORD = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}|[^-_.,+~@#\s]+")
+_NOISE = re.compile(r"\[[^\]]{0,12}\]|\(\d+\)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_EDGES = "-_.,+~@# "
+_MIN_SERIAL_CHARS = 10
 
 
-def default_camera_name(path: Path) -> str:
-    """The file's name without its date, time or serial number; failing that, the nearest such folder name."""
-    path = path.absolute()
-    for text in (path.stem, *(folder.name for folder in list(path.parents)[:3])):
-        printable = "".join(each if is_plain_text(each) else " " for each in text)
-        name = " ".join(filter(None, (part.strip("-_.+ ") for part in _STAMP.split(printable))))
-        says_something = any(each.isalpha() or unicodedata.category(each) == "So" for each in name)
-        if says_something and not _GENERIC.fullmatch(name):
-            return name[:MAX_CAMERA_NAME_CHARS].strip()
-    return FALLBACK_NAME
+@dataclass(frozen=True, slots=True)
+class _Guess:
+    name: str
+    folder: str | None
+    """The nearest named folder above the part of the path that gave the name."""
+    device: str
+    """A serial number or a channel in a folder's name, which tells cameras of one name apart."""
+    lens: str
+    """A number or a letter in the file's name, which may be a channel or only a counter."""
+    start: datetime | None
+
+
+def name_cameras(
+    times: Mapping[PurePath, PathTime | None], copies: Collection[PurePath] = ()
+) -> dict[PurePath, str]:
+    """Each file's name without its time, serial numbers and device's words, or else its folder's.
+
+    Files that would share a name get different ones if two cameras made them. One camera does not start two
+    files at once, unless one of them is among the `copies`.
+    """
+    groups: defaultdict[str, dict[PurePath, _Guess]] = defaultdict(dict)
+    for path, found in times.items():
+        guess = _guess(path, found)
+        groups[fold(guess.name)][path] = replace(guess, start=None) if path in copies else guess
+    names_in: defaultdict[str | None, set[str]] = defaultdict(set)
+    for name, group in groups.items():
+        for guess in group.values():
+            names_in[guess.folder].add(name)
+    names = {}
+    for group in groups.values():
+        guesses = group.values()
+        is_channel = bool(_CHANNEL.search(next(iter(guesses)).name))
+        by_folder = _are_simultaneous((each.start, each.folder) for each in guesses) or (
+            is_channel and len({each.folder for each in guesses}) > 1
+        )
+        by_device = len({each.device for each in guesses} - {""}) > 1
+        by_lens = _are_simultaneous(
+            (each.start and (each.start, each.folder), each.lens) for each in guesses if each.lens
+        )
+        for path, guess in group.items():
+            parts = [guess.name, guess.device if by_device else "", guess.lens if by_lens else ""]
+            if by_folder and guess.folder:
+                is_alone = len(names_in[guess.folder]) == 1
+                parts[:1] = [guess.folder] if is_alone else [guess.folder, guess.name]
+            names[path] = " ".join(filter(None, parts))[:MAX_CAMERA_NAME_CHARS].strip()
+    return names
+
+
+def _are_simultaneous(marks: Iterable[tuple[object, str | None]]) -> bool:
+    """Whether two different marks occur at one known time."""
+    first: dict[object, str | None] = {}
+    return any(when is not None and first.setdefault(when, mark) != mark for when, mark in marks)
+
+
+def _guess(path: PurePath, found: PathTime | None) -> _Guess:
+    own, lens = _in_file_name(path.stem, found.span if found else None)
+    folders = list(_folder_names(path))
+    named = [(index, name) for index, (name, _) in enumerate(folders) if name]
+    if own:
+        named.insert(0, (0, own))
+    device = next((mark for _, mark in folders[: named[0][0] if named else None] if mark), "")
+    guess = _Guess(named[0][1] if named else FALLBACK_NAME, None, device, lens, None)
+    if len(named) > 1:
+        guess = replace(guess, folder=named[1][1])
+    if found and found.clock and found.clock.precision_s <= 60:
+        guess = replace(guess, start=datetime.combine(min(found.days.values()), found.clock.at))
+    return guess
+
+
+def _in_file_name(stem: str, time_span: tuple[int, int] | None) -> tuple[str, str]:
+    """The camera's name, or "", and the mark of its lens."""
+    if time_span is None:
+        return _name_in(stem), ""
+    before, after = stem[: time_span[0]], _NOISE.sub(" ", stem[time_span[1] :])
+    before = re.sub(r"(?<![^\W_])[A-Z]{1,3}$", "", before)  # The kind of recording, as in A250607.
+    if end := read_path_time(PurePath(f"{after}.x")):
+        after = after[end.span[1] :] if end.span else after
+    channel = re.search(r"(?<![^-_ ])\d{1,3}(?=[-_ ]+(?:[A-Z][-_ ]+)?$)", before)
+    side = re.search(r"(?<![a-zA-Z])[NEPM]?([FRIB])$", after)
+    lens = channel[0] if channel else side[1] if side else ""
+    words = _WORD.sub(lambda word: "" if _is_code(word[0]) else word[0], _printable(after))
+    name = _name_in(re.sub(r"[-_]00[-_]*$", "", before))
+    if re.fullmatch(r"[\d_ -]*[A-Z]?", name):
+        name = ""
+    return " ".join(filter(None, [name, _name_in(words)])), lens
+
+
+def _is_code(word: str) -> bool:
+    """Whether a word after the time is a counter, a zone, an id or a flag."""
+    is_code = re.search(r"\d|^[A-Z]{3,4}$|^[A-F]+$|^[a-zA-Z]{1,2}$", word)
+    return not _CHANNEL.fullmatch(word) and bool(is_code or _is_unnamed(word))
+
+
+def _folder_names(path: PurePath) -> Iterator[tuple[str, str]]:
+    """For each folder, the nearest first: its name if that is a real one, and any mark of a device."""
+    for folder in path.parents[: MAX_FOLDERS + 2]:
+        text = folder.name
+        dated = read_path_time(PurePath(f"{text}.x"))
+        if dated and dated.span:
+            name, _ = _in_file_name(text, dated.span)
+            yield ("" if re.fullmatch(r"\d*[a-zA-Z]{0,2}", name) else name), ""
+            continue
+        serials = (word for word in _WORD.findall(text) if _IS_SERIAL(word) and not word.isdigit())
+        serial = next((word for word in serials if len(word) >= _MIN_SERIAL_CHARS), "")
+        yield _name_in(text), text if re.fullmatch(r"0[0-3]\d", text) else serial
+
+
+def _name_in(text: str) -> str:
+    """The text without serial numbers, or "" if the rest is not a name."""
+    text = _NOISE.sub(" ", _printable(text))
+    words = list(_WORD.finditer(text))
+    if all(_is_unnamed(word[0]) for word in words):
+        channel = _CHANNEL.fullmatch(text.strip(_EDGES))
+        return channel[0] if channel and int(channel[1]) else ""
+    while _IS_RECORDING_WORD(words[0][0]):
+        del words[0]
+    while _IS_RECORDING_WORD(words[-1][0]) or words[-1][0] in ("main", "sub"):
+        del words[-1]
+    text = text[words[0].start() : words[-1].end()]
+    pieces = _WORD.sub(lambda word: "\0" if _IS_SERIAL(word[0]) else word[0], text).split("\0")
+    return " ".join(filter(None, (piece.strip(_EDGES) for piece in pieces)))
+
+
+def _is_unnamed(word: str) -> bool:
+    is_address = word.count(".") == 3
+    says_something = is_address or any(each.isalpha() or unicodedata.category(each) == "So" for each in word)
+    return not says_something or bool(_IS_DEVICE_WORD(word) or _IS_SERIAL(word))
+
+
+def _printable(text: str) -> str:
+    return "".join(each if is_plain_text(each) else " " for each in text)

@@ -7,25 +7,26 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
 from pydantic import Field
 
 from agent.errors import BadInput, NotFound, StoreError
+from agent.imports.hints import find_hints
 from agent.imports.importer import Importer, ImportRequest
-from agent.imports.naming import default_camera_name
 from agent.imports.report import report_analysis
-from agent.limits import checked_camera_name, checked_moment
+from agent.limits import checked_camera_name, checked_moment, storable
 from agent.periodic import Periodic
 from agent.results import Moment, Progress, Result
 from agent.retention.policy import Retention
 from agent.site import Site
 from agent.store.media import replace_text, sync
 from agent.store.tables import JobKind
+from camera.video.path_times import DateOrder
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ MOST_BYTES = 16 * 10**9
 TOO_LARGE = f"an uploaded video may have at most {MOST_BYTES // 10**9} GB"
 MOST_WAITING = MOST_REMEMBERED = 50
 RETRY_S = 60.0
+MAX_PATH_CHARS = 500
+MAX_SIBLINGS = 20
 LABEL_NAME = ".upload.json"
 """Written last, so a folder without one holds only part of a video."""
 
@@ -42,6 +45,11 @@ class Upload(Result):
     name: str
     camera: str | None
     start: Moment | None = None
+    path: str | None = None
+    """Its name as it was sent, with any folders. It is only read for the camera and the time."""
+    date_order: DateOrder | None = None
+    siblings: list[str] = Field(default_factory=list)
+    """The paths of some of the files that were sent with it."""
     state: Literal["waiting", "watching", "done", "failed"] = "waiting"
     fraction: float = 0
     event_ids: list[int] = Field(default_factory=list)
@@ -69,15 +77,26 @@ class Uploads:
         """Newest first. Those that have ended are forgotten at a restart."""
         return sorted(self._uploads.values(), key=lambda upload: upload.id, reverse=True)
 
-    def new(self, name: str, camera: str | None, start: datetime | None) -> Upload:
+    def new(
+        self,
+        name: str,
+        camera: str | None,
+        start: datetime | None,
+        date_order: DateOrder | None = None,
+        siblings: Sequence[str] = (),
+    ) -> Upload:
         """Nothing is kept of it until it has been received."""
+        if len(siblings) > MAX_SIBLINGS:
+            raise BadInput(f"an upload may name at most {MAX_SIBLINGS} other files")
         return Upload(
             id=f"{time.time_ns()}-{uuid.uuid4().hex[:8]}",
-            # The name often holds the camera and the time, so as much of it is kept as is harmless.
             name=re.sub(r"[^\w .+()-]", "_", name).encode()[-200:].decode(errors="ignore").strip(". ")
             or "video",
             camera=None if camera is None else checked_camera_name(camera),
             start=start and checked_moment(start, self._site.zone).astimezone(self._site.zone),
+            path=storable(name[-MAX_PATH_CHARS:]),
+            date_order=date_order,
+            siblings=[storable(sibling[-MAX_PATH_CHARS:]) for sibling in siblings],
         )
 
     @contextmanager
@@ -174,10 +193,17 @@ class Uploads:
                 raise _Stopped
             note(state="watching", notes=[], fraction=min(progress.done / (progress.total or 1e9), 1))
 
-        camera = upload.camera or default_camera_name(Path("/", upload.name))
+        original = PurePosixPath("/", upload.path or upload.name)
+        others = [*upload.siblings, *(each.path or each.name for each in self.all())]
         try:
-            request = ImportRequest(path, camera, upload.start, tuple(JobKind), follow)
-            recording, notice = self._importer.take_in(request)
+            beside = (PurePosixPath("/", other) for other in others)
+            hints = find_hints([original], beside, date_order=upload.date_order)[original]
+            imported = self._importer.take_in(
+                ImportRequest(
+                    path, upload.camera, upload.start, tuple(JobKind), follow, False, hints, original
+                )
+            )
+            recording, notice = imported.recording, imported.notice
             with self._site.database.read() as session:
                 found = report_analysis(
                     session, recording.id, self._site.zone, path, (), notice=notice, already_analysed=False
@@ -194,7 +220,8 @@ class Uploads:
             return
         else:
             ids, recorded = [event.id for event in found.events], found.recording
-            note(state="done", fraction=1, camera=recorded.camera, event_ids=ids, notes=recorded.warnings)
+            notes = [*recorded.warnings, *filter(None, [recorded.start_note])]
+            note(state="done", fraction=1, camera=recorded.camera, event_ids=ids, notes=notes)
         shutil.rmtree(path.parent)
 
     def _path(self, upload: Upload) -> Path:

@@ -10,11 +10,12 @@ from pathlib import Path
 from sqlmodel import Session, col, delete, select
 
 from agent.errors import BadInput
+from agent.imports.hints import Hints, find_hints
 from agent.imports.importer import Importer, ImportRequest
 from agent.limits import storable
 from agent.results import Progress
 from agent.site import Site
-from agent.store.cameras import ensure_camera, find_camera
+from agent.store.cameras import ensure_current_camera, find_camera
 from agent.store.tables import FolderFileRow, JobKind
 from camera.live.config import CameraConfig
 from camera.video import VideoError, find_videos
@@ -78,11 +79,18 @@ class FolderWatch:
         earlier = self._unchanged_since.get(config.key, {})
         waiting = {entry: earlier.get(entry, now_s) for entry in self._unknown(config, found)}
         self._unchanged_since[config.key] = waiting
-        for (path, version), since_s in waiting.items():
-            is_due = now_s - since_s > self._settle_s and (config.key, path) not in self._retry_at
+        due = {
+            path: version
+            for (path, version), since_s in waiting.items()
+            if now_s - since_s > self._settle_s and (config.key, path) not in self._retry_at
+        }
+        hints = find_hints(list(due), found, on_disk=True) if due else {}
+        for path, version in due.items():
             # The imports before this one may have taken minutes.
-            if is_due and _Version.of(path) == version:
-                self._import(config, path, version)
+            if self._site.config(config.name) is None:
+                return
+            if _Version.of(path) == version:
+                self._import(config, path, version, hints[path])
 
     def _unknown(self, config: CameraConfig, found: list[Path]) -> list[tuple[Path, _Version]]:
         with self._site.database.read() as session:
@@ -104,12 +112,12 @@ class FolderWatch:
             if (version := _Version.of(path)) and known.get(name) not in (version.content, version.access)
         ]
 
-    def _import(self, config: CameraConfig, path: Path, version: _Version) -> None:
+    def _import(self, config: CameraConfig, path: Path, version: _Version, hints: Hints) -> None:
         fault = None
         try:
             self._check_stop()
             request = ImportRequest(
-                path, config.name, None, tuple(JobKind), self._check_stop, is_watched=True
+                path, config.name, None, tuple(JobKind), self._check_stop, is_watched=True, hints=hints
             )
             self._importer.take_in(request)
         except BadInput as error:
@@ -124,7 +132,10 @@ class FolderWatch:
             self._complain(config, " ".join(f"importing is held up: {error}".split()))
             return
         with self._site.database.write() as session:
-            camera_id, name = ensure_camera(session, config.name).id, os.fsencode(path)
+            camera_id, name = (
+                ensure_current_camera(session, self._site.roster, config.name).id,
+                os.fsencode(path),
+            )
             self._forget(session, camera_id, name)
             known_as = version.access if fault else version.content
             session.add(FolderFileRow(camera_id=camera_id, path=name, version=known_as, fault=fault))

@@ -9,9 +9,18 @@ from sqlalchemy.orm import defer
 from sqlmodel import Session, col, select
 
 from agent.errors import NotFound
-from agent.results import Crossing, Event, Stay, Track, Window
+from agent.results import START_NOTES, Crossing, Event, Stay, Track, Window
 from agent.store.cameras import camera_names
-from agent.store.tables import MAX_ID, CrossingRow, EventRow, PictureKind, PictureRow, StayRow, TrackRow
+from agent.store.tables import (
+    MAX_ID,
+    CrossingRow,
+    EventRow,
+    PictureKind,
+    PictureRow,
+    RecordingRow,
+    StayRow,
+    TrackRow,
+)
 from camera.labels import Label
 
 
@@ -44,6 +53,11 @@ def newest_events(
     )
     tracks = _tracks(session, zone, col(TrackRow.event_id).in_(chosen.with_only_columns(col(EventRow.id))))
     names = camera_names(session)
+    guessed = select(RecordingRow.id, RecordingRow.start_source).where(
+        col(RecordingRow.id).in_(chosen.with_only_columns(col(EventRow.recording_id))),
+        col(RecordingRow.start_source).in_(START_NOTES),
+    )
+    notes: dict[int | None, str] = {key: START_NOTES[source] for key, source in session.exec(guessed)}
     return [
         Event(
             id=row.id,
@@ -56,6 +70,7 @@ def newest_events(
             clip=_window(row.clip_start_at, row.clip_end_at, zone),
             ongoing=row.is_ongoing,
             protected=row.is_protected,
+            start_note=notes.get(row.recording_id),
         )
         for row in session.exec(chosen)
     ]

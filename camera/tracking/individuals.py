@@ -17,7 +17,7 @@ MAX_OVERLAP_S = 1.0
 def find_individuals(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
     """Chains of tracklets, each in time order."""
     whole = [t for t in tracklets if not any(_belongs_to(t, other) for other in tracklets)]
-    links = [(_link_cost(a, b), a, b) for a in whole for b in whole if _may_follow(a, b)]
+    links = [(link_cost(a, b), a, b) for a in whole for b in whole if _may_follow(a, b)]
     successor: dict[Tracklet, Tracklet] = {}
     followers: set[Tracklet] = set()
     for cost, earlier, later in sorted(links, key=lambda link: link[0]):
@@ -76,7 +76,7 @@ def _may_follow(earlier: Tracklet, later: Tracklet) -> bool:
     return -MAX_OVERLAP_S <= gap_s <= (MAX_ABSENCE_S if has_left else MAX_GAP_S)
 
 
-def _link_cost(earlier: Tracklet, later: Tracklet) -> float:
+def link_cost(earlier: Tracklet, later: Tracklet) -> float:
     """Under 1 when the later one begins about where the earlier was going, and looks like it."""
     gap_s = max(later.start_s - earlier.end_s, 0.0)
     last, first = earlier.box_at(min(earlier.end_s, later.start_s)), later.path[0].box

@@ -1,7 +1,6 @@
 """Cuts spans of a video into MP4 files that a browser plays."""
 
 import logging
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Self
 
 import av
 
+from camera.drafts import draft_folder
 from camera.durable import sync_to_disk
 from camera.layout import Area
 from camera.video.errors import VideoError
@@ -135,16 +135,14 @@ class _Cursor:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """A hidden file beside `target`, which takes its place if all goes well."""
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    """A file in a hidden folder beside `target`, which takes its place if all goes well."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with draft_folder(target.parent) as folder:
+            draft = folder / "clip.part"
             yield draft
             with draft.open("rb") as file:
                 sync_to_disk(file.fileno())
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except (OSError, av.FFmpegError) as error:
         raise VideoError.about(target, f"the clip cannot be written ({error.strerror})") from error

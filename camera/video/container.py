@@ -3,8 +3,9 @@
 import re
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import av
@@ -14,10 +15,11 @@ from av.video.stream import VideoStream
 
 from camera.ffmpeg import DECODER_LIMITS, LENIENT_TAGS, MAX_SIDE, usual_step_s
 from camera.video.errors import VideoError
+from camera.video.xm import XmHeader, XmVideo, read_xm_header
 
 # Playlists are left out because they make FFmpeg read other files. Sound is let in only to be named as such.
 _FORMATS = (
-    "mov,matroska,avi,asf,flv,mpegts,mpeg,dhav,ifv,mxf,nut,ogg,dv,ivf,yuv4mpegpipe,"
+    "mov,matroska,avi,asf,flv,mpegts,mpeg,dhav,hxvs,ifv,mxf,nut,ogg,dv,ivf,yuv4mpegpipe,"
     "h264,hevc,m4v,mpegvideo,obu,mjpeg,mpjpeg,"
     "mp3,wav,flac,aac,aiff,amr"
 )
@@ -52,6 +54,7 @@ class Source:
     path: Path
     container: InputContainer
     stream: VideoStream
+    xm_header: XmHeader | None = None
 
     @property
     def format(self) -> str:
@@ -64,11 +67,22 @@ class Source:
 
     @property
     def step_s(self) -> float:
-        return usual_step_s(self.stream)
+        return 1 / self.xm_header.frames_per_s if self.xm_header else usual_step_s(self.stream)
+
+    @property
+    def recorder_time(self) -> datetime | None:
+        """The recorder's local time at the first frame, labelled as UTC, in formats that store it."""
+        if self.format == "dhav" and self.stream.start_time is not None:
+            return datetime.fromtimestamp(self.stream.start_time * self.tick_s, UTC)
+        return self.xm_header.recorder_time if self.xm_header else None
+
+    def seconds_of(self, ticks: int | None) -> float | None:
+        """None where frames have to be counted: FFmpeg cannot know the rate of an XMEye export."""
+        return None if ticks is None or self.xm_header else ticks * self.tick_s
 
     @property
     def max_gap_s(self) -> float:
-        if self.format in _STREAM_FORMATS:
+        if self.format in _STREAM_FORMATS or self.format == "hxvs":
             return max(_MAX_GAP_IN_STREAM_S, 3 * self.step_s)
         return _MAX_GAP_IN_FILE_S
 
@@ -93,13 +107,17 @@ class Source:
         while failures < _MAX_FAILED_READS:
             try:
                 for packet in self.container.demux(self.stream):
+                    # Reading the index at the end of an HXVS file always fails, so only other failures count.
+                    if failures and packet.size and self.format == "hxvs":
+                        on_failure()
                     failures = 0
                     if packet.size:  # An empty packet would tell the decoder that the stream has ended.
                         yield packet
                 return
             except av.FFmpegError:
                 failures += 1
-                on_failure()
+                if self.format != "hxvs":
+                    on_failure()
 
     def check_size(self, width: int, height: int) -> None:
         if max(width, height) > MAX_SIDE:
@@ -110,18 +128,24 @@ class Source:
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
     head = _read_head(path)
-    try:
-        container = av.open(
-            file_url(path),
-            options=DECODER_LIMITS,
-            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            **LENIENT_TAGS,
-        )
-    except av.FFmpegError as error:
-        causes = (cause for signature, cause in _SIGNATURES if re.match(signature, head, re.DOTALL))
-        raise VideoError.about(path, next(causes, "it is not a video in any known format")) from error
-    with container:
-        source = Source(path, container, _video_stream(path, container))
+    xm_header = read_xm_header(path, head)
+    # FFmpeg may take an HXVS file without sound for raw video, and so lose its timestamps.
+    known_format = "hxvs" if head.startswith((b"HXVS", b"HXVT")) else None
+    with ExitStack() as opened:
+        try:
+            container = av.open(
+                opened.enter_context(XmVideo(path)) if xm_header else file_url(path),
+                "r",
+                format=xm_header.format if xm_header else known_format,
+                options=DECODER_LIMITS,
+                container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
+                **LENIENT_TAGS,
+            )
+        except av.FFmpegError as error:
+            causes = (cause for signature, cause in _SIGNATURES if re.match(signature, head, re.DOTALL))
+            raise VideoError.about(path, next(causes, "it is not a video in any known format")) from error
+        opened.enter_context(container)
+        source = Source(path, container, _video_stream(path, container), xm_header)
         source.check_size(source.stream.width, source.stream.height)
         source.stream.codec_context.options = dict(DECODER_LIMITS)
         yield source

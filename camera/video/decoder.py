@@ -7,9 +7,9 @@ import av
 from av.video.stream import VideoStream
 
 from camera.clock import Clock
+from camera.shape import pixel_aspect
 from camera.video.container import Source
 from camera.video.frame import Frame
-from camera.shape import pixel_aspect
 
 _SHORTFALL_S = 1.0
 

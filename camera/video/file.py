@@ -66,6 +66,19 @@ class VideoFile:
         self._readers.add(reader)
         return reader
 
+    def frames_near(self, start_s: float) -> Iterator[Frame]:
+        """Like `frames`, but quick in every format. In a recorder's stream, times may be a few frames out."""
+        found = survey(self.path)
+        if found.index is not None or start_s <= 0:
+            yield from self.frames(start_s)
+            return
+        keyframe_s, number = max((key for key in found.keyframe_times if key[0] <= start_s), default=(0.0, 0))
+        with open_source(self.path) as source:
+            for frame in Decoder(source).frames(number):
+                frame.at_s += keyframe_s
+                if frame.at_s >= start_s:
+                    yield frame
+
     def _read_all(self) -> Generator[Frame]:
         with open_source(self.path) as source:
             decoder = Decoder(source)

@@ -36,9 +36,9 @@ def find_videos(folder: Path) -> list[Path]:
     found: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=report):
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_FOOTAGE]
-        found += (Path(parent, name) for name in names if _may_be_video(name))
+        found += (Path(parent, name) for name in names if may_be_video(name))
     return sorted(found)
 
 
-def _may_be_video(name: str) -> bool:
+def may_be_video(name: str) -> bool:
     return not (name.startswith(".") or name in _NOTES or Path(name).suffix[1:].lower() in _NOT_VIDEO)

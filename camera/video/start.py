@@ -1,88 +1,196 @@
-"""Works out when a recording began."""
+"""Works out when a recording began, from its path, its container and its modification time."""
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from pathlib import Path
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from pathlib import Path, PurePath
 from typing import Literal
 
 from camera.video.container import open_source
+from camera.video.errors import VideoError
+from camera.video.path_times import EARLIEST_DAY, DateOrder, PathTime, read_path_time
 from camera.video.survey import survey
 
-# Devices whose clock was never set count from 1904, 1970, 1980 or 2000.
-_EARLIEST = datetime(2001, 1, 2, tzinfo=UTC)
-_LATEST = datetime(2100, 1, 1, tzinfo=UTC)
-# Apple's own tag survives an export, which overwrites the common one.
-_TAGS = ("com.apple.quicktime.creationdate", "creation_time")
-_DATE_AND_TIME = re.compile(
-    r"""
-    (?<!\d) (?P<year>20\d\d) [-_.]? (?P<month>\d\d) [-_.]? (?P<day>\d\d)
-    (?: \s+at\s+ | [-_T\s.]{0,3} )
-    (?P<hour> \d\d | (?<!\d) \d (?=[-_.:h]) ) [-_.:h]? (?P<minute>\d\d)
-    (?: [-_.:m]? (?P<second>\d\d) (?: [.,]\d{1,6} | \d{3} )? )? (?!\d)
-    (?: \s? (?P<half>[AP]M) (?![a-z])
-      | (?P<utc> Z | [-_\s]?UTC ) (?![a-z+])
-      # Only ISO 8601 has offsets. In other spellings, a dash and four digits are the time of ending.
-      | (?P<offset> \+[01]\d:?[0-5]\d | (?: (?<=T\d{6}) | (?<=T\d\d:\d\d:\d\d) ) -[01]\d:?[03]0 ) (?!\d)
-    )?""",
-    re.VERBOSE | re.IGNORECASE | re.ASCII,
-)
+_LATEST_YEAR = 2099
+# Two clocks that are set to different zones differ by no more than this.
+_ZONES_APART = timedelta(hours=26)
+# A recorder closes a file within this long of its last frame.
+_CLOSING = timedelta(minutes=2)
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
     at: datetime
     """In UTC."""
-    source: Literal["metadata", "name", "modified"]
+    source: Literal["metadata", "name", "date", "modified"]
+    """With "date", the path gives the day or the hour, and nothing gives the exact time."""
 
 
-def find_start(path: Path, zone: tzinfo) -> Start:
-    """Tries the file's metadata, then its name, then its modification time. `zone` is the site's."""
+@dataclass(frozen=True, slots=True)
+class StartHints:
+    """What the owner, or the other files of an import, say about reading one file's path."""
+
+    date_order: DateOrder | None = None
+    is_order_given: bool = False
+    is_counter: bool = False
+    """The file's name is one of a run of serial numbers."""
+    local_tag_example: Path | None = None
+    """A file of the same camera with a time in its name, which shows the zone of its creation tag."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Tag:
+    at: datetime
+    has_own_zone: bool
+    """False for a tag that claims UTC, as cameras that store their local time also do."""
+
+
+def find_start(
+    path: Path, zone: tzinfo, hints: StartHints | None = None, original: PurePath | None = None
+) -> Start:
+    """`zone` is the site's. `original` is the path that the file had before it was uploaded.
+
+    Raises `VideoError` if its date can be read in two ways and nothing settles which.
+    """
+    hints = hints or StartHints()
+    tag = _read_tag(path, zone)
+    if tag and tag.has_own_zone:
+        return Start(tag.at, "metadata")
+    named = read_path_time(original or path.absolute(), hints.is_counter)
+    modified = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    is_exact = bool(named and named.clock and named.clock.precision_s <= 60)
+    if tag and not (named and is_exact and not named.is_folder_time):
+        return Start(_tag_in_its_zone(path, tag, modified, zone, hints), "metadata")
+    if named is None:
+        return _by_modified(path, modified)
+    days = _possible_days(named, original or path.absolute(), hints, tag, modified)
+    if named.clock is None or not is_exact:
+        is_of_footage = named.depth == 0 or _is_only_date(original or path.absolute(), named)
+        return (
+            _within_day(path, named, days, modified, zone) if is_of_footage else _by_modified(path, modified)
+        )
+    if len(days) > 1:
+        raise _ambiguous(path, named, days)
+    wall = datetime.combine(days[0], named.clock.at)
+    at = wall.replace(tzinfo=named.clock.zone or zone).astimezone(UTC)
+    if named.is_usually_utc and not _was_closed_after(path, at, modified):
+        at = wall.replace(tzinfo=UTC)
+    if named.is_folder_time and hints.is_counter:
+        return Start(at, "date")
+    return _name_or_tag(at, named.clock.precision_s, tag, zone)
+
+
+def _name_or_tag(named_at: datetime, precision_s: int, tag: _Tag | None, zone: tzinfo) -> Start:
+    """A tag that disagrees with the name is mostly in the wrong zone, or the time of ending or exporting."""
+    if tag is None:
+        return Start(named_at, "name")
+    for tagged_at in (tag.at, _as_local(tag.at, zone)):
+        if timedelta() <= tagged_at - named_at < timedelta(seconds=precision_s):
+            return Start(tagged_at, "metadata")
+    # Nothing is filmed after its file was made, so such a name tells when the file was copied.
+    return Start(tag.at, "metadata") if named_at - tag.at > _ZONES_APART else Start(named_at, "name")
+
+
+def _tag_in_its_zone(path: Path, tag: _Tag, modified: datetime, zone: tzinfo, hints: StartHints) -> datetime:
+    local = _as_local(tag.at, zone)
+    if local != tag.at and (_was_closed_after(path, local, modified) or _has_local_tag(hints, zone)):
+        return local
+    return tag.at
+
+
+def _has_local_tag(hints: StartHints, zone: tzinfo) -> bool:
+    if (example := hints.local_tag_example) is None:
+        return False
+    try:
+        tag, start = _read_tag(example, zone), find_start(example, zone)
+    except VideoError:
+        return False  # Its own import reports what is wrong with it.
+    return tag is not None and abs(_as_local(tag.at, zone) - start.at) < _CLOSING
+
+
+def _possible_days(
+    named: PathTime, path: PurePath, hints: StartHints, tag: _Tag | None, modified: datetime
+) -> list[date]:
+    """Narrows the readings of a date by each kind of evidence in turn, the strongest first."""
+    days = sorted(set(named.days.values()))
+    hinted = [day for order, day in named.days.items() if order == hints.date_order]
+    above = "/".join(path.parts[: -named.depth - 1])
+    for supported in (
+        hinted if hints.is_order_given and not named.usual_order else [],
+        [day for day in days if tag and abs(day - tag.at.date()).days <= 1],
+        [day for day in days if re.search(rf"(?<!\d)(20)?{day:%y}[-_./]?{day:%m}(\d\d)?(?!\d)", above)],
+        hinted,
+        [day for order, day in named.days.items() if order == named.usual_order and day <= _tomorrow()],
+        [day for day in days if abs(day - modified.date()).days <= 1],
+        [day for day in days if day <= min(modified.date() + timedelta(days=1), _tomorrow())],
+    ):
+        if narrowed := [day for day in days if day in supported]:
+            days = narrowed
+    return days
+
+
+def _within_day(path: Path, named: PathTime, days: list[date], modified: datetime, zone: tzinfo) -> Start:
+    """For a path that gives a day or an hour only. A later modification time is that of a copy."""
+    if modified.date() <= days[0] + timedelta(days=1):
+        return _by_modified(path, modified)
+    if len(days) > 1:
+        raise _ambiguous(path, named, days)
+    at = datetime.combine(days[0], named.clock.at if named.clock else time(), zone)
+    return Start(at.astimezone(UTC), "date")
+
+
+def _is_only_date(path: PurePath, named: PathTime) -> bool:
+    """False for a folder such as "backup 2025-06-07", whose date is not that of its footage."""
+    name = path.parts[-named.depth - 1]
+    return not re.search(r"[^\W\d_]{3}", name.replace(named.date_text, ""))
+
+
+def _ambiguous(path: Path, named: PathTime, days: list[date]) -> VideoError:
+    readings = " or ".join(f"{day.day} {day:%B %Y}" for day in days)
+    orders = " or ".join(order for order, day in named.days.items() if day in days)
+    return VideoError.about(
+        path,
+        f"its date, {named.date_text}, is ambiguous: it could be {readings}, and nothing shows whether the "
+        f"day or the month comes first. Choose the date order (--date-order {orders}), give --start, "
+        f"or write the date year first, as in {days[0]}",
+    )
+
+
+def _read_tag(path: Path, zone: tzinfo) -> _Tag | None:
     with open_source(path) as source:
         tags = {**source.stream.metadata, **source.container.metadata}
-        modified = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    for name in _TAGS:
-        if at := _from_tag(tags.get(name, ""), zone):
-            return Start(at, "metadata")
-    if at := start_in_name(path.stem, zone):
-        return Start(at, "name")
-    return Start(modified - timedelta(seconds=survey(path).seconds), "modified")
-
-
-def start_in_name(name: str, zone: tzinfo) -> datetime | None:
-    """The first date and time in a name. The year must lead: day and month cannot be told apart otherwise."""
-    for match in _DATE_AND_TIME.finditer(name.replace("\N{NARROW NO-BREAK SPACE}", " ")):
-        if at := _from_match(match, zone):
-            return at
+        recorder_time = source.recorder_time
+    if recorder_time and _is_plausible(recorder_time):
+        return _Tag(recorder_time.replace(tzinfo=zone).astimezone(UTC), has_own_zone=True)
+    # Apple's own tag survives an export, which overwrites the common one.
+    for name in ("com.apple.quicktime.creationdate", "creation_time"):
+        try:
+            at = datetime.fromisoformat(tags.get(name, "").strip())
+        except ValueError:
+            continue
+        if _is_plausible(at):
+            # AVI's tag has no zone, and holds the camera's local time.
+            has_own_zone = name != "creation_time" or at.tzinfo is None
+            return _Tag(at.replace(tzinfo=at.tzinfo or zone).astimezone(UTC), has_own_zone)
     return None
 
 
-def _from_match(match: re.Match[str], zone: tzinfo) -> datetime | None:
-    if not match["second"] and match["hour"] == "00" and match.end("hour") == match.start("minute"):
-        return None  # "0001" is far more often a counter than a minute past midnight.
-    hour = int(match["hour"])
-    if match["half"] and hour <= 12:
-        hour = hour % 12 + (12 if match["half"].upper() == "PM" else 0)
-    if match["utc"]:
-        zone = UTC
-    elif offset := match["offset"]:
-        sign = -1 if offset[0] == "-" else 1
-        zone = timezone(sign * timedelta(hours=int(offset[1:3]), minutes=int(offset[-2:])))
-    year, month, day, minute = (int(match[part]) for part in ("year", "month", "day", "minute"))
-    try:
-        return _if_plausible(datetime(year, month, day, hour, minute, int(match["second"] or 0), tzinfo=zone))
-    except ValueError:
-        return None  # Digits that only look like a date, such as a serial number.
+def _is_plausible(at: datetime) -> bool:
+    return at.date() >= EARLIEST_DAY and at.year <= _LATEST_YEAR
 
 
-def _from_tag(text: str, zone: tzinfo) -> datetime | None:
-    try:
-        at = datetime.fromisoformat(text.strip())
-    except ValueError:
-        return None
-    # AVI's tag has no zone, and holds the camera's local time.
-    return _if_plausible(at if at.tzinfo else at.replace(tzinfo=zone))
+def _as_local(at: datetime, zone: tzinfo) -> datetime:
+    return at.replace(tzinfo=zone).astimezone(UTC)
 
 
-def _if_plausible(at: datetime) -> datetime | None:
-    return at.astimezone(UTC) if _EARLIEST <= at < _LATEST else None
+def _by_modified(path: Path, modified: datetime) -> Start:
+    return Start(modified - timedelta(seconds=survey(path).seconds), "modified")
+
+
+def _was_closed_after(path: Path, start: datetime, modified: datetime) -> bool:
+    """Whether the modification time fits a recording that began at `start`."""
+    return start - _CLOSING <= modified <= start + timedelta(seconds=survey(path).seconds) + _CLOSING
+
+
+def _tomorrow() -> date:
+    return datetime.now(UTC).date() + timedelta(days=1)

@@ -37,6 +37,8 @@ class Index:
 class Survey:
     seconds: float
     index: Index | None
+    keyframe_times: tuple[tuple[float, int], ...]
+    """The rough time of each keyframe, and how many packets come before it."""
 
 
 def survey(path: Path) -> Survey:
@@ -51,12 +53,16 @@ def survey(path: Path) -> Survey:
 @lru_cache(maxsize=4)
 def _survey(path: Path, _version: tuple[int, int, int]) -> Survey:
     with open_source(path) as source:
-        tick_s, step_s = source.tick_s, source.step_s
+        step_s = source.step_s
         clock = Clock(step_s, source.max_gap_s)
         all_pts, keyframes = array("q"), array("q")
         seconds, all_stamped = 0.0, True
-        for packet in source.packets(lambda: log.debug("Skipped an unreadable packet of %s", path)):
-            seconds = clock.stamp(None if packet.dts is None else packet.dts * tick_s) + step_s
+        keyframe_times = []
+        packets = source.packets(lambda: log.debug("Skipped an unreadable packet of %s", path))
+        for number, packet in enumerate(packets):
+            seconds = clock.stamp(source.seconds_of(packet.dts)) + step_s
+            if packet.is_keyframe:
+                keyframe_times.append((seconds - step_s, number))
             if packet.pts is None:
                 all_stamped = False
                 continue
@@ -64,7 +70,8 @@ def _survey(path: Path, _version: tuple[int, int, int]) -> Survey:
                 keyframes.append(len(all_pts))
             all_pts.append(packet.pts)
         index = Index(np.array(all_pts), np.array(keyframes))
-        return Survey(seconds, index if all_stamped and _can_seek(source, index) else None)
+        can_seek = all_stamped and _can_seek(source, index)
+        return Survey(seconds, index if can_seek else None, tuple(keyframe_times))
 
 
 def _can_seek(source: Source, index: Index) -> bool:

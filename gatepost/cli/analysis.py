@@ -1,4 +1,4 @@
-"""Analyses files and folders one file at a time, going on past those that cannot be read."""
+"""Analyses files and folders one file at a time, going on past those that fail."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from gatepost.cli.progress import showing_progress
 from gatepost.control.address import NAME as SOCKET_NAME
 from gatepost.errors import BAD_INPUT, explain
 from gatepost.requests.base import Service
-from gatepost.requests.footage import AnalyzeOptions, AnalyzeRequest
+from gatepost.requests.footage import AnalyzeOptions, AnalyzeRequest, FileHints
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +32,12 @@ class Report:
         self.status = status
 
     def as_json(self) -> dict[str, object]:
-        # Two copies of one file share their events, which are listed once.
+        # Copies and back-to-back files share events. Each is listed once, as it ended up.
         events = {event.id: event for analysis in self.analyses for event in analysis.events}
+        removed = {event_id for analysis in self.analyses for event_id in analysis.removed_event_ids}
         return {
             "recordings": [analysis.recording.model_dump(mode="json") for analysis in self.analyses],
-            "events": [event.model_dump(mode="json") for event in events.values()],
+            "events": [event.model_dump(mode="json") for event in events.values() if event.id not in removed],
             "errors": [{"file": str(path), "error": message} for path, message in self.errors],
         }
 
@@ -49,28 +50,57 @@ def analyze_all(
     on_result: Callable[[Analysis], None],
 ) -> Report:
     """With a start time, the files are taken as one recording in parts: each begins where the last ended."""
+    from agent.imports.hints import hints_on_disk
+
     report = Report()
-    for path in _files(paths, data, report):
-        try:
-            with showing_progress(path.name) as on_progress:
-                analysis = service.call(AnalyzeRequest(path=path, options=options), on_progress)
-        except BadInput as error:
-            report.fail(path, str(error), BAD_INPUT)
-            continue
-        except Exception as error:
-            # The fault is in a model, the disk or the store, and would befall the other files too.
-            log.debug("Analysing %s failed", path, exc_info=True)
-            failure = explain(error)
-            report.fail(path, str(failure), failure.status)
-            break
-        report.analyses.append(analysis)
-        for warning in analysis.recording.warnings:
-            terminal.warn(f"{path.name}: {warning}")
-        on_result(analysis)
+    files = list(_files(paths, data, report))
+    hints = hints_on_disk(files, options.date_order)
+    for path in files:
+        camera, start = hints[path].camera, hints[path].start
+        file_hints = FileHints(
+            camera=camera,
+            date_order=start.date_order,
+            is_counter=start.is_counter,
+            local_tag_example=start.local_tag_example,
+        )
+        request = AnalyzeRequest(path=path, options=options, file_hints=file_hints)
+        analysis = _analyze(service, request, report)
+        if analysis:
+            report.analyses.append(analysis)
+            for warning in filter(None, (*analysis.recording.warnings, analysis.recording.start_note)):
+                terminal.warn(f"{path.name}: {warning}")
+            on_result(analysis)
         if options.start:
-            next_start = options.start + timedelta(seconds=analysis.recording.seconds)
-            options = options.model_copy(update={"start": next_start})
+            length_s = analysis.recording.seconds if analysis else _length_s(path)
+            options = options.model_copy(update={"start": options.start + timedelta(seconds=length_s)})
     return report
+
+
+def _analyze(service: Service, request: AnalyzeRequest, report: Report) -> Analysis | None:
+    path = request.path
+    try:
+        with showing_progress(path.name) as on_progress:
+            return service.call(request, on_progress)
+    except BadInput as error:
+        report.fail(path, str(error), BAD_INPUT)
+    except Exception as error:
+        # A missing model may be needed by this file alone, so the others are still tried.
+        log.debug("Analysing %s failed", path, exc_info=True)
+        failure = explain(error)
+        report.fail(path, f"{path}: {failure}", failure.status)
+    return None
+
+
+def _length_s(path: Path) -> float:
+    """Of a file that failed, so that the files after it still get their right starts."""
+    from camera.video import VideoError, VideoFile
+
+    try:
+        with VideoFile(path) as video:
+            return video.expected_seconds or 0.0
+    except VideoError as error:
+        log.debug("No time is left for a file that is not video: %s", error)
+        return 0.0
 
 
 def _files(paths: Sequence[Path], data: Path, report: Report) -> Iterator[Path]:

@@ -16,7 +16,8 @@ STATUS_STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
 START_SOURCES = {
     "given": "as given",
     "metadata": "from its metadata",
-    "name": "from its name",
+    "name": "from its name or folders",
+    "date": "from the date in its path",
     "modified": "from its modification time",
 }
 

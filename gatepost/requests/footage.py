@@ -1,16 +1,18 @@
 """What commands ask of footage and its events."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import AwareDatetime
 
+from agent.browsing.results import Deletion
 from agent.limits import YEARS, checked_span
 from agent.results import Analysis, Answer, Event, Look, Matches, NamedThing, Reindexed
 from camera.labels import Label
 from gatepost.requests.base import AnyPath, Message, OnProgress, Request
 
 if TYPE_CHECKING:
+    from agent.imports.hints import Hints
     from gatepost.local import LocalService
 
 
@@ -19,11 +21,33 @@ class AnalyzeOptions(Message):
     start: AwareDatetime | None = None
     describe: bool = True
     detector: AnyPath | None = None
+    date_order: Literal["ymd", "dmy", "mdy"] | None = None
+
+
+class FileHints(Message):
+    """`agent.imports.hints.Hints` as it is sent to `serve`."""
+
+    camera: str
+    date_order: Literal["ymd", "dmy", "mdy"] | None
+    is_counter: bool
+    local_tag_example: AnyPath | None
 
 
 class AnalyzeRequest(Request[Analysis]):
     path: AnyPath
     options: AnalyzeOptions
+    file_hints: FileHints | None = None
+
+    def hints(self) -> "Hints | None":
+        from agent.imports.hints import Hints
+        from camera.video import StartHints
+
+        if (sent := self.file_hints) is None:
+            return None
+        is_given = self.options.date_order is not None
+        return Hints(
+            sent.camera, StartHints(sent.date_order, is_given, sent.is_counter, sent.local_tag_example)
+        )
 
     def do(self, service: "LocalService", on_progress: OnProgress) -> Analysis:
         return service.analyze(self, on_progress)
@@ -95,6 +119,18 @@ class ProtectRequest(Request[Event]):
 
     def do(self, service: "LocalService", on_progress: OnProgress) -> Event:
         return service.agent.protect(self.event_id, self.on)
+
+
+class DeleteRequest(Request[Deletion]):
+    ids: tuple[int, ...]
+    erase_recording: bool = False
+    erase_names: bool = False
+    dry_run: bool = False
+
+    def do(self, service: "LocalService", on_progress: OnProgress) -> Deletion:
+        return service.agent.browser.delete(
+            self.ids, erase_recording=self.erase_recording, erase_names=self.erase_names, dry_run=self.dry_run
+        )
 
 
 class ReindexRequest(Request[Reindexed]):

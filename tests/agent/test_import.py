@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from agent.errors import BadInput, NotFound, StoreError
-from agent.imports.naming import default_camera_name
+from agent.imports.hints import find_hints
 from camera.video import ClipCutter, VideoError, VideoFile
 from tests.agent.fakes import CAPTION, START, VISITS, activity, jpeg
 
@@ -49,6 +49,7 @@ def test_a_file_becomes_described_events(site, agent, video):
         "warnings": [],
         "start_source": "name",
         "already_analysed": False,
+        "start_note": None,
     }
     assert spans(analysis.events) == [(8, 12), (20, 24), (35, 39)]
     first = analysis.events[0]
@@ -260,4 +261,4 @@ def test_events_keep_their_order_while_the_clocks_go_back(site, video):
     ],
 )
 def test_default_camera_names(path, name):
-    assert default_camera_name(Path(path)) == name
+    assert find_hints([Path(path)])[Path(path)].camera == name

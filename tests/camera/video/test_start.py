@@ -1,14 +1,22 @@
 import os
 from datetime import UTC, datetime
+from pathlib import PurePath
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from camera.video import Start, find_start
-from camera.video.start import start_in_name
+from camera.video.path_times import read_path_time
 from tests.camera.video.media import TEN_SECONDS, write_video
 
 CHICAGO = ZoneInfo("America/Chicago")
+
+
+def start_in_name(name, zone):
+    found = read_path_time(PurePath(f"{name}.mp4"))
+    if found and found.clock:
+        return datetime.combine(found.days["ymd"], found.clock.at, found.clock.zone or zone)
+    return None
 
 
 @pytest.mark.parametrize(

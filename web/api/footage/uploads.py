@@ -2,13 +2,16 @@
 
 from contextlib import ExitStack
 from datetime import datetime
+from typing import Annotated
 
+from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from agent.imports import uploads
 from agent.imports.uploads import Upload
 from agent.results import Result
+from camera.video.path_times import DateOrder
 from web.api.media import takes
 from web.api.shapes import Done
 from web.context import Context
@@ -35,13 +38,19 @@ async def upload_video(
     camera: str | None = None,
     start: datetime | None = None,
     modified: datetime | None = None,
+    date_order: DateOrder | None = None,
+    sibling: Annotated[list[str] | None, Query()] = None,
 ) -> Upload:
-    """The body is the file, of at most 16 GB. `modified` dates one that says nothing of its own time."""
+    """The body is the file, of at most 16 GB. `name` may include folders, which often give its date.
+
+    `modified` dates a file that says nothing of its own time. `date_order` says how to read a date such as
+    06-07-2025. `sibling`, up to 20 times, names other files of the same import.
+    """
     if (length := context.request.headers.get("content-length")) is None:
         raise HTTPException(411, "an upload needs a Content-Length")
     if int(length) > uploads.MOST_BYTES:
         raise HTTPException(413, uploads.TOO_LARGE)
-    upload = context.agent.uploads.new(name, camera, start)
+    upload = context.agent.uploads.new(name, camera, start, date_order, sibling or ())
     with ExitStack() as stack:
         file = stack.enter_context(context.agent.uploads.receiving(upload, int(length), modified))
         async for piece in body_of(context.request).pieces():
