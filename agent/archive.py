@@ -28,6 +28,8 @@ from agent.results import (
     Reindexed,
     Storage,
 )
+from agent.retention.policy import Retention
+from agent.retention.report import StorageReport, WaitingDeletion, approve_deletion, storage_report
 from agent.search import named_things
 from agent.site import Site
 from agent.store.cameras import camera_names, find_camera
@@ -131,6 +133,14 @@ class Archive:
 
     def storage(self) -> Storage:
         return status.storage(self._site)
+
+    def storage_report(self, limits: Retention | None = None) -> StorageReport:
+        """How long footage fits, what waits and what was removed. `limits` default to the last applied."""
+        return storage_report(self._site, limits)
+
+    def approve_deletion(self, waiting_id: str | None = None) -> WaitingDeletion:
+        """Raises `BadInput` if nothing waits, or if what waits no longer has this id."""
+        return approve_deletion(self._site, waiting_id)
 
     def names(self) -> list[NamedThing]:
         with self._database.read() as session:

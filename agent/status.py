@@ -1,20 +1,21 @@
 """How the cameras and the disk are doing, from the store alone."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from sqlmodel import Session, col, func, select
+from sqlmodel import Session, col, select
 
 from agent.coverage import Hole, all_footage, find_coverage
 from agent.errors import BadInput
 from agent.results import CameraStatus, Gap, Storage
-from agent.retention.upkeep import free_bytes, used_bytes
+from agent.retention.messages import as_line
+from agent.retention.report import read_round
+from agent.retention.usage import daily_bytes, free_bytes, used_bytes
 from agent.site import Site
 from agent.spans import Span
 from agent.store.cameras import camera_names, find_camera, named_camera
 from agent.store.health import STALE_AFTER, ever_live, live_cameras
-from agent.store.notes import RETENTION_FAULT, read_note
 from agent.store.pairing import check_pairing
-from agent.store.tables import FolderFileRow, LiveCameraRow, SegmentRow
+from agent.store.tables import FolderFileRow, LiveCameraRow
 
 MAX_FILES_NAMED = 3
 
@@ -44,27 +45,14 @@ def list_gaps(site: Site, camera: str | None, start: datetime | None, end: datet
 
 def storage(site: Site) -> Storage:
     with site.database.read() as session:
-        faults = check_pairing(session, site.media).explain(site.media), read_note(session, RETENTION_FAULT)
+        problems = (problem for problem in read_round(session).problems if problem.level != "notice")
+        faults = check_pairing(session, site.media).explain(site.media), *map(as_line, problems)
         return Storage(
             used_bytes=used_bytes(session),
             free_bytes=free_bytes(site.media),
-            daily_bytes=_daily_bytes(session, site.clock()),
+            daily_bytes=daily_bytes(session, site.clock()),
             faults=[*filter(None, faults)],
         )
-
-
-def _daily_bytes(session: Session, now: datetime) -> int:
-    day, total = timedelta(days=1), 0.0
-    for camera_id, row in live_cameras(session).items():
-        kept = select(
-            func.sum(SegmentRow.size_bytes), func.min(SegmentRow.start_at), func.max(SegmentRow.end_at)
-        )
-        size, first, last = session.exec(
-            kept.where(SegmentRow.camera_id == camera_id, SegmentRow.end_at > now - day)
-        ).one()
-        if size and last > first and row.removed_at is None:
-            total += float(size) * (day / (last - first))
-    return round(total)
 
 
 def _status(site: Site, session: Session, name: str, rows: dict[int, LiveCameraRow]) -> CameraStatus:

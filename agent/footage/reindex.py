@@ -17,7 +17,7 @@ from agent.results import Reindexed
 from agent.site import Site
 from agent.store.activities import picture_rows
 from agent.store.cameras import ensure_camera
-from agent.store.keeping import delete_discards, size_on_disk, store_event
+from agent.store.keeping import delete_discards, remove_event, size_on_disk, store_event
 from agent.store.pairing import Pairing, check_pairing, claim_media
 from agent.store.recordings import with_content
 from agent.store.sidecars import CLIP_NAME, SIDECAR_NAME, Sidecar, write_sidecar
@@ -99,7 +99,6 @@ def _complete(site: Site, session: Session, event: EventRow) -> bool:
 
 
 def _add_segments(site: Site, pairing: Pairing, warnings: list[str]) -> Iterator[int]:
-    recovered_at = site.clock() if pairing is Pairing.FOREIGN else None
     for key in recorded_keys(site):
         paths = list(segment_paths(site.media.data, key))
         for first in range(0, len(paths), SEGMENTS_AT_ONCE):
@@ -109,7 +108,7 @@ def _add_segments(site: Site, pairing: Pairing, warnings: list[str]) -> Iterator
             new = (path for file, path in files.items() if file not in known and not is_being_written(path))
             segments, faults = read_segments(new)
             warnings += faults
-            yield add_segments(site, segments, recovered_at)
+            yield add_segments(site, segments, is_recovered=pairing is Pairing.FOREIGN)
 
 
 def _drop_segments(site: Site) -> Iterator[int]:
@@ -161,7 +160,11 @@ def _restore(site: Site, session: Session, path: Path, was_lost: bool) -> bool:
     if sidecar.recording is not None:
         event.recording_id = _recording_for(session, sidecar, camera_id).id
         event.clip_file = f"{folder}/{CLIP_NAME}" if sidecar.clip_start else None
-        if twin := _twin_of(session, event):
+        twin = _twin_of(session, event)
+        if twin and twin.folder and not site.media.path(twin.folder).is_dir():
+            event.is_protected |= twin.is_protected
+            remove_event(session, twin)  # It has since been joined to the next file's, in this folder.
+        elif twin:
             twin.is_protected |= sidecar.protected and was_lost
             return False
     shots = (shot for shot in sidecar.contents.shots if PurePosixPath(shot.name).name == shot.name)

@@ -1,20 +1,43 @@
-"""Lists what retention may choose from."""
+"""Measures and lists what retention may choose from."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from heapq import merge
 
-from sqlmodel import Session, col, select
+from sqlalchemy import BigInteger, ColumnElement, type_coerce
+from sqlmodel import Session, col, func, select
 
-from agent.retention.policy import QUIET_GRACE, Holdings, Item
+from agent.retention.policy import QUIET_GRACE_S, Amount, Cutoffs, Retention, Stock, Tier
+from agent.retention.state import RetentionState, as_stamp
 from agent.spans import SEAM, Span, uncovered
 from agent.store.health import clearly_watched, spans_in
 from agent.store.keeping import PADDING
-from agent.store.tables import EPOCH, EventRow, SegmentRow, Worth
+from agent.store.tables import MICROSECOND, EventRow, SegmentRow, Worth
 
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _ROWS_AT_ONCE = 256
+_LONGEST_SEGMENT = timedelta(minutes=10)
+_WORTHS = {Tier.QUIET: (Worth.QUIET, Worth.SPARE), Tier.EVENT_VIDEO: (Worth.EVENT,), Tier.LIVE_EVENTS: ()}
+
+Condition = ColumnElement[bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A segment, or an event with its files."""
+
+    id: int
+    tier: Tier
+    file: str | None
+    """A segment's. None for an event."""
+    kept_since: datetime
+    span: Span
+    size_bytes: int
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(0, 1, self.size_bytes) if self.file is None else Amount(1, 0, self.size_bytes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,58 +65,130 @@ class Holds:
         )
 
 
-def read_holdings(session: Session, holds: Holds, passed_over: Collection[int]) -> Holdings:
-    """`passed_over` are the ids of segments to leave out."""
+class Holdings:
+    """What one transaction sees. `passed_over` holds, by id, the segments that cannot be deleted."""
 
-    def footage(worth: Worth) -> Iterator[Item]:
-        return _items(row for row in _segments(session, holds, worth) if row.id not in passed_over)
+    def __init__(
+        self, session: Session, state: RetentionState, limits: Retention, passed_over: Mapping[int, Item]
+    ) -> None:
+        self._session, self._state, self._passed_over = session, state, passed_over
+        self.cutoffs = {tier: Cutoffs.of(tier, limits, state.clock) for tier in Tier}
 
-    return Holdings(
-        quiet_footage=merge(footage(Worth.QUIET), footage(Worth.SPARE), key=lambda item: item.kept_since),
-        event_footage=footage(Worth.EVENT),
-        imported_events=_events(session, are_imported=True),
-        live_events=_events(session, are_imported=False),
-    )
+    def stocks(self) -> dict[Tier, Stock]:
+        protected = {item.id: item for item in self._held_segments(col(EventRow.is_protected).is_(True))}
+        in_use = {item.id: item for item in self._held_segments(col(EventRow.is_ongoing).is_(True))}
+        pinned = {**in_use, **protected, **self._passed_over}.values()
+        stocks = {}
+        for tier, cutoffs in self.cutoffs.items():
+            protected_bytes = sum(item.size_bytes for item in protected.values() if item.tier is tier)
+            protected_bytes += self._sum_events(tier, col(EventRow.is_protected).is_(True)).size_bytes
+            stocks[tier] = Stock(
+                total=self._sum_segments(tier) + self._sum_events(tier),
+                protected_bytes=protected_bytes,
+                removable=self._older(tier, cutoffs.removable_s, pinned),
+                expired=self._older(tier, cutoffs.expired_s, pinned),
+            )
+        return stocks
+
+    def oldest(self, tier: Tier, cutoff_s: float, *, with_events: bool) -> Iterator[Item]:
+        """List what may be removed of a tier. Rows are read no further than they are asked for."""
+        holds = Holds.read(self._session)
+        lists = [map(_segment_item, self._segments(holds, worth, cutoff_s)) for worth in _WORTHS[tier]]
+        events = self._events(tier, cutoff_s) if with_events and tier is not Tier.QUIET else ()
+        return merge(*lists, events, key=lambda item: (item.kept_since, item.span.end))
+
+    def spent(self, camera_ids: Collection[int], since_s: float) -> Iterator[Item]:
+        """List events-only cameras' segments that were watched throughout and after, and held nothing."""
+        cutoff_s, is_recent = self._state.clock.running_s + 1, col(SegmentRow.kept_since) >= as_stamp(since_s)
+        for row in self._segments(Holds.read(self._session), Worth.SPARE, cutoff_s, is_recent):
+            if row.camera_id in camera_ids and _was_watched(self._session, row):
+                yield _segment_item(row)
+
+    def _older(self, tier: Tier, cutoff_s: float, pinned: Collection[Item]) -> Amount:
+        cutoff, last_id = as_stamp(cutoff_s), self._state.last_segment_id
+        ours = (
+            item for item in pinned if item.tier is tier and item.kept_since < cutoff and item.id <= last_id
+        )
+        segments = self._sum_segments(tier, *self._old_segments(cutoff_s))
+        segments -= sum((item.amount for item in ours), Amount())
+        return segments + self._sum_events(tier, *self._old_events(cutoff_s))
+
+    def _old_segments(self, cutoff_s: float) -> tuple[Condition, ...]:
+        return col(SegmentRow.kept_since) < as_stamp(cutoff_s), col(
+            SegmentRow.id
+        ) <= self._state.last_segment_id
+
+    def _old_events(self, cutoff_s: float) -> tuple[Condition, ...]:
+        return (
+            col(EventRow.kept_since) < as_stamp(cutoff_s),
+            col(EventRow.id) <= self._state.last_event_id,
+            col(EventRow.id).not_in(self._state.open_event_ids),
+            ~col(EventRow.is_protected),
+            ~col(EventRow.is_ongoing),
+        )
+
+    def _sum_segments(self, tier: Tier, *conditions: Condition) -> Amount:
+        if not _WORTHS[tier]:
+            return Amount()
+        sums = select(func.count(), func.sum(SegmentRow.size_bytes))
+        count, size = self._session.exec(
+            sums.where(col(SegmentRow.worth).in_(_WORTHS[tier]), *conditions)
+        ).one()
+        return Amount(count, 0, int(size or 0))
+
+    def _sum_events(self, tier: Tier, *conditions: Condition) -> Amount:
+        if tier is Tier.QUIET:
+            return Amount()
+        sums = select(func.count(), func.sum(EventRow.size_bytes))
+        count, size = self._session.exec(sums.where(_is_in(tier), *conditions)).one()
+        return Amount(0, count, int(size or 0))
+
+    def _held_segments(self, is_holder: Condition) -> Iterator[Item]:
+        start, end = (type_coerce(col(each), BigInteger) for each in (EventRow.start_at, EventRow.end_at))
+        first, last = (
+            type_coerce(col(each), BigInteger) for each in (SegmentRow.start_at, SegmentRow.end_at)
+        )
+        padding = PADDING // MICROSECOND
+        near = select(SegmentRow).where(
+            is_holder,
+            SegmentRow.camera_id == EventRow.camera_id,
+            last.between(start - padding + 1, end + padding + _LONGEST_SEGMENT // MICROSECOND),
+            col(EventRow.is_ongoing) | (first < end + padding),
+        )
+        return map(_segment_item, self._session.exec(near))
+
+    def _segments(
+        self, holds: Holds, worth: Worth, cutoff_s: float, *more: Condition
+    ) -> Iterator[SegmentRow]:
+        oldest = (
+            select(SegmentRow)
+            .where(SegmentRow.worth == worth, *self._old_segments(cutoff_s), *more)
+            .order_by(col(SegmentRow.kept_since), col(SegmentRow.end_at))
+        )
+        rows = self._session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE))
+        return (row for row in rows if row.id not in self._passed_over and not holds.cover(row))
+
+    def _events(self, tier: Tier, cutoff_s: float) -> Iterator[Item]:
+        oldest = (
+            select(EventRow)
+            .where(_is_in(tier), *self._old_events(cutoff_s))
+            .order_by(col(EventRow.kept_since), col(EventRow.end_at))
+        )
+        for row in self._session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE)):
+            yield Item(row.id, tier, None, row.kept_since, Span(row.start_at, row.end_at), row.size_bytes)
 
 
-def spent_segments(
-    session: Session, holds: Holds, camera_ids: Collection[int], since: datetime
-) -> Iterator[Item]:
-    """Those of events-only cameras that were watched throughout and long enough after, and held nothing."""
-    return _items(
-        row
-        for row in _segments(session, holds, Worth.SPARE, since)
-        if row.camera_id in camera_ids and _was_watched(session, row)
-    )
+def _is_in(tier: Tier) -> Condition:
+    recording = col(EventRow.recording_id)
+    return recording.is_not(None) if tier is Tier.EVENT_VIDEO else recording.is_(None)
+
+
+def _segment_item(row: SegmentRow) -> Item:
+    tier = Tier.EVENT_VIDEO if row.worth == Worth.EVENT else Tier.QUIET
+    return Item(row.id, tier, row.file, row.kept_since, Span(row.start_at, row.end_at), row.size_bytes)
 
 
 def _was_watched(session: Session, segment: SegmentRow) -> bool:
-    window = Span(segment.start_at - PADDING, segment.end_at + QUIET_GRACE)
+    window = Span(segment.start_at - PADDING, segment.end_at + timedelta(seconds=QUIET_GRACE_S))
     unseen = uncovered(window, clearly_watched(window, spans_in(session, segment.camera_id, window)))
     return all(span.end - span.start <= SEAM for span in unseen)
-
-
-def _segments(session: Session, holds: Holds, worth: Worth, since: datetime = EPOCH) -> Iterator[SegmentRow]:
-    oldest = (
-        select(SegmentRow)
-        .where(SegmentRow.worth == worth, SegmentRow.kept_since >= since)
-        .order_by(col(SegmentRow.kept_since), col(SegmentRow.id))
-    )
-    rows = session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE))
-    return (row for row in rows if not holds.cover(row))
-
-
-def _items(rows: Iterator[SegmentRow]) -> Iterator[Item]:
-    return (Item(row.id, False, row.kept_since, row.size_bytes) for row in rows)
-
-
-def _events(session: Session, *, are_imported: bool) -> Iterator[Item]:
-    recording = col(EventRow.recording_id)
-    oldest = (
-        select(EventRow.id, EventRow.kept_since, EventRow.size_bytes)
-        .where(recording.is_not(None) if are_imported else recording.is_(None))
-        .where(~col(EventRow.is_protected), ~col(EventRow.is_ongoing))
-        .order_by(col(EventRow.kept_since), col(EventRow.id))
-    )
-    rows = session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE))
-    return (Item(event_id, True, kept_since, size_bytes) for event_id, kept_since, size_bytes in rows)

@@ -1,14 +1,42 @@
-"""Decides what to remove. It touches no file and no row."""
+"""Decides all that retention removes. It touches no file and no row."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from heapq import merge
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Literal
 
-GB = 10**9
-# Whatever is this new may still turn out to belong to an event, or has not been looked at by anyone.
-QUIET_GRACE = timedelta(minutes=1)
-EVENT_GRACE = timedelta(hours=1)
+from agent.retention.ages import DAY_S, NOTABLE_S, WAIT_S, AgeClock
+
+MB, GB = 10**6, 10**9
+
+QUIET_GRACE_S = 60.0
+"""Newer footage may still turn out to belong to an event, so lack of space does not remove it."""
+EVENT_GRACE_S = 3600.0
+"""Nobody has had time to look at a newer event."""
+RECORD_DAYS = {"turns": 30.0, "alerts": 30.0, "messages": 7.0}
+"""How long conversations' turns, alerts that have no event, and sent messages are kept, by table."""
+MARK_EVERY_S, MAX_MARKS = DAY_S / 2, 100
+
+LARGE_SHARE = 0.1
+"""A steady round removes 20 s of footage. A tenth of a tier is hours or days of it."""
+LARGE_BYTES, LARGE_EVENTS = GB, 50
+"""In a small store a tenth is ordinary, so under unchanged limits a deletion must pass one of these too."""
+
+ROOM_BYTES = 200 * MB
+"""With less free than this, or than the recorder's reserve and `ROOM_S` of recording, the disk is full."""
+ROOM_S = 120.0
+LEAST_ROOM_BYTES = 16 * MB
+"""With less than this above its reserve the recorder would stop again at once, so making less room is of no use."""
+
+UNCHECKED_BYTES, UNCHECKED_S = 256 * MB, 600.0
+"""At most this, or this much recording, is deleted for space before the disk is measured again."""
+SETTLE_S = 45.0
+"""btrfs commits every 30 s, and it and ZFS report freed space only afterwards."""
+FIRST_RETRY_S, LAST_RETRY_S = 600.0, 6 * 3600.0
+"""While deleting frees nothing, one segment is tried after a pause that doubles between these."""
+
+Reason = Literal["age", "max_storage", "min_free", "full_disk", "events_only"]
+FOR_SPACE: tuple[Reason, ...] = ("min_free", "full_disk")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,61 +47,352 @@ class Retention:
     max_bytes: int | None = None
     min_free_bytes: int = 2 * GB
 
-    def excess_bytes(self, used_bytes: int, free_bytes: int) -> int:
-        over_cap = 0 if self.max_bytes is None else used_bytes - self.max_bytes
-        return max(over_cap, self.min_free_bytes - free_bytes, 0)
+    def age_limit_s(self, tier: "Tier") -> float:
+        days = self.quiet_days if tier is Tier.QUIET else max(self.event_days, self.quiet_days)
+        return max(days * DAY_S, QUIET_GRACE_S)
+
+    def is_tighter(self, other: "Retention", reason: Reason) -> bool:
+        """Whether these limits remove more than `other` for that reason."""
+        if reason == "age":
+            return any(self.age_limit_s(tier) < other.age_limit_s(tier) for tier in Tier)
+        if reason == "max_storage":
+            return self.max_bytes is not None and (
+                other.max_bytes is None or self.max_bytes < other.max_bytes
+            )
+        return self.min_free_bytes > other.min_free_bytes
+
+
+class Tier(Enum):
+    """What can be removed, the least valuable first."""
+
+    QUIET = "quiet footage"
+    EVENT_VIDEO = "events' segments, and imported events, which hold their own video"
+    LIVE_EVENTS = "live events' rows and pictures"
+
+    @property
+    def grace_s(self) -> float:
+        return QUIET_GRACE_S if self is Tier.QUIET else EVENT_GRACE_S
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
-    """A segment, or an event with its files."""
+class Amount:
+    segments: int = 0
+    events: int = 0
+    size_bytes: int = 0
 
-    id: int
-    is_event: bool
-    kept_since: datetime
-    size_bytes: int
+    def __bool__(self) -> bool:
+        return self.segments > 0 or self.events > 0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(
+            self.segments + other.segments, self.events + other.events, self.size_bytes + other.size_bytes
+        )
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        return Amount(
+            max(self.segments - other.segments, 0),
+            max(self.events - other.events, 0),
+            max(self.size_bytes - other.size_bytes, 0),
+        )
+
+    def part(self, size_bytes: int) -> "Amount":
+        """Return up to `size_bytes` of this, with counts that are estimated in proportion."""
+        if size_bytes >= self.size_bytes:
+            return self
+        segments, events = (
+            -(-count * size_bytes // self.size_bytes) for count in (self.segments, self.events)
+        )
+        return Amount(segments, events, size_bytes)
 
 
 @dataclass(frozen=True, slots=True)
-class Holdings:
-    """All that is neither protected nor in use. Each is oldest first, and is read no further than need be."""
+class Stock:
+    """What one tier holds. Protected events and their footage count only in `total`."""
 
-    quiet_footage: Iterable[Item]
-    event_footage: Iterable[Item]
-    imported_events: Iterable[Item]
-    live_events: Iterable[Item]
-
-
-def choose(holdings: Holdings, retention: Retention, now: datetime, excess_bytes: int) -> Iterator[Item]:
-    """What is past its age, and as much more as frees `excess_bytes`, the least valuable first."""
-    event_days = max(retention.event_days, retention.quiet_days)
-    # An imported event holds its own video. A live one is only pictures, so removing it gains least.
-    event_video = merge(holdings.event_footage, holdings.imported_events, key=lambda item: item.kept_since)
-    tiers = [
-        _Tier(iter(holdings.quiet_footage), retention.quiet_days, QUIET_GRACE),
-        _Tier(iter(event_video), event_days, EVENT_GRACE),
-        _Tier(iter(holdings.live_events), event_days, EVENT_GRACE),
-    ]
-    for tier in tiers:
-        while item := tier.take_older_than(tier.age_limit_s, now):
-            excess_bytes -= item.size_bytes
-            yield item
-    for tier in tiers:
-        while excess_bytes > 0 and (item := tier.take_older_than(tier.grace_s, now)):
-            excess_bytes -= item.size_bytes
-            yield item
+    total: Amount = Amount()
+    protected_bytes: int = 0
+    removable: Amount = Amount()
+    """What is past the tier's grace or its age limit."""
+    expired: Amount = Amount()
 
 
-class _Tier:
-    def __init__(self, items: Iterator[Item], days: float, grace: timedelta) -> None:
-        self.grace_s = grace.total_seconds()
-        self.age_limit_s = max(days * 86_400, QUIET_GRACE.total_seconds())
-        self._items = items
-        self._oldest = next(items, None)
+@dataclass(frozen=True, slots=True)
+class DiskSpace:
+    free_bytes: int | None
+    reserve_bytes: int
+    """The recorder stops when less than this is free."""
+    daily_bytes: int = 0
+    holds_events: bool = True
+    """False if the recordings have a disk of their own, on which removing an event frees nothing."""
 
-    def take_older_than(self, age_s: float, now: datetime) -> Item | None:
-        item = self._oldest
-        if item is None or (now - item.kept_since).total_seconds() <= age_s:
-            return None
-        self._oldest = next(self._items, None)
-        return item
+    @property
+    def room_bytes(self) -> int:
+        return max(ROOM_BYTES, self.reserve_bytes + round(self.daily_bytes * ROOM_S / DAY_S))
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Remove this much of a tier, the oldest first."""
+
+    reason: Reason
+    tier: Tier
+    amount: Amount
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A large deletion that waits for the owner, or until the running time `until_s`."""
+
+    limits: Retention
+    reasons: tuple[Reason, ...]
+    until_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Unfreed:
+    """A deletion whose space the disk has not shown as free."""
+
+    deleted_bytes: int
+    expected_bytes: int
+    """The free space that would show half of it as freed, less what has been recorded since."""
+    since_s: float
+    retry_at_s: float
+    pause_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyState:
+    """What the policy remembers between rounds."""
+
+    accepted: Retention | None = None
+    """The last limits that were applied in full. Until there are any, all limits count as tightened."""
+    wait: Wait | None = None
+    unfreed: Unfreed | None = None
+    given_up_bytes: int = 0
+    """Deleted for space beyond what was recorded, so given up to other programs."""
+
+    def after_storing(self, size_bytes: int) -> "PolicyState":
+        unfreed = self.unfreed and replace(
+            self.unfreed, expected_bytes=self.unfreed.expected_bytes - size_bytes
+        )
+        return replace(self, unfreed=unfreed, given_up_bytes=max(self.given_up_bytes - size_bytes, 0))
+
+    def after_freeing(self, deleted_bytes: int, before: int, after: int, running_s: float) -> "PolicyState":
+        """Note a deletion for space, with the disk's free bytes `before` and `after` it."""
+        expected_bytes, unfreed = before + deleted_bytes // 2, None
+        if after < expected_bytes:
+            earlier = self.unfreed
+            pause_s = min(2 * earlier.pause_s, LAST_RETRY_S) if earlier else FIRST_RETRY_S
+            unfreed = Unfreed(
+                deleted_bytes + (earlier.deleted_bytes if earlier else 0),
+                expected_bytes,
+                earlier.since_s if earlier else running_s,
+                running_s + pause_s,
+                pause_s,
+            )
+        return replace(self, unfreed=unfreed, given_up_bytes=self.given_up_bytes + deleted_bytes)
+
+    def approved(self, seen_s: float) -> "PolicyState":
+        """End the wait, if it had begun by the running time `seen_s`."""
+        if self.wait is None or self.wait.until_s > seen_s + WAIT_S:
+            return self
+        return replace(self, wait=replace(self.wait, until_s=min(self.wait.until_s, seen_s)))
+
+    def after_gaps(self, before: AgeClock, after: AgeClock) -> "PolicyState":
+        """What a gap makes too old has waited with that gap, and does not wait a second time."""
+        gained_s = sum(gap.length_s for gap in after.counted) - sum(gap.length_s for gap in before.counted)
+        if gained_s < NOTABLE_S or self.wait or self.accepted is None:
+            return self
+        return replace(self, wait=Wait(self.accepted, ("age",), after.running_s))
+
+
+@dataclass(frozen=True, slots=True)
+class Cutoffs:
+    """The running times before which what a tier stored is too old, and may go for space."""
+
+    expired_s: float
+    removable_s: float
+
+    @classmethod
+    def of(cls, tier: Tier, limits: Retention, clock: AgeClock) -> "Cutoffs":
+        expired_s = clock.cutoff_s(limits.age_limit_s(tier))
+        # A restore gives footage its full time, but must not keep a full disk from making room.
+        return cls(expired_s, max(expired_s, replace(clock, restored_s=0.0).cutoff_s(tier.grace_s)))
+
+
+@dataclass(frozen=True, slots=True)
+class IdMark:
+    """The newest id in each table of `RECORD_DAYS` at one running time. Ids only grow."""
+
+    at_s: float
+    ids: dict[str, int]
+
+
+def expired_id(table: str, marks: Iterable[IdMark], clock: AgeClock) -> int:
+    """Return the id up to which the table's rows are too old."""
+    cutoff_s = clock.cutoff_s(RECORD_DAYS[table] * DAY_S)
+    return max((mark.ids.get(table, 0) for mark in marks if mark.at_s < cutoff_s), default=0)
+
+
+def with_mark(marks: tuple[IdMark, ...], ids: dict[str, int], clock: AgeClock) -> tuple[IdMark, ...]:
+    """Add a mark for now. Marks are thinned by dropping some, which can only make rows younger."""
+    if marks and marks[-1].ids == ids:
+        return marks
+    if (
+        len(marks) > 1
+        and marks[-1].at_s > clock.resumed_s
+        and clock.running_s - marks[-2].at_s < MARK_EVERY_S
+    ):
+        marks = marks[:-1]
+    cutoff_s = clock.cutoff_s(max(RECORD_DAYS.values()) * DAY_S)
+    marks = marks[max(sum(mark.at_s < cutoff_s for mark in marks) - 1, 0) :]
+    if len(marks) >= MAX_MARKS:
+        index = min(range(len(marks) - 1), key=lambda index: marks[index + 1].at_s - marks[index].at_s)
+        marks = marks[:index] + marks[index + 1 :]
+    return (*marks, IdMark(clock.running_s, ids))
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    steps: list[Step]
+    state: PolicyState
+    waiting: list[Step]
+    short_bytes: int
+    """How far free space is under its limit, if removing all that may be removed would not make that up."""
+    over_bytes: int
+    """How far the store stays over its size limit, with nothing more to remove for that."""
+
+
+def decide(
+    limits: Retention, stocks: Mapping[Tier, Stock], disk: DiskSpace, state: PolicyState, running_s: float
+) -> Decision:
+    """Choose the next steps. Once they are done, ask again: a deletion for space comes in checked parts."""
+    plan = _Plan(limits, stocks, state, running_s)
+    plan.propose([Step("age", tier, stock.expired) for tier, stock in stocks.items() if stock.expired])
+
+    over_bytes = 0
+    if limits.max_bytes is not None:
+        over_bytes = plan.used_bytes - plan.freed_bytes - limits.max_bytes
+        can_mend = sum(stock.protected_bytes for stock in stocks.values()) <= limits.max_bytes
+        steps = plan.oldest("max_storage", over_bytes, Tier if can_mend else [Tier.QUIET])
+        over_bytes -= _size(steps)
+        plan.propose(steps)
+
+    short_bytes, unfreed = 0, None
+    if disk.free_bytes is not None and disk.free_bytes < limits.min_free_bytes:
+        if state.unfreed and disk.free_bytes < state.unfreed.expected_bytes:
+            unfreed = state.unfreed
+        num_other = len(plan.steps)
+        short_bytes = _make_space(plan, disk, disk.free_bytes + plan.freed_bytes)
+        plan.steps[num_other:] = _checked_part(plan.steps[num_other:], disk, unfreed, running_s)
+    return Decision(
+        plan.steps, replace(plan.next_state(), unfreed=unfreed), plan.waiting, short_bytes, max(over_bytes, 0)
+    )
+
+
+def _make_space(plan: "_Plan", disk: DiskSpace, free_bytes: int) -> int:
+    """Plan for `min_free`, or failing that for room to record. Return a shortfall that cannot be made up."""
+    tiers = list(Tier) if disk.holds_events else [Tier.QUIET, Tier.EVENT_VIDEO]
+    most_bytes = free_bytes + sum(plan.left[tier].size_bytes for tier in tiers)
+    wanted_bytes = plan.limits.min_free_bytes
+    room_bytes = min(disk.room_bytes, wanted_bytes)
+    if free_bytes < room_bytes:
+        goal_bytes = (
+            room_bytes if most_bytes >= room_bytes else min(disk.reserve_bytes + LEAST_ROOM_BYTES, room_bytes)
+        )
+        if most_bytes >= goal_bytes:
+            steps = plan.oldest("full_disk", goal_bytes - free_bytes, tiers)
+            # A program that takes all the room that is made would otherwise cost every event.
+            plan.propose(steps[:1], may_wait=plan.state.given_up_bytes >= 2 * disk.room_bytes)
+    if most_bytes < wanted_bytes:
+        return wanted_bytes - free_bytes
+    made_bytes = _size(step for step in plan.steps if step.reason == "full_disk")
+    plan.propose(plan.oldest("min_free", wanted_bytes - free_bytes - made_bytes, tiers))
+    return 0
+
+
+def _checked_part(
+    steps: list[Step], disk: DiskSpace, unfreed: Unfreed | None, running_s: float
+) -> list[Step]:
+    """Cut a deletion for space down to what may go before the disk is measured again."""
+    if not steps:
+        return []
+    first = steps[0]
+    if unfreed is None:
+        most_bytes = max(UNCHECKED_BYTES, round(disk.daily_bytes * UNCHECKED_S / DAY_S))
+        return [replace(first, amount=first.amount.part(most_bytes))]
+    if running_s >= unfreed.retry_at_s and first.tier is Tier.QUIET:
+        return [replace(first, amount=first.amount.part(1))]
+    if running_s >= unfreed.retry_at_s and first.reason == "full_disk" and first.amount.segments:
+        return [replace(first, amount=Amount(segments=1, size_bytes=1))]
+    return []
+
+
+class _Plan:
+    """Collects the steps that go ahead and those that wait."""
+
+    def __init__(
+        self, limits: Retention, stocks: Mapping[Tier, Stock], state: PolicyState, running_s: float
+    ) -> None:
+        self.limits, self.state = limits, state
+        self.used_bytes = sum(stock.total.size_bytes for stock in stocks.values())
+        self.left = {tier: stock.removable for tier, stock in stocks.items()}
+        self.steps: list[Step] = []
+        self.waiting: list[Step] = []
+        self._stocks, self._running_s = stocks, running_s
+        self._wait = state.wait if state.wait and state.wait.limits == limits else None
+        self._large: list[Reason] = []
+
+    @property
+    def freed_bytes(self) -> int:
+        return _size(self.steps)
+
+    def oldest(self, reason: Reason, size_bytes: int, tiers: Iterable[Tier]) -> list[Step]:
+        steps = []
+        for tier in tiers:
+            if size_bytes > 0 and self.left[tier].size_bytes:
+                steps.append(Step(reason, tier, self.left[tier].part(size_bytes)))
+                size_bytes -= steps[-1].amount.size_bytes
+        return steps
+
+    def propose(self, steps: list[Step], *, may_wait: bool = True) -> None:
+        """Add steps that have one reason. If they are large, they wait together."""
+        if may_wait and any(self._is_large(step) for step in steps):
+            self._large.append(reason := steps[0].reason)
+            if not (self._wait and reason in self._wait.reasons and self._wait.until_s <= self._running_s):
+                self.waiting += steps
+                return
+        self.steps += steps
+        for step in steps:
+            self.left[step.tier] -= step.amount
+
+    def next_state(self) -> PolicyState:
+        wait = self._wait
+        if not self._large:
+            return replace(self.state, accepted=self.limits, wait=None)
+        if wait is None or not set(self._large) <= set(wait.reasons):
+            reasons = (step.reason for step in self.waiting)
+            earlier = wait.reasons if wait and wait.until_s > self._running_s else ()
+            wait = Wait(self.limits, tuple(dict.fromkeys((*earlier, *reasons))), self._running_s + WAIT_S)
+        is_over = wait.until_s <= self._running_s
+        return replace(self.state, wait=wait, given_up_bytes=0 if is_over else self.state.given_up_bytes)
+
+    def _is_large(self, step: Step) -> bool:
+        amount, total = step.amount, self._stocks[step.tier].total
+        if step.reason == "full_disk":
+            return step.tier is not Tier.QUIET
+        is_big_share = (
+            amount.size_bytes > LARGE_SHARE * total.size_bytes or amount.events > LARGE_SHARE * total.events
+        )
+        is_much = amount.size_bytes >= LARGE_BYTES or amount.events >= LARGE_EVENTS
+        if self.state.accepted is None or self.limits.is_tighter(self.state.accepted, step.reason):
+            return is_big_share or is_much
+        if step.reason == "min_free":
+            lost_bytes = self.state.given_up_bytes + amount.size_bytes
+            is_much_lost = lost_bytes >= max(LARGE_BYTES, LARGE_SHARE * self.used_bytes)
+            return is_much_lost or (is_big_share and step.tier is not Tier.QUIET)
+        return is_big_share and is_much
+
+
+def _size(steps: Iterable[Step]) -> int:
+    return sum(step.amount.size_bytes for step in steps)

@@ -2,41 +2,41 @@
 
 import logging
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlmodel import Session, col, delete
+from sqlmodel import Session
 
 from agent.errors import StoreError
+from agent.retention.messages import log_old_records
+from agent.retention.report import read_round
+from agent.retention.state import load_state, remove_old_records
 from agent.schedules.outcome import Outcome
 from agent.site import Site
-from agent.store.alert_tables import AlertRow, MessageRow
 from agent.store.database import DATABASE_NAME
 from agent.store.notes import STORE_ID, read_note
 from agent.store.snapshots import take_snapshot
 from agent.store.sqlite import BACKUP_FOLDER, SqliteFile
 
-ALERTS_KEPT, MESSAGES_KEPT = timedelta(days=30), timedelta(days=7)
 SPARE_BYTES = 10**9
 
 log = logging.getLogger(__name__)
 
 
 def retain(site: Site, free_space: Callable[[], None] | None) -> Outcome:
-    """An alert lasts as long as its event. One that is marked wrong stays, since it quiets others."""
+    """Removes the alerts and messages that are too old, by the running time that retention has stored."""
     if free_space:
         free_space()
-    now = site.clock()
     with site.database.write() as session:
-        is_spent = (
-            col(AlertRow.event_id).is_(None) & ~col(AlertRow.is_open) & (col(AlertRow.state) != "wrong")
-        )
-        alerts = session.exec(delete(AlertRow).where(is_spent, col(AlertRow.start_at) < now - ALERTS_KEPT))
-        is_over = (col(MessageRow.state) != "pending") & (col(MessageRow.made_at) < now - MESSAGES_KEPT)
-        messages = session.exec(delete(MessageRow).where(is_over))
-    footage = "Footage is within its limits" if free_space else "Only serve removes footage"
+        state = load_state(session, site.clock())
+        counts = {table: remove_old_records(session, state, table) for table in ("alerts", "messages")}
+        problems = [problem for problem in read_round(session).problems if problem.level != "notice"]
+    for table, count in counts.items():
+        log_old_records(table, count)
+    footage = problems[0].summary if problems else "Footage is within its limits"
     return Outcome(
-        f"{footage}. {alerts.rowcount} old alerts and {messages.rowcount} old messages were removed."
+        f"{footage if free_space else 'Only serve removes footage'}. "
+        f"{counts['alerts']} old alerts and {counts['messages']} old messages were removed."
     )
 
 

@@ -5,7 +5,9 @@ from sqlmodel import Session, col, delete, select
 from agent.store.tables import NoteRow
 
 STORE_ID = "store_id"
-RETENTION_FAULT = "retention_fault"
+RETENTION_STATE = "retention_state"
+RETENTION_REPORT = "retention_report"
+RETENTION_APPROVAL = "retention_approval"
 
 
 def read_note(session: Session, name: str) -> str | None:

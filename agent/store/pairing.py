@@ -80,7 +80,7 @@ def _mark(media: Media, store_id: str | None) -> None:
 
 def _read_marker(media: Media) -> str | None:
     try:
-        return media.path(MARKER_NAME).read_text(errors="replace").strip()
+        return media.path(MARKER_NAME).read_text(encoding="utf-8-sig", errors="replace").strip()
     except FileNotFoundError:
         return None
     except OSError as error:

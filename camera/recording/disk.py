@@ -1,10 +1,17 @@
-"""Whether the media folder is really there and has room."""
+"""Whether the media folder is really there and has room, and keeping it out of Time Machine."""
 
+import logging
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 from camera.recording.segments import recordings_folder
 
+log = logging.getLogger(__name__)
+
+TMUTIL = "/usr/bin/tmutil"
+TMUTIL_TIMEOUT_S = 30
 # Left for the database and the logs, should they share the disk.
 RESERVE_BYTES = 128 << 20
 _START_AFRESH = "gatepost reindex --forget-missing"
@@ -53,3 +60,21 @@ def disk_fault(data: Path) -> str | None:
     except OSError as error:
         return f"cannot use {folder}: {error.strerror}"
     return f"the disk that holds {folder} is full" if is_full else None
+
+
+def exclude_from_time_machine(data: Path) -> None:
+    """On a Mac, mark the recordings and the clip cache so that Time Machine does not back them up.
+
+    Without `-p`, `tmutil` sets an attribute on each folder, which needs no root and moves with the folder.
+    """
+    if sys.platform == "darwin" and mount_fault(data) is None:
+        try:
+            (cache := data / "cache").mkdir(mode=0o700, exist_ok=True)
+            command = [TMUTIL, "addexclusion", str(recordings_folder(data).resolve()), str(cache.resolve())]
+            subprocess.run(command, check=True, capture_output=True, timeout=TMUTIL_TIMEOUT_S)
+        except (OSError, subprocess.SubprocessError) as error:
+            log.warning(
+                "Time Machine may back up the recordings (%s). Exclude %s in its options.",
+                error,
+                recordings_folder(data),
+            )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sqlmodel import select
 
-from agent.retention.upkeep import used_bytes
+from agent.retention.usage import used_bytes
 from agent.store import text_index
 from agent.store.activities import redescribe
 from agent.store.cameras import camera_names, ensure_camera

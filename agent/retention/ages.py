@@ -1,0 +1,170 @@
+"""Measures how long things have been kept, without trusting the wall clock. It does no I/O.
+
+Ages are measured in running time, which advances only while `serve` runs and which nobody can set. Each row's
+`kept_since` is a point in running time. Any further time that the wall clock claims (a stop, a sleep or a
+jump) is a `TimeGap`. A gap adds to the age of what was stored before it, but only once it has stood for a day
+of running time, or the owner has approved it. A clock that comes back cancels the gap.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+DAY_S = 86_400.0
+WAIT_S = DAY_S
+"""The running time after which a gap or a large deletion goes ahead without the owner."""
+MAX_STEP_S = 300.0
+"""Rounds are 20 s apart, so after a longer step than this the host slept or the process was suspended."""
+JITTER_S = 1.0
+"""The two clocks are not read at the same instant. Smaller differences add up until they pass this."""
+NOTABLE_S = 600.0
+"""A smaller change of the clock is an ordinary correction."""
+EARLIEST_S = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
+"""Gatepost is newer than this, so a clock that shows an earlier date has not been set."""
+MAX_GAPS = 64
+"""Of each sort, waiting and counted. More are merged, in a way that can only make things younger."""
+
+
+@dataclass(frozen=True, slots=True)
+class TimeGap:
+    at_s: float
+    """What was stored up to this running time ages by the gap."""
+    length_s: float
+    counts_from_s: float
+    is_jump: bool = False
+    """The clock changed while Gatepost was running, so this time did not pass just then."""
+
+
+@dataclass(frozen=True, slots=True)
+class SetBack:
+    """The wall clock went back. When it goes forward again, that is not time that has passed."""
+
+    behind_s: float
+    at_s: float
+    """Where any time belongs that the wrong clock has hidden."""
+    since_s: float | None
+    """When it last went back by a notable amount, unless the owner has approved the clock since."""
+
+
+@dataclass(frozen=True, slots=True)
+class AgeClock:
+    running_s: float
+    wall_s: float
+    """What the wall clock showed at `running_s`."""
+    resumed_s: float = 0.0
+    """The last start or wake. What was stored since then has a known age, which no jump changes."""
+    restored_s: float = 0.0
+    """Nothing is older than the last restore."""
+    gaps: tuple[TimeGap, ...] = ()
+    set_back: SetBack | None = None
+
+    @property
+    def waiting(self) -> list[TimeGap]:
+        return [gap for gap in self.gaps if gap.counts_from_s > self.running_s]
+
+    @property
+    def counted(self) -> list[TimeGap]:
+        return [gap for gap in self.gaps if gap.counts_from_s <= self.running_s]
+
+    @property
+    def recent_set_back(self) -> SetBack | None:
+        back = self.set_back
+        return back if back and back.since_s is not None and self.running_s < back.since_s + WAIT_S else None
+
+    def cutoff_s(self, age_s: float) -> float:
+        """Return the running time before which whatever was stored is older than `age_s`."""
+        cutoff_s = self.running_s - age_s
+        for gap in sorted(self.counted, key=lambda gap: gap.at_s, reverse=True):
+            if gap.at_s < cutoff_s:
+                break
+            cutoff_s = min(cutoff_s + gap.length_s, gap.at_s + _TICK_S / 2)
+        return cutoff_s if cutoff_s > self.restored_s else 0.0
+
+    def advanced(self, wall_s: float, step_s: float | None) -> "AgeClock":
+        """Take a new reading. `step_s` is the steady clock's time since the last, or None after a start."""
+        was_running = step_s is not None and 0 <= step_s <= MAX_STEP_S
+        ran_s = max(step_s or 0.0, _TICK_S) if was_running else _TICK_S
+        clock = replace(self, running_s=self.running_s + ran_s, wall_s=self.wall_s + ran_s)
+        if not was_running and self.wall_s >= EARLIEST_S:
+            clock = replace(clock, resumed_s=self.running_s)
+        difference_s = wall_s - clock.wall_s
+        if abs(difference_s) < JITTER_S:
+            return clock
+        clock = clock._forward(difference_s, was_running) if difference_s > 0 else clock._back(-difference_s)
+        return replace(
+            clock, wall_s=wall_s, gaps=(*_merge_counted(clock.counted), *_merge_new(clock.waiting))
+        )
+
+    def approved(self, seen_s: float) -> "AgeClock":
+        """Count the gaps that were already waiting at the running time `seen_s`."""
+        gaps = tuple(
+            replace(gap, counts_from_s=min(gap.counts_from_s, self.running_s))
+            if gap.counts_from_s <= seen_s + WAIT_S
+            else gap
+            for gap in self.gaps
+        )
+        back = self.set_back
+        if back and back.since_s is not None and back.since_s <= seen_s:
+            back = replace(back, since_s=None)
+        return replace(self, gaps=gaps, set_back=back)
+
+    def restored(self, wall_s: float) -> "AgeClock":
+        """Start every age afresh. The order in which things were stored stays."""
+        now = self.advanced(wall_s, None)
+        back = now.set_back and replace(now.set_back, at_s=now.running_s)
+        return replace(now, resumed_s=now.running_s, restored_s=now.running_s, gaps=(), set_back=back)
+
+    def _forward(self, length_s: float, is_jump: bool) -> "AgeClock":
+        at_s, back, returned_s = self.resumed_s, self.set_back, 0.0
+        if back:
+            # A step that is small beside the error is an ordinary stop under a clock that is still wrong.
+            returned_s = min(length_s, back.behind_s) if length_s >= back.behind_s / 2 else 0.0
+            if returned_s >= NOTABLE_S or self.recent_set_back:
+                at_s = min(at_s, back.at_s)
+            back = replace(back, behind_s=back.behind_s - returned_s)
+        gap = TimeGap(at_s, length_s - returned_s, self.running_s + WAIT_S, is_jump)
+        return replace(self, gaps=(*self.gaps, gap) if gap.length_s > 0 else self.gaps, set_back=back)
+
+    def _back(self, length_s: float) -> "AgeClock":
+        waiting, left_s, at_s = self.waiting, length_s, self.resumed_s
+        while waiting and left_s > 0:
+            gap = waiting.pop()
+            at_s = min(at_s, gap.at_s)
+            if gap.length_s > left_s:
+                waiting.append(replace(gap, length_s=gap.length_s - left_s))
+            left_s = max(left_s - gap.length_s, 0.0)
+        earlier = self.set_back or SetBack(0.0, at_s, None)
+        if earlier.behind_s >= NOTABLE_S or self.recent_set_back:
+            at_s = min(at_s, earlier.at_s)
+        since_s = self.running_s if length_s >= NOTABLE_S else earlier.since_s
+        back = SetBack(earlier.behind_s + left_s, at_s, since_s)
+        return replace(self, gaps=(*self.counted, *waiting), set_back=back)
+
+
+_TICK_S = 0.001
+"""Each reading is at least this far after the last, so that what it dates is after any gap before it."""
+
+
+def _merge_new(waiting: list[TimeGap]) -> list[TimeGap]:
+    return waiting if len(waiting) <= MAX_GAPS else [*waiting[:-2], _joined(*waiting[-2:])]
+
+
+def _merge_counted(counted: list[TimeGap]) -> list[TimeGap]:
+    """Merge the neighbours whose merging changes ages least, in proportion to those ages."""
+    gaps = sorted(counted, key=lambda gap: gap.at_s)
+    while len(gaps) > MAX_GAPS:
+        errors, later_s = {}, 0.0
+        for index in range(len(gaps) - 1, 0, -1):
+            later_s += gaps[index].length_s
+            errors[index] = gaps[index].length_s / (gaps[-1].at_s - gaps[index].at_s + later_s)
+        index = min(errors, key=errors.__getitem__)
+        gaps[index - 1 : index + 1] = [_joined(gaps[index - 1], gaps[index])]
+    return gaps
+
+
+def _joined(one: TimeGap, other: TimeGap) -> TimeGap:
+    return TimeGap(
+        min(one.at_s, other.at_s),
+        one.length_s + other.length_s,
+        max(one.counts_from_s, other.counts_from_s),
+        max(one, other, key=lambda gap: gap.length_s).is_jump,
+    )

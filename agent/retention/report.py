@@ -1,0 +1,175 @@
+"""What retention tells the owner, as any process can read it from the store, and the owner's approval."""
+
+import logging
+from datetime import datetime
+
+from pydantic import Field, ValidationError
+from sqlmodel import Session
+
+from agent.errors import BadInput
+from agent.health.problem import Problem
+from agent.results import Moment, Result
+from agent.retention import usage
+from agent.retention.ages import DAY_S
+from agent.retention.policy import Reason, Retention
+from agent.site import Site
+from agent.store.notes import RETENTION_APPROVAL, RETENTION_REPORT, read_note, write_note
+
+log = logging.getLogger(__name__)
+
+
+class Removal(Result):
+    """What was removed for one reason, over a day at most."""
+
+    reason: Reason
+    summary: str = Field(description="What was removed and why, as a sentence.")
+    first_at: Moment
+    last_at: Moment
+    segments: int
+    events: int
+    size_bytes: int
+    footage_start: Moment = Field(description="When the oldest of it was recorded.")
+    footage_end: Moment
+
+
+class WaitingDeletion(Result):
+    """What goes ahead when the owner approves it, or after a day of running time."""
+
+    id: str = Field(description="Changes when something else begins to wait.")
+    causes: list[str] = Field(description="Why it waits. Each is a sentence.")
+    summary: str = Field(description="What would be removed, as a sentence.")
+    segments: int
+    events: int
+    size_bytes: int
+    wait_seconds: int = Field(description="The running time until it goes ahead by itself.")
+    approved: bool = Field(False, description="It goes ahead in the next round of `serve`.")
+
+    @property
+    def wait(self) -> str:
+        return format_duration(self.wait_seconds)
+
+
+class RoundReport(Result):
+    """What the last round of retention found."""
+
+    running_s: float = 0.0
+    limits: Retention | None = None
+    waiting: WaitingDeletion | None = None
+    problems: list[Problem] = Field(default_factory=list)
+    removals: list[Removal] = Field(default_factory=list)
+
+
+class StorageReport(Result):
+    used_bytes: int
+    free_bytes: int | None
+    daily_bytes: int = Field(description="What a whole day of recording adds.")
+    keep_days: float
+    keep_event_days: float
+    max_storage: int | None
+    min_free: int
+    days_that_fit: float | None = Field(
+        description="Of continuous footage, under `max_storage` and `min_free`. Null if none is recorded."
+    )
+    waiting: WaitingDeletion | None
+    removals: list[Removal] = Field(description="The newest first.")
+    problems: list[Problem]
+
+    def facts(self) -> dict[str, str]:
+        """Return the figures in words, by their labels, as the dashboard and the command line show them."""
+        cap = "" if self.max_storage is None else f", of at most {format_size(self.max_storage)}"
+        free = "Unknown" if self.free_bytes is None else format_size(self.free_bytes)
+        kept = set_to = format_count(self.keep_days, "day")
+        events_kept = format_count(self.keep_event_days, "day")
+        if self.days_that_fit is not None and self.days_that_fit < self.keep_days:
+            fits = f"About {format_duration(self.days_that_fit * DAY_S)}" if self.days_that_fit else "Minutes"
+            kept = f"{fits}. There is no room for the {set_to} set"
+            events_kept = f"Up to {events_kept}"
+        return {
+            "Footage and events": format_size(self.used_bytes) + cap,
+            "Free": f"{free}. Gatepost leaves {format_size(self.min_free)} free",
+            "A day adds": format_size(self.daily_bytes)
+            if self.daily_bytes
+            else "Nothing has been recorded yet",
+            "Footage is kept for": kept,
+            "Events are kept for": events_kept,
+        }
+
+
+def format_size(num_bytes: float) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if num_bytes >= size:
+            return f"{round(num_bytes / size, 1):g} {unit}"
+    return f"{num_bytes / 1e3:.0f} kB"
+
+
+def format_duration(seconds: float) -> str:
+    """Return words such as "6 hours" or "2.5 days"."""
+    if (minutes := max(round(seconds / 60), 1)) < 60:
+        return format_count(minutes, "minute")
+    if (hours := round(seconds / 3600)) <= 24:
+        return format_count(hours, "hour")
+    days = seconds / DAY_S
+    return format_count(round(days, 1) if days < 10 else round(days), "day")
+
+
+def format_count(count: float, noun: str) -> str:
+    return f"{count:,.10g} {noun}" if count == 1 else f"{count:,.10g} {noun}s"
+
+
+def read_round(session: Session) -> RoundReport:
+    try:
+        return RoundReport.model_validate_json(read_note(session, RETENTION_REPORT) or "{}")
+    except ValidationError:
+        log.warning("Retention's last report is damaged, so its list of removals starts again.")
+        return RoundReport()
+
+
+def storage_problems(site: Site) -> list[Problem]:
+    """Return what was wrong at the last round of retention."""
+    with site.database.read() as session:
+        return read_round(session).problems
+
+
+def storage_report(site: Site, limits: Retention | None = None) -> StorageReport:
+    """Describe the storage under `limits`, or else under those that `serve` last applied."""
+    with site.database.read() as session:
+        last = read_round(session)
+        limits = limits or last.limits or Retention()
+        free, daily = usage.free_bytes(site.media), usage.daily_bytes(session, site.clock())
+        approved = {"approved": read_approval(session) is not None}
+        return StorageReport(
+            used_bytes=usage.used_bytes(session),
+            free_bytes=free,
+            daily_bytes=daily,
+            keep_days=limits.quiet_days,
+            keep_event_days=max(limits.event_days, limits.quiet_days),
+            max_storage=limits.max_bytes,
+            min_free=limits.min_free_bytes,
+            days_that_fit=usage.days_that_fit(session, limits, free, daily),
+            waiting=last.waiting and last.waiting.model_copy(update=approved),
+            removals=[_in_zone(removal, site) for removal in last.removals],
+            problems=last.problems,
+        )
+
+
+def approve_deletion(site: Site, waiting_id: str | None) -> WaitingDeletion:
+    """Let what waits now go ahead in the next round. Whatever begins to wait later is not approved."""
+    with site.database.write() as session:
+        last = read_round(session)
+        if last.waiting is None:
+            raise BadInput("no deletion is waiting for approval")
+        if waiting_id not in (None, last.waiting.id):
+            raise BadInput("what is waiting has changed, so nothing was approved: look at it again")
+        write_note(session, RETENTION_APPROVAL, repr(last.running_s))
+    return last.waiting.model_copy(update={"approved": True})
+
+
+def read_approval(session: Session) -> float | None:
+    """Return the running time of the report that the owner approved, until a round has acted on it."""
+    text = read_note(session, RETENTION_APPROVAL)
+    return None if text is None else float(text)
+
+
+def _in_zone(removal: Removal, site: Site) -> Removal:
+    times = {name: value.astimezone(site.zone) for name, value in removal if isinstance(value, datetime)}
+    return removal.model_copy(update=times)
