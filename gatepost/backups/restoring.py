@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from agent.clock import system_clock
 from agent.errors import FolderBusy
-from agent.store.database import DATABASE_NAME, postgres_at
+from agent.retention.state import restart_ages
+from agent.store.database import DATABASE_NAME, Database, postgres_at
 from agent.store.lock import FolderLock
 from agent.store.media import media_folder
 from agent.store.sqlite import BACKUP_FOLDER, SIDE_FILES
+from camera.drafts import draft_folder
 from camera.recording.disk import mount_fault
 from gatepost.backups import archive
 from gatepost.backups.archive import SETUP_NAMES
@@ -28,9 +31,12 @@ from gatepost.backups.staging import (
 from gatepost.errors import FAILED, CommandError
 from gatepost.serving.locks import only_serve
 from gatepost.settings import Settings
+from gatepost.settings.file import FILE_NAME as SETTINGS_NAME
 from gatepost.settings.file import SettingsFile
 
 STAGING_PREFIX = ".restoring-"
+"""Of the folders that an earlier version left when it was killed."""
+REPLACED_PREFIX = "replaced-"
 SQLITE_MAGIC = b"SQLite format 3\0"
 STORE_NAMES = (DATABASE_NAME, *(DATABASE_NAME + side for side in SIDE_FILES))
 
@@ -54,21 +60,30 @@ def restore(settings: Settings, file: Path, *, replace: bool) -> Restored:
             stack.enter_context(only_serve(data, "stop it first, with gatepost service stop or Ctrl-C"))
             for interrupted in data.glob(f"{STAGING_PREFIX}*"):
                 shutil.rmtree(interrupted)
-            staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=data)))
+            staging = stack.enter_context(draft_folder(data))
             parts = stage(file, backup, staging)
+            if DATABASE_NAME in parts:
+                _restart_ages(staging)
             outgoing = _outgoing(settings, parts, is_bare=is_bare)
             if outgoing and not replace:
                 names = ", ".join(name for name in outgoing if not name.endswith(SIDE_FILES))
                 raise CommandError(f"{data} already has {names}; --replace moves them to {BACKUP_FOLDER}/")
             if backup:
                 keep_database_setting(SettingsFile(data), SettingsFile(staging))
-            if backup and outgoing:
+            # A killed restore may have set aside all that there was, and this one must keep the same limits.
+            if backup and (outgoing or any((data / BACKUP_FOLDER).glob(f"{REPLACED_PREFIX}*"))):
                 keep_longer_retention(SettingsFile(data), SettingsFile(staging))
             return _put_in_place(settings, backup, staging, parts, outgoing)
     except OSError as error:
         raise CommandError(f"cannot restore to {data}: {error}", FAILED) from error
     except FolderBusy as error:
         raise CommandError(f"{error}: stop that first") from error
+
+
+def _restart_ages(staging: Path) -> None:
+    """Before the store is in place, so that no `serve` can meet it with its old ages."""
+    with closing(Database(staging, write=True)) as database, database.write() as session:
+        restart_ages(session, system_clock())
 
 
 def _put_in_place(
@@ -154,10 +169,14 @@ def _swap(data: Path, outgoing: list[str], staging: Path) -> str | None:
     aside = None
     if outgoing:
         (data / BACKUP_FOLDER).mkdir(mode=0o700, exist_ok=True)
-        prefix = f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
+        prefix = f"{REPLACED_PREFIX}{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
         aside = tempfile.mkdtemp(prefix=prefix, dir=data / BACKUP_FOLDER)
         for name in outgoing:
-            shutil.move(data / name, aside)
+            if name == SETTINGS_NAME and (staging / name).exists():
+                # It is replaced in one step. With no settings for a moment, a kill would lose the limits.
+                shutil.copy2(data / name, aside, follow_symlinks=False)
+            else:
+                shutil.move(data / name, aside)
     for name in (*SETUP_NAMES, DATABASE_NAME):
         if (staging / name).exists():
             (staging / name).replace(data / name)
