@@ -45,6 +45,26 @@ def _host_zone_or_utc() -> ZoneInfo:
     return zone or ZoneInfo("UTC")
 
 
+def _with_decimal_point(typed: str) -> str:
+    """Turn a decimal comma into a point, and refuse a number whose separator can be read two ways."""
+    if not (found := re.fullmatch(r"\s*(\d+(?:[.,'\s]\d+)+)(\D*)", typed)):
+        return typed
+    number, unit = found[1], found[2].strip()
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
+        whole, fraction = re.split("[.,]", number)
+        # A fourth decimal keeps the advice itself from being ambiguous.
+        digits = fraction.rstrip("0") if fraction.endswith("0") else f"{fraction}0"
+        small = f"{whole}.{digits}" if digits else whole
+        mark = "point" if "." in number else "comma"
+        raise ValueError(
+            f"{typed.strip()!r} is ambiguous, since the {mark} may separate decimals or thousands; "
+            f"write {small}{unit} or {whole}{fraction}{unit}"
+        )
+    if not re.fullmatch(r"\d+[.,]\d+", number):
+        raise ValueError(f"{typed.strip()!r} has separators between its digits; write it without them")
+    return typed.replace(",", ".", 1)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
@@ -82,9 +102,11 @@ class Settings(BaseSettings):
     def _read_size(cls, typed: object) -> object:
         # Pydantic reads as far as it can and drops the rest, so "1,500GB" would be one byte.
         shape = r"\s*(\d{1,18}(?:\.\d+)?|\.\d+)\s*([kmgt]i?b|[kmgtb])?\s*"
-        if isinstance(typed, str) and not re.fullmatch(shape, typed, re.IGNORECASE):
+        if not isinstance(typed, str):
+            return typed
+        if not re.fullmatch(shape, size := _with_decimal_point(typed), re.IGNORECASE):
             raise ValueError(f"{typed!r} is not a size such as 500MB, 6GB or 1.5TB")
-        return typed
+        return size
 
     @field_validator("memory", "max_storage", "min_free")
     @classmethod
@@ -99,15 +121,19 @@ class Settings(BaseSettings):
     def _read_days(cls, typed: object) -> object:
         if not isinstance(typed, str):
             return typed
-        if not (found := re.fullmatch(r"\s*(\d*\.?\d+)\s*(?:d|days?)?\s*", typed, re.IGNORECASE)):
+        days = _with_decimal_point(typed)
+        if not (found := re.fullmatch(r"\s*(\d*\.?\d+)\s*(?:d|days?)?\s*", days, re.IGNORECASE)):
             raise ValueError(f"{typed!r} is not a number of days, such as 14 or 0.5")
         return float(found[1])
 
     @field_validator("decode_share", mode="before")
     @classmethod
     def _read_percent(cls, typed: object) -> object:
-        found = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", typed) if isinstance(typed, str) else None
-        return float(found[1]) / 100 if found else typed
+        if not isinstance(typed, str):
+            return typed
+        share = typed.replace(",", ".")  # No share is in the thousands, so a comma can only be decimal.
+        found = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", share)
+        return float(found[1]) / 100 if found else share
 
     @field_validator("log", "kernels", "kv", mode="before")
     @classmethod

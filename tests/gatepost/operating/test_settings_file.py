@@ -64,7 +64,7 @@ def test_these_all_mean_the_same(save, content):
         ("[gatepost]", "NAME = VALUE"),
         ("postgresql://u:hunter2@db/x?sslmode=require", "NAME = VALUE"),
         ("broker_url = amqp://:hunter2@mq", "broker_url: give one such as redis://"),
-        ("min_free = 1,500GB", "not a size"),
+        ("min_free = 1,500GB", "ambiguous"),
         ("min_free = 6GB 500MB", "not a size"),
         ("max_storage = 500", "give a unit"),
         ("keep_event_days = 2 weeks", "not a number of days"),
