@@ -74,15 +74,24 @@ class StorageReport(Result):
     removals: list[Removal] = Field(description="The newest first.")
     problems: list[Problem]
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether lack of room removes footage before `keep_days`."""
+        return self.days_that_fit is not None and self.days_that_fit < self.keep_days
+
+    @property
+    def kept_for(self) -> str:
+        if not self.is_cut_short:
+            return format_count(self.keep_days, "day")
+        return f"About {format_duration(self.days_that_fit * DAY_S)}" if self.days_that_fit else "Minutes"
+
     def facts(self) -> dict[str, str]:
         """Return the figures in words, by their labels, as the dashboard and the command line show them."""
         cap = "" if self.max_storage is None else f", of at most {format_size(self.max_storage)}"
         free = "Unknown" if self.free_bytes is None else format_size(self.free_bytes)
-        kept = set_to = format_count(self.keep_days, "day")
-        events_kept = format_count(self.keep_event_days, "day")
-        if self.days_that_fit is not None and self.days_that_fit < self.keep_days:
-            fits = f"About {format_duration(self.days_that_fit * DAY_S)}" if self.days_that_fit else "Minutes"
-            kept = f"{fits}. There is no room for the {set_to} set"
+        kept, events_kept = self.kept_for, format_count(self.keep_event_days, "day")
+        if self.is_cut_short:
+            kept += f". There is no room for the {format_count(self.keep_days, 'day')} set"
             events_kept = f"Up to {events_kept}"
         return {
             "Footage and events": format_size(self.used_bytes) + cap,
