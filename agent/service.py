@@ -26,7 +26,7 @@ from agent.clock import Clock, system_clock
 from agent.delivery.destinations import Destinations
 from agent.engines.book import Engines
 from agent.engines.routing import Router
-from agent.health.checks import clock_problems, engine_problems, schedule_problems
+from agent.health.checks import clock_problems, engine_problems, media_problems, schedule_problems
 from agent.health.monitor import Check, HealthMonitor
 from agent.health.problem import Problem
 from agent.imports.hints import Hints
@@ -58,6 +58,7 @@ from agent.results import (
     Progress,
 )
 from agent.retention.policy import Retention
+from agent.retention.report import storage_problems
 from agent.retention.upkeep import Upkeep
 from agent.schedules.clockwork import run_schedules
 from agent.schedules.schedules import Schedules
@@ -220,6 +221,8 @@ class Agent(Archive):
 
         checks: dict[str, Check] = {
             "clock": lambda: clock_problems(site.media.data, system_clock().astimezone(site.zone)),
+            "media folder": lambda: media_problems(site),
+            "retention": lambda: storage_problems(site),
             "backlog": backlog,
             "destinations": self.destinations.problems,
             "schedules": lambda: schedule_problems(self.schedules.all()),

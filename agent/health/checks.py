@@ -7,6 +7,8 @@ from pathlib import Path
 from agent.alerts.results import StoredSchedule
 from agent.engines.book import Engines
 from agent.health.problem import Problem, sentence
+from agent.site import Site
+from agent.store.pairing import Pairing, check_pairing
 from camera.recording.disk import disk_fault, mount_fault
 
 CLOCK_SLACK = timedelta(minutes=5)
@@ -15,14 +17,7 @@ CLOCK_SLACK = timedelta(minutes=5)
 def disk_problems(data: Path) -> Iterator[Problem]:
     """Asks what the recorder asks before it writes, so the two agree. It marks a new media folder."""
     if fault := mount_fault(data):
-        yield Problem(
-            component="disk",
-            kind="disk_missing",
-            level="error",
-            summary="Nothing is being recorded, because the recordings' disk is missing",
-            detail=sentence(fault),
-            remedy="Connect and mount the disk. Recording then resumes by itself.",
-        )
+        yield _disk_missing(fault, "Connect and mount the disk. Recording then resumes by itself.")
     elif fault := disk_fault(data):
         yield Problem(
             component="disk",
@@ -32,6 +27,35 @@ def disk_problems(data: Path) -> Iterator[Problem]:
             detail=sentence(fault),
             remedy="Delete or move other files on that disk. Recording then resumes by itself.",
         )
+
+
+def media_problems(site: Site) -> Iterator[Problem]:
+    """Whether the media folder is the one that the database describes."""
+    with site.database.read() as session:
+        pairing = check_pairing(session, site.media)
+    cause, _, remedy = pairing.explain(site.media).rpartition(": ")
+    if pairing is Pairing.MISSING:
+        yield _disk_missing(cause, sentence(remedy))
+    elif pairing is Pairing.FOREIGN:
+        yield Problem(
+            component="disk",
+            kind="unknown_footage",
+            level="warning",
+            summary="Some footage is missing from the database",
+            detail=sentence(cause),
+            remedy=sentence(remedy),
+        )
+
+
+def _disk_missing(cause: str, remedy: str) -> Problem:
+    return Problem(
+        component="disk",
+        kind="disk_missing",
+        level="error",
+        summary="Nothing is being recorded, because the recordings' disk is missing",
+        detail=sentence(cause),
+        remedy=remedy,
+    )
 
 
 def clock_problems(data: Path, now: datetime) -> Iterator[Problem]:

@@ -41,9 +41,13 @@ class Health(Result):
 
 def make_report(problems: Iterable[Problem], cameras: Sequence[CameraStatus], now: datetime) -> Health:
     levels, components = get_args(Level), get_args(Component)
+    # Two checks can find the same thing, and the first stands.
+    distinct: dict[object, Problem] = {}
+    for problem in problems:
+        distinct.setdefault((problem.kind, problem.summary), problem)
     # A fault of the whole system goes before the faults of single cameras, which it may have caused.
     ordered = sorted(
-        problems,
+        distinct.values(),
         key=lambda each: (
             levels.index(each.level),
             each.camera is not None,

@@ -58,11 +58,12 @@ def run_live(
     monitor.set_check("cameras", health.problems, is_slow=False)
     monitor.set_check("database", lambda: store_problems(writing), is_slow=False)
     monitor.set_check("watched folders", lambda: refused_file_problems(site), is_slow=True)
+    monitor.set_check("retention", upkeep.problems, is_slow=False)
     monitor.watch_task(polling, "cameras", "error")
     monitor.watch_task(retaining, "disk", "warning")
     with (
         polling.running(stop),
-        retaining.running(stop),
+        retaining.running(stop, last=upkeep.close),
         writing.running(stop, last=lambda: scribe.write(is_last=True)),
     ):
         yield intake

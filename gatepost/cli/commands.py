@@ -23,7 +23,7 @@ from gatepost.cli import (
 from gatepost.cli.common import Json
 from gatepost.cli.engines.bench import bench
 from gatepost.cli.engines.worker import worker
-from gatepost.cli.operating import backups, service, settings
+from gatepost.cli.operating import backups, service, settings, storage
 from gatepost.errors import FAILED
 
 app = typer.Typer(
@@ -142,6 +142,7 @@ app.add_typer(asking.names, name="name")
 app.add_typer(access.users, name="user")
 app.add_typer(access.tokens, name="token")
 app.add_typer(settings.app, name="settings")
+app.add_typer(storage.app, name="storage")
 app.add_typer(service.app, name="service")
 for name, group in alerting.GROUPS.items():
     app.add_typer(group, name=name)

@@ -14,7 +14,7 @@ from gatepost.requests.models import ModelChoice, ModelInUseRequest
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import Lineup, is_slow, size_up
 from gatepost.sizing.plan import Site, owners_large_model, owners_model, read_site
-from vlm_engine import DoesNotFit, ModelError, hub
+from vlm_engine import DoesNotFit, ModelError, NoDiskSpace, hub
 from vlm_engine.experts.disk import refusal
 from vlm_engine.hub.fetching import is_folder_name
 from vlm_engine.hub.holdings import damaged_builds
@@ -50,7 +50,7 @@ def vlm(settings: Settings) -> Iterator[Check]:
     site = read_site(settings)
     try:
         candidates = _planned(settings, site).usual
-    except DoesNotFit as error:
+    except (DoesNotFit, NoDiskSpace) as error:
         yield Check("VLM", "fault", str(error), "Run gatepost plan. Recording goes on without it.")
         return
     for candidate in candidates:

@@ -28,7 +28,7 @@ def run_server(
     children: Children,
     door: Door,
     on_ready: Callable[[Opening], None],
-    faults: FaultAlerts | None = None,
+    faults: FaultAlerts,
 ) -> None:
     agent, settings = service.agent, service.settings
     stopping = threading.Event()
@@ -43,12 +43,14 @@ def run_server(
         door.url,
         door.names,
         stopping=stopping,
+        ca_pem=door.ca_pem,
         chats=children.guests,
         picture_hosts=settings.picture_hosts,
     )
     with ExitStack() as stack:
         intake = stack.enter_context(agent.live(settings.retention, link=door.url, faults=faults))
         agent.health.set_check("processes", lambda: process_problems(children.statuses()), is_slow=False)
+        agent.health.set_check("models", children.engine.problems, is_slow=False)
         if roll:
             agent.health.set_check(
                 "workers", lambda: worker_problems(roll.latest().as_cluster()), is_slow=True
@@ -67,7 +69,7 @@ def run_server(
         with signals() as wait_for_signal:
             # After the #, so that the code is in no request and no proxy's log.
             setup_url = None if agent.users.all() else f"{door.url}/setup#{dashboard.setup_code.text}"
-            on_ready(Opening(door.url, setup_url, door.certificate.fingerprint if door.certificate else None))
+            on_ready(door.opening(setup_url=setup_url))
             while not wait_for_signal(LOOK_EVERY_S):
                 children.restart_stalled()
                 return_free_heap()  # An import or a look would otherwise leave 100 MB behind for good.

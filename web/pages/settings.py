@@ -95,6 +95,7 @@ def system(context: Context) -> Response:
     values = {
         "health": context.agent.health.report(),
         "system": host.system(),
+        "storage": context.agent.storage_report(),
         "models": _if_engine_is_up(host.models) if is_admin else None,
         "downloads": (_if_engine_is_up(host.downloads) or []) if is_admin else [],
     }
