@@ -33,6 +33,8 @@ class Dashboard:
     chats: Chats | None = None
     picture_hosts: tuple[str, ...] = ()
     """Those that a chat's pictures may be fetched from, each as HOST:PORT."""
+    ca_pem: bytes | None = None
+    """The certificate of the authority that `--tls` made, for devices to install."""
 
 
 @dataclass(frozen=True)

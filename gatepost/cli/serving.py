@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urljoin
 
 import typer
 from typer import Argument, Option
@@ -70,6 +71,9 @@ def announce(opening: Opening, what: str = "The dashboard") -> None:
     lines = [f"{what} is at {opening.url} (Ctrl-C stops it)."]
     if opening.fingerprint:
         lines.append(f"Its certificate's SHA-256 is {opening.fingerprint}")
+    if opening.ca_fingerprint:
+        lines.append(f"Its certificate authority's SHA-256 is {opening.ca_fingerprint}")
+        lines.append(f"To have a device trust it, see {urljoin(opening.url, '/certificate')}")
     if opening.setup_url:
         lines += ["Open this one-time link to create the admin:", opening.setup_url]
     terminal.show_text("\n".join(lines))

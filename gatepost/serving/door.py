@@ -55,6 +55,17 @@ class Door:
     names: tuple[str, ...] = ()
     certificate: Certificate | None = None
 
+    @property
+    def ca_pem(self) -> bytes | None:
+        return self.certificate.ca_pem if self.certificate else None
+
+    def opening(self, path: str = "", setup_url: str | None = None) -> Opening:
+        if self.certificate is None:
+            return Opening(self.url + path, setup_url, None)
+        return Opening(
+            self.url + path, setup_url, self.certificate.fingerprint, self.certificate.ca_fingerprint
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Opening:
@@ -64,6 +75,7 @@ class Opening:
     setup_url: str | None
     """While there is no user."""
     fingerprint: str | None
+    ca_fingerprint: str | None = None
 
 
 @contextmanager
@@ -116,8 +128,9 @@ def _certificate(asked: Listening, data: Path, reached: list[str]) -> Certificat
 
     if asked.certificate:
         return tls.given(asked.certificate, asked.key)
-    # Only the address that is announced, for the others come and go with each container and VPN.
-    return tls.own(data, [reached[0], *map(_read_name, asked.names), *own_names(), "127.0.0.1"])
+    # Only the first address, for the others come and go with each container and VPN.
+    names = [*map(_read_name, asked.names)]
+    return tls.own(data, [reached[0], *names], [reached[len(names)], *own_names(), "127.0.0.1"])
 
 
 def _listen(ip: Ip, port: int) -> socket.socket:

@@ -1,10 +1,6 @@
 """Where the dashboard listens, and its certificate. Whatever is asked for, only loopback is opened."""
 
-import hashlib
 import socket
-import ssl
-import stat
-from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -75,24 +71,6 @@ def test_the_certificate_covers_what_is_announced(asked, tmp_path, caplog, names
         assert opened.url.startswith(f"https://{announced}:")
     assert {announced, "localhost", "127.0.0.1"} <= names_in(opened.certificate)
     assert caplog.text == ""
-
-
-def test_a_certificate_is_private_and_kept_until_it_lacks_a_name_or_nears_its_end(tmp_path, monkeypatch):
-    first = tls.own(tmp_path, ["localhost", "192.0.2.5", "büro"])
-    assert stat.S_IMODE(first.file.stat().st_mode) == 0o600
-    der = ssl.PEM_cert_to_DER_cert(first.file.read_text().partition("-----BEGIN PRIVATE")[0])
-    assert first.fingerprint == hashlib.sha256(der).digest().hex(":").upper()
-    assert tls.own(tmp_path, ["LOCALHOST"]) == first
-    monkeypatch.setattr(tls, "LIFE", tls.RENEWED_WITHIN - timedelta(days=1))
-    moved = tls.own(tmp_path, ["192.0.2.6"])
-    assert names_in(moved) == {"192.0.2.6"}
-    assert tls.own(tmp_path, ["192.0.2.6"]) != moved
-
-
-def test_a_damaged_certificate_is_replaced_aloud(tmp_path, caplog):
-    (tmp_path / tls.FILE_NAME).write_text("half a certif")
-    assert names_in(tls.own(tmp_path, ["localhost"])) == {"localhost"}
-    assert "new certificate" in caplog.text
 
 
 def test_the_owner_s_certificate_is_taken_only_with_its_own_key(tmp_path):

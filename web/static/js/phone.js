@@ -34,11 +34,22 @@ async function openLens() {
   await video.play();
 }
 
-// The browser takes the lock away whenever the page is hidden.
-async function stayAwake() {
-  if (wakeLock && !wakeLock.released) return;
-  wakeLock = await navigator.wakeLock?.request("screen").catch(() => null);
-  if (!wakeLock) $("#advice").textContent = "This phone may go to sleep. Turn off its auto-lock and power saving.";
+// Safari grants a page's first lock only if it is asked for during a tap, before anything is awaited. The browser takes the
+// lock away whenever the page is hidden, and then grants the next without a tap.
+async function stayAwake(isInTap = false) {
+  if (!isSending || document.hidden || (wakeLock && !wakeLock.released)) return;
+  let advice = "";
+  try {
+    const granted = await navigator.wakeLock.request("screen");
+    if (!isSending || (wakeLock && !wakeLock.released)) granted.release();
+    else wakeLock = granted;
+  } catch {
+    const tapMayHelp = navigator.wakeLock && !isInTap;
+    advice = tapMayHelp
+      ? "Tap this page once, so that the phone stays awake."
+      : "This phone may go to sleep. Turn off its auto-lock and power saving.";
+  }
+  Object.assign($("#may-sleep"), { textContent: advice, hidden: !advice });
 }
 
 async function sendPicture() {
@@ -64,7 +75,6 @@ async function step() {
   if (document.hidden || lens()?.muted) return tell("Paused until this page is in front.", "warn");
   if (lens()?.readyState !== "live") await openLens();
   if (video.paused) await video.play();
-  await stayAwake();
   const { status, camera, error } = await sendPicture();
   if (status === 401) return end("This phone is no longer paired. Scan a new code, from Cameras in the dashboard.");
   if (error) throw new Error(error);
@@ -86,7 +96,6 @@ async function keepSending() {
   }
   isLooping = false;
   lens()?.stop();
-  wakeLock?.release();
 }
 
 function setSending(isOn) {
@@ -96,6 +105,11 @@ function setSending(isOn) {
   $("#flip").disabled = $("#dim").disabled = !isOn;
   tell(isOn ? "Opening the camera…" : "Press Start to send this phone's picture to Gatepost.");
   if (isOn && !isLooping) keepSending();
+  if (!isOn) {
+    wakeLock?.release();
+    wakeLock = null;
+    $("#may-sleep").hidden = true;
+  }
 }
 
 function end(why) {
@@ -105,6 +119,10 @@ function end(why) {
 }
 
 $("#start").onclick = () => setSending(!isSending);
+// Any tap will do. One on Start gets here after the line above.
+document.documentElement.onclick = () => stayAwake(true);
+document.addEventListener("visibilitychange", () => stayAwake());
+setInterval(() => $("#may-sleep").hidden && stayAwake(), RETRY_MS); // Power saving can take the lock away too.
 $("#dim").onclick = () => ($("#curtain").hidden = false);
 $("#curtain").onclick = () => ($("#curtain").hidden = true);
 $("#flip").onclick = () => {
@@ -115,3 +133,4 @@ $("#flip").onclick = () => {
 if (!localStorage.phoneToken) tell("This phone is not paired. Scan the code from Cameras, in the dashboard.", "bad");
 else if (!navigator.mediaDevices) tell("A browser allows its camera only over HTTPS. Start Gatepost with --tls.", "bad");
 else setSending(Boolean(localStorage.phoneIsOn));
+stayAwake();
