@@ -11,10 +11,12 @@ PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constr
 KERNEL_SOURCES := $(shell find metal -name '*.c' -o -name '*.h')
 
 # The pins are for 3.11 to 3.13, so those come before whatever python3 happens to be.
-PYTHON ?= $(shell for name in python3.13 python3.12 python3.11 python3 python; do \
-	$$name -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' >/dev/null 2>&1 \
-	&& echo $$name && break; done)
-NO_PYTHON := Gatepost needs Python 3.11 or later with its venv module. Install it, or name it: make PYTHON=/path/to/python
+PYTHONS := python3.13 python3.12 python3.11 python3.14 python3 python
+CHECK := gatepost/supported.py
+# The first that will do; or else the first that there is, so that its check can say what is wrong.
+PYTHON ?= $(shell { for name in $(PYTHONS); do $$name -I $(CHECK) && $$name -c 'import ensurepip' && echo $$name && exit; done; \
+	for name in $(PYTHONS); do $$name -c 'import sys; sys.exit(sys.version_info < (3, 8))' && echo $$name && exit; done; } 2>/dev/null)
+NO_PYTHON := Gatepost needs Python 3.11 to 3.14 with its venv module. Install it, or name it: make PYTHON=/path/to/python
 
 .PHONY: help setup demo test lint bench bench-memory bench-live bench-workers soak
 
@@ -59,11 +61,13 @@ soak: $(READY)
 	$(BIN)/python -m benchmarks.soak
 
 $(BIN)/pip:
-	$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv $(VENV)
+	@$(or $(PYTHON),$(error $(NO_PYTHON))) -I $(CHECK)
+	$(PYTHON) -m venv $(VENV)
 
 # mlx-vlm requires opencv-python, which cannot be imported without libGL. The headless wheel has the same
 # files, so it is laid over them, which leaves the requirement satisfied.
 $(READY): pyproject.toml constraints.txt $(wildcard setup.py) $(KERNEL_SOURCES) | $(BIN)/pip
+	@$(BIN)/python -I $(CHECK)
 	$(PIP_INSTALL) --editable '.[cluster,demo,dev]'
 	$(BIN)/python -c 'import cv2' 2>/dev/null || $(PIP_INSTALL) --force-reinstall --no-deps opencv-python-headless
 	$(BIN)/python -c 'import cv2'

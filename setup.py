@@ -1,6 +1,7 @@
-"""Builds the C in metal/, on Linux only. Everything else is declared in pyproject.toml."""
+"""Checks the machine, and on Linux builds the C in metal/. Everything else is declared in pyproject.toml."""
 
 import platform
+import runpy
 import sys
 from pathlib import Path
 
@@ -48,4 +49,6 @@ class BuildInTurn(build_ext):
         super().build_extensions()
 
 
+# pip runs this file before it fetches any dependency, whose own errors would name no cause.
+runpy.run_path("gatepost/supported.py", run_name="__main__")
 setup(ext_modules=libraries() if sys.platform == "linux" else [], cmdclass={"build_ext": BuildInTurn})

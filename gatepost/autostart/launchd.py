@@ -7,13 +7,12 @@ import time
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from gatepost.autostart.starter import OPEN_FILES, STOP_S, Job, ask, tell
+from gatepost.autostart.starter import STOP_S, Job, ask, tell
 from gatepost.errors import FAILED, CommandError
 from gatepost.serving.logbook import CONSOLE_NAME, FOLDER_NAME
+from gatepost.serving.unattended import KEEP_AWAKE, OPEN_FILES
 
 LABEL = "local.gatepost.serve"
-KEEP_AWAKE = ("/usr/bin/caffeinate", "-i", "-s")
-"""It becomes the command, and holds off sleep from a child. So signals reach `serve` itself."""
 LOCAL_NETWORK_ADVICE = (
     'If cameras say "No route to host" only under the service, allow Python in System Settings, under '
     "Privacy & Security and Local Network. If it is not listed, run gatepost serve in Terminal instead."
@@ -29,6 +28,7 @@ class Launchd:
     def render(self, job: Job) -> str:
         agent = {
             "Label": LABEL,
+            # caffeinate becomes the command, and holds off sleep from a child. So signals reach `serve`.
             "ProgramArguments": [*KEEP_AWAKE, *job.command],
             "EnvironmentVariables": job.environment,
             "RunAtLoad": True,

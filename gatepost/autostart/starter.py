@@ -9,8 +9,6 @@ from typing import Protocol
 from gatepost.errors import FAILED, CommandError
 
 STOP_S = 30
-OPEN_FILES = 8192
-"""Each camera and each viewer holds a few, and a Mac's default is 256."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import platformdirs
 
-from gatepost.autostart.starter import OPEN_FILES, STOP_S, Job, ask, tell
+from gatepost.autostart.starter import STOP_S, Job, ask, tell
 from gatepost.errors import CommandError
 from gatepost.serving.locks import SERVE_LOCK_NAME
+from gatepost.serving.unattended import OPEN_FILES
 
 UNIT = "gatepost.service"
 

@@ -1,11 +1,15 @@
 """Starts `serve` in the order that gets the cameras recorded soonest, and whatever the store's state."""
 
+from __future__ import annotations
+
 import logging
 import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING
 
+from agent.clock import system_clock
 from agent.errors import FolderBusy, StoreError
 from gatepost.control import address
 from gatepost.local import LocalService
@@ -14,7 +18,11 @@ from gatepost.serving.door import Listening, Opening, open_door
 from gatepost.serving.heap import share_one_heap
 from gatepost.serving.locks import only_serve
 from gatepost.serving.logbook import logging_to_files
+from gatepost.serving.unattended import preventing_sleep, raise_open_file_limit
 from gatepost.settings import Settings
+
+if TYPE_CHECKING:
+    from agent.health.monitor import HealthMonitor
 
 FEED_NAME = "feed.sock"
 BUSY_RETRY_S = 0.25
@@ -31,6 +39,8 @@ def serve(settings: Settings, listening: Listening, on_ready: Callable[[Opening]
             only_serve(settings.data, "see gatepost doctor, or give this one another GATEPOST_DATA")
         )
         stack.enter_context(logging_to_files(settings.data))
+        raise_open_file_limit()
+        stack.enter_context(preventing_sleep())
         # Until the server waits for signals itself, either one unwinds what has been started.
         stack.enter_context(suppress(KeyboardInterrupt))
         stack.callback(
@@ -39,16 +49,23 @@ def serve(settings: Settings, listening: Listening, on_ready: Callable[[Opening]
         door = stack.enter_context(open_door(listening, settings.data))
         children = Children(settings, stack.enter_context(address.socket_path(settings.data, FEED_NAME)))
         stack.enter_context(children.recording())
-        service = stack.enter_context(closing(_open_store(settings, children)))
 
-        from gatepost.serving.server import run_server  # Slow to import, so the recorder goes first.
+        from agent.alerts.faults import FaultAlerts  # These are slow to import, so the recorder goes first.
 
-        run_server(service, children, door, on_ready)
+        faults = stack.enter_context(FaultAlerts(settings.data, settings.timezone, system_clock).running())
+        service = stack.enter_context(closing(_open_store(settings, children, faults.monitor)))
+
+        from gatepost.serving.server import run_server
+
+        run_server(service, children, door, on_ready, faults)
 
 
-def _open_store(settings: Settings, children: Children) -> LocalService:
+def _open_store(settings: Settings, children: Children, monitor: HealthMonitor) -> LocalService:
     """Gives up on a broken store only if there is nothing to record."""
-    announced = None
+    from gatepost.serving.health import store_wait_problem
+
+    announced, cause = None, "it is still being checked or migrated"
+    monitor.set_check("database", lambda: [store_wait_problem(cause)], is_slow=False)  # `live` replaces it.
     while True:
         try:
             return LocalService(settings, write=True, serving=children)

@@ -11,6 +11,7 @@ from gatepost.local import LocalService
 from gatepost.serving.door import Listening, Opening, open_door
 from gatepost.serving.http import running
 from gatepost.serving.signals import signals
+from gatepost.serving.unattended import preventing_sleep, raise_open_file_limit
 from gatepost.settings import Settings
 from web.app import create_app
 from web.context import Dashboard
@@ -25,7 +26,12 @@ def serve_alone(settings: Settings, listening: Listening, on_ready: Callable[[Op
     with closing(LocalService(settings, write=True)) as service:  # So that there is a store to read.
         if not service.agent.keys.all("token"):
             log.warning("Clients need a token. Make one with: gatepost token create NAME --role viewer")
-    with closing(LocalService(settings)) as service, open_door(listening, settings.data) as door:
+    raise_open_file_limit()
+    with (
+        preventing_sleep(),
+        closing(LocalService(settings)) as service,
+        open_door(listening, settings.data) as door,
+    ):
         engine, certificate = service.engine, door.certificate
         assert isinstance(engine, LocalEngine)
         shared = Dashboard(
@@ -36,9 +42,10 @@ def serve_alone(settings: Settings, listening: Listening, on_ready: Callable[[Op
             door.names,
             chats=engine.guests,
             picture_hosts=settings.picture_hosts,
+            ca_pem=door.ca_pem,
         )
         with running(create_app(shared), door.listener, certificate), signals() as wait_for_signal:
-            on_ready(Opening(f"{door.url}/v1", None, certificate.fingerprint if certificate else None))
+            on_ready(door.opening("/v1"))
             while not wait_for_signal(TEND_EVERY_S):
                 engine.tend()
             shared.stopping.set()
