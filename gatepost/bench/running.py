@@ -26,6 +26,7 @@ from gatepost.remotes import open_remote
 from gatepost.requests.models import ModelChoice
 from gatepost.settings import Settings
 from gatepost.sizing.candidates import line_up, size_up
+from gatepost.sizing.disk import reserve_space_for_footage
 from gatepost.sizing.plan import read_site
 from vlm_engine import ModelError
 from vlm_engine.options import Candidate
@@ -44,7 +45,7 @@ def compare(
     candidates = [_candidate(settings, choice, is_shared) for choice in models]
     if is_shared:
         programme.tell(f"For true figures, stop it first: {BUSY}")
-    entries = [_try_apart(each, programme) for each in candidates]
+    entries = [_try_apart(settings, each, programme) for each in candidates]
     entries += [_try_remote(name, engine, programme) for name, engine in remotes.items()]
     return Report(
         version=version("gatepost"),
@@ -71,12 +72,13 @@ def _candidate(settings: Settings, choice: ModelChoice, is_shared: bool) -> Cand
     return lineup.first
 
 
-def _try_apart(candidate: Candidate, programme: Programme) -> Entry:
+def _try_apart(settings: Settings, candidate: Candidate, programme: Programme) -> Entry:
     name = candidate.model.rstrip("/").rpartition("/")[2]
     entry = Entry(name=name, model=_without_folders(candidate.model), place="built in")
     deaf = signal.SIGINT, signal.SIG_IGN
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), signal.signal, deaf) as pool:
         pid = pool.submit(os.getpid).result()
+        pool.submit(reserve_space_for_footage, settings).result()
         try:
             return pool.submit(try_built_in, candidate, entry, programme).result()
         except BrokenExecutor:

@@ -150,6 +150,9 @@ class FakeModels:
     def make_ready(self):
         return "echo"
 
+    def problems(self):
+        return []
+
     def holders(self):
         return []
 

@@ -1,13 +1,16 @@
 """`gatepost models`, and the engine that follows it, with tiny models on a hub on loopback."""
 
 import json
+import threading
 from types import SimpleNamespace
 
 import pytest
 
 from gatepost.models import Models
+from gatepost.serving.engine import EngineWork, RelayedEngine
 from gatepost.settings import load_settings
 from gatepost.sizing.choice import choose_model
+from tests.agent.live import wait_until
 from tests.mock_hub import running_hub
 from tests.vlm_engine.harms import cut, flip, rot
 from vlm_engine import DEFAULT_MODEL, DownloadFailed, ModelError, NoDiskSpace
@@ -309,3 +312,18 @@ def test_a_repository_with_a_stale_shard_index_runs(run, hub, index):
     assert tokens("acme/sharded") == tokens("acme/tiny")
     hub.requests.clear()
     assert tokens("acme/sharded") and hub.requests == []
+
+
+def test_the_server_learns_the_engine_s_problems_without_waiting_for_it():
+    def call(method):
+        calls.append(method)
+        may_answer.wait()
+        return ["a problem"]
+
+    calls, may_answer = [], threading.Event()
+    engine = RelayedEngine(SimpleNamespace(call=call))
+    assert [engine.problems() for _ in range(3)] == [[]] * 3
+    wait_until(lambda: calls)
+    assert calls == [EngineWork.problems]
+    may_answer.set()
+    wait_until(lambda: engine.problems() == ["a problem"])
