@@ -1,6 +1,7 @@
 """Gathers every part's problems into one report. Making the report never waits for a disk or a database."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 Check = Callable[[], Iterable[Problem]]
 
 REFRESH_S = 5.0
+FRESH_WAIT_S = 3.0
 HUNG_AFTER_S = 30.0
 """A slow check takes milliseconds, unless the disk or the database has stopped answering."""
 SEE_THE_LOG = "Look in logs/gatepost.log in the data folder for the cause, then restart Gatepost."
@@ -41,16 +43,14 @@ class HealthMonitor:
         self._failures: dict[str, str] = {}
         self._under_way: tuple[str, float] | None = None
         self._refreshing: Periodic | None = None
+        self._refreshed, self._refresh_began_s = threading.Condition(), -math.inf
 
     def set_check(self, name: str, check: Check, *, is_slow: bool) -> None:
         """Adds a check, in place of any other of that name."""
-        self.remove_check(name)
-        (self._slow if is_slow else self._quick)[name] = check
-        self.wake()
-
-    def remove_check(self, name: str) -> None:
         for table in (self._quick, self._slow, self._results, self._failures):
             table.pop(name, None)
+        (self._slow if is_slow else self._quick)[name] = check
+        self._wake()
 
     def set_cameras(self, read: Callable[[], Sequence[CameraStatus]]) -> None:
         self._read_cameras = read
@@ -59,8 +59,7 @@ class HealthMonitor:
         """Reports a problem for as long as the task's rounds fail."""
         self._tasks[task.name] = (task, component, level)
 
-    def wake(self) -> None:
-        """Has the slow checks run now, after a change that they should see."""
+    def _wake(self) -> None:
         if self._refreshing:
             self._refreshing.wake()
 
@@ -74,10 +73,23 @@ class HealthMonitor:
             self._refreshing = None
 
     def refresh(self) -> None:
+        began_s = time.monotonic()
         for name, check in list(self._slow.items()):
             self._under_way = (name, time.monotonic())
             self._run(name, check)
         self._under_way = None
+        with self._refreshed:
+            self._refresh_began_s = began_s
+            self._refreshed.notify_all()
+
+    def fresh_report(self) -> Health:
+        """For an owner who has just mended something. It waits a moment for the slow checks to run again."""
+        if self._refreshing:
+            asked_s = time.monotonic()
+            self._wake()
+            with self._refreshed:
+                self._refreshed.wait_for(lambda: self._refresh_began_s >= asked_s, FRESH_WAIT_S)
+        return self.report()
 
     def report(self) -> Health:
         if self._refreshing is None:

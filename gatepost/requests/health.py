@@ -11,4 +11,4 @@ if TYPE_CHECKING:
 
 class HealthRequest(Request[Health]):
     def do(self, service: "LocalService", on_progress: OnProgress) -> Health:
-        return service.agent.health.report()
+        return service.agent.health.fresh_report()

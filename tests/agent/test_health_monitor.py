@@ -81,3 +81,14 @@ def test_a_background_task_that_keeps_failing_is_a_problem_unless_the_store_is_t
     monkeypatch.setattr(Periodic, "since_success_s", 20)
     [problem] = monitor.report().problems
     assert (problem.kind, problem.detail) == ("store_unwritable", "The database is locked.")
+
+
+def test_a_fresh_report_has_what_changed_since_the_last_round(monitor, monkeypatch):
+    monkeypatch.setattr("agent.health.monitor.REFRESH_S", 600)
+    monkeypatch.setattr("agent.health.monitor.FRESH_WAIT_S", 60)
+    problems = [DISK]
+    monitor.set_check("disk", lambda: problems, is_slow=True)
+    with monitor.running():
+        assert monitor.fresh_report().problems == [DISK]
+        problems.clear()
+        assert (monitor.report().problems, monitor.fresh_report().problems) == ([DISK], [])

@@ -93,7 +93,7 @@ def account(context: Context) -> Response:
 def system(context: Context) -> Response:
     host, is_admin = context.host, context.caller.is_admin
     values = {
-        "health": context.agent.health.report(),
+        "health": context.agent.health.fresh_report(),
         "system": host.system(),
         "storage": context.agent.storage_report(),
         "models": _if_engine_is_up(host.models) if is_admin else None,
