@@ -86,6 +86,12 @@ class Database:
             yield session
             session.flush()
 
+    def empty_log(self) -> None:
+        """Drops the earlier states of deleted rows. PostgreSQL does that itself, when it vacuums."""
+        self.require_writer()
+        if isinstance(self.backend, SqliteFile):
+            self.backend.empty_log()
+
     def _become_writer(self) -> None:
         self._held.callback(FolderLock(self._folder).release)
         self.backend.become_writer(self._held, self._back_up_format)

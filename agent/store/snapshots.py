@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.errors import StoreError
 from agent.store.backend import Backend
 from agent.store.media import sync
-from agent.store.sqlite import SIDE_FILES, SqliteFile
+from agent.store.sqlite import SIDE_FILES, SqliteFile, connect_reader, connect_writer, side_file
 
 SPARE_BYTES = 2 * 10**8
 
@@ -25,6 +25,7 @@ def take_snapshot(source: Backend, target: Path, spare_bytes: int = SPARE_BYTES)
         try:
             _copy(source, draft)
             sync(draft)
+            _remove_side_files(target)  # SQLite would apply the old copy's journal to the new one.
             draft.replace(target)
             sync(target.parent)
         finally:
@@ -40,10 +41,7 @@ def _copy(source: Backend, draft: Path) -> None:
         copy_to_sqlite(source, draft)
         return
     os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-    with (
-        closing(sqlite3.connect(f"{source.file.as_uri()}?mode=ro", uri=True)) as store,
-        closing(sqlite3.connect(draft)) as copy,
-    ):
+    with closing(connect_reader(source.file)) as store, closing(connect_writer(draft)) as copy:
         store.backup(copy)
         copy.execute("PRAGMA journal_mode=DELETE")  # So that reading it leaves no side files.
         if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -52,5 +50,10 @@ def _copy(source: Backend, draft: Path) -> None:
 
 
 def _remove(draft: Path) -> None:
-    for side in ("", *SIDE_FILES):
-        draft.with_name(draft.name + side).unlink(missing_ok=True)
+    draft.unlink(missing_ok=True)
+    _remove_side_files(draft)
+
+
+def _remove_side_files(file: Path) -> None:
+    for suffix in SIDE_FILES:
+        side_file(file, suffix).unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The store in a SQLite file."""
 
+import logging
 import os
 import shlex
 import sqlite3
@@ -17,14 +18,23 @@ from agent.store import backend, schema
 
 BACKUP_FOLDER = "backup"
 SIDE_FILES = ("-wal", "-shm", "-journal")
+CHECKPOINT_WAIT_MS = 2000
+_WRITER_PRAGMAS = (
+    # On a Mac, a plain fsync stops at the drive's cache. Other systems ignore these two.
+    "PRAGMA fullfsync=ON",
+    "PRAGMA checkpoint_fullfsync=ON",
+    "PRAGMA secure_delete=ON",  # Or deleted rows stay readable in the file's free pages.
+)
+
+log = logging.getLogger(__name__)
 
 
 class SqliteFile:
     def __init__(self, file: Path) -> None:
         self.file = file.absolute()
         self.name = str(self.file)
-        self._reader = _engine(self.file, "ro")
-        self._writer = _engine(self.file, "rw")
+        self._reader = _engine(lambda: connect_reader(self.file))
+        self._writer = _engine(lambda: connect_writer(self.file))
         self._turn = threading.Lock()
 
     def revision(self) -> str | None:
@@ -36,9 +46,18 @@ class SqliteFile:
 
     def inspect(self) -> str | None:
         """Returns the revision and checks for damage, and leaves every file as it is."""
-        if (revision := self.revision()) is not None:
-            self.refuse_damage()
-        return revision
+        with self._explained():
+            if not self.file.exists():
+                return None
+            changed_at_ns = self.file.stat().st_mtime_ns
+        try:
+            return self._inspect(_engine(lambda: _connect_without_side_files(self.file)))
+        except StoreError:
+            with self._explained():
+                if self.file.stat().st_mtime_ns == changed_at_ns:
+                    raise
+        # A writer began meanwhile, and what it was changing looked like damage to a read with no lock.
+        return self._inspect(self._reader)
 
     def become_writer(self, held: ExitStack, before_migrating: Callable[[str], None]) -> None:
         with self._explained():
@@ -50,10 +69,7 @@ class SqliteFile:
             elif not self.file.exists():
                 # SQLite gives its side files the mode of this one.
                 os.close(os.open(self.file, os.O_CREAT | os.O_WRONLY, 0o600))
-            keeper = held.enter_context(closing(_connect(self.file, "rw")))
-            if self.file.stat().st_size == 0:
-                # A kill during the switch to WAL would leave a journal that no reader can roll back.
-                keeper.execute("PRAGMA journal_mode=MEMORY")
+            keeper = held.enter_context(closing(connect_writer(self.file)))
             keeper.execute("PRAGMA journal_mode=WAL")
             if revision != schema.known_revisions()[-1]:
                 # Foreign keys stay off here: rebuilding a table must not cascade into its children.
@@ -100,7 +116,23 @@ class SqliteFile:
 
     def refuse_damage(self) -> None:
         with self.reading() as connection:
-            verdict = str(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar())
+            self._check(connection)
+
+    def empty_log(self) -> None:
+        """Empties the write-ahead log, which holds earlier states of rows that have been deleted."""
+        with self._explained(), closing(connect_writer(self.file)) as connection:
+            connection.execute(f"PRAGMA busy_timeout={CHECKPOINT_WAIT_MS}")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                log.info("%s is in use, so later writes will overwrite its log", self.file)
+
+    def _inspect(self, engine: Engine) -> str | None:
+        with self._transaction(engine, "BEGIN") as connection:
+            if (revision := schema.read_revision(connection, self.name)) is not None:
+                self._check(connection)
+        return revision
+
+    def _check(self, connection: Connection) -> None:
+        verdict = str(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar())
         if verdict != "ok":
             raise self._damaged(verdict.splitlines()[-1])
 
@@ -135,16 +167,56 @@ class SqliteFile:
         return StoreError(f"{self.file} is damaged ({cause}), and was left untouched: {advice}")
 
 
-def _connect(file: Path, mode: str) -> sqlite3.Connection:
+def side_file(file: Path, suffix: str) -> Path:
+    return file.with_name(file.name + suffix)
+
+
+def connect_writer(file: Path) -> sqlite3.Connection:
+    """Opens an existing file for writing. Every connection that writes comes from here."""
+    return _connect(file, "mode=rw", *_WRITER_PRAGMAS)
+
+
+def connect_reader(file: Path) -> sqlite3.Connection:
+    """Opens a file for reading, after rolling back any transaction that a killed writer left in a journal.
+
+    A read-only connection cannot roll one back, and fails for as long as it is there. A store has a journal
+    only while it is not in WAL mode: as a bare copy, and while its first writer switches it over.
+    """
+    if side_file(file, "-journal").exists():
+        with closing(connect_writer(file)) as connection:
+            connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+    return _connect(file, "mode=ro")
+
+
+def _connect_without_side_files(file: Path) -> sqlite3.Connection:
+    """An ordinary reader would create `-wal` and `-shm`, or rewrite the `-shm` that a killed writer left."""
+    if side_file(file, "-journal").exists():
+        return connect_reader(file)
+    if not (wal := side_file(file, "-wal")).exists() or wal.stat().st_size == 0:
+        return _connect(file, "mode=ro&immutable=1")
+    if side_file(file, "-shm").exists():
+        return _connect(file, "mode=ro&readonly_shm=1")
+    # With no `-shm` nobody has the file open. In exclusive mode, SQLite indexes the log in memory.
+    return _connect(file, "mode=ro&vfs=unix-none", "PRAGMA locking_mode=EXCLUSIVE")
+
+
+def _connect(file: Path, options: str, *pragmas: str) -> sqlite3.Connection:
     # Transactions are begun by hand, because sqlite3 would leave reads and DDL outside them.
-    return sqlite3.connect(
-        f"{file.as_uri()}?mode={mode}",
+    connection = sqlite3.connect(
+        f"{file.absolute().as_uri()}?{options}",
         uri=True,
         timeout=backend.BUSY_TIMEOUT_S,
         isolation_level=None,
         check_same_thread=False,
     )
+    try:
+        for pragma in pragmas:
+            connection.execute(pragma)
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
 
 
-def _engine(file: Path, mode: str) -> Engine:
-    return create_engine("sqlite://", creator=lambda: _connect(file, mode), poolclass=NullPool)
+def _engine(connect: Callable[[], sqlite3.Connection]) -> Engine:
+    return create_engine("sqlite://", creator=connect, poolclass=NullPool)

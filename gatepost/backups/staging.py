@@ -85,8 +85,8 @@ def _unpack(backup: zipfile.ZipFile, staging: Path) -> list[str]:
 
 
 def _copy_database(file: Path, staging: Path) -> list[str]:
-    """A store that was not closed cleanly has its newest rows in its log."""
-    sources = {side: path for side in ("", "-wal") if (path := Path(f"{file}{side}")).exists()}
+    """A store that was not closed cleanly has its newest rows in its log, or needs its journal."""
+    sources = {side: path for side in ("", "-wal", "-journal") if (path := Path(f"{file}{side}")).exists()}
     require_room(staging.parent, sum(path.stat().st_size for path in sources.values()))
     for side, path in sources.items():
         shutil.copyfile(path, staging / f"{DATABASE_NAME}{side}")

@@ -3,6 +3,7 @@ import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -15,8 +16,10 @@ from sqlmodel import delete
 from agent.errors import FolderBusy, NotFound, StoreError
 from agent.store import schema
 from agent.store.activities import load_activity
-from agent.store.database import DATABASE_NAME, Database
+from agent.store.database import DATABASE_NAME, Database, OlderFormat, check_store
 from agent.store.media import Media
+from agent.store.snapshots import take_snapshot
+from agent.store.sqlite import SqliteFile
 from agent.store.tables import EventRow, Row
 from tests.agent.fakes import VISITS, Site, activity
 from tests.agent.live import all_stored, lose_database, sql
@@ -296,3 +299,102 @@ def test_an_absent_event_is_not_found(agent, event_id):
     for lookup in (agent.event, agent.snapshot_path, agent.clip_path):
         with pytest.raises(NotFound):
             lookup(event_id)
+
+
+def hand_copy(site, video, tmp_path):
+    """Returns a folder that holds a bare copy of a store, as the nightly one is."""
+    with site.open() as agent:
+        agent.analyze(video, describe=False)
+        take_snapshot(agent._database.backend, tmp_path / "copy" / DATABASE_NAME)
+    return tmp_path / "copy"
+
+
+def leave_hot_journal(file):
+    """The files as a kill leaves them, once a transaction has begun to overwrite the database."""
+    with closing(sqlite3.connect(file, isolation_level=None)) as writer:
+        for statement in ("PRAGMA cache_size=1", "BEGIN", "DELETE FROM events", "DROP TABLE embeddings"):
+            writer.execute(statement)
+        left = {path: path.read_bytes() for path in file.parent.glob(f"{file.name}*")}
+    for path, content in left.items():
+        path.write_bytes(content)
+    with (
+        closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as reader,
+        pytest.raises(sqlite3.OperationalError, match="readonly"),
+    ):
+        reader.execute("SELECT * FROM events")
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("opener", ["reader", "writer", "check", "backup"])
+def test_a_killed_transaction_in_a_bare_copy_is_rolled_back_by_whoever_comes_next(
+    site, video, tmp_path, opener
+):
+    folder = hand_copy(site, video, tmp_path)
+    leave_hot_journal(folder / DATABASE_NAME)
+    if opener == "check":
+        check_store(folder, None)
+    elif opener == "backup":
+        take_snapshot(SqliteFile(folder / DATABASE_NAME), tmp_path / "again" / DATABASE_NAME)
+        folder = tmp_path / "again"
+    with Site(folder).open(write=opener == "writer") as agent:
+        assert len(agent.events()) == len(VISITS)
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_new_copy_never_meets_the_journal_of_the_one_that_it_replaces(site, video, tmp_path):
+    file = hand_copy(site, video, tmp_path) / DATABASE_NAME
+    leave_hot_journal(file)
+    take_snapshot(SqliteFile(site.data / DATABASE_NAME), file)
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_checking_an_older_store_changes_nothing(site, video, next_migration):
+    check_store(site.data, site.url)
+    assert not site.data.exists()
+    with site.open() as agent:
+        agent.analyze(video, describe=False)
+    check_store(site.data, site.url)
+    next_migration("CREATE TABLE zones (id INTEGER)")
+    before = sorted(site.data.rglob("*")), all_stored(site)
+    with pytest.raises(OlderFormat, match="will back it up and migrate it to format 9000"):
+        check_store(site.data, site.url)
+    assert (sorted(site.data.rglob("*")), all_stored(site)) == before
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("left", [("-wal", "-shm"), ("-wal",)])
+def test_checking_reads_the_log_of_a_killed_writer_and_leaves_it_as_it_is(
+    site, tmp_path, next_migration, left
+):
+    (folder := tmp_path / "killed").mkdir()
+    with site.open():
+        check_store(site.data, None)
+        for name in (DATABASE_NAME + side for side in ("", *left)):
+            shutil.copy(site.data / name, folder)
+    next_migration("CREATE TABLE zones (id INTEGER)")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(OlderFormat):  # Its tables are only in the log so far.
+        check_store(folder, None)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.only_on("sqlite")
+def test_every_connection_that_writes_flushes_the_drives_cache(site, tmp_path, monkeypatch):
+    settings = []
+
+    class Watched(sqlite3.Connection):
+        def __init__(self, name, *arguments, **options):
+            super().__init__(name, *arguments, **options)
+            self.is_writer = "mode=ro" not in str(name) and name != ":memory:"
+
+        def close(self):
+            if self.is_writer:
+                names = ("fullfsync", "checkpoint_fullfsync", "synchronous", "secure_delete")
+                settings.append(tuple(self.execute(f"PRAGMA {name}").fetchone()[0] for name in names))
+            super().close()
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Watched))
+    with site.open() as agent:
+        agent.users.add("owner", "correct horse", "admin")
+        take_snapshot(agent._database.backend, tmp_path / "copy.db")
+    assert (len(settings) >= 4, set(settings)) == (True, {(1, 1, 2, 1)})
