@@ -1,7 +1,7 @@
 """Writes an export: one MP4, and beside it a record of its SHA-256 and times."""
 
 import hashlib
-import uuid
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,11 @@ from agent.footage.cutting import Cut
 from agent.limits import storable
 from agent.results import Export, Window
 from agent.site import Site
-from agent.store.media import replace_text, sync
+from agent.store.media import sync
+from camera.drafts import draft_folder
 from camera.layout import Area
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +29,23 @@ def write_export(
     site: Site, subject: Subject, make: Callable[[Path], Cut], target: Path, overwrite: bool
 ) -> Export:
     target = target.absolute()
-    draft = target.parent / f".{uuid.uuid4().hex}.part"
     try:
         _check_target(site, target, overwrite)
-        try:
-            cut = make(draft)
-            sync(draft)
-            export = _describe(site, subject, cut, draft, target)
+        with draft_folder(target.parent, linked_from=site.media.data) as folder:
+            video, record = folder / "export.mp4", folder / "export.json"
+            export = _describe(site, subject, make(video), video, target)
+            record.write_text(export.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            sync(video)
+            sync(record)
             _check_target(site, target, overwrite)  # Again, for that may have taken minutes.
-            replace_text(_record_of(target), export.model_dump_json(indent=2) + "\n")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+            record.replace(_record_of(target))
+            video.replace(target)
     except OSError as error:
         raise BadInput(storable(f"cannot write {target}: {error.strerror}")) from error
+    try:
+        sync(target.parent)
+    except OSError as error:  # Some network shares cannot sync a folder.
+        log.warning("%s may not survive a power cut in the next minute: %s", target, error.strerror)
     return export
 
 

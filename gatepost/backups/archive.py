@@ -12,6 +12,7 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 from agent.engines.book import FILE_NAME as ENGINES_NAME
 from agent.store.database import DATABASE_NAME
 from camera.live.roster import FILE_NAME as CAMERAS_NAME
+from camera.sources.certificates import FILE_NAME as PINS_NAME
 from gatepost.errors import CommandError
 from gatepost.serving.tls import FILE_NAME as CERTIFICATE_NAME
 from gatepost.settings.file import FILE_NAME as SETTINGS_NAME
@@ -21,7 +22,15 @@ from gatepost.sizing.choice import LARGE_FILE_NAME as LARGE_MODEL_NAME
 FORMAT = 1
 MANIFEST_NAME = "gatepost-backup.json"
 MOST_MANIFEST_BYTES = 10_000
-SETUP_NAMES = (SETTINGS_NAME, CAMERAS_NAME, ENGINES_NAME, MODEL_NAME, LARGE_MODEL_NAME, CERTIFICATE_NAME)
+SETUP_NAMES = (
+    SETTINGS_NAME,
+    CAMERAS_NAME,
+    PINS_NAME,
+    ENGINES_NAME,
+    MODEL_NAME,
+    LARGE_MODEL_NAME,
+    CERTIFICATE_NAME,
+)
 _EVENT_FILE = re.compile(r"media/events(/\w[\w.-]{0,200}){3}", re.ASCII)
 
 

@@ -1,7 +1,6 @@
 """Writes a backup. It only reads the data folder, so `serve` can go on meanwhile."""
 
 import logging
-import tempfile
 import zipfile
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from agent.store.database import DATABASE_NAME, backend_at
 from agent.store.media import Media, sync
 from agent.store.pairing import Pairing, check_pairing
 from agent.store.snapshots import take_snapshot
+from camera.drafts import draft_folder
 from gatepost.backups.archive import MANIFEST_NAME, SETUP_NAMES, Manifest, is_event_file
 from gatepost.errors import FAILED, CommandError
 from gatepost.settings import Settings
@@ -35,8 +35,8 @@ def back_up(settings: Settings, target: Path, *, with_pictures: bool) -> Backup:
     """`target` appears whole or not at all."""
     data = settings.data
     try:
-        with tempfile.TemporaryDirectory(prefix=".gatepost-", dir=target.parent) as name:
-            draft, parts = Path(name) / "backup.zip", _gather(settings, Path(name), with_pictures)
+        with draft_folder(target.parent, linked_from=data) as scratch:
+            draft, parts = scratch / "backup.zip", _gather(settings, scratch, with_pictures)
             with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
                 manifest = Manifest(version=version("gatepost"), made_at=datetime.now(UTC))
                 archive.writestr(MANIFEST_NAME, manifest.model_dump_json())

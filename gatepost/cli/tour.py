@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from agent.results import Analysis
+from camera.drafts import draft_folder
 from gatepost.cli import listing, terminal
 from gatepost.cli.analysis import analyze_all
 from gatepost.connect import connect
@@ -21,8 +22,8 @@ from web.wording import plural
 @contextmanager
 def throwaway_data(settings: Settings) -> Iterator[Settings]:
     """Made-up events must never mix with the owner's."""
-    with tempfile.TemporaryDirectory(prefix="gatepost-demo-") as folder:
-        yield settings.model_copy(update={"data": Path(folder), "database_url": None, "broker_url": None})
+    with draft_folder(Path(tempfile.gettempdir())) as folder:
+        yield settings.model_copy(update={"data": folder / "data", "database_url": None, "broker_url": None})
 
 
 def run_tour(settings: Settings, video: Path | None) -> int:
