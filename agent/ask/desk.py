@@ -76,7 +76,7 @@ class Desk:
                 memory=kept,
             )
             with self._site.database.write() as session:
-                add_turn(session, turn)
+                add_turn(session, turn, {each.event_id for each in answer.evidence})
         return answer
 
     def _answer(self, query: Query, now: datetime, manner: Manner) -> Answer:

@@ -8,7 +8,7 @@ from sqlmodel import col, func, select
 from agent.alerts.inbox import read_alerts
 from agent.alerts.results import Alert, AlertState
 from agent.browsing import activity, timeline
-from agent.browsing.deleting import delete_events
+from agent.browsing.deleting import DeleteOptions, delete_events
 from agent.browsing.paging import cursor_after, past
 from agent.browsing.results import AlertPage, DayActivity, Deletion, EventPage, Playable, Timeline, Trail
 from agent.browsing.wanted import Wanted, conditions_of
@@ -98,8 +98,16 @@ class Browser:
             for track in sorted(tracks, key=lambda track: track.start_s)
         ]
 
-    def delete(self, ids: Sequence[int]) -> Deletion:
-        return delete_events(self._site, ids)
+    def delete(
+        self,
+        ids: Sequence[int],
+        *,
+        erase_recording: bool = False,
+        erase_names: bool = False,
+        dry_run: bool = False,
+    ) -> Deletion:
+        """Deletes events. Their continuous recording and their pictures in names go only if asked."""
+        return delete_events(self._site, ids, DeleteOptions(erase_recording, erase_names, dry_run))
 
     def timeline(self, day: date) -> Timeline:
         return timeline.read_day(self._site, day)

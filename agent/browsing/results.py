@@ -2,6 +2,8 @@
 
 from datetime import date
 
+from pydantic import Field
+
 from agent.alerts.results import Alert
 from agent.results import Event, Gap, Moment, Result, Window
 from camera.labels import Label
@@ -24,10 +26,29 @@ class Trail(Result):
     """Seconds after the event's start, and the left, top, right and bottom in fractions of the picture."""
 
 
+class EventRecording(Result):
+    """The continuous recording that shows some events. It is erased in whole files."""
+
+    seconds: int
+    """How much of it can be erased."""
+    protected_seconds: int
+    """How much more stays in any case, because it also shows a protected or ongoing event."""
+    other_event_ids: list[int]
+    """The other events that lose video if it is erased."""
+
+
 class Deletion(Result):
     deleted: list[int]
     kept: dict[int, str]
     """Why, for each of the others."""
+    recording: EventRecording
+    names: list[str]
+    """The names that have a picture from one of the deleted events."""
+    erased_recording: bool
+    erased_names: bool
+    dry_run: bool
+    """If true, nothing was changed, and the rest says what would happen."""
+    warnings: list[str] = Field(default_factory=list)
 
 
 class Blip(Window):

@@ -22,6 +22,7 @@ from agent.store.keeping import PADDING
 from agent.store.media import Media
 from agent.store.tables import EventRow, LiveCameraRow
 from camera.layout import Area
+from camera.live.roster import Roster
 from camera.recording.export import export_span, playable_start
 from camera.recording.segments import Segment, SegmentError, masks_tag, segment_paths, start_of
 from camera.video import ClipCutter, VideoError
@@ -49,7 +50,20 @@ def privacy_of(site: Site, session: Session, name: str) -> tuple[Area, ...]:
 
 
 def find_segments(media: Media, key: str, span: Span) -> list[Segment]:
-    """From the files themselves, so that it needs no index, and includes the one being written."""
+    """Finds a camera's segments, including the one being written and those made under its former names.
+
+    It reads the files themselves, so it needs no index.
+    """
+    found = (
+        segment
+        for folder in Roster(media.data).history().folders(key)
+        for segment in _segments_in(media, folder.key, span)
+        if folder.holds(segment.start_s)
+    )
+    return sorted(found, key=lambda segment: segment.start_s)
+
+
+def _segments_in(media: Media, key: str, span: Span) -> list[Segment]:
     start_s, end_s = span.start.timestamp(), span.end.timestamp()
     since = segment_paths(media.data, key, (span.start - LONGEST_SEGMENT).timestamp())
     paths = list(takewhile(lambda path: start_of(path) < end_s, since))

@@ -5,19 +5,23 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from sqlmodel import col, select
+
 from agent.errors import BadInput, NotFound
 from agent.footage import cutting
-from agent.footage.cache import ClipCache
+from agent.footage.cache import ClipCache, Origin
 from agent.footage.exports import Subject, write_export
 from agent.results import Export
 from agent.site import Site
 from agent.spans import Span
-from agent.store.cameras import named_camera
+from agent.store.alert_tables import AlertRow
+from agent.store.cameras import find_camera, named_camera
 from agent.store.events import event_row, snapshot
+from agent.store.keeping import PADDING, live_events_near
 from agent.store.tables import CameraRow, EventRow
 from camera.layout import Area
 from camera.names import camera_key
-from camera.recording.segments import Segment
+from camera.recording.segments import Segment, masks_tag
 from camera.redaction import redact_frame
 
 LONGEST_PLAYED = timedelta(hours=1)
@@ -27,6 +31,9 @@ LONGEST_PLAYED = timedelta(hours=1)
 class _Camera:
     name: str
     privacy: tuple[Area, ...]
+
+    def origin(self, *event_ids: int) -> Origin:
+        return Origin(self.name, masks_tag(self.privacy), event_ids)
 
 
 class Library:
@@ -42,7 +49,8 @@ class Library:
             raise NotFound(f"event {event_id} has no snapshot")
         if not camera.privacy:
             return path
-        return self._cache.get((picture.file, camera), ".jpg", partial(_mask_picture, path, camera.privacy))
+        make = partial(_mask_picture, path, camera.privacy)
+        return self._cache.get((picture.file, camera), ".jpg", make, [camera.origin(event_id)])
 
     def clip_path(self, event_id: int) -> Path:
         event, camera = self._event(event_id)
@@ -52,7 +60,7 @@ class Library:
         if not cutting.needs_masking(event, camera.privacy):
             return stored
         make = partial(cutting.copy_clip, self._site.media, event, camera.privacy)
-        return self._cache.get((event.clip_file, camera), ".mp4", make)
+        return self._cache.get((event.clip_file, camera), ".mp4", make, [camera.origin(event_id)])
 
     def span_path(self, name: str, span: Span) -> Path:
         if span.end - span.start > LONGEST_PLAYED:
@@ -71,6 +79,33 @@ class Library:
             self._site, Subject(camera.name, event_id, camera.privacy), make, target, overwrite
         )
 
+    def origin_of_event(self, event_id: int) -> Origin:
+        event, camera = self._event(event_id)
+        if event.recording_id is not None:
+            return camera.origin(event_id)
+        return camera.origin(*{event_id, *self._origin(camera, cutting.clip_span(event)).event_ids})
+
+    def origin_of_span(self, name: str, span: Span) -> Origin:
+        return self._origin(self._camera(name), span)
+
+    def is_current(self, origin: Origin) -> bool:
+        """Whether all of its events are still there, and its camera still has those masks."""
+        name = self._site.roster.history().current_name(origin.camera)
+        with self._site.database.read() as session:
+            left = session.exec(select(EventRow.id).where(col(EventRow.id).in_(origin.event_ids))).all()
+            privacy = cutting.privacy_of(self._site, session, name)
+        return len(left) == len(origin.event_ids) and masks_tag(privacy) == origin.masks_tag
+
+    def mask_check_picture(self, title: str, jpeg: bytes) -> bytes:
+        """Applies the present masks to the live picture that was queued with a standing check's alert."""
+        cameras = (
+            select(CameraRow.name).join(AlertRow).where(AlertRow.kind == "check", AlertRow.title == title)
+        )
+        with self._site.database.read() as session:
+            names = session.exec(cameras.distinct()).all()
+            privacy = tuple(area for name in names for area in cutting.privacy_of(self._site, session, name))
+        return redact_frame(jpeg, privacy) if privacy else jpeg
+
     def _export(
         self, camera: _Camera, span: Span, event_id: int | None, target: Path, overwrite: bool
     ) -> Export:
@@ -85,7 +120,15 @@ class Library:
         # A segment that is still growing changes the clip only until it has passed the end.
         reach = [(segment.path.name, min(segment.end_s, span.end.timestamp())) for segment in segments]
         make = partial(cutting.cut_segments, segments, span, camera.privacy, for_browser=True)
-        return self._cache.get((camera, span, reach), ".mp4", make)
+        origin = self._origin(camera, span)
+        return self._cache.get((origin, span, reach), ".mp4", make, [origin])
+
+    def _origin(self, camera: _Camera, span: Span) -> Origin:
+        with self._site.database.read() as session:
+            row = find_camera(session, camera.name)
+            # A cut begins at the keyframe before its span.
+            events = live_events_near(session, row.id, span.start - PADDING, span.end) if row else []
+        return camera.origin(*sorted(event.id for event in events))
 
     def _segments(self, camera: _Camera, span: Span) -> list[Segment]:
         if segments := cutting.find_segments(self._site.media, camera_key(camera.name), span):
@@ -108,6 +151,4 @@ class Library:
 
 
 def _mask_picture(source: Path, privacy: tuple[Area, ...], target: Path) -> None:
-    draft = target.with_suffix(".part")
-    draft.write_bytes(redact_frame(source.read_bytes(), privacy))
-    draft.replace(target)
+    target.write_bytes(redact_frame(source.read_bytes(), privacy))

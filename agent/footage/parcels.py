@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from agent.errors import BadInput, NotFound
-from agent.footage.cache import ClipCache
+from agent.footage.cache import ClipCache, Origin
 from agent.footage.library import Library
 from agent.limits import checked_span
 from agent.results import Export, Result
@@ -38,43 +38,42 @@ class Parcels:
         if not 0 < len(ids) <= MOST_EVENTS:
             raise BadInput(f"from 1 to {MOST_EVENTS} events can be exported at once")
         writes = [partial(self._library.export_event, key, overwrite=True) for key in dict.fromkeys(ids)]
-        return self._pack(writes, records)
+        return self._pack(writes, [self._library.origin_of_event(key) for key in dict.fromkeys(ids)], records)
 
     def of_span(self, camera: str, start: datetime, end: datetime, *, records: bool) -> Parcel:
         span = checked_span(start, end, self._site.zone)
         if span.end - span.start > LONGEST:
             raise BadInput("at most an hour can be downloaded at once; `gatepost export` takes longer spans")
-        return self._pack([partial(self._library.export, camera, span, overwrite=True)], records)
+        write = partial(self._library.export, camera, span, overwrite=True)
+        return self._pack([write], [self._library.origin_of_span(camera, span)], records)
 
     def path(self, parcel_id: str) -> Path:
-        def gone(_: Path) -> None:
+        """Raises `NotFound` once one of its events is deleted, or its camera's privacy masks change."""
+        path = self._cache.path(("parcel", parcel_id), ".zip" if parcel_id.endswith(".zip") else ".mp4")
+        origins = self._cache.origins(path)
+        if origins is None or not path.exists() or not all(map(self._library.is_current, origins)):
+            self._cache.remove(path)
             raise NotFound("that export is no longer kept: make it again")
+        return self._cache.touch(path)
 
-        return self._cache.get(("parcel", parcel_id), ".zip" if parcel_id.endswith(".zip") else ".mp4", gone)
-
-    def _pack(self, writes: Sequence[Write], records: bool) -> Parcel:
+    def _pack(self, writes: Sequence[Write], origins: Sequence[Origin], records: bool) -> Parcel:
         suffix, exports = ".zip" if records or writes[1:] else ".mp4", list[Export]()
 
         def make(target: Path) -> None:
             exports.extend([_written(writes[0], target)] if suffix == ".mp4" else _zipped(writes, target))
 
-        self._cache.get(("parcel", key := uuid.uuid4().hex + suffix), suffix, make)
+        self._cache.get(("parcel", key := uuid.uuid4().hex + suffix), suffix, make, origins)
         name = f"{len(exports)} events" if exports[1:] else exports[0].file.removesuffix(".mp4")
         return Parcel(id=key, name=name + suffix, exports=exports)
 
 
 def _zipped(writes: Sequence[Write], target: Path) -> list[Export]:
-    exports, draft, video = [], target.with_suffix(".part"), target.with_suffix(".mp4")
-    try:
-        with zipfile.ZipFile(draft, "w") as archive:
-            for write in writes:
-                exports.append(export := _written(write, video))
-                archive.write(video, export.file)
-                archive.writestr(export.record_file, export.model_dump_json(indent=2) + "\n")
-        draft.replace(target)
-    finally:
-        for path in (draft, video):
-            path.unlink(missing_ok=True)
+    exports, video = [], target.with_suffix(".mp4")
+    with zipfile.ZipFile(target, "w") as archive:
+        for write in writes:
+            exports.append(export := _written(write, video))
+            archive.write(video, export.file)
+            archive.writestr(export.record_file, export.model_dump_json(indent=2) + "\n")
     return exports
 
 

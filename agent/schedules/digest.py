@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, func, select
 
@@ -45,11 +45,7 @@ def make_digest(site: Site, executor: Executor, title: str, schedule: Schedule) 
             return Outcome(str(error), has_failed=True)
         if scope is None:
             return Outcome("There is no camera to report on.")
-        found, usual, (alerts, num_alerts) = (
-            count_up(session, scope),
-            _usual(session, scope),
-            _alerts(session, scope),
-        )
+        found, usual = count_up(session, scope), _usual(session, scope)
     lines = [f"From {from_to(scope.window, site.zone).removeprefix('from ')}."]
     if not (scope.coverage.any_analysed or found.tracks):
         lines.append("Nothing was watched, so I cannot say what happened.")
@@ -58,15 +54,27 @@ def make_digest(site: Site, executor: Executor, title: str, schedule: Schedule) 
     else:
         lines += filter(None, [narrate(executor, found.tracks, usual)])
         lines.append(f"{EVENTS.counted(found.num_events)}: {_against(found.tracks, usual)}.")
+    # Only now, since the model may have taken minutes, in which an event may have been deleted.
+    with site.database.read() as session:
+        alerts, num_alerts = _alerts(session, scope)
     if alerts:
         lines.append(
             f"{num_alerts:,} alert{'s' * (num_alerts > 1)}{', of which' * (num_alerts > len(alerts))}:"
         )
-        lines += [f"{each.at:%a %H:%M} {each.title}. {each.description}".strip() for each in alerts]
+        lines += map(alert_line, alerts)
     lines += name_holes(scope.coverage.holes, site.zone)
     pictured = [*(each.event_ids[0] for each in alerts if each.event_ids), *reversed(found.cited)]
     body, event_ids = "\n".join(lines), list(dict.fromkeys(pictured))[:MOST_PICTURES]
     return Outcome(body, notice=Notice(title, body, Severity.INFO, event_ids, is_digest=True))
+
+
+def line_stamp(at: datetime) -> str:
+    """How an alert's line begins. Deleting an event finds the line by this."""
+    return f"{at:%a %H:%M} "
+
+
+def alert_line(alert: Alert) -> str:
+    return f"{line_stamp(alert.at)}{alert.title}. {alert.description}".strip()
 
 
 def _usual(session: Session, scope: Scope) -> Mapping[Label, float] | None:

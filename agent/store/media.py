@@ -28,9 +28,14 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def draft_of(path: Path) -> Path:
+    """Where `replace_text` writes first. The next write replaces one that a kill has left."""
+    return path.with_name(f".{path.name}.part")
+
+
 def replace_text(path: Path, text: str) -> None:
     """Whole or not at all, even across a power cut."""
-    draft = path.with_name(f".{path.name}.part")
+    draft = draft_of(path)
     try:
         draft.write_text(text, encoding="utf-8")
         sync(draft)

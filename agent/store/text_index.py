@@ -38,6 +38,12 @@ def unindex_event(session: Session, event_id: int) -> None:
     session.exec(delete(EVENT_TEXT).where(EVENT_TEXT.c.rowid == event_id))
 
 
+def drop_deleted_words(session: Session) -> None:
+    """Rewrites SQLite's index, which otherwise only marks the words of a deleted text as gone."""
+    if not is_postgres(session):
+        session.connection().exec_driver_sql("INSERT INTO event_text(event_text) VALUES ('optimize')")
+
+
 def with_any(session: Session, words: Sequence[str]) -> Ids:
     if is_postgres(session):
         from agent.store.postgres import text

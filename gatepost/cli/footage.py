@@ -1,16 +1,20 @@
-"""The commands for stored footage: export, protect, gaps and reindex."""
+"""The commands for stored footage: export, protect, delete, gaps and reindex."""
 
+import sys
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option, confirm
 
 from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
-from gatepost.errors import CommandError
+from gatepost.errors import FAILED, CommandError
+from gatepost.printable import printable
 
 if TYPE_CHECKING:
+    from agent.browsing.results import Deletion
     from agent.results import Export, Gap, Window
 
 Camera = Annotated[str | None, Option(metavar="NAME", help="The camera.")]
@@ -68,6 +72,91 @@ def protect(
         terminal.show_json(changed.model_dump(mode="json"))
     else:
         terminal.show(f"Event {changed.id} is {'' if changed.protected else 'not '}protected.")
+
+
+def delete(
+    events: Annotated[list[int], Argument(metavar="ID...", help="The events.")],
+    erase_recording: Annotated[
+        bool, Option("--erase-recording", help="Also erase the continuous recording that shows them.")
+    ] = False,
+    erase_names: Annotated[
+        bool, Option("--erase-names", help="Also erase their pictures from the names that use them.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Ask nothing first.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete events for good, with their pictures, clips and descriptions."""
+    from gatepost.connect import connect
+    from gatepost.requests.footage import DeleteRequest
+
+    request = DeleteRequest(
+        ids=tuple(events), erase_recording=erase_recording, erase_names=erase_names, dry_run=dry_run
+    )
+    with connect(common.start(), write=True) as service:
+        if sys.stdin.isatty() and not (yes or dry_run or as_json):
+            plan = service.call(request.model_copy(update={"dry_run": True}))
+            if (answers := _ask_before_deleting(plan)) is None:
+                terminal.show("Nothing was deleted.")
+                return
+            request = request.model_copy(update=answers)
+        done = service.call(request)
+    for warning in (
+        *(f"event {key} was not deleted: {why}" for key, why in done.kept.items()),
+        *done.warnings,
+    ):
+        terminal.warn(warning)
+    if as_json:
+        terminal.show_json(done.model_dump(mode="json"))
+    else:
+        terminal.show_text("\n".join(_describe_deletion(done)))
+    if done.kept or done.warnings:
+        raise Exit(FAILED)
+
+
+def _ask_before_deleting(plan: "Deletion") -> dict[str, bool] | None:
+    """Returns what else the owner wants erased, or None if they cancel."""
+    answers = {}
+    if plan.recording.seconds and not plan.erased_recording:
+        answers["erase_recording"] = confirm(f"Also erase {_recording(plan)}?", err=True)
+    if plan.names and not plan.erased_names:
+        answers["erase_names"] = confirm(printable(f"Also erase {_pictures_in_names(plan)}?"), err=True)
+    is_sure = not plan.deleted or confirm(
+        f"Delete {_event_list(plan.deleted)}? This cannot be undone.", err=True
+    )
+    return answers if is_sure else None
+
+
+def _describe_deletion(done: "Deletion") -> Iterator[str]:
+    deleted, erased, kept = (
+        ("Would delete", "Would erase", "Would keep") if done.dry_run else ("Deleted", "Erased", "Kept")
+    )
+    yield f"{deleted} {_event_list(done.deleted) if done.deleted else 'nothing'}."
+    if done.recording.seconds and done.erased_recording:
+        yield f"{erased} {_recording(done)}."
+    elif done.recording.seconds:
+        yield f"{kept} {done.recording.seconds} s of continuous recording, until it expires."
+    if seconds := done.recording.protected_seconds:
+        yield f"{kept} {seconds} s of recording that also shows a protected or ongoing event."
+    if done.names:
+        yield f"{erased if done.erased_names else kept} {_pictures_in_names(done)}."
+
+
+def _recording(done: "Deletion") -> str:
+    others = done.recording.other_event_ids
+    shared = f", which also holds video of {_event_list(others)}" if others else ""
+    return f"{done.recording.seconds} s of continuous recording{shared}"
+
+
+def _pictures_in_names(done: "Deletion") -> str:
+    names = ", ".join(f'"{name}"' for name in done.names)
+    return (
+        f"the pictures from {'these events' if done.deleted[1:] else 'this event'} that are saved as {names}"
+    )
+
+
+def _event_list(ids: list[int]) -> str:
+    return f"{'events' if ids[1:] else 'event'} {', '.join(map(str, ids))}"
 
 
 def gaps(camera: Camera = None, start: Start = None, end: End = None, as_json: Json = False) -> None:

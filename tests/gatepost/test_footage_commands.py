@@ -1,11 +1,26 @@
-"""Exporting, protecting, listing gaps and re-indexing from the command line."""
+"""Exporting, protecting, deleting, listing gaps and re-indexing from the command line."""
+
+import io
+import signal
+import subprocess
+import sys
 
 import pytest
 
+from camera.recording.segments import segment_paths
 from tests.agent.fakes import Site
 from tests.agent.live import PORCH, Rig, visit
 
 SPAN = ("--camera", "porch", "--start", "2026-03-02T02:00:04", "--end", "2026-03-02T02:00:30")
+KILLED = """
+import os, signal, sys
+from gatepost.cli import main
+def kill_at_last_step(step, arguments):
+    if step == "os.rename" and "a.mp4" in str(arguments[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(kill_at_last_step)
+main(sys.argv[1:])
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -46,3 +61,33 @@ def test_gaps_names_the_time_since_gatepost_stopped(run):
         "Porch from 2026-03-02 02:00:20 -0600 to 2026-03-02 03:00:00 -0600: Gatepost not running\n"
     )
     assert run("gaps", "--end", "2026-03-02T02:00:10", "--json").json == {"gaps": []}
+
+
+def test_delete_erases_the_recording_only_if_told_to(run, data):
+    plan = run("delete", 1, "--erase-recording", "--dry-run").out
+    assert plan == "Would delete event 1.\nWould erase 20 s of continuous recording.\n"
+    done = run("delete", 1, 2**70, "--json")
+    assert (done.status, done.json["deleted"], list(done.json["kept"].values())) == (
+        1,
+        [1],
+        ["there is no such event"],
+    )
+    assert (run("events", "--json").json["events"], len(list(segment_paths(data)))) == ([], 1)
+
+
+@pytest.mark.parametrize(("typed", "num_left"), [("y\ny\n", 0), ("y\nn\n", 1)])
+def test_delete_offers_to_erase_the_recording_at_a_terminal(run, data, monkeypatch, typed, num_left):
+    monkeypatch.setattr("sys.stdin", keys := io.StringIO(typed))
+    monkeypatch.setattr(keys, "isatty", lambda: True)
+    assert "Also erase 20 s of continuous recording?" in run("delete", 1).err
+    assert len(run("events", "--json").json["events"]) == len(list(segment_paths(data))) == num_left
+
+
+@pytest.mark.parametrize("command", [("export", "--event", "1"), ("backup",)])
+def test_what_a_killed_export_or_backup_left_goes_with_the_next_run(run, data, tmp_path, command):
+    (out := tmp_path / "out").mkdir()
+    killed = subprocess.run([sys.executable, "-c", KILLED, *command, out / "a.mp4"], check=False)
+    assert (killed.returncode, any(out.glob(".*/*.[mz][pi][4p]"))) == (-signal.SIGKILL, True)
+    assert run(*command, out / "b.mp4").status == 0
+    assert {path.name for path in out.iterdir()} <= {"b.mp4", "b.mp4.json"}
+    assert list(data.glob(".*")) == []

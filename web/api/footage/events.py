@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import Response
 from fastapi.responses import RedirectResponse
+from pydantic import Field
 
 from agent.alerts.inbox import Mark
 from agent.alerts.results import Alert, AlertState
@@ -26,6 +27,17 @@ class Selection(Body):
 
 class Protection(Selection):
     protected: bool = True
+
+
+class Deleting(Selection):
+    erase_recording: bool = Field(
+        False,
+        description="Also erase the recording files that show them, but none that a protected event needs.",
+    )
+    erase_names: bool = Field(
+        False, description="Also erase their pictures from names. A name with no other picture is forgotten."
+    )
+    dry_run: bool = Field(False, description="Change nothing, and say what would be deleted.")
 
 
 class Marking(Selection):
@@ -87,9 +99,11 @@ def protect_events(context: Context, body: Protection) -> Events:
 
 
 @routes.post("/events/delete")
-def delete_events(context: Context, body: Selection) -> Deletion:
-    """Protected and ongoing events are kept. So is a camera's continuous recording."""
-    return context.agent.browser.delete(body.ids)
+def delete_events(context: Context, body: Deleting) -> Deletion:
+    """Deletes events, with their pictures, exports and descriptions. Protected and ongoing ones stay."""
+    return context.agent.browser.delete(
+        body.ids, erase_recording=body.erase_recording, erase_names=body.erase_names, dry_run=body.dry_run
+    )
 
 
 @routes.get("/alerts")

@@ -1,7 +1,8 @@
 // Plays an event's clip with each track's box and path over it.
 
 import { call } from "./api.js";
-import { $, on, shortcut, toast, whenShown } from "./page.js";
+import { deleteEvents } from "./deleting.js";
+import { $, attempt, on, shortcut, toast, whenShown } from "./page.js";
 
 const COLOURS = ["#5df2b5", "#ffd166", "#7cc7ff", "#ff9ecb", "#c7a6ff"];
 const LINGER_S = 0.4;
@@ -76,6 +77,12 @@ function boxAt(points, now) {
   return before.map((edge, side) => edge + share * (after[side] - edge)).slice(1);
 }
 
+on("click", "button[data-deletes]", (button) =>
+  attempt(button, async () => {
+    const { warnings } = await deleteEvents([Number(button.dataset.deletes)]);
+    if (!warnings.length) location.assign("/");
+  }),
+);
 on("change", "#boxes", draw);
 addEventListener("resize", draw);
 document.addEventListener("keydown", (press) => {

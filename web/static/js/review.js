@@ -1,7 +1,8 @@
 // Selecting events and alerts, and acting on them by button or by key.
 
 import { Refusal, call } from "./api.js";
-import { $, $$, attempt, confirmed, counted, download, on, shortcut, toast, whenShown } from "./page.js";
+import { deleteEvents } from "./deleting.js";
+import { $, $$, attempt, counted, download, on, shortcut, toast, whenShown } from "./page.js";
 import { stopPeeking } from "./peek.js";
 import { refresh } from "./refresh.js";
 
@@ -29,16 +30,8 @@ async function protect(chosen) {
   toast(`${isOn ? "Protected" : "No longer protected"}: ${counted(ids.length, "event")}.`);
 }
 
-async function remove(chosen) {
-  const ids = need(eventsOf(chosen), "event");
-  const question = `Delete ${counted(ids.length, "event")}? A camera's continuous recording stays until it expires.`;
-  if (!(await confirmed(question, "Delete"))) throw new DOMException("", "AbortError");
-  stopPeeking(); // The dialog gave the focus back to a card whose clip is about to go.
-  const { deleted, kept } = await call("POST", "/api/events/delete", { ids });
-  toast(`Deleted ${counted(deleted.length, "event")}.`);
-  const causes = Object.values(kept);
-  if (causes.length) toast(`Kept ${causes.length}: ${[...new Set(causes)].join(", or ")}.`, "bad");
-}
+// The dialog gives the focus back to a card whose clip is about to go, so that must stop playing.
+const remove = (chosen) => deleteEvents(need(eventsOf(chosen), "event"), stopPeeking);
 
 const DEEDS = {
   a: (chosen) => mark(chosen, "acknowledged"),
