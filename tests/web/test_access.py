@@ -13,6 +13,8 @@ PUBLIC = {
     *(
         "GET /health",
         "HEAD /health",
+        "GET /certificate",
+        "GET /certificate.crt",
         "GET /setup",
         "GET /login",
         "GET /phone",

@@ -17,6 +17,7 @@ from web.guards.bodies import JSON, STRANGERS_JSON, BodyReader
 from web.guards.cookies import csrf_token, read_cookie
 from web.guards.json_shape import with_checked_json
 from web.guards.outer import SAFE_METHODS
+from web.guards.proxies import learn_proxy
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -89,6 +90,8 @@ def identify(dashboard: Dashboard, request: Request) -> RequestContext:
         shown = request.headers.get("x-csrf-token", "")
         if not hmac.compare_digest(shown.encode(), csrf_token(secret).encode()):
             raise HTTPException(403, "this page is out of date: load it again")
+    if caller.is_admin:
+        learn_proxy(request, dashboard.agent.known_clients)
     return RequestContext(dashboard, request, secret, caller)
 
 

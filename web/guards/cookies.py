@@ -1,4 +1,4 @@
-"""The cookie that carries a session, and the CSRF token that goes with it."""
+"""The cookie that carries a session, its CSRF token, and the cookie that marks a known browser."""
 
 import hashlib
 import hmac
@@ -15,13 +15,26 @@ def read_cookie(request: Request) -> str:
 
 
 def set_cookie(request: Request, response: Response, secret: str) -> None:
-    is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    is_secure = _is_secure(request)
     secure_name, plain_name = _names(request)
     name = secure_name if is_secure else plain_name
     # Lax, so that the link in an alert opens its event. No GET changes anything.
     response.set_cookie(name, secret, COOKIE_S, secure=is_secure, httponly=True, samesite="lax")
     if not is_secure and secure_name in request.cookies:  # Localhost gets it anyway, and it would go first.
         response.delete_cookie(secure_name, secure=True)
+
+
+def read_browser_cookies(request: Request) -> list[str]:
+    return [token for name in _names(request) if (token := request.cookies.get(f"{name}_browser"))]
+
+
+def set_browser_cookie(request: Request, response: Response, token: str) -> None:
+    """It outlasts a logout, and is sent only with a login."""
+    is_secure = _is_secure(request)
+    name = f"{_names(request)[0 if is_secure else 1]}_browser"
+    response.set_cookie(
+        name, token, COOKIE_S, path="/api/login", secure=is_secure, httponly=True, samesite="strict"
+    )
 
 
 def delete_cookies(request: Request, response: Response) -> None:
@@ -32,6 +45,10 @@ def delete_cookies(request: Request, response: Response) -> None:
 
 def csrf_token(secret: str) -> str:
     return hmac.new(secret.encode(), b"csrf", hashlib.sha256).hexdigest()
+
+
+def _is_secure(request: Request) -> bool:
+    return request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
 
 
 def _names(request: Request) -> tuple[str, str]:

@@ -13,7 +13,14 @@ from agent.results import Result
 from web.api.shapes import Body, Done, Id
 from web.context import Context, RequestContext
 from web.guards.access import Access, allow, api_routes
-from web.guards.cookies import csrf_token, delete_cookies, set_cookie
+from web.guards.cookies import (
+    csrf_token,
+    delete_cookies,
+    read_browser_cookies,
+    set_browser_cookie,
+    set_cookie,
+)
+from web.guards.proxies import forwarded_client, learn_proxy, peer_address
 
 routes = api_routes("Sessions")
 
@@ -73,7 +80,7 @@ def claim(context: Context, body: Claim, response: Response) -> LoggedIn:
 @routes.post("/login")
 @allow(Access.PUBLIC)
 def log_in(context: Context, body: Login, response: Response) -> LoggedIn:
-    with _attempt(context):
+    with _login_attempt(context, body.name):
         if (user := context.agent.users.check(body.name, body.password)) is None:
             raise HTTPException(401, "the name or the password is wrong")
     return _open_session(context, user, response)
@@ -94,13 +101,14 @@ def get_me(context: Context) -> Me:
 
 @routes.put("/me/password")
 @allow(Access.VIEWER)
-def change_password(context: Context, body: PasswordChange) -> Done:
+def change_password(context: Context, body: PasswordChange, response: Response) -> Done:
     """It ends one's other sessions."""
     user_id = _own_id(context)
-    with _attempt(context):
+    with context.dashboard.throttle.known_attempt(f"session {context.caller.key_id}"):
         if context.agent.users.check(context.caller.name, body.current) is None:
             raise BadInput("the current password is wrong")
     context.agent.users.set_password(user_id, body.password, spared_key=context.caller.key_id)
+    _remember_browser(context, context.caller.name, response)
     return Done()
 
 
@@ -129,14 +137,29 @@ def _own_id(context: RequestContext) -> int:
 
 
 def _attempt(context: RequestContext) -> AbstractContextManager[None]:
-    client = context.request.client
-    return context.dashboard.throttle.attempt(client.host if client else "")
+    client = forwarded_client(context.request, context.agent.known_clients.proxies())
+    return context.dashboard.throttle.attempt(peer_address(context.request), client)
+
+
+def _login_attempt(context: RequestContext, name: str) -> AbstractContextManager[None]:
+    """A browser in which this user has logged in before has a limit of its own, wherever it is."""
+    for token in read_browser_cookies(context.request):
+        if browser_id := context.agent.known_clients.browser_id(name, token):
+            return context.dashboard.throttle.known_attempt(f"browser {browser_id}")
+    return _attempt(context)
+
+
+def _remember_browser(context: RequestContext, name: str, response: Response) -> None:
+    set_browser_cookie(context.request, response, context.agent.known_clients.new_browser_token(name))
 
 
 def _open_session(context: RequestContext, user: User, response: Response) -> LoggedIn:
     request = context.request
     key = context.agent.keys.open_session(user.id, _name_browser(request.headers.get("user-agent", "")))
     set_cookie(request, response, key.token)
+    _remember_browser(context, user.name, response)
+    if user.role == "admin":
+        learn_proxy(request, context.agent.known_clients)
     return LoggedIn(**dict(user), csrf_token=csrf_token(key.token))
 
 
