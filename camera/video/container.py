@@ -15,7 +15,7 @@ from av.video.stream import VideoStream
 
 from camera.ffmpeg import DECODER_LIMITS, LENIENT_TAGS, MAX_SIDE, usual_step_s
 from camera.video.errors import VideoError
-from camera.video.xm import XmHeader, XmVideo, read_xm_header
+from camera.video.records import RecordReader, open_records
 
 # Playlists are left out because they make FFmpeg read other files. Sound is let in only to be named as such.
 _FORMATS = (
@@ -25,7 +25,7 @@ _FORMATS = (
 )
 # Joined or interrupted streams are common in these, and their headers only guess at a duration.
 _STREAM_FORMATS = frozenset(
-    {"mpegts", "mpeg", "dhav", "h264", "hevc", "m4v", "mpegvideo", "obu", "mjpeg", "mpjpeg"}
+    {"mpegts", "mpeg", "dhav", "hxvs", "h264", "hevc", "m4v", "mpegvideo", "obu", "mjpeg", "mpjpeg"}
 )
 # A recorder that writes only on motion leaves real gaps of hours; a 33-bit clock that wraps leaves a day.
 _MAX_GAP_IN_STREAM_S, _MAX_GAP_IN_FILE_S = 10.0, 12 * 3600.0
@@ -54,7 +54,7 @@ class Source:
     path: Path
     container: InputContainer
     stream: VideoStream
-    xm_header: XmHeader | None = None
+    records: RecordReader | None = None
 
     @property
     def format(self) -> str:
@@ -67,22 +67,24 @@ class Source:
 
     @property
     def step_s(self) -> float:
-        return 1 / self.xm_header.frames_per_s if self.xm_header else usual_step_s(self.stream)
+        rate = self.records.frames_per_s if self.records else None
+        return 1 / rate if rate else usual_step_s(self.stream)
 
     @property
     def recorder_time(self) -> datetime | None:
         """The recorder's local time at the first frame, labelled as UTC, in formats that store it."""
         if self.format == "dhav" and self.stream.start_time is not None:
             return datetime.fromtimestamp(self.stream.start_time * self.tick_s, UTC)
-        return self.xm_header.recorder_time if self.xm_header else None
+        return self.records.recorder_time if self.records else None
 
     def seconds_of(self, ticks: int | None) -> float | None:
         """None where frames have to be counted: FFmpeg cannot know the rate of an XMEye export."""
-        return None if ticks is None or self.xm_header else ticks * self.tick_s
+        is_counted = self.records is not None and self.records.frames_per_s is not None
+        return None if ticks is None or is_counted else ticks * self.tick_s
 
     @property
     def max_gap_s(self) -> float:
-        if self.format in _STREAM_FORMATS or self.format == "hxvs":
+        if self.format in _STREAM_FORMATS:
             return max(_MAX_GAP_IN_STREAM_S, 3 * self.step_s)
         return _MAX_GAP_IN_FILE_S
 
@@ -107,17 +109,13 @@ class Source:
         while failures < _MAX_FAILED_READS:
             try:
                 for packet in self.container.demux(self.stream):
-                    # Reading the index at the end of an HXVS file always fails, so only other failures count.
-                    if failures and packet.size and self.format == "hxvs":
-                        on_failure()
                     failures = 0
                     if packet.size:  # An empty packet would tell the decoder that the stream has ended.
                         yield packet
                 return
             except av.FFmpegError:
                 failures += 1
-                if self.format != "hxvs":
-                    on_failure()
+                on_failure()
 
     def check_size(self, width: int, height: int) -> None:
         if max(width, height) > MAX_SIDE:
@@ -128,15 +126,14 @@ class Source:
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
     head = _read_head(path)
-    xm_header = read_xm_header(path, head)
-    # FFmpeg may take an HXVS file without sound for raw video, and so lose its timestamps.
-    known_format = "hxvs" if head.startswith((b"HXVS", b"HXVT")) else None
     with ExitStack() as opened:
+        if records := open_records(path, head):
+            opened.enter_context(records)
         try:
             container = av.open(
-                opened.enter_context(XmVideo(path)) if xm_header else file_url(path),
+                records or file_url(path),
                 "r",
-                format=xm_header.format if xm_header else known_format,
+                format=records.format if records else None,
                 options=DECODER_LIMITS,
                 container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
                 **LENIENT_TAGS,
@@ -145,7 +142,7 @@ def open_source(path: Path) -> Iterator[Source]:
             causes = (cause for signature, cause in _SIGNATURES if re.match(signature, head, re.DOTALL))
             raise VideoError.about(path, next(causes, "it is not a video in any known format")) from error
         opened.enter_context(container)
-        source = Source(path, container, _video_stream(path, container), xm_header)
+        source = Source(path, container, _video_stream(path, container), records)
         source.check_size(source.stream.width, source.stream.height)
         source.stream.codec_context.options = dict(DECODER_LIMITS)
         yield source

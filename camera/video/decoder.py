@@ -59,6 +59,8 @@ class Decoder:
             found.append(f"cut short or damaged at the end: {self.seconds:.1f} s could be read")
         if self._damage_s is not None and self.seconds - self._damage_s >= _SHORTFALL_S:
             found.append(f"damaged, first at {self._damage_s:.1f} s: some frames are missing or spoilt")
+        if not found and self._source.records and self._source.records.has_skipped_damage:
+            found.append("cut short or damaged: some frames are missing")
         if self._jump_s is not None:
             found.append(f"timestamps jump, first at {self._jump_s:.1f} s: later times assume no break")
         if self._source.format in ("mjpeg", "mpjpeg"):

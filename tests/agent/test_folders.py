@@ -48,6 +48,13 @@ def test_a_file_is_imported_once_it_has_stopped_growing(agent, folder, video, op
     assert (agent.backlog().pending, (folder / NAME).read_bytes()) == (6, content)
 
 
+def test_the_folder_s_other_files_settle_a_date(agent, folder):
+    for shade, name in enumerate(["03-02-2026/080000.mp4", "03-22-2026/080000.mp4"]):
+        make_video(folder / name, shade=shade * 50)
+    watch(agent)
+    assert (len(agent.events()), agent.events()[-1].start) == (6, at(8))
+
+
 def test_known_and_bad_files_are_read_again_only_if_they_change(agent, folder, video, opened):
     shutil.copy(video, folder / NAME)
     bad = folder / "bad.mp4"

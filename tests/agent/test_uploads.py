@@ -11,7 +11,7 @@ import pytest
 from agent.errors import BadInput, StoreError
 from agent.imports import uploads
 from agent.retention.policy import Retention
-from tests.agent.fakes import VISITS, ScriptedWatcher
+from tests.agent.fakes import VISITS, ScriptedWatcher, make_video
 from tests.agent.live import at, wait_until
 
 pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.
@@ -48,6 +48,21 @@ def test_an_upload_is_imported_by_what_its_name_says_and_then_deleted(site, agen
     [done] = agent.uploads.all()
     assert (done.state, done.fraction, done.camera, done.event_ids) == ("done", 1, "porch", [1, 2, 3])
     assert (agent.event(1).start, agent.clip_path(1).is_file()) == (at(8), True)
+
+
+def test_uploads_are_read_by_their_folders_and_by_each_other(site, agent, tmp_path):
+    names = [
+        "Gate/03-02-2026/080000.mp4",
+        "Gate/03-22-2026/080000.mp4",
+        "Shed/IMG_0001.mp4",
+        "04.05.2026 0800.mp4",
+    ]
+    for shade, name in enumerate(names):
+        send(agent, make_video(tmp_path / "a.mp4", shade=shade * 50).read_bytes(), name)
+    unclear, shed, _, gate = import_all(site, agent)
+    assert (gate.camera, gate.notes, agent.event(gate.event_ids[0]).start) == ("Gate", [], at(8))
+    assert (shed.camera, "modification time" in shed.notes[0]) == ("Shed", True)
+    assert (unclear.state, "5 April 2026 or 4 May 2026" in unclear.notes[0]) == ("failed", True)
 
 
 def test_a_nameless_video_is_not_named_after_a_folder_or_dated_by_its_arrival(site, agent, video):

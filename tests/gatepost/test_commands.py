@@ -68,14 +68,27 @@ def test_each_bad_file_gets_a_line_and_the_others_go_on(run, video, tmp_path):
         assert error["file"].endswith(name)
 
 
-def test_a_fault_of_the_models_ends_the_run_once(run, video, tmp_path, monkeypatch):
-    def fail(*_):
-        raise ModelError("The hub cannot be reached")
+def test_a_model_that_one_file_lacks_does_not_end_the_run(run, video, tmp_path, monkeypatch):
+    new_watcher, failures = FakeModels.new_watcher, [ModelError("The hub cannot be reached")]
 
-    monkeypatch.setattr(FakeModels, "new_watcher", fail)
-    done = run("analyze", video, write_video(tmp_path / "next.mp4", "green"), "--json")
-    assert (done.status, done.errors) == (1, ["error: The hub cannot be reached"])
-    assert done.json["recordings"] == []
+    def fail_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return new_watcher(*arguments)
+
+    monkeypatch.setattr(FakeModels, "new_watcher", fail_once)
+    done = run("analyze", video, write_video(tmp_path / "next.mp4", "green"), *START, "--json")
+    assert (done.status, done.errors) == (1, [f"error: {video}: The hub cannot be reached"])
+    assert [recording["start"] for recording in done.json["recordings"]] == ["2026-03-02T08:00:15-06:00"]
+
+
+def test_a_start_that_is_a_guess_or_reads_two_ways_is_said_so(run, video, tmp_path):
+    unclear = write_video(tmp_path / "shed 06-07-2025 08.15.30.mp4", "green")
+    done = run("analyze", video, unclear, "--json")
+    assert (done.status, "7 June 2025 or 6 July 2025" in done.json["errors"][0]["error"]) == (2, True)
+    assert "porch.mp4: the time is a guess from the file's modification time" in done.err
+    [recording] = run("analyze", unclear, "--date-order", "dmy", "--json").json["recordings"]
+    assert (recording["camera"], recording["start"]) == ("shed", "2025-07-06T08:15:30-05:00")
 
 
 def test_a_file_that_is_no_detector_is_bad_input(run, video, monkeypatch):

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from camera.video import Start, find_start
+from camera.video import Start, StartHints, find_start
 from camera.video.path_times import read_path_time
 from tests.camera.video.media import TEN_SECONDS, write_video
 
@@ -58,9 +58,13 @@ def test_other_digits_are_not_a_time(name):
         ("2023-05-06T07:08:09Z", Start(datetime(2023, 5, 6, 7, 8, 9, tzinfo=UTC), "metadata")),
         ("1970-01-01T00:00:07Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "name")),
         ("2000-01-01T00:03:00Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "name")),
+        ("2024-03-14T20:09:26Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "metadata")),
+        ("2024-03-14T15:09:26Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "metadata")),
+        ("2024-03-14T15:10:26Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "name")),
+        ("2024-04-01T12:00:00Z", Start(datetime(2024, 3, 14, 20, 9, 26, tzinfo=UTC), "name")),
     ],
 )
-def test_metadata_comes_before_the_name_unless_the_clock_was_never_set(tmp_path, tag, expected):
+def test_a_tag_overrules_the_name_only_if_it_is_much_earlier(tmp_path, tag, expected):
     path = write_video(
         tmp_path / "20240314_150926.mp4",
         range(2),
@@ -74,3 +78,24 @@ def test_otherwise_it_began_one_length_before_it_was_last_written(tmp_path, name
     path = TEN_SECONDS[name](tmp_path / name)
     os.utime(path, (1_700_000_010, 1_700_000_010))
     assert find_start(path, CHICAGO) == Start(datetime.fromtimestamp(1_700_000_000, UTC), "modified")
+
+
+def tagged(path, tag):
+    return write_video(path, range(2), prepare=lambda output, _: output.metadata.update(creation_time=tag))
+
+
+def test_a_tag_in_local_time_is_shown_up_by_the_modification_time_or_by_another_file(tmp_path):
+    path, local = (
+        tagged(tmp_path / "IMG_0001.mov", "2024-03-14T15:09:26Z"),
+        datetime(2024, 3, 14, 15, 9, 26, tzinfo=CHICAGO),
+    )
+    assert find_start(path, CHICAGO).at == local.replace(tzinfo=UTC)
+    example = tagged(tmp_path / "20240315_100000.mov", "2024-03-15T10:00:00Z")
+    assert find_start(path, CHICAGO, StartHints(local_tag_example=example)).at == local
+    os.utime(path, (0, local.timestamp() + 1))
+    assert find_start(path, CHICAGO).at == local
+
+
+def test_a_tag_settles_a_date_that_reads_two_ways(tmp_path):
+    path = tagged(tmp_path / "06-07-2025 08.15.30.mp4", "2025-07-06T13:16:00Z")
+    assert find_start(path, CHICAGO).at == datetime(2025, 7, 6, 8, 15, 30, tzinfo=CHICAGO)
