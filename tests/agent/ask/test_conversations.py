@@ -69,13 +69,13 @@ def test_an_ordinal_picks_from_the_list_that_was_shown(week):
     assert "had only 1" in agent.ask("the third one", conversation="a").answer
 
 
-def test_a_conversation_outlives_the_process_but_not_a_month(site, video):
+def test_a_conversation_outlives_the_process_but_only_the_newest_turns_are_kept(site, video, monkeypatch):
     with site.open() as agent:
         agent.analyze(video, describe=False)
         agent.ask("how many people today", conversation="home")
     with site.open() as agent:
         assert agent.ask("and yesterday", conversation="home").intent == "count"
-        site.now += timedelta(days=31)
+        monkeypatch.setattr("agent.store.turns.MOST_TURNS", 1)
         agent.ask("what happened", conversation="other")
     assert sql(site, "SELECT conversation FROM turns") == [("other",)]
     with site.open(write=False) as reader, pytest.raises(StoreError, match="not open for writing"):

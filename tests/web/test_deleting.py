@@ -1,0 +1,44 @@
+"""The question before an event is deleted, in a real browser."""
+
+from datetime import timedelta
+
+from playwright.sync_api import expect
+
+from camera.live.config import CameraConfig
+from camera.recording.segments import segment_paths
+from tests.agent.live import T0, write_segment
+from tests.chromium import flaws, launched, watched_page
+from tests.web.conftest import CAMERA, MARKUP, PASSWORD
+
+
+def test_deleting_offers_the_recording_and_the_names_and_never_claims_what_it_did_not_do(
+    program, dashboard, agent, events, admin
+):
+    red, green, blue = events
+    data, camera = agent._site.media.data, CameraConfig(name=CAMERA, url="rtsp://127.0.0.1:9/a")
+    write_segment(data, (red.start - timedelta(seconds=19)).timestamp() - T0, camera=camera)
+    agent.give_name(MARKUP, red.id)
+    export = admin.post("/api/exports", json={"ids": [red.id]}).json()["id"]
+    with launched(program("chromium")) as browser, watched_page(browser, dashboard.url, width=390) as page:
+        page.request.post("/api/login", data={"name": "owner", "password": PASSWORD})
+        dialog = page.get_by_role("dialog")
+
+        page.goto(f"/events/{blue.id}")
+        page.get_by_role("button", name="Delete").click()
+        expect(dialog).to_be_visible()
+        expect(dialog.get_by_role("checkbox")).to_have_count(0)
+        agent.protect(blue.id, True)
+        dialog.get_by_role("button", name="Delete").click()
+        expect(page.locator("#toasts")).to_have_text("Nothing was deleted: it is protected.")
+
+        page.goto(f"/events/{red.id}")
+        page.get_by_role("button", name="Delete").click()
+        dialog.get_by_label("Also erase 20 seconds of continuous recording").check()
+        dialog.get_by_label(MARKUP).check()
+        assert flaws(page) == []
+        dialog.get_by_role("button", name="Delete").click()
+        page.wait_for_url(f"{dashboard.url}/")
+        assert page.problems == []
+    assert [event.id for event in agent.events()] == [blue.id, green.id]
+    assert (agent.names(), list(segment_paths(data))) == ([], [])
+    assert admin.get(f"/api/exports/{export}").status_code == 404
