@@ -9,19 +9,28 @@ from camera.video import Frame
 from camera.watcher import Watcher
 
 UPDATE_S = 5.0
+HURRIED_STEP_S = 0.15
+"""A camera that is short of time is watched at five or six frames a second. At two, a walker is lost."""
 
 
 class EventReporter:
     def __init__(self, key: str, watcher: Watcher, report: Callable[[ActivityReport], None]) -> None:
         self._key, self._watcher, self._report = key, watcher, report
         self._open: Activity | None = None
-        self._reported_s = -math.inf
+        self._reported_s = self._seen_s = -math.inf
+
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
 
     @property
     def is_busy(self) -> bool:
         return self._open is not None or self._watcher.is_following
 
-    def see(self, frame: Frame) -> None:
+    def see(self, frame: Frame, is_hurried: bool) -> None:
+        if frame.at_s - self._seen_s <= (HURRIED_STEP_S if is_hurried else 0):
+            return
+        self._seen_s = frame.at_s
         self._close(self._watcher.see(frame))
         if self._open is None or frame.at_s - self._reported_s >= UPDATE_S:
             if ongoing := self._watcher.ongoing():

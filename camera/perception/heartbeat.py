@@ -1,18 +1,41 @@
 """Reports which stretches of one camera's time were really seen."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 from camera.live.reports import HEARTBEAT_S, SightReport
 from camera.perception.sentry import Finding
 
+LATE = "analysis is running late, because this machine cannot keep up"
+SKIPPING = "some video is not analysed, because this machine cannot keep up"
+OVERLOADED_AFTER_S = 30.0
+"""Less video than this analysed late is a passing delay, and not worth the owner's attention."""
+RECOVERED_AFTER_S = 60.0
+"""An overload is over once the camera has kept up for this long, so that the warning does not flicker."""
+
 
 class Heartbeat:
+    """The camera's thread calls all of this. `analysed` and `skipped` may be called by any thread."""
+
     def __init__(self, key: str, report: Callable[[SightReport], None]) -> None:
         self._key, self._report = key, report
         self._last: SightReport | None = None
         self._unsent: SightReport | None = None
         self._since_s: float | None = None
+        self._late_s = 0.0
+        self._on_time_s = self._unskipped_s = math.inf
+
+    def count(self, video_s: float, is_late: bool) -> None:
+        """Notes that so much more video has come, and whether it is analysed late."""
+        self._unskipped_s += video_s
+        if is_late:
+            self._late_s, self._on_time_s = self._late_s + video_s, 0.0
+        else:
+            self._on_time_s += video_s
+            if self._on_time_s > RECOVERED_AFTER_S:
+                self._late_s = 0.0
 
     def saw(
         self, finding: Finding, at_s: float, decoding: Literal["all", "keyframes"], note: str | None
@@ -25,11 +48,48 @@ class Heartbeat:
     def missed(self, at_s: float, why: str) -> None:
         self._send(SightReport(self._key, self._begin(at_s), at_s, "unanalysed", "keyframes", why))
 
+    def seen_until(self, at_s: float) -> None:
+        """Live analysis stops here, a little after the last check. Reports the time in between."""
+        if (last := self._unsent or self._last) and self._since_s is not None and self._since_s < at_s:
+            self._report(replace(last, since_s=self._since_s, until_s=at_s))
+            self._since_s, self._unsent = at_s, None
+
+    def queued(self, at_s: float) -> None:
+        """The time up to here waits to be analysed. Reports the camera's state, and claims no time."""
+        if self._unsent:
+            self._report(self._unsent)
+        self._since_s, self._unsent = at_s, None
+        if (
+            self._last
+            and self._last.fault in (LATE, SKIPPING)
+            and 0 <= at_s - self._last.until_s < HEARTBEAT_S
+        ):
+            return
+        state = SightReport(self._key, at_s, at_s, "clear", "keyframes", LATE, self._is_overloaded())
+        if self._unskipped_s < RECOVERED_AFTER_S:
+            state = replace(state, sight="unanalysed", fault=SKIPPING)
+        self._last = state
+        self._report(state)
+
+    def analysed(self, since_s: float, until_s: float) -> None:
+        self._send_late(SightReport(self._key, since_s, until_s, "clear", "all", LATE))
+
+    def skipped(self, since_s: float, until_s: float) -> None:
+        self._unskipped_s = 0.0
+        self._send_late(SightReport(self._key, since_s, until_s, "unanalysed", "keyframes", SKIPPING))
+
+    def resume(self, since_s: float) -> None:
+        """The time from here on was queued, and is to be analysed live after all."""
+        self._since_s = since_s
+
     def interrupt(self) -> None:
         """Reports what has been seen so far. The next report will not claim the time since."""
         if self._unsent:
             self._report(self._unsent)
         self._since_s = self._last = self._unsent = None
+
+    def _is_overloaded(self) -> bool:
+        return self._late_s >= OVERLOADED_AFTER_S or self._unskipped_s < RECOVERED_AFTER_S
 
     def _begin(self, at_s: float) -> float:
         if self._since_s is None:
@@ -37,7 +97,7 @@ class Heartbeat:
         return self._since_s
 
     def _send(self, report: SightReport) -> None:
-        last = self._last
+        last, report = self._last, replace(report, is_overloaded=self._is_overloaded())
         is_news = last is None or (last.sight, last.decoding) != (report.sight, report.decoding)
         if report.until_s < report.since_s:
             return
@@ -46,3 +106,9 @@ class Heartbeat:
             self._last, self._since_s, self._unsent = report, report.until_s, None
         else:
             self._unsent = report
+
+    def _send_late(self, report: SightReport) -> None:
+        """The server takes the last report for the camera's state, so that state is repeated after it."""
+        self._report(replace(report, is_overloaded=self._is_overloaded()))
+        if last := self._last:
+            self._report(replace(last, since_s=last.until_s))

@@ -21,10 +21,15 @@ BLANK = np.zeros((64, 64, 3), np.uint8)
 
 
 class SharedModels:
-    def __init__(self, load_detector: Callable[[], Detector], second_opinion: SecondOpinion) -> None:
+    def __init__(
+        self,
+        load_detector: Callable[[], Detector],
+        second_opinion: SecondOpinion,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
         self._load_detector = load_detector
         self._unproven_opinion = second_opinion
-        self.rota = Rota()
+        self.rota = Rota(on_progress=on_progress)
         self.detector: Detector | None = None
         self.second_opinion: SecondOpinion | None = None
         self.fault: str | None = "the detector is loading"

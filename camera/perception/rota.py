@@ -37,8 +37,12 @@ class Seat:
 
 
 class Rota:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    """`on_progress` is called by a waiting thread each time that the queue moves."""
+
+    def __init__(
+        self, clock: Callable[[], float] = time.monotonic, on_progress: Callable[[], None] = lambda: None
+    ) -> None:
+        self._clock, self._on_progress = clock, on_progress
         self._changed = threading.Condition()
         self._waiting: list[Seat] = []
         self._serving: Seat | None = None
@@ -53,13 +57,16 @@ class Rota:
             seat.ask(self._clock())
             self._waiting.append(seat)
             self._call_next()
-            self._changed.wait_for(lambda: self._serving is seat)
+            while self._serving is not seat:
+                self._changed.wait()
+                self._on_progress()
         try:
             yield
         finally:
             with self._changed:
                 seat.served_s, seat.looks = self._clock(), seat.looks + 1
                 self._serving = None
+                self._on_progress()
                 self._call_next()
 
     def _call_next(self) -> None:

@@ -26,7 +26,7 @@ class Sentry:
         self._eyesight = Eyesight()
         self._has_looked = False
 
-    def check(self, frame: Frame) -> Finding:
+    def check(self, frame: Frame, is_keyframe: bool) -> Finding:
         # Shrinking by a whole factor is several times faster.
         gray = frame.gray(frame.width // math.ceil(frame.width / WIDTH_PX))
         motion = self._background.compare(gray, frame.at_s)
@@ -35,7 +35,7 @@ class Sentry:
         )
         self._has_looked = True
         masked = covered_pixels(self._privacy, *gray.shape)
-        return Finding(has_motion, *self._eyesight.examine(gray, frame.at_s, masked))
+        return Finding(has_motion, *self._eyesight.examine(gray, frame.at_s, masked, is_keyframe))
 
     def interrupt(self) -> None:
         self._eyesight.interrupt()

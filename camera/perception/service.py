@@ -16,6 +16,7 @@ from camera.detection import Detector
 from camera.layout import Layout
 from camera.live.reports import ActivityReport, SightReport
 from camera.live.roster import Roster, RosterError
+from camera.perception.backlog import Backlog
 from camera.perception.budget import allow
 from camera.perception.models import SharedModels
 from camera.perception.post import BREAK_S, Post
@@ -29,6 +30,8 @@ POLL_S = 0.5
 RESTART_S = 2.0
 DRIFT = 0.01
 """How fast a lasting delay comes to be taken for the camera's own, in seconds a second."""
+CORES_A_BACKLOG_THREAD = 4
+"""The detector serves one thread at a time, so more only help to decode."""
 
 
 class Perception:
@@ -42,7 +45,11 @@ class Perception:
         decode_share: float = 0.25,
     ) -> None:
         self._roster, self._feed, self._report = Roster(data), feed, report
-        self._models = SharedModels(load_detector, second_opinion)
+        self._models = SharedModels(load_detector, second_opinion, self._note_step)
+        self._backlog = Backlog()
+        self._stepped: set[int] = set()
+        self.progress = 0
+        """Grows each time that every thread has taken a step, so it stands still if any one is stuck."""
         self._budget = decode_share * _cores()
         self._workers: dict[str, _Worker] = {}
         self._roster_fault = ""
@@ -51,9 +58,18 @@ class Perception:
         # OpenCV's own threads would only spin: its pictures here are small, and cameras are parallel already.
         cv2.setNumThreads(0)
         threading.Thread(target=self._models.load, args=(stop,), name="models", daemon=True).start()
+        analysers = [
+            threading.Thread(
+                target=self._backlog.run, args=(stop, self._note_step), name="backlog", daemon=True
+            )
+            for _ in range(math.ceil(_cores() / CORES_A_BACKLOG_THREAD))
+        ]
+        for thread in analysers:
+            thread.start()
         try:
             while not stop.is_set():
                 self._follow_roster()
+                self._count_progress([*analysers, *(worker.thread for worker in self._workers.values())])
                 allowed = allow({key: w.post.demand() for key, w in self._workers.items()}, self._budget)
                 for key, worker in self._workers.items():
                     worker.post.may_decode_all = key in allowed
@@ -70,6 +86,14 @@ class Perception:
     def lend_detector(self) -> Detector:
         return self._models.lend()
 
+    def _note_step(self) -> None:
+        self._stepped.add(threading.get_ident())
+
+    def _count_progress(self, threads: list[threading.Thread]) -> None:
+        if all(thread.ident in self._stepped for thread in threads):
+            self._stepped.clear()
+            self.progress += 1
+
     def _follow_roster(self) -> None:
         try:
             layouts = {camera.key: camera.layout for camera in self._roster.cameras() if not camera.is_folder}
@@ -81,7 +105,8 @@ class Perception:
         self._roster_fault = ""
         self._dismiss([key for key, worker in self._workers.items() if layouts.get(key) != worker.layout])
         for key in layouts.keys() - self._workers.keys():
-            self._workers[key] = _Worker(key, layouts[key], self._feed, self._models, self._report)
+            new_post = partial(Post, key, layouts[key], self._models, self._backlog, self._report)
+            self._workers[key] = _Worker(key, layouts[key], self._feed, new_post, self._note_step)
 
     def _dismiss(self, keys: list[str]) -> None:
         workers = [self._workers.pop(key) for key in keys]
@@ -99,11 +124,11 @@ class _Worker:
         key: str,
         layout: Layout,
         feed: Path,
-        models: SharedModels,
-        report: Callable[[SightReport | ActivityReport], None],
+        new_post: Callable[[], Post],
+        on_progress: Callable[[], None],
     ) -> None:
         self._key, self._feed, self.layout = key, feed, layout
-        self._new_post = partial(Post, key, layout, models, report)
+        self._new_post, self._on_progress = new_post, on_progress
         self.post = self._new_post()
         self.stop = threading.Event()
         self.thread = threading.Thread(target=self._run, name=f"watch {key}", daemon=True)
@@ -112,8 +137,9 @@ class _Worker:
     def _run(self) -> None:
         while not self.stop.is_set():
             try:
+                self._on_progress()
                 self._read()
-                self.post.interrupt()
+                self.post.close()
             except Exception:
                 log.exception("Watching %s failed, and starts again", self._key)
                 self.post.abandon()
@@ -123,6 +149,7 @@ class _Worker:
     def _read(self) -> None:
         heard_s, usual_delay_s = time.monotonic(), math.inf
         for item in read_feed(self._feed, self._key, self.stop):
+            self._on_progress()
             now_s = time.monotonic()
             if isinstance(item, StreamStart):
                 self.post.start(item)

@@ -14,6 +14,7 @@ from camera.live.config import CameraConfig
 from camera.live.reports import ActivityReport, SightReport
 from camera.live.roster import Roster
 from camera.perception import Perception, service
+from camera.perception.backlog import Backlog
 from camera.perception.decoding import LiveDecoder
 from camera.perception.models import SharedModels
 from camera.perception.post import Post
@@ -45,12 +46,15 @@ def quiet(canvas, t):
 
 
 class Rig:
-    def __init__(self, may_decode_all=True, is_loaded=True):
+    def __init__(self, may_decode_all=True, is_loaded=True, backlog=None):
+        self.backlog = backlog or Backlog()
         self.models = SharedModels(lambda: ColourDetector({RED: Label.PERSON}), ColourOpinion({}))
         if is_loaded:
             self.models.load(threading.Event())
         self.reports, self.now_s = [], 0.0
-        self.post = Post("porch", Layout(), self.models, lambda r: self.reports.append((self.now_s, r)))
+        self.post = Post(
+            "porch", Layout(), self.models, self.backlog, lambda r: self.reports.append((self.now_s, r))
+        )
         self.post.may_decode_all = may_decode_all
         self.post.start(START)
 
@@ -169,21 +173,6 @@ def test_time_without_a_detector_is_unanalysed_but_can_be_viewed():
     assert rig.post.latest is not None and rig.changes("fault") == ["the detector is loading"]
     rig.models.load(threading.Event())
     assert rig.feed(packets[12:]).changes("sight") == ["unanalysed", "clear"]
-
-
-def test_a_camera_that_falls_far_behind_skips_ahead_and_says_so():
-    packets = encode(quiet, 18, fps=2)
-    rig = Rig().feed(packets[:12]).feed(packets[12:18], behind_s=30).feed(packets[18:24], behind_s=9)
-    assert rig.changes("sight") == ["clear", "unanalysed"] and rig.post.demand().is_behind
-    rig.feed(packets[24:])
-    assert rig.changes("sight") == ["clear", "unanalysed", "clear"]
-
-
-def test_the_wait_for_a_keyframe_after_falling_behind_is_not_reported_as_seen():
-    packets = encode(quiet, 26, fps=2, gop_s=20)
-    rig = Rig().feed(packets[:6]).feed(packets[6:12], behind_s=30).feed(packets[12:])
-    seen = [sight for sight in rig.sights() if sight.sight == "clear" and sight.until_s > EPOCH + 6]
-    assert seen[0].since_s == pytest.approx(EPOCH + 20, abs=0.01)
 
 
 def test_what_was_seen_just_before_a_new_stream_is_reported():
