@@ -8,8 +8,9 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
-from typing import NoReturn, Protocol
+from typing import NoReturn, Protocol, runtime_checkable
 
 from camera.live.reports import HEARTBEAT_S, Report
 from gatepost.serving.heap import share_one_heap
@@ -27,11 +28,19 @@ class Work(Protocol):
     def run(self, stop: threading.Event) -> None: ...
 
 
+@runtime_checkable
+class CountsProgress(Protocol):
+    def progress(self) -> int:
+        """A count that changes whenever the work moves on. It must never wait."""
+        ...
+
+
 class Outbox:
     """Sends on a thread of its own, so that a slow server never holds up the work."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, progress: Callable[[], int]) -> None:
+        self._link, self._progress = link, progress
+        self._heartbeat_due_s = 0.0
         self._unsent: queue.Queue[Message | None] = queue.Queue(MAX_UNSENT)
         self._num_dropped = 0
         self._thread = threading.Thread(target=self._send_all, name="outbox", daemon=True)
@@ -58,10 +67,16 @@ class Outbox:
         if self._num_dropped and self._unsent.empty():
             count, self._num_dropped = self._num_dropped, 0
             log.warning("Dropped %d reports, because the server was not reading them", count)
+        if (wait_s := self._heartbeat_due_s - time.monotonic()) <= 0:
+            return self._heartbeat()
         try:
-            return self._unsent.get(timeout=HEARTBEAT_S)
+            return self._unsent.get(timeout=wait_s)
         except queue.Empty:
-            return Heartbeat()
+            return self._heartbeat()
+
+    def _heartbeat(self) -> Heartbeat:
+        self._heartbeat_due_s = time.monotonic() + HEARTBEAT_S
+        return Heartbeat(self._progress())
 
 
 class _LogToParent(logging.Handler):
@@ -82,10 +97,10 @@ class _LogToParent(logging.Handler):
 class Runner:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._outbox = Outbox(link)
         self._stop = threading.Event()
         self._made = threading.Event()
         self._work: Work | None = None
+        self._outbox = Outbox(link, self._progress)
 
     def run(self, begin: Begin) -> NoReturn:
         logging.basicConfig(
@@ -102,6 +117,9 @@ class Runner:
         except Exception as error:  # noqa: BLE001 - the parent is told.
             self._crash(error)
         self._exit(0)
+
+    def _progress(self) -> int:
+        return self._work.progress() if isinstance(self._work, CountsProgress) else 0
 
     def _listen(self) -> None:
         try:

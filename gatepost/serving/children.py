@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from camera.live.reports import Report
 from camera.live.roster import Roster, RosterError
 from camera.names import camera_key
@@ -68,7 +66,10 @@ class Children:
             child.stop()
 
     def statuses(self) -> list[ChildStatus]:
-        return [child.status for child in self._all]
+        return [
+            status.model_copy(update={"is_starved": True}) if self._stalls.is_starved(status.name) else status
+            for status in (child.status for child in self._all)
+        ]
 
     def has_cameras(self) -> bool:
         try:
@@ -90,19 +91,11 @@ class Children:
         return RelayedDetector(self._perception)
 
     def restart_stalled(self) -> None:
-        is_asked = self.engine_process.is_asked
-        look = Look(self.has_cameras(), is_asked, self._engine_cpu_s() if is_asked else 0.0)
-        stalled = self._stalls.find(look)
+        running = {child.status.name: sample for child in self._all if (sample := child.sample())}
+        stalled = self._stalls.find(Look(self.has_cameras(), self.engine_process.is_asked, running))
         for child in self._all:
             if child.status.name in stalled:
                 child.kill("stopped making progress")
-
-    def _engine_cpu_s(self) -> float:
-        pid = self.engine_process.status.pid
-        try:
-            return sum(psutil.Process(pid).cpu_times()[:2]) if pid else 0.0
-        except psutil.NoSuchProcess:
-            return 0.0
 
     def _hear(self, report: Report) -> None:
         self._stalls.hear(report)

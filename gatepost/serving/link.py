@@ -48,34 +48,46 @@ class Crashed:
 
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
-    pass
+    progress: int = 0
+    """A count that changes whenever the child's work moves on."""
 
 
 Message = Begin | Call | Answer | Logged | Crashed | Heartbeat | Report
 
 
 class Link:
-    """Any thread may send, and one receives. Both raise `OSError` once the other end has gone."""
+    """Any thread may send, and one receives. Both raise `OSError` once the other end has gone.
+
+    If the socket has a timeout, `on_timeout` is called each time that it passes. It raises to give up.
+    """
 
     def __init__(self, end: socket.socket) -> None:
         self._end = end
         self._sending = threading.Lock()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, on_timeout: Callable[[], None] = lambda: None) -> None:
         body = pickle.dumps(message)
         with self._sending:
-            self._end.sendall(_LENGTH.pack(len(body)) + body)
+            _transfer(self._end.send, memoryview(_LENGTH.pack(len(body)) + body), on_timeout)
 
-    def receive(self) -> Message:
-        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        message: Message = pickle.loads(self._read(length))
+    def receive(self, on_timeout: Callable[[], None] = lambda: None) -> Message:
+        (length,) = _LENGTH.unpack(self._read(_LENGTH.size, on_timeout))
+        message: Message = pickle.loads(self._read(length, on_timeout))
         return message
 
-    def _read(self, length: int) -> bytearray:
+    def _read(self, length: int, on_timeout: Callable[[], None]) -> bytearray:
         whole = bytearray(length)
-        rest = memoryview(whole)
-        while rest:
-            if not (count := self._end.recv_into(rest)):
-                raise ConnectionResetError("the other process has gone")
-            rest = rest[count:]
+        _transfer(self._end.recv_into, memoryview(whole), on_timeout)
         return whole
+
+
+def _transfer(move: Callable[[memoryview], int], rest: memoryview, on_timeout: Callable[[], None]) -> None:
+    while rest:
+        try:
+            count = move(rest)
+        except TimeoutError:
+            on_timeout()
+            continue
+        if not count:
+            raise ConnectionResetError("the other process has gone")
+        rest = rest[count:]

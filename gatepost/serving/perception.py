@@ -37,6 +37,9 @@ class PerceptionWork:
     def run(self, stop: threading.Event) -> None:
         self._perception.run(stop)
 
+    def progress(self) -> int:
+        return self._perception.progress
+
     def preview(self, key: str) -> Picture | None:
         return self._perception.preview(key)
 

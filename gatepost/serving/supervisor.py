@@ -19,11 +19,14 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 from camera.live.reports import Report
 from gatepost.requests.processes import ChildStatus
 from gatepost.serving.child import SendReport, Work
-from gatepost.serving.link import Answer, Begin, Call, Crashed, Link, Logged
+from gatepost.serving.link import Answer, Begin, Call, Crashed, Heartbeat, Link, Logged
+from gatepost.serving.stalls import Sample, StallTimer, Usage, read_usage
 
 W = TypeVar("W", bound=Work)
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
+
+CHECKS_IN_A_SILENCE = 10
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,10 @@ class ChildLost(CallFailed):
 @dataclass(frozen=True, slots=True)
 class Patience:
     silence_s: float = 60.0
-    """Loading a model can keep every other thread of a process waiting for many seconds."""
+    """Loading a model can keep every other thread of a process waiting for many seconds.
+
+    Time in which the process waits for the CPU or the disk does not count.
+    """
     first_pause_s: float = 0.25
     longest_pause_s: float = 30.0
     steady_s: float = 20.0
@@ -50,6 +56,22 @@ class Patience:
         if lived_s >= self.steady_s:
             return self.first_pause_s
         return min(max(2 * last_pause_s, self.first_pause_s), self.longest_pause_s)
+
+
+class _Wait:
+    """Times one wait for a child. It counts timeouts, so that a host waking from sleep blames nobody."""
+
+    def __init__(self, pid: int, limit_s: float) -> None:
+        self._pid = pid
+        self._usage: Usage | None = None
+        self.timer = StallTimer(limit_s)
+
+    def on_timeout(self) -> None:
+        elapsed_s, usage = self.timer.limit_s / CHECKS_IN_A_SILENCE, read_usage(self._pid)
+        self.timer.add(elapsed_s, usage.usable_s(self._usage or usage, elapsed_s))
+        self._usage = usage
+        if self.timer.is_hung:
+            raise TimeoutError
 
 
 class Supervisor(Generic[W]):
@@ -72,6 +94,7 @@ class Supervisor(Generic[W]):
         self._process: subprocess.Popen[bytes] | None = None
         self._link: Link | None = None
         self._cause: str | None = None
+        self._progress = 0
         self._numbers = itertools.count()
         self._unanswered: dict[int, Future[Any]] = {}
         self._thread = threading.Thread(target=self._keep_running, name=name, daemon=True)
@@ -79,6 +102,11 @@ class Supervisor(Generic[W]):
     @property
     def is_asked(self) -> bool:
         return bool(self._unanswered)
+
+    def sample(self) -> Sample | None:
+        """None while the child is not running."""
+        pid = self.status.pid
+        return Sample(pid, read_usage(pid), self._progress) if pid else None
 
     def start(self) -> None:
         self._thread.start()
@@ -111,12 +139,12 @@ class Supervisor(Generic[W]):
         answer: Future[T] = Future()
         with self._changed:
             self._changed.wait_for(lambda: self._link or self._stopping.is_set(), self._patience.stop_s)
-            if (link := self._link) is None:
+            if (link := self._link) is None or self._process is None:
                 raise ChildLost(f"The {self._name} process is not running")
-            number = next(self._numbers)
+            number, wait = next(self._numbers), _Wait(self._process.pid, self._patience.silence_s)
             self._unanswered[number] = answer
         try:
-            link.send(Call(number, method, arguments))
+            link.send(Call(number, method, arguments), wait.on_timeout)
         except TimeoutError:
             self.kill("stopped listening")
         except OSError as error:
@@ -135,7 +163,13 @@ class Supervisor(Generic[W]):
             if self._stopping.wait(self._patience.first_pause_s):
                 return
             log.warning("The %s process %s, and is being restarted", self._name, cause)
-            self._note(restarts=self.status.restarts + 1, last_failure=cause, failed_at=datetime.now(UTC))
+            status, now = self.status, datetime.now(UTC)
+            self._note(
+                restarts=status.restarts + 1,
+                last_failure=cause,
+                failed_at=now,
+                down_since=status.down_since or now,
+            )
             if self._stopping.wait(pause_s - self._patience.first_pause_s):
                 return
 
@@ -146,7 +180,7 @@ class Supervisor(Generic[W]):
         except OSError as error:
             return f"could not be started ({error.strerror})"
         with ours:
-            ours.settimeout(self._patience.silence_s)
+            ours.settimeout(self._patience.silence_s / CHECKS_IN_A_SILENCE)
             self._follow(process, Link(ours))
             try:
                 process.wait(self._patience.stop_s)
@@ -155,8 +189,10 @@ class Supervisor(Generic[W]):
             return self._bury(process.wait())
 
     def _follow(self, process: subprocess.Popen[bytes], link: Link) -> None:
+        steady_from_s = time.monotonic() + self._patience.steady_s
         try:
-            link.send(Begin(logging.getLogger().level, self._make_work))
+            begin = Begin(logging.getLogger().level, self._make_work)
+            link.send(begin, _Wait(process.pid, self._patience.silence_s).on_timeout)
             with self._changed:
                 self._process, self._link, self._cause = process, link, None
                 self._note(pid=process.pid)
@@ -164,7 +200,9 @@ class Supervisor(Generic[W]):
                 if self._stopping.is_set():
                     process.terminate()
             while True:
-                self._take(link.receive())
+                self._take(self._receive(link, process.pid))
+                if self.status.down_since and time.monotonic() >= steady_from_s:
+                    self._note(down_since=None)
         except TimeoutError:
             self.kill("stopped responding")
         except OSError as error:
@@ -173,8 +211,25 @@ class Supervisor(Generic[W]):
             log.exception("A message from the %s process could not be handled", self._name)
             self.kill(f"sent what the server could not handle ({error})")
 
+    def _receive(self, link: Link, pid: int) -> object:
+        wait = _Wait(pid, self._patience.silence_s)
+
+        def on_timeout() -> None:
+            wait.on_timeout()
+            if wait.timer.is_starved and not self.status.is_starved:
+                log.warning("The %s process is slow, because this machine is overloaded", self._name)
+                self._note(is_starved=True)
+
+        try:
+            return link.receive(on_timeout)
+        finally:
+            if self.status.is_starved:
+                self._note(is_starved=False)
+
     def _take(self, message: object) -> None:
         match message:
+            case Heartbeat(progress):
+                self._progress = progress
             case Answer(number, value, None):
                 self._unanswered.pop(number).set_result(value)
             case Answer(number, _, failure):

@@ -1,33 +1,90 @@
-"""Which children are taken to be stuck."""
+"""Which children are taken to be hung, and which only to be slow."""
 
 import pytest
 
 from camera.live.reports import LinkReport, SightReport
-from gatepost.serving.stalls import Look, Stalls
+from gatepost.serving.stalls import LOOK_EVERY_S, Look, Sample, Stalls, Usage
 
 ONLINE, OFFLINE = LinkReport("a", 0, True, 0), LinkReport("a", 0, False, None)
 SEEN = SightReport("a", 0, 2, "unanalysed", "all", "the detector is loading")
+CHILDREN = ("recorder", "perception", "engine")
+
+# What the system says of a process after so many seconds.
+HUNG = {
+    "deadlocked": lambda s: Usage("asleep", cpu_s=s / 5000),
+    "stopped": lambda s: Usage("held"),
+    "spinning": lambda s: Usage("runnable", cpu_s=s),
+    "deadlocked on an idle Mac": lambda s: Usage("unknown", machine_idle_s=s / 2),
+}
+SLOW = {
+    "waiting for the CPU": lambda s: Usage("runnable", cpu_s=s / 2000),
+    "waiting for the disk": lambda s: Usage("held", num_reads=int(s)),
+    "throttled by signals": lambda s: Usage("held", cpu_s=s / 2000),
+}
+
+
+def watch(stalls, seconds, *, reports, stuck=None, usage=None, has_cameras=True, is_asked=True, life_s=1e9):
+    """Returns the first children to be restarted. All but `stuck` sleep, and make progress."""
+    for number in range(int(seconds / LOOK_EVERY_S)):
+        at_s = number * LOOK_EVERY_S
+        for report in reports:
+            stalls.hear(report)
+        running = {name: Sample(1, Usage("asleep"), number) for name in CHILDREN}
+        if stuck:
+            running[stuck] = Sample(1 + int(at_s / life_s), usage(at_s))
+        if found := stalls.find(Look(has_cameras, is_asked, running)):
+            return found
+    return []
+
+
+OWING = [("recorder", []), ("perception", [ONLINE]), ("perception", [ONLINE, SEEN]), ("engine", [OFFLINE])]
+
+
+@pytest.mark.parametrize("how", HUNG)
+@pytest.mark.parametrize(("name", "reports"), OWING)
+def test_a_hung_child_is_restarted(name, reports, how):
+    stalls = Stalls()
+    assert watch(stalls, 2000, reports=reports, stuck=name, usage=HUNG[how]) == [name]
+    assert not stalls.is_starved(name)
+
+
+@pytest.mark.parametrize("how", SLOW)
+@pytest.mark.parametrize(("name", "reports"), OWING)
+def test_a_slow_child_is_left_to_run_and_is_known_to_be_starved(name, reports, how):
+    stalls = Stalls()
+    assert watch(stalls, 7200, reports=reports, stuck=name, usage=SLOW[how]) == []
+    assert [each for each in CHILDREN if stalls.is_starved(each)] == [name]
+
+
+def test_where_threads_cannot_be_inspected_a_busy_machine_gets_ten_times_as_long():
+    busy = {"reports": [ONLINE], "stuck": "perception", "usage": lambda s: Usage("unknown")}
+    assert (watch(Stalls(), 1100, **busy), watch(Stalls(), 1300, **busy)) == ([], ["perception"])
+
+
+def test_perception_that_makes_progress_but_reports_on_no_camera_is_restarted():
+    assert watch(Stalls(), 200, reports=[ONLINE]) == ["perception"]
 
 
 @pytest.mark.parametrize(
-    ("has_cameras", "reports", "engine_cpu_s_a_look", "stalled"),
+    "case",
     [
-        (False, [], None, set()),
-        (True, [ONLINE, SEEN], 1.0, set()),
-        (True, [OFFLINE], None, set()),
-        (True, [ONLINE, OFFLINE], None, set()),
-        (True, [], None, {"recorder"}),
-        (True, [ONLINE], None, {"perception"}),
-        (False, [], 0.001, {"engine"}),
+        {"reports": [], "has_cameras": False},
+        {"reports": [ONLINE, SEEN]},
+        {"reports": [OFFLINE]},
+        {"reports": [ONLINE, OFFLINE]},
+        {"reports": [OFFLINE], "stuck": "engine", "usage": HUNG["deadlocked"], "is_asked": False},
+        {"reports": [ONLINE], "stuck": "perception", "usage": HUNG["spinning"], "life_s": 100},
     ],
 )
-def test_only_a_child_that_owes_work_and_does_none_is_stuck(
-    has_cameras, reports, engine_cpu_s_a_look, stalled
-):
-    stalls, found = Stalls(), set()
-    for number in range(100):
-        for report in reports:
-            stalls.hear(report)
-        is_asked = engine_cpu_s_a_look is not None
-        found.update(stalls.find(Look(has_cameras, is_asked, number * (engine_cpu_s_a_look or 0))))
-    assert found == stalled
+def test_a_child_that_works_owes_nothing_or_has_just_started_is_not_restarted(case):
+    assert watch(Stalls(), 4000, **case) == []
+
+
+def test_the_engine_may_wait_for_a_model_that_a_starved_perception_is_converting():
+    stalls = Stalls()
+    for number in range(200):
+        running = {
+            "engine": Sample(1, Usage("asleep")),
+            "perception": Sample(2, Usage("runnable", number / 10)),
+        }
+        assert stalls.find(Look(False, True, running)) == []

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gatepost.serving import supervisor
 from gatepost.serving.engine import RelayedEngine
+from gatepost.serving.stalls import Usage
 from gatepost.serving.supervisor import CallFailed, ChildLost, Patience, Supervisor
 from tests.gatepost.serving.waiting import is_dead, until
 from tests.gatepost.serving.works import Errands, Stubborn
@@ -71,6 +73,39 @@ def test_a_silent_child_is_restarted(start):
     os.kill(first := child.status.pid, signal.SIGSTOP)
     until(lambda: child.status.restarts)
     assert (child.status.last_failure, is_dead(first)) == ("stopped responding", True)
+
+
+def test_a_child_that_spins_is_restarted(start):
+    with pytest.raises(ChildLost, match="stopped responding"):
+        start(silence_s=1).call(Errands.spin)
+
+
+def test_a_child_that_gets_no_cpu_is_left_to_answer(start, monkeypatch):
+    monkeypatch.setattr(supervisor, "read_usage", lambda pid: Usage("runnable"))
+    child, more_than_a_socket_holds = start(silence_s=0.2), bytes(range(256)) * 20_000
+    os.kill(pid := child.status.pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(child.call, Errands.echo, more_than_a_socket_holds)
+        until(lambda: child.status.is_starved)
+        os.kill(pid, signal.SIGCONT)
+        assert answer.result() == more_than_a_socket_holds
+    assert (child.status.pid, child.status.restarts) == (pid, 0)
+
+
+def test_the_work_s_progress_reaches_the_server(start):
+    child = start()
+    assert until(lambda: child.sample().progress) == 7
+
+
+def test_failures_in_a_row_are_one_outage_which_ends_after_a_steady_life(start):
+    child = start(steady_s=3600)
+    for restarts in (1, 2):
+        os.kill(until(lambda: child.status.pid), signal.SIGKILL)
+        until(lambda expected=restarts: child.status.restarts == expected)
+    assert child.status.down_since < child.status.failed_at
+    mended = start(steady_s=0)
+    os.kill(mended.status.pid, signal.SIGKILL)
+    until(lambda: mended.status.restarts and mended.status.down_since is None)
 
 
 def test_a_child_that_will_not_stop_is_killed(start):

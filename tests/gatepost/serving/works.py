@@ -1,5 +1,6 @@
 """Work for a supervised child, which has to be able to import it."""
 
+import itertools
 import logging
 import os
 import threading
@@ -25,6 +26,16 @@ class Errands:
     def hang(self):
         self.report(LinkReport("hanging", 0, False, None))
         threading.Event().wait()
+
+    def spin(self):
+        """Never lets another thread run."""
+        sum(itertools.repeat(0))
+
+    def progress(self):
+        return 7
+
+    def echo(self, value):
+        return value
 
     def lose_a_thread(self):
         threading.Thread(target=lambda: 1 / 0).start()
