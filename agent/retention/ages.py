@@ -155,7 +155,8 @@ def _merge_counted(counted: list[TimeGap]) -> list[TimeGap]:
         errors, later_s = {}, 0.0
         for index in range(len(gaps) - 1, 0, -1):
             later_s += gaps[index].length_s
-            errors[index] = gaps[index].length_s / (gaps[-1].at_s - gaps[index].at_s + later_s)
+            joined_s = gaps[index - 1].length_s + gaps[index].length_s
+            errors[index] = joined_s / (gaps[-1].at_s - gaps[index].at_s + later_s)
         index = min(errors, key=errors.__getitem__)
         gaps[index - 1 : index + 1] = [_joined(gaps[index - 1], gaps[index])]
     return gaps

@@ -131,7 +131,7 @@ def describe_waiting(
         segments=amount.segments,
         events=amount.events,
         size_bytes=amount.size_bytes,
-        wait_seconds=math.ceil(min(ends_s) - clock.running_s),
+        wait_seconds=max(math.ceil(min(ends_s) - clock.running_s), 0),
     )
 
 

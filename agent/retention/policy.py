@@ -21,12 +21,14 @@ LARGE_SHARE = 0.1
 """A steady round removes 20 s of footage. A tenth of a tier is hours or days of it."""
 LARGE_BYTES, LARGE_EVENTS = GB, 50
 """In a small store a tenth is ordinary, so under unchanged limits a deletion must pass one of these too."""
+PARTS_S = 3600.0
+"""For how long after its wait a large deletion for space may go on in small parts."""
 
 ROOM_BYTES = 200 * MB
 """With less free than this, or than the recorder's reserve and `ROOM_S` of recording, the disk is full."""
 ROOM_S = 120.0
 LEAST_ROOM_BYTES = 16 * MB
-"""With less than this above its reserve the recorder would stop again at once, so making less room is of no use."""
+"""With less than this above its reserve, the recorder would stop again at once."""
 
 UNCHECKED_BYTES, UNCHECKED_S = 256 * MB, 600.0
 """At most this, or this much recording, is deleted for space before the disk is measured again."""
@@ -341,7 +343,8 @@ class _Plan:
         self.waiting: list[Step] = []
         self._stocks, self._running_s = stocks, running_s
         self._wait = state.wait if state.wait and state.wait.limits == limits else None
-        self._large: list[Reason] = []
+        self._held: list[Reason] = []
+        self._is_going_ahead = False
 
     @property
     def freed_bytes(self) -> int:
@@ -357,25 +360,34 @@ class _Plan:
 
     def propose(self, steps: list[Step], *, may_wait: bool = True) -> None:
         """Add steps that have one reason. If they are large, they wait together."""
-        if may_wait and any(self._is_large(step) for step in steps):
-            self._large.append(reason := steps[0].reason)
-            if not (self._wait and reason in self._wait.reasons and self._wait.until_s <= self._running_s):
-                self.waiting += steps
-                return
+        if not steps:
+            return
+        # Both reasons for space are one deletion to the owner.
+        reason: Reason = "min_free" if steps[0].reason in FOR_SPACE else steps[0].reason
+        is_large = may_wait and any(self._is_large(step) for step in steps)
+        if self._wait and reason in self._wait.reasons and self._wait.until_s <= self._running_s:
+            # A deletion for space comes in parts, of which the later ones are not large by themselves.
+            is_part = reason == "min_free" and self._running_s < self._wait.until_s + PARTS_S
+            self._is_going_ahead |= is_large or is_part
+        elif is_large:
+            self.waiting += steps
+            self._held.append(reason)
+            return
         self.steps += steps
         for step in steps:
             self.left[step.tier] -= step.amount
 
     def next_state(self) -> PolicyState:
-        wait = self._wait
-        if not self._large:
-            return replace(self.state, accepted=self.limits, wait=None)
-        if wait is None or not set(self._large) <= set(wait.reasons):
-            reasons = (step.reason for step in self.waiting)
-            earlier = wait.reasons if wait and wait.until_s > self._running_s else ()
-            wait = Wait(self.limits, tuple(dict.fromkeys((*earlier, *reasons))), self._running_s + WAIT_S)
-        is_over = wait.until_s <= self._running_s
-        return replace(self.state, wait=wait, given_up_bytes=0 if is_over else self.state.given_up_bytes)
+        wait, state = self._wait, self.state
+        if wait and wait.until_s <= self._running_s and "min_free" in wait.reasons:
+            state = replace(state, given_up_bytes=0)
+        if self._is_going_ahead:
+            return state
+        if not self._held:
+            return replace(state, accepted=self.limits, wait=None)
+        if wait is None or not set(self._held) <= set(wait.reasons):
+            wait = Wait(self.limits, tuple(dict.fromkeys(self._held)), self._running_s + WAIT_S)
+        return replace(state, wait=wait)
 
     def _is_large(self, step: Step) -> bool:
         amount, total = step.amount, self._stocks[step.tier].total

@@ -20,6 +20,7 @@ from tests.agent.live import (
     visit,
     write_segment,
 )
+from tests.agent.retention.rounds import age
 
 
 def without_ids(events):
@@ -66,9 +67,9 @@ def test_reindex_restores_events_and_protection_once(site, lost, video):
         assert len(agent.analyze(video, camera="shed").events) == 3
         assert all(agent.clip_path(event.id) for event in agent.events())
         rig = Rig(site, agent)
-        rig.upkeep(120 * DAY_S)
+        age(rig, 120 * DAY_S)
         assert (rig.kept(), len(agent.events())) == ([0, 20, 40], 5)
-        rig.upkeep(130 * DAY_S)
+        age(rig, 130 * DAY_S)
         assert (rig.kept(), [event.start for event in agent.events()]) == ([0], [at(6)])
 
 
@@ -78,7 +79,7 @@ def test_reindex_keeps_protection_that_an_older_database_lacks(site, rig, agent)
     agent.protect(1, True)
     sql(site, "UPDATE events SET is_protected = false")
     agent.reindex()
-    rig.upkeep(99 * DAY_S)
+    age(rig, 99 * DAY_S)
     assert (rig.kept(), agent.event(1).protected) == ([0], True)
 
 
@@ -88,7 +89,7 @@ def test_events_that_an_older_database_lacks_keep_their_footage_without_a_reinde
     agent.protect(1, True)
     for table in ("jobs", "pictures", "tracks", "events", "segments"):
         sql(site, f"DELETE FROM {table}")
-    rig.upkeep(99 * DAY_S)
+    age(rig, 99 * DAY_S)
     assert (rig.kept(), [event.protected for event in agent.events()]) == ([0], [True])
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from gatepost.errors import CommandError
 from gatepost.settings import Settings, load_settings
 from gatepost.settings.file import SettingsFile
-from gatepost.settings.loading import from_file
+from gatepost.settings.loading import fault_in, from_file
 
 PLAIN = "# The shed\nmemory = 6GB\n\nkeep_days = 14\ntimezone = Europe/Berlin\n"
 NAMES = sorted(set(Settings.model_fields) - {"data"})
@@ -80,6 +80,29 @@ def test_a_bad_line_is_named_with_its_cause(save, run, line, cause):
     assert (done.status, done.err.count("\n"), "hunter2" in done.err) == (2, 1, False)
     assert "settings.conf, line 6: " in done.err
     assert cause in done.err
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "advice"),
+    [
+        ("max_storage", "1.500 GB", "write 1.5GB or 1500GB"),
+        ("max_storage", "2,125TB", "write 2.1250TB or 2125TB"),
+        ("memory", "16.384 MiB", "write 16.3840MiB or 16384MiB"),
+        ("keep_event_days", "1.000", "write 1 or 1000"),
+        ("keep_days", "1,500 days", "write 1.5days or 1500days"),
+        ("min_free", "1 500 MB", "write it without them"),
+        ("min_free", "1.500.000.000", "write it without them"),
+    ],
+)
+def test_a_number_that_can_be_read_two_ways_is_refused_with_both(name, typed, advice):
+    assert fault_in(name, typed).endswith(advice)
+
+
+@pytest.mark.parametrize("typed", ["1.5", "1,5", "1.50", "1.5000", "01.500"])
+def test_a_decimal_that_can_be_read_one_way_is_taken(save, typed):
+    save(f"max_storage = {typed} GB\nkeep_days = {typed}\ndecode_share = 0,250")
+    read = load_settings()
+    assert (read.max_storage, read.keep_days, read.decode_share) == (1_500_000_000, 1.5, 0.25)
 
 
 def test_utf_16_and_a_video_are_refused(save, run):

@@ -7,37 +7,23 @@ import pytest
 
 from agent.errors import NotFound, StoreError
 from agent.footage import index
-from agent.retention.policy import Holdings, Item, Retention, choose
 from camera.live.roster import Roster
 from tests.agent.fakes import START
 from tests.agent.live import DAY_S, PORCH, at, sql, visit, write_segment
+from tests.agent.retention.rounds import age
 
 EVENTS_ONLY = PORCH.model_copy(update={"record": "events"})
-
-
-@pytest.mark.parametrize(
-    ("excess", "chosen"),
-    [(0, [1, 4]), (20, [1, 4]), (21, [1, 4, 2]), (31, [1, 4, 2, 7]), (999, [1, 4, 2, 7, 5, 8])],
-)
-def test_quiet_footage_goes_first_and_the_oldest_first(excess, chosen):
-    def items(days_old):
-        return [Item(key, False, START - timedelta(days=days), 10) for key, days in days_old.items()]
-
-    holdings = Holdings(
-        items({1: 8, 2: 1, 3: 0}), items({4: 31, 5: 9, 6: 0.01}), items({7: 20}), items({8: 29})
-    )
-    assert [item.id for item in choose(holdings, Retention(), START, excess)] == chosen
 
 
 def test_events_outlast_quiet_footage_with_their_padding(rig, agent):
     rig.record(0, 20, 40, 60)
     rig.run(0, 80)
     rig.tell(visit(22, 30))
-    rig.upkeep(6 * DAY_S)
+    age(rig, 6 * DAY_S)
     assert rig.kept() == [0, 20, 40, 60]
-    rig.upkeep(8 * DAY_S)
+    age(rig, 8 * DAY_S)
     assert (rig.kept(), agent.clip_path(1).is_file()) == ([0, 20], True)
-    rig.upkeep(31 * DAY_S)
+    age(rig, 31 * DAY_S)
     assert (rig.kept(), agent.events(), agent.search("person").results) == ([], [], [])
     assert list(rig.site.data.glob("media/events/*")) == []
     answer = agent.ask("did anyone come in the last 1 minute", now=at(60))
@@ -49,7 +35,7 @@ def test_footage_indexed_before_its_event_is_kept_for_it(rig):
     rig.record(0, 20)
     rig.upkeep(40)
     rig.tell(visit(2, 8))
-    rig.upkeep(8 * DAY_S)
+    age(rig, 8 * DAY_S)
     assert rig.kept() == [0]
 
 
@@ -57,27 +43,27 @@ def test_protected_footage_stays_and_it_says_when_nothing_more_can_go(rig, agent
     rig.record(0, 20, 40, 60)
     rig.tell(visit(6, 10), visit(46, 57))
     assert agent.protect(2, True).protected
-    for _ in range(2):
-        rig.upkeep(400 * DAY_S, max_bytes=1)
+    serve = age(rig, 400 * DAY_S, max_bytes=1)
+    serve.run()
     assert (rig.kept(), [event.id for event in agent.events()]) == ([40, 60], [2])
     assert "nothing more can be freed" in agent.storage().faults[0]
     assert caplog.text.count("nothing more can be freed") == 1
     agent.protect(2, False)
-    rig.upkeep(max_bytes=1)
+    age(rig, max_bytes=1)
     assert (rig.kept(), agent.storage().faults, agent.storage().used_bytes) == ([], [], 0)
 
 
 def test_a_full_disk_frees_only_what_it_must(site, rig, agent, monkeypatch):
     paths = rig.record(0, 20, 40, 60)
     rig.tell(visit(12, 18))
-    rig.upkeep(DAY_S)
+    age(rig, DAY_S)
     size, usage = paths[0].stat().st_size, shutil.disk_usage(site.data)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=(4 - len(rig.kept())) * size))
-    rig.upkeep(min_free_bytes=size)
+    age(rig, min_free_bytes=size)
     assert rig.kept() == [0, 20, 60]
-    rig.upkeep(min_free_bytes=3 * size)
+    age(rig, min_free_bytes=3 * size)
     assert (rig.kept(), agent.event(1).clip.start) == ([20], at(20))
-    rig.upkeep(min_free_bytes=4 * size)
+    age(rig, min_free_bytes=4 * size)
     assert (agent.event(1).clip, agent.snapshot_path(1).is_file()) == (None, True)
     with pytest.raises(NotFound):
         agent.clip_path(1)
@@ -112,17 +98,17 @@ def test_files_that_are_unknown_or_being_written_are_never_deleted(rig):
         path.write_text("the owner's")
     with growing.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        rig.upkeep(99 * DAY_S, max_bytes=1)
+        age(rig, 99 * DAY_S, max_bytes=1)
     assert sorted(done.parent.iterdir()) == sorted([*strangers, growing])
 
 
 def test_an_old_files_events_are_kept_from_the_day_of_the_import(rig, agent, video):
     agent.analyze(video, start=START - timedelta(days=900))
-    rig.upkeep(600, max_bytes=1)
-    rig.upkeep(29 * DAY_S)
+    age(rig, 600, max_bytes=1)
+    age(rig, 29 * DAY_S)
     agent.protect(2, True)
     assert len(agent.events()) == 3
-    rig.upkeep(31 * DAY_S)
+    age(rig, 31 * DAY_S)
     assert ([event.id for event in agent.events()], video.is_file()) == ([2], True)
     assert len(agent.analyze(video).events) == 3
 
@@ -139,9 +125,9 @@ def test_a_crash_while_deleting_is_made_good(rig, agent, monkeypatch, suffix):
     rig.tell(visit(6, 10, frames=["red", "blue"]))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Path, "unlink", die_after)
-        rig.upkeep(40 * DAY_S)
+        age(rig, 40 * DAY_S)
     assert all(agent.snapshot_path(event.id) for event in agent.events())
-    rig.upkeep()
+    age(rig)
     assert (rig.kept(), list(rig.site.data.glob("media/events/*"))) == ([], [])
     rig.assert_files_match_rows()
 
@@ -154,7 +140,7 @@ def test_a_file_that_cannot_be_deleted_holds_up_no_other(rig, agent, monkeypatch
 
     unlink, (stuck, _) = Path.unlink, rig.record(0, 20)
     monkeypatch.setattr(Path, "unlink", refuse)
-    rig.upkeep(9 * DAY_S)
+    age(rig, 9 * DAY_S)
     assert (rig.kept(), "cannot delete" in agent.storage().faults[0]) == ([0], True)
 
 
@@ -188,5 +174,5 @@ def test_a_round_opens_only_new_files(site, rig, monkeypatch):
 def test_a_damaged_roster_does_not_stop_retention(site, rig):
     rig.record(0)
     Roster(site.data).path.write_text("{")
-    rig.upkeep(8 * DAY_S)
+    age(rig, 8 * DAY_S)
     assert rig.kept() == []

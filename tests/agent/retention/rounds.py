@@ -1,0 +1,54 @@
+"""Rounds of retention under clocks that a test sets."""
+
+from datetime import timedelta
+
+from agent.retention.policy import Retention
+from agent.retention.report import read_round
+from agent.retention.upkeep import Upkeep
+from agent.store.notes import RETENTION_APPROVAL, write_note
+from tests.agent.live import at
+
+
+class Serve:
+    """One run of `serve`'s retention. Making another is a restart."""
+
+    def __init__(self, rig, **limits):
+        self.rig, self.steady_s = rig, 0.0
+        limits = Retention(**{"min_free_bytes": 0} | limits)
+        self.upkeep = Upkeep(rig.agent._site, limits, lambda: self.steady_s)
+        self.upkeep.run()
+
+    def run(self, seconds=20, *, jump_s=0):
+        """Let time pass, move the wall clock by `jump_s` besides, and do one round."""
+        self.steady_s += seconds
+        self.rig.site.now += timedelta(seconds=seconds + jump_s)
+        self.upkeep.run()
+
+    def approve(self):
+        self.rig.agent.approve_deletion()
+        self.run()
+
+    def kinds(self):
+        return [problem.kind for problem in self.upkeep.problems()]
+
+
+def age(rig, now_s=None, **limits):
+    """Stop, start again at `now_s`, and approve that time and whatever then waits."""
+    Serve(rig)
+    rig.site.now = rig.site.now if now_s is None else at(now_s)
+    serve = Serve(rig, **limits)
+    with rig.agent._site.database.write() as session:  # The owner is asked only if something would go.
+        write_note(session, RETENTION_APPROVAL, repr(read_round(session).running_s))
+    serve.run(0)
+    if rig.agent.storage_report().waiting:
+        rig.agent.approve_deletion()
+        serve.run(0)
+    return serve
+
+
+def pad(path, size_bytes):
+    """Grow a segment with an MP4 box that players skip. The bytes are really allocated."""
+    box_bytes = size_bytes - path.stat().st_size
+    with path.open("ab") as file:
+        file.write(box_bytes.to_bytes(4, "big") + b"free" + bytes(box_bytes - 8))
+    return path

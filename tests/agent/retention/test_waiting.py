@@ -1,0 +1,194 @@
+"""Retention under wrong clocks, changed limits and a database that cannot be written."""
+
+import logging
+import shutil
+
+import pytest
+
+from agent.errors import BadInput, StoreError
+from agent.footage import index
+from agent.retention import ages
+from agent.retention.policy import GB, MB
+from agent.retention.report import storage_problems
+from agent.store.tables import TurnRow
+from camera.recording import disk
+from tests.agent.live import DAY_S, T0, at, sql, visit, write_segment
+from tests.agent.retention.rounds import Serve, pad
+
+YEAR_S = 365 * DAY_S
+
+pytestmark = pytest.mark.only_on("sqlite")
+
+
+@pytest.fixture(autouse=True)
+def long_rounds(monkeypatch):
+    """So that a day of running time takes one round."""
+    monkeypatch.setattr(ages, "MAX_STEP_S", 100 * DAY_S)
+
+
+@pytest.fixture
+def stocked(rig):
+    """Two segments of an event, and two quiet ones, from an earlier run."""
+    rig.record(0, 20, 40, 60)
+    rig.tell(visit(22, 30))
+    rig.site.now = at(100)
+    Serve(rig)
+    return rig
+
+
+def held(rig):
+    return len(rig.kept()), len(rig.agent.events())
+
+
+@pytest.mark.parametrize("jump_s", [YEAR_S, -YEAR_S, -T0])
+def test_a_clock_that_is_wrong_for_a_moment_costs_nothing_then_or_later(stocked, jump_s, caplog):
+    serve = Serve(stocked)
+    serve.run(jump_s=jump_s)
+    assert serve.kinds()[0] == ("clock_jumped" if jump_s > 0 else "clock_went_back")
+    assert "The clock" in caplog.text
+    serve.run(jump_s=-jump_s)
+    assert serve.kinds() == []
+    serve.run(6 * DAY_S)
+    assert held(stocked) == (4, 1)
+    serve.run(1.1 * DAY_S)
+    assert held(stocked) == (2, 1)
+
+
+def test_a_long_absence_waits_for_a_day_of_running_time_across_restarts(stocked, agent):
+    stocked.site.now = at(40 * DAY_S)
+    for _ in range(3):
+        Serve(stocked).run(7.9 * 3600)
+    [problem] = storage_problems(agent._site)
+    assert (held(stocked), problem.kind, problem.level) == ((4, 1), "deletion_waiting", "warning")
+    assert "40 days" in problem.detail and "4 recording files and 1 event" in problem.detail
+    Serve(stocked).run(0.4 * 3600)
+    assert (held(stocked), storage_problems(agent._site)) == ((0, 0), [])
+
+
+def test_what_is_recorded_under_a_wrong_clock_gets_its_time_and_no_more(stocked, site, monkeypatch):
+    monkeypatch.setattr(index, "SWEEP_EVERY", 1)
+    serve = Serve(stocked)
+    for jump_s in (-YEAR_S, YEAR_S):
+        write_segment(site.data, jump_s)
+        stocked.tell(visit(jump_s + 100, jump_s + 105, final=False))
+        serve.run(jump_s=jump_s)
+        stocked.tell(visit(jump_s + 100, jump_s + 110))
+        serve.run(jump_s=-jump_s)
+    write_segment(site.data, -2 * YEAR_S)  # No round saw this clock.
+    serve.run()
+    serve.run(6.9 * DAY_S)
+    assert held(stocked) == (7, 3)
+    serve.run(24 * DAY_S)
+    assert held(stocked) == (0, 0)
+
+
+def test_an_approval_covers_only_what_was_shown(stocked, agent):
+    with pytest.raises(BadInput, match="no deletion is waiting"):
+        agent.approve_deletion()
+    stocked.site.now = at(8 * DAY_S)
+    serve = Serve(stocked)
+    shown = agent.storage_report().waiting
+    assert (shown.segments, shown.events) == (2, 0)
+    agent.approve_deletion(shown.id)
+    serve.run(jump_s=YEAR_S)
+    assert held(stocked) == (2, 1)
+    with pytest.raises(BadInput, match="has changed"):
+        agent.approve_deletion(shown.id)
+    serve.approve()
+    assert held(stocked) == (0, 0)
+
+
+@pytest.mark.parametrize("limits", [{"quiet_days": 0.5, "event_days": 0.5}, {"max_bytes": 1}])
+def test_a_tightened_limit_waits_and_correcting_it_costs_nothing(stocked, agent, limits):
+    Serve(stocked).run(DAY_S)
+    Serve(stocked, **limits).run(0.9 * DAY_S)
+    assert (held(stocked), agent.storage_report().waiting.events) == ((4, 1), 1)
+    Serve(stocked).run(0.2 * DAY_S)
+    assert (held(stocked), agent.storage_report().waiting) == ((4, 1), None)
+    serve = Serve(stocked, **limits)
+    serve.run(0.9 * DAY_S)
+    assert held(stocked) == (4, 1)
+    serve.run(0.2 * DAY_S)
+    assert held(stocked) == (0, 0)
+
+
+def test_removals_are_logged_at_the_default_level_once_an_hour_and_listed(rig, site, agent, caplog):
+    assert logging.getLogger().level == logging.WARNING
+    serve = Serve(rig, quiet_days=0.001)
+    for start_s in range(0, 200, 20):
+        write_segment(site.data, start_s)
+        serve.run()
+    [first] = caplog.records
+    assert (first.levelname, "1 recording file" in first.message, "keep_days" in first.message) == (
+        "INFO",
+        True,
+        True,
+    )
+    serve.upkeep.close()
+    assert "4 recording files" in caplog.records[1].message
+    [removal] = agent.storage_report().removals
+    assert (removal.reason, removal.segments, removal.footage_start) == ("age", 5, at(0))
+
+
+def test_old_questions_go_by_running_time(rig, site, agent):
+    with agent._site.database.write() as session:
+        session.add(TurnRow(conversation="a", asked_at=at(-T0), question="who came?", answer="Nobody."))
+    serve = Serve(rig)
+    serve.run(jump_s=YEAR_S)
+    serve.run(jump_s=-YEAR_S)
+    serve.run(29 * DAY_S)
+    assert sql(site, "SELECT count(*) FROM turns") == [(1,)]
+    serve.run(2 * DAY_S)
+    assert sql(site, "SELECT count(*) FROM turns") == [(0,)]
+
+
+@pytest.mark.parametrize("refused", [["write"], ["write", "read"]])
+def test_a_full_disk_makes_room_while_the_database_is_down(stocked, site, agent, monkeypatch, refused):
+    def refuse():
+        raise StoreError("the database is down")
+
+    def usage(_):
+        return real._replace(free=free_bytes + (4 - len(stocked.kept())) * size)
+
+    real, free_bytes = shutil.disk_usage(site.data), 10 * GB
+    size = min(site.data.glob("media/recordings/*/*/*.mp4")).stat().st_size
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    serve = Serve(stocked, min_free_bytes=GB)
+    serve.run(2 * 3600)
+    free_bytes = 200 * MB - size
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        for name in refused:
+            patch.setattr(agent._site.database, name, refuse)
+        serve.run(jump_s=YEAR_S)
+    assert (stocked.kept(), serve.kinds()) == ([0, 20, 60], ["clock_jumped"])
+    serve.run(jump_s=-YEAR_S)
+    stocked.assert_files_match_rows()
+    assert [(each.reason, each.segments) for each in agent.storage_report().removals] == [("full_disk", 1)]
+
+
+def test_the_time_that_fits_is_right_after_an_outage(rig, site, agent, monkeypatch):
+    usage = shutil.disk_usage(site.data)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100 * GB))
+    for path in rig.record(0, 20, 18 * 3600):
+        pad(path, 8 * GB * 20 // DAY_S)
+    rig.run(18 * 3600, 18 * 3600 + 30)
+    serve = Serve(rig, max_bytes=2 * GB)
+    report = agent.storage_report()
+    assert (report.daily_bytes, report.days_that_fit) == pytest.approx((8 * GB, 0.25), rel=1e-3)
+    assert (report.kept_for, serve.kinds()) == ("About 6 hours", ["retention_shorter_than_set"])
+    Serve(rig, min_free_bytes=84 * GB)
+    assert agent.storage_report().kept_for == "About 2 days"
+    Serve(rig)
+    assert agent.storage_report().kept_for == "7 days"
+
+
+def test_on_a_mac_the_recordings_are_left_out_of_time_machine(rig, site, tmp_path, monkeypatch, caplog):
+    (tmutil := tmp_path / "tmutil").write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > "{tmp_path}/called"\n')
+    monkeypatch.setattr(disk, "TMUTIL", str(tmutil))
+    monkeypatch.setattr(disk.sys, "platform", "darwin")
+    disk.exclude_from_time_machine(site.data)
+    assert "Time Machine may back up the recordings" in caplog.text
+    tmutil.chmod(0o700)
+    Serve(rig)
+    folders = [str((site.data / name).resolve()) for name in ("media/recordings", "cache")]
+    assert (tmp_path / "called").read_text().splitlines() == ["addexclusion", *folders]
