@@ -47,7 +47,7 @@ class Versions:
         return _version([getattr(camera, name) for name in sorted(_CAMERA_OPTIONS)], secret=password)
 
     def preferences(self, preferences: Preferences, *names: str) -> str:
-        return _version([getattr(preferences, name) for name in sorted(names)])
+        return _version({name: getattr(preferences, name) for name in sorted(names)})
 
     def broker(self) -> str:
         return _version(None, secret=self._context.agent.destinations.broker_url())

@@ -13,6 +13,7 @@ from sqlmodel import Session, col, select
 from agent.access.keys import unpair
 from agent.alerts.preferences import change_preferences, read_preferences
 from agent.errors import BadInput, NotFound
+from agent.footage.cache import ClipCache
 from agent.footage.cutting import privacy_of
 from agent.site import Site
 from agent.store.camera_moves import move_camera
@@ -58,6 +59,8 @@ class CameraRenamer:
                     masks = (*privacy_of(site, session, new), *privacy_of(site, session, source))
                     site.roster.rename(source, new, masks, site.clock().timestamp())
                     self._apply_to_store(session)
+                # Once the old name is another camera's, these would be checked against the wrong masks.
+                ClipCache(site.media).remove_if(lambda origin: fold(origin.camera) == fold(source))
             self._rewrite_sidecars()
         return new
 

@@ -10,7 +10,7 @@ from camera.layout import Area, Layout
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
 from tests.agent.fakes import START, make_video
-from tests.agent.live import LEFT_HALF, PORCH, Rig, at, left_is_black, lose_database, sql, visit
+from tests.agent.live import LEFT_HALF, PORCH, Rig, at, left_is_black, lose_database, pictures_in, sql, visit
 
 DOOR = PORCH.model_copy(update={"name": "Door"})
 YARD = CameraConfig(name="Yard", url="rtsp://127.0.0.1:9/yard")
@@ -106,6 +106,17 @@ def test_a_merge_must_be_asked_for_and_keeps_the_masks_and_watched_time_of_both(
     assert (agent.cameras(), cameras_of(agent), in_sidecars(site)) == (["Yard"], ["Yard"] * 2, {"Yard"})
     assert rig.gaps() == [("offline", 20, 30)]
     assert left_is_black(agent.clip_path(agent.events()[-1].id))
+
+
+@pytest.mark.only_on("sqlite")
+def test_merged_cameras_that_recorded_at_the_same_time_play_as_one(site, agent, tmp_path):
+    rig = Rig(site, agent, PORCH, YARD)
+    rig.record(0, 20, 40), rig.record(10, 30, 60, camera=YARD)
+    site.now = at(100)
+    agent.setup.rename("Porch", "Yard", merge=True)
+    export = agent.export("Yard", at(0), at(80), tmp_path / "both.mp4")
+    assert (export.start, export.end, export.gaps) == (at(0), at(80), [])
+    assert len(pictures_in(tmp_path / "both.mp4")) == 160
 
 
 @pytest.mark.only_on("sqlite")
