@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -26,7 +26,7 @@ _DEVICE_WORD = r"""(?: img | imag | image | mov | movie | mvi | dsc[fn]? | pict 
     | emr | emergency | lock(?:ed)? | cont | evt | person | people | human | vehicle | pet | animal | sound
     | detect(?:ion)? | with | target | nvr | dvr | xvr | hcvr | ipc | ipcam(?:era)? | sd | sdcard | tf
     | mmcblk\w* | private | avchd | bdmv | mijia | xiaomi | blink | blackvue | cardv | teslacam
-    | (?:saved|recent|sentry)clips | copy | of ) \d*"""
+    | (?:saved|recent|sentry)clips | rotating | copy | of ) \d*"""
 _CHANNEL = re.compile(r"(?:ch|chn|channel|cam|camera|ipc|d)[-_ ]?(\d{1,3})", re.IGNORECASE)
 _IS_RECORDING_WORD = re.compile(_RECORDING_WORD, re.IGNORECASE | re.VERBOSE).fullmatch
 _IS_DEVICE_WORD = re.compile(
@@ -38,8 +38,17 @@ _IS_SERIAL = re.compile(
 ).fullmatch
 _WORD = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}|[^-_.,+~@#\s]+")
 _NOISE = re.compile(r"\[[^\]]{0,12}\]|\(\d+\)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+# The kind of recording, as in A250607, or the day of the week.
+_BEFORE_TIME = re.compile(
+    r"(?<![^\W_])(?:[A-Z]{1,2}|(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?[-_, ]+)$"
+)
+_COUNTER = re.compile(r"(?:[-_ ]0\d\d|(?<=[a-zA-Z])\d{4,})$")
+# What the DCF standard lets a camera call a folder and a file under DCIM.
+_DCF_NAME = re.compile(r"\d{3}[0-9A-Z_]{5}|[0-9A-Z_]{4}\d{4}")
 _EDGES = "-_.,+~@# "
 _MIN_SERIAL_CHARS = 10
+# More serial numbers than this under one name belong to recordings, not to cameras.
+_MAX_DEVICES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +58,8 @@ class _Guess:
     """The nearest named folder above the part of the path that gave the name."""
     device: str
     """A serial number or a channel in a folder's name, which tells cameras of one name apart."""
+    serial: str
+    """A serial number before the time in the file's name."""
     lens: str
     """A number or a letter in the file's name, which may be a channel or only a counter."""
     start: datetime | None
@@ -77,12 +88,15 @@ def name_cameras(
         by_folder = _are_simultaneous((each.start, each.folder) for each in guesses) or (
             is_channel and len({each.folder for each in guesses}) > 1
         )
-        by_device = len({each.device for each in guesses} - {""}) > 1
+        by_device = 1 < len({each.device for each in guesses} - {""}) <= _MAX_DEVICES
+        serials = Counter(each.serial for each in guesses if each.serial)
+        by_serial = sum(count > 1 for count in serials.values()) > 1
         by_lens = _are_simultaneous(
             (each.start and (each.start, each.folder), each.lens) for each in guesses if each.lens
         )
         for path, guess in group.items():
-            parts = [guess.name, guess.device if by_device else "", guess.lens if by_lens else ""]
+            marks = ((guess.device, by_device), (guess.serial, by_serial), (guess.lens, by_lens))
+            parts = [guess.name, *(mark for mark, is_needed in marks if is_needed)]
             if by_folder and guess.folder:
                 is_alone = len(names_in[guess.folder]) == 1
                 parts[:1] = [guess.folder] if is_alone else [guess.folder, guess.name]
@@ -98,12 +112,15 @@ def _are_simultaneous(marks: Iterable[tuple[object, str | None]]) -> bool:
 
 def _guess(path: PurePath, found: PathTime | None) -> _Guess:
     own, lens = _in_file_name(path.stem, found.span if found else None)
+    if "DCIM" in path.parts and _DCF_NAME.fullmatch(path.stem):
+        own = ""
+    serial = _serial_in(path.stem[: found.span[0]]) if found and found.span else ""
     folders = list(_folder_names(path))
     named = [(index, name) for index, (name, _) in enumerate(folders) if name]
     if own:
-        named.insert(0, (0, own))
-    device = next((mark for _, mark in folders[: named[0][0] if named else None] if mark), "")
-    guess = _Guess(named[0][1] if named else FALLBACK_NAME, None, device, lens, None)
+        named.insert(0, (-1, own))
+    device = next((mark for _, mark in folders[: named[0][0] + 1 if named else None] if mark), "")
+    guess = _Guess(named[0][1] if named else FALLBACK_NAME, None, device, serial, lens, None)
     if len(named) > 1:
         guess = replace(guess, folder=named[1][1])
     if found and found.clock and found.clock.precision_s <= 60:
@@ -114,9 +131,9 @@ def _guess(path: PurePath, found: PathTime | None) -> _Guess:
 def _in_file_name(stem: str, time_span: tuple[int, int] | None) -> tuple[str, str]:
     """The camera's name, or "", and the mark of its lens."""
     if time_span is None:
-        return _name_in(stem), ""
+        return _name_in(stem if _CHANNEL.fullmatch(stem) else _COUNTER.sub("", stem)), ""
     before, after = stem[: time_span[0]], _NOISE.sub(" ", stem[time_span[1] :])
-    before = re.sub(r"(?<![^\W_])[A-Z]{1,3}$", "", before)  # The kind of recording, as in A250607.
+    before = _BEFORE_TIME.sub("", before)
     if end := read_path_time(PurePath(f"{after}.x")):
         after = after[end.span[1] :] if end.span else after
     channel = re.search(r"(?<![^-_ ])\d{1,3}(?=[-_ ]+(?:[A-Z][-_ ]+)?$)", before)
@@ -144,9 +161,18 @@ def _folder_names(path: PurePath) -> Iterator[tuple[str, str]]:
             name, _ = _in_file_name(text, dated.span)
             yield ("" if re.fullmatch(r"\d*[a-zA-Z]{0,2}", name) else name), ""
             continue
-        serials = (word for word in _WORD.findall(text) if _IS_SERIAL(word) and not word.isdigit())
-        serial = next((word for word in serials if len(word) >= _MIN_SERIAL_CHARS), "")
-        yield _name_in(text), text if re.fullmatch(r"0[0-3]\d", text) else serial
+        is_month = folder.parent.name.isdigit() and read_path_time(
+            PurePath(folder.parent.name, text, "01", "video")
+        )
+        if (folder.parent.name == "DCIM" and _DCF_NAME.fullmatch(text)) or is_month:
+            yield "", ""
+        else:
+            yield _name_in(text), text if re.fullmatch(r"0[0-3]\d", text) else _serial_in(text)
+
+
+def _serial_in(text: str) -> str:
+    words = (word for word in _WORD.findall(text) if len(word) >= _MIN_SERIAL_CHARS and not word.isdigit())
+    return next(filter(_IS_SERIAL, words), "")
 
 
 def _name_in(text: str) -> str:

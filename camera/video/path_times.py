@@ -50,7 +50,8 @@ _DATE_FORMS = (
     _SHORT_YEAR,
 )
 _CLOCK = r"""
-    (?P<hour> \d\d | (?<!\d) \d (?=[-_.:h]) ) (?P<mark> [-_.:h\ 时時시\u2236\ua789]? ) (?P<minute>[0-5]\d)
+    (?P<hour> \d\d | (?<![\da-su-z]) \d (?=[-_.:h]) ) (?P<mark> [-_.:h\ 时時시\u2236\ua789]? )
+    (?P<minute>[0-5]\d)
     (?: (?: (?P=mark) | [m分분] ) (?P<second>[0-5]\d) (?: [.,]\d{1,6} | \d{3} | [s秒초](?![a-z]) )?
       | [m分](?![a-z]) )?
     (?!\d)
@@ -64,11 +65,13 @@ _CLOCK_AFTER_DATE = re.compile(rf"(?: ,?\s+at\s+ | [-_T\s.,@]{{0,3}} ) {_CLOCK}"
 _CLOCK_ALONE = re.compile(rf"(?<!\d) {_CLOCK}", _FLAGS)
 _HOUR_AFTER_DATE = re.compile(r"[-_T\ ]? ([01]\d|2[0-3]) [H时時]? $", _FLAGS)
 _MINUTE_AND_SECOND = re.compile(
-    r"([0-5]\d)M([0-5]\d)S | ^([0-5]\d) (?: [-_.]? ([0-5]\d) )? (?![\da-z])", _FLAGS
+    r"([0-5]\d)M([0-5]\d)S | ^M?([0-5]\d) (?: [-_.]? ([0-5]\d) )? (?![\da-z])", _FLAGS
 )
 # Seconds, milliseconds or microseconds since 1970, from 2011 to 2033.
 _UNIX_TIME = re.compile(r"(?<!\d)(1[3-9]\d{8})(?:\.\d{1,6}|\d{3}|\d{6})?(?!\d)", re.ASCII)
-_SPLIT_DATE = re.compile(r"(?:^|/) (20\d\d) (?: /(?:\1)? | ) [-_.]? (\d\d?) / (\d\d?) (?=/|$)", _FLAGS)
+_SPLIT_DATE = re.compile(
+    rf"(?:^|/) (20\d\d) (?: /(?:\1)? )? [-_.]? (\d\d?|{_MONTH}) (?: / | (?<=/\d\d) [-_.]? ) (\d\d?) $", _FLAGS
+)
 _US_ZONE_HOURS = {"E": -5, "C": -6, "M": -7, "P": -8}
 
 
@@ -216,8 +219,9 @@ def _zone(match: re.Match[str]) -> tzinfo | None:
 
 
 def _is_end_or_counter(match: re.Match[str]) -> bool:
-    """In "0815-0900" and "081530-0100", a dash and four digits are not an offset from UTC."""
-    return not match["second"] or not (match["mark"] or match[0].upper().startswith("T"))
+    """In "0815-0900" and "081530-0130", a dash and four digits are not an offset from UTC."""
+    is_american = re.fullmatch(r"-(?:0[2-9]|10)[:_]?00|-0[23][:_]?30", match["offset"])
+    return not match["second"] or not (is_american or match[0].upper().startswith("T"))
 
 
 def _in_folders(folders: Sequence[str], stem: str) -> PathTime | None:
@@ -245,7 +249,7 @@ def _split_date(folders: Sequence[str]) -> PathTime | None:
     """A date that ends in the last of `folders`, such as 2025/06/07 or 2025-06/07."""
     text = "/".join(folders[-3:])
     match = _SPLIT_DATE.search(text)
-    if match and match.end() == len(text) and (day := _day(match.groups(), "ymd")):
+    if match and (day := _day(match.groups(), "ymd")):
         return PathTime({"ymd": day}, None, match[0].lstrip("/"))
     return None
 
@@ -253,7 +257,7 @@ def _split_date(folders: Sequence[str]) -> PathTime | None:
 def _with_time(found: PathTime, hour: int | None, folders: Sequence[str], stem: str) -> PathTime:
     """Adds the time, from folders for the hour and the minute if there are any, and from the file's name."""
     numbers = [] if hour is None else [hour]
-    numbers += [int(name[:2]) for name in folders if re.fullmatch(r"[0-5]\d[hH]?", name, re.ASCII)]
+    numbers += [int(match[1]) for name in folders if (match := re.fullmatch(r"H?([0-5]\d)H?", name, _FLAGS))]
     if numbers and numbers[0] > 23:
         numbers = []
     for match in _CLOCK_ALONE.finditer(stem):

@@ -53,9 +53,12 @@ def analyze_all(
     from agent.imports.hints import hints_on_disk
 
     report = Report()
-    files = list(_files(paths, data, report))
-    hints = hints_on_disk(files, options.date_order)
-    for path in files:
+    entries = list(_files(paths, data))
+    hints = hints_on_disk([path for path, fault in entries if fault is None], options.date_order)
+    for path, fault in entries:
+        if fault is not None:
+            report.fail(path, fault, BAD_INPUT)
+            continue
         camera, start = hints[path].camera, hints[path].start
         file_hints = FileHints(
             camera=camera,
@@ -103,8 +106,11 @@ def _length_s(path: Path) -> float:
         return 0.0
 
 
-def _files(paths: Sequence[Path], data: Path, report: Report) -> Iterator[Path]:
-    """Each file once: with a start time, a second mention would be stored as the next part."""
+def _files(paths: Sequence[Path], data: Path) -> Iterator[tuple[Path, str | None]]:
+    """Each file with None, and each folder that cannot be used with its fault.
+
+    A file comes once: with a start time, a second mention would be stored as the next part.
+    """
     from camera.video import VideoError
 
     seen: set[str] = set()
@@ -112,14 +118,14 @@ def _files(paths: Sequence[Path], data: Path, report: Report) -> Iterator[Path]:
         try:
             found = _footage_in(path, data) if path.is_dir() else [path]
         except (VideoError, OSError) as error:
-            report.fail(path, str(error), BAD_INPUT)
+            yield path, str(error)
             continue
         if not found:
-            report.fail(path, f"{path}: this folder holds no videos", BAD_INPUT)
+            yield path, f"{path}: this folder holds no videos"
         for file in found:
             if (real := os.path.realpath(file)) not in seen:
                 seen.add(real)
-                yield file
+                yield file, None
 
 
 def _footage_in(folder: Path, data: Path) -> list[Path]:

@@ -50,6 +50,13 @@ def read(paths, date_order=None):
         ("Gate/202506/07/081530_0060.mp4", "Gate", AT),
         ("Gate/2025-06/07/08h15m30s.mp4", "Gate", AT),
         ("Gate/250607/081530.mp4", "Gate", AT),
+        ("Gate/2025/0607/081530.mp4", "Gate", AT),
+        ("Gate/2025/June/07/081530.mp4", "Gate", AT),
+        ("2025-06-07/Cam1-00-081530-081600.mp4", "Cam1", AT),
+        ("x/Gate - Sat Jun 07 2025 08_15_30.mp4", "Gate", AT),
+        ("Gate/20250607_091530-0400.mp4", "Gate", AT),
+        ("Gate/2025-06-07-08-15-30-0130.mp4", "Gate", AT),
+        ("Gate/FCECDA123456_0_rotating_1749302130123.mp4", "Gate", AT),
         ("Gate/20250607/151020-151100.mp4", "Gate", "06-07 15:10:20"),
         ("Gate/2025-06-07/08.15.20-08.16.00.mp4", "Gate", "06-07 08:15:20"),
         ("Gate/record/20250607/08/15.mp4", "Gate", "06-07 08:15:00"),
@@ -112,6 +119,12 @@ def test_a_path_gives_the_camera_and_the_start(card, name, camera, start):
             "Shop/ch1_20250608081530.mp4": "Shop ch1",
             "Shop/ch2_20250608081530.mp4": "Shop ch2",
         },
+        {"x/porch0001.mp4": "porch", "x/porch_002.mp4": "porch", "x/cam_002.mp4": "cam_002"},
+        {"Wood/DCIM/100_BTCF/MOVA0012.AVI": "Wood"},
+        {
+            f"Home/{serial}_2025060708153{n}.mp4": f"Home {serial}"
+            for n, serial in enumerate(["T8410P2021234567", "T8113N6321987654"] * 2)
+        },
         {"Van/20250607_081530_NF.mp4": "Van F", "Van/20250607_081530_NR.mp4": "Van R"},
         {"Shop/01_20250607081530.mp4": "Shop 01", "Shop/02_20250607081530.mp4": "Shop 02"},
         {"Shop/01-20250607081530.mp4": "Shop", "Shop/02-20250607091530.mp4": "Shop"},
@@ -125,6 +138,10 @@ def test_a_path_gives_the_camera_and_the_start(card, name, camera, start):
 def test_the_other_files_tell_cameras_apart(cameras):
     hints = find_hints([PurePosixPath("/", name) for name in cameras])
     assert [each.camera for each in hints.values()] == list(cameras.values())
+
+
+def test_a_copy_in_another_folder_is_not_another_camera(card):
+    assert read(card("All/porch_20250607_081530.mp4", "Saved/porch_20250607_081530.mp4")) == ("porch", AT)
 
 
 def test_a_date_that_reads_two_ways_is_refused_with_the_cause_and_the_fix(card):

@@ -13,7 +13,7 @@ import pytest
 from agent.errors import BadInput, NotFound, StoreError
 from agent.imports.hints import find_hints
 from camera.video import ClipCutter, VideoError, VideoFile
-from tests.agent.fakes import CAPTION, START, VISITS, activity, jpeg
+from tests.agent.fakes import CAPTION, START, VISITS, activity, jpeg, make_video
 
 
 def at(seconds):
@@ -104,6 +104,14 @@ def test_a_contradiction_is_a_second_recording_with_a_warning(agent, video, othe
     assert "both copies" in second.recording.warnings[0]
     assert agent.analyze(video, **other).events == second.events
     assert sorted(agent.events(), key=lambda event: event.id) == first.events + second.events
+
+
+def test_imports_follow_a_camera_s_new_name(agent, video, tmp_path):
+    agent.analyze(video, camera="porch")
+    agent.setup.rename("porch", "Front door")
+    assert agent.analyze(video, camera="porch").recording.already_analysed
+    agent.analyze(make_video(tmp_path / "porch_20260303_080000.mp4", shade=99))
+    assert (agent.cameras(), len(agent.events())) == (["Front door"], 6)
 
 
 def test_descriptions_are_filled_in_later(site, agent, video):
