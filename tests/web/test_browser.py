@@ -285,6 +285,25 @@ def test_the_first_run_shows_a_download_finds_a_camera_and_takes_a_file(page, ag
     expect(page.locator(".card")).to_have_count(2)
 
 
+def test_a_whole_card_is_uploaded_and_a_guessed_time_is_said_so(page, agent, tmp_path):
+    card = tmp_path / "Shed"
+    for name, colour in (("06-07-2025/081530", "red"), ("06-27-2025/081530", "green"), ("IMG_0001", "blue")):
+        (card / name).parent.mkdir(parents=True, exist_ok=True)
+        write_video(card / f"{name}.mp4", colour, seconds=1)
+    (card / "thumbnail.jpg").write_bytes(b"picture")
+    page.goto("/cameras")
+    with agent.uploads.importing():
+        with page.expect_file_chooser() as chooser:
+            press(page, "Choose a folder or a memory card")
+        chooser.value.set_files(card)
+        wait_until(lambda: [upload.state for upload in agent.uploads.all()] == ["done"] * 3)
+    undated, _, first = agent.uploads.all()
+    assert (first.camera, f"{agent.event(first.event_ids[0]).start:%F %R}") == ("Shed", "2025-06-07 08:15")
+    for url in ("/cameras", f"/events/{undated.event_ids[0]}"):
+        page.goto(url)
+        expect(page.get_by_text("a guess from the file's modification time")).to_be_visible()
+
+
 def test_a_revoked_session_is_sent_to_the_login_and_back(page, agent):
     page.goto("/live")
     agent.keys.revoke("session", agent.keys.all("session")[0].id)
