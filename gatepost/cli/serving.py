@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import urljoin
 
 import typer
 from typer import Argument, Option
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8420
+DASHBOARD = "The dashboard"
 
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The port; 0 picks a free one.")]
 Host = Annotated[str, Option(metavar="H", help="0.0.0.0 lets other machines in.")]
@@ -67,13 +67,14 @@ def demo(
             start.serve(settings, Listening(DEFAULT_HOST, port), announce)
 
 
-def announce(opening: Opening, what: str = "The dashboard") -> None:
+def announce(opening: Opening, what: str = DASHBOARD) -> None:
     lines = [f"{what} is at {opening.url} (Ctrl-C stops it)."]
     if opening.fingerprint:
         lines.append(f"Its certificate's SHA-256 is {opening.fingerprint}")
     if opening.ca_fingerprint:
         lines.append(f"Its certificate authority's SHA-256 is {opening.ca_fingerprint}")
-        lines.append(f"To have a device trust it, see {urljoin(opening.url, '/certificate')}")
+        if what == DASHBOARD:
+            lines.append(f"To have a device trust it, open {opening.url}/certificate on that device.")
     if opening.setup_url:
         lines += ["Open this one-time link to create the admin:", opening.setup_url]
     terminal.show_text("\n".join(lines))

@@ -42,7 +42,6 @@ def serve_alone(settings: Settings, listening: Listening, on_ready: Callable[[Op
             door.names,
             chats=engine.guests,
             picture_hosts=settings.picture_hosts,
-            ca_pem=door.ca_pem,
         )
         with running(create_app(shared), door.listener, certificate), signals() as wait_for_signal:
             on_ready(door.opening("/v1"))

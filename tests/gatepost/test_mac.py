@@ -100,6 +100,7 @@ def test_only_the_duplicate_class_warnings_are_hidden(tmp_path, first, second, e
     noise = WARNING.format("AVFFrameReceiver") + WARNING.format("AVFAudioReceiver") + real
     (tmp_path / f"{first}.py").touch()
     (tmp_path / f"{second}.py").write_text(f"import os\nos.write(2, {noise.encode()!r})\n{ending}")
-    code = f"import subprocess, sys; sys.platform = 'darwin'; import gatepost, {first}, {second}; sys.exit('after')"
+    as_mac = "import subprocess, sys; sys.platform = 'darwin'"
+    code = f"{as_mac}; import gatepost, {first}, {second}; sys.exit('after')"
     shown = python(code, cwd=tmp_path).stderr
     assert shown.startswith(real) and said in shown and "AVF" not in shown
