@@ -1,7 +1,7 @@
 """Deletes the events that an owner has chosen, with every copy of them that Gatepost keeps."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sqlmodel import Session, col, delete, func, select
@@ -84,21 +84,25 @@ def delete_events(site: Site, ids: Sequence[int], options: DeleteOptions) -> Del
             # First, since after a kill the events must still be there for the owner to delete again.
             _erase_segments(site, session, erasable)
         _delete_rows(site, session, events, options)
-    warnings = []
-    for step in (
+    return done.model_copy(update={"warnings": _delete_copies(site, folders, options)})
+
+
+def _delete_copies(site: Site, folders: dict[int, str | None], options: DeleteOptions) -> list[str]:
+    """Deletes what lies outside the rows. Returns a warning for each step that failed, and does the rest."""
+    cache, ids, warnings = ClipCache(site.media), set(folders), []
+    steps: list[Callable[[], None]] = [
         lambda: _delete_files(site, folders),
-        lambda: ClipCache(site.media).remove_if(
-            lambda origin: not folders.keys().isdisjoint(origin.event_ids)
-        ),
+        lambda: cache.remove_if(lambda origin: not ids.isdisjoint(origin.event_ids)),
         lambda: _delete_from_nightly_copy(site, folders, options),
         site.database.empty_log,
-    ):
+    ]
+    for step in steps:
         try:
             step()
-        except (StoreError, OSError) as error:  # The events are gone, and the other copies must still go.
+        except (StoreError, OSError) as error:
             warnings.append(f"a copy of what was deleted may be left on the disk: {error}")
             log.warning("%s", warnings[-1])
-    return done.model_copy(update={"warnings": warnings})
+    return warnings
 
 
 def _choose(

@@ -82,7 +82,7 @@ def clip_start(media: Media, key: str, start: datetime, end: datetime) -> dateti
         if not segments:
             return None
         # Not rounded, or it might fall just before its keyframe, and the clip begin at the one before that.
-        return datetime.fromtimestamp(playable_start(segments, start.timestamp()), UTC)
+        return datetime.fromtimestamp(playable_start(_without_repeats(segments), start.timestamp()), UTC)
     except (OSError, SegmentError, VideoError) as error:
         log.warning("An event on %s has no clip: %s", key, error)
         return None
@@ -93,7 +93,7 @@ def cut_segments(
 ) -> Cut:
     with _explained():
         done = export_span(
-            segments,
+            _without_repeats(segments),
             span.start.timestamp(),
             span.end.timestamp(),
             target,
@@ -129,6 +129,19 @@ def copy_clip(media: Media, event: EventRow, privacy: tuple[Area, ...], target: 
 
 def clip_span(event: EventRow) -> Span:
     return Span(event.clip_start_at or event.start_at - PADDING, event.clip_end_at or event.end_at + PADDING)
+
+
+def _without_repeats(segments: list[Segment]) -> list[Segment]:
+    """Where merged cameras recorded the same time, keeps one camera's segments."""
+    if len(keys := {segment.key for segment in segments}) < 2:
+        return segments
+    spans = {segment: Span(from_unix(segment.start_s), from_unix(segment.end_s)) for segment in segments}
+    first = [span for segment, span in spans.items() if segment.key == min(keys)]
+    return [
+        segment
+        for segment, span in spans.items()
+        if segment.key == min(keys) or any(left.end - left.start > SEAM for left in uncovered(span, first))
+    ]
 
 
 @contextmanager

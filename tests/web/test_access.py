@@ -33,6 +33,7 @@ VIEWERS_MAY_NOT_READ = {
     *("GET /welcome", "GET /cameras", "GET /cameras/{camera}", "GET /notifications", "GET /users"),
     *("GET /api/cameras/{camera}", "GET /api/notifications", "GET /api/users", "GET /api/tokens"),
     *("GET /api/models", "GET /api/models/downloads", "GET /engines", "GET /api/engines"),
+    "GET /api/cameras/{camera}/certificates",
 }
 
 
@@ -75,8 +76,10 @@ def test_only_the_printed_link_claims_an_install_and_only_once(dashboard, strang
 def test_the_cookie_is_hidden_from_scripts_and_is_no_token(admin, stranger, new_client):
     login = {"name": "owner", "password": PASSWORD}
     answer = stranger.post("/api/login", json=login)
-    assert {"HttpOnly", "SameSite=lax"} <= set(answer.headers["set-cookie"].split("; "))
-    assert new_client(*answer.cookies.values()).get("/api/me").status_code == 401
+    session, browser = (set(cookie.split("; ")) for cookie in answer.headers.get_list("set-cookie"))
+    assert {"HttpOnly", "SameSite=lax"} <= session
+    assert {"HttpOnly", "SameSite=strict", "Path=/api/login"} <= browser
+    assert {new_client(secret).get("/api/me").status_code for secret in answer.cookies.values()} == {401}
 
 
 @pytest.mark.parametrize(

@@ -231,3 +231,14 @@ def test_what_a_kill_left_in_an_events_folder_goes_but_an_owners_file_stays(watc
         (folder / name).write_text("left")
     agent.browser.delete([1])
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+
+
+@only_files
+def test_a_copy_that_cannot_be_changed_is_reported_and_the_rest_still_goes(watch, agent, site):
+    watch.see(0)
+    describe(agent, 1, SECRET)
+    (site.data / "backup").mkdir()
+    (site.data / "backup" / "gatepost.db").write_bytes(b"damaged" * 1000)
+    [warning] = agent.browser.delete([1]).warnings
+    assert "backup/gatepost.db is damaged" in warning
+    assert files_with(site.data, b"zebrawood") == []
