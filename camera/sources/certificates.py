@@ -184,8 +184,8 @@ class CertificateChecker:
             raise SourceError(
                 "certificate",
                 f"the certificate of {pin.address} has changed, so the password was not sent. If you reset, "
-                "updated or replaced the camera, accept the new certificate on the camera's page, or run: "
-                f"gatepost camera trust {shlex.quote(self.camera_name)}",
+                "updated or replaced the camera, accept the new certificate with "
+                f"`gatepost camera trust {shlex.quote(self.camera_name)}` or on the camera's page",
             )
 
 

@@ -46,7 +46,7 @@ class Trial:
 
 def try_camera(spellings: Sequence[CameraConfig], pins: PinStore, *, watch_s: float = 0.0) -> Trial:
     """`spellings` differ in their password. If none works, the first that was not refused stands."""
-    pins, failed = pins or PinStore(), []
+    failed = []
     pins.forget_unused()
     for camera in spellings:
         trial = _try(camera, pins, watch_s)

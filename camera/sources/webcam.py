@@ -97,7 +97,7 @@ def find_device(name: str, platform: str = sys.platform) -> Device:
     if platform == "darwin":
         return _find_mac_device(name)
     # Uncompressed 720p is more than USB 2 carries at full rate. The driver picks the nearest size it has.
-    modes = ({"input_format": "mjpeg", "video_size": "1280x720"}, {})
+    modes: tuple[dict[str, str], ...] = ({"input_format": "mjpeg", "video_size": "1280x720"}, {})
     advice = "check that it is there, that nothing else uses it, and that you are in the video group"
     return Device("v4l2", f"/dev/video{name}" if name.isdecimal() else name, modes, advice)
 

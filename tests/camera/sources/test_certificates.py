@@ -50,7 +50,7 @@ def test_nothing_is_sent_to_a_changed_certificate_until_it_is_accepted(tmp_path,
         for store in (pins, PinStore(tmp_path), PinStore(tmp_path, read_only=True)):
             fault = connect(camera, store)
             assert (fault.kind, server.logins) == ("certificate", [])
-        assert str(fault).endswith("gatepost camera trust 'Front door'")
+        assert "gatepost camera trust 'Front door'" in str(fault)
         [pin] = pins.of_camera(camera)
         assert (pin.fingerprint, pin.new_fingerprint) == (old.fingerprint, new.fingerprint)
         assert not PinStore(tmp_path).accept(camera, "AB" * 32)
