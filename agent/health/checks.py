@@ -23,8 +23,8 @@ def disk_problems(data: Path) -> Iterator[Problem]:
             component="disk",
             kind="disk_full",
             level="error",
-            summary="Nothing is being recorded, because the disk is full",
-            detail=sentence(fault),
+            summary="The disk is full",
+            detail=f"Nothing is being recorded. {sentence(fault)}",
             remedy="Delete or move other files on that disk. Recording then resumes by itself.",
         )
 
@@ -52,8 +52,8 @@ def _disk_missing(cause: str, remedy: str) -> Problem:
         component="disk",
         kind="disk_missing",
         level="error",
-        summary="Nothing is being recorded, because the recordings' disk is missing",
-        detail=sentence(cause),
+        summary="The recordings' disk is missing",
+        detail=f"Nothing is being recorded. {sentence(cause)}",
         remedy=remedy,
     )
 

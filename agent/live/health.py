@@ -103,12 +103,13 @@ class LiveHealth:
 def store_problems(writing: Periodic) -> Iterator[Problem]:
     """`writing` stores a heartbeat every two seconds, so it finds a full, locked or absent database."""
     if writing.since_success_s > STALE_AFTER.total_seconds():
+        cause = sentence(writing.failure or "it is not answering")
         yield Problem(
             component="store",
             kind="store_unwritable",
             level="error",
-            summary="Events and their alerts are held up, because the database cannot be written",
-            detail=sentence(writing.failure or "it is not answering"),
+            summary="The database cannot be written",
+            detail=f"Events and their alerts are held up. {cause}",
             remedy="Make room on the data folder's disk, close any program that has the database open, "
             "or start the database server.",
         )

@@ -47,7 +47,10 @@ class Timeline:
     @property
     def faults(self) -> list[str]:
         link, sight = self.link, self.current_sight
-        found = (link.fault, link.recording_fault, sight.fault if sight else None) if link else ()
+        if link is None:
+            return []
+        # The recorder tries to write only while packets come, so an offline camera's recording fault is old.
+        found = (link.fault, link.recording_fault if link.is_online else None, sight.fault if sight else None)
         return [fault for fault in found if fault]
 
     def with_sight(self, report: SightReport) -> "Timeline":

@@ -78,6 +78,8 @@ def examine(settings: Settings) -> list[Check]:
             continue
         try:
             for check in each.run(settings):
+                if each.name == "health" and check.name == "disk":  # It says more than the free space does.
+                    checks = [other for other in checks if other.name != "disk"]
                 checks.append(check)
                 if each.name == "health" and check.status != "ok":
                     troubled.add(check.name)

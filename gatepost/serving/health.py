@@ -8,9 +8,9 @@ from gatepost.requests.processes import ChildStatus
 from web.host import Cluster
 
 _WHILE_DOWN: dict[str, tuple[Level, str]] = {
-    "recorder": ("error", "Nothing is being recorded, because the recorder keeps stopping"),
-    "perception": ("error", "No camera is being analysed, because that process keeps stopping"),
-    "engine": ("warning", "Events are not being described, because the engine keeps stopping"),
+    "recorder": ("error", "Nothing is being recorded."),
+    "perception": ("error", "No camera is being analysed."),
+    "engine": ("warning", "Events are not being described."),
 }
 
 
@@ -18,13 +18,13 @@ def process_problems(children: Sequence[ChildStatus]) -> Iterator[Problem]:
     for child in children:
         # One failure is mended by a restart within a second.
         if child.down_since and child.failed_at and child.failed_at > child.down_since:
-            level, summary = _WHILE_DOWN[child.name]
+            level, effect = _WHILE_DOWN[child.name]
             yield Problem(
                 component="service",
                 kind=f"{child.name}_failing",
                 level=level,
-                summary=summary,
-                detail=f"It last {child.last_failure}.",
+                summary=f"The {child.name} process keeps stopping",
+                detail=f"{effect} It last {child.last_failure}.",
                 remedy=SEE_THE_LOG,
             )
     if starved := [child.name for child in children if child.is_starved]:
@@ -44,8 +44,8 @@ def worker_problems(cluster: Cluster) -> Iterator[Problem]:
             component="models",
             kind="no_workers",
             level="warning",
-            summary="Events are not being described, because no worker can be reached",
-            detail=sentence(cluster.fault),
+            summary="No worker can be reached",
+            detail=f"Events are not being described. {sentence(cluster.fault)}",
             remedy="Start the broker, and gatepost worker on some machine.",
         )
 
@@ -55,7 +55,7 @@ def store_wait_problem(cause: str) -> Problem:
         component="store",
         kind="store_not_open",
         level="error",
-        summary="Cameras are recorded but not watched, because the database cannot be opened",
-        detail=sentence(cause),
+        summary="The database cannot be opened",
+        detail=f"Cameras are recorded but not watched. {sentence(cause)}",
         remedy="Gatepost keeps trying. Run gatepost doctor on its machine.",
     )

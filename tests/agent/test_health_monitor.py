@@ -80,7 +80,10 @@ def test_a_background_task_that_keeps_failing_is_a_problem_unless_the_store_is_t
     monitor.set_check("database", lambda: store_problems(task), is_slow=False)
     monkeypatch.setattr(Periodic, "since_success_s", 20)
     [problem] = monitor.report().problems
-    assert (problem.kind, problem.detail) == ("store_unwritable", "The database is locked.")
+    assert (problem.kind, problem.detail) == (
+        "store_unwritable",
+        "Events and their alerts are held up. The database is locked.",
+    )
 
 
 def test_a_fresh_report_has_what_changed_since_the_last_round(monitor, monkeypatch):

@@ -18,7 +18,7 @@ from tests.agent.live import PORCH, T0, at, sql
 from tests.receiver import SECRET, Receiver
 
 OFFLINE = {"sight": None, "is_online": False, "fault": "the connection was refused"}
-DISK_GONE = "Nothing is being recorded, because the recordings' disk is missing"
+DISK_GONE = "The recordings' disk is missing"
 BEHIND = Problem(component="backlog", kind="jobs_behind", level="warning", summary="Descriptions are behind")
 on_sqlite = pytest.mark.only_on("sqlite")
 

@@ -18,6 +18,7 @@ from tests.agent.alerts.conftest import Watch
 from tests.agent.ask.week import CHICAGO, OUTAGE, seed
 from tests.agent.fakes import START, jpeg
 from tests.agent.live import BRISK, DAY_S, NO_FLOOR, at, sql, wait_until
+from tests.agent.retention.rounds import age
 from tests.camera.stage import ColourDetector
 
 DAILY, WEEKLY, REVIEW, RETENTION, BACKUP = range(1, 6)
@@ -184,7 +185,13 @@ def test_retention_keeps_an_alert_that_has_its_event_or_quiets_others(watch, age
         watch.see(start_s)
     agent.alerts.mark([2], "wrong")
     sql(site, "UPDATE alerts SET event_id = NULL WHERE id > 1")
-    watch.wait(31 * DAY_S)
+    watch.wait()
+    watch.upkeep()
+    watch.upkeep(31 * DAY_S)
+    agent.schedules.run_now(RETENTION)
+    assert len(watch.alerts) == 3, "the clock alone ages nothing"
+    sql(site, "UPDATE events SET is_protected = true")
+    age(watch)
     agent.schedules.run_now(RETENTION)
     assert ([each.id for each in watch.alerts], sql(site, "SELECT count(*) FROM messages")) == (
         [1, 2],
