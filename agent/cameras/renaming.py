@@ -12,7 +12,7 @@ from sqlmodel import Session, col, select
 
 from agent.access.keys import unpair
 from agent.alerts.preferences import change_preferences, read_preferences
-from agent.errors import BadInput, NotFound
+from agent.errors import BadInput, NotFound, StoreError
 from agent.footage.cache import ClipCache
 from agent.footage.cutting import privacy_of
 from agent.site import Site
@@ -22,6 +22,7 @@ from agent.store.notes import read_note, write_note
 from agent.store.pairing import Pairing, check_pairing
 from agent.store.sidecars import SIDECAR_NAME, write_sidecar
 from agent.store.tables import EventRow
+from camera.live.errors import RosterError
 from camera.names import camera_key, fold
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,8 @@ class CameraRenamer:
         """Returns the camera's name from now on. A merged camera takes the spelling of its target."""
         site = self._site
         with self._one_at_a_time:
+            self._catch_up()
             with site.database.write() as session:
-                self._apply_to_store(session)
                 names = known_names(site, session)
                 source, target = find_name(names, camera), names.get(camera_key(new))
                 if source is None:
@@ -61,18 +62,27 @@ class CameraRenamer:
                     self._apply_to_store(session)
                 # Once the old name is another camera's, these would be checked against the wrong masks.
                 ClipCache(site.media).remove_if(lambda origin: fold(origin.camera) == fold(source))
-            self._rewrite_sidecars()
+                self._catch_up()
         return new
 
     def finish(self) -> None:
         """Applies the renames that the store or the sidecars lack."""
+        try:
+            with self._one_at_a_time:
+                self._catch_up()
+        except (StoreError, RosterError) as error:
+            # The disk may be full, and only a `serve` that starts can make room.
+            log.warning("A camera's rename is not finished, and is tried again at the next start: %s", error)
+
+    def _catch_up(self) -> None:
+        if not (renames := self._site.roster.history().renames):
+            return
         with self._site.database.read() as session:
             done = set(_read_ids(session, _APPLIED)) & set(_read_ids(session, _IN_SIDECARS))
-        if all(rename.id in done for rename in self._site.roster.history().renames):
-            return
-        with self._one_at_a_time:
+        if any(rename.id not in done for rename in renames):
             with self._site.database.write() as session:
                 self._apply_to_store(session)
+            self._site.roster.forget_former_masks()
             self._rewrite_sidecars()
 
     def _apply_to_store(self, session: Session) -> None:

@@ -117,11 +117,12 @@ class Roster:
         """Renames a camera, set up or not. One that is set up as `new` keeps its own settings.
 
         The result has the privacy masks of both, and `masks`, which the caller knows from elsewhere.
+        The old name keeps its masks until `forget_former_masks`, since the store may still use it.
         """
         old_key, new_key = camera_key(old), camera_key(new)
         rename = Rename(id=secrets.token_hex(6), old=old, new=new)
         with self._editing() as draft:
-            masks = _joined_masks(draft.masks.pop(new_key, ()), draft.masks.pop(old_key, ()), masks)
+            masks = _joined_masks(draft.masks.get(new_key, ()), draft.masks.get(old_key, ()), masks)
             source = draft.cameras.get(old_key)
             if kept := draft.cameras.get(new_key, source):
                 drawn = source.layout if source else Layout()
@@ -140,6 +141,14 @@ class Roster:
             earlier = draft.history.reusing({old_key}, at_s).renames
             draft.history = RenameHistory((*earlier, rename)).reusing({new_key}, at_s)
         return rename
+
+    def forget_former_masks(self) -> None:
+        """Drops the masks that renames left under old names, so that no new camera inherits them."""
+        document = self._read()
+        former = {camera_key(rename.old) for rename in document.renames if rename.reused_at_s is None}
+        if former & document.last_masks.keys():
+            with self._editing() as draft:
+                draft.masks = {key: areas for key, areas in draft.masks.items() if key not in former}
 
     def history(self) -> RenameHistory:
         """Returns the renames so far. While the file is damaged, they are those that were last read."""

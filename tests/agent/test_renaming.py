@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import threading
 
 import pytest
 
 from agent.errors import BadInput, NotFound
+from agent.live.folders import FolderWatch
 from camera.layout import Area, Layout
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
@@ -167,6 +169,18 @@ def test_an_imported_camera_is_listed_renamed_merged_and_imported_again(site, ag
         agent.setup.remove("wrong")
 
 
+def test_watched_folders_are_renamed_and_merged_without_importing_again(site, agent, tmp_path):
+    make_video(tmp_path / "inbox" / "20260302_080000.mp4")
+    for name in ("Bell", "Bell again"):
+        Roster(site.data).put(CameraConfig(name=name, url=f"folder:{tmp_path / 'inbox'}"))
+    folders = FolderWatch(agent._site, agent._importer, threading.Event(), settle_s=0)
+    folders.poll(), folders.poll(), folders.poll()
+    count, num_watched = len(agent.events()), site.num_watched
+    agent.setup.rename("Bell", "Door"), agent.setup.rename("Bell again", "Door", merge=True)
+    folders.poll(), folders.poll(), folders.poll()
+    assert (cameras_of(agent), site.num_watched) == (["Door"] * count, num_watched) and count
+
+
 def test_a_removed_camera_is_no_gap_until_it_gets_another_file(site, agent, video, tmp_path):
     agent.analyze(video), agent.analyze(make_video(tmp_path / "a.mp4", shade=7), camera="wrong", start=at(99))
     count = len(agent.events())
@@ -188,10 +202,14 @@ def test_a_rename_that_was_cut_short_is_finished_by_the_next_writer(site, video,
 
     with site.open() as agent, monkeypatch.context() as patch:
         agent.analyze(video)
+        Roster(site.data).put(PORCH.model_copy(update={"name": "porch", "layout": LEFT_HALF}))
         patch.setattr(f"agent.cameras.renaming.{step}", die)
         with pytest.raises(KeyboardInterrupt):
             agent.setup.rename("porch", "Door")
+        target = site.data.parent / "meanwhile.mp4"
+        assert agent.export_event(agent.events()[0].id, target).privacy_masks == ["garden"]
     with site.open() as agent:
+        assert Roster(site.data).last_masks("porch") is None
         assert (agent.cameras(), in_sidecars(site)) == (["Door"], {"Door"})
         assert agent.setup.rename("porch", "Door") == "Door"
 
