@@ -65,9 +65,9 @@ def find_hints(
     hints = {}
     for path in files:
         found = times[path]
-        order = found and (
-            orders.get((_home(path, found), found.spelling)) or orders.get((None, found.spelling))
-        )
+        order = None
+        if found:
+            order = orders.get((_home(path, found), found.spelling)) or orders.get((None, found.spelling))
         example = timed.get((path.parent, path.suffix))
         if example and cameras[example] != cameras[path]:
             example = None

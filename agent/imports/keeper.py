@@ -21,7 +21,7 @@ from agent.imports.stream import Footage, Stream
 from agent.jobs.queue import new_job
 from agent.site import Site
 from agent.store.activities import Contents, after, load_activity, write_pictures
-from agent.store.alert_tables import AlertRow, ArrivalRow
+from agent.store.alert_tables import AlertRow, ArrivalRow, CaseRow
 from agent.store.keeping import PADDING, delete_discards, files_of, remove_event, store_event, sweep_pictures
 from agent.store.media import event_folder
 from agent.store.pairing import require_media
@@ -178,16 +178,26 @@ class EventKeeper:
             clip = self._write_clip(draft, media.path(folder / CLIP_NAME))
         with self._site.database.write() as session:
             recording = session.get_one(RecordingRow, self._recording.id)
-            if (event := self._row_for(session, recording, draft.stored)) is None:
-                shutil.rmtree(media.path(folder))
-                return False
-            event.start_at, event.end_at, event.folder = start, end, str(folder)
-            event.description, event.described_by = sentence_from_tracks(activity.tracks), "tracks"
-            event.kept_since = self._site.clock()
-            event.clip_file = clip and str(folder / CLIP_NAME)
-            event.clip_masks = clip and self._masks(draft.stored)
-            event.clip_start_at = clip and self._moment(clip.start_s)
-            event.clip_end_at = clip and self._moment(clip.end_s)
+            event = EventRow(
+                camera_id=recording.camera_id,
+                recording_id=recording.id,
+                start_at=start,
+                end_at=end,
+                description=sentence_from_tracks(activity.tracks),
+                described_by="tracks",
+            )
+            if draft.stored:
+                if (first := self._merge_rows(session, draft.stored)) is None:
+                    shutil.rmtree(media.path(folder))
+                    return False
+                first.start_at, first.end_at = start, end
+                first.description, first.described_by = event.description, event.described_by
+                event = first
+            event.folder, event.kept_since = str(folder), self._site.clock()
+            event.clip_file = str(folder / CLIP_NAME) if clip else None
+            event.clip_masks = self._masks(draft.stored) if clip else None
+            event.clip_start_at = self._moment(clip.start_s) if clip else None
+            event.clip_end_at = self._moment(clip.end_s) if clip else None
             store_event(session, media, event, Contents(self._recording.start_at, activity.tracks, shots))
             self._renew_jobs(session, event, draft.stored)
             session.add(ArrivalRow(event_id=event.id))
@@ -208,17 +218,19 @@ class EventKeeper:
         parts = " ".join([self._recording.media_token, *(str(event.folder) for event in stored)])
         return event_folder(start, hashlib.sha256(parts.encode()).hexdigest()[:12], 1)
 
-    def _row_for(
-        self, session: Session, recording: RecordingRow, stored: Sequence[EventRow]
-    ) -> EventRow | None:
-        """A new row; or the first of `stored`, without its files and with the others merged into it."""
-        if not stored:
-            return EventRow(camera_id=recording.camera_id, recording_id=recording.id)
+    def _merge_rows(self, session: Session, stored: Sequence[EventRow]) -> EventRow | None:
+        """The first, without its files and with the others merged into it. None if one has changed."""
         rows = [row for old in stored if (row := session.get(EventRow, old.id)) and row.folder == old.folder]
         if len(rows) < len(stored):
             return None
         first, *others = rows
+        # A rule that found nothing in one part has to look again, and one that has alerted must not.
+        is_theirs = col(CaseRow.event_id).in_([row.id for row in rows])
+        session.exec(delete(CaseRow).where(is_theirs, col(CaseRow.alert_id).is_(None)))
         for other in others:
+            decided = session.exec(select(CaseRow.rule_id).where(CaseRow.event_id == first.id)).all()
+            is_new = (col(CaseRow.event_id) == other.id) & col(CaseRow.rule_id).not_in(decided)
+            session.exec(update(CaseRow).where(is_new).values(event_id=first.id))
             first.is_protected |= other.is_protected
             session.exec(update(AlertRow).where(col(AlertRow.event_id) == other.id).values(event_id=first.id))
             remove_event(session, other)

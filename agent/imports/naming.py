@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import PurePath
 
 from agent.limits import MAX_CAMERA_NAME_CHARS
-from camera.names import fold, is_plain_text
+from camera.names import fold, is_blank, is_plain_text
 from camera.video.path_times import MAX_FOLDERS, PathTime, read_path_time
 
 FALLBACK_NAME = "imported"
@@ -194,7 +194,7 @@ def _name_in(text: str) -> str:
 def _is_unnamed(word: str) -> bool:
     is_address = word.count(".") == 3
     says_something = is_address or any(each.isalpha() or unicodedata.category(each) == "So" for each in word)
-    return not says_something or bool(_IS_DEVICE_WORD(word) or _IS_SERIAL(word))
+    return not says_something or is_blank(word) or bool(_IS_DEVICE_WORD(word) or _IS_SERIAL(word))
 
 
 def _printable(text: str) -> str:

@@ -49,14 +49,14 @@ class Stream:
         recording = self._recording
         with self._site.database.read() as session:
             previous = recording_before(session, recording)
-        self.before = previous and self._footage(previous, previous.end_at, 0.0)
+        self.before = self._footage(previous, previous.end_at, 0.0) if previous else None
         if self.before:
             yield from _frames_between(self.before, -CONTEXT_S, 0.0)
         yield from self._video.frames()
         self.end_s = self._video.seconds
         with self._site.database.read() as session:
             following = recording_after(session, recording, after(recording.start_at, self.end_s))
-        self.after = following and self._footage(following, following.start_at, self.end_s)
+        self.after = self._footage(following, following.start_at, self.end_s) if following else None
         if self.after:
             yield from _frames_between(self.after, self.end_s, self.end_s + CONTEXT_S)
 

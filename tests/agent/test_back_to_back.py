@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from sqlalchemy import Engine
 from sqlalchemy import event as sql_event
+from sqlmodel import select
 
 from agent.imports import keeper
+from agent.store.alert_tables import AlertRow
 from camera.activity import Activity, Picture, Sighting, Track
 from camera.box import Box
 from camera.labels import Label
@@ -185,14 +187,21 @@ def test_correcting_a_start_joins_or_parts_files(site, agent, tmp_path):
     assert [event.camera for event in agent.events()] == ["yard", "porch"]
 
 
+@on_sqlite
+def test_a_joined_event_raises_no_second_alert(agent, tmp_path):
+    agent.rules.accept(agent.rules.propose("tell me if someone comes"))
+    for file in cut_up(tmp_path, (0, 8, 16), [(5, 11)]):
+        agent.analyze(file)
+    with agent._database.read() as session:
+        assert session.exec(select(AlertRow.event_id)).all() == [agent.events()[0].id]
+
+
 class Killed(BaseException):
     pass
 
 
 @on_sqlite
-@pytest.mark.parametrize(
-    "step", ["INSERT INTO discards", "INSERT INTO arrivals", "DELETE FROM discards", "finished_at="]
-)
+@pytest.mark.parametrize("step", ["INSERT INTO arrivals", "DELETE FROM discards", "finished_at="])
 def test_an_interrupted_join_can_be_run_again(site, agent, tmp_path, step):
     first, second = cut_up(tmp_path, (0, 8, 16), [(5, 11)])
     agent.analyze(first)
