@@ -14,6 +14,8 @@ WAIT_S = DAY_S
 """The running time after which a gap or a large deletion goes ahead without the owner."""
 MAX_STEP_S = 300.0
 """Rounds are 20 s apart, so after a longer step than this the host slept or the process was suspended."""
+LONG_STEP_COUNTS_S = 60.0
+"""So much of a longer step is running time, so that ages advance even if every round is very slow."""
 JITTER_S = 1.0
 """The two clocks are not read at the same instant. Smaller differences add up until they pass this."""
 NOTABLE_S = 600.0
@@ -82,7 +84,9 @@ class AgeClock:
     def advanced(self, wall_s: float, step_s: float | None) -> "AgeClock":
         """Take a new reading. `step_s` is the steady clock's time since the last, or None after a start."""
         was_running = step_s is not None and 0 <= step_s <= MAX_STEP_S
-        ran_s = max(step_s or 0.0, _TICK_S) if was_running else _TICK_S
+        ran_s = max(step_s or 0.0, _TICK_S)
+        if not was_running:
+            ran_s = min(ran_s, LONG_STEP_COUNTS_S)
         clock = replace(self, running_s=self.running_s + ran_s, wall_s=self.wall_s + ran_s)
         if not was_running and self.wall_s >= EARLIEST_S:
             clock = replace(clock, resumed_s=self.running_s)
@@ -109,7 +113,7 @@ class AgeClock:
 
     def restored(self, wall_s: float) -> "AgeClock":
         """Start every age afresh. The order in which things were stored stays."""
-        now = self.advanced(wall_s, None)
+        now = replace(self, gaps=()).advanced(wall_s, None)
         back = now.set_back and replace(now.set_back, at_s=now.running_s)
         return replace(now, resumed_s=now.running_s, restored_s=now.running_s, gaps=(), set_back=back)
 

@@ -82,11 +82,15 @@ class Holdings:
         for tier, cutoffs in self.cutoffs.items():
             protected_bytes = sum(item.size_bytes for item in protected.values() if item.tier is tier)
             protected_bytes += self._sum_events(tier, col(EventRow.is_protected).is_(True)).size_bytes
+            # Nearly all segments are past their grace, so it is the others that are summed.
+            segments = self._sum_segments(tier)
+            new = self._sum_segments(tier, col(SegmentRow.kept_since) >= as_stamp(cutoffs.removable_s))
+            old = self._sum_segments(tier, *self._old_segments(cutoffs.expired_s))
             stocks[tier] = Stock(
-                total=self._sum_segments(tier) + self._sum_events(tier),
+                total=segments + self._sum_events(tier),
                 protected_bytes=protected_bytes,
-                removable=self._older(tier, cutoffs.removable_s, pinned),
-                expired=self._older(tier, cutoffs.expired_s, pinned),
+                removable=self._removable(tier, cutoffs.removable_s, segments - new, pinned),
+                expired=self._removable(tier, cutoffs.expired_s, old, pinned),
             )
         return stocks
 
@@ -104,19 +108,15 @@ class Holdings:
             if row.camera_id in camera_ids and _was_watched(self._session, row):
                 yield _segment_item(row)
 
-    def _older(self, tier: Tier, cutoff_s: float, pinned: Collection[Item]) -> Amount:
-        cutoff, last_id = as_stamp(cutoff_s), self._state.last_segment_id
-        ours = (
-            item for item in pinned if item.tier is tier and item.kept_since < cutoff and item.id <= last_id
-        )
-        segments = self._sum_segments(tier, *self._old_segments(cutoff_s))
-        segments -= sum((item.amount for item in ours), Amount())
-        return segments + self._sum_events(tier, *self._old_events(cutoff_s))
+    def _removable(self, tier: Tier, cutoff_s: float, segments: Amount, pinned: Collection[Item]) -> Amount:
+        """Return the `segments` before the cutoff less the pinned ones, with the events before it."""
+        cutoff = as_stamp(cutoff_s)
+        ours = (item.amount for item in pinned if item.tier is tier and item.kept_since < cutoff)
+        return segments - sum(ours, Amount()) + self._sum_events(tier, *self._old_events(cutoff_s))
 
     def _old_segments(self, cutoff_s: float) -> tuple[Condition, ...]:
-        return col(SegmentRow.kept_since) < as_stamp(cutoff_s), col(
-            SegmentRow.id
-        ) <= self._state.last_segment_id
+        is_dated = col(SegmentRow.id) <= self._state.last_segment_id
+        return col(SegmentRow.kept_since) < as_stamp(cutoff_s), is_dated
 
     def _old_events(self, cutoff_s: float) -> tuple[Condition, ...]:
         return (

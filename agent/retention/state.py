@@ -80,9 +80,8 @@ def date_new_rows(session: Session, state: RetentionState) -> RetentionState:
 def restart_ages(session: Session, now: datetime) -> None:
     """Give everything in a restored store its full time, counted from now."""
     state = load_state(session, now)
-    state = date_new_rows(session, replace(state, clock=state.clock.advanced(now.timestamp(), None)))
-    clock = state.clock.restored(now.timestamp())
-    save_state(session, replace(state, clock=clock, policy=PolicyState()))
+    state = replace(state, clock=state.clock.restored(now.timestamp()), policy=PolicyState())
+    save_state(session, date_new_rows(session, state))
     for name in (RETENTION_REPORT, RETENTION_APPROVAL):
         write_note(session, name, None)
 

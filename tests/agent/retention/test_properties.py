@@ -46,6 +46,7 @@ class Host:
 
     def sleep(self, seconds):
         self.true_s += seconds + 2 * HOUR_S
+        self.ran_s += ages.LONG_STEP_COUNTS_S
         self.read(seconds + 2 * HOUR_S)
 
     def be_wrong(self, error_s, hours, restarts, at_start):

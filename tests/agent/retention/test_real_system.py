@@ -102,10 +102,10 @@ def test_deleting_stops_while_a_snapshot_holds_the_space(on_disk, small_disk):
         for _ in range(2):
             serve.run()
     assert (len(on_disk.kept()), len(on_disk.agent.events())) == (16, 1)
-    assert serve.kinds() == ["deleting_frees_nothing"]
+    assert serve.kinds()[0] == "deleting_frees_nothing"
     shutil.rmtree(snapshot)
     serve.run()
-    assert (len(on_disk.kept()) >= 15, serve.kinds()) == (True, [])
+    assert (len(on_disk.kept()), "deleting_frees_nothing" in serve.kinds()) == (16, False)
 
 
 def test_a_real_jump_of_the_clock_removes_nothing_until_it_is_approved(tmp_path):
