@@ -238,11 +238,11 @@ class FaultAlerts:
             kind="was_down",
             level="error",
             summary="Gatepost is running again",
-            detail=f"Nothing was recorded or watched until {self._shown(until)}.",
         )
         incident = _Incident(_key(problem), problem, since, 0.0, lasted_s, is_open=False)
         if notice := self._raise(incident, lasted_s):
-            body = f"Nothing was recorded or watched from {self._shown(since)} to {self._shown(until)}."
+            body = f"No camera was watched from {self._shown(since)} to {self._shown(until)}."
+            body += " That time may have no recording."
             self._send([replace(notice, body=body)], "")
 
     def _resume(self, row: AlertRow, key: str | None, camera: str | None) -> None:

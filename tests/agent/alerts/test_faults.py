@@ -207,7 +207,7 @@ def test_a_minute_or_more_without_gatepost_is_told_afterwards(start, watch, site
     site.now += timedelta(seconds=away_s)
     serve = serve if how == "sleep" else start()
     assert serve.run(100) == (["Gatepost is running again"] if away_s > 60 else [])
-    assert all("Nothing was recorded or watched from" in each.body for each in watch.receiver.messages)
+    assert all("No camera was watched from" in each.body for each in watch.receiver.messages)
 
 
 @on_sqlite

@@ -121,3 +121,12 @@ def test_health_is_published_and_needs_no_database(house, watch, agent, monkeypa
     monkeypatch.setattr(agent._site.database, "read", None)
     house.bridge.publish_health()
     wait_until(lambda: b"The database is full" in house.heard["gatepost/health/report"])
+
+
+def test_a_camera_renamed_while_stopped_leaves_no_entities_behind(house, watch, agent):
+    watch.run(0, 10)
+    assert house.hears("gatepost/camera/porch/state", b"watching")
+    house.bridge._connect(None)
+    agent.setup.rename("Porch", "Door")
+    assert house.hears("gatepost/camera/door/state", b"watching")
+    wait_until(lambda: not any(payload for topic, payload in list(house.heard.items()) if "porch" in topic))
