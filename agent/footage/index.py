@@ -59,7 +59,7 @@ class Indexer:
                 earlier = self._folder_times.get(key, {} if self._num_rounds else folder_times)
                 changed = [folder for folder, at in folder_times.items() if earlier.get(folder) != at]
                 paths = sorted({*paths, *(path for each in changed for path in self._unknown_in(key, each))})
-                passed_over.intersection_update(filter(Path.exists, list(passed_over)))
+                passed_over -= {path for path in passed_over if not path.exists()}
             fresh = [path for path in paths if path not in passed_over]
             for first in range(0, len(fresh), SEGMENTS_AT_ONCE):
                 batch = fresh[first : first + SEGMENTS_AT_ONCE]

@@ -42,7 +42,7 @@ class WaitingDeletion(Result):
     events: int
     size_bytes: int
     wait_seconds: int = Field(description="The running time until it goes ahead by itself.")
-    approved: bool = Field(False, description="It goes ahead in the next round of `serve`.")
+    approved: bool = Field(default=False, description="It goes ahead in the next round of `serve`.")
 
     @property
     def wait(self) -> str:
