@@ -27,7 +27,6 @@ removal_log.setLevel(logging.INFO)  # Removals are no fault, and are logged what
 
 LOG_EVERY_S = 3600.0
 MAX_REMOVALS = 30
-HOW_TO_APPROVE = "approve it on the System page or with `gatepost storage approve`"
 
 _WHY: dict[Reason, str] = {
     "age": "older than keep_days or keep_event_days",
@@ -180,15 +179,15 @@ def clock_problems(clock: AgeClock, waiting: WaitingDeletion | None) -> Iterator
 
 def waiting_problem(clock: AgeClock, waiting: WaitingDeletion, is_large: bool) -> Problem:
     """A host that sleeps every night always has some hours waiting, which needs no message."""
-    is_long = sum(gap.length_s for gap in clock.waiting) >= DAY_S
+    is_long = any(gap.length_s >= DAY_S for gap in clock.waiting)
     return Problem(
         component="disk",
         kind="deletion_waiting",
         level="warning" if is_large or is_long else "notice",
         summary="A deletion is waiting for your approval",
         detail=" ".join((*waiting.causes, waiting.summary)),
-        remedy=f"If that is right, {HOW_TO_APPROVE}. If not, correct the cause: "
-        f"it goes ahead by itself once Gatepost has run for another {waiting.wait}.",
+        remedy="Check it under Storage on the System page, or run: gatepost storage status. "
+        f"It goes ahead by itself once Gatepost has run for another {waiting.wait}.",
     )
 
 

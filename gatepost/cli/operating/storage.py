@@ -33,6 +33,8 @@ def status(as_json: Json = False) -> None:
         terminal.show(terminal.line(as_line(problem)))
     if report.waiting and report.waiting.approved:
         terminal.show("The deletion is approved, and goes ahead in the next round of serve.")
+    elif report.waiting:
+        terminal.show(f"To let it go ahead now: gatepost storage approve --id {report.waiting.id}")
 
 
 @app.command()
