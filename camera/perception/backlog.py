@@ -50,7 +50,9 @@ class ClipCutter:
         self._begins_activity = True
 
     def keep(self, packet: FeedPacket) -> None:
-        """Takes the next packet. The first must be a keyframe, or continue what a decoder has been given."""
+        """Takes the next packet, if it can be decoded. An active clip may continue a live decoder."""
+        if not (self.packets or packet.is_keyframe or self.is_active):
+            return
         self.packets.append(packet)
         self._num_bytes += len(packet.data)
         if self._num_bytes > MAX_CLIP_BYTES:

@@ -4,6 +4,7 @@ A camera that falls far behind is late: it checks keyframes, and leaves the rest
 """
 
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -45,7 +46,9 @@ class Post:
         models: SharedModels,
         backlog: Backlog,
         report: Callable[[SightReport | ActivityReport], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock = clock
         self._key, self._layout, self._models, self._report = key, layout, models, report
         self._sentry, self._heartbeat = Sentry(layout), Heartbeat(key, report)
         self._backlog, self._clips = backlog, ClipQueue(key, self._new_events, self._heartbeat)
@@ -83,7 +86,7 @@ class Post:
         self._heartbeat.interrupt()
 
     def take(self, packet: FeedPacket, behind_s: float = 0.0) -> None:
-        if self._decoder is None or self._stream is None:
+        if self._decoder is None:
             return
         if abs(packet.at_s - self._packet_s) > BREAK_S:
             self.interrupt()
@@ -94,14 +97,14 @@ class Post:
         self._note_keyframes(packet)
         if behind_s > HURRY_S:
             self._hurried_s = packet.at_s
-        if self._cutter is None and behind_s > (LATE_S if self._backlog.is_idle else HURRY_S):
-            self._become_late(packet, self._stream, self._decoder)
+        if self._cutter is None and self._is_too_late(behind_s):
+            self._become_late(self._decoder)
         elif self._cutter and packet.is_keyframe and behind_s <= HURRY_S and self._may_go_live(self._cutter):
             self._go_live(self._cutter)
         if self._cutter:
             self._queue(packet, self._cutter, self._decoder, may_check=behind_s <= UNCHECKED_S)
         elif self._events is None or (packet.is_keyframe and not self._must_stay_awake()):
-            self._doze(packet, self._decoder)
+            self._doze(packet, self._decoder, behind_s)
         else:
             self._watch(packet, self._decoder, self._events, is_hurried=behind_s > HURRY_S)
 
@@ -137,6 +140,9 @@ class Post:
     def _is_busy(self) -> bool:
         return self._has_long_gop or (self._events is not None and self._events.is_busy)
 
+    def _is_too_late(self, behind_s: float) -> bool:
+        return behind_s > (LATE_S if self._backlog.is_idle else HURRY_S)
+
     def _must_stay_awake(self) -> bool:
         return self.may_decode_all or self._is_busy() or self._packet_s - self._stirred_s < WAKEFUL_S
 
@@ -145,7 +151,7 @@ class Post:
             self._events.finish()
         self._events, self._buffer, self._buffered_bytes = None, [], 0
 
-    def _doze(self, packet: FeedPacket, decoder: LiveDecoder) -> None:
+    def _doze(self, packet: FeedPacket, decoder: LiveDecoder, behind_s: float) -> None:
         if self._events:
             self._stop_watching()
         is_check = packet.is_keyframe and (not self._buffer or packet.at_s - self._buffer[0].at_s >= CHECK_S)
@@ -159,18 +165,23 @@ class Post:
             self._heartbeat.interrupt()
         is_full = self._buffered_bytes > MOST_BUFFERED_BYTES
         if self._buffer and self._models.detector and (is_full or self._must_stay_awake()):
-            self._wake(decoder)
+            self._wake(decoder, behind_s)
         elif is_check:
             self._buffer, self._buffered_bytes = [packet], len(packet.data)
         elif is_full:
             self._stop_watching()
 
-    def _wake(self, decoder: LiveDecoder) -> None:
+    def _wake(self, decoder: LiveDecoder, behind_s: float) -> None:
         """The buffer begins with a keyframe in which all was quiet, and that is the scene to learn."""
         self._events = self._new_events()
         buffered, self._buffer, self._buffered_bytes = self._buffer, [], 0
         decoder.reset()
-        for packet in buffered:
+        began_s = self._clock()
+        for number, packet in enumerate(buffered):
+            if self._is_too_late(behind_s + self._clock() - began_s):
+                self._buffer = buffered[number:]
+                self._become_late(decoder)
+                return
             self._watch(packet, decoder, self._events, is_hurried=False)
 
     def _watch(
@@ -214,17 +225,19 @@ class Post:
     def _new_cutter(self, stream: StreamStart) -> ClipCutter:
         return ClipCutter(stream, partial(self._backlog.submit, self._clips))
 
-    def _become_late(self, packet: FeedPacket, stream: StreamStart, decoder: LiveDecoder) -> None:
-        """Whatever is being followed goes on in the first clip."""
-        cutter = self._cutter = self._new_cutter(stream)
-        for each in self._buffer:
-            cutter.keep(each)
+    def _become_late(self, decoder: LiveDecoder) -> None:
+        """Whatever is being followed goes on in the first clip, which begins with the buffer."""
+        assert self._stream is not None
+        cutter = self._cutter = self._new_cutter(self._stream)
         if self._events:
-            self._clips.analysis = Analysis(decoder, self._events, packet.at_s)
-            self._decoder, cutter.is_active = LiveDecoder(stream, decoder.cost), True
+            since_s = self._buffer[0].at_s if self._buffer else self._packet_s
+            self._clips.analysis = Analysis(decoder, self._events, since_s)
+            self._decoder, cutter.is_active = LiveDecoder(self._stream, decoder.cost), True
             if self._events.is_busy:
-                self._stirred_s = packet.at_s
-            self._heartbeat.seen_until(packet.at_s)
+                self._stirred_s = self._packet_s
+            self._heartbeat.seen_until(since_s)
+        for packet in self._buffer:
+            cutter.keep(packet)
         self._events, self._buffer, self._buffered_bytes = None, [], 0
 
     def _may_go_live(self, cutter: ClipCutter) -> bool:
@@ -259,7 +272,6 @@ class Post:
                 self._heartbeat.queued(at_s)
         elif self._has_long_gop and cutter.is_active:
             self._heartbeat.queued(at_s)
-        if cutter.packets or packet.is_keyframe or cutter.is_active:
-            cutter.keep(packet)
-        else:
+        cutter.keep(packet)
+        if not cutter.packets:
             self._heartbeat.interrupt()

@@ -1,5 +1,6 @@
 """Cameras on a machine that cannot keep up with them."""
 
+import itertools
 import threading
 from functools import cache
 
@@ -62,6 +63,14 @@ def test_someone_who_is_being_followed_when_the_camera_falls_behind_makes_one_ev
     (event,) = finals(drain(rig))
     assert (event.start_s - EPOCH, event.end_s - EPOCH) == pytest.approx((3.2, 10.8), abs=0.4)
     assert all(verdicts(rig, at_s + 0.5) == {"clear"} for at_s in range(14))
+
+
+def test_a_camera_that_is_slow_to_wake_queues_the_rest_of_its_buffer():
+    packets = one_visit()
+    rig = Rig(may_decode_all=False, clock=itertools.count(step=4).__next__).feed(packets[:21])
+    assert rig.events() == [] and rig.post.demand().is_behind
+    (event,) = finals(drain(rig.feed(packets[21:], BEHIND_S)))
+    assert (event.start_s - EPOCH, event.end_s - EPOCH) == pytest.approx((3.2, 10.8), abs=0.4)
 
 
 def test_every_camera_opens_an_event_before_any_gets_a_second_turn():

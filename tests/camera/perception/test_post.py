@@ -25,10 +25,10 @@ EPOCH = 1_772_438_400.0
 START = StreamStart("h264", b"", WIDTH, HEIGHT, 1.0)
 
 
-def encode(script, seconds, *, fps=10, gop_s=2, b_frames=0):
+def encode(script, seconds, *, fps=10, gop_s=2, b_frames=0, qp=20):
     codec = av.CodecContext.create("libx264", "w")
     codec.width, codec.height, codec.pix_fmt, codec.time_base = WIDTH, HEIGHT, "yuv420p", Fraction(1, fps)
-    codec.options = {"preset": "ultrafast", "qp": "20", "g": str(gop_s * fps), "bf": str(b_frames)}
+    codec.options = {"preset": "ultrafast", "qp": str(qp), "g": str(gop_s * fps), "bf": str(b_frames)}
     packets = []
     for at_s, rgb in film(script, seconds, fps):
         frame = av.VideoFrame.from_ndarray(rgb, format="rgb24")
@@ -46,14 +46,19 @@ def quiet(canvas, t):
 
 
 class Rig:
-    def __init__(self, may_decode_all=True, is_loaded=True, backlog=None):
+    def __init__(self, may_decode_all=True, is_loaded=True, backlog=None, clock=lambda: 0.0):
         self.backlog = backlog or Backlog()
         self.models = SharedModels(lambda: ColourDetector({RED: Label.PERSON}), ColourOpinion({}))
         if is_loaded:
             self.models.load(threading.Event())
         self.reports, self.now_s = [], 0.0
         self.post = Post(
-            "porch", Layout(), self.models, self.backlog, lambda r: self.reports.append((self.now_s, r))
+            "porch",
+            Layout(),
+            self.models,
+            self.backlog,
+            lambda r: self.reports.append((self.now_s, r)),
+            clock,
         )
         self.post.may_decode_all = may_decode_all
         self.post.start(START)
