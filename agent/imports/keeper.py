@@ -193,7 +193,7 @@ class EventKeeper:
                 first.start_at, first.end_at = start, end
                 first.description, first.described_by = event.description, event.described_by
                 event = first
-            event.folder, event.kept_since = str(folder), self._site.clock()
+            event.folder, event.kept_since = str(folder), max(event.kept_since, self._site.clock())
             event.clip_file = str(folder / CLIP_NAME) if clip else None
             event.clip_masks = self._masks(draft.stored) if clip else None
             event.clip_start_at = self._moment(clip.start_s) if clip else None

@@ -2,7 +2,7 @@
 
 import shutil
 from datetime import timedelta
-from itertools import pairwise, permutations
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -105,7 +105,7 @@ def test_one_walk_over_three_files_is_one_event(site, agent, tmp_path, order):
 
 
 @on_sqlite
-@pytest.mark.parametrize("order", permutations(range(2)))
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_files_that_are_deleted_once_imported_are_joined_too(site, agent, tmp_path, order):
     files = cut_up(tmp_path, (0, 8, 16), [(5, 11)])
     for index in order:
@@ -115,7 +115,7 @@ def test_files_that_are_deleted_once_imported_are_joined_too(site, agent, tmp_pa
 
 
 @on_sqlite
-@pytest.mark.parametrize("order", permutations(range(2)))
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_walk_that_is_too_brief_in_each_file_is_still_seen(site, agent, tmp_path, order):
     files = cut_up(tmp_path, (0, 8, 16), [(7.4, 8.6)])
     for index in order:
