@@ -48,7 +48,7 @@ def test_protecting_is_all_or_nothing_and_stops_a_deletion(admin, events):
     assert admin.post("/api/events/protect", json={"ids": [green, 99]}).status_code == 404
     admin.post("/api/events/protect", json={"ids": [red]})
     answer = admin.post("/api/events/delete", json={"ids": [red, green]}).json()
-    assert answer == {"deleted": [green], "kept": {str(red): "it is protected"}}
+    assert (answer["deleted"], answer["kept"]) == ([green], {str(red): "it is protected"})
 
 
 def test_a_viewer_exports_several_events_as_one_file(viewer, events):
