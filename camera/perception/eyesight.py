@@ -69,6 +69,7 @@ class Eyesight:
         self._at_s: float | None = None
         self._detailed_s = 0.0
         self._usual_detail: float | None = None
+        self._is_keyframe_blank = False
         self._edges, self._freeze = _EdgeFinder(), _FreezeDetector()
 
     def examine(self, gray: Gray, at_s: float, masked: Mask, is_keyframe: bool) -> tuple[Sight, float]:
@@ -78,7 +79,12 @@ class Eyesight:
             self._freeze = _FreezeDetector()
         edges, detail = self._edges.find(gray, masked, is_keyframe)
         usual = detail if self._usual_detail is None else self._usual_detail
-        if detail >= max(min(LOST_DETAIL * usual, SPARSE_SHARE), BLANK_SHARE):
+        least = max(min(LOST_DETAIL * usual, SPARSE_SHARE), BLANK_SHARE)
+        if is_keyframe:
+            self._is_keyframe_blank = detail < least
+        elif self._is_keyframe_blank:
+            least = max(least, SPARSE_SHARE)  # Between keyframes, a codec turns noise into small blocks.
+        if detail >= least:
             self._detailed_s = at_s
             self._usual_detail = usual + (detail - usual) * float(rate(at_s - self._at_s, USUAL_S))
         self._at_s = at_s
