@@ -22,6 +22,7 @@ def stock(agent, folder):
     """Returns values by the name of their field: for any operation under "", and then for single ones."""
     Roster(folder / "data").put(porch := CameraConfig(name="porch", url=CAMERA_URL))
     Roster(folder / "data").put(CameraConfig(name="gate", url=CAMERA_URL))
+    Roster(folder / "data").put(CameraConfig(name="shed", url=CAMERA_URL))
     (upkeep := Upkeep(agent._site, Retention(min_free_bytes=0))).run()
     write_segment(folder / "data", 0, camera=porch)
     upkeep.run()
@@ -77,6 +78,9 @@ def stock(agent, folder):
         "DELETE /api/names": {"name": "Sam"},
         "POST /api/login": {"name": "guest"},
         "POST /api/cameras/pair": {"name": "phone"},
+        "POST /api/cameras/{camera}/rename": {"camera": "shed", "name": "barn"},
+        "POST /api/cameras/{camera}/trust": {"fingerprint": "ab" * 32},
+        "POST /api/storage/approve": {"id": "a guess"},
         "POST /api/phone/pictures": {"": jpeg("red")},
         "POST /api/uploads": {"": b"video"},
         "POST /api/notifications": {"url": "json://hooks.invalid/b"},

@@ -210,6 +210,9 @@ def test_no_request_gets_a_500(agent, dashboard, listener, tmp_path, monkeypatch
     print(f"{len(statuses)} operations answered {dict(sum(statuses.values(), Counter()))}")
     shut_out = {label for label, seen in statuses.items() if {401, 403, 429} & seen.keys()} - FOR_STRANGERS
     refused.pop("POST /api/setup", None)  # There is a user already.
+    refused.pop("POST /api/cameras/{camera}/trust", None)  # No certificate has changed.
+    refused.pop("POST /api/storage/approve", None)  # No deletion waits.
+    refused.pop("GET /certificate.crt", None)  # It is served without TLS.
     faults = {"trespasses": fence.trespasses, "crashes": crashes, "refused": refused, "shut out": shut_out}
     assert not any(faults.values()), pformat(faults, width=300)
     assert statuses.keys() == labels
