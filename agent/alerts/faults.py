@@ -24,7 +24,7 @@ from agent.delivery.routing import load_routing, read_routing, save_routing
 from agent.errors import StoreError
 from agent.health.checks import disk_problems
 from agent.health.monitor import HealthMonitor
-from agent.health.problem import STARTING, Health, Problem
+from agent.health.problem import STARTING, Component, Health, Problem
 from agent.periodic import Periodic
 from agent.site import Site
 from agent.store.alert_tables import AlertRow
@@ -246,7 +246,7 @@ class FaultAlerts:
             self._send([replace(notice, body=body)], "")
 
     def _resume(self, row: AlertRow, key: str | None, camera: str | None) -> None:
-        component = "recording" if key and key.startswith("recording/") else "cameras"
+        component: Component = "recording" if key and key.startswith("recording/") else "cameras"
         problem = Problem(
             component=component if camera else "service",
             kind="",

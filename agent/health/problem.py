@@ -26,8 +26,8 @@ class Problem(Result):
         "Both are sent to the destinations. A notice is only shown."
     )
     summary: str = Field(description="What is wrong, in a few words, with no full stop.")
-    detail: str = Field("", description="The cause and the figures, in whole sentences.")
-    remedy: str = Field("", description="What to do, in whole sentences.")
+    detail: str = Field(default="", description="The cause and the figures, in whole sentences.")
+    remedy: str = Field(default="", description="What to do, in whole sentences.")
     camera: str | None = None
 
 
