@@ -111,18 +111,19 @@ class _EdgeFinder:
     def find(self, gray: Gray, masked: Mask, is_keyframe: bool) -> tuple[Mask, float]:
         """Returns them, and their share of the picture."""
         levels = gray.astype(np.float32)
-        band = cv2.GaussianBlur(levels, (0, 0), FINE_PX) - cv2.GaussianBlur(levels, (0, 0), COARSE_PX)
+        band = np.asarray(cv2.GaussianBlur(levels, (0, 0), FINE_PX), np.float32)
+        band -= cv2.GaussianBlur(levels, (0, 0), COARSE_PX, dst=levels)
         shown = np.zeros_like(masked)
         shown[BORDER_PX:-BORDER_PX, BORDER_PX:-BORDER_PX] = True
         if masked.any():
             shown &= ~_widened(masked)
-        sample = np.asarray(band[::4, ::4][shown[::4, ::4]], np.float32)
+        sample = band[::4, ::4][shown[::4, ::4]]
         if not sample.size:
             return np.zeros_like(masked), 0.0
         darkest, brightest = np.percentile(gray[::4, ::4][shown[::4, ::4]], (5, 95))
         floor = max(MIN_EDGE_LEVELS, MIN_EDGE_CONTRAST * float(brightest - darkest))
         threshold = min(max(NOISE_MEDIANS * self._noise(sample, is_keyframe), floor), SURE_EDGE_LEVELS)
-        strength = np.abs(band)
+        strength = np.abs(band, out=band)
         edges = (strength > threshold) & shown
         _erase_text(edges, (strength > max(threshold, TEXT_LEVELS)) & shown)
         return edges, np.count_nonzero(edges) / np.count_nonzero(shown)
