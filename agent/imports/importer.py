@@ -20,6 +20,7 @@ from agent.imports.keeper import EventKeeper, Source
 from agent.imports.naming import FALLBACK_NAME
 from agent.imports.report import report_analysis
 from agent.imports.stream import Stream, file_sha256
+from agent.imports.substreams import covering_file, find_other_streams
 from agent.jobs.runner import JobRunner
 from agent.limits import storable
 from agent.results import START_NOTES, Analysis, Progress
@@ -114,7 +115,17 @@ class Importer:
             if identity.recording and identity.notice:
                 self._write_sidecars(session, identity.recording)
         if identity.recording is None:
-            return self._add_recording(request, claim, video), identity.notice, False
+            recording, camera = self._new_recording(request, claim, video)
+            if other := covering_file(recording, find_other_streams(self._site, recording, camera, video)):
+                already_stored = (
+                    f"this footage is already stored from the camera's {other.width} x {other.height} stream "
+                    f"({Path(other.source_path).name}), so it is not counted again"
+                )
+                return other, already_stored, False
+            with self._site.database.write() as session:
+                recording.camera_id = ensure_camera(session, self._camera_name(session, request, camera)).id
+                session.add(recording)
+            return recording, identity.notice, False
         recording, notice = self._redate(request, identity.recording)
         return recording, identity.notice or notice, bool(identity.notice or notice)
 
@@ -149,45 +160,50 @@ class Importer:
         for event in session.exec(events.execution_options(populate_existing=True)).all():
             write_sidecar(session, self._site.media, event)
 
-    def _add_recording(self, request: ImportRequest, claim: Claim, video: VideoFile) -> RecordingRow:
+    def _new_recording(
+        self, request: ImportRequest, claim: Claim, video: VideoFile
+    ) -> tuple[RecordingRow, str]:
+        """A row that is not stored yet and has no camera id, and the name of its camera."""
         hints = _hints(request)
         start, start_source = claim.start, GIVEN
         if start is None:
             found = find_start(video.path, self._site.zone, hints.start, request.original)
             start, start_source = found.at, found.source
-        end = after(start, video.expected_seconds or 0.0)
-        with self._site.database.write() as session:
-            name = claim.camera or hints.camera
-            # A guess follows a rename, so that the next card joins the camera under its new name.
-            is_unused_guess = (
-                claim.camera is None and name != FALLBACK_NAME and not find_camera(session, name)
-            )
-            if is_unused_guess or (request.is_watched and self._site.config(name) is None):
-                name = self._site.roster.history().current_name(name)
-            recording = RecordingRow(
-                camera_id=ensure_camera(session, name).id,
-                camera_given=claim.camera is not None,
-                sha256=claim.sha256,
-                source_path=storable(str(video.path.absolute())),
-                media_token=secrets.token_hex(6),
-                start_source=start_source,
-                start_at=start,
-                end_at=end,
-                analysed_until=start,
-                width=video.width,
-                height=video.height,
-                imported_at=self._site.clock(),
-            )
-            session.add(recording)
-        return recording
+        recording = RecordingRow(
+            camera_id=0,
+            camera_given=claim.camera is not None,
+            sha256=claim.sha256,
+            source_path=storable(str(video.path.absolute())),
+            media_token=secrets.token_hex(6),
+            start_source=start_source,
+            start_at=start,
+            end_at=after(start, video.expected_seconds or 0.0),
+            analysed_until=start,
+            width=video.width,
+            height=video.height,
+            imported_at=self._site.clock(),
+        )
+        with self._site.database.read() as session:
+            return recording, self._camera_name(session, request, claim.camera or hints.camera)
+
+    def _camera_name(self, session: Session, request: ImportRequest, name: str) -> str:
+        """A guess follows a rename, so that the next card joins the camera under its new name."""
+        is_unused_guess = request.camera is None and name != FALLBACK_NAME and not find_camera(session, name)
+        if is_unused_guess or (request.is_watched and self._site.config(name) is None):
+            return self._site.roster.history().current_name(name)
+        return name
 
     def _store_events(
         self, request: ImportRequest, video: VideoFile, recording: RecordingRow, has_moved: bool
     ) -> list[int]:
         """Returns the ids of the events that were joined to an earlier one."""
         with self._site.database.read() as session:
-            config = self._site.config(session.get_one(CameraRow, recording.camera_id).name)
-            earlier_ids = from_same_path(session, recording) if request.is_watched else []
+            camera = session.get_one(CameraRow, recording.camera_id).name
+            earlier_ids = [*from_same_path(session, recording)] if request.is_watched else []
+        for other in find_other_streams(self._site, recording, camera, video):
+            with self._site.database.read() as session:
+                earlier_ids += owners_of_events_in(session, other)
+        config = self._site.config(camera)
         layout = config.layout if config else Layout()
         stream = Stream(self._site, recording, video)
         with ClipCutter(request.path, layout.privacy) as cutter:

@@ -51,7 +51,7 @@ class Source:
     cutter: ClipCutter
     layout: Layout
     earlier_ids: Sequence[int]
-    """Recordings of the same file from before it grew, whose events are not stored again."""
+    """Recordings whose events are not stored again: this file before it grew, and its other streams."""
 
 
 @dataclass(frozen=True, slots=True)

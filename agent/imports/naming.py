@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 from agent.limits import MAX_CAMERA_NAME_CHARS
 from camera.names import fold, is_blank, is_plain_text
+from camera.video.finding import SUBSTREAM_WORD
 from camera.video.path_times import MAX_FOLDERS, PathTime, read_path_time
 
 FALLBACK_NAME = "imported"
@@ -36,6 +37,10 @@ _IS_SERIAL = re.compile(
     r"\d{4,}[a-z]{0,2}(?<![0-9]p) | (?=.*\d.*\d)[0-9a-f]{6,} | (?=(?:.*\d){5})[0-9a-z]{10,}",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 ).fullmatch
+# Which of a camera's streams a file holds. With a capital, the word may be part of a name: "Gate Main".
+_STREAM_AT_END = re.compile(
+    rf"[-_.\ ]+ (?: main \d? | {SUBSTREAM_WORD} | (?i: (?:main|sub) [-_\ ]? stream ) ) [-_.\ ]* $", re.VERBOSE
+)
 _WORD = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}|[^-_.,+~@#\s]+")
 _NOISE = re.compile(r"\[[^\]]{0,12}\]|\(\d+\)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 # The kind of recording, as in A250607, or the day of the week.
@@ -137,7 +142,7 @@ def _in_file_name(stem: str, time_span: tuple[int, int] | None) -> tuple[str, st
     if end := read_path_time(PurePath(f"{after}.x")):
         after = after[end.span[1] :] if end.span else after
     channel = re.search(r"(?<![^-_ ])\d{1,3}(?=[-_ ]+(?:[A-Z][-_ ]+)?$)", before)
-    side = re.search(r"(?<![a-zA-Z])[NEPM]?([FRIB])$", after)
+    side = re.search(r"(?<![a-zA-Z])[NEPM]?([FRIB])[LS]?$", after)
     lens = channel[0] if channel else side[1] if side else ""
     words = _WORD.sub(lambda word: "" if _is_code(word[0]) else word[0], _printable(after))
     name = _name_in(re.sub(r"[-_]00[-_]*$", "", before))
@@ -177,7 +182,7 @@ def _serial_in(text: str) -> str:
 
 def _name_in(text: str) -> str:
     """The text without serial numbers, or "" if the rest is not a name."""
-    text = _NOISE.sub(" ", _printable(text))
+    text = _STREAM_AT_END.sub("", _NOISE.sub(" ", _printable(text)))
     words = list(_WORD.finditer(text))
     if all(_is_unnamed(word[0]) for word in words):
         channel = _CHANNEL.fullmatch(text.strip(_EDGES))

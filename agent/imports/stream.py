@@ -71,7 +71,7 @@ class Stream:
         def placed(path: Path, start: datetime, end: datetime) -> Footage:
             return Footage(path, *((at - origin).total_seconds() + correction_s for at in (start, end)))
 
-        if _has_content(Path(neighbour.source_path), neighbour.sha256):
+        if has_content(Path(neighbour.source_path), neighbour.sha256):
             return placed(Path(neighbour.source_path), neighbour.start_at, neighbour.end_at)
         reaches_edge = (
             col(EventRow.clip_start_at) <= after(edge, ROUNDING_S),
@@ -98,11 +98,11 @@ def _frames_between(footage: Footage, start_s: float, end_s: float) -> Iterator[
         log.warning("Watching without the neighbouring file: %s", error)
 
 
-def _has_content(path: Path, sha256: str) -> bool:
+def has_content(path: Path, sha256: str) -> bool:
     try:
         return path.is_file() and file_sha256(path) == sha256
     except (BadInput, OSError) as error:
-        log.debug("The neighbouring file cannot be read: %s", error)
+        log.debug("An imported file cannot be read again: %s", error)
         return False
 
 

@@ -1,6 +1,7 @@
 """Videos that were sent to the dashboard. Each waits on disk for its turn, so a restart loses none."""
 
 import logging
+import math
 import os
 import re
 import shutil
@@ -26,6 +27,7 @@ from agent.retention.policy import Retention
 from agent.site import Site
 from agent.store.media import replace_text, sync
 from agent.store.tables import JobKind
+from camera.live.renames import RenameHistory
 from camera.video.path_times import DateOrder
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,8 @@ class Upload(Result):
     date_order: DateOrder | None = None
     siblings: list[str] = Field(default_factory=list)
     """The paths of some of the files that were sent with it."""
+    num_renames: int = 0
+    """How many renames of cameras there had been when it was sent. Later ones apply to `camera`."""
     state: Literal["waiting", "watching", "done", "failed"] = "waiting"
     fraction: float = 0
     event_ids: list[int] = Field(default_factory=list)
@@ -97,6 +101,7 @@ class Uploads:
             path=storable(name[-MAX_PATH_CHARS:]),
             date_order=date_order,
             siblings=[storable(sibling[-MAX_PATH_CHARS:]) for sibling in siblings],
+            num_renames=len(self._site.roster.history().renames),
         )
 
     @contextmanager
@@ -198,10 +203,10 @@ class Uploads:
         try:
             beside = (PurePosixPath("/", other) for other in others)
             hints = find_hints([original], beside, date_order=upload.date_order)[original]
+            since_sent = RenameHistory(self._site.roster.history().renames[upload.num_renames :])
+            camera = upload.camera and since_sent.current_name(upload.camera, -math.inf)
             imported = self._importer.take_in(
-                ImportRequest(
-                    path, upload.camera, upload.start, tuple(JobKind), follow, False, hints, original
-                )
+                ImportRequest(path, camera, upload.start, tuple(JobKind), follow, False, hints, original)
             )
             recording, notice = imported.recording, imported.notice
             with self._site.database.read() as session:

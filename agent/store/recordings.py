@@ -49,7 +49,7 @@ def recording_before(session: Session, recording: RecordingRow) -> RecordingRow 
         RecordingRow.camera_id == recording.camera_id, RecordingRow.start_at < recording.start_at
     )
     found = session.exec(earlier.order_by(col(RecordingRow.start_at).desc()).limit(_NEIGHBOURS_TRIED)).all()
-    return next((row for row in found if _is_next(row.start_at, row.end_at, recording)), None)
+    return _of_same_stream(recording, [row for row in found if _is_next(row.start_at, row.end_at, recording)])
 
 
 def recording_after(session: Session, recording: RecordingRow, end: datetime) -> RecordingRow | None:
@@ -60,7 +60,13 @@ def recording_after(session: Session, recording: RecordingRow, end: datetime) ->
         col(RecordingRow.start_at).between(end - MAX_OVERLAP, end + MAX_BREAK),
     )
     found = session.exec(later.order_by(col(RecordingRow.id).desc()).limit(_NEIGHBOURS_TRIED)).all()
-    return next((row for row in found if _is_next(recording.start_at, end, row)), None)
+    return _of_same_stream(recording, [row for row in found if _is_next(recording.start_at, end, row)])
+
+
+def _of_same_stream(recording: RecordingRow, neighbours: Sequence[RecordingRow]) -> RecordingRow | None:
+    """The first that has the recording's picture size, or failing that the first of all."""
+    size = (recording.width, recording.height)
+    return min(neighbours, key=lambda row: (row.width, row.height) != size, default=None)
 
 
 def _is_next(start: datetime, end: datetime, later: RecordingRow) -> bool:

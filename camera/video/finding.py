@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 
 from camera.video.errors import VideoError
@@ -22,11 +23,17 @@ _NOT_VIDEO = frozenset(
     for suffix in kind.split()
 )
 _NOT_FOOTAGE = frozenset({"@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+SUBSTREAM_WORD = r"(?: sub | extra ) (?: [-_\ ]? stream )? \d?"
+"""How recorders mark the smaller of two streams in a path, as a verbose pattern."""
+_IN_SUBSTREAM_PATH = re.compile(rf"(?<![a-z]) {SUBSTREAM_WORD} (?![a-z])", re.IGNORECASE | re.VERBOSE)
 _NOTES = frozenset({"README", "LICENSE", "LICENCE"})
 
 
 def find_videos(folder: Path) -> list[Path]:
-    """Every likely video under a folder, sorted by path. Links to folders are not followed."""
+    """Every likely video under a folder, sorted by path. Links to folders are not followed.
+
+    Substreams come last, because the first of two streams to be imported is the one that is kept.
+    """
 
     def report(error: OSError) -> None:
         if Path(error.filename) == folder:
@@ -37,7 +44,9 @@ def find_videos(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, onerror=report):
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_FOOTAGE]
         found += (Path(parent, name) for name in names if may_be_video(name))
-    return sorted(found)
+    return sorted(
+        found, key=lambda path: (bool(_IN_SUBSTREAM_PATH.search(str(path.relative_to(folder)))), path)
+    )
 
 
 def may_be_video(name: str) -> bool:

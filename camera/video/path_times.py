@@ -72,6 +72,8 @@ _UNIX_TIME = re.compile(r"(?<!\d)(1[3-9]\d{8})(?:\.\d{1,6}|\d{3}|\d{6})?(?!\d)",
 _SPLIT_DATE = re.compile(
     rf"(?:^|/) (20\d\d) (?: /(?:\1)? )? [-_.]? (\d\d?|{_MONTH}) (?: / | (?<=/\d\d) [-_.]? ) (\d\d?) $", _FLAGS
 )
+# Pixel phones name files in UTC, and nothing else in the name or the file says so.
+_UTC_PREFIX = re.compile(r"(?<![A-Za-z])PXL_20\d{6}_")
 _US_ZONE_HOURS = {"E": -5, "C": -6, "M": -7, "P": -8}
 
 
@@ -117,7 +119,7 @@ def read_path_time(path: PurePath, is_counter: bool = False) -> PathTime | None:
         is_bare = found.span is not None and found.span[0] == 0
         found = None if is_bare and in_folders.clock else found
     if found and found.clock:
-        return found
+        return replace(found, is_usually_utc=bool(_UTC_PREFIX.search(stem)))
     found = found or in_folders
     for depth, name in enumerate((stem, *folders[-1:])):
         unix = _unix_time(name, depth)

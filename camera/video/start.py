@@ -72,12 +72,22 @@ def find_start(
     if len(days) > 1:
         raise _ambiguous(path, named, days)
     wall = datetime.combine(days[0], named.clock.at)
-    at = wall.replace(tzinfo=named.clock.zone or zone).astimezone(UTC)
-    if named.is_usually_utc and not _was_closed_after(path, at, modified):
+    at = _in_zone(path, wall, named.clock.zone or zone, modified, tag)
+    if named.is_usually_utc and not named.clock.zone and not _was_closed_after(path, at, modified):
         at = wall.replace(tzinfo=UTC)
     if named.is_folder_time and hints.is_counter:
         return Start(at, "date")
     return _name_or_tag(at, named.clock.precision_s, tag, zone)
+
+
+def _in_zone(path: Path, wall: datetime, zone: tzinfo, modified: datetime, tag: _Tag | None) -> datetime:
+    """In the hour that repeats when summer time ends, takes the first unless the file shows the second."""
+    first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+    if second > first:
+        for written in (tag.at, modified) if tag else (modified,):
+            if fitting := [at for at in (first, second) if _was_closed_after(path, at, written)]:
+                return fitting[0]
+    return first
 
 
 def _name_or_tag(named_at: datetime, precision_s: int, tag: _Tag | None, zone: tzinfo) -> Start:
@@ -188,7 +198,7 @@ def _by_modified(path: Path, modified: datetime) -> Start:
 
 
 def _was_closed_after(path: Path, start: datetime, modified: datetime) -> bool:
-    """Whether the modification time fits a recording that began at `start`."""
+    """Whether a time of writing, such as the modification time, fits a recording that began at `start`."""
     return start - _CLOSING <= modified <= start + timedelta(seconds=survey(path).seconds) + _CLOSING
 
 

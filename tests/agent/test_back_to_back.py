@@ -15,9 +15,14 @@ from agent.store.alert_tables import AlertRow
 from camera.activity import Activity, Picture, Sighting, Track
 from camera.box import Box
 from camera.labels import Label
+from camera.live.config import CameraConfig
+from camera.live.roster import Roster
 from camera.video import VideoFile
 from camera.video.mp4 import plays_cleanly
 from tests.agent.fakes import START, jpeg
+from tests.agent.live import NO_FLOOR, wait_until
+from tests.agent.test_folders import watch
+from tests.agent.test_uploads import kept, send
 from tests.camera.video.media import write_video
 
 on_sqlite = pytest.mark.only_on("sqlite")
@@ -51,24 +56,23 @@ def square_watcher(site):
     site._watcher = lambda layout: SquareWatcher()
 
 
-def cut_up(folder, cuts_s, walks_s, camera="porch", **options):
+def cut_up(folder, cuts_s, walks_s, camera="porch", size=(96, 48), **options):
     """Files from each cut to the next, named to the second. In each walk, a square crosses the picture."""
 
     def draw(number, width, height):
-        rgb = np.full((height, width, 3), number % 50, np.uint8)
+        rgb = np.full((48, 96, 3), number % 50, np.uint8)
         for start_s, end_s in walks_s:
             if start_s * 10 <= number < end_s * 10:
-                left = 4 + int((number / 10 - start_s) / (end_s - start_s) * (width - 24))
+                left = 4 + int((number / 10 - start_s) / (end_s - start_s) * 72)
                 rgb[16:32, left : left + 16] = 255
-        return rgb
+        return rgb.repeat(height // 48, axis=0).repeat(width // 96, axis=1)
 
+    folder.mkdir(exist_ok=True)
     files = []
     for start_s, end_s in pairwise(cuts_s):
         path = folder / f"{camera}_{START + timedelta(seconds=int(start_s)):%Y%m%d_%H%M%S}.mp4"
         numbers = range(round(start_s * 10), round(end_s * 10))
-        files.append(
-            write_video(path, numbers, ticks=range(len(numbers)), draw=draw, size=(96, 48), **options)
-        )
+        files.append(write_video(path, numbers, ticks=range(len(numbers)), draw=draw, size=size, **options))
     return files
 
 
@@ -216,7 +220,76 @@ def test_an_interrupted_join_can_be_run_again(site, agent, tmp_path, step):
             agent.analyze(second)
     finally:
         sql_event.remove(Engine, "after_cursor_execute", kill)
-    [kept] = agent.events()
-    assert plays_cleanly(agent.clip_path(kept.id))
+    [first_part] = agent.events()
+    assert plays_cleanly(agent.clip_path(first_part.id))
     agent.analyze(second)
-    assert assert_one_walk(site, agent, (5, 11)).id == kept.id
+    assert assert_one_walk(site, agent, (5, 11)).id == first_part.id
+
+
+MAIN, SUB = (192, 96), (96, 48)
+
+
+@on_sqlite
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3)])
+def test_a_main_stream_and_its_substream_count_once(site, agent, tmp_path, order):
+    files = [
+        *cut_up(tmp_path / "main", (0, 8, 16), [(5, 11)], size=MAIN),
+        *cut_up(tmp_path / "sub", (1, 8, 16), [(5, 11)], size=SUB),
+    ]
+    analyses = [agent.analyze(files[index]) for index in order]
+    event = assert_one_walk(site, agent, (5, 11))
+    assert "already stored from the camera's 192 x 96 stream" in analyses[-1].recording.warnings[0]
+    assert [agent.analyze(file).events for file in files] == [[event]] * 4
+
+
+@on_sqlite
+def test_a_substream_adds_only_what_the_main_stream_did_not_record(agent, tmp_path):
+    walks = [(2, 6), (12, 16)]
+    agent.analyze(cut_up(tmp_path / "main", (0, 9), walks, size=MAIN)[0])
+    agent.analyze(cut_up(tmp_path / "sub", (0, 20), walks, size=SUB)[0])
+    assert seen(agent) == [[(2, 6)], [(12, 16)]]
+
+
+@on_sqlite
+def test_a_substream_follows_the_name_that_the_owner_gave_its_main_stream(agent, tmp_path):
+    agent.analyze(cut_up(tmp_path / "main", (0, 8), [(2, 6)], size=MAIN)[0], camera="Front door")
+    agent.analyze(cut_up(tmp_path / "sub", (0, 8), [(2, 6)], size=SUB)[0])
+    assert [event.camera for event in agent.events()] == ["Front door"]
+
+
+@on_sqlite
+def test_another_view_under_the_same_camera_name_is_not_a_substream(agent, tmp_path):
+    agent.analyze(cut_up(tmp_path / "front", (0, 8), [(1, 4)], size=MAIN)[0], camera="Van")
+    agent.analyze(cut_up(tmp_path / "rear", (0, 8), [(0, 7)], size=SUB)[0], camera="Van")
+    assert seen(agent) == [[(0, 7)], [(1, 4)]]
+
+
+def card_with_two_streams(folder):
+    """One walk over two files, in each stream. The substream's files come first by name."""
+    return [
+        *cut_up(folder, (0, 8, 16), [(5, 11)], camera="ch1_main", size=MAIN),
+        *cut_up(folder, (0, 8, 16), [(5, 11)], camera="ch1_extra1", size=SUB),
+    ]
+
+
+@on_sqlite
+def test_a_watched_folder_joins_files_and_keeps_the_main_stream(site, agent, tmp_path):
+    card_with_two_streams(tmp_path / "inbox")
+    Roster(site.data).put(CameraConfig(name="Doorbell", url=f"folder:{tmp_path / 'inbox'}"))
+    assert watch(agent).faults == {}
+    with VideoFile(agent.clip_path(assert_one_walk(site, agent, (5, 11)).id)) as clip:
+        assert (clip.width, clip.height) == MAIN
+
+
+@on_sqlite
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (1, 3, 0, 2)])
+def test_uploads_are_joined_and_count_each_stream_once(site, agent, tmp_path, order):
+    files = card_with_two_streams(tmp_path / "card")
+    for index in order:
+        send(agent, files[index].read_bytes(), f"card/{files[index].name}")
+    with agent.uploads.importing(NO_FLOOR):
+        wait_until(lambda: not kept(site))
+    event = assert_one_walk(site, agent, (5, 11))
+    assert {(each.state, each.camera, *each.event_ids) for each in agent.uploads.all()} == {
+        ("done", "ch1", event.id)
+    }

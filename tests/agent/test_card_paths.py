@@ -100,6 +100,10 @@ def read(paths, date_order=None):
         ("x/08-15-30 2025-06-07 Barn.mp4", "Barn", AT),
         ("x/192.168.1.64_01_20250607081530123.mp4", "192.168.1.64_01", AT),
         ("x/NVR_ch2_main_20250607081530_20250607090000.dav", "NVR_ch2", AT),
+        ("x/NVR_ch2_extra1_20250607081530_20250607090000.dav", "NVR_ch2", AT),
+        ("x/Barn_Sub_Stream_20250607_081530.mp4", "Barn", AT),
+        ("x/Gate Main 20250607_081530.mp4", "Gate Main", AT),
+        ("Phone/PXL_20250607_131530123.mp4", "Phone", AT),
         ("x/玄関_20250607_081530.mp4", "玄関", AT),
         ("Camera 2/2025-06-07/08-15-30.mp4", "Camera 2", AT),
     ],
@@ -126,6 +130,7 @@ def test_a_path_gives_the_camera_and_the_start(card, name, camera, start):
             for n, serial in enumerate(["T8410P2021234567", "T8113N6321987654"] * 2)
         },
         {"Van/20250607_081530_NF.mp4": "Van F", "Van/20250607_081530_NR.mp4": "Van R"},
+        {f"Van/20250607_081530_N{end}.mp4": f"Van {end[0]}" for end in ("F", "FS", "R", "RS")},
         {"Shop/01_20250607081530.mp4": "Shop 01", "Shop/02_20250607081530.mp4": "Shop 02"},
         {"Shop/01-20250607081530.mp4": "Shop", "Shop/02-20250607091530.mp4": "Shop"},
         {"Shop/2025-06-07/001/08.15.30.dav": "Shop 001", "Shop/2025-06-07/002/09.15.30.dav": "Shop 002"},

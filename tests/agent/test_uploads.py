@@ -50,6 +50,14 @@ def test_an_upload_is_imported_by_what_its_name_says_and_then_deleted(site, agen
     assert (agent.event(1).start, agent.clip_path(1).is_file()) == (at(8), True)
 
 
+def test_a_waiting_upload_follows_a_rename_and_a_later_one_may_use_the_old_name(site, agent, video, tmp_path):
+    agent.analyze(video, camera="Gate")
+    send(agent, make_video(tmp_path / "a.mp4", shade=40).read_bytes(), camera="Gate")
+    agent.setup.rename("Gate", "Drive", merge=False)
+    send(agent, make_video(tmp_path / "b.mp4", shade=80).read_bytes(), camera="Gate")
+    assert [each.camera for each in import_all(site, agent)] == ["Gate", "Drive"]
+
+
 def test_uploads_are_read_by_their_folders_and_by_each_other(site, agent, tmp_path):
     names = [
         "Gate/03-02-2026/080000.mp4",

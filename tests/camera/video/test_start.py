@@ -23,7 +23,7 @@ def start_in_name(name, zone):
     ("name", "expected"),
     [
         ("VID_20240314_150926", "2024-03-14 15:09:26-05:00"),
-        ("PXL_20240314_150926123", "2024-03-14 15:09:26-05:00"),
+        ("VID_20240314_150926123", "2024-03-14 15:09:26-05:00"),
         ("ch01_20240114150926", "2024-01-14 15:09:26-06:00"),
         ("NVR_ch2_main_20240314150926_20240314160000", "2024-03-14 15:09:26-05:00"),
         ("RecM01_20240314_150926_151002_6D28808", "2024-03-14 15:09:26-05:00"),
@@ -99,3 +99,24 @@ def test_a_tag_in_local_time_is_shown_up_by_the_modification_time_or_by_another_
 def test_a_tag_settles_a_date_that_reads_two_ways(tmp_path):
     path = tagged(tmp_path / "06-07-2025 08.15.30.mp4", "2025-07-06T13:16:00Z")
     assert find_start(path, CHICAGO).at == datetime(2025, 7, 6, 8, 15, 30, tzinfo=CHICAGO)
+
+
+def test_a_name_in_utc_is_not_moved_by_a_tag_that_marks_the_end(tmp_path):
+    path = tagged(tmp_path / "PXL_20240314_150926123.mp4", "2024-03-14T15:09:41Z")
+    assert find_start(path, CHICAGO) == Start(datetime(2024, 3, 14, 15, 9, 26, tzinfo=UTC), "name")
+
+
+@pytest.mark.parametrize(
+    ("tag", "modified", "hour"),
+    [
+        ("", "2024-12-01T00:00Z", 6),
+        ("", "2024-11-03T06:31Z", 6),
+        ("", "2024-11-03T07:31Z", 7),
+        ("2024-11-03T07:30:05Z", "2024-12-01T00:00Z", 7),
+        ("2024-11-03T06:30:05Z", "2024-11-03T07:31Z", 6),
+    ],
+)
+def test_the_tag_or_the_modification_time_settles_the_hour_that_repeats(tmp_path, tag, modified, hour):
+    path = tagged(tmp_path / "20241103_013000.mp4", tag or "1970-01-01T00:00:00Z")
+    os.utime(path, (0, datetime.fromisoformat(modified).timestamp()))
+    assert find_start(path, CHICAGO).at == datetime(2024, 11, 3, hour, 30, tzinfo=UTC)
