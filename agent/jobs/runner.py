@@ -14,7 +14,7 @@ from agent.jobs.tasks import Tasks
 from agent.jobs.turns import Turns
 from agent.limits import storable
 from agent.store.database import Database
-from agent.store.tables import JobKind
+from agent.store.tables import JobKind, JobRow
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -121,6 +121,16 @@ class JobRunner:
                 self._in_hand.remove(job_id)
                 self._changed.notify_all()
 
+    def _do(self, job: JobRow) -> None:
+        """Runs a job. It has not failed if it was removed meanwhile, with its event."""
+        try:
+            self._tasks.do(job)
+        except Exception:
+            with self._database.read() as session:
+                if session.get(JobRow, job.id) is not None:
+                    raise
+            log.debug("Event %d was removed while its %s job ran", job.event_id, job.kind)
+
     def _attempt(self, job_id: int) -> bool | None:
         """Whether it is done. None if there was nobody to try it, which costs it no attempt."""
         with self._database.write() as session:
@@ -128,7 +138,7 @@ class JobRunner:
         if job is None:
             return True
         try:
-            self._tasks.do(job)
+            self._do(job)
         except StoreError:
             raise
         except NobodyThere as error:

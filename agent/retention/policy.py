@@ -172,14 +172,23 @@ class PolicyState:
     unfreed: Unfreed | None = None
     given_up_bytes: int = 0
     """Deleted for space beyond what was recorded, so given up to other programs."""
+    lost_room_bytes: int = 0
+    """The part of that which was deleted on a full disk: room to record that another program took."""
 
     def after_storing(self, size_bytes: int) -> "PolicyState":
         unfreed = self.unfreed and replace(
             self.unfreed, expected_bytes=self.unfreed.expected_bytes - size_bytes
         )
-        return replace(self, unfreed=unfreed, given_up_bytes=max(self.given_up_bytes - size_bytes, 0))
+        return replace(
+            self,
+            unfreed=unfreed,
+            given_up_bytes=max(self.given_up_bytes - size_bytes, 0),
+            lost_room_bytes=max(self.lost_room_bytes - size_bytes, 0),
+        )
 
-    def after_freeing(self, deleted_bytes: int, before: int, after: int, running_s: float) -> "PolicyState":
+    def after_freeing(
+        self, reason: Reason, deleted_bytes: int, before: int, after: int, running_s: float
+    ) -> "PolicyState":
         """Note a deletion for space, with the disk's free bytes `before` and `after` it."""
         expected_bytes, unfreed = before + deleted_bytes // 2, None
         if after < expected_bytes:
@@ -192,7 +201,12 @@ class PolicyState:
                 running_s + pause_s,
                 pause_s,
             )
-        return replace(self, unfreed=unfreed, given_up_bytes=self.given_up_bytes + deleted_bytes)
+        return replace(
+            self,
+            unfreed=unfreed,
+            given_up_bytes=self.given_up_bytes + deleted_bytes,
+            lost_room_bytes=self.lost_room_bytes + (deleted_bytes if reason == "full_disk" else 0),
+        )
 
     def approved(self, seen_s: float) -> "PolicyState":
         """End the wait, if it had begun by the running time `seen_s`."""
@@ -275,8 +289,13 @@ def decide(
     over_bytes = 0
     if limits.max_bytes is not None:
         over_bytes = plan.used_bytes - plan.freed_bytes - limits.max_bytes
-        can_mend = sum(stock.protected_bytes for stock in stocks.values()) <= limits.max_bytes
-        steps = plan.oldest("max_storage", over_bytes, Tier if can_mend else [Tier.QUIET])
+        tiers = list(Tier)
+        if sum(stock.protected_bytes for stock in stocks.values()) > limits.max_bytes:
+            tiers = [Tier.QUIET]
+        elif sum(amount.size_bytes for amount in plan.left.values()) < over_bytes:
+            # The excess is new video, which can go within the hour. Live events would be lost for nothing.
+            tiers = [Tier.QUIET, Tier.EVENT_VIDEO]
+        steps = plan.oldest("max_storage", over_bytes, tiers)
         over_bytes -= _size(steps)
         plan.propose(steps)
 
@@ -305,7 +324,7 @@ def _make_space(plan: "_Plan", disk: DiskSpace, free_bytes: int) -> int:
         if most_bytes >= goal_bytes:
             steps = plan.oldest("full_disk", goal_bytes - free_bytes, tiers)
             # A program that takes all the room that is made would otherwise cost every event.
-            plan.propose(steps[:1], may_wait=plan.state.given_up_bytes >= 2 * disk.room_bytes)
+            plan.propose(steps[:1], may_wait=plan.state.lost_room_bytes >= 2 * disk.room_bytes)
     if most_bytes < wanted_bytes:
         return wanted_bytes - free_bytes
     made_bytes = _size(step for step in plan.steps if step.reason == "full_disk")
@@ -380,7 +399,7 @@ class _Plan:
     def next_state(self) -> PolicyState:
         wait, state = self._wait, self.state
         if wait and wait.until_s <= self._running_s and "min_free" in wait.reasons:
-            state = replace(state, given_up_bytes=0)
+            state = replace(state, given_up_bytes=0, lost_room_bytes=0)
         if self._is_going_ahead:
             return state
         if not self._held:

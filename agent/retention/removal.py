@@ -1,12 +1,14 @@
 """Removes the segments and events that the policy chose, and logs them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from itertools import islice
 
 from sqlmodel import Session, col, select
 
 from agent.footage.index import drop_segment
+from agent.retention import usage
 from agent.retention.holdings import Item
 from agent.retention.messages import RemovalLog
 from agent.retention.policy import Reason
@@ -29,6 +31,8 @@ class Remover:
         self._site, self._log = site, log
         self.deleted_bytes = 0
         """A running total."""
+        self.freed_bytes = 0
+        """A running total of how far free space rose, measured just around each deletion of files."""
         self.refusals: dict[Item, str] = {}
         """The segments that could not be deleted in this round, each with its path and the cause."""
         self._rows_to_drop: dict[int, Item] = {}
@@ -67,7 +71,8 @@ class Remover:
                     self.refusals[item] = f"{path}: another program has locked it"
                     continue
                 was_there = path.exists()
-                delete_file(path, num_folders=1)
+                with self._measuring():
+                    delete_file(path, num_folders=1)
             except OSError as error:
                 self.refusals[item] = f"{path}: {error.strerror}"
                 continue
@@ -93,8 +98,14 @@ class Remover:
         with self._site.database.read() as session:
             if session.exec(select(DiscardRow.id).limit(1)).first() is None:
                 return
-        with self._site.database.write() as session:
+        with self._site.database.write() as session, self._measuring():
             delete_discards(session, self._site.media)
+
+    @contextmanager
+    def _measuring(self) -> Iterator[None]:
+        before = usage.free_bytes(self._site.media) or 0
+        yield
+        self.freed_bytes += (usage.free_bytes(self._site.media) or 0) - before
 
 
 def _up_to(items: Iterable[Item], size_bytes: float) -> Iterator[Item]:

@@ -23,6 +23,7 @@ from agent.retention.policy import (
     Amount,
     Decision,
     DiskSpace,
+    Reason,
     Retention,
     Step,
     Stock,
@@ -180,7 +181,7 @@ class Upkeep:
             for step in self._decision.steps:
                 deleted_bytes = self._remover.deleted_bytes
                 if step.reason in FOR_SPACE:
-                    with self._checking_space():
+                    with self._checking_space(step.reason):
                         self._take(step, with_events=disk.holds_events)
                     is_repeated = self._remover.deleted_bytes > deleted_bytes
                 else:
@@ -199,15 +200,19 @@ class Upkeep:
         )
 
     @contextmanager
-    def _checking_space(self) -> Iterator[None]:
+    def _checking_space(self, reason: Reason) -> Iterator[None]:
         """Tell the policy how much the block deleted, and how much that freed."""
         before, deleted_bytes = usage.free_bytes(self._site.media) or 0, self._remover.deleted_bytes
+        freed_bytes = self._remover.freed_bytes
         try:
             yield
         finally:
             if deleted_bytes := self._remover.deleted_bytes - deleted_bytes:
                 after, state = usage.free_bytes(self._site.media) or 0, self._state
-                policy = state.policy.after_freeing(deleted_bytes, before, after, state.clock.running_s)
+                # What others wrote meanwhile, perhaps while the database was busy, is no sign of a snapshot.
+                after = max(after, before + self._remover.freed_bytes - freed_bytes)
+                running_s = state.clock.running_s
+                policy = state.policy.after_freeing(reason, deleted_bytes, before, after, running_s)
                 self._state = replace(state, policy=policy)
 
     def _make_room_without_writing(self) -> None:
@@ -233,7 +238,7 @@ class Upkeep:
             self._state = replace(state, policy=replace(state.policy, unfreed=decision.state.unfreed))
             if not (steps := [step for step in decision.steps if step.reason == "full_disk"]):
                 return
-            with self._checking_space():
+            with self._checking_space("full_disk"):
                 self._remover.delete_files("full_disk", left[steps[0].tier], steps[0].amount.size_bytes)
 
     def _still_on_disk(self, segments: list[Item]) -> list[Item]:

@@ -17,7 +17,8 @@ from gatepost.backups.archive import SETUP_NAMES
 from gatepost.errors import FAILED, CommandError
 from gatepost.settings import Settings
 from gatepost.settings.file import SettingsFile
-from gatepost.settings.loading import from_file
+from gatepost.settings.loading import fault_in, from_file
+from gatepost.settings.values import two_readings
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ def stage(file: Path, backup: zipfile.ZipFile | None, staging: Path) -> list[str
     for name in parts:
         (staging / name).chmod(0o600)
     try:
+        _settle_ambiguous_numbers(SettingsFile(staging))
         from_file(SettingsFile(staging))
         if DATABASE_NAME in parts:
             if SqliteFile(staging / DATABASE_NAME).revision() is None:
@@ -63,6 +65,18 @@ def keep_longer_retention(ours: SettingsFile, theirs: SettingsFile) -> None:
     if kept := [name for name in now if now[name] > then[name]]:
         theirs.change({name: entries[name].value if name in entries else None for name in kept})
         log.warning("%s stayed as here, since the backup's would remove footage.", " and ".join(kept))
+
+
+def _settle_ambiguous_numbers(file: SettingsFile) -> None:
+    """Rewrites a value such as `1.500 GB` as the decimal that it meant when the backup was made."""
+    for name, entry in file.entries().items():
+        if (readings := two_readings(entry.value)) and fault_in(name, entry.value):
+            file.change({name: readings[0]})
+            log.warning(
+                "The backup's %s = %s is ambiguous. It is read as %s, as it was then. "
+                "If you meant %s, run: gatepost settings set %s %s",
+                *(name, entry.value, *readings, name, readings[1]),
+            )
 
 
 def _generosity(file: SettingsFile) -> dict[str, float]:

@@ -45,20 +45,26 @@ def _host_zone_or_utc() -> ZoneInfo:
     return zone or ZoneInfo("UTC")
 
 
+def two_readings(typed: str) -> tuple[str, str] | None:
+    """Return a value such as "1.500 GB" as a decimal and as thousands, or None if it reads only one way."""
+    if not (found := re.fullmatch(r"\s*([1-9]\d{0,2})[.,](\d{3})(\D*)", typed)):
+        return None
+    whole, fraction, unit = found[1], found[2], found[3].strip()
+    # A fourth decimal keeps the decimal reading itself from being ambiguous.
+    digits = fraction.rstrip("0") if fraction.endswith("0") else f"{fraction}0"
+    return f"{whole}.{digits}{unit}" if digits else f"{whole}{unit}", f"{whole}{fraction}{unit}"
+
+
 def _with_decimal_point(typed: str) -> str:
     """Turn a decimal comma into a point, and refuse a number whose separator can be read two ways."""
-    if not (found := re.fullmatch(r"\s*(\d+(?:[.,'\s]\d+)+)(\D*)", typed)):
+    if not (found := re.fullmatch(r"\s*(\d+(?:[.,'\s]\d+)+)\D*", typed)):
         return typed
-    number, unit = found[1], found[2].strip()
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
-        whole, fraction = re.split("[.,]", number)
-        # A fourth decimal keeps the advice itself from being ambiguous.
-        digits = fraction.rstrip("0") if fraction.endswith("0") else f"{fraction}0"
-        small = f"{whole}.{digits}" if digits else whole
+    number = found[1]
+    if readings := two_readings(typed):
         mark = "point" if "." in number else "comma"
         raise ValueError(
             f"{typed.strip()!r} is ambiguous, since the {mark} may separate decimals or thousands; "
-            f"write {small}{unit} or {whole}{fraction}{unit}"
+            f"write {' or '.join(readings)}"
         )
     if not re.fullmatch(r"\d+[.,]\d+", number):
         raise ValueError(f"{typed.strip()!r} has separators between its digits; write it without them")

@@ -188,7 +188,7 @@ class Disk:
                 self.free_bytes += 0 if self.has_snapshot else count * self.item_bytes
                 if step.reason != "max_storage":
                     deleted = (count * self.item_bytes, before, self.free_bytes, self.running_s)
-                    self.state = self.state.after_freeing(*deleted)
+                    self.state = self.state.after_freeing(step.reason, *deleted)
 
 
 counts = st.fixed_dictionaries({tier: st.sampled_from([0, 1, 20, 400, 5000]) for tier in Tier}).map(
@@ -251,6 +251,29 @@ def test_a_program_that_takes_all_room_gets_no_events_until_the_owner_approves()
     disk.state = disk.state.approved(disk.running_s)
     disk.round()
     assert disk.free_bytes >= 2 * GB
+
+
+def test_events_only_cameras_go_on_recording_after_another_program_has_taken_much_and_stopped():
+    disk = Disk({Tier.QUIET: 0, Tier.EVENT_VIDEO: 20_000, Tier.LIVE_EVENTS: 0}, 5 * MB, 2 * GB, Retention())
+    while not disk.round().waiting:
+        disk.free_bytes -= 100 * MB
+    for _ in range(100):
+        disk.counts[Tier.EVENT_VIDEO] += 10
+        disk.free_bytes, disk.state = disk.free_bytes - 50 * MB, disk.state.after_storing(50 * MB)
+        disk.round()
+        assert disk.free_bytes >= 200 * MB
+
+
+def test_live_events_are_not_spent_on_new_video_that_is_over_the_cap_by_itself():
+    limits, old, events = Retention(max_bytes=2 * GB), Amount(4, 0, 20 * MB), Amount(0, 30, 9 * MB)
+    stocks = {
+        Tier.QUIET: Stock(),
+        Tier.EVENT_VIDEO: Stock(total=old + Amount(0, 90, 3 * GB), removable=old),
+        Tier.LIVE_EVENTS: Stock(total=events, removable=events),
+    }
+    decision = decide(limits, stocks, DiskSpace(100 * GB, RESERVE_BYTES), PolicyState(accepted=limits), 0)
+    assert [step.tier for step in decision.steps + decision.waiting] == [Tier.EVENT_VIDEO]
+    assert decision.over_bytes == GB + 9 * MB
 
 
 @seeded

@@ -166,6 +166,29 @@ def test_a_full_disk_makes_room_while_the_database_is_down(stocked, site, agent,
     assert [(each.reason, each.segments) for each in agent.storage_report().removals] == [("full_disk", 1)]
 
 
+def test_what_others_write_during_a_removal_is_not_taken_for_a_snapshot(stocked, site, agent, monkeypatch):
+    def write_while_others_do():
+        nonlocal free_bytes
+        free_bytes -= size
+        return write()
+
+    def usage(_):
+        return real._replace(free=free_bytes + (4 - len(stocked.kept())) * size)
+
+    real, free_bytes, write = shutil.disk_usage(site.data), 10 * GB, agent._site.database.write
+    size = min(site.data.glob("media/recordings/*/*/*.mp4")).stat().st_size
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    serve = Serve(stocked, min_free_bytes=GB)
+    serve.run(2 * 3600)
+    free_bytes = GB
+    with monkeypatch.context() as patch:
+        patch.setattr(agent._site.database, "write", write_while_others_do)
+        serve.run()
+    serve.run(60)
+    assert stocked.kept() == [0, 20]
+    assert "deleting_frees_nothing" not in serve.kinds()
+
+
 def test_the_time_that_fits_is_right_after_an_outage(rig, site, agent, monkeypatch):
     usage = shutil.disk_usage(site.data)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100 * GB))

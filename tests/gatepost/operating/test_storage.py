@@ -3,6 +3,7 @@
 import shutil
 from datetime import UTC, timedelta
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -56,6 +57,20 @@ def test_a_restored_event_is_kept_for_its_days_from_the_restore(old_event, data,
         assert (one_round(data, days), run("storage", "status", "--json").json["waiting"]) == (1, None)
     one_round(data, 31)
     assert (run("storage", "approve").status, one_round(data, 31)) == (0, 0)
+
+
+def test_a_backup_with_an_ambiguous_number_restores_as_it_was_read_then(data, run, tmp_path):
+    run("settings", "set", "keep_days", 2)
+    run("backup", tmp_path / "new.zip")
+    with ZipFile(tmp_path / "new.zip") as new, ZipFile(tmp_path / "old.zip", "w") as old:
+        old.comment = new.comment
+        for name in new.namelist():
+            then = b"max_storage = 1.500 GB\nkeep_event_days = 90.000\n"
+            old.writestr(name, then if name == "settings.conf" else new.read(name))
+    shutil.rmtree(data)
+    done = run("restore", tmp_path / "old.zip")
+    assert (done.status, "settings set max_storage 1500GB" in " ".join(done.err.split())) == (0, True)
+    assert (load_settings().max_storage, load_settings().keep_event_days) == (1_500_000_000, 90)
 
 
 class Killed(BaseException):
