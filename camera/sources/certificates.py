@@ -1,10 +1,14 @@
 """Pins each camera's TLS certificate at the first connection, and refuses a different one later.
 
-Cameras sign their own certificates, so no authority can vouch for them. The check runs inside the TLS
+Most cameras sign their own certificates, so no authority can vouch for them. The check runs inside the TLS
 handshake of the connection that will carry the password, before anything is sent on it.
+
+A certificate from a public authority is renewed every few weeks. So one that is valid for the camera's host
+name may be replaced by another that is valid too, without asking the owner.
 """
 
 import hashlib
+import ipaddress
 import logging
 import shlex
 import socket
@@ -16,6 +20,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+import httpx
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from camera.live.config import CameraConfig
@@ -28,6 +33,7 @@ from camera.sources.errors import SourceError
 log = logging.getLogger(__name__)
 
 FILE_NAME = "camera-certificates.json"
+_SIGNATURE_TIMEOUT_S = 3.0
 
 
 class CertificatePin(BaseModel):
@@ -40,6 +46,8 @@ class CertificatePin(BaseModel):
     fingerprint: str
     new_fingerprint: str | None = None
     """Of a different certificate that was last seen there, and is refused until the owner accepts it."""
+    is_ca_signed: bool | None = None
+    """Whether a public authority vouched for the pinned one. None until that has been checked."""
 
     @property
     def address(self) -> str:
@@ -73,14 +81,28 @@ class PinStore:
         with self._lock:
             return [pin for pin in self._read().values() if pin.host in hosts]
 
-    def observe(self, host: str, port: int, fingerprint: str) -> CertificatePin:
-        """Pins the first certificate seen at an address, and notes a different one for the owner."""
+    def observe(
+        self, host: str, port: int, fingerprint: str, check_signature: Callable[[], bool | None]
+    ) -> CertificatePin:
+        """Pins the first certificate seen at an address, or a renewal. Any other is noted for the owner.
+
+        `check_signature` tells whether a public authority vouches for it, and is called only if that matters.
+        """
         address = _address(host, port)
+        first = CertificatePin(host=host, port=port, fingerprint=fingerprint)
+        with self._lock:
+            known = self._read().get(address, first)
+        matters = known.is_ca_signed is None if known.fingerprint == fingerprint else known.is_ca_signed
+        is_ca_signed = check_signature() if matters else None
 
         def change(pins: _Pins) -> _Pins:
-            pinned = pins[address].fingerprint if address in pins else fingerprint
-            new = None if fingerprint == pinned else fingerprint
-            pin = CertificatePin(host=host, port=port, fingerprint=pinned, new_fingerprint=new)
+            pin = pins.get(address, first)
+            if pin.fingerprint == fingerprint:
+                pin = first.model_copy(update={"is_ca_signed": is_ca_signed if matters else pin.is_ca_signed})
+            elif pin.is_ca_signed and is_ca_signed:
+                pin = first.model_copy(update={"is_ca_signed": True})
+            else:
+                pin = pin.model_copy(update={"new_fingerprint": fingerprint})
             return pins | {address: pin}
 
         return self._update(change)[address]
@@ -179,7 +201,8 @@ class CertificateChecker:
     def _check(self, host: str, port: int, certificate: bytes | None) -> None:
         if not certificate:
             raise SourceError("certificate", f"{_address(host, port)} has no certificate")
-        pin = self.pins.observe(host, port, hashlib.sha256(certificate).digest().hex(":").upper())
+        fingerprint = hashlib.sha256(certificate).digest().hex(":").upper()
+        pin = self.pins.observe(host, port, fingerprint, lambda: _is_ca_signed(host, port, certificate))
         if pin.new_fingerprint:
             raise SourceError(
                 "certificate",
@@ -213,6 +236,33 @@ def refresh_pins(pins: PinStore, camera: CameraConfig, timeout_s: float) -> list
         except SourceError as error:
             log.debug("The refusal is now noted in the pin: %s", error)
     return failures
+
+
+def _is_ca_signed(host: str, port: int, certificate: bytes) -> bool | None:
+    """Whether a public authority vouches for it under that host name. None if the camera did not show it.
+
+    OpenSSL verifies only during a handshake, so this makes a second connection, on which nothing is sent.
+    """
+    if _is_ip_address(host):
+        return False
+    try:
+        with (
+            socket.create_connection((host, port), _SIGNATURE_TIMEOUT_S) as plain,
+            httpx.create_ssl_context().wrap_socket(plain, server_hostname=host) as verified,
+        ):
+            return True if verified.getpeercert(binary_form=True) == certificate else None
+    except OSError as error:
+        log.debug("No authority vouches for %s: %s", _address(host, port), error)
+        # A camera that takes one connection at a time would otherwise make each later one wait too.
+        return False if isinstance(error, ssl.SSLError | TimeoutError) else None
+
+
+def _is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def _hosts(camera: CameraConfig) -> set[str]:

@@ -75,8 +75,8 @@ class _Connector:
             return SourceError(
                 "unsupported", f"the user name and password are over the RTSP limit of {limit}"
             )
-        # TLS is only for a camera that redirects to it, and FFmpeg takes no login along to a new address.
-        return self._open_url(url, {"tls_verify": "0"}, "tcp,tls,udp,rtp")
+        # Without "tls", no redirect can take the login to a certificate that was not checked.
+        return self._open_url(url, {}, "tcp,udp,rtp")
 
     def _open_url(self, url: str, options: dict[str, str], protocols: str) -> InputContainer | SourceError:
         deadline = time.monotonic() + self.wait_s
@@ -111,6 +111,11 @@ def _explain(error: av.FFmpegError, address: Address) -> SourceError:
             return SourceError("unsupported", f"{place} does not offer video over RTSP; check the port")
         case _ if error.errno == errno.EPROTONOSUPPORT:
             return SourceError("unsupported", f"{place} refuses this transport; try the other")
+        case _ if error.errno == errno.EINVAL:  # FFmpeg says no more than this of a redirect that it refuses.
+            return SourceError(
+                "unsupported",
+                f"{place} redirects elsewhere, or its reply is not valid; add the stream's own address",
+            )
         case _ if error.errno == errno.EIO:
             return errors.unreachable(place, "its name is unknown, or the connection broke")
     return errors.unreachable(place, str(error.strerror).lower())

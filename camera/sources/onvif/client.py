@@ -2,7 +2,9 @@
 
 import logging
 import time
+from copy import copy
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any, Literal
 
 import httpx
@@ -20,6 +22,16 @@ _MAX_REPLY_BYTES = 8 << 20
 _REFUSALS = ("notauthorized", "not authorized", "unauthorized", "failedauthentication")
 # The login goes in the SOAP message as a token or, for some cameras, in HTTP as a digest.
 _Login = Literal["none", "token", "digest"]
+
+
+@cache
+def _template(service: Any) -> Any:
+    """Parses a service's WSDL once, since that is slow and the recorder retries a camera that is off."""
+    # The library makes a token only if it is given some login.
+    unused = {"host": "", "port": 0, "username": "unused", "password": "unused"}
+    operator = service(**unused, cache=CacheMode.NONE, apply_patch=False).operator
+    operator.client.transport.session.close()
+    return operator
 
 
 class OnvifClient:
@@ -63,23 +75,22 @@ class OnvifClient:
 
     def _call(self, service: Any, url: str, operation: str, login: _Login, arguments: dict[str, Any]) -> Any:
         if (service, url) not in self._services:
-            operator = service(
-                xaddr=url,
-                host=self._address.host,
-                port=0,
-                username=self._address.user,
-                password=self._address.password,
-                cache=CacheMode.NONE,
-                apply_patch=False,
-            ).operator
-            operator.client.transport.session.close()
-            operator.client.transport.post = self._post
-            self._services[service, url] = operator, operator.client.wsse
+            self._services[service, url] = self._new_operator(service, url)
         operator, token = self._services[service, url]
         self._login, operator.client.wsse = login, token if login == "token" else None
         if login == "token":
             token.created = self._clock[0] + timedelta(seconds=time.monotonic() - self._clock[1])
         return operator.call(operation, **arguments)
+
+    def _new_operator(self, service: Any, url: str) -> tuple[Any, Any]:
+        """The library's caller for a service at `url`, and its login token. Only the WSDL is shared."""
+        operator = copy(_template(service))
+        client = operator.client = copy(operator.client)
+        client.transport, token = copy(client.transport), copy(client.wsse)
+        client.transport.post = self._post
+        token.username, token.password = self._address.user, self._address.password
+        operator.service = client.create_service(operator.service._binding.name.text, url)
+        return operator, token
 
     def _post(self, url: str, message: bytes, headers: dict[str, str]) -> httpx.Response:
         """Stands in for zeep's own, which loses the status of a refusal that has an HTML body."""

@@ -41,19 +41,23 @@ def write_video(path, codec="libx264", size="320x180", *, sound=False, gop=5):
 
 
 class Certificate:
-    """A self-signed certificate, as a camera makes for itself."""
+    """A self-signed certificate, as a camera makes for itself, or one that `issuer` signed for a `name`."""
 
-    def __init__(self, pem):
+    def __init__(self, pem, issuer=None, name="localhost"):
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", pem]
+        signing = ["-subj", "/CN=camera", "-addext", "keyUsage=digitalSignature,keyCertSign"]
+        if issuer:
+            signing = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}", "-CA", issuer.pem]
+            signing += ["-addext", "basicConstraints=CA:FALSE"]
         subprocess.run(
-            ["openssl", "req", "-x509", *key, "-out", pem, "-subj", "/CN=camera"],
+            ["openssl", "req", "-x509", *key, "-out", pem, *signing],
             check=True,
             capture_output=True,
         )
         shown = subprocess.check_output(
             ["openssl", "x509", "-in", pem, "-noout", "-fingerprint", "-sha256"], text=True
         )
-        self.fingerprint = shown.strip().partition("=")[2]
+        self.pem, self.fingerprint = pem, shown.strip().partition("=")[2]
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.load_cert_chain(pem)
 
@@ -213,6 +217,21 @@ class _RtspDoor(socketserver.StreamRequestHandler):
             status = "404 Not Found" if is_in else "401 Unauthorized"
             challenge = f"WWW-Authenticate: {CHALLENGES[self.server.scheme]}"
             self.wfile.write(f"RTSP/1.0 {status}\r\nCSeq: {headers['CSeq']}\r\n{challenge}\r\n\r\n".encode())
+
+
+class _RtspRedirect(socketserver.StreamRequestHandler):
+    def handle(self):
+        while request := read_rtsp(self.rfile):
+            number = re.search(r"CSeq: (\d+)", request)[1]
+            self.wfile.write(
+                f"RTSP/1.0 302 Moved\r\nCSeq: {number}\r\nLocation: {self.server.to}\r\n\r\n".encode()
+            )
+
+
+def rtsp_redirect(to):
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _RtspRedirect)
+    server.to = to
+    return serving(server)
 
 
 class _DigestFront(socketserver.StreamRequestHandler):

@@ -9,7 +9,7 @@ from camera.live.roster import Roster
 from camera.sources import SourceError, open_stream
 from camera.sources.certificates import FILE_NAME, PinStore
 from camera.sources.trial import try_camera
-from tests.camera.sources.mocks import PASSWORD, Certificate, encrypt, http_camera, rtsp_door
+from tests.camera.sources.mocks import PASSWORD, Certificate, encrypt, http_camera, rtsp_door, rtsp_redirect
 from tests.camera.sources.onvif_mock import onvif_camera
 
 KINDS = {
@@ -25,8 +25,8 @@ def certificates(tmp_path_factory, program):
     return [Certificate(tmp_path_factory.mktemp("tls") / "camera.pem") for _ in range(2)]
 
 
-def camera_at(server, scheme="https", path="/basic/stream"):
-    url = f"{scheme}://127.0.0.1:{server.server_address[1]}{path}"
+def camera_at(server, scheme="https", path="/basic/stream", host="127.0.0.1"):
+    url = f"{scheme}://{host}:{server.server_address[1]}{path}"
     return CameraConfig(name="Front door", url=url, user="admin", password=PASSWORD)
 
 
@@ -69,6 +69,44 @@ def test_the_connection_that_carries_the_password_is_the_one_checked(tmp_path, c
         camera = camera_at(encrypt(server, *certificates), scheme, path)
         assert connect(camera, PinStore(tmp_path)).kind == "certificate"
     assert server.logins == [""]
+
+
+@pytest.mark.parametrize("scheme", ["rtsp", "rtsps"])
+def test_a_redirect_takes_no_login_to_an_unchecked_certificate(tmp_path, certificates, scheme):
+    with rtsp_door("basic") as door:
+        target = camera_at(encrypt(door, certificates[1]), "rtsps", "/live")
+        with rtsp_redirect(target.url) as server:
+            if scheme == "rtsps":
+                encrypt(server, certificates[0])
+            fault = connect(camera_at(server, scheme, "/live"), PinStore(tmp_path))
+    assert ("redirects to another address" in str(fault), door.logins) == (True, [])
+
+
+def test_only_a_public_certificate_is_renewed_without_asking(tmp_path, certificates, monkeypatch):
+    authority, self_signed = certificates
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority.pem))
+    first, renewed = (Certificate(tmp_path / f"{name}.pem", authority) for name in ("first", "renewed"))
+    other_name = Certificate(tmp_path / "other-name.pem", authority, "other.example")
+    other_issuer = Certificate(tmp_path / "other-issuer.pem", self_signed)
+
+    def is_refused(*shown):
+        server.certificates, server.logins = list(shown), []
+        fault = connect(camera, PinStore(tmp_path))
+        assert bool(fault) != any(server.logins)
+        return fault is not None and fault.kind == "certificate"
+
+    with http_camera() as server:
+        camera = camera_at(encrypt(server, first), host="localhost")
+        assert not is_refused(first)
+        assert all(map(is_refused, (other_name, other_issuer, self_signed)))
+        assert is_refused(self_signed, renewed)  # The valid one is shown only to the second connection.
+        assert not is_refused(renewed)
+        [pin] = PinStore(tmp_path).of_camera(camera)
+        assert (pin.fingerprint, pin.new_fingerprint) == (renewed.fingerprint, None)
+        assert is_refused(self_signed)
+        assert PinStore(tmp_path).accept(camera, self_signed.fingerprint)
+        assert not is_refused(self_signed)
+        assert is_refused(renewed)
 
 
 def test_a_full_disk_stops_no_camera_and_the_pin_still_holds(tmp_path, certificates, monkeypatch):
