@@ -48,11 +48,13 @@ class Models:
         """What is wrong with the VLMs and the embedder. It loads nothing."""
         from gatepost.remotes import needs_local_model
         from gatepost.sizing.problems import model_problem
+        from vlm_engine.hub import was_downloaded_since
 
         found = self.vlm.problems()
         if found and not needs_local_model(self._settings):
             found = []
-        if error := self._embedder.failure:
+        error = self._embedder.failure
+        if error and not was_downloaded_since(self._embedder.model, error.raised_at_s):
             found.append(model_problem("search model", error, "Search cannot match what pictures show."))
         return found
 

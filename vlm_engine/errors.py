@@ -1,5 +1,6 @@
 """The one error that callers of the engine need to handle, and its special cases."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ class ModelError(Exception):
     def __init__(self, message: str) -> None:
         # Causes quoted from libraries often span several lines.
         super().__init__(" ".join(message.split()))
+        self.raised_at_s = time.time()
 
 
 class BadRequest(ModelError):

@@ -10,7 +10,7 @@ from xml.parsers.expat import ExpatError
 from gatepost.autostart.starter import STOP_S, Job, ask, tell
 from gatepost.errors import FAILED, CommandError
 from gatepost.serving.logbook import CONSOLE_NAME, FOLDER_NAME
-from gatepost.serving.unattended import KEEP_AWAKE, OPEN_FILES
+from gatepost.serving.unattended import OPEN_FILES
 
 LABEL = "local.gatepost.serve"
 LOCAL_NETWORK_ADVICE = (
@@ -28,8 +28,7 @@ class Launchd:
     def render(self, job: Job) -> str:
         agent = {
             "Label": LABEL,
-            # caffeinate becomes the command, and holds off sleep from a child. So signals reach `serve`.
-            "ProgramArguments": [*KEEP_AWAKE, *job.command],
+            "ProgramArguments": list(job.command),
             "EnvironmentVariables": job.environment,
             "RunAtLoad": True,
             "KeepAlive": True,

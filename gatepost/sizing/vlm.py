@@ -18,7 +18,7 @@ from gatepost.sizing.choice import chosen_at
 from gatepost.sizing.large import RETRY_AFTER_S, LargeVlm
 from gatepost.sizing.plan import owners_large_model, owners_model, read_site
 from gatepost.sizing.problems import model_problem, stand_in_problem
-from vlm_engine import Cancelled, DoesNotFit, Engine, EngineBusy, ModelError
+from vlm_engine import Cancelled, DoesNotFit, Engine, EngineBusy, ModelError, hub
 from vlm_engine.options import Candidate
 from vlm_engine.planning.fitting import Wishes
 from vlm_engine.planning.lookup import full_name, look_up
@@ -43,6 +43,7 @@ class PlannedVlm:
         self._chosen_at: tuple[int | None, ...] = ()
         self._failure: tuple[tuple[int | None, ...], ModelError] | None = None
         """The last failure to get the usual model, and the choice that it was for."""
+        self._planned: str | None = None
         self._looked_s = time.monotonic()
         self._choosing = threading.Lock()
         self._one_guest = threading.Lock()
@@ -70,7 +71,9 @@ class PlannedVlm:
         found = []
         error = failure[1] if failure and failure[0] == stamp else current.load_failure if current else None
         if error:
-            found.append(model_problem("description model", error, "Events get plain descriptions."))
+            model = current.model if current else owners_model(self._settings) or self._planned
+            if not (model and hub.was_downloaded_since(full_name(model), error.raised_at_s)):
+                found.append(model_problem("description model", error, "Events get plain descriptions."))
         elif current and lineup and current.model != (planned := lineup.first.model):
             found.append(stand_in_problem(planned, current.model, selftest.last_fault(planned)))
         if error := large.failure if large else lineup.large_failure if lineup else None:
@@ -135,6 +138,7 @@ class PlannedVlm:
 
     def _usual_engine(self, priority: int) -> Engine:
         lineup = self._follow_choice()
+        self._planned = lineup.first.model
         # An alert may come to wait for this load, which must then not wait for the large model.
         priority = Priority.ALERT if self.large else priority
         if self.current and self.large:

@@ -241,6 +241,19 @@ def test_a_passing_network_fault_changes_nothing(whole_catalogue, hub, sound, wh
     assert all(planned in request for request in hub.requests)
 
 
+def test_a_failed_download_is_no_longer_reported_once_the_model_is_pulled(whole_catalogue, hub, run):
+    hub.faults["listing"], models = [503] * 7, Models(load_settings())
+    with pytest.raises(DownloadFailed):
+        models.vlm.engine()
+    assert run("models", "pull", "acme/other").status == 0
+    assert kinds(models) == ["model_download_failed"]
+    assert run("models", "pull", "mlx-community/Qwen3.5-4B-4bit").status == 0
+    assert kinds(models) == []
+    with pytest.raises(ModelError, match="self-test"):
+        models.vlm.engine()
+    assert kinds(models) == ["model_failed"]
+
+
 def test_a_stand_in_is_reported_and_still_works_with_no_network(whole_catalogue, hub, sound, data):
     sound |= {DEFAULT_MODEL}
     del hub.repos["mlx-community/Qwen3.5-4B-4bit"]

@@ -3,7 +3,15 @@
 import os
 
 from vlm_engine.hub.builds import build_once, cache_folder
-from vlm_engine.hub.fetching import fetch, find, find_damage, is_cached, is_downloaded, remedy
+from vlm_engine.hub.fetching import (
+    fetch,
+    find,
+    find_damage,
+    is_cached,
+    is_downloaded,
+    remedy,
+    was_downloaded_since,
+)
 
 __all__ = [
     "build_once",
@@ -14,6 +22,7 @@ __all__ = [
     "is_cached",
     "is_downloaded",
     "remedy",
+    "was_downloaded_since",
 ]
 
 # Set on import, so that it also binds libraries that load the hub's client themselves.

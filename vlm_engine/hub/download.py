@@ -40,7 +40,7 @@ def download(repo: str) -> Path:
                     _download_file(listing, file, meter)
             sync_path(_snapshot(listing))
         # Last, since this is what makes the revision count as cached.
-        ref = _ref(listing)
+        ref = layout.ref_file(listing.repo)
         ref.parent.mkdir(exist_ok=True)
         ref.write_text(listing.commit)
         sync_path(ref)
@@ -49,7 +49,7 @@ def download(repo: str) -> Path:
 
 def require_space(listing: Listing) -> None:
     """Raises `NoDiskSpace`. Replacing the damaged files of a finished download needs no reserve."""
-    folder, ref = layout.downloads_folder(), _ref(listing)
+    folder, ref = layout.downloads_folder(), layout.ref_file(listing.repo)
     is_repair = ref.is_file() and ref.read_bytes() == listing.commit.encode() and _snapshot(listing).is_dir()
     reserve_bytes = 0 if is_repair else space.reserved_bytes(folder)
     if lack := space.shortage(folder, missing_bytes(listing), reserve_bytes):
@@ -156,10 +156,6 @@ def _is_intact(held: BufferedRandom, file: RemoteFile) -> bool:
         return False
     held.seek(0)
     return file.sha256 is None or hashlib.file_digest(held, "sha256").hexdigest() == file.sha256
-
-
-def _ref(listing: Listing) -> Path:
-    return layout.repo_folder(listing.repo) / "refs" / "main"
 
 
 def _snapshot(listing: Listing) -> Path:

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,15 @@ def is_cached(repo_or_folder: str) -> bool:
 def is_downloaded(repo: str) -> bool:
     """Whether all its files are here. Unlike `is_cached` it reads none, so they may be damaged."""
     return _whole(repo) is not None
+
+
+def was_downloaded_since(repo: str, since_s: float) -> bool:
+    """Whether any process has finished a download or a repair of it since that time."""
+    try:
+        return since_s < layout.ref_file(repo).stat().st_mtime <= time.time()
+    except (OSError, ValueError) as error:
+        log.debug("%s is not cached: %s", repo, error)
+        return False
 
 
 def find_damage(repo_or_folder: str, *, is_thorough: bool = False) -> str | None:

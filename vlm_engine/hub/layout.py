@@ -46,6 +46,11 @@ def repo_folder(repo: str) -> Path:
     return downloads_folder() / f"models--{repo.replace('/', '--')}"
 
 
+def ref_file(repo: str) -> Path:
+    """Names the cached revision. Each download or repair writes it last."""
+    return repo_folder(repo) / "refs" / "main"
+
+
 def snapshot(repo: str) -> Path:
     """The cached revision. Raises OSError or ValueError if there is none."""
     patterns = {"allow_patterns": _WANTED, "ignore_patterns": _UNWANTED}

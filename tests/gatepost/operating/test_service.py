@@ -93,9 +93,9 @@ def test_printing_changes_nothing_and_shows_no_secret(starter, run, data, monkey
     assert run("service", "install", "--port", 0).status == 2
 
 
-def test_the_agent_keeps_the_mac_awake_and_comes_back(data):
+def test_the_agent_runs_the_command_and_comes_back(data):
     agent = plistlib.loads(Launchd().render(Job(("python", AWKWARD), data, {})).encode())
-    assert agent["ProgramArguments"] == ["/usr/bin/caffeinate", "-i", "-s", "python", AWKWARD]
+    assert agent["ProgramArguments"] == ["python", AWKWARD]
     assert (agent["KeepAlive"], agent["EnvironmentVariables"]) == (True, {"GATEPOST_DATA": str(data)})
 
 
