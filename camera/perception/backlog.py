@@ -177,6 +177,12 @@ class Backlog:
         with self._changed:
             return queue.is_empty
 
+    def repeat_open_event(self, queue: ClipQueue) -> None:
+        """Tells the server that an event which waits for the camera's next turn has not been abandoned."""
+        with self._changed:
+            if queue.analysis and not queue.is_in_turn:
+                queue.analysis.events.repeat()
+
     def close(self, queue: ClipQueue) -> None:
         """Leaves the camera's clips unanalysed, and returns once its turn is over."""
         with self._changed:

@@ -39,6 +39,11 @@ class EventReporter:
             else:
                 self.abandon()
 
+    def repeat(self) -> None:
+        """Reports the open event again, as it stands."""
+        if self._open:
+            self._report(ActivityReport(self._key, self._open, is_final=False))
+
     def finish(self) -> None:
         self._close(self._watcher.finish())
         self.abandon()

@@ -36,6 +36,8 @@ LATE_S = 10.0
 UNCHECKED_S = 30.0
 """This far behind, there is no time even to check keyframes, so all its video is taken to show motion."""
 RECOVERY_S = 5.0
+REPEAT_EVENT_S = 10.0
+"""The server closes an open event that it has not heard of for 30 s."""
 
 
 class Post:
@@ -63,7 +65,7 @@ class Post:
         self._buffered_bytes = 0
         self._packet_s = self._checked_s = self._stirred_s = self._keyframe_s = -math.inf
         self._has_long_gop = False
-        self._hurried_s = self._checked_keyframe_s = -math.inf
+        self._hurried_s = self._checked_keyframe_s = self._repeated_s = -math.inf
         # Not until the budget says so: many cameras all waking at once would never catch up.
         self.may_decode_all = False
         self.latest: Frame | None = None
@@ -256,6 +258,9 @@ class Post:
 
     def _queue(self, packet: FeedPacket, cutter: ClipCutter, decoder: LiveDecoder, may_check: bool) -> None:
         at_s, has_detector = packet.at_s, self._models.detector is not None
+        if abs(at_s - self._repeated_s) >= REPEAT_EVENT_S:
+            self._repeated_s = at_s
+            self._backlog.repeat_open_event(self._clips)
         if self._has_long_gop and has_detector and cutter.packets:
             self._stirred_s, cutter.is_active = at_s, True
         if packet.is_keyframe and (not cutter.packets or at_s - self._checked_s >= CHECK_S):

@@ -81,6 +81,14 @@ def test_every_camera_opens_an_event_before_any_gets_a_second_turn():
     assert [len(rig.events()) for rig in rigs] == [1] * 3
 
 
+def test_an_open_event_that_waits_for_its_next_turn_is_reported_again():
+    rig = Rig(may_decode_all=False).feed(one_visit(), BEHIND_S)
+    rig.backlog.take_turn()
+    rig.feed(repeated(encode(quiet, 10, fps=1), 10, 2, from_s=VISIT_S), BEHIND_S)
+    assert [report for _, report in rig.events()] == [rig.events()[0][1]] * 3
+    assert len(finals(drain(rig))) == 1
+
+
 def test_what_does_not_fit_is_reported_as_unanalysed_and_the_start_of_each_visit_is_kept():
     rig = Rig(may_decode_all=False).feed(repeated(one_visit(), VISIT_S, 6), BEHIND_S)
     assert rig.sights()[-1].is_overloaded
