@@ -1,11 +1,13 @@
 """What every part of the agent works with."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import tzinfo
 
 from agent.clock import Clock
 from agent.errors import StoreError
+from agent.results import CameraStatus
 from agent.store.database import Database
 from agent.store.media import Media
 from camera.live.config import CameraConfig
@@ -15,6 +17,13 @@ from camera.names import camera_key
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class UnstoredStatus:
+    """Under `serve`, `read` gives the cameras' state from memory while the store's copy is out of date."""
+
+    read: Callable[[], list[CameraStatus]] = list
+
+
 @dataclass(frozen=True, slots=True)
 class Site:
     database: Database
@@ -22,6 +31,7 @@ class Site:
     roster: Roster
     zone: tzinfo
     clock: Clock
+    unstored_status: UnstoredStatus = field(default_factory=UnstoredStatus)
 
     def configs(self) -> dict[str, CameraConfig]:
         """The roster, by key."""

@@ -1,4 +1,4 @@
-"""How the cameras and the disk are doing, from the store alone."""
+"""How the cameras and the disk are doing."""
 
 from datetime import datetime
 
@@ -21,9 +21,12 @@ MAX_FILES_NAMED = 3
 
 
 def camera_status(site: Site) -> list[CameraStatus]:
+    """From the last stored heartbeat, unless `serve` has a newer one that it cannot store."""
+    unstored = {camera.name: camera for camera in site.unstored_status.read()}
     with site.database.read() as session:
         rows = live_cameras(session)
-        return [_status(site, session, config.name, rows) for config in site.configs().values()]
+        names = [config.name for config in site.configs().values()]
+        return [unstored.get(name) or _status(site, session, name, rows) for name in names]
 
 
 def list_gaps(site: Site, camera: str | None, start: datetime | None, end: datetime | None) -> list[Gap]:

@@ -23,14 +23,15 @@ from agent.delivery.outbox import Notice, is_hushed
 from agent.delivery.routing import load_routing, read_routing, save_routing
 from agent.errors import StoreError
 from agent.health.checks import disk_problems
-from agent.health.monitor import HealthMonitor
-from agent.health.problem import STARTING, Component, Health, Problem
+from agent.health.monitor import TASK_FAILED, HealthMonitor
+from agent.health.problem import STARTING, Component, Health, Level, Problem
 from agent.periodic import Periodic
 from agent.site import Site
 from agent.store.alert_tables import AlertRow
 from agent.store.cameras import camera_names, find_camera
 from agent.store.notes import read_note, write_note
 from agent.store.tables import LiveCameraRow
+from camera.live.renames import RenameHistory
 from camera.names import fold
 
 log = logging.getLogger(__name__)
@@ -41,11 +42,13 @@ SYSTEM_ERROR_WAIT_S = 30.0
 """The longest that an error of the whole system, such as a missing disk, waits for its alert."""
 STEADY_S = {"error": 30.0, "warning": 300.0, "notice": 30.0}
 """How long a problem must stay away before it has ended. One that comes and goes is then one alert."""
+FORGET_AFTER_S = 30.0
+"""The same for a problem that has no alert yet, so that two short spells minutes apart raise none."""
 MIN_DOWNTIME_S = 60.0
 MAX_SEPARATE_MESSAGES = 3
 """More problems than this at one moment have a common cause, and go as one message."""
 _KEYS_NOTE = "open_problems"
-"""JSON: the key of each open alert's problem, by the alert's id."""
+"""JSON: the key and the level of each open alert's problem, by the alert's id."""
 
 
 def seconds_with_sleep() -> float:
@@ -78,6 +81,7 @@ class FaultAlerts:
         self._data, self._zone, self._clock, self._elapsed_s = data, zone, clock, elapsed_s
         self._site: Site | None = None
         self._routing = self._saved_routing = load_routing(data)
+        self._renames = RenameHistory()
         self._lock = threading.Lock()
         self._open: dict[str, _Incident] = {}
         self._unstored: dict[int, _Incident] = {}
@@ -114,7 +118,8 @@ class FaultAlerts:
             heard_at = session.exec(last_heard).one()
             with self._lock:
                 for row in session.exec(select(AlertRow).where(col(AlertRow.is_open))):
-                    self._resume(row, keys.get(str(row.id)), names.get(row.camera_id or 0))
+                    key, level = keys.get(str(row.id), (str(row.id), "error"))
+                    self._resume(row, key, level, names.get(row.camera_id or 0))
                 if heard_at:
                     self._tell_downtime(heard_at, self._started_at)
         self._site = site
@@ -126,9 +131,12 @@ class FaultAlerts:
     def update(self, health: Health) -> None:
         now, now_s = self._clock(), self._elapsed_s()
         with self._lock:
+            paused_s, self._updated_s = now_s - self._updated_s, now_s
+            if paused_s >= MIN_DOWNTIME_S:  # The machine slept, and that time counts for no problem.
+                self._open = {key: each for key, each in self._open.items() if each.severity}
             if health.cameras:
-                self._tell_downtime(now - timedelta(seconds=now_s - self._updated_s), now)
-            self._updated_s = now_s
+                self._tell_downtime(now - timedelta(seconds=paused_s), now)
+            self._follow_renames(health)
             current = {_key(each): each for each in health.problems if _is_followed(each)}
             for key, problem in current.items():
                 incident = self._open.setdefault(key, _Incident(key, problem, now, now_s, now_s))
@@ -142,6 +150,7 @@ class FaultAlerts:
         """Reads the rules and destinations, and stores new alerts with their messages."""
         if (site := self._site) is None:
             return
+        self._renames = site.roster.history()
         with site.database.read() as session:
             self._routing = routing = read_routing(session)
         if self._unstored or self.queue:
@@ -159,6 +168,20 @@ class FaultAlerts:
                 summary="Nobody is told when a camera or the disk fails",
                 remedy='Turn on the fault rule on the Rules page, or add "tell me if a camera goes offline".',
             )
+
+    def _follow_renames(self, health: Health) -> None:
+        """Moves a renamed camera's alerts to its new name, unless that has the same alert already."""
+        names = {fold(camera.name) for camera in health.cameras}
+        for incident in list(self._open.values()):
+            if not (old := incident.problem.camera) or fold(old) in names:
+                continue
+            new = self._renames.current_name(old)
+            problem = incident.problem.model_copy(update={"camera": new})
+            other = self._open.get(key := _key(problem))
+            if fold(new) in names and not (other and other.severity):
+                self._open[key] = self._open.pop(incident.key)
+                incident.key, incident.problem = key, problem
+                incident.title = incident.title.replace(old, new, 1)
 
     def _raise(self, incident: _Incident, now_s: float) -> Notice | None:
         """Returns the problem's message, if a rule has fired and it has not been sent."""
@@ -205,17 +228,18 @@ class FaultAlerts:
             )
         else:
             errors = (each for each in health.problems if each.level == "error")
-            is_hidden = problem.level == "warning" and any(
-                each.component in ("disk", "store") for each in errors
-            )
-        if is_hidden and incident.severity:
+            needs_store = problem.level == "warning" or problem.kind.endswith(TASK_FAILED)
+            is_hidden = needs_store and any(each.component in ("disk", "store") for each in errors)
+        if incident.severity is None:
+            is_explained = problem.kind == STARTING or (is_hidden and not camera)
+            if is_explained or now_s - incident.last_seen_s >= FORGET_AFTER_S:
+                del self._open[incident.key]
+            return None
+        if is_hidden:
             incident.last_seen_s = now_s
-        has_started = problem.kind == STARTING and incident.severity is None
-        if now_s - incident.last_seen_s < STEADY_S[problem.level] and not has_started:
+        if now_s - incident.last_seen_s < STEADY_S[problem.level]:
             return None
         del self._open[incident.key]
-        if incident.severity is None:
-            return None
         incident.is_open = False
         self._unstored[id(incident)] = incident
         if not incident.is_told or (name and not camera):  # A camera that was removed is not back.
@@ -245,16 +269,16 @@ class FaultAlerts:
             body += " That time may have no recording."
             self._send([replace(notice, body=body)], "")
 
-    def _resume(self, row: AlertRow, key: str | None, camera: str | None) -> None:
-        component: Component = "recording" if key and key.startswith("recording/") else "cameras"
+    def _resume(self, row: AlertRow, key: str, level: Level, camera: str | None) -> None:
+        component: Component = "recording" if key.startswith("recording/") else "cameras"
         problem = Problem(
             component=component if camera else "service",
             kind="",
-            level="error",
+            level=level,
             summary=row.title,
             camera=camera,
         )
-        key, now_s = _key(problem) if camera else key or str(row.id), self._elapsed_s()
+        key, now_s = _key(problem) if camera else key, self._elapsed_s()
         incident = self._open.setdefault(key, _Incident(key, problem, row.start_at, now_s, now_s))
         incident.since, incident.title, incident.alert_id = row.start_at, row.title, row.id
         incident.severity, incident.reasons = Severity(row.severity), row.reasons
@@ -275,7 +299,7 @@ class FaultAlerts:
                 with self._lock:
                     taken, self._unstored = self._unstored, {}
                     copies = {key: replace(each) for key, each in taken.items()}
-                    move(session, site.clock())
+                move(session, site.clock())
                 ids = {key: _store_alert(session, each) for key, each in copies.items()}
         except StoreError:
             with self._lock:
@@ -320,7 +344,8 @@ def _store_alert(session: Session, incident: _Incident) -> int:
     row.is_told, row.is_open = incident.is_told, incident.is_open
     session.add(row)
     session.flush()
-    keys = json.loads(read_note(session, _KEYS_NOTE) or "{}") | {str(row.id): incident.key}
+    keys = json.loads(read_note(session, _KEYS_NOTE) or "{}")
+    keys[str(row.id)] = incident.key, incident.problem.level
     if not incident.is_open:
         del keys[str(row.id)]
     write_note(session, _KEYS_NOTE, json.dumps(keys))

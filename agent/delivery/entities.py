@@ -36,17 +36,7 @@ def payloads(root: str, mode: str, views: Sequence[View]) -> dict[str, str]:
     topics = {"state_topic": f"{root}/mode", "command_topic": f"{root}/mode/set"}
     entities.add("switch", "mode", "Away", mode, payload_on="away", payload_off="home", **topics)
     for view in views:
-        at, is_seen = f"camera/{slug(view.camera)}", view.state == "watching"
-        # What is not watched is unknown, and not empty.
-        name = f"{view.camera} occupancy"
-        entities.add_binary(f"{at}/occupancy", name, "occupancy", view.is_occupied if is_seen else None)
-        for zone, is_occupied in view.zones.items():
-            name = f"{view.camera} {zone} occupancy"
-            entities.add_binary(
-                f"{at}/zone/{slug(zone)}", name, "occupancy", is_occupied if is_seen else None
-            )
-        topic = snapshot_topic(root, view.camera)
-        entities.add("image", f"{at}/snapshot", f"{view.camera} last event", None, image_topic=topic)
+        entities.add_camera_events(view)
     return entities.payloads
 
 
@@ -58,17 +48,21 @@ def health_payloads(root: str, health: Health) -> dict[str, str]:
     entities.payloads[f"{root}/health/report"] = health.model_dump_json(include={"summary", "problems"})
     entities.add_binary("problem", "Problem", "problem", health.status != "ok")
     for camera in health.cameras:
-        at = f"camera/{slug(camera.name)}"
         errors = [each for each in health.problems if each.level == "error"]
         is_unrecorded = any(
             each.camera == camera.name or (each.component == "disk" and not camera.recording)
             for each in errors
         )
-        has_problem = camera.state != "watching" or is_unrecorded
-        entities.add_binary(f"{at}/problem", f"{camera.name} problem", "problem", has_problem)
-        topic = f"{root}/{at}/state"
-        entities.add("sensor", f"{at}/state", f"{camera.name} state", camera.state, state_topic=topic)
+        entities.add_camera_health(camera.name, camera.state, camera.state != "watching" or is_unrecorded)
     return entities.payloads | {f"{root}/status": "online"}
+
+
+def camera_topics(root: str, view: View) -> set[str]:
+    """Every topic that one camera has."""
+    entities = _Entities(root)
+    entities.add_camera_events(view)
+    entities.add_camera_health(view.camera, view.state, has_problem=False)
+    return {*entities.payloads, snapshot_topic(root, view.camera)}
 
 
 class _Entities:
@@ -93,3 +87,19 @@ class _Entities:
     def add_binary(self, path: str, name: str, kind: str, is_on: bool | None) -> None:
         state = "None" if is_on is None else "ON" if is_on else "OFF"
         self.add("binary_sensor", path, name, state, state_topic=f"{self._root}/{path}", device_class=kind)
+
+    def add_camera_events(self, view: View) -> None:
+        at, is_seen = f"camera/{slug(view.camera)}", view.state == "watching"
+        # What is not watched is unknown, and not empty.
+        name = f"{view.camera} occupancy"
+        self.add_binary(f"{at}/occupancy", name, "occupancy", view.is_occupied if is_seen else None)
+        for zone, is_occupied in view.zones.items():
+            name = f"{view.camera} {zone} occupancy"
+            self.add_binary(f"{at}/zone/{slug(zone)}", name, "occupancy", is_occupied if is_seen else None)
+        topic = snapshot_topic(self._root, view.camera)
+        self.add("image", f"{at}/snapshot", f"{view.camera} last event", None, image_topic=topic)
+
+    def add_camera_health(self, camera: str, state: str, has_problem: bool) -> None:
+        at = f"camera/{slug(camera)}"
+        self.add_binary(f"{at}/problem", f"{camera} problem", "problem", has_problem)
+        self.add("sensor", f"{at}/state", f"{camera} state", state, state_topic=f"{self._root}/{at}/state")

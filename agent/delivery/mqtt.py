@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from sqlmodel import Session, col, select
 
 from agent.alerts.preferences import change_preferences, read_preferences
-from agent.delivery.entities import View, health_payloads, payloads, snapshot_topic
+from agent.delivery.entities import View, camera_topics, health_payloads, payloads, snapshot_topic
 from agent.errors import BadInput, NotFound
 from agent.footage.cutting import privacy_of
 from agent.footage.library import Library
@@ -117,17 +117,10 @@ class Bridge:
 
     def _former_topics(self, root: str, views: Sequence[View]) -> set[str]:
         """Those of cameras' earlier names, which may have been changed while `serve` was stopped."""
-        history, health = self._site.roster.history(), self._read_health()
-        statuses = camera_status(self._site)
+        history = self._site.roster.history()
         former = [replace(view, camera=name) for view in views for name in history.former_names(view.camera)]
-        cameras = [
-            camera.model_copy(update={"name": name})
-            for camera in statuses
-            for name in history.former_names(camera.name)
-        ]
-        topics = {*payloads(root, "home", former), *(snapshot_topic(root, each.camera) for each in former)}
-        topics |= health_payloads(root, health.model_copy(update={"cameras": cameras})).keys()
-        return topics - health_payloads(root, health.model_copy(update={"cameras": statuses})).keys()
+        in_use = {topic for view in views for topic in camera_topics(root, view)}
+        return {topic for view in former for topic in camera_topics(root, view)} - in_use
 
     def publish_health(self) -> None:
         """It needs no store, so a thread of its own can go on while `publish` is stuck."""

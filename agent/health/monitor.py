@@ -10,7 +10,7 @@ from datetime import tzinfo
 
 from agent.clock import Clock
 from agent.errors import AgentError
-from agent.health.problem import Component, Health, Level, Problem, make_report, sentence
+from agent.health.problem import Component, Health, Level, Problem, Status, make_report, sentence
 from agent.periodic import Periodic
 from agent.results import CameraStatus
 
@@ -20,8 +20,10 @@ Check = Callable[[], Iterable[Problem]]
 
 REFRESH_S = 5.0
 FRESH_WAIT_S = 3.0
-HUNG_AFTER_S = 30.0
+HUNG_AFTER_S = 20.0
 """A slow check takes milliseconds, unless the disk or the database has stopped answering."""
+TASK_FAILED = "_failed"
+"""How the kind of a failing task's problem ends."""
 SEE_THE_LOG = "Look in logs/gatepost.log in the data folder for the cause, then restart Gatepost."
 
 
@@ -44,6 +46,8 @@ class HealthMonitor:
         self._under_way: tuple[str, float] | None = None
         self._refreshing: Periodic | None = None
         self._refreshed, self._refresh_began_s = threading.Condition(), -math.inf
+        self.last_status: Status = "ok"
+        """That of the latest report. `serve` makes one every few seconds."""
 
     def set_check(self, name: str, check: Check, *, is_slow: bool) -> None:
         """Adds a check, in place of any other of that name."""
@@ -104,7 +108,9 @@ class HealthMonitor:
             problems = [each for each in problems if not (each.component == "recording" and each.camera)]
         elif not any(each.level == "error" and each.component == "store" for each in problems):
             problems += [*self._failed_tasks(), *self._failed_checks()]
-        return make_report(problems, self._cameras, self._clock().astimezone(self._zone))
+        report = make_report(problems, self._cameras, self._clock().astimezone(self._zone))
+        self.last_status = report.status
+        return report
 
     def _note_cameras(self) -> list[Problem]:
         self._cameras = self._read_cameras()
@@ -138,7 +144,7 @@ class HealthMonitor:
             if failure := task.failure:
                 yield Problem(
                     component=component,
-                    kind=f"{task.name.replace(' ', '_')}_failed",
+                    kind=task.name.replace(" ", "_") + TASK_FAILED,
                     level=level,
                     summary=f"{task.name.capitalize()} has stopped",
                     detail=sentence(failure),

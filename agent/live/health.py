@@ -48,8 +48,10 @@ class LiveHealth:
                 detail=sentence(fault),
                 remedy="Correct cameras.json in the data folder, or restore it from a backup.",
             )
-        timelines, overloaded = self._intake.unstored()[1], []
-        for config in self._scribe.cameras():
+        timelines, configs, overloaded = self._intake.unstored()[1], self._scribe.cameras(), []
+        for key in self._starting_until_s.keys() - {config.key for config in configs}:
+            self._starting_until_s.pop(key, None)  # If it is added again, it starts again.
+        for config in configs:
             camera = self._status(config, timelines)
             sight = timelines.get(config.key, Timeline()).current_sight
             if sight and sight.is_overloaded:

@@ -21,6 +21,9 @@ from camera.live.reports import HEARTBEAT_S
 
 log = logging.getLogger(__name__)
 
+STORE_LATE_S = 4 * HEARTBEAT_S
+"""With no heartbeat stored for this long, the cameras' state is read from memory."""
+
 
 @dataclass(frozen=True, slots=True)
 class Pace:
@@ -61,12 +64,16 @@ def run_live(
     monitor.set_check("retention", upkeep.problems, is_slow=False)
     monitor.watch_task(polling, "cameras", "error")
     monitor.watch_task(retaining, "disk", "warning")
-    with (
-        polling.running(stop),
-        retaining.running(stop, last=upkeep.close),
-        writing.running(stop, last=lambda: scribe.write(is_last=True)),
-    ):
-        yield intake
+    site.unstored_status.read = lambda: health.cameras() if writing.since_success_s > STORE_LATE_S else []
+    try:
+        with (
+            polling.running(stop),
+            retaining.running(stop, last=upkeep.close),
+            writing.running(stop, last=lambda: scribe.write(is_last=True)),
+        ):
+            yield intake
+    finally:
+        site.unstored_status.read = list
 
 
 def _check_media(site: Site) -> None:

@@ -39,7 +39,7 @@ class Scribe:
         self._configs: dict[str, CameraConfig] | None = None
         self.roster_fault: str | None = None
         self._names: dict[str, str] = {}
-        self._has_stored_names = False
+        self._has_stored_names = self._has_had_cameras = False
 
     def cameras(self) -> list[CameraConfig]:
         """As they were when the roster could last be read."""
@@ -66,6 +66,11 @@ class Scribe:
             if str(error) != self.roster_fault:
                 log.warning("Going on with the cameras as they were: %s", error)
             self.roster_fault = str(error)
+        else:
+            self._has_had_cameras |= bool(self._configs)
+            # Removing the last camera leaves the file, so the owner may not know of this.
+            if self._has_had_cameras and not self._configs and not self._site.roster.path.exists():
+                self.roster_fault = f"no camera is recorded, because {self._site.roster.path} is gone"
         if not self._has_stored_names:
             with self._site.database.read() as session:
                 self._names = {camera_key(name): name for name in camera_names(session).values()}

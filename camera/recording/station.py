@@ -1,7 +1,9 @@
 """One camera in the recorder: its streams, and where their samples go."""
 
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from camera.layout import Area, Layout
@@ -72,7 +74,10 @@ class Station:
 
     def report(self) -> LinkReport:
         fault = self._main.fault(self._tuning.stale_s)
-        fallback = self._main.audio_fault
+        fallback, recording_fault = self._main.audio_fault, self._recording.writer.fault
+        # The thread that reads the camera also writes, so a disk that hangs looks like a silent camera.
+        if fault and self._recording.blocked_s > self._tuning.stale_s / 2:
+            fault, recording_fault = None, "the recordings' disk is not answering"
         if cause := self._substream_fault():
             fallback = f"the main stream is being watched, because the substream failed: {cause}"
         return LinkReport(
@@ -81,7 +86,7 @@ class Station:
             is_online=fault is None,
             received_until_s=self._main.received_until_s,
             fault=fault or fallback,
-            recording_fault=self._recording.writer.fault,
+            recording_fault=recording_fault,
         )
 
     def _main_has_been_tried(self) -> bool:
@@ -143,6 +148,21 @@ class _Recording:
         self._is_closed = False
         self._transcoder: Transcoder | None = None
         self._step_s, self._has_audio = 0.0, False
+        self._writing_since_s: float | None = None
+
+    @property
+    def blocked_s(self) -> float:
+        """How long the write that is under way has taken."""
+        return 0.0 if (since_s := self._writing_since_s) is None else time.monotonic() - since_s
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock:
+            self._writing_since_s = time.monotonic()
+            try:
+                yield
+            finally:
+                self._writing_since_s = None
 
     def connected(self, step_s: float, *, has_audio: bool) -> None:
         self._step_s, self._has_audio = step_s, has_audio
@@ -150,7 +170,7 @@ class _Recording:
 
     def take(self, piece: Sample | Sound) -> None:
         self._feeding.take(piece)
-        with self._lock:
+        with self._writing():
             if self._is_closed:
                 return
             if isinstance(piece, Sound):
@@ -160,7 +180,7 @@ class _Recording:
             self._write(self._transcoder.transcode(piece, masks) if self._transcoder else [piece], masks)
 
     def disconnected(self) -> None:
-        with self._lock:
+        with self._writing():
             try:
                 if self._transcoder and not self._is_closed:
                     masks = _burnt_in(self.camera)

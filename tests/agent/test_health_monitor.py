@@ -10,8 +10,10 @@ from agent.health.monitor import HealthMonitor
 from agent.health.problem import Problem
 from agent.live.health import store_problems
 from agent.periodic import Periodic
+from camera.live.reports import LinkReport, SightReport
+from camera.live.roster import Roster
 from tests.agent.fakes import START
-from tests.agent.live import wait_until
+from tests.agent.live import BRISK, NO_FLOOR, PORCH, T0, wait_until
 
 NOTICE = Problem(component="models", kind="slow", level="notice", summary="The model is slow")
 WARNING = Problem(component="backlog", kind="behind", level="warning", summary="Search is behind")
@@ -95,3 +97,16 @@ def test_a_fresh_report_has_what_changed_since_the_last_round(monitor, monkeypat
         assert monitor.fresh_report().problems == [DISK]
         problems.clear()
         assert (monitor.report().problems, monitor.fresh_report().problems) == ([DISK], [])
+
+
+def test_the_cameras_pages_agree_with_the_report_while_the_store_takes_no_heartbeat(site, agent, monkeypatch):
+    site.now = START
+    Roster(site.data).put(PORCH)
+    monkeypatch.setattr("agent.live.running.STORE_LATE_S", 0)
+    monkeypatch.setattr(agent._site.database, "write", refuse)
+    with agent.live(NO_FLOOR, BRISK) as intake:
+        intake.take(LinkReport(PORCH.key, T0, is_online=True, received_until_s=T0))
+        intake.take(SightReport(PORCH.key, T0 - 2, T0, "clear", "all"))
+        assert wait_until(lambda: agent.health.report().cameras) == agent.camera_status()
+        assert [camera.state for camera in agent.setup.all()] == ["watching"]
+    assert [camera.state for camera in agent.camera_status()] == ["down"]

@@ -3,11 +3,13 @@
 import io
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 import pytest
 from PIL import Image
 
+from agent.health.problem import make_report
 from agent.results import CameraStatus
 from camera.live.config import CameraConfig
 from camera.live.roster import Roster
@@ -207,6 +209,18 @@ def test_list_shows_how_each_camera_is_doing(run, gate, monkeypatch):
     listed = run("camera", "list").out
     assert all(words in listed for words in ("covered", "keyframes only", "the disk is full"))
     assert run("camera", "list", "--json").json["cameras"][0].items() >= (doing | {"online": True}).items()
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_list_asks_serve_when_the_store_has_no_heartbeat(run, data, gate, monkeypatch, is_damaged):
+    doing = {"state": "watching", "recording": True, "decoding": "all", "faults": []}
+    cameras = [CameraStatus(name="Gate", online=True, last_seen=None, **doing)]
+    report = make_report([], cameras, datetime.now(UTC))
+    monkeypatch.setattr("gatepost.cli.cameras.status.find_listener", lambda _: data / "control.sock")
+    monkeypatch.setattr("gatepost.control.client.RemoteService.call", lambda *_: report)
+    if is_damaged:
+        (data / "gatepost.db").write_bytes(b"not a database" * 100)
+    assert run("camera", "list", "--json").json["cameras"][0].items() >= doing.items()
 
 
 def test_list_works_with_the_database_missing_locked_or_damaged(run, data, gate, monkeypatch):

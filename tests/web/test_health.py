@@ -3,6 +3,9 @@
 import re
 
 from agent.errors import StoreError
+from agent.health.problem import Problem
+
+BEHIND = Problem(component="backlog", kind="jobs_behind", level="warning", summary="Descriptions are behind")
 
 
 def test_all_is_well(admin, stranger):
@@ -33,3 +36,19 @@ def test_health_answers_while_the_database_is_down(admin, agent, monkeypatch):
     monkeypatch.setattr(agent._site.database, "read", refuse)
     answer = admin.get("/health")
     assert (answer.status_code, answer.json()) == (200, {"status": "warning"})
+    page = admin.get("/system")
+    assert page.status_code == 503 and "run gatepost doctor" in page.text
+    assert "the database is down" not in page.text.lower()
+
+
+def test_every_page_marks_the_system_link_while_there_is_a_problem(viewer, agent):
+    for problems, num_marks in (([], 0), ([BEHIND], 2), ([], 0)):
+        agent.health.set_check("backlog", problems.copy, is_slow=True)
+        agent.health.report()
+        assert viewer.get("/live").text.count("there is a problem") == num_marks  # System, and More.
+
+
+def test_the_system_page_shows_the_report_when_the_rest_cannot_be_read(camera, admin, agent):
+    agent._site.roster.path.write_text("{")
+    page = admin.get("/system")
+    assert page.status_code == 200 and 'id="health"' in page.text and "cameras.json is damaged" in page.text

@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
+from agent.errors import StoreError
 from web.context import Dashboard, RequestContext
 from web.guards.bodies import JSON, STRANGERS_JSON, BodyReader
 from web.guards.cookies import csrf_token, read_cookie
@@ -20,6 +21,11 @@ from web.guards.outer import SAFE_METHODS
 from web.guards.proxies import learn_proxy
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+NO_DATABASE = (
+    "the database cannot be read, so logins cannot be checked. Recording does not need it. "
+    "To see the cause and what to do, run gatepost doctor on Gatepost's machine"
+)
 
 
 class Access(StrEnum):
@@ -82,7 +88,10 @@ def identify(dashboard: Dashboard, request: Request) -> RequestContext:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     has_bearer = scheme.lower() == "bearer"  # A proxy in front may have a Basic login of its own.
     secret = bearer.strip() if has_bearer else read_cookie(request)
-    caller = dashboard.agent.keys.caller(secret) if secret else None
+    try:
+        caller = dashboard.agent.keys.caller(secret) if secret else None
+    except StoreError as error:  # Its text names the database, and this may be a stranger.
+        raise StoreError(NO_DATABASE) from error
     if caller is None or has_bearer == (caller.kind == "session"):
         cause = "that token is not known, or has been revoked" if has_bearer else "log in first"
         raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})

@@ -38,6 +38,7 @@ def render(
         "csrf": csrf_token(context.secret) if context.secret else "",
         "num_new": context.agent.browser.count_new_alerts() if context.known_caller else 0,
         "preferences": context.agent.alerts.preferences() if context.known_caller else None,
+        "health_status": context.agent.health.last_status if context.known_caller else "ok",
         "outflows": context.agent.engines.outflows() if context.known_caller else [],
     }
     return HTMLResponse(fragment(context, template, {**frame, **values}), status)

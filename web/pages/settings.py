@@ -92,13 +92,16 @@ def account(context: Context) -> Response:
 @routes.get("/system")
 def system(context: Context) -> Response:
     host, is_admin = context.host, context.caller.is_admin
-    values = {
-        "health": context.agent.health.fresh_report(),
-        "system": host.system(),
-        "storage": context.agent.storage_report(),
-        "models": _if_engine_is_up(host.models) if is_admin else None,
-        "downloads": (_if_engine_is_up(host.downloads) or []) if is_admin else [],
-    }
+    values: dict[str, object] = {"health": context.agent.health.fresh_report(), "failure": None}
+    try:
+        values |= {
+            "system": host.system(),
+            "storage": context.agent.storage_report(),
+            "models": _if_engine_is_up(host.models) if is_admin else None,
+            "downloads": (_if_engine_is_up(host.downloads) or []) if is_admin else [],
+        }
+    except (AgentError, OSError) as error:  # The report is needed most when something is broken.
+        values["failure"] = str(error)
     return render(context, "settings/system.html", values)
 
 

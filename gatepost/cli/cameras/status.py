@@ -3,8 +3,9 @@
 import logging
 import queue
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from typing import TypeVar
 
 from rich.table import Table
 from rich.text import Text
@@ -15,9 +16,13 @@ from camera.live.config import CameraConfig
 from camera.live.roster import Roster
 from camera.names import camera_key
 from gatepost.cli import terminal
+from gatepost.control.address import find_listener
 from gatepost.errors import explain
 from gatepost.local import LocalService
+from gatepost.requests.health import HealthRequest
 from gatepost.settings import Settings
+
+T = TypeVar("T")
 
 PATIENCE_S = 5.0
 
@@ -81,32 +86,47 @@ def _options(camera: CameraConfig, status: CameraStatus | None) -> list[str]:
 
 def _cameras(settings: Settings) -> tuple[list[tuple[CameraConfig, CameraStatus | None]], list[StoredCamera]]:
     cameras = Roster(settings.data).cameras()
-    found, stored = _from_store(settings)
+    found, stored = _read_status(settings)
     statuses = {camera_key(status.name): status for status in found}
     imported = [camera for camera in stored if not camera.removed]
     return [(camera, statuses.get(camera.key)) for camera in cameras], imported
 
 
-def _from_store(settings: Settings) -> tuple[list[CameraStatus], list[StoredCamera]]:
-    """Read on a thread that can be left behind, because the store waits long for a locked database."""
+def _read_status(settings: Settings) -> tuple[list[CameraStatus], list[StoredCamera]]:
+    """Asks `serve` too if the store has no heartbeat, since `serve` may be unable to write one."""
     import agent.service  # noqa: F401  # Slow, and no part of the wait.
 
-    answers: queue.SimpleQueue[tuple[list[CameraStatus], list[StoredCamera]] | str] = queue.SimpleQueue()
+    def from_store() -> tuple[list[CameraStatus], list[StoredCamera]]:
+        with closing(LocalService(settings)) as service:
+            return service.agent.camera_status(), service.agent.setup.stored()
 
-    def read() -> None:
+    answer = _within_patience(from_store, "the database is locked or slow")
+    found, stored = ([], []) if isinstance(answer, str) else answer
+    is_in_doubt = isinstance(answer, str) or any(camera.state == "down" for camera in found)
+    if is_in_doubt and (socket := find_listener(settings.data)):
+        from gatepost.control.client import RemoteService
+
+        report = _within_patience(lambda: RemoteService(socket).call(HealthRequest()), "serve is slow")
+        if not isinstance(report, str):
+            return report.cameras, stored
+    if isinstance(answer, str):
+        terminal.warn(f"how the cameras are doing is unknown: {answer}")
+    return found, stored
+
+
+def _within_patience(read: Callable[[], T], if_late: str) -> T | str:
+    """Returns what was read, or why nothing was. It reads on a thread that can be left behind."""
+    answers: queue.SimpleQueue[T | str] = queue.SimpleQueue()
+
+    def run() -> None:
         try:
-            with closing(LocalService(settings)) as service:
-                answers.put((service.agent.camera_status(), service.agent.setup.stored()))
+            answers.put(read())
         except Exception as error:
             log.debug("Reading the cameras' status failed", exc_info=True)
             answers.put(str(explain(error)))
 
-    threading.Thread(target=read, name="camera-status", daemon=True).start()
+    threading.Thread(target=run, name="camera-status", daemon=True).start()
     try:
-        answer = answers.get(timeout=PATIENCE_S)
+        return answers.get(timeout=PATIENCE_S)
     except queue.Empty:
-        answer = "the database is locked or slow"
-    if isinstance(answer, str):
-        terminal.warn(f"how the cameras are doing is unknown: {answer}")
-        return [], []
-    return answer
+        return if_late

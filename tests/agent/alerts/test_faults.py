@@ -11,7 +11,9 @@ from agent.alerts.rule import Severity
 from agent.errors import StoreError
 from agent.health.problem import Problem
 from agent.live.health import LiveHealth
+from agent.periodic import Periodic
 from camera.live.config import CameraConfig
+from camera.live.reports import SightReport
 from camera.live.roster import Roster
 from camera.recording.disk import mount_fault
 from tests.agent.live import PORCH, T0, at, sql
@@ -20,6 +22,7 @@ from tests.receiver import SECRET, Receiver
 OFFLINE = {"sight": None, "is_online": False, "fault": "the connection was refused"}
 DISK_GONE = "The recordings' disk is missing"
 BEHIND = Problem(component="backlog", kind="jobs_behind", level="warning", summary="Descriptions are behind")
+NO_DATABASE = Problem(component="store", kind="store_not_open", level="error", summary="No database")
 on_sqlite = pytest.mark.only_on("sqlite")
 
 
@@ -166,8 +169,7 @@ def test_a_database_that_never_opens_is_told_to_the_destinations_that_are_left(s
     with Receiver() as removed:
         agent.destinations.remove(agent.destinations.add(removed.url).id)
         serve = start(has_store=False)
-        problem = Problem(component="store", kind="store_not_open", level="error", summary="No database")
-        serve.monitor.set_check("database", lambda: [problem], is_slow=False)
+        serve.monitor.set_check("database", lambda: [NO_DATABASE], is_slow=False)
         assert (serve.run(50), removed.titles) == (["No database"], [])
     assert (site.data / "fault-routing.json").stat().st_mode & 0o077 == 0
 
@@ -245,3 +247,72 @@ def test_a_failing_destination_is_told_to_the_others_until_a_test_works(start, w
         broken.is_down = False
         assert agent.destinations.test(key) == {key: None}
         assert list(agent.destinations.problems()) == []
+
+
+@on_sqlite
+def test_a_camera_that_is_renamed_while_down_is_told_once_and_is_back_under_its_new_name(serve, watch, agent):
+    serve.run(70, **OFFLINE)
+    agent.setup.rename("Porch", "Door")
+    serve.cameras = [PORCH.model_copy(update={"name": "Door"})]
+    assert serve.run(90, **OFFLINE) == ["Porch is offline"]
+    assert serve.run(40) == ["Porch is offline", "Door is back"]
+    assert [(alert.camera, alert.title) for alert in watch.alerts] == [("Door", "Door is offline")]
+
+
+@on_sqlite
+def test_a_warning_that_shows_for_a_moment_twice_is_not_told(serve):
+    for problems, seconds in (([BEHIND], 10), ([], 90), ([BEHIND], 10)):
+        serve.monitor.set_check("backlog", problems.copy, is_slow=True)
+        assert serve.run(seconds) == []
+
+
+@on_sqlite
+@pytest.mark.parametrize("is_told", [False, True])
+def test_a_task_that_fails_around_a_database_outage_gets_no_false_message(serve, is_told):
+    judging = Periodic("applying rules", list, 1)
+    judging.failure = "the database is down"
+    serve.monitor.watch_task(judging, "destinations", "error")
+    told = list(serve.run(40 if is_told else 10))
+    assert len(told) == is_told
+    serve.monitor.set_check("database", lambda: [NO_DATABASE], is_slow=False)
+    assert serve.run(40 if is_told else 20) == told + ["No database"] * is_told
+    serve.monitor.set_check("database", list, is_slow=False)
+    assert serve.run(10) == told + ["No database"] * is_told
+
+
+@on_sqlite
+def test_a_warning_that_takes_a_while_to_show_again_after_a_restart_is_not_resolved_meanwhile(start):
+    first = start()
+    first.monitor.set_check("backlog", lambda: [BEHIND], is_slow=True)
+    assert first.run(70) == [BEHIND.summary]
+    second = start()
+    second.run(50)
+    second.monitor.set_check("backlog", lambda: [BEHIND], is_slow=True)
+    assert second.run(70) == [BEHIND.summary]
+
+
+@on_sqlite
+def test_a_camera_that_drops_out_as_the_machine_sleeps_gets_its_minute_after_waking(serve, site):
+    serve.run(10, **OFFLINE)
+    site.now += timedelta(hours=1)
+    assert serve.run(10, **OFFLINE) == serve.run(60) == ["Gatepost is running again"]
+
+
+@on_sqlite
+def test_a_deleted_cameras_file_is_told(serve, site, tmp_path):
+    serve.run(10)
+    shutil.move(site.data / "cameras.json", tmp_path / "cameras.json")
+    assert serve.run(40) == ["The cameras' settings cannot be read"]
+    shutil.move(tmp_path / "cameras.json", site.data / "cameras.json")
+    assert serve.run(40)[1:] == ["Resolved: The cameras' settings cannot be read"]
+
+
+@on_sqlite
+def test_a_detector_that_cannot_be_downloaded_is_told_with_its_cause(serve, watch, site):
+    cause = "there is no detector: the hub cannot be reached"
+    for since_s in range(0, 70, 10):
+        watch.run(since_s, since_s + 10, sight=None)
+        watch.tell(SightReport(PORCH.key, T0 + since_s, T0 + since_s + 10, "unanalysed", "keyframes", cause))
+        serve.faults.update(serve.monitor.report())
+    assert serve.run(10, sight=None) == ["Porch is not being analysed"]
+    assert "There is no detector: the hub cannot be reached." in watch.receiver.messages[0].body

@@ -205,3 +205,18 @@ def test_the_recorder_loads_nothing_heavy():
     script = "import sys, camera.recording.recorder; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"cv2", "mlx", "onnxruntime", "sqlalchemy", "sqlite3"} & set(loaded.stdout.split())
+
+
+def test_a_write_that_hangs_is_blamed_on_the_disk_and_not_on_the_camera(data, feed, video, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr("camera.recording.writer.sync_to_disk", lambda _: released.wait(60))
+    monkeypatch.setattr("camera.recording.recorder.HEARTBEAT_S", 0.02)
+    camera = FileCamera(video)
+    tuning = {"open_stream": camera.open, "clock": lambda: camera.now_s, "segment_s": 3, "stale_s": 0.05}
+    with recording(data, feed, [PORCH], **tuning) as reports:
+        try:
+            report = wait_for(lambda: reports and reports[-1].recording_fault and reports[-1])
+        finally:
+            released.set()
+    assert (report.is_online, report.fault) == (True, None)
+    assert report.recording_fault == "the recordings' disk is not answering"
