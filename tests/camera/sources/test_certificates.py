@@ -79,7 +79,7 @@ def test_a_redirect_takes_no_login_to_an_unchecked_certificate(tmp_path, certifi
             if scheme == "rtsps":
                 encrypt(server, certificates[0])
             fault = connect(camera_at(server, scheme, "/live"), PinStore(tmp_path))
-    assert ("redirects to another address" in str(fault), door.logins) == (True, [])
+    assert ("redirects elsewhere" in str(fault), door.logins) == (True, [])
 
 
 def test_only_a_public_certificate_is_renewed_without_asking(tmp_path, certificates, monkeypatch):
