@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from common.cpu import usable_cores
 from metal import blas
 from metal.libraries import Unavailable
 
@@ -44,7 +45,7 @@ def prepare_host() -> Kernels | None:
 def kernels_in_use() -> tuple[str | None, int]:
     """The kernels that a model would run on, if any, and the number of threads. It starts none."""
     if sys.platform != "linux":
-        return None, os.cpu_count() or 1
+        return None, usable_cores()
     from metal.cpu.kernels import supported_variants, thread_count
 
     setting = os.environ.get("GATEPOST_KERNELS")

@@ -15,11 +15,11 @@ from PIL import Image
 from safetensors import safe_open
 from sentencepiece import SentencePieceProcessor
 
+from common.onnx import open_session
 from vlm_engine import hub
 from vlm_engine.errors import ModelError
 from vlm_engine.graphs import siglip
 from vlm_engine.graphs.cache import version
-from vlm_engine.graphs.session import open_session
 from vlm_engine.graphs.vector_cache import VectorCache
 
 _PARTS = ("_vision_tower", "_tokenizer")

@@ -27,7 +27,6 @@ from agent.store.keeping import (
     remove_event,
     sweep_pictures,
 )
-from agent.store.media import draft_of
 from agent.store.notes import STORE_ID, read_note
 from agent.store.pairing import require_media
 from agent.store.sidecars import SIDECAR_NAME
@@ -44,9 +43,9 @@ from agent.store.tables import (
     Worth,
 )
 from agent.store.text_index import drop_deleted_words
-from camera.drafts import remove_dead_drafts
 from camera.names import camera_key
 from camera.recording.segments import is_being_written
+from common.drafts import remove_dead_drafts
 
 log = logging.getLogger(__name__)
 
@@ -204,7 +203,7 @@ def _delete_files(site: Site, folders: dict[int, str | None]) -> None:
         for folder in map(site.media.path, filter(None, folders.values())):
             sweep_pictures(folder, keep=())
             remove_dead_drafts(folder)
-            draft_of(folder / SIDECAR_NAME).unlink(missing_ok=True)
+            (folder / f".{SIDECAR_NAME}.part").unlink(missing_ok=True)  # As format 5 named a draft.
         delete_discards(session, site.media)
 
 

@@ -12,7 +12,7 @@ from agent.alerts.rule import Rule, Severity
 from agent.errors import StoreError
 from agent.results import Result
 from agent.store.alert_tables import DestinationRow, RuleRow
-from camera.live.data_folder import replace_privately
+from common.files import write_private
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def read_routing(session: Session) -> Routing:
 
 def save_routing(data: Path, routing: Routing) -> None:
     try:
-        replace_privately(data / FILE_NAME, routing.model_dump_json().encode())
+        write_private(data / FILE_NAME, routing.model_dump_json().encode())
     except OSError as error:
         raise StoreError(f"cannot write {data / FILE_NAME}: {error.strerror}") from error
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from agent.alerts.rule import Severity
 from agent.errors import BadInput
-from camera.drafts import draft_folder
+from common.drafts import draft_folder
 
 TIMEOUT_S = 30
 REPLY_S = 20

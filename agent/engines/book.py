@@ -9,7 +9,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agent.clock import Clock, system_clock
-from agent.engines.document import Document
 from agent.engines.entries import (
     LOCAL,
     PICTURES_ONLY,
@@ -25,6 +24,7 @@ from agent.engines.entries import (
 )
 from agent.engines.ledger import Ledger, StoredRecord
 from agent.errors import BadInput, NotFound, StoreError
+from common.json_file import JsonFile
 from vlm_engine.errors import ModelError
 from vlm_engine.remote import Endpoint, Limits, RemoteEngine
 from vlm_engine.remote.endpoint import origin
@@ -52,7 +52,7 @@ class Engines:
     """It needs neither the store nor the data folder's lock."""
 
     def __init__(self, data: Path, zone: tzinfo, clock: Clock = system_clock) -> None:
-        self._document = Document(data / FILE_NAME, Choices)
+        self._document = JsonFile(data / FILE_NAME, Choices, StoreError)
         self.ledger = Ledger(data, zone, clock)
 
     def choices(self) -> Choices:
@@ -71,7 +71,7 @@ class Engines:
     def put(self, new: NewEngine) -> EngineState:
         """Adds it, or replaces the one of that name. That one's key is kept only for the same server."""
         entry, name = _checked(new), new.name.lower()
-        with self._document.editing() as choices:
+        with self._document.edit() as choices:
             old = choices.engines.get(name)
             if old is None and len(choices.engines) >= MOST_ENGINES:
                 raise BadInput(f"there may be at most {MOST_ENGINES} engines")
@@ -82,14 +82,14 @@ class Engines:
         return self.get(name)
 
     def allow_pictures(self, name: str, is_allowed: bool) -> EngineState:
-        with self._document.editing() as choices:
+        with self._document.edit() as choices:
             entry = _find(choices, name)
             choices.engines[name.lower()] = entry.model_copy(update={"sends_pictures": is_allowed})
         return self.get(name)
 
     def remove(self, name: str) -> None:
         """Its tasks go back to the built-in engine."""
-        with self._document.editing() as choices:
+        with self._document.edit() as choices:
             _find(choices, name)
             del choices.engines[name := name.lower()]
             choices.tasks = {task: route for task, route in choices.tasks.items() if route.engine != name}
@@ -97,7 +97,7 @@ class Engines:
 
     def assign(self, routes: Mapping[Task, Route]) -> EngineList:
         """All of them, or none."""
-        with self._document.editing() as choices:
+        with self._document.edit() as choices:
             for task, route in routes.items():
                 if (name := route.engine.lower()) == LOCAL:
                     choices.tasks.pop(task, None)

@@ -7,9 +7,9 @@ from datetime import tzinfo
 from pathlib import Path
 
 from agent.clock import Clock
-from agent.engines.document import Document
 from agent.engines.entries import Use, Uses
 from agent.errors import StoreError
+from common.json_file import JsonFile
 from vlm_engine.errors import ModelError
 from vlm_engine.remote import Record
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 class Ledger:
     def __init__(self, data: Path, zone: tzinfo, clock: Clock) -> None:
-        self._document, self._zone, self._clock = Document(data / FILE_NAME, Uses), zone, clock
+        self._document, self._zone, self._clock = JsonFile(data / FILE_NAME, Uses, StoreError), zone, clock
 
     def use(self, name: str) -> Use:
         return self._today(self._document.read(), name)
@@ -46,17 +46,17 @@ class Ledger:
 
     def start_afresh(self, name: str) -> None:
         """Today's requests still count."""
-        with self._document.editing() as uses:
+        with self._document.edit() as uses:
             use = self._today(uses, name)
             uses.engines[name] = Use(day=use.day, requests=use.requests)
 
     def forget(self, name: str) -> None:
-        with self._document.editing() as uses:
+        with self._document.edit() as uses:
             uses.engines.pop(name, None)
 
     @contextmanager
     def _editing(self, name: str) -> Iterator[Use]:
-        with self._document.editing() as uses:
+        with self._document.edit() as uses:
             use = uses.engines[name] = self._today(uses, name)
             yield use
 

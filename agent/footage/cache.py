@@ -15,10 +15,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent.errors import NotFound, StoreError
 from agent.store.media import Media
-from camera.drafts import draft_folder, remove_dead_drafts
 from camera.live.roster import Roster, RosterError
 from camera.names import camera_key
 from camera.recording.segments import masks_tag
+from common.drafts import remove_dead_drafts
+from common.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -120,9 +121,8 @@ class ClipCache:
             record.write_bytes(_ORIGINS.dump_json(list(origins)))
         if not path.exists():
             try:
-                with draft_folder(self._folder) as folder:
-                    make(draft := folder / path.name)
-                    draft.replace(path)
+                with atomic_write(path, sync=False) as draft:
+                    make(draft)
             except BaseException:
                 self.remove(path)
                 raise

@@ -11,9 +11,8 @@ from agent.footage.cutting import Cut
 from agent.limits import storable
 from agent.results import Export, Window
 from agent.site import Site
-from agent.store.media import sync
-from camera.drafts import draft_folder
 from camera.layout import Area
+from common.files import atomic_write, fsync_path
 
 log = logging.getLogger(__name__)
 
@@ -31,21 +30,16 @@ def write_export(
     target = target.absolute()
     try:
         _check_target(site, target, overwrite)
-        with draft_folder(target.parent, linked_from=site.media.data) as folder:
-            video, record = folder / "export.mp4", folder / "export.json"
+        with (
+            atomic_write(target, linked_from=site.media.data) as video,
+            atomic_write(_record_of(target), linked_from=site.media.data) as record,
+        ):
             export = _describe(site, subject, make(video), video, target)
             record.write_text(export.model_dump_json(indent=2) + "\n", encoding="utf-8")
-            sync(video)
-            sync(record)
+            fsync_path(video)  # Now, so that the check and both renames follow each other at once.
             _check_target(site, target, overwrite)  # Again, for that may have taken minutes.
-            record.replace(_record_of(target))
-            video.replace(target)
     except OSError as error:
         raise BadInput(storable(f"cannot write {target}: {error.strerror}")) from error
-    try:
-        sync(target.parent)
-    except OSError as error:  # Some network shares cannot sync a folder.
-        log.warning("%s may not survive a power cut in the next minute: %s", target, error.strerror)
     return export
 
 

@@ -30,12 +30,12 @@ from agent.store.sidecars import CLIP_NAME
 from agent.store.sketches import mark_stale
 from agent.store.tables import DiscardRow, EventRow, JobKind, JobRow, RecordingRow
 from camera.activity import Activity
-from camera.drafts import draft_folder
 from camera.joining import MAX_REFIND_S, join_activities, overlapping, shifted, trimmed
 from camera.layout import Layout
 from camera.recording.segments import masks_tag
 from camera.video import Clip, ClipCutter, VideoError
 from camera.video.concat import ClipPart, join_clips
+from common.drafts import draft_folder
 
 log = logging.getLogger(__name__)
 

@@ -25,10 +25,10 @@ from agent.periodic import Periodic
 from agent.results import Moment, Progress, Result
 from agent.retention.policy import Retention
 from agent.site import Site
-from agent.store.media import replace_text, sync
 from agent.store.tables import JobKind
 from camera.live.renames import RenameHistory
 from camera.video.path_times import DateOrder
+from common.files import fsync_path, write_private
 
 log = logging.getLogger(__name__)
 
@@ -169,8 +169,8 @@ class Uploads:
                 yield file
             if modified:
                 os.utime(path, (time.time(), modified.timestamp()))
-            sync(path)
-            replace_text(path.with_name(LABEL_NAME), upload.model_dump_json())
+            fsync_path(path)
+            write_private(path.with_name(LABEL_NAME), upload.model_dump_json().encode())
         except BaseException as error:
             shutil.rmtree(path.parent, ignore_errors=True)
             if isinstance(error, OSError):

@@ -14,6 +14,7 @@ from agent.store.sidecars import SIDECAR_NAME, write_sidecar
 from agent.store.sketches import mark_stale
 from agent.store.tables import DiscardRow, EventRow, SegmentRow, Worth
 from agent.store.text_index import unindex_event
+from common.drafts import remove_dead_drafts
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ def remove_event(session: Session, event: EventRow) -> None:
 def delete_discards(session: Session, media: Media) -> None:
     for discard in session.exec(select(DiscardRow)).all():
         try:
+            remove_dead_drafts(media.path(discard.file).parent)
             delete_file(media.path(discard.file), num_folders=2)
         except OSError as error:
             log.warning("Leaving %s of a removed event: %s", media.path(discard.file), error.strerror)

@@ -7,10 +7,11 @@ from enum import Enum
 from sqlmodel import Session, col, select
 
 from agent.errors import StoreError
-from agent.store.media import Media, replace_text
+from agent.store.media import Media
 from agent.store.notes import STORE_ID, read_note
 from agent.store.tables import PictureRow, SegmentRow
 from camera.recording.segments import segment_paths, start_of
+from common.files import write_private
 
 MARKER_NAME = "store-id"
 FIRST_START_S = 600
@@ -73,7 +74,7 @@ def _mark(media: Media, store_id: str | None) -> None:
     try:
         media.root.mkdir(mode=0o700, exist_ok=True)
         with _marking:
-            replace_text(media.path(MARKER_NAME), f"{store_id or _NOBODYS}\n")
+            write_private(media.path(MARKER_NAME), f"{store_id or _NOBODYS}\n".encode())
     except OSError as error:
         raise StoreError(f"cannot write to {media.root}: {error.strerror}") from error
 

@@ -7,8 +7,9 @@ from pydantic import AwareDatetime, BaseModel
 from sqlmodel import Session
 
 from agent.store.activities import Contents, load_contents
-from agent.store.media import Media, replace_text
+from agent.store.media import Media
 from agent.store.tables import CameraRow, EventRow, RecordingRow
+from common.files import write_private
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,6 @@ def write_sidecar(session: Session, media: Media, event: EventRow) -> None:
     path, text = media.path(event.folder) / SIDECAR_NAME, sidecar.model_dump_json()
     try:
         if not path.is_file() or path.read_bytes() != text.encode():
-            replace_text(path, text)
+            write_private(path, text.encode())
     except OSError as error:
         log.warning("Event %d would not survive losing the database: %s: %s", event.id, path, error.strerror)

@@ -8,28 +8,22 @@ from pathlib import Path
 
 from agent.errors import StoreError
 from agent.store.backend import Backend
-from agent.store.media import sync
 from agent.store.sqlite import SIDE_FILES, SqliteFile, connect_reader, connect_writer, side_file
+from common.files import atomic_write
 
 SPARE_BYTES = 2 * 10**8
 
 
 def take_snapshot(source: Backend, target: Path, spare_bytes: int = SPARE_BYTES) -> None:
     """The copy is checked before it replaces `target`, so a damaged store never costs a sound backup."""
-    draft = target.with_suffix(".part")
     try:
         target.parent.mkdir(mode=0o700, exist_ok=True)
-        _remove(draft)
+        _remove(target.with_suffix(".part"))  # As format 5 named a draft, which a kill may have left.
         if (lack := source.size_bytes() + spare_bytes - shutil.disk_usage(target.parent).free) > 0:
             raise StoreError(f"there is no room for a backup in {target.parent}: free {lack / 1e6:,.0f} MB")
-        try:
+        with atomic_write(target) as draft:
             _copy(source, draft)
-            sync(draft)
             _remove_side_files(target)  # SQLite would apply the old copy's journal to the new one.
-            draft.replace(target)
-            sync(target.parent)
-        finally:
-            _remove(draft)
     except (OSError, sqlite3.Error) as error:
         raise StoreError(f"cannot back up to {target}: {getattr(error, 'strerror', error)}") from error
 

@@ -1,9 +1,7 @@
 """Runs a DETR-style or YOLO-style ONNX file as a detector."""
 
 import logging
-import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +16,7 @@ from camera.detection.detector import Detection, DetectorError
 from camera.detection.fitting import STRIDE, Fit
 from camera.detection.outputs import Candidates, Floats, recognise
 from camera.detection.suppression import suppress_duplicates
+from common.onnx import open_session
 
 log = logging.getLogger(__name__)
 
@@ -126,20 +125,8 @@ class OnnxDetector:
 def _open_session(path: Path) -> Any:
     if not path.is_file():
         raise ValueError("no such file")
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()  # In case something else imported it first.
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # Errors arrive as exceptions, and need not be printed as well.
-    if sys.platform == "linux" and (cores := len(os.sched_getaffinity(0))) != os.cpu_count():
-        options.intra_op_num_threads = cores  # Left to itself it takes every core, allowed or not.
-    # Threads that spin between runs take the cores from the decoder and the other models.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # A plan is kept for each input size, and crops come in many.
-    options.enable_mem_pattern = False
     try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return open_session(path, share_weights=False, dynamic_shapes=True)
     except Exception as error:
         raise ValueError(
             f"it is not an ONNX model that onnxruntime can load ({error}). {_IF_DAMAGED}"

@@ -14,11 +14,11 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from camera.layout import Area, Layout, Line
 from camera.live.config import CameraConfig
-from camera.live.data_folder import make_private
 from camera.live.errors import RosterError
-from camera.live.private_files import locked, parse_json, replace_json
 from camera.live.renames import Rename, RenameHistory
 from camera.names import camera_key, fold
+from common.files import make_private_folder
+from common.json_file import JsonFile
 
 __all__ = ["Roster", "RosterError"]
 
@@ -58,6 +58,7 @@ class Roster:
 
     def __init__(self, data: Path) -> None:
         self.path = data / FILE_NAME
+        self._file = JsonFile(self.path, _Document, RosterError)
         self._parsed: tuple[bytes, _Document] | None = None
 
     def cameras(self) -> list[CameraConfig]:
@@ -172,9 +173,7 @@ class Roster:
         return parsed[1]
 
     def _parse(self, text: bytes, changed_at_s: float) -> _Document:
-        document = parse_json(text, _Document)
-        if isinstance(document, str):
-            raise RosterError(f"{self.path} is damaged ({document}); mend it or move it away")
+        document = self._file.parse(text)
         # An owner may have given a camera a former name by editing the file.
         history = RenameHistory(document.renames).reusing({c.key for c in document.cameras}, changed_at_s)
         return document.model_copy(update={"renames": history.renames})
@@ -182,8 +181,8 @@ class Roster:
     @contextmanager
     def _editing(self) -> Iterator[_Draft]:
         try:
-            make_private(self.path.parent)
-            with locked(self.path):
+            make_private_folder(self.path.parent)
+            with self._file.locked():
                 before = self._read()
                 draft = _Draft(
                     {camera.key: camera for camera in before.cameras},
@@ -196,7 +195,7 @@ class Roster:
                     last_masks={key: areas for key, areas in draft.masks.items() if key not in draft.cameras},
                     renames=draft.history.reusing(draft.cameras, time.time()).renames,
                 )
-                replace_json(self.path, after)
+                self._file.write(after)
         except OSError as error:
             raise RosterError(f"cannot write {self.path}: {error.strerror}") from error
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from camera.perception.post import BREAK_S, Post
 from camera.pictures import snapshot
 from camera.recording.feed import FeedPacket, StreamStart, read_feed
 from camera.second_opinion import SecondOpinion
+from common.cpu import usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Perception:
         self._stepped: set[int] = set()
         self.progress = 0
         """Grows each time that every thread has taken a step, so it stands still if any one is stuck."""
-        self._budget = decode_share * _cores()
+        self._budget = decode_share * usable_cores()
         self._workers: dict[str, _Worker] = {}
         self._roster_fault = ""
 
@@ -62,7 +62,7 @@ class Perception:
             threading.Thread(
                 target=self._backlog.run, args=(stop, self._note_step), name="backlog", daemon=True
             )
-            for _ in range(math.ceil(_cores() / CORES_A_BACKLOG_THREAD))
+            for _ in range(math.ceil(usable_cores() / CORES_A_BACKLOG_THREAD))
         ]
         for thread in analysers:
             thread.start()
@@ -160,7 +160,3 @@ class _Worker:
                 heard_s = now_s
             elif now_s - heard_s > BREAK_S:
                 self.post.interrupt()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,6 +1,5 @@
 """Segment files: where they lie, and what each says about itself."""
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -19,6 +18,7 @@ from av.container import InputContainer
 
 from camera.ffmpeg import LENIENT_TAGS
 from camera.layout import Area
+from common.locks import is_locked
 
 log = logging.getLogger(__name__)
 
@@ -95,14 +95,7 @@ def _names(folder: Path, pattern: re.Pattern[str]) -> list[str]:
 
 def is_being_written(path: Path) -> bool:
     """The recorder holds a lock on the file, which the kernel lets go of if it dies."""
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        return False
-    return False
+    return is_locked(path)
 
 
 def masks_tag(privacy: tuple[Area, ...]) -> str:

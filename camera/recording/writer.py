@@ -1,6 +1,5 @@
 """Writes one camera's samples into segment files, and waits out a disk that is full or gone."""
 
-import fcntl
 import logging
 import math
 import os
@@ -13,12 +12,13 @@ from typing import BinaryIO
 
 import av
 
-from camera.durable import sync_to_disk
 from camera.layout import Area
 from camera.recording.coding.muxing import Tracks
 from camera.recording.coding.samples import Sample, Sound
 from camera.recording.disk import disk_fault
 from camera.recording.segments import MASKS_TAG, NAME_TAG, masks_tag, segment_path, whole_bytes
+from common.files import fsync, fsync_folder
+from common.locks import lock_open_file
 
 log = logging.getLogger(__name__)
 
@@ -140,12 +140,12 @@ class _SegmentFile:
         with self._file:
             try:
                 self._file.flush()
-                sync_to_disk(self._file.fileno())
+                fsync(self._file.fileno())
             finally:
                 if not self._has_whole_fragment():
                     self._path.unlink(missing_ok=True)
         for folder in self._path.parents[:3]:
-            _sync_folder(folder)
+            fsync_folder(folder)
 
 
 def _create(data: Path, key: str, start_s: float) -> tuple[Path, BinaryIO]:
@@ -159,20 +159,9 @@ def _create(data: Path, key: str, start_s: float) -> tuple[Path, BinaryIO]:
             break
     file = os.fdopen(descriptor, "wb")
     try:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        lock_open_file(descriptor)
     except OSError:
         file.close()
         path.unlink()
         raise
     return path, file
-
-
-def _sync_folder(folder: Path) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            sync_to_disk(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:  # Some network file systems cannot, and the file itself is safe by now.
-        log.debug("Cannot sync %s: %s", folder, error.strerror)

@@ -24,11 +24,10 @@ import httpx
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from camera.live.config import CameraConfig
-from camera.live.data_folder import make_private
-from camera.live.private_files import locked, replace_json
 from camera.live.roster import Roster, RosterError
 from camera.sources import errors
 from camera.sources.errors import SourceError
+from common.json_file import JsonFile
 
 log = logging.getLogger(__name__)
 
@@ -139,18 +138,17 @@ class PinStore:
             if self._data is None or self._is_read_only:
                 self._last_read = after
             elif after != before or self._unsaved:
-                path = self._data / FILE_NAME
+                file = JsonFile(self._data / FILE_NAME, _PinFile, OSError)
                 try:
-                    make_private(self._data)
-                    with locked(path):
+                    with file.locked():
                         after = change(self._read())
-                        replace_json(path, _PinFile(certificates=tuple(after.values())))
+                        file.write(_PinFile(certificates=tuple(after.values())))
                     self._last_read, self._unsaved = after, {}
                 except OSError as error:
                     if must_save:
-                        raise SourceError("certificate", f"cannot write {path}: {error.strerror}") from error
+                        raise SourceError("certificate", str(error)) from error
                     if after != self._unsaved:
-                        log.warning("A camera's certificate cannot be saved in %s: %s", path, error.strerror)
+                        log.warning("A camera's certificate is not saved: %s", error)
                     self._unsaved = after
             return after
 

@@ -9,8 +9,6 @@ from typing import Self
 
 import av
 
-from camera.drafts import draft_folder
-from camera.durable import sync_to_disk
 from camera.layout import Area
 from camera.video.errors import VideoError
 from camera.video.file import VideoFile
@@ -18,6 +16,7 @@ from camera.video.frame import Frame
 from camera.video.mp4 import encode, plays_cleanly
 from camera.video.remux import copy_span
 from camera.video.survey import survey
+from common.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -138,11 +137,7 @@ def replacing(target: Path) -> Iterator[Path]:
     """A file in a hidden folder beside `target`, which takes its place if all goes well."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with draft_folder(target.parent) as folder:
-            draft = folder / "clip.part"
+        with atomic_write(target) as draft:
             yield draft
-            with draft.open("rb") as file:
-                sync_to_disk(file.fileno())
-            draft.replace(target)
     except (OSError, av.FFmpegError) as error:
         raise VideoError.about(target, f"the clip cannot be written ({error.strerror})") from error

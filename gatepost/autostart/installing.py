@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from camera.live.data_folder import make_private, replace_privately
+from common.files import make_private_folder, write_private
 from gatepost.autostart.starter import Job, Starter
 from gatepost.control.address import find_listener
 from gatepost.errors import FAILED, CommandError
@@ -56,9 +56,9 @@ def install(starter: Starter, settings: Settings, listening: Listening) -> tuple
     notes = [*_save_variables(settings), *_left_to_do(settings)]
     if starter.file.exists():
         starter.stop()
-    make_private(data / FOLDER_NAME)
+    make_private_folder(data / FOLDER_NAME)
     starter.file.parent.mkdir(parents=True, exist_ok=True)
-    replace_privately(starter.file, starter.render(job).encode())
+    write_private(starter.file, starter.render(job).encode())
     starter.file.chmod(0o644)
     notes += starter.enable()
     start(starter, settings)

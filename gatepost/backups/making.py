@@ -12,10 +12,10 @@ from sqlmodel import Session
 
 from agent.store import schema
 from agent.store.database import DATABASE_NAME, backend_at
-from agent.store.media import Media, sync
+from agent.store.media import Media
 from agent.store.pairing import Pairing, check_pairing
 from agent.store.snapshots import take_snapshot
-from camera.drafts import draft_folder
+from common.files import atomic_write
 from gatepost.backups.archive import MANIFEST_NAME, SETUP_NAMES, Manifest, is_event_file
 from gatepost.errors import FAILED, CommandError
 from gatepost.settings import Settings
@@ -35,8 +35,8 @@ def back_up(settings: Settings, target: Path, *, with_pictures: bool) -> Backup:
     """`target` appears whole or not at all."""
     data = settings.data
     try:
-        with draft_folder(target.parent, linked_from=data) as scratch:
-            draft, parts = scratch / "backup.zip", _gather(settings, scratch, with_pictures)
+        with atomic_write(target, linked_from=data) as draft:
+            parts = _gather(settings, draft.parent, with_pictures)
             with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
                 manifest = Manifest(version=version("gatepost"), made_at=datetime.now(UTC))
                 archive.writestr(MANIFEST_NAME, manifest.model_dump_json())
@@ -46,9 +46,6 @@ def back_up(settings: Settings, target: Path, *, with_pictures: bool) -> Backup:
                 files = sorted(data.glob("media/events/*/*/*")) if with_pictures else []
                 num_files = sum(_add_event_file(archive, data, file) for file in files)
             draft.chmod(0o600)
-            sync(draft)
-            draft.replace(target)
-            sync(target.parent)
     except OSError as error:
         raise CommandError(f"cannot back up to {target}: {error}", FAILED) from error
     return Backup(str(target), target.stat().st_size, [part.name for part in parts], num_files)

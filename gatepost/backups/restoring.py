@@ -17,8 +17,9 @@ from agent.store.database import DATABASE_NAME, Database, postgres_at
 from agent.store.lock import FolderLock
 from agent.store.media import media_folder
 from agent.store.sqlite import BACKUP_FOLDER, SIDE_FILES
-from camera.drafts import draft_folder
 from camera.recording.disk import mount_fault
+from common.drafts import draft_folder
+from common.files import atomic_write
 from gatepost.backups import archive
 from gatepost.backups.archive import SETUP_NAMES
 from gatepost.backups.staging import (
@@ -157,10 +158,8 @@ def _add_event_files(backup: zipfile.ZipFile, data: Path) -> int:
     require_room(media, sum(backup.getinfo(name).file_size for name in names))
     for name in names:
         (target := data / name).parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.part")
-        with backup.open(name) as source, draft.open("wb") as copy:
+        with atomic_write(target, sync=False) as draft, backup.open(name) as source, draft.open("wb") as copy:
             shutil.copyfileobj(source, copy)
-        draft.replace(target)
     return len(names)
 
 

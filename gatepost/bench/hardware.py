@@ -1,6 +1,5 @@
 """Names the machine, since a timing means nothing without it."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -8,19 +7,15 @@ from pathlib import Path
 
 import psutil
 
+from common.cpu import usable_cores
+
 
 def describe_hardware() -> str:
     memory_gib = psutil.virtual_memory().total / 2**30
     return (
-        f"{_processor()}, {_usable_cores()} cores, {memory_gib:.0f} GiB, "
+        f"{_processor()}, {usable_cores()} cores, {memory_gib:.0f} GiB, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     )
-
-
-def _usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _processor() -> str:

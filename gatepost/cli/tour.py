@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from agent.results import Analysis
-from camera.drafts import draft_folder
+from common.drafts import draft_folder
 from gatepost.cli import listing, terminal
 from gatepost.cli.analysis import analyze_all
 from gatepost.connect import connect

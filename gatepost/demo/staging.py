@@ -10,6 +10,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
+from common.files import atomic_write
 from gatepost.errors import FAILED, CommandError
 
 CREDIT = (
@@ -63,14 +64,13 @@ def stage_scene(target: Path) -> Path:
     if target.is_file():
         return target
     photographs = _photographs()
-    partial = target.with_suffix(".partial")
-    with av.open(str(partial), "w", format="mp4") as container:
+    with atomic_write(target) as draft, av.open(str(draft), "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=FPS, options={"g": str(FPS), "preset": "veryfast"})
         stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
         for picture in _frames(photographs):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")))
         container.mux(stream.encode())
-    return partial.replace(target)
+    return target
 
 
 def _photographs() -> Path:

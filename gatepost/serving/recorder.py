@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from common.locks import file_lock
 from gatepost.serving.child import SendReport
-from gatepost.serving.locks import holding
 
 if TYPE_CHECKING:
     from camera.sources.jpegs import Jpeg
@@ -31,8 +31,11 @@ class RecorderWork:
         from camera.recording.recorder import Recorder
 
         # The recorder of a serve that was just killed may still be closing its files.
-        with holding(self._data / LOCK_NAME, give_up=stop.is_set) as is_held:
-            if is_held:
-                recorder = Recorder(self._data, self._feed, self._report)
-                self._hand_in = recorder.phones.hand_in
-                recorder.run(stop)
+        try:
+            lock = file_lock(self._data / LOCK_NAME).acquire(cancel_check=stop.is_set)
+        except TimeoutError:
+            return
+        with lock:
+            recorder = Recorder(self._data, self._feed, self._report)
+            self._hand_in = recorder.phones.hand_in
+            recorder.run(stop)

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from camera.live.data_folder import replace_privately
+from common.files import write_private
 from gatepost.errors import FAILED, CommandError
 
 FILE_NAME = "tls.pem"
@@ -102,7 +102,7 @@ def own(data: Path, names: Sequence[str], optional_names: Sequence[str] = ()) ->
     if server is None or not _is_current(server, covered):
         issued = _issue(ca, covered)
         try:
-            replace_privately(file, issued.as_pem() + ca.as_pem())
+            write_private(file, issued.as_pem() + ca.as_pem())
         except OSError as error:
             raise CommandError(f"cannot write {file}: {error.strerror}", FAILED) from error
         server = issued.certificate

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from camera.live.data_folder import make_private, replace_privately
+from common.files import make_private_folder, write_private
 from gatepost.errors import CommandError
 from gatepost.settings.values import PREFIX, Settings
 
@@ -75,8 +75,8 @@ class SettingsFile:
             elif name in owed:
                 lines.append(owed.pop(name))
         try:
-            make_private(self.path.parent)
-            replace_privately(self.path, "".join(f"{line}\n" for line in (*lines, *owed.values())).encode())
+            make_private_folder(self.path.parent)
+            write_private(self.path, "".join(f"{line}\n" for line in (*lines, *owed.values())).encode())
         except OSError as error:
             raise CommandError(f"cannot write {self.path}: {error.strerror}") from error
 

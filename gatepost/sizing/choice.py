@@ -4,7 +4,7 @@ import codecs
 import os
 from pathlib import Path
 
-from camera.live.data_folder import make_private, replace_privately
+from common.files import make_private_folder, write_private
 from gatepost.errors import FAILED, CommandError
 
 FILE_NAME = "model.txt"
@@ -41,7 +41,7 @@ def choose_model(data: Path, model: str | None, *, is_large: bool = False) -> No
         if model is None:
             path.unlink(missing_ok=True)
             return
-        make_private(data)
-        replace_privately(path, os.fsencode(model) + b"\n")
+        make_private_folder(data)
+        write_private(path, os.fsencode(model) + b"\n")
     except OSError as error:
         raise CommandError(f"cannot write {path}: {error.strerror}", FAILED) from error

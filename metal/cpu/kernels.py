@@ -1,16 +1,14 @@
 """Loads one build of the C kernels, and calls it. Calls release the GIL."""
 
 import functools
-import math
-import os
 import platform
 from ctypes import byref
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from common.cpu import usable_cores
 from metal.codec import Codec
 from metal.cpu import abi
 from metal.cpu.weights import Bytes, Floats, Halves, Matrix, Norm, check
@@ -75,14 +73,7 @@ def supported_variants() -> tuple[str, ...]:
 
 @functools.cache  # A pool must not grow under a running call, which has sized its scratch by it.
 def thread_count() -> int:
-    return min(len(os.sched_getaffinity(0)), _cpu_quota(), _MOST_THREADS)
-
-
-def _cpu_quota() -> int:
-    """A container's share of the cores, which its affinity does not show."""
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if os.access(limit, os.R_OK) else ("max", "")
-    return _MOST_THREADS if quota == "max" else math.ceil(int(quota) / int(period))
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def _succeed(status: int) -> None:

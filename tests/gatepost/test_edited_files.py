@@ -2,9 +2,9 @@
 
 import pytest
 
-from agent.engines.document import Document
 from agent.engines.entries import Choices
 from agent.errors import StoreError
+from common.json_file import JsonFile
 from gatepost.sizing.choice import chosen_model
 
 
@@ -17,8 +17,8 @@ def test_engines_may_have_a_byte_order_mark_and_damage_has_a_line(tmp_path):
     path = tmp_path / "engines.json"
     text = '{"engines": {"near": {\n"url": "http://127.0.0.1:9/v1",\n"model": "a", "key": "s3cret"}}}'
     path.write_text(text, "utf-8-sig")
-    assert Document(path, Choices).read().engines["near"].model == "a"
+    assert JsonFile(path, Choices, StoreError).read().engines["near"].model == "a"
     path.write_text(text.replace('"model"', '"modle"'), "utf-8-sig")
     with pytest.raises(StoreError, match=r"line 3, engines\.near\.modle: there is no such key") as caught:
-        Document(path, Choices).read()
+        JsonFile(path, Choices, StoreError).read()
     assert "s3cret" not in str(caught.value)

@@ -13,7 +13,7 @@ from gatepost.settings import PREFIX, Settings, load_settings
 
 ROOT = Path(__file__).parents[2]
 MANUAL = ROOT / "docs/settings.md"
-PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal")
+PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal", "common")
 
 
 def test_the_zone_defaults_to_the_hosts_named_zone(monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal")
+PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal", "common")
 BUILT = shutil.ignore_patterns("__pycache__", "*.so", ".*")
 
 

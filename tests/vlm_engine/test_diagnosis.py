@@ -66,7 +66,7 @@ def test_the_widest_variant_is_the_default(monkeypatch):
 
 def test_without_a_compiler_it_installs_runs_and_says_so(tmp_path, checkpoint):
     source, installed = tmp_path / "source", tmp_path / "installed"
-    for package in ("metal", "vlm_engine"):
+    for package in ("common", "metal", "vlm_engine"):
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("*.so"))
     for file in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / file, source)

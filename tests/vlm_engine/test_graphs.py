@@ -8,13 +8,13 @@ from camera.box import Box
 from camera.detection import OnnxDetector
 from camera.labels import Label
 from camera.video import VideoFile
+from common.onnx import open_session
 from tests.vlm_engine.harms import cut, flip
 from vlm_engine.errors import ModelError
 from vlm_engine.graphs import siglip
 from vlm_engine.graphs.cache import cached_graph
 from vlm_engine.graphs.detr import detr_onnx
 from vlm_engine.graphs.graph import Graph
-from vlm_engine.graphs.session import open_session
 from vlm_engine.graphs.vector_cache import VectorCache
 
 WIDTH, HEADS = 32, 4

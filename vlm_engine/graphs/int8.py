@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from common.onnx import open_session
 from vlm_engine.graphs.graph import Graph
 from vlm_engine.graphs.resnet import Convolution, Floats
-from vlm_engine.graphs.session import open_session
 
 # Seven bits: without VNNI, x86 adds pairs of products in 16 bits, and full-range weights overflow that.
 _MAX_WEIGHT = 63

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import platformdirs
 
+from common.files import fsync_path
 from vlm_engine.errors import ModelError
-from vlm_engine.hub.durable import sync_path
 from vlm_engine.hub.seal import Seal
 
 log = logging.getLogger(__name__)
@@ -113,7 +113,7 @@ def _build(folder: Path, build: Callable[[Path], None]) -> None:
         files = list(filter(Path.is_file, draft.rglob("*")))
         Seal(draft, draft / _SEAL).add(str(path.relative_to(draft)) for path in files)
         for path in [*files, draft / _SEAL, draft]:
-            sync_path(path)  # Or a power cut could leave a finished name on hollow files.
+            fsync_path(path)  # Or a power cut could leave a finished name on hollow files.
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -15,10 +15,10 @@ from http import HTTPStatus
 from io import BufferedRandom
 from pathlib import Path
 
+from common.files import fsync_path
 from vlm_engine.errors import NoDiskSpace
 from vlm_engine.hub import damage, layout, remote, space
 from vlm_engine.hub.backoff import Setback
-from vlm_engine.hub.durable import sync_path
 from vlm_engine.hub.remote import Listing, Refusal, RemoteFile
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,12 @@ def download(repo: str) -> Path:
                 for file in missing:
                     require_space(listing)  # Again, since other programs write to the disk meanwhile.
                     _download_file(listing, file, meter)
-            sync_path(_snapshot(listing))
+            fsync_path(_snapshot(listing))
         # Last, since this is what makes the revision count as cached.
         ref = layout.ref_file(listing.repo)
         ref.parent.mkdir(exist_ok=True)
         ref.write_text(listing.commit)
-        sync_path(ref)
+        fsync_path(ref)
     return _snapshot(listing)
 
 
@@ -124,7 +124,7 @@ def _download_file(listing: Listing, file: RemoteFile, meter: _Meter) -> None:
             if is_last_try:
                 raise Refusal(f"{file.name} came damaged twice")
             log.warning("Downloading %s again, because it is damaged", what)
-    sync_path(partial)
+    fsync_path(partial)
     partial.replace(_snapshot(listing) / file.name)
     damage.seal_of(_snapshot(listing)).add([file.name])
 

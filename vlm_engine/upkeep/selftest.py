@@ -8,6 +8,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
+from common.files import write_private
 from vlm_engine import hub
 from vlm_engine.engine import Engine
 from vlm_engine.hub.checkpoint import Checkpoint
@@ -64,9 +65,7 @@ def _fault_record(model: str) -> Path:
 def _write(path: Path, text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}.{os.getpid()}")
-        draft.write_text(text, errors="replace")
-        draft.replace(path)
+        write_private(path, text.encode(errors="replace"))
     except OSError as error:
         log.warning("Cannot keep the result of a self-test: %s", error)
 

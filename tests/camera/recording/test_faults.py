@@ -209,7 +209,7 @@ def test_the_recorder_loads_nothing_heavy():
 
 def test_a_write_that_hangs_is_blamed_on_the_disk_and_not_on_the_camera(data, feed, video, monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr("camera.recording.writer.sync_to_disk", lambda _: released.wait(60))
+    monkeypatch.setattr("camera.recording.writer.fsync", lambda _: released.wait(60))
     monkeypatch.setattr("camera.recording.recorder.HEARTBEAT_S", 0.02)
     camera = FileCamera(video)
     tuning = {"open_stream": camera.open, "clock": lambda: camera.now_s, "segment_s": 3, "stale_s": 0.05}

@@ -116,7 +116,7 @@ def test_a_full_disk_stops_no_camera_and_the_pin_still_holds(tmp_path, certifica
     with http_camera() as server:
         camera, pins = camera_at(encrypt(server, certificates[0])), PinStore(tmp_path)
         with monkeypatch.context() as full:
-            full.setattr("camera.sources.certificates.replace_json", fail)
+            full.setattr("common.json_file.write_private", fail)
             assert connect(camera, pins) is None
             server.certificates = certificates[1:]
             assert connect(camera, pins).kind == "certificate"

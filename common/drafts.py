@@ -5,7 +5,6 @@ The kernel releases the lock when the process dies. Only a folder that has that 
 lock on it is ever removed, so neither an owner's file nor a running command's draft is at risk.
 """
 
-import fcntl
 import logging
 import os
 import re
@@ -14,6 +13,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from common.locks import lock_open_file
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ def _create(parent: Path) -> tuple[Path, int]:
             folder.rmdir()
             raise
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            lock_open_file(lock)
         except OSError as error:
             log.warning(
                 "%s cannot be locked (%s). If it is left behind, delete it yourself.", folder, error.strerror
@@ -97,12 +98,14 @@ def _remove_if_dead(folder: Path) -> None:
         return
     lock = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_NOFOLLOW)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_dead = lock_open_file(lock, wait=False)
     except OSError as error:
-        os.close(lock)
         log.debug("%s may still be in use: %s", folder, error)
-        return
-    _remove(folder, lock)
+        is_dead = False
+    if is_dead:
+        _remove(folder, lock)
+    else:
+        os.close(lock)
 
 
 def _remove(folder: Path, lock: int) -> None:

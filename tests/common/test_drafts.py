@@ -5,11 +5,11 @@ import stat
 import subprocess
 import sys
 
-from camera.drafts import LOCK_NAME, PREFIX, draft_folder, remove_dead_drafts
+from common.drafts import LOCK_NAME, PREFIX, draft_folder, remove_dead_drafts
 
 KILLED = """
 import os, pathlib, signal, sys
-from camera.drafts import draft_folder
+from common.drafts import draft_folder
 with draft_folder(pathlib.Path(sys.argv[1]), linked_from=pathlib.Path(sys.argv[2])) as folder:
     (folder / "inner").mkdir()
     (folder / "inner" / "secret").write_text("hunter2")
