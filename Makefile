@@ -8,6 +8,7 @@ export VIDEO
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 KERNEL_SOURCES := $(shell find metal -name '*.c' -o -name '*.h')
 
 # The pins are for 3.11 to 3.13, so those come before whatever python3 happens to be.
@@ -18,12 +19,13 @@ PYTHON ?= $(shell { for name in $(PYTHONS); do $$name -I $(CHECK) && $$name -c '
 	for name in $(PYTHONS); do $$name -c 'import sys; sys.exit(sys.version_info < (3, 8))' && echo $$name && exit; done; } 2>/dev/null)
 NO_PYTHON := Gatepost needs Python 3.11 to 3.14 with its venv module. Install it, or name it: make PYTHON=/path/to/python
 
-.PHONY: help setup demo test lint bench bench-memory bench-live bench-workers soak
+.PHONY: help setup demo test test-all lint bench bench-memory bench-live bench-workers soak
 
 help:
 	@echo "make demo        analyse a sample (or VIDEO=path), ask about it, and open the dashboard"
-	@echo "make test        run the tests"
-	@echo "make lint        check style, types and the direction of imports"
+	@echo "make test        run the quick tests"
+	@echo "make test-all    also run the slow ones, which use real models and servers"
+	@echo "make lint        check style, types and imports"
 	@echo "make bench       time the engine and the pipeline against their targets"
 	@echo "make bench-memory  the same for TurboQuant and streamed experts; takes 40 minutes, and 24 GB of disk"
 	@echo "make bench-live  the same for live cameras; takes 30 minutes, and needs mediamtx and ffmpeg"
@@ -37,7 +39,10 @@ demo: $(READY)
 	@$(BIN)/gatepost demo $${VIDEO:+"$$VIDEO"}
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -46,13 +51,13 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy looks asking dashboard batching startup; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy vqa asking dashboard batching startup; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-memory: $(READY)
-	@status=0; for name in kv kv_recall eviction $${LLAMA_CPP:+streaming} huge; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in kv kv_recall eviction $${LLAMA_CPP:+streaming} moe_large; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-live: $(READY)
-	@status=0; for name in memory idle latency alerts replay kills many_cameras; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in memory idle latency alerts replay crash_recovery many_cameras; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-workers: $(READY)
 	$(BIN)/python -m benchmarks.workers
