@@ -1,4 +1,4 @@
-"""Fixtures for what a machine may lack, and the rule that CI lacks nothing."""
+"""Fixtures for what a machine may lack, the rule that CI lacks nothing, and which tests are slow."""
 
 import os
 import shutil
@@ -43,6 +43,19 @@ def postgres():
 
     with Postgres(find_programs() or pytest.skip("no PostgreSQL with pgvector is on PATH")) as server:
         yield server
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks as slow the tests that need a downloaded model, PostgreSQL or another program."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if (
+            item.get_closest_marker("real_models")
+            or {"postgres", "program"} & set(item.fixturenames)
+            or parameters.get("backend") == "postgresql"
+        ):
+            item.add_marker(pytest.mark.slow)
 
 
 def fail_if_skipped_in_ci(report):
