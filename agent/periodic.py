@@ -1,4 +1,4 @@
-"""Runs a piece of work again and again in a thread, whatever it raises."""
+"""A worker loop: a thread that calls one function repeatedly and survives its errors."""
 
 import logging
 import threading
@@ -13,17 +13,17 @@ log = logging.getLogger(__name__)
 STOP_WAIT_S = 5.0
 
 
-class Periodic:
+class WorkerLoop:
     """`work` runs at once, then `every_s` after each round, or sooner if woken."""
 
     def __init__(
-        self, name: str, work: Callable[[], None], every_s: float, *, may_be_left: bool = False
+        self, name: str, work: Callable[[], None], interval_s: float, *, abandon_on_stop: bool = False
     ) -> None:
         """Work that `may_be_left` waits for a model, and is not waited for at the end."""
-        self._patience_s = 0.2 if may_be_left else STOP_WAIT_S
+        self._patience_s = 0.2 if abandon_on_stop else STOP_WAIT_S
         self.name = name
         self._work = work
-        self._every_s = every_s
+        self._every_s = interval_s
         self._woken = threading.Event()
         self.failure: str | None = None
         """What the last round raised, if it failed."""

@@ -1,74 +1,220 @@
-"""How the cameras and the disk are doing."""
+"""Reports the status of the cameras and the storage, and the gaps in what each camera watched."""
 
-from datetime import datetime
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, func, select
 
-from agent.coverage import Hole, all_footage, find_coverage
+from agent.context import AppContext
+from agent.db.cameras import (
+    STALE_AFTER,
+    camera_names,
+    find_camera,
+    live_cameras,
+    removed_cameras,
+    require_camera,
+    spans_in,
+    streaming_camera_ids,
+    watched_spans,
+)
+from agent.db.media_marker import check_media
+from agent.db.tables import EventRow, FolderFileRow, LiveCameraRow, RecordingRow, SpanRow, SpanState
 from agent.errors import BadInput
-from agent.results import CameraStatus, Gap, Storage
-from agent.retention.messages import as_line
-from agent.retention.report import read_round
-from agent.retention.usage import daily_bytes, free_bytes, used_bytes
-from agent.site import Site
-from agent.spans import Span
-from agent.store.cameras import camera_names, find_camera, named_camera
-from agent.store.health import STALE_AFTER, ever_live, live_cameras
-from agent.store.pairing import check_pairing
-from agent.store.tables import FolderFileRow, LiveCameraRow
+from agent.retention.report import daily_bytes, format_problem, free_bytes, read_last_report, used_bytes
+from agent.schemas import CameraStatus, Gap, GapReason, StorageSummary
+from agent.times import JOIN_TOLERANCE, Span, subtract_spans, uncovered
+
+# Where several states overlap, the first is the reason.
+_REASONS: dict[SpanState, GapReason] = {
+    SpanState.EXPIRED: "expired",
+    SpanState.DELETED: "expired",
+    SpanState.OFFLINE: "offline",
+    SpanState.FROZEN: "frozen",
+    SpanState.COVERED: "covered",
+    SpanState.DOWN: "down",
+    SpanState.UNANALYSED: "not_analysed",
+    SpanState.ONLINE: "not_analysed",
+}
 
 MAX_FILES_NAMED = 3
 
+# MERGED
+# Which parts of a window each camera did not see, and why.
 
-def camera_status(site: Site) -> list[CameraStatus]:
+
+@dataclass(frozen=True, slots=True)
+class CoverageGap:
+    camera: str
+    span: Span
+    reason: GapReason
+
+    def as_gap(self, zone: tzinfo) -> Gap:
+        start, end = self.span.start.astimezone(zone), self.span.end.astimezone(zone)
+        return Gap(camera=self.camera, start=start, end=end, reason=self.reason)
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    any_analysed: bool
+    gaps: Sequence[CoverageGap]
+    """By camera, then in order of time."""
+
+
+def find_coverage(
+    session: Session, cameras: Mapping[int, str], window: Span, now: datetime, skipped: Sequence[Span] = ()
+) -> Coverage:
+    """`skipped` are parts of the window that were not asked about."""
+    live = live_cameras(session)
+    parts = {
+        key: _of_camera(session, key, name, window, skipped, live.get(key), now)
+        for key, name in cameras.items()
+    }
+    # Nobody expects a removed camera to have watched, unless no other camera can answer.
+    removed = removed_cameras(session)
+    can_answer = any(part.any_analysed or key not in removed for key, part in parts.items())
+    excused = removed if can_answer and len(parts) > 1 else set()
+    holes = [
+        hole
+        for key, part in parts.items()
+        for hole in part.gaps
+        if key not in excused or hole.reason != "not_watched"
+    ]
+    return Coverage(any(part.any_analysed for part in parts.values()), holes)
+
+
+def footage_span(session: Session, camera_ids: Iterable[int], now: datetime) -> Span | None:
+    """From the first thing known of the cameras to the last, which is now if one should be watching."""
+    ids = list(camera_ids)
+    moments: list[datetime] = []
+    for table in (RecordingRow, SpanRow, EventRow):
+        ends = select(func.min(table.start_at), func.max(table.end_at)).where(col(table.camera_id).in_(ids))
+        moments += filter(None, session.exec(ends).one())
+    if not moments:
+        return None
+    present = {camera_id for camera_id, row in live_cameras(session).items() if row.removed_at is None}
+    is_on_duty = not present.isdisjoint(streaming_camera_ids(session).intersection(ids))
+    return Span(min(moments), max(*moments, now) if is_on_duty else max(moments))
+
+
+def _of_camera(
+    session: Session,
+    camera_id: int,
+    name: str,
+    window: Span,
+    skipped: Sequence[Span],
+    live: LiveCameraRow | None,
+    now: datetime,
+) -> Coverage:
+    spans = spans_in(session, camera_id, window)
+    imported, analysed = _imports(session, camera_id, window)
+    if deleted := spans[SpanState.DELETED]:
+        # Unlike retention, deleting one event leaves the rest of its file analysed.
+        analysed = subtract_spans(window, analysed, deleted)
+    watched = watched_spans(window, spans)
+    is_fresh = live is not None and live.state != "down" and now - live.heard_at <= STALE_AFTER
+    if live and not live.removed_at and not is_fresh:
+        # Only the next start of `serve` can store this one.
+        spans[SpanState.DOWN].append(Span(live.heard_at, window.end))
+
+    causes = [(reason, spans[state]) for state, reason in _REASONS.items()]
+    causes += [("not_analysed", imported), ("not_watched", [window])]
+    by_reason: dict[GapReason, list[Span]] = {}
+    explained = [*watched, *analysed]
+    for reason, found in causes:
+        by_reason.setdefault(reason, []).extend(subtract_spans(window, found, explained))
+        explained += found
+    by_reason["not_recorded"] = subtract_spans(
+        window, spans[SpanState.NOT_RECORDED], uncovered(window, watched)
+    )
+
+    holes = [
+        CoverageGap(name, span, reason)
+        for reason, found in by_reason.items()
+        for span in subtract_spans(window, found, skipped)
+        if span.end - span.start > JOIN_TOLERANCE or span == window
+    ]
+    if live and is_fresh and live.state == "watching":
+        holes = [hole for hole in holes if not _is_only_lag(hole, watched, now)]
+    return Coverage(
+        bool(subtract_spans(window, [*watched, *analysed], skipped)),
+        sorted(holes, key=lambda hole: hole.span),
+    )
+
+
+def _is_only_lag(hole: CoverageGap, watched: Sequence[Span], now: datetime) -> bool:
+    """What a healthy camera saw in its last few seconds has yet to reach the store."""
+    if hole.reason not in ("not_analysed", "not_watched") or not watched:
+        return False
+    return hole.span.start >= watched[-1].end >= now - STALE_AFTER
+
+
+def _imports(session: Session, camera_id: int, window: Span) -> tuple[list[Span], list[Span]]:
+    """What the imported files span, and how much of that is analysed."""
+    rows = session.exec(
+        select(RecordingRow.start_at, RecordingRow.end_at, RecordingRow.analysed_until).where(
+            RecordingRow.camera_id == camera_id,
+            RecordingRow.start_at < window.end,
+            RecordingRow.end_at > window.start,
+        )
+    ).all()
+    analysed = [Span(start, until) for start, _, until in rows if until > max(start, window.start)]
+    return [Span(start, end) for start, end, _ in rows], analysed
+
+
+# MERGED
+# How the cameras and the disk are doing.
+
+
+def camera_status(ctx: AppContext) -> list[CameraStatus]:
     """From the last stored heartbeat, unless `serve` has a newer one that it cannot store."""
-    unstored = {camera.name: camera for camera in site.unstored_status.read()}
-    with site.database.read() as session:
+    unstored = {camera.name: camera for camera in ctx.unstored_status.read()}
+    with ctx.database.read() as session:
         rows = live_cameras(session)
-        names = [config.name for config in site.configs().values()]
-        return [unstored.get(name) or _status(site, session, name, rows) for name in names]
+        names = [config.name for config in ctx.camera_configs().values()]
+        return [unstored.get(name) or _status(ctx, session, name, rows) for name in names]
 
 
-def list_gaps(site: Site, camera: str | None, start: datetime | None, end: datetime | None) -> list[Gap]:
+def list_gaps(ctx: AppContext, camera: str | None, start: datetime | None, end: datetime | None) -> list[Gap]:
     """Of the named camera, or else of every one that has been live, from its first sign of life."""
     if start and end and end <= start:
         raise BadInput("the end must come after the start")
-    now = site.clock()
-    holes: list[Hole] = []
-    with site.database.read() as session:
+    now = ctx.clock()
+    holes: list[CoverageGap] = []
+    with ctx.database.read() as session:
         names = camera_names(session)
-        ids = [named_camera(session, camera).id] if camera else ever_live(session)
+        ids = [require_camera(session, camera).id] if camera else streaming_camera_ids(session)
         for camera_id in ids:
-            if life := all_footage(session, [camera_id], now):
+            if life := footage_span(session, [camera_id], now):
                 window = Span(max(start or life.start, life.start), min(end or life.end, life.end))
                 if window.start < window.end:
-                    holes += find_coverage(session, {camera_id: names[camera_id]}, window, now).holes
-    return [hole.as_gap(site.zone) for hole in sorted(holes, key=lambda hole: hole.span)]
+                    holes += find_coverage(session, {camera_id: names[camera_id]}, window, now).gaps
+    return [hole.as_gap(ctx.zone) for hole in sorted(holes, key=lambda hole: hole.span)]
 
 
-def storage(site: Site) -> Storage:
-    with site.database.read() as session:
-        problems = (problem for problem in read_round(session).problems if problem.level != "notice")
-        faults = check_pairing(session, site.media).explain(site.media), *map(as_line, problems)
-        return Storage(
+def storage_summary(ctx: AppContext) -> StorageSummary:
+    with ctx.database.read() as session:
+        problems = (problem for problem in read_last_report(session).problems if problem.level != "notice")
+        faults = check_media(session, ctx.media).explain(ctx.media), *map(format_problem, problems)
+        return StorageSummary(
             used_bytes=used_bytes(session),
-            free_bytes=free_bytes(site.media),
-            daily_bytes=daily_bytes(session, site.clock()),
+            free_bytes=free_bytes(ctx.media),
+            daily_bytes=daily_bytes(session, ctx.clock()),
             faults=[*filter(None, faults)],
         )
 
 
-def _status(site: Site, session: Session, name: str, rows: dict[int, LiveCameraRow]) -> CameraStatus:
+def _status(ctx: AppContext, session: Session, name: str, rows: dict[int, LiveCameraRow]) -> CameraStatus:
     camera_id = camera.id if (camera := find_camera(session, name)) else 0
-    row = rows.get(camera_id) or LiveCameraRow(camera_id=camera_id, heard_at=site.clock())
-    is_current = row.state != "down" and site.clock() - row.heard_at <= STALE_AFTER
+    row = rows.get(camera_id) or LiveCameraRow(camera_id=camera_id, heard_at=ctx.clock())
+    is_current = row.state != "down" and ctx.clock() - row.heard_at <= STALE_AFTER
     return CameraStatus(
         name=name,
         online=is_current and row.state != "offline",
         state=row.state if is_current else "down",  # type: ignore[arg-type]
         recording=is_current and row.is_recording,
         decoding=row.decoding if is_current else None,  # type: ignore[arg-type]
-        last_seen=row.seen_at.astimezone(site.zone) if row.seen_at else None,
+        last_seen=row.seen_at.astimezone(ctx.zone) if row.seen_at else None,
         faults=[*(row.faults if is_current else ()), *_refused_files(session, row.camera_id)],
     )
 

@@ -16,8 +16,8 @@ from statistics import fmean
 
 import numpy as np
 
-from benchmarks.hardware import describe_hardware
-from camera.labels import Label, family
+from camera.types import Label, family
+from gatepost.ops.bench.results import describe_hardware
 from gatepost.settings import load_settings
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -27,7 +27,7 @@ TARGETS = {"recall": 0.9, "precision": 0.9, "counts": 0.8, "search": 0.85, "ques
 
 
 @dataclass(frozen=True)
-class Spell:
+class Interval:
     kind: frozenset[Label] | None
     start_s: float
     end_s: float
@@ -40,7 +40,7 @@ class Spell:
 
 
 @dataclass
-class Marks:
+class Scores:
     recall: list[bool] = field(default_factory=list)
     precision: list[float] = field(default_factory=list)
     counts: list[bool] = field(default_factory=list)
@@ -53,7 +53,7 @@ def main() -> int:
     folder = load_settings().footage
     if folder is None or not (folder / "truth.json").is_file():
         sys.exit("Set GATEPOST_FOOTAGE to a folder of clips with a truth.json")
-    clips, marks = json.loads((folder / "truth.json").read_text()), Marks()
+    clips, marks = json.loads((folder / "truth.json").read_text()), Scores()
     with tempfile.TemporaryDirectory() as data:
         for number, clip in enumerate(clips):
             place = ("--camera", f"camera {number}", "--start", START.isoformat())
@@ -61,7 +61,7 @@ def main() -> int:
         for number, clip in enumerate(clips):
             for query in clip["queries"]:
                 found = run(data, "search", query["text"], "--limit", "3")["results"]
-                wanted = Spell(None, query["start"], query["end"])
+                wanted = Interval(None, query["start"], query["end"])
                 times = [seconds(match["at"]) for match in found if match["camera"] == f"camera {number}"]
                 marks.search.append(any(wanted.holds(at_s, SLACK_S) for at_s in times))
             for question in clip["questions"]:
@@ -79,8 +79,8 @@ def main() -> int:
     return 0 if met else 1
 
 
-def mark_events(clip: dict, events: list[dict], marks: Marks) -> None:
-    truth = [(Spell(kind_of(a["label"]), a["start"], a["end"]), a) for a in clip["activity"]]
+def mark_events(clip: dict, events: list[dict], marks: Scores) -> None:
+    truth = [(Interval(kind_of(a["label"]), a["start"], a["end"]), a) for a in clip["activity"]]
     tracks = [spell_of(track) for event in events for track in event["tracks"]]
 
     def is_labelled(at_s: float, kind: frozenset[Label] | None) -> bool:
@@ -108,8 +108,8 @@ def kind_of(label: str) -> frozenset[Label] | None:
     return None if label == Label.UNKNOWN else family(Label(label))
 
 
-def spell_of(item: dict) -> Spell:
-    return Spell(kind_of(item.get("label", Label.UNKNOWN)), seconds(item["start"]), seconds(item["end"]))
+def spell_of(item: dict) -> Interval:
+    return Interval(kind_of(item.get("label", Label.UNKNOWN)), seconds(item["start"]), seconds(item["end"]))
 
 
 def seconds(moment: str) -> float:

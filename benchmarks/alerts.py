@@ -13,10 +13,10 @@ from contextlib import contextmanager
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.rig import Site, new_site, wait_until
+from benchmarks.harness import Installation, new_site, wait_until
 from benchmarks.sender import Sender
-from gatepost.requests.alerts import RunRequest
-from tests.receiver import Receiver
+from gatepost.rpc.messages import RunScheduleRequest
+from tests.support.webhook_server import WebhookServer
 
 TARGET_S, GIVE_UP_S = 6.0, 11.0
 CHECKS = ("every hour: is the table on fire?", "every hour: is the floor wet?")
@@ -26,7 +26,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entrances", type=int, default=4)
     count, visits = parser.parse_args().entrances, scenes.visits()
-    with new_site() as site, Sender(visits.path, site.rtsp.url("door")) as sender, Receiver() as receiver:
+    with (
+        new_site() as site,
+        Sender(visits.path, site.rtsp.url("door")) as sender,
+        WebhookServer() as receiver,
+    ):
         site.add_camera("door", site.rtsp.url("door"))
         site.run("rule", "add", "tell me if there is a person", "--yes")
         site.run("notify", "add", receiver.url, "--no-digests")
@@ -44,7 +48,7 @@ def main() -> int:
     return report(rows, f"each within {TARGET_S:g} s", met=max(times_s) <= TARGET_S and not any(runs))
 
 
-def time_entrance(sender: Sender, visits: scenes.Visits, receiver: Receiver) -> float:
+def time_entrance(sender: Sender, visits: scenes.Visits, receiver: WebhookServer) -> float:
     soonest = len(sender.sent_s) + scenes.FPS
     number = next(n for n in itertools.count(soonest) if n % len(sender.frames) in visits.entrances)
     wait_until(lambda: len(sender.sent_s) > number, "the next visitor", step_s=0.05)
@@ -58,14 +62,14 @@ def time_entrance(sender: Sender, visits: scenes.Visits, receiver: Receiver) -> 
 
 
 @contextmanager
-def checking_without_rest(site: Site, checks: list[int]) -> Iterator[list[bool]]:
+def checking_without_rest(site: Installation, checks: list[int]) -> Iterator[list[bool]]:
     """One always waits behind the other."""
     control, done, failures = site.control(), threading.Event(), []
-    control.call(RunRequest(schedule_id=checks[0]))  # Loads the model.
+    control.call(RunScheduleRequest(schedule_id=checks[0]))  # Loads the model.
 
     def repeat(key: int) -> None:
         while not done.is_set():
-            failures.append(control.call(RunRequest(schedule_id=key)).failed)
+            failures.append(control.call(RunScheduleRequest(schedule_id=key)).failed)
 
     with ThreadPoolExecutor(len(checks)) as threads:
         running = threads.map(repeat, checks)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.hardware import describe_hardware
 from benchmarks.scenes import six_visitors
-from gatepost.models import Models
+from gatepost.models import ModelRegistry
+from gatepost.ops.bench.results import describe_hardware
 from gatepost.settings import load_settings
 from vlm_engine.embeddings import Embedder
 from vlm_engine.graphs.detr import detr_onnx
@@ -40,7 +40,7 @@ def main() -> int:
 
 def prepare() -> None:
     """Downloads and conversions happen once on a machine, so they are not timed."""
-    Models(load_settings()).vlm.engine()
+    ModelRegistry(load_settings()).vlm.engine()
     detr_onnx()
     Embedder().embed_images([Image.new("RGB", (64, 64))])
 

@@ -20,12 +20,12 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from agent.jobs.executor import Embeddings
+from agent.db.vectors import update_index
+from agent.inference.requests import Embeddings
 from agent.service import Agent
-from agent.store.sketches import tidy_sketches
 from benchmarks.hardware import peak_rss_mb, report
 from benchmarks.llama import apart
-from gatepost.sizing.budget import divide
+from gatepost.planning.budget import divide_memory
 
 NOW = datetime(2026, 6, 30, 12, tzinfo=UTC)
 DAYS, PICTURES, WIDTH, BATCH, ROUNDS = 365, 6, 768, 2000, 5
@@ -51,7 +51,7 @@ SEARCHES = (
 )
 
 
-class Instant:
+class InstantModels:
     def embed_text(self, text: str, priority: int) -> Embeddings:
         vector = np.random.default_rng(len(text)).standard_normal((1, WIDTH), np.float32)
         return Embeddings("random", vector / np.linalg.norm(vector))
@@ -66,7 +66,10 @@ def main() -> int:
         apart(fill, Path(name), options.events)
         times_s, grown_mb = apart(measure, Path(name))
         size = sum(file.stat().st_size for file in Path(name).iterdir())
-    most_s, most_mb = MOST_S_FOR_100K * max(1, options.events / 100_000), divide(6 * 10**9, 2).server / 1e6
+    most_s, most_mb = (
+        MOST_S_FOR_100K * max(1, options.events / 100_000),
+        divide_memory(6 * 10**9, 2).server / 1e6,
+    )
     rows = {"store": f"{options.events:,} events in {size / 1e9:.1f} GB"}
     rows |= {text: f"{1000 * seconds:.0f} ms" for text, seconds in times_s.items()}
     rows["memory"] = f"the peak grew by {grown_mb:.0f} MB"
@@ -75,7 +78,7 @@ def main() -> int:
 
 
 def opened(folder: Path, *, write: bool) -> Agent:
-    return Agent(folder, ZoneInfo("Europe/London"), Instant(), None, write=write, clock=lambda: NOW)
+    return Agent(folder, ZoneInfo("Europe/London"), InstantModels(), None, write=write, clock=lambda: NOW)
 
 
 def measure(folder: Path) -> tuple[dict[str, float], float]:
@@ -119,7 +122,7 @@ def fill(folder: Path, count: int) -> None:
             store.commit()
             for _ in range(2):
                 with agent._database.write() as session:
-                    tidy_sketches(session)
+                    update_index(session)
 
 
 def add_events(

@@ -15,7 +15,7 @@ import httpx2
 import openai
 
 from benchmarks.hardware import report
-from benchmarks.rig import GATEPOST
+from benchmarks.harness import GATEPOST
 
 TOKENS, LEAST_GAIN = 128, 2.0
 SUBJECTS = ("a lighthouse keeper", "a fox in a city", "a night train", "a lost parcel")

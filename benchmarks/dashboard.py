@@ -19,7 +19,7 @@ import httpx
 from benchmarks.asking import CAMERAS, NOW, fill, insert_rows, opened
 from benchmarks.hardware import report
 from benchmarks.llama import apart
-from gatepost.serving.http import running
+from gatepost.server.http import serving_http
 from tests.web.fakes import FakeHost
 from web.app import create_app
 from web.context import Dashboard
@@ -77,8 +77,11 @@ def measure(folder: Path) -> dict[str, list[float]]:
     with opened(folder, write=True) as agent, socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         app = create_app(Dashboard(agent, FakeHost(agent), ZoneInfo("Europe/London"), url, clock=lambda: NOW))
-        login = {"Authorization": f"Bearer {agent.keys.make_token('benchmark', 'admin').token}"}
-        with running(app, listener), httpx.Client(base_url=url, headers=login, trust_env=False) as client:
+        login = {"Authorization": f"Bearer {agent.tokens.create_api_token('benchmark', 'admin').token}"}
+        with (
+            serving_http(app, listener),
+            httpx.Client(base_url=url, headers=login, trust_env=False) as client,
+        ):
             return {page: [timed(client, page) for _ in range(ROUNDS)] for page in PAGES}
 
 

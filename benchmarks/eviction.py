@@ -13,11 +13,10 @@ import numpy as np
 
 from benchmarks.hardware import report
 from vlm_engine import Engine, Options
-from vlm_engine.experts.cache import ExpertCache
-from vlm_engine.experts.eviction import Slots
-from vlm_engine.planning import catalogue
+from vlm_engine.moe.cache import EvictionPolicy, ExpertCache
+from vlm_engine.planning import catalog
 
-MODEL = catalogue.find("granite").model
+MODEL = catalog.find_entry("granite").model
 ANSWER_TOKENS = 96
 SHARES = (0.125, 0.25, 0.5)
 PROMPTS = (
@@ -48,7 +47,7 @@ def main() -> int:
     with recording() as steps:
         for prompt in PROMPTS:
             engine.generate(prompt, (), ANSWER_TOKENS)
-    layout = engine._answerer().model.experts.disk.layout
+    layout = engine._get_runner().model.experts.reader.layout
     policies = {
         "least recently used": least_recent,
         "least often used": least_often,
@@ -69,7 +68,7 @@ def recording() -> Iterator[list[Step]]:
     steps, request = [], ExpertCache.request
 
     def noting(cache: ExpertCache, layer: int, picks: np.ndarray, guesses: np.ndarray | None) -> None:
-        keys = dict.fromkeys((picks.ravel() + layer * cache.disk.layout.count).tolist())
+        keys = dict.fromkeys((picks.ravel() + layer * cache.reader.layout.count).tolist())
         steps.append(Step(layer, picks.copy(), list(keys)))
         request(cache, layer, picks, guesses)
 
@@ -84,9 +83,9 @@ def pinned(steps: Sequence[Step], size: int) -> float:
 
 
 def ours(steps: Sequence[Step], size: int, layers: int, count: int) -> float:
-    slots, hits = Slots(layers, count, size), []
+    slots, hits = EvictionPolicy(layers, count, size), []
     for step in steps:
-        slots.note(step.layer, step.picks)
+        slots.record(step.layer, step.picks)
         held = [slot for key in step.keys if (slot := slots.find(key)) is not None]
         slots.admit([key for key in step.keys if slots.find(key) is None], held)
         hits.append(len(held))

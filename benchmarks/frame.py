@@ -18,8 +18,8 @@ from dataclasses import asdict, dataclass
 
 from PIL import Image
 
-from benchmarks.hardware import describe_hardware
-from metal import blas
+from gatepost.ops.bench.results import describe_hardware
+from metal import libraries
 from metal.cpu.kernels import supported_variants
 from vlm_engine import DEFAULT_MODEL, Engine, Options, hub
 
@@ -64,7 +64,7 @@ def load_engine() -> tuple[str, Runner]:
 
 
 def load_peer() -> tuple[str, Runner]:
-    name = f"{PEER}, {blas.install()}" if sys.platform == "linux" else PEER
+    name = f"{PEER}, {libraries.install_blas()}" if sys.platform == "linux" else PEER
     import mlx_vlm
 
     model, processor = mlx_vlm.load(str(hub.fetch(DEFAULT_MODEL)))

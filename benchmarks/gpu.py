@@ -17,7 +17,7 @@ from statistics import median
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from metal.codec import SINK_TOKENS, Codec
+from metal.codec import SINK_TOKENS, KVCodec
 from metal.gpu.launch import Launcher
 from tests.metal.gpu.cuda import ARRAYS, OnCuda
 
@@ -25,7 +25,7 @@ TARGET = 1.4
 LENGTHS = (32_768, 131_072)
 KEY_HEADS, GROUP, SIZE, PLAIN_TOKENS = 8, 4, 128, 64
 DISTORTIONS = {2: 0.1175, 3: 0.0345, 4: 0.0095, 8: 0.0001}
-CHECKED = [(Codec(64, 4, 4), 3), (Codec(80, 3, 2), 7), (Codec(128, 8, 3), 4), (Codec(256, 2, 8), 1)]
+CHECKED = [(KVCodec(64, 4, 4), 3), (KVCodec(80, 3, 2), 7), (KVCodec(128, 8, 3), 4), (KVCodec(256, 2, 8), 1)]
 LAYERS = 8
 """Each call reads other memory than the last, as a model's layers do, so that no cache serves it."""
 
@@ -48,7 +48,7 @@ def main() -> int:
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}; a copy moves {bandwidth / 1e12:.2f} TB/s"
     )
-    codec, met = Codec(SIZE, 4, 4), True
+    codec, met = KVCodec(SIZE, 4, 4), True
     ours = launcher(codec, simdgroups=options.simdgroups)
     for tokens in LENGTHS:
         met &= is_right(codec, ours, KEY_HEADS, GROUP, tokens) and race(ours, tokens, bandwidth) >= TARGET
@@ -60,7 +60,7 @@ def noise(*shape: int) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.float16)
 
 
-def is_right(codec: Codec, launcher: Launcher, heads: int, group: int, tokens: int) -> bool:
+def is_right(codec: KVCodec, launcher: Launcher, heads: int, group: int, tokens: int) -> bool:
     """Against attention on the original numbers. The error should be what the codec's distortion explains."""
     keys, values = (noise(heads, tokens + 11, codec.size) for _ in range(2))
     queries = noise(heads, group, codec.size).float() * codec.size**-0.5

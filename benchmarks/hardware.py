@@ -4,7 +4,7 @@ import resource
 import sys
 from pathlib import Path
 
-from gatepost.bench.hardware import describe_hardware
+from gatepost.ops.bench.results import describe_hardware
 
 
 def peak_rss_mb() -> float:

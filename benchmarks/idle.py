@@ -8,7 +8,7 @@ import av
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.rig import Site, new_site, wait_until
+from benchmarks.harness import Installation, new_site, wait_until
 
 TARGET = 0.015
 SETTLE_S = 10
@@ -64,7 +64,7 @@ def plain_decode(url: str, seconds: float, *, keyframes_only: bool) -> float:
         return (time.process_time() - cpu_s) / (time.monotonic() - began)
 
 
-def measure(site: Site, decoding: str, seconds: float, share: float) -> dict[str, float]:
+def measure(site: Installation, decoding: str, seconds: float, share: float) -> dict[str, float]:
     site.start(decode_share=share)
     wait_until(lambda: site.is_watching(decoding), f"decoding to be {decoding!r}")
     time.sleep(SETTLE_S)

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.hardware import report
 from vlm_engine import DEFAULT_MODEL, Engine, Options, hub, scheduler
-from vlm_engine.planning.checkpoint import read_shape
+from vlm_engine.planning.spec import read_spec
 
 SCORED_TOKENS = 128
 CHUNK_TOKENS = 128
@@ -43,20 +43,20 @@ def main() -> int:
     parser.add_argument("--no-peers", action="store_true", help="they take most of the time")
     options = parser.parse_args()
     settings = ("off", *(options.kv or SETTINGS))
-    models = {kv: Engine(options.model, Options(kv=kv))._answerer().model for kv in settings}
+    models = {kv: Engine(options.model, Options(kv=kv))._get_runner().model for kv in settings}
     from benchmarks import kv_peers
-    from vlm_engine.answering.calibration import divergence
+    from vlm_engine.backends.calibration import kl_divergence
 
-    tokenizer, folder = models["off"].prompter.tokenizer, hub.fetch(options.model)
+    tokenizer, folder = models["off"].prompt_encoder.tokenizer, hub.fetch(options.model)
     tokens = [
         tokenizer.bos_token_id,
         *tokenizer.encode(f"User: {manual()}")[: options.tokens + SCORED_TOKENS],
     ]
     trials = {kv: scheduler.call(partial(read, model, tokens), 0) for kv, model in models.items()}
     speeds = scheduler.call(lambda: decode_speeds(models["off"].backend, trials), 0)
-    fp16_bytes = read_shape(folder).context_bytes(len(tokens))
+    fp16_bytes = read_spec(folder).context_bytes(len(tokens))
     scores = {
-        kv: (fp16_bytes / t.nbytes, divergence(trials["off"].logits, t.logits)) for kv, t in trials.items()
+        kv: (fp16_bytes / t.nbytes, kl_divergence(trials["off"].logits, t.logits)) for kv, t in trials.items()
     }
     rows = {"model": f"{options.model} on {models['off'].backend.name}, {len(tokens)} tokens"}
     if "auto" in models:
@@ -87,7 +87,7 @@ def manual() -> str:
 
 
 def read(model, tokens: list[int]) -> Trial:
-    batch, prompt = model.backend.batch([model.new_context()]), tokens[:-SCORED_TOKENS]
+    batch, prompt = model.backend.batch([model.new_cache()]), tokens[:-SCORED_TOKENS]
     began = time.perf_counter()
     for start in range(0, len(prompt), CHUNK_TOKENS):
         batch.advance([prompt[start : start + CHUNK_TOKENS]])

@@ -15,8 +15,8 @@ from mlx_vlm.models.cache import KVCache
 from mlx_vlm.turboquant import TurboQuantKVCache
 from mlx_vlm.utils import load_model
 
-from vlm_engine.answering.calibration import divergence
-from vlm_engine.runtime.mlx.mending import mend
+from vlm_engine.backends.calibration import kl_divergence
+from vlm_engine.backends.mlx.network import apply_patches
 
 TIMED_TOKENS = 3
 PEERS = {
@@ -37,7 +37,7 @@ class Outcome:
 def measure(folder: Path, context, tokens: list[int]) -> dict[str, Outcome]:
     """`context` has read all that comes before `tokens`, which are scored."""
     network = load_model(folder, lazy=True)
-    mend(network)
+    apply_patches(network)
     network.set_dtype(mx.float32)
     entries = np.concatenate([page.entries for page in context._pages], axis=3)[..., : context.length, :]
 
@@ -60,5 +60,5 @@ def measure(folder: Path, context, tokens: list[int]) -> dict[str, Outcome]:
         logits, token_s = run(convert)
         held = tree_flatten(convert(plain(entries[0], mx.float16)).state)  # As on a Mac, with no spare room.
         size = len(entries) * sum(array.nbytes for _, array in held) / context.length
-        outcomes[name] = Outcome(size, divergence(expected, logits), plain_s / token_s)
+        outcomes[name] = Outcome(size, kl_divergence(expected, logits), plain_s / token_s)
     return outcomes

@@ -69,13 +69,16 @@ def answers(engine: Engine, asked: list[tuple[Image, str]]) -> list[float]:
 
 def recall(engine: Engine) -> tuple[int, int]:
     """How many codes it finds, of those spread through a day's log, and the length of that prompt."""
-    tokenizer = engine._answerer().model.prompter.tokenizer
-    from vlm_engine.answering.calibration import day_log
+    tokenizer = engine._get_runner().model.prompt_encoder.tokenizer
+    from vlm_engine.backends.calibration import synthetic_log
 
     chance = random.Random(1)
     names = [" ".join(pair) for pair in itertools.product(PLACES, THINGS)]
     codes = dict(zip(chance.sample(names, NEEDLES), chance.sample(range(1000, 10_000), NEEDLES), strict=True))
-    lines, filler = [f"The code for the {name} is {code}." for name, code in codes.items()], day_log(2000, 1)
+    lines, filler = (
+        [f"The code for the {name} is {code}." for name, code in codes.items()],
+        synthetic_log(2000, 1),
+    )
     while len(tokenizer.encode("\n".join(lines))) < LOG_TOKENS:
         lines.insert(chance.randrange(len(lines) + 1), filler.pop(chance.randrange(len(filler))))
     log = "\n".join(lines)

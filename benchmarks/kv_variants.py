@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from benchmarks.hardware import describe_hardware
 from benchmarks.kv import manual
+from gatepost.ops.bench.results import describe_hardware
 from metal.codec import lloyd_max, rotation
 from vlm_engine import Engine, Options
 
@@ -44,13 +44,13 @@ VARIANTS = {
 
 
 def main() -> int:
-    model = Engine(options=Options(kv="auto"))._answerer().model
-    from vlm_engine.answering.calibration import divergence
+    model = Engine(options=Options(kv="auto"))._get_runner().model
+    from vlm_engine.backends.calibration import kl_divergence
 
     path, text = model.backend, manual()
-    tokenizer = model.prompter.tokenizer
+    tokenizer = model.prompt_encoder.tokenizer
     rows = path.embeddings.rows([tokenizer.bos_token_id, *tokenizer.encode(f"User: {text}")])
-    cache = path.new_context()
+    cache = path.new_cache()
     path.decoder.decode(rows[:TOKENS], cache)
     original = np.stack([page.entries for page in cache._pages]).astype(np.float32)
 
@@ -63,7 +63,7 @@ def main() -> int:
     print(describe_hardware())
     calibrated = {"a bit more in the layers that auto found": replace(OURS, wide_layers=model.kv.sensitive)}
     for name, variant in (VARIANTS | calibrated).items():
-        print(f"KL {divergence(plain, logits(decoded(original, variant))):.4f}  {name}", flush=True)
+        print(f"KL {kl_divergence(plain, logits(decoded(original, variant))):.4f}  {name}", flush=True)
     return 0
 
 

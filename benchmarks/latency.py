@@ -15,9 +15,9 @@ import av
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.rig import Site, new_site, wait_until
+from benchmarks.harness import Installation, new_site, wait_until
 from benchmarks.sender import Sender
-from gatepost.requests.models import GenerateRequest
+from gatepost.rpc.messages import GenerateRequest
 
 TARGET_S = 3.0
 GIVE_UP_S = 9.0
@@ -46,7 +46,7 @@ def main() -> int:
     return report(rows, f"every event within {TARGET_S:g} s", met=max(idle + busy) <= TARGET_S)
 
 
-def time_entrance(site: Site, sender: Sender, visits: scenes.Visits) -> float:
+def time_entrance(site: Installation, sender: Sender, visits: scenes.Visits) -> float:
     """Of the next visitor. It is infinite if they get no event of their own."""
     soonest = len(sender.sent_s) + scenes.FPS
     number = next(n for n in itertools.count(soonest) if n % len(sender.frames) in visits.entrances)
@@ -62,7 +62,7 @@ def time_entrance(site: Site, sender: Sender, visits: scenes.Visits) -> float:
 
 
 @contextmanager
-def keeping_vlm_busy(site: Site) -> Iterator[list[str]]:
+def keeping_vlm_busy(site: Installation) -> Iterator[list[str]]:
     with av.open(str(scenes.six_visitors())) as container:
         next(container.decode(video=0)).to_image().save(jpeg := io.BytesIO(), "JPEG")
     request = GenerateRequest(

@@ -24,8 +24,8 @@ from benchmarks.hardware import report
 from benchmarks.llama_peer import FORMATS, Peer
 from vlm_engine import DEFAULT_MODEL
 from vlm_engine.diagnosis import kernels_in_use
-from vlm_engine.planning import catalogue
-from vlm_engine.planning.shape import quantized_bytes
+from vlm_engine.planning import catalog
+from vlm_engine.planning.spec import quantized_bytes
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def compare(peer: Peer, picture: bytes, rounds: int) -> tuple[dict[str, str], bo
     their_prefill, their_decode = (median(each) for each in zip(*speeds, strict=True))
     one_s, ten_s = median(r.one_question_s for r in ours), median(r.ten_questions_s for r in ours)
     rss_mb, bandwidth = max(r.peak_rss_mb for r in ours), median(bandwidths)
-    token_bytes = quantized_bytes(catalogue.find(DEFAULT_MODEL).shape.active_parameters, peer.bits)
+    token_bytes = quantized_bytes(catalog.find_entry(DEFAULT_MODEL).spec.active_parameters, peer.bits)
     rows = {
         "contenders": f"{ours[0].backend} kernels against {FORMATS[peer.bits]}, on {peer.threads} threads",
         "frame": f"{frame_s:.2f} s against {their_frame_s:.2f}: {frame_s / their_frame_s:.2f} of its time",

@@ -11,7 +11,7 @@ import av
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.rig import Site, cpu_s, memory_mb, new_site, wait_until
+from benchmarks.harness import Installation, cpu_s, memory_mb, new_site, wait_until
 from camera.names import camera_key
 from camera.recording.segments import segment_paths, start_of
 
@@ -65,7 +65,7 @@ def main() -> int:
     return report(rows, target, met=met)
 
 
-def sample(site: Site, seconds: float) -> tuple[list[float], float]:
+def sample(site: Installation, seconds: float) -> tuple[list[float], float]:
     """Memory every few seconds, and the mean number of cores in use."""
     processes = list(site.processes().values())
     began, began_cpu_s, sums_mb = time.monotonic(), cpu_s(processes), []
@@ -81,7 +81,7 @@ def later_thirds(sums_mb: list[float]) -> tuple[float, float]:
     return median(sums_mb[-2 * third : -third] or sums_mb), median(sums_mb[-third:])
 
 
-def longest_step_s(site: Site, camera: str, start_s: float, end_s: float) -> float:
+def longest_step_s(site: Installation, camera: str, start_s: float, end_s: float) -> float:
     """The longest time with no recorded frame, within files and between them."""
     times_s = [start_s, end_s]
     for path in segment_paths(site.data, camera_key(camera)):

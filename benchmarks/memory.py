@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.rig import Site, memory_mb, new_site, wait_until
+from benchmarks.harness import Installation, memory_mb, new_site, wait_until
 
 MEMORY = "6GB"
 MOST_MB = 3000
@@ -53,7 +53,7 @@ def main() -> int:
     return report(rows, f"under {MOST_MB} MB, with the plan's estimate within {MOST_ERROR:.0%}", met=met)
 
 
-def keep_asking(site: Site, seconds: float) -> int:
+def keep_asking(site: Installation, seconds: float) -> int:
     wait_until(lambda: any(e.described_by == "model" for e in site.agent.events()), "a description", step_s=1)
     rounds, deadline = 0, time.monotonic() + seconds
     while time.monotonic() < deadline:

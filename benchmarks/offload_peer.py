@@ -18,13 +18,13 @@ def decode_tps(model: str, bits: int, cache_bytes: int, prompt: str) -> float:
     from mlx_vlm.models.cache import make_prompt_cache
     from mlx_vlm.moe_offload import repack
 
-    from vlm_engine.runtime.mlx.mending import mend
+    from vlm_engine.backends.mlx.network import apply_patches
 
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         convert(str(hub.fetch(model)), f"{folder}/quantized", quantize=True, q_bits=bits, dtype="float32")
         repack(f"{folder}/quantized", f"{folder}/repacked")
         network, processor = load(f"{folder}/repacked", expert_cache_gb=cache_bytes / 1e9)
-        mend(network)
+        apply_patches(network)
         cache, times_s = make_prompt_cache(network.language_model), []
         tokens = getattr(processor, "tokenizer", processor).encode(prompt)
         for _ in range(WARM_TOKENS + TIMED_TOKENS):

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from sqlmodel import select
 
-from agent.store.alert_tables import CaseRow, MessageRow
-from agent.store.database import Database
+from agent.db.alert_tables import MessageRow, RuleMatchRow
+from agent.db.database import Database
 from benchmarks.hardware import report
-from benchmarks.rig import new_site, wait_until
+from benchmarks.harness import new_site, wait_until
 from gatepost.settings import load_settings
-from tests.receiver import Receiver
+from tests.support.webhook_server import WebhookServer
 
 LEAD_S, TAIL_S = 12, 45
 """The first frame is held while the camera connects, and the last while the model has its say."""
@@ -49,7 +49,7 @@ def main() -> int:
 def replay(rule: str, clips: list[Path]) -> list[str]:
     with (
         new_site() as site,
-        Receiver() as receiver,
+        WebhookServer() as receiver,
         tempfile.TemporaryDirectory() as folder,
         ExitStack() as stack,
     ):
@@ -91,7 +91,7 @@ def replay(rule: str, clips: list[Path]) -> list[str]:
 def is_settled(database: Database) -> bool:
     """Someone in a clip's last frame keeps its event open, and its verdict owed, until the stream ends."""
     owed = (
-        select(CaseRow).where(CaseRow.state == "checking"),
+        select(RuleMatchRow).where(RuleMatchRow.state == "checking"),
         select(MessageRow).where(MessageRow.state == "pending"),
     )
     with database.read() as session:

@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from gatepost.demo.sample import SIX_VISITORS
+from gatepost.ops.demo import SIX_VISITORS
 from gatepost.settings import load_settings
 from vlm_engine.hub import cache_folder
 

@@ -8,8 +8,8 @@ from statistics import median
 import typer
 
 from benchmarks.hardware import report
-from benchmarks.rig import GATEPOST
-from gatepost.cli.commands import app
+from benchmarks.harness import GATEPOST
+from gatepost.cli.app import app
 
 MOST_S, ROUNDS = 0.5, 3
 

@@ -18,11 +18,10 @@ from benchmarks.llama import apart
 from benchmarks.llama_peer import FORMATS, Peer
 from vlm_engine import Engine, ExpertUse, Options
 from vlm_engine.diagnosis import kernels_in_use
-from vlm_engine.experts.cache import READERS
-from vlm_engine.experts.disk import ALIGNMENT, aligned_bytes, opened
-from vlm_engine.experts.layout import Layout
-from vlm_engine.planning import catalogue
-from vlm_engine.planning.shape import quantized_bytes
+from vlm_engine.moe.cache import READER_THREADS
+from vlm_engine.moe.reader import ALIGNMENT, ExpertLayout, aligned_bytes, open_descriptor
+from vlm_engine.planning import catalog
+from vlm_engine.planning.spec import quantized_bytes
 
 BITS = 4
 ANSWER_TOKENS = 64
@@ -77,8 +76,8 @@ def against_llama(folder: Path) -> tuple[dict[str, str], bool]:
     return rows, met
 
 
-def at_a_quarter(layout: Layout) -> tuple[dict[str, str], bool]:
-    size, shape = cache_bytes(layout, 0.25), catalogue.find(eviction.MODEL).shape
+def at_a_quarter(layout: ExpertLayout) -> tuple[dict[str, str], bool]:
+    size, shape = cache_bytes(layout, 0.25), catalog.find_entry(eviction.MODEL).spec
     rounds = [(cold(layout, size), disk_rate(layout)) for _ in range(ROUNDS)]
     run, rate = rounds[0][0], median(rate for _, rate in rounds)
     tps, rss_mb = median(r.decode_tps for r, _ in rounds), max(r.peak_rss_mb for r, _ in rounds)
@@ -99,7 +98,7 @@ def at_a_quarter(layout: Layout) -> tuple[dict[str, str], bool]:
     return rows, is_quick and other_mb <= MOST_OTHER_MB and use.hit_rate >= run.pinned_rate
 
 
-def sweep(layout: Layout, picture: Path | None) -> tuple[dict[str, str], bool]:
+def sweep(layout: ExpertLayout, picture: Path | None) -> tuple[dict[str, str], bool]:
     resident, runs = (
         apart(answer, None),
         {share: cold(layout, cache_bytes(layout, share)) for share in SHARES},
@@ -114,20 +113,22 @@ def sweep(layout: Layout, picture: Path | None) -> tuple[dict[str, str], bool]:
     return rows, all(run.tokens == resident.tokens for run in runs.values())
 
 
-def cache_bytes(layout: Layout, share: float) -> int:
+def cache_bytes(layout: ExpertLayout, share: float) -> int:
     return round(share * layout.layers * layout.count) * layout.expert_bytes
 
 
-def prepare() -> Layout:
+def prepare() -> ExpertLayout:
     """Downloading and converting happen once, and are not measured."""
     for bits in FORMATS:
         Engine(eviction.MODEL, Options(bits)).load()
     return (
-        Engine(eviction.MODEL, Options(BITS, expert_cache_bytes=10**12))._answerer().model.experts.disk.layout
+        Engine(eviction.MODEL, Options(BITS, expert_cache_bytes=10**12))
+        ._get_runner()
+        .model.experts.reader.layout
     )
 
 
-def cold(layout: Layout, size: int) -> Run:
+def cold(layout: ExpertLayout, size: int) -> Run:
     if sys.platform == "linux":
         with layout.shards[0].path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -144,25 +145,25 @@ def answer(size: int | None, bits: int = BITS) -> Run:
     tps, tokens = sum(len(each.tokens) - 1 for each in replies) / seconds, [each.tokens for each in replies]
     if not size:
         return Run(tokens, tps, ExpertUse(), peak_rss_mb(), 1)
-    slots = size // engine._answerer().model.experts.disk.layout.expert_bytes
+    slots = size // engine._get_runner().model.experts.reader.layout.expert_bytes
     use = sum((each.experts for each in replies), ExpertUse())
     return Run(tokens, tps, use, peak_rss_mb(), eviction.pinned(steps, slots))
 
 
-def disk_rate(layout: Layout) -> float:
+def disk_rate(layout: ExpertLayout) -> float:
     """Bytes a second, in bare direct reads of every expert in a random order, with the CPU otherwise idle."""
     size = layout.expert_bytes // ALIGNMENT * ALIGNMENT
     offsets = np.random.default_rng().permutation(layout.places[:, :, 0, 1].ravel()).tolist()
 
     def read(share: list[int]) -> None:
         block = aligned_bytes(size)
-        with opened(layout.shards[0].path, is_direct=True) as descriptor:
+        with open_descriptor(layout.shards[0].path, is_direct=True) as descriptor:
             for offset in share:
                 os.preadv(descriptor, [block.data], offset)
 
-    with ThreadPoolExecutor(READERS) as pool:
+    with ThreadPoolExecutor(READER_THREADS) as pool:
         began = time.perf_counter()
-        list(pool.map(read, [offsets[start::READERS] * 2 for start in range(READERS)]))
+        list(pool.map(read, [offsets[start::READER_THREADS] * 2 for start in range(READER_THREADS)]))
         return 2 * len(offsets) * size / (time.perf_counter() - began)
 
 

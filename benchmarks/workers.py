@@ -13,19 +13,19 @@ from pathlib import Path
 
 import psutil
 
-from agent.imports.importer import ImportRequest
-from agent.store.tables import JobKind
+from agent.db.tables import JobKind
+from agent.ingest.importer import ImportRequest
 from benchmarks.hardware import report
-from benchmarks.rig import GATEPOST, cpu_s, wait_until
-from gatepost.local import LocalService
+from benchmarks.harness import GATEPOST, cpu_s, wait_until
+from gatepost.app import App
 from gatepost.settings import load_settings
-from tests.broker import Broker
+from tests.support.redis_server import RedisServer
 
 LEAST_GAIN = 1.7
 
 
 @dataclass(frozen=True)
-class Cleared:
+class BacklogRun:
     seconds: float
     cpu_s: float
     """It tells workers that stood idle from cores that slow each other down."""
@@ -54,15 +54,15 @@ def main() -> int:
 
 def make_backlog(data: Path, videos: list[Path]) -> int:
     os.environ["GATEPOST_DATA"] = str(data)
-    with closing(LocalService(load_settings(), write=True)) as service:
+    with closing(App(load_settings(), write=True)) as service:
         for video in videos:
-            service.agent._importer.take_in(ImportRequest(video, None, None, tuple(JobKind), lambda _: None))
+            service.agent._importer.store(ImportRequest(video, None, None, tuple(JobKind), lambda _: None))
         return service.agent.backlog().pending
 
 
-def clear(folder: Path, cores: list[int]) -> Cleared:
+def clear(folder: Path, cores: list[int]) -> BacklogRun:
     """With new workers, so that nothing is cached. Their loading is not timed."""
-    with Broker() as broker, ExitStack() as stack:
+    with RedisServer() as broker, ExitStack() as stack:
         data = shutil.copytree(folder / "backlog", folder / str(len(cores)))
         os.environ |= {"GATEPOST_DATA": str(data), "GATEPOST_BROKER_URL": broker.url}
         workers = []
@@ -72,15 +72,15 @@ def clear(folder: Path, cores: list[int]) -> Cleared:
             stack.callback(worker.terminate)
             workers.append(psutil.Process(worker.pid))
             worker.stdout.readline() or sys.exit("A worker did not start")
-        service = stack.enter_context(closing(LocalService(load_settings(), write=True)))
-        wait_until(lambda: service.cluster.room_for_jobs() == len(cores), "the workers")
+        service = stack.enter_context(closing(App(load_settings(), write=True)))
+        wait_until(lambda: service.cluster.job_slots() == len(cores), "the workers")
         agent, began, began_cpu_s = service.agent, time.perf_counter(), cpu_s(workers)
-        with agent.working_in_background():
+        with agent.running_jobs():
             wait_until(lambda: not agent.backlog().pending, "the backlog to clear", 3600, 0.5)
             seconds, used_s = time.perf_counter() - began, cpu_s(workers) - began_cpu_s
         if agent.backlog().failed:
             sys.exit(agent.backlog().last_error)
-        return Cleared(seconds, used_s, [event.description for event in agent.events()])
+        return BacklogRun(seconds, used_s, [event.description for event in agent.events()])
 
 
 if __name__ == "__main__":

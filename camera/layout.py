@@ -20,16 +20,16 @@ def _with_area(corners: tuple[Point, ...]) -> tuple[Point, ...]:
 Polygon = Annotated[tuple[Point, ...], Field(min_length=3, max_length=64), AfterValidator(_with_area)]
 
 
-class Drawn(BaseModel):
+class _FrozenModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Area(Drawn):
+class Area(_FrozenModel):
     name: Name
     corners: Polygon
 
 
-class Line(Drawn):
+class Line(_FrozenModel):
     """Walking along it from `start` to `end` as the picture shows it, "in" is the side to the right."""
 
     name: Name
@@ -43,7 +43,7 @@ class Line(Drawn):
         return self
 
 
-class Layout(Drawn):
+class Layout(_FrozenModel):
     zones: tuple[Area, ...] = ()
     lines: tuple[Line, ...] = ()
     ignore: tuple[Area, ...] = ()

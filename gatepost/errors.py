@@ -1,7 +1,7 @@
 """Failures that a command reports in one line, and the exit status of each."""
 
 from agent.errors import AgentError
-from camera.live.errors import RosterError
+from camera.errors import CameraConfigError
 from vlm_engine.errors import DoesNotFit, ModelError
 
 FAILED = 1
@@ -24,7 +24,7 @@ def explain(error: Exception) -> CommandError:
         return error
     if cause := opencv_failure(error):
         return CommandError(f"OpenCV cannot be loaded ({cause}). Run: {OPENCV_REMEDY}", FAILED)
-    if isinstance(error, AgentError | RosterError | DoesNotFit):
+    if isinstance(error, AgentError | CameraConfigError | DoesNotFit):
         return CommandError(str(error))
     if isinstance(error, ModelError | OSError):
         return CommandError(str(error), FAILED)

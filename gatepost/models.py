@@ -6,37 +6,40 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent.jobs.executor import Executor, LocalExecutor
+from agent.inference.handlers import LocalInference
+from agent.inference.requests import InferenceClient
 from gatepost.settings import Settings
 
 if TYPE_CHECKING:
-    from agent.health.problem import Problem
+    from agent.health.report import Problem
     from camera.detection import Detector
     from camera.layout import Layout
-    from camera.second_opinion import SecondOpinion
-    from camera.watcher import Watcher
-    from vlm_engine.upkeep.pressure import Holder
+    from camera.pipeline import CameraPipeline
+    from camera.recognisers.crop_classifier import CropClassifier
+    from vlm_engine.memory import Evictable
 
 
-class Models:
+class ModelRegistry:
     def __init__(self, settings: Settings) -> None:
-        from gatepost.sizing.disk import reserve_space_for_footage
-        from gatepost.sizing.vlm import PlannedVlm
+        from gatepost.planning.budget import reserve_space_for_footage
+        from gatepost.planning.pool import ModelPool
         from vlm_engine.embeddings import Embedder
 
         reserve_space_for_footage(settings)
         self._settings = settings
-        self.vlm = PlannedVlm(settings)
+        self.vlm = ModelPool(settings)
         self._embedder = Embedder()
-        self.executor: Executor = LocalExecutor(self.vlm.engine_for, self._embedder, self.vlm.is_capable)
+        self.inference: InferenceClient = LocalInference(
+            self.vlm.engine_for, self._embedder, self.vlm.is_capable
+        )
 
     def needed(self) -> list[str]:
         """Their names, the smallest jobs first, so that watching can begin before describing."""
-        from gatepost.sizing.inventory import needed_models
+        from gatepost.planning.inventory import needed_models
 
         return needed_models(self._settings)[::-1]
 
-    def make_ready(self) -> str:
+    def load_all(self) -> str:
         """Fetches and loads them all now, and returns the VLM's name."""
         self.detector(None)
         self._embedder.prepare(for_texts=True)
@@ -46,8 +49,8 @@ class Models:
 
     def problems(self) -> list[Problem]:
         """What is wrong with the VLMs and the embedder. It loads nothing."""
+        from gatepost.planning.pool import model_problem
         from gatepost.remotes import needs_local_model
-        from gatepost.sizing.problems import model_problem
         from vlm_engine.hub import was_downloaded_since
 
         found = self.vlm.problems()
@@ -58,14 +61,14 @@ class Models:
             found.append(model_problem("search model", error, "Search cannot match what pictures show."))
         return found
 
-    def holders(self) -> list[Holder]:
+    def holders(self) -> list[Evictable]:
         """Those that can give memory back."""
         return [self._embedder, *self.vlm.engines()]
 
-    def new_watcher(self, own_detector: Path | None, layout: Layout) -> Watcher:
-        from camera.watcher import Watcher
+    def new_pipeline(self, own_detector: Path | None, layout: Layout) -> CameraPipeline:
+        from camera.pipeline import CameraPipeline
 
-        return Watcher(self.detector(own_detector), self.second_opinion(), layout)
+        return CameraPipeline(self.detector(own_detector), self.crop_classifier(), layout)
 
     def detector(self, own: Path | None) -> Detector:
         from camera.detection import OnnxDetector
@@ -73,14 +76,14 @@ class Models:
         # The owner's file is read afresh each time, since it may be replaced between two imports.
         return OnnxDetector(own) if own else self._built_in_detector
 
-    def second_opinion(self) -> SecondOpinion:
+    def crop_classifier(self) -> CropClassifier:
         return self._opinion
 
     @cached_property
-    def _opinion(self) -> SecondOpinion:
-        from agent.looking.second_opinion import EmbeddingOpinion
+    def _opinion(self) -> CropClassifier:
+        from agent.vision.zero_shot import ZeroShotClassifier
 
-        return EmbeddingOpinion(self._embedder)
+        return ZeroShotClassifier(self._embedder)
 
     @cached_property
     def _built_in_detector(self) -> Detector:

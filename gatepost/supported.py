@@ -12,7 +12,7 @@ MIN_MACOS = 14
 """MLX has no wheels for earlier versions."""
 
 
-def find_obstacle(system: str, machine: str, macos: str, python: "tuple[int, int]") -> "str | None":
+def why_unsupported(system: str, machine: str, macos: str, python: "tuple[int, int]") -> "str | None":
     """Returns what rules this machine out and what to do about it, or None."""
     if system == "Darwin":
         if machine != "arm64":
@@ -37,7 +37,7 @@ def find_obstacle(system: str, machine: str, macos: str, python: "tuple[int, int
 
 
 if __name__ == "__main__":
-    if obstacle := find_obstacle(
+    if obstacle := why_unsupported(
         platform.system(), platform.machine(), platform.mac_ver()[0], sys.version_info[:2]
     ):
         sys.exit(obstacle)

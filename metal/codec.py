@@ -50,7 +50,7 @@ class Codebook:
 
 
 @dataclass(frozen=True)
-class Codec:
+class KVCodec:
     size: int
     """Of a head."""
     key_bits: int

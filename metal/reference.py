@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from metal.codec import BLOCK_TOKENS, SINK_TOKENS, UNIT_CODES, Codebook, Codec
+from metal.codec import BLOCK_TOKENS, SINK_TOKENS, UNIT_CODES, Codebook, KVCodec
 
 SPAN_BLOCKS = 16
 """The most that are unpacked at once."""
@@ -15,7 +15,7 @@ _HIDDEN = -1e30
 _LARGEST_HALF = 65504
 
 
-class Packed(NamedTuple):
+class PackedBlocks(NamedTuple):
     """Each array begins [key heads, blocks]. See `metal.codec` for the rest."""
 
     means: mx.array
@@ -28,14 +28,14 @@ class Packed(NamedTuple):
     def num_blocks(self) -> int:
         return self.means.shape[1]
 
-    def map(self, change: Callable[[mx.array], mx.array]) -> Packed:
-        return Packed(*map(change, self))
+    def map(self, change: Callable[[mx.array], mx.array]) -> PackedBlocks:
+        return PackedBlocks(*map(change, self))
 
-    def blocks(self, start: int, stop: int) -> Packed:
+    def blocks(self, start: int, stop: int) -> PackedBlocks:
         return self.map(lambda array: array[:, start:stop])
 
 
-def pack(codec: Codec, keys: mx.array, values: mx.array) -> Packed:
+def pack(codec: KVCodec, keys: mx.array, values: mx.array) -> PackedBlocks:
     """Takes whole blocks as [key heads, tokens, size], already rotated."""
     H, _, D = keys.shape
     keys, values = (each.astype(mx.float32).reshape(H, -1, BLOCK_TOKENS, D) for each in (keys, values))
@@ -43,10 +43,10 @@ def pack(codec: Codec, keys: mx.array, values: mx.array) -> Packed:
     key_codes, key_scales = _quantize(keys - means[:, :, None], codec.keys)
     value_codes, value_scales = _quantize(values, codec.values)
     key_words = _to_words(key_codes.swapaxes(2, 3), codec.key_bits)
-    return Packed(means, key_scales, value_scales, key_words, _to_words(value_codes, codec.value_bits))
+    return PackedBlocks(means, key_scales, value_scales, key_words, _to_words(value_codes, codec.value_bits))
 
 
-def unpack(codec: Codec, packed: Packed) -> tuple[mx.array, mx.array]:
+def unpack(codec: KVCodec, packed: PackedBlocks) -> tuple[mx.array, mx.array]:
     H, _, D = packed.means.shape
     key_codes = _to_codes(packed.keys, codec.key_bits)[:, :, :D].swapaxes(2, 3)
     keys = mx.array(codec.keys.levels)[key_codes] * packed.key_scales[..., None] + packed.means[:, :, None]
@@ -55,9 +55,9 @@ def unpack(codec: Codec, packed: Packed) -> tuple[mx.array, mx.array]:
 
 
 def attend(
-    codec: Codec,
+    codec: KVCodec,
     queries: mx.array,
-    packed: Packed | None,
+    packed: PackedBlocks | None,
     keys: mx.array,
     values: mx.array,
     mask: mx.array | None = None,

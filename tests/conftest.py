@@ -39,9 +39,9 @@ def program():
 @pytest.fixture(scope="session")
 def postgres():
     """A real server, with pgvector."""
-    from tests.postgres import Postgres, find_programs
+    from tests.support.postgres_server import PostgresServer, find_programs
 
-    with Postgres(find_programs() or pytest.skip("no PostgreSQL with pgvector is on PATH")) as server:
+    with PostgresServer(find_programs() or pytest.skip("no PostgreSQL with pgvector is on PATH")) as server:
         yield server
 
 

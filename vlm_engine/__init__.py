@@ -1,9 +1,8 @@
 """A vision-language runtime on MLX. Importing it is quick: MLX itself loads with the first model."""
 
-from vlm_engine.answering.stream import Stream
-from vlm_engine.chat import Chat, Sampling, Tool, Turn
+from vlm_engine.config import Options
 from vlm_engine.diagnosis import Finding, diagnose
-from vlm_engine.engine import DEFAULT_MODEL, Engine, Status
+from vlm_engine.engine import DEFAULT_MODEL, Engine, Status, Stream
 from vlm_engine.errors import (
     BadRequest,
     Cancelled,
@@ -15,11 +14,19 @@ from vlm_engine.errors import (
     PromptTooLong,
     WeightsLost,
 )
-from vlm_engine.experts.trace import Trace
-from vlm_engine.experts.use import ExpertUse
-from vlm_engine.generation import Choice, Generation, Question, TokenScore, ToolCall
-from vlm_engine.options import Options
-from vlm_engine.responder import Responder
+from vlm_engine.moe.stats import ExpertUse, Trace
+from vlm_engine.types import (
+    Chat,
+    Choice,
+    Generation,
+    Question,
+    Responder,
+    Sampling,
+    TokenScore,
+    Tool,
+    ToolCall,
+    Turn,
+)
 
 __all__ = [
     "DEFAULT_MODEL",

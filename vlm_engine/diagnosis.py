@@ -10,11 +10,12 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from common.cpu import usable_cores
-from metal import blas
-from metal.libraries import Unavailable
+from metal import libraries
+from metal.libraries import KernelsUnavailable
 
 if TYPE_CHECKING:
     from metal.cpu.kernels import Kernels
+
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def kernels_in_use() -> tuple[str | None, int]:
     setting = os.environ.get("GATEPOST_KERNELS")
     try:
         variants = supported_variants()
-    except Unavailable as error:  # `prepare_host` warns of it.
+    except KernelsUnavailable as error:  # `prepare_host` warns of it.
         log.debug("There are no kernels: %s", error)
         return None, thread_count()
     return None if setting == "off" else setting if setting in variants else variants[-1], thread_count()
@@ -62,7 +63,7 @@ def _set_up() -> tuple[Kernels | None, list[Finding]]:
         return None, []
     try:
         kernels, finding = _kernels(os.environ.get("GATEPOST_KERNELS") or "auto")
-    except Unavailable as error:
+    except KernelsUnavailable as error:
         kernels, finding = None, Finding("kernels", False, f"Every model is on the slow path: {error}")
     return kernels, [_blas(), finding]
 
@@ -83,23 +84,23 @@ def _backend() -> Finding:
 def _metal_kernels() -> list[Finding]:
     import mlx.core as mx
 
-    from metal.codec import Codec
-    from metal.gpu import checked
+    from metal.codec import KVCodec
+    from metal.gpu import dispatch
 
-    if not checked.has_metal():
+    if not dispatch.has_metal():
         return []
     try:
-        for codec, queries in ((Codec(64, 3, 2), 3), (Codec(256, 8, 4), 4)):  # Every width, once.
-            checked.prove(codec, queries, mx.bfloat16)
-    except Unavailable as error:
+        for codec, queries in ((KVCodec(64, 3, 2), 3), (KVCodec(256, 8, 4), 4)):  # Every width, once.
+            dispatch.verify_kernels(codec, queries, mx.bfloat16)
+    except KernelsUnavailable as error:
         return [Finding("Metal kernels", False, f"TurboQuant will run on plain MLX: {error}")]
     return [Finding("Metal kernels", True, "TurboQuant's agree with plain MLX")]
 
 
 def _blas() -> Finding:
     try:
-        return Finding("BLAS", True, blas.install())
-    except Unavailable as error:
+        return Finding("BLAS", True, libraries.install_blas())
+    except KernelsUnavailable as error:
         return Finding("BLAS", False, f"MLX is on its reference BLAS, which is very slow: {error}")
 
 
@@ -107,7 +108,7 @@ def _kernels(setting: str) -> tuple[Kernels, Finding]:
     from metal.cpu.kernels import Kernels, supported_variants  # Imports NumPy.
 
     if setting == "off":
-        raise Unavailable("GATEPOST_KERNELS is off")
+        raise KernelsUnavailable("GATEPOST_KERNELS is off")
     variants = supported_variants()
     notes = []
     if setting in variants:
@@ -117,11 +118,11 @@ def _kernels(setting: str) -> tuple[Kernels, Finding]:
     for variant in reversed(variants):
         try:
             kernels = Kernels(variant)
-        except Unavailable as error:  # An old compiler may have built only the narrower ones.
+        except KernelsUnavailable as error:  # An old compiler may have built only the narrower ones.
             notes.append(str(error))
             continue
         if variant == "portable":
             notes.append("this fallback is several times slower than AVX2 or NEON")
         detail = "; ".join([f"{variant} CPU kernels on {kernels.threads} threads", *notes])
         return kernels, Finding("kernels", not notes, detail)
-    raise Unavailable("; ".join(notes))
+    raise KernelsUnavailable("; ".join(notes))

@@ -1,8 +1,13 @@
-"""Pictures and texts as vectors in one space (SigLIP2), so that either can find the other."""
+"""Embeds images and texts in one vector space with SigLIP2."""
 
+import hashlib
+import logging
 import math
+import os
 import threading
 import time
+import uuid
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,10 +24,16 @@ from common.onnx import open_session
 from vlm_engine import hub
 from vlm_engine.errors import ModelError
 from vlm_engine.graphs import siglip
-from vlm_engine.graphs.cache import version
-from vlm_engine.graphs.vector_cache import VectorCache
+from vlm_engine.graphs.builder import graph_version
+
+log = logging.getLogger(__name__)
 
 _PARTS = ("_vision_tower", "_tokenizer")
+
+_MAX_VECTORS = 4096
+
+# MERGED
+# Pictures and texts as vectors in one space (SigLIP2), so that either can find the other.
 
 
 class Embedder:
@@ -77,7 +88,9 @@ class Embedder:
         """As `embed_texts`, for texts that are the same on every run: these are remembered on disk."""
         _refuse_bare_string(texts)
         with self._running():
-            cache = VectorCache(hub.cache_folder() / "siglip2-texts", version(self._folder), siglip.WIDTH)
+            cache = VectorCache(
+                hub.cache_folder() / "siglip2-texts", graph_version(self._folder), siglip.WIDTH
+            )
             vectors = {text: cache.get(text) for text in texts}
             if missing := [text for text, vector in vectors.items() if vector is None]:
                 for text, vector in zip(missing, self.embed_texts(missing), strict=True):
@@ -134,7 +147,9 @@ class Embedder:
             self.failure = type(error)(str(error))  # A copy, which holds no frames.
             raise
         except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
-            message = f"Model {self.model} failed: {error}. It may be damaged. {hub.remedy(self.model)}"
+            message = (
+                f"Model {self.model} failed: {error}. It may be damaged. {hub.repair_advice(self.model)}"
+            )
             self.failure = ModelError(message)
             raise ModelError(message) from error
         self.failure = None
@@ -158,3 +173,45 @@ def _unit_rows(vectors: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
     rows = np.array(vectors, np.float32).reshape(len(vectors), siglip.WIDTH)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     return rows
+
+
+# MERGED
+# Remembers on disk what a graph gave for a text.
+
+
+class VectorCache:
+    """One small file for each text. Past the bound, the oldest go, and those of older versions with them."""
+
+    def __init__(self, folder: Path, version: str, width: int) -> None:
+        self._folder, self._version, self._width = folder, version, width
+
+    def get(self, text: str) -> NDArray[np.float32] | None:
+        try:
+            stored = self._path(text).read_bytes()
+        except OSError as error:
+            log.debug("No stored vector: %s", error)
+            return None
+        vector = stored[: self._width * np.float32().nbytes]
+        return np.frombuffer(vector, np.float32) if vector and stored == _with_checksum(vector) else None
+
+    def put(self, text: str, vector: NDArray[np.float32]) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            draft = self._folder / f"{uuid.uuid4().hex}.draft"
+            draft.write_bytes(_with_checksum(vector.tobytes()))
+            draft.replace(self._path(text))
+            files = list(self._folder.iterdir())
+            if len(files) > _MAX_VECTORS:
+                for file in sorted(files, key=os.path.getmtime)[: len(files) // 2]:
+                    file.unlink(missing_ok=True)
+        except OSError as error:
+            log.warning(
+                "Cannot keep a text's vector in %s, so it will be computed again: %s", self._folder, error
+            )
+
+    def _path(self, text: str) -> Path:
+        return self._folder / hashlib.sha256(f"{self._version} {text!a}".encode()).hexdigest()
+
+
+def _with_checksum(data: bytes) -> bytes:
+    return data + b"%08x" % zlib.crc32(data)

@@ -1,37 +1,116 @@
-"""The public face of the runtime: a model that any thread can ask."""
+"""The public API: a model that any thread can call."""
 
 from __future__ import annotations
 
 import gc
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from vlm_engine import hub, scheduler
-from vlm_engine.answering.limits import check_list, check_request, checked_questions
-from vlm_engine.answering.stream import Stream
-from vlm_engine.chat import Chat
+from vlm_engine.config import Options
 from vlm_engine.diagnosis import prepare_host
-from vlm_engine.errors import Cancelled, EngineBusy, ModelError, WeightsLost, explained
-from vlm_engine.experts.trace import Trace
-from vlm_engine.experts.use import ExpertUse
-from vlm_engine.generation import Choice, Generation, Question, TokenScore
-from vlm_engine.hub.checkpoint import Checkpoint
-from vlm_engine.options import Options
-from vlm_engine.scheduler import Job, Steps
+from vlm_engine.errors import Cancelled, EngineBusy, ModelError, WeightsLost, as_model_error
+from vlm_engine.hub.models import Checkpoint
+from vlm_engine.moe.stats import ExpertUse, Trace
+from vlm_engine.scheduler import EngineJob, Steps
+from vlm_engine.types import (
+    Chat,
+    Choice,
+    Generation,
+    Question,
+    TokenScore,
+    check_list,
+    check_request,
+    validate_questions,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from metal.cpu.kernels import Kernels
-    from vlm_engine.answering.answerer import Answerer
+    from vlm_engine.generation.runner import ModelRunner
+
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 
 T = TypeVar("T")
+
+# MERGED
+# An answer that can be read while it is being written.
+
+
+class Stream:
+    """Iterate for pieces of text. Leaving a `with` block, or the loop, cancels what is still to come."""
+
+    def __init__(
+        self,
+        start: Callable[[Callable[[str], None]], EngineJob[Generation]],
+        scores: Sequence[TokenScore] = (),
+    ) -> None:
+        self.scores = scores
+        """Of the tokens so far, if they were asked for."""
+        self._pieces: list[str] = []  # Kept, so that a slow reader never holds up the engine.
+        self._changed = threading.Condition()
+        self._job = start(self._add)
+        self._job.future.add_done_callback(lambda _: self._add(""))
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            count = 0
+            while piece := self._piece(count):
+                yield piece
+                count += 1
+            self.result()
+        finally:
+            self.cancel()
+
+    @property
+    def text(self) -> str:
+        """What has been written so far."""
+        return "".join(self._pieces)
+
+    def wait(self, timeout_s: float) -> bool:
+        """Returns whether it is over."""
+        return bool(futures.wait([self._job.future], timeout_s).done)
+
+    def wait_for_text(self, known_chars: int, timeout_s: float) -> None:
+        """Until there is more than that, or it is over."""
+        with self._changed:
+            self._changed.wait_for(lambda: len(self.text) > known_chars or self.wait(0), timeout_s)
+
+    def result(self) -> Generation:
+        """Waits for the whole answer."""
+        return self._job.result()
+
+    def cancel(self) -> None:
+        """From any thread. Reading on then raises `Cancelled`, unless the answer was already whole."""
+        self._job.cancel()
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def _add(self, piece: str) -> None:
+        """An empty piece marks the end."""
+        with self._changed:
+            self._pieces.append(piece)
+            self._changed.notify_all()
+
+    def _piece(self, index: int) -> str:
+        with self._changed:
+            self._changed.wait_for(lambda: index < len(self._pieces))
+            return self._pieces[index]
+
+
+# MERGED
+# The public face of the runtime: a model that any thread can ask.
 
 
 @dataclass(frozen=True)
@@ -59,11 +138,11 @@ class Engine:
         self.options = options or Options()
         self.load_failure: ModelError | None = None
         """Why its last load failed, if it did."""
-        self._loaded: Answerer | None = None
+        self._loaded: ModelRunner | None = None
         self._folder: Path | None = None
         """The owner of its jobs, since engines with one folder share the locks of what is built from it."""
         self._loading = threading.Lock()
-        self._jobs: set[Job[Any]] = set()
+        self._jobs: set[EngineJob[Any]] = set()
         self._used_s = time.monotonic()
 
     def generate(
@@ -109,12 +188,12 @@ class Engine:
 
     def stream_chat(self, chat: Chat, *, priority: int = 0) -> Stream:
         prepare_host()  # It must come before MLX, which these import.
-        from vlm_engine.chatting.reply import Listener
-        from vlm_engine.chatting.script import script_for
+        from vlm_engine.generation.request import chat_request
+        from vlm_engine.generation.sequence import OutputSink
 
-        script, scores = script_for(chat), list[TokenScore]()
+        script, scores = chat_request(chat), list[TokenScore]()
         return Stream(
-            lambda put: self._submit(lambda a: a.chat(script, Listener(put, scores), priority), priority),
+            lambda put: self._submit(lambda a: a.chat(script, OutputSink(put, scores), priority), priority),
             scores,
         )
 
@@ -141,13 +220,13 @@ class Engine:
         priority: int = 0,
     ) -> list[Choice]:
         """Looks at the pictures once, and answers closed questions without writing anything."""
-        asked = checked_questions(questions)
+        asked = validate_questions(questions)
         check_request(images)
         return self._submit(lambda a: a.choose(asked, system, images), priority).result()
 
     def load(self, priority: int = 0) -> None:
         """Downloads and loads the model now, if that has not happened yet."""
-        self._answerer(priority)
+        self._get_runner(priority)
 
     def unload(self) -> None:
         """The next request loads it again. One that is under way keeps the model until it ends."""
@@ -167,12 +246,12 @@ class Engine:
     @property
     def backend(self) -> str:
         """What runs the model: "mlx", or CPU kernels such as "avx2". Loads it to find out."""
-        return self._answerer().model.backend.name
+        return self._get_runner().model.backend.name
 
     @property
     def takes_pictures(self) -> bool:
         """Loads the model to find out."""
-        return self._answerer().model.prompter.takes_pictures
+        return self._get_runner().model.prompt_encoder.takes_pictures
 
     @property
     def status(self) -> Status:
@@ -186,7 +265,7 @@ class Engine:
             status,
             experts=cache.use,
             expert_cache_bytes=cache.nbytes,
-            bypasses_page_cache=cache.disk.is_direct,
+            bypasses_page_cache=cache.reader.is_direct,
         )
 
     @property
@@ -196,10 +275,10 @@ class Engine:
             return None
         return 0.0 if self._jobs else time.monotonic() - self._used_s
 
-    def _submit(self, start: Callable[[Answerer], Steps[T]], priority: int) -> Job[T]:
-        def steps(answerer: Answerer) -> Steps[T]:
+    def _submit(self, start: Callable[[ModelRunner], Steps[T]], priority: int) -> EngineJob[T]:
+        def steps(answerer: ModelRunner) -> Steps[T]:
             try:
-                with explained("run", self.model, hub.remedy(self.model)):
+                with as_model_error("run", self.model, hub.repair_advice(self.model)):
                     return (yield from start(answerer))
             except WeightsLost:
                 if self._loaded is answerer:  # Its files may come back as other versions, or need rebuilding.
@@ -210,12 +289,12 @@ class Engine:
             self._used_s = time.monotonic()
             self._jobs.discard(job)
 
-        job = scheduler.submit(steps(self._answerer(priority)), priority, self._folder)
+        job = scheduler.submit(steps(self._get_runner(priority)), priority, self._folder)
         self._jobs.add(job)
-        job.outcome.add_done_callback(forget)
+        job.future.add_done_callback(forget)
         return job
 
-    def _answerer(self, priority: int = 0) -> Answerer:
+    def _get_runner(self, priority: int = 0) -> ModelRunner:
         with self._loading:
             self._used_s = time.monotonic()
             if (loaded := self._loaded) is None:
@@ -228,7 +307,7 @@ class Engine:
                 self._loaded, self._used_s, self.load_failure = loaded, time.monotonic(), None
             return loaded
 
-    def _fetch_and_load(self, priority: int) -> Answerer:
+    def _fetch_and_load(self, priority: int) -> ModelRunner:
         checkpoint = Checkpoint(self.model, hub.fetch(self.model))
         self._folder = checkpoint.folder.resolve()
         if self.options.draft_model:
@@ -238,26 +317,26 @@ class Engine:
 
     def _tidy(self, let_go: Callable[[], None]) -> None:
         def work() -> None:
-            from vlm_engine.runtime.loading import release_buffers
+            from vlm_engine.backends.loader import release_buffers
 
             let_go()
             gc.collect()
             release_buffers()
 
-        scheduler.call(work, scheduler.UPKEEP, self._folder)
+        scheduler.call(work, scheduler.MAINTENANCE_PRIORITY, self._folder)
 
 
-def _load(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> Answerer:
+def _load(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> ModelRunner:
     # These imports make many lasting objects, and scanning them for garbage is a fifth of the wait.
     collecting = gc.isenabled()
     gc.collect()  # A model that lost its files may still be there, and there may be no room for both.
     gc.disable()
     try:
-        with explained("load", checkpoint.name, hub.remedy(checkpoint.name)):
-            from vlm_engine.answering.answerer import Answerer
-            from vlm_engine.runtime.loading import load_model
+        with as_model_error("load", checkpoint.name, hub.repair_advice(checkpoint.name)):
+            from vlm_engine.backends.loader import load_model
+            from vlm_engine.generation.runner import ModelRunner
 
-            return Answerer(load_model(checkpoint, kernels, options), options.prefix_cache_bytes)
+            return ModelRunner(load_model(checkpoint, kernels, options), options.prefix_cache_bytes)
     finally:
         if collecting:
             gc.enable()

@@ -47,7 +47,7 @@ class WeightsLost(ModelError):
 
 
 @contextmanager
-def explained(verb: str, model: str, remedy: str = "") -> Iterator[None]:
+def as_model_error(verb: str, model: str, remedy: str = "") -> Iterator[None]:
     """`remedy` is offered for the failures that a damaged file can cause."""
     try:
         yield

@@ -24,16 +24,16 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 
 MAX_JOBS = 256
-UPKEEP = -sys.maxsize
+MAINTENANCE_PRIORITY = -sys.maxsize
 """The priority of freeing memory, which goes before any request and is never refused."""
 
 
-class Job(Generic[T]):
+class EngineJob(Generic[T]):
     def __init__(self, steps: Steps[T], priority: int, owner: Hashable = None) -> None:
         self.priority = priority
         self.owner = owner
         """What it must have to itself during a step."""
-        self.outcome: Future[T] = Future()
+        self.future: Future[T] = Future()
         self.is_cancelled = False
         self.is_shielded = False
         self.lent_s = 0.0
@@ -42,7 +42,7 @@ class Job(Generic[T]):
     def result(self) -> T:
         """Waits for it. A wait that is interrupted, as by Ctrl-C, cancels the job."""
         try:
-            return self.outcome.result()
+            return self.future.result()
         finally:
             self.cancel()
 
@@ -59,11 +59,11 @@ class Job(Generic[T]):
             next(self._steps)
         except StopIteration as end:
             value = end.value
-            return lambda: self.outcome.set_result(value)
+            return lambda: self.future.set_result(value)
         except BaseException as error:  # noqa: BLE001 - the caller raises it.
             failure = error
             _release_frames(error)
-            return lambda: self.outcome.set_exception(failure)
+            return lambda: self.future.set_exception(failure)
         return None
 
 
@@ -74,17 +74,17 @@ def _release_frames(error: BaseException | None) -> None:
         error = error.__cause__ or error.__context__
 
 
-_jobs: list[Job[Any]] = []  # In order of arrival, but for those that stepped back.
-_stepping: list[Job[Any]] = []  # Each has given way to the next.
+_jobs: list[EngineJob[Any]] = []  # In order of arrival, but for those that stepped back.
+_stepping: list[EngineJob[Any]] = []  # Each has given way to the next.
 _num_steps = 0
 _changed = threading.Condition()
 _thread = threading.Thread(target=lambda: _serve(), name="models", daemon=True)
 
 
-def submit(steps: Steps[T], priority: int, owner: Hashable = None) -> Job[T]:
-    job = Job(steps, priority, owner)
+def submit(steps: Steps[T], priority: int, owner: Hashable = None) -> EngineJob[T]:
+    job = EngineJob(steps, priority, owner)
     with _changed:
-        if len(_jobs) >= MAX_JOBS and priority != UPKEEP:
+        if len(_jobs) >= MAX_JOBS and priority != MAINTENANCE_PRIORITY:
             raise EngineBusy(f"The engine has {MAX_JOBS} requests waiting already")
         if _thread.ident is None:
             _thread.start()
@@ -104,7 +104,7 @@ def call(work: Callable[[], T], priority: int, owner: Hashable = None) -> T:
     return submit(steps(), priority, owner).result()
 
 
-def give_way() -> None:
+def preemption_point() -> None:
     """Runs the more urgent jobs of other owners, from inside a step. Raises if this job was cancelled."""
     if threading.current_thread() is not _thread:
         return
@@ -121,7 +121,7 @@ def give_way() -> None:
     raise Cancelled("The request was cancelled")
 
 
-def step_back() -> None:
+def requeue() -> None:
     """From inside a step: the other jobs of its priority go before its next."""
     with _changed:
         _jobs.remove(_stepping[-1])
@@ -139,7 +139,7 @@ def shielded() -> Iterator[None]:
         job.is_shielded = False
 
 
-def own_clock_s() -> float:
+def job_clock_s() -> float:
     """A clock that stands still while the job in hand gives way."""
     return time.perf_counter() - (_stepping[-1].lent_s if _stepping else 0)
 
@@ -171,7 +171,7 @@ def _step_most_urgent() -> None:
     _step(job)
 
 
-def _step(job: Job[Any]) -> None:
+def _step(job: EngineJob[Any]) -> None:
     _stepping.append(job)
     finish = job.step()
     _count_step()
@@ -187,4 +187,4 @@ def _wind_down() -> None:
     with _changed:
         for job in _jobs:
             job.cancel()
-    call(lambda: None, UPKEEP)
+    call(lambda: None, MAINTENANCE_PRIORITY)

@@ -1,25 +1,96 @@
-"""What a handler works with: the dashboard's parts, the request, and whoever made it."""
+"""What a handler works with: the services behind the dashboard, the request, and its caller."""
 
 import threading
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from fastapi import Depends, Request
 
-from agent.access.results import Caller
-from agent.clock import Clock, system_clock
+from agent.auth.schemas import Principal
 from agent.errors import AgentError
+from agent.inference.requests import ChatService
+from agent.inference.schemas import ClusterStatus, EngineStats, MemoryPlan, ModelDownload, ModelListing
+from agent.schemas import JobBacklog, Result, StorageSummary, Timestamp
 from agent.service import Agent
-from web.guards.logins import SetupCode, Throttle
-from web.host import Host
-from web.v1.chats import Chats
+from agent.times import Clock, system_clock
+from camera.sources.jpeg import Jpeg
+from web.rate_limit import LoginThrottle, SetupCode
+
+# MERGED
+# What the dashboard needs of the other processes. The wiring supplies it.
+
+
+class OnvifDevice(Result):
+    url: str
+    name: str | None
+    model: str | None
+
+
+class ProcessStats(Result):
+    name: str
+    used_bytes: int | None
+    """Resident now. None while it is not running."""
+    planned_bytes: int | None
+    """At its peak."""
+    restarts: int = 0
+    last_failure: str | None = None
+    failed_at: Timestamp | None = None
+
+
+class DiskStats(StorageSummary):
+    days_remaining: float | None
+    """Until the oldest footage has to go for want of space. None while nothing is being recorded."""
+    keep_days: float
+    keep_event_days: float
+
+
+class SystemStats(Result):
+    processes: list[ProcessStats]
+    plan: MemoryPlan | None
+    engine: EngineStats | None
+    backlog: JobBacklog
+    disk: DiskStats
+    faults: list[str]
+    """Why the plan or the engine's figures are missing."""
+    cluster: ClusterStatus | None = None
+
+
+class SystemService(Protocol):
+    """What cannot be done raises an `AgentError`."""
+
+    def live_image(self, camera: str) -> bytes | None:
+        """The newest, as a JPEG with the privacy masks applied."""
+
+    def live_video(self, key: str) -> Generator[bytes, None, None]:
+        """A fragmented MP4 with no masks. It gives b"" while it waits."""
+
+    def push_frame(self, key: str, picture: Jpeg) -> None: ...
+
+    def discover(self) -> list[OnvifDevice]: ...
+
+    def stats(self) -> SystemStats: ...
+
+    def models(self) -> ModelListing: ...
+
+    def choose_model(self, model: str | None, is_large: bool) -> None:
+        """The choice holds once the model has come, which `downloads` shows."""
+
+    def download(self) -> None:
+        """Starts on all the models that the plan needs."""
+
+    def downloads(self) -> list[ModelDownload]: ...
+
+
+# MERGED
+# What a handler works with: the dashboard's parts, the request, and whoever made it.
 
 
 @dataclass(frozen=True)
 class Dashboard:
     agent: Agent
-    host: Host | None
+    host: SystemService | None
     """None where only the model is served."""
     zone: tzinfo
     url: str
@@ -29,8 +100,8 @@ class Dashboard:
     clock: Clock = system_clock
     stopping: threading.Event = field(default_factory=threading.Event)
     setup_code: SetupCode = field(default_factory=SetupCode)
-    throttle: Throttle = field(default_factory=Throttle)
-    chats: Chats | None = None
+    throttle: LoginThrottle = field(default_factory=LoginThrottle)
+    chats: ChatService | None = None
     picture_hosts: tuple[str, ...] = ()
     """Those that a chat's pictures may be fetched from, each as HOST:PORT."""
     ca_pem: bytes | None = None
@@ -42,10 +113,10 @@ class RequestContext:
     dashboard: Dashboard
     request: Request
     secret: str | None = None
-    known_caller: Caller | None = None
+    known_caller: Principal | None = None
 
     @property
-    def caller(self) -> Caller:
+    def caller(self) -> Principal:
         assert self.known_caller, "a public route has no caller"
         return self.known_caller
 
@@ -54,12 +125,12 @@ class RequestContext:
         return self.dashboard.agent
 
     @property
-    def host(self) -> Host:
+    def host(self) -> SystemService:
         assert self.dashboard.host, "the dashboard's routes are served only with a host"
         return self.dashboard.host
 
     @property
-    def chats(self) -> Chats:
+    def chats(self) -> ChatService:
         if self.dashboard.chats is None:
             raise AgentError("no model is shared here")
         return self.dashboard.chats

@@ -15,16 +15,16 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
-from agent.access.results import User
-from agent.alerts.results import Destination, Preferences
-from agent.cameras.setup import Camera
-from agent.engines.entries import EngineList, Route
-from agent.schedules.schedule import Schedule
+from agent.auth.schemas import User
+from agent.cameras.service import Camera
+from agent.inference.schemas import EngineList, TaskRoute
+from agent.language.rule import Schedule
+from agent.notifications.schemas import Destination, Preferences
+from camera.config import CameraConfig
 from camera.layout import Layout
-from camera.live.config import CameraConfig
 from web.context import RequestContext
 
-CHANGED = "nothing was saved, because this was changed somewhere else after the page showed it"
+STALE_MESSAGE = "nothing was saved, because this was changed somewhere else after the page showed it"
 
 _CAMERA_OPTIONS = {"url", "substream_url", "user", "transport", "record", "audio", "mask_recording"}
 _ENGINE_OPTIONS = {"name", "url", "model", "has_key", "key_variable", "may_see_pictures", "daily_cap"}
@@ -43,7 +43,7 @@ class Versions:
         return _version(layout)
 
     def camera(self, camera: Camera | CameraConfig) -> str:
-        password = self._context.agent.setup.config(camera.key).password
+        password = self._context.agent.cameras.config(camera.key).password
         return _version([getattr(camera, name) for name in sorted(_CAMERA_OPTIONS)], secret=password)
 
     def preferences(self, preferences: Preferences, *names: str) -> str:
@@ -61,7 +61,7 @@ class Versions:
     def engines(self, found: EngineList) -> str:
         return _version([each.model_dump(include=_ENGINE_OPTIONS) for each in found.engines])
 
-    def task(self, route: Route) -> str:
+    def task(self, route: TaskRoute) -> str:
         return _version(route)
 
     def user(self, user: User) -> str:
@@ -75,11 +75,11 @@ def check_version(context: RequestContext, read: Callable[[Versions], str]) -> N
     """Raises a 412 unless the request's `If-Match`, if it has one, is the version that `read` returns."""
     expected = context.request.headers.get("if-match", "*").strip()
     if expected != "*" and expected.strip('"') != read(Versions(context)):
-        raise HTTPException(412, CHANGED)
+        raise HTTPException(412, STALE_MESSAGE)
 
 
 @contextmanager
-def unchanged(context: RequestContext, read: Callable[[Versions], str]) -> Iterator[None]:
+def require_version(context: RequestContext, read: Callable[[Versions], str]) -> Iterator[None]:
     """Checks the version, and keeps other requests to the same address waiting until the block ends."""
     with _finding_lock:
         lock = _locks.setdefault(context.request.url.path, threading.Semaphore())

@@ -16,31 +16,37 @@ from typing import Self
 
 from sqlmodel import Session, col, func, select
 
-from agent.alerts.rule import Severity, is_within
-from agent.clock import Clock
-from agent.delivery.direct import DirectQueue
-from agent.delivery.outbox import Notice, is_hushed
-from agent.delivery.routing import load_routing, read_routing, save_routing
+from agent.context import AppContext
+from agent.db.alert_tables import AlertRow
+from agent.db.cameras import camera_names, find_camera
+from agent.db.database import read_meta, write_meta
+from agent.db.tables import LiveCameraRow
 from agent.errors import StoreError
 from agent.health.checks import disk_problems
-from agent.health.monitor import TASK_FAILED, HealthMonitor
-from agent.health.problem import STARTING, Component, Health, Level, Problem
-from agent.periodic import Periodic
-from agent.site import Site
-from agent.store.alert_tables import AlertRow
-from agent.store.cameras import camera_names, find_camera
-from agent.store.notes import read_note, write_note
-from agent.store.tables import LiveCameraRow
-from camera.live.renames import RenameHistory
+from agent.health.report import (
+    STARTING,
+    TASK_FAILED,
+    HealthComponent,
+    HealthMonitor,
+    HealthReport,
+    Problem,
+    ProblemLevel,
+)
+from agent.language.rule import Severity, is_within
+from agent.notifications.fault_queue import FaultQueue, load_routing, read_routing, save_routing
+from agent.notifications.outbox import Notification, is_muted
+from agent.periodic import WorkerLoop
+from agent.times import Clock
+from camera.config import RenameHistory
 from camera.names import fold
 
 log = logging.getLogger(__name__)
 
-ROUND_S = 2.0
-SYNC_S = 5.0
+UPDATE_EVERY_S = 2.0
+SYNC_EVERY_S = 5.0
 SYSTEM_ERROR_WAIT_S = 30.0
 """The longest that an error of the whole system, such as a missing disk, waits for its alert."""
-STEADY_S = {"error": 30.0, "warning": 300.0, "notice": 30.0}
+RESOLVE_AFTER_S = {"error": 30.0, "warning": 300.0, "notice": 30.0}
 """How long a problem must stay away before it has ended. One that comes and goes is then one alert."""
 FORGET_AFTER_S = 30.0
 """The same for a problem that has no alert yet, so that two short spells minutes apart raise none."""
@@ -79,14 +85,14 @@ class FaultAlerts:
         self, data: Path, zone: tzinfo, clock: Clock, elapsed_s: Callable[[], float] = seconds_with_sleep
     ) -> None:
         self._data, self._zone, self._clock, self._elapsed_s = data, zone, clock, elapsed_s
-        self._site: Site | None = None
+        self._ctx: AppContext | None = None
         self._routing = self._saved_routing = load_routing(data)
         self._renames = RenameHistory()
         self._lock = threading.Lock()
         self._open: dict[str, _Incident] = {}
         self._unstored: dict[int, _Incident] = {}
         self._started_at, self._updated_s = clock(), elapsed_s()
-        self.queue = DirectQueue(elapsed_s)
+        self.queue = FaultQueue(elapsed_s)
         self.monitor = HealthMonitor(zone, clock)
         self.monitor.set_check("fault rules", self._problems, is_slow=False)
         self.monitor.set_check("disk", lambda: disk_problems(data), is_slow=True)
@@ -100,18 +106,18 @@ class FaultAlerts:
             self.queue.send_overdue()
 
         stop = threading.Event()
-        syncing = Periodic("storing fault alerts", self.sync, SYNC_S)
-        updating = Periodic("watching for faults", update, ROUND_S)
-        self.monitor.watch_task(updating, "destinations", "error")
+        syncing = WorkerLoop("storing fault alerts", self.sync, SYNC_EVERY_S)
+        updating = WorkerLoop("watching for faults", update, UPDATE_EVERY_S)
+        self.monitor.watch_loop(updating, "destinations", "error")
         with self.monitor.running(), syncing.running(stop), updating.running(stop):
             yield self
 
     @contextmanager
-    def storing_in(self, site: Site) -> Iterator[None]:
+    def storing_in(self, ctx: AppContext) -> Iterator[None]:
         """Takes over the alerts that the last run left open. It must come before the first heartbeat."""
-        with site.database.read() as session:
+        with ctx.database.read() as session:
             self._routing = read_routing(session)
-            keys, names = json.loads(read_note(session, _KEYS_NOTE) or "{}"), camera_names(session)
+            keys, names = json.loads(read_meta(session, _KEYS_NOTE) or "{}"), camera_names(session)
             last_heard = select(func.max(LiveCameraRow.heard_at)).where(
                 col(LiveCameraRow.removed_at).is_(None)
             )
@@ -122,13 +128,13 @@ class FaultAlerts:
                     self._resume(row, key, level, names.get(row.camera_id or 0))
                 if heard_at:
                     self._tell_downtime(heard_at, self._started_at)
-        self._site = site
+        self._ctx = ctx
         try:
             yield
         finally:
-            self._site = None
+            self._ctx = None
 
-    def update(self, health: Health) -> None:
+    def update(self, health: HealthReport) -> None:
         now, now_s = self._clock(), self._elapsed_s()
         with self._lock:
             paused_s, self._updated_s = now_s - self._updated_s, now_s
@@ -137,7 +143,7 @@ class FaultAlerts:
             if health.cameras:
                 self._tell_downtime(now - timedelta(seconds=paused_s), now)
             self._follow_renames(health)
-            current = {_key(each): each for each in health.problems if _is_followed(each)}
+            current = {_key(each): each for each in health.problems if _is_tracked(each)}
             for key, problem in current.items():
                 incident = self._open.setdefault(key, _Incident(key, problem, now, now_s, now_s))
                 incident.problem, incident.last_seen_s = problem, now_s
@@ -148,9 +154,9 @@ class FaultAlerts:
 
     def sync(self) -> None:
         """Reads the rules and destinations, and stores new alerts with their messages."""
-        if (site := self._site) is None:
+        if (site := self._ctx) is None:
             return
-        self._renames = site.roster.history()
+        self._renames = site.registry.history()
         with site.database.read() as session:
             self._routing = routing = read_routing(session)
         if self._unstored or self.queue:
@@ -169,7 +175,7 @@ class FaultAlerts:
                 remedy='Turn on the fault rule on the Rules page, or add "tell me if a camera goes offline".',
             )
 
-    def _follow_renames(self, health: Health) -> None:
+    def _follow_renames(self, health: HealthReport) -> None:
         """Moves a renamed camera's alerts to its new name, unless that has the same alert already."""
         names = {fold(camera.name) for camera in health.cameras}
         for incident in list(self._open.values()):
@@ -183,7 +189,7 @@ class FaultAlerts:
                 incident.key, incident.problem = key, problem
                 incident.title = incident.title.replace(old, new, 1)
 
-    def _raise(self, incident: _Incident, now_s: float) -> Notice | None:
+    def _raise(self, incident: _Incident, now_s: float) -> Notification | None:
         """Returns the problem's message, if a rule has fired and it has not been sent."""
         if (problem := incident.problem).level == "notice":
             return None
@@ -197,7 +203,7 @@ class FaultAlerts:
         incident.title, incident.is_told = problem.summary, True
         self._unstored[id(incident)] = incident
         parts = (f"Since {self._shown(incident.since)}.", problem.detail, problem.remedy)
-        return Notice(problem.summary, " ".join(filter(None, parts)), incident.severity)
+        return Notification(problem.summary, " ".join(filter(None, parts)), incident.severity)
 
     def _fired_rules(self, problem: Problem, lasted_s: float) -> Iterator[tuple[str, Severity]]:
         """A rule that names cameras also covers an error of the whole system, since that hits them too."""
@@ -217,7 +223,7 @@ class FaultAlerts:
             if applies and lasted_s >= wait_s and is_within(local, rule.hours, rule.weekdays):
                 yield text, severity
 
-    def _close(self, incident: _Incident, health: Health, now_s: float) -> Notice | None:
+    def _close(self, incident: _Incident, health: HealthReport, now_s: float) -> Notification | None:
         """For a problem that the report does not have. Returns the message that it has ended, if it has."""
         problem, name = incident.problem, incident.problem.camera
         camera = next((each for each in health.cameras if name and fold(each.name) == fold(name)), None)
@@ -237,7 +243,7 @@ class FaultAlerts:
             return None
         if is_hidden:
             incident.last_seen_s = now_s
-        if now_s - incident.last_seen_s < STEADY_S[problem.level]:
+        if now_s - incident.last_seen_s < RESOLVE_AFTER_S[problem.level]:
             return None
         del self._open[incident.key]
         incident.is_open = False
@@ -251,7 +257,7 @@ class FaultAlerts:
             )
         until = self._clock() - timedelta(seconds=now_s - incident.last_seen_s)
         body = f"The problem lasted from {self._shown(incident.since)} to {self._shown(until)}."
-        return Notice(title, body, incident.severity)
+        return Notification(title, body, incident.severity)
 
     def _tell_downtime(self, since: datetime, until: datetime) -> None:
         """Nothing can be sent while the machine is off or asleep, so this is told afterwards."""
@@ -269,8 +275,8 @@ class FaultAlerts:
             body += " That time may have no recording."
             self._send([replace(notice, body=body)], "")
 
-    def _resume(self, row: AlertRow, key: str, level: Level, camera: str | None) -> None:
-        component: Component = "recording" if key.startswith("recording/") else "cameras"
+    def _resume(self, row: AlertRow, key: str, level: ProblemLevel, camera: str | None) -> None:
+        component: HealthComponent = "recording" if key.startswith("recording/") else "cameras"
         problem = Problem(
             component=component if camera else "service",
             kind="",
@@ -284,7 +290,7 @@ class FaultAlerts:
         incident.severity, incident.reasons = Severity(row.severity), row.reasons
         incident.is_told |= row.is_told
 
-    def _send(self, notices: Sequence[Notice], heading: str) -> None:
+    def _send(self, notices: Sequence[Notification], heading: str) -> None:
         if self._routing is None or not notices:
             return
         for destination in self._routing.destinations:
@@ -292,32 +298,32 @@ class FaultAlerts:
             for notice in _combined(wanted, heading) if len(wanted) > MAX_SEPARATE_MESSAGES else wanted:
                 self.queue.add(destination, notice, self._routing.preferences.link)
 
-    def _store(self, site: Site) -> None:
+    def _store(self, ctx: AppContext) -> None:
         taken: dict[int, _Incident] = {}
         try:
-            with self.queue.moving_to_store() as move, site.database.write() as session:
+            with self.queue.moving_to_store() as move, ctx.database.write() as session:
                 with self._lock:
                     taken, self._unstored = self._unstored, {}
                     copies = {key: replace(each) for key, each in taken.items()}
-                move(session, site.clock())
+                move(session, ctx.clock())
                 ids = {key: _store_alert(session, each) for key, each in copies.items()}
         except StoreError:
             with self._lock:
-                self._unstored = dict(list((taken | self._unstored).items())[-DirectQueue.MAX_MESSAGES :])
+                self._unstored = dict(list((taken | self._unstored).items())[-FaultQueue.MAX_MESSAGES :])
             raise
         for key, alert_id in ids.items():
             taken[key].alert_id = alert_id
 
     def _is_hushed(self, severity: Severity) -> bool:
         assert self._routing
-        return is_hushed(self._routing.preferences, severity, self._clock().astimezone(self._zone))
+        return is_muted(self._routing.preferences, severity, self._clock().astimezone(self._zone))
 
     def _shown(self, at: datetime) -> str:
         is_recent = abs(self._clock() - at) < timedelta(days=6)
         return at.astimezone(self._zone).strftime("%a %H:%M:%S" if is_recent else "%Y-%m-%d %H:%M")
 
 
-def _is_followed(problem: Problem) -> bool:
+def _is_tracked(problem: Problem) -> bool:
     """A camera that never finishes starting has been out since it began to."""
     return problem.level != "notice" or problem.kind == STARTING
 
@@ -327,10 +333,10 @@ def _key(problem: Problem) -> str:
     return f"{problem.component}/{f'camera/{fold(problem.camera)}' if problem.camera else problem.kind}"
 
 
-def _combined(notices: Sequence[Notice], heading: str) -> list[Notice]:
+def _combined(notices: Sequence[Notification], heading: str) -> list[Notification]:
     title = f"{heading}: {notices[0].title.removeprefix(f'{heading}: ')}, and {len(notices) - 1} more"
     body = "\n".join([notices[0].body, *(f"{each.title}." for each in notices[1:])])
-    return [Notice(title, body, max((each.severity for each in notices), key=lambda each: each.rank))]
+    return [Notification(title, body, max((each.severity for each in notices), key=lambda each: each.rank))]
 
 
 def _store_alert(session: Session, incident: _Incident) -> int:
@@ -344,9 +350,9 @@ def _store_alert(session: Session, incident: _Incident) -> int:
     row.is_told, row.is_open = incident.is_told, incident.is_open
     session.add(row)
     session.flush()
-    keys = json.loads(read_note(session, _KEYS_NOTE) or "{}")
+    keys = json.loads(read_meta(session, _KEYS_NOTE) or "{}")
     keys[str(row.id)] = incident.key, incident.problem.level
     if not incident.is_open:
         del keys[str(row.id)]
-    write_note(session, _KEYS_NOTE, json.dumps(keys))
+    write_meta(session, _KEYS_NOTE, json.dumps(keys))
     return row.id

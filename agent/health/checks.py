@@ -1,24 +1,37 @@
-"""Checks of the disk, the clock, scheduled work and other engines."""
+"""Health checks of the disk, the clock and the cameras."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from agent.alerts.results import StoredSchedule
-from agent.engines.book import Engines
-from agent.health.problem import Problem, sentence
-from agent.site import Site
-from agent.store.pairing import Pairing, check_pairing
-from camera.recording.disk import disk_fault, mount_fault
+from agent.context import AppContext
+from agent.db.media_marker import MediaState, check_media
+from agent.health.report import HealthComponent, Problem, ProblemLevel, sentence
+from agent.schemas import CameraStatus
+from camera.recording.segments import disk_error, mount_error
 
 CLOCK_SLACK = timedelta(minutes=5)
+
+CHECK_THE_CAMERA = "Check its power, its cable or Wi-Fi, and that its address and password have not changed."
+ALLOW_LOCAL_NETWORK = "On a Mac, also allow Python under System Settings, Privacy & Security, Local Network."
+_STATES = {
+    "offline": ("is offline", CHECK_THE_CAMERA),
+    "frozen": ("has frozen", "Switch the camera off and on."),
+    "covered": ("is covered", "Look at its picture on the Live page, and clear what blocks its view."),
+    "not_analysed": ("is not being analysed", "If it lasts, run gatepost doctor."),
+    "down": ("is not being recorded or watched", "If it lasts, restart Gatepost."),
+}
+
+# MERGED
+# Checks of the disk, the clock, scheduled work and other engines.
 
 
 def disk_problems(data: Path) -> Iterator[Problem]:
     """Asks what the recorder asks before it writes, so the two agree. It marks a new media folder."""
-    if fault := mount_fault(data):
+    if fault := mount_error(data):
         yield _disk_missing(fault, "Connect and mount the disk. Recording then resumes by itself.")
-    elif fault := disk_fault(data):
+    elif fault := disk_error(data):
         yield Problem(
             component="disk",
             kind="disk_full",
@@ -29,14 +42,14 @@ def disk_problems(data: Path) -> Iterator[Problem]:
         )
 
 
-def media_problems(site: Site) -> Iterator[Problem]:
+def media_problems(ctx: AppContext) -> Iterator[Problem]:
     """Whether the media folder is the one that the database describes."""
-    with site.database.read() as session:
-        pairing = check_pairing(session, site.media)
-    cause, _, remedy = pairing.explain(site.media).rpartition(": ")
-    if pairing is Pairing.MISSING:
+    with ctx.database.read() as session:
+        pairing = check_media(session, ctx.media)
+    cause, _, remedy = pairing.explain(ctx.media).rpartition(": ")
+    if pairing is MediaState.MISSING:
         yield _disk_missing(cause, sentence(remedy))
-    elif pairing is Pairing.FOREIGN:
+    elif pairing is MediaState.FOREIGN:
         yield Problem(
             component="disk",
             kind="unknown_footage",
@@ -74,30 +87,42 @@ def clock_problems(data: Path, now: datetime) -> Iterator[Problem]:
             return
 
 
-def schedule_problems(schedules: Sequence[StoredSchedule]) -> Iterator[Problem]:
-    """The owner is told of a failed backup, since nothing else would show it until it is needed."""
-    for each in schedules:
-        if each.enabled and each.runs and each.runs[0].failed:
-            is_backup = each.schedule.job == "backup"
-            yield Problem(
-                component="store" if is_backup else "backlog",
-                kind="backup_failed" if is_backup else "schedule_failed",
-                level="warning" if is_backup else "notice",
-                summary=f"The last run of “{each.text}” failed",
-                detail=sentence(each.runs[0].summary),
-                remedy=f"Mend that, then use Run now, or run: gatepost schedule run {each.id}",
-            )
+# MERGED
+# What each camera's state means for the owner. It is policy only.
 
 
-def engine_problems(engines: Engines) -> Iterator[Problem]:
-    for name in engines.choices().engines:
-        if (engine := engines.get(name)).failed_at:
-            yield Problem(
-                component="models",
-                kind="engine_failed",
-                level="notice",
-                summary=f"A request to the engine {name} failed on {engine.failed_at:%a %Y-%m-%d %H:%M}",
-                detail=f"Failures today: {engine.failures_today:,}, fallbacks: {engine.fallbacks_today:,}. "
-                f"The last: {sentence(engine.last_fault or '')}",
-                remedy=f"Mend that, then test it on the Engines page, or run: gatepost engine test {name}",
-            )
+def camera_problems(camera: CameraStatus, *, is_folder: bool) -> Iterator[Problem]:
+    """A watched folder is never recorded, and that is no fault."""
+    causes = " ".join(map(sentence, camera.faults))
+
+    def problem(
+        component: HealthComponent, kind: str, level: ProblemLevel, what: str, remedy: str = ""
+    ) -> Problem:
+        return Problem(
+            component=component,
+            kind=kind,
+            level=level,
+            summary=f"{camera.name} {what}",
+            detail=causes,
+            remedy=remedy,
+            camera=camera.name,
+        )
+
+    is_unrecorded = camera.online and not camera.recording and not is_folder
+    if camera.state in _STATES:
+        what, remedy = _STATES[camera.state]
+        if camera.state == "offline" and is_folder:
+            remedy = "Check that its folder is there and can be read."
+        elif camera.state == "offline" and sys.platform == "darwin":
+            remedy = f"{remedy} {ALLOW_LOCAL_NETWORK}"
+        yield problem("cameras", camera.state, "error", what, remedy)
+    elif camera.faults and not is_unrecorded:
+        what = "has files that could not be imported" if is_folder else "is working, with a fallback"
+        yield problem("cameras", "fallback", "notice", what)
+    elif camera.decoding == "keyframes" and not is_unrecorded:
+        what = "is analysed on keyframes only while nothing moves"
+        remedy = "To notice things sooner, give it a substream or raise the decode_share setting."
+        yield problem("cameras", "keyframes_only", "notice", what, remedy)
+    if is_unrecorded:
+        remedy = "Check that the recordings' disk is connected, has room and can be written to."
+        yield problem("recording", "not_recording", "error", "is not being recorded", remedy)

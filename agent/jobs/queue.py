@@ -1,14 +1,14 @@
 """The durable record of what the models still owe."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, func, select
 
-from agent.health.problem import Problem, sentence
-from agent.jobs.executor import Priority
-from agent.results import Backlog
-from agent.store.tables import EventRow, JobKind, JobRow, JobState
+from agent.db.events import backlog
+from agent.db.tables import EventRow, JobKind, JobRow, JobState
+from agent.health.report import Problem, sentence
+from agent.inference.requests import Priority
 
 RETRY_AFTER = tuple(timedelta(minutes=minutes) for minutes in (1, 5, 30, 120, 360, 720, 1440))
 MAX_ATTEMPTS = len(RETRY_AFTER) + 1
@@ -56,7 +56,7 @@ def begin_attempt(session: Session, job_id: int, now: datetime) -> JobRow | None
     return job
 
 
-def hand_back(session: Session, job_id: int, now: datetime) -> None:
+def cancel_attempt(session: Session, job_id: int, now: datetime) -> None:
     """Undoes `begin_attempt`, for a job that nobody was there to try."""
     if (job := session.get(JobRow, job_id)) and job.state != JobState.DONE:
         job.state, job.attempts, job.due_at = JobState.PENDING, max(job.attempts - 1, 0), now
@@ -71,23 +71,6 @@ def record_success(session: Session, job_id: int) -> None:
 def record_failure(session: Session, job_id: int, error: str) -> None:
     if job := session.get(JobRow, job_id):
         job.last_error = error
-
-
-def backlog(
-    session: Session, kinds: Sequence[JobKind] = tuple(JobKind), recording_id: int | None = None
-) -> Backlog:
-    owed = [col(JobRow.state).in_((JobState.PENDING, JobState.FAILED)), col(JobRow.kind).in_(kinds)]
-    if recording_id is not None:
-        owed.append(
-            col(JobRow.event_id).in_(select(EventRow.id).where(EventRow.recording_id == recording_id))
-        )
-    counts = dict(session.exec(select(JobRow.state, func.count()).where(*owed).group_by(JobRow.state)).all())
-    errors = select(JobRow.last_error).where(*owed, col(JobRow.last_error).is_not(None))
-    return Backlog(
-        pending=counts.get(JobState.PENDING, 0),
-        failed=counts.get(JobState.FAILED, 0),
-        last_error=session.exec(errors.order_by(col(JobRow.due_at).desc()).limit(1)).first(),
-    )
 
 
 def backlog_problems(session: Session, now: datetime) -> Iterator[Problem]:

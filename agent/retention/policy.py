@@ -27,7 +27,7 @@ PARTS_S = 3600.0
 ROOM_BYTES = 200 * MB
 """With less free than this, or than the recorder's reserve and `ROOM_S` of recording, the disk is full."""
 ROOM_S = 120.0
-LEAST_ROOM_BYTES = 16 * MB
+MIN_ROOM_BYTES = 16 * MB
 """With less than this above its reserve, the recorder would stop again at once."""
 
 UNCHECKED_BYTES, UNCHECKED_S = 256 * MB, 600.0
@@ -42,7 +42,7 @@ FOR_SPACE: tuple[Reason, ...] = ("min_free", "full_disk")
 
 
 @dataclass(frozen=True, slots=True)
-class Retention:
+class RetentionLimits:
     quiet_days: float = 7.0
     event_days: float = 30.0
     """Events are never kept for less time than quiet footage, whatever this says."""
@@ -53,7 +53,7 @@ class Retention:
         days = self.quiet_days if tier is Tier.QUIET else max(self.event_days, self.quiet_days)
         return max(days * DAY_S, QUIET_GRACE_S)
 
-    def is_tighter(self, other: "Retention", reason: Reason) -> bool:
+    def is_tighter(self, other: "RetentionLimits", reason: Reason) -> bool:
         """Whether these limits remove more than `other` for that reason."""
         if reason == "age":
             return any(self.age_limit_s(tier) < other.age_limit_s(tier) for tier in Tier)
@@ -108,7 +108,7 @@ class Amount:
 
 
 @dataclass(frozen=True, slots=True)
-class Stock:
+class TierUsage:
     """What one tier holds. Protected events and their footage count only in `total`."""
 
     total: Amount = Amount()
@@ -133,7 +133,7 @@ class DiskSpace:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class RemovalStep:
     """Remove this much of a tier, the oldest first."""
 
     reason: Reason
@@ -142,16 +142,16 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class ApprovalWait:
     """A large deletion that waits for the owner, or until the running time `until_s`."""
 
-    limits: Retention
+    limits: RetentionLimits
     reasons: tuple[Reason, ...]
     until_s: float
 
 
 @dataclass(frozen=True, slots=True)
-class Unfreed:
+class UnfreedSpace:
     """A deletion whose space the disk has not shown as free."""
 
     deleted_bytes: int
@@ -166,10 +166,10 @@ class Unfreed:
 class PolicyState:
     """What the policy remembers between rounds."""
 
-    accepted: Retention | None = None
+    accepted: RetentionLimits | None = None
     """The last limits that were applied in full. Until there are any, all limits count as tightened."""
-    wait: Wait | None = None
-    unfreed: Unfreed | None = None
+    wait: ApprovalWait | None = None
+    unfreed: UnfreedSpace | None = None
     given_up_bytes: int = 0
     """Deleted for space beyond what was recorded, so given up to other programs."""
     lost_room_bytes: int = 0
@@ -194,7 +194,7 @@ class PolicyState:
         if after < expected_bytes:
             earlier = self.unfreed
             pause_s = min(2 * earlier.pause_s, LAST_RETRY_S) if earlier else FIRST_RETRY_S
-            unfreed = Unfreed(
+            unfreed = UnfreedSpace(
                 deleted_bytes + (earlier.deleted_bytes if earlier else 0),
                 expected_bytes,
                 earlier.since_s if earlier else running_s,
@@ -219,7 +219,7 @@ class PolicyState:
         gained_s = sum(gap.length_s for gap in after.counted) - sum(gap.length_s for gap in before.counted)
         if gained_s < NOTABLE_S or self.wait or self.accepted is None:
             return self
-        return replace(self, wait=Wait(self.accepted, ("age",), after.running_s))
+        return replace(self, wait=ApprovalWait(self.accepted, ("age",), after.running_s))
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,7 +230,7 @@ class Cutoffs:
     removable_s: float
 
     @classmethod
-    def of(cls, tier: Tier, limits: Retention, clock: AgeClock) -> "Cutoffs":
+    def of(cls, tier: Tier, limits: RetentionLimits, clock: AgeClock) -> "Cutoffs":
         expired_s = clock.cutoff_s(limits.age_limit_s(tier))
         # A restore gives footage its full time, but must not keep a full disk from making room.
         return cls(expired_s, max(expired_s, replace(clock, restored_s=0.0).cutoff_s(tier.grace_s)))
@@ -269,10 +269,10 @@ def with_mark(marks: tuple[IdMark, ...], ids: dict[str, int], clock: AgeClock) -
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
-    steps: list[Step]
+class RetentionDecision:
+    steps: list[RemovalStep]
     state: PolicyState
-    waiting: list[Step]
+    waiting: list[RemovalStep]
     short_bytes: int
     """How far free space is under its limit, if removing all that may be removed would not make that up."""
     over_bytes: int
@@ -280,11 +280,15 @@ class Decision:
 
 
 def decide(
-    limits: Retention, stocks: Mapping[Tier, Stock], disk: DiskSpace, state: PolicyState, running_s: float
-) -> Decision:
+    limits: RetentionLimits,
+    stocks: Mapping[Tier, TierUsage],
+    disk: DiskSpace,
+    state: PolicyState,
+    running_s: float,
+) -> RetentionDecision:
     """Choose the next steps. Once they are done, ask again: a deletion for space comes in checked parts."""
     plan = _Plan(limits, stocks, state, running_s)
-    plan.propose([Step("age", tier, stock.expired) for tier, stock in stocks.items() if stock.expired])
+    plan.propose([RemovalStep("age", tier, stock.expired) for tier, stock in stocks.items() if stock.expired])
 
     over_bytes = 0
     if limits.max_bytes is not None:
@@ -306,7 +310,7 @@ def decide(
         num_other = len(plan.steps)
         short_bytes = _make_space(plan, disk, disk.free_bytes + plan.freed_bytes)
         plan.steps[num_other:] = _checked_part(plan.steps[num_other:], disk, unfreed, running_s)
-    return Decision(
+    return RetentionDecision(
         plan.steps, replace(plan.next_state(), unfreed=unfreed), plan.waiting, short_bytes, max(over_bytes, 0)
     )
 
@@ -319,7 +323,7 @@ def _make_space(plan: "_Plan", disk: DiskSpace, free_bytes: int) -> int:
     room_bytes = min(disk.room_bytes, wanted_bytes)
     if free_bytes < room_bytes:
         goal_bytes = (
-            room_bytes if most_bytes >= room_bytes else min(disk.reserve_bytes + LEAST_ROOM_BYTES, room_bytes)
+            room_bytes if most_bytes >= room_bytes else min(disk.reserve_bytes + MIN_ROOM_BYTES, room_bytes)
         )
         if most_bytes >= goal_bytes:
             steps = plan.oldest("full_disk", goal_bytes - free_bytes, tiers)
@@ -333,8 +337,8 @@ def _make_space(plan: "_Plan", disk: DiskSpace, free_bytes: int) -> int:
 
 
 def _checked_part(
-    steps: list[Step], disk: DiskSpace, unfreed: Unfreed | None, running_s: float
-) -> list[Step]:
+    steps: list[RemovalStep], disk: DiskSpace, unfreed: UnfreedSpace | None, running_s: float
+) -> list[RemovalStep]:
     """Cut a deletion for space down to what may go before the disk is measured again."""
     if not steps:
         return []
@@ -353,13 +357,13 @@ class _Plan:
     """Collects the steps that go ahead and those that wait."""
 
     def __init__(
-        self, limits: Retention, stocks: Mapping[Tier, Stock], state: PolicyState, running_s: float
+        self, limits: RetentionLimits, stocks: Mapping[Tier, TierUsage], state: PolicyState, running_s: float
     ) -> None:
         self.limits, self.state = limits, state
         self.used_bytes = sum(stock.total.size_bytes for stock in stocks.values())
         self.left = {tier: stock.removable for tier, stock in stocks.items()}
-        self.steps: list[Step] = []
-        self.waiting: list[Step] = []
+        self.steps: list[RemovalStep] = []
+        self.waiting: list[RemovalStep] = []
         self._stocks, self._running_s = stocks, running_s
         self._wait = state.wait if state.wait and state.wait.limits == limits else None
         self._held: list[Reason] = []
@@ -369,15 +373,15 @@ class _Plan:
     def freed_bytes(self) -> int:
         return _size(self.steps)
 
-    def oldest(self, reason: Reason, size_bytes: int, tiers: Iterable[Tier]) -> list[Step]:
+    def oldest(self, reason: Reason, size_bytes: int, tiers: Iterable[Tier]) -> list[RemovalStep]:
         steps = []
         for tier in tiers:
             if size_bytes > 0 and self.left[tier].size_bytes:
-                steps.append(Step(reason, tier, self.left[tier].part(size_bytes)))
+                steps.append(RemovalStep(reason, tier, self.left[tier].part(size_bytes)))
                 size_bytes -= steps[-1].amount.size_bytes
         return steps
 
-    def propose(self, steps: list[Step], *, may_wait: bool = True) -> None:
+    def propose(self, steps: list[RemovalStep], *, may_wait: bool = True) -> None:
         """Add steps that have one reason. If they are large, they wait together."""
         if not steps:
             return
@@ -405,10 +409,10 @@ class _Plan:
         if not self._held:
             return replace(state, accepted=self.limits, wait=None)
         if wait is None or not set(self._held) <= set(wait.reasons):
-            wait = Wait(self.limits, tuple(dict.fromkeys(self._held)), self._running_s + WAIT_S)
+            wait = ApprovalWait(self.limits, tuple(dict.fromkeys(self._held)), self._running_s + WAIT_S)
         return replace(state, wait=wait)
 
-    def _is_large(self, step: Step) -> bool:
+    def _is_large(self, step: RemovalStep) -> bool:
         amount, total = step.amount, self._stocks[step.tier].total
         if step.reason == "full_disk":
             return step.tier is not Tier.QUIET
@@ -425,5 +429,5 @@ class _Plan:
         return is_big_share and is_much
 
 
-def _size(steps: Iterable[Step]) -> int:
+def _size(steps: Iterable[RemovalStep]) -> int:
     return sum(step.amount.size_bytes for step in steps)

@@ -15,13 +15,13 @@ from pathlib import Path
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.rig import Site, new_site, wait_until
-from benchmarks.soak.faults import Fault, Faults
-from benchmarks.soak.gauges import Gauges
-from benchmarks.soak.ledger import Ledger
+from benchmarks.harness import Installation, new_site, wait_until
+from benchmarks.soak.faults import Fault, FaultInjector
+from benchmarks.soak.resources import ResourceMonitor
+from benchmarks.soak.stored_data import StoredDataCheck
 from benchmarks.soak.threads import repeating
 from benchmarks.soak.traffic import Traffic
-from tests.receiver import Receiver
+from tests.support.webhook_server import WebhookServer
 
 DISK_SIZE = "4g"
 SAMPLE_S = 3
@@ -39,7 +39,7 @@ def main() -> int:
             sys.exit("This needs Linux, where it can make a small disk of its own to fill")
         command = ["unshare", "--map-root-user", "--mount", sys.executable, "-m", __package__, *sys.argv[1:]]
         os.execvpe(command[0], command, os.environ | {INSIDE: "1"})
-    with small_disk() as disk, new_site(disk) as site, Receiver() as receiver:
+    with small_disk() as disk, new_site(disk) as site, WebhookServer() as receiver:
         videos = {"door": scenes.visits().path, "hall": scenes.six_visitors()}
         videos |= dict.fromkeys(("shed", "yard"), scenes.empty_room())
         for name, video in videos.items():
@@ -49,7 +49,7 @@ def main() -> int:
         token = json.loads(site.run("token", "create", "soak", "--json"))["token"]
         site.start(min_free="200MB", memory="6GB")
         wait_until(site.is_watching, "every camera to be watched")
-        faults = Faults(site, videos, disk, random.Random(options.seed))
+        faults = FaultInjector(site, videos, disk, random.Random(options.seed))
         rows, problems = soak(site, faults, Traffic(site.url, token, list(videos)), options.minutes * 60)
         rows["messages"] = f"{len(receiver.messages)} reached the webhook"
         problems += [] if receiver.messages else ["no message was sent"]
@@ -67,8 +67,10 @@ def small_disk() -> Iterator[Path]:
             subprocess.run(["umount", "--lazy", name], check=True)
 
 
-def soak(site: Site, faults: Faults, traffic: Traffic, seconds: float) -> tuple[dict[str, str], list[str]]:
-    ledger, gauges, start_s = Ledger(site, faults.done), Gauges(site), time.time()
+def soak(
+    site: Installation, faults: FaultInjector, traffic: Traffic, seconds: float
+) -> tuple[dict[str, str], list[str]]:
+    ledger, gauges, start_s = StoredDataCheck(site, faults.done), ResourceMonitor(site), time.time()
     with (
         repeating(ledger.note, SAMPLE_S),
         repeating(gauges.read, SAMPLE_S),
@@ -89,7 +91,7 @@ def soak(site: Site, faults: Faults, traffic: Traffic, seconds: float) -> tuple[
     return rows | ledger.rows() | traffic.rows() | gauges.rows(), problems + gauges.growth()
 
 
-def _unasked_restarts(site: Site, faults: list[Fault]) -> list[str]:
+def _unasked_restarts(site: Installation, faults: list[Fault]) -> list[str]:
     expected = {"engine": sum(fault.kind == "engine kill" for fault in faults)}
     return [
         f"the {child.name} was restarted {child.restarts} times; last it {child.last_failure}"

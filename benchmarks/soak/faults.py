@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.rig import Site
+from benchmarks.harness import Installation
 
 CALM_S = (30, 90)
 LAST_CALM_S = 60
@@ -32,8 +32,10 @@ class Fault:
         return self.start_s - 3 <= start_s and end_s <= self.end_s + RECOVERY_S
 
 
-class Faults:
-    def __init__(self, site: Site, videos: dict[str, Path], disk: Path, chance: random.Random) -> None:
+class FaultInjector:
+    def __init__(
+        self, site: Installation, videos: dict[str, Path], disk: Path, chance: random.Random
+    ) -> None:
         self.done: list[Fault] = []
         self.videos = videos
         self._site, self._disk, self._chance = site, disk, chance

@@ -1,1 +1,1 @@
-"""Cameras that are on now: reaching them, recording them and watching them. Times are Unix seconds."""
+"""Live analysis of every camera, in the perception process. Times are Unix seconds."""

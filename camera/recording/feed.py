@@ -48,11 +48,11 @@ class FeedPacket:
 
 
 @dataclass(frozen=True, slots=True)
-class Silence:
+class FeedIdle:
     """About a second has passed without a packet."""
 
 
-def read_feed(feed: Path, key: str, stop: threading.Event) -> Iterator[StreamStart | FeedPacket | Silence]:
+def read_feed(feed: Path, key: str, stop: threading.Event) -> Iterator[StreamStart | FeedPacket | FeedIdle]:
     """One camera's packets until `stop` is set, through any number of restarts of the recorder."""
     retries = 0
     while not stop.is_set():
@@ -66,10 +66,10 @@ def read_feed(feed: Path, key: str, stop: threading.Event) -> Iterator[StreamSta
             log.debug("No feed for %s: %s", key, error)
         retries += 1
         if not stop.wait(_RETRY_S) and retries % round(_SILENCE_S / _RETRY_S) == 0:
-            yield Silence()
+            yield FeedIdle()
 
 
-def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart | FeedPacket | Silence]:
+def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart | FeedPacket | FeedIdle]:
     unread = bytearray()
     while not stop.is_set():
         if len(unread) >= _HEADER.size:
@@ -86,7 +86,7 @@ def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart
         try:
             received = link.recv(1 << 18)
         except TimeoutError:
-            yield Silence()
+            yield FeedIdle()
             continue
         if not received:
             return

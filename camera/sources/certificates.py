@@ -23,16 +23,22 @@ from urllib.parse import urlsplit
 import httpx
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from camera.live.config import CameraConfig
-from camera.live.roster import Roster, RosterError
-from camera.sources import errors
-from camera.sources.errors import SourceError
+from camera.config import CameraConfig, CameraRegistry
+from camera.errors import CameraConfigError, SourceError, no_answer_error, unreachable_error
 from common.json_file import JsonFile
 
 log = logging.getLogger(__name__)
 
 FILE_NAME = "camera-certificates.json"
 _SIGNATURE_TIMEOUT_S = 3.0
+
+
+def connection_error(place: str, error: OSError, timeout_s: float) -> SourceError:
+    if isinstance(error, TimeoutError):
+        return no_answer_error(place, timeout_s)
+    if isinstance(error, ssl.SSLError):
+        return SourceError("unsupported", f"{place} does not offer an encrypted connection; check the port")
+    return unreachable_error(place, str(error.strerror).lower())
 
 
 class CertificatePin(BaseModel):
@@ -125,9 +131,9 @@ class PinStore:
         if self._data is None:
             return
         try:
-            hosts = {host for camera in Roster(self._data).cameras() for host in _hosts(camera)}
+            hosts = {host for camera in CameraRegistry(self._data).cameras() for host in _hosts(camera)}
             self._update(lambda pins: {address: pin for address, pin in pins.items() if pin.host in hosts})
-        except (RosterError, SourceError) as error:
+        except (CameraConfigError, SourceError) as error:
             log.warning("The certificates of removed cameras are kept for now, because %s", error)
 
     def _update(self, change: Callable[[_Pins], _Pins], *, must_save: bool = False) -> _Pins:
@@ -230,7 +236,7 @@ def refresh_pins(pins: PinStore, camera: CameraConfig, timeout_s: float) -> list
         try:
             CertificateChecker(pins, camera.name).connect(pin.host, pin.port, timeout_s).close()
         except OSError as error:
-            failures.append(errors.cannot_connect(pin.address, error, timeout_s))
+            failures.append(connection_error(pin.address, error, timeout_s))
         except SourceError as error:
             log.debug("The refusal is now noted in the pin: %s", error)
     return failures

@@ -12,14 +12,20 @@ import av
 import httpx
 from av.container import InputContainer
 
-from camera.sources import errors
-from camera.sources.address import Address, conceal
+from camera import errors
+from camera.errors import SourceError
 from camera.sources.certificates import CertificateChecker
-from camera.sources.demuxing import LONG_PROBE_S, open_container, probe_attempts, stream_of, video_of
-from camera.sources.errors import SourceError
-from camera.sources.jpegs import Jpeg, JpegSplitter
-from camera.sources.stills import as_stream
-from camera.sources.stream import Stream, check_size
+from camera.sources.jpeg import Jpeg, JpegSplitter, open_jpeg_stream
+from camera.sources.stream import (
+    LONG_PROBE_S,
+    CameraStream,
+    check_size,
+    open_container,
+    probe_attempts,
+    stream_of,
+    video_of,
+)
+from camera.sources.url import CameraUrl, hide_password
 
 SNAPSHOT_STEP_S = 0.5
 MAX_PICTURE_BYTES = 32 * 2**20
@@ -28,7 +34,9 @@ _TS_PACKET_BYTES, _TS_MARK = 188, b"G"
 
 def _conceal_urls(record: logging.LogRecord) -> bool:
     if isinstance(record.args, tuple):
-        record.args = tuple(conceal(str(arg)) if isinstance(arg, httpx.URL) else arg for arg in record.args)
+        record.args = tuple(
+            hide_password(str(arg)) if isinstance(arg, httpx.URL) else arg for arg in record.args
+        )
     return True
 
 
@@ -38,8 +46,8 @@ logging.getLogger("httpx").addFilter(_conceal_urls)
 
 @contextmanager
 def open_http(
-    address: Address, timeout_s: float, checker: CertificateChecker, *, audio: bool
-) -> Iterator[Stream]:
+    address: CameraUrl, timeout_s: float, checker: CertificateChecker, *, audio: bool
+) -> Iterator[CameraStream]:
     place = address.place
     with closing(_HttpCamera(address, timeout_s, checker)) as camera:
         for probe, wait_s in probe_attempts(timeout_s):
@@ -48,7 +56,7 @@ def open_http(
                 if demuxer is None:
                     with (
                         closing(camera.pictures(chunks)) as pictures,
-                        as_stream(pictures, place, timeout_s) as stream,
+                        open_jpeg_stream(pictures, place, timeout_s) as stream,
                     ):
                         yield stream
                     return
@@ -61,7 +69,7 @@ def open_http(
                         stream = stream_of(opened, place, timeout_s, has_timestamps=True, with_audio=audio)
                         yield reader.watching(stream, timeout_s)
                         return
-    raise reader.failure or errors.silent(place, LONG_PROBE_S)
+    raise reader.failure or errors.no_frames_error(place, LONG_PROBE_S)
 
 
 def _identify(body: Iterator[bytes]) -> tuple[str | None, Iterator[bytes]]:
@@ -86,7 +94,7 @@ class _BodyReader:
 
     def read(self, size: int) -> bytes:
         if time.monotonic() - self._since_s > self._timeout_s:
-            self.failure = errors.silent(self._place, self._timeout_s)
+            self.failure = errors.no_frames_error(self._place, self._timeout_s)
             return b""
         try:
             self._unread = self._unread or next(filter(None, self._chunks), b"")
@@ -95,7 +103,7 @@ class _BodyReader:
         taken, self._unread = self._unread[:size], self._unread[size:]
         return taken
 
-    def watching(self, stream: Stream, timeout_s: float) -> Stream:
+    def watching(self, stream: CameraStream, timeout_s: float) -> CameraStream:
         """The same stream, with this reader's timeout restarted by each picture."""
 
         def packets() -> Iterator["av.Packet[Any]"]:
@@ -110,7 +118,7 @@ class _BodyReader:
 
 
 class _HttpCamera:
-    def __init__(self, address: Address, timeout_s: float, checker: CertificateChecker) -> None:
+    def __init__(self, address: CameraUrl, timeout_s: float, checker: CertificateChecker) -> None:
         self._address, self._place, self._timeout_s = address, address.place, timeout_s
         self._auth: httpx.Auth | None = None
         self._has_answered = False
@@ -149,7 +157,7 @@ class _HttpCamera:
             next_s = time.monotonic() + SNAPSHOT_STEP_S
             with closing(self.fetch()) as body:
                 count = yield from self._read(body)
-        raise errors.ended(self._place)
+        raise errors.stream_ended_error(self._place)
 
     def _get(self) -> httpx.Response:
         request = self._client.build_request("GET", self._address.secret_url(with_login=False))
@@ -162,11 +170,11 @@ class _HttpCamera:
             self._auth = scheme(self._address.user or "", self._address.password or "")
             reply = self._client.send(reply.request, auth=self._auth, stream=True)
         if reply.status_code in (401, 403):
-            raise errors.refused_login(self._place, has_password=has_password)
+            raise errors.login_error(self._place, has_password=has_password)
         if reply.status_code in (400, 404, 405, 410):
-            raise errors.wrong_path(self._place)
+            raise errors.wrong_path_error(self._place)
         if reply.status_code != 200:
-            raise errors.unreachable(self._place, f"it answered with HTTP status {reply.status_code}")
+            raise errors.unreachable_error(self._place, f"it answered with HTTP status {reply.status_code}")
         return reply
 
     def _read(self, body: Iterator[bytes]) -> Generator[Jpeg, None, int]:
@@ -183,7 +191,7 @@ class _HttpCamera:
                 limit = f"{MAX_PICTURE_BYTES // 2**20} MB"
                 raise SourceError("unsupported", f"{self._place} sent over {limit} without a whole JPEG")
             if time.monotonic() - since > self._timeout_s:
-                raise errors.silent(self._place, self._timeout_s)
+                raise errors.no_frames_error(self._place, self._timeout_s)
         return count
 
     def _stay_on_host(self, request: httpx.Request) -> None:
@@ -193,13 +201,13 @@ class _HttpCamera:
     def _explain(self, error: Exception) -> SourceError:
         match error:
             case httpx.ConnectError():
-                return errors.unreachable(self._place, str(error).rpartition("] ")[2].lower())
+                return errors.unreachable_error(self._place, str(error).rpartition("] ")[2].lower())
             case httpx.ConnectTimeout():
-                return errors.no_answer(self._place, self._timeout_s)
+                return errors.no_answer_error(self._place, self._timeout_s)
             case httpx.TimeoutException():
-                return errors.silent(self._place, self._timeout_s)
+                return errors.no_frames_error(self._place, self._timeout_s)
             case _ if self._has_answered:
-                return errors.ended(self._place)
+                return errors.stream_ended_error(self._place)
         return SourceError("unsupported", f"{self._place} gave no usable HTTP reply ({type(error).__name__})")
 
 

@@ -11,10 +11,9 @@ from pathlib import Path
 import av
 from av.container import Flags, InputContainer
 
-from camera.sources import errors
-from camera.sources.demuxing import open_container, stream_of
-from camera.sources.errors import SourceError
-from camera.sources.stream import Stream
+from camera import errors
+from camera.errors import SourceError
+from camera.sources.stream import CameraStream, open_container, stream_of
 
 # A blocking read of a device ignores PyAV's timeout. The flag has no name among FFmpeg's options.
 _NON_BLOCKING = {"fflags": f"+{Flags.non_block.value}", "analyzeduration": "500000"}
@@ -28,7 +27,7 @@ _listing = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
-class Device:
+class WebcamDevice:
     demuxer: str
     target: str
     modes: tuple[dict[str, str], ...]
@@ -38,7 +37,7 @@ class Device:
     """Whether `target` still means the device that was looked up."""
 
 
-def lasting_name(name: str, platform: str = sys.platform) -> str:
+def stable_name(name: str, platform: str = sys.platform) -> str:
     """The name to store for a webcam, since its number changes when devices are plugged in or out."""
     if platform == "darwin":
         cameras = _mac_cameras()
@@ -76,34 +75,36 @@ def _first_starting_with(name: str, cameras: list[str]) -> int | None:
     return next((index for index, camera in enumerate(cameras) if camera.startswith(name)), None)
 
 
-def _find_mac_device(name: str) -> Device:
+def _find_mac_device(name: str) -> WebcamDevice:
     cameras = _mac_cameras()
     if (index := _mac_index(name, cameras)) is None:
         present = f"the cameras are: {', '.join(cameras)}" if cameras else "this Mac has no camera connected"
-        raise errors.unreachable(f"webcam:{name}", f"{present}; {_MAC_ADVICE}")
+        raise errors.unreachable_error(f"webcam:{name}", f"{present}; {_MAC_ADVICE}")
     # The rate must be one that the device lists, which FFmpeg's default of 29.97 seldom is.
     sizes: tuple[dict[str, str], ...] = ({"video_size": "1280x720"}, {})
     rates = ("30", "25", "15", "30000/1001", "60")
     modes = tuple({"framerate": rate, "pixel_format": "nv12"} | size for size in sizes for rate in rates)
     full_name = cameras[index]
     if not _NOT_A_NAME.match(full_name) and _first_starting_with(full_name, cameras) == index:
-        return Device("avfoundation", f"{full_name}:none", modes, _MAC_ADVICE)
+        return WebcamDevice("avfoundation", f"{full_name}:none", modes, _MAC_ADVICE)
     # FFmpeg would take "4K Webcam" for index 4. An index becomes a screen's if a camera is unplugged.
-    return Device("avfoundation", f"{index}:none", modes, _MAC_ADVICE, lambda: _mac_cameras() == cameras)
+    return WebcamDevice(
+        "avfoundation", f"{index}:none", modes, _MAC_ADVICE, lambda: _mac_cameras() == cameras
+    )
 
 
-def find_device(name: str, platform: str = sys.platform) -> Device:
+def find_device(name: str, platform: str = sys.platform) -> WebcamDevice:
     """The camera with that name or number, which is never a screen. Raises `SourceError`."""
     if platform == "darwin":
         return _find_mac_device(name)
     # Uncompressed 720p is more than USB 2 carries at full rate. The driver picks the nearest size it has.
     modes: tuple[dict[str, str], ...] = ({"input_format": "mjpeg", "video_size": "1280x720"}, {})
     advice = "check that it is there, that nothing else uses it, and that you are in the video group"
-    return Device("v4l2", f"/dev/video{name}" if name.isdecimal() else name, modes, advice)
+    return WebcamDevice("v4l2", f"/dev/video{name}" if name.isdecimal() else name, modes, advice)
 
 
 @contextmanager
-def open_webcam(device: Device, place: str, timeout_s: float) -> Iterator[Stream]:
+def open_webcam(device: WebcamDevice, place: str, timeout_s: float) -> Iterator[CameraStream]:
     if not any(device.demuxer in names.split(",") for names in av.formats_available):
         raise SourceError("unsupported", f"this build of PyAV cannot read webcams ({device.demuxer})")
     cause = ""
@@ -112,8 +113,10 @@ def open_webcam(device: Device, place: str, timeout_s: float) -> Iterator[Stream
         if isinstance(opened, InputContainer):
             with opened:
                 if not device.is_unchanged():
-                    raise errors.unreachable(place, "a camera was plugged in or out while it was opened")
+                    raise errors.unreachable_error(
+                        place, "a camera was plugged in or out while it was opened"
+                    )
                 yield stream_of(opened, place, timeout_s, has_timestamps=False)
             return
         cause = str(opened.strerror).lower()
-    raise errors.unreachable(place, f"{cause}; {device.advice}")
+    raise errors.unreachable_error(place, f"{cause}; {device.advice}")

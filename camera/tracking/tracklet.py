@@ -1,4 +1,4 @@
-"""One unbroken stretch of following one thing, and the evidence about what it is."""
+"""A tracklet: one unbroken track of one object, with the evidence about what it is."""
 
 import math
 from bisect import bisect_left
@@ -6,15 +6,77 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from camera.activity import Sighting
-from camera.box import Box
-from camera.labels import LIVING, Label, elect, family
-from camera.pictures import View
-from camera.tracking.appearance import Signature
-from camera.tracking.odometer import Odometer
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from camera.types import LIVING, Box, Label, ObjectView, TrackPoint, family, top_label
+
+Signature = NDArray[np.float32]
+
+BANDS = 3
+LEVELS = 4
 
 PATH_STEP_S = 0.19
 LEAD_IN_S = 2.0
+
+# MERGED
+# A cheap signature of a thing's colours, to keep individuals apart when their paths cross.
+
+
+def colour_signature(rgb: NDArray[np.uint8], box: Box) -> Signature:
+    """Colour histograms of the top, middle and bottom of the box, less its sides, which are mostly scene."""
+    core = Box(box.left + box.width / 5, box.top, box.right - box.width / 5, box.bottom)
+    patch = cv2.resize(rgb[core.pixels(rgb.shape)], (12, 12 * BANDS), interpolation=cv2.INTER_AREA)
+    # Square roots spread out the dark colours that most coats have.
+    levels = np.sqrt(patch.reshape(BANDS, -1, 3) / np.float32(255)) * (LEVELS - 1)
+    weights = np.maximum(1 - np.abs(levels[..., None] - np.arange(LEVELS)), 0)
+    counts = np.einsum("bpi,bpj,bpk->bijk", weights[:, :, 0], weights[:, :, 1], weights[:, :, 2])
+    return np.asarray(counts.ravel() / counts.sum(), np.float32)
+
+
+def colour_similarity(first: Signature, second: Signature) -> float:
+    """The share of their colours that two signatures have in common, from 0 to 1."""
+    return float(np.minimum(first, second).sum())
+
+
+# MERGED
+# Tells travel from trembling.
+
+
+@dataclass(slots=True)
+class Displacement:
+    """Sums a thing's measured shifts. Leaves and flickers go to and fro; objects get somewhere."""
+
+    x: float = 0.0
+    y: float = 0.0
+    reach: float = 0.0
+    """The farthest that it has been from where it began."""
+    length: float = 0.0
+    steps: int = 0
+    _marker: tuple[float, float] = (0.0, 0.0)
+
+    def add(self, dx: float, dy: float) -> None:
+        self.x += dx
+        self.y += dy
+        self.length += math.hypot(dx, dy)
+        self.steps += 1
+        self.reach = max(self.reach, math.hypot(self.x, self.y))
+
+    def has_advanced(self, distance: float) -> bool:
+        """Whether it is that far from where this was last true."""
+        if math.dist(self._marker, (self.x, self.y)) < distance:
+            return False
+        self._marker = (self.x, self.y)
+        return True
+
+    @property
+    def straightness(self) -> float:
+        return self.reach / self.length if self.length else 0.0
+
+
+# MERGED
+# One unbroken stretch of following one thing, and the evidence about what it is.
 
 
 @dataclass(eq=False)
@@ -32,9 +94,9 @@ class Tracklet:
     rested_since_s: float | None = None
     """Since when it had been resting in the place where it was first followed, once that is known."""
     velocity: tuple[float, float] = (0.0, 0.0)
-    odometer: Odometer = field(default_factory=Odometer)
-    path: list[Sighting] = field(default_factory=list)
-    views: list[View] = field(default_factory=list)
+    odometer: Displacement = field(default_factory=Displacement)
+    path: list[TrackPoint] = field(default_factory=list)
+    views: list[ObjectView] = field(default_factory=list)
     appearance: Signature | None = None
 
     votes: defaultdict[Label, float] = field(default_factory=lambda: defaultdict(float))
@@ -44,7 +106,7 @@ class Tracklet:
     """Sure detections of it standing out from the empty scene, which a statue never does."""
     detected_s: float = -math.inf
     first_detected_box: Box | None = None
-    standing: Sighting | None = None
+    standing: TrackPoint | None = None
     """For a vehicle: where and when it was first detected in its present place."""
     detected_reach: float = 0.0
     """How far apart the detector has seen it, in its own sizes. A passer-by cannot drag this along."""
@@ -58,7 +120,7 @@ class Tracklet:
 
     @classmethod
     def appearing(cls, box: Box, at_s: float) -> "Tracklet":
-        return cls(box, at_s, at_s, at_s, at_s, path=[Sighting(at_s, box)])
+        return cls(box, at_s, at_s, at_s, at_s, path=[TrackPoint(at_s, box)])
 
     def sequel(self, at_s: float) -> "Tracklet":
         """The same thing followed on from now, with all that is known of it but none of its past."""
@@ -66,7 +128,7 @@ class Tracklet:
             self,
             start_s=at_s,
             rested_since_s=at_s,
-            path=[Sighting(at_s, self.box.clipped())],
+            path=[TrackPoint(at_s, self.box.clipped())],
             views=[],
             votes=self.votes.copy(),
             scores=self.scores[-3:],
@@ -74,7 +136,7 @@ class Tracklet:
 
     @property
     def label(self) -> Label:
-        return elect(self.votes)
+        return top_label(self.votes)
 
     @property
     def possible_labels(self) -> frozenset[Label]:
@@ -107,12 +169,12 @@ class Tracklet:
 
     def record_position(self, at_s: float) -> None:
         if at_s - self.path[-1].at_s >= PATH_STEP_S:
-            self.path.append(Sighting(at_s, self.box.clipped()))
+            self.path.append(TrackPoint(at_s, self.box.clipped()))
 
     def record_detection(self, label: Label, score: float, box: Box, is_sure: bool, at_s: float) -> None:
         if is_sure and not self.is_named and not self.travels:
             # What trembled here long before may have been a leaf that the newcomer has walked past.
-            self.path = [s for s in self.path if s.at_s >= at_s - LEAD_IN_S] or [Sighting(at_s, box)]
+            self.path = [s for s in self.path if s.at_s >= at_s - LEAD_IN_S] or [TrackPoint(at_s, box)]
             self.start_s = self.path[0].at_s
         self.votes[label] += vote(is_sure)
         self.scores.append(score)
@@ -125,7 +187,7 @@ class Tracklet:
                 # Whatever the flow has measured since was a passer-by or a beam of light.
                 self.moved_s = min(self.moved_s, self.standing.at_s)
             else:
-                self.standing = Sighting(at_s, box)
+                self.standing = TrackPoint(at_s, box)
         first = self.first_detected_box = self.first_detected_box or box
         # Coming straight at the camera, a thing only grows.
         growth = abs(math.log(box.size / first.size))

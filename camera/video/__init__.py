@@ -1,18 +1,17 @@
 """Reading video files, and cutting clips from them."""
 
+from camera.errors import VideoError
 from camera.video.clips import Clip, ClipCutter, cut_clip
-from camera.video.errors import VideoError
-from camera.video.file import VideoFile
-from camera.video.finding import find_videos
+from camera.video.file import VideoFile, find_videos
 from camera.video.frame import Frame
-from camera.video.start import Start, StartHints, find_start
+from camera.video.start_time import StartHints, StartTime, find_start
 
 __all__ = [
     "Clip",
     "ClipCutter",
     "Frame",
-    "Start",
     "StartHints",
+    "StartTime",
     "VideoError",
     "VideoFile",
     "cut_clip",

@@ -1,26 +1,192 @@
-"""Cuts spans of a video into MP4 files that a browser plays."""
+"""Cuts and joins MP4 clips that a browser can play."""
 
 import logging
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Self
 
 import av
+import numpy as np
+from av.container import OutputContainer
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
 
+from camera.errors import VideoError
 from camera.layout import Area
-from camera.video.errors import VideoError
-from camera.video.file import VideoFile
+from camera.video.container import VideoContainer, file_url, open_video
+from camera.video.file import FrameDecoder, PacketIndex, VideoFile, scan_packets
 from camera.video.frame import Frame
-from camera.video.mp4 import encode, plays_cleanly
-from camera.video.remux import copy_span
-from camera.video.survey import survey
+from camera.zones import black_out
 from common.files import atomic_write
 
 log = logging.getLogger(__name__)
 
+_TICKS_PER_S = 90_000
+# Every phone decodes this much in hardware, and it keeps encoding faster than the video plays.
+_MAX_PIXELS = 1920 * 1088
+_BT709 = 1
+_HEADER_BYTES = 64
+
+# A copy must start at a keyframe. With more unwanted video than this, it is better to re-encode.
+_MAX_EXTRA_S = 5.0
+
 _MAX_CURSORS = 4
+
+# File names give whole seconds, so files that seem to overlap by less than one do not repeat any footage.
+ROUNDING_S = 1.0
+
+# MERGED
+# Writes and checks MP4 files for browsers.
+
+
+def create_mp4(target: Path) -> OutputContainer:
+    """The index goes first, so that playing starts before the download ends."""
+    # PyAV never closes a file whose header found no room on the disk, so that room is taken first.
+    target.write_bytes(bytes(_HEADER_BYTES))
+    options = {"movflags": "+faststart", "truncate": "0"}
+    return av.open(file_url(target), "w", format="mp4", container_options=options)
+
+
+def encode_mp4(frames: Iterator[tuple[Frame, float]], target: Path, privacy: tuple[Area, ...] = ()) -> float:
+    """Encodes frames, each given with the time at which it gives way, and returns the length in seconds."""
+    first = next(frames)
+    converter = VideoReformatter()
+    durations: deque[int] = deque()
+    pts = 0
+    with create_mp4(target) as output:
+        stream = _add_h264(output, first[0])
+
+        def write(picture: av.VideoFrame | None) -> None:
+            for packet in stream.encode(picture):
+                packet.duration = durations.popleft()  # Without B-frames, packets keep the frames' order.
+                output.mux(packet)
+
+        for frame, until_s in chain([first], frames):
+            rgb = black_out(frame.rgb().copy(), privacy) if privacy else frame.rgb()
+            picture = converter.reformat(
+                av.VideoFrame.from_numpy_buffer(rgb, format="rgb24"),
+                stream.width,
+                stream.height,
+                "yuv420p",
+                dst_colorspace=Colorspace.ITU709,
+                dst_color_range=ColorRange.MPEG,
+                threads=1,
+            )
+            picture.pts, picture.time_base = pts, Fraction(1, _TICKS_PER_S)
+            durations.append(max(round(until_s * _TICKS_PER_S) - pts, 1))
+            pts += durations[-1]
+            write(picture)
+        write(None)
+    return pts / _TICKS_PER_S
+
+
+def plays_cleanly(path: Path) -> bool:
+    """Whether every packet decodes, with nothing concealed, to a picture of the size in the header."""
+    try:
+        with open_video(path) as source:
+            stream = source.stream
+            size = (stream.width, stream.height)
+            sound = sum(
+                not (frame.is_corrupt or frame.interlaced_frame) and (frame.width, frame.height) == size
+                for frame in source.container.decode(stream)
+            )
+            return sound == stream.frames
+    except (av.FFmpegError, VideoError):
+        return False
+
+
+def _add_h264(output: OutputContainer, first: Frame) -> VideoStream:
+    stream = output.add_stream("h264", options={"preset": "superfast", "crf": "24", "bf": "0", "g": "60"})
+    scale = min(1.0, (_MAX_PIXELS / (first.width * first.height)) ** 0.5)
+    # 4:2:0 needs even sides.
+    stream.width, stream.height = (max(2, int(side * scale) // 2 * 2) for side in (first.width, first.height))
+    stream.pix_fmt = "yuv420p"
+    codec = stream.codec_context
+    stream.time_base = codec.time_base = Fraction(1, _TICKS_PER_S)
+    codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
+    codec.color_range = ColorRange.MPEG
+    return stream
+
+
+# MERGED
+# Cuts a clip by copying packets, which is quick and loses no quality.
+
+
+def copy_span(path: Path, start_s: float, end_s: float, target: Path) -> tuple[float, float] | None:
+    """Returns the span written, or None where a copy would not play everywhere or would be wasteful."""
+    index = scan_packets(path).index
+    if index is None:
+        return None
+    with open_video(path) as source:
+        first_pts = _first_pts_if_playable(source)
+        if first_pts is None:
+            return None
+        tick_s = source.tick_s
+        start_pts, end_pts = (first_pts + at_s / tick_s for at_s in (start_s, end_s))
+        if start_pts > index.pts.max():
+            return None
+        pts = _packets_for(index, round(start_pts), end_pts)
+        later = index.pts[index.pts > pts.max()]
+        until_pts = int(later.min() if len(later) else pts.max() + max(1, round(source.step_s / tick_s)))
+        from_s, until_s = (round((int(ticks) - first_pts) * tick_s, 6) for ticks in (pts[0], until_pts))
+        is_whole = pts[0] == pts.min() and 0 <= from_s <= start_s + tick_s
+        if not is_whole or max(start_s - from_s, until_s - end_s) > _MAX_EXTRA_S:
+            return None
+        return (from_s, until_s) if _write(source, pts, until_pts, target) else None
+
+
+def _first_pts_if_playable(source: VideoContainer) -> int | None:
+    stream = source.stream
+    # yuvj420p is yuv420p at full range. H.264 in AVI is framed in another way than in MP4.
+    if stream.name != "h264" or stream.pix_fmt not in ("yuv420p", "yuvj420p") or source.format == "avi":
+        return None
+    decoder = FrameDecoder(source)
+    first = next(decoder.frames(), None)
+    if first is None or first.is_transformed:
+        return None
+    return decoder.first_pts
+
+
+def _packets_for(index: PacketIndex, start_pts: int, end_pts: float) -> NDArray[np.int64]:
+    """From the keyframe before the start, until the end is passed and no reordered frame is outstanding."""
+    pts = index.pts[index.keyframe_before(start_pts) :]
+    latest = np.maximum.accumulate(pts)
+    earliest_to_come = np.minimum.accumulate(pts[::-1])[::-1][1:]
+    stops = np.flatnonzero((earliest_to_come >= end_pts) & (earliest_to_come > latest[:-1]))
+    return pts[: stops[0] + 1] if len(stops) else pts
+
+
+def _write(source: VideoContainer, pts: NDArray[np.int64], until_pts: int, target: Path) -> bool:
+    shown = np.sort(pts) - pts[0]
+    ranks = np.searchsorted(shown, pts - pts[0])
+    durations = np.diff(shown, append=until_pts - pts[0])
+    # Matroska stores no decoding times, so they are made: presentation times, delayed enough for reordering.
+    delay = int((np.arange(len(pts)) - ranks).max())
+    dts = np.concatenate([np.arange(-delay, 0) * durations[0], shown])
+    source.container.seek(int(pts[0]), stream=source.stream)
+    packets = source.packets(lambda: log.debug("Skipped an unreadable packet of %s", source.path))
+    with create_mp4(target) as output:
+        stream = output.add_stream_from_template(source.stream, opaque=True)
+        for position, packet in enumerate(dropwhile(lambda packet: packet.pts != pts[0], packets)):
+            if packet.pts != pts[position]:
+                break
+            packet.pts, packet.dts = int(shown[ranks[position]]), int(dts[position])
+            packet.duration = int(durations[ranks[position]])
+            packet.stream = stream
+            output.mux(packet)
+            if position == len(pts) - 1:
+                return True
+    return False
+
+
+# MERGED
+# Cuts spans of a video into MP4 files that a browser plays.
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,11 +256,11 @@ class ClipCutter:
             raise VideoError.about(
                 self._video.path, f"it ends before {start_s:.1f} s, where a clip was to start"
             )
-        length_s = encode(cursor.play(start_s, end_s), draft, self._privacy)
+        length_s = encode_mp4(cursor.play(start_s, end_s), draft, self._privacy)
         return Clip(start_s, round(start_s + length_s, 6))
 
     def _cursor_at(self, start_s: float) -> "_Cursor":
-        if survey(self._video.path).index is not None:
+        if scan_packets(self._video.path).index is not None:
             return _Cursor(self._video, start_s)
         behind = [cursor for cursor in self._cursors if cursor.shown_s <= start_s]
         if not behind:
@@ -141,3 +307,95 @@ def replacing(target: Path) -> Iterator[Path]:
             yield draft
     except (OSError, av.FFmpegError) as error:
         raise VideoError.about(target, f"the clip cannot be written ({error.strerror})") from error
+
+
+# MERGED
+# Joins clips that follow one another into one clip.
+
+
+@dataclass(frozen=True, slots=True)
+class ClipPart:
+    """A clip that Gatepost cut, and the span that it covers on a clock that all parts share."""
+
+    path: Path
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Placed:
+    path: Path
+    offset_s: float
+    """Where it begins in the joined clip."""
+    length_s: float
+    """How long it is shown. It is cut if it is longer, and its last frame is held if it is shorter."""
+    is_cut: bool = False
+
+
+def join_clips(parts: Sequence[ClipPart], target: Path) -> Clip:
+    """Writes it whole or not at all. Packets are copied if all parts are encoded alike."""
+    placed = _place(parts)
+    with replacing(target) as draft:
+        if len({_encoding(part.path) for part in placed}) == 1:
+            _copy(placed, draft)
+        else:
+            encode_mp4(_frames(placed), draft)
+    start_s = min(part.start_s for part in parts)
+    return Clip(start_s, round(start_s + placed[-1].offset_s + placed[-1].length_s, 6))
+
+
+def _place(parts: Sequence[ClipPart]) -> list[_Placed]:
+    first, *rest = sorted(parts, key=lambda part: (part.start_s, -part.end_s))
+    placed, reached_s = [_Placed(first.path, 0.0, first.end_s - first.start_s)], first.end_s
+    for part in rest:
+        if part.end_s <= reached_s:
+            continue
+        last, offset_s = placed.pop(), part.start_s - first.start_s
+        overlap_s = last.offset_s + last.length_s - offset_s
+        if 0 < overlap_s <= ROUNDING_S:
+            offset_s += overlap_s
+        if offset_s > last.offset_s:
+            placed.append(_Placed(last.path, last.offset_s, offset_s - last.offset_s, overlap_s > ROUNDING_S))
+        placed.append(_Placed(part.path, offset_s, part.end_s - part.start_s))
+        reached_s = part.end_s
+    return placed
+
+
+def _encoding(path: Path) -> tuple[bytes | None, int, int]:
+    with open_video(path) as source:
+        return source.stream.codec_context.extradata, source.stream.width, source.stream.height
+
+
+def _copy(placed: Sequence[_Placed], target: Path) -> None:
+    last_dts: int | None = None
+    with create_mp4(target) as output:
+        with open_video(placed[0].path) as source:
+            stream = output.add_stream_from_template(source.stream, opaque=True)
+        stream.time_base = time_base = Fraction(1, _TICKS_PER_S)
+        for part in placed:
+            with open_video(part.path) as source:
+                scale, offset = source.tick_s * _TICKS_PER_S, round(part.offset_s * _TICKS_PER_S)
+                for packet in source.packets(lambda: log.debug("Skipped an unreadable packet of a clip")):
+                    pts, dts = (round((ticks or 0) * scale) for ticks in (packet.pts, packet.dts))
+                    if part.is_cut and pts >= part.length_s * _TICKS_PER_S:
+                        break
+                    # Parts may reorder their frames by different amounts, and decoding times must still rise.
+                    last_dts = dts + offset if last_dts is None else max(dts + offset, last_dts + 1)
+                    packet.pts, packet.dts = max(pts + offset, last_dts), last_dts
+                    packet.duration = round((packet.duration or 0) * scale)
+                    packet.stream, packet.time_base = stream, time_base
+                    output.mux(packet)
+
+
+def _frames(placed: Sequence[_Placed]) -> Iterator[tuple[Frame, float]]:
+    """Each frame, with the time at which it gives way."""
+    for part in placed:
+        with VideoFile(part.path) as video:
+            frames = video.frames()
+            shown = next(frames)
+            for frame in frames:
+                if frame.at_s >= part.length_s:
+                    break
+                yield shown, part.offset_s + frame.at_s
+                shown = frame
+            yield shown, part.offset_s + part.length_s

@@ -12,7 +12,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
 from camera.layout import Area
-from camera.masks import black_out
+from camera.zones import black_out
 
 # Pixel formats whose first plane is luma and nothing else.
 _LUMA_FIRST = re.compile(r"(yuv[aj]?4\d\dp|gray)(\d+le)?|nv(12|16|21|24)")

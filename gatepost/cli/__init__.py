@@ -22,17 +22,17 @@ def _run(arguments: list[str]) -> int:
     # Imported here, so that Ctrl-C is quiet from the first moment.
     import typer
 
-    from gatepost.cli.commands import app
-    from gatepost.cli.terminal import complain
+    from gatepost.cli.app import app
+    from gatepost.cli.terminal import show_error
     from gatepost.errors import BAD_INPUT, explain
 
     try:
         return int(app(arguments, prog_name="gatepost", standalone_mode=False) or 0)
     except typer.TyperException as error:
-        complain(error.format_message())
+        show_error(error.format_message())
         return BAD_INPUT
     except Exception as error:
         log.debug("The command failed", exc_info=True)
         failure = explain(error)
-        complain(str(failure))
+        show_error(str(failure))
         return failure.status

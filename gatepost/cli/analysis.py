@@ -1,33 +1,177 @@
-"""Analyses files and folders one file at a time, going on past those that fail."""
+"""Runs `analyze` and `demo`, and prints events."""
 
 import logging
 import os
+import tempfile
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import groupby
 from pathlib import Path
 
+from rich import progress as bars
+from rich.table import Column, Table
+from rich.text import Text
+
+from agent.db.media_folder import media_folder
 from agent.errors import BadInput
-from agent.results import Analysis
-from agent.store.media import media_folder
+from agent.schemas import Event, ImportResult, Match, Progress
+from common.drafts import draft_folder
 from gatepost.cli import terminal
-from gatepost.cli.progress import showing_progress
-from gatepost.control.address import NAME as SOCKET_NAME
+from gatepost.cli.terminal import line, show
 from gatepost.errors import BAD_INPUT, explain
-from gatepost.requests.base import Service
-from gatepost.requests.footage import AnalyzeOptions, AnalyzeRequest, FileHints
+from gatepost.instance import SOCKET_NAME
+from gatepost.ops.demo import SIX_VISITORS, choose_demo_video
+from gatepost.ops.doctor import CheckResult
+from gatepost.rpc.client import connect
+from gatepost.rpc.messages import AnalyzeOptions, AnalyzeRequest, AskRequest, FileHints, OnProgress, RpcClient
+from gatepost.settings import Settings
+from vlm_engine.hub import cache_folder
+from web.formatting import count_labels, length, name_places, plural
 
 log = logging.getLogger(__name__)
 
+STATUS_STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
+START_SOURCES = {
+    "given": "as given",
+    "metadata": "from its metadata",
+    "name": "from its name or folders",
+    "date": "from the date in its path",
+    "modified": "from its modification time",
+}
+
+STAGES = {"watch": "watching", "embed": "indexing", "describe": "describing"}
+LINE_EVERY_S = 10
+
+# MERGED
+# Lays results out for a person to read.
+
+
+def show_analysis(analysis: ImportResult, zone: tzinfo) -> None:
+    recording, count = analysis.recording, len(analysis.events)
+    found = f"{count or 'no'} event{'' if count == 1 else 's'} in {length(recording.seconds)}"
+    again = " (already analysed)" if recording.already_analysed else ""
+    show(Text.assemble(line(recording.file, "bold"), f": {found}{again}"))
+    start = f"{_date_and_time(recording.start, zone)} ({START_SOURCES[recording.start_source]})"
+    show(line(f"Camera {recording.camera}, starting {start}", "dim"))
+    if analysis.events:
+        show(_event_rows(analysis.events, zone, with_camera=False))
+    show()
+
+
+def show_events(events: Sequence[Event], zone: tzinfo) -> None:
+    for day, of_day in groupby(events, lambda event: event.start.astimezone(zone).date()):
+        show(line(f"{day:%A} {day.day} {day:%B %Y}", "bold"))
+        show(_event_rows(list(of_day), zone, with_camera=True))
+        show()
+
+
+def show_matches(matches: Sequence[Match], zone: tzinfo) -> None:
+    rows = Table.grid(padding=(0, 2))
+    for match in matches:
+        rows.add_row(
+            line(f"#{match.event_id}", "dim"),
+            line(_date_and_time(match.at, zone), "cyan"),
+            line(match.camera),
+            line(match.description),
+        )
+    show(_fold_last_column(rows))
+
+
+def show_checks(checks: Sequence[CheckResult]) -> None:
+    rows = Table.grid(padding=(0, 2))
+    for check in checks:
+        rows.add_row(line(check.status, STATUS_STYLES[check.status]), line(check.name), line(check.detail))
+        if check.remedy:
+            rows.add_row("", "", line(check.remedy, "bold"))
+    show(_fold_last_column(rows))
+
+
+def _event_rows(events: Sequence[Event], zone: tzinfo, *, with_camera: bool) -> Table:
+    rows = Table.grid(padding=(0, 2))
+    for event in events:
+        seen = ", ".join(count_labels(track.label for track in event.tracks))
+        marks = ["ongoing"] * event.ongoing + ["protected"] * event.protected
+        notes = "; ".join([seen, *name_places(event.tracks), *marks])
+        rows.add_row(
+            line(f"#{event.id}", "dim"),
+            line(f"{event.start.astimezone(zone):%H:%M:%S}", "cyan"),
+            line(length((event.end - event.start).total_seconds()), "dim"),
+            *([line(event.camera)] if with_camera else []),
+            Text.assemble(line(event.description), " ", line(f"({notes})", "green")),
+        )
+    return _fold_last_column(rows)
+
+
+def _fold_last_column(rows: Table) -> Table:
+    for column in rows.columns[:-1]:
+        column.no_wrap, column.max_width = True, 32
+    rows.columns[-1].overflow = "fold"
+    return rows
+
+
+def _date_and_time(moment: datetime, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}"
+
+
+# MERGED
+# Shows on stderr how far the analysis of one file has come.
+
+
+@contextmanager
+def showing_progress(name: str) -> Iterator[OnProgress]:
+    name = terminal.line(name).plain
+    if not terminal.stderr.is_interactive:
+        yield _Lines(name)
+        return
+    columns = (
+        bars.TextColumn("{task.description}", markup=False, table_column=Column(max_width=40, no_wrap=True)),
+        bars.TextColumn("{task.fields[stage]}", style="dim"),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+    )
+    with bars.Progress(*columns, console=terminal.stderr, transient=True) as display:
+        task = display.add_task(name, total=None, stage="waiting to start")
+
+        def update(progress: Progress) -> None:
+            display.update(task, stage=STAGES[progress.stage], completed=progress.done, total=progress.total)
+
+        yield update
+
+
+class _Lines:
+    """For a log file: a line for each stage, and one now and then within it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._stage: str | None = None
+        self._written_at = 0.0
+
+    def __call__(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if progress.stage == self._stage and now - self._written_at < LINE_EVERY_S:
+            return
+        self._stage, self._written_at = progress.stage, now
+        share = f" {min(progress.done / progress.total, 1):.0%}" if progress.total else ""
+        terminal.note(f"{self._name}: {STAGES[progress.stage]}{share}")
+
+
+# MERGED
+# Analyses files and folders one file at a time, going on past those that fail.
+
 
 @dataclass(slots=True)
-class Report:
-    analyses: list[Analysis] = field(default_factory=list)
+class AnalyzeSummary:
+    analyses: list[ImportResult] = field(default_factory=list)
     errors: list[tuple[Path, str]] = field(default_factory=list)
     status: int = 0
 
     def fail(self, path: Path, message: str, status: int) -> None:
-        terminal.complain(message)
+        terminal.show_error(message)
         self.errors.append((path, message))
         self.status = status
 
@@ -43,16 +187,16 @@ class Report:
 
 
 def analyze_all(
-    service: Service,
+    service: RpcClient,
     paths: Sequence[Path],
     data: Path,
     options: AnalyzeOptions,
-    on_result: Callable[[Analysis], None],
-) -> Report:
+    on_result: Callable[[ImportResult], None],
+) -> AnalyzeSummary:
     """With a start time, the files are taken as one recording in parts: each begins where the last ended."""
-    from agent.imports.hints import hints_on_disk
+    from agent.ingest.path_hints import hints_on_disk
 
-    report = Report()
+    report = AnalyzeSummary()
     entries = list(_files(paths, data))
     hints = hints_on_disk([path for path, fault in entries if fault is None], options.date_order)
     for path, fault in entries:
@@ -79,7 +223,7 @@ def analyze_all(
     return report
 
 
-def _analyze(service: Service, request: AnalyzeRequest, report: Report) -> Analysis | None:
+def _analyze(service: RpcClient, request: AnalyzeRequest, report: AnalyzeSummary) -> ImportResult | None:
     path = request.path
     try:
         with showing_progress(path.name) as on_progress:
@@ -137,3 +281,44 @@ def _footage_in(folder: Path, data: Path) -> list[Path]:
         return real.is_relative_to(media_folder(data)) or real == data / SOCKET_NAME
 
     return [file for file in find_videos(folder) if not is_ours(file)]
+
+
+# MERGED
+# The demo: analyses a sample with the real models, and asks about it.
+
+
+@contextmanager
+def temporary_data_folder(settings: Settings) -> Iterator[Settings]:
+    """Made-up events must never mix with the owner's."""
+    with draft_folder(Path(tempfile.gettempdir())) as folder:
+        yield settings.model_copy(update={"data": folder / "data", "database_url": None, "broker_url": None})
+
+
+def run_demo(settings: Settings, video: Path | None) -> int:
+    """Returns the exit status."""
+    sample = choose_demo_video(video, settings.footage, cache_folder() / "demo", SIX_VISITORS)
+    if sample.credit:
+        terminal.show(terminal.line(sample.credit))
+        terminal.show()
+    # The samples carry no date that means anything, so they are placed just before now.
+    start = None if video else datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(minutes=5)
+    options = AnalyzeOptions(camera="demo", start=start, detector=settings.detector)
+    with connect(settings, write=True) as service:
+        report = analyze_all(
+            service,
+            [sample.path],
+            settings.data,
+            options,
+            lambda found: show_analysis(found, settings.timezone),
+        )
+        if report.analyses:
+            question = _question(report.analyses)
+            terminal.show(terminal.line(f'gatepost ask "{question}"', "bold"))
+            terminal.show_text(service.call(AskRequest(text=question)).answer)
+            terminal.show()
+    return report.status
+
+
+def _question(analyses: Sequence[ImportResult]) -> str:
+    seen = Counter(track.label for found in analyses for event in found.events for track in event.tracks)
+    return f"How many {plural(seen.most_common(1)[0][0])} were there?" if seen else "What happened?"

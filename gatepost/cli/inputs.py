@@ -11,14 +11,14 @@ from typing import Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from agent.limits import checked_moment
+from agent.validation import validate_time
 from gatepost.errors import CommandError
-from vlm_engine.answering.limits import MAX_PICTURE_SIDE
-from vlm_engine.hub.fetching import own_folder
+from vlm_engine.hub.models import local_folder
+from vlm_engine.types import MAX_IMAGE_SIDE
 
 MAX_PROMPT_BYTES = 32 * 2**20
 MAX_JSON_DEPTH = 32
-LONGEST_S = 7 * 86_400
+MAX_DURATION_S = 7 * 86_400
 
 _UNITS_S = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -37,7 +37,7 @@ def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
         typed = datetime.fromisoformat(match[0])
     except ValueError:
         raise wrong from None
-    moment = checked_moment(typed, zone)
+    moment = validate_time(typed, zone)
     # A date alone is the start of its day, even where the clocks skip midnight.
     if match["time"] and typed.tzinfo is None and moment.astimezone(zone).replace(tzinfo=None) != typed:
         raise CommandError(f"{option}: the clocks in {zone} skip {match[0]}")
@@ -46,7 +46,7 @@ def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
 
 def read_seconds(option: str, text: str) -> float:
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*(s|min|m|h|d|)", text.strip().lower())
-    if not match or (seconds := float(match[1]) * _UNITS_S[match[2]]) > LONGEST_S:
+    if not match or (seconds := float(match[1]) * _UNITS_S[match[2]]) > MAX_DURATION_S:
         raise CommandError(f"{option}: {text!r} is not a length such as 30s, 10m or 2h, of up to 7d")
     return seconds
 
@@ -89,11 +89,11 @@ def read_prompt(prompt: str) -> str:
 
 def read_model(name: str | None, what: str = "--model") -> str | None:
     """A model's whole name on the hub, or a folder in a form that `serve` can find too."""
-    from vlm_engine.planning.lookup import full_name
+    from vlm_engine.planning.catalog import full_name
 
     if name is None:
         return None
-    return str(own_folder(read_text(what, name)) or full_name(name))
+    return str(local_folder(read_text(what, name)) or full_name(name))
 
 
 def read_schema(path: Path) -> dict[str, Any]:
@@ -115,12 +115,12 @@ def read_schema(path: Path) -> dict[str, Any]:
     return schema
 
 
-def read_picture(path: Path) -> bytes:
+def read_image(path: Path) -> bytes:
     """The picture, upright and losslessly encoded. Its size is checked before any pixel is decoded."""
-    too_large = CommandError(f"{path}: each side of a picture may be at most {MAX_PICTURE_SIDE} pixels")
+    too_large = CommandError(f"{path}: each side of a picture may be at most {MAX_IMAGE_SIDE} pixels")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if max(image.size) > MAX_PICTURE_SIDE:
+            if max(image.size) > MAX_IMAGE_SIDE:
                 raise too_large
             upright = ImageOps.exif_transpose(image).convert("RGB")
     except Image.DecompressionBombError:

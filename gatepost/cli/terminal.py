@@ -36,7 +36,7 @@ def show_text(text: str) -> None:
     print(printable(text), flush=True)
 
 
-def show_piece(text: str) -> None:
+def show_partial(text: str) -> None:
     print(printable(text), end="", flush=True)
 
 
@@ -52,7 +52,7 @@ def warn(text: str) -> None:
     stderr.print(Text.assemble(("warning: ", "yellow"), line(text)), soft_wrap=True)
 
 
-def complain(text: str) -> None:
+def show_error(text: str) -> None:
     stderr.print(Text.assemble(("error: ", "bold red"), line(text)), soft_wrap=True)
 
 

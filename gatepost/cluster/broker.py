@@ -10,17 +10,17 @@ from celery.backends.redis import RedisBackend
 from kombu import Queue
 from kombu.exceptions import KombuError
 
-from agent.jobs.executor import Priority
+from agent.inference.requests import Priority
 
 QUEUES = {
     "gatepost.1.alerts": Priority.ALERT,
-    "gatepost.2.questions": Priority.PERSON_WAITING,
+    "gatepost.2.questions": Priority.INTERACTIVE,
     "gatepost.3.backlog": Priority.DESCRIPTION,
     "gatepost.4.scheduled": Priority.SCHEDULED,
 }
 """A worker takes from the first by name that has anything."""
 STATUS_COMMAND = "gatepost_status"
-LONGEST_TASK_S = 900
+MAX_TASK_S = 900
 BROKER_ERRORS = (redis.RedisError, KombuError, OSError)
 
 
@@ -55,7 +55,7 @@ def make_app(url: str) -> Celery:
         task_routes=[_route],
         task_acks_late=True,
         task_publish_retry=False,
-        result_expires=LONGEST_TASK_S,
+        result_expires=MAX_TASK_S,
         result_backend_transport_options={"retry_policy": {"max_retries": 0}},
         result_backend_thread_safe=True,
         control_exchange="gatepost",
@@ -64,7 +64,7 @@ def make_app(url: str) -> Celery:
         redis_socket_timeout=timeouts["socket_timeout"],
         redis_socket_connect_timeout=timeouts["socket_connect_timeout"],
         broker_transport_options=timeouts
-        | {"queue_order_strategy": "sorted", "visibility_timeout": LONGEST_TASK_S, "max_retries": 0},
+        | {"queue_order_strategy": "sorted", "visibility_timeout": MAX_TASK_S, "max_retries": 0},
     )
     return app
 

@@ -8,27 +8,27 @@ import numpy as np
 from PIL import Image
 from pydantic import JsonValue, model_validator
 
-from agent.jobs.executor import Embeddings
+from agent.inference.requests import Embeddings
 from camera.detection import Detection
-from camera.labels import Label
-from camera.pictures import Rgb
-from gatepost.models import Models
-from gatepost.requests.base import Message
+from camera.snapshots import Rgb
+from camera.types import Label
+from gatepost.models import ModelRegistry
+from gatepost.rpc.messages import RpcMessage
 from vlm_engine import Choice, Generation, Question
-from vlm_engine.pictures import FORMATS, Pictures
+from vlm_engine.images import SAFE_FORMATS, LazyImages
 
-Outcome = TypeVar("Outcome", bound=Message)
+Outcome = TypeVar("Outcome", bound=RpcMessage)
 
 
-class Work(Message, Generic[Outcome]):
+class Work(RpcMessage, Generic[Outcome]):
     name: ClassVar[str]
-    gives: ClassVar[type[Message]]
+    gives: ClassVar[type[RpcMessage]]
 
-    def do(self, models: Models, priority: int) -> Outcome:
+    def do(self, models: ModelRegistry, priority: int) -> Outcome:
         raise NotImplementedError
 
 
-class Vectors(Message):
+class Vectors(RpcMessage):
     model: str
     rows: list[bytes]
 
@@ -47,28 +47,28 @@ class Vectors(Message):
         return self
 
 
-class Written(Message):
+class Written(RpcMessage):
     generation: Generation
 
 
-class AllWritten(Message):
+class AllWritten(RpcMessage):
     generations: list[Generation]
 
 
-class Choices(Message):
+class ChoicesResult(RpcMessage):
     choices: list[Choice]
 
 
-class Filled(Message):
+class Filled(RpcMessage):
     text: str | None
 
 
-class Detections(Message):
+class Detections(RpcMessage):
     found: list[Detection]
     sure_score: float
 
 
-class Odds(Message):
+class Odds(RpcMessage):
     odds: dict[Label, float]
 
 
@@ -76,16 +76,16 @@ class EmbedPictures(Work[Vectors]):
     name, gives = "gatepost.embed_pictures", Vectors
     pictures: Sequence[bytes]
 
-    def do(self, models: Models, priority: int) -> Vectors:
-        return Vectors.of(models.executor.embed_pictures(self.pictures, priority))
+    def do(self, models: ModelRegistry, priority: int) -> Vectors:
+        return Vectors.of(models.inference.embed_pictures(self.pictures, priority))
 
 
 class EmbedText(Work[Vectors]):
     name, gives = "gatepost.embed_text", Vectors
     text: str
 
-    def do(self, models: Models, priority: int) -> Vectors:
-        return Vectors.of(models.executor.embed_text(self.text, priority))
+    def do(self, models: ModelRegistry, priority: int) -> Vectors:
+        return Vectors.of(models.inference.embed_text(self.text, priority))
 
 
 class Generate(Work[Written]):
@@ -94,9 +94,9 @@ class Generate(Work[Written]):
     pictures: Sequence[bytes]
     max_tokens: int
 
-    def do(self, models: Models, priority: int) -> Written:
+    def do(self, models: ModelRegistry, priority: int) -> Written:
         return Written(
-            generation=models.executor.generate(self.prompt, self.pictures, self.max_tokens, priority)
+            generation=models.inference.generate(self.prompt, self.pictures, self.max_tokens, priority)
         )
 
 
@@ -106,18 +106,18 @@ class GenerateEach(Work[AllWritten]):
     pictures: Sequence[bytes]
     max_tokens: int
 
-    def do(self, models: Models, priority: int) -> AllWritten:
-        written = models.executor.generate_each(self.prompts, self.pictures, self.max_tokens, priority)
+    def do(self, models: ModelRegistry, priority: int) -> AllWritten:
+        written = models.inference.generate_each(self.prompts, self.pictures, self.max_tokens, priority)
         return AllWritten(generations=written)
 
 
-class Choose(Work[Choices]):
-    name, gives = "gatepost.choose", Choices
+class Choose(Work[ChoicesResult]):
+    name, gives = "gatepost.choose", ChoicesResult
     questions: Sequence[Question]
     pictures: Sequence[bytes]
 
-    def do(self, models: Models, priority: int) -> Choices:
-        return Choices(choices=models.executor.choose(self.questions, self.pictures, priority))
+    def do(self, models: ModelRegistry, priority: int) -> ChoicesResult:
+        return ChoicesResult(choices=models.inference.choose(self.questions, self.pictures, priority))
 
 
 class FillIn(Work[Filled]):
@@ -126,15 +126,15 @@ class FillIn(Work[Filled]):
     json_schema: dict[str, JsonValue]
     max_tokens: int
 
-    def do(self, models: Models, priority: int) -> Filled:
-        return Filled(text=models.executor.fill_in(self.prompt, self.json_schema, self.max_tokens, priority))
+    def do(self, models: ModelRegistry, priority: int) -> Filled:
+        return Filled(text=models.inference.fill_in(self.prompt, self.json_schema, self.max_tokens, priority))
 
 
 class Detect(Work[Detections]):
     name, gives = "gatepost.detect", Detections
     picture: bytes
 
-    def do(self, models: Models, priority: int) -> Detections:
+    def do(self, models: ModelRegistry, priority: int) -> Detections:
         detector = models.detector(None)
         return Detections(found=detector.detect(_unpacked(self.picture)), sure_score=detector.sure_score)
 
@@ -144,8 +144,10 @@ class Consult(Work[Odds]):
     crop: bytes
     before: bytes
 
-    def do(self, models: Models, priority: int) -> Odds:
-        return Odds(odds=dict(models.second_opinion().judge(_unpacked(self.crop), _unpacked(self.before))))
+    def do(self, models: ModelRegistry, priority: int) -> Odds:
+        return Odds(
+            odds=dict(models.crop_classifier().classify(_unpacked(self.crop), _unpacked(self.before)))
+        )
 
 
 KINDS = (EmbedPictures, EmbedText, Generate, GenerateEach, Choose, FillIn, Detect, Consult)
@@ -158,4 +160,4 @@ def packed(rgb: Rgb) -> bytes:
 
 
 def _unpacked(picture: bytes) -> Rgb:
-    return np.asarray(Pictures([picture], FORMATS)[0].convert("RGB"))
+    return np.asarray(LazyImages([picture], SAFE_FORMATS)[0].convert("RGB"))

@@ -15,9 +15,9 @@ from celery.worker import state
 from celery.worker.control import inspect_command
 
 from gatepost import models
-from gatepost.cluster.broker import LONGEST_TASK_S, STATUS_COMMAND, make_app
+from gatepost.cluster.broker import MAX_TASK_S, STATUS_COMMAND, make_app
 from gatepost.cluster.work import KINDS, Work
-from gatepost.engine import TEND_EVERY_S, LocalEngine
+from gatepost.engine import RELEASE_MEMORY_INTERVAL_S, LocalEngine
 from gatepost.errors import FAILED, CommandError
 from gatepost.settings import WorkerSettings
 from vlm_engine import EngineBusy, ModelError, WeightsLost
@@ -31,8 +31,8 @@ _leaving = threading.Event()
 
 def run_worker(settings: WorkerSettings, url: str, name: str, on_ready: Callable[[], None]) -> None:
     """Returns after SIGTERM or Ctrl-C, once the task in hand is done."""
-    own, app = models.Models(settings), make_app(url)
-    model = own.make_ready()  # Before it joins, or its first task would wait for the downloads.
+    own, app = models.ModelRegistry(settings), make_app(url)
+    model = own.load_all()  # Before it joins, or its first task would wait for the downloads.
     for kind in KINDS:
         _register(app, kind, own)
     inspect_command(name=STATUS_COMMAND)(lambda _: _status(own.vlm.model_in_use() or model))
@@ -60,7 +60,7 @@ def run_worker(settings: WorkerSettings, url: str, name: str, on_ready: Callable
         raise CommandError("the worker cannot go on, for the reason above", FAILED)
 
 
-def _register(app: Celery, kind: type[Work[Any]], own: models.Models) -> None:
+def _register(app: Celery, kind: type[Work[Any]], own: models.ModelRegistry) -> None:
     def do(request: str, priority: int) -> dict[str, str]:
         try:
             return {"outcome": kind.model_validate_json(request).do(own, priority).model_dump_json()}
@@ -86,8 +86,8 @@ def _in_hand() -> set[Any]:
 def _status(model: str) -> dict[str, object]:
     in_hand = _in_hand()
     # Nobody waits for it any more, and a job that counted on this worker would only use up its attempts.
-    if any(each.time_start and time.time() - each.time_start > LONGEST_TASK_S for each in in_hand):
-        return {"error": f"one task has taken over {LONGEST_TASK_S} s"}
+    if any(each.time_start and time.time() - each.time_start > MAX_TASK_S for each in in_hand):
+        return {"error": f"one task has taken over {MAX_TASK_S} s"}
     return {
         "started_s": psutil.Process().create_time(),
         "model": model,
@@ -99,8 +99,8 @@ def _status(model: str) -> dict[str, object]:
 
 
 def _keep_tending(engine: LocalEngine) -> None:
-    while not threading.Event().wait(TEND_EVERY_S):
-        engine.tend()
+    while not threading.Event().wait(RELEASE_MEMORY_INTERVAL_S):
+        engine.release_memory()
 
 
 class _Worker(Worker):  # type: ignore[misc]

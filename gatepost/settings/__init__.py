@@ -1,6 +1,6 @@
 """The owner's settings, from GATEPOST_* variables and from a file in the data folder."""
 
-from gatepost.settings.loading import load_settings
-from gatepost.settings.values import LEAST_SIZE, PREFIX, Settings, WorkerSettings, host_zone
+from gatepost.settings.fields import ENV_PREFIX, MIN_SIZE_BYTES, Settings, WorkerSettings, host_zone
+from gatepost.settings.store import load_settings
 
-__all__ = ["LEAST_SIZE", "PREFIX", "Settings", "WorkerSettings", "host_zone", "load_settings"]
+__all__ = ["ENV_PREFIX", "MIN_SIZE_BYTES", "Settings", "WorkerSettings", "host_zone", "load_settings"]

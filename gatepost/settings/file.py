@@ -12,23 +12,25 @@ from dotenv.parser import parse_stream
 
 from common.files import make_private_folder, write_private
 from gatepost.errors import CommandError
-from gatepost.settings.values import PREFIX, Settings
+from gatepost.settings.fields import ENV_PREFIX, Settings
 
 FILE_NAME = "settings.conf"
-MOST_BYTES = 100_000
+MAX_FILE_BYTES = 100_000
 _CURLY_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class SettingLine:
     name: str
     value: str
     line: int
 
 
-def plain_name(typed: str) -> str:
+def normalize_name(typed: str) -> str:
     """`Keep-Days` and `export GATEPOST_KEEP_DAYS` are both `keep_days`."""
-    return re.sub(r"[\s-]+", "_", typed.strip().lower()).removeprefix("export_").removeprefix(PREFIX.lower())
+    return (
+        re.sub(r"[\s-]+", "_", typed.strip().lower()).removeprefix("export_").removeprefix(ENV_PREFIX.lower())
+    )
 
 
 def nearest_name(name: str) -> str | None:
@@ -37,7 +39,7 @@ def nearest_name(name: str) -> str | None:
 
 
 def known_name(typed: str) -> str:
-    if (name := plain_name(typed)) == "data":
+    if (name := normalize_name(typed)) == "data":
         raise CommandError("the file lies in the data folder, so only GATEPOST_DATA can name that")
     if name in ("host", "port", "tls"):
         raise CommandError(
@@ -53,12 +55,12 @@ class SettingsFile:
     def __init__(self, data: Path) -> None:
         self.path = data / FILE_NAME
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, SettingLine]:
         """A name with no value counts as unset."""
-        found: dict[str, Entry] = {}
+        found: dict[str, SettingLine] = {}
         for entry in self._parse():
             if (first := found.setdefault(entry.name, entry)).value != entry.value:
-                raise self.fault(entry.line, f"{entry.name} has another value on line {first.line}")
+                raise self.error_at(entry.line, f"{entry.name} has another value on line {first.line}")
         return {name: entry for name, entry in found.items() if entry.value}
 
     def mentions(self, name: str) -> bool:
@@ -80,33 +82,33 @@ class SettingsFile:
         except OSError as error:
             raise CommandError(f"cannot write {self.path}: {error.strerror}") from error
 
-    def look_alike(self) -> Path | None:
+    def find_misnamed(self) -> Path | None:
         """Editors add `.txt` unasked."""
         if os.path.lexists(self.path) or not os.access(self.path.parent, os.R_OK):
             return None
         return min(self.path.parent.glob("[Ss]ettings*"), default=None)
 
-    def fault(self, line: int, cause: str) -> CommandError:
+    def error_at(self, line: int, cause: str) -> CommandError:
         return CommandError(f"{self.path}, line {line}: {cause}")
 
-    def _parse(self) -> Iterator[Entry]:
+    def _parse(self) -> Iterator[SettingLine]:
         for number, line in enumerate(self._lines(), 1):
             if not line.strip() or line.lstrip().startswith(("#", ";")):
                 continue
             typed, equals, rest = line.partition("=")
             if not (equals and re.fullmatch(r"[\w\s-]+", typed) and typed.strip()):
-                raise self.fault(number, "write it as NAME = VALUE, or begin it with # for a comment")
+                raise self.error_at(number, "write it as NAME = VALUE, or begin it with # for a comment")
             try:
-                yield Entry(known_name(typed), _unquoted(rest), number)
+                yield SettingLine(known_name(typed), _unquoted(rest), number)
             except CommandError as error:
-                raise self.fault(number, str(error)) from error
+                raise self.error_at(number, str(error)) from error
 
     def _lines(self) -> list[str]:
         try:
             with self.path.open("rb") as file:
-                content = file.read(MOST_BYTES + 1)
-            if len(content) > MOST_BYTES:
-                raise CommandError(f"{self.path} is over {MOST_BYTES:,} bytes, so it is no settings file")
+                content = file.read(MAX_FILE_BYTES + 1)
+            if len(content) > MAX_FILE_BYTES:
+                raise CommandError(f"{self.path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file")
             return [line.rstrip("\n") for line in io.StringIO(content.decode("utf-8-sig"), newline=None)]
         except (FileNotFoundError, NotADirectoryError):
             return []
@@ -114,11 +116,11 @@ class SettingsFile:
             raise CommandError(f"cannot read {self.path}: {error.strerror}") from error
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
-            raise self.fault(line, "this is not UTF-8; save the file as plain text in UTF-8") from None
+            raise self.error_at(line, "this is not UTF-8; save the file as plain text in UTF-8") from None
 
 
 def _name_on(line: str) -> str:
-    return plain_name(line.partition("=")[0])
+    return normalize_name(line.partition("=")[0])
 
 
 def _unquoted(typed: str) -> str:

@@ -12,7 +12,7 @@ from metal.cpu import weights
 _LAYER_MATRICES = ("query", "key", "value", "output")
 
 
-class Matrix(Structure):
+class CMatrix(Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("codes", "scales", "offsets", "bias")),
         *((name, c_int) for name in ("outputs", "inputs", "bits", "group", "number")),
@@ -20,33 +20,33 @@ class Matrix(Structure):
     )
 
 
-class Norm(Structure):
+class CNorm(Structure):
     _fields_ = (("weight", c_void_p), ("bias", c_void_p), ("epsilon", c_float))
 
 
-class Mlp(Structure):
-    _fields_ = (*((name, Matrix) for name in ("gate", "up", "down")), ("uses_gelu", c_int))
+class CMlp(Structure):
+    _fields_ = (*((name, CMatrix) for name in ("gate", "up", "down")), ("uses_gelu", c_int))
 
 
-class Layer(Structure):
+class CLayer(Structure):
     _fields_ = (
-        *((name, Norm) for name in ("attention_norm", "mlp_norm")),
-        *((name, Matrix) for name in (*_LAYER_MATRICES, "router")),
-        ("mlp", Mlp),
+        *((name, CNorm) for name in ("attention_norm", "mlp_norm")),
+        *((name, CMatrix) for name in (*_LAYER_MATRICES, "router")),
+        ("mlp", CMlp),
     )
 
 
-class Arrival(Structure):
+class CReadyExpert(Structure):
     _fields_ = (("expert", c_int), ("slot", c_int))
 
 
 Request = CFUNCTYPE(c_int, c_int, c_void_p, c_void_p, c_int)
-Collect = CFUNCTYPE(c_int, POINTER(Arrival))
+Collect = CFUNCTYPE(c_int, POINTER(CReadyExpert))
 
 
-class Experts(Structure):
+class CExperts(Structure):
     _fields_ = (
-        ("first", Mlp),
+        ("first", CMlp),
         ("count", c_int),
         ("active", c_int),
         ("request", Request),
@@ -54,28 +54,28 @@ class Experts(Structure):
     )
 
 
-class Stack(Structure):
+class CStack(Structure):
     _fields_ = (
-        ("layers", POINTER(Layer)),
+        ("layers", POINTER(CLayer)),
         *((name, c_int) for name in ("depth", "head_size")),
         ("rope_base", c_float),
-        ("experts", POINTER(Experts)),
+        ("experts", POINTER(CExperts)),
     )
 
 
-class Codebook(Structure):
+class CCodebook(Structure):
     _fields_ = (("bits", c_int), ("steps", c_uint8 * 256), ("bounds", c_float * 255))
 
 
-class Codec(Structure):
+class CCodec(Structure):
     _fields_ = (
         ("size", c_int),
         *((name, POINTER(c_float)) for name in ("rotation", "inverse")),
-        *((name, Codebook) for name in ("keys", "values")),
+        *((name, CCodebook) for name in ("keys", "values")),
     )
 
 
-class Sequence(Structure):
+class CSequence(Structure):
     _fields_ = (
         ("pages", POINTER(c_void_p)),
         *((name, c_int) for name in ("past", "rows", "packed")),
@@ -87,37 +87,39 @@ def address(array: NDArray[Any] | None) -> c_void_p:
     return c_void_p(None if array is None else array.ctypes.data)
 
 
-def matrix(source: weights.Matrix | None) -> Matrix:
+def matrix(source: weights.Matrix | None) -> CMatrix:
     if source is None:
-        return Matrix()
+        return CMatrix()
     arrays = (source.codes, source.scales, source.offsets, source.bias)
     sizes = source.outputs, source.inputs, source.bits, source.group
-    return Matrix(*map(address, arrays), *sizes, source.number, source.gain)
+    return CMatrix(*map(address, arrays), *sizes, source.number, source.gain)
 
 
-def norm(source: weights.Norm) -> Norm:
-    return Norm(address(source.weight), address(source.bias), source.epsilon)
+def norm(source: weights.Norm) -> CNorm:
+    return CNorm(address(source.weight), address(source.bias), source.epsilon)
 
 
-def mlp(source: weights.Mlp) -> Mlp:
-    return Mlp(matrix(source.gate), matrix(source.up), matrix(source.down), source.uses_gelu)
+def mlp(source: weights.Mlp) -> CMlp:
+    return CMlp(matrix(source.gate), matrix(source.up), matrix(source.down), source.uses_gelu)
 
 
-def layer(source: weights.Layer) -> Layer:
+def layer(source: weights.Layer) -> CLayer:
     matrices = (matrix(getattr(source, name)) for name in _LAYER_MATRICES)
-    rest = (Matrix(), mlp(source.mlp)) if isinstance(source.mlp, weights.Mlp) else (matrix(source.mlp), Mlp())
-    return Layer(norm(source.attention_norm), norm(source.mlp_norm), *matrices, *rest)
+    rest = (
+        (CMatrix(), mlp(source.mlp)) if isinstance(source.mlp, weights.Mlp) else (matrix(source.mlp), CMlp())
+    )
+    return CLayer(norm(source.attention_norm), norm(source.mlp_norm), *matrices, *rest)
 
 
 @functools.cache
-def codec(source: turboquant.Codec) -> Codec:
+def codec(source: turboquant.KVCodec) -> CCodec:
     """This one owns copies of its arrays."""
     turns = ((c_float * source.size**2)(*each.ravel()) for each in (source.rotation, source.rotation.T))
-    books = (Codebook(b.bits, tuple(b.steps), tuple(b.bounds)) for b in (source.keys, source.values))
-    return Codec(source.size, *turns, *books)
+    books = (CCodebook(b.bits, tuple(b.steps), tuple(b.bounds)) for b in (source.keys, source.values))
+    return CCodec(source.size, *turns, *books)
 
 
 @functools.lru_cache(8)
-def codecs(sources: tuple[turboquant.Codec, ...]) -> Any:
+def codecs(sources: tuple[turboquant.KVCodec, ...]) -> Any:
     """NULL for none."""
-    return (POINTER(Codec) * len(sources))(*(pointer(codec(each)) for each in sources)) if sources else None
+    return (POINTER(CCodec) * len(sources))(*(pointer(codec(each)) for each in sources)) if sources else None

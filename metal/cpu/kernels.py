@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.cpu import usable_cores
-from metal.codec import Codec
+from metal.codec import KVCodec
 from metal.cpu import abi
 from metal.cpu.weights import Bytes, Floats, Halves, Matrix, Norm, check
-from metal.libraries import Unavailable, open_library
+from metal.libraries import KernelsUnavailable, open_library
 
 VARIANTS = ("portable", "neon") if platform.machine() == "aarch64" else ("portable", "avx2", "avx512")
 """Slowest first; a CPU that runs one runs those before it."""
@@ -24,7 +24,7 @@ _MOST_THREADS = 8
 class Kernels:
     def __init__(self, variant: str) -> None:
         if variant not in supported_variants():
-            raise Unavailable(f"this CPU cannot run the {variant} kernels")
+            raise KernelsUnavailable(f"this CPU cannot run the {variant} kernels")
         self.variant = variant
         self._library = open_library(variant)
         self.threads: int = self._library.gp_start_threads(thread_count())
@@ -39,29 +39,29 @@ class Kernels:
         _succeed(self._library.gp_linear(*layout, abi.address(x), len(x), abi.address(y)))
         return y
 
-    def experts(self, experts: abi.Experts, layer: int, x: Floats, *rest: NDArray[Any] | None) -> None:
+    def experts(self, experts: abi.CExperts, layer: int, x: Floats, *rest: NDArray[Any] | None) -> None:
         """Unchecked: go through `Experts`."""
         _succeed(
             self._library.gp_experts(byref(experts), layer, abi.address(x), len(x), *map(abi.address, rest))
         )
 
-    def encode(self, stack: abi.Stack, x: Floats) -> None:
+    def encode(self, stack: abi.CStack, x: Floats) -> None:
         """Unchecked: go through `Transformer`."""
         _succeed(self._library.gp_encode(byref(stack), abi.address(x), len(x)))
 
     def decode(
-        self, stack: abi.Stack, codecs: tuple[Codec, ...], sequences: list[abi.Sequence], x: Floats
+        self, stack: abi.CStack, codecs: tuple[KVCodec, ...], sequences: list[abi.CSequence], x: Floats
     ) -> None:
         """Unchecked: go through `Transformer`."""
-        array = (abi.Sequence * len(sequences))(*sequences)
+        array = (abi.CSequence * len(sequences))(*sequences)
         _succeed(self._library.gp_decode(byref(stack), abi.codecs(codecs), array, len(array), abi.address(x)))
 
-    def pack(self, codec: Codec, plain: Halves, packed: Bytes, tokens: int) -> None:
+    def pack(self, codec: KVCodec, plain: Halves, packed: Bytes, tokens: int) -> None:
         """Unchecked, like `unpack`: go through `KVCache`."""
         pages = abi.address(plain), abi.address(packed)
         self._library.gp_pack(byref(abi.codec(codec)), *pages, len(packed), tokens)
 
-    def unpack(self, codec: Codec, plain: Halves, packed: Bytes, tokens: int) -> None:
+    def unpack(self, codec: KVCodec, plain: Halves, packed: Bytes, tokens: int) -> None:
         pages = abi.address(plain), abi.address(packed)
         self._library.gp_unpack(byref(abi.codec(codec)), *pages, len(packed), tokens)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from metal.codec import BLOCK_TOKENS, Codec
+from metal.codec import BLOCK_TOKENS, KVCodec
 
 _PACKED = ["means", "key_scales", "value_scales", "keys", "values"]
 _PLAIN = ["plain_keys", "plain_values"]
@@ -28,7 +28,7 @@ class Launcher:
     """
 
     def __init__(
-        self, codec: Codec, make_kernel: Callable[..., Any], arrays: ModuleType, simdgroups: int = 1024
+        self, codec: KVCodec, make_kernel: Callable[..., Any], arrays: ModuleType, simdgroups: int = 1024
     ) -> None:
         def kernel(name: str, inputs: list[str], outputs: list[str]) -> Any:
             header, source = (

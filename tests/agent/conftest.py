@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.agent.fakes import START, Site, make_video
-from tests.agent.live import PORCH, Rig
+from tests.agent.fakes import START, FakeSite, make_video
+from tests.agent.live import PORCH, LiveRig
 
 
 def pytest_generate_tests(metafunc):
@@ -33,7 +33,7 @@ def new_database(backend, request):
 def site(tmp_path, new_database, request):
     # `agent` would make the store at once, and copying one is quicker than migrating.
     with new_database("with_store" if "agent" in request.fixturenames else "with_vectors") as url:
-        yield Site(tmp_path / "data", url=url)
+        yield FakeSite(tmp_path / "data", url=url)
 
 
 @pytest.fixture
@@ -50,4 +50,4 @@ def video(tmp_path):
 @pytest.fixture
 def rig(site, agent):
     site.now = START
-    return Rig(site, agent, PORCH)
+    return LiveRig(site, agent, PORCH)

@@ -7,12 +7,10 @@ import av
 import numpy as np
 from PIL import Image
 
-from agent.ask.answering.present import BLIND
-from agent.jobs.executor import Embeddings
+from agent.ask.visual import NO_LIVE_VISION
+from agent.inference.requests import Embeddings
 from agent.service import Agent
-from camera.activity import Activity, Picture, Sighting, Track
-from camera.box import Box
-from camera.labels import Label
+from camera.types import Box, DetectedEvent, Label, Snapshot, TrackedObject, TrackPoint
 from vlm_engine import Choice, Generation, ModelError
 
 START = datetime(2026, 3, 2, 8, tzinfo=UTC)
@@ -29,16 +27,16 @@ def jpeg(colour):
     return out.getvalue()
 
 
-def activity(start_s, end_s, *labels, frames=("grey",), crop="grey"):
+def make_event(start_s, end_s, *labels, frames=("grey",), crop="grey"):
     """Frames are a second apart from the start; each track's crop is from half a second in."""
-    path = (Sighting(start_s, Box(0.1, 0.2, 0.3, 0.8)), Sighting(end_s - 1, Box(0.5, 0.2, 0.7, 0.8)))
-    crops = (Picture(start_s + 0.5, jpeg(crop)),)
-    tracks = tuple(Track(Label(label), 0.9, start_s, end_s - 1, path, crops) for label in labels)
-    pictures = tuple(Picture(start_s + n, jpeg(colour)) for n, colour in enumerate(frames))
-    return Activity(start_s, end_s, tracks, pictures)
+    path = (TrackPoint(start_s, Box(0.1, 0.2, 0.3, 0.8)), TrackPoint(end_s - 1, Box(0.5, 0.2, 0.7, 0.8)))
+    crops = (Snapshot(start_s + 0.5, jpeg(crop)),)
+    tracks = tuple(TrackedObject(Label(label), 0.9, start_s, end_s - 1, path, crops) for label in labels)
+    pictures = tuple(Snapshot(start_s + n, jpeg(colour)) for n, colour in enumerate(frames))
+    return DetectedEvent(start_s, end_s, tracks, pictures)
 
 
-VISITS = (activity(8, 12, "person"), activity(20, 24, "person", "person"), activity(35, 39, "person"))
+VISITS = (make_event(8, 12, "person"), make_event(20, 24, "person", "person"), make_event(35, 39, "person"))
 
 
 def make_video(path, seconds=40, shade=0):
@@ -54,11 +52,11 @@ def make_video(path, seconds=40, shade=0):
     return path
 
 
-class ScriptedWatcher:
+class ScriptedPipeline:
     def __init__(self, script):
         self.left = list(script)
 
-    def see(self, frame):
+    def process(self, frame):
         return [self.left.pop(0)] if self.left and frame.at_s > self.left[0].end_s + 1 else []
 
     def finish(self):
@@ -129,7 +127,7 @@ class ColourModels:
         return Embeddings(self.model, vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1))
 
 
-class Site:
+class FakeSite:
     """A data folder, with models, a watcher's script and a clock that a test can set."""
 
     def __init__(self, data, zone=UTC, url=None):
@@ -138,7 +136,7 @@ class Site:
         self.script = VISITS
         self.now = datetime(2026, 3, 2, 12, tzinfo=UTC)
         self.num_watched = 0
-        self.eyes = BLIND
+        self.eyes = NO_LIVE_VISION
 
     def open(self, write=True):
         return Agent(
@@ -155,4 +153,4 @@ class Site:
     def _watcher(self, layout):
         self.layout = layout
         self.num_watched += 1
-        return ScriptedWatcher(self.script)
+        return ScriptedPipeline(self.script)

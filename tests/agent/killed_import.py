@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Engine, event
 
-from tests.agent.fakes import Site
+from tests.agent.fakes import FakeSite
 
 data, url, video, step, occurrence = sys.argv[1:]
 seen = []
@@ -22,5 +22,5 @@ def note(happening):
 
 event.listen(Engine, "after_cursor_execute", lambda _, cursor, statement, *rest: note(statement))
 sys.addaudithook(lambda name, arguments: name in ("open", "os.rename") and note(f"{name} {arguments[0]}"))
-with Site(Path(data), url=url).open() as agent:
+with FakeSite(Path(data), url=url).open() as agent:
     agent.analyze(Path(video))

@@ -9,26 +9,23 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from agent.live.intake import Intake
-from agent.live.running import Pace
-from agent.live.scribe import Scribe
-from agent.retention.policy import Retention
-from agent.retention.upkeep import Upkeep
+from agent.ingest.live import LiveIntervals
+from agent.ingest.live_writer import LiveWriter, ReportBuffer
+from agent.retention.policy import RetentionLimits
+from agent.retention.service import RetentionService
+from camera.config import CameraConfig, CameraRegistry
 from camera.layout import Area, Layout
-from camera.live.config import CameraConfig
-from camera.live.reports import ActivityReport, LinkReport, SightReport
-from camera.live.roster import Roster
-from camera.recording.disk import mount_fault
-from camera.recording.segments import NAME_TAG, segment_path, segment_paths, start_of
-from tests.agent.fakes import START, activity
-from tests.postgres import query
+from camera.recording.segments import NAME_TAG, mount_error, segment_path, segment_paths, start_of
+from camera.types import AnalysisReport, ConnectionReport, EventReport
+from tests.agent.fakes import START, make_event
+from tests.support.postgres_server import query
 
 T0 = START.timestamp()
 DAY_S = 86_400
 PORCH = CameraConfig(name="Porch", url="rtsp://127.0.0.1:9/unused")
 LEFT_HALF = Layout(privacy=(Area(name="garden", corners=((0, 0), (0.5, 0), (0.5, 1), (0, 1))),))
-BRISK = Pace(heartbeat_s=0.02, upkeep_s=0.05, folder_poll_s=0.01, folder_settle_s=0)
-NO_FLOOR = Retention(min_free_bytes=0)
+FAST_INTERVALS = LiveIntervals(heartbeat_s=0.02, retention_s=0.05, folder_poll_s=0.01, folder_settle_s=0)
+NO_MIN_FREE = RetentionLimits(min_free_bytes=0)
 
 
 def at(seconds):
@@ -66,12 +63,12 @@ def all_stored(site):
 
 
 def visit(start_s, end_s, *, final=True, camera=PORCH, **looks):
-    return ActivityReport(camera.key, activity(T0 + start_s, T0 + end_s, "person", **looks), final)
+    return EventReport(camera.key, make_event(T0 + start_s, T0 + end_s, "person", **looks), final)
 
 
 def write_segment(data, start_s, seconds=20, camera=PORCH):
     """Bright grey, at two frames a second, with a keyframe every four seconds."""
-    assert mount_fault(data) is None
+    assert mount_error(data) is None
     path = segment_path(data, camera.key, T0 + start_s)
     path.parent.mkdir(parents=True, exist_ok=True)
     flags = {"movflags": "empty_moov+default_base_moof+frag_keyframe+skip_trailer"}
@@ -87,50 +84,50 @@ def write_segment(data, start_s, seconds=20, camera=PORCH):
     return path
 
 
-def pictures_in(path):
+def decode_frames(path):
     with av.open(str(path)) as container:
         return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
 
 
 def left_is_black(path):
-    pictures = pictures_in(path)
+    pictures = decode_frames(path)
     assert all(picture[:, -12:].max() > 40 for picture in pictures[-1:])
     return all(picture[:, :8].max() < 25 for picture in pictures)
 
 
-class Rig:
+class LiveRig:
     """One run of `serve`, without its threads. Dropping it is a `kill -9`."""
 
     def __init__(self, site, agent, *cameras):
         self.site, self.agent = site, agent
         for camera in cameras:
-            Roster(site.data).put(camera)
-        self.intake = Intake(lambda: None)
-        self.scribe = Scribe(agent._site, self.intake, {}, heartbeat_s=0)
+            CameraRegistry(site.data).put(camera)
+        self.buffer = ReportBuffer(lambda: None)
+        self.writer = LiveWriter(agent._ctx, self.buffer, {}, heartbeat_s=0)
 
-    def tell(self, *reports):
+    def report(self, *reports):
         for report in reports:
-            self.intake.take(report)
-        self.scribe.write()
+            self.buffer.add(report)
+        self.writer.write()
 
     def run(self, since_s, until_s, sight="clear", camera=PORCH, **link):
         """Heartbeats, after which it is `until_s`. With no sight, perception is silent."""
         for now_s in range(since_s, until_s + 1, 2):
             state = {"is_online": True, "received_until_s": T0 + now_s} | link
-            self.intake.take(LinkReport(camera.key, T0 + now_s, **state))
+            self.buffer.add(ConnectionReport(camera.key, T0 + now_s, **state))
             if sight and now_s > since_s:
-                self.intake.take(SightReport(camera.key, T0 + now_s - 2, T0 + now_s, sight, "all"))
+                self.buffer.add(AnalysisReport(camera.key, T0 + now_s - 2, T0 + now_s, sight, "all"))
         self.site.now = at(until_s)
-        self.scribe.write()
+        self.writer.write()
 
     def record(self, *starts_s, camera=PORCH):
-        self.upkeep()  # Marks the folder, as a first start does.
+        self.run_retention()  # Marks the folder, as a first start does.
         return [write_segment(self.site.data, start_s, camera=camera) for start_s in starts_s]
 
-    def upkeep(self, now_s=None, **retention):
+    def run_retention(self, now_s=None, **retention):
         if now_s is not None:
             self.site.now = at(now_s)
-        Upkeep(self.agent._site, Retention(**{"min_free_bytes": 0} | retention)).run()
+        RetentionService(self.agent._ctx, RetentionLimits(**{"min_free_bytes": 0} | retention)).run()
 
     def kept(self):
         return [round(start_of(path) - T0) for path in segment_paths(self.site.data)]

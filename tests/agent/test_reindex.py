@@ -5,15 +5,15 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import create_engine
 
-from agent.store import schema
+from agent.db import backend
 from tests.agent.fakes import jpeg
 from tests.agent.live import (
-    BRISK,
     DAY_S,
-    NO_FLOOR,
+    FAST_INTERVALS,
+    NO_MIN_FREE,
     PORCH,
     T0,
-    Rig,
+    LiveRig,
     at,
     lose_database,
     sql,
@@ -31,9 +31,9 @@ def without_ids(events):
 def lost(site, video):
     """The events of a store whose database has gone."""
     with site.open() as agent:
-        rig = Rig(site, agent, PORCH.model_copy(update={"record": "events"}))
+        rig = LiveRig(site, agent, PORCH.model_copy(update={"record": "events"}))
         rig.record(0, 20, 40)
-        rig.tell(visit(6, 10), visit(46, 50))
+        rig.report(visit(6, 10), visit(46, 50))
         agent.protect(1, True)
         agent.analyze(video, camera="shed", start=at(-900))
         events = agent.events()
@@ -47,11 +47,11 @@ def test_a_missing_database_deletes_nothing_and_offers_a_reindex(site, lost, cap
         assert "gatepost reindex" in reader.storage().faults[0]
     site.now = at(99 * DAY_S)
     with site.open() as agent:
-        with agent.live(NO_FLOOR, BRISK):
+        with agent.live(NO_MIN_FREE, FAST_INTERVALS):
             assert "gatepost reindex" in caplog.text
         write_segment(site.data, 99 * DAY_S)
         for _ in range(2):
-            Rig(site, agent).upkeep(max_bytes=1)
+            LiveRig(site, agent).run_retention(max_bytes=1)
         assert "gatepost reindex" in agent.storage().faults[0]
         assert sql(site, "SELECT count(*) FROM segments") == [(1,)]
     assert before <= set(site.data.glob("media/*/**/*.*"))
@@ -66,7 +66,7 @@ def test_reindex_restores_events_and_protection_once(site, lost, video):
         assert not any(agent.reindex().model_dump().values())
         assert len(agent.analyze(video, camera="shed").events) == 3
         assert all(agent.clip_path(event.id) for event in agent.events())
-        rig = Rig(site, agent)
+        rig = LiveRig(site, agent)
         age(rig, 120 * DAY_S)
         assert (rig.kept(), len(agent.events())) == ([0, 20, 40], 5)
         age(rig, 130 * DAY_S)
@@ -75,7 +75,7 @@ def test_reindex_restores_events_and_protection_once(site, lost, video):
 
 def test_reindex_keeps_protection_that_an_older_database_lacks(site, rig, agent):
     rig.record(0, 20)
-    rig.tell(visit(6, 10))
+    rig.report(visit(6, 10))
     agent.protect(1, True)
     sql(site, "UPDATE events SET is_protected = false")
     agent.reindex()
@@ -85,7 +85,7 @@ def test_reindex_keeps_protection_that_an_older_database_lacks(site, rig, agent)
 
 def test_events_that_an_older_database_lacks_keep_their_footage_without_a_reindex(site, rig, agent):
     rig.record(0, 20)
-    rig.tell(visit(6, 10))
+    rig.report(visit(6, 10))
     agent.protect(1, True)
     for table in ("jobs", "pictures", "tracks", "events", "segments"):
         sql(site, f"DELETE FROM {table}")
@@ -114,8 +114,8 @@ def test_damaged_files_are_named_and_left(site, lost):
 
 def test_rows_whose_files_are_gone_are_dropped(site, rig, agent):
     first, _ = rig.record(0, 20)
-    rig.tell(visit(6, 10))
-    rig.upkeep(60)
+    rig.report(visit(6, 10))
+    rig.run_retention(60)
     first.unlink()
     shutil.rmtree(agent.snapshot_path(1).parent)
     done = agent.reindex()
@@ -137,7 +137,7 @@ def test_a_first_format_store_is_migrated_with_its_rows(site):
     engine = create_engine((site.url or f"sqlite:///{site.data}/gatepost.db").replace("ql:", "ql+psycopg:"))
     with engine.begin() as connection:
         config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(schema.MIGRATIONS))
+        config.set_main_option("script_location", str(backend.MIGRATIONS))
         command.upgrade(config, "0001")
         for table, values in {
             "cameras": "'porch', 'porch'",
@@ -149,7 +149,7 @@ def test_a_first_format_store_is_migrated_with_its_rows(site):
             connection.exec_driver_sql(f"INSERT INTO {table} VALUES (1, {values})")
     engine.dispose()
     with site.open() as agent:
-        Rig(site, agent).upkeep(DAY_S)
+        LiveRig(site, agent).run_retention(DAY_S)
         [event] = agent.events()
         assert (event.start, event.ongoing, event.protected, event.tracks[0].zones) == (
             at(8),

@@ -46,7 +46,7 @@ def data(tmp_path, monkeypatch):
 @pytest.fixture
 def run(capsys, monkeypatch):
     """Runs a command in this process, with fake models."""
-    monkeypatch.setattr("gatepost.models.Models", FakeModels)
+    monkeypatch.setattr("gatepost.models.ModelRegistry", FakeModels)
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
 

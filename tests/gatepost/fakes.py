@@ -11,12 +11,10 @@ import av
 import numpy as np
 from PIL import Image
 
-from agent.jobs.executor import Embeddings
-from camera.activity import Activity, Picture, Sighting, Track
-from camera.box import Box
-from camera.labels import Label
-from gatepost.sizing.vlm import PlannedVlm
-from tests.camera.stage import RED, ColourDetector, ColourOpinion
+from agent.inference.requests import Embeddings
+from camera.types import Box, DetectedEvent, Label, Snapshot, TrackedObject, TrackPoint
+from gatepost.planning.pool import ModelPool
+from tests.camera.scenes import RED, ColourClassifier, ColourDetector
 from vlm_engine import Choice, Generation, Status, Stream, scheduler
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
@@ -46,7 +44,7 @@ class ColourWatcher:
     def __init__(self, layout=None):
         self.spell = []
 
-    def see(self, frame):
+    def process(self, frame):
         if Path(os.environ.get("FAKE_SLOW", "/absent")).exists():
             time.sleep(0.5)
         if frame.rgb().max() < 100:
@@ -55,7 +53,7 @@ class ColourWatcher:
         image = Image.fromarray(frame.rgb())
         image.paste("white", (0, 0, 24, 24))  # Or it would pass for infrared.
         image.save(jpeg, "JPEG")
-        self.spell.append(Picture(frame.at_s, jpeg.getvalue()))
+        self.spell.append(Snapshot(frame.at_s, jpeg.getvalue()))
         return []
 
     def finish(self):
@@ -63,11 +61,11 @@ class ColourWatcher:
         if not spell:
             return []
         start, end, best = spell[0].at_s, spell[-1].at_s, (spell[len(spell) // 2],)
-        path = tuple(Sighting(picture.at_s, Box(0.1, 0.1, 0.9, 0.9)) for picture in spell)
-        return [Activity(start, end, (Track(Label.PERSON, 0.9, start, end, path, best),), best)]
+        path = tuple(TrackPoint(picture.at_s, Box(0.1, 0.1, 0.9, 0.9)) for picture in spell)
+        return [DetectedEvent(start, end, (TrackedObject(Label.PERSON, 0.9, start, end, path, best),), best)]
 
 
-class ColourExecutor:
+class ColourInference:
     """Embeds a picture as its colour, and a text as the colours that it names."""
 
     def embed_pictures(self, pictures, priority):
@@ -123,7 +121,7 @@ class EchoEngine:
             finally:
                 if prompt == "go on":
                     Path(os.environ["FAKE_SLOW"] + ".writing").unlink()
-            return ColourExecutor().generate(
+            return ColourInference().generate(
                 prompt, [image.fp.getvalue() for image in images], max_tokens, priority
             )
 
@@ -133,7 +131,7 @@ class EchoEngine:
         return [Choice("no", {"yes": 0.25, "no": 0.75}, 1.0) for _ in questions]
 
 
-class EchoVlm(PlannedVlm):
+class EchoVlm(ModelPool):
     def engine(self, priority=0):
         self.current = EchoEngine()
         return self.current
@@ -141,13 +139,13 @@ class EchoVlm(PlannedVlm):
 
 class FakeModels:
     def __init__(self, settings):
-        self.executor = ColourExecutor()
+        self.inference = ColourInference()
         self.vlm = EchoVlm(settings)
 
     def needed(self):
         return os.environ.get("FAKE_NEEDED", "").split()
 
-    def make_ready(self):
+    def load_all(self):
         return "echo"
 
     def problems(self):
@@ -156,7 +154,7 @@ class FakeModels:
     def holders(self):
         return []
 
-    def new_watcher(self, own_detector, layout):
+    def new_pipeline(self, own_detector, layout):
         self._load_detector()
         watcher = ColourWatcher()
         watcher.models = self  # As the real one holds its detector.
@@ -174,8 +172,8 @@ class FakeModels:
             (mark := Path(folder, str(os.getpid()))).touch()
             weakref.finalize(self, mark.unlink, missing_ok=True)
 
-    def second_opinion(self):
-        return ColourOpinion({})
+    def crop_classifier(self):
+        return ColourClassifier({})
 
 
 def _colour_of(picture):
@@ -190,7 +188,7 @@ def _embeddings(rows):
 if __name__ == "__main__":
     import gatepost.models
     from gatepost.cli import main
-    from tests.gatepost import fakes  # By its full name, under which the children of `serve` can find it.
+    # By its full name, under which the children of `serve` can find it.
 
-    gatepost.models.Models = fakes.FakeModels
+    gatepost.models.Models = FakeModels
     sys.exit(main())

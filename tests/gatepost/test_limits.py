@@ -20,7 +20,7 @@ import pytest
 from PIL import Image
 
 from tests.gatepost.conftest import ROOT
-from tests.gatepost.serving.waiting import until
+from tests.gatepost.server.waiting import until
 from tests.web.unfinished import headers_sent
 
 MB = 10**6

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.gatepost.test_end_to_end import gatepost
-from tests.gguf_files import gguf_files
+from tests.support.gguf_files import gguf_files
 
 KEY = "a-key-for-this-test"
 START_S = 300

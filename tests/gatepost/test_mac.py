@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gatepost.serving import unattended
-from gatepost.supported import MAX_PYTHON, MIN_PYTHON, find_obstacle
+from gatepost import process
+from gatepost.supported import MAX_PYTHON, MIN_PYTHON, why_unsupported
 
 ROOT = Path(__file__).parents[2]
 WARNING = (
@@ -38,7 +38,7 @@ def python(code, **options):
     ],
 )
 def test_a_machine_that_the_wheels_do_not_suit_is_told_why(machine, said):
-    obstacle = find_obstacle(*machine)
+    obstacle = why_unsupported(*machine)
     assert said in obstacle if said else obstacle is None
 
 
@@ -64,7 +64,7 @@ def test_make_and_pip_stop_before_installing_anything(tmp_path, program):
 @pytest.mark.parametrize(("limits", "raised"), [((256, 1000), 1000), ((900, 900), 900)])
 def test_the_open_file_limit_is_raised_as_far_as_it_may_be(limits, raised):
     done = python(
-        "import resource as r; from gatepost.serving.unattended import raise_open_file_limit\n"
+        "import resource as r; from gatepost.process import raise_open_file_limit\n"
         f"r.setrlimit(r.RLIMIT_NOFILE, {limits}); raise_open_file_limit()\n"
         "print(r.getrlimit(r.RLIMIT_NOFILE)[0])"
     )
@@ -80,13 +80,13 @@ def test_a_mac_is_kept_awake_for_as_long_as_serve_runs(run, monkeypatch):
         raise KeyboardInterrupt
 
     seen = []
-    monkeypatch.setattr(unattended, "sys", type("sys", (), {"platform": "darwin"}))
+    monkeypatch.setattr(process, "sys", type("sys", (), {"platform": "darwin"}))
     monkeypatch.setattr(
-        unattended, "KEEP_AWAKE", (sys.executable, "-c", "import signal; signal.pause()", "caffeinate")
+        process, "KEEP_AWAKE", (sys.executable, "-c", "import signal; signal.pause()", "caffeinate")
     )
-    monkeypatch.setattr("gatepost.serving.start.share_one_heap", lambda: None)
-    monkeypatch.setattr("gatepost.serving.start.raise_open_file_limit", lambda: seen.append("limit"))
-    monkeypatch.setattr("gatepost.serving.start.open_door", open_door)
+    monkeypatch.setattr("gatepost.server.main.limit_malloc_arenas", lambda: None)
+    monkeypatch.setattr("gatepost.server.main.raise_open_file_limit", lambda: seen.append("limit"))
+    monkeypatch.setattr("gatepost.server.main.open_listener", open_door)
     assert run("serve").status == 0
     assert (seen, caffeinates()) == (["limit", ["-w", str(os.getpid())]], [])
 

@@ -8,10 +8,10 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from metal.codec import SINK_TOKENS, Codec
+from metal.codec import SINK_TOKENS, KVCodec
 from metal.cpu import abi
-from metal.cpu.cache import PAGE_TOKENS
 from metal.cpu.kernels import Kernels
+from metal.cpu.transformer import PAGE_TOKENS
 from metal.cpu.weights import NUMBERS
 
 BASE = 0x20_0000_0000
@@ -48,7 +48,7 @@ class _Library:
         token_bytes = 4 * stack.depth * stack.layers[0].key.outputs
         heads, codecs = stack.layers[0].key.outputs // stack.head_size, [c.contents for c in codecs or ()]
         packed_bytes = heads * sum(map(_block_bytes, codecs))
-        moved = (abi.Sequence * count)()
+        moved = (abi.CSequence * count)()
         for new, old in zip(moved, sequences, strict=True):
             pages = [
                 call.lend(page, packed_bytes if index < old.packed else token_bytes * PAGE_TOKENS)
@@ -88,7 +88,7 @@ class _Library:
 
 
 def _block_bytes(codec):
-    return Codec(codec.size, codec.keys.bits, codec.values.bits).block_bytes
+    return KVCodec(codec.size, codec.keys.bits, codec.values.bits).block_bytes
 
 
 class _Call:
@@ -116,35 +116,35 @@ class _Call:
         number_bytes = NUMBERS[m.number]().itemsize
         sizes = count * m.bits // 8, *[number_bytes * count // (m.group or 1)] * 2, 4 * m.outputs
         places = map(self.copy, (m.codes, m.scales, m.offsets, m.bias), sizes)
-        return abi.Matrix(*places, m.outputs, m.inputs, m.bits, m.group, m.number, m.gain)
+        return abi.CMatrix(*places, m.outputs, m.inputs, m.bits, m.group, m.number, m.gain)
 
     def mlp(self, mlp, slots=1):
-        return abi.Mlp(*(self.matrix(each, slots) for each in (mlp.gate, mlp.up, mlp.down)), mlp.uses_gelu)
+        return abi.CMlp(*(self.matrix(each, slots) for each in (mlp.gate, mlp.up, mlp.down)), mlp.uses_gelu)
 
     def norm(self, norm, width):
-        return abi.Norm(self.copy(norm.weight, 4 * width), self.copy(norm.bias, 4 * width), norm.epsilon)
+        return abi.CNorm(self.copy(norm.weight, 4 * width), self.copy(norm.bias, 4 * width), norm.epsilon)
 
     def codec(self, old):
         turns = (
             ctypes.cast(self.copy(each, 4 * old.size**2), type(each)) for each in (old.rotation, old.inverse)
         )
-        return self.put(abi.Codec(old.size, *turns, old.keys, old.values))
+        return self.put(abi.CCodec(old.size, *turns, old.keys, old.values))
 
     def stack(self, stack):
-        layers = (abi.Layer * stack.depth)()
+        layers = (abi.CLayer * stack.depth)()
         for new, old in zip(layers, stack.layers[: stack.depth], strict=True):
             norm = partial(self.norm, width=old.query.inputs)
-            for name, kind in abi.Layer._fields_:
+            for name, kind in abi.CLayer._fields_:
                 setattr(
                     new,
                     name,
-                    {abi.Matrix: self.matrix, abi.Mlp: self.mlp}.get(kind, norm)(getattr(old, name)),
+                    {abi.CMatrix: self.matrix, abi.CMlp: self.mlp}.get(kind, norm)(getattr(old, name)),
                 )
-        moved = abi.Stack(
+        moved = abi.CStack(
             ctypes.cast(self.put(layers), type(stack.layers)), stack.depth, stack.head_size, stack.rope_base
         )
         if stack.experts:  # They are resident, since no callback could cross to the emulator.
             old = stack.experts.contents
-            experts = abi.Experts(self.mlp(old.first, stack.depth * old.count), old.count, old.active)
+            experts = abi.CExperts(self.mlp(old.first, stack.depth * old.count), old.count, old.active)
             moved.experts = ctypes.cast(self.put(experts), type(stack.experts))
         return self.put(moved)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from metal import reference
-from metal.codec import WIDTHS, Codec, lloyd_max, rotation
+from metal.codec import WIDTHS, KVCodec, lloyd_max, rotation
 
 
 def unit_vectors(count, size):
@@ -26,7 +26,7 @@ def test_the_distortion_is_the_paper_s(bits, published):
 @pytest.mark.parametrize("size", [48, 64, 80, 128, 256])
 @pytest.mark.parametrize(("bits", "most"), [(2, 0.125), (3, 0.036), (4, 0.01), (8, 0.0002)])
 def test_packing_keeps_that_distortion_and_each_length_in_just_those_bits(size, bits, most):
-    x, codec = 7 * mx.array(unit_vectors(256, size) @ rotation(size))[None], Codec(size, bits, bits)
+    x, codec = 7 * mx.array(unit_vectors(256, size) @ rotation(size))[None], KVCodec(size, bits, bits)
     packed = reference.pack(codec, x + 100, x)
     keys, values = reference.unpack(codec, packed)
     for error in (keys - 100 - x, values - x):
@@ -38,10 +38,10 @@ def test_packing_keeps_that_distortion_and_each_length_in_just_those_bits(size, 
 
 @pytest.mark.parametrize("bits", WIDTHS)
 def test_zeros_stay_zeros(bits):
-    codec, zeros = Codec(64, bits, bits), mx.zeros((1, 64, 64))
+    codec, zeros = KVCodec(64, bits, bits), mx.zeros((1, 64, 64))
     assert not np.any(reference.unpack(codec, reference.pack(codec, zeros, zeros)))
 
 
 def test_a_width_with_no_kernel_is_refused():
     with pytest.raises(ValueError, match="no codec"):
-        Codec(64, 5, 4)
+        KVCodec(64, 5, 4)

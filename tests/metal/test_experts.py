@@ -6,8 +6,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from metal.cpu.experts import Experts
-from metal.cpu.transformer import Transformer
+from metal.cpu.transformer import ExpertSlots, Transformer
 from metal.cpu.weights import Matrix, Mlp
 from tests.metal import reference
 from tests.metal.reference import noise, random_layer, random_matrix, worst_error
@@ -61,7 +60,7 @@ class Backwards:
 @pytest.mark.parametrize("bits", [4, 8])
 def test_a_mixture_matches_mlx(kernels, rng, chunks, bits):
     mlps, layers, x = random_experts(rng, bits), routed_layers(rng), noise(rng, sum(chunks), WIDTH)
-    experts = Experts(kernels, stacked([*mlps[0], *mlps[1]]), (LAYERS, COUNT, ACTIVE))
+    experts = ExpertSlots(kernels, stacked([*mlps[0], *mlps[1]]), (LAYERS, COUNT, ACTIVE))
     decoder = Transformer(kernels, layers, 16, 1000, experts)
     cache = decoder.new_cache()
     got = np.concatenate([decoder.decode(chunk, cache) for chunk in np.split(x, np.cumsum(chunks)[:-1])])
@@ -75,7 +74,7 @@ def test_the_order_of_arrival_changes_no_bit_and_a_failure_no_cache(native_kerne
     flat, supply = [*mlps[0], *mlps[1]], Backwards(fails_at=2)
     resident, streamed = (
         Transformer(
-            native_kernels, layers, 16, 1000, Experts(native_kernels, slots, (LAYERS, COUNT, ACTIVE), by)
+            native_kernels, layers, 16, 1000, ExpertSlots(native_kernels, slots, (LAYERS, COUNT, ACTIVE), by)
         )
         for slots, by in ((stacked(flat), None), (stacked(flat[::-1]), supply))
     )
@@ -101,7 +100,9 @@ def test_scales_are_read_as_a_checkpoint_stores_them(kernels, rng, dtype, rows):
 
 def test_experts_run_alone_for_another_s_router(native_kernels, rng):
     mlps, x = random_experts(rng, uses_gelu=True), noise(rng, 6, WIDTH)
-    experts = Experts(native_kernels, stacked([*mlps[0], *mlps[1]]), (LAYERS, COUNT, ACTIVE), uses_gelu=True)
+    experts = ExpertSlots(
+        native_kernels, stacked([*mlps[0], *mlps[1]]), (LAYERS, COUNT, ACTIVE), uses_gelu=True
+    )
     picks = rng.integers(0, COUNT, (6, ACTIVE), np.int32)
     every = np.stack([reference.mlp(each, x) for each in mlps[1]], axis=1)
     assert worst_error(experts.run(1, x, picks), np.take_along_axis(every, picks[..., None], axis=1)) < 1e-3

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from metal import reference as turboquant
-from metal.codec import Codec
+from metal.codec import KVCodec
 from metal.cpu.transformer import Transformer
 from tests.metal.reference import noise, random_layer, worst_error
 
@@ -17,12 +17,14 @@ def as_packed(codec, blocks):
     sizes = np.cumsum([2 * codec.size, 128, 128, 4 * 64 * codec.key_words])
     *halves, keys, values = (np.ascontiguousarray(part[:, None]) for part in np.split(blocks, sizes, axis=1))
     words = (w.view(np.uint32).reshape(len(blocks), 1, -1, n) for w, n in ((keys, 64), (values, codec.size)))
-    return turboquant.Packed(*(mx.array(each.view(np.float16)) for each in halves), *map(mx.array, words))
+    return turboquant.PackedBlocks(
+        *(mx.array(each.view(np.float16)) for each in halves), *map(mx.array, words)
+    )
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
 def test_a_page_is_packed_and_unpacked_as_mlx_does_it(kernels, rng, form):
-    codec = Codec(*form)
+    codec = KVCodec(*form)
     page = (noise(rng, 3, 2, 64, codec.size) + 5 * noise(rng, codec.size)).astype(np.float16)
     blocks, back = np.zeros((3, codec.block_bytes), np.uint8), np.zeros_like(page)
     kernels.pack(codec, page, blocks, 64)

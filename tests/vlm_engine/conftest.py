@@ -13,7 +13,7 @@ prepare_host()  # Before any test module imports MLX.
 @pytest.fixture
 def checkpoint(tmp_path, monkeypatch):
     """Makes a tiny random model, and keeps what is built from it out of the user's cache."""
-    from tests.vlm_engine.tiny_models import make_checkpoint
+    from tests.support.tiny_models import make_checkpoint
 
     monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("GATEPOST_KERNELS", raising=False)

@@ -27,7 +27,7 @@ def say(folder, **options):
     ],
 )
 def test_a_damaged_build_is_made_again(checkpoint, monkeypatch, caplog, family, name, options):
-    monkeypatch.setattr("vlm_engine.runtime.mlx.weights.has_fast_narrow_weights", lambda: True)
+    monkeypatch.setattr("vlm_engine.backends.mlx.network.has_fast_quantized_matmul", lambda: True)
     folder = checkpoint(family)
     expected = say(folder, **options)
     [file] = hub.cache_folder().rglob(name)

@@ -11,7 +11,7 @@ import mlx_vlm
 import pytest
 from PIL import Image
 
-from tests.vlm_engine.tiny_configs import CONTEXT
+from tests.support.tiny_configs import CONTEXT
 from vlm_engine import Engine, ModelError
 
 QUESTION = "Who is at the gate?"

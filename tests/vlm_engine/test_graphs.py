@@ -4,18 +4,16 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from camera.box import Box
 from camera.detection import OnnxDetector
-from camera.labels import Label
+from camera.types import Box, Label
 from camera.video import VideoFile
 from common.onnx import open_session
 from tests.vlm_engine.harms import cut, flip
+from vlm_engine.embeddings import VectorCache
 from vlm_engine.errors import ModelError
 from vlm_engine.graphs import siglip
-from vlm_engine.graphs.cache import cached_graph
+from vlm_engine.graphs.builder import GraphBuilder, cached_graph
 from vlm_engine.graphs.detr import detr_onnx
-from vlm_engine.graphs.graph import Graph
-from vlm_engine.graphs.vector_cache import VectorCache
 
 WIDTH, HEADS = 32, 4
 
@@ -39,7 +37,7 @@ def tiny_model(tmp_path, monkeypatch):
 
 
 def build_attention(model, target):
-    with Graph(model / "model.safetensors", target) as g:
+    with GraphBuilder(model / "model.safetensors", target) as g:
         x = g.input("input", [1, "tokens", WIDTH])
         g.output("output", g.attention(x, x, x, "layer", HEADS), [1, "tokens", WIDTH])
         g.save()
@@ -99,7 +97,7 @@ def test_stored_vectors_belong_to_one_version_and_must_be_whole(tmp_path):
 
 
 def test_stored_vectors_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr("vlm_engine.graphs.vector_cache._MAX_VECTORS", 4)
+    monkeypatch.setattr("vlm_engine.embeddings._MAX_VECTORS", 4)
     for number in range(20):
         VectorCache(tmp_path, "v1", 2).put(str(number), np.float32([3, 4]))
     assert 0 < len(list(tmp_path.iterdir())) <= 4

@@ -84,7 +84,7 @@ def test_a_full_queue_refuses_all_but_upkeep(held):
     jobs = [scheduler.submit(noting([], "x", 1), 1) for _ in range(scheduler.MAX_JOBS - 1)]
     with pytest.raises(EngineBusy, match="256 requests"):
         scheduler.submit(noting([], "x", 1), 0)
-    jobs.append(scheduler.submit(noting([], "x", 1), scheduler.UPKEEP))
+    jobs.append(scheduler.submit(noting([], "x", 1), scheduler.MAINTENANCE_PRIORITY))
     held.set()
     assert {job.result() for job in jobs} == {"x"}
 
@@ -95,7 +95,7 @@ def test_a_long_step_gives_way_only_to_urgent_jobs_of_other_owners():
     def long_step():
         for name, priority, owner in [("own", 1, "large"), ("lazy", 9, "small"), ("alert", 2, "small")]:
             jobs.append(scheduler.submit(noting(log, name, 2), priority, owner))
-        scheduler.give_way()
+        scheduler.preemption_point()
         log.append("step ends")
 
     scheduler.call(long_step, 5, "large")
@@ -109,11 +109,11 @@ def test_a_long_step_hears_that_it_was_cancelled():
     def endless():
         while True:
             begun.set()
-            scheduler.give_way()
+            scheduler.preemption_point()
         yield
 
     job = scheduler.submit(endless(), 5)
     begun.wait(30)
     job.cancel()
     with pytest.raises(Cancelled):
-        job.outcome.result(30)
+        job.future.result(30)

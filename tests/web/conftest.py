@@ -8,12 +8,11 @@ from zoneinfo import ZoneInfo
 import httpx
 import pytest
 
-from agent.results import CameraStatus
+from agent.schemas import CameraStatus
 from agent.service import Agent
-from camera.live.config import CameraConfig
-from camera.live.roster import Roster
-from gatepost.serving.http import running
-from tests.gatepost.fakes import ColourExecutor, ColourWatcher, write_video
+from camera.config import CameraConfig, CameraRegistry
+from gatepost.server.http import serving_http
+from tests.gatepost.fakes import ColourInference, ColourWatcher, write_video
 from tests.web.fakes import FakeHost
 from web.app import ROUTERS, create_app
 from web.context import Dashboard
@@ -32,7 +31,7 @@ WELL = CameraStatus(
 @pytest.fixture
 def agent(tmp_path):
     data = tmp_path / "data"
-    with Agent(data, ZONE, ColourExecutor(), ColourWatcher, write=True, clock=lambda: NOW) as agent:
+    with Agent(data, ZONE, ColourInference(), ColourWatcher, write=True, clock=lambda: NOW) as agent:
         yield agent
 
 
@@ -47,7 +46,7 @@ def events(agent, tmp_path):
 def camera(agent, tmp_path):
     """One that is never connected to."""
     config = CameraConfig(name=CAMERA, url="rtsp://127.0.0.1:9/a", user="admin", password="hunter2")
-    Roster(tmp_path / "data").put(config)
+    CameraRegistry(tmp_path / "data").put(config)
     return config
 
 
@@ -61,7 +60,7 @@ def dashboard(agent, host):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         made = Dashboard(agent, host, ZONE, url, ("gate.example",), lambda: NOW)
-        with running(create_app(made), listener):
+        with serving_http(create_app(made), listener):
             yield made
             made.stopping.set()
 

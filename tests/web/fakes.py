@@ -3,21 +3,19 @@
 import time
 
 from agent.errors import AgentError
-from agent.retention.policy import Retention
-from gatepost.serving.hosting import forecast
-from web.host import (
-    Download,
-    EngineFigures,
+from agent.inference.schemas import (
+    EngineStats,
     Experts,
-    FoundCamera,
+    GenerationStats,
+    ListedModel,
     LoadedModel,
     MemoryPlan,
-    Model,
-    Models,
-    Process,
-    System,
-    Writing,
+    ModelDownload,
+    ModelListing,
 )
+from agent.retention.policy import RetentionLimits
+from gatepost.server.system import forecast_disk
+from web.context import OnvifDevice, ProcessStats, SystemStats
 
 MB = 10**6
 
@@ -28,10 +26,10 @@ class FakeHost:
         self.pictures, self.handed_in, self.chosen, self.coming = {}, [], {}, []
         self.num_videos = 0
 
-    def picture(self, camera):
+    def live_image(self, camera):
         return self.pictures.get(camera)
 
-    def video(self, key):
+    def live_video(self, key):
         self.num_videos += 1
         try:
             while True:
@@ -40,27 +38,27 @@ class FakeHost:
         finally:
             self.num_videos -= 1
 
-    def hand_in(self, key, picture):
+    def push_frame(self, key, picture):
         self.handed_in.append((key, picture))
 
     def discover(self):
-        return [FoundCamera(url="onvif://127.0.0.1:9", name="<b>Gate</b>", model=None)]
+        return [OnvifDevice(url="onvif://127.0.0.1:9", name="<b>Gate</b>", model=None)]
 
-    def system(self):
+    def stats(self):
         experts = Experts(hits=900, misses=100, hit_rate=0.9, read_bytes=70 * MB)
         caches = {"prefix_cache_bytes": 3 * MB, "expert_cache_bytes": 40 * MB}
         loaded = LoadedModel(model="maker/small", backend="cpu", kv="k8v4", experts=experts, **caches)
-        writing = Writing(answers=1, prompt_tokens=90, prefill_tps=300, decode_tps=42.5, seconds=1.5)
+        writing = GenerationStats(answers=1, prompt_tokens=90, prefill_tps=300, decode_tps=42.5, seconds=1.5)
         sizes = {"memory_bytes": 6000 * MB, "budget_bytes": 3000 * MB, "process_bytes": {"engine": 900 * MB}}
         is_up = self.is_engine_up
-        return System(
+        return SystemStats(
             processes=[
-                Process(name="engine", used_bytes=700 * MB if is_up else None, planned_bytes=900 * MB)
+                ProcessStats(name="engine", used_bytes=700 * MB if is_up else None, planned_bytes=900 * MB)
             ],
             plan=MemoryPlan(model="maker/small", reasons=["It fits."], **sizes) if is_up else None,
-            engine=EngineFigures(queue_depth=2, writing=writing, models=[loaded]) if is_up else None,
+            engine=EngineStats(queue_depth=2, writing=writing, models=[loaded]) if is_up else None,
             backlog=self.agent.backlog(),
-            disk=forecast(self.agent.storage(), Retention()),
+            disk=forecast_disk(self.agent.storage(), RetentionLimits()),
             faults=[] if is_up else ["the engine is restarting"],
         )
 
@@ -74,8 +72,8 @@ class FakeHost:
             "download_bytes": 500 * MB,
             "note": "",
         }
-        return Models(
-            models=[Model(model=name, **facts) for name in ("maker/small", "maker/big")],
+        return ModelListing(
+            models=[ListedModel(model=name, **facts) for name in ("maker/small", "maker/big")],
             chosen=self.chosen.get(False),
             chosen_large=self.chosen.get(True),
             overridden=False,
@@ -86,7 +84,7 @@ class FakeHost:
 
     def download(self):
         self.coming = [
-            Download(model="maker/small", state="downloading", done_bytes=100 * MB, total_bytes=500 * MB)
+            ModelDownload(model="maker/small", state="downloading", done_bytes=100 * MB, total_bytes=500 * MB)
         ]
 
     def downloads(self):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.agent.live import wait_until
 from tests.web.conftest import PASSWORD, ROUTES
-from web.guards.logins import MOST_FAILURES, Throttle
+from web.rate_limit import MAX_FAILURES, LoginThrottle
 
 PUBLIC = {
     *(
@@ -54,12 +54,12 @@ def test_every_route_refuses_strangers_and_viewers_change_nothing(agent, strange
 
     changes = {route for route in ROUTES - PUBLIC if not route.startswith("GET ")}
     closed = (changes - VIEWERS_MAY_SEND) | VIEWERS_MAY_NOT_READ
-    for client in (viewer, new_client(agent.keys.make_token("script", "viewer").token)):
+    for client in (viewer, new_client(agent.tokens.create_api_token("script", "viewer").token)):
         outcomes = walk(client, sorted(ROUTES, key="POST /api/logout".__eq__))
         assert {route for route, outcome in outcomes.items() if outcome in (401, 403, "/login")} == closed
         assert 500 not in outcomes.values()
 
-    phone = new_client(agent.setup.pair_phone("kitchen").token)
+    phone = new_client(agent.cameras.pair_phone("kitchen").token)
     assert {r for r, outcome in walk(phone, ROUTES - PUBLIC).items() if outcome != 403} == FOR_PHONES
 
 
@@ -104,20 +104,20 @@ def test_only_known_names_are_answered(agent, stranger):
 
     assert statuses("localhost:9000", "127.0.0.1", "[::1]:80", "192.0.2.7", "Gate.Example") == {200}
     assert statuses("site.example", "localhost.example", "127.0.0.1.example", "[", "home.example") == {400}
-    agent.alerts.prefer(link="https://home.example")
+    agent.alerts.update_preferences(link="https://home.example")
     assert statuses("home.example") == {200}
 
 
 def test_guessing_is_stopped_even_for_the_right_password(admin, stranger):
     guess = {"name": "owner", "password": "wrong"}
-    assert {stranger.post("/api/login", json=guess).status_code for _ in range(MOST_FAILURES)} == {401}
+    assert {stranger.post("/api/login", json=guess).status_code for _ in range(MAX_FAILURES)} == {401}
     answer = stranger.post("/api/login", json=guess | {"password": PASSWORD})
     assert (answer.status_code, 0 < int(answer.headers["retry-after"]) <= 61) == (429, True)
 
 
 def test_failures_count_by_network_and_for_a_minute():
     now_s = [0.0]
-    throttle = Throttle(lambda: now_s[0])
+    throttle = LoginThrottle(lambda: now_s[0])
 
     def is_let_in(address):
         try:
@@ -157,7 +157,7 @@ def test_a_viewer_ends_only_their_own_sessions(admin, viewer, log_in):
 
 
 def test_revoking_a_token_ends_its_open_streams(admin, new_client, host, camera, monkeypatch):
-    monkeypatch.setattr("web.flows.RECHECK_S", 0)
+    monkeypatch.setattr("web.api.common.RECHECK_S", 0)
     made = admin.post("/api/tokens", json={"name": "wall screen"}).json()
     with new_client(made["token"]).stream("GET", f"/api/cameras/{camera.key}/video") as video:
         pieces = video.iter_bytes()
@@ -170,7 +170,7 @@ def test_revoking_a_token_ends_its_open_streams(admin, new_client, host, camera,
 def test_no_stored_secret_comes_back(agent, admin, camera, events):
     admin.post("/api/notifications", json={"url": "json://me:hunter2@127.0.0.1:9/hunter2?token=hunter2"})
     admin.put("/api/notifications/mqtt", json={"url": "mqtt://me:hunter2@127.0.0.1:9"})
-    token = agent.keys.make_token("script", "admin").token
+    token = agent.tokens.create_api_token("script", "admin").token
     assert agent.destinations.all()
     streams = {"GET /api/updates", "GET /api/cameras/{camera}/video"}
     paths = [route[4:].replace("{camera}", camera.key) for route in ROUTES - streams if route[:4] == "GET "]

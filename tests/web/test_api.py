@@ -14,9 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from camera.layout import Area, Layout
 from tests.agent.fakes import jpeg
 from tests.gatepost.fakes import write_video
-from tests.receiver import Receiver
+from tests.support.webhook_server import WebhookServer
 from tests.web.conftest import CAMERA, ROUTES
-from web.api.footage.spreadsheet import harmless
+from web.api.events import escape_formulas
 
 
 def test_cursors_give_each_event_once_while_others_come_and_go(admin, events):
@@ -60,7 +60,7 @@ def test_a_viewer_exports_several_events_as_one_file(viewer, events):
 
 
 def test_the_csv_has_every_page_and_no_formula(admin, agent, tmp_path, monkeypatch):
-    monkeypatch.setattr("web.api.footage.spreadsheet.MOST_ITEMS", 2)
+    monkeypatch.setattr("web.api.events.MAX_ITEMS", 2)
     agent.analyze(write_video(tmp_path / "a.mp4", "red", "green", "blue"), camera='=1+1,"é"')
     rows = list(csv.DictReader(io.StringIO(admin.get("/api/events.csv").content.decode("utf-8-sig"))))
     assert [row["camera"] for row in rows] == ['\'=1+1,"é"'] * 3
@@ -71,17 +71,17 @@ def test_the_csv_has_every_page_and_no_formula(admin, agent, tmp_path, monkeypat
     [(" +1", "' +1"), ("a;@b", "a;'@b"), ("\t-1", "\t'-1"), ("\uff1d1", "'\uff1d1"), ("a-b", "a-b")],
 )
 def test_what_a_spreadsheet_would_run_is_quoted(text, written):
-    assert harmless(text) == written
+    assert escape_formulas(text) == written
 
 
 def test_the_feed_tells_of_what_comes_changes_and_goes(admin, agent, tmp_path, monkeypatch):
-    monkeypatch.setattr("web.api.footage.updates.LOOK_EVERY_S", 0.02)
+    monkeypatch.setattr("web.api.events.POLL_INTERVAL_S", 0.02)
     with admin.stream("GET", "/api/updates") as feed:
         lines = feed.iter_lines()
         assert next(lines) == "event: ready"
         [event] = agent.analyze(write_video(tmp_path / "a.mp4", "red")).events
         assert any("red coat" in line for line in lines)
-        agent.browser.delete([event.id])
+        agent.browsing.delete([event.id])
         assert any(line == f'data: {{"kind": "event", "id": {event.id}}}' for line in lines)
 
 
@@ -106,7 +106,7 @@ def test_a_conversation_is_its_callers_own_and_a_viewers_saves_no_rule(agent, ad
 def test_a_masked_camera_gives_no_video_and_a_new_mask_ends_it(admin, agent, camera):
     url, corners = f"/api/cameras/{camera.key}/video", ((0, 0), (1, 0), (1, 1))
     with admin.stream("GET", url) as video:
-        agent.setup.draw(camera.key, Layout(privacy=(Area(name="window", corners=corners),)))
+        agent.cameras.set_layout(camera.key, Layout(privacy=(Area(name="window", corners=corners),)))
         assert sum(1 for _ in zip(range(200), video.iter_bytes(), strict=False)) < 200
     assert admin.get(url).status_code == 409
 
@@ -138,7 +138,7 @@ def test_an_upload_that_waits_can_be_cancelled(admin, tmp_path):
 
 
 def test_a_test_alert_says_how_it_went(admin):
-    with Receiver() as receiver:
+    with WebhookServer() as receiver:
         admin.post("/api/notifications", json={"url": receiver.url})
         assert admin.post("/api/notifications/test", json={}).json()["results"][0]["ok"]
         receiver.is_down = True

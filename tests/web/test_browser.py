@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from camera.layout import Layout
 from tests.agent.live import LEFT_HALF, sql, wait_until
-from tests.chromium import click_at, flaws, launched, play_a_little, watched_page
 from tests.gatepost.fakes import write_video
+from tests.support.chromium import click_at, flaws, launched, play_a_little, watched_page
 from tests.web.conftest import CAMERA, MARKUP, PASSWORD, WELL
 
 PAGES = (
@@ -50,8 +50,8 @@ def press(page, name):
 @pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (1440, "light")])
 def test_every_page_shows_markup_as_text_fits_and_passes_axe(page, agent, camera, width, scheme):
     hostile = MARKUP + "w" * 45
-    sql(agent._site.media, f"UPDATE events SET description = '{hostile}'")
-    agent.users.add(hostile, PASSWORD, "viewer"), agent.keys.make_token(hostile, "viewer")
+    sql(agent._ctx.media, f"UPDATE events SET description = '{hostile}'")
+    agent.users.add(hostile, PASSWORD, "viewer"), agent.tokens.create_api_token(hostile, "viewer")
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme)
     found = []
@@ -153,7 +153,7 @@ def test_a_lost_clip_says_so(page, agent, events):
 
 def test_live_falls_back_to_pictures_and_follows_health(page, agent, events, host, camera, monkeypatch):
     status = [WELL.model_copy(update={"name": CAMERA})]
-    monkeypatch.setattr("agent.cameras.setup.camera_status", lambda _: status)
+    monkeypatch.setattr("agent.cameras.service.camera_status", lambda _: status)
     host.pictures[CAMERA] = agent.snapshot_path(events[0].id).read_bytes()
     page.goto("/live")
     expect(page.locator(".stage img")).to_have_js_property("naturalWidth", 160)
@@ -176,42 +176,42 @@ def test_lines_and_masks_are_drawn_typed_and_dragged(page, agent, camera):
     page.get_by_label("Points").last.fill("0,0 30,0 30,30")
     page.keyboard.press("Enter")
     expect(page.get_by_text("It applies from now on.")).to_be_visible()
-    layout = agent.setup.get(camera.key).layout
+    layout = agent.cameras.get(camera.key).layout
     assert (*layout.lines[0].start, *layout.lines[0].end) == pytest.approx((0.25, 0.5, 0.5, 0.9), abs=0.01)
     assert layout.privacy[0].corners == ((0, 0), (0.3, 0), (0.3, 0.3))
 
     page.get_by_label("Keep").select_option("events")
     press(page, "Save settings")
-    wait_until(lambda: agent.setup.config(camera.key).record == "events")
-    assert agent.setup.config(camera.key).password == "hunter2"
+    wait_until(lambda: agent.cameras.config(camera.key).record == "events")
+    assert agent.cameras.config(camera.key).password == "hunter2"
 
 
 def test_a_drawing_from_an_older_tab_keeps_the_newer_mask(page, agent, camera):
     page.goto(f"/cameras/{camera.key}")
     press(page, "Add a zone")
     page.get_by_label("Points").fill("60,0 90,0 90,30")
-    agent.setup.draw(camera.key, LEFT_HALF)
+    agent.cameras.set_layout(camera.key, LEFT_HALF)
     press(page, "Save the drawing")
     expect(page.locator("#editor .problem")).to_contain_text("Privacy mask “garden” was added.")
-    assert agent.setup.config(camera.key).layout == LEFT_HALF
+    assert agent.cameras.config(camera.key).layout == LEFT_HALF
     press(page, "Save the drawing")
     expect(page.get_by_text("It applies from now on.")).to_be_visible()
-    layout = agent.setup.config(camera.key).layout
+    layout = agent.cameras.config(camera.key).layout
     assert (layout.privacy, [zone.name for zone in layout.zones]) == (LEFT_HALF.privacy, ["Zone 1"])
 
     page.locator(".shape", has_text="Privacy mask").get_by_role("button", name="Remove").click()
     with page.expect_response("**/layout"):
         press(page, "Save the drawing")
-    assert agent.setup.config(camera.key).layout == Layout(zones=layout.zones)
+    assert agent.cameras.config(camera.key).layout == Layout(zones=layout.zones)
     assert ["412" in text for text, _ in page.problems] == [True]
     page.problems.clear()
 
 
 def test_a_refused_form_keeps_what_was_typed_even_after_a_refresh(page, agent):
-    agent.alerts.prefer(quiet_hours=("22:00", "06:00"))
+    agent.alerts.update_preferences(quiet_hours=("22:00", "06:00"))
     page.goto("/notifications")
     page.get_by_label("From").fill("21:00")
-    agent.alerts.prefer(quiet_hours=("23:00", "07:30"))
+    agent.alerts.update_preferences(quiet_hours=("23:00", "07:30"))
     press(page, "Away")
     expect(page.get_by_label("To", exact=True)).to_have_value("07:30")
     press(page, "Save hours")
@@ -224,8 +224,8 @@ def test_a_refused_form_keeps_what_was_typed_even_after_a_refresh(page, agent):
 
 
 def test_a_camera_is_merged_and_renamed_from_the_pages(page, agent, camera):
-    agent.setup.remove(CAMERA)
-    agent.setup.pair_phone("Hall")
+    agent.cameras.remove(CAMERA)
+    agent.cameras.pair_phone("Hall")
     page.goto("/cameras")
     page.get_by_text("Removed cameras (1)").click(), page.get_by_text("Rename or merge").click()
     page.get_by_label("New name").fill("hall"), press(page, "Rename")
@@ -265,7 +265,7 @@ def test_the_forms_of_settings_store_what_was_entered(page, agent, host):
     page.get_by_label("What it is for").fill("Home Assistant")
     press(page, "Create token")
     expect(page.get_by_role("dialog")).to_be_visible()
-    assert agent.keys.caller(page.get_by_label("The token is shown").input_value()).role == "viewer"
+    assert agent.tokens.authenticate(page.get_by_label("The token is shown").input_value()).role == "viewer"
 
     page.goto("/system")
     page.get_by_label("For describing").select_option("maker/big")
@@ -306,7 +306,7 @@ def test_a_whole_card_is_uploaded_and_a_guessed_time_is_said_so(page, agent, tmp
 
 def test_a_revoked_session_is_sent_to_the_login_and_back(page, agent):
     page.goto("/live")
-    agent.keys.revoke("session", agent.keys.all("session")[0].id)
+    agent.tokens.revoke("session", agent.tokens.all("session")[0].id)
     page.get_by_label("Name").fill("owner"), page.get_by_label("Password").fill(PASSWORD)
     assert flaws(page) == []
     press(page, "Log in")

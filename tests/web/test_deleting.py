@@ -4,10 +4,10 @@ from datetime import timedelta
 
 from playwright.sync_api import expect
 
-from camera.live.config import CameraConfig
+from camera.config import CameraConfig
 from camera.recording.segments import segment_paths
 from tests.agent.live import T0, write_segment
-from tests.chromium import flaws, launched, watched_page
+from tests.support.chromium import flaws, launched, watched_page
 from tests.web.conftest import CAMERA, MARKUP, PASSWORD
 
 
@@ -15,9 +15,9 @@ def test_deleting_offers_the_recording_and_the_names_and_never_claims_what_it_di
     program, dashboard, agent, events, admin
 ):
     red, green, blue = events
-    data, camera = agent._site.media.data, CameraConfig(name=CAMERA, url="rtsp://127.0.0.1:9/a")
+    data, camera = agent._ctx.media.data, CameraConfig(name=CAMERA, url="rtsp://127.0.0.1:9/a")
     write_segment(data, (red.start - timedelta(seconds=19)).timestamp() - T0, camera=camera)
-    agent.give_name(MARKUP, red.id)
+    agent.add_name(MARKUP, red.id)
     export = admin.post("/api/exports", json={"ids": [red.id]}).json()["id"]
     with launched(program("chromium")) as browser, watched_page(browser, dashboard.url, width=390) as page:
         page.request.post("/api/login", data={"name": "owner", "password": PASSWORD})

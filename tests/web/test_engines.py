@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.chromium import flaws, launched, watched_page
-from tests.mock_openai import ELSEWHERE, KEY, cut_off_network, fails, mock_server
+from tests.support.chromium import flaws, launched, watched_page
+from tests.support.mock_openai import ELSEWHERE, KEY, cut_off_network, fails, mock_server
 from tests.web.conftest import MARKUP, PASSWORD
 
 FAR = {"name": "far", "url": ELSEWHERE, "model": "big", "key": KEY}

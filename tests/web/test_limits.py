@@ -8,8 +8,8 @@ import pytest
 
 from tests.agent.live import wait_until
 from tests.web.unfinished import headers_sent
-from web.guards import bodies
-from web.guards.crowds import MOST_AT_ONCE
+from web.middleware import limits
+from web.middleware.limits import MAX_CONCURRENT
 
 JSON = {"Content-Type": "application/json"}
 RULE = b'{"text": "tell me if a dog comes"}'
@@ -18,7 +18,7 @@ RULE = b'{"text": "tell me if a dog comes"}'
 @pytest.fixture
 def begin(agent, dashboard):
     """Sends the headers of an admin's request, and none of its body."""
-    token = agent.keys.make_token("script", "admin").token
+    token = agent.tokens.create_api_token("script", "admin").token
     with ExitStack() as stack:
         yield lambda path, length: stack.enter_context(headers_sent(dashboard.url, token, path, length))
 
@@ -86,13 +86,13 @@ def test_large_bodies_are_bounded_together_and_small_ones_still_pass(admin, begi
 
 @pytest.mark.parametrize("path", ["/api/rules", "/api/uploads?name=a.mp4"])
 def test_a_sender_that_falls_silent_is_given_up(begin, tmp_path, monkeypatch, path):
-    monkeypatch.setattr(bodies, "SILENCE_S", 0.05)
+    monkeypatch.setattr(limits, "READ_TIMEOUT_S", 0.05)
     assert begin(path, 10**6).getresponse().status == 408
     assert list(tmp_path.glob("data/uploads/*")) == []
 
 
 def test_streams_are_bounded_and_a_closed_one_makes_room(admin, camera, host, monkeypatch):
-    monkeypatch.setitem(MOST_AT_ONCE, "live videos", 2)
+    monkeypatch.setitem(MAX_CONCURRENT, "live videos", 2)
 
     def status():
         return stack.enter_context(admin.stream("GET", f"/api/cameras/{camera.key}/video")).status_code
@@ -106,10 +106,10 @@ def test_streams_are_bounded_and_a_closed_one_makes_room(admin, camera, host, mo
 
 
 def test_exports_are_bounded(admin, events, monkeypatch):
-    monkeypatch.setitem(MOST_AT_ONCE, "exports", 1)
+    monkeypatch.setitem(MAX_CONCURRENT, "exports", 1)
     asked = {"ids": [events[0].id]}
     assert [admin.post("/api/exports", json=asked).status_code for _ in range(2)] == [200, 200]
-    monkeypatch.setitem(MOST_AT_ONCE, "exports", 0)
+    monkeypatch.setitem(MAX_CONCURRENT, "exports", 0)
     assert admin.post("/api/exports", json=asked).status_code == 429
 
 

@@ -5,11 +5,11 @@ from itertools import count
 import pytest
 from starlette.testclient import TestClient
 
-from agent.access.clients import KnownClients
+from agent.auth.service import KnownClients
 from tests.web.conftest import PASSWORD, ZONE
 from web.app import create_app
 from web.context import Dashboard
-from web.guards.logins import MAX_FAILURES_BY_PROXY, MOST_FAILURES, Throttle
+from web.rate_limit import MAX_FAILURES, MAX_FAILURES_BY_PROXY, LoginThrottle
 
 LOOPBACK, OTHER_MACHINE = "127.0.0.1", "192.0.2.10"
 STRANGER, OWNER = "203.0.113.5", "198.51.100.7"
@@ -18,10 +18,12 @@ STRANGER, OWNER = "203.0.113.5", "198.51.100.7"
 @pytest.fixture
 def connect(agent, host, monkeypatch):
     """Gives a browser whose requests seem to come from an address. They use no network."""
-    monkeypatch.setattr("agent.access.passwords.matches", lambda typed, _: typed == PASSWORD)  # For speed.
+    monkeypatch.setattr(
+        "agent.auth.service.verify_password", lambda typed, _: typed == PASSWORD
+    )  # For speed.
     agent.users.add("owner", PASSWORD, "admin")
     agent.users.add("guest", PASSWORD, "viewer")
-    app = create_app(Dashboard(agent, host, ZONE, "http://localhost", throttle=Throttle(lambda: 0.0)))
+    app = create_app(Dashboard(agent, host, ZONE, "http://localhost", throttle=LoginThrottle(lambda: 0.0)))
     return lambda address: TestClient(app, base_url="http://192.0.2.1:8420", client=(address, 50000))
 
 
@@ -45,28 +47,28 @@ def guesses_allowed(client, forwarded=lambda _: None, **options):
     ],
 )
 def test_behind_a_proxy_on_this_machine_only_the_stranger_waits(connect, proxy, header, stranger, owner):
-    assert guesses_allowed(connect(proxy), stranger.format, header=header) == MOST_FAILURES
+    assert guesses_allowed(connect(proxy), stranger.format, header=header) == MAX_FAILURES
     assert log_in(connect(proxy), owner, header=header) == 200
 
 
 def test_a_direct_client_gains_nothing_by_forging_the_header_even_as_a_viewer(connect):
     assert log_in(connect(OTHER_MACHINE), OWNER, name="guest") == 200
-    assert guesses_allowed(connect(OTHER_MACHINE), "10.0.0.{}".format) == MOST_FAILURES
+    assert guesses_allowed(connect(OTHER_MACHINE), "10.0.0.{}".format) == MAX_FAILURES
 
 
 def test_a_header_that_is_no_address_counts_as_the_proxys_own(connect):
-    assert guesses_allowed(connect(LOOPBACK), f"{OWNER}, nobody{{}}".format) == MOST_FAILURES
+    assert guesses_allowed(connect(LOOPBACK), f"{OWNER}, nobody{{}}".format) == MAX_FAILURES
     assert log_in(connect(LOOPBACK), OWNER) == 200
 
 
 def test_a_proxy_elsewhere_is_known_for_good_once_an_admin_has_come_through_it(connect, agent):
     assert log_in(connect(OTHER_MACHINE), OWNER) == 200
-    assert guesses_allowed(connect(OTHER_MACHINE), lambda _: STRANGER) == MOST_FAILURES
+    assert guesses_allowed(connect(OTHER_MACHINE), lambda _: STRANGER) == MAX_FAILURES
     assert log_in(connect(OTHER_MACHINE), OWNER) == 200
-    token = {"Authorization": f"Bearer {agent.keys.make_token('script', 'admin').token}"}
+    token = {"Authorization": f"Bearer {agent.tokens.create_api_token('script', 'admin').token}"}
     connect("192.0.2.11").get("/api/me", headers=token)
     connect("192.0.2.12").get("/api/me", headers=token | {"X-Forwarded-For": OWNER})
-    assert KnownClients(agent._site).proxies() == (OTHER_MACHINE, "192.0.2.12")
+    assert KnownClients(agent._ctx).proxies() == (OTHER_MACHINE, "192.0.2.12")
 
 
 def test_forging_through_a_trusted_proxy_is_bounded_and_spares_a_known_browser(connect):
@@ -78,9 +80,9 @@ def test_forging_through_a_trusted_proxy_is_bounded_and_spares_a_known_browser(c
 def test_a_known_browser_has_its_own_limit_for_its_own_user_and_password(connect, agent):
     owners, guests, forged = (connect(OTHER_MACHINE) for _ in range(3))
     assert (log_in(owners), log_in(guests, name="guest")) == (200, 200)
-    assert guesses_allowed(connect(OTHER_MACHINE)) == MOST_FAILURES
+    assert guesses_allowed(connect(OTHER_MACHINE)) == MAX_FAILURES
     forged.cookies.set("gatepost_8420_browser", "0.0")
     assert (log_in(owners), log_in(guests), log_in(forged)) == (200, 429, 429)
     agent.users.set_password(agent.users.named("owner").id, "another password")
     assert log_in(owners) == 429
-    assert guesses_allowed(guests, name="guest") == MOST_FAILURES
+    assert guesses_allowed(guests, name="guest") == MAX_FAILURES

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from agent.results import Crossing, Stay, Track
-from camera.labels import Label
+from agent.schemas import CrossingInfo, Track, ZoneVisitInfo
+from camera.types import Label
 from tests.web.conftest import NOW, WELL
-from web.pages.badges import badges
-from web.wording import count_labels, length, name_places
+from web.formatting import count_labels, length, name_places
+from web.pages.rendering import badges
 
 
 def coats(page):
@@ -42,7 +42,7 @@ def test_filters_narrow_the_list_and_blank_ones_do_not(admin, agent, events):
 
 
 def test_pages_follow_on_with_no_gap_or_repeat(admin, events, monkeypatch):
-    monkeypatch.setattr("web.pages.review.PAGE_SIZE", 2)
+    monkeypatch.setattr("web.pages.footage.PAGE_SIZE", 2)
     first = admin.get("/").text
     second = admin.get(html.unescape(re.search(r'rel="next" href="([^"]+)"', first)[1])).text
     assert (coats(first), coats(second), 'rel="next"' in second) == (["blue", "green"], ["red"], False)
@@ -76,7 +76,7 @@ def test_static_files_give_no_way_out(stranger):
 
 
 def test_a_crash_shows_no_internals(admin, agent, monkeypatch):
-    monkeypatch.setattr(agent.browser, "count_new_alerts", lambda: 1 / 0)
+    monkeypatch.setattr(agent.browsing, "count_new_alerts", lambda: 1 / 0)
     answer = admin.get("/")
     assert (answer.status_code, "gatepost doctor" in answer.text) == (500, True)
     assert "ZeroDivision" not in answer.text
@@ -106,8 +106,8 @@ def test_badges_say_what_is_wrong(changes, shown):
 
 def test_places_give_the_longest_visit_and_count_crossings():
     def track(dwells_s, *directions):
-        zones = [Stay(zone="porch", start=NOW, end=NOW, dwell_seconds=each) for each in dwells_s]
-        crossings = [Crossing(line="gate", at=NOW, direction=each) for each in directions]
+        zones = [ZoneVisitInfo(zone="porch", start=NOW, end=NOW, dwell_seconds=each) for each in dwells_s]
+        crossings = [CrossingInfo(line="gate", at=NOW, direction=each) for each in directions]
         return Track(label="person", start=NOW, end=NOW, zones=zones, crossings=crossings)
 
     tracks = [track([5, 7], "out", "in"), track([9], "in")]
@@ -121,7 +121,7 @@ def test_short_forms():
 
 @pytest.mark.parametrize("rare", [1, 1000])
 def test_a_label_finds_the_same_whether_it_is_rare_or_common(admin, events, monkeypatch, rare):
-    monkeypatch.setattr("agent.browsing.wanted.RARE", rare)
+    monkeypatch.setattr("agent.browsing.service.RARE_LABEL_TRACKS", rare)
     assert coats(admin.get("/?label=person&day=2026-03-03").text) == ["blue", "green"]
     assert admin.get("/api/alerts?label=person").json()["alerts"]
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.chromium import launched, watched_page
+from tests.support.chromium import launched, watched_page
 
 # As in WebKit's WakeLock.cpp, but stricter: here a tap lasts only while its handlers run.
 SAFARI = """
@@ -24,7 +24,7 @@ NUM_HELD = "locks.filter((lock) => !lock.released).length"
 def phone(program, dashboard, agent):
     with launched(program("chromium")) as browser, watched_page(browser, dashboard.url, 390) as page:
         page.add_init_script(SAFARI)
-        page.goto(f"/phone#{agent.setup.pair_phone('kitchen').token}")
+        page.goto(f"/phone#{agent.cameras.pair_phone('kitchen').token}")
         yield page
 
 

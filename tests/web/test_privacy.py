@@ -6,7 +6,7 @@ from tests.web.conftest import CAMERA, PASSWORD, WELL
 
 def test_a_viewer_is_not_told_a_cameras_address_in_its_fault(admin, viewer, camera, monkeypatch):
     status = [WELL.model_copy(update={"name": CAMERA, "faults": ["no route to 10.1.2.3"]})]
-    monkeypatch.setattr("agent.cameras.setup.camera_status", lambda _: status)
+    monkeypatch.setattr("agent.cameras.service.camera_status", lambda _: status)
     monkeypatch.setattr("agent.status.camera_status", lambda _: status)
     for path in ("/live", "/api/cameras"):
         assert ["10.1.2.3" in client.get(path).text for client in (admin, viewer)] == [True, False]
@@ -28,13 +28,13 @@ def test_tokens_go_with_their_makers_role_and_so_do_the_tokens_that_they_made(ad
 def test_a_camera_that_is_removed_or_added_again_keeps_its_masks(admin, agent, camera, events):
     url, mask = f"/api/events/{events[0].id}/snapshot", Area(name="all", corners=((0, 0), (1, 0), (1, 1)))
     clear = admin.get(url).content
-    agent.setup.draw(camera.key, Layout(privacy=(mask,)))
+    agent.cameras.set_layout(camera.key, Layout(privacy=(mask,)))
     masked = admin.get(url).content
     admin.delete(f"/api/cameras/{camera.key}")
     assert admin.get(url).content == masked != clear
     admin.post("/api/cameras/pair", json={"name": CAMERA})
     assert admin.get(url).content == masked
-    agent.setup.draw(camera.key, Layout())
+    agent.cameras.set_layout(camera.key, Layout())
     admin.delete(f"/api/cameras/{camera.key}")
     assert admin.get(url).content == clear
 

@@ -2,7 +2,7 @@
 
 import re
 
-from web.versions import CHANGED
+from web.versions import STALE_MESSAGE
 
 ENGINE = {"name": "near", "url": "http://127.0.0.1:9/v1", "model": "a"}
 HOOK, BROKER = "json://127.0.0.1:9/hook", "mqtt://me:{}@127.0.0.1:9"
@@ -42,6 +42,6 @@ def test_each_form_is_refused_once_what_it_showed_has_changed(admin, viewer, cam
         assert before - after, (api, newer)
         for version in before - after:
             refused = send(api, stale, version)
-            assert (refused.status_code, refused.json()) == (412, {"error": CHANGED})
+            assert (refused.status_code, refused.json()) == (412, {"error": STALE_MESSAGE})
         assert versions_on(admin, address, api) == after
         assert send(api, newer, (after - before).pop()).is_success, (api, newer)

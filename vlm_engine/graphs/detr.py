@@ -1,25 +1,201 @@
-"""The default detector, DETR with a ResNet-50 backbone, as an ONNX graph for pictures of any size."""
+"""The default detector, DETR with a ResNet-50 backbone, as an ONNX graph for images of any size."""
 
 import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import TensorProto
+from PIL import Image, ImageDraw
 
+from common.onnx import open_session
 from vlm_engine import hub
-from vlm_engine.graphs.cache import cached_graph
-from vlm_engine.graphs.graph import Graph
-from vlm_engine.graphs.int8 import Int8, measure_ranges
-from vlm_engine.graphs.resnet import Floats, resnet50
+from vlm_engine.graphs.builder import GraphBuilder, cached_graph
+
+_BLOCKS_PER_STAGE = (3, 4, 6, 3)
+_EPSILON = 1e-5
+
+T = TypeVar("T")
+
+# Seven bits: without VNNI, x86 adds pairs of products in 16 bits, and full-range weights overflow that.
+_MAX_WEIGHT = 63
+_MAX_BIAS = 2**30
+_CALIBRATION_IMAGES, _IMAGE_SIZE, _SHAPES_PER_IMAGE = 8, (320, 256), 1500
 
 MODEL = "facebook/detr-resnet-50"
 
 _BACKBONE = "model.backbone.conv_encoder.model"
 _INPUT = "pixel_values"
 _LAYERS, _HEADS, _WIDTH, _QUERIES = 6, 8, 256, 100
-_EPSILON = 1e-5
+
+# MERGED
+# ResNet-50, written once for any kind of arithmetic.
+
+
+@dataclass(frozen=True, slots=True)
+class Convolution:
+    kernel: NDArray[np.float32]
+    bias: NDArray[np.float32]
+    stride: int
+    relu: bool
+
+    @property
+    def geometry(self) -> dict[str, list[int]]:
+        return {"strides": [self.stride] * 2, "pads": [self.kernel.shape[-1] // 2] * 4}
+
+
+class ResNetOps(Protocol[T]):
+    """The network's few operations, on feature maps that are held as `T`."""
+
+    def enter(self, x: str) -> T: ...
+    def convolve(self, x: T, layer: Convolution) -> T: ...
+    def pool(self, x: T) -> T: ...
+    def add_and_relu(self, x: T, y: T) -> T: ...
+    def leave(self, x: T) -> str: ...
+
+
+class FloatOps:
+    def __init__(self, g: GraphBuilder) -> None:
+        self._g = g
+        self.feature_maps: list[str] = []
+        """The input, then the result of each convolution and sum."""
+
+    def enter(self, x: str) -> str:
+        self.feature_maps.append(x)
+        return x
+
+    def convolve(self, x: str, layer: Convolution) -> str:
+        y = self._g.op("Conv", x, layer.kernel, layer.bias, **layer.geometry)
+        return self.enter(self._g.op("Relu", y) if layer.relu else y)
+
+    def pool(self, x: str) -> str:
+        return self._g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+
+    def add_and_relu(self, x: str, y: str) -> str:
+        return self.enter(self._g.op("Relu", self._g.op("Add", x, y)))
+
+    def leave(self, x: str) -> str:
+        return x
+
+
+def resnet50(g: GraphBuilder, pixels: str, prefix: str, arithmetic: ResNetOps[T]) -> str:
+    """The last feature map, from normalised pixels. The checkpoint's tensors are named as timm names them."""
+
+    def convolve(x: T, convolution: str, norm: str, stride: int = 1, *, relu: bool = True) -> T:
+        kernel, bias = _with_norm_folded_in(g, f"{prefix}.{convolution}", f"{prefix}.{norm}")
+        return arithmetic.convolve(x, Convolution(kernel, bias, stride, relu))
+
+    x = arithmetic.pool(convolve(arithmetic.enter(pixels), "conv1", "bn1", stride=2))
+    for stage, blocks in enumerate(_BLOCKS_PER_STAGE, start=1):
+        for block in range(blocks):
+            name = f"layer{stage}.{block}"
+            stride = 2 if block == 0 and stage > 1 else 1
+            y = convolve(x, f"{name}.conv1", f"{name}.bn1")
+            y = convolve(y, f"{name}.conv2", f"{name}.bn2", stride)
+            y = convolve(y, f"{name}.conv3", f"{name}.bn3", relu=False)
+            if block == 0:
+                x = convolve(x, f"{name}.downsample.0", f"{name}.downsample.1", stride, relu=False)
+            x = arithmetic.add_and_relu(y, x)
+    return arithmetic.leave(x)
+
+
+def _with_norm_folded_in(
+    g: GraphBuilder, convolution: str, norm: str
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    scale, shift, mean, variance = (
+        g.weight(f"{norm}.{part}") for part in ("weight", "bias", "running_mean", "running_var")
+    )
+    gain = scale / np.sqrt(variance + np.float32(_EPSILON))
+    return g.weight(f"{convolution}.weight") * gain.reshape(-1, 1, 1, 1), shift - mean * gain
+
+
+# MERGED
+# 8-bit arithmetic for a ResNet, calibrated on drawn pictures so that it needs no footage.
+
+
+@dataclass(frozen=True, slots=True)
+class QuantizedTensor:
+    """A feature map whose values are `scale * (byte - zero)`."""
+
+    name: str
+    scale: NDArray[np.float32]
+    zero: NDArray[np.uint8]
+
+
+class Int8Ops:
+    """`ranges` holds the lowest and highest value of each of `FloatOps.feature_maps`.
+
+    A ReLU needs no operator here: its range starts at zero, and quantizing clips to the range.
+    """
+
+    def __init__(self, g: GraphBuilder, ranges: Iterable[tuple[float, float]]) -> None:
+        self._g = g
+        self._ranges = iter(ranges)
+
+    def enter(self, x: str) -> QuantizedTensor:
+        scale, zero = self._next_encoding()
+        return QuantizedTensor(self._g.op("QuantizeLinear", x, scale, zero), scale, zero)
+
+    def convolve(self, x: QuantizedTensor, layer: Convolution) -> QuantizedTensor:
+        # A channel that training switched off has next to no weights, yet its bias must still fit.
+        least = np.maximum(np.abs(layer.bias) / x.scale / _MAX_BIAS, 1e-12)
+        steps = np.maximum(np.abs(layer.kernel).max(axis=(1, 2, 3)) / _MAX_WEIGHT, least).astype(np.float32)
+        kernel = np.round(layer.kernel / steps.reshape(-1, 1, 1, 1)).astype(np.int8)
+        bias = np.round(layer.bias / (steps * x.scale)).astype(np.int32)
+        scale, zero = self._next_encoding()
+        operands = (x.name, x.scale, x.zero, kernel, steps, np.zeros(len(steps), np.int8), scale, zero, bias)
+        return QuantizedTensor(self._g.op("QLinearConv", *operands, **layer.geometry), scale, zero)
+
+    def pool(self, x: QuantizedTensor) -> QuantizedTensor:
+        return replace(x, name=FloatOps(self._g).pool(x.name))
+
+    def add_and_relu(self, x: QuantizedTensor, y: QuantizedTensor) -> QuantizedTensor:
+        return self.enter(self._g.op("Add", self.leave(x), self.leave(y)))  # The runtime fuses these four.
+
+    def leave(self, x: QuantizedTensor) -> str:
+        return self._g.op("DequantizeLinear", x.name, x.scale, x.zero)
+
+    def _next_encoding(self) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+        low, high = next(self._ranges)
+        low, high = min(low, 0.0), max(high, 1e-6)
+        scale = (high - low) / 255
+        return np.array(scale, np.float32), np.array(round(-low / scale), np.uint8)
+
+
+def measure_ranges(
+    g: GraphBuilder, pixels: str, feature_maps: Sequence[str], file: Path
+) -> list[tuple[float, float]]:
+    """Finishes `g`, which is being written to `file`, and runs it. Its input `pixels` is RGB from 0 to 1."""
+    for name, operator in (("lows", "ReduceMin"), ("highs", "ReduceMax")):
+        extremes = (g.op("Reshape", g.op(operator, each), [1]) for each in feature_maps)
+        g.output(name, g.op("Concat", *extremes, axis=0), [len(feature_maps)])
+    g.save()
+    session = open_session(file)
+    seen = np.array([session.run(None, {pixels: picture}) for picture in _calibration_images()])
+    return list(zip(seen[:, 0].min(axis=0).tolist(), seen[:, 1].max(axis=0).tolist(), strict=True))
+
+
+def _calibration_images() -> Iterator[NDArray[np.float32]]:
+    """Heaps of shapes whose sizes follow a power law, which have the edges and contrasts of photographs."""
+    chance = np.random.default_rng(0)
+    for _ in range(_CALIBRATION_IMAGES):
+        picture = Image.new("RGB", _IMAGE_SIZE)
+        pen = ImageDraw.Draw(picture)
+        for radius in sorted(2 / np.sqrt(chance.uniform(0.0002, 1, _SHAPES_PER_IMAGE)), reverse=True):
+            centre, reach = chance.uniform(0, _IMAGE_SIZE), radius * chance.uniform(0.2, 1.8, 2)
+            colour = np.clip(chance.uniform(0, 255) + chance.normal(0, 35, 3), 0, 255).astype(int)
+            draw = pen.ellipse if chance.random() < 0.5 else pen.rectangle
+            draw([*(centre - reach), *(centre + reach)], fill=tuple(colour))
+        yield np.asarray(picture, np.float32).transpose(2, 0, 1)[None] / np.float32(255)
+
+
+# MERGED
+# The default detector, DETR with a ResNet-50 backbone, as an ONNX graph for pictures of any size.
 
 
 def detr_onnx(*, int8: bool = True) -> Path:
@@ -34,11 +210,11 @@ def detr_onnx(*, int8: bool = True) -> Path:
 
 def _build(model: Path, target: Path, *, int8: bool) -> None:
     classes = json.loads((model / "config.json").read_bytes())["id2label"]
-    with Graph(model / "model.safetensors", target) as g:
+    with GraphBuilder(model / "model.safetensors", target) as g:
         if int8:
-            features = resnet50(g, _pixels(g, model), _BACKBONE, Int8(g, _calibrate(model, target.parent)))
+            features = resnet50(g, _pixels(g, model), _BACKBONE, Int8Ops(g, _calibrate(model, target.parent)))
         else:
-            features = resnet50(g, _pixels(g, model), _BACKBONE, Floats(g))
+            features = resnet50(g, _pixels(g, model), _BACKBONE, FloatOps(g))
         projection = g.weight("model.input_projection.weight"), g.weight("model.input_projection.bias")
         positions = _positions(g, features)
         memory = _encoder(g, g.tokens(g.op("Conv", features, *projection)), positions)
@@ -48,7 +224,7 @@ def _build(model: Path, target: Path, *, int8: bool) -> None:
         g.save({"names": json.dumps(classes), "activation": "softmax", "mean": "0", "std": "1"})
 
 
-def _pixels(g: Graph, model: Path) -> str:
+def _pixels(g: GraphBuilder, model: Path) -> str:
     preprocessing = json.loads((model / "preprocessor_config.json").read_bytes())
     mean, deviation = (np.reshape(preprocessing[key], (3, 1, 1)) for key in ("image_mean", "image_std"))
     return g.op("Div", g.op("Sub", g.input(_INPUT, [1, 3, "height", "width"]), mean), deviation)
@@ -57,13 +233,13 @@ def _pixels(g: Graph, model: Path) -> str:
 def _calibrate(model: Path, scratch: Path) -> list[tuple[float, float]]:
     with TemporaryDirectory(dir=scratch) as folder:
         file = Path(folder, "backbone.onnx")
-        with Graph(model / "model.safetensors", file) as g:
-            floats = Floats(g)
+        with GraphBuilder(model / "model.safetensors", file) as g:
+            floats = FloatOps(g)
             resnet50(g, _pixels(g, model), _BACKBONE, floats)
             return measure_ranges(g, _INPUT, floats.feature_maps, file)
 
 
-def _positions(g: Graph, features: str) -> str:
+def _positions(g: GraphBuilder, features: str) -> str:
     """Sine encodings of each cell's row and column, as tokens. They depend on the picture's size."""
     channel = np.arange(_WIDTH // 2).reshape(1, -1, 1, 1)
     frequencies = 2 * np.pi / 10_000 ** (channel // 2 * 2 / channel.size)
@@ -79,7 +255,7 @@ def _positions(g: Graph, features: str) -> str:
     return g.tokens(g.op("Concat", along(2, [1, 1, -1, 1]), along(3, [1, 1, 1, -1]), axis=1))
 
 
-def _encoder(g: Graph, x: str, positions: str) -> str:
+def _encoder(g: GraphBuilder, x: str, positions: str) -> str:
     for layer in range(_LAYERS):
         name = f"model.encoder.layers.{layer}"
         placed = g.op("Add", x, positions)
@@ -87,7 +263,7 @@ def _encoder(g: Graph, x: str, positions: str) -> str:
     return x
 
 
-def _decoder(g: Graph, memory: str, positions: str) -> str:
+def _decoder(g: GraphBuilder, memory: str, positions: str) -> str:
     placed_memory = g.op("Add", memory, positions)
     slots = g.constant(g.weight("model.query_position_embeddings.weight"))
     x = g.constant(np.zeros((1, _QUERIES, _WIDTH)))
@@ -100,17 +276,17 @@ def _decoder(g: Graph, memory: str, positions: str) -> str:
     return g.layer_norm(x, "model.decoder.layernorm", _EPSILON)
 
 
-def _attend(g: Graph, x: str, queries: str, keys: str, values: str, name: str) -> str:
+def _attend(g: GraphBuilder, x: str, queries: str, keys: str, values: str, name: str) -> str:
     update = g.attention(queries, keys, values, name, _HEADS)
     return g.layer_norm(g.op("Add", x, update), f"{name}_layer_norm", _EPSILON)
 
 
-def _feed_forward(g: Graph, x: str, name: str) -> str:
+def _feed_forward(g: GraphBuilder, x: str, name: str) -> str:
     update = g.linear(g.op("Relu", g.linear(x, f"{name}.fc1")), f"{name}.fc2")
     return g.layer_norm(g.op("Add", x, update), f"{name}.final_layer_norm", _EPSILON)
 
 
-def _boxes(g: Graph, x: str) -> str:
+def _boxes(g: GraphBuilder, x: str) -> str:
     for layer in range(2):
         x = g.op("Relu", g.linear(x, f"bbox_predictor.layers.{layer}"))
     return g.op("Sigmoid", g.linear(x, "bbox_predictor.layers.2"))

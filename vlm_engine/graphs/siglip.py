@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vlm_engine.graphs.cache import cached_graph
-from vlm_engine.graphs.graph import Graph
+from vlm_engine.graphs.builder import GraphBuilder, cached_graph
 
 MODEL = "google/siglip2-base-patch16-224"
 IMAGE_SIDE = 224
@@ -31,7 +30,7 @@ def text_onnx(model: Path) -> Path:
 
 
 def _build_vision(model: Path, target: Path) -> None:
-    with Graph(model / "model.safetensors", target) as g:
+    with GraphBuilder(model / "model.safetensors", target) as g:
         pixels = g.input("input", [1, 3, IMAGE_SIDE, IMAGE_SIDE])
         kernel, bias = (
             g.weight(f"vision_model.embeddings.patch_embedding.{part}") for part in ("weight", "bias")
@@ -43,7 +42,7 @@ def _build_vision(model: Path, target: Path) -> None:
 
 
 def _build_text(model: Path, target: Path) -> None:
-    with Graph(model / "model.safetensors", target) as g:
+    with GraphBuilder(model / "model.safetensors", target) as g:
         x = _encoder(g, g.input("input", [1, TEXT_TOKENS, WIDTH]), "text_model")
         # The model was trained to gather the meaning in the last position, padding or not.
         last = g.layer_norm(
@@ -53,7 +52,7 @@ def _build_text(model: Path, target: Path) -> None:
         g.save()
 
 
-def _encoder(g: Graph, x: str, tower: str) -> str:
+def _encoder(g: GraphBuilder, x: str, tower: str) -> str:
     x = g.op("Add", x, g.weight(f"{tower}.embeddings.position_embedding.weight"))
     for layer in range(_LAYERS):
         name = f"{tower}.encoder.layers.{layer}"
@@ -63,7 +62,7 @@ def _encoder(g: Graph, x: str, tower: str) -> str:
     return x
 
 
-def _pool(g: Graph, x: str, name: str) -> str:
+def _pool(g: GraphBuilder, x: str, name: str) -> str:
     """One learnt query attends to all the patches."""
     weights = np.split(g.weight(f"{name}.attention.in_proj_weight"), 3)
     biases = np.split(g.weight(f"{name}.attention.in_proj_bias"), 3)
@@ -73,5 +72,5 @@ def _pool(g: Graph, x: str, name: str) -> str:
     return g.op("Add", pooled, _mlp(g, g.layer_norm(pooled, f"{name}.layernorm", _EPSILON), name))
 
 
-def _mlp(g: Graph, x: str, name: str) -> str:
+def _mlp(g: GraphBuilder, x: str, name: str) -> str:
     return g.linear(g.op("Gelu", g.linear(x, f"{name}.mlp.fc1"), approximate="tanh"), f"{name}.mlp.fc2")

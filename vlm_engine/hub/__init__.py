@@ -2,14 +2,14 @@
 
 import os
 
-from vlm_engine.hub.builds import build_once, cache_folder
-from vlm_engine.hub.fetching import (
+from vlm_engine.hub.cache import build_once, cache_folder
+from vlm_engine.hub.models import (
     fetch,
     find,
     find_damage,
     is_cached,
     is_downloaded,
-    remedy,
+    repair_advice,
     was_downloaded_since,
 )
 
@@ -21,7 +21,7 @@ __all__ = [
     "find_damage",
     "is_cached",
     "is_downloaded",
-    "remedy",
+    "repair_advice",
     "was_downloaded_since",
 ]
 

@@ -1,22 +1,90 @@
-"""What a machine has to offer a model."""
+"""Reads the host's memory, GPU, kernels and free disk space."""
 
 from __future__ import annotations
 
+import logging
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
 
 from vlm_engine.diagnosis import kernels_in_use
-from vlm_engine.hub import layout, space
-from vlm_engine.planning import cgroups
+from vlm_engine.hub import cache
+
+log = logging.getLogger(__name__)
+
+_NO_LIMIT = 2**60  # Version 1 writes "none" as a huge number.
 
 _MAX_SMALL_MAC_BYTES = 32 * 2**30
 
+# MERGED
+# Reads the memory limits of this process's control groups, which the machine's own totals do not show.
+
 
 @dataclass(frozen=True)
-class Host:
+class CgroupLimit:
+    limit_bytes: int
+    spare_bytes: int
+
+
+@dataclass(frozen=True)
+class _Version:
+    mount: str
+    limits: tuple[str, ...]
+    usage: str
+    droppable: str
+
+
+_V2 = _Version("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current", "inactive_file")
+_V1 = _Version(
+    "sys/fs/cgroup/memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"
+)
+
+
+def cgroup_limits(root: Path = Path("/")) -> list[CgroupLimit]:
+    """Of its own group and of each one above it, since any of them may be the tightest."""
+    found = []
+    for version, group in _groups(root):
+        for each in (group, *group.parents):
+            if limit := _read(root / version.mount / each, version):
+                found.append(limit)
+    return found
+
+
+def _groups(root: Path) -> Iterator[tuple[_Version, Path]]:
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            yield _V1 if controllers else _V2, Path(path.lstrip("/"))
+
+
+def _read(folder: Path, version: _Version) -> CgroupLimit | None:
+    texts = (_text(folder / name) for name in version.limits)
+    limit = min((int(text) for text in texts if text.isdecimal()), default=_NO_LIMIT)
+    if limit >= _NO_LIMIT:
+        return None
+    counts = dict(line.split() for line in _text(folder / "memory.stat").splitlines())
+    used = int(_text(folder / version.usage) or 0) - int(counts.get(version.droppable, 0))
+    return CgroupLimit(limit, max(0, limit - used))
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError as error:  # Not Linux, or a group that a container cannot see.
+        log.debug("Cannot read %s: %s", path, error)
+        return ""
+
+
+# MERGED
+# What a machine has to offer a model.
+
+
+@dataclass(frozen=True)
+class HostResources:
     memory_bytes: int
     gpu_bytes: int | None
     """Metal's working set: the part of the memory that the GPU may hold. None where there is no GPU."""
@@ -29,23 +97,23 @@ class Host:
     gpu_reserve_bytes: int = 0
     """Of the working set, what is left to other programs unless a model cannot run without it."""
 
-    def with_memory(self, memory_bytes: int) -> Host:
+    def with_memory(self, memory_bytes: int) -> HostResources:
         return replace(
             self, memory_bytes=memory_bytes, gpu_bytes=self.gpu_bytes and _working_set(memory_bytes)
         )
 
-    def as_mac(self) -> Host:
+    def as_mac(self) -> HostResources:
         return replace(self, gpu_bytes=self.gpu_bytes or _working_set(self.memory_bytes), kernels=None)
 
-    def as_linux(self) -> Host:
+    def as_linux(self) -> HostResources:
         return replace(self, gpu_bytes=None, kernels="avx2") if self.gpu_bytes else self
 
 
-def read_host() -> Host:
-    memory = min([psutil.virtual_memory().total, *(each.limit_bytes for each in cgroups.limits())])
+def read_host() -> HostResources:
+    memory = min([psutil.virtual_memory().total, *(each.limit_bytes for each in cgroup_limits())])
     kernels, threads = kernels_in_use()
-    free_disk = shutil.disk_usage(space.nearest(layout.downloads_folder())).free
-    return Host(memory, _metal_working_set(), threads, kernels, free_disk)
+    free_disk = shutil.disk_usage(cache.nearest_existing(cache.downloads_folder())).free
+    return HostResources(memory, _metal_working_set(), threads, kernels, free_disk)
 
 
 def _metal_working_set() -> int | None:

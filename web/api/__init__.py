@@ -1,24 +1,12 @@
-"""The JSON API. The pages make every change through it, so each has one handler."""
+"""The JSON API. The pages make every change through it, so each change has one handler."""
 
-from web.api import description, metrics, phones
-from web.api.footage import asking, events, live, playing, spreadsheet, updates, uploads
-from web.api.settings import (
-    cameras,
-    certificates,
-    engines,
-    notifications,
-    rules,
-    sessions,
-    storage,
-    system,
-    users,
-)
+from web.api import alerts, cameras, events, footage, openapi, system, users
 
-ROUTERS = tuple(
-    module.routes
-    for module in (
-        *(events, spreadsheet, updates, asking, playing, uploads, live),
-        *(cameras, certificates, phones, rules, notifications, sessions, users, system, storage, engines),
-        *(metrics, description),
-    )
+ROUTERS = (
+    *(events.router, events.csv_router, events.updates_router, events.ask_router),
+    *(footage.router, footage.upload_router, footage.live_router),
+    *(cameras.router, cameras.certificate_router, cameras.phone_router),
+    *(alerts.router, alerts.notification_router, users.session_router, users.user_router),
+    *(system.router, system.storage_router, system.engine_router, system.metrics_router),
+    openapi.openapi_router,
 )

@@ -1,7 +1,14 @@
 """The pages. They only read, and their scripts make changes through the API."""
 
-from web.pages import asking, digests, entry, installing, live, review, rules, settings, timeline
+from web.pages import footage, setup
 
-ROUTERS = tuple(
-    each.routes for each in (review, live, timeline, asking, digests, rules, settings, entry, installing)
+ROUTERS = (
+    *(
+        footage.router,
+        footage.live_router,
+        footage.timeline_router,
+        footage.digests_router,
+        footage.ask_router,
+    ),
+    *(setup.router, setup.rules_router, setup.public_router, setup.pwa_router),
 )

@@ -1,18 +1,23 @@
-"""Fills in the templates, which escape every value."""
+"""Renders the templates, and builds the cards and badges that they show."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlencode
 
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BeforeValidator
 
-from agent.ask.answering.finding import GAP_WORDS
+from agent.alerts.schemas import Alert
+from agent.ask.result import GAP_LABELS
+from agent.schemas import CameraStatus, Event, Evidence, Match
+from agent.service import Agent
 from camera.names import camera_key
-from web import wording
+from web import formatting
 from web.context import RequestContext
-from web.guards.cookies import csrf_token
+from web.middleware.auth import csrf_token
 from web.versions import Versions
 
 T = TypeVar("T")
@@ -27,7 +32,21 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"words": wording, "camera_key": camera_key, "gap_words": GAP_WORDS}
+
+STATES = {
+    "watching": "Watching",
+    "offline": "Offline",
+    "frozen": "Frozen",
+    "covered": "Covered",
+    "not_analysed": "Not analysed",
+    "down": "Not connected",
+}
+
+# MERGED
+# Fills in the templates, which escape every value.
+
+
+_templates.globals |= {"words": formatting, "camera_key": camera_key, "gap_words": GAP_LABELS}
 
 
 def render(
@@ -36,10 +55,10 @@ def render(
     frame = {
         "path": context.request.url.path,
         "csrf": csrf_token(context.secret) if context.secret else "",
-        "num_new": context.agent.browser.count_new_alerts() if context.known_caller else 0,
+        "num_new": context.agent.browsing.count_new_alerts() if context.known_caller else 0,
         "preferences": context.agent.alerts.preferences() if context.known_caller else None,
         "health_status": context.agent.health.last_status if context.known_caller else "ok",
-        "outflows": context.agent.engines.outflows() if context.known_caller else [],
+        "outflows": context.agent.engines.external_hosts() if context.known_caller else [],
     }
     return HTMLResponse(fragment(context, template, {**frame, **values}), status)
 
@@ -60,6 +79,84 @@ def fragment(context: RequestContext, template: str, values: Mapping[str, object
         is_admin=bool(caller and caller.is_admin),
         amended=amended,
         versions=Versions(context),
-        moment=lambda at: wording.moment(at.astimezone(now.tzinfo), now.date()),
+        moment=lambda at: formatting.moment(at.astimezone(now.tzinfo), now.date()),
         **values,
     )
+
+
+# MERGED
+# Gathers what an event's card shows.
+
+
+@dataclass(frozen=True, slots=True)
+class EventCard:
+    event: Event
+    alert: Alert | None
+    at: datetime
+    """The moment that it plays from."""
+    status: str | None = None
+
+    @property
+    def offset_s(self) -> float:
+        return max(self.at.timestamp() - self.event.clip.start.timestamp(), 0) if self.event.clip else 0
+
+    @property
+    def url(self) -> str:
+        return f"/events/{self.event.id}" + (f"#t={self.offset_s:.1f}" if self.at != self.event.start else "")
+
+    @property
+    def snapshot_url(self) -> str:
+        """An event's picture may be replaced until it ends."""
+        return f"/api/events/{self.event.id}/snapshot" + "?ongoing" * self.event.ongoing
+
+    @property
+    def length(self) -> str:
+        return formatting.length(self.event.end.timestamp() - self.event.start.timestamp())
+
+    @property
+    def labels(self) -> list[str]:
+        return formatting.count_labels(track.label for track in self.event.tracks)
+
+    @property
+    def places(self) -> list[str]:
+        return formatting.name_places(self.event.tracks)
+
+
+def cards_of(agent: Agent, events: Sequence[Event]) -> list[EventCard]:
+    alerts = agent.browsing.alerts_of([event.id for event in events])
+    return [EventCard(event, alerts.get(event.id), event.start) for event in events]
+
+
+def cards_by_id(agent: Agent, ids: Sequence[int]) -> dict[int, EventCard]:
+    """Without any that have gone."""
+    return {card.event.id: card for card in cards_of(agent, [*agent.browsing.events_by_id(ids).values()])}
+
+
+def cards_of_matches(agent: Agent, matches: Sequence[Match]) -> list[EventCard]:
+    cards = cards_by_id(agent, [match.event_id for match in matches])
+    return [
+        EventCard(card.event, card.alert, match.at, match.status if isinstance(match, Evidence) else None)
+        for match in matches
+        if (card := cards.get(match.event_id))
+    ]
+
+
+# MERGED
+# A camera's health, in a word or two.
+
+
+@dataclass(frozen=True, slots=True)
+class Badge:
+    text: str
+    tone: Literal["good", "plain", "bad"]
+
+
+def badges(camera: CameraStatus) -> list[Badge]:
+    if camera.state == "watching" and camera.decoding is None:  # Only a folder is watched with no decoding.
+        return [Badge("Watching a folder", "good")]
+    found = [Badge(STATES[camera.state], "good" if camera.state == "watching" else "bad")]
+    if not camera.recording:
+        found.append(Badge("Not recording", "bad"))
+    if camera.decoding == "keyframes" and camera.state == "watching":
+        found.append(Badge("Keyframes only", "plain"))
+    return found

@@ -4,20 +4,17 @@ from datetime import time, timedelta
 
 import pytest
 
-from agent.alerts.rule import Severity, is_within
-from agent.delivery.courier import TRIES_WITH_PICTURES
-from agent.delivery.describing import describe_in_time
-from agent.delivery.outbox import MAX_ATTEMPTS
-from agent.jobs.executor import NobodyThere
-from camera.activity import Crossing, Picture, Stay
-from camera.box import Box
+from agent.inference.requests import NoWorkerAvailable
+from agent.language.rule import Severity, is_within
+from agent.notifications.dispatcher import MAX_ATTEMPTS_WITH_IMAGES, describe_next_message
+from agent.notifications.outbox import MAX_ATTEMPTS
+from camera.config import CameraRegistry
 from camera.layout import Area, Layout, Line
-from camera.live.reports import ActivityReport
-from camera.live.roster import Roster
+from camera.types import Box, EventReport, LineCrossing, Snapshot, ZoneVisit
 from tests.agent.alerts.conftest import EDGE, FAR_EDGE, MIDDLE, YARD
-from tests.agent.fakes import CAPTION, START, activity, jpeg
+from tests.agent.fakes import CAPTION, START, jpeg, make_event
 from tests.agent.live import PORCH, T0, at, sql
-from tests.receiver import SECRET, Receiver
+from tests.support.webhook_server import SECRET, WebhookServer
 
 ANYONE, IN_RED = "tell me if anyone comes", "tell me if someone is wearing red"
 NIGHT_S = 16 * 3600
@@ -28,7 +25,7 @@ def test_the_first_rules_are_for_a_person_at_night_or_while_away(watch):
     watch.see(NIGHT_S, "cat")
     assert watch.wait() == []
     watch.see(NIGHT_S + 100)
-    watch.agent.alerts.prefer(mode="away")
+    watch.agent.alerts.update_preferences(mode="away")
     watch.see(NIGHT_S + 8 * 3600)
     assert watch.wait() == ["Porch: person"] * 2
     assert [(each.reasons, each.severity) for each in watch.alerts] == [
@@ -64,7 +61,7 @@ def test_the_description_goes_with_it_only_if_it_is_in_time(watch, site, monkeyp
     monkeypatch.setattr(site.models, "generate", slowly)
     watch.rule(ANYONE)
     watch.see(0)
-    describe_in_time(watch.agent._site, site.models)
+    describe_next_message(watch.agent._ctx, site.models)
     watch.wait(0)
     [message] = watch.receiver.messages
     assert message.body.startswith(CAPTION) is (takes_s == 0)
@@ -75,13 +72,13 @@ def test_zones_lines_dwell_and_cooldown(watch, site):
         Area(name="steps", corners=((0, 0), (1, 0), (1, 1))),
         Line(name="kerb", start=(0, 0), end=(1, 1)),
     )
-    Roster(site.data).put(PORCH.model_copy(update={"layout": Layout(zones=(zone,), lines=(line,))}))
+    CameraRegistry(site.data).put(PORCH.model_copy(update={"layout": Layout(zones=(zone,), lines=(line,))}))
     watch.rule("tell me if anyone is on the steps for 5 seconds")
     watch.rule("tell me when a car comes in over the kerb, at most once every 5 minutes")
     for start_s, stay_s in ((0, 4), (100, 6)):
-        watch.see(start_s, stays=(Stay("steps", T0 + start_s, T0 + start_s + stay_s),))
+        watch.see(start_s, stays=(ZoneVisit("steps", T0 + start_s, T0 + start_s + stay_s),))
     for start_s, way in ((200, "out"), (300, "in"), (500, "in"), (700, "in")):
-        watch.see(start_s, "car", crossings=(Crossing("kerb", T0 + start_s + 1, way),))
+        watch.see(start_s, "car", crossings=(LineCrossing("kerb", T0 + start_s + 1, way),))
     assert [each.at for each in watch.alerts] == [at(100), at(300), at(700)]
 
 
@@ -182,15 +179,15 @@ def test_imported_history_is_for_review_and_can_try_a_rule(watch, agent, video):
     watch.rule(ANYONE)
     agent.analyze(video, describe=False)
     assert ([each.history for each in watch.alerts], watch.wait()) == ([True] * 3, [])
-    trial = agent.rules.try_out(agent.rules.propose(IN_RED).rule, 7)
+    trial = agent.rules.test(agent.rules.propose(IN_RED).rule, 7)
     assert (trial.event_ids, trial.verdicts) == ([3, 2, 1], {3: False, 2: False, 1: False})
-    assert agent.rules.try_out(agent.rules.propose("any dog").rule, 7).event_ids == []
+    assert agent.rules.test(agent.rules.propose("any dog").rule, 7).event_ids == []
 
 
 def test_a_worded_rule_on_history_waits_for_a_worker(watch, site, agent, video):
     watch.rule(IN_RED)
-    site.script = [activity(2, 7, "person", frames=["red"] * 3, crop="red")]
-    site.models.fail("choose", NobodyThere("no worker is running"))
+    site.script = [make_event(2, 7, "person", frames=["red"] * 3, crop="red")]
+    site.models.fail("choose", NoWorkerAvailable("no worker is running"))
     agent.analyze(video)
     assert watch.alerts == []
     site.models.broken.clear()
@@ -201,18 +198,18 @@ def test_a_worded_rule_on_history_waits_for_a_worker(watch, site, agent, video):
 @pytest.mark.parametrize("mark", ["new", "wrong"])
 def test_a_person_is_not_lost_behind_a_cat(watch, mark):
     watch.rule("tell me if anything moves")
-    watch.tell(ActivityReport(PORCH.key, activity(T0, T0 + 10, "cat"), False))
-    watch.sentinel.judge_arrivals()
+    watch.report(EventReport(PORCH.key, make_event(T0, T0 + 10, "cat"), False))
+    watch.sentinel.evaluate_pending()
     watch.agent.alerts.mark([1], mark)
     for _ in range(2):
-        watch.tell(ActivityReport(PORCH.key, activity(T0, T0 + 20, "cat", "person"), False))
-        watch.sentinel.judge_arrivals()
+        watch.report(EventReport(PORCH.key, make_event(T0, T0 + 20, "cat", "person"), False))
+        watch.sentinel.evaluate_pending()
     assert (watch.wait(60), watch.alerts[0].state) == (["Porch: cat", "Porch: person"], "new")
 
 
 def test_a_snoozed_alert_starts_no_cooldown(watch, agent):
     watch.rule(f"{ANYONE}, at most once every 10 minutes")
-    agent.alerts.prefer(snoozed_until=at(100))
+    agent.alerts.update_preferences(snoozed_until=at(100))
     watch.see(0)
     watch.see(200)
     assert len(watch.wait()) == 1
@@ -227,7 +224,7 @@ def test_a_stuck_engine_does_not_hold_an_alert_for_as_long_as_the_event_lasts(wa
 def test_a_lone_yes_is_tested_on_the_video_around_it(watch, site, monkeypatch):
     watch.record(0)
     watch.rule(IN_RED)
-    monkeypatch.setattr("agent.alerts.conditions.snapshot", lambda rgb, at_s: Picture(at_s, jpeg("red")))
+    monkeypatch.setattr("agent.alerts.engine.take_snapshot", lambda rgb, at_s: Snapshot(at_s, jpeg("red")))
     watch.see(5, frames=["grey", "grey", "red"])
     watch.check()
     assert watch.alerts[0].certainty == "confirmed"
@@ -235,7 +232,7 @@ def test_a_lone_yes_is_tested_on_the_video_around_it(watch, site, monkeypatch):
 
 @pytest.mark.only_on("sqlite")
 def test_a_message_that_cannot_be_marked_as_sent_is_not_sent_again(watch, site, monkeypatch):
-    monkeypatch.setattr("agent.delivery.courier.STOP_WAIT_S", 0)
+    monkeypatch.setattr("agent.notifications.dispatcher.STOP_WAIT_S", 0)
     watch.rule(ANYONE)
     watch.see(0)
     sql(site, "CREATE TRIGGER full BEFORE UPDATE ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
@@ -255,11 +252,11 @@ def test_messages_keep_their_order_after_an_outage(watch):
 def test_routing_quiet_hours_and_snooze(watch, agent, site):
     watch.rule("tell me about dogs")
     watch.rule("urgently tell me about people")
-    with Receiver() as pager:
+    with WebhookServer() as pager:
         agent.destinations.add(pager.url, Severity.CRITICAL)
         choices = [{}, {"quiet_hours": ["07:00", "09:00"]}, {"snoozed_until": at(3000)}]
         for n, changes in enumerate(choices):
-            agent.alerts.prefer(**changes)
+            agent.alerts.update_preferences(**changes)
             watch.see(400 * n, "dog")
             watch.see(400 * n + 200)
         assert watch.wait() == ["Porch: dog", "Porch: person", "Porch: person"]
@@ -287,7 +284,9 @@ def test_retries_are_bounded_and_the_failure_shows(watch, agent):
         watch.wait(10_000)
     [status] = agent.destinations.all()
     assert (status.pending, status.failed) == (0, 1)
-    assert watch.receiver.refusals == 2 * MAX_ATTEMPTS - TRIES_WITH_PICTURES  # Late ones go again as text.
+    assert (
+        watch.receiver.refusals == 2 * MAX_ATTEMPTS - MAX_ATTEMPTS_WITH_IMAGES
+    )  # Late ones go again as text.
 
 
 def test_ask_proposes_and_only_the_next_yes_saves(watch, agent):

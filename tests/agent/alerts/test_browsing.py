@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from agent.browsing.wanted import Wanted
+from agent.browsing.service import ListFilter
 from tests.agent.alerts.conftest import EDGE, MIDDLE, YARD
 from tests.agent.live import sql
 
@@ -21,24 +21,24 @@ def test_alerts_are_paged_and_filtered(watch, agent):
     agent.alerts.mark([3], "acknowledged")
 
     def walk(wanted, state=None):
-        pages = [agent.browser.alerts(wanted, state, 1)]
+        pages = [agent.browsing.alerts(wanted, state, 1)]
         while pages[-1].next_cursor:
-            pages.append(agent.browser.alerts(wanted, state, 1, pages[-1].next_cursor))
+            pages.append(agent.browsing.alerts(wanted, state, 1, pages[-1].next_cursor))
         return [alert.id for page in pages for alert in page.alerts]
 
-    assert walk(Wanted()) == [4, 3, 2, 1]
-    assert (walk(Wanted(), "new"), agent.browser.count_new_alerts()) == ([4, 2, 1], 3)
-    assert (walk(Wanted(camera="yard", label="person")), walk(Wanted(label="dog"))) == ([4, 2], [])
+    assert walk(ListFilter()) == [4, 3, 2, 1]
+    assert (walk(ListFilter(), "new"), agent.browsing.count_new_alerts()) == ([4, 2, 1], 3)
+    assert (walk(ListFilter(camera="yard", label="person")), walk(ListFilter(label="dog"))) == ([4, 2], [])
 
 
 @pytest.mark.parametrize("order", [(1, 2), (2, 1)])
 def test_an_alert_goes_only_with_the_last_event_of_its_visit(watch, agent, order):
     watch.see(0, boxes=(EDGE, MIDDLE))
     watch.see(15, boxes=(MIDDLE, EDGE))
-    assert {key: alert.id for key, alert in agent.browser.alerts_of([1, 2]).items()} == {1: 1, 2: 1}
-    agent.browser.delete(order[:1])
+    assert {key: alert.id for key, alert in agent.browsing.alerts_of([1, 2]).items()} == {1: 1, 2: 1}
+    agent.browsing.delete(order[:1])
     assert [alert.event_ids for alert in watch.alerts] == [[order[1]]]
-    agent.browser.delete(order[1:])
+    agent.browsing.delete(order[1:])
     assert watch.alerts == []
     assert watch.wait() == ["Porch: person"]  # Deleting silences nothing that is on its way.
 
@@ -47,7 +47,7 @@ def test_an_alert_that_was_marked_wrong_outlives_its_event(watch, agent, site):
     watch.see(0)
     watch.see(1000)
     agent.alerts.mark([1], "wrong")
-    porch = agent.browser.timeline(date(2026, 3, 2)).lanes[0]
+    porch = agent.browsing.timeline(date(2026, 3, 2)).lanes[0]
     assert [blip.alerted for blip in porch.events] == [False, True]
-    agent.browser.delete([1, 2])
+    agent.browsing.delete([1, 2])
     assert sql(site, "SELECT id, state FROM alerts") == [(1, "wrong")]

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from agent.alerts.rule import Severity
-from agent.delivery.outbox import Notice, post
-from agent.delivery.sending import NO_PICTURE
+from agent.language.rule import Severity
+from agent.notifications.channels import NO_IMAGE_NOTE
+from agent.notifications.outbox import Notification, enqueue
 from tests.agent.live import sql
 
 on_sqlite = pytest.mark.only_on("sqlite")
@@ -15,8 +15,8 @@ on_sqlite = pytest.mark.only_on("sqlite")
 @pytest.fixture
 def alert(agent):
     def alert(title, severity=Severity.WARNING, **more):
-        with agent._site.database.write() as session:
-            assert post(agent._site, session, Notice(title, "body", severity, **more))
+        with agent._ctx.database.write() as session:
+            assert enqueue(agent._ctx, session, Notification(title, "body", severity, **more))
 
     return alert
 
@@ -70,7 +70,7 @@ def test_a_message_made_while_the_clock_was_a_year_ahead_is_sent(watch, site, al
 
 @on_sqlite
 def test_a_full_database_holds_back_none_of_the_messages_that_it_has(watch, site, alert, monkeypatch):
-    monkeypatch.setattr("agent.delivery.courier.STOP_WAIT_S", 0)
+    monkeypatch.setattr("agent.notifications.dispatcher.STOP_WAIT_S", 0)
     alert("first"), alert("second")
     sql(site, "CREATE TRIGGER full BEFORE UPDATE ON messages BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
     assert watch.wait() == watch.wait() == ["first", "second"]
@@ -80,4 +80,4 @@ def test_a_full_database_holds_back_none_of_the_messages_that_it_has(watch, site
 def test_with_no_room_for_a_temporary_picture_the_text_goes(watch, alert, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", "/dev/full")
     alert("Porch: person", picture=b"jpeg")
-    assert watch.wait(0) == ["Porch: person"] and NO_PICTURE in watch.receiver.messages[0].body
+    assert watch.wait(0) == ["Porch: person"] and NO_IMAGE_NOTE in watch.receiver.messages[0].body

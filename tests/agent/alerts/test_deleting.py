@@ -8,16 +8,16 @@ import cv2
 import numpy as np
 import pytest
 
-from agent.delivery.bursts import summarise
+from agent.db.alert_tables import AlertRow
+from agent.db.conversations import ERASED_ANSWER, add_turn
+from agent.db.filters import index_event
+from agent.db.tables import EventRow, TurnRow
 from agent.errors import NotFound
-from agent.footage.cache import ClipCache
-from agent.footage.library import Library
-from agent.schedules import housekeeping
-from agent.store.alert_tables import AlertRow
-from agent.store.tables import EventRow, TurnRow
-from agent.store.text_index import index_event
-from agent.store.turns import ERASED_ANSWER, add_turn
-from camera.live.roster import Roster
+from agent.media.cache import ClipCache
+from agent.media.service import MediaService
+from agent.notifications.outbox import summarise_held
+from agent.schedules import jobs
+from camera.config import CameraRegistry
 from tests.agent.alerts.conftest import EDGE, MIDDLE
 from tests.agent.live import LEFT_HALF, PORCH, all_stored, at, left_is_black, sql
 
@@ -59,10 +59,10 @@ def test_no_word_of_a_deleted_event_is_left_and_the_others_stay(watch, agent, si
     assert SECRET in agent.ask("what happened today", conversation="one").answer
     unrelated = agent.ask("were there any dogs today", conversation="two").answer
     assert SECRET in run_digest(watch)[1]
-    housekeeping.back_up(agent._site)
+    jobs.run_backup(agent._ctx)
     assert b"zebrawood" in all_stored(site)
 
-    assert agent.browser.delete([1]).warnings == []
+    assert agent.browsing.delete([1]).warnings == []
 
     assert b"ebrawood" not in all_stored(site)
     assert files_with(site.data, b"ebrawood") == []
@@ -84,7 +84,7 @@ def test_a_digest_loses_the_line_even_if_the_description_has_changed_since(watch
     describe(agent, 1, SECRET)
     run_digest(watch)
     describe(agent, 1, OTHER)
-    agent.browser.delete([1])
+    agent.browsing.delete([1])
     assert b"zebrawood" not in all_stored(site)
 
 
@@ -98,8 +98,8 @@ def test_an_alert_that_stays_says_nothing_of_the_deleted_event(watch, agent, sit
     sql(site, "UPDATE alerts SET title = 'Porch: a zebrawood coat'")
     sql(site, "UPDATE messages SET title = 'Porch: a zebrawood coat', state = 'held'")
     with agent._database.write() as session:
-        summarise(session, 1, site.now, site.zone)
-    agent.browser.delete([1, 3])
+        summarise_held(session, 1, site.now, site.zone)
+    agent.browsing.delete([1, 3])
     assert [alert.title for alert in watch.alerts] == ["Porch: person", "Porch: a deleted event"]
     assert b"zebrawood" not in all_stored(site)
     assert watch.wait() == ["2 more alerts"]
@@ -118,21 +118,21 @@ def test_exports_and_cached_clips_go_with_their_event_only(watch, agent, site):
     watch.record(0, 100)
     watch.see(5)
     watch.see(105)
-    kept = agent.parcels.of_events([2], records=False)
+    kept = agent.downloads.export_events([2], records=False)
     before = cached(site)
     gone = [
-        agent.parcels.of_events([1], records=False),
-        agent.parcels.of_events([1, 2], records=True),
-        agent.parcels.of_span("porch", at(0), at(20), records=False),
+        agent.downloads.export_events([1], records=False),
+        agent.downloads.export_events([1, 2], records=True),
+        agent.downloads.export_span("porch", at(0), at(20), records=False),
     ]
     agent.clip_path(1)
     agent.span_path("porch", at(4), at(12))
-    agent.browser.delete([1])
+    agent.browsing.delete([1])
     assert cached(site) == before
-    assert agent.parcels.path(kept.id).exists()
+    assert agent.downloads.path(kept.id).exists()
     for parcel in gone:
         with pytest.raises(NotFound, match="make it again"):
-            agent.parcels.path(parcel.id)
+            agent.downloads.path(parcel.id)
 
 
 @only_files
@@ -142,12 +142,12 @@ def test_an_export_that_was_being_made_during_the_deletion_is_never_served(agent
 
     def export_and_delete(*arguments, **options):
         made = export_event(*arguments, **options)
-        agent.browser.delete([1])
+        agent.browsing.delete([1])
         return made
 
     monkeypatch.setattr(agent._library, "export_event", export_and_delete)
     with pytest.raises(NotFound, match="deleted or masked"):
-        agent.parcels.of_events([1], records=False)
+        agent.downloads.export_events([1], records=False)
     assert cached(site) == []
 
 
@@ -155,16 +155,16 @@ def test_an_export_that_was_being_made_during_the_deletion_is_never_served(agent
 def test_a_new_mask_ends_earlier_exports_whichever_process_adds_it(watch, agent, site):
     watch.record(0)
     watch.see(5)
-    parcels = [agent.parcels.of_events([1], records=records) for records in (False, True)]
+    parcels = [agent.downloads.export_events([1], records=records) for records in (False, True)]
     agent.clip_path(1)
-    (cache := ClipCache(agent._site.media)).trim()
+    (cache := ClipCache(agent._ctx.media)).trim()
     assert len(cached(site)) == 6
-    Roster(site.data).put(PORCH.model_copy(update={"layout": LEFT_HALF}))
+    CameraRegistry(site.data).put(PORCH.model_copy(update={"layout": LEFT_HALF}))
     with pytest.raises(NotFound, match="make it again"):
-        agent.parcels.path(parcels[0].id)
+        agent.downloads.path(parcels[0].id)
     cache.trim()
     assert cached(site) == []
-    assert left_is_black(agent.parcels.path(agent.parcels.of_events([1], records=False).id))
+    assert left_is_black(agent.downloads.path(agent.downloads.export_events([1], records=False).id))
 
 
 @only_files
@@ -175,29 +175,29 @@ def test_a_queued_live_picture_passes_a_mask_that_was_added_since(watch, agent, 
         session.add(
             AlertRow(kind="check", camera_id=1, start_at=site.now, title="Open? Yes", severity="info")
         )
-    Roster(site.data).put(PORCH.model_copy(update={"layout": LEFT_HALF}))
-    masked = Library(agent._site).mask_check_picture("Open? Yes", jpeg)
+    CameraRegistry(site.data).put(PORCH.model_copy(update={"layout": LEFT_HALF}))
+    masked = MediaService(agent._ctx).mask_check_image("Open? Yes", jpeg)
     picture = cv2.imdecode(np.frombuffer(masked, np.uint8), cv2.IMREAD_GRAYSCALE)
     assert (picture[:, :16].max() < 25, picture[:, -16:].min() > 150) == (True, True)
 
 
 def test_erasing_the_recording_spares_a_protected_events_footage(watch, agent, site):
     watch.record(0, 20, 40, 60, 80)
-    watch.upkeep(200)
+    watch.run_retention(200)
     watch.record(100)  # Too new to be indexed.
     for start_s in (5, 32, 48, 95):
         watch.see(start_s)
     agent.protect(3, True)
-    plan = agent.browser.delete([2, 3, 4], erase_recording=True, dry_run=True)
+    plan = agent.browsing.delete([2, 3, 4], erase_recording=True, dry_run=True)
     assert (plan.deleted, plan.kept) == ([2, 4], {3: "it is protected"})
     assert (plan.recording.seconds, plan.recording.protected_seconds) == (60, 20)
     assert (len(agent.events()), watch.kept()) == (4, [0, 20, 40, 60, 80, 100])
-    done = agent.browser.delete([2, 3, 4], erase_recording=True)
+    done = agent.browsing.delete([2, 3, 4], erase_recording=True)
     assert done == plan.model_copy(update={"dry_run": False})
     assert watch.kept() == [0, 40, 60]
     watch.assert_files_match_rows()
     assert agent.clip_path(3).exists()
-    assert agent.browser.delete([1]).recording.seconds == 20
+    assert agent.browsing.delete([1]).recording.seconds == 20
     assert watch.kept() == [0, 40, 60]
 
 
@@ -208,8 +208,8 @@ def test_an_event_waits_for_its_recording_to_be_closed_and_names_those_that_shar
     watch.see(12)
     with segment.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        assert "try again" in agent.browser.delete([1], erase_recording=True).kept[1]
-    assert agent.browser.delete([1], erase_recording=True).recording.other_event_ids == [2]
+        assert "try again" in agent.browsing.delete([1], erase_recording=True).kept[1]
+    assert agent.browsing.delete([1], erase_recording=True).recording.other_event_ids == [2]
     assert (watch.kept(), agent.event(2).clip) == ([], None)
 
 
@@ -217,9 +217,9 @@ def test_names_lose_an_events_pictures_only_if_asked(watch, agent):
     for start_s in (0, 100, 200):
         watch.see(start_s)
     for name, event_id in (("Ann", 1), ("Bob", 2), ("Cy", 2), ("Cy", 3)):
-        agent.give_name(name, event_id)
-    assert agent.browser.delete([1]).names == ["Ann"]
-    assert agent.browser.delete([2], erase_names=True).names == ["Bob", "Cy"]
+        agent.add_name(name, event_id)
+    assert agent.browsing.delete([1]).names == ["Ann"]
+    assert agent.browsing.delete([2], erase_names=True).names == ["Bob", "Cy"]
     assert [(each.name, each.event_ids) for each in agent.names()] == [("Ann", [1]), ("Cy", [3])]
 
 
@@ -229,7 +229,7 @@ def test_what_a_kill_left_in_an_events_folder_goes_but_an_owners_file_stays(watc
     [folder] = site.data.glob("media/events/*/*")
     for name in (".event.json.part", "frame-0123456789ab.jpg", "notes.txt"):
         (folder / name).write_text("left")
-    agent.browser.delete([1])
+    agent.browsing.delete([1])
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 
 
@@ -239,6 +239,6 @@ def test_a_copy_that_cannot_be_changed_is_reported_and_the_rest_still_goes(watch
     describe(agent, 1, SECRET)
     (site.data / "backup").mkdir()
     (site.data / "backup" / "gatepost.db").write_bytes(b"damaged" * 1000)
-    [warning] = agent.browser.delete([1]).warnings
+    [warning] = agent.browsing.delete([1]).warnings
     assert "backup/gatepost.db is damaged" in warning
     assert files_with(site.data, b"zebrawood") == []

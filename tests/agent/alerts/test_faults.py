@@ -7,17 +7,16 @@ from datetime import timedelta
 import pytest
 
 from agent.alerts.faults import FaultAlerts
-from agent.alerts.rule import Severity
 from agent.errors import StoreError
-from agent.health.problem import Problem
-from agent.live.health import LiveHealth
-from agent.periodic import Periodic
-from camera.live.config import CameraConfig
-from camera.live.reports import SightReport
-from camera.live.roster import Roster
-from camera.recording.disk import mount_fault
+from agent.health.report import Problem
+from agent.ingest.live import LiveHealth
+from agent.language.rule import Severity
+from agent.periodic import WorkerLoop
+from camera.config import CameraConfig, CameraRegistry
+from camera.recording.segments import mount_error
+from camera.types import AnalysisReport
 from tests.agent.live import PORCH, T0, at, sql
-from tests.receiver import SECRET, Receiver
+from tests.support.webhook_server import SECRET, WebhookServer
 
 OFFLINE = {"sight": None, "is_online": False, "fault": "the connection was refused"}
 DISK_GONE = "The recordings' disk is missing"
@@ -31,12 +30,12 @@ class Serve:
 
     def __init__(self, watch, stack, *, has_store=True):
         self.watch, self.site, self.cameras = watch, watch.site, [PORCH]
-        site = watch.agent._site
+        site = watch.agent._ctx
         self.faults = FaultAlerts(self.site.data, site.zone, site.clock, lambda: self.now_s)
         self.monitor = self.faults.monitor
         if has_store:
             stack.enter_context(self.faults.storing_in(site))
-            live = LiveHealth(site, watch.intake, watch.scribe, {}, lambda: self.now_s)
+            live = LiveHealth(site, watch.buffer, watch.writer, {}, lambda: self.now_s)
             self.monitor.set_cameras(live.cameras)
             self.monitor.set_check("cameras", live.problems, is_slow=False)
 
@@ -63,7 +62,7 @@ class Serve:
 
 @contextmanager
 def ignoring_the_store():
-    """As `Periodic` does, which tries again."""
+    """As `WorkerLoop` does, which tries again."""
     try:
         yield
     except StoreError as error:
@@ -72,7 +71,7 @@ def ignoring_the_store():
 
 @pytest.fixture
 def start(watch, site):
-    Roster(site.data).remove("Yard")
+    CameraRegistry(site.data).remove("Yard")
     with ExitStack() as stack:
         yield lambda **options: Serve(watch, stack, **options)
 
@@ -89,7 +88,7 @@ def break_store(agent, monkeypatch):
 
     def break_store(*methods):
         for method in methods:
-            monkeypatch.setattr(agent._site.database, method, refuse)
+            monkeypatch.setattr(agent._ctx.database, method, refuse)
 
     return break_store
 
@@ -106,7 +105,7 @@ def test_a_camera_that_is_down_or_flapping_is_told_once_and_so_is_its_return(ser
 @on_sqlite
 def test_a_camera_that_dies_during_a_snooze_is_told_after_it_and_again_for_a_graver_rule(start, watch, agent):
     watch.rule("urgently tell me if the porch camera is offline for 6 minutes")
-    agent.alerts.prefer(snoozed_until=at(250))
+    agent.alerts.update_preferences(snoozed_until=at(250))
     serve = start()
     assert [len(serve.run(100, **OFFLINE)) for _ in range(5)] == [0, 0, 1, 2, 2]
     assert [alert.severity for alert in watch.alerts] == [Severity.CRITICAL]
@@ -114,7 +113,7 @@ def test_a_camera_that_dies_during_a_snooze_is_told_after_it_and_again_for_a_gra
 
 @on_sqlite
 def test_a_camera_that_is_watched_but_not_recorded_is_told_within_a_minute(serve):
-    assert serve.run(40, recording_fault="permission denied") == ["Porch is not being recorded"]
+    assert serve.run(40, recording_error="permission denied") == ["Porch is not being recorded"]
     assert serve.run(50, **OFFLINE) == ["Porch is not being recorded"]  # That is no recovery.
     assert serve.run(40)[1:] == ["Porch is being recorded again"]
 
@@ -128,10 +127,10 @@ def test_a_starting_camera_is_no_error_until_a_minute_has_passed(serve):
 
 
 def test_a_missing_disk_is_one_message_within_a_minute_whatever_the_cameras(serve, site, watch, tmp_path):
-    assert mount_fault(site.data) is None
+    assert mount_error(site.data) is None
     shutil.move(site.data / "media", tmp_path / "disk")
     (site.data / "media").symlink_to(tmp_path / "unplugged")
-    assert serve.run(40, recording_fault="the disk is gone") == [DISK_GONE]
+    assert serve.run(40, recording_error="the disk is gone") == [DISK_GONE]
     assert [each.kind for each in serve.monitor.report().problems] == ["disk_missing"]
     (tmp_path / "disk").rename(tmp_path / "unplugged")
     assert serve.run(40) == [DISK_GONE, f"Resolved: {DISK_GONE}"]
@@ -166,7 +165,7 @@ def test_messages_that_could_be_neither_stored_nor_sent_arrive_in_order(
 
 @on_sqlite
 def test_a_database_that_never_opens_is_told_to_the_destinations_that_are_left(start, agent, site):
-    with Receiver() as removed:
+    with WebhookServer() as removed:
         agent.destinations.remove(agent.destinations.add(removed.url).id)
         serve = start(has_store=False)
         serve.monitor.set_check("database", lambda: [NO_DATABASE], is_slow=False)
@@ -195,7 +194,7 @@ def test_an_alert_that_the_last_release_left_open_is_closed(start, watch, site):
 @on_sqlite
 def test_a_camera_that_is_removed_while_down_is_not_said_to_be_back(serve, site):
     serve.run(70, **OFFLINE)
-    Roster(site.data).remove("Porch")
+    CameraRegistry(site.data).remove("Porch")
     assert serve.run(60) == ["Porch is offline"]
     assert sql(site, "SELECT count(*) FROM alerts WHERE is_open") == [(0,)]
 
@@ -216,7 +215,7 @@ def test_a_minute_or_more_without_gatepost_is_told_afterwards(start, watch, site
 def test_many_cameras_that_fail_together_are_one_message_and_one_line(serve, site, watch):
     for number in range(4):
         serve.cameras.append(CameraConfig(name=f"Shed {number}", url=PORCH.url))
-        Roster(site.data).put(serve.cameras[-1])
+        CameraRegistry(site.data).put(serve.cameras[-1])
     serve.run(10)
     assert serve.run(70, **OFFLINE) == ["Problems: Porch is offline, and 4 more"]
     assert "Shed 3 is offline." in watch.receiver.messages[0].body
@@ -233,7 +232,7 @@ def test_with_the_fault_rule_off_nothing_is_sent_and_the_report_says_so(start, a
 
 @on_sqlite
 def test_a_failing_destination_is_told_to_the_others_until_a_test_works(start, watch, agent):
-    with Receiver() as broken:
+    with WebhookServer() as broken:
         broken.is_down = True
         key = agent.destinations.add(broken.url).id
         serve = start()
@@ -252,7 +251,7 @@ def test_a_failing_destination_is_told_to_the_others_until_a_test_works(start, w
 @on_sqlite
 def test_a_camera_that_is_renamed_while_down_is_told_once_and_is_back_under_its_new_name(serve, watch, agent):
     serve.run(70, **OFFLINE)
-    agent.setup.rename("Porch", "Door")
+    agent.cameras.rename("Porch", "Door")
     serve.cameras = [PORCH.model_copy(update={"name": "Door"})]
     assert serve.run(90, **OFFLINE) == ["Porch is offline"]
     assert serve.run(40) == ["Porch is offline", "Door is back"]
@@ -269,9 +268,9 @@ def test_a_warning_that_shows_for_a_moment_twice_is_not_told(serve):
 @on_sqlite
 @pytest.mark.parametrize("is_told", [False, True])
 def test_a_task_that_fails_around_a_database_outage_gets_no_false_message(serve, is_told):
-    judging = Periodic("applying rules", list, 1)
+    judging = WorkerLoop("applying rules", list, 1)
     judging.failure = "the database is down"
-    serve.monitor.watch_task(judging, "destinations", "error")
+    serve.monitor.watch_loop(judging, "destinations", "error")
     told = list(serve.run(40 if is_told else 10))
     assert len(told) == is_told
     serve.monitor.set_check("database", lambda: [NO_DATABASE], is_slow=False)
@@ -312,7 +311,9 @@ def test_a_detector_that_cannot_be_downloaded_is_told_with_its_cause(serve, watc
     cause = "there is no detector: the hub cannot be reached"
     for since_s in range(0, 70, 10):
         watch.run(since_s, since_s + 10, sight=None)
-        watch.tell(SightReport(PORCH.key, T0 + since_s, T0 + since_s + 10, "unanalysed", "keyframes", cause))
+        watch.report(
+            AnalysisReport(PORCH.key, T0 + since_s, T0 + since_s + 10, "unanalysed", "keyframes", cause)
+        )
         serve.faults.update(serve.monitor.report())
     assert serve.run(10, sight=None) == ["Porch is not being analysed"]
     assert "There is no detector: the hub cannot be reached." in watch.receiver.messages[0].body

@@ -10,14 +10,14 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from agent.delivery.mqtt import Bridge
-from agent.health.problem import Problem
-from camera.activity import Stay
+from agent.health.report import Problem
+from agent.notifications.mqtt import MqttPublisher
+from camera.config import CameraRegistry
 from camera.layout import Area, Layout
-from camera.live.roster import Roster
+from camera.types import ZoneVisit
 from tests.agent.fakes import jpeg
 from tests.agent.live import PORCH, T0, wait_until
-from tests.rtsp import free_port
+from tests.support.rtsp_server import free_port
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin:/opt/homebrew/sbin")
 pytestmark = [pytest.mark.skipif(MOSQUITTO is None, reason="needs mosquitto"), pytest.mark.only_on("sqlite")]
@@ -30,7 +30,7 @@ class House:
         self.port, self.config, self.heard = free_port(), folder / "mosquitto.conf", {}
         self.config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
         self.bridge, self.client = (
-            Bridge(watch.agent._site, watch.agent.health.report),
+            MqttPublisher(watch.agent._ctx, watch.agent.health.report),
             Client(CallbackAPIVersion.VERSION2),
         )
         self.client.on_connect = lambda client, *_: client.subscribe("#")
@@ -67,7 +67,7 @@ def house(tmp_path, watch):
 
 def test_discovery_occupancy_snapshot_health_and_mode(house, watch, site, agent):
     layout = Layout(zones=(Area(name="Top/Step #1", corners=((0, 0), (1, 0), (1, 1))),))
-    Roster(site.data).put(PORCH.model_copy(update={"layout": layout}))
+    CameraRegistry(site.data).put(PORCH.model_copy(update={"layout": layout}))
     watch.run(0, 10)
     assert house.hears("gatepost/status", b"online")
     configs = {
@@ -81,7 +81,7 @@ def test_discovery_occupancy_snapshot_health_and_mode(house, watch, site, agent)
     states = ("Porch occupancy", "Porch problem", "Yard occupancy", "Yard problem")
     assert [house.heard[configs[name]["state_topic"]] for name in states] == [b"OFF", b"OFF", b"None", b"ON"]
 
-    watch.see(0, frames=["red"], final=False, stays=(Stay("Top/Step #1", T0, T0 + 9),))
+    watch.see(0, frames=["red"], final=False, stays=(ZoneVisit("Top/Step #1", T0, T0 + 9),))
     assert house.hears(zone, b"ON") and house.hears(configs["Porch last event"]["image_topic"], jpeg("red"))
     watch.see(0)
     assert house.hears(zone, b"OFF") and house.hears(configs["Porch occupancy"]["state_topic"], b"OFF")
@@ -90,7 +90,7 @@ def test_discovery_occupancy_snapshot_health_and_mode(house, watch, site, agent)
         house.client.publish(away["command_topic"], payload)
     assert house.hears(away["state_topic"], b"away") and agent.alerts.preferences().mode == "away"
 
-    Roster(site.data).remove("Yard")
+    CameraRegistry(site.data).remove("Yard")
     assert house.hears("homeassistant/sensor/gatepost/camera-yard-state/config", b"")
 
 
@@ -109,16 +109,16 @@ def test_the_will_says_that_it_is_gone_and_a_new_broker_is_told_everything(house
 
 
 def test_health_is_published_and_needs_no_database(house, watch, agent, monkeypatch):
-    Roster(watch.site.data).remove("Yard")
+    CameraRegistry(watch.site.data).remove("Yard")
     watch.run(0, 10)
     assert house.hears("gatepost/health", b"ok") and house.hears("gatepost/problem", b"OFF")
-    watch.run(10, 20, recording_fault="permission denied")
+    watch.run(10, 20, recording_error="permission denied")
     assert house.hears("gatepost/camera/porch/problem", b"ON") and house.hears("gatepost/health", b"error")
     assert json.loads(house.heard["gatepost/health/report"])["summary"] == agent.health.report().summary
 
     full = Problem(component="store", kind="store_unwritable", level="error", summary="The database is full")
     agent.health.set_check("database", lambda: [full], is_slow=False)
-    monkeypatch.setattr(agent._site.database, "read", None)
+    monkeypatch.setattr(agent._ctx.database, "read", None)
     house.bridge.publish_health()
     wait_until(lambda: b"The database is full" in house.heard["gatepost/health/report"])
 
@@ -127,6 +127,6 @@ def test_a_camera_renamed_while_stopped_leaves_no_entities_behind(house, watch, 
     watch.run(0, 10)
     assert house.hears("gatepost/camera/porch/state", b"watching")
     house.bridge._connect(None)
-    agent.setup.rename("Porch", "Door")
+    agent.cameras.rename("Porch", "Door")
     assert house.hears("gatepost/camera/door/state", b"watching")
     wait_until(lambda: not any(payload for topic, payload in list(house.heard.items()) if "porch" in topic))

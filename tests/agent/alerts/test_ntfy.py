@@ -11,7 +11,7 @@ import httpx
 import pytest
 from PIL import Image
 
-from agent.delivery.sending import NO_PICTURE
+from agent.notifications.channels import NO_IMAGE_NOTE
 from tests.agent.live import wait_until
 
 TOPIC = "a-secret-topic"
@@ -85,7 +85,7 @@ def test_an_alert_whose_picture_is_refused_arrives_once_as_text(start_ntfy, watc
     for seconds in (2, 2, 9999):
         watch.wait(seconds)
     [message], status = ntfy.messages, agent.destinations.all()[-1]
-    assert (message["title"], message["message"].splitlines()[-1]) == ("Porch: person", NO_PICTURE)
+    assert (message["title"], message["message"].splitlines()[-1]) == ("Porch: person", NO_IMAGE_NOTE)
     assert (status.pending, status.failed) == (0, 0)
     assert "not the picture" in status.last_error and "attachments not allowed" in status.last_error
     assert status.last_error in log.getvalue() and TOPIC not in log.getvalue()

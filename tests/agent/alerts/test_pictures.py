@@ -2,11 +2,11 @@
 
 import pytest
 
-from agent.alerts.rule import Severity
-from agent.delivery.courier import TRIES_WITH_PICTURES
-from agent.delivery.sending import NO_PICTURE, Outcome, send_at_least_text
+from agent.language.rule import Severity
+from agent.notifications.channels import NO_IMAGE_NOTE, SendResult, send_with_fallback
+from agent.notifications.dispatcher import MAX_ATTEMPTS_WITH_IMAGES
 
-LATE = TRIES_WITH_PICTURES + 1
+LATE = MAX_ATTEMPTS_WITH_IMAGES + 1
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_the_text_goes_alone_at_once_on_a_refusal_and_late_on_any_other_fault(al
     counts = [len(alerted.wait(300)) for _ in range(num_tries + 1)]
     assert counts == [0] * (num_tries - 1) + [1, 1]
     [message] = alerted.receiver.messages
-    assert message.body.endswith(NO_PICTURE) and not message.pictures
+    assert message.body.endswith(NO_IMAGE_NOTE) and not message.pictures
 
 
 def test_a_receiver_that_is_slow_over_a_picture_gets_it_once(alerted):
@@ -36,6 +36,6 @@ def test_a_receiver_that_is_slow_over_a_picture_gets_it_once(alerted):
 
 def test_a_service_without_pictures_does_not_have_them_blamed(monkeypatch):
     errors = iter(["error=400.", None])
-    monkeypatch.setattr("agent.delivery.sending.send", lambda *_: next(errors))
-    outcome = send_at_least_text("gotify://127.0.0.1/token", "Porch", "A person", Severity.INFO, [b"jpeg"])
-    assert outcome == Outcome(is_sent=False, error="error=400.")
+    monkeypatch.setattr("agent.notifications.channels.send", lambda *_: next(errors))
+    outcome = send_with_fallback("gotify://127.0.0.1/token", "Porch", "A person", Severity.INFO, [b"jpeg"])
+    assert outcome == SendResult(is_sent=False, error="error=400.")

@@ -7,19 +7,19 @@ from datetime import UTC, datetime, time, timedelta
 
 import pytest
 
-from agent.ask.answering.present import Eyes
-from agent.schedules.narrative import checks_out
-from agent.schedules.schedule import Schedule
-from agent.spans import Span
-from agent.store.health import add_span
-from agent.store.tables import SpanState
-from camera.labels import Label
+from agent.ask.visual import LiveVision
+from agent.db.cameras import add_span
+from agent.db.tables import SpanState
+from agent.language.rule import Schedule
+from agent.schedules.digest import agrees_with_counts
+from agent.times import Span
+from camera.types import Label
 from tests.agent.alerts.conftest import Watch
 from tests.agent.ask.week import CHICAGO, OUTAGE, seed
 from tests.agent.fakes import START, jpeg
-from tests.agent.live import BRISK, DAY_S, NO_FLOOR, at, sql, wait_until
+from tests.agent.live import DAY_S, FAST_INTERVALS, NO_MIN_FREE, at, sql, wait_until
 from tests.agent.retention.rounds import age
-from tests.camera.stage import ColourDetector
+from tests.camera.scenes import ColourDetector
 
 DAILY, WEEKLY, REVIEW, RETENTION, BACKUP = range(1, 6)
 
@@ -43,7 +43,7 @@ def test_runs_missed_while_the_machine_was_off_happen_once(site, agent):
     for key in range(1, 6):
         agent.schedules.change(key, enabled=key != WEEKLY)
     site.now = datetime.now(UTC)
-    with agent.live(NO_FLOOR, BRISK):
+    with agent.live(NO_MIN_FREE, FAST_INTERVALS):
         wait_until(lambda: runs() == [1, 0, 1, 1, 1])
     for key in range(1, 6):
         agent.schedules.run_if_due(key)
@@ -100,14 +100,14 @@ def test_a_quiet_night_is_reported_and_an_unwatched_one_is_not_called_quiet(watc
     ],
 )
 def test_a_narrative_must_check_out(sentence, is_true):
-    assert checks_out(sentence, {Label.PERSON: 9, Label.CAR: 2}, {Label.PERSON: 2.0}) is is_true
+    assert agrees_with_counts(sentence, {Label.PERSON: 9, Label.CAR: 2}, {Label.PERSON: 2.0}) is is_true
 
 
 @pytest.fixture
 def looking(site, receiver):
     """Runs a standing check every two minutes, on pictures of these colours. Returns when it told what."""
     showing = {}
-    site.eyes, site.now = Eyes(lambda: ColourDetector({}), showing.get), START
+    site.eyes, site.now = LiveVision(lambda: ColourDetector({}), showing.get), START
     with site.open() as agent:
         watch = Watch(site, agent, receiver)
 
@@ -172,7 +172,7 @@ def test_the_review_settles_doubts_renews_jobs_and_flags_the_unusual(watch, agen
 def test_the_backup_opens_and_a_failure_keeps_the_last_one(watch, agent, site, monkeypatch):
     watch.see(0)
     assert not agent.schedules.run_now(BACKUP).failed
-    monkeypatch.setattr("agent.schedules.housekeeping.SPARE_BYTES", 10**18)
+    monkeypatch.setattr("agent.schedules.jobs.SPARE_BYTES", 10**18)
     assert "no room" in agent.schedules.run_now(BACKUP).summary
     with closing(sqlite3.connect(site.data / "backup" / "gatepost.db")) as copy:
         assert copy.execute("SELECT count(*) FROM events").fetchone() == (1,)
@@ -186,8 +186,8 @@ def test_retention_keeps_an_alert_that_has_its_event_or_quiets_others(watch, age
     agent.alerts.mark([2], "wrong")
     sql(site, "UPDATE alerts SET event_id = NULL WHERE id > 1")
     watch.wait()
-    watch.upkeep()
-    watch.upkeep(31 * DAY_S)
+    watch.run_retention()
+    watch.run_retention(31 * DAY_S)
     agent.schedules.run_now(RETENTION)
     assert len(watch.alerts) == 3, "the clock alone ages nothing"
     sql(site, "UPDATE events SET is_protected = true")

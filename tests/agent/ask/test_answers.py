@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from agent.errors import BadInput
-from tests.agent.fakes import START, Site, activity, make_video
+from tests.agent.fakes import START, FakeSite, make_event, make_video
 
 HOUR = timedelta(hours=1)
 
@@ -19,10 +19,10 @@ def url(new_database):
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory, url):
     folder = tmp_path_factory.mktemp("ask")
-    site = Site(folder / "data", url=url)
+    site = FakeSite(folder / "data", url=url)
     with site.open() as writer:
         writer.analyze(make_video(folder / "porch.mp4"), start=START)
-        site.script = [activity(2, 9, "car", "truck", "person"), activity(20, 30, "animal")]
+        site.script = [make_event(2, 9, "car", "truck", "person"), make_event(20, 30, "animal")]
         writer.analyze(make_video(folder / "yard.mp4", shade=99), start=START + HOUR, describe=False)
     with site.open(write=False) as reader:
         yield reader
@@ -93,15 +93,15 @@ def test_it_never_says_nothing_happened_of_unwatched_time(agent, text):
 
 
 def test_a_crowd_hides_no_earlier_event(site, video, monkeypatch):
-    monkeypatch.setattr("agent.ask.answering.tallies.MAX_CITED", 2)
-    site.script = [activity(2, 5, "person"), activity(10, 15, *["person"] * 20)]
+    monkeypatch.setattr("agent.ask.counts.MAX_CITED", 2)
+    site.script = [make_event(2, 5, "person"), make_event(10, 15, *["person"] * 20)]
     with site.open() as writer:
         writer.analyze(video, describe=False)
         assert writer.ask("how many people").event_ids == [1, 2]
 
 
 def test_a_long_list_is_cut_but_its_count_is_not(agent, monkeypatch):
-    monkeypatch.setattr("agent.ask.answering.tallies.MAX_CITED", 2)
+    monkeypatch.setattr("agent.ask.counts.MAX_CITED", 2)
     answer = agent.ask("how many events")
     assert (answer.count, answer.event_ids) == (5, [4, 5])
     assert "The latest 2 events" in answer.answer

@@ -75,7 +75,7 @@ def test_a_conversation_outlives_the_process_but_only_the_newest_turns_are_kept(
         agent.ask("how many people today", conversation="home")
     with site.open() as agent:
         assert agent.ask("and yesterday", conversation="home").intent == "count"
-        monkeypatch.setattr("agent.store.turns.MOST_TURNS", 1)
+        monkeypatch.setattr("agent.db.conversations.MAX_TURNS", 1)
         agent.ask("what happened", conversation="other")
     assert sql(site, "SELECT conversation FROM turns") == [("other",)]
     with site.open(write=False) as reader, pytest.raises(StoreError, match="not open for writing"):

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from agent.spans import Span
-from agent.store.activities import Contents, put_contents
-from agent.store.cameras import ensure_camera
-from agent.store.health import add_span
-from agent.store.tables import EventRow, SpanState
-from camera.activity import Crossing, Stay, Track
-from camera.labels import Label
+from agent.db.cameras import add_span, ensure_camera
+from agent.db.events import EventContents, put_contents
+from agent.db.tables import EventRow, SpanState
+from agent.times import Span
+from camera.config import CameraConfig, CameraRegistry
 from camera.layout import Area, Layout, Line
-from camera.live.config import CameraConfig
-from camera.live.roster import Roster
-from tests.agent.fakes import Site
+from camera.types import Label, LineCrossing, TrackedObject, ZoneVisit
+from tests.agent.fakes import FakeSite
 
 CHICAGO = ZoneInfo("America/Chicago")
 
@@ -51,12 +48,12 @@ class Seen:
 
 
 def seed(folder, url):
-    site, chance, seen = Site(folder, CHICAGO, url), random.Random(7), []
+    site, chance, seen = FakeSite(folder, CHICAGO, url), random.Random(7), []
     site.now = NOW
     with site.open() as agent, agent._database.write() as session:
         ids = {name: ensure_camera(session, name).id for name in LABELS}
         for name, key in ids.items():
-            Roster(folder).put(
+            CameraRegistry(folder).put(
                 CameraConfig(
                     name=name, url="rtsp://127.0.0.1:9/x", layout=SHOP if name == "shop" else Layout()
                 )
@@ -74,7 +71,7 @@ def seed(folder, url):
             event = EventRow(
                 camera_id=ids[camera], start_at=start, end_at=end, description="Seen.", described_by="tracks"
             )
-            put_contents(session, event, Contents(start, tracks, ()))
+            put_contents(session, event, EventContents(start, tracks, ()))
             for track in tracks:
                 span = (start + timedelta(seconds=each) for each in (track.start_s, track.end_s))
                 way = track.crossings[0].direction if track.crossings else None
@@ -84,6 +81,8 @@ def seed(folder, url):
 
 def _track(chance, camera, start_s):
     end_s, is_shop = start_s + chance.randrange(10, 120), camera == "shop"
-    stays = (Stay("stockroom", start_s + 1, start_s + 9),) * (is_shop and chance.random() < 0.4)
-    crossings = (Crossing("entrance", start_s + 2, chance.choice(("in", "out"))),) * (is_shop and not stays)
-    return Track(Label(chance.choice(LABELS[camera])), 0.9, start_s, end_s, (), (), stays, crossings)
+    stays = (ZoneVisit("stockroom", start_s + 1, start_s + 9),) * (is_shop and chance.random() < 0.4)
+    crossings = (LineCrossing("entrance", start_s + 2, chance.choice(("in", "out"))),) * (
+        is_shop and not stays
+    )
+    return TrackedObject(Label(chance.choice(LABELS[camera])), 0.9, start_s, end_s, (), (), stays, crossings)

@@ -5,12 +5,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agent.browsing.wanted import Wanted
+from agent.browsing.service import ListFilter
 from agent.errors import BadInput, NotFound
-from tests.agent.fakes import activity
+from tests.agent.fakes import make_event
 from tests.agent.live import at, visit
 
-ALL = Wanted()
+ALL = ListFilter()
 
 
 def ids(page):
@@ -22,9 +22,9 @@ def expired(gaps):
 
 
 def walk(agent, limit, wanted=ALL):
-    pages = [agent.browser.events(wanted, limit)]
+    pages = [agent.browsing.events(wanted, limit)]
     while pages[-1].next_cursor:
-        pages.append(agent.browser.events(wanted, limit, pages[-1].next_cursor))
+        pages.append(agent.browsing.events(wanted, limit, pages[-1].next_cursor))
     assert all(page.events for page in pages)
     return [key for page in pages for key in ids(page)]
 
@@ -42,10 +42,10 @@ def test_pages_of_any_size_skip_and_repeat_nothing_among_simultaneous_events(age
 
 
 def test_a_cursor_outlives_its_event_and_ignores_newer_ones(agent, video, twins):
-    first = agent.browser.events(ALL, 3)
-    agent.browser.delete([ids(first)[-1], 4])
+    first = agent.browsing.events(ALL, 3)
+    agent.browsing.delete([ids(first)[-1], 4])
     agent.analyze(video, camera="c", start=at(3600), describe=False)
-    assert ids(agent.browser.events(ALL, 9, first.next_cursor)) == [2, 1]
+    assert ids(agent.browsing.events(ALL, 9, first.next_cursor)) == [2, 1]
 
 
 @pytest.mark.parametrize(
@@ -58,48 +58,48 @@ def test_pages_and_neighbours_keep_their_order_at_odd_times(site, video, start):
     with site.open() as agent:
         agent.analyze(video, start=start, describe=False)
         assert walk(agent, 1) == [3, 2, 1]
-        assert agent.browser.beside(agent.event(2)) == (1, 3)
+        assert agent.browsing.adjacent_event_ids(agent.event(2)) == (1, 3)
 
 
 @pytest.mark.parametrize("cursor", ["", "7", "1_1 OR 1", "9" * 18 + "_1", f"-{'9' * 17}_1", "1_" + "9" * 19])
 def test_a_made_up_cursor_is_refused(agent, cursor):
     with pytest.raises(BadInput, match="cursor"):
-        agent.browser.events(ALL, 5, cursor)
+        agent.browsing.events(ALL, 5, cursor)
 
 
 def test_stepping_from_event_to_event_visits_each_once(agent, twins):
     edged = [None, *twins, None]
-    assert [agent.browser.beside(agent.event(key)) for key in twins] == list(
+    assert [agent.browsing.adjacent_event_ids(agent.event(key)) for key in twins] == list(
         zip(edged[2:], edged, strict=False)
     )
 
 
 def test_filters_combine_and_hold_from_page_to_page(site, agent, video, twins):
-    site.script = [activity(8, 12, "dog", "dog", "person")]
+    site.script = [make_event(8, 12, "dog", "dog", "person")]
     agent.analyze(video, camera="c", describe=False)
     agent.protect(2, True)
-    assert walk(agent, 1, Wanted(camera=" A ")) == [3, 2, 1]
-    assert walk(agent, 1, Wanted(label="dog")) == [7]
-    assert walk(agent, 1, Wanted(start=at(20), end=at(35))) == [5, 2]
-    assert walk(agent, 1, Wanted(camera="a", protected=False)) == [3, 1]
-    assert ids(agent.browser.events(Wanted(camera="absent"), 5)) == []
+    assert walk(agent, 1, ListFilter(camera=" A ")) == [3, 2, 1]
+    assert walk(agent, 1, ListFilter(label="dog")) == [7]
+    assert walk(agent, 1, ListFilter(start=at(20), end=at(35))) == [5, 2]
+    assert walk(agent, 1, ListFilter(camera="a", protected=False)) == [3, 1]
+    assert ids(agent.browsing.events(ListFilter(camera="absent"), 5)) == []
 
 
 def test_deleting_spares_what_is_protected_or_going_on_and_the_recording(rig, agent):
     rig.record(0, 20, 40)
     rig.run(0, 60)
-    rig.upkeep()
-    rig.tell(visit(5, 10), visit(25, 30), visit(50, 55, final=False))
+    rig.run_retention()
+    rig.report(visit(5, 10), visit(25, 30), visit(50, 55, final=False))
     agent.protect(2, True)
     snapshot = agent.snapshot_path(1)
-    done = agent.browser.delete([1, 2, 1, 3, 99])
+    done = agent.browsing.delete([1, 2, 1, 3, 99])
     assert done.deleted == [1]
     assert done.kept == {
         2: "it is protected",
         3: "it is still going on",
         99: "there is no such event",
     }
-    assert (list(agent.browser.events_by_id([1, 2, 3])), rig.kept()) == ([3, 2], [0, 20, 40])
+    assert (list(agent.browsing.events_by_id([1, 2, 3])), rig.kept()) == ([3, 2], [0, 20, 40])
     assert (snapshot.parent.exists(), expired(agent.gaps())) == (False, [(at(5), at(10))])
     rig.assert_files_match_rows()
 
@@ -107,7 +107,7 @@ def test_deleting_spares_what_is_protected_or_going_on_and_the_recording(rig, ag
 def test_a_deleted_event_leaves_no_clip_and_its_time_is_not_taken_for_quiet(agent, video):
     agent.analyze(video)
     clip = agent.clip_path(2)
-    agent.browser.delete([2])
+    agent.browsing.delete([2])
     agent.reindex()
     assert (clip.exists(), walk(agent, 5)) == (False, [3, 1])
     assert {match.event_id for match in agent.search("raincoat").results} == {1, 3}
@@ -116,10 +116,10 @@ def test_a_deleted_event_leaves_no_clip_and_its_time_is_not_taken_for_quiet(agen
 
 
 def test_a_trail_is_timed_from_its_event_s_start(site, agent, video):
-    site.script = [activity(8, 12, "person", "dog")]
+    site.script = [make_event(8, 12, "person", "dog")]
     [event] = agent.analyze(video, describe=False).events
-    trails = agent.browser.trails(event.id)
+    trails = agent.browsing.track_paths(event.id)
     assert [trail.label for trail in trails] == [track.label for track in event.tracks]
     assert trails[0].points == [(0, 0.1, 0.2, 0.3, 0.8), (3, 0.5, 0.2, 0.7, 0.8)]
     with pytest.raises(NotFound):
-        agent.browser.trails(99)
+        agent.browsing.track_paths(99)

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from agent.retention.policy import Retention
-from agent.retention.report import read_round
-from agent.retention.upkeep import Upkeep
-from agent.store.notes import RETENTION_APPROVAL, write_note
+from agent.db.database import RETENTION_APPROVAL, write_meta
+from agent.retention.policy import RetentionLimits
+from agent.retention.report import read_last_report
+from agent.retention.service import RetentionService
 from tests.agent.live import at
 
 
@@ -14,22 +14,22 @@ class Serve:
 
     def __init__(self, rig, **limits):
         self.rig, self.steady_s = rig, 0.0
-        limits = Retention(**{"min_free_bytes": 0} | limits)
-        self.upkeep = Upkeep(rig.agent._site, limits, lambda: self.steady_s)
-        self.upkeep.run()
+        limits = RetentionLimits(**{"min_free_bytes": 0} | limits)
+        self.retention = RetentionService(rig.agent._ctx, limits, lambda: self.steady_s)
+        self.retention.run()
 
     def run(self, seconds=20, *, jump_s=0):
         """Let time pass, move the wall clock by `jump_s` besides, and do one round."""
         self.steady_s += seconds
         self.rig.site.now += timedelta(seconds=seconds + jump_s)
-        self.upkeep.run()
+        self.retention.run()
 
     def approve(self):
         self.rig.agent.approve_deletion()
         self.run()
 
     def kinds(self):
-        return [problem.kind for problem in self.upkeep.problems()]
+        return [problem.kind for problem in self.retention.problems()]
 
 
 def age(rig, now_s=None, **limits):
@@ -37,8 +37,8 @@ def age(rig, now_s=None, **limits):
     Serve(rig)
     rig.site.now = rig.site.now if now_s is None else at(now_s)
     serve = Serve(rig, **limits)
-    with rig.agent._site.database.write() as session:  # The owner is asked only if something would go.
-        write_note(session, RETENTION_APPROVAL, repr(read_round(session).running_s))
+    with rig.agent._ctx.database.write() as session:  # The owner is asked only if something would go.
+        write_meta(session, RETENTION_APPROVAL, repr(read_last_report(session).running_s))
     serve.run(0)
     if rig.agent.storage_report().waiting:
         rig.agent.approve_deletion()

@@ -8,8 +8,18 @@ from hypothesis import strategies as st
 
 from agent.retention import ages
 from agent.retention.ages import DAY_S, MAX_GAPS, NOTABLE_S, AgeClock
-from agent.retention.policy import GB, MB, Amount, DiskSpace, PolicyState, Retention, Stock, Tier, decide
-from camera.recording.disk import RESERVE_BYTES
+from agent.retention.policy import (
+    GB,
+    MB,
+    Amount,
+    DiskSpace,
+    PolicyState,
+    RetentionLimits,
+    Tier,
+    TierUsage,
+    decide,
+)
+from camera.recording.segments import RESERVE_BYTES
 
 HOUR_S, YEAR_S, NOW_S = 3600.0, 365 * DAY_S, 1_800_000_000.0
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -155,12 +165,12 @@ class Disk:
     counts: dict[Tier, int]
     item_bytes: int
     free_bytes: int
-    limits: Retention
+    limits: RetentionLimits
     has_snapshot: bool = False
     running_s: float = 0.0
 
     def __post_init__(self):
-        self.state = PolicyState(accepted=Retention(min_free_bytes=self.limits.min_free_bytes))
+        self.state = PolicyState(accepted=RetentionLimits(min_free_bytes=self.limits.min_free_bytes))
 
     @property
     def used_bytes(self):
@@ -171,7 +181,7 @@ class Disk:
             tier: Amount(*((0, count) if tier is Tier.LIVE_EVENTS else (count, 0)), count * self.item_bytes)
             for tier, count in self.counts.items()
         }
-        return {tier: Stock(total=amount, removable=amount) for tier, amount in amounts.items()}
+        return {tier: TierUsage(total=amount, removable=amount) for tier, amount in amounts.items()}
 
     def round(self, seconds=20):
         self.running_s += seconds
@@ -201,7 +211,7 @@ frees = st.integers(0, 2100).map(lambda megabytes: megabytes * MB)
 @seeded
 @given(counts, sizes, frees)
 def test_deleting_for_space_takes_only_what_helps_and_always_makes_room_to_record(counts, size, free_bytes):
-    disk = Disk(dict(counts), size, free_bytes, Retention())
+    disk = Disk(dict(counts), size, free_bytes, RetentionLimits())
     most_bytes = free_bytes + disk.used_bytes
     decision = disk.round()
     if most_bytes >= 200 * MB:
@@ -218,7 +228,7 @@ def test_deleting_for_space_takes_only_what_helps_and_always_makes_room_to_recor
 @seeded
 @given(counts, sizes, frees)
 def test_under_a_snapshot_deleting_stops_after_one_try(counts, size, free_bytes):
-    disk = Disk(dict(counts), size, free_bytes, Retention(), has_snapshot=True)
+    disk = Disk(dict(counts), size, free_bytes, RetentionLimits(), has_snapshot=True)
     used_bytes = disk.used_bytes
     disk.round()
     assert used_bytes - disk.used_bytes < 256 * MB + size
@@ -234,7 +244,7 @@ def test_under_a_snapshot_deleting_stops_after_one_try(counts, size, free_bytes)
 
 
 def test_deleting_goes_on_once_the_disk_shows_the_space():
-    disk = Disk(dict.fromkeys(Tier, 5000), 5 * MB, 1500 * MB, Retention(), has_snapshot=True)
+    disk = Disk(dict.fromkeys(Tier, 5000), 5 * MB, 1500 * MB, RetentionLimits(), has_snapshot=True)
     disk.round()
     disk.has_snapshot, disk.free_bytes = False, 1760 * MB
     disk.round()
@@ -242,7 +252,9 @@ def test_deleting_goes_on_once_the_disk_shows_the_space():
 
 
 def test_a_program_that_takes_all_room_gets_no_events_until_the_owner_approves():
-    disk = Disk({Tier.QUIET: 400, Tier.EVENT_VIDEO: 400, Tier.LIVE_EVENTS: 400}, 5 * MB, 2 * GB, Retention())
+    disk = Disk(
+        {Tier.QUIET: 400, Tier.EVENT_VIDEO: 400, Tier.LIVE_EVENTS: 400}, 5 * MB, 2 * GB, RetentionLimits()
+    )
     for _ in range(200):
         disk.free_bytes = max(disk.free_bytes - 100 * MB, 0)
         decision = disk.round()
@@ -254,7 +266,9 @@ def test_a_program_that_takes_all_room_gets_no_events_until_the_owner_approves()
 
 
 def test_events_only_cameras_go_on_recording_after_another_program_has_taken_much_and_stopped():
-    disk = Disk({Tier.QUIET: 0, Tier.EVENT_VIDEO: 20_000, Tier.LIVE_EVENTS: 0}, 5 * MB, 2 * GB, Retention())
+    disk = Disk(
+        {Tier.QUIET: 0, Tier.EVENT_VIDEO: 20_000, Tier.LIVE_EVENTS: 0}, 5 * MB, 2 * GB, RetentionLimits()
+    )
     while not disk.round().waiting:
         disk.free_bytes -= 100 * MB
     for _ in range(100):
@@ -265,11 +279,11 @@ def test_events_only_cameras_go_on_recording_after_another_program_has_taken_muc
 
 
 def test_live_events_are_not_spent_on_new_video_that_is_over_the_cap_by_itself():
-    limits, old, events = Retention(max_bytes=2 * GB), Amount(4, 0, 20 * MB), Amount(0, 30, 9 * MB)
+    limits, old, events = RetentionLimits(max_bytes=2 * GB), Amount(4, 0, 20 * MB), Amount(0, 30, 9 * MB)
     stocks = {
-        Tier.QUIET: Stock(),
-        Tier.EVENT_VIDEO: Stock(total=old + Amount(0, 90, 3 * GB), removable=old),
-        Tier.LIVE_EVENTS: Stock(total=events, removable=events),
+        Tier.QUIET: TierUsage(),
+        Tier.EVENT_VIDEO: TierUsage(total=old + Amount(0, 90, 3 * GB), removable=old),
+        Tier.LIVE_EVENTS: TierUsage(total=events, removable=events),
     }
     decision = decide(limits, stocks, DiskSpace(100 * GB, RESERVE_BYTES), PolicyState(accepted=limits), 0)
     assert [step.tier for step in decision.steps + decision.waiting] == [Tier.EVENT_VIDEO]
@@ -279,7 +293,7 @@ def test_live_events_are_not_spent_on_new_video_that_is_over_the_cap_by_itself()
 @seeded
 @given(counts, sizes, st.integers(200, 50_000).map(lambda megabytes: megabytes * MB))
 def test_a_lowered_cap_takes_little_at_once_and_the_rest_after_a_day(counts, size, max_bytes):
-    disk = Disk(dict(counts), size, 100 * GB, Retention(max_bytes=max_bytes))
+    disk = Disk(dict(counts), size, 100 * GB, RetentionLimits(max_bytes=max_bytes))
     used_bytes = disk.used_bytes
     disk.round()
     disk.round(DAY_S - 1)

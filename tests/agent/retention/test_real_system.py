@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from agent.clock import system_clock
 from agent.errors import StoreError
 from agent.retention import ages
 from agent.retention.policy import GB, MB
-from camera.recording.disk import disk_fault
-from tests.agent.fakes import START, Site
-from tests.agent.live import PORCH, Rig, visit
+from agent.times import system_clock
+from camera.recording.segments import disk_error
+from tests.agent.fakes import START, FakeSite
+from tests.agent.live import PORCH, LiveRig, visit
 from tests.agent.retention.rounds import Serve, pad
 
 SEGMENT_BYTES = 4 * MB
@@ -22,10 +22,10 @@ ROUNDS = """
 import sys
 from datetime import UTC
 from pathlib import Path
-from agent.archive import Archive
-from agent.clock import system_clock
-from agent.retention.policy import Retention
-from agent.retention.upkeep import Upkeep
+from agent.service import Archive
+from agent.times import system_clock
+from agent.retention.policy import RetentionLimits as Retention
+from agent.retention.service import RetentionService as Upkeep
 
 with Archive(Path(sys.argv[1]), UTC, system_clock, write=True, database_url=None) as archive:
     upkeep = Upkeep(archive._site, Retention(min_free_bytes=0))
@@ -51,13 +51,13 @@ def small_disk(tmp_path):
 def on_disk(small_disk, monkeypatch):
     """A run of `serve` that holds an event and twenty segments, all over an hour old."""
     monkeypatch.setattr(ages, "MAX_STEP_S", 2 * 3600)
-    site = Site(small_disk / "data")
+    site = FakeSite(small_disk / "data")
     site.now = START
     with site.open() as agent:
-        rig = Rig(site, agent, PORCH)
+        rig = LiveRig(site, agent, PORCH)
         for path in rig.record(*range(0, 400, 20)):
             pad(path, SEGMENT_BYTES)
-        rig.tell(visit(386, 390))
+        rig.report(visit(386, 390))
         Serve(rig).run(2 * 3600)
         yield rig
 
@@ -76,9 +76,9 @@ def test_a_shortfall_that_footage_cannot_make_up_costs_nothing(on_disk):
 
 def test_a_disk_too_full_to_record_is_given_room(on_disk, small_disk):
     leave_free(small_disk, 100 * MB)
-    assert "is full" in disk_fault(on_disk.site.data)
+    assert "is full" in disk_error(on_disk.site.data)
     serve = Serve(on_disk, min_free_bytes=2 * GB)
-    assert (disk_fault(on_disk.site.data), len(on_disk.agent.events())) == (None, 1)
+    assert (disk_error(on_disk.site.data), len(on_disk.agent.events())) == (None, 1)
     assert on_disk.kept()[-1] == 380 and serve.kinds() == ["low_space"]
 
 
@@ -117,12 +117,12 @@ def test_a_real_jump_of_the_clock_removes_nothing_until_it_is_approved(tmp_path)
 
     if not (library := next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)):
         pytest.skip("libfaketime is not installed")
-    site = Site(tmp_path / "data")
+    site = FakeSite(tmp_path / "data")
     site.now = system_clock()
     with site.open() as agent:
-        rig = Rig(site, agent, PORCH)
+        rig = LiveRig(site, agent, PORCH)
         rig.record(0, 20)
-        rig.tell(visit(6, 10))
+        rig.report(visit(6, 10))
         Serve(rig)
     (clock := tmp_path / "clock").write_text("+0")
     faked = {

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from agent.errors import NotFound, StoreError
-from agent.footage import index
-from camera.live.roster import Roster
+from agent.media import segment_index
+from camera.config import CameraRegistry
 from tests.agent.fakes import START
 from tests.agent.live import DAY_S, PORCH, at, sql, visit, write_segment
 from tests.agent.retention.rounds import age
@@ -18,7 +18,7 @@ EVENTS_ONLY = PORCH.model_copy(update={"record": "events"})
 def test_events_outlast_quiet_footage_with_their_padding(rig, agent):
     rig.record(0, 20, 40, 60)
     rig.run(0, 80)
-    rig.tell(visit(22, 30))
+    rig.report(visit(22, 30))
     age(rig, 6 * DAY_S)
     assert rig.kept() == [0, 20, 40, 60]
     age(rig, 8 * DAY_S)
@@ -33,15 +33,15 @@ def test_events_outlast_quiet_footage_with_their_padding(rig, agent):
 
 def test_footage_indexed_before_its_event_is_kept_for_it(rig):
     rig.record(0, 20)
-    rig.upkeep(40)
-    rig.tell(visit(2, 8))
+    rig.run_retention(40)
+    rig.report(visit(2, 8))
     age(rig, 8 * DAY_S)
     assert rig.kept() == [0]
 
 
 def test_protected_footage_stays_and_it_says_when_nothing_more_can_go(rig, agent, caplog):
     rig.record(0, 20, 40, 60)
-    rig.tell(visit(6, 10), visit(46, 57))
+    rig.report(visit(6, 10), visit(46, 57))
     assert agent.protect(2, True).protected
     serve = age(rig, 400 * DAY_S, max_bytes=1)
     serve.run()
@@ -55,7 +55,7 @@ def test_protected_footage_stays_and_it_says_when_nothing_more_can_go(rig, agent
 
 def test_a_full_disk_frees_only_what_it_must(site, rig, agent, monkeypatch):
     paths = rig.record(0, 20, 40, 60)
-    rig.tell(visit(12, 18))
+    rig.report(visit(12, 18))
     age(rig, DAY_S)
     size, usage = paths[0].stat().st_size, shutil.disk_usage(site.data)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=(4 - len(rig.kept())) * size))
@@ -70,14 +70,14 @@ def test_a_full_disk_frees_only_what_it_must(site, rig, agent, monkeypatch):
 
 
 def test_events_only_drops_quiet_footage_once_it_is_analysed(site, rig):
-    Roster(site.data).put(EVENTS_ONLY)
+    CameraRegistry(site.data).put(EVENTS_ONLY)
     rig.record(0, 20, 40, 60, 200, 300, 320)
     rig.run(-10, 190)
-    rig.tell(visit(42, 50))
+    rig.report(visit(42, 50))
     rig.run(190, 230, sight="unanalysed")
-    rig.tell(visit(322, 325, final=False))
+    rig.report(visit(322, 325, final=False))
     rig.run(230, 600)
-    rig.upkeep()
+    rig.run_retention()
     assert rig.kept() == [20, 40, 200, 300, 320]
     rig.assert_files_match_rows()
 
@@ -85,9 +85,9 @@ def test_events_only_drops_quiet_footage_once_it_is_analysed(site, rig):
 def test_switching_to_events_only_spares_earlier_footage(site, rig):
     rig.record(0)
     rig.run(-10, 200)
-    rig.upkeep()
-    Roster(site.data).put(EVENTS_ONLY)
-    rig.upkeep()
+    rig.run_retention()
+    CameraRegistry(site.data).put(EVENTS_ONLY)
+    rig.run_retention()
     assert rig.kept() == [0]
 
 
@@ -122,7 +122,7 @@ def test_a_crash_while_deleting_is_made_good(rig, agent, monkeypatch, suffix):
 
     unlink = Path.unlink
     rig.record(0, 20)
-    rig.tell(visit(6, 10, frames=["red", "blue"]))
+    rig.report(visit(6, 10, frames=["red", "blue"]))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Path, "unlink", die_after)
         age(rig, 40 * DAY_S)
@@ -147,14 +147,14 @@ def test_a_file_that_cannot_be_deleted_holds_up_no_other(rig, agent, monkeypatch
 @pytest.mark.parametrize("mount", ["media", "media/recordings"])
 def test_a_missing_mount_is_not_taken_for_deleted_files(site, rig, agent, tmp_path, mount):
     rig.record(0, 20)
-    rig.tell(visit(6, 10))
-    rig.upkeep(60)
+    rig.report(visit(6, 10))
+    rig.run_retention(60)
     (site.data / mount).rename(tmp_path / "disk")
     (site.data / mount).mkdir()
-    for work in (agent.reindex, lambda: rig.upkeep(99 * DAY_S)):
+    for work in (agent.reindex, lambda: rig.run_retention(99 * DAY_S)):
         with pytest.raises(StoreError, match="mount its disk"):
             work()
-    rig.tell(visit(70, 75))
+    rig.report(visit(70, 75))
     assert "mount its disk" in agent.storage().faults[0]
     assert (len(agent.events()), list((site.data / mount).iterdir())) == (2, [])
     (tmp_path / "disk").rename(site.data / mount)
@@ -164,15 +164,15 @@ def test_a_missing_mount_is_not_taken_for_deleted_files(site, rig, agent, tmp_pa
 
 def test_a_round_opens_only_new_files(site, rig, monkeypatch):
     rig.record(*(day * DAY_S for day in range(5)))
-    rig.upkeep(4 * DAY_S + 30)
-    newest, opened, read = write_segment(site.data, 4 * DAY_S + 20), [], index.read_segment
-    monkeypatch.setattr(index, "read_segment", lambda path: opened.append(path) or read(path))
-    rig.upkeep(4 * DAY_S + 60)
+    rig.run_retention(4 * DAY_S + 30)
+    newest, opened, read = write_segment(site.data, 4 * DAY_S + 20), [], segment_index.read_segment
+    monkeypatch.setattr(segment_index, "read_segment", lambda path: opened.append(path) or read(path))
+    rig.run_retention(4 * DAY_S + 60)
     assert (opened, sql(site, "SELECT count(*) FROM segments")) == ([newest], [(6,)])
 
 
 def test_a_damaged_roster_does_not_stop_retention(site, rig):
     rig.record(0)
-    Roster(site.data).path.write_text("{")
+    CameraRegistry(site.data).path.write_text("{")
     age(rig, 8 * DAY_S)
     assert rig.kept() == []

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
+from agent.db.tables import TurnRow
 from agent.errors import BadInput, StoreError
-from agent.footage import index
+from agent.media import segment_index
 from agent.retention import ages
 from agent.retention.policy import GB, MB
 from agent.retention.report import storage_problems
-from agent.store.tables import TurnRow
-from camera.recording import disk
+from camera.recording import segments
 from tests.agent.live import DAY_S, T0, at, sql, visit, write_segment
 from tests.agent.retention.rounds import Serve, pad
 
@@ -30,7 +30,7 @@ def long_rounds(monkeypatch):
 def stocked(rig):
     """Two segments of an event, and two quiet ones, from an earlier run."""
     rig.record(0, 20, 40, 60)
-    rig.tell(visit(22, 30))
+    rig.report(visit(22, 30))
     rig.site.now = at(100)
     Serve(rig)
     return rig
@@ -58,21 +58,21 @@ def test_a_long_absence_waits_for_a_day_of_running_time_across_restarts(stocked,
     stocked.site.now = at(40 * DAY_S)
     for _ in range(3):
         Serve(stocked).run(7.9 * 3600)
-    [problem] = storage_problems(agent._site)
+    [problem] = storage_problems(agent._ctx)
     assert (held(stocked), problem.kind, problem.level) == ((4, 1), "deletion_waiting", "warning")
     assert "40 days" in problem.detail and "4 recording files and 1 event" in problem.detail
     Serve(stocked).run(0.4 * 3600)
-    assert (held(stocked), storage_problems(agent._site)) == ((0, 0), [])
+    assert (held(stocked), storage_problems(agent._ctx)) == ((0, 0), [])
 
 
 def test_what_is_recorded_under_a_wrong_clock_gets_its_time_and_no_more(stocked, site, monkeypatch):
-    monkeypatch.setattr(index, "SWEEP_EVERY", 1)
+    monkeypatch.setattr(segment_index, "FULL_SCAN_ROUNDS", 1)
     serve = Serve(stocked)
     for jump_s in (-YEAR_S, YEAR_S):
         write_segment(site.data, jump_s)
-        stocked.tell(visit(jump_s + 100, jump_s + 105, final=False))
+        stocked.report(visit(jump_s + 100, jump_s + 105, final=False))
         serve.run(jump_s=jump_s)
-        stocked.tell(visit(jump_s + 100, jump_s + 110))
+        stocked.report(visit(jump_s + 100, jump_s + 110))
         serve.run(jump_s=-jump_s)
     write_segment(site.data, -2 * YEAR_S)  # No round saw this clock.
     serve.run()
@@ -124,14 +124,14 @@ def test_removals_are_logged_at_the_default_level_once_an_hour_and_listed(rig, s
         True,
         True,
     )
-    serve.upkeep.close()
+    serve.retention.close()
     assert "4 recording files" in caplog.records[1].message
     [removal] = agent.storage_report().removals
     assert (removal.reason, removal.segments, removal.footage_start) == ("age", 5, at(0))
 
 
 def test_old_questions_go_by_running_time(rig, site, agent):
-    with agent._site.database.write() as session:
+    with agent._ctx.database.write() as session:
         session.add(TurnRow(conversation="a", asked_at=at(-T0), question="who came?", answer="Nobody."))
     serve = Serve(rig)
     serve.run(jump_s=YEAR_S)
@@ -158,7 +158,7 @@ def test_a_full_disk_makes_room_while_the_database_is_down(stocked, site, agent,
     free_bytes = 200 * MB - size
     with monkeypatch.context() as patch, pytest.raises(StoreError):
         for name in refused:
-            patch.setattr(agent._site.database, name, refuse)
+            patch.setattr(agent._ctx.database, name, refuse)
         serve.run(jump_s=YEAR_S)
     assert (stocked.kept(), serve.kinds()) == ([0, 20, 60], ["clock_jumped"])
     serve.run(jump_s=-YEAR_S)
@@ -175,14 +175,14 @@ def test_what_others_write_during_a_removal_is_not_taken_for_a_snapshot(stocked,
     def usage(_):
         return real._replace(free=free_bytes + (4 - len(stocked.kept())) * size)
 
-    real, free_bytes, write = shutil.disk_usage(site.data), 10 * GB, agent._site.database.write
+    real, free_bytes, write = shutil.disk_usage(site.data), 10 * GB, agent._ctx.database.write
     size = min(site.data.glob("media/recordings/*/*/*.mp4")).stat().st_size
     monkeypatch.setattr(shutil, "disk_usage", usage)
     serve = Serve(stocked, min_free_bytes=GB)
     serve.run(2 * 3600)
     free_bytes = GB
     with monkeypatch.context() as patch:
-        patch.setattr(agent._site.database, "write", write_while_others_do)
+        patch.setattr(agent._ctx.database, "write", write_while_others_do)
         serve.run()
     serve.run(60)
     assert stocked.kept() == [0, 20]
@@ -207,9 +207,9 @@ def test_the_time_that_fits_is_right_after_an_outage(rig, site, agent, monkeypat
 
 def test_on_a_mac_the_recordings_are_left_out_of_time_machine(rig, site, tmp_path, monkeypatch, caplog):
     (tmutil := tmp_path / "tmutil").write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > "{tmp_path}/called"\n')
-    monkeypatch.setattr(disk, "TMUTIL", str(tmutil))
-    monkeypatch.setattr(disk.sys, "platform", "darwin")
-    disk.exclude_from_time_machine(site.data)
+    monkeypatch.setattr(segments, "TMUTIL", str(tmutil))
+    monkeypatch.setattr(segments.sys, "platform", "darwin")
+    segments.exclude_from_time_machine(site.data)
     assert "Time Machine may back up the recordings" in caplog.text
     tmutil.chmod(0o700)
     Serve(rig)

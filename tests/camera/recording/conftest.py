@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from camera.recording.link import Tuning
+from camera.recording.connection import RecorderOptions
 from tests.camera.recording.fakes import PORCH, FileCamera, recording, segments_in
 
 
@@ -25,7 +25,7 @@ def record(data, feed):
 
     def record(video, config=PORCH, **behaviour):
         camera = FileCamera(video, **behaviour)
-        batch_s = 0 if "before" in behaviour else Tuning().batch_s
+        batch_s = 0 if "before" in behaviour else RecorderOptions().batch_s
         with recording(
             data,
             feed,

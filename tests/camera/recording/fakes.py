@@ -8,12 +8,11 @@ from pathlib import Path
 
 import av
 
-from camera.live.config import CameraConfig
-from camera.live.roster import Roster
-from camera.recording.link import Tuning
+from camera.config import CameraConfig, CameraRegistry
+from camera.recording.connection import RecorderOptions
 from camera.recording.recorder import Recorder
 from camera.recording.segments import read_segment, segment_paths
-from camera.sources import SourceError, Stream
+from camera.sources import CameraStream, SourceError
 from camera.video import Frame
 from tests.camera.video.media import number_of
 
@@ -48,7 +47,7 @@ class FileCamera:
         try:
             with av.open(str(self.video)) as container:
                 video, audio = container.streams.video[0], next(iter(container.streams.audio), None)
-                yield Stream(video, audio, lambda: self._packets(container), self.has_timestamps, 0.1)
+                yield CameraStream(video, audio, lambda: self._packets(container), self.has_timestamps, 0.1)
         finally:
             self.finished.set()
 
@@ -69,10 +68,10 @@ def recording(data, feed, cameras, report=None, **tuning):
     """Runs a recorder, and gives the list that its reports go to."""
     data.mkdir(exist_ok=True)
     for camera in cameras:
-        Roster(data).put(camera)
+        CameraRegistry(data).put(camera)
     reports, stop = [], threading.Event()
     # Unless a test asks for batches, each packet is handled before the next, so that it can act in between.
-    tuning = Tuning(**{"roster_poll_s": 0.02, "batch_s": 0} | tuning)
+    tuning = RecorderOptions(**{"roster_poll_s": 0.02, "batch_s": 0} | tuning)
     recorder = Recorder(data, feed, report or reports.append, tuning)
     thread = threading.Thread(target=recorder.run, args=(stop,))
     thread.start()

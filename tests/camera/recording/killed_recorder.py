@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from camera.recording.link import Tuning
+from camera.recording.connection import RecorderOptions
 from tests.camera.recording.fakes import PORCH, FileCamera, recording
 
 data, feed, video = map(Path, sys.argv[1:4])
@@ -16,6 +16,6 @@ camera = FileCamera(
     before=lambda number: number == last and os.kill(os.getpid(), signal.SIGKILL),
 )
 config = PORCH.model_copy(update={"audio": True})
-tuning = {"clock": lambda: camera.now_s, "segment_s": 3, "batch_s": Tuning().batch_s}
+tuning = {"clock": lambda: camera.now_s, "segment_s": 3, "batch_s": RecorderOptions().batch_s}
 with recording(data, feed, [config], open_stream=camera.open, **tuning):
     camera.finished.wait(60)

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 from camera.layout import Layout
 from camera.recording.export import ExportError, export_span, playable_start
 from camera.recording.segments import is_being_written, read_segment, segment_paths
-from camera.video import mp4
+from camera.video import clips
 from tests.camera.recording.fakes import NOON, PORCH, frames_of, numbers_in, segments_in
 from tests.camera.recording.media import LEFT, RIGHT, loudness, with_tone
 from tests.camera.video.media import TEN_SECONDS, number_of, write_video
@@ -50,7 +50,7 @@ def test_an_export_that_finds_no_room_leaves_nothing_there_or_open(record, tmp_p
 
 
 def test_the_room_that_was_taken_for_the_header_is_not_given_up(tmp_path):
-    with mp4.create(path := tmp_path / "clip.mp4") as output:
+    with clips.create_mp4(path := tmp_path / "clip.mp4") as output:
         path.write_bytes(bytes(1000))
         output.add_stream("aac")
         output.start_encoding()

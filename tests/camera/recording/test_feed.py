@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from camera.recording.feed import FeedPacket, FeedServer, Silence, StreamStart, read_feed
+from camera.recording.feed import FeedIdle, FeedPacket, FeedServer, StreamStart, read_feed
 
 START = StreamStart("h264", b"\0\0\1\x67", 160, 96, 4 / 3)
 
@@ -33,12 +33,12 @@ def join(server, reader):
 
 
 def take(reader, number):
-    news = (item for item in reader if item not in (Silence(), FeedPacket(b"", -1, True)))
+    news = (item for item in reader if item not in (FeedIdle(), FeedPacket(b"", -1, True)))
     return [next(news) for _ in range(number)]
 
 
 def test_a_reader_gets_its_own_camera_and_outlives_the_recorder(feed, reader):
-    assert next(reader) == Silence()
+    assert next(reader) == FeedIdle()
     for _ in range(2):
         with FeedServer(feed) as server:
             assert stat.S_IMODE(feed.stat().st_mode) == 0o600

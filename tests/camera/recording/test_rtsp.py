@@ -8,16 +8,16 @@ import av
 import numpy as np
 import pytest
 
-from camera.live.config import CameraConfig
+from camera.config import CameraConfig
+from camera.recording.connection import RecorderOptions
 from camera.recording.feed import FeedPacket, StreamStart, read_feed
-from camera.recording.link import Tuning
 from camera.recording.segments import segment_paths
 from camera.sources import open_stream
 from camera.video import Frame
 from tests.camera.recording.fakes import frames_of, recorded_numbers, recording, segments_in, wait_for
 from tests.camera.recording.media import loudness, with_tone
 from tests.camera.video.media import B_FRAMES, number_of, write_video
-from tests.rtsp import RtspServer
+from tests.support.rtsp_server import RtspServer
 
 PASSWORD = "p@ss #/%+?"
 
@@ -65,10 +65,10 @@ def test_each_codec_is_recorded_and_a_wrong_password_is_named(server, data, feed
     server.publish("g711", with_tone(tmp_path / "c.mov", "pcm_mulaw"))
     cameras = [camera(server, "h264"), camera(server, "h265"), camera(server, "g711", audio=True)]
     locked = camera(server, "h264", password="not it").model_copy(update={"name": "locked"})
-    with recording(data, feed, [*cameras, locked], segment_s=2, batch_s=Tuning().batch_s) as reports:
+    with recording(data, feed, [*cameras, locked], segment_s=2, batch_s=RecorderOptions().batch_s) as reports:
         _, times = watch(feed, cameras[0].key, 20)
         wait_for(lambda: all(len(list(segment_paths(data, each.key))) >= 3 for each in cameras))
-    assert "wrong user name or password" in latest(reports, locked).fault
+    assert "wrong user name or password" in latest(reports, locked).error
     assert "not it" not in caplog.text + repr(reports)
     segments = {each.name: [one for one in segments_in(data) if one.key == each.key][:2] for each in cameras}
     assert all(abs(second.start_s - first.end_s) < 0.35 for first, second in segments.values())
@@ -97,7 +97,7 @@ def test_a_freeze_and_a_restart_are_reported_and_outlived(server, data, feed, tm
             wait_for(lambda: not is_online(reports, porch))
             mend()
         wait_for(lambda: is_online(reports, porch))
-    assert any("sent no picture" in (report.fault or "") for report in reports)
+    assert any("sent no picture" in (report.error or "") for report in reports)
     segments = segments_in(data)
     assert len(segments) >= 3 and all(recorded_numbers([segment]) for segment in segments)
     assert segments[1].start_s - segments[0].end_s > 1
@@ -108,8 +108,8 @@ def test_the_substream_is_watched_and_the_main_stream_stands_in_for_it(server, d
     porch = camera(server, "porch", substream_url=server.url("small"))
     with recording(data, feed, [porch], retry_s=(0.1,)) as reports:
         assert watch(feed, porch.key, 1)[0].width == 320
-        wait_for(lambda: is_online(reports, porch) and "substream failed" in (reports[-1].fault or ""))
+        wait_for(lambda: is_online(reports, porch) and "substream failed" in (reports[-1].error or ""))
         server.publish("small", write_video(tmp_path / "small.mp4", gop=3))
-        wait_for(lambda: reports[-1].fault is None)
+        wait_for(lambda: reports[-1].error is None)
         assert watch(feed, porch.key, 1)[0].width == 160
     assert {segment.width for segment in segments_in(data)} == {320}

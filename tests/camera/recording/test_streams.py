@@ -7,9 +7,9 @@ import av
 import numpy as np
 import pytest
 
+from camera.config import CameraRegistry
 from camera.layout import Area, Layout
-from camera.live.roster import Roster
-from camera.recording.station import Station
+from camera.recording.recorder import CameraRecorder
 from tests.camera.recording.fakes import NOON, PORCH, frames_of, recorded_numbers, wait_for
 from tests.camera.recording.media import LEFT, RIGHT, loudness, with_tone
 from tests.camera.video.media import TEN_SECONDS, number_of, spoilt, write_video
@@ -109,11 +109,11 @@ def test_masks_are_burnt_in_and_a_change_applies_to_the_next_picture(record, tmp
 
     def move_the_mask(number):
         if number == 45:
-            Roster(data).put(masked(RIGHT))
+            CameraRegistry(data).put(masked(RIGHT))
             wait_for(lambda: masked(RIGHT) in followed)
 
-    followed, update = [], Station.update
-    monkeypatch.setattr(Station, "update", lambda self, new: (update(self, new), followed.append(new)))
+    followed, update = [], CameraRecorder.update
+    monkeypatch.setattr(CameraRecorder, "update", lambda self, new: (update(self, new), followed.append(new)))
     segments = record(write_video(tmp_path / "a.mp4"), masked(LEFT), before=move_the_mask)
     assert all(segment.is_masked for segment in segments)
     assert recorded_numbers(segments) == list(range(100))

@@ -4,11 +4,10 @@ import errno
 
 import pytest
 
-from camera.live.config import CameraConfig
-from camera.live.roster import Roster
+from camera.config import CameraConfig, CameraRegistry
 from camera.sources import SourceError, open_stream
 from camera.sources.certificates import FILE_NAME, PinStore
-from camera.sources.trial import try_camera
+from camera.sources.probe import probe_camera
 from tests.camera.sources.mocks import PASSWORD, Certificate, encrypt, http_camera, rtsp_door, rtsp_redirect
 from tests.camera.sources.onvif_mock import onvif_camera
 
@@ -138,10 +137,10 @@ def test_a_damaged_file_trusts_nothing_new_and_stops_no_running_camera(tmp_path,
 def test_a_pin_lasts_as_long_as_a_camera_uses_its_host(tmp_path, certificates):
     with http_camera() as server:
         camera = camera_at(encrypt(server, certificates[0]))
-        try_camera([camera], PinStore(tmp_path, read_only=True))
+        probe_camera([camera], PinStore(tmp_path, read_only=True))
         assert not (tmp_path / FILE_NAME).exists()
-        Roster(tmp_path).add(try_camera([camera], PinStore(tmp_path)).camera)
+        CameraRegistry(tmp_path).add(probe_camera([camera], PinStore(tmp_path)).camera)
         server.certificates = certificates[1:]
-        assert try_camera([camera], PinStore(tmp_path)).main.kind == "certificate"
-        Roster(tmp_path).remove(camera.name)
-        assert try_camera([camera], PinStore(tmp_path)).main.width == 64
+        assert probe_camera([camera], PinStore(tmp_path)).main.kind == "certificate"
+        CameraRegistry(tmp_path).remove(camera.name)
+        assert probe_camera([camera], PinStore(tmp_path)).main.width == 64

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from camera.sources.onvif.discovery import Discovered, DiscoveryError, discover, explain_failure
+from camera.sources.onvif import DiscoveredCamera, DiscoveryError, discover, explain_failure
 from tests.camera.sources.onvif_mock import discoverable
 
 SERVICE = "/onvif/device_service"
 TWO_NETWORKS = """
 import socket, subprocess
 from contextlib import ExitStack
-from camera.sources.onvif.discovery import EVERY_INTERFACE, MULTICAST, DiscoveryError, discover
+from camera.sources.onvif import EVERY_INTERFACE, MULTICAST, DiscoveryError, discover
 from tests.camera.sources.onvif_mock import discoverable
 import socketserver
 
@@ -58,7 +58,9 @@ with ExitStack() as stack:
 )
 def test_a_camera_that_answers_either_probe_is_listed_once(answers_to, stated, url):
     with discoverable(stated, answers_to) as camera:
-        assert discover(0.6, "127.0.0.1", camera.server_address) == [Discovered(url, "Front Gate", "GC-1")]
+        assert discover(0.6, "127.0.0.1", camera.server_address) == [
+            DiscoveredCamera(url, "Front Gate", "GC-1")
+        ]
 
 
 def test_a_printer_is_not_listed():

@@ -6,12 +6,12 @@ from itertools import islice
 
 import pytest
 
-from camera.live.config import CameraConfig
+from camera.config import CameraConfig
 from camera.sources import SourceError, http, open_stream
-from camera.sources.jpegs import JpegSplitter
+from camera.sources.jpeg import JpegSplitter
 from tests.camera.sources.mocks import PASSWORD, http_camera, jpeg, leaks
 from tests.camera.video.media import write_video
-from tests.rtsp import free_port
+from tests.support.rtsp_server import free_port
 
 
 @pytest.fixture

@@ -5,12 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from camera.live.config import PHONE_URL, CameraConfig
-from camera.sources import SourceError
-from camera.sources.jpegs import JpegSplitter
-from camera.sources.opening import open_stream
-from camera.sources.phone import Phones
-from camera.sources.stills import as_stream
+from camera.config import PHONE_URL, CameraConfig
+from camera.sources import SourceError, open_stream
+from camera.sources.jpeg import JpegSplitter, PhoneSources, open_jpeg_stream
 from tests.camera.sources.mocks import jpeg
 
 
@@ -25,7 +22,7 @@ def sending(phones, **shades):
     def send():
         while not done.wait(0.005):
             for key, shade in shades.items():
-                phones.hand_in(key, picture(shade))
+                phones.submit(key, picture(shade))
 
     thread = threading.Thread(target=send)
     thread.start()
@@ -42,27 +39,27 @@ def shade_of(stream, packet):
 
 
 def test_stills_become_keyframes_after_the_two_that_time_them():
-    with as_stream(map(picture, (10, 20, 30, 40)), "the phone", 1) as stream:
+    with open_jpeg_stream(map(picture, (10, 20, 30, 40)), "the phone", 1) as stream:
         packets = list(stream.packets())
         assert [(shade_of(stream, each), each.is_keyframe) for each in packets] == [(30, True), (40, True)]
         assert (stream.video.width, stream.has_timestamps, stream.step_s > 0) == (64, False, True)
 
 
 def test_a_camera_gets_only_its_own_phone_s_pictures_and_none_from_before():
-    phones = Phones()
+    phones = PhoneSources()
     for _ in range(9):
-        phones.hand_in("shed", picture(10))
+        phones.submit("shed", picture(10))
     with sending(phones, shed=200, attic=50), phones.open("shed") as stream:
         packets = stream.packets()
         assert {shade_of(stream, next(packets)) for _ in range(5)} == {200}
 
 
 def test_a_reader_that_falls_behind_holds_up_no_phone_and_a_silent_phone_is_a_fault():
-    phones, received = Phones(), []
+    phones, received = PhoneSources(), []
     with sending(phones, shed=200) as done, phones.open("shed", timeout_s=1) as stream:
         done.set()
         for _ in range(100):
-            phones.hand_in("shed", picture(200))
+            phones.submit("shed", picture(200))
         with pytest.raises(SourceError, match="the phone"):
             received.extend(stream.packets())
     assert 1 < len(received) < 10

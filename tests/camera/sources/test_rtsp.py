@@ -9,10 +9,10 @@ from itertools import islice
 import av
 import pytest
 
-from camera.live.config import CameraConfig
+from camera.config import CameraConfig
 from camera.sources import SourceError, open_stream
-from camera.sources.address import Address
-from camera.sources.rtsp_proxy import RtspProxy
+from camera.sources.rtsp import RtspProxy
+from camera.sources.url import CameraUrl
 from tests.camera.sources.mocks import (
     PASSWORD,
     digest_challenge,
@@ -23,7 +23,7 @@ from tests.camera.sources.mocks import (
     terse_relay,
     write_video,
 )
-from tests.rtsp import RtspServer, free_port
+from tests.support.rtsp_server import RtspServer, free_port
 
 SERVER_PASSWORD = PASSWORD.replace(":", "")
 
@@ -165,14 +165,14 @@ def test_an_unknown_digest_says_what_to_choose_and_does_not_fall_back_to_basic(o
 
 def test_the_proxy_logs_in_only_for_the_client_that_knows_its_secret():
     def status_of(url):
-        with socket.create_connection(("127.0.0.1", Address(proxy.url).port)) as client:
+        with socket.create_connection(("127.0.0.1", CameraUrl(proxy.url).port)) as client:
             client.sendall(f"DESCRIBE {url} RTSP/1.0\r\nCSeq: 7\r\n\r\n".encode())
             with suppress(ConnectionResetError):
                 return client.recv(1000).split()[1:2]
         return []
 
     with rtsp_door("basic") as door:
-        address = Address(f"rtsp://127.0.0.1:{door.server_address[1]}/live", "admin", PASSWORD)
+        address = CameraUrl(f"rtsp://127.0.0.1:{door.server_address[1]}/live", "admin", PASSWORD)
         with RtspProxy(socket.create_connection(door.server_address), address, 20, skip_md5=False) as proxy:
             assert (status_of(address.url), door.logins) == ([], [])
             assert status_of(proxy.url) == [b"404"]

@@ -7,9 +7,9 @@ import av
 import pytest
 from av.container import Flags
 
-from camera.live.config import CameraConfig
+from camera.config import CameraConfig
 from camera.sources import SourceError, open_stream
-from camera.sources.webcam import Device, find_device, lasting_name, open_webcam
+from camera.sources.webcam import WebcamDevice, find_device, open_webcam, stable_name
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_on_linux_a_number_is_a_device_and_is_stored_by_its_lasting_path(tmp_pat
     ]
     (link := tmp_path / "usb-Logitech-video-index0").symlink_to("/dev/video71")
     monkeypatch.setattr("camera.sources.webcam._LINUX_NAMES", (tmp_path,))
-    assert [lasting_name(name, "linux") for name in ("71", "/dev/video71", "72")] == [
+    assert [stable_name(name, "linux") for name in ("71", "/dev/video71", "72")] == [
         str(link),
         str(link),
         "72",
@@ -64,7 +64,7 @@ def test_on_a_mac_a_screen_is_never_opened(mac, cameras, name):
 )
 def test_on_a_mac_the_name_is_stored_and_ffmpeg_cannot_mistake_it(mac, typed, stored, target):
     mac += ["FaceTime HD Camera", "4K Webcam", "USB Camera 2", "USB Camera", "USB Camera", "Cam: HD"]
-    assert lasting_name(typed, "darwin") == stored
+    assert stable_name(typed, "darwin") == stored
     assert {find_device(name, "darwin").target for name in (typed, stored)} == {f"{target}:none"}
 
 
@@ -79,7 +79,7 @@ def test_an_index_that_has_become_a_screens_gives_no_picture(mac):
 
 
 def test_a_refused_mode_gives_way_to_the_next_and_reads_do_not_block():
-    device = Device("lavfi", "testsrc=s=64x48:r=30", ({"graph": "no_such_mode"}, {}), "")
+    device = WebcamDevice("lavfi", "testsrc=s=64x48:r=30", ({"graph": "no_such_mode"}, {}), "")
     with open_webcam(device, "webcam:0", 5) as stream:
         assert stream.video.container.flags & Flags.non_block.value
         assert (stream.has_timestamps, stream.step_s) == (False, pytest.approx(1 / 30))

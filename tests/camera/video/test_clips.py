@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from camera.video import Clip, ClipCutter, VideoError, VideoFile, clips, cut_clip
-from camera.video.container import Source
+from camera.video.container import VideoContainer
 from tests.camera.video.media import TEN_SECONDS, number_of, spoilt, write_video
 
 
@@ -86,7 +86,7 @@ def test_damage_is_not_copied_into_a_clip(tmp_path, caplog):
 def test_many_overlapping_clips_do_not_reread_the_file_for_each(tmp_path, monkeypatch, name):
     source = write_video(tmp_path / name, range(1000))
     packets_read = 0
-    packets = Source.packets
+    packets = VideoContainer.packets
 
     def counted(self, on_failure):
         nonlocal packets_read
@@ -94,7 +94,7 @@ def test_many_overlapping_clips_do_not_reread_the_file_for_each(tmp_path, monkey
             packets_read += self.path == source
             yield packet
 
-    monkeypatch.setattr(Source, "packets", counted)
+    monkeypatch.setattr(VideoContainer, "packets", counted)
     with ClipCutter(source) as cutter:
         for start_s in range(0, 95, 4):
             clip = cutter.cut(start_s, start_s + 5, tmp_path / "clip.mp4")
@@ -111,7 +111,7 @@ def test_a_failure_leaves_the_old_clip_and_no_litter(tmp_path, monkeypatch):
         draft.write_text("half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(clips, "encode", fill_the_disk)
+    monkeypatch.setattr(clips, "encode_mp4", fill_the_disk)
     with pytest.raises(VideoError, match=r"clip\.mp4: .*No space left"):
         cut_clip(source, 1, 2, target)
     assert target.read_text() == "old"

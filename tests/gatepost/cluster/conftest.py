@@ -8,16 +8,21 @@ from contextlib import closing
 
 import pytest
 
-from gatepost.cluster.client import ClusterExecutor
-from tests.broker import Broker
+from gatepost.cluster.client import ClusterClient
 from tests.gatepost.conftest import ROOT
-from tests.gatepost.serving.conftest import add_camera, passer_by, rtsp, serve  # noqa: F401 - Fixtures.
+from tests.gatepost.server.conftest import (
+    add_camera,  # noqa: F401 - Fixtures.
+    passer_by,  # noqa: F401 - Fixtures.
+    rtsp,  # noqa: F401 - Fixtures.
+    serve,  # noqa: F401 - Fixtures.
+)
+from tests.support.redis_server import RedisServer
 
 
 @pytest.fixture
 def broker(program, monkeypatch):
     program("redis-server")
-    with Broker() as broker:
+    with RedisServer() as broker:
         monkeypatch.setenv("GATEPOST_BROKER_URL", broker.url)
         yield broker
 
@@ -64,6 +69,6 @@ def workers(tmp_path, hold):
 
 @pytest.fixture
 def cluster(broker, monkeypatch):
-    monkeypatch.setattr("gatepost.cluster.roll.LOOK_EVERY_S", 0.1)
-    with closing(ClusterExecutor(broker.url)) as cluster:
+    monkeypatch.setattr("gatepost.cluster.client.POLL_INTERVAL_S", 0.1)
+    with closing(ClusterClient(broker.url)) as cluster:
         yield cluster

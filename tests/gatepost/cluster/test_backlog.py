@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from gatepost.cluster.roll import Roll
-from tests.broker import PASSWORD
+from gatepost.cluster.client import WorkerRegistry
 from tests.gatepost.fakes import write_video
-from tests.gatepost.serving.waiting import until
-from tests.receiver import Receiver
+from tests.gatepost.server.waiting import until
+from tests.support.redis_server import PASSWORD
+from tests.support.webhook_server import WebhookServer
 
 CLIP = "bedroom-fall-backwards.mp4"
 
@@ -56,7 +56,7 @@ def test_killing_a_worker_and_the_broker_loses_and_doubles_nothing(
 
 def test_with_no_broker_a_live_camera_is_recorded_and_alerts(run, serve, add_camera, broker, data):
     broker.stop()
-    with Receiver() as receiver:
+    with WebhookServer() as receiver:
         add_camera(), run("notify", "add", receiver.url)
         run("rule", "add", "tell me if a person is carrying a box", "--yes")
         assert run("rule", "remove", "1").status == 0  # At night, its message would do for both.
@@ -86,7 +86,7 @@ def test_two_workers_find_just_what_one_machine_does(broker, workers, footage, t
 
     workers(2, "gatepost")
     shared = events("shared")
-    with closing(Roll(broker.url)) as roll:
+    with closing(WorkerRegistry(broker.url)) as roll:
         assert [each.taken > 0 for each in roll.latest().workers.values()] == [True, True]
     monkeypatch.delenv("GATEPOST_BROKER_URL")
     assert shared == events("alone")

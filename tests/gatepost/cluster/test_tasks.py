@@ -10,25 +10,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agent.jobs.executor import NobodyThere, Priority
+from agent.inference.requests import NoWorkerAvailable, Priority
 from gatepost.cluster import client, work
 from gatepost.cluster.broker import make_app
-from gatepost.serving import tls
+from gatepost.server import tls
 from tests.agent.fakes import jpeg
 from tests.agent.live import wait_until
-from tests.broker import PASSWORD, Broker
-from tests.gatepost.fakes import ColourExecutor
+from tests.gatepost.fakes import ColourInference
+from tests.support.redis_server import PASSWORD, RedisServer
 from vlm_engine import ModelError, Question
 
 
 def until_there_are(cluster, count):
-    wait_until(lambda: len(cluster.roll.latest().workers) == count)
+    wait_until(lambda: len(cluster.workers.latest().workers) == count)
 
 
 def test_each_kind_of_request_gives_what_it_gives_here(cluster, workers):
     [worker] = workers(1)
     until_there_are(cluster, 1)
-    here, pictures, asked = ColourExecutor(), [jpeg("red"), jpeg("blue")], [Question("Is it red?")]
+    here, pictures, asked = ColourInference(), [jpeg("red"), jpeg("blue")], [Question("Is it red?")]
     for method, arguments in (("embed_pictures", [pictures]), ("embed_text", ["red"])):
         far, near = (getattr(each, method)(*arguments, 30) for each in (cluster, here))
         assert (far.model, far.vectors.tolist()) == (near.model, near.vectors.tolist())
@@ -54,7 +54,7 @@ def test_an_alert_passes_the_backlog(cluster, workers, broker, hold):
         wait_until(lambda: list(hold.parent.glob("hold.*")))
         for priority in reversed(Priority):
             send(priority)
-        wait_until(lambda: sum(cluster.roll.latest().as_cluster().waiting.values()) == 4)
+        wait_until(lambda: sum(cluster.workers.latest().status().waiting.values()) == 4)
         sent = json.loads(broker.client.lindex("gatepost.1.alerts", 0))
         hold.unlink()
     assert hold.with_name("hold-answered").read_text().split() == [
@@ -70,7 +70,7 @@ def test_a_poisonous_task_kills_no_more_than_two_workers(cluster, workers):
     until_there_are(cluster, 3)
     with pytest.raises(ModelError, match="went away") as raised:
         cluster.generate("poison", [], 8, Priority.DESCRIPTION)
-    assert not isinstance(raised.value, NobodyThere)
+    assert not isinstance(raised.value, NoWorkerAvailable)
     [alive] = [each.pid for each in started if each.poll() is None]
     assert cluster.generate("food", [], 8, Priority.DESCRIPTION).tokens == [alive]
 
@@ -96,12 +96,12 @@ def test_a_worker_takes_no_pickle(cluster, workers, broker, tmp_path):
 
 
 def test_with_nobody_there_it_says_so_at_once_and_never_with_the_password(cluster, broker, caplog):
-    with pytest.raises(NobodyThere, match="no worker"):
+    with pytest.raises(NoWorkerAvailable, match="no worker"):
         cluster.embed_text("a", 10)
-    assert broker.client.llen("gatepost.1.alerts") == cluster.room_for_jobs() == 0
+    assert broker.client.llen("gatepost.1.alerts") == cluster.job_slots() == 0
     broker.stop()
-    wait_until(lambda: "broker" in cluster.roll.latest().fault)
-    with pytest.raises(NobodyThere, match="broker") as raised:
+    wait_until(lambda: "broker" in cluster.workers.latest().fault)
+    with pytest.raises(NoWorkerAvailable, match="broker") as raised:
         cluster.embed_text("a", 10)
     assert PASSWORD not in caplog.text + str(raised.value)
 
@@ -117,15 +117,15 @@ def test_doctor_names_the_workers(run, broker, workers):
 
 def test_tls_takes_only_a_certificate_that_is_trusted(program, tmp_path, workers, monkeypatch):
     program("redis-server")
-    certificate = tls.own(tmp_path, ["127.0.0.1"]).file
-    with Broker(certificate) as broker:
+    certificate = tls.ensure_certificate(tmp_path, ["127.0.0.1"]).file
+    with RedisServer(certificate) as broker:
         url = f"rediss://:{PASSWORD}@127.0.0.1:{broker.tls_port}/0"
-        with closing(client.ClusterExecutor(url)) as wary:
-            assert "CERTIFICATE_VERIFY_FAILED" in wary.roll.latest().fault
+        with closing(client.ClusterClient(url)) as wary:
+            assert "CERTIFICATE_VERIFY_FAILED" in wary.workers.latest().fault
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         monkeypatch.setenv("GATEPOST_BROKER_URL", url)
         workers(1)
-        with closing(client.ClusterExecutor(url)) as cluster:
+        with closing(client.ClusterClient(url)) as cluster:
             until_there_are(cluster, 1)
             assert cluster.generate("hello", [], 8, 20).text == "hello"
 

@@ -6,12 +6,12 @@ import mlx.core as mx
 import pytest
 
 from metal import reference
-from metal.codec import Codec
-from metal.gpu import checked
+from metal.codec import KVCodec
+from metal.gpu import dispatch
 from metal.gpu.launch import Launcher
 from tests.metal.gpu.emulator import OnCpu, TypeChecked
 
-FORMS = [(Codec(64, 4, 4), 3), (Codec(80, 3, 2), 7), (Codec(128, 8, 3), 4), (Codec(256, 2, 8), 1)]
+FORMS = [(KVCodec(64, 4, 4), 3), (KVCodec(80, 3, 2), 7), (KVCodec(128, 8, 3), 4), (KVCodec(256, 2, 8), 1)]
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +38,11 @@ def launch_both(make_kernel, codec, queries):
 @pytest.mark.parametrize(("codec", "queries"), FORMS, ids=str)
 def test_they_agree_with_plain_mlx(on_cpu, monkeypatch, codec, queries):
     monkeypatch.setattr(mx.fast, "metal_kernel", on_cpu)
-    assert isinstance(checked.prove(codec, queries, mx.float16), Launcher)
+    assert isinstance(dispatch.verify_kernels(codec, queries, mx.float16), Launcher)
 
 
 def test_a_long_sequence_with_loud_scores_is_split_and_joined(on_cpu):
-    codec = Codec(64, 4, 4)
+    codec = KVCodec(64, 4, 4)
     keys, values, queries = (
         mx.random.normal((1, n, 64), key=mx.random.key(n)) for n in (64 * 21, 64 * 21 + 3, 3)
     )
@@ -71,8 +71,8 @@ def test_a_long_sequence_with_loud_scores_is_split_and_joined(on_cpu):
 )
 def test_a_faulty_kernel_is_caught_and_plain_mlx_takes_over(on_cpu, monkeypatch, caplog, right, wrong, cause):
     monkeypatch.setattr(mx.fast, "metal_kernel", planting(on_cpu, right, wrong))
-    monkeypatch.setattr(checked, "has_metal", lambda: True)
-    assert checked.launcher_for.__wrapped__(*FORMS[0], mx.float16) is None
+    monkeypatch.setattr(dispatch, "has_metal", lambda: True)
+    assert dispatch.launcher_for.__wrapped__(*FORMS[0], mx.float16) is None
     assert cause in caplog.text
 
 

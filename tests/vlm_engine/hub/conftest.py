@@ -2,8 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.mock_hub import running_hub
-from vlm_engine.hub import remote, space
+from tests.support.mock_hub import running_hub
+from vlm_engine.hub import cache as space
+from vlm_engine.hub import download
 
 WEIGHTS = "model.safetensors"
 _HEADER = b'{"w":{"dtype":"U8","shape":[9928],"data_offsets":[0,9928]}}'.ljust(64)
@@ -15,7 +16,7 @@ TWINS = {"pytorch_model.bin": b"twin", "onnx/model.onnx": b"twin", "onnx/config.
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(space, "_reserve", space.Reserve())  # An earlier test's command may have set one.
+    monkeypatch.setattr(space, "_reserve", space.DiskReserve())  # An earlier test's command may have set one.
     return tmp_path / "cache"
 
 
@@ -30,5 +31,5 @@ def server(tmp_path, monkeypatch):
 def pauses(monkeypatch):
     """The waits between tries, which are noted and not waited."""
     pauses = []
-    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=pauses.append))
     return pauses

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.mock_openai import KEY, mock_server
+from tests.support.mock_openai import KEY, mock_server
 from vlm_engine.remote import Endpoint, RemoteEngine
 
 

@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from tests.mock_openai import Answer, believes, ending, fails, piece, says, scored, whole
+from tests.support.mock_openai import Answer, believes, ending, fails, piece, says, scored, whole
 from vlm_engine import ModelError, Question
-from vlm_engine.chat import Chat, Sampling, Tool, Turn
-from vlm_engine.generation import ToolCall
-from vlm_engine.remote import choosing
+from vlm_engine.remote import engine as choosing
+from vlm_engine.types import Chat, Sampling, Tool, ToolCall, Turn
 
 HI = (Turn("user", "hi"),)
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
@@ -140,9 +139,9 @@ def test_one_that_must_think_gets_the_least_effort_and_more_tokens(server, engin
 
 @pytest.mark.parametrize("question", [Question("Is it?"), PETS])
 def test_a_question_is_worded_as_for_the_built_in_engine(question):
-    from vlm_engine.answering.choices import word
+    from vlm_engine.generation.sampling import word
 
-    assert choosing.word(question) == word(question, None).text
+    assert choosing.choice_prompt(question) == word(question, None).text
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from pathlib import Path
 import av
 import httpx
 
-from camera.sources.errors import unreachable
-from camera.sources.trial import Findings, Trial
+from camera.errors import unreachable_error
+from camera.sources.probe import ProbeResult, StreamInfo
 from tests.agent.fakes import jpeg
-from tests.mock_openai import cut_off_network
+from tests.support.mock_openai import cut_off_network
 
 CAMERA_URL = "rtsp://camera.invalid/main"
 PICTURE_HOST = "pictures.invalid:80"
@@ -97,8 +97,10 @@ def fake_outward_steps(monkeypatch, folder):
     """Discovery is the fake host's. A broker's address is only stored, since no MQTT client is started."""
 
     def try_camera(spellings, pins):
-        is_there, findings = spellings[0].url == CAMERA_URL, Findings("h264", 64, 48, 5.0, None)
-        return Trial(spellings[0], findings if is_there else unreachable("it", "the test has no network"))
+        is_there, findings = spellings[0].url == CAMERA_URL, StreamInfo("h264", 64, 48, 5.0, None)
+        return ProbeResult(
+            spellings[0], findings if is_there else unreachable_error("it", "the test has no network")
+        )
 
     @contextmanager
     def fetch(*_, **__):
@@ -107,9 +109,9 @@ def fake_outward_steps(monkeypatch, folder):
     def within_folder(typed):
         return folder / typed.replace("..", "__").lstrip("/")
 
-    monkeypatch.setattr("agent.cameras.setup.try_camera", try_camera)
-    monkeypatch.setattr("agent.cameras.setup.watch_camera", lambda *_: iter([jpeg("red")]))
-    monkeypatch.setattr("camera.sources.address.Path", within_folder)
-    monkeypatch.setattr("agent.delivery.sending.send", lambda *_: None)
-    monkeypatch.setattr("web.v1.pictures.httpx.stream", fetch)
+    monkeypatch.setattr("agent.cameras.service.probe_camera", try_camera)
+    monkeypatch.setattr("agent.cameras.service.preview_camera", lambda *_: iter([jpeg("red")]))
+    monkeypatch.setattr("camera.sources.url.Path", within_folder)
+    monkeypatch.setattr("agent.notifications.channels.send", lambda *_: None)
+    monkeypatch.setattr("web.openai.routes.httpx.stream", fetch)
     cut_off_network(monkeypatch)

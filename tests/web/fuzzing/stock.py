@@ -2,15 +2,14 @@
 
 from datetime import timedelta
 
-from agent.engines.book import NewEngine
-from agent.retention.policy import Retention
-from agent.retention.upkeep import Upkeep
-from camera.live.config import CameraConfig
-from camera.live.roster import Roster
+from agent.inference.engines import NewEngine
+from agent.retention.policy import RetentionLimits
+from agent.retention.service import RetentionService
+from camera.config import CameraConfig, CameraRegistry
 from tests.agent.fakes import START, jpeg
 from tests.agent.live import write_segment
 from tests.gatepost.fakes import write_video
-from tests.mock_openai import ELSEWHERE
+from tests.support.mock_openai import ELSEWHERE
 from tests.web.conftest import PASSWORD, ZONE
 from tests.web.fuzzing.fence import CAMERA_URL, PICTURE_HOST
 
@@ -20,17 +19,17 @@ PICTURE = {"type": "image_url", "image_url": {"url": f"http://{PICTURE_HOST}/a.j
 
 def stock(agent, folder):
     """Returns values by the name of their field: for any operation under "", and then for single ones."""
-    Roster(folder / "data").put(porch := CameraConfig(name="porch", url=CAMERA_URL))
-    Roster(folder / "data").put(CameraConfig(name="gate", url=CAMERA_URL))
-    Roster(folder / "data").put(CameraConfig(name="shed", url=CAMERA_URL))
-    (upkeep := Upkeep(agent._site, Retention(min_free_bytes=0))).run()
+    CameraRegistry(folder / "data").put(porch := CameraConfig(name="porch", url=CAMERA_URL))
+    CameraRegistry(folder / "data").put(CameraConfig(name="gate", url=CAMERA_URL))
+    CameraRegistry(folder / "data").put(CameraConfig(name="shed", url=CAMERA_URL))
+    (upkeep := RetentionService(agent._ctx, RetentionLimits(min_free_bytes=0))).run()
     write_segment(folder / "data", 0, camera=porch)
     upkeep.run()
     video = write_video(folder / "yard.mp4", "red", "green", "blue")
     first, second, _ = agent.analyze(video, camera="yard", start=START).events
     agent.users.add("owner", PASSWORD, "admin")
     guest = agent.users.add("guest", PASSWORD, "viewer")
-    agent.give_name("Sam", first.id)
+    agent.add_name("Sam", first.id)
     agent.engines.put(NewEngine("far", ELSEWHERE, "big"))
     with agent.uploads.receiving(upload := agent.uploads.new("a.mp4", None, None), 0):
         pass
@@ -55,9 +54,9 @@ def stock(agent, folder):
         "rule_id": agent.rules.accept(agent.rules.propose("tell me if a dog comes")),
         "schedule_id": agent.rules.accept(agent.rules.propose("send me a digest every day at 8")),
         "destination_id": agent.destinations.add("json://hooks.invalid/a").id,
-        "parcel_id": agent.parcels.of_events([first.id], records=False).id,
-        "session_id": agent.keys.open_session(guest.id, "A browser").id,
-        "token_id": agent.keys.make_token("spare", "viewer").id,
+        "parcel_id": agent.downloads.export_events([first.id], records=False).id,
+        "session_id": agent.tokens.open_session(guest.id, "A browser").id,
+        "token_id": agent.tokens.create_api_token("spare", "viewer").id,
         "user_id": agent.users.add("spare", PASSWORD, "viewer").id,
         "upload_id": upload.id,
         "task": "ask",

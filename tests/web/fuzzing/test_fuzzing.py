@@ -19,17 +19,21 @@ from fastapi.openapi.utils import get_openapi
 from schemathesis import GenerationMode
 from schemathesis.core.control import SkipTest
 
-from gatepost.serving.http import running
-from gatepost.sharing.guests import Guests
-from tests.gatepost.sharing.conftest import OneModel, checkpoint, engine  # noqa: F401 - Two are fixtures.
+from gatepost.server.chat import LocalChatService
+from gatepost.server.http import serving_http
+from tests.gatepost.server.chat.conftest import (
+    OneModel,
+    engine,  # noqa: F401 - Two are fixtures.
+)
+from tests.vlm_engine.conftest import checkpoint  # noqa: F401 - Two are fixtures.
 from tests.web.conftest import NOW, PASSWORD, ROUTES, ZONE
 from tests.web.fakes import FakeHost
 from tests.web.fuzzing.fence import PICTURE_HOST, fake_outward_steps, fenced
 from tests.web.fuzzing.stock import stock
 from web.app import ROUTERS, create_app
 from web.context import Dashboard
-from web.guards.cookies import csrf_token
-from web.guards.logins import Throttle
+from web.middleware.auth import csrf_token
+from web.rate_limit import LoginThrottle
 
 NUM_EXAMPLES = int(os.environ.get("GATEPOST_FUZZ_EXAMPLES", 3))
 """For each operation, of those that fit its schema, and as many again of those that do not.
@@ -41,11 +45,11 @@ FOR_STRANGERS = {"POST /api/login", "POST /api/setup"}
 
 
 class BriefHost(FakeHost):
-    def video(self, key):
+    def live_video(self, key):
         yield b"no browser plays this"
 
 
-class BriefGuests(Guests):
+class BriefGuests(LocalChatService):
     def begin(self, model, chat):
         return super().begin(model, replace(chat, max_tokens=min(chat.max_tokens, 2)))
 
@@ -58,12 +62,12 @@ class Admin:
 
     def headers(self, label):
         if label == "POST /api/phone/pictures":
-            return {"Authorization": f"Bearer {self._agent.setup.pair_phone('hall').token}"}
-        if not ((caller := self._agent.keys.caller(self._secret)) and caller.is_admin):
+            return {"Authorization": f"Bearer {self._agent.cameras.pair_phone('hall').token}"}
+        if not ((caller := self._agent.tokens.authenticate(self._secret)) and caller.is_admin):
             users = self._agent.users.all()
             user = next(each for each in users if each.role == "admin")  # The last one cannot go.
             self._agent.users.set_password(user.id, PASSWORD)
-            self._secret = self._agent.keys.open_session(user.id, "A browser").token
+            self._secret = self._agent.tokens.open_session(user.id, "A browser").token
         return {"Cookie": f"gatepost_{self._port}={self._secret}", "X-CSRF-Token": csrf_token(self._secret)}
 
 
@@ -85,20 +89,20 @@ def chats(request, is_v1):
 @pytest.fixture
 def dashboard(agent, chats, listener, tmp_path, monkeypatch):
     fake_outward_steps(monkeypatch, tmp_path)
-    monkeypatch.setattr("agent.access.passwords._HASHER", PasswordHasher(1, 8, 1))
-    monkeypatch.setattr("web.api.footage.updates.LOOK_EVERY_S", 0)
-    monkeypatch.setattr("web.api.footage.updates.count", lambda start: islice(count(start), 2))
+    monkeypatch.setattr("agent.auth.service._HASHER", PasswordHasher(1, 8, 1))
+    monkeypatch.setattr("web.api.events.POLL_INTERVAL_S", 0)
+    monkeypatch.setattr("web.api.events.count", lambda start: islice(count(start), 2))
     made = Dashboard(
         agent,
         BriefHost(agent),
         ZONE,
         f"http://127.0.0.1:{listener.getsockname()[1]}",
         clock=lambda: NOW,
-        throttle=Throttle(count(step=60).__next__),
+        throttle=LoginThrottle(count(step=60).__next__),
         chats=chats,
         picture_hosts=(PICTURE_HOST,),
     )
-    with running(create_app(made), listener):
+    with serving_http(create_app(made), listener):
         yield made
         made.stopping.set()
 

@@ -1,1 +1,0 @@
-"""Who may use the dashboard and the API."""

@@ -1,0 +1,215 @@
+"""Stores and changes rules, and lists and marks alerts."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta, tzinfo
+
+from sqlalchemy import ColumnElement
+from sqlmodel import Session, col, func, select, update
+
+from agent.alerts.create import TrackAppearance, is_confident_person
+from agent.alerts.engine import verify_event
+from agent.alerts.schemas import Alert, AlertMark, AlertState, RuleTestResult, StoredRule
+from agent.context import AppContext
+from agent.db.alert_tables import AlertRow, RuleMatchRow, RuleRow, ScheduleRow
+from agent.db.cameras import camera_names, require_camera
+from agent.db.events import newest_events, older_than
+from agent.db.tables import EventRow
+from agent.errors import BadInput, NotFound
+from agent.inference.requests import InferenceClient, Priority
+from agent.language.rule import Rule, RuleProposal, Schedule, Severity
+from agent.language.rule_parser import parse_rule
+from agent.notifications.outbox import change_preferences, read_preferences
+from agent.notifications.schemas import Preferences
+from agent.search.service import load_parse_context
+from agent.validation import validate_text
+from agent.vision.vqa import YesNoScorer
+from camera.names import fold
+from vlm_engine.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+MAX_SCHEDULES = 100
+
+MAX_RULES = 200
+MAX_TEST_MATCHES, MAX_TEST_VERDICTS = 1000, 5
+
+
+def add_schedule(session: Session, text: str, schedule: Schedule, now: datetime) -> int:
+    rows = session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all()
+    if same := [row for row in rows if row.is_enabled and Schedule.model_validate(row.spec) == schedule]:
+        return same[0].id
+    if len(rows) >= MAX_SCHEDULES:
+        raise BadInput(f"there may be at most {MAX_SCHEDULES} schedules")
+    session.add(row := ScheduleRow(text=text, spec=schedule.model_dump(mode="json"), done_until=now))
+    session.flush()
+    return row.id
+
+
+# MERGED
+# Proposing, trying, storing and changing rules.
+
+
+class RuleService:
+    def __init__(self, ctx: AppContext, inference: InferenceClient) -> None:
+        self._ctx, self._executor = ctx, inference
+
+    def propose(
+        self, text: str, severity: Severity | None = None, cooldown_s: float | None = None
+    ) -> RuleProposal:
+        """It stores nothing. What is given beside the sentence goes before what that says."""
+        with self._ctx.database.read() as session:
+            setting = load_parse_context(self._ctx, session, self._ctx.clock())
+        proposal = parse_rule(validate_text(text, "rule"), setting)
+        if cooldown_s is not None and proposal.rule is None:
+            raise BadInput("that is a schedule, which has no cooldown")
+        made, changes = proposal.rule or proposal.schedule, {"severity": severity, "cooldown_s": cooldown_s}
+        assert made
+        made = made.model_validate(dict(made) | {key: to for key, to in changes.items() if to is not None})
+        return proposal.model_copy(
+            update={"rule" if proposal.rule else "schedule": made, "understood": [*made.describe()]}
+        )
+
+    def accept(self, proposal: RuleProposal) -> int:
+        """Returns the id of the rule or schedule. One that is there already is not added again."""
+        with self._ctx.database.write() as session:
+            if proposal.schedule:
+                return add_schedule(session, proposal.text, proposal.schedule, self._ctx.clock())
+            if proposal.rule is None:
+                raise BadInput("a proposal needs a rule or a schedule")
+            if same := [each for each in self._all(session) if each.rule == proposal.rule and each.enabled]:
+                return same[0].id
+            if session.exec(select(func.count()).select_from(RuleRow)).one() >= MAX_RULES:
+                raise BadInput(f"there may be at most {MAX_RULES} rules")
+            session.add(row := RuleRow(text=proposal.text, spec=proposal.rule.model_dump(mode="json")))
+            session.flush()
+            return row.id
+
+    def all(self) -> list[StoredRule]:
+        with self._ctx.database.read() as session:
+            return self._all(session)
+
+    def enable(self, rule_id: int, on: bool) -> None:
+        with self._ctx.database.write() as session:
+            _rule_row(session, rule_id).is_enabled = on
+
+    def remove(self, rule_id: int) -> None:
+        with self._ctx.database.write() as session:
+            session.delete(_rule_row(session, rule_id))
+
+    def test(self, rule: Rule, days: int) -> RuleTestResult:
+        """On the last `days` for which there are events."""
+        matched: list[int] = []
+        with self._ctx.database.read() as session:
+            newest = session.exec(select(func.max(EventRow.start_at))).one() or self._ctx.clock()
+            conditions = [col(EventRow.start_at) >= newest - timedelta(days=days)]
+            while len(matched) < MAX_TEST_MATCHES and (
+                page := newest_events(session, self._ctx.zone, *conditions, limit=500)
+            ):
+                matched += [event.id for event in page if rule.matching(event, rule.mode or "home")]
+                conditions[1:] = [older_than(session.get_one(EventRow, page[-1].id))]
+        judge, verdicts = YesNoScorer(self._executor, Priority.INTERACTIVE), {}
+        for event_id in matched[: MAX_TEST_VERDICTS if rule.condition else 0]:
+            try:
+                verdicts[event_id] = verify_event(self._ctx, judge, rule, event_id)
+            except (ModelError, OSError, NotFound) as error:
+                log.warning("Event %d could not be checked: %s", event_id, error)
+                verdicts[event_id] = None
+        return RuleTestResult(days=days, event_ids=matched[:MAX_TEST_MATCHES], verdicts=verdicts)
+
+    def _all(self, session: Session) -> list[StoredRule]:
+        return [
+            StoredRule(id=row.id, text=row.text, enabled=row.is_enabled, rule=Rule.model_validate(row.spec))
+            for row in session.exec(select(RuleRow).order_by(col(RuleRow.id)))
+        ]
+
+
+def _rule_row(session: Session, rule_id: int) -> RuleRow:
+    if (row := session.get(RuleRow, rule_id)) is None:
+        raise NotFound(f"there is no rule {rule_id}")
+    return row
+
+
+# MERGED
+# Reading alerts, and marking them.
+
+
+class AlertService:
+    def __init__(self, ctx: AppContext) -> None:
+        self._ctx = ctx
+
+    def all(self, *, state: AlertState | None = None, limit: int = 50) -> list[Alert]:
+        """Newest first."""
+        with self._ctx.database.read() as session:
+            return read_alerts(session, self._ctx.zone, [col(AlertRow.state) == state] * bool(state), limit)
+
+    def mark(self, ids: Sequence[int], state: AlertMark) -> list[Alert]:
+        """One that is no longer wrong quiets nothing, and those that it had quieted become new."""
+        with self._ctx.database.write() as session:
+            for key in ids:
+                if (alert := session.get(AlertRow, key)) is None:
+                    raise NotFound(f"there is no alert {key}")
+                alert.state, alert.quieted_by = state, None
+                if (
+                    state == "wrong"
+                    and alert.look
+                    and not is_confident_person(TrackAppearance.model_validate(alert.look))
+                ):
+                    alert.has_person = False  # A real one who comes into that event is still news.
+            if state != "wrong":
+                session.exec(
+                    update(AlertRow)
+                    .where(col(AlertRow.quieted_by).in_(ids))
+                    .values(state="new", quieted_by=None)
+                )
+            return read_alerts(session, self._ctx.zone, [col(AlertRow.id).in_(ids)], len(ids))
+
+    def preferences(self) -> Preferences:
+        with self._ctx.database.read() as session:
+            return read_preferences(session)
+
+    def update_preferences(self, **changes: object) -> Preferences:
+        with self._ctx.database.write() as session:
+            return change_preferences(session, **changes)
+
+    def set_neighbours(self, first: str, second: str, on: bool) -> Preferences:
+        with self._ctx.database.write() as session:
+            pair = [
+                (self._ctx.camera_config(name) or require_camera(session, name)).name
+                for name in (first, second)
+            ]
+            if len(folded := set(map(fold, pair))) < 2:
+                raise BadInput("a camera is not its own neighbour")
+            others = [each for each in read_preferences(session).neighbours if set(map(fold, each)) != folded]
+            return change_preferences(session, neighbours=others + [tuple(pair)] * on)
+
+
+def read_alerts(
+    session: Session, zone: tzinfo, conditions: Sequence[ColumnElement[bool]], limit: int
+) -> list[Alert]:
+    chosen = select(AlertRow, EventRow.description).outerjoin(EventRow).where(*conditions)
+    rows = session.exec(
+        chosen.order_by(col(AlertRow.start_at).desc(), col(AlertRow.id).desc()).limit(limit)
+    ).all()
+    cases = select(RuleMatchRow.alert_id, RuleMatchRow.event_id).where(
+        col(RuleMatchRow.alert_id).in_(row.id for row, _ in rows)
+    )
+    events, names = defaultdict[int | None, set[int]](set), camera_names(session)
+    for alert_id, event_id in session.exec(cases):
+        events[alert_id].add(event_id)
+    return [
+        Alert.model_validate(
+            row.model_dump(
+                include={"id", "kind", "title", "reasons", "severity", "certainty", "state", "quieted_by"}
+            )
+            | {
+                "camera": names.get(row.camera_id or 0),
+                "at": row.start_at.astimezone(zone),
+                "description": description or "",
+                "history": row.is_history,
+                "event_ids": sorted(events[row.id] | {row.event_id or 0} - {0}),
+            }
+        )
+        for row, description in rows
+    ]

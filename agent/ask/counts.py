@@ -1,0 +1,365 @@
+"""Answers that are computed from stored tracks: counts, times, comparisons and summaries."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from itertools import takewhile
+from typing import Any
+
+from sqlalchemy import BigInteger, type_coerce
+from sqlmodel import Session, col, func, select
+
+from agent.ask.result import MAX_SHOWN, QueryResult, QueryScope
+from agent.db.filters import EventFilter, joined_ids, split_ids
+from agent.db.tables import EPOCH, MICROSECOND, CrossingRow, EventRow, TrackRow, ZoneVisitRow
+from agent.language.query import Intent
+from agent.language.time_filter import HourRange, TimeFilter, TimeRange, whole_days
+from agent.language.time_parser import format_hours
+from agent.language.vocabulary import EVENTS, format_counts, length, listed, moment
+from agent.schemas import Figure
+from agent.search.service import load_evidence
+from agent.times import Span, subtract_spans
+from camera.types import Label, family
+
+MAX_CITED = 1000
+
+HOUR = timedelta(hours=1)
+SLOT = timedelta(minutes=15)
+"""Every zone's hours begin on one."""
+MAX_TIES_NAMED = 3
+MAX_DAYS_CHARTED = 62
+
+Bucket = int | date | str
+"""An hour of the day, a day, or a camera."""
+
+# MERGED
+# Answers that the tracks alone can give: what, how many, whether, when and for how long.
+
+
+@dataclass(frozen=True, slots=True)
+class TrackCounts:
+    tracks: Mapping[Label, int]
+    """Of every label, whether or not it was asked about. At a line, these are crossings."""
+    num_events: int
+    count: int
+    cited: list[int]
+    """Oldest first; the latest `MAX_CITED` if there are more."""
+
+
+def count_tracks(session: Session, scope: QueryScope) -> TrackCounts:
+    sieve, anything = scope.filter, replace(scope.filter, labels=frozenset())
+    by_label = select(TrackRow.label, func.count(), joined_ids(col(TrackRow.event_id))).where(
+        *anything.tracks()
+    )
+    if sieve.lines:
+        by_label = by_label.join(CrossingRow).where(*sieve.crossings())
+    rows = session.exec(by_label.group_by(TrackRow.label).order_by(TrackRow.label)).all()
+    tracks, cited = (
+        {Label(label): count for label, count, _ in rows},
+        matching_events(session, sieve, MAX_CITED),
+    )
+    if sieve.is_about_tracks:
+        num_events = len(
+            split_ids(" ".join(ids for label, _, ids in rows if label in (sieve.labels or tracks)))
+        )
+    else:
+        num_events = session.exec(select(func.count()).select_from(sieve.matches().subquery())).one()
+    is_of_tracks = (sieve.labels or sieve.lines) and not scope.query.counts_events
+    count = (
+        sum(n for label, n in tracks.items() if label in (sieve.labels or tracks))
+        if is_of_tracks
+        else num_events
+    )
+    return TrackCounts(tracks, num_events, count, list(cited)[::-1])
+
+
+def matching_events(
+    session: Session, sieve: EventFilter, limit: int, *, latest_first: bool = True
+) -> dict[int, datetime]:
+    """Events, each with the start of its first match in that order."""
+    rows, found = sieve.matches().subquery(), dict[int, datetime]()
+    ordered = select(rows.c.event_id, rows.c.start_at).order_by(
+        rows.c.start_at.desc() if latest_first else rows.c.start_at
+    )
+    for most in (4 * limit, 64 * limit, None):  # A limit spares a sort, but a crowd has many tracks.
+        fetched = session.exec(ordered.limit(most)).all()
+        for event_id, start in fetched:
+            if len(found) < limit:
+                found.setdefault(event_id, start)
+        if len(found) == limit or len(fetched) != most:
+            break
+    return found
+
+
+def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
+    query, found = scope.query, count_tracks(session, scope)
+    if not (scope.coverage.any_analysed or found.tracks):
+        return QueryResult(f"I cannot say: there is no analysed footage{scope}.", 0)
+    if not found.num_events:
+        return QueryResult(" ".join([_no_match_text(scope), *_caveats(session, scope, found)]), 0)
+    if query.intent in (Intent.FIRST, Intent.LAST):
+        finding = _first_or_last(session, scope)
+    else:
+        shown = load_evidence(session, dict.fromkeys(found.cited[-MAX_SHOWN:]), "tracked", scope.zone)
+        text = " ".join([_match_text(scope, found), *_caveats(session, scope, found)])
+        is_brief = query.intent in (Intent.COUNT, Intent.WHETHER) and not query.subject.role
+        finding = QueryResult(text, found.count, found.cited, shown, found.num_events, is_brief)
+    if query.intent is Intent.HOW_LONG:
+        finding = _with_duration(session, scope, finding)
+    if query.subject.ignored and query.intent is not Intent.WHETHER:
+        finding = replace(finding, notes=[f'I could not check "{query.subject.ignored}", and left it out.'])
+    if not query.subject.role:
+        return finding
+    doubt = f'I cannot tell who is who, so any of these, or none, may be "{query.subject.role}".'
+    shown = [each.model_copy(update={"status": "possible"}) for each in finding.shown]
+    return replace(finding, text=f"{finding.text} {doubt}", count=None, shown=shown)
+
+
+def _describe_counts(scope: QueryScope, found: TrackCounts) -> str:
+    """Such as "2 people and 1 car"."""
+    kinds = scope.query.subject.kinds
+    if kinds:
+        return listed(
+            [kind.format_count(sum(found.tracks.get(label, 0) for label in kind.labels)) for kind in kinds]
+        )
+    return (
+        format_counts(found.tracks)
+        if scope.filter.lines and found.tracks
+        else EVENTS.format_count(found.num_events)
+    )
+
+
+def _no_match_text(scope: QueryScope) -> str:
+    wanted = listed([kind.many for kind in scope.query.subject.kinds or [EVENTS]], "or")
+    text = f"I saw no {wanted} in the footage analysed{scope}."
+    if scope.query.intent is not Intent.WHETHER:
+        return text
+    return f"{'No, not in what was watched' if scope.is_partial else 'No'}. {text}"
+
+
+def _match_text(scope: QueryScope, found: TrackCounts) -> str:
+    subject = scope.query.subject
+    if subject.kinds or scope.filter.lines:
+        text = f"I saw {_describe_counts(scope, found)}{scope}, in {EVENTS.format_count(found.num_events)}."
+    else:
+        text = f"I saw {_describe_counts(scope, found)}{scope}{f', with {format_counts(found.tracks)}' if found.tracks else ''}."
+    if scope.query.intent is not Intent.WHETHER:
+        return text
+    if subject.ignored:
+        return f'I cannot check "{subject.ignored}". {text}'
+    if found.count < scope.query.least:
+        return f"{'No, not in what was watched' if scope.is_partial else 'No'}. {text}"
+    if subject.needs_all and not all(kind.labels & found.tracks.keys() for kind in subject.kinds):
+        return f"Only in part. {text}"
+    return f"{'Possibly' if subject.role else 'Yes'}. {text}"
+
+
+def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterator[str]:
+    sieve = scope.filter
+    if sieve.lines and found.count:
+        yield "That counts each crossing, whoever made it."
+    elif (found.count if sieve.labels else sum(found.tracks.values())) > 1:
+        yield "One that left and came back counts again."
+    alike = {other for label in sieve.labels for other in (*family(label), Label.UNKNOWN)} - sieve.labels
+    if others := {label: number for label, number in found.tracks.items() if label in alike}:
+        yield f"Not counted, but easily confused: {format_counts(others)}."
+    if (
+        not found.count
+        and (sieve.zones or sieve.lines)
+        and matching_events(session, replace(sieve, zones=(), lines=()), 1)
+    ):
+        yield (
+            "There were some elsewhere in the picture, and a zone or line counts only from when it was drawn."
+        )
+
+
+def _first_or_last(session: Session, scope: QueryScope) -> QueryResult:
+    is_last = scope.query.intent is Intent.LAST
+    found = matching_events(session, scope.filter, min(scope.query.how_few, MAX_SHOWN), latest_first=is_last)
+    shown = load_evidence(
+        session, dict(sorted(found.items(), key=lambda pair: pair[1])), "tracked", scope.zone
+    )
+    what, which = (
+        listed([kind.one for kind in scope.query.subject.kinds or [EVENTS]], "or"),
+        scope.query.intent,
+    )
+    text = f"The {which} {what} that I saw{scope} was at {moment(next(iter(found.values())), scope.zone)}."
+    return QueryResult(text, len(shown), [each.event_id for each in shown], shown)
+
+
+def _with_duration(session: Session, scope: QueryScope, finding: QueryResult) -> QueryResult:
+    sieve = scope.filter
+    rows: Any = sieve.matches()
+    if sieve.zones:
+        rows = (
+            select(ZoneVisitRow.start_at, ZoneVisitRow.end_at)
+            .join(TrackRow)
+            .where(*sieve.tracks(), *sieve.zone_visits())
+        )
+    elif sieve.lines:
+        rows = select(col(TrackRow.start_at), col(TrackRow.end_at)).where(*sieve.tracks())
+    found = rows.subquery().c
+    micros = type_coerce(found.end_at, BigInteger) - type_coerce(found.start_at, BigInteger)
+    first, last, total, count = session.exec(
+        select(func.min(found.start_at), func.max(found.end_at), func.sum(micros), func.count())
+    ).one()
+    in_view = timedelta(microseconds=int(total))
+    ends = f"first seen at {moment(first, scope.zone)}, and last at {moment(last, scope.zone)}"
+    if count == 1:
+        text = f"For {length(in_view)}: {ends}."
+    else:
+        text = (
+            f"For {length(in_view)} in all, over {count:,} appearances: {ends}, which "
+            f"is {length(last - first)} later."
+        )
+    return replace(finding, text=f"{text} {finding.text}", seconds=in_view.total_seconds())
+
+
+# MERGED
+# Answers that set counts side by side: comparisons, the busiest time, and summaries.
+
+
+def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryResult:
+    sides = [(scope, count_tracks(session, scope)) for scope in (first, second)]
+    if blind := [scope for scope, found in sides if not (scope.coverage.any_analysed or found.tracks)]:
+        return QueryResult(f"I cannot compare: there is no analysed footage{blind[0]}.")
+    difference = sides[0][1].count - sides[1][1].count
+    verdict = f"{abs(difference):,} {'more' if difference > 0 else 'fewer'}" if difference else "as many"
+    counted = ", against ".join(f"{_describe_counts(scope, found)}{scope}" for scope, found in sides)
+    text = f"I saw {counted}: {verdict} in the first."
+    lengths = [sum((span.end - span.start for span in scope.filter.spans), timedelta()) for scope, _ in sides]
+    if min(lengths) < 0.9 * max(lengths):
+        text += " The two times are not equally long."
+    if first.filter.lines:
+        text += " That counts each crossing, whoever made it."
+    cited = list(dict.fromkeys(each for _, found in sides for each in found.cited))
+    shown = load_evidence(session, dict.fromkeys(sides[0][1].cited[-MAX_SHOWN:]), "tracked", first.zone)
+    figures = [
+        Figure(label=f"{_describe_counts(scope, found).partition(' ')[2]}{scope}", count=found.count)
+        for scope, found in sides
+    ]
+    return QueryResult(
+        text, sides[0][1].count, cited, shown, sides[0][1].num_events, is_brief=True, figures=figures
+    )
+
+
+def find_busiest(session: Session, scope: QueryScope) -> QueryResult:
+    query, counts = scope.query, _count_by(session, scope, scope.query.per)
+    if not counts:
+        return answer_from_tracks(session, scope)
+    watched = set[Bucket]()
+    for key in takewhile(lambda _: query.per != "hour" or len(watched) < 24, _watched_buckets(scope)):
+        watched.add(key)
+    # An hour in which a camera was down is not thereby a quiet one.
+    choices = (watched or counts) if query.wants_least else counts
+    best = (min if query.wants_least else max)(counts[key] for key in choices)
+    winners = sorted(key for key in choices if counts[key] == best)
+    what = listed([kind.many for kind in query.subject.kinds or [EVENTS]])
+    ties = [_bucket_label(key) for key in winners[1:]]
+    text = (
+        f"The {'quietest' if query.wants_least else 'busiest'} {query.per} for {what}{scope} "
+        f"was {_bucket_label(winners[0])}, with {best:,}."
+    )
+    if ties:
+        others = listed(ties) if len(ties) <= MAX_TIES_NAMED else f"{len(ties):,} others"
+        text += f" As many were seen for {others}."
+    cited = list(matching_events(session, _bucket_filter(scope, winners[0]), MAX_CITED))[::-1] if best else []
+    shown = load_evidence(session, dict.fromkeys(cited[-MAX_SHOWN:]), "tracked", scope.zone)
+    figures = [Figure(label=_bucket_label(key), count=counts[key]) for key in sorted({*watched, *counts})]
+    return QueryResult(text, best, cited, shown, len(cited), is_brief=True, figures=figures)
+
+
+def summarise(session: Session, scope: QueryScope) -> QueryResult:
+    finding = answer_from_tracks(session, scope)
+    if finding.num_events < 2:
+        return finding
+    text, cameras, hours = (
+        finding.text,
+        _count_by(session, scope, "camera"),
+        _count_by(session, scope, "hour"),
+    )
+    if len(cameras) > 1:
+        text += f" By camera: {listed([f'{name} {count:,}' for name, count in cameras.most_common()])}."
+    if len(hours) > 1 and (top := hours.most_common(2))[0][1] > top[1][1]:
+        text += f" The busiest hour was {_bucket_label(top[0][0])}, with {top[0][1]:,}."
+    return replace(
+        finding, text=text, figures=[Figure(label=str(name), count=n) for name, n in cameras.most_common()]
+    )
+
+
+def with_chart(session: Session, scope: QueryScope, finding: QueryResult) -> QueryResult:
+    """Adds a count's figures, by hour within a day and else by day, if they add up to it."""
+    window, per = scope.window, "hour" if scope.window.end - scope.window.start <= 25 * HOUR else "day"
+    counts = _count_by(session, scope, per)
+    if finding.figures or not counts or counts.total() != finding.count:
+        return finding
+    moments = (window.start + n * SLOT for n in range(-((window.start - window.end) // SLOT)))
+    if window.end - window.start > MAX_DAYS_CHARTED * 24 * HOUR:
+        keys = sorted(counts)
+    else:
+        keys = list(dict.fromkeys([*(_bucket_of(at, scope, per) for at in moments), *counts]))
+    figures = [Figure(label=_bucket_label(key), count=counts[key]) for key in keys]
+    return replace(finding, figures=figures) if len(figures) <= MAX_DAYS_CHARTED + 1 else finding
+
+
+def _count_by(session: Session, scope: QueryScope, per: str) -> Counter[Bucket]:
+    """Each counts once, where it began."""
+    rows, counts = scope.filter.matches().subquery(), Counter[Bucket]()
+    if per == "camera":
+        by_camera = select(EventRow.camera_id, func.count()).join(rows, rows.c.event_id == EventRow.id)
+        found = sorted(session.exec(by_camera.group_by(col(EventRow.camera_id))))
+        return Counter({scope.cameras[key]: n for key, n in found})
+    seasons = (scope.window.end - timedelta(days=90 * n) for n in range(4))
+    is_on_the_hour = not any((at.astimezone(scope.zone).utcoffset() or HOUR) % HOUR for at in seasons)
+    size, first = HOUR if is_on_the_hour else SLOT, scope.window.start
+    slot = type_coerce(rows.c.start_at, BigInteger) // (size // MICROSECOND)
+    for number, count in sorted(session.exec(select(slot.label("slot"), func.count()).group_by("slot"))):
+        counts[_bucket_of(max(EPOCH + number * size, first), scope, per)] += count
+    return counts
+
+
+def _bucket_of(at: datetime, scope: QueryScope, per: str) -> Bucket:
+    return at.astimezone(scope.zone).hour if per == "hour" else at.astimezone(scope.zone).date()
+
+
+def _watched_buckets(scope: QueryScope) -> Iterator[Bucket]:
+    """Those that were seen whole at least once."""
+    holes, per = [hole for hole in scope.coverage.gaps if hole.reason != "not_recorded"], scope.query.per
+    if per == "camera":
+        yield from set(scope.cameras.values()) - {hole.camera for hole in holes}
+        return
+    for span in subtract_spans(scope.window, scope.filter.spans, [hole.span for hole in holes]):
+        step = timedelta(hours=1 if per == "hour" else 12)
+        for at in (span.start + n * step for n in range((span.end - span.start) // step + 1)):
+            local = at.astimezone(scope.zone)
+            start = at - timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
+            unit = (
+                TimeRange(start, start + step) if per == "hour" else whole_days(local.date(), 1, scope.zone)
+            )
+            if unit.start and unit.end and span.start <= unit.start and unit.end <= span.end:
+                yield _bucket_of(at, scope, per)
+
+
+def _bucket_filter(scope: QueryScope, key: Bucket) -> EventFilter:
+    sieve, window = scope.filter, scope.window
+    if isinstance(key, str):
+        return replace(sieve, camera_ids=tuple(each for each, name in scope.cameras.items() if name == key))
+    footage = scope.footage or window
+    last = min(window.end, footage.end)
+    stretch = TimeRange(max(window.start, footage.start, last - timedelta(days=700)), last)
+    when = (
+        TimeFilter((stretch,), HourRange.of(key, key + 1))
+        if isinstance(key, int)
+        else TimeFilter((whole_days(key, 1, scope.zone),))
+    )
+    parts: list[Span] = subtract_spans(
+        window, when.spans(None, window.end, scope.zone), subtract_spans(window, [window], sieve.spans)
+    )
+    return replace(sieve, spans=tuple(parts) or sieve.spans)
+
+
+def _bucket_label(key: Bucket) -> str:
+    if isinstance(key, int):
+        return format_hours(HourRange.of(key, key + 1))
+    return key if isinstance(key, str) else f"{key:%a} {key.day} {key:%b %Y}"

@@ -1,0 +1,87 @@
+"""What browsing returns. The JSON of these models is public."""
+
+from datetime import date
+
+from pydantic import Field
+
+from agent.alerts.schemas import Alert
+from agent.schemas import Event, Gap, Result, Timestamp, Window
+from camera.types import Label
+
+
+class EventPage(Result):
+    events: list[Event]
+    next_cursor: str | None
+    """None on the last page."""
+
+
+class AlertPage(Result):
+    alerts: list[Alert]
+    next_cursor: str | None
+
+
+class TrackPath(Result):
+    label: Label
+    points: list[tuple[float, float, float, float, float]]
+    """Seconds after the event's start, and the left, top, right and bottom in fractions of the picture."""
+
+
+class EventRecording(Result):
+    """The continuous recording that shows some events. It is erased in whole files."""
+
+    seconds: int
+    """How much of it can be erased."""
+    protected_seconds: int
+    """How much more stays in any case, because it also shows a protected or ongoing event."""
+    other_event_ids: list[int]
+    """The other events that lose video if it is erased."""
+
+
+class Deletion(Result):
+    deleted: list[int]
+    kept: dict[int, str]
+    """Why, for each of the others."""
+    recording: EventRecording
+    names: list[str]
+    """The names that have a picture from one of the deleted events."""
+    erased_recording: bool
+    erased_names: bool
+    dry_run: bool
+    """If true, nothing was changed, and the rest says what would happen."""
+    warnings: list[str] = Field(default_factory=list)
+
+
+class TimelineMarker(Window):
+    event_id: int
+    alerted: bool
+
+
+class TimelineLane(Result):
+    """One camera's day."""
+
+    camera: str
+    footage: list[Window]
+    events: list[TimelineMarker]
+    gaps: list[Gap]
+
+
+class Timeline(Window):
+    day: date
+    lanes: list[TimelineLane]
+
+
+class Playable(Result):
+    camera: str
+    start: Timestamp
+    """The moment of its first frame."""
+    end: Timestamp
+    event_id: int | None
+    """For an imported video, of which only the events' clips are kept."""
+
+
+class DayActivity(Result):
+    day: date
+    hours: list[int]
+    """The events that began in each of the 24 hours on the clock."""
+    unwatched: list[int]
+    """The hours that no camera watched, or that are still to come."""

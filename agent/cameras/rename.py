@@ -1,0 +1,299 @@
+"""Renames and merges cameras so that a kill at any moment loses nothing.
+
+The rename is first written to `cameras.json`, which the recorder follows. The store notes which renames it
+has applied, so the next writer finishes one that was cut short, or that a restored database lacks.
+"""
+
+import json
+import logging
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Column
+from sqlmodel import Session, col, delete, select, update
+
+from agent.auth.service import unpair_phone
+from agent.context import AppContext
+from agent.db.alert_tables import AlertRow, RuleRow, ScheduleRow
+from agent.db.cameras import (
+    REMOVED_STATES,
+    UNWATCHED_STATES,
+    camera_names,
+    find_camera,
+    live_cameras,
+    spans_in,
+    watched_spans,
+)
+from agent.db.database import read_meta, write_meta
+from agent.db.events import SIDECAR_NAME, write_sidecar
+from agent.db.media_marker import MediaState, check_media
+from agent.db.tables import EPOCH, CameraRow, EventRow, FolderFileRow, Row, SpanRow, TokenRow, TurnRow
+from agent.errors import BadInput, NotFound, StoreError
+from agent.media.cache import ClipCache
+from agent.media.clips import privacy_masks
+from agent.notifications.outbox import change_preferences, read_preferences
+from agent.times import Span, uncovered
+from camera.errors import CameraConfigError
+from camera.names import camera_key, fold
+
+log = logging.getLogger(__name__)
+
+BATCH_EVENTS = 25
+"""Sidecars rewritten in one transaction. Each is synced to the disk, and live events wait meanwhile."""
+_APPLIED, _IN_SIDECARS = "renames_applied", "renames_in_sidecars"
+
+_ALL_TIME = Span(EPOCH, datetime(3000, 1, 1, tzinfo=UTC))
+_OUTAGES = [state for state in UNWATCHED_STATES if state not in REMOVED_STATES]
+
+# MERGED
+# Renames and merges cameras so that a kill at any moment loses nothing.
+#
+# The rename is first written to `cameras.json`, which the recorder follows. The store notes which renames it
+# has applied, so the next writer finishes one that was cut short, or that a restored database lacks.
+
+
+class CameraRenamer:
+    def __init__(self, ctx: AppContext) -> None:
+        self._ctx = ctx
+        self._one_at_a_time = threading.Lock()
+
+    def rename(self, camera: str, new: str, *, merge: bool) -> str:
+        """Returns the camera's name from now on. A merged camera takes the spelling of its target."""
+        site = self._ctx
+        with self._one_at_a_time:
+            self._catch_up()
+            with site.database.write() as session:
+                names = known_names(site, session)
+                source, target = find_name(names, camera), names.get(camera_key(new))
+                if source is None:
+                    # The same command may be run again, as after a kill.
+                    if target is None or site.registry.history().current_name(camera) != target:
+                        raise unknown_camera(site, names, camera)
+                    source = new = target
+                else:
+                    new = _checked_target(source, new, target, merge)
+                if fold(source) != fold(new):
+                    # A target that is set up keeps its own phone. Any other has at most a stale pairing.
+                    unpair_phone(session, source if site.camera_config(new) else new)
+            if source != new:
+                with site.database.write() as session:
+                    masks = (*privacy_masks(site, session, new), *privacy_masks(site, session, source))
+                    site.registry.rename(source, new, masks, site.clock().timestamp())
+                    self._apply_to_store(session)
+                # Once the old name is another camera's, these would be checked against the wrong masks.
+                ClipCache(site.media).remove_if(lambda origin: fold(origin.camera) == fold(source))
+                self._catch_up()
+        return new
+
+    def finish(self) -> None:
+        """Applies the renames that the store or the sidecars lack."""
+        try:
+            with self._one_at_a_time:
+                self._catch_up()
+        except (StoreError, CameraConfigError) as error:
+            # The disk may be full, and only a `serve` that starts can make room.
+            log.warning("A camera's rename is not finished, and is tried again at the next start: %s", error)
+
+    def _catch_up(self) -> None:
+        if not (renames := self._ctx.registry.history().renames):
+            return
+        with self._ctx.database.read() as session:
+            done = set(_read_ids(session, _APPLIED)) & set(_read_ids(session, _IN_SIDECARS))
+        if any(rename.id not in done for rename in renames):
+            with self._ctx.database.write() as session:
+                self._apply_to_store(session)
+            self._ctx.registry.forget_former_masks()
+            self._rewrite_sidecars()
+
+    def _apply_to_store(self, session: Session) -> None:
+        applied = _read_ids(session, _APPLIED)
+        for rename in self._ctx.registry.history().renames:
+            if rename.id not in applied:
+                move_camera(session, rename.old, rename.new)
+                _rename_neighbours(session, rename.old, rename.new)
+                applied.append(rename.id)
+                write_meta(session, _APPLIED, json.dumps(applied))
+                log.info("Camera %s is now %s", rename.old, rename.new)
+
+    def _rewrite_sidecars(self) -> None:
+        """While the media folder's disk is away, they wait for the next start."""
+        site, history = self._ctx, self._ctx.registry.history()
+        with site.database.read() as session:
+            done = _read_ids(session, _IN_SIDECARS)
+            due = [rename for rename in history.renames if rename.id not in done]
+            if not due or check_media(session, site.media) is MediaState.MISSING:
+                return
+            later = history.renames[history.renames.index(due[0]) :]
+            cameras = filter(None, (find_camera(session, rename.new) for rename in later))
+            names = {camera.id: camera.name for camera in cameras}
+            columns = select(EventRow.id, EventRow.camera_id, EventRow.folder)
+            events = session.exec(columns.where(col(EventRow.camera_id).in_(names))).all()
+        stale = {
+            event_id: (folder, names[camera_id])
+            for event_id, camera_id, folder in events
+            if folder and self._is_stale(folder, names[camera_id])
+        }
+        ids = list(stale)
+        for first in range(0, len(ids), BATCH_EVENTS):
+            with site.database.write() as session:
+                batch = select(EventRow).where(col(EventRow.id).in_(ids[first : first + BATCH_EVENTS]))
+                for event in session.exec(batch).all():
+                    write_sidecar(session, site.media, event)
+        # A full disk fails a sidecar with only a warning, and then the next start tries again.
+        if not any(self._is_stale(folder, name) for folder, name in stale.values()):
+            with site.database.write() as session:
+                write_meta(session, _IN_SIDECARS, json.dumps([*done, *(rename.id for rename in due)]))
+
+    def _is_stale(self, folder: str, name: str) -> bool:
+        path = self._ctx.media.path(folder) / SIDECAR_NAME
+        try:
+            return bool(json.loads(path.read_bytes())["camera"] != name)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            log.debug("%s is missing or damaged: %s", path, error)
+            return path.parent.is_dir()
+
+
+def known_names(ctx: AppContext, session: Session) -> dict[str, str]:
+    """Returns the name of every camera, set up or only stored, by key."""
+    stored = {camera_key(name): name for name in camera_names(session).values()}
+    return stored | {key: config.name for key, config in ctx.camera_configs().items()}
+
+
+def find_name(names: dict[str, str], camera: str) -> str | None:
+    """Looks a camera up by its key or its name."""
+    return names.get(camera) or names.get(camera_key(camera))
+
+
+def unknown_camera(ctx: AppContext, names: dict[str, str], camera: str) -> NotFound:
+    history = ctx.registry.history()
+    for rename in reversed(history.renames):
+        if camera_key(rename.old) in (camera, camera_key(camera)):
+            return NotFound(f"the camera {rename.old} is now named {history.current_name(rename.old)}")
+    others = f"; there are: {', '.join(names.values())}" if names else ""
+    return NotFound(f"no camera is named {camera}{others}")
+
+
+def _checked_target(source: str, new: str, target: str | None, merge: bool) -> str:
+    is_other = target is not None and target != source
+    if is_other and not merge:
+        raise BadInput(
+            f"there is already a camera named {target}. Choose another name, or merge {source} into it "
+            "(on the command line, add --merge), which cannot be undone"
+        )
+    if merge and not is_other:
+        raise BadInput(f"there is no other camera named {new} to merge {source} into")
+    return target if target and is_other else new
+
+
+def _rename_neighbours(session: Session, old: str, new: str) -> None:
+    before = read_preferences(session).neighbours
+    pairs = [[new if fold(name) == fold(old) else name for name in pair] for pair in before]
+    distinct = {frozenset(map(fold, pair)): tuple(pair) for pair in pairs}
+    if (after := tuple(pair for names, pair in distinct.items() if len(names) == 2)) != before:
+        change_preferences(session, neighbours=after)
+
+
+def _read_ids(session: Session, note: str) -> list[str]:
+    return list(json.loads(read_meta(session, note) or "[]"))
+
+
+# MERGED
+# Renames a camera in the store, or merges it into another, with everything that refers to it.
+
+
+def move_camera(session: Session, old: str, new: str) -> None:
+    """Gives `new` all that is stored under `old`. Running it again changes nothing."""
+    _rename_mentions(session, old, new)
+    _move_pairing(session, old, new)
+    source, target = find_camera(session, old), find_camera(session, new)
+    if source is None:
+        return
+    for alert in session.exec(select(AlertRow).where(AlertRow.camera_id == source.id)):
+        if alert.title.startswith((f"{source.name}:", f"{source.name} ")):
+            alert.title = new + alert.title.removeprefix(source.name)
+    if target is not None and target is not source:
+        _merge(session, source, target)
+    kept = target or source
+    kept.name, kept.folded_name = new, fold(new)
+    session.flush()
+
+
+def _merge(session: Session, source: CameraRow, target: CameraRow) -> None:
+    watched = {
+        camera.id: watched_spans(_ALL_TIME, spans_in(session, camera.id, _ALL_TIME))
+        for camera in (source, target)
+    }
+    _trim_outages(session, source.id, watched[target.id])
+    _trim_outages(session, target.id, watched[source.id])
+    _keep_one_status(session, source.id, target.id)
+    known_files = select(FolderFileRow.path).where(FolderFileRow.camera_id == target.id)
+    session.exec(
+        delete(FolderFileRow).where(
+            col(FolderFileRow.camera_id) == source.id, col(FolderFileRow.path).in_(known_files)
+        )
+    )
+    session.exec(update(AlertRow).where(col(AlertRow.camera_id) == source.id).values(is_open=False))
+    session.flush()
+    for column in _references():
+        session.exec(update(column.table).where(column == source.id).values({column: target.id}))
+    session.delete(source)
+    session.flush()
+    session.expire_all()
+
+
+def _references() -> Iterator[Column[Any]]:
+    """Yields every column that holds a camera's id, so that a new table cannot be forgotten."""
+    for table in Row.metadata.sorted_tables:
+        yield from (key.parent for key in table.foreign_keys if key.target_fullname == "cameras.id")
+
+
+def _trim_outages(session: Session, camera_id: int, watched: list[Span]) -> None:
+    """Takes out of one camera's outages the time that the other watched, which an outage would overrule."""
+    outages = select(SpanRow).where(SpanRow.camera_id == camera_id, col(SpanRow.state).in_(_OUTAGES))
+    for row in session.exec(outages).all() if watched else ():
+        span = Span(row.start_at, row.end_at)
+        if (left := uncovered(span, watched)) != [span]:
+            session.delete(row)
+            session.add_all(
+                SpanRow(camera_id=camera_id, state=row.state, start_at=part.start, end_at=part.end)
+                for part in left
+            )
+
+
+def _keep_one_status(session: Session, source_id: int, target_id: int) -> None:
+    """Keeps the status of the camera that is still in use, or the target's if both or neither are."""
+    rows = live_cameras(session)
+    source, target = rows.get(source_id), rows.get(target_id)
+    if source and target:
+        session.delete(target if target.removed_at and not source.removed_at else source)
+    elif source and source.removed_at:
+        session.delete(source)
+
+
+def _move_pairing(session: Session, old: str, new: str) -> None:
+    for key in session.exec(select(TokenRow).where(TokenRow.kind == "phone")):
+        if fold(key.name) == fold(old):
+            key.name = new
+
+
+def _rename_mentions(session: Session, old: str, new: str) -> None:
+    """Changes the name in rules, schedules and what conversations remember. The owner's own words stay."""
+
+    def renamed(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: renamed(each, name) for name, each in value.items()}
+        if isinstance(value, list):
+            items = [renamed(each, key) for each in value]
+            return list(dict.fromkeys(items)) if key == "cameras" else items
+        is_name = isinstance(value, str) and key in ("camera", "cameras") and fold(value) == fold(old)
+        return new if is_name else value
+
+    for rule in session.exec(select(RuleRow)).all():
+        rule.spec = renamed(rule.spec)
+    for schedule in session.exec(select(ScheduleRow)).all():
+        schedule.spec = renamed(schedule.spec)
+    for turn in session.exec(select(TurnRow)).all():
+        if turn.memory and (changed := renamed(memory := json.loads(turn.memory))) != memory:
+            turn.memory = json.dumps(changed)

@@ -1,0 +1,380 @@
+"""Adds, changes and removes cameras, without ever revealing a stored password."""
+
+import logging
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field
+from sqlmodel import col, func, select
+
+from agent.auth.schemas import IssuedToken
+from agent.auth.service import TokenService, unpair_phone
+from agent.cameras.rename import CameraRenamer, find_name, known_names, unknown_camera
+from agent.context import AppContext
+from agent.db.cameras import camera_names, find_camera, mark_removed, removed_cameras
+from agent.db.tables import EventRow
+from agent.errors import BadInput, NotFound, StoreError
+from agent.schemas import CameraStatus, Result, Timestamp
+from agent.status import camera_status
+from agent.validation import validate_camera_name
+from camera.config import PHONE_URL, CameraConfig
+from camera.errors import CameraUrlError, SourceError
+from camera.layout import Layout
+from camera.names import camera_key, fold, is_plain_text
+from camera.sources.certificates import PinStore, refresh_pins
+from camera.sources.probe import StreamInfo, preview_camera, probe_camera
+from camera.sources.stream import TIMEOUT_S
+from camera.sources.url import ONVIF_SCHEMES, CameraUrl, parse_camera_url
+
+log = logging.getLogger(__name__)
+
+_STREAMS = ("rtsp", "rtsps", "http", "https")
+
+# MERGED
+# Checks what was typed about a camera, and turns it into a set-up.
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class CameraUpdate:
+    """None leaves a thing as it is."""
+
+    url: str | None = None
+    user: str | None = None
+    password: str | None = None
+    substream: str | None = None
+    record: Literal["continuous", "events"] | None = None
+    audio: bool | None = None
+    transport: Literal["tcp", "udp"] | None = None
+    mask_recording: bool | None = None
+
+    @property
+    def changes_connection(self) -> bool:
+        return replace(self, record=None, audio=None, mask_recording=None) != CameraUpdate()
+
+    def applied_to(self, camera: CameraConfig, data: Path) -> list[CameraConfig]:
+        """One set-up for each spelling of the password, likeliest first."""
+        password = self.password
+        mains = _read(self.url, camera.url, self.user, password)
+        subs = (
+            _read(self.substream, camera.substream_url, self.user, password) if self.substream != "" else []
+        )
+        kept = None if password == "" else camera.password
+        main = mains[0] if self.url else replace(mains[0], password=mains[0].password or kept)
+        _check(main, subs[0] if subs else None, data)
+        login = next((found for found in (mains, subs) if found and found[0].password), None)
+        options = {name: getattr(self, name) for name in ("record", "audio", "transport", "mask_recording")}
+        update = {name: value for name, value in options.items() if value is not None} | {
+            "url": mains[0].url,
+            "substream_url": subs[0].url if subs else None,
+            "user": next(
+                (a.user for a in (*mains, *subs) if a.user), None if self.user == "" else camera.user
+            ),
+        }
+        spellings = [address.password for address in login] if login else [kept]
+        return [camera.model_copy(update=update | {"password": spelling}) for spelling in spellings]
+
+
+def validate_new_name(name: str) -> str:
+    if "://" in name:  # Names are shown everywhere, and this one may hold a password.
+        raise BadInput("that is a URL where the camera's name should be")
+    return validate_camera_name(name)
+
+
+def _read(typed: str | None, stored: str | None, user: str | None, password: str | None) -> list[CameraUrl]:
+    if typed is None and stored and "://" not in stored:
+        return [CameraUrl(stored)]  # A folder need not be there for its options to be changed.
+    text = stored if typed is None else typed
+    try:
+        return [] if text is None else parse_camera_url(text, user, password)
+    except CameraUrlError as error:
+        raise BadInput(str(error)) from error
+
+
+def _check(main: CameraUrl, sub: CameraUrl | None, data: Path) -> None:
+    if main.scheme == "folder" and Path(main.url.removeprefix("folder:")).is_relative_to(data.resolve()):
+        raise BadInput("a watched folder cannot be inside the data folder")
+    if sub is None:
+        return
+    if sub.scheme not in _STREAMS or main.scheme not in (*_STREAMS, *ONVIF_SCHEMES):
+        raise BadInput("only a network camera can have a substream, and it must be an RTSP or HTTP URL")
+    if any(
+        one and other and one != other
+        for one, other in ((main.user, sub.user), (main.password, sub.password))
+    ):
+        raise BadInput("the stream and the substream must have the same user and password")
+
+
+# MERGED
+# Shows the owner a camera's pinned TLS certificates, and accepts one that has changed.
+
+
+class CameraCertificate(Result):
+    address: str = Field(description="The host and port.")
+    fingerprint: str = Field(description="The SHA-256 of the certificate that is trusted.")
+    new_fingerprint: str | None = Field(description="Of a different one, which is refused until accepted.")
+
+
+class CameraCertificates(Result):
+    certificates: list[CameraCertificate]
+
+
+class CertificateService:
+    """Needs no database, and a running recorder follows what it writes."""
+
+    def __init__(self, data: Path) -> None:
+        self._data = data
+
+    def pinned(self, camera: CameraConfig) -> CameraCertificates:
+        """Lists the certificates as they were at the camera's last connection."""
+        with _as_store_errors():
+            pins = PinStore(self._data).of_camera(camera)
+        found = [
+            CameraCertificate(
+                address=pin.address, fingerprint=pin.fingerprint, new_fingerprint=pin.new_fingerprint
+            )
+            for pin in pins
+        ]
+        return CameraCertificates(certificates=found)
+
+    def changed(self, camera: CameraConfig) -> list[CameraCertificate]:
+        """Lists those that wait for the owner. If the file is unreadable, the camera's fault says so."""
+        try:
+            return [each for each in self.pinned(camera).certificates if each.new_fingerprint]
+        except StoreError as error:
+            log.warning("The certificates of %s cannot be shown: %s", camera.name, error)
+            return []
+
+    def refresh(self, camera: CameraConfig) -> list[str]:
+        """Connects to see the camera's present certificates. Returns a line for each port that is silent."""
+        with _as_store_errors():
+            return [str(failure) for failure in refresh_pins(PinStore(self._data), camera, TIMEOUT_S)]
+
+    def trust(self, camera: CameraConfig, fingerprint: str) -> CameraCertificates:
+        """Accepts only the certificate that the owner was shown, in case it has changed again since."""
+        with _as_store_errors():
+            if not PinStore(self._data).accept(camera, fingerprint):
+                raise BadInput(f"that is not the fingerprint of the certificate that {camera.name} has now")
+        return self.pinned(camera)
+
+
+@contextmanager
+def _as_store_errors() -> Iterator[None]:
+    try:
+        yield
+    except SourceError as error:
+        raise StoreError(str(error)) from error
+
+
+# MERGED
+# Adds, changes, renames and removes cameras for a caller who may never learn a stored password.
+
+
+class Camera(CameraStatus):
+    """Its set-up and its health."""
+
+    key: str
+    url: str
+    substream_url: str | None
+    user: str | None
+    has_password: bool
+    transport: Literal["tcp", "udp"]
+    record: Literal["continuous", "events"]
+    audio: bool
+    mask_recording: bool
+    layout: Layout
+
+    @property
+    def kind(self) -> str:
+        return self.url.partition(":")[0]
+
+
+class StoredCamera(Result):
+    """A camera that is not set up: it is known only from imported files, or has been removed."""
+
+    name: str
+    key: str
+    removed: bool
+    events: int
+    last_event: Timestamp | None
+
+
+class CameraService:
+    """A camera is found by its name or its key."""
+
+    def __init__(self, ctx: AppContext, keys: TokenService) -> None:
+        self._ctx, self._keys = ctx, keys
+        self._renamer = CameraRenamer(ctx)
+        self.certificates = CertificateService(ctx.media.data)
+
+    def all(self) -> list[Camera]:
+        statuses = {camera_key(status.name): status for status in camera_status(self._ctx)}
+        return [
+            Camera.model_validate(
+                config.model_dump(exclude={"password"})
+                | statuses[key].model_dump()
+                | {"key": key, "has_password": bool(config.password)}
+            )
+            for key, config in self._ctx.camera_configs().items()
+            if key in statuses
+        ]
+
+    def get(self, camera: str) -> Camera:
+        key = self.config(camera).key
+        if found := next((each for each in self.all() if each.key == key), None):
+            return found
+        raise NotFound(f"no camera is named {camera}")
+
+    def stored(self) -> list[StoredCamera]:
+        """Lists the cameras that only the store knows, in alphabetical order."""
+        configs, found = self._ctx.camera_configs(), []
+        with self._ctx.database.read() as session:
+            removed = removed_cameras(session)
+            for camera_id, name in camera_names(session).items():
+                if camera_key(name) not in configs:
+                    events = select(func.count(), func.max(col(EventRow.start_at)))
+                    count, last = session.exec(events.where(EventRow.camera_id == camera_id)).one()
+                    found.append(
+                        StoredCamera(
+                            name=name,
+                            key=camera_key(name),
+                            removed=camera_id in removed,
+                            events=count,
+                            last_event=last.astimezone(self._ctx.zone) if last else None,
+                        )
+                    )
+        return found
+
+    def configs(self) -> list[CameraConfig]:
+        return list(self._ctx.camera_configs().values())
+
+    def config(self, camera: str) -> CameraConfig:
+        configs = self._ctx.camera_configs()
+        if found := configs.get(camera) or configs.get(camera_key(camera)):
+            return found
+        raise unknown_camera(self._ctx, {}, camera)
+
+    def phone(self, name: str) -> CameraConfig | None:
+        """Finds the camera of a phone that was paired as `name`, which may have been renamed this moment."""
+        config = self._ctx.camera_config(self._ctx.registry.history().current_name(name))
+        return config if config and config.is_phone else None
+
+    def add(self, name: str, chosen: CameraUpdate) -> Camera:
+        """One that does not answer now is stored all the same, and its faults say why."""
+        spellings = chosen.applied_to(self._unused(name), self._ctx.media.data)
+        camera, faults = _tried(spellings, self._ctx.media.data)
+        self._ctx.registry.add(camera)
+        return self.get(camera.key).model_copy(update={"faults": faults})
+
+    def change(self, camera: str, chosen: CameraUpdate) -> Camera:
+        before = self.config(camera)
+        spellings = self._spellings(before, chosen)
+        after, faults = (
+            _tried(spellings, self._ctx.media.data) if chosen.changes_connection else (spellings[0], [])
+        )
+        self._ctx.registry.apply_changes(before, after)
+        changed = self.get(before.key)
+        return changed.model_copy(update={"faults": faults}) if chosen.changes_connection else changed
+
+    def set_layout(
+        self, camera: str, layout: Layout, check: Callable[[Layout], None] = lambda _: None
+    ) -> Camera:
+        """`check` gets the layout that would be replaced, under the file's lock, and may raise to keep it."""
+        for _, shapes in layout:
+            names = [shape.name for shape in shapes]
+            if len(set(map(fold, names))) < len(names) or not all(map(is_plain_text, names)):
+                raise BadInput("each shape of a kind needs a name of its own, in plain text")
+
+        def redrawn(config: CameraConfig) -> CameraConfig:
+            check(config.layout)
+            return config.model_copy(update={"layout": layout})
+
+        return self.get(self._ctx.registry.change(self.config(camera).name, redrawn).key)
+
+    def rename(self, camera: str, name: str, *, merge: bool = False) -> str:
+        """Renames any camera, or with `merge` adds it to the one called `name`. Returns its new name."""
+        return self._renamer.rename(camera, validate_new_name(name), merge=merge)
+
+    def finish_renames(self) -> None:
+        """Completes a rename that a kill cut short. A writer calls it before it stores anything."""
+        self._renamer.finish()
+
+    def remove(self, camera: str) -> str:
+        """Removes any camera, and returns its name. Its footage and events are kept."""
+        configs = self._ctx.camera_configs()
+        if config := configs.get(camera) or configs.get(camera_key(camera)):
+            name = self._ctx.registry.remove(config.name).name
+        else:
+            name = self._imported(camera)
+        self.mark_removed(name)
+        return name
+
+    def mark_removed(self, name: str) -> None:
+        """Tells the store that a camera is gone: its phone is shut out, and it is no gap in answers."""
+        with self._ctx.database.write() as session:
+            unpair_phone(session, name)
+            if stored := find_camera(session, name):
+                mark_removed(session, stored.id, self._ctx.clock())
+
+    def pair_phone(self, name: str) -> IssuedToken:
+        """Adds the camera, or gives one that is there a new phone."""
+        known = self._ctx.camera_config(name)
+        if known is None or not known.is_phone:
+            self._ctx.registry.add(known := self._unused(name).model_copy(update={"url": PHONE_URL}))
+        return self._keys.pair(known.name)
+
+    def preview(self, chosen: CameraUpdate, seconds: float) -> Generator[StreamInfo | bytes, None, None]:
+        """What an address sends, and then its pictures as JPEGs. Nothing is stored."""
+        spellings = chosen.applied_to(CameraConfig(name="The camera", url=""), self._ctx.media.data)
+        if spellings[0].is_folder:
+            raise BadInput("a folder has no live picture")
+        pins = PinStore(self._ctx.media.data, read_only=True)
+        trial = probe_camera(spellings, pins)
+        try:
+            if isinstance(trial.main, SourceError):
+                raise trial.main
+            yield trial.main
+            yield from preview_camera(trial.camera, seconds, pins, trial.main)
+        except SourceError as error:
+            raise BadInput(str(error)) from error
+
+    def _imported(self, camera: str) -> str:
+        with self._ctx.database.read() as session:
+            names = known_names(self._ctx, session)
+            if (stored := find_camera(session, find_name(names, camera) or "")) is None:
+                raise unknown_camera(self._ctx, names, camera)
+            if stored.id in removed_cameras(session):
+                raise NotFound(f"{stored.name} has already been removed")
+            return stored.name
+
+    def _unused(self, name: str) -> CameraConfig:
+        if taken := self._ctx.camera_config(name := validate_new_name(name)):
+            raise BadInput(f"there is already a camera named {taken.name}")
+        return CameraConfig(name=name, url="")
+
+    def _spellings(self, before: CameraConfig, chosen: CameraUpdate) -> list[CameraConfig]:
+        """A stored password goes to no new host, which could be the caller's own."""
+        if before.is_phone and chosen.changes_connection:
+            raise BadInput("a phone has no address or login to change")
+        spellings = chosen.applied_to(before, self._ctx.media.data)
+        if before.password and not _hosts(spellings[0]) <= _hosts(before):
+            spellings = chosen.applied_to(before.model_copy(update={"password": None}), self._ctx.media.data)
+            if spellings[0].password is None and chosen.password is None:
+                raise BadInput("give the password again, since the camera's address has changed")
+        return spellings
+
+
+def _hosts(camera: CameraConfig) -> set[tuple[str, str]]:
+    return {urlsplit(url)[:2] for url in (camera.url, camera.substream_url) if url and "://" in url}
+
+
+def _tried(spellings: list[CameraConfig], data: Path) -> tuple[CameraConfig, list[str]]:
+    if spellings[0].is_folder:
+        return spellings[0], []
+    trial = probe_camera(spellings, PinStore(data))
+    return trial.camera, [
+        str(each) for each in (trial.main, trial.substream) if isinstance(each, SourceError)
+    ]

@@ -1,0 +1,129 @@
+"""The tables of rules, alerts, messages and schedules. Every change here needs a migration."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import JSON, Index, UniqueConstraint
+from sqlmodel import Field
+
+from agent.db.tables import ID, NEVER_REUSE_IDS, Row, UtcMicroseconds
+
+
+class RuleRow(Row, table=True):
+    __tablename__ = "rules"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    text: str
+    spec: dict[str, Any] = Field(sa_type=JSON)
+    is_enabled: bool = True
+
+
+class PendingEventRow(Row, table=True):
+    """An event that is new or has changed, and that the rules have yet to see."""
+
+    __tablename__ = "arrivals"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    event_id: int = Field(foreign_key="events.id", ondelete="CASCADE", sa_type=ID, index=True)
+
+
+class AlertRow(Row, table=True):
+    """`look` is the place and the colours of its subject, by which look-alikes are known."""
+
+    __tablename__ = "alerts"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    kind: str
+    camera_id: int | None = Field(default=None, foreign_key="cameras.id", sa_type=ID)
+    event_id: int | None = Field(
+        default=None, foreign_key="events.id", ondelete="SET NULL", sa_type=ID, index=True
+    )
+    start_at: datetime = Field(sa_type=UtcMicroseconds, index=True)
+    title: str
+    reasons: list[str] = Field(default_factory=list, sa_type=JSON)
+    severity: str
+    certainty: str = "tracked"
+    state: str = Field(default="new", index=True)
+    is_history: bool = False
+    is_told: bool = False
+    """False while a snooze, quiet hours or a look-alike holds it back."""
+    has_person: bool = False
+    is_open: bool = Field(default=False, index=True)
+    quieted_by: int | None = Field(default=None, sa_type=ID)
+    look: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+
+
+class RuleMatchRow(Row, table=True):
+    """A rule that matched an event. `weights` are the evidence for its worded condition, by frame."""
+
+    __tablename__ = "cases"
+    __table_args__ = (
+        UniqueConstraint("event_id", "rule_id"),
+        Index(None, "rule_id", "start_at"),
+        NEVER_REUSE_IDS,
+    )
+
+    event_id: int = Field(foreign_key="events.id", ondelete="CASCADE", sa_type=ID)
+    rule_id: int = Field(foreign_key="rules.id", ondelete="CASCADE", sa_type=ID)
+    alert_id: int | None = Field(
+        default=None, foreign_key="alerts.id", ondelete="SET NULL", sa_type=ID, index=True
+    )
+    start_at: datetime = Field(sa_type=UtcMicroseconds)
+    state: str = Field(index=True)
+    is_history: bool
+    weights: dict[str, float] = Field(default_factory=dict, sa_type=JSON)
+    deadline_at: datetime | None = Field(default=None, sa_type=UtcMicroseconds)
+
+
+class DestinationRow(Row, table=True):
+    __tablename__ = "destinations"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    url: str
+    shown_url: str
+    least_severity: str
+    wants_digests: bool = True
+
+
+class MessageRow(Row, table=True):
+    """For one destination. If it `describes`, it begins with its event's latest description."""
+
+    __tablename__ = "messages"
+    __table_args__ = (Index(None, "state", "due_at"), NEVER_REUSE_IDS)
+
+    destination_id: int = Field(foreign_key="destinations.id", ondelete="CASCADE", sa_type=ID, index=True)
+    title: str
+    body: str
+    describes: bool = False
+    severity: str
+    event_ids: list[int] = Field(default_factory=list, sa_type=JSON)
+    picture: bytes | None = None
+    state: str = "pending"
+    attempts: int = 0
+    made_at: datetime = Field(sa_type=UtcMicroseconds)
+    due_at: datetime = Field(sa_type=UtcMicroseconds)
+    last_error: str | None = None
+
+
+class ScheduleRow(Row, table=True):
+    """`done_until` is the time for which it last ran, or when it was made or changed."""
+
+    __tablename__ = "schedules"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    text: str
+    spec: dict[str, Any] = Field(sa_type=JSON)
+    is_enabled: bool = True
+    done_until: datetime | None = Field(default=None, sa_type=UtcMicroseconds)
+    memory: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+
+
+class RunRow(Row, table=True):
+    __tablename__ = "runs"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    schedule_id: int = Field(foreign_key="schedules.id", ondelete="CASCADE", sa_type=ID, index=True)
+    start_at: datetime = Field(sa_type=UtcMicroseconds)
+    end_at: datetime = Field(sa_type=UtcMicroseconds)
+    has_failed: bool
+    summary: str

@@ -1,0 +1,140 @@
+"""The rows of cameras: their names, their latest status, and when each was watched."""
+
+import math
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from sqlmodel import Session, col, select
+
+from agent.db.tables import CameraRow, LiveCameraRow, RecordingRow, SpanRow, SpanState
+from agent.errors import NotFound
+from agent.times import JOIN_TOLERANCE, Span, subtract_spans
+from camera.config import CameraRegistry
+from camera.names import camera_key, fold
+
+STALE_AFTER = timedelta(seconds=15)
+"""A camera of which nothing has been heard for this long is not being looked after."""
+REMOVED_STATES = (SpanState.EXPIRED, SpanState.DELETED)
+UNWATCHED_STATES = (
+    *REMOVED_STATES,
+    SpanState.OFFLINE,
+    SpanState.FROZEN,
+    SpanState.COVERED,
+    SpanState.UNANALYSED,
+)
+"""These overrule time that was reported as watched."""
+
+Spans = dict[SpanState, list[Span]]
+
+# MERGED
+# Cameras by name.
+
+
+def find_camera(session: Session, name: str) -> CameraRow | None:
+    return session.exec(select(CameraRow).where(CameraRow.folded_name == fold(name))).first()
+
+
+def require_camera(session: Session, name: str) -> CameraRow:
+    if camera := find_camera(session, name):
+        return camera
+    names = ", ".join(camera_names(session).values())
+    raise NotFound(
+        f"nothing is stored for a camera named {name}" + (f"; there are: {names}" if names else "")
+    )
+
+
+def ensure_camera(session: Session, name: str) -> CameraRow:
+    camera = find_camera(session, name) or CameraRow(name=name, folded_name=fold(name))
+    session.add(camera)
+    session.flush()
+    return camera
+
+
+def ensure_current_camera(
+    session: Session, roster: CameraRegistry, name: str, at_s: float = math.inf
+) -> CameraRow:
+    """Like `ensure_camera`, for a name that was read before this transaction and may have been changed."""
+    return ensure_camera(session, roster.history().current_name(name, at_s))
+
+
+def cameras_in_folder(session: Session, roster: CameraRegistry, key: str) -> list[int]:
+    """Returns the ids of the cameras whose recordings may lie in the folder `key`."""
+    history = roster.history()
+    return [
+        camera_id
+        for camera_id, name in camera_names(session).items()
+        if any(folder.key == key for folder in history.folders(camera_key(name)))
+    ]
+
+
+def mark_removed(session: Session, camera_id: int, now: datetime) -> None:
+    row = session.exec(select(LiveCameraRow).where(LiveCameraRow.camera_id == camera_id)).first()
+    row = row or LiveCameraRow(camera_id=camera_id, heard_at=now)
+    row.state, row.is_recording, row.heard_at, row.removed_at = "down", False, now, now
+    session.add(row)
+
+
+def removed_cameras(session: Session) -> set[int]:
+    """Returns their ids. Importing a new file for a removed camera brings it back."""
+    imported_since = select(RecordingRow).where(
+        RecordingRow.camera_id == LiveCameraRow.camera_id,
+        col(RecordingRow.imported_at) > LiveCameraRow.removed_at,
+    )
+    removed = select(LiveCameraRow.camera_id).where(col(LiveCameraRow.removed_at).is_not(None))
+    return set(session.exec(removed.where(~imported_since.exists())))
+
+
+def camera_names(session: Session) -> dict[int, str]:
+    """By id, in alphabetical order, whatever the database's locale."""
+    rows = session.exec(select(CameraRow.folded_name, CameraRow.id, CameraRow.name))
+    return {key: name for _, key, name in sorted(rows)}
+
+
+# MERGED
+# The rows that say when each live camera was watched, and when and why it was not.
+
+
+def add_span(
+    session: Session, camera_id: int, state: SpanState, span: Span, tolerance: timedelta = JOIN_TOLERANCE
+) -> None:
+    """Lengthens the row that it carries on from, if there is one."""
+    touching = select(SpanRow).where(
+        SpanRow.camera_id == camera_id,
+        SpanRow.state == state,
+        SpanRow.end_at >= span.start - tolerance,
+        SpanRow.start_at <= span.end + tolerance,
+    )
+    if row := session.exec(touching.order_by(col(SpanRow.end_at)).limit(1)).first():
+        row.start_at, row.end_at = min(row.start_at, span.start), max(row.end_at, span.end)
+    else:
+        session.add(SpanRow(camera_id=camera_id, state=state, start_at=span.start, end_at=span.end))
+
+
+def spans_in(session: Session, camera_id: int, window: Span) -> Spans:
+    found: Spans = defaultdict(list)
+    for state, start, end in session.exec(
+        select(SpanRow.state, SpanRow.start_at, SpanRow.end_at).where(
+            SpanRow.camera_id == camera_id, SpanRow.end_at > window.start, SpanRow.start_at < window.end
+        )
+    ):
+        found[SpanState(state)].append(Span(start, end))
+    return found
+
+
+def watched_spans(window: Span, spans: Spans) -> list[Span]:
+    return subtract_spans(
+        window, spans[SpanState.WATCHED], (span for state in UNWATCHED_STATES for span in spans[state])
+    )
+
+
+def streaming_camera_ids(session: Session) -> set[int]:
+    """The ids of the cameras that have been reported on, which a watched folder never is."""
+    reported = select(SpanRow).where(
+        SpanRow.camera_id == CameraRow.id, col(SpanRow.state).not_in(REMOVED_STATES)
+    )
+    return set(session.exec(select(CameraRow.id).where(reported.exists())))
+
+
+def live_cameras(session: Session) -> dict[int, LiveCameraRow]:
+    """By camera id."""
+    return {row.camera_id: row for row in session.exec(select(LiveCameraRow))}

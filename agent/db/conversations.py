@@ -1,0 +1,50 @@
+"""The questions and answers of conversations."""
+
+import re
+from collections.abc import Collection
+
+from sqlmodel import Session, col, delete, select
+
+from agent.db.tables import EventRow, TurnRow
+
+MAX_TURNS = 5000
+ERASED_ANSWER = "This answer was removed, because an event in it has been deleted."
+_EVENT_NUMBER = re.compile(r"(?:#|\bevent )(\d{1,19})\b", re.IGNORECASE)
+_REMEMBERED_EVENT = re.compile(r'"event_id": ?(\d+)')
+
+
+def add_turn(session: Session, turn: TurnRow, shown_ids: Collection[int] = ()) -> None:
+    """Stores a turn, without its text if an event that it shows was deleted while it was being answered."""
+    if len(session.exec(select(EventRow.id).where(col(EventRow.id).in_(shown_ids))).all()) < len(shown_ids):
+        _erase(turn)
+    session.add(turn)
+    session.flush()
+    session.exec(delete(TurnRow).where(col(TurnRow.id) <= turn.id - MAX_TURNS))
+
+
+def latest_turn(session: Session, conversation: str) -> TurnRow | None:
+    turns = select(TurnRow).where(TurnRow.conversation == conversation)
+    return session.exec(turns.order_by(col(TurnRow.id).desc()).limit(1)).first()
+
+
+def latest_state(session: Session, conversation: str) -> str | None:
+    """A question that was declined leaves none, and so does not break the thread."""
+    turns = select(TurnRow.memory).where(
+        TurnRow.conversation == conversation, col(TurnRow.memory).is_not(None)
+    )
+    return session.exec(turns.order_by(col(TurnRow.id).desc()).limit(1)).first()
+
+
+def erase_turns_about(session: Session, event_ids: set[int]) -> None:
+    """Erases the text of each turn that cites one of these events, or that looked at one."""
+    texts = select(TurnRow.id, TurnRow.question, TurnRow.answer, TurnRow.memory)
+    for key, question, answer, memory in session.exec(texts).all():
+        cited = set(map(int, _EVENT_NUMBER.findall(f"{question}\n{answer}")))
+        cited.update(map(int, _REMEMBERED_EVENT.findall(memory or "")))
+        if cited & event_ids:
+            _erase(session.get_one(TurnRow, key))
+
+
+def _erase(turn: TurnRow) -> None:
+    """Its `memory` has no description, and stays so that "the second one" still means the same event."""
+    turn.question, turn.answer = "", ERASED_ANSWER

@@ -1,0 +1,233 @@
+"""Selects events in SQL: by the filter of a question or search, and by full-text search."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    MetaData,
+    Select,
+    String,
+    Table,
+    case,
+    cast,
+    column,
+    literal_column,
+    text,
+)
+from sqlalchemy import func as sa_func
+from sqlmodel import Session, col, delete, func, insert, select
+
+from agent.db.backend import is_postgres
+from agent.db.tables import CameraRow, CrossingRow, EventRow, TrackRow, ZoneVisitRow
+from agent.times import Span
+from camera.types import Label
+
+Ids = NDArray[np.int64]
+Conditions = list[ColumnElement[bool]]
+
+EVENT_TEXT = Table(
+    "event_text",
+    MetaData(),
+    Column("rowid", BigInteger, primary_key=True),
+    Column("description", String),
+    Column("labels", String),
+)
+EVENT_ID = EVENT_TEXT.c.rowid
+
+_CONFIGURATION = "'gatepost_words'"
+"""English stems and no stop words, since "up", "off" and "out" matter in a description."""
+_INSERT = text(
+    "INSERT INTO event_text (rowid, description, labels, words) "
+    f"VALUES (:rowid, :description, :labels, to_tsvector({_CONFIGURATION}, :words))"
+)
+
+# MERGED
+# Which events and tracks a question or a search is about, as conditions of SQL.
+
+
+@dataclass(frozen=True, slots=True)
+class EventFilter:
+    """A field that is empty lets everything through."""
+
+    camera_ids: tuple[int, ...] = ()
+    spans: tuple[Span, ...] = ()
+    """In order, and apart from each other."""
+    labels: frozenset[Label] = frozenset()
+    zones: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+    direction: str | None = None
+    event_ids: tuple[int, ...] = ()
+
+    @property
+    def is_about_tracks(self) -> bool:
+        return bool(self.labels or self.zones or self.lines)
+
+    def tracks(self) -> Conditions:
+        conditions = _during(TrackRow, self.spans)
+        if self.labels:
+            conditions.append(col(TrackRow.label).in_(sorted(self.labels)))
+        if self.camera_ids or self.event_ids:
+            conditions.append(col(TrackRow.event_id).in_(select(EventRow.id).where(*self._own_conditions())))
+        if self.zones:
+            conditions.append(
+                select(ZoneVisitRow.id)
+                .where(col(ZoneVisitRow.track_id) == TrackRow.id, *self.zone_visits())
+                .correlate(TrackRow)
+                .exists()
+            )
+        if self.lines:
+            crossings = select(CrossingRow.id).where(
+                col(CrossingRow.track_id) == TrackRow.id, *self.crossings()
+            )
+            conditions.append(crossings.correlate(TrackRow).exists())
+        return conditions
+
+    def zone_visits(self) -> Conditions:
+        return [col(ZoneVisitRow.zone).in_(self.zones), *_during(ZoneVisitRow, self.spans)]
+
+    def crossings(self) -> Conditions:
+        at = col(CrossingRow.crossed_at)
+        way = [col(CrossingRow.direction) == self.direction] if self.direction else []
+        return [
+            col(CrossingRow.line).in_(self.lines),
+            *way,
+            *([_overlaps(at, at, self.spans)] if self.spans else []),
+        ]
+
+    def matches(self) -> Select[Any, Any, Any]:
+        """The `event_id`, `start_at` and `end_at` of each crossing, track or event that passes."""
+        if self.lines:
+            at = col(CrossingRow.crossed_at)
+            rows: Select[Any, Any, Any] = select(
+                TrackRow.event_id, at.label("start_at"), at.label("end_at")
+            ).join(CrossingRow)
+            return rows.where(*self.tracks(), *self.crossings())
+        if self.is_about_tracks:
+            return select(TrackRow.event_id, TrackRow.start_at, TrackRow.end_at).where(*self.tracks())
+        events: Select[Any, Any, Any] = select(
+            col(EventRow.id).label("event_id"), EventRow.start_at, EventRow.end_at
+        )
+        return events.where(*self._own_conditions())
+
+    def matching_ids(self, session: Session) -> Ids | None:
+        """Of events, in order. None if all pass."""
+        return None if self == EventFilter() else read_ids(session, self.matches().subquery().c.event_id)
+
+    def _own_conditions(self) -> Conditions:
+        conditions = _during(EventRow, self.spans)
+        if self.event_ids:
+            return [*conditions, col(EventRow.id).in_(self.event_ids), *self._on_cameras()]
+        # Naming every camera lets the index that begins with them answer alone.
+        return [*conditions, *(self._on_cameras() or [col(EventRow.camera_id).in_(select(CameraRow.id))])]
+
+    def _on_cameras(self) -> Conditions:
+        return [col(EventRow.camera_id).in_(self.camera_ids)] if self.camera_ids else []
+
+
+def read_ids(session: Session, column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Ids:
+    return split_ids(session.scalar(select(joined_ids(column)).where(*conditions)) or "")
+
+
+def joined_ids(column: Any) -> ColumnElement[str]:
+    """As one string, which is read ten times as quickly as rows."""
+    return func.aggregate_strings(cast(column, String), " ")
+
+
+def split_ids(joined: str) -> Ids:
+    """In order, and each once."""
+    ids = np.sort(np.fromstring(joined, np.int64, sep=" "))
+    return ids[np.diff(ids, prepend=-1) > 0]
+
+
+def _during(table: type[EventRow | TrackRow | ZoneVisitRow], spans: Sequence[Span]) -> Conditions:
+    if not spans:
+        return []
+    start, end = col(table.start_at), col(table.end_at)
+    whole = _overlaps(start, end, [Span(spans[0].start, spans[-1].end)])
+    return [whole, _overlaps(start, end, spans)] if len(spans) > 1 else [whole]
+
+
+def _overlaps(start: Any, end: Any, spans: Sequence[Span]) -> ColumnElement[bool]:
+    """A binary search for the first span that ends after `start`, so that many cost little more than one."""
+    if len(spans) == 1:
+        condition: ColumnElement[bool] = (start < spans[0].end) & (end >= spans[0].start)
+        return condition
+    early, late = spans[: len(spans) // 2], spans[len(spans) // 2 :]
+    return case((start < early[-1].end, _overlaps(start, end, early)), else_=_overlaps(start, end, late))
+
+
+# MERGED
+# Full-text search on descriptions and labels, which each database does in its own way.
+
+
+def index_event(session: Session, event_id: int, description: str, labels: Iterable[str]) -> None:
+    unindex_event(session, event_id)
+    add_texts(session.connection(), [(event_id, description, " ".join(sorted(set(labels))))])
+
+
+def add_texts(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Each is an event's id, its description and its labels."""
+    if is_postgres(connection):
+        _add_postgres_texts(connection, rows)
+    else:
+        connection.execute(insert(EVENT_TEXT), [dict(zip(EVENT_TEXT.c.keys(), r, strict=True)) for r in rows])
+
+
+def unindex_event(session: Session, event_id: int) -> None:
+    session.exec(delete(EVENT_TEXT).where(EVENT_TEXT.c.rowid == event_id))
+
+
+def purge_deleted_words(session: Session) -> None:
+    """Rewrites SQLite's index, which otherwise only marks the words of a deleted text as gone."""
+    if not is_postgres(session):
+        session.connection().exec_driver_sql("INSERT INTO event_text(event_text) VALUES ('optimize')")
+
+
+def match_any_word(session: Session, words: Sequence[str]) -> Ids:
+    if is_postgres(session):
+        return read_ids(session, EVENT_ID, _postgres_match(words))
+    return read_ids(session, EVENT_ID, _sqlite_match(words))
+
+
+def _sqlite_match(words: Sequence[str]) -> ColumnElement[bool]:
+    # Within double quotes, FTS5 reads nothing as an operator.
+    quoted = ('"' + word.replace('"', '""') + '"' for word in words)
+    return column("event_text").match(" OR ".join(quoted))
+
+
+# MERGED
+# The text index, as PostgreSQL's full-text search.
+
+
+def _add_postgres_texts(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Each is an event's id, its description and its labels."""
+    values = [
+        {"rowid": key, "description": said, "labels": labels, "words": _plain(f"{said} {labels}")}
+        for key, said, labels in rows
+    ]
+    connection.execute(_INSERT, values)
+
+
+def _postgres_match(words: Sequence[str]) -> ColumnElement[bool]:
+    # `phraseto_tsquery` reads nothing as an operator.
+    queries: list[ColumnElement[Any]] = [
+        sa_func.phraseto_tsquery(literal_column(_CONFIGURATION), _plain(word)) for word in words
+    ]
+    return column("words").bool_op("@@")(reduce(sa_func.tsquery_or, queries))
+
+
+def _plain(said: str) -> str:
+    """Bare words, unaccented. PostgreSQL would take "red/blue" for a path, and fold case by its locale."""
+    parted = unicodedata.normalize("NFKD", said).casefold()
+    bare = unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+", "", parted))
+    return " ".join(re.findall(r"[^\W_]+", bare))

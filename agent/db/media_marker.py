@@ -1,0 +1,96 @@
+"""Whether the media folder is the one that the database describes. A marker in it holds the store's id."""
+
+import threading
+import time
+from enum import Enum
+
+from sqlmodel import Session, col, select
+
+from agent.db.database import STORE_ID, read_meta
+from agent.db.media_folder import MediaFolder
+from agent.db.tables import ImageRow, SegmentRow
+from agent.errors import StoreError
+from camera.recording.segments import segment_paths, start_of
+from common.files import write_private
+
+MARKER_NAME = "store-id"
+FIRST_START_S = 600
+_NOBODYS = "unknown"
+_marking = threading.Lock()
+"""On a first start several threads find no marker, and would write it through the same draft."""
+
+
+class MediaState(Enum):
+    OK = ""
+    MISSING = (
+        "{media} has lost its files, so nothing is stored in it or removed from it: mount its disk again, "
+        "or run `gatepost reindex --forget-missing` if they are gone for good"
+    )
+    FOREIGN = (
+        "{media} holds footage that the database does not know, and none of that will be deleted: "
+        "run `gatepost reindex` to take it in"
+    )
+
+    def explain(self, media: MediaFolder) -> str:
+        return self.value.format(media=media.root)
+
+
+def check_media(session: Session, media: MediaFolder) -> MediaState:
+    marker = _read_marker(media)
+    if not _has_entries(media, "recordings") and _newest_file(session, SegmentRow):
+        # The recordings may be on a disk of their own.
+        return MediaState.MISSING
+    if marker is not None:
+        return MediaState.OK if marker == read_meta(session, STORE_ID) else MediaState.FOREIGN
+    if files := list(filter(None, (_newest_file(session, SegmentRow), _newest_file(session, ImageRow)))):
+        return MediaState.OK if any(media.path(file).exists() for file in files) else MediaState.MISSING
+    if media.root.is_symlink() and not media.root.exists():
+        return MediaState.MISSING
+    # On the very first start, the recorder is at work a moment before the database is made.
+    oldest = next(segment_paths(media.data), None)
+    has_old_footage = oldest is not None and time.time() - start_of(oldest) > FIRST_START_S
+    return MediaState.FOREIGN if has_old_footage or _has_entries(media, "events") else MediaState.OK
+
+
+def ensure_marker(session: Session, media: MediaFolder) -> MediaState:
+    """Marks a folder that has no marker, before new files blur whose it is."""
+    pairing = check_media(session, media)
+    if pairing is not MediaState.MISSING and _read_marker(media) is None:
+        _mark(media, read_meta(session, STORE_ID) if pairing is MediaState.OK else None)
+    return pairing
+
+
+def require_media(session: Session, media: MediaFolder) -> MediaState:
+    if (pairing := ensure_marker(session, media)) is MediaState.MISSING:
+        raise StoreError(pairing.explain(media))
+    return pairing
+
+
+def adopt_media(session: Session, media: MediaFolder) -> None:
+    _mark(media, read_meta(session, STORE_ID))
+
+
+def _mark(media: MediaFolder, store_id: str | None) -> None:
+    try:
+        media.root.mkdir(mode=0o700, exist_ok=True)
+        with _marking:
+            write_private(media.path(MARKER_NAME), f"{store_id or _NOBODYS}\n".encode())
+    except OSError as error:
+        raise StoreError(f"cannot write to {media.root}: {error.strerror}") from error
+
+
+def _read_marker(media: MediaFolder) -> str | None:
+    try:
+        return media.path(MARKER_NAME).read_text(encoding="utf-8-sig", errors="replace").strip()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise StoreError(f"cannot read {media.root}: {error.strerror}") from error
+
+
+def _has_entries(media: MediaFolder, folder: str) -> bool:
+    return any(media.path(folder).glob("*"))
+
+
+def _newest_file(session: Session, table: type[SegmentRow | ImageRow]) -> str | None:
+    return session.exec(select(table.file).order_by(col(table.id).desc()).limit(1)).first()

@@ -1,0 +1,163 @@
+"""Imported recordings: finding them by content or by time, and correcting their camera or start."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import BigInteger, ColumnElement, type_coerce
+from sqlmodel import Session, col, delete, select, update
+
+from agent.db.tables import (
+    MICROSECOND,
+    CameraRow,
+    CrossingRow,
+    EventRow,
+    FolderFileRow,
+    ImageRow,
+    LiveCameraRow,
+    RecordingRow,
+    SegmentRow,
+    SpanRow,
+    TrackRow,
+    ZoneVisitRow,
+)
+
+MAX_BREAK = timedelta(seconds=3)
+"""Files with a longer break between them are not back to back."""
+MAX_OVERLAP = timedelta(seconds=6)
+"""Many cameras begin a file with a few seconds from before it was triggered."""
+MAX_JOINED = timedelta(minutes=10)
+"""An event is not joined across files beyond this length, which bounds the cost of each join."""
+_NEIGHBOURS_TRIED = 8
+
+
+def recordings_with_hash(session: Session, sha256: str) -> Sequence[RecordingRow]:
+    return session.exec(
+        select(RecordingRow).where(RecordingRow.sha256 == sha256).order_by(col(RecordingRow.id))
+    ).all()
+
+
+def recording_ids_with_same_path(session: Session, recording: RecordingRow) -> Sequence[int]:
+    same = select(RecordingRow.id).where(
+        RecordingRow.camera_id == recording.camera_id, RecordingRow.source_path == recording.source_path
+    )
+    return session.exec(same).all()
+
+
+def recording_before(session: Session, recording: RecordingRow) -> RecordingRow | None:
+    """The camera's file that ends where this one begins."""
+    earlier = select(RecordingRow).where(
+        RecordingRow.camera_id == recording.camera_id, RecordingRow.start_at < recording.start_at
+    )
+    found = session.exec(earlier.order_by(col(RecordingRow.start_at).desc()).limit(_NEIGHBOURS_TRIED)).all()
+    return _of_same_stream(recording, [row for row in found if _is_next(row.start_at, row.end_at, recording)])
+
+
+def recording_after(session: Session, recording: RecordingRow, end: datetime) -> RecordingRow | None:
+    """The camera's file that begins at `end`, where this one has turned out to end."""
+    later = select(RecordingRow).where(
+        RecordingRow.camera_id == recording.camera_id,
+        RecordingRow.start_at > recording.start_at,
+        col(RecordingRow.start_at).between(end - MAX_OVERLAP, end + MAX_BREAK),
+    )
+    found = session.exec(later.order_by(col(RecordingRow.id).desc()).limit(_NEIGHBOURS_TRIED)).all()
+    return _of_same_stream(recording, [row for row in found if _is_next(recording.start_at, end, row)])
+
+
+def _of_same_stream(recording: RecordingRow, neighbours: Sequence[RecordingRow]) -> RecordingRow | None:
+    """The first that has the recording's picture size, or failing that the first of all."""
+    size = (recording.width, recording.height)
+    return min(neighbours, key=lambda row: (row.width, row.height) != size, default=None)
+
+
+def _is_next(start: datetime, end: datetime, later: RecordingRow) -> bool:
+    shorter = min(end - start, later.end_at - later.start_at)
+    return -min(MAX_OVERLAP, shorter / 2) <= later.start_at - end <= MAX_BREAK
+
+
+def events_in(session: Session, recording: RecordingRow) -> ColumnElement[bool]:
+    """Selects the recording's own events, and those of its neighbours that run on into it."""
+    near = (
+        select(EventRow, RecordingRow)
+        .join(RecordingRow, col(RecordingRow.id) == EventRow.recording_id)
+        .where(
+            EventRow.camera_id == recording.camera_id,
+            EventRow.recording_id != recording.id,
+            col(EventRow.start_at).between(recording.start_at - MAX_JOINED, recording.end_at),
+            EventRow.end_at > recording.start_at,
+        )
+    )
+    shared = [event.id for event, owner in session.exec(near) if _runs_into(event, owner, recording)]
+    return (col(EventRow.recording_id) == recording.id) | col(EventRow.id).in_(shared)
+
+
+def owning_recording_ids(session: Session, recording: RecordingRow) -> list[int]:
+    """The ids of the recordings under which the events of this one are stored."""
+    owners = session.exec(select(EventRow.recording_id).where(events_in(session, recording)).distinct())
+    return sorted(filter(None, owners))
+
+
+def _runs_into(event: EventRow, owner: RecordingRow, other: RecordingRow) -> bool:
+    if owner.start_at < other.start_at:
+        return event.end_at > max(owner.end_at, other.start_at) and owner.end_at < other.end_at
+    return event.start_at < min(owner.start_at, other.end_at) and owner.start_at > other.start_at
+
+
+def mark_neighbours_unanalysed(session: Session, event: EventRow) -> None:
+    """Marks as not analysed the other files that an event runs into, before it is removed or moved."""
+    if event.recording_id is None:
+        return
+    owner = session.get_one(RecordingRow, event.recording_id)
+    if owner.start_at <= event.start_at and event.end_at <= owner.end_at:
+        return
+    near = select(RecordingRow).where(
+        RecordingRow.camera_id == event.camera_id,
+        RecordingRow.id != owner.id,
+        RecordingRow.start_at < event.end_at,
+        RecordingRow.end_at > event.start_at,
+    )
+    for other in session.exec(near).all():
+        if _runs_into(event, owner, other):
+            other.analysed_until, other.finished_at = other.start_at, None
+
+
+def detach_from_neighbours(session: Session, recording: RecordingRow) -> None:
+    """Before a move: a joined event goes with its own file, so its other files have to be watched again."""
+    for event in session.exec(select(EventRow).where(events_in(session, recording))).all():
+        if event.recording_id == recording.id:
+            mark_neighbours_unanalysed(session, event)
+        else:
+            recording.analysed_until, recording.finished_at = recording.start_at, None
+    session.flush()
+
+
+def move_to_camera(session: Session, recording: RecordingRow, camera_id: int) -> None:
+    """A camera that is left with nothing goes too: its name was only a guess."""
+    former_id, recording.camera_id = recording.camera_id, camera_id
+    session.exec(
+        update(EventRow).where(col(EventRow.recording_id) == recording.id).values(camera_id=camera_id)
+    )
+    unused = (
+        ~select(table).where(col(table.camera_id) == former_id).exists()
+        for table in (RecordingRow, EventRow, LiveCameraRow, SegmentRow, SpanRow, FolderFileRow)
+    )
+    session.exec(delete(CameraRow).where(col(CameraRow.id) == former_id, *unused))
+
+
+def move_to_start(session: Session, recording: RecordingRow, start: datetime) -> None:
+    """Shifts every time that was counted from the recording's start. Files keep their names."""
+    shift = (start - recording.start_at) // MICROSECOND
+    events = select(EventRow.id).where(EventRow.recording_id == recording.id)
+    tracks = select(TrackRow.id).where(col(TrackRow.event_id).in_(events))
+    for table, belongs, names in (
+        (RecordingRow, col(RecordingRow.id) == recording.id, ("start_at", "end_at", "analysed_until")),
+        (EventRow, col(EventRow.id).in_(events), ("start_at", "end_at", "clip_start_at", "clip_end_at")),
+        (TrackRow, col(TrackRow.event_id).in_(events), ("start_at", "end_at")),
+        (ZoneVisitRow, col(ZoneVisitRow.track_id).in_(tracks), ("start_at", "end_at")),
+        (CrossingRow, col(CrossingRow.track_id).in_(tracks), ("crossed_at",)),
+        (ImageRow, col(ImageRow.event_id).in_(events), ("taken_at",)),
+    ):
+        shifted = {name: type_coerce(getattr(table, name), BigInteger) + shift for name in names}
+        session.exec(
+            update(table).where(belongs).values(shifted).execution_options(synchronize_session=False)
+        )
+    session.refresh(recording)

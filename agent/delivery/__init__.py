@@ -1,1 +1,0 @@
-"""Gets alerts and digests to the owner: through Apprise, and over MQTT."""

@@ -1,1 +1,0 @@
-"""Engines other than the built-in one: which there are, which task goes to which, and how each has done."""

@@ -1,0 +1,250 @@
+"""Health problems, the report that lists them, and the monitor that builds it."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, tzinfo
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from agent.errors import AgentError
+from agent.periodic import WorkerLoop
+from agent.schemas import CameraStatus, Result, Timestamp
+from agent.times import Clock
+
+log = logging.getLogger(__name__)
+
+HealthComponent = Literal[
+    "service", "cameras", "recording", "disk", "store", "clock", "models", "backlog", "destinations"
+]
+ProblemLevel = Literal["error", "warning", "notice"]
+HealthStatus = Literal["ok", "warning", "error"]
+
+STARTING = "starting"
+"""The kind of a camera that has not had time to connect and be analysed."""
+
+REFRESH_S = 5.0
+FRESH_WAIT_S = 3.0
+HUNG_AFTER_S = 20.0
+"""A slow check takes milliseconds, unless the disk or the database has stopped answering."""
+TASK_FAILED = "_failed"
+"""How the kind of a failing task's problem ends."""
+SEE_THE_LOG = "Look in logs/gatepost.log in the data folder for the cause, then restart Gatepost."
+
+# MERGED
+# What is wrong, as every part reports it, and the report that gathers it. This imports no other part.
+
+
+class Problem(Result):
+    component: HealthComponent
+    kind: str = Field(description="A stable name for the cause, such as `disk_full`.")
+    level: ProblemLevel = Field(
+        description="An error stops recording, watching or alerts. A warning needs the owner soon. "
+        "Both are sent to the destinations. A notice is only shown."
+    )
+    summary: str = Field(description="What is wrong, in a few words, with no full stop.")
+    detail: str = Field(default="", description="The cause and the figures, in whole sentences.")
+    remedy: str = Field(default="", description="What to do, in whole sentences.")
+    camera: str | None = None
+
+
+class HealthReport(Result):
+    status: HealthStatus = Field(description="The level of the worst problem. Notices leave it `ok`.")
+    summary: str = Field(description="One line: that all is well, or what is wrong and what to do.")
+    problems: list[Problem] = Field(description="The worst first.")
+    cameras: list[CameraStatus]
+    checked_at: Timestamp
+
+
+def make_report(problems: Iterable[Problem], cameras: Sequence[CameraStatus], now: datetime) -> HealthReport:
+    levels, components = get_args(ProblemLevel), get_args(HealthComponent)
+    # Two checks can find the same thing, and the first stands.
+    distinct: dict[object, Problem] = {}
+    for problem in problems:
+        distinct.setdefault((problem.kind, problem.summary), problem)
+    # A fault of the whole system goes before the faults of single cameras, which it may have caused.
+    ordered = sorted(
+        distinct.values(),
+        key=lambda each: (
+            levels.index(each.level),
+            each.camera is not None,
+            components.index(each.component),
+        ),
+    )
+    worst = ordered[0].level if ordered else "notice"
+    return HealthReport(
+        status="ok" if worst == "notice" else worst,
+        summary=_summary(ordered, len(cameras)),
+        problems=ordered,
+        cameras=list(cameras),
+        checked_at=now,
+    )
+
+
+def sentence(text: str) -> str:
+    """Makes a sentence of an error's message."""
+    return text and text[0].upper() + text[1:] + ("" if text[-1] in ".?!" else ".")
+
+
+def _summary(ordered: Sequence[Problem], num_cameras: int) -> str:
+    serious = [each for each in ordered if each.level != "notice"]
+    if not serious:
+        starting = [each.camera for each in ordered if each.kind == STARTING]
+        if starting:
+            return f"{starting[0]} is starting." if len(starting) == 1 else "The cameras are starting."
+        return "All is well."
+    first = serious[0]
+    headline, remedy, num_others = first.summary, first.remedy, len(serious) - 1
+    offline = [each for each in serious if each.camera and each.kind == "offline"]
+    if first in offline and len(offline) == num_cameras > 1:
+        headline, num_others = f"All {num_cameras} cameras are offline", len(serious) - num_cameras
+        remedy = "Check this machine's network, and the switch or router that the cameras use."
+    others = {0: "", 1: "There is 1 more problem."}.get(num_others, f"There are {num_others} more problems.")
+    return " ".join(filter(None, (f"{headline}.", remedy, others)))
+
+
+# MERGED
+# Gathers every part's problems into one report. Making the report never waits for a disk or a database.
+
+
+HealthCheck = Callable[[], Iterable[Problem]]
+
+
+class HealthMonitor:
+    """A quick check reads only memory, and runs for each report.
+
+    A slow check may read the store or a disk. While `running`, slow checks run in a thread, and a report
+    has their latest results. Otherwise they too run for each report.
+    """
+
+    def __init__(self, zone: tzinfo, clock: Clock) -> None:
+        self._zone, self._clock = zone, clock
+        self._read_cameras: Callable[[], Sequence[CameraStatus]] = list
+        self._cameras: Sequence[CameraStatus] = []
+        self._quick: dict[str, HealthCheck] = {"cameras' state": self._note_cameras}
+        self._slow: dict[str, HealthCheck] = {}
+        self._tasks: dict[str, tuple[WorkerLoop, HealthComponent, ProblemLevel]] = {}
+        self._results: dict[str, list[Problem]] = {}
+        self._failures: dict[str, str] = {}
+        self._under_way: tuple[str, float] | None = None
+        self._refreshing: WorkerLoop | None = None
+        self._refreshed, self._refresh_began_s = threading.Condition(), -math.inf
+        self.last_status: HealthStatus = "ok"
+        """That of the latest report. `serve` makes one every few seconds."""
+
+    def set_check(self, name: str, check: HealthCheck, *, is_slow: bool) -> None:
+        """Adds a check, in place of any other of that name."""
+        for table in (self._quick, self._slow, self._results, self._failures):
+            table.pop(name, None)
+        (self._slow if is_slow else self._quick)[name] = check
+        self._wake()
+
+    def set_cameras(self, read: Callable[[], Sequence[CameraStatus]]) -> None:
+        self._read_cameras = read
+
+    def watch_loop(self, task: WorkerLoop, component: HealthComponent, level: ProblemLevel) -> None:
+        """Reports a problem for as long as the task's rounds fail."""
+        self._tasks[task.name] = (task, component, level)
+
+    def _wake(self) -> None:
+        if self._refreshing:
+            self._refreshing.wake()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._refreshing = WorkerLoop("checking health", self.refresh, REFRESH_S, abandon_on_stop=True)
+        try:
+            with self._refreshing.running(threading.Event()):
+                yield
+        finally:
+            self._refreshing = None
+
+    def refresh(self) -> None:
+        began_s = time.monotonic()
+        for name, check in list(self._slow.items()):
+            self._under_way = (name, time.monotonic())
+            self._run(name, check)
+        self._under_way = None
+        with self._refreshed:
+            self._refresh_began_s = began_s
+            self._refreshed.notify_all()
+
+    def fresh_report(self) -> HealthReport:
+        """For an owner who has just mended something. It waits a moment for the slow checks to run again."""
+        if self._refreshing:
+            asked_s = time.monotonic()
+            self._wake()
+            with self._refreshed:
+                self._refreshed.wait_for(lambda: self._refresh_began_s >= asked_s, FRESH_WAIT_S)
+        return self.report()
+
+    def report(self) -> HealthReport:
+        if self._refreshing is None:
+            self.refresh()
+        for name, check in list(self._quick.items()):
+            self._run(name, check)
+        names = [*self._quick, *self._slow]
+        problems = [problem for name in names for problem in self._results.get(name, ())]
+        problems += self._hung_check()
+        # Without a disk or a database much else fails too, and saying so would only bury the cause.
+        if any(each.level == "error" and each.component == "disk" for each in problems):
+            problems = [each for each in problems if not (each.component == "recording" and each.camera)]
+        elif not any(each.level == "error" and each.component == "store" for each in problems):
+            problems += [*self._failed_tasks(), *self._failed_checks()]
+        report = make_report(problems, self._cameras, self._clock().astimezone(self._zone))
+        self.last_status = report.status
+        return report
+
+    def _note_cameras(self) -> list[Problem]:
+        self._cameras = self._read_cameras()
+        return []
+
+    def _run(self, name: str, check: HealthCheck) -> None:
+        """A check that fails keeps its last results, since nothing shows that they are mended."""
+        try:
+            self._results[name] = list(check())
+        except Exception as error:  # One broken check must not hide the others.
+            if str(error) != self._failures.get(name):
+                is_expected = isinstance(error, AgentError | OSError)
+                log.warning("Cannot check the %s: %s", name, error, exc_info=not is_expected)
+            self._failures[name] = str(error)
+        else:
+            self._failures.pop(name, None)
+
+    def _hung_check(self) -> Iterator[Problem]:
+        if (under_way := self._under_way) and time.monotonic() - under_way[1] > HUNG_AFTER_S:
+            yield Problem(
+                component="store",
+                kind="not_answering",
+                level="error",
+                summary="The disk or the database is not answering",
+                detail=f"A check of the {under_way[0]} has not finished.",
+                remedy="Check the disk's cable, the network share or the database server.",
+            )
+
+    def _failed_tasks(self) -> Iterator[Problem]:
+        for task, component, level in list(self._tasks.values()):
+            if failure := task.failure:
+                yield Problem(
+                    component=component,
+                    kind=task.name.replace(" ", "_") + TASK_FAILED,
+                    level=level,
+                    summary=f"{task.name.capitalize()} has stopped",
+                    detail=sentence(failure),
+                    remedy=SEE_THE_LOG,
+                )
+
+    def _failed_checks(self) -> Iterator[Problem]:
+        if failures := dict(self._failures):
+            yield Problem(
+                component="service",
+                kind="check_failed",
+                level="warning",
+                summary=f"Gatepost cannot check the {', '.join(failures)}",
+                detail=" ".join(map(sentence, dict.fromkeys(failures.values()))),
+                remedy=SEE_THE_LOG,
+            )

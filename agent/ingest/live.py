@@ -1,0 +1,364 @@
+"""Runs ingestion under `serve`: the threads for live cameras and watched folders, and their health."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlmodel import Session, col, delete, select
+
+from agent.context import AppContext
+from agent.db.cameras import STALE_AFTER, ensure_current_camera, find_camera
+from agent.db.media_marker import MediaState, require_media
+from agent.db.tables import FolderFileRow, JobKind
+from agent.errors import BadInput, StoreError
+from agent.health.checks import camera_problems
+from agent.health.report import STARTING, HealthMonitor, Problem, sentence
+from agent.ingest.importer import Importer, ImportRequest
+from agent.ingest.live_writer import CameraUptime, LiveWriter, ReportBuffer
+from agent.ingest.path_hints import PathHints, find_hints
+from agent.periodic import WorkerLoop
+from agent.retention.service import RetentionService
+from agent.schemas import CameraStatus, Progress
+from agent.status import camera_status
+from agent.times import from_unix
+from agent.validation import sanitize_text
+from camera.config import CameraConfig
+from camera.recording.connection import CONNECTING
+from camera.types import HEARTBEAT_S
+from camera.video import VideoError, find_videos
+
+log = logging.getLogger(__name__)
+
+RETRY_AFTER_S = 300.0
+
+START_S = 60.0
+"""How long a new camera may take to connect and be analysed, before that is an error."""
+
+STORE_LATE_S = 4 * HEARTBEAT_S
+"""With no heartbeat stored for this long, the cameras' state is read from memory."""
+
+# MERGED
+# Imports the videos that turn up in watched folders. It only ever reads them.
+
+
+class _Stopped(Exception):
+    """Gatepost is stopping, in the middle of an import."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Version:
+    """What can be told of a file's content without reading it."""
+
+    content: str
+    access: str
+    """Also changes when the file is made readable, which may mend one that was refused."""
+
+    @classmethod
+    def of(cls, path: Path) -> "_Version | None":
+        try:
+            found = path.stat()
+        except OSError as error:
+            log.debug("Passing over %s: %s", path, error.strerror)
+            return None
+        content = f"{found.st_size}:{found.st_mtime_ns}"
+        return cls(content, f"{content}:{found.st_mode}:{found.st_uid}:{found.st_gid}")
+
+
+class FolderWatcher:
+    def __init__(self, ctx: AppContext, importer: Importer, stop: threading.Event, settle_s: float) -> None:
+        self.errors: dict[str, str] = {}
+        self._ctx = ctx
+        self._importer = importer
+        self._stop = stop
+        self._settle_s = settle_s
+        self._unchanged_since: dict[str, dict[tuple[Path, _Version], float]] = {}
+        self._retry_at: dict[tuple[str, Path], float] = {}
+
+    def poll(self) -> None:
+        for config in self._ctx.camera_configs().values():
+            if config.is_folder:
+                try:
+                    self._poll(config)
+                except _Stopped:
+                    return
+
+    def _poll(self, config: CameraConfig) -> None:
+        try:
+            found = find_videos(config.folder)
+        except VideoError as error:
+            self._complain(config, str(error))
+            return
+        now_s = time.monotonic()
+        self._retry_at = {entry: at_s for entry, at_s in self._retry_at.items() if at_s > now_s}
+        if not any(key == config.key for key, _ in self._retry_at):
+            self.errors.pop(config.key, None)
+        earlier = self._unchanged_since.get(config.key, {})
+        waiting = {entry: earlier.get(entry, now_s) for entry in self._unknown(config, found)}
+        self._unchanged_since[config.key] = waiting
+        due = {
+            path: version
+            for (path, version), since_s in waiting.items()
+            if now_s - since_s > self._settle_s and (config.key, path) not in self._retry_at
+        }
+        hints = find_hints(list(due), found, on_disk=True) if due else {}
+        for path, version in due.items():
+            # The imports before this one may have taken minutes.
+            if self._ctx.camera_config(config.name) is None:
+                return
+            if _Version.of(path) == version:
+                self._import(config, path, version, hints[path])
+
+    def _unknown(self, config: CameraConfig, found: list[Path]) -> list[tuple[Path, _Version]]:
+        with self._ctx.database.read() as session:
+            camera = find_camera(session, config.name)
+            columns = select(FolderFileRow.path, FolderFileRow.version, FolderFileRow.fault)
+            rows = session.exec(columns.where(FolderFileRow.camera_id == camera.id)).all() if camera else []
+        present = {os.fsencode(path): path for path in found if not path.is_relative_to(self._ctx.media.data)}
+        # Good files stay known, for an empty folder may only be a disk that is not mounted.
+        if camera and (gone := [name for name, _, fault in rows if fault and name not in present]):
+            with self._ctx.database.write() as session:
+                for name in gone:
+                    self._forget(session, camera.id, name)
+        known = {name: version for name, version, _ in rows}
+        return [
+            (path, version)
+            for name, path in present.items()
+            if (version := _Version.of(path)) and known.get(name) not in (version.content, version.access)
+        ]
+
+    def _import(self, config: CameraConfig, path: Path, version: _Version, hints: PathHints) -> None:
+        fault = None
+        try:
+            self._check_stop()
+            request = ImportRequest(
+                path,
+                config.name,
+                None,
+                tuple(JobKind),
+                self._check_stop,
+                from_watched_folder=True,
+                hints=hints,
+            )
+            self._importer.store(request)
+        except BadInput as error:
+            fault = str(error)
+            log.warning("Camera %s: %s", config.name, fault)
+        except _Stopped:
+            raise
+        except Exception as error:
+            # A missing model or a full disk is not the file's fault, so it gets another try.
+            log.debug("Importing %s failed", path, exc_info=True)
+            self._retry_at[config.key, path] = time.monotonic() + RETRY_AFTER_S
+            self._complain(config, " ".join(f"importing is held up: {error}".split()))
+            return
+        with self._ctx.database.write() as session:
+            camera_id, name = (
+                ensure_current_camera(session, self._ctx.registry, config.name).id,
+                os.fsencode(path),
+            )
+            self._forget(session, camera_id, name)
+            known_as = version.access if fault else version.content
+            session.add(FolderFileRow(camera_id=camera_id, path=name, version=known_as, fault=fault))
+
+    @staticmethod
+    def _forget(session: Session, camera_id: int, name: bytes) -> None:
+        ours = (col(FolderFileRow.camera_id) == camera_id) & (col(FolderFileRow.path) == name)
+        session.exec(delete(FolderFileRow).where(ours))
+
+    def _check_stop(self, _: Progress | None = None) -> None:
+        if self._stop.is_set():
+            raise _Stopped
+
+    def _complain(self, config: CameraConfig, fault: str) -> None:
+        if self.errors.get(config.key) != sanitize_text(fault):
+            log.warning("Camera %s: %s", config.name, fault)
+        self.errors[config.key] = sanitize_text(fault)
+
+
+# MERGED
+# The cameras' and the store's health. Under `serve` it is read from memory, since the store may be down.
+
+
+class LiveHealth:
+    def __init__(
+        self,
+        ctx: AppContext,
+        intake: ReportBuffer,
+        scribe: LiveWriter,
+        folder_faults: Mapping[str, str],
+        elapsed_s: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._ctx, self._intake, self._scribe, self._folder_faults = ctx, intake, scribe, folder_faults
+        self._elapsed_s = elapsed_s
+        self._starting_until_s: dict[str, float] = {}
+
+    def cameras(self) -> list[CameraStatus]:
+        timelines = self._intake.unstored()[1]
+        return [self._status(config, timelines) for config in self._scribe.cameras()]
+
+    def problems(self) -> Iterator[Problem]:
+        if fault := self._scribe.registry_error:
+            yield Problem(
+                component="cameras",
+                kind="settings_unreadable",
+                level="error",
+                summary="The cameras' settings cannot be read",
+                detail=sentence(fault),
+                remedy="Correct cameras.json in the data folder, or restore it from a backup.",
+            )
+        timelines, configs, overloaded = self._intake.unstored()[1], self._scribe.cameras(), []
+        for key in self._starting_until_s.keys() - {config.key for config in configs}:
+            self._starting_until_s.pop(key, None)  # If it is added again, it starts again.
+        for config in configs:
+            camera = self._status(config, timelines)
+            sight = timelines.get(config.key, CameraUptime()).current_analysis
+            if sight and sight.is_overloaded:
+                overloaded.append(camera.name)
+            if self._is_starting(config.key, camera):
+                summary = f"{camera.name} is starting"
+                yield Problem(
+                    component="cameras", kind=STARTING, level="notice", summary=summary, camera=camera.name
+                )
+                continue
+            for problem in camera_problems(camera, is_folder=config.is_folder):
+                if not (camera.name in overloaded and problem.kind in ("not_analysed", "fallback")):
+                    yield problem
+        if overloaded:
+            yield Problem(
+                component="service",
+                kind="overloaded",
+                level="warning",
+                summary="This machine cannot keep up with its cameras",
+                detail=f"Events may be late or missed on: {', '.join(overloaded)}. Recording goes on.",
+                remedy="Give the cameras substreams, mask areas that always move, or stop other programs.",
+            )
+
+    def _is_starting(self, key: str, camera: CameraStatus) -> bool:
+        if camera.state == "watching":
+            self._starting_until_s[key] = 0.0
+        until_s = self._starting_until_s.setdefault(key, self._elapsed_s() + START_S)
+        is_on_its_way = camera.state in ("down", "not_analysed") or camera.faults == [CONNECTING]
+        return is_on_its_way and self._elapsed_s() < until_s
+
+    def _status(self, config: CameraConfig, timelines: Mapping[str, CameraUptime]) -> CameraStatus:
+        timeline = timelines.get(config.key, CameraUptime())
+        if timeline.connection and self._ctx.clock() - from_unix(timeline.connection.at_s) > STALE_AFTER:
+            timeline = CameraUptime()
+        state, faults, link, sight = (
+            timeline.state,
+            timeline.errors,
+            timeline.connection,
+            timeline.current_analysis,
+        )
+        if config.is_folder:
+            fault = self._folder_faults.get(config.key)
+            state, faults = ("offline", [fault]) if fault else ("watching", [])
+        seen_s = link.received_until_s if link else None
+        return CameraStatus(
+            name=config.name,
+            online=state not in ("down", "offline"),
+            state=state,  # type: ignore[arg-type]
+            recording=timeline.is_recording,
+            decoding=sight.decoding if sight else None,
+            last_seen=from_unix(seen_s).astimezone(self._ctx.zone) if seen_s else None,
+            faults=faults,
+        )
+
+
+def store_problems(writing: WorkerLoop) -> Iterator[Problem]:
+    """`writing` stores a heartbeat every two seconds, so it finds a full, locked or absent database."""
+    if writing.since_success_s > STALE_AFTER.total_seconds():
+        cause = sentence(writing.failure or "it is not answering")
+        yield Problem(
+            component="store",
+            kind="store_unwritable",
+            level="error",
+            summary="The database cannot be written",
+            detail=f"Events and their alerts are held up. {cause}",
+            remedy="Make room on the data folder's disk, close any program that has the database open, "
+            "or start the database server.",
+        )
+
+
+def stored_camera_problems(ctx: AppContext) -> Iterator[Problem]:
+    """From the last heartbeat, for a process that is not `serve`."""
+    folders = {config.name for config in ctx.camera_configs().values() if config.is_folder}
+    for camera in camera_status(ctx):
+        yield from camera_problems(camera, is_folder=camera.name in folders)
+
+
+def refused_file_problems(ctx: AppContext) -> Iterator[Problem]:
+    folders = {config.name for config in ctx.camera_configs().values() if config.is_folder}
+    if folders:
+        stored = stored_camera_problems(ctx)
+        yield from (each for each in stored if each.camera in folders and each.level == "notice")
+
+
+# MERGED
+# Starts and stops the threads that look after live cameras.
+
+
+@dataclass(frozen=True, slots=True)
+class LiveIntervals:
+    heartbeat_s: float = HEARTBEAT_S
+    retention_s: float = 20.0
+    folder_poll_s: float = 5.0
+    folder_settle_s: float = 10.0
+    """How long a file in a watched folder must stay the same before it is imported."""
+
+
+@contextmanager
+def run_live(
+    ctx: AppContext,
+    importer: Importer,
+    upkeep: RetentionService,
+    pace: LiveIntervals,
+    on_stored: Callable[[], None],
+    monitor: HealthMonitor,
+) -> Iterator[ReportBuffer]:
+    _check_media(ctx)
+    stop = threading.Event()
+    folders = FolderWatcher(ctx, importer, stop, pace.folder_settle_s)
+
+    def write() -> None:
+        scribe.write()
+        on_stored()
+
+    writing = WorkerLoop("storing events", write, pace.heartbeat_s)
+    intake = ReportBuffer(on_event=writing.wake)
+    scribe: LiveWriter = LiveWriter(ctx, intake, folders.errors, pace.heartbeat_s)
+    polling = WorkerLoop("watching folders", folders.poll, pace.folder_poll_s)
+    retaining = WorkerLoop("retention", upkeep.run, pace.retention_s)
+    health = LiveHealth(ctx, intake, scribe, folders.errors)
+    monitor.set_cameras(health.cameras)
+    monitor.set_check("cameras", health.problems, is_slow=False)
+    monitor.set_check("database", lambda: store_problems(writing), is_slow=False)
+    monitor.set_check("watched folders", lambda: refused_file_problems(ctx), is_slow=True)
+    monitor.set_check("retention", upkeep.problems, is_slow=False)
+    monitor.watch_loop(polling, "cameras", "error")
+    monitor.watch_loop(retaining, "disk", "warning")
+    ctx.unstored_status.read = lambda: health.cameras() if writing.since_success_s > STORE_LATE_S else []
+    try:
+        with (
+            polling.running(stop),
+            retaining.running(stop, last=upkeep.close),
+            writing.running(stop, last=lambda: scribe.write(is_last=True)),
+        ):
+            yield intake
+    finally:
+        ctx.unstored_status.read = list
+
+
+def _check_media(ctx: AppContext) -> None:
+    """Says at once what the owner must see to. Watching goes on regardless."""
+    try:
+        with ctx.database.read() as session:
+            if require_media(session, ctx.media) is MediaState.FOREIGN:
+                log.warning("%s", MediaState.FOREIGN.explain(ctx.media))
+    except StoreError as error:
+        log.warning("%s", error)

@@ -1,0 +1,137 @@
+"""What a yes/no question claims of a picture, as far as the detector could help to judge it."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from agent.language.vocabulary import (
+    KIND_OF_LABEL,
+    KIND_OF_WORD,
+    SUBTYPE_WORDS,
+    ObjectKind,
+    one_of,
+    split_words,
+)
+from camera.types import Label
+
+_PEOPLE = KIND_OF_LABEL[Label.PERSON]
+_NUMBERS = {word: n for n, word in enumerate("one two three four five six seven eight nine ten".split(), 1)}  # noqa: SIM905
+_AMOUNT = re.compile(
+    rf"\b(?:(?P<how>more than|over|at least|fewer than|less than|at most|exactly|only|just) )?"
+    rf"(?P<number>\d{{1,3}}|{one_of(_NUMBERS)})(?P<more> or more)?(?! of)\b"
+    r"|\b(?P<some>several|multiple|many)\b|\balone\b"
+)
+_PLACE = one_of(
+    "room,hall,hallway,corridor,scene,frame,picture,image,view,area,yard,garden,porch,shop,store,office,kitchen,"
+    "lobby,entrance,path,pavement,sidewalk,place,it,this,stairs,platform,bedroom,warehouse,aisle,camera,photo,shot"
+)
+_ROAD = one_of("road,street,drive,driveway,car park,parking lot,lot,garage,motorway,highway,lane")
+_EMPTY = re.compile(
+    rf"^is (?:the |this |my |our )?(?:\w+ )?(?:{_PLACE}|(?P<road>{_ROAD})) (?:completely )?"
+    r"(?:empty|deserted|unoccupied|(?:clear|free)(?= of))(?: of (?P<of>\w+))?$"
+)
+_NOTHING_MORE = re.compile(
+    rf"\b(?:(?:in|on|at|inside) (?:the |this )?{_PLACE}|in (?:view|sight)|is|are|there|an?|any|some"
+    r"|the|here|visible|"
+    r"present|around|can|do|you|see|be|seen|or|does|this|show|contain|picture|image|at all)\b"
+)
+_AFTER_A_HEAD = re.compile(
+    r"\w+(?:ing|ed)|in|on|at|with|by|near|under|behind|next|to|and|or|there|here|visible|present|have|has|an?|"
+    r"wear|carry|hold|look|fallen|asleep|alone|close|outside|inside|around|up|down|still"
+)
+_MASSES = ("smoke", "water", "snow", "mail", "ice", "litter", "rubbish", "wildlife")
+_PRONOUNS = {"he": "person", "she": "person", "nobody": "no person", "noone": "no person"}
+
+
+def with_article(name: str) -> str:
+    name = KIND_OF_LABEL[Label.UNKNOWN].one if name == Label.UNKNOWN else name
+    return f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
+
+
+_NUMBERS |= {"a single": 1, "both": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class VisualQuestion:
+    question: str
+    kinds: tuple[ObjectKind, ...] = ()
+    """It can be true only if one of these is in view."""
+    is_count_only: bool = False
+    """It says nothing else of them."""
+    min_count: int = 1
+    max_count: float = math.inf
+
+
+def presence_question(kind: ObjectKind) -> str:
+    return f"Is there {with_article(kind.one)}?"
+
+
+def question_from_description(description: str) -> str:
+    """From "white van" to "Is there a white van?"."""
+    first = description.partition(" ")[0]
+    if first == "it":
+        return f"Is {description}?"
+    if first == description and first.endswith("s") and not first.endswith("ss"):
+        return f"Are there {description}?"
+    return f"Is there {description if first.endswith('thing') or first in _MASSES else with_article(description)}?"
+
+
+def parse_visual_question(question: str) -> VisualQuestion:
+    words = " ".join(_PRONOUNS.get(word, word) for word in split_words(question)).replace(
+        "no one", "no person"
+    )
+    if empty := _EMPTY.match(words):
+        named = [KIND_OF_WORD[empty["of"]]] if empty["of"] in KIND_OF_WORD else []
+        kinds = named or [_PEOPLE, *[KIND_OF_WORD["vehicle"]] * bool(empty["road"])]
+        return (
+            VisualQuestion(question)
+            if empty["of"] and not named
+            else VisualQuestion(question, tuple(kinds), True, 0, 0)
+        )
+    words, least, most = _take_amount(words)
+    left = _NOTHING_MORE.sub("", words).split()
+    are_kinds = left and all(word in KIND_OF_WORD and "cyclist" not in word for word in left)
+    if are_kinds and (len(left) == 1 or " or " in words):
+        return VisualQuestion(
+            question, tuple(dict.fromkeys(KIND_OF_WORD[word] for word in left)), True, least, most
+        )
+    kind = (
+        None
+        if (" or " in words and sum(w in KIND_OF_WORD for w in left) > 1) or not least
+        else _subject(words.split())
+    )
+    return VisualQuestion(question, (kind,), False, least) if kind else VisualQuestion(question)
+
+
+def _subject(words: list[str]) -> ObjectKind | None:
+    for at, word in enumerate(words):
+        kind = (
+            _PEOPLE
+            if "cyclist" in word
+            else KIND_OF_WORD.get(word) or SUBTYPE_WORDS.get(word, (None, None))[1]
+        )
+        # "The car park" and "a cat flap" name no car and no cat, but "is the car white" does.
+        is_head = kind is _PEOPLE or at + 1 == len(words) or _AFTER_A_HEAD.fullmatch(words[at + 1])
+        if kind and (
+            is_head or (at + 2 == len(words) and words[at - 1] in ("the", "that") and words[at - 2] == "is")
+        ):
+            return kind
+    return None
+
+
+def _take_amount(words: str) -> tuple[str, int, float]:
+    if re.search(r"\bno\b", words):
+        return re.sub(r"\bno\b", "", words), 0, 0
+    if not (match := _AMOUNT.search(words)):
+        return words, 1, math.inf
+    rest = " ".join(words.replace(match[0], "").split())
+    if not match["number"]:
+        return (
+            (rest, 1, 1) if match[0] == "alone" else (rest, 2 if match["some"] == "multiple" else 3, math.inf)
+        )
+    number = _NUMBERS.get(match["number"]) or int(match["number"])
+    if match["how"] in ("more than", "over"):
+        return rest, number + 1, math.inf
+    if match["how"] in ("fewer than", "less than", "at most"):
+        return rest, 0, number - (match["how"] != "at most")
+    return rest, number, math.inf if match["how"] == "at least" or match["more"] else number

@@ -1,0 +1,182 @@
+"""Where messages go, and how that has been going."""
+
+import io
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+
+from PIL import Image, ImageDraw
+from sqlmodel import Session, col, func, select, update
+
+from agent.context import AppContext
+from agent.db.alert_tables import DestinationRow, MessageRow
+from agent.db.database import read_meta, write_meta
+from agent.errors import BadInput, NotFound, StoreError
+from agent.health.report import Problem, sentence
+from agent.language.rule import Severity
+from agent.notifications.channels import TEXT_ONLY, redact_url, send_with_fallback
+from agent.notifications.fault_queue import read_routing, save_routing
+from agent.notifications.mqtt import ERROR_KEY, URL_KEY, MqttBroker
+from agent.notifications.outbox import HELD, read_preferences
+from agent.notifications.schemas import Destination
+from agent.validation import validate_text
+
+log = logging.getLogger(__name__)
+
+MAX_DESTINATIONS = 20
+
+
+class DestinationService:
+    def __init__(self, ctx: AppContext) -> None:
+        self._ctx = ctx
+
+    def add(self, url: str, least_severity: Severity = Severity.INFO, *, digests: bool = True) -> Destination:
+        """Adding an address again changes what it gets."""
+        shown = redact_url(url := validate_text(url, "address"))
+        with self._ctx.database.write() as session:
+            row = session.exec(select(DestinationRow).where(DestinationRow.url == url)).first()
+            if row is None and len(_destination_rows(session)) >= MAX_DESTINATIONS:
+                raise BadInput(f"there may be at most {MAX_DESTINATIONS} destinations")
+            row = row or DestinationRow(url=url, shown_url=shown, least_severity=least_severity)
+            row.least_severity, row.wants_digests = least_severity, digests
+            session.add(row)
+            session.flush()
+            save_routing(self._ctx.media.data, read_routing(session))
+            return _to_destination(session, row)
+
+    def all(self) -> list[Destination]:
+        with self._ctx.database.read() as session:
+            return [_to_destination(session, row) for row in _destination_rows(session)]
+
+    def remove(self, key: int) -> None:
+        with self._ctx.database.write() as session:
+            session.delete(_destination_rows(session, key)[0])
+            save_routing(self._ctx.media.data, read_routing(session))
+
+    def test(self, key: int | None = None) -> dict[int, str | None]:
+        """Sends to each at once, past snooze and quiet hours. Returns what went wrong, by id."""
+        with self._ctx.database.read() as session:
+            if not (urls := {row.id: row.url for row in _destination_rows(session, key)}):
+                raise BadInput("there is no destination yet: add one with gatepost notify add")
+        message = "Gatepost test", "Alerts will arrive here.", Severity.INFO, [_test_image()]
+        errors = {key: send_with_fallback(url, *message).error for key, url in urls.items()}
+        try:
+            with self._ctx.database.write() as session:
+                for row in _destination_rows(session):
+                    if row.id in errors and errors[row.id] is None:
+                        _clear_errors(session, row.id, self._ctx.clock())
+        except StoreError as error:
+            log.warning("The test's result could not be stored: %s", error)
+        return errors
+
+    def problems(self) -> Iterator[Problem]:
+        destinations, (_, broker_fault) = self.all(), self.broker()
+        with self._ctx.database.read() as session:
+            snoozed_until = read_preferences(session).snoozed_until
+        text_only = [each for each in destinations if (each.last_error or "").startswith(TEXT_ONLY)]
+        if failing := [each for each in destinations if each.last_error and each not in text_only]:
+            yield Problem(
+                component="destinations",
+                kind="destination_failing",
+                level="error",
+                summary=f"Alerts are not reaching {', '.join(each.url for each in failing)}",
+                detail=" ".join(
+                    f"{each.url}: {each.pending} waiting, {each.failed} failed. "
+                    + sentence(each.last_error or "")
+                    for each in failing
+                ),
+                remedy="Check this machine's connection and the address. Then send a test from the "
+                f"Notifications page, or run: gatepost notify test {failing[0].id}",
+            )
+        for each in text_only:
+            remedy = "Let that server take pictures (ntfy: attachment-cache-dir), then send a test."
+            summary = f"Alerts reach {each.url} without their pictures"
+            yield _notice("pictures_refused", summary, remedy, sentence(each.last_error or ""))
+        if not destinations and self._ctx.camera_configs():
+            remedy = "Add a destination on the Notifications page, or run: gatepost notify add APPRISE_URL"
+            yield _notice("no_destination", "Alerts are sent nowhere", remedy)
+        if snoozed_until and snoozed_until > self._ctx.clock():
+            summary = f"Alerts are snoozed until {snoozed_until.astimezone(self._ctx.zone):%a %H:%M}"
+            yield _notice("snoozed", summary, "To end that, run: gatepost notify snooze off")
+        if broker_fault:
+            yield Problem(
+                component="destinations",
+                kind="mqtt_failing",
+                level="warning",
+                summary="The MQTT broker is not being updated",
+                detail=f"{broker_fault}.",
+                remedy="Check the broker and its password.",
+            )
+
+    def set_broker(self, url: str | None) -> None:
+        if url is not None:
+            MqttBroker.of(url := validate_text(url, "address"))
+        with self._ctx.database.write() as session:
+            write_meta(session, URL_KEY, url)
+            write_meta(session, ERROR_KEY, None)
+
+    def broker_url(self) -> str | None:
+        """Returns the whole address, password included, which is never to be shown."""
+        with self._ctx.database.read() as session:
+            return read_meta(session, URL_KEY)
+
+    def broker(self) -> tuple[str | None, str | None]:
+        """Its address without the password, and what is wrong with it."""
+        with self._ctx.database.read() as session:
+            url = read_meta(session, URL_KEY)
+            return str(MqttBroker.of(url)) if url else None, read_meta(session, ERROR_KEY)
+
+
+def _notice(kind: str, summary: str, remedy: str, detail: str = "") -> Problem:
+    return Problem(
+        component="destinations", kind=kind, level="notice", summary=summary, detail=detail, remedy=remedy
+    )
+
+
+def _clear_errors(session: Session, destination_id: int, now: datetime) -> None:
+    """For a destination that has just worked. What waits for a retry goes at once."""
+    ours = update(MessageRow).where(col(MessageRow.destination_id) == destination_id)
+    session.exec(ours.where(col(MessageRow.last_error).is_not(None)).values(last_error=None))
+    session.exec(
+        ours.where(col(MessageRow.state) == "pending", col(MessageRow.attempts) > 0).values(due_at=now)
+    )
+
+
+def _test_image() -> bytes:
+    """Alerts have pictures, so a test without one would pass where they fail."""
+    picture = Image.new("RGB", (640, 360), "darkslategrey")
+    ImageDraw.Draw(picture).text((320, 180), "Snapshots will show here.", anchor="mm", font_size=40)
+    picture.save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+def _destination_rows(session: Session, key: int | None = None) -> list[DestinationRow]:
+    rows = [
+        row
+        for row in session.exec(select(DestinationRow).order_by(col(DestinationRow.id)))
+        if key in (None, row.id)
+    ]
+    if key is not None and not rows:
+        raise NotFound(f"there is no destination {key}")
+    return rows
+
+
+def _to_destination(session: Session, row: DestinationRow) -> Destination:
+    ours = col(MessageRow.destination_id) == row.id
+    counts = dict(
+        session.exec(select(MessageRow.state, func.count()).where(ours).group_by(MessageRow.state)).all()
+    )
+    tried = (
+        select(MessageRow.last_error)
+        .where(ours, MessageRow.attempts > 0)
+        .order_by(col(MessageRow.due_at).desc())
+    )
+    return Destination(
+        id=row.id,
+        url=row.shown_url,
+        least_severity=Severity(row.least_severity),
+        digests=row.wants_digests,
+        pending=counts.get("pending", 0) + counts.get(HELD, 0),
+        failed=counts.get("failed", 0),
+        last_error=session.exec(tried.limit(1)).first(),
+    )

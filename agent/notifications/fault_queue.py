@@ -1,0 +1,167 @@
+"""Sends fault alerts even when the database is unavailable."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+from sqlmodel import Session, col, select
+
+from agent.db.alert_tables import DestinationRow, RuleRow
+from agent.errors import StoreError
+from agent.language.rule import Rule, Severity
+from agent.notifications.channels import send_with_fallback
+from agent.notifications.outbox import RETRY_AFTER_S, Notification, new_message, read_preferences
+from agent.notifications.schemas import Preferences
+from agent.schemas import Result
+from common.files import write_private
+
+log = logging.getLogger(__name__)
+
+ROUTING_FILE = "fault-routing.json"
+
+STORE_WAIT_S = 3.0
+
+# MERGED
+# Who is told of faults, and when. A file has a copy, for when the database cannot even be read.
+
+
+class Recipient(Result):
+    id: int
+    url: str = Field(repr=False)
+    shown_url: str
+    least_severity: Severity
+
+
+class FaultRouting(Result):
+    rules: list[tuple[str, Rule]]
+    """The fault rules that are on, each with its sentence, the gravest first."""
+    preferences: Preferences
+    destinations: list[Recipient]
+
+
+def read_routing(session: Session) -> FaultRouting:
+    enabled = session.exec(select(RuleRow).where(col(RuleRow.is_enabled)).order_by(col(RuleRow.id)))
+    rules = [
+        (row.text, Rule.model_validate(row.spec)) for row in enabled if row.spec.get("trigger") == "camera"
+    ]
+    destinations = session.exec(select(DestinationRow).order_by(col(DestinationRow.id)))
+    return FaultRouting(
+        rules=sorted(rules, key=lambda pair: -pair[1].severity.rank),
+        preferences=read_preferences(session),
+        destinations=[Recipient.model_validate(row, from_attributes=True) for row in destinations],
+    )
+
+
+def save_routing(data: Path, routing: FaultRouting) -> None:
+    try:
+        write_private(data / ROUTING_FILE, routing.model_dump_json().encode())
+    except OSError as error:
+        raise StoreError(f"cannot write {data / ROUTING_FILE}: {error.strerror}") from error
+
+
+def load_routing(data: Path) -> FaultRouting | None:
+    file = data / ROUTING_FILE
+    try:
+        return FaultRouting.model_validate_json(file.read_bytes()) if file.exists() else None
+    except (OSError, ValidationError) as error:  # Its text may quote an address.
+        log.warning("%s cannot be read (%s), and will be written again", file, type(error).__name__)
+        return None
+
+
+# MERGED
+# Holds fault messages until the store takes them, and sends them itself if the store does not.
+
+
+@dataclass(slots=True, eq=False)
+class _QueuedMessage:
+    to: Recipient
+    notice: Notification
+    link: str | None
+    due_s: float
+    attempts: int = 0
+    is_claimed: bool = False
+    """While it is being sent or stored, so that it is never both."""
+
+
+class FaultQueue:
+    """Each destination gets its messages in order, from a thread of its own."""
+
+    MAX_MESSAGES = 1000
+
+    def __init__(self, elapsed_s: Callable[[], float]) -> None:
+        self._elapsed_s = elapsed_s
+        self._lock = threading.Lock()
+        self._messages: list[_QueuedMessage] = []
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def add(self, to: Recipient, notice: Notification, link: str | None) -> None:
+        with self._lock:
+            if len(self._messages) >= self.MAX_MESSAGES:
+                log.warning("Too many fault messages are waiting, so this one is dropped: %s", notice.title)
+            else:
+                self._messages.append(_QueuedMessage(to, notice, link, self._elapsed_s() + STORE_WAIT_S))
+
+    @contextmanager
+    def moving_to_store(self) -> Iterator[Callable[[Session, datetime], None]]:
+        """Yields what adds the messages to a transaction. They leave here only if the block ends well."""
+        moved: list[_QueuedMessage] = []
+
+        def move(session: Session, now: datetime) -> None:
+            with self._lock:
+                busy = {each.to.id for each in self._messages if each.is_claimed}
+                moved.extend(each for each in self._messages if each.to.id not in busy)
+                for message in moved:
+                    message.is_claimed = True
+
+            for message in moved:
+                if session.get(DestinationRow, message.to.id):
+                    session.add(new_message(message.to.id, message.notice, now))
+
+        try:
+            yield move
+            with self._lock:
+                self._messages = [each for each in self._messages if each not in moved]
+        finally:
+            for message in moved:
+                message.is_claimed = False
+
+    def send_overdue(self) -> list[threading.Thread]:
+        """Starts to send the oldest message of each destination, if it is due. Returns the threads."""
+        with self._lock:
+            oldest = {each.to.id: each for each in reversed(self._messages)}
+            due = [
+                each for each in oldest.values() if not each.is_claimed and each.due_s <= self._elapsed_s()
+            ]
+            for message in due:
+                message.is_claimed = True
+        threads = [
+            threading.Thread(target=self._send, args=(each,), name="fault message", daemon=True)
+            for each in due
+        ]
+        for thread in threads:
+            thread.start()
+        return threads
+
+    def _send(self, message: _QueuedMessage) -> None:
+        notice = message.notice
+        body = "\n".join(filter(None, (notice.body, message.link)))
+        outcome = send_with_fallback(message.to.url, notice.title, body, notice.severity, [])
+        if not outcome.is_sent and not message.attempts:
+            log.warning(
+                "A message to %s failed, and will be tried again: %s", message.to.shown_url, outcome.error
+            )
+        with self._lock:
+            if outcome.is_sent:
+                self._messages.remove(message)
+            else:
+                message.due_s = (
+                    self._elapsed_s() + RETRY_AFTER_S[min(message.attempts, len(RETRY_AFTER_S) - 1)]
+                )
+                message.attempts, message.is_claimed = message.attempts + 1, False

@@ -1,0 +1,26 @@
+"""The API models of destinations and notification preferences. Their JSON is public."""
+
+from datetime import time
+
+from agent.language.rule import Mode, Severity
+from agent.schemas import Result, Timestamp
+
+
+class Destination(Result):
+    id: int
+    url: str
+    """Without its secrets."""
+    least_severity: Severity
+    digests: bool
+    pending: int
+    failed: int
+    last_error: str | None
+
+
+class Preferences(Result):
+    mode: Mode = "home"
+    quiet_hours: tuple[time, time] | None = None
+    snoozed_until: Timestamp | None = None
+    neighbours: tuple[tuple[str, str], ...] = ()
+    link: str | None = None
+    """The dashboard's address, as a phone reaches it."""

@@ -1,0 +1,219 @@
+"""The models that the agent returns. Their JSON is public: keys may be added, never renamed."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
+
+from camera.types import Label
+
+# Pydantic would write UTC as "Z"; scripts are promised an offset.
+Timestamp = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat, return_type=str, when_used="json")]
+StartSource = Literal["given", "metadata", "name", "date", "modified"]
+START_NOTES: dict[str, str] = {
+    "modified": "the time is a guess from the file's modification time, which copying often changes, because "
+    "its name, folders and contents give none. To correct it, import the file again with its start time",
+    "date": "the time is a guess, because the file's name and folders give the day but not the exact time. "
+    "To correct it, import the file again with its start time",
+}
+Stage = Literal["watch", "embed", "describe", "write"]
+GapReason = Literal[
+    "offline", "frozen", "covered", "down", "not_analysed", "not_watched", "not_recorded", "expired"
+]
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Window(Result):
+    start: Timestamp
+    end: Timestamp
+
+
+class ZoneVisitInfo(Result):
+    """One spell in a zone."""
+
+    zone: str
+    start: Timestamp
+    end: Timestamp
+    dwell_seconds: float
+
+
+class CrossingInfo(Result):
+    line: str
+    at: Timestamp
+    direction: Literal["in", "out"]
+
+
+class Track(Result):
+    label: Label
+    start: Timestamp
+    end: Timestamp
+    zones: list[ZoneVisitInfo] = []
+    crossings: list[CrossingInfo] = []
+
+
+class Event(Result):
+    id: int
+    camera: str
+    start: Timestamp
+    end: Timestamp
+    description: str
+    tracks: list[Track]
+    described_by: Literal["model", "tracks"]
+    clip: Window | None
+    """The span that the clip covers, padding included; None if there is no footage of it."""
+    ongoing: bool = False
+    protected: bool = False
+    start_note: str | None = None
+    """For an imported event whose time is only a guess: why, and what to do."""
+
+
+class Recording(Result):
+    file: str
+    camera: str
+    start: Timestamp
+    seconds: float
+    width: int
+    height: int
+    warnings: list[str]
+    start_source: StartSource
+    already_analysed: bool
+    start_note: str | None = None
+    """If the start is only a guess: why, and what to do."""
+
+
+class ImportResult(Result):
+    recording: Recording
+    events: list[Event]
+    """Oldest first. The first and the last may also be in the files before and after."""
+    removed_event_ids: list[int] = []
+    """Of stored events that this file has joined to an earlier one."""
+
+
+class Progress(Result):
+    """How far a stage has come: in seconds of video for "watch", characters for "write", or else events."""
+
+    stage: Stage
+    done: float
+    total: float | None
+    text: str = ""
+    """For "write", all of the answer so far."""
+
+
+class Match(Result):
+    event_id: int
+    camera: str
+    at: Timestamp
+    description: str
+
+
+class Matches(Result):
+    results: list[Match]
+    warnings: list[str]
+    window: Window | None = None
+    """The time to which the search was narrowed, if any."""
+    cameras: list[str] = []
+    """Likewise."""
+
+
+class Gap(Result):
+    camera: str
+    start: Timestamp
+    end: Timestamp
+    reason: GapReason
+
+
+class Evidence(Match):
+    status: Literal["tracked", "confirmed", "possible"]
+
+
+class Figure(Result):
+    label: str
+    count: int
+
+
+class Answer(Result):
+    answer: str
+    window: Window | None = None
+    count: int | None = None
+    event_ids: list[int] = []
+    gaps: list[Gap] = []
+    intent: str | None = None
+    windows: list[Window] = []
+    """The parts of `window` that were searched."""
+    evidence: list[Evidence] = []
+    """The events that the text shows, in its order."""
+    figures: list[Figure] = []
+    seconds: float | None = None
+    backlog: int = 0
+    """Events in the window that the models have yet to index or describe."""
+    notes: list[str] = []
+
+
+class LookResult(Result):
+    answer: bool | None
+    probability: float
+    basis: str
+
+
+class NamedObject(Result):
+    name: str
+    label: Label
+    event_ids: list[int]
+    """Those that its examples came from. They may have been removed since."""
+
+
+class JobBacklog(Result):
+    """Model jobs that are still owed, and those that have run out of attempts."""
+
+    pending: int
+    failed: int
+    last_error: str | None
+
+
+class CameraStatus(Result):
+    """A camera of the roster. Unless `serve` is running, it is not online."""
+
+    name: str
+    online: bool
+    state: Literal["watching", "offline", "frozen", "covered", "not_analysed", "down"]
+    recording: bool
+    decoding: Literal["all", "keyframes"] | None
+    last_seen: Timestamp | None
+    faults: list[str]
+    """One line for each thing that is wrong, or fallback that is in use."""
+
+
+class Export(Result):
+    """Also the content of `record_file`, which lies beside the video."""
+
+    file: str
+    record_file: str
+    sha256: str
+    camera: str
+    start: Timestamp
+    end: Timestamp
+    gaps: list[Window]
+    """The parts of the span asked for that have no footage."""
+    event_id: int | None
+    privacy_masks: list[str]
+
+
+class ReindexResult(Result):
+    segments_added: int
+    segments_dropped: int
+    events_restored: int
+    events_without_files: int
+    warnings: list[str]
+
+
+class StorageSummary(Result):
+    used_bytes: int
+    """By the recordings and events that the store knows."""
+    free_bytes: int | None
+    daily_bytes: int = 0
+    """What a day adds, at the rate at which the last was recorded."""
+    faults: list[str]
+    """Each is one line that ends with its remedy."""

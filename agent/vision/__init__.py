@@ -1,0 +1,1 @@
+"""Describes events and answers yes/no questions about images."""

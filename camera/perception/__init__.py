@@ -1,5 +1,0 @@
-"""Watches every live camera, on a budget, with one detector."""
-
-from camera.perception.service import Perception
-
-__all__ = ["Perception"]

@@ -1,0 +1,1 @@
+"""Recognisers: models that say more about a tracked object than the detector does."""

@@ -1,1 +1,0 @@
-"""Backs up a data folder to one file, and restores it."""

@@ -1,0 +1,353 @@
+"""The `camera` commands."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from gatepost.cli import terminal
+from gatepost.cli.common import Json, LayoutPart, start
+from gatepost.errors import FAILED, CommandError
+
+Name = Annotated[str, Argument(metavar="NAME", help="The camera's name.")]
+User = Annotated[str | None, Option(metavar="U", help="The user to log in as.")]
+Password = Annotated[str | None, Option(metavar="P", help="The password, or - to be asked for it.")]
+Substream = Annotated[str | None, Option(metavar="URL", help="A smaller stream to analyse; '' for none.")]
+Record = Annotated[
+    Literal["continuous", "events"] | None, Option(help="Keep all footage (the default), or only events.")
+]
+Transport = Annotated[Literal["tcp", "udp"] | None, Option(help="How RTSP travels; tcp by default.")]
+Audio = Annotated[bool | None, Option("--audio/--no-audio", help="Record sound too; off by default.")]
+MaskRecording = Annotated[
+    bool | None,
+    Option("--mask-recording/--no-mask-recording", help="Re-encode, so that privacy masks cover recordings."),
+]
+
+TEST_DURATION_S = 25.0
+
+app = typer.Typer(help="Add, try, change and rename cameras.", rich_markup_mode=None)
+# Typer would quote a stray argument, and it is likely to be the rest of a password with a space in it.
+_takes_password = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+Camera = Annotated[str, Argument(metavar="CAMERA", help="The camera's name.")]
+ShapeName = Annotated[str, Argument(metavar="NAME", help="What to call it.")]
+Points = Annotated[
+    list[str], Argument(metavar="X,Y...", help="Points from 0,0 (top left) to 1,1 (bottom right).")
+]
+
+_OUTLINE = "Give the corners of its outline in order, or two opposite corners of a rectangle."
+_ENDS = "Give its start and its end. Walking from one to the other, 'in' is to the right."
+
+# MERGED
+# The commands that add, change and try cameras. Each imports its own parts, so that `--help` is quick.
+
+
+def _refuse_strays(context: typer.Context) -> None:
+    if context.args:
+        raise CommandError(
+            "there is an unknown option or an argument too many; put quotes around a name, URL or password "
+            f"that has a space, or see: {context.command_path} --help"
+        )
+
+
+@app.command(context_settings=_takes_password)
+def add(
+    context: typer.Context,
+    name: Name,
+    url: Annotated[str, Argument(metavar="URL", help="rtsp://, http://, onvif://, webcam:0 or a folder.")],
+    user: User = None,
+    password: Password = None,
+    substream: Substream = None,
+    record: Record = None,
+    audio: Audio = None,
+    transport: Transport = None,
+    mask_recording: MaskRecording = None,
+    as_json: Json = False,
+) -> None:
+    """Try a camera, and add it."""
+    from camera.config import CameraConfig, CameraRegistry
+    from gatepost.cli import camera_setup
+
+    _refuse_strays(context)
+    settings = start()
+    roster, name = CameraRegistry(settings.data), camera_setup.validate_new_name(name)
+    password = camera_setup.read_password(password)
+    chosen = camera_setup.CameraUpdate(
+        url, user, password, substream, record, audio, transport, mask_recording
+    )
+    spellings = chosen.applied_to(CameraConfig(name=name, url=""), settings.data)
+    roster.check_unused(name)
+    camera, works = camera_setup.probe_before_saving(spellings, settings.data)
+    roster.add(camera)
+    if as_json:
+        camera_setup.show_cameras_json(settings, just_tried={camera.key: works})
+    else:
+        terminal.show(terminal.line(f"Added {name}. `gatepost serve` watches it, with no restart needed."))
+
+
+@app.command("set", context_settings=_takes_password)
+def change(
+    context: typer.Context,
+    name: Name,
+    url: Annotated[str | None, Option("--url", metavar="URL", help="A new address.")] = None,
+    user: User = None,
+    password: Password = None,
+    substream: Substream = None,
+    record: Record = None,
+    audio: Audio = None,
+    transport: Transport = None,
+    mask_recording: MaskRecording = None,
+    as_json: Json = False,
+) -> None:
+    """Change a camera's address, login or options."""
+    from camera.config import CameraRegistry
+    from gatepost.cli import camera_setup
+
+    _refuse_strays(context)
+    settings = start()
+    roster = CameraRegistry(settings.data)
+    password = camera_setup.read_password(password)
+    chosen = camera_setup.CameraUpdate(
+        url, user, password, substream, record, audio, transport, mask_recording
+    )
+    before = roster.get(camera_setup.validate_new_name(name))
+    if chosen == camera_setup.CameraUpdate():
+        raise CommandError(f"say what to change; see: {context.command_path} --help")
+    spellings = chosen.applied_to(before, settings.data)
+    after = (
+        camera_setup.probe_before_saving(spellings, settings.data)[0]
+        if chosen.changes_connection
+        else spellings[0]
+    )
+    roster.apply_changes(before, after)
+    if as_json:
+        camera_setup.show_cameras_json(settings)
+    else:
+        terminal.show(terminal.line(f"Changed {before.name}."))
+
+
+@app.command("list")
+def list_cameras(as_json: Json = False) -> None:
+    """List the cameras, and how each is doing."""
+    from gatepost.cli import camera_setup
+
+    (camera_setup.show_cameras_json if as_json else camera_setup.show_cameras)(start())
+
+
+@app.command()
+def rename(
+    old: Annotated[str, Argument(metavar="OLD", help="The camera's name now.")],
+    new: Annotated[str, Argument(metavar="NEW", help="What to call it.")],
+    merge: Annotated[
+        bool, Option("--merge", help="Add OLD to the camera that is named NEW. This cannot be undone.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Rename a camera, or merge it into another. Its events, recordings, masks and rules go with it."""
+    from gatepost.cli import camera_setup
+    from gatepost.rpc.client import connect
+    from gatepost.rpc.messages import RenameCameraRequest
+
+    settings = start()
+    old, new = camera_setup.validate_new_name(old), camera_setup.validate_new_name(new)
+    with connect(settings, write=True) as service:
+        new = service.call(RenameCameraRequest(camera=old, name=new, merge=merge)).name
+    if as_json:
+        camera_setup.show_cameras_json(settings)
+    else:
+        terminal.show(terminal.line(f"Merged {old} into {new}." if merge else f"Renamed {old} to {new}."))
+
+
+@app.command()
+def remove(name: Name, as_json: Json = False) -> None:
+    """Stop watching a camera, or stop expecting files from one. Its footage and events are kept."""
+    from agent.errors import StoreError
+    from camera.config import CameraRegistry
+    from gatepost.cli import camera_setup
+    from gatepost.rpc.client import connect
+    from gatepost.rpc.messages import RecordCameraRemovalRequest, RemoveCameraRequest
+
+    settings = start()
+    roster, name = CameraRegistry(settings.data), camera_setup.validate_new_name(name)
+    if roster.find(name):
+        # The file comes first, so that recording stops even while the store is busy or damaged.
+        name = roster.remove(name).name
+        try:
+            with connect(settings, write=True) as service:
+                service.call(RecordCameraRemovalRequest(name=name))
+        except (StoreError, CommandError) as error:
+            terminal.warn(f"answers may list {name} as a gap until `gatepost serve` next runs: {error}")
+    else:
+        with connect(settings, write=True) as service:
+            name = service.call(RemoveCameraRequest(camera=name)).name
+    if as_json:
+        camera_setup.show_cameras_json(settings)
+    else:
+        terminal.show(terminal.line(f"Removed {name}. Its footage and events are kept."))
+
+
+@app.command("test", context_settings=_takes_password)
+def test_camera(
+    context: typer.Context,
+    target: Annotated[str, Argument(metavar="NAME|URL", help="A camera, or an address to try.")],
+    user: User = None,
+    password: Password = None,
+    transport: Transport = None,
+    snapshot: Annotated[
+        Path | None, Option(metavar="FILE", help="Save a JPEG or PNG with the layout and a grid drawn on it.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Connect to a camera, and say what it sends or what is wrong."""
+    from gatepost.cli import camera_setup
+
+    _refuse_strays(context)
+    settings = start()
+    chosen = camera_setup.CameraUpdate(
+        user=user, password=camera_setup.read_password(password), transport=transport
+    )
+    spellings = camera_setup.read_target(target, chosen, settings.data)
+    if not camera_setup.show_probe(spellings, TEST_DURATION_S, snapshot, settings.data, as_json=as_json):
+        raise typer.Exit(FAILED)
+
+
+@app.command()
+def discover(
+    seconds: Annotated[float, Option(min=0.1, max=60, metavar="S", help="How long to wait for replies.")] = 3,
+    interface: Annotated[
+        str | None, Option(metavar="IP", help="Search only the network of this address of this machine.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Look for ONVIF cameras on the local network."""
+    from dataclasses import asdict
+
+    from camera.sources import onvif
+    from gatepost.cli import camera_setup
+
+    start()
+    interface = onvif.EVERY_INTERFACE if interface is None else camera_setup.read_interface(interface)
+    found = onvif.discover(seconds, interface, onvif.MULTICAST)
+    if as_json:
+        terminal.show_json({"devices": [asdict(device) for device in found]})
+        return
+    for device in found:
+        terminal.show(terminal.line("  ".join(filter(None, (device.url, device.name, device.model)))))
+    terminal.show(
+        "Add one with: gatepost camera add NAME URL --user U --password P"
+        if found
+        else "No camera answered. Turn ONVIF on in the camera's settings, or add it by its URL."
+    )
+
+
+# MERGED
+# `gatepost camera trust`, which accepts a camera's changed TLS certificate.
+
+
+def trust(
+    name: Name,
+    fingerprint: Annotated[
+        str | None, Option(metavar="SHA256", help="Accept only this certificate, without asking.")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", help="Accept the new certificate without asking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Accept a camera's new TLS certificate."""
+    from agent.cameras.service import CertificateService
+    from camera.config import CameraRegistry
+    from gatepost.cli import camera_setup
+
+    data = start().data
+    camera, service = CameraRegistry(data).get(camera_setup.validate_new_name(name)), CertificateService(data)
+    failures = service.refresh(camera)
+    pinned = service.pinned(camera).certificates
+    offered = [each.new_fingerprint for each in pinned if each.new_fingerprint]
+    if failures and not offered and len(failures) == len(pinned):
+        raise CommandError(failures[0], FAILED)
+    tell = terminal.note if as_json else terminal.show_text
+    for failure in failures:
+        terminal.warn(failure)
+    for each in pinned:
+        tell(f"{each.address}, SHA-256 fingerprint")
+        tell(f"  Trusted: {each.fingerprint}")
+        if each.new_fingerprint:
+            tell(f"  New:     {each.new_fingerprint}")
+    if offered and fingerprint is None and not yes:
+        _confirm()
+    for chosen in offered if fingerprint is None else [fingerprint]:
+        service.trust(camera, chosen)
+    if offered:
+        tell(f"Accepted. `gatepost serve` connects to {camera.name} again, with no restart needed.")
+    elif pinned:
+        tell(f"The certificate of {camera.name} has not changed.")
+    else:
+        tell(f"{camera.name} has no pinned certificate. One is pinned at its first encrypted connection.")
+    if as_json:
+        terminal.show_json(service.pinned(camera).model_dump(mode="json"))
+
+
+def _confirm() -> None:
+    terminal.note(
+        "Accept it only if you reset, updated or replaced the camera. "
+        "Otherwise another device may be posing as the camera, to get its password."
+    )
+    if not sys.stdin.isatty():
+        raise CommandError("Nothing was accepted. Add --yes to accept it.")
+    if not typer.confirm("Accept the new certificate?", default=False, err=True):
+        raise typer.Exit(FAILED)
+
+
+# MERGED
+# The commands that add, list and remove what is drawn on a camera's picture.
+
+
+def groups() -> dict[str, typer.Typer]:
+    return {
+        "zone": _group("zones", "zone", "Named areas: tracks record entering them, and how long they stay."),
+        "line": _group("lines", "line", "Counting lines: tracks record crossing them, and which way."),
+        "ignore": _group("ignore", "ignore mask", "Areas in which nothing is tracked."),
+        "privacy": _group("privacy", "privacy mask", "Areas that are blacked out of every picture."),
+    }
+
+
+def _group(part: LayoutPart, noun: str, purpose: str) -> typer.Typer:
+    group = typer.Typer(help=purpose, rich_markup_mode=None)
+
+    # Or a negative coordinate would be called an unknown option.
+    @group.command(
+        help=f"Add one {noun}. {_ENDS if part == 'lines' else _OUTLINE}",
+        context_settings={"ignore_unknown_options": True},
+    )
+    def add(camera: Camera, name: ShapeName, points: Points, as_json: Json = False) -> None:
+        from gatepost.cli.camera_setup import LayoutEditor
+
+        shapes = LayoutEditor(start().data, camera, part, noun)
+        shapes.add(name, points)
+        shapes.show(as_json=as_json)
+
+    @group.command("list", help=f"List a camera's {noun}s.")
+    def list_shapes(camera: Camera, as_json: Json = False) -> None:
+        from gatepost.cli.camera_setup import LayoutEditor
+
+        LayoutEditor(start().data, camera, part, noun).show(as_json=as_json)
+
+    @group.command(help=f"Remove one {noun}.")
+    def remove(camera: Camera, name: ShapeName, as_json: Json = False) -> None:
+        from gatepost.cli.camera_setup import LayoutEditor
+
+        shapes = LayoutEditor(start().data, camera, part, noun)
+        shapes.remove(name)
+        shapes.show(as_json=as_json)
+
+    return group
+
+
+# MERGED
+# `gatepost camera`. A running `serve` follows what these commands write to `cameras.json`.
+
+
+app.command()(trust)
+for name, group in groups().items():
+    app.add_typer(group, name=name)

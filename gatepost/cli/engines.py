@@ -1,0 +1,328 @@
+"""The `engine`, `worker` and `bench` commands."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from gatepost.cli import common, terminal
+from gatepost.cli.common import Json
+from gatepost.cli.models import Bits, Kv
+from gatepost.cli.serve import DEFAULT_HOST, Certificate, Host, Key, Names, Port, Tls, announce
+from gatepost.errors import FAILED, CommandError
+
+if TYPE_CHECKING:
+    from agent.inference.engines import EngineRegistry
+    from agent.inference.schemas import EngineList, EngineState
+    from gatepost.ops.bench.results import BenchReport
+
+
+Name = Annotated[str, Argument(metavar="NAME")]
+MAX_KEY_CHARS = 4096
+
+DEFAULT_API_PORT = 8421
+
+app = typer.Typer(help="Use an engine elsewhere, or share this machine's.", rich_markup_mode=None)
+
+Models = Annotated[
+    list[str] | None,
+    Option(metavar="M", help="For the built-in engine: auto (the default), none, or a model. Repeatable."),
+]
+Engines = Annotated[list[str] | None, Option(metavar="NAME", help="One from engine list. Repeatable.")]
+
+# MERGED
+# `engine add`, `list`, `use`, `test` and `remove`.
+
+
+def add(
+    name: Name,
+    url: Annotated[str, Argument(metavar="URL", help="Such as http://127.0.0.1:8080/v1.")],
+    model: Annotated[str, Option("--model", help="As the server names it.")],
+    has_key: Annotated[bool, Option("--ask-key", help="Read its key from a prompt, or from stdin.")] = False,
+    variable: Annotated[
+        str | None, Option("--key-env", metavar="VARIABLE", help="Read its key from this at each use.")
+    ] = None,
+    pictures: Annotated[
+        bool, Option("--send-pictures", help="Let pictures leave this machine for it.")
+    ] = False,
+    cap: Annotated[
+        int | None,
+        Option("--daily-cap", min=0, max=10**9, help="Requests a day; 0 is no cap. Off this machine: 1000."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Add an OpenAI-compatible server, or replace the one of that name."""
+    from agent.inference.engines import NewEngine
+
+    if has_key and variable:
+        raise CommandError("Give --ask-key or --key-env, not both")
+    engines = _engines()
+    added = engines.put(
+        NewEngine(name, url, model, _read_key() if has_key else None, variable, pictures, cap)
+    )
+    if variable and not os.environ.get(variable):
+        terminal.warn("That variable is not set here. It must be, wherever gatepost runs.")
+    if as_json:
+        terminal.show_json(added.model_dump(mode="json"))
+        return
+    _show(_lines(added))
+    terminal.note(f"To try it: gatepost engine test {added.name}")
+
+
+def show(as_json: Json = False) -> None:
+    """Show the engines, how each has done today, and which does each task."""
+    found = _engines().all()
+    if as_json:
+        terminal.show_json(found.model_dump(mode="json"))
+    else:
+        _show([*(line for each in found.engines for line in (*_lines(each), "")), *_routes(found)])
+
+
+def use(
+    name: Annotated[str, Argument(metavar="NAME", help="An engine, or local for the built-in one.")],
+    tasks: Annotated[
+        list[str] | None, Argument(metavar="[TASK]...", help="describe, check, ask or review. Default: all.")
+    ] = None,
+    alone: Annotated[bool, Option("--no-fallback", help="The built-in engine never steps in.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Give tasks to an engine. A running serve follows at once."""
+    from agent.inference.schemas import TASKS, TaskRoute
+
+    if unknown := [task for task in tasks or () if task not in TASKS]:
+        raise CommandError(f"{unknown[0]!r} is not a task; they are {', '.join(TASKS)}")
+    engines, route = _engines(), TaskRoute(engine=name, fallback=not alone)
+    found = engines.assign({task: route for task in TASKS if task in (tasks or TASKS)})
+    for outflow in engines.external_hosts():
+        terminal.note(f"{'Pictures and text' if outflow.pictures else 'Text'} will go to {outflow.host}.")
+    if as_json:
+        terminal.show_json(found.model_dump(mode="json"))
+    else:
+        _show(_routes(found))
+
+
+def test(name: Name, as_json: Json = False) -> None:
+    """Try an engine on text, a yes or no, JSON and a red square."""
+    from agent.inference.engines import try_engine
+
+    trial = try_engine(_engines(), name)
+    if as_json:
+        terminal.show_json(trial.model_dump(mode="json"))
+    else:
+        _show(
+            [f"{s.name}: {'ok' if s.ok else 'failed'} in {s.seconds:.1f} s: {s.detail}" for s in trial.steps]
+        )
+    if failed := [step.name for step in trial.steps if not step.ok]:
+        raise CommandError(f"Engine {name} failed on: {', '.join(failed)}", FAILED)
+
+
+def remove(name: Name, as_json: Json = False) -> None:
+    """Forget an engine and its key. Its tasks go back to the built-in engine."""
+    engines = _engines()
+    engines.remove(name)
+    if as_json:
+        terminal.show_json(engines.all().model_dump(mode="json"))
+    else:
+        _show([f"Removed {name}."])
+
+
+def _engines() -> EngineRegistry:
+    from gatepost.remotes import engine_registry
+
+    return engine_registry(common.start())
+
+
+def _read_key() -> str:
+    try:
+        key = getpass.getpass("Key: ") if sys.stdin.isatty() else sys.stdin.readline(MAX_KEY_CHARS + 2)
+    except (EOFError, UnicodeDecodeError):
+        raise CommandError("The key could not be read") from None
+    if not key.strip():
+        raise CommandError("No key was given")
+    return key
+
+
+def _lines(engine: EngineState) -> list[str]:
+    sent = "pictures may go to it" if engine.may_see_pictures else "it gets no pictures"
+    place = "on this machine" if engine.on_this_machine else f"off this machine, and {sent}"
+    key = (
+        f"key in {engine.key_variable}"
+        if engine.key_variable
+        else "key stored"
+        if engine.has_key
+        else "no key"
+    )
+    cap = f" of {engine.daily_cap:,}" if engine.daily_cap else ""
+    return [
+        f"{engine.name}: {engine.model} at {engine.url}",
+        f"  {place}; {key}",
+        f"  today: {engine.requests_today:,}{cap} requests, {engine.failures_today:,} failures, "
+        f"{engine.fallbacks_today:,} fallbacks",
+        *(f"  {quirk}" for quirk in engine.quirks),
+        *(
+            [f"  last failure, {engine.failed_at:%Y-%m-%d %H:%M}: {engine.last_fault}"]
+            if engine.failed_at
+            else []
+        ),
+    ]
+
+
+def _routes(found: EngineList) -> list[str]:
+    from agent.inference.schemas import LOCAL
+
+    endings = {True: f", or {LOCAL} if that fails", False: ", with no fallback"}
+    return [
+        f"{task}: {route.engine}{endings[route.fallback] if route.engine != LOCAL else ''}"
+        for task, route in found.tasks.items()
+    ]
+
+
+def _show(lines: list[str]) -> None:
+    terminal.show_text("\n".join(lines))
+
+
+# MERGED
+# `engine serve`.
+
+
+def serve(
+    host: Host = DEFAULT_HOST,
+    port: Port = DEFAULT_API_PORT,
+    name: Names = None,
+    tls: Tls = False,
+    tls_cert: Certificate = None,
+    tls_key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Share the model, with an OpenAI-compatible API and no cameras."""
+    from gatepost.server.http import serve_engine
+    from gatepost.server.listener import BindOptions, StartupInfo
+
+    def tell(opening: StartupInfo) -> None:
+        if as_json:
+            terminal.show_json({"url": opening.url, "fingerprint": opening.fingerprint})
+        else:
+            announce(opening, "The API")
+
+    serve_engine(common.start(), BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key), tell)
+
+
+# MERGED
+# `worker`.
+
+
+def worker(
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="As the System page shows it.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run the models for another Gatepost, through the broker that GATEPOST_BROKER_URL names."""
+    import os
+    import re
+    import socket
+
+    from gatepost.settings import WorkerSettings
+
+    settings = common.start()
+    if settings.broker_url is None:
+        raise CommandError("set GATEPOST_BROKER_URL, as in redis://:PASSWORD@HOST:6379/0")
+    if name is not None and not re.fullmatch(r"[\w.-]{1,60}", name):
+        raise CommandError("--name takes up to 60 letters, digits, dots and hyphens")
+    from gatepost.cluster.worker import run_worker
+
+    whole = f"{name or os.getpid()}@{socket.gethostname()}"
+
+    def tell() -> None:
+        terminal.show_json({"name": whole}) if as_json else terminal.show_text(f"{whole} is ready for work.")
+
+    run_worker(
+        WorkerSettings.model_construct(**dict(settings)), settings.broker_url.get_secret_value(), whole, tell
+    )
+
+
+# MERGED
+# `engine`: the engines of other machines, and sharing this one's.
+
+
+app.command()(add)
+app.command("list")(show)
+app.command()(use)
+app.command()(test)
+app.command()(remove)
+app.command()(serve)
+
+# MERGED
+# `bench`.
+
+
+def bench(
+    model: Models = None,
+    engine: Engines = None,
+    bits: Bits = None,
+    kv: Kv = None,
+    footage: Annotated[
+        Path | None, Option(metavar="DIR", help="Labelled clips, for scene questions.")
+    ] = None,
+    rounds: Annotated[int, Option(min=1, max=100, metavar="N", help="Of timing, after a warm-up.")] = 5,
+    no_tasks: Annotated[bool, Option("--no-tasks", help="Only time them.")] = False,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Compare engines and models on this machine, and write a report."""
+    from gatepost.cli.models import read_choice
+    from gatepost.ops.bench.measure import BenchConfig
+    from gatepost.ops.bench.runner import TRUTH_FILE_NAME, read_scenes, run_benchmark
+
+    settings = common.start()
+    choices = [
+        read_choice(None if name == "auto" else name, bits, None, kv, None)
+        for name in dict.fromkeys(model or ["auto"])
+        if name != "none"
+    ]
+    if not (choices or engine):
+        raise CommandError("there is nothing to compare: name a --model or an --engine")
+    if not (out.is_dir() and os.access(out, os.W_OK)):
+        raise CommandError(f"--out: {out} is not a folder that you can write to")
+    if footage is None and settings.footage and (settings.footage / TRUTH_FILE_NAME).is_file():
+        footage = settings.footage
+    scenes = read_scenes(footage) if footage and not no_tasks else []
+    report = run_benchmark(
+        settings, choices, engine or [], BenchConfig(rounds, not no_tasks, scenes, terminal.note)
+    )
+    page = _write(report, out)
+    terminal.show_json(report.model_dump(mode="json")) if as_json else _show_report(report)
+    terminal.note(f"Wrote {page}, and its figures beside it. They hold no picture, address or key.")
+    raise typer.Exit(FAILED if any(each.fault for each in report.entries) else 0)
+
+
+def _show_report(report: BenchReport) -> None:
+    from rich.table import Column, Table
+
+    from gatepost.ops.bench.runner import cost_rows, task_rows
+
+    table = Table(Column(), *(Column(terminal.line(each.name)) for each in report.entries), box=None)
+    for row in (*cost_rows(report), *task_rows(report)):
+        table.add_row(row.title, *(cell.text if cell else "-" for cell in row.cells))
+    terminal.show_text(report.hardware)
+    terminal.show(table)
+    for entry in report.entries:
+        for note in filter(None, (*entry.notes, entry.fault)):
+            terminal.show(terminal.line(f"{entry.name}: {note}"))
+
+
+def _write(report: BenchReport, folder: Path) -> Path:
+    """An earlier report is never written over."""
+    from itertools import count
+
+    from gatepost.ops.bench.runner import render_html
+
+    pages = (folder / f"gatepost-bench-{report.day}{f'-{n}' * (n > 1)}.html" for n in count(1))
+    page = next(each for each in pages if not (each.exists() or each.with_suffix(".json").exists()))
+    page.with_suffix(".json").write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    page.write_text(render_html(report), encoding="utf-8")
+    return page

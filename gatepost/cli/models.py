@@ -1,0 +1,469 @@
+"""The `generate`, `choose`, `models` and `plan` commands."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+from typer import Argument, Option
+
+from gatepost.cli import common, terminal
+from gatepost.cli.common import Json
+from gatepost.errors import CommandError
+
+if TYPE_CHECKING:
+    from agent.schemas import Progress
+    from gatepost.planning.plan import Plan, PlanInputs
+    from gatepost.rpc.messages import ExpertFigures, ModelChoice
+    from gatepost.settings import Settings
+    from vlm_engine.planning.planner import ModelPlan
+
+
+# MERGED
+# The commands that run, size and keep models.
+
+
+MIN_COVERAGE = 0.2
+
+Model = Annotated[str | None, Option(metavar="M", help="A model's hub name, or its folder.")]
+Bits = Annotated[int | None, Option(metavar="N", help="4 or 8, for a model that is not quantized.")]
+Images = Annotated[list[Path] | None, Option(metavar="F", help="A picture to go with it. May be repeated.")]
+Kv = Annotated[str | None, Option(metavar="SPEC", help="Compress the cache: off, auto, or bits as in k4v4.")]
+ExpertCache = Annotated[
+    int | None,
+    Option(min=1, max=10**7, metavar="N", help="Stream the experts, and cache this many MB of them."),
+]
+System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
+
+MB, GB = 10**6, 10**9
+AUTO, NONE = "auto", "none"
+
+app = typer.Typer(help="List, download, remove and choose models.", rich_markup_mode=None)
+
+# MERGED
+# `generate` and `choose`: the model itself, on the owner's own words and pictures.
+
+
+def generate(
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="The prompt, or - to read it from stdin.")],
+    model: Model = None,
+    image: Images = None,
+    max_tokens: Annotated[int, Option(min=1, metavar="N", help="The longest reply, in tokens.")] = 128,
+    system: System = None,
+    schema: Annotated[Path | None, Option(metavar="F", help="A JSON schema that the reply must fit.")] = None,
+    bits: Bits = None,
+    kv: Kv = None,
+    draft: Annotated[str | None, Option(metavar="M", help="A drafter, for speculative decoding.")] = None,
+    expert_cache_mb: ExpertCache = None,
+    trace: Annotated[
+        Path | None, Option(metavar="F", help="Write a Perfetto trace of the streaming.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run the vision-language model on a prompt."""
+    from gatepost.cli import inputs
+    from gatepost.rpc.client import connect
+    from gatepost.rpc.messages import GenerateRequest
+
+    settings = common.start()
+    request = GenerateRequest(
+        prompt=inputs.read_prompt(prompt),
+        max_tokens=max_tokens,
+        pictures=_read_pictures(image or []),
+        system=system and inputs.read_text("--system", system),
+        json_schema=inputs.read_schema(schema) if schema else None,
+        choice=read_choice(model, bits, draft, kv, expert_cache_mb),
+        wants_trace=trace is not None,
+    )
+    if trace and (trace.is_dir() or not os.access(trace if trace.exists() else trace.parent, os.W_OK)):
+        raise CommandError(f"--trace: cannot write {trace}")
+    typist = _StreamPrinter()
+    with connect(settings) as service:
+        generated = service.call(request, typist if sys.stdout.isatty() and not as_json else None)
+    if as_json:
+        terminal.show_json(generated.model_dump(mode="json", exclude={"trace"}))
+    else:
+        typist.finish(generated.text)
+        if generated.experts and generated.experts.tokens:
+            terminal.note(f"Experts: {format_expert_stats(generated.experts)}")
+    if trace and generated.trace:
+        trace.write_text(generated.trace)
+    if schema and generated.finish == "length":
+        terminal.warn("The JSON is cut short. Raise --max-tokens, or bound the schema's strings and arrays.")
+
+
+def choose(
+    questions: Annotated[list[str], Argument(metavar="QUESTION", help="One or more closed questions.")],
+    image: Images = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="An answer to choose from. Default: yes and no.")
+    ] = None,
+    model: Model = None,
+    system: System = None,
+    bits: Bits = None,
+    kv: Kv = None,
+    expert_cache_mb: ExpertCache = None,
+    as_json: Json = False,
+) -> None:
+    """Answer yes/no or multiple-choice questions, looking at the pictures once."""
+    from agent.validation import validate_text
+    from gatepost.cli import inputs
+    from gatepost.rpc.client import connect
+    from gatepost.rpc.messages import ChooseRequest
+
+    settings = common.start()
+    request = ChooseRequest(
+        questions=tuple(
+            validate_text(inputs.read_text("A question", each), "question") for each in questions
+        ),
+        options=tuple(inputs.read_text("--option", each) for each in option or []),
+        pictures=_read_pictures(image or []),
+        system=system and inputs.read_text("--system", system),
+        choice=read_choice(model, bits, None, kv, expert_cache_mb),
+    )
+    with connect(settings) as service:
+        chosen = service.call(request)
+    for each in chosen.answers:
+        if each.coverage < MIN_COVERAGE:
+            terminal.warn(f"The model would rather give some other answer to: {each.question}")
+    if as_json:
+        terminal.show_json(chosen.model_dump(mode="json"))
+        return
+    for each in chosen.answers:
+        terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
+
+
+def format_expert_stats(use: ExpertFigures) -> str:
+    return (
+        f"{use.hit_rate:.0%} were cached, {use.bytes_per_token / 10**6:,.1f} MB were read for each token, "
+        f"and waiting for the disk took {use.stalled_s:,.1f} s"
+    )
+
+
+def read_choice(
+    model: str | None, bits: int | None, draft: str | None, kv: str | None, expert_cache_mb: int | None
+) -> ModelChoice:
+    from gatepost.cli import inputs
+    from gatepost.rpc.messages import ModelChoice
+    from vlm_engine import ModelError
+    from vlm_engine.config import WEIGHT_BITS, normalize_kv
+
+    if bits not in (None, *WEIGHT_BITS):
+        raise CommandError(f"--bits must be 4 or 8, not {bits}")
+    try:
+        kv = None if kv is None else normalize_kv(kv)
+    except ModelError as error:
+        raise CommandError(f"--{error}") from error
+    return ModelChoice(
+        kv=kv,
+        model=inputs.read_model(model),
+        bits=bits,
+        draft=inputs.read_model(draft, "--draft"),
+        expert_cache_mb=expert_cache_mb,
+    )
+
+
+def _read_pictures(paths: list[Path]) -> tuple[bytes, ...]:
+    from gatepost.cli import inputs
+    from vlm_engine.types import MAX_IMAGES
+
+    if len(paths) > MAX_IMAGES:
+        raise CommandError(f"--image may be given {MAX_IMAGES} times, not {len(paths)}")
+    return tuple(map(inputs.read_image, paths))
+
+
+class _StreamPrinter:
+    """Shows an answer as it grows."""
+
+    def __init__(self) -> None:
+        self._shown = ""
+
+    def __call__(self, progress: Progress) -> None:
+        terminal.show_partial(progress.text[len(self._shown) :])
+        self._shown = progress.text
+
+    def finish(self, text: str) -> None:
+        terminal.show_text(text[len(self._shown) :] if text.startswith(self._shown) else f"\n{text}")
+
+
+# MERGED
+# `models list`, `pull`, `remove`, `use` and `status`.
+
+
+@app.command("list")
+def list_models(as_json: Json = False) -> None:
+    """Show the catalogue and what is on this machine."""
+    from gatepost.planning.inventory import list_models
+
+    items = list_models(common.start())
+    if as_json:
+        terminal.show_json({"models": [asdict(item) for item in items]})
+        return
+    rows = Table("", "Model", "For", "Download", "On disk", "Run by us", "Here", box=None, pad_edge=False)
+    for item in items:
+        sizes = (f"{size / GB:.1f} GB" if size else "" for size in (item.download_bytes, item.disk_bytes))
+        cells = ("*" * item.in_use, item.model, item.role, *sizes, "yes" if item.has_run else "no", item.note)
+        rows.add_row(*map(terminal.line, cells))
+    terminal.show(rows)
+    terminal.show("* is in use. To choose another: gatepost models use NAME")
+
+
+@app.command()
+def pull(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: all that the plan needs.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Download a model if it fits, or mend a damaged one. An interrupted download resumes."""
+    from gatepost.planning.inventory import needed_models, pull_model
+
+    settings = common.start()
+    with _as_bad_input():
+        models = [_read(name)] if name else needed_models(settings)
+        folders = {model: pull_model(settings, model) for model in models}
+    if as_json:
+        terminal.show_json({"models": [{"model": m, "folder": str(at)} for m, at in folders.items()]})
+        return
+    for model in folders:
+        terminal.show(terminal.line(f"{model} is on this machine."))
+
+
+@app.command()
+def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False) -> None:
+    """Delete a model's download, and what was built from it. A folder of your own is left alone."""
+    from gatepost.planning.plan import owners_large_model, owners_model
+    from vlm_engine import selftest
+    from vlm_engine.hub import models as holdings
+
+    settings, model = common.start(), _read(name)
+    if not holdings.disk_usage(model).num_bytes:
+        raise CommandError(f"Nothing of {model} is kept here. See: gatepost models list")
+    freed = holdings.remove_model(model).num_bytes
+    selftest.forget(model)
+    if model == owners_model(settings):
+        terminal.warn(f"It is still the chosen model, and will come back when needed. See: models use {AUTO}")
+    if model == owners_large_model(settings):
+        terminal.warn(f"It is still the large model, and will come back. See: models use {NONE} --large")
+    if as_json:
+        terminal.show_json({"model": model, "freed_bytes": freed})
+    else:
+        terminal.show(terminal.line(f"Removed {model}, which freed {freed / GB:.1f} GB."))
+
+
+@app.command()
+def use(
+    name: Annotated[str, Argument(metavar="NAME", help=f"Or {AUTO}, to leave it to the planner.")],
+    large: Annotated[
+        bool, Option("--large", help=f"As a second model, for questions. The name {NONE} takes it away.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Choose the model that describes events. It is downloaded and tested first."""
+    from gatepost.planning.choice import choose_model
+    from gatepost.planning.inventory import download_and_test
+
+    settings = common.start()
+    model = None if name == AUTO or (large and name == NONE) else _read(name)
+    if model:
+        with _as_bad_input():
+            download_and_test(settings, model, is_large=large)
+    choose_model(settings.data, model, is_large=large)
+    if overriding := settings.large_model if large else settings.model:
+        terminal.warn(f"GATEPOST_{'LARGE_' * large}MODEL is set, so {overriding} is used until you unset it.")
+    if as_json:
+        terminal.show_json({"model": model})
+    elif large:
+        terminal.show(terminal.line(f"Questions go to {model or 'the usual model'}."))
+    else:
+        terminal.show(terminal.line(f"Using {model}." if model else "The planner chooses the model."))
+
+
+@app.command()
+def status(as_json: Json = False) -> None:
+    """Show the models that serve has loaded, and their caches."""
+
+    from gatepost.rpc.client import connect
+    from gatepost.rpc.messages import ModelStatusRequest
+
+    with connect(common.start()) as service:
+        found = service.call(ModelStatusRequest())
+    if as_json:
+        terminal.show_json(found.model_dump(mode="json"))
+        return
+    if not found.models:
+        terminal.show("No model is loaded. gatepost serve loads one when it is first needed.")
+    for each in found.models:
+        terminal.show(terminal.line(each.model, "bold"))
+        if each.backend is None:
+            terminal.show("Unloaded until it is next needed")
+            continue
+        terminal.show(f"On {each.backend}, kv {each.kv}, {each.prefix_cache_bytes / MB:,.0f} MB of prompts")
+        if each.experts:
+            how = "past" if each.bypasses_page_cache else "through"
+            terminal.show(f"{each.expert_cache_bytes / MB:,.0f} MB of experts, read {how} the page cache")
+            terminal.show(f"Since it was loaded, {format_expert_stats(each.experts)}")
+
+
+def _read(name: str) -> str:
+    from gatepost.cli import inputs
+
+    return inputs.read_model(name, "The model's name") or name
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    from vlm_engine import ModelError
+
+    try:
+        yield
+    except ModelError as error:
+        raise CommandError(str(error)) from error
+
+
+# MERGED
+# `plan`: how the memory is divided, and why.
+
+
+class Platform(StrEnum):
+    MAC = "mac"
+    LINUX = "linux"
+
+
+def plan(
+    memory: Annotated[str | None, Option(metavar="SIZE", help="Plan for this much, such as 16GB.")] = None,
+    model: Model = None,
+    large_model: Annotated[str | None, Option(metavar="M", help="A second model, for questions.")] = None,
+    bits: Bits = None,
+    kv: Kv = None,
+    expert_cache_mb: ExpertCache = None,
+    cameras: Annotated[
+        int | None, Option(min=0, max=1000, metavar="N", help="Plan for this many cameras.")
+    ] = None,
+    platform: Annotated[Platform | None, Option(help="Plan for another kind of machine.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show which model suits this machine, and where the memory goes."""
+    from gatepost.cli import inputs
+    from gatepost.planning.plan import configured_choice, owners_large_model, plan_for
+    from vlm_engine import ModelError
+
+    settings = common.start()
+    site = _imagine(settings, memory, cameras, platform)
+    asked = read_choice(model, bits, None, kv, expert_cache_mb).model_dump(exclude_none=True)
+    choice = configured_choice(settings).model_copy(update=asked)
+    large = inputs.read_model(large_model, "--large-model") or owners_large_model(settings)
+    try:
+        made = plan_for(site, choice, large)
+    except ModelError as error:
+        raise CommandError(str(error)) from error
+    if as_json:
+        terminal.show_json(_as_json(made))
+    else:
+        _show(made)
+
+
+def _imagine(
+    settings: Settings, memory: str | None, cameras: int | None, platform: Platform | None
+) -> PlanInputs:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    from gatepost.planning.plan import read_plan_inputs
+    from gatepost.settings import MIN_SIZE_BYTES
+
+    site = read_plan_inputs(settings)
+    if platform:
+        site = replace(site, host=site.host.as_mac() if platform is Platform.MAC else site.host.as_linux())
+    if memory is not None:
+        try:
+            size = int(TypeAdapter(ByteSize).validate_python(memory))
+        except (ValidationError, OverflowError):
+            size = 0
+        if size < MIN_SIZE_BYTES:
+            raise CommandError(f"--memory: {memory!r} is not a size such as 6GB")
+        site = site.with_memory(size)
+    return site if cameras is None else replace(site, num_cameras=cameras)
+
+
+def _parts(made: Plan) -> dict[str, int]:
+    budget = asdict(made.inputs.budget)
+    del budget["usable"]
+    return budget | asdict(made.main.footprint) | {"large_model": made.large_bytes}
+
+
+def _as_json(made: Plan) -> dict[str, object]:
+    from gatepost.planning.plan import explain_plan
+
+    return {
+        **_fit_as_json(made.main),
+        "peak_mb": round(made.peak_bytes / MB),
+        "budget_mb": round(made.inputs.budget.usable / MB),
+        "memory_mb": round(made.inputs.host.memory_bytes / MB),
+        "cameras": made.inputs.num_cameras,
+        "parts_mb": {name: round(size / MB) for name, size in _parts(made).items()},
+        "large": made.large and _fit_as_json(made.large),
+        "fallbacks": [each.entry.model for each in made.fallbacks],
+        "offered": [_fit_as_json(each) for each in made.offered],
+        "reasons": explain_plan(made),
+    }
+
+
+def _fit_as_json(fit: ModelPlan) -> dict[str, object]:
+    return {
+        "model": fit.entry.model,
+        "download_mb": round(fit.entry.download_bytes / MB),
+        "kv": fit.options.kv,
+        "stream_experts": bool(fit.config.expert_cache),
+        "expert_cache_mb": round(fit.footprint.expert_cache / MB) if fit.config.expert_cache else None,
+        "path": fit.config.path.name.lower(),
+        "weight_bits": fit.config.bits,
+        "picture_side": fit.config.image_side if fit.entry.has_vision else None,
+        "context_tokens": fit.config.context_tokens,
+        "frame_s": round(fit.frame_s, 1),
+    }
+
+
+def _show_fit(fit: ModelPlan) -> None:
+    setup = fit.config
+    width = f"{setup.bits}-bit" if setup.bits else "unquantized"
+    pictures = f", pictures of up to {setup.image_side}² pixels" if fit.entry.has_vision else ""
+    terminal.show(terminal.line(fit.entry.model, "bold"))
+    terminal.show(
+        f"{width} weights on {setup.path.value}{pictures}, a context of {setup.context_tokens:,} tokens"
+    )
+    terminal.show(f"Roughly {fit.frame_s:,.0f} s a frame. Its files take {_download_size(fit)}.\n")
+
+
+def _download_size(fit: ModelPlan) -> str:
+    return f"{fit.entry.download_bytes / GB:.1f} GB"
+
+
+def _show(made: Plan) -> None:
+    from gatepost.planning.plan import explain_plan
+
+    for fit in filter(None, (made.main, made.large)):
+        _show_fit(fit)
+    names = {"cameras": f"{made.inputs.num_cameras} cameras", "kv": "KV cache", "working": "working memory"}
+    sums = Table.grid(padding=(0, 2))
+    sums.add_column()
+    sums.add_column(justify="right")
+    for name, size in _parts(made).items():
+        if size:
+            place = "" if name in asdict(made.inputs.budget) else "engine: "
+            sums.add_row(place + names.get(name, name.replace("_", " ")), f"{size / MB:,.0f} MB")
+    sums.add_row("peak", f"{made.peak_bytes / MB:,.0f} MB", style="bold")
+    sums.add_row("budget", f"{made.inputs.budget.usable / MB:,.0f} MB")
+    terminal.show(sums)
+    terminal.show()
+    for reason in explain_plan(made):
+        terminal.show(terminal.line(reason))
+    if made.offered:
+        terminal.show("\nLarger models that suit this machine. To download and use one:")
+    for fit in made.offered:
+        terminal.show(terminal.line(f"  gatepost models use {fit.entry.name}  # {_download_size(fit)}"))

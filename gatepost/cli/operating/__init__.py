@@ -1,1 +1,0 @@
-"""The commands that keep an installation: its settings, its service and its backups."""

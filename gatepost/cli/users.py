@@ -1,0 +1,123 @@
+"""`user add`, `list`, `reset` and `remove`, and `token create`, `list` and `revoke`."""
+
+from __future__ import annotations
+
+import getpass
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from gatepost.cli import terminal
+from gatepost.cli.common import Id, Json, call, open_agent
+from gatepost.errors import CommandError
+
+if TYPE_CHECKING:
+    from agent.auth.schemas import User
+
+
+users = typer.Typer(help="Say who can log in, and reset a forgotten password.", rich_markup_mode=None)
+tokens = typer.Typer(help="Make and revoke the tokens that programs use.", rich_markup_mode=None)
+
+Name = Annotated[str, Argument(metavar="NAME")]
+Role = Annotated[
+    Literal["admin", "viewer"], Option(help="A viewer can look, ask and export, but change nothing.")
+]
+
+
+@users.command()
+def add(name: Name, role: Role = "admin", as_json: Json = False) -> None:
+    """Add a user. The password is asked for, or read from stdin."""
+    from gatepost.rpc.messages import AddUserRequest
+
+    _tell("Added", call(AddUserRequest(name=_read(name), password=_new_password(), role=role)), as_json)
+
+
+@users.command("list")
+def list_users(as_json: Json = False) -> None:
+    """List the users."""
+    with open_agent() as agent:
+        found = agent.users.all()
+    if as_json:
+        terminal.show_json({"users": [each.model_dump() for each in found]})
+        return
+    lines = [f"{each.name} ({each.role})" for each in found]
+    terminal.show_text("\n".join(lines) or "No user yet. gatepost serve prints a link that makes the first.")
+
+
+@users.command()
+def reset(name: Name, as_json: Json = False) -> None:
+    """Set a new password for a user, and end their sessions."""
+    from gatepost.rpc.messages import ResetPasswordRequest
+
+    with open_agent() as agent:
+        name = agent.users.named(_read(name)).name
+    _tell("Set the password of", call(ResetPasswordRequest(name=name, password=_new_password())), as_json)
+
+
+@users.command()
+def remove(name: Name, as_json: Json = False) -> None:
+    """Remove a user, and end their sessions."""
+    from gatepost.rpc.messages import RemoveUserRequest
+
+    _tell("Removed", call(RemoveUserRequest(name=_read(name))), as_json)
+
+
+@tokens.command()
+def create(name: Name, role: Role = "admin", as_json: Json = False) -> None:
+    """Make a token, to send as Authorization: Bearer. It is shown this once."""
+    from gatepost.rpc.messages import CreateTokenRequest
+
+    made = call(CreateTokenRequest(name=_read(name), role=role))
+    terminal.show_json(made.model_dump(mode="json")) if as_json else terminal.show_text(made.token)
+
+
+@tokens.command("list")
+def list_tokens(as_json: Json = False) -> None:
+    """List the tokens, without their secrets."""
+    with open_agent() as agent:
+        found = agent.tokens.all("token")
+    if as_json:
+        terminal.show_json({"tokens": [each.model_dump(mode="json") for each in found]})
+        return
+    lines = [
+        f"{each.id}. {each.name} ({each.role}), "
+        + (f"used {each.used_at:%a %d %b %H:%M}" if each.used_at else "unused")
+        for each in found
+    ]
+    terminal.show_text("\n".join(lines) or "No token yet. Make one with: gatepost token create NAME")
+
+
+@tokens.command()
+def revoke(token_id: Id, as_json: Json = False) -> None:
+    """Shut a token out, at once."""
+    from gatepost.rpc.messages import RevokeTokenRequest
+
+    call(RevokeTokenRequest(token_id=token_id))
+    list_tokens(as_json)
+
+
+def _read(name: str) -> str:
+    from gatepost.cli import inputs
+
+    return inputs.read_text("The name", name)
+
+
+def _new_password() -> str:
+    """Never an argument, which other users of the machine could see."""
+    from agent.auth.service import MAX_PASSWORD_CHARS
+    from gatepost.cli import inputs
+
+    if not sys.stdin.isatty():
+        line = sys.stdin.buffer.readline(4 * MAX_PASSWORD_CHARS + 3).decode(errors="surrogateescape")
+        return inputs.read_text("The password", line.rstrip("\r\n"))
+    if (password := getpass.getpass("New password: ")) != getpass.getpass("And again: "):
+        raise CommandError("the two passwords differ")
+    return password
+
+
+def _tell(deed: str, user: User, as_json: bool) -> None:
+    terminal.show_json(user.model_dump()) if as_json else terminal.show_text(
+        f"{deed} {user.name} ({user.role})."
+    )

@@ -1,1 +1,0 @@
-"""The owner-only Unix socket over which commands reach a running `serve`."""

@@ -1,1 +1,0 @@
-"""Finds or makes the video that `gatepost demo` analyses."""

@@ -1,0 +1,318 @@
+"""Checks the machine, the store, the cameras, alerts, users and the running server."""
+
+import importlib
+import os
+import platform
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import vlm_engine
+from agent.db.database import OlderFormat, check_store
+from agent.db.media_folder import media_folder
+from agent.health.checks import clock_problems
+from agent.health.report import HealthReport, Problem
+from camera.config import CameraConfig, CameraRegistry
+from camera.recording.segments import RESERVE_BYTES, recordings_folder
+from gatepost.app import App
+from gatepost.errors import OPENCV_REMEDY, CommandError
+from gatepost.instance import find_server
+from gatepost.ops import service as autostart
+from gatepost.ops.service import run_command
+from gatepost.rpc.messages import ChildrenRequest, ChildStatus, HealthRequest
+from gatepost.settings import Settings, host_zone
+
+GB = 10**9
+LOW_DISK = 5 * GB
+REINSTALL = "Install Gatepost again, in a new virtual environment."
+
+_NAME_OF_COMPONENT = {"service": "serve", "disk": "storage", "backlog": "jobs", "destinations": "alerts"}
+_NAME_OF_KIND = {"disk_full": "disk", "disk_missing": "disk", "mqtt_failing": "MQTT"}
+
+MAX_PARALLEL_PROBES = 16
+
+# MERGED
+# One finding about an installation.
+
+
+@dataclass(frozen=True, slots=True)
+class CheckResult:
+    name: str
+    status: Literal["ok", "note", "fault"]
+    """With a note, Gatepost works, though less well than it could. With a fault, it does not."""
+    detail: str
+    remedy: str | None = None
+
+
+# MERGED
+# Examines the machine: its libraries, its kernels, its time and its disk.
+
+
+def check_platform(_: Settings) -> Iterator[CheckResult]:
+    detail = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    if sys.platform == "darwin" and platform.machine() != "arm64":
+        yield CheckResult("platform", "fault", detail, "On a Mac, use an arm64 Python on Apple Silicon.")
+    else:
+        yield CheckResult("platform", "ok", detail)
+
+
+def check_kernels(_: Settings) -> Iterator[CheckResult]:
+    for finding in vlm_engine.diagnose():
+        if finding.ok:
+            yield CheckResult(finding.name, "ok", finding.detail)
+        elif finding.name == "backend":
+            yield CheckResult(finding.name, "fault", finding.detail, REINSTALL)
+        elif finding.name == "Metal kernels":
+            yield CheckResult(finding.name, "note", finding.detail, "Please report this line to the project.")
+        else:
+            remedy = "Unset GATEPOST_KERNELS if it is set; otherwise add a C compiler and reinstall."
+            yield CheckResult(finding.name, "note", finding.detail, remedy)
+
+
+def check_opencv(_: Settings) -> Iterator[CheckResult]:
+    try:
+        yield CheckResult("OpenCV", "ok", importlib.import_module("cv2").__version__)
+    except ImportError as error:
+        yield CheckResult("OpenCV", "fault", str(error), f"Run: {OPENCV_REMEDY}")
+
+
+def check_time_zone(settings: Settings) -> Iterator[CheckResult]:
+    if "timezone" in settings.model_fields_set or host_zone():
+        yield CheckResult("time zone", "ok", str(settings.timezone))
+    else:
+        remedy = "Set GATEPOST_TIMEZONE to a name such as Europe/London."
+        yield CheckResult("time zone", "note", "UTC, because this machine names no zone", remedy)
+
+
+def check_clock(settings: Settings) -> Iterator[CheckResult]:
+    now = datetime.now(settings.timezone)
+    detail, remedy = f"{now:%a %Y-%m-%d %H:%M %Z}", "Run: sudo timedatectl set-ntp true"
+    if problems := list(clock_problems(settings.data, now)):
+        yield from map(result_from_problem, problems)
+    elif run_command("timedatectl", "show", "--property=NTPSynchronized", "--value").stdout.strip() == "no":
+        yield CheckResult(
+            "clock", "note", f"{detail}; no time server keeps it right, so footage's times drift", remedy
+        )
+    else:
+        yield CheckResult("clock", "ok", detail)
+
+
+def check_data_folder(settings: Settings) -> Iterator[CheckResult]:
+    data = settings.data
+    nearest = next(folder for folder in (data, *data.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise CommandError(f"{nearest} is not a folder that you can write to")
+    yield CheckResult("data folder", "ok", f"{data}" if nearest == data else f"{data} (not made yet)")
+    disks = {nearest.stat().st_dev: nearest}
+    for folder in filter(Path.exists, (media_folder(data), recordings_folder(data))):
+        disks.setdefault(folder.stat().st_dev, folder)
+    for folder in disks.values():
+        yield _disk(folder, is_named=len(disks) > 1)
+
+
+def _disk(folder: Path, *, is_named: bool) -> CheckResult:
+    free = shutil.disk_usage(folder).free
+    detail = f"{free / GB:.1f} GB free" + (f" in {folder}" if is_named else "")
+    if free >= LOW_DISK:
+        return CheckResult("disk", "ok", detail)
+    remedy = "Free some space, or set GATEPOST_DATA to a folder on a larger disk."
+    return CheckResult("disk", "fault" if free < RESERVE_BYTES else "note", detail, remedy)
+
+
+# MERGED
+# Examines the PostgreSQL server, if the store is on one.
+
+
+def check_postgres(settings: Settings) -> Iterator[CheckResult]:
+    if not settings.database:
+        return
+    from agent.db.database import DATABASE_NAME, open_postgres
+
+    with closing(open_postgres(settings.database, settings.data)) as server:
+        detail, is_made = f"{server.name}: {server.version()}", server.revision() is not None
+        is_exposed = server.is_exposed()
+    yield CheckResult("database", "ok", detail if is_made else f"{detail}; empty so far")
+    if is_exposed:
+        remedy = "Give the server a certificate, and add ?sslmode=verify-full to GATEPOST_DATABASE_URL."
+        yield CheckResult("database", "note", "its connection crosses the network unencrypted", remedy)
+    if (file := settings.data / DATABASE_NAME).exists():
+        remedy = (
+            "Move it away, so that a command run without GATEPOST_DATABASE_URL cannot act on its old rows."
+            if is_made
+            else "Before anything writes to the new database, run: gatepost copy-store"
+        )
+        yield CheckResult("database", "note", f"{file} is not in use", remedy)
+
+
+# MERGED
+# Examines the store, its jobs, and the footage that it keeps.
+
+
+def check_store_opens(settings: Settings) -> Iterator[CheckResult]:
+    """Opening an older store would migrate it, so that is only named."""
+    try:
+        check_store(settings.data, settings.database)
+    except OlderFormat as error:
+        yield CheckResult("store", "note", str(error), "Start gatepost serve, and run this again.")
+        return
+    with closing(App(settings)) as service:
+        cameras = service.agent.camera_names()
+    yield CheckResult("store", "ok", f"readable; cameras: {', '.join(cameras) or 'none yet'}")
+
+
+def check_storage(settings: Settings) -> Iterator[CheckResult]:
+    with closing(App(settings)) as service:
+        backlog, storage = service.agent.backlog(), service.agent.storage()
+    detail = f"{backlog.pending} waiting, {backlog.failed} failed"
+    if backlog.pending and not backlog.last_error and not find_server(settings.data):
+        yield CheckResult("jobs", "note", detail, "Run gatepost serve, which works through them.")
+    else:
+        yield CheckResult("jobs", "ok", detail)
+    yield CheckResult("storage", "ok", f"{storage.used_bytes / GB:.1f} GB of recordings and events")
+
+
+# MERGED
+# Shows the health report as checks, so that `doctor` agrees with the System page and the alerts.
+
+
+def check_server_health(settings: Settings) -> Iterator[CheckResult]:
+    """It needs no database, so it also answers while that is down."""
+    from gatepost.rpc.client import SocketClient
+
+    if socket := find_server(settings.data):
+        report: HealthReport = SocketClient(socket).call(HealthRequest())
+        yield from map(result_from_problem, report.problems)
+        yield from (CheckResult(f"camera {camera.name}", "ok", "watching") for camera in report.cameras)
+        if report.status == "ok":
+            yield CheckResult("health", "ok", report.summary)
+
+
+def check_stored_health(settings: Settings) -> Iterator[CheckResult]:
+    """With no `serve`, no camera is watched, and `doctor` tries each one itself."""
+    if not find_server(settings.data):
+        with closing(App(settings)) as service:
+            problems = service.agent.health.report().problems
+        yield from (result_from_problem(each) for each in problems if each.camera is None)
+
+
+def result_from_problem(problem: Problem) -> CheckResult:
+    name = _NAME_OF_KIND.get(problem.kind) or _NAME_OF_COMPONENT.get(problem.component, problem.component)
+    return CheckResult(
+        f"camera {problem.camera}" if problem.camera else name,
+        "fault" if problem.level == "error" else "note",
+        f"{problem.summary}. {problem.detail}".strip(),
+        problem.remedy or None,
+    )
+
+
+# MERGED
+# Examines the cameras: by trying each, unless `serve` is running and reports on them.
+
+
+def check_cameras(settings: Settings) -> Iterator[CheckResult]:
+    if not find_server(settings.data) and (listed := CameraRegistry(settings.data).cameras()):
+        names = ", ".join(camera.name for camera in listed)
+        yield CheckResult("cameras", "note", f"nobody is watching {names}", "Run gatepost serve.")
+        with ThreadPoolExecutor(MAX_PARALLEL_PROBES) as threads:
+            yield from threads.map(
+                partial(_probe, settings.data),
+                [each for each in listed if not (each.is_folder or each.is_phone)],
+            )
+
+
+def _probe(data: Path, camera: CameraConfig) -> CheckResult:
+    from camera.sources import SourceError
+    from camera.sources.certificates import PinStore
+    from camera.sources.probe import probe_camera
+
+    trial, name, quoted = (
+        probe_camera([camera], PinStore(data, read_only=True)),
+        f"camera {camera.name}",
+        shlex.quote(camera.name),
+    )
+    if not (
+        fault := next((each for each in (trial.main, trial.substream) if isinstance(each, SourceError)), None)
+    ):
+        return CheckResult(name, "ok", "it answers")
+    remedies = {
+        "certificate": f"If you changed the camera, run: gatepost camera trust {quoted}",
+        "password": f"Run: gatepost camera set {quoted} --user USER --password -",
+        "unreachable": "Check its power and its cable, and that the router has not given it another address.",
+    }
+    other = f"Find its stream's address in its own settings, and run: gatepost camera set {quoted} --url URL"
+    return CheckResult(name, "fault", str(fault), remedies.get(fault.kind, other))
+
+
+# MERGED
+# Lists where alerts go. What is wrong with that is in the health report.
+
+
+def check_alerts(settings: Settings) -> Iterator[CheckResult]:
+    with closing(App(settings)) as service:
+        destinations, (broker, _) = service.agent.destinations.all(), service.agent.destinations.broker()
+    for each in destinations:
+        yield CheckResult(
+            "alerts", "ok", f"{each.url}: {each.pending} waiting, {each.failed} failed in the last week"
+        )
+    if broker:
+        yield CheckResult("MQTT", "ok", broker)
+
+
+# MERGED
+# Examines whether anyone can log in to the dashboard.
+
+
+def check_admins(settings: Settings) -> Iterator[CheckResult]:
+    with closing(App(settings)) as service:
+        names = [user.name for user in service.agent.users.all() if user.role == "admin"]
+    if names:
+        yield CheckResult("dashboard", "ok", f"admins: {', '.join(names)}")
+    else:
+        remedy = "Open the set-up link that gatepost serve prints, or run: gatepost user add NAME"
+        yield CheckResult("dashboard", "note", "it has no admin yet, so nobody can log in", remedy)
+
+
+# MERGED
+# Examines `serve`'s processes, and whether anything would start it again.
+
+
+def check_service(settings: Settings) -> Iterator[CheckResult]:
+    starter = autostart.service_manager()
+    if not starter.serves(settings.data):
+        if CameraRegistry(settings.data).cameras():
+            detail = "none is installed, so watching would not resume after a power cut"
+            yield CheckResult("service", "note", detail, "Run: gatepost service install")
+    elif starter.is_running():
+        yield CheckResult("service", "ok", str(starter.file))
+    else:
+        remedy = f"Run gatepost service start. If it stops again, see: {starter.console(settings.data)}"
+        yield CheckResult("service", "fault", "it is installed, but not running", remedy)
+
+
+def check_processes(settings: Settings) -> Iterator[CheckResult]:
+    from gatepost.rpc.client import SocketClient
+
+    socket = find_server(settings.data)
+    yield CheckResult("serve", "ok", "running" if socket else "not running")
+    if socket:
+        for child in SocketClient(socket).call(ChildrenRequest()).children:
+            yield _child(child, settings)
+
+
+def _child(child: ChildStatus, settings: Settings) -> CheckResult:
+    name = f"{child.name} process"
+    if child.failed_at is None:
+        return CheckResult(name, "ok", f"pid {child.pid}" if child.pid else "starting")
+    times = "once" if child.restarts == 1 else f"{child.restarts} times"
+    when = f"{child.failed_at.astimezone(settings.timezone):%a %Y-%m-%d %H:%M:%S}"
+    detail = f"restarted {times}; on {when} it {child.last_failure}"
+    remedy = "If it keeps happening, run gatepost serve with GATEPOST_LOG=debug."
+    return CheckResult(name, "note" if child.pid else "fault", detail, remedy)

@@ -1,0 +1,231 @@
+"""Checks the models and the remote engines."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import closing
+from importlib.metadata import version
+
+from agent.inference.schemas import IMAGE_TASKS, EngineEntry, EngineState
+from gatepost.errors import CommandError
+from gatepost.instance import find_server
+from gatepost.ops.doctor.installation import CheckResult
+from gatepost.planning.plan import (
+    ModelSelection,
+    PlanInputs,
+    is_slow,
+    owners_large_model,
+    owners_model,
+    read_plan_inputs,
+    select_models,
+)
+from gatepost.remotes import engine_registry, needs_local_model
+from gatepost.rpc.messages import ModelChoice, ModelInUseRequest
+from gatepost.settings import Settings
+from vlm_engine import DoesNotFit, ModelError, NoDiskSpace, hub, selftest
+from vlm_engine.config import ModelCandidate
+from vlm_engine.hub.files import list_shards
+from vlm_engine.hub.models import find_damaged_builds, is_folder_name
+from vlm_engine.moe.reader import why_no_direct_reads
+from vlm_engine.planning import catalog
+from vlm_engine.planning.catalog import full_name
+
+log = logging.getLogger(__name__)
+
+# MERGED
+# Examines the models: which are here and sound, which fit, and which have failed.
+
+
+def check_embedder(_: Settings) -> Iterator[CheckResult]:
+    from vlm_engine.embeddings import Embedder
+
+    yield _on_disk("embeddings", Embedder().model)
+
+
+def check_vlm(settings: Settings) -> Iterator[CheckResult]:
+    if settings.broker_url:
+        yield _workers(settings.broker_url.get_secret_value())
+        return
+    if not needs_local_model(settings):
+        yield CheckResult("VLM", "ok", "not needed: every task goes to another engine, with no fallback")
+        return
+    if settings.draft_model and (damaged := _damaged("drafter", settings.draft_model)):
+        yield damaged
+    wanted = owners_model(settings)
+    if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
+        yield _on_disk("VLM", full_name(wanted))
+        yield from _stand_in(settings, full_name(wanted))
+        return
+    site = read_plan_inputs(settings)
+    try:
+        candidates = _planned(settings, site).candidates
+    except (DoesNotFit, NoDiskSpace) as error:
+        yield CheckResult("VLM", "fault", str(error), "Run gatepost plan. Recording goes on without it.")
+        return
+    for candidate in candidates:
+        if fault := selftest.last_error(candidate.model):
+            remedy = f"Run: gatepost models use {shlex.quote(candidate.model)}"
+            yield _damaged("VLM", candidate.model) or CheckResult("VLM", "note", fault, remedy)
+            continue
+        yield (found := _on_disk("VLM", candidate.model))
+        if found.status != "fault" and is_slow(site, candidate.model):
+            remedy = "See gatepost models list for one that the CPU kernels run."
+            yield CheckResult("VLM", "note", f"{candidate.model} is on the slow path", remedy)
+        yield from _streaming("VLM", candidate)
+        yield from _stand_in(settings, candidate.model)
+        return
+    yield CheckResult(
+        "VLM", "note", "no other model fits", "Mend the cause. Events get plain descriptions meanwhile."
+    )
+
+
+def check_large_vlm(settings: Settings) -> Iterator[CheckResult]:
+    if not (wanted := owners_large_model(settings)) or not needs_local_model(settings):
+        return
+    name, model = "large VLM", full_name(wanted)
+    remedy = "The usual model answers meanwhile. To do without: gatepost models use none --large"
+    if not hub.is_cached(model):
+        yield _damaged(name, model) or CheckResult(name, "note", f"{model} is not on this machine", remedy)
+        return
+    try:
+        candidate = select_models(read_plan_inputs(settings), _choice(settings), model).large
+    except ModelError as error:
+        yield CheckResult(name, "note", str(error), remedy)
+        return
+    assert candidate
+    if fault := selftest.last_error(model):
+        yield _damaged(name, model) or CheckResult(name, "note", fault, remedy)
+    else:
+        yield _on_disk(name, model)
+    yield from _streaming(name, candidate)
+
+
+def _choice(settings: Settings) -> ModelChoice:
+    return ModelChoice(model=owners_model(settings), kv=settings.kv)
+
+
+def _planned(settings: Settings, site: PlanInputs) -> ModelSelection:
+    large = owners_large_model(settings)
+    try:
+        if large and (catalog.find_entry(large) or hub.is_cached(large)):
+            return select_models(site, _choice(settings), large)
+    except ModelError as error:
+        log.debug("The large model's own check reports this: %s", error)
+    return select_models(site, _choice(settings))
+
+
+def _streaming(name: str, candidate: ModelCandidate) -> Iterator[CheckResult]:
+    folder = hub.find(candidate.model)
+    if not (folder and (size := candidate.options.expert_cache_bytes)):
+        return
+    files = list_shards(folder)[:1]
+    if candidate.options.weight_bits:  # Its experts may be read from a quantized copy.
+        files += sorted(hub.cache_folder().rglob("experts.bin"))[:1]
+    if why := next(filter(None, map(why_no_direct_reads, files)), None):
+        remedy = "Keep models on a local disk, or the page cache will take memory that no plan counts."
+        yield CheckResult(name, "note", f"its experts are streamed, but {why}", remedy)
+    else:
+        yield CheckResult(name, "ok", f"its experts are streamed, with {size / 10**6:,.0f} MB of them cached")
+
+
+def _stand_in(settings: Settings, planned: str) -> Iterator[CheckResult]:
+    from gatepost.rpc.client import SocketClient
+
+    socket = find_server(settings.data)
+    in_use = socket and SocketClient(socket).call(ModelInUseRequest()).model
+    if in_use and in_use != planned:
+        yield CheckResult(
+            "VLM", "note", f"serve is using {in_use} instead", "Its log says why. Restart it to retry."
+        )
+
+
+def check_detector(settings: Settings) -> Iterator[CheckResult]:
+    from camera.detection import DetectorError, OnnxDetector
+    from vlm_engine.graphs.detr import MODEL
+
+    if settings.detector is None:
+        yield _on_disk("detector", MODEL)
+        return
+    try:
+        OnnxDetector(settings.detector)
+    except DetectorError as error:
+        raise CommandError(str(error)) from error
+    yield CheckResult("detector", "ok", f"your own: {settings.detector}")
+
+
+def _damaged(name: str, model: str) -> CheckResult | None:
+    """It reads every byte, since a failing disk changes neither a file's size nor its time."""
+    is_here = hub.is_cached(model)
+    if fault := hub.find_damage(model, is_thorough=is_here):
+        return CheckResult(name, "fault", f"{model} is damaged: {fault}", hub.repair_advice(model))
+    if is_here and (faults := find_damaged_builds(model)):
+        detail = f"what was built from {model} is damaged: {'; '.join(faults.values())}"
+        remedy = f"Run: gatepost models pull {shlex.quote(model)}, and restart serve if it is running."
+        return CheckResult(name, "note", detail, remedy)
+    return None
+
+
+def _on_disk(name: str, model: str) -> CheckResult:
+    if damaged := _damaged(name, model):
+        return damaged
+    if hub.is_cached(model):
+        return CheckResult(name, "ok", f"{model} (on this machine)")
+    if is_folder_name(model):
+        return CheckResult(
+            name, "fault", f"{model} holds no model", "Unset GATEPOST_MODEL, or run: gatepost models use auto"
+        )
+    return CheckResult(name, "note", f"{model} (not downloaded)", "Be online the first time that it is used.")
+
+
+def _workers(url: str) -> CheckResult:
+    from gatepost.cluster.client import WorkerRegistry
+
+    with closing(WorkerRegistry(url)) as roll:
+        look = roll.latest()
+    if look.fault:
+        return CheckResult(
+            "workers", "fault", look.fault, "Start the broker, and gatepost worker on some machine."
+        )
+    listed = ", ".join(f"{each.name} ({each.model})" for each in look.workers.values())
+    if {each.version for each in look.workers.values()} != {version("gatepost")}:
+        return CheckResult(
+            "workers", "note", f"{listed}; some run another version", "Upgrade them all together."
+        )
+    return CheckResult("workers", "ok", listed)
+
+
+# MERGED
+# Examines the owner's other engines, from what is on record. It sends them nothing.
+
+
+def check_remote_engines(settings: Settings) -> Iterator[CheckResult]:
+    book = engine_registry(settings)
+    for name, entry in book.config().engines.items():
+        engine = book.get(name)
+        sent = "pictures and text leave" if engine.may_see_pictures else "only text leaves"
+        detail = f"{engine.model} at {engine.url}, for {', '.join(engine.tasks) or 'no task'}"
+        is_outflow = engine.tasks and not engine.on_this_machine
+        yield CheckResult(f"engine {name}", "ok", f"{detail}; {sent} this machine" if is_outflow else detail)
+        for trouble, remedy in (*_of_set_up(engine, entry), *_of_use(engine)):
+            yield CheckResult(f"engine {name}", "note", trouble, remedy)
+
+
+def _of_set_up(engine: EngineState, entry: EngineEntry) -> Iterator[tuple[str, str]]:
+    try:
+        entry.endpoint()
+    except ModelError as error:
+        yield str(error), "Set that variable wherever gatepost runs."
+    if not engine.may_see_pictures and (blind := [task for task in engine.tasks if task in IMAGE_TASKS]):
+        remedy = f"Add it again with --send-pictures, or run: gatepost engine use local {' '.join(blind)}"
+        yield f"it may not see pictures, so it cannot {' or '.join(blind)}", remedy
+    if engine.url.lower().startswith("http:") and not engine.on_this_machine:
+        yield "what is sent to it is not encrypted", "Use an https address, unless you trust that network."
+
+
+def _of_use(engine: EngineState) -> Iterator[tuple[str, str]]:
+    test = f"gatepost engine test {engine.name}"
+    if engine.daily_cap and engine.requests_today >= engine.daily_cap:
+        remedy = "It starts again at midnight. To raise it, add the engine again with --daily-cap."
+        yield f"it has had its {engine.daily_cap:,} requests for today", remedy
+    for quirk in engine.quirks:
+        yield quirk, f"Gatepost allows for that. If its server has changed, run: {test}"

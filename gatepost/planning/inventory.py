@@ -1,0 +1,148 @@
+"""Lists, downloads and tests models, for `gatepost models`."""
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+
+from gatepost.instance import find_server
+from gatepost.planning.budget import reserve_space_for_footage
+from gatepost.planning.plan import (
+    configured_choice,
+    make_plan,
+    owners_large_model,
+    owners_model,
+    read_plan_inputs,
+    select_configured_models,
+    select_models,
+)
+from gatepost.remotes import needs_local_model
+from gatepost.rpc.messages import ModelChoice
+from gatepost.settings import Settings
+from vlm_engine import Engine, ModelError, hub, selftest
+from vlm_engine.config import ModelCandidate
+from vlm_engine.graphs import detr, siglip
+from vlm_engine.hub import cache, models
+from vlm_engine.planning.catalog import CATALOG, full_name, look_up
+from vlm_engine.planning.planner import Constraints, ModelPlan, Ranking, gigabytes
+from vlm_engine.planning.spec import UnknownModelSpec
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ModelListItem:
+    model: str
+    role: str
+    in_use: bool
+    downloaded: bool
+    download_bytes: int | None
+    disk_bytes: int
+    has_run: bool
+    """Whether this project has run it."""
+    note: str
+    offered: bool
+    """A more capable model that suits this machine, and is downloaded only if it is chosen."""
+
+
+def list_models(settings: Settings) -> list[ModelListItem]:
+    """It needs no network."""
+    site = read_plan_inputs(settings)
+    wishes = Constraints(kv=settings.kv)
+    ranking = site.rank(wishes)
+    notes = {entry.model: _note(site.plan_model(entry, wishes), ranking) for entry in CATALOG}
+    sound = (fit.entry.model for fit in ranking.usable if "self-test" not in notes[fit.entry.model])
+    wanted, large = owners_model(settings), owners_large_model(settings)
+    in_use = {full_name(wanted) if wanted else next(sound, None), *_small_models(settings)}
+    if not needs_local_model(settings):
+        in_use = {*_small_models(settings)}
+    elif large:
+        in_use = {*needed_models(settings), full_name(large)}
+    better = takewhile(lambda model: model not in in_use or model == site.large_model, notes)
+    offered = {fit.entry.model for fit in ranking.offered}.intersection(better) - in_use
+
+    def item(model: str, role: str, size: int | None = None, *, has_run: bool) -> ModelListItem:
+        on_disk = models.disk_usage(model).num_bytes
+        is_cached, note = hub.is_cached(model), notes.get(model, "")
+        return ModelListItem(
+            model, role, model in in_use, is_cached, size, on_disk, has_run, note, model in offered
+        )
+
+    items = [
+        item(e.model, "vision" if e.has_vision else "text", e.download_bytes, has_run=e.is_tested)
+        for e in CATALOG
+    ]
+    items += [item(siglip.MODEL, "search", has_run=True), item(detr.MODEL, "detection", has_run=True)]
+    others = {*models.stored_models(), *filter(None, in_use)} - {each.model for each in items}
+    return items + [item(model, "your own", has_run=False) for model in sorted(others)]
+
+
+def needed_models(settings: Settings) -> list[str]:
+    if not needs_local_model(settings):
+        return _small_models(settings)
+    lineup = select_configured_models(settings)
+    extras = [lineup.first.options.draft_model, lineup.large.model if lineup.large else None]
+    return [lineup.first.model, *filter(None, extras), *_small_models(settings)]
+
+
+def pull_model(settings: Settings, model: str) -> Path:
+    """Downloads it if it fits the memory and the disk, or reads all of it and mends what is damaged."""
+    reserve_space_for_footage(settings)
+    if model not in (siglip.MODEL, detr.MODEL, settings.draft_model) and not hub.is_downloaded(model):
+        try:
+            make_plan(replace(read_plan_inputs(settings), is_alone=True), look_up(model), Constraints())
+        except UnknownModelSpec as error:
+            log.warning("%s. It may not fit in this machine's memory.", error)
+    was_damaged = hub.find_damage(model, is_thorough=True)
+    folder = hub.fetch(model)
+    damaged_builds = models.find_damaged_builds(model)
+    for each, fault in damaged_builds.items():
+        log.warning("%s will be built again at its next use: %s", each.name, fault)
+        cache.delete_builds(each)
+    if was_damaged or damaged_builds:
+        selftest.forget(model)
+    return folder
+
+
+def check_suitable(settings: Settings, model: str, *, is_large: bool) -> ModelCandidate:
+    """Raises `ModelError` unless it fits and can see. A large one must fit beside the usual, blind or not."""
+    if is_large:
+        large = select_models(read_plan_inputs(settings), configured_choice(settings), model).large
+        assert large
+        return large
+    candidate = select_models(read_plan_inputs(settings), ModelChoice(model=model, kv=settings.kv)).first
+    try:
+        if not look_up(model).has_vision:
+            raise ModelError(
+                f"{model} reads text only, so it cannot describe events. Try it with generate --model"
+            )
+    except UnknownModelSpec as error:
+        log.debug("Only loading will tell whether it sees: %s", error)
+    return candidate
+
+
+def download_and_test(settings: Settings, model: str, *, is_large: bool = False) -> None:
+    """Raises `ModelError` unless it is suitable, downloads and passes its self-test."""
+    candidate = check_suitable(settings, model, is_large=is_large)
+    reserve_space_for_footage(settings)
+    hub.fetch(model := candidate.model)
+    selftest.forget(model)
+    if find_server(settings.data):  # There may be no room for two models.
+        log.warning("serve will test it at its next use, and gatepost doctor will show how that went.")
+    elif (found := selftest.run_once(Engine(candidate.model, candidate.options))) != selftest.PASSED:
+        raise ModelError(f"Model {model} failed its self-test: {found}")
+
+
+def _small_models(settings: Settings) -> list[str]:
+    return [siglip.MODEL] if settings.detector else [siglip.MODEL, detr.MODEL]
+
+
+def _note(fit: ModelPlan, ranking: Ranking) -> str:
+    entry = fit.entry
+    if fit.shortfall_bytes:
+        return f"it needs {gigabytes(fit.shortfall_bytes)} more memory"
+    if selftest.saved_result(Engine(entry.model, fit.options)) not in (None, selftest.PASSED):
+        return "it failed its self-test"
+    if fit.config.expert_cache:
+        return "it fits if its experts stay on disk"
+    return ranking.rejected.get(entry.model, "it fits")

@@ -1,1 +1,0 @@
-"""What commands ask for, in a form that is the same in this process and through a running `serve`."""

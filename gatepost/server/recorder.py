@@ -1,0 +1,42 @@
+"""The recorder's process."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from common.locks import file_lock
+from gatepost.server.child import SendReport
+
+if TYPE_CHECKING:
+    from camera.sources.jpeg import Jpeg
+
+
+LOCK_NAME = "recorder.lock"
+
+
+class RecorderProcess:
+    def __init__(self, data: Path, feed: Path, report: SendReport) -> None:
+        self._data = data
+        self._feed = feed
+        self._report = report
+        self._hand_in: Callable[[str, Jpeg], None] | None = None
+
+    def hand_in(self, key: str, picture: Jpeg) -> None:
+        if self._hand_in:
+            self._hand_in(key, picture)
+
+    def run(self, stop: threading.Event) -> None:
+        from camera.recording.recorder import Recorder
+
+        # The recorder of a serve that was just killed may still be closing its files.
+        try:
+            lock = file_lock(self._data / LOCK_NAME).acquire(cancel_check=stop.is_set)
+        except TimeoutError:
+            return
+        with lock:
+            recorder = Recorder(self._data, self._feed, self._report)
+            self._hand_in = recorder.phones.submit
+            recorder.run(stop)

@@ -1,1 +1,0 @@
-"""`gatepost serve`: the server, and the three processes that it keeps running."""

@@ -1,1 +1,0 @@
-"""Shares the model that is in memory with other programs."""

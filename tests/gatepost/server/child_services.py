@@ -1,0 +1,52 @@
+"""Work for a supervised child, which has to be able to import it."""
+
+import itertools
+import logging
+import os
+import threading
+
+from camera.types import ConnectionReport
+
+
+class Errands:
+    def __init__(self, report):
+        self.report = report
+
+    def run(self, stop):
+        stop.wait()
+        self.report(ConnectionReport("last words", 0, False, None))
+
+    def pid(self):
+        return os.getpid()
+
+    def refuse(self):
+        logging.getLogger("errands").warning("100% sure")
+        raise ValueError("no")
+
+    def hang(self):
+        self.report(ConnectionReport("hanging", 0, False, None))
+        threading.Event().wait()
+
+    def spin(self):
+        """Never lets another thread run."""
+        sum(itertools.repeat(0))
+
+    def progress(self):
+        return 7
+
+    def echo(self, value):
+        return value
+
+    def lose_a_thread(self):
+        threading.Thread(target=lambda: 1 / 0).start()
+        self.hang()
+
+    def flood(self, count, done):
+        for number in range(count):
+            self.report(ConnectionReport("x" * 1000, number, False, None))
+        done.touch()
+
+
+class Stubborn(Errands):
+    def run(self, stop):
+        threading.Event().wait()

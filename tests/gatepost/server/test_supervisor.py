@@ -1,0 +1,133 @@
+"""One child process under its supervisor."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gatepost.server import supervisor
+from gatepost.server.engine import EngineProxy
+from gatepost.server.supervisor import CallFailed, ChildLost, ProcessUsage, RestartPolicy, Supervisor
+from tests.gatepost.server.child_services import Errands, Stubborn
+from tests.gatepost.server.waiting import is_dead, until
+from vlm_engine import ModelError
+
+
+@pytest.fixture
+def reports():
+    return []
+
+
+@pytest.fixture
+def start(reports):
+    started = []
+
+    def start(work=Errands, on_report=reports.append, **patience):
+        started.append(child := Supervisor("test", work, on_report, RestartPolicy(**patience)))
+        child.start()
+        until(lambda: child.status.pid)
+        return child
+
+    yield start
+    for child in started:
+        child.stop()
+
+
+def test_answers_errors_logs_and_last_reports_come_back(start, reports, caplog):
+    child = start()
+    pid = child.call(Errands.pid)
+    assert pid == child.status.pid != os.getpid()
+    with pytest.raises(CallFailed, match=r"^no$"):
+        child.call(Errands.refuse)
+    child.stop()
+    assert [report.camera for report in reports] == ["last words"]
+    assert (caplog.messages, is_dead(pid), child.status.restarts) == (["100% sure"], True, 0)
+    with pytest.raises(ChildLost, match="not running"):
+        child.call(Errands.pid)
+
+
+def test_a_call_in_flight_fails_when_the_child_dies(start, reports):
+    child = start()
+    with ThreadPoolExecutor() as threads:
+        hanging = threads.submit(EngineProxy(child).inference._call, Errands.hang)
+        until(lambda: reports)
+        os.kill(first := child.call(Errands.pid), signal.SIGKILL)
+        with pytest.raises(ModelError, match="signal 9"):
+            hanging.result()
+    until(lambda: child.status.pid)
+    assert (child.call(Errands.pid) != first, child.status.restarts) == (True, 1)
+
+
+def test_a_child_that_loses_a_thread_is_restarted(start):
+    child = start()
+    with pytest.raises(ChildLost, match="ZeroDivisionError"):
+        child.call(Errands.lose_a_thread)
+    until(lambda: child.status.restarts and child.status.pid)
+
+
+def test_a_silent_child_is_restarted(start):
+    child = start(silence_s=1)
+    os.kill(first := child.status.pid, signal.SIGSTOP)
+    until(lambda: child.status.restarts)
+    assert (child.status.last_failure, is_dead(first)) == ("stopped responding", True)
+
+
+def test_a_child_that_spins_is_restarted(start):
+    with pytest.raises(ChildLost, match="stopped responding"):
+        start(silence_s=1).call(Errands.spin)
+
+
+def test_a_child_that_gets_no_cpu_is_left_to_answer(start, monkeypatch):
+    monkeypatch.setattr(supervisor, "read_usage", lambda pid: ProcessUsage("runnable"))
+    child, more_than_a_socket_holds = start(silence_s=0.2), bytes(range(256)) * 20_000
+    os.kill(pid := child.status.pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(child.call, Errands.echo, more_than_a_socket_holds)
+        until(lambda: child.status.is_starved)
+        os.kill(pid, signal.SIGCONT)
+        assert answer.result() == more_than_a_socket_holds
+    assert (child.status.pid, child.status.restarts) == (pid, 0)
+
+
+def test_the_work_s_progress_reaches_the_server(start):
+    child = start()
+    assert until(lambda: child.sample().progress) == 7
+
+
+def test_failures_in_a_row_are_one_outage_which_ends_after_a_steady_life(start):
+    child = start(steady_s=3600)
+    for restarts in (1, 2):
+        os.kill(until(lambda: child.status.pid), signal.SIGKILL)
+        until(lambda expected=restarts: child.status.restarts == expected)
+    assert child.status.down_since < child.status.failed_at
+    mended = start(steady_s=0)
+    os.kill(mended.status.pid, signal.SIGKILL)
+    until(lambda: mended.status.restarts and mended.status.down_since is None)
+
+
+def test_a_child_that_will_not_stop_is_killed(start):
+    child = start(Stubborn, stop_s=0.3)
+    pid = child.call(Errands.pid)
+    child.stop()
+    until(lambda: is_dead(pid))
+
+
+def test_a_server_that_does_not_read_never_holds_up_the_work(start, tmp_path, caplog):
+    reading = threading.Event()
+    child = start(on_report=lambda _: reading.wait())
+    with ThreadPoolExecutor() as threads:
+        threads.submit(child.call, Errands.flood, 20_000, tmp_path / "done")
+        try:
+            until((tmp_path / "done").exists)
+        finally:
+            reading.set()
+    until(lambda: "Dropped" in caplog.text)
+
+
+def test_pauses_double_up_to_a_limit_and_start_again_after_a_steady_life():
+    patience, pauses = RestartPolicy(first_pause_s=1, max_pause_s=5, stable_after_s=60), [0]
+    for lived_s in (0, 3, 3, 3, 3, 61):
+        pauses.append(patience.pause_after(pauses[-1], lived_s))
+    assert pauses[1:] == [1, 2, 4, 5, 5, 1]

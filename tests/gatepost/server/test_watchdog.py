@@ -1,0 +1,90 @@
+"""Which children are taken to be hung, and which only to be slow."""
+
+import pytest
+
+from camera.types import AnalysisReport, ConnectionReport
+from gatepost.server.supervisor import CHECK_INTERVAL_S, ChildrenSample, ProcessSample, ProcessUsage, Watchdog
+
+ONLINE, OFFLINE = ConnectionReport("a", 0, True, 0), ConnectionReport("a", 0, False, None)
+SEEN = AnalysisReport("a", 0, 2, "unanalysed", "all", "the detector is loading")
+CHILDREN = ("recorder", "perception", "engine")
+
+# What the system says of a process after so many seconds.
+HUNG = {
+    "deadlocked": lambda s: ProcessUsage("asleep", cpu_s=s / 5000),
+    "stopped": lambda s: ProcessUsage("held"),
+    "spinning": lambda s: ProcessUsage("runnable", cpu_s=s),
+    "deadlocked on an idle Mac": lambda s: ProcessUsage("unknown", machine_idle_s=s / 2),
+}
+SLOW = {
+    "waiting for the CPU": lambda s: ProcessUsage("runnable", cpu_s=s / 2000),
+    "waiting for the disk": lambda s: ProcessUsage("held", num_reads=int(s)),
+    "throttled by signals": lambda s: ProcessUsage("held", cpu_s=s / 2000),
+}
+
+
+def watch(stalls, seconds, *, reports, stuck=None, usage=None, has_cameras=True, is_asked=True, life_s=1e9):
+    """Returns the first children to be restarted. All but `stuck` sleep, and make progress."""
+    for number in range(int(seconds / CHECK_INTERVAL_S)):
+        at_s = number * CHECK_INTERVAL_S
+        for report in reports:
+            stalls.on_report(report)
+        running = {name: ProcessSample(1, ProcessUsage("asleep"), number) for name in CHILDREN}
+        if stuck:
+            running[stuck] = ProcessSample(1 + int(at_s / life_s), usage(at_s))
+        if found := stalls.find_hung(ChildrenSample(has_cameras, is_asked, running)):
+            return found
+    return []
+
+
+OWING = [("recorder", []), ("perception", [ONLINE]), ("perception", [ONLINE, SEEN]), ("engine", [OFFLINE])]
+
+
+@pytest.mark.parametrize("how", HUNG)
+@pytest.mark.parametrize(("name", "reports"), OWING)
+def test_a_hung_child_is_restarted(name, reports, how):
+    stalls = Watchdog()
+    assert watch(stalls, 2000, reports=reports, stuck=name, usage=HUNG[how]) == [name]
+    assert not stalls.is_starved(name)
+
+
+@pytest.mark.parametrize("how", SLOW)
+@pytest.mark.parametrize(("name", "reports"), OWING)
+def test_a_slow_child_is_left_to_run_and_is_known_to_be_starved(name, reports, how):
+    stalls = Watchdog()
+    assert watch(stalls, 7200, reports=reports, stuck=name, usage=SLOW[how]) == []
+    assert [each for each in CHILDREN if stalls.is_starved(each)] == [name]
+
+
+def test_where_threads_cannot_be_inspected_a_busy_machine_gets_ten_times_as_long():
+    busy = {"reports": [ONLINE], "stuck": "perception", "usage": lambda s: ProcessUsage("unknown")}
+    assert (watch(Watchdog(), 1100, **busy), watch(Watchdog(), 1300, **busy)) == ([], ["perception"])
+
+
+def test_perception_that_makes_progress_but_reports_on_no_camera_is_restarted():
+    assert watch(Watchdog(), 200, reports=[ONLINE]) == ["perception"]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"reports": [], "has_cameras": False},
+        {"reports": [ONLINE, SEEN]},
+        {"reports": [OFFLINE]},
+        {"reports": [ONLINE, OFFLINE]},
+        {"reports": [OFFLINE], "stuck": "engine", "usage": HUNG["deadlocked"], "is_asked": False},
+        {"reports": [ONLINE], "stuck": "perception", "usage": HUNG["spinning"], "life_s": 100},
+    ],
+)
+def test_a_child_that_works_owes_nothing_or_has_just_started_is_not_restarted(case):
+    assert watch(Watchdog(), 4000, **case) == []
+
+
+def test_the_engine_may_wait_for_a_model_that_a_starved_perception_is_converting():
+    stalls = Watchdog()
+    for number in range(200):
+        running = {
+            "engine": ProcessSample(1, ProcessUsage("asleep")),
+            "perception": ProcessSample(2, ProcessUsage("runnable", number / 10)),
+        }
+        assert stalls.find_hung(ChildrenSample(False, True, running)) == []

@@ -1,0 +1,24 @@
+"""The files of the data folder that an owner may edit are read as editors save them."""
+
+import pytest
+
+from agent.errors import StoreError
+from agent.inference.schemas import EnginesConfig
+from common.json_file import JsonFile
+from gatepost.planning.choice import chosen_model
+
+
+def test_the_chosen_model_may_have_a_byte_order_mark(tmp_path):
+    (tmp_path / "model.txt").write_text("maker/small \r\n", "utf-8-sig")
+    assert chosen_model(tmp_path) == "maker/small"
+
+
+def test_engines_may_have_a_byte_order_mark_and_damage_has_a_line(tmp_path):
+    path = tmp_path / "engines.json"
+    text = '{"engines": {"near": {\n"url": "http://127.0.0.1:9/v1",\n"model": "a", "key": "s3cret"}}}'
+    path.write_text(text, "utf-8-sig")
+    assert JsonFile(path, EnginesConfig, StoreError).read().engines["near"].model == "a"
+    path.write_text(text.replace('"model"', '"modle"'), "utf-8-sig")
+    with pytest.raises(StoreError, match=r"line 3, engines\.near\.modle: there is no such key") as caught:
+        JsonFile(path, EnginesConfig, StoreError).read()
+    assert "s3cret" not in str(caught.value)

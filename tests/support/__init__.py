@@ -1,0 +1,1 @@
+"""Real servers, mocks and builders that tests and benchmarks share."""

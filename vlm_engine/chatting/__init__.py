@@ -1,1 +1,0 @@
-"""Whole conversations: sampling, stop strings, tools, and batching requests as they arrive."""

@@ -1,1 +1,0 @@
-"""Everything that imports MLX. The engine imports it late, and calls it from one thread."""

@@ -1,0 +1,381 @@
+"""Routes for events and alerts: listing, searching, asking, exporting and following them."""
+
+import codecs
+import csv
+import io
+import queue
+import re
+import threading
+import unicodedata
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from itertools import count
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import Query, Response
+from fastapi.responses import RedirectResponse
+from pydantic import Field
+
+from agent.alerts.schemas import Alert, AlertMark, AlertState
+from agent.ask.service import AskOptions, AskProgress
+from agent.browsing.schemas import AlertPage, Deletion, EventPage, TrackPath
+from agent.browsing.service import WRITE_DELAY, BrowsingService, ListFilter
+from agent.media.service import MAX_PLAYBACK
+from agent.schemas import Answer, Event, Matches, NamedObject, Result
+from agent.search.service import SearchFilters
+from camera.types import Label
+from web.api.common import (
+    MAX_ITEMS,
+    NDJSON,
+    AnyId,
+    BoundedStream,
+    Chunks,
+    Cursor,
+    EventFilterParams,
+    Id,
+    Ids,
+    Limit,
+    OkResponse,
+    RequestBody,
+    json_line,
+    response_types,
+    send_file,
+    with_error_line,
+)
+from web.context import Context, RequestContext
+from web.middleware.auth import Access, allow, api_router
+
+router = api_router("Events")
+
+csv_router = api_router("Events")
+
+COLUMNS = ("id", "camera", "start", "end", "seconds", "labels", "zones", "description", "protected")
+_SIGNS = "=+-@"
+
+updates_router = api_router("Events")
+
+NUM_FOLLOWED = 50
+POLL_INTERVAL_S = 1.0
+POLLS_PER_KEEPALIVE = 15
+
+ItemKey = tuple[str, int]
+
+ask_router = api_router("Asking")
+
+NumResults = Annotated[int, Query(ge=1, le=100)]
+
+# MERGED
+# Events and their alerts: listing, marking, protecting and deleting.
+
+
+class IdsBody(RequestBody):
+    ids: Ids
+
+
+class ProtectBody(IdsBody):
+    protected: bool = True
+
+
+class DeleteBody(IdsBody):
+    erase_recording: bool = Field(
+        False,
+        description="Also erase the recording files that show them, but none that a protected event needs.",
+    )
+    erase_names: bool = Field(
+        False, description="Also erase their pictures from names. A name with no other picture is forgotten."
+    )
+    dry_run: bool = Field(False, description="Change nothing, and say what would be deleted.")
+
+
+class MarkBody(IdsBody):
+    state: AlertMark
+
+
+class EventsResponse(Result):
+    events: list[Event]
+
+
+class AlertsResponse(Result):
+    alerts: list[Alert]
+
+
+class TrailsResponse(Result):
+    trails: list[TrackPath]
+
+
+@router.get("/events")
+def list_events(
+    context: Context, wanted: EventFilterParams, limit: Limit = 50, cursor: Cursor = None
+) -> EventPage:
+    """Newest first. `start` and `end` bound when an event began."""
+    return context.agent.browsing.events(wanted, limit, cursor)
+
+
+@router.get("/events/{event_id}")
+def get_event(context: Context, event_id: Id) -> Event:
+    return context.agent.event(event_id)
+
+
+@router.get("/events/{event_id}/trails")
+def get_trails(context: Context, event_id: Id) -> TrailsResponse:
+    """The boxes of each of the event's tracks, over time."""
+    return TrailsResponse(trails=context.agent.browsing.track_paths(event_id))
+
+
+@router.get("/events/{event_id}/snapshot", response_class=Response, responses=response_types("image/jpeg"))
+def get_snapshot(context: Context, event_id: Id) -> Response:
+    return send_file(context, context.agent.snapshot_path(event_id), "image/jpeg")
+
+
+@router.get("/events/{event_id}/clip", response_class=Response, responses=response_types("video/mp4"))
+def get_clip(context: Context, event_id: Id) -> Response:
+    """It takes ranges. A clip that is still growing redirects to as much of it as there is."""
+    event, settled = context.agent.event(event_id), context.dashboard.clock() - WRITE_DELAY
+    if (clip := event.clip) and (event.ongoing or clip.start < settled < clip.end):
+        # A video that grew between two of a browser's requests for its ranges would not play.
+        end = max(min(clip.end, settled, clip.start + MAX_PLAYBACK), clip.start + timedelta(seconds=0.1))
+        span = {"camera": event.camera, "start": clip.start.isoformat(), "end": end.isoformat()}
+        return RedirectResponse(f"/api/footage?{urlencode(span)}")
+    return send_file(context, context.agent.clip_path(event_id), "video/mp4")
+
+
+@router.post("/events/protect")
+def protect_events(context: Context, body: ProtectBody) -> EventsResponse:
+    """Retention never removes a protected event. If one of them is unknown, none is changed."""
+    for key in set(body.ids) - context.agent.browsing.events_by_id(body.ids).keys():
+        context.agent.event(key)
+    return EventsResponse(events=[context.agent.protect(key, body.protected) for key in body.ids])
+
+
+@router.post("/events/delete")
+def delete_events(context: Context, body: DeleteBody) -> Deletion:
+    """Deletes events, with their pictures, exports and descriptions. Protected and ongoing ones stay."""
+    return context.agent.browsing.delete(
+        body.ids, erase_recording=body.erase_recording, erase_names=body.erase_names, dry_run=body.dry_run
+    )
+
+
+@router.get("/alerts")
+def list_alerts(
+    context: Context,
+    wanted: EventFilterParams,
+    state: AlertState | None = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> AlertPage:
+    """Newest first."""
+    return context.agent.browsing.alerts(wanted, state, limit, cursor)
+
+
+@router.post("/alerts/mark")
+def mark_alerts(context: Context, body: MarkBody) -> AlertsResponse:
+    """Marking one wrong quiets close look-alikes at that spot, but never a confident person."""
+    return AlertsResponse(alerts=context.agent.alerts.mark(body.ids, body.state))
+
+
+# MERGED
+# Events as CSV that is safe to open in a spreadsheet.
+
+
+@csv_router.get("/events.csv", response_class=Response, responses=response_types("text/csv"))
+def export_csv(context: Context, wanted: EventFilterParams) -> Response:
+    """Newest first. Text that a spreadsheet would run as a formula has an apostrophe put before it."""
+    headers = {"Content-Disposition": 'attachment; filename="gatepost-events.csv"'}
+    return BoundedStream(context, "CSV exports", _pages(context.agent.browsing, wanted), "text/csv", headers)
+
+
+def escape_formulas(text: str) -> str:
+    """Where a semicolon parts the columns, a spreadsheet would begin a cell after each one."""
+    parts = re.split(r"(?<=[;\t\r\n])", text)
+    return "".join(f"'{part}" if _is_formula(part) else part for part in parts)
+
+
+def _is_formula(text: str) -> bool:
+    return unicodedata.normalize("NFKC", text).lstrip().lstrip('"').startswith(tuple(_SIGNS))
+
+
+def _pages(browser: BrowsingService, wanted: ListFilter) -> Chunks:
+    page = browser.events(wanted, MAX_ITEMS)
+    # Without the mark, Excel reads UTF-8 as the machine's old code page.
+    yield codecs.BOM_UTF8 + _as_csv([COLUMNS, *map(_row, page.events)])
+    while page.next_cursor:
+        page = browser.events(wanted, MAX_ITEMS, page.next_cursor)
+        yield _as_csv(map(_row, page.events))
+
+
+def _row(event: Event) -> Iterable[object]:
+    zones = dict.fromkeys(stay.zone for track in event.tracks for stay in track.zones)
+    return (
+        event.id,
+        escape_formulas(event.camera),
+        event.start.isoformat(),
+        event.end.isoformat(),
+        round(event.end.timestamp() - event.start.timestamp(), 1),
+        " ".join(track.label for track in event.tracks),
+        escape_formulas(", ".join(zones)),
+        escape_formulas(event.description),
+        "yes" if event.protected else "no",
+    )
+
+
+def _as_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    return text.getvalue().encode()
+
+
+# MERGED
+# Tells of events and alerts as they are stored or changed.
+
+
+@updates_router.get("/updates", response_class=Response, responses=response_types("text/event-stream"))
+def follow_updates(context: Context) -> Response:
+    """Server-sent events, of the 50 events and alerts stored last: `event`, `alert`, and `removed`.
+
+    Nothing is replayed, so list what you need after each `ready`.
+    """
+    changes = _changes(context.agent.browsing, context.dashboard.stopping)
+    return BoundedStream(context, "update feeds", changes, "text/event-stream")
+
+
+def _changes(browser: BrowsingService, stopping: threading.Event) -> Chunks:
+    known = _look(browser)
+    yield _message("ready", "{}")
+    for number in count(1):
+        stopping.wait(POLL_INTERVAL_S)
+        before, known = known, _look(browser)
+        news = [_message(key[0], data) for key, data in sorted(known.items()) if before.get(key) != data]
+        news += [
+            _message("removed", f'{{"kind": "{kind}", "id": {key}}}')
+            for kind, key in sorted(before.keys() - known.keys())
+            if _is_within(known, kind, key)
+        ]
+        yield b"".join(news) or (b": still here\n\n" if number % POLLS_PER_KEEPALIVE == 0 else b"")
+
+
+def _look(browser: BrowsingService) -> dict[ItemKey, str]:
+    events, alerts = browser.latest(NUM_FOLLOWED)
+    return {("event", each.id): each.model_dump_json() for each in events} | {
+        ("alert", each.id): each.model_dump_json() for each in alerts
+    }
+
+
+def _is_within(known: dict[ItemKey, str], kind: str, key: int) -> bool:
+    """Otherwise it has only been pushed out by newer ones."""
+    ids = [each for its_kind, each in known if its_kind == kind]
+    return len(ids) < NUM_FOLLOWED or key > min(ids)
+
+
+def _message(name: str, data: str) -> bytes:
+    return f"event: {name}\ndata: {data}\n\n".encode()
+
+
+# MERGED
+# Questions, searches, and the names that owners give to things.
+
+
+class AskBody(RequestBody):
+    text: str
+    conversation: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    about: AnyId | None = Field(None, description="The event that it is about.")
+    chart: bool = Field(False, description="Whether a count comes with figures, by hour or day.")
+
+
+class NameBody(RequestBody):
+    name: str
+    event_id: AnyId
+    track: int | None = Field(None, description="From 1, in the order of the event's tracks.")
+
+
+class NamesResponse(Result):
+    names: list[NamedObject]
+
+
+class _Abandoned(Exception):
+    """Nobody waits for the answer any more."""
+
+
+@ask_router.post("/ask", response_model=Answer)
+@allow(Access.VIEWER)
+def ask(context: Context, question: AskBody) -> Response:
+    def spell(news: AskProgress | Answer) -> bytes:
+        return news.model_dump_json().encode() if isinstance(news, Answer) else b""
+
+    return BoundedStream(
+        context, "questions", stream_answer(context, question, spell), "application/json", holds_status=True
+    )
+
+
+@ask_router.post("/ask/stream", response_class=Response, responses=response_types(NDJSON))
+@allow(Access.VIEWER)
+def ask_as_stream(context: Context, question: AskBody) -> Response:
+    """Lines of `{"step": {"window", "looks"}}`, and then `{"answer": Answer}` or `{"error"}`."""
+
+    def spell(news: AskProgress | Answer) -> bytes:
+        return json_line({"answer" if isinstance(news, Answer) else "step": news.model_dump(mode="json")})
+
+    return BoundedStream(
+        context, "questions", with_error_line(stream_answer(context, question, spell)), NDJSON
+    )
+
+
+@ask_router.get("/search")
+def search(
+    context: Context, q: str, camera: str | None = None, label: Label | None = None, limit: NumResults = 10
+) -> Matches:
+    """Best first. Cameras, zones and days that the words name are filters too."""
+    filters = SearchFilters([camera] if camera else [], None, [label] if label else [])
+    return context.agent.search(q, limit=limit, filters=filters)
+
+
+@ask_router.get("/events/{event_id}/similar")
+def find_similar(context: Context, event_id: Id, limit: NumResults = 10) -> Matches:
+    return context.agent.similar(event_id, limit=limit)
+
+
+@ask_router.get("/names")
+def list_names(context: Context) -> NamesResponse:
+    return NamesResponse(names=context.agent.names())
+
+
+@ask_router.post("/names")
+def give_name(context: Context, body: NameBody) -> NamedObject:
+    """Questions can then ask about it, as in "when did our car leave"."""
+    return context.agent.add_name(body.name, body.event_id, body.track)
+
+
+@ask_router.delete("/names")
+def forget_name(context: Context, name: str) -> OkResponse:
+    context.agent.remove_name(name)
+    return OkResponse()
+
+
+def stream_answer(
+    context: RequestContext, question: AskBody, spell: Callable[[AskProgress | Answer], bytes]
+) -> Chunks:
+    """Closing it cancels the question at its next step. Each caller's conversations are their own."""
+    caller, steps, is_closed = context.caller, queue.SimpleQueue[AskProgress | None](), threading.Event()
+    whose = f"user {caller.user_id}" if caller.user_id else f"token {caller.token_id}"
+    conversation = question.conversation and f"{whose}: {question.conversation}"
+
+    def on_step(step: AskProgress) -> None:
+        if is_closed.is_set():
+            raise _Abandoned
+        steps.put(step)
+
+    manner = AskOptions(question.about, caller.is_admin, question.chart, on_step)
+    with ThreadPoolExecutor(1, "question") as thread:
+        answer = thread.submit(context.agent.ask, question.text, conversation=conversation, manner=manner)
+        answer.add_done_callback(lambda _: steps.put(None))
+        try:
+            while True:
+                try:
+                    if (step := steps.get(timeout=1)) is None:
+                        break
+                    yield spell(step)
+                except queue.Empty:
+                    yield b""
+            yield spell(answer.result())
+        finally:
+            is_closed.set()

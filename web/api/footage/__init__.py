@@ -1,1 +1,0 @@
-"""Routes for what the cameras see and saw."""

@@ -1,1 +1,0 @@
-"""Routes for how Gatepost is set up."""

@@ -1,0 +1,1 @@
+"""Checks that a request passes before it reaches its handler."""

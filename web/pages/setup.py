@@ -1,0 +1,262 @@
+"""The pages for logging in, installing the app, and setting Gatepost up."""
+
+import io
+import logging
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import TypeVar
+
+from fastapi import Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from PIL import Image, ImageDraw
+from starlette.exceptions import HTTPException
+
+from agent.browsing.service import ListFilter
+from agent.errors import AgentError, BadInput
+from agent.language.rule import DAY_NAMES
+from web.context import Context, RequestContext
+from web.middleware.auth import Access, allow, page_router
+from web.pages.rendering import badges, cards_by_id, render
+
+log = logging.getLogger(__name__)
+
+public_router = page_router()
+
+pwa_router = page_router()
+
+GREEN = "#2f6b55"
+SIDES = (180, 192, 512)
+
+router = page_router()
+
+T = TypeVar("T")
+
+rules_router = page_router()
+
+TRIAL_DAYS = 7
+NUM_TRIED_SHOWN = 8
+
+# MERGED
+# The pages that need no login: the first run, the login itself, the phone's camera and the certificate.
+
+
+@public_router.get("/setup")
+@allow(Access.PUBLIC)
+def setup(context: Context) -> Response:
+    if context.agent.users.all():
+        return RedirectResponse("/", 303)
+    return render(context, "entry/setup.html", {})
+
+
+@public_router.get("/login")
+@allow(Access.PUBLIC)
+def login(context: Context, next: str = "/") -> Response:
+    if not context.agent.users.all():
+        return RedirectResponse("/setup", 303)
+    # Only a path of this site. A browser takes "//host" and "/\\host" for another's.
+    is_ours = re.fullmatch(r"/(?!/)[\w/?=&%.:+~-]*", next, re.ASCII)
+    return render(context, "entry/login.html", {"next": next if is_ours else "/", "has_ca": _has_ca(context)})
+
+
+@public_router.get("/phone")
+@allow(Access.PUBLIC)
+def phone(context: Context) -> Response:
+    """It holds nothing. The token comes after the #, and goes only with the pictures."""
+    return render(context, "entry/phone.html", {"has_ca": _has_ca(context)})
+
+
+@public_router.get("/certificate")
+@allow(Access.PUBLIC)
+def certificate(context: Context) -> Response:
+    return render(context, "entry/certificate.html", {"has_ca": _has_ca(context)})
+
+
+@public_router.get("/certificate.crt")
+@allow(Access.PUBLIC)
+def certificate_file(context: Context) -> Response:
+    """It is no secret: every TLS handshake sends it. This media type makes iOS offer to install it."""
+    if not _has_ca(context):
+        raise HTTPException(404, "there is a certificate to install only with --tls")
+    return Response(context.dashboard.ca_pem, media_type="application/x-x509-ca-cert")
+
+
+def _has_ca(context: RequestContext) -> bool:
+    return context.dashboard.ca_pem is not None
+
+
+# MERGED
+# What a browser needs to install the dashboard as an app.
+
+
+@pwa_router.get("/manifest.webmanifest")
+@allow(Access.PUBLIC)
+def manifest() -> Response:
+    icons = [
+        {"src": f"/icons/{side}.png", "sizes": f"{side}x{side}", "type": "image/png", "purpose": purpose}
+        for side in SIDES[1:]
+        for purpose in ("any", "maskable")
+    ]
+    app = {"id": "/", "name": "Gatepost", "short_name": "Gatepost", "start_url": "/", "display": "standalone"}
+    colours = {"background_color": GREEN, "theme_color": GREEN}
+    return JSONResponse(app | colours | {"icons": icons}, media_type="application/manifest+json")
+
+
+@pwa_router.get("/worker.js")
+@allow(Access.PUBLIC)
+def worker() -> Response:
+    """From the root, since a worker governs only what lies below its own address."""
+    return Response(files("web").joinpath("static/js/worker.js").read_bytes(), media_type="text/javascript")
+
+
+@pwa_router.get("/icons/{side}.png")
+@allow(Access.PUBLIC)
+def icon(side: int) -> Response:
+    if side not in SIDES:
+        raise HTTPException(404)
+    return Response(_draw(side), media_type="image/png", headers={"Cache-Control": "max-age=86400"})
+
+
+@cache
+def _draw(side: int) -> bytes:
+    """The figure of static/mark.svg, with the margin that a round icon needs."""
+    unit, margin = 24, 5
+    picture = Image.new("RGB", ((32 + 2 * margin) * unit,) * 2, GREEN)
+    pen = ImageDraw.Draw(picture)
+
+    def placed(*points: tuple[int, int]) -> list[tuple[int, int]]:
+        return [((x + margin) * unit, (y + margin) * unit) for x, y in points]
+
+    pen.polygon(placed((7, 26), (7, 11), (10, 7), (13, 11), (13, 26)), "white")
+    pen.line(placed((12, 14), (25, 14), (25, 22), (13, 22), (25, 14), (25, 22)), "white", 2 * unit, "curve")
+    picture.resize((side, side), Image.Resampling.LANCZOS).save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
+
+
+# MERGED
+# The pages on which Gatepost is set up.
+
+
+@router.get("/more")
+def more(context: Context) -> Response:
+    return render(context, "settings/more.html", {})
+
+
+@router.get("/welcome")
+@allow(Access.ADMIN)
+def welcome(context: Context) -> Response:
+    values = {
+        "downloads": _if_engine_is_up(context.host.downloads) or [],
+        "destinations": context.agent.destinations.all(),
+    }
+    return render(context, "settings/welcome.html", values | _sources(context))
+
+
+@router.get("/cameras")
+@allow(Access.ADMIN)
+def cameras(context: Context) -> Response:
+    return render(
+        context, "settings/cameras.html", _sources(context) | {"stored": context.agent.cameras.stored()}
+    )
+
+
+@router.get("/cameras/{camera}")
+@allow(Access.ADMIN)
+def one_camera(context: Context, camera: str) -> Response:
+    found = context.agent.cameras.get(camera)
+    latest = context.agent.browsing.events(ListFilter(found.name), 1).events
+    others = [each.name for each in context.agent.cameras.configs() if each.key != found.key]
+    values = {"camera": found, "badges": badges, "latest": latest[0] if latest else None, "others": others}
+    values["stored"] = context.agent.cameras.stored()
+    values["changed_certificates"] = context.agent.cameras.certificates.changed(
+        context.agent.cameras.config(found.key)
+    )
+    return render(context, "settings/camera.html", values)
+
+
+@router.get("/notifications")
+@allow(Access.ADMIN)
+def notifications(context: Context) -> Response:
+    broker, fault = context.agent.destinations.broker()
+    values = {"destinations": context.agent.destinations.all(), "broker": broker, "broker_fault": fault}
+    return render(context, "settings/notifications.html", values | {"own_url": context.dashboard.url})
+
+
+@router.get("/engines")
+@allow(Access.ADMIN)
+def engines(context: Context) -> Response:
+    return render(context, "settings/engines.html", {"found": context.agent.engines.all()})
+
+
+@router.get("/users")
+@allow(Access.ADMIN)
+def users(context: Context) -> Response:
+    keys = context.agent.tokens
+    values = {
+        "users": context.agent.users.all(),
+        "tokens": keys.all("token"),
+        "sessions": keys.all("session"),
+    }
+    return render(context, "settings/users.html", values)
+
+
+@router.get("/account")
+def account(context: Context) -> Response:
+    sessions = context.agent.tokens.all("session", context.caller.user_id or 0)
+    return render(context, "settings/account.html", {"sessions": sessions})
+
+
+@router.get("/system")
+def system(context: Context) -> Response:
+    host, is_admin = context.host, context.caller.is_admin
+    values: dict[str, object] = {"health": context.agent.health.fresh_report(), "failure": None}
+    try:
+        values |= {
+            "system": host.stats(),
+            "storage": context.agent.storage_report(),
+            "models": _if_engine_is_up(host.models) if is_admin else None,
+            "downloads": (_if_engine_is_up(host.downloads) or []) if is_admin else [],
+        }
+    except (AgentError, OSError) as error:  # The report is needed most when something is broken.
+        values["failure"] = str(error)
+    return render(context, "settings/system.html", values)
+
+
+def _sources(context: RequestContext) -> dict[str, object]:
+    return {"cameras": context.agent.cameras.all(), "uploads": context.agent.uploads.all(), "badges": badges}
+
+
+def _if_engine_is_up(ask: Callable[[], T]) -> T | None:
+    try:
+        return ask()
+    except AgentError as error:
+        log.info("A page goes without the engine's part: %s", error)
+        return None
+
+
+# MERGED
+# The page of rules and schedules, which shows what a sentence would do before it is saved.
+
+
+@rules_router.get("/rules")
+def rules(context: Context, text: str = "", trial: bool = False) -> Response:
+    agent = context.agent
+    values = {"rules": agent.rules.all(), "schedules": agent.schedules.all(), "day_names": DAY_NAMES}
+    proposed: dict[str, object] = {"text": text, "proposal": None, "fault": None, "trial": None}
+    if text.strip() and context.caller.is_admin:
+        proposed |= _proposed(context, text, wants_trial=trial)
+    return render(context, "settings/rules.html", values | proposed)
+
+
+def _proposed(context: RequestContext, text: str, *, wants_trial: bool) -> dict[str, object]:
+    """A rule with a worded condition is tried only when asked, since that takes the model a while."""
+    try:
+        proposal = context.agent.rules.propose(text)
+    except BadInput as error:
+        return {"fault": str(error)}
+    if not (rule := proposal.rule) or rule.trigger != "sighting" or (rule.condition and not wants_trial):
+        return {"proposal": proposal}
+    trial = context.agent.rules.test(rule, TRIAL_DAYS)
+    cards = cards_by_id(context.agent, trial.event_ids[:NUM_TRIED_SHOWN])
+    return {"proposal": proposal, "trial": trial, "cards": [*cards.values()]}
