@@ -82,7 +82,7 @@ def main() -> int:
 
 
 def manual() -> str:
-    pages = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
+    pages = sorted((Path(__file__).parents[1] / "docs").rglob("*.md"))
     return "\n".join(page.read_text() for page in pages)[:60_000]
 
 

@@ -42,7 +42,7 @@ def main() -> int:
     parser.add_argument("--image", help="default: a photograph from scikit-image")
     options = parser.parse_args()
     if not options.peer:
-        sys.exit("Set LLAMA_CPP to a llama.cpp folder, prepared as in docs/benchmarks.md")
+        sys.exit("Set LLAMA_CPP to a llama.cpp folder, prepared as in docs/developers/benchmarks.md")
     open_frame(options.image).save(picture := io.BytesIO(), "JPEG", quality=95)
     threads, rows, met = kernels_in_use()[1], {"model": DEFAULT_MODEL}, True
     for bits in options.bits or FORMATS:

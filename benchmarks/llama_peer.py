@@ -1,4 +1,4 @@
-"""Drives a llama.cpp that was built on this machine. docs/benchmarks.md says what its folder must hold."""
+"""Runs a llama.cpp that was built on this machine, as docs/developers/benchmarks.md describes."""
 
 import base64
 import json
@@ -30,7 +30,7 @@ class Peer:
     def check(self) -> None:
         for path in (self._model, self._tower, self._program("llama-bench"), self._program("llama-server")):
             if not path.is_file():
-                sys.exit(f"{path} is missing; see docs/benchmarks.md")
+                sys.exit(f"{path} is missing; see docs/developers/benchmarks.md")
 
     def text_speeds(self) -> tuple[float, float]:
         """pp256 and tg64, in tokens a second."""

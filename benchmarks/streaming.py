@@ -51,7 +51,7 @@ def main() -> int:
     parser.add_argument("--plot", type=Path, help="a picture to write, of speed and hit rate by cache size")
     options = parser.parse_args()
     if not options.peer:
-        sys.exit("Set LLAMA_CPP to a llama.cpp folder, prepared as in docs/benchmarks.md")
+        sys.exit("Set LLAMA_CPP to a llama.cpp folder, prepared as in docs/developers/benchmarks.md")
     layout = apart(prepare)
     rows, met = {"model": eviction.MODEL}, True
     for found, is_met in (against_llama(options.peer), at_a_quarter(layout), sweep(layout, options.plot)):

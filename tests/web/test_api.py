@@ -162,7 +162,7 @@ def test_the_description_and_the_manual_have_every_route(viewer):
     assert listed == {route for route in ROUTES if " /api/" in route}
     named = set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps(document)))
     assert named <= document["components"]["schemas"].keys()
-    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
     assert [path for path in document["paths"] if re.sub(r"\{\w+}", "ID", path[4:]) + "`" not in manual] == []
 
 

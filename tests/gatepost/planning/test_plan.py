@@ -310,4 +310,4 @@ def test_the_table_in_the_docs_is_what_the_planner_gives():
         )
         rows.append(f"| {' | '.join(cells)} |")
     table = "---|\n" + "\n".join(rows) + "\n\n"
-    assert table in (Path(__file__).parents[3] / "docs" / "sizing.md").read_text(), table
+    assert table in (Path(__file__).parents[3] / "docs/reference/models.md").read_text(), table

@@ -12,7 +12,7 @@ from gatepost.cli.app import app
 from gatepost.settings import ENV_PREFIX, Settings, load_settings
 
 ROOT = Path(__file__).parents[3]
-MANUAL = ROOT / "docs/settings.md"
+MANUAL = ROOT / "docs/reference/settings.md"
 PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal", "common")
 
 
@@ -60,7 +60,7 @@ def test_a_bad_value_is_named(run, monkeypatch, name, value):
 
 def test_the_manual_lists_exactly_the_settings():
     source = "".join(path.read_text() for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
-    source += "".join(path.read_text() for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
+    source += "".join(path.read_text() for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")))
     assert {name.lower() for name in re.findall(r"GATEPOST_(?!FUZZ)([A-Z_]+)", source)} <= set(documented())
     assert set(documented()) == set(Settings.model_fields)
 
@@ -86,7 +86,7 @@ def test_the_manuals_file_is_read(data, monkeypatch):
 
 @pytest.mark.parametrize("command", typer.main.get_command(app).commands.values(), ids=lambda c: c.name)
 def test_the_manual_covers_each_command_and_option(command):
-    _, found, rest = (ROOT / "docs/commands.md").read_text().partition(f"\n## {command.name}\n")
+    _, found, rest = (ROOT / "docs/reference/commands.md").read_text().partition(f"\n## {command.name}\n")
     section = rest.partition("\n## ")[0]
     options = {name for parameter in command.params for name in parameter.opts if name.startswith("--")}
     assert found
