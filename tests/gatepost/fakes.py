@@ -188,7 +188,7 @@ def _embeddings(rows):
 if __name__ == "__main__":
     import gatepost.models
     from gatepost.cli import main
-    # By its full name, under which the children of `serve` can find it.
+    from tests.gatepost import fakes  # By its full name, under which the children of `serve` can find it.
 
-    gatepost.models.Models = FakeModels
+    gatepost.models.ModelRegistry = fakes.FakeModels
     sys.exit(main())
