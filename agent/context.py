@@ -9,7 +9,7 @@ from agent.db.database import Database
 from agent.db.media_folder import MediaFolder
 from agent.errors import StoreError
 from agent.schemas import CameraStatus
-from agent.times import Clock
+from agent.times import Clock, ZoneSource
 from camera.config import CameraConfig, CameraRegistry
 from camera.errors import CameraConfigError
 from camera.names import camera_key
@@ -29,9 +29,14 @@ class AppContext:
     database: Database
     media: MediaFolder
     registry: CameraRegistry
-    zone: tzinfo
+    get_zone: ZoneSource
     clock: Clock
     unstored_status: UnstoredStatus = field(default_factory=UnstoredStatus)
+
+    @property
+    def zone(self) -> tzinfo:
+        """The site's time zone now. Do not keep it, since the owner may change it."""
+        return self.get_zone()
 
     def camera_configs(self) -> dict[str, CameraConfig]:
         """The roster, by key."""

@@ -64,7 +64,7 @@ from agent.schemas import (
 )
 from agent.search import service
 from agent.search.service import SearchFilters
-from agent.times import Clock, system_clock
+from agent.times import Clock, ZoneSource, system_clock
 from agent.validation import (
     validate_camera_name,
     validate_limit,
@@ -90,14 +90,19 @@ class Archive:
     """
 
     def __init__(
-        self, data: Path, zone: tzinfo, clock: Clock, *, write: bool, database_url: str | None
+        self, data: Path, get_zone: ZoneSource, clock: Clock, *, write: bool, database_url: str | None
     ) -> None:
-        self._zone, self._clock = zone, clock
+        self._clock = clock
         self._database = Database(data, write=write, url=database_url)
-        self._ctx = AppContext(self._database, MediaFolder(data), CameraRegistry(data), zone, clock)
+        self._ctx = AppContext(self._database, MediaFolder(data), CameraRegistry(data), get_zone, clock)
         self._library = MediaService(self._ctx)
         self.browsing = BrowsingService(self._ctx)
         self.downloads = ExportCache(self._ctx, self._library)
+
+    @property
+    def zone(self) -> tzinfo:
+        """The site's time zone now."""
+        return self._ctx.zone
 
     def __enter__(self) -> Self:
         return self
@@ -124,12 +129,12 @@ class Archive:
                 if (found := find_camera(session, camera)) is None:
                     return []
                 conditions.append(col(EventRow.camera_id) == found.id)
-            return newest_events(session, self._zone, *conditions, limit=limit)
+            return newest_events(session, self.zone, *conditions, limit=limit)
 
     def event(self, event_id: int) -> Event:
         """Raises `NotFound`, as do `snapshot_path` and `clip_path`."""
         with self._database.read() as session:
-            return newest_events(session, self._zone, col(EventRow.id) == event_row(session, event_id).id)[0]
+            return newest_events(session, self.zone, col(EventRow.id) == event_row(session, event_id).id)[0]
 
     def snapshot_path(self, event_id: int) -> Path:
         return self._library.snapshot_path(event_id)
@@ -140,12 +145,12 @@ class Archive:
 
     def span_path(self, camera: str, start: datetime, end: datetime) -> Path:
         """Up to an hour of a live camera's recording, as a browser plays it. `NotFound` if there is none."""
-        return self._library.span_path(camera, validate_span(start, end, self._zone))
+        return self._library.span_path(camera, validate_span(start, end, self.zone))
 
     def export(
         self, camera: str, start: datetime, end: datetime, target: Path, *, overwrite: bool = False
     ) -> Export:
-        return self._library.export(camera, validate_span(start, end, self._zone), target, overwrite)
+        return self._library.export(camera, validate_span(start, end, self.zone), target, overwrite)
 
     def export_event(self, event_id: int, target: Path, *, overwrite: bool = False) -> Export:
         return self._library.export_event(event_id, target, overwrite)
@@ -169,7 +174,7 @@ class Archive:
         self, *, camera: str | None = None, start: datetime | None = None, end: datetime | None = None
     ) -> list[Gap]:
         """Oldest first. Of every camera that has been live, unless one is named."""
-        start, end = (at and validate_time(at, self._zone) for at in (start, end))
+        start, end = (at and validate_time(at, self.zone) for at in (start, end))
         return status.list_gaps(self._ctx, camera, start, end)
 
     def storage(self) -> StorageSummary:
@@ -214,7 +219,7 @@ class Agent(Archive):
     def __init__(
         self,
         data: Path,
-        zone: tzinfo,
+        get_zone: ZoneSource,
         inference: InferenceClient,
         new_pipeline: Callable[[Layout], FramePipeline],
         *,
@@ -224,8 +229,8 @@ class Agent(Archive):
         database_url: str | None = None,
         job_slots: Callable[[], int] | None = None,
     ) -> None:
-        super().__init__(data, zone, clock, write=write, database_url=database_url)
-        self.engines = EngineRegistry(data, zone, clock)
+        super().__init__(data, get_zone, clock, write=write, database_url=database_url)
+        self.engines = EngineRegistry(data, get_zone, clock)
         self._executor, self._executor_for = (
             inference,
             InferenceRouter(self.engines, inference, clock).inference,
@@ -244,7 +249,7 @@ class Agent(Archive):
         self.known_clients = KnownClients(self._ctx)
         self.cameras = CameraService(self._ctx, self.tokens)
         self.uploads = UploadService(self._ctx, self._importer)
-        self.health = self._with_checks(HealthMonitor(zone, clock))
+        self.health = self._with_checks(HealthMonitor(get_zone, clock))
         self.health.set_cameras(self.camera_status)
         self.health.set_check("cameras", lambda: stored_camera_problems(self._ctx), is_slow=True)
         self._desk = QuestionService(self._ctx, self._executor_for("ask"), eyes)
@@ -269,7 +274,7 @@ class Agent(Archive):
         request = ImportRequest(
             path=path,
             camera=None if camera is None else validate_camera_name(camera),
-            start=None if start is None else validate_time(start, self._zone),
+            start=None if start is None else validate_time(start, self.zone),
             kinds=(JobKind.EMBED, JobKind.DESCRIBE) if describe else (JobKind.EMBED,),
             hints=hints,
             progress=progress or (lambda _: None),
@@ -302,7 +307,7 @@ class Agent(Archive):
         manner: AskOptions | None = None,
     ) -> Answer:
         """A conversation has any id that the caller likes. It is stored, so it needs `write=True`."""
-        text, now = validate_text(text, "question"), validate_time(now or self._clock(), self._zone)
+        text, now = validate_text(text, "question"), validate_time(now or self._clock(), self.zone)
         conversation = None if conversation is None else validate_text(conversation, "conversation's id")
         return self._desk.ask(text, now, conversation, manner or AskOptions())
 
@@ -325,7 +330,7 @@ class Agent(Archive):
     @contextmanager
     def live(
         self,
-        retention: RetentionLimits,
+        get_limits: Callable[[], RetentionLimits],
         pace: LiveIntervals | None = None,
         *,
         link: str | None = None,
@@ -336,18 +341,18 @@ class Agent(Archive):
         `link` is the dashboard's address, for messages. `faults` is running already, if it is given.
         """
         self._database.require_writer()
-        site, upkeep, stored_health = self._ctx, RetentionService(self._ctx, retention), self.health
+        site, upkeep, stored_health = self._ctx, RetentionService(self._ctx, get_limits), self.health
         self._is_live, self.schedules.free_space = True, upkeep.run
         try:
             with ExitStack() as stack:
                 faults = faults or stack.enter_context(
-                    FaultAlerts(site.media.data, site.zone, site.clock).running()
+                    FaultAlerts(site.media.data, site.get_zone, site.clock).running()
                 )
                 stack.enter_context(faults.storing_in(site))
                 self.health = self._with_checks(faults.monitor)
                 on_stored = stack.enter_context(run_alerts(site, self._executor_for, link, self.health))
                 stack.enter_context(run_scheduler(site, self.schedules))
-                stack.enter_context(self.uploads.importing(retention))
+                stack.enter_context(self.uploads.importing(get_limits))
                 noting = WorkerLoop("noting logins", self.tokens.save_last_used, 300)
                 stack.enter_context(noting.running(threading.Event(), self.tokens.save_last_used))
                 yield stack.enter_context(

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 Clock = Callable[[], datetime]
+ZoneSource = Callable[[], tzinfo]
+"""Returns the site's time zone, which the owner may change at any time."""
 
 # Recorders name their files to the second, so those that follow one another seldom meet exactly.
 JOIN_TOLERANCE = timedelta(seconds=1)

@@ -78,7 +78,9 @@ def main() -> int:
 
 
 def opened(folder: Path, *, write: bool) -> Agent:
-    return Agent(folder, ZoneInfo("Europe/London"), InstantModels(), None, write=write, clock=lambda: NOW)
+    return Agent(
+        folder, lambda: ZoneInfo("Europe/London"), InstantModels(), None, write=write, clock=lambda: NOW
+    )
 
 
 def measure(folder: Path) -> tuple[dict[str, float], float]:

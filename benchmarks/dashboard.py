@@ -12,7 +12,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 from statistics import median
-from zoneinfo import ZoneInfo
 
 import httpx
 
@@ -20,7 +19,7 @@ from benchmarks.asking import CAMERAS, NOW, fill, insert_rows, opened
 from benchmarks.hardware import report
 from benchmarks.llama import apart
 from gatepost.server.http import serving_http
-from tests.web.fakes import FakeHost
+from tests.web.fakes import FakeHost, settings_service
 from web.app import create_app
 from web.context import Dashboard
 
@@ -76,7 +75,7 @@ def add_alerts_and_segments(folder: Path) -> None:
 def measure(folder: Path) -> dict[str, list[float]]:
     with opened(folder, write=True) as agent, socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = create_app(Dashboard(agent, FakeHost(agent), ZoneInfo("Europe/London"), url, clock=lambda: NOW))
+        app = create_app(Dashboard(agent, FakeHost(agent), settings_service(agent), url, clock=lambda: NOW))
         login = {"Authorization": f"Bearer {agent.tokens.create_api_token('benchmark', 'admin').token}"}
         with (
             serving_http(app, listener),

@@ -14,7 +14,7 @@ from gatepost.engine import EngineClient, LocalEngine
 from gatepost.errors import CommandError
 from gatepost.process import lower_thread_priority
 from gatepost.rpc.messages import AnalyzeRequest, ChildStatus, LookRequest, OnProgress, ResultT, RpcRequest
-from gatepost.settings import Settings
+from gatepost.settings import Settings, SettingsStore
 
 if TYPE_CHECKING:
     from agent.ingest.importer import FramePipeline
@@ -46,13 +46,17 @@ class App:
     def __init__(
         self, settings: Settings, *, write: bool = False, children: ChildProcesses | None = None
     ) -> None:
-        self.settings = settings
+        self.settings_store = SettingsStore(settings)
         self._children = children
         self._models = models.ModelRegistry(settings)
         self._opened = ExitStack()
         self.engine: EngineClient = children.engine if children else LocalEngine(self._models, is_alone=True)
         if write:
             self.agent = self._open_agent(write=True)
+
+    @property
+    def settings(self) -> Settings:
+        return self.settings_store.current
 
     @cached_property
     def agent(self) -> Agent:
@@ -129,7 +133,7 @@ class App:
         )
         agent = Agent(
             settings.data,
-            settings.timezone,
+            lambda: self.settings.timezone,
             self.cluster or self.engine.inference,
             self._new_pipeline,
             write=write,

@@ -62,7 +62,8 @@ class LocalEngine:
         self.guests = LocalChatService(models.vlm)
 
     def release_memory(self) -> None:
-        """A process that lasts calls this every `RELEASE_MEMORY_INTERVAL_S`, to give back memory that is short or idle."""
+        """Frees memory that is short or idle. Call it every `RELEASE_MEMORY_INTERVAL_S`."""
+        self._models.update_disk_reserve()
         self._relief.check()
         if large := self._models.vlm.large:
             large.unload_if_idle()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from agent.inference.handlers import LocalInference
 from agent.inference.requests import InferenceClient
-from gatepost.settings import Settings
+from gatepost.settings import Settings, SettingsStore, configure_engine
 
 if TYPE_CHECKING:
     from agent.health.report import Problem
@@ -21,23 +21,29 @@ if TYPE_CHECKING:
 
 class ModelRegistry:
     def __init__(self, settings: Settings) -> None:
-        from gatepost.planning.budget import reserve_space_for_footage
         from gatepost.planning.pool import ModelPool
         from vlm_engine.embeddings import Embedder
 
-        reserve_space_for_footage(settings)
-        self._settings = settings
+        configure_engine(settings)
+        self._store = SettingsStore(settings)
+        self.update_disk_reserve()
         self.vlm = ModelPool(settings)
         self._embedder = Embedder()
         self.inference: InferenceClient = LocalInference(
             self.vlm.engine_for, self._embedder, self.vlm.is_capable
         )
 
+    def update_disk_reserve(self) -> None:
+        """Keeps downloads out of the space that `min_free` reserves now."""
+        from gatepost.planning.budget import reserve_space_for_footage
+
+        reserve_space_for_footage(self._store.current)
+
     def needed(self) -> list[str]:
         """Their names, the smallest jobs first, so that watching can begin before describing."""
         from gatepost.planning.inventory import needed_models
 
-        return needed_models(self._settings)[::-1]
+        return needed_models(self._store.current)[::-1]
 
     def load_all(self) -> str:
         """Fetches and loads them all now, and returns the VLM's name."""
@@ -54,7 +60,7 @@ class ModelRegistry:
         from vlm_engine.hub import was_downloaded_since
 
         found = self.vlm.problems()
-        if found and not needs_local_model(self._settings):
+        if found and not needs_local_model(self._store.current):
             found = []
         error = self._embedder.failure
         if error and not was_downloaded_since(self._embedder.model, error.raised_at_s):

@@ -6,7 +6,7 @@ from vlm_engine.remote import RemoteEngine
 
 
 def engine_registry(settings: Settings) -> EngineRegistry:
-    return EngineRegistry(settings.data, settings.timezone)
+    return EngineRegistry(settings.data, lambda: settings.timezone)
 
 
 def remote_names(settings: Settings) -> list[str]:

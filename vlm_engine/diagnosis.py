@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 from common.cpu import usable_cores
 from metal import libraries
 from metal.libraries import KernelsUnavailable
+from vlm_engine.process_settings import kernels_setting
 
 if TYPE_CHECKING:
     from metal.cpu.kernels import Kernels
@@ -49,7 +49,7 @@ def kernels_in_use() -> tuple[str | None, int]:
         return None, usable_cores()
     from metal.cpu.kernels import supported_variants, thread_count
 
-    setting = os.environ.get("GATEPOST_KERNELS")
+    setting = kernels_setting()
     try:
         variants = supported_variants()
     except KernelsUnavailable as error:  # `prepare_host` warns of it.
@@ -62,7 +62,7 @@ def _set_up() -> tuple[Kernels | None, list[Finding]]:
     if sys.platform != "linux":
         return None, []
     try:
-        kernels, finding = _kernels(os.environ.get("GATEPOST_KERNELS") or "auto")
+        kernels, finding = _kernels(kernels_setting())
     except KernelsUnavailable as error:
         kernels, finding = None, Finding("kernels", False, f"Every model is on the slow path: {error}")
     return kernels, [_blas(), finding]

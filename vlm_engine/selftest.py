@@ -1,9 +1,8 @@
-"""Tests that a model gives sensible answers on this machine, and falls back to the next model if it does not."""
+"""Tests that a model gives sensible answers on this machine, and otherwise falls back to the next."""
 
 import hashlib
 import json
 import logging
-import os
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -15,6 +14,7 @@ from vlm_engine.config import ModelCandidate
 from vlm_engine.engine import Engine
 from vlm_engine.errors import Cancelled, DownloadFailed, EngineBusy, ModelError
 from vlm_engine.hub.models import Checkpoint
+from vlm_engine.process_settings import kernels_setting
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _result_path(engine: Engine) -> Path | None:
     if (folder := hub.find(engine.model)) is None:
         return None
     checkpoint, options = Checkpoint(engine.model, folder), engine.options
-    runtime = [version("mlx"), version("mlx-vlm"), os.environ.get("GATEPOST_KERNELS") or "auto"]
+    runtime = [version("mlx"), version("mlx-vlm"), kernels_setting()]
     key = json.dumps([_FORMAT, checkpoint.fingerprint(), options.weight_bits, options.draft_model, runtime])
     name = f"{checkpoint.build_name('verdict')}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     return hub.cache_folder() / "self-tests" / name

@@ -1,12 +1,13 @@
 """What a handler works with: the services behind the dashboard, the request, and its caller."""
 
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, tzinfo
-from typing import Annotated, Protocol
+from datetime import datetime
+from typing import Annotated, Literal, Protocol
 
 from fastapi import Depends, Request
+from pydantic import Field
 
 from agent.auth.schemas import Principal
 from agent.errors import AgentError
@@ -87,12 +88,49 @@ class SystemService(Protocol):
 # What a handler works with: the dashboard's parts, the request, and whoever made it.
 
 
+class SettingInfo(Result):
+    name: str
+    group: str
+    label: str
+    help: str
+    value: str | None = Field(description="As it was typed. Null if it is not set, and always for a secret.")
+    default: str = Field(description="In words: what applies while it is not set.")
+    choices: list[str] = Field(description="The only values that it can have, or empty.")
+    source: Literal["environment", "file", "default"]
+    variable: str = Field(description="The environment variable that would fix its value.")
+    secret: bool
+    in_dashboard: bool = Field(description="Whether this API may change it.")
+    needs_restart: bool
+    pending_restart: bool = Field(
+        description="Whether it has changed, and the server still has the old value."
+    )
+
+
+class SettingsListing(Result):
+    settings: list[SettingInfo]
+    error: str | None = Field(
+        description="Why the settings file cannot be used. The last valid values apply."
+    )
+
+
+class SettingsService(Protocol):
+    """The settings of the running server."""
+
+    def listing(self) -> SettingsListing: ...
+
+    def change(self, changes: Mapping[str, str | None]) -> None:
+        """Saves all the changes, or raises `BadInput` and saves none. None restores a default."""
+
+    def picture_hosts(self) -> tuple[str, ...]:
+        """Returns the hosts from which a chat's images may be fetched, each as HOST:PORT."""
+
+
 @dataclass(frozen=True)
 class Dashboard:
     agent: Agent
     host: SystemService | None
     """None where only the model is served."""
-    zone: tzinfo
+    settings: SettingsService
     url: str
     """Where it listens, as another machine would reach it if any can."""
     names: tuple[str, ...] = ()
@@ -102,8 +140,6 @@ class Dashboard:
     setup_code: SetupCode = field(default_factory=SetupCode)
     throttle: LoginThrottle = field(default_factory=LoginThrottle)
     chats: ChatService | None = None
-    picture_hosts: tuple[str, ...] = ()
-    """Those that a chat's pictures may be fetched from, each as HOST:PORT."""
     ca_pem: bytes | None = None
     """The certificate of the authority that `--tls` made, for devices to install."""
 
@@ -136,7 +172,7 @@ class RequestContext:
         return self.dashboard.chats
 
     def now(self) -> datetime:
-        return self.dashboard.clock().astimezone(self.dashboard.zone)
+        return self.dashboard.clock().astimezone(self.agent.zone)
 
 
 async def _admitted(request: Request) -> RequestContext:

@@ -22,7 +22,7 @@ from agent.language.rule import Schedule
 from agent.notifications.schemas import Destination, Preferences
 from camera.config import CameraConfig
 from camera.layout import Layout
-from web.context import RequestContext
+from web.context import RequestContext, SettingsListing
 
 STALE_MESSAGE = "nothing was saved, because this was changed somewhere else after the page showed it"
 
@@ -66,6 +66,9 @@ class Versions:
 
     def user(self, user: User) -> str:
         return _version(user.role, secret=self._context.agent.users.password_hash(user.id))
+
+    def settings(self, listing: SettingsListing) -> str:
+        return _version({each.name: each.value for each in listing.settings if each.in_dashboard})
 
     def model(self, chosen: str | None) -> str:
         return _version(chosen)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Self
 
@@ -36,7 +36,7 @@ from agent.language.rule import Severity, is_within
 from agent.notifications.fault_queue import FaultQueue, load_routing, read_routing, save_routing
 from agent.notifications.outbox import Notification, is_muted
 from agent.periodic import WorkerLoop
-from agent.times import Clock
+from agent.times import Clock, ZoneSource
 from camera.config import RenameHistory
 from camera.names import fold
 
@@ -82,9 +82,13 @@ class FaultAlerts:
     """`update` never waits for the store. `sync` does, in another thread."""
 
     def __init__(
-        self, data: Path, zone: tzinfo, clock: Clock, elapsed_s: Callable[[], float] = seconds_with_sleep
+        self,
+        data: Path,
+        get_zone: ZoneSource,
+        clock: Clock,
+        elapsed_s: Callable[[], float] = seconds_with_sleep,
     ) -> None:
-        self._data, self._zone, self._clock, self._elapsed_s = data, zone, clock, elapsed_s
+        self._data, self._get_zone, self._clock, self._elapsed_s = data, get_zone, clock, elapsed_s
         self._ctx: AppContext | None = None
         self._routing = self._saved_routing = load_routing(data)
         self._renames = RenameHistory()
@@ -93,7 +97,7 @@ class FaultAlerts:
         self._unstored: dict[int, _Incident] = {}
         self._started_at, self._updated_s = clock(), elapsed_s()
         self.queue = FaultQueue(elapsed_s)
-        self.monitor = HealthMonitor(zone, clock)
+        self.monitor = HealthMonitor(get_zone, clock)
         self.monitor.set_check("fault rules", self._problems, is_slow=False)
         self.monitor.set_check("disk", lambda: disk_problems(data), is_slow=True)
 
@@ -209,7 +213,7 @@ class FaultAlerts:
         """A rule that names cameras also covers an error of the whole system, since that hits them too."""
         if self._routing is None:
             return
-        mode, local = self._routing.preferences.mode, self._clock().astimezone(self._zone)
+        mode, local = self._routing.preferences.mode, self._clock().astimezone(self._get_zone())
         for text, rule in self._routing.rules:
             wait_s, severity = rule.dwell_s, rule.severity
             if problem.camera:
@@ -316,11 +320,11 @@ class FaultAlerts:
 
     def _is_hushed(self, severity: Severity) -> bool:
         assert self._routing
-        return is_muted(self._routing.preferences, severity, self._clock().astimezone(self._zone))
+        return is_muted(self._routing.preferences, severity, self._clock().astimezone(self._get_zone()))
 
     def _shown(self, at: datetime) -> str:
         is_recent = abs(self._clock() - at) < timedelta(days=6)
-        return at.astimezone(self._zone).strftime("%a %H:%M:%S" if is_recent else "%Y-%m-%d %H:%M")
+        return at.astimezone(self._get_zone()).strftime("%a %H:%M:%S" if is_recent else "%Y-%m-%d %H:%M")
 
 
 def _is_tracked(problem: Problem) -> bool:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, tzinfo
+from datetime import datetime
 from typing import Literal, get_args
 
 from pydantic import Field
@@ -14,7 +14,7 @@ from pydantic import Field
 from agent.errors import AgentError
 from agent.periodic import WorkerLoop
 from agent.schemas import CameraStatus, Result, Timestamp
-from agent.times import Clock
+from agent.times import Clock, ZoneSource
 
 log = logging.getLogger(__name__)
 
@@ -121,8 +121,8 @@ class HealthMonitor:
     has their latest results. Otherwise they too run for each report.
     """
 
-    def __init__(self, zone: tzinfo, clock: Clock) -> None:
-        self._zone, self._clock = zone, clock
+    def __init__(self, get_zone: ZoneSource, clock: Clock) -> None:
+        self._get_zone, self._clock = get_zone, clock
         self._read_cameras: Callable[[], Sequence[CameraStatus]] = list
         self._cameras: Sequence[CameraStatus] = []
         self._quick: dict[str, HealthCheck] = {"cameras' state": self._note_cameras}
@@ -195,7 +195,7 @@ class HealthMonitor:
             problems = [each for each in problems if not (each.component == "recording" and each.camera)]
         elif not any(each.level == "error" and each.component == "store" for each in problems):
             problems += [*self._failed_tasks(), *self._failed_checks()]
-        report = make_report(problems, self._cameras, self._clock().astimezone(self._zone))
+        report = make_report(problems, self._cameras, self._clock().astimezone(self._get_zone()))
         self.last_status = report.status
         return report
 

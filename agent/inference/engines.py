@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import tzinfo
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -30,7 +29,7 @@ from agent.inference.schemas import (
     UsageFile,
 )
 from agent.schemas import Result
-from agent.times import Clock, system_clock
+from agent.times import Clock, ZoneSource, system_clock
 from common.json_file import JsonFile
 from vlm_engine import Question
 from vlm_engine.errors import ModelError
@@ -72,9 +71,9 @@ class NewEngine:
 class EngineRegistry:
     """It needs neither the store nor the data folder's lock."""
 
-    def __init__(self, data: Path, zone: tzinfo, clock: Clock = system_clock) -> None:
+    def __init__(self, data: Path, get_zone: ZoneSource, clock: Clock = system_clock) -> None:
         self._document = JsonFile(data / FILE_NAME, EnginesConfig, StoreError)
-        self.usage = UsageLog(data, zone, clock)
+        self.usage = UsageLog(data, get_zone, clock)
 
     def config(self) -> EnginesConfig:
         return self._document.read()
@@ -237,10 +236,10 @@ def _checked(new: NewEngine) -> EngineEntry:
 
 
 class UsageLog:
-    def __init__(self, data: Path, zone: tzinfo, clock: Clock) -> None:
-        self._document, self._zone, self._clock = (
+    def __init__(self, data: Path, get_zone: ZoneSource, clock: Clock) -> None:
+        self._document, self._get_zone, self._clock = (
             JsonFile(data / USAGE_FILE_NAME, UsageFile, StoreError),
-            zone,
+            get_zone,
             clock,
         )
 
@@ -262,7 +261,7 @@ class UsageLog:
         try:
             with self._editing(name) as use:
                 use.failures, use.fallbacks = use.failures + 1, use.fallbacks + fell_back
-                use.last_fault, use.failed_at = cause, self._clock().astimezone(self._zone)
+                use.last_fault, use.failed_at = cause, self._clock().astimezone(self._get_zone())
         except StoreError as error:
             log.warning("A failure of engine %s goes unrecorded: %s", name, error)
 
@@ -283,7 +282,7 @@ class UsageLog:
             yield use
 
     def _today(self, uses: UsageFile, name: str) -> EngineUsage:
-        use, today = uses.engines.get(name, EngineUsage()), self._clock().astimezone(self._zone).date()
+        use, today = uses.engines.get(name, EngineUsage()), self._clock().astimezone(self._get_zone()).date()
         if use.day == today:
             return use
         return use.model_copy(update={"day": today, "requests": 0, "failures": 0, "fallbacks": 0})

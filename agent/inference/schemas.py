@@ -103,7 +103,7 @@ class ModelListing(Result):
     """None leaves it to the planner."""
     chosen_large: str | None
     overridden: bool
-    """A GATEPOST_* setting names a model, which goes before any choice."""
+    """Whether a variable fixes one of the two models, so that it cannot be chosen here."""
 
 
 class EngineEntry(BaseModel):

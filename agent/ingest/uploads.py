@@ -8,7 +8,7 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -72,7 +72,7 @@ class UploadService:
         self._arriving: dict[Path, int] = {}
         """The full size of each that is still being sent."""
         self._admitting = threading.Lock()
-        self._min_free_bytes = RetentionLimits().min_free_bytes
+        self._get_limits: Callable[[], RetentionLimits] = RetentionLimits
         self._stop, self._taking = threading.Event(), threading.Lock()
         self._worker = WorkerLoop("importing uploads", self._import_waiting, RETRY_S, abandon_on_stop=True)
 
@@ -126,8 +126,8 @@ class UploadService:
         shutil.rmtree(self._path(upload).parent)
 
     @contextmanager
-    def importing(self, retention: RetentionLimits | None = None) -> Iterator[None]:
-        self._min_free_bytes = (retention or RetentionLimits()).min_free_bytes
+    def importing(self, get_limits: Callable[[], RetentionLimits] = RetentionLimits) -> Iterator[None]:
+        self._get_limits = get_limits
         for folder in self._folder.glob("[0-9]*-*/"):
             try:
                 self._uploads[folder.name] = Upload.model_validate_json((folder / METADATA_NAME).read_bytes())
@@ -148,7 +148,7 @@ class UploadService:
                 raise BadInput(f"{MAX_WAITING} videos are waiting already")
             to_come_bytes = sum(size - _size_so_far(path) for path, size in self._arriving.items())
             free_bytes = shutil.disk_usage(self._ctx.media.data).free - to_come_bytes
-            if free_bytes - size_bytes < self._min_free_bytes:
+            if free_bytes - size_bytes < self._get_limits().min_free_bytes:
                 others = " and the other uploads" if self._arriving else ""
                 raise BadInput(f"there is no room for that video on the disk, beside the recordings{others}")
             self._arriving[self._path(upload)] = size_bytes

@@ -5,7 +5,7 @@ import logging
 import math
 import shutil
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -41,7 +41,7 @@ from agent.retention.schemas import (
     format_size,
 )
 from agent.retention.state import StoredItem
-from agent.times import Span
+from agent.times import Span, ZoneSource
 from camera.recording.segments import recordings_folder
 
 log = logging.getLogger(__name__)
@@ -209,9 +209,9 @@ def format_amount(amount: Amount) -> str:
 class RemovalLog:
     """Keeps the list of recent removals, and logs them: the first at once, then a sum each hour."""
 
-    def __init__(self, zone: tzinfo) -> None:
+    def __init__(self, get_zone: ZoneSource) -> None:
         self.removals: list[Removal] = []
-        self._zone = zone
+        self._get_zone = get_zone
         self._unlogged: dict[Reason, Removal] = {}
         self._logged_s: dict[Reason, float] = {}
 
@@ -230,7 +230,7 @@ class RemovalLog:
         for reason, removal in list(self._unlogged.items()):
             if at_once or running_s - self._logged_s.get(reason, -math.inf) >= LOG_EVERY_S:
                 start, end = (
-                    at.astimezone(self._zone) for at in (removal.footage_start, removal.footage_end)
+                    at.astimezone(self._get_zone()) for at in (removal.footage_start, removal.footage_end)
                 )
                 span = f"{start:%Y-%m-%d %H:%M:%S} to {end:%Y-%m-%d %H:%M:%S}"
                 removal_log.info("Retention: %s The footage was from %s.", removal.summary, span)

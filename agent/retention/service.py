@@ -187,12 +187,16 @@ class RetentionService:
     _state: RetentionState
 
     def __init__(
-        self, ctx: AppContext, retention: RetentionLimits, steady: Callable[[], float] = steady_seconds
+        self,
+        ctx: AppContext,
+        get_limits: Callable[[], RetentionLimits],
+        steady: Callable[[], float] = steady_seconds,
     ) -> None:
-        self._ctx, self._limits, self._steady = ctx, retention, steady
+        self._ctx, self._get_limits, self._steady = ctx, get_limits, steady
+        self._limits = get_limits()
         self._indexer = SegmentIndexer(ctx)
         self._cache = ClipCache(ctx.media)
-        self._log = report.RemovalLog(ctx.zone)
+        self._log = report.RemovalLog(ctx.get_zone)
         self._remover = Remover(ctx, self._log)
         self._one_at_a_time = threading.Lock()
         self._is_first = True
@@ -211,6 +215,7 @@ class RetentionService:
 
     def run(self) -> None:
         with self._one_at_a_time:
+            self._read_limits()
             self._cache.trim()
             self._read_clocks()
             self._remover.refusals.clear()
@@ -229,6 +234,11 @@ class RetentionService:
         """Log the removals that have not been logged yet."""
         with self._one_at_a_time:
             self._log.write(0.0, at_once=True)
+
+    def _read_limits(self) -> None:
+        """Takes the limits for a whole round. If they have become tighter, the policy decides what waits."""
+        if (limits := self._get_limits()) != self._limits:
+            self._limits, self._next_survey_s = limits, 0.0
 
     def _read_clocks(self) -> None:
         if self._read_at_s is None:

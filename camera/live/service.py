@@ -49,7 +49,7 @@ class PerceptionService:
         load_detector: Callable[[], Detector],
         second_opinion: CropClassifier,
         report: Callable[[AnalysisReport | EventReport], None],
-        decode_share: float = 0.25,
+        get_decode_share: Callable[[], float] = lambda: 0.25,
     ) -> None:
         self._roster, self._feed, self._report = CameraRegistry(data), feed, report
         self._models = SharedModels(load_detector, second_opinion, self._note_step)
@@ -57,7 +57,7 @@ class PerceptionService:
         self._stepped: set[int] = set()
         self.progress = 0
         """Grows each time that every thread has taken a step, so it stands still if any one is stuck."""
-        self._budget = decode_share * usable_cores()
+        self._get_decode_share, self._cores = get_decode_share, usable_cores()
         self._workers: dict[str, _Worker] = {}
         self._roster_fault = ""
 
@@ -78,7 +78,8 @@ class PerceptionService:
                 self._follow_roster()
                 self._count_progress([*analysers, *(worker.thread for worker in self._workers.values())])
                 allowed = allocate_decoding(
-                    {key: w.post.demand() for key, w in self._workers.items()}, self._budget
+                    {key: w.post.demand() for key, w in self._workers.items()},
+                    self._get_decode_share() * self._cores,
                 )
                 for key, worker in self._workers.items():
                     worker.post.may_decode_all = key in allowed

@@ -207,7 +207,7 @@ def history(schedule_id: Id, as_json: Json = False) -> None:
         terminal.show("It has not run yet.")
 
 
-@schedule_app.command()
+@schedule_app.command("remove")
 def remove_schedule(schedule_id: Id, as_json: Json = False) -> None:
     """Remove a schedule, and its history."""
     from gatepost.rpc.messages import ChangeScheduleRequest
@@ -327,7 +327,7 @@ def _show_alerts(alerts: list[Alert], as_json: bool) -> None:
 # `notify add`, `list`, `remove`, `test`, `snooze`, `quiet`, `link` and `mqtt`.
 
 
-@notify_app.command()
+@notify_app.command("add")
 def add_destination(
     url: Annotated[str, Argument(metavar="APPRISE_URL", help="Such as ntfy://topic or json://host/path.")],
     least: Annotated[Level, Option("--min-severity", help="Send nothing milder.")] = "info",
@@ -377,7 +377,7 @@ def list_destinations(as_json: Json = False) -> None:
         terminal.show(terminal.line(line))
 
 
-@notify_app.command()
+@notify_app.command("remove")
 def remove_destination(destination_id: Id, as_json: Json = False) -> None:
     """Remove a destination, and what was waiting for it."""
     from gatepost.rpc.messages import RemoveDestinationRequest

@@ -29,6 +29,8 @@ from gatepost.ops.doctor import CheckResult
 from gatepost.rpc.client import connect
 from gatepost.rpc.messages import AnalyzeOptions, AnalyzeRequest, AskRequest, FileHints, OnProgress, RpcClient
 from gatepost.settings import Settings
+from gatepost.settings.file import SettingsFile
+from gatepost.settings.store import from_file, save_settings
 from vlm_engine.hub import cache_folder
 from web.formatting import count_labels, length, name_places, plural
 
@@ -291,6 +293,10 @@ def _footage_in(folder: Path, data: Path) -> list[Path]:
 def temporary_data_folder(settings: Settings) -> Iterator[Settings]:
     """Made-up events must never mix with the owner's."""
     with draft_folder(Path(tempfile.gettempdir())) as folder:
+        saved = from_file(SettingsFile(settings.data))
+        save_settings(
+            folder / "data", {name: saved[name] for name in saved.keys() - {"database_url", "broker_url"}}
+        )
         yield settings.model_copy(update={"data": folder / "data", "database_url": None, "broker_url": None})
 
 

@@ -29,12 +29,12 @@ Id = Annotated[int, Argument(metavar="ID", min=1, max=MAX_ID)]
 
 def start() -> Settings:
     """Reads the settings and starts the log."""
-    from gatepost.settings.store import load_settings, pass_to_engine
+    from gatepost.settings.store import configure_engine, load_settings
 
     terminal.start_logging("warning")
     settings = load_settings()
     terminal.start_logging(settings.log)
-    pass_to_engine(settings)
+    configure_engine(settings)
     return settings
 
 

@@ -238,7 +238,6 @@ def pull(
 @app.command()
 def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False) -> None:
     """Delete a model's download, and what was built from it. A folder of your own is left alone."""
-    from gatepost.planning.plan import owners_large_model, owners_model
     from vlm_engine import selftest
     from vlm_engine.hub import models as holdings
 
@@ -247,9 +246,9 @@ def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False
         raise CommandError(f"Nothing of {model} is kept here. See: gatepost models list")
     freed = holdings.remove_model(model).num_bytes
     selftest.forget(model)
-    if model == owners_model(settings):
+    if model == settings.model:
         terminal.warn(f"It is still the chosen model, and will come back when needed. See: models use {AUTO}")
-    if model == owners_large_model(settings):
+    if model == settings.large_model:
         terminal.warn(f"It is still the large model, and will come back. See: models use {NONE} --large")
     if as_json:
         terminal.show_json({"model": model, "freed_bytes": freed})
@@ -266,7 +265,7 @@ def use(
     as_json: Json = False,
 ) -> None:
     """Choose the model that describes events. It is downloaded and tested first."""
-    from gatepost.planning.choice import choose_model
+    from gatepost.cli.settings import save_setting
     from gatepost.planning.inventory import download_and_test
 
     settings = common.start()
@@ -274,9 +273,7 @@ def use(
     if model:
         with _as_bad_input():
             download_and_test(settings, model, is_large=large)
-    choose_model(settings.data, model, is_large=large)
-    if overriding := settings.large_model if large else settings.model:
-        terminal.warn(f"GATEPOST_{'LARGE_' * large}MODEL is set, so {overriding} is used until you unset it.")
+    save_setting("large_model" if large else "model", model)
     if as_json:
         terminal.show_json({"model": model})
     elif large:
@@ -351,14 +348,14 @@ def plan(
 ) -> None:
     """Show which model suits this machine, and where the memory goes."""
     from gatepost.cli import inputs
-    from gatepost.planning.plan import configured_choice, owners_large_model, plan_for
+    from gatepost.planning.plan import configured_choice, plan_for
     from vlm_engine import ModelError
 
     settings = common.start()
     site = _imagine(settings, memory, cameras, platform)
     asked = read_choice(model, bits, None, kv, expert_cache_mb).model_dump(exclude_none=True)
     choice = configured_choice(settings).model_copy(update=asked)
-    large = inputs.read_model(large_model, "--large-model") or owners_large_model(settings)
+    large = inputs.read_model(large_model, "--large-model") or settings.large_model
     try:
         made = plan_for(site, choice, large)
     except ModelError as error:

@@ -145,7 +145,7 @@ def status(as_json: Json = False) -> None:
         terminal.show(terminal.line(f"No service is installed for {data}.{other}"))
 
 
-@service_app.command()
+@service_app.command("start")
 def start_service(as_json: Json = False) -> None:
     """Start it."""
     from gatepost.ops import service
@@ -166,7 +166,7 @@ def stop(as_json: Json = False) -> None:
 
 @service_app.command()
 def restart(as_json: Json = False) -> None:
-    """Stop it and start it, as after a change of settings."""
+    """Stop it and start it, as after an upgrade."""
     common.start()  # A mistake in the settings must not stop a service that works.
     _installed().stop()
     start_service(as_json)

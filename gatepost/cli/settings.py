@@ -1,4 +1,4 @@
-"""`settings list`, `set` and `unset`."""
+"""The `settings` commands."""
 
 from __future__ import annotations
 
@@ -9,104 +9,103 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from gatepost.cli import terminal
+from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import CommandError
+
+MAX_VALUE_CHARS = 4096
 
 app = typer.Typer(help="Show and change the settings.", rich_markup_mode=None)
 
 Name = Annotated[str, Argument(metavar="NAME", help="Such as keep_days.")]
-MAX_VALUE_CHARS = 4096
 
 
 @app.command("list")
 def list_settings(as_json: Json = False) -> None:
-    """Show each setting, and where its value comes from."""
+    """Show each setting, where its value comes from, and whether a change needs a restart."""
     from rich.table import Table
 
-    from gatepost.settings.file import SettingsFile
-    from gatepost.settings.store import from_environment, load_settings
+    from gatepost.settings.fields import SPECS, format_value
+    from gatepost.settings.file import FILE_NAME
+    from gatepost.settings.store import SettingsStore
 
-    terminal.start_logging("warning")
-    settings = load_settings()
-    file = SettingsFile(settings.data)
-    sources = dict.fromkeys(file.entries(), "file") | dict.fromkeys(from_environment(), "environment")
-    values = settings.model_dump(mode="json")  # Which hides the secrets.
+    settings = common.start()
+    store, path = SettingsStore(settings), settings.data / FILE_NAME
     if as_json:
         listed = {
-            name: {"value": value, "source": sources.get(name, "default")} for name, value in values.items()
+            name: {"value": value, "source": store.source(name), "needs_restart": SPECS[name].needs_restart}
+            for name, value in settings.model_dump(mode="json").items()  # The dump hides secrets.
         }
-        terminal.show_json({"file": str(file.path), "settings": listed})
+        terminal.show_json({"file": str(path), "settings": listed})
         return
     rows = Table.grid(padding=(0, 2))
     for name, value in settings:
-        shown = "none" if value in (None, ()) else _in_words(value)
         rows.add_row(
-            terminal.line(name), terminal.line(sources.get(name, "default"), "dim"), terminal.line(shown)
+            terminal.line(f"{name} *" if SPECS[name].needs_restart else name),
+            terminal.line(store.source(name), "dim"),
+            terminal.line(format_value(value)),
         )
     rows.columns[-1].overflow = "fold"
     terminal.show(rows)
-    terminal.show(terminal.line(f"The file is {file.path}", "dim"))
+    terminal.show(terminal.line("* A change needs a restart of gatepost serve. The others do not.", "dim"))
+    terminal.show(terminal.line(f"The file is {path}", "dim"))
 
 
 @app.command("set")
-def change(
+def set_setting(
     name: Name,
     value: Annotated[list[str], Argument(metavar="VALUE", help="Or - to be asked for it.")],
     as_json: Json = False,
 ) -> None:
     """Write a setting in the settings file."""
     from gatepost.settings.file import known_name
-    from gatepost.settings.store import validation_error, with_absolute_path
+    from gatepost.settings.store import with_absolute_path
 
-    name, typed = known_name(name), " ".join(value).strip()
-    if typed == "-":
-        typed = (
-            getpass.getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.readline(MAX_VALUE_CHARS)
-        ).strip()
-    if not typed:
+    name, text = known_name(name), " ".join(value).strip()
+    if text == "-":
+        text = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.readline(MAX_VALUE_CHARS)
+    if not text.strip():
         raise CommandError(f"give a value, or run: gatepost settings unset {name}")
-    if cause := validation_error(name, typed := with_absolute_path(name, typed)):
-        raise CommandError(f"{name}: {cause}")
-    _write(name, typed, as_json)
+    _save(name, with_absolute_path(name, text.strip()), as_json)
 
 
 @app.command()
 def unset(name: Name, as_json: Json = False) -> None:
-    """Take a setting out of the settings file."""
+    """Remove a setting from the settings file, which restores its default."""
     from gatepost.settings.file import SettingsFile, known_name, normalize_name
     from gatepost.settings.store import data_folder
 
-    is_there = normalize_name(name) and SettingsFile(data_folder()).mentions(normalize_name(name))
-    _write(normalize_name(name) if is_there else known_name(name), None, as_json)
+    # A misspelt name that is in the file can be removed too.
+    normalized = normalize_name(name)
+    is_in_file = normalized and SettingsFile(data_folder()).mentions(normalized)
+    _save(normalized if is_in_file else known_name(name), None, as_json)
 
 
-def _write(name: str, value: str | None, as_json: bool) -> None:
-    """It works on a file that has a fault, so that it can mend one."""
+def save_setting(name: str, value: str | None) -> bool:
+    """Saves one setting and says when it applies. Returns whether it needs a restart."""
     from gatepost.instance import find_server
-    from gatepost.settings.file import SettingsFile
-    from gatepost.settings.store import data_folder, from_environment, variable_name
+    from gatepost.settings.fields import SPECS
+    from gatepost.settings.store import data_folder, from_environment, save_settings, variable_name
 
-    file = SettingsFile(data := data_folder())
-    file.change({name: value})
+    terminal.start_logging("warning")
+    save_settings(data := data_folder(), {name: value})
+    needs_restart = name in SPECS and SPECS[name].needs_restart
     if name in from_environment():
-        terminal.warn(f"{variable_name(name)} is set in this shell, and goes before the file")
-    if find_server(data):
-        terminal.note("It applies once serve is restarted.")
+        terminal.warn(
+            f"{variable_name(name)} is set in this shell, and overrides the file until you unset it."
+        )
+    if name in SPECS and find_server(data):
+        when = "after a restart" if needs_restart else "now, with no restart"
+        terminal.note(f"gatepost serve uses it {when}, unless it was started with {variable_name(name)} set.")
+    return needs_restart
+
+
+def _save(name: str, value: str | None, as_json: bool) -> None:
+    from gatepost.settings.file import FILE_NAME
+    from gatepost.settings.store import data_folder
+
+    needs_restart, path = save_setting(name, value), data_folder() / FILE_NAME
     if as_json:
-        terminal.show_json({"file": str(file.path), "name": name})
+        terminal.show_json({"file": str(path), "name": name, "needs_restart": needs_restart})
     else:
-        terminal.show(terminal.line(f"{'Set' if value else 'Unset'} {name} in {file.path}"))
-
-
-def _in_words(value: object) -> str:
-    from pydantic import ByteSize
-
-    match value:
-        case ByteSize():
-            return value.human_readable(decimal=True)
-        case float():
-            return f"{value:g}"
-        case tuple():
-            return ", ".join(value)
-    return str(value)
+        terminal.show(terminal.line(f"{'Set' if value else 'Unset'} {name} in {path}"))

@@ -89,7 +89,7 @@ def approve(
 
 
 def _read_report() -> StorageReport:
-    """A running `serve` keeps the limits that it started with. Otherwise the settings apply."""
+    """A running `serve` may have other variables than this shell, so its last round gives the limits."""
     from gatepost.app import App
     from gatepost.instance import find_server
 

@@ -36,13 +36,11 @@ from common.drafts import draft_folder
 from common.files import atomic_write
 from gatepost.errors import FAILED, CommandError
 from gatepost.instance import serve_lock
-from gatepost.planning.choice import FILE_NAME as MODEL_NAME
-from gatepost.planning.choice import LARGE_FILE_NAME as LARGE_MODEL_NAME
 from gatepost.server.tls import FILE_NAME as CERTIFICATE_NAME
 from gatepost.settings import Settings
 from gatepost.settings.fields import ambiguous_readings
 from gatepost.settings.file import FILE_NAME as SETTINGS_NAME
-from gatepost.settings.file import SettingsFile
+from gatepost.settings.file import OLD_MODEL_FILES, SettingsFile
 from gatepost.settings.store import from_file, validation_error
 
 # MERGED
@@ -59,8 +57,7 @@ SETUP_NAMES = (
     CAMERAS_NAME,
     PINS_NAME,
     ENGINES_NAME,
-    MODEL_NAME,
-    LARGE_MODEL_NAME,
+    *OLD_MODEL_FILES.values(),
     CERTIFICATE_NAME,
 )
 _EVENT_FILE = re.compile(r"media/events(/\w[\w.-]{0,200}){3}", re.ASCII)

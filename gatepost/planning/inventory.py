@@ -10,8 +10,6 @@ from gatepost.planning.budget import reserve_space_for_footage
 from gatepost.planning.plan import (
     configured_choice,
     make_plan,
-    owners_large_model,
-    owners_model,
     read_plan_inputs,
     select_configured_models,
     select_models,
@@ -52,7 +50,7 @@ def list_models(settings: Settings) -> list[ModelListItem]:
     ranking = site.rank(wishes)
     notes = {entry.model: _note(site.plan_model(entry, wishes), ranking) for entry in CATALOG}
     sound = (fit.entry.model for fit in ranking.usable if "self-test" not in notes[fit.entry.model])
-    wanted, large = owners_model(settings), owners_large_model(settings)
+    wanted, large = settings.model, settings.large_model
     in_use = {full_name(wanted) if wanted else next(sound, None), *_small_models(settings)}
     if not needs_local_model(settings):
         in_use = {*_small_models(settings)}

@@ -21,7 +21,6 @@ from gatepost.planning.budget import (
     divide_memory,
     footage_reserve,
 )
-from gatepost.planning.choice import chosen_model
 from gatepost.rpc.messages import ModelChoice
 from gatepost.settings import Settings, WorkerSettings
 from vlm_engine import DoesNotFit, ModelError, NoDiskSpace, Options, hub
@@ -129,20 +128,12 @@ def read_plan_inputs(settings: Settings) -> PlanInputs:
         log.warning("Planning for %d cameras: %s", MIN_CAMERAS, error)
         num_cameras = 0
     host = replace(host, disk_reserve_bytes=footage_reserve(settings).on_disk_of(downloads_folder()))
-    large = owners_large_model(settings)
+    large = settings.large_model
     return PlanInputs(host, max(num_cameras, MIN_CAMERAS), large_model=large and full_name(large))
 
 
-def owners_model(settings: Settings) -> str | None:
-    return settings.model or chosen_model(settings.data)
-
-
-def owners_large_model(settings: Settings) -> str | None:
-    return settings.large_model or chosen_model(settings.data, is_large=True)
-
-
 def configured_choice(settings: Settings) -> ModelChoice:
-    return ModelChoice(model=owners_model(settings), draft=settings.draft_model, kv=settings.kv)
+    return ModelChoice(model=settings.model, draft=settings.draft_model, kv=settings.kv)
 
 
 def constraints_for(choice: ModelChoice) -> Constraints:
@@ -225,7 +216,8 @@ def _refit_fallbacks(plan: Plan, site: PlanInputs, wishes: Constraints) -> list[
 def _does_not_fit(site: PlanInputs, fit: ModelPlan, ranking: Ranking, wishes: Constraints) -> DoesNotFit:
     instead = f", and {ranking.usable[0].entry.model} would fit here" if ranking.usable else ""
     return DoesNotFit(
-        f"{fit.entry.model} does not fit in {_describe_memory(site)}: it lacks {gigabytes(fit.shortfall_bytes)}. "
+        f"{fit.entry.model} does not fit in {_describe_memory(site)}: "
+        f"it lacks {gigabytes(fit.shortfall_bytes)}. "
         f"It would fit in {_min_memory_gb(site, fit.entry, wishes)} GB{instead}."
     )
 
@@ -282,7 +274,7 @@ def select_configured_models(settings: Settings) -> ModelSelection:
     site, choice, large = (
         read_plan_inputs(settings),
         configured_choice(settings),
-        owners_large_model(settings),
+        settings.large_model,
     )
     plain = choice.model_copy(update={"draft": None})
     lineup = select_models(site, plain)

@@ -12,17 +12,15 @@ from dataclasses import replace
 
 from agent.health.report import Problem
 from agent.inference.requests import Priority
-from gatepost.planning.choice import chosen_at
 from gatepost.planning.plan import (
     ModelSelection,
-    owners_large_model,
-    owners_model,
     read_plan_inputs,
     select_configured_models,
     select_models,
 )
 from gatepost.rpc.messages import ModelChoice
-from gatepost.settings import Settings
+from gatepost.settings import Settings, SettingsStore
+from gatepost.settings.store import SettingsState
 from vlm_engine import (
     Cancelled,
     DoesNotFit,
@@ -133,45 +131,49 @@ class LargeModelLoader:
 
 
 class ModelPool:
-    """It follows `gatepost models use` at once."""
+    """Holds the planned VLMs. The first request after a change of their settings gets a new plan."""
 
     def __init__(self, settings: Settings) -> None:
         self.current: Engine | None = None
         self.large: LargeModelLoader | None = None
-        self._settings = settings
+        self._store = SettingsStore(settings)
         self._lineup: ModelSelection | None = None
-        self._chosen_at: tuple[int | None, ...] = ()
-        self._failure: tuple[tuple[int | None, ...], ModelError] | None = None
-        """The last failure to get the usual model, and the choice that it was for."""
+        self._planned_for: SettingsState | None = None
+        self._failure: tuple[SettingsState, ModelError] | None = None
+        """The last failure to get the main model, and the settings that it happened with."""
         self._planned: str | None = None
         self._looked_s = time.monotonic()
         self._choosing = threading.Lock()
         self._one_guest = threading.Lock()
 
+    @property
+    def _settings(self) -> Settings:
+        return self._store.current
+
     def engine(self, priority: int = 0) -> Engine:
         """The usual model. `priority` is for loading it, and for a self-test if one is due."""
         with self._choosing:
-            stamp = chosen_at(self._settings.data)
+            state = self._store.state()
             try:
                 engine = self._usual_engine(priority)
             except (Cancelled, EngineBusy):
                 raise
             except ModelError as error:
-                self._failure = stamp, type(error)(str(error))  # A copy, which holds no frames.
+                self._failure = state, type(error)(str(error))  # A copy, which holds no frames.
                 raise
             self._failure = None
             return engine
 
     def problems(self) -> list[Problem]:
         """What went wrong when the models were last needed. It waits for no lock and loads nothing."""
-        stamp, failure = chosen_at(self._settings.data), self._failure
+        state, failure = self._store.state(), self._failure
         current, lineup, large = self.current, self._lineup, self.large
-        if stamp != self._chosen_at:  # They belong to an earlier choice.
+        if self._is_outdated(state):  # They belong to an earlier choice.
             current = lineup = large = None
         found = []
-        error = failure[1] if failure and failure[0] == stamp else current.load_failure if current else None
+        error = failure[1] if failure and failure[0] is state else current.load_failure if current else None
         if error:
-            model = current.model if current else owners_model(self._settings) or self._planned
+            model = current.model if current else self._settings.model or self._planned
             if not (model and hub.was_downloaded_since(full_name(model), error.raised_at_s)):
                 found.append(model_problem("description model", error, "Events get plain descriptions."))
         elif current and lineup and current.model != (planned := lineup.first.model):
@@ -182,7 +184,7 @@ class ModelPool:
 
     def engine_for(self, priority: int, has_pictures: bool) -> Engine:
         """The large model for a person's questions and for scheduled work, if it can; or else the usual."""
-        if priority in LARGE_MODEL_PRIORITIES and owners_large_model(self._settings):
+        if priority in LARGE_MODEL_PRIORITIES and self._settings.large_model:
             with self._choosing:
                 is_able, large = self._follow_choice().large_has_vision or not has_pictures, self.large
             if is_able and large and (engine := large.engine(priority)):
@@ -212,8 +214,7 @@ class ModelPool:
 
     def model_in_use(self) -> str | None:
         """None if the next request will choose afresh."""
-        is_current = self._chosen_at == chosen_at(self._settings.data)
-        return self.current.model if self.current and is_current else None
+        return self.current.model if self.current and not self._is_outdated(self._store.state()) else None
 
     @contextmanager
     def acquire(self, choice: ModelChoice, *, is_alone: bool, has_pictures: bool = False) -> Iterator[Engine]:
@@ -253,8 +254,9 @@ class ModelPool:
         return self.current
 
     def _follow_choice(self) -> ModelSelection:
-        stamp = chosen_at(self._settings.data)
-        if self._lineup and stamp == self._chosen_at and not self._has_large_come_back():
+        state = self._store.state()
+        if self._lineup and not self._is_outdated(state) and not self._has_large_come_back():
+            self._planned_for = state
             return self._lineup
         if self.large:
             self.large.close()
@@ -264,17 +266,36 @@ class ModelPool:
                 time.sleep(0.05)
             self.current.unload()
         self.current = self.large = self._lineup = None
-        self._lineup, self._chosen_at = select_configured_models(self._settings), stamp
+        self._lineup, self._planned_for = select_configured_models(state.current), state
         self._looked_s = time.monotonic()
         self.large = LargeModelLoader(self._lineup.large) if self._lineup.large else None
         return self._lineup
+
+    def _is_outdated(self, state: SettingsState) -> bool:
+        """Returns whether the settings call for a new plan.
+
+        While a model has failed, any save of the settings does, so that choosing it again retries it.
+        """
+        if self._planned_for is None or state.current.plan_key != self._planned_for.current.plan_key:
+            return True
+        return state is not self._planned_for and self._has_failed_model()
+
+    def _has_failed_model(self) -> bool:
+        current, selection, large = self.current, self._lineup, self.large
+        if selection is None:
+            return False
+        if current and (
+            current.load_failure or ModelCandidate(current.model, current.options) != selection.first
+        ):
+            return True
+        return bool(selection.large_failure or (large and large.failure))
 
     def _has_large_come_back(self) -> bool:
         """Its disk may have been away when the plan was made."""
         if self.large or time.monotonic() - self._looked_s < RETRY_AFTER_S:
             return False
         self._looked_s = time.monotonic()
-        return bool(owners_large_model(self._settings) and select_configured_models(self._settings).large)
+        return bool(self._settings.large_model and select_configured_models(self._settings).large)
 
     def _own_if_asked_for(self, choice: ModelChoice, *, is_alone: bool, has_pictures: bool) -> Engine | None:
         if choice.kv == self._settings.kv:
@@ -295,7 +316,7 @@ class ModelPool:
             return None
         if self.current and choice.model == self.current.model:
             return self.current
-        if not (large := owners_large_model(self._settings)):
+        if not (large := self._settings.large_model):
             return None
         with self._choosing:
             lineup, holder = self._follow_choice(), self.large
@@ -314,11 +335,11 @@ class ModelPool:
         return lineup.candidates.get(in_use, 0) + lineup.large_bytes
 
     def _default_model(self, has_pictures: bool) -> str | None:
-        large = owners_large_model(self._settings)
+        large = self._settings.large_model
         try:
             if large and (look_up(large).has_vision or not has_pictures):
                 return large
         except ModelError as error:
             log.warning("Going on without the large model: %s", error)
         planned = (fit.entry.model for fit in read_plan_inputs(self._settings).rank(Constraints()).usable)
-        return owners_model(self._settings) or next(planned, None)
+        return self._settings.model or next(planned, None)

@@ -32,12 +32,10 @@ from gatepost.engine import RELEASE_MEMORY_INTERVAL_S, GenerationHandle, LocalEn
 from gatepost.errors import FAILED, CommandError, explain
 from gatepost.models import ModelRegistry
 from gatepost.models import ModelRegistry as OwnModels
-from gatepost.planning.choice import choose_model, chosen_at, chosen_model
 from gatepost.planning.inventory import check_suitable, list_models
 from gatepost.planning.plan import (
     configured_choice,
     explain_plan,
-    owners_large_model,
     plan_for,
     read_plan_inputs,
 )
@@ -46,8 +44,9 @@ from gatepost.rpc.messages import ChooseRequest, ChooseResult, GenerateRequest, 
 from gatepost.server.chat import LocalChatService
 from gatepost.server.child import SendReport
 from gatepost.server.supervisor import CallFailed, ChildLost, Supervisor
-from gatepost.settings import Settings
+from gatepost.settings import Settings, SettingsStore
 from vlm_engine import Chat, Choice, Generation, ModelError, Question, hub, scheduler, selftest
+from vlm_engine.planning.catalog import full_name
 
 if TYPE_CHECKING:
     from vlm_engine.hub.download import RepoListing
@@ -275,7 +274,7 @@ class ChatProxy:
 
 class ModelManager:
     def __init__(self, settings: Settings, models: OwnModels) -> None:
-        self._settings, self._models = settings, models
+        self._store, self._models = SettingsStore(settings), models
         self.downloads, self.writing = DownloadQueue(), GenerationStats()
         self._counting = threading.Lock()
         self._plan: tuple[object, MemoryPlan] | None = None
@@ -297,12 +296,12 @@ class ModelManager:
 
     def plan(self) -> MemoryPlan:
         """It is kept until the cameras or the choice change, since making one may ask the hub."""
-        settings = self._settings
+        settings = self._store.current
         site = read_plan_inputs(settings)
-        stamp = site.num_cameras, chosen_at(settings.data)
+        stamp = site.num_cameras, settings.plan_key
         if self._plan is None or self._plan[0] != stamp:
             made, budget = (
-                plan_for(site, configured_choice(settings), owners_large_model(settings)),
+                plan_for(site, configured_choice(settings), settings.large_model),
                 site.budget,
             )
             self._plan = (
@@ -323,12 +322,12 @@ class ModelManager:
         return self._plan[1]
 
     def models(self) -> ModelListing:
-        settings = self._settings
+        settings = self._store.current
         return ModelListing(
             models=[ListedModel.model_validate(asdict(item)) for item in list_models(settings)],
-            chosen=chosen_model(settings.data),
-            chosen_large=chosen_model(settings.data, is_large=True),
-            overridden=bool(settings.model or settings.large_model),
+            chosen=settings.model and full_name(settings.model),
+            chosen_large=settings.large_model and full_name(settings.large_model),
+            overridden="model" in self._store.variables or "large_model" in self._store.variables,
         )
 
     def download(self) -> None:
@@ -337,16 +336,18 @@ class ModelManager:
 
     def choose(self, model: str | None, is_large: bool) -> None:
         """Only from the list, so that a browser can name no folder of this machine."""
+        name = "large_model" if is_large else "model"
+        self._store.check_not_fixed(name)
 
         def settle() -> None:
             if self._wanted[is_large] == model:  # Or else a later choice stands.
-                choose_model(self._settings.data, model, is_large=is_large)
+                self._store.save({name: model})
 
         if model is not None:
-            listed = list_models(self._settings)
+            listed = list_models(self._store.current)
             if model not in (item.model for item in listed if item.role not in ("search", "detection")):
                 raise CommandError("that model is not listed; `gatepost models use` takes any other")
-            check_suitable(self._settings, model, is_large=is_large)
+            check_suitable(self._store.current, model, is_large=is_large)
             selftest.forget(model)
         self._wanted[is_large] = model
         self.downloads.start(model, settle) if model else settle()

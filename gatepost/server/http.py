@@ -27,6 +27,7 @@ from gatepost.server.listener import BindOptions, Listener, StartupInfo, open_li
 from gatepost.server.supervisor import CHECK_INTERVAL_S
 from gatepost.server.system import ServerSystem, process_problems, worker_problems
 from gatepost.settings import Settings
+from gatepost.settings.dashboard import DashboardSettings, settings_problems
 from vlm_engine.memory import trim_heap
 from web.app import create_app
 from web.context import Dashboard
@@ -52,27 +53,27 @@ def run_server(
     on_ready: Callable[[StartupInfo], None],
     faults: FaultAlerts,
 ) -> None:
-    agent, settings = service.agent, service.settings
+    agent, settings, store = service.agent, service.settings, service.settings_store
     stopping = threading.Event()
     roll = service.cluster.workers if service.cluster else None
-    host = ServerSystem(
-        agent, children, settings.retention, (lambda: roll.latest().status()) if roll else None
-    )
+    host = ServerSystem(agent, children, store, (lambda: roll.latest().status()) if roll else None)
     dashboard = Dashboard(
         agent,
         host,
-        settings.timezone,
+        DashboardSettings(store),
         door.url,
         door.names,
         stopping=stopping,
         ca_pem=door.ca_pem,
         chats=children.guests,
-        picture_hosts=settings.picture_hosts,
     )
     with ExitStack() as stack:
-        intake = stack.enter_context(agent.live(settings.retention, link=door.url, faults=faults))
+        intake = stack.enter_context(
+            agent.live(lambda: store.current.retention, link=door.url, faults=faults)
+        )
         agent.health.set_check("processes", lambda: process_problems(children.statuses()), is_slow=False)
         agent.health.set_check("models", children.engine.problems, is_slow=False)
+        agent.health.set_check("settings", lambda: settings_problems(store), is_slow=True)
         if roll:
             agent.health.set_check("workers", lambda: worker_problems(roll.latest().status()), is_slow=True)
         stack.callback(children.stop)  # Before the intake closes, so that their last reports are stored.
@@ -91,6 +92,7 @@ def run_server(
             setup_url = None if agent.users.all() else f"{door.url}/setup#{dashboard.setup_code.text}"
             on_ready(door.startup_info(setup_url=setup_url))
             while not wait_for_signal(CHECK_INTERVAL_S):
+                logging.getLogger().setLevel(store.current.log.upper())
                 children.restart_stalled()
                 trim_heap()  # An import or a look would otherwise leave 100 MB behind for good.
 
@@ -117,15 +119,15 @@ def serve_engine(settings: Settings, listening: BindOptions, on_ready: Callable[
         shared = Dashboard(
             service.agent,
             None,
-            settings.timezone,
+            DashboardSettings(service.settings_store),
             door.url,
             door.names,
             chats=engine.guests,
-            picture_hosts=settings.picture_hosts,
         )
         with serving_http(create_app(shared), door.sock, certificate), stop_signals() as wait_for_signal:
             on_ready(door.startup_info("/v1"))
             while not wait_for_signal(RELEASE_MEMORY_INTERVAL_S):
+                logging.getLogger().setLevel(service.settings.log.upper())
                 engine.release_memory()
             shared.stopping.set()
 

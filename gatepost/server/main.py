@@ -24,7 +24,7 @@ from gatepost.printable import printable
 from gatepost.process import limit_malloc_arenas, preventing_sleep, raise_open_file_limit
 from gatepost.server.children import ProcessGroup
 from gatepost.server.listener import BindOptions, StartupInfo, open_listener
-from gatepost.settings import Settings
+from gatepost.settings import Settings, SettingsStore
 
 if TYPE_CHECKING:
     from agent.health.report import HealthMonitor
@@ -68,7 +68,10 @@ def serve(settings: Settings, listening: BindOptions, on_ready: Callable[[Startu
 
         from agent.alerts.faults import FaultAlerts  # These are slow to import, so the recorder goes first.
 
-        faults = stack.enter_context(FaultAlerts(settings.data, settings.timezone, system_clock).running())
+        store = SettingsStore(settings)
+        faults = stack.enter_context(
+            FaultAlerts(settings.data, lambda: store.current.timezone, system_clock).running()
+        )
         service = stack.enter_context(closing(_open_store(settings, children, faults.monitor)))
 
         from gatepost.server.http import run_server

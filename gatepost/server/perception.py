@@ -13,7 +13,7 @@ from camera.types import Snapshot
 from gatepost.models import ModelRegistry
 from gatepost.server.child import SendReport
 from gatepost.server.supervisor import CallFailed, Supervisor
-from gatepost.settings import Settings
+from gatepost.settings import Settings, SettingsStore
 
 if TYPE_CHECKING:
     from camera.detection import Detection
@@ -26,14 +26,14 @@ class PerceptionProcess:
     ) -> None:
         from camera.live.service import PerceptionService
 
-        models = make_models(settings)
+        models, store = make_models(settings), SettingsStore(settings)
         self._perception = PerceptionService(
             settings.data,
             feed,
             partial(models.detector, settings.detector),
             models.crop_classifier(),
             report,
-            decode_share=settings.decode_share,
+            get_decode_share=lambda: store.current.decode_share,
         )
 
     def run(self, stop: threading.Event) -> None:

@@ -22,6 +22,7 @@ from gatepost.server.children import ProcessGroup
 from gatepost.server.engine import EngineProcess
 from gatepost.server.recorder import RecorderProcess
 from gatepost.server.supervisor import CallFailed, ChildLost
+from gatepost.settings import SettingsStore
 from web.context import DiskStats, OnvifDevice, ProcessStats, SystemStats
 
 Arguments = TypeVarTuple("Arguments")
@@ -44,11 +45,11 @@ class ServerSystem:
         self,
         agent: Agent,
         children: ProcessGroup,
-        retention: RetentionLimits,
+        store: SettingsStore,
         cluster: Callable[[], ClusterStatus] | None = None,
     ) -> None:
         self._cluster = cluster
-        self._agent, self._children, self._retention = agent, children, retention
+        self._agent, self._children, self._store = agent, children, store
 
     def live_image(self, camera: str) -> bytes | None:
         return self._children.preview(camera)
@@ -86,7 +87,10 @@ class ServerSystem:
             )
             for each in (ChildStatus(name="server", pid=os.getpid()), *self._children.statuses())
         ]
-        disk, backlog = forecast_disk(self._agent.storage(), self._retention), self._agent.backlog()
+        disk, backlog = (
+            forecast_disk(self._agent.storage(), self._store.current.retention),
+            self._agent.backlog(),
+        )
         return SystemStats(
             processes=processes,
             plan=plan,

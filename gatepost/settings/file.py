@@ -1,22 +1,37 @@
-"""The settings file: a `name = value` on each line. No message quotes a line, which may hold a password."""
+"""Reads and writes the settings file, which has a `name = value` on each line.
 
+No message quotes a line, since a line may hold a password.
+"""
+
+import codecs
 import io
+import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-from dotenv.parser import parse_stream
+from dotenv import dotenv_values
 
 from common.files import make_private_folder, write_private
+from common.locks import file_lock
 from gatepost.errors import CommandError
 from gatepost.settings.fields import ENV_PREFIX, Settings
 
 FILE_NAME = "settings.conf"
+OLD_MODEL_FILES = {"model": "model.txt", "large_model": "large-model.txt"}
+"""Where earlier releases kept these settings. An old data folder or backup may still have them."""
 MAX_FILE_BYTES = 100_000
+
+_LOCK_NAME = ".settings.lock"
 _CURLY_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
+
+log = logging.getLogger(__name__)
+# It would warn about "line 1" of a value that this module reports with its real line.
+logging.getLogger("dotenv.main").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,28 +41,29 @@ class SettingLine:
     line: int
 
 
-def normalize_name(typed: str) -> str:
-    """`Keep-Days` and `export GATEPOST_KEEP_DAYS` are both `keep_days`."""
-    return (
-        re.sub(r"[\s-]+", "_", typed.strip().lower()).removeprefix("export_").removeprefix(ENV_PREFIX.lower())
-    )
+def normalize_name(text: str) -> str:
+    """Turns a name such as `Keep-Days` or `export GATEPOST_KEEP_DAYS` into `keep_days`."""
+    name = re.sub(r"[\s-]+", "_", text.strip().lower())
+    return name.removeprefix("export_").removeprefix(ENV_PREFIX.lower())
 
 
 def nearest_name(name: str) -> str | None:
+    """Returns the setting that a misspelt name most likely means."""
     near = get_close_matches(name, Settings.model_fields, n=1)
     return next(iter(near or [known for known in Settings.model_fields if name in known.split("_")]), None)
 
 
-def known_name(typed: str) -> str:
-    if (name := normalize_name(typed)) == "data":
-        raise CommandError("the file lies in the data folder, so only GATEPOST_DATA can name that")
+def known_name(text: str) -> str:
+    """Returns the normalized name, or raises `CommandError` if the file can have no such setting."""
+    if (name := normalize_name(text)) == "data":
+        raise CommandError("the settings file is in the data folder, so only GATEPOST_DATA can set that")
     if name in ("host", "port", "tls"):
         raise CommandError(
-            f"{name} is no setting; give --{name} to gatepost serve or gatepost service install"
+            f"{name} is not a setting; give --{name} to gatepost serve or gatepost service install"
         )
     if name not in Settings.model_fields:
         advice = f"did you mean {near}?" if (near := nearest_name(name)) else "see: gatepost settings list"
-        raise CommandError(f"there is no setting named {typed.strip()}; {advice}")
+        raise CommandError(f"there is no setting named {text.strip()}; {advice}")
     return name
 
 
@@ -56,7 +72,7 @@ class SettingsFile:
         self.path = data / FILE_NAME
 
     def entries(self) -> dict[str, SettingLine]:
-        """A name with no value counts as unset."""
+        """Returns the lines that set something. A name with no value counts as unset."""
         found: dict[str, SettingLine] = {}
         for entry in self._parse():
             if (first := found.setdefault(entry.name, entry)).value != entry.value:
@@ -64,26 +80,67 @@ class SettingsFile:
         return {name: entry for name, entry in found.items() if entry.value}
 
     def mentions(self, name: str) -> bool:
-        """Whether or not that is a setting's name."""
+        """Returns whether a line has this name, which need not be a real setting's."""
         return any(_name_on(line) == name for line in self._lines())
 
     def change(self, values: Mapping[str, str | None]) -> None:
-        """None removes a setting. Other lines stay as they are, even those that make no sense."""
-        owed = {name: f"{name} = {_quoted(value)}" for name, value in values.items() if value}
-        lines = []
-        for line in self._lines():
-            if (name := _name_on(line)) not in values:
-                lines.append(line)
-            elif name in owed:
-                lines.append(owed.pop(name))
+        """Sets all the values in one step. None removes a setting. Other lines stay, even invalid ones."""
+        new_lines = {name: f"{name} = {_quote(value)}" for name, value in values.items() if value}
         try:
             make_private_folder(self.path.parent)
-            write_private(self.path, "".join(f"{line}\n" for line in (*lines, *owed.values())).encode())
+            with file_lock(self.path.with_name(_LOCK_NAME)):
+                lines = []
+                for line in self._lines():
+                    if (name := _name_on(line)) not in values:
+                        lines.append(line)
+                    elif name in new_lines:
+                        lines.append(new_lines.pop(name))
+                write_private(
+                    self.path, "".join(f"{line}\n" for line in (*lines, *new_lines.values())).encode()
+                )
         except OSError as error:
             raise CommandError(f"cannot write {self.path}: {error.strerror}") from error
 
+    def old_model_choices(self) -> dict[str, str]:
+        """Returns the models that `OLD_MODEL_FILES` name, by setting."""
+        choices = {}
+        for name, file_name in OLD_MODEL_FILES.items():
+            path = self.path.with_name(file_name)
+            try:
+                choices[name] = _decode_model_choice(path.read_bytes())
+            except OSError as error:
+                if os.path.lexists(path):
+                    log.warning("%s is ignored, since it cannot be read: %s", path, error.strerror)
+        return choices
+
+    def migrate_model_files(self) -> None:
+        """Moves the choices in `OLD_MODEL_FILES` into this file.
+
+        A model that this file already names stays, because that is the one that was in use. A failure is
+        only a warning, since a full disk must not stop `serve` from starting.
+        """
+        for name, model in self.old_model_choices().items():
+            old = self.path.with_name(OLD_MODEL_FILES[name])
+            try:
+                entry = self.entries().get(name)
+                if model and entry and entry.value != model:
+                    old.replace(unused := old.with_name(f"{old.name}.unused"))
+                    log.warning(
+                        "%s was not in use, since %s sets %s. It is now %s.",
+                        old,
+                        FILE_NAME,
+                        name,
+                        unused.name,
+                    )
+                    continue
+                if model and not entry:
+                    self.change({name: model})
+                old.unlink(missing_ok=True)
+            except (CommandError, OSError) as error:
+                log.warning("The model in %s could not be moved into %s: %s", old, FILE_NAME, error)
+
     def find_misnamed(self) -> Path | None:
-        """Editors add `.txt` unasked."""
+        """Returns a file that was probably meant to be this one, as when an editor adds `.txt`."""
         if os.path.lexists(self.path) or not os.access(self.path.parent, os.R_OK):
             return None
         return min(self.path.parent.glob("[Ss]ettings*"), default=None)
@@ -95,11 +152,11 @@ class SettingsFile:
         for number, line in enumerate(self._lines(), 1):
             if not line.strip() or line.lstrip().startswith(("#", ";")):
                 continue
-            typed, equals, rest = line.partition("=")
-            if not (equals and re.fullmatch(r"[\w\s-]+", typed) and typed.strip()):
+            name, equals, value = line.partition("=")
+            if not (equals and re.fullmatch(r"[\w\s-]+", name) and name.strip()):
                 raise self.error_at(number, "write it as NAME = VALUE, or begin it with # for a comment")
             try:
-                yield SettingLine(known_name(typed), _unquoted(rest), number)
+                yield SettingLine(known_name(name), _unquote(value), number)
             except CommandError as error:
                 raise self.error_at(number, str(error)) from error
 
@@ -108,7 +165,9 @@ class SettingsFile:
             with self.path.open("rb") as file:
                 content = file.read(MAX_FILE_BYTES + 1)
             if len(content) > MAX_FILE_BYTES:
-                raise CommandError(f"{self.path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file")
+                raise CommandError(
+                    f"{self.path} is over {MAX_FILE_BYTES:,} bytes, so it is not a settings file"
+                )
             return [line.rstrip("\n") for line in io.StringIO(content.decode("utf-8-sig"), newline=None)]
         except (FileNotFoundError, NotADirectoryError):
             return []
@@ -123,18 +182,28 @@ def _name_on(line: str) -> str:
     return normalize_name(line.partition("=")[0])
 
 
-def _unquoted(typed: str) -> str:
-    if typed.lstrip().startswith(("\u201c", "\u2018")):  # As TextEdit makes them.
-        typed = typed.translate(_CURLY_QUOTES)
-    binding = next(parse_stream(io.StringIO(f"name={typed}")))
-    if binding.error:
+def _unquote(text: str) -> str:
+    if text.lstrip().startswith(("\u201c", "\u2018")):  # TextEdit types curly quotes.
+        text = text.translate(_CURLY_QUOTES)
+    parsed = dotenv_values(stream=io.StringIO(f"value={text}"), interpolate=False)
+    if "value" not in parsed:
         raise CommandError("a quote is not closed, or something follows it")
-    return binding.value or ""
+    return parsed["value"] or ""
 
 
-def _quoted(value: str) -> str:
-    if not value.isprintable():
+def _quote(value: str) -> str:
+    if any(unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in value):
         raise CommandError("a setting must be one line of plain text")
     if re.fullmatch(r"[\w/~.:,@%+-]+( [\w/~.:,@%+-]+)*", value):
         return value
     return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def _decode_model_choice(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", "replace")
+    else:
+        text = os.fsdecode(content.removeprefix(codecs.BOM_UTF8))
+    line = text.strip("\r\n")
+    is_folder = line.startswith("/") and os.access(line, os.F_OK)  # Its name may end in a space.
+    return line if is_folder else line.strip()

@@ -141,7 +141,7 @@ class FakeSite:
     def open(self, write=True):
         return Agent(
             self.data,
-            self.zone,
+            lambda: self.zone,
             self.models,
             self._watcher,
             write=write,

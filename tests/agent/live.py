@@ -127,7 +127,7 @@ class LiveRig:
     def run_retention(self, now_s=None, **retention):
         if now_s is not None:
             self.site.now = at(now_s)
-        RetentionService(self.agent._ctx, RetentionLimits(**{"min_free_bytes": 0} | retention)).run()
+        RetentionService(self.agent._ctx, lambda: RetentionLimits(**{"min_free_bytes": 0} | retention)).run()
 
     def kept(self):
         return [round(start_of(path) - T0) for path in segment_paths(self.site.data)]

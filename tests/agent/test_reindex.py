@@ -47,7 +47,7 @@ def test_a_missing_database_deletes_nothing_and_offers_a_reindex(site, lost, cap
         assert "gatepost reindex" in reader.storage().faults[0]
     site.now = at(99 * DAY_S)
     with site.open() as agent:
-        with agent.live(NO_MIN_FREE, FAST_INTERVALS):
+        with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS):
             assert "gatepost reindex" in caplog.text
         write_segment(site.data, 99 * DAY_S)
         for _ in range(2):

@@ -12,6 +12,7 @@ import pytest
 
 from gatepost.cli import main
 from tests.gatepost.fakes import FakeModels, write_video
+from vlm_engine import process_settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,12 +36,11 @@ class Outcome:
 def data(tmp_path, monkeypatch):
     for name in ("MODEL", "DRAFT_MODEL", "LARGE_MODEL", "KV", "MEMORY", "DETECTOR", "LOG"):
         monkeypatch.delenv(f"GATEPOST_{name}", raising=False)
-    for name in ("GATEPOST_CACHE", "GATEPOST_KERNELS"):  # A command sets these from its settings file.
-        monkeypatch.setenv(name, os.environ.get(name, ""))
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     monkeypatch.setenv("GATEPOST_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("GATEPOST_TIMEZONE", "America/Chicago")
-    return tmp_path / "data"
+    yield tmp_path / "data"
+    process_settings.configure()  # A command sets these from its settings file.
 
 
 @pytest.fixture

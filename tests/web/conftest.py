@@ -13,7 +13,7 @@ from agent.service import Agent
 from camera.config import CameraConfig, CameraRegistry
 from gatepost.server.http import serving_http
 from tests.gatepost.fakes import ColourInference, ColourWatcher, write_video
-from tests.web.fakes import FakeHost
+from tests.web.fakes import FakeHost, settings_service
 from web.app import ROUTERS, create_app
 from web.context import Dashboard
 
@@ -31,7 +31,7 @@ WELL = CameraStatus(
 @pytest.fixture
 def agent(tmp_path):
     data = tmp_path / "data"
-    with Agent(data, ZONE, ColourInference(), ColourWatcher, write=True, clock=lambda: NOW) as agent:
+    with Agent(data, lambda: ZONE, ColourInference(), ColourWatcher, write=True, clock=lambda: NOW) as agent:
         yield agent
 
 
@@ -59,7 +59,7 @@ def host(agent):
 def dashboard(agent, host):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        made = Dashboard(agent, host, ZONE, url, ("gate.example",), lambda: NOW)
+        made = Dashboard(agent, host, settings_service(agent), url, ("gate.example",), lambda: NOW)
         with serving_http(create_app(made), listener):
             yield made
             made.stopping.set()

@@ -15,6 +15,8 @@ from agent.inference.schemas import (
 )
 from agent.retention.policy import RetentionLimits
 from gatepost.server.system import forecast_disk
+from gatepost.settings import Settings, SettingsStore
+from gatepost.settings.dashboard import DashboardSettings
 from web.context import OnvifDevice, ProcessStats, SystemStats
 
 MB = 10**6
@@ -89,3 +91,8 @@ class FakeHost:
 
     def downloads(self):
         return self.coming
+
+
+def settings_service(agent):
+    """The real settings of the agent's data folder."""
+    return DashboardSettings(SettingsStore(Settings(data=agent._ctx.media.data, timezone=agent.zone)))

@@ -6,7 +6,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from agent.auth.service import KnownClients
-from tests.web.conftest import PASSWORD, ZONE
+from tests.web.conftest import PASSWORD
+from tests.web.fakes import settings_service
 from web.app import create_app
 from web.context import Dashboard
 from web.rate_limit import MAX_FAILURES, MAX_FAILURES_BY_PROXY, LoginThrottle
@@ -23,7 +24,11 @@ def connect(agent, host, monkeypatch):
     )  # For speed.
     agent.users.add("owner", PASSWORD, "admin")
     agent.users.add("guest", PASSWORD, "viewer")
-    app = create_app(Dashboard(agent, host, ZONE, "http://localhost", throttle=LoginThrottle(lambda: 0.0)))
+    app = create_app(
+        Dashboard(
+            agent, host, settings_service(agent), "http://localhost", throttle=LoginThrottle(lambda: 0.0)
+        )
+    )
     return lambda address: TestClient(app, base_url="http://192.0.2.1:8420", client=(address, 50000))
 
 

@@ -19,6 +19,7 @@ FORMS = [
     ("/rules", "PATCH /api/schedules/1", {"weekdays": [0]}, {"at": "09:00", "weekdays": []}),
     ("/engines", "POST /api/engines", ENGINE, ENGINE | {"model": "b"}),
     ("/engines", "PUT /api/engines/tasks/ask", {"engine": "near"}, {"engine": "local"}),
+    ("/settings", "PATCH /api/settings", {"keep_days": "30"}, {"keep_days": "3"}),
     ("/users", "PATCH /api/users/2", {"role": "admin"}, {"role": "viewer"}),
     ("/users", "PATCH /api/users/2", {"password": "a newer one"}, {"password": "an older one"}),
 ]

@@ -66,9 +66,11 @@ def test_the_system_page_shows_the_report_when_the_rest_cannot_be_read(camera, a
 def upkeep(agent, events):
     """Retention, started after an absence of forty days."""
     site = agent._ctx
-    RetentionService(site, RetentionLimits(min_free_bytes=0)).run()
-    later = AppContext(site.database, site.media, site.registry, site.zone, lambda: NOW + timedelta(days=40))
-    (upkeep := RetentionService(later, RetentionLimits(min_free_bytes=0))).run()
+    RetentionService(site, lambda: RetentionLimits(min_free_bytes=0)).run()
+    later = AppContext(
+        site.database, site.media, site.registry, site.get_zone, lambda: NOW + timedelta(days=40)
+    )
+    (upkeep := RetentionService(later, lambda: RetentionLimits(min_free_bytes=0))).run()
     return upkeep
 
 

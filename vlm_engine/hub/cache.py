@@ -18,6 +18,7 @@ import platformdirs
 from common.files import fsync_path
 from vlm_engine.errors import ModelError
 from vlm_engine.hub.files import IGNORED_PATTERNS, NEEDED_PATTERNS, Checksums
+from vlm_engine.process_settings import cache_setting
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,7 @@ MAX_HEADROOM_BYTES = 10 * 10**9
 
 def cache_folder() -> Path:
     """Where built artefacts live. It may not exist yet, and deleting it loses nothing."""
-    chosen = os.environ.get("GATEPOST_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("gatepost")
+    return cache_setting() or platformdirs.user_cache_path("gatepost")
 
 
 def build_once(

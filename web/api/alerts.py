@@ -230,7 +230,7 @@ def change_preferences(context: Context, body: PreferencesBody) -> Preferences:
     changes = body.model_dump(exclude_unset=True, exclude={"snooze_s"})
     if "snooze_s" in body.model_fields_set:
         until = context.dashboard.clock().replace(microsecond=0) + timedelta(seconds=body.snooze_s or 0)
-        changes["snoozed_until"] = until.astimezone(context.dashboard.zone) if body.snooze_s else None
+        changes["snoozed_until"] = until.astimezone(context.agent.zone) if body.snooze_s else None
     with require_version(context, lambda versions: versions.preferences(get_preferences(context), *changes)):
         return context.agent.alerts.update_preferences(**changes)
 

@@ -4,13 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import Annotated, get_args
 
 from fastapi import Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from pydantic import Field
+from pydantic import Field, StrictFloat, StrictInt
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
@@ -29,7 +29,7 @@ from agent.inference.schemas import (
 from agent.retention.schemas import StorageReport, WaitingDeletion
 from agent.schemas import Result
 from web.api.common import OkResponse, RequestBody
-from web.context import Context, RequestContext, SystemStats
+from web.context import Context, RequestContext, SettingsListing, SystemStats
 from web.middleware.auth import Access, allow, api_router, authenticate, page_router
 from web.versions import Versions, require_version
 
@@ -51,6 +51,9 @@ MetricValue = float | None
 # How the machine is doing, and which models it runs.
 
 
+SettingValue = Annotated[str, Field(max_length=200)] | StrictInt | StrictFloat | None
+
+
 class ModelChoiceBody(RequestBody):
     model: str | None = Field(description="One of those listed. Null leaves it to the planner.")
     large: bool = Field(False, description="As the second model, for questions. Null takes that away.")
@@ -69,6 +72,28 @@ def get_system(context: Context) -> SystemStats:
 def get_health(context: Context) -> HealthReport:
     """What is wrong now, and what to do. `/health` gives the same, or without a login only its status."""
     return context.agent.health.report()
+
+
+@router.get("/settings")
+@allow(Access.ADMIN)
+def list_settings(context: Context, response: Response) -> SettingsListing:
+    """Lists every setting, without the values of secrets. The `ETag` is the version for `If-Match`."""
+    listing = context.dashboard.settings.listing()
+    response.headers["ETag"] = f'"{Versions(context).settings(listing)}"'
+    return listing
+
+
+@router.patch("/settings")
+def change_settings(
+    context: Context, changes: dict[str, SettingValue], response: Response
+) -> SettingsListing:
+    """Saves all the values or none. Null or an empty string restores a default."""
+    settings = context.dashboard.settings
+    with require_version(context, lambda versions: versions.settings(settings.listing())):
+        settings.change(
+            {name: None if value is None else str(value).strip() for name, value in changes.items()}
+        )
+    return list_settings(context, response)
 
 
 @router.get("/models")

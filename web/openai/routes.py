@@ -101,7 +101,7 @@ def complete(context: Context, asked: ChatCompletionRequest) -> Response:
 
 
 def _answering(context: RequestContext, asked: ChatCompletionRequest) -> Chunks:
-    chats, chat = context.chats, asked.as_chat(ImageLoader(context.dashboard.picture_hosts))
+    chats, chat = context.chats, asked.as_chat(ImageLoader(context.dashboard.settings.picture_hosts()))
     ticket = _granted(chats.begin(asked.model, chat))
     try:
         created = int(context.dashboard.clock().timestamp())

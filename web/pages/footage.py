@@ -78,7 +78,7 @@ class ReviewFilters:
     def wanted(self, context: RequestContext) -> ListFilter:
         start = end = None
         if self.day:
-            validate_time(start := datetime.combine(self.day, time(self.hour or 0)), context.dashboard.zone)
+            validate_time(start := datetime.combine(self.day, time(self.hour or 0)), context.agent.zone)
             end = start + timedelta(hours=24 if self.hour is None else 1)
         return ListFilter(self.camera, self.label, start, end, self.protected or None)
 
@@ -135,7 +135,7 @@ def similar(context: Context, event_id: Id) -> Response:
 
 def _search(context: RequestContext, chosen: ReviewFilters, wanted: ListFilter) -> Response:
     agent, start, end = context.agent, wanted.start, wanted.end
-    span = validate_span(start, end, context.dashboard.zone) if start and end else None
+    span = validate_span(start, end, context.agent.zone) if start and end else None
     filters = SearchFilters(
         [chosen.camera] if chosen.camera else [], span, [chosen.label] if chosen.label else []
     )
@@ -179,7 +179,7 @@ def live(context: Context, camera: str | None = None) -> Response:
 def timeline(
     context: Context, day: Blank[date] = None, camera: str = "", at: Blank[datetime] = None
 ) -> Response:
-    zone = context.dashboard.zone
+    zone = context.agent.zone
     at = at and validate_time(at, zone).astimezone(zone)
     found = context.agent.browsing.timeline(day or (at or context.now()).date())
     start_s, end_s = found.start.timestamp(), found.end.timestamp()

@@ -74,7 +74,7 @@ def fragment(context: RequestContext, template: str, values: Mapping[str, object
 
     return _templates.get_template(template).render(
         now=now,
-        zone=str(context.dashboard.zone),
+        zone=str(context.agent.zone),
         user=caller,
         is_admin=bool(caller and caller.is_admin),
         amended=amended,

@@ -201,6 +201,12 @@ def users(context: Context) -> Response:
     return render(context, "settings/users.html", values)
 
 
+@router.get("/settings")
+@allow(Access.ADMIN)
+def settings(context: Context) -> Response:
+    return render(context, "settings/settings.html", {"listing": context.dashboard.settings.listing()})
+
+
 @router.get("/account")
 def account(context: Context) -> Response:
     sessions = context.agent.tokens.all("session", context.caller.user_id or 0)

@@ -14,8 +14,6 @@ from gatepost.planning.plan import (
     ModelSelection,
     PlanInputs,
     is_slow,
-    owners_large_model,
-    owners_model,
     read_plan_inputs,
     select_models,
 )
@@ -51,7 +49,7 @@ def check_vlm(settings: Settings) -> Iterator[CheckResult]:
         return
     if settings.draft_model and (damaged := _damaged("drafter", settings.draft_model)):
         yield damaged
-    wanted = owners_model(settings)
+    wanted = settings.model
     if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
         yield _on_disk("VLM", full_name(wanted))
         yield from _stand_in(settings, full_name(wanted))
@@ -80,7 +78,7 @@ def check_vlm(settings: Settings) -> Iterator[CheckResult]:
 
 
 def check_large_vlm(settings: Settings) -> Iterator[CheckResult]:
-    if not (wanted := owners_large_model(settings)) or not needs_local_model(settings):
+    if not (wanted := settings.large_model) or not needs_local_model(settings):
         return
     name, model = "large VLM", full_name(wanted)
     remedy = "The usual model answers meanwhile. To do without: gatepost models use none --large"
@@ -101,11 +99,11 @@ def check_large_vlm(settings: Settings) -> Iterator[CheckResult]:
 
 
 def _choice(settings: Settings) -> ModelChoice:
-    return ModelChoice(model=owners_model(settings), kv=settings.kv)
+    return ModelChoice(model=settings.model, kv=settings.kv)
 
 
 def _planned(settings: Settings, site: PlanInputs) -> ModelSelection:
-    large = owners_large_model(settings)
+    large = settings.large_model
     try:
         if large and (catalog.find_entry(large) or hub.is_cached(large)):
             return select_models(site, _choice(settings), large)

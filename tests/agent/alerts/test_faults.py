@@ -31,7 +31,7 @@ class Serve:
     def __init__(self, watch, stack, *, has_store=True):
         self.watch, self.site, self.cameras = watch, watch.site, [PORCH]
         site = watch.agent._ctx
-        self.faults = FaultAlerts(self.site.data, site.zone, site.clock, lambda: self.now_s)
+        self.faults = FaultAlerts(self.site.data, lambda: site.zone, site.clock, lambda: self.now_s)
         self.monitor = self.faults.monitor
         if has_store:
             stack.enter_context(self.faults.storing_in(site))

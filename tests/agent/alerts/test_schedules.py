@@ -43,7 +43,7 @@ def test_runs_missed_while_the_machine_was_off_happen_once(site, agent):
     for key in range(1, 6):
         agent.schedules.change(key, enabled=key != WEEKLY)
     site.now = datetime.now(UTC)
-    with agent.live(NO_MIN_FREE, FAST_INTERVALS):
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS):
         wait_until(lambda: runs() == [1, 0, 1, 1, 1])
     for key in range(1, 6):
         agent.schedules.run_if_due(key)

@@ -53,7 +53,7 @@ def test_a_session_lapses_only_when_idle_and_a_token_never(site, agent, ada):
 def test_a_session_s_last_use_outlives_a_restart(site):
     with site.open() as agent:
         key = agent.tokens.open_session(agent.users.add("Ada", "correct horse", "admin").id, "Firefox")
-        with agent.live(NO_MIN_FREE, FAST_INTERVALS):
+        with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS):
             site.now += SESSION_IDLE - MINUTE
             agent.tokens.authenticate(key.token)
     site.now += 2 * MINUTE

@@ -130,7 +130,7 @@ def test_a_write_under_way_outlasts_closing_and_then_lets_go(site):
 def test_live_events_wait_for_the_server_to_return(site, agent, postgres, caplog):
     caplog.set_level(logging.DEBUG)
     CameraRegistry(site.data).put(PORCH)
-    with agent.live(NO_MIN_FREE, FAST_INTERVALS) as intake:
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as intake:
         with stopped(postgres):
             intake.add(visit(0, 6))
             intake.add(visit(10, 16))

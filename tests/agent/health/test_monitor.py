@@ -26,7 +26,7 @@ DISK = Problem(
 
 @pytest.fixture
 def monitor():
-    return HealthMonitor(UTC, lambda: START)
+    return HealthMonitor(lambda: UTC, lambda: START)
 
 
 def refuse():
@@ -103,7 +103,7 @@ def test_the_cameras_pages_agree_with_the_report_while_the_store_takes_no_heartb
     CameraRegistry(site.data).put(PORCH)
     monkeypatch.setattr("agent.ingest.live.STORE_LATE_S", 0)
     monkeypatch.setattr(agent._ctx.database, "write", refuse)
-    with agent.live(NO_MIN_FREE, FAST_INTERVALS) as intake:
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as intake:
         intake.add(ConnectionReport(PORCH.key, T0, is_online=True, received_until_s=T0))
         intake.add(AnalysisReport(PORCH.key, T0 - 2, T0, "clear", "all"))
         assert wait_until(lambda: agent.health.report().cameras) == agent.camera_status()

@@ -50,7 +50,7 @@ def time():
 
 @pytest.fixture
 def engines(tmp_path, server, time):
-    engines = EngineRegistry(tmp_path, ZONE, lambda: time.now)
+    engines = EngineRegistry(tmp_path, lambda: ZONE, lambda: time.now)
     engines.put(NewEngine("near", server.url, "tiny", KEY))
     engines.assign({"describe": TaskRoute(engine="near")})
     return engines
@@ -68,7 +68,7 @@ def caption(router, task="describe", priority=Priority.DESCRIPTION):
 def test_only_the_chosen_task_goes_out_and_a_change_holds_at_once(tmp_path, router, server):
     assert (caption(router), caption(router, "ask")) == (REMOTELY, LOCALLY)
     assert router.inference("describe").embed_pictures([RED], 0).model == "colours"
-    EngineRegistry(tmp_path, ZONE).remove("NEAR")
+    EngineRegistry(tmp_path, lambda: ZONE).remove("NEAR")
     assert (caption(router), len(server.bodies)) == (LOCALLY, 1)
 
 
@@ -110,7 +110,7 @@ def test_retry_after_holds_for_later_requests_too(router, server, time):
 
 def test_the_cap_is_shared_survives_a_restart_and_ends_at_the_sites_midnight(tmp_path, engines, server, time):
     def afresh(_=None):
-        book = EngineRegistry(tmp_path, ZONE, lambda: time.now)
+        book = EngineRegistry(tmp_path, lambda: ZONE, lambda: time.now)
         return caption(InferenceRouter(book, ColourInference(), lambda: time.now))
 
     engines.put(NewEngine("near", server.url, "tiny", daily_cap=3))

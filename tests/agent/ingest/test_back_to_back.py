@@ -284,7 +284,7 @@ def test_uploads_are_joined_and_count_each_stream_once(site, agent, tmp_path, or
     files = card_with_two_streams(tmp_path / "card")
     for index in order:
         send(agent, files[index].read_bytes(), f"card/{files[index].name}")
-    with agent.uploads.importing(NO_MIN_FREE):
+    with agent.uploads.importing(lambda: NO_MIN_FREE):
         wait_until(lambda: not kept(site))
     event = assert_one_walk(site, agent, (5, 11))
     assert {(each.state, each.camera, *each.event_ids) for each in agent.uploads.all()} == {

@@ -98,7 +98,7 @@ def test_a_missing_model_is_not_the_files_fault(site, agent, folder, video, open
 
 
 def test_a_vanished_folder_shows_in_the_status(agent, folder, video):
-    with agent.live(NO_MIN_FREE, FAST_INTERVALS):
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS):
         shutil.copy(video, folder / NAME)
         wait_until(lambda: len(agent.events()) == 3 and agent.camera_status()[0].online)
         folder.rename(folder.with_name("away"))

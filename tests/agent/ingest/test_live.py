@@ -46,7 +46,7 @@ def test_tracks_give_their_zones_and_crossings(rig, agent):
 def test_an_event_left_open_by_serve_is_closed_and_described(site, rig, agent):
     rig.report(visit(10, 13, final=False))
     (agent.snapshot_path(1).parent / "frame-0123456789ab.jpg").write_bytes(b"of an update that was cut off")
-    with agent.live(NO_MIN_FREE, FAST_INTERVALS), agent.running_jobs():
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS), agent.running_jobs():
         wait_until(lambda: CAPTION in agent.event(1).description)
     assert not agent.event(1).ongoing
     rig.assert_files_match_rows()
@@ -73,7 +73,7 @@ def test_events_arrive_after_the_database_was_locked(site, agent, monkeypatch, c
     CameraRegistry(site.data).put(PORCH)
     with closing(sqlite3.connect(site.data / "gatepost.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        with agent.live(NO_MIN_FREE, FAST_INTERVALS) as intake:
+        with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as intake:
             for start_s in (0, 10, 20):
                 intake.add(visit(start_s, start_s + 3, final=False))
                 intake.add(visit(start_s, start_s + 6))

@@ -14,8 +14,8 @@ class Serve:
 
     def __init__(self, rig, **limits):
         self.rig, self.steady_s = rig, 0.0
-        limits = RetentionLimits(**{"min_free_bytes": 0} | limits)
-        self.retention = RetentionService(rig.agent._ctx, limits, lambda: self.steady_s)
+        self.limits = RetentionLimits(**{"min_free_bytes": 0} | limits)
+        self.retention = RetentionService(rig.agent._ctx, lambda: self.limits, lambda: self.steady_s)
         self.retention.run()
 
     def run(self, seconds=20, *, jump_s=0):

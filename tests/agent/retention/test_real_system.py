@@ -27,7 +27,7 @@ from agent.times import system_clock
 from agent.retention.policy import RetentionLimits as Retention
 from agent.retention.service import RetentionService as Upkeep
 
-with Archive(Path(sys.argv[1]), UTC, system_clock, write=True, database_url=None) as archive:
+with Archive(Path(sys.argv[1]), lambda: UTC, system_clock, write=True, database_url=None) as archive:
     upkeep = Upkeep(archive._site, Retention(min_free_bytes=0))
     for line in sys.stdin:
         if line == "approve\\n":

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -79,6 +80,18 @@ def test_what_is_recorded_under_a_wrong_clock_gets_its_time_and_no_more(stocked,
     serve.run(6.9 * DAY_S)
     assert held(stocked) == (7, 3)
     serve.run(24 * DAY_S)
+    assert held(stocked) == (0, 0)
+
+
+def test_a_limit_that_is_lowered_while_running_waits_and_can_be_taken_back(stocked):
+    serve = Serve(stocked)
+    serve.run(3 * DAY_S)
+    before, lowered = serve.limits, replace(serve.limits, quiet_days=1, event_days=1)
+    for limits, kinds in ((lowered, ["deletion_waiting"]), (before, []), (lowered, ["deletion_waiting"])):
+        serve.limits = limits
+        serve.run()
+        assert (held(stocked), serve.kinds()) == ((4, 1), kinds)
+    serve.approve()
     assert held(stocked) == (0, 0)
 
 

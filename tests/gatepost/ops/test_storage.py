@@ -20,8 +20,8 @@ from tests.agent.live import PORCH, LiveRig, visit
 def one_round(data, days=0):
     """Start retention that many days from now, and count the events that it leaves."""
     now = system_clock() + timedelta(days=days)
-    with Archive(data, UTC, lambda: now, write=True, database_url=None) as archive:
-        RetentionService(archive._ctx, RetentionLimits(min_free_bytes=0)).run()
+    with Archive(data, lambda: UTC, lambda: now, write=True, database_url=None) as archive:
+        RetentionService(archive._ctx, lambda: RetentionLimits(min_free_bytes=0)).run()
         return len(archive.events())
 
 

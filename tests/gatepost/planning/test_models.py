@@ -7,9 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from gatepost.models import ModelRegistry
-from gatepost.planning.choice import choose_model
 from gatepost.server.engine import EngineProcess, EngineProxy
-from gatepost.settings import load_settings
+from gatepost.settings import load_settings, save_settings
 from tests.agent.live import wait_until
 from tests.support.mock_hub import running_hub
 from tests.vlm_engine.harms import cut, flip, rot
@@ -76,15 +75,28 @@ def test_a_model_that_would_not_work_is_not_chosen(run, data, name, cause):
 def test_a_running_engine_follows_the_owner_s_choice(data, sound):
     sound.add("acme/other")
     vlm = ModelRegistry(load_settings()).vlm
-    choose_model(data, "acme/tiny")
+    save_settings(data, {"model": "acme/tiny"})
     first = vlm.engine()
     assert vlm.engine() is first
-    choose_model(data, "acme/other")
+    save_settings(data, {"model": "acme/other"})
     assert (vlm.engine().model, first.status.backend) == ("acme/other", None)
     second = vlm.engine()
-    choose_model(data, "acme/other")  # Which is how an owner has it tried again.
+    save_settings(data, {"model": "acme/other", "keep_days": "9"})
+    assert vlm.engine() is second, "neither change calls for a new plan"
+    save_settings(data, {"kv": "off"})
     assert vlm.model_in_use() is None
     assert vlm.engine() is not second
+
+
+def test_choosing_a_failed_model_again_retries_it(data, sound, monkeypatch):
+    save_settings(data, {"model": "acme/tiny"})
+    vlm = ModelRegistry(load_settings()).vlm
+    failed = vlm.engine()
+    monkeypatch.setattr(failed, "load_failure", ModelError("its weights are damaged"))
+    assert vlm.engine() is failed
+    save_settings(data, {"model": "acme/tiny"})
+    assert vlm.model_in_use() is None
+    assert vlm.engine() is not failed
 
 
 @pytest.mark.parametrize("draft", ["acme/absent", "acme/text"])
@@ -264,7 +276,7 @@ def test_a_stand_in_is_reported_and_still_works_with_no_network(whole_catalogue,
         [problem] = models.problems()
         assert (problem.kind, "no such model" in problem.detail) == ("model_stand_in", True)
         hub.close()
-    choose_model(data, DEFAULT_MODEL)
+    save_settings(data, {"model": DEFAULT_MODEL})
     assert models.problems() == []
 
 

@@ -5,12 +5,6 @@ import pytest
 from agent.errors import StoreError
 from agent.inference.schemas import EnginesConfig
 from common.json_file import JsonFile
-from gatepost.planning.choice import chosen_model
-
-
-def test_the_chosen_model_may_have_a_byte_order_mark(tmp_path):
-    (tmp_path / "model.txt").write_text("maker/small \r\n", "utf-8-sig")
-    assert chosen_model(tmp_path) == "maker/small"
 
 
 def test_engines_may_have_a_byte_order_mark_and_damage_has_a_line(tmp_path):

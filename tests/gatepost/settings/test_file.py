@@ -15,6 +15,7 @@ from gatepost.errors import CommandError
 from gatepost.settings import Settings, load_settings
 from gatepost.settings.file import SettingsFile
 from gatepost.settings.store import from_file, validation_error
+from vlm_engine.process_settings import kernels_setting
 
 PLAIN = "# The shed\nmemory = 6GB\n\nkeep_days = 14\ntimezone = Europe/Berlin\n"
 NAMES = sorted(set(Settings.model_fields) - {"data"})
@@ -109,14 +110,14 @@ def test_utf_16_and_a_video_are_refused(save, run):
     save(PLAIN.encode("utf-16"))
     assert "line 1: this is not UTF-8" in run("events").err
     save(bytes(200_000))
-    assert "no settings file" in run("events").err
+    assert "not a settings file" in run("events").err
 
 
 def test_a_variable_goes_before_the_file_but_hides_no_fault_in_it(save, run, monkeypatch):
     monkeypatch.setenv("GATEPOST_MEMORY", "8GB")
     save(PLAIN)
     listed = run("settings", "list", "--json").json["settings"]
-    assert listed["memory"] == {"value": 8 * 10**9, "source": "environment"}
+    assert listed["memory"] == {"value": 8 * 10**9, "source": "environment", "needs_restart": False}
     assert (listed["keep_days"]["source"], listed["min_free"]["source"]) == ("file", "default")
     save("memory = lots")
     assert run("events").status == 2
@@ -135,10 +136,12 @@ def test_slips_that_would_pass_unseen_get_a_warning(run, data, monkeypatch):
 def test_paths_are_from_the_files_folder_and_reach_the_engine(save, run, data, monkeypatch):
     from vlm_engine.hub import cache_folder
 
-    monkeypatch.delenv("GATEPOST_CACHE"), monkeypatch.delenv("GATEPOST_KERNELS")
+    monkeypatch.delenv("GATEPOST_CACHE", raising=False)
+    monkeypatch.delenv("GATEPOST_KERNELS", raising=False)
     save("cache = built things\nkernels = Portable\ndecode_share = 50%")
     assert run("events").status == 0
-    assert (cache_folder(), os.environ["GATEPOST_KERNELS"]) == (data / "built things", "portable")
+    assert (cache_folder(), kernels_setting()) == (data / "built things", "portable")
+    assert not {"GATEPOST_CACHE", "GATEPOST_KERNELS"} & set(os.environ)
     assert load_settings().decode_share == 0.5
 
 

@@ -22,7 +22,7 @@ def stock(agent, folder):
     CameraRegistry(folder / "data").put(porch := CameraConfig(name="porch", url=CAMERA_URL))
     CameraRegistry(folder / "data").put(CameraConfig(name="gate", url=CAMERA_URL))
     CameraRegistry(folder / "data").put(CameraConfig(name="shed", url=CAMERA_URL))
-    (upkeep := RetentionService(agent._ctx, RetentionLimits(min_free_bytes=0))).run()
+    (upkeep := RetentionService(agent._ctx, lambda: RetentionLimits(min_free_bytes=0))).run()
     write_segment(folder / "data", 0, camera=porch)
     upkeep.run()
     video = write_video(folder / "yard.mp4", "red", "green", "blue")
@@ -81,6 +81,7 @@ def stock(agent, folder):
         "POST /api/cameras/{camera}/trust": {"fingerprint": "ab" * 32},
         "POST /api/storage/approve": {"id": "a guess"},
         "POST /api/phone/pictures": {"": jpeg("red")},
+        "PATCH /api/settings": {"": {"keep_days": "14"}},
         "POST /api/uploads": {"": b"video"},
         "POST /api/notifications": {"url": "json://hooks.invalid/b"},
         "PUT /api/notifications/mqtt": {"url": "mqtt://broker.invalid"},

@@ -21,13 +21,14 @@ from schemathesis.core.control import SkipTest
 
 from gatepost.server.chat import LocalChatService
 from gatepost.server.http import serving_http
+from gatepost.settings import save_settings
 from tests.gatepost.server.chat.conftest import (
     OneModel,
     engine,  # noqa: F401 - Two are fixtures.
 )
 from tests.vlm_engine.conftest import checkpoint  # noqa: F401 - Two are fixtures.
-from tests.web.conftest import NOW, PASSWORD, ROUTES, ZONE
-from tests.web.fakes import FakeHost
+from tests.web.conftest import NOW, PASSWORD, ROUTES
+from tests.web.fakes import FakeHost, settings_service
 from tests.web.fuzzing.fence import PICTURE_HOST, fake_outward_steps, fenced
 from tests.web.fuzzing.stock import stock
 from web.app import ROUTERS, create_app
@@ -92,15 +93,15 @@ def dashboard(agent, chats, listener, tmp_path, monkeypatch):
     monkeypatch.setattr("agent.auth.service._HASHER", PasswordHasher(1, 8, 1))
     monkeypatch.setattr("web.api.events.POLL_INTERVAL_S", 0)
     monkeypatch.setattr("web.api.events.count", lambda start: islice(count(start), 2))
+    save_settings(agent._ctx.media.data, {"picture_hosts": PICTURE_HOST})
     made = Dashboard(
         agent,
         BriefHost(agent),
-        ZONE,
+        settings_service(agent),
         f"http://127.0.0.1:{listener.getsockname()[1]}",
         clock=lambda: NOW,
         throttle=LoginThrottle(count(step=60).__next__),
         chats=chats,
-        picture_hosts=(PICTURE_HOST,),
     )
     with serving_http(create_app(made), listener):
         yield made

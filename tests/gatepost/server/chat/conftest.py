@@ -14,6 +14,7 @@ from tests.vlm_engine.conftest import (
     checkpoint,  # noqa: F401 - They are fixtures.
     pictures,  # noqa: F401 - They are fixtures.
 )
+from tests.web.fakes import settings_service
 from vlm_engine import Engine
 from web.app import create_app
 from web.context import Dashboard
@@ -44,18 +45,13 @@ def engine(checkpoint):  # noqa: F811
 
 
 @pytest.fixture
-def picture_hosts():
-    return []
-
-
-@pytest.fixture
-def client(engine, data, picture_hosts):
+def client(engine, data):
     with (
-        Agent(data, UTC, None, None, write=True) as agent,
+        Agent(data, lambda: UTC, None, None, write=True) as agent,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         url, guests = f"http://127.0.0.1:{listener.getsockname()[1]}", LocalChatService(OneModel(engine))
-        shared = Dashboard(agent, None, UTC, url, chats=guests, picture_hosts=picture_hosts)
+        shared = Dashboard(agent, None, settings_service(agent), url, chats=guests)
         token = agent.tokens.create_api_token("script", "viewer").token
         with serving_http(create_app(shared), listener), client_of(f"{url}/v1", token) as client:
             yield client

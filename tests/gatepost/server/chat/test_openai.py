@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from agent.inference.requests import Priority
 from gatepost.planning.pool import ModelPool
 from gatepost.server.chat import shrink_images
-from gatepost.settings import load_settings
+from gatepost.settings import load_settings, save_settings
 from tests.agent.live import wait_until
 from tests.vlm_engine.generation.steering import steer
 from tests.vlm_engine.generation.test_chat import note_widths, png
@@ -116,13 +116,13 @@ def test_pictures_are_seen(ask, pictures):
     assert answers[0].choices[0].logprobs != answers[1].choices[0].logprobs
 
 
-def test_an_address_is_fetched_only_from_a_listed_host(ask, pictures, picture_hosts, tmp_path):
+def test_an_address_is_fetched_only_from_a_listed_host(ask, pictures, data, tmp_path):
     (tmp_path / "folder").mkdir(), (tmp_path / "a.png").write_bytes(png(pictures[0]))
     with picture_server(tmp_path) as (host, asked):
         with pytest.raises(openai.BadRequestError, match="GATEPOST_PICTURE_HOSTS"):
             ask(messages=showing(f"http://{host}/a.png"))
         assert asked == []
-        picture_hosts.append(host)
+        save_settings(data, {"picture_hosts": host})
         fetched = ask(messages=showing(f"http://{host}/a.png"))
         with pytest.raises(openai.BadRequestError, match="answered 301"):
             ask(messages=showing(f"http://{host}/folder"))
