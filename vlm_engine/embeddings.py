@@ -6,7 +6,6 @@ import math
 import os
 import threading
 import time
-import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from PIL import Image
 from safetensors import safe_open
 from sentencepiece import SentencePieceProcessor
 
+from common.files import atomic_write
 from common.onnx import open_session
 from vlm_engine import hub
 from vlm_engine.errors import ModelError
@@ -28,66 +28,63 @@ from vlm_engine.graphs.builder import graph_version
 
 log = logging.getLogger(__name__)
 
-_PARTS = ("_vision_tower", "_tokenizer")
+_LAZY_PARTS = ("_vision_encoder", "_tokenizer")
 
 _MAX_VECTORS = 4096
 
-# MERGED
-# Pictures and texts as vectors in one space (SigLIP2), so that either can find the other.
-
 
 class Embedder:
-    """Each part is downloaded, built and loaded when it is first needed. Safe to call from any thread.
+    """Embeds images and texts. It is thread-safe.
 
-    Vectors have unit length, so a dot product is a cosine. The model's odds that a text fits a picture
-    are `exp(logit_scale * cosine + logit_bias)`.
+    Each part is downloaded, built and loaded when it is first needed. Vectors have unit length, so a dot
+    product is a cosine. The odds that a text matches an image are `exp(logit_scale * cosine + logit_bias)`.
     """
 
     def __init__(self) -> None:
         self.model = siglip.MODEL
         self.failure: ModelError | None = None
-        """Why its last use failed, if it did."""
+        """The error of the last call, if that failed."""
         self._lock = threading.RLock()
         self._used_s = time.monotonic()
 
     @property
     def idle_s(self) -> float | None:
-        """The time since it was last used; None while it holds nothing."""
-        is_loaded = not vars(self).keys().isdisjoint(_PARTS)
+        """Seconds since it was last used, or None if nothing is loaded."""
+        is_loaded = not vars(self).keys().isdisjoint(_LAZY_PARTS)
         return time.monotonic() - self._used_s if is_loaded else None
 
     def drop_caches(self) -> None:
         vars(self).pop("_tokenizer", None)
 
     def unload(self) -> None:
-        """Each part loads again when it is next needed."""
+        """Frees its memory. Each part loads again when it is next needed."""
         with self._lock:
-            for part in _PARTS:
+            for part in _LAZY_PARTS:
                 vars(self).pop(part, None)
 
     def prepare(self, *, for_texts: bool) -> None:
-        """Does the downloading and building that a first use would, which can take minutes."""
-        with self._explaining():
+        """Downloads and builds one encoder ahead of its first use. This can take minutes."""
+        with self._recording_failure():
             (siglip.text_onnx if for_texts else siglip.vision_onnx)(self._folder)
 
     def embed_images(self, images: Sequence[Image.Image]) -> NDArray[np.float32]:
-        """[N, D]. Each picture is squeezed to a square, as in training."""
+        """Returns [N, D]. Each image is resized to a square, as in training."""
         pixels = (_pixels(image) for image in images)
-        with self._running():
-            return _unit_rows([_run(self._vision_tower, each) for each in pixels])
+        with self._in_use():
+            return _normalized([_run(self._vision_encoder, each) for each in pixels])
 
     def embed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """[N, D]. Only about the first fifty words of a text count."""
-        _refuse_bare_string(texts)
-        with self._running():
-            # Texts are rare and mapping the tower is quick, so it is not kept: that saves 330 MB.
-            tower = open_session(siglip.text_onnx(self._folder))
-            return _unit_rows([_run(tower, self._token_rows(text)) for text in texts])
+        """Returns [N, D]. Only about the first fifty words of a text count."""
+        _require_sequence(texts)
+        with self._in_use():
+            # Texts are rare and this encoder opens quickly, so it is not kept. That saves 330 MB.
+            encoder = open_session(siglip.text_onnx(self._folder))
+            return _normalized([_run(encoder, self._token_rows(text)) for text in texts])
 
     def embed_fixed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """As `embed_texts`, for texts that are the same on every run: these are remembered on disk."""
-        _refuse_bare_string(texts)
-        with self._running():
+        """Like `embed_texts`, but caches the vectors on disk. For texts that are the same on every run."""
+        _require_sequence(texts)
+        with self._in_use():
             cache = VectorCache(
                 hub.cache_folder() / "siglip2-texts", graph_version(self._folder), siglip.WIDTH
             )
@@ -100,7 +97,7 @@ class Embedder:
 
     @cached_property
     def logit_scale(self) -> float:
-        """The factor itself; the checkpoint stores its logarithm."""
+        """The scale itself. The checkpoint stores its logarithm."""
         return math.exp(self._scalar("logit_scale"))
 
     @cached_property
@@ -112,7 +109,7 @@ class Embedder:
         return hub.fetch(self.model)
 
     @cached_property
-    def _vision_tower(self) -> Any:
+    def _vision_encoder(self) -> Any:
         return open_session(siglip.vision_onnx(self._folder))
 
     @cached_property
@@ -121,30 +118,30 @@ class Embedder:
         return SentencePieceProcessor(model_proto=(self._folder / "tokenizer.model").read_bytes())
 
     def _token_rows(self, text: str) -> NDArray[np.float32]:
-        # The model saw only lower case. A command line can deliver lone surrogates, which are not text.
-        words = self._tokenizer.encode(text.lower().encode(errors="replace").decode())
-        ids = [*words[: siglip.TEXT_TOKENS - 1], self._tokenizer.eos_id()]
+        # The model was trained on lower case. Command-line arguments can hold lone surrogates.
+        tokens = self._tokenizer.encode(text.lower().encode(errors="replace").decode())
+        ids = [*tokens[: siglip.TEXT_TOKENS - 1], self._tokenizer.eos_id()]
         ids += [self._tokenizer.pad_id()] * (siglip.TEXT_TOKENS - len(ids))
         with safe_open(self._folder / "model.safetensors", "numpy") as tensors:
             table = tensors.get_slice(siglip.TOKEN_TABLE)  # Memory-mapped: only these rows are read.
             return np.concatenate([table[row : row + 1] for row in ids], dtype=np.float32)
 
     def _scalar(self, name: str) -> float:
-        with self._running(), safe_open(self._folder / "model.safetensors", "numpy") as tensors:
+        with self._in_use(), safe_open(self._folder / "model.safetensors", "numpy") as tensors:
             return float(tensors.get_tensor(name).item())
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        with self._lock, self._explaining():
+    def _in_use(self) -> Iterator[None]:
+        with self._lock, self._recording_failure():
             yield
             self._used_s = time.monotonic()
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _recording_failure(self) -> Iterator[None]:
         try:
             yield
         except ModelError as error:
-            self.failure = type(error)(str(error))  # A copy, which holds no frames.
+            self.failure = type(error)(str(error))  # A copy, which keeps no traceback alive.
             raise
         except Exception as error:  # onnxruntime and safetensors raise errors with no narrower base.
             message = (
@@ -155,7 +152,7 @@ class Embedder:
         self.failure = None
 
 
-def _refuse_bare_string(texts: Sequence[str]) -> None:
+def _require_sequence(texts: Sequence[str]) -> None:
     if isinstance(texts, str):
         raise TypeError("Expected a sequence of texts, not one string")
 
@@ -165,22 +162,18 @@ def _pixels(image: Image.Image) -> NDArray[np.float32]:
     return np.asarray(square, np.float32).transpose(2, 0, 1) / np.float32(127.5) - np.float32(1)
 
 
-def _run(tower: Any, one: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.asarray(tower.run(None, {"input": one[None]})[0], np.float32)
+def _run(encoder: Any, sample: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(encoder.run(None, {"input": sample[None]})[0], np.float32)
 
 
-def _unit_rows(vectors: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+def _normalized(vectors: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
     rows = np.array(vectors, np.float32).reshape(len(vectors), siglip.WIDTH)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     return rows
 
 
-# MERGED
-# Remembers on disk what a graph gave for a text.
-
-
 class VectorCache:
-    """One small file for each text. Past the bound, the oldest go, and those of older versions with them."""
+    """Stores texts' vectors on disk, one small file each. When it is full, the oldest half is deleted."""
 
     def __init__(self, folder: Path, version: str, width: int) -> None:
         self._folder, self._version, self._width = folder, version, width
@@ -197,10 +190,9 @@ class VectorCache:
     def put(self, text: str, vector: NDArray[np.float32]) -> None:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            draft = self._folder / f"{uuid.uuid4().hex}.draft"
-            draft.write_bytes(_with_checksum(vector.tobytes()))
-            draft.replace(self._path(text))
-            files = list(self._folder.iterdir())
+            with atomic_write(self._path(text), sync=False) as draft:
+                draft.write_bytes(_with_checksum(vector.tobytes()))
+            files = list(filter(Path.is_file, self._folder.iterdir()))
             if len(files) > _MAX_VECTORS:
                 for file in sorted(files, key=os.path.getmtime)[: len(files) // 2]:
                     file.unlink(missing_ok=True)

@@ -21,14 +21,14 @@ def drawing(shape, colour, mode="RGB"):
 
 
 @pytest.mark.real_models
-def test_pictures_and_their_words_find_each_other(embedder):
-    pictures = embedder.embed_images(
+def test_each_image_matches_only_its_own_text(embedder):
+    images = embedder.embed_images(
         [drawing("ellipse", "red"), drawing("ellipse", "blue", "P"), drawing("rectangle", "red", "RGBA")]
     )
     texts = embedder.embed_texts(TEXTS)
-    assert (pictures.shape, pictures.dtype, texts.dtype) == ((3, 768), np.float32, np.float32)
-    assert np.linalg.norm([*pictures, *texts], axis=1) == pytest.approx(1, abs=1e-5)
-    logits = embedder.logit_scale * pictures @ texts.T + embedder.logit_bias
+    assert (images.shape, images.dtype, texts.dtype) == ((3, 768), np.float32, np.float32)
+    assert np.linalg.norm([*images, *texts], axis=1) == pytest.approx(1, abs=1e-5)
+    logits = embedder.logit_scale * images @ texts.T + embedder.logit_bias
     assert (logits > 0).tolist() == np.eye(3, dtype=bool).tolist()
 
 
@@ -44,7 +44,7 @@ def test_any_text_can_be_embedded_and_case_does_not_count(embedder):
 def test_fixed_texts_need_no_model_the_second_time(embedder, monkeypatch):
     expected = embedder.embed_texts(TEXTS)
     embedder.embed_fixed_texts(TEXTS)
-    monkeypatch.setattr(embeddings, "open_session", lambda *_, **__: pytest.fail("a tower was loaded"))
+    monkeypatch.setattr(embeddings, "open_session", lambda *_, **__: pytest.fail("an encoder was loaded"))
     assert Embedder().embed_fixed_texts(TEXTS[::-1]) == pytest.approx(expected[::-1], abs=1e-5)
 
 

@@ -24,9 +24,9 @@ def tiny_model(tmp_path, monkeypatch):
     monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
 
     def write(seed):
-        chance = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         weights = {
-            f"layer.{projection}_proj.{part}": chance.normal(0, 0.3, shape).astype(np.float16)
+            f"layer.{projection}_proj.{part}": rng.normal(0, 0.3, shape).astype(np.float16)
             for projection in ("q", "k", "v", "out")
             for part, shape in (("weight", (WIDTH, WIDTH)), ("bias", WIDTH))
         }
@@ -63,15 +63,15 @@ def test_a_graph_matches_numpy_and_is_rebuilt_only_when_its_weights_change(tmp_p
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.weights"])
-@pytest.mark.parametrize("harm", [cut, flip])
-def test_a_damaged_graph_is_built_again(tmp_path, tiny_model, name, harm):
+@pytest.mark.parametrize("damage", [cut, flip])
+def test_a_damaged_graph_is_built_again(tmp_path, tiny_model, name, damage):
     weights, x = tiny_model(1), np.ones((5, WIDTH), np.float32)
     file = cached_graph("tiny", tmp_path, build_attention).with_name(name)
-    whole = file.read_bytes()
-    harm(file)
+    original = file.read_bytes()
+    damage(file)
     (output,) = open_session(cached_graph("tiny", tmp_path, build_attention)).run(None, {"input": x[None]})
     assert output[0] == pytest.approx(attention(x, weights), abs=1e-3)
-    assert file.read_bytes() == whole
+    assert file.read_bytes() == original
 
 
 def test_other_or_damaged_weights_are_refused(tmp_path, tiny_model):
@@ -83,15 +83,15 @@ def test_other_or_damaged_weights_are_refused(tmp_path, tiny_model):
         cached_graph("tiny", tmp_path, build_attention)
 
 
-def test_stored_vectors_belong_to_one_version_and_must_be_whole(tmp_path):
+def test_stored_vectors_belong_to_one_version_and_damaged_ones_are_ignored(tmp_path):
     cache = VectorCache(tmp_path, "v1", 2)
     cache.put("a dog", np.float32([3, 4]))
     assert cache.get("a dog").tolist() == [3, 4]
     assert cache.get("a cat") is None
     assert VectorCache(tmp_path, "v2", 2).get("a dog") is None
     [file] = tmp_path.iterdir()
-    whole = file.read_bytes()
-    for damaged in (b"", whole[:4], bytes(len(whole)), b"\x01" + whole[1:]):
+    original = file.read_bytes()
+    for damaged in (b"", original[:4], bytes(len(original)), b"\x01" + original[1:]):
         file.write_bytes(damaged)
         assert cache.get("a dog") is None
 
@@ -105,7 +105,7 @@ def test_stored_vectors_are_bounded(tmp_path, monkeypatch):
 
 @pytest.mark.real_models
 @pytest.mark.parametrize("view", [Box(0, 0, 1, 1), Box(0.25, 0, 0.75, 1), Box(0, 0.2, 1, 0.65)])
-def test_detr_finds_the_people_that_a_data_set_marks_in_views_of_any_shape(footage, view):
+def test_detr_finds_the_people_labelled_in_a_data_set_in_views_of_any_shape(footage, view):
     detector = OnnxDetector(detr_onnx())
     marks = np.loadtxt(footage / "campus-pedestrians-pets09.gt.txt", delimiter=",")
     people = found = 0
@@ -114,7 +114,9 @@ def test_detr_finds_the_people_that_a_data_set_marks_in_views_of_any_shape(foota
             rgb = next(video.frames((number - 0.5) / 10)).rgb()
         left, right = int(view.left * rgb.shape[1]), int(view.right * rgb.shape[1])
         top, bottom = int(view.top * rgb.shape[0]), int(view.bottom * rgb.shape[0])
-        sure = [d for d in detector.detect(rgb[top:bottom, left:right]) if d.score >= detector.sure_score]
+        confident = [
+            d for d in detector.detect(rgb[top:bottom, left:right]) if d.score >= detector.sure_score
+        ]
         for x, y, w, h in marks[marks[:, 0] == number, 2:6]:
             if left <= x <= right - w and top <= y <= bottom - h:
                 box = Box(
@@ -124,14 +126,14 @@ def test_detr_finds_the_people_that_a_data_set_marks_in_views_of_any_shape(foota
                     )
                 )
                 people += 1
-                found += any(d.label is Label.PERSON and d.box.iou(box) > 0.4 for d in sure)
+                found += any(d.label is Label.PERSON and d.box.iou(box) > 0.4 for d in confident)
     assert people >= 6
     assert found >= 0.75 * people
 
 
 @pytest.mark.real_models
 def test_the_8_bit_detector_agrees_with_the_exact_one(footage):
-    quick, exact = (OnnxDetector(detr_onnx(int8=int8)) for int8 in (True, False))
+    quantized, exact = (OnnxDetector(detr_onnx(int8=int8)) for int8 in (True, False))
     agreed = []
     for name in (
         "campus-pedestrians-pets09.avi",
@@ -140,7 +142,7 @@ def test_the_8_bit_detector_agrees_with_the_exact_one(footage):
     ):
         with VideoFile(footage / name) as video:
             rgb = next(video.frames(3)).rgb()
-        for these, those in permutations([quick.detect(rgb), exact.detect(rgb)]):
+        for these, those in permutations([quantized.detect(rgb), exact.detect(rgb)]):
             agreed += [
                 any(a.name == b.name and a.box.iou(b.box) > 0.5 and b.score > 0.7 for b in those)
                 for a in these

@@ -1,1 +1,1 @@
-"""ONNX graphs of the small models, built from their safetensors so that torch is never needed."""
+"""Builds ONNX graphs of the detector and the embedder from their safetensors, so torch is not needed."""

@@ -16,19 +16,20 @@ from vlm_engine.errors import ModelError
 
 Operand = str | float | Sequence[int] | NDArray[Any]
 """The name of a value in the graph, or a constant."""
-Shape = Sequence[int | str]
-"""A name stands for a size that is chosen at run time."""
+Dimensions = Sequence[int | str]
+"""A string names a size that is chosen at run time."""
 
 _OPSET, _IR_VERSION = 20, 9
 _INLINE_BYTES = 1024
 _ALIGNMENT = 16384  # The largest page size in use, so that the runtime can map each tensor.
 
-# MERGED
-# Writes an ONNX graph one operator at a time, with the layers that transformers share.
-
 
 class GraphBuilder:
-    """Large constants go straight to a file beside the graph, so building holds one tensor at a time."""
+    """Builds one ONNX graph from a checkpoint's weights.
+
+    Large constants are written straight to a file beside the graph, so only one tensor is in memory at a
+    time.
+    """
 
     def __init__(self, checkpoint: Path, target: Path) -> None:
         self._checkpoint = checkpoint
@@ -47,15 +48,16 @@ class GraphBuilder:
         self._data.close()
 
     def weight(self, name: str) -> NDArray[np.float32]:
+        """Reads one tensor from the checkpoint."""
         # Opened each time, because every page that was read stays resident until the mapping closes.
         with safe_open(self._checkpoint, "numpy") as tensors:
             return np.asarray(tensors.get_tensor(name), np.float32)
 
-    def input(self, name: str, shape: Shape) -> str:
+    def input(self, name: str, shape: Dimensions) -> str:
         self._inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         return name
 
-    def output(self, name: str, value: str, shape: Shape) -> None:
+    def output(self, name: str, value: str, shape: Dimensions) -> None:
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
 
@@ -67,6 +69,7 @@ class GraphBuilder:
         return result
 
     def constant(self, value: Operand) -> str:
+        """Adds a constant and returns its name."""
         array = np.asarray(value)
         if array.dtype == np.float64:
             array = array.astype(np.float32)
@@ -120,7 +123,7 @@ class GraphBuilder:
         return self.op("Reshape", self.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, heads * head_width])
 
     def tokens(self, feature_map: str) -> str:
-        """[batch, channels, rows, columns] to [batch, rows * columns, channels]."""
+        """Reshapes [batch, channels, rows, columns] to [batch, rows * columns, channels]."""
         return self.op("Transpose", self.op("Reshape", feature_map, [0, 0, -1]), perm=[0, 2, 1])
 
     def _external(self, array: NDArray[Any], name: str) -> TensorProto:
@@ -131,21 +134,17 @@ class GraphBuilder:
             data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
             data_location=TensorProto.EXTERNAL,
         )
-        place = {"location": self._data_path.name, "offset": self._data.tell(), "length": array.nbytes}
-        for key, value in place.items():
+        location = {"location": self._data_path.name, "offset": self._data.tell(), "length": array.nbytes}
+        for key, value in location.items():
             tensor.external_data.add(key=key, value=str(value))
         self._data.write(array.tobytes())
         return tensor
 
 
-# MERGED
-# Keeps each built graph until its model or its builder changes.
-
-
 def cached_graph(name: str, model: Path, build: Callable[[Path, Path], None]) -> Path:
-    """The ONNX file that `build(model, file)` writes from a model's folder."""
+    """Returns the ONNX file that `build(model, file)` writes, building it if it is not cached."""
 
-    def fill(folder: Path) -> None:
+    def write_graph(folder: Path) -> None:
         try:
             build(model, folder / "model.onnx")
         except (SafetensorError, LookupError, ValueError) as error:
@@ -154,11 +153,11 @@ def cached_graph(name: str, model: Path, build: Callable[[Path, Path], None]) ->
                 "Run: gatepost models pull"
             ) from error
 
-    return hub.build_once(name, fill, key=graph_version(model), source=model) / "model.onnx"
+    return hub.build_once(name, write_graph, key=graph_version(model), source=model) / "model.onnx"
 
 
 def graph_version(model: Path) -> str:
-    """Changes with this package's source, the model's revision, or any file in the model's folder."""
+    """Returns a cache key that changes with this package's source and with the model's files."""
     digest = hashlib.sha256(bytes(model))
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())

@@ -17,24 +17,20 @@ from common.onnx import open_session
 from vlm_engine import hub
 from vlm_engine.graphs.builder import GraphBuilder, cached_graph
 
+MODEL = "facebook/detr-resnet-50"
+
+_BACKBONE = "model.backbone.conv_encoder.model"
+_INPUT = "pixel_values"
+_LAYERS, _HEADS, _WIDTH, _QUERIES = 6, 8, 256, 100
 _BLOCKS_PER_STAGE = (3, 4, 6, 3)
 _EPSILON = 1e-5
-
-T = TypeVar("T")
 
 # Seven bits: without VNNI, x86 adds pairs of products in 16 bits, and full-range weights overflow that.
 _MAX_WEIGHT = 63
 _MAX_BIAS = 2**30
 _CALIBRATION_IMAGES, _IMAGE_SIZE, _SHAPES_PER_IMAGE = 8, (320, 256), 1500
 
-MODEL = "facebook/detr-resnet-50"
-
-_BACKBONE = "model.backbone.conv_encoder.model"
-_INPUT = "pixel_values"
-_LAYERS, _HEADS, _WIDTH, _QUERIES = 6, 8, 256, 100
-
-# MERGED
-# ResNet-50, written once for any kind of arithmetic.
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,47 +46,49 @@ class Convolution:
 
 
 class ResNetOps(Protocol[T]):
-    """The network's few operations, on feature maps that are held as `T`."""
+    """The operations of a ResNet, on feature maps of type `T`."""
 
-    def enter(self, x: str) -> T: ...
+    def from_float(self, x: str) -> T: ...
     def convolve(self, x: T, layer: Convolution) -> T: ...
     def pool(self, x: T) -> T: ...
     def add_and_relu(self, x: T, y: T) -> T: ...
-    def leave(self, x: T) -> str: ...
+    def to_float(self, x: T) -> str: ...
 
 
 class FloatOps:
+    """A ResNet's operations in float32."""
+
     def __init__(self, g: GraphBuilder) -> None:
         self._g = g
         self.feature_maps: list[str] = []
         """The input, then the result of each convolution and sum."""
 
-    def enter(self, x: str) -> str:
+    def from_float(self, x: str) -> str:
         self.feature_maps.append(x)
         return x
 
     def convolve(self, x: str, layer: Convolution) -> str:
         y = self._g.op("Conv", x, layer.kernel, layer.bias, **layer.geometry)
-        return self.enter(self._g.op("Relu", y) if layer.relu else y)
+        return self.from_float(self._g.op("Relu", y) if layer.relu else y)
 
     def pool(self, x: str) -> str:
         return self._g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
     def add_and_relu(self, x: str, y: str) -> str:
-        return self.enter(self._g.op("Relu", self._g.op("Add", x, y)))
+        return self.from_float(self._g.op("Relu", self._g.op("Add", x, y)))
 
-    def leave(self, x: str) -> str:
+    def to_float(self, x: str) -> str:
         return x
 
 
-def resnet50(g: GraphBuilder, pixels: str, prefix: str, arithmetic: ResNetOps[T]) -> str:
-    """The last feature map, from normalised pixels. The checkpoint's tensors are named as timm names them."""
+def resnet50(g: GraphBuilder, pixels: str, prefix: str, ops: ResNetOps[T]) -> str:
+    """Adds ResNet-50 to the graph, and returns its last feature map. Tensors are named as in timm."""
 
     def convolve(x: T, convolution: str, norm: str, stride: int = 1, *, relu: bool = True) -> T:
         kernel, bias = _with_norm_folded_in(g, f"{prefix}.{convolution}", f"{prefix}.{norm}")
-        return arithmetic.convolve(x, Convolution(kernel, bias, stride, relu))
+        return ops.convolve(x, Convolution(kernel, bias, stride, relu))
 
-    x = arithmetic.pool(convolve(arithmetic.enter(pixels), "conv1", "bn1", stride=2))
+    x = ops.pool(convolve(ops.from_float(pixels), "conv1", "bn1", stride=2))
     for stage, blocks in enumerate(_BLOCKS_PER_STAGE, start=1):
         for block in range(blocks):
             name = f"layer{stage}.{block}"
@@ -100,8 +98,8 @@ def resnet50(g: GraphBuilder, pixels: str, prefix: str, arithmetic: ResNetOps[T]
             y = convolve(y, f"{name}.conv3", f"{name}.bn3", relu=False)
             if block == 0:
                 x = convolve(x, f"{name}.downsample.0", f"{name}.downsample.1", stride, relu=False)
-            x = arithmetic.add_and_relu(y, x)
-    return arithmetic.leave(x)
+            x = ops.add_and_relu(y, x)
+    return ops.to_float(x)
 
 
 def _with_norm_folded_in(
@@ -114,13 +112,9 @@ def _with_norm_folded_in(
     return g.weight(f"{convolution}.weight") * gain.reshape(-1, 1, 1, 1), shift - mean * gain
 
 
-# MERGED
-# 8-bit arithmetic for a ResNet, calibrated on drawn pictures so that it needs no footage.
-
-
 @dataclass(frozen=True, slots=True)
 class QuantizedTensor:
-    """A feature map whose values are `scale * (byte - zero)`."""
+    """An 8-bit feature map, whose real values are `scale * (byte - zero)`."""
 
     name: str
     scale: NDArray[np.float32]
@@ -128,23 +122,26 @@ class QuantizedTensor:
 
 
 class Int8Ops:
-    """`ranges` holds the lowest and highest value of each of `FloatOps.feature_maps`.
+    """A ResNet's operations in 8-bit integers.
 
-    A ReLU needs no operator here: its range starts at zero, and quantizing clips to the range.
+    `ranges` holds the minimum and maximum of each of `FloatOps.feature_maps`. A ReLU needs no operator here,
+    because its range starts at zero and quantizing clips to the range.
     """
 
     def __init__(self, g: GraphBuilder, ranges: Iterable[tuple[float, float]]) -> None:
         self._g = g
         self._ranges = iter(ranges)
 
-    def enter(self, x: str) -> QuantizedTensor:
+    def from_float(self, x: str) -> QuantizedTensor:
         scale, zero = self._next_encoding()
         return QuantizedTensor(self._g.op("QuantizeLinear", x, scale, zero), scale, zero)
 
     def convolve(self, x: QuantizedTensor, layer: Convolution) -> QuantizedTensor:
-        # A channel that training switched off has next to no weights, yet its bias must still fit.
-        least = np.maximum(np.abs(layer.bias) / x.scale / _MAX_BIAS, 1e-12)
-        steps = np.maximum(np.abs(layer.kernel).max(axis=(1, 2, 3)) / _MAX_WEIGHT, least).astype(np.float32)
+        # A dead channel has weights near zero, but its bias must still fit in 32 bits.
+        min_step = np.maximum(np.abs(layer.bias) / x.scale / _MAX_BIAS, 1e-12)
+        steps = np.maximum(np.abs(layer.kernel).max(axis=(1, 2, 3)) / _MAX_WEIGHT, min_step).astype(
+            np.float32
+        )
         kernel = np.round(layer.kernel / steps.reshape(-1, 1, 1, 1)).astype(np.int8)
         bias = np.round(layer.bias / (steps * x.scale)).astype(np.int32)
         scale, zero = self._next_encoding()
@@ -155,9 +152,10 @@ class Int8Ops:
         return replace(x, name=FloatOps(self._g).pool(x.name))
 
     def add_and_relu(self, x: QuantizedTensor, y: QuantizedTensor) -> QuantizedTensor:
-        return self.enter(self._g.op("Add", self.leave(x), self.leave(y)))  # The runtime fuses these four.
+        # ONNX Runtime fuses these four operators.
+        return self.from_float(self._g.op("Add", self.to_float(x), self.to_float(y)))
 
-    def leave(self, x: QuantizedTensor) -> str:
+    def to_float(self, x: QuantizedTensor) -> str:
         return self._g.op("DequantizeLinear", x.name, x.scale, x.zero)
 
     def _next_encoding(self) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
@@ -170,39 +168,41 @@ class Int8Ops:
 def measure_ranges(
     g: GraphBuilder, pixels: str, feature_maps: Sequence[str], file: Path
 ) -> list[tuple[float, float]]:
-    """Finishes `g`, which is being written to `file`, and runs it. Its input `pixels` is RGB from 0 to 1."""
+    """Runs `g` on the calibration images, and returns the minimum and maximum of each feature map.
+
+    `g` is being written to `file`, and its input `pixels` is RGB from 0 to 1.
+    """
     for name, operator in (("lows", "ReduceMin"), ("highs", "ReduceMax")):
         extremes = (g.op("Reshape", g.op(operator, each), [1]) for each in feature_maps)
         g.output(name, g.op("Concat", *extremes, axis=0), [len(feature_maps)])
     g.save()
     session = open_session(file)
-    seen = np.array([session.run(None, {pixels: picture}) for picture in _calibration_images()])
-    return list(zip(seen[:, 0].min(axis=0).tolist(), seen[:, 1].max(axis=0).tolist(), strict=True))
+    ranges = np.array([session.run(None, {pixels: image}) for image in _calibration_images()])
+    return list(zip(ranges[:, 0].min(axis=0).tolist(), ranges[:, 1].max(axis=0).tolist(), strict=True))
 
 
 def _calibration_images() -> Iterator[NDArray[np.float32]]:
-    """Heaps of shapes whose sizes follow a power law, which have the edges and contrasts of photographs."""
-    chance = np.random.default_rng(0)
+    """Draws "dead leaves" images, so that calibration needs no footage.
+
+    Their shapes have sizes that follow a power law, which gives the edges and contrasts of photographs.
+    """
+    rng = np.random.default_rng(0)
     for _ in range(_CALIBRATION_IMAGES):
-        picture = Image.new("RGB", _IMAGE_SIZE)
-        pen = ImageDraw.Draw(picture)
-        for radius in sorted(2 / np.sqrt(chance.uniform(0.0002, 1, _SHAPES_PER_IMAGE)), reverse=True):
-            centre, reach = chance.uniform(0, _IMAGE_SIZE), radius * chance.uniform(0.2, 1.8, 2)
-            colour = np.clip(chance.uniform(0, 255) + chance.normal(0, 35, 3), 0, 255).astype(int)
-            draw = pen.ellipse if chance.random() < 0.5 else pen.rectangle
-            draw([*(centre - reach), *(centre + reach)], fill=tuple(colour))
-        yield np.asarray(picture, np.float32).transpose(2, 0, 1)[None] / np.float32(255)
-
-
-# MERGED
-# The default detector, DETR with a ResNet-50 backbone, as an ONNX graph for pictures of any size.
+        image = Image.new("RGB", _IMAGE_SIZE)
+        canvas = ImageDraw.Draw(image)
+        for radius in sorted(2 / np.sqrt(rng.uniform(0.0002, 1, _SHAPES_PER_IMAGE)), reverse=True):
+            centre, half_size = rng.uniform(0, _IMAGE_SIZE), radius * rng.uniform(0.2, 1.8, 2)
+            colour = np.clip(rng.uniform(0, 255) + rng.normal(0, 35, 3), 0, 255).astype(int)
+            draw = canvas.ellipse if rng.random() < 0.5 else canvas.rectangle
+            draw([*(centre - half_size), *(centre + half_size)], fill=tuple(colour))
+        yield np.asarray(image, np.float32).transpose(2, 0, 1)[None] / np.float32(255)
 
 
 def detr_onnx(*, int8: bool = True) -> Path:
-    """The graph's file, downloaded and built on first use.
+    """Returns the graph's file, which is downloaded and built on first use.
 
-    It takes RGB from 0 to 1 as [1, 3, height, width], and gives `logits` and `pred_boxes`. With `int8`,
-    the backbone, which is most of the work, runs in 8-bit integers.
+    It takes RGB from 0 to 1 as [1, 3, height, width], and gives `logits` and `pred_boxes`. With `int8`, the
+    backbone, which is most of the work, runs in 8-bit integers.
     """
     name = "detr-resnet-50-int8" if int8 else "detr-resnet-50"
     return cached_graph(name, hub.fetch(MODEL), partial(_build, int8=int8))
@@ -234,13 +234,13 @@ def _calibrate(model: Path, scratch: Path) -> list[tuple[float, float]]:
     with TemporaryDirectory(dir=scratch) as folder:
         file = Path(folder, "backbone.onnx")
         with GraphBuilder(model / "model.safetensors", file) as g:
-            floats = FloatOps(g)
-            resnet50(g, _pixels(g, model), _BACKBONE, floats)
-            return measure_ranges(g, _INPUT, floats.feature_maps, file)
+            float_ops = FloatOps(g)
+            resnet50(g, _pixels(g, model), _BACKBONE, float_ops)
+            return measure_ranges(g, _INPUT, float_ops.feature_maps, file)
 
 
 def _positions(g: GraphBuilder, features: str) -> str:
-    """Sine encodings of each cell's row and column, as tokens. They depend on the picture's size."""
+    """Adds sine encodings of each cell's row and column, as tokens. They depend on the image's size."""
     channel = np.arange(_WIDTH // 2).reshape(1, -1, 1, 1)
     frequencies = 2 * np.pi / 10_000 ** (channel // 2 * 2 / channel.size)
     phases = channel % 2 * np.pi / 2  # Odd channels are cosines.
@@ -258,20 +258,20 @@ def _positions(g: GraphBuilder, features: str) -> str:
 def _encoder(g: GraphBuilder, x: str, positions: str) -> str:
     for layer in range(_LAYERS):
         name = f"model.encoder.layers.{layer}"
-        placed = g.op("Add", x, positions)
-        x = _feed_forward(g, _attend(g, x, placed, placed, x, f"{name}.self_attn"), name)
+        positioned = g.op("Add", x, positions)
+        x = _feed_forward(g, _attend(g, x, positioned, positioned, x, f"{name}.self_attn"), name)
     return x
 
 
 def _decoder(g: GraphBuilder, memory: str, positions: str) -> str:
-    placed_memory = g.op("Add", memory, positions)
-    slots = g.constant(g.weight("model.query_position_embeddings.weight"))
+    positioned_memory = g.op("Add", memory, positions)
+    query_positions = g.constant(g.weight("model.query_position_embeddings.weight"))
     x = g.constant(np.zeros((1, _QUERIES, _WIDTH)))
     for layer in range(_LAYERS):
         name = f"model.decoder.layers.{layer}"
-        placed = g.op("Add", x, slots)
-        x = _attend(g, x, placed, placed, x, f"{name}.self_attn")
-        x = _attend(g, x, g.op("Add", x, slots), placed_memory, memory, f"{name}.encoder_attn")
+        positioned = g.op("Add", x, query_positions)
+        x = _attend(g, x, positioned, positioned, x, f"{name}.self_attn")
+        x = _attend(g, x, g.op("Add", x, query_positions), positioned_memory, memory, f"{name}.encoder_attn")
         x = _feed_forward(g, x, name)
     return g.layer_norm(x, "model.decoder.layernorm", _EPSILON)
 

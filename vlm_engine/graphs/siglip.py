@@ -1,4 +1,4 @@
-"""The two towers of SigLIP2 (base, 16-pixel patches, 224 pixels) as ONNX graphs."""
+"""The vision and text encoders of SigLIP2 (base, 16-pixel patches, 224 pixels) as ONNX graphs."""
 
 from pathlib import Path
 
@@ -17,14 +17,18 @@ _EPSILON = 1e-6
 
 
 def vision_onnx(model: Path) -> Path:
-    """Takes RGB from -1 to 1 as [1, 3, IMAGE_SIDE, IMAGE_SIDE], and gives [1, 1, WIDTH]."""
+    """Returns the vision encoder's file, built on first use.
+
+    It takes RGB from -1 to 1 as [1, 3, IMAGE_SIDE, IMAGE_SIDE], and gives [1, 1, WIDTH].
+    """
     return cached_graph("siglip2-vision", model, _build_vision)
 
 
 def text_onnx(model: Path) -> Path:
-    """Takes rows of the token table as [1, TEXT_TOKENS, WIDTH], and gives [1, 1, WIDTH].
+    """Returns the text encoder's file, built on first use.
 
-    The table stays out of the graph: it is twice the size of the rest, and a text needs 64 of its rows.
+    It takes rows of the token table as [1, TEXT_TOKENS, WIDTH], and gives [1, 1, WIDTH]. The table is left
+    out of the graph, because it is twice the size of the rest and a text needs only 64 of its rows.
     """
     return cached_graph("siglip2-text", model, _build_text)
 
@@ -44,7 +48,7 @@ def _build_vision(model: Path, target: Path) -> None:
 def _build_text(model: Path, target: Path) -> None:
     with GraphBuilder(model / "model.safetensors", target) as g:
         x = _encoder(g, g.input("input", [1, TEXT_TOKENS, WIDTH]), "text_model")
-        # The model was trained to gather the meaning in the last position, padding or not.
+        # The model was trained to pool from the last position, even if that is padding.
         last = g.layer_norm(
             g.op("Gather", x, [TEXT_TOKENS - 1], axis=1), "text_model.final_layer_norm", _EPSILON
         )
@@ -52,10 +56,10 @@ def _build_text(model: Path, target: Path) -> None:
         g.save()
 
 
-def _encoder(g: GraphBuilder, x: str, tower: str) -> str:
-    x = g.op("Add", x, g.weight(f"{tower}.embeddings.position_embedding.weight"))
+def _encoder(g: GraphBuilder, x: str, prefix: str) -> str:
+    x = g.op("Add", x, g.weight(f"{prefix}.embeddings.position_embedding.weight"))
     for layer in range(_LAYERS):
-        name = f"{tower}.encoder.layers.{layer}"
+        name = f"{prefix}.encoder.layers.{layer}"
         normed = g.layer_norm(x, f"{name}.layer_norm1", _EPSILON)
         x = g.op("Add", x, g.attention(normed, normed, normed, f"{name}.self_attn", _HEADS))
         x = g.op("Add", x, _mlp(g, g.layer_norm(x, f"{name}.layer_norm2", _EPSILON), name))
@@ -63,7 +67,7 @@ def _encoder(g: GraphBuilder, x: str, tower: str) -> str:
 
 
 def _pool(g: GraphBuilder, x: str, name: str) -> str:
-    """One learnt query attends to all the patches."""
+    """Attention pooling: one learned query attends to all the patches."""
     weights = np.split(g.weight(f"{name}.attention.in_proj_weight"), 3)
     biases = np.split(g.weight(f"{name}.attention.in_proj_bias"), 3)
     probe = g.constant(g.weight(f"{name}.probe"))
