@@ -53,62 +53,62 @@ def main() -> int:
     folder = load_settings().footage
     if folder is None or not (folder / "truth.json").is_file():
         sys.exit("Set GATEPOST_FOOTAGE to a folder of clips with a truth.json")
-    clips, marks = json.loads((folder / "truth.json").read_text()), Scores()
+    clips, scores = json.loads((folder / "truth.json").read_text()), Scores()
     with tempfile.TemporaryDirectory() as data:
         for number, clip in enumerate(clips):
             place = ("--camera", f"camera {number}", "--start", START.isoformat())
-            mark_events(clip, run(data, "analyze", folder / clip["file"], *place)["events"], marks)
+            score_events(clip, run(data, "analyze", folder / clip["file"], *place)["events"], scores)
         for number, clip in enumerate(clips):
             for query in clip["queries"]:
                 found = run(data, "search", query["text"], "--limit", "3")["results"]
                 wanted = Interval(None, query["start"], query["end"])
                 times = [seconds(match["at"]) for match in found if match["camera"] == f"camera {number}"]
-                marks.search.append(any(wanted.holds(at_s, SLACK_S) for at_s in times))
+                scores.search.append(any(wanted.holds(at_s, SLACK_S) for at_s in times))
             for question in clip["questions"]:
                 said = run(data, "look", folder / clip["file"], question["text"], "--at", str(question["at"]))
-                marks.questions.append(
+                scores.questions.append(
                     0.5 if said["answer"] is None else said["answer"] == question["answer"]
                 )
     print(f"hardware      {describe_hardware()}")
     for name in TARGETS:
-        scores = getattr(marks, name)
-        print(f"{name:13} {fmean(scores):.2f} over {len(scores)}")
-    print(f"false events  {marks.false_events}")
-    met = not marks.false_events and all(fmean(getattr(marks, name)) >= at for name, at in TARGETS.items())
+        values = getattr(scores, name)
+        print(f"{name:13} {fmean(values):.2f} over {len(values)}")
+    print(f"false events  {scores.false_events}")
+    met = not scores.false_events and all(fmean(getattr(scores, name)) >= at for name, at in TARGETS.items())
     print(f"target        {'met' if met else 'MISSED'}: {TARGETS}, and no false event")
     return 0 if met else 1
 
 
-def mark_events(clip: dict, events: list[dict], marks: Scores) -> None:
+def score_events(clip: dict, events: list[dict], scores: Scores) -> None:
     truth = [(Interval(kind_of(a["label"]), a["start"], a["end"]), a) for a in clip["activity"]]
-    tracks = [spell_of(track) for event in events for track in event["tracks"]]
+    tracks = [interval_of(track) for event in events for track in event["tracks"]]
 
     def is_labelled(at_s: float, kind: frozenset[Label] | None) -> bool:
         return any(kind in (None, real.kind) and real.holds(at_s, SLACK_S) for real, _ in truth)
 
     for event in events:
         print(f"{clip['file']} at {seconds(event['start']):.0f} s: {event['description']}")
-        marks.false_events += not any(is_labelled(at_s, None) for at_s in spell_of(event).moments())
+        scores.false_events += not any(is_labelled(at_s, None) for at_s in interval_of(event).moments())
     if tracks:
-        marks.precision.append(fmean(is_labelled(at_s, t.kind) for t in tracks for at_s in t.moments()))
+        scores.precision.append(fmean(is_labelled(at_s, t.kind) for t in tracks for at_s in t.moments()))
     for real, label in truth:
         seen = [any(t.kind == real.kind and t.holds(at_s) for t in tracks) for at_s in real.moments()]
         if not label.get("marginal"):
-            marks.recall.append(fmean(seen) >= 1 / 3)
+            scores.recall.append(fmean(seen) >= 1 / 3)
     for kind in {real.kind for real, _ in truth}:
         counts = [
             None if label.get("marginal") else label["count"] for real, label in truth if real.kind == kind
         ]
         if all(counts):
             error = abs(sum(track.kind == kind for track in tracks) - sum(counts))
-            marks.counts.append(error <= (sum(counts) / 4 if sum(counts) > 6 else 0))
+            scores.counts.append(error <= (sum(counts) / 4 if sum(counts) > 6 else 0))
 
 
 def kind_of(label: str) -> frozenset[Label] | None:
     return None if label == Label.UNKNOWN else family(Label(label))
 
 
-def spell_of(item: dict) -> Interval:
+def interval_of(item: dict) -> Interval:
     return Interval(kind_of(item.get("label", Label.UNKNOWN)), seconds(item["start"]), seconds(item["end"]))
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.harness import Installation, new_site, wait_until
+from benchmarks.harness import Installation, temporary_installation, wait_until
 from benchmarks.sender import Sender
 from gatepost.rpc.messages import RunScheduleRequest
 from tests.support.webhook_server import WebhookServer
@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("--entrances", type=int, default=4)
     count, visits = parser.parse_args().entrances, scenes.visits()
     with (
-        new_site() as site,
+        temporary_installation() as site,
         Sender(visits.path, site.rtsp.url("door")) as sender,
         WebhookServer() as receiver,
     ):
@@ -37,12 +37,12 @@ def main() -> int:
         checks = [json.loads(site.run("schedule", "add", text, "--yes", "--json"))["id"] for text in CHECKS]
         site.start()
         wait_until(lambda: site.is_watching("all"), "the camera to be fully decoded")
-        with checking_without_rest(site, checks) as runs:
+        with checking_continuously(site, checks) as runs:
             times_s = [time_entrance(sender, visits, receiver) for _ in range(count)]
     rows = {
         "camera": scenes.CAMERA,
         "webhook": ", ".join(f"{each:.2f}" if each < math.inf else "never" for each in times_s) + " s",
-        "meanwhile": f"{len(runs)} standing checks, of which {sum(runs)} failed",
+        "meanwhile": f"{len(runs)} periodic checks, of which {sum(runs)} failed",
         "last message": repr(receiver.messages[-1].body) if receiver.messages else "none",
     }
     return report(rows, f"each within {TARGET_S:g} s", met=max(times_s) <= TARGET_S and not any(runs))
@@ -62,8 +62,8 @@ def time_entrance(sender: Sender, visits: scenes.Visits, receiver: WebhookServer
 
 
 @contextmanager
-def checking_without_rest(site: Installation, checks: list[int]) -> Iterator[list[bool]]:
-    """One always waits behind the other."""
+def checking_continuously(site: Installation, checks: list[int]) -> Iterator[list[bool]]:
+    """Runs two periodic checks in a loop, so that one always waits for the engine."""
     control, done, failures = site.control(), threading.Event(), []
     control.call(RunScheduleRequest(schedule_id=checks[0]))  # Loads the model.
 

@@ -48,10 +48,10 @@ def prepare() -> None:
 def time_analysis(clip: Path) -> tuple[dict, float, float]:
     command = [sys.executable, "-m", "gatepost", "analyze", str(clip), "--json"]
     with tempfile.TemporaryDirectory() as data, tempfile.TemporaryFile() as output:
-        began = time.perf_counter()
+        started = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, env=os.environ | {"GATEPOST_DATA": data})
         _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - began
+        wall_s = time.perf_counter() - started
         if code := os.waitstatus_to_exitcode(status):
             sys.exit(f"gatepost analyze exited with {code}")
         output.seek(0)

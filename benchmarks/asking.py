@@ -24,12 +24,12 @@ from agent.db.vectors import update_index
 from agent.inference.requests import Embeddings
 from agent.service import Agent
 from benchmarks.hardware import peak_rss_mb, report
-from benchmarks.llama import apart
+from benchmarks.llama import in_subprocess
 from gatepost.planning.budget import divide_memory
 
 NOW = datetime(2026, 6, 30, 12, tzinfo=UTC)
 DAYS, PICTURES, WIDTH, BATCH, ROUNDS = 365, 6, 768, 2000, 5
-MOST_S_FOR_100K = 0.3
+MAX_S_FOR_100K = 0.3
 CAMERAS = ("porch", "drive", "yard", "gate", "garage", "lane", "shop", "hall")
 LABELS = {"person": 0.55, "car": 0.3, "truck": 0.05, "dog": 0.05, "cat": 0.05}
 COLOURS = ("red", "blue", "white", "black", "grey", "green")
@@ -63,28 +63,28 @@ def main() -> int:
     parser.add_argument("--within", default=Path.home(), help="a folder on a real disk; default: home")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.within, prefix="gatepost-asking-") as name:
-        apart(fill, Path(name), options.events)
-        times_s, grown_mb = apart(measure, Path(name))
+        in_subprocess(fill, Path(name), options.events)
+        times_s, grown_mb = in_subprocess(measure, Path(name))
         size = sum(file.stat().st_size for file in Path(name).iterdir())
-    most_s, most_mb = (
-        MOST_S_FOR_100K * max(1, options.events / 100_000),
+    max_s, max_mb = (
+        MAX_S_FOR_100K * max(1, options.events / 100_000),
         divide_memory(6 * 10**9, 2).server / 1e6,
     )
     rows = {"store": f"{options.events:,} events in {size / 1e9:.1f} GB"}
     rows |= {text: f"{1000 * seconds:.0f} ms" for text, seconds in times_s.items()}
     rows["memory"] = f"the peak grew by {grown_mb:.0f} MB"
-    met = max(times_s.values()) < most_s and grown_mb < most_mb
-    return report(rows, f"each in {1000 * most_s:.0f} ms, and in the server's {most_mb:.0f} MB", met=met)
+    met = max(times_s.values()) < max_s and grown_mb < max_mb
+    return report(rows, f"each in {1000 * max_s:.0f} ms, and in the server's {max_mb:.0f} MB", met=met)
 
 
-def opened(folder: Path, *, write: bool) -> Agent:
+def open_agent(folder: Path, *, write: bool) -> Agent:
     return Agent(
         folder, lambda: ZoneInfo("Europe/London"), InstantModels(), None, write=write, clock=lambda: NOW
     )
 
 
 def measure(folder: Path) -> tuple[dict[str, float], float]:
-    with opened(folder, write=False) as agent:
+    with open_agent(folder, write=False) as agent:
         before_mb = peak_rss_mb()
         times_s = {f"ask: {text}": timed(lambda text=text: agent.ask(text).count) for text in QUESTIONS}
         times_s |= {
@@ -96,20 +96,18 @@ def measure(folder: Path) -> tuple[dict[str, float], float]:
 def timed(work: Callable[[], object]) -> float:
     times_s = []
     for _ in range(ROUNDS):
-        began = time.perf_counter()
+        started = time.perf_counter()
         if not work():
             sys.exit("A question found nothing, so its time means nothing")
-        times_s.append(time.perf_counter() - began)
+        times_s.append(time.perf_counter() - started)
     return median(times_s)
 
 
 def fill(folder: Path, count: int) -> None:
     last = int(NOW.timestamp() * 1e6)
-    first, chance = last - DAYS * (timedelta(days=1) // timedelta(microseconds=1)), np.random.default_rng(0)
-    centres = chance.standard_normal(WIDTH, np.float32) * 1.5 + chance.standard_normal(
-        (4096, WIDTH), np.float32
-    )
-    with opened(folder, write=True) as agent, closing(sqlite3.connect(folder / "gatepost.db")) as store:
+    first, rng = last - DAYS * (timedelta(days=1) // timedelta(microseconds=1)), np.random.default_rng(0)
+    centres = rng.standard_normal(WIDTH, np.float32) * 1.5 + rng.standard_normal((4096, WIDTH), np.float32)
+    with open_agent(folder, write=True) as agent, closing(sqlite3.connect(folder / "gatepost.db")) as store:
         store.execute("PRAGMA synchronous=OFF")
         insert = partial(insert_rows, store)
         insert("cameras", "name folded_name", [(name, name) for name in CAMERAS])
@@ -120,7 +118,7 @@ def fill(folder: Path, count: int) -> None:
         )
         starts = np.linspace(first, last - 10**8, count).astype(np.int64).tolist()
         for at in range(0, count, BATCH):
-            add_events(insert, dict(enumerate(starts[at : at + BATCH], at + 1)), centres, chance)
+            add_events(insert, dict(enumerate(starts[at : at + BATCH], at + 1)), centres, rng)
             store.commit()
             for _ in range(2):
                 with agent._database.write() as session:
@@ -128,20 +126,20 @@ def fill(folder: Path, count: int) -> None:
 
 
 def add_events(
-    insert: Callable[..., None], starts: dict[int, int], centres: np.ndarray, chance: np.random.Generator
+    insert: Callable[..., None], starts: dict[int, int], centres: np.ndarray, rng: np.random.Generator
 ) -> None:
     events, texts, tracks, pictures = [], [], [], []
     path = json.dumps([[0.25 * n, 0.1234, 0.2345, 0.3456, 0.4567] for n in range(20)])
-    labels = iter(chance.choice(list(LABELS), 2 * len(starts), p=list(LABELS.values())).tolist())
+    labels = iter(rng.choice(list(LABELS), 2 * len(starts), p=list(LABELS.values())).tolist())
     for key, start in starts.items():
         own, end = [next(labels) for _ in range(1 + key % 2)], start + 20 * 10**6
-        text = f"A {own[0]} in {COLOURS[chance.integers(len(COLOURS))]} was moving from left to right."
-        events.append((key, int(chance.integers(len(CAMERAS))) + 1, start, end, text, "model", 0, 0, 0, 0))
+        text = f"A {own[0]} in {COLOURS[rng.integers(len(COLOURS))]} was moving from left to right."
+        events.append((key, int(rng.integers(len(CAMERAS))) + 1, start, end, text, "model", 0, 0, 0, 0))
         texts.append((key, text, " ".join(own)))
         tracks += [(key, label, 0.9, start, end, path) for label in own]
         pictures += [((key - 1) * PICTURES + n + 1, key, "frame", n, start, "") for n in range(PICTURES)]
-    vectors = centres[chance.integers(len(centres), size=len(starts))].repeat(PICTURES, axis=0)
-    vectors += chance.random(vectors.shape, np.float32) * 2 - 1
+    vectors = centres[rng.integers(len(centres), size=len(starts))].repeat(PICTURES, axis=0)
+    vectors += rng.random(vectors.shape, np.float32) * 2 - 1
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     flags = "size_bytes kept_since is_ongoing is_protected"
     insert("events", f"id camera_id start_at end_at description described_by {flags}", events)

@@ -17,7 +17,7 @@ import openai
 from benchmarks.hardware import report
 from benchmarks.harness import GATEPOST
 
-TOKENS, LEAST_GAIN = 128, 2.0
+TOKENS, MIN_GAIN = 128, 2.0
 SUBJECTS = ("a lighthouse keeper", "a fox in a city", "a night train", "a lost parcel")
 
 
@@ -47,16 +47,16 @@ def main() -> int:
         "rounds": ", ".join(f"{many / few:.2f}x" for few, many in rounds),
     }
     return report(
-        rows, f"four give {LEAST_GAIN:g} times the tokens a second of one", met=four >= LEAST_GAIN * one
+        rows, f"four give {MIN_GAIN:g} times the tokens a second of one", met=four >= MIN_GAIN * one
     )
 
 
 def speed(client: openai.OpenAI, count: int, number: int) -> float:
-    """Written tokens over the whole wait, reading the prompts included. No prompt comes from the cache."""
+    """Returns generated tokens a second, prefill included. No prompt comes from the cache."""
     prompts = [f"Story {number}.{count}: write a very long story about {each}." for each in SUBJECTS[:count]]
-    began = time.perf_counter()
+    started = time.perf_counter()
     with ThreadPoolExecutor(count) as threads:
-        return sum(threads.map(partial(written, client), prompts)) / (time.perf_counter() - began)
+        return sum(threads.map(partial(written, client), prompts)) / (time.perf_counter() - started)
 
 
 def written(client: openai.OpenAI, prompt: str) -> int:

@@ -13,7 +13,7 @@ import av
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.harness import Installation, new_site, wait_until
+from benchmarks.harness import Installation, temporary_installation, wait_until
 from benchmarks.sender import Sender
 from camera.recording.segments import SegmentError, is_being_written, read_segment, segment_paths, start_of
 
@@ -30,7 +30,7 @@ VICTIMS = (
     "engine",
     "group",
 )
-LONGEST_WAIT_S = 6.0
+MAX_WAIT_S = 6.0
 TAIL_BYTES = 48
 """Enough of a frame's end to know it by. RTSP may change how it begins."""
 
@@ -41,7 +41,7 @@ class Round:
     recording_from_s: float
     killed_s: float
     events: set[int]
-    """Those that could be read just before the kill."""
+    """The events that could be read just before the kill."""
 
 
 def main() -> int:
@@ -49,13 +49,13 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
-    chance = random.Random(options.seed)
-    with new_site() as site, Sender(scenes.visits().path, site.rtsp.url("door")) as sender:
+    rng = random.Random(options.seed)
+    with temporary_installation() as site, Sender(scenes.visits().path, site.rtsp.url("door")) as sender:
         site.add_camera("door", site.rtsp.url("door"))
         site.start()
         wait_until(site.agent.events, "a first event")
         rounds = [
-            kill(site, VICTIMS[number % len(VICTIMS)], chance.uniform(0, LONGEST_WAIT_S))
+            kill(site, VICTIMS[number % len(VICTIMS)], rng.uniform(0, MAX_WAIT_S))
             for number in range(options.rounds)
         ]
         wait_until(site.is_watching, "watching to resume")
@@ -90,7 +90,7 @@ def kill(site: Installation, victim: str, after_s: float) -> Round:
         site.server.wait()
         site.start()
     else:
-        wait_until(lambda: not processes[victim].is_running(), f"the {victim} to be buried", 60, step_s=0.05)
+        wait_until(lambda: not processes[victim].is_running(), f"the {victim} to exit", 60, step_s=0.05)
     return Round(victim, recording_from_s, killed_s, events)
 
 
@@ -104,7 +104,7 @@ def _recording_from_s(site: Installation) -> float | None:
 
 
 def stored_events(site: Installation) -> set[int]:
-    """Their ids. An event whose snapshot has gone raises `NotFound`."""
+    """Returns the ids of the stored events. An event whose snapshot has gone raises `NotFound`."""
     return {e.id for e in site.agent.events() if site.agent.snapshot_path(e.id).stat().st_size}
 
 

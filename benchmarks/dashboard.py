@@ -13,17 +13,17 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-import httpx
+import httpx2
 
-from benchmarks.asking import CAMERAS, NOW, fill, insert_rows, opened
+from benchmarks.asking import CAMERAS, NOW, fill, insert_rows, open_agent
 from benchmarks.hardware import report
-from benchmarks.llama import apart
+from benchmarks.llama import in_subprocess
 from gatepost.server.http import serving_http
 from tests.web.fakes import FakeHost, settings_service
 from web.app import create_app
 from web.context import Dashboard
 
-MOST_S, ROUNDS = 0.2, 9
+MAX_S, ROUNDS = 0.2, 9
 SEGMENT_S, RECORDED_DAYS = 60, 7
 PAGES = {
     "/": "A person in",
@@ -36,7 +36,7 @@ PAGES = {
     "/timeline?day=2026-06-29": 'class="mark-footage" d="M',
     "/timeline?day=2025-08-01": 'class="mark-alert" d="M',
 }
-"""With words that show that the page is the right one. A filter that nothing fits reads the most."""
+"""Each page, with words that it must contain. A filter that matches nothing reads the most rows."""
 
 
 def main() -> int:
@@ -45,14 +45,14 @@ def main() -> int:
     parser.add_argument("--within", default=Path.home(), help="a folder on a real disk; default: home")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.within, prefix="gatepost-dashboard-") as name:
-        apart(fill, Path(name), options.events)
+        in_subprocess(fill, Path(name), options.events)
         add_alerts_and_segments(Path(name))
         times_s = measure(Path(name))
     rows = {"store": f"{options.events:,} events"}
     rows |= {
         page: f"{1000 * median(s):.0f} ms; the slowest {1000 * max(s):.0f}" for page, s in times_s.items()
     }
-    return report(rows, f"each in {1000 * MOST_S:.0f} ms", met=max(map(median, times_s.values())) < MOST_S)
+    return report(rows, f"each in {1000 * MAX_S:.0f} ms", met=max(map(median, times_s.values())) < MAX_S)
 
 
 def add_alerts_and_segments(folder: Path) -> None:
@@ -73,22 +73,22 @@ def add_alerts_and_segments(folder: Path) -> None:
 
 
 def measure(folder: Path) -> dict[str, list[float]]:
-    with opened(folder, write=True) as agent, socket.create_server(("127.0.0.1", 0)) as listener:
+    with open_agent(folder, write=True) as agent, socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         app = create_app(Dashboard(agent, FakeHost(agent), settings_service(agent), url, clock=lambda: NOW))
         login = {"Authorization": f"Bearer {agent.tokens.create_api_token('benchmark', 'admin').token}"}
         with (
             serving_http(app, listener),
-            httpx.Client(base_url=url, headers=login, trust_env=False) as client,
+            httpx2.Client(base_url=url, headers=login, trust_env=False) as client,
         ):
             return {page: [timed(client, page) for _ in range(ROUNDS)] for page in PAGES}
 
 
-def timed(client: httpx.Client, page: str) -> float:
-    began = time.perf_counter()
+def timed(client: httpx2.Client, page: str) -> float:
+    started = time.perf_counter()
     if PAGES[page] not in client.get(page).raise_for_status().text:
         sys.exit(f"{page} does not show what it should, so its time means nothing")
-    return time.perf_counter() - began
+    return time.perf_counter() - started
 
 
 if __name__ == "__main__":

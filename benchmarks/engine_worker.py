@@ -51,16 +51,16 @@ def prepare(bits: int) -> None:
     Engine(options=Options(weight_bits=bits)).load()
 
 
-def measure_round(picture: bytes, bits: int) -> Round:
+def measure_round(image: bytes, bits: int) -> Round:
     engine = Engine(options=Options(weight_bits=bits, prefix_cache_bytes=0))  # Nothing is remembered.
 
     def opened() -> list[Image.Image]:
-        return [Image.open(io.BytesIO(picture))]
+        return [Image.open(io.BytesIO(image))]
 
     engine.generate(PROMPT, opened(), 1)  # Warm-up.
-    began = time.perf_counter()
+    started = time.perf_counter()
     described = engine.generate(PROMPT, opened(), FRAME_TOKENS)
-    frame = Frame(time.perf_counter() - began, described.prompt_tokens, described.text)
+    frame = Frame(time.perf_counter() - started, described.prompt_tokens, described.text)
     template = engine.generate("a", (), 1).prompt_tokens - 1
     read = engine.generate(" ".join("a" * (PROMPT_TOKENS - template)), (), 1)
     story = engine.generate("Write a long story about a garden.", (), STORY_TOKENS + 1)
@@ -72,6 +72,6 @@ def measure_round(picture: bytes, bits: int) -> Round:
 
 
 def _timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
+    started = time.perf_counter()
     work()
-    return time.perf_counter() - began
+    return time.perf_counter() - started

@@ -77,7 +77,7 @@ def recording() -> Iterator[list[Step]]:
 
 
 def pinned(steps: Sequence[Step], size: int) -> float:
-    """It is spared a cold start, and needs no slots for what it misses."""
+    """Returns the hit rate of pinning the most used experts, which has no cold start or spare slots."""
     counts = Counter(key for step in steps if step.is_decoding for key in step.keys)
     return sum(count for _, count in counts.most_common(size)) / counts.total()
 
@@ -101,7 +101,7 @@ def least_often(steps: Sequence[Step], size: int) -> float:
 
 
 def farthest(steps: Sequence[Step], size: int) -> float:
-    """It knows the future."""
+    """Returns the hit rate of evicting the expert whose next use is farthest away."""
     next_use, soonest = {}, {}
     for now, step in reversed(list(enumerate(steps))):
         next_use |= {(now, key): soonest.get(key, math.inf) for key in step.keys}
@@ -110,12 +110,12 @@ def farthest(steps: Sequence[Step], size: int) -> float:
 
 
 def _replay(steps: Sequence[Step], size: int, value: Callable[[int, int, float], float]) -> float:
-    held, worth, hits = set(), Counter(), []
+    held, scores_by_key, hits = set(), Counter(), []
     for now, step in enumerate(steps):
         for key in step.keys:
-            worth[key] = value(now, key, worth[key])
+            scores_by_key[key] = value(now, key, scores_by_key[key])
         hits.append(len(held.intersection(step.keys)))
-        others = sorted(held.difference(step.keys), key=worth.__getitem__, reverse=True)
+        others = sorted(held.difference(step.keys), key=scores_by_key.__getitem__, reverse=True)
         held = {*step.keys, *others[: size - len(step.keys)]}
     return _rate(steps, hits)
 

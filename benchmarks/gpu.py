@@ -51,7 +51,10 @@ def main() -> int:
     codec, met = KVCodec(SIZE, 4, 4), True
     ours = launcher(codec, simdgroups=options.simdgroups)
     for tokens in LENGTHS:
-        met &= is_right(codec, ours, KEY_HEADS, GROUP, tokens) and race(ours, tokens, bandwidth) >= TARGET
+        met &= (
+            is_right(codec, ours, KEY_HEADS, GROUP, tokens)
+            and compare_with_torch(ours, tokens, bandwidth) >= TARGET
+        )
     print(f"Target of {TARGET}x: {'met' if met else 'MISSED'}")
     return int(not met)
 
@@ -61,7 +64,7 @@ def noise(*shape: int) -> torch.Tensor:
 
 
 def is_right(codec: KVCodec, launcher: Launcher, heads: int, group: int, tokens: int) -> bool:
-    """Against attention on the original numbers. The error should be what the codec's distortion explains."""
+    """Compares with uncompressed attention. The codec's distortion must explain the whole error."""
     keys, values = (noise(heads, tokens + 11, codec.size) for _ in range(2))
     queries = noise(heads, group, codec.size).float() * codec.size**-0.5
     packed = launcher.pack(keys[:, :tokens].contiguous(), values[:, :tokens].contiguous())
@@ -73,7 +76,7 @@ def is_right(codec: KVCodec, launcher: Launcher, heads: int, group: int, tokens:
     return error < 1.25 * explained
 
 
-def race(launcher: Launcher, tokens: int, bandwidth: float) -> float:
+def compare_with_torch(launcher: Launcher, tokens: int, bandwidth: float) -> float:
     queries, ours, theirs = noise(KEY_HEADS, GROUP, SIZE), [], {"grouped": [], "folded": []}
     for _ in range(LAYERS):
         keys, values = noise(KEY_HEADS, tokens, SIZE), noise(KEY_HEADS, tokens, SIZE)
@@ -94,7 +97,7 @@ def race(launcher: Launcher, tokens: int, bandwidth: float) -> float:
 
 
 def seconds_each(calls: list[Callable[[], object]]) -> float:
-    """Replayed as a graph, so that Python's time is in neither side's."""
+    """Times the calls, replayed as a CUDA graph, so that Python's time is in neither side's."""
     for call in calls:
         call()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -8,7 +8,7 @@ from gatepost.ops.bench.results import describe_hardware
 
 
 def peak_rss_mb() -> float:
-    """Of this process. Linux's `ru_maxrss` would count the one that started it too."""
+    """Returns this process's peak memory. Linux's `ru_maxrss` would count the one that started it too."""
     if sys.platform == "linux":
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -41,7 +41,7 @@ class Installation:
         return done.stdout
 
     def start(self, **settings: object) -> None:
-        """In a process group of its own. Returns once the dashboard is up."""
+        """Starts `serve` in a process group of its own. Returns once the dashboard is up."""
         self.server = subprocess.Popen(
             [*GATEPOST, "serve", "--port", "0", "--json"],
             env=self._environment | {f"GATEPOST_{name.upper()}": str(to) for name, to in settings.items()},
@@ -73,7 +73,7 @@ class Installation:
         return {name: psutil.Process(pid) for name, pid in pids.items()}
 
     def is_watching(self, decoding: str | None = None) -> bool:
-        """Every camera is recorded and analysed, with no fallback but to keyframes."""
+        """Every camera is recorded and analysed, with no fallback except to keyframes."""
         return all(
             camera.state == "watching"
             and camera.recording
@@ -84,7 +84,7 @@ class Installation:
 
 
 @contextmanager
-def new_site(within: Path | None = None) -> Iterator[Installation]:
+def temporary_installation(within: Path | None = None) -> Iterator[Installation]:
     # serve has a process group of its own, and would outlive a benchmark that was simply ended.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped"))
     with tempfile.TemporaryDirectory(prefix="gatepost-bench-") as folder:
@@ -98,16 +98,16 @@ def new_site(within: Path | None = None) -> Iterator[Installation]:
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 300, step_s: float = 0.2) -> None:
-    """The default leaves time for a first download of the models."""
+    """Polls `condition`, and exits on a timeout. The default allows for downloading the models."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
-            sys.exit(f"Waited {seconds:.0f} s in vain for {what}")
+            sys.exit(f"Waited {seconds:.0f} s without success for {what}")
         time.sleep(step_s)
 
 
 def memory_mb(process: psutil.Process) -> float:
-    """Only Linux has PSS."""
+    """Returns PSS on Linux, and RSS elsewhere."""
     return (process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss) / 1e6
 
 

@@ -8,7 +8,7 @@ import av
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.harness import Installation, new_site, wait_until
+from benchmarks.harness import Installation, temporary_installation, wait_until
 
 TARGET = 0.015
 SETTLE_S = 10
@@ -22,7 +22,7 @@ def main() -> int:
     )
     options = parser.parse_args()
     video, names = scenes.empty_room(), [f"idle{number}" for number in range(options.cameras)]
-    with new_site() as site:
+    with temporary_installation() as site:
         url = site.rtsp.publish(names[0], video)
         plain = plain_decode(url, options.seconds / 2, keyframes_only=False)
         floor = plain_decode(url, options.seconds / 2, keyframes_only=True)
@@ -56,12 +56,12 @@ def plain_decode(url: str, seconds: float, *, keyframes_only: bool) -> float:
         packets = container.demux(video=0)
         for _ in range(2 * scenes.FPS):  # Past the frames that piled up while it connected.
             next(packets).decode()
-        began, cpu_s = time.monotonic(), time.process_time()
-        while time.monotonic() - began < seconds:
+        started, cpu_s = time.monotonic(), time.process_time()
+        while time.monotonic() - started < seconds:
             packet = next(packets)
             if packet.is_keyframe or not keyframes_only:
                 packet.decode()
-        return (time.process_time() - cpu_s) / (time.monotonic() - began)
+        return (time.process_time() - cpu_s) / (time.monotonic() - started)
 
 
 def measure(site: Installation, decoding: str, seconds: float, share: float) -> dict[str, float]:
@@ -69,10 +69,10 @@ def measure(site: Installation, decoding: str, seconds: float, share: float) -> 
     wait_until(lambda: site.is_watching(decoding), f"decoding to be {decoding!r}")
     time.sleep(SETTLE_S)
     processes = site.processes()
-    began, before = time.monotonic(), {name: sum(each.cpu_times()[:4]) for name, each in processes.items()}
+    started, before = time.monotonic(), {name: sum(each.cpu_times()[:4]) for name, each in processes.items()}
     time.sleep(seconds)
     used = {name: sum(each.cpu_times()[:4]) - before[name] for name, each in processes.items()}
-    elapsed_s = time.monotonic() - began
+    elapsed_s = time.monotonic() - started
     if not site.is_watching(decoding):
         sys.exit(f"The measurement is void, since watching changed: {site.agent.camera_status()}")
     site.stop()

@@ -88,24 +88,24 @@ def manual() -> str:
 
 def read(model, tokens: list[int]) -> Trial:
     batch, prompt = model.backend.batch([model.new_cache()]), tokens[:-SCORED_TOKENS]
-    began = time.perf_counter()
+    started = time.perf_counter()
     for start in range(0, len(prompt), CHUNK_TOKENS):
         batch.advance([prompt[start : start + CHUNK_TOKENS]])
-    prefill_tps = len(prompt) / (time.perf_counter() - began)
+    prefill_tps = len(prompt) / (time.perf_counter() - started)
     logits = np.concatenate([batch.advance([[token]]) for token in tokens[-SCORED_TOKENS:]])
     [context] = batch.close()
     return Trial(context, logits, context.nbytes, prefill_tps)
 
 
 def decode_speeds(backend, trials: dict[str, Trial]) -> dict[str, float]:
-    """The settings take turns, so that a machine's changing speed falls on all alike."""
+    """Times decoding. The settings alternate, so that changes in the machine's speed affect all alike."""
     speeds = {kv: [] for kv in trials}
     for _ in range(ROUNDS):
         for kv, trial in trials.items():
-            steps, began = backend.greedy(trial.context, 0), time.perf_counter()
+            steps, started = backend.greedy(trial.context, 0), time.perf_counter()
             for _ in range(TIMED_TOKENS):
                 next(steps)
-            speeds[kv].append(TIMED_TOKENS / (time.perf_counter() - began))
+            speeds[kv].append(TIMED_TOKENS / (time.perf_counter() - started))
     return {kv: median(each) for kv, each in speeds.items()}
 
 

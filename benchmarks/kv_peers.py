@@ -31,7 +31,7 @@ class Outcome:
     bytes_a_token: float
     divergence: float
     decode_share: float
-    """Of the speed of mlx-vlm's own plain cache."""
+    """As a share of the speed of mlx-vlm's own uncompressed cache."""
 
 
 def measure(folder: Path, context, tokens: list[int]) -> dict[str, Outcome]:
@@ -50,9 +50,9 @@ def measure(folder: Path, context, tokens: list[int]) -> dict[str, Outcome]:
         caches, times_s = [convert(plain(layer, mx.float32)) for layer in entries], []
         logits = np.array(network.language_model(mx.array([tokens]), cache=caches).logits[0])
         for token in tokens[:TIMED_TOKENS]:
-            began = time.perf_counter()
+            started = time.perf_counter()
             mx.eval(network.language_model(mx.array([[token]]), cache=caches).logits)
-            times_s.append(time.perf_counter() - began)
+            times_s.append(time.perf_counter() - started)
         return logits, min(times_s)
 
     (expected, plain_s), outcomes = run(lambda cache: cache), {}

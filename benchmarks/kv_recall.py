@@ -16,9 +16,9 @@ from vlm_engine import DEFAULT_MODEL, Engine, Options
 
 NEEDLES = 100
 LOG_TOKENS = 7700
-MOST_RECALL_LOST = 2
-"""In points."""
-MOST_ANSWERS_CHANGED = 2
+MAX_RECALL_LOST = 2
+"""In percentage points."""
+MAX_ANSWERS_CHANGED = 2
 PLACES = ("north", "south", "east", "west", "upper", "lower", "inner", "outer", "old", "new")
 THINGS = ("shed", "locker", "cellar", "cabinet", "barn", "safe", "workshop", "attic", "kennel", "pantry")
 
@@ -44,8 +44,8 @@ def main() -> int:
     for engine, (found, tokens) in recalls.items():
         rows[f"needles, {engine.status.kv}"] = f"{found} of {NEEDLES}, in {tokens} tokens"
     lost = 100 * (recalls[plain][0] - recalls[packed][0]) / NEEDLES
-    target = f"recall within {MOST_RECALL_LOST} points, and {MOST_ANSWERS_CHANGED} answers changed by k4v4"
-    return report(rows, target, met=lost <= MOST_RECALL_LOST and changed[forced] <= MOST_ANSWERS_CHANGED)
+    target = f"recall within {MAX_RECALL_LOST} points, and {MAX_ANSWERS_CHANGED} answers changed by k4v4"
+    return report(rows, target, met=lost <= MAX_RECALL_LOST and changed[forced] <= MAX_ANSWERS_CHANGED)
 
 
 def frames_and_questions(folder: Path) -> list[tuple[Image, str]]:
@@ -59,11 +59,11 @@ def frames_and_questions(folder: Path) -> list[tuple[Image, str]]:
 
 
 def answers(engine: Engine, asked: list[tuple[Image, str]]) -> list[float]:
-    """Each is a second question. It gets its picture from the prefix cache, where every token is packed."""
+    """Asks each as a second question, so that its image comes from the prefix cache, fully compressed."""
     beliefs = []
-    for picture, question in asked:
-        engine.generate("Describe it.", [picture], 1)
-        beliefs.append(engine.choose([question], [picture])[0].probabilities["yes"])
+    for image, question in asked:
+        engine.generate("Describe it.", [image], 1)
+        beliefs.append(engine.choose([question], [image])[0].probabilities["yes"])
     return beliefs
 
 
@@ -72,15 +72,15 @@ def recall(engine: Engine) -> tuple[int, int]:
     tokenizer = engine._get_runner().model.prompt_encoder.tokenizer
     from vlm_engine.backends.calibration import synthetic_log
 
-    chance = random.Random(1)
+    rng = random.Random(1)
     names = [" ".join(pair) for pair in itertools.product(PLACES, THINGS)]
-    codes = dict(zip(chance.sample(names, NEEDLES), chance.sample(range(1000, 10_000), NEEDLES), strict=True))
+    codes = dict(zip(rng.sample(names, NEEDLES), rng.sample(range(1000, 10_000), NEEDLES), strict=True))
     lines, filler = (
         [f"The code for the {name} is {code}." for name, code in codes.items()],
         synthetic_log(2000, 1),
     )
     while len(tokenizer.encode("\n".join(lines))) < LOG_TOKENS:
-        lines.insert(chance.randrange(len(lines) + 1), filler.pop(chance.randrange(len(filler))))
+        lines.insert(rng.randrange(len(lines) + 1), filler.pop(rng.randrange(len(filler))))
     log = "\n".join(lines)
     prompts = [f"{log}\n\nWhat is the code for the {name}?" for name in codes]
     replies = engine.generate_each(prompts, (), 16)

@@ -15,7 +15,7 @@ import av
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.harness import Installation, new_site, wait_until
+from benchmarks.harness import Installation, temporary_installation, wait_until
 from benchmarks.sender import Sender
 from gatepost.rpc.messages import GenerateRequest
 
@@ -23,7 +23,7 @@ TARGET_S = 3.0
 GIVE_UP_S = 9.0
 POLL_S = 0.05
 NUM_ASKERS = 2
-"""One request always waits behind the one in hand, so the VLM never rests."""
+"""One request always waits behind the running one, so the VLM is never idle."""
 
 
 def main() -> int:
@@ -31,7 +31,7 @@ def main() -> int:
     parser.add_argument("--entrances", type=int, default=4, help="how many to time in each condition")
     options = parser.parse_args()
     visits = scenes.visits()
-    with new_site() as site, Sender(visits.path, site.rtsp.url("door")) as sender:
+    with temporary_installation() as site, Sender(visits.path, site.rtsp.url("door")) as sender:
         site.add_camera("door", site.rtsp.url("door"))
         site.start()
         wait_until(lambda: site.is_watching("all"), "the camera to be fully decoded")
@@ -47,7 +47,7 @@ def main() -> int:
 
 
 def time_entrance(site: Installation, sender: Sender, visits: scenes.Visits) -> float:
-    """Of the next visitor. It is infinite if they get no event of their own."""
+    """Returns the next visitor's latency, which is infinite if they get no event of their own."""
     soonest = len(sender.sent_s) + scenes.FPS
     number = next(n for n in itertools.count(soonest) if n % len(sender.frames) in visits.entrances)
     wait_until(lambda: len(sender.sent_s) > number, "the next visitor", step_s=POLL_S)

@@ -29,9 +29,9 @@ from vlm_engine.planning.spec import quantized_bytes
 
 T = TypeVar("T")
 
-MOST_FRAME_SHARE = 0.8
-MOST_RSS_MB = 1200
-MOST_TEN_TO_ONE = 1.6
+MAX_FRAME_SHARE = 0.8
+MAX_RSS_MB = 1200
+MAX_TEN_TO_ONE_RATIO = 1.6
 
 
 def main() -> int:
@@ -43,27 +43,27 @@ def main() -> int:
     options = parser.parse_args()
     if not options.peer:
         sys.exit("Set LLAMA_CPP to a llama.cpp folder, prepared as in docs/developers/benchmarks.md")
-    open_frame(options.image).save(picture := io.BytesIO(), "JPEG", quality=95)
+    open_frame(options.image).save(image := io.BytesIO(), "JPEG", quality=95)
     threads, rows, met = kernels_in_use()[1], {"model": DEFAULT_MODEL}, True
     for bits in options.bits or FORMATS:
-        found, is_met = compare(Peer(options.peer, bits, threads), picture.getvalue(), options.rounds)
+        found, is_met = compare(Peer(options.peer, bits, threads), image.getvalue(), options.rounds)
         rows |= {f"{bits}-bit {name}": text for name, text in found.items()}
         met &= is_met
     target = (
-        f"a frame in {MOST_FRAME_SHARE} of llama.cpp's time, pp256 and tg64 level with it, "
-        f"{MOST_RSS_MB} MB, and ten questions in {MOST_TEN_TO_ONE} times one"
+        f"a frame in {MAX_FRAME_SHARE} of llama.cpp's time, pp256 and tg64 level with it, "
+        f"{MAX_RSS_MB} MB, and ten questions in {MAX_TEN_TO_ONE_RATIO} times one"
     )
     return report(rows, target, met=met)
 
 
-def compare(peer: Peer, picture: bytes, rounds: int) -> tuple[dict[str, str], bool]:
+def compare(peer: Peer, image: bytes, rounds: int) -> tuple[dict[str, str], bool]:
     peer.check()
-    apart(prepare, peer.bits)  # Downloading and converting happen once, and are not measured.
+    in_subprocess(prepare, peer.bits)  # Downloading and converting happen once, and are not measured.
     ours, frames, speeds, bandwidths = [], [], [], []
     for _ in range(rounds):
-        ours.append(apart(measure_round, picture, peer.bits))
+        ours.append(in_subprocess(measure_round, image, peer.bits))
         speeds.append(peer.text_speeds())
-        frames.append(peer.frame(picture))
+        frames.append(peer.frame(image))
         bandwidths.append(read_bandwidth(peer.threads))
     if abs(frames[0].prompt_tokens - ours[0].frame.prompt_tokens) > 8:
         sys.exit(f"llama.cpp read {frames[0].prompt_tokens} tokens for the frame: turn its tiling off")
@@ -85,12 +85,12 @@ def compare(peer: Peer, picture: bytes, rounds: int) -> tuple[dict[str, str], bo
         "it said": repr(frames[0].text),
     }
     is_quick = (
-        frame_s <= MOST_FRAME_SHARE * their_frame_s and prefill >= their_prefill and decode >= their_decode
+        frame_s <= MAX_FRAME_SHARE * their_frame_s and prefill >= their_prefill and decode >= their_decode
     )
-    return rows, is_quick and rss_mb <= MOST_RSS_MB and ten_s <= MOST_TEN_TO_ONE * one_s
+    return rows, is_quick and rss_mb <= MAX_RSS_MB and ten_s <= MAX_TEN_TO_ONE_RATIO * one_s
 
 
-def apart(work: Callable[..., T], *arguments: object) -> T:
+def in_subprocess(work: Callable[..., T], *arguments: object) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *arguments).result()
 
@@ -102,9 +102,9 @@ def read_bandwidth(threads: int) -> float:
     blocks, times_s = [np.ones(2**28 // threads, np.uint8) for _ in range(threads)], []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(5):
-            began = time.perf_counter()
+            started = time.perf_counter()
             list(pool.map(lambda block: scan(block.ctypes.data, 0, block.size), blocks))
-            times_s.append(time.perf_counter() - began)
+            times_s.append(time.perf_counter() - started)
     return sum(block.size for block in blocks) / min(times_s)
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from benchmarks.engine_worker import FRAME_TOKENS, PROMPT, PROMPT_TOKENS, STORY_TOKENS, Frame
 
@@ -39,23 +39,23 @@ class Peer:
         prefill, decode = (max(row["avg_ts"] for row in rows if row[key]) for key in ("n_prompt", "n_gen"))
         return prefill, decode
 
-    def frame(self, picture: bytes) -> Frame:
+    def frame(self, image: bytes) -> Frame:
         frames = []
         for attention in ATTENTIONS:
             with self._server(attention) as client:
-                _ask(client, picture, 1)  # Warm-up.
-                frames.append(_ask(client, picture, FRAME_TOKENS))
+                _ask(client, image, 1)  # Warm-up.
+                frames.append(_ask(client, image, FRAME_TOKENS))
         return min(frames, key=lambda frame: frame.total_s)
 
     @contextmanager
-    def _server(self, attention: str) -> Iterator[httpx.Client]:
+    def _server(self, attention: str) -> Iterator[httpx2.Client]:
         with socket.create_server(("127.0.0.1", 0)) as spare:
             port = spare.getsockname()[1]
         options = ("--mmproj", self._tower, "-fa", attention, "-c", "2048", "-np", "1", "--cache-ram", "0")
         command = [*self._command("llama-server"), *options, "--host", "127.0.0.1", "--port", str(port)]
         with (
             subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
+            httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
         ):
             try:
                 while not _is_ready(client):
@@ -81,20 +81,20 @@ class Peer:
         return self.folder / f"mmproj-{FORMATS[self.bits]}.gguf"
 
 
-def _is_ready(client: httpx.Client) -> bool:
+def _is_ready(client: httpx2.Client) -> bool:
     try:
         return client.get("/health").is_success
-    except httpx.TransportError:
+    except httpx2.TransportError:
         return False
 
 
-def _ask(client: httpx.Client, picture: bytes, tokens: int) -> Frame:
-    url = f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"
+def _ask(client: httpx2.Client, image: bytes, tokens: int) -> Frame:
+    url = f"data:image/jpeg;base64,{base64.b64encode(image).decode()}"
     content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": PROMPT}]
     settings = {"max_tokens": tokens, "temperature": 0, "cache_prompt": False, "ignore_eos": True}
-    began = time.perf_counter()
+    started = time.perf_counter()
     reply = client.post(
         "/v1/chat/completions", json={"messages": [{"role": "user", "content": content}], **settings}
     )
-    total_s, answer = time.perf_counter() - began, reply.raise_for_status().json()
+    total_s, answer = time.perf_counter() - started, reply.raise_for_status().json()
     return Frame(total_s, answer["timings"]["prompt_n"], answer["choices"][0]["message"]["content"].strip())

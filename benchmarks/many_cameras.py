@@ -11,14 +11,14 @@ import av
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.harness import Installation, cpu_s, memory_mb, new_site, wait_until
+from benchmarks.harness import Installation, cpu_s, memory_mb, temporary_installation, wait_until
 from camera.names import camera_key
 from camera.recording.segments import segment_paths, start_of
 
 SAMPLE_S = 5
-LONGEST_STEP = 2.5
+MAX_STEP = 2.5
 """In frames. One frame follows another by 1, and the files' names are rounded."""
-MOST_GROWTH = 0.05
+MAX_GROWTH = 0.05
 
 
 def main() -> int:
@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("--cameras", type=int, default=16, help="how many idle cameras")
     options = parser.parse_args()
     rates = {f"idle{number}": scenes.FPS for number in range(options.cameras)}
-    with new_site() as site:
+    with temporary_installation() as site:
         urls = site.rtsp.publish_all(list(rates), scenes.empty_room())
         urls.append(site.rtsp.publish("busy", scenes.six_visitors()))
         rates["busy"] = scenes.SOURCE_FPS
@@ -49,7 +49,7 @@ def main() -> int:
         )
     middle_mb, last_mb = later_thirds(sums_mb)
     growth = last_mb / middle_mb - 1
-    num_broken = sum(steps[name] * rate > LONGEST_STEP for name, rate in rates.items())
+    num_broken = sum(steps[name] * rate > MAX_STEP for name, rate in rates.items())
     rows = {
         "cameras": f"{options.cameras} idle ({scenes.CAMERA}) and the six visitors",
         "run": f"{options.minutes:g} min on {cores:.2f} cores, with {restarts} restarts",
@@ -60,23 +60,23 @@ def main() -> int:
         "summed PSS": f"{middle_mb:.0f} MB in the middle third, {last_mb:.0f} in the last ({growth:+.1%}), "
         f"{max(sums_mb):.0f} at most",
     }
-    met = not (num_broken or gaps or restarts) and growth <= MOST_GROWTH and set(events) == {"busy"}
-    target = f"no gap or restart, events only on the busy camera, and growth of at most {MOST_GROWTH:.0%}"
+    met = not (num_broken or gaps or restarts) and growth <= MAX_GROWTH and set(events) == {"busy"}
+    target = f"no gap or restart, events only on the busy camera, and growth of at most {MAX_GROWTH:.0%}"
     return report(rows, target, met=met)
 
 
 def sample(site: Installation, seconds: float) -> tuple[list[float], float]:
     """Memory every few seconds, and the mean number of cores in use."""
     processes = list(site.processes().values())
-    began, began_cpu_s, sums_mb = time.monotonic(), cpu_s(processes), []
-    while time.monotonic() - began < seconds:
+    started, began_cpu_s, sums_mb = time.monotonic(), cpu_s(processes), []
+    while time.monotonic() - started < seconds:
         time.sleep(SAMPLE_S)
         sums_mb.append(sum(map(memory_mb, processes)))
-    return sums_mb, (cpu_s(processes) - began_cpu_s) / (time.monotonic() - began)
+    return sums_mb, (cpu_s(processes) - began_cpu_s) / (time.monotonic() - started)
 
 
 def later_thirds(sums_mb: list[float]) -> tuple[float, float]:
-    """Their medians. The first third is left out, since the models load as the first events come."""
+    """Returns the medians of the last two thirds. Models are still loading in the first third."""
     third = max(len(sums_mb) // 3, 1)
     return median(sums_mb[-2 * third : -third] or sums_mb), median(sums_mb[-third:])
 

@@ -13,11 +13,11 @@ import psutil
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.harness import Installation, memory_mb, new_site, wait_until
+from benchmarks.harness import Installation, memory_mb, temporary_installation, wait_until
 
 MEMORY = "6GB"
-MOST_MB = 3000
-MOST_ERROR = 0.15
+MAX_MB = 3000
+MAX_ERROR = 0.15
 SAMPLE_S = 0.1
 CAMERAS = ("door", "hall")
 
@@ -28,7 +28,7 @@ def main() -> int:
     options = parser.parse_args()
     os.environ["GATEPOST_MEMORY"] = MEMORY
     done = threading.Event()
-    with new_site() as site, ThreadPoolExecutor(1) as watcher:
+    with temporary_installation() as site, ThreadPoolExecutor(1) as watcher:
         for name, video in zip(CAMERAS, (scenes.visits().path, scenes.six_visitors()), strict=True):
             site.add_camera(name, site.rtsp.publish(name, video))
         plan = json.loads(site.run("plan", "--json"))
@@ -49,8 +49,8 @@ def main() -> int:
         "estimate": f"{error:+.1%}",
     }
     was_busy = described and len(cameras) == len(CAMERAS) and not restarts
-    met = bool(was_busy) and total < MOST_MB and abs(error) <= MOST_ERROR
-    return report(rows, f"under {MOST_MB} MB, with the plan's estimate within {MOST_ERROR:.0%}", met=met)
+    met = bool(was_busy) and total < MAX_MB and abs(error) <= MAX_ERROR
+    return report(rows, f"under {MAX_MB} MB, with the plan's estimate within {MAX_ERROR:.0%}", met=met)
 
 
 def keep_asking(site: Installation, seconds: float) -> int:

@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks.frame import open_frame
 from benchmarks.hardware import report
-from benchmarks.llama import apart
+from benchmarks.llama import in_subprocess
 from vlm_engine.diagnosis import prepare_host
 
-LEAST_BYTES, MOST_RSS_MB = 16e9, 3000
+MIN_BYTES, MAX_RSS_MB = 16e9, 3000
 SHARD_BYTES = 2e9
 BITS, GROUP = 4, 64
 TEXT = {
@@ -59,11 +59,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--within", default=Path.home(), help="a folder on a real disk; default: home")
     within = parser.parse_args().within
-    if shutil.disk_usage(within).free < 1.5 * LEAST_BYTES:
-        sys.exit(f"{within} needs {1.5 * LEAST_BYTES / 1e9:.0f} GB free")
+    if shutil.disk_usage(within).free < 1.5 * MIN_BYTES:
+        sys.exit(f"{within} needs {1.5 * MIN_BYTES / 1e9:.0f} GB free")
     with tempfile.TemporaryDirectory(dir=within, prefix="gatepost-huge-") as name:
         folder = Path(name)
-        size = apart(make_checkpoint, folder / "model")
+        size = in_subprocess(make_checkpoint, folder / "model")
         said = ask(folder)
     rows = {
         "checkpoint": f"{size / 1e9:.1f} GB of random weights",
@@ -73,12 +73,12 @@ def main() -> int:
         "answer": f"{len(said['tokens'])} tokens at {said['decode_tps']:.2f} a second, "
         f"reading {said['experts']['bytes_per_token'] / 1e6:.0f} MB for each",
     }
-    met = size >= LEAST_BYTES and said["peak_rss_mb"] < MOST_RSS_MB
-    return report(rows, f"{LEAST_BYTES / 1e9:.0f} GB answers in under {MOST_RSS_MB} MB", met=met)
+    met = size >= MIN_BYTES and said["peak_rss_mb"] < MAX_RSS_MB
+    return report(rows, f"{MIN_BYTES / 1e9:.0f} GB answers in under {MAX_RSS_MB} MB", met=met)
 
 
 def ask(folder: Path) -> dict:
-    """Through the command line, as its first use."""
+    """Runs one request through the command line, as the model's first use."""
     open_frame(None).save(folder / "frame.jpg")
     command = [sys.executable, "-m", "gatepost", "generate", "What is in this picture?", "--json"]
     options = {"model": folder / "model", "image": folder / "frame.jpg", "expert-cache-mb": 460}
@@ -88,7 +88,7 @@ def ask(folder: Path) -> dict:
 
 
 def make_checkpoint(folder: Path) -> int:
-    """As mlx-community's are: 4-bit text, a bfloat16 tower, and each layer's experts stacked."""
+    """Writes a checkpoint like mlx-community's: 4-bit text, a bfloat16 encoder and stacked experts."""
     prepare_host()  # Before MLX is imported.
     import mlx.core as mx
     import mlx.nn as nn
@@ -114,15 +114,15 @@ def make_checkpoint(folder: Path) -> int:
 
 
 def random_values(name: str, shape: tuple[int, ...], *, is_packed: bool) -> np.ndarray:
-    """Of such sizes that activations stay finite, and that tokens pick different experts."""
-    chance, step = np.random.default_rng(list(name.encode())), 0.004
+    """Returns weights that keep activations finite and make tokens pick different experts."""
+    rng, step = np.random.default_rng(list(name.encode())), 0.004
     if is_packed:
-        return chance.bit_generator.random_raw(np.prod(shape) // 2).view(np.uint32).reshape(shape)
+        return rng.bit_generator.random_raw(np.prod(shape) // 2).view(np.uint32).reshape(shape)
     if name.endswith((".scales", ".biases")):
         return np.full(shape, step if name.endswith(".scales") else -7.5 * step, np.float32)
     if len(shape) == 1:
         return np.full(shape, name.endswith(".weight"), np.float32)
-    return 0.02 * chance.standard_normal(shape, np.float32)
+    return 0.02 * rng.standard_normal(shape, np.float32)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def decode_tps(model: str, bits: int, cache_bytes: int, prompt: str) -> float:
         cache, times_s = make_prompt_cache(network.language_model), []
         tokens = getattr(processor, "tokenizer", processor).encode(prompt)
         for _ in range(WARM_TOKENS + TIMED_TOKENS):
-            began = time.perf_counter()
+            started = time.perf_counter()
             tokens = [network.language_model(mx.array([tokens]), cache=cache).logits[0, -1].argmax().item()]
-            times_s.append(time.perf_counter() - began)
+            times_s.append(time.perf_counter() - started)
     return TIMED_TOKENS / sum(times_s[WARM_TOKENS:])

@@ -13,12 +13,12 @@ from sqlmodel import select
 from agent.db.alert_tables import MessageRow, RuleMatchRow
 from agent.db.database import Database
 from benchmarks.hardware import report
-from benchmarks.harness import new_site, wait_until
+from benchmarks.harness import temporary_installation, wait_until
 from gatepost.settings import load_settings
 from tests.support.webhook_server import WebhookServer
 
 LEAD_S, TAIL_S = 12, 45
-"""The first frame is held while the camera connects, and the last while the model has its say."""
+"""The first frame is held while the camera connects, and the last while the model answers."""
 EVERYONE, LYING = "tell me if there is a person or a vehicle", "tell me if someone is lying on the floor"
 ROUNDS = (
     (
@@ -48,12 +48,12 @@ def main() -> int:
 
 def replay(rule: str, clips: list[Path]) -> list[str]:
     with (
-        new_site() as site,
+        temporary_installation() as site,
         WebhookServer() as receiver,
         tempfile.TemporaryDirectory() as folder,
         ExitStack() as stack,
     ):
-        films = [film(clip, Path(folder, f"{number}.mp4")) for number, clip in enumerate(clips)]
+        films = [encode_scene(clip, Path(folder, f"{number}.mp4")) for number, clip in enumerate(clips)]
         for each in json.loads(site.run("rule", "list", "--json"))["rules"]:
             site.run("rule", "off", str(each["id"]))
         site.run("rule", "add", rule, "--yes")
@@ -89,7 +89,7 @@ def replay(rule: str, clips: list[Path]) -> list[str]:
 
 
 def is_settled(database: Database) -> bool:
-    """Someone in a clip's last frame keeps its event open, and its verdict owed, until the stream ends."""
+    """Someone in a clip's last frame keeps its event open, and its verdict pending, until the stream ends."""
     owed = (
         select(RuleMatchRow).where(RuleMatchRow.state == "checking"),
         select(MessageRow).where(MessageRow.state == "pending"),
@@ -98,8 +98,8 @@ def is_settled(database: Database) -> bool:
         return not any(session.exec(rows).first() for rows in owed)
 
 
-def film(clip: Path, target: Path) -> Path:
-    """With a sensor's noise, or a held frame would pass for a frozen camera."""
+def encode_scene(clip: Path, target: Path) -> Path:
+    """Encodes a clip with sensor noise, without which a held frame would look like a frozen camera."""
     pad = f"tpad=start_duration={LEAD_S}:stop_duration={TAIL_S}:start_mode=clone:stop_mode=clone"
     options = (
         f"-an -vf fps=10,{pad},format=yuv420p,noise=c0s=3:c0f=t -c:v libx264 -preset superfast -crf 20 "

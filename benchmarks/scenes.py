@@ -36,7 +36,7 @@ def six_visitors() -> Path:
 
 def empty_room() -> Path:
     (frames,) = _excerpts([(0, 4)])
-    return _film("empty-room", frames + frames[::-1])
+    return _encode_scene("empty-room", frames + frames[::-1])
 
 
 def visits() -> Visits:
@@ -47,7 +47,7 @@ def visits() -> Visits:
         first = next(number for number, frame in enumerate(way_in) if _differs(frame, way_in[0]))
         entrances.append((len(frames) + first) * FPS // SOURCE_FPS)
         frames += way_in + way_in[::-1]
-    return Visits(_film("visits", frames), entrances)
+    return Visits(_encode_scene("visits", frames), entrances)
 
 
 def _differs(frame: np.ndarray, empty: np.ndarray) -> bool:
@@ -66,8 +66,8 @@ def _excerpts(spans_s: list[tuple[float, float]]) -> list[list[np.ndarray]]:
     return excerpts
 
 
-def _film(name: str, frames: list[np.ndarray]) -> Path:
-    """Kept in the cache, since encoding takes a while."""
+def _encode_scene(name: str, frames: list[np.ndarray]) -> Path:
+    """Encodes the frames as a video, which is cached because encoding is slow."""
     target = cache_folder() / "benchmarks" / f"{name}-{len(frames)}.mp4"
     if not target.is_file():
         print(f"Making {target}", file=sys.stderr)

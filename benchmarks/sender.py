@@ -37,9 +37,9 @@ class Sender:
         self._output.close()
 
     def _send(self) -> None:
-        began = time.monotonic()
+        started = time.monotonic()
         for number in itertools.count():
-            if self._stop.wait(began + number / FPS - time.monotonic()):
+            if self._stop.wait(started + number / FPS - time.monotonic()):
                 return
             packet = av.Packet(self.frames[number % len(self.frames)])
             packet.stream, packet.time_base = self._stream, Fraction(1, FPS)

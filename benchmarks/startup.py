@@ -11,7 +11,7 @@ from benchmarks.hardware import report
 from benchmarks.harness import GATEPOST
 from gatepost.cli.app import app
 
-MOST_S, ROUNDS = 0.5, 3
+MAX_S, ROUNDS = 0.5, 3
 
 
 def main() -> int:
@@ -19,13 +19,13 @@ def main() -> int:
     times_s = {" ".join(["gatepost", *each]): median(timed(each) for _ in range(ROUNDS)) for each in commands}
     slowest = max(times_s, key=times_s.get)
     rows = {"gatepost": f"{times_s['gatepost']:.2f} s", "slowest": f"{times_s[slowest]:.2f} s: {slowest}"}
-    return report(rows, f"each in {MOST_S} s", met=times_s[slowest] < MOST_S)
+    return report(rows, f"each in {MAX_S} s", met=times_s[slowest] < MAX_S)
 
 
 def timed(command: list[str]) -> float:
-    began = time.perf_counter()
+    started = time.perf_counter()
     subprocess.run([*GATEPOST, *command, "--help"], check=True, capture_output=True)
-    return time.perf_counter() - began
+    return time.perf_counter() - started
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import eviction, offload_peer
 from benchmarks.hardware import peak_rss_mb, report
-from benchmarks.llama import apart
+from benchmarks.llama import in_subprocess
 from benchmarks.llama_peer import FORMATS, Peer
 from vlm_engine import Engine, ExpertUse, Options
 from vlm_engine.diagnosis import kernels_in_use
@@ -32,8 +32,8 @@ PROMPTS = (
 )
 SHARES = (1 / 24, 0.125, 0.25, 0.5, 0.75, 1.0)
 ROUNDS = 3
-MOST_OTHER_MB = 300
-LEAST_OF_BOUND, LEAST_OF_OFFLOAD, LEAST_OF_LLAMA = 0.7, 5, 0.9
+MAX_OTHER_MB = 300
+MIN_SHARE_OF_BOUND, MIN_RATIO_TO_OFFLOAD, MIN_RATIO_TO_LLAMA = 0.7, 5, 0.9
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,14 @@ def main() -> int:
     options = parser.parse_args()
     if not options.peer:
         sys.exit("Set LLAMA_CPP to a llama.cpp folder, prepared as in docs/developers/benchmarks.md")
-    layout = apart(prepare)
+    layout = in_subprocess(prepare)
     rows, met = {"model": eviction.MODEL}, True
     for found, is_met in (against_llama(options.peer), at_a_quarter(layout), sweep(layout, options.plot)):
         rows, met = rows | found, met and is_met
     target = (
-        f"dense weights + cache + {MOST_OTHER_MB} MB, {LEAST_OF_BOUND:.0%} of the disk's bound, a pinned "
-        f"quarter's hits, {LEAST_OF_OFFLOAD}x the offload, {LEAST_OF_LLAMA}x llama.cpp, and the same tokens"
+        f"dense weights + cache + {MAX_OTHER_MB} MB, {MIN_SHARE_OF_BOUND:.0%} of the disk's bound, a pinned "
+        f"quarter's hits, {MIN_RATIO_TO_OFFLOAD}x the offload, {MIN_RATIO_TO_LLAMA}x llama.cpp, "
+        "and the same tokens"
     )
     return report(rows, target, met=met)
 
@@ -67,12 +68,14 @@ def against_llama(folder: Path) -> tuple[dict[str, str], bool]:
     rows, met = {}, True
     for bits, name in FORMATS.items():
         peer = Peer(folder, bits, kernels_in_use()[1], "granite")
-        rounds = [(apart(answer, None, bits).decode_tps, peer.text_speeds()[1]) for _ in range(ROUNDS)]
+        rounds = [
+            (in_subprocess(answer, None, bits).decode_tps, peer.text_speeds()[1]) for _ in range(ROUNDS)
+        ]
         own, theirs = (median(each) for each in zip(*rounds, strict=True))
         rows[f"resident, {bits}-bit"] = (
             f"{own:.1f} tokens/s against {name}'s {theirs:.1f}: {own / theirs:.2f}x"
         )
-        met &= own >= LEAST_OF_LLAMA * theirs
+        met &= own >= MIN_RATIO_TO_LLAMA * theirs
     return rows, met
 
 
@@ -81,7 +84,7 @@ def at_a_quarter(layout: ExpertLayout) -> tuple[dict[str, str], bool]:
     rounds = [(cold(layout, size), disk_rate(layout)) for _ in range(ROUNDS)]
     run, rate = rounds[0][0], median(rate for _, rate in rounds)
     tps, rss_mb = median(r.decode_tps for r, _ in rounds), max(r.peak_rss_mb for r, _ in rounds)
-    use, offload = run.use, apart(offload_peer.decode_tps, eviction.MODEL, BITS, size, PROMPTS[0])
+    use, offload = run.use, in_subprocess(offload_peer.decode_tps, eviction.MODEL, BITS, size, PROMPTS[0])
     missed = (use.read_bytes - use.wasted_bytes) / use.tokens
     dense_mb = quantized_bytes(shape.parameters - shape.experts.parameters, BITS) / 1e6
     other_mb, bound = rss_mb - dense_mb - size / 1e6, rate / missed
@@ -94,13 +97,13 @@ def at_a_quarter(layout: ExpertLayout) -> tuple[dict[str, str], bool]:
         f"{use.wasted_bytes / use.read_bytes:.1%} of the bytes read were wasted",
         "mlx-vlm offload": f"{offload:.2f} tokens/s from a warm page cache: ours is {tps / offload:.1f}x",
     }
-    is_quick = tps >= LEAST_OF_BOUND * bound and tps >= LEAST_OF_OFFLOAD * offload
-    return rows, is_quick and other_mb <= MOST_OTHER_MB and use.hit_rate >= run.pinned_rate
+    is_quick = tps >= MIN_SHARE_OF_BOUND * bound and tps >= MIN_RATIO_TO_OFFLOAD * offload
+    return rows, is_quick and other_mb <= MAX_OTHER_MB and use.hit_rate >= run.pinned_rate
 
 
 def sweep(layout: ExpertLayout, picture: Path | None) -> tuple[dict[str, str], bool]:
     resident, runs = (
-        apart(answer, None),
+        in_subprocess(answer, None),
         {share: cold(layout, cache_bytes(layout, share)) for share in SHARES},
     )
     rows = {
@@ -132,7 +135,7 @@ def cold(layout: ExpertLayout, size: int) -> Run:
     if sys.platform == "linux":
         with layout.shards[0].path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return apart(answer, size)
+    return in_subprocess(answer, size)
 
 
 def answer(size: int | None, bits: int = BITS) -> Run:
@@ -162,9 +165,9 @@ def disk_rate(layout: ExpertLayout) -> float:
                 os.preadv(descriptor, [block.data], offset)
 
     with ThreadPoolExecutor(READER_THREADS) as pool:
-        began = time.perf_counter()
+        started = time.perf_counter()
         list(pool.map(read, [offsets[start::READER_THREADS] * 2 for start in range(READER_THREADS)]))
-        return 2 * len(offsets) * size / (time.perf_counter() - began)
+        return 2 * len(offsets) * size / (time.perf_counter() - started)
 
 
 def plot(runs: dict[float, Run], resident: Run, picture: Path) -> None:

@@ -17,7 +17,7 @@ from benchmarks.hardware import report
 from gatepost.models import ModelRegistry
 from gatepost.settings import load_settings
 
-LEAST_SCORE = 0.85
+MIN_SCORE = 0.85
 BANDS = (0, 0.1, 0.3, 0.7, 0.9, 1.01)
 
 
@@ -49,9 +49,7 @@ def main() -> int:
         rows[f"{BANDS[band]:.1f} to {BANDS[band + 1]:.1f}"] = (
             f"{truths[members].sum()} of {members.sum()} are true"
         )
-    return report(
-        rows, f"a score of {LEAST_SCORE}, where unsure counts half", met=marks.mean() >= LEAST_SCORE
-    )
+    return report(rows, f"a score of {MIN_SCORE}, where unsure counts half", met=marks.mean() >= MIN_SCORE)
 
 
 if __name__ == "__main__":

@@ -21,14 +21,14 @@ from gatepost.app import App
 from gatepost.settings import load_settings
 from tests.support.redis_server import RedisServer
 
-LEAST_GAIN = 1.7
+MIN_GAIN = 1.7
 
 
 @dataclass(frozen=True)
 class BacklogRun:
     seconds: float
     cpu_s: float
-    """It tells workers that stood idle from cores that slow each other down."""
+    """Shows whether a low gain comes from idle workers or from cores that slow each other down."""
     said: list[str]
 
 
@@ -48,8 +48,8 @@ def main() -> int:
         "two": f"{two.seconds:.1f} s, with {two.cpu_s:.1f} s of theirs: {one.seconds / two.seconds:.2f}x",
         "descriptions": f"{sum(map(str.__eq__, one.said, two.said))} of {len(one.said)} are the same",
     }
-    met = one.seconds >= LEAST_GAIN * two.seconds
-    return report(rows, f"two clear it {LEAST_GAIN} times as fast as one", met=met)
+    met = one.seconds >= MIN_GAIN * two.seconds
+    return report(rows, f"two clear it {MIN_GAIN} times as fast as one", met=met)
 
 
 def make_backlog(data: Path, videos: list[Path]) -> int:
@@ -61,7 +61,7 @@ def make_backlog(data: Path, videos: list[Path]) -> int:
 
 
 def clear(folder: Path, cores: list[int]) -> BacklogRun:
-    """With new workers, so that nothing is cached. Their loading is not timed."""
+    """Times new workers on the backlog, so that nothing is cached. Their loading is not timed."""
     with RedisServer() as broker, ExitStack() as stack:
         data = shutil.copytree(folder / "backlog", folder / str(len(cores)))
         os.environ |= {"GATEPOST_DATA": str(data), "GATEPOST_BROKER_URL": broker.url}
@@ -74,10 +74,10 @@ def clear(folder: Path, cores: list[int]) -> BacklogRun:
             worker.stdout.readline() or sys.exit("A worker did not start")
         service = stack.enter_context(closing(App(load_settings(), write=True)))
         wait_until(lambda: service.cluster.job_slots() == len(cores), "the workers")
-        agent, began, began_cpu_s = service.agent, time.perf_counter(), cpu_s(workers)
+        agent, started, began_cpu_s = service.agent, time.perf_counter(), cpu_s(workers)
         with agent.running_jobs():
             wait_until(lambda: not agent.backlog().pending, "the backlog to clear", 3600, 0.5)
-            seconds, used_s = time.perf_counter() - began, cpu_s(workers) - began_cpu_s
+            seconds, used_s = time.perf_counter() - started, cpu_s(workers) - began_cpu_s
         if agent.backlog().failed:
             sys.exit(agent.backlog().last_error)
         return BacklogRun(seconds, used_s, [event.description for event in agent.events()])

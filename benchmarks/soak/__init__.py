@@ -1,1 +1,1 @@
-"""Runs Gatepost for half an hour while things go wrong around it."""
+"""Runs Gatepost for half an hour while faults are injected."""

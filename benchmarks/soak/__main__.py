@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks import scenes
 from benchmarks.hardware import report
-from benchmarks.harness import Installation, new_site, wait_until
+from benchmarks.harness import Installation, temporary_installation, wait_until
 from benchmarks.soak.faults import Fault, FaultInjector
 from benchmarks.soak.resources import ResourceMonitor
 from benchmarks.soak.stored_data import StoredDataCheck
@@ -39,7 +39,7 @@ def main() -> int:
             sys.exit("This needs Linux, where it can make a small disk of its own to fill")
         command = ["unshare", "--map-root-user", "--mount", sys.executable, "-m", __package__, *sys.argv[1:]]
         os.execvpe(command[0], command, os.environ | {INSIDE: "1"})
-    with small_disk() as disk, new_site(disk) as site, WebhookServer() as receiver:
+    with small_disk() as disk, temporary_installation(disk) as site, WebhookServer() as receiver:
         videos = {"door": scenes.visits().path, "hall": scenes.six_visitors()}
         videos |= dict.fromkeys(("shed", "yard"), scenes.empty_room())
         for name, video in videos.items():
@@ -80,18 +80,18 @@ def soak(
         faults.cause_until(start_s + seconds)
     end_s = time.time()
     wait_until(site.is_watching, "every camera to be watched again", 120)
-    problems = _unasked_restarts(site, faults.done)
+    problems = _unexpected_restarts(site, faults.done)
     site.stop()
     problems += [f"serve exited with {site.server.returncode}"] * bool(site.server.returncode)
     problems += (
-        ledger.losses() + ledger.holes(list(faults.videos), start_s, end_s) + traffic.problems(faults.done)
+        ledger.losses() + ledger.gaps(list(faults.videos), start_s, end_s) + traffic.problems(faults.done)
     )
     kinds = Counter(fault.kind for fault in faults.done)
     rows = {"faults": ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))}
     return rows | ledger.rows() | traffic.rows() | gauges.rows(), problems + gauges.growth()
 
 
-def _unasked_restarts(site: Installation, faults: list[Fault]) -> list[str]:
+def _unexpected_restarts(site: Installation, faults: list[Fault]) -> list[str]:
     expected = {"engine": sum(fault.kind == "engine kill" for fault in faults)}
     return [
         f"the {child.name} was restarted {child.restarts} times; last it {child.last_failure}"

@@ -1,4 +1,4 @@
-"""What goes wrong, one thing at a time, in a seeded order."""
+"""Injects faults, one at a time, in a seeded order."""
 
 import errno
 import math
@@ -15,8 +15,8 @@ from pathlib import Path
 
 from benchmarks.harness import Installation
 
-CALM_S = (30, 90)
-LAST_CALM_S = 60
+PAUSE_S = (30, 90)
+LAST_PAUSE_S = 60
 RECOVERY_S = 45
 """After a fault, its effects may go on this long. The recorder's pause between tries grows to 30 s."""
 
@@ -33,19 +33,17 @@ class Fault:
 
 
 class FaultInjector:
-    def __init__(
-        self, site: Installation, videos: dict[str, Path], disk: Path, chance: random.Random
-    ) -> None:
+    def __init__(self, site: Installation, videos: dict[str, Path], disk: Path, rng: random.Random) -> None:
         self.done: list[Fault] = []
         self.videos = videos
-        self._site, self._disk, self._chance = site, disk, chance
+        self._site, self._disk, self._chance = site, disk, rng
 
     def cause_until(self, end_s: float) -> None:
         """Each kind comes once in every four."""
         while True:
             for cause in self._chance.sample([self._drop, self._kill, self._lock, self._fill], 4):
-                calm_s, length_s = self._chance.uniform(*CALM_S), self._chance.uniform(15, 75)
-                if time.time() + calm_s + length_s + LAST_CALM_S > end_s:
+                calm_s, length_s = self._chance.uniform(*PAUSE_S), self._chance.uniform(15, 75)
+                if time.time() + calm_s + length_s + LAST_PAUSE_S > end_s:
                     time.sleep(max(end_s - time.time(), 0))
                     return
                 time.sleep(calm_s)
@@ -69,7 +67,7 @@ class FaultInjector:
             self._site.processes()["engine"].kill()
 
     def _lock(self, seconds: float) -> None:
-        """Sometimes for longer than the minute that the store waits."""
+        """Locks the database, sometimes for longer than the minute that the store waits."""
         file = self._site.data / "gatepost.db"
         with (
             self._noted("locked database"),
@@ -79,7 +77,7 @@ class FaultInjector:
             time.sleep(seconds)
 
     def _fill(self, seconds: float) -> None:
-        """To the last byte, and again whenever retention frees some."""
+        """Fills the disk to the last byte, and again whenever retention frees some."""
         filler, end_s = self._disk / "filler", time.time() + seconds
         with self._noted("full disk"):
             with filler.open("wb") as file:

@@ -15,9 +15,9 @@ GAUGES = {
     "threads": psutil.Process.num_threads,
     "descriptors": psutil.Process.num_fds,
 }
-MOST_GROWTH = 0.05
-SPARE = 2
-"""Threads, descriptors or MB. One more of something there are ten of is no trend."""
+MAX_GROWTH = 0.05
+TOLERANCE = 2
+"""Threads, descriptors or MB. Growth by this much is noise, whatever its percentage."""
 
 
 class ResourceMonitor:
@@ -53,7 +53,7 @@ class ResourceMonitor:
         for gauge, by_name in self._readings.items():
             for name, readings in by_name.items():
                 before, after = _thirds(name, readings)
-                if after > before * (1 + MOST_GROWTH) + SPARE:
+                if after > before * (1 + MAX_GROWTH) + TOLERANCE:
                     problems.append(f"the {name}'s {gauge} grew from {before:.0f} to {after:.0f}")
                     problems += self._opened(name) if gauge == "descriptors" else []
         return problems

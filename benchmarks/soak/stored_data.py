@@ -12,7 +12,7 @@ from benchmarks.harness import Installation
 from benchmarks.soak.faults import Fault
 from camera.recording.segments import Segment, SegmentError, is_being_written, read_segment, segment_paths
 
-LONGEST_HOLE_S = 1.0
+MAX_GAP_S = 1.0
 KEPT = {
     "events": "SELECT id FROM events",
     "alerts": "SELECT id FROM alerts",
@@ -40,7 +40,7 @@ class StoredDataCheck:
                 if not is_being_written(path):
                     self._segments[path] = read_segment(path)
             except SegmentError:
-                continue  # It has no frame, or has just gone. Either way, `holes` finds its time missing.
+                continue  # It has no frame, or has just gone. Either way, `gaps` finds its time missing.
 
     def losses(self) -> list[str]:
         """Quiet footage may go while the disk is full, since retention then makes room."""
@@ -50,8 +50,8 @@ class StoredDataCheck:
         problems += [f"no {name} were stored" for name, rows in self._seen.items() if not rows]
         media = self._site.data / "media"
         for (file,) in self._seen["pictures"]:
-            with Image.open(media / file) as picture:
-                picture.load()
+            with Image.open(media / file) as image:
+                image.load()
         for (file,) in self._seen["events' segments"]:
             if read_segment(media / file) != self._segments[media / file]:
                 problems.append(f"{file} has changed")
@@ -64,8 +64,8 @@ class StoredDataCheck:
             problems.append(f"{failed} jobs were given up")
         return problems
 
-    def holes(self, cameras: list[str], start_s: float, end_s: float) -> list[str]:
-        """Only a camera's own drop or a full disk may stop its recording, and the store must own up to it."""
+    def gaps(self, cameras: list[str], start_s: float, end_s: float) -> list[str]:
+        """Lists gaps that no camera drop or full disk explains, or that the store does not record."""
         problems = []
         for camera in cameras:
             spans = sorted((s.start_s, s.end_s) for s in self._segments.values() if s.camera_name == camera)
@@ -73,7 +73,7 @@ class StoredDataCheck:
             excuses = [each for each in self._faults if each.camera == camera or each.kind == "full disk"]
             until_s = start_s
             for first_s, last_s in [*spans, (end_s, end_s)]:
-                if first_s - until_s > LONGEST_HOLE_S and until_s < end_s:
+                if first_s - until_s > MAX_GAP_S and until_s < end_s:
                     middle = datetime.fromtimestamp((until_s + first_s) / 2, UTC)
                     hole = f"{camera} lacks {first_s - until_s:.1f} s around {middle:%H:%M:%S}"
                     if not any(each.covers(until_s, first_s) for each in excuses):

@@ -1,4 +1,4 @@
-"""Someone who keeps using the dashboard, and often walks away in the middle of a stream."""
+"""Simulates a user who keeps using the dashboard, and often disconnects in the middle of a stream."""
 
 import itertools
 import random
@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-import httpx
+import httpx2
 
 from benchmarks.soak.faults import Fault
 
@@ -19,7 +19,7 @@ QUESTIONS = (
     "is anyone in the shed now",
     "was anyone carrying something today",
 )
-PATIENCE_S = 300
+TIMEOUT_S = 300
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Reply:
 class Traffic:
     def __init__(self, url: str, token: str, cameras: list[str]) -> None:
         login = {"Authorization": f"Bearer {token}"}
-        self._client = httpx.Client(base_url=url, headers=login, timeout=PATIENCE_S, trust_env=False)
+        self._client = httpx2.Client(base_url=url, headers=login, timeout=TIMEOUT_S, trust_env=False)
         self._cameras, self._questions = cameras, itertools.cycle(QUESTIONS)
         self._replies: list[Reply] = []
 
@@ -54,20 +54,20 @@ class Traffic:
             with self._client.stream(method, path, json=body) as reply:
                 status, pieces = reply.status_code, reply.iter_bytes()
                 list(itertools.islice(pieces, 1 if path.endswith(("/updates", "/video")) else None))
-        except httpx.TransportError:
+        except httpx2.TransportError:
             status = 0
         self._replies.append(Reply(path, status, start_s, time.time()))
 
     def problems(self, faults: list[Fault]) -> list[str]:
         """During a fault a request may be turned down, with a reason. It may never crash or hang."""
 
-        def is_excused(reply: Reply) -> bool:
+        def is_expected(reply: Reply) -> bool:
             return reply.status not in (0, 500) and any(f.covers(reply.end_s, reply.start_s) for f in faults)
 
         bad = Counter(
             (reply.path, reply.status)
             for reply in self._replies
-            if (reply.status == 0 or reply.status >= 500) and not is_excused(reply)
+            if (reply.status == 0 or reply.status >= 500) and not is_expected(reply)
         )
         return [f"{path} gave {status or 'no answer'} {count} times" for (path, status), count in bad.items()]
 

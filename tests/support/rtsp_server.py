@@ -14,7 +14,7 @@ import subprocess
 import time
 from pathlib import Path
 
-PATIENCE_S = 30
+TIMEOUT_S = 30
 
 
 def free_port(kind=socket.SOCK_STREAM):
@@ -115,7 +115,7 @@ class RtspServer:
             self._await(line, before.count(line) + 1, self._publishers[path])
 
     def _await(self, line, count, process):
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while self._log.read_text().count(line) < count:
             if process.poll() is not None or time.monotonic() > deadline:
                 logs = "".join(log.read_text() for log in self._folder.glob(f"{self._log.stem}*.log"))
