@@ -1,4 +1,8 @@
-"""A worker loop: a thread that calls one function repeatedly and survives its errors."""
+"""A worker loop: a thread that calls one function repeatedly, and survives its errors.
+
+It is timed by the monotonic clock, so recording, retention and health checks keep running when the wall clock
+is set back. Work that is due at a time of day belongs in `agent.schedules`.
+"""
 
 import logging
 import threading
@@ -14,24 +18,24 @@ STOP_WAIT_S = 5.0
 
 
 class WorkerLoop:
-    """`work` runs at once, then `every_s` after each round, or sooner if woken."""
+    """Calls `work` at once, and again `interval_s` after each call ends, or sooner if woken."""
 
     def __init__(
         self, name: str, work: Callable[[], None], interval_s: float, *, abandon_on_stop: bool = False
     ) -> None:
-        """Work that `may_be_left` waits for a model, and is not waited for at the end."""
-        self._patience_s = 0.2 if abandon_on_stop else STOP_WAIT_S
+        """Use `abandon_on_stop` for work that may wait for a model, so that it cannot delay an exit."""
+        self._stop_wait_s = 0.2 if abandon_on_stop else STOP_WAIT_S
         self.name = name
         self._work = work
-        self._every_s = interval_s
+        self._interval_s = interval_s
         self._woken = threading.Event()
         self.failure: str | None = None
-        """What the last round raised, if it failed."""
+        """The error of the last call, if it failed."""
         self._succeeded_s = time.monotonic()
 
     @property
     def since_success_s(self) -> float:
-        """How long ago a round last ended well. It also grows while a round hangs."""
+        """Seconds since a call last succeeded. It also grows while a call hangs."""
         return time.monotonic() - self._succeeded_s
 
     def wake(self) -> None:
@@ -39,7 +43,10 @@ class WorkerLoop:
 
     @contextmanager
     def running(self, stop: threading.Event, last: Callable[[], None] | None = None) -> Iterator[None]:
-        """Sets `stop` when the block ends. `last` then runs in the thread, so it cannot hold up an exit."""
+        """Runs the thread until the block ends, and then sets `stop`.
+
+        `last` is called in the thread after that, so that it cannot delay an exit for long.
+        """
         thread = threading.Thread(target=self._run, args=(stop, last), name=self.name, daemon=True)
         thread.start()
         try:
@@ -47,26 +54,26 @@ class WorkerLoop:
         finally:
             stop.set()
             self.wake()
-            thread.join(self._patience_s)
-            if thread.is_alive() and self._patience_s == STOP_WAIT_S:
+            thread.join(self._stop_wait_s)
+            if thread.is_alive() and self._stop_wait_s == STOP_WAIT_S:
                 log.warning("Stopping in the middle of %s", self.name)
 
     def _run(self, stop: threading.Event, last: Callable[[], None] | None) -> None:
         while not stop.is_set():
-            self._try(self._work)
-            self._woken.wait(self._every_s)
+            self._call(self._work)
+            self._woken.wait(self._interval_s)
             self._woken.clear()
         if last:
-            self._try(last)
+            self._call(last)
 
-    def _try(self, work: Callable[[], None]) -> None:
-        """A fault that lasts is logged once."""
+    def _call(self, work: Callable[[], None]) -> None:
+        """Calls `work`. An error that repeats is logged once."""
         try:
             work()
         except Exception as error:
             if (text := str(error) or type(error).__name__) != self.failure:
                 if isinstance(error, AgentError | OSError):
-                    log.warning("%s is held up: %s", self.name.capitalize(), error)
+                    log.warning("%s is delayed: %s", self.name.capitalize(), error)
                 else:
                     log.exception("%s failed", self.name.capitalize())
             self.failure = text

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
 
 from camera.types import Label
 
@@ -136,6 +136,8 @@ class Figure(Result):
 
 class Answer(Result):
     answer: str
+    prose: str = Field(default_factory=lambda fields: fields["answer"], exclude=True)
+    """`answer` without the lines that list `evidence`, for a page that shows those as cards."""
     window: Window | None = None
     count: int | None = None
     event_ids: list[int] = []

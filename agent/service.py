@@ -45,7 +45,6 @@ from agent.retention.policy import RetentionLimits
 from agent.retention.report import approve_deletion, storage_problems, storage_report
 from agent.retention.schemas import StorageReport, WaitingDeletion
 from agent.retention.service import RetentionService
-from agent.schedules.scheduler import run_scheduler
 from agent.schedules.service import ScheduleService, schedule_problems
 from agent.schemas import (
     Answer,
@@ -241,10 +240,10 @@ class Agent(Archive):
         self._importer = Importer(self._ctx, self._jobs, new_pipeline)
         self._eyes = eyes
         self._is_live = False
-        self.rules = RuleService(self._ctx, self._executor_for("check"))
+        self.schedules = ScheduleService(self._ctx, self._executor_for("review"), eyes)
+        self.rules = RuleService(self._ctx, self._executor_for("check"), self.schedules.reschedule)
         self.alerts = AlertService(self._ctx)
         self.destinations = DestinationService(self._ctx)
-        self.schedules = ScheduleService(self._ctx, self._executor_for("review"), eyes)
         self.users, self.tokens = UserService(self._ctx), TokenService(self._ctx)
         self.known_clients = KnownClients(self._ctx)
         self.cameras = CameraService(self._ctx, self.tokens)
@@ -252,7 +251,7 @@ class Agent(Archive):
         self.health = self._with_checks(HealthMonitor(get_zone, clock))
         self.health.set_cameras(self.camera_status)
         self.health.set_check("cameras", lambda: stored_camera_problems(self._ctx), is_slow=True)
-        self._desk = QuestionService(self._ctx, self._executor_for("ask"), eyes)
+        self._desk = QuestionService(self._ctx, self._executor_for("ask"), eyes, self.rules)
         if write:
             self.cameras.finish_renames()
 
@@ -342,7 +341,7 @@ class Agent(Archive):
         """
         self._database.require_writer()
         site, upkeep, stored_health = self._ctx, RetentionService(self._ctx, get_limits), self.health
-        self._is_live, self.schedules.free_space = True, upkeep.run
+        self._is_live = True
         try:
             with ExitStack() as stack:
                 faults = faults or stack.enter_context(
@@ -351,7 +350,7 @@ class Agent(Archive):
                 stack.enter_context(faults.storing_in(site))
                 self.health = self._with_checks(faults.monitor)
                 on_stored = stack.enter_context(run_alerts(site, self._executor_for, link, self.health))
-                stack.enter_context(run_scheduler(site, self.schedules))
+                stack.enter_context(self.schedules.running(upkeep.run))
                 stack.enter_context(self.uploads.importing(get_limits))
                 noting = WorkerLoop("noting logins", self.tokens.save_last_used, 300)
                 stack.enter_context(noting.running(threading.Event(), self.tokens.save_last_used))
@@ -359,7 +358,7 @@ class Agent(Archive):
                     run_live(site, self._importer, upkeep, pace or LiveIntervals(), on_stored, self.health)
                 )
         finally:
-            self._is_live, self.schedules.free_space, self.health = False, None, stored_health
+            self._is_live, self.health = False, stored_health
 
     def _with_checks(self, monitor: HealthMonitor) -> HealthMonitor:
         """Adds the checks that any process can make."""

@@ -1,1 +1,1 @@
-"""Rules, and the alerts that they raise: one for each visit."""
+"""Evaluates rules against events and health problems, and creates one alert for each visit or problem."""

@@ -1,4 +1,8 @@
-"""Creates alerts from rule matches, one for each visit."""
+"""Creates alerts from rule matches, with one alert for each visit.
+
+Tracks are compared by position and colour. Treating two visitors as one would lose an alert, so in doubt they
+are kept apart.
+"""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -20,66 +24,60 @@ from agent.vision.vqa import decode_jpeg
 from camera.names import fold
 from camera.tracking.tracklet import colour_signature, colour_similarity
 from camera.types import FULL_FRAME, Box, Label, family
+from common.text import (
+    format_weekday_time,
+)
 
 log = logging.getLogger(__name__)
 
 MAX_VISIT = timedelta(hours=1)
-"""Past this, whoever is still there is worth another alert."""
+"""A visit that lasts longer than this gets another alert."""
 MAX_FALSE_ALARMS = 200
-"""The latest alerts marked wrong, on one camera, that still quiet others."""
+"""How many of a camera's latest alerts marked wrong are compared with a new alert."""
 
 MAX_VISIT_GAP = timedelta(seconds=60)
 SPLIT_EVENT_GAP = timedelta(seconds=1)
-"""A long event is stored in parts that follow each other this closely."""
-ACROSS_CAMERAS, IN_ONE_VIEW, CLOSE = 0.5, 0.6, 0.8
-"""Shares of colours in common."""
+"""The longest gap between the parts into which a long event is split."""
+# Colour similarity is the share of colours that two tracks have in common.
+MIN_SIMILARITY_ACROSS_CAMERAS = 0.5
+MIN_SIMILARITY_SAME_CAMERA = 0.6
+MIN_SIMILARITY_FALSE_ALARM = 0.8
 MIN_PERSON_CONFIDENCE = 0.7
 
 MAX_TRACKS = 20
-_SUBJECT = Box(0.25, 0.12, 0.75, 0.88)
-"""Of a crop, whose margins are scene."""
-
-# MERGED
-# Turns a rule's match into an alert, or into part of one that the visit has already.
+_CROP_CENTRE = Box(0.25, 0.12, 0.75, 0.88)
+"""The part of a crop that shows the object. The margins are background."""
 
 
-def create_alert(ctx: AppContext, session: Session, case: RuleMatchRow, certainty: str) -> None:
-    """Safe to repeat, which lets an event be judged again as it grows."""
-    event, row = session.get_one(EventRow, case.event_id), session.get_one(RuleRow, case.rule_id)
-    rule = Rule.model_validate(row.spec)
-    looks = load_appearances(session, ctx.media, event.id, rule.labels)
-    alert = _find_visit_alert(ctx, session, event, looks, case.is_history)
-    if alert is None and _is_in_cooldown(session, case, event, rule):
-        case.state = "cooled"
+def create_alert(ctx: AppContext, session: Session, match: RuleMatchRow, certainty: str) -> None:
+    """Creates or updates the alert for a rule match. It is safe to call again as the event grows."""
+    event, rule_row = session.get_one(EventRow, match.event_id), session.get_one(RuleRow, match.rule_id)
+    rule = Rule.model_validate(rule_row.spec)
+    appearances = load_appearances(session, ctx.media, event.id, rule.labels)
+    alert = _find_visit_alert(ctx, session, event, appearances, match.is_history)
+    if alert is None and _is_in_cooldown(session, match, event, rule):
+        match.state = "cooled"
         return
     is_first = alert is None
-    alert = alert or _new_alert(event, looks, rule, certainty, case.is_history)
-    if is_first or _should_notify_again(alert, case, rule, row.text, looks, certainty):
+    alert = alert or _new_alert(event, appearances, rule, certainty, match.is_history)
+    if is_first or _should_notify_again(alert, match, rule, rule_row.text, appearances, certainty):
         alert.severity = max(rule.severity, Severity(alert.severity), key=lambda each: each.rank)
-        alert.title, alert.event_id, alert.certainty = (
-            _title(session, event, looks, rule),
-            event.id,
-            certainty,
-        )
+        alert.title = f"{camera_names(session)[event.camera_id]}: {_subject(appearances, rule)}"
+        alert.event_id, alert.certainty = event.id, certainty
         alert.state, alert.is_told = "new", False
     elif certainty == "confirmed":
         alert.certainty = certainty
-    alert.reasons = list(dict.fromkeys([*alert.reasons, row.text]))
+    alert.reasons = list(dict.fromkeys([*alert.reasons, rule_row.text]))
     if not alert.is_told and alert.state in ("new", "quieted"):
-        _notify(ctx, session, alert, event, looks, row.text)
+        _notify(ctx, session, alert, event, appearances, rule_row.text)
     session.add(alert)
     session.flush()
-    case.alert_id, case.state = alert.id, "raised" if alert.is_told else "held"
-
-
-# MERGED
-# Whether two tracks are one visit, or one false alarm twice. It is policy only.
-#
-# To join two visitors would lose an alert, so a doubt keeps them apart.
+    match.alert_id = alert.id
+    match.state = "raised" if alert.is_told else "held"
 
 
 class TrackAppearance(Result):
-    """Where a track was, and its colours."""
+    """A track's position and colours. It is stored as JSON in `AlertRow.look`."""
 
     label: Label
     confidence: float
@@ -89,25 +87,28 @@ class TrackAppearance(Result):
     middle: Box
     last: Box
     colours: list[float]
-    """Empty if it has no picture."""
+    """Empty if the track has no crop."""
 
 
 def _should_notify_again(
     alert: AlertRow,
-    case: RuleMatchRow,
+    match: RuleMatchRow,
     rule: Rule,
     text: str,
-    looks: Sequence[TrackAppearance],
+    appearances: Sequence[TrackAppearance],
     certainty: str,
 ) -> bool:
-    """Neither an intruder nor a fall may go untold because a cat, or their own arrival, came first."""
-    if not alert.has_person and any(map(is_confident_person, looks)):
+    """Whether a match needs a second message for a visit that already has an alert.
+
+    It does if a person has joined, if the rule is more severe, or if a critical condition has become true.
+    Otherwise an intruder could be missed because a cat came first, or a fall because the arrival did.
+    """
+    if not alert.has_person and any(map(is_confident_person, appearances)):
         return True
-    if case.alert_id == alert.id:
+    if match.alert_id == alert.id:
         return False
-    is_fresh = (
-        text not in alert.reasons or alert.state != "new" or certainty == "confirmed" != alert.certainty
-    )
+    is_newly_confirmed = certainty == "confirmed" and alert.certainty != "confirmed"
+    is_fresh = text not in alert.reasons or alert.state != "new" or is_newly_confirmed
     is_emergency = bool(rule.condition) and rule.severity is Severity.CRITICAL and is_fresh
     return is_emergency or rule.severity.rank > Severity(alert.severity).rank
 
@@ -117,22 +118,25 @@ def _notify(
     session: Session,
     alert: AlertRow,
     event: EventRow,
-    looks: Sequence[TrackAppearance],
+    appearances: Sequence[TrackAppearance],
     text: str,
 ) -> None:
-    alert.quieted_by = None if alert.certainty == "confirmed" else _find_false_alarm(session, event, looks)
+    """Queues the alert's message, unless the alert resembles one that the owner marked wrong."""
+    alert.quieted_by = (
+        None if alert.certainty == "confirmed" else _find_false_alarm(session, event, appearances)
+    )
     alert.state = "quieted" if alert.quieted_by else "new"
     if alert.quieted_by:
         return
-    title = f"{'Unconfirmed: ' * (alert.certainty == 'unconfirmed')}{alert.title}"
-    body = f"{event.start_at.astimezone(ctx.zone):%a %H:%M:%S}. Rule: {text}"
-    notice = Notification(title, body, Severity(alert.severity), [event.id], wants_description=True)
-    alert.is_told = alert.is_history or enqueue(ctx, session, notice)
-    alert.has_person |= any(look.label is Label.PERSON for look in looks)
+    title = f"Unconfirmed: {alert.title}" if alert.certainty == "unconfirmed" else alert.title
+    body = f"{format_weekday_time(event.start_at.astimezone(ctx.zone), seconds=True)}. Rule: {text}"
+    notification = Notification(title, body, Severity(alert.severity), [event.id], wants_description=True)
+    alert.is_told = alert.is_history or enqueue(ctx, session, notification)
+    alert.has_person |= any(appearance.label is Label.PERSON for appearance in appearances)
 
 
 def _new_alert(
-    event: EventRow, looks: Sequence[TrackAppearance], rule: Rule, certainty: str, is_history: bool
+    event: EventRow, appearances: Sequence[TrackAppearance], rule: Rule, certainty: str, is_history: bool
 ) -> AlertRow:
     return AlertRow(
         kind="visit",
@@ -143,41 +147,44 @@ def _new_alert(
         severity=rule.severity,
         certainty=certainty,
         is_history=is_history,
-        look=looks[0].model_dump(mode="json") if looks else None,
+        look=appearances[0].model_dump(mode="json") if appearances else None,
     )
 
 
-def _title(session: Session, event: EventRow, looks: Sequence[TrackAppearance], rule: Rule) -> str:
-    what = (
-        rule.condition.removeprefix("Is there ").rstrip("?") if rule.condition.startswith("Is there ") else ""
-    )
-    what = what or (
-        KIND_OF_LABEL[min(looks, key=lambda look: look.label is not Label.PERSON).label].one
-        if looks
-        else "something"
-    )
-    return f"{camera_names(session)[event.camera_id]}: {what}"
+def _subject(appearances: Sequence[TrackAppearance], rule: Rule) -> str:
+    """Names what was seen, for the title. A person comes before any other object."""
+    if rule.condition.startswith("Is there "):
+        return rule.condition.removeprefix("Is there ").rstrip("?")
+    labels = [each.label for each in appearances]
+    if not labels:
+        return "something"
+    return KIND_OF_LABEL[Label.PERSON if Label.PERSON in labels else labels[0]].one
 
 
 def _find_visit_alert(
-    ctx: AppContext, session: Session, event: EventRow, looks: Sequence[TrackAppearance], is_history: bool
+    ctx: AppContext,
+    session: Session,
+    event: EventRow,
+    appearances: Sequence[TrackAppearance],
+    is_history: bool,
 ) -> AlertRow | None:
-    its_own = select(AlertRow).where(AlertRow.event_id == event.id, AlertRow.kind == "visit")
-    if own := session.exec(its_own.order_by(col(AlertRow.id))).first():
+    """Returns this event's alert, or that of a recent event with the same visitors."""
+    own_alerts = select(AlertRow).where(AlertRow.event_id == event.id, AlertRow.kind == "visit")
+    if own := session.exec(own_alerts.order_by(col(AlertRow.id))).first():
         return own
     alerted = select(AlertRow, EventRow).join(RuleMatchRow, col(RuleMatchRow.alert_id) == AlertRow.id)
     alerted = alerted.join(EventRow, col(EventRow.id) == RuleMatchRow.event_id).where(EventRow.id != event.id)
-    near = alerted.where(
+    nearby = alerted.where(
         col(AlertRow.start_at).between(event.start_at - MAX_VISIT, event.end_at),
         col(AlertRow.state).in_(("new", "acknowledged")),
         AlertRow.is_history == is_history,
         col(EventRow.camera_id).in_(_with_neighbours(session, event.camera_id)),
         EventRow.end_at >= event.start_at - MAX_VISIT_GAP,
     )
-    for alert, other in session.exec(near.order_by(col(EventRow.end_at).desc()).limit(8)).all():
+    for alert, other in session.exec(nearby.order_by(col(EventRow.end_at).desc()).limit(8)).all():
         is_same, before = other.camera_id == event.camera_id, load_appearances(session, ctx.media, other.id)
-        if looks and all(
-            any(is_same_visit(old, new, is_same_camera=is_same) for old in before) for new in looks
+        if appearances and all(
+            any(_is_same_visit(old, new, is_same_camera=is_same) for old in before) for new in appearances
         ):
             return alert
     return None
@@ -186,63 +193,73 @@ def _find_visit_alert(
 def _with_neighbours(session: Session, camera_id: int) -> set[int]:
     names = camera_names(session)
     pairs = (set(map(fold, pair)) for pair in read_preferences(session).neighbours)
-    near = {name for pair in pairs if fold(names[camera_id]) in pair for name in pair}
-    return {camera_id, *(key for key, name in names.items() if fold(name) in near)}
+    nearby = {name for pair in pairs if fold(names[camera_id]) in pair for name in pair}
+    return {camera_id, *(key for key, name in names.items() if fold(name) in nearby)}
 
 
-def _is_in_cooldown(session: Session, case: RuleMatchRow, event: EventRow, rule: Rule) -> bool:
+def _is_in_cooldown(session: Session, match: RuleMatchRow, event: EventRow, rule: Rule) -> bool:
     earlier = (
         select(RuleMatchRow.id)
         .join(EventRow)
         .where(
-            RuleMatchRow.rule_id == case.rule_id,
+            RuleMatchRow.rule_id == match.rule_id,
             RuleMatchRow.state == "raised",
-            RuleMatchRow.is_history == case.is_history,
-            RuleMatchRow.start_at > case.start_at - timedelta(seconds=rule.cooldown_s),
-            RuleMatchRow.start_at < case.start_at,
+            RuleMatchRow.is_history == match.is_history,
+            RuleMatchRow.start_at > match.start_at - timedelta(seconds=rule.cooldown_s),
+            RuleMatchRow.start_at < match.start_at,
             EventRow.camera_id == event.camera_id,
         )
     )
     return session.exec(earlier.limit(1)).first() is not None
 
 
-def _find_false_alarm(session: Session, event: EventRow, looks: Sequence[TrackAppearance]) -> int | None:
-    """An alert that quiets this one, if every track has such a one."""
+def _find_false_alarm(
+    session: Session, event: EventRow, appearances: Sequence[TrackAppearance]
+) -> int | None:
+    """Returns the id of a similar alert marked wrong, if every track resembles one."""
     marked = select(AlertRow.id, AlertRow.look).where(
         AlertRow.state == "wrong", AlertRow.camera_id == event.camera_id
     )
     rows = session.exec(marked.order_by(col(AlertRow.id).desc()).limit(MAX_FALSE_ALARMS))
-    wrong = {key: TrackAppearance.model_validate(look) for key, look in rows if look}
+    wrong = {key: TrackAppearance.model_validate(appearance) for key, appearance in rows if appearance}
     found = [
-        next((key for key, old in wrong.items() if is_same_false_alarm(old, new)), None) for new in looks
+        next((key for key, old in wrong.items() if _is_same_false_alarm(old, new)), None)
+        for new in appearances
     ]
     return found[0] if found and all(found) else None
 
 
-def is_same_visit(earlier: TrackAppearance, later: TrackAppearance, *, is_same_camera: bool) -> bool:
-    """On one camera, it must go on from where the other was lost. Whoever walked out may be anyone next."""
+def _is_same_visit(earlier: TrackAppearance, later: TrackAppearance, *, is_same_camera: bool) -> bool:
+    """Whether the later track continues the earlier one.
+
+    On one camera it must start where the earlier track was lost. A track that left at the edge of the frame
+    is not continued, because the next to enter could be someone else.
+    """
     gap = later.start - earlier.end
     if later.label not in family(earlier.label) or gap > MAX_VISIT_GAP or later.end < earlier.start:
         return False
     if not is_same_camera:
-        return _colour_similarity(earlier, later) >= ACROSS_CAMERAS
+        return _colour_similarity(earlier, later) >= MIN_SIMILARITY_ACROSS_CAMERAS
     if earlier.last.overlap(later.first) < 0.5:
         return False
     was_lost = not (earlier.last.touches_edge or later.first.touches_edge)
-    return abs(gap) <= SPLIT_EVENT_GAP or (was_lost and _colour_similarity(earlier, later) >= IN_ONE_VIEW)
+    return abs(gap) <= SPLIT_EVENT_GAP or (
+        was_lost and _colour_similarity(earlier, later) >= MIN_SIMILARITY_SAME_CAMERA
+    )
 
 
-def is_confident_person(look: TrackAppearance) -> bool:
-    return look.label is Label.PERSON and look.confidence >= MIN_PERSON_CONFIDENCE
+def is_confident_person(appearance: TrackAppearance) -> bool:
+    return appearance.label is Label.PERSON and appearance.confidence >= MIN_PERSON_CONFIDENCE
 
 
-def is_same_false_alarm(wrong: TrackAppearance, new: TrackAppearance) -> bool:
+def _is_same_false_alarm(wrong: TrackAppearance, new: TrackAppearance) -> bool:
+    """Whether a new track resembles one marked wrong. A confident person never does."""
     if is_confident_person(new):
         return False
     return (
         new.label in family(wrong.label)
         and wrong.middle.iou(new.middle) >= 0.5
-        and _colour_similarity(wrong, new) >= CLOSE
+        and _colour_similarity(wrong, new) >= MIN_SIMILARITY_FALSE_ALARM
     )
 
 
@@ -252,14 +269,10 @@ def _colour_similarity(first: TrackAppearance, second: TrackAppearance) -> float
     return colour_similarity(np.array(first.colours, np.float32), np.array(second.colours, np.float32))
 
 
-# MERGED
-# Reads the looks of an event's tracks from the store.
-
-
 def load_appearances(
     session: Session, media: MediaFolder, event_id: int, labels: Collection[Label] = ()
 ) -> list[TrackAppearance]:
-    """The earliest first. Of a crowd, the first and the last few."""
+    """Loads an event's tracks, earliest first. With many, only the first and last few."""
     tracks = select(TrackRow).where(
         TrackRow.event_id == event_id, col(TrackRow.label).in_(labels or list(Label))
     )
@@ -277,7 +290,7 @@ def _appearance(session: Session, media: MediaFolder, track: TrackRow) -> TrackA
     try:
         if crop:
             colours = (
-                colour_signature(decode_jpeg(media.read(crop)), _SUBJECT).astype(float).round(4).tolist()
+                colour_signature(decode_jpeg(media.read(crop)), _CROP_CENTRE).astype(float).round(4).tolist()
             )
     except OSError as error:
         log.debug("A track's colours are unknown: %s", error)

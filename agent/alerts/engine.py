@@ -1,4 +1,4 @@
-"""Evaluates the rules against new events, and has the VLM verify their conditions."""
+"""Evaluates the rules against new events, and has the VLM verify conditions such as "wearing red"."""
 
 import logging
 import re
@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from functools import partial
 
 from sqlmodel import Session, col, delete, select
 from sqlmodel.sql.expression import SelectOfScalar
@@ -36,9 +37,9 @@ from vlm_engine.errors import ModelError
 log = logging.getLogger(__name__)
 
 VERIFY_TIMEOUT = timedelta(seconds=30)
-"""After an event's end, for the model's answer."""
+"""How long after an event ends the model has to verify a condition."""
 MAX_UPLOAD_DELAY = timedelta(minutes=15)
-"""A file that a camera uploads this soon is no history."""
+"""A file that a camera uploads within this time sends alerts, as a live event does."""
 BATCH_SIZE = 50
 
 EVALUATE_EVERY_S = 1.0
@@ -47,202 +48,204 @@ SEND_EVERY_S = 0.25
 MAX_FRAMES = 6
 NEARBY_OFFSETS_S = (1.0, -1.0)
 MAX_CROPS = 2
-SAME_MOMENT_S = 0.5
+MAX_CROP_OFFSET_S = 0.5
 UPRIGHT_PENALTY = 1.0
-"""Evidence against lying, from a box that is taller than wide. A model half believes it of anyone on a floor.
+"""Subtracted from the score for "lying" if every person's box is taller than it is wide.
 
-It is no veto, since someone who lies head-on to the camera has such a box too.
+Models half believe that anyone on a floor is lying. It is not a veto, because a person who lies head-on to
+the camera also has a tall box.
 """
 _LYING = re.compile(r"\b(?:lying|fallen|falling|collapsed)\b")
 
-# MERGED
-# Applies the rules to the events that have arrived. It never waits for a model.
-
 
 class RuleEngine:
+    """Evaluates the rules against stored events. It never waits for a model.
+
+    Events imported from older files are history: they get alerts for review, but no messages.
+    """
+
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
 
     def evaluate_pending(self) -> None:
-        while self._has(select(PendingEventRow.id)):
+        """Evaluates the rules against every event that is new or has changed."""
+        while self._exists(select(PendingEventRow.id)):
             with self._ctx.database.write() as session:
                 ids = session.exec(
                     select(PendingEventRow.event_id).order_by(col(PendingEventRow.id)).limit(BATCH_SIZE)
                 ).all()
                 for event_id in dict.fromkeys(ids):
-                    self._judge(session, session.get_one(EventRow, event_id))
+                    self._evaluate(session, session.get_one(EventRow, event_id))
                 session.exec(delete(PendingEventRow).where(col(PendingEventRow.event_id).in_(ids)))
 
     def expire_verifications(self) -> None:
-        """A model that is slow, stuck or gone silences nothing."""
+        """Sends an unconfirmed alert for each match that the model did not verify in time."""
         is_late = (RuleMatchRow.state == "checking", col(RuleMatchRow.deadline_at) <= self._ctx.clock())
-        if self._has(select(RuleMatchRow.id).where(*is_late)):
+        if self._exists(select(RuleMatchRow.id).where(*is_late)):
             with self._ctx.database.write() as session:
-                for case in session.exec(
+                for match in session.exec(
                     select(RuleMatchRow).where(*is_late).order_by(col(RuleMatchRow.id))
                 ).all():
-                    resolve_match(self._ctx, session, case, None)
+                    _resolve_match(self._ctx, session, match, None)
 
-    def _judge(self, session: Session, row: EventRow) -> None:
-        site, now = self._ctx, self._ctx.clock()
-        [event] = newest_events(session, site.zone, col(EventRow.id) == row.id)
+    def _evaluate(self, session: Session, row: EventRow) -> None:
+        ctx, now = self._ctx, self._ctx.clock()
+        [event] = newest_events(session, ctx.zone, col(EventRow.id) == row.id)
         is_history = row.recording_id is not None and not self._is_fresh_upload(event.camera, row)
         mode = "home" if is_history else read_preferences(session).mode
-        cases = {
-            case.rule_id: case
-            for case in session.exec(select(RuleMatchRow).where(RuleMatchRow.event_id == row.id))
+        matches = {
+            match.rule_id: match
+            for match in session.exec(select(RuleMatchRow).where(RuleMatchRow.event_id == row.id))
         }
-        for rule_id, rule in enabled_rules(session).items():
-            if (case := cases.get(rule_id)) is None:
+        for rule_id, rule in _enabled_rules(session).items():
+            if (match := matches.get(rule_id)) is None:
                 if not rule.matching(event, mode):
                     continue
-                case = RuleMatchRow(
+                match = RuleMatchRow(
                     event_id=row.id,
                     rule_id=rule_id,
                     start_at=row.start_at,
                     state="checking",
                     is_history=is_history,
                 )
-                session.add(case)
-            if not rule.condition and case.state != "cooled":
-                create_alert(site, session, case, "tracked")
-            elif case.state == "checking" and not case.is_history:
-                # While it goes on, the checker lifts this each time that it catches up.
-                case.deadline_at = (
-                    (case.deadline_at or now + 2 * VERIFY_TIMEOUT) if row.is_ongoing else now + VERIFY_TIMEOUT
+                session.add(match)
+            if not rule.condition and match.state != "cooled":
+                create_alert(ctx, session, match, "tracked")
+            elif match.state == "checking" and not match.is_history:
+                # While the event is ongoing, the verifier clears the deadline whenever it catches up.
+                match.deadline_at = (
+                    (match.deadline_at or now + 2 * VERIFY_TIMEOUT)
+                    if row.is_ongoing
+                    else now + VERIFY_TIMEOUT
                 )
 
     def _is_fresh_upload(self, camera: str, event: EventRow) -> bool:
         config = self._ctx.camera_config(camera)
         return bool(config and config.is_folder and self._ctx.clock() - event.end_at < MAX_UPLOAD_DELAY)
 
-    def _has(self, query: SelectOfScalar[int]) -> bool:
+    def _exists(self, query: SelectOfScalar[int]) -> bool:
         with self._ctx.database.read() as session:
             return session.exec(query.limit(1)).first() is not None
 
 
-def enabled_rules(session: Session) -> dict[int, Rule]:
-    """The gravest first, so that one message does for all."""
+def _enabled_rules(session: Session) -> dict[int, Rule]:
+    """Returns the enabled rules by id, most severe first, so that one message covers them all."""
     rows = session.exec(select(RuleRow).where(col(RuleRow.is_enabled)).order_by(col(RuleRow.id)))
     rules = [(row.id, Rule.model_validate(row.spec)) for row in rows]
     return dict(sorted(rules, key=lambda pair: -pair[1].severity.rank))
 
 
-# MERGED
-# Starts and stops the threads that raise and send alerts.
-
-
 @contextmanager
 def run_alerts(
     ctx: AppContext,
-    executor_for: Callable[[EngineTask], InferenceClient],
+    inference_for: Callable[[EngineTask], InferenceClient],
     link: str | None,
     monitor: HealthMonitor,
 ) -> Iterator[Callable[[], None]]:
-    """Yields what to call when an event has been stored. No thread that sends ever waits for a model."""
-    stop, sentinel, checker = (
-        threading.Event(),
-        RuleEngine(ctx),
-        ConditionVerifier(ctx, executor_for("check")),
-    )
-    describer = executor_for("describe")
+    """Runs the alert threads, and yields a function to call after an event is stored.
 
-    def judge() -> None:
-        sentinel.evaluate_pending()
-        sentinel.expire_verifications()
-        for each in (checking, describing, bridging):
-            each.wake()
+    Model calls have their own threads, so a slow model never delays a message.
+    """
+    stop = threading.Event()
+    engine, verifier = RuleEngine(ctx), ConditionVerifier(ctx, inference_for("check"))
+    describe = partial(describe_next_message, ctx, inference_for("describe"))
 
-    def check() -> None:
-        for _ in checker.steps():
+    def evaluate() -> None:
+        engine.evaluate_pending()
+        engine.expire_verifications()
+        for loop in (verifying, describing, publishing):
+            loop.wake()
+
+    def verify() -> None:
+        for _ in verifier.steps():
             if stop.is_set():
                 return
 
-    with ExitStack() as stack:
-        courier, bridge = (
-            stack.enter_context(Dispatcher(ctx, link)),
-            stack.enter_context(MqttPublisher(ctx, monitor.report)),
-        )
-        judging = WorkerLoop("applying rules", judge, EVALUATE_EVERY_S)
-        checking = WorkerLoop("checking conditions", check, EVALUATE_EVERY_S, abandon_on_stop=True)
-        describing = WorkerLoop(
-            "describing alerts",
-            lambda: describe_next_message(ctx, describer),
-            EVALUATE_EVERY_S,
-            abandon_on_stop=True,
-        )
-        bridging = WorkerLoop("publishing to MQTT", bridge.publish, EVALUATE_EVERY_S)
-        reporting = WorkerLoop("publishing health to MQTT", bridge.publish_health, 2 * EVALUATE_EVERY_S)
-        sending = WorkerLoop("sending alerts", courier.send_due, SEND_EVERY_S)
-        monitor.watch_loop(judging, "destinations", "error")
+    with (
+        Dispatcher(ctx, link) as dispatcher,
+        MqttPublisher(ctx, monitor.report) as mqtt,
+        ExitStack() as stack,
+    ):
+        evaluating = WorkerLoop("applying rules", evaluate, EVALUATE_EVERY_S)
+        verifying = WorkerLoop("checking conditions", verify, EVALUATE_EVERY_S, abandon_on_stop=True)
+        describing = WorkerLoop("describing alerts", describe, EVALUATE_EVERY_S, abandon_on_stop=True)
+        publishing = WorkerLoop("publishing to MQTT", mqtt.publish, EVALUATE_EVERY_S)
+        publishing_health = WorkerLoop("publishing health to MQTT", mqtt.publish_health, 2 * EVALUATE_EVERY_S)
+        sending = WorkerLoop("sending alerts", dispatcher.send_due, SEND_EVERY_S)
+        monitor.watch_loop(evaluating, "destinations", "error")
         monitor.watch_loop(sending, "destinations", "error")
-        monitor.watch_loop(checking, "models", "warning")
-        for each in (checking, describing, bridging, reporting, sending, judging):
-            stack.enter_context(each.running(stop))
-        yield judging.wake
+        monitor.watch_loop(verifying, "models", "warning")
+        for loop in (verifying, describing, publishing, publishing_health, sending, evaluating):
+            stack.enter_context(loop.running(stop))
+        yield evaluating.wake
 
 
-# MERGED
-# Checks rules' worded conditions on an event's frames, as they come.
+def _verdict(scores: Collection[float], *, is_complete: bool) -> bool | None:
+    """Combines the frames' scores. Returns None if they do not decide it.
 
-
-def verdict_of(weights: Collection[float], *, is_complete: bool) -> bool | None:
-    """Yes takes two frames that agree. No takes the whole event, with no yes and at most one near tie."""
-    best, second, *_ = [*sorted(weights, reverse=True), -CLEAR_SCORE, -CLEAR_SCORE]
+    Yes needs two frames that agree. No needs a finished event with no yes, and at most one unsure frame.
+    """
+    best, second, *_ = [*sorted(scores, reverse=True), -CLEAR_SCORE, -CLEAR_SCORE]
     if best >= CONFIRMED_SCORE and second >= UNSURE_SCORE:
         return True
-    is_denied = best < UNSURE_SCORE and (second if len(weights) > 1 else best) <= -UNSURE_SCORE
-    return False if is_complete and weights and is_denied else None
+    is_denied = best < UNSURE_SCORE and (second if len(scores) > 1 else best) <= -UNSURE_SCORE
+    return False if is_complete and scores and is_denied else None
 
 
-def frames_to_check(activity: DetectedEvent) -> list[Snapshot]:
-    """The latest first, then the best, and then some from all through it."""
-    by_time = sorted(activity.frames, key=lambda frame: frame.at_s, reverse=True)
+def _frames_to_check(detected: DetectedEvent) -> list[Snapshot]:
+    """Chooses frames: the latest first, then the best, then some spread over the event."""
+    by_time = sorted(detected.frames, key=lambda frame: frame.at_s, reverse=True)
     spread = by_time[:: -(-len(by_time) // (MAX_FRAMES - 2)) or 1]
-    return list(dict.fromkeys([*by_time[:2], *activity.frames[:1], *spread, *by_time]))[:MAX_FRAMES]
+    return list(dict.fromkeys([*by_time[:2], *detected.frames[:1], *spread, *by_time]))[:MAX_FRAMES]
 
 
-def score_frame(
-    judge: YesNoScorer, question: str, activity: DetectedEvent, frame: Snapshot, labels: Collection[Label]
+def _score_frame(
+    scorer: YesNoScorer, question: str, detected: DetectedEvent, frame: Snapshot, labels: Collection[Label]
 ) -> float:
-    tracks = [track for track in activity.tracks if track.label in (labels or Label)]
-    crops = [c.jpeg for track in tracks for c in track.crops if abs(c.at_s - frame.at_s) <= SAME_MOMENT_S]
-    weight = judge.score_views(question, frame.jpeg, crops[:MAX_CROPS], lambda: None)
-    return weight - UPRIGHT_PENALTY * (bool(_LYING.search(question)) and _are_upright(activity, frame))
+    tracks = [track for track in detected.tracks if track.label in (labels or Label)]
+    crops = [c.jpeg for track in tracks for c in track.crops if abs(c.at_s - frame.at_s) <= MAX_CROP_OFFSET_S]
+    score = scorer.score_views(question, frame.jpeg, crops[:MAX_CROPS], lambda: None)
+    if _LYING.search(question) and _are_upright(detected, frame):
+        return score - UPRIGHT_PENALTY
+    return score
 
 
-def _are_upright(activity: DetectedEvent, frame: Snapshot) -> bool:
-    people = [each for each in find_subjects(activity) if each.track.label is Label.PERSON]
-    breadths = [breadth for each in people if (breadth := each.breadth(frame.at_s))]
-    return bool(breadths) and max(breadths) < 1
+def _are_upright(detected: DetectedEvent, frame: Snapshot) -> bool:
+    people = [each for each in find_subjects(detected) if each.track.label is Label.PERSON]
+    ratios = [ratio for each in people if (ratio := each.breadth(frame.at_s))]
+    return bool(ratios) and max(ratios) < 1
 
 
-def verify_event(ctx: AppContext, judge: YesNoScorer, rule: Rule, event_id: int) -> bool | None:
-    """All at once, of an event that is over."""
+def verify_event(ctx: AppContext, scorer: YesNoScorer, rule: Rule, event_id: int) -> bool | None:
+    """Verifies a rule's condition on a finished event, in one call."""
     with ctx.database.read() as session:
-        event, activity = event_row(session, event_id), load_masked_event(ctx, session, event_id)
-    weights: dict[str, float] = {}
-    while not verdict_of(weights.values(), is_complete=False):
-        if not (found := _next_frame(ctx, event, activity, weights)):
+        event, detected = event_row(session, event_id), load_masked_event(ctx, session, event_id)
+    scores: dict[str, float] = {}
+    while not _verdict(scores.values(), is_complete=False):
+        if not (found := _next_frame(ctx, event, detected, scores)):
             break
-        weights[found[0]] = score_frame(judge, rule.condition, activity, found[1], rule.labels)
-    return verdict_of(weights.values(), is_complete=True)
+        scores[found[0]] = _score_frame(scorer, rule.condition, detected, found[1], rule.labels)
+    return _verdict(scores.values(), is_complete=True)
 
 
 def _next_frame(
-    ctx: AppContext, event: EventRow, activity: DetectedEvent, weights: Mapping[str, float]
+    ctx: AppContext, event: EventRow, detected: DetectedEvent, scores: Mapping[str, float]
 ) -> tuple[str, Snapshot] | None:
-    """With its key, which is its time. A lone yes is put to the test on the video around it."""
+    """Returns the next frame to score, and its key in `scores`.
+
+    A stored frame's key is its time. If only one stored frame says yes, frames just before and after it are
+    taken from the video, with keys that start with "+".
+    """
     origin_s = event.start_at.timestamp()
-    stored = {f"{origin_s + frame.at_s:.1f}": frame for frame in frames_to_check(activity)}
-    if key := next((key for key in stored if key not in weights), None):
+    stored = {f"{origin_s + frame.at_s:.1f}": frame for frame in _frames_to_check(detected)}
+    if key := next((key for key in stored if key not in scores), None):
         return key, stored[key]
-    best = max((key for key in weights if not key.startswith("+")), key=weights.__getitem__, default=None)
-    if event.is_ongoing or best is None or weights[best] < CONFIRMED_SCORE:
+    best = max((key for key in scores if not key.startswith("+")), key=scores.__getitem__, default=None)
+    if event.is_ongoing or best is None or scores[best] < CONFIRMED_SCORE:
         return None
     for offset_s in NEARBY_OFFSETS_S:
         key = f"+{offset_s}"
-        if key not in weights and (frame := _frame_from_clip(ctx, event, float(best) + offset_s)) is not None:
+        if key not in scores and (frame := _frame_from_clip(ctx, event, float(best) + offset_s)) is not None:
             return key, take_snapshot(frame, float(best) + offset_s - origin_s)
     return None
 
@@ -252,91 +255,97 @@ def _frame_from_clip(ctx: AppContext, event: EventRow, unix_s: float) -> Rgb | N
         with VideoFile(MediaService(ctx).clip_path(event.id)) as video:
             frame = next(video.frames(max(0, unix_s - clip_span(event).start.timestamp())), None)
     except (AgentError, VideoError) as error:
-        log.info("Event %d has no video to look at: %s", event.id, error)
+        log.info("Event %d has no video to check: %s", event.id, error)
         return None
     return frame.rgb() if frame else None
 
 
-def resolve_match(ctx: AppContext, session: Session, case: RuleMatchRow, verdict: bool | None) -> None:
-    if verdict is False or not session.get_one(RuleRow, case.rule_id).is_enabled:
-        case.state = "dismissed"
+def _resolve_match(ctx: AppContext, session: Session, match: RuleMatchRow, verdict: bool | None) -> None:
+    """Dismisses a match or creates its alert. With no verdict, the alert is unconfirmed."""
+    if verdict is False or not session.get_one(RuleRow, match.rule_id).is_enabled:
+        match.state = "dismissed"
     else:
-        create_alert(ctx, session, case, "confirmed" if verdict else "unconfirmed")
+        create_alert(ctx, session, match, "confirmed" if verdict else "unconfirmed")
 
 
 class ConditionVerifier:
-    """It takes one frame of each open case in turn, so that a long event holds up no other."""
+    """Scores one frame of each open match in turn, so that a long event does not delay the others."""
 
     def __init__(self, ctx: AppContext, inference: InferenceClient) -> None:
-        self._ctx, self._executor = ctx, inference
-        self._judges: dict[int, YesNoScorer] = {}
+        self._ctx, self._inference = ctx, inference
+        self._scorers: dict[int, YesNoScorer] = {}
 
     def steps(self, *, only_history: bool = False) -> Iterator[None]:
-        """One for each frame, until there is nothing to look at. History waits while anything live does."""
+        """Yields after each round of frames, until none are left. Live events go before history."""
         while True:
             with self._ctx.database.read() as session:
                 waiting = select(RuleMatchRow.id, RuleMatchRow.is_history).where(
                     RuleMatchRow.state == "checking"
                 )
-                cases = dict(
+                matches = dict(
                     session.exec(
                         waiting.order_by(col(RuleMatchRow.is_history), col(RuleMatchRow.id)).limit(100)
                     ).all()
                 )
-            self._judges = {key: judge for key, judge in self._judges.items() if key in cases}
+            self._scorers = {key: scorer for key, scorer in self._scorers.items() if key in matches}
             live = [
-                self._advance(key) for key, is_history in cases.items() if not (is_history or only_history)
+                self._advance(key) for key, is_history in matches.items() if not (is_history or only_history)
             ]
-            if not (any(live) or any(self._advance(key) for key, is_history in cases.items() if is_history)):
+            if not (
+                any(live) or any(self._advance(key) for key, is_history in matches.items() if is_history)
+            ):
                 return
             yield
 
-    def _advance(self, case_id: int) -> bool:
+    def _advance(self, match_id: int) -> bool:
+        """Scores one more frame, and resolves the match if it can. Returns whether it made progress."""
         try:
-            weights, is_complete = self._look(case_id)
+            scores, is_complete = self._score_next_frame(match_id)
         except (ModelError, OSError, NotFound) as error:
-            if isinstance(error, FileNotFoundError) and self._is_live(case_id):
-                return False  # Its pictures were replaced under us, and the next round reads the new ones.
-            if isinstance(error, NoWorkerAvailable) and not self._is_live(case_id):
-                return False  # Nobody waits for history, so it waits for a worker.
-            log.warning("An alert goes out unconfirmed: %s", error)
-            weights, is_complete = None, True
-        if weights == {} and not is_complete:
+            if isinstance(error, FileNotFoundError) and self._is_live(match_id):
+                return False  # The event's images were just replaced. The next step reads the new ones.
+            if isinstance(error, NoWorkerAvailable) and not self._is_live(match_id):
+                return False  # History is not urgent, so it can wait for a worker.
+            log.warning("Sending an alert unconfirmed, because its condition could not be checked: %s", error)
+            scores, is_complete = None, True
+        if scores == {} and not is_complete:
             return False
         with self._ctx.database.write() as session:
-            if (case := session.get(RuleMatchRow, case_id)) and case.state == "checking":
-                case.weights = case.weights | dict(weights or {})
-                verdict = verdict_of(case.weights.values(), is_complete=is_complete and weights is not None)
+            if (match := session.get(RuleMatchRow, match_id)) and match.state == "checking":
+                match.weights = match.weights | dict(scores or {})
+                verdict = _verdict(match.weights.values(), is_complete=is_complete and scores is not None)
                 if verdict or is_complete:
-                    resolve_match(self._ctx, session, case, verdict)
-                elif event_row(session, case.event_id).is_ongoing:
-                    case.deadline_at = None
+                    _resolve_match(self._ctx, session, match, verdict)
+                elif event_row(session, match.event_id).is_ongoing:
+                    match.deadline_at = None
         return True
 
-    def _look(self, case_id: int) -> tuple[Mapping[str, float], bool]:
-        """At one more frame, if there is one. Also returns whether there will never be another."""
+    def _score_next_frame(self, match_id: int) -> tuple[Mapping[str, float], bool]:
+        """Returns the next frame's score, if there is one, and whether all frames are now scored."""
         with self._ctx.database.read() as session:
-            if (case := session.get(RuleMatchRow, case_id)) is None:
+            if (match := session.get(RuleMatchRow, match_id)) is None:
                 return {}, False
-            event, activity = (
-                event_row(session, case.event_id),
-                load_masked_event(self._ctx, session, case.event_id),
+            event, detected = (
+                event_row(session, match.event_id),
+                load_masked_event(self._ctx, session, match.event_id),
             )
-            rule = Rule.model_validate(session.get_one(RuleRow, case.rule_id).spec)
-        if not (found := _next_frame(self._ctx, event, activity, case.weights)):
-            if event.is_ongoing and case.deadline_at:
-                self._lift_deadline(case_id)
+            rule = Rule.model_validate(session.get_one(RuleRow, match.rule_id).spec)
+        if not (found := _next_frame(self._ctx, event, detected, match.weights)):
+            if event.is_ongoing and match.deadline_at:
+                self._clear_deadline(match_id)
             return {}, not event.is_ongoing
-        priority = Priority.DESCRIPTION if case.is_history else Priority.ALERT
-        judge = self._judges.setdefault(case_id, YesNoScorer(self._executor, priority))
-        return {found[0]: score_frame(judge, rule.condition, activity, found[1], rule.labels)}, False
+        priority = Priority.DESCRIPTION if match.is_history else Priority.ALERT
+        scorer = self._scorers.setdefault(match_id, YesNoScorer(self._inference, priority))
+        return {found[0]: _score_frame(scorer, rule.condition, detected, found[1], rule.labels)}, False
 
-    def _lift_deadline(self, case_id: int) -> None:
+    def _clear_deadline(self, match_id: int) -> None:
         with self._ctx.database.write() as session:
-            if (case := session.get(RuleMatchRow, case_id)) and event_row(session, case.event_id).is_ongoing:
-                case.deadline_at = None
+            if (match := session.get(RuleMatchRow, match_id)) and event_row(
+                session, match.event_id
+            ).is_ongoing:
+                match.deadline_at = None
 
-    def _is_live(self, case_id: int) -> bool:
+    def _is_live(self, match_id: int) -> bool:
         with self._ctx.database.read() as session:
-            case = session.get(RuleMatchRow, case_id)
-            return case is not None and not case.is_history
+            match = session.get(RuleMatchRow, match_id)
+            return match is not None and not match.is_history

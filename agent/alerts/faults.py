@@ -1,6 +1,6 @@
-"""Applies the fault rules to the health report: one alert for each problem, and a message when it ends.
+"""Creates an alert for each problem in the health report, and sends a message when it is resolved.
 
-All that this needs is kept in memory, and copied to a file, because the database may be the problem.
+The state is kept in memory and the routing is copied to a file, because the database may be the problem.
 """
 
 import json
@@ -39,31 +39,37 @@ from agent.periodic import WorkerLoop
 from agent.times import Clock, ZoneSource
 from camera.config import RenameHistory
 from camera.names import fold
+from common.text import (
+    format_datetime,
+    format_weekday_time,
+)
 
 log = logging.getLogger(__name__)
 
 UPDATE_EVERY_S = 2.0
 SYNC_EVERY_S = 5.0
 SYSTEM_ERROR_WAIT_S = 30.0
-"""The longest that an error of the whole system, such as a missing disk, waits for its alert."""
+"""The longest delay before a system-wide error, such as a missing disk, gets an alert."""
 RESOLVE_AFTER_S = {"error": 30.0, "warning": 300.0, "notice": 30.0}
-"""How long a problem must stay away before it has ended. One that comes and goes is then one alert."""
+"""How long a problem must be absent to count as resolved, so that flapping gives one alert."""
 FORGET_AFTER_S = 30.0
-"""The same for a problem that has no alert yet, so that two short spells minutes apart raise none."""
+"""The same for a problem with no alert yet, so that two brief problems minutes apart give none."""
 MIN_DOWNTIME_S = 60.0
 MAX_SEPARATE_MESSAGES = 3
-"""More problems than this at one moment have a common cause, and go as one message."""
-_KEYS_NOTE = "open_problems"
-"""JSON: the key and the level of each open alert's problem, by the alert's id."""
+"""More simultaneous problems than this probably share a cause, and are sent as one message."""
+_OPEN_PROBLEMS_KEY = "open_problems"
+"""A meta key. Its JSON maps each open alert's id to its incident key and level."""
 
 
-def seconds_with_sleep() -> float:
-    """Reads a clock that nobody can set, and that runs on during sleep, as a Mac's monotonic one does."""
+def seconds_since_boot() -> float:
+    """Reads a monotonic clock that includes time asleep, as CLOCK_MONOTONIC does on macOS."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 @dataclass(slots=True)
 class _Incident:
+    """One problem, from when it is first reported until it is resolved."""
+
     key: str
     problem: Problem
     since: datetime
@@ -73,20 +79,23 @@ class _Incident:
     severity: Severity | None = None
     """None until a rule has fired."""
     reasons: list[str] = field(default_factory=list)
-    is_told: bool = False
+    is_notified: bool = False
     is_open: bool = True
     alert_id: int | None = None
 
 
 class FaultAlerts:
-    """`update` never waits for the store. `sync` does, in another thread."""
+    """Applies the fault rules to the health report.
+
+    `update` never waits for the database. `sync` does, so it runs in another thread.
+    """
 
     def __init__(
         self,
         data: Path,
         get_zone: ZoneSource,
         clock: Clock,
-        elapsed_s: Callable[[], float] = seconds_with_sleep,
+        elapsed_s: Callable[[], float] = seconds_since_boot,
     ) -> None:
         self._data, self._get_zone, self._clock, self._elapsed_s = data, get_zone, clock, elapsed_s
         self._ctx: AppContext | None = None
@@ -118,10 +127,13 @@ class FaultAlerts:
 
     @contextmanager
     def storing_in(self, ctx: AppContext) -> Iterator[None]:
-        """Takes over the alerts that the last run left open. It must come before the first heartbeat."""
+        """Stores alerts in the database, and resumes those that the last run left open.
+
+        Enter it before the first camera heartbeat is stored, because the last heartbeat shows the downtime.
+        """
         with ctx.database.read() as session:
             self._routing = read_routing(session)
-            keys, names = json.loads(read_meta(session, _KEYS_NOTE) or "{}"), camera_names(session)
+            keys, names = json.loads(read_meta(session, _OPEN_PROBLEMS_KEY) or "{}"), camera_names(session)
             last_heard = select(func.max(LiveCameraRow.heard_at)).where(
                 col(LiveCameraRow.removed_at).is_(None)
             )
@@ -131,7 +143,7 @@ class FaultAlerts:
                     key, level = keys.get(str(row.id), (str(row.id), "error"))
                     self._resume(row, key, level, names.get(row.camera_id or 0))
                 if heard_at:
-                    self._tell_downtime(heard_at, self._started_at)
+                    self._report_downtime(heard_at, self._started_at)
         self._ctx = ctx
         try:
             yield
@@ -139,32 +151,35 @@ class FaultAlerts:
             self._ctx = None
 
     def update(self, health: HealthReport) -> None:
+        """Opens and closes incidents to match a health report, and queues their messages."""
         now, now_s = self._clock(), self._elapsed_s()
         with self._lock:
             paused_s, self._updated_s = now_s - self._updated_s, now_s
-            if paused_s >= MIN_DOWNTIME_S:  # The machine slept, and that time counts for no problem.
+            if paused_s >= MIN_DOWNTIME_S:  # The machine slept, so restart the wait of unalerted problems.
                 self._open = {key: each for key, each in self._open.items() if each.severity}
             if health.cameras:
-                self._tell_downtime(now - timedelta(seconds=paused_s), now)
+                self._report_downtime(now - timedelta(seconds=paused_s), now)
             self._follow_renames(health)
-            current = {_key(each): each for each in health.problems if _is_tracked(each)}
+            current = {_incident_key(each): each for each in health.problems if _is_tracked(each)}
             for key, problem in current.items():
                 incident = self._open.setdefault(key, _Incident(key, problem, now, now_s, now_s))
                 incident.problem, incident.last_seen_s = problem, now_s
             absent = [each for key, each in self._open.items() if key not in current]
-            self._send([*filter(None, (self._close(each, health, now_s) for each in absent))], "Resolved")
+            self._send(
+                [*filter(None, (self._close_alert(each, health, now_s) for each in absent))], "Resolved"
+            )
             present = [self._open[key] for key in current]
-            self._send([*filter(None, (self._raise(each, now_s) for each in present))], "Problems")
+            self._send([*filter(None, (self._open_alert(each, now_s) for each in present))], "Problems")
 
     def sync(self) -> None:
         """Reads the rules and destinations, and stores new alerts with their messages."""
-        if (site := self._ctx) is None:
+        if (ctx := self._ctx) is None:
             return
-        self._renames = site.registry.history()
-        with site.database.read() as session:
+        self._renames = ctx.registry.history()
+        with ctx.database.read() as session:
             self._routing = routing = read_routing(session)
         if self._unstored or self.queue:
-            self._store(site)
+            self._store(ctx)
         if routing != self._saved_routing:
             save_routing(self._data, routing)
             self._saved_routing = routing
@@ -175,42 +190,45 @@ class FaultAlerts:
                 component="destinations",
                 kind="no_fault_rule",
                 level="notice",
-                summary="Nobody is told when a camera or the disk fails",
+                summary="No alert is sent when a camera or the disk fails",
                 remedy='Turn on the fault rule on the Rules page, or add "tell me if a camera goes offline".',
             )
 
     def _follow_renames(self, health: HealthReport) -> None:
-        """Moves a renamed camera's alerts to its new name, unless that has the same alert already."""
+        """Moves a renamed camera's incidents to its new name, unless that already has the same alert."""
         names = {fold(camera.name) for camera in health.cameras}
         for incident in list(self._open.values()):
             if not (old := incident.problem.camera) or fold(old) in names:
                 continue
             new = self._renames.current_name(old)
             problem = incident.problem.model_copy(update={"camera": new})
-            other = self._open.get(key := _key(problem))
+            other = self._open.get(key := _incident_key(problem))
             if fold(new) in names and not (other and other.severity):
                 self._open[key] = self._open.pop(incident.key)
                 incident.key, incident.problem = key, problem
                 incident.title = incident.title.replace(old, new, 1)
 
-    def _raise(self, incident: _Incident, now_s: float) -> Notification | None:
-        """Returns the problem's message, if a rule has fired and it has not been sent."""
+    def _open_alert(self, incident: _Incident, now_s: float) -> Notification | None:
+        """Applies the rules to an incident. Returns its notification, if one is now due."""
         if (problem := incident.problem).level == "notice":
             return None
         for text, severity in self._fired_rules(problem, now_s - incident.first_seen_s):
             if incident.severity is None or severity.rank > incident.severity.rank:
-                incident.title, incident.severity, incident.is_told = problem.summary, severity, False
+                incident.title, incident.severity, incident.is_notified = problem.summary, severity, False
                 incident.reasons = [*incident.reasons, text]
                 self._unstored[id(incident)] = incident
-        if incident.severity is None or incident.is_told or self._is_hushed(incident.severity):
+        if incident.severity is None or incident.is_notified or self._is_muted(incident.severity):
             return None
-        incident.title, incident.is_told = problem.summary, True
+        incident.title, incident.is_notified = problem.summary, True
         self._unstored[id(incident)] = incident
-        parts = (f"Since {self._shown(incident.since)}.", problem.detail, problem.remedy)
+        parts = (f"Since {self._format_time(incident.since)}.", problem.detail, problem.remedy)
         return Notification(problem.summary, " ".join(filter(None, parts)), incident.severity)
 
     def _fired_rules(self, problem: Problem, lasted_s: float) -> Iterator[tuple[str, Severity]]:
-        """A rule that names cameras also covers an error of the whole system, since that hits them too."""
+        """Yields the text and severity of each rule that fires for a problem.
+
+        A rule that names cameras also fires for a system-wide error, because that affects those cameras too.
+        """
         if self._routing is None:
             return
         mode, local = self._routing.preferences.mode, self._clock().astimezone(self._get_zone())
@@ -227,11 +245,11 @@ class FaultAlerts:
             if applies and lasted_s >= wait_s and is_within(local, rule.hours, rule.weekdays):
                 yield text, severity
 
-    def _close(self, incident: _Incident, health: HealthReport, now_s: float) -> Notification | None:
-        """For a problem that the report does not have. Returns the message that it has ended, if it has."""
+    def _close_alert(self, incident: _Incident, health: HealthReport, now_s: float) -> Notification | None:
+        """Handles an incident that is absent from the report. Returns a notification if it is resolved."""
         problem, name = incident.problem, incident.problem.camera
         camera = next((each for each in health.cameras if name and fold(each.name) == fold(name)), None)
-        # A worse problem can hide this one: a camera that is offline has no recording fault.
+        # A worse problem can hide this one. For example, an offline camera reports no recording error.
         if camera:
             is_hidden = not (
                 camera.recording if problem.component == "recording" else camera.state == "watching"
@@ -252,7 +270,7 @@ class FaultAlerts:
         del self._open[incident.key]
         incident.is_open = False
         self._unstored[id(incident)] = incident
-        if not incident.is_told or (name and not camera):  # A camera that was removed is not back.
+        if not incident.is_notified or (name and not camera):  # A removed camera has not recovered.
             return None
         title = f"Resolved: {incident.title}"
         if camera:
@@ -260,11 +278,11 @@ class FaultAlerts:
                 f"{camera.name} is {'being recorded again' if problem.component == 'recording' else 'back'}"
             )
         until = self._clock() - timedelta(seconds=now_s - incident.last_seen_s)
-        body = f"The problem lasted from {self._shown(incident.since)} to {self._shown(until)}."
+        body = f"The problem lasted from {self._format_time(incident.since)} to {self._format_time(until)}."
         return Notification(title, body, incident.severity)
 
-    def _tell_downtime(self, since: datetime, until: datetime) -> None:
-        """Nothing can be sent while the machine is off or asleep, so this is told afterwards."""
+    def _report_downtime(self, since: datetime, until: datetime) -> None:
+        """Reports that the machine was off or asleep, which can only be done afterwards."""
         if (lasted_s := (until - since).total_seconds()) < MIN_DOWNTIME_S:
             return
         problem = Problem(
@@ -273,13 +291,14 @@ class FaultAlerts:
             level="error",
             summary="Gatepost is running again",
         )
-        incident = _Incident(_key(problem), problem, since, 0.0, lasted_s, is_open=False)
-        if notice := self._raise(incident, lasted_s):
-            body = f"No camera was watched from {self._shown(since)} to {self._shown(until)}."
-            body += " That time may have no recording."
-            self._send([replace(notice, body=body)], "")
+        incident = _Incident(_incident_key(problem), problem, since, 0.0, lasted_s, is_open=False)
+        if notification := self._open_alert(incident, lasted_s):
+            body = f"No camera was watched from {self._format_time(since)} to {self._format_time(until)}."
+            body += " There may be no recording of that time."
+            self._send([replace(notification, body=body)], "")
 
     def _resume(self, row: AlertRow, key: str, level: ProblemLevel, camera: str | None) -> None:
+        """Recreates the incident of an alert that is still open in the database."""
         component: HealthComponent = "recording" if key.startswith("recording/") else "cameras"
         problem = Problem(
             component=component if camera else "service",
@@ -288,19 +307,19 @@ class FaultAlerts:
             summary=row.title,
             camera=camera,
         )
-        key, now_s = _key(problem) if camera else key, self._elapsed_s()
+        key, now_s = _incident_key(problem) if camera else key, self._elapsed_s()
         incident = self._open.setdefault(key, _Incident(key, problem, row.start_at, now_s, now_s))
         incident.since, incident.title, incident.alert_id = row.start_at, row.title, row.id
         incident.severity, incident.reasons = Severity(row.severity), row.reasons
-        incident.is_told |= row.is_told
+        incident.is_notified |= row.is_told
 
-    def _send(self, notices: Sequence[Notification], heading: str) -> None:
-        if self._routing is None or not notices:
+    def _send(self, notifications: Sequence[Notification], heading: str) -> None:
+        if self._routing is None or not notifications:
             return
         for destination in self._routing.destinations:
-            wanted = [each for each in notices if each.severity.rank >= destination.least_severity.rank]
-            for notice in _combined(wanted, heading) if len(wanted) > MAX_SEPARATE_MESSAGES else wanted:
-                self.queue.add(destination, notice, self._routing.preferences.link)
+            wanted = [each for each in notifications if each.severity.rank >= destination.least_severity.rank]
+            for notification in _combined(wanted, heading) if len(wanted) > MAX_SEPARATE_MESSAGES else wanted:
+                self.queue.add(destination, notification, self._routing.preferences.link)
 
     def _store(self, ctx: AppContext) -> None:
         taken: dict[int, _Incident] = {}
@@ -318,29 +337,34 @@ class FaultAlerts:
         for key, alert_id in ids.items():
             taken[key].alert_id = alert_id
 
-    def _is_hushed(self, severity: Severity) -> bool:
+    def _is_muted(self, severity: Severity) -> bool:
         assert self._routing
         return is_muted(self._routing.preferences, severity, self._clock().astimezone(self._get_zone()))
 
-    def _shown(self, at: datetime) -> str:
+    def _format_time(self, at: datetime) -> str:
         is_recent = abs(self._clock() - at) < timedelta(days=6)
-        return at.astimezone(self._get_zone()).strftime("%a %H:%M:%S" if is_recent else "%Y-%m-%d %H:%M")
+        local = at.astimezone(self._get_zone())
+        return format_weekday_time(local, seconds=True) if is_recent else format_datetime(local)
 
 
 def _is_tracked(problem: Problem) -> bool:
-    """A camera that never finishes starting has been out since it began to."""
+    """Whether a problem starts an incident. A camera that never connects is down from its start."""
     return problem.level != "notice" or problem.kind == STARTING
 
 
-def _key(problem: Problem) -> str:
-    """A camera that goes from offline to covered has one problem, not two."""
+def _incident_key(problem: Problem) -> str:
+    """Identifies an incident. A camera that goes from offline to covered keeps the same one."""
     return f"{problem.component}/{f'camera/{fold(problem.camera)}' if problem.camera else problem.kind}"
 
 
-def _combined(notices: Sequence[Notification], heading: str) -> list[Notification]:
-    title = f"{heading}: {notices[0].title.removeprefix(f'{heading}: ')}, and {len(notices) - 1} more"
-    body = "\n".join([notices[0].body, *(f"{each.title}." for each in notices[1:])])
-    return [Notification(title, body, max((each.severity for each in notices), key=lambda each: each.rank))]
+def _combined(notifications: Sequence[Notification], heading: str) -> list[Notification]:
+    title = (
+        f"{heading}: {notifications[0].title.removeprefix(f'{heading}: ')}, and {len(notifications) - 1} more"
+    )
+    body = "\n".join([notifications[0].body, *(f"{each.title}." for each in notifications[1:])])
+    return [
+        Notification(title, body, max((each.severity for each in notifications), key=lambda each: each.rank))
+    ]
 
 
 def _store_alert(session: Session, incident: _Incident) -> int:
@@ -351,12 +375,12 @@ def _store_alert(session: Session, incident: _Incident) -> int:
         kind, camera_id = "camera" if name else "system", camera.id if camera else None
         row = AlertRow(kind=kind, camera_id=camera_id, start_at=incident.since, title="", severity="")
     row.title, row.severity, row.reasons = incident.title, incident.severity, incident.reasons
-    row.is_told, row.is_open = incident.is_told, incident.is_open
+    row.is_told, row.is_open = incident.is_notified, incident.is_open
     session.add(row)
     session.flush()
-    keys = json.loads(read_meta(session, _KEYS_NOTE) or "{}")
+    keys = json.loads(read_meta(session, _OPEN_PROBLEMS_KEY) or "{}")
     keys[str(row.id)] = incident.key, incident.problem.level
     if not incident.is_open:
         del keys[str(row.id)]
-    write_meta(session, _KEYS_NOTE, json.dumps(keys))
+    write_meta(session, _OPEN_PROBLEMS_KEY, json.dumps(keys))
     return row.id

@@ -6,7 +6,6 @@ from agent.language.rule import Rule, Schedule, Severity
 from agent.schemas import Result, Timestamp
 
 AlertMark = Literal["new", "acknowledged", "wrong"]
-
 AlertState = Literal["new", "acknowledged", "wrong", "quieted"]
 
 
@@ -18,13 +17,13 @@ class StoredRule(Result):
 
 
 class RuleTestResult(Result):
-    """A rule against past events."""
+    """The result of testing a rule against past events."""
 
     days: int
     event_ids: list[int]
-    """Those that pass all but its worded condition and its mode, newest first; at most 1,000."""
+    """Up to 1,000 matching events, newest first. The rule's condition and mode are ignored."""
     verdicts: dict[int, bool | None]
-    """The model's, for the newest few."""
+    """The model's answer to the rule's condition, for the newest few of those events."""
 
 
 class Alert(Result):
@@ -39,7 +38,7 @@ class Alert(Result):
     certainty: Literal["tracked", "confirmed", "unconfirmed", "doubted"]
     state: AlertState
     history: bool
-    """It was raised for review, and nobody was notified."""
+    """True if the alert is only for review, and no message was sent."""
     quieted_by: int | None
     event_ids: list[int]
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, tzinfo
 
 from sqlalchemy import ColumnElement
@@ -31,56 +31,48 @@ from vlm_engine.errors import ModelError
 log = logging.getLogger(__name__)
 
 MAX_SCHEDULES = 100
-
 MAX_RULES = 200
 MAX_TEST_MATCHES, MAX_TEST_VERDICTS = 1000, 5
 
 
-def add_schedule(session: Session, text: str, schedule: Schedule, now: datetime) -> int:
-    rows = session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all()
-    if same := [row for row in rows if row.is_enabled and Schedule.model_validate(row.spec) == schedule]:
-        return same[0].id
-    if len(rows) >= MAX_SCHEDULES:
-        raise BadInput(f"there may be at most {MAX_SCHEDULES} schedules")
-    session.add(row := ScheduleRow(text=text, spec=schedule.model_dump(mode="json"), done_until=now))
-    session.flush()
-    return row.id
-
-
-# MERGED
-# Proposing, trying, storing and changing rules.
-
-
 class RuleService:
-    def __init__(self, ctx: AppContext, inference: InferenceClient) -> None:
-        self._ctx, self._executor = ctx, inference
+    """Parses, stores, changes and tests rules."""
+
+    def __init__(
+        self, ctx: AppContext, inference: InferenceClient, on_schedule_added: Callable[[], None]
+    ) -> None:
+        self._ctx, self._inference, self._on_schedule_added = ctx, inference, on_schedule_added
 
     def propose(
         self, text: str, severity: Severity | None = None, cooldown_s: float | None = None
     ) -> RuleProposal:
-        """It stores nothing. What is given beside the sentence goes before what that says."""
+        """Parses a sentence without storing it. `severity` and `cooldown_s` override what it says."""
         with self._ctx.database.read() as session:
-            setting = load_parse_context(self._ctx, session, self._ctx.clock())
-        proposal = parse_rule(validate_text(text, "rule"), setting)
+            parse_context = load_parse_context(self._ctx, session, self._ctx.clock())
+        proposal = parse_rule(validate_text(text, "rule"), parse_context)
         if cooldown_s is not None and proposal.rule is None:
             raise BadInput("that is a schedule, which has no cooldown")
-        made, changes = proposal.rule or proposal.schedule, {"severity": severity, "cooldown_s": cooldown_s}
-        assert made
-        made = made.model_validate(dict(made) | {key: to for key, to in changes.items() if to is not None})
-        return proposal.model_copy(
-            update={"rule" if proposal.rule else "schedule": made, "understood": [*made.describe()]}
-        )
+        parsed = proposal.rule or proposal.schedule
+        assert parsed
+        overrides = {"severity": severity, "cooldown_s": cooldown_s}
+        parsed = parsed.model_validate(dict(parsed) | {k: v for k, v in overrides.items() if v is not None})
+        field = "rule" if proposal.rule else "schedule"
+        return proposal.model_copy(update={field: parsed, "understood": list(parsed.describe())})
 
     def accept(self, proposal: RuleProposal) -> int:
-        """Returns the id of the rule or schedule. One that is there already is not added again."""
+        """Stores a rule or a schedule, and returns its id. An enabled duplicate is not added again."""
+        if proposal.schedule:
+            with self._ctx.database.write() as session:
+                schedule_id = _add_schedule(session, proposal.text, proposal.schedule, self._ctx.clock())
+            self._on_schedule_added()
+            return schedule_id
+        if proposal.rule is None:
+            raise BadInput("a proposal needs a rule or a schedule")
         with self._ctx.database.write() as session:
-            if proposal.schedule:
-                return add_schedule(session, proposal.text, proposal.schedule, self._ctx.clock())
-            if proposal.rule is None:
-                raise BadInput("a proposal needs a rule or a schedule")
-            if same := [each for each in self._all(session) if each.rule == proposal.rule and each.enabled]:
+            rules = self._all(session)
+            if same := [each for each in rules if each.rule == proposal.rule and each.enabled]:
                 return same[0].id
-            if session.exec(select(func.count()).select_from(RuleRow)).one() >= MAX_RULES:
+            if len(rules) >= MAX_RULES:
                 raise BadInput(f"there may be at most {MAX_RULES} rules")
             session.add(row := RuleRow(text=proposal.text, spec=proposal.rule.model_dump(mode="json")))
             session.flush()
@@ -99,7 +91,7 @@ class RuleService:
             session.delete(_rule_row(session, rule_id))
 
     def test(self, rule: Rule, days: int) -> RuleTestResult:
-        """On the last `days` for which there are events."""
+        """Tests a rule against the `days` days that end with the newest event."""
         matched: list[int] = []
         with self._ctx.database.read() as session:
             newest = session.exec(select(func.max(EventRow.start_at))).one() or self._ctx.clock()
@@ -109,10 +101,10 @@ class RuleService:
             ):
                 matched += [event.id for event in page if rule.matching(event, rule.mode or "home")]
                 conditions[1:] = [older_than(session.get_one(EventRow, page[-1].id))]
-        judge, verdicts = YesNoScorer(self._executor, Priority.INTERACTIVE), {}
+        scorer, verdicts = YesNoScorer(self._inference, Priority.INTERACTIVE), {}
         for event_id in matched[: MAX_TEST_VERDICTS if rule.condition else 0]:
             try:
-                verdicts[event_id] = verify_event(self._ctx, judge, rule, event_id)
+                verdicts[event_id] = verify_event(self._ctx, scorer, rule, event_id)
             except (ModelError, OSError, NotFound) as error:
                 log.warning("Event %d could not be checked: %s", event_id, error)
                 verdicts[event_id] = None
@@ -131,32 +123,42 @@ def _rule_row(session: Session, rule_id: int) -> RuleRow:
     return row
 
 
-# MERGED
-# Reading alerts, and marking them.
+def _add_schedule(session: Session, text: str, schedule: Schedule, now: datetime) -> int:
+    rows = session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all()
+    if same := [row for row in rows if row.is_enabled and Schedule.model_validate(row.spec) == schedule]:
+        return same[0].id
+    if len(rows) >= MAX_SCHEDULES:
+        raise BadInput(f"there may be at most {MAX_SCHEDULES} schedules")
+    session.add(row := ScheduleRow(text=text, spec=schedule.model_dump(mode="json"), done_until=now))
+    session.flush()
+    return row.id
 
 
 class AlertService:
+    """Lists and marks alerts, and holds the notification preferences."""
+
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
 
     def all(self, *, state: AlertState | None = None, limit: int = 50) -> list[Alert]:
-        """Newest first."""
+        """Returns alerts, newest first."""
+        conditions = [col(AlertRow.state) == state] if state else []
         with self._ctx.database.read() as session:
-            return read_alerts(session, self._ctx.zone, [col(AlertRow.state) == state] * bool(state), limit)
+            return read_alerts(session, self._ctx.zone, conditions, limit)
 
     def mark(self, ids: Sequence[int], state: AlertMark) -> list[Alert]:
-        """One that is no longer wrong quiets nothing, and those that it had quieted become new."""
+        """Sets the state of alerts. Removing a "wrong" mark makes the alerts that it quieted new again."""
         with self._ctx.database.write() as session:
-            for key in ids:
-                if (alert := session.get(AlertRow, key)) is None:
-                    raise NotFound(f"there is no alert {key}")
+            for alert_id in ids:
+                if (alert := session.get(AlertRow, alert_id)) is None:
+                    raise NotFound(f"there is no alert {alert_id}")
                 alert.state, alert.quieted_by = state, None
                 if (
                     state == "wrong"
                     and alert.look
                     and not is_confident_person(TrackAppearance.model_validate(alert.look))
                 ):
-                    alert.has_person = False  # A real one who comes into that event is still news.
+                    alert.has_person = False  # A real person who joins the event still gets a message.
             if state != "wrong":
                 session.exec(
                     update(AlertRow)
@@ -174,29 +176,31 @@ class AlertService:
             return change_preferences(session, **changes)
 
     def set_neighbours(self, first: str, second: str, on: bool) -> Preferences:
+        """Sets whether one visit can continue from one of these cameras to the other."""
         with self._ctx.database.write() as session:
             pair = [
                 (self._ctx.camera_config(name) or require_camera(session, name)).name
                 for name in (first, second)
             ]
             if len(folded := set(map(fold, pair))) < 2:
-                raise BadInput("a camera is not its own neighbour")
+                raise BadInput("a camera cannot be its own neighbour")
             others = [each for each in read_preferences(session).neighbours if set(map(fold, each)) != folded]
-            return change_preferences(session, neighbours=others + [tuple(pair)] * on)
+            return change_preferences(session, neighbours=[*others, tuple(pair)] if on else others)
 
 
 def read_alerts(
     session: Session, zone: tzinfo, conditions: Sequence[ColumnElement[bool]], limit: int
 ) -> list[Alert]:
+    """Returns the alerts that meet the conditions, newest first."""
     chosen = select(AlertRow, EventRow.description).outerjoin(EventRow).where(*conditions)
     rows = session.exec(
         chosen.order_by(col(AlertRow.start_at).desc(), col(AlertRow.id).desc()).limit(limit)
     ).all()
-    cases = select(RuleMatchRow.alert_id, RuleMatchRow.event_id).where(
+    matches = select(RuleMatchRow.alert_id, RuleMatchRow.event_id).where(
         col(RuleMatchRow.alert_id).in_(row.id for row, _ in rows)
     )
     events, names = defaultdict[int | None, set[int]](set), camera_names(session)
-    for alert_id, event_id in session.exec(cases):
+    for alert_id, event_id in session.exec(matches):
         events[alert_id].add(event_id)
     return [
         Alert.model_validate(

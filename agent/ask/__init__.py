@@ -1,1 +1,1 @@
-"""Questions: words become a typed query, code finds the facts, and the facts become an answer."""
+"""Answers questions. Code computes every time and count, and models only look at images."""

@@ -14,60 +14,65 @@ from agent.ask.result import MAX_SHOWN, QueryResult, QueryScope
 from agent.db.filters import EventFilter, joined_ids, split_ids
 from agent.db.tables import EPOCH, MICROSECOND, CrossingRow, EventRow, TrackRow, ZoneVisitRow
 from agent.language.query import Intent
-from agent.language.time_filter import HourRange, TimeFilter, TimeRange, whole_days
+from agent.language.time_filter import HourRange, TimeFilter, TimeRange, format_local, whole_days
 from agent.language.time_parser import format_hours
-from agent.language.vocabulary import EVENTS, format_counts, length, listed, moment
+from agent.language.vocabulary import EVENTS, format_counts
 from agent.schemas import Figure
 from agent.search.service import load_evidence
 from agent.times import Span, subtract_spans
 from camera.types import Label, family
+from common.text import (
+    format_date,
+    format_duration,
+    format_list,
+)
 
 MAX_CITED = 1000
 
 HOUR = timedelta(hours=1)
 SLOT = timedelta(minutes=15)
-"""Every zone's hours begin on one."""
+"""The hours of every time zone begin on a multiple of this."""
 MAX_TIES_NAMED = 3
 MAX_DAYS_CHARTED = 62
 
 Bucket = int | date | str
 """An hour of the day, a day, or a camera."""
 
-# MERGED
-# Answers that the tracks alone can give: what, how many, whether, when and for how long.
-
 
 @dataclass(frozen=True, slots=True)
 class TrackCounts:
+    """The numbers of tracks and events in a scope."""
+
     tracks: Mapping[Label, int]
-    """Of every label, whether or not it was asked about. At a line, these are crossings."""
+    """Tracks of every label, even those not asked about. For a line, these count crossings."""
     num_events: int
     count: int
+    """The number that the question asks for: of tracks, or of events."""
     cited: list[int]
-    """Oldest first; the latest `MAX_CITED` if there are more."""
+    """The ids of the latest `MAX_CITED` matching events, oldest first."""
 
 
 def count_tracks(session: Session, scope: QueryScope) -> TrackCounts:
-    sieve, anything = scope.filter, replace(scope.filter, labels=frozenset())
+    event_filter, any_label = scope.filter, replace(scope.filter, labels=frozenset())
     by_label = select(TrackRow.label, func.count(), joined_ids(col(TrackRow.event_id))).where(
-        *anything.tracks()
+        *any_label.tracks()
     )
-    if sieve.lines:
-        by_label = by_label.join(CrossingRow).where(*sieve.crossings())
+    if event_filter.lines:
+        by_label = by_label.join(CrossingRow).where(*event_filter.crossings())
     rows = session.exec(by_label.group_by(TrackRow.label).order_by(TrackRow.label)).all()
     tracks, cited = (
         {Label(label): count for label, count, _ in rows},
-        matching_events(session, sieve, MAX_CITED),
+        matching_events(session, event_filter, MAX_CITED),
     )
-    if sieve.is_about_tracks:
+    if event_filter.is_about_tracks:
         num_events = len(
-            split_ids(" ".join(ids for label, _, ids in rows if label in (sieve.labels or tracks)))
+            split_ids(" ".join(ids for label, _, ids in rows if label in (event_filter.labels or tracks)))
         )
     else:
-        num_events = session.exec(select(func.count()).select_from(sieve.matches().subquery())).one()
-    is_of_tracks = (sieve.labels or sieve.lines) and not scope.query.counts_events
+        num_events = session.exec(select(func.count()).select_from(event_filter.matches().subquery())).one()
+    is_of_tracks = (event_filter.labels or event_filter.lines) and not scope.query.counts_events
     count = (
-        sum(n for label, n in tracks.items() if label in (sieve.labels or tracks))
+        sum(n for label, n in tracks.items() if label in (event_filter.labels or tracks))
         if is_of_tracks
         else num_events
     )
@@ -75,52 +80,57 @@ def count_tracks(session: Session, scope: QueryScope) -> TrackCounts:
 
 
 def matching_events(
-    session: Session, sieve: EventFilter, limit: int, *, latest_first: bool = True
+    session: Session, event_filter: EventFilter, limit: int, *, latest_first: bool = True
 ) -> dict[int, datetime]:
-    """Events, each with the start of its first match in that order."""
-    rows, found = sieve.matches().subquery(), dict[int, datetime]()
+    """Returns the ids of matching events in order, each with the start time of its first match."""
+    rows, found = event_filter.matches().subquery(), dict[int, datetime]()
     ordered = select(rows.c.event_id, rows.c.start_at).order_by(
         rows.c.start_at.desc() if latest_first else rows.c.start_at
     )
-    for most in (4 * limit, 64 * limit, None):  # A limit spares a sort, but a crowd has many tracks.
-        fetched = session.exec(ordered.limit(most)).all()
+    for max_rows in (
+        4 * limit,
+        64 * limit,
+        None,
+    ):  # A limit avoids a full sort.
+        fetched = session.exec(ordered.limit(max_rows)).all()
         for event_id, start in fetched:
             if len(found) < limit:
                 found.setdefault(event_id, start)
-        if len(found) == limit or len(fetched) != most:
+        if len(found) == limit or len(fetched) != max_rows:
             break
     return found
 
 
 def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
+    """Answers what was seen, how many, whether, first, last or how long."""
     query, found = scope.query, count_tracks(session, scope)
     if not (scope.coverage.any_analysed or found.tracks):
         return QueryResult(f"I cannot say: there is no analysed footage{scope}.", 0)
     if not found.num_events:
         return QueryResult(" ".join([_no_match_text(scope), *_caveats(session, scope, found)]), 0)
     if query.intent in (Intent.FIRST, Intent.LAST):
-        finding = _first_or_last(session, scope)
+        result = _first_or_last(session, scope)
     else:
         shown = load_evidence(session, dict.fromkeys(found.cited[-MAX_SHOWN:]), "tracked", scope.zone)
         text = " ".join([_match_text(scope, found), *_caveats(session, scope, found)])
         is_brief = query.intent in (Intent.COUNT, Intent.WHETHER) and not query.subject.role
-        finding = QueryResult(text, found.count, found.cited, shown, found.num_events, is_brief)
+        result = QueryResult(text, found.count, found.cited, shown, found.num_events, is_brief)
     if query.intent is Intent.HOW_LONG:
-        finding = _with_duration(session, scope, finding)
+        result = _with_duration(session, scope, result)
     if query.subject.ignored and query.intent is not Intent.WHETHER:
-        finding = replace(finding, notes=[f'I could not check "{query.subject.ignored}", and left it out.'])
+        result = replace(result, notes=[f'I could not check "{query.subject.ignored}", and left it out.'])
     if not query.subject.role:
-        return finding
+        return result
     doubt = f'I cannot tell who is who, so any of these, or none, may be "{query.subject.role}".'
-    shown = [each.model_copy(update={"status": "possible"}) for each in finding.shown]
-    return replace(finding, text=f"{finding.text} {doubt}", count=None, shown=shown)
+    shown = [each.model_copy(update={"status": "possible"}) for each in result.shown]
+    return replace(result, text=f"{result.text} {doubt}", count=None, shown=shown)
 
 
 def _describe_counts(scope: QueryScope, found: TrackCounts) -> str:
-    """Such as "2 people and 1 car"."""
+    """Formats the counts that were asked for, such as "2 people and 1 car"."""
     kinds = scope.query.subject.kinds
     if kinds:
-        return listed(
+        return format_list(
             [kind.format_count(sum(found.tracks.get(label, 0) for label in kind.labels)) for kind in kinds]
         )
     return (
@@ -131,7 +141,7 @@ def _describe_counts(scope: QueryScope, found: TrackCounts) -> str:
 
 
 def _no_match_text(scope: QueryScope) -> str:
-    wanted = listed([kind.many for kind in scope.query.subject.kinds or [EVENTS]], "or")
+    wanted = format_list([kind.many for kind in scope.query.subject.kinds or [EVENTS]], "or")
     text = f"I saw no {wanted} in the footage analysed{scope}."
     if scope.query.intent is not Intent.WHETHER:
         return text
@@ -140,10 +150,12 @@ def _no_match_text(scope: QueryScope) -> str:
 
 def _match_text(scope: QueryScope, found: TrackCounts) -> str:
     subject = scope.query.subject
+    text = f"I saw {_describe_counts(scope, found)}{scope}"
     if subject.kinds or scope.filter.lines:
-        text = f"I saw {_describe_counts(scope, found)}{scope}, in {EVENTS.format_count(found.num_events)}."
-    else:
-        text = f"I saw {_describe_counts(scope, found)}{scope}{f', with {format_counts(found.tracks)}' if found.tracks else ''}."
+        text += f", in {EVENTS.format_count(found.num_events)}"
+    elif found.tracks:
+        text += f", with {format_counts(found.tracks)}"
+    text += "."
     if scope.query.intent is not Intent.WHETHER:
         return text
     if subject.ignored:
@@ -156,18 +168,21 @@ def _match_text(scope: QueryScope, found: TrackCounts) -> str:
 
 
 def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterator[str]:
-    sieve = scope.filter
-    if sieve.lines and found.count:
+    """Yields sentences about how a count could mislead."""
+    event_filter = scope.filter
+    if event_filter.lines and found.count:
         yield "That counts each crossing, whoever made it."
-    elif (found.count if sieve.labels else sum(found.tracks.values())) > 1:
+    elif (found.count if event_filter.labels else sum(found.tracks.values())) > 1:
         yield "One that left and came back counts again."
-    alike = {other for label in sieve.labels for other in (*family(label), Label.UNKNOWN)} - sieve.labels
-    if others := {label: number for label, number in found.tracks.items() if label in alike}:
+    similar = {
+        other for label in event_filter.labels for other in (*family(label), Label.UNKNOWN)
+    } - event_filter.labels
+    if others := {label: number for label, number in found.tracks.items() if label in similar}:
         yield f"Not counted, but easily confused: {format_counts(others)}."
     if (
         not found.count
-        and (sieve.zones or sieve.lines)
-        and matching_events(session, replace(sieve, zones=(), lines=()), 1)
+        and (event_filter.zones or event_filter.lines)
+        and matching_events(session, replace(event_filter, zones=(), lines=()), 1)
     ):
         yield (
             "There were some elsewhere in the picture, and a zone or line counts only from when it was drawn."
@@ -181,49 +196,49 @@ def _first_or_last(session: Session, scope: QueryScope) -> QueryResult:
         session, dict(sorted(found.items(), key=lambda pair: pair[1])), "tracked", scope.zone
     )
     what, which = (
-        listed([kind.one for kind in scope.query.subject.kinds or [EVENTS]], "or"),
+        format_list([kind.one for kind in scope.query.subject.kinds or [EVENTS]], "or"),
         scope.query.intent,
     )
-    text = f"The {which} {what} that I saw{scope} was at {moment(next(iter(found.values())), scope.zone)}."
+    text = (
+        f"The {which} {what} that I saw{scope} was at {format_local(next(iter(found.values())), scope.zone)}."
+    )
     return QueryResult(text, len(shown), [each.event_id for each in shown], shown)
 
 
-def _with_duration(session: Session, scope: QueryScope, finding: QueryResult) -> QueryResult:
-    sieve = scope.filter
-    rows: Any = sieve.matches()
-    if sieve.zones:
+def _with_duration(session: Session, scope: QueryScope, result: QueryResult) -> QueryResult:
+    """Adds how long the matching tracks were in view, or in the zone."""
+    event_filter = scope.filter
+    rows: Any = event_filter.matches()
+    if event_filter.zones:
         rows = (
             select(ZoneVisitRow.start_at, ZoneVisitRow.end_at)
             .join(TrackRow)
-            .where(*sieve.tracks(), *sieve.zone_visits())
+            .where(*event_filter.tracks(), *event_filter.zone_visits())
         )
-    elif sieve.lines:
-        rows = select(col(TrackRow.start_at), col(TrackRow.end_at)).where(*sieve.tracks())
+    elif event_filter.lines:
+        rows = select(col(TrackRow.start_at), col(TrackRow.end_at)).where(*event_filter.tracks())
     found = rows.subquery().c
     micros = type_coerce(found.end_at, BigInteger) - type_coerce(found.start_at, BigInteger)
     first, last, total, count = session.exec(
         select(func.min(found.start_at), func.max(found.end_at), func.sum(micros), func.count())
     ).one()
     in_view = timedelta(microseconds=int(total))
-    ends = f"first seen at {moment(first, scope.zone)}, and last at {moment(last, scope.zone)}"
+    ends = f"first seen at {format_local(first, scope.zone)}, and last at {format_local(last, scope.zone)}"
     if count == 1:
-        text = f"For {length(in_view)}: {ends}."
+        text = f"For {format_duration(in_view.total_seconds())}: {ends}."
     else:
         text = (
-            f"For {length(in_view)} in all, over {count:,} appearances: {ends}, which "
-            f"is {length(last - first)} later."
+            f"For {format_duration(in_view.total_seconds())} in all, over {count:,} appearances: {ends}, "
+            f"which is {format_duration((last - first).total_seconds())} later."
         )
-    return replace(finding, text=f"{text} {finding.text}", seconds=in_view.total_seconds())
-
-
-# MERGED
-# Answers that set counts side by side: comparisons, the busiest time, and summaries.
+    return replace(result, text=f"{text} {result.text}", seconds=in_view.total_seconds())
 
 
 def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryResult:
+    """Compares the counts of two scopes."""
     sides = [(scope, count_tracks(session, scope)) for scope in (first, second)]
-    if blind := [scope for scope, found in sides if not (scope.coverage.any_analysed or found.tracks)]:
-        return QueryResult(f"I cannot compare: there is no analysed footage{blind[0]}.")
+    if unanalysed := [scope for scope, found in sides if not (scope.coverage.any_analysed or found.tracks)]:
+        return QueryResult(f"I cannot compare: there is no analysed footage{unanalysed[0]}.")
     difference = sides[0][1].count - sides[1][1].count
     verdict = f"{abs(difference):,} {'more' if difference > 0 else 'fewer'}" if difference else "as many"
     counted = ", against ".join(f"{_describe_counts(scope, found)}{scope}" for scope, found in sides)
@@ -245,71 +260,76 @@ def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryRes
 
 
 def find_busiest(session: Session, scope: QueryScope) -> QueryResult:
+    """Finds the busiest or quietest hour, day or camera."""
     query, counts = scope.query, _count_by(session, scope, scope.query.per)
     if not counts:
         return answer_from_tracks(session, scope)
     watched = set[Bucket]()
-    for key in takewhile(lambda _: query.per != "hour" or len(watched) < 24, _watched_buckets(scope)):
-        watched.add(key)
-    # An hour in which a camera was down is not thereby a quiet one.
+    for bucket in takewhile(lambda _: query.per != "hour" or len(watched) < 24, _watched_buckets(scope)):
+        watched.add(bucket)
+    # An hour in which a camera was down must not count as a quiet one.
     choices = (watched or counts) if query.wants_least else counts
-    best = (min if query.wants_least else max)(counts[key] for key in choices)
-    winners = sorted(key for key in choices if counts[key] == best)
-    what = listed([kind.many for kind in query.subject.kinds or [EVENTS]])
-    ties = [_bucket_label(key) for key in winners[1:]]
+    best = (min if query.wants_least else max)(counts[bucket] for bucket in choices)
+    winners = sorted(bucket for bucket in choices if counts[bucket] == best)
+    what = format_list([kind.many for kind in query.subject.kinds or [EVENTS]])
+    ties = [_bucket_label(bucket) for bucket in winners[1:]]
     text = (
         f"The {'quietest' if query.wants_least else 'busiest'} {query.per} for {what}{scope} "
         f"was {_bucket_label(winners[0])}, with {best:,}."
     )
     if ties:
-        others = listed(ties) if len(ties) <= MAX_TIES_NAMED else f"{len(ties):,} others"
+        others = format_list(ties) if len(ties) <= MAX_TIES_NAMED else f"{len(ties):,} others"
         text += f" As many were seen for {others}."
     cited = list(matching_events(session, _bucket_filter(scope, winners[0]), MAX_CITED))[::-1] if best else []
     shown = load_evidence(session, dict.fromkeys(cited[-MAX_SHOWN:]), "tracked", scope.zone)
-    figures = [Figure(label=_bucket_label(key), count=counts[key]) for key in sorted({*watched, *counts})]
+    figures = [
+        Figure(label=_bucket_label(bucket), count=counts[bucket]) for bucket in sorted({*watched, *counts})
+    ]
     return QueryResult(text, best, cited, shown, len(cited), is_brief=True, figures=figures)
 
 
 def summarise(session: Session, scope: QueryScope) -> QueryResult:
-    finding = answer_from_tracks(session, scope)
-    if finding.num_events < 2:
-        return finding
+    """Lists what was seen, with the count for each camera and the busiest hour."""
+    result = answer_from_tracks(session, scope)
+    if result.num_events < 2:
+        return result
     text, cameras, hours = (
-        finding.text,
+        result.text,
         _count_by(session, scope, "camera"),
         _count_by(session, scope, "hour"),
     )
     if len(cameras) > 1:
-        text += f" By camera: {listed([f'{name} {count:,}' for name, count in cameras.most_common()])}."
+        by_camera = [f"{name} {count:,}" for name, count in cameras.most_common()]
+        text += f" By camera: {format_list(by_camera)}."
     if len(hours) > 1 and (top := hours.most_common(2))[0][1] > top[1][1]:
         text += f" The busiest hour was {_bucket_label(top[0][0])}, with {top[0][1]:,}."
     return replace(
-        finding, text=text, figures=[Figure(label=str(name), count=n) for name, n in cameras.most_common()]
+        result, text=text, figures=[Figure(label=str(name), count=n) for name, n in cameras.most_common()]
     )
 
 
-def with_chart(session: Session, scope: QueryScope, finding: QueryResult) -> QueryResult:
-    """Adds a count's figures, by hour within a day and else by day, if they add up to it."""
+def with_chart(session: Session, scope: QueryScope, result: QueryResult) -> QueryResult:
+    """Adds figures by hour (within one day) or by day, if they add up to the result's count."""
     window, per = scope.window, "hour" if scope.window.end - scope.window.start <= 25 * HOUR else "day"
     counts = _count_by(session, scope, per)
-    if finding.figures or not counts or counts.total() != finding.count:
-        return finding
+    if result.figures or not counts or counts.total() != result.count:
+        return result
     moments = (window.start + n * SLOT for n in range(-((window.start - window.end) // SLOT)))
     if window.end - window.start > MAX_DAYS_CHARTED * 24 * HOUR:
-        keys = sorted(counts)
+        buckets = sorted(counts)
     else:
-        keys = list(dict.fromkeys([*(_bucket_of(at, scope, per) for at in moments), *counts]))
-    figures = [Figure(label=_bucket_label(key), count=counts[key]) for key in keys]
-    return replace(finding, figures=figures) if len(figures) <= MAX_DAYS_CHARTED + 1 else finding
+        buckets = list(dict.fromkeys([*(_bucket_of(at, scope, per) for at in moments), *counts]))
+    figures = [Figure(label=_bucket_label(bucket), count=counts[bucket]) for bucket in buckets]
+    return replace(result, figures=figures) if len(figures) <= MAX_DAYS_CHARTED + 1 else result
 
 
 def _count_by(session: Session, scope: QueryScope, per: str) -> Counter[Bucket]:
-    """Each counts once, where it began."""
+    """Counts matches by hour, day or camera. Each counts once, at its start."""
     rows, counts = scope.filter.matches().subquery(), Counter[Bucket]()
     if per == "camera":
         by_camera = select(EventRow.camera_id, func.count()).join(rows, rows.c.event_id == EventRow.id)
         found = sorted(session.exec(by_camera.group_by(col(EventRow.camera_id))))
-        return Counter({scope.cameras[key]: n for key, n in found})
+        return Counter({scope.cameras[camera_id]: n for camera_id, n in found})
     seasons = (scope.window.end - timedelta(days=90 * n) for n in range(4))
     is_on_the_hour = not any((at.astimezone(scope.zone).utcoffset() or HOUR) % HOUR for at in seasons)
     size, first = HOUR if is_on_the_hour else SLOT, scope.window.start
@@ -324,12 +344,12 @@ def _bucket_of(at: datetime, scope: QueryScope, per: str) -> Bucket:
 
 
 def _watched_buckets(scope: QueryScope) -> Iterator[Bucket]:
-    """Those that were seen whole at least once."""
-    holes, per = [hole for hole in scope.coverage.gaps if hole.reason != "not_recorded"], scope.query.per
+    """Yields the hours, days or cameras that were watched in full at least once."""
+    gaps, per = [gap for gap in scope.coverage.gaps if gap.reason != "not_recorded"], scope.query.per
     if per == "camera":
-        yield from set(scope.cameras.values()) - {hole.camera for hole in holes}
+        yield from set(scope.cameras.values()) - {gap.camera for gap in gaps}
         return
-    for span in subtract_spans(scope.window, scope.filter.spans, [hole.span for hole in holes]):
+    for span in subtract_spans(scope.window, scope.filter.spans, [gap.span for gap in gaps]):
         step = timedelta(hours=1 if per == "hour" else 12)
         for at in (span.start + n * step for n in range((span.end - span.start) // step + 1)):
             local = at.astimezone(scope.zone)
@@ -341,25 +361,28 @@ def _watched_buckets(scope: QueryScope) -> Iterator[Bucket]:
                 yield _bucket_of(at, scope, per)
 
 
-def _bucket_filter(scope: QueryScope, key: Bucket) -> EventFilter:
-    sieve, window = scope.filter, scope.window
-    if isinstance(key, str):
-        return replace(sieve, camera_ids=tuple(each for each, name in scope.cameras.items() if name == key))
+def _bucket_filter(scope: QueryScope, bucket: Bucket) -> EventFilter:
+    """Narrows the scope's filter to one hour of the day, one day or one camera."""
+    event_filter, window = scope.filter, scope.window
+    if isinstance(bucket, str):
+        return replace(
+            event_filter, camera_ids=tuple(each for each, name in scope.cameras.items() if name == bucket)
+        )
     footage = scope.footage or window
     last = min(window.end, footage.end)
-    stretch = TimeRange(max(window.start, footage.start, last - timedelta(days=700)), last)
+    time_range = TimeRange(max(window.start, footage.start, last - timedelta(days=700)), last)
     when = (
-        TimeFilter((stretch,), HourRange.of(key, key + 1))
-        if isinstance(key, int)
-        else TimeFilter((whole_days(key, 1, scope.zone),))
+        TimeFilter((time_range,), HourRange.of(bucket, bucket + 1))
+        if isinstance(bucket, int)
+        else TimeFilter((whole_days(bucket, 1, scope.zone),))
     )
     parts: list[Span] = subtract_spans(
-        window, when.spans(None, window.end, scope.zone), subtract_spans(window, [window], sieve.spans)
+        window, when.spans(None, window.end, scope.zone), subtract_spans(window, [window], event_filter.spans)
     )
-    return replace(sieve, spans=tuple(parts) or sieve.spans)
+    return replace(event_filter, spans=tuple(parts) or event_filter.spans)
 
 
-def _bucket_label(key: Bucket) -> str:
-    if isinstance(key, int):
-        return format_hours(HourRange.of(key, key + 1))
-    return key if isinstance(key, str) else f"{key:%a} {key.day} {key:%b %Y}"
+def _bucket_label(bucket: Bucket) -> str:
+    if isinstance(bucket, int):
+        return format_hours(HourRange.of(bucket, bucket + 1))
+    return bucket if isinstance(bucket, str) else format_date(bucket)

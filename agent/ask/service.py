@@ -7,16 +7,14 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from itertools import count
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from sqlmodel import Session
 
 from agent.alerts.service import RuleService
-from agent.ask import counts, handlers, visual
-from agent.ask.result import QueryResult, QueryScope, build_answer, find_scope
-from agent.ask.visual import LiveVision, answer_live, inspect_events
+from agent.ask.handlers import HANDLERS, QuestionContext
+from agent.ask.visual import LiveVision
 from agent.context import AppContext
 from agent.db.conversations import add_turn, latest_state, latest_turn
 from agent.db.tables import TurnRow
@@ -36,14 +34,14 @@ from agent.language.query_parser import parse_question
 from agent.language.rule_parser import is_rule_request
 from agent.language.time_filter import TimeFilter, TimeParseError
 from agent.language.time_parser import take_time
-from agent.language.vocabulary import KIND_OF_LABEL, KIND_OF_WORD, split_words
+from agent.language.vocabulary import KIND_OF_WORD, split_words
 from agent.schemas import Answer, Result, Window
-from agent.search.engine import images_of_event
-from agent.search.service import as_window, images_of_name, load_parse_context
-from agent.status import camera_status
-from agent.times import Span
+from agent.search.service import load_parse_context
 from agent.vision.vqa import YesNoScorer
 from camera.detection import DetectorError
+from common.text import (
+    as_sentence,
+)
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -52,20 +50,20 @@ WHAT_CAN_BE_ASKED = (
     'You can ask such things as "what happened last night", "how many people came on Tuesday", '
     '"was there a white van" or "was the porch camera down this week".'
 )
-NO_FOOTAGE = "I cannot say: no footage has been analysed yet. Add some with `gatepost analyze`."
 _STATE_ADAPTER = TypeAdapter(ConversationState)
 
 PROPOSAL_TTL = timedelta(minutes=15)
+"""How long a proposed rule can still be confirmed."""
 _YES = re.compile(
     r"(?:yes|yep|yeah|y|ok|okay|confirm|do it|go ahead|save it|add it)(?: please| do it| thanks)?"
 )
 _NO = re.compile(r"no|nope|n|cancel|never mind|no thanks")
 _OFFER = "I can add this"
 
-MAX_ATTEMPTS = 3
-MAX_TOKENS = 120
+MAX_LLM_ATTEMPTS = 3
+MAX_LLM_TOKENS = 120
 ANY = "any"
-_INTENTS = (
+_LLM_INTENTS = (
     Intent.LIST,
     Intent.COUNT,
     Intent.WHETHER,
@@ -94,20 +92,19 @@ Question: "who wrote Hamlet?"
 {{"tool": "decline"}}
 Question: {question}"""
 
-# MERGED
-# How a question is to be taken, and what its asker hears while waiting.
-
 
 class AskProgress(Result):
-    """How far an answer has come."""
+    """The progress of an answer."""
 
     window: Window | None = None
     looks: int = 0
-    """How many times the model has been shown a picture."""
+    """How many images the model has been shown."""
 
 
 @dataclass(frozen=True, slots=True)
 class AskOptions:
+    """Options for one question."""
+
     about: int | None = None
     """The event that the question is about, if it names none."""
     may_add_rules: bool = True
@@ -115,134 +112,132 @@ class AskOptions:
     wants_chart: bool = False
     """Whether a count also comes with figures, by hour or by day."""
     on_progress: Callable[[AskProgress], None] = lambda _: None
-    """An exception that it raises cancels the question."""
-
-
-# MERGED
-# Takes a question from its words to its answer, and keeps the thread of a conversation.
+    """Called as the answer progresses. An exception that it raises cancels the question."""
 
 
 class QuestionService:
-    """Nothing that is stored or seen is read as a question, and only the owner's yes changes anything."""
+    """Answers questions, and adds a rule when the owner asks for one and then confirms it.
 
-    def __init__(self, ctx: AppContext, inference: InferenceClient, eyes: LiveVision) -> None:
-        self._ctx, self._executor, self._eyes = ctx, inference, eyes
+    Only typed text is parsed. Text that is stored, or read from an image, never becomes a question.
+    """
 
-    def ask(self, text: str, now: datetime, conversation: str | None, manner: AskOptions) -> Answer:
+    def __init__(
+        self, ctx: AppContext, inference: InferenceClient, vision: LiveVision, rules: RuleService
+    ) -> None:
+        self._ctx, self._inference, self._vision, self._rules = ctx, inference, vision, rules
+
+    def ask(self, text: str, now: datetime, conversation: str | None, options: AskOptions) -> Answer:
+        """Answers `text`. If it is part of a conversation, the turn is stored."""
         if conversation is not None:
             self._ctx.database.require_writer()
         with self._ctx.database.read() as session:
-            setting = load_parse_context(self._ctx, session, now)
-            memory = None if conversation is None else _load_state(session, conversation)
-        query: Query | Unanswerable | None = None
-        if (answer := handle_rule_request(self._ctx, self._executor, text, conversation, manner)) is None:
-            query = parse_question(_with_event_id(text, manner.about), setting, memory)
-            if isinstance(query, Unanswerable) and query.may_be_reworded and not manner.about:
-                query = parse_with_llm(self._executor, text, setting) or query
-            answer = self._answer(query, now, manner) if isinstance(query, Query) else _decline(query.reason)
+            parse_context = load_parse_context(self._ctx, session, now)
+            state = None if conversation is None else _load_state(session, conversation)
+        next_state = None
+        if (answer := self._answer_rule_request(text, conversation, options)) is None:
+            query = parse_question(_with_event_id(text, options.about), parse_context, state)
+            if isinstance(query, Unanswerable) and query.may_be_reworded and not options.about:
+                query = _parse_with_llm(self._inference, text, parse_context) or query
+            if isinstance(query, Unanswerable):
+                answer = Answer(answer=f"{query.reason} {WHAT_CAN_BE_ASKED}")
+            else:
+                answer = self._answer(query, now, options)
+                next_state = _next_state(query, answer, state) if answer.window else None
         if conversation is not None:
-            kept = None
-            if isinstance(query, Query) and answer.window:
-                kept = _STATE_ADAPTER.dump_json(_next_state(query, answer, memory)).decode()
-            turn = TurnRow(
-                conversation=conversation,
-                asked_at=self._ctx.clock(),
-                question=text,
-                answer=answer.answer,
-                memory=kept,
-            )
-            with self._ctx.database.write() as session:
-                add_turn(session, turn, {each.event_id for each in answer.evidence})
+            self._store_turn(conversation, text, answer, next_state)
         return answer
 
-    def _answer(self, query: Query, now: datetime, manner: AskOptions) -> Answer:
-        site, window, looks = self._ctx, None, count(1)
-        judge = YesNoScorer(
-            self._executor,
-            Priority.INTERACTIVE,
-            lambda: manner.on_progress(AskProgress(window=window, looks=next(looks))),
-        )
+    def _answer(self, query: Query, now: datetime, options: AskOptions) -> Answer:
+        progress = _ProgressReporter(options.on_progress)
+        scorer = YesNoScorer(self._inference, Priority.INTERACTIVE, progress.count_image)
+        ctx = QuestionContext(self._ctx, scorer, self._vision, now, options.wants_chart, progress.set_window)
         try:
-            if query.intent is Intent.NOW:
-                return answer_live(site, judge, self._eyes, self._with_kind(query), now)
-            if query.intent is Intent.HEALTH and query.question and (answer := self._health_now(query, now)):
-                return answer
-            searched = replace(query, event_ids=()) if query.intent is Intent.SIMILAR else query
-            with site.database.read() as session:
-                found = [
-                    find_scope(session, each, now, site.zone) for each in (searched, query.versus) if each
-                ]
-            if None in found:
-                return Answer(answer=NO_FOOTAGE)
-            scopes = [each for each in found if each]
-            manner.on_progress(AskProgress(window=(window := as_window(scopes[0].window, site.zone))))
-            finding = self._find(query, scopes, judge)
-            if manner.wants_chart and query.intent is Intent.COUNT:
-                with site.database.read() as session:
-                    finding = counts.with_chart(session, scopes[0], finding)
-            return build_answer(finding, scopes)
+            return HANDLERS[query.intent](ctx, query)
         except (TimeParseError, NotFound) as error:
-            return Answer(answer=f"{str(error)[0].upper()}{str(error)[1:].rstrip('.')}.")
+            return Answer(answer=as_sentence(str(error)))
         except (ModelError, DetectorError, OSError) as error:
-            log.warning("A question needed a look at a picture: %s", error)
+            log.warning("A question could not be answered from its images: %s", error)
             return Answer(answer=f"I cannot say, because I could not look at the pictures: {error}")
 
-    def _find(self, query: Query, scopes: list[QueryScope], judge: YesNoScorer) -> QueryResult:
-        site, scope, subject = self._ctx, scopes[0], query.subject
-        if query.intent is Intent.HEALTH:
-            return handlers._outages(scope)
-        if query.intent is Intent.INSPECT:
-            return inspect_events(site, judge, scope)
-        if query.intent is Intent.SIMILAR:
-            sample = images_of_event(site, query.event_ids[0], subject.labels)
-            of = (
-                f"the {KIND_OF_LABEL[sample.label].one if sample.label else 'scene'} of #{query.event_ids[0]}"
-            )
-            return visual.find_similar(site, self._executor, scope, sample, of, query.event_ids)
-        if subject.name:
-            with site.database.read() as session:
-                sample = images_of_name(self._ctx, session, subject.name)
-            finding = visual.find_similar(site, self._executor, scope, sample, f'"{subject.name}"', ())
-            return replace(
-                finding, notes=[f'I did not check "{subject.description}".'] * bool(subject.description)
-            )
-        if subject.description:
-            return visual.find_by_description(site, judge, scope)
-        with site.database.read() as session:
-            if query.intent is Intent.COMPARE:
-                return counts.compare(session, *scopes)
-            ways = {Intent.BUSIEST: counts.find_busiest, Intent.SUMMARISE: counts.summarise}
-            return ways.get(query.intent, counts.answer_from_tracks)(session, scope)
+    def _store_turn(
+        self, conversation: str, text: str, answer: Answer, state: ConversationState | None
+    ) -> None:
+        turn = TurnRow(
+            conversation=conversation,
+            asked_at=self._ctx.clock(),
+            question=text,
+            answer=answer.answer,
+            memory=_STATE_ADAPTER.dump_json(state).decode() if state else None,
+        )
+        with self._ctx.database.write() as session:
+            add_turn(session, turn, {each.event_id for each in answer.evidence})
 
-    def _with_kind(self, query: Query) -> Query:
-        if not query.subject.name:
-            return query
+    def _answer_rule_request(self, text: str, conversation: str | None, options: AskOptions) -> Answer | None:
+        """Handles a request for a rule, or the yes or no that follows one. Returns None for a question."""
+        if options.about is not None:
+            return None
+        if not options.may_add_rules:
+            return (
+                Answer(answer="Only an admin can add a rule or a schedule.")
+                if is_rule_request(text)
+                else None
+            )
+        try:
+            if is_rule_request(text):
+                return self._propose_rule(text, conversation)
+            return None if conversation is None else self._confirm_rule(text, conversation)
+        except BadInput as error:
+            return Answer(answer=f"I cannot make a rule of that: {str(error).rstrip('.')}.")
+
+    def _propose_rule(self, text: str, conversation: str | None) -> Answer:
+        proposal = self._rules.propose(text)
+        command = f"gatepost rule add {shlex.quote(proposal.text)}"
+        lines = [
+            f"{_OFFER} {'rule' if proposal.rule else 'schedule'}.",
+            *proposal.understood,
+            *proposal.not_understood,
+            'Say "yes" to save it.' if conversation else f"To save it: {command}",
+        ]
+        return Answer(answer="\n".join(lines), intent="propose", notes=proposal.not_understood)
+
+    def _confirm_rule(self, text: str, conversation: str) -> Answer | None:
+        """On a yes, saves the rule in the owner's previous sentence. An answer's text is never parsed."""
+        words = " ".join(split_words(text))
+        if not (_YES.fullmatch(words) or _NO.fullmatch(words)):
+            return None
         with self._ctx.database.read() as session:
-            label = images_of_name(self._ctx, session, query.subject.name).label
-        return replace(
-            query, subject=QuerySubject((KIND_OF_LABEL[label],) if label else (), name=query.subject.name)
-        )
+            last = latest_turn(session, conversation)
+        # A viewer's request, or one typed on an event's page, is stored too, but was never offered.
+        was_offered = last and is_rule_request(last.question) and last.answer.startswith(_OFFER)
+        if not (last and was_offered and self._ctx.clock() - last.asked_at <= PROPOSAL_TTL):
+            return None
+        if _NO.fullmatch(words):
+            return Answer(answer="Nothing was saved.")
+        proposal = self._rules.propose(last.question)
+        kind = "rule" if proposal.rule else "schedule"
+        return Answer(answer=f"Saved as {kind} {self._rules.accept(proposal)}.", intent="confirm")
 
-    def _health_now(self, query: Query, now: datetime) -> Answer | None:
-        chosen = [c for c in camera_status(self._ctx) if query.where.has(c.name)]
-        window, count = (
-            as_window(Span(now, now), self._ctx.zone),
-            sum(each.state == "watching" for each in chosen),
-        )
-        return (
-            Answer(answer=handlers._describe_cameras(chosen), window=window, count=count, intent=query.intent)
-            if chosen
-            else None
-        )
+
+class _ProgressReporter:
+    def __init__(self, report: Callable[[AskProgress], None]) -> None:
+        self._report = report
+        self._window: Window | None = None
+        self._num_images = 0
+
+    def set_window(self, window: Window) -> None:
+        """Reports the first window only, since a comparison has two."""
+        if self._window is None:
+            self._window = window
+            self._report(AskProgress(window=window))
+
+    def count_image(self) -> None:
+        self._num_images += 1
+        self._report(AskProgress(window=self._window, looks=self._num_images))
 
 
 def _with_event_id(text: str, event_id: int | None) -> str:
     is_named = event_id is None or re.search(r"(?:\bevent |#)\d", text, re.I)
     return text if is_named else f"{text.rstrip('?.! ')} in event {event_id}"
-
-
-def _decline(reason: str) -> Answer:
-    return Answer(answer=f"{reason} {WHAT_CAN_BE_ASKED}")
 
 
 def _load_state(session: Session, conversation: str) -> ConversationState | None:
@@ -251,14 +246,15 @@ def _load_state(session: Session, conversation: str) -> ConversationState | None
             _STATE_ADAPTER.validate_json(stored) if (stored := latest_state(session, conversation)) else None
         )
     except ValidationError as error:
-        log.warning("Starting the conversation afresh, since its last turn cannot be read: %s", error)
+        log.warning("Restarting the conversation, because its last turn cannot be read: %s", error)
         return None
 
 
 def _next_state(query: Query, answer: Answer, before: ConversationState | None) -> ConversationState:
+    """Returns what the next question in the conversation can refer to."""
     shown = tuple(EventRef(each.event_id, each.camera, each.at) for each in answer.evidence)
     if before and (query.event_ids or (query.intent is Intent.NOW and not query.question)):
-        # A closer look leaves the question and its list as they were, for "and the third one?".
+        # A question about one event keeps the previous query and list, so "and the third one?" works.
         if query.intent is Intent.SIMILAR:
             return replace(before, listed=shown)
         return replace(before, focus=shown or before.focus, is_cut=False)
@@ -268,85 +264,41 @@ def _next_state(query: Query, answer: Answer, before: ConversationState | None) 
     )
 
 
-# MERGED
-# Shows the rule or schedule that a sentence asks for, and stores it only at the owner's next word.
+def _parse_with_llm(inference: InferenceClient, text: str, parse_context: ParseContext) -> Query | None:
+    """Has a model parse a question that the parser could not. Returns None if it cannot either.
 
-
-def handle_rule_request(
-    ctx: AppContext, inference: InferenceClient, text: str, conversation: str | None, manner: AskOptions
-) -> Answer | None:
-    """None for a question. A yes confirms the owner's own last sentence, and nothing from an answer."""
-    if manner.about is not None:
-        return None
-    if not manner.may_add_rules:
-        return Answer(answer="Only an admin can add a rule or a schedule.") if is_rule_request(text) else None
-    book, words = RuleService(ctx, inference), " ".join(split_words(text))
-    try:
-        if is_rule_request(text):
-            proposal = book.propose(text)
-            how = (
-                'Say "yes" to save it.'
-                if conversation
-                else f"To save it: gatepost rule add {shlex.quote(proposal.text)}"
-            )
-            lines = [
-                f"{_OFFER} {'rule' if proposal.rule else 'schedule'}.",
-                *proposal.understood,
-                *proposal.not_understood,
-                how,
-            ]
-            return Answer(answer="\n".join(lines), intent="propose", notes=proposal.not_understood)
-        if conversation is None or not (_YES.fullmatch(words) or _NO.fullmatch(words)):
-            return None
-        with ctx.database.read() as session:
-            last = latest_turn(session, conversation)
-        # An order from a viewer, or one typed beside an event, is a turn too, but was never shown as a rule.
-        was_offered = last and is_rule_request(last.question) and last.answer.startswith(_OFFER)
-        if not (last and was_offered and ctx.clock() - last.asked_at <= PROPOSAL_TTL):
-            return None
-        if _NO.fullmatch(words):
-            return Answer(answer="Nothing was saved.")
-        proposal = book.propose(last.question)
-        return Answer(
-            answer=f"Saved as {'rule' if proposal.rule else 'schedule'} {book.accept(proposal)}.",
-            intent="confirm",
-        )
-    except BadInput as error:
-        return Answer(answer=f"I cannot make a rule of that: {str(error).rstrip('.')}.")
-
-
-# MERGED
-# Lets a capable model fill in the query for a question that code could not read.
-#
-# It sees the question and the cameras' names, and never a picture or a description. Its one tool only reads,
-# and code turns its time phrase into a window and does the counting.
-
-
-def parse_with_llm(inference: InferenceClient, text: str, setting: ParseContext) -> Query | None:
-    """None if there is no such model, or if it declines, fails or gives no usable call."""
-    cameras = setting.names.cameras
+    The model sees only the question and the camera names, never an image or a description. Its one tool only
+    reads, and code still resolves the time and does the counting.
+    """
+    cameras = parse_context.names.cameras
     prompt = _PROMPT.format(
-        intents=", ".join(_INTENTS),
+        intents=", ".join(_LLM_INTENTS),
         kinds=", ".join(_KINDS),
         cameras=json.dumps(cameras),
         question=json.dumps(text, ensure_ascii=False),
     )
-    for _ in range(MAX_ATTEMPTS):
+    for _ in range(MAX_LLM_ATTEMPTS):
         try:
             if (
-                reply := inference.fill_in(prompt, _schema(cameras), MAX_TOKENS, Priority.INTERACTIVE)
+                reply := inference.fill_in(
+                    prompt, _tool_schema(cameras), MAX_LLM_TOKENS, Priority.INTERACTIVE
+                )
             ) is None:
                 return None
-            return None if (call := json.loads(reply))["tool"] == "decline" else _query(call, setting)
+            return (
+                None
+                if (call := json.loads(reply))["tool"] == "decline"
+                else _query_from_call(call, parse_context)
+            )
         except ModelError as error:
-            log.warning("The model could not read the question: %s", error)
+            log.warning("The model could not parse the question: %s", error)
             return None
         except (TimeParseError, ValueError, LookupError, TypeError) as error:
             prompt += f"\n{reply}\nThat call was refused: {error}. Try again."
     return None
 
 
-def _schema(cameras: tuple[str, ...]) -> dict[str, Any]:
+def _tool_schema(cameras: tuple[str, ...]) -> dict[str, Any]:
     def call(tool: str, **fields: dict[str, Any]) -> dict[str, Any]:
         properties = {"tool": {"const": tool}, **fields}
         return {
@@ -358,7 +310,7 @@ def _schema(cameras: tuple[str, ...]) -> dict[str, Any]:
 
     phrase = {"type": "string", "maxLength": 48}
     choices = {
-        "intent": list(_INTENTS),
+        "intent": list(_LLM_INTENTS),
         "things": [*_KINDS, ANY],
         "camera": list(dict.fromkeys([*cameras, ANY])),
     }
@@ -366,16 +318,16 @@ def _schema(cameras: tuple[str, ...]) -> dict[str, Any]:
     return {"anyOf": [call("query_footage", **fields, when=phrase, looks=phrase), call("decline")]}
 
 
-def _query(call: dict[str, str], setting: ParseContext) -> Query:
-    """Checked again here, since a remote model may ignore the schema."""
+def _query_from_call(call: dict[str, str], parse_context: ParseContext) -> Query:
+    """Makes a query from the model's tool call. A remote model may ignore the schema, so it is validated."""
     intent, things, camera = Intent(call["intent"]), call["things"], call["camera"]
     if (
         call["tool"] != "query_footage"
-        or intent not in _INTENTS
-        or camera not in (*setting.names.cameras, ANY)
+        or intent not in _LLM_INTENTS
+        or camera not in (*parse_context.names.cameras, ANY)
     ):
         raise ValueError("there is no such tool, intent or camera")
-    timed = take_time(normalize(call["when"][:100], ())[0], setting.now, setting.zone)
+    timed = take_time(normalize(call["when"][:100], ())[0], parse_context.now, parse_context.zone)
     if timed.rest:
         raise ValueError(f'"{call["when"]}" is not a time')
     subject = QuerySubject(() if things == ANY else (KIND_OF_WORD[things],))

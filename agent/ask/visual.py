@@ -1,4 +1,4 @@
-"""Answers that come from showing the model stored or live images."""
+"""Answers for which the VLM looks at images: search by description, questions about an event, live views."""
 
 import logging
 import re
@@ -20,13 +20,14 @@ from agent.errors import NotFound
 from agent.inference.requests import InferenceClient
 from agent.language.intents import IT
 from agent.language.query import Intent, Query
+from agent.language.time_filter import format_local
 from agent.language.visual_questions import (
     VisualQuestion,
     parse_visual_question,
     presence_question,
     question_from_description,
 )
-from agent.language.vocabulary import EVENTS, format_counts, length, listed, moment
+from agent.language.vocabulary import EVENTS, format_counts
 from agent.media.clips import load_masked_event
 from agent.schemas import Answer, Evidence
 from agent.search.engine import (
@@ -55,6 +56,10 @@ from agent.vision.vqa import (
 from camera.detection import Detector, DetectorError
 from camera.snapshots import crop_image, take_snapshot
 from camera.types import FULL_FRAME, Box, DetectedEvent, Label, Snapshot, TrackedObject, family
+from common.text import (
+    format_duration,
+    format_list,
+)
 from vlm_engine import Question
 from vlm_engine.errors import ModelError
 
@@ -62,8 +67,9 @@ log = logging.getLogger(__name__)
 
 MAX_CHECKED = MAX_SHOWN
 MAX_MISSES = 4
-"""In a row. The candidates only get less likely."""
+"""Checking stops after this many rejections in a row, because later candidates are less likely."""
 MAX_UNCHECKED = 3
+"""How many candidates are shown if the model fails."""
 
 MAX_EVENTS = 3
 MAX_CROPS = 2
@@ -82,67 +88,28 @@ MAX_CAMERAS = 6
 NOW_TOLERANCE = timedelta(minutes=1)
 
 
-def score_hit(
-    ctx: AppContext, judge: YesNoScorer, hit: SearchHit, question: str, labels: Collection[Label]
-) -> float | None:
-    """The evidence in the pictures that matched. None if they are gone."""
-    try:
-        with ctx.database.read() as session:
-            event, activity = event_row(session, hit.event_id), load_masked_event(ctx, session, hit.event_id)
-            camera, crop = (
-                session.get_one(CameraRow, event.camera_id).name,
-                _crop(session, hit, activity, labels),
-            )
-    except (NotFound, OSError) as error:
-        log.warning("Event %d cannot be looked at again: %s", hit.event_id, error)
-        return None
-    at_s = (hit.at - event.start_at).total_seconds()
-    frame = min(activity.frames, key=lambda each: abs(each.at_s - at_s), default=None)
-    if not (frame or crop):
-        return None
-
-    def usual() -> bytes | None:
-        rgb = median_background(frames_near(ctx, camera, hit.at)) if labels else None
-        return None if rgb is None else take_snapshot(rgb, 0).jpeg
-
-    return judge.score_views(question, frame.jpeg if frame else None, [crop.jpeg] if crop else [], usual)
-
-
-def _crop(
-    session: Session, hit: SearchHit, activity: DetectedEvent, labels: Collection[Label]
-) -> Snapshot | None:
-    if row := hit.crop_id and session.get(ImageRow, hit.crop_id):
-        ids = session.exec(
-            select(TrackRow.id).where(TrackRow.event_id == hit.event_id).order_by(col(TrackRow.id))
-        ).all()
-        if (track := activity.tracks[ids.index(row.track_id or 0)]).label in labels or not labels:
-            return track.crops[min(row.rank, len(track.crops) - 1)]
-    return main.crops[0] if (main := main_track(activity, labels)) else None
-
-
-# MERGED
-# Answers about what is known only by its looks. Search finds candidates, and the model checks them.
-
-
-def find_by_description(ctx: AppContext, judge: YesNoScorer, scope: QueryScope) -> QueryResult:
+def find_by_description(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope) -> QueryResult:
+    """Searches for a description, such as "white van", and has the model check the candidates."""
     subject = scope.query.subject
-    # The detector confuses kin, and the model is about to look for itself.
+    # Include similar labels, which the detector confuses. The model checks each candidate anyway.
     labels = frozenset(other for label in subject.labels for other in (*family(label), Label.UNKNOWN))
-    sieve = replace(scope.filter, labels=labels)
+    event_filter = replace(scope.filter, labels=labels)
     with ctx.database.read() as session:
-        total = len(read_ids(session, sieve.matches().subquery().c.event_id))
+        total = len(read_ids(session, event_filter.matches().subquery().c.event_id))
     if not (total or scope.coverage.any_analysed):
         return QueryResult(f"I cannot say: there is no analysed footage{scope}.", 0)
     found = (
-        search_text(ctx.database, judge.inference, subject.description, sieve, MAX_CHECKED) if total else None
+        search_text(ctx.database, scorer.inference, subject.description, event_filter, MAX_CHECKED)
+        if total
+        else None
     )
-    weights, notes = _score_hits(ctx, judge, scope, found.hits if found else [], labels)
-    sure = [hit for hit, weight in weights.items() if weight is not None and weight >= CONFIRMED_SCORE]
+    scores, notes = _score_hits(ctx, scorer, scope, found.hits if found else [], labels)
+    sure = [hit for hit, score in scores.items() if score is not None and score >= CONFIRMED_SCORE]
     others = [
-        hit for hit, weight in weights.items() if weight is None or -UNSURE_SCORE < weight < CONFIRMED_SCORE
+        hit for hit, score in scores.items() if score is None or -UNSURE_SCORE < score < CONFIRMED_SCORE
     ]
     confirmed, possible = _to_evidence(ctx, sure, "confirmed"), _to_evidence(ctx, others, "possible")
-    checked = sum(weight is not None for weight in weights.values())
+    checked = sum(score is not None for score in scores.values())
     text = _result_text(scope, len(confirmed), len(possible), is_thorough=checked == total)
     if checked:
         which = "the" if checked == total else f"the {checked} likeliest of"
@@ -158,25 +125,27 @@ def find_similar(
     ctx: AppContext,
     inference: InferenceClient,
     scope: QueryScope,
-    sample: QueryImages,
-    of: str,
-    besides: Sequence[int],
+    query_images: QueryImages,
+    target: str,
+    excluded_ids: Sequence[int],
 ) -> QueryResult:
-    """Never more than possible: two white vans look the same."""
+    """Finds events that look like the images. They are only "possible", since two white vans look alike."""
     hits = search_similar(
         ctx,
         inference,
-        sample,
+        query_images,
         replace(scope.filter, labels=frozenset()),
-        MAX_SHOWN + len(besides),
+        MAX_SHOWN + len(excluded_ids),
         MIN_SIMILARITY,
     )
-    possible = _to_evidence(ctx, [hit for hit in hits if hit.event_id not in besides][:MAX_SHOWN], "possible")
+    possible = _to_evidence(
+        ctx, [hit for hit in hits if hit.event_id not in excluded_ids][:MAX_SHOWN], "possible"
+    )
     if not possible:
         if not scope.coverage.any_analysed:
             return QueryResult(f"I cannot say: there is no analysed footage{scope}.")
         return QueryResult(
-            f"I found nothing that looks like {of}{scope}. From another side or in other light, I "
+            f"I found nothing that looks like {target}{scope}. From another side or in other light, I "
             "could miss it."
         )
     amount = (
@@ -185,8 +154,8 @@ def find_similar(
         else EVENTS.format_count(len(possible))
     )
     text = (
-        f"Possibly. Something looks like {of} in {amount}{scope}. That goes by looks alone, so it may be "
-        "another."
+        f"Possibly. Something looks like {target} in {amount}{scope}. "
+        "That is judged by appearance alone, so it may be another."
     )
     return _apply_intent(ctx, scope, QueryResult(text), [], possible)
 
@@ -199,83 +168,117 @@ def _to_evidence(ctx: AppContext, hits: Sequence[SearchHit], status: EvidenceSta
 
 def _score_hits(
     ctx: AppContext,
-    judge: YesNoScorer,
+    scorer: YesNoScorer,
     scope: QueryScope,
     hits: Sequence[SearchHit],
     labels: frozenset[Label],
 ) -> tuple[dict[SearchHit, float | None], list[str]]:
-    """None stands for one that the model could not check."""
-    question, weights, misses = (
+    """Returns the hits' scores, with None for those that the model could not check, and any notes."""
+    question, scores, misses = (
         question_from_description(scope.query.subject.description),
         dict[SearchHit, float | None](),
         0,
     )
     try:
         for hit in hits:
-            if (weight := score_hit(ctx, judge, hit, question, labels)) is not None:
-                weights[hit], misses = weight, misses + 1 if weight <= -UNSURE_SCORE else 0
+            if (score := _score_hit(ctx, scorer, hit, question, labels)) is not None:
+                scores[hit], misses = score, misses + 1 if score <= -UNSURE_SCORE else 0
             if misses == MAX_MISSES:
                 break
     except ModelError as error:
-        log.warning("Candidates go unchecked: %s", error)
-        weights |= dict.fromkeys([hit for hit in hits if hit not in weights][:MAX_UNCHECKED])
-        return weights, [f"The model could not check these, so they are only the nearest: {error}"]
-    return weights, []
+        log.warning("The model could not check search results: %s", error)
+        scores |= dict.fromkeys([hit for hit in hits if hit not in scores][:MAX_UNCHECKED])
+        return scores, [f"The model could not check these, so they are only the nearest: {error}"]
+    return scores, []
+
+
+def _score_hit(
+    ctx: AppContext, scorer: YesNoScorer, hit: SearchHit, question: str, labels: Collection[Label]
+) -> float | None:
+    """Has the model score the images of a search hit. Returns None if they no longer exist."""
+    try:
+        with ctx.database.read() as session:
+            event, detected = event_row(session, hit.event_id), load_masked_event(ctx, session, hit.event_id)
+            camera, crop = (
+                session.get_one(CameraRow, event.camera_id).name,
+                _matching_crop(session, hit, detected, labels),
+            )
+    except (NotFound, OSError) as error:
+        log.warning("Event %d cannot be checked again: %s", hit.event_id, error)
+        return None
+    at_s = (hit.at - event.start_at).total_seconds()
+    frame = min(detected.frames, key=lambda each: abs(each.at_s - at_s), default=None)
+    if not (frame or crop):
+        return None
+
+    def background() -> bytes | None:
+        rgb = median_background(frames_near(ctx, camera, hit.at)) if labels else None
+        return None if rgb is None else take_snapshot(rgb, 0).jpeg
+
+    return scorer.score_views(
+        question, frame.jpeg if frame else None, [crop.jpeg] if crop else [], background
+    )
+
+
+def _matching_crop(
+    session: Session, hit: SearchHit, detected: DetectedEvent, labels: Collection[Label]
+) -> Snapshot | None:
+    if row := hit.crop_id and session.get(ImageRow, hit.crop_id):
+        ids = session.exec(
+            select(TrackRow.id).where(TrackRow.event_id == hit.event_id).order_by(col(TrackRow.id))
+        ).all()
+        if (track := detected.tracks[ids.index(row.track_id or 0)]).label in labels or not labels:
+            return track.crops[min(row.rank, len(track.crops) - 1)]
+    return main.crops[0] if (main := main_track(detected, labels)) else None
 
 
 def _result_text(scope: QueryScope, confirmed: int, possible: int, *, is_thorough: bool) -> str:
-    what, is_closed = f'"{scope.query.subject.description}"', scope.query.intent is Intent.WHETHER
-    is_doubtful = scope.query.subject.role or scope.query.subject.name
+    """Words the result. `is_thorough` means that the model checked every event in the scope."""
+    subject = scope.query.subject
+    what = f'"{subject.description}"'
     if confirmed:
+        verdict = "Possibly." if subject.role or subject.name else "Yes."
+        amount = (
+            EVENTS.format_count(confirmed) if is_thorough else f"at least {EVENTS.format_count(confirmed)}"
+        )
         more = f", and it is possible in {possible} more" if possible else ""
-        amount = f"{'at least ' * (not is_thorough)}{EVENTS.format_count(confirmed)}"
-        return (
-            f"{('Possibly. ' if is_doubtful else 'Yes. ') * is_closed}I found {what} "
-            f"in {amount}{scope}{more}."
-        )
-    if possible:
-        return (
-            f"{'Possibly. ' * is_closed}I could not confirm {what}{scope}, but it is possible "
-            f"in {EVENTS.format_count(possible)}."
-        )
-    lead = (
-        "No. " if is_thorough and not scope.is_partial and scope.query.subject.kinds else "Not that I found. "
-    )
-    return f"{lead * is_closed}There is no match for {what} in the footage analysed{scope}."
+        text = f"I found {what} in {amount}{scope}{more}."
+    elif possible:
+        verdict = "Possibly."
+        text = f"I could not confirm {what}{scope}, but it is possible in {EVENTS.format_count(possible)}."
+    else:
+        verdict = "No." if is_thorough and not scope.is_partial and subject.kinds else "Not that I found."
+        text = f"There is no match for {what} in the footage analysed{scope}."
+    return f"{verdict} {text}" if scope.query.intent is Intent.WHETHER else text
 
 
 def _apply_intent(
     ctx: AppContext,
     scope: QueryScope,
-    finding: QueryResult,
+    result: QueryResult,
     confirmed: list[Evidence],
     possible: list[Evidence],
 ) -> QueryResult:
-    """To what the question wanted of them."""
-    intent, shown, text, seconds = scope.query.intent, confirmed + possible, finding.text, None
+    """Adds the events to a result: the first, the last, or all of them and their duration."""
+    intent, shown, text, seconds = scope.query.intent, confirmed + possible, result.text, None
     best = confirmed or possible
     if best and intent in (Intent.FIRST, Intent.LAST):
         shown = [best[0 if intent is Intent.FIRST else -1]]
-        text += f" Of those, the {intent} was at {moment(shown[0].at, scope.zone)}."
+        text += f" Of those, the {intent} was at {format_local(shown[0].at, scope.zone)}."
     elif best and intent is Intent.HOW_LONG:
         with ctx.database.read() as session:
             rows = select(EventRow.start_at, EventRow.end_at).where(
                 col(EventRow.id).in_(each.event_id for each in best)
             )
             total = sum((end - start for start, end in session.exec(rows)), timedelta())
-        text, seconds = (
-            f"{text} In all, {'they' if best[1:] else 'it'} lasted {length(total)}.",
-            total.total_seconds(),
-        )
+        seconds = total.total_seconds()
+        text += f" In all, {'they' if best[1:] else 'it'} lasted {format_duration(seconds)}."
     event_ids = [each.event_id for each in sorted(shown, key=lambda each: each.at)]
-    return replace(finding, text=text, shown=shown, event_ids=event_ids, seconds=seconds)
+    return replace(result, text=text, shown=shown, event_ids=event_ids, seconds=seconds)
 
 
-# MERGED
-# Answers what no description says, from another look at an event's pictures.
-
-
-def inspect_events(ctx: AppContext, judge: YesNoScorer, scope: QueryScope) -> QueryResult:
+def inspect_events(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope) -> QueryResult:
+    """Answers a question about the latest matching events, such as what a person wore."""
     with ctx.database.read() as session:
         ids = list(matching_events(session, scope.filter, MAX_EVENTS + 1))
         if not ids:
@@ -284,17 +287,16 @@ def inspect_events(ctx: AppContext, judge: YesNoScorer, scope: QueryScope) -> Qu
     lines = []
     for each in shown:
         with ctx.database.read() as session:
-            activity = load_masked_event(ctx, session, each.event_id)
-        track = main_track(activity, scope.filter.labels) or main_track(activity)
+            detected = load_masked_event(ctx, session, each.event_id)
+        track = main_track(detected, scope.filter.labels) or main_track(detected)
         reply = (
-            _answer_about_track(judge, scope.query.question, activity, track)
+            _answer_about_track(scorer, scope.query.question, detected, track)
             if track
             else "I have no close view."
         )
-        which = " That is of the most prominent." * (
-            track is not None and sum(t.label == track.label for t in activity.tracks) > 1
-        )
-        lines.append(f"{f'#{each.event_id}: ' * (len(shown) > 1)}{reply}{which}")
+        if track and sum(other.label == track.label for other in detected.tracks) > 1:
+            reply += " That is about the most prominent one."
+        lines.append(f"#{each.event_id}: {reply}" if len(shown) > 1 else reply)
     lines.append(
         f"I looked again at {'the latest events' if ids[MAX_EVENTS:] else 'the pictures'}{scope}. "
         "The model can be wrong."
@@ -312,103 +314,109 @@ def _verdict_text(verdict: YesNoVerdict) -> str:
     return "Yes." if verdict.answer else "No."
 
 
-def _answer_about_track(judge: YesNoScorer, asked: str, activity: DetectedEvent, track: TrackedObject) -> str:
-    """The model's own words pass the same filters as a description's, so they hold no name and no motive."""
-    crops, thing = (
+def _answer_about_track(
+    scorer: YesNoScorer, asked: str, detected: DetectedEvent, track: TrackedObject
+) -> str:
+    """Asks the model about one track. Its reply is filtered like a description, to drop names and motives."""
+    crops, noun = (
         [crop.jpeg for crop in track.crops[:MAX_CROPS]],
         "object" if track.label is Label.UNKNOWN else track.label,
     )
 
-    def read(prompt: str, tidy: Callable[[str], str | None], form: str) -> str:
+    def read(prompt: str, extract: Callable[[str], str | None], form: str) -> str:
         replies = (
-            judge.inference.generate(prompt, [crop], MAX_TOKENS, judge.priority).text for crop in crops
+            scorer.inference.generate(prompt, [crop], MAX_TOKENS, scorer.priority).text for crop in crops
         )
         return (
             form.format(phrase)
-            if (phrase := next(filter(None, map(tidy, replies)), None))
+            if (phrase := next(filter(None, map(extract, replies)), None))
             else "I cannot tell."
         )
 
     if not asked.startswith("what"):
-        first, _, rest = asked.replace(IT, f"the {thing}").partition(" ")
+        first, _, rest = asked.replace(IT, f"the {noun}").partition(" ")
         question = f"{_TENSES.get(first, first).title()} {rest}?"
-        frame = min(activity.frames, key=lambda each: abs(each.at_s - track.crops[0].at_s), default=None)
+        frame = min(detected.frames, key=lambda each: abs(each.at_s - track.crops[0].at_s), default=None)
         return _verdict_text(
-            YesNoVerdict(judge.score_views(question, frame.jpeg if frame else None, crops, lambda: None))
+            YesNoVerdict(scorer.score_views(question, frame.jpeg if frame else None, crops, lambda: None))
         )
     if re.search(r"carry|hold", asked):
-        return _carried_item(judge, crops)
+        return _carried_item(scorer, crops)
     if re.search(r"\bdo(?:ing)?$", asked):
-        return read(ACTION_PROMPT.format(thing), extract_action, f"The {thing} seems to be {{}}.")
-    if activity.frames and is_monochrome(activity.frames[0]):
+        return read(ACTION_PROMPT.format(noun), extract_action, f"The {noun} seems to be {{}}.")
+    if detected.frames and is_monochrome(detected.frames[0]):
         return "The picture is infrared or grey, so it shows no true colours."
     if track.label is Label.PERSON:
         return read(CLOTHING_PROMPT, extract_clothing, "The person seems to be wearing {}.")
-    return read(COLOUR_PROMPT.format(thing), extract_colour, f"The {thing} looks {{}}.")
+    return read(COLOUR_PROMPT.format(noun), extract_colour, f"The {noun} looks {{}}.")
 
 
-def _carried_item(judge: YesNoScorer, crops: list[bytes]) -> str:
-    beliefs, question = Counter[str](), Question("What is the person carrying?", ("nothing", *CARRIED_ITEMS))
+def _carried_item(scorer: YesNoScorer, crops: list[bytes]) -> str:
+    probabilities, question = (
+        Counter[str](),
+        Question("What is the person carrying?", ("nothing", *CARRIED_ITEMS)),
+    )
     for crop in crops:
-        beliefs.update(judge.inference.choose([question], [crop], judge.priority)[0].probabilities)
-    likeliest = max(CARRIED_ITEMS, key=beliefs.__getitem__)
-    weight = judge.score_views(f"Is the person carrying {likeliest}?", None, crops, lambda: None)
+        probabilities.update(scorer.inference.choose([question], [crop], scorer.priority)[0].probabilities)
+    likeliest = max(CARRIED_ITEMS, key=probabilities.__getitem__)
+    score = scorer.score_views(f"Is the person carrying {likeliest}?", None, crops, lambda: None)
     return (
-        f"{'It looks like' if weight >= CONFIRMED_SCORE else 'Possibly'} {likeliest}."
-        if weight > 0
+        f"{'It looks like' if score >= CONFIRMED_SCORE else 'Possibly'} {likeliest}."
+        if score > 0
         else "Nothing that I can make out."
     )
 
 
-# MERGED
-# Answers about this very moment, from the cameras' newest pictures.
-
-
 @dataclass(frozen=True, slots=True)
 class LiveVision:
+    """What is needed to look at a camera's live image."""
+
     new_detector: Callable[[], Detector]
-    """Called only when a question needs one, since it may have to be loaded."""
+    """Called only when a question needs a detector, since it may have to be loaded."""
     latest_frame: Callable[[str], bytes | None] = lambda _: None
-    """Of a live camera, by its name, with its privacy masks."""
+    """Returns the latest JPEG of the named camera, with its privacy masks applied."""
 
 
 def _no_detector() -> Detector:
-    raise DetectorError("There is no detector to look with")
+    raise DetectorError("There is no object detector")
 
 
 NO_LIVE_VISION = LiveVision(_no_detector)
 
 
-def answer_live(ctx: AppContext, judge: YesNoScorer, eyes: LiveVision, query: Query, now: datetime) -> Answer:
+def answer_live(
+    ctx: AppContext, scorer: YesNoScorer, vision: LiveVision, query: Query, now: datetime
+) -> Answer:
+    """Answers a question about the present moment, from each camera's latest frame."""
     cameras = [c for c in camera_status(ctx) if query.where.has(c.name)]
     if not cameras or abs(now - ctx.clock()) > NOW_TOLERANCE:
-        return Answer(
-            answer="I cannot say: I have no live picture to look at. Ask about a time that is past."
-        )
+        return Answer(answer="I cannot say: I have no live picture to look at. Ask about a time in the past.")
     instant = Span(now, now)
-    lines, holes, counts = [], [], []
+    lines, gaps, counts = [], [], []
     for place, camera in enumerate(cameras):
-        is_clear = camera.state in ("watching", "not_analysed") and place < MAX_CAMERAS
-        if not (jpeg := eyes.latest_frame(camera.name) if is_clear else None):
-            holes.append(
+        is_online = camera.state in ("watching", "not_analysed") and place < MAX_CAMERAS
+        if not (jpeg := vision.latest_frame(camera.name) if is_online else None):
+            gaps.append(
                 CoverageGap(
                     camera.name, instant, "not_watched" if camera.state == "watching" else camera.state
                 )
             )
             continue
-        scene = live_scene(ctx, camera.name, query.where.zones, jpeg, now, eyes.new_detector)
-        text, count = _answer_about_scene(scene, judge, query, camera.name)
+        scene = live_scene(ctx, camera.name, query.where.zones, jpeg, now, vision.new_detector)
+        text, count = _answer_about_scene(scene, scorer, query, camera.name)
         lines.append(f"{camera.name}: {text}" if len(cameras) > 1 else text)
         counts.append(count)
-    where = listed(
-        [camera.name for camera in cameras if all(camera.name != hole.camera for hole in holes)] or [""]
+    where = format_list(
+        [camera.name for camera in cameras if all(camera.name != gap.camera for gap in gaps)] or [""]
     )
     lines.append(
-        f"That is from the picture on {where} at {moment(now, ctx.zone)}." if counts else "I cannot say."
+        f"That is from the picture on {where} at {format_local(now, ctx.zone)}."
+        if counts
+        else "I cannot say."
     )
-    if holes:
+    if gaps:
         lines.append(
-            f"Not looked at: {listed([f'{h.camera} ({GAP_LABELS[h.reason].lower()})' for h in holes])}."
+            f"Not looked at: {format_list([f'{h.camera} ({GAP_LABELS[h.reason].lower()})' for h in gaps])}."
         )
     notes = [
         *query.notes,
@@ -419,7 +427,7 @@ def answer_live(ctx: AppContext, judge: YesNoScorer, eyes: LiveVision, query: Qu
         window=as_window(instant, ctx.zone),
         windows=[as_window(instant, ctx.zone)],
         count=sum(filter(None, counts)) if counts and None not in counts else None,
-        gaps=[hole.as_gap(ctx.zone) for hole in holes],
+        gaps=[gap.as_gap(ctx.zone) for gap in gaps],
         intent=query.intent,
         notes=notes,
     )
@@ -428,14 +436,14 @@ def answer_live(ctx: AppContext, judge: YesNoScorer, eyes: LiveVision, query: Qu
 def live_scene(
     ctx: AppContext,
     camera: str,
-    named: Sequence[str],
+    zone_names: Sequence[str],
     jpeg: bytes,
     now: datetime,
     detector: Callable[[], Detector],
 ) -> Scene:
-    """Of the `named` zones, if any, which are taken as the rectangle around them."""
+    """Makes a scene of a live frame, cropped to the rectangle around the named zones, if any."""
     config = ctx.camera_config(camera)
-    zones = [zone for zone in config.layout.zones if zone.name in named] if config else []
+    zones = [zone for zone in config.layout.zones if zone.name in zone_names] if config else []
     corners = [Box(x, y, x, y) for zone in zones for x, y in zone.corners]
     region = reduce(Box.union, corners).expanded(0.1).clipped() if corners else FULL_FRAME
     return Scene(
@@ -446,22 +454,23 @@ def live_scene(
 
 
 def _answer_about_scene(
-    scene: Scene, judge: YesNoScorer, query: Query, camera: str
+    scene: Scene, scorer: YesNoScorer, query: Query, camera: str
 ) -> tuple[str, int | None]:
-    subject, asked, looker = query.subject, query.question, VisualQA(scene, judge)
+    """Returns the answer for one camera, and the count if the question has one."""
+    subject, asked, vqa = query.subject, query.question, VisualQA(scene, scorer)
     if asked.startswith(("how many", "count", "number of")) and subject.kinds and not subject.description:
-        counts = {kind: sum(each > 0 for each in looker.score_individuals(kind)) for kind in subject.kinds}
-        return f"I see {listed([kind.format_count(count) for kind, count in counts.items()])}.", sum(
+        counts = {kind: sum(each > 0 for each in vqa.score_individuals(kind)) for kind in subject.kinds}
+        return f"I see {format_list([kind.format_count(count) for kind, count in counts.items()])}.", sum(
             counts.values()
         )
     if not (subject.kinds or subject.description):
-        seen = Counter(thing.label for thing in scene.objects if thing.is_sure and thing.label)
+        seen = Counter(each.label for each in scene.objects if each.is_sure and each.label)
         return f"I see {format_counts(seen) if seen else 'no people, vehicles or animals'}.", seen.total()
     if not subject.description:
-        claim = VisualQuestion(presence_question(subject.kinds[0]), subject.kinds, is_count_only=True)
+        question = VisualQuestion(presence_question(subject.kinds[0]), subject.kinds, is_count_only=True)
     elif asked.startswith(("is ", "are ")) and not (subject.role or subject.name):
-        claim = parse_visual_question(f"{asked.replace(IT, f'the {camera}').capitalize()}?")
+        question = parse_visual_question(f"{asked.replace(IT, f'the {camera}').capitalize()}?")
     else:
-        claim = parse_visual_question(question_from_description(subject.description))
-    text = _verdict_text(looker.answer(claim))
+        question = parse_visual_question(question_from_description(subject.description))
+    text = _verdict_text(vqa.answer(question))
     return "Possibly." if text in ("Yes.", "Probably.") and (subject.role or subject.name) else text, None

@@ -1,1 +1,1 @@
-"""What is wrong with Gatepost right now, gathered in one report that every display reads."""
+"""Collects Gatepost's current problems into one health report."""

@@ -1,4 +1,7 @@
-"""Health problems, the report that lists them, and the monitor that builds it."""
+"""Health problems, the report that lists them, and the monitor that runs the checks.
+
+Building a report never waits for a disk or a database.
+"""
 
 import logging
 import math
@@ -15,6 +18,9 @@ from agent.errors import AgentError
 from agent.periodic import WorkerLoop
 from agent.schemas import CameraStatus, Result, Timestamp
 from agent.times import Clock, ZoneSource
+from common.text import (
+    as_sentence,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +31,15 @@ ProblemLevel = Literal["error", "warning", "notice"]
 HealthStatus = Literal["ok", "warning", "error"]
 
 STARTING = "starting"
-"""The kind of a camera that has not had time to connect and be analysed."""
+"""The `Problem.kind` of a camera that has not yet had time to connect and be analysed."""
 
-REFRESH_S = 5.0
+REFRESH_EVERY_S = 5.0
 FRESH_WAIT_S = 3.0
 HUNG_AFTER_S = 20.0
 """A slow check takes milliseconds, unless the disk or the database has stopped answering."""
 TASK_FAILED = "_failed"
-"""How the kind of a failing task's problem ends."""
+"""The suffix of `Problem.kind` for a failing worker loop."""
 SEE_THE_LOG = "Look in logs/gatepost.log in the data folder for the cause, then restart Gatepost."
-
-# MERGED
-# What is wrong, as every part reports it, and the report that gathers it. This imports no other part.
 
 
 class Problem(Result):
@@ -61,12 +64,13 @@ class HealthReport(Result):
 
 
 def make_report(problems: Iterable[Problem], cameras: Sequence[CameraStatus], now: datetime) -> HealthReport:
+    """Sorts the problems, worst first, and summarises them in one line."""
     levels, components = get_args(ProblemLevel), get_args(HealthComponent)
-    # Two checks can find the same thing, and the first stands.
+    # If two checks find the same problem, the first is kept.
     distinct: dict[object, Problem] = {}
     for problem in problems:
         distinct.setdefault((problem.kind, problem.summary), problem)
-    # A fault of the whole system goes before the faults of single cameras, which it may have caused.
+    # A system-wide problem comes before the problems of single cameras, which it may have caused.
     ordered = sorted(
         distinct.values(),
         key=lambda each: (
@@ -107,37 +111,34 @@ def _summary(ordered: Sequence[Problem], num_cameras: int) -> str:
     return " ".join(filter(None, (f"{headline}.", remedy, others)))
 
 
-# MERGED
-# Gathers every part's problems into one report. Making the report never waits for a disk or a database.
-
-
 HealthCheck = Callable[[], Iterable[Problem]]
 
 
 class HealthMonitor:
-    """A quick check reads only memory, and runs for each report.
+    """Holds the health checks, and builds reports from their results.
 
-    A slow check may read the store or a disk. While `running`, slow checks run in a thread, and a report
-    has their latest results. Otherwise they too run for each report.
+    A quick check reads only memory, and runs for each report. A slow check may read the database or a disk.
+    While the monitor is `running`, slow checks run in a thread and a report has their latest results.
+    Otherwise they also run for each report.
     """
 
     def __init__(self, get_zone: ZoneSource, clock: Clock) -> None:
         self._get_zone, self._clock = get_zone, clock
         self._read_cameras: Callable[[], Sequence[CameraStatus]] = list
         self._cameras: Sequence[CameraStatus] = []
-        self._quick: dict[str, HealthCheck] = {"cameras' state": self._note_cameras}
+        self._quick: dict[str, HealthCheck] = {"cameras' state": self._update_cameras}
         self._slow: dict[str, HealthCheck] = {}
-        self._tasks: dict[str, tuple[WorkerLoop, HealthComponent, ProblemLevel]] = {}
+        self._loops: dict[str, tuple[WorkerLoop, HealthComponent, ProblemLevel]] = {}
         self._results: dict[str, list[Problem]] = {}
         self._failures: dict[str, str] = {}
-        self._under_way: tuple[str, float] | None = None
+        self._current_check: tuple[str, float] | None = None
         self._refreshing: WorkerLoop | None = None
         self._refreshed, self._refresh_began_s = threading.Condition(), -math.inf
         self.last_status: HealthStatus = "ok"
-        """That of the latest report. `serve` makes one every few seconds."""
+        """The status of the latest report. `serve` makes one every few seconds."""
 
     def set_check(self, name: str, check: HealthCheck, *, is_slow: bool) -> None:
-        """Adds a check, in place of any other of that name."""
+        """Adds a check, replacing any other of that name."""
         for table in (self._quick, self._slow, self._results, self._failures):
             table.pop(name, None)
         (self._slow if is_slow else self._quick)[name] = check
@@ -146,9 +147,9 @@ class HealthMonitor:
     def set_cameras(self, read: Callable[[], Sequence[CameraStatus]]) -> None:
         self._read_cameras = read
 
-    def watch_loop(self, task: WorkerLoop, component: HealthComponent, level: ProblemLevel) -> None:
-        """Reports a problem for as long as the task's rounds fail."""
-        self._tasks[task.name] = (task, component, level)
+    def watch_loop(self, loop: WorkerLoop, component: HealthComponent, level: ProblemLevel) -> None:
+        """Reports a problem for as long as the loop fails."""
+        self._loops[loop.name] = (loop, component, level)
 
     def _wake(self) -> None:
         if self._refreshing:
@@ -156,7 +157,7 @@ class HealthMonitor:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._refreshing = WorkerLoop("checking health", self.refresh, REFRESH_S, abandon_on_stop=True)
+        self._refreshing = WorkerLoop("checking health", self.refresh, REFRESH_EVERY_S, abandon_on_stop=True)
         try:
             with self._refreshing.running(threading.Event()):
                 yield
@@ -164,17 +165,18 @@ class HealthMonitor:
             self._refreshing = None
 
     def refresh(self) -> None:
+        """Runs the slow checks."""
         began_s = time.monotonic()
         for name, check in list(self._slow.items()):
-            self._under_way = (name, time.monotonic())
+            self._current_check = (name, time.monotonic())
             self._run(name, check)
-        self._under_way = None
+        self._current_check = None
         with self._refreshed:
             self._refresh_began_s = began_s
             self._refreshed.notify_all()
 
     def fresh_report(self) -> HealthReport:
-        """For an owner who has just mended something. It waits a moment for the slow checks to run again."""
+        """Returns a report after waiting briefly for the slow checks to run again."""
         if self._refreshing:
             asked_s = time.monotonic()
             self._wake()
@@ -190,21 +192,21 @@ class HealthMonitor:
         names = [*self._quick, *self._slow]
         problems = [problem for name in names for problem in self._results.get(name, ())]
         problems += self._hung_check()
-        # Without a disk or a database much else fails too, and saying so would only bury the cause.
+        # A disk or database error causes many other failures. Listing them would hide the cause.
         if any(each.level == "error" and each.component == "disk" for each in problems):
             problems = [each for each in problems if not (each.component == "recording" and each.camera)]
         elif not any(each.level == "error" and each.component == "store" for each in problems):
-            problems += [*self._failed_tasks(), *self._failed_checks()]
+            problems += [*self._failed_loops(), *self._failed_checks()]
         report = make_report(problems, self._cameras, self._clock().astimezone(self._get_zone()))
         self.last_status = report.status
         return report
 
-    def _note_cameras(self) -> list[Problem]:
+    def _update_cameras(self) -> list[Problem]:
         self._cameras = self._read_cameras()
         return []
 
     def _run(self, name: str, check: HealthCheck) -> None:
-        """A check that fails keeps its last results, since nothing shows that they are mended."""
+        """Runs one check. If it raises, its last results are kept, because they may still be true."""
         try:
             self._results[name] = list(check())
         except Exception as error:  # One broken check must not hide the others.
@@ -216,25 +218,25 @@ class HealthMonitor:
             self._failures.pop(name, None)
 
     def _hung_check(self) -> Iterator[Problem]:
-        if (under_way := self._under_way) and time.monotonic() - under_way[1] > HUNG_AFTER_S:
+        if (current := self._current_check) and time.monotonic() - current[1] > HUNG_AFTER_S:
             yield Problem(
                 component="store",
                 kind="not_answering",
                 level="error",
                 summary="The disk or the database is not answering",
-                detail=f"A check of the {under_way[0]} has not finished.",
+                detail=f"A check of the {current[0]} has not finished.",
                 remedy="Check the disk's cable, the network share or the database server.",
             )
 
-    def _failed_tasks(self) -> Iterator[Problem]:
-        for task, component, level in list(self._tasks.values()):
-            if failure := task.failure:
+    def _failed_loops(self) -> Iterator[Problem]:
+        for loop, component, level in list(self._loops.values()):
+            if failure := loop.failure:
                 yield Problem(
                     component=component,
-                    kind=task.name.replace(" ", "_") + TASK_FAILED,
+                    kind=loop.name.replace(" ", "_") + TASK_FAILED,
                     level=level,
-                    summary=f"{task.name.capitalize()} has stopped",
-                    detail=sentence(failure),
+                    summary=f"{loop.name.capitalize()} has stopped",
+                    detail=as_sentence(failure),
                     remedy=SEE_THE_LOG,
                 )
 
@@ -245,6 +247,6 @@ class HealthMonitor:
                 kind="check_failed",
                 level="warning",
                 summary=f"Gatepost cannot check the {', '.join(failures)}",
-                detail=" ".join(map(sentence, dict.fromkeys(failures.values()))),
+                detail=" ".join(map(as_sentence, dict.fromkeys(failures.values()))),
                 remedy=SEE_THE_LOG,
             )

@@ -41,12 +41,12 @@ class ParsedDays:
     stretch: TimeRange
     hours: HourRange | None = None
     repeats: timedelta | None = None
-    """How far back the one before it is, if the words could mean that too."""
+    """How far back the previous occurrence is, if the words could also mean that."""
     reading: str | None = None
 
 
 def mark_days(words: str, now: datetime, zone: tzinfo) -> tuple[str, list[ParsedDays]]:
-    """Puts DAY0, DAY1 and so on in their places."""
+    """Replaces each mention of days with DAY0, DAY1 and so on, and returns what each means."""
     calendar, found = _Calendar(now.astimezone(zone), zone), list[ParsedDays]()
     words = expand_weekends(words)
     for pattern, read in _FORMS:
@@ -57,7 +57,7 @@ def mark_days(words: str, now: datetime, zone: tzinfo) -> tuple[str, list[Parsed
 
 
 def expand_weekends(words: str) -> str:
-    """In "who sat in the sun", neither is a day."""
+    """Expands "sat" and "sun" where they are days, and not as in "who sat in the sun"."""
 
     def spell(match: re.Match[str]) -> str:
         before, rest = words[: match.start()].rstrip().rpartition(" ")[2], words[match.end() :]

@@ -32,13 +32,13 @@ _NEAR_MISSES = """track tracks trunk trunks tuck match marsh bushes bakes binds 
 house tour tours hour sine singe sincere fist mourning weak lost least mainly wheat nigh nights mornings
 evenings afternoons weekends happens compared packages parcels packaged minute mondays tuesdays wednesdays
 thursdays fridays saturdays sundays sundae sundry bides bites trick tricks humane creator gusts salt"""
-"""Real words that are one slip from another."""
+"""Real words that are one typo away from another, and must not be corrected."""
 _DAY = one_of([*WEEKDAYS, "sat", "sun"])
 NAME_TAG = "place0x"
-"""With a number after it, it stands for a name that its words do not tell from another."""
+"""Followed by a number, it replaces a name whose words do not distinguish it from another."""
 
 PLACE, NAME = "PLACE", "NAME"
-"""What stands in for them. No typed word is in capitals."""
+"""Placeholders for a place and a named object. Typed words are lower case, so they cannot collide."""
 
 _THE = r"(?:(?:the|my|our) )?"
 _AT = one_of("on,at,in,into,by,from,to,near,for,of,inside,outside,through,across,over,out of,around,up,down")
@@ -64,7 +64,7 @@ _ALSO_VERBS = (
     "right",
     "pass",
 )
-"""A camera of such a name is meant only after "the" or "on", and not in "come back" or "drive by"."""
+"""These name a camera only after "the" or "on", and not in "come back" or "drive by"."""
 
 PEOPLE = KIND_OF_LABEL[Label.PERSON]
 
@@ -112,7 +112,7 @@ _OPINION = re.compile(r"unusual|interesting|odd|strange|weird|important|notable|
 _VISIBLE_DETAIL = re.compile(
     r"\w+ing|parked|dressed|in|on|with|by|at|near|under|behind|next|into|without|and|or"
 )
-"""How a description goes on after its subject. Any other verb is of something that no still could show."""
+"""Words that continue a description. Any other verb is an action that no image can show."""
 _ROLES = re.compile(
     r"\b(?:(?:the|my|our|a|any) )?"
     + one_of(
@@ -147,23 +147,20 @@ _SYNONYMS = {
     "footfall": "people",
 }
 
-# MERGED
-# Brings what was typed to plain words: lower case, with abbreviations spelt out and small typos mended.
-
 
 def tokenize(text: str) -> list[str]:
-    """Unlike a search's words, these keep "14:30", "3/4" and "2-4" whole."""
+    """Splits text into lower-case words, keeping "14:30", "3/4" and "2-4" whole."""
     text = re.sub("['\N{RIGHT SINGLE QUOTATION MARK}]", "", unicodedata.normalize("NFKC", text).casefold())
     text = re.sub(r"(?<![a-z])([ap])\.m\b\.?", r"\1m", text.replace("\N{EN DASH}", "-"))
     text = re.sub(rf"\b({_DAY}|\d+(?::\d\d)? ?[ap]m|noon) ?- ?(?={_DAY}\b|\d|noon|midnight)", r"\1 to ", text)
-    text = re.sub(r"(?<=\d) - (?=\d)|(?<=\d)-(?=ish)", lambda m: "-" * (len(m[0]) > 1), text)
+    text = re.sub(r"(?<=\d) - (?=\d)|(?<=\d)-(?=ish)", lambda m: "-" if len(m[0]) > 1 else "", text)
     text = re.sub(r"(\d{4}-\d\d-\d\d)t(?=\d)", r"\1 ", re.sub(r"#(?=\d)", " event ", text))
     text = re.sub(r"\b(cam(?:era)?)(?=\d)", r"\1 ", re.sub(r"\b(\d\d?)h(?=\d\d\b)", r"\1:", text))
     return re.findall(r"(?:[^\W_]|(?<=\d)[:./-](?=\d))+", text.replace("&", " and ").replace("@", " at "))
 
 
 def tokenize_with_names(text: str, names: Iterable[str]) -> list[str]:
-    """Like `split`, but with a tag for a name that only its signs identify, such as an emoji."""
+    """Like `tokenize`, but uses a tag for a name that only symbols identify, such as an emoji."""
     for number, pattern in enumerate(_tag_patterns(tuple(names))):
         text = pattern.sub(f" {NAME_TAG}{number} ", _fold_symbols(text))
     return tokenize(text)
@@ -182,12 +179,12 @@ def _tag_patterns(names: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
 
 
 def _fold_symbols(text: str) -> str:
-    """Keyboards differ on whether an emoji is followed by a selector."""
+    """Folds case, and drops the variation selector that some keyboards add after an emoji."""
     return fold(text).replace("\N{VARIATION SELECTOR-16}", "")
 
 
 def normalize(text: str, names: Iterable[str]) -> tuple[str, list[str]]:
-    """`names` are the owner's own. Also returns a sentence for each word that was mended."""
+    """Returns the normalised text, and a note for each corrected typo. `names` are the owner's names."""
     names = tuple(names)
     own = {word for name in names for word in tokenize(name)} - {"cam"}
     targets = sorted(
@@ -209,7 +206,7 @@ def normalize(text: str, names: Iterable[str]) -> tuple[str, list[str]]:
 
 
 def _is_typo(typed: str, meant: str) -> bool:
-    """One letter added, lost or changed, or two swapped. In a short word, only the last is likely a slip."""
+    """Whether one letter is added, missing or changed, or two are swapped. Short words allow only a swap."""
     if typed[0] != meant[0] or abs(len(typed) - len(meant)) > 1 or len(typed) < 4 or not meant.isalpha():
         return False
     same = next((at for at, (a, b) in enumerate(zip(typed, meant, strict=False)) if a != b), None)
@@ -220,15 +217,13 @@ def _is_typo(typed: str, meant: str) -> bool:
     return is_swap or (len(meant) > 4 and (a[1:] == b or a == b[1:] or (a[1:] == b[1:] and len(meant) > 5)))
 
 
-# MERGED
-# Finds the owner's cameras, zones, lines and named things in a question.
-
-
 @dataclass(frozen=True)
 class KnownNames:
+    """The owner's names for cameras, zones, lines and objects."""
+
     cameras: tuple[str, ...] = ()
     zones: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The cameras that have each."""
+    """The cameras that have each zone."""
     lines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     things: tuple[str, ...] = ()
 
@@ -237,9 +232,10 @@ class KnownNames:
 
 
 def mark_names(words: str, names: KnownNames) -> tuple[str, PlaceFilter, str | None]:
-    """Longer names go first, so that "back door" is not read as "door". Also returns a named thing.
+    """Replaces known names with placeholders. Returns the words, the places and any named object.
 
-    A place that is called a camera keeps that word, for the sake of "is the porch camera ok".
+    Longer names go first, so that "back door" is not read as "door". The word "camera" is kept after a
+    camera's name, for "is the porch camera ok".
     """
     sorts = {"camera": names.cameras, "zone": names.zones, "line": names.lines, "thing": names.things}
     entries = [(name, sort, _name_words(name, names)) for sort, each in sorts.items() for name in each]
@@ -264,7 +260,7 @@ def mark_names(words: str, names: KnownNames) -> tuple[str, PlaceFilter, str | N
         partly = [n for n in names.cameras if word in _name_words(n, names)[0 if match["any"] else -1 :]]
         if partly and word not in _OTHER_MEANINGS:
             words, found["camera"] = (
-                words.replace(match[0], f"{PLACE}{' camera' * bool(match['any'])}"),
+                words.replace(match[0], f"{PLACE} camera" if match["any"] else PLACE),
                 found["camera"] + partly,
             )
     implied = [camera for zone in found["zone"] for camera in names.zones[zone]]
@@ -276,13 +272,13 @@ def mark_names(words: str, names: KnownNames) -> tuple[str, PlaceFilter, str | N
 
 
 def _name_words(name: str, names: KnownNames) -> list[str]:
-    """ "Garage Cam" is the garage."""
+    """Splits a name into words, without "cam" or "camera"."""
     parts = tokenize_with_names(name, names)
     return [part for part in parts if part not in ("cam", "camera")] or parts
 
 
 def _expand_shared_word(words: str, names: list[list[str]]) -> str:
-    """From "the front or back door" to "the front door or back door"."""
+    """Rewrites "the front or back door" as "the front door or back door"."""
     return re.sub(
         r"\b(\w+)(?= (?:or|and) (?:the )?\w+ (\w+))",
         lambda m: f"{m[1]} {m[2]}" if [m[1], m[2]] in names else m[0],
@@ -295,7 +291,7 @@ def without_places(words: str) -> str:
 
 
 def _name_pattern(parts: list[str], sort: str, *, needs_suffix: bool) -> str | None:
-    """A camera called "dog", "today" or "2" is meant only if the question calls it a camera."""
+    """Returns the regex for a name. A camera called "dog" or "2" matches only beside the word "camera"."""
     if sort == "thing" and len(parts) > 1 and parts[0] in ("our", "my"):
         return None if needs_suffix else rf"(?:our|my) {' '.join(map(re.escape, parts[1:]))}"
     # "Dash cam 2" has lost its "cam", and "#2" is read as "event 2", though it is often typed as "2".
@@ -313,23 +309,18 @@ def _name_pattern(parts: list[str], sort: str, *, needs_suffix: bool) -> str | N
     )
 
 
-# MERGED
-# What a question is read against.
-
-
 @dataclass(frozen=True, slots=True)
 class ParseContext:
+    """What a sentence is parsed against."""
+
     names: KnownNames
     now: datetime
     zone: tzinfo
     has_live_cameras: bool = False
 
 
-# MERGED
-# Who or what a question is about, from the words that are left when all else has been taken out.
-
-
 def parse_subject(words: str, name: str | None) -> QuerySubject:
+    """Parses who or what is meant, from the words left after times and places are removed."""
     words = _PRESENCE.sub("", words.replace(NAME, ""))
     role = _ROLES.search(words)
     listed = [
@@ -361,7 +352,7 @@ def parse_subject(words: str, name: str | None) -> QuerySubject:
 
 
 def _is_not_visible(listed: list[str]) -> bool:
-    """As "anyone steal my bike", but not "cat flap"."""
+    """Whether the words describe an action that no image can show, as in "anyone steal my bike"."""
     is_a_doer = KIND_OF_WORD[listed[0]] is PEOPLE or listed[0].endswith("s") or listed[1].endswith("ed")
     return (
         is_a_doer
@@ -371,7 +362,7 @@ def _is_not_visible(listed: list[str]) -> bool:
 
 
 def described_subject(listed: list[str], name: str | None = None, role: str | None = None) -> QuerySubject:
-    """As a phrase in the singular that could caption a picture."""
+    """Makes a subject whose description is a singular phrase that could caption an image."""
     for at, word in enumerate(listed):
         kind: ObjectKind | None = KIND_OF_WORD.get(word) or (
             SUBTYPE_WORDS[word][1] if word in SUBTYPE_WORDS else None

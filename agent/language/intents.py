@@ -44,7 +44,7 @@ _FAULT = (
     r"down|offline|off line|online|recording|working|frozen|freeze|disconnect\w*|drop(?:ped)? out|cut out"
 )
 _CAMERA_FAULT = rf"{_FAULT}|covered|blocked|up|on$|off|ok|okay|alright|fine|dead|healthy?|status|doing"
-"""Of a place, "blocked" and "ok" are about what happened there."""
+"""These need the word "camera". After a place's name, "blocked" and "ok" are about the place."""
 _BEEN = r"(?: (?:been|go|gone|went|still|all|ever|not|was|were|is|are|stop|stopped))*"
 _HEALTH = re.compile(
     rf"^(?!.*\b(?:{_KIND}|who|anything)\b).*\b(?:(?:cameras?|system){_BEEN} (?:{_CAMERA_FAULT})"
@@ -90,7 +90,7 @@ INTENT_PATTERNS = {
         r"^(?=anyone|someone|anything)|(?<= )(?:was|were|did)(?= anyone| there)",
     ),
 }
-"""The first that matches decides, and what it matched is taken out of the question."""
+"""The first pattern that matches decides the intent, and its match is removed from the question."""
 _LEFTOVER_WORDS = re.compile(
     r"^(?:what time|when|what|which|who|show|find|list|give me)\b"
     r"|\b(?:miss|show|(?:per|by) (?:hour|camera|day))$"
@@ -104,7 +104,7 @@ _COURTESY = re.compile(
 NOW = re.compile(r"\b(?:right now|now|currently|at the moment|at present|still)\b")
 
 IT = "IT"
-"""What stands in for it."""
+"""The placeholder for a reference such as "he" or "the second one"."""
 
 _ORDINALS = {
     word: place
@@ -143,9 +143,6 @@ _MORE = re.compile(
     r"^(?:was|were|is|are|did|has|have)\b|\b(?:more|fewer|less|(?:it )?(?:busier|quieter)|compare|how does)\b"
 )
 
-# MERGED
-# What sort of answer a question wants, and which questions are out of reach.
-
 
 def without_courtesy(words: str) -> str:
     words = re.sub(r"^tell me about\b", "summarise", _COURTESY.sub("", words))
@@ -169,17 +166,13 @@ def is_about_health(words: str) -> bool:
 
 
 def take_intent(words: str) -> tuple[str, Intent | None]:
-    """The words have lost their times and places."""
+    """Removes the words that give the intent. Times and places must already be removed."""
     for intent, patterns in INTENT_PATTERNS.items():
         for pattern in patterns:
             rest, is_found = re.subn(pattern, " ", words, count=1)
             if is_found:
                 return _LEFTOVER_WORDS.sub("", " ".join(rest.split())).strip(), intent
     return words, None
-
-
-# MERGED
-# What "he", "it", "the second one" and "event 12" point to.
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,18 +182,19 @@ class ParsedReference:
     mentions: tuple[EventRef, ...] = ()
     is_made: bool = False
     is_exact: bool = False
-    """It names its event, where a pronoun stands for whatever was last asked about."""
+    """Whether it names one event. A pronoun refers to whatever was last asked about."""
 
 
-def mark_reference(words: str, memory: ConversationState | None) -> ParsedReference | Unanswerable:
+def mark_reference(words: str, state: ConversationState | None) -> ParsedReference | Unanswerable:
+    """Finds what "he", "it", "the second one" or "event 12" refers to."""
     if match := _NUMBERED.search(words):
         words = _PRONOUN.sub(IT, words.replace(match[0], IT))
         return ParsedReference(words, (int(match[1]),), is_made=True, is_exact=True)
-    if (match := re.search(r"\b(?:the )?(next|previous) one\b", words)) and memory and len(memory.focus) == 1:
-        ids = [each.event_id for each in memory.listed]
+    if (match := re.search(r"\b(?:the )?(next|previous) one\b", words)) and state and len(state.focus) == 1:
+        ids = [each.event_id for each in state.listed]
         place = (
-            ids.index(memory.focus[0].event_id) + (1 if match[1] == "next" else -1)
-            if memory.focus[0].event_id in ids
+            ids.index(state.focus[0].event_id) + (1 if match[1] == "next" else -1)
+            if state.focus[0].event_id in ids
             else -1
         )
         if not 0 <= place < len(ids):
@@ -208,23 +202,23 @@ def mark_reference(words: str, memory: ConversationState | None) -> ParsedRefere
         words = words.replace(match[0], f"number {place + 1}")
     if match := _NTH.search(words):
         place = _ORDINALS[match["nth"]] if match["nth"] else int(match["place"]) - 1
-        if memory is None:
+        if state is None:
             return _unknown_reference(match[0])
-        if not memory.listed or place >= len(memory.listed):
+        if not state.listed or place >= len(state.listed):
             return Unanswerable(
-                f"The last list had only {len(memory.listed)}."
-                if memory.listed
+                f"The last list had only {len(state.listed)}."
+                if state.listed
                 else "There is no list to pick from."
             )
-        chosen = memory.listed[place]
+        chosen = state.listed[place]
         words = _PRONOUN.sub(IT, words.replace(match[0], IT))
         return ParsedReference(words, (chosen.event_id,), (chosen,), is_made=True, is_exact=True)
     if not (match := _PRONOUN.search(_IMPERSONAL.sub("", words))):
         return ParsedReference(words)
-    if memory is None:
+    if state is None:
         return _unknown_reference(match[0])
     return ParsedReference(
-        _PRONOUN.sub(IT, words), tuple(each.event_id for each in memory.focus), memory.focus, is_made=True
+        _PRONOUN.sub(IT, words), tuple(each.event_id for each in state.focus), state.focus, is_made=True
     )
 
 
@@ -235,24 +229,20 @@ def _unknown_reference(words: str) -> Unanswerable:
     )
 
 
-# MERGED
-# Completes a question from the one before it.
-
-
 def complete_followup(
     query: Query,
     intent: Intent | None,
-    memory: ConversationState,
+    state: ConversationState,
     *,
     has_subject: bool,
     is_anywhere: bool = False,
 ) -> Query:
-    """As for "and last week?" or "busiest hour?": what it does not say stays as it was."""
-    before, is_timeless = memory.query, query.when == TimeFilter()
+    """Fills in what a follow-up, such as "and last week?", leaves out from the previous query."""
+    before, is_timeless = state.query, query.when == TimeFilter()
     if before.intent is Intent.HEALTH and not has_subject:
         intent = Intent.HEALTH
     elif intent is Intent.SIMILAR and not has_subject:
-        return replace(query, subject=QuerySubject(before.subject.kinds), event_ids=_ids(memory.focus[-1:]))
+        return replace(query, subject=QuerySubject(before.subject.kinds), event_ids=_ids(state.focus[-1:]))
     elif intent is None:
         intent = (
             before.intent if before.intent in _REPEATABLE else Intent.COUNT if before.versus else Intent.LIST
@@ -265,13 +255,13 @@ def complete_followup(
         subject=query.subject if has_subject else before.subject,
         where=before.where if query.where == PlaceFilter() and not is_anywhere else query.where,
         when=_whole_time(before) if is_timeless else query.when,
-        question=before.question * (intent is before.intent and not has_subject and is_timeless),
+        question=before.question if intent is before.intent and not has_subject and is_timeless else "",
     )
 
 
-def with_earlier_time(query: Query, memory: ConversationState) -> Query:
-    """After "what happened last night", "any cars" is still about last night."""
-    earlier = _whole_time(memory.query)
+def with_earlier_time(query: Query, state: ConversationState) -> Query:
+    """Keeps the previous query's time, as for "any cars" after "what happened last night"."""
+    earlier = _whole_time(state.query)
     if query.when != TimeFilter() or earlier == TimeFilter() or query.intent in (Intent.LAST, Intent.SIMILAR):
         return query
     return replace(
@@ -293,26 +283,26 @@ def resolve_reference(
     intent: Intent | None,
     asked: str,
     reference: ParsedReference,
-    memory: ConversationState | None,
+    state: ConversationState | None,
 ) -> Query | Unanswerable:
-    """For a question with "he", "it" or "the second one" in it."""
+    """Builds the query for a question that contains "he", "it" or "the second one"."""
     before = (
         QuerySubject()
-        if memory is None or (not reference.mentions and reference.is_exact)
-        else memory.query.subject
+        if state is None or (not reference.mentions and reference.is_exact)
+        else state.query.subject
     )
     cameras = tuple(dict.fromkeys(each.camera for each in reference.mentions))
     there = (
         query.where
         if query.where.cameras
-        else PlaceFilter(cameras or (memory.query.where.cameras if memory else ()))
+        else PlaceFilter(cameras or (state.query.where.cameras if state else ()))
     )
     if NOW.search(asked) and asked.startswith(("is ", "are ")):
         if before == QuerySubject():
             return Unanswerable("I do not know what to look for. Say what it is.")
         return replace(query, intent=Intent.NOW, subject=before, where=there, question="")
-    if memory and not reference.is_exact and _is_new_question(query, intent, memory):
-        return complete_followup(query, intent, memory, has_subject=query.subject != QuerySubject())
+    if state and not reference.is_exact and _is_new_question(query, intent, state):
+        return complete_followup(query, intent, state, has_subject=query.subject != QuerySubject())
     if not reference.event_ids:
         return Unanswerable("The last answer found no event to look at.")
     if re.match(rf"who (?!is|was|were|are)\w+(?: \w+)? {IT}", asked) and reference.mentions:
@@ -338,22 +328,22 @@ def resolve_reference(
         chosen,
         intent=Intent.LIST,
         subject=QuerySubject(),
-        notes=query.notes + (CANNOT_NAME,) * asked.startswith("who"),
+        notes=(*query.notes, CANNOT_NAME) if asked.startswith("who") else query.notes,
     )
 
 
-def _is_new_question(query: Query, intent: Intent | None, memory: ConversationState) -> bool:
-    """As in "did it come yesterday", where "it" is the subject and not any one event."""
+def _is_new_question(query: Query, intent: Intent | None, state: ConversationState) -> bool:
+    """Whether "it" means the previous subject and not one event, as in "did it come yesterday"."""
     if intent in (Intent.SIMILAR, Intent.INSPECT):
         return False
     if query.subject != QuerySubject():
-        return _is_plain(query.subject) and intent in (Intent.COUNT, Intent.WHETHER) and memory.is_cut
+        return _is_plain(query.subject) and intent in (Intent.COUNT, Intent.WHETHER) and state.is_cut
     is_of_all = intent in (Intent.COUNT, Intent.FIRST, Intent.LAST, Intent.BUSIEST)
     return (
         is_of_all
         or query.when != TimeFilter()
         or query.where != PlaceFilter()
-        or (intent is Intent.HOW_LONG and memory.is_cut)
+        or (intent is Intent.HOW_LONG and state.is_cut)
     )
 
 
@@ -361,20 +351,16 @@ def _is_plain(subject: QuerySubject) -> bool:
     return bool(subject.kinds) and not (subject.description or subject.ignored)
 
 
-# MERGED
-# Reads "cars today vs yesterday" as a question, and a follow-up to it.
-
-
 def parse_comparison(
-    words: str, memory: ConversationState | None, read: SideParser
+    words: str, state: ConversationState | None, read: SideParser
 ) -> Query | Unanswerable | None:
-    """None if it is no comparison."""
+    """Parses "cars today vs yesterday" as a question and a follow-up. None for other questions."""
     listed = _LISTED.match(words)
     if len(sides := [*filter(None, listed.groups())] if listed else _VERSUS.split(words, 1)) < 2:
         return None
     left, right = " ".join(_MORE.sub("", sides[0]).split()).removeprefix("how many"), sides[1]
-    is_sequel = memory is not None and left in ("", "that", "it", "how is that")
-    known = memory if is_sequel and memory else ConversationState(Query(Intent.COUNT))
+    is_sequel = state is not None and left in ("", "that", "it", "how is that")
+    known = state if is_sequel and state else ConversationState(Query(Intent.COUNT))
     if isinstance(first := known.query if is_sequel else read(f"and how many {left}", known), Unanswerable):
         return first
     first = replace(first, intent=Intent.COUNT, versus=None, event_ids=())

@@ -1,4 +1,7 @@
-"""A parsed question, and the conversation state that a follow-up question needs."""
+"""A parsed question, and the conversation state that a follow-up question needs.
+
+`ConversationState` and everything in it is stored as JSON, so the field names must not change.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,8 @@ from camera.types import Label
 
 
 class Intent(StrEnum):
+    """The kind of a question. Each has a handler in `agent.ask.handlers`."""
+
     LIST = auto()
     COUNT = auto()
     WHETHER = auto()
@@ -26,24 +31,26 @@ class Intent(StrEnum):
     NOW = auto()
     HEALTH = auto()
     INSPECT = auto()
-    """Look at stored pictures again."""
+    """A question that needs the model to look at an event's images."""
     SIMILAR = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class QuerySubject:
+    """Who or what a question is about."""
+
     kinds: tuple[ObjectKind, ...] = ()
-    """With none, the question is about events."""
+    """If empty, the question is about events."""
     description: str = ""
-    """What only a look at the pictures can tell, such as "white van"."""
+    """What only the images can show, such as "white van"."""
     name: str | None = None
-    """Of something that the owner has named."""
+    """The name that the owner gave an object, such as "our car"."""
     role: str | None = None
-    """Such as "the cleaner", whom nothing here can tell from anyone else."""
+    """A role such as "the cleaner", which cannot be recognised."""
     ignored: str = ""
-    """Words that neither the tracks nor a look could check."""
+    """Words that neither tracks nor images can check."""
     needs_all: bool = False
-    """As in "a dog and a cat"."""
+    """Whether every kind must be seen, as in "a dog and a cat"."""
 
     @property
     def labels(self) -> frozenset[Label]:
@@ -53,7 +60,7 @@ class QuerySubject:
 @dataclass(frozen=True, slots=True)
 class PlaceFilter:
     cameras: tuple[str, ...] = ()
-    """With none, every camera. It includes those of the zones and lines."""
+    """If empty, every camera. It includes the cameras of the zones and lines."""
     zones: tuple[str, ...] = ()
     lines: tuple[str, ...] = ()
     direction: Literal["in", "out"] | None = None
@@ -69,20 +76,20 @@ class Query:
     where: PlaceFilter = PlaceFilter()
     when: TimeFilter = field(default_factory=TimeFilter)
     event_ids: tuple[int, ...] = ()
-    """The very events that it is about, as in "the second one"."""
+    """The specific events asked about, as in "the second one"."""
     question: str = ""
-    """For a look at a picture."""
+    """The question to ask the model about an image."""
     versus: Query | None = None
     per: Literal["hour", "day", "camera"] = "hour"
     least: int = 0
-    """How many it takes for a yes."""
+    """The smallest count that makes the answer yes."""
     how_few: int = 1
-    """Of the first, or of the last."""
+    """How many of the first or last events to show."""
     wants_least: bool = False
     counts_events: bool = False
     wants_export: bool = False
     notes: tuple[str, ...] = ()
-    """Sentences on how doubtful words were taken."""
+    """Sentences that say how ambiguous words were read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +114,6 @@ class ConversationState:
     listed: tuple[EventRef, ...] = ()
     """The last list, in the order in which it was shown."""
     focus: tuple[EventRef, ...] = ()
-    """What "he" or "it" would mean."""
+    """The events that "he" or "it" would refer to."""
     is_cut: bool = False
     """Whether the answer had more events than it showed."""

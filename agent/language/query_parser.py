@@ -38,7 +38,7 @@ from agent.language.time_parser import take_time
 from agent.language.vocabulary import one_of
 
 MAX_CHARS = 4000
-"""Once ligatures and abbreviations are spelt out."""
+"""The limit after ligatures and abbreviations are expanded."""
 
 _AND = re.compile(r"^(?:(?:and|but|now) )?(?:what|how) about |^(?:and|same for|just|only) (?=.)")
 _EXPORT = re.compile(
@@ -87,7 +87,7 @@ _TIME_LEFT = re.compile(
 _NOT_VISIBLE = re.compile(
     r"\b(?:than|usual|average|sure|those|whole|more|busier|quieter|im|before|after|second|\d+|camera|security|early|late)\b"
 )
-"""No picture shows these, so a description that has one is a question that was misread."""
+"""No image can show these, so a description that contains one was parsed wrongly."""
 _FOR_NAMES = (
     Intent.LIST,
     Intent.COUNT,
@@ -98,21 +98,19 @@ _FOR_NAMES = (
     Intent.SUMMARISE,
 )
 
-# MERGED
-# From words to a `Query`. No word is dropped unseen: what cannot be used is declined, or named in a note.
-
 
 def parse_question(
-    text: str, setting: ParseContext, memory: ConversationState | None = None
+    text: str, context: ParseContext, state: ConversationState | None = None
 ) -> Query | Unanswerable:
-    words, notes = normalize(text, setting.names)
+    """Parses a question. `state` is that of the previous turn, in a conversation."""
+    words, notes = normalize(text, context.names)
     if len(words) > MAX_CHARS:
         return NOT_UNDERSTOOD
     words, wants_export = _EXPORT.subn("", intents.without_courtesy(words))
-    first, *second = _SECOND_QUESTION.split(words or "show it" * wants_export, 1)
+    first, *second = _SECOND_QUESTION.split(words or ("show it" if wants_export else ""), 1)
     try:
-        query = parse_comparison(first, memory, lambda side, known: _parse_clause(side, setting, known))
-        query = query or _parse_clause(first, setting, memory)
+        query = parse_comparison(first, state, lambda side, known: _parse_clause(side, context, known))
+        query = query or _parse_clause(first, context, state)
     except TimeParseError as error:
         return Unanswerable(str(error))
     if isinstance(query, Unanswerable):
@@ -122,18 +120,16 @@ def parse_question(
     return replace(query, intent=intent, wants_export=bool(wants_export), notes=tuple(notes))
 
 
-def _parse_clause(
-    words: str, setting: ParseContext, memory: ConversationState | None
-) -> Query | Unanswerable:
+def _parse_clause(words: str, context: ParseContext, state: ConversationState | None) -> Query | Unanswerable:
     words, goes_on = _AND.subn("", words)
-    words, where, name = mark_names(words, setting.names)
-    if refused := check_supported(words, where, setting.names):
+    words, where, name = mark_names(words, context.names)
+    if refused := check_supported(words, where, context.names):
         return refused
     timed = take_time(
-        words, setting.now, setting.zone, memory.query.when if memory else None, is_sequel=bool(goes_on)
+        words, context.now, context.zone, state.query.when if state else None, is_sequel=bool(goes_on)
     )
     check_no_time_is_left(timed.rest)
-    if isinstance(reference := mark_reference(timed.rest, memory), Unanswerable):
+    if isinstance(reference := mark_reference(timed.rest, state), Unanswerable):
         return reference
     query = Query(Intent.LIST, where=where, when=timed.when or TimeFilter(), notes=timed.readings)
     if intents.is_about_health(reference.words):
@@ -141,16 +137,16 @@ def _parse_clause(
         return replace(query, intent=Intent.HEALTH, question="" if is_past else "now")
     if negation := intents.NEGATION.search(reference.words):
         return Unanswerable(f'I cannot take "{negation[0]}" into account, so any answer might be wrong.')
-    said = _THE_ROOM.sub("", reference.words) if len(setting.names.cameras) <= 1 else reference.words
+    said = _THE_ROOM.sub("", reference.words) if len(context.names.cameras) <= 1 else reference.words
     query, asked = take_amounts(query, without_places(with_place_as_subject(said, where)))
     rest, intent = intents.take_intent(asked)
     query = replace(query, intent=intent or Intent.LIST, subject=_subject(asked, rest, name))
-    query = with_details(query, words, setting, memory)
+    query = with_details(query, words, context, state)
     if reference.is_made:
-        return resolve_reference(query, intent, asked, reference, memory)
-    if is_about_now(reference.words, words, query, setting):
+        return resolve_reference(query, intent, asked, reference, state)
+    if is_about_now(reference.words, words, query, context):
         return replace(query, intent=Intent.NOW, question=live_question(reference.words))
-    return _complete_query(query, intent, asked, setting, memory, goes_on=bool(goes_on))
+    return _complete_query(query, intent, asked, context, state, goes_on=bool(goes_on))
 
 
 def _subject(asked: str, rest: str, name: str | None) -> QuerySubject:
@@ -167,8 +163,8 @@ def _complete_query(
     query: Query,
     intent: Intent | None,
     asked: str,
-    setting: ParseContext,
-    memory: ConversationState | None,
+    context: ParseContext,
+    state: ConversationState | None,
     *,
     goes_on: bool,
 ) -> Query | Unanswerable:
@@ -178,25 +174,21 @@ def _complete_query(
         query = replace(
             query, question=asked, subject=QuerySubject(query.subject.kinds, name=query.subject.name)
         )
-    elif memory and (goes_on or not is_whole):
+    elif state and (goes_on or not is_whole):
         query = complete_followup(
-            query, intent, memory, has_subject=has_subject, is_anywhere=bool(_ANYWHERE.search(asked))
+            query, intent, state, has_subject=has_subject, is_anywhere=bool(_ANYWHERE.search(asked))
         )
-    elif memory:
-        query = with_earlier_time(query, memory)
+    elif state:
+        query = with_earlier_time(query, state)
     elif not (
         is_whole or intent in (Intent.BUSIEST, Intent.FIRST, Intent.LAST, Intent.LIST) or "busy" in asked
     ):
         return Unanswerable("That needs an earlier question to go on from.") if goes_on else NOT_UNDERSTOOD
-    return validate_query(query, intent, asked, setting.names, is_sequel=goes_on and memory is not None)
-
-
-# MERGED
-# The smaller parts of a query: lines and their direction, amounts, units, and whether it is about now.
+    return validate_query(query, intent, asked, context.names, is_sequel=goes_on and state is not None)
 
 
 def take_amounts(query: Query, asked: str) -> tuple[Query, str]:
-    """As in "were there more than 5 people", and "the last 3 cars"."""
+    """Removes an amount, as in "were there more than 5 people" or "the last 3 cars"."""
     if match := _MIN_COUNT.search(asked):
         query = replace(query, least=_number(match) + (match["how"] in ("more than", "over")))
     elif match := _FEW.search(asked):
@@ -205,7 +197,7 @@ def take_amounts(query: Query, asked: str) -> tuple[Query, str]:
 
 
 def with_place_as_subject(words: str, where: PlaceFilter) -> str:
-    """A camera may be named for the very thing that is asked about, as in "was the gate open"."""
+    """Uses a place's name as the subject where it is what is asked about: "was the gate open"."""
     name = (*where.zones, *where.cameras, "")[0].lower()
     return re.sub(
         rf"\b(was|were|been) {PLACE} (?:left |ever )?({_STATE}\b.*)",
@@ -214,9 +206,9 @@ def with_place_as_subject(words: str, where: PlaceFilter) -> str:
     )
 
 
-def with_details(query: Query, words: str, setting: ParseContext, memory: ConversationState | None) -> Query:
+def with_details(query: Query, words: str, context: ParseContext, state: ConversationState | None) -> Query:
     query, per = (
-        _with_direction(query, words, setting, memory),
+        _with_direction(query, words, context, state),
         re.search(r"\b(?:what|which|busiest|quietest|per|by|each|peak) (day|camera)", words),
     )
     if (
@@ -224,7 +216,7 @@ def with_details(query: Query, words: str, setting: ParseContext, memory: Conver
         and _MEANS_TODAY.search(words)
         and not re.search(rf"{intents.NOW.pattern}|\blast\b", words)
     ):
-        today = whole_days(setting.now.astimezone(setting.zone).date(), 1, setting.zone)
+        today = whole_days(context.now.astimezone(context.zone).date(), 1, context.zone)
         query = replace(query, when=TimeFilter((today,)), notes=(*query.notes, "I took that to mean today."))
     return replace(
         query,
@@ -235,15 +227,15 @@ def with_details(query: Query, words: str, setting: ParseContext, memory: Conver
 
 
 def _with_direction(
-    query: Query, words: str, setting: ParseContext, memory: ConversationState | None
+    query: Query, words: str, context: ParseContext, state: ConversationState | None
 ) -> Query:
     way, where = (
         next((way for way, pattern in _DIRECTIONS.items() if pattern.search(words)), None),
         query.where,
     )
-    if way and memory and memory.query.where.lines and where == PlaceFilter():
-        where = memory.query.where
-    lines = {line: on for line, on in setting.names.lines.items() if any(map(where.has, on))}
+    if way and state and state.query.where.lines and where == PlaceFilter():
+        where = state.query.where
+    lines = {line: on for line, on in context.names.lines.items() if any(map(where.has, on))}
     is_meant = where.cameras or re.search("customer|shopper|footfall", words)
     if way and lines and is_meant and not (where.lines or where.zones):
         where = PlaceFilter(
@@ -252,14 +244,14 @@ def _with_direction(
     if where.lines:
         return replace(query, where=replace(where, direction=way))
     note = "With no counting line I cannot tell coming from going, so this is all that was seen."
-    return replace(query, notes=query.notes + (note,) * (way == "out"))
+    return replace(query, notes=(*query.notes, note)) if way == "out" else query
 
 
 def _number(match: re.Match[str]) -> int:
     return NUMBERS.get(match["number"]) or int(match["number"])
 
 
-def is_about_now(asked: str, words: str, query: Query, setting: ParseContext) -> bool:
+def is_about_now(asked: str, words: str, query: Query, context: ParseContext) -> bool:
     if query.when != TimeFilter() or query.intent not in (Intent.WHETHER, Intent.COUNT, Intent.LIST):
         return False
     if query.intent is Intent.LIST and query.subject.description and not query.where.cameras:
@@ -267,16 +259,12 @@ def is_about_now(asked: str, words: str, query: Query, setting: ParseContext) ->
     is_present = _ABOUT_LIVE_VIEW.search(asked) and not re.search(
         r"\b(?:videos?|clips?|footage|been|happening|activity|events?)\b", words
     )
-    return bool(intents.NOW.search(asked) or (is_present and setting.has_live_cameras))
+    return bool(intents.NOW.search(asked) or (is_present and context.has_live_cameras))
 
 
 def live_question(asked: str) -> str:
     asked = re.sub(rf"^(is|are) {PLACE}\b", rf"\1 {IT}", intents.NOW.sub("", asked))
     return without_places(asked)
-
-
-# MERGED
-# Declines what could only get a wrong answer, and says why.
 
 
 def check_supported(words: str, where: PlaceFilter, names: KnownNames) -> Unanswerable | None:
@@ -298,7 +286,7 @@ def check_places(words: str, where: PlaceFilter, names: KnownNames) -> Unanswera
 
 
 def check_no_time_is_left(words: str) -> None:
-    """Half a time phrase would give a wrong window."""
+    """Raises `TimeParseError` if part of a time phrase is left, since the window would be wrong."""
     if match := _TIME_LEFT.search(words):
         unread = " ".join(words[match.start() :].split()[:4]).replace("PLACE", "…").replace("NAME", "…")
         raise TimeParseError(f'I could not read the time in "{unread}".')
@@ -307,6 +295,7 @@ def check_no_time_is_left(words: str) -> None:
 def validate_query(
     query: Query, intent: Intent | None, asked: str, names: KnownNames, *, is_sequel: bool
 ) -> Query | Unanswerable:
+    """Refuses a query that could only get a wrong answer, and says why."""
     subject = query.subject
     if query.intent is Intent.SIMILAR and not query.event_ids:
         query = replace(query, intent=Intent.LIST)
@@ -329,7 +318,7 @@ def validate_query(
 
 
 def _is_general(query: Query, intent: Intent | None, asked: str) -> bool:
-    """As against a question about the footage."""
+    """Whether it is a general question, and not one about the footage."""
     is_anchored = (
         query.subject.kinds or COLOUR.search(asked) or query.when != TimeFilter() or query.where.cameras
     )
@@ -347,4 +336,5 @@ def _is_general(query: Query, intent: Intent | None, asked: str) -> bool:
 
 def _no_such_place(name: str, names: KnownNames) -> Unanswerable:
     known = ", ".join([*names.cameras, *names.zones][:20])
-    return Unanswerable(f'I know no camera or zone called "{name}".' + f" There are: {known}." * bool(known))
+    reason = f'I know no camera or zone called "{name}".'
+    return Unanswerable(f"{reason} There are: {known}." if known else reason)

@@ -29,7 +29,7 @@ from agent.language.vocabulary import KIND_OF_WORD, SUBTYPE_WORDS, one_of
 
 CHECK_EVERY_S = 120
 MAX_DWELL_S = 240
-"""An event is cut at five minutes, and a parked car is no track. Longer stays need a standing check."""
+"""Events are split at five minutes and a parked car has no track, so longer needs a periodic check."""
 LYING = "lying on the floor"
 
 _ASKS = (
@@ -122,31 +122,28 @@ _EXPLICIT_DAYS = re.compile(
 )
 _DEFAULT_HOURS = {"morning": 8, "day": 8, "week": 8, "afternoon": 15, "evening": 20, "night": 21}
 
-# MERGED
-# From an owner's sentence to a rule or a schedule. It is policy only, and says what it could not use.
-
 
 def is_rule_request(text: str) -> bool:
-    """As against a question, such as "tell me if anyone came"."""
+    """Whether the text asks for a rule, and is not a question such as "tell me if anyone came"."""
     words = normalize(text, ())[0]
     return bool(_RULE_REQUEST.search(words)) and not _IS_PAST.search(words)
 
 
-def parse_rule(text: str, setting: ParseContext) -> RuleProposal:
-    """Raises `BadInput` if nothing can be made of it."""
-    words, doubts = normalize(text, setting.names)
+def parse_rule(text: str, context: ParseContext) -> RuleProposal:
+    """Parses a sentence into a rule or a schedule. Raises `BadInput` if it cannot."""
+    words, notes = normalize(text, context.names)
     if _UNDOES.search(words):
         raise BadInput("a rule only adds alerts; see gatepost rule off, and gatepost notify snooze")
     if left_out := _EXCEPT.search(words):
         quoted = re.sub(rf"{NAME_TAG}\d+", "…", left_out[0])
-        doubts.append(f'A rule has no exceptions, so "{quoted}" is left out.')
+        notes.append(f'A rule has no exceptions, so "{quoted}" is left out.')
     words = re.sub(r"\bafter (\S+(?: [ap]m)?) or before\b", r"between \1 and", _EXCEPT.sub("", words))
-    words, where, _ = mark_names(words.strip(), setting.names)
+    words, where, _ = mark_names(words.strip(), context.names)
     try:
         made = (
-            _parse_digest(words, where, setting, doubts)
+            _parse_digest(words, where, context, notes)
             if _DIGEST.search(words)
-            else _parse_rule_or_check(words, where, setting, doubts)
+            else _parse_rule_or_check(words, where, context, notes)
         )
     except TimeParseError as error:
         raise BadInput(str(error)) from error
@@ -154,25 +151,27 @@ def parse_rule(text: str, setting: ParseContext) -> RuleProposal:
         raise BadInput(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
     kind: dict[str, Any] = {"rule" if isinstance(made, Rule) else "schedule": made}
     return RuleProposal(
-        text=" ".join(text.split()), understood=list(made.describe()), not_understood=doubts, **kind
+        text=" ".join(text.split()), understood=list(made.describe()), not_understood=notes, **kind
     )
 
 
-def _parse_digest(words: str, where: PlaceFilter, setting: ParseContext, doubts: list[str]) -> Schedule:
+def _parse_digest(words: str, where: PlaceFilter, context: ParseContext, notes: list[str]) -> Schedule:
     words, at, weekdays = take_time_of_day(words)
     rest = without_places(
         _DIGEST.sub("", re.sub(r"\b(?:send|give|tell|email|me|us|an?|of|for|please|with)\b", "", words))
     )
-    timed = take_time(rest, setting.now, setting.zone)
+    timed = take_time(rest, context.now, context.zone)
     period = " ".join(word for word in rest.split() if word not in timed.rest.split()) if timed.when else ""
+    if period and take_time(period, context.now, context.zone).when is None:
+        raise TimeParseError(f'I could not read the time in "{" ".join(rest.split())}".')
     if timed.rest:
-        doubts.append(f'A digest covers everything, so "{timed.rest}" is left out.')
+        notes.append(f'A digest covers everything, so "{timed.rest}" is left out.')
     default = "last 7 days" if len(weekdays) == 1 else "last 24 hours"
     return Schedule(job="digest", at=at, weekdays=weekdays, period=period or default, cameras=where.cameras)
 
 
 def _parse_rule_or_check(
-    words: str, where: PlaceFilter, setting: ParseContext, doubts: list[str]
+    words: str, where: PlaceFilter, context: ParseContext, notes: list[str]
 ) -> Rule | Schedule:
     if either := _EITHER.search(words):
         raise BadInput(
@@ -182,29 +181,29 @@ def _parse_rule_or_check(
     words = _take_mode_and_severity(words, fields)
     words, fields["cooldown_s"], every_s = take_interval(words)
     words, dwell_s = take_dwell(words)
-    words, fields["hours"], fields["weekdays"] = take_week(words, setting, doubts)
+    words, fields["hours"], fields["weekdays"] = take_week(words, context, notes)
     fields.setdefault("severity", Severity.CRITICAL if is_emergency else Severity.WARNING)
     words = " ".join(re.sub(r"^check(?: that| whether)?\b", "", _LEAD.sub("", words).strip()).split())
     check_no_time_is_left(words)
-    if refused := check_places(words, where, setting.names):
+    if refused := check_places(words, where, context.names):
         raise BadInput(refused.reason)
     if NEGATION.search(words) and not _CAMERA_FAULT.search(words):
         raise BadInput("a rule cannot watch for what does not happen; say what would be seen")
     if _CAMERA_FAULT.search(words):
         return Rule(trigger="camera", cameras=where.cameras, dwell_s=dwell_s or 60, **fields)
     if question := _periodic_question(words, where, is_timed=bool(every_s)):
-        return _periodic_check(question, where, setting, every_s, dwell_s, fields)
+        return _periodic_check(question, where, context, every_s, dwell_s, fields)
     if every_s or words.startswith(("is ", "are ")):
         raise BadInput(
-            'a standing check is a yes/no question at an interval: "every hour: is the gate shut?"'
+            'a periodic check is a yes/no question at an interval: "every hour: is the gate shut?"'
         )
-    rule = _sighting_rule(words, where, dwell_s, fields, doubts)
+    rule = _sighting_rule(words, where, dwell_s, fields, notes)
     is_a_state = rule.condition and not rule.labels and not re.search("deliver|parcel|package|left", words)
-    if is_a_state or dwell_s > MAX_DWELL_S:  # Nothing need move for it to be so.
+    if is_a_state or dwell_s > MAX_DWELL_S:  # It can be true with no motion.
         kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(rule.labels))
         kind = next(kinds, "person or vehicle")
         return _periodic_check(
-            rule.condition or question_from_description(kind), where, setting, 0, dwell_s, fields
+            rule.condition or question_from_description(kind), where, context, 0, dwell_s, fields
         )
     return rule
 
@@ -212,12 +211,12 @@ def _parse_rule_or_check(
 def _periodic_check(
     question: str,
     where: PlaceFilter,
-    setting: ParseContext,
+    context: ParseContext,
     every_s: float,
     dwell_s: float,
     fields: dict[str, Any],
 ) -> Schedule:
-    if len(cameras := where.cameras or setting.names.cameras) != 1:
+    if len(cameras := where.cameras or context.names.cameras) != 1:
         raise BadInput(f"say which one camera should look, of: {', '.join(cameras) or 'none yet'}")
     return Schedule(
         job="check",
@@ -241,7 +240,7 @@ def _take_mode_and_severity(words: str, fields: dict[str, Any]) -> str:
 
 
 def _periodic_question(words: str, where: PlaceFilter, *, is_timed: bool) -> str | None:
-    """Such as "the gate is open", which no track need pass for it to be so."""
+    """Returns the question for a state that can be true with no motion, such as "the gate is open"."""
     named = f"the {(*where.zones, *where.cameras, '')[0]}".lower()
     if is_timed and words.startswith(("is ", "are ")):
         asked = re.sub(rf"(?<=^is ){PLACE}|(?<=^are ){PLACE}", lambda _: named, words)
@@ -262,14 +261,14 @@ def _periodic_question(words: str, where: PlaceFilter, *, is_timed: bool) -> str
 
 
 def _sighting_rule(
-    words: str, where: PlaceFilter, dwell_s: float, fields: dict[str, Any], doubts: list[str]
+    words: str, where: PlaceFilter, dwell_s: float, fields: dict[str, Any], notes: list[str]
 ) -> Rule:
     ways = [way for way, pattern in _DIRECTIONS.items() if re.search(pattern, words)]
     way = ways[0] if len(ways) == 1 else None
     if not dwell_s and re.search(r"loiter|linger|hang\w* a?round", words):
         dwell_s = 30
     if way == "out" and not where.lines:
-        doubts.append("With no counting line, leaving cannot be told from coming.")
+        notes.append("With no counting line, leaving cannot be told from coming.")
     rest = re.sub(
         rf"\b{one_of(_DOING)}\b(?: down| over)?",
         lambda m: _DOING.get(m[0]) or _DOING[re.sub(" (down|over)$", "", m[0])],
@@ -279,17 +278,19 @@ def _sighting_rule(
         re.sub(rf"{LYING} (?=into|in the (?:pool|pond|water))|({LYING}) .*", r"\1", rest), None
     )
     if leftover := _LEFTOVER.search(subject.description if not re.search(r"\bgone\b", words) else words):
-        raise BadInput(f'a rule cannot use "{leftover[0]}" there; see docs/alerts.md for what it can hold')
+        raise BadInput(
+            f'a rule cannot use "{leftover[0]}" there; see docs/reference/alerts.md for what it can hold'
+        )
     if subject.ignored:
-        doubts.append(f'No picture shows "{subject.ignored}", so that is left out.')
+        notes.append(f'No picture shows "{subject.ignored}", so that is left out.')
     if subject.role or NAME in words:
-        doubts.append("Gatepost cannot tell who is who, so this is for anyone of that kind.")
+        notes.append("Gatepost cannot tell who is who, so this is for anyone of that kind.")
     if subject == QuerySubject() and not re.search(
         r"\b(?:anything|something|motion|movement|activity)\b", words
     ):
         raise BadInput('say what to watch for, as in "tell me if someone is on the porch after 11pm"')
     if (near := _NEAR.search(subject.description)) and "lying" not in subject.description:
-        doubts.append(f'No zone is called that, so the model judges "{near[0]}". A zone would be surer.')
+        notes.append(f'No zone is called that, so the model judges "{near[0]}". A zone would be surer.')
     return Rule(
         cameras=where.cameras,
         zones=where.zones,
@@ -300,10 +301,6 @@ def _sighting_rule(
         condition=question_from_description(subject.description) if subject.description else "",
         **fields,
     )
-
-
-# MERGED
-# The times in a rule's sentence: its weekly hours, its dwell, its cooldown and how often it runs.
 
 
 def take_interval(words: str) -> tuple[str, float, float]:
@@ -320,14 +317,14 @@ def take_dwell(words: str) -> tuple[str, float]:
 
 
 def take_week(
-    words: str, setting: ParseContext, doubts: list[str]
+    words: str, context: ParseContext, notes: list[str]
 ) -> tuple[str, tuple[time, time] | None, tuple[int, ...]]:
     words, weekdays = _take_days(words)
     words, is_outside = re.subn(r"\b(?:outside|out)(?: of)?(?: the hours of)? (?=\d)", "from ", words)
-    timed = take_time(f"every day {words}", setting.now, setting.zone)
-    doubts += timed.readings
+    timed = take_time(f"every day {words}", context.now, context.zone)
+    notes += timed.readings
     if timed.when and any(each.start for each in timed.when.stretches):
-        doubts.append("A rule repeats each week, so its dates are left out. Remove it when it is not wanted.")
+        notes.append("A rule repeats each week, so its dates are left out. Remove it when it is not wanted.")
     if not (timed.when and (hours := timed.when.hours)):
         return timed.rest, None, weekdays
     if is_outside:
@@ -337,12 +334,12 @@ def take_week(
         hours.end == DAY and hours.start >= timedelta(hours=17) and re.search(r"\b(?:after|past) ", words)
     )
     if is_all_night and timed.readings:
-        doubts[-1] = doubts[-1].replace("to 00:00", "to 06:00")
+        notes[-1] = notes[-1].replace("to 00:00", "to 06:00")
     return timed.rest, (_clock(hours.start), _clock(MORNING if is_all_night else hours.end)), weekdays
 
 
 def take_time_of_day(words: str) -> tuple[str, time, tuple[int, ...]]:
-    """For something that is sent once a day, or once a week."""
+    """Removes the time and weekdays of something that is sent daily or weekly."""
     words, weekdays = _take_days(words)
     each = re.search(
         rf"\b(?:(?:every|each) ({one_of(_DEFAULT_HOURS)})|daily|weekly|^ ?(morning|evening))\b", words
@@ -360,7 +357,7 @@ def take_time_of_day(words: str) -> tuple[str, time, tuple[int, ...]]:
             usual = likeliest_clock(clock_candidates(clock[1]), within, bool)
         else:
             usual = min(clock_candidates(clock[1]), key=lambda at: abs(at - timedelta(hours=11.5)))
-    return words, _clock(usual), weekdays or (0,) * bool(each and "week" in each[0])
+    return words, _clock(usual), weekdays or ((0,) if each and "week" in each[0] else ())
 
 
 def _take_days(words: str) -> tuple[str, tuple[int, ...]]:

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from agent.times import Span, subtract_spans
+from common.text import (
+    format_datetime,
+    format_time,
+)
 
 DAY = timedelta(days=1)
 MAX_DAYS = 731
-"""For a daily window."""
+"""The most days over which the same hours of each day can be selected."""
 _TICK = timedelta(microseconds=1)
-
-# MERGED
-# A time once it is understood: some days, and perhaps only some hours of each.
 
 
 class TimeParseError(Exception):
-    """The message is a sentence for whoever asked."""
+    """A time cannot be understood or used. The message is a sentence for the owner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +27,12 @@ class TimeRange:
     end: datetime | None
     """None for the present."""
     is_whole_days: bool = False
-    """Then its last night runs on past its end."""
+    """If true, the night of its last day continues past its end."""
 
 
 @dataclass(frozen=True, slots=True)
 class HourRange:
-    """On the wall clock, after a day's midnight. The small hours of its night are 24 to 30."""
+    """Wall-clock hours after a day's midnight. The early hours of the following night are 24 to 30."""
 
     start: timedelta
     end: timedelta
@@ -43,13 +44,15 @@ class HourRange:
 
 @dataclass(frozen=True, slots=True)
 class TimeFilter:
+    """Time ranges, optionally limited to some hours and weekdays."""
+
     stretches: tuple[TimeRange, ...] = ()
-    """With none, all the footage."""
+    """If empty, all the footage."""
     hours: HourRange | None = None
     weekdays: tuple[int, ...] = ()
 
     def spans(self, footage: Span | None, now: datetime, zone: tzinfo) -> list[Span]:
-        """In order, apart from each other, and none past `now` unless it is all the footage."""
+        """Returns sorted spans that do not overlap. None goes past `now`, unless all footage is selected."""
         found: list[Span] = []
         for stretch in self.stretches or (TimeRange(None, footage.end if footage else None),):
             if start := stretch.start or (footage and footage.start):
@@ -75,7 +78,11 @@ class TimeFilter:
 
 
 def local_to_utc(day: date, clock: timedelta, zone: tzinfo, *, is_end: bool = False) -> datetime:
-    """In UTC. A time that the clocks skip is the moment of the change. A repeated one covers both."""
+    """Converts a wall-clock time on a day to UTC.
+
+    A time that daylight saving skips becomes the moment of the change. A repeated time is its first
+    occurrence, or its second if it ends a range.
+    """
     wall = datetime.combine(day, time()) + clock
     while wall.replace(tzinfo=zone).astimezone(UTC).astimezone(zone).replace(tzinfo=None) != wall:
         wall += timedelta(minutes=1)
@@ -89,10 +96,6 @@ def whole_days(first: date, count: int, zone: tzinfo) -> TimeRange:
     return TimeRange(
         local_to_utc(first, 0 * DAY, zone), local_to_utc(first, count * DAY, zone), is_whole_days=True
     )
-
-
-# MERGED
-# The words that times are made of.
 
 
 def _numbered(*spellings: str, first: int) -> dict[str, int]:
@@ -156,3 +159,18 @@ LOOSE_DAY_PARTS = {
     ),
 }
 """People differ on these, so an answer says how it took them."""
+
+
+def format_local(at: datetime, zone: tzinfo) -> str:
+    """Formats a date and time in a zone, with seconds only if they are not zero."""
+    return format_datetime(at.astimezone(zone), seconds=bool(at.second))
+
+
+def format_span(span: Span, zone: tzinfo) -> str:
+    """Formats a span, such as "from Tue 3 Mar 2026 14:05 to 15:00 CET"."""
+    start, end = span.start.astimezone(zone), span.end.astimezone(zone)
+    first = format_datetime(start, seconds=bool(start.second), zone=start.utcoffset() != end.utcoffset())
+    last = (
+        format_time(end, seconds=bool(end.second)) if start.date() == end.date() else format_local(end, zone)
+    )
+    return f"from {first} to {last} {end.tzname()}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 
 from agent.language.day_parser import ParsedDays, mark_days
 from agent.language.time_filter import (
@@ -24,6 +24,7 @@ from agent.language.time_filter import (
     whole_days,
 )
 from agent.language.vocabulary import KIND_OF_WORD, one_of
+from common.text import format_time
 
 _MONTH, _NTH = one_of(MONTHS), r"(?:the )?(\d\d?)(?:st|nd|rd|th)?"
 _NO_MONTH = "".join(f"(?<!{name} )" for name in MONTHS)
@@ -83,9 +84,6 @@ _WEEKLY = re.compile(
     rf"|(?:every|each|a) (weekday|weekend|{one_of(WEEKDAYS)}))\b"
 )
 
-# MERGED
-# Rewrites the ways that people have of saying a time into the few that the grammar knows.
-
 
 def _minutes_off(match: re.Match[str]) -> str:
     minutes, hour = _MINUTES.get(match[1]) or int(match[1]), NUMBERS.get(match[3]) or int(match[3])
@@ -129,13 +127,10 @@ _IDIOM_REWRITES = (
 
 
 def rewrite_idioms(words: str) -> str:
+    """Rewrites the many ways to say a time into the few that the parser knows."""
     for pattern, meaning in _IDIOM_REWRITES:
         words = re.sub(rf"\b(?:{pattern})\b", meaning, words)
     return " ".join(words.split())
-
-
-# MERGED
-# Finds the hours of the day that a question names.
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +142,7 @@ class DayPart:
 
 
 def take_day_part(words: str) -> tuple[str, DayPart | None]:
-    """Such as "in the evening"."""
+    """Removes a part of the day, such as "in the evening", from the words."""
     if not (match := _PART.search(words)):
         return words, None
     hours = _ALL_PARTS[match["part"]]
@@ -168,7 +163,7 @@ def take_day_part(words: str) -> tuple[str, DayPart | None]:
 def take_hours(
     words: str, within: HourRange | None, has_begun: Callable[[timedelta], bool]
 ) -> tuple[str, HourRange | None, str | None]:
-    """Such as "between 2 and 4". Also returns how it was read, if it had no am or pm."""
+    """Removes hours, such as "between 2 and 4". With no am or pm, it also says how they were read."""
     if match := _RANGE.search(words):
         first, second = (each for each in match.groups() if each)
         hours = _range(first, second, within, has_begun)
@@ -188,7 +183,7 @@ def take_hours(
 
 
 def clock_candidates(clock: str) -> list[timedelta]:
-    """What it could mean, the likeliest first: 1 to 6 are in the afternoon."""
+    """Returns what a clock time could mean, likeliest first. 1 to 6 are in the afternoon."""
     if clock.removesuffix("ish").strip() in ("noon", "midday", "midnight"):
         return [12 * _HOUR * ("night" not in clock)]
     if figures := re.search(r"(\d\d?)[:.]?(\d\d)?(?!\d)", clock):
@@ -221,8 +216,8 @@ def likeliest_clock(
 
 
 def format_hours(hours: HourRange) -> str:
-    start, end = (divmod(each % DAY // timedelta(minutes=1), 60) for each in (hours.start, hours.end))
-    return "{:02}:{:02} to {:02}:{:02}".format(*start, *end)
+    start, end = (time(*divmod(each % DAY // timedelta(minutes=1), 60)) for each in (hours.start, hours.end))
+    return f"{format_time(start)} to {format_time(end)}"
 
 
 def _range(
@@ -258,22 +253,21 @@ def _without(words: str, match: re.Match[str]) -> str:
     return " ".join(f"{words[: match.start()]} {words[match.end() :]}".split())
 
 
-# MERGED
-# Joins the days and the hours in a question into one time.
-
-
 @dataclass(frozen=True, slots=True)
 class ParsedTime:
     rest: str
     when: TimeFilter | None
     readings: tuple[str, ...] = ()
-    """How doubtful words were taken."""
+    """Sentences that say how ambiguous words were read."""
 
 
 def take_time(
     words: str, now: datetime, zone: tzinfo, before: TimeFilter | None = None, *, is_sequel: bool = False
 ) -> ParsedTime:
-    """Raises `TimeParseError`. Days that it leaves unsaid are as `before`, and in a sequel so are the hours."""
+    """Removes the time phrases from the words, and parses them. Raises `TimeParseError`.
+
+    If no days are named, those of `before` are used. In a follow-up (`is_sequel`), so are its hours.
+    """
     reader = _TimeParser(rewrite_idioms(words), now, zone)
     when = reader.step(before) if before else None
     when = when or reader.read(before, is_sequel=is_sequel)

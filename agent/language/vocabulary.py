@@ -2,27 +2,26 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
 
-from agent.times import Span
 from camera.types import ANIMALS, TWO_WHEELERS, VEHICLES, Label
-
-# MERGED
-# The words that owners use for the things that are tracked.
+from common.text import (
+    format_count,
+    format_list,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class ObjectKind:
-    """A kind of thing that can be counted, and the labels that it covers."""
+    """A kind of object that can be counted: its singular, its plural and the labels that it covers."""
 
     one: str
     many: str
     labels: frozenset[Label]
 
     def format_count(self, count: int) -> str:
-        return f"{count:,} {self.one if count == 1 else self.many}"
+        return format_count(count, self.one, self.many)
 
 
 def _kind(label: Label, many: str, one: str | None = None) -> ObjectKind:
@@ -62,7 +61,7 @@ _SYNONYMS = {
 KIND_OF_WORD = {
     word: kind for kind, others in _SYNONYMS.items() for word in (kind.one, kind.many, *others.split())
 }
-_NARROWER = {
+_SUBTYPES = {
     KIND_OF_LABEL[Label.PERSON]: (
         "man/men woman/women lady/ladies boy girl child/children kid teenager toddler baby/babies pedestrian "
         "walker jogger runner worker adult"
@@ -78,63 +77,30 @@ _NARROWER = {
 }
 SUBTYPE_WORDS = {
     word: (one, kind)
-    for kind, entries in _NARROWER.items()
+    for kind, entries in _SUBTYPES.items()
     for one, _, many in (entry.partition("/") for entry in entries.split())
     for word in (one, many or f"{one}s")
 }
-"""Words that say more than a label knows, with their singular and the kind among which to look."""
+"""Words more specific than a label, such as "van", with their singular and the kind to search."""
 
 
 def one_of(words: Iterable[str] | str) -> str:
-    """A pattern for any of them, which tries the longest first. In a string, commas part them."""
+    """Returns a regex that matches any of the words, longest first. A string is split at commas."""
     listed = [each.strip() for each in words.split(",")] if isinstance(words, str) else words
     return f"(?:{'|'.join(sorted(listed, key=len, reverse=True))})"
 
 
 def split_words(text: str) -> list[str]:
-    """In lower case, without punctuation; "what's" is one word."""
+    """Splits text into lower-case words without punctuation. "What's" is one word."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return re.findall(r"[^\W_]+", re.sub("['\N{RIGHT SINGLE QUOTATION MARK}]", "", folded))
-
-
-# MERGED
-# Times, lengths and tallies, in words.
 
 
 EVENTS = ObjectKind("event", "events", frozenset())
 
 
-def listed(items: Sequence[str], joint: str = "and") -> str:
-    return f"{', '.join(items[:-1])} {joint} {items[-1]}" if len(items) > 1 else items[0]
-
-
 def format_counts(tracks: Mapping[Label, int]) -> str:
-    return listed([KIND_OF_LABEL[label].format_count(tracks[label]) for label in Label if label in tracks])
-
-
-def format_span(span: Span, zone: tzinfo) -> str:
-    start, end = span.start.astimezone(zone), span.end.astimezone(zone)
-    first_zone = f" {start:%Z}" if start.utcoffset() != end.utcoffset() else ""
-    last_day = f"{day(end)} " if start.date() != end.date() else ""
-    return f"from {day(start)} {clock(start)}{first_zone} to {last_day}{clock(end)} {end:%Z}"
-
-
-def moment(at: datetime, zone: tzinfo) -> str:
-    return f"{day(at.astimezone(zone))} {clock(at.astimezone(zone))}"
-
-
-def day(at: datetime) -> str:
-    return f"{at:%a} {at.day} {at:%b %Y}"
-
-
-def clock(at: datetime) -> str:
-    return f"{at:%H:%M:%S}".removesuffix(":00")
-
-
-def length(span: timedelta) -> str:
-    """In its two largest units."""
-    left, parts = round(span.total_seconds()), list[tuple[int, str]]()
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
-        count, left = divmod(left, size)
-        parts += [(count, unit)] * bool(count or parts)
-    return " ".join(f"{count} {unit}" for count, unit in parts[:2] if count) or "under a second"
+    """Formats counts by label, such as "2 people and 1 car"."""
+    return format_list(
+        [KIND_OF_LABEL[label].format_count(tracks[label]) for label in Label if label in tracks]
+    )

@@ -1,4 +1,8 @@
-"""Hands one message to Apprise. A destination's address holds secrets, and reaches no log or error."""
+"""Notification channels: the ways in which a message reaches a destination.
+
+To add one, implement `NotificationChannel` here, and return it from `open_channel` for its URL scheme. A
+destination's URL contains secrets, so it must never appear in a log or an error.
+"""
 
 import logging
 import re
@@ -8,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from agent.errors import BadInput
 from agent.language.rule import Severity
@@ -16,11 +20,12 @@ from common.drafts import draft_folder
 
 TIMEOUT_S = 30
 READ_TIMEOUT_S = 20
-"""Apprise waits 4 s, which makes a slow upload that did arrive look failed, and so repeats it."""
+"""With Apprise's default of 4 s, a slow upload that did arrive looks failed, and is sent twice."""
 NO_IMAGE_NOTE = "(The picture could not be sent.)"
 TEXT_ONLY = "the text went, but not the picture"
+"""How a stored error starts if only the images failed. Stored errors are matched against it."""
 _PERMANENT_ERROR = re.compile(r"error=4(?!08|29)")
-"""How Apprise's services quote a status that waiting will not change."""
+"""Matches Apprise's text for an HTTP status that a retry will not change."""
 _APPRISE_TYPES = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
 
 # One of Apprise's services imports this, whichever service is in use.
@@ -31,78 +36,104 @@ warnings.filterwarnings("ignore", "SOCKS support in urllib3", module="urllib3")
 class SendResult:
     is_sent: bool
     error: str | None = None
-    """For a message that was sent, why its pictures were not."""
+    """Why it failed. If the message was sent, why its images were not."""
 
 
-def redact_url(url: str) -> str:
-    """A webhook's secret is its path, so only the service and a hint of the rest are left."""
-    scheme, _, rest = _service(url).url(privacy=True).partition("://")
-    host = rest.partition("?")[0].partition("/")[0].rpartition("@")[2]
-    return f"{scheme}://{host if '.' in host or ':' in host else host[:3]}/…"
+class NotificationChannel(Protocol):
+    """A way to send messages to one destination."""
+
+    @property
+    def redacted_url(self) -> str:
+        """The destination's URL without its secrets, for display."""
+
+    @property
+    def supports_images(self) -> bool: ...
+
+    def send(self, title: str, body: str, severity: Severity, images: Sequence[bytes]) -> str | None:
+        """Sends one message. Returns None, or an error that contains no secrets."""
 
 
-def send(url: str, title: str, body: str, severity: Severity, pictures: Sequence[bytes]) -> str | None:
-    """Returns what went wrong, if anything did."""
-    import apprise
+class AppriseChannel:
+    """Sends to any service that Apprise supports, such as ntfy, Telegram or email."""
 
-    service, sender = _service(url), apprise.Apprise()
-    service.socket_read_timeout = max(service.socket_read_timeout, READ_TIMEOUT_S)
-    sender.add(service)
-    with ExitStack() as stack:
-        files = stack.enter_context(_as_files(pictures)) if pictures and service.attachment_support else None
-        # As text, which Apprise escapes for a service that takes HTML.
-        result = sender.notify(body, title, _APPRISE_TYPES[severity], "text", attach=files, timeout=TIMEOUT_S)
-    if result:
-        return None
-    causes = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]
-    return _redact_text(" ".join(causes[-1].split())[:200], url) if causes else "it gave no reason"
+    def __init__(self, url: str) -> None:
+        import apprise  # Importing it takes a second, and most commands never need it.
+
+        for name in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):  # These can log the URL.
+            logging.getLogger(name).propagate = False
+        # Apprise's default icons would make the owner's phone contact GitHub.
+        asset = apprise.AppriseAsset(app_id="Gatepost", image_url_mask="", image_url_logo="")
+        service: Any = apprise.Apprise.instantiate(url, asset=asset)
+        if service is None:
+            raise BadInput("that is not an Apprise address, such as ntfy://topic or json://host/path")
+        service.socket_read_timeout = max(service.socket_read_timeout, READ_TIMEOUT_S)
+        self._url, self._service, self._sender = url, service, apprise.Apprise()
+        self._sender.add(service)
+
+    @property
+    def redacted_url(self) -> str:
+        """Keeps only the scheme and the host, because a webhook's path is its secret."""
+        scheme, _, rest = self._service.url(privacy=True).partition("://")
+        host = rest.partition("?")[0].partition("/")[0].rpartition("@")[2]
+        return f"{scheme}://{host if '.' in host or ':' in host else host[:3]}/…"
+
+    @property
+    def supports_images(self) -> bool:
+        return bool(self._service.attachment_support)
+
+    def send(self, title: str, body: str, severity: Severity, images: Sequence[bytes]) -> str | None:
+        with ExitStack() as stack:
+            files = stack.enter_context(_as_files(images)) if images and self.supports_images else None
+            # Sent as text, which Apprise escapes for a service that takes HTML.
+            result = self._sender.notify(
+                body, title, _APPRISE_TYPES[severity], "text", attach=files, timeout=TIMEOUT_S
+            )
+        if result:
+            return None
+        causes = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]
+        return _redact_text(" ".join(causes[-1].split())[:200], self._url) if causes else "it gave no reason"
+
+
+def open_channel(url: str) -> NotificationChannel:
+    """Returns the channel for a destination's URL, or raises `BadInput`."""
+    return AppriseChannel(url)
+
+
+def send(url: str, title: str, body: str, severity: Severity, images: Sequence[bytes]) -> str | None:
+    """Makes one attempt to send a message. Returns the error, if it failed."""
+    return open_channel(url).send(title, body, severity, images)
 
 
 def send_with_fallback(
-    url: str, title: str, body: str, severity: Severity, pictures: Sequence[bytes], *, is_late: bool = False
+    url: str, title: str, body: str, severity: Severity, images: Sequence[bytes], *, is_late: bool = False
 ) -> SendResult:
-    """Gives up the pictures if they are refused, as by a default ntfy, or if a late message fails at all.
+    """Sends a message, and sends it again as text alone if its images may have made it fail.
 
-    It needs no disk for the text, and raises nothing.
+    That is when the server rejects it (as a default ntfy does), when the images cannot be written to disk,
+    or when a late message fails for any reason. It never raises.
     """
     try:
         try:
-            if (error := send(url, title, body, severity, pictures)) is None:
+            if (error := send(url, title, body, severity, images)) is None:
                 return SendResult(is_sent=True)
-            may_be_pictures = is_late or bool(_PERMANENT_ERROR.search(error))
+            try_text = is_late or bool(_PERMANENT_ERROR.search(error))
         except OSError as failure:
-            error, may_be_pictures = f"a temporary file could not be written: {failure.strerror}", True
-        has_pictures = pictures and _service(url).attachment_support
-        if (
-            has_pictures
-            and may_be_pictures
-            and send(url, title, f"{body}\n{NO_IMAGE_NOTE}", severity, []) is None
-        ):
+            error, try_text = f"a temporary file could not be written: {failure.strerror}", True
+        try_text = try_text and bool(images) and open_channel(url).supports_images
+        if try_text and send(url, title, f"{body}\n{NO_IMAGE_NOTE}", severity, []) is None:
             return SendResult(is_sent=True, error=f"{TEXT_ONLY}: {error}")
-    except Exception as crash:  # noqa: BLE001 - The caller reports it. Its text may hold the address.
-        error = f"Apprise failed with {type(crash).__name__}"
+    except Exception as crash:  # noqa: BLE001 - The caller reports it. Its text may contain the URL.
+        error = f"sending failed with {type(crash).__name__}"
     return SendResult(is_sent=False, error=error)
 
 
 @contextmanager
-def _as_files(pictures: Sequence[bytes]) -> Iterator[list[str]]:
+def _as_files(images: Sequence[bytes]) -> Iterator[list[str]]:
     with draft_folder(Path(tempfile.gettempdir())) as folder:
-        files = [Path(folder, f"snapshot{place or ''}.jpg") for place in range(len(pictures))]
-        for file, jpeg in zip(files, pictures, strict=True):
+        files = [Path(folder, f"snapshot{index or ''}.jpg") for index in range(len(images))]
+        for file, jpeg in zip(files, images, strict=True):
             file.write_bytes(jpeg)
         yield [str(file) for file in files]
-
-
-def _service(url: str) -> Any:
-    import apprise  # It takes a second, and most commands never need it.
-
-    for name in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):  # Their lines can hold the address.
-        logging.getLogger(name).propagate = False
-    # Its icons are on GitHub, which the owner's phone would otherwise ask for them.
-    asset = apprise.AppriseAsset(app_id="Gatepost", image_url_mask="", image_url_logo="")
-    if (service := apprise.Apprise.instantiate(url, asset=asset)) is None:
-        raise BadInput("that is no Apprise address, such as ntfy://topic or json://host/path")
-    return service
 
 
 def _redact_text(text: str, url: str) -> str:

@@ -1,4 +1,4 @@
-"""Where messages go, and how that has been going."""
+"""Adds, removes and tests the destinations of messages, and reports their problems."""
 
 import io
 import logging
@@ -12,14 +12,18 @@ from agent.context import AppContext
 from agent.db.alert_tables import DestinationRow, MessageRow
 from agent.db.database import read_meta, write_meta
 from agent.errors import BadInput, NotFound, StoreError
-from agent.health.report import Problem, sentence
+from agent.health.report import Problem
 from agent.language.rule import Severity
-from agent.notifications.channels import TEXT_ONLY, redact_url, send_with_fallback
+from agent.notifications.channels import TEXT_ONLY, open_channel, send_with_fallback
 from agent.notifications.fault_queue import read_routing, save_routing
 from agent.notifications.mqtt import ERROR_KEY, URL_KEY, MqttBroker
 from agent.notifications.outbox import HELD, read_preferences
 from agent.notifications.schemas import Destination
 from agent.validation import validate_text
+from common.text import (
+    as_sentence,
+    format_weekday_time,
+)
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +35,9 @@ class DestinationService:
         self._ctx = ctx
 
     def add(self, url: str, least_severity: Severity = Severity.INFO, *, digests: bool = True) -> Destination:
-        """Adding an address again changes what it gets."""
-        shown = redact_url(url := validate_text(url, "address"))
+        """Adds a destination. If its URL is already there, its options are updated."""
+        url = validate_text(url, "address")
+        shown = open_channel(url).redacted_url
         with self._ctx.database.write() as session:
             row = session.exec(select(DestinationRow).where(DestinationRow.url == url)).first()
             if row is None and len(_destination_rows(session)) >= MAX_DESTINATIONS:
@@ -48,18 +53,20 @@ class DestinationService:
         with self._ctx.database.read() as session:
             return [_to_destination(session, row) for row in _destination_rows(session)]
 
-    def remove(self, key: int) -> None:
+    def remove(self, destination_id: int) -> None:
         with self._ctx.database.write() as session:
-            session.delete(_destination_rows(session, key)[0])
+            session.delete(_destination_rows(session, destination_id)[0])
             save_routing(self._ctx.media.data, read_routing(session))
 
-    def test(self, key: int | None = None) -> dict[int, str | None]:
-        """Sends to each at once, past snooze and quiet hours. Returns what went wrong, by id."""
+    def test(self, destination_id: int | None = None) -> dict[int, str | None]:
+        """Sends a test message now, ignoring snooze and quiet hours. Returns each error, by id."""
         with self._ctx.database.read() as session:
-            if not (urls := {row.id: row.url for row in _destination_rows(session, key)}):
+            if not (urls := {row.id: row.url for row in _destination_rows(session, destination_id)}):
                 raise BadInput("there is no destination yet: add one with gatepost notify add")
         message = "Gatepost test", "Alerts will arrive here.", Severity.INFO, [_test_image()]
-        errors = {key: send_with_fallback(url, *message).error for key, url in urls.items()}
+        errors = {
+            destination_id: send_with_fallback(url, *message).error for destination_id, url in urls.items()
+        }
         try:
             with self._ctx.database.write() as session:
                 for row in _destination_rows(session):
@@ -70,7 +77,8 @@ class DestinationService:
         return errors
 
     def problems(self) -> Iterator[Problem]:
-        destinations, (_, broker_fault) = self.all(), self.broker()
+        """The health check for destinations and the MQTT broker."""
+        destinations, (_, broker_error) = self.all(), self.broker()
         with self._ctx.database.read() as session:
             snoozed_until = read_preferences(session).snoozed_until
         text_only = [each for each in destinations if (each.last_error or "").startswith(TEXT_ONLY)]
@@ -82,49 +90,51 @@ class DestinationService:
                 summary=f"Alerts are not reaching {', '.join(each.url for each in failing)}",
                 detail=" ".join(
                     f"{each.url}: {each.pending} waiting, {each.failed} failed. "
-                    + sentence(each.last_error or "")
+                    + as_sentence(each.last_error or "")
                     for each in failing
                 ),
                 remedy="Check this machine's connection and the address. Then send a test from the "
                 f"Notifications page, or run: gatepost notify test {failing[0].id}",
             )
         for each in text_only:
-            remedy = "Let that server take pictures (ntfy: attachment-cache-dir), then send a test."
+            remedy = "Allow attachments on that server (ntfy: attachment-cache-dir), then send a test."
             summary = f"Alerts reach {each.url} without their pictures"
-            yield _notice("pictures_refused", summary, remedy, sentence(each.last_error or ""))
+            yield _notice("pictures_refused", summary, remedy, as_sentence(each.last_error or ""))
         if not destinations and self._ctx.camera_configs():
             remedy = "Add a destination on the Notifications page, or run: gatepost notify add APPRISE_URL"
             yield _notice("no_destination", "Alerts are sent nowhere", remedy)
         if snoozed_until and snoozed_until > self._ctx.clock():
-            summary = f"Alerts are snoozed until {snoozed_until.astimezone(self._ctx.zone):%a %H:%M}"
+            summary = (
+                f"Alerts are snoozed until {format_weekday_time(snoozed_until.astimezone(self._ctx.zone))}"
+            )
             yield _notice("snoozed", summary, "To end that, run: gatepost notify snooze off")
-        if broker_fault:
+        if broker_error:
             yield Problem(
                 component="destinations",
                 kind="mqtt_failing",
                 level="warning",
                 summary="The MQTT broker is not being updated",
-                detail=f"{broker_fault}.",
+                detail=f"{broker_error}.",
                 remedy="Check the broker and its password.",
             )
 
     def set_broker(self, url: str | None) -> None:
         if url is not None:
-            MqttBroker.of(url := validate_text(url, "address"))
+            MqttBroker.parse(url := validate_text(url, "address"))
         with self._ctx.database.write() as session:
             write_meta(session, URL_KEY, url)
             write_meta(session, ERROR_KEY, None)
 
     def broker_url(self) -> str | None:
-        """Returns the whole address, password included, which is never to be shown."""
+        """Returns the broker's full URL. It contains the password, so never display it."""
         with self._ctx.database.read() as session:
             return read_meta(session, URL_KEY)
 
     def broker(self) -> tuple[str | None, str | None]:
-        """Its address without the password, and what is wrong with it."""
+        """Returns the broker's URL without its password, and its latest error."""
         with self._ctx.database.read() as session:
             url = read_meta(session, URL_KEY)
-            return str(MqttBroker.of(url)) if url else None, read_meta(session, ERROR_KEY)
+            return str(MqttBroker.parse(url)) if url else None, read_meta(session, ERROR_KEY)
 
 
 def _notice(kind: str, summary: str, remedy: str, detail: str = "") -> Problem:
@@ -134,41 +144,43 @@ def _notice(kind: str, summary: str, remedy: str, detail: str = "") -> Problem:
 
 
 def _clear_errors(session: Session, destination_id: int, now: datetime) -> None:
-    """For a destination that has just worked. What waits for a retry goes at once."""
-    ours = update(MessageRow).where(col(MessageRow.destination_id) == destination_id)
-    session.exec(ours.where(col(MessageRow.last_error).is_not(None)).values(last_error=None))
+    """Clears the errors of a destination that works again, and makes its retries due now."""
+    messages = update(MessageRow).where(col(MessageRow.destination_id) == destination_id)
+    session.exec(messages.where(col(MessageRow.last_error).is_not(None)).values(last_error=None))
     session.exec(
-        ours.where(col(MessageRow.state) == "pending", col(MessageRow.attempts) > 0).values(due_at=now)
+        messages.where(col(MessageRow.state) == "pending", col(MessageRow.attempts) > 0).values(due_at=now)
     )
 
 
 def _test_image() -> bytes:
-    """Alerts have pictures, so a test without one would pass where they fail."""
-    picture = Image.new("RGB", (640, 360), "darkslategrey")
-    ImageDraw.Draw(picture).text((320, 180), "Snapshots will show here.", anchor="mm", font_size=40)
-    picture.save(file := io.BytesIO(), "JPEG")
+    """Draws an image for the test message, which could otherwise succeed where real alerts fail."""
+    image = Image.new("RGB", (640, 360), "darkslategrey")
+    ImageDraw.Draw(image).text((320, 180), "Snapshots will show here.", anchor="mm", font_size=40)
+    image.save(file := io.BytesIO(), "JPEG")
     return file.getvalue()
 
 
-def _destination_rows(session: Session, key: int | None = None) -> list[DestinationRow]:
+def _destination_rows(session: Session, destination_id: int | None = None) -> list[DestinationRow]:
     rows = [
         row
         for row in session.exec(select(DestinationRow).order_by(col(DestinationRow.id)))
-        if key in (None, row.id)
+        if destination_id in (None, row.id)
     ]
-    if key is not None and not rows:
-        raise NotFound(f"there is no destination {key}")
+    if destination_id is not None and not rows:
+        raise NotFound(f"there is no destination {destination_id}")
     return rows
 
 
 def _to_destination(session: Session, row: DestinationRow) -> Destination:
-    ours = col(MessageRow.destination_id) == row.id
+    is_for_row = col(MessageRow.destination_id) == row.id
     counts = dict(
-        session.exec(select(MessageRow.state, func.count()).where(ours).group_by(MessageRow.state)).all()
+        session.exec(
+            select(MessageRow.state, func.count()).where(is_for_row).group_by(MessageRow.state)
+        ).all()
     )
     tried = (
         select(MessageRow.last_error)
-        .where(ours, MessageRow.attempts > 0)
+        .where(is_for_row, MessageRow.attempts > 0)
         .order_by(col(MessageRow.due_at).desc())
     )
     return Destination(

@@ -26,23 +26,23 @@ log = logging.getLogger(__name__)
 
 STOP_WAIT_S = 2.0
 UNRECORDED_RETRY_S = 15.0
-"""The pause after a failed try whose next time could not be stored."""
+"""The pause after a failed attempt whose retry time could not be stored."""
 MAX_ATTEMPTS_WITH_IMAGES = 7
-"""About a minute of them. After that, the text alone is better than nothing."""
-
-# MERGED
-# Sends what is due. Each destination has its own thread, so that one that hangs holds up no other.
+"""After this many failures (about a minute), the text alone is tried too."""
 
 
 class Dispatcher:
-    """A message is marked only after it has gone, so a crash can repeat one but never lose one."""
+    """Sends messages from one thread per destination, so that one that hangs delays no other.
+
+    A message is marked as sent only afterwards, so a crash can repeat a message but never lose one.
+    """
 
     def __init__(self, ctx: AppContext, link: str | None) -> None:
-        self._ctx, self._link, self._library = ctx, link, MediaService(ctx)
+        self._ctx, self._link, self._media = ctx, link, MediaService(ctx)
         self._threads: dict[int, threading.Thread] = {}
         self._failure: str | None = None
         self._sent_unrecorded: dict[int, SendResult] = {}
-        """Outcomes that the store has yet to take, or a full disk would repeat a message for ever."""
+        """Sent messages that could not be marked yet. Without this, a full disk would repeat them."""
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +52,7 @@ class Dispatcher:
             thread.join(STOP_WAIT_S)
 
     def send_due(self) -> None:
+        """Starts a thread for each destination that has a message due and no thread yet."""
         self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
         now = self._ctx.clock()
         with self._ctx.database.read() as session:
@@ -59,46 +60,49 @@ class Dispatcher:
             waiting = {*session.exec(due), *due_summaries(session, now)}
         for key in waiting - self._threads.keys():
             self._threads[key] = threading.Thread(
-                target=self._drain, args=(key,), name="courier", daemon=True
+                target=self._drain, args=(key,), name="sending messages", daemon=True
             )
             self._threads[key].start()
 
     def _drain(self, destination_id: int) -> None:
-        """A store that cannot be written holds up no message that it has already."""
-        site = self._ctx
+        """Sends a destination's pending messages, and then its burst summary if that is due."""
+        ctx = self._ctx
         try:
             self._send_pending(destination_id)
-            with site.database.read() as session:
-                has_summary = destination_id in due_summaries(session, site.clock())
+            with ctx.database.read() as session:
+                has_summary = destination_id in due_summaries(session, ctx.clock())
             if has_summary:
-                with site.database.write() as session:
-                    summarise_held(session, destination_id, site.clock(), site.zone)
+                with ctx.database.write() as session:
+                    summarise_held(session, destination_id, ctx.clock(), ctx.zone)
                 self._send_pending(destination_id)
         except AgentError as error:
             if str(error) != self._failure:
-                log.warning("Sending is held up: %s", error)
+                log.warning("Sending is delayed: %s", error)
             self._failure = str(error)
             time.sleep(STOP_WAIT_S)
         else:
             self._failure = None
 
     def _send_pending(self, destination_id: int) -> None:
-        """The oldest first. Those that wait for a retry go early, as long as the destination answers."""
+        """Sends pending messages, oldest first, even if the database cannot be written.
+
+        Messages that are waiting for a retry are sent early, as long as the destination accepts them.
+        """
         pending = select(MessageRow.id, is_due(self._ctx.clock()), MessageRow.attempts).where(
             MessageRow.destination_id == destination_id, MessageRow.state == "pending"
         )
         with self._ctx.database.read() as session:
             messages, is_up = session.exec(pending.order_by(col(MessageRow.id))).all(), True
         failure: StoreError | None = None
-        for key, is_its_time, attempts in messages:
-            if not (is_its_time or (attempts and is_up)):
+        for key, is_due_now, attempts in messages:
+            if not (is_due_now or (attempts and is_up)):
                 continue
-            outcome = self._sent_unrecorded.get(key) or self._send(key)
-            if is_up := outcome.is_sent:
-                self._sent_unrecorded[key] = outcome
-            if failure is None and (is_up or is_its_time):
+            result = self._sent_unrecorded.get(key) or self._send(key)
+            if is_up := result.is_sent:
+                self._sent_unrecorded[key] = result
+            if failure is None and (is_up or is_due_now):
                 try:
-                    self._record(key, outcome)
+                    self._record(key, result)
                 except StoreError as error:
                     failure = error
             if failure and not is_up:
@@ -107,49 +111,53 @@ class Dispatcher:
         if failure:
             raise failure
 
-    def _record(self, key: int, outcome: SendResult) -> None:
+    def _record(self, key: int, result: SendResult) -> None:
         with self._ctx.database.write() as session:
             if row := session.get(MessageRow, key):
-                record_attempt(row, outcome.error, self._ctx.clock(), is_sent=outcome.is_sent)
+                record_attempt(row, result.error, self._ctx.clock(), is_sent=result.is_sent)
         self._sent_unrecorded.pop(key, None)
 
     def _send(self, key: int) -> SendResult:
         with self._ctx.database.read() as session:
             if (message := session.get(MessageRow, key)) is None:
                 return SendResult(is_sent=True)
-            to, body = session.get_one(DestinationRow, message.destination_id), self._body(session, message)
+            destination, body = (
+                session.get_one(DestinationRow, message.destination_id),
+                self._body(session, message),
+            )
         severity, is_late = Severity(message.severity), message.attempts >= MAX_ATTEMPTS_WITH_IMAGES
-        pictures = self._pictures(message)
-        outcome = send_with_fallback(to.url, message.title, body, severity, pictures, is_late=is_late)
-        if outcome.error and outcome.is_sent:
-            log.warning("A message to %s was sent in part: %s", to.shown_url, outcome.error)
-        elif outcome.error and not message.attempts:
-            log.warning("A message to %s failed, and will be tried again: %s", to.shown_url, outcome.error)
-        return outcome
+        images = self._images(message)
+        result = send_with_fallback(destination.url, message.title, body, severity, images, is_late=is_late)
+        if result.error and result.is_sent:
+            log.warning(
+                "A message to %s was sent without its images: %s", destination.shown_url, result.error
+            )
+        elif result.error and not message.attempts:
+            log.warning(
+                "A message to %s failed, and will be tried again: %s", destination.shown_url, result.error
+            )
+        return result
 
     def _body(self, session: Session, message: MessageRow) -> str:
+        """Adds the event's description and a link to the dashboard."""
         event = session.get(EventRow, message.event_ids[0]) if message.event_ids else None
-        link = (read_preferences(session).link or self._link or "").rstrip("/")
-        path = f"/events/{event.id}" if event and len(message.event_ids) == 1 else "/"
-        lines = (message.describes and event and event.description, message.body, link and link + path)
-        return "\n".join(line for line in lines if isinstance(line, str) and line)
+        lines = [event.description if event and message.describes else "", message.body]
+        if link := (read_preferences(session).link or self._link or "").rstrip("/"):
+            lines.append(f"{link}/events/{event.id}" if event and len(message.event_ids) == 1 else f"{link}/")
+        return "\n".join(filter(None, lines))
 
-    def _pictures(self, message: MessageRow) -> list[bytes]:
-        pictures = []
+    def _images(self, message: MessageRow) -> list[bytes]:
+        images = []
         if message.picture:
-            pictures.append(self._library.mask_check_image(message.title, message.picture))
+            images.append(self._media.mask_check_image(message.title, message.picture))
         for event_id in message.event_ids:
-            for _ in range(2):  # An event that is going on may replace its snapshot just then.
+            for _ in range(2):  # An ongoing event may be replacing its snapshot.
                 try:
-                    pictures.append(self._library.snapshot_path(event_id).read_bytes())
+                    images.append(self._media.snapshot_path(event_id).read_bytes())
                     break
                 except (AgentError, OSError) as error:
-                    log.info("A message lacks a picture: %s", error)
-        return pictures
-
-
-# MERGED
-# Tries to have the model describe an event in the moment before its message leaves.
+                    log.info("Sending a message without its image: %s", error)
+        return images
 
 
 class _DeadlinePassed(Exception):
@@ -157,7 +165,10 @@ class _DeadlinePassed(Exception):
 
 
 def describe_next_message(ctx: AppContext, inference: InferenceClient) -> None:
-    """It gives up as the message falls due, which then goes with the sentence from the tracks."""
+    """Adds the model's description to the next message, if it is ready before that is due.
+
+    Otherwise the message is sent on time, with the description made from the event's tracks.
+    """
     waiting = select(MessageRow).where(
         MessageRow.state == "pending",
         MessageRow.due_at > ctx.clock(),
@@ -169,17 +180,17 @@ def describe_next_message(ctx: AppContext, inference: InferenceClient) -> None:
             return
         event_ids, due_at = message.event_ids, message.due_at
 
-    def caption_in_time(prompts: Sequence[str], picture: bytes, max_tokens: int) -> list[str]:
+    def caption_in_time(prompts: Sequence[str], image: bytes, max_tokens: int) -> list[str]:
         if ctx.clock() >= due_at:
             raise _DeadlinePassed
-        return caption(inference, Priority.ALERT, prompts, picture, max_tokens)
+        return caption(inference, Priority.ALERT, prompts, image, max_tokens)
 
     try:
         with ctx.database.read() as session:
-            activity = load_masked_event(ctx, session, event_ids[0])
-        text = describe(activity, caption_in_time).text
+            detected = load_masked_event(ctx, session, event_ids[0])
+        text = describe(detected, caption_in_time).text
     except (_DeadlinePassed, ModelError, NotFound, OSError) as error:
-        log.info("An alert goes without the model's description: %s", str(error) or "it was not ready")
+        log.info("Sending an alert without the model's description: %s", str(error) or "it was not ready")
         return
     with ctx.database.write() as session:
         for each in session.exec(waiting).all():

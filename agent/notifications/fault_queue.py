@@ -1,4 +1,8 @@
-"""Sends fault alerts even when the database is unavailable."""
+"""Sends fault alerts even when the database is unavailable.
+
+A file holds a copy of the fault rules and destinations. Messages wait in memory to be moved to the outbox,
+and are sent directly if that takes too long.
+"""
 
 import logging
 import threading
@@ -25,9 +29,7 @@ log = logging.getLogger(__name__)
 ROUTING_FILE = "fault-routing.json"
 
 STORE_WAIT_S = 3.0
-
-# MERGED
-# Who is told of faults, and when. A file has a copy, for when the database cannot even be read.
+"""How long a message waits for the database before it is sent directly."""
 
 
 class Recipient(Result):
@@ -38,8 +40,10 @@ class Recipient(Result):
 
 
 class FaultRouting(Result):
+    """Everything needed to decide who is notified of a fault, and when."""
+
     rules: list[tuple[str, Rule]]
-    """The fault rules that are on, each with its sentence, the gravest first."""
+    """The text and rule of each enabled fault rule, most severe first."""
     preferences: Preferences
     destinations: list[Recipient]
 
@@ -68,28 +72,24 @@ def load_routing(data: Path) -> FaultRouting | None:
     file = data / ROUTING_FILE
     try:
         return FaultRouting.model_validate_json(file.read_bytes()) if file.exists() else None
-    except (OSError, ValidationError) as error:  # Its text may quote an address.
+    except (OSError, ValidationError) as error:  # The error's text may contain a secret URL.
         log.warning("%s cannot be read (%s), and will be written again", file, type(error).__name__)
         return None
 
 
-# MERGED
-# Holds fault messages until the store takes them, and sends them itself if the store does not.
-
-
 @dataclass(slots=True, eq=False)
 class _QueuedMessage:
-    to: Recipient
-    notice: Notification
+    recipient: Recipient
+    notification: Notification
     link: str | None
     due_s: float
     attempts: int = 0
     is_claimed: bool = False
-    """While it is being sent or stored, so that it is never both."""
+    """True while it is being sent or stored, so that it is never both."""
 
 
 class FaultQueue:
-    """Each destination gets its messages in order, from a thread of its own."""
+    """An in-memory queue of fault messages. Each destination gets its messages in order."""
 
     MAX_MESSAGES = 1000
 
@@ -101,28 +101,35 @@ class FaultQueue:
     def __len__(self) -> int:
         return len(self._messages)
 
-    def add(self, to: Recipient, notice: Notification, link: str | None) -> None:
+    def add(self, recipient: Recipient, notification: Notification, link: str | None) -> None:
         with self._lock:
             if len(self._messages) >= self.MAX_MESSAGES:
-                log.warning("Too many fault messages are waiting, so this one is dropped: %s", notice.title)
+                log.warning(
+                    "Too many fault messages are waiting, so this one is dropped: %s", notification.title
+                )
             else:
-                self._messages.append(_QueuedMessage(to, notice, link, self._elapsed_s() + STORE_WAIT_S))
+                self._messages.append(
+                    _QueuedMessage(recipient, notification, link, self._elapsed_s() + STORE_WAIT_S)
+                )
 
     @contextmanager
     def moving_to_store(self) -> Iterator[Callable[[Session, datetime], None]]:
-        """Yields what adds the messages to a transaction. They leave here only if the block ends well."""
+        """Yields a function that adds the queued messages to a transaction.
+
+        They are removed from this queue only if the block ends without an error.
+        """
         moved: list[_QueuedMessage] = []
 
         def move(session: Session, now: datetime) -> None:
             with self._lock:
-                busy = {each.to.id for each in self._messages if each.is_claimed}
-                moved.extend(each for each in self._messages if each.to.id not in busy)
+                busy = {each.recipient.id for each in self._messages if each.is_claimed}
+                moved.extend(each for each in self._messages if each.recipient.id not in busy)
                 for message in moved:
                     message.is_claimed = True
 
             for message in moved:
-                if session.get(DestinationRow, message.to.id):
-                    session.add(new_message(message.to.id, message.notice, now))
+                if session.get(DestinationRow, message.recipient.id):
+                    session.add(new_message(message.recipient.id, message.notification, now))
 
         try:
             yield move
@@ -133,9 +140,9 @@ class FaultQueue:
                 message.is_claimed = False
 
     def send_overdue(self) -> list[threading.Thread]:
-        """Starts to send the oldest message of each destination, if it is due. Returns the threads."""
+        """Starts sending each destination's oldest message, if it is due. Returns the threads."""
         with self._lock:
-            oldest = {each.to.id: each for each in reversed(self._messages)}
+            oldest = {each.recipient.id: each for each in reversed(self._messages)}
             due = [
                 each for each in oldest.values() if not each.is_claimed and each.due_s <= self._elapsed_s()
             ]
@@ -150,15 +157,19 @@ class FaultQueue:
         return threads
 
     def _send(self, message: _QueuedMessage) -> None:
-        notice = message.notice
-        body = "\n".join(filter(None, (notice.body, message.link)))
-        outcome = send_with_fallback(message.to.url, notice.title, body, notice.severity, [])
-        if not outcome.is_sent and not message.attempts:
+        notification = message.notification
+        body = "\n".join(filter(None, (notification.body, message.link)))
+        result = send_with_fallback(
+            message.recipient.url, notification.title, body, notification.severity, []
+        )
+        if not result.is_sent and not message.attempts:
             log.warning(
-                "A message to %s failed, and will be tried again: %s", message.to.shown_url, outcome.error
+                "A message to %s failed, and will be tried again: %s",
+                message.recipient.shown_url,
+                result.error,
             )
         with self._lock:
-            if outcome.is_sent:
+            if result.is_sent:
                 self._messages.remove(message)
             else:
                 message.due_s = (

@@ -1,4 +1,4 @@
-"""Publishes camera state to MQTT, as Home Assistant entities."""
+"""Publishes camera state to an MQTT broker as Home Assistant entities, and receives changes of mode."""
 
 from __future__ import annotations
 
@@ -39,12 +39,9 @@ log = logging.getLogger(__name__)
 URL_KEY, ERROR_KEY = "mqtt_url", "mqtt_fault"
 KEEPALIVE_S = 30
 OCCUPANCY_HOLD = timedelta(seconds=3)
-"""An event runs on for two seconds after its last track."""
+"""How long a zone stays occupied. An event continues for two seconds after its last track ends."""
 
-DISCOVERY = "homeassistant"
-
-# MERGED
-# Keeps an MQTT broker up to date, and takes the mode from it.
+DISCOVERY_PREFIX = "homeassistant"
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,41 +54,36 @@ class MqttBroker:
     password: str | None = field(repr=False)
 
     @classmethod
-    def of(cls, url: str) -> MqttBroker:
-        wrong = BadInput("a broker's address is mqtt://[user:password@]host[:port][/topic], or mqtts://")
+    def parse(cls, url: str) -> MqttBroker:
+        invalid = BadInput("a broker's address is mqtt://[user:password@]host[:port][/topic], or mqtts://")
         try:
             parts = urlsplit(url.strip())
-            port, root = (
-                parts.port or (8883 if parts.scheme == "mqtts" else 1883),
-                parts.path.strip("/") or "gatepost",
-            )
+            port = parts.port or (8883 if parts.scheme == "mqtts" else 1883)
         except ValueError:
-            raise wrong from None
-        if (
-            parts.scheme not in ("mqtt", "mqtts")
-            or not parts.hostname
-            or not re.fullmatch(r"[\w/-]+", root, re.ASCII)
-        ):
-            raise wrong
+            raise invalid from None
+        root = parts.path.strip("/") or "gatepost"
+        is_valid = parts.scheme in ("mqtt", "mqtts") and re.fullmatch(r"[\w/-]+", root, re.ASCII)
+        if not (is_valid and parts.hostname):
+            raise invalid
         user, password = (each and unquote(each) for each in (parts.username, parts.password))
         return cls(parts.hostname, port, parts.scheme == "mqtts", root, user, password)
 
     def __str__(self) -> str:
-        return f"mqtt{'s' * self.is_tls}://{self.host}:{self.port}/{self.root}"
+        return f"{'mqtts' if self.is_tls else 'mqtt'}://{self.host}:{self.port}/{self.root}"
 
 
 class MqttPublisher:
-    """Everything is retained, so Home Assistant finds it whenever it starts. One thread calls `publish`."""
+    """Publishes retained topics, so that Home Assistant finds them whenever it starts."""
 
     def __init__(self, ctx: AppContext, read_health: Callable[[], HealthReport]) -> None:
-        self._ctx, self._library, self._read_health = ctx, MediaService(ctx), read_health
-        self._publishing = threading.Lock()
+        self._ctx, self._media, self._read_health = ctx, MediaService(ctx), read_health
+        self._lock = threading.Lock()
         self._broker: MqttBroker | None = None
         self._client: Client | None = None
         self._sent: dict[str, dict[str, object]] = {}
-        self._is_fresh = False
-        self._wanted_mode: str | None = None
-        self._fault: str | None = None
+        self._has_reconnected = False
+        self._requested_mode: str | None = None
+        self._error: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -100,49 +92,57 @@ class MqttPublisher:
         self._connect(None)
 
     def publish(self) -> None:
+        """Applies a changed broker or mode, and publishes what has changed. Call it from one thread."""
         with self._ctx.database.read() as session:
-            url, noted = read_meta(session, URL_KEY), read_meta(session, ERROR_KEY)
-        if (broker := MqttBroker.of(url) if url else None) != self._broker:
+            url, stored_error = read_meta(session, URL_KEY), read_meta(session, ERROR_KEY)
+        if (broker := MqttBroker.parse(url) if url else None) != self._broker:
             self._connect(broker)
-        mode, self._wanted_mode, fault = self._wanted_mode, None, self._fault
-        if mode or fault != noted:
+        mode, self._requested_mode, error = self._requested_mode, None, self._error
+        if mode or error != stored_error:
             with self._ctx.database.write() as session:
-                write_meta(session, ERROR_KEY, fault)
+                write_meta(session, ERROR_KEY, error)
                 change_preferences(session, **({"mode": mode} if mode else {}))
-            if fault and fault != noted:
-                log.warning("MQTT: %s", fault)
+            if error and error != stored_error:
+                log.warning("MQTT: %s", error)
         if broker and self._client and self._client.is_connected():
             cameras = camera_status(self._ctx)
             with self._ctx.database.read() as session:
-                views = [self._view(session, camera) for camera in cameras]
-                wanted: dict[str, Any] = event_payloads(broker.root, read_preferences(session).mode, views)
+                occupancies = [self._occupancy(session, camera) for camera in cameras]
+                wanted: dict[str, Any] = _event_payloads(
+                    broker.root, read_preferences(session).mode, occupancies
+                )
                 wanted |= {
-                    snapshot_topic(broker.root, each.name): self._snapshot(session, each.name)
+                    _snapshot_topic(broker.root, each.name): self._snapshot_version(session, each.name)
                     for each in cameras
                 }
-            self._publish("events", broker, wanted, lambda: self._former_topics(broker.root, views))
+            self._publish("events", broker, wanted, lambda: self._former_topics(broker.root, occupancies))
 
-    def _former_topics(self, root: str, views: Sequence[CameraOccupancy]) -> set[str]:
-        """Those of cameras' earlier names, which may have been changed while `serve` was stopped."""
+    def _former_topics(self, root: str, occupancies: Sequence[_CameraOccupancy]) -> set[str]:
+        """Returns the topics of cameras' earlier names, as after a rename while `serve` was stopped."""
         history = self._ctx.registry.history()
-        former = [replace(view, camera=name) for view in views for name in history.former_names(view.camera)]
-        in_use = {topic for view in views for topic in camera_topics(root, view)}
-        return {topic for view in former for topic in camera_topics(root, view)} - in_use
+        former = [
+            replace(occupancy, camera=name)
+            for occupancy in occupancies
+            for name in history.former_names(occupancy.camera)
+        ]
+        in_use = {topic for occupancy in occupancies for topic in _camera_topics(root, occupancy)}
+        return {topic for occupancy in former for topic in _camera_topics(root, occupancy)} - in_use
 
     def publish_health(self) -> None:
-        """It needs no store, so a thread of its own can go on while `publish` is stuck."""
+        """Publishes the health report. It needs no database, so it works while `publish` is stuck."""
         if broker := self._broker:
-            self._publish("health", broker, health_payloads(broker.root, self._read_health()))
+            self._publish("health", broker, _health_payloads(broker.root, self._read_health()))
 
     def _publish(
         self, group: str, broker: MqttBroker, wanted: Mapping[str, Any], former: Callable[[], set[str]] = set
     ) -> None:
-        with self._publishing:
+        """Publishes the topics of a group that have changed, and clears those that are gone."""
+        with self._lock:
             client = self._client
             if broker != self._broker or client is None or not client.is_connected():
                 return
-            if self._is_fresh:  # The broker may have lost what it retained.
-                self._is_fresh = False
+            if self._has_reconnected:  # The broker may have lost what it retained.
+                self._has_reconnected = False
                 self._sent = {name: dict.fromkeys(topics) for name, topics in self._sent.items()}
             sent = self._sent[group] if group in self._sent else dict.fromkeys(former())
             for topic in sent.keys() - wanted.keys():  # An empty config removes its entity.
@@ -153,42 +153,40 @@ class MqttPublisher:
                     client.publish(topic, payload, int(isinstance(payload, str)), retain=True)
             self._sent[group] = dict(wanted)
 
-    def _snapshot(self, session: Session, camera: str) -> tuple[int, bool, str] | str:
-        """What changes whenever the picture should be sent again. An empty text clears the retained one."""
+    def _snapshot_version(self, session: Session, camera: str) -> tuple[int, bool, str] | str:
+        """Returns a value that changes when the snapshot must be sent again, or "" to clear it."""
         newest = _newest_event(session, camera)
         return (*newest, masks_tag(privacy_masks(self._ctx, session, camera))) if newest else ""
 
     def _payload(self, value: str | tuple[int, bool, str]) -> str | bytes:
         try:
-            return self._library.snapshot_path(value[0]).read_bytes() if isinstance(value, tuple) else value
+            return self._media.snapshot_path(value[0]).read_bytes() if isinstance(value, tuple) else value
         except (NotFound, OSError) as error:
-            log.info("No snapshot is published: %s", error)
+            log.info("Cannot publish a snapshot to MQTT: %s", error)
             return ""
 
-    def _view(self, session: Session, camera: CameraStatus) -> CameraOccupancy:
+    def _occupancy(self, session: Session, camera: CameraStatus) -> _CameraOccupancy:
         ongoing = newest_events(session, self._ctx.zone, col(EventRow.is_ongoing).is_(True))
-        events, config = (
-            [each for each in ongoing if fold(each.camera) == fold(camera.name)],
-            self._ctx.camera_config(camera.name),
-        )
+        events = [each for each in ongoing if fold(each.camera) == fold(camera.name)]
+        config = self._ctx.camera_config(camera.name)
         inside = {
-            stay.zone
-            for e in events
-            for track in e.tracks
-            for stay in track.zones
-            if e.end - stay.end <= OCCUPANCY_HOLD
+            visit.zone
+            for event in events
+            for track in event.tracks
+            for visit in track.zones
+            if event.end - visit.end <= OCCUPANCY_HOLD
         }
         zones = {zone.name: zone.name in inside for zone in config.layout.zones} if config else {}
-        return CameraOccupancy(camera.name, camera.state, bool(events), zones)
+        return _CameraOccupancy(camera.name, camera.state, bool(events), zones)
 
     def _connect(self, broker: MqttBroker | None) -> None:
-        with self._publishing:
+        with self._lock:
             if self._client and self._broker:
-                # A broker publishes no will after an orderly goodbye.
+                # The broker does not publish the will after a clean disconnect.
                 self._client.publish(f"{self._broker.root}/status", "offline", 0, retain=True)
                 self._client.disconnect()
                 self._client.loop_stop()
-            self._broker, self._client, self._sent, self._fault = broker, None, {}, None
+            self._broker, self._client, self._sent, self._error = broker, None, {}, None
             if broker:
                 self._client = self._new_client(broker)
 
@@ -196,18 +194,24 @@ class MqttPublisher:
         from paho.mqtt.client import Client
         from paho.mqtt.enums import CallbackAPIVersion
 
-        def connected(client: Client, _: Any, __: Any, reason: Any, ___: Any) -> None:
-            self._fault, self._is_fresh = f"{broker} refused: {reason}" if reason.is_failure else None, True
+        def on_connect(client: Client, _: Any, __: Any, reason: Any, ___: Any) -> None:
+            self._error, self._has_reconnected = (
+                f"{broker} refused: {reason}" if reason.is_failure else None,
+                True,
+            )
             client.subscribe(f"{broker.root}/mode/set", 1)
 
-        def told(_: Client, __: Any, message: MQTTMessage) -> None:
-            # One that was retained is old, and would undo the owner's choice at each reconnection.
+        def on_connect_fail(*_: object) -> None:
+            self._error = f"{broker} cannot be reached"
+
+        def on_message(_: Client, __: Any, message: MQTTMessage) -> None:
+            # A retained command is old, and would undo the owner's choice at each reconnection.
             if message.payload in (b"home", b"away") and not message.retain:
-                self._wanted_mode = message.payload.decode()
+                self._requested_mode = message.payload.decode()
 
         client = Client(CallbackAPIVersion.VERSION2)
-        client.on_connect, client.on_message = connected, told
-        client.on_connect_fail = lambda *_: setattr(self, "_fault", f"{broker} cannot be reached")
+        client.on_connect, client.on_message = on_connect, on_message
+        client.on_connect_fail = on_connect_fail
         client.username_pw_set(broker.user, broker.password)
         client.will_set(f"{broker.root}/status", "offline", 1, retain=True)
         client.reconnect_delay_set(1, 15)
@@ -220,7 +224,7 @@ class MqttPublisher:
 
 
 def _newest_event(session: Session, camera: str) -> tuple[int, bool] | None:
-    """An event's snapshot is sent as it opens, and again as it closes."""
+    """Returns the id of a camera's newest event, and whether it is ongoing."""
     if (found := find_camera(session, camera)) is None:
         return None
     events = select(EventRow.id, EventRow.is_ongoing).where(EventRow.camera_id == found.id)
@@ -228,41 +232,37 @@ def _newest_event(session: Session, camera: str) -> tuple[int, bool] | None:
     return (newest[0], newest[1]) if newest else None
 
 
-# MERGED
-# What Home Assistant is shown, as MQTT topics and their payloads. It is policy only.
-
-
 @dataclass(frozen=True, slots=True)
-class CameraOccupancy:
+class _CameraOccupancy:
     camera: str
     state: str
     is_occupied: bool
     zones: Mapping[str, bool]
 
 
-def slug(name: str) -> str:
-    """Safe in a topic and in an id. Names that differ only in what that leaves out stay apart."""
+def _slug(name: str) -> str:
+    """Makes a name safe for a topic or an id. A hash keeps names apart that would otherwise collide."""
     plain = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
-    is_whole = plain == name.lower().replace(" ", "_") and "_" not in name
-    return plain if is_whole else f"{plain}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    is_lossless = plain == name.lower().replace(" ", "_") and "_" not in name
+    return plain if is_lossless else f"{plain}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def snapshot_topic(root: str, camera: str) -> str:
-    return f"{root}/camera/{slug(camera)}/snapshot"
+def _snapshot_topic(root: str, camera: str) -> str:
+    return f"{root}/camera/{_slug(camera)}/snapshot"
 
 
-def event_payloads(root: str, mode: str, views: Sequence[CameraOccupancy]) -> dict[str, str]:
-    """What comes from the store: the mode, occupancy and snapshots."""
+def _event_payloads(root: str, mode: str, occupancies: Sequence[_CameraOccupancy]) -> dict[str, str]:
+    """Returns the payloads for the mode and for each camera's occupancy, by topic."""
     entities = _Entities(root)
     topics = {"state_topic": f"{root}/mode", "command_topic": f"{root}/mode/set"}
     entities.add("switch", "mode", "Away", mode, payload_on="away", payload_off="home", **topics)
-    for view in views:
-        entities.add_camera_events(view)
+    for occupancy in occupancies:
+        entities.add_camera_events(occupancy)
     return entities.payloads
 
 
-def health_payloads(root: str, health: HealthReport) -> dict[str, str]:
-    """What comes from the health report."""
+def _health_payloads(root: str, health: HealthReport) -> dict[str, str]:
+    """Returns the payloads for the health report, by topic."""
     entities = _Entities(root)
     topics = {"state_topic": f"{root}/health", "json_attributes_topic": f"{root}/health/report"}
     entities.add("sensor", "health", "Health", health.status, **topics)
@@ -278,30 +278,30 @@ def health_payloads(root: str, health: HealthReport) -> dict[str, str]:
     return entities.payloads | {f"{root}/status": "online"}
 
 
-def camera_topics(root: str, view: CameraOccupancy) -> set[str]:
-    """Every topic that one camera has."""
+def _camera_topics(root: str, occupancy: _CameraOccupancy) -> set[str]:
+    """Returns every topic of one camera."""
     entities = _Entities(root)
-    entities.add_camera_events(view)
-    entities.add_camera_health(view.camera, view.state, has_problem=False)
-    return {*entities.payloads, snapshot_topic(root, view.camera)}
+    entities.add_camera_events(occupancy)
+    entities.add_camera_health(occupancy.camera, occupancy.state, has_problem=False)
+    return {*entities.payloads, _snapshot_topic(root, occupancy.camera)}
 
 
 class _Entities:
-    """Each entity's config comes before its state."""
+    """Collects payloads in the order to publish them: each entity's config before its state."""
 
     def __init__(self, root: str) -> None:
         self._root = root
         self.payloads: dict[str, str] = {}
 
     def add(self, component: str, path: str, name: str, state: str | None, **config: str) -> None:
-        node, key = slug(self._root), path.replace("/", "-")
+        node, key = _slug(self._root), path.replace("/", "-")
         common = {
             "name": name,
             "unique_id": f"{node}-{key}",
             "availability_topic": f"{self._root}/status",
             "device": {"identifiers": [node], "name": "Gatepost", "manufacturer": "Gatepost"},
         }
-        self.payloads[f"{DISCOVERY}/{component}/{node}/{key}/config"] = json.dumps(common | config)
+        self.payloads[f"{DISCOVERY_PREFIX}/{component}/{node}/{key}/config"] = json.dumps(common | config)
         if state is not None:
             self.payloads[f"{self._root}/{path}"] = state
 
@@ -309,18 +309,22 @@ class _Entities:
         state = "None" if is_on is None else "ON" if is_on else "OFF"
         self.add("binary_sensor", path, name, state, state_topic=f"{self._root}/{path}", device_class=kind)
 
-    def add_camera_events(self, view: CameraOccupancy) -> None:
-        at, is_seen = f"camera/{slug(view.camera)}", view.state == "watching"
-        # What is not watched is unknown, and not empty.
-        name = f"{view.camera} occupancy"
-        self.add_binary(f"{at}/occupancy", name, "occupancy", view.is_occupied if is_seen else None)
-        for zone, is_occupied in view.zones.items():
-            name = f"{view.camera} {zone} occupancy"
-            self.add_binary(f"{at}/zone/{slug(zone)}", name, "occupancy", is_occupied if is_seen else None)
-        topic = snapshot_topic(self._root, view.camera)
-        self.add("image", f"{at}/snapshot", f"{view.camera} last event", None, image_topic=topic)
+    def add_camera_events(self, occupancy: _CameraOccupancy) -> None:
+        path, is_watched = f"camera/{_slug(occupancy.camera)}", occupancy.state == "watching"
+        # The occupancy of a camera that is not being watched is unknown, not empty.
+        name = f"{occupancy.camera} occupancy"
+        self.add_binary(f"{path}/occupancy", name, "occupancy", occupancy.is_occupied if is_watched else None)
+        for zone, is_occupied in occupancy.zones.items():
+            name = f"{occupancy.camera} {zone} occupancy"
+            self.add_binary(
+                f"{path}/zone/{_slug(zone)}", name, "occupancy", is_occupied if is_watched else None
+            )
+        topic = _snapshot_topic(self._root, occupancy.camera)
+        self.add("image", f"{path}/snapshot", f"{occupancy.camera} last event", None, image_topic=topic)
 
     def add_camera_health(self, camera: str, state: str, has_problem: bool) -> None:
-        at = f"camera/{slug(camera)}"
-        self.add_binary(f"{at}/problem", f"{camera} problem", "problem", has_problem)
-        self.add("sensor", f"{at}/state", f"{camera} state", state, state_topic=f"{self._root}/{at}/state")
+        path = f"camera/{_slug(camera)}"
+        self.add_binary(f"{path}/problem", f"{camera} problem", "problem", has_problem)
+        self.add(
+            "sensor", f"{path}/state", f"{camera} state", state, state_topic=f"{self._root}/{path}/state"
+        )

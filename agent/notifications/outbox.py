@@ -1,4 +1,7 @@
-"""The stored queue of messages to send."""
+"""The stored queue of messages to send, and the preferences that can mute them.
+
+In a burst of alerts, the first few are sent at once. The rest are held, and sent as one summary.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,10 +16,14 @@ from agent.db.alert_tables import DestinationRow, MessageRow
 from agent.db.database import read_meta, write_meta
 from agent.language.rule import Severity, is_within
 from agent.notifications.schemas import Preferences
+from common.text import (
+    format_weekday_time,
+)
 
-_NOTE = "preferences"
+_META_KEY = "preferences"
 
 DESCRIPTION_WAIT = timedelta(seconds=2)
+"""How long a message waits for the model's description of its event."""
 RETRY_AFTER_S = (2, 5, 10, 15, 15, 15, 30, 60, 120, *[300] * 70)
 MAX_ATTEMPTS = len(RETRY_AFTER_S) + 1
 
@@ -25,87 +32,88 @@ BURST_WINDOW = timedelta(minutes=1)
 MAX_SUMMARY_LINES = 10
 MAX_SUMMARY_IMAGES = 2
 HELD, SUMMARISED = "held", "summarised"
-"""States of a message: waiting for its summary, and replaced by it."""
-
-# MERGED
-# The owner's choices that hold for every rule.
+"""Message states: waiting for a burst summary, and replaced by one."""
 
 
 def read_preferences(session: Session) -> Preferences:
-    return Preferences.model_validate_json(read_meta(session, _NOTE) or "{}")
+    return Preferences.model_validate_json(read_meta(session, _META_KEY) or "{}")
 
 
 def change_preferences(session: Session, **changes: object) -> Preferences:
     changed = Preferences.model_validate(read_preferences(session).model_dump() | changes)
-    write_meta(session, _NOTE, changed.model_dump_json())
+    write_meta(session, _META_KEY, changed.model_dump_json())
     return changed
-
-
-# MERGED
-# The durable record of what is still to be sent, and to whom.
 
 
 @dataclass(frozen=True, slots=True)
 class Notification:
+    """What to send. `enqueue` makes one message of it for each destination."""
+
     title: str
     body: str
     severity: Severity
     event_ids: Sequence[int] = ()
-    """Their snapshots go with it."""
+    """The events whose snapshots are attached."""
     image: bytes | None = None
     wants_description: bool = False
     is_digest: bool = False
 
 
 def is_muted(preferences: Preferences, severity: Severity, local: datetime) -> bool:
-    """A snooze is asked for just then, so it holds for everything. Quiet hours let the critical through."""
+    """Whether a message is suppressed. A snooze mutes everything, and quiet hours all but critical alerts."""
     if preferences.snoozed_until and local < preferences.snoozed_until:
         return True
     is_quiet = preferences.quiet_hours is not None and is_within(local, preferences.quiet_hours)
     return is_quiet and severity is not Severity.CRITICAL
 
 
-def enqueue(ctx: AppContext, session: Session, notice: Notification) -> bool:
-    """In the transaction that raises the alert, so that neither exists alone. False if it is hushed."""
+def enqueue(ctx: AppContext, session: Session, notification: Notification) -> bool:
+    """Queues a notification for each destination that wants it. Returns False if alerts are muted.
+
+    Call it in the transaction that creates the alert, so that neither is stored without the other.
+    """
     now = ctx.clock()
-    if not notice.is_digest and is_muted(
-        read_preferences(session), notice.severity, now.astimezone(ctx.zone)
+    if not notification.is_digest and is_muted(
+        read_preferences(session), notification.severity, now.astimezone(ctx.zone)
     ):
         return False
     for destination in session.exec(select(DestinationRow).order_by(col(DestinationRow.id))).all():
-        is_grave_enough = notice.severity.rank >= Severity(destination.least_severity).rank
-        if destination.wants_digests if notice.is_digest else is_grave_enough:
-            message = new_message(destination.id, notice, now)
-            may_wait = not notice.is_digest and notice.severity is not Severity.CRITICAL
-            if may_wait and is_in_burst(session, destination.id, now):
+        is_severe_enough = notification.severity.rank >= Severity(destination.least_severity).rank
+        if destination.wants_digests if notification.is_digest else is_severe_enough:
+            message = new_message(destination.id, notification, now)
+            may_wait = not notification.is_digest and notification.severity is not Severity.CRITICAL
+            if may_wait and _is_in_burst(session, destination.id, now):
                 message.state = HELD
             session.add(message)
     return True
 
 
-def new_message(destination_id: int, notice: Notification, now: datetime) -> MessageRow:
+def new_message(destination_id: int, notification: Notification, now: datetime) -> MessageRow:
     return MessageRow(
         destination_id=destination_id,
-        title=notice.title,
-        body=notice.body,
-        describes=notice.wants_description,
-        severity=notice.severity,
-        event_ids=list(notice.event_ids),
-        picture=notice.image,
+        title=notification.title,
+        body=notification.body,
+        describes=notification.wants_description,
+        severity=notification.severity,
+        event_ids=list(notification.event_ids),
+        picture=notification.image,
         made_at=now,
-        due_at=now + DESCRIPTION_WAIT if notice.wants_description else now,
+        due_at=now + DESCRIPTION_WAIT if notification.wants_description else now,
     )
 
 
 def is_due(now: datetime) -> ColumnElement[bool]:
-    """A message that is due later than any retry was timed by a clock that has since been set back."""
+    """The SQL condition for a message that is due.
+
+    A due time beyond the longest retry delay also counts, because the clock must have been set back.
+    """
     return ~col(MessageRow.due_at).between(
         now + timedelta.resolution, now + timedelta(seconds=max(RETRY_AFTER_S))
     )
 
 
 def record_attempt(message: MessageRow, error: str | None, now: datetime, *, is_sent: bool = False) -> None:
-    """With `is_sent`, the error cost the message only its pictures."""
+    """Records an attempt and schedules any retry. An error with `is_sent` means only the images failed."""
     message.attempts, message.last_error = message.attempts + 1, error
     has_failed = error and not is_sent
     if has_failed and message.attempts < MAX_ATTEMPTS:
@@ -114,12 +122,8 @@ def record_attempt(message: MessageRow, error: str | None, now: datetime, *, is_
         message.state, message.picture, message.due_at = "failed" if has_failed else "sent", None, now
 
 
-# MERGED
-# Keeps a burst of alerts from flooding a phone: the first few go at once, and the rest as one summary.
-
-
-def is_in_burst(session: Session, destination_id: int, now: datetime) -> bool:
-    """Messages that wait for a destination that is down count too, since they will arrive together."""
+def _is_in_burst(session: Session, destination_id: int, now: datetime) -> bool:
+    """Whether a new message must be held. Unsent messages count too, since they will arrive together."""
     is_recent = col(MessageRow.made_at).between(now - BURST_WINDOW, now)
     states = session.exec(
         select(MessageRow.state, func.count())
@@ -132,7 +136,7 @@ def is_in_burst(session: Session, destination_id: int, now: datetime) -> bool:
 
 
 def due_summaries(session: Session, now: datetime) -> list[int]:
-    """The destinations whose first held message has waited a minute, and that have no other to send."""
+    """Returns the destinations whose oldest held message has waited a minute, and that await no retry."""
     first_held = select(MessageRow.destination_id, func.min(MessageRow.made_at)).where(
         MessageRow.state == HELD
     )
@@ -143,7 +147,7 @@ def due_summaries(session: Session, now: datetime) -> list[int]:
 
 
 def summarise_held(session: Session, destination_id: int, now: datetime, zone: tzinfo) -> None:
-    """Replaces the held messages with one. A message that was held alone goes as it is."""
+    """Replaces the held messages with one summary. A single held message is sent unchanged."""
     held = session.exec(
         select(MessageRow)
         .where(MessageRow.destination_id == destination_id, MessageRow.state == HELD)
@@ -157,17 +161,19 @@ def summarise_held(session: Session, destination_id: int, now: datetime, zone: t
     lines = [f"{title} ({count})" for title, count in counts[:MAX_SUMMARY_LINES]]
     if num_others := sum(count for _, count in counts[MAX_SUMMARY_LINES:]):
         lines.append(f"Others ({num_others})")
-    first, last = (message.made_at.astimezone(zone) for message in (held[0], held[-1]))
+    first, last = (
+        format_weekday_time(each.made_at.astimezone(zone), seconds=True) for each in (held[0], held[-1])
+    )
     latest = {message.title: message.event_ids[0] for message in held if message.event_ids}
-    # The rarest kinds get the pictures, since one person among fifty cats is what matters.
-    pictured = [latest[title] for title, _ in reversed(counts) if title in latest]
+    # The rarest titles get the images, because one person matters more than fifty cats.
+    event_ids = [latest[title] for title, _ in reversed(counts) if title in latest]
     session.add(
         MessageRow(
             destination_id=destination_id,
             title=f"{len(held)} more alerts",
-            body="\n".join([f"From {first:%a %H:%M:%S} to {last:%a %H:%M:%S}:", *lines]),
+            body="\n".join([f"From {first} to {last}:", *lines]),
             severity=max((Severity(message.severity) for message in held), key=lambda each: each.rank),
-            event_ids=pictured[:MAX_SUMMARY_IMAGES],
+            event_ids=event_ids[:MAX_SUMMARY_IMAGES],
             made_at=now,
             due_at=now,
         )

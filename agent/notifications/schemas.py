@@ -9,7 +9,7 @@ from agent.schemas import Result, Timestamp
 class Destination(Result):
     id: int
     url: str
-    """Without its secrets."""
+    """The URL without its secrets."""
     least_severity: Severity
     digests: bool
     pending: int

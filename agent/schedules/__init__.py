@@ -1,1 +1,1 @@
-"""Work that runs by the clock: digests, standing checks, the nightly review, retention and the backup."""
+"""Scheduled jobs: digests, periodic checks, the nightly review, retention and the backup."""

@@ -19,12 +19,16 @@ from agent.db.alert_tables import AlertRow
 from agent.inference.requests import InferenceClient, Priority
 from agent.language.query import Intent, PlaceFilter, Query
 from agent.language.rule import Schedule, Severity
-from agent.language.time_filter import NUMBERS, TimeFilter, TimeParseError, TimeRange
+from agent.language.time_filter import NUMBERS, TimeFilter, TimeParseError, TimeRange, format_span
 from agent.language.time_parser import take_time
-from agent.language.vocabulary import EVENTS, KIND_OF_LABEL, KIND_OF_WORD, format_span, split_words
+from agent.language.vocabulary import EVENTS, KIND_OF_LABEL, KIND_OF_WORD, split_words
 from agent.notifications.outbox import Notification
 from agent.schedules.jobs import RunResult
 from camera.types import Label
+from common.text import (
+    format_count,
+    format_weekday_time,
+)
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -32,7 +36,7 @@ log = logging.getLogger(__name__)
 MAX_ALERTS, MAX_IMAGES = 5, 3
 BASELINE_PERIODS, MIN_BASELINE_PERIODS = 7, 2
 MIN_WATCHED_SHARE = 0.9
-"""The share of an earlier period that must have been watched for it to say what is usual."""
+"""The share of an earlier period that must have been watched for it to count in the baseline."""
 
 _SCHEMA = {
     "type": "object",
@@ -43,10 +47,8 @@ _NEUTRAL_WORDS = re.compile(
     "a|an|and|the|was|were|it|there|with|by|came|come|seen|saw|passed|visited|spotted|recorded|detected|cameras?|"
     "in|all|total|than|usual|normal|as|plus|your|our|day|period|time|activity|overall|had|we|which|is|of"
 )
+_TREND_SENTENCES = {1: " That was busier than usual.", -1: " That was quieter than usual.", 0: ""}
 _MORE, _FEWER = ("busy", "busier", "more"), ("quiet", "quieter", "fewer", "less")
-
-# MERGED
-# What happened in a day or a week: what mattered, the counts against the usual, and the gaps.
 
 
 def make_digest(ctx: AppContext, inference: InferenceClient, title: str, schedule: Schedule) -> RunResult:
@@ -61,32 +63,32 @@ def make_digest(ctx: AppContext, inference: InferenceClient, title: str, schedul
             return RunResult(str(error), has_failed=True)
         if scope is None:
             return RunResult("There is no camera to report on.")
-        found, usual = count_tracks(session, scope), _baseline(session, scope)
+        found, baseline = count_tracks(session, scope), _baseline(session, scope)
     lines = [f"From {format_span(scope.window, ctx.zone).removeprefix('from ')}."]
     if not (scope.coverage.any_analysed or found.tracks):
         lines.append("Nothing was watched, so I cannot say what happened.")
     elif not found.num_events:
-        lines.append(f"It was quiet{' in what was watched' * scope.is_partial}: nothing moved.")
+        qualifier = " in what was watched" if scope.is_partial else ""
+        lines.append(f"It was quiet{qualifier}: nothing moved.")
     else:
-        lines += filter(None, [_write_opening(inference, found.tracks, usual)])
-        lines.append(f"{EVENTS.format_count(found.num_events)}: {_counts_text(found.tracks, usual)}.")
-    # Only now, since the model may have taken minutes, in which an event may have been deleted.
+        lines += filter(None, [_write_opening(inference, found.tracks, baseline)])
+        lines.append(f"{EVENTS.format_count(found.num_events)}: {_counts_text(found.tracks, baseline)}.")
+    # Alerts are read last, because an event may have been deleted while the model was writing.
     with ctx.database.read() as session:
         alerts, num_alerts = _top_alerts(session, scope)
     if alerts:
-        lines.append(
-            f"{num_alerts:,} alert{'s' * (num_alerts > 1)}{', of which' * (num_alerts > len(alerts))}:"
-        )
+        heading = format_count(num_alerts, "alert")
+        lines.append(f"{heading}, of which:" if num_alerts > len(alerts) else f"{heading}:")
         lines += map(alert_line, alerts)
     lines += describe_gaps(scope.coverage.gaps, ctx.zone)
-    pictured = [*(each.event_ids[0] for each in alerts if each.event_ids), *reversed(found.cited)]
-    body, event_ids = "\n".join(lines), list(dict.fromkeys(pictured))[:MAX_IMAGES]
+    event_ids = [*(each.event_ids[0] for each in alerts if each.event_ids), *reversed(found.cited)]
+    body, event_ids = "\n".join(lines), list(dict.fromkeys(event_ids))[:MAX_IMAGES]
     return RunResult(body, notification=Notification(title, body, Severity.INFO, event_ids, is_digest=True))
 
 
 def line_stamp(at: datetime) -> str:
-    """How an alert's line begins. Deleting an event finds the line by this."""
-    return f"{at:%a %H:%M} "
+    """Returns the start of an alert's line. Deleting an event finds its line in stored digests by this."""
+    return f"{format_weekday_time(at)} "
 
 
 def alert_line(alert: Alert) -> str:
@@ -94,17 +96,15 @@ def alert_line(alert: Alert) -> str:
 
 
 def _baseline(session: Session, scope: QueryScope) -> Mapping[Label, float] | None:
-    """The mean over the same hours of earlier days, or of earlier weeks."""
+    """Returns the mean counts over the same hours of earlier days or weeks, if enough were watched."""
     window, totals, periods = scope.window, Counter[Label](), 0
     length = window.end - window.start
     step = timedelta(days=1 if length <= timedelta(hours=25) else 7)
     for back in (n * step for n in range(1, BASELINE_PERIODS + 1)):
         query = replace(scope.query, when=TimeFilter((TimeRange(window.start - back, window.end - back),)))
         earlier = find_scope(session, query, window.end, scope.zone)
-        holes = (
-            [hole.span for hole in earlier.coverage.gaps if hole.reason != "not_recorded"] if earlier else []
-        )
-        missed = sum((span.end - span.start for span in holes), timedelta())
+        gaps = [gap.span for gap in earlier.coverage.gaps if gap.reason != "not_recorded"] if earlier else []
+        missed = sum((span.end - span.start for span in gaps), timedelta())
         if (
             earlier
             and earlier.coverage.any_analysed
@@ -119,16 +119,18 @@ def _baseline(session: Session, scope: QueryScope) -> Mapping[Label, float] | No
     )
 
 
-def _counts_text(tracks: Mapping[Label, int], usual: Mapping[Label, float] | None) -> str:
+def _counts_text(tracks: Mapping[Label, int], baseline: Mapping[Label, float] | None) -> str:
     def figure(label: Label) -> str:
         counted = KIND_OF_LABEL[label].format_count(tracks.get(label, 0))
-        return counted if usual is None else f"{counted} (usually {round(usual.get(label, 0)):,})"
+        return counted if baseline is None else f"{counted} (usually {round(baseline.get(label, 0)):,})"
 
-    return ", ".join(figure(label) for label in Label if label in tracks or (usual or {}).get(label, 0) >= 1)
+    return ", ".join(
+        figure(label) for label in Label if label in tracks or (baseline or {}).get(label, 0) >= 1
+    )
 
 
 def _top_alerts(session: Session, scope: QueryScope) -> tuple[list[Alert], int]:
-    """The gravest few, in order of time, and how many there were."""
+    """Returns the most severe few alerts in time order, and the total number of alerts."""
     conditions = [
         col(AlertRow.start_at).between(scope.window.start, scope.window.end),
         col(AlertRow.state).in_(("new", "acknowledged")),
@@ -139,22 +141,16 @@ def _top_alerts(session: Session, scope: QueryScope) -> tuple[list[Alert], int]:
         chosen += read_alerts(
             session, scope.zone, [*conditions, col(AlertRow.severity) == severity], MAX_ALERTS - len(chosen)
         )
-    return sorted(chosen, key=lambda each: each.at), session.exec(
-        select(func.count()).where(*conditions)
-    ).one()
-
-
-# MERGED
-# A digest's opening sentence, from a capable model, if every claim in it agrees with the figures.
+    total = session.exec(select(func.count()).where(*conditions)).one()
+    return sorted(chosen, key=lambda each: each.at), total
 
 
 def _write_opening(
-    inference: InferenceClient, tracks: Mapping[Label, int], usual: Mapping[Label, float] | None
+    inference: InferenceClient, tracks: Mapping[Label, int], baseline: Mapping[Label, float] | None
 ) -> str | None:
+    """Has the model write an opening sentence, which is used only if it agrees with the counts."""
     seen = ", ".join(KIND_OF_LABEL[label].format_count(count) for label, count in tracks.items())
-    trend = {1: " That was busier than usual.", -1: " That was quieter than usual.", 0: ""}[
-        _trend(tracks, usual)
-    ]
+    trend = _TREND_SENTENCES[_trend(tracks, baseline)]
     prompt = (
         f'The cameras saw {seen}.{trend} Say that in one short, plain sentence, as JSON: {{"sentence": …}}'
     )
@@ -162,16 +158,16 @@ def _write_opening(
         reply = inference.fill_in(prompt, _SCHEMA, 80, Priority.SCHEDULED)
         sentence = " ".join(json.loads(reply)["sentence"].split()) if reply else ""
     except (ModelError, ValueError, LookupError, TypeError, AttributeError) as error:
-        log.info("A digest goes without the model's sentence: %s", error)
+        log.info("Sending a digest without the model's sentence: %s", error)
         return None
-    return sentence if agrees_with_counts(sentence, tracks, usual) else None
+    return sentence if agrees_with_counts(sentence, tracks, baseline) else None
 
 
 def agrees_with_counts(
-    sentence: str, tracks: Mapping[Label, int], usual: Mapping[Label, float] | None
+    sentence: str, tracks: Mapping[Label, int], baseline: Mapping[Label, float] | None
 ) -> bool:
-    """Each word must be a right count, a thing that was seen, the right trend, or one that claims nothing."""
-    words, trend = split_words(sentence.replace(",", "")), _trend(tracks, usual)
+    """Whether each word is a correct count, an object that was seen, the correct trend, or neutral."""
+    words, trend = split_words(sentence.replace(",", "")), _trend(tracks, baseline)
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.isdecimal() or word in NUMBERS:
             is_true = following in KIND_OF_WORD and (NUMBERS.get(word) or int(word)) == _count(
@@ -192,7 +188,9 @@ def _count(word: str, tracks: Mapping[Label, int]) -> int:
     return sum(tracks.get(label, 0) for label in KIND_OF_WORD[word].labels)
 
 
-def _trend(tracks: Mapping[Label, int], usual: Mapping[Label, float] | None) -> int:
-    """Only a difference of two standard deviations is one."""
-    now, before = sum(tracks.values()), sum((usual or {}).values())
-    return 0 if usual is None or (now - before) ** 2 <= 4 * max(before, 1) else 1 if now > before else -1
+def _trend(tracks: Mapping[Label, int], baseline: Mapping[Label, float] | None) -> int:
+    """Returns 1 or -1 if the total is over two standard deviations above or below the baseline, or else 0."""
+    now, before = sum(tracks.values()), sum((baseline or {}).values())
+    if baseline is None or (now - before) ** 2 <= 4 * max(before, 1):
+        return 0
+    return 1 if now > before else -1

@@ -1,11 +1,20 @@
-"""Has APScheduler wake each schedule. The store alone says what is due."""
+"""Starts each schedule when it is due, with APScheduler.
+
+The database records when each schedule last ran, so APScheduler holds only one job for the next run of each.
+Its cron triggers are not used, because they run twice when the clocks go back.
+"""
 
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from apscheduler.events import EVENT_JOB_ERROR, EVENT_JOB_EXECUTED, JobExecutionEvent
+from apscheduler.executors.base import BaseExecutor, run_job
+from apscheduler.job import Job
+from apscheduler.schedulers.background import BackgroundScheduler
 from sqlmodel import col, select, update
 
 from agent.context import AppContext
@@ -13,65 +22,123 @@ from agent.db.alert_tables import ScheduleRow
 from agent.errors import AgentError
 from agent.language.rule import Schedule
 from agent.periodic import WorkerLoop
-from agent.schedules.service import ScheduleService
+from agent.times import system_clock
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 2.0
+CHECK_CLOCK_EVERY_S = 2.0
+MIN_CLOCK_JUMP_S = 1.0
+RETRY_AFTER_S = 30.0
+"""The pause before a run whose result could not be stored is made again."""
+MAX_CLOCK_SETBACK = timedelta(days=1)
+"""A daily job does not repeat after the clock is set back by less than this."""
 
 
-@contextmanager
-def run_scheduler(ctx: AppContext, schedules: ScheduleService) -> Iterator[None]:
-    from apscheduler.executors.debug import DebugExecutor
-    from apscheduler.jobstores.base import JobLookupError
-    from apscheduler.schedulers.background import BackgroundScheduler
+class _DaemonExecutor(BaseExecutor):  # type: ignore[misc]
+    """Runs each job in a daemon thread.
 
-    # A late run, as after a sleep, is still made. Cron triggers would double one at a clock change.
-    scheduler = BackgroundScheduler(
-        timezone=UTC, executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}
-    )
-    running: dict[int, threading.Thread] = {}
+    Python waits for APScheduler's thread pool at exit, so a job that is waiting for a model would keep
+    `serve` from stopping. An interrupted job has stored nothing, and runs again at the next start.
+    """
 
-    def start(key: int) -> None:
-        """On a thread that does not hold up an exit, as a pool's would. What is cut short runs again."""
-        running[key] = threading.Thread(target=_logged, args=(schedules, key), name="schedule", daemon=True)
-        running[key].start()
+    def _do_submit_job(self, job: Job, run_times: Sequence[datetime]) -> None:
+        def run() -> None:
+            self._run_job_success(job.id, run_job(job, "default", run_times, self._logger.name))
 
-    def follow_store() -> None:
-        due = _due_times(ctx)
-        for job in scheduler.get_jobs():
-            if due.get(job.args[0]) != job.next_run_time:
-                with suppress(JobLookupError):  # It has just begun, and so is gone already.
-                    scheduler.remove_job(job.id)
-        for key, at in due.items():
-            if not (scheduler.get_job(str(key)) or (key in running and running[key].is_alive())):
-                scheduler.add_job(start, "date", (key,), id=str(key), run_date=at)
-        scheduler.wakeup()  # Its timer stands still while the machine sleeps.
-
-    scheduler.start()
-    try:
-        with WorkerLoop("following schedules", follow_store, LOOK_EVERY_S).running(threading.Event()):
-            yield
-    finally:
-        # `shutdown` hides its jobs from a round that is under way, which would then fail to remove one.
-        scheduler.remove_all_jobs()
-        scheduler.shutdown(wait=False)
+        threading.Thread(target=run, name="schedule", daemon=True).start()
 
 
-def _due_times(ctx: AppContext) -> dict[int, datetime]:
+class ScheduleTimer:
+    """Keeps APScheduler's jobs equal to the stored schedules.
+
+    It reads the database only after `reschedule`, a run, a clock jump or a change of time zone.
+    """
+
+    def __init__(self, ctx: AppContext, run_if_due: Callable[[int], None]) -> None:
+        self._ctx, self._run_if_due = ctx, run_if_due
+        # With no grace time, a run that is late is still made.
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC,
+            executors={"default": _DaemonExecutor()},
+            job_defaults={"misfire_grace_time": None},
+        )
+        self._loop = WorkerLoop("updating schedules", self._update, CHECK_CLOCK_EVERY_S)
+        self._is_stale = True
+        self._zone, self._clock_offset_s = ctx.zone, self._read_clock_offset_s()
+        self._active: set[int] = set()
+        self._scheduler.add_listener(self._on_finished, EVENT_JOB_EXECUTED | EVENT_JOB_ERROR)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._scheduler.start()
+        try:
+            with self._loop.running(threading.Event()):
+                yield
+        finally:
+            # Otherwise `shutdown` can hide a job from the scheduler's thread just as that removes it.
+            self._scheduler.remove_all_jobs()
+            self._scheduler.shutdown(wait=False)
+
+    def reschedule(self) -> None:
+        """Applies a change to the stored schedules. Call it after the change is committed."""
+        self._is_stale = True
+        self._loop.wake()
+
+    def _update(self) -> None:
+        # APScheduler's timer does not notice the machine sleeping or the clock being set.
+        zone, offset_s = self._ctx.zone, self._read_clock_offset_s()
+        has_jumped = abs(offset_s - self._clock_offset_s) >= MIN_CLOCK_JUMP_S
+        if not (self._is_stale or has_jumped or zone != self._zone):
+            return
+        self._is_stale, self._zone, self._clock_offset_s = False, zone, offset_s
+        try:
+            self._replace_jobs()
+        except Exception:
+            self._is_stale = True
+            raise
+
+    def _read_clock_offset_s(self) -> float:
+        return self._ctx.clock().timestamp() - time.monotonic()
+
+    def _replace_jobs(self) -> None:
+        due_times = _next_run_times(self._ctx)
+        self._scheduler.remove_all_jobs()
+        for schedule_id, due in due_times.items():
+            if schedule_id not in self._active:
+                run_at = system_clock() + (due - self._ctx.clock())  # APScheduler has no injectable clock.
+                self._scheduler.add_job(
+                    self._run, "date", (schedule_id,), id=str(schedule_id), run_date=run_at
+                )
+
+    def _run(self, schedule_id: int) -> None:
+        self._active.add(schedule_id)
+        try:
+            self._run_if_due(schedule_id)
+        except Exception as error:
+            log.warning(
+                "A scheduled run could not be stored: %s", error, exc_info=not isinstance(error, AgentError)
+            )
+            time.sleep(RETRY_AFTER_S)
+
+    def _on_finished(self, event: JobExecutionEvent) -> None:
+        self._active.discard(int(event.job_id))
+        self.reschedule()
+
+
+def _next_run_times(ctx: AppContext) -> dict[int, datetime]:
+    """Returns when each enabled schedule is next due, which is in the past if a run was missed."""
     with ctx.database.read() as session:
         rows = session.exec(select(ScheduleRow).where(col(ScheduleRow.is_enabled))).all()
-    # One that has never been started, or whose clock was set back a long way, counts from now.
-    now = ctx.clock()
-    if lost := [row.id for row in rows if row.done_until is None or row.done_until > now + timedelta(days=1)]:
+    now, due_times, restarted = ctx.clock(), {}, []
+    for row in rows:
+        schedule, last_run = Schedule.model_validate(row.spec), row.done_until
+        max_setback = timedelta(seconds=schedule.every_s) if schedule.every_s else MAX_CLOCK_SETBACK
+        # A schedule counts from now if it never started, or if the clock was set back past its last run.
+        if last_run is None or last_run > now + max_setback:
+            last_run = now
+            restarted.append(row.id)
+        due_times[row.id] = schedule.next_after(last_run, ctx.zone)
+    if restarted:
         with ctx.database.write() as session:
-            session.exec(update(ScheduleRow).where(col(ScheduleRow.id).in_(lost)).values(done_until=now))
-    started = {row.id: now if row.id in lost else row.done_until or now for row in rows}
-    return {row.id: Schedule.model_validate(row.spec).next_after(started[row.id], ctx.zone) for row in rows}
-
-
-def _logged(schedules: ScheduleService, key: int) -> None:
-    try:
-        schedules.run_if_due(key)
-    except AgentError as error:
-        log.warning("A scheduled run could not be stored: %s", error)
+            session.exec(update(ScheduleRow).where(col(ScheduleRow.id).in_(restarted)).values(done_until=now))
+    return due_times

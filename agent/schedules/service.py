@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, tzinfo
 from typing import Any
 
@@ -15,7 +16,7 @@ from agent.ask.visual import LiveVision
 from agent.context import AppContext
 from agent.db.alert_tables import RunRow, ScheduleRow
 from agent.errors import AgentError, BadInput, NotFound
-from agent.health.report import Problem, sentence
+from agent.health.report import Problem
 from agent.inference.requests import InferenceClient
 from agent.language.rule import Schedule
 from agent.notifications.outbox import enqueue
@@ -25,15 +26,121 @@ from agent.schedules import jobs as review
 from agent.schedules import jobs as standing
 from agent.schedules.jobs import RunResult
 from camera.detection import DetectorError
+from common.text import (
+    as_sentence,
+)
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
 
-RUNS_KEPT = 50
+MAX_RUNS_KEPT = 50
+
+
+class ScheduleService:
+    def __init__(self, ctx: AppContext, inference: InferenceClient, vision: LiveVision) -> None:
+        self._ctx, self._inference, self._vision = ctx, inference, vision
+        self._locks = defaultdict[int, threading.Lock](threading.Lock)
+        self._on_change: Callable[[], None] | None = None
+        self._remove_footage: Callable[[], None] | None = None
+
+    @contextmanager
+    def running(self, remove_footage: Callable[[], None]) -> Iterator[None]:
+        """Runs schedules as they fall due. The retention job calls `remove_footage`."""
+        from agent.schedules.scheduler import ScheduleTimer  # Only `serve` needs to import APScheduler.
+
+        timer = ScheduleTimer(self._ctx, self.run_if_due)
+        self._on_change, self._remove_footage = timer.reschedule, remove_footage
+        try:
+            with timer.running():
+                yield
+        finally:
+            self._on_change = self._remove_footage = None
+
+    def reschedule(self) -> None:
+        """Applies a committed change to the schedules.
+
+        Only the process that holds the database's write lock can make one, so no other needs to be told.
+        """
+        if on_change := self._on_change:
+            on_change()
+
+    def all(self, num_runs: int = 1) -> list[StoredSchedule]:
+        with self._ctx.database.read() as session:
+            return _read_schedules(session, self._ctx.clock(), self._ctx.zone, num_runs)
+
+    def change(self, schedule_id: int, *, enabled: bool | None = None, **changes: object) -> None:
+        with self._ctx.database.write() as session:
+            _change_schedule(session, schedule_id, self._ctx.clock(), enabled, changes)
+        self.reschedule()
+
+    def remove(self, schedule_id: int) -> None:
+        with self._ctx.database.write() as session:
+            session.delete(_schedule_row(session, schedule_id))
+        self.reschedule()
+
+    def run_now(self, schedule_id: int) -> ScheduleRun:
+        """Runs a schedule once, without changing when it is next due."""
+        self._ctx.database.require_writer()
+        with self._locks[schedule_id]:
+            return self._run(schedule_id, is_scheduled=False)
+
+    def run_if_due(self, schedule_id: int) -> None:
+        """Runs a schedule if the database says that it is due. Missed runs are made up only once."""
+        with self._locks[schedule_id]:
+            with self._ctx.database.read() as session:
+                row = session.get(ScheduleRow, schedule_id)
+            if row and row.is_enabled and row.done_until:
+                due = Schedule.model_validate(row.spec).next_after(row.done_until, self._ctx.zone)
+                if due <= self._ctx.clock():
+                    self._run(schedule_id, is_scheduled=True)
+
+    def _run(self, schedule_id: int, *, is_scheduled: bool) -> ScheduleRun:
+        """Runs a schedule's job, and stores the result in one transaction."""
+        ctx, start = self._ctx, self._ctx.clock()
+        with ctx.database.read() as session:
+            row = _schedule_row(session, schedule_id)
+        result = self._run_job(row.text, Schedule.model_validate(row.spec), row.memory)
+        run = RunRow(
+            schedule_id=schedule_id,
+            start_at=start,
+            end_at=ctx.clock(),
+            has_failed=result.has_failed,
+            summary=result.summary,
+        )
+        with ctx.database.write() as session:
+            row = _schedule_row(session, schedule_id)
+            if is_scheduled:
+                row.done_until = start
+            row.memory = result.state or row.memory
+            session.add_all([run, *result.alerts])
+            if result.notification:
+                enqueue(ctx, session, result.notification)
+            is_own = col(RunRow.schedule_id) == schedule_id
+            kept = select(RunRow.id).where(is_own).order_by(col(RunRow.id).desc()).limit(MAX_RUNS_KEPT)
+            session.exec(delete(RunRow).where(is_own, col(RunRow.id).not_in(kept)))
+        return _to_run(run, ctx.zone)
+
+    def _run_job(self, text: str, schedule: Schedule, state: dict[str, Any] | None) -> RunResult:
+        ctx, inference = self._ctx, self._inference
+        jobs: dict[str, Callable[[], RunResult]] = {
+            "digest": lambda: digest.make_digest(ctx, inference, text, schedule),
+            "check": lambda: standing.run_check(ctx, inference, self._vision, text, schedule, state),
+            "review": lambda: review.run_review(ctx, inference),
+            "retention": lambda: housekeeping.run_retention(ctx, self._remove_footage),
+            "backup": lambda: housekeeping.run_backup(ctx),
+        }
+        try:
+            return jobs[schedule.job]()
+        except (AgentError, ModelError, DetectorError, OSError) as error:
+            log.warning("%s failed: %s", text, error)
+            return RunResult(str(error), has_failed=True)
+        except Exception as error:  # The run must be recorded, or it would be due again at once.
+            log.exception("%s failed", text)
+            return RunResult(f"{type(error).__name__}: {error}", has_failed=True)
 
 
 def schedule_problems(schedules: Sequence[StoredSchedule]) -> Iterator[Problem]:
-    """The owner is told of a failed backup, since nothing else would show it until it is needed."""
+    """Reports schedules whose last run failed. A failed backup is a warning, so that it is sent."""
     for each in schedules:
         if each.enabled and each.runs and each.runs[0].failed:
             is_backup = each.schedule.job == "backup"
@@ -42,115 +149,36 @@ def schedule_problems(schedules: Sequence[StoredSchedule]) -> Iterator[Problem]:
                 kind="backup_failed" if is_backup else "schedule_failed",
                 level="warning" if is_backup else "notice",
                 summary=f"The last run of “{each.text}” failed",
-                detail=sentence(each.runs[0].summary),
-                remedy=f"Mend that, then use Run now, or run: gatepost schedule run {each.id}",
+                detail=as_sentence(each.runs[0].summary),
+                remedy=f"Fix that, then use Run now, or run: gatepost schedule run {each.id}",
             )
 
 
-class ScheduleService:
-    def __init__(self, ctx: AppContext, inference: InferenceClient, eyes: LiveVision) -> None:
-        self._ctx, self._executor, self._eyes = ctx, inference, eyes
-        self._running = defaultdict[int, threading.Lock](threading.Lock)
-        self.free_space: Callable[[], None] | None = None
-        """A round of retention, which only `serve` has the limits for."""
-
-    def all(self, num_runs: int = 1) -> list[StoredSchedule]:
-        with self._ctx.database.read() as session:
-            return read_schedules(session, self._ctx.clock(), self._ctx.zone, num_runs)
-
-    def change(self, key: int, *, enabled: bool | None = None, **changes: object) -> None:
-        with self._ctx.database.write() as session:
-            change_schedule(session, key, self._ctx.clock(), enabled, changes)
-
-    def remove(self, key: int) -> None:
-        with self._ctx.database.write() as session:
-            session.delete(_schedule_row(session, key))
-
-    def run_now(self, key: int) -> ScheduleRun:
-        """Its timetable stays as it is."""
-        self._ctx.database.require_writer()
-        with self._running[key]:
-            return self._run(key, is_timely=False)
-
-    def run_if_due(self, key: int) -> None:
-        """However many runs were missed, it makes one. The store decides, so a second call does nothing."""
-        with self._running[key]:
-            with self._ctx.database.read() as session:
-                row = session.get(ScheduleRow, key)
-            if row and row.is_enabled and row.done_until:
-                due = Schedule.model_validate(row.spec).next_after(row.done_until, self._ctx.zone)
-                if due <= self._ctx.clock():
-                    self._run(key, is_timely=True)
-
-    def _run(self, key: int, *, is_timely: bool) -> ScheduleRun:
-        site, start = self._ctx, self._ctx.clock()
-        with site.database.read() as session:
-            row = _schedule_row(session, key)
-        outcome = self._outcome(row.text, Schedule.model_validate(row.spec), row.memory)
-        run = RunRow(
-            schedule_id=key,
-            start_at=start,
-            end_at=site.clock(),
-            has_failed=outcome.has_failed,
-            summary=outcome.summary,
-        )
-        with site.database.write() as session:
-            row = _schedule_row(session, key)
-            row.done_until, row.memory = start if is_timely else row.done_until, outcome.state or row.memory
-            session.add_all([run, *outcome.alerts])
-            if outcome.notification:
-                enqueue(site, session, outcome.notification)
-            ours = col(RunRow.schedule_id) == key
-            kept = select(RunRow.id).where(ours).order_by(col(RunRow.id).desc()).limit(RUNS_KEPT)
-            session.exec(delete(RunRow).where(ours, col(RunRow.id).not_in(kept)))
-        return _to_run(run, site.zone)
-
-    def _outcome(self, text: str, schedule: Schedule, memory: dict[str, Any] | None) -> RunResult:
-        site, inference = self._ctx, self._executor
-        jobs: dict[str, Callable[[], RunResult]] = {
-            "digest": lambda: digest.make_digest(site, inference, text, schedule),
-            "check": lambda: standing.run_check(site, inference, self._eyes, text, schedule, memory),
-            "review": lambda: review.run_review(site, inference),
-            "retention": lambda: housekeeping.run_retention(site, self.free_space),
-            "backup": lambda: housekeeping.run_backup(site),
-        }
-        try:
-            return jobs[schedule.job]()
-        except (AgentError, ModelError, DetectorError, OSError) as error:
-            log.warning("%s failed: %s", text, error)
-            return RunResult(str(error), has_failed=True)
-        except Exception as error:  # A run that left no record would be due again at once.
-            log.exception("%s failed", text)
-            return RunResult(f"{type(error).__name__}: {error}", has_failed=True)
-
-
-# MERGED
-# The stored schedules, and their runs.
-
-
-def change_schedule(
-    session: Session, key: int, now: datetime, enabled: bool | None, changes: dict[str, object]
+def _change_schedule(
+    session: Session, schedule_id: int, now: datetime, enabled: bool | None, changes: dict[str, object]
 ) -> None:
-    """It then counts from now, so that a change does not look like a missed run."""
-    row = _schedule_row(session, key)
+    """Changes a schedule. It then counts from now, so that the change does not look like a missed run."""
+    row = _schedule_row(session, schedule_id)
     if "every_s" in changes and row.spec["job"] != "check":
-        raise BadInput("only a standing check runs at an interval")
+        raise BadInput("only a periodic check runs at an interval")
     if "at" in changes and row.spec["job"] == "check":
-        raise BadInput("a standing check runs at an interval, and not at a time of day")
+        raise BadInput("a periodic check runs at an interval, and not at a time of day")
     try:
         row.spec = Schedule.model_validate(row.spec | changes).model_dump(mode="json")
     except ValidationError as error:
         raise BadInput(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
-    row.is_enabled, row.done_until, row.memory = row.is_enabled if enabled is None else enabled, now, None
+    if enabled is not None:
+        row.is_enabled = enabled
+    row.done_until, row.memory = now, None
 
 
-def _schedule_row(session: Session, key: int) -> ScheduleRow:
-    if (row := session.get(ScheduleRow, key)) is None:
-        raise NotFound(f"there is no schedule {key}")
+def _schedule_row(session: Session, schedule_id: int) -> ScheduleRow:
+    if (row := session.get(ScheduleRow, schedule_id)) is None:
+        raise NotFound(f"there is no schedule {schedule_id}")
     return row
 
 
-def read_schedules(session: Session, now: datetime, zone: tzinfo, num_runs: int) -> list[StoredSchedule]:
+def _read_schedules(session: Session, now: datetime, zone: tzinfo, num_runs: int) -> list[StoredSchedule]:
     found = []
     for row in session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all():
         schedule = Schedule.model_validate(row.spec)

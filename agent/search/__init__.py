@@ -1,1 +1,1 @@
-"""Finding events by what their pictures show and their descriptions say."""
+"""Finds events by what their images show and what their descriptions say."""

@@ -38,14 +38,11 @@ MAX_RESULTS = 1000
 
 MAX_QUERY_IMAGES = 4
 MIN_SIMILARITY = 0.88
-"""The least cosine of two crops at which one is worth offering as the other. It proves nothing."""
-
-# MERGED
-# The words of a search that are worth looking up.
+"""The lowest cosine at which two crops are offered as a possible match. It is not proof."""
 
 
-def search_terms(text: str) -> list[tuple[str, ...]]:
-    """Each term lists the words that satisfy it: one that was typed, and the labels that it stands for."""
+def _search_terms(text: str) -> list[tuple[str, ...]]:
+    """Splits text into terms. Each has a typed word, and the labels that the word stands for."""
     terms = []
     for word in dict.fromkeys(split_words(text)):
         if word not in _STOP_WORDS:
@@ -54,60 +51,53 @@ def search_terms(text: str) -> list[tuple[str, ...]]:
     return terms[:MAX_TERMS]
 
 
-# MERGED
-# How the evidence of pictures and of words becomes one order.
-
-
 @dataclass(frozen=True, slots=True)
 class TermHits:
+    """The events whose text has one search term."""
+
     num_events: int
-    """How many events in the whole store have the term."""
+    """How many events in the whole database have the term."""
     ids: Ids
-    """Those of them that pass the search's filters."""
+    """Those that also pass the search's filters."""
 
 
 def word_scores(terms: Sequence[TermHits], num_events: int) -> tuple[Ids, NDArray[np.float64]]:
-    """Events, and the share of the search that each event's text matches, with rare words counting for more.
+    """Returns event ids, and the IDF-weighted share of the terms that each event's text matches.
 
-    A word that no event has counts most, so "person in a red coat" is hardly matched by "person" alone.
+    A word that no event has weighs most, so "person" alone hardly matches "person in a red coat".
     """
     weights = [math.log(1 + (num_events - term.num_events + 0.5) / (term.num_events + 0.5)) for term in terms]
-    ids, places = np.unique(
+    ids, indices = np.unique(
         np.concatenate([np.empty(0, np.int64), *(t.ids for t in terms)]), return_inverse=True
     )
     each = np.repeat(weights, [len(term.ids) for term in terms]) if terms else np.empty(0)
-    return ids, np.bincount(places, each, len(ids)) / (sum(weights) or 1)
+    return ids, np.bincount(indices, each, len(ids)) / (sum(weights) or 1)
 
 
 def fuse(cosines: Mapping[int, float], words: Mapping[int, float]) -> list[int]:
-    """Event ids, best first, with pictures and words weighing the same; the later stored wins a tie.
+    """Ranks event ids by image and text scores, equally weighted. The newer event wins a tie.
 
-    Cosines only rank, so they are stretched to run from 0 to 1. An event whose pictures are not
-    embedded yet is taken at its words.
+    Cosines are rescaled to the range 0 to 1. An event with no embedding yet uses its text score twice.
     """
     low, high = min(cosines.values(), default=0.0), max(cosines.values(), default=0.0)
 
     def score(event_id: int) -> tuple[float, int]:
         by_words = words.get(event_id, 0.0)
-        by_pictures = (
+        by_images = (
             (cosines[event_id] - low) / (high - low) if event_id in cosines and high > low else by_words
         )
-        return by_pictures + by_words, event_id
+        return by_images + by_words, event_id
 
     return sorted({*cosines, *words}, key=score, reverse=True)
-
-
-# MERGED
-# Runs a search against the store.
 
 
 @dataclass(frozen=True, slots=True)
 class SearchHit:
     event_id: int
     at: datetime
-    """Of the picture that matched best."""
+    """The time of the image that matched best."""
     crop_id: int | None = None
-    """The crop that matched best, which may be that picture."""
+    """The crop that matched best, which may be that image."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,50 +107,51 @@ class SearchResult:
 
 
 def search_text(
-    database: Database, inference: InferenceClient, text: str, sieve: EventFilter, limit: int
+    database: Database, inference: InferenceClient, text: str, event_filter: EventFilter, limit: int
 ) -> SearchResult:
+    """Finds the events that best match a text, by their images and their descriptions."""
     limit = min(limit, MAX_RESULTS)
-    num_candidates, terms = max(limit, MIN_CANDIDATES), search_terms(text)
+    num_candidates, terms = max(limit, MIN_CANDIDATES), _search_terms(text)
     query, warnings = _embed(database, inference, text)
     with database.read() as session:
-        allowed = sieve.matching_ids(session)
+        allowed = event_filter.matching_ids(session)
         num_events = session.exec(select(func.count()).select_from(EventRow)).one()
         hits = [_term_hits(session, term, allowed) for term in terms] if num_events else []
         ids, shares = word_scores(hits, num_events)
-        worded = ids[np.lexsort((ids, shares))[-num_candidates:]].tolist()
-        likeness = _best_images(session, query, allowed, worded, num_candidates) if query else {}
-        if query and not likeness and (allowed is None or len(allowed)):
+        text_ids = ids[np.lexsort((ids, shares))[-num_candidates:]].tolist()
+        similarity = _best_images(session, query, allowed, text_ids, num_candidates) if query else {}
+        if query and not similarity and (allowed is None or len(allowed)):
             warnings.append(
                 f"only descriptions and labels were searched: no picture was indexed with {query.model}"
             )
-        kept = np.isin(ids, [*worded, *likeness])
+        kept = np.isin(ids, [*text_ids, *similarity])
         by_words = dict(zip(ids[kept].tolist(), shares[kept].tolist(), strict=True))
-        order = fuse({event_id: best.cosine for event_id, best in likeness.items()}, by_words)
+        order = fuse({event_id: best.cosine for event_id, best in similarity.items()}, by_words)
         words = [word for term in terms for word in term]
-        pictures = event_similarities(session, query.model, query.vectors[0], order[:limit]) if query else ()
-        crops = {each.event_id: each.image_id for each in sorted(pictures) if each.track_id}
-        moments = {each: _match_time(session, each, likeness.get(each), words) for each in order[:limit]}
+        images = event_similarities(session, query.model, query.vectors[0], order[:limit]) if query else ()
+        crops = {each.event_id: each.image_id for each in sorted(images) if each.track_id}
+        moments = {each: _match_time(session, each, similarity.get(each), words) for each in order[:limit]}
         return SearchResult([SearchHit(each, at, crops.get(each)) for each, at in moments.items()], warnings)
 
 
 def _embed(database: Database, inference: InferenceClient, text: str) -> tuple[Embeddings | None, list[str]]:
-    """The model is not loaded unless there is a picture to compare with."""
+    """Embeds the text, and returns any warnings. The model is not loaded if no image is indexed."""
     with database.read() as session:
-        owed, worthwhile = backlog(session, [JobKind.EMBED]), has_vectors(session)
+        jobs, is_indexed = backlog(session, [JobKind.EMBED]), has_vectors(session)
     warnings = []
-    if num_owed := owed.pending + owed.failed:
-        warnings.append(f"events that can be found only by their words so far: {num_owed:,}")
+    if num_unindexed := jobs.pending + jobs.failed:
+        warnings.append(f"events that can be found only by their words so far: {num_unindexed:,}")
     try:
-        return inference.embed_text(text, Priority.INTERACTIVE) if worthwhile else None, warnings
+        return inference.embed_text(text, Priority.INTERACTIVE) if is_indexed else None, warnings
     except ModelError as error:
-        log.warning("Searching by words alone: %s", error)
+        log.warning("Searching by text alone: %s", error)
         return None, [f"only descriptions and labels were searched: {error}"]
 
 
 def _best_images(
     session: Session, query: Embeddings, allowed: Ids | None, wanted: Sequence[int], limit: int
 ) -> dict[int, Similarity]:
-    """Of the `limit` events that look most like the query, and of the `wanted` ones however they look."""
+    """Returns the best image of each of the `limit` most similar events, and of each `wanted` event."""
     best: dict[int, Similarity] = {}
     for each in most_similar(session, query.model, query.vectors[0], allowed, limit):
         if len(best) < limit:
@@ -177,70 +168,69 @@ def _term_hits(session: Session, words: Sequence[str], allowed: Ids | None) -> T
 
 
 def _match_time(
-    session: Session, event_id: int, likeness: Similarity | None, words: Sequence[str]
+    session: Session, event_id: int, similarity: Similarity | None, words: Sequence[str]
 ) -> datetime:
-    """With no likeness, it is the clearest view of a track that the search names, or else the snapshot."""
-    if likeness:
-        return session.get_one(ImageRow, likeness.image_id).taken_at
+    """Returns the time of the best image, or else of a crop of a named label, or else of the snapshot."""
+    if similarity:
+        return session.get_one(ImageRow, similarity.image_id).taken_at
     crops = (
         select(ImageRow).join(TrackRow).where(ImageRow.event_id == event_id, col(TrackRow.label).in_(words))
     )
     crop = session.exec(crops.order_by(col(ImageRow.rank), col(ImageRow.id))).first()
-    picture = crop or snapshot_row(session, event_id)
-    return picture.taken_at if picture else session.get_one(EventRow, event_id).start_at
-
-
-# MERGED
-# Finds what looks like a picture, an event's subject or a named thing.
+    image = crop or snapshot_row(session, event_id)
+    return image.taken_at if image else session.get_one(EventRow, event_id).start_at
 
 
 @dataclass(frozen=True, slots=True)
 class QueryImages:
+    """The images to search with."""
+
     images: Sequence[bytes]
     label: Label | None = None
-    """With one, only crops of its family are compared."""
+    """If set, only crops with this label or a similar one are compared."""
 
 
-def main_track(activity: DetectedEvent, labels: Collection[Label] = ()) -> TrackedObject | None:
-    """The one that was largest for longest."""
-    tracks = [each for each in activity.tracks if each.crops and (not labels or each.label in labels)]
-    return max(tracks, key=lambda track: sum(seen.box.size for seen in track.path), default=None)
+def main_track(detected: DetectedEvent, labels: Collection[Label] = ()) -> TrackedObject | None:
+    """Returns the track that was largest for longest."""
+    tracks = [each for each in detected.tracks if each.crops and (not labels or each.label in labels)]
+    return max(tracks, key=lambda track: sum(point.box.size for point in track.path), default=None)
 
 
 def images_of_event(ctx: AppContext, event_id: int, labels: Collection[Label] = ()) -> QueryImages:
+    """Returns the crops of an event's main track, or else its best frame."""
     with ctx.database.read() as session:
-        activity = load_masked_event(ctx, session, event_id)
-    if track := main_track(activity, labels) or main_track(activity):
+        detected = load_masked_event(ctx, session, event_id)
+    if track := main_track(detected, labels) or main_track(detected):
         return QueryImages([crop.jpeg for crop in track.crops[:2]], track.label)
-    if not activity.frames:
+    if not detected.frames:
         raise NotFound(f"event {event_id} has no pictures")
-    return QueryImages([activity.frames[0].jpeg])
+    return QueryImages([detected.frames[0].jpeg])
 
 
 def search_similar(
     ctx: AppContext,
     inference: InferenceClient,
-    sample: QueryImages,
-    sieve: EventFilter,
+    query_images: QueryImages,
+    event_filter: EventFilter,
     limit: int,
-    least: float = -1,
+    min_similarity: float = -1,
 ) -> list[SearchHit]:
-    """One for each event, the most alike first."""
-    made, limit = (
-        inference.embed_pictures(sample.images[:MAX_QUERY_IMAGES], Priority.INTERACTIVE),
+    """Finds the events that look most like the images, most similar first."""
+    embeddings, limit = (
+        inference.embed_pictures(query_images.images[:MAX_QUERY_IMAGES], Priority.INTERACTIVE),
         min(limit, MAX_RESULTS),
     )
-    labels = family(sample.label) if sample.label else frozenset()
+    labels = family(query_images.label) if query_images.label else frozenset()
     with ctx.database.read() as session:
-        allowed = replace(sieve, labels=labels or sieve.labels).matching_ids(session)
+        allowed = replace(event_filter, labels=labels or event_filter.labels).matching_ids(session)
         found: list[Similarity] = []
-        for vector in np.asarray(made.vectors):
-            found += most_similar(session, made.model, vector, allowed, max(limit, MIN_CANDIDATES))
+        for vector in np.asarray(embeddings.vectors):
+            found += most_similar(session, embeddings.model, vector, allowed, max(limit, MIN_CANDIDATES))
         if labels:
             tracks = col(TrackRow.id).in_({each.track_id for each in found}), col(TrackRow.label).in_(labels)
-            kin = set(session.exec(select(TrackRow.id).where(*tracks)))
-            found = [each for each in found if each.track_id in kin]
-        best = {each.event_id: each for each in sorted(found) if each.cosine >= least}
+            track_ids = set(session.exec(select(TrackRow.id).where(*tracks)))
+            found = [each for each in found if each.track_id in track_ids]
+        best = {each.event_id: each for each in sorted(found) if each.cosine >= min_similarity}
         chosen = sorted(best.values(), reverse=True)[:limit]
         return [
             SearchHit(each.event_id, session.get_one(ImageRow, each.image_id).taken_at) for each in chosen

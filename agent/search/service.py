@@ -1,4 +1,4 @@
-"""Search requests, and the named objects that they can ask for."""
+"""Search requests, and the named objects, such as "our car", that a search or a question can ask for."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -55,7 +55,7 @@ _GRID = (360, 640)
 def load_evidence(
     session: Session, moments: Mapping[int, datetime | None], status: EvidenceStatus, zone: tzinfo
 ) -> list[Evidence]:
-    """In the order given, without any that retention has removed meanwhile."""
+    """Loads events in the order given, leaving out any that have been deleted."""
     rows = select(EventRow.id, CameraRow.name, EventRow.start_at, EventRow.description).join(CameraRow)
     found = {
         key: Evidence(
@@ -74,10 +74,6 @@ def as_window(span: Span, zone: tzinfo) -> Window:
     return Window(start=span.start.astimezone(zone), end=span.end.astimezone(zone))
 
 
-# MERGED
-# A search as it is asked for: by words, by an event or by a picture, with its filters.
-
-
 @dataclass(frozen=True, slots=True)
 class SearchFilters:
     cameras: Sequence[str] = ()
@@ -88,23 +84,34 @@ class SearchFilters:
 def search_by_text(
     ctx: AppContext, inference: InferenceClient, text: str, filters: SearchFilters, limit: int
 ) -> Matches:
+    """Searches for text. Cameras, zones, days and named objects in it become filters."""
     with ctx.database.read() as session:
-        text, sieve, sample = _take_filters(ctx, session, text, _event_filter(session, filters), ctx.clock())
-    if sample:
-        return _to_matches(ctx, search_similar(ctx, inference, sample, sieve, limit), sieve, [])
-    found = search_text(ctx.database, inference, text, sieve, limit)
-    return _to_matches(ctx, found.hits, sieve, found.warnings)
+        text, event_filter, query_images = _take_filters(
+            ctx, session, text, _event_filter(session, filters), ctx.clock()
+        )
+    if query_images:
+        return _to_matches(
+            ctx, search_similar(ctx, inference, query_images, event_filter, limit), event_filter, []
+        )
+    found = search_text(ctx.database, inference, text, event_filter, limit)
+    return _to_matches(ctx, found.hits, event_filter, found.warnings)
 
 
 def search_by_example(
     ctx: AppContext, inference: InferenceClient, like: int | bytes, filters: SearchFilters, limit: int
 ) -> Matches:
-    """`like` is an event's id, or a picture."""
+    """Searches for events that look like an event, given by id, or like an encoded image."""
     with ctx.database.read() as session:
-        sieve = _event_filter(session, filters)
-    sample = images_of_event(ctx, like, filters.labels) if isinstance(like, int) else QueryImages([like])
-    hits = [hit for hit in search_similar(ctx, inference, sample, sieve, limit + 1) if hit.event_id != like]
-    return _to_matches(ctx, hits[:limit], sieve, [])
+        event_filter = _event_filter(session, filters)
+    query_images = (
+        images_of_event(ctx, like, filters.labels) if isinstance(like, int) else QueryImages([like])
+    )
+    hits = [
+        hit
+        for hit in search_similar(ctx, inference, query_images, event_filter, limit + 1)
+        if hit.event_id != like
+    ]
+    return _to_matches(ctx, hits[:limit], event_filter, [])
 
 
 def _event_filter(session: Session, filters: SearchFilters) -> EventFilter:
@@ -113,47 +120,51 @@ def _event_filter(session: Session, filters: SearchFilters) -> EventFilter:
 
 
 def _take_filters(
-    ctx: AppContext, session: Session, text: str, sieve: EventFilter, now: datetime
+    ctx: AppContext, session: Session, text: str, event_filter: EventFilter, now: datetime
 ) -> tuple[str, EventFilter, QueryImages | None]:
-    """Takes cameras and days out of the words. With no day, "at night" says how the picture looks."""
+    """Moves cameras and days from the text to the filter. With no day, "at night" stays in the text."""
     names = load_parse_context(ctx, session, now).names
     ids = {fold(name): key for key, name in camera_names(session).items()}
     words, where, name = mark_names(typed := " ".join(tokenize_with_names(text, names)), names)
-    if where.cameras and not sieve.camera_ids:
+    if where.cameras and not event_filter.camera_ids:
         cameras = tuple(ids.get(fold(each), 0) for each in where.cameras)
-        sieve = replace(sieve, camera_ids=cameras, zones=where.zones, lines=where.lines)
+        event_filter = replace(event_filter, camera_ids=cameras, zones=where.zones, lines=where.lines)
     try:
-        if mark_days(words, now, ctx.zone)[1] and not sieve.spans:
+        if mark_days(words, now, ctx.zone)[1] and not event_filter.spans:
             timed = take_time(words, now, ctx.zone)
             spans = (
                 timed.when.spans(footage_span(session, ids.values(), now), now, ctx.zone)
                 if timed.when
                 else []
             )
-            words, sieve = timed.rest, replace(sieve, spans=tuple(spans) or (Span(now, now),))
+            words, event_filter = timed.rest, replace(event_filter, spans=tuple(spans) or (Span(now, now),))
     except TimeParseError as error:
         raise BadInput(str(error)) from error
     rest = without_places(words.replace(NAME, ""))
-    return text if rest in (typed, "") else rest, sieve, images_of_name(ctx, session, name) if name else None
+    return (
+        text if rest in (typed, "") else rest,
+        event_filter,
+        images_of_name(ctx, session, name) if name else None,
+    )
 
 
 def _to_matches(
-    ctx: AppContext, hits: Sequence[SearchHit], sieve: EventFilter, warnings: list[str]
+    ctx: AppContext, hits: Sequence[SearchHit], event_filter: EventFilter, warnings: list[str]
 ) -> Matches:
     with ctx.database.read() as session:
         found = load_evidence(session, {hit.event_id: hit.at for hit in hits}, "possible", ctx.zone)
-        cameras = [name for key, name in camera_names(session).items() if key in sieve.camera_ids]
-    window = as_window(Span(sieve.spans[0].start, sieve.spans[-1].end), ctx.zone) if sieve.spans else None
+        cameras = [name for key, name in camera_names(session).items() if key in event_filter.camera_ids]
+    window = (
+        as_window(Span(event_filter.spans[0].start, event_filter.spans[-1].end), ctx.zone)
+        if event_filter.spans
+        else None
+    )
     results = [Match(**each.model_dump(exclude={"status"})) for each in found]
     return Matches(results=results, warnings=warnings, window=window, cameras=cameras)
 
 
-# MERGED
-# Things that an owner has named, such as "our car".
-
-
-def give_name(ctx: AppContext, name: str, event_id: int, place: int | None) -> NamedObject:
-    """Naming it again adds a view of it, and drops the oldest past `MAX_QUERY_IMAGES`."""
+def give_name(ctx: AppContext, name: str, event_id: int, track_number: int | None) -> NamedObject:
+    """Names a track. Naming it again adds a reference image, and only the latest few are kept."""
     name, folded = " ".join(name.split()), _fold(name)
     if not folded or len(name) > MAX_NAME_CHARS or not is_plain_text(name):
         raise BadInput(f"a name needs a letter or digit, and at most {MAX_NAME_CHARS} printable characters")
@@ -163,11 +174,11 @@ def give_name(ctx: AppContext, name: str, event_id: int, place: int | None) -> N
         earlier = _references(session, folded)
         kinds = [KIND_OF_WORD[word] for word in folded.split() if word in KIND_OF_WORD]
         labels = {
-            kin
+            similar
             for each in [Label(e.label) for e in earlier] or [*(kinds[-1].labels if kinds else ())]
-            for kin in family(each)
+            for similar in family(each)
         }
-        track = _choose_track(load_masked_event(ctx, session, event_id), event_id, place, labels)
+        track = _choose_track(load_masked_event(ctx, session, event_id), event_id, track_number, labels)
         if earlier and track.label not in labels:
             raise BadInput(f"{earlier[0].name} is a {earlier[0].label}, but that is a {track.label}")
         if not earlier and len(list_names(session)) >= MAX_NAMES:
@@ -209,45 +220,47 @@ def forget_name(session: Session, name: str) -> None:
 
 
 def images_of_name(ctx: AppContext, session: Session, name: str) -> QueryImages:
-    """Without any crop that a privacy mask touches, which may have been drawn since."""
-    examples, clear = _require_references(session, name), []
-    for each in examples:
+    """Returns a named object's reference images, except any that a privacy mask now touches."""
+    references, unmasked = _require_references(session, name), []
+    for each in references:
         privacy = privacy_masks(ctx, session, session.get_one(CameraRow, each.camera_id).name)
         if not (privacy and covered_pixels(privacy, *_GRID)[Box(*each.region).pixels(_GRID)].any()):
-            clear.append(each.jpeg)
-    if not clear:
-        raise NotFound(f"the pictures of {name} are at a privacy mask: name it again, in another event")
-    return QueryImages(clear, Label(examples[0].label))
+            unmasked.append(each.jpeg)
+    if not unmasked:
+        raise NotFound(f"the pictures of {name} overlap a privacy mask: name it again, in another event")
+    return QueryImages(unmasked, Label(references[0].label))
 
 
 def _require_references(session: Session, name: str) -> Sequence[ReferenceImageRow]:
-    if not (examples := _references(session, _fold(name))):
+    if not (references := _references(session, _fold(name))):
         raise NotFound(f"nothing is named {name}")
-    return examples
+    return references
 
 
 def _crop_region(track: TrackedObject) -> Box:
-    """Where its crop may have been cut, in a frame of any usual shape."""
-    near = sorted(track.path, key=lambda seen: abs(seen.at_s - track.crops[0].at_s))[:2]
+    """Returns the region that a track's crop can cover, in a landscape or a portrait frame."""
+    near = sorted(track.path, key=lambda point: abs(point.at_s - track.crops[0].at_s))[:2]
     return reduce(
         Box.union,
-        (square_around(seen.box, shape, CROP_MARGIN) for seen in near for shape in (_GRID, _GRID[::-1])),
+        (square_around(point.box, shape, CROP_MARGIN) for point in near for shape in (_GRID, _GRID[::-1])),
     )
 
 
 def _choose_track(
-    activity: DetectedEvent, event_id: int, place: int | None, labels: set[Label]
+    detected: DetectedEvent, event_id: int, track_number: int | None, labels: set[Label]
 ) -> TrackedObject:
-    tracks = sorted(activity.tracks, key=lambda track: track.start_s)
-    if place is not None and not 1 <= place <= len(tracks):
-        raise BadInput(f"event {event_id} has tracks 1 to {len(tracks)}, and no track {place}")
-    fitting = [tracks[place - 1]] if place else [t for t in tracks if t.label in labels] or tracks
-    if len(fitting) > 1:
+    tracks = sorted(detected.tracks, key=lambda track: track.start_s)
+    if track_number is not None and not 1 <= track_number <= len(tracks):
+        raise BadInput(f"event {event_id} has tracks 1 to {len(tracks)}, and no track {track_number}")
+    candidates = (
+        [tracks[track_number - 1]] if track_number else [t for t in tracks if t.label in labels] or tracks
+    )
+    if len(candidates) > 1:
         choices = ", ".join(f"{n} ({t.label}, from {t.start_s:.0f} s)" for n, t in enumerate(tracks[:10], 1))
         raise BadInput(f"event {event_id} has several tracks, so say which: {choices}")
-    if not (fitting and fitting[0].crops):
+    if not (candidates and candidates[0].crops):
         raise BadInput(f"event {event_id} has no close view of that")
-    return fitting[0]
+    return candidates[0]
 
 
 def _references(session: Session, folded: str) -> Sequence[ReferenceImageRow]:
@@ -262,11 +275,8 @@ def _fold(name: str) -> str:
     return " ".join(split_words(name))
 
 
-# MERGED
-# The owner's names, which a question or a rule may use.
-
-
 def load_parse_context(ctx: AppContext, session: Session, now: datetime) -> ParseContext:
+    """Loads the names that a sentence may use: cameras, zones, lines and named objects."""
     zones, lines, configs = (
         defaultdict[str, tuple[str, ...]](tuple),
         defaultdict[str, tuple[str, ...]](tuple),
@@ -277,7 +287,7 @@ def load_parse_context(ctx: AppContext, session: Session, now: datetime) -> Pars
             zones[zone.name] += (config.name,)
         for line in config.layout.lines:
             lines[line.name] += (config.name,)
-    every = [*camera_names(session).values(), *(each.name for each in configs.values())]
-    cameras = tuple({fold(name): name for name in every}.values())
+    all_names = [*camera_names(session).values(), *(each.name for each in configs.values())]
+    cameras = tuple({fold(name): name for name in all_names}.values())
     names = KnownNames(cameras, zones, lines, tuple(each.name for each in list_names(session)))
     return ParseContext(names, now, ctx.zone, any(not each.is_folder for each in configs.values()))

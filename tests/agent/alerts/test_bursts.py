@@ -79,5 +79,5 @@ def test_a_full_database_holds_back_none_of_the_messages_that_it_has(watch, site
 @on_sqlite
 def test_with_no_room_for_a_temporary_picture_the_text_goes(watch, alert, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", "/dev/full")
-    alert("Porch: person", picture=b"jpeg")
+    alert("Porch: person", image=b"jpeg")
     assert watch.wait(0) == ["Porch: person"] and NO_IMAGE_NOTE in watch.receiver.messages[0].body

@@ -18,7 +18,7 @@ from camera.types import AnalysisReport
 from tests.agent.live import PORCH, T0, at, sql
 from tests.support.webhook_server import SECRET, WebhookServer
 
-OFFLINE = {"sight": None, "is_online": False, "fault": "the connection was refused"}
+OFFLINE = {"sight": None, "is_online": False, "error": "the connection was refused"}
 DISK_GONE = "The recordings' disk is missing"
 BEHIND = Problem(component="backlog", kind="jobs_behind", level="warning", summary="Descriptions are behind")
 NO_DATABASE = Problem(component="store", kind="store_not_open", level="error", summary="No database")

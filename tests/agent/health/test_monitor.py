@@ -88,7 +88,7 @@ def test_a_background_task_that_keeps_failing_is_a_problem_unless_the_store_is_t
 
 
 def test_a_fresh_report_has_what_changed_since_the_last_round(monitor, monkeypatch):
-    monkeypatch.setattr("agent.health.report.REFRESH_S", 600)
+    monkeypatch.setattr("agent.health.report.REFRESH_EVERY_S", 600)
     monkeypatch.setattr("agent.health.report.FRESH_WAIT_S", 60)
     problems = [DISK]
     monitor.set_check("disk", lambda: problems, is_slow=True)
