@@ -1,1 +1,1 @@
-"""What Gatepost knows: the store, model jobs, search and answers."""
+"""Gatepost's application logic: the database, events, model jobs, search, questions and alerts."""

@@ -1,4 +1,4 @@
-"""What can go wrong. Each message is one line that names the cause, fit to show an owner."""
+"""The agent's errors. Each message is one line that names the cause, and can be shown to the owner."""
 
 
 class AgentError(Exception):
@@ -10,7 +10,7 @@ class BadInput(AgentError):
 
 
 class NotFound(BadInput):
-    """An event, or a file of one, that is not there."""
+    """The event, camera, user or file that was asked for does not exist."""
 
 
 class StoreError(AgentError):

@@ -38,19 +38,20 @@ MAX_WARNINGS = 20
 
 
 def reindex(ctx: AppContext, *, forget_missing: bool) -> ReindexResult:
+    """Makes the rows match the files. It deletes no footage, and a second run changes nothing."""
     with ctx.database.write() as session:
-        pairing = check_media(session, ctx.media)
-        if pairing is MediaState.MISSING and not forget_missing:
-            raise StoreError(pairing.explain(ctx.media))
+        media_state = check_media(session, ctx.media)
+        if media_state is MediaState.MISSING and not forget_missing:
+            raise StoreError(media_state.explain(ctx.media))
         delete_pending_files(session, ctx.media)
     if forget_missing:
         forget_mount(ctx.media.data)
-    warnings = [fault] if (fault := mount_error(ctx.media.data)) else []
-    # Events first, so that retention never meets footage whose protection is still to be restored.
-    num_restored = sum(_restore_events(ctx, _sidecars(ctx), pairing, warnings))
-    num_added = sum(_add_segments(ctx, pairing, warnings))
+    warnings = [error] if (error := mount_error(ctx.media.data)) else []
+    # Events go first, so that retention never sees footage whose protection is not restored yet.
+    num_restored = sum(_restore_events(ctx, _sidecars(ctx), media_state, warnings))
+    num_added = sum(_add_segments(ctx, media_state, warnings))
     num_dropped = sum(_drop_segments(ctx))
-    num_bare = refresh_event_files(ctx, true())
+    num_without_files = refresh_event_files(ctx, true())
     with ctx.database.read() as session:
         adopt_media(session, ctx.media)
     if len(warnings) > MAX_WARNINGS:
@@ -59,13 +60,16 @@ def reindex(ctx: AppContext, *, forget_missing: bool) -> ReindexResult:
         segments_added=num_added,
         segments_dropped=num_dropped,
         events_restored=num_restored,
-        events_without_files=num_bare,
+        events_without_files=num_without_files,
         warnings=[sanitize_text(warning) for warning in warnings],
     )
 
 
 def restore_newer_events(ctx: AppContext) -> None:
-    """Takes in the events that a restored backup lacks, or their footage would pass for quiet."""
+    """Adds the events that a restored backup lacks.
+
+    Otherwise retention would treat their footage as quiet.
+    """
     with ctx.database.read() as session:
         known = set(session.exec(select(EventRow.folder)))
         known |= {str(PurePosixPath(file).parent) for file in session.exec(select(PendingDeleteRow.file))}
@@ -75,28 +79,33 @@ def restore_newer_events(ctx: AppContext) -> None:
         if num_restored := sum(_restore_events(ctx, unknown, MediaState.OK, warnings)):
             log.warning("Restored %d events that the database lacked. Run `gatepost reindex`.", num_restored)
     except StoreError as error:
-        # The disk may be full, which only going on to free some of it can mend.
+        # The disk may be full, so retention must still run to free space.
         warnings.insert(0, str(error))
     for warning in warnings[:MAX_WARNINGS]:
         log.warning("An event could not be restored: %s", warning)
 
 
 def refresh_event_files(ctx: AppContext, chosen: ColumnElement[bool]) -> int:
-    """Forgets their files that are gone, and renews their sizes and sidecars. Counts those left with none."""
+    """Drops the chosen events' references to missing files, and rewrites their sizes and sidecars.
+
+    Returns how many of them have no image or clip left.
+    """
     with ctx.database.read() as session:
         ids = session.exec(select(EventRow.id).where(chosen, ~col(EventRow.is_ongoing))).all()
-    num_bare = 0
+    num_without_files = 0
     for first in range(0, len(ids), BATCH_SEGMENTS):
         with ctx.database.write() as session:
             batch = select(EventRow).where(col(EventRow.id).in_(ids[first : first + BATCH_SEGMENTS]))
-            num_bare += sum(not _complete(ctx, session, event) for event in session.exec(batch).all())
-    return num_bare
+            num_without_files += sum(
+                not _refresh_files(ctx, session, event) for event in session.exec(batch).all()
+            )
+    return num_without_files
 
 
-def _complete(ctx: AppContext, session: Session, event: EventRow) -> bool:
-    for picture in image_rows(session, event.id):
-        if not ctx.media.path(picture.file).exists():
-            session.delete(picture)
+def _refresh_files(ctx: AppContext, session: Session, event: EventRow) -> bool:
+    for image in image_rows(session, event.id):
+        if not ctx.media.path(image.file).exists():
+            session.delete(image)
     if event.clip_file and not ctx.media.path(event.clip_file).exists():
         event.clip_file = event.clip_start_at = event.clip_end_at = None
     if event.folder and ctx.media.path(event.folder).is_dir():
@@ -105,7 +114,7 @@ def _complete(ctx: AppContext, session: Session, event: EventRow) -> bool:
     return bool(event.clip_file or image_rows(session, event.id))
 
 
-def _add_segments(ctx: AppContext, pairing: MediaState, warnings: list[str]) -> Iterator[int]:
+def _add_segments(ctx: AppContext, media_state: MediaState, warnings: list[str]) -> Iterator[int]:
     for key in recorded_keys(ctx):
         paths = list(segment_paths(ctx.media.data, key))
         for first in range(0, len(paths), BATCH_SEGMENTS):
@@ -113,9 +122,9 @@ def _add_segments(ctx: AppContext, pairing: MediaState, warnings: list[str]) -> 
             with ctx.database.read() as session:
                 known = set(session.exec(select(SegmentRow.file).where(col(SegmentRow.file).in_(files))))
             new = (path for file, path in files.items() if file not in known and not is_being_written(path))
-            segments, faults = read_segments(new)
-            warnings += faults
-            yield add_segments(ctx, segments, is_recovered=pairing is MediaState.FOREIGN)
+            segments, errors = read_segments(new)
+            warnings += errors
+            yield add_segments(ctx, segments, is_recovered=media_state is MediaState.FOREIGN)
 
 
 def _drop_segments(ctx: AppContext) -> Iterator[int]:
@@ -135,12 +144,12 @@ def _sidecars(ctx: AppContext) -> list[Path]:
 
 
 def _restore_events(
-    ctx: AppContext, paths: list[Path], pairing: MediaState, warnings: list[str]
+    ctx: AppContext, paths: list[Path], media_state: MediaState, warnings: list[str]
 ) -> Iterator[bool]:
     for path in paths:
         try:
             with ctx.database.write() as session:
-                yield _restore(ctx, session, path, was_lost=pairing is MediaState.FOREIGN)
+                yield _restore(ctx, session, path, was_lost=media_state is MediaState.FOREIGN)
         except (OSError, ValidationError, IndexError) as error:
             warnings.append(f"{path}: {getattr(error, 'strerror', None) or 'it is damaged'}")
 
@@ -149,7 +158,7 @@ def _restore(ctx: AppContext, session: Session, path: Path, was_lost: bool) -> b
     folder = ctx.media.relative_name(path.parent)
     sidecar = Sidecar.model_validate_json(path.read_bytes())
     if known := session.exec(select(EventRow).where(EventRow.folder == folder)).first():
-        # A database restored from a backup has not heard of protection given since.
+        # A database that was restored from a backup lacks any protection that was set later.
         known.is_protected |= sidecar.protected
         return False
     camera_id = ensure_camera(session, sidecar.camera).id
@@ -169,15 +178,20 @@ def _restore(ctx: AppContext, session: Session, path: Path, was_lost: bool) -> b
     if sidecar.recording is not None:
         event.recording_id = _recording_for(session, sidecar, camera_id).id
         event.clip_file = f"{folder}/{CLIP_NAME}" if sidecar.clip_start else None
-        twin = _twin_of(session, event)
-        if twin and twin.folder and not ctx.media.path(twin.folder).is_dir():
-            event.is_protected |= twin.is_protected
-            remove_event(session, twin)  # It has since been joined to the next file's, in this folder.
-        elif twin:
-            twin.is_protected |= sidecar.protected and was_lost
+        duplicate = _find_duplicate(session, event)
+        if duplicate and duplicate.folder and not ctx.media.path(duplicate.folder).is_dir():
+            event.is_protected |= duplicate.is_protected
+            # It was later merged with the next file's event, which is in this folder.
+            remove_event(session, duplicate)
+        elif duplicate:
+            duplicate.is_protected |= sidecar.protected and was_lost
             return False
-    shots = (shot for shot in sidecar.contents.shots if PurePosixPath(shot.name).name == shot.name)
-    present = tuple(shot for shot in shots if (path.parent / shot.name).is_file())
+    files = (
+        image_file
+        for image_file in sidecar.contents.shots
+        if PurePosixPath(image_file.name).name == image_file.name
+    )
+    present = tuple(image_file for image_file in files if (path.parent / image_file.name).is_file())
     store_event(session, ctx.media, event, replace(sidecar.contents, shots=present))
     if present:
         kinds = [JobKind.EMBED] if sidecar.described_by == "model" else list(JobKind)
@@ -186,14 +200,14 @@ def _restore(ctx: AppContext, session: Session, path: Path, was_lost: bool) -> b
 
 
 def _recording_for(session: Session, sidecar: Sidecar, camera_id: int) -> RecordingRow:
-    """One that has to be made again counts as not analysed, since some of its events may be lost."""
+    """Finds or re-creates the event's recording. A new one is not analysed, since some events may be lost."""
     row = RecordingRow.model_validate({**(sidecar.recording or {}), "id": 0, "camera_id": camera_id})
-    for twin in recordings_with_hash(session, row.sha256):
-        if twin.media_token == row.media_token or (twin.camera_id, twin.start_at) == (
+    for duplicate in recordings_with_hash(session, row.sha256):
+        if duplicate.media_token == row.media_token or (duplicate.camera_id, duplicate.start_at) == (
             camera_id,
             row.start_at,
         ):
-            return twin
+            return duplicate
     row = RecordingRow(**row.model_dump(exclude={"id"}))
     row.analysed_until, row.finished_at = row.start_at, None
     session.add(row)
@@ -201,11 +215,11 @@ def _recording_for(session: Session, sidecar: Sidecar, camera_id: int) -> Record
     return row
 
 
-def _twin_of(session: Session, event: EventRow) -> EventRow | None:
-    """The same event, stored again by an import that ran before this re-index."""
-    twins = select(EventRow).where(
+def _find_duplicate(session: Session, event: EventRow) -> EventRow | None:
+    """Finds the same event if an import stored it again before this reindex."""
+    duplicates = select(EventRow).where(
         EventRow.recording_id == event.recording_id,
         EventRow.start_at < event.end_at,
         EventRow.end_at > event.start_at,
     )
-    return session.exec(twins).first()
+    return session.exec(duplicates).first()

@@ -25,7 +25,7 @@ from agent.retention.report import daily_bytes, format_problem, free_bytes, read
 from agent.schemas import CameraStatus, Gap, GapReason, StorageSummary
 from agent.times import JOIN_TOLERANCE, Span, subtract_spans, uncovered
 
-# Where several states overlap, the first is the reason.
+# Where several states overlap, the first one listed here is the reason.
 _REASONS: dict[SpanState, GapReason] = {
     SpanState.EXPIRED: "expired",
     SpanState.DELETED: "expired",
@@ -38,9 +38,6 @@ _REASONS: dict[SpanState, GapReason] = {
 }
 
 MAX_FILES_NAMED = 3
-
-# MERGED
-# Which parts of a window each camera did not see, and why.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,46 +55,46 @@ class CoverageGap:
 class Coverage:
     any_analysed: bool
     gaps: Sequence[CoverageGap]
-    """By camera, then in order of time."""
+    """Sorted by camera, then by time."""
 
 
 def find_coverage(
     session: Session, cameras: Mapping[int, str], window: Span, now: datetime, skipped: Sequence[Span] = ()
 ) -> Coverage:
-    """`skipped` are parts of the window that were not asked about."""
+    """Finds the cameras' gaps in the window, leaving out the `skipped` parts that were not asked about."""
     live = live_cameras(session)
     parts = {
-        key: _of_camera(session, key, name, window, skipped, live.get(key), now)
+        key: _camera_coverage(session, key, name, window, skipped, live.get(key), now)
         for key, name in cameras.items()
     }
-    # Nobody expects a removed camera to have watched, unless no other camera can answer.
+    # A removed camera's unwatched time is not a gap, unless no other camera can answer.
     removed = removed_cameras(session)
     can_answer = any(part.any_analysed or key not in removed for key, part in parts.items())
     excused = removed if can_answer and len(parts) > 1 else set()
-    holes = [
-        hole
+    gaps = [
+        gap
         for key, part in parts.items()
-        for hole in part.gaps
-        if key not in excused or hole.reason != "not_watched"
+        for gap in part.gaps
+        if key not in excused or gap.reason != "not_watched"
     ]
-    return Coverage(any(part.any_analysed for part in parts.values()), holes)
+    return Coverage(any(part.any_analysed for part in parts.values()), gaps)
 
 
 def footage_span(session: Session, camera_ids: Iterable[int], now: datetime) -> Span | None:
-    """From the first thing known of the cameras to the last, which is now if one should be watching."""
+    """Returns the span of all that is stored for the cameras. It extends to now if one of them is live."""
     ids = list(camera_ids)
-    moments: list[datetime] = []
+    times: list[datetime] = []
     for table in (RecordingRow, SpanRow, EventRow):
         ends = select(func.min(table.start_at), func.max(table.end_at)).where(col(table.camera_id).in_(ids))
-        moments += filter(None, session.exec(ends).one())
-    if not moments:
+        times += filter(None, session.exec(ends).one())
+    if not times:
         return None
     present = {camera_id for camera_id, row in live_cameras(session).items() if row.removed_at is None}
-    is_on_duty = not present.isdisjoint(streaming_camera_ids(session).intersection(ids))
-    return Span(min(moments), max(*moments, now) if is_on_duty else max(moments))
+    is_live = not present.isdisjoint(streaming_camera_ids(session).intersection(ids))
+    return Span(min(times), max(*times, now) if is_live else max(times))
 
 
-def _of_camera(
+def _camera_coverage(
     session: Session,
     camera_id: int,
     name: str,
@@ -107,14 +104,14 @@ def _of_camera(
     now: datetime,
 ) -> Coverage:
     spans = spans_in(session, camera_id, window)
-    imported, analysed = _imports(session, camera_id, window)
+    imported, analysed = _imported_spans(session, camera_id, window)
     if deleted := spans[SpanState.DELETED]:
         # Unlike retention, deleting one event leaves the rest of its file analysed.
         analysed = subtract_spans(window, analysed, deleted)
     watched = watched_spans(window, spans)
     is_fresh = live is not None and live.state != "down" and now - live.heard_at <= STALE_AFTER
     if live and not live.removed_at and not is_fresh:
-        # Only the next start of `serve` can store this one.
+        # This outage is not stored until `serve` next starts.
         spans[SpanState.DOWN].append(Span(live.heard_at, window.end))
 
     causes = [(reason, spans[state]) for state, reason in _REASONS.items()]
@@ -128,29 +125,29 @@ def _of_camera(
         window, spans[SpanState.NOT_RECORDED], uncovered(window, watched)
     )
 
-    holes = [
+    gaps = [
         CoverageGap(name, span, reason)
         for reason, found in by_reason.items()
         for span in subtract_spans(window, found, skipped)
         if span.end - span.start > JOIN_TOLERANCE or span == window
     ]
     if live and is_fresh and live.state == "watching":
-        holes = [hole for hole in holes if not _is_only_lag(hole, watched, now)]
+        gaps = [gap for gap in gaps if not _is_only_lag(gap, watched, now)]
     return Coverage(
         bool(subtract_spans(window, [*watched, *analysed], skipped)),
-        sorted(holes, key=lambda hole: hole.span),
+        sorted(gaps, key=lambda gap: gap.span),
     )
 
 
-def _is_only_lag(hole: CoverageGap, watched: Sequence[Span], now: datetime) -> bool:
-    """What a healthy camera saw in its last few seconds has yet to reach the store."""
-    if hole.reason not in ("not_analysed", "not_watched") or not watched:
+def _is_only_lag(gap: CoverageGap, watched: Sequence[Span], now: datetime) -> bool:
+    """Returns whether the gap is just a healthy camera's last few seconds, which are not stored yet."""
+    if gap.reason not in ("not_analysed", "not_watched") or not watched:
         return False
-    return hole.span.start >= watched[-1].end >= now - STALE_AFTER
+    return gap.span.start >= watched[-1].end >= now - STALE_AFTER
 
 
-def _imports(session: Session, camera_id: int, window: Span) -> tuple[list[Span], list[Span]]:
-    """What the imported files span, and how much of that is analysed."""
+def _imported_spans(session: Session, camera_id: int, window: Span) -> tuple[list[Span], list[Span]]:
+    """Returns the spans of the imported files, and the parts of them that are analysed."""
     rows = session.exec(
         select(RecordingRow.start_at, RecordingRow.end_at, RecordingRow.analysed_until).where(
             RecordingRow.camera_id == camera_id,
@@ -162,12 +159,11 @@ def _imports(session: Session, camera_id: int, window: Span) -> tuple[list[Span]
     return [Span(start, end) for start, end, _ in rows], analysed
 
 
-# MERGED
-# How the cameras and the disk are doing.
-
-
 def camera_status(ctx: AppContext) -> list[CameraStatus]:
-    """From the last stored heartbeat, unless `serve` has a newer one that it cannot store."""
+    """Returns each configured camera's status, from the last heartbeat.
+
+    If `serve` has a newer heartbeat that it cannot store, that one is used.
+    """
     unstored = {camera.name: camera for camera in ctx.unstored_status.read()}
     with ctx.database.read() as session:
         rows = live_cameras(session)
@@ -176,31 +172,33 @@ def camera_status(ctx: AppContext) -> list[CameraStatus]:
 
 
 def list_gaps(ctx: AppContext, camera: str | None, start: datetime | None, end: datetime | None) -> list[Gap]:
-    """Of the named camera, or else of every one that has been live, from its first sign of life."""
+    """Returns the gaps of one camera, or of all that have been live, since each was first seen."""
     if start and end and end <= start:
         raise BadInput("the end must come after the start")
     now = ctx.clock()
-    holes: list[CoverageGap] = []
+    gaps: list[CoverageGap] = []
     with ctx.database.read() as session:
         names = camera_names(session)
         ids = [require_camera(session, camera).id] if camera else streaming_camera_ids(session)
         for camera_id in ids:
-            if life := footage_span(session, [camera_id], now):
-                window = Span(max(start or life.start, life.start), min(end or life.end, life.end))
+            if lifetime := footage_span(session, [camera_id], now):
+                window = Span(
+                    max(start or lifetime.start, lifetime.start), min(end or lifetime.end, lifetime.end)
+                )
                 if window.start < window.end:
-                    holes += find_coverage(session, {camera_id: names[camera_id]}, window, now).gaps
-    return [hole.as_gap(ctx.zone) for hole in sorted(holes, key=lambda hole: hole.span)]
+                    gaps += find_coverage(session, {camera_id: names[camera_id]}, window, now).gaps
+    return [gap.as_gap(ctx.zone) for gap in sorted(gaps, key=lambda gap: gap.span)]
 
 
 def storage_summary(ctx: AppContext) -> StorageSummary:
     with ctx.database.read() as session:
         problems = (problem for problem in read_last_report(session).problems if problem.level != "notice")
-        faults = check_media(session, ctx.media).explain(ctx.media), *map(format_problem, problems)
+        errors = check_media(session, ctx.media).explain(ctx.media), *map(format_problem, problems)
         return StorageSummary(
             used_bytes=used_bytes(session),
             free_bytes=free_bytes(ctx.media),
             daily_bytes=daily_bytes(session, ctx.clock()),
-            faults=[*filter(None, faults)],
+            faults=[*filter(None, errors)],
         )
 
 
@@ -223,6 +221,8 @@ def _refused_files(session: Session, camera_id: int) -> list[str]:
     refused = select(FolderFileRow.fault).where(
         FolderFileRow.camera_id == camera_id, col(FolderFileRow.fault).is_not(None)
     )
-    faults = [*filter(None, session.exec(refused.order_by(col(FolderFileRow.id).desc())))]
-    num_more = len(faults) - MAX_FILES_NAMED
-    return faults[:MAX_FILES_NAMED] + ([f"and {num_more:,} more files were refused"] if num_more > 0 else [])
+    errors = [*filter(None, session.exec(refused.order_by(col(FolderFileRow.id).desc())))]
+    num_more = len(errors) - MAX_FILES_NAMED
+    return (
+        [*errors[:MAX_FILES_NAMED], f"and {num_more:,} more files were refused"] if num_more > 0 else errors
+    )

@@ -9,11 +9,8 @@ Clock = Callable[[], datetime]
 ZoneSource = Callable[[], tzinfo]
 """Returns the site's time zone, which the owner may change at any time."""
 
-# Recorders name their files to the second, so those that follow one another seldom meet exactly.
+# Recorders name their files to the second, so consecutive files seldom meet exactly.
 JOIN_TOLERANCE = timedelta(seconds=1)
-
-# MERGED
-# The clock that is handed to everything that needs the time.
 
 
 def system_clock() -> datetime:
@@ -21,7 +18,7 @@ def system_clock() -> datetime:
 
 
 def steady_seconds() -> float:
-    """Read a clock that nobody can set, and that goes on while the host sleeps.
+    """Reads a clock that cannot be set, and that keeps running while the host sleeps.
 
     That is CLOCK_BOOTTIME on Linux and CLOCK_MONOTONIC on macOS. `time.monotonic` stops during sleep on both.
     """
@@ -29,17 +26,13 @@ def steady_seconds() -> float:
 
 
 def from_unix(seconds: float) -> datetime:
-    """To the millisecond, like every time that is taken from video."""
+    """Converts a Unix time to UTC, rounded to milliseconds like every time that comes from video."""
     return datetime.fromtimestamp(round(seconds, 3), UTC)
-
-
-# MERGED
-# Stretches of time, and what is left of some when others are taken away.
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class Span:
-    """From `start` up to `end`, both in UTC."""
+    """The time from `start` up to `end`, both in UTC."""
 
     start: datetime
     end: datetime
@@ -52,17 +45,18 @@ class Span:
 
 
 def uncovered(window: Span, spans: Iterable[Span]) -> list[Span]:
-    left, reached = [], window.start
+    """Returns the parts of the window that are in none of the spans, in order."""
+    parts, reached = [], window.start
     for span in sorted(spans):
         if span.start < min(span.end, window.end):
             if span.start > reached:
-                left.append(Span(reached, span.start))
+                parts.append(Span(reached, span.start))
             reached = max(reached, span.end)
     if reached < window.end:
-        left.append(Span(reached, window.end))
-    return left
+        parts.append(Span(reached, window.end))
+    return parts
 
 
 def subtract_spans(window: Span, spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
-    """The parts of the window that are in `spans` and not in `others`."""
+    """Returns the parts of the window that are in `spans` and not in `others`, in order."""
     return uncovered(window, [*uncovered(window, spans), *others])

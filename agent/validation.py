@@ -14,11 +14,12 @@ YEARS = range(1970, 3000)
 
 
 def sanitize_text(text: str) -> str:
-    """Bytes that were not UTF-8 reach Python as lone surrogates, which no database or JSON reader takes."""
+    """Replaces NUL and lone surrogates (bytes that were not UTF-8), which databases and JSON reject."""
     return text.encode(errors="replace").decode().replace("\0", " ")
 
 
 def validate_text(text: str, what: str) -> str:
+    """Returns the text, stripped and sanitized. `what` names it in the error."""
     if len(text) > MAX_TEXT_CHARS:
         raise BadInput(f"the {what} has {len(text):,} characters; the limit is {MAX_TEXT_CHARS:,}")
     text = sanitize_text(text).strip()
@@ -46,12 +47,12 @@ def validate_name(name: str, what: str) -> str:
     if len(name) > MAX_CAMERA_NAME_CHARS:
         raise BadInput(f"the {what} has {len(name):,} characters; the limit is {MAX_CAMERA_NAME_CHARS}")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-        raise BadInput(f"the {what} {name!r} holds a control character or is not valid text")
+        raise BadInput(f"the {what} {name!r} contains a control character or is not valid text")
     return name
 
 
 def validate_time(moment: datetime, zone: tzinfo) -> datetime:
-    """In UTC. A time without an offset is taken to be in `zone`."""
+    """Returns the time in UTC. One without an offset is taken to be in `zone`."""
     if moment.year not in YEARS:
         raise BadInput(f"the time {moment.isoformat()} is not between the years {YEARS[0]} and {YEARS[-1]}")
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)

@@ -1,4 +1,4 @@
-"""What the agent returns of users and keys. The JSON of these models is public."""
+"""The models of users and tokens. Their JSON is public."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,34 +16,36 @@ class User(Result):
 
 
 class TokenInfo(Result):
+    """A session, an API token or a phone's pairing, without its secret."""
+
     id: int
     kind: TokenKind
     name: str
     role: Role | None
-    """A phone has none."""
+    """None for a phone."""
     user: str | None
-    """Whose session it is, or who made the token in the dashboard."""
+    """The session's user, or the user who created the API token in the dashboard."""
     made_at: Timestamp
     used_at: Timestamp | None
 
 
 class IssuedToken(TokenInfo):
     token: str
-    """It is not stored, so it cannot be shown again."""
+    """The secret. It is not stored, so it cannot be shown again."""
 
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    """Whoever has shown a key."""
+    """Who made an authenticated request."""
 
     token_id: int
     kind: TokenKind
     name: str
-    """Of the user, the token, or the phone's camera."""
+    """The name of the user, of the API token, or of the phone's camera."""
     role: Role | None
     user_id: int | None
     creator_id: int | None = None
-    """The user who made this token."""
+    """For an API token, the user who created it."""
 
     @property
     def is_admin(self) -> bool:

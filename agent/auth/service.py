@@ -31,37 +31,34 @@ PREFIX = "gp_"
 MIN_PASSWORD_CHARS, MAX_PASSWORD_CHARS = 8, 1024
 
 _HASHER = PasswordHasher(time_cost=3, memory_cost=32 * 1024, parallelism=1)
-_ONE_AT_A_TIME = threading.Lock()
-"""Each hash takes 32 MB, so a crowd of logins must not run together."""
+_HASH_LOCK = threading.Lock()
+"""Each hash takes 32 MB, so only one runs at a time."""
 
 MAX_USERS = 100
 
-PROXIES_NOTE = "reverse_proxies"
+PROXIES_KEY = "reverse_proxies"
 MAX_PROXIES = 8
-
-# MERGED
-# Makes, checks and revokes the secrets of sessions, API tokens and phones.
 
 
 class TokenService:
-    """Checking one only reads, so a locked database shuts nobody out."""
+    """Manages tokens. Authenticating only reads, so it works while the database is locked."""
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
         self._used_at: dict[int, datetime] = {}
 
     def open_session(self, user_id: int, browser: str) -> IssuedToken:
-        """Past `MAX_SESSIONS`, the user's longest idle one ends."""
+        """Starts a session. If the user already has `MAX_SESSIONS`, the one idle for longest ends."""
         with self._ctx.database.write() as session:
-            theirs = (col(TokenRow.user_id) == user_id) & (col(TokenRow.kind) == "session")
-            sessions = self._read(session, theirs)
+            of_user = (col(TokenRow.user_id) == user_id) & (col(TokenRow.kind) == "session")
+            sessions = self._read(session, of_user)
             sessions.sort(key=lambda key: key.used_at or key.made_at, reverse=True)
             kept = [key.id for key in sessions[: MAX_SESSIONS - 1]]
-            session.exec(delete(TokenRow).where(theirs, col(TokenRow.id).not_in(kept)))
+            session.exec(delete(TokenRow).where(of_user, col(TokenRow.id).not_in(kept)))
             return self._add(session, "session", browser, user_id=user_id)
 
     def create_api_token(self, name: str, role: Role, creator_id: int | None = None) -> IssuedToken:
-        """One that a user made lasts only while they are an admin."""
+        """Creates an API token. If a user created it, it is valid only while that user is an admin."""
         name = validate_name(name, "token's name")
         with self._ctx.database.write() as session:
             if session.exec(select(func.count()).where(TokenRow.kind == "token")).one() >= MAX_API_TOKENS:
@@ -69,45 +66,46 @@ class TokenService:
             return self._add(session, "token", name, role, creator_id)
 
     def pair(self, camera: str) -> IssuedToken:
-        """A camera has one phone, so any earlier one is shut out."""
+        """Creates the token for a camera's phone, and revokes that of any earlier phone."""
         with self._ctx.database.write() as session:
             unpair_phone(session, camera)
             return self._add(session, "phone", camera)
 
     def authenticate(self, secret: str) -> Principal | None:
+        """Returns who the secret belongs to, or None if it is unknown or has expired."""
         with self._ctx.database.read() as session:
             chosen = select(TokenRow, UserRow).outerjoin(UserRow).where(TokenRow.digest == _digest(secret))
-            if (found := session.exec(chosen).first()) is None or self._has_lapsed(found[0]):
+            if (found := session.exec(chosen).first()) is None or self._has_expired(found[0]):
                 return None
         row, user = found
         self._used_at[row.id] = self._ctx.clock()
-        key = self._key(row, user)
+        key = self._token_info(row, user)
         if key.kind == "session":
             return Principal(row.id, key.kind, key.user or key.name, key.role, row.user_id)
         return Principal(row.id, key.kind, key.name, key.role, None, row.user_id)
 
     def all(self, kind: TokenKind, user_id: int | None = None) -> list[TokenInfo]:
-        """Newest first."""
-        whose = [] if user_id is None else [col(TokenRow.user_id) == user_id]
+        """Lists the tokens of one kind, newest first."""
+        of_user = [] if user_id is None else [col(TokenRow.user_id) == user_id]
         with self._ctx.database.read() as session:
-            return self._read(session, col(TokenRow.kind) == kind, *whose)
+            return self._read(session, col(TokenRow.kind) == kind, *of_user)
 
-    def revoke(self, kind: TokenKind, key_id: int, user_id: int | None = None) -> None:
-        """With `user_id`, only if it is theirs."""
+    def revoke(self, kind: TokenKind, token_id: int, user_id: int | None = None) -> None:
+        """Revokes a token. If `user_id` is given, the token must belong to that user."""
         with self._ctx.database.write() as session:
-            row = session.get(TokenRow, key_id)
+            row = session.get(TokenRow, token_id)
             if row is None or row.kind != kind or user_id not in (None, row.user_id):
-                raise NotFound(f"there is no {kind} {key_id}")
+                raise NotFound(f"there is no {kind} {token_id}")
             session.delete(row)
 
     def save_last_used(self) -> None:
-        """Writes down when each key was last shown."""
+        """Stores the time at which each token was last used."""
         if used := dict(self._used_at):
             with self._ctx.database.write() as session:
-                for key_id, at in used.items():
-                    session.exec(update(TokenRow).where(col(TokenRow.id) == key_id).values(used_at=at))
-            for key_id in used:
-                del self._used_at[key_id]
+                for token_id, at in used.items():
+                    session.exec(update(TokenRow).where(col(TokenRow.id) == token_id).values(used_at=at))
+            for token_id in used:
+                del self._used_at[token_id]
 
     def _add(
         self,
@@ -127,9 +125,9 @@ class TokenService:
         rows = (
             select(TokenRow, UserRow).outerjoin(UserRow).where(*conditions).order_by(col(TokenRow.id).desc())
         )
-        return [self._key(row, user) for row, user in session.exec(rows) if not self._has_lapsed(row)]
+        return [self._token_info(row, user) for row, user in session.exec(rows) if not self._has_expired(row)]
 
-    def _key(self, row: TokenRow, user: UserRow | None) -> TokenInfo:
+    def _token_info(self, row: TokenRow, user: UserRow | None) -> TokenInfo:
         zone, used_at = self._ctx.zone, self._used_at.get(row.id, row.used_at)
         return TokenInfo.model_validate(
             row.model_dump(include={"id", "kind", "name"})
@@ -141,7 +139,7 @@ class TokenService:
             }
         )
 
-    def _has_lapsed(self, row: TokenRow) -> bool:
+    def _has_expired(self, row: TokenRow) -> bool:
         used_at = self._used_at.get(row.id, row.used_at or row.made_at)
         return row.kind == "session" and self._ctx.clock() - used_at > SESSION_IDLE
 
@@ -153,47 +151,42 @@ def unpair_phone(session: Session, camera: str) -> None:
 
 
 def _digest(secret: str) -> str:
-    """A secret is 256 random bits, so it needs no slow hash."""
+    """Hashes a secret. It has 256 random bits, so it needs no slow hash."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-# MERGED
-# Hashes and checks passwords with Argon2id.
-
-
 def hash_password(password: str) -> str:
+    """Validates a password's length, and hashes it with Argon2id."""
     if not MIN_PASSWORD_CHARS <= len(password) <= MAX_PASSWORD_CHARS:
         raise BadInput(f"a password needs from {MIN_PASSWORD_CHARS} to {MAX_PASSWORD_CHARS:,} characters")
-    with _ONE_AT_A_TIME:
-        return _HASHER.hash(_normal(password))
+    with _HASH_LOCK:
+        return _HASHER.hash(_normalize(password))
 
 
 def verify_password(password: str, stored: str | None) -> bool:
-    """With nothing stored it takes as long, so that the time does not tell which names exist."""
-    against = stored or _decoy()
+    """Checks a password. It takes as long without a stored hash, so timing does not reveal user names."""
+    against = stored or _dummy_hash()
     try:
-        with _ONE_AT_A_TIME:
-            return _HASHER.verify(against, _normal(password[: MAX_PASSWORD_CHARS + 1])) and stored is not None
+        with _HASH_LOCK:
+            return (
+                _HASHER.verify(against, _normalize(password[: MAX_PASSWORD_CHARS + 1])) and stored is not None
+            )
     except (VerificationError, InvalidHashError):
         return False
 
 
-def _normal(password: str) -> str:
-    """Keyboards differ in how they compose an accented letter."""
+def _normalize(password: str) -> str:
+    """Normalizes a password, because keyboards differ in how they compose accented letters."""
     return unicodedata.normalize("NFKC", sanitize_text(password))
 
 
 @cache
-def _decoy() -> str:
+def _dummy_hash() -> str:
     return hash_password("nobody's password")
 
 
-# MERGED
-# The people who can log in.
-
-
 class UserService:
-    """Names that differ only in letter case or spacing are the same user."""
+    """Manages users. Names that differ only in letter case or spacing are the same user."""
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
@@ -230,8 +223,8 @@ class UserService:
     def authenticate(self, name: str, password: str) -> User | None:
         with self._ctx.database.read() as session:
             row = _find(session, name)
-        is_right = verify_password(password, row.password_hash if row else None)
-        return _user(row) if row and is_right else None
+        is_valid = verify_password(password, row.password_hash if row else None)
+        return _user(row) if row and is_valid else None
 
     def password_hash(self, user_id: int) -> str:
         with self._ctx.database.read() as session:
@@ -242,35 +235,35 @@ class UserService:
             return _user(_row(session, user_id))
 
     def set_password(self, user_id: int, password: str, *, keep_session_id: int | None = None) -> None:
-        """It ends the user's sessions, since the old password may have opened any of them."""
+        """Changes a password and ends the user's sessions, since the old password may have opened them."""
         password_hash = hash_password(password)
         with self._ctx.database.write() as session:
             _row(session, user_id).password_hash = password_hash
             session.exec(
-                delete(TokenRow).where(_keys_of(user_id, "session"), col(TokenRow.id) != keep_session_id)
+                delete(TokenRow).where(_tokens_of(user_id, "session"), col(TokenRow.id) != keep_session_id)
             )
 
     def set_role(self, user_id: int, role: Role) -> User:
         with self._ctx.database.write() as session:
             row = _row(session, user_id)
             if role != "admin":
-                _keep_an_admin(session, row)
-                session.exec(delete(TokenRow).where(_keys_of(user_id, "token")))
+                _require_other_admin(session, row)
+                session.exec(delete(TokenRow).where(_tokens_of(user_id, "token")))
             row.role = role
             return _user(row)
 
     def remove(self, user_id: int) -> None:
         with self._ctx.database.write() as session:
-            _keep_an_admin(session, row := _row(session, user_id))
+            _require_other_admin(session, row := _row(session, user_id))
             session.delete(row)
 
 
-def _keep_an_admin(session: Session, leaving: UserRow) -> None:
+def _require_other_admin(session: Session, leaving: UserRow) -> None:
     if not session.exec(select(UserRow.id).where(UserRow.role == "admin", UserRow.id != leaving.id)).first():
         raise BadInput(f"{leaving.name} is the only admin: add another first")
 
 
-def _keys_of(user_id: int, kind: TokenKind) -> ColumnElement[bool]:
+def _tokens_of(user_id: int, kind: TokenKind) -> ColumnElement[bool]:
     return (col(TokenRow.user_id) == user_id) & (col(TokenRow.kind) == kind)
 
 
@@ -288,17 +281,16 @@ def _user(row: UserRow) -> User:
     return User.model_validate(row, from_attributes=True)
 
 
-# MERGED
-# The browsers and reverse proxies through which a user has logged in before.
-
-
 class KnownClients:
-    """Neither grants any access. They only decide whose failed logins are counted together."""
+    """Remembers the browsers and reverse proxies that users have logged in through.
+
+    Being known grants no access. It only decides whose failed logins are counted together.
+    """
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
         self._proxies: tuple[str, ...] | None = None
-        self._adding = threading.Lock()
+        self._lock = threading.Lock()
 
     def new_browser_token(self, user: str) -> str:
         """Returns a token that is valid until the user's password changes. Nothing is stored."""
@@ -313,14 +305,14 @@ class KnownClients:
         return browser_id if is_valid else None
 
     def proxies(self) -> tuple[str, ...]:
-        """Returns their IP addresses, the newest last."""
+        """Returns the proxies' IP addresses, the newest last."""
         if self._proxies is None:
             with self._ctx.database.read() as session:
-                self._proxies = tuple((read_meta(session, PROXIES_NOTE) or "").split())
+                self._proxies = tuple((read_meta(session, PROXIES_KEY) or "").split())
         return self._proxies
 
     def add_proxy(self, address: str) -> None:
-        with self._adding:
+        with self._lock:
             if address in self.proxies():
                 return
             self._proxies = known = (*self.proxies(), address)[-MAX_PROXIES:]
@@ -329,12 +321,15 @@ class KnownClients:
         )
         try:
             with self._ctx.database.write() as session:
-                write_meta(session, PROXIES_NOTE, " ".join(known))
+                write_meta(session, PROXIES_KEY, " ".join(known))
         except StoreError as error:
             log.warning("The reverse proxy at %s is known only until serve restarts: %s", address, error)
 
     def _signature(self, user: str, browser_id: str) -> str | None:
-        """The key is the password's hash, whose random salt never leaves the store."""
+        """Signs a browser's id.
+
+        The key is the password's hash, whose random salt never leaves the database.
+        """
         with self._ctx.database.read() as session:
             key = session.exec(select(UserRow.password_hash).where(UserRow.folded_name == fold(user))).first()
         message = browser_id.encode(errors="replace")

@@ -1,1 +1,1 @@
-"""Going through what is stored: pages of events, a day at a glance, and activity over time."""
+"""Browsing what is stored: lists of events and alerts, timelines, and deleting events."""

@@ -64,9 +64,6 @@ DELETED_MESSAGE = "Its event has been deleted."
 MAX_ALERTS = 1000
 _SUMMARY_TITLE = re.compile(r"\d+ more alerts")
 
-# MERGED
-# Deletes the events that an owner has chosen, with every copy of them that Gatepost keeps.
-
 
 @dataclass(frozen=True, slots=True)
 class DeleteOptions:
@@ -76,34 +73,40 @@ class DeleteOptions:
 
 
 def delete_events(ctx: AppContext, ids: Sequence[int], options: DeleteOptions) -> Deletion:
-    """Deletes the events that are neither protected nor going on. Each leaves a gap in its camera's time."""
-    # One transaction chooses and deletes, so that protecting an event cannot come in between.
+    """Deletes the events that are neither protected nor ongoing.
+
+    Each leaves a gap in its camera's coverage.
+    """
+    # Choosing and deleting share one transaction, so an event cannot be protected in between.
     with ctx.database.read() if options.dry_run else ctx.database.write() as session:
         require_media(session, ctx.media)
         events, segments, kept = _choose(ctx, session, ids, options)
-        holds = ProtectedSpans.read(session)
-        erasable = [segment for segment in segments if not holds.cover(segment)]
-        done = Deletion(
+        protected = ProtectedSpans.read(session)
+        erasable = [segment for segment in segments if not protected.cover(segment)]
+        result = Deletion(
             deleted=[event.id for event in events],
             kept=kept,
             recording=_describe_recording(session, events, segments, erasable),
-            names=_names(session, events),
+            names=_reference_names(session, events),
             erased_recording=options.erase_recording,
             erased_names=options.erase_names,
             dry_run=options.dry_run,
         )
         if options.dry_run or not events:
-            return done
+            return result
         folders = {event.id: event.folder for event in events}
         if options.erase_recording:
-            # First, since after a kill the events must still be there for the owner to delete again.
+            # Segments go first, so that after a kill the owner can still find the events and repeat this.
             _erase_segments(ctx, session, erasable)
         _delete_rows(ctx, session, events, options)
-    return done.model_copy(update={"warnings": _delete_copies(ctx, folders, options)})
+    return result.model_copy(update={"warnings": _delete_copies(ctx, folders, options)})
 
 
 def _delete_copies(ctx: AppContext, folders: dict[int, str | None], options: DeleteOptions) -> list[str]:
-    """Deletes what lies outside the rows. Returns a warning for each step that failed, and does the rest."""
+    """Deletes the copies outside the live rows.
+
+    A step that fails adds a warning, and the others still run.
+    """
     cache, ids, warnings = ClipCache(ctx.media), set(folders), []
     steps: list[Callable[[], None]] = [
         lambda: _delete_files(ctx, folders),
@@ -141,7 +144,10 @@ def _choose(
 
 
 def _segments_of(ctx: AppContext, session: Session, event: EventRow) -> dict[str, SegmentRow]:
-    """By file. One that is too new to be indexed gets a row that is not stored."""
+    """Returns the event's segments by file.
+
+    One that is too new to be indexed gets a row that is not stored.
+    """
     span = Span(event.start_at - CLIP_PADDING, event.end_at + CLIP_PADDING)
     indexed = select(SegmentRow).where(
         SegmentRow.camera_id == event.camera_id,
@@ -185,10 +191,10 @@ def _describe_recording(
     )
 
 
-def _names(session: Session, events: Sequence[EventRow]) -> list[str]:
-    theirs = col(ReferenceImageRow.event_id).in_([event.id for event in events])
+def _reference_names(session: Session, events: Sequence[EventRow]) -> list[str]:
+    of_events = col(ReferenceImageRow.event_id).in_([event.id for event in events])
     names = (
-        select(func.min(ReferenceImageRow.name)).where(theirs).group_by(col(ReferenceImageRow.folded_name))
+        select(func.min(ReferenceImageRow.name)).where(of_events).group_by(col(ReferenceImageRow.folded_name))
     )
     return sorted(session.exec(names))
 
@@ -222,21 +228,21 @@ def _delete_rows(
 
 
 def _delete_files(ctx: AppContext, folders: dict[int, str | None]) -> None:
-    """Also deletes the spare pictures and drafts that a kill may have left in an event's folder."""
+    """Deletes the events' files, and any unused images and drafts that a kill left in their folders."""
     with ctx.database.write() as session:
         for folder in map(ctx.media.path, filter(None, folders.values())):
             delete_unused_images(folder, keep=())
             remove_dead_drafts(folder)
-            (folder / f".{SIDECAR_NAME}.part").unlink(missing_ok=True)  # As format 5 named a draft.
+            (folder / f".{SIDECAR_NAME}.part").unlink(missing_ok=True)  # Earlier releases' draft.
         delete_pending_files(session, ctx.media)
 
 
 def _delete_from_nightly_copy(
     ctx: AppContext, folders: dict[int, str | None], options: DeleteOptions
 ) -> None:
-    """Or restoring that copy would bring the events' descriptions back."""
+    """Deletes the events from the nightly backup, so that restoring it does not bring them back."""
     copy = SqliteBackend(ctx.media.data / BACKUP_FOLDER / DATABASE_NAME)
-    if copy.revision() != backend.known_revisions()[-1]:
+    if copy.revision() != backend.latest_revision():
         return
     with ctx.database.read() as session:
         store_id = read_meta(session, STORE_ID)
@@ -252,16 +258,15 @@ def _delete_from_nightly_copy(
             session.flush()
 
 
-# MERGED
-# Removes what alerts, messages, digests and conversations say about events that are being deleted.
-
-
 def remove_mentions(ctx: AppContext, session: Session, events: Sequence[EventRow]) -> None:
-    """Call it in the transaction that deletes the events, while their rows are still there."""
+    """Removes what alerts, notifications, digests and conversations say about the events.
+
+    Call it in the transaction that deletes the events, while their rows still exist.
+    """
     ids = {event.id for event in events}
-    with_cases = select(RuleMatchRow.alert_id).where(col(RuleMatchRow.event_id).in_(ids))
-    theirs = col(AlertRow.event_id).in_(ids) | col(AlertRow.id).in_(with_cases)
-    alerts = session.exec(select(AlertRow).where(theirs)).all()
+    with_matches = select(RuleMatchRow.alert_id).where(col(RuleMatchRow.event_id).in_(ids))
+    of_events = col(AlertRow.event_id).in_(ids) | col(AlertRow.id).in_(with_matches)
+    alerts = session.exec(select(AlertRow).where(of_events)).all()
     starts = {alert.start_at for alert in alerts}
     by_id = {event.id: event for event in events}
     plain_titles = {
@@ -272,8 +277,8 @@ def remove_mentions(ctx: AppContext, session: Session, events: Sequence[EventRow
     for alert in alerts:
         _detach_alert(ctx, session, alert, ids)
     for title in session.exec(select(AlertRow.title).where(col(AlertRow.title).in_(plain_titles)).distinct()):
-        del plain_titles[title]  # It is another alert's too.
-    digests = _DigestEditor(ctx, session, starts, _own_descriptions(session, events))
+        del plain_titles[title]  # Another alert has the same title.
+    digests = _DigestEditor(ctx, session, starts, _unique_descriptions(session, events))
     _edit_messages(session, by_id, digests, plain_titles)
     for run in session.exec(select(RunRow)).all():
         run.summary = digests.edit(run.summary)
@@ -281,20 +286,25 @@ def remove_mentions(ctx: AppContext, session: Session, events: Sequence[EventRow
 
 
 def _detach_alert(ctx: AppContext, session: Session, alert: AlertRow, ids: Collection[int]) -> None:
-    """An alert goes with its visit's last event, unless it is marked wrong and so quiets others."""
-    cases = select(RuleMatchRow.event_id, RuleRow.text).join(RuleRow).where(RuleMatchRow.alert_id == alert.id)
-    left = session.exec(
-        cases.where(col(RuleMatchRow.event_id).not_in(ids)).order_by(col(RuleMatchRow.id))
+    """Detaches an alert from the deleted events, and deletes it if it has no other event.
+
+    An alert that is marked wrong is kept, because it suppresses similar alerts.
+    """
+    matches = (
+        select(RuleMatchRow.event_id, RuleRow.text).join(RuleRow).where(RuleMatchRow.alert_id == alert.id)
+    )
+    remaining = session.exec(
+        matches.where(col(RuleMatchRow.event_id).not_in(ids)).order_by(col(RuleMatchRow.id))
     ).all()
-    if left:
-        alert.reasons = list(dict.fromkeys(text for _, text in left))
+    if remaining:
+        alert.reasons = list(dict.fromkeys(text for _, text in remaining))
         if alert.state != "wrong":
-            looks = load_appearances(session, ctx.media, left[0][0])
-            alert.look = looks[0].model_dump(mode="json") if looks else None
+            appearances = load_appearances(session, ctx.media, remaining[0][0])
+            alert.look = appearances[0].model_dump(mode="json") if appearances else None
     if alert.event_id not in ids:
         return
-    if left:
-        event = session.get_one(EventRow, left[0][0])
+    if remaining:
+        event = session.get_one(EventRow, remaining[0][0])
         alert.event_id, alert.camera_id, alert.title = event.id, event.camera_id, _plain_title(session, event)
     elif alert.state == "wrong":
         camera = session.get_one(CameraRow, session.get_one(EventRow, alert.event_id).camera_id)
@@ -304,25 +314,25 @@ def _detach_alert(ctx: AppContext, session: Session, alert: AlertRow, ids: Colle
 
 
 def _plain_title(session: Session, event: EventRow) -> str:
-    """The camera and the kind of thing, with nothing that a model said."""
+    """Returns a title of the camera and the kind of object, with nothing that a model wrote."""
     labels = session.exec(select(TrackRow.label).where(TrackRow.event_id == event.id)).all()
     label = min(map(Label, labels), key=lambda each: each is not Label.PERSON, default=None)
     what = KIND_OF_LABEL[label].one if label else "something"
     return f"{session.get_one(CameraRow, event.camera_id).name}: {what}"
 
 
-def _own_descriptions(session: Session, events: Sequence[EventRow]) -> set[str]:
-    """Those that no other event shares."""
+def _unique_descriptions(session: Session, events: Sequence[EventRow]) -> set[str]:
+    """Returns the events' descriptions that no other event shares."""
     texts = {event.description for event in events} - {""}
     others = col(EventRow.id).not_in([event.id for event in events]) & col(EventRow.description).in_(texts)
     return texts - set(session.exec(select(EventRow.description).where(others).distinct()))
 
 
 class _DigestEditor:
-    """Takes the deleted events' lines out of a digest, and leaves its counts.
+    """Removes the deleted events' lines from a digest, and leaves its counts.
 
-    A line names no event, and its description may have been rewritten since. So it is also known by the
-    minute of its alert, unless it is just what another alert of that minute says.
+    A line has no event id, and the event's description may have been rewritten since. So a line also matches
+    by the minute of its alert, unless it is exactly the line of another alert in that minute.
     """
 
     def __init__(
@@ -337,9 +347,9 @@ class _DigestEditor:
         self._kept_lines = set(map(alert_line, others))
 
     def edit(self, text: str) -> str:
-        return "\n".join(line for line in text.split("\n") if not self._is_theirs(line))
+        return "\n".join(line for line in text.split("\n") if not self._is_deleted(line))
 
-    def _is_theirs(self, line: str) -> bool:
+    def _is_deleted(self, line: str) -> bool:
         return line not in self._kept_lines and (
             line.startswith(self._stamps) or line.endswith(self._endings)
         )
@@ -348,7 +358,7 @@ class _DigestEditor:
 def _edit_messages(
     session: Session, events: dict[int, EventRow], digests: _DigestEditor, plain_titles: dict[str, str]
 ) -> None:
-    """An alert that is still queued is sent, since deleting must silence nothing, but without its details."""
+    """Removes the events' details from notifications. A queued alert is still sent, without them."""
     digest_titles = set(session.exec(select(ScheduleRow.text)))
     texts = select(MessageRow.id, MessageRow.title, MessageRow.body, MessageRow.event_ids)
     for key, title, body, event_ids in session.exec(texts).all():

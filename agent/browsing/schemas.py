@@ -1,4 +1,4 @@
-"""What browsing returns. The JSON of these models is public."""
+"""The models that browsing returns. Their JSON is public."""
 
 from datetime import date
 
@@ -23,16 +23,16 @@ class AlertPage(Result):
 class TrackPath(Result):
     label: Label
     points: list[tuple[float, float, float, float, float]]
-    """Seconds after the event's start, and the left, top, right and bottom in fractions of the picture."""
+    """Seconds after the event's start, then the left, top, right and bottom as fractions of the frame."""
 
 
 class EventRecording(Result):
-    """The continuous recording that shows some events. It is erased in whole files."""
+    """The continuous recording that shows the events being deleted. It is erased in whole files."""
 
     seconds: int
     """How much of it can be erased."""
     protected_seconds: int
-    """How much more stays in any case, because it also shows a protected or ongoing event."""
+    """How much more is kept in any case, because it also shows a protected or ongoing event."""
     other_event_ids: list[int]
     """The other events that lose video if it is erased."""
 
@@ -40,10 +40,10 @@ class EventRecording(Result):
 class Deletion(Result):
     deleted: list[int]
     kept: dict[int, str]
-    """Why, for each of the others."""
+    """The reason for each event that was not deleted."""
     recording: EventRecording
     names: list[str]
-    """The names that have a picture from one of the deleted events."""
+    """The names that have a reference image from one of the deleted events."""
     erased_recording: bool
     erased_names: bool
     dry_run: bool
@@ -52,6 +52,8 @@ class Deletion(Result):
 
 
 class TimelineMarker(Window):
+    """An event on the timeline."""
+
     event_id: int
     alerted: bool
 
@@ -71,17 +73,19 @@ class Timeline(Window):
 
 
 class Playable(Result):
+    """A piece of footage that can be played."""
+
     camera: str
     start: Timestamp
-    """The moment of its first frame."""
+    """The time of its first frame."""
     end: Timestamp
     event_id: int | None
-    """For an imported video, of which only the events' clips are kept."""
+    """Set for imported video, of which only the events' clips are kept."""
 
 
 class DayActivity(Result):
     day: date
     hours: list[int]
-    """The events that began in each of the 24 hours on the clock."""
+    """The number of events that began in each hour of the day, in local time."""
     unwatched: list[int]
-    """The hours that no camera watched, or that are still to come."""
+    """The hours that no camera watched, or that are in the future."""

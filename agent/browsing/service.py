@@ -50,18 +50,15 @@ WRITE_DELAY = timedelta(seconds=2)
 """Footage newer than this may not be on the disk yet."""
 MIN_PLAYBACK = timedelta(seconds=0.5)
 MAX_ROW_LENGTH = timedelta(hours=6)
-"""No segment or event lasts this long, and the bound keeps a search off the camera's other days."""
-_SEAM_US = JOIN_TOLERANCE // MICROSECOND
+"""No segment or event lasts this long. The bound keeps a query from scanning other days."""
+_JOIN_TOLERANCE_US = JOIN_TOLERANCE // MICROSECOND
 
 Hour = tuple[date, int]
-
-# MERGED
-# Which events or alerts are wanted, as conditions of a query.
 
 
 @dataclass(frozen=True, slots=True)
 class ListFilter:
-    """A field that is None lets everything through. The times bound an event's start."""
+    """Filters a list of events or alerts. None matches everything, and the times apply to the start."""
 
     camera: str | None = None
     label: Label | None = None
@@ -70,40 +67,39 @@ class ListFilter:
     protected: bool | None = None
 
 
-# MERGED
-# Pages through events and alerts, and is the way in to the rest of this package.
-
-
 class BrowsingService:
+    """The queries behind the dashboard's lists and timeline."""
+
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
 
-    def events(self, wanted: ListFilter, limit: int, cursor: str | None = None) -> EventPage:
-        """Newest first."""
+    def events(self, list_filter: ListFilter, limit: int, cursor: str | None = None) -> EventPage:
+        """Returns a page of events, newest first."""
         with self._ctx.database.read() as session:
             conditions = [
-                *conditions_of(session, wanted, EventRow, self._ctx.zone),
+                *_filter_conditions(session, list_filter, EventRow, self._ctx.zone),
                 *after_cursor(cursor, EventRow),
             ]
             found = newest_events(session, self._ctx.zone, *conditions, limit=limit + 1)
-        following = make_cursor(found[limit - 1].start, found[limit - 1].id) if found[limit:] else None
-        return EventPage(events=found[:limit], next_cursor=following)
+        next_cursor = make_cursor(found[limit - 1].start, found[limit - 1].id) if len(found) > limit else None
+        return EventPage(events=found[:limit], next_cursor=next_cursor)
 
     def alerts(
-        self, wanted: ListFilter, state: AlertState | None, limit: int, cursor: str | None = None
+        self, list_filter: ListFilter, state: AlertState | None, limit: int, cursor: str | None = None
     ) -> AlertPage:
+        """Returns a page of alerts, newest first."""
         with self._ctx.database.read() as session:
             conditions = [
-                *conditions_of(session, wanted, AlertRow, self._ctx.zone),
+                *_filter_conditions(session, list_filter, AlertRow, self._ctx.zone),
                 *after_cursor(cursor, AlertRow),
             ]
             conditions += [col(AlertRow.state) == state] if state else []
             found = read_alerts(session, self._ctx.zone, conditions, limit + 1)
-        following = make_cursor(found[limit - 1].at, found[limit - 1].id) if found[limit:] else None
-        return AlertPage(alerts=found[:limit], next_cursor=following)
+        next_cursor = make_cursor(found[limit - 1].at, found[limit - 1].id) if len(found) > limit else None
+        return AlertPage(alerts=found[:limit], next_cursor=next_cursor)
 
     def adjacent_event_ids(self, event: Event) -> tuple[int | None, int | None]:
-        """The ids of the events just before and just after it, on any camera."""
+        """Returns the ids of the events just before and just after this one, on any camera."""
         start, key = col(EventRow.start_at), col(EventRow.id)
         older = select(key).where(*after_cursor(make_cursor(event.start, event.id), EventRow))
         newer = select(key).where(start >= event.start, (start > event.start) | (key > event.id))
@@ -118,22 +114,22 @@ class BrowsingService:
             return session.exec(select(func.count()).where(AlertRow.state == "new")).one()
 
     def events_by_id(self, ids: Sequence[int]) -> dict[int, Event]:
-        """Without any that have gone."""
+        """Returns the events by id, leaving out any that no longer exist."""
         with self._ctx.database.read() as session:
             return {
                 each.id: each for each in newest_events(session, self._ctx.zone, col(EventRow.id).in_(ids))
             }
 
     def alerts_of(self, event_ids: Sequence[int]) -> dict[int, Alert]:
-        """The newest of each event that has any."""
-        cases = select(RuleMatchRow.alert_id).where(col(RuleMatchRow.event_id).in_(event_ids))
-        theirs = col(AlertRow.event_id).in_(event_ids) | col(AlertRow.id).in_(cases)
+        """Returns the newest alert of each event that has one."""
+        matches = select(RuleMatchRow.alert_id).where(col(RuleMatchRow.event_id).in_(event_ids))
+        of_events = col(AlertRow.event_id).in_(event_ids) | col(AlertRow.id).in_(matches)
         with self._ctx.database.read() as session:
-            found = read_alerts(session, self._ctx.zone, [theirs], 4 * len(event_ids))
+            found = read_alerts(session, self._ctx.zone, [of_events], 4 * len(event_ids))
         return {key: alert for alert in reversed(found) for key in alert.event_ids if key in event_ids}
 
     def latest(self, count: int) -> tuple[list[Event], list[Alert]]:
-        """Those that were stored last, whenever they happened."""
+        """Returns the events and alerts that were stored last, whenever they happened."""
         events, alerts = (
             col(table.id).in_(select(table.id).order_by(col(table.id).desc()).limit(count))
             for table in (EventRow, AlertRow)
@@ -143,15 +139,15 @@ class BrowsingService:
             return newest_events(session, zone, events), read_alerts(session, zone, [alerts], count)
 
     def track_paths(self, event_id: int) -> list[TrackPath]:
-        """In the order of the event's tracks."""
+        """Returns the path of each of the event's tracks, in their order."""
         with self._ctx.database.read() as session:
             tracks = load_contents(session, event_row(session, event_id)).tracks
         return [
             TrackPath(
                 label=track.label,
                 points=[
-                    (round(seen.at_s, 3), seen.box.left, seen.box.top, seen.box.right, seen.box.bottom)
-                    for seen in track.path
+                    (round(point.at_s, 3), point.box.left, point.box.top, point.box.right, point.box.bottom)
+                    for point in track.path
                 ],
             )
             for track in sorted(tracks, key=lambda track: track.start_s)
@@ -165,65 +161,66 @@ class BrowsingService:
         erase_names: bool = False,
         dry_run: bool = False,
     ) -> Deletion:
-        """Deletes events. Their continuous recording and their pictures in names go only if asked."""
+        """Deletes events. Their continuous recording and reference images are deleted only if asked."""
         return delete_events(self._ctx, ids, DeleteOptions(erase_recording, erase_names, dry_run))
 
     def timeline(self, day: date) -> Timeline:
         return read_day(self._ctx, day)
 
     def playable(self, camera: str, at: datetime) -> Playable:
-        """The footage of that moment, or else the next that there is. `NotFound` if there is none."""
+        """Returns the footage at that time, or else the next footage. Raises `NotFound` if there is none."""
         return find_playable(self._ctx, camera, validate_time(at, self._ctx.zone))
 
-    def activity(self, wanted: ListFilter, last_day: date, num_days: int) -> list[DayActivity]:
+    def activity(self, list_filter: ListFilter, last_day: date, num_days: int) -> list[DayActivity]:
         with self._ctx.database.read() as session:
-            conditions = conditions_of(session, wanted, EventRow, self._ctx.zone)
-            return by_day_and_hour(self._ctx, session, wanted.camera, conditions, last_day, num_days)
+            conditions = _filter_conditions(session, list_filter, EventRow, self._ctx.zone)
+            return by_day_and_hour(self._ctx, session, list_filter.camera, conditions, last_day, num_days)
 
 
-def conditions_of(
-    session: Session, wanted: ListFilter, table: type[EventRow | AlertRow], zone: tzinfo
+def _filter_conditions(
+    session: Session, list_filter: ListFilter, table: type[EventRow | AlertRow], zone: tzinfo
 ) -> Conditions:
-    return [*_placed(session, wanted, table, zone), *_showing(session, wanted)]
+    return [
+        *_camera_and_time_conditions(session, list_filter, table, zone),
+        *_event_conditions(session, list_filter),
+    ]
 
 
-def _placed(
-    session: Session, wanted: ListFilter, table: type[EventRow | AlertRow], zone: tzinfo
+def _camera_and_time_conditions(
+    session: Session, list_filter: ListFilter, table: type[EventRow | AlertRow], zone: tzinfo
 ) -> Conditions:
     conditions = []
-    if wanted.camera is not None:
-        camera = find_camera(session, wanted.camera)
+    if list_filter.camera is not None:
+        camera = find_camera(session, list_filter.camera)
         conditions.append(col(table.camera_id) == (camera.id if camera else 0))
-    if wanted.start:
-        conditions.append(col(table.start_at) >= validate_time(wanted.start, zone))
-    if wanted.end:
-        conditions.append(col(table.start_at) < validate_time(wanted.end, zone))
+    if list_filter.start:
+        conditions.append(col(table.start_at) >= validate_time(list_filter.start, zone))
+    if list_filter.end:
+        conditions.append(col(table.start_at) < validate_time(list_filter.end, zone))
     return conditions
 
 
-def _showing(session: Session, wanted: ListFilter) -> Conditions:
+def _event_conditions(session: Session, list_filter: ListFilter) -> Conditions:
     conditions: Conditions = []
-    if wanted.label:
-        tracks = select(TrackRow.event_id).where(TrackRow.label == wanted.label)
-        # Going through the events in order soon fills a page, unless few of them fit.
-        if len(few := session.exec(tracks.limit(RARE_LABEL_TRACKS)).all()) < RARE_LABEL_TRACKS:
-            conditions.append(col(EventRow.id).in_(few))
+    if list_filter.label:
+        tracks = select(TrackRow.event_id).where(TrackRow.label == list_filter.label)
+        # Scanning events in order fills a page quickly, unless the label is rare.
+        if len(event_ids := session.exec(tracks.limit(RARE_LABEL_TRACKS)).all()) < RARE_LABEL_TRACKS:
+            conditions.append(col(EventRow.id).in_(event_ids))
         else:
             conditions.append(tracks.where(TrackRow.event_id == EventRow.id).correlate(EventRow).exists())
-    if wanted.protected is not None:
-        conditions.append(col(EventRow.is_protected) == wanted.protected)
+    if list_filter.protected is not None:
+        conditions.append(col(EventRow.is_protected) == list_filter.protected)
     return conditions
-
-
-# MERGED
-# Cursors for lists that are newest first. One stays good even if its row is deleted.
 
 
 def make_cursor(start: datetime, key: int) -> str:
+    """Returns the cursor that follows a row. It stays valid even if that row is deleted."""
     return f"{(start - EPOCH) // MICROSECOND}_{key}"
 
 
 def after_cursor(cursor: str | None, table: type[EventRow | AlertRow]) -> list[ColumnElement[bool]]:
+    """Selects the rows after a cursor, in a list that is newest first."""
     if cursor is None:
         return []
     if not (match := re.fullmatch(r"(-[0-9]{1,16}|[0-9]{1,17})_([0-9]{1,18})", cursor)):
@@ -232,18 +229,15 @@ def after_cursor(cursor: str | None, table: type[EventRow | AlertRow]) -> list[C
     return [start <= at, (start < at) | (col(table.id) < int(match[2]))]
 
 
-# MERGED
-# A day of each camera, and what there is to play at a moment of it.
-
-
 def span_of_days(ctx: AppContext, first: date, count: int) -> Span:
+    """Returns the span of `count` local days. Raises `BadInput` if the year is out of range."""
     if first.year not in YEARS:
         raise BadInput(f"the day {first} is not between the years {YEARS[0]} and {YEARS[-1]}")
     return Span(local_to_utc(first, 0 * DAY, ctx.zone), local_to_utc(first, count * DAY, ctx.zone))
 
 
 def read_day(ctx: AppContext, day: date) -> Timeline:
-    """It has the cameras that are set up, and any other that has something that day."""
+    """Returns a day's timeline for the configured cameras, and any others with footage or events that day."""
     window, present = span_of_days(ctx, day, 1), ctx.camera_configs()
     with ctx.database.read() as session:
         lanes = [_lane(ctx, session, key, name, window) for key, name in camera_names(session).items()]
@@ -267,8 +261,8 @@ def find_playable(ctx: AppContext, name: str, at: datetime) -> Playable:
             col(EventRow.clip_file).is_not(None),
         )
         event = session.exec(imported.order_by(col(EventRow.start_at)).limit(1)).first()
-    # The files come first, since the newest have no rows yet.
-    span = _recorded(ctx, name, at) or (resumes_at and _recorded(ctx, name, max(at, resumes_at)))
+    # Look at the files first, because the newest have no rows yet.
+    span = _recorded_span(ctx, name, at) or (resumes_at and _recorded_span(ctx, name, max(at, resumes_at)))
     event_id = None
     if event and event.clip_start_at and event.clip_end_at and not (span and span.start <= event.start_at):
         span, event_id = Span(event.clip_start_at, event.clip_end_at), event.id
@@ -277,14 +271,14 @@ def find_playable(ctx: AppContext, name: str, at: datetime) -> Playable:
     return Playable(camera=name, **as_window(span, ctx.zone).model_dump(), event_id=event_id)
 
 
-def _recorded(ctx: AppContext, name: str, at: datetime) -> Span | None:
+def _recorded_span(ctx: AppContext, name: str, at: datetime) -> Span | None:
     key, end = camera_key(name), min(at + PLAYBACK_CHUNK, ctx.clock() - WRITE_DELAY)
     if end - at < MIN_PLAYBACK or not (
         segments := find_segments(ctx.media, key, Span(at + MIN_PLAYBACK, end))
     ):
         return None
-    # A video has no holes in it, so its time is the clock's only as far as the first.
-    run = _joined(Span(from_unix(each.start_s), from_unix(each.end_s)) for each in segments)[0]
+    # A video cannot show a gap, so it ends at the first one, to keep its times correct.
+    run = _merge_spans(Span(from_unix(each.start_s), from_unix(each.end_s)) for each in segments)[0]
     start = clip_start(ctx.media, key, max(at, run.start), end)
     return Span(start, min(end, run.end)) if start else None
 
@@ -308,19 +302,20 @@ def _lane(ctx: AppContext, session: Session, camera_id: int, name: str, window: 
         for key, start, end, alerted in rows
     ]
     so_far = Span(window.start, min(window.end, now))
-    holes = find_coverage(session, {camera_id: name}, so_far, now).gaps if so_far.start < now else []
+    gaps = find_coverage(session, {camera_id: name}, so_far, now).gaps if so_far.start < now else []
     return TimelineLane(
         camera=name,
         footage=[
-            as_window(span, zone) for span in subtract_spans(window, _footage(session, camera_id, window), [])
+            as_window(span, zone)
+            for span in subtract_spans(window, _footage_spans(session, camera_id, window), [])
         ],
         events=events,
-        gaps=[hole.as_gap(zone) for hole in holes],
+        gaps=[gap.as_gap(zone) for gap in gaps],
     )
 
 
-def _footage(session: Session, camera_id: int, window: Span) -> list[Span]:
-    """A day has a segment for each minute, so they are joined as numbers before any is made a time."""
+def _footage_spans(session: Session, camera_id: int, window: Span) -> list[Span]:
+    """Returns the spans that have footage. They are merged as integers, since a day has 1,440 segments."""
     segments = select(*_as_numbers(SegmentRow.start_at, SegmentRow.end_at)).where(
         SegmentRow.camera_id == camera_id,
         col(SegmentRow.end_at).between(window.start, window.end + PLAYBACK_CHUNK),
@@ -333,7 +328,7 @@ def _footage(session: Session, camera_id: int, window: Span) -> list[Span]:
     rows = (*session.connection().execute(segments).all(), *session.connection().execute(clips))
     runs: list[list[int]] = []
     for start, end in sorted(map(tuple, rows)):
-        if runs and start <= runs[-1][1] + _SEAM_US:
+        if runs and start <= runs[-1][1] + _JOIN_TOLERANCE_US:
             runs[-1][1] = max(runs[-1][1], end)
         else:
             runs.append([start, end])
@@ -344,8 +339,8 @@ def _as_numbers(start: object, end: object) -> tuple[ColumnElement[int], ColumnE
     return type_coerce(start, BigInteger), type_coerce(end, BigInteger)
 
 
-def _joined(spans: Iterable[Span]) -> list[Span]:
-    """They must be in order."""
+def _merge_spans(spans: Iterable[Span]) -> list[Span]:
+    """Merges the spans that touch. They must be sorted."""
     runs: list[Span] = []
     for span in spans:
         if runs and runs[-1].touches(span):
@@ -353,10 +348,6 @@ def _joined(spans: Iterable[Span]) -> list[Span]:
         else:
             runs.append(span)
     return runs
-
-
-# MERGED
-# How many events began in each hour of some days.
 
 
 def by_day_and_hour(
@@ -367,7 +358,8 @@ def by_day_and_hour(
     last_day: date,
     num_days: int,
 ) -> list[DayActivity]:
-    span_of_days(ctx, last_day, 1)
+    """Counts the events that began in each hour of the days up to `last_day`."""
+    span_of_days(ctx, last_day, 1)  # Validates the year.
     days = [last_day - timedelta(days=back) for back in reversed(range(num_days))]
     window, counts = span_of_days(ctx, days[0], num_days), Counter[Hour]()
     slot = type_coerce(col(EventRow.start_at), BigInteger) // (SLOT // MICROSECOND)
@@ -376,24 +368,24 @@ def by_day_and_hour(
         select(slot.label("slot"), func.count()).where(*within, *conditions).group_by("slot")
     ):
         counts[_hour(ctx, number)] += count
-    seen = {*counts, *_watched(ctx, session, camera, window)}
+    point = {*counts, *_watched_hours(ctx, session, camera, window)}
     return [
         DayActivity(
             day=day,
             hours=[counts[day, hour] for hour in range(24)],
-            unwatched=[hour for hour in range(24) if (day, hour) not in seen],
+            unwatched=[hour for hour in range(24) if (day, hour) not in point],
         )
         for day in days
     ]
 
 
-def _watched(ctx: AppContext, session: Session, camera: str | None, window: Span) -> set[Hour]:
+def _watched_hours(ctx: AppContext, session: Session, camera: str | None, window: Span) -> set[Hour]:
     now, hours = ctx.clock(), set()
     so_far = Span(window.start, min(window.end, now))
     for key, name in camera_names(session).items():
         if so_far.start < now and (camera is None or fold(camera) == fold(name)):
-            holes = find_coverage(session, {key: name}, so_far, now).gaps
-            for span in uncovered(so_far, (hole.span for hole in holes if hole.reason != "not_recorded")):
+            gaps = find_coverage(session, {key: name}, so_far, now).gaps
+            for span in uncovered(so_far, (gap.span for gap in gaps if gap.reason != "not_recorded")):
                 first, last = ((at - EPOCH) // SLOT for at in (span.start, span.end - MICROSECOND))
                 hours |= {_hour(ctx, number) for number in range(first, last + 1)}
     return hours

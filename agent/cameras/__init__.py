@@ -1,1 +1,1 @@
-"""Setting cameras up, from the command line or the dashboard."""
+"""Camera settings, as the command line and the dashboard change them."""

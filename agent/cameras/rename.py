@@ -1,7 +1,7 @@
-"""Renames and merges cameras so that a kill at any moment loses nothing.
+"""Renames and merges cameras, so that a kill at any moment loses nothing.
 
-The rename is first written to `cameras.json`, which the recorder follows. The store notes which renames it
-has applied, so the next writer finishes one that was cut short, or that a restored database lacks.
+A rename is first written to `cameras.json`, which the recorder follows. The database records which renames it
+has applied, so the next writer finishes one that was interrupted, or that a restored database lacks.
 """
 
 import json
@@ -41,73 +41,67 @@ from camera.names import camera_key, fold
 log = logging.getLogger(__name__)
 
 BATCH_EVENTS = 25
-"""Sidecars rewritten in one transaction. Each is synced to the disk, and live events wait meanwhile."""
+"""The sidecars rewritten in one transaction. Each is synced to the disk, and live events wait meanwhile."""
 _APPLIED, _IN_SIDECARS = "renames_applied", "renames_in_sidecars"
 
 _ALL_TIME = Span(EPOCH, datetime(3000, 1, 1, tzinfo=UTC))
 _OUTAGES = [state for state in UNWATCHED_STATES if state not in REMOVED_STATES]
 
-# MERGED
-# Renames and merges cameras so that a kill at any moment loses nothing.
-#
-# The rename is first written to `cameras.json`, which the recorder follows. The store notes which renames it
-# has applied, so the next writer finishes one that was cut short, or that a restored database lacks.
-
 
 class CameraRenamer:
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
 
     def rename(self, camera: str, new: str, *, merge: bool) -> str:
-        """Returns the camera's name from now on. A merged camera takes the spelling of its target."""
-        site = self._ctx
-        with self._one_at_a_time:
-            self._catch_up()
-            with site.database.write() as session:
-                names = known_names(site, session)
+        """Renames or merges a camera, and returns its new name. A merge keeps the target's spelling."""
+        ctx = self._ctx
+        with self._lock:
+            self._apply_pending()
+            with ctx.database.write() as session:
+                names = known_names(ctx, session)
                 source, target = find_name(names, camera), names.get(camera_key(new))
                 if source is None:
                     # The same command may be run again, as after a kill.
-                    if target is None or site.registry.history().current_name(camera) != target:
-                        raise unknown_camera(site, names, camera)
+                    if target is None or ctx.registry.history().current_name(camera) != target:
+                        raise unknown_camera(ctx, names, camera)
                     source = new = target
                 else:
-                    new = _checked_target(source, new, target, merge)
+                    new = _validate_target(source, new, target, merge)
                 if fold(source) != fold(new):
-                    # A target that is set up keeps its own phone. Any other has at most a stale pairing.
-                    unpair_phone(session, source if site.camera_config(new) else new)
+                    # A configured target keeps its own phone. Any other target has at most a stale pairing.
+                    unpair_phone(session, source if ctx.camera_config(new) else new)
             if source != new:
-                with site.database.write() as session:
-                    masks = (*privacy_masks(site, session, new), *privacy_masks(site, session, source))
-                    site.registry.rename(source, new, masks, site.clock().timestamp())
-                    self._apply_to_store(session)
+                with ctx.database.write() as session:
+                    masks = (*privacy_masks(ctx, session, new), *privacy_masks(ctx, session, source))
+                    ctx.registry.rename(source, new, masks, ctx.clock().timestamp())
+                    self._apply_to_database(session)
                 # Once the old name is another camera's, these would be checked against the wrong masks.
-                ClipCache(site.media).remove_if(lambda origin: fold(origin.camera) == fold(source))
-                self._catch_up()
+                ClipCache(ctx.media).remove_if(lambda origin: fold(origin.camera) == fold(source))
+                self._apply_pending()
         return new
 
     def finish(self) -> None:
-        """Applies the renames that the store or the sidecars lack."""
+        """Applies the renames that the database or the sidecars lack."""
         try:
-            with self._one_at_a_time:
-                self._catch_up()
+            with self._lock:
+                self._apply_pending()
         except (StoreError, CameraConfigError) as error:
-            # The disk may be full, and only a `serve` that starts can make room.
+            # The disk may be full, and `serve` has to start before retention can free space.
             log.warning("A camera's rename is not finished, and is tried again at the next start: %s", error)
 
-    def _catch_up(self) -> None:
+    def _apply_pending(self) -> None:
         if not (renames := self._ctx.registry.history().renames):
             return
         with self._ctx.database.read() as session:
             done = set(_read_ids(session, _APPLIED)) & set(_read_ids(session, _IN_SIDECARS))
         if any(rename.id not in done for rename in renames):
             with self._ctx.database.write() as session:
-                self._apply_to_store(session)
+                self._apply_to_database(session)
             self._ctx.registry.forget_former_masks()
             self._rewrite_sidecars()
 
-    def _apply_to_store(self, session: Session) -> None:
+    def _apply_to_database(self, session: Session) -> None:
         applied = _read_ids(session, _APPLIED)
         for rename in self._ctx.registry.history().renames:
             if rename.id not in applied:
@@ -118,12 +112,12 @@ class CameraRenamer:
                 log.info("Camera %s is now %s", rename.old, rename.new)
 
     def _rewrite_sidecars(self) -> None:
-        """While the media folder's disk is away, they wait for the next start."""
-        site, history = self._ctx, self._ctx.registry.history()
-        with site.database.read() as session:
+        """Writes the new names to the sidecars. If the media folder is missing, the next start does it."""
+        ctx, history = self._ctx, self._ctx.registry.history()
+        with ctx.database.read() as session:
             done = _read_ids(session, _IN_SIDECARS)
             due = [rename for rename in history.renames if rename.id not in done]
-            if not due or check_media(session, site.media) is MediaState.MISSING:
+            if not due or check_media(session, ctx.media) is MediaState.MISSING:
                 return
             later = history.renames[history.renames.index(due[0]) :]
             cameras = filter(None, (find_camera(session, rename.new) for rename in later))
@@ -137,13 +131,13 @@ class CameraRenamer:
         }
         ids = list(stale)
         for first in range(0, len(ids), BATCH_EVENTS):
-            with site.database.write() as session:
+            with ctx.database.write() as session:
                 batch = select(EventRow).where(col(EventRow.id).in_(ids[first : first + BATCH_EVENTS]))
                 for event in session.exec(batch).all():
-                    write_sidecar(session, site.media, event)
+                    write_sidecar(session, ctx.media, event)
         # A full disk fails a sidecar with only a warning, and then the next start tries again.
         if not any(self._is_stale(folder, name) for folder, name in stale.values()):
-            with site.database.write() as session:
+            with ctx.database.write() as session:
                 write_meta(session, _IN_SIDECARS, json.dumps([*done, *(rename.id for rename in due)]))
 
     def _is_stale(self, folder: str, name: str) -> bool:
@@ -156,7 +150,7 @@ class CameraRenamer:
 
 
 def known_names(ctx: AppContext, session: Session) -> dict[str, str]:
-    """Returns the name of every camera, set up or only stored, by key."""
+    """Returns the name of every camera, configured or only stored, by key."""
     stored = {camera_key(name): name for name in camera_names(session).values()}
     return stored | {key: config.name for key, config in ctx.camera_configs().items()}
 
@@ -175,7 +169,7 @@ def unknown_camera(ctx: AppContext, names: dict[str, str], camera: str) -> NotFo
     return NotFound(f"no camera is named {camera}{others}")
 
 
-def _checked_target(source: str, new: str, target: str | None, merge: bool) -> str:
+def _validate_target(source: str, new: str, target: str | None, merge: bool) -> str:
     is_other = target is not None and target != source
     if is_other and not merge:
         raise BadInput(
@@ -195,16 +189,12 @@ def _rename_neighbours(session: Session, old: str, new: str) -> None:
         change_preferences(session, neighbours=after)
 
 
-def _read_ids(session: Session, note: str) -> list[str]:
-    return list(json.loads(read_meta(session, note) or "[]"))
-
-
-# MERGED
-# Renames a camera in the store, or merges it into another, with everything that refers to it.
+def _read_ids(session: Session, key: str) -> list[str]:
+    return list(json.loads(read_meta(session, key) or "[]"))
 
 
 def move_camera(session: Session, old: str, new: str) -> None:
-    """Gives `new` all that is stored under `old`. Running it again changes nothing."""
+    """Moves everything stored under `old` to `new`. Running it again changes nothing."""
     _rename_mentions(session, old, new)
     _move_pairing(session, old, new)
     source, target = find_camera(session, old), find_camera(session, new)
@@ -236,21 +226,21 @@ def _merge(session: Session, source: CameraRow, target: CameraRow) -> None:
     )
     session.exec(update(AlertRow).where(col(AlertRow.camera_id) == source.id).values(is_open=False))
     session.flush()
-    for column in _references():
+    for column in _camera_id_columns():
         session.exec(update(column.table).where(column == source.id).values({column: target.id}))
     session.delete(source)
     session.flush()
     session.expire_all()
 
 
-def _references() -> Iterator[Column[Any]]:
+def _camera_id_columns() -> Iterator[Column[Any]]:
     """Yields every column that holds a camera's id, so that a new table cannot be forgotten."""
     for table in Row.metadata.sorted_tables:
         yield from (key.parent for key in table.foreign_keys if key.target_fullname == "cameras.id")
 
 
 def _trim_outages(session: Session, camera_id: int, watched: list[Span]) -> None:
-    """Takes out of one camera's outages the time that the other watched, which an outage would overrule."""
+    """Removes from one camera's outages the time that the other watched, as an outage takes precedence."""
     outages = select(SpanRow).where(SpanRow.camera_id == camera_id, col(SpanRow.state).in_(_OUTAGES))
     for row in session.exec(outages).all() if watched else ():
         span = Span(row.start_at, row.end_at)
@@ -279,7 +269,7 @@ def _move_pairing(session: Session, old: str, new: str) -> None:
 
 
 def _rename_mentions(session: Session, old: str, new: str) -> None:
-    """Changes the name in rules, schedules and what conversations remember. The owner's own words stay."""
+    """Changes the name in rules, schedules and conversation state. The owner's own sentences stay."""
 
     def renamed(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):

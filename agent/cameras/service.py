@@ -32,15 +32,12 @@ from camera.sources.url import ONVIF_SCHEMES, CameraUrl, parse_camera_url
 
 log = logging.getLogger(__name__)
 
-_STREAMS = ("rtsp", "rtsps", "http", "https")
-
-# MERGED
-# Checks what was typed about a camera, and turns it into a set-up.
+_STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class CameraUpdate:
-    """None leaves a thing as it is."""
+    """The settings to change. None leaves a setting as it is."""
 
     url: str | None = None
     user: str | None = None
@@ -56,15 +53,17 @@ class CameraUpdate:
         return replace(self, record=None, audio=None, mask_recording=None) != CameraUpdate()
 
     def applied_to(self, camera: CameraConfig, data: Path) -> list[CameraConfig]:
-        """One set-up for each spelling of the password, likeliest first."""
+        """Returns the changed config, once for each way to decode the password, the likeliest first."""
         password = self.password
-        mains = _read(self.url, camera.url, self.user, password)
+        mains = _parse_url(self.url, camera.url, self.user, password)
         subs = (
-            _read(self.substream, camera.substream_url, self.user, password) if self.substream != "" else []
+            _parse_url(self.substream, camera.substream_url, self.user, password)
+            if self.substream != ""
+            else []
         )
         kept = None if password == "" else camera.password
         main = mains[0] if self.url else replace(mains[0], password=mains[0].password or kept)
-        _check(main, subs[0] if subs else None, data)
+        _validate_urls(main, subs[0] if subs else None, data)
         login = next((found for found in (mains, subs) if found and found[0].password), None)
         options = {name: getattr(self, name) for name in ("record", "audio", "transport", "mask_recording")}
         update = {name: value for name, value in options.items() if value is not None} | {
@@ -74,19 +73,21 @@ class CameraUpdate:
                 (a.user for a in (*mains, *subs) if a.user), None if self.user == "" else camera.user
             ),
         }
-        spellings = [address.password for address in login] if login else [kept]
-        return [camera.model_copy(update=update | {"password": spelling}) for spelling in spellings]
+        candidates = [address.password for address in login] if login else [kept]
+        return [camera.model_copy(update=update | {"password": candidate}) for candidate in candidates]
 
 
 def validate_new_name(name: str) -> str:
-    if "://" in name:  # Names are shown everywhere, and this one may hold a password.
+    if "://" in name:  # Names are shown everywhere, and a URL may hold a password.
         raise BadInput("that is a URL where the camera's name should be")
     return validate_camera_name(name)
 
 
-def _read(typed: str | None, stored: str | None, user: str | None, password: str | None) -> list[CameraUrl]:
+def _parse_url(
+    typed: str | None, stored: str | None, user: str | None, password: str | None
+) -> list[CameraUrl]:
     if typed is None and stored and "://" not in stored:
-        return [CameraUrl(stored)]  # A folder need not be there for its options to be changed.
+        return [CameraUrl(stored)]  # A folder's options can be changed while it is missing.
     text = stored if typed is None else typed
     try:
         return [] if text is None else parse_camera_url(text, user, password)
@@ -94,12 +95,12 @@ def _read(typed: str | None, stored: str | None, user: str | None, password: str
         raise BadInput(str(error)) from error
 
 
-def _check(main: CameraUrl, sub: CameraUrl | None, data: Path) -> None:
+def _validate_urls(main: CameraUrl, sub: CameraUrl | None, data: Path) -> None:
     if main.scheme == "folder" and Path(main.url.removeprefix("folder:")).is_relative_to(data.resolve()):
         raise BadInput("a watched folder cannot be inside the data folder")
     if sub is None:
         return
-    if sub.scheme not in _STREAMS or main.scheme not in (*_STREAMS, *ONVIF_SCHEMES):
+    if sub.scheme not in _STREAM_SCHEMES or main.scheme not in (*_STREAM_SCHEMES, *ONVIF_SCHEMES):
         raise BadInput("only a network camera can have a substream, and it must be an RTSP or HTTP URL")
     if any(
         one and other and one != other
@@ -108,14 +109,10 @@ def _check(main: CameraUrl, sub: CameraUrl | None, data: Path) -> None:
         raise BadInput("the stream and the substream must have the same user and password")
 
 
-# MERGED
-# Shows the owner a camera's pinned TLS certificates, and accepts one that has changed.
-
-
 class CameraCertificate(Result):
     address: str = Field(description="The host and port.")
     fingerprint: str = Field(description="The SHA-256 of the certificate that is trusted.")
-    new_fingerprint: str | None = Field(description="Of a different one, which is refused until accepted.")
+    new_fingerprint: str | None = Field(description="That of a changed certificate, refused until accepted.")
 
 
 class CameraCertificates(Result):
@@ -123,7 +120,7 @@ class CameraCertificates(Result):
 
 
 class CertificateService:
-    """Needs no database, and a running recorder follows what it writes."""
+    """Lists and accepts certificates. It needs no database, and a running recorder sees its changes."""
 
     def __init__(self, data: Path) -> None:
         self._data = data
@@ -141,7 +138,7 @@ class CertificateService:
         return CameraCertificates(certificates=found)
 
     def changed(self, camera: CameraConfig) -> list[CameraCertificate]:
-        """Lists those that wait for the owner. If the file is unreadable, the camera's fault says so."""
+        """Lists the certificates that need accepting. An unreadable file shows in the camera's status."""
         try:
             return [each for each in self.pinned(camera).certificates if each.new_fingerprint]
         except StoreError as error:
@@ -149,7 +146,7 @@ class CertificateService:
             return []
 
     def refresh(self, camera: CameraConfig) -> list[str]:
-        """Connects to see the camera's present certificates. Returns a line for each port that is silent."""
+        """Connects to read the camera's current certificates. Returns an error for each port that fails."""
         with _as_store_errors():
             return [str(failure) for failure in refresh_pins(PinStore(self._data), camera, TIMEOUT_S)]
 
@@ -169,12 +166,8 @@ def _as_store_errors() -> Iterator[None]:
         raise StoreError(str(error)) from error
 
 
-# MERGED
-# Adds, changes, renames and removes cameras for a caller who may never learn a stored password.
-
-
 class Camera(CameraStatus):
-    """Its set-up and its health."""
+    """A camera's settings and status."""
 
     key: str
     url: str
@@ -193,7 +186,7 @@ class Camera(CameraStatus):
 
 
 class StoredCamera(Result):
-    """A camera that is not set up: it is known only from imported files, or has been removed."""
+    """A camera that is not configured: it is known only from imported files, or has been removed."""
 
     name: str
     key: str
@@ -203,10 +196,10 @@ class StoredCamera(Result):
 
 
 class CameraService:
-    """A camera is found by its name or its key."""
+    """Manages cameras. A `camera` argument is a camera's name or its key."""
 
-    def __init__(self, ctx: AppContext, keys: TokenService) -> None:
-        self._ctx, self._keys = ctx, keys
+    def __init__(self, ctx: AppContext, tokens: TokenService) -> None:
+        self._ctx, self._tokens = ctx, tokens
         self._renamer = CameraRenamer(ctx)
         self.certificates = CertificateService(ctx.media.data)
 
@@ -229,7 +222,7 @@ class CameraService:
         raise NotFound(f"no camera is named {camera}")
 
     def stored(self) -> list[StoredCamera]:
-        """Lists the cameras that only the store knows, in alphabetical order."""
+        """Lists the cameras that are only in the database, in alphabetical order."""
         configs, found = self._ctx.camera_configs(), []
         with self._ctx.database.read() as session:
             removed = removed_cameras(session)
@@ -258,48 +251,48 @@ class CameraService:
         raise unknown_camera(self._ctx, {}, camera)
 
     def phone(self, name: str) -> CameraConfig | None:
-        """Finds the camera of a phone that was paired as `name`, which may have been renamed this moment."""
+        """Finds the camera of a phone that was paired as `name`, even if it has just been renamed."""
         config = self._ctx.camera_config(self._ctx.registry.history().current_name(name))
         return config if config and config.is_phone else None
 
-    def add(self, name: str, chosen: CameraUpdate) -> Camera:
-        """One that does not answer now is stored all the same, and its faults say why."""
-        spellings = chosen.applied_to(self._unused(name), self._ctx.media.data)
-        camera, faults = _tried(spellings, self._ctx.media.data)
+    def add(self, name: str, update: CameraUpdate) -> Camera:
+        """Adds a camera. If it cannot be reached it is still added, and its `faults` say why."""
+        candidates = update.applied_to(self._new_config(name), self._ctx.media.data)
+        camera, errors = _probe(candidates, self._ctx.media.data)
         self._ctx.registry.add(camera)
-        return self.get(camera.key).model_copy(update={"faults": faults})
+        return self.get(camera.key).model_copy(update={"faults": errors})
 
-    def change(self, camera: str, chosen: CameraUpdate) -> Camera:
+    def change(self, camera: str, update: CameraUpdate) -> Camera:
         before = self.config(camera)
-        spellings = self._spellings(before, chosen)
-        after, faults = (
-            _tried(spellings, self._ctx.media.data) if chosen.changes_connection else (spellings[0], [])
+        candidates = self._candidates(before, update)
+        after, errors = (
+            _probe(candidates, self._ctx.media.data) if update.changes_connection else (candidates[0], [])
         )
         self._ctx.registry.apply_changes(before, after)
         changed = self.get(before.key)
-        return changed.model_copy(update={"faults": faults}) if chosen.changes_connection else changed
+        return changed.model_copy(update={"faults": errors}) if update.changes_connection else changed
 
     def set_layout(
         self, camera: str, layout: Layout, check: Callable[[Layout], None] = lambda _: None
     ) -> Camera:
-        """`check` gets the layout that would be replaced, under the file's lock, and may raise to keep it."""
+        """Replaces the zones, lines and masks. `check` gets the old layout under the lock, and may raise."""
         for _, shapes in layout:
             names = [shape.name for shape in shapes]
             if len(set(map(fold, names))) < len(names) or not all(map(is_plain_text, names)):
                 raise BadInput("each shape of a kind needs a name of its own, in plain text")
 
-        def redrawn(config: CameraConfig) -> CameraConfig:
+        def with_layout(config: CameraConfig) -> CameraConfig:
             check(config.layout)
             return config.model_copy(update={"layout": layout})
 
-        return self.get(self._ctx.registry.change(self.config(camera).name, redrawn).key)
+        return self.get(self._ctx.registry.change(self.config(camera).name, with_layout).key)
 
     def rename(self, camera: str, name: str, *, merge: bool = False) -> str:
         """Renames any camera, or with `merge` adds it to the one called `name`. Returns its new name."""
         return self._renamer.rename(camera, validate_new_name(name), merge=merge)
 
     def finish_renames(self) -> None:
-        """Completes a rename that a kill cut short. A writer calls it before it stores anything."""
+        """Completes a rename that a kill interrupted. A writer calls it before it stores anything."""
         self._renamer.finish()
 
     def remove(self, camera: str) -> str:
@@ -308,40 +301,40 @@ class CameraService:
         if config := configs.get(camera) or configs.get(camera_key(camera)):
             name = self._ctx.registry.remove(config.name).name
         else:
-            name = self._imported(camera)
+            name = self._stored_name(camera)
         self.mark_removed(name)
         return name
 
     def mark_removed(self, name: str) -> None:
-        """Tells the store that a camera is gone: its phone is shut out, and it is no gap in answers."""
+        """Records a camera's removal: revokes its phone's token, and stops reporting it as a gap."""
         with self._ctx.database.write() as session:
             unpair_phone(session, name)
             if stored := find_camera(session, name):
                 mark_removed(session, stored.id, self._ctx.clock())
 
     def pair_phone(self, name: str) -> IssuedToken:
-        """Adds the camera, or gives one that is there a new phone."""
+        """Adds a phone camera, or pairs a new phone with an existing one."""
         known = self._ctx.camera_config(name)
         if known is None or not known.is_phone:
-            self._ctx.registry.add(known := self._unused(name).model_copy(update={"url": PHONE_URL}))
-        return self._keys.pair(known.name)
+            self._ctx.registry.add(known := self._new_config(name).model_copy(update={"url": PHONE_URL}))
+        return self._tokens.pair(known.name)
 
-    def preview(self, chosen: CameraUpdate, seconds: float) -> Generator[StreamInfo | bytes, None, None]:
-        """What an address sends, and then its pictures as JPEGs. Nothing is stored."""
-        spellings = chosen.applied_to(CameraConfig(name="The camera", url=""), self._ctx.media.data)
-        if spellings[0].is_folder:
+    def preview(self, update: CameraUpdate, seconds: float) -> Generator[StreamInfo | bytes, None, None]:
+        """Yields a probe of the URL, then its frames as JPEGs. Nothing is stored."""
+        candidates = update.applied_to(CameraConfig(name="The camera", url=""), self._ctx.media.data)
+        if candidates[0].is_folder:
             raise BadInput("a folder has no live picture")
         pins = PinStore(self._ctx.media.data, read_only=True)
-        trial = probe_camera(spellings, pins)
+        probe = probe_camera(candidates, pins)
         try:
-            if isinstance(trial.main, SourceError):
-                raise trial.main
-            yield trial.main
-            yield from preview_camera(trial.camera, seconds, pins, trial.main)
+            if isinstance(probe.main, SourceError):
+                raise probe.main
+            yield probe.main
+            yield from preview_camera(probe.camera, seconds, pins, probe.main)
         except SourceError as error:
             raise BadInput(str(error)) from error
 
-    def _imported(self, camera: str) -> str:
+    def _stored_name(self, camera: str) -> str:
         with self._ctx.database.read() as session:
             names = known_names(self._ctx, session)
             if (stored := find_camera(session, find_name(names, camera) or "")) is None:
@@ -350,31 +343,31 @@ class CameraService:
                 raise NotFound(f"{stored.name} has already been removed")
             return stored.name
 
-    def _unused(self, name: str) -> CameraConfig:
+    def _new_config(self, name: str) -> CameraConfig:
         if taken := self._ctx.camera_config(name := validate_new_name(name)):
             raise BadInput(f"there is already a camera named {taken.name}")
         return CameraConfig(name=name, url="")
 
-    def _spellings(self, before: CameraConfig, chosen: CameraUpdate) -> list[CameraConfig]:
-        """A stored password goes to no new host, which could be the caller's own."""
-        if before.is_phone and chosen.changes_connection:
+    def _candidates(self, before: CameraConfig, update: CameraUpdate) -> list[CameraConfig]:
+        """Returns the configs to try. A stored password is never sent to a new host, which could steal it."""
+        if before.is_phone and update.changes_connection:
             raise BadInput("a phone has no address or login to change")
-        spellings = chosen.applied_to(before, self._ctx.media.data)
-        if before.password and not _hosts(spellings[0]) <= _hosts(before):
-            spellings = chosen.applied_to(before.model_copy(update={"password": None}), self._ctx.media.data)
-            if spellings[0].password is None and chosen.password is None:
+        candidates = update.applied_to(before, self._ctx.media.data)
+        if before.password and not _hosts(candidates[0]) <= _hosts(before):
+            candidates = update.applied_to(before.model_copy(update={"password": None}), self._ctx.media.data)
+            if candidates[0].password is None and update.password is None:
                 raise BadInput("give the password again, since the camera's address has changed")
-        return spellings
+        return candidates
 
 
 def _hosts(camera: CameraConfig) -> set[tuple[str, str]]:
     return {urlsplit(url)[:2] for url in (camera.url, camera.substream_url) if url and "://" in url}
 
 
-def _tried(spellings: list[CameraConfig], data: Path) -> tuple[CameraConfig, list[str]]:
-    if spellings[0].is_folder:
-        return spellings[0], []
-    trial = probe_camera(spellings, PinStore(data))
-    return trial.camera, [
-        str(each) for each in (trial.main, trial.substream) if isinstance(each, SourceError)
+def _probe(candidates: list[CameraConfig], data: Path) -> tuple[CameraConfig, list[str]]:
+    if candidates[0].is_folder:
+        return candidates[0], []
+    probe = probe_camera(candidates, PinStore(data))
+    return probe.camera, [
+        str(each) for each in (probe.main, probe.substream) if isinstance(each, SourceError)
     ]

@@ -10,6 +10,8 @@ from agent.db.tables import ID, NEVER_REUSE_IDS, Row, UtcMicroseconds
 
 
 class RuleRow(Row, table=True):
+    """An alert rule: the owner's sentence, and the parsed rule as JSON."""
+
     __tablename__ = "rules"
     __table_args__ = (NEVER_REUSE_IDS,)
 
@@ -19,7 +21,7 @@ class RuleRow(Row, table=True):
 
 
 class PendingEventRow(Row, table=True):
-    """An event that is new or has changed, and that the rules have yet to see."""
+    """An event that is new or has changed, and that the rules have not evaluated yet."""
 
     __tablename__ = "arrivals"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -28,7 +30,7 @@ class PendingEventRow(Row, table=True):
 
 
 class AlertRow(Row, table=True):
-    """`look` is the place and the colours of its subject, by which look-alikes are known."""
+    """An alert. `look` holds its subject's position and colours, which are used to find duplicates."""
 
     __tablename__ = "alerts"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -46,7 +48,7 @@ class AlertRow(Row, table=True):
     state: str = Field(default="new", index=True)
     is_history: bool = False
     is_told: bool = False
-    """False while a snooze, quiet hours or a look-alike holds it back."""
+    """Whether the owner was notified. False while a snooze, quiet hours or a similar alert suppresses it."""
     has_person: bool = False
     is_open: bool = Field(default=False, index=True)
     quieted_by: int | None = Field(default=None, sa_type=ID)
@@ -54,7 +56,7 @@ class AlertRow(Row, table=True):
 
 
 class RuleMatchRow(Row, table=True):
-    """A rule that matched an event. `weights` are the evidence for its worded condition, by frame."""
+    """A rule that matched an event. `weights` are the scores of its VLM condition, by frame."""
 
     __tablename__ = "cases"
     __table_args__ = (
@@ -76,6 +78,8 @@ class RuleMatchRow(Row, table=True):
 
 
 class DestinationRow(Row, table=True):
+    """A place that notifications are sent to."""
+
     __tablename__ = "destinations"
     __table_args__ = (NEVER_REUSE_IDS,)
 
@@ -86,7 +90,7 @@ class DestinationRow(Row, table=True):
 
 
 class MessageRow(Row, table=True):
-    """For one destination. If it `describes`, it begins with its event's latest description."""
+    """A notification for one destination. With `describes`, it begins with its event's latest description."""
 
     __tablename__ = "messages"
     __table_args__ = (Index(None, "state", "due_at"), NEVER_REUSE_IDS)
@@ -106,7 +110,7 @@ class MessageRow(Row, table=True):
 
 
 class ScheduleRow(Row, table=True):
-    """`done_until` is the time for which it last ran, or when it was made or changed."""
+    """A scheduled task. `done_until` is the time of its last run, or when it was created or changed."""
 
     __tablename__ = "schedules"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -119,6 +123,8 @@ class ScheduleRow(Row, table=True):
 
 
 class RunRow(Row, table=True):
+    """One run of a scheduled task."""
+
     __tablename__ = "runs"
     __table_args__ = (NEVER_REUSE_IDS,)
 

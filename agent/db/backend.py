@@ -18,33 +18,31 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 LOCK_NAME = "gatepost.lock"
 
-# MERGED
-# What `Database` needs of the engine that holds the store.
-
 
 class DatabaseBackend(Protocol):
-    """Whatever goes wrong in it is raised as a `StoreError`."""
+    """The interface that `Database` uses for SQLite and PostgreSQL. Every failure is a `StoreError`."""
 
     name: str
-    """Fit for a message: it never holds a password."""
+    """Names the database in messages. It never contains a password."""
 
     def revision(self) -> str | None:
-        """None until a writer has made the store. Refuses a database that this version must not touch."""
+        """Returns the schema's revision, or None if there is no schema yet. See `read_revision`."""
 
     def become_writer(self, held: ExitStack, before_migrating: Callable[[str], None]) -> None:
-        """Makes or migrates the store. The caller has the folder's lock, and closes `held` to stop.
+        """Creates or migrates the schema, and allows writing until the caller closes `held`.
 
-        `before_migrating` is given the revision of an older store, while nobody else can write to that.
+        The caller must hold the data folder's lock. `before_migrating` is called with the revision of an
+        older schema, while no other process can write.
         """
 
     def reading(self) -> AbstractContextManager[Connection]:
-        """A transaction that sees one state throughout."""
+        """Begins a read transaction that sees one consistent state."""
 
     def writing(self) -> AbstractContextManager[Connection]:
-        """A transaction that begins only when the one before it has ended."""
+        """Begins a write transaction, once the previous one has ended."""
 
     def version(self) -> str:
-        """The engine's name and release."""
+        """Returns the name and version of the database software."""
 
     def size_bytes(self) -> int: ...
 
@@ -52,25 +50,30 @@ class DatabaseBackend(Protocol):
 
 
 def without_nul(text: str) -> str:
-    """As PostgreSQL stores it."""
+    """Replaces NUL characters, which PostgreSQL cannot store in text."""
     return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
-def is_postgres(link: Session | Connection) -> bool:
-    return (link.get_bind() if isinstance(link, Session) else link).dialect.name == "postgresql"
-
-
-# MERGED
-# Which version of the format a database has, and bringing it up to date.
+def is_postgres(connection: Session | Connection) -> bool:
+    return (
+        connection.get_bind() if isinstance(connection, Session) else connection
+    ).dialect.name == "postgresql"
 
 
 def known_revisions() -> list[str]:
-    """Oldest first. They are read from the file names, so that opening a current store needs no Alembic."""
+    """Lists the revisions, oldest first. They come from the file names, so Alembic need not be imported."""
     return sorted(file.name[1:].partition("_")[0] for file in (MIGRATIONS / "versions").glob("v*.py"))
 
 
+def latest_revision() -> str:
+    return known_revisions()[-1]
+
+
 def read_revision(connection: Connection, name: str) -> str | None:
-    """None for a database with no tables. Refuses one that this version must not touch."""
+    """Returns the schema's revision, or None if the database has no tables.
+
+    Raises `StoreError` if the database belongs to another program or to a newer Gatepost.
+    """
     tables = inspect(connection).get_table_names()
     if not tables:
         return None
@@ -87,7 +90,7 @@ def read_revision(connection: Connection, name: str) -> str | None:
 
 
 def upgrade(connection: Connection, revision: str = "head") -> None:
-    """Runs the missing migrations in the caller's transaction, so all of them land or none."""
+    """Runs the missing migrations in the caller's transaction, so that all are applied or none."""
     from alembic import command
     from alembic.config import Config
 
@@ -96,12 +99,8 @@ def upgrade(connection: Connection, revision: str = "head") -> None:
     command.upgrade(config, revision)
 
 
-# MERGED
-# The data folder's lock: whoever holds it is the only writer.
-
-
 class FolderLock:
-    """Held from construction until `release`. The kernel lets go of it when the holder dies."""
+    """The data folder's lock, held from construction until `release`. Its holder is the only writer."""
 
     def __init__(self, folder: Path) -> None:
         self._lock = file_lock(folder / LOCK_NAME)

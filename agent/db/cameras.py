@@ -13,7 +13,7 @@ from camera.config import CameraRegistry
 from camera.names import camera_key, fold
 
 STALE_AFTER = timedelta(seconds=15)
-"""A camera of which nothing has been heard for this long is not being looked after."""
+"""A camera's status is out of date if there has been no heartbeat for this long."""
 REMOVED_STATES = (SpanState.EXPIRED, SpanState.DELETED)
 UNWATCHED_STATES = (
     *REMOVED_STATES,
@@ -22,19 +22,18 @@ UNWATCHED_STATES = (
     SpanState.COVERED,
     SpanState.UNANALYSED,
 )
-"""These overrule time that was reported as watched."""
+"""Time in one of these states is not watched, even if it was also reported as watched."""
 
 Spans = dict[SpanState, list[Span]]
 
-# MERGED
-# Cameras by name.
-
 
 def find_camera(session: Session, name: str) -> CameraRow | None:
+    """Finds a camera by its name, ignoring letter case and spacing."""
     return session.exec(select(CameraRow).where(CameraRow.folded_name == fold(name))).first()
 
 
 def require_camera(session: Session, name: str) -> CameraRow:
+    """Like `find_camera`, but raises `NotFound`."""
     if camera := find_camera(session, name):
         return camera
     names = ", ".join(camera_names(session).values())
@@ -44,6 +43,7 @@ def require_camera(session: Session, name: str) -> CameraRow:
 
 
 def ensure_camera(session: Session, name: str) -> CameraRow:
+    """Finds a camera, or adds it."""
     camera = find_camera(session, name) or CameraRow(name=name, folded_name=fold(name))
     session.add(camera)
     session.flush()
@@ -51,15 +51,15 @@ def ensure_camera(session: Session, name: str) -> CameraRow:
 
 
 def ensure_current_camera(
-    session: Session, roster: CameraRegistry, name: str, at_s: float = math.inf
+    session: Session, registry: CameraRegistry, name: str, at_s: float = math.inf
 ) -> CameraRow:
-    """Like `ensure_camera`, for a name that was read before this transaction and may have been changed."""
-    return ensure_camera(session, roster.history().current_name(name, at_s))
+    """Like `ensure_camera`, for a name that was read before this transaction and may have been renamed."""
+    return ensure_camera(session, registry.history().current_name(name, at_s))
 
 
-def cameras_in_folder(session: Session, roster: CameraRegistry, key: str) -> list[int]:
+def cameras_in_folder(session: Session, registry: CameraRegistry, key: str) -> list[int]:
     """Returns the ids of the cameras whose recordings may lie in the folder `key`."""
-    history = roster.history()
+    history = registry.history()
     return [
         camera_id
         for camera_id, name in camera_names(session).items()
@@ -75,7 +75,7 @@ def mark_removed(session: Session, camera_id: int, now: datetime) -> None:
 
 
 def removed_cameras(session: Session) -> set[int]:
-    """Returns their ids. Importing a new file for a removed camera brings it back."""
+    """Returns the ids of removed cameras. Importing a new file for one makes it current again."""
     imported_since = select(RecordingRow).where(
         RecordingRow.camera_id == LiveCameraRow.camera_id,
         col(RecordingRow.imported_at) > LiveCameraRow.removed_at,
@@ -85,19 +85,15 @@ def removed_cameras(session: Session) -> set[int]:
 
 
 def camera_names(session: Session) -> dict[int, str]:
-    """By id, in alphabetical order, whatever the database's locale."""
+    """Returns the names by id, in alphabetical order whatever the database's locale."""
     rows = session.exec(select(CameraRow.folded_name, CameraRow.id, CameraRow.name))
     return {key: name for _, key, name in sorted(rows)}
-
-
-# MERGED
-# The rows that say when each live camera was watched, and when and why it was not.
 
 
 def add_span(
     session: Session, camera_id: int, state: SpanState, span: Span, tolerance: timedelta = JOIN_TOLERANCE
 ) -> None:
-    """Lengthens the row that it carries on from, if there is one."""
+    """Stores a span, by extending an adjacent span of the same state if there is one."""
     touching = select(SpanRow).where(
         SpanRow.camera_id == camera_id,
         SpanRow.state == state,
@@ -111,6 +107,7 @@ def add_span(
 
 
 def spans_in(session: Session, camera_id: int, window: Span) -> Spans:
+    """Returns a camera's spans that overlap the window, by state."""
     found: Spans = defaultdict(list)
     for state, start, end in session.exec(
         select(SpanRow.state, SpanRow.start_at, SpanRow.end_at).where(
@@ -122,13 +119,14 @@ def spans_in(session: Session, camera_id: int, window: Span) -> Spans:
 
 
 def watched_spans(window: Span, spans: Spans) -> list[Span]:
+    """Returns the parts of the window in which the camera was analysed and had a usable image."""
     return subtract_spans(
         window, spans[SpanState.WATCHED], (span for state in UNWATCHED_STATES for span in spans[state])
     )
 
 
 def streaming_camera_ids(session: Session) -> set[int]:
-    """The ids of the cameras that have been reported on, which a watched folder never is."""
+    """Returns the ids of the cameras that the recorder has reported on. Watched folders are not included."""
     reported = select(SpanRow).where(
         SpanRow.camera_id == CameraRow.id, col(SpanRow.state).not_in(REMOVED_STATES)
     )
@@ -136,5 +134,5 @@ def streaming_camera_ids(session: Session) -> set[int]:
 
 
 def live_cameras(session: Session) -> dict[int, LiveCameraRow]:
-    """By camera id."""
+    """Returns each camera's latest status, by camera id."""
     return {row.camera_id: row for row in session.exec(select(LiveCameraRow))}

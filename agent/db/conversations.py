@@ -10,11 +10,11 @@ from agent.db.tables import EventRow, TurnRow
 MAX_TURNS = 5000
 ERASED_ANSWER = "This answer was removed, because an event in it has been deleted."
 _EVENT_NUMBER = re.compile(r"(?:#|\bevent )(\d{1,19})\b", re.IGNORECASE)
-_REMEMBERED_EVENT = re.compile(r'"event_id": ?(\d+)')
+_EVENT_IN_STATE = re.compile(r'"event_id": ?(\d+)')
 
 
 def add_turn(session: Session, turn: TurnRow, shown_ids: Collection[int] = ()) -> None:
-    """Stores a turn, without its text if an event that it shows was deleted while it was being answered."""
+    """Stores a turn. Its text is erased if an event that it shows was deleted while it was answered."""
     if len(session.exec(select(EventRow.id).where(col(EventRow.id).in_(shown_ids))).all()) < len(shown_ids):
         _erase(turn)
     session.add(turn)
@@ -28,7 +28,7 @@ def latest_turn(session: Session, conversation: str) -> TurnRow | None:
 
 
 def latest_state(session: Session, conversation: str) -> str | None:
-    """A question that was declined leaves none, and so does not break the thread."""
+    """Returns the conversation's latest state. A declined question stores none, and is skipped."""
     turns = select(TurnRow.memory).where(
         TurnRow.conversation == conversation, col(TurnRow.memory).is_not(None)
     )
@@ -38,13 +38,13 @@ def latest_state(session: Session, conversation: str) -> str | None:
 def erase_turns_about(session: Session, event_ids: set[int]) -> None:
     """Erases the text of each turn that cites one of these events, or that looked at one."""
     texts = select(TurnRow.id, TurnRow.question, TurnRow.answer, TurnRow.memory)
-    for key, question, answer, memory in session.exec(texts).all():
+    for key, question, answer, state in session.exec(texts).all():
         cited = set(map(int, _EVENT_NUMBER.findall(f"{question}\n{answer}")))
-        cited.update(map(int, _REMEMBERED_EVENT.findall(memory or "")))
+        cited.update(map(int, _EVENT_IN_STATE.findall(state or "")))
         if cited & event_ids:
             _erase(session.get_one(TurnRow, key))
 
 
 def _erase(turn: TurnRow) -> None:
-    """Its `memory` has no description, and stays so that "the second one" still means the same event."""
+    """Erases a turn's text. Its state has no descriptions, and stays so that follow-ups still resolve."""
     turn.question, turn.answer = "", ERASED_ANSWER

@@ -15,12 +15,8 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlmodel import Session, col, delete, select
 
-from agent.db import (
-    alert_tables,  # noqa: F401 - `Row.metadata` needs every table.
-    backend,
-    tables,  # noqa: F401 - `Row.metadata` needs every table.
-)
-from agent.db.backend import DatabaseBackend, FolderLock
+from agent.db import alert_tables  # noqa: F401 - `Row.metadata` needs every table.
+from agent.db.backend import DatabaseBackend, FolderLock, latest_revision
 from agent.db.sqlite import (
     BACKUP_FOLDER,
     SIDE_FILES,
@@ -43,24 +39,22 @@ DATABASE_NAME = "gatepost.db"
 POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
 SPARE_BYTES = 2 * 10**8
+"""The free space that a backup must leave on its disk."""
 
 STORE_ID = "store_id"
 RETENTION_STATE = "retention_state"
 RETENTION_REPORT = "retention_report"
 RETENTION_APPROVAL = "retention_approval"
 
-# MERGED
-# Opening the database, and the transactions that read and write it.
-
 
 class OlderFormat(StoreError):
-    """The store is sound, but an earlier version wrote it and it has not been migrated yet."""
+    """The database is intact, but an earlier version wrote it and it has not been migrated yet."""
 
 
 class Database:
-    """A writer holds the folder's lock until it is closed. A reader holds nothing.
+    """The data folder's SQLite file, or the PostgreSQL database that `url` names.
 
-    The store is the folder's SQLite file, unless `url` names a PostgreSQL database.
+    A writer holds the data folder's lock until it is closed. A reader takes no lock.
     """
 
     def __init__(self, folder: Path, *, write: bool, url: str | None = None) -> None:
@@ -75,8 +69,8 @@ class Database:
                 self._become_writer()
             elif folder.exists() and not folder.is_dir():
                 raise StoreError(f"cannot use {folder} as the data folder: it is not a folder")
-            elif self.backend.revision() not in (None, backend.known_revisions()[-1]):
-                # An older store has to be migrated before it can be read, and that takes the lock.
+            elif self.backend.revision() not in (None, latest_revision()):
+                # An older database must be migrated before it can be read, which needs the lock.
                 self._become_writer()
                 self.close()
             on_failure.pop_all()
@@ -87,7 +81,7 @@ class Database:
         self.backend.close()
 
     def exists(self) -> bool:
-        """Whether a writer has made the store yet."""
+        """Returns whether a writer has created the database yet."""
         self._exists = self._exists or self.backend.revision() is not None
         return self._exists
 
@@ -97,21 +91,21 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """One consistent view, whatever is written meanwhile."""
-        opened = self.backend.reading() if self.exists() else _empty_store()
-        with opened as connection, Session(connection) as session:
+        """Yields a session that sees one consistent state, whatever is written meanwhile."""
+        transaction = self.backend.reading() if self.exists() else _empty_database()
+        with transaction as connection, Session(connection) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """Commits when the block ends without an error. The rows stay readable afterwards."""
+        """Yields a session, and commits it if the block succeeds. Its rows stay readable afterwards."""
         self.require_writer()
         with self.backend.writing() as connection, Session(connection) as session:
             yield session
             session.flush()
 
     def truncate_wal(self) -> None:
-        """Drops the earlier states of deleted rows. PostgreSQL does that itself, when it vacuums."""
+        """Erases deleted rows from SQLite's write-ahead log. PostgreSQL does the same when it vacuums."""
         self.require_writer()
         if isinstance(self.backend, SqliteBackend):
             self.backend.truncate_wal()
@@ -122,37 +116,37 @@ class Database:
         self._writable = True
 
     def _back_up_format(self, revision: str) -> None:
-        """The version that wrote the store can still open this copy."""
+        """Makes a copy that the version which wrote the database can still open."""
         target = self._folder / BACKUP_FOLDER / f"format-{revision}.db"
         try:
             back_up_database(self.backend, target)
         except StoreError as error:
             raise StoreError(f"{self.backend.name} is not migrated until it is backed up; {error}") from error
-        log.warning("Bringing the store up to date. It is kept as it was in %s", target)
+        log.warning("Migrating the database. A copy from before the migration is in %s", target)
 
 
 def check_store(folder: Path, url: str | None) -> None:
-    """Checks that the store can be read as it is, without migrating it or creating any file.
+    """Checks that the database can be read as it is, without migrating it or creating any file.
 
-    Raises `OlderFormat` if opening a `Database` would migrate it, and another `StoreError` if it is
-    damaged, out of reach, from a newer version or not Gatepost's. A store that is not made yet passes.
+    Raises `OlderFormat` if opening a `Database` would migrate it, and another `StoreError` if it is damaged,
+    unreachable, from a newer version or not Gatepost's. It is no error if it does not exist yet.
     """
-    with closing(open_backend(folder, url)) as store:
-        revision = store.inspect() if isinstance(store, SqliteBackend) else store.revision()
-    if revision not in (None, current := backend.known_revisions()[-1]):
+    with closing(open_backend(folder, url)) as opened:
+        revision = opened.inspect() if isinstance(opened, SqliteBackend) else opened.revision()
+    if revision not in (None, current := latest_revision()):
         raise OlderFormat(
-            f"{store.name} is from an earlier Gatepost (format {revision}). The next gatepost command "
+            f"{opened.name} is from an earlier Gatepost (format {revision}). The next gatepost command "
             f"that uses it will back it up and migrate it to format {current}"
         )
 
 
 def open_backend(folder: Path, url: str | None) -> DatabaseBackend:
-    """The store as it is. Unlike a `Database`, this does not migrate it."""
+    """Returns the backend for the folder or the URL. Unlike `Database`, it does not migrate anything."""
     return open_postgres(url, folder) if url else SqliteBackend(folder / DATABASE_NAME)
 
 
 def open_postgres(url: str, folder: Path) -> PostgresBackend:
-    """Connects to nothing yet. A message never repeats the URL, which may hold a password."""
+    """Returns a backend that has not connected yet. Errors never quote the URL, which may hold a password."""
     if not url.startswith(POSTGRES_SCHEMES):
         raise StoreError("GATEPOST_DATABASE_URL must begin with postgresql://; unset it to use SQLite")
     try:
@@ -168,24 +162,27 @@ def open_postgres(url: str, folder: Path) -> PostgresBackend:
 
 
 @contextmanager
-def _empty_store() -> Iterator[Connection]:
-    """What a reader sees until a writer has made the database."""
+def _empty_database() -> Iterator[Connection]:
+    """Yields an empty in-memory database, which readers see until a writer has created the real one."""
     with create_engine("sqlite://", poolclass=NullPool).begin() as connection:
         Row.metadata.create_all(connection)
         yield connection
 
 
-# MERGED
-# Copies one moment of the store to a SQLite file, whichever database holds it, while writing goes on.
-
-
 def back_up_database(source: DatabaseBackend, target: Path, spare_bytes: int = SPARE_BYTES) -> None:
-    """The copy is checked before it replaces `target`, so a damaged store never costs a sound backup."""
+    """Copies a consistent state of either kind of database to a SQLite file, while writing continues.
+
+    The copy is checked before it replaces `target`, so a damaged database never replaces a good backup.
+    """
     try:
         target.parent.mkdir(mode=0o700, exist_ok=True)
-        _remove(target.with_suffix(".part"))  # As format 5 named a draft, which a kill may have left.
-        if (lack := source.size_bytes() + spare_bytes - shutil.disk_usage(target.parent).free) > 0:
-            raise StoreError(f"there is no room for a backup in {target.parent}: free {lack / 1e6:,.0f} MB")
+        old_draft = target.with_suffix(".part")  # Earlier releases used this name, and a kill left it.
+        old_draft.unlink(missing_ok=True)
+        _remove_side_files(old_draft)
+        if (missing_bytes := source.size_bytes() + spare_bytes - shutil.disk_usage(target.parent).free) > 0:
+            raise StoreError(
+                f"there is no room for a backup in {target.parent}: free {missing_bytes / 1e6:,.0f} MB"
+            )
         with atomic_write(target) as draft:
             _copy(source, draft)
             _remove_side_files(target)  # SQLite would apply the old copy's journal to the new one.
@@ -200,17 +197,12 @@ def _copy(source: DatabaseBackend, draft: Path) -> None:
         copy_to_sqlite(source, draft)
         return
     os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-    with closing(connect_reader(source.file)) as store, closing(connect_writer(draft)) as copy:
-        store.backup(copy)
+    with closing(connect_reader(source.file)) as opened, closing(connect_writer(draft)) as copy:
+        opened.backup(copy)
         copy.execute("PRAGMA journal_mode=DELETE")  # So that reading it leaves no side files.
         if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             cause = verdict.splitlines()[-1]
             raise StoreError(f"no backup was written or replaced, since the store is damaged ({cause})")
-
-
-def _remove(draft: Path) -> None:
-    draft.unlink(missing_ok=True)
-    _remove_side_files(draft)
 
 
 def _remove_side_files(file: Path) -> None:
@@ -218,15 +210,12 @@ def _remove_side_files(file: Path) -> None:
         side_file(file, suffix).unlink(missing_ok=True)
 
 
-# MERGED
-# Single facts about the whole store.
-
-
 def read_meta(session: Session, name: str) -> str | None:
     return session.exec(select(MetaRow.value).where(MetaRow.name == name)).first()
 
 
 def write_meta(session: Session, name: str, value: str | None) -> None:
+    """Sets a key's value. None deletes the key."""
     session.exec(delete(MetaRow).where(col(MetaRow.name) == name))
     if value is not None:
         session.add(MetaRow(name=name, value=value))

@@ -57,19 +57,23 @@ SIDECAR_NAME = "event.json"
 CLIP_NAME = "clip.mp4"
 
 CLIP_PADDING = timedelta(seconds=5)
-_PICTURE_NAME = re.compile(r"(frame|crop)-[0-9a-f]{12}\.jpg")
+"""How much video before and after an event belongs to its clip."""
+_IMAGE_NAME = re.compile(r"(frame|crop)-[0-9a-f]{12}\.jpg")
 
 
 def backlog(
     session: Session, kinds: Sequence[JobKind] = tuple(JobKind), recording_id: int | None = None
 ) -> JobBacklog:
-    owed = [col(JobRow.state).in_((JobState.PENDING, JobState.FAILED)), col(JobRow.kind).in_(kinds)]
+    """Counts the unfinished jobs of these kinds, for one imported file or for all events."""
+    unfinished = [col(JobRow.state).in_((JobState.PENDING, JobState.FAILED)), col(JobRow.kind).in_(kinds)]
     if recording_id is not None:
-        owed.append(
+        unfinished.append(
             col(JobRow.event_id).in_(select(EventRow.id).where(EventRow.recording_id == recording_id))
         )
-    counts = dict(session.exec(select(JobRow.state, func.count()).where(*owed).group_by(JobRow.state)).all())
-    errors = select(JobRow.last_error).where(*owed, col(JobRow.last_error).is_not(None))
+    counts = dict(
+        session.exec(select(JobRow.state, func.count()).where(*unfinished).group_by(JobRow.state)).all()
+    )
+    errors = select(JobRow.last_error).where(*unfinished, col(JobRow.last_error).is_not(None))
     return JobBacklog(
         pending=counts.get(JobState.PENDING, 0),
         failed=counts.get(JobState.FAILED, 0),
@@ -77,11 +81,8 @@ def backlog(
     )
 
 
-# MERGED
-# Reading events, in the shape in which they are shown.
-
-
 def event_row(session: Session, event_id: int) -> EventRow:
+    """Returns an event's row, or raises `NotFound`."""
     row = session.get(EventRow, event_id) if 0 < event_id <= MAX_ID else None
     if row is None:
         raise NotFound(f"there is no event {event_id}")
@@ -89,12 +90,13 @@ def event_row(session: Session, event_id: int) -> EventRow:
 
 
 def older_than(event: EventRow) -> ColumnElement[bool]:
-    """What follows `event` in a list that is newest first."""
+    """Selects the events that follow `event` in a list that is newest first."""
     start = col(EventRow.start_at)
     return (start <= event.start_at) & ((start < event.start_at) | (col(EventRow.id) < event.id))
 
 
 def snapshot_row(session: Session, event_id: int) -> ImageRow | None:
+    """Returns an event's best whole frame."""
     frames = select(ImageRow).where(ImageRow.event_id == event_id, ImageRow.kind == ImageKind.FRAME)
     return session.exec(frames.order_by(col(ImageRow.rank)).limit(1)).first()
 
@@ -102,6 +104,7 @@ def snapshot_row(session: Session, event_id: int) -> ImageRow | None:
 def newest_events(
     session: Session, zone: tzinfo, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[Event]:
+    """Returns the events that meet the conditions, newest first, with their times in `zone`."""
     chosen = (
         select(EventRow)
         .where(*conditions)
@@ -134,8 +137,8 @@ def newest_events(
 
 
 def _tracks(session: Session, zone: tzinfo, chosen: ColumnElement[bool]) -> dict[int, list[Track]]:
-    """By event."""
-    stays, crossings = zone_visits_by_track(session, chosen), crossings_by_track(session, chosen)
+    """Returns the chosen tracks, by event id."""
+    visits, crossings = zone_visits_by_track(session, chosen), crossings_by_track(session, chosen)
     tracks: dict[int, list[Track]] = defaultdict(list)
     rows = select(TrackRow).options(defer(TrackRow.path)).where(chosen)  # type: ignore[arg-type]
     for row in session.exec(rows.order_by(col(TrackRow.start_at), col(TrackRow.id))):
@@ -144,7 +147,7 @@ def _tracks(session: Session, zone: tzinfo, chosen: ColumnElement[bool]) -> dict
                 label=Label(row.label),
                 start=row.start_at.astimezone(zone),
                 end=row.end_at.astimezone(zone),
-                zones=[_stay(stay, zone) for stay in stays[row.id]],
+                zones=[_zone_visit(visit, zone) for visit in visits[row.id]],
                 crossings=[_crossing(crossing, zone) for crossing in crossings[row.id]],
             )
         )
@@ -165,7 +168,7 @@ def crossings_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[in
     return found
 
 
-def _stay(row: ZoneVisitRow, zone: tzinfo) -> ZoneVisitInfo:
+def _zone_visit(row: ZoneVisitRow, zone: tzinfo) -> ZoneVisitInfo:
     return ZoneVisitInfo(
         zone=row.zone,
         start=row.start_at.astimezone(zone),
@@ -183,24 +186,23 @@ def _window(start: datetime | None, end: datetime | None, zone: tzinfo) -> Windo
     return Window(start=start.astimezone(zone), end=end.astimezone(zone)) if start and end else None
 
 
-# MERGED
-# An `Activity` into files and rows, and back again.
-
-
 @dataclass(frozen=True, slots=True)
 class ImageFile:
-    """A picture's file, and its place in the event."""
+    """An image's file name, and its place in the event. Sidecars store these fields."""
 
     name: str
     at_s: float
     track: int | None
-    """The index of the track that it is a crop of; None for a whole frame."""
+    """The index of the track that it is a crop of, or None for a whole frame."""
     rank: int
 
 
 @dataclass(frozen=True, slots=True)
 class EventContents:
-    """What an event holds, with times that count from `origin`. The tracks' own crops are not looked at."""
+    """An event's tracks and images, with times in seconds after `origin`. Sidecars store these fields.
+
+    `shots` lists every image, and the tracks' own `crops` are ignored.
+    """
 
     origin: datetime
     tracks: tuple[TrackedObject, ...]
@@ -208,33 +210,34 @@ class EventContents:
 
 
 def add_seconds(origin: datetime, seconds: float) -> datetime:
-    """`origin` must be in UTC: in a zone, Python adds to the wall clock."""
+    """Adds seconds, rounded to milliseconds. `origin` must be in UTC, or Python adds wall-clock time."""
     return origin + timedelta(milliseconds=round(seconds * 1000))
 
 
-def image_files(activity: DetectedEvent) -> Iterator[tuple[ImageFile, bytes]]:
-    """Files are named by content, so an event can be updated without touching one that a row names."""
-    groups = [(None, activity.frames), *enumerate(track.crops for track in activity.tracks)]
-    for track, pictures in groups:
-        for rank, picture in enumerate(pictures):
-            name = f"{_kind(track)}-{hashlib.sha256(picture.jpeg).hexdigest()[:12]}.jpg"
-            yield ImageFile(name, picture.at_s, track, rank), picture.jpeg
+def image_files(detected: DetectedEvent) -> Iterator[tuple[ImageFile, bytes]]:
+    """Yields each image's file and JPEG. Names are content hashes, so an update never overwrites a file."""
+    groups = [(None, detected.frames), *enumerate(track.crops for track in detected.tracks)]
+    for track, images in groups:
+        for rank, image in enumerate(images):
+            name = f"{_kind(track)}-{hashlib.sha256(image.jpeg).hexdigest()[:12]}.jpg"
+            yield ImageFile(name, image.at_s, track, rank), image.jpeg
 
 
 def file_equals(path: Path, jpeg: bytes) -> bool:
     return path.is_file() and path.read_bytes() == jpeg
 
 
-def write_images(folder: Path, activity: DetectedEvent) -> tuple[ImageFile, ...]:
-    shots = dict(image_files(activity))
-    for shot, jpeg in shots.items():
-        if not file_equals(folder / shot.name, jpeg):
-            (folder / shot.name).write_bytes(jpeg)
-    return tuple(shots)
+def write_images(folder: Path, detected: DetectedEvent) -> tuple[ImageFile, ...]:
+    """Writes the images that are not in the folder yet. The caller syncs them to the disk."""
+    files = dict(image_files(detected))
+    for image_file, jpeg in files.items():
+        if not file_equals(folder / image_file.name, jpeg):
+            (folder / image_file.name).write_bytes(jpeg)
+    return tuple(files)
 
 
 def put_contents(session: Session, event: EventRow, contents: EventContents) -> None:
-    """Stores `event` with these tracks and pictures, in place of any that it had."""
+    """Stores `event` with these tracks and images, replacing any that it had."""
     session.add(event)
     session.flush()
     session.exec(delete(ImageRow).where(col(ImageRow.event_id) == event.id))
@@ -243,18 +246,19 @@ def put_contents(session: Session, event: EventRow, contents: EventContents) -> 
     session.add_all(
         ImageRow(
             event_id=event.id,
-            track_id=None if shot.track is None else track_ids[shot.track],
-            kind=_kind(shot.track),
-            rank=shot.rank,
-            taken_at=add_seconds(contents.origin, shot.at_s),
-            file=f"{event.folder}/{shot.name}",
+            track_id=None if image_file.track is None else track_ids[image_file.track],
+            kind=_kind(image_file.track),
+            rank=image_file.rank,
+            taken_at=add_seconds(contents.origin, image_file.at_s),
+            file=f"{event.folder}/{image_file.name}",
         )
-        for shot in contents.shots
+        for image_file in contents.shots
     )
     index_event(session, event.id, event.description, (track.label.value for track in contents.tracks))
 
 
 def set_description(session: Session, event_id: int, description: str, described_by: str) -> None:
+    """Changes an event's description, also in the full-text index."""
     event = session.get_one(EventRow, event_id)
     event.description, event.described_by = description, described_by
     index_event(
@@ -266,16 +270,16 @@ def set_description(session: Session, event_id: int, description: str, described
 
 
 def image_rows(session: Session, event_id: int) -> Sequence[ImageRow]:
-    """The best of each kind first."""
+    """Returns an event's images, the best of each kind first."""
     query = select(ImageRow).where(ImageRow.event_id == event_id)
     return session.exec(query.order_by(col(ImageRow.rank), col(ImageRow.id))).all()
 
 
 def load_contents(session: Session, event: EventRow) -> EventContents:
-    """Its times count from the start of the event."""
+    """Reads an event's tracks and image names, with times in seconds after the event's start."""
     ours = col(TrackRow.event_id) == event.id
     rows = session.exec(select(TrackRow).where(ours).order_by(col(TrackRow.id))).all()
-    stays, crossings = zone_visits_by_track(session, ours), crossings_by_track(session, ours)
+    visits, crossings = zone_visits_by_track(session, ours), crossings_by_track(session, ours)
     index_of: dict[int | None, int] = {row.id: index for index, row in enumerate(rows)}
 
     def seconds(moment: datetime) -> float:
@@ -291,7 +295,10 @@ def load_contents(session: Session, event: EventRow) -> EventContents:
                 TrackPoint(seconds(row.start_at) + offset_s, Box(*box)) for offset_s, *box in row.path
             ),
             crops=(),
-            stays=tuple(ZoneVisit(s.zone, seconds(s.start_at), seconds(s.end_at)) for s in stays[row.id]),
+            stays=tuple(
+                ZoneVisit(visit.zone, seconds(visit.start_at), seconds(visit.end_at))
+                for visit in visits[row.id]
+            ),
             crossings=tuple(
                 LineCrossing(c.line, seconds(c.crossed_at), "in" if c.direction == "in" else "out")
                 for c in crossings[row.id]
@@ -299,24 +306,26 @@ def load_contents(session: Session, event: EventRow) -> EventContents:
         )
         for row in rows
     )
-    shots = tuple(
+    files = tuple(
         ImageFile(PurePosixPath(row.file).name, seconds(row.taken_at), index_of.get(row.track_id), row.rank)
         for row in image_rows(session, event.id)
     )
-    return EventContents(event.start_at, tracks, shots)
+    return EventContents(event.start_at, tracks, files)
 
 
 def load_event(session: Session, media: MediaFolder, event_id: int) -> DetectedEvent:
-    """Its times count from the start of the event."""
+    """Reads an event with its images, with times in seconds after the event's start."""
     event = session.get_one(EventRow, event_id)
     contents = load_contents(session, event)
 
-    def pictures(track: int | None) -> tuple[Snapshot, ...]:
-        shots = (shot for shot in contents.shots if shot.track == track)
-        return tuple(Snapshot(shot.at_s, media.read(f"{event.folder}/{shot.name}")) for shot in shots)
+    def images(track: int | None) -> tuple[Snapshot, ...]:
+        files = (image_file for image_file in contents.shots if image_file.track == track)
+        return tuple(
+            Snapshot(image_file.at_s, media.read(f"{event.folder}/{image_file.name}")) for image_file in files
+        )
 
-    tracks = tuple(replace(track, crops=pictures(index)) for index, track in enumerate(contents.tracks))
-    return DetectedEvent(0.0, (event.end_at - event.start_at).total_seconds(), tracks, pictures(None))
+    tracks = tuple(replace(track, crops=images(index)) for index, track in enumerate(contents.tracks))
+    return DetectedEvent(0.0, (event.end_at - event.start_at).total_seconds(), tracks, images(None))
 
 
 def _kind(track: int | None) -> ImageKind:
@@ -324,20 +333,20 @@ def _kind(track: int | None) -> ImageKind:
 
 
 def _add_track(session: Session, event_id: int, track: TrackedObject, origin: datetime) -> int:
-    points = ((seen.at_s - track.start_s, *astuple(seen.box)) for seen in track.path)
+    points = ((point.at_s - track.start_s, *astuple(point.box)) for point in track.path)
     row = TrackRow(
         event_id=event_id,
         label=track.label.value,
         confidence=float(track.confidence),
         start_at=add_seconds(origin, track.start_s),
         end_at=add_seconds(origin, track.end_s),
-        path=[[round(float(value), 4) for value in point] for point in points],
+        path=[[round(float(value), 4) for value in values] for values in points],
     )
     session.add(row)
     session.flush()
-    for stay in track.stays:
-        start, end = add_seconds(origin, stay.start_s), add_seconds(origin, stay.end_s)
-        session.add(ZoneVisitRow(track_id=row.id, zone=stay.zone, start_at=start, end_at=end))
+    for visit in track.stays:
+        start, end = add_seconds(origin, visit.start_s), add_seconds(origin, visit.end_s)
+        session.add(ZoneVisitRow(track_id=row.id, zone=visit.zone, start_at=start, end_at=end))
     for crossing in track.crossings:
         at = add_seconds(origin, crossing.at_s)
         session.add(
@@ -346,11 +355,9 @@ def _add_track(session: Session, event_id: int, track: TrackedObject, origin: da
     return row.id
 
 
-# MERGED
-# The file beside an event's pictures from which its rows can be made again.
-
-
 class Sidecar(BaseModel):
+    """The JSON file beside an event's images, from which `reindex` can rebuild the event's rows."""
+
     version: Literal[1] = 1
     camera: str
     protected: bool
@@ -362,14 +369,14 @@ class Sidecar(BaseModel):
     clip_end: AwareDatetime | None
     clip_masks: str | None
     recording: dict[str, Any] | None
-    """The row of the file that it was imported from."""
+    """The `RecordingRow` of the file that the event was imported from."""
     contents: EventContents
 
 
 def write_sidecar(session: Session, media: MediaFolder, event: EventRow) -> None:
-    """Called inside the transaction that changes the event, so that two writers cannot cross.
+    """Writes an event's sidecar. Call it in the transaction that changes the event, to keep writes in order.
 
-    The rows matter more, so a failure is only a warning. `reindex` makes up for it.
+    A failure is only logged, because the rows matter more and `reindex` writes the sidecar again.
     """
     if event.folder is None:
         return
@@ -392,15 +399,16 @@ def write_sidecar(session: Session, media: MediaFolder, event: EventRow) -> None
         if not path.is_file() or path.read_bytes() != text.encode():
             write_private(path, text.encode())
     except OSError as error:
-        log.warning("Event %d would not survive losing the database: %s: %s", event.id, path, error.strerror)
-
-
-# MERGED
-# The steps that store and remove an event, whether it is imported, live or restored.
+        log.warning(
+            "Cannot write %s, so event %d cannot be rebuilt without the database: %s",
+            path,
+            event.id,
+            error.strerror,
+        )
 
 
 def store_event(session: Session, media: MediaFolder, event: EventRow, contents: EventContents) -> None:
-    """Adds or updates an event whose files are on disk already."""
+    """Adds or updates an event whose files are already on the disk."""
     put_contents(session, event, contents)
     write_sidecar(session, media, event)
     event.size_bytes = size_on_disk(session, media, event)
@@ -414,7 +422,8 @@ def store_event(session: Session, media: MediaFolder, event: EventRow, contents:
 
 
 def event_files(session: Session, event: EventRow) -> set[str]:
-    files = {picture.file for picture in image_rows(session, event.id)}
+    """Returns the names of an event's images, clip and sidecar, relative to the media folder."""
+    files = {image.file for image in image_rows(session, event.id)}
     return files | set(filter(None, (event.clip_file, event.folder and f"{event.folder}/{SIDECAR_NAME}")))
 
 
@@ -424,18 +433,18 @@ def size_on_disk(session: Session, media: MediaFolder, event: EventRow) -> int:
 
 
 def delete_unused_images(folder: Path, keep: Iterable[str]) -> None:
-    """Deletes the pictures that earlier states of an event left in its folder."""
+    """Deletes the images that earlier updates of an event left in its folder."""
     names = {Path(file).name for file in keep}
     try:
         for path in folder.glob("*.jpg"):
-            if path.name not in names and _PICTURE_NAME.fullmatch(path.name):
+            if path.name not in names and _IMAGE_NAME.fullmatch(path.name):
                 path.unlink(missing_ok=True)
     except OSError as error:
-        log.warning("Could not tidy %s: %s", folder, error.strerror)
+        log.warning("Cannot delete the unused images in %s: %s", folder, error.strerror)
 
 
 def remove_event(session: Session, event: EventRow) -> None:
-    """Its files are only noted here, for `delete_discards` to delete once this has been committed."""
+    """Deletes an event's rows. After the commit, `delete_pending_files` deletes its files."""
     session.add_all(PendingDeleteRow(file=file) for file in event_files(session, event))
     unindex_event(session, event.id)
     mark_stale(session, event.id)
@@ -443,17 +452,20 @@ def remove_event(session: Session, event: EventRow) -> None:
 
 
 def delete_pending_files(session: Session, media: MediaFolder) -> None:
-    for discard in session.exec(select(PendingDeleteRow)).all():
+    """Deletes the files of removed events."""
+    for pending in session.exec(select(PendingDeleteRow)).all():
         try:
-            remove_dead_drafts(media.path(discard.file).parent)
-            delete_file(media.path(discard.file), num_folders=2)
+            remove_dead_drafts(media.path(pending.file).parent)
+            delete_file(media.path(pending.file), num_folders=2)
         except OSError as error:
-            log.warning("Leaving %s of a removed event: %s", media.path(discard.file), error.strerror)
-        session.delete(discard)
+            log.warning(
+                "Cannot delete %s, a file of a removed event: %s", media.path(pending.file), error.strerror
+            )
+        session.delete(pending)
 
 
 def delete_file(path: Path, num_folders: int) -> None:
-    """Also removes up to `num_folders` of the folders around it, as far as that leaves them empty."""
+    """Deletes a file, and up to `num_folders` of its parent folders if they are then empty."""
     path.unlink(missing_ok=True)
     for folder in path.parents[:num_folders]:
         if folder.is_dir():
@@ -463,10 +475,10 @@ def delete_file(path: Path, num_folders: int) -> None:
 
 
 def live_events_near(session: Session, camera_id: int, start: datetime, end: datetime) -> list[EventRow]:
-    """Those whose padded span overlaps the given one."""
+    """Returns a camera's live events whose clips overlap the span."""
     near = select(EventRow).where(
         EventRow.camera_id == camera_id,
-        # No live event lasts this long, and the bound keeps the search off the camera's whole past.
+        # No live event lasts this long. The bound keeps the query from scanning all earlier events.
         EventRow.start_at > start - timedelta(hours=6),
         EventRow.start_at < end + CLIP_PADDING,
         EventRow.end_at > start - CLIP_PADDING,

@@ -24,7 +24,6 @@ from sqlalchemy import (
     literal_column,
     text,
 )
-from sqlalchemy import func as sa_func
 from sqlmodel import Session, col, delete, func, insert, select
 
 from agent.db.backend import is_postgres
@@ -44,24 +43,21 @@ EVENT_TEXT = Table(
 )
 EVENT_ID = EVENT_TEXT.c.rowid
 
-_CONFIGURATION = "'gatepost_words'"
-"""English stems and no stop words, since "up", "off" and "out" matter in a description."""
-_INSERT = text(
+_POSTGRES_CONFIG = "'gatepost_words'"
+"""PostgreSQL's text configuration: English stems, and no stop words, since "up" and "out" matter here."""
+_POSTGRES_INSERT = text(
     "INSERT INTO event_text (rowid, description, labels, words) "
-    f"VALUES (:rowid, :description, :labels, to_tsvector({_CONFIGURATION}, :words))"
+    f"VALUES (:rowid, :description, :labels, to_tsvector({_POSTGRES_CONFIG}, :words))"
 )
-
-# MERGED
-# Which events and tracks a question or a search is about, as conditions of SQL.
 
 
 @dataclass(frozen=True, slots=True)
 class EventFilter:
-    """A field that is empty lets everything through."""
+    """Selects events by camera, time and what their tracks did. An empty field matches everything."""
 
     camera_ids: tuple[int, ...] = ()
     spans: tuple[Span, ...] = ()
-    """In order, and apart from each other."""
+    """They must be sorted, and must not overlap."""
     labels: frozenset[Label] = frozenset()
     zones: tuple[str, ...] = ()
     lines: tuple[str, ...] = ()
@@ -77,7 +73,9 @@ class EventFilter:
         if self.labels:
             conditions.append(col(TrackRow.label).in_(sorted(self.labels)))
         if self.camera_ids or self.event_ids:
-            conditions.append(col(TrackRow.event_id).in_(select(EventRow.id).where(*self._own_conditions())))
+            conditions.append(
+                col(TrackRow.event_id).in_(select(EventRow.id).where(*self._event_conditions()))
+            )
         if self.zones:
             conditions.append(
                 select(ZoneVisitRow.id)
@@ -97,15 +95,15 @@ class EventFilter:
 
     def crossings(self) -> Conditions:
         at = col(CrossingRow.crossed_at)
-        way = [col(CrossingRow.direction) == self.direction] if self.direction else []
+        direction = [col(CrossingRow.direction) == self.direction] if self.direction else []
         return [
             col(CrossingRow.line).in_(self.lines),
-            *way,
+            *direction,
             *([_overlaps(at, at, self.spans)] if self.spans else []),
         ]
 
     def matches(self) -> Select[Any, Any, Any]:
-        """The `event_id`, `start_at` and `end_at` of each crossing, track or event that passes."""
+        """Selects the `event_id`, `start_at` and `end_at` of each matching crossing, track or event."""
         if self.lines:
             at = col(CrossingRow.crossed_at)
             rows: Select[Any, Any, Any] = select(
@@ -117,17 +115,17 @@ class EventFilter:
         events: Select[Any, Any, Any] = select(
             col(EventRow.id).label("event_id"), EventRow.start_at, EventRow.end_at
         )
-        return events.where(*self._own_conditions())
+        return events.where(*self._event_conditions())
 
     def matching_ids(self, session: Session) -> Ids | None:
-        """Of events, in order. None if all pass."""
+        """Returns the sorted ids of the matching events, or None if the filter is empty."""
         return None if self == EventFilter() else read_ids(session, self.matches().subquery().c.event_id)
 
-    def _own_conditions(self) -> Conditions:
+    def _event_conditions(self) -> Conditions:
         conditions = _during(EventRow, self.spans)
         if self.event_ids:
             return [*conditions, col(EventRow.id).in_(self.event_ids), *self._on_cameras()]
-        # Naming every camera lets the index that begins with them answer alone.
+        # Listing every camera lets the covering index, which begins with the camera, answer the query.
         return [*conditions, *(self._on_cameras() or [col(EventRow.camera_id).in_(select(CameraRow.id))])]
 
     def _on_cameras(self) -> Conditions:
@@ -135,16 +133,17 @@ class EventFilter:
 
 
 def read_ids(session: Session, column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Ids:
+    """Returns a column's distinct ids, sorted."""
     return split_ids(session.scalar(select(joined_ids(column)).where(*conditions)) or "")
 
 
 def joined_ids(column: Any) -> ColumnElement[str]:
-    """As one string, which is read ten times as quickly as rows."""
+    """Aggregates ids into one string, which is ten times quicker to read than rows."""
     return func.aggregate_strings(cast(column, String), " ")
 
 
 def split_ids(joined: str) -> Ids:
-    """In order, and each once."""
+    """Parses the result of `joined_ids` into distinct, sorted ids."""
     ids = np.sort(np.fromstring(joined, np.int64, sep=" "))
     return ids[np.diff(ids, prepend=-1) > 0]
 
@@ -158,16 +157,12 @@ def _during(table: type[EventRow | TrackRow | ZoneVisitRow], spans: Sequence[Spa
 
 
 def _overlaps(start: Any, end: Any, spans: Sequence[Span]) -> ColumnElement[bool]:
-    """A binary search for the first span that ends after `start`, so that many cost little more than one."""
+    """Tests for an overlap with any span. It is a binary search, so many spans cost little more than one."""
     if len(spans) == 1:
         condition: ColumnElement[bool] = (start < spans[0].end) & (end >= spans[0].start)
         return condition
     early, late = spans[: len(spans) // 2], spans[len(spans) // 2 :]
     return case((start < early[-1].end, _overlaps(start, end, early)), else_=_overlaps(start, end, late))
-
-
-# MERGED
-# Full-text search on descriptions and labels, which each database does in its own way.
 
 
 def index_event(session: Session, event_id: int, description: str, labels: Iterable[str]) -> None:
@@ -176,7 +171,7 @@ def index_event(session: Session, event_id: int, description: str, labels: Itera
 
 
 def add_texts(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
-    """Each is an event's id, its description and its labels."""
+    """Indexes rows of an event's id, its description and its labels."""
     if is_postgres(connection):
         _add_postgres_texts(connection, rows)
     else:
@@ -188,12 +183,13 @@ def unindex_event(session: Session, event_id: int) -> None:
 
 
 def purge_deleted_words(session: Session) -> None:
-    """Rewrites SQLite's index, which otherwise only marks the words of a deleted text as gone."""
+    """Rewrites SQLite's index, which otherwise only marks the words of a deleted text as deleted."""
     if not is_postgres(session):
         session.connection().exec_driver_sql("INSERT INTO event_text(event_text) VALUES ('optimize')")
 
 
 def match_any_word(session: Session, words: Sequence[str]) -> Ids:
+    """Returns the ids of the events whose description or labels contain any of the words."""
     if is_postgres(session):
         return read_ids(session, EVENT_ID, _postgres_match(words))
     return read_ids(session, EVENT_ID, _sqlite_match(words))
@@ -205,29 +201,32 @@ def _sqlite_match(words: Sequence[str]) -> ColumnElement[bool]:
     return column("event_text").match(" OR ".join(quoted))
 
 
-# MERGED
-# The text index, as PostgreSQL's full-text search.
-
-
 def _add_postgres_texts(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
-    """Each is an event's id, its description and its labels."""
     values = [
-        {"rowid": key, "description": said, "labels": labels, "words": _plain(f"{said} {labels}")}
-        for key, said, labels in rows
+        {
+            "rowid": key,
+            "description": description,
+            "labels": labels,
+            "words": _normalize_words(f"{description} {labels}"),
+        }
+        for key, description, labels in rows
     ]
-    connection.execute(_INSERT, values)
+    connection.execute(_POSTGRES_INSERT, values)
 
 
 def _postgres_match(words: Sequence[str]) -> ColumnElement[bool]:
     # `phraseto_tsquery` reads nothing as an operator.
     queries: list[ColumnElement[Any]] = [
-        sa_func.phraseto_tsquery(literal_column(_CONFIGURATION), _plain(word)) for word in words
+        func.phraseto_tsquery(literal_column(_POSTGRES_CONFIG), _normalize_words(word)) for word in words
     ]
-    return column("words").bool_op("@@")(reduce(sa_func.tsquery_or, queries))
+    return column("words").bool_op("@@")(reduce(func.tsquery_or, queries))
 
 
-def _plain(said: str) -> str:
-    """Bare words, unaccented. PostgreSQL would take "red/blue" for a path, and fold case by its locale."""
-    parted = unicodedata.normalize("NFKD", said).casefold()
-    bare = unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+", "", parted))
-    return " ".join(re.findall(r"[^\W_]+", bare))
+def _normalize_words(description: str) -> str:
+    """Reduces text to lower-case words without accents.
+
+    Otherwise PostgreSQL would parse "red/blue" as a path, and would fold case by its locale.
+    """
+    decomposed = unicodedata.normalize("NFKD", description).casefold()
+    unaccented = unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+", "", decomposed))
+    return " ".join(re.findall(r"[^\W_]+", unaccented))

@@ -1,4 +1,4 @@
-"""The media folder: where an event's files go, and making them durable before a row names them."""
+"""The media folder: where events' files go, and how they are synced before a row refers to them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,13 +14,13 @@ def media_folder(data: Path) -> Path:
 
 
 def event_folder(start: datetime, media_token: str, number: int) -> PurePosixPath:
-    """Nothing that a user typed goes into it, and a rerun of an import arrives at the same name."""
+    """Returns an event's folder. It has no user input in it, and is the same if an import is repeated."""
     start = start.astimezone(UTC)
     return PurePosixPath("events", f"{start:%Y-%m-%d}", f"{start:%Y%m%dT%H%M%SZ}-{media_token}-{number}")
 
 
 class MediaFolder:
-    """Files are named relative to the folder, so that the data folder can be moved."""
+    """Resolves the file names in rows. They are relative, so that the data folder can be moved."""
 
     def __init__(self, data: Path) -> None:
         self.data = data.absolute()
@@ -37,7 +37,7 @@ class MediaFolder:
 
     @contextmanager
     def writing_folder(self, folder: PurePosixPath) -> Iterator[None]:
-        """Makes `folder`. When the block ends, what was put there would survive a power cut."""
+        """Creates `folder`, and syncs it and its files to the disk when the block ends."""
         path = self.path(folder)
         try:
             self.root.mkdir(mode=0o700, exist_ok=True)

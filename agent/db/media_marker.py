@@ -1,6 +1,5 @@
-"""Whether the media folder is the one that the database describes. A marker in it holds the store's id."""
+"""Checks that the media folder belongs to this database. A marker file in it holds the database's id."""
 
-import threading
 import time
 from enum import Enum
 
@@ -15,12 +14,14 @@ from common.files import write_private
 
 MARKER_NAME = "store-id"
 FIRST_START_S = 600
-_NOBODYS = "unknown"
-_marking = threading.Lock()
-"""On a first start several threads find no marker, and would write it through the same draft."""
+"""Footage that is newer than this may be from the first start, when the recorder starts before the database.
+"""
+_UNKNOWN_ID = "unknown"
 
 
 class MediaState(Enum):
+    """Whether the media folder matches the database. Each value is the message for the owner."""
+
     OK = ""
     MISSING = (
         "{media} has lost its files, so nothing is stored in it or removed from it: mount its disk again, "
@@ -28,7 +29,7 @@ class MediaState(Enum):
     )
     FOREIGN = (
         "{media} holds footage that the database does not know, and none of that will be deleted: "
-        "run `gatepost reindex` to take it in"
+        "run `gatepost reindex` to add it"
     )
 
     def explain(self, media: MediaFolder) -> str:
@@ -36,6 +37,7 @@ class MediaState(Enum):
 
 
 def check_media(session: Session, media: MediaFolder) -> MediaState:
+    """Returns the media folder's state, and changes nothing."""
     marker = _read_marker(media)
     if not _has_entries(media, "recordings") and _newest_file(session, SegmentRow):
         # The recordings may be on a disk of their own.
@@ -46,35 +48,35 @@ def check_media(session: Session, media: MediaFolder) -> MediaState:
         return MediaState.OK if any(media.path(file).exists() for file in files) else MediaState.MISSING
     if media.root.is_symlink() and not media.root.exists():
         return MediaState.MISSING
-    # On the very first start, the recorder is at work a moment before the database is made.
     oldest = next(segment_paths(media.data), None)
     has_old_footage = oldest is not None and time.time() - start_of(oldest) > FIRST_START_S
     return MediaState.FOREIGN if has_old_footage or _has_entries(media, "events") else MediaState.OK
 
 
 def ensure_marker(session: Session, media: MediaFolder) -> MediaState:
-    """Marks a folder that has no marker, before new files blur whose it is."""
-    pairing = check_media(session, media)
-    if pairing is not MediaState.MISSING and _read_marker(media) is None:
-        _mark(media, read_meta(session, STORE_ID) if pairing is MediaState.OK else None)
-    return pairing
+    """Checks the folder, and writes a missing marker before new files make its origin unclear."""
+    media_state = check_media(session, media)
+    if media_state is not MediaState.MISSING and _read_marker(media) is None:
+        _write_marker(media, read_meta(session, STORE_ID) if media_state is MediaState.OK else None)
+    return media_state
 
 
 def require_media(session: Session, media: MediaFolder) -> MediaState:
-    if (pairing := ensure_marker(session, media)) is MediaState.MISSING:
-        raise StoreError(pairing.explain(media))
-    return pairing
+    """Like `ensure_marker`, but raises `StoreError` if the folder's files are missing."""
+    if (media_state := ensure_marker(session, media)) is MediaState.MISSING:
+        raise StoreError(media_state.explain(media))
+    return media_state
 
 
 def adopt_media(session: Session, media: MediaFolder) -> None:
-    _mark(media, read_meta(session, STORE_ID))
+    """Marks the folder as belonging to this database."""
+    _write_marker(media, read_meta(session, STORE_ID))
 
 
-def _mark(media: MediaFolder, store_id: str | None) -> None:
+def _write_marker(media: MediaFolder, store_id: str | None) -> None:
     try:
         media.root.mkdir(mode=0o700, exist_ok=True)
-        with _marking:
-            write_private(media.path(MARKER_NAME), f"{store_id or _NOBODYS}\n".encode())
+        write_private(media.path(MARKER_NAME), f"{store_id or _UNKNOWN_ID}\n".encode())
     except OSError as error:
         raise StoreError(f"cannot write to {media.root}: {error.strerror}") from error
 

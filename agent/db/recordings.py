@@ -1,4 +1,4 @@
-"""Imported recordings: finding them by content or by time, and correcting their camera or start."""
+"""The rows of imported files: finds them by content or time, and corrects their camera or start."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -22,12 +22,12 @@ from agent.db.tables import (
 )
 
 MAX_BREAK = timedelta(seconds=3)
-"""Files with a longer break between them are not back to back."""
+"""Files with a longer break between them are not treated as consecutive."""
 MAX_OVERLAP = timedelta(seconds=6)
 """Many cameras begin a file with a few seconds from before it was triggered."""
 MAX_JOINED = timedelta(minutes=10)
 """An event is not joined across files beyond this length, which bounds the cost of each join."""
-_NEIGHBOURS_TRIED = 8
+_MAX_NEIGHBOURS = 8
 
 
 def recordings_with_hash(session: Session, sha256: str) -> Sequence[RecordingRow]:
@@ -44,27 +44,27 @@ def recording_ids_with_same_path(session: Session, recording: RecordingRow) -> S
 
 
 def recording_before(session: Session, recording: RecordingRow) -> RecordingRow | None:
-    """The camera's file that ends where this one begins."""
+    """Returns the camera's file that ends where this one begins."""
     earlier = select(RecordingRow).where(
         RecordingRow.camera_id == recording.camera_id, RecordingRow.start_at < recording.start_at
     )
-    found = session.exec(earlier.order_by(col(RecordingRow.start_at).desc()).limit(_NEIGHBOURS_TRIED)).all()
+    found = session.exec(earlier.order_by(col(RecordingRow.start_at).desc()).limit(_MAX_NEIGHBOURS)).all()
     return _of_same_stream(recording, [row for row in found if _is_next(row.start_at, row.end_at, recording)])
 
 
 def recording_after(session: Session, recording: RecordingRow, end: datetime) -> RecordingRow | None:
-    """The camera's file that begins at `end`, where this one has turned out to end."""
+    """Returns the camera's file that begins at `end`, the measured end of this one."""
     later = select(RecordingRow).where(
         RecordingRow.camera_id == recording.camera_id,
         RecordingRow.start_at > recording.start_at,
         col(RecordingRow.start_at).between(end - MAX_OVERLAP, end + MAX_BREAK),
     )
-    found = session.exec(later.order_by(col(RecordingRow.id).desc()).limit(_NEIGHBOURS_TRIED)).all()
+    found = session.exec(later.order_by(col(RecordingRow.id).desc()).limit(_MAX_NEIGHBOURS)).all()
     return _of_same_stream(recording, [row for row in found if _is_next(recording.start_at, end, row)])
 
 
 def _of_same_stream(recording: RecordingRow, neighbours: Sequence[RecordingRow]) -> RecordingRow | None:
-    """The first that has the recording's picture size, or failing that the first of all."""
+    """Returns the first neighbour with the recording's frame size, or else the first of all."""
     size = (recording.width, recording.height)
     return min(neighbours, key=lambda row: (row.width, row.height) != size, default=None)
 
@@ -75,7 +75,7 @@ def _is_next(start: datetime, end: datetime, later: RecordingRow) -> bool:
 
 
 def events_in(session: Session, recording: RecordingRow) -> ColumnElement[bool]:
-    """Selects the recording's own events, and those of its neighbours that run on into it."""
+    """Selects the recording's own events, and its neighbours' events that extend into it."""
     near = (
         select(EventRow, RecordingRow)
         .join(RecordingRow, col(RecordingRow.id) == EventRow.recording_id)
@@ -86,24 +86,24 @@ def events_in(session: Session, recording: RecordingRow) -> ColumnElement[bool]:
             EventRow.end_at > recording.start_at,
         )
     )
-    shared = [event.id for event, owner in session.exec(near) if _runs_into(event, owner, recording)]
+    shared = [event.id for event, owner in session.exec(near) if _extends_into(event, owner, recording)]
     return (col(EventRow.recording_id) == recording.id) | col(EventRow.id).in_(shared)
 
 
 def owning_recording_ids(session: Session, recording: RecordingRow) -> list[int]:
-    """The ids of the recordings under which the events of this one are stored."""
+    """Returns the ids of the recordings under which the events in this one are stored."""
     owners = session.exec(select(EventRow.recording_id).where(events_in(session, recording)).distinct())
     return sorted(filter(None, owners))
 
 
-def _runs_into(event: EventRow, owner: RecordingRow, other: RecordingRow) -> bool:
+def _extends_into(event: EventRow, owner: RecordingRow, other: RecordingRow) -> bool:
     if owner.start_at < other.start_at:
         return event.end_at > max(owner.end_at, other.start_at) and owner.end_at < other.end_at
     return event.start_at < min(owner.start_at, other.end_at) and owner.start_at > other.start_at
 
 
 def mark_neighbours_unanalysed(session: Session, event: EventRow) -> None:
-    """Marks as not analysed the other files that an event runs into, before it is removed or moved."""
+    """Marks the other files that an event extends into as not analysed, before it is removed or moved."""
     if event.recording_id is None:
         return
     owner = session.get_one(RecordingRow, event.recording_id)
@@ -116,12 +116,15 @@ def mark_neighbours_unanalysed(session: Session, event: EventRow) -> None:
         RecordingRow.end_at > event.start_at,
     )
     for other in session.exec(near).all():
-        if _runs_into(event, owner, other):
+        if _extends_into(event, owner, other):
             other.analysed_until, other.finished_at = other.start_at, None
 
 
 def detach_from_neighbours(session: Session, recording: RecordingRow) -> None:
-    """Before a move: a joined event goes with its own file, so its other files have to be watched again."""
+    """Prepares to move a recording, by marking the files that will lose a shared event as not analysed.
+
+    An event that spans several files stays with the file that it is stored under.
+    """
     for event in session.exec(select(EventRow).where(events_in(session, recording))).all():
         if event.recording_id == recording.id:
             mark_neighbours_unanalysed(session, event)
@@ -131,7 +134,7 @@ def detach_from_neighbours(session: Session, recording: RecordingRow) -> None:
 
 
 def move_to_camera(session: Session, recording: RecordingRow, camera_id: int) -> None:
-    """A camera that is left with nothing goes too: its name was only a guess."""
+    """Moves a recording and its events. Its old camera, only a guess, is deleted if nothing else uses it."""
     former_id, recording.camera_id = recording.camera_id, camera_id
     session.exec(
         update(EventRow).where(col(EventRow.recording_id) == recording.id).values(camera_id=camera_id)
@@ -144,7 +147,7 @@ def move_to_camera(session: Session, recording: RecordingRow, camera_id: int) ->
 
 
 def move_to_start(session: Session, recording: RecordingRow, start: datetime) -> None:
-    """Shifts every time that was counted from the recording's start. Files keep their names."""
+    """Shifts a recording and its events to a new start time. Files keep their names."""
     shift = (start - recording.start_at) // MICROSECOND
     events = select(EventRow.id).where(EventRow.recording_id == recording.id)
     tracks = select(TrackRow.id).where(col(TrackRow.event_id).in_(events))

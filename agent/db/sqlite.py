@@ -1,4 +1,4 @@
-"""The store in a SQLite file."""
+"""The SQLite backend."""
 
 import logging
 import os
@@ -24,65 +24,71 @@ _WRITER_PRAGMAS = (
     # On a Mac, a plain fsync stops at the drive's cache. Other systems ignore these two.
     "PRAGMA fullfsync=ON",
     "PRAGMA checkpoint_fullfsync=ON",
-    "PRAGMA secure_delete=ON",  # Or deleted rows stay readable in the file's free pages.
+    "PRAGMA secure_delete=ON",  # Otherwise deleted rows stay readable in the file's free pages.
 )
 
 log = logging.getLogger(__name__)
 
 
 class SqliteBackend:
+    """A `DatabaseBackend` for one SQLite file. Each transaction opens its own connection."""
+
     def __init__(self, file: Path) -> None:
         self.file = file.absolute()
         self.name = str(self.file)
         self._reader = _engine(lambda: connect_reader(self.file))
         self._writer = _engine(lambda: connect_writer(self.file))
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
 
     def revision(self) -> str | None:
-        with self._explained():
+        with self._as_store_errors():
             if not self.file.exists():
                 return None
         with self.reading() as connection:
             return schema.read_revision(connection, self.name)
 
     def inspect(self) -> str | None:
-        """Returns the revision and checks for damage, and leaves every file as it is."""
-        with self._explained():
+        """Returns the revision and checks for damage, without creating or changing any file."""
+        with self._as_store_errors():
             if not self.file.exists():
                 return None
             changed_at_ns = self.file.stat().st_mtime_ns
         try:
             return self._inspect(_engine(lambda: _connect_without_side_files(self.file)))
         except StoreError:
-            with self._explained():
+            with self._as_store_errors():
                 if self.file.stat().st_mtime_ns == changed_at_ns:
                     raise
-        # A writer began meanwhile, and what it was changing looked like damage to a read with no lock.
+        # A writer started meanwhile, and its changes looked like damage to a reader that takes no lock.
         return self._inspect(self._reader)
 
     def become_writer(self, held: ExitStack, before_migrating: Callable[[str], None]) -> None:
-        with self._explained():
+        with self._as_store_errors():
             revision = self.revision()
             if revision is not None:
                 self.check_integrity()
-                if revision != schema.known_revisions()[-1]:
+                if revision != backend.latest_revision():
                     before_migrating(revision)
             elif not self.file.exists():
                 # SQLite gives its side files the mode of this one.
                 os.close(os.open(self.file, os.O_CREAT | os.O_WRONLY, 0o600))
-            keeper = held.enter_context(closing(connect_writer(self.file)))
-            keeper.execute("PRAGMA journal_mode=WAL")
-            if revision != schema.known_revisions()[-1]:
+            kept_open = held.enter_context(closing(connect_writer(self.file)))
+            kept_open.execute("PRAGMA journal_mode=WAL")
+            if revision != backend.latest_revision():
                 # Foreign keys stay off here: rebuilding a table must not cascade into its children.
                 with self._transaction(self._writer, "BEGIN IMMEDIATE") as connection:
                     schema.upgrade(connection)
-            # One connection stays attached, or SQLite would fold its log away after every transaction.
-            keeper.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            # One connection stays open, or SQLite would checkpoint and delete its log after every
+            # transaction.
+            kept_open.execute("SELECT count(*) FROM sqlite_master").fetchall()
 
     @contextmanager
     def creating(self, revision: str) -> Iterator[Connection]:
-        """Makes a store in a new file. It is not in WAL mode yet, which would write each row twice."""
-        with self._explained():
+        """Creates the schema in a new file, for a bulk copy.
+
+        WAL mode is off, as it would write rows twice.
+        """
+        with self._as_store_errors():
             os.close(os.open(self.file, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         with self._transaction(self._writer, "BEGIN IMMEDIATE") as connection:
             schema.upgrade(connection, revision)
@@ -93,27 +99,31 @@ class SqliteBackend:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """Threads wait their turn unconnected, since SQLite keeps the descriptor of each that ever waited."""
+        """Begins a write transaction, once the previous one has ended.
+
+        Threads wait on a lock before they connect, because SQLite keeps the file descriptor of every
+        connection that has waited.
+        """
         deadline_s = time.monotonic() + backend.BUSY_TIMEOUT_S
-        if not self._turn.acquire(timeout=backend.BUSY_TIMEOUT_S):
+        if not self._write_lock.acquire(timeout=backend.BUSY_TIMEOUT_S):
             raise StoreError(f"cannot use {self.file}: database is locked")
         try:
-            patience = f"PRAGMA busy_timeout={max(0, round(1000 * (deadline_s - time.monotonic())))}"
-            opening = (patience, "PRAGMA foreign_keys=ON", "BEGIN IMMEDIATE")
-            with self._transaction(self._writer, *opening) as connection:
+            busy_timeout = f"PRAGMA busy_timeout={max(0, round(1000 * (deadline_s - time.monotonic())))}"
+            first_statements = (busy_timeout, "PRAGMA foreign_keys=ON", "BEGIN IMMEDIATE")
+            with self._transaction(self._writer, *first_statements) as connection:
                 yield connection
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
     def version(self) -> str:
         return f"SQLite {sqlite3.sqlite_version}"
 
     def size_bytes(self) -> int:
-        with self._explained():
+        with self._as_store_errors():
             return self.file.stat().st_size
 
     def close(self) -> None:
-        """No connection outlasts its transaction."""
+        """Does nothing, because no connection outlasts its transaction."""
 
     def check_integrity(self) -> None:
         with self.reading() as connection:
@@ -121,7 +131,7 @@ class SqliteBackend:
 
     def truncate_wal(self) -> None:
         """Empties the write-ahead log, which holds earlier states of rows that have been deleted."""
-        with self._explained(), closing(connect_writer(self.file)) as connection:
+        with self._as_store_errors(), closing(connect_writer(self.file)) as connection:
             connection.execute(f"PRAGMA busy_timeout={CHECKPOINT_WAIT_MS}")
             if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 log.info("%s is in use, so later writes will overwrite its log", self.file)
@@ -135,33 +145,33 @@ class SqliteBackend:
     def _check(self, connection: Connection) -> None:
         verdict = str(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar())
         if verdict != "ok":
-            raise self._damaged(verdict.splitlines()[-1])
+            raise self._damage_error(verdict.splitlines()[-1])
 
     @contextmanager
-    def _transaction(self, engine: Engine, *opening: str) -> Iterator[Connection]:
+    def _transaction(self, engine: Engine, *first_statements: str) -> Iterator[Connection]:
         try:
             with engine.begin() as connection:
-                for statement in opening:
+                for statement in first_statements:
                     connection.exec_driver_sql(statement)
                 yield connection
         except DBAPIError as error:
             if not isinstance(error.orig, sqlite3.Error):
-                raise  # During a copy, it is the other database's to explain.
-            raise self._explain(error.orig) from error
+                raise  # During a copy, this error came from the other database.
+            raise self._store_error(error.orig) from error
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            raise self._explain(error) from error
+            raise self._store_error(error) from error
 
-    def _explain(self, error: BaseException) -> StoreError:
+    def _store_error(self, error: BaseException) -> StoreError:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            return self._damaged(str(error))
+            return self._damage_error(str(error))
         return StoreError(f"cannot use {self.file}: {error}")
 
-    def _damaged(self, cause: str) -> StoreError:
+    def _damage_error(self, cause: str) -> StoreError:
         advice = "put a backup in its place with gatepost restore FILE --replace, or move it aside"
         if (nightly := self.file.parent / BACKUP_FOLDER / self.file.name).exists():
             advice = f"run gatepost restore {shlex.quote(str(nightly))} --replace"
@@ -180,8 +190,8 @@ def connect_writer(file: Path) -> sqlite3.Connection:
 def connect_reader(file: Path) -> sqlite3.Connection:
     """Opens a file for reading, after rolling back any transaction that a killed writer left in a journal.
 
-    A read-only connection cannot roll one back, and fails for as long as it is there. A store has a journal
-    only while it is not in WAL mode: as a bare copy, and while its first writer switches it over.
+    A read-only connection cannot roll one back, and fails for as long as it is there. A database has a
+    journal only while it is not in WAL mode: as a backup, and while its first writer switches it over.
     """
     if side_file(file, "-journal").exists():
         with closing(connect_writer(file)) as connection:
@@ -190,7 +200,7 @@ def connect_reader(file: Path) -> sqlite3.Connection:
 
 
 def _connect_without_side_files(file: Path) -> sqlite3.Connection:
-    """An ordinary reader would create `-wal` and `-shm`, or rewrite the `-shm` that a killed writer left."""
+    """Opens a file for reading without creating `-wal` and `-shm`, or rewriting those that exist."""
     if side_file(file, "-journal").exists():
         return connect_reader(file)
     if not (wal := side_file(file, "-wal")).exists() or wal.stat().st_size == 0:

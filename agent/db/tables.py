@@ -25,17 +25,17 @@ from sqlmodel import Field, SQLModel
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
-# SQLite's INTEGER has 64 bits already, and is the only type that it will count up.
+# SQLite's INTEGER already has 64 bits, and is the only type that it auto-increments.
 ID: Any = BigInteger().with_variant(Integer(), "sqlite")
 MAX_ID = 2**63 - 1
 NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
-# MERGED
-# An embedding's column: little-endian float32 to Python and SQLite, and pgvector's type in PostgreSQL.
-
 
 class PgVector(UserDefinedType[bytes]):
-    """Of no fixed width, since each model has its own."""
+    """pgvector's column type. Python sees little-endian float32 bytes, as with SQLite.
+
+    It has no fixed width, because each embedding model has its own.
+    """
 
     cache_ok = True
 
@@ -53,19 +53,16 @@ class PgVector(UserDefinedType[bytes]):
 
 
 def to_wire(vector: bytes) -> bytes:
-    """pgvector's binary form: the width, two spare bytes, and big-endian numbers."""
+    """Converts a vector to pgvector's binary form: the width, two unused bytes, and big-endian floats."""
     numbers = np.frombuffer(vector, "<f4")
     return struct.pack(">HH", len(numbers), 0) + numbers.astype(">f4").tobytes()
 
 
 VECTOR: Any = LargeBinary().with_variant(PgVector(), "postgresql")
 
-# MERGED
-# The tables. Every change here needs a migration.
-
 
 class UtcMicroseconds(TypeDecorator[datetime]):
-    """Microseconds since 1970 in UTC, which sort and subtract alike in every database."""
+    """Stores a time as microseconds since 1970 in UTC, which sort and subtract alike in every database."""
 
     impl = BigInteger
     cache_ok = True
@@ -94,15 +91,17 @@ class JobState(StrEnum):
 
 
 class RetentionClass(StrEnum):
-    """Why a segment is kept, which decides for how long."""
+    """Why a segment is kept, which decides for how long. It is stored in the `worth` column."""
 
     EVENT = "event"
     QUIET = "quiet"
     SPARE = "spare"
-    """Quiet, and from a camera that keeps only events."""
+    """It has no event, and its camera is set to keep only events."""
 
 
 class SpanState(StrEnum):
+    """What a camera, its recording or its analysis was doing during a span of time."""
+
     ONLINE = "online"
     WATCHED = "watched"
     OFFLINE = "offline"
@@ -116,6 +115,8 @@ class SpanState(StrEnum):
 
 
 class Row(SQLModel):
+    """The base of every table."""
+
     # A later migration can alter a constraint only if it has a name.
     metadata = MetaData(
         naming_convention={
@@ -130,6 +131,8 @@ class Row(SQLModel):
 
 
 class CameraRow(Row, table=True):
+    """A camera that has stored data. Its settings are in `cameras.json`."""
+
     __tablename__ = "cameras"
     __table_args__ = (NEVER_REUSE_IDS,)
 
@@ -138,7 +141,7 @@ class CameraRow(Row, table=True):
 
 
 class LiveCameraRow(Row, table=True):
-    """The latest that `serve` knew of a camera of the roster."""
+    """The latest status that `serve` stored for a configured camera."""
 
     __tablename__ = "live_cameras"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -155,7 +158,7 @@ class LiveCameraRow(Row, table=True):
 
 
 class SpanRow(Row, table=True):
-    """A stretch of time in one state. Those of different states may overlap."""
+    """A span of time that a camera spent in one `SpanState`. Spans of different states may overlap."""
 
     __tablename__ = "spans"
     __table_args__ = (Index(None, "camera_id", "end_at"), NEVER_REUSE_IDS)
@@ -182,7 +185,7 @@ class SegmentRow(Row, table=True):
 
 
 class FolderFileRow(Row, table=True):
-    """A file of a watched folder that has been imported, or refused for `fault`."""
+    """A file in a watched folder that was imported, or refused with the error in `fault`."""
 
     __tablename__ = "folder_files"
     __table_args__ = (UniqueConstraint("camera_id", "path"), NEVER_REUSE_IDS)
@@ -194,7 +197,7 @@ class FolderFileRow(Row, table=True):
 
 
 class PendingDeleteRow(Row, table=True):
-    """A file of a removed event, which has yet to be deleted."""
+    """A file of a removed event that has not been deleted from the disk yet."""
 
     __tablename__ = "discards"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -203,7 +206,7 @@ class PendingDeleteRow(Row, table=True):
 
 
 class MetaRow(Row, table=True):
-    """A single fact about the whole store."""
+    """A key and its value, for the database as a whole."""
 
     __tablename__ = "notes"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -213,7 +216,7 @@ class MetaRow(Row, table=True):
 
 
 class RecordingRow(Row, table=True):
-    """An imported file. Until `finished_at` is set, `end_at` is only what its header promises."""
+    """An imported video file. Until `finished_at` is set, `end_at` is an estimate from its header."""
 
     __tablename__ = "recordings"
     __table_args__ = (Index(None, "camera_id", "start_at"), NEVER_REUSE_IDS)
@@ -235,7 +238,7 @@ class RecordingRow(Row, table=True):
 
 
 class EventRow(Row, table=True):
-    """An event with no recording is from a live camera, and its clip is made from segments."""
+    """An event. If `recording_id` is None it is from a live camera, and its clip is cut from segments."""
 
     __tablename__ = "events"
     __table_args__ = (Index(None, "camera_id", "start_at", "end_at"), NEVER_REUSE_IDS)
@@ -258,10 +261,13 @@ class EventRow(Row, table=True):
 
 
 class TrackRow(Row, table=True):
-    """Each point of `path` is [seconds after `start_at`, left, top, right, bottom]."""
+    """An object that was tracked in an event.
+
+    Each point of `path` is [seconds after `start_at`, left, top, right, bottom].
+    """
 
     __tablename__ = "tracks"
-    # Counting reads only these, since a row is mostly its path.
+    # These indexes cover the counting queries, which then need not read the large `path` column.
     __table_args__ = (
         Index(None, "start_at", "end_at", "label", "event_id"),
         Index(None, "event_id", "label", "start_at", "end_at"),
@@ -277,6 +283,8 @@ class TrackRow(Row, table=True):
 
 
 class ZoneVisitRow(Row, table=True):
+    """The time that a track spent in a zone."""
+
     __tablename__ = "stays"
     __table_args__ = (NEVER_REUSE_IDS,)
 
@@ -287,6 +295,8 @@ class ZoneVisitRow(Row, table=True):
 
 
 class CrossingRow(Row, table=True):
+    """A track's crossing of a line."""
+
     __tablename__ = "crossings"
     __table_args__ = (NEVER_REUSE_IDS,)
 
@@ -297,7 +307,7 @@ class CrossingRow(Row, table=True):
 
 
 class ImageRow(Row, table=True):
-    """`rank` orders an event's frames, or a track's crops, from 0 for the best."""
+    """A JPEG file of an event. `rank` orders an event's frames, or a track's crops, from 0 for the best."""
 
     __tablename__ = "pictures"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -313,7 +323,7 @@ class ImageRow(Row, table=True):
 
 
 class EmbeddingRow(Row, table=True):
-    """`vector` is little-endian float32, of unit length."""
+    """An image's embedding by one model. `vector` is little-endian float32, of unit length."""
 
     __tablename__ = "embeddings"
     __table_args__ = (UniqueConstraint("picture_id", "model"), NEVER_REUSE_IDS)
@@ -324,7 +334,7 @@ class EmbeddingRow(Row, table=True):
 
 
 class IndexBlockRow(Row, table=True):
-    """A bit for each number of a run of embeddings. `sketches.py` has the layout."""
+    """A block of the binary index of embeddings. `vectors.py` describes its layout."""
 
     __tablename__ = "sketches"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -340,7 +350,7 @@ class IndexBlockRow(Row, table=True):
 
 
 class TurnRow(Row, table=True):
-    """A question in a conversation. `memory` is what a follow-up needs of it, as JSON."""
+    """A question and its answer in a conversation. `memory` is the state for follow-ups, as JSON."""
 
     __tablename__ = "turns"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -353,7 +363,7 @@ class TurnRow(Row, table=True):
 
 
 class ReferenceImageRow(Row, table=True):
-    """A crop of something that an owner has named. It outlives its event."""
+    """A crop of an object that the owner has named. It is kept after its event is removed."""
 
     __tablename__ = "examples"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -364,11 +374,13 @@ class ReferenceImageRow(Row, table=True):
     event_id: int = Field(sa_type=BigInteger)
     camera_id: int = Field(foreign_key="cameras.id", sa_type=ID)
     region: list[float] = Field(sa_type=JSON)
-    """Of the frame. It holds all of the crop."""
+    """The part of the frame that contains the crop."""
     jpeg: bytes
 
 
 class JobRow(Row, table=True):
+    """A model job for an event."""
+
     __tablename__ = "jobs"
     __table_args__ = (UniqueConstraint("event_id", "kind"), Index(None, "state", "priority"), NEVER_REUSE_IDS)
 
@@ -381,11 +393,9 @@ class JobRow(Row, table=True):
     last_error: str | None = None
 
 
-# MERGED
-# The tables of users and their keys. Every change here needs a migration.
-
-
 class UserRow(Row, table=True):
+    """Someone who can log in."""
+
     __tablename__ = "users"
     __table_args__ = (NEVER_REUSE_IDS,)
 
@@ -396,7 +406,7 @@ class UserRow(Row, table=True):
 
 
 class TokenRow(Row, table=True):
-    """A session, an API token or a phone's pairing. Only the SHA-256 of its secret is kept."""
+    """A session, an API token or a phone's pairing. Only the SHA-256 of its secret is stored."""
 
     __tablename__ = "keys"
     __table_args__ = (NEVER_REUSE_IDS,)
@@ -404,9 +414,9 @@ class TokenRow(Row, table=True):
     kind: str
     digest: str = Field(unique=True)
     name: str
-    """Of the session's browser, of the token, or of the phone's camera."""
+    """The name of the session's browser, of the API token, or of the phone's camera."""
     role: str | None = None
-    """A session has its user's."""
+    """None for a session, which has its user's role."""
     user_id: int | None = Field(
         default=None, foreign_key="users.id", ondelete="CASCADE", sa_type=ID, index=True
     )

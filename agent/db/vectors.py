@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, ColumnElement, Float, cast, literal
-from sqlalchemy import func as sa_func
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, Float, cast, literal
 from sqlalchemy.types import NullType
 from sqlmodel import Session, col, delete, func, select, update
 
@@ -20,35 +18,39 @@ from agent.db.tables import EmbeddingRow, ImageRow, IndexBlockRow, PgVector
 VECTOR_TYPE = np.dtype("<f4")
 SCAN_ROWS = 2048
 CANDIDATES_PER_EVENT = 6
-"""Pictures that are read whole, for each event that is wanted."""
+"""How many images get an exact cosine, for each event that a search asks for."""
 
 Floats = NDArray[np.float32]
 
 BLOCK_VECTORS = 1024
-MAX_BLOCKS_PER_UPDATE = 8
-"""Blocks in one transaction, which a new event may be waiting for."""
-_QUERY_BITS = 3
+"""The embeddings in one block of the binary index, from which a search on SQLite picks its candidates.
 
-# MERGED
-# Embeddings of pictures: storing them, and finding those most like a query in bounded memory.
+A block holds the mean of its vectors. For each vector it holds the signs of its rotated difference from that
+mean, and one scale, as in RaBitQ: a 32nd of the size. Nothing is trained, so a block is stale only if it
+loses a vector.
+"""
+MAX_BLOCKS_PER_UPDATE = 8
+"""Limits how long one transaction can keep a new event waiting."""
+_QUERY_BITS = 3
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class Similarity:
+    """How similar one image is to a query."""
+
     cosine: float
     event_id: int
     image_id: int
     track_id: int | None
 
 
-def put_vectors(
-    session: Session, picture_ids: Sequence[int], model: str, vectors: NDArray[np.float32]
-) -> None:
-    earlier = col(EmbeddingRow.picture_id).in_(picture_ids) & (col(EmbeddingRow.model) == model)
+def put_vectors(session: Session, image_ids: Sequence[int], model: str, vectors: NDArray[np.float32]) -> None:
+    """Stores the images' embeddings, replacing any by the same model."""
+    earlier = col(EmbeddingRow.picture_id).in_(image_ids) & (col(EmbeddingRow.model) == model)
     session.exec(delete(EmbeddingRow).where(earlier))
     session.add_all(
-        EmbeddingRow(picture_id=picture_id, model=model, vector=vector.astype(VECTOR_TYPE).tobytes())
-        for picture_id, vector in zip(picture_ids, vectors, strict=True)
+        EmbeddingRow(picture_id=image_id, model=model, vector=vector.astype(VECTOR_TYPE).tobytes())
+        for image_id, vector in zip(image_ids, vectors, strict=True)
     )
 
 
@@ -59,12 +61,15 @@ def has_vectors(session: Session) -> bool:
 def most_similar(
     session: Session, model: str, query: NDArray[np.float32], allowed: Ids | None, num_events: int
 ) -> list[Similarity]:
-    """Pictures of `allowed` events, the best first. A few sketches may err, but every cosine is exact."""
+    """Returns the most similar images of the `allowed` events, the best first.
+
+    On SQLite the binary index picks the candidates, and may miss a few. Every cosine is exact.
+    """
     size, key = CANDIDATES_PER_EVENT * num_events, col(EmbeddingRow.id)
     if allowed is not None and len(allowed) <= num_events:
         return sorted(event_similarities(session, model, query, allowed.tolist()), reverse=True)
     if is_postgres(session):
-        return _in_pgvector(session, model, query, None if allowed is None else allowed.tolist(), size)
+        return _search_pgvector(session, model, query, None if allowed is None else allowed.tolist(), size)
     found = list(_scan(session, model, query, key.in_(shortlist(session, model, query, allowed, size))))
     for each in _scan(session, model, query, key > last_indexed_id(session, model), allowed):
         found.append(each)
@@ -76,16 +81,10 @@ def most_similar(
 def event_similarities(
     session: Session, model: str, query: NDArray[np.float32], event_ids: Collection[int]
 ) -> Iterator[Similarity]:
+    """Returns the similarity of every image of these events."""
     if is_postgres(session):
-        return iter(_in_pgvector(session, model, query, list(event_ids), None))
+        return iter(_search_pgvector(session, model, query, list(event_ids), None))
     return _scan(session, model, query, col(ImageRow.event_id).in_(event_ids))
-
-
-def _in_pgvector(
-    session: Session, model: str, query: NDArray[np.float32], event_ids: list[int] | None, limit: int | None
-) -> list[Similarity]:
-
-    return [Similarity(*row) for row in nearest(session, model, query, event_ids, limit)]
 
 
 def _scan(
@@ -109,24 +108,21 @@ def _scan(
                 yield Similarity(cosine, *row[1:])
 
 
-# MERGED
-# Comparing embeddings inside PostgreSQL, with pgvector.
-#
-# The scan is exact. An approximate index picks its candidates before a filter sees them, and so would miss the
-# matches of one camera or one night.
-
-
-def nearest(
+def _search_pgvector(
     session: Session,
     model: str,
     query: NDArray[np.float32],
     event_ids: Sequence[int] | None,
     limit: int | None,
-) -> list[tuple[float, int, int, int | None]]:
-    """The cosine, event, id and track of the pictures of those events, or of all; the best first."""
-    wanted = cast(literal(query.astype("<f4").tobytes(), PgVector()), PgVector())
+) -> list[Similarity]:
+    """Compares the images of these events, or of all, inside PostgreSQL. Returns the best first.
+
+    The scan is exact. An approximate index picks its candidates before the filter is applied, and so would
+    miss the matches of one camera or one night.
+    """
+    query_vector = cast(literal(query.astype("<f4").tobytes(), PgVector()), PgVector())
     # The vectors are of unit length, and this operator gives minus their inner product.
-    distance = col(EmbeddingRow.vector).op("<#>", return_type=Float)(wanted).label("distance")
+    distance = col(EmbeddingRow.vector).op("<#>", return_type=Float)(query_vector).label("distance")
     rows = (
         select(distance, ImageRow.event_id, ImageRow.id, ImageRow.track_id)
         .select_from(EmbeddingRow)
@@ -135,26 +131,19 @@ def nearest(
         .order_by(distance, col(ImageRow.event_id).desc(), col(ImageRow.id).desc())
         .limit(limit)
     )
-    return [(-away, event, picture, track) for away, event, picture, track in session.exec(rows)]
+    return [Similarity(-negated, event, image, track) for negated, event, image, track in session.exec(rows)]
 
 
 def _is_among(event_ids: Sequence[int]) -> ColumnElement[bool]:
-    """They go as one array, since a statement takes at most 65,535 parameters."""
+    """Passes the ids as one array, because a statement takes at most 65,535 parameters."""
     array: ColumnElement[Any] = literal(f"{{{','.join(map(str, event_ids))}}}", NullType())
-    return col(ImageRow.event_id).in_(select(sa_func.unnest(cast(array, ARRAY(BigInteger)))))
-
-
-# MERGED
-# A 32nd of the embeddings, from which a search picks the few that are worth reading whole.
-#
-# A block holds the mean of its vectors, and for each vector the signs of its rotated difference from that mean,
-# with one scale (as in RaBitQ). Nothing is trained, so a block never goes out of date but by losing a vector.
+    return col(ImageRow.event_id).in_(select(func.unnest(cast(array, ARRAY(BigInteger)))))
 
 
 def update_index(session: Session) -> bool:
-    """Sketches what has piled up, and forgets what was removed. True if there is more to do."""
+    """Indexes new embeddings, and rebuilds stale blocks. Returns True if there is more to do."""
     if is_postgres(session):
-        return False  # There, pgvector reads the embeddings themselves.
+        return False  # pgvector scans the embeddings themselves.
     stale = session.exec(
         select(IndexBlockRow).where(col(IndexBlockRow.is_stale)).limit(MAX_BLOCKS_PER_UPDATE)
     ).all()
@@ -174,6 +163,7 @@ def update_index(session: Session) -> bool:
 
 
 def mark_stale(session: Session, event_id: int) -> None:
+    """Marks the blocks that may hold this event's embeddings, so that they are rebuilt."""
     holds = (col(IndexBlockRow.least_event_id) <= event_id) & (
         col(IndexBlockRow.greatest_event_id) >= event_id
     )
@@ -181,21 +171,21 @@ def mark_stale(session: Session, event_id: int) -> None:
 
 
 def last_indexed_id(session: Session, model: str) -> int:
-    """The id after which no embedding is in a block."""
+    """Returns the id of the last embedding that is in a block."""
     return (
         session.exec(select(func.max(IndexBlockRow.last_id)).where(IndexBlockRow.model == model)).one() or 0
     )
 
 
 def shortlist(session: Session, model: str, query: Floats, allowed: Ids | None, size: int) -> list[int]:
-    """The ids of the embeddings that seem most like the query, of `allowed` events."""
-    ids, scores, least = [np.empty(0, np.int64)], [np.empty(0, np.float32)], -np.inf
+    """Returns the ids of the `allowed` events' embeddings with the highest estimated similarity."""
+    ids, scores, min_score = [np.empty(0, np.int64)], [np.empty(0, np.float32)], -np.inf
     for found, estimates in _estimates(session, model, query, allowed):
-        ids.append(found[is_good := estimates > least])
+        ids.append(found[is_good := estimates > min_score])
         scores.append(estimates[is_good])
         if sum(map(len, ids)) > 2 * size:
             ids, scores = _best(ids, scores, size)
-            least = scores[0].min()
+            min_score = scores[0].min()
     best: list[int] = _best(ids, scores, size)[0][0].tolist()
     return best
 
@@ -209,17 +199,17 @@ def _estimates(
     session: Session, model: str, query: Floats, allowed: Ids | None
 ) -> Iterator[tuple[Ids, Floats]]:
     ranges = select(IndexBlockRow.id, IndexBlockRow.least_event_id, IndexBlockRow.greatest_event_id)
-    wanted = [
+    query_vector = [
         key
-        for key, least, greatest in session.exec(ranges.where(IndexBlockRow.model == model))
-        if allowed is None or allowed.searchsorted(least) < allowed.searchsorted(greatest, "right")
+        for key, min_id, max_id in session.exec(ranges.where(IndexBlockRow.model == model))
+        if allowed is None or allowed.searchsorted(min_id) < allowed.searchsorted(max_id, "right")
     ]
-    if not wanted:
+    if not query_vector:
         return
     planes, weights = _planes(query)
-    blocks = select(IndexBlockRow.count, IndexBlockRow.content).where(col(IndexBlockRow.id).in_(wanted))
+    blocks = select(IndexBlockRow.count, IndexBlockRow.content).where(col(IndexBlockRow.id).in_(query_vector))
     for count, content in session.connection().execute(blocks.execution_options(yield_per=4)):
-        block = np.frombuffer(content, _layout(count, len(query)))[0]
+        block = np.frombuffer(content, _block_dtype(count, len(query)))[0]
         differing = np.bitwise_count(block["signs"] ^ planes).sum(axis=1, dtype=np.uint16)
         agreement = weights @ (np.float32(64 * planes.shape[1]) - 2 * differing)
         ids, estimates = block["ids"], block["mean"] @ query + block["scales"] * agreement
@@ -231,27 +221,30 @@ def _estimates(
 
 
 def _planes(query: Floats) -> tuple[NDArray[np.uint64], Floats]:
-    """The query as a weighted sum of rows of signs, so that counting bits gives its products."""
-    left, planes, weights = _rotated(query[None]), [], []
+    """Approximates the query as a weighted sum of sign vectors, so that a popcount gives dot products."""
+    residual, planes, weights = _rotated(query[None]), [], []
     for _ in range(_QUERY_BITS):
-        planes.append(_signs(left))
-        weights.append(np.abs(left).mean())
-        left = left - np.where(left > 0, weights[-1], -weights[-1])
+        planes.append(_signs(residual))
+        weights.append(np.abs(residual).mean())
+        residual = residual - np.where(residual > 0, weights[-1], -weights[-1])
     return np.stack(planes), np.array(weights, np.float32)
 
 
-def _add_block(session: Session, model: str, among: Any, least: int) -> bool:
+def _add_block(session: Session, model: str, among: Any, min_count: int) -> bool:
+    """Adds a block of the embeddings that `among` selects. Returns False if there are too few."""
     chosen = (among, col(EmbeddingRow.model) == model)
-    if session.exec(select(EmbeddingRow.id).where(*chosen).offset(least - 1).limit(1)).first() is None:
+    if session.exec(select(EmbeddingRow.id).where(*chosen).offset(min_count - 1).limit(1)).first() is None:
         return False
     rows = select(EmbeddingRow.id, ImageRow.event_id, EmbeddingRow.vector).join(ImageRow).where(*chosen)
     ids, event_ids, blobs = zip(
         *session.exec(rows.order_by(col(EmbeddingRow.id)).limit(BLOCK_VECTORS)), strict=True
     )
     vectors = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1)
-    rest = _rotated(vectors - (mean := vectors.mean(axis=0)))
-    scales = np.square(rest).sum(axis=1) / np.abs(rest).sum(axis=1).clip(1e-9)
-    content = np.array((ids, event_ids, _signs(rest), scales, mean), _layout(*vectors.shape)).tobytes()
+    residuals = _rotated(vectors - (mean := vectors.mean(axis=0)))
+    scales = np.square(residuals).sum(axis=1) / np.abs(residuals).sum(axis=1).clip(1e-9)
+    content = np.array(
+        (ids, event_ids, _signs(residuals), scales, mean), _block_dtype(*vectors.shape)
+    ).tobytes()
     session.add(
         IndexBlockRow(
             model=model,
@@ -266,7 +259,7 @@ def _add_block(session: Session, model: str, among: Any, least: int) -> bool:
     return True
 
 
-def _layout(count: int, width: int) -> np.dtype[Any]:
+def _block_dtype(count: int, width: int) -> np.dtype[Any]:
     columns = [("ids", "<i8", (count,)), ("event_ids", "<i8", (count,))]
     return np.dtype(
         [
@@ -279,7 +272,7 @@ def _layout(count: int, width: int) -> np.dtype[Any]:
 
 
 def _rotated(rows: Floats) -> Floats:
-    """A fixed rotation (flips, then a Hartley transform), which spreads the few large numbers over all."""
+    """Applies a fixed rotation (sign flips, then a Hartley transform), which evens out large components."""
     rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 64)))
     flips = np.frombuffer(hashlib.shake_128(b"gatepost sketches").digest(rows.shape[1]), np.uint8) & 1
     spectrum = np.fft.fft(np.where(flips, -rows, rows), norm="ortho")
@@ -287,5 +280,5 @@ def _rotated(rows: Floats) -> Floats:
 
 
 def _signs(rows: Floats) -> NDArray[np.uint64]:
-    """[words, rows]"""
+    """Packs the rows' signs into an array of shape [words, rows]."""
     return np.packbits(rows > 0, axis=1).view("<u8").T

@@ -1,6 +1,6 @@
-"""Stores the activities of one recording as events: files first, then all the rows at once.
+"""Stores the events of one imported file: the files first, then all the rows in one transaction.
 
-An activity that goes on from the file before, or into the file after, is joined to the event stored for that.
+An event that continues from the file before, or into the file after, is merged with that file's event.
 """
 
 import errno
@@ -50,12 +50,14 @@ from common.drafts import draft_folder
 log = logging.getLogger(__name__)
 
 CLIP_PADDING_S = CLIP_PADDING.total_seconds()
-# Another version, or another detector, may draw the edges of the same activity a little differently.
+# Another version or detector may give the same event a slightly different start and end.
 MIN_DUPLICATE_OVERLAP = 0.75
 
 
 @dataclass(frozen=True, slots=True)
 class ImportSource:
+    """The file that is being imported."""
+
     recording: RecordingRow
     stream: ImportFrames
     cutter: ClipCutter
@@ -66,17 +68,17 @@ class ImportSource:
 
 @dataclass(frozen=True, slots=True)
 class _Draft:
-    """An event that is about to be stored, on the recording's clock."""
+    """An event that is about to be stored, with times in seconds after the recording's start."""
 
-    activity: DetectedEvent
+    detected: DetectedEvent
     stored: tuple[EventRow, ...]
-    """The events that it takes the place of, the earliest first. It keeps the id of the first."""
-    unseen: DetectedEvent | None
+    """The stored events that it replaces, the earliest first. It keeps the id of the first."""
+    unclipped: DetectedEvent | None
     """The part that has no clip yet."""
 
 
 class ImportWriter:
-    """Passes over what an earlier, interrupted run has stored."""
+    """Stores a file's events, and skips those that an earlier, interrupted run has stored."""
 
     def __init__(self, ctx: AppContext, source: ImportSource, kinds: Sequence[JobKind]) -> None:
         self._ctx = ctx
@@ -84,44 +86,44 @@ class ImportWriter:
         self._source = source
         self._kinds = kinds
         self.removed_ids: list[int] = []
-        """Of events that have become part of an earlier one."""
+        """The ids of the events that were merged into an earlier one."""
         with ctx.database.read() as session:
             require_media(session, ctx.media)
             stored = select(func.count()).where(EventRow.recording_id == self._recording.id)
             self._num_stored = session.exec(stored).one()
             self._last_earlier_id = session.exec(select(func.max(EventRow.id))).one() or 0
 
-    def write(self, seen: DetectedEvent) -> None:
+    def write(self, raw: DetectedEvent) -> None:
         stream = self._source.stream
         has_context = stream.before or stream.after
-        # What lies wholly in a neighbouring file is that file's to store.
-        activity = drop_tracks_outside(seen, 0.0, stream.end_s) if has_context else seen
-        if activity is None or self._stored_earlier(activity):
+        # An event that is wholly in a neighbouring file is stored by that file's import.
+        detected = drop_tracks_outside(raw, 0.0, stream.end_s) if has_context else raw
+        if detected is None or self._is_already_stored(detected):
             return
-        while not self._store(self._joined(_Draft(activity, (), activity), stream.end_s)):
+        while not self._store(self._joined(_Draft(detected, (), detected), stream.end_s)):
             log.info("An event of a neighbouring file has changed, so it is joined again")
 
     def join_stored(self) -> None:
-        """Joins the first and the last event to their neighbours, for a recording that has been moved."""
+        """Merges a moved recording's first and last events with those of its new neighbours."""
         for order in (col(EventRow.start_at), col(EventRow.start_at).desc()):
             with self._ctx.database.read() as session:
                 ours = select(EventRow).where(events_in(session, self._recording))
                 event = session.exec(ours.order_by(order).limit(1)).first()
-                activity = event and self._load(session, event)
-            if event and activity:
-                draft = self._joined(_Draft(activity, (event,), None), self._seconds(self._recording.end_at))
+                detected = event and self._load(session, event)
+            if event and detected:
+                draft = self._joined(_Draft(detected, (event,), None), self._seconds(self._recording.end_at))
                 if len(draft.stored) > 1:
                     self._store(draft)
 
-    def _seconds(self, moment: datetime) -> float:
-        return (moment - self._recording.start_at).total_seconds()
+    def _seconds(self, at: datetime) -> float:
+        return (at - self._recording.start_at).total_seconds()
 
-    def _moment(self, seconds: float) -> datetime:
+    def _time_at(self, seconds: float) -> datetime:
         return add_seconds(self._recording.start_at, seconds)
 
-    def _stored_earlier(self, activity: DetectedEvent) -> bool:
-        start = self._moment(max(activity.start_s, 0.0))
-        end = self._moment(min(activity.end_s, self._source.stream.end_s))
+    def _is_already_stored(self, detected: DetectedEvent) -> bool:
+        start = self._time_at(max(detected.start_s, 0.0))
+        end = self._time_at(min(detected.end_s, self._source.stream.end_s))
         with self._ctx.database.read() as session:
             spans = session.exec(
                 select(EventRow.start_at, EventRow.end_at).where(
@@ -136,14 +138,14 @@ class ImportWriter:
         return bool(spans) and shared >= (end - start) * MIN_DUPLICATE_OVERLAP
 
     def _joined(self, draft: _Draft, length_s: float) -> _Draft:
-        """With the events of the neighbouring files that it continues."""
+        """Returns the draft, merged with the neighbouring files' events that it continues."""
         with self._ctx.database.read() as session:
-            if draft.activity.start_s <= MAX_JOIN_GAP_S and (
+            if draft.detected.start_s <= MAX_JOIN_GAP_S and (
                 other := recording_before(session, self._recording)
             ):
                 draft = self._joined_to(session, other, draft, (0.0, math.inf))
-            is_at_end = draft.activity.end_s >= length_s - MAX_JOIN_GAP_S
-            if is_at_end and (other := recording_after(session, self._recording, self._moment(length_s))):
+            is_at_end = draft.detected.end_s >= length_s - MAX_JOIN_GAP_S
+            if is_at_end and (other := recording_after(session, self._recording, self._time_at(length_s))):
                 draft = self._joined_to(session, other, draft, (-math.inf, length_s))
         return draft
 
@@ -154,21 +156,21 @@ class ImportWriter:
         near = select(EventRow).where(
             events_in(session, neighbour),
             col(EventRow.id).not_in([event.id for event in draft.stored]),
-            EventRow.start_at <= self._moment(draft.activity.end_s + MAX_JOIN_GAP_S),
-            EventRow.end_at >= self._moment(draft.activity.start_s - MAX_JOIN_GAP_S),
+            EventRow.start_at <= self._time_at(draft.detected.end_s + MAX_JOIN_GAP_S),
+            EventRow.end_at >= self._time_at(draft.detected.start_s - MAX_JOIN_GAP_S),
         )
         nearest_first = col(EventRow.start_at).desc() if is_before else col(EventRow.start_at)
         for event in session.exec(near.order_by(nearest_first)).all():
             if (other := self._load(session, event)) is None:
                 continue
-            earlier, later = (other, draft.activity) if is_before else (draft.activity, other)
+            earlier, later = (other, draft.detected) if is_before else (draft.detected, other)
             if (joined := join_events(earlier, later, layout)) is None:
                 continue
             if joined.end_s - joined.start_s > MAX_JOINED.total_seconds():
-                # It stays apart, without the seconds that the other event has already.
-                return replace(draft, activity=trim_event(draft.activity, *own_side, layout))
+                # Too long to merge. Trim off the seconds that the other event already has.
+                return replace(draft, detected=trim_event(draft.detected, *own_side, layout))
             stored = sorted((*draft.stored, event), key=lambda each: each.start_at)
-            draft = _Draft(joined, tuple(stored), draft.unseen)
+            draft = _Draft(joined, tuple(stored), draft.unclipped)
         return draft
 
     def _load(self, session: Session, event: EventRow) -> DetectedEvent | None:
@@ -179,12 +181,15 @@ class ImportWriter:
             return None
 
     def _store(self, draft: _Draft) -> bool:
-        """False, with nothing stored, if an event that it replaces has been changed or deleted meanwhile."""
-        activity, media = draft.activity, self._ctx.media
-        start, end = self._moment(activity.start_s), self._moment(activity.end_s)
+        """Stores a draft.
+
+        Returns False, storing nothing, if an event that it replaces has changed meanwhile.
+        """
+        detected, media = draft.detected, self._ctx.media
+        start, end = self._time_at(detected.start_s), self._time_at(detected.end_s)
         folder = self._folder(start, draft.stored)
         with media.writing_folder(folder):
-            shots = write_images(media.path(folder), activity)
+            files = write_images(media.path(folder), detected)
             clip = self._write_clip(draft, media.path(folder / CLIP_NAME))
         with self._ctx.database.write() as session:
             recording = session.get_one(RecordingRow, self._recording.id)
@@ -193,7 +198,7 @@ class ImportWriter:
                 recording_id=recording.id,
                 start_at=start,
                 end_at=end,
-                description=sentence_from_tracks(activity.tracks),
+                description=sentence_from_tracks(detected.tracks),
                 described_by="tracks",
             )
             if draft.stored:
@@ -205,16 +210,16 @@ class ImportWriter:
                 event = first
             event.folder, event.kept_since = str(folder), max(event.kept_since, self._ctx.clock())
             event.clip_file = str(folder / CLIP_NAME) if clip else None
-            event.clip_masks = self._masks(draft.stored) if clip else None
-            event.clip_start_at = self._moment(clip.start_s) if clip else None
-            event.clip_end_at = self._moment(clip.end_s) if clip else None
+            event.clip_masks = self._masks_tag(draft.stored) if clip else None
+            event.clip_start_at = self._time_at(clip.start_s) if clip else None
+            event.clip_end_at = self._time_at(clip.end_s) if clip else None
             store_event(
-                session, media, event, EventContents(self._recording.start_at, activity.tracks, shots)
+                session, media, event, EventContents(self._recording.start_at, detected.tracks, files)
             )
             self._renew_jobs(session, event, draft.stored)
             session.add(PendingEventRow(event_id=event.id))
             recording.analysed_until = max(recording.analysed_until, min(end, recording.end_at))
-        delete_unused_images(media.path(folder), (shot.name for shot in shots))
+        delete_unused_images(media.path(folder), (image_file.name for image_file in files))
         if draft.stored:
             self.removed_ids += (each.id for each in draft.stored[1:])
             with self._ctx.database.write() as session:
@@ -224,21 +229,24 @@ class ImportWriter:
         return True
 
     def _folder(self, start: datetime, stored: Sequence[EventRow]) -> PurePosixPath:
-        """A joined event gets a new folder, so that its parts stay whole until its rows are committed."""
+        """Returns the event's folder.
+
+        A merged event gets a new one, so its parts stay intact until commit.
+        """
         if not stored:
             return event_folder(start, self._recording.media_token, self._num_stored + 1)
         parts = " ".join([self._recording.media_token, *(str(event.folder) for event in stored)])
         return event_folder(start, hashlib.sha256(parts.encode()).hexdigest()[:12], 1)
 
     def _merge_rows(self, session: Session, stored: Sequence[EventRow]) -> EventRow | None:
-        """The first, without its files and with the others merged into it. None if one has changed."""
+        """Merges the rows into the first, and returns that without its files. None if one has changed."""
         rows = [row for old in stored if (row := session.get(EventRow, old.id)) and row.folder == old.folder]
         if len(rows) < len(stored):
             return None
         first, *others = rows
-        # A rule that found nothing in one part has to look again, and one that has alerted must not.
-        is_theirs = col(RuleMatchRow.event_id).in_([row.id for row in rows])
-        session.exec(delete(RuleMatchRow).where(is_theirs, col(RuleMatchRow.alert_id).is_(None)))
+        # A rule that did not alert on a part is evaluated again. One that did alert must not be.
+        of_rows = col(RuleMatchRow.event_id).in_([row.id for row in rows])
+        session.exec(delete(RuleMatchRow).where(of_rows, col(RuleMatchRow.alert_id).is_(None)))
         for other in others:
             decided = session.exec(
                 select(RuleMatchRow.rule_id).where(RuleMatchRow.event_id == first.id)
@@ -259,14 +267,14 @@ class ImportWriter:
             session.exec(delete(JobRow).where(col(JobRow.event_id) == event.id))
         session.add_all(new_job(event.id, kind, self._ctx.clock()) for kind in JobKind if kind in kinds)
 
-    def _masks(self, stored: Sequence[EventRow]) -> str | None:
-        """The privacy masks that all of the clip has."""
+    def _masks_tag(self, stored: Sequence[EventRow]) -> str | None:
+        """Returns the tag of the privacy masks, if every part of the clip has them."""
         privacy = self._source.layout.privacy
         tag = masks_tag(privacy) if privacy else None
         return tag if all(event.clip_masks == tag for event in stored if event.clip_file) else None
 
     def _write_clip(self, draft: _Draft, target: Path) -> Clip | None:
-        unseen, stream = draft.unseen, self._source.stream
+        unclipped, stream = draft.unclipped, self._source.stream
         parts = [
             ClipPart(path, self._seconds(event.clip_start_at), self._seconds(event.clip_end_at))
             for event in draft.stored
@@ -274,40 +282,42 @@ class ImportWriter:
             if (path := self._ctx.media.path(event.clip_file)).is_file()
         ]
         others = []
-        if stream.before and draft.activity.start_s < min([0.0, *(part.start_s for part in parts)]):
-            others.append((stream.before, draft.activity.start_s - CLIP_PADDING_S, 0.0))
-        if stream.after and draft.activity.end_s > max([stream.end_s, *(part.end_s for part in parts)]):
-            others.append((stream.after, stream.end_s, draft.activity.end_s + CLIP_PADDING_S))
-        if unseen and not (parts or others):
-            return _unless_damaged(lambda: self._cut_own(unseen, target))
+        if stream.before and draft.detected.start_s < min([0.0, *(part.start_s for part in parts)]):
+            others.append((stream.before, draft.detected.start_s - CLIP_PADDING_S, 0.0))
+        if stream.after and draft.detected.end_s > max([stream.end_s, *(part.end_s for part in parts)]):
+            others.append((stream.after, stream.end_s, draft.detected.end_s + CLIP_PADDING_S))
+        if unclipped and not (parts or others):
+            return _unless_damaged(lambda: self._cut_own(unclipped, target))
         with draft_folder(target.parent) as drafts:
             own = drafts / "own.mp4"
-            if unseen and (clip := _unless_damaged(lambda: self._cut_own(unseen, own))):
+            if unclipped and (clip := _unless_damaged(lambda: self._cut_own(unclipped, own))):
                 parts.append(ClipPart(own, clip.start_s, clip.end_s))
-            for number, (footage, start_s, end_s) in enumerate(others):
-                parts += self._cut_neighbour(footage, start_s, end_s, drafts / f"{number}.mp4")
+            for number, (neighbour_video, start_s, end_s) in enumerate(others):
+                parts += self._cut_neighbour(neighbour_video, start_s, end_s, drafts / f"{number}.mp4")
             return _unless_damaged(lambda: join_clips(parts, target)) if parts else None
 
-    def _cut_own(self, activity: DetectedEvent, target: Path) -> Clip:
+    def _cut_own(self, detected: DetectedEvent, target: Path) -> Clip:
         return self._source.cutter.cut(
-            activity.start_s - CLIP_PADDING_S, activity.end_s + CLIP_PADDING_S, target
+            detected.start_s - CLIP_PADDING_S, detected.end_s + CLIP_PADDING_S, target
         )
 
     def _cut_neighbour(
-        self, footage: NeighbourVideo, start_s: float, end_s: float, target: Path
+        self, neighbour_video: NeighbourVideo, start_s: float, end_s: float, target: Path
     ) -> list[ClipPart]:
         def cut() -> Clip:
-            with ClipCutter(footage.path, self._source.layout.privacy) as cutter:
-                return cutter.cut(start_s - footage.start_s, end_s - footage.start_s, target)
+            with ClipCutter(neighbour_video.path, self._source.layout.privacy) as cutter:
+                return cutter.cut(start_s - neighbour_video.start_s, end_s - neighbour_video.start_s, target)
 
-        clip = _unless_damaged(cut) if end_s > footage.start_s else None
+        clip = _unless_damaged(cut) if end_s > neighbour_video.start_s else None
         return (
-            [ClipPart(target, footage.start_s + clip.start_s, footage.start_s + clip.end_s)] if clip else []
+            [ClipPart(target, neighbour_video.start_s + clip.start_s, neighbour_video.start_s + clip.end_s)]
+            if clip
+            else []
         )
 
 
 def _unless_damaged(write: Callable[[], Clip]) -> Clip | None:
-    """Damaged footage costs the event its clip, no more. A full disk stops the import, to be run again."""
+    """Writes a clip, or returns None if the footage is damaged. A full disk raises and stops the import."""
     try:
         return write()
     except VideoError as error:

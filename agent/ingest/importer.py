@@ -42,18 +42,15 @@ GIVEN = "given"
 
 PROGRESS_STEP_S = 0.5
 
-_OWED = {
+_UNFINISHED = {
     JobKind.EMBED: "cannot be found by picture yet",
     JobKind.DESCRIBE: "could not be described by the model yet",
 }
 
-# MERGED
-# Which stored recording a file is, given its content and what its owner says of it.
-
 
 @dataclass(frozen=True, slots=True)
 class ImportMetadata:
-    """A file's content, with its camera and start where the owner gave them."""
+    """A file's hash, with its camera and start if the owner gave them."""
 
     sha256: str
     camera: str | None
@@ -62,68 +59,72 @@ class ImportMetadata:
 
 @dataclass(frozen=True, slots=True)
 class RecordingMatch:
+    """The stored recording that a file is, if any, and a notice for the owner."""
+
     recording: RecordingRow | None
     notice: str | None = None
 
 
 def match_recording(
-    session: Session, claim: ImportMetadata, zone: tzinfo, former_names: Callable[[str], Iterable[str]]
+    session: Session, metadata: ImportMetadata, zone: tzinfo, former_names: Callable[[str], Iterable[str]]
 ) -> RecordingMatch:
-    """What an owner says corrects what was guessed. Where it contradicts what was said before, both stand."""
-    twins = recordings_with_hash(session, claim.sha256)
-    camera = None if claim.camera is None else find_camera(session, claim.camera)
-    if claim.camera is not None and camera is None:
+    """Finds the stored recording with the file's content, and applies the camera and start that were given.
+
+    A given value replaces a guessed one. If it contradicts an earlier given value, the file is stored again.
+    """
+    same_content = recordings_with_hash(session, metadata.sha256)
+    camera = None if metadata.camera is None else find_camera(session, metadata.camera)
+    if metadata.camera is not None and camera is None:
         # The same command, run again after its camera was renamed, must not bring the old name back.
-        names = (session.get_one(CameraRow, twin.camera_id).name for twin in twins)
-        renamed = (name for name in names if fold(claim.camera) in map(fold, former_names(name)))
+        names = (session.get_one(CameraRow, stored.camera_id).name for stored in same_content)
+        renamed = (name for name in names if fold(metadata.camera) in map(fold, former_names(name)))
         if name := next(renamed, None):
-            claim, camera = replace(claim, camera=name), find_camera(session, name)
+            metadata, camera = replace(metadata, camera=name), find_camera(session, name)
 
-    def same_camera(twin: RecordingRow) -> bool:
-        return claim.camera is None or (camera is not None and camera.id == twin.camera_id)
+    def same_camera(stored: RecordingRow) -> bool:
+        return metadata.camera is None or (camera is not None and camera.id == stored.camera_id)
 
-    def same_start(twin: RecordingRow) -> bool:
-        return claim.start in (None, twin.start_at)
+    def same_start(stored: RecordingRow) -> bool:
+        return metadata.start in (None, stored.start_at)
 
-    def place(twin: RecordingRow) -> str:
-        name = session.get_one(CameraRow, twin.camera_id).name
-        return f'camera "{name}" at {twin.start_at.astimezone(zone).isoformat(timespec="seconds")}'
+    def place(stored: RecordingRow) -> str:
+        name = session.get_one(CameraRow, stored.camera_id).name
+        return f'camera "{name}" at {stored.start_at.astimezone(zone).isoformat(timespec="seconds")}'
 
-    for twin in twins:
-        if same_camera(twin) and same_start(twin):
-            _adopt(session, twin, claim)
-            return RecordingMatch(twin)
-    for twin in twins:
-        if (same_camera(twin) or not twin.camera_given) and (same_start(twin) or twin.start_source != GIVEN):
-            former = place(twin)
-            detach_from_neighbours(session, twin)
-            _adopt(session, twin, claim)
+    for stored in same_content:
+        if same_camera(stored) and same_start(stored):
+            _apply_metadata(session, stored, metadata)
+            return RecordingMatch(stored)
+    for stored in same_content:
+        if (same_camera(stored) or not stored.camera_given) and (
+            same_start(stored) or stored.start_source != GIVEN
+        ):
+            former = place(stored)
+            detach_from_neighbours(session, stored)
+            _apply_metadata(session, stored, metadata)
             return RecordingMatch(
-                twin, f"this footage was stored under {former}; its events have moved to {place(twin)}"
+                stored, f"this footage was stored under {former}; its events have moved to {place(stored)}"
             )
-    if twins:
+    if same_content:
         return RecordingMatch(
-            None, f"the same footage is also stored under {place(twins[0])}, and both copies are counted"
+            None,
+            f"the same footage is also stored under {place(same_content[0])}, and both copies are counted",
         )
     return RecordingMatch(None)
 
 
-def _adopt(session: Session, recording: RecordingRow, claim: ImportMetadata) -> None:
-    if claim.camera is not None:
-        move_to_camera(session, recording, ensure_camera(session, claim.camera).id)
+def _apply_metadata(session: Session, recording: RecordingRow, metadata: ImportMetadata) -> None:
+    if metadata.camera is not None:
+        move_to_camera(session, recording, ensure_camera(session, metadata.camera).id)
         recording.camera_given = True
-    if claim.start is not None:
-        if claim.start != recording.start_at:
-            move_to_start(session, recording, claim.start)
+    if metadata.start is not None:
+        if metadata.start != recording.start_at:
+            move_to_start(session, recording, metadata.start)
         recording.start_source = GIVEN
 
 
-# MERGED
-# Imports one video file: recognise it, watch it, then run the models on its events.
-
-
 class FramePipeline(Protocol):
-    """What an import needs of `camera.pipeline.CameraPipeline`."""
+    """The part of `CameraPipeline` that an import uses."""
 
     def process(self, frame: Frame) -> list[DetectedEvent]: ...
 
@@ -138,22 +139,24 @@ class ImportRequest:
     kinds: Sequence[JobKind]
     progress: Callable[[Progress], None]
     from_watched_folder: bool = False
-    """It is from a watched folder, where a file may go on growing after a pause."""
+    """A file in a watched folder may grow after a pause, and is then imported again."""
     hints: PathHints | None = None
-    """From the other files of its import. Without them, the names beside it on the disk are read."""
+    """Guesses from the other files of the import. If None, the files beside it on the disk are used."""
     original: PurePath | None = None
-    """For an upload, the path that it had."""
+    """For an upload, its original path."""
 
 
 @dataclass(frozen=True, slots=True)
 class StoredImport:
     recording: RecordingRow
-    """As it was found, before it was watched."""
+    """The row as it was before this import analysed the file."""
     notice: str | None
     removed_event_ids: list[int]
 
 
 class Importer:
+    """Imports video files, one at a time."""
+
     def __init__(
         self, ctx: AppContext, jobs: JobRunner, new_pipeline: Callable[[Layout], FramePipeline]
     ) -> None:
@@ -161,12 +164,12 @@ class Importer:
         self._jobs = jobs
         self._new_pipeline = new_pipeline
         # Two imports of the same file at once would each store its events.
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
 
     def store(self, request: ImportRequest) -> StoredImport:
-        """Stores the file's events, and only queues their jobs."""
+        """Stores the file's events and queues their jobs, without running them."""
         try:
-            with self._one_at_a_time, VideoFile(request.path) as video:
+            with self._lock, VideoFile(request.path) as video:
                 recording, notice, has_moved = self._register(request, video)
                 removed_ids = []
                 if recording.finished_at is None or has_moved:
@@ -176,13 +179,14 @@ class Importer:
         return StoredImport(recording, notice, removed_ids)
 
     def run(self, request: ImportRequest) -> ImportResult:
+        """Stores the file's events, runs their jobs, and returns the result."""
         imported = self.store(request)
         with self._ctx.database.read() as session:
             owners = owning_recording_ids(session, session.get_one(RecordingRow, imported.recording.id))
         for kind, owner in product(request.kinds, owners):
             self._jobs.run_for_recording(owner, kind, partial(_report_jobs, request, kind))
         with self._ctx.database.read() as session:
-            analysis = read_import_result(
+            result = read_import_result(
                 session,
                 imported.recording.id,
                 self._ctx.zone,
@@ -191,18 +195,18 @@ class Importer:
                 notice=imported.notice,
                 already_analysed=imported.recording.finished_at is not None,
             )
-        return analysis.model_copy(update={"removed_event_ids": imported.removed_event_ids})
+        return result.model_copy(update={"removed_event_ids": imported.removed_event_ids})
 
     def _register(self, request: ImportRequest, video: VideoFile) -> tuple[RecordingRow, str | None, bool]:
-        """The file's row, any notice, and whether the row was there already and has been moved."""
-        claim = ImportMetadata(file_sha256(request.path), request.camera, request.start)
+        """Finds or adds the file's row. Also returns any notice, and whether an existing row was moved."""
+        metadata = ImportMetadata(file_sha256(request.path), request.camera, request.start)
         history = self._ctx.registry.history()
         with self._ctx.database.write() as session:
-            identity = match_recording(session, claim, self._ctx.zone, history.former_names)
-            if identity.recording and identity.notice:
-                self._write_sidecars(session, identity.recording)
-        if identity.recording is None:
-            recording, camera = self._new_recording(request, claim, video)
+            match = match_recording(session, metadata, self._ctx.zone, history.former_names)
+            if match.recording and match.notice:
+                self._write_sidecars(session, match.recording)
+        if match.recording is None:
+            recording, camera = self._new_recording(request, metadata, video)
             if other := covering_file(recording, find_other_streams(self._ctx, recording, camera, video)):
                 already_stored = (
                     f"this footage is already stored from the camera's {other.width} x {other.height} stream "
@@ -212,12 +216,14 @@ class Importer:
             with self._ctx.database.write() as session:
                 recording.camera_id = ensure_camera(session, self._camera_name(session, request, camera)).id
                 session.add(recording)
-            return recording, identity.notice, False
-        recording, notice = self._redate(request, identity.recording)
-        return recording, identity.notice or notice, bool(identity.notice or notice)
+            return recording, match.notice, False
+        recording, notice = self._correct_start(request, match.recording)
+        return recording, match.notice or notice, bool(match.notice or notice)
 
-    def _redate(self, request: ImportRequest, recording: RecordingRow) -> tuple[RecordingRow, str | None]:
-        """Replaces a guessed start, if the file has now come with a path or a date order that tells more."""
+    def _correct_start(
+        self, request: ImportRequest, recording: RecordingRow
+    ) -> tuple[RecordingRow, str | None]:
+        """Replaces a guessed start, if the file now has a path or a date order that gives a better one."""
         is_order_given = request.hints is not None and request.hints.start.is_order_given
         if not (
             recording.start_source in START_NOTES or (is_order_given and recording.start_source == "name")
@@ -248,18 +254,18 @@ class Importer:
             write_sidecar(session, self._ctx.media, event)
 
     def _new_recording(
-        self, request: ImportRequest, claim: ImportMetadata, video: VideoFile
+        self, request: ImportRequest, metadata: ImportMetadata, video: VideoFile
     ) -> tuple[RecordingRow, str]:
-        """A row that is not stored yet and has no camera id, and the name of its camera."""
+        """Returns a row that is not stored yet and has no camera id, and the name of its camera."""
         hints = _hints(request)
-        start, start_source = claim.start, GIVEN
+        start, start_source = metadata.start, GIVEN
         if start is None:
             found = find_start(video.path, self._ctx.zone, hints.start, request.original)
             start, start_source = found.at, found.source
         recording = RecordingRow(
             camera_id=0,
-            camera_given=claim.camera is not None,
-            sha256=claim.sha256,
+            camera_given=metadata.camera is not None,
+            sha256=metadata.sha256,
             source_path=sanitize_text(str(video.path.absolute())),
             media_token=secrets.token_hex(6),
             start_source=start_source,
@@ -271,10 +277,10 @@ class Importer:
             imported_at=self._ctx.clock(),
         )
         with self._ctx.database.read() as session:
-            return recording, self._camera_name(session, request, claim.camera or hints.camera)
+            return recording, self._camera_name(session, request, metadata.camera or hints.camera)
 
     def _camera_name(self, session: Session, request: ImportRequest, name: str) -> str:
-        """A guess follows a rename, so that the next card joins the camera under its new name."""
+        """Applies renames to a guessed name, so that the next card goes to the camera under its new name."""
         is_unused_guess = request.camera is None and name != FALLBACK_NAME and not find_camera(session, name)
         if is_unused_guess or (request.from_watched_folder and self._ctx.camera_config(name) is None):
             return self._ctx.registry.history().current_name(name)
@@ -283,7 +289,7 @@ class Importer:
     def _store_events(
         self, request: ImportRequest, video: VideoFile, recording: RecordingRow, has_moved: bool
     ) -> list[int]:
-        """Returns the ids of the events that were joined to an earlier one."""
+        """Analyses the file if needed. Returns the ids of the events that were merged into earlier ones."""
         with self._ctx.database.read() as session:
             camera = session.get_one(CameraRow, recording.camera_id).name
             earlier_ids = (
@@ -294,42 +300,44 @@ class Importer:
                 earlier_ids += owning_recording_ids(session, other)
         config = self._ctx.camera_config(camera)
         layout = config.layout if config else Layout()
-        stream = ImportFrames(self._ctx, recording, video)
+        frames = ImportFrames(self._ctx, recording, video)
         with ClipCutter(request.path, layout.privacy) as cutter:
-            keeper = ImportWriter(
-                self._ctx, ImportSource(recording, stream, cutter, layout, earlier_ids), request.kinds
+            writer = ImportWriter(
+                self._ctx, ImportSource(recording, frames, cutter, layout, earlier_ids), request.kinds
             )
             if recording.finished_at is None:
-                self._watch(request, stream, self._new_pipeline(layout), keeper, video.expected_seconds)
+                self._run_pipeline(
+                    request, frames, self._new_pipeline(layout), writer, video.expected_seconds
+                )
                 with self._ctx.database.write() as session:
                     row = session.get_one(RecordingRow, recording.id)
-                    row.end_at = row.analysed_until = add_seconds(row.start_at, stream.end_s)
+                    row.end_at = row.analysed_until = add_seconds(row.start_at, frames.end_s)
                     row.warnings = [sanitize_text(warning) for warning in video.warnings]
                     row.finished_at = self._ctx.clock()
-                request.progress(Progress(stage="watch", done=stream.end_s, total=stream.end_s))
+                request.progress(Progress(stage="watch", done=frames.end_s, total=frames.end_s))
             if has_moved:
-                keeper.join_stored()
-        return keeper.removed_ids
+                writer.join_stored()
+        return writer.removed_ids
 
     @staticmethod
-    def _watch(
+    def _run_pipeline(
         request: ImportRequest,
-        stream: ImportFrames,
-        watcher: FramePipeline,
-        keeper: ImportWriter,
+        frames: ImportFrames,
+        pipeline: FramePipeline,
+        writer: ImportWriter,
         expected_s: float | None,
     ) -> None:
-        """Always from the first frame: what a watcher makes of a moment depends on all that came before."""
+        """Runs the pipeline over the file. It always starts at the first frame, as the pipeline has state."""
         report_at_s = -math.inf
-        for frame in stream.frames():
+        for frame in frames.frames():
             if frame.at_s >= report_at_s:
-                done_s = min(max(frame.at_s, 0.0), stream.end_s)
+                done_s = min(max(frame.at_s, 0.0), frames.end_s)
                 request.progress(Progress(stage="watch", done=done_s, total=expected_s))
                 report_at_s = frame.at_s + PROGRESS_STEP_S
-            for activity in watcher.process(frame):
-                keeper.write(activity)
-        for activity in watcher.finish():
-            keeper.write(activity)
+            for detected in pipeline.process(frame):
+                writer.write(detected)
+        for detected in pipeline.finish():
+            writer.write(detected)
 
 
 def _hints(request: ImportRequest) -> PathHints:
@@ -338,10 +346,6 @@ def _hints(request: ImportRequest) -> PathHints:
 
 def _report_jobs(request: ImportRequest, kind: JobKind, done: int, total: int) -> None:
     request.progress(Progress(stage=kind.value, done=done, total=total))
-
-
-# MERGED
-# What an import tells its caller, read back from the store.
 
 
 def read_import_result(
@@ -354,6 +358,7 @@ def read_import_result(
     notice: str | None,
     already_analysed: bool,
 ) -> ImportResult:
+    """Reads the result of an import from the database."""
     row = session.get_one(RecordingRow, recording_id)
     events = newest_events(session, zone, events_in(session, row))[::-1]
     recording = Recording(
@@ -363,7 +368,7 @@ def read_import_result(
         seconds=(row.end_at - row.start_at).total_seconds(),
         width=row.width,
         height=row.height,
-        warnings=[*row.warnings, *([notice] if notice else []), *_shortfalls(session, row, events, kinds)],
+        warnings=[*row.warnings, *([notice] if notice else []), *_warnings(session, row, events, kinds)],
         start_source=cast(StartSource, row.start_source),
         already_analysed=already_analysed,
         start_note=START_NOTES.get(row.start_source),
@@ -371,16 +376,17 @@ def read_import_result(
     return ImportResult(recording=recording, events=events)
 
 
-def _shortfalls(
+def _warnings(
     session: Session, row: RecordingRow, events: Sequence[Event], kinds: Sequence[JobKind]
 ) -> Iterator[str]:
+    """Yields a warning for missing clips, and one for each kind of unfinished job."""
     if num_clipless := sum(event.clip is None for event in events):
         yield f"no clip could be cut for {num_clipless} of {len(events)} events"
     for kind in kinds:
-        owed = [backlog(session, [kind], owner) for owner in owning_recording_ids(session, row)]
-        if num_owed := min(sum(each.pending + each.failed for each in owed), len(events)):
-            cause = next((each.last_error for each in owed if each.last_error), None)
+        backlogs = [backlog(session, [kind], owner) for owner in owning_recording_ids(session, row)]
+        if num_unfinished := min(sum(each.pending + each.failed for each in backlogs), len(events)):
+            cause = next((each.last_error for each in backlogs if each.last_error), None)
             yield (
-                f"{num_owed} of {len(events)} events {_OWED[kind]} ({cause}); "
+                f"{num_unfinished} of {len(events)} events {_UNFINISHED[kind]} ({cause}); "
                 "`gatepost serve`, or analysing the file again, will try again"
             )

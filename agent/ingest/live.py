@@ -37,13 +37,10 @@ log = logging.getLogger(__name__)
 RETRY_AFTER_S = 300.0
 
 START_S = 60.0
-"""How long a new camera may take to connect and be analysed, before that is an error."""
+"""How long a new camera may take to connect and be analysed before that is an error."""
 
 STORE_LATE_S = 4 * HEARTBEAT_S
-"""With no heartbeat stored for this long, the cameras' state is read from memory."""
-
-# MERGED
-# Imports the videos that turn up in watched folders. It only ever reads them.
+"""If no heartbeat has been stored for this long, the cameras' status is read from memory."""
 
 
 class _Stopped(Exception):
@@ -52,26 +49,29 @@ class _Stopped(Exception):
 
 @dataclass(frozen=True, slots=True)
 class _Version:
-    """What can be told of a file's content without reading it."""
+    """Identifies a version of a file from its metadata, without reading it."""
 
     content: str
     access: str
-    """Also changes when the file is made readable, which may mend one that was refused."""
+    """Also changes with the file's permissions, so a refused file is retried once it is readable."""
 
     @classmethod
     def of(cls, path: Path) -> "_Version | None":
         try:
             found = path.stat()
         except OSError as error:
-            log.debug("Passing over %s: %s", path, error.strerror)
+            log.debug("Skipping %s: %s", path, error.strerror)
             return None
         content = f"{found.st_size}:{found.st_mtime_ns}"
         return cls(content, f"{content}:{found.st_mode}:{found.st_uid}:{found.st_gid}")
 
 
 class FolderWatcher:
+    """Polls the watched folders, and imports each new file once it has stopped changing."""
+
     def __init__(self, ctx: AppContext, importer: Importer, stop: threading.Event, settle_s: float) -> None:
         self.errors: dict[str, str] = {}
+        """Why a folder cannot be imported from, by camera key."""
         self._ctx = ctx
         self._importer = importer
         self._stop = stop
@@ -91,14 +91,14 @@ class FolderWatcher:
         try:
             found = find_videos(config.folder)
         except VideoError as error:
-            self._complain(config, str(error))
+            self._set_error(config, str(error))
             return
         now_s = time.monotonic()
         self._retry_at = {entry: at_s for entry, at_s in self._retry_at.items() if at_s > now_s}
         if not any(key == config.key for key, _ in self._retry_at):
             self.errors.pop(config.key, None)
         earlier = self._unchanged_since.get(config.key, {})
-        waiting = {entry: earlier.get(entry, now_s) for entry in self._unknown(config, found)}
+        waiting = {entry: earlier.get(entry, now_s) for entry in self._new_files(config, found)}
         self._unchanged_since[config.key] = waiting
         due = {
             path: version
@@ -113,14 +113,14 @@ class FolderWatcher:
             if _Version.of(path) == version:
                 self._import(config, path, version, hints[path])
 
-    def _unknown(self, config: CameraConfig, found: list[Path]) -> list[tuple[Path, _Version]]:
+    def _new_files(self, config: CameraConfig, found: list[Path]) -> list[tuple[Path, _Version]]:
         with self._ctx.database.read() as session:
             camera = find_camera(session, config.name)
             columns = select(FolderFileRow.path, FolderFileRow.version, FolderFileRow.fault)
             rows = session.exec(columns.where(FolderFileRow.camera_id == camera.id)).all() if camera else []
         present = {os.fsencode(path): path for path in found if not path.is_relative_to(self._ctx.media.data)}
-        # Good files stay known, for an empty folder may only be a disk that is not mounted.
-        if camera and (gone := [name for name, _, fault in rows if fault and name not in present]):
+        # Forget only refused files, because an empty folder may be a disk that is not mounted.
+        if camera and (gone := [name for name, _, message in rows if message and name not in present]):
             with self._ctx.database.write() as session:
                 for name in gone:
                     self._forget(session, camera.id, name)
@@ -132,7 +132,7 @@ class FolderWatcher:
         ]
 
     def _import(self, config: CameraConfig, path: Path, version: _Version, hints: PathHints) -> None:
-        fault = None
+        message = None
         try:
             self._check_stop()
             request = ImportRequest(
@@ -146,15 +146,15 @@ class FolderWatcher:
             )
             self._importer.store(request)
         except BadInput as error:
-            fault = str(error)
-            log.warning("Camera %s: %s", config.name, fault)
+            message = str(error)
+            log.warning("Camera %s: %s", config.name, message)
         except _Stopped:
             raise
         except Exception as error:
             # A missing model or a full disk is not the file's fault, so it gets another try.
             log.debug("Importing %s failed", path, exc_info=True)
             self._retry_at[config.key, path] = time.monotonic() + RETRY_AFTER_S
-            self._complain(config, " ".join(f"importing is held up: {error}".split()))
+            self._set_error(config, " ".join(f"importing is held up: {error}".split()))
             return
         with self._ctx.database.write() as session:
             camera_id, name = (
@@ -162,8 +162,8 @@ class FolderWatcher:
                 os.fsencode(path),
             )
             self._forget(session, camera_id, name)
-            known_as = version.access if fault else version.content
-            session.add(FolderFileRow(camera_id=camera_id, path=name, version=known_as, fault=fault))
+            known_as = version.access if message else version.content
+            session.add(FolderFileRow(camera_id=camera_id, path=name, version=known_as, fault=message))
 
     @staticmethod
     def _forget(session: Session, camera_id: int, name: bytes) -> None:
@@ -174,50 +174,48 @@ class FolderWatcher:
         if self._stop.is_set():
             raise _Stopped
 
-    def _complain(self, config: CameraConfig, fault: str) -> None:
-        if self.errors.get(config.key) != sanitize_text(fault):
-            log.warning("Camera %s: %s", config.name, fault)
-        self.errors[config.key] = sanitize_text(fault)
-
-
-# MERGED
-# The cameras' and the store's health. Under `serve` it is read from memory, since the store may be down.
+    def _set_error(self, config: CameraConfig, message: str) -> None:
+        if self.errors.get(config.key) != sanitize_text(message):
+            log.warning("Camera %s: %s", config.name, message)
+        self.errors[config.key] = sanitize_text(message)
 
 
 class LiveHealth:
+    """Reports the cameras' health from memory, so that it works while the database is down."""
+
     def __init__(
         self,
         ctx: AppContext,
-        intake: ReportBuffer,
-        scribe: LiveWriter,
-        folder_faults: Mapping[str, str],
+        buffer: ReportBuffer,
+        writer: LiveWriter,
+        folder_errors: Mapping[str, str],
         elapsed_s: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._ctx, self._intake, self._scribe, self._folder_faults = ctx, intake, scribe, folder_faults
+        self._ctx, self._buffer, self._writer, self._folder_errors = ctx, buffer, writer, folder_errors
         self._elapsed_s = elapsed_s
         self._starting_until_s: dict[str, float] = {}
 
     def cameras(self) -> list[CameraStatus]:
-        timelines = self._intake.unstored()[1]
-        return [self._status(config, timelines) for config in self._scribe.cameras()]
+        uptimes = self._buffer.unstored()[1]
+        return [self._status(config, uptimes) for config in self._writer.cameras()]
 
     def problems(self) -> Iterator[Problem]:
-        if fault := self._scribe.registry_error:
+        if message := self._writer.registry_error:
             yield Problem(
                 component="cameras",
                 kind="settings_unreadable",
                 level="error",
                 summary="The cameras' settings cannot be read",
-                detail=sentence(fault),
+                detail=sentence(message),
                 remedy="Correct cameras.json in the data folder, or restore it from a backup.",
             )
-        timelines, configs, overloaded = self._intake.unstored()[1], self._scribe.cameras(), []
+        uptimes, configs, overloaded = self._buffer.unstored()[1], self._writer.cameras(), []
         for key in self._starting_until_s.keys() - {config.key for config in configs}:
             self._starting_until_s.pop(key, None)  # If it is added again, it starts again.
         for config in configs:
-            camera = self._status(config, timelines)
-            sight = timelines.get(config.key, CameraUptime()).current_analysis
-            if sight and sight.is_overloaded:
+            camera = self._status(config, uptimes)
+            analysis = uptimes.get(config.key, CameraUptime()).current_analysis
+            if analysis and analysis.is_overloaded:
                 overloaded.append(camera.name)
             if self._is_starting(config.key, camera):
                 summary = f"{camera.name} is starting"
@@ -242,36 +240,36 @@ class LiveHealth:
         if camera.state == "watching":
             self._starting_until_s[key] = 0.0
         until_s = self._starting_until_s.setdefault(key, self._elapsed_s() + START_S)
-        is_on_its_way = camera.state in ("down", "not_analysed") or camera.faults == [CONNECTING]
-        return is_on_its_way and self._elapsed_s() < until_s
+        is_connecting = camera.state in ("down", "not_analysed") or camera.faults == [CONNECTING]
+        return is_connecting and self._elapsed_s() < until_s
 
-    def _status(self, config: CameraConfig, timelines: Mapping[str, CameraUptime]) -> CameraStatus:
-        timeline = timelines.get(config.key, CameraUptime())
-        if timeline.connection and self._ctx.clock() - from_unix(timeline.connection.at_s) > STALE_AFTER:
-            timeline = CameraUptime()
-        state, faults, link, sight = (
-            timeline.state,
-            timeline.errors,
-            timeline.connection,
-            timeline.current_analysis,
+    def _status(self, config: CameraConfig, uptimes: Mapping[str, CameraUptime]) -> CameraStatus:
+        uptime = uptimes.get(config.key, CameraUptime())
+        if uptime.connection and self._ctx.clock() - from_unix(uptime.connection.at_s) > STALE_AFTER:
+            uptime = CameraUptime()
+        state, errors, connection, analysis = (
+            uptime.state,
+            uptime.errors,
+            uptime.connection,
+            uptime.current_analysis,
         )
         if config.is_folder:
-            fault = self._folder_faults.get(config.key)
-            state, faults = ("offline", [fault]) if fault else ("watching", [])
-        seen_s = link.received_until_s if link else None
+            message = self._folder_errors.get(config.key)
+            state, errors = ("offline", [message]) if message else ("watching", [])
+        seen_s = connection.received_until_s if connection else None
         return CameraStatus(
             name=config.name,
             online=state not in ("down", "offline"),
             state=state,  # type: ignore[arg-type]
-            recording=timeline.is_recording,
-            decoding=sight.decoding if sight else None,
+            recording=uptime.is_recording,
+            decoding=analysis.decoding if analysis else None,
             last_seen=from_unix(seen_s).astimezone(self._ctx.zone) if seen_s else None,
-            faults=faults,
+            faults=errors,
         )
 
 
 def store_problems(writing: WorkerLoop) -> Iterator[Problem]:
-    """`writing` stores a heartbeat every two seconds, so it finds a full, locked or absent database."""
+    """Reports a full, locked or unreachable database, which `writing` finds when it stores a heartbeat."""
     if writing.since_success_s > STALE_AFTER.total_seconds():
         cause = sentence(writing.failure or "it is not answering")
         yield Problem(
@@ -279,83 +277,82 @@ def store_problems(writing: WorkerLoop) -> Iterator[Problem]:
             kind="store_unwritable",
             level="error",
             summary="The database cannot be written",
-            detail=f"Events and their alerts are held up. {cause}",
+            detail=f"Events and their alerts are delayed. {cause}",
             remedy="Make room on the data folder's disk, close any program that has the database open, "
             "or start the database server.",
         )
 
 
 def stored_camera_problems(ctx: AppContext) -> Iterator[Problem]:
-    """From the last heartbeat, for a process that is not `serve`."""
+    """Reports the cameras' problems from the last stored heartbeat, for a process that is not `serve`."""
     folders = {config.name for config in ctx.camera_configs().values() if config.is_folder}
     for camera in camera_status(ctx):
         yield from camera_problems(camera, is_folder=camera.name in folders)
 
 
 def refused_file_problems(ctx: AppContext) -> Iterator[Problem]:
+    """Reports the files in watched folders that could not be imported."""
     folders = {config.name for config in ctx.camera_configs().values() if config.is_folder}
     if folders:
         stored = stored_camera_problems(ctx)
         yield from (each for each in stored if each.camera in folders and each.level == "notice")
 
 
-# MERGED
-# Starts and stops the threads that look after live cameras.
-
-
 @dataclass(frozen=True, slots=True)
 class LiveIntervals:
+    """How often each thread runs. Tests shorten them."""
+
     heartbeat_s: float = HEARTBEAT_S
     retention_s: float = 20.0
     folder_poll_s: float = 5.0
     folder_settle_s: float = 10.0
-    """How long a file in a watched folder must stay the same before it is imported."""
+    """How long a file in a watched folder must stay unchanged before it is imported."""
 
 
 @contextmanager
 def run_live(
     ctx: AppContext,
     importer: Importer,
-    upkeep: RetentionService,
-    pace: LiveIntervals,
+    retention: RetentionService,
+    intervals: LiveIntervals,
     on_stored: Callable[[], None],
     monitor: HealthMonitor,
 ) -> Iterator[ReportBuffer]:
     _check_media(ctx)
     stop = threading.Event()
-    folders = FolderWatcher(ctx, importer, stop, pace.folder_settle_s)
+    folders = FolderWatcher(ctx, importer, stop, intervals.folder_settle_s)
 
     def write() -> None:
-        scribe.write()
+        writer.write()
         on_stored()
 
-    writing = WorkerLoop("storing events", write, pace.heartbeat_s)
-    intake = ReportBuffer(on_event=writing.wake)
-    scribe: LiveWriter = LiveWriter(ctx, intake, folders.errors, pace.heartbeat_s)
-    polling = WorkerLoop("watching folders", folders.poll, pace.folder_poll_s)
-    retaining = WorkerLoop("retention", upkeep.run, pace.retention_s)
-    health = LiveHealth(ctx, intake, scribe, folders.errors)
+    writing = WorkerLoop("storing events", write, intervals.heartbeat_s)
+    buffer = ReportBuffer(on_event=writing.wake)
+    writer: LiveWriter = LiveWriter(ctx, buffer, folders.errors, intervals.heartbeat_s)
+    polling = WorkerLoop("watching folders", folders.poll, intervals.folder_poll_s)
+    retaining = WorkerLoop("retention", retention.run, intervals.retention_s)
+    health = LiveHealth(ctx, buffer, writer, folders.errors)
     monitor.set_cameras(health.cameras)
     monitor.set_check("cameras", health.problems, is_slow=False)
     monitor.set_check("database", lambda: store_problems(writing), is_slow=False)
     monitor.set_check("watched folders", lambda: refused_file_problems(ctx), is_slow=True)
-    monitor.set_check("retention", upkeep.problems, is_slow=False)
+    monitor.set_check("retention", retention.problems, is_slow=False)
     monitor.watch_loop(polling, "cameras", "error")
     monitor.watch_loop(retaining, "disk", "warning")
     ctx.unstored_status.read = lambda: health.cameras() if writing.since_success_s > STORE_LATE_S else []
     try:
         with (
             polling.running(stop),
-            retaining.running(stop, last=upkeep.close),
-            writing.running(stop, last=lambda: scribe.write(is_last=True)),
+            retaining.running(stop, last=retention.close),
+            writing.running(stop, last=lambda: writer.write(is_last=True)),
         ):
-            yield intake
+            yield buffer
     finally:
         ctx.unstored_status.read = list
 
 
 def _check_media(ctx: AppContext) -> None:
-    """Says at once what the owner must see to. Watching goes on regardless."""
+    """Logs at once if the media folder is missing or belongs to another database."""
     try:
         with ctx.database.read() as session:
             if require_media(session, ctx.media) is MediaState.FOREIGN:

@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 
 FALLBACK_NAME = "imported"
 
-# What devices say of the kind of recording. It is dropped from either end of a name.
+# Words for the kind of recording. They are dropped from either end of a name.
 _RECORDING_WORD = r"""(?: (?:md|io|pir|hd|ai|sd|video|motion)alarm | alarmrecord | motion(?:detect(?:ed|ion))?
     | rec(?:ord(?:ing|ed)?)?s? | rec[ms]\d\w | videos? | vid | clips? | events? | scheduled? | export(?:ed|s)?
     | part | seg(?:ment)? | chunk | playback | continuous | ringvideo | (?:main|sub)stream ) \d*"""
-# What devices call their files and folders. It is no name by itself, but may be part of one: "Main Gate".
+# Generic words in devices' paths. One is not a name, but may be part of one, as in "Main Gate".
 _DEVICE_WORD = r"""(?: img | imag | image | mov | movie | mvi | dsc[fn]? | pict | pxl | mah | g[hx] | gopr
     | hiv | dcim | \d{3}[a-z_]{1,5} | \w{0,2}\d\dm\d\ds | media | file | data(?:dir)? | mp4 | avi | dav
     | h26[45] | idea | tp | stream | mp4record | (?:ipc|my|cloud|sd)(?:record|video)s? | alarm | alert
@@ -43,18 +43,18 @@ _IS_SERIAL = re.compile(
     r"\d{4,}[a-z]{0,2}(?<![0-9]p) | (?=.*\d.*\d)[0-9a-f]{6,} | (?=(?:.*\d){5})[0-9a-z]{10,}",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 ).fullmatch
-# Which of a camera's streams a file holds. With a capital, the word may be part of a name: "Gate Main".
+# A suffix that names the stream. With a capital, the word may be part of a name: "Gate Main".
 _STREAM_AT_END = re.compile(
     rf"[-_.\ ]+ (?: main \d? | {SUBSTREAM_WORD} | (?i: (?:main|sub) [-_\ ]? stream ) ) [-_.\ ]* $", re.VERBOSE
 )
 _WORD = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}|[^-_.,+~@#\s]+")
 _NOISE = re.compile(r"\[[^\]]{0,12}\]|\(\d+\)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-# The kind of recording, as in A250607, or the day of the week.
+# A prefix of the time: the kind of recording, as in A250607, or the day of the week.
 _BEFORE_TIME = re.compile(
     r"(?<![^\W_])(?:[A-Z]{1,2}|(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?[-_, ]+)$"
 )
 _COUNTER = re.compile(r"(?:[-_ ]0\d\d|(?<=[a-zA-Z])\d{4,})$")
-# What the DCF standard lets a camera call a folder and a file under DCIM.
+# The folder and file names that the DCF standard allows under DCIM.
 _DCF_NAME = re.compile(r"\d{3}[0-9A-Z_]{5}|[0-9A-Z_]{4}\d{4}")
 _EDGES = "-_.,+~@# "
 _MIN_SERIAL_CHARS = 10
@@ -67,17 +67,16 @@ _MAX_NAMES_BESIDE = 1000
 
 Times = Mapping[PurePath, PathTime | None]
 
-# MERGED
-# The camera that a file belongs to when its owner names none, from its path and the import's other paths.
-
 
 @dataclass(frozen=True, slots=True)
 class _Guess:
+    """What one path says about its camera."""
+
     name: str
     folder: str | None
     """The nearest named folder above the part of the path that gave the name."""
     device: str
-    """A serial number or a channel in a folder's name, which tells cameras of one name apart."""
+    """A serial number or a channel in a folder's name, which distinguishes cameras with the same name."""
     serial: str
     """A serial number before the time in the file's name."""
     lens: str
@@ -88,10 +87,10 @@ class _Guess:
 def name_cameras(
     times: Mapping[PurePath, PathTime | None], copies: Collection[PurePath] = ()
 ) -> dict[PurePath, str]:
-    """Each file's name without its time, serial numbers and device's words, or else its folder's.
+    """Guesses each file's camera: its name without times, serial numbers and generic words, or its folder's.
 
-    Files that would share a name get different ones if two cameras made them. One camera does not start two
-    files at once, unless one of them is among the `copies`.
+    Files that would share a name get different names if two cameras made them. One camera does not start two
+    files at the same time, unless one of them is among the `copies`.
     """
     groups: defaultdict[str, dict[PurePath, _Guess]] = defaultdict(dict)
     for path, found in times.items():
@@ -125,7 +124,7 @@ def name_cameras(
 
 
 def _are_simultaneous(marks: Iterable[tuple[object, str | None]]) -> bool:
-    """Whether two different marks occur at one known time."""
+    """Returns whether two different marks occur at the same known time."""
     first: dict[object, str | None] = {}
     return any(when is not None and first.setdefault(when, mark) != mark for when, mark in marks)
 
@@ -149,7 +148,7 @@ def _guess(path: PurePath, found: PathTime | None) -> _Guess:
 
 
 def _in_file_name(stem: str, time_span: tuple[int, int] | None) -> tuple[str, str]:
-    """The camera's name, or "", and the mark of its lens."""
+    """Returns the camera's name, which may be empty, and the number or letter of its lens."""
     if time_span is None:
         return _name_in(stem if _CHANNEL.fullmatch(stem) else _COUNTER.sub("", stem)), ""
     before, after = stem[: time_span[0]], _NOISE.sub(" ", stem[time_span[1] :])
@@ -167,13 +166,13 @@ def _in_file_name(stem: str, time_span: tuple[int, int] | None) -> tuple[str, st
 
 
 def _is_code(word: str) -> bool:
-    """Whether a word after the time is a counter, a zone, an id or a flag."""
+    """Returns whether a word after the time is a counter, a time zone, an id or a flag."""
     is_code = re.search(r"\d|^[A-Z]{3,4}$|^[A-F]+$|^[a-zA-Z]{1,2}$", word)
-    return not _CHANNEL.fullmatch(word) and bool(is_code or _is_unnamed(word))
+    return not _CHANNEL.fullmatch(word) and bool(is_code or _is_generic(word))
 
 
 def _folder_names(path: PurePath) -> Iterator[tuple[str, str]]:
-    """For each folder, the nearest first: its name if that is a real one, and any mark of a device."""
+    """Yields each folder's camera name and device id, the nearest folder first. Either may be empty."""
     for folder in path.parents[: MAX_FOLDERS + 2]:
         text = folder.name
         dated = read_path_time(PurePath(f"{text}.x"))
@@ -196,10 +195,10 @@ def _serial_in(text: str) -> str:
 
 
 def _name_in(text: str) -> str:
-    """The text without serial numbers, or "" if the rest is not a name."""
+    """Returns the text without serial numbers, or an empty string if the rest is not a name."""
     text = _STREAM_AT_END.sub("", _NOISE.sub(" ", _printable(text)))
     words = list(_WORD.finditer(text))
-    if all(_is_unnamed(word[0]) for word in words):
+    if all(_is_generic(word[0]) for word in words):
         channel = _CHANNEL.fullmatch(text.strip(_EDGES))
         return channel[0] if channel and int(channel[1]) else ""
     while _IS_RECORDING_WORD(words[0][0]):
@@ -211,29 +210,27 @@ def _name_in(text: str) -> str:
     return " ".join(filter(None, (piece.strip(_EDGES) for piece in pieces)))
 
 
-def _is_unnamed(word: str) -> bool:
+def _is_generic(word: str) -> bool:
     is_address = word.count(".") == 3
-    says_something = is_address or any(each.isalpha() or unicodedata.category(each) == "So" for each in word)
-    return not says_something or is_blank(word) or bool(_IS_DEVICE_WORD(word) or _IS_SERIAL(word))
+    has_meaning = is_address or any(each.isalpha() or unicodedata.category(each) == "So" for each in word)
+    return not has_meaning or is_blank(word) or bool(_IS_DEVICE_WORD(word) or _IS_SERIAL(word))
 
 
 def _printable(text: str) -> str:
     return "".join(each if is_plain_text(each) else " " for each in text)
 
 
-# MERGED
-# What the files of one import show about each other: their cameras, and how their dates are written.
-
-
 @dataclass(frozen=True, slots=True)
 class PathHints:
+    """What the paths of an import suggest about one of its files."""
+
     camera: str
-    """For a file whose owner names none."""
+    """The camera's name, used if the owner gives none."""
     start: StartHints
 
 
 def hints_on_disk(files: Sequence[Path], date_order: DateOrder | None = None) -> dict[PurePath, PathHints]:
-    """Also looks at the names beside each file, so that one file is read as it would be with its folder."""
+    """Finds hints from the files and those beside them, so one file gets the same hints as its folder."""
     files = [file.absolute() for file in files]
     folders = dict.fromkeys(file.parent for file in files)
     beside = [path for folder in folders for path in _entries(folder) if may_be_video(path.name)]
@@ -254,7 +251,7 @@ def find_hints(
     *,
     on_disk: bool = False,
 ) -> dict[PurePath, PathHints]:
-    """Hints for each of `files`. Those `beside` them are evidence too, and `dates_only` for dates alone."""
+    """Finds hints for each of `files`. Paths in `beside` are evidence too, and `dates_only` for dates."""
     paths = dict.fromkeys([*files, *beside])
     counters = _counters(paths)
     times = {path: read_path_time(path, path in counters) for path in paths}
@@ -270,7 +267,9 @@ def find_hints(
         found = times[path]
         order = None
         if found:
-            order = orders.get((_home(path, found), found.spelling)) or orders.get((None, found.spelling))
+            order = orders.get((_date_folder(path, found), found.spelling)) or orders.get(
+                (None, found.spelling)
+            )
         example = timed.get((path.parent, path.suffix))
         if example and cameras[example] != cameras[path]:
             example = None
@@ -288,21 +287,21 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _copies(times: Times) -> set[PurePath]:
-    """Files with the same dated name and the same content as one in another folder."""
+    """Returns the files that have the same dated name and content as one in another folder."""
     first: dict[str, PurePath] = {}
     copies = set()
     for path, found in times.items():
-        if found and found.depth == 0 and (twin := first.setdefault(path.name, path)) != path:
+        if found and found.depth == 0 and (original := first.setdefault(path.name, path)) != path:
             try:
-                if filecmp.cmp(twin, path, shallow=False):
+                if filecmp.cmp(original, path, shallow=False):
                     copies.add(path)
             except OSError as error:
-                log.debug("Cannot compare %s with %s: %s", path, twin, error.strerror)
+                log.debug("Cannot compare %s with %s: %s", path, original, error.strerror)
     return copies
 
 
 def _counters(paths: Iterable[PurePath]) -> set[PurePath]:
-    """Files named by consecutive numbers that are not minutes: no recorder starts a file every second."""
+    """Returns the files named by consecutive numbers that are not times. No recorder starts one a second."""
     numbered = {
         (path.parent, int(path.stem)): path
         for path in paths
@@ -315,23 +314,23 @@ def _counters(paths: Iterable[PurePath]) -> set[PurePath]:
     }
 
 
-def _home(path: PurePath, found: PathTime) -> PurePath:
-    """The folder that holds the file or folder whose name has the date."""
+def _date_folder(path: PurePath, found: PathTime) -> PurePath:
+    """Returns the folder that contains the file or folder whose name has the date."""
     return path.parents[min(found.depth, len(path.parents) - 1)]
 
 
 def _date_orders(times: Times) -> dict[tuple[PurePath | None, str], DateOrder | None]:
-    """By folder and spelling. The folder None stands for the whole import."""
+    """Returns the date order by folder and date format. The folder None stands for the whole import."""
     groups: defaultdict[tuple[PurePath | None, str], dict[str, PathTime]] = defaultdict(dict)
     for path, found in times.items():
         if found:
-            for home in (_home(path, found), None):
-                groups[home, found.spelling][found.date_text] = found
+            for folder in (_date_folder(path, found), None):
+                groups[folder, found.spelling][found.date_text] = found
     return {key: _date_order(list(dates.values())) for key, dates in groups.items()}
 
 
 def _date_order(dates: Sequence[PathTime]) -> DateOrder | None:
-    """The one order that fits all these different dates, if there is one."""
+    """Returns the one order that fits all of these dates, if there is exactly one."""
     orders = [order for order in dates[0].days if all(order in each.days for each in dates)]
     if len(orders) > 1 and len(dates) >= _DATES_FOR_A_RUN:
         days = {order: [each.days[order] for each in dates] for order in orders}

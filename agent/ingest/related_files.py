@@ -30,19 +30,16 @@ from camera.zones import covered_pixels
 log = logging.getLogger(__name__)
 
 CONTEXT_S = 10.0
-"""How much of each neighbouring file is watched. It is more than a tracked object may stay hidden."""
+"""How much of each neighbouring file is analysed. It is longer than a tracked object may stay hidden."""
 
 MAX_OFFSET = timedelta(seconds=4)
-"""Each stream begins a file at a keyframe of its own, so their files begin and end a little apart."""
+"""Each stream starts its files at its own keyframes, so their starts and ends differ a little."""
 MIN_CORRELATION = 0.6
-"""Between the detail of two pictures of one view. That of two different views is near 0."""
+"""The correlation of two frames' detail that shows the same view. For different views it is near 0."""
 _THUMBNAIL_SIZE = (64, 36)
 # Detail that is fainter than this, a fifth of a grey level a pixel, is only noise.
 _MIN_NORM = 10.0
 _MAX_CLIPS_COMPARED = 3
-
-# MERGED
-# A file with the end of the file before it and the start of the one after, as one run of frames.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,38 +48,43 @@ class NeighbourVideo:
 
     path: Path
     start_s: float
-    """Where it begins on the clock of the file that is being imported."""
+    """Its start, in seconds after the start of the file that is being imported."""
     end_s: float
 
 
 class ImportFrames:
-    """Times count from the start of the file itself, so those of the file before are negative."""
+    """A file's frames, preceded by the end of the file before and followed by the start of the file after.
+
+    Times count from the start of the file itself, so those of the file before are negative.
+    """
 
     def __init__(self, ctx: AppContext, recording: RecordingRow, video: VideoFile) -> None:
         self._ctx, self._recording, self._video = ctx, recording, video
         self.before: NeighbourVideo | None = None
         self.after: NeighbourVideo | None = None
         self.end_s = math.inf
-        """Where the file itself ends, once it has been read."""
+        """The end of the file itself, once it has been read."""
 
     def frames(self) -> Iterator[Frame]:
         recording = self._recording
         with self._ctx.database.read() as session:
             previous = recording_before(session, recording)
-        self.before = self._footage(previous, previous.end_at, 0.0) if previous else None
+        self.before = self._neighbour_video(previous, previous.end_at, 0.0) if previous else None
         if self.before:
             yield from _frames_between(self.before, -CONTEXT_S, 0.0)
         yield from self._video.frames()
         self.end_s = self._video.seconds
         with self._ctx.database.read() as session:
             following = recording_after(session, recording, add_seconds(recording.start_at, self.end_s))
-        self.after = self._footage(following, following.start_at, self.end_s) if following else None
+        self.after = self._neighbour_video(following, following.start_at, self.end_s) if following else None
         if self.after:
             yield from _frames_between(self.after, self.end_s, self.end_s + CONTEXT_S)
 
-    def _footage(self, neighbour: RecordingRow, edge: datetime, own_edge_s: float) -> NeighbourVideo | None:
-        """The neighbour's file if it is still there and unchanged, or else a clip that reaches `edge`."""
-        if neighbour.finished_at is None:  # It will watch this edge itself, when it is run again.
+    def _neighbour_video(
+        self, neighbour: RecordingRow, edge: datetime, own_edge_s: float
+    ) -> NeighbourVideo | None:
+        """Returns the neighbour's file if it is unchanged, or else a stored clip that reaches `edge`."""
+        if neighbour.finished_at is None:  # Its own import analyses this edge when it is run again.
             return None
         origin = self._recording.start_at
         gap_s = (edge - origin).total_seconds() - own_edge_s
@@ -106,18 +108,18 @@ class ImportFrames:
         return None
 
 
-def _frames_between(footage: NeighbourVideo, start_s: float, end_s: float) -> Iterator[Frame]:
+def _frames_between(neighbour: NeighbourVideo, start_s: float, end_s: float) -> Iterator[Frame]:
     try:
-        with VideoFile(footage.path) as video:
-            from_s = start_s - footage.start_s
+        with VideoFile(neighbour.path) as video:
+            from_s = start_s - neighbour.start_s
             for frame in video.frames_near(from_s) if from_s > 0 else video.frames():
-                frame.at_s += footage.start_s
+                frame.at_s += neighbour.start_s
                 if frame.at_s >= end_s - 1e-3:
                     return
                 if frame.at_s >= start_s - 1e-3:
                     yield frame
     except VideoError as error:
-        log.warning("Watching without the neighbouring file: %s", error)
+        log.warning("Importing without the neighbouring file: %s", error)
 
 
 def has_hash(path: Path, sha256: str) -> bool:
@@ -136,18 +138,13 @@ def file_sha256(path: Path) -> str:
         raise BadInput(sanitize_text(f"{path}: {error.strerror}")) from error
 
 
-# MERGED
-# Finds the stored files that are another stream of a new file: its camera, time and view, at another size.
-#
-# Many cameras record a main stream and a smaller substream side by side. Counting both counts everyone twice.
-
-
 def find_other_streams(
     ctx: AppContext, recording: RecordingRow, camera: str, video: VideoFile
 ) -> list[RecordingRow]:
     """Returns the analysed files that show some of the same footage at another size, the earliest first.
 
-    `recording` need not be stored yet. `camera` is the name that it has, or will have.
+    Many cameras record a main stream and a smaller substream. Importing both would count everyone twice.
+    `recording` need not be stored yet, and `camera` is the name that it has or will have.
     """
     if recording.start_source in START_NOTES:
         return []
@@ -187,7 +184,7 @@ def covering_file(recording: RecordingRow, others: Sequence[RecordingRow]) -> Re
 
 
 def _was_named_by_owner(other: RecordingRow, recording: RecordingRow) -> bool:
-    """Whether the two paths give one camera, and only `other` was imported with a name for it."""
+    """Returns whether both paths suggest the same camera, and the owner named only that of `other`."""
     if recording.camera_given or not other.camera_given:
         return False
     hints = find_hints([Path(other.source_path), Path(recording.source_path)])
@@ -197,7 +194,7 @@ def _was_named_by_owner(other: RecordingRow, recording: RecordingRow) -> bool:
 def _shows_same_view(
     ctx: AppContext, other: RecordingRow, camera: str, recording: RecordingRow, video: VideoFile
 ) -> bool:
-    """Compares a few pictures, because the files of two cameras may have been given one camera's name."""
+    """Compares a few frames, because the files of two cameras may have been given the same camera name."""
     config = ctx.camera_config(camera)
     privacy = config.layout.privacy if config else ()
     try:
@@ -217,7 +214,7 @@ def _shows_same_view(
 def _stored_footage(
     ctx: AppContext, other: RecordingRow, recording: RecordingRow
 ) -> list[tuple[Path, datetime, datetime]]:
-    """The other file with its start and end, or if it is gone, some of its clips during `recording`."""
+    """Returns the other file with its start and end or, if it is gone, some of its clips in that time."""
     if has_hash(Path(other.source_path), other.sha256):
         return [(Path(other.source_path), other.start_at, other.end_at)]
     during = (col(EventRow.clip_start_at) < recording.end_at, col(EventRow.clip_end_at) > recording.start_at)
@@ -231,9 +228,9 @@ def _stored_footage(
 
 
 def _detail(video: VideoFile, offset: timedelta, privacy: tuple[Area, ...]) -> NDArray[np.float32]:
-    """A thumbnail less its broad shading, scaled to a norm of 1. It is near 0 for a blank picture.
+    """Returns a high-pass filtered thumbnail, scaled to a norm of 1. It is near 0 for a blank frame.
 
-    Privacy masks are left out, because a stored clip has them and a file does not.
+    Masked areas are zeroed, because a stored clip has the privacy masks and an original file does not.
     """
     detail = np.zeros(_THUMBNAIL_SIZE[::-1], np.float32)
     if frame := next(video.frames_near(offset.total_seconds()), None):

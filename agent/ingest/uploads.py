@@ -1,4 +1,4 @@
-"""Videos that were sent to the dashboard. Each waits on disk for its turn, so a restart loses none."""
+"""Imports the videos that are uploaded to the dashboard. They wait on disk, so a restart loses none."""
 
 import logging
 import math
@@ -38,26 +38,28 @@ RETRY_S = 60.0
 MAX_PATH_CHARS = 500
 MAX_SIBLINGS = 20
 METADATA_NAME = ".upload.json"
-"""Written last, so a folder without one holds only part of a video."""
+"""It is written last, so a folder without it holds an incomplete upload."""
 
 
 class Upload(Result):
+    """An uploaded video, and the progress of its import."""
+
     id: str
     name: str
     camera: str | None
     start: Timestamp | None = None
     path: str | None = None
-    """Its name as it was sent, with any folders. It is only read for the camera and the time."""
+    """Its path as it was sent. It is used only to guess the camera and the time."""
     date_order: DateOrder | None = None
     siblings: list[str] = Field(default_factory=list)
     """The paths of some of the files that were sent with it."""
     num_renames: int = 0
-    """How many renames of cameras there had been when it was sent. Later ones apply to `camera`."""
+    """The number of camera renames before it was sent. Later renames apply to `camera`."""
     state: Literal["waiting", "watching", "done", "failed"] = "waiting"
     fraction: float = 0
     event_ids: list[int] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
-    """Why it failed or is held up, or what was wrong with the file."""
+    """Why it failed or is delayed, or what was wrong with the file."""
 
 
 class _Stopped(Exception):
@@ -65,19 +67,21 @@ class _Stopped(Exception):
 
 
 class UploadService:
+    """Receives uploads, and imports them one at a time in a thread."""
+
     def __init__(self, ctx: AppContext, importer: Importer) -> None:
         self._ctx, self._importer = ctx, importer
         self._folder = ctx.media.data / "uploads"
         self._uploads: dict[str, Upload] = {}
         self._arriving: dict[Path, int] = {}
-        """The full size of each that is still being sent."""
-        self._admitting = threading.Lock()
+        """The full size of each upload that is still being received."""
+        self._space_lock = threading.Lock()
         self._get_limits: Callable[[], RetentionLimits] = RetentionLimits
-        self._stop, self._taking = threading.Event(), threading.Lock()
+        self._stop, self._state_lock = threading.Event(), threading.Lock()
         self._worker = WorkerLoop("importing uploads", self._import_waiting, RETRY_S, abandon_on_stop=True)
 
     def all(self) -> list[Upload]:
-        """Newest first. Those that have ended are forgotten at a restart."""
+        """Lists the uploads, newest first. Finished ones are forgotten at a restart."""
         return sorted(self._uploads.values(), key=lambda upload: upload.id, reverse=True)
 
     def new(
@@ -88,7 +92,7 @@ class UploadService:
         date_order: DateOrder | None = None,
         siblings: Sequence[str] = (),
     ) -> Upload:
-        """Nothing is kept of it until it has been received."""
+        """Validates and describes an upload. Nothing is stored until it has been received."""
         if len(siblings) > MAX_SIBLINGS:
             raise BadInput(f"an upload may name at most {MAX_SIBLINGS} other files")
         return Upload(
@@ -107,17 +111,20 @@ class UploadService:
     def receiving(
         self, upload: Upload, size_bytes: int, modified: datetime | None = None
     ) -> Iterator[BinaryIO]:
-        """The file to fill, unless it can be refused beforehand. Nothing is left of it if the block fails."""
+        """Checks that there is room, and yields the file to write.
+
+        If the block fails, the file is deleted.
+        """
         modified = modified and validate_time(modified, self._ctx.zone)
-        with self._holding_room(upload, size_bytes):
+        with self._reserving_space(upload, size_bytes):
             with self._writing(upload, modified) as file:
                 yield file
             self._uploads[upload.id] = upload
         self._worker.wake()
 
     def cancel(self, upload_id: str) -> None:
-        """One that is held up would otherwise be tried for ever."""
-        with self._taking:
+        """Cancels a waiting upload. One that keeps being delayed would otherwise be retried for ever."""
+        with self._state_lock:
             if (upload := self._uploads.get(upload_id)) is None:
                 raise NotFound("there is no such upload")
             if upload.state != "waiting":
@@ -127,6 +134,7 @@ class UploadService:
 
     @contextmanager
     def importing(self, get_limits: Callable[[], RetentionLimits] = RetentionLimits) -> Iterator[None]:
+        """Imports waiting uploads in a thread, also those from before a restart, until the block ends."""
         self._get_limits = get_limits
         for folder in self._folder.glob("[0-9]*-*/"):
             try:
@@ -140,14 +148,14 @@ class UploadService:
             yield
 
     @contextmanager
-    def _holding_room(self, upload: Upload, size_bytes: int) -> Iterator[None]:
+    def _reserving_space(self, upload: Upload, size_bytes: int) -> Iterator[None]:
         if size_bytes > MAX_UPLOAD_BYTES:
             raise BadInput(TOO_LARGE)
-        with self._admitting:
+        with self._space_lock:
             if len(self._arriving) + sum(each.state == "waiting" for each in self.all()) >= MAX_WAITING:
                 raise BadInput(f"{MAX_WAITING} videos are waiting already")
-            to_come_bytes = sum(size - _size_so_far(path) for path, size in self._arriving.items())
-            free_bytes = shutil.disk_usage(self._ctx.media.data).free - to_come_bytes
+            reserved_bytes = sum(size - _size_so_far(path) for path, size in self._arriving.items())
+            free_bytes = shutil.disk_usage(self._ctx.media.data).free - reserved_bytes
             if free_bytes - size_bytes < self._get_limits().min_free_bytes:
                 others = " and the other uploads" if self._arriving else ""
                 raise BadInput(f"there is no room for that video on the disk, beside the recordings{others}")
@@ -155,7 +163,7 @@ class UploadService:
         try:
             yield
         finally:
-            with self._admitting:
+            with self._space_lock:
                 del self._arriving[self._path(upload)]
 
     @contextmanager
@@ -178,7 +186,7 @@ class UploadService:
 
     def _import_waiting(self) -> None:
         for upload in reversed(self.all()):
-            with self._taking:
+            with self._state_lock:
                 if upload.state != "waiting" or upload.id not in self._uploads or self._stop.is_set():
                     continue
                 self._uploads[upload.id] = upload.model_copy(update={"state": "watching"})
@@ -189,13 +197,13 @@ class UploadService:
     def _import(self, upload: Upload) -> None:
         path = self._path(upload)
 
-        def note(**changes: object) -> None:
+        def update(**changes: object) -> None:
             self._uploads[upload.id] = upload.model_copy(update=changes)
 
-        def follow(progress: Progress) -> None:
+        def on_progress(progress: Progress) -> None:
             if self._stop.is_set():
                 raise _Stopped
-            note(state="watching", notes=[], fraction=min(progress.done / (progress.total or 1e9), 1))
+            update(state="watching", notes=[], fraction=min(progress.done / (progress.total or 1e9), 1))
 
         original = PurePosixPath("/", upload.path or upload.name)
         others = [*upload.siblings, *(each.path or each.name for each in self.all())]
@@ -205,27 +213,27 @@ class UploadService:
             since_sent = RenameHistory(self._ctx.registry.history().renames[upload.num_renames :])
             camera = upload.camera and since_sent.current_name(upload.camera, -math.inf)
             imported = self._importer.store(
-                ImportRequest(path, camera, upload.start, tuple(JobKind), follow, False, hints, original)
+                ImportRequest(path, camera, upload.start, tuple(JobKind), on_progress, False, hints, original)
             )
             recording, notice = imported.recording, imported.notice
             with self._ctx.database.read() as session:
-                found = read_import_result(
+                result = read_import_result(
                     session, recording.id, self._ctx.zone, path, (), notice=notice, already_analysed=False
                 )
         except _Stopped:
-            note()
+            update()
             return
         except BadInput as error:
-            note(state="failed", notes=[str(error).replace(str(path), upload.name)])
+            update(state="failed", notes=[str(error).replace(str(path), upload.name)])
         except Exception as error:  # A missing model or a full disk is not the file's fault.
-            log.warning("Importing %s is held up: %s", upload.name, error)
-            log.debug("The failure in full", exc_info=True)
-            note(notes=[f"It will be tried again: {error}"])
+            log.warning("Importing %s failed, and will be tried again: %s", upload.name, error)
+            log.debug("Traceback of that failure", exc_info=True)
+            update(notes=[f"It will be tried again: {error}"])
             return
         else:
-            ids, recorded = [event.id for event in found.events], found.recording
+            ids, recorded = [event.id for event in result.events], result.recording
             notes = [*recorded.warnings, *filter(None, [recorded.start_note])]
-            note(state="done", fraction=1, camera=recorded.camera, event_ids=ids, notes=notes)
+            update(state="done", fraction=1, camera=recorded.camera, event_ids=ids, notes=notes)
         shutil.rmtree(path.parent)
 
     def _path(self, upload: Upload) -> Path:

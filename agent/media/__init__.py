@@ -1,1 +1,1 @@
-"""Recorded video: indexing it, playing it and exporting it."""
+"""Recorded video and images: indexing, playback and export."""

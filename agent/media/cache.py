@@ -1,4 +1,4 @@
-"""Clips and pictures that are made on demand, kept for a while within a bound."""
+"""A bounded disk cache of the clips and images that are made on demand."""
 
 import hashlib
 import logging
@@ -27,14 +27,14 @@ log = logging.getLogger(__name__)
 MAX_BYTES = 512 * 2**20
 MAX_IDLE_S = 3600.0
 IN_USE_S = 10.0
-"""A file that was asked for this lately may be about to be opened."""
+"""A file that was requested this recently may be about to be opened, so it is not evicted for size."""
 ORIGINS_FOLDER = "cache-origins"
 _MAX_ENCODERS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class CacheOrigin:
-    """What a cached file shows: a camera under certain masks, and the events that may be in it."""
+    """What a cached file shows: a camera under certain masks, and the events that may appear in it."""
 
     camera: str
     masks_tag: str
@@ -45,36 +45,39 @@ _ORIGINS = TypeAdapter(list[CacheOrigin])
 
 
 class ClipCache:
-    """Each file has a record of its origins, so that it can go when an event is deleted or a mask changes.
+    """Caches files with a record of their origins, so that deleting an event or changing a mask evicts them.
 
     The record is written before the file. A file that has no record is removed.
     """
 
     def __init__(self, media: MediaFolder) -> None:
-        self._data, self._roster = media.data, CameraRegistry(media.data)
+        self._data, self._registry = media.data, CameraRegistry(media.data)
         self._folder, self._records = media.data / "cache", media.data / ORIGINS_FOLDER
         self._encoders = threading.Semaphore(_MAX_ENCODERS)
-        # A browser asks for one clip several times at once.
-        self._turns, self._finding = WeakValueDictionary[Path, threading.Semaphore](), threading.Lock()
+        # One lock for each file, because a browser requests the same clip several times at once.
+        self._file_locks, self._lock = WeakValueDictionary[Path, threading.Semaphore](), threading.Lock()
         self._checked_masks: dict[str, str] = {}
 
     def get(
-        self, recipe: object, suffix: str, make: Callable[[Path], object], origins: Sequence[CacheOrigin]
+        self, key: object, suffix: str, make: Callable[[Path], object], origins: Sequence[CacheOrigin]
     ) -> Path:
-        """`recipe`'s repr must hold all that the content depends on. `make` writes in a draft folder."""
-        path = self.path(recipe, suffix)
+        """Returns the cached file, calling `make` with a temporary path to write it if it is missing.
+
+        The repr of `key` is the cache key, so it must hold everything that the content depends on.
+        """
+        path = self.path(key, suffix)
         try:
             if not (path.exists() and self._record_of(path).exists()):
-                with self._finding:
-                    turn = self._turns.setdefault(path, threading.Semaphore())
-                with turn, self._encoders:
+                with self._lock:
+                    file_lock = self._file_locks.setdefault(path, threading.Semaphore())
+                with file_lock, self._encoders:
                     self._make(path, make, origins)
         except OSError as error:
             raise StoreError(f"cannot write to {self._folder}: {error.strerror}") from error
         return self.touch(path)
 
-    def path(self, recipe: object, suffix: str) -> Path:
-        return self._folder / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}{suffix}"
+    def path(self, key: object, suffix: str) -> Path:
+        return self._folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}{suffix}"
 
     def touch(self, path: Path) -> Path:
         """Marks a file as just used."""
@@ -88,7 +91,7 @@ class ClipCache:
         return path
 
     def origins(self, path: Path) -> list[CacheOrigin] | None:
-        """Returns None if the file has no readable record."""
+        """Returns a file's origins, or None if it has no readable record."""
         try:
             return _ORIGINS.validate_json(self._record_of(path).read_bytes())
         except (OSError, ValidationError) as error:
@@ -103,16 +106,16 @@ class ClipCache:
             raise StoreError(f"cannot delete {path}: {error.strerror}") from error
 
     def remove_if(self, is_stale: Callable[[CacheOrigin], bool]) -> None:
-        """Removes the files that have such an origin, including any that is still being made."""
+        """Removes the files that have a stale origin, including any that are still being made."""
         for path in map(self._folder.joinpath, _names(self._folder) | _names(self._records)):
             if (origins := self.origins(path)) is None or any(map(is_stale, origins)):
                 self.remove(path)
 
     def trim(self) -> None:
-        """Removes what is idle, over the bound, made under other masks, or left by a killed process."""
+        """Removes files that are idle, over the size limit, made under other masks, or left by a kill."""
         remove_dead_drafts(self._folder)
         remove_dead_drafts(self._data)
-        self._remove_unmasked()
+        self._remove_outdated_masks()
         self._enforce_bounds()
 
     def _make(self, path: Path, make: Callable[[Path], object], origins: Sequence[CacheOrigin]) -> None:
@@ -137,7 +140,7 @@ class ClipCache:
             with suppress(FileNotFoundError):  # Another thread is trimming too.
                 found = (self._folder / name if name in names else self._records / name).stat()
                 idle_s = time.time() - max(found.st_atime, found.st_mtime)
-                if name in names or idle_s > MAX_IDLE_S:  # Any other is still being made.
+                if name in names or idle_s > MAX_IDLE_S:  # A new record without a file is still being made.
                     files.append((idle_s, found.st_size, self._folder / name))
         total_bytes = 0
         for idle_s, size_bytes, path in sorted(files):
@@ -145,10 +148,10 @@ class ClipCache:
             if idle_s > MAX_IDLE_S or (total_bytes > MAX_BYTES and idle_s > IN_USE_S):
                 self.remove(path)
 
-    def _remove_unmasked(self) -> None:
-        """Masks are changed by any process, so they are compared with those of the last look."""
+    def _remove_outdated_masks(self) -> None:
+        """Removes the files made under old masks. Any process can change masks, so this polls for changes."""
         try:
-            masks = {camera.key: masks_tag(camera.layout.privacy) for camera in self._roster.cameras()}
+            masks = {camera.key: masks_tag(camera.layout.privacy) for camera in self._registry.cameras()}
         except CameraConfigError as error:
             log.debug("The cache's masks are not checked, and nothing is served from it: %s", error)
             return
@@ -161,5 +164,5 @@ class ClipCache:
 
 
 def _names(folder: Path) -> set[str]:
-    """Without draft folders, which are hidden."""
+    """Lists a folder's files, without the hidden draft folders."""
     return {path.name for path in folder.glob("[!.]*")}

@@ -31,18 +31,17 @@ log = logging.getLogger(__name__)
 
 MAX_SEGMENT_LENGTH = timedelta(hours=1)
 
-# MERGED
-# Finds the video of a span or an event, and writes it out under the camera's privacy masks.
-
 
 @dataclass(frozen=True, slots=True)
 class CutResult:
+    """The span that a written video covers, and the parts of the requested span that have no footage."""
+
     span: Span
     gaps: list[Span]
 
 
 def privacy_masks(ctx: AppContext, session: Session, name: str) -> tuple[Area, ...]:
-    """The footage of a camera that has been removed keeps the masks that it last had."""
+    """Returns a camera's privacy masks. A removed camera keeps the masks that it last had."""
     if config := ctx.camera_config(name):
         return config.layout.privacy
     if (masks := ctx.registry.last_masks(name)) is not None:
@@ -53,7 +52,7 @@ def privacy_masks(ctx: AppContext, session: Session, name: str) -> tuple[Area, .
 
 
 def find_segments(media: MediaFolder, key: str, span: Span) -> list[Segment]:
-    """Finds a camera's segments, including the one being written and those made under its former names.
+    """Finds a camera's segments, including the one being written and those under its former names.
 
     It reads the files themselves, so it needs no index.
     """
@@ -70,22 +69,22 @@ def _segments_in(media: MediaFolder, key: str, span: Span) -> list[Segment]:
     start_s, end_s = span.start.timestamp(), span.end.timestamp()
     since = segment_paths(media.data, key, (span.start - MAX_SEGMENT_LENGTH).timestamp())
     paths = list(takewhile(lambda path: start_of(path) < end_s, since))
-    # Two, since the one before may overlap it if the clock was set back.
+    # Go back two files, because they may overlap if the clock was set back.
     first = max(sum(start_of(path) <= start_s for path in paths) - 2, 0)
-    segments, faults = read_segments(paths[first:])
-    for fault in faults:
-        log.debug("Passing over %s", fault)
+    segments, errors = read_segments(paths[first:])
+    for error in errors:
+        log.debug("Skipping %s", error)
     return [segment for segment in segments if segment.end_s > start_s]
 
 
 def clip_start(media: MediaFolder, key: str, start: datetime, end: datetime) -> datetime | None:
-    """Where a clip of the span would begin, or None if there is no footage of it."""
+    """Returns where a clip of the span would begin, or None if there is no footage."""
     try:
         segments = find_segments(media, key, Span(start, end))
         if not segments:
             return None
-        # Not rounded, or it might fall just before its keyframe, and the clip begin at the one before that.
-        return datetime.fromtimestamp(playable_start(_without_repeats(segments), start.timestamp()), UTC)
+        # Rounding could put it just before its keyframe, and the clip would begin a keyframe earlier.
+        return datetime.fromtimestamp(playable_start(_without_overlaps(segments), start.timestamp()), UTC)
     except (OSError, SegmentError, VideoError) as error:
         log.warning("An event on %s has no clip: %s", key, error)
         return None
@@ -94,22 +93,24 @@ def clip_start(media: MediaFolder, key: str, start: datetime, end: datetime) -> 
 def cut_segments(
     segments: list[Segment], span: Span, privacy: tuple[Area, ...], target: Path, *, for_browser: bool
 ) -> CutResult:
-    with _explained():
-        done = export_span(
-            _without_repeats(segments),
+    """Writes the span of these segments to one MP4, with the privacy masks applied."""
+    with _as_store_errors():
+        exported = export_span(
+            _without_overlaps(segments),
             span.start.timestamp(),
             span.end.timestamp(),
             target,
             privacy=privacy,
             for_browser=for_browser,
         )
-    gaps = [Span(from_unix(start_s), from_unix(end_s)) for start_s, end_s in done.gaps]
-    covered = Span(from_unix(done.start_s), from_unix(done.end_s))
+    gaps = [Span(from_unix(start_s), from_unix(end_s)) for start_s, end_s in exported.gaps]
+    covered = Span(from_unix(exported.start_s), from_unix(exported.end_s))
     gaps += [edge for edge in uncovered(span, [covered]) if edge.end - edge.start > JOIN_TOLERANCE]
     return CutResult(covered, sorted(gaps))
 
 
 def stored_clip(media: MediaFolder, event: EventRow) -> Path:
+    """Returns the path of an imported event's clip, or raises `NotFound`."""
     if event.clip_file is None or not media.path(event.clip_file).is_file():
         raise NotFound(f"event {event.id} has no clip")
     return media.path(event.clip_file)
@@ -120,12 +121,12 @@ def needs_masking(event: EventRow, privacy: tuple[Area, ...]) -> bool:
 
 
 def copy_clip(media: MediaFolder, event: EventRow, privacy: tuple[Area, ...], target: Path) -> CutResult:
-    """An imported event's clip, masked afresh if the masks have changed since it was cut."""
+    """Copies an imported event's clip, and masks it again if the masks have changed since it was cut."""
     source, span = stored_clip(media, event), clip_span(event)
     if not needs_masking(event, privacy):
         shutil.copyfile(source, target)
         return CutResult(span, [])
-    with _explained(), ClipCutter(source, privacy) as cutter:
+    with _as_store_errors(), ClipCutter(source, privacy) as cutter:
         clip = cutter.cut(0, (span.end - span.start).total_seconds(), target)
     return CutResult(Span(span.start, add_seconds(span.start, clip.end_s)), [])
 
@@ -136,8 +137,8 @@ def clip_span(event: EventRow) -> Span:
     )
 
 
-def _without_repeats(segments: list[Segment]) -> list[Segment]:
-    """Where merged cameras recorded the same time, keeps one camera's segments."""
+def _without_overlaps(segments: list[Segment]) -> list[Segment]:
+    """Keeps only one camera's segments where merged cameras recorded the same time."""
     if len(keys := {segment.key for segment in segments}) < 2:
         return segments
     spans = {segment: Span(from_unix(segment.start_s), from_unix(segment.end_s)) for segment in segments}
@@ -151,21 +152,17 @@ def _without_repeats(segments: list[Segment]) -> list[Segment]:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_store_errors() -> Iterator[None]:
     try:
         yield
     except (SegmentError, VideoError) as error:
         raise StoreError(str(error)) from error
 
 
-# MERGED
-# An event's stored pictures, as a model may see them.
-
-
 def load_masked_event(
     ctx: AppContext, session: Session, event_id: int, stored: DetectedEvent | None = None
 ) -> DetectedEvent:
-    """A mask may have been drawn since the pictures were stored."""
+    """Loads an event for a model, applying the current masks, which may be newer than its images."""
     camera = session.get_one(CameraRow, event_row(session, event_id).camera_id)
     stored = stored or load_event(session, ctx.media, event_id)
     return redact_event(stored, privacy_masks(ctx, session, camera.name))

@@ -1,4 +1,4 @@
-"""Keeps a row for each finished segment."""
+"""Keeps a row in the database for each finished segment."""
 
 import logging
 from collections.abc import Iterable
@@ -29,66 +29,72 @@ from camera.recording.segments import (
 log = logging.getLogger(__name__)
 
 LOOKBACK = timedelta(minutes=10)
-"""Looked through in every round, wherever the index ends, in case the clock has been set back."""
+"""Every round rescans this much before the newest row, in case the clock was set back."""
 BATCH_SEGMENTS = 200
 FULL_SCAN_ROUNDS = 30
-"""In rounds, so ten minutes."""
+"""The rounds between full scans, which is ten minutes."""
 
 
 class SegmentIndexer:
-    """A round lists only the time since each camera's newest row, and opens only the new files.
+    """Adds rows for new segments. A round lists only the files since each camera's newest row.
 
-    A wrong clock puts segments anywhere, so now and then each day's folder that has changed is listed whole.
+    A wrong clock can put segments at any time, so a periodic full scan also lists each day's folder that has
+    changed.
     """
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
         self._began_at = ctx.clock()
-        self._passed_over: dict[str, set[Path]] = {}
+        self._skipped: dict[str, set[Path]] = {}
         self._folder_times: dict[str, dict[Path, int]] = {}
         self._num_rounds = 0
 
-    def catch_up(self, pairing: MediaState) -> None:
-        # What a lost database left may hold protected events, so only `reindex` may take it in.
-        floor = self._began_at if pairing is MediaState.FOREIGN else None
-        is_sweep = floor is None and self._num_rounds % FULL_SCAN_ROUNDS == 0
+    def catch_up(self, media_state: MediaState) -> None:
+        """Runs one round."""
+        # Footage from a lost database may hold protected events, so only `reindex` may add it.
+        not_before = self._began_at if media_state is MediaState.FOREIGN else None
+        is_full_scan = not_before is None and self._num_rounds % FULL_SCAN_ROUNDS == 0
         for key in recorded_keys(self._ctx):
-            paths, passed_over = self._unknown(key, floor), self._passed_over.setdefault(key, set())
-            folder_times = _folder_times(self._ctx, key) if is_sweep else {}
-            if is_sweep:
+            paths, skipped = self._unindexed(key, not_before), self._skipped.setdefault(key, set())
+            folder_times = _folder_times(self._ctx, key) if is_full_scan else {}
+            if is_full_scan:
                 earlier = self._folder_times.get(key, {} if self._num_rounds else folder_times)
                 changed = [folder for folder, at in folder_times.items() if earlier.get(folder) != at]
-                paths = sorted({*paths, *(path for each in changed for path in self._unknown_in(key, each))})
-                passed_over -= {path for path in passed_over if not path.exists()}
-            fresh = [path for path in paths if path not in passed_over]
+                paths = sorted(
+                    {*paths, *(path for each in changed for path in self._unindexed_in(key, each))}
+                )
+                skipped -= {path for path in skipped if not path.exists()}
+            fresh = [path for path in paths if path not in skipped]
             for first in range(0, len(fresh), BATCH_SEGMENTS):
                 batch = fresh[first : first + BATCH_SEGMENTS]
                 finished = [path for path in batch if not is_being_written(path)]
-                segments, faults = read_segments(finished)
-                for fault in faults:
-                    log.warning("Not indexed, and so never removed: %s", fault)
-                ours = [each for each in segments if floor is None or each.end_s > floor.timestamp()]
+                segments, errors = read_segments(finished)
+                for error in errors:
+                    log.warning("This file cannot be indexed, so retention will not remove it: %s", error)
+                ours = [
+                    each for each in segments if not_before is None or each.end_s > not_before.timestamp()
+                ]
                 add_segments(self._ctx, ours)
-                passed_over |= set(finished) - {segment.path for segment in ours}
+                skipped |= set(finished) - {segment.path for segment in ours}
                 for path in set(batch) - set(finished):
                     folder_times.pop(path.parent, None)
-            if is_sweep:
+            if is_full_scan:
                 self._folder_times[key] = folder_times
         self._num_rounds += 1
 
-    def _unknown(self, key: str, floor: datetime | None) -> list[Path]:
+    def _unindexed(self, key: str, not_before: datetime | None) -> list[Path]:
         with self._ctx.database.read() as session:
             ours = self._rows_in(session, key)
-            # A row from a clock that was ahead says nothing of where the index ends.
+            # Ignore rows in the future, which were written while the clock was ahead.
             past = select(SegmentRow.end_at).where(ours, SegmentRow.end_at <= self._ctx.clock() + LOOKBACK)
             newest = session.exec(past.order_by(col(SegmentRow.end_at).desc()).limit(1)).first()
             since = min(newest, self._ctx.clock()) - LOOKBACK if newest else EPOCH
-            since = max(since, floor - LOOKBACK) if floor else since
+            since = max(since, not_before - LOOKBACK) if not_before else since
             known = set(session.exec(select(SegmentRow.file).where(ours, SegmentRow.end_at >= since)))
         paths = segment_paths(self._ctx.media.data, key, since.timestamp())
         return [path for path in paths if self._ctx.media.relative_name(path) not in known]
 
-    def _unknown_in(self, key: str, folder: Path) -> list[Path]:
+    def _unindexed_in(self, key: str, folder: Path) -> list[Path]:
         try:
             day = datetime.strptime(folder.name, "%Y-%m-%d").replace(tzinfo=UTC)
         except ValueError:
@@ -106,7 +112,7 @@ class SegmentIndexer:
 
 
 def _folder_times(ctx: AppContext, key: str) -> dict[Path, int]:
-    """When each of a camera's folders last gained or lost a file."""
+    """Returns when each of a camera's folders last gained or lost a file."""
     times = {}
     for folder in (recordings_folder(ctx.media.data) / key).glob("*"):
         with suppress(FileNotFoundError):  # It has just been emptied and removed.
@@ -115,30 +121,34 @@ def _folder_times(ctx: AppContext, key: str) -> dict[Path, int]:
 
 
 def recorded_keys(ctx: AppContext) -> list[str]:
+    """Returns the keys of the cameras that have a folder of recordings."""
     return sorted(folder.name for folder in recordings_folder(ctx.media.data).glob("*") if folder.is_dir())
 
 
 def read_segments(paths: Iterable[Path]) -> tuple[list[Segment], list[str]]:
-    """Those that can be read, and a line for each of the others."""
-    segments, faults = [], []
+    """Returns the segments that can be read, and an error message for each of the others."""
+    segments, errors = [], []
     for path in paths:
         try:
             segment = read_segment(path)
         except SegmentError as error:
-            faults.append(str(error))
+            errors.append(str(error))
             continue
         if camera_key(segment.camera_name) == segment.key:
             segments.append(segment)
         else:
-            faults.append(f"{path}: it is in the folder of another camera")
-    return segments, faults
+            errors.append(f"{path}: it is in the folder of another camera")
+    return segments, errors
 
 
 def add_segments(ctx: AppContext, segments: list[Segment], *, is_recovered: bool = False) -> int:
-    """Nobody knows what recovered footage holds, so it is kept like an event's. Ages count from now."""
+    """Adds the missing rows, and returns their number. Their ages count from now.
+
+    Recovered footage may have had events, so it is kept as long as event footage.
+    """
     if not segments:
         return 0
-    sparing = ctx.events_only_keys()
+    events_only = ctx.events_only_keys()
     files = {ctx.media.relative_name(segment.path): segment for segment in segments}
     with ctx.database.write() as session:
         for file in session.exec(select(SegmentRow.file).where(col(SegmentRow.file).in_(files))).all():
@@ -146,7 +156,7 @@ def add_segments(ctx: AppContext, segments: list[Segment], *, is_recovered: bool
         for file, segment in files.items():
             camera_id = ensure_current_camera(session, ctx.registry, segment.camera_name, segment.start_s).id
             start, end = from_unix(segment.start_s), from_unix(segment.end_s)
-            worth = RetentionClass.SPARE if segment.key in sparing else RetentionClass.QUIET
+            without_event = RetentionClass.SPARE if segment.key in events_only else RetentionClass.QUIET
             session.add(
                 SegmentRow(
                     camera_id=camera_id,
@@ -156,7 +166,7 @@ def add_segments(ctx: AppContext, segments: list[Segment], *, is_recovered: bool
                     size_bytes=segment.size_bytes,
                     worth=RetentionClass.EVENT
                     if is_recovered or live_events_near(session, camera_id, start, end)
-                    else worth,
+                    else without_event,
                     kept_since=ctx.clock(),
                 )
             )
@@ -164,7 +174,7 @@ def add_segments(ctx: AppContext, segments: list[Segment], *, is_recovered: bool
 
 
 def drop_segment(session: Session, segment: SegmentRow) -> None:
-    """The clips that began in it now begin with the next footage, or are no more."""
+    """Deletes a segment's row. A clip that began in it then begins at the next footage, or is dropped."""
     session.delete(segment)
     for event in live_events_near(session, segment.camera_id, segment.start_at, segment.end_at):
         _trim_clip(session, event)

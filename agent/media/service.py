@@ -38,39 +38,40 @@ MAX_PLAYBACK = timedelta(hours=1)
 MAX_DOWNLOAD_EVENTS = 50
 MAX_DOWNLOAD_LENGTH = timedelta(hours=1)
 
-Write = Callable[[Path], Export]
-
-# MERGED
-# Writes an export: one MP4, and beside it a record of its SHA-256 and times.
+WriteExport = Callable[[Path], Export]
 
 
 @dataclass(frozen=True, slots=True)
 class ExportSource:
+    """The camera, the event if any, and the masks of an export."""
+
     camera: str
     event_id: int | None
     privacy: tuple[Area, ...]
 
 
 def write_export(
-    ctx: AppContext, subject: ExportSource, make: Callable[[Path], CutResult], target: Path, overwrite: bool
+    ctx: AppContext, source: ExportSource, make: Callable[[Path], CutResult], target: Path, overwrite: bool
 ) -> Export:
+    """Calls `make` to write the video, then moves it and its record to `target`."""
     target = target.absolute()
     try:
         _check_target(ctx, target, overwrite)
         with (
             atomic_write(target, linked_from=ctx.media.data) as video,
-            atomic_write(_record_of(target), linked_from=ctx.media.data) as record,
+            atomic_write(_record_path(target), linked_from=ctx.media.data) as record,
         ):
-            export = _describe(ctx, subject, make(video), video, target)
+            export = _export_record(ctx, source, make(video), video, target)
             record.write_text(export.model_dump_json(indent=2) + "\n", encoding="utf-8")
             fsync_path(video)  # Now, so that the check and both renames follow each other at once.
-            _check_target(ctx, target, overwrite)  # Again, for that may have taken minutes.
+            # Check again, because making the video may have taken minutes.
+            _check_target(ctx, target, overwrite)
     except OSError as error:
         raise BadInput(sanitize_text(f"cannot write {target}: {error.strerror}")) from error
     return export
 
 
-def _record_of(target: Path) -> Path:
+def _record_path(target: Path) -> Path:
     return target.with_name(f"{target.name}.json")
 
 
@@ -83,30 +84,28 @@ def _check_target(ctx: AppContext, target: Path, overwrite: bool) -> None:
         raise BadInput(sanitize_text(f"cannot write {target}: there is no folder {target.parent}"))
     if target.parent.resolve().is_relative_to(ctx.media.root.resolve()):
         raise BadInput(sanitize_text(f"cannot write {target}: that folder is Gatepost's own"))
-    for path in (target, _record_of(target)):
+    for path in (target, _record_path(target)):
         if not overwrite and (path.exists() or path.is_symlink()):
             raise BadInput(sanitize_text(f"{path} exists; choose another name, or add --overwrite"))
 
 
-def _describe(ctx: AppContext, subject: ExportSource, cut: CutResult, video: Path, target: Path) -> Export:
+def _export_record(
+    ctx: AppContext, source: ExportSource, cut: CutResult, video: Path, target: Path
+) -> Export:
     with video.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     zone = ctx.zone
     return Export(
         file=sanitize_text(str(target)),
-        record_file=sanitize_text(str(_record_of(target))),
+        record_file=sanitize_text(str(_record_path(target))),
         sha256=sha256,
-        camera=subject.camera,
+        camera=source.camera,
         start=cut.span.start.astimezone(zone),
         end=cut.span.end.astimezone(zone),
         gaps=[Window(start=gap.start.astimezone(zone), end=gap.end.astimezone(zone)) for gap in cut.gaps],
-        event_id=subject.event_id,
-        privacy_masks=[area.name for area in subject.privacy],
+        event_id=source.event_id,
+        privacy_masks=[area.name for area in source.privacy],
     )
-
-
-# MERGED
-# The pictures and video that are shown or handed out. All of it passes the current privacy masks.
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +118,8 @@ class _Camera:
 
 
 class MediaService:
+    """Returns snapshots, clips and exports. Files that must be made are kept in the clip cache."""
+
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
         self._cache = ClipCache(ctx.media)
@@ -126,13 +127,13 @@ class MediaService:
     def snapshot_path(self, event_id: int) -> Path:
         _, camera = self._event(event_id)
         with self._ctx.database.read() as session:
-            picture = snapshot_row(session, event_id)
-        if picture is None or not (path := self._ctx.media.path(picture.file)).is_file():
+            image = snapshot_row(session, event_id)
+        if image is None or not (path := self._ctx.media.path(image.file)).is_file():
             raise NotFound(f"event {event_id} has no snapshot")
         if not camera.privacy:
             return path
-        make = partial(_mask_picture, path, camera.privacy)
-        return self._cache.get((picture.file, camera), ".jpg", make, [camera.origin(event_id)])
+        make = partial(_mask_image, path, camera.privacy)
+        return self._cache.get((image.file, camera), ".jpg", make, [camera.origin(event_id)])
 
     def clip_path(self, event_id: int) -> Path:
         event, camera = self._event(event_id)
@@ -171,15 +172,15 @@ class MediaService:
         return self._origin(self._camera(name), span)
 
     def is_current(self, origin: CacheOrigin) -> bool:
-        """Whether all of its events are still there, and its camera still has those masks."""
+        """Returns whether all of the origin's events still exist, and its camera still has those masks."""
         name = self._ctx.registry.history().current_name(origin.camera)
         with self._ctx.database.read() as session:
-            left = session.exec(select(EventRow.id).where(col(EventRow.id).in_(origin.event_ids))).all()
+            existing = session.exec(select(EventRow.id).where(col(EventRow.id).in_(origin.event_ids))).all()
             privacy = clips.privacy_masks(self._ctx, session, name)
-        return len(left) == len(origin.event_ids) and masks_tag(privacy) == origin.masks_tag
+        return len(existing) == len(origin.event_ids) and masks_tag(privacy) == origin.masks_tag
 
     def mask_check_image(self, title: str, jpeg: bytes) -> bytes:
-        """Applies the present masks to the live picture that was queued with a standing check's alert."""
+        """Applies the current masks to the live image that was queued with a periodic check's alert."""
         cameras = (
             select(CameraRow.name).join(AlertRow).where(AlertRow.kind == "check", AlertRow.title == title)
         )
@@ -199,11 +200,11 @@ class MediaService:
 
     def _playable(self, camera: _Camera, span: Span) -> Path:
         segments = self._segments(camera, span)
-        # A segment that is still growing changes the clip only until it has passed the end.
-        reach = [(segment.path.name, min(segment.end_s, span.end.timestamp())) for segment in segments]
+        # A growing segment changes the cache key only until it reaches the end of the span.
+        extents = [(segment.path.name, min(segment.end_s, span.end.timestamp())) for segment in segments]
         make = partial(clips.cut_segments, segments, span, camera.privacy, for_browser=True)
         origin = self._origin(camera, span)
-        return self._cache.get((origin, span, reach), ".mp4", make, [origin])
+        return self._cache.get((origin, span, extents), ".mp4", make, [origin])
 
     def _origin(self, camera: _Camera, span: Span) -> CacheOrigin:
         with self._ctx.database.read() as session:
@@ -232,83 +233,87 @@ class MediaService:
             return event, _Camera(name, clips.privacy_masks(self._ctx, session, name))
 
 
-def _mask_picture(source: Path, privacy: tuple[Area, ...], target: Path) -> None:
+def _mask_image(source: Path, privacy: tuple[Area, ...], target: Path) -> None:
     target.write_bytes(redact_frame(source.read_bytes(), privacy))
 
 
-# MERGED
-# Exports that wait in the cache to be downloaded.
-
-
 class ExportDownload(Result):
+    """An export that is ready to be downloaded."""
+
     id: str
     name: str
-    """For the file."""
+    """The file name to download it as."""
     exports: list[Export]
 
 
 class ExportCache:
-    """One video comes as it is. With `records`, or with several, it is a ZIP that has each one's record."""
+    """Keeps exports in the clip cache until they are downloaded.
 
-    def __init__(self, ctx: AppContext, library: MediaService) -> None:
-        self._ctx, self._library, self._cache = ctx, library, ClipCache(ctx.media)
+    A single video is an MP4. Several videos, or one with `records`, are a ZIP that has each one's record.
+    """
+
+    def __init__(self, ctx: AppContext, media: MediaService) -> None:
+        self._ctx, self._media, self._cache = ctx, media, ClipCache(ctx.media)
 
     def export_events(self, ids: Sequence[int], *, records: bool) -> ExportDownload:
         if not 0 < len(ids) <= MAX_DOWNLOAD_EVENTS:
             raise BadInput(f"from 1 to {MAX_DOWNLOAD_EVENTS} events can be exported at once")
-        writes = [partial(self._library.export_event, key, overwrite=True) for key in dict.fromkeys(ids)]
-        return self._pack(writes, [self._library.origin_of_event(key) for key in dict.fromkeys(ids)], records)
+        writes = [partial(self._media.export_event, key, overwrite=True) for key in dict.fromkeys(ids)]
+        return self._pack(writes, [self._media.origin_of_event(key) for key in dict.fromkeys(ids)], records)
 
     def export_span(self, camera: str, start: datetime, end: datetime, *, records: bool) -> ExportDownload:
         span = validate_span(start, end, self._ctx.zone)
         if span.end - span.start > MAX_DOWNLOAD_LENGTH:
             raise BadInput("at most an hour can be downloaded at once; `gatepost export` takes longer spans")
-        write = partial(self._library.export, camera, span, overwrite=True)
-        return self._pack([write], [self._library.origin_of_span(camera, span)], records)
+        write = partial(self._media.export, camera, span, overwrite=True)
+        return self._pack([write], [self._media.origin_of_span(camera, span)], records)
 
-    def path(self, parcel_id: str) -> Path:
-        """Raises `NotFound` once one of its events is deleted, or its camera's privacy masks change."""
-        path = self._cache.path(("parcel", parcel_id), ".zip" if parcel_id.endswith(".zip") else ".mp4")
+    def path(self, download_id: str) -> Path:
+        """Returns an export's file. Raises `NotFound` once an event in it is deleted or its masks change."""
+        path = self._cache.path(("parcel", download_id), ".zip" if download_id.endswith(".zip") else ".mp4")
         origins = self._cache.origins(path)
-        if origins is None or not path.exists() or not all(map(self._library.is_current, origins)):
+        if origins is None or not path.exists() or not all(map(self._media.is_current, origins)):
             self._cache.remove(path)
             raise NotFound("that export is no longer kept: make it again")
         return self._cache.touch(path)
 
-    def _pack(self, writes: Sequence[Write], origins: Sequence[CacheOrigin], records: bool) -> ExportDownload:
-        suffix, exports = ".zip" if records or writes[1:] else ".mp4", list[Export]()
+    def _pack(
+        self, writes: Sequence[WriteExport], origins: Sequence[CacheOrigin], records: bool
+    ) -> ExportDownload:
+        suffix, exports = ".zip" if records or len(writes) > 1 else ".mp4", list[Export]()
 
         def make(target: Path) -> None:
-            exports.extend([_written(writes[0], target)] if suffix == ".mp4" else _zipped(writes, target))
+            exports.extend(
+                [_write_download(writes[0], target)] if suffix == ".mp4" else _write_zip(writes, target)
+            )
 
         self._cache.get(("parcel", key := uuid.uuid4().hex + suffix), suffix, make, origins)
-        name = f"{len(exports)} events" if exports[1:] else exports[0].file.removesuffix(".mp4")
+        name = f"{len(exports)} events" if len(exports) > 1 else exports[0].file.removesuffix(".mp4")
         return ExportDownload(id=key, name=name + suffix, exports=exports)
 
 
-def _zipped(writes: Sequence[Write], target: Path) -> list[Export]:
+def _write_zip(writes: Sequence[WriteExport], target: Path) -> list[Export]:
     exports, video = [], target.with_suffix(".mp4")
     with zipfile.ZipFile(target, "w") as archive:
         for write in writes:
-            exports.append(export := _written(write, video))
+            exports.append(export := _write_download(write, video))
             archive.write(video, export.file)
             archive.writestr(export.record_file, export.model_dump_json(indent=2) + "\n")
     return exports
 
 
-def _written(write: Write, target: Path) -> Export:
-    """The record names the file as its reader gets it, and says nothing of this machine."""
+def _write_download(write: WriteExport, target: Path) -> Export:
+    """Writes one export. Its record gets the download's file name, and no path of this machine."""
     export = write(target)
     Path(export.record_file).unlink(missing_ok=True)
-    camera = _for_any_disk(export.camera)[:50] or "camera"
-    name = (
-        f"{camera} {export.start:%Y-%m-%d %H.%M.%S}{f' event {export.event_id}' * bool(export.event_id)}.mp4"
-    )
+    camera = _safe_file_name(export.camera)[:50] or "camera"
+    event = f" event {export.event_id}" if export.event_id else ""
+    name = f"{camera} {export.start:%Y-%m-%d %H.%M.%S}{event}.mp4"
     return export.model_copy(update={"file": name, "record_file": f"{name}.json"})
 
 
-def _for_any_disk(name: str) -> str:
-    """Its letters and digits, with their accents and vowel signs."""
+def _safe_file_name(name: str) -> str:
+    """Keeps only what every file system allows in a name: letters and digits, with their accents."""
     composed = unicodedata.normalize("NFC", name).replace("\N{VARIATION SELECTOR-16}", "")
     kept = (each if each in "-_" or unicodedata.category(each)[0] in "LMN" else " " for each in composed)
     return " ".join("".join(kept).split())

@@ -1,1 +1,1 @@
-"""What is kept, for how long, and removing the rest."""
+"""Retention: decides how long footage and events are kept, and removes the rest."""

@@ -1,4 +1,7 @@
-"""Decides all that retention removes. It touches no file and no row."""
+"""Decides what retention removes. It does no I/O.
+
+The fields of `PolicyState` and `IdMark`, and of the dataclasses in them, are stored as JSON.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -10,19 +13,20 @@ from agent.retention.ages import DAY_S, NOTABLE_S, WAIT_S, AgeClock
 MB, GB = 10**6, 10**9
 
 QUIET_GRACE_S = 60.0
-"""Newer footage may still turn out to belong to an event, so lack of space does not remove it."""
+"""Newer footage may still turn out to belong to an event, so it is not removed for space."""
 EVENT_GRACE_S = 3600.0
-"""Nobody has had time to look at a newer event."""
+"""A newer event is not removed for space, because the owner has had no time to see it."""
 RECORD_DAYS = {"turns": 30.0, "alerts": 30.0, "messages": 7.0}
 """How long conversations' turns, alerts that have no event, and sent messages are kept, by table."""
 MARK_EVERY_S, MAX_MARKS = DAY_S / 2, 100
+"""How often an `IdMark` is kept, and how many at most."""
 
 LARGE_SHARE = 0.1
-"""A steady round removes 20 s of footage. A tenth of a tier is hours or days of it."""
+"""Removing more of a tier than this needs approval. An ordinary round removes 20 s of footage."""
 LARGE_BYTES, LARGE_EVENTS = GB, 50
-"""In a small store a tenth is ordinary, so under unchanged limits a deletion must pass one of these too."""
+"""A tenth of a small store is ordinary, so under unchanged limits a deletion must exceed one of these too."""
 PARTS_S = 3600.0
-"""For how long after its wait a large deletion for space may go on in small parts."""
+"""For how long after its wait a large deletion for space may continue in small parts."""
 
 ROOM_BYTES = 200 * MB
 """With less free than this, or than the recorder's reserve and `ROOM_S` of recording, the disk is full."""
@@ -43,6 +47,8 @@ FOR_SPACE: tuple[Reason, ...] = ("min_free", "full_disk")
 
 @dataclass(frozen=True, slots=True)
 class RetentionLimits:
+    """The owner's settings. Quiet footage is footage without an event."""
+
     quiet_days: float = 7.0
     event_days: float = 30.0
     """Events are never kept for less time than quiet footage, whatever this says."""
@@ -54,7 +60,7 @@ class RetentionLimits:
         return max(days * DAY_S, QUIET_GRACE_S)
 
     def is_tighter(self, other: "RetentionLimits", reason: Reason) -> bool:
-        """Whether these limits remove more than `other` for that reason."""
+        """Returns whether these limits remove more than `other` for that reason."""
         if reason == "age":
             return any(self.age_limit_s(tier) < other.age_limit_s(tier) for tier in Tier)
         if reason == "max_storage":
@@ -65,11 +71,11 @@ class RetentionLimits:
 
 
 class Tier(Enum):
-    """What can be removed, the least valuable first."""
+    """The kinds of thing that can be removed, the least valuable first."""
 
     QUIET = "quiet footage"
     EVENT_VIDEO = "events' segments, and imported events, which hold their own video"
-    LIVE_EVENTS = "live events' rows and pictures"
+    LIVE_EVENTS = "live events' rows and images"
 
     @property
     def grace_s(self) -> float:
@@ -78,6 +84,8 @@ class Tier(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Amount:
+    """A number of segments and events, and their size."""
+
     segments: int = 0
     events: int = 0
     size_bytes: int = 0
@@ -98,7 +106,7 @@ class Amount:
         )
 
     def part(self, size_bytes: int) -> "Amount":
-        """Return up to `size_bytes` of this, with counts that are estimated in proportion."""
+        """Returns up to `size_bytes` of this, with counts that are estimated in proportion."""
         if size_bytes >= self.size_bytes:
             return self
         segments, events = (
@@ -134,7 +142,7 @@ class DiskSpace:
 
 @dataclass(frozen=True, slots=True)
 class RemovalStep:
-    """Remove this much of a tier, the oldest first."""
+    """How much of a tier to remove, the oldest first."""
 
     reason: Reason
     tier: Tier
@@ -152,11 +160,11 @@ class ApprovalWait:
 
 @dataclass(frozen=True, slots=True)
 class UnfreedSpace:
-    """A deletion whose space the disk has not shown as free."""
+    """A deletion that has not increased the disk's free space, as when a snapshot holds the files."""
 
     deleted_bytes: int
     expected_bytes: int
-    """The free space that would show half of it as freed, less what has been recorded since."""
+    """The free space at which half of the deletion is freed, less what has been recorded since."""
     since_s: float
     retry_at_s: float
     pause_s: float
@@ -171,9 +179,9 @@ class PolicyState:
     wait: ApprovalWait | None = None
     unfreed: UnfreedSpace | None = None
     given_up_bytes: int = 0
-    """Deleted for space beyond what was recorded, so given up to other programs."""
+    """What was deleted for space beyond what was recorded, which is space that other programs took."""
     lost_room_bytes: int = 0
-    """The part of that which was deleted on a full disk: room to record that another program took."""
+    """The part of `given_up_bytes` that was deleted on a full disk, to make room to record."""
 
     def after_storing(self, size_bytes: int) -> "PolicyState":
         unfreed = self.unfreed and replace(
@@ -189,7 +197,7 @@ class PolicyState:
     def after_freeing(
         self, reason: Reason, deleted_bytes: int, before: int, after: int, running_s: float
     ) -> "PolicyState":
-        """Note a deletion for space, with the disk's free bytes `before` and `after` it."""
+        """Records a deletion for space, with the disk's free bytes `before` and `after` it."""
         expected_bytes, unfreed = before + deleted_bytes // 2, None
         if after < expected_bytes:
             earlier = self.unfreed
@@ -209,13 +217,13 @@ class PolicyState:
         )
 
     def approved(self, seen_s: float) -> "PolicyState":
-        """End the wait, if it had begun by the running time `seen_s`."""
+        """Ends the wait, if it had begun by the running time `seen_s`."""
         if self.wait is None or self.wait.until_s > seen_s + WAIT_S:
             return self
         return replace(self, wait=replace(self.wait, until_s=min(self.wait.until_s, seen_s)))
 
     def after_gaps(self, before: AgeClock, after: AgeClock) -> "PolicyState":
-        """What a gap makes too old has waited with that gap, and does not wait a second time."""
+        """Lets a deletion that a newly counted gap causes go ahead, since the gap has already waited."""
         gained_s = sum(gap.length_s for gap in after.counted) - sum(gap.length_s for gap in before.counted)
         if gained_s < NOTABLE_S or self.wait or self.accepted is None:
             return self
@@ -224,7 +232,7 @@ class PolicyState:
 
 @dataclass(frozen=True, slots=True)
 class Cutoffs:
-    """The running times before which what a tier stored is too old, and may go for space."""
+    """The running times before which a tier's items have expired, and may be removed for space."""
 
     expired_s: float
     removable_s: float
@@ -232,7 +240,7 @@ class Cutoffs:
     @classmethod
     def of(cls, tier: Tier, limits: RetentionLimits, clock: AgeClock) -> "Cutoffs":
         expired_s = clock.cutoff_s(limits.age_limit_s(tier))
-        # A restore gives footage its full time, but must not keep a full disk from making room.
+        # A restore restarts ages, but must not stop footage from being removed on a full disk.
         return cls(expired_s, max(expired_s, replace(clock, restored_s=0.0).cutoff_s(tier.grace_s)))
 
 
@@ -245,13 +253,13 @@ class IdMark:
 
 
 def expired_id(table: str, marks: Iterable[IdMark], clock: AgeClock) -> int:
-    """Return the id up to which the table's rows are too old."""
+    """Returns the id up to which the table's rows are too old."""
     cutoff_s = clock.cutoff_s(RECORD_DAYS[table] * DAY_S)
     return max((mark.ids.get(table, 0) for mark in marks if mark.at_s < cutoff_s), default=0)
 
 
 def with_mark(marks: tuple[IdMark, ...], ids: dict[str, int], clock: AgeClock) -> tuple[IdMark, ...]:
-    """Add a mark for now. Marks are thinned by dropping some, which can only make rows younger."""
+    """Adds a mark for now. Older marks are thinned out, which can only lower the rows' ages."""
     if marks and marks[-1].ids == ids:
         return marks
     if (
@@ -270,34 +278,42 @@ def with_mark(marks: tuple[IdMark, ...], ids: dict[str, int], clock: AgeClock) -
 
 @dataclass(frozen=True, slots=True)
 class RetentionDecision:
+    """The steps to take now, the steps that wait for approval, and the policy's next state."""
+
     steps: list[RemovalStep]
     state: PolicyState
     waiting: list[RemovalStep]
     short_bytes: int
-    """How far free space is under its limit, if removing all that may be removed would not make that up."""
+    """How far free space is below `min_free`, if removing everything allowed would not be enough."""
     over_bytes: int
-    """How far the store stays over its size limit, with nothing more to remove for that."""
+    """How far the stored size stays above `max_storage`, with nothing more to remove."""
 
 
 def decide(
     limits: RetentionLimits,
-    stocks: Mapping[Tier, TierUsage],
+    usage: Mapping[Tier, TierUsage],
     disk: DiskSpace,
     state: PolicyState,
     running_s: float,
 ) -> RetentionDecision:
-    """Choose the next steps. Once they are done, ask again: a deletion for space comes in checked parts."""
-    plan = _Plan(limits, stocks, state, running_s)
-    plan.propose([RemovalStep("age", tier, stock.expired) for tier, stock in stocks.items() if stock.expired])
+    """Chooses the next steps. Call it again after taking them, as space is freed in measured parts."""
+    plan = _Plan(limits, usage, state, running_s)
+    plan.propose(
+        [
+            RemovalStep("age", tier, tier_usage.expired)
+            for tier, tier_usage in usage.items()
+            if tier_usage.expired
+        ]
+    )
 
     over_bytes = 0
     if limits.max_bytes is not None:
         over_bytes = plan.used_bytes - plan.freed_bytes - limits.max_bytes
         tiers = list(Tier)
-        if sum(stock.protected_bytes for stock in stocks.values()) > limits.max_bytes:
+        if sum(tier_usage.protected_bytes for tier_usage in usage.values()) > limits.max_bytes:
             tiers = [Tier.QUIET]
         elif sum(amount.size_bytes for amount in plan.left.values()) < over_bytes:
-            # The excess is new video, which can go within the hour. Live events would be lost for nothing.
+            # The excess is new video, which is removable within an hour, so live events need not be lost.
             tiers = [Tier.QUIET, Tier.EVENT_VIDEO]
         steps = plan.oldest("max_storage", over_bytes, tiers)
         over_bytes -= _size(steps)
@@ -309,43 +325,43 @@ def decide(
             unfreed = state.unfreed
         num_other = len(plan.steps)
         short_bytes = _make_space(plan, disk, disk.free_bytes + plan.freed_bytes)
-        plan.steps[num_other:] = _checked_part(plan.steps[num_other:], disk, unfreed, running_s)
+        plan.steps[num_other:] = _next_part(plan.steps[num_other:], disk, unfreed, running_s)
     return RetentionDecision(
         plan.steps, replace(plan.next_state(), unfreed=unfreed), plan.waiting, short_bytes, max(over_bytes, 0)
     )
 
 
 def _make_space(plan: "_Plan", disk: DiskSpace, free_bytes: int) -> int:
-    """Plan for `min_free`, or failing that for room to record. Return a shortfall that cannot be made up."""
+    """Plans to reach `min_free`, or else to make room to record. Returns any shortfall that remains."""
     tiers = list(Tier) if disk.holds_events else [Tier.QUIET, Tier.EVENT_VIDEO]
-    most_bytes = free_bytes + sum(plan.left[tier].size_bytes for tier in tiers)
+    max_bytes = free_bytes + sum(plan.left[tier].size_bytes for tier in tiers)
     wanted_bytes = plan.limits.min_free_bytes
     room_bytes = min(disk.room_bytes, wanted_bytes)
     if free_bytes < room_bytes:
         goal_bytes = (
-            room_bytes if most_bytes >= room_bytes else min(disk.reserve_bytes + MIN_ROOM_BYTES, room_bytes)
+            room_bytes if max_bytes >= room_bytes else min(disk.reserve_bytes + MIN_ROOM_BYTES, room_bytes)
         )
-        if most_bytes >= goal_bytes:
+        if max_bytes >= goal_bytes:
             steps = plan.oldest("full_disk", goal_bytes - free_bytes, tiers)
-            # A program that takes all the room that is made would otherwise cost every event.
+            # If another program keeps taking the freed space, wait for approval before losing every event.
             plan.propose(steps[:1], may_wait=plan.state.lost_room_bytes >= 2 * disk.room_bytes)
-    if most_bytes < wanted_bytes:
+    if max_bytes < wanted_bytes:
         return wanted_bytes - free_bytes
     made_bytes = _size(step for step in plan.steps if step.reason == "full_disk")
     plan.propose(plan.oldest("min_free", wanted_bytes - free_bytes - made_bytes, tiers))
     return 0
 
 
-def _checked_part(
+def _next_part(
     steps: list[RemovalStep], disk: DiskSpace, unfreed: UnfreedSpace | None, running_s: float
 ) -> list[RemovalStep]:
-    """Cut a deletion for space down to what may go before the disk is measured again."""
+    """Limits a deletion for space to what may be removed before the disk is measured again."""
     if not steps:
         return []
     first = steps[0]
     if unfreed is None:
-        most_bytes = max(UNCHECKED_BYTES, round(disk.daily_bytes * UNCHECKED_S / DAY_S))
-        return [replace(first, amount=first.amount.part(most_bytes))]
+        max_bytes = max(UNCHECKED_BYTES, round(disk.daily_bytes * UNCHECKED_S / DAY_S))
+        return [replace(first, amount=first.amount.part(max_bytes))]
     if running_s >= unfreed.retry_at_s and first.tier is Tier.QUIET:
         return [replace(first, amount=first.amount.part(1))]
     if running_s >= unfreed.retry_at_s and first.reason == "full_disk" and first.amount.segments:
@@ -357,16 +373,16 @@ class _Plan:
     """Collects the steps that go ahead and those that wait."""
 
     def __init__(
-        self, limits: RetentionLimits, stocks: Mapping[Tier, TierUsage], state: PolicyState, running_s: float
+        self, limits: RetentionLimits, usage: Mapping[Tier, TierUsage], state: PolicyState, running_s: float
     ) -> None:
         self.limits, self.state = limits, state
-        self.used_bytes = sum(stock.total.size_bytes for stock in stocks.values())
-        self.left = {tier: stock.removable for tier, stock in stocks.items()}
+        self.used_bytes = sum(tier_usage.total.size_bytes for tier_usage in usage.values())
+        self.left = {tier: tier_usage.removable for tier, tier_usage in usage.items()}
         self.steps: list[RemovalStep] = []
         self.waiting: list[RemovalStep] = []
-        self._stocks, self._running_s = stocks, running_s
+        self._usage, self._running_s = usage, running_s
         self._wait = state.wait if state.wait and state.wait.limits == limits else None
-        self._held: list[Reason] = []
+        self._waiting_reasons: list[Reason] = []
         self._is_going_ahead = False
 
     @property
@@ -382,19 +398,19 @@ class _Plan:
         return steps
 
     def propose(self, steps: list[RemovalStep], *, may_wait: bool = True) -> None:
-        """Add steps that have one reason. If they are large, they wait together."""
+        """Adds steps that share a reason. If any is large, they all wait for approval."""
         if not steps:
             return
-        # Both reasons for space are one deletion to the owner.
+        # The owner approves both reasons for space as one deletion.
         reason: Reason = "min_free" if steps[0].reason in FOR_SPACE else steps[0].reason
         is_large = may_wait and any(self._is_large(step) for step in steps)
         if self._wait and reason in self._wait.reasons and self._wait.until_s <= self._running_s:
-            # A deletion for space comes in parts, of which the later ones are not large by themselves.
+            # A deletion for space is done in parts, and the later parts are not large by themselves.
             is_part = reason == "min_free" and self._running_s < self._wait.until_s + PARTS_S
             self._is_going_ahead |= is_large or is_part
         elif is_large:
             self.waiting += steps
-            self._held.append(reason)
+            self._waiting_reasons.append(reason)
             return
         self.steps += steps
         for step in steps:
@@ -406,27 +422,29 @@ class _Plan:
             state = replace(state, given_up_bytes=0, lost_room_bytes=0)
         if self._is_going_ahead:
             return state
-        if not self._held:
+        if not self._waiting_reasons:
             return replace(state, accepted=self.limits, wait=None)
-        if wait is None or not set(self._held) <= set(wait.reasons):
-            wait = ApprovalWait(self.limits, tuple(dict.fromkeys(self._held)), self._running_s + WAIT_S)
+        if wait is None or not set(self._waiting_reasons) <= set(wait.reasons):
+            wait = ApprovalWait(
+                self.limits, tuple(dict.fromkeys(self._waiting_reasons)), self._running_s + WAIT_S
+            )
         return replace(state, wait=wait)
 
     def _is_large(self, step: RemovalStep) -> bool:
-        amount, total = step.amount, self._stocks[step.tier].total
+        amount, total = step.amount, self._usage[step.tier].total
         if step.reason == "full_disk":
             return step.tier is not Tier.QUIET
         is_big_share = (
             amount.size_bytes > LARGE_SHARE * total.size_bytes or amount.events > LARGE_SHARE * total.events
         )
-        is_much = amount.size_bytes >= LARGE_BYTES or amount.events >= LARGE_EVENTS
+        is_big_amount = amount.size_bytes >= LARGE_BYTES or amount.events >= LARGE_EVENTS
         if self.state.accepted is None or self.limits.is_tighter(self.state.accepted, step.reason):
-            return is_big_share or is_much
+            return is_big_share or is_big_amount
         if step.reason == "min_free":
             lost_bytes = self.state.given_up_bytes + amount.size_bytes
-            is_much_lost = lost_bytes >= max(LARGE_BYTES, LARGE_SHARE * self.used_bytes)
-            return is_much_lost or (is_big_share and step.tier is not Tier.QUIET)
-        return is_big_share and is_much
+            is_big_loss = lost_bytes >= max(LARGE_BYTES, LARGE_SHARE * self.used_bytes)
+            return is_big_loss or (is_big_share and step.tier is not Tier.QUIET)
+        return is_big_share and is_big_amount
 
 
 def _size(steps: Iterable[RemovalStep]) -> int:

@@ -31,18 +31,11 @@ from agent.retention.policy import (
     RetentionLimits,
     Tier,
 )
-from agent.retention.schemas import (
-    Removal,
-    RoundReport,
-    StorageReport,
-    WaitingDeletion,
-    format_count,
-    format_duration,
-    format_size,
-)
+from agent.retention.schemas import Removal, RoundReport, StorageReport, WaitingDeletion
 from agent.retention.state import StoredItem
 from agent.times import Span, ZoneSource
 from camera.recording.segments import recordings_folder
+from common.text import format_count, format_rough_duration, format_size
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +46,7 @@ removal_log = logging.getLogger("agent.retention.removals")
 LOG_EVERY_S = 3600.0
 MAX_REMOVALS = 30
 
-_WHY: dict[Reason, str] = {
+_REASON_TEXTS: dict[Reason, str] = {
     "age": "older than keep_days or keep_event_days",
     "max_storage": "to stay under max_storage",
     "min_free": "to keep min_free of the disk free",
@@ -61,23 +54,22 @@ _WHY: dict[Reason, str] = {
     "events_only": "with no event, on a camera that keeps only events",
 }
 
-# MERGED
-# Measures the space that footage takes, how fast it grows, and how long it fits.
-
 
 def used_bytes(session: Session) -> int:
+    """Returns the size of all segments and events in the database."""
     return sum(
         int(session.exec(select(func.sum(table.size_bytes))).one() or 0) for table in (SegmentRow, EventRow)
     )
 
 
 def free_bytes(media: MediaFolder) -> int | None:
+    """Returns the free space on the recordings' disk, or None if no folder exists yet."""
     folder = _first_folder(recordings_folder(media.data), media.root, media.data)
     return shutil.disk_usage(folder).free if folder else None
 
 
 def events_share_disk(media: MediaFolder) -> bool:
-    """Whether events' files are on the same disk as the recordings."""
+    """Returns whether events' files are on the same disk as the recordings."""
     folders = (
         _first_folder(each, media.root) for each in (recordings_folder(media.data), media.path("events"))
     )
@@ -85,13 +77,13 @@ def events_share_disk(media: MediaFolder) -> bool:
 
 
 def daily_bytes(session: Session, now: datetime) -> int:
-    """Return what a whole day adds, from each camera's last day of recording. Outages do not lower it."""
+    """Estimates the growth per day from each camera's last day of recording. Outages do not lower it."""
     cameras = (camera_id for camera_id, row in live_cameras(session).items() if row.removed_at is None)
     return round(sum(_camera_daily_bytes(session, camera_id, now) for camera_id in cameras))
 
 
 def days_that_fit(session: Session, limits: RetentionLimits, free: int | None, daily: int) -> float | None:
-    """Return the days of continuous footage that the limits have room for, beside what events keep longer."""
+    """Returns how many days of continuous footage fit the limits, besides the footage that events keep."""
     if not daily or free is None:
         return None
     room_bytes = used_bytes(session) + free - limits.min_free_bytes
@@ -130,11 +122,8 @@ def _first_folder(*paths: Path) -> Path | None:
     return next((path for path in paths if path.is_dir()), None)
 
 
-# MERGED
-# What retention tells the owner, as any process can read it from the store, and the owner's approval.
-
-
 def read_last_report(session: Session) -> RoundReport:
+    """Returns the report that the last round stored."""
     try:
         return RoundReport.model_validate_json(read_meta(session, RETENTION_REPORT) or "{}")
     except ValidationError:
@@ -143,13 +132,13 @@ def read_last_report(session: Session) -> RoundReport:
 
 
 def storage_problems(ctx: AppContext) -> list[Problem]:
-    """Return what was wrong at the last round of retention."""
+    """Returns the problems that the last round found."""
     with ctx.database.read() as session:
         return read_last_report(session).problems
 
 
 def storage_report(ctx: AppContext, limits: RetentionLimits | None = None) -> StorageReport:
-    """Describe the storage under `limits`, or else under those that `serve` last applied."""
+    """Describes the storage under `limits`, or else under the limits that `serve` last applied."""
     with ctx.database.read() as session:
         last = read_last_report(session)
         limits = limits or last.limits or RetentionLimits()
@@ -171,7 +160,7 @@ def storage_report(ctx: AppContext, limits: RetentionLimits | None = None) -> St
 
 
 def approve_deletion(ctx: AppContext, waiting_id: str | None) -> WaitingDeletion:
-    """Let what waits now go ahead in the next round. Whatever begins to wait later is not approved."""
+    """Lets the waiting deletion go ahead in the next round. One that begins to wait later is not approved."""
     with ctx.database.write() as session:
         last = read_last_report(session)
         if last.waiting is None:
@@ -183,7 +172,7 @@ def approve_deletion(ctx: AppContext, waiting_id: str | None) -> WaitingDeletion
 
 
 def read_approval(session: Session) -> float | None:
-    """Return the running time of the report that the owner approved, until a round has acted on it."""
+    """Returns the running time of the report that the owner approved, until a round has acted on it."""
     text = read_meta(session, RETENTION_APPROVAL)
     return None if text is None else float(text)
 
@@ -193,11 +182,7 @@ def _in_zone(removal: Removal, ctx: AppContext) -> Removal:
     return removal.model_copy(update=times)
 
 
-# MERGED
-# Puts retention's decisions into words: its problems, what waits, and the log of what it removed.
-
-
-removal_log.setLevel(logging.INFO)  # Removals are no fault, and are logged whatever the `log` setting is.
+removal_log.setLevel(logging.INFO)  # Removals are logged whatever the `log` setting is.
 
 
 def format_amount(amount: Amount) -> str:
@@ -207,7 +192,7 @@ def format_amount(amount: Amount) -> str:
 
 
 class RemovalLog:
-    """Keeps the list of recent removals, and logs them: the first at once, then a sum each hour."""
+    """Keeps the list of recent removals, and logs them: the first at once, then a total each hour."""
 
     def __init__(self, get_zone: ZoneSource) -> None:
         self.removals: list[Removal] = []
@@ -246,7 +231,7 @@ def _extended(earlier: Removal | None, reason: Reason, items: Sequence[StoredIte
         times += [earlier.footage_start, earlier.footage_end]
     return Removal(
         reason=reason,
-        summary=f"Removed {format_amount(amount)}, {_WHY[reason]}.",
+        summary=f"Removed {format_amount(amount)}, {_REASON_TEXTS[reason]}.",
         first_at=earlier.first_at if earlier else now,
         last_at=now,
         segments=amount.segments,
@@ -272,7 +257,7 @@ def notable_gaps(clock: AgeClock) -> list[TimeGap]:
 def describe_waiting(
     clock: AgeClock, policy: PolicyState, steps: Sequence[RemovalStep], after_gaps: Sequence[RemovalStep]
 ) -> WaitingDeletion | None:
-    """Describe the large deletion `steps`, and what the waiting gaps would make too old."""
+    """Describes what waits for approval: the large deletion `steps`, and what waiting gaps would expire."""
     gaps, wait = notable_gaps(clock) if after_gaps else [], policy.wait if steps else None
     causes = [_gap_cause(gaps)] if gaps else []
     ends_s = [gap.counts_from_s for gap in gaps]
@@ -283,7 +268,7 @@ def describe_waiting(
         ends_s.append(wait.until_s)
     if not causes:
         return None
-    # Each reason takes the oldest of a tier, so they overlap.
+    # The steps of a tier overlap, because each takes its oldest items.
     by_tier = ([step.amount for step in (*steps, *after_gaps) if step.tier is tier] for tier in Tier)
     amount = sum((max(each, key=lambda part: part.size_bytes) for each in by_tier if each), Amount())
     return WaitingDeletion(
@@ -298,7 +283,7 @@ def describe_waiting(
 
 
 def _gap_cause(gaps: Sequence[TimeGap]) -> str:
-    length = format_duration(sum(gap.length_s for gap in gaps))
+    length = format_rough_duration(sum(gap.length_s for gap in gaps))
     if max(gaps, key=lambda gap: gap.length_s).is_jump:
         return f"The clock jumped forward by {length}."
     return f"Gatepost was stopped or asleep for {length}, or the clock is wrong."
@@ -318,14 +303,14 @@ def _large_cause(reason: Reason, limits: RetentionLimits) -> str:
 
 
 def clock_problems(clock: AgeClock, waiting: WaitingDeletion | None) -> Iterator[Problem]:
-    """Report a clock that changed. A stop or a sleep is a problem only if a deletion waits for it."""
+    """Reports a clock that changed. A stop or a sleep is a problem only if a deletion waits for it."""
     if jumps := [gap for gap in notable_gaps(clock) if gap.is_jump]:
         length_s = sum(gap.length_s for gap in jumps)
         yield Problem(
             component="clock",
             kind="clock_jumped",
             level="warning" if waiting or length_s >= DAY_S else "notice",
-            summary=f"The clock jumped forward by {format_duration(length_s)}",
+            summary=f"The clock jumped forward by {format_rough_duration(length_s)}",
             detail="Nothing is removed because of the jump until Gatepost has run for a day.",
             remedy="Check this machine's date and time.",
         )
@@ -334,14 +319,14 @@ def clock_problems(clock: AgeClock, waiting: WaitingDeletion | None) -> Iterator
             component="clock",
             kind="clock_went_back",
             level="warning",
-            summary=f"The clock went back by {format_duration(back.behind_s)}",
+            summary=f"The clock went back by {format_rough_duration(back.behind_s)}",
             detail="New footage is dated by this clock, and is kept for its full time all the same.",
             remedy="Check this machine's date and time. If they are right, this message ends within a day.",
         )
 
 
 def waiting_problem(clock: AgeClock, waiting: WaitingDeletion, is_large: bool) -> Problem:
-    """A host that sleeps every night always has some hours waiting, which needs no message."""
+    """Reports a waiting deletion. A few hours are only a notice, as a host may sleep every night."""
     is_long = any(gap.length_s >= DAY_S for gap in clock.waiting)
     return Problem(
         component="disk",
@@ -407,7 +392,7 @@ def short_retention_problem(limits: RetentionLimits, days_that_fit: float, daily
         component="disk",
         kind="retention_shorter_than_set",
         level="notice",
-        summary=f"There is room for only about {format_duration(days_that_fit * DAY_S)} of footage",
+        summary=f"There is room for only about {format_rough_duration(days_that_fit * DAY_S)} of footage",
         detail=f"keep_days is {limits.quiet_days:g}, and a day adds {format_size(daily_bytes)}.",
         remedy="Raise max_storage if it is set, make room on the disk, or have a camera keep only events.",
     )

@@ -6,10 +6,11 @@ from agent.health.report import Problem
 from agent.retention.ages import DAY_S
 from agent.retention.policy import Reason, RetentionLimits
 from agent.schemas import Result, Timestamp
+from common.text import format_count, format_rough_duration, format_size
 
 
 class Removal(Result):
-    """What was removed for one reason, over a day at most."""
+    """What was removed for one reason, within one day."""
 
     reason: Reason
     summary: str = Field(description="What was removed and why, as a sentence.")
@@ -23,7 +24,7 @@ class Removal(Result):
 
 
 class WaitingDeletion(Result):
-    """What goes ahead when the owner approves it, or after a day of running time."""
+    """A deletion that goes ahead when the owner approves it, or after a day of running time."""
 
     id: str = Field(description="Changes when something else begins to wait.")
     causes: list[str] = Field(description="Why it waits. Each is a sentence.")
@@ -36,7 +37,7 @@ class WaitingDeletion(Result):
 
     @property
     def wait(self) -> str:
-        return format_duration(self.wait_seconds)
+        return format_rough_duration(self.wait_seconds)
 
 
 class RoundReport(Result):
@@ -50,6 +51,8 @@ class RoundReport(Result):
 
 
 class StorageReport(Result):
+    """The storage in use, how long footage fits, what waits for approval and what was removed."""
+
     used_bytes: int
     free_bytes: int | None
     daily_bytes: int = Field(description="What a whole day of recording adds.")
@@ -73,10 +76,12 @@ class StorageReport(Result):
     def kept_for(self) -> str:
         if not self.is_cut_short:
             return format_count(self.keep_days, "day")
-        return f"About {format_duration(self.days_that_fit * DAY_S)}" if self.days_that_fit else "Minutes"
+        return (
+            f"About {format_rough_duration(self.days_that_fit * DAY_S)}" if self.days_that_fit else "Minutes"
+        )
 
     def facts(self) -> dict[str, str]:
-        """Return the figures in words, by their labels, as the dashboard and the command line show them."""
+        """Returns the figures as text by label, for the dashboard and the command line."""
         cap = "" if self.max_storage is None else f", of at most {format_size(self.max_storage)}"
         free = "Unknown" if self.free_bytes is None else format_size(self.free_bytes)
         kept, events_kept = self.kept_for, format_count(self.keep_event_days, "day")
@@ -92,24 +97,3 @@ class StorageReport(Result):
             "Footage is kept for": kept,
             "Events are kept for": events_kept,
         }
-
-
-def format_size(num_bytes: float) -> str:
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if num_bytes >= size:
-            return f"{round(num_bytes / size, 1):g} {unit}"
-    return f"{num_bytes / 1e3:.0f} kB"
-
-
-def format_duration(seconds: float) -> str:
-    """Return words such as "6 hours" or "2.5 days"."""
-    if (minutes := max(round(seconds / 60), 1)) < 60:
-        return format_count(minutes, "minute")
-    if (hours := round(seconds / 3600)) <= 24:
-        return format_count(hours, "hour")
-    days = seconds / DAY_S
-    return format_count(round(days, 1) if days < 10 else round(days), "day")
-
-
-def format_count(count: float, noun: str) -> str:
-    return f"{count:,.10g} {noun}" if count == 1 else f"{count:,.10g} {noun}s"

@@ -54,45 +54,46 @@ from camera.recording.segments import RESERVE_BYTES, exclude_from_time_machine, 
 
 log = logging.getLogger(__name__)
 
-ITEMS_AT_ONCE = 100
-"""Bounds how long a new event can be kept waiting for the database."""
-EXPIRED_SEAM = timedelta(days=1)
+BATCH_ITEMS = 100
+"""Limits how long one transaction can keep a new event waiting."""
+EXPIRED_JOIN_TOLERANCE = timedelta(days=1)
+"""Expired events that are closer together than this are stored as one gap."""
 
-SPENT_LOOKBACK_S = 3600.0
-FIRST_SURVEY_S, LAST_SURVEY_S = 10.0, 600.0
-"""The rate of growth and the list of spare segments are renewed at pauses that double between these."""
-MAX_SPARE = 5000
-"""So many old quiet segments are remembered, to make room while the database is down: one camera's day."""
-
-# MERGED
-# Removes the segments and events that the policy chose, and logs them.
+EVENTS_ONLY_LOOKBACK_S = 3600.0
+"""How far back a round looks for segments of events-only cameras that had no event."""
+MIN_ESTIMATE_INTERVAL_S, MAX_ESTIMATE_INTERVAL_S = 10.0, 600.0
+"""The growth rate and the list of old segments are refreshed at intervals that double between these."""
+MAX_REMEMBERED_SEGMENTS = 5000
+"""How many old quiet segments are remembered, to make room while the database is down: a camera's day."""
 
 
 class Remover:
+    """Removes the segments and events that the policy chose, and logs them."""
+
     def __init__(self, ctx: AppContext, log: RemovalLog) -> None:
         self._ctx, self._log = ctx, log
         self.deleted_bytes = 0
-        """A running total."""
+        """The total size of what has been deleted."""
         self.freed_bytes = 0
-        """A running total of how far free space rose, measured just around each deletion of files."""
-        self.refusals: dict[StoredItem, str] = {}
+        """The total rise in free space, measured just before and after each deletion."""
+        self.failures: dict[StoredItem, str] = {}
         """The segments that could not be deleted in this round, each with its path and the cause."""
         self._rows_to_drop: dict[int, StoredItem] = {}
 
     @property
-    def passed_over(self) -> dict[int, StoredItem]:
-        """The segments, by id, that have a row and are not to be chosen again."""
-        return self._rows_to_drop | {item.id: item for item in self.refusals}
+    def skipped(self) -> dict[int, StoredItem]:
+        """The segments, by id, that still have a row but must not be chosen again."""
+        return self._rows_to_drop | {item.id: item for item in self.failures}
 
     def remove(
         self, reason: Reason, choose: Callable[[Session], Iterator[StoredItem]], size_bytes: float
     ) -> None:
-        """Remove `size_bytes` of what `choose` lists. One transaction does both, as `protect` may race."""
+        """Removes `size_bytes` of what `choose` lists. One transaction does both, as `protect` may race."""
         items = None
         while size_bytes > 0 and items != []:
             with self._ctx.database.write() as session:
                 require_media(session, self._ctx.media)
-                items = list(_up_to(islice(choose(session), ITEMS_AT_ONCE), size_bytes))
+                items = list(_up_to(islice(choose(session), BATCH_ITEMS), size_bytes))
                 self.delete_files(reason, items)
                 _drop_segments(session, self._rows_to_drop)
                 events = [item for item in items if item.file is None]
@@ -100,13 +101,13 @@ class Remover:
                     _expire(session, session.get_one(EventRow, item.id))
             self._rows_to_drop.clear()
             self._count(reason, events)
-            self._delete_discards()
-            size_bytes -= sum(item.size_bytes for item in items if item not in self.refusals)
+            self._delete_pending_files()
+            size_bytes -= sum(item.size_bytes for item in items if item not in self.failures)
 
     def delete_files(
         self, reason: Reason, items: Iterable[StoredItem], size_bytes: float = float("inf")
     ) -> None:
-        """Delete segments' files. They go before their rows, as a full disk lets nothing be committed."""
+        """Deletes segments' files before their rows, because nothing can be committed on a full disk."""
         deleted = []
         for item in _up_to(items, size_bytes):
             if item.file is None:
@@ -114,13 +115,13 @@ class Remover:
             path = self._ctx.media.path(item.file)
             try:
                 if is_being_written(path):
-                    self.refusals[item] = f"{path}: another program has locked it"
+                    self.failures[item] = f"{path}: another program has locked it"
                     continue
                 was_there = path.exists()
                 with self._measuring():
                     delete_file(path, num_folders=1)
             except OSError as error:
-                self.refusals[item] = f"{path}: {error.strerror}"
+                self.failures[item] = f"{path}: {error.strerror}"
                 continue
             self._rows_to_drop[item.id] = item
             if was_there:
@@ -128,19 +129,19 @@ class Remover:
         self._count(reason, deleted)
 
     def finish_earlier(self) -> None:
-        """Finish the removals that an earlier round could not commit."""
-        while ids := list(islice(self._rows_to_drop, ITEMS_AT_ONCE)):
+        """Finishes the removals that an earlier round could not commit."""
+        while ids := list(islice(self._rows_to_drop, BATCH_ITEMS)):
             with self._ctx.database.write() as session:
                 _drop_segments(session, ids)
             for segment_id in ids:
                 del self._rows_to_drop[segment_id]
-        self._delete_discards()
+        self._delete_pending_files()
 
     def _count(self, reason: Reason, items: list[StoredItem]) -> None:
         self.deleted_bytes += sum(item.size_bytes for item in items)
         self._log.add(reason, items, self._ctx.clock())
 
-    def _delete_discards(self) -> None:
+    def _delete_pending_files(self) -> None:
         with self._ctx.database.read() as session:
             if session.exec(select(PendingDeleteRow.id).limit(1)).first() is None:
                 return
@@ -168,8 +169,14 @@ def _drop_segments(session: Session, ids: Iterable[int]) -> None:
 
 
 def _expire(session: Session, event: EventRow) -> None:
-    """Remove an event and leave a gap, or an answer would say that nothing had happened then."""
-    add_span(session, event.camera_id, SpanState.EXPIRED, Span(event.start_at, event.end_at), EXPIRED_SEAM)
+    """Removes an event and stores a gap, so that answers do not claim that nothing happened then."""
+    add_span(
+        session,
+        event.camera_id,
+        SpanState.EXPIRED,
+        Span(event.start_at, event.end_at),
+        EXPIRED_JOIN_TOLERANCE,
+    )
     if event.recording_id is not None:
         mark_neighbours_unanalysed(session, event)
         recording = session.get_one(RecordingRow, event.recording_id)
@@ -177,12 +184,8 @@ def _expire(session: Session, event: EventRow) -> None:
     remove_event(session, event)
 
 
-# MERGED
-# One round of retention: index what is new, remove what the policy chooses, and report.
-
-
 class RetentionService:
-    """Applies retention for one run of `serve`. `steady` reads, in seconds, a clock that cannot be set."""
+    """Applies retention during one run of `serve`. `steady` reads a clock that cannot be set, in seconds."""
 
     _state: RetentionState
 
@@ -198,27 +201,28 @@ class RetentionService:
         self._cache = ClipCache(ctx.media)
         self._log = report.RemovalLog(ctx.get_zone)
         self._remover = Remover(ctx, self._log)
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
         self._is_first = True
         self._read_at_s: float | None = None
-        self._next_survey_s, self._survey_pause_s = 0.0, FIRST_SURVEY_S
+        self._next_estimate_s, self._estimate_interval_s = 0.0, MIN_ESTIMATE_INTERVAL_S
         self._daily_bytes = 0
         self._days_that_fit: float | None = None
-        self._spare: list[StoredItem] = []
+        self._oldest_quiet: list[StoredItem] = []
         self._decision: RetentionDecision | None = None
         self._after_gaps: list[RemovalStep] = []
         self._report = RoundReport()
 
     def problems(self) -> list[Problem]:
-        """Return what was wrong at the last round, whether or not that could be stored."""
+        """Returns the problems that the last round found, even if they could not be stored."""
         return self._report.problems
 
     def run(self) -> None:
-        with self._one_at_a_time:
+        """Runs one round. If the database fails, it still makes room on a full disk before it raises."""
+        with self._lock:
             self._read_limits()
             self._cache.trim()
             self._read_clocks()
-            self._remover.refusals.clear()
+            self._remover.failures.clear()
             try:
                 self._run_round()
             except StoreError:
@@ -231,14 +235,14 @@ class RetentionService:
                 self._log.write(running_s, at_once=wait is not None and wait.until_s <= running_s)
 
     def close(self) -> None:
-        """Log the removals that have not been logged yet."""
-        with self._one_at_a_time:
+        """Logs the removals that have not been logged yet."""
+        with self._lock:
             self._log.write(0.0, at_once=True)
 
     def _read_limits(self) -> None:
         """Takes the limits for a whole round. If they have become tighter, the policy decides what waits."""
         if (limits := self._get_limits()) != self._limits:
-            self._limits, self._next_survey_s = limits, 0.0
+            self._limits, self._next_estimate_s = limits, 0.0
 
     def _read_clocks(self) -> None:
         if self._read_at_s is None:
@@ -252,14 +256,14 @@ class RetentionService:
 
     def _run_round(self) -> None:
         with self._ctx.database.read() as session:
-            pairing = require_media(session, self._ctx.media)
-        if self._is_first and pairing is MediaState.OK:
+            media_state = require_media(session, self._ctx.media)
+        if self._is_first and media_state is MediaState.OK:
             restore_newer_events(self._ctx)
         self._remover.finish_earlier()
-        self._indexer.catch_up(pairing)
+        self._indexer.catch_up(media_state)
         self._date_rows_and_take_approval()
-        self._remove_spent()
-        self._survey()
+        self._remove_events_only_footage()
+        self._refresh_estimates()
         self._apply_policy()
         self._make_report()
         with self._ctx.database.write() as session:
@@ -286,54 +290,54 @@ class RetentionService:
         if seen_s is not None:
             report.removal_log.info("Retention: The waiting deletion was approved.")
 
-    def _remove_spent(self) -> None:
+    def _remove_events_only_footage(self) -> None:
         if not (keys := self._ctx.events_only_keys()):
             return
         with self._ctx.database.read() as session:
             ids = {camera_id for camera_id, name in camera_names(session).items() if camera_key(name) in keys}
-        since_s = 0.0 if self._is_first else self._state.clock.running_s - SPENT_LOOKBACK_S
+        since_s = 0.0 if self._is_first else self._state.clock.running_s - EVENTS_ONLY_LOOKBACK_S
         self._remover.remove(
-            "events_only", lambda session: self._holdings(session).without_events(ids, since_s), math.inf
+            "events_only", lambda session: self._candidates(session).without_events(ids, since_s), math.inf
         )
 
-    def _survey(self) -> None:
-        if (running_s := self._state.clock.running_s) < self._next_survey_s:
+    def _refresh_estimates(self) -> None:
+        if (running_s := self._state.clock.running_s) < self._next_estimate_s:
             return
         with self._ctx.database.read() as session:
             self._daily_bytes = report.daily_bytes(session, self._ctx.clock())
             free_bytes = report.free_bytes(self._ctx.media)
             self._days_that_fit = report.days_that_fit(session, self._limits, free_bytes, self._daily_bytes)
-            self._spare = self._oldest_segments(session, Tier.QUIET)
-        self._next_survey_s = running_s + self._survey_pause_s
-        self._survey_pause_s = min(2 * self._survey_pause_s, LAST_SURVEY_S)
+            self._oldest_quiet = self._oldest_segments(session, Tier.QUIET)
+        self._next_estimate_s = running_s + self._estimate_interval_s
+        self._estimate_interval_s = min(2 * self._estimate_interval_s, MAX_ESTIMATE_INTERVAL_S)
 
     def _apply_policy(self) -> None:
-        """Decide and remove. Repeat after each part of a deletion for space, or a file that was refused."""
+        """Decides and removes. Repeats after each part of a deletion for space, or an undeletable file."""
         is_repeated = True
         while is_repeated:
             with self._ctx.database.read() as session:
-                stocks = self._holdings(session).usage_by_tier()
-                self._after_gaps = self._expired_after_gaps(session, stocks)
+                usage = self._candidates(session).usage_by_tier()
+                self._after_gaps = self._expired_after_gaps(session, usage)
             state, disk = self._state, self._disk()
-            self._decision = decide(self._limits, stocks, disk, state.policy, state.clock.running_s)
+            self._decision = decide(self._limits, usage, disk, state.policy, state.clock.running_s)
             self._state = replace(state, policy=self._decision.state)
-            num_passed_over, is_repeated = len(self._remover.refusals), False
+            num_failures, is_repeated = len(self._remover.failures), False
             for step in self._decision.steps:
                 deleted_bytes = self._remover.deleted_bytes
                 if step.reason in FOR_SPACE:
                     with self._checking_space(step.reason):
-                        self._take(step, with_events=disk.holds_events)
+                        self._run_step(step, with_events=disk.holds_events)
                     is_repeated = self._remover.deleted_bytes > deleted_bytes
                 else:
-                    self._take(step, with_events=True)
-            is_repeated |= len(self._remover.refusals) > num_passed_over
+                    self._run_step(step, with_events=True)
+            is_repeated |= len(self._remover.failures) > num_failures
 
-    def _take(self, step: RemovalStep, *, with_events: bool) -> None:
+    def _run_step(self, step: RemovalStep, *, with_events: bool) -> None:
         def oldest(session: Session) -> Iterator[StoredItem]:
-            holdings = self._holdings(session)
-            cutoffs = holdings.cutoffs[step.tier]
+            candidates = self._candidates(session)
+            cutoffs = candidates.cutoffs[step.tier]
             cutoff_s = cutoffs.expired_s if step.reason == "age" else cutoffs.removable_s
-            return holdings.oldest(step.tier, cutoff_s, with_events=with_events and step.amount.events > 0)
+            return candidates.oldest(step.tier, cutoff_s, with_events=with_events and step.amount.events > 0)
 
         self._remover.remove(
             step.reason, oldest, math.inf if step.reason == "age" else step.amount.size_bytes
@@ -341,7 +345,7 @@ class RetentionService:
 
     @contextmanager
     def _checking_space(self, reason: Reason) -> Iterator[None]:
-        """Tell the policy how much the block deleted, and how much that freed."""
+        """Tells the policy how much the block deleted, and how much space that freed."""
         before, deleted_bytes = report.free_bytes(self._ctx.media) or 0, self._remover.deleted_bytes
         freed_bytes = self._remover.freed_bytes
         try:
@@ -349,19 +353,20 @@ class RetentionService:
         finally:
             if deleted_bytes := self._remover.deleted_bytes - deleted_bytes:
                 after, state = report.free_bytes(self._ctx.media) or 0, self._state
-                # What others wrote meanwhile, perhaps while the database was busy, is no sign of a snapshot.
+                # Ignore what other programs wrote meanwhile, or it would look like a snapshot holding the
+                # files.
                 after = max(after, before + self._remover.freed_bytes - freed_bytes)
                 running_s = state.clock.running_s
                 policy = state.policy.after_freeing(reason, deleted_bytes, before, after, running_s)
                 self._state = replace(state, policy=policy)
 
     def _make_room_without_writing(self) -> None:
-        """Delete segments' files to make room on a full disk, while the database cannot be written."""
+        """Deletes segments' files to make room on a full disk, while the database cannot be written."""
         disk = self._disk()
         room = RetentionLimits(min_free_bytes=min(self._limits.min_free_bytes, disk.room_bytes))
         if disk.free_bytes is None or disk.free_bytes >= room.min_free_bytes:
             return
-        known = {Tier.QUIET: self._spare, Tier.EVENT_VIDEO: [], Tier.LIVE_EVENTS: []}
+        known = {Tier.QUIET: self._oldest_quiet, Tier.EVENT_VIDEO: [], Tier.LIVE_EVENTS: []}
         try:
             with self._ctx.database.read() as session:
                 require_media(session, self._ctx.media)
@@ -371,10 +376,10 @@ class RetentionService:
         while True:
             left = {tier: self._still_on_disk(items) for tier, items in known.items()}
             amounts = {tier: sum((item.amount for item in items), Amount()) for tier, items in left.items()}
-            stocks = {tier: TierUsage(total=amount, removable=amount) for tier, amount in amounts.items()}
+            usage = {tier: TierUsage(total=amount, removable=amount) for tier, amount in amounts.items()}
             state = self._state
-            decision = decide(room, stocks, self._disk(), state.policy, state.clock.running_s)
-            # The stocks are only a part of the store, so they neither begin nor end a wait.
+            decision = decide(room, usage, self._disk(), state.policy, state.clock.running_s)
+            # These amounts are only part of what is stored, so they neither begin nor end a wait.
             self._state = replace(state, policy=replace(state.policy, unfreed=decision.state.unfreed))
             if not (steps := [step for step in decision.steps if step.reason == "full_disk"]):
                 return
@@ -382,18 +387,19 @@ class RetentionService:
                 self._remover.delete_files("full_disk", left[steps[0].tier], steps[0].amount.size_bytes)
 
     def _still_on_disk(self, segments: list[StoredItem]) -> list[StoredItem]:
-        passed_over, media = self._remover.passed_over, self._ctx.media
-        return [
-            item for item in segments if item.id not in passed_over and media.path(item.file or "").is_file()
-        ]
+        skipped, media = self._remover.skipped, self._ctx.media
+        return [item for item in segments if item.id not in skipped and media.path(item.file or "").is_file()]
 
-    def _holdings(self, session: Session) -> RemovalCandidates:
-        return RemovalCandidates(session, self._state, self._limits, self._remover.passed_over)
+    def _candidates(self, session: Session) -> RemovalCandidates:
+        return RemovalCandidates(session, self._state, self._limits, self._remover.skipped)
 
     def _oldest_segments(self, session: Session, tier: Tier) -> list[StoredItem]:
-        holdings = self._holdings(session)
+        candidates = self._candidates(session)
         return list(
-            islice(holdings.oldest(tier, holdings.cutoffs[tier].removable_s, with_events=False), MAX_SPARE)
+            islice(
+                candidates.oldest(tier, candidates.cutoffs[tier].removable_s, with_events=False),
+                MAX_REMEMBERED_SEGMENTS,
+            )
         )
 
     def _disk(self) -> DiskSpace:
@@ -402,21 +408,21 @@ class RetentionService:
             report.free_bytes(media), RESERVE_BYTES, self._daily_bytes, report.events_share_disk(media)
         )
 
-    def _expired_after_gaps(self, session: Session, stocks: dict[Tier, TierUsage]) -> list[RemovalStep]:
-        """Return what would be too old if the waiting gaps were approved, in the tiers where that is more."""
+    def _expired_after_gaps(self, session: Session, usage: dict[Tier, TierUsage]) -> list[RemovalStep]:
+        """Returns what would expire if the waiting gaps were approved, in the tiers where that is more."""
         clock = self._state.clock
         if not report.notable_gaps(clock):
             return []
         approved = replace(self._state, clock=clock.approved(clock.running_s))
-        later = RemovalCandidates(session, approved, self._limits, self._remover.passed_over).usage_by_tier()
+        later = RemovalCandidates(session, approved, self._limits, self._remover.skipped).usage_by_tier()
         return [
             RemovalStep("age", tier, later[tier].expired)
             for tier in Tier
-            if later[tier].expired - stocks[tier].expired
+            if later[tier].expired - usage[tier].expired
         ]
 
     def _make_report(self) -> None:
-        """Gather the problems, and log each when it begins."""
+        """Collects the problems, and logs each one when it first appears."""
         clock, policy, limits = self._state.clock, self._state.policy, self._limits
         decision = self._decision or RetentionDecision([], policy, [], 0, 0)
         waiting = report.describe_waiting(clock, policy, decision.waiting, self._after_gaps)
@@ -426,8 +432,8 @@ class RetentionService:
         ]
         if waiting:
             problems.append(report.waiting_problem(clock, waiting, is_large=bool(decision.waiting)))
-        if self._remover.refusals:
-            problems.append(report.undeletable_problem(list(self._remover.refusals.values())))
+        if self._remover.failures:
+            problems.append(report.undeletable_problem(list(self._remover.failures.values())))
         if self._days_that_fit and self._days_that_fit < limits.quiet_days:
             problems.append(report.short_retention_problem(limits, self._days_that_fit, self._daily_bytes))
         logged = {problem.kind for problem in self._report.problems if problem.level != "notice"}

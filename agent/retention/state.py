@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _RECORDS: dict[str, tuple[type[Row], tuple[ColumnElement[bool], ...]]] = {
     "turns": (TurnRow, ()),
-    # An alert lasts as long as its event. One that is marked wrong stays, since it quiets others.
+    # An alert lasts as long as its event. One that is marked wrong is kept, to suppress similar ones.
     "alerts": (
         AlertRow,
         (col(AlertRow.event_id).is_(None), ~col(AlertRow.is_open), col(AlertRow.state) != "wrong"),
@@ -42,10 +42,10 @@ _RECORDS: dict[str, tuple[type[Row], tuple[ColumnElement[bool], ...]]] = {
     "messages": (MessageRow, (col(MessageRow.state) != "pending",)),
 }
 
-_FOR_EVER = datetime.max.replace(tzinfo=UTC)
-_ROWS_AT_ONCE = 256
-_LONGEST_SEGMENT = timedelta(minutes=10)
-_WORTHS = {
+_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+_BATCH_ROWS = 256
+_MAX_SEGMENT_LENGTH = timedelta(minutes=10)
+_CLASSES = {
     Tier.QUIET: (RetentionClass.QUIET, RetentionClass.SPARE),
     Tier.EVENT_VIDEO: (RetentionClass.EVENT,),
     Tier.LIVE_EVENTS: (),
@@ -53,17 +53,16 @@ _WORTHS = {
 
 Condition = ColumnElement[bool]
 
-# MERGED
-# Keeps retention's clock and its policy's memory in the store, and dates new rows by that clock.
-
 
 @dataclass(frozen=True, slots=True)
 class RetentionState:
+    """What retention stores between rounds, as JSON."""
+
     clock: AgeClock
     policy: PolicyState = field(default_factory=PolicyState)
     last_segment_id: int = 0
     last_event_id: int = 0
-    """A row with a greater id, or an open event, has a wall time in `kept_since`. It is never removed."""
+    """Rows with greater ids, and open events, still have a wall time in `kept_since`, and are not removed."""
     open_event_ids: tuple[int, ...] = ()
     marks: tuple[IdMark, ...] = ()
 
@@ -72,12 +71,12 @@ _JSON = TypeAdapter(RetentionState)
 
 
 def as_stamp(running_s: float) -> datetime:
-    """Return a running time in the form that `kept_since` holds."""
+    """Converts a running time to the form that `kept_since` holds."""
     return EPOCH + timedelta(seconds=running_s)
 
 
 def load_state(session: Session, now: datetime) -> RetentionState:
-    """Read the state. A store that has none is taken to have stopped when it stored its newest row."""
+    """Reads the state. If there is none, `serve` is taken to have stopped when it stored its newest row."""
     if (text := read_meta(session, RETENTION_STATE)) is None:
         return _first_state(session, now)
     try:
@@ -93,7 +92,7 @@ def save_state(session: Session, state: RetentionState) -> None:
 
 
 def date_new_rows(session: Session, state: RetentionState) -> RetentionState:
-    """Set `kept_since` to the present running time in the rows that were stored since the last call."""
+    """Sets `kept_since` to the current running time in the rows that were stored since the last call."""
     now, stored_bytes = as_stamp(state.clock.running_s), 0
     for table, last_id in ((SegmentRow, state.last_segment_id), (EventRow, state.last_event_id)):
         is_new = col(table.id) > last_id
@@ -110,7 +109,7 @@ def date_new_rows(session: Session, state: RetentionState) -> RetentionState:
 
 
 def restart_ages(session: Session, now: datetime) -> None:
-    """Give everything in a restored store its full time, counted from now."""
+    """Restarts the age of everything in a restored database from now."""
     state = load_state(session, now)
     state = replace(state, clock=state.clock.restored(now.timestamp()), policy=PolicyState())
     save_state(session, date_new_rows(session, state))
@@ -119,7 +118,7 @@ def restart_ages(session: Session, now: datetime) -> None:
 
 
 def remove_old_records(session: Session, state: RetentionState, table: str) -> int:
-    """Delete the rows of a table of `RECORD_DAYS` that are too old, and count them."""
+    """Deletes the expired rows of a table in `RECORD_DAYS`, and returns their number."""
     if not (last_id := expired_id(table, state.marks, state.clock)):
         return 0
     row, conditions = _RECORDS[table]
@@ -147,10 +146,6 @@ def _with_ids(session: Session, state: RetentionState) -> RetentionState:
     )
 
 
-# MERGED
-# Measures and lists what retention may choose from.
-
-
 @dataclass(frozen=True, slots=True)
 class StoredItem:
     """A segment, or an event with its files."""
@@ -158,7 +153,7 @@ class StoredItem:
     id: int
     tier: Tier
     file: str | None
-    """A segment's. None for an event."""
+    """The segment's file, or None for an event."""
     kept_since: datetime
     span: Span
     size_bytes: int
@@ -170,7 +165,7 @@ class StoredItem:
 
 @dataclass(frozen=True, slots=True)
 class ProtectedSpans:
-    """The footage of protected events, and all from the start of one that is still open."""
+    """The time that must not be removed: protected events, and everything since an ongoing event began."""
 
     spans: list[tuple[int, Span]]
 
@@ -181,7 +176,7 @@ class ProtectedSpans:
         )
         return cls(
             [
-                (camera_id, Span(start - CLIP_PADDING, _FOR_EVER if is_ongoing else end + CLIP_PADDING))
+                (camera_id, Span(start - CLIP_PADDING, _END_OF_TIME if is_ongoing else end + CLIP_PADDING))
                 for camera_id, start, end, is_ongoing in session.exec(held)
             ]
         )
@@ -194,47 +189,53 @@ class ProtectedSpans:
 
 
 class RemovalCandidates:
-    """What one transaction sees. `passed_over` holds, by id, the segments that cannot be deleted."""
+    """Measures and lists what may be removed, within one transaction.
+
+    `skipped` holds the segments that cannot be deleted, by id.
+    """
 
     def __init__(
         self,
         session: Session,
         state: RetentionState,
         limits: RetentionLimits,
-        passed_over: Mapping[int, StoredItem],
+        skipped: Mapping[int, StoredItem],
     ) -> None:
-        self._session, self._state, self._passed_over = session, state, passed_over
+        self._session, self._state, self._skipped = session, state, skipped
         self.cutoffs = {tier: Cutoffs.of(tier, limits, state.clock) for tier in Tier}
 
     def usage_by_tier(self) -> dict[Tier, TierUsage]:
-        protected = {item.id: item for item in self._held_segments(col(EventRow.is_protected).is_(True))}
-        in_use = {item.id: item for item in self._held_segments(col(EventRow.is_ongoing).is_(True))}
-        pinned = {**in_use, **protected, **self._passed_over}.values()
-        stocks = {}
+        protected = {item.id: item for item in self._segments_of_events(col(EventRow.is_protected).is_(True))}
+        in_use = {item.id: item for item in self._segments_of_events(col(EventRow.is_ongoing).is_(True))}
+        pinned = {**in_use, **protected, **self._skipped}.values()
+        usage = {}
         for tier, cutoffs in self.cutoffs.items():
             protected_bytes = sum(item.size_bytes for item in protected.values() if item.tier is tier)
             protected_bytes += self._sum_events(tier, col(EventRow.is_protected).is_(True)).size_bytes
-            # Nearly all segments are past their grace, so it is the others that are summed.
+            # Nearly all segments are past their grace time, so it is quicker to sum the others.
             segments = self._sum_segments(tier)
             new = self._sum_segments(tier, col(SegmentRow.kept_since) >= as_stamp(cutoffs.removable_s))
             old = self._sum_segments(tier, *self._old_segments(cutoffs.expired_s))
-            stocks[tier] = TierUsage(
+            usage[tier] = TierUsage(
                 total=segments + self._sum_events(tier),
                 protected_bytes=protected_bytes,
                 removable=self._removable(tier, cutoffs.removable_s, segments - new, pinned),
                 expired=self._removable(tier, cutoffs.expired_s, old, pinned),
             )
-        return stocks
+        return usage
 
     def oldest(self, tier: Tier, cutoff_s: float, *, with_events: bool) -> Iterator[StoredItem]:
-        """List what may be removed of a tier. Rows are read no further than they are asked for."""
-        holds = ProtectedSpans.read(self._session)
-        lists = [map(_segment_item, self._segments(holds, worth, cutoff_s)) for worth in _WORTHS[tier]]
+        """Yields a tier's removable items, the oldest first. Rows are read only as they are needed."""
+        protected_spans = ProtectedSpans.read(self._session)
+        lists = [
+            map(_segment_item, self._segments(protected_spans, retention_class, cutoff_s))
+            for retention_class in _CLASSES[tier]
+        ]
         events = self._events(tier, cutoff_s) if with_events and tier is not Tier.QUIET else ()
         return merge(*lists, events, key=lambda item: (item.kept_since, item.span.end))
 
     def without_events(self, camera_ids: Collection[int], since_s: float) -> Iterator[StoredItem]:
-        """List events-only cameras' segments that were watched throughout and after, and held nothing."""
+        """Yields the segments of events-only cameras that were fully analysed and had no event."""
         cutoff_s, is_recent = self._state.clock.running_s + 1, col(SegmentRow.kept_since) >= as_stamp(since_s)
         for row in self._segments(
             ProtectedSpans.read(self._session), RetentionClass.SPARE, cutoff_s, is_recent
@@ -245,7 +246,7 @@ class RemovalCandidates:
     def _removable(
         self, tier: Tier, cutoff_s: float, segments: Amount, pinned: Collection[StoredItem]
     ) -> Amount:
-        """Return the `segments` before the cutoff less the pinned ones, with the events before it."""
+        """Returns the `segments` before the cutoff, less the pinned ones, plus the events before it."""
         cutoff = as_stamp(cutoff_s)
         ours = (item.amount for item in pinned if item.tier is tier and item.kept_since < cutoff)
         return segments - sum(ours, Amount()) + self._sum_events(tier, *self._old_events(cutoff_s))
@@ -264,11 +265,11 @@ class RemovalCandidates:
         )
 
     def _sum_segments(self, tier: Tier, *conditions: Condition) -> Amount:
-        if not _WORTHS[tier]:
+        if not _CLASSES[tier]:
             return Amount()
         sums = select(func.count(), func.sum(SegmentRow.size_bytes))
         count, size = self._session.exec(
-            sums.where(col(SegmentRow.worth).in_(_WORTHS[tier]), *conditions)
+            sums.where(col(SegmentRow.worth).in_(_CLASSES[tier]), *conditions)
         ).one()
         return Amount(count, 0, int(size or 0))
 
@@ -279,30 +280,34 @@ class RemovalCandidates:
         count, size = self._session.exec(sums.where(_is_in(tier), *conditions)).one()
         return Amount(0, count, int(size or 0))
 
-    def _held_segments(self, is_holder: Condition) -> Iterator[StoredItem]:
+    def _segments_of_events(self, which_events: Condition) -> Iterator[StoredItem]:
         start, end = (type_coerce(col(each), BigInteger) for each in (EventRow.start_at, EventRow.end_at))
         first, last = (
             type_coerce(col(each), BigInteger) for each in (SegmentRow.start_at, SegmentRow.end_at)
         )
         padding = CLIP_PADDING // MICROSECOND
         near = select(SegmentRow).where(
-            is_holder,
+            which_events,
             SegmentRow.camera_id == EventRow.camera_id,
-            last.between(start - padding + 1, end + padding + _LONGEST_SEGMENT // MICROSECOND),
+            last.between(start - padding + 1, end + padding + _MAX_SEGMENT_LENGTH // MICROSECOND),
             col(EventRow.is_ongoing) | (first < end + padding),
         )
         return map(_segment_item, self._session.exec(near))
 
     def _segments(
-        self, holds: ProtectedSpans, worth: RetentionClass, cutoff_s: float, *more: Condition
+        self,
+        protected_spans: ProtectedSpans,
+        retention_class: RetentionClass,
+        cutoff_s: float,
+        *more: Condition,
     ) -> Iterator[SegmentRow]:
         oldest = (
             select(SegmentRow)
-            .where(SegmentRow.worth == worth, *self._old_segments(cutoff_s), *more)
+            .where(SegmentRow.worth == retention_class, *self._old_segments(cutoff_s), *more)
             .order_by(col(SegmentRow.kept_since), col(SegmentRow.end_at))
         )
-        rows = self._session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE))
-        return (row for row in rows if row.id not in self._passed_over and not holds.cover(row))
+        rows = self._session.exec(oldest.execution_options(yield_per=_BATCH_ROWS))
+        return (row for row in rows if row.id not in self._skipped and not protected_spans.cover(row))
 
     def _events(self, tier: Tier, cutoff_s: float) -> Iterator[StoredItem]:
         oldest = (
@@ -310,7 +315,7 @@ class RemovalCandidates:
             .where(_is_in(tier), *self._old_events(cutoff_s))
             .order_by(col(EventRow.kept_since), col(EventRow.end_at))
         )
-        for row in self._session.exec(oldest.execution_options(yield_per=_ROWS_AT_ONCE)):
+        for row in self._session.exec(oldest.execution_options(yield_per=_BATCH_ROWS)):
             yield StoredItem(
                 row.id, tier, None, row.kept_since, Span(row.start_at, row.end_at), row.size_bytes
             )

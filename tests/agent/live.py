@@ -1,4 +1,4 @@
-"""A live camera played by hand: its segments, its reports, and rounds of the threads' work."""
+"""A simulated live camera: its segments, its reports, and single rounds of the threads' work."""
 
 import sqlite3
 import time
@@ -55,7 +55,7 @@ def lose_database(site):
 
 
 def all_stored(site):
-    """As bytes: the database's files, or on PostgreSQL every row."""
+    """Returns all that is stored as bytes: the database's files, or on PostgreSQL every row."""
     if not site.url:
         return b"".join(file.read_bytes() for file in site.data.glob("gatepost.db*"))
     tables = sql(site, "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1")
@@ -67,7 +67,7 @@ def visit(start_s, end_s, *, final=True, camera=PORCH, **looks):
 
 
 def write_segment(data, start_s, seconds=20, camera=PORCH):
-    """Bright grey, at two frames a second, with a keyframe every four seconds."""
+    """Writes a bright grey segment at two frames a second, with a keyframe every four seconds."""
     assert mount_error(data) is None
     path = segment_path(data, camera.key, T0 + start_s)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,13 +90,13 @@ def decode_frames(path):
 
 
 def left_is_black(path):
-    pictures = decode_frames(path)
-    assert all(picture[:, -12:].max() > 40 for picture in pictures[-1:])
-    return all(picture[:, :8].max() < 25 for picture in pictures)
+    frames = decode_frames(path)
+    assert all(frame[:, -12:].max() > 40 for frame in frames[-1:])
+    return all(frame[:, :8].max() < 25 for frame in frames)
 
 
 class LiveRig:
-    """One run of `serve`, without its threads. Dropping it is a `kill -9`."""
+    """One run of `serve`, without its threads. Dropping it simulates a `kill -9`."""
 
     def __init__(self, site, agent, *cameras):
         self.site, self.agent = site, agent
@@ -111,7 +111,7 @@ class LiveRig:
         self.writer.write()
 
     def run(self, since_s, until_s, sight="clear", camera=PORCH, **link):
-        """Heartbeats, after which it is `until_s`. With no sight, perception is silent."""
+        """Sends heartbeats, and sets the clock to `until_s`. With `sight=None`, perception sends nothing."""
         for now_s in range(since_s, until_s + 1, 2):
             state = {"is_online": True, "received_until_s": T0 + now_s} | link
             self.buffer.add(ConnectionReport(camera.key, T0 + now_s, **state))

@@ -1,3 +1,5 @@
+"""Rebuilding the database's rows from the media folder."""
+
 import shutil
 
 import pytest
@@ -29,7 +31,7 @@ def without_ids(events):
 
 @pytest.fixture
 def lost(site, video):
-    """The events of a store whose database has gone."""
+    """Imports events, deletes the database, and returns the events."""
     with site.open() as agent:
         rig = LiveRig(site, agent, PORCH.model_copy(update={"record": "events"}))
         rig.record(0, 20, 40)
@@ -93,7 +95,7 @@ def test_events_that_an_older_database_lacks_keep_their_footage_without_a_reinde
     assert (rig.kept(), [event.protected for event in agent.events()]) == ([0], [True])
 
 
-def test_a_file_imported_again_before_the_reindex_is_not_doubled(site, lost, video):
+def test_a_file_imported_again_before_the_reindex_is_not_duplicated(site, lost, video):
     with site.open() as agent:
         agent.analyze(video, camera="shed", start=at(-900))
         assert (agent.reindex().events_restored, len(agent.events())) == (2, 5)

@@ -1,1 +1,1 @@
-"""The store on PostgreSQL. Nothing here is imported while it is on SQLite."""
+"""The PostgreSQL backend. Nothing here is imported when the database is SQLite."""

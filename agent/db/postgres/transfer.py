@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
-from typing import cast as typing_cast
+from typing import Any, cast
 
 from sqlalchemy import (
     JSON,
@@ -18,7 +17,6 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    cast,
     select,
     text,
     type_coerce,
@@ -40,18 +38,15 @@ OnTable = Callable[[str], None]
 # In a binary COPY, JSON looks like text, and a vector's wire form passes as bytes.
 _WIRE_TYPES = {"BIGINT": "int8", "INTEGER": "int4", "BYTEA": "bytea", "VECTOR": "bytea", "VARCHAR": "text"}
 
-# MERGED
-# Copies a whole store between SQLite and PostgreSQL, and reads it back to prove the copy.
-
 
 def copy_to_postgres(file: Path, server: PostgresBackend, on_table: OnTable) -> dict[str, int]:
-    """All or nothing, into an empty database. `file` is only read. Returns each table's number of rows."""
+    """Copies a SQLite file into an empty database, in one transaction. Returns each table's row count."""
     source = SqliteBackend(file)
     with ExitStack() as held:
         if (revision := source.revision()) is None:
             raise StoreError(f"there is no store to copy in {source.name}")
         held.callback(FolderLock(server.folder).release)
-        if revision != backend.known_revisions()[-1]:
+        if revision != backend.latest_revision():
             raise StoreError(
                 f"{source.name} is in an older format: use gatepost restore, which brings it up to date"
             )
@@ -61,7 +56,7 @@ def copy_to_postgres(file: Path, server: PostgresBackend, on_table: OnTable) -> 
 
 
 def copy_to_sqlite(source: DatabaseBackend, file: Path) -> None:
-    """Of one moment, and in the source's own format, which may be an older one. `file` must not exist."""
+    """Copies a consistent state to a new SQLite file, at the source's own revision, even an older one."""
     with source.reading() as original:
         if (revision := backend.read_revision(original, source.name)) is None:
             raise StoreError(f"there is no store to copy in {source.name}")
@@ -70,7 +65,7 @@ def copy_to_sqlite(source: DatabaseBackend, file: Path) -> None:
 
 
 def _tables_of(server: Connection, file: Connection) -> list[Table]:
-    """As they are in these two databases, since the code describes only the newest format."""
+    """Reflects the tables from the two databases, because the code describes only the newest revision."""
     found = MetaData()
     found.reflect(file, only=lambda name, _: not name.startswith((EVENT_TEXT.name, "alembic_")))
     listing = "SELECT table_name, column_name FROM information_schema.columns WHERE udt_name = 'vector'"
@@ -85,19 +80,19 @@ def _tables_of(server: Connection, file: Connection) -> list[Table]:
 
 
 def _copy(source: Connection, target: Connection, tables: list[Table], on_table: OnTable) -> dict[str, int]:
-    # Only SQLite has sketches, and `serve` makes them again from the embeddings.
-    counted = [table for table in tables if table.name != "sketches"]
-    for table in reversed(counted):
-        target.execute(table.delete())  # The migrations put in a store's id, and its first rules.
+    # Only SQLite has the binary index, and `serve` rebuilds it from the embeddings.
+    copied_tables = [table for table in tables if table.name != "sketches"]
+    for table in reversed(copied_tables):
+        target.execute(table.delete())  # The migrations have inserted a database id and the default rules.
     counts = {}
-    for table in (*counted, EVENT_TEXT):
+    for table in (*copied_tables, EVENT_TEXT):
         on_table(table.name)
         for rows in _batches(source, table):
             _insert(target, table, rows)
         if is_postgres(target):
             target.exec_driver_sql(f"ANALYZE {table.name}")
         counts[table.name] = _verify(source, target, table)
-    for table in counted:
+    for table in copied_tables:
         _set_last_id(target, table, last := _last_id(source, table))
         if _last_id(target, table) != last:
             raise StoreError(f"the copy would give out other ids for {table.name}, so it was not kept")
@@ -114,18 +109,18 @@ def _verify(source: Connection, target: Connection, table: Table) -> int:
 
 
 def _batches(connection: Connection, table: Table) -> Iterator[Rows]:
-    """In the order of their ids, with the values that SQLite holds."""
+    """Yields the rows in order of id, with their values as SQLite stores them."""
     [key] = table.primary_key
     first = select(*map(_as_stored, table.c)).order_by(key).limit(BATCH_ROWS)
-    place, query = list(table.c.keys()).index(key.name), first
+    position, query = list(table.c.keys()).index(key.name), first
     while rows := connection.execute(query).all():
         yield [tuple(without_nul(each) if isinstance(each, str) else each for each in row) for row in rows]
-        query = first.where(key > rows[-1][place])
+        query = first.where(key > rows[-1][position])
 
 
 def _as_stored(column: Column[Any]) -> Any:
     if isinstance(column.type, JSON):
-        return cast(column, Text)
+        return column.cast(Text)
     return type_coerce(column, BigInteger) if isinstance(column.type, UtcMicroseconds) else column
 
 
@@ -133,56 +128,43 @@ def _insert(connection: Connection, table: Table, rows: Rows) -> None:
     if table is EVENT_TEXT:
         add_texts(connection, rows)
     elif is_postgres(connection):
-        load_rows(connection, table, rows)
+        _copy_rows(connection, table, rows)
     else:
         names, marks = ", ".join(f'"{each.name}"' for each in table.c), ", ".join("?" * len(table.c))
         connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({marks})", rows)
 
 
 def _last_id(connection: Connection, table: Table) -> int:
-    """It may be that of a row that has been removed, and must not be given out again."""
+    """Returns the highest id ever used. Its row may have been deleted, but the id must not be reused."""
     if is_postgres(connection):
-        return last_id(connection, table)
-    read = text("SELECT seq FROM sqlite_sequence WHERE name = :name")
+        read = text("SELECT pg_sequence_last_value(CAST(pg_get_serial_sequence(:name, 'id') AS regclass))")
+    else:
+        read = text("SELECT seq FROM sqlite_sequence WHERE name = :name")
     return connection.execute(read, {"name": table.name}).scalar() or 0
 
 
 def _set_last_id(connection: Connection, table: Table, last: int) -> None:
     if is_postgres(connection):
-        set_last_id(connection, table, last)
+        write = text("SELECT setval(pg_get_serial_sequence(:name, 'id'), :value, :is_used)")
+        connection.execute(write, {"name": table.name, "value": max(last, 1), "is_used": last > 0})
     else:
         values = {"name": table.name, "last": last}
         connection.execute(text("DELETE FROM sqlite_sequence WHERE name = :name"), values)
         connection.execute(text("INSERT INTO sqlite_sequence VALUES (:name, :last)"), values)
 
 
-# MERGED
-# Filling PostgreSQL's tables in bulk, and its counters of ids.
-
-
-def load_rows(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
-    """The values are as SQLite holds them, in the order of the table's columns."""
-    dialect, link = connection.dialect, typing_cast(PgConnection, connection.connection.driver_connection)
+def _copy_rows(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
+    """Inserts rows with a binary COPY. The values are as SQLite stores them, in column order."""
+    dialect, pg = connection.dialect, cast(PgConnection, connection.connection.driver_connection)
     names = ", ".join(dialect.identifier_preparer.quote(each.name) for each in table.c)
     vectors = [n for n, each in enumerate(table.c) if isinstance(each.type.dialect_impl(dialect), PgVector)]
     statement = f"COPY {table.name} ({names}) FROM STDIN (FORMAT BINARY)"
-    with link.cursor() as cursor, cursor.copy(statement.encode()) as copy:
+    with pg.cursor() as cursor, cursor.copy(statement.encode()) as copy:
         copy.set_types([_wire_type(connection, each) for each in table.c])
         for row in map(list, rows):
-            for place in vectors:
-                row[place] = to_wire(row[place])
+            for position in vectors:
+                row[position] = to_wire(row[position])
             copy.write_row(row)
-
-
-def last_id(connection: Connection, table: Table) -> int:
-    """The highest that was ever given out, or 0."""
-    read = text("SELECT pg_sequence_last_value(CAST(pg_get_serial_sequence(:name, 'id') AS regclass))")
-    return connection.execute(read, {"name": table.name}).scalar() or 0
-
-
-def set_last_id(connection: Connection, table: Table, last: int) -> None:
-    write = text("SELECT setval(pg_get_serial_sequence(:name, 'id'), :value, :is_used)")
-    connection.execute(write, {"name": table.name, "value": max(last, 1), "is_used": last > 0})
 
 
 def _wire_type(connection: Connection, column: Column[Any]) -> str:

@@ -19,7 +19,7 @@ def ada(agent):
     return agent.users.add("Ada", "correct horse", "admin")
 
 
-def test_each_kind_of_key_names_its_caller_and_no_secret_is_stored(site, agent, ada):
+def test_each_kind_of_token_gives_its_principal_and_no_secret_is_stored(site, agent, ada):
     made = [
         agent.tokens.open_session(ada.id, "Firefox"),
         agent.tokens.create_api_token("script", "viewer"),
@@ -40,7 +40,7 @@ def test_each_kind_of_key_names_its_caller_and_no_secret_is_stored(site, agent, 
         assert agent.tokens.authenticate(wrong) is None
 
 
-def test_a_session_lapses_only_when_idle_and_a_token_never(site, agent, ada):
+def test_a_session_expires_when_idle_and_an_api_token_never_does(site, agent, ada):
     used, idle = (agent.tokens.open_session(ada.id, name) for name in ("used", "idle"))
     token = agent.tokens.create_api_token("script", "admin")
     site.now += SESSION_IDLE - MINUTE
@@ -50,7 +50,7 @@ def test_a_session_lapses_only_when_idle_and_a_token_never(site, agent, ada):
     assert [key.name for key in agent.tokens.all("session")] == ["used"]
 
 
-def test_a_session_s_last_use_outlives_a_restart(site):
+def test_the_last_use_of_a_session_survives_a_restart(site):
     with site.open() as agent:
         key = agent.tokens.open_session(agent.users.add("Ada", "correct horse", "admin").id, "Firefox")
         with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS):
@@ -61,7 +61,7 @@ def test_a_session_s_last_use_outlives_a_restart(site):
         assert agent.tokens.authenticate(key.token)
 
 
-def test_one_login_too_many_ends_the_longest_idle(site, agent, ada, monkeypatch):
+def test_a_login_over_the_limit_ends_the_session_idle_for_longest(site, agent, ada, monkeypatch):
     monkeypatch.setattr(service, "MAX_SESSIONS", 2)
     first = agent.tokens.open_session(ada.id, "first")
     agent.tokens.open_session(ada.id, "second")
@@ -71,7 +71,7 @@ def test_one_login_too_many_ends_the_longest_idle(site, agent, ada, monkeypatch)
     assert [key.name for key in agent.tokens.all("session", ada.id)] == ["third", "first"]
 
 
-def test_a_key_is_revoked_at_once_but_not_as_another_kind_or_by_another_user(agent, ada):
+def test_a_token_is_revoked_at_once_but_not_as_another_kind_or_by_another_user(agent, ada):
     key = agent.tokens.open_session(ada.id, "Firefox")
     for wrong in (("token", key.id), ("session", key.id, ada.id + 1), ("session", 99)):
         with pytest.raises(NotFound):
@@ -91,7 +91,7 @@ def test_the_number_of_tokens_is_bounded(agent, ada, monkeypatch):
 
 
 @pytest.mark.only_on("sqlite")
-def test_a_locked_database_shuts_nobody_out(site, agent):
+def test_authentication_works_while_the_database_is_locked(site, agent):
     key = agent.tokens.create_api_token("script", "admin")
     with closing(sqlite3.connect(site.data / "gatepost.db", isolation_level=None)) as intruder:
         intruder.execute("BEGIN EXCLUSIVE")

@@ -1,4 +1,4 @@
-"""Who can log in, and with what."""
+"""Users and their passwords."""
 
 import pytest
 
@@ -28,7 +28,7 @@ def test_only_the_right_password_logs_in_however_the_name_is_spelt(agent, ada):
     assert agent.users.authenticate("\udcff\0' OR 1=1", PASSWORD) is None
 
 
-def test_the_decoy_and_a_damaged_hash_match_nothing():
+def test_the_dummy_hash_and_a_damaged_hash_match_nothing():
     assert not service.verify_password("nobody's password", None)
     assert not service.verify_password(PASSWORD, "not a hash")
 
@@ -54,13 +54,13 @@ def test_the_longest_password_counts_to_its_last_character():
     ],
     ids=["short", "long", "nameless", "line break", "taken"],
 )
-def test_a_bad_name_or_password_adds_nobody(agent, ada, name, password, cause):
+def test_a_bad_name_or_password_adds_no_user(agent, ada, name, password, cause):
     with pytest.raises(BadInput, match=cause):
         agent.users.add(name, password, "viewer")
     assert agent.users.all() == [ada]
 
 
-def test_an_install_is_claimed_once_and_only_by_an_admin(agent):
+def test_the_first_user_is_added_once_and_must_be_an_admin(agent):
     with pytest.raises(BadInput, match="first user must be an admin"):
         agent.users.add("Bob", PASSWORD, "viewer")
     agent.users.add("Ada", PASSWORD, "admin", only_if_first=True)
@@ -102,7 +102,7 @@ def test_a_new_password_ends_every_other_session_of_that_user_alone(agent, ada):
     assert admitted() == [False, False, True, True]
 
 
-def test_an_open_session_follows_its_user_s_role_and_removal(agent, ada):
+def test_an_open_session_follows_a_change_of_role_and_the_removal_of_its_user(agent, ada):
     bob = agent.users.add("Bob", PASSWORD, "admin")
     secret = agent.tokens.open_session(bob.id, "Firefox").token
     assert agent.tokens.authenticate(secret).is_admin

@@ -21,7 +21,7 @@ def expired(gaps):
     return [(gap.start, gap.end) for gap in gaps if gap.reason == "expired"]
 
 
-def walk(agent, limit, wanted=ALL):
+def all_pages(agent, limit, wanted=ALL):
     pages = [agent.browsing.events(wanted, limit)]
     while pages[-1].next_cursor:
         pages.append(agent.browsing.events(wanted, limit, pages[-1].next_cursor))
@@ -30,18 +30,18 @@ def walk(agent, limit, wanted=ALL):
 
 
 @pytest.fixture
-def twins(agent, video):
-    """Each event begins together with one on the other camera."""
+def simultaneous(agent, video):
+    """Imports two cameras whose events begin at the same times."""
     for camera in "ab":
         agent.analyze(video, camera=camera, describe=False)
     return [6, 3, 5, 2, 4, 1]
 
 
-def test_pages_of_any_size_skip_and_repeat_nothing_among_simultaneous_events(agent, twins):
-    assert [walk(agent, limit) for limit in range(1, 8)] == [twins] * 7
+def test_pages_of_any_size_skip_and_repeat_nothing_among_simultaneous_events(agent, simultaneous):
+    assert [all_pages(agent, limit) for limit in range(1, 8)] == [simultaneous] * 7
 
 
-def test_a_cursor_outlives_its_event_and_ignores_newer_ones(agent, video, twins):
+def test_a_cursor_survives_the_deletion_of_its_event_and_ignores_newer_ones(agent, video, simultaneous):
     first = agent.browsing.events(ALL, 3)
     agent.browsing.delete([ids(first)[-1], 4])
     agent.analyze(video, camera="c", start=at(3600), describe=False)
@@ -57,35 +57,35 @@ def test_pages_and_neighbours_keep_their_order_at_odd_times(site, video, start):
     site.zone = ZoneInfo("America/Chicago")
     with site.open() as agent:
         agent.analyze(video, start=start, describe=False)
-        assert walk(agent, 1) == [3, 2, 1]
+        assert all_pages(agent, 1) == [3, 2, 1]
         assert agent.browsing.adjacent_event_ids(agent.event(2)) == (1, 3)
 
 
 @pytest.mark.parametrize("cursor", ["", "7", "1_1 OR 1", "9" * 18 + "_1", f"-{'9' * 17}_1", "1_" + "9" * 19])
-def test_a_made_up_cursor_is_refused(agent, cursor):
+def test_an_invalid_cursor_is_refused(agent, cursor):
     with pytest.raises(BadInput, match="cursor"):
         agent.browsing.events(ALL, 5, cursor)
 
 
-def test_stepping_from_event_to_event_visits_each_once(agent, twins):
-    edged = [None, *twins, None]
-    assert [agent.browsing.adjacent_event_ids(agent.event(key)) for key in twins] == list(
+def test_stepping_from_event_to_event_visits_each_once(agent, simultaneous):
+    edged = [None, *simultaneous, None]
+    assert [agent.browsing.adjacent_event_ids(agent.event(key)) for key in simultaneous] == list(
         zip(edged[2:], edged, strict=False)
     )
 
 
-def test_filters_combine_and_hold_from_page_to_page(site, agent, video, twins):
+def test_filters_combine_and_hold_from_page_to_page(site, agent, video, simultaneous):
     site.script = [make_event(8, 12, "dog", "dog", "person")]
     agent.analyze(video, camera="c", describe=False)
     agent.protect(2, True)
-    assert walk(agent, 1, ListFilter(camera=" A ")) == [3, 2, 1]
-    assert walk(agent, 1, ListFilter(label="dog")) == [7]
-    assert walk(agent, 1, ListFilter(start=at(20), end=at(35))) == [5, 2]
-    assert walk(agent, 1, ListFilter(camera="a", protected=False)) == [3, 1]
+    assert all_pages(agent, 1, ListFilter(camera=" A ")) == [3, 2, 1]
+    assert all_pages(agent, 1, ListFilter(label="dog")) == [7]
+    assert all_pages(agent, 1, ListFilter(start=at(20), end=at(35))) == [5, 2]
+    assert all_pages(agent, 1, ListFilter(camera="a", protected=False)) == [3, 1]
     assert ids(agent.browsing.events(ListFilter(camera="absent"), 5)) == []
 
 
-def test_deleting_spares_what_is_protected_or_going_on_and_the_recording(rig, agent):
+def test_deleting_keeps_protected_and_ongoing_events_and_the_recording(rig, agent):
     rig.record(0, 20, 40)
     rig.run(0, 60)
     rig.run_retention()
@@ -104,18 +104,18 @@ def test_deleting_spares_what_is_protected_or_going_on_and_the_recording(rig, ag
     rig.assert_files_match_rows()
 
 
-def test_a_deleted_event_leaves_no_clip_and_its_time_is_not_taken_for_quiet(agent, video):
+def test_a_deleted_event_leaves_no_clip_and_its_time_becomes_a_gap(agent, video):
     agent.analyze(video)
     clip = agent.clip_path(2)
     agent.browsing.delete([2])
     agent.reindex()
-    assert (clip.exists(), walk(agent, 5)) == (False, [3, 1])
+    assert (clip.exists(), all_pages(agent, 5)) == (False, [3, 1])
     assert {match.event_id for match in agent.search("raincoat").results} == {1, 3}
     answer = agent.ask("how many people came today")
     assert (answer.count, expired(answer.gaps), agent.gaps()) == (2, [(at(20), at(24))], [])
 
 
-def test_a_trail_is_timed_from_its_event_s_start(site, agent, video):
+def test_a_track_path_is_timed_from_the_start_of_its_event(site, agent, video):
     site.script = [make_event(8, 12, "person", "dog")]
     [event] = agent.analyze(video, describe=False).events
     trails = agent.browsing.track_paths(event.id)

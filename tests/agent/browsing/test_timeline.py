@@ -60,7 +60,7 @@ def test_a_lane_joins_its_footage_and_shows_its_events_and_gaps(rig, agent):
     assert (lane.footage, lane.events, lane.gaps) == ([], [], [])
 
 
-def test_what_spans_midnight_shows_on_both_days(rig, agent):
+def test_an_event_across_midnight_shows_on_both_days(rig, agent):
     rig.record(MIDNIGHT_S - 10)
     rig.report(visit(MIDNIGHT_S - 5, MIDNIGHT_S + 5))
     rig.run_retention(MIDNIGHT_S + 100)
@@ -85,7 +85,7 @@ def test_a_day_out_of_range_is_refused(agent, day):
         agent.browsing.activity(ListFilter(), day, 7)
 
 
-def test_an_hour_that_nobody_watched_is_not_shown_as_quiet(rig, agent):
+def test_an_unwatched_hour_is_not_shown_as_quiet(rig, agent):
     rig.run(3590, 3610)
     rig.report(visit(3592, 3596))
     before, day = agent.browsing.activity(ListFilter(), DAY, 2)
@@ -96,7 +96,7 @@ def test_an_hour_that_nobody_watched_is_not_shown_as_quiet(rig, agent):
     assert len(agent.browsing.activity(ListFilter(camera="absent"), DAY, 1)[0].unwatched) == 24
 
 
-def test_playing_starts_at_a_keyframe_stops_at_a_hole_and_then_skips_it(rig, agent, site):
+def test_playback_starts_at_a_keyframe_stops_at_a_gap_and_then_skips_it(rig, agent, site):
     rig.record(0, 20, 50, 500)
     rig.run_retention(1000)
     played = [seconds(agent.browsing.playable("porch", at(at_s))) for at_s in (6, 40, 70)]

@@ -1,4 +1,4 @@
-"""A camera that is renamed, merged or removed keeps its past."""
+"""A camera that is renamed, merged or removed keeps its events and footage."""
 
 import json
 import shutil
@@ -44,7 +44,7 @@ def gaps_in_answer(agent):
     return {gap.camera for gap in agent.ask("how many people today?", now=at(3600)).gaps}
 
 
-def test_a_live_camera_keeps_its_past_even_when_the_database_is_lost(site):
+def test_a_renamed_live_camera_keeps_its_history_even_if_the_database_is_lost(site):
     site.now = START
     with site.open() as agent:
         rig = LiveRig(site, agent, PORCH.model_copy(update={"layout": LEFT_HALF}))
@@ -53,7 +53,7 @@ def test_a_live_camera_keeps_its_past_even_when_the_database_is_lost(site):
         rig.report(visit(5, 8))
         rig.run(22, 30, sight=None, is_online=False)
         gaps = rig.gaps()
-        rig.buffer.add(visit(12, 14))  # It was on its way during the rename.
+        rig.buffer.add(visit(12, 14))  # This report was in flight during the rename.
         assert agent.cameras.rename("porch", "Door") == "Door"
         rig.report()
         rig.record(40, camera=DOOR)
@@ -91,7 +91,7 @@ def test_two_cameras_can_swap_names_and_each_keeps_its_own_recordings(site, agen
     assert left_is_black(agent.span_path("Yard", at(0), at(10)))
     assert not left_is_black(agent.span_path("Porch", at(60), at(70)))
     with pytest.raises(NotFound):
-        agent.span_path("Porch", at(0), at(10))  # Or it would be played without its mask.
+        agent.span_path("Porch", at(0), at(10))  # It would be played without its mask.
 
 
 def test_a_merge_must_be_asked_for_and_keeps_the_masks_and_watched_time_of_both(site, agent):
@@ -205,7 +205,7 @@ def test_a_removed_camera_is_no_gap_until_it_gets_another_file(site, agent, vide
 
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("step", ["move_camera", "write_sidecar"])
-def test_a_rename_that_was_cut_short_is_finished_by_the_next_writer(site, video, monkeypatch, step):
+def test_an_interrupted_rename_is_finished_by_the_next_writer(site, video, monkeypatch, step):
     def die(*_):
         raise KeyboardInterrupt
 
@@ -224,7 +224,7 @@ def test_a_rename_that_was_cut_short_is_finished_by_the_next_writer(site, video,
 
 
 @pytest.mark.only_on("sqlite")
-def test_a_database_from_before_the_rename_catches_up(site, video, tmp_path):
+def test_a_database_from_before_the_rename_gets_the_rename(site, video, tmp_path):
     with site.open() as agent:
         agent.analyze(video)
     shutil.copy(site.data / "gatepost.db", tmp_path / "older.db")

@@ -1,4 +1,4 @@
-"""Setting cameras up for a caller who may never learn a stored password."""
+"""Adding and changing cameras, without ever revealing a stored password."""
 
 from contextlib import closing
 
@@ -21,7 +21,7 @@ def camera():
 
 
 @pytest.fixture
-def stranger():
+def other_host():
     with http_camera() as server:
         yield server
 
@@ -31,7 +31,7 @@ def porch(agent, camera):
     return agent.cameras.add("Porch", CameraUpdate(f"{camera.url}/basic/stream", "admin", PASSWORD))
 
 
-def test_a_password_in_the_address_is_used_and_never_given_back(agent, camera):
+def test_a_password_in_the_url_is_used_and_never_returned(agent, camera):
     added = agent.cameras.add("Porch", CameraUpdate(f"{camera.url}/query/stream?pwd={PASSWORD}"))
     assert (added.faults, added.has_password, agent.cameras.config(added.key).password) == (
         [],
@@ -43,7 +43,7 @@ def test_a_password_in_the_address_is_used_and_never_given_back(agent, camera):
     assert not leaks(repr(CameraUpdate(password=PASSWORD)))
 
 
-def test_a_camera_that_does_not_answer_is_stored_with_the_reason(agent, camera):
+def test_an_unreachable_camera_is_added_with_the_error(agent, camera):
     added = agent.cameras.add("Porch", CameraUpdate(f"{camera.url}/basic/stream", "admin", "not the one"))
     assert ["password" in fault for fault in added.faults] == [True]
     assert "not the one" not in added.model_dump_json()
@@ -85,30 +85,32 @@ def test_a_change_on_the_same_host_keeps_the_password_and_the_layout(agent, porc
 
 @pytest.mark.parametrize("field", ["url", "substream"])
 @pytest.mark.parametrize("path", ["basic/stream", "query/stream?pwd={password}"])
-def test_a_stored_password_goes_to_no_other_host(agent, porch, stranger, field, path):
+def test_a_stored_password_goes_to_no_other_host(agent, porch, other_host, field, path):
     before = agent.cameras.config("porch")
     with pytest.raises(BadInput, match="give the password again"):
-        agent.cameras.change("porch", CameraUpdate(**{field: f"{stranger.url}/{path}"}))
-    assert (stranger.logins, agent.cameras.config("porch")) == ([], before)
+        agent.cameras.change("porch", CameraUpdate(**{field: f"{other_host.url}/{path}"}))
+    assert (other_host.logins, agent.cameras.config("porch")) == ([], before)
 
 
-def test_a_camera_moves_with_its_password_typed_again_or_dropped(agent, porch, camera, stranger):
+def test_a_camera_moves_with_its_password_typed_again_or_dropped(agent, porch, camera, other_host):
     assert (
-        agent.cameras.change("porch", CameraUpdate(f"{stranger.url}/basic/stream", password=PASSWORD)).faults
+        agent.cameras.change(
+            "porch", CameraUpdate(f"{other_host.url}/basic/stream", password=PASSWORD)
+        ).faults
         == []
     )
     moved = agent.cameras.change("porch", CameraUpdate(f"{camera.url}/basic/stream", password=""))
     assert (moved.has_password, len(moved.faults)) == (False, 1)
 
 
-def test_a_folder_needs_no_password_and_is_no_way_round_to_another_host(agent, porch, stranger, tmp_path):
+def test_a_folder_needs_no_password_and_cannot_carry_one_to_another_host(agent, porch, other_host, tmp_path):
     assert agent.cameras.change("porch", CameraUpdate(str(tmp_path / "inbox"))).kind == "folder"
     with pytest.raises(BadInput, match="give the password again"):
-        agent.cameras.change("porch", CameraUpdate(f"{stranger.url}/basic/stream"))
-    assert stranger.logins == []
+        agent.cameras.change("porch", CameraUpdate(f"{other_host.url}/basic/stream"))
+    assert other_host.logins == []
 
 
-def test_shapes_of_a_kind_need_names_of_their_own(agent, porch):
+def test_shapes_of_one_kind_need_distinct_names(agent, porch):
     [area] = LEFT_HALF.privacy
     with pytest.raises(BadInput, match="name of its own"):
         agent.cameras.set_layout("porch", Layout(zones=(area, area.model_copy(update={"name": "GARDEN"}))))
@@ -123,7 +125,7 @@ def test_a_removed_camera_keeps_its_events(agent, porch, video):
         agent.cameras.remove(porch.key)
 
 
-def test_pairing_again_or_removing_the_camera_shuts_the_phone_out(agent):
+def test_pairing_again_or_removing_the_camera_revokes_the_phone_token(agent):
     old, other, new = (agent.cameras.pair_phone(name).token for name in ("Shed", "Attic", " SHED"))
     assert (agent.tokens.authenticate(old), agent.tokens.authenticate(new).name) == (None, "Shed")
     assert [each.kind for each in agent.cameras.all()] == ["phone", "phone"]
@@ -141,7 +143,7 @@ def test_a_phone_and_another_camera_cannot_become_each_other(agent, porch, camer
     assert (changed.kind, changed.record) == ("phone", "events")
 
 
-def test_a_preview_gives_findings_and_pictures_and_stores_nothing(agent, camera):
+def test_a_preview_gives_a_probe_and_frames_and_stores_nothing(agent, camera):
     with closing(agent.cameras.preview(CameraUpdate(f"{camera.url}/open/stream"), 60)) as preview:
         assert (next(preview).width, next(preview)[:2]) == (64, b"\xff\xd8")
     with pytest.raises(BadInput, match="password"):

@@ -1,3 +1,5 @@
+"""Opening, locking, migrating and backing up the database."""
+
 import shutil
 import sqlite3
 import stat
@@ -25,7 +27,7 @@ from tests.agent.live import all_stored, lose_database, sql
 
 
 @pytest.mark.filterwarnings("ignore:Did not recognize type", "ignore:Couldn't determine database type")
-def test_models_and_migrations_agree(agent):
+def test_the_tables_and_the_migrations_agree(agent):
     def ours(name, kind, _):
         return not (kind == "table" and name.startswith(("event_text", "gatepost_writer")))
 
@@ -35,7 +37,7 @@ def test_models_and_migrations_agree(agent):
 
 
 @pytest.mark.only_on("sqlite")
-def test_sqlite_counts_ids_up_and_keeps_a_log(site, agent):
+def test_sqlite_uses_autoincrement_and_wal(site, agent):
     tables = dict(sql(site, "SELECT name, sql FROM sqlite_master"))
     assert all("AUTOINCREMENT" in tables[name] for name in Row.metadata.tables)
     assert sql(site, "PRAGMA journal_mode") == [("wal",)]
@@ -46,7 +48,7 @@ def test_file_names_give_the_revisions_in_order():
     assert [script.revision for script in history][::-1] == backend.known_revisions()
 
 
-def test_a_fresh_folder_reads_as_empty_and_is_not_made(site):
+def test_a_new_folder_reads_as_empty_and_is_not_created(site):
     with site.open(write=False) as reader:
         assert (reader.events(), reader.camera_names(), reader.search("dog").results) == ([], [], [])
         assert reader.ask("what happened").count is None
@@ -55,7 +57,7 @@ def test_a_fresh_folder_reads_as_empty_and_is_not_made(site):
     assert site.models.calls == []
 
 
-def test_one_writer_and_any_readers(site, video):
+def test_there_is_one_writer_and_any_number_of_readers(site, video):
     with site.open(write=False) as reader, site.open() as writer:
         assert reader.events() == []
         with pytest.raises(FolderBusy):
@@ -92,7 +94,7 @@ def test_writers_that_waited_for_a_locked_file_leave_no_descriptors_behind(tmp_p
         assert descriptors() <= before + 1
 
 
-def from_the_future(site):
+def from_a_newer_version(site):
     sql(site, "UPDATE alembic_version SET version_num = '9999'")
 
 
@@ -104,12 +106,12 @@ def not_a_database(site):
     (site.data / DATABASE_NAME).write_text("shopping list\n" * 500)
 
 
-def cut_short(site):
+def truncated(site):
     file = site.data / DATABASE_NAME
     file.write_bytes(file.read_bytes()[:10_000])
 
 
-def with_a_ruined_table(site):
+def with_a_corrupt_table(site):
     [(page,)] = sql(site, "SELECT rootpage FROM sqlite_master WHERE name = 'events'")
     with (site.data / DATABASE_NAME).open("r+b") as file:
         file.seek((page - 1) * 4096)
@@ -118,7 +120,8 @@ def with_a_ruined_table(site):
 
 @pytest.mark.parametrize("write", [True, False])
 @pytest.mark.parametrize(
-    ("spoil", "cause"), [(from_the_future, "newer Gatepost"), (of_another_program, "not a Gatepost database")]
+    ("spoil", "cause"),
+    [(from_a_newer_version, "newer Gatepost"), (of_another_program, "not a Gatepost database")],
 )
 def test_an_unusable_store_is_refused_untouched(site, video, spoil, cause, write):
     assert_refused_untouched(site, video, spoil, cause, write)
@@ -126,7 +129,7 @@ def test_an_unusable_store_is_refused_untouched(site, video, spoil, cause, write
 
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("write", [True, False])
-@pytest.mark.parametrize("spoil", [not_a_database, cut_short, with_a_ruined_table])
+@pytest.mark.parametrize("spoil", [not_a_database, truncated, with_a_corrupt_table])
 def test_a_damaged_file_is_refused_untouched(site, video, spoil, write):
     assert_refused_untouched(site, video, spoil, "damaged", write)
 
@@ -139,7 +142,7 @@ def assert_refused_untouched(site, video, spoil, cause, write):
         agent.analyze(video)
     spoil(site)
     before = content()
-    for _ in range(2):  # The second try would meet a lock that the first had left behind.
+    for _ in range(2):  # The second attempt would fail on any lock that the first left behind.
         with pytest.raises(StoreError, match=cause) as refusal, site.open(write) as agent:
             agent.camera_names() if write else agent.events()
     assert "\n" not in str(refusal.value)
@@ -223,7 +226,7 @@ def test_a_failed_migration_changes_nothing(site, next_migration):
 
 
 @pytest.mark.parametrize("write", [True, False])
-def test_a_file_is_no_data_folder(site, write):
+def test_a_file_is_refused_as_the_data_folder(site, write):
     site.data.write_text("")
     with pytest.raises(StoreError, match="not a folder"):
         site.open(write)
@@ -250,7 +253,7 @@ def test_a_data_folder_can_have_any_name_and_be_moved(tmp_path, video):
         assert agent.clip_path(event.id).is_relative_to(tmp_path / "moved")
 
 
-def test_ids_are_not_reused_and_rows_go_with_their_event(site, video):
+def test_ids_are_not_reused_and_rows_are_deleted_with_their_event(site, video):
     with site.open() as agent:
         last_id = agent.analyze(video, camera="a").events[-1].id
     with closing(Database(site.data, write=True, url=site.url)) as database, database.write() as session:
@@ -262,7 +265,7 @@ def test_ids_are_not_reused_and_rows_go_with_their_event(site, video):
         assert agent.analyze(video, camera="b").events[0].id > last_id
 
 
-def test_a_lost_database_costs_no_file(site, video):
+def test_losing_the_database_deletes_no_file(site, video):
     with site.open() as agent:
         agent.analyze(video)
     before = {file: file.read_bytes() for file in (site.data / "media").rglob("*.*")}
@@ -274,7 +277,7 @@ def test_a_lost_database_costs_no_file(site, video):
     assert {file: file.read_bytes() for file in before} == before
 
 
-def test_an_activity_comes_back_as_it_went_in(site, agent, video):
+def test_a_stored_event_loads_unchanged(site, agent, video):
     site.script = [make_event(10, 16, "person", "dog", frames=["red", "blue"], crop="green")]
     [event] = agent.analyze(video).events
     with agent._database.read() as session:
@@ -300,8 +303,8 @@ def test_an_absent_event_is_not_found(agent, event_id):
             lookup(event_id)
 
 
-def hand_copy(site, video, tmp_path):
-    """Returns a folder that holds a bare copy of a store, as the nightly one is."""
+def bare_copy(site, video, tmp_path):
+    """Returns a folder that holds a copy of a database without WAL files, like the nightly backup."""
     with site.open() as agent:
         agent.analyze(video, describe=False)
         back_up_database(agent._database.backend, tmp_path / "copy" / DATABASE_NAME)
@@ -309,7 +312,7 @@ def hand_copy(site, video, tmp_path):
 
 
 def leave_hot_journal(file):
-    """The files as a kill leaves them, once a transaction has begun to overwrite the database."""
+    """Leaves the files as a kill does, once a transaction has begun to overwrite the database."""
     with closing(sqlite3.connect(file, isolation_level=None)) as writer:
         for statement in ("PRAGMA cache_size=1", "BEGIN", "DELETE FROM events", "DROP TABLE embeddings"):
             writer.execute(statement)
@@ -325,10 +328,10 @@ def leave_hot_journal(file):
 
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("opener", ["reader", "writer", "check", "backup"])
-def test_a_killed_transaction_in_a_bare_copy_is_rolled_back_by_whoever_comes_next(
+def test_a_killed_transaction_in_a_backup_is_rolled_back_by_the_next_connection(
     site, video, tmp_path, opener
 ):
-    folder = hand_copy(site, video, tmp_path)
+    folder = bare_copy(site, video, tmp_path)
     leave_hot_journal(folder / DATABASE_NAME)
     if opener == "check":
         check_store(folder, None)
@@ -340,8 +343,8 @@ def test_a_killed_transaction_in_a_bare_copy_is_rolled_back_by_whoever_comes_nex
 
 
 @pytest.mark.only_on("sqlite")
-def test_a_new_copy_never_meets_the_journal_of_the_one_that_it_replaces(site, video, tmp_path):
-    file = hand_copy(site, video, tmp_path) / DATABASE_NAME
+def test_a_new_backup_removes_the_journal_of_the_one_that_it_replaces(site, video, tmp_path):
+    file = bare_copy(site, video, tmp_path) / DATABASE_NAME
     leave_hot_journal(file)
     back_up_database(SqliteBackend(site.data / DATABASE_NAME), file)
     assert list(file.parent.iterdir()) == [file]

@@ -1,4 +1,4 @@
-"""Where SQLite and PostgreSQL differ, the store behaves alike on both."""
+"""Where SQLite and PostgreSQL differ, the database layer behaves the same on both."""
 
 import random
 
@@ -62,7 +62,7 @@ def test_a_conversation_can_have_the_longest_id(agent, database):
     assert agent.ask("how many people came", conversation=longest).count == 4
 
 
-def test_a_filter_finds_its_own_best_however_many_others_are_better(database):
+def test_a_filtered_search_finds_its_best_matches_however_many_others_are_better(database):
     vectors = np.random.default_rng(0).standard_normal((600, 768)).astype(np.float32)
     vectors[:590] += 3 * np.eye(768, dtype=np.float32)[0] * 9
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)

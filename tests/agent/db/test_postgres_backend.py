@@ -1,4 +1,4 @@
-"""What a server adds to the store: other writers, restarts, a password, and a set-up to get wrong."""
+"""What is special about PostgreSQL: other writers, restarts, the password, and a wrong set-up."""
 
 import logging
 import math
@@ -49,7 +49,7 @@ def refusal(folder, url, write=True):
     return str(caught.value)
 
 
-def test_a_reader_makes_nothing_and_a_writer_no_file(site):
+def test_a_reader_creates_nothing_and_a_writer_creates_no_database_file(site):
     with site.open(write=False) as reader:
         assert reader.events() == []
     assert sql(site, "SELECT * FROM pg_tables WHERE schemaname = 'public'") == []
@@ -57,7 +57,7 @@ def test_a_reader_makes_nothing_and_a_writer_no_file(site):
     assert [file.name for file in site.data.iterdir()] == ["gatepost.lock"]
 
 
-def test_writes_take_turns_so_ids_are_committed_in_order(agent):
+def test_writes_are_serialized_so_ids_are_committed_in_order(agent):
     def count_and_add(_):
         with agent._database.write() as session:
             count = session.exec(select(func.count()).select_from(CameraRow)).one()
@@ -74,7 +74,7 @@ def test_another_data_folder_cannot_write_until_the_first_has_closed(site, tmp_p
     FakeSite(tmp_path / "other", url=site.url).open().close()
 
 
-def test_a_restart_is_an_error_and_then_the_writer_goes_on(site, agent, postgres):
+def test_a_restart_is_an_error_and_then_the_writer_reconnects(site, agent, postgres):
     add_camera(agent._database, "before")
     with stopped(postgres):
         for work in (agent.camera_names, lambda: add_camera(agent._database, "during")):
@@ -84,7 +84,9 @@ def test_a_restart_is_an_error_and_then_the_writer_goes_on(site, agent, postgres
     assert agent.camera_names() == ["before", "later"]
 
 
-def test_a_newcomer_that_is_quicker_after_a_restart_does_not_take_over(site, postgres, tmp_path, monkeypatch):
+def test_a_new_writer_that_connects_first_after_a_restart_does_not_take_over(
+    site, postgres, tmp_path, monkeypatch
+):
     monkeypatch.setattr(backend, "RECONNECT_INTERVAL_S", 2)
     with site.open() as agent:
         postgres.stop()
@@ -93,7 +95,7 @@ def test_a_newcomer_that_is_quicker_after_a_restart_does_not_take_over(site, pos
         add_camera(agent._database, "porch")
 
 
-def test_a_writer_that_stayed_away_is_replaced_and_can_write_no_more(site, postgres, tmp_path, monkeypatch):
+def test_a_writer_that_does_not_reconnect_is_replaced_and_cannot_write(site, postgres, tmp_path, monkeypatch):
     monkeypatch.setattr(backend, "RECONNECT_INTERVAL_S", 3600)
     monkeypatch.setattr(backend, "TAKEOVER_DELAY_S", 0)
     with site.open() as first:
@@ -109,7 +111,7 @@ def test_a_writer_that_stayed_away_is_replaced_and_can_write_no_more(site, postg
     assert sql(site, "SELECT name FROM cameras") == [("second",)]
 
 
-def test_a_write_that_a_restart_cuts_short_leaves_nothing(agent, postgres):
+def test_a_write_that_a_restart_interrupts_leaves_nothing(agent, postgres):
     with pytest.raises(StoreError), agent._database.write() as session:
         ensure_camera(session, "half")
         postgres.stop()
@@ -117,7 +119,7 @@ def test_a_write_that_a_restart_cuts_short_leaves_nothing(agent, postgres):
     assert agent.camera_names() == []
 
 
-def test_a_write_under_way_outlasts_closing_and_then_lets_go(site):
+def test_a_write_in_progress_finishes_after_close_and_then_releases_the_lock(site):
     database = Database(site.data, write=True, url=site.url)
     with database.write() as session:
         ensure_camera(session, "porch")
@@ -140,7 +142,7 @@ def test_live_events_wait_for_the_server_to_return(site, agent, postgres, caplog
     assert not any(words in caplog.text for words in ("xyzzy", "lacks pictures"))
 
 
-def test_an_event_with_a_value_that_the_server_refuses_holds_up_no_other(rig, agent):
+def test_an_event_with_a_value_that_the_server_refuses_blocks_no_other(rig, agent):
     report = visit(10, 20)
     [track] = report.event.tracks
     odd = replace(track, path=(replace(track.path[0], at_s=math.inf),))
@@ -148,7 +150,7 @@ def test_an_event_with_a_value_that_the_server_refuses_holds_up_no_other(rig, ag
     assert [event.start for event in agent.events()] == [at(30)]
 
 
-def test_a_table_that_someone_has_locked_is_an_error_in_time(site, monkeypatch):
+def test_a_write_to_a_locked_table_times_out(site, monkeypatch):
     monkeypatch.setattr("agent.db.backend.BUSY_TIMEOUT_S", 0.2)
     with site.open() as agent, psycopg.connect(site.url) as other:
         other.execute("LOCK cameras IN EXCLUSIVE MODE")
@@ -169,11 +171,11 @@ def test_the_database_of_another_program_is_refused_untouched(site, write):
     ("options", "cause"),
     [("", "CREATE EXTENSION vector"), ("TEMPLATE template0 ENCODING 'LATIN1'", "ENCODING 'UTF8'")],
 )
-def test_a_database_that_is_not_fit_says_how_to_mend_it(postgres, tmp_path, options, cause):
+def test_an_unsuitable_database_is_refused_with_the_remedy(postgres, tmp_path, options, cause):
     assert cause in refusal(tmp_path, postgres.create(options))
 
 
-def test_a_superuser_gets_the_extension_made(postgres, tmp_path):
+def test_the_extension_is_created_if_the_user_is_a_superuser(postgres, tmp_path):
     url = postgres.create("").replace("owner", "admin").replace("postgresql:", "postgresql+psycopg:")
     with closing(Database(tmp_path, write=True, url=url)) as database:
         assert database.exists()
@@ -202,11 +204,11 @@ def test_a_missing_driver_names_the_extra(site, monkeypatch):
     assert "[cluster]" in refusal(site.data, site.url)
 
 
-def test_sqlite_needs_none_of_it(tmp_path, video):
+def test_sqlite_does_not_import_the_postgresql_code(tmp_path, video):
     script = f"""
 import pathlib, sys
-from tests.agent.fakes import Site
-with Site(pathlib.Path({str(tmp_path / "data")!r})).open() as agent:
+from tests.agent.fakes import FakeSite
+with FakeSite(pathlib.Path({str(tmp_path / "data")!r})).open() as agent:
     agent.analyze(pathlib.Path({str(video)!r}))
     assert agent.search("person").results
 assert not [name for name in sys.modules if name.startswith(("psycopg", "agent.db.postgres"))]

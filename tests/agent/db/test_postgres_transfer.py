@@ -58,7 +58,7 @@ def has_tables(site):
     return bool(sql(site, "SELECT 1 FROM pg_tables WHERE schemaname = 'public'"))
 
 
-def test_the_copy_answers_alike_and_reuses_no_id(site, old, tmp_path):
+def test_the_copy_gives_the_same_results_and_reuses_no_id(site, old, tmp_path):
     before = (site.data / DATABASE_NAME).read_bytes()
     counts = copy(site)
     assert set(counts) == {*Row.metadata.tables, "event_text"} - {"sketches"}
@@ -87,14 +87,14 @@ def test_a_backup_is_a_sqlite_store_that_can_be_copied_back(site, old, tmp_path,
         assert agent.analyze(make_video(tmp_path / "hall.mp4", shade=99)).events[0].id == 5
 
 
-def test_a_target_that_has_anything_is_refused(site, old):
+def test_a_target_that_is_not_empty_is_refused(site, old):
     site.open().close()
     with pytest.raises(StoreError, match="not empty"):
         copy(site)
     assert sql(site, "SELECT count(*) FROM events") == [(0,)]
 
 
-def test_it_waits_for_no_writer(site, old):
+def test_copying_is_refused_while_a_writer_is_open(site, old):
     with old.open(), pytest.raises(FolderBusy):
         copy(site)
     assert not has_tables(site)
@@ -116,7 +116,7 @@ def test_a_source_that_cannot_be_copied_whole_leaves_the_target_empty(site, old,
 
 
 def test_a_copy_that_differs_by_one_bit_is_not_kept(site, old, monkeypatch):
-    load_rows = transfer.load_rows
+    load_rows = transfer._copy_rows
 
     def load_wrongly(connection, table, rows):
         if table.name == "embeddings":
@@ -124,7 +124,7 @@ def test_a_copy_that_differs_by_one_bit_is_not_kept(site, old, monkeypatch):
         load_rows(connection, table, rows)
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="embeddings differs"):
-        patch.setattr(transfer, "load_rows", load_wrongly)
+        patch.setattr(transfer, "_copy_rows", load_wrongly)
         copy(site)
     assert not has_tables(site)
     assert copy(site)["events"] == 3

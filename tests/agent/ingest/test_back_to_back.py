@@ -1,4 +1,4 @@
-"""Back-to-back files of one camera. The watcher follows a white square, so it sees only what it is shown."""
+"""Consecutive files of one camera. The fake pipeline tracks a white square in the frames that it is given."""
 
 import shutil
 from datetime import timedelta
@@ -25,8 +25,8 @@ from tests.camera.video.media import write_video
 on_sqlite = pytest.mark.only_on("sqlite")
 
 
-class SquareWatcher:
-    """Like the real one, it needs to see a thing for a while."""
+class SquarePipeline:
+    """Like the real pipeline, it must see an object for a while before it reports it."""
 
     def __init__(self):
         self.path, self.latest_s = [], 0.0
@@ -49,12 +49,15 @@ class SquareWatcher:
 
 
 @pytest.fixture(autouse=True)
-def square_watcher(site):
-    site._watcher = lambda layout: SquareWatcher()
+def square_pipeline(site):
+    site._watcher = lambda layout: SquarePipeline()
 
 
-def cut_up(folder, cuts_s, walks_s, camera="porch", size=(96, 48), **options):
-    """Files from each cut to the next, named to the second. In each walk, a square crosses the picture."""
+def split_into_files(folder, cuts_s, walks_s, camera="porch", size=(96, 48), **options):
+    """Writes a file from each cut to the next, named to the second.
+
+    In each walk, a square crosses the frame.
+    """
 
     def draw(number, width, height):
         rgb = np.full((48, 96, 3), number % 50, np.uint8)
@@ -74,7 +77,7 @@ def cut_up(folder, cuts_s, walks_s, camera="porch", size=(96, 48), **options):
 
 
 def seen(agent):
-    """The first and the last second of each track, by event."""
+    """Returns the first and the last second of each track, by event."""
     return [
         [tuple(round((at - START).total_seconds()) for at in (t.start, t.end)) for t in event.tracks]
         for event in agent.events()[::-1]
@@ -97,7 +100,7 @@ def assert_one_walk(site, agent, span_s):
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (0, 2, 1)])
 def test_one_walk_over_three_files_is_one_event(site, agent, tmp_path, order):
-    files = cut_up(tmp_path, (0, 8, 12, 20), [(5, 15)], x264="bframes=2")
+    files = split_into_files(tmp_path, (0, 8, 12, 20), [(5, 15)], x264="bframes=2")
     analyses = [agent.analyze(files[index]) for index in order]
     event = assert_one_walk(site, agent, (5, 15))
     assert len(analyses[-1].removed_event_ids) == (order[-1] == 1)
@@ -108,7 +111,7 @@ def test_one_walk_over_three_files_is_one_event(site, agent, tmp_path, order):
 @on_sqlite
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_files_that_are_deleted_once_imported_are_joined_too(site, agent, tmp_path, order):
-    files = cut_up(tmp_path, (0, 8, 16), [(5, 11)])
+    files = split_into_files(tmp_path, (0, 8, 16), [(5, 11)])
     for index in order:
         agent.analyze(files[index])
         files[index].unlink()
@@ -118,7 +121,7 @@ def test_files_that_are_deleted_once_imported_are_joined_too(site, agent, tmp_pa
 @on_sqlite
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_walk_that_is_too_brief_in_each_file_is_still_seen(site, agent, tmp_path, order):
-    files = cut_up(tmp_path, (0, 8, 16), [(7.4, 8.6)])
+    files = split_into_files(tmp_path, (0, 8, 16), [(7.4, 8.6)])
     for index in order:
         agent.analyze(files[index])
     assert seen(agent) == [[(7, 8)]]
@@ -128,7 +131,7 @@ def test_a_walk_that_is_too_brief_in_each_file_is_still_seen(site, agent, tmp_pa
 
 @on_sqlite
 def test_a_cut_between_whole_seconds_loses_no_frame(site, agent, tmp_path):
-    for file in cut_up(tmp_path, (0, 8.7, 16), [(5, 11)]):
+    for file in split_into_files(tmp_path, (0, 8.7, 16), [(5, 11)]):
         agent.analyze(file)
     [event] = agent.events()
     with VideoFile(agent.clip_path(event.id)) as clip:
@@ -137,32 +140,32 @@ def test_a_cut_between_whole_seconds_loses_no_frame(site, agent, tmp_path):
 
 @on_sqlite
 def test_files_in_different_codecs_give_one_clip(site, agent, tmp_path):
-    agent.analyze(cut_up(tmp_path, (0, 8), [(5, 11)])[0])
-    agent.analyze(cut_up(tmp_path, (8, 16), [(5, 11)], codec="mpeg4")[0])
+    agent.analyze(split_into_files(tmp_path, (0, 8), [(5, 11)])[0])
+    agent.analyze(split_into_files(tmp_path, (8, 16), [(5, 11)], codec="mpeg4")[0])
     assert_one_walk(site, agent, (5, 11))
 
 
 @on_sqlite
 def test_other_walks_and_other_cameras_stay_apart(agent, tmp_path):
-    for file in cut_up(tmp_path, (0, 8, 16), [(2, 6), (10, 14)]):
+    for file in split_into_files(tmp_path, (0, 8, 16), [(2, 6), (10, 14)]):
         agent.analyze(file)
     assert seen(agent) == [[(2, 6)], [(10, 14)]]
-    agent.analyze(cut_up(tmp_path, (20, 28), [(25, 31)])[0])
-    agent.analyze(cut_up(tmp_path, (28, 36), [(25, 31)], camera="yard")[0])
+    agent.analyze(split_into_files(tmp_path, (20, 28), [(25, 31)])[0])
+    agent.analyze(split_into_files(tmp_path, (28, 36), [(25, 31)], camera="yard")[0])
     assert seen(agent)[2:] == [[(25, 28)], [(28, 31)]]
 
 
 @on_sqlite
 def test_an_event_that_would_grow_too_long_ends_at_the_cut(agent, tmp_path, monkeypatch):
     monkeypatch.setattr(import_writer, "MAX_JOINED", timedelta(seconds=5))
-    for file in cut_up(tmp_path, (0, 8, 16), [(5, 11)]):
+    for file in split_into_files(tmp_path, (0, 8, 16), [(5, 11)]):
         agent.analyze(file)
     assert seen(agent) == [[(5, 8)], [(8, 11)]]
 
 
 @on_sqlite
 def test_a_joined_event_stays_protected_and_survives_losing_the_database(site, tmp_path):
-    files = cut_up(tmp_path, (0, 8, 12, 20), [(5, 15)])
+    files = split_into_files(tmp_path, (0, 8, 12, 20), [(5, 15)])
     with site.open() as agent:
         agent.analyze(files[0])
         agent.protect(agent.analyze(files[2]).events[0].id, True)
@@ -177,8 +180,8 @@ def test_a_joined_event_stays_protected_and_survives_losing_the_database(site, t
 
 
 @on_sqlite
-def test_correcting_a_start_joins_or_parts_files(site, agent, tmp_path):
-    first, second = cut_up(tmp_path, (0, 8, 16), [(5, 11)])
+def test_correcting_a_start_joins_or_separates_files(site, agent, tmp_path):
+    first, second = split_into_files(tmp_path, (0, 8, 16), [(5, 11)])
     agent.analyze(first)
     undated = shutil.copy(second, tmp_path / "porch.mp4")
     assert "modification time" in agent.analyze(undated).events[0].start_note
@@ -191,7 +194,7 @@ def test_correcting_a_start_joins_or_parts_files(site, agent, tmp_path):
 @on_sqlite
 def test_a_joined_event_raises_no_second_alert(agent, tmp_path):
     agent.rules.accept(agent.rules.propose("tell me if someone comes"))
-    for file in cut_up(tmp_path, (0, 8, 16), [(5, 11)]):
+    for file in split_into_files(tmp_path, (0, 8, 16), [(5, 11)]):
         agent.analyze(file)
     with agent._database.read() as session:
         assert session.exec(select(AlertRow.event_id)).all() == [agent.events()[0].id]
@@ -204,7 +207,7 @@ class Killed(BaseException):
 @on_sqlite
 @pytest.mark.parametrize("step", ["INSERT INTO arrivals", "DELETE FROM discards", "finished_at="])
 def test_an_interrupted_join_can_be_run_again(site, agent, tmp_path, step):
-    first, second = cut_up(tmp_path, (0, 8, 16), [(5, 11)])
+    first, second = split_into_files(tmp_path, (0, 8, 16), [(5, 11)])
     agent.analyze(first)
 
     def kill(connection, cursor, statement, *_):
@@ -230,8 +233,8 @@ MAIN, SUB = (192, 96), (96, 48)
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3)])
 def test_a_main_stream_and_its_substream_count_once(site, agent, tmp_path, order):
     files = [
-        *cut_up(tmp_path / "main", (0, 8, 16), [(5, 11)], size=MAIN),
-        *cut_up(tmp_path / "sub", (1, 8, 16), [(5, 11)], size=SUB),
+        *split_into_files(tmp_path / "main", (0, 8, 16), [(5, 11)], size=MAIN),
+        *split_into_files(tmp_path / "sub", (1, 8, 16), [(5, 11)], size=SUB),
     ]
     analyses = [agent.analyze(files[index]) for index in order]
     event = assert_one_walk(site, agent, (5, 11))
@@ -242,30 +245,30 @@ def test_a_main_stream_and_its_substream_count_once(site, agent, tmp_path, order
 @on_sqlite
 def test_a_substream_adds_only_what_the_main_stream_did_not_record(agent, tmp_path):
     walks = [(2, 6), (12, 16)]
-    agent.analyze(cut_up(tmp_path / "main", (0, 9), walks, size=MAIN)[0])
-    agent.analyze(cut_up(tmp_path / "sub", (0, 20), walks, size=SUB)[0])
+    agent.analyze(split_into_files(tmp_path / "main", (0, 9), walks, size=MAIN)[0])
+    agent.analyze(split_into_files(tmp_path / "sub", (0, 20), walks, size=SUB)[0])
     assert seen(agent) == [[(2, 6)], [(12, 16)]]
 
 
 @on_sqlite
 def test_a_substream_follows_the_name_that_the_owner_gave_its_main_stream(agent, tmp_path):
-    agent.analyze(cut_up(tmp_path / "main", (0, 8), [(2, 6)], size=MAIN)[0], camera="Front door")
-    agent.analyze(cut_up(tmp_path / "sub", (0, 8), [(2, 6)], size=SUB)[0])
+    agent.analyze(split_into_files(tmp_path / "main", (0, 8), [(2, 6)], size=MAIN)[0], camera="Front door")
+    agent.analyze(split_into_files(tmp_path / "sub", (0, 8), [(2, 6)], size=SUB)[0])
     assert [event.camera for event in agent.events()] == ["Front door"]
 
 
 @on_sqlite
 def test_another_view_under_the_same_camera_name_is_not_a_substream(agent, tmp_path):
-    agent.analyze(cut_up(tmp_path / "front", (0, 8), [(1, 4)], size=MAIN)[0], camera="Van")
-    agent.analyze(cut_up(tmp_path / "rear", (0, 8), [(0, 7)], size=SUB)[0], camera="Van")
+    agent.analyze(split_into_files(tmp_path / "front", (0, 8), [(1, 4)], size=MAIN)[0], camera="Van")
+    agent.analyze(split_into_files(tmp_path / "rear", (0, 8), [(0, 7)], size=SUB)[0], camera="Van")
     assert seen(agent) == [[(0, 7)], [(1, 4)]]
 
 
 def card_with_two_streams(folder):
     """One walk over two files, in each stream. The substream's files come first by name."""
     return [
-        *cut_up(folder, (0, 8, 16), [(5, 11)], camera="ch1_main", size=MAIN),
-        *cut_up(folder, (0, 8, 16), [(5, 11)], camera="ch1_extra1", size=SUB),
+        *split_into_files(folder, (0, 8, 16), [(5, 11)], camera="ch1_main", size=MAIN),
+        *split_into_files(folder, (0, 8, 16), [(5, 11)], camera="ch1_extra1", size=SUB),
     ]
 
 

@@ -1,3 +1,5 @@
+"""The cameras' status and gaps, as their reports make them."""
+
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -42,7 +44,7 @@ def test_offline_time_begins_with_the_last_packet(rig, agent):
 @pytest.mark.parametrize(
     ("sight", "reason"), [("frozen", "frozen"), ("covered", "covered"), ("unanalysed", "not_analysed")]
 )
-def test_a_fault_reaches_back_over_time_reported_clear(rig, agent, sight, reason):
+def test_a_frozen_or_covered_span_overrides_time_reported_as_clear(rig, agent, sight, reason):
     rig.run(0, 40)
     rig.report(AnalysisReport(PORCH.key, T0 + 25, T0 + 40, sight, "all"))
     rig.run(40, 120, sight)
@@ -50,13 +52,13 @@ def test_a_fault_reaches_back_over_time_reported_clear(rig, agent, sight, reason
     assert agent.ask("what happened in the last 1 minute").answer.startswith("I cannot say")
 
 
-def test_a_silent_perception_leaves_footage_not_analysed(rig, agent):
+def test_footage_is_not_analysed_while_perception_sends_no_reports(rig, agent):
     rig.run(0, 20)
     rig.run(20, 60, sight=None)
     assert (rig.gaps(), agent.camera_status()[0].state) == ([("not_analysed", 20, 60)], "not_analysed")
 
 
-def test_time_watched_but_not_recorded_is_named_apart(rig, agent):
+def test_time_watched_but_not_recorded_has_its_own_reason(rig, agent):
     rig.run(0, 30, recording_error="the disk is full")
     answer = agent.ask("did anyone come")
     assert (answer.answer[:4], rig.gaps()) == ("No. ", [("not_recorded", 0, 30)])
@@ -113,7 +115,7 @@ def test_before_a_camera_was_added_and_after_it_was_removed(site, rig, agent):
         agent.gaps(camera="shed")
 
 
-def test_a_damaged_roster_removes_no_camera(site, rig):
+def test_a_damaged_cameras_file_removes_no_camera(site, rig):
     rig.run(0, 10)
     CameraRegistry(site.data).path.write_text("{")
     rig.run(10, 60)
@@ -147,7 +149,7 @@ def test_no_hour_is_overwritten_when_the_clocks_change(site, change, hours, show
     )
 
 
-def test_a_seam_between_imported_files_is_no_gap(agent, video):
+def test_a_tiny_break_between_imported_files_is_not_a_gap(agent, video):
     agent.analyze(video, start=at(0))
     agent.analyze(video, start=at(40.5))
     assert agent.ask("what happened").gaps == []

@@ -1,3 +1,5 @@
+"""Importing from watched folders."""
+
 import shutil
 import threading
 
@@ -47,7 +49,7 @@ def test_a_file_is_imported_once_it_has_stopped_growing(agent, folder, video, op
     assert (agent.backlog().pending, (folder / NAME).read_bytes()) == (6, content)
 
 
-def test_the_folder_s_other_files_settle_a_date(agent, folder):
+def test_the_other_files_in_the_folder_resolve_an_ambiguous_date(agent, folder):
     for shade, name in enumerate(["03-02-2026/080000.mp4", "03-22-2026/080000.mp4"]):
         make_video(folder / name, shade=shade * 50)
     watch(agent)
@@ -67,7 +69,7 @@ def test_known_and_bad_files_are_read_again_only_if_they_change(agent, folder, v
     assert (len(opened), len(agent.events()), agent.camera_status()[0].faults) == (3, 6, [])
 
 
-def test_a_bad_file_that_is_taken_away_is_forgotten(agent, folder):
+def test_a_bad_file_that_is_deleted_is_forgotten(agent, folder):
     (folder / "bad.mp4").write_text("not a video")
     watch(agent)
     (folder / "bad.mp4").unlink()
@@ -75,7 +77,7 @@ def test_a_bad_file_that_is_taken_away_is_forgotten(agent, folder):
     assert agent.camera_status()[0].faults == []
 
 
-def test_a_file_that_grows_after_a_pause_doubles_no_event(site, agent, folder):
+def test_a_file_that_grows_after_a_pause_duplicates_no_event(site, agent, folder):
     for seconds, script in ((15, VISITS[:1]), (40, VISITS)):
         site.script = script
         make_video(folder / NAME, seconds)
@@ -84,7 +86,7 @@ def test_a_file_that_grows_after_a_pause_doubles_no_event(site, agent, folder):
     assert agent.ask("how many events").window.start == START
 
 
-def test_a_missing_model_is_not_the_files_fault(site, agent, folder, video, opened, monkeypatch):
+def test_a_file_is_retried_if_the_model_was_missing(site, agent, folder, video, opened, monkeypatch):
     def fail(_):
         raise ModelError("the detector is not downloaded")
 

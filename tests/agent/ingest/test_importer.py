@@ -1,3 +1,5 @@
+"""Importing one video file."""
+
 import errno
 import json
 import signal
@@ -84,7 +86,7 @@ def test_two_threads_import_one_file_once(agent, video):
     assert one.events == other.events == agent.events()[::-1]
 
 
-def test_what_is_given_corrects_what_was_guessed(site, agent, video):
+def test_a_given_camera_or_start_replaces_a_guessed_one(site, agent, video):
     site.script = [make_event(8, 12, "person", frames=["grey", "red"])]
     agent.analyze(video)
     moved = agent.analyze(video, camera="gate", start=at(100))
@@ -106,7 +108,7 @@ def test_a_contradiction_is_a_second_recording_with_a_warning(agent, video, othe
     assert sorted(agent.events(), key=lambda event: event.id) == first.events + second.events
 
 
-def test_imports_follow_a_camera_s_new_name(agent, video, tmp_path):
+def test_imports_use_the_new_name_of_a_renamed_camera(agent, video, tmp_path):
     agent.analyze(video, camera="porch")
     agent.cameras.rename("porch", "Front door")
     assert agent.analyze(video, camera="porch").recording.already_analysed

@@ -1,3 +1,5 @@
+"""Storing the events of live cameras."""
+
 import errno
 import sqlite3
 from contextlib import closing
@@ -58,7 +60,7 @@ def test_a_restarted_perception_does_not_overwrite_the_open_event(rig, agent):
     assert [(event.start, event.ongoing) for event in agent.events()] == [(at(19), True), (at(10), False)]
 
 
-def test_an_event_that_falls_silent_is_closed_and_not_doubled_if_it_resumes(rig, agent, monkeypatch):
+def test_an_event_without_reports_is_closed_and_not_duplicated_if_it_resumes(rig, agent, monkeypatch):
     monkeypatch.setattr("agent.ingest.live_writer.ABANDONED_AFTER_S", -1)
     rig.report(visit(10, 13, final=False))
     assert (agent.event(1).ongoing, agent.backlog().pending) == (False, 2)
@@ -97,7 +99,7 @@ def test_waiting_events_are_bounded_and_those_lost_become_gaps(rig, agent, monke
     assert sorted([*stored, *lost]) == list(range(0, 100, 10))
 
 
-def test_a_full_disk_costs_pictures_but_no_event(rig, agent, monkeypatch):
+def test_a_full_disk_loses_images_but_no_event(rig, agent, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -130,7 +132,7 @@ def test_a_full_database_stays_whole_and_catches_up(site, rig, agent):
     rig.assert_files_match_rows()
 
 
-def test_a_report_that_cannot_be_stored_holds_up_no_other(rig, agent):
+def test_a_report_that_cannot_be_stored_blocks_no_other(rig, agent):
     rig.report(with_track(visit(10, 20), confidence=float("nan")), visit(30, 35))
     assert [event.start for event in agent.events()] == [at(30)]
 

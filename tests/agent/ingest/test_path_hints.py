@@ -35,7 +35,7 @@ def card(tmp_path, content):
 
 
 def read(paths, date_order=None):
-    """The camera and the local start of the first."""
+    """Returns the camera and the local start of the first file."""
     hints = hints_on_disk(paths, date_order)[paths[0]]
     start = find_start(paths[0], CHICAGO, hints.start)
     return hints.camera, f"{start.at.astimezone(CHICAGO):%Y-%m-%d %H:%M:%S}".removeprefix("2025-")
@@ -140,7 +140,7 @@ def test_a_path_gives_the_camera_and_the_start(card, name, camera, start):
         },
     ],
 )
-def test_the_other_files_tell_cameras_apart(cameras):
+def test_the_other_files_distinguish_cameras(cameras):
     hints = find_hints([PurePosixPath("/", name) for name in cameras])
     assert [each.camera for each in hints.values()] == list(cameras.values())
 
@@ -149,7 +149,7 @@ def test_a_copy_in_another_folder_is_not_another_camera(card):
     assert read(card("All/porch_20250607_081530.mp4", "Saved/porch_20250607_081530.mp4")) == ("porch", AT)
 
 
-def test_a_date_that_reads_two_ways_is_refused_with_the_cause_and_the_fix(card):
+def test_an_ambiguous_date_is_refused_with_the_cause_and_the_fix(card):
     paths = card("Gate/06-07-2025 08.15.30.mp4")
     with pytest.raises(VideoError, match=r"06-07-2025.*7 June 2025 or 6 July 2025.*--date-order dmy or mdy"):
         read(paths)
@@ -166,18 +166,18 @@ def test_a_date_that_reads_two_ways_is_refused_with_the_cause_and_the_fix(card):
         (["Gate/2025-07/06-07-2025 08.15.30.mp4"], "07-06 08:15:30"),
     ],
 )
-def test_the_names_around_a_single_file_settle_its_date(card, names, start):
+def test_the_names_beside_a_single_file_resolve_its_date(card, names, start):
     assert read(card(*names)[:1]) == ("Gate", start)
 
 
-def test_a_folder_s_own_order_comes_before_the_rest_of_the_import(card):
+def test_the_date_order_of_a_folder_overrides_that_of_the_whole_import(card):
     names = ["Gate/06-07-2025 08.15.30.mp4", "Shed/27-06-2025 08.15.30.mp4"]
     assert read(card(*names))[1] == "07-06 08:15:30"
     assert read(card(*names, "Gate/06-27-2025 08.15.30.mp4"))[1] == AT
 
 
 @pytest.mark.parametrize(("day", "start"), [("06-07", AT), ("06-20", AT), ("07-06", "07-06 08:15:30")])
-def test_the_modification_time_settles_a_date(card, day, start):
+def test_the_modification_time_resolves_an_ambiguous_date(card, day, start):
     modified_s = datetime.fromisoformat(f"2025-{day}T14:00Z").timestamp()
     assert read(card("Gate/06-07-2025 08.15.30.mp4", modified_s=modified_s))[1] == start
 

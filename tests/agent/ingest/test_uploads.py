@@ -1,4 +1,4 @@
-"""Videos that are sent to the dashboard."""
+"""Videos that are uploaded to the dashboard."""
 
 import errno
 import shutil
@@ -20,7 +20,7 @@ FREE_BYTES = 10**10
 
 
 @pytest.fixture(autouse=True)
-def roomy_disk(monkeypatch):
+def large_disk(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=FREE_BYTES))
 
 
@@ -41,7 +41,7 @@ def import_all(site, agent):
     return agent.uploads.all()
 
 
-def test_an_upload_is_imported_by_what_its_name_says_and_then_deleted(site, agent, video):
+def test_an_upload_gets_its_camera_and_time_from_its_name_and_is_then_deleted(site, agent, video):
     with agent.uploads.importing():
         send(agent, video.read_bytes())
         wait_until(lambda: not kept(site))
@@ -58,7 +58,7 @@ def test_a_waiting_upload_follows_a_rename_and_a_later_one_may_use_the_old_name(
     assert [each.camera for each in import_all(site, agent)] == ["Gate", "Drive"]
 
 
-def test_uploads_are_read_by_their_folders_and_by_each_other(site, agent, tmp_path):
+def test_uploads_take_hints_from_their_folders_and_from_each_other(site, agent, tmp_path):
     names = [
         "Gate/03-02-2026/080000.mp4",
         "Gate/03-22-2026/080000.mp4",
@@ -84,14 +84,14 @@ def test_a_nameless_video_is_not_named_after_a_folder_or_dated_by_its_arrival(si
     ["../../gatepost.db", "/a/b", "..", "", " . ", ".upload.json", "a\0\n\udcff\\b", "é" * 999, "concat:a|b"],
     ids=range(9),
 )
-def test_no_name_leaves_the_upload_s_own_folder_or_hides_its_label(site, agent, name):
+def test_no_file_name_escapes_the_upload_folder_or_overwrites_its_metadata(site, agent, name):
     upload = send(agent, b"content", name)
     [folder] = kept(site)
     assert {path.name for path in folder.iterdir()} == {upload.name, uploads.METADATA_NAME}
     assert (folder / upload.name).read_bytes() == b"content"
 
 
-def test_what_is_no_video_fails_by_its_own_name_and_holds_up_no_other(site, agent, video):
+def test_a_file_that_is_not_a_video_fails_under_its_own_name_and_blocks_no_other(site, agent, video):
     send(agent, b"shopping list", "list.mp4")
     send(agent, f"ffconcat version 1.0\nfile '{video}'\n".encode(), "playlist.mp4")
     send(agent, video.read_bytes())
@@ -103,7 +103,7 @@ def test_what_is_no_video_fails_by_its_own_name_and_holds_up_no_other(site, agen
 @pytest.mark.parametrize(
     ("fault", "raised"), [(EOFError(), EOFError), (OSError(errno.ENOSPC, "No space left"), StoreError)]
 )
-def test_a_cut_upload_or_a_disk_that_fills_leaves_nothing(site, agent, fault, raised):
+def test_an_interrupted_upload_or_a_full_disk_leaves_nothing(site, agent, fault, raised):
     upload = agent.uploads.new("a.mp4", None, None)
     with pytest.raises(raised), agent.uploads.receiving(upload, 100) as file:
         file.write(b"half")
@@ -111,7 +111,7 @@ def test_a_cut_upload_or_a_disk_that_fills_leaves_nothing(site, agent, fault, ra
     assert (kept(site), agent.uploads.all()) == ([], [])
 
 
-def test_what_cannot_be_taken_is_refused_before_any_of_it_comes(site, agent, monkeypatch):
+def test_an_upload_over_a_limit_is_refused_before_it_is_sent(site, agent, monkeypatch):
     upload = agent.uploads.new("a.mp4", None, None)
     for size_bytes, cause in ((uploads.MAX_UPLOAD_BYTES + 1, "16 GB"), (FREE_BYTES - 1, "no room")):
         with pytest.raises(BadInput, match=cause), agent.uploads.receiving(upload, size_bytes):
@@ -128,7 +128,7 @@ def test_what_cannot_be_taken_is_refused_before_any_of_it_comes(site, agent, mon
     assert len(kept(site)) == 1
 
 
-def test_what_other_uploads_have_still_to_send_counts_against_the_disk(site, agent, monkeypatch):
+def test_space_is_reserved_for_uploads_in_progress(site, agent, monkeypatch):
     def disk_usage(_):
         written = sum(path.stat().st_size for path in site.data.glob("uploads/*/*.mp4"))
         return SimpleNamespace(free=RetentionLimits().min_free_bytes + 100 - written)
@@ -145,14 +145,14 @@ def test_what_other_uploads_have_still_to_send_counts_against_the_disk(site, age
     assert len(kept(site)) == 2
 
 
-def test_an_upload_that_is_still_coming_counts_as_waiting(agent, monkeypatch):
+def test_an_upload_in_progress_counts_as_waiting(agent, monkeypatch):
     monkeypatch.setattr(uploads, "MAX_WAITING", 1)
     first = agent.uploads.new("a.mp4", None, None)
     with agent.uploads.receiving(first, 0), pytest.raises(BadInput, match="waiting already"):
         send(agent, b"second")
 
 
-def test_a_restart_imports_what_was_whole_and_drops_what_was_not(site, video):
+def test_a_restart_imports_complete_uploads_and_deletes_incomplete_ones(site, video):
     with site.open() as agent:
         whole = send(agent, video.read_bytes(), camera="Gate", start=at(3600))
         (site.data / "uploads" / send(agent, b"half").id / uploads.METADATA_NAME).unlink()
@@ -161,10 +161,10 @@ def test_a_restart_imports_what_was_whole_and_drops_what_was_not(site, video):
         assert (agent.event(1).camera, agent.event(1).start) == ("Gate", at(3608))
 
 
-def test_stopping_in_the_middle_loses_and_doubles_nothing(site, agent, video, monkeypatch):
+def test_stopping_during_an_import_loses_and_duplicates_nothing(site, agent, video, monkeypatch):
     see, watching = ScriptedPipeline.process, threading.Event()
 
-    def dawdle(watcher, frame):
+    def run_slowly(watcher, frame):
         if frame.at_s > 15:
             watching.set()
             agent.uploads._stop.wait(60)
@@ -172,7 +172,7 @@ def test_stopping_in_the_middle_loses_and_doubles_nothing(site, agent, video, mo
 
     send(agent, video.read_bytes())
     with monkeypatch.context() as patch, agent.uploads.importing():
-        patch.setattr(ScriptedPipeline, "process", dawdle)
+        patch.setattr(ScriptedPipeline, "process", run_slowly)
         assert watching.wait(60)
     wait_until(lambda: all(thread.name != "importing uploads" for thread in threading.enumerate()))
     assert len(kept(site)) == 1
@@ -181,7 +181,7 @@ def test_stopping_in_the_middle_loses_and_doubles_nothing(site, agent, video, mo
 
 
 @pytest.mark.parametrize("fault", [StoreError("the disk is full"), OSError("the disk is full")])
-def test_a_fault_that_is_not_the_video_s_keeps_it_for_another_try(site, agent, video, monkeypatch, fault):
+def test_an_upload_is_retried_after_an_error_that_is_not_in_the_video(site, agent, video, monkeypatch, fault):
     def fail(*_):
         raise fault
 

@@ -1,3 +1,5 @@
+"""Clips, snapshots and exports, and the privacy masks on them."""
+
 import hashlib
 import io
 import json
@@ -43,7 +45,7 @@ def test_the_cache_is_bounded(site, rig, agent, monkeypatch):
     assert len(list(site.data.glob("cache/*"))) == 2
 
 
-def test_a_new_mask_covers_what_was_made_before_it(site, rig, agent, tmp_path):
+def test_a_new_mask_applies_to_earlier_clips_and_snapshots(site, rig, agent, tmp_path):
     def all_shown():
         exports = [agent.export_event(n, tmp_path / f"{n}.mp4", overwrite=True).file for n in (1, 2)]
         span = agent.span_path("porch", at(0), at(9))
@@ -77,7 +79,7 @@ def test_jobs_that_were_queued_before_a_mask_see_nothing_under_it(site, rig, age
         assert pixels[:, :8].max() < 25 < pixels[:, -4:].max()
 
 
-def test_an_import_honours_its_cameras_layout(site, rig, agent, tmp_path):
+def test_an_import_uses_the_layout_of_its_camera(site, rig, agent, tmp_path):
     CameraRegistry(site.data).put(MASKED)
     agent.analyze(make_video(tmp_path / "porch.mp4", shade=200), describe=False)
     assert site.layout == LEFT_HALF

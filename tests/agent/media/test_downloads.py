@@ -17,7 +17,7 @@ def cached(site):
     return list((site.data / "cache").glob("*"))
 
 
-def test_one_event_comes_as_a_video_with_nothing_beside_it(site, agent, video):
+def test_one_event_is_downloaded_as_a_single_video(site, agent, video):
     agent.analyze(video, describe=False)
     parcel = agent.downloads.export_events([1, 1], records=False)
     path = agent.downloads.path(parcel.id)
@@ -25,7 +25,7 @@ def test_one_event_comes_as_a_video_with_nothing_beside_it(site, agent, video):
     assert (len(decode_frames(path)) > 8, cached(site)) == (True, [path])
 
 
-def test_a_zip_holds_true_records_and_no_path_whatever_the_camera_is_called(site, agent, video):
+def test_a_zip_has_correct_records_and_no_path_whatever_the_camera_is_called(site, agent, video):
     agent.analyze(video, camera="../..\\up: ü", describe=False)
     parcel = agent.downloads.export_events([1, 2], records=False)
     with zipfile.ZipFile(path := agent.downloads.path(parcel.id)) as archive:
@@ -38,7 +38,7 @@ def test_a_zip_holds_true_records_and_no_path_whatever_the_camera_is_called(site
         assert str(site.data).encode() not in files[export.record_file]
 
 
-def test_a_span_passes_the_privacy_masks(rig, agent, site):
+def test_a_span_is_downloaded_with_the_privacy_masks(rig, agent, site):
     rig.record(0)
     rig.run(0, 20)
     CameraRegistry(site.data).put(PORCH.model_copy(update={"layout": LEFT_HALF}))

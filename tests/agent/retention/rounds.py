@@ -10,7 +10,7 @@ from tests.agent.live import at
 
 
 class Serve:
-    """One run of `serve`'s retention. Making another is a restart."""
+    """Retention during one run of `serve`. Creating another one simulates a restart."""
 
     def __init__(self, rig, **limits):
         self.rig, self.steady_s = rig, 0.0
@@ -19,7 +19,7 @@ class Serve:
         self.retention.run()
 
     def run(self, seconds=20, *, jump_s=0):
-        """Let time pass, move the wall clock by `jump_s` besides, and do one round."""
+        """Lets time pass, moves the wall clock by a further `jump_s`, and runs one round."""
         self.steady_s += seconds
         self.rig.site.now += timedelta(seconds=seconds + jump_s)
         self.retention.run()
@@ -33,11 +33,11 @@ class Serve:
 
 
 def age(rig, now_s=None, **limits):
-    """Stop, start again at `now_s`, and approve that time and whatever then waits."""
+    """Restarts at `now_s`, and approves the time that passed and any deletion that then waits."""
     Serve(rig)
     rig.site.now = rig.site.now if now_s is None else at(now_s)
     serve = Serve(rig, **limits)
-    with rig.agent._ctx.database.write() as session:  # The owner is asked only if something would go.
+    with rig.agent._ctx.database.write() as session:  # `approve_deletion` refuses unless something waits.
         write_meta(session, RETENTION_APPROVAL, repr(read_last_report(session).running_s))
     serve.run(0)
     if rig.agent.storage_report().waiting:
@@ -47,7 +47,7 @@ def age(rig, now_s=None, **limits):
 
 
 def pad(path, size_bytes):
-    """Grow a segment with an MP4 box that players skip. The bytes are really allocated."""
+    """Grows a segment with an MP4 box that players skip. The bytes are really allocated."""
     box_bytes = size_bytes - path.stat().st_size
     with path.open("ab") as file:
         file.write(box_bytes.to_bytes(4, "big") + b"free" + bytes(box_bytes - 8))

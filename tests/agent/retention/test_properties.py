@@ -33,7 +33,7 @@ def hourly_rounds():
 
 
 class Host:
-    """A machine that knows the true time, and stores something after each thing that happens to it."""
+    """A simulated machine that knows the true time, and stores an item after each step."""
 
     def __init__(self, error_s=0.0):
         self.true_s, self.error_s, self.ran_s = NOW_S, error_s, 0.0
@@ -210,7 +210,7 @@ frees = st.integers(0, 2100).map(lambda megabytes: megabytes * MB)
 
 @seeded
 @given(counts, sizes, frees)
-def test_deleting_for_space_takes_only_what_helps_and_always_makes_room_to_record(counts, size, free_bytes):
+def test_deleting_for_space_removes_only_what_helps_and_always_makes_room_to_record(counts, size, free_bytes):
     disk = Disk(dict(counts), size, free_bytes, RetentionLimits())
     most_bytes = free_bytes + disk.used_bytes
     decision = disk.round()
@@ -251,7 +251,7 @@ def test_deleting_goes_on_once_the_disk_shows_the_space():
     assert (disk.free_bytes, disk.state.unfreed) == (2 * GB, None)
 
 
-def test_a_program_that_takes_all_room_gets_no_events_until_the_owner_approves():
+def test_a_program_that_takes_all_freed_space_removes_no_events_until_the_owner_approves():
     disk = Disk(
         {Tier.QUIET: 400, Tier.EVENT_VIDEO: 400, Tier.LIVE_EVENTS: 400}, 5 * MB, 2 * GB, RetentionLimits()
     )
@@ -278,7 +278,7 @@ def test_events_only_cameras_go_on_recording_after_another_program_has_taken_muc
         assert disk.free_bytes >= 200 * MB
 
 
-def test_live_events_are_not_spent_on_new_video_that_is_over_the_cap_by_itself():
+def test_live_events_are_kept_if_new_video_alone_is_over_the_limit():
     limits, old, events = RetentionLimits(max_bytes=2 * GB), Amount(4, 0, 20 * MB), Amount(0, 30, 9 * MB)
     stocks = {
         Tier.QUIET: TierUsage(),
@@ -292,7 +292,7 @@ def test_live_events_are_not_spent_on_new_video_that_is_over_the_cap_by_itself()
 
 @seeded
 @given(counts, sizes, st.integers(200, 50_000).map(lambda megabytes: megabytes * MB))
-def test_a_lowered_cap_takes_little_at_once_and_the_rest_after_a_day(counts, size, max_bytes):
+def test_a_lowered_limit_removes_little_at_once_and_the_rest_after_a_day(counts, size, max_bytes):
     disk = Disk(dict(counts), size, 100 * GB, RetentionLimits(max_bytes=max_bytes))
     used_bytes = disk.used_bytes
     disk.round()

@@ -63,12 +63,12 @@ def on_disk(small_disk, monkeypatch):
 
 
 def leave_free(folder, free_bytes):
-    """As another program would."""
+    """Fills the disk as another program would."""
     with (folder / "filler").open("ab", buffering=0) as file:
         os.posix_fallocate(file.fileno(), file.tell(), shutil.disk_usage(folder).free - free_bytes)
 
 
-def test_a_shortfall_that_footage_cannot_make_up_costs_nothing(on_disk):
+def test_nothing_is_removed_for_a_shortfall_that_footage_cannot_make_up(on_disk):
     serve = Serve(on_disk, min_free_bytes=2 * GB)
     serve.run()
     assert (len(on_disk.kept()), len(on_disk.agent.events()), serve.kinds()) == (20, 1, ["low_space"])

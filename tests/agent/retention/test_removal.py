@@ -1,3 +1,5 @@
+"""What a round of retention removes, and what it keeps."""
+
 import fcntl
 import shutil
 from datetime import timedelta
@@ -39,7 +41,7 @@ def test_footage_indexed_before_its_event_is_kept_for_it(rig):
     assert rig.kept() == [0]
 
 
-def test_protected_footage_stays_and_it_says_when_nothing_more_can_go(rig, agent, caplog):
+def test_protected_footage_is_kept_and_a_problem_says_that_nothing_more_can_be_removed(rig, agent, caplog):
     rig.record(0, 20, 40, 60)
     rig.report(visit(6, 10), visit(46, 57))
     assert agent.protect(2, True).protected
@@ -82,7 +84,7 @@ def test_events_only_drops_quiet_footage_once_it_is_analysed(site, rig):
     rig.assert_files_match_rows()
 
 
-def test_switching_to_events_only_spares_earlier_footage(site, rig):
+def test_switching_to_events_only_keeps_earlier_footage(site, rig):
     rig.record(0)
     rig.run(-10, 200)
     rig.run_retention()
@@ -114,7 +116,7 @@ def test_an_old_files_events_are_kept_from_the_day_of_the_import(rig, agent, vid
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".jpg"])
-def test_a_crash_while_deleting_is_made_good(rig, agent, monkeypatch, suffix):
+def test_a_removal_that_a_crash_interrupted_is_finished_later(rig, agent, monkeypatch, suffix):
     def die_after(path, missing_ok=False):
         unlink(path, missing_ok)
         if path.suffix == suffix:
@@ -132,7 +134,7 @@ def test_a_crash_while_deleting_is_made_good(rig, agent, monkeypatch, suffix):
     rig.assert_files_match_rows()
 
 
-def test_a_file_that_cannot_be_deleted_holds_up_no_other(rig, agent, monkeypatch):
+def test_a_file_that_cannot_be_deleted_blocks_no_other(rig, agent, monkeypatch):
     def refuse(path, missing_ok=False):
         if path == stuck:
             raise PermissionError(1, "Operation not permitted")
@@ -145,7 +147,7 @@ def test_a_file_that_cannot_be_deleted_holds_up_no_other(rig, agent, monkeypatch
 
 
 @pytest.mark.parametrize("mount", ["media", "media/recordings"])
-def test_a_missing_mount_is_not_taken_for_deleted_files(site, rig, agent, tmp_path, mount):
+def test_a_missing_mount_is_not_mistaken_for_deleted_files(site, rig, agent, tmp_path, mount):
     rig.record(0, 20)
     rig.report(visit(6, 10))
     rig.run_retention(60)
@@ -171,7 +173,7 @@ def test_a_round_opens_only_new_files(site, rig, monkeypatch):
     assert (opened, sql(site, "SELECT count(*) FROM segments")) == ([newest], [(6,)])
 
 
-def test_a_damaged_roster_does_not_stop_retention(site, rig):
+def test_a_damaged_cameras_file_does_not_stop_retention(site, rig):
     rig.record(0)
     CameraRegistry(site.data).path.write_text("{")
     age(rig, 8 * DAY_S)

@@ -23,12 +23,12 @@ pytestmark = pytest.mark.only_on("sqlite")
 
 @pytest.fixture(autouse=True)
 def long_rounds(monkeypatch):
-    """So that a day of running time takes one round."""
+    """Lets a day of running time pass in one round."""
     monkeypatch.setattr(ages, "MAX_STEP_S", 100 * DAY_S)
 
 
 @pytest.fixture
-def stocked(rig):
+def with_footage(rig):
     """Two segments of an event, and two quiet ones, from an earlier run."""
     rig.record(0, 20, 40, 60)
     rig.report(visit(22, 30))
@@ -42,87 +42,87 @@ def held(rig):
 
 
 @pytest.mark.parametrize("jump_s", [YEAR_S, -YEAR_S, -T0])
-def test_a_clock_that_is_wrong_for_a_moment_costs_nothing_then_or_later(stocked, jump_s, caplog):
-    serve = Serve(stocked)
+def test_a_briefly_wrong_clock_removes_nothing_then_or_later(with_footage, jump_s, caplog):
+    serve = Serve(with_footage)
     serve.run(jump_s=jump_s)
     assert serve.kinds()[0] == ("clock_jumped" if jump_s > 0 else "clock_went_back")
     assert "The clock" in caplog.text
     serve.run(jump_s=-jump_s)
     assert serve.kinds() == []
     serve.run(6 * DAY_S)
-    assert held(stocked) == (4, 1)
+    assert held(with_footage) == (4, 1)
     serve.run(1.1 * DAY_S)
-    assert held(stocked) == (2, 1)
+    assert held(with_footage) == (2, 1)
 
 
-def test_a_long_absence_waits_for_a_day_of_running_time_across_restarts(stocked, agent):
-    stocked.site.now = at(40 * DAY_S)
+def test_a_deletion_after_a_long_stop_waits_for_a_day_of_running_time_across_restarts(with_footage, agent):
+    with_footage.site.now = at(40 * DAY_S)
     for _ in range(3):
-        Serve(stocked).run(7.9 * 3600)
+        Serve(with_footage).run(7.9 * 3600)
     [problem] = storage_problems(agent._ctx)
-    assert (held(stocked), problem.kind, problem.level) == ((4, 1), "deletion_waiting", "warning")
+    assert (held(with_footage), problem.kind, problem.level) == ((4, 1), "deletion_waiting", "warning")
     assert "40 days" in problem.detail and "4 recording files and 1 event" in problem.detail
-    Serve(stocked).run(0.4 * 3600)
-    assert (held(stocked), storage_problems(agent._ctx)) == ((0, 0), [])
+    Serve(with_footage).run(0.4 * 3600)
+    assert (held(with_footage), storage_problems(agent._ctx)) == ((0, 0), [])
 
 
-def test_what_is_recorded_under_a_wrong_clock_gets_its_time_and_no_more(stocked, site, monkeypatch):
+def test_footage_recorded_under_a_wrong_clock_is_kept_for_exactly_its_limit(with_footage, site, monkeypatch):
     monkeypatch.setattr(segment_index, "FULL_SCAN_ROUNDS", 1)
-    serve = Serve(stocked)
+    serve = Serve(with_footage)
     for jump_s in (-YEAR_S, YEAR_S):
         write_segment(site.data, jump_s)
-        stocked.report(visit(jump_s + 100, jump_s + 105, final=False))
+        with_footage.report(visit(jump_s + 100, jump_s + 105, final=False))
         serve.run(jump_s=jump_s)
-        stocked.report(visit(jump_s + 100, jump_s + 110))
+        with_footage.report(visit(jump_s + 100, jump_s + 110))
         serve.run(jump_s=-jump_s)
     write_segment(site.data, -2 * YEAR_S)  # No round saw this clock.
     serve.run()
     serve.run(6.9 * DAY_S)
-    assert held(stocked) == (7, 3)
+    assert held(with_footage) == (7, 3)
     serve.run(24 * DAY_S)
-    assert held(stocked) == (0, 0)
+    assert held(with_footage) == (0, 0)
 
 
-def test_a_limit_that_is_lowered_while_running_waits_and_can_be_taken_back(stocked):
-    serve = Serve(stocked)
+def test_a_limit_that_is_lowered_while_running_waits_and_can_be_taken_back(with_footage):
+    serve = Serve(with_footage)
     serve.run(3 * DAY_S)
     before, lowered = serve.limits, replace(serve.limits, quiet_days=1, event_days=1)
     for limits, kinds in ((lowered, ["deletion_waiting"]), (before, []), (lowered, ["deletion_waiting"])):
         serve.limits = limits
         serve.run()
-        assert (held(stocked), serve.kinds()) == ((4, 1), kinds)
+        assert (held(with_footage), serve.kinds()) == ((4, 1), kinds)
     serve.approve()
-    assert held(stocked) == (0, 0)
+    assert held(with_footage) == (0, 0)
 
 
-def test_an_approval_covers_only_what_was_shown(stocked, agent):
+def test_an_approval_covers_only_what_was_shown(with_footage, agent):
     with pytest.raises(BadInput, match="no deletion is waiting"):
         agent.approve_deletion()
-    stocked.site.now = at(8 * DAY_S)
-    serve = Serve(stocked)
+    with_footage.site.now = at(8 * DAY_S)
+    serve = Serve(with_footage)
     shown = agent.storage_report().waiting
     assert (shown.segments, shown.events) == (2, 0)
     agent.approve_deletion(shown.id)
     serve.run(jump_s=YEAR_S)
-    assert held(stocked) == (2, 1)
+    assert held(with_footage) == (2, 1)
     with pytest.raises(BadInput, match="has changed"):
         agent.approve_deletion(shown.id)
     serve.approve()
-    assert held(stocked) == (0, 0)
+    assert held(with_footage) == (0, 0)
 
 
 @pytest.mark.parametrize("limits", [{"quiet_days": 0.5, "event_days": 0.5}, {"max_bytes": 1}])
-def test_a_tightened_limit_waits_and_correcting_it_costs_nothing(stocked, agent, limits):
-    Serve(stocked).run(DAY_S)
-    Serve(stocked, **limits).run(0.9 * DAY_S)
-    assert (held(stocked), agent.storage_report().waiting.events) == ((4, 1), 1)
-    Serve(stocked).run(0.2 * DAY_S)
-    assert (held(stocked), agent.storage_report().waiting) == ((4, 1), None)
-    serve = Serve(stocked, **limits)
+def test_a_tightened_limit_waits_and_correcting_it_removes_nothing(with_footage, agent, limits):
+    Serve(with_footage).run(DAY_S)
+    Serve(with_footage, **limits).run(0.9 * DAY_S)
+    assert (held(with_footage), agent.storage_report().waiting.events) == ((4, 1), 1)
+    Serve(with_footage).run(0.2 * DAY_S)
+    assert (held(with_footage), agent.storage_report().waiting) == ((4, 1), None)
+    serve = Serve(with_footage, **limits)
     serve.run(0.9 * DAY_S)
-    assert held(stocked) == (4, 1)
+    assert held(with_footage) == (4, 1)
     serve.run(0.2 * DAY_S)
-    assert held(stocked) == (0, 0)
+    assert held(with_footage) == (0, 0)
 
 
 def test_removals_are_logged_at_the_default_level_once_an_hour_and_listed(rig, site, agent, caplog):
@@ -143,7 +143,7 @@ def test_removals_are_logged_at_the_default_level_once_an_hour_and_listed(rig, s
     assert (removal.reason, removal.segments, removal.footage_start) == ("age", 5, at(0))
 
 
-def test_old_questions_go_by_running_time(rig, site, agent):
+def test_old_questions_expire_by_running_time(rig, site, agent):
     with agent._ctx.database.write() as session:
         session.add(TurnRow(conversation="a", asked_at=at(-T0), question="who came?", answer="Nobody."))
     serve = Serve(rig)
@@ -156,53 +156,55 @@ def test_old_questions_go_by_running_time(rig, site, agent):
 
 
 @pytest.mark.parametrize("refused", [["write"], ["write", "read"]])
-def test_a_full_disk_makes_room_while_the_database_is_down(stocked, site, agent, monkeypatch, refused):
+def test_a_full_disk_makes_room_while_the_database_is_down(with_footage, site, agent, monkeypatch, refused):
     def refuse():
         raise StoreError("the database is down")
 
     def usage(_):
-        return real._replace(free=free_bytes + (4 - len(stocked.kept())) * size)
+        return real._replace(free=free_bytes + (4 - len(with_footage.kept())) * size)
 
     real, free_bytes = shutil.disk_usage(site.data), 10 * GB
     size = min(site.data.glob("media/recordings/*/*/*.mp4")).stat().st_size
     monkeypatch.setattr(shutil, "disk_usage", usage)
-    serve = Serve(stocked, min_free_bytes=GB)
+    serve = Serve(with_footage, min_free_bytes=GB)
     serve.run(2 * 3600)
     free_bytes = 200 * MB - size
     with monkeypatch.context() as patch, pytest.raises(StoreError):
         for name in refused:
             patch.setattr(agent._ctx.database, name, refuse)
         serve.run(jump_s=YEAR_S)
-    assert (stocked.kept(), serve.kinds()) == ([0, 20, 60], ["clock_jumped"])
+    assert (with_footage.kept(), serve.kinds()) == ([0, 20, 60], ["clock_jumped"])
     serve.run(jump_s=-YEAR_S)
-    stocked.assert_files_match_rows()
+    with_footage.assert_files_match_rows()
     assert [(each.reason, each.segments) for each in agent.storage_report().removals] == [("full_disk", 1)]
 
 
-def test_what_others_write_during_a_removal_is_not_taken_for_a_snapshot(stocked, site, agent, monkeypatch):
+def test_writes_by_other_programs_during_a_removal_are_not_mistaken_for_a_snapshot(
+    with_footage, site, agent, monkeypatch
+):
     def write_while_others_do():
         nonlocal free_bytes
         free_bytes -= size
         return write()
 
     def usage(_):
-        return real._replace(free=free_bytes + (4 - len(stocked.kept())) * size)
+        return real._replace(free=free_bytes + (4 - len(with_footage.kept())) * size)
 
     real, free_bytes, write = shutil.disk_usage(site.data), 10 * GB, agent._ctx.database.write
     size = min(site.data.glob("media/recordings/*/*/*.mp4")).stat().st_size
     monkeypatch.setattr(shutil, "disk_usage", usage)
-    serve = Serve(stocked, min_free_bytes=GB)
+    serve = Serve(with_footage, min_free_bytes=GB)
     serve.run(2 * 3600)
     free_bytes = GB
     with monkeypatch.context() as patch:
         patch.setattr(agent._ctx.database, "write", write_while_others_do)
         serve.run()
     serve.run(60)
-    assert stocked.kept() == [0, 20]
+    assert with_footage.kept() == [0, 20]
     assert "deleting_frees_nothing" not in serve.kinds()
 
 
-def test_the_time_that_fits_is_right_after_an_outage(rig, site, agent, monkeypatch):
+def test_the_estimate_of_days_that_fit_is_right_after_an_outage(rig, site, agent, monkeypatch):
     usage = shutil.disk_usage(site.data)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100 * GB))
     for path in rig.record(0, 20, 18 * 3600):
