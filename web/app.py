@@ -14,7 +14,6 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.responses import JSONResponse as StarletteJSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent.errors import AgentError, BadInput, NotFound
@@ -25,14 +24,15 @@ from vlm_engine.errors import ModelError
 from web import api, pages
 from web.api import system
 from web.api.common import UNEXPECTED_ERROR
+from web.api.openapi import openapi_router
 from web.context import Dashboard, RequestContext
 from web.hosts import hostname_of, own_names, parse_ip
 from web.middleware.auth import SAFE_METHODS
-from web.openai import routes as v1
+from web.openai import routes as openai
 from web.openai.protocol import ChatRejected, error_body
 from web.pages.rendering import render
 
-HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self' blob:; media-src 'self' blob:; "
     "script-src 'self'; connect-src 'self'; style-src 'self'; manifest-src 'self'; worker-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -43,19 +43,24 @@ HEADERS = {
 }
 UNKNOWN_HOST = "Gatepost does not answer to this name. Use its IP address, or start serve with --name NAME."
 
-MODEL_ROUTERS = (system.health_router, v1.router)
-ROUTERS = (*api.ROUTERS, *pages.ROUTERS, *MODEL_ROUTERS)
+MODEL_ROUTERS = (system.health_router, openai.router)
+ROUTERS = (*api.ROUTERS, openapi_router, *pages.ROUTERS, *MODEL_ROUTERS)
 NO_TELEMETRY: TelemetryConfig = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
-FOR_PROGRAMS = ("/api/", "/metrics", "/openapi.json", "/static/")
-TITLES = {400: "That request cannot be used", 403: "That is for admins", 500: "Something went wrong"}
-
-# MERGED
-# Keeps other web sites away: checks the Host and the Origin, and sets the headers that bind a browser.
+JSON_PATH_PREFIXES = ("/api/", "/metrics", "/openapi.json", "/static/")
+ERROR_TITLES = {
+    400: "That request cannot be used",
+    403: "Only an admin can open this page",
+    500: "Something went wrong",
+}
 
 
 class SecurityMiddleware:
-    """A site can point its own name at this machine, but its requests then carry that name as their Host."""
+    """Keeps other web sites out: checks the Host and the Origin, and sets security headers.
+
+    The Host check stops DNS rebinding. A site can point its own name at this machine, but its requests then
+    carry that name.
+    """
 
     def __init__(self, app: ASGIApp, dashboard: Dashboard) -> None:
         self._app, self._agent = app, dashboard.agent
@@ -64,62 +69,52 @@ class SecurityMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                (headers := MutableHeaders(scope=message)).update(HEADERS)
+                (headers := MutableHeaders(scope=message)).update(SECURITY_HEADERS)
                 headers.setdefault("Cache-Control", "no-cache" if is_static else "no-store")
             await send(message)
 
         app, headers, is_static = self._app, Headers(scope=scope), scope["path"].startswith("/static/")
-        if not await self._is_ours(hostname_of(f"//{headers.get('host', '')}")):
-            app = _refusal(scope, 400, UNKNOWN_HOST)
-        elif scope.get("method") not in SAFE_METHODS and _is_from_elsewhere(headers):
-            app = _refusal(scope, 403, "another site cannot make changes here")
+        if not await self._is_allowed_host(hostname_of(f"//{headers.get('host', '')}")):
+            app = _error_response(scope, 400, UNKNOWN_HOST)
+        elif scope.get("method") not in SAFE_METHODS and _is_cross_site(headers):
+            app = _error_response(scope, 403, "another site cannot make changes here")
         await app(scope, receive, send_with_headers)
 
-    async def _is_ours(self, name: str) -> bool:
+    async def _is_allowed_host(self, name: str) -> bool:
         if name in self._names or parse_ip(name):
             return True
         link = (await run_in_threadpool(self._agent.alerts.preferences)).link
         return bool(name and link) and name == hostname_of(link or "")
 
 
-def _refusal(scope: Scope, status: int, cause: str) -> StarletteJSONResponse:
+def _error_response(scope: Scope, status: int, cause: str) -> JSONResponse:
     is_openai = scope["path"].startswith("/v1/")
-    return StarletteJSONResponse(
-        error_body(ChatRefusal(status, cause)) if is_openai else {"error": cause}, status
-    )
+    return JSONResponse(error_body(ChatRefusal(status, cause)) if is_openai else {"error": cause}, status)
 
 
-def _is_from_elsewhere(headers: Headers) -> bool:
-    """A script that is no browser sends neither header."""
+def _is_cross_site(headers: Headers) -> bool:
+    """Returns whether another site sent the request. A client that is not a browser sends neither header."""
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = headers.get("origin")
     return origin is not None and origin.partition("://")[2] != headers.get("host")
 
 
-# MERGED
-# Puts the dashboard together.
-
-
 def create_app(dashboard: Dashboard) -> ASGIApp:
-    """With no host, it serves only the model."""
+    """Builds the application. If `dashboard.system` is None, it serves only `/v1` and `/health`."""
     app = FastAPI(
         openapi_url=None, telemetry=NO_TELEMETRY, generate_unique_id_function=lambda route: route.name
     )
     app.state.dashboard, app.state.running, app.state.held_bytes = dashboard, Counter(), Counter()
-    for routes in ROUTERS if dashboard.host else MODEL_ROUTERS:
-        app.include_router(routes)
+    for router in ROUTERS if dashboard.system else MODEL_ROUTERS:
+        app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("web", "static")]))
-    add_exception_handlers(app)
+    _add_exception_handlers(app)
     return SecurityMiddleware(app, dashboard)
 
 
-# MERGED
-# Answers each failure with its cause: as JSON to a program, and as a page to a person.
-
-
-def add_exception_handlers(app: FastAPI) -> None:
-    known = (
+def _add_exception_handlers(app: FastAPI) -> None:
+    expected = (
         AgentError,
         CameraConfigError,
         ModelError,
@@ -128,41 +123,42 @@ def add_exception_handlers(app: FastAPI) -> None:
         ClientDisconnect,
         ChatRejected,
     )
-    for kind in (*known, Exception):
-        app.add_exception_handler(kind, _answer)
+    for kind in (*expected, Exception):
+        app.add_exception_handler(kind, _handle_exception)
 
 
-def _answer(request: Request, error: Exception) -> Response:
-    (status, cause), url = _explain(error), request.url
+def _handle_exception(request: Request, error: Exception) -> Response:
+    """Responds with the cause: as JSON to a program, and as a page to a browser."""
+    (status, cause), url = _status_and_cause(error), request.url
     cause = sanitize_text(cause)
     headers = error.headers if isinstance(error, HTTPException) else None
-    if url.path.startswith("/v1/") or request.app.state.dashboard.host is None:
-        param = _place(error.errors()[0]) if isinstance(error, RequestValidationError) else None
+    if url.path.startswith("/v1/") or request.app.state.dashboard.system is None:
+        param = _field_path(error.errors()[0]) if isinstance(error, RequestValidationError) else None
         refusal = (
             error.refusal if isinstance(error, ChatRejected) else ChatRefusal(status, cause, param=param)
         )
         headers = {"Retry-After": "5"} if refusal.status == HTTPStatus.TOO_MANY_REQUESTS else headers
         return JSONResponse(error_body(refusal), refusal.status, headers)
-    if url.path.startswith(FOR_PROGRAMS) or request.method != "GET":
+    if url.path.startswith(JSON_PATH_PREFIXES) or request.method != "GET":
         return JSONResponse({"error": cause}, status, headers)
     if status == HTTPStatus.UNAUTHORIZED:
         back = url.path + (f"?{url.query}" if url.query else "")
         return RedirectResponse("/login" + (f"?{urlencode({'next': back})}" if back != "/" else ""), 303)
-    # The frame of a page reads the store, which may be what has failed.
+    # The navigation around a page reads the database, which may be what has failed.
     context = getattr(request.state, "context", None) if status < 500 else None
     context = context or RequestContext(request.app.state.dashboard, request)
-    title = TITLES.get(status, HTTPStatus(status).phrase.capitalize())
+    title = ERROR_TITLES.get(status, HTTPStatus(status).phrase.capitalize())
     return render(context, "error.html", {"title": title, "cause": cause}, status)
 
 
-def _explain(error: Exception) -> tuple[int, str]:
+def _status_and_cause(error: Exception) -> tuple[int, str]:
     match error:
         case NotFound():
             return 404, str(error)
         case BadInput():
             return 400, str(error)
         case RequestValidationError():
-            return 400, _first_fault(error.errors()[0])
+            return 400, _describe_validation_error(error.errors()[0])
         case HTTPException(status_code=404):
             return 404, "there is nothing at this address"
         case HTTPException():
@@ -174,13 +170,13 @@ def _explain(error: Exception) -> tuple[int, str]:
     return 500, UNEXPECTED_ERROR
 
 
-def _first_fault(fault: Mapping[str, object]) -> str:
-    """Never with the value, which may be a password."""
-    if fault["type"] == "json_invalid":
+def _describe_validation_error(error: Mapping[str, object]) -> str:
+    """Names the field and the cause. It never includes the value, which may be a password."""
+    if error["type"] == "json_invalid":
         return "that is not valid JSON"
-    return f"{_place(fault) or 'the request'}: {str(fault['msg']).removeprefix('Value error, ')}"
+    return f"{_field_path(error) or 'the request'}: {str(error['msg']).removeprefix('Value error, ')}"
 
 
-def _place(fault: Mapping[str, object]) -> str | None:
-    assert isinstance(fault["loc"], tuple)
-    return ".".join(str(part)[:40] for part in fault["loc"][1:]).encode(errors="replace").decode() or None
+def _field_path(error: Mapping[str, object]) -> str | None:
+    assert isinstance(error["loc"], tuple)
+    return ".".join(str(part)[:40] for part in error["loc"][1:]).encode(errors="replace").decode() or None

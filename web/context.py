@@ -19,9 +19,6 @@ from agent.times import Clock, system_clock
 from camera.sources.jpeg import Jpeg
 from web.rate_limit import LoginThrottle, SetupCode
 
-# MERGED
-# What the dashboard needs of the other processes. The wiring supplies it.
-
 
 class OnvifDevice(Result):
     url: str
@@ -32,9 +29,9 @@ class OnvifDevice(Result):
 class ProcessStats(Result):
     name: str
     used_bytes: int | None
-    """Resident now. None while it is not running."""
+    """Its resident memory, or None while it is not running."""
     planned_bytes: int | None
-    """At its peak."""
+    """Its peak memory in the plan."""
     restarts: int = 0
     last_failure: str | None = None
     failed_at: Timestamp | None = None
@@ -42,7 +39,7 @@ class ProcessStats(Result):
 
 class DiskStats(StorageSummary):
     days_remaining: float | None
-    """Until the oldest footage has to go for want of space. None while nothing is being recorded."""
+    """Days until the oldest footage is deleted for lack of space. None while nothing is being recorded."""
     keep_days: float
     keep_event_days: float
 
@@ -59,15 +56,16 @@ class SystemStats(Result):
 
 
 class SystemService(Protocol):
-    """What cannot be done raises an `AgentError`."""
+    """What the dashboard needs from the other processes. A failure raises `AgentError`."""
 
     def live_image(self, camera: str) -> bytes | None:
-        """The newest, as a JPEG with the privacy masks applied."""
+        """Returns the camera's newest frame as a JPEG, with the privacy masks applied."""
 
     def live_video(self, key: str) -> Generator[bytes, None, None]:
-        """A fragmented MP4 with no masks. It gives b"" while it waits."""
+        """Yields a fragmented MP4 with no masks, and b"" while it waits."""
 
-    def push_frame(self, key: str, picture: Jpeg) -> None: ...
+    def push_frame(self, key: str, frame: Jpeg) -> None:
+        """Passes a frame from a phone to the recorder."""
 
     def discover(self) -> list[OnvifDevice]: ...
 
@@ -76,16 +74,12 @@ class SystemService(Protocol):
     def models(self) -> ModelListing: ...
 
     def choose_model(self, model: str | None, is_large: bool) -> None:
-        """The choice holds once the model has come, which `downloads` shows."""
+        """Starts the model's download, and saves the choice when that has finished."""
 
     def download(self) -> None:
-        """Starts on all the models that the plan needs."""
+        """Starts downloading all the models that the plan needs."""
 
     def downloads(self) -> list[ModelDownload]: ...
-
-
-# MERGED
-# What a handler works with: the dashboard's parts, the request, and whoever made it.
 
 
 class SettingInfo(Result):
@@ -127,14 +121,16 @@ class SettingsService(Protocol):
 
 @dataclass(frozen=True)
 class Dashboard:
+    """The services and the state that all requests share."""
+
     agent: Agent
-    host: SystemService | None
+    system: SystemService | None
     """None where only the model is served."""
     settings: SettingsService
     url: str
-    """Where it listens, as another machine would reach it if any can."""
+    """The dashboard's address. If other machines can reach it, this is the address that they use."""
     names: tuple[str, ...] = ()
-    """The host names that it answers to, beside this machine's own."""
+    """The host names that it answers to, besides this machine's own."""
     clock: Clock = system_clock
     stopping: threading.Event = field(default_factory=threading.Event)
     setup_code: SetupCode = field(default_factory=SetupCode)
@@ -146,6 +142,8 @@ class Dashboard:
 
 @dataclass(frozen=True)
 class RequestContext:
+    """One request, with its caller if the route needs a login."""
+
     dashboard: Dashboard
     request: Request
     secret: str | None = None
@@ -161,9 +159,9 @@ class RequestContext:
         return self.dashboard.agent
 
     @property
-    def host(self) -> SystemService:
-        assert self.dashboard.host, "the dashboard's routes are served only with a host"
-        return self.dashboard.host
+    def system(self) -> SystemService:
+        assert self.dashboard.system, "the dashboard's routes are served only with a system service"
+        return self.dashboard.system
 
     @property
     def chats(self) -> ChatService:
@@ -175,9 +173,9 @@ class RequestContext:
         return self.dashboard.clock().astimezone(self.agent.zone)
 
 
-async def _admitted(request: Request) -> RequestContext:
+async def _request_context(request: Request) -> RequestContext:
     context: RequestContext = request.state.context
     return context
 
 
-Context = Annotated[RequestContext, Depends(_admitted)]
+Context = Annotated[RequestContext, Depends(_request_context)]

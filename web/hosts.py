@@ -1,4 +1,4 @@
-"""Host names, as requests and links give them."""
+"""Parses host names, and lists those of this machine. It is light, because `serve` imports it early."""
 
 import ipaddress
 import socket

@@ -1,4 +1,8 @@
-"""Limits failed logins for each client, also behind a reverse proxy."""
+"""Limits failed logins for each client, also behind a reverse proxy.
+
+Any client can send a forwarding header. So one is trusted only from this machine, or from an address through
+which an admin has come with such a header.
+"""
 
 import ipaddress
 import re
@@ -16,28 +20,25 @@ from web.hosts import parse_ip
 
 MAX_FAILURES, FAILURE_WINDOW_S = 10, 60
 MAX_FAILURES_BY_PROXY = 5 * MAX_FAILURES
-"""Of all its clients together. This bounds guessing through a proxy that passes on a forged header."""
+"""For all clients of one proxy. It limits guessing through a proxy that passes on a forged header."""
 MAX_ADDRESSES = 10_000
 
 _FORWARDED_FOR = re.compile(r"(?:^|;)\s*for=([^;]*)", re.IGNORECASE)
 _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([\d.]+):\d+")
 
-# MERGED
-# The code that claims a new install, and the limit on guessing it or a password.
-
 
 class SetupCode:
-    """It is never stored, so each start has a new one. It is good only while there is no user."""
+    """The code that creates the first admin. It is never stored, so each start has a new one."""
 
     def __init__(self) -> None:
         self.text = secrets.token_urlsafe(18)
 
-    def matches(self, typed: str) -> bool:
-        return secrets.compare_digest(typed.encode(errors="replace"), self.text.encode())
+    def matches(self, code: str) -> bool:
+        return secrets.compare_digest(code.encode(errors="replace"), self.text.encode())
 
 
 class LoginThrottle:
-    """Limits failed logins, for each client by itself."""
+    """Limits the failed logins of each client separately."""
 
     def __init__(self, clock_s: Callable[[], float] = time.monotonic) -> None:
         self._clock_s = clock_s
@@ -45,7 +46,7 @@ class LoginThrottle:
         self._lock = threading.Lock()
 
     def attempt(self, address: str, forwarded_for: str | None = None) -> AbstractContextManager[None]:
-        """Counts an attempt from `address`, which is a trusted proxy's if it names a client."""
+        """Counts an attempt from `address`. If that is a trusted proxy, `forwarded_for` is its client."""
         network = _network_of(address)
         if forwarded_for is None:
             return self._counted({network: MAX_FAILURES})
@@ -53,47 +54,40 @@ class LoginThrottle:
         return self._counted({client: MAX_FAILURES, f"all behind {network}": MAX_FAILURES_BY_PROXY})
 
     def known_attempt(self, client_id: str) -> AbstractContextManager[None]:
-        """Counts an attempt by a known browser or session, which no stranger's failures hold up."""
+        """Counts an attempt by a known browser or session, which others' failures cannot block."""
         return self._counted({f"known {client_id}": MAX_FAILURES})
 
     @contextmanager
     def _counted(self, limits: dict[str, int]) -> Iterator[None]:
-        """It counts as failed until its block ends well, so that many at once get no further."""
+        """Counts the attempt as failed until the block succeeds, so that parallel guesses are limited too."""
         now_s = self._clock_s()
         with self._lock:
             recent = {
-                who: [s for s in self._failures.get(who, ()) if s > now_s - FAILURE_WINDOW_S]
-                for who in limits
+                key: [s for s in self._failures.get(key, ()) if s > now_s - FAILURE_WINDOW_S]
+                for key in limits
             }
-            for who, limit in limits.items():
-                if len(recent[who]) >= limit:
-                    wait_s = int(recent[who][0] + FAILURE_WINDOW_S - now_s) + 1
+            for key, limit in limits.items():
+                if len(recent[key]) >= limit:
+                    wait_s = int(recent[key][0] + FAILURE_WINDOW_S - now_s) + 1
                     cause = f"the limit is {limit} failed logins a minute; try again in {wait_s} s"
                     raise HTTPException(429, cause, {"Retry-After": str(wait_s)})
-            for who in limits:
-                self._failures.pop(who, None)
-                self._failures[who] = [*recent[who], now_s]
+            for key in limits:
+                self._failures.pop(key, None)
+                self._failures[key] = [*recent[key], now_s]
             while len(self._failures) > MAX_ADDRESSES:
                 del self._failures[next(iter(self._failures))]
         yield
         with self._lock:
-            for who in limits:
-                if now_s in self._failures.get(who, ()):
-                    self._failures[who].remove(now_s)
+            for key in limits:
+                if now_s in self._failures.get(key, ()):
+                    self._failures[key].remove(now_s)
 
 
 def _network_of(address: str) -> str:
-    """One machine can use any address of an IPv6 /64."""
+    """Returns an IPv4 address unchanged, or the /64 of an IPv6 one, all of which one machine can use."""
     if ":" not in address or "." in address:
         return address
     return str(ipaddress.ip_network((address.partition("%")[0], 64), strict=False))
-
-
-# MERGED
-# Finds a request's client when it came through a reverse proxy.
-#
-# Any client can send a forwarding header, so one is believed only from this machine, or from an address
-# through which an admin has come with such a header.
 
 
 def peer_address(request: Request) -> str:
@@ -132,7 +126,7 @@ def _is_trusted(request: Request, address: str, proxies: Collection[str]) -> boo
 
 
 def _hops(request: Request) -> list[str]:
-    """From one header only, since a proxy that writes one passes the others on as the client sent them."""
+    """Returns the addresses in only one header, since a proxy writes one and passes on the others."""
     for name in ("x-forwarded-for", "x-real-ip"):
         if lines := request.headers.getlist(name):
             return ",".join(lines).split(",")

@@ -30,7 +30,7 @@ _CAMERA_OPTIONS = {"url", "substream_url", "user", "transport", "record", "audio
 _ENGINE_OPTIONS = {"name", "url", "model", "has_key", "key_variable", "may_see_pictures", "daily_cap"}
 # A plain hash of a password would let anyone who sees the page test guesses.
 _SECRETS_KEY = secrets.token_bytes(32)
-_locks, _finding_lock = WeakValueDictionary[str, threading.Semaphore](), threading.Lock()
+_locks, _locks_lock = WeakValueDictionary[str, threading.Semaphore](), threading.Lock()
 
 
 class Versions:
@@ -83,8 +83,8 @@ def check_version(context: RequestContext, read: Callable[[Versions], str]) -> N
 
 @contextmanager
 def require_version(context: RequestContext, read: Callable[[Versions], str]) -> Iterator[None]:
-    """Checks the version, and keeps other requests to the same address waiting until the block ends."""
-    with _finding_lock:
+    """Checks the version, and makes other requests to the same path wait until the block ends."""
+    with _locks_lock:
         lock = _locks.setdefault(context.request.url.path, threading.Semaphore())
     with lock:
         check_version(context, read)
@@ -92,5 +92,5 @@ def require_version(context: RequestContext, read: Callable[[Versions], str]) ->
 
 
 def _version(value: object, secret: str | None = None) -> str:
-    hidden = hmac.digest(_SECRETS_KEY, secret.encode(errors="replace"), "sha256") if secret else b""
-    return hashlib.sha256(to_json(value) + hidden).hexdigest()[:16]
+    secret_digest = hmac.digest(_SECRETS_KEY, secret.encode(errors="replace"), "sha256") if secret else b""
+    return hashlib.sha256(to_json(value) + secret_digest).hexdigest()[:16]

@@ -32,7 +32,7 @@ from gatepost.settings import Settings
 from gatepost.settings.file import SettingsFile
 from gatepost.settings.store import from_file, save_settings
 from vlm_engine.hub import cache_folder
-from web.formatting import count_labels, length, name_places, plural
+from web.formatting import count_labels, describe_places, format_length, plural
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ LINE_EVERY_S = 10
 
 def show_analysis(analysis: ImportResult, zone: tzinfo) -> None:
     recording, count = analysis.recording, len(analysis.events)
-    found = f"{count or 'no'} event{'' if count == 1 else 's'} in {length(recording.seconds)}"
+    found = f"{count or 'no'} event{'' if count == 1 else 's'} in {format_length(recording.seconds)}"
     again = " (already analysed)" if recording.already_analysed else ""
     show(Text.assemble(line(recording.file, "bold"), f": {found}{again}"))
     start = f"{_date_and_time(recording.start, zone)} ({START_SOURCES[recording.start_source]})"
@@ -97,11 +97,11 @@ def _event_rows(events: Sequence[Event], zone: tzinfo, *, with_camera: bool) -> 
     for event in events:
         seen = ", ".join(count_labels(track.label for track in event.tracks))
         marks = ["ongoing"] * event.ongoing + ["protected"] * event.protected
-        notes = "; ".join([seen, *name_places(event.tracks), *marks])
+        notes = "; ".join([seen, *describe_places(event.tracks), *marks])
         rows.add_row(
             line(f"#{event.id}", "dim"),
             line(f"{event.start.astimezone(zone):%H:%M:%S}", "cyan"),
-            line(length((event.end - event.start).total_seconds()), "dim"),
+            line(format_length((event.end - event.start).total_seconds()), "dim"),
             *([line(event.camera)] if with_camera else []),
             Text.assemble(line(event.description), " ", line(f"({notes})", "green")),
         )

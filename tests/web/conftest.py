@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-import httpx
+import httpx2
 import pytest
 
 from agent.schemas import CameraStatus
@@ -72,7 +72,7 @@ def new_client(dashboard):
         def new_client(token=None):
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             options = {"trust_env": False, "verify": False, "timeout": 60}
-            return stack.enter_context(httpx.Client(base_url=dashboard.url, headers=headers, **options))
+            return stack.enter_context(httpx2.Client(base_url=dashboard.url, headers=headers, **options))
 
         yield new_client
 

@@ -8,7 +8,7 @@ import pytest
 from agent.schemas import CrossingInfo, Track, ZoneVisitInfo
 from camera.types import Label
 from tests.web.conftest import NOW, WELL
-from web.formatting import count_labels, length, name_places
+from web.formatting import count_labels, describe_places, format_length
 from web.pages.rendering import badges
 
 
@@ -111,12 +111,12 @@ def test_places_give_the_longest_visit_and_count_crossings():
         return Track(label="person", start=NOW, end=NOW, zones=zones, crossings=crossings)
 
     tracks = [track([5, 7], "out", "in"), track([9], "in")]
-    assert name_places(tracks) == ["porch, 12 s", "gate: 2 in, 1 out"]
+    assert describe_places(tracks) == ["porch, 12 s", "gate: 2 in, 1 out"]
 
 
 def test_short_forms():
     assert count_labels([Label.DOG, Label.PERSON, Label.PERSON]) == ["2 people", "dog"]
-    assert [length(s) for s in (0.2, 59.7, 3725)] == ["1 s", "1 min 0 s", "1 h 2 min"]
+    assert [format_length(s) for s in (0.2, 59.7, 3725)] == ["1 s", "1 min 0 s", "1 h 2 min"]
 
 
 @pytest.mark.parametrize("rare", [1, 1000])

@@ -1,12 +1,19 @@
 """The JSON API. The pages make every change through it, so each change has one handler."""
 
-from web.api import alerts, cameras, events, footage, openapi, system, users
+from web.api import alerts, cameras, events, footage, system, users
 
 ROUTERS = (
-    *(events.router, events.csv_router, events.updates_router, events.ask_router),
-    *(footage.router, footage.upload_router, footage.live_router),
-    *(cameras.router, cameras.certificate_router, cameras.phone_router),
-    *(alerts.router, alerts.notification_router, users.session_router, users.user_router),
-    *(system.router, system.storage_router, system.engine_router, system.metrics_router),
-    openapi.openapi_router,
+    events.router,
+    events.ask_router,
+    footage.router,
+    footage.live_router,
+    cameras.router,
+    cameras.phone_router,
+    alerts.router,
+    alerts.notification_router,
+    users.session_router,
+    users.user_router,
+    system.router,
+    system.engine_router,
+    system.metrics_router,
 )

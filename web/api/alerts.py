@@ -21,13 +21,10 @@ router = api_router("Rules")
 
 notification_router = api_router("Notifications")
 
-# MERGED
-# Rules and schedules, which are made from sentences.
-
 
 class RuleBody(RequestBody):
     text: str
-    severity: Severity | None = Field(None, description="In place of the sentence's.")
+    severity: Severity | None = Field(None, description="It overrides the severity in the text.")
     cooldown_s: Seconds | None = None
 
 
@@ -43,7 +40,9 @@ class RuleChangeBody(RequestBody):
 class ScheduleChangeBody(RequestBody):
     enabled: bool | None = None
     at: time | None = None
-    weekdays: tuple[Weekday, ...] | None = Field(None, max_length=7, description="Monday is 0; none is all.")
+    weekdays: tuple[Weekday, ...] | None = Field(
+        None, max_length=7, description="Monday is 0. Empty means all."
+    )
     every_s: float | None = None
 
 
@@ -66,13 +65,13 @@ def list_rules(context: Context) -> RulesResponse:
 
 @router.post("/rules/propose")
 def propose_rule(context: Context, body: RuleBody) -> RuleProposal:
-    """What a sentence is taken to mean. Nothing is stored."""
+    """Shows how a sentence is understood. Nothing is stored."""
     return context.agent.rules.propose(body.text, body.severity, body.cooldown_s)
 
 
 @router.post("/rules/try")
 def try_rule(context: Context, body: TryRuleBody) -> RuleTestResult:
-    """The past events that it would have matched."""
+    """Lists the past events that the rule would have matched."""
     if (rule := context.agent.rules.propose(body.text).rule) is None:
         raise BadInput("that is a schedule, which looks at live pictures and not at past events")
     return context.agent.rules.test(rule, body.days)
@@ -99,13 +98,13 @@ def remove_rule(context: Context, rule_id: Id) -> OkResponse:
 
 @router.get("/schedules")
 def list_schedules(context: Context, runs: Annotated[int, Query(ge=0, le=50)] = 1) -> SchedulesResponse:
-    """Each with its last `runs`. A digest's text is the `summary` of its run."""
+    """Lists the schedules, each with its last `runs`. A digest's text is the `summary` of its run."""
     return SchedulesResponse(schedules=context.agent.schedules.all(runs))
 
 
 @router.patch("/schedules/{schedule_id}")
 def change_schedule(context: Context, schedule_id: Id, body: ScheduleChangeBody) -> OkResponse:
-    with require_version(context, lambda versions: versions.schedule(_schedule(context, schedule_id))):
+    with require_version(context, lambda versions: versions.schedule(_find_schedule(context, schedule_id))):
         context.agent.schedules.change(schedule_id, **body.model_dump(exclude_none=True))
     return OkResponse()
 
@@ -121,18 +120,14 @@ def remove_schedule(context: Context, schedule_id: Id) -> OkResponse:
     return OkResponse()
 
 
-def _schedule(context: RequestContext, schedule_id: int) -> Schedule:
+def _find_schedule(context: RequestContext, schedule_id: int) -> Schedule:
     for each in context.agent.schedules.all(0):
         if each.id == schedule_id:
             return each.schedule
     raise NotFound(f"there is no schedule {schedule_id}")
 
 
-# MERGED
-# Where alerts go, and the choices that hold for every rule.
-
-
-def _checked_link(url: str) -> str:
+def _validate_link(url: str) -> str:
     if not is_http_url(url):
         raise ValueError("give an address such as https://gatepost.example.net")
     return url
@@ -142,13 +137,13 @@ ClockTime = Annotated[time, AfterValidator(lambda at: at.replace(tzinfo=None))]
 
 
 class NewDestinationBody(RequestBody):
-    url: str = Field(repr=False, description="An Apprise address. Its secrets are never given back.")
+    url: str = Field(repr=False, description="An Apprise address. Its secrets are never returned.")
     least_severity: Severity = Severity.INFO
     digests: bool = True
 
 
 class DestinationTestBody(RequestBody):
-    id: AnyId | None = Field(None, description="Without one, all are tried.")
+    id: AnyId | None = Field(None, description="If omitted, all are tested.")
 
 
 class MqttBody(RequestBody):
@@ -156,12 +151,12 @@ class MqttBody(RequestBody):
 
 
 class PreferencesBody(RequestBody):
-    """What is left out stays as it is, and null takes a thing away."""
+    """Changes to the preferences. An omitted field stays, and null clears one."""
 
     mode: Mode = "home"
     quiet_hours: tuple[ClockTime, ClockTime] | None = None
     snooze_s: Seconds | None = None
-    link: Annotated[str, AfterValidator(_checked_link)] | None = None
+    link: Annotated[str, AfterValidator(_validate_link)] | None = None
 
 
 class NeighboursBody(RequestBody):
@@ -200,7 +195,7 @@ def add_destination(context: Context, body: NewDestinationBody) -> Destination:
 
 @notification_router.post("/notifications/test")
 def send_test(context: Context, body: DestinationTestBody) -> DestinationTestResponse:
-    """Sends a message at once, past any snooze and quiet hours."""
+    """Sends a test message at once, ignoring any snooze and quiet hours."""
     errors = context.agent.destinations.test(body.id)
     return DestinationTestResponse(
         results=[DestinationTestOutcome(id=key, ok=not error, error=error) for key, error in errors.items()]
@@ -237,5 +232,5 @@ def change_preferences(context: Context, body: PreferencesBody) -> Preferences:
 
 @notification_router.post("/preferences/neighbours")
 def set_neighbours(context: Context, body: NeighboursBody) -> Preferences:
-    """A visitor who passes between neighbours gets one alert."""
+    """Marks two cameras as neighbours, so that a visitor who passes between them raises one alert."""
     return context.agent.alerts.set_neighbours(*body.cameras, body.on)

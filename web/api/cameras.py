@@ -38,16 +38,12 @@ router = api_router("Cameras")
 
 PREVIEW_S = 60.0
 
-certificate_router = api_router("Cameras")
 
 phone_router = api_router("Phones")
 
-# MERGED
-# Finding, trying, adding, changing and renaming cameras.
-
 
 class CameraChangeBody(RequestBody):
-    """What is left out stays as it is. An empty user, password or substream takes it away."""
+    """Changes to a camera. An omitted field stays. An empty user, password or substream removes it."""
 
     url: str | None = None
     user: str | None = None
@@ -58,7 +54,7 @@ class CameraChangeBody(RequestBody):
     transport: Literal["tcp", "udp"] | None = None
     mask_recording: bool | None = None
 
-    def as_choices(self) -> CameraUpdate:
+    def as_update(self) -> CameraUpdate:
         login = self.url, self.user, self.password, self.substream_url
         return CameraUpdate(*login, self.record, self.audio, self.transport, self.mask_recording)
 
@@ -73,13 +69,13 @@ class NewCameraBody(CameraPreviewBody):
 
 class ListedCamera(CameraStatus):
     key: str
-    """It stands for the camera in an address."""
+    """It identifies the camera in a URL."""
 
 
 class CamerasResponse(Result):
     cameras: list[ListedCamera]
     stored: list[StoredCamera]
-    """Those that are not set up: known only from imported files, or removed."""
+    """Cameras that are not set up: known only from imported files, or removed."""
 
 
 class RenameBody(RequestBody):
@@ -99,7 +95,7 @@ class DiscoveryResponse(Result):
 
 @router.get("/cameras")
 def list_cameras(context: Context) -> CamerasResponse:
-    """A viewer gets no `faults`, since those name addresses and folders."""
+    """Lists the cameras. A viewer gets no `faults`, since those name addresses and folders."""
     hidden: dict[str, object] = {} if context.caller.is_admin else {"faults": []}
     found = [each.model_copy(update=hidden) for each in context.agent.camera_status()]
     cameras = [ListedCamera(**each.model_dump(), key=camera_key(each.name)) for each in found]
@@ -108,39 +104,39 @@ def list_cameras(context: Context) -> CamerasResponse:
 
 @router.post("/cameras", status_code=201)
 def add_camera(context: Context, body: NewCameraBody) -> Camera:
-    """It is tried first. One that does not answer is stored all the same, and `faults` says why."""
-    return context.agent.cameras.add(body.name, body.as_choices())
+    """Tests a camera and adds it. One that does not respond is added too, and `faults` says why."""
+    return context.agent.cameras.add(body.name, body.as_update())
 
 
 @router.post("/cameras/discover")
 def discover_cameras(context: Context) -> DiscoveryResponse:
-    """Asks the local network for ONVIF cameras, for three seconds."""
-    return DiscoveryResponse(devices=context.host.discover())
+    """Searches the local network for ONVIF cameras, for three seconds."""
+    return DiscoveryResponse(devices=context.system.discover())
 
 
 @router.post("/cameras/preview", response_class=Response, responses=response_types(NDJSON))
 def preview_camera(context: Context, body: CameraPreviewBody) -> Response:
-    """Lines of `{"stream": {"codec", "width", "height", "fps"}}`, then of `{"jpeg": base64}` for a minute."""
-    return BoundedStream(context, "previews", with_error_line(_preview(context, body.as_choices())), NDJSON)
+    """Streams `{"stream": {"codec", "width", "height", "fps"}}`, then `{"jpeg": base64}` for a minute."""
+    return BoundedStream(context, "previews", with_error_line(_preview(context, body.as_update())), NDJSON)
 
 
 @router.get("/cameras/{camera}")
 @allow(Access.ADMIN)
 def get_camera(context: Context, camera: str) -> Camera:
-    """By its key or its name. The password is never given."""
+    """Returns a camera, by its key or its name. The password is never returned."""
     return context.agent.cameras.get(camera)
 
 
 @router.patch("/cameras/{camera}")
 def change_camera(context: Context, camera: str, body: CameraChangeBody) -> Camera:
-    """An address on another host needs the password again."""
+    """Changes a camera. An address on another host needs the password again."""
     with require_version(context, lambda versions: versions.camera(context.agent.cameras.config(camera))):
-        return context.agent.cameras.change(camera, body.as_choices())
+        return context.agent.cameras.change(camera, body.as_update())
 
 
 @router.post("/cameras/{camera}/rename")
 def rename_camera(context: Context, camera: str, body: RenameBody) -> RenameResponse:
-    """Its events, recordings, masks and rules go with it. A name that is in use needs `merge`."""
+    """Renames a camera, with its events, recordings, masks and rules. A name in use needs `merge`."""
     name = context.agent.cameras.rename(camera, body.name, merge=body.merge)
     return RenameResponse(name=name, key=camera_key(name))
 
@@ -152,21 +148,21 @@ def draw_layout(context: Context, camera: str, layout: Layout, response: Respons
     def check(stored: Layout) -> None:
         check_version(context, lambda versions: versions.layout(stored))
 
-    drawn = context.agent.cameras.set_layout(camera, layout, check)
+    updated = context.agent.cameras.set_layout(camera, layout, check)
     response.headers["ETag"] = f'"{Versions(context).layout(layout)}"'
-    return drawn
+    return updated
 
 
 @router.delete("/cameras/{camera}")
 def remove_camera(context: Context, camera: str) -> OkResponse:
-    """Any camera, also one that is known only from imports. Its footage and events are kept."""
+    """Removes a camera, even one that is known only from imports. Its footage and events are kept."""
     context.agent.cameras.remove(camera)
     return OkResponse()
 
 
-def _preview(context: RequestContext, chosen: CameraUpdate) -> Chunks:
-    with closing(context.agent.cameras.preview(chosen, PREVIEW_S)) as news:
-        for each in news:
+def _preview(context: RequestContext, update: CameraUpdate) -> Chunks:
+    with closing(context.agent.cameras.preview(update, PREVIEW_S)) as updates:
+        for each in updates:
             if isinstance(each, bytes):
                 yield json_line({"jpeg": base64.b64encode(each).decode()})
             else:
@@ -175,43 +171,37 @@ def _preview(context: RequestContext, chosen: CameraUpdate) -> Chunks:
                 )
 
 
-# MERGED
-# Showing and accepting the TLS certificates of cameras.
-
-
 class TrustBody(RequestBody):
     fingerprint: str = Field(max_length=200, description="The `new_fingerprint` to accept.")
 
 
-@certificate_router.get("/cameras/{camera}/certificates")
+@router.get("/cameras/{camera}/certificates")
 @allow(Access.ADMIN)
 def list_camera_certificates(context: Context, camera: str) -> CameraCertificates:
-    """The pinned certificates. While one has a `new_fingerprint`, no password is sent to its address."""
+    """Lists the pinned certificates. While one has a `new_fingerprint`, no password is sent to it."""
     setup = context.agent.cameras
     return setup.certificates.pinned(setup.config(camera))
 
 
-@certificate_router.post("/cameras/{camera}/trust")
+@router.post("/cameras/{camera}/trust")
 def trust_camera_certificate(context: Context, camera: str, body: TrustBody) -> CameraCertificates:
     """Accepts a changed certificate. The camera is connected again within a few seconds."""
     setup = context.agent.cameras
     return setup.certificates.trust(setup.config(camera), body.fingerprint)
 
 
-# MERGED
-# A phone as a camera: pairing it, and taking its pictures.
-
-
 class PairPhoneBody(RequestBody):
     name: str
-    again: bool = Field(False, description="For a camera that has a phone already, which is then shut out.")
+    again: bool = Field(
+        False, description="Pair a new phone with an existing camera. The old phone loses access."
+    )
 
 
 class PairPhoneResponse(Result):
     camera: str
     token: str
     url: str
-    """For the phone to open. It holds the token."""
+    """The link for the phone to open. It holds the token."""
     qr_rows: list[str]
     """The QR code of `url`, with "1" for dark."""
     warning: str | None
@@ -226,7 +216,7 @@ def pair_phone(context: Context, body: PairPhoneBody) -> PairPhoneResponse:
     """Adds a phone as a camera."""
     if not body.again and any(each.key == camera_key(body.name) for each in context.agent.cameras.configs()):
         raise BadInput("there is already a camera of that name")
-    key, base = context.agent.cameras.pair_phone(body.name), _address_for_a_phone(context)
+    key, base = context.agent.cameras.pair_phone(body.name), _base_url_for_phone(context)
     url = f"{base}/phone#{key.token}"
     rows = ["".join(map(str, row)) for row in segno.make_qr(url, error="m").matrix]
     is_usable = base.startswith("https:") and not _is_loopback(base)
@@ -239,11 +229,14 @@ def pair_phone(context: Context, body: PairPhoneBody) -> PairPhoneResponse:
 @phone_router.post("/phone/pictures", openapi_extra=binary_body("image/jpeg"))
 @allow(Access.PHONE)
 async def send_picture(context: Context) -> PhoneFrameResponse:
-    """One JPEG from a paired phone. This is all that its token can do."""
-    return await run_in_threadpool(_hand_in, context, await body_of(context.request).read(PHONE_FRAME_LIMIT))
+    """Receives one JPEG from a paired phone. This is all that a phone's token can do."""
+    return await run_in_threadpool(
+        _receive_frame, context, await body_of(context.request).read(PHONE_FRAME_LIMIT)
+    )
 
 
-def _address_for_a_phone(context: RequestContext) -> str:
+def _base_url_for_phone(context: RequestContext) -> str:
+    """Picks the address that a phone can most likely use: not loopback, and HTTPS if possible."""
     request = context.request
     used = request.headers.get("origin") or str(request.base_url)
     choices = filter(None, (context.agent.alerts.preferences().link, used, context.dashboard.url))
@@ -256,12 +249,12 @@ def _is_loopback(url: str) -> bool:
     return ip.is_loopback if ip else name == "localhost"
 
 
-def _hand_in(context: RequestContext, data: bytes) -> PhoneFrameResponse:
+def _receive_frame(context: RequestContext, data: bytes) -> PhoneFrameResponse:
     if (config := context.agent.cameras.phone(context.caller.name)) is None:
         raise HTTPException(401, "this phone's camera has been removed", {"WWW-Authenticate": "Bearer"})
-    if (picture := next(JpegSplitter().feed(data), None)) is None:
+    if (frame := next(JpegSplitter().feed(data), None)) is None:
         raise BadInput("that is not a whole JPEG picture")
-    if max(picture.width, picture.height) > MAX_SIDE:
+    if max(frame.width, frame.height) > MAX_SIDE:
         raise BadInput(f"a picture may have at most {MAX_SIDE} x {MAX_SIDE} pixels")
-    context.host.push_frame(config.key, picture)
+    context.system.push_frame(config.key, frame)
     return PhoneFrameResponse(camera=config.name)

@@ -35,14 +35,11 @@ Limit = Annotated[int, Query(ge=1, le=MAX_ITEMS)]
 Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
 
 Chunks = Generator[bytes, None, None]
-"""It gives b"" at least every few seconds, so that it can be ended."""
+"""The body of a stream. It must yield at least every few seconds, if only b"", so that it can be stopped."""
 
 UNEXPECTED_ERROR = "the cause is in the output of gatepost serve; gatepost doctor may help"
 RECHECK_S = 3.0
 NDJSON = "application/x-ndjson"
-
-# MERGED
-# The parts that many requests and answers share.
 
 
 class RequestBody(BaseModel):
@@ -53,7 +50,7 @@ class OkResponse(BaseModel):
     ok: bool = True
 
 
-async def _wanted(
+async def _list_filter(
     camera: str | None = None,
     label: Label | None = None,
     start: datetime | None = None,
@@ -63,14 +60,14 @@ async def _wanted(
     return ListFilter(camera, label, start, end, protected)
 
 
-EventFilterParams = Annotated[ListFilter, Depends(_wanted)]
-
-# MERGED
-# Bodies that are not JSON: sending a file, and describing the routes that take or give one.
+EventFilterParams = Annotated[ListFilter, Depends(_list_filter)]
 
 
 def send_file(context: RequestContext, path: Path, media_type: str, name: str | None = None) -> Response:
-    """In ranges if asked. A browser may keep it, but must ask first, since a login or a mask may change."""
+    """Sends a file, with support for ranges.
+
+    A browser may cache it but must revalidate it, since a login or a privacy mask may change.
+    """
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -83,18 +80,14 @@ def send_file(context: RequestContext, path: Path, media_type: str, name: str | 
 
 
 def response_types(*media_types: str) -> dict[int | str, dict[str, object]]:
-    """For the description of a route that does not answer in JSON."""
+    """Returns the OpenAPI `responses` of a route that does not respond with JSON."""
     return {200: {"content": {each: {} for each in media_types}}}
 
 
 def binary_body(media_type: str) -> dict[str, object]:
-    """Likewise, for one that reads its own body."""
+    """Returns the OpenAPI request body of a route that reads its own body."""
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
     return {"requestBody": {"required": True, "content": content}}
-
-
-# MERGED
-# Responses that last: each is fed from a thread, is bounded in number, and ends with its caller's key.
 
 
 def json_line(value: object) -> bytes:
@@ -102,74 +95,78 @@ def json_line(value: object) -> bytes:
 
 
 class BoundedStream(Response):
-    """An error before the first piece is answered as any other is.
+    """A streaming response that is fed from a thread, and counts towards the limit for its kind.
 
-    If it `holds_status`, empty pieces do not count as that. `farewell` is sent if it is ended early.
+    It stops when the client disconnects. It is aborted, and then sends `on_abort`, when the caller's token is
+    revoked or the server stops.
+
+    An error before the first chunk gets a normal error response. With `delay_status`, that holds until the
+    first chunk that is not empty.
     """
 
     def __init__(
         self,
         context: RequestContext,
         kind: RequestKind,
-        pieces: Chunks,
+        chunks: Chunks,
         media_type: str,
         headers: Mapping[str, str] | None = None,
         *,
-        holds_status: bool = False,
-        farewell: bytes = b"",
+        delay_status: bool = False,
+        on_abort: bytes = b"",
     ) -> None:
         super().__init__(headers={"X-Accel-Buffering": "no", **(headers or {})}, media_type=media_type)
         del self.headers["content-length"]
-        self._context, self._kind, self._pieces = context, kind, pieces
-        self._farewell, self._is_cut = farewell, False
-        self._holds_status, self._checked_s = holds_status, time.monotonic()
+        self._context, self._kind, self._chunks = context, kind, chunks
+        self._on_abort, self._is_aborted = on_abort, False
+        self._delay_status, self._checked_s = delay_status, time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with concurrency_slot(self._context.request, self._kind):
             await self._send_all(receive, send)
 
     async def _send_all(self, receive: Receive, send: Send) -> None:
-        # A thread of its own, or a few open tabs would take those that pages are made on.
-        own, gone = anyio.CapacityLimiter(1), asyncio.ensure_future(_disconnection(receive))
+        # It has its own limiter, or a few open tabs would use up the threads that render pages.
+        limiter, disconnected = anyio.CapacityLimiter(1), asyncio.ensure_future(_wait_for_disconnect(receive))
         try:
-            piece = await anyio.to_thread.run_sync(self._next, limiter=own)
-            while self._holds_status and piece == b"" and not gone.done():
-                piece = await anyio.to_thread.run_sync(self._next, limiter=own)
-            if self._holds_status and not piece:
-                raise HTTPException(503, "the request was ended before it had been answered")
+            chunk = await anyio.to_thread.run_sync(self._next, limiter=limiter)
+            while self._delay_status and chunk == b"" and not disconnected.done():
+                chunk = await anyio.to_thread.run_sync(self._next, limiter=limiter)
+            if self._delay_status and not chunk:
+                raise HTTPException(503, "the request was stopped before it was answered")
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            while piece is not None and not gone.done():
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
-                piece = await anyio.to_thread.run_sync(self._next, limiter=own)
-            await send({"type": "http.response.body", "body": self._farewell * self._is_cut})
+            while chunk is not None and not disconnected.done():
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                chunk = await anyio.to_thread.run_sync(self._next, limiter=limiter)
+            await send({"type": "http.response.body", "body": self._on_abort if self._is_aborted else b""})
         finally:
-            gone.cancel()
-            await anyio.to_thread.run_sync(self._pieces.close, limiter=own)
+            disconnected.cancel()
+            await anyio.to_thread.run_sync(self._chunks.close, limiter=limiter)
 
     def _next(self) -> bytes | None:
         context = self._context
-        self._is_cut = context.dashboard.stopping.is_set()
-        if not self._is_cut and time.monotonic() - self._checked_s >= RECHECK_S:
+        self._is_aborted = context.dashboard.stopping.is_set()
+        if not self._is_aborted and time.monotonic() - self._checked_s >= RECHECK_S:
             self._checked_s = time.monotonic()
-            self._is_cut = context.agent.tokens.authenticate(context.secret or "") != context.caller
-        return None if self._is_cut else next(self._pieces, None)
+            self._is_aborted = context.agent.tokens.authenticate(context.secret or "") != context.caller
+        return None if self._is_aborted else next(self._chunks, None)
 
 
-def with_error_line(pieces: Chunks) -> Chunks:
-    """For lines of JSON, whose status has been sent by the time that they fail."""
+def with_error_line(chunks: Chunks) -> Chunks:
+    """Turns an error in a stream of JSON lines into a last line, since the status has been sent."""
     try:
-        yield next(pieces, b"")
+        yield next(chunks, b"")
         try:
-            yield from pieces
+            yield from chunks
         except AgentError as error:
             yield json_line({"error": str(error)})
         except Exception:
-            log.exception("An answer failed after it had begun")
+            log.exception("A response failed after it had started")
             yield json_line({"error": UNEXPECTED_ERROR})
     finally:
-        pieces.close()
+        chunks.close()
 
 
-async def _disconnection(receive: Receive) -> None:
+async def _wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         log.debug("Ignoring the body of a request for a stream")

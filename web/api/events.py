@@ -49,12 +49,10 @@ from web.middleware.auth import Access, allow, api_router
 
 router = api_router("Events")
 
-csv_router = api_router("Events")
 
-COLUMNS = ("id", "camera", "start", "end", "seconds", "labels", "zones", "description", "protected")
-_SIGNS = "=+-@"
+CSV_COLUMNS = ("id", "camera", "start", "end", "seconds", "labels", "zones", "description", "protected")
+_FORMULA_SIGNS = "=+-@"
 
-updates_router = api_router("Events")
 
 NUM_FOLLOWED = 50
 POLL_INTERVAL_S = 1.0
@@ -65,9 +63,6 @@ ItemKey = tuple[str, int]
 ask_router = api_router("Asking")
 
 NumResults = Annotated[int, Query(ge=1, le=100)]
-
-# MERGED
-# Events and their alerts: listing, marking, protecting and deleting.
 
 
 class IdsBody(RequestBody):
@@ -107,10 +102,10 @@ class TrailsResponse(Result):
 
 @router.get("/events")
 def list_events(
-    context: Context, wanted: EventFilterParams, limit: Limit = 50, cursor: Cursor = None
+    context: Context, filters: EventFilterParams, limit: Limit = 50, cursor: Cursor = None
 ) -> EventPage:
-    """Newest first. `start` and `end` bound when an event began."""
-    return context.agent.browsing.events(wanted, limit, cursor)
+    """Lists events, newest first. `start` and `end` limit when an event began."""
+    return context.agent.browsing.events(filters, limit, cursor)
 
 
 @router.get("/events/{event_id}")
@@ -120,7 +115,7 @@ def get_event(context: Context, event_id: Id) -> Event:
 
 @router.get("/events/{event_id}/trails")
 def get_trails(context: Context, event_id: Id) -> TrailsResponse:
-    """The boxes of each of the event's tracks, over time."""
+    """Returns the boxes of each of the event's tracks, over time."""
     return TrailsResponse(trails=context.agent.browsing.track_paths(event_id))
 
 
@@ -131,7 +126,7 @@ def get_snapshot(context: Context, event_id: Id) -> Response:
 
 @router.get("/events/{event_id}/clip", response_class=Response, responses=response_types("video/mp4"))
 def get_clip(context: Context, event_id: Id) -> Response:
-    """It takes ranges. A clip that is still growing redirects to as much of it as there is."""
+    """Sends the event's clip, with ranges. While the clip grows, it redirects to the part that exists."""
     event, settled = context.agent.event(event_id), context.dashboard.clock() - WRITE_DELAY
     if (clip := event.clip) and (event.ongoing or clip.start < settled < clip.end):
         # A video that grew between two of a browser's requests for its ranges would not play.
@@ -143,7 +138,7 @@ def get_clip(context: Context, event_id: Id) -> Response:
 
 @router.post("/events/protect")
 def protect_events(context: Context, body: ProtectBody) -> EventsResponse:
-    """Retention never removes a protected event. If one of them is unknown, none is changed."""
+    """Protects events from retention, or ends that. If one id is unknown, no event is changed."""
     for key in set(body.ids) - context.agent.browsing.events_by_id(body.ids).keys():
         context.agent.event(key)
     return EventsResponse(events=[context.agent.protect(key, body.protected) for key in body.ids])
@@ -160,53 +155,54 @@ def delete_events(context: Context, body: DeleteBody) -> Deletion:
 @router.get("/alerts")
 def list_alerts(
     context: Context,
-    wanted: EventFilterParams,
+    filters: EventFilterParams,
     state: AlertState | None = None,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> AlertPage:
-    """Newest first."""
-    return context.agent.browsing.alerts(wanted, state, limit, cursor)
+    """Lists alerts, newest first."""
+    return context.agent.browsing.alerts(filters, state, limit, cursor)
 
 
 @router.post("/alerts/mark")
 def mark_alerts(context: Context, body: MarkBody) -> AlertsResponse:
-    """Marking one wrong quiets close look-alikes at that spot, but never a confident person."""
+    """Marks alerts. "wrong" also mutes similar detections at that spot, but never a confident person."""
     return AlertsResponse(alerts=context.agent.alerts.mark(body.ids, body.state))
 
 
-# MERGED
-# Events as CSV that is safe to open in a spreadsheet.
-
-
-@csv_router.get("/events.csv", response_class=Response, responses=response_types("text/csv"))
-def export_csv(context: Context, wanted: EventFilterParams) -> Response:
-    """Newest first. Text that a spreadsheet would run as a formula has an apostrophe put before it."""
+@router.get("/events.csv", response_class=Response, responses=response_types("text/csv"))
+def export_csv(context: Context, filters: EventFilterParams) -> Response:
+    """Exports events, newest first. Text that a spreadsheet would run as a formula gets an apostrophe."""
     headers = {"Content-Disposition": 'attachment; filename="gatepost-events.csv"'}
-    return BoundedStream(context, "CSV exports", _pages(context.agent.browsing, wanted), "text/csv", headers)
+    return BoundedStream(
+        context, "CSV exports", _csv_chunks(context.agent.browsing, filters), "text/csv", headers
+    )
 
 
 def escape_formulas(text: str) -> str:
-    """Where a semicolon parts the columns, a spreadsheet would begin a cell after each one."""
+    """Puts an apostrophe before each possible formula.
+
+    Where semicolons separate the columns, a spreadsheet starts a new cell after each one.
+    """
     parts = re.split(r"(?<=[;\t\r\n])", text)
     return "".join(f"'{part}" if _is_formula(part) else part for part in parts)
 
 
 def _is_formula(text: str) -> bool:
-    return unicodedata.normalize("NFKC", text).lstrip().lstrip('"').startswith(tuple(_SIGNS))
+    return unicodedata.normalize("NFKC", text).lstrip().lstrip('"').startswith(tuple(_FORMULA_SIGNS))
 
 
-def _pages(browser: BrowsingService, wanted: ListFilter) -> Chunks:
-    page = browser.events(wanted, MAX_ITEMS)
-    # Without the mark, Excel reads UTF-8 as the machine's old code page.
-    yield codecs.BOM_UTF8 + _as_csv([COLUMNS, *map(_row, page.events)])
+def _csv_chunks(browsing: BrowsingService, filters: ListFilter) -> Chunks:
+    page = browsing.events(filters, MAX_ITEMS)
+    # Without a byte-order mark, Excel reads UTF-8 as the machine's old code page.
+    yield codecs.BOM_UTF8 + _as_csv([CSV_COLUMNS, *map(_csv_row, page.events)])
     while page.next_cursor:
-        page = browser.events(wanted, MAX_ITEMS, page.next_cursor)
-        yield _as_csv(map(_row, page.events))
+        page = browsing.events(filters, MAX_ITEMS, page.next_cursor)
+        yield _as_csv(map(_csv_row, page.events))
 
 
-def _row(event: Event) -> Iterable[object]:
-    zones = dict.fromkeys(stay.zone for track in event.tracks for stay in track.zones)
+def _csv_row(event: Event) -> Iterable[object]:
+    zones = dict.fromkeys(visit.zone for track in event.tracks for visit in track.zones)
     return (
         event.id,
         escape_formulas(event.camera),
@@ -225,54 +221,48 @@ def _as_csv(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode()
 
 
-# MERGED
-# Tells of events and alerts as they are stored or changed.
-
-
-@updates_router.get("/updates", response_class=Response, responses=response_types("text/event-stream"))
+@router.get("/updates", response_class=Response, responses=response_types("text/event-stream"))
 def follow_updates(context: Context) -> Response:
-    """Server-sent events, of the 50 events and alerts stored last: `event`, `alert`, and `removed`.
+    """Sends changes to the newest 50 events and alerts, as server-sent `event`, `alert` and `removed`.
 
     Nothing is replayed, so list what you need after each `ready`.
     """
-    changes = _changes(context.agent.browsing, context.dashboard.stopping)
+    changes = _poll_changes(context.agent.browsing, context.dashboard.stopping)
     return BoundedStream(context, "update feeds", changes, "text/event-stream")
 
 
-def _changes(browser: BrowsingService, stopping: threading.Event) -> Chunks:
-    known = _look(browser)
-    yield _message("ready", "{}")
+def _poll_changes(browsing: BrowsingService, stopping: threading.Event) -> Chunks:
+    known = _latest_items(browsing)
+    yield _sse_message("ready", "{}")
     for number in count(1):
         stopping.wait(POLL_INTERVAL_S)
-        before, known = known, _look(browser)
-        news = [_message(key[0], data) for key, data in sorted(known.items()) if before.get(key) != data]
-        news += [
-            _message("removed", f'{{"kind": "{kind}", "id": {key}}}')
-            for kind, key in sorted(before.keys() - known.keys())
-            if _is_within(known, kind, key)
+        before, known = known, _latest_items(browsing)
+        messages = [
+            _sse_message(key[0], data) for key, data in sorted(known.items()) if before.get(key) != data
         ]
-        yield b"".join(news) or (b": still here\n\n" if number % POLLS_PER_KEEPALIVE == 0 else b"")
+        messages += [
+            _sse_message("removed", f'{{"kind": "{kind}", "id": {key}}}')
+            for kind, key in sorted(before.keys() - known.keys())
+            if _was_deleted(known, kind, key)
+        ]
+        yield b"".join(messages) or (b": keep-alive\n\n" if number % POLLS_PER_KEEPALIVE == 0 else b"")
 
 
-def _look(browser: BrowsingService) -> dict[ItemKey, str]:
-    events, alerts = browser.latest(NUM_FOLLOWED)
+def _latest_items(browsing: BrowsingService) -> dict[ItemKey, str]:
+    events, alerts = browsing.latest(NUM_FOLLOWED)
     return {("event", each.id): each.model_dump_json() for each in events} | {
         ("alert", each.id): each.model_dump_json() for each in alerts
     }
 
 
-def _is_within(known: dict[ItemKey, str], kind: str, key: int) -> bool:
-    """Otherwise it has only been pushed out by newer ones."""
+def _was_deleted(known: dict[ItemKey, str], kind: str, key: int) -> bool:
+    """Returns whether an item that left the newest ones was deleted, and not just displaced."""
     ids = [each for its_kind, each in known if its_kind == kind]
     return len(ids) < NUM_FOLLOWED or key > min(ids)
 
 
-def _message(name: str, data: str) -> bytes:
+def _sse_message(name: str, data: str) -> bytes:
     return f"event: {name}\ndata: {data}\n\n".encode()
-
-
-# MERGED
-# Questions, searches, and the names that owners give to things.
 
 
 class AskBody(RequestBody):
@@ -292,31 +282,31 @@ class NamesResponse(Result):
     names: list[NamedObject]
 
 
-class _Abandoned(Exception):
-    """Nobody waits for the answer any more."""
+class _Cancelled(Exception):
+    """The client no longer waits for the answer."""
 
 
 @ask_router.post("/ask", response_model=Answer)
 @allow(Access.VIEWER)
 def ask(context: Context, question: AskBody) -> Response:
-    def spell(news: AskProgress | Answer) -> bytes:
-        return news.model_dump_json().encode() if isinstance(news, Answer) else b""
+    def encode(update: AskProgress | Answer) -> bytes:
+        return update.model_dump_json().encode() if isinstance(update, Answer) else b""
 
     return BoundedStream(
-        context, "questions", stream_answer(context, question, spell), "application/json", holds_status=True
+        context, "questions", stream_answer(context, question, encode), "application/json", delay_status=True
     )
 
 
 @ask_router.post("/ask/stream", response_class=Response, responses=response_types(NDJSON))
 @allow(Access.VIEWER)
 def ask_as_stream(context: Context, question: AskBody) -> Response:
-    """Lines of `{"step": {"window", "looks"}}`, and then `{"answer": Answer}` or `{"error"}`."""
+    """Answers in lines of `{"step": {"window", "looks"}}`, and then `{"answer": Answer}` or `{"error"}`."""
 
-    def spell(news: AskProgress | Answer) -> bytes:
-        return json_line({"answer" if isinstance(news, Answer) else "step": news.model_dump(mode="json")})
+    def encode(update: AskProgress | Answer) -> bytes:
+        return json_line({"answer" if isinstance(update, Answer) else "step": update.model_dump(mode="json")})
 
     return BoundedStream(
-        context, "questions", with_error_line(stream_answer(context, question, spell)), NDJSON
+        context, "questions", with_error_line(stream_answer(context, question, encode)), NDJSON
     )
 
 
@@ -324,7 +314,7 @@ def ask_as_stream(context: Context, question: AskBody) -> Response:
 def search(
     context: Context, q: str, camera: str | None = None, label: Label | None = None, limit: NumResults = 10
 ) -> Matches:
-    """Best first. Cameras, zones and days that the words name are filters too."""
+    """Searches events, best match first. Cameras, zones and days in the text are filters too."""
     filters = SearchFilters([camera] if camera else [], None, [label] if label else [])
     return context.agent.search(q, limit=limit, filters=filters)
 
@@ -341,7 +331,7 @@ def list_names(context: Context) -> NamesResponse:
 
 @ask_router.post("/names")
 def give_name(context: Context, body: NameBody) -> NamedObject:
-    """Questions can then ask about it, as in "when did our car leave"."""
+    """Names an object in an event, for questions such as "when did our car leave"."""
     return context.agent.add_name(body.name, body.event_id, body.track)
 
 
@@ -352,30 +342,33 @@ def forget_name(context: Context, name: str) -> OkResponse:
 
 
 def stream_answer(
-    context: RequestContext, question: AskBody, spell: Callable[[AskProgress | Answer], bytes]
+    context: RequestContext, question: AskBody, encode: Callable[[AskProgress | Answer], bytes]
 ) -> Chunks:
-    """Closing it cancels the question at its next step. Each caller's conversations are their own."""
+    """Answers a question on a thread, and yields its encoded progress and answer.
+
+    Closing the generator cancels the question at its next step. Each caller has separate conversations.
+    """
     caller, steps, is_closed = context.caller, queue.SimpleQueue[AskProgress | None](), threading.Event()
-    whose = f"user {caller.user_id}" if caller.user_id else f"token {caller.token_id}"
-    conversation = question.conversation and f"{whose}: {question.conversation}"
+    owner = f"user {caller.user_id}" if caller.user_id else f"token {caller.token_id}"
+    conversation = question.conversation and f"{owner}: {question.conversation}"
 
     def on_step(step: AskProgress) -> None:
         if is_closed.is_set():
-            raise _Abandoned
+            raise _Cancelled
         steps.put(step)
 
-    manner = AskOptions(question.about, caller.is_admin, question.chart, on_step)
+    options = AskOptions(question.about, caller.is_admin, question.chart, on_step)
     with ThreadPoolExecutor(1, "question") as thread:
-        answer = thread.submit(context.agent.ask, question.text, conversation=conversation, manner=manner)
+        answer = thread.submit(context.agent.ask, question.text, conversation=conversation, manner=options)
         answer.add_done_callback(lambda _: steps.put(None))
         try:
             while True:
                 try:
                     if (step := steps.get(timeout=1)) is None:
                         break
-                    yield spell(step)
+                    yield encode(step)
                 except queue.Empty:
                     yield b""
-            yield spell(answer.result())
+            yield encode(answer.result())
         finally:
             is_closed.set()

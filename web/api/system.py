@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 
 router = api_router("System")
 
-storage_router = api_router("System")
 
 engine_router = api_router("Engines")
 
@@ -47,16 +46,13 @@ metrics_router = page_router()
 
 MetricValue = float | None
 
-# MERGED
-# How the machine is doing, and which models it runs.
-
 
 SettingValue = Annotated[str, Field(max_length=200)] | StrictInt | StrictFloat | None
 
 
 class ModelChoiceBody(RequestBody):
-    model: str | None = Field(description="One of those listed. Null leaves it to the planner.")
-    large: bool = Field(False, description="As the second model, for questions. Null takes that away.")
+    model: str | None = Field(description="One of those listed. Null lets the planner choose.")
+    large: bool = Field(False, description="Choose the large model, for questions. Null then removes it.")
 
 
 class DownloadsResponse(Result):
@@ -65,12 +61,12 @@ class DownloadsResponse(Result):
 
 @router.get("/system")
 def get_system(context: Context) -> SystemStats:
-    return context.host.stats()
+    return context.system.stats()
 
 
 @router.get("/health")
 def get_health(context: Context) -> HealthReport:
-    """What is wrong now, and what to do. `/health` gives the same, or without a login only its status."""
+    """Reports what is wrong now, and what to do. `/health` is the same, but needs no login for the status."""
     return context.agent.health.report()
 
 
@@ -99,60 +95,52 @@ def change_settings(
 @router.get("/models")
 @allow(Access.ADMIN)
 def list_models(context: Context) -> ModelListing:
-    return context.host.models()
+    return context.system.models()
 
 
 @router.put("/models/choice", status_code=202)
 def choose_model(context: Context, body: ModelChoiceBody) -> DownloadsResponse:
-    """One that does not fit is refused. The choice holds once the model has been downloaded."""
+    """Chooses a model, which is used once it has been downloaded. One that does not fit is refused."""
 
-    def stored(versions: Versions) -> str:
-        models = context.host.models()
+    def stored_version(versions: Versions) -> str:
+        models = context.system.models()
         return versions.model(models.chosen_large if body.large else models.chosen)
 
-    with require_version(context, stored):
-        context.host.choose_model(body.model, body.large)
+    with require_version(context, stored_version):
+        context.system.choose_model(body.model, body.large)
     return list_downloads(context)
 
 
 @router.get("/models/downloads")
 @allow(Access.ADMIN)
 def list_downloads(context: Context) -> DownloadsResponse:
-    return DownloadsResponse(downloads=context.host.downloads())
+    return DownloadsResponse(downloads=context.system.downloads())
 
 
 @router.post("/models/downloads", status_code=202)
 def start_downloads(context: Context) -> DownloadsResponse:
-    """Of all the models that the plan needs. Otherwise each comes when it is first used."""
-    context.host.download()
+    """Downloads all the models that the plan needs. Otherwise each is downloaded when it is first used."""
+    context.system.download()
     return list_downloads(context)
 
 
-# MERGED
-# What footage takes, what retention removed, and approving a deletion that waits.
-
-
 class ApprovalBody(RequestBody):
-    id: str = Field(max_length=64, description="That of `waiting` in `GET /api/storage`.")
+    id: str = Field(max_length=64, description="The id of `waiting` in `GET /api/storage`.")
 
 
-@storage_router.get("/storage")
+@router.get("/storage")
 def get_storage(context: Context) -> StorageReport:
     return context.agent.storage_report()
 
 
-@storage_router.post("/storage/approve", status_code=202)
+@router.post("/storage/approve", status_code=202)
 def approve_deletion(context: Context, body: ApprovalBody) -> WaitingDeletion:
-    """The deletion begins within a minute. It is refused if nothing waits, or if what waits has changed."""
+    """Approves the waiting deletion, which begins within a minute. It is refused if that has changed."""
     return context.agent.approve_deletion(body.id)
 
 
-# MERGED
-# Engines other than the built-in one, and the task of each.
-
-
 class NewEngineBody(RequestBody):
-    """It cannot name a variable for the key, or a browser could have any of them sent to any host."""
+    """A remote engine. It cannot name a variable for its key, or a browser could send any variable out."""
 
     name: str
     url: str = Field(repr=False, description="What comes before /chat/completions.")
@@ -160,11 +148,11 @@ class NewEngineBody(RequestBody):
     key: str | None = Field(
         None,
         repr=False,
-        description="Never given back. If left out, a stored one is kept for the same server.",
+        description="Never returned. If omitted, a stored key is kept for the same server.",
     )
     send_pictures: bool = Field(False, description="Whether pictures may leave this machine for it.")
     daily_cap: int | None = Field(
-        None, ge=0, le=10**9, description="0 is no cap. Null is 1,000 off this machine, and none on it."
+        None, ge=0, le=10**9, description="0 is no cap. Null is 1,000 for another machine, and no cap here."
     )
 
 
@@ -189,7 +177,7 @@ def list_engines(context: Context) -> EngineList:
 
 @engine_router.post("/engines", status_code=201)
 def add_engine(context: Context, body: NewEngineBody) -> EngineState:
-    """It replaces any of the same name."""
+    """Adds an engine, or replaces the one with that name."""
     new = NewEngine(body.name, body.url, body.model, body.key, None, body.send_pictures, body.daily_cap)
     with require_version(context, lambda versions: versions.engines(context.agent.engines.all())):
         return context.agent.engines.put(new)
@@ -197,7 +185,7 @@ def add_engine(context: Context, body: NewEngineBody) -> EngineState:
 
 @engine_router.post("/engines/test")
 def test_engine(context: Context, body: EngineTestBody) -> EngineTestResult:
-    """Up to four requests, with nothing from any camera."""
+    """Tests an engine with up to four requests, which hold nothing from any camera."""
     return try_engine(context.agent.engines, body.name)
 
 
@@ -215,25 +203,24 @@ def allow_pictures(context: Context, name: str, body: EngineChangeBody) -> Engin
 
 @engine_router.delete("/engines/{name}")
 def remove_engine(context: Context, name: str) -> OkResponse:
-    """Its tasks go back to the built-in engine."""
+    """Removes an engine. Its tasks go back to the built-in engine."""
     context.agent.engines.remove(name)
     return OkResponse()
-
-
-# MERGED
-# The one route that tells a stranger anything, and that is only whether all is well.
 
 
 @health_router.api_route("/health", methods=["GET", "HEAD"])
 @allow(Access.PUBLIC)
 async def health(context: Context, strict: bool = False) -> Response:
-    """Only `strict` makes an error a 503. A proxy must not cut off the dashboard because a camera is down."""
-    if context.dashboard.host is None:
+    """Reports the health. Without a login it gives only the status.
+
+    Only `strict` makes an error a 503, since a proxy must not cut off the dashboard because a camera is down.
+    """
+    if context.dashboard.system is None:
         return JSONResponse({"status": "ok"})
-    report, is_known = await run_in_threadpool(
+    report, is_logged_in = await run_in_threadpool(
         lambda: (context.agent.health.report(), _is_logged_in(context))
     )
-    body = report.model_dump(mode="json", include=None if is_known else {"status"})
+    body = report.model_dump(mode="json", include=None if is_logged_in else {"status"})
     return JSONResponse(body, 503 if strict and report.status == "error" else 200)
 
 
@@ -241,12 +228,8 @@ def _is_logged_in(context: RequestContext) -> bool:
     try:
         return authenticate(context.dashboard, context.request).caller.kind != "phone"
     except (HTTPException, StoreError) as error:
-        log.debug("Only the status is given: %s", error)
+        log.debug("/health returns only the status: %s", error)
         return False
-
-
-# MERGED
-# The system's figures, for Prometheus.
 
 
 @metrics_router.get("/metrics")
@@ -256,75 +239,105 @@ def metrics(context: Context) -> Response:
 
 @dataclass(frozen=True)
 class _Collector:
+    """Collects the Prometheus metrics for one request."""
+
     context: RequestContext
 
     def collect(self) -> Iterator[Metric]:
-        agent, system = self.context.agent, self.context.host.stats()
+        agent, system = self.context.agent, self.context.system.stats()
         cameras, processes, disk = agent.camera_status(), system.processes, system.disk
         problems = Counter(each.level for each in agent.health.report().problems)
-        yield _each(
+        yield _labelled(
             "problems",
-            "In the health report",
+            "Problems in the health report",
             "level",
             {each: problems[each] for each in get_args(ProblemLevel)},
         )
-        yield _each("camera_online", "1 if it is connected", "camera", {c.name: c.online for c in cameras})
-        yield _each(
+        yield _labelled(
+            "camera_online", "1 if it is connected", "camera", {c.name: c.online for c in cameras}
+        )
+        yield _labelled(
             "camera_recording", "1 if it is recorded", "camera", {c.name: c.recording for c in cameras}
         )
-        yield _one("alerts_new", "Alerts that nobody has marked", agent.browsing.count_new_alerts())
-        yield _one(
+        yield _gauge("alerts_new", "Alerts that nobody has marked", agent.browsing.count_new_alerts())
+        yield _gauge(
             "messages_pending", "Messages yet to be sent", sum(d.pending for d in agent.destinations.all())
         )
-        yield _one("jobs_pending", "Model jobs that are owed", system.backlog.pending)
-        yield _one("jobs_failed", "Model jobs that ran out of attempts", system.backlog.failed)
-        yield _one("disk_used_bytes", "By recordings and events", disk.used_bytes)
-        yield _one("disk_free_bytes", "On their disk", disk.free_bytes)
-        yield _one("disk_days_remaining", "Until footage is removed for space", disk.days_remaining)
-        yield _each("memory_bytes", "Resident", "process", {p.name: p.used_bytes for p in processes})
-        yield _each(
-            "memory_planned_bytes", "At its peak", "process", {p.name: p.planned_bytes for p in processes}
+        yield _gauge("jobs_pending", "Model jobs that are pending", system.backlog.pending)
+        yield _gauge("jobs_failed", "Model jobs that ran out of attempts", system.backlog.failed)
+        yield _gauge("disk_used_bytes", "Used by recordings and events", disk.used_bytes)
+        yield _gauge("disk_free_bytes", "Free on the media disk", disk.free_bytes)
+        yield _gauge("disk_days_remaining", "Days until footage is deleted for space", disk.days_remaining)
+        yield _labelled(
+            "memory_bytes", "Resident memory", "process", {p.name: p.used_bytes for p in processes}
         )
-        yield _each("restarts_total", "Since serve began", "process", {p.name: p.restarts for p in processes})
-        yield _one(
+        yield _labelled(
+            "memory_planned_bytes",
+            "Planned peak memory",
+            "process",
+            {p.name: p.planned_bytes for p in processes},
+        )
+        yield _labelled(
+            "restarts_total",
+            "Restarts since serve started",
+            "process",
+            {p.name: p.restarts for p in processes},
+        )
+        yield _gauge(
             "workers",
-            "That answer, if a broker is set",
+            "Workers that respond, if a broker is set",
             len(system.cluster.workers) if system.cluster else None,
         )
-        yield from _of_engine(system.engine) if system.engine else ()
+        yield from _engine_metrics(system.engine) if system.engine else ()
 
 
-def _of_engine(engine: EngineStats) -> Iterator[Metric]:
-    writing, experts = engine.writing, {each.model: each.experts for each in engine.models if each.experts}
+def _engine_metrics(engine: EngineStats) -> Iterator[Metric]:
+    generation, experts = engine.writing, {each.model: each.experts for each in engine.models if each.experts}
     tokens = {
-        "prompt": writing.prompt_tokens,
-        "cached": writing.cached_tokens,
-        "written": writing.written_tokens,
+        "prompt": generation.prompt_tokens,
+        "cached": generation.cached_tokens,
+        "written": generation.written_tokens,
     }
-    rates = {"prefill": writing.prefill_tps, "decode": writing.decode_tps}
-    yield _one("engine_queue_depth", "Requests waiting or under way", engine.queue_depth)
-    yield _each("engine_tokens_total", "Of the answers that were written", "kind", tokens)
-    yield _each("engine_tokens_per_second", "Of the last answer", "stage", rates)
-    yield _each(
-        "prefix_cache_bytes", "In use", "model", {m.model: m.prefix_cache_bytes for m in engine.models}
+    rates = {"prefill": generation.prefill_tps, "decode": generation.decode_tps}
+    yield _gauge("engine_queue_depth", "Requests waiting or under way", engine.queue_depth)
+    yield _labelled("engine_tokens_total", "Tokens of all generations", "kind", tokens)
+    yield _labelled("engine_tokens_per_second", "Speed of the last generation", "stage", rates)
+    yield _labelled(
+        "prefix_cache_bytes",
+        "Prefix cache in use",
+        "model",
+        {m.model: m.prefix_cache_bytes for m in engine.models},
     )
-    yield _each(
-        "expert_cache_bytes", "In use", "model", {m.model: m.expert_cache_bytes for m in engine.models}
+    yield _labelled(
+        "expert_cache_bytes",
+        "Expert cache in use",
+        "model",
+        {m.model: m.expert_cache_bytes for m in engine.models},
     )
-    yield _each("expert_hits_total", "Found in memory", "model", {m: e.hits for m, e in experts.items()})
-    yield _each("expert_misses_total", "Waited for", "model", {m: e.misses for m, e in experts.items()})
-    yield _each(
-        "expert_read_bytes_total", "From disk", "model", {m: e.read_bytes for m, e in experts.items()}
+    yield _labelled(
+        "expert_hits_total", "Experts found in the cache", "model", {m: e.hits for m, e in experts.items()}
+    )
+    yield _labelled(
+        "expert_misses_total",
+        "Experts that had to be waited for",
+        "model",
+        {m: e.misses for m, e in experts.items()},
+    )
+    yield _labelled(
+        "expert_read_bytes_total",
+        "Expert bytes read from disk",
+        "model",
+        {m: e.read_bytes for m, e in experts.items()},
     )
 
 
-def _one(name: str, meaning: str, value: MetricValue) -> Metric:
-    return GaugeMetricFamily(f"gatepost_{name}", meaning, value)
+def _gauge(name: str, help_text: str, value: MetricValue) -> Metric:
+    return GaugeMetricFamily(f"gatepost_{name}", help_text, value)
 
 
-def _each(name: str, meaning: str, label: str, values: Mapping[str, MetricValue]) -> Metric:
+def _labelled(name: str, help_text: str, label: str, values: Mapping[str, MetricValue]) -> Metric:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"gatepost_{name}", meaning, labels=[label])
+    family = kind(f"gatepost_{name}", help_text, labels=[label])
     for key, value in values.items():
         if value is not None:
             family.add_metric([key], value)

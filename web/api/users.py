@@ -39,9 +39,6 @@ _DEVICES = {
 
 user_router = api_router("Users")
 
-# MERGED
-# Claiming a new install, logging in and out, and one's own account.
-
 
 class LoginBody(RequestBody):
     name: str
@@ -75,8 +72,8 @@ class SessionsResponse(Result):
 @session_router.post("/setup")
 @allow(Access.PUBLIC)
 def claim(context: Context, body: SetupBody, response: Response) -> LoginResponse:
-    """Makes the first admin, and logs in."""
-    with _attempt(context):
+    """Creates the first admin, and logs in."""
+    with _address_attempt(context):
         if context.agent.users.all():
             raise HTTPException(403, "Gatepost has been set up already")
         if not context.dashboard.setup_code.matches(body.code):
@@ -97,7 +94,7 @@ def log_in(context: Context, body: LoginBody, response: Response) -> LoginRespon
 @session_router.post("/logout")
 @allow(Access.VIEWER)
 def log_out(context: Context, response: Response) -> OkResponse:
-    context.agent.tokens.revoke("session", context.caller.token_id, _own_id(context))
+    context.agent.tokens.revoke("session", context.caller.token_id, _require_user_id(context))
     delete_cookies(context.request, response)
     return OkResponse()
 
@@ -110,8 +107,8 @@ def get_me(context: Context) -> MeResponse:
 @session_router.put("/me/password")
 @allow(Access.VIEWER)
 def change_password(context: Context, body: PasswordChangeBody, response: Response) -> OkResponse:
-    """It ends one's other sessions."""
-    user_id = _own_id(context)
+    """Changes the caller's password, and ends their other sessions."""
+    user_id = _require_user_id(context)
     with context.dashboard.throttle.known_attempt(f"session {context.caller.token_id}"):
         if context.agent.users.authenticate(context.caller.name, body.current) is None:
             raise BadInput("the current password is wrong")
@@ -122,39 +119,42 @@ def change_password(context: Context, body: PasswordChangeBody, response: Respon
 
 @session_router.get("/sessions")
 def list_sessions(context: Context) -> SessionsResponse:
-    """An admin gets everyone's."""
-    return SessionsResponse(sessions=context.agent.tokens.all("session", _whose(context)))
+    """Lists the caller's sessions. An admin gets those of all users."""
+    return SessionsResponse(sessions=context.agent.tokens.all("session", _visible_user_id(context)))
 
 
 @session_router.delete("/sessions/{session_id}")
 @allow(Access.VIEWER)
 def end_session(context: Context, session_id: Id) -> OkResponse:
-    context.agent.tokens.revoke("session", session_id, _whose(context))
+    context.agent.tokens.revoke("session", session_id, _visible_user_id(context))
     return OkResponse()
 
 
-def _whose(context: RequestContext) -> int | None:
-    """None is anyone's. A viewer's token gets 0, which is nobody's."""
+def _visible_user_id(context: RequestContext) -> int | None:
+    """Returns the user whose sessions the caller may see, or None for all users.
+
+    A viewer's API token has no user, so it gets 0, which matches no session.
+    """
     return None if context.caller.is_admin else context.caller.user_id or 0
 
 
-def _own_id(context: RequestContext) -> int:
+def _require_user_id(context: RequestContext) -> int:
     if context.caller.user_id is None:
         raise BadInput("a token has no session or password")
     return context.caller.user_id
 
 
-def _attempt(context: RequestContext) -> AbstractContextManager[None]:
+def _address_attempt(context: RequestContext) -> AbstractContextManager[None]:
     client = forwarded_client(context.request, context.agent.known_clients.proxies())
     return context.dashboard.throttle.attempt(peer_address(context.request), client)
 
 
 def _login_attempt(context: RequestContext, name: str) -> AbstractContextManager[None]:
-    """A browser in which this user has logged in before has a limit of its own, wherever it is."""
+    """Counts a login attempt. A browser in which this user has logged in before has its own limit."""
     for token in read_browser_cookies(context.request):
         if browser_id := context.agent.known_clients.browser_id(name, token):
             return context.dashboard.throttle.known_attempt(f"browser {browser_id}")
-    return _attempt(context)
+    return _address_attempt(context)
 
 
 def _remember_browser(context: RequestContext, name: str, response: Response) -> None:
@@ -163,7 +163,7 @@ def _remember_browser(context: RequestContext, name: str, response: Response) ->
 
 def _open_session(context: RequestContext, user: User, response: Response) -> LoginResponse:
     request = context.request
-    key = context.agent.tokens.open_session(user.id, _name_browser(request.headers.get("user-agent", "")))
+    key = context.agent.tokens.open_session(user.id, _describe_browser(request.headers.get("user-agent", "")))
     set_cookie(request, response, key.token)
     _remember_browser(context, user.name, response)
     if user.role == "admin":
@@ -171,16 +171,12 @@ def _open_session(context: RequestContext, user: User, response: Response) -> Lo
     return LoginResponse(**dict(user), csrf_token=csrf_token(key.token))
 
 
-def _name_browser(user_agent: str) -> str:
+def _describe_browser(user_agent: str) -> str:
     browser, device = (
-        next((name for sign, name in names.items() if re.search(sign, user_agent)), None)
+        next((name for pattern, name in names.items() if re.search(pattern, user_agent)), None)
         for names in (_BROWSERS, _DEVICES)
     )
     return " on ".join(filter(None, (browser or "A browser", device)))
-
-
-# MERGED
-# Users and API tokens.
 
 
 class NewTokenBody(RequestBody):
@@ -228,7 +224,7 @@ def change_user(context: Context, user_id: Id, body: UserChangeBody) -> OkRespon
 
 @user_router.delete("/users/{user_id}")
 def remove_user(context: Context, user_id: Id) -> OkResponse:
-    """The last admin cannot go."""
+    """Removes a user. The last admin cannot be removed."""
     context.agent.users.remove(user_id)
     return OkResponse()
 
@@ -241,7 +237,7 @@ def list_tokens(context: Context) -> TokensResponse:
 
 @user_router.post("/tokens", status_code=201)
 def make_token(context: Context, body: NewTokenBody) -> IssuedToken:
-    """The token is given this once. It is revoked when its maker stops being an admin."""
+    """Creates a token, which is returned only once. It is revoked if its creator stops being an admin."""
     maker_id = context.caller.user_id or context.caller.creator_id
     return context.agent.tokens.create_api_token(body.name, body.role, maker_id)
 

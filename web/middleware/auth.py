@@ -1,4 +1,7 @@
-"""Identifies the caller from a cookie or token, and checks their role."""
+"""Identifies the caller from a cookie or a token, and checks their role.
+
+Unless a route says otherwise with `allow`, a viewer may read it and only an admin may change it.
+"""
 
 import hashlib
 import hmac
@@ -21,7 +24,7 @@ from web.rate_limit import learn_proxy
 SAFE_METHODS = ("GET", "HEAD")
 
 COOKIE_S = 400 * 86_400
-"""The most that browsers allow. The store ends a session sooner, once it has been idle."""
+"""The longest that browsers allow. A session that is idle expires sooner."""
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
@@ -30,40 +33,38 @@ NO_DATABASE = (
     "To see the cause and what to do, run gatepost doctor on Gatepost's machine"
 )
 
-# MERGED
-# The cookie that carries a session, its CSRF token, and the cookie that marks a known browser.
-
 
 def read_cookie(request: Request) -> str:
-    """The session's secret, or nothing."""
-    return next(filter(None, map(request.cookies.get, _names(request))), "")
+    """Returns the session's secret, or an empty string."""
+    return next(filter(None, map(request.cookies.get, _cookie_names(request))), "")
 
 
 def set_cookie(request: Request, response: Response, secret: str) -> None:
     is_secure = _is_secure(request)
-    secure_name, plain_name = _names(request)
+    secure_name, plain_name = _cookie_names(request)
     name = secure_name if is_secure else plain_name
     # Lax, so that the link in an alert opens its event. No GET changes anything.
     response.set_cookie(name, secret, COOKIE_S, secure=is_secure, httponly=True, samesite="lax")
-    if not is_secure and secure_name in request.cookies:  # Localhost gets it anyway, and it would go first.
+    # On localhost the secure cookie is sent over HTTP too, and it would be preferred.
+    if not is_secure and secure_name in request.cookies:
         response.delete_cookie(secure_name, secure=True)
 
 
 def read_browser_cookies(request: Request) -> list[str]:
-    return [token for name in _names(request) if (token := request.cookies.get(f"{name}_browser"))]
+    return [token for name in _cookie_names(request) if (token := request.cookies.get(f"{name}_browser"))]
 
 
 def set_browser_cookie(request: Request, response: Response, token: str) -> None:
-    """It outlasts a logout, and is sent only with a login."""
+    """Marks a browser as known. The cookie outlasts a logout, and is sent only with a login."""
     is_secure = _is_secure(request)
-    name = f"{_names(request)[0 if is_secure else 1]}_browser"
+    name = f"{_cookie_names(request)[0 if is_secure else 1]}_browser"
     response.set_cookie(
         name, token, COOKIE_S, path="/api/login", secure=is_secure, httponly=True, samesite="strict"
     )
 
 
 def delete_cookies(request: Request, response: Response) -> None:
-    for name, is_secure in zip(_names(request), (True, False), strict=True):
+    for name, is_secure in zip(_cookie_names(request), (True, False), strict=True):
         if name in request.cookies:
             response.delete_cookie(name, secure=is_secure)
 
@@ -76,17 +77,14 @@ def _is_secure(request: Request) -> bool:
     return request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
 
 
-def _names(request: Request) -> tuple[str, str]:
-    """Over HTTPS, and over HTTP, where a browser would refuse to replace the other.
+def _cookie_names(request: Request) -> tuple[str, str]:
+    """Returns the cookie's names for HTTPS and for HTTP. A page on HTTP cannot replace a secure cookie.
 
-    Cookies ignore ports, so two Gateposts on one machine would otherwise log each other out.
+    They include the port, since cookies ignore ports and two Gateposts on one machine would log each other
+    out.
     """
     name = f"gatepost_{request.scope['server'][1]}"
     return f"{name}_tls", name
-
-
-# MERGED
-# Who may call each route. Unless it says otherwise, a viewer may read it and only an admin may change it.
 
 
 class Access(StrEnum):
@@ -96,21 +94,23 @@ class Access(StrEnum):
     ADMIN = auto()
 
 
-_CHOSEN: dict[Callable[..., Any], Access] = {}
+_ACCESS_OVERRIDES: dict[Callable[..., Any], Access] = {}
 
 
 def allow(access: Access) -> Callable[[Endpoint], Endpoint]:
-    """It goes under the route's decorator."""
+    """Sets the access that a route needs. Put it below the route's decorator."""
 
     def mark(handler: Endpoint) -> Endpoint:
-        _CHOSEN[handler] = access
+        _ACCESS_OVERRIDES[handler] = access
         return handler
 
     return mark
 
 
 def required_access(handler: Callable[..., Any], methods: Collection[str]) -> Access:
-    return _CHOSEN.get(handler, Access.VIEWER if set(methods) <= set(SAFE_METHODS) else Access.ADMIN)
+    return _ACCESS_OVERRIDES.get(
+        handler, Access.VIEWER if set(methods) <= set(SAFE_METHODS) else Access.ADMIN
+    )
 
 
 def api_router(tag: str) -> APIRouter:
@@ -122,10 +122,10 @@ def page_router() -> APIRouter:
 
 
 class AuthenticatedRoute(APIRoute):
-    """It admits the caller before any of the body is read, which a dependency could not."""
+    """Authenticates the caller before any of the body is read, which a FastAPI dependency could not do."""
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A body counts until its answer has been sent, since a stream keeps what was made of it."""
+        """Counts the body against the memory limit until the response ends, since a stream may keep it."""
         request = Request(scope, receive)
         with closing(BodyReader(request, request.app.state.held_bytes)) as request.state.body:
             await super().handle(scope, receive, send)
@@ -134,7 +134,7 @@ class AuthenticatedRoute(APIRoute):
         handle, access = super().get_route_handler(), required_access(self.endpoint, self.methods or ())
         limit = PUBLIC_JSON_LIMIT if access is Access.PUBLIC else JSON_LIMIT
 
-        async def guarded(request: Request) -> Response:
+        async def authenticated(request: Request) -> Response:
             dashboard: Dashboard = request.app.state.dashboard
             request.state.context = RequestContext(dashboard, request)
             if access is not Access.PUBLIC:
@@ -142,7 +142,7 @@ class AuthenticatedRoute(APIRoute):
                 _check_access(context, access)
             return await handle(await with_checked_json(request, limit) if self.body_field else request)
 
-        return guarded
+        return authenticated
 
 
 def authenticate(dashboard: Dashboard, request: Request) -> RequestContext:
@@ -151,14 +151,14 @@ def authenticate(dashboard: Dashboard, request: Request) -> RequestContext:
     secret = bearer.strip() if has_bearer else read_cookie(request)
     try:
         caller = dashboard.agent.tokens.authenticate(secret) if secret else None
-    except StoreError as error:  # Its text names the database, and this may be a stranger.
+    except StoreError as error:  # Its message names the database, and the caller is unknown.
         raise StoreError(NO_DATABASE) from error
     if caller is None or has_bearer == (caller.kind == "session"):
         cause = "that token is not known, or has been revoked" if has_bearer else "log in first"
         raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
     if not has_bearer and request.method not in SAFE_METHODS:
-        shown = request.headers.get("x-csrf-token", "")
-        if not hmac.compare_digest(shown.encode(), csrf_token(secret).encode()):
+        sent_token = request.headers.get("x-csrf-token", "")
+        if not hmac.compare_digest(sent_token.encode(), csrf_token(secret).encode()):
             raise HTTPException(403, "this page is out of date: load it again")
     if caller.is_admin:
         learn_proxy(request, dashboard.agent.known_clients)
@@ -169,7 +169,7 @@ def _check_access(context: RequestContext, access: Access) -> None:
     is_phone = context.caller.kind == "phone"
     if is_phone != (access is Access.PHONE):
         raise HTTPException(
-            403, "a phone's token can only send video" if is_phone else "that is for a paired phone"
+            403, "a phone's token can only send video" if is_phone else "only a paired phone can do that"
         )
     if access is Access.ADMIN and not context.caller.is_admin:
         raise HTTPException(403, "only an admin can do that")

@@ -1,1 +1,1 @@
-"""The model, for other programs, behind the part of OpenAI's API that chat clients use."""
+"""The OpenAI-compatible chat API, through which other programs can use the model."""

@@ -14,7 +14,7 @@ from vlm_engine import Chat, Generation, Sampling, TokenScore, Tool, ToolCall, T
 from vlm_engine.types import MAX_IMAGES
 
 DEFAULT_MAX_TOKENS = 1024
-"""Room for a whole answer is set aside as it begins, so with no limit no two could share a batch."""
+"""KV cache for the whole completion is reserved at its start. With no limit, no two could share a batch."""
 
 Text = Annotated[str, AfterValidator(sanitize_text)]
 Name = Annotated[str, Field(pattern=r"^[\w.:-]{1,128}$")]
@@ -25,21 +25,20 @@ JsonObject = dict[str, Any]
 
 MIN_LOGPROB = -9999.0
 """JSON has no infinity, and this is what OpenAI sends in its place."""
-_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
-
-# MERGED
-# OpenAI's request, and its meaning as a `Chat`. Unknown fields are ignored, since clients send many.
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
 class OpenAIModel(BaseModel):
+    """A part of a request. Null counts as absent, and unknown fields are ignored, since clients send many."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
-    def _take_null_as_absent(cls, given: Any) -> Any:
+    def _drop_nulls(cls, value: Any) -> Any:
         return (
-            {key: each for key, each in given.items() if each is not None} if type(given) is dict else given
+            {key: each for key, each in value.items() if each is not None} if type(value) is dict else value
         )
 
 
@@ -55,7 +54,7 @@ class ChatCompletionContentPart(OpenAIModel):
     )
 
     @model_validator(mode="after")
-    def _has_its_address(self) -> Self:
+    def _check_image_url(self) -> Self:
         if (self.type == "image_url") != bool(self.image_url):
             raise ValueError("a part has an image_url if, and only if, that is its type")
         return self
@@ -83,11 +82,11 @@ class ChatCompletionMessage(OpenAIModel):
     tool_calls: tuple[ChatCompletionMessageToolCall, ...] = Field((), max_length=128)
     tool_call_id: str = ""
 
-    def as_turn(self, fetch: Callable[[str], bytes]) -> Turn:
+    def as_turn(self, load_image: Callable[[str], bytes]) -> Turn:
         return Turn(
             "system" if self.role == "developer" else self.role,
             "\n".join(part.text for part in self.content if part.text),
-            tuple(fetch(part.image_url.url) for part in self.content if part.image_url),
+            tuple(load_image(part.image_url.url) for part in self.content if part.image_url),
             tuple(ToolCall(each.function.name, each.function.arguments, each.id) for each in self.tool_calls),
             self.tool_call_id,
         )
@@ -113,7 +112,7 @@ class ResponseFormat(OpenAIModel):
     json_schema: JSONSchema | None = None
 
     @model_validator(mode="after")
-    def _has_its_schema(self) -> Self:
+    def _check_json_schema(self) -> Self:
         if self.type == "json_schema" and not self.json_schema:
             raise ValueError("json_schema is missing")
         return self
@@ -137,7 +136,7 @@ class ChatCompletionRequest(OpenAIModel):
     max_completion_tokens: Count | None = None
     stop: Annotated[
         tuple[Annotated[str, Field(max_length=256)], ...],
-        BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
         Field(max_length=16),
     ] = ()
     temperature: float = Field(1, ge=0, le=2)
@@ -159,7 +158,7 @@ class ChatCompletionRequest(OpenAIModel):
     functions: tuple[object, ...] = Field((), max_length=0, description="Use `tools`.")
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         names = [each.function.name for each in self.tools]
         if sum(bool(part.image_url) for each in self.messages for part in each.content) > MAX_IMAGES:
             raise ValueError(f"a request may have at most {MAX_IMAGES} pictures")
@@ -171,25 +170,25 @@ class ChatCompletionRequest(OpenAIModel):
             raise ValueError("top_logprobs needs logprobs")
         return self
 
-    def as_chat(self, fetch: Callable[[str], bytes]) -> Chat:
-        only = self.tool_choice.function.name if isinstance(self.tool_choice, ChatCompletionTool) else None
-        offered = [each.function for each in self.tools if self.tool_choice != "none"]
+    def as_chat(self, load_image: Callable[[str], bytes]) -> Chat:
+        forced_name = (
+            self.tool_choice.function.name if isinstance(self.tool_choice, ChatCompletionTool) else None
+        )
+        functions = [each.function for each in self.tools if self.tool_choice != "none"]
         penalties = self.presence_penalty, self.frequency_penalty, self.logit_bias
         return Chat(
-            tuple(each.as_turn(fetch) for each in self.messages),
+            tuple(each.as_turn(load_image) for each in self.messages),
             self.max_completion_tokens or self.max_tokens,
             Sampling(self.temperature, self.top_p, max(self.top_k, 0), self.min_p, *penalties, self.seed),
             self.stop,
             self.response_format.as_schema(),
-            tuple(Tool(f.name, f.description, f.parameters) for f in offered if only in (None, f.name)),
+            tuple(
+                Tool(f.name, f.description, f.parameters) for f in functions if forced_name in (None, f.name)
+            ),
             must_call=self.tool_choice not in ("none", "auto"),
-            max_tool_calls=Chat.max_tool_calls if self.parallel_tool_calls and not only else 1,
+            max_tool_calls=Chat.max_tool_calls if self.parallel_tool_calls and not forced_name else 1,
             top_logprobs=self.top_logprobs if self.logprobs else None,
         )
-
-
-# MERGED
-# Answers and errors, in OpenAI's shapes.
 
 
 class ChatRejected(Exception):
@@ -200,8 +199,8 @@ class ChatRejected(Exception):
 
 def error_body(refusal: ChatRefusal) -> JsonObject:
     status = refusal.status
-    kind = _KINDS.get(status, "invalid_request_error" if status < 500 else "server_error")
-    code = refusal.code or _CODES.get(status)
+    kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+    code = refusal.code or _ERROR_CODES.get(status)
     return {"error": {"message": refusal.message, "type": kind, "param": refusal.param, "code": code}}
 
 
@@ -211,31 +210,36 @@ def sse_event(value: JsonObject) -> bytes:
 
 @dataclass(frozen=True)
 class ChatCompletionEncoder:
+    """Encodes one response, as a `chat.completion` or as a stream of `chat.completion.chunk`."""
+
     model: str
     created: int
-    has_scores: bool
-    has_usage: bool
-    """Whether a stream ends with it."""
+    include_logprobs: bool
+    include_usage: bool
+    """Whether a stream ends with a usage chunk."""
     id: str = field(default_factory=lambda: f"chatcmpl-{secrets.token_hex(12)}")
 
-    def whole(self, written: Generation) -> bytes:
-        message: JsonObject = {"role": "assistant", "content": written.text, "refusal": None}
-        if calls := _calls(written):
-            message |= {"content": written.text or None, "tool_calls": calls}
-        choice = self._choice({"message": message}, written.scores, _finish(written))
-        return json.dumps(self._wrapped("chat.completion", [choice]) | {"usage": _usage(written)}).encode()
+    def completion(self, generation: Generation) -> bytes:
+        message: JsonObject = {"role": "assistant", "content": generation.text, "refusal": None}
+        if calls := _tool_calls(generation):
+            message |= {"content": generation.text or None, "tool_calls": calls}
+        choice = self._choice({"message": message}, generation.scores, _finish_reason(generation))
+        return json.dumps(self._object("chat.completion", [choice]) | {"usage": _usage(generation)}).encode()
 
     def chunk(self, delta: JsonObject, scores: Sequence[TokenScore] = (), finish: str | None = None) -> bytes:
-        chunk = self._wrapped("chat.completion.chunk", [self._choice({"delta": delta}, scores, finish)])
-        return sse_event(chunk | {"usage": None} if self.has_usage else chunk)
+        chunk = self._object("chat.completion.chunk", [self._choice({"delta": delta}, scores, finish)])
+        return sse_event(chunk | {"usage": None} if self.include_usage else chunk)
 
-    def ending(self, written: Generation) -> bytes:
-        calls = [self.chunk({"tool_calls": [{"index": n, **each}]}) for n, each in enumerate(_calls(written))]
-        usage = sse_event(self._wrapped("chat.completion.chunk", []) | {"usage": _usage(written)})
-        last = self.chunk({}, (), _finish(written))
-        return b"".join([*calls, last, usage * self.has_usage, b"data: [DONE]\n\n"])
+    def last_chunks(self, generation: Generation) -> bytes:
+        calls = [
+            self.chunk({"tool_calls": [{"index": n, **each}]})
+            for n, each in enumerate(_tool_calls(generation))
+        ]
+        usage = sse_event(self._object("chat.completion.chunk", []) | {"usage": _usage(generation)})
+        last = self.chunk({}, (), _finish_reason(generation))
+        return b"".join([*calls, last, usage if self.include_usage else b"", b"data: [DONE]\n\n"])
 
-    def _wrapped(self, kind: str, choices: list[JsonObject]) -> JsonObject:
+    def _object(self, kind: str, choices: list[JsonObject]) -> JsonObject:
         return {
             "id": self.id,
             "object": kind,
@@ -245,29 +249,32 @@ class ChatCompletionEncoder:
         }
 
     def _choice(self, content: JsonObject, scores: Sequence[TokenScore], finish: str | None) -> JsonObject:
-        listed = [_score(each) | {"top_logprobs": [*map(_score, each.top_logprobs)]} for each in scores]
-        logprobs = {"content": listed, "refusal": None} if self.has_scores else None
+        listed = [
+            _token_logprob(each) | {"top_logprobs": [*map(_token_logprob, each.top_logprobs)]}
+            for each in scores
+        ]
+        logprobs = {"content": listed, "refusal": None} if self.include_logprobs else None
         return {"index": 0, **content, "logprobs": logprobs, "finish_reason": finish}
 
 
-def _score(score: TokenScore) -> JsonObject:
+def _token_logprob(score: TokenScore) -> JsonObject:
     text, logprob = score.token_bytes.decode(errors="replace"), max(score.logprob, MIN_LOGPROB)
     return {"token": text, "logprob": logprob, "bytes": list(score.token_bytes)}
 
 
-def _calls(written: Generation) -> list[JsonObject]:
-    functions = ({"name": each.name, "arguments": each.arguments} for each in written.tool_calls)
+def _tool_calls(generation: Generation) -> list[JsonObject]:
+    functions = ({"name": each.name, "arguments": each.arguments} for each in generation.tool_calls)
     return [{"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": f} for f in functions]
 
 
-def _finish(written: Generation) -> str:
-    return "tool_calls" if written.tool_calls and written.finish == "stop" else written.finish
+def _finish_reason(generation: Generation) -> str:
+    return "tool_calls" if generation.tool_calls and generation.finish == "stop" else generation.finish
 
 
-def _usage(written: Generation) -> JsonObject:
+def _usage(generation: Generation) -> JsonObject:
     return {
-        "prompt_tokens": written.prompt_tokens,
-        "completion_tokens": written.written_tokens,
-        "total_tokens": written.prompt_tokens + written.written_tokens,
-        "prompt_tokens_details": {"cached_tokens": written.cached_tokens},
+        "prompt_tokens": generation.prompt_tokens,
+        "completion_tokens": generation.written_tokens,
+        "total_tokens": generation.prompt_tokens + generation.written_tokens,
+        "prompt_tokens_details": {"cached_tokens": generation.cached_tokens},
     }

@@ -46,25 +46,16 @@ NUM_IN_INBOX = 4
 NUM_RESULTS = 24
 NUM_SIMILAR = 4
 
-live_router = page_router()
 
-timeline_router = page_router()
+NUM_DIGESTS = 10
 
-digests_router = page_router()
-
-NUM_SHOWN = 10
-
-ask_router = page_router()
 
 _LISTING = re.compile(r"#\d+ |(?:Events|Confirmed|Possible|The latest \d+ (?:possible )?events):")
-
-# MERGED
-# Review, with its search and its list of alerts, and the page of one event.
 
 
 @dataclass
 class ReviewFilters:
-    """As the filters' form sends them."""
+    """The values of Review's filter form."""
 
     q: str = ""
     camera: Blank[str] = None
@@ -75,7 +66,7 @@ class ReviewFilters:
     state: Blank[AlertState] = None
     cursor: Blank[str] = None
 
-    def wanted(self, context: RequestContext) -> ListFilter:
+    def list_filter(self, context: RequestContext) -> ListFilter:
         start = end = None
         if self.day:
             validate_time(start := datetime.combine(self.day, time(self.hour or 0)), context.agent.zone)
@@ -87,29 +78,29 @@ ReviewFilterParams = Annotated[ReviewFilters, Depends()]
 
 
 @router.get("/")
-def review(context: Context, chosen: ReviewFilterParams) -> Response:
-    agent, wanted = context.agent, chosen.wanted(context)
-    if chosen.q.strip():
-        return _search(context, chosen, wanted)
-    page = agent.browsing.events(wanted, PAGE_SIZE, chosen.cursor)
-    inbox = None if chosen.cursor else agent.browsing.alerts(wanted, "new", NUM_IN_INBOX)
+def review(context: Context, form: ReviewFilterParams) -> Response:
+    agent, list_filter = context.agent, form.list_filter(context)
+    if form.q.strip():
+        return _search(context, form, list_filter)
+    page = agent.browsing.events(list_filter, PAGE_SIZE, form.cursor)
+    inbox = None if form.cursor else agent.browsing.alerts(list_filter, "new", NUM_IN_INBOX)
     values = {
         "days": [
             (day, [*same]) for day, same in groupby(cards_of(agent, page.events), lambda c: c.at.date())
         ],
         "next_cursor": page.next_cursor,
-        "rows": _rows(agent, inbox.alerts) if inbox else [],
+        "rows": _alert_rows(agent, inbox.alerts) if inbox else [],
         "has_more_alerts": bool(inbox and inbox.next_cursor),
     }
-    return render(context, "review/events.html", values | _filters(agent, chosen, wanted))
+    return render(context, "review/events.html", values | _filter_bar(agent, form, list_filter))
 
 
 @router.get("/alerts")
-def alerts(context: Context, chosen: ReviewFilterParams) -> Response:
-    agent, wanted = context.agent, chosen.wanted(context)
-    page = agent.browsing.alerts(wanted, chosen.state, PAGE_SIZE, chosen.cursor)
-    values = {"rows": _rows(agent, page.alerts), "next_cursor": page.next_cursor}
-    return render(context, "review/alerts.html", values | _filters(agent, chosen, wanted))
+def alerts(context: Context, form: ReviewFilterParams) -> Response:
+    agent, list_filter = context.agent, form.list_filter(context)
+    page = agent.browsing.alerts(list_filter, form.state, PAGE_SIZE, form.cursor)
+    values = {"rows": _alert_rows(agent, page.alerts), "next_cursor": page.next_cursor}
+    return render(context, "review/alerts.html", values | _filter_bar(agent, form, list_filter))
 
 
 @router.get("/events/{event_id}")
@@ -124,58 +115,50 @@ def event(context: Context, event_id: Id) -> Response:
 
 @router.get("/events/{event_id}/similar")
 def similar(context: Context, event_id: Id) -> Response:
-    """Apart from the page, since it waits for a model."""
+    """Renders similar events. It is loaded after the event's page, since it waits for a model."""
     try:
-        matches, fault = context.agent.similar(event_id, limit=NUM_SIMILAR).results, None
+        matches, problem = context.agent.similar(event_id, limit=NUM_SIMILAR).results, None
     except (AgentError, ModelError) as error:
-        matches, fault = [], str(error)
-    values = {"cards": cards_of_matches(context.agent, matches), "fault": fault}
+        matches, problem = [], str(error)
+    values = {"cards": cards_of_matches(context.agent, matches), "error": problem}
     return HTMLResponse(fragment(context, "review/similar.html", values))
 
 
-def _search(context: RequestContext, chosen: ReviewFilters, wanted: ListFilter) -> Response:
-    agent, start, end = context.agent, wanted.start, wanted.end
+def _search(context: RequestContext, form: ReviewFilters, list_filter: ListFilter) -> Response:
+    agent, start, end = context.agent, list_filter.start, list_filter.end
     span = validate_span(start, end, context.agent.zone) if start and end else None
-    filters = SearchFilters(
-        [chosen.camera] if chosen.camera else [], span, [chosen.label] if chosen.label else []
-    )
-    matches = agent.search(chosen.q, limit=NUM_RESULTS, filters=filters)
-    cards = [c for c in cards_of_matches(agent, matches.results) if c.event.protected or not chosen.protected]
+    filters = SearchFilters([form.camera] if form.camera else [], span, [form.label] if form.label else [])
+    matches = agent.search(form.q, limit=NUM_RESULTS, filters=filters)
+    cards = [c for c in cards_of_matches(agent, matches.results) if c.event.protected or not form.protected]
     values = {"cards": cards, "warnings": matches.warnings}
-    return render(context, "review/search.html", values | _filters(agent, chosen, wanted))
+    return render(context, "review/search.html", values | _filter_bar(agent, form, list_filter))
 
 
-def _rows(agent: Agent, alerts: list[Alert]) -> list[tuple[Alert, EventCard | None]]:
+def _alert_rows(agent: Agent, alerts: list[Alert]) -> list[tuple[Alert, EventCard | None]]:
     cards = cards_by_id(agent, [alert.event_ids[0] for alert in alerts if alert.event_ids])
     return [(alert, cards.get(alert.event_ids[0]) if alert.event_ids else None) for alert in alerts]
 
 
-def _filters(agent: Agent, chosen: ReviewFilters, wanted: ListFilter) -> dict[str, object]:
-    given = {name: value for name in ListFilter.__slots__ if (value := getattr(wanted, name)) is not None}
+def _filter_bar(agent: Agent, form: ReviewFilters, list_filter: ListFilter) -> dict[str, object]:
+    given = {
+        name: value for name in ListFilter.__slots__ if (value := getattr(list_filter, name)) is not None
+    }
     return {
-        "chosen": chosen,
-        "is_filtered": bool(given or chosen.state or chosen.q),
+        "chosen": form,
+        "is_filtered": bool(given or form.state or form.q),
         "cameras": agent.camera_names(),
         "labels": list(Label),
         "csv_url": f"/api/events.csv?{urlencode(given)}",
     }
 
 
-# MERGED
-# The page that shows each camera's picture and health.
-
-
-@live_router.get("/live")
+@router.get("/live")
 def live(context: Context, camera: str | None = None) -> Response:
     cameras = [context.agent.cameras.get(camera)] if camera else context.agent.cameras.all()
     return render(context, "live.html", {"cameras": cameras, "badges": badges, "is_alone": bool(camera)})
 
 
-# MERGED
-# The page that lays out a day of each camera.
-
-
-@timeline_router.get("/timeline")
+@router.get("/timeline")
 def timeline(
     context: Context, day: Blank[date] = None, camera: str = "", at: Blank[datetime] = None
 ) -> Response:
@@ -189,7 +172,7 @@ def timeline(
         "hours": [
             (s - start_s, datetime.fromtimestamp(s, zone)) for s in range(int(start_s), int(end_s), 3600)
         ],
-        "outline": partial(outline, found),
+        "outline": partial(svg_path, found),
         "before": found.day - timedelta(days=1),
         "after": found.day + timedelta(days=1),
         "camera": camera,
@@ -198,8 +181,8 @@ def timeline(
     return render(context, "timeline.html", values)
 
 
-def outline(day: Timeline, spans: Iterable[Window | Gap], top: int, height: int) -> str:
-    """An SVG path of one rectangle for each, in seconds of the day. A busy day has thousands."""
+def svg_path(day: Timeline, spans: Iterable[Window | Gap], top: int, height: int) -> str:
+    """Returns one SVG path for all the spans, in seconds of the day. A busy day has thousands."""
     start_s = day.start.timestamp()
     edges = ((span.start.timestamp() - start_s, span.end.timestamp() - start_s) for span in spans)
     return "".join(
@@ -207,11 +190,7 @@ def outline(day: Timeline, spans: Iterable[Window | Gap], top: int, height: int)
     )
 
 
-# MERGED
-# The page of digests, with the activity by hour and day.
-
-
-@digests_router.get("/digests")
+@router.get("/digests")
 def digests(
     context: Context,
     camera: Blank[str] = None,
@@ -220,7 +199,7 @@ def digests(
 ) -> Response:
     agent = context.agent
     activity = agent.browsing.activity(ListFilter(camera, label), context.now().date(), days)
-    schedules = [each for each in agent.schedules.all(NUM_SHOWN) if each.schedule.job == "digest"]
+    schedules = [each for each in agent.schedules.all(NUM_DIGESTS) if each.schedule.job == "digest"]
     runs = sorted(
         ((s, run) for s in schedules for run in s.runs), key=lambda each: each[1].start, reverse=True
     )
@@ -232,7 +211,7 @@ def digests(
         ],
         "by_day": [Figure(label=f"{each.day:%a} {each.day.day}", count=sum(each.hours)) for each in activity],
         "schedules": schedules,
-        "runs": runs[:NUM_SHOWN],
+        "runs": runs[:NUM_DIGESTS],
         "cameras": agent.camera_names(),
         "labels": list(Label),
         "chosen": {"camera": camera, "label": label, "days": days},
@@ -240,29 +219,29 @@ def digests(
     return render(context, "digests.html", values)
 
 
-# MERGED
-# The Ask page, and answers as parts of a page.
-
-
-@ask_router.get("/ask")
+@router.get("/ask")
 def ask_page(context: Context) -> Response:
     return render(context, "ask.html", {})
 
 
-@ask_router.post("/ask")
+@router.post("/ask")
 @allow(Access.VIEWER)
 def ask_for_page(context: Context, question: AskBody) -> Response:
-    """Lines of `{"html"}`, each of which replaces the last."""
+    """Answers a question in lines of `{"html"}`, each of which replaces the previous one."""
 
-    def spell(news: AskProgress | Answer) -> bytes:
-        if isinstance(news, AskProgress):
-            return json_line({"html": fragment(context, "parts/step.html", {"step": news})})
-        shown = [each for each in news.evidence if each.event_id != question.about]
-        values = {"answer": news, "lines": prose_of(news), "cards": cards_of_matches(context.agent, shown)}
+    def encode(update: AskProgress | Answer) -> bytes:
+        if isinstance(update, AskProgress):
+            return json_line({"html": fragment(context, "parts/step.html", {"step": update})})
+        shown = [each for each in update.evidence if each.event_id != question.about]
+        values = {
+            "answer": update,
+            "lines": prose_of(update),
+            "cards": cards_of_matches(context.agent, shown),
+        }
         return json_line({"html": fragment(context, "parts/answer.html", values), "is_last": True})
 
     return BoundedStream(
-        context, "questions", with_error_line(stream_answer(context, question, spell)), NDJSON
+        context, "questions", with_error_line(stream_answer(context, question, encode)), NDJSON
     )
 
 

@@ -15,14 +15,15 @@ from agent.ask.result import GAP_LABELS
 from agent.schemas import CameraStatus, Event, Evidence, Match
 from agent.service import Agent
 from camera.names import camera_key
+from common import text
 from web import formatting
 from web.context import RequestContext
 from web.middleware.auth import csrf_token
 from web.versions import Versions
 
 T = TypeVar("T")
-Blank = Annotated[T | None, BeforeValidator(lambda typed: typed or None)]
-"""A form sends a field that was left empty as an empty string."""
+Blank = Annotated[T | None, BeforeValidator(lambda value: value or None)]
+"""An optional query parameter. A form sends an empty field as an empty string, which becomes None."""
 
 _templates = Environment(
     loader=PackageLoader("web"),
@@ -32,8 +33,17 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_templates.globals |= {
+    "as_sentence": text.as_sentence,
+    "format_count": text.format_count,
+    "format_relative_date": text.format_relative_date,
+    "format_size": text.format_size,
+    "format_time": text.format_time,
+    "camera_key": camera_key,
+    "gap_labels": GAP_LABELS,
+}
 
-STATES = {
+STATE_LABELS = {
     "watching": "Watching",
     "offline": "Offline",
     "frozen": "Frozen",
@@ -42,17 +52,12 @@ STATES = {
     "down": "Not connected",
 }
 
-# MERGED
-# Fills in the templates, which escape every value.
-
-
-_templates.globals |= {"words": formatting, "camera_key": camera_key, "gap_words": GAP_LABELS}
-
 
 def render(
     context: RequestContext, template: str, values: Mapping[str, object], status: int = 200
 ) -> HTMLResponse:
-    frame = {
+    """Renders a whole page. Templates escape every value."""
+    shared = {
         "path": context.request.url.path,
         "csrf": csrf_token(context.secret) if context.secret else "",
         "num_new": context.agent.browsing.count_new_alerts() if context.known_caller else 0,
@@ -60,15 +65,15 @@ def render(
         "health_status": context.agent.health.last_status if context.known_caller else "ok",
         "outflows": context.agent.engines.external_hosts() if context.known_caller else [],
     }
-    return HTMLResponse(fragment(context, template, {**frame, **values}), status)
+    return HTMLResponse(fragment(context, template, {**shared, **values}), status)
 
 
 def fragment(context: RequestContext, template: str, values: Mapping[str, object]) -> str:
-    """Part of a page."""
+    """Renders a template without the values that the navigation needs."""
     now, caller, query = context.now(), context.known_caller, dict(context.request.query_params)
 
-    def amended(path: str = "", **changes: Any) -> str:
-        """This page's address, with other values."""
+    def url_with(path: str = "", **changes: Any) -> str:
+        """Returns this page's URL with some query parameters changed. None removes one."""
         kept = {name: value for name, value in (query | changes).items() if value not in (None, "")}
         return (path or context.request.url.path) + (f"?{urlencode(kept)}" if kept else "")
 
@@ -77,23 +82,21 @@ def fragment(context: RequestContext, template: str, values: Mapping[str, object
         zone=str(context.agent.zone),
         user=caller,
         is_admin=bool(caller and caller.is_admin),
-        amended=amended,
+        url_with=url_with,
         versions=Versions(context),
-        moment=lambda at: formatting.moment(at.astimezone(now.tzinfo), now.date()),
+        format_moment=lambda at: text.format_relative_datetime(at.astimezone(now.tzinfo), now.date()),
         **values,
     )
 
 
-# MERGED
-# Gathers what an event's card shows.
-
-
 @dataclass(frozen=True, slots=True)
 class EventCard:
+    """What a list shows of one event."""
+
     event: Event
     alert: Alert | None
     at: datetime
-    """The moment that it plays from."""
+    """The time from which its clip plays."""
     status: str | None = None
 
     @property
@@ -106,12 +109,13 @@ class EventCard:
 
     @property
     def snapshot_url(self) -> str:
-        """An event's picture may be replaced until it ends."""
-        return f"/api/events/{self.event.id}/snapshot" + "?ongoing" * self.event.ongoing
+        """The snapshot's URL. It changes when the event ends, so that a page loads the final snapshot."""
+        url = f"/api/events/{self.event.id}/snapshot"
+        return f"{url}?ongoing" if self.event.ongoing else url
 
     @property
     def length(self) -> str:
-        return formatting.length(self.event.end.timestamp() - self.event.start.timestamp())
+        return formatting.format_length(self.event.end.timestamp() - self.event.start.timestamp())
 
     @property
     def labels(self) -> list[str]:
@@ -119,7 +123,7 @@ class EventCard:
 
     @property
     def places(self) -> list[str]:
-        return formatting.name_places(self.event.tracks)
+        return formatting.describe_places(self.event.tracks)
 
 
 def cards_of(agent: Agent, events: Sequence[Event]) -> list[EventCard]:
@@ -128,7 +132,7 @@ def cards_of(agent: Agent, events: Sequence[Event]) -> list[EventCard]:
 
 
 def cards_by_id(agent: Agent, ids: Sequence[int]) -> dict[int, EventCard]:
-    """Without any that have gone."""
+    """Returns the cards of those events that still exist."""
     return {card.event.id: card for card in cards_of(agent, [*agent.browsing.events_by_id(ids).values()])}
 
 
@@ -141,10 +145,6 @@ def cards_of_matches(agent: Agent, matches: Sequence[Match]) -> list[EventCard]:
     ]
 
 
-# MERGED
-# A camera's health, in a word or two.
-
-
 @dataclass(frozen=True, slots=True)
 class Badge:
     text: str
@@ -152,9 +152,10 @@ class Badge:
 
 
 def badges(camera: CameraStatus) -> list[Badge]:
+    """Describes a camera's state in a few short labels."""
     if camera.state == "watching" and camera.decoding is None:  # Only a folder is watched with no decoding.
         return [Badge("Watching a folder", "good")]
-    found = [Badge(STATES[camera.state], "good" if camera.state == "watching" else "bad")]
+    found = [Badge(STATE_LABELS[camera.state], "good" if camera.state == "watching" else "bad")]
     if not camera.recording:
         found.append(Badge("Not recording", "bad"))
     if camera.decoding == "keyframes" and camera.state == "watching":

@@ -24,22 +24,17 @@ log = logging.getLogger(__name__)
 
 public_router = page_router()
 
-pwa_router = page_router()
 
-GREEN = "#2f6b55"
-SIDES = (180, 192, 512)
+BRAND_COLOUR = "#2f6b55"
+ICON_SIZES = (180, 192, 512)
 
 router = page_router()
 
 T = TypeVar("T")
 
-rules_router = page_router()
 
 TRIAL_DAYS = 7
 NUM_TRIED_SHOWN = 8
-
-# MERGED
-# The pages that need no login: the first run, the login itself, the phone's camera and the certificate.
 
 
 @public_router.get("/setup")
@@ -55,15 +50,17 @@ def setup(context: Context) -> Response:
 def login(context: Context, next: str = "/") -> Response:
     if not context.agent.users.all():
         return RedirectResponse("/setup", 303)
-    # Only a path of this site. A browser takes "//host" and "/\\host" for another's.
-    is_ours = re.fullmatch(r"/(?!/)[\w/?=&%.:+~-]*", next, re.ASCII)
-    return render(context, "entry/login.html", {"next": next if is_ours else "/", "has_ca": _has_ca(context)})
+    # Only a path on this site is allowed. A browser reads "//host" and "/\\host" as another site.
+    is_local = re.fullmatch(r"/(?!/)[\w/?=&%.:+~-]*", next, re.ASCII)
+    return render(
+        context, "entry/login.html", {"next": next if is_local else "/", "has_ca": _has_ca(context)}
+    )
 
 
 @public_router.get("/phone")
 @allow(Access.PUBLIC)
 def phone(context: Context) -> Response:
-    """It holds nothing. The token comes after the #, and goes only with the pictures."""
+    """Renders the phone's camera page. Its token is in the URL's fragment, so the page holds no secret."""
     return render(context, "entry/phone.html", {"has_ca": _has_ca(context)})
 
 
@@ -76,7 +73,7 @@ def certificate(context: Context) -> Response:
 @public_router.get("/certificate.crt")
 @allow(Access.PUBLIC)
 def certificate_file(context: Context) -> Response:
-    """It is no secret: every TLS handshake sends it. This media type makes iOS offer to install it."""
+    """Sends the CA certificate, which is public. This media type makes iOS offer to install it."""
     if not _has_ca(context):
         raise HTTPException(404, "there is a certificate to install only with --tls")
     return Response(context.dashboard.ca_pem, media_type="application/x-x509-ca-cert")
@@ -86,56 +83,48 @@ def _has_ca(context: RequestContext) -> bool:
     return context.dashboard.ca_pem is not None
 
 
-# MERGED
-# What a browser needs to install the dashboard as an app.
-
-
-@pwa_router.get("/manifest.webmanifest")
+@public_router.get("/manifest.webmanifest")
 @allow(Access.PUBLIC)
 def manifest() -> Response:
     icons = [
         {"src": f"/icons/{side}.png", "sizes": f"{side}x{side}", "type": "image/png", "purpose": purpose}
-        for side in SIDES[1:]
+        for side in ICON_SIZES[1:]
         for purpose in ("any", "maskable")
     ]
     app = {"id": "/", "name": "Gatepost", "short_name": "Gatepost", "start_url": "/", "display": "standalone"}
-    colours = {"background_color": GREEN, "theme_color": GREEN}
+    colours = {"background_color": BRAND_COLOUR, "theme_color": BRAND_COLOUR}
     return JSONResponse(app | colours | {"icons": icons}, media_type="application/manifest+json")
 
 
-@pwa_router.get("/worker.js")
+@public_router.get("/worker.js")
 @allow(Access.PUBLIC)
 def worker() -> Response:
-    """From the root, since a worker governs only what lies below its own address."""
+    """Serves the service worker from the root, since its scope is the path that it is served from."""
     return Response(files("web").joinpath("static/js/worker.js").read_bytes(), media_type="text/javascript")
 
 
-@pwa_router.get("/icons/{side}.png")
+@public_router.get("/icons/{side}.png")
 @allow(Access.PUBLIC)
 def icon(side: int) -> Response:
-    if side not in SIDES:
+    if side not in ICON_SIZES:
         raise HTTPException(404)
-    return Response(_draw(side), media_type="image/png", headers={"Cache-Control": "max-age=86400"})
+    return Response(_draw_icon(side), media_type="image/png", headers={"Cache-Control": "max-age=86400"})
 
 
 @cache
-def _draw(side: int) -> bytes:
-    """The figure of static/mark.svg, with the margin that a round icon needs."""
+def _draw_icon(side: int) -> bytes:
+    """Draws static/mark.svg as a PNG, with the margin that a round icon needs."""
     unit, margin = 24, 5
-    picture = Image.new("RGB", ((32 + 2 * margin) * unit,) * 2, GREEN)
-    pen = ImageDraw.Draw(picture)
+    image = Image.new("RGB", ((32 + 2 * margin) * unit,) * 2, BRAND_COLOUR)
+    draw = ImageDraw.Draw(image)
 
-    def placed(*points: tuple[int, int]) -> list[tuple[int, int]]:
+    def scaled(*points: tuple[int, int]) -> list[tuple[int, int]]:
         return [((x + margin) * unit, (y + margin) * unit) for x, y in points]
 
-    pen.polygon(placed((7, 26), (7, 11), (10, 7), (13, 11), (13, 26)), "white")
-    pen.line(placed((12, 14), (25, 14), (25, 22), (13, 22), (25, 14), (25, 22)), "white", 2 * unit, "curve")
-    picture.resize((side, side), Image.Resampling.LANCZOS).save(png := io.BytesIO(), "PNG")
+    draw.polygon(scaled((7, 26), (7, 11), (10, 7), (13, 11), (13, 26)), "white")
+    draw.line(scaled((12, 14), (25, 14), (25, 22), (13, 22), (25, 14), (25, 22)), "white", 2 * unit, "curve")
+    image.resize((side, side), Image.Resampling.LANCZOS).save(png := io.BytesIO(), "PNG")
     return png.getvalue()
-
-
-# MERGED
-# The pages on which Gatepost is set up.
 
 
 @router.get("/more")
@@ -147,17 +136,17 @@ def more(context: Context) -> Response:
 @allow(Access.ADMIN)
 def welcome(context: Context) -> Response:
     values = {
-        "downloads": _if_engine_is_up(context.host.downloads) or [],
+        "downloads": _if_engine_is_up(context.system.downloads) or [],
         "destinations": context.agent.destinations.all(),
     }
-    return render(context, "settings/welcome.html", values | _sources(context))
+    return render(context, "settings/welcome.html", values | _camera_values(context))
 
 
 @router.get("/cameras")
 @allow(Access.ADMIN)
 def cameras(context: Context) -> Response:
     return render(
-        context, "settings/cameras.html", _sources(context) | {"stored": context.agent.cameras.stored()}
+        context, "settings/cameras.html", _camera_values(context) | {"stored": context.agent.cameras.stored()}
     )
 
 
@@ -215,7 +204,7 @@ def account(context: Context) -> Response:
 
 @router.get("/system")
 def system(context: Context) -> Response:
-    host, is_admin = context.host, context.caller.is_admin
+    host, is_admin = context.system, context.caller.is_admin
     values: dict[str, object] = {"health": context.agent.health.fresh_report(), "failure": None}
     try:
         values |= {
@@ -229,38 +218,34 @@ def system(context: Context) -> Response:
     return render(context, "settings/system.html", values)
 
 
-def _sources(context: RequestContext) -> dict[str, object]:
+def _camera_values(context: RequestContext) -> dict[str, object]:
     return {"cameras": context.agent.cameras.all(), "uploads": context.agent.uploads.all(), "badges": badges}
 
 
-def _if_engine_is_up(ask: Callable[[], T]) -> T | None:
+def _if_engine_is_up(call: Callable[[], T]) -> T | None:
     try:
-        return ask()
+        return call()
     except AgentError as error:
-        log.info("A page goes without the engine's part: %s", error)
+        log.info("A page is shown without the engine's part: %s", error)
         return None
 
 
-# MERGED
-# The page of rules and schedules, which shows what a sentence would do before it is saved.
-
-
-@rules_router.get("/rules")
+@router.get("/rules")
 def rules(context: Context, text: str = "", trial: bool = False) -> Response:
     agent = context.agent
     values = {"rules": agent.rules.all(), "schedules": agent.schedules.all(), "day_names": DAY_NAMES}
-    proposed: dict[str, object] = {"text": text, "proposal": None, "fault": None, "trial": None}
+    proposed: dict[str, object] = {"text": text, "proposal": None, "error": None, "trial": None}
     if text.strip() and context.caller.is_admin:
-        proposed |= _proposed(context, text, wants_trial=trial)
+        proposed |= _propose_rule(context, text, wants_trial=trial)
     return render(context, "settings/rules.html", values | proposed)
 
 
-def _proposed(context: RequestContext, text: str, *, wants_trial: bool) -> dict[str, object]:
-    """A rule with a worded condition is tried only when asked, since that takes the model a while."""
+def _propose_rule(context: RequestContext, text: str, *, wants_trial: bool) -> dict[str, object]:
+    """Parses a rule and tries it on past events. A VLM condition is slow, so it is tried only on request."""
     try:
         proposal = context.agent.rules.propose(text)
     except BadInput as error:
-        return {"fault": str(error)}
+        return {"error": str(error)}
     if not (rule := proposal.rule) or rule.trigger != "sighting" or (rule.condition and not wants_trial):
         return {"proposal": proposal}
     trial = context.agent.rules.test(rule, TRIAL_DAYS)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import av
-import httpx
+import httpx2
 
 from camera.errors import unreachable_error
 from camera.sources.probe import ProbeResult, StreamInfo
@@ -104,7 +104,7 @@ def fake_outward_steps(monkeypatch, folder):
 
     @contextmanager
     def fetch(*_, **__):
-        yield httpx.Response(200, content=io.BytesIO(jpeg("red")))
+        yield httpx2.Response(200, content=io.BytesIO(jpeg("red")))
 
     def within_folder(typed):
         return folder / typed.replace("..", "__").lstrip("/")
@@ -113,5 +113,5 @@ def fake_outward_steps(monkeypatch, folder):
     monkeypatch.setattr("agent.cameras.service.preview_camera", lambda *_: iter([jpeg("red")]))
     monkeypatch.setattr("camera.sources.url.Path", within_folder)
     monkeypatch.setattr("agent.notifications.channels.send", lambda *_: None)
-    monkeypatch.setattr("web.openai.routes.httpx.stream", fetch)
+    monkeypatch.setattr("web.openai.routes.httpx2.stream", fetch)
     cut_off_network(monkeypatch)

@@ -54,7 +54,7 @@ def stock(agent, folder):
         "rule_id": agent.rules.accept(agent.rules.propose("tell me if a dog comes")),
         "schedule_id": agent.rules.accept(agent.rules.propose("send me a digest every day at 8")),
         "destination_id": agent.destinations.add("json://hooks.invalid/a").id,
-        "parcel_id": agent.downloads.export_events([first.id], records=False).id,
+        "export_id": agent.downloads.export_events([first.id], records=False).id,
         "session_id": agent.tokens.open_session(guest.id, "A browser").id,
         "token_id": agent.tokens.create_api_token("spare", "viewer").id,
         "user_id": agent.users.add("spare", PASSWORD, "viewer").id,

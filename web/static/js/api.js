@@ -1,8 +1,9 @@
-// Talks to the server.
+// Calls the server's API.
 
 const CSRF = document.querySelector("meta[name=csrf-token]").content;
 
-export class Refusal extends Error {
+// An error whose message is shown to the user.
+export class UserError extends Error {
   constructor(cause, status = 0) {
     super(cause.charAt(0).toUpperCase() + cause.slice(1) + (/[.?!]$/.test(cause) ? "" : "."));
     this.status = status;
@@ -10,8 +11,8 @@ export class Refusal extends Error {
 }
 
 export const UNREACHABLE = "Gatepost cannot be reached";
-export const OUT_OF_DATE = 412;
-export const pause = (ms) => new Promise((wake) => setTimeout(wake, ms));
+export const STATUS_STALE = 412;
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export const csrfHeader = () => ["X-CSRF-Token", CSRF];
 
 export function toLogin() {
@@ -23,12 +24,12 @@ export async function send(method, url, body, signal, version) {
   const headers = [csrfHeader(), ["Content-Type", "application/json"]];
   if (version) headers.push(["If-Match", `"${version}"`]);
   const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body) }).catch((error) => {
-    throw signal?.aborted ? error : new Refusal(UNREACHABLE);
+    throw signal?.aborted ? error : new UserError(UNREACHABLE);
   });
   if (response.ok) return response;
   if (response.status === 401 && CSRF) toLogin();
   const answer = await response.json().catch(() => ({})); // A proxy's own errors are not JSON.
-  throw new Refusal(answer.error ?? `Gatepost answered with status ${response.status}`, response.status);
+  throw new UserError(answer.error ?? `Gatepost answered with status ${response.status}`, response.status);
 }
 
 export const call = async (...request) => (await send(...request)).json();
@@ -38,15 +39,15 @@ export async function* chunks(response) {
   for (let read = await reader.read(); !read.done; read = await reader.read()) yield read.value;
 }
 
-// For an answer that is one JSON value a line.
+// Yields each value of a response that has one JSON value on each line.
 export async function* lines(response) {
   const decoder = new TextDecoder();
   let rest = "";
   for await (const chunk of chunks(response)) {
-    const whole = (rest + decoder.decode(chunk, { stream: true })).split("\n");
-    rest = whole.pop();
-    for (const value of whole.map((line) => JSON.parse(line))) {
-      if (value.error) throw new Refusal(value.error);
+    const complete = (rest + decoder.decode(chunk, { stream: true })).split("\n");
+    rest = complete.pop();
+    for (const value of complete.map((line) => JSON.parse(line))) {
+      if (value.error) throw new UserError(value.error);
       yield value;
     }
   }

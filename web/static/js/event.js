@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { deleteEvents } from "./deleting.js";
-import { $, attempt, on, shortcut, toast, whenShown } from "./page.js";
+import { $, on, onRender, runAction, shortcut, toast } from "./page.js";
 
 const COLOURS = ["#5df2b5", "#ffd166", "#7cc7ff", "#ff9ecb", "#c7a6ff"];
 const LINGER_S = 0.4;
@@ -40,45 +40,45 @@ function draw() {
   canvas.height = video.clientHeight * devicePixelRatio;
   if (!video.paused) frame = requestAnimationFrame(draw);
   if (!$("#boxes").checked || !video.videoWidth) return;
-  const pen = canvas.getContext("2d");
+  const context = canvas.getContext("2d");
   const scale = Math.min(video.clientWidth / video.videoWidth, video.clientHeight / video.videoHeight);
   const [width, height] = [video.videoWidth * scale, video.videoHeight * scale];
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.translate((video.clientWidth - width) / 2, (video.clientHeight - height) / 2);
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.translate((video.clientWidth - width) / 2, (video.clientHeight - height) / 2);
   trails.forEach(({ label, points }, index) => {
-    const placed = points.map(([at, ...box]) => [at, ...box.map((edge, side) => edge * (side % 2 ? height : width))]);
-    drawTrail(pen, label, placed, video.currentTime - stage.dataset.leadIn, COLOURS[index % COLOURS.length]);
+    const scaled = points.map(([at, ...box]) => [at, ...box.map((edge, side) => edge * (side % 2 ? height : width))]);
+    drawTrail(context, label, scaled, video.currentTime - stage.dataset.leadIn, COLOURS[index % COLOURS.length]);
   });
 }
 
-function drawTrail(pen, label, points, now, colour) {
-  Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 2, lineJoin: "round", globalAlpha: 0.7 });
-  pen.beginPath();
-  for (const [at, left, , right, bottom] of points) if (at <= now) pen.lineTo((left + right) / 2, bottom);
-  pen.stroke();
+function drawTrail(context, label, points, now, colour) {
+  Object.assign(context, { strokeStyle: colour, fillStyle: colour, lineWidth: 2, lineJoin: "round", globalAlpha: 0.7 });
+  context.beginPath();
+  for (const [at, left, , right, bottom] of points) if (at <= now) context.lineTo((left + right) / 2, bottom);
+  context.stroke();
   const box = boxAt(points, now);
   if (!box) return;
   const [left, top, right, bottom] = box;
-  Object.assign(pen, { globalAlpha: 1, font: "600 12px system-ui" });
-  pen.strokeRect(left, top, right - left, bottom - top);
+  Object.assign(context, { globalAlpha: 1, font: "600 12px system-ui" });
+  context.strokeRect(left, top, right - left, bottom - top);
   const tagTop = Math.max(top - 18, 0);
-  pen.fillRect(left - 1, tagTop, pen.measureText(label).width + 10, 18);
-  pen.fillStyle = "#10201a";
-  pen.fillText(label, left + 4, tagTop + 13);
+  context.fillRect(left - 1, tagTop, context.measureText(label).width + 10, 18);
+  context.fillStyle = "#10201a";
+  context.fillText(label, left + 4, tagTop + 13);
 }
 
-// The detector sees only some frames, so between them the box is carried along evenly.
+// The detector sees only some frames, so between them the box is interpolated.
 function boxAt(points, now) {
   if (!points.length || now < points[0][0] - LINGER_S || now > points.at(-1)[0] + LINGER_S) return null;
   const next = points.findIndex(([at]) => at >= now);
   if (next < 1) return points.at(next).slice(1);
   const [before, after] = [points[next - 1], points[next]];
-  const share = (now - before[0]) / (after[0] - before[0]);
-  return before.map((edge, side) => edge + share * (after[side] - edge)).slice(1);
+  const fraction = (now - before[0]) / (after[0] - before[0]);
+  return before.map((edge, side) => edge + fraction * (after[side] - edge)).slice(1);
 }
 
 on("click", "button[data-deletes]", (button) =>
-  attempt(button, async () => {
+  runAction(button, async () => {
     const { warnings } = await deleteEvents([Number(button.dataset.deletes)]);
     if (!warnings.length) location.assign("/");
   }),
@@ -89,4 +89,4 @@ document.addEventListener("keydown", (press) => {
   const key = shortcut(press);
   if (/^[a-z]$/.test(key) && !press.repeat) $(`[aria-keyshortcuts=${key}]`)?.click();
 });
-whenShown(setUp);
+onRender(setUp);

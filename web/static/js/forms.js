@@ -5,19 +5,19 @@
 //            data-version (of the settings that it shows; a save is refused if they have changed since).
 // On fields: name[] (a list), data-number (with a factor, if any), data-empty ("omit" or "null").
 
-import { OUT_OF_DATE, Refusal, call } from "./api.js";
-import { $, attempt, confirmed, download, on, toast } from "./page.js";
+import { STATUS_STALE, UserError, call } from "./api.js";
+import { $, confirmed, download, on, runAction, toast } from "./page.js";
 import { refresh } from "./refresh.js";
 
-const answerers = new Map([
+const responseHandlers = new Map([
   ["POST /api/exports", download],
-  ["POST /api/notifications/test", tellOfTest],
+  ["POST /api/notifications/test", showTestResults],
 ]);
 
-// What each form showed when its reader began to type. A refresh moves `data-version` on, but not this.
+// What each form showed when the user began to type. A refresh moves `data-version` on, but not this.
 const editedFrom = new WeakMap();
 
-export const onAnswer = (api, handle) => answerers.set(api, handle);
+export const onResponse = (api, handle) => responseHandlers.set(api, handle);
 
 export function read(form) {
   const body = {};
@@ -46,16 +46,16 @@ function isChanged(field) {
 async function submit(element, button) {
   const { api, body, confirm, done, then } = element.dataset;
   if (confirm && !(await confirmed(confirm, button.textContent.trim() || "Remove"))) return;
-  await attempt(button, async () => {
+  await runAction(button, async () => {
     const isForm = element instanceof HTMLFormElement;
     const values = isForm || body ? { ...JSON.parse(body ?? "{}"), ...(isForm && read(element)) } : undefined;
     const shown = editedFrom.get(element) ?? storedIn(element);
-    const answer = await call(...api.split(" "), values, undefined, shown.version).catch(async (error) => {
-      throw error.status === OUT_OF_DATE ? await catchUp(element, shown, error) : error;
+    const response = await call(...api.split(" "), values, undefined, shown.version).catch(async (error) => {
+      throw error.status === STATUS_STALE ? await refreshAfterConflict(element, shown, error) : error;
     });
     editedFrom.delete(element);
     if (then) return location.assign(then);
-    answerers.get(api)?.(answer);
+    responseHandlers.get(api)?.(response);
     if (done) toast(done);
     await refresh();
     if (isForm && !element.hasAttribute("data-stays")) element.reset();
@@ -80,17 +80,17 @@ function storedValue(field) {
 }
 
 // Brings the page up to date, which keeps what was typed, and returns an error that says what changed.
-async function catchUp(element, shown, error) {
+async function refreshAfterConflict(element, shown, error) {
   await refresh();
-  if (!(element instanceof HTMLFormElement)) return new Refusal(`${error.message} Check it, then try again`);
+  if (!(element instanceof HTMLFormElement)) return new UserError(`${error.message} Check it, then try again`);
   const now = storedIn(element);
   editedFrom.set(element, now);
-  const news = now.values.filter((value) => !shown.values.includes(value));
-  const stored = news.length ? ` Stored now: ${news.join("; ")}.` : "";
-  return new Refusal(`${error.message}${stored} What you entered is still here. Check it, then save again`);
+  const changed = now.values.filter((value) => !shown.values.includes(value));
+  const stored = changed.length ? ` Stored now: ${changed.join("; ")}.` : "";
+  return new UserError(`${error.message}${stored} What you entered is still here. Check it, then save again`);
 }
 
-function tellOfTest({ results }) {
+function showTestResults({ results }) {
   for (const { ok, error } of results) toast(ok ? "The test was sent." : `The test failed: ${error}`, ok ? "" : "bad");
 }
 
@@ -104,18 +104,18 @@ on("click", "[data-opens]", (button) => $(`#${button.dataset.opens}`).showModal(
 on("click", "a[data-slow]", (link) => link.setAttribute("aria-busy", "true"));
 on("focusin", "input[readonly]", (field) => field.select());
 
-// Each key changes a list or a date, long before it is the one that is meant. So those wait for Enter, or to be left.
+// Typing in a list or a date changes it at every key. So those submit only on Enter, or when they lose the focus.
 let typedIn = null;
-let isHeld = false;
+let isSubmitPending = false;
 on("pointerdown", "form[data-instant]", () => (typedIn = null));
 on("keydown", "form[data-instant] :is(select, [type=date])", (field, { key }) => {
   typedIn = key === "Enter" ? null : field;
-  if (key === "Enter" && isHeld) field.form.requestSubmit();
+  if (key === "Enter" && isSubmitPending) field.form.requestSubmit();
 });
 on("change", "form[data-instant]", (form, { target }) => {
-  if (target === typedIn) isHeld = true;
+  if (target === typedIn) isSubmitPending = true;
   else if (target.type !== "search") form.requestSubmit();
 });
 on("focusout", "form[data-instant]", (form, { relatedTarget }) => {
-  if (isHeld && !form.contains(relatedTarget) && !relatedTarget?.href) form.requestSubmit();
+  if (isSubmitPending && !form.contains(relatedTarget) && !relatedTarget?.href) form.requestSubmit();
 });

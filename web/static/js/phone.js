@@ -1,12 +1,12 @@
-// Turns this browser into a camera: sends its pictures one at a time, keeps the screen on, and reconnects.
+// Turns this browser into a camera: sends its frames one at a time, keeps the screen on, and reconnects.
 
-import { pause } from "./api.js";
+import { sleep } from "./api.js";
 import { $, make } from "./page.js";
 
-const STEP_MS = 200;
-const LONGEST_SIDE = 1280;
+const FRAME_INTERVAL_MS = 200;
+const MAX_SIDE = 1280;
 const QUALITY = 0.7;
-const PATIENCE_MS = 10000;
+const TIMEOUT_MS = 10000;
 const RETRY_MS = 2000;
 
 if (location.hash) {
@@ -20,16 +20,16 @@ let isSending = false;
 let isLooping = false;
 let wakeLock = null;
 
-function tell(text, tone = "") {
+function showStatus(text, tone = "") {
   const state = $("#state");
   if (state.textContent !== text) Object.assign(state, { textContent: text, className: `note ${tone}` });
 }
 
-const lens = () => video.srcObject?.getVideoTracks()[0];
+const videoTrack = () => video.srcObject?.getVideoTracks()[0];
 
-async function openLens() {
-  lens()?.stop();
-  const wanted = { facingMode: localStorage.phoneFacing ?? "environment", width: { ideal: LONGEST_SIDE } };
+async function openCamera() {
+  videoTrack()?.stop();
+  const wanted = { facingMode: localStorage.phoneFacing ?? "environment", width: { ideal: MAX_SIDE } };
   video.srcObject = await navigator.mediaDevices.getUserMedia({ video: wanted });
   await video.play();
 }
@@ -52,13 +52,13 @@ async function stayAwake(isInTap = false) {
   Object.assign($("#may-sleep"), { textContent: advice, hidden: !advice });
 }
 
-async function sendPicture() {
-  const scale = Math.min(1, LONGEST_SIDE / Math.max(video.videoWidth, video.videoHeight));
+async function sendFrame() {
+  const scale = Math.min(1, MAX_SIDE / Math.max(video.videoWidth, video.videoHeight));
   [canvas.width, canvas.height] = [video.videoWidth, video.videoHeight].map((side) => 2 * Math.round((side * scale) / 2));
   canvas.getContext("2d").drawImage(video, 0, 0, canvas.width, canvas.height);
   const body = await new Promise((done) => canvas.toBlob(done, "image/jpeg", QUALITY));
   const stop = new AbortController(); // Old phones lack AbortSignal.timeout.
-  const timer = setTimeout(() => stop.abort(), PATIENCE_MS);
+  const timer = setTimeout(() => stop.abort(), TIMEOUT_MS);
   try {
     const headers = { Authorization: `Bearer ${localStorage.phoneToken}` };
     const response = await fetch("/api/phone/pictures", { method: "POST", headers, body, signal: stop.signal });
@@ -71,31 +71,31 @@ async function sendPicture() {
 }
 
 async function step() {
-  // A hidden page gets no new frames, and an old one must not pass for the present.
-  if (document.hidden || lens()?.muted) return tell("Paused until this page is in front.", "warn");
-  if (lens()?.readyState !== "live") await openLens();
+  // A hidden page gets no new frames, and an old one must not be sent as a live one.
+  if (document.hidden || videoTrack()?.muted) return showStatus("Paused until this page is in front.", "warn");
+  if (videoTrack()?.readyState !== "live") await openCamera();
   if (video.paused) await video.play();
-  const { status, camera, error } = await sendPicture();
+  const { status, camera, error } = await sendFrame();
   if (status === 401) return end("This phone is no longer paired. Scan a new code, from Cameras in the dashboard.");
   if (error) throw new Error(error);
-  if (isSending) tell(`Sending as ${camera}.`, "good");
+  if (isSending) showStatus(`Sending as ${camera}.`, "good");
 }
 
 async function keepSending() {
   isLooping = true;
   while (isSending) {
-    const due = pause(STEP_MS);
+    const due = sleep(FRAME_INTERVAL_MS);
     try {
       await step();
     } catch (error) {
       if (error.name === "NotAllowedError") end("Allow this page to use the camera, then press Start.");
-      else tell(`${error.message}. Trying again…`, "warn");
-      await pause(RETRY_MS);
+      else showStatus(`${error.message}. Trying again…`, "warn");
+      await sleep(RETRY_MS);
     }
     await due;
   }
   isLooping = false;
-  lens()?.stop();
+  videoTrack()?.stop();
 }
 
 function setSending(isOn) {
@@ -103,7 +103,7 @@ function setSending(isOn) {
   localStorage.phoneIsOn = isOn ? "yes" : "";
   Object.assign($("#start"), { disabled: false, textContent: isOn ? "Stop" : "Start" });
   $("#flip").disabled = $("#dim").disabled = !isOn;
-  tell(isOn ? "Opening the camera…" : "Press Start to send this phone's picture to Gatepost.");
+  showStatus(isOn ? "Opening the camera…" : "Press Start to send this phone's picture to Gatepost.");
   if (isOn && !isLooping) keepSending();
   if (!isOn) {
     wakeLock?.release();
@@ -115,7 +115,7 @@ function setSending(isOn) {
 function end(why) {
   setSending(false);
   $("#curtain").hidden = true;
-  tell(why, "bad");
+  showStatus(why, "bad");
 }
 
 $("#start").onclick = () => setSending(!isSending);
@@ -127,10 +127,10 @@ $("#dim").onclick = () => ($("#curtain").hidden = false);
 $("#curtain").onclick = () => ($("#curtain").hidden = true);
 $("#flip").onclick = () => {
   localStorage.phoneFacing = localStorage.phoneFacing === "user" ? "environment" : "user";
-  lens()?.stop();
+  videoTrack()?.stop();
 };
 
-if (!localStorage.phoneToken) tell("This phone is not paired. Scan the code from Cameras, in the dashboard.", "bad");
-else if (!navigator.mediaDevices) tell("A browser allows its camera only over HTTPS. Start Gatepost with --tls.", "bad");
+if (!localStorage.phoneToken) showStatus("This phone is not paired. Scan the code from Cameras, in the dashboard.", "bad");
+else if (!navigator.mediaDevices) showStatus("A browser allows its camera only over HTTPS. Start Gatepost with --tls.", "bad");
 else setSending(Boolean(localStorage.phoneIsOn));
 stayAwake();

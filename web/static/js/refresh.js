@@ -1,20 +1,20 @@
 // Fetches the page again and changes only what differs, so that focus, typing and playback go on.
 // An element with `data-keep` belongs to a script, and is left alone for as long as its id stays the same.
 
-import { pause, toLogin } from "./api.js";
+import { sleep, toLogin } from "./api.js";
 import { $ } from "./page.js";
 
-const PATIENCE_MS = 15000;
-const LEAST_PAUSE_MS = 1000;
+const TIMEOUT_MS = 15000;
+const MIN_PAUSE_MS = 1000;
 const RECONNECT_MS = 5000;
-const THE_READERS = ["open", "aria-busy"];
+const USER_ATTRIBUTES = ["open", "aria-busy"]; // A refresh must not close what the user opened.
 
-let numAsked = 0;
+let numRequested = 0;
 let numShown = 0;
 
 export async function refresh() {
-  const number = ++numAsked;
-  const [response, text] = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) })
+  const number = ++numRequested;
+  const [response, text] = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) })
     .then(async (answer) => [answer, await answer.text()])
     .catch(() => []);
   const isDown = !response || response.status >= 500;
@@ -30,31 +30,31 @@ export async function refresh() {
 export async function refreshEvery(seconds) {
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
   for (;;) {
-    await pause(seconds * 1000);
+    await sleep(seconds * 1000);
     if (!document.hidden) await refresh();
   }
 }
 
-// A hidden tab lets go of its feed, since a browser opens only six connections to a server.
+// A hidden tab closes its feed, since a browser opens only six connections to a server.
 export async function refreshOnUpdates() {
   let feed = null;
   let isStale = false;
-  let missedNews = false;
+  let missedUpdates = false;
   const connect = () => {
     feed?.close();
-    if (document.hidden) return void (missedNews = true);
+    if (document.hidden) return void (missedUpdates = true);
     feed = new EventSource("/api/updates");
-    feed.addEventListener("ready", () => (isStale ||= missedNews));
+    feed.addEventListener("ready", () => (isStale ||= missedUpdates));
     for (const name of ["event", "alert", "removed"]) feed.addEventListener(name, () => (isStale = true));
     feed.onerror = () => {
-      isStale = missedNews = true;
+      isStale = missedUpdates = true;
       if (feed.readyState === EventSource.CLOSED) setTimeout(connect, RECONNECT_MS);
     };
   };
   document.addEventListener("visibilitychange", connect);
   connect();
   for (;;) {
-    await pause(isStale ? LEAST_PAUSE_MS : LEAST_PAUSE_MS / 4);
+    await sleep(isStale ? MIN_PAUSE_MS : MIN_PAUSE_MS / 4);
     if (!isStale) continue;
     isStale = false;
     await refresh();
@@ -73,13 +73,13 @@ function morph(shown, fresh) {
 function copyAttributes(shown, fresh) {
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (THE_READERS.includes(name) || value === shown.getAttribute(name)) continue;
+    if (USER_ATTRIBUTES.includes(name) || value === shown.getAttribute(name)) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);
   }
 }
 
-// Children pair off by their id, or else by their order among those of their kind.
+// Children are matched by id, or else by their order among nodes with the same name.
 function morphChildren(shown, fresh) {
   const [old, wanted] = [byKey(shown), byKey(fresh)];
   for (const [key, node] of old) if (!wanted.has(key)) node.remove();
@@ -87,7 +87,7 @@ function morphChildren(shown, fresh) {
   for (const [key, node] of wanted) {
     const kept = old.get(key);
     if (kept) morph(kept, node);
-    // Moving an element would take the focus from it, so text makes way.
+    // Moving an element would take the focus from it, so the text nodes before it are removed instead.
     while (kept?.tagName && next && !next.tagName) {
       next = next.nextSibling;
       (next ? next.previousSibling : shown.lastChild).remove();

@@ -1,17 +1,17 @@
-// What every page runs.
+// Runs on every page that needs a login.
 
 import "./forms.js";
-import "./peek.js";
+import "./clip_preview.js";
 import { send } from "./api.js";
-import { $, $$, make, whenShown } from "./page.js";
+import { $, $$, make, onRender } from "./page.js";
 import { refreshEvery, refreshOnUpdates } from "./refresh.js";
 
 const { follows } = $("#main").dataset;
 if (follows === "updates") refreshOnUpdates();
 else if (follows) refreshEvery(Number(follows));
 
-// Parts that are slow to make come after the page. The server's templates have escaped them.
-whenShown(async () => {
+// Loads the parts that are slow to render, after the page. The server's templates have escaped them.
+onRender(async () => {
   for (const part of $$("[data-load]")) {
     const url = part.dataset.load;
     delete part.dataset.load;

@@ -1,10 +1,10 @@
 // Scrubs through a day and plays it, piece after piece. Moments are in seconds from the day's start.
 
 import { call } from "./api.js";
-import { $, $$, on, shortcut, toast, whenShown } from "./page.js";
+import { $, $$, on, onRender, shortcut, toast } from "./page.js";
 
 const CLOSE_UP_S = 1200;
-const REST_MS = 200;
+const DELAY_MS = 200;
 const LEAD_IN_S = 1;
 const SNAP_PX = 8;
 const STEPS_S = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
@@ -46,7 +46,7 @@ function show(seconds, { recentres = true } = {}) {
   }
 }
 
-function tell(text) {
+function showCover(text) {
   Object.assign($(".cover", player), { textContent: text, hidden: !text });
 }
 
@@ -54,13 +54,13 @@ function scrub(seconds, options) {
   video.pause();
   show(seconds, options);
   clearTimeout(timer);
-  timer = setTimeout(() => play(seconds), REST_MS);
+  timer = setTimeout(() => play(seconds), DELAY_MS);
 }
 
 async function play(seconds) {
   const [number, camera] = [++numRequests, lane().dataset.name];
   if (piece?.camera === camera && piece.from <= seconds && seconds < piece.to - 0.5) return resume(seconds);
-  if (video.hidden) tell("Loading…");
+  if (video.hidden) showCover("Loading…");
   try {
     const found = await call("GET", `/api/footage/next?${new URLSearchParams({ camera, at: dateOf(seconds).toISOString() })}`);
     if (number !== numRequests) return;
@@ -73,14 +73,14 @@ async function play(seconds) {
   } catch (error) {
     if (number !== numRequests) return;
     [piece, video.hidden] = [null, true];
-    tell(error.message);
+    showCover(error.message);
   }
 }
 
 function resume(seconds) {
   video.hidden = false;
   video.currentTime = Math.max(seconds - piece.from, 0);
-  if (video.readyState) tell("");
+  if (video.readyState) showCover("");
   if (!isHeld) video.play().catch((error) => console.info("The footage waits to be started.", error));
 }
 
@@ -101,8 +101,8 @@ function snapped(scrubber) {
 function setUp() {
   if (player === $("#player") || !(player = $("#player"))) return;
   video = $("video", player);
-  video.onloadeddata = () => tell("");
-  video.onerror = () => tell("This footage is missing, or this browser cannot play it.");
+  video.onloadeddata = () => showCover("");
+  video.onerror = () => showCover("This footage is missing, or this browser cannot play it.");
   video.ontimeupdate = () => piece && !video.paused && show(piece.from + video.currentTime);
   video.onratechange = () => (video.defaultPlaybackRate = video.playbackRate);
   video.onended = () => play(piece.to);
@@ -139,4 +139,4 @@ on("click", "#player summary", () => {
 document.addEventListener("keydown", (press) => {
   if (player && ["j", "k"].includes(shortcut(press))) jump(press.key === "j");
 });
-whenShown(setUp);
+onRender(setUp);

@@ -1,4 +1,4 @@
-// Stands in for the browser's own error page when Gatepost is out of reach. It keeps no footage and no page.
+// Replaces the browser's error page when Gatepost cannot be reached. It caches no footage and no page.
 
 const OFFLINE = `<!doctype html><html lang="en"><meta charset="utf-8"><title>Gatepost</title>
 <meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">

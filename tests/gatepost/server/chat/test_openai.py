@@ -119,7 +119,7 @@ def test_pictures_are_seen(ask, pictures):
 def test_an_address_is_fetched_only_from_a_listed_host(ask, pictures, data, tmp_path):
     (tmp_path / "folder").mkdir(), (tmp_path / "a.png").write_bytes(png(pictures[0]))
     with picture_server(tmp_path) as (host, asked):
-        with pytest.raises(openai.BadRequestError, match="GATEPOST_PICTURE_HOSTS"):
+        with pytest.raises(openai.BadRequestError, match="picture_hosts"):
             ask(messages=showing(f"http://{host}/a.png"))
         assert asked == []
         save_settings(data, {"picture_hosts": host})

@@ -3,27 +3,27 @@
 import { chunks, send } from "../api.js";
 
 const Source = window.MediaSource ?? window.ManagedMediaSource; // An iPhone has only the second.
-const MOST_LAG_S = 2;
+const MAX_LAG_S = 2;
 const KEPT_S = 30;
-const SILENCE_MS = 15000;
-const MOST_HEADER_BYTES = 1 << 16;
+const TIMEOUT_MS = 15000;
+const MAX_HEADER_BYTES = 1 << 16;
 
 export class Unplayable extends Error {}
 
 const next = (target, type) => new Promise((done) => target.addEventListener(type, done, { once: true }));
 
-// Returns when the feed ends, falls silent, or is no longer wanted.
+// Returns when the feed ends, times out, or is no longer wanted.
 export async function playFeed(video, url, isWanted) {
   if (!Source) throw new Unplayable("This browser has no media sources");
   const [source, stop] = [new Source(), new AbortController()];
-  let heardAt = Date.now();
-  const watch = setInterval(() => (isWanted() && Date.now() - heardAt < SILENCE_MS) || stop.abort(), 500);
+  let receivedAt = Date.now();
+  const watchdog = setInterval(() => (isWanted() && Date.now() - receivedAt < TIMEOUT_MS) || stop.abort(), 500);
   video.src = URL.createObjectURL(source);
   try {
     await Promise.race([next(source, "sourceopen"), next(stop.signal, "abort")]);
     let [buffer, head] = [null, new Uint8Array()];
     for await (const chunk of chunks(await send("GET", url, undefined, stop.signal))) {
-      heardAt = Date.now();
+      receivedAt = Date.now();
       if (buffer) await append(video, buffer, chunk);
       else if ((buffer = open(source, (head = joined(head, chunk))))) await append(video, buffer, head);
     }
@@ -31,7 +31,7 @@ export async function playFeed(video, url, isWanted) {
     if (video.error) throw new Unplayable(video.error.message);
     if (!stop.signal.aborted) throw error;
   } finally {
-    clearInterval(watch);
+    clearInterval(watchdog);
     stop.abort();
     URL.revokeObjectURL(video.src);
   }
@@ -45,14 +45,14 @@ function joined(first, second) {
 }
 
 function open(source, head) {
-  const codec = codecOf(head.subarray(0, MOST_HEADER_BYTES));
-  if (!codec && head.length < MOST_HEADER_BYTES) return null;
+  const codec = codecOf(head.subarray(0, MAX_HEADER_BYTES));
+  if (!codec && head.length < MAX_HEADER_BYTES) return null;
   const type = `video/mp4; codecs="${codec}"`;
   if (!Source.isTypeSupported(type)) throw new Unplayable(`This browser cannot play ${codec}`);
   return source.addSourceBuffer(type);
 }
 
-// From the decoder's configuration record, as ISO 14496-15 spells it.
+// Returns the codec string, from the decoder configuration record of ISO 14496-15.
 function codecOf(bytes) {
   const text = Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
   const found = /(?:avcC|hvcC)[^]{13}/.exec(text);
@@ -68,8 +68,8 @@ async function append(video, buffer, bytes) {
   const ranges = buffer.buffered;
   if (!ranges.length) return;
   const [start, end] = [ranges.start(ranges.length - 1), ranges.end(ranges.length - 1)];
-  if (video.currentTime < start || end - video.currentTime > MOST_LAG_S) {
-    video.currentTime = Math.max(start, end - MOST_LAG_S / 4);
+  if (video.currentTime < start || end - video.currentTime > MAX_LAG_S) {
+    video.currentTime = Math.max(start, end - MAX_LAG_S / 4);
   }
   // A phone that is saving power refuses, and would then show one frame for ever.
   if (video.paused) video.play().catch(() => (video.dataset.refused = "true"));

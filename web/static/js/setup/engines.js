@@ -1,9 +1,9 @@
-// Tells how an engine's test went.
+// Shows the result of an engine's test.
 
-import { onAnswer } from "../forms.js";
+import { onResponse } from "../forms.js";
 import { toast } from "../page.js";
 
-onAnswer("POST /api/engines/test", ({ ok, steps }) => {
+onResponse("POST /api/engines/test", ({ ok, steps }) => {
   if (ok) toast(`It passed: ${steps.map(({ name, seconds }) => `${name} in ${seconds.toFixed(1)} s`).join(", ")}.`);
   for (const step of steps) if (!step.ok) toast(`It failed on ${step.name}: ${step.detail}`, "bad");
 });

@@ -1,7 +1,7 @@
 // Edits a camera's zones, lines and masks: by pointer on its picture, or by typing their points.
 
-import { OUT_OF_DATE, Refusal, send } from "../api.js";
-import { $, attempt, on, toast } from "../page.js";
+import { STATUS_STALE, UserError, send } from "../api.js";
+import { $, on, runAction, toast } from "../page.js";
 import { refresh } from "../refresh.js";
 import { outline } from "./outline.js";
 
@@ -12,10 +12,10 @@ const HINTS = {
   ignore: "Nothing that stands here is tracked. Click its corners in order, then the first one again.",
   privacy: "It is blacked out of every picture. Click its corners in order, then the first one again.",
 };
-const MOST_CORNERS = 64;
+const MAX_CORNERS = 64;
 
 const editor = $("#editor");
-const [board, picture, form] = [$("svg", editor), $("img", editor), $("form", editor)];
+const [board, image, form] = [$("svg", editor), $("img", editor), $("form", editor)];
 const shapes = [];
 let drawing = null;
 let dragged = null;
@@ -52,9 +52,9 @@ function unusedName(kind, name) {
   return unused;
 }
 
-// Applies to the editor whatever was changed in the stored drawing since `base`, and keeps the reader's edits.
+// Applies to the editor whatever was changed in the stored drawing since `base`, and keeps the user's edits.
 // Returns the changes in words.
-function takeInStored() {
+function mergeStored() {
   const { layout, version } = $("#stored-layout").dataset;
   const stored = Object.entries(JSON.parse(layout)).flatMap(([kind, list]) =>
     list.map(({ name, corners, start, end }) => asText(kind, name, corners ?? [start, end])),
@@ -66,8 +66,8 @@ function takeInStored() {
   }
   for (const text of stored.filter((each) => !base.shapes.includes(each) && !shapes.map(textOf).includes(each))) {
     const [kind, name, points] = JSON.parse(text);
-    const namesake = shapes.find((each) => each.kind === kind && each.name.value === name);
-    if (namesake && !stored.includes(textOf(namesake))) namesake.name.value = unusedName(kind, name);
+    const sameName = shapes.find((each) => each.kind === kind && each.name.value === name);
+    if (sameName && !stored.includes(textOf(sameName))) sameName.name.value = unusedName(kind, name);
     add(kind, name, points);
     const title = `${KINDS[kind]} “${name}”`;
     changes.set(title, changes.has(title) ? "changed" : "added");
@@ -79,9 +79,9 @@ function takeInStored() {
 
 function readTyped(shape) {
   const numbers = shape.typed.value.split(/[\s,;%]+/).filter(Boolean).map(Number);
-  const isSound = numbers.length % 2 === 0 && numbers.every((each) => each >= 0 && each <= 100);
-  shape.typed.setCustomValidity(isSound ? "" : "Give pairs from 0 to 100, as in 10,20 80,20 80,90");
-  if (!isSound) return shape.typed.reportValidity();
+  const isValid = numbers.length % 2 === 0 && numbers.every((each) => each >= 0 && each <= 100);
+  shape.typed.setCustomValidity(isValid ? "" : "Give pairs from 0 to 100, as in 10,20 80,20 80,90");
+  if (!isValid) return shape.typed.reportValidity();
   shape.points = numbers.flatMap((x, at) => (at % 2 ? [] : [[x / 100, numbers[at + 1] / 100]]));
   finish();
 }
@@ -104,8 +104,8 @@ function draw() {
 
 function pointOf({ clientX, clientY }) {
   const { left, top, width, height } = board.getBoundingClientRect();
-  const within = (share) => Math.round(Math.max(0, Math.min(1, share)) * 1000) / 1000;
-  return [within((clientX - left) / width), within((clientY - top) / height)];
+  const clamp = (fraction) => Math.round(Math.max(0, Math.min(1, fraction)) * 1000) / 1000;
+  return [clamp((clientX - left) / width), clamp((clientY - top) / height)];
 }
 
 function asLayout() {
@@ -118,24 +118,24 @@ function asLayout() {
 
 async function save() {
   const unfinished = shapes.find(({ kind, points }) => (kind === "lines" ? points.length !== 2 : points.length < 3));
-  if (unfinished) throw new Refusal(`${unfinished.name.value} needs ${unfinished.kind === "lines" ? "two ends" : "three corners or more"}`);
+  if (unfinished) throw new UserError(`${unfinished.name.value} needs ${unfinished.kind === "lines" ? "two ends" : "three corners or more"}`);
   finish();
   const sent = shapes.map(textOf);
   const response = await send("PUT", `${editor.dataset.apiPath}/layout`, asLayout(), undefined, base.version).catch(async (error) => {
-    if (error.status !== OUT_OF_DATE) throw error;
+    if (error.status !== STATUS_STALE) throw error;
     await refresh();
-    throw new Refusal([error.message, ...takeInStored(), "The drawing now has those changes and yours. Check it, then save again"].join(" "));
+    throw new UserError([error.message, ...mergeStored(), "The drawing now has those changes and yours. Check it, then save again"].join(" "));
   });
   base = { shapes: sent, version: response.headers.get("ETag").replace(/^W\/|"/g, "") };
   toast("Saved. It applies from now on.");
 }
 
-// An offline camera's last event stands in for it. Until there is a live picture, it keeps asking.
-async function loadPicture() {
+// Loads the live image. While there is none, it shows the camera's last event and keeps trying.
+async function loadImage() {
   const jpeg = await send("GET", `${editor.dataset.apiPath}/picture`).then((response) => response.blob(), () => null);
   const source = jpeg?.size ? URL.createObjectURL(jpeg) : editor.dataset.fallback;
-  if (source && source !== picture.getAttribute("src")) Object.assign(picture, { src: source, hidden: false });
-  if (!jpeg?.size) setTimeout(loadPicture, 2000);
+  if (source && source !== image.getAttribute("src")) Object.assign(image, { src: source, hidden: false });
+  if (!jpeg?.size) setTimeout(loadImage, 2000);
 }
 
 board.onpointerdown = (press) => {
@@ -145,7 +145,7 @@ board.onpointerdown = (press) => {
     if (corner) board.setPointerCapture(press.pointerId);
   } else if (corner?.shape !== drawing) {
     drawing.points.push(pointOf(press));
-    if (drawing.points.length === (drawing.kind === "lines" ? 2 : MOST_CORNERS)) drawing = null;
+    if (drawing.points.length === (drawing.kind === "lines" ? 2 : MAX_CORNERS)) drawing = null;
     draw();
   } else if (drawing.points.length > 2) finish();
 };
@@ -165,10 +165,10 @@ on("click", "[data-draw]", ({ dataset: { draw: kind } }) => {
 });
 form.onsubmit = (event) => {
   event.preventDefault();
-  attempt(event.submitter, save);
+  runAction(event.submitter, save);
 };
 addEventListener("beforeunload", (leaving) => isUnsaved() && leaving.preventDefault());
 
-takeInStored();
+mergeStored();
 new ResizeObserver(draw).observe(board);
-loadPicture();
+loadImage();

@@ -1,4 +1,4 @@
-// The models start to come as soon as the first page is open.
+// Starts the model downloads as soon as the welcome page opens.
 
 import { $ } from "../page.js";
 import "../forms.js";

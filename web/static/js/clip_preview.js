@@ -1,8 +1,8 @@
-// Plays a card's clip, quickly and in place, while the pointer or the keyboard rests on it.
+// Plays a card's clip at double speed, while the pointer or the keyboard focus is on the card.
 
 import { $, make, on } from "./page.js";
 
-const REST_MS = 350;
+const DELAY_MS = 350;
 const SPEED = 2;
 
 let current = null;
@@ -10,7 +10,7 @@ let timer = null;
 
 function start(link) {
   if (link === current) return;
-  stopPeeking();
+  stopClipPreview();
   const still = $("[data-clip]", link);
   if (!still || matchMedia("(prefers-reduced-motion: reduce)").matches) return;
   current = link;
@@ -20,10 +20,10 @@ function start(link) {
     video.onplaying = () => video.classList.add("playing");
     video.src = still.dataset.clip;
     $(".peek", still).replaceChildren(video);
-  }, REST_MS);
+  }, DELAY_MS);
 }
 
-export function stopPeeking() {
+export function stopClipPreview() {
   clearTimeout(timer);
   const video = current && $("video", current);
   video?.removeAttribute("src");
@@ -33,6 +33,6 @@ export function stopPeeking() {
 }
 
 on("pointerover", "a.open", (link, event) => event.pointerType === "mouse" && start(link));
-on("pointerout", "a.open", (link, event) => link.contains(event.relatedTarget) || stopPeeking());
+on("pointerout", "a.open", (link, event) => link.contains(event.relatedTarget) || stopClipPreview());
 on("focusin", "a.open:focus-visible", start);
-on("focusout", "a.open", stopPeeking);
+on("focusout", "a.open", stopClipPreview);

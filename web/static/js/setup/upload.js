@@ -1,10 +1,10 @@
 // Sends videos, and folders of them, that are dropped or chosen, one after another.
 
-import { Refusal, UNREACHABLE, call, csrfHeader, pause } from "../api.js";
-import { $, attempt, counted, make, toast } from "../page.js";
+import { UNREACHABLE, UserError, call, csrfHeader, sleep } from "../api.js";
+import { $, formatCount, make, runAction, toast } from "../page.js";
 import { refresh } from "../refresh.js";
 
-const MOST_BYTES = 16e9;
+const MAX_BYTES = 16e9;
 const SAMPLED_SIBLINGS = 12;
 const MAX_WAITING = 10;
 const WAIT_MS = 1000;
@@ -17,9 +17,9 @@ let queue = Promise.resolve();
 
 const field = (name) => $(`[name=${name}]`, place);
 
-// By XMLHttpRequest, since fetch cannot tell how much has gone.
+// Uses XMLHttpRequest, since fetch reports no upload progress.
 function upload({ file, path }, choices, siblings) {
-  if (file.size > MOST_BYTES) throw new Refusal(`${file.name} is over the limit of 16 GB`);
+  if (file.size > MAX_BYTES) throw new UserError(`${file.name} is over the limit of 16 GB`);
   const query = new URLSearchParams([["name", path], ...choices, ...siblings.map((each) => ["sibling", each.path])]);
   if (file.lastModified > 1e11) query.set("modified", new Date(file.lastModified).toISOString());
   return new Promise((done, fail) => {
@@ -27,7 +27,7 @@ function upload({ file, path }, choices, siblings) {
     request.open("POST", `/api/uploads?${query}`);
     request.setRequestHeader(...csrfHeader());
     request.upload.onprogress = ({ loaded, total }) => (progress.value = loaded / (total || 1));
-    request.onloadend = () => (request.status === 202 ? done() : fail(new Refusal(request.response?.error ?? UNREACHABLE)));
+    request.onloadend = () => (request.status === 202 ? done() : fail(new UserError(request.response?.error ?? UNREACHABLE)));
     request.send(file);
   });
 }
@@ -35,36 +35,36 @@ function upload({ file, path }, choices, siblings) {
 // The other files' names show the server how dates are written, and whether two cameras share a name.
 function siblingFinder(videos) {
   const sample = videos.filter((_, index) => index % Math.ceil(videos.length / SAMPLED_SIBLINGS) === 0);
-  const namesakes = new Map();
-  for (const video of videos) namesakes.set(video.file.name, [...(namesakes.get(video.file.name) ?? []), video].slice(0, 3));
-  return (index) => [...sample, ...videos.slice(Math.max(index - 2, 0), index + 3), ...namesakes.get(videos[index].file.name)];
+  const byName = new Map();
+  for (const video of videos) byName.set(video.file.name, [...(byName.get(video.file.name) ?? []), video].slice(0, 3));
+  return (index) => [...sample, ...videos.slice(Math.max(index - 2, 0), index + 3), ...byName.get(videos[index].file.name)];
 }
 
 // The server keeps only so many videos waiting, and a card may hold thousands.
-async function waitForRoom() {
+async function waitForSlot() {
   const countWaiting = async () => (await call("GET", "/api/uploads")).uploads.filter((each) => each.state === "waiting").length;
-  while ((await countWaiting()) >= MAX_WAITING) await pause(WAIT_MS);
+  while ((await countWaiting()) >= MAX_WAITING) await sleep(WAIT_MS);
 }
 
 // `found` is a list of files with their paths, or a promise of one.
-function take(found) {
+function enqueue(found) {
   const choices = ["camera", "date_order", "start"].map((name) => [name, field(name).value.trim()]).filter(([, value]) => value);
   const sendAll = async () => {
     const videos = (await found).filter(({ path }) => !(path.includes("/") && NOT_VIDEO.test(path)));
-    if (!videos.length) throw new Refusal("that folder holds no videos");
-    if (videos.length > 1 && choices.some(([name]) => name === "start")) throw new Refusal("a start time is for one video only");
+    if (!videos.length) throw new UserError("that folder holds no videos");
+    if (videos.length > 1 && choices.some(([name]) => name === "start")) throw new UserError("a start time is for one video only");
     videos.sort((one, other) => one.path.localeCompare(other.path));
     const siblingsOf = siblingFinder(videos);
     for (const [index, video] of videos.entries()) {
       Object.assign(progress, { hidden: false, value: 0 });
-      if (index >= MAX_WAITING) await waitForRoom();
+      if (index >= MAX_WAITING) await waitForSlot();
       await upload(video, choices, videos.length > 1 ? siblingsOf(index) : []);
       await refresh();
     }
     field("start").value = "";
-    toast(`${videos.length > 1 ? `${counted(videos.length, "video")} have` : `${videos[0].file.name} has`} arrived, and will be analysed.`);
+    toast(`${videos.length > 1 ? `${formatCount(videos.length, "video")} have` : `${videos[0].file.name} has`} arrived, and will be analysed.`);
   };
-  queue = queue.then(() => attempt(zone, sendAll, place)).then(() => (progress.hidden = true));
+  queue = queue.then(() => runAction(zone, sendAll, place)).then(() => (progress.hidden = true));
 }
 
 const withPaths = (files) => [...files].map((file) => ({ file, path: file.webkitRelativePath || file.name }));
@@ -85,19 +85,19 @@ function dropped(transfer) {
 }
 
 chooser.onchange = () => {
-  if (chooser.files.length) take(withPaths(chooser.files));
+  if (chooser.files.length) enqueue(withPaths(chooser.files));
   chooser.value = "";
 };
 $("#choose-folder", place).onclick = () => {
-  make("input", { type: "file", webkitdirectory: true, onchange: ({ target }) => take(withPaths(target.files)) }).click();
+  make("input", { type: "file", webkitdirectory: true, onchange: ({ target }) => enqueue(withPaths(target.files)) }).click();
 };
-// Anywhere on the page, or a near miss would open the file in place of it.
+// A drop is accepted anywhere on the page, or the browser would leave the page to open the file.
 for (const type of ["dragover", "dragleave", "drop"]) {
   addEventListener(type, (drag) => {
     if (!drag.dataTransfer.types.includes("Files")) return;
     drag.preventDefault();
     zone.classList.toggle("over", type === "dragover");
-    if (type === "drop") take(dropped(drag.dataTransfer));
+    if (type === "drop") enqueue(dropped(drag.dataTransfer));
   });
 }
 addEventListener("beforeunload", (leaving) => progress.hidden || leaving.preventDefault());
