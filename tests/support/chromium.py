@@ -25,7 +25,7 @@ def launched(path):
 @contextmanager
 def watched_page(browser, url, width=1440, **options):
     """Its `problems` are errors in the console, and requests to any other host."""
-    with browser.new_cache(base_url=url, viewport={"width": width, "height": 900}, **options) as context:
+    with browser.new_context(base_url=url, viewport={"width": width, "height": 900}, **options) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.problems = problems = []

@@ -1,4 +1,4 @@
-"""Each page in a real browser. tests/gatepost/serving/test_journey.py goes through a whole `serve`."""
+"""Each page in a real browser. tests/gatepost/server/test_first_run.py goes through a whole `serve`."""
 
 import zipfile
 
@@ -23,6 +23,7 @@ PAGES = (
         "/digests",
         "/more",
         "/welcome",
+        "/settings",
     ),
     *("/rules?text=tell me if someone comes", "/cameras", "/notifications", "/users", "/account", "/system"),
 )
@@ -69,6 +70,22 @@ def test_every_page_shows_markup_as_text_fits_and_passes_axe(page, agent, camera
     press(page, "Ask")
     expect(page.locator(".answer .card").first).to_contain_text(hostile)
     expect(page.locator("b, img[src=x]")).to_have_count(0)
+
+
+def test_the_settings_form_saves_only_what_changed_and_shows_a_refusal(page, tmp_path):
+    page.goto("/settings")
+    page.get_by_label("Days to keep events").fill("45")
+    page.get_by_label("Storage limit").fill("500")
+    press(page, "Save settings")
+    expect(page.get_by_role("alert").filter(has_text="give a unit")).to_be_visible()
+    page.problems.clear()  # Chromium logs the 400.
+    page.get_by_label("Storage limit").fill("500GB")
+    page.get_by_label("CPU kernels").select_option("off")
+    press(page, "Save settings")
+    expect(page.locator("#setting-kernels")).to_contain_text("applies once Gatepost is restarted")
+    expect(page.get_by_label("Storage limit")).to_have_value("500GB")
+    saved = (tmp_path / "data" / "settings.conf").read_text()
+    assert saved == "keep_event_days = 45\nmax_storage = 500GB\nkernels = off\n"
 
 
 def test_a_day_is_reviewed_by_keyboard(page, agent, events):
