@@ -95,4 +95,4 @@ class FakeHost:
 
 def settings_service(agent):
     """The real settings of the agent's data folder."""
-    return DashboardSettings(SettingsStore(Settings(data=agent._ctx.media.data, timezone=agent.zone)))
+    return DashboardSettings(SettingsStore(Settings(data=agent._ctx.media.data)))

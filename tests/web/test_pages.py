@@ -116,7 +116,7 @@ def test_places_give_the_longest_visit_and_count_crossings():
 
 def test_short_forms():
     assert count_labels([Label.DOG, Label.PERSON, Label.PERSON]) == ["2 people", "dog"]
-    assert [format_length(s) for s in (0.2, 59.7, 3725)] == ["1 s", "1 min 0 s", "1 h 2 min"]
+    assert [format_length(s) for s in (0.2, 59.7, 3725)] == ["1 s", "1 min", "1 h 2 min"]
 
 
 @pytest.mark.parametrize("rare", [1, 1000])

@@ -1,6 +1,5 @@
 """The Review, Live, Timeline, Digests and Ask pages."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -48,9 +47,6 @@ NUM_SIMILAR = 4
 
 
 NUM_DIGESTS = 10
-
-
-_LISTING = re.compile(r"#\d+ |(?:Events|Confirmed|Possible|The latest \d+ (?:possible )?events):")
 
 
 @dataclass
@@ -235,7 +231,7 @@ def ask_for_page(context: Context, question: AskBody) -> Response:
         shown = [each for each in update.evidence if each.event_id != question.about]
         values = {
             "answer": update,
-            "lines": prose_of(update),
+            "lines": update.prose.splitlines() or [""],
             "cards": cards_of_matches(context.agent, shown),
         }
         return json_line({"html": fragment(context, "parts/answer.html", values), "is_last": True})
@@ -243,9 +239,3 @@ def ask_for_page(context: Context, question: AskBody) -> Response:
     return BoundedStream(
         context, "questions", with_error_line(stream_answer(context, question, encode)), NDJSON
     )
-
-
-def prose_of(answer: Answer) -> list[str]:
-    """Without its list of events, which are shown as cards."""
-    first, *rest = answer.answer.splitlines() or [""]
-    return [first, *(line for line in rest if not (answer.evidence and _LISTING.match(line)))]
