@@ -16,12 +16,13 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from agent.db.vectors import update_index
-from agent.inference.requests import Embeddings
+from agent.inference.requests import Embeddings, EmbedText, InferenceRequest
 from agent.service import Agent
 from benchmarks.hardware import peak_rss_mb, report
 from benchmarks.llama import in_subprocess
@@ -52,8 +53,9 @@ SEARCHES = (
 
 
 class InstantModels:
-    def embed_text(self, text: str, priority: int) -> Embeddings:
-        vector = np.random.default_rng(len(text)).standard_normal((1, WIDTH), np.float32)
+    def submit(self, request: InferenceRequest[Any]) -> Any:
+        assert isinstance(request, EmbedText)
+        vector = np.random.default_rng(len(request.text)).standard_normal((1, WIDTH), np.float32)
         return Embeddings("random", vector / np.linalg.norm(vector))
 
 

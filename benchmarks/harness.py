@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from gatepost.app import App
-from gatepost.instance import find_server
+from gatepost.instance import ChildStatus, find_server
 from gatepost.rpc.client import SocketClient
-from gatepost.rpc.messages import ChildrenRequest, ChildStatus
+from gatepost.rpc.messages import ChildrenRequest
 from gatepost.settings import load_settings
 from tests.support.rtsp_server import RtspServer
 

@@ -66,7 +66,7 @@ def keeping_vlm_busy(site: Installation) -> Iterator[list[str]]:
     with av.open(str(scenes.six_visitors())) as container:
         next(container.decode(video=0)).to_image().save(jpeg := io.BytesIO(), "JPEG")
     request = GenerateRequest(
-        prompt="Describe this room in detail.", pictures=(jpeg.getvalue(),), max_tokens=48
+        prompt="Describe this room in detail.", images=(jpeg.getvalue(),), max_tokens=48
     )
     control, done, answers = site.control(), threading.Event(), []
     control.call(request.model_copy(update={"max_tokens": 1}))  # Loads it.

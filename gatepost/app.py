@@ -1,19 +1,18 @@
-"""Does what commands ask for in this process. `serve` runs one of these on behalf of other processes."""
+"""The composition root: it joins the settings, the models, the workers and the agent."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from agent.schemas import ImportResult, LookResult
 from gatepost import models
 from gatepost.engine import EngineClient, LocalEngine
-from gatepost.errors import CommandError
+from gatepost.instance import ChildStatus
 from gatepost.process import lower_thread_priority
-from gatepost.rpc.messages import AnalyzeRequest, ChildStatus, LookRequest, OnProgress, ResultT, RpcRequest
 from gatepost.settings import Settings, SettingsStore
 
 if TYPE_CHECKING:
@@ -24,11 +23,11 @@ if TYPE_CHECKING:
     from gatepost.cluster.client import ClusterClient
 
 
-_chosen_detector: ContextVar[Path | None] = ContextVar("chosen_detector", default=None)
+_detector_override: ContextVar[Path | None] = ContextVar("detector_override", default=None)
 
 
 class ChildProcesses(Protocol):
-    """What a service can count on when it is part of `serve`."""
+    """What an `App` inside `serve` uses of the child processes."""
 
     @property
     def engine(self) -> EngineClient: ...
@@ -41,7 +40,10 @@ class ChildProcesses(Protocol):
 
 
 class App:
-    """With `write=True` it holds the data folder's lock until it is closed, or raises `FolderBusy`."""
+    """Everything that a request needs. Slow imports wait until their part is first used.
+
+    With `write=True` it holds the data folder's lock until it is closed, or raises `FolderBusy`.
+    """
 
     def __init__(
         self, settings: Settings, *, write: bool = False, children: ChildProcesses | None = None
@@ -60,7 +62,7 @@ class App:
 
     @cached_property
     def agent(self) -> Agent:
-        """Opened on first use, since `generate` needs no store."""
+        """The agent. It is opened on first use, since `generate` needs no store."""
         return self._open_agent(write=False)
 
     @cached_property
@@ -75,69 +77,50 @@ class App:
     def close(self) -> None:
         self._opened.close()
 
-    def call(self, request: RpcRequest[ResultT], on_progress: OnProgress | None = None) -> ResultT:
-        return request.do(self, on_progress or (lambda _: None))
-
-    def children(self) -> list[ChildStatus]:
+    def child_statuses(self) -> list[ChildStatus]:
         return self._children.statuses() if self._children else []
 
-    def analyze(self, request: AnalyzeRequest, on_progress: OnProgress) -> ImportResult:
-        from camera.detection import DetectorError
-
-        options = request.options
-        before = _chosen_detector.set(options.detector)
+    @contextmanager
+    def using_detector(self, file: Path | None) -> Iterator[None]:
+        """Makes this thread's imports use the detector in `file`, in place of the configured one."""
+        token = _detector_override.set(file)
         try:
-            return self.agent.analyze(
-                request.path,
-                camera=options.camera,
-                start=options.start,
-                describe=options.describe,
-                hints=request.hints(),
-                progress=on_progress,
-            )
-        except DetectorError as error:
-            raise CommandError(str(error)) from error
+            yield
         finally:
-            _chosen_detector.reset(before)
-
-    def look(self, request: LookRequest) -> LookResult:
-        from camera.detection import DetectorError
-
-        try:
-            return self.agent.look(request.path, request.question, request.at_s)
-        except DetectorError as error:
-            raise CommandError(str(error)) from error
+            _detector_override.reset(token)
 
     def _new_pipeline(self, layout: Layout) -> FramePipeline:
-        """Called on the thread that is about to watch a file."""
+        """Returns the pipeline for one imported file. It is called on the thread that will analyse it."""
+        registry = self._models
         if self._children:
             lower_thread_priority()
-        # The plan has no room for models in the server, so there they go when the file is done.
-        ours = models.ModelRegistry(self.settings) if self._children else self._models
-        own_detector = _chosen_detector.get() or self.settings.detector
-        if own_detector or not self.cluster:
-            return ours.new_pipeline(own_detector, layout)
+            # The memory plan has no room for models in the server, so these last only as long as the file.
+            registry = models.ModelRegistry(self.settings)
+        detector_file = _detector_override.get() or self.settings.detector
+        if detector_file or not self.cluster:
+            return registry.new_pipeline(detector_file, layout)
         from camera.pipeline import CameraPipeline
         from gatepost.cluster.detection import RemoteDetector
 
-        return CameraPipeline(eyes := RemoteDetector(self.cluster, ours), eyes, layout)
+        remote = RemoteDetector(self.cluster, registry.inference)
+        return CameraPipeline(remote, remote, layout)
 
     def _open_agent(self, *, write: bool) -> Agent:
         from agent.ask.visual import LiveVision
         from agent.service import Agent
 
-        settings, serving = self.settings, self._children
-        eyes = LiveVision(
-            lambda: serving.detector() if serving else self._models.detector(settings.detector),
-            lambda name: serving.preview(name) if serving else None,
+        settings, children = self.settings, self._children
+        live_vision = LiveVision(
+            lambda: children.detector() if children else self._models.detector(settings.detector),
+            lambda name: children.preview(name) if children else None,
         )
         agent = Agent(
             settings.data,
             lambda: self.settings.timezone,
-            self.cluster or self.engine.inference,
+            self.cluster or self.engine,
             self._new_pipeline,
             write=write,
-            eyes=eyes,
+            eyes=live_vision,
             job_slots=self.cluster.job_slots if self.cluster else None,
             database_url=settings.database,
         )

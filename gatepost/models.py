@@ -1,14 +1,21 @@
-"""Joins the models to the parts that use them. Nothing is imported or loaded before it is needed."""
+"""Creates this process's models: the VLMs, the embedder, the detector and the crop classifier.
+
+A model, and the slow imports that it needs, are loaded only when it is first used.
+"""
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent.inference.handlers import LocalInference
-from agent.inference.requests import InferenceClient
+from agent.inference.handlers import BuiltInVlm, LocalInference
+from gatepost.planning.budget import reserve_space_for_footage
+from gatepost.planning.inventory import needed_models
+from gatepost.planning.pool import ModelPool, model_problem
+from gatepost.remotes import needs_local_model
 from gatepost.settings import Settings, SettingsStore, configure_engine
+from vlm_engine.hub import was_downloaded_since
 
 if TYPE_CHECKING:
     from agent.health.report import Problem
@@ -21,7 +28,6 @@ if TYPE_CHECKING:
 
 class ModelRegistry:
     def __init__(self, settings: Settings) -> None:
-        from gatepost.planning.pool import ModelPool
         from vlm_engine.embeddings import Embedder
 
         configure_engine(settings)
@@ -29,24 +35,23 @@ class ModelRegistry:
         self.update_disk_reserve()
         self.vlm = ModelPool(settings)
         self._embedder = Embedder()
-        self.inference: InferenceClient = LocalInference(
-            self.vlm.engine_for, self._embedder, self.vlm.is_capable
-        )
+
+    @property
+    def inference(self) -> LocalInference:
+        """Runs requests on these models. It is not cached, since a reference cycle would keep them loaded."""
+        vlm_for, detector = partial(BuiltInVlm, self.vlm), partial(self.detector, None)
+        return LocalInference(vlm_for, self._embedder, detector, self.crop_classifier)
 
     def update_disk_reserve(self) -> None:
         """Keeps downloads out of the space that `min_free` reserves now."""
-        from gatepost.planning.budget import reserve_space_for_footage
-
         reserve_space_for_footage(self._store.current)
 
     def needed(self) -> list[str]:
-        """Their names, the smallest jobs first, so that watching can begin before describing."""
-        from gatepost.planning.inventory import needed_models
-
+        """Returns the names of the models to download. The detector is first, so analysis can start early."""
         return needed_models(self._store.current)[::-1]
 
     def load_all(self) -> str:
-        """Fetches and loads them all now, and returns the VLM's name."""
+        """Downloads and loads every model now, and returns the VLM's name."""
         self.detector(None)
         self._embedder.prepare(for_texts=True)
         self._embedder.prepare(for_texts=False)
@@ -54,11 +59,7 @@ class ModelRegistry:
         return engine.model
 
     def problems(self) -> list[Problem]:
-        """What is wrong with the VLMs and the embedder. It loads nothing."""
-        from gatepost.planning.pool import model_problem
-        from gatepost.remotes import needs_local_model
-        from vlm_engine.hub import was_downloaded_since
-
+        """Returns what is wrong with the VLMs and the embedder, without loading them."""
         found = self.vlm.problems()
         if found and not needs_local_model(self._store.current):
             found = []
@@ -67,26 +68,27 @@ class ModelRegistry:
             found.append(model_problem("search model", error, "Search cannot match what pictures show."))
         return found
 
-    def holders(self) -> list[Evictable]:
-        """Those that can give memory back."""
+    def evictables(self) -> list[Evictable]:
+        """Returns the models that can free memory."""
         return [self._embedder, *self.vlm.engines()]
 
-    def new_pipeline(self, own_detector: Path | None, layout: Layout) -> CameraPipeline:
+    def new_pipeline(self, detector_file: Path | None, layout: Layout) -> CameraPipeline:
         from camera.pipeline import CameraPipeline
 
-        return CameraPipeline(self.detector(own_detector), self.crop_classifier(), layout)
+        return CameraPipeline(self.detector(detector_file), self.crop_classifier(), layout)
 
-    def detector(self, own: Path | None) -> Detector:
+    def detector(self, file: Path | None) -> Detector:
+        """Returns the detector in the owner's ONNX file, or else the built-in one."""
         from camera.detection import OnnxDetector
 
-        # The owner's file is read afresh each time, since it may be replaced between two imports.
-        return OnnxDetector(own) if own else self._built_in_detector
+        # The owner's file is read again each time, since it may be replaced between two imports.
+        return OnnxDetector(file) if file else self._built_in_detector
 
     def crop_classifier(self) -> CropClassifier:
-        return self._opinion
+        return self._crop_classifier
 
     @cached_property
-    def _opinion(self) -> CropClassifier:
+    def _crop_classifier(self) -> CropClassifier:
         from agent.vision.zero_shot import ZeroShotClassifier
 
         return ZeroShotClassifier(self._embedder)

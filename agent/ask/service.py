@@ -19,7 +19,7 @@ from agent.context import AppContext
 from agent.db.conversations import add_turn, latest_state, latest_turn
 from agent.db.tables import TurnRow
 from agent.errors import BadInput, NotFound
-from agent.inference.requests import InferenceClient, Priority
+from agent.inference.requests import GenerateJson, InferenceClient, Priority
 from agent.language.entities import ParseContext, described_subject, normalize, tokenize
 from agent.language.query import (
     ConversationState,
@@ -279,11 +279,10 @@ def _parse_with_llm(inference: InferenceClient, text: str, parse_context: ParseC
     )
     for _ in range(MAX_LLM_ATTEMPTS):
         try:
-            if (
-                reply := inference.fill_in(
-                    prompt, _tool_schema(cameras), MAX_LLM_TOKENS, Priority.INTERACTIVE
-                )
-            ) is None:
+            request = GenerateJson(
+                prompt, _tool_schema(cameras), MAX_LLM_TOKENS, priority=Priority.INTERACTIVE
+            )
+            if (reply := inference.submit(request)) is None:
                 return None
             return (
                 None

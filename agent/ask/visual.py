@@ -17,7 +17,7 @@ from agent.db.events import event_row
 from agent.db.filters import read_ids
 from agent.db.tables import CameraRow, EventRow, ImageRow, TrackRow
 from agent.errors import NotFound
-from agent.inference.requests import InferenceClient
+from agent.inference.requests import Choose, Generate, InferenceClient
 from agent.language.intents import IT
 from agent.language.query import Intent, Query
 from agent.language.time_filter import format_local
@@ -324,9 +324,8 @@ def _answer_about_track(
     )
 
     def read(prompt: str, extract: Callable[[str], str | None], form: str) -> str:
-        replies = (
-            scorer.inference.generate(prompt, [crop], MAX_TOKENS, scorer.priority).text for crop in crops
-        )
+        requests = (Generate(prompt, MAX_TOKENS, images=[crop], priority=scorer.priority) for crop in crops)
+        replies = (scorer.inference.submit(request).text for request in requests)
         return (
             form.format(phrase)
             if (phrase := next(filter(None, map(extract, replies)), None))
@@ -357,7 +356,8 @@ def _carried_item(scorer: YesNoScorer, crops: list[bytes]) -> str:
         Question("What is the person carrying?", ("nothing", *CARRIED_ITEMS)),
     )
     for crop in crops:
-        probabilities.update(scorer.inference.choose([question], [crop], scorer.priority)[0].probabilities)
+        [choice] = scorer.inference.submit(Choose([question], images=[crop], priority=scorer.priority))
+        probabilities.update(choice.probabilities)
     likeliest = max(CARRIED_ITEMS, key=probabilities.__getitem__)
     score = scorer.score_views(f"Is the person carrying {likeliest}?", None, crops, lambda: None)
     return (

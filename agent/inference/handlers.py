@@ -1,70 +1,157 @@
-"""Runs each kind of model request."""
+"""One handler for each kind of model request.
 
-from __future__ import annotations
+A `VlmRequest` is registered with `run_on_vlm`, and its handler serves the built-in engine and remote engines
+alike. Any other request is registered with `run_locally`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from agent.inference.requests import Embeddings
-from vlm_engine import scheduler
+from agent.inference.requests import (
+    Choose,
+    Embeddings,
+    EmbedImages,
+    EmbedText,
+    Generate,
+    GenerateEach,
+    GenerateJson,
+    InferenceRequest,
+    ResultT,
+    VlmRequest,
+)
+from vlm_engine import Choice, Engine, Generation, Question, scheduler
 from vlm_engine.images import LazyImages
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from vlm_engine import Choice, Engine, Generation, Question
+    from camera.detection import Detector
+    from camera.recognisers.crop_classifier import CropClassifier
     from vlm_engine.embeddings import Embedder
 
+JsonSchema = Mapping[str, Any]
 
+
+class Vlm(Protocol):
+    """A vision-language model, bound to the images and the priority of one request."""
+
+    def follows_instructions(self) -> bool: ...
+
+    def generate(self, prompt: str, max_tokens: int, schema: JsonSchema | None = None) -> Generation: ...
+
+    def generate_each(self, prompts: Sequence[str], max_tokens: int) -> list[Generation]: ...
+
+    def choose(self, questions: Sequence[Question]) -> list[Choice]: ...
+
+
+class EnginePool(Protocol):
+    """Chooses among the built-in engine's models."""
+
+    def engine_for(self, priority: int, has_images: bool, /) -> Engine: ...
+
+    def is_capable(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class BuiltInVlm:
+    """A `Vlm` on the built-in engine. It loads no model until it is asked something."""
+
+    pool: EnginePool
+    request: VlmRequest[Any]
+
+    def follows_instructions(self) -> bool:
+        return self.pool.is_capable()
+
+    def generate(self, prompt: str, max_tokens: int, schema: JsonSchema | None = None) -> Generation:
+        images, priority = LazyImages(self.request.images), self.request.priority
+        return self._engine().generate(prompt, images, max_tokens, schema=schema, priority=priority)
+
+    def generate_each(self, prompts: Sequence[str], max_tokens: int) -> list[Generation]:
+        images, priority = LazyImages(self.request.images), self.request.priority
+        return self._engine().generate_each(prompts, images, max_tokens, priority=priority)
+
+    def choose(self, questions: Sequence[Question]) -> list[Choice]:
+        images, priority = LazyImages(self.request.images), self.request.priority
+        return self._engine().choose(questions, images, priority=priority)
+
+    def _engine(self) -> Engine:
+        return self.pool.engine_for(self.request.priority, bool(self.request.images))
+
+
+@dataclass(frozen=True)
 class LocalInference:
-    """Runs the models in this process, through the engine's one queue."""
+    """Runs requests on this process's models."""
 
-    def __init__(
-        self, engine: Callable[[int, bool], Engine], embedder: Embedder, is_capable: Callable[[], bool] = bool
-    ) -> None:
-        """`engine` gives the model for a priority, and for whether there are pictures."""
-        self._engine = engine
-        self._embedder = embedder
-        self._is_capable = is_capable
+    vlm_for: Callable[[VlmRequest[Any]], Vlm]
+    embedder: "Embedder"
+    detector: "Callable[[], Detector]"
+    crop_classifier: "Callable[[], CropClassifier]"
 
-    def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings:
-        def singly() -> scheduler.Steps[NDArray[np.float32]]:
-            rows = [self._embedder.embed_images([])]
-            for picture in pictures:
-                yield
-                rows.append(self._embedder.embed_images(LazyImages([picture])))
-            return np.concatenate(rows)
+    def submit(self, request: InferenceRequest[ResultT]) -> ResultT:
+        if isinstance(request, VlmRequest):
+            return cast(ResultT, run_on_vlm(request, self.vlm_for(request)))
+        return cast(ResultT, run_locally(request, self))
 
-        self._embedder.prepare(for_texts=False)  # Here, where it holds up nobody and can be interrupted.
-        return Embeddings(self._embedder.model, scheduler.submit(singly(), priority).result())
 
-    def embed_text(self, text: str, priority: int) -> Embeddings:
-        self._embedder.prepare(for_texts=True)
-        vectors = scheduler.call(lambda: self._embedder.embed_texts([text]), priority)
-        return Embeddings(self._embedder.model, vectors)
+@singledispatch
+def run_on_vlm(request: VlmRequest[Any], vlm: Vlm) -> object:
+    raise TypeError(f"{type(request).__name__} has no handler")
 
-    def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
-        engine = self._engine(priority, bool(pictures))
-        return engine.generate(prompt, LazyImages(pictures), max_tokens, priority=priority)
 
-    def generate_each(
-        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
-    ) -> list[Generation]:
-        engine = self._engine(priority, bool(pictures))
-        return engine.generate_each(prompts, LazyImages(pictures), max_tokens, priority=priority)
+@singledispatch
+def run_locally(request: InferenceRequest[Any], models: LocalInference) -> object:
+    raise TypeError(f"{type(request).__name__} has no handler")
 
-    def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
-        return self._engine(priority, bool(pictures)).choose(
-            questions, LazyImages(pictures), priority=priority
-        )
 
-    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
-        if not self._is_capable():
-            return None
-        return (
-            self._engine(priority, False)
-            .generate(prompt, (), max_tokens, schema=schema, priority=priority)
-            .text
-        )
+def request_types() -> list[type[InferenceRequest[Any]]]:
+    """Returns every kind of request that has a handler."""
+    registered = (*run_on_vlm.registry, *run_locally.registry)
+    return [kind for kind in registered if issubclass(kind, InferenceRequest)]
+
+
+@run_on_vlm.register
+def _generate(request: Generate, vlm: Vlm) -> Generation:
+    return vlm.generate(request.prompt, request.max_tokens)
+
+
+@run_on_vlm.register
+def _generate_each(request: GenerateEach, vlm: Vlm) -> list[Generation]:
+    return vlm.generate_each(request.prompts, request.max_tokens)
+
+
+@run_on_vlm.register
+def _generate_json(request: GenerateJson, vlm: Vlm) -> str | None:
+    if not vlm.follows_instructions():
+        return None
+    return vlm.generate(request.prompt, request.max_tokens, request.schema).text
+
+
+@run_on_vlm.register
+def _choose(request: Choose, vlm: Vlm) -> list[Choice]:
+    return vlm.choose(request.questions)
+
+
+@run_locally.register
+def _embed_images(request: EmbedImages, models: LocalInference) -> Embeddings:
+    embedder = models.embedder
+
+    def one_image_per_step() -> scheduler.Steps[NDArray[np.float32]]:
+        rows = [embedder.embed_images([])]
+        for image in request.images:
+            yield  # A more urgent request may run here.
+            rows.append(embedder.embed_images(LazyImages([image])))
+        return np.concatenate(rows)
+
+    embedder.prepare(for_texts=False)  # On the caller's thread, so that a download blocks no other request.
+    return Embeddings(embedder.model, scheduler.submit(one_image_per_step(), request.priority).result())
+
+
+@run_locally.register
+def _embed_text(request: EmbedText, models: LocalInference) -> Embeddings:
+    embedder = models.embedder
+    embedder.prepare(for_texts=True)
+    vectors = scheduler.call(lambda: embedder.embed_texts([request.text]), request.priority)
+    return Embeddings(embedder.model, vectors)

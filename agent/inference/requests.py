@@ -1,29 +1,26 @@
-"""The kinds of model call, as values."""
+"""Model calls as values, and the interfaces through which they are made.
 
-from __future__ import annotations
+To add a kind of call, write its class here and its handler in `handlers.py`. A request holds only JSON
+values and encoded images, so it can be run in this process, in the engine process or on a worker.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
 from uuid import UUID
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, ConfigDict, GetPydanticSchema, PlainSerializer
 
-from vlm_engine import Chat, Generation, ModelError, TokenScore
+from vlm_engine import Chat, Choice, Generation, ModelError, Question, TokenScore
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from vlm_engine import Choice, Question
-
-
-# MERGED
-# The one door to the models. Requests hold only JSON values and encoded pictures, so they can travel.
+ResultT = TypeVar("ResultT")
 
 
 class Priority(IntEnum):
-    """Lower goes first. The numbers are stored, and leave room between them."""
+    """Lower goes first. The numbers are stored with jobs, so the gaps leave room for new levels."""
 
     ALERT = 10
     INTERACTIVE = 20
@@ -31,48 +28,104 @@ class Priority(IntEnum):
     SCHEDULED = 40
 
 
+class NoWorkerAvailable(ModelError):
+    """No worker could be reached, so the request was not tried."""
+
+
+def _parse_unit_vectors(rows: list[list[float]]) -> NDArray[np.float32]:
+    """Checks vectors that arrive as JSON, because one bad vector in the store would spoil every search."""
+    vectors = np.array(rows, np.float32)
+    if rows and not np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=0.01):
+        raise ValueError("the vectors are not of unit length")
+    return vectors
+
+
 @dataclass(frozen=True, slots=True)
 class Embeddings:
+    """One vector of unit length for each input. Only vectors from the same model can be compared."""
+
     model: str
-    vectors: NDArray[np.float32]
-    """One row of unit length for each input. Only rows from the same model can be compared."""
+    vectors: Annotated[
+        NDArray[np.float32],
+        GetPydanticSchema(lambda _, handler: handler(list[list[float]])),
+        AfterValidator(_parse_unit_vectors),
+        PlainSerializer(lambda rows: rows.tolist()),
+    ]
 
 
-class NoWorkerAvailable(ModelError):
-    """No worker could be asked, which is no fault of the request."""
+@dataclass(frozen=True, kw_only=True)
+class InferenceRequest(Generic[ResultT]):
+    """One call to a model."""
+
+    __pydantic_config__: ClassVar = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    result_type: ClassVar[Any]
+    """`ResultT` as a value, for reading a worker's JSON."""
+    priority: int
+
+
+@dataclass(frozen=True)
+class EmbedImages(InferenceRequest[Embeddings]):
+    result_type = Embeddings
+    images: Sequence[bytes]
+
+
+@dataclass(frozen=True)
+class EmbedText(InferenceRequest[Embeddings]):
+    result_type = Embeddings
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class VlmRequest(InferenceRequest[ResultT]):
+    """A call to a vision-language model. Only these can be routed to a remote engine."""
+
+    images: Sequence[bytes] = ()
+
+
+@dataclass(frozen=True)
+class Generate(VlmRequest[Generation]):
+    result_type = Generation
+    prompt: str
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class GenerateEach(VlmRequest[list[Generation]]):
+    """Answers several prompts about the same images, which the built-in engine encodes only once."""
+
+    result_type = list[Generation]
+    prompts: Sequence[str]
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class GenerateJson(VlmRequest[str | None]):
+    """Writes JSON that fits a schema. The result is None if the model is too small to follow instructions."""
+
+    result_type = str | None
+    prompt: str
+    schema: Mapping[str, Any]
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class Choose(VlmRequest[list[Choice]]):
+    """Answers yes/no or multiple-choice questions."""
+
+    result_type = list[Choice]
+    questions: Sequence[Question]
 
 
 class InferenceClient(Protocol):
-    """Runs models for any thread. A model that is absent or fails raises `ModelError`."""
-
-    def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings: ...
-
-    def embed_text(self, text: str, priority: int) -> Embeddings: ...
-
-    def generate(
-        self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int
-    ) -> Generation: ...
-
-    def generate_each(
-        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
-    ) -> list[Generation]:
-        """One engine reads the pictures once, for all the prompts."""
-
-    def choose(
-        self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int
-    ) -> list[Choice]: ...
-
-    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
-        """JSON that fits the schema. None if the model is too small to follow instructions."""
-
-
-# MERGED
-# What these routes need of the engine. The wiring supplies it, from this process or from another.
+    def submit(self, request: InferenceRequest[ResultT]) -> ResultT:
+        """Runs a request and waits for it. Any thread may call this. A failure raises `ModelError`."""
+        ...
 
 
 @dataclass(frozen=True)
 class ChatRefusal:
-    """A value, so that it can come from another process."""
+    """Why a chat failed, as an HTTP status and the fields of OpenAI's error object."""
 
     status: int
     message: str
@@ -82,30 +135,38 @@ class ChatRefusal:
 
 @dataclass(frozen=True)
 class ChatHandle:
+    """Identifies a running chat."""
+
     id: UUID
     model: str
 
 
 @dataclass(frozen=True)
 class ChatCursor:
+    """How many characters and token scores of a reply the caller already has."""
+
     chars: int = 0
     scores: int = 0
 
 
 @dataclass(frozen=True)
 class ChatUpdate:
+    """What a chat has produced after a cursor. `result` is set once it has finished."""
+
     text: str
     scores: tuple[TokenScore, ...]
     result: Generation | None
 
 
 class ChatService(Protocol):
+    """Streams chats for `/v1`. Failures are returned, not raised, so they can come from another process."""
+
     def models(self) -> list[str] | ChatRefusal: ...
 
     def begin(self, model: str, chat: Chat) -> ChatHandle | ChatRefusal: ...
 
-    def read(self, ticket: ChatHandle, seen: ChatCursor | None) -> ChatUpdate | ChatRefusal:
-        """After a short wait, what has come since `seen`. Without that, nothing until it is whole."""
+    def read(self, handle: ChatHandle, cursor: ChatCursor | None) -> ChatUpdate | ChatRefusal:
+        """Waits briefly, then returns what follows `cursor`. With no cursor, only the final result is set."""
 
-    def end(self, ticket: ChatHandle) -> None:
-        """Cancels it, if it is still under way."""
+    def end(self, handle: ChatHandle) -> None:
+        """Forgets the chat, and cancels it if it is still running."""

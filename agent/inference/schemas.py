@@ -1,13 +1,14 @@
-"""What is stored of the engines, and what is shown of them."""
+"""The remote engines' files, and the status that the engines and the workers report."""
 
 import os
+from collections.abc import Callable
 from datetime import date
-from typing import Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WrapSerializer, model_validator
 
 from agent.schemas import Result, Timestamp
-from vlm_engine.errors import ModelError
+from vlm_engine import ExpertUse, ModelError, Status
 from vlm_engine.remote import Endpoint
 
 EngineTask = Literal["describe", "check", "ask", "review"]
@@ -15,6 +16,15 @@ TASKS: tuple[EngineTask, ...] = get_args(EngineTask)
 IMAGE_TASKS: tuple[EngineTask, ...] = ("describe", "check")
 LOCAL = "local"
 DEFAULT_DAILY_CAP = 1000
+
+
+def _with_expert_ratios(status: Status, serialize: Callable[[Status], dict[str, Any]]) -> Any:
+    return serialize(status) | {"experts": status.experts.figures() if status.experts else None}
+
+
+# The engine's own types, whose JSON also has the ratios that `ExpertUse` computes.
+ExpertStats = Annotated[ExpertUse, PlainSerializer(ExpertUse.figures, return_type=Any)]
+ModelStatus = Annotated[Status, WrapSerializer(_with_expert_ratios)]
 
 
 class MemoryPlan(Result):
@@ -26,7 +36,7 @@ class MemoryPlan(Result):
 
 
 class GenerationStats(Result):
-    """The text that the models have written since the engine started. The rates are those of the last."""
+    """Totals since the engine started. The rates and `seconds` are those of the latest generation."""
 
     answers: int = 0
     prompt_tokens: int = 0
@@ -37,27 +47,10 @@ class GenerationStats(Result):
     seconds: float | None = None
 
 
-class Experts(Result):
-    hits: int
-    misses: int
-    hit_rate: float
-    read_bytes: int
-
-
-class LoadedModel(Result):
-    model: str
-    backend: str | None
-    """None while it is unloaded."""
-    kv: str | None
-    prefix_cache_bytes: int
-    expert_cache_bytes: int
-    experts: Experts | None
-
-
 class EngineStats(Result):
     queue_depth: int
     writing: GenerationStats
-    models: list[LoadedModel]
+    models: list[ModelStatus]
 
 
 class WorkerStatus(Result):
@@ -65,16 +58,16 @@ class WorkerStatus(Result):
     model: str
     version: str
     tasks: list[str]
-    """The ids of those that it has in hand."""
+    """The ids of its current tasks."""
     taken: int
-    """Since it started."""
+    """How many tasks it has taken since it started."""
     used_bytes: int
 
 
 class ClusterStatus(Result):
     workers: list[WorkerStatus]
     waiting: dict[str, int]
-    """The tasks in each of the broker's queues. The rest of the backlog waits in the store."""
+    """The number of tasks in each of the broker's queues. The rest of the backlog waits in the store."""
     fault: str | None
 
 
@@ -107,6 +100,8 @@ class ModelListing(Result):
 
 
 class EngineEntry(BaseModel):
+    """One remote engine in `engines.json`."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     url: str
@@ -115,7 +110,7 @@ class EngineEntry(BaseModel):
     key_variable: str | None = None
     sends_pictures: bool = False
     daily_cap: int = Field(0, ge=0)
-    """0 is none."""
+    """The most requests in a day, or 0 for no limit."""
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
@@ -127,14 +122,14 @@ class EngineEntry(BaseModel):
 
     @property
     def keyless_endpoint(self) -> Endpoint:
-        """With no key."""
+        """The endpoint without its key, for questions that must work when the key is missing."""
         return Endpoint(self.url, self.model, None, self.sends_pictures)
 
     def endpoint(self) -> Endpoint:
         key = os.environ.get(self.key_variable, "").strip() if self.key_variable else self.key
         if self.key_variable and not key:
             raise ModelError(
-                f"{self.model} at {self.url}: its key is to be in {self.key_variable}, which is not set"
+                f"{self.model} at {self.url}: its key should be in {self.key_variable}, which is not set"
             )
         return Endpoint(self.url, self.model, key, self.sends_pictures)
 
@@ -142,10 +137,12 @@ class EngineEntry(BaseModel):
 class TaskRoute(Result):
     engine: str = LOCAL
     fallback: bool = True
-    """Whether the built-in engine steps in when that one fails."""
+    """Whether the built-in engine takes over when that one fails."""
 
 
 class EnginesConfig(BaseModel):
+    """The contents of `engines.json`."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     version: Literal[1] = 1
@@ -153,7 +150,7 @@ class EnginesConfig(BaseModel):
     tasks: dict[EngineTask, TaskRoute] = {}
 
     @model_validator(mode="after")
-    def _routes_lead_somewhere(self) -> Self:
+    def _check_routes(self) -> Self:
         if any(route.engine not in self.engines for route in self.tasks.values()):
             raise ValueError("a task names an engine that is not listed")
         return self
@@ -165,7 +162,7 @@ class EnginesConfig(BaseModel):
 
 class EngineUsage(BaseModel):
     day: date | None = None
-    """Of the counts."""
+    """The day that the counts are for."""
     requests: int = 0
     failures: int = 0
     fallbacks: int = 0
@@ -175,6 +172,8 @@ class EngineUsage(BaseModel):
 
 
 class UsageFile(BaseModel):
+    """The contents of `engines-use.json`."""
+
     engines: dict[str, EngineUsage] = {}
 
 
@@ -194,7 +193,7 @@ class EngineState(Result):
     last_fault: str | None
     failed_at: Timestamp | None
     quirks: list[str]
-    """How its server differs from the usual, in words."""
+    """How its server differs from OpenAI's, in words."""
 
 
 class EngineList(Result):
@@ -203,7 +202,7 @@ class EngineList(Result):
 
 
 class ExternalHost(Result):
-    """Work that leaves this machine."""
+    """Another machine to which some tasks are sent."""
 
     host: str
     tasks: list[EngineTask]

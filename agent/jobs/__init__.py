@@ -1,1 +1,1 @@
-"""Work for the models: who runs it, in what order, and the durable record of what is owed."""
+"""Background jobs that embed and describe events. They are kept in the store until they succeed."""

@@ -1,4 +1,4 @@
-"""The durable record of what the models still owe."""
+"""The table of jobs: their states, attempts and retry times."""
 
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
@@ -7,13 +7,14 @@ from sqlmodel import Session, col, func, select
 
 from agent.db.events import backlog
 from agent.db.tables import EventRow, JobKind, JobRow, JobState
-from agent.health.report import Problem, sentence
+from agent.health.report import Problem
 from agent.inference.requests import Priority
+from common.text import as_sentence
 
 RETRY_AFTER = tuple(timedelta(minutes=minutes) for minutes in (1, 5, 30, 120, 360, 720, 1440))
 MAX_ATTEMPTS = len(RETRY_AFTER) + 1
 BEHIND, FAR_BEHIND = timedelta(minutes=15), timedelta(hours=6)
-"""How long the oldest job may wait before that is shown, and before the owner is told."""
+"""How long the oldest job may wait before there is a notice, and before there is a warning."""
 
 
 def new_job(event_id: int, kind: JobKind, now: datetime) -> JobRow:
@@ -21,7 +22,7 @@ def new_job(event_id: int, kind: JobKind, now: datetime) -> JobRow:
 
 
 def renew_for_recording(session: Session, recording_id: int, kind: JobKind, now: datetime) -> list[int]:
-    """Gives each event that lacks a finished job of `kind` one that is due, with all its attempts."""
+    """Makes a recording's unfinished jobs of `kind` due now with no attempts used, and returns their ids."""
     query = (
         select(EventRow.id, JobRow)
         .outerjoin(JobRow, (col(JobRow.event_id) == EventRow.id) & (col(JobRow.kind) == kind))
@@ -36,15 +37,18 @@ def renew_for_recording(session: Session, recording_id: int, kind: JobKind, now:
     return [job.id for job in jobs]
 
 
-def next_due(session: Session, now: datetime, in_hand: Collection[int] = ()) -> int | None:
-    """A job that is due later than any retry was timed by a clock that has since been set back."""
+def next_due(session: Session, now: datetime, running_ids: Collection[int] = ()) -> int | None:
+    """Returns the id of the most urgent job that is due and not already running."""
+    # A job that is due later than any retry was timed by a clock that has since been set back.
     is_due = (col(JobRow.due_at) <= now) | (col(JobRow.due_at) > now + 2 * RETRY_AFTER[-1])
-    query = select(JobRow.id).where(JobRow.state == JobState.PENDING, is_due, col(JobRow.id).not_in(in_hand))
+    query = select(JobRow.id).where(
+        JobRow.state == JobState.PENDING, is_due, col(JobRow.id).not_in(running_ids)
+    )
     return session.exec(query.order_by(col(JobRow.priority), col(JobRow.id)).limit(1)).first()
 
 
 def begin_attempt(session: Session, job_id: int, now: datetime) -> JobRow | None:
-    """Books the attempt as failed in advance, so a job that kills its process runs out of attempts too."""
+    """Records the attempt as failed in advance, so a job that kills its process runs out of attempts."""
     job = session.get(JobRow, job_id)
     if job is None or job.state != JobState.PENDING:
         return None
@@ -57,13 +61,13 @@ def begin_attempt(session: Session, job_id: int, now: datetime) -> JobRow | None
 
 
 def cancel_attempt(session: Session, job_id: int, now: datetime) -> None:
-    """Undoes `begin_attempt`, for a job that nobody was there to try."""
+    """Undoes `begin_attempt`, for a job that reached no worker."""
     if (job := session.get(JobRow, job_id)) and job.state != JobState.DONE:
         job.state, job.attempts, job.due_at = JobState.PENDING, max(job.attempts - 1, 0), now
 
 
 def record_success(session: Session, job_id: int) -> None:
-    """Here and in `record_failure`, the job may have gone with its event while it ran."""
+    """Marks a job as done, unless it was deleted with its event while it ran."""
     if job := session.get(JobRow, job_id):
         job.state, job.last_error = JobState.DONE, None
 
@@ -74,15 +78,15 @@ def record_failure(session: Session, job_id: int, error: str) -> None:
 
 
 def backlog_problems(session: Session, now: datetime) -> Iterator[Problem]:
-    owed = backlog(session)
-    if owed.last_error:
+    jobs = backlog(session)
+    if jobs.last_error:
         yield Problem(
             component="backlog",
             kind="jobs_failing",
             level="notice",
             summary="Some events could not be described or indexed for search",
-            detail=f"{owed.pending:,} waiting, {owed.failed:,} failed. {sentence(owed.last_error)}",
-            remedy="Mend that cause. Waiting jobs are tried again. For an imported file, analyse it again.",
+            detail=f"{jobs.pending:,} waiting, {jobs.failed:,} failed. {as_sentence(jobs.last_error)}",
+            remedy="Fix that cause. Waiting jobs are tried again. For an imported file, analyse it again.",
         )
     oldest = session.exec(select(func.min(JobRow.due_at)).where(JobRow.state == JobState.PENDING)).one()
     if oldest and now - oldest > BEHIND:
@@ -92,7 +96,7 @@ def backlog_problems(session: Session, now: datetime) -> Iterator[Problem]:
             kind="jobs_behind",
             level="warning" if now - oldest > FAR_BEHIND else "notice",
             summary="Descriptions and search are behind",
-            detail=f"{owed.pending:,} jobs are waiting, the oldest for {minutes:,} minutes. "
+            detail=f"{jobs.pending:,} jobs are waiting, the oldest for {minutes:,} minutes. "
             "Recording and alerts are not affected.",
             remedy="Keep gatepost serve running. If it does not catch up, choose a smaller model.",
         )

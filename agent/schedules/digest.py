@@ -16,7 +16,7 @@ from agent.ask.counts import count_tracks
 from agent.ask.result import QueryScope, describe_gaps, find_scope
 from agent.context import AppContext
 from agent.db.alert_tables import AlertRow
-from agent.inference.requests import InferenceClient, Priority
+from agent.inference.requests import GenerateJson, InferenceClient, Priority
 from agent.language.query import Intent, PlaceFilter, Query
 from agent.language.rule import Schedule, Severity
 from agent.language.time_filter import NUMBERS, TimeFilter, TimeParseError, TimeRange, format_span
@@ -155,7 +155,7 @@ def _write_opening(
         f'The cameras saw {seen}.{trend} Say that in one short, plain sentence, as JSON: {{"sentence": …}}'
     )
     try:
-        reply = inference.fill_in(prompt, _SCHEMA, 80, Priority.SCHEDULED)
+        reply = inference.submit(GenerateJson(prompt, _SCHEMA, 80, priority=Priority.SCHEDULED))
         sentence = " ".join(json.loads(reply)["sentence"].split()) if reply else ""
     except (ModelError, ValueError, LookupError, TypeError, AttributeError) as error:
         log.info("Sending a digest without the model's sentence: %s", error)

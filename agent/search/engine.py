@@ -18,7 +18,7 @@ from agent.db.filters import EventFilter, Ids
 from agent.db.tables import EventRow, ImageRow, JobKind, TrackRow
 from agent.db.vectors import Similarity, event_similarities, has_vectors, most_similar
 from agent.errors import NotFound
-from agent.inference.requests import Embeddings, InferenceClient, Priority
+from agent.inference.requests import Embeddings, EmbedImages, EmbedText, InferenceClient, Priority
 from agent.language.vocabulary import KIND_OF_WORD, split_words
 from agent.media.clips import load_masked_event
 from camera.types import DetectedEvent, Label, TrackedObject, family
@@ -142,7 +142,8 @@ def _embed(database: Database, inference: InferenceClient, text: str) -> tuple[E
     if num_unindexed := jobs.pending + jobs.failed:
         warnings.append(f"events that can be found only by their words so far: {num_unindexed:,}")
     try:
-        return inference.embed_text(text, Priority.INTERACTIVE) if is_indexed else None, warnings
+        request = EmbedText(text, priority=Priority.INTERACTIVE)
+        return inference.submit(request) if is_indexed else None, warnings
     except ModelError as error:
         log.warning("Searching by text alone: %s", error)
         return None, [f"only descriptions and labels were searched: {error}"]
@@ -216,10 +217,8 @@ def search_similar(
     min_similarity: float = -1,
 ) -> list[SearchHit]:
     """Finds the events that look most like the images, most similar first."""
-    embeddings, limit = (
-        inference.embed_pictures(query_images.images[:MAX_QUERY_IMAGES], Priority.INTERACTIVE),
-        min(limit, MAX_RESULTS),
-    )
+    request = EmbedImages(query_images.images[:MAX_QUERY_IMAGES], priority=Priority.INTERACTIVE)
+    embeddings, limit = inference.submit(request), min(limit, MAX_RESULTS)
     labels = family(query_images.label) if query_images.label else frozenset()
     with ctx.database.read() as session:
         allowed = replace(event_filter, labels=labels or event_filter.labels).matching_ids(session)

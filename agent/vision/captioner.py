@@ -11,6 +11,7 @@ from statistics import median
 import numpy as np
 from PIL import Image
 
+from agent.inference.requests import GenerateEach, InferenceClient
 from agent.language.visual_questions import with_article
 from agent.language.vocabulary import KIND_OF_LABEL
 from agent.vision.grounding import (
@@ -104,6 +105,14 @@ class Description:
     text: str
     by_model: bool
     """False when nothing that the model said held up, so that the text comes from the tracks alone."""
+
+
+def caption(
+    inference: InferenceClient, priority: int, prompts: Sequence[str], image: bytes, max_tokens: int
+) -> list[str]:
+    """Answers prompts about one image. With its first two arguments bound, it is a `Captioner`."""
+    request = GenerateEach(prompts, max_tokens, images=[image], priority=priority)
+    return [generation.text for generation in inference.submit(request)]
 
 
 def describe(activity: DetectedEvent, caption: Captioner) -> Description:

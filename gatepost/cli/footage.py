@@ -65,7 +65,7 @@ def search(
         text="" if text is None else inputs.read_text("The search", text),
         limit=limit,
         like_event=like,
-        like_picture=inputs.read_image(image) if image else None,
+        like_image=inputs.read_image(image) if image else None,
         cameras=tuple(inputs.read_text("--camera", each) for each in camera or []),
         labels=tuple(label or []),
         start=inputs.read_time("--start", start, settings.timezone),

@@ -21,9 +21,10 @@ from gatepost.errors import CommandError
 
 if TYPE_CHECKING:
     from agent.schemas import Progress
+    from gatepost.planning.model_choice import ModelChoice
     from gatepost.planning.plan import Plan, PlanInputs
-    from gatepost.rpc.messages import ExpertFigures, ModelChoice
     from gatepost.settings import Settings
+    from vlm_engine import ExpertUse
     from vlm_engine.planning.planner import ModelPlan
 
 
@@ -77,7 +78,7 @@ def generate(
     request = GenerateRequest(
         prompt=inputs.read_prompt(prompt),
         max_tokens=max_tokens,
-        pictures=_read_pictures(image or []),
+        images=_read_pictures(image or []),
         system=system and inputs.read_text("--system", system),
         json_schema=inputs.read_schema(schema) if schema else None,
         choice=read_choice(model, bits, draft, kv, expert_cache_mb),
@@ -125,7 +126,7 @@ def choose(
             validate_text(inputs.read_text("A question", each), "question") for each in questions
         ),
         options=tuple(inputs.read_text("--option", each) for each in option or []),
-        pictures=_read_pictures(image or []),
+        images=_read_pictures(image or []),
         system=system and inputs.read_text("--system", system),
         choice=read_choice(model, bits, None, kv, expert_cache_mb),
     )
@@ -141,7 +142,7 @@ def choose(
         terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
 
 
-def format_expert_stats(use: ExpertFigures) -> str:
+def format_expert_stats(use: ExpertUse) -> str:
     return (
         f"{use.hit_rate:.0%} were cached, {use.bytes_per_token / 10**6:,.1f} MB were read for each token, "
         f"and waiting for the disk took {use.stalled_s:,.1f} s"
@@ -152,7 +153,7 @@ def read_choice(
     model: str | None, bits: int | None, draft: str | None, kv: str | None, expert_cache_mb: int | None
 ) -> ModelChoice:
     from gatepost.cli import inputs
-    from gatepost.rpc.messages import ModelChoice
+    from gatepost.planning.model_choice import ModelChoice
     from vlm_engine import ModelError
     from vlm_engine.config import WEIGHT_BITS, normalize_kv
 

@@ -1,4 +1,4 @@
-"""Runs the models on other machines, through Celery. It needs the `cluster` extra."""
+"""Runs the models on other machines, through Celery. Needs the `cluster` extra."""
 
 from importlib.util import find_spec
 

@@ -18,14 +18,17 @@ QUEUES = {
     "gatepost.3.backlog": Priority.DESCRIPTION,
     "gatepost.4.scheduled": Priority.SCHEDULED,
 }
-"""A worker takes from the first by name that has anything."""
+"""Each queue and the least urgent priority that it takes. A worker empties them in order of name."""
 STATUS_COMMAND = "gatepost_status"
 MAX_TASK_S = 900
 BROKER_ERRORS = (redis.RedisError, KombuError, OSError)
 
 
-class PolledResults(RedisBackend):  # type: ignore[misc]
-    """Subscribes to nothing. Celery's subscriptions suit only one thread, and do not outlive the broker."""
+class _PolledResults(RedisBackend):  # type: ignore[misc]
+    """A result backend that is only polled.
+
+    Celery's own subscribes to results, which is not thread-safe and does not survive a broker restart.
+    """
 
     def on_task_call(self, producer: object, task_id: str) -> None:
         return
@@ -36,14 +39,14 @@ class PolledResults(RedisBackend):  # type: ignore[misc]
 
 def make_app(url: str) -> Celery:
     app = Celery(
-        "gatepost", broker=url, backend=f"{__name__}:PolledResults+{url}", set_as_current=False, fixups=[]
+        "gatepost", broker=url, backend=f"{__name__}:_PolledResults+{url}", set_as_current=False, fixups=[]
     )
     is_secure = urlsplit(url).scheme == "rediss"
-    # Left to itself, Celery would take any certificate.
+    # By default Celery accepts any certificate.
     tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True} if is_secure else None
     timeouts = {"socket_timeout": 10, "socket_connect_timeout": 2}
     app.conf.update(
-        # Or another program's CELERY_BROKER_URL would say where the pictures go.
+        # These override CELERY_BROKER_URL, which another program may have set.
         broker_read_url=url,
         broker_write_url=url,
         accept_content=["json"],
@@ -69,18 +72,25 @@ def make_app(url: str) -> Celery:
     return app
 
 
+def task_name(request_type: type) -> str:
+    return f"gatepost.{request_type.__name__}"
+
+
 def queue_for(priority: int) -> str:
-    return next((name for name, least in QUEUES.items() if priority <= least), "gatepost.4.scheduled")
+    return next((name for name, limit in QUEUES.items() if priority <= limit), "gatepost.4.scheduled")
 
 
-def queued(app: Celery, queue: str) -> dict[str, bytes]:
-    """The messages that wait in it, by their tasks' ids. Celery can only count them."""
+def queued_messages(app: Celery, queue: str) -> dict[str, bytes]:
+    """Returns the messages in a queue, by task id. It asks Redis, because Celery can only count them."""
     return {json.loads(each)["headers"]["id"]: each for each in app.backend.client.lrange(queue, 0, -1)}
 
 
 def withdraw(app: Celery, queue: str, task_id: str) -> bool:
-    """False if it is not there. A revoked task would stay, with its pictures, until a worker took it."""
-    message = queued(app, queue).get(task_id)
+    """Removes a task from its queue, and returns whether it was there.
+
+    Revoking it would leave it in the broker, with its images, until a worker took it.
+    """
+    message = queued_messages(app, queue).get(task_id)
     return bool(message and app.backend.client.lrem(queue, 1, message))
 
 

@@ -1,64 +1,99 @@
-"""Has the workers look at an imported file's frames. Decoding and tracking stay here, with the file."""
+"""Runs an imported file's detection on the workers. Decoding and tracking stay with the file."""
 
+import io
 import logging
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
-from agent.inference.requests import Priority
-from camera.detection import Detection, Detector
-from camera.recognisers.crop_classifier import CropClassifier
+from agent.inference.handlers import LocalInference, run_locally
+from agent.inference.requests import InferenceClient, InferenceRequest, Priority, ResultT
+from camera.detection import Detection
 from camera.snapshots import Rgb
 from camera.types import Label
-from gatepost.cluster.client import ClusterClient
-from gatepost.cluster.work import Consult, Detect, Outcome, Work, packed
-from gatepost.models import ModelRegistry
 from vlm_engine import ModelError
+from vlm_engine.images import SAFE_FORMATS, LazyImages
 
 log = logging.getLogger(__name__)
 
 
-class RemoteDetector:
-    """A detector and a second opinion, for one file. Once the workers fail it, this machine does the rest."""
+@dataclass(frozen=True)
+class DetectionResult:
+    detections: list[Detection]
+    sure_score: float
 
-    def __init__(self, cluster: ClusterClient, models: ModelRegistry) -> None:
-        self._cluster: ClusterClient | None = cluster
-        self._models = models
+
+@dataclass(frozen=True)
+class DetectObjects(InferenceRequest[DetectionResult]):
+    result_type = DetectionResult
+    image: bytes
+
+
+@dataclass(frozen=True)
+class ClassifyCrop(InferenceRequest[dict[Label, float]]):
+    result_type = dict[Label, float]
+    crop: bytes
+    before: bytes
+
+
+@run_locally.register
+def _detect_objects(request: DetectObjects, models: LocalInference) -> DetectionResult:
+    detector = models.detector()
+    return DetectionResult(detector.detect(_decode(request.image)), detector.sure_score)
+
+
+@run_locally.register
+def _classify_crop(request: ClassifyCrop, models: LocalInference) -> dict[Label, float]:
+    return dict(models.crop_classifier().classify(_decode(request.crop), _decode(request.before)))
+
+
+class RemoteDetector:
+    """A detector and crop classifier for one file. After the workers fail once, `local` does the rest."""
+
+    def __init__(self, workers: InferenceClient, local: LocalInference) -> None:
+        self._workers: InferenceClient | None = workers
+        self._local = local
         self._sure_score: float | None = None
 
     @property
     def sure_score(self) -> float:
         if self._sure_score is None:
             self.detect(np.zeros((32, 32, 3), np.uint8))
-        return self._sure_score or self._detector.sure_score
+        return self._sure_score or self._local.detector().sure_score
 
     def detect(self, rgb: Rgb) -> list[Detection]:
-        if self._cluster and (seen := self._ask(self._cluster, Detect(picture=packed(rgb)))):
-            self._sure_score = seen.sure_score
-            return seen.found
-        self._sure_score = self._detector.sure_score
-        return self._detector.detect(rgb)
+        if self._workers and (
+            result := self._try(DetectObjects(_encode(rgb), priority=Priority.INTERACTIVE))
+        ):
+            self._sure_score = result.sure_score
+            return result.detections
+        detector = self._local.detector()
+        self._sure_score = detector.sure_score
+        return detector.detect(rgb)
 
     def classify(self, crop: Rgb, before: Rgb) -> Mapping[Label, float]:
-        if self._cluster and (
-            said := self._ask(self._cluster, Consult(crop=packed(crop), before=packed(before)))
-        ):
-            return said.odds
-        return self._opinion.classify(crop, before)
+        if self._workers:
+            request = ClassifyCrop(_encode(crop), _encode(before), priority=Priority.INTERACTIVE)
+            if (probabilities := self._try(request)) is not None:
+                return probabilities
+        return self._local.crop_classifier().classify(crop, before)
 
-    @cached_property
-    def _detector(self) -> Detector:
-        return self._models.detector(None)
-
-    @cached_property
-    def _opinion(self) -> CropClassifier:
-        return self._models.crop_classifier()
-
-    def _ask(self, cluster: ClusterClient, task: Work[Outcome]) -> Outcome | None:
+    def _try(self, request: InferenceRequest[ResultT]) -> ResultT | None:
         try:
-            return cluster.call(task, Priority.INTERACTIVE)
+            return self._workers.submit(request) if self._workers else None
         except ModelError as error:
-            log.warning("This machine watches the rest of the file itself, since %s", error)
-            self._cluster = None
+            log.warning("This machine analyses the rest of the file itself, because %s", error)
+            self._workers = None
             return None
+
+
+def _encode(rgb: Rgb) -> bytes:
+    """Encodes without loss, so that a worker detects exactly what this machine would."""
+    Image.fromarray(rgb).save(png := io.BytesIO(), "PNG", compress_level=1)
+    return png.getvalue()
+
+
+def _decode(image: bytes) -> Rgb:
+    return np.asarray(LazyImages([image], SAFE_FORMATS)[0].convert("RGB"))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gatepost.instance import find_server
 from gatepost.planning.budget import reserve_space_for_footage
+from gatepost.planning.model_choice import ModelChoice
 from gatepost.planning.plan import (
     configured_choice,
     make_plan,
@@ -15,7 +16,6 @@ from gatepost.planning.plan import (
     select_models,
 )
 from gatepost.remotes import needs_local_model
-from gatepost.rpc.messages import ModelChoice
 from gatepost.settings import Settings
 from vlm_engine import Engine, ModelError, hub, selftest
 from vlm_engine.config import ModelCandidate

@@ -21,7 +21,7 @@ from gatepost.planning.budget import (
     divide_memory,
     footage_reserve,
 )
-from gatepost.rpc.messages import ModelChoice
+from gatepost.planning.model_choice import ModelChoice
 from gatepost.settings import Settings, WorkerSettings
 from vlm_engine import DoesNotFit, ModelError, NoDiskSpace, Options, hub
 from vlm_engine.config import MlxLimits, ModelCandidate

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from agent.health.report import Problem
 from agent.inference.requests import Priority
+from gatepost.planning.model_choice import ModelChoice
 from gatepost.planning.plan import (
     ModelSelection,
     read_plan_inputs,
     select_configured_models,
     select_models,
 )
-from gatepost.rpc.messages import ModelChoice
 from gatepost.settings import Settings, SettingsStore
 from gatepost.settings.store import SettingsState
 from vlm_engine import (

@@ -1,9 +1,4 @@
-"""How a command gets its work done, in its own process or by a running `serve`."""
+"""How a command gets its work done: by a running `serve` if there is one, or else in its own process.
 
-
-# MERGED
-# What commands ask for, in a form that is the same in this process and through a running `serve`.
-
-
-# MERGED
-# The owner-only Unix socket over which commands reach a running `serve`.
+To add a request, write its class in `messages.py` and its handler in `handlers.py`.
+"""

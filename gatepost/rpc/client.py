@@ -5,81 +5,85 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any, cast
 
-import httpx
-
-from agent.errors import FolderBusy
+from agent.errors import BadInput, FolderBusy
 from gatepost.app import App
 from gatepost.errors import FAILED, CommandError
 from gatepost.instance import find_server
+from gatepost.rpc.handlers import handle
 from gatepost.rpc.messages import OnProgress, ResultT, RpcClient, RpcReply, RpcRequest
 from gatepost.settings import Settings
 
+READ_TIMEOUT_S = 120
+"""A working `serve` sends several lines a second, so this much silence means that it is hung."""
+LOCK_RETRY_S = 0.25
+
 log = logging.getLogger(__name__)
-
-SILENCE_S = 120
-"""A working `serve` sends several lines a second, so this much silence means that it is stuck."""
-
-RETRY_S = 0.25
-
-# MERGED
-# Has a running `serve` do a command's work.
-
-
-class SocketClient:
-    def __init__(self, socket: Path) -> None:
-        self._socket = socket
-
-    def call(self, request: RpcRequest[ResultT], on_progress: OnProgress | None = None) -> ResultT:
-        name, kind = type(request).__name__, RpcReply.holding(request.result_type())
-        transport = httpx.HTTPTransport(uds=str(self._socket), verify=False)  # No TLS, so load no roots.
-        lost = "The running gatepost serve stopped before it had answered. Run the command again."
-        try:
-            with (
-                httpx.Client(transport=transport, timeout=SILENCE_S, trust_env=False) as client,
-                client.stream("POST", f"http://serve/{name}", content=request.model_dump_json()) as response,
-            ):
-                if not response.is_success:
-                    raise CommandError("The running gatepost serve is another version. Restart it.", FAILED)
-                for reply in map(kind.model_validate_json, response.iter_lines()):
-                    if reply.failure:
-                        raise reply.failure.as_error()
-                    if reply.result:
-                        return reply.result
-                    if reply.progress and on_progress:
-                        on_progress(reply.progress)
-        except httpx.TransportError as error:
-            raise CommandError(lost, FAILED) from error
-        raise CommandError(lost, FAILED)
-
-
-# MERGED
-# Finds who should do a command's work: a running `serve` if there is one, or else this process.
 
 
 @contextmanager
 def connect(settings: Settings, *, write: bool = False) -> Iterator[RpcClient]:
-    found = _open_or_find_serve(settings, write=write)
-    if isinstance(found, App):
-        with closing(found):
-            yield found
-    else:
-        yield SocketClient(found)
+    """Yields a client for the running `serve`, or one that does the work in this process.
 
-
-def _open_or_find_serve(settings: Settings, *, write: bool) -> App | Path:
-    """The local service, or a running `serve`'s socket.
-
-    A writer waits for the lock. Its holder may be a `serve` that is still starting, so each try looks for
-    the socket again.
+    With `write`, it waits for the data folder's lock. The holder may be a `serve` that is still starting, so
+    it looks for the socket again each time.
     """
-    announced = False
+    has_warned = False
     while (socket := find_server(settings.data)) is None:
         try:
-            return App(settings, write=write)
+            app = App(settings, write=write)
         except FolderBusy:
-            if not announced:
+            if not has_warned:
                 log.warning("Another gatepost command is writing to %s. Waiting for it.", settings.data)
-            announced = True
-            time.sleep(RETRY_S)
-    return socket
+            has_warned = True
+            time.sleep(LOCK_RETRY_S)
+            continue
+        with closing(app):
+            yield InProcessClient(app)
+        return
+    yield SocketClient(socket)
+
+
+class InProcessClient:
+    """Runs each request's handler in this process."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    def call(self, request: RpcRequest[ResultT], on_progress: OnProgress | None = None) -> ResultT:
+        return cast(ResultT, handle(request, self._app, on_progress or (lambda _: None)))
+
+
+class SocketClient:
+    """Sends each request to a running `serve`, over its Unix socket."""
+
+    def __init__(self, socket: Path) -> None:
+        self._socket = socket
+
+    def call(self, request: RpcRequest[ResultT], on_progress: OnProgress | None = None) -> ResultT:
+        import httpx2  # Slow to import, and not needed without a running `serve`.
+
+        url = f"http://serve/{type(request).__name__}"
+        reply_type = cast("type[RpcReply[Any]]", RpcReply.__class_getitem__(request.result_type))
+        transport = httpx2.HTTPTransport(uds=str(self._socket), verify=False)  # No TLS, so load no roots.
+        lost = "The running gatepost serve stopped before it had answered. Run the command again."
+        try:
+            with (
+                httpx2.Client(transport=transport, timeout=READ_TIMEOUT_S, trust_env=False) as client,
+                client.stream("POST", url, content=request.model_dump_json()) as response,
+            ):
+                if not response.is_success:
+                    raise CommandError("The running gatepost serve is another version. Restart it.", FAILED)
+                for reply in map(reply_type.model_validate_json, response.iter_lines()):
+                    if failure := reply.failure:
+                        if failure.bad_input:
+                            raise BadInput(failure.message)
+                        raise CommandError(failure.message, failure.status)
+                    if reply.result:
+                        return cast(ResultT, reply.result)
+                    if reply.progress and on_progress:
+                        on_progress(reply.progress)
+        except httpx2.TransportError as error:
+            raise CommandError(lost, FAILED) from error
+        raise CommandError(lost, FAILED)

@@ -1,81 +1,89 @@
-"""Answers other processes' commands with this process's service."""
+"""Runs other processes' requests inside `serve`, and streams the replies as lines of JSON."""
 
 import asyncio
 import json
 import logging
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import Executor
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
 
+from agent.errors import BadInput
 from agent.schemas import Progress
-from gatepost.errors import FAILED, CommandError
-from gatepost.rpc.kinds import KINDS
-from gatepost.rpc.messages import AnalyzeRequest, OnProgress, RpcClient, RpcFailure, RpcReply
+from gatepost.app import App
+from gatepost.errors import FAILED, CommandError, explain
+from gatepost.rpc.handlers import handle, request_types
+from gatepost.rpc.messages import AnalyzeRequest, RpcFailure, RpcReply, RpcRequest
 from web.app import NO_TELEMETRY
 
-REPORT_EVERY_S = 0.2
+PROGRESS_INTERVAL_S = 0.2
 
 log = logging.getLogger(__name__)
 
 
-class _RunningCall:
-    """One piece of work on a thread. Only its latest progress is kept, so a slow client costs no memory."""
+def create_rpc_app(
+    app: App, threads: Executor, import_thread: Executor, stopping: threading.Event
+) -> FastAPI:
+    """Returns the application behind `serve.sock`.
 
-    def __init__(self, work: Callable[[OnProgress], BaseModel], stopping: threading.Event) -> None:
-        self._work = work
-        self._stopping = stopping
-        self._abandoned = threading.Event()
+    Imports run on a thread of their own, because it lowers its priority and cannot raise it again.
+    """
+    api, kinds = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY), request_types()
+
+    @api.post("/{name}")
+    async def respond(name: str, http: Request) -> StreamingResponse:
+        if name not in kinds:
+            raise HTTPException(404)
+        request = kinds[name].model_validate_json(await http.body())
+        executor = import_thread if isinstance(request, AnalyzeRequest) else threads
+        replies = _RunningCall(app, request, stopping).replies(executor)
+        return StreamingResponse(replies, media_type="application/x-ndjson")
+
+    return api
+
+
+class _RunningCall:
+    """One request on a thread. Only its latest progress is kept, so a slow client costs no memory."""
+
+    def __init__(self, app: App, request: RpcRequest[Any], stopping: threading.Event) -> None:
+        self._app, self._request, self._stopping = app, request, stopping
+        self._disconnected = threading.Event()
         self._progress: Progress | None = None
 
-    async def replies(self, threads: Executor) -> AsyncIterator[str]:
-        outcome = asyncio.wrap_future(threads.submit(self._run))
+    async def replies(self, executor: Executor) -> AsyncIterator[str]:
+        outcome = asyncio.wrap_future(executor.submit(self._run))
         try:
-            while not (await asyncio.wait([outcome], timeout=REPORT_EVERY_S))[0]:
-                yield _line(RpcReply(progress=self._progress))
-            yield _line(outcome.result())
+            while not (await asyncio.wait([outcome], timeout=PROGRESS_INTERVAL_S))[0]:
+                yield _as_line(RpcReply(progress=self._progress))
+            yield _as_line(outcome.result())
         finally:
-            self._abandoned.set()
+            self._disconnected.set()
 
     def _run(self) -> RpcReply[Any]:
         try:
-            self._check_still_wanted()
-            return RpcReply[Any](result=self._work(self._note))
+            self._raise_if_cancelled()
+            return RpcReply[Any](result=handle(self._request, self._app, self._on_progress))
         except Exception as error:
             log.debug("A command failed", exc_info=True)
-            return RpcReply(failure=RpcFailure.of(error))
+            explained = explain(error)
+            message = str(explained).encode(errors="replace").decode()
+            failure = RpcFailure(
+                message=message, status=explained.status, bad_input=isinstance(error, BadInput)
+            )
+            return RpcReply(failure=failure)
 
-    def _note(self, progress: Progress) -> None:
-        self._check_still_wanted()
+    def _on_progress(self, progress: Progress) -> None:
+        self._raise_if_cancelled()
         self._progress = progress
 
-    def _check_still_wanted(self) -> None:
-        if self._abandoned.is_set() or self._stopping.is_set():
+    def _raise_if_cancelled(self) -> None:
+        if self._disconnected.is_set() or self._stopping.is_set():
             raise CommandError("The running gatepost serve was stopped. Run the command again.", FAILED)
 
 
-def _line(reply: RpcReply[Any]) -> str:
-    # As ASCII, because the reader also takes U+2028 and its like for ends of lines.
+def _as_line(reply: RpcReply[Any]) -> str:
+    # As ASCII, because the client also splits lines at characters such as U+2028.
     return json.dumps(reply.model_dump(mode="json")) + "\n"
-
-
-def create_rpc_app(
-    service: RpcClient, threads: Executor, import_thread: Executor, stopping: threading.Event
-) -> FastAPI:
-    """Imports have a thread to themselves, because it gives up its priority for good."""
-    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
-
-    @app.post("/{name}")
-    async def respond(name: str, http: Request) -> StreamingResponse:
-        if name not in KINDS:
-            raise HTTPException(404)
-        request: Any = KINDS[name].model_validate_json(await http.body())
-        call = _RunningCall(lambda on_progress: service.call(request, on_progress), stopping)
-        replies = call.replies(import_thread if isinstance(request, AnalyzeRequest) else threads)
-        return StreamingResponse(replies, media_type="application/x-ndjson")
-
-    return app

@@ -1,9 +1,1 @@
-"""`gatepost serve`: the server and its three child processes."""
-
-
-# MERGED
-# `gatepost serve`: the server, and the three processes that it keeps running.
-
-
-# MERGED
-# Shares the model that is in memory with other programs.
+"""`gatepost serve`: the server, and the three child processes that it keeps running."""

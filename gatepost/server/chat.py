@@ -22,23 +22,22 @@ CHAT_PRIORITY = Priority.SCHEDULED + 10
 """After all of Gatepost's own work, since even a scheduled check can raise an alert."""
 DEFAULT_NAME = "default"
 MAX_QUEUED_IMAGE_BYTES = 64 * 10**6
-WAIT_S = 0.25
+POLL_TIMEOUT_S = 0.25
 
 MAX_IMAGE_SIDE = 2048
 MAX_DECODED_PIXELS = 4096 * 4096
 """Only a JPEG can be decoded at a fraction of its size. A WebP of 36 bytes can take a gigabyte."""
 
-_ONE_AT_A_TIME = threading.Lock()
-
-# MERGED
-# Takes other programs' chats, in the process that has the model.
+_DECODE_LOCK = threading.Lock()
 
 
 class LocalChatService:
+    """A `ChatService` on this process's models."""
+
     def __init__(self, vlm: ModelPool) -> None:
         self._vlm = vlm
         self._streams: dict[UUID, Stream] = {}
-        self._picture_bytes: dict[UUID, int] = {}
+        self._image_bytes: dict[UUID, int] = {}
         self._lock = threading.Lock()
 
     def models(self) -> list[str] | ChatRefusal:
@@ -50,16 +49,16 @@ class LocalChatService:
     def begin(self, model: str, chat: Chat) -> ChatHandle | ChatRefusal:
         key, size = uuid4(), sum(map(len, chat.images))
         with self._lock:
-            if sum(self._picture_bytes.values()) + size > MAX_QUEUED_IMAGE_BYTES:
+            if sum(self._image_bytes.values()) + size > MAX_QUEUED_IMAGE_BYTES:
                 return ChatRefusal(
                     429, f"{MAX_QUEUED_IMAGE_BYTES // 10**6} MB of pictures are waiting already"
                 )
-            self._picture_bytes[key] = size
+            self._image_bytes[key] = size
         try:
-            if (open_engine := self._find(model)) is None:
+            if (open_engine := self._find_engine(model)) is None:
                 cause = f'there is no such model here: use "{DEFAULT_NAME}", or one from /v1/models'
                 return ChatRefusal(404, cause, "model_not_found", "model")
-            chat = shrink_images(chat)  # First, so that no model is loaded for a picture that is refused.
+            chat = shrink_images(chat)  # First, so that no model is loaded for an image that is refused.
             engine = open_engine()
             self._streams[key] = engine.stream_chat(chat, priority=CHAT_PRIORITY)
             return ChatHandle(key, _public_name(engine.model))
@@ -69,48 +68,49 @@ class LocalChatService:
             if key not in self._streams:
                 self._forget(key)
 
-    def read(self, ticket: ChatHandle, seen: ChatCursor | None) -> ChatUpdate | ChatRefusal:
-        if (stream := self._streams.get(ticket.id)) is None:
+    def read(self, handle: ChatHandle, cursor: ChatCursor | None) -> ChatUpdate | ChatRefusal:
+        if (stream := self._streams.get(handle.id)) is None:
             return ChatRefusal(503, "the engine was restarted before it had answered")
-        if seen:
-            stream.wait_for_text(seen.chars, WAIT_S)
+        if cursor:
+            stream.wait_for_text(cursor.chars, POLL_TIMEOUT_S)
         try:
-            whole = stream.result() if stream.wait(0 if seen else WAIT_S) else None
+            result = stream.result() if stream.wait(0 if cursor else POLL_TIMEOUT_S) else None
         except ModelError as error:
             return _refusal(error)
-        if seen is None:
-            return ChatUpdate("", (), whole)
-        return ChatUpdate(stream.text[seen.chars :], tuple(stream.scores[seen.scores :]), whole)
+        if cursor is None:
+            return ChatUpdate("", (), result)
+        return ChatUpdate(stream.text[cursor.chars :], tuple(stream.scores[cursor.scores :]), result)
 
-    def end(self, ticket: ChatHandle) -> None:
-        if stream := self._streams.pop(ticket.id, None):
+    def end(self, handle: ChatHandle) -> None:
+        if stream := self._streams.pop(handle.id, None):
             stream.cancel()
-        self._forget(ticket.id)
+        self._forget(handle.id)
 
     def _forget(self, key: UUID) -> None:
         with self._lock:
-            self._picture_bytes.pop(key, None)
+            self._image_bytes.pop(key, None)
 
-    def _find(self, model: str) -> Callable[[], Engine] | None:
-        """No other model is ever loaded for a guest. An alert may come to wait for the usual one's load."""
-        usual, *large = map(_public_name, self._vlm.model_names())
-        if model in (DEFAULT_NAME, usual):
-            return self._usual
+    def _find_engine(self, model: str) -> Callable[[], Engine] | None:
+        """Returns a function that gives the named model. A client can use only the planned models."""
+        main, *large = map(_public_name, self._vlm.model_names())
+        if model in (DEFAULT_NAME, main):
+            return self._load_main
         return (lambda: self._vlm.engine_for(Priority.SCHEDULED, False)) if model in large else None
 
-    def _usual(self) -> Engine:
+    def _load_main(self) -> Engine:
+        """Loads the main model at the priority of an alert, because one may have to wait for this load."""
         engine = self._vlm.engine(Priority.ALERT)
         engine.load(Priority.ALERT)
         return engine
 
 
 def _public_name(model: str) -> str:
-    """A folder's path is nobody else's business."""
+    """Returns a model's name without the path of its folder, which clients must not learn."""
     return Path(model).name if Path(model).is_absolute() else model
 
 
 def _refusal(error: Exception) -> ChatRefusal:
-    message = re.sub(r"(?<= )/(?:[^/\s]+/)+", "", str(error))  # As in `_public_name`.
+    message = re.sub(r"(?<= )/(?:[^/\s]+/)+", "", str(error))  # Removes folders, as `_public_name` does.
     match error:
         case PromptTooLong():
             return ChatRefusal(400, message, "context_length_exceeded", "messages")
@@ -119,19 +119,18 @@ def _refusal(error: Exception) -> ChatRefusal:
     return ChatRefusal(429 if isinstance(error, EngineBusy) else 503, message)
 
 
-# MERGED
-# Shrinks a guest's large pictures before the models' thread gets them, since alerts wait for that.
-
-
 def shrink_images(chat: Chat) -> Chat:
-    """The more pictures, the smaller each, so that together they have no more pixels than one may."""
+    """Shrinks a chat's images so that together they have at most `MAX_DECODED_PIXELS`.
+
+    It runs on the caller's thread, because alerts would have to wait for it on the engine's.
+    """
     side = min(MAX_IMAGE_SIDE, math.isqrt(MAX_DECODED_PIXELS // max(len(chat.images), 1)))
-    turns = (replace(turn, images=tuple(_light(each, side) for each in turn.images)) for turn in chat.turns)
+    turns = (replace(turn, images=tuple(_shrink(each, side) for each in turn.images)) for turn in chat.turns)
     return replace(chat, turns=tuple(turns))
 
 
-def _light(encoded: bytes, side: int) -> bytes:
-    with _ONE_AT_A_TIME, LazyImages([encoded], SAFE_FORMATS)[0] as image:
+def _shrink(encoded: bytes, side: int) -> bytes:
+    with _DECODE_LOCK, LazyImages([encoded], SAFE_FORMATS)[0] as image:
         check_request([image])
         if image.width * image.height <= side**2:
             return encoded

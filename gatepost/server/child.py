@@ -1,20 +1,21 @@
-"""The program that every child runs: it does one piece of work for as long as its parent lives."""
+"""The main program of every child process. It runs one service for as long as the server lives."""
 
 import logging
 import os
 import pickle
 import queue
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import NoReturn, Protocol, runtime_checkable
 
 from camera.types import HEARTBEAT_S, CameraReport
 from gatepost.process import limit_malloc_arenas
 from gatepost.server.ipc import (
+    DISCONNECTED,
     Crashed,
     Heartbeat,
     InitChild,
@@ -23,14 +24,16 @@ from gatepost.server.ipc import (
     LogLine,
     MethodCall,
     MethodResult,
+    SetLogLevel,
 )
 
-ORPHAN_GRACE_S = 0.7
+EXIT_GRACE_S = 0.7
+"""How long a child has to close its files once the server has gone, or to send its last messages."""
 MAX_UNSENT = 1024
 
-log = logging.getLogger(__name__)
-
 SendReport = Callable[[CameraReport], None]
+
+log = logging.getLogger(__name__)
 
 
 class ChildService(Protocol):
@@ -40,15 +43,15 @@ class ChildService(Protocol):
 @runtime_checkable
 class CountsProgress(Protocol):
     def progress(self) -> int:
-        """A count that changes whenever the work moves on. It must never wait."""
+        """Returns a count that changes whenever the service makes progress. It must never block."""
         ...
 
 
 class _Outbox:
-    """Sends on a thread of its own, so that a slow server never holds up the work."""
+    """Sends messages and heartbeats on a thread, so that a slow server never blocks the service."""
 
-    def __init__(self, link: IpcChannel, progress: Callable[[], int]) -> None:
-        self._link, self._progress = link, progress
+    def __init__(self, channel: IpcChannel, progress: Callable[[], int]) -> None:
+        self._channel, self._progress = channel, progress
         self._heartbeat_due_s = 0.0
         self._unsent: queue.Queue[IpcMessage | None] = queue.Queue(MAX_UNSENT)
         self._num_dropped = 0
@@ -63,14 +66,14 @@ class _Outbox:
 
     def close(self) -> None:
         self.put(None)
-        self._thread.join(ORPHAN_GRACE_S)
+        self._thread.join(EXIT_GRACE_S)
 
     def _send_all(self) -> None:
         try:
             while (message := self._next()) is not None:
-                self._link.send(message)
-        except OSError:
-            return  # The parent has gone, which the listener sees too, and acts on.
+                self._channel.send(message)
+        except DISCONNECTED:
+            return  # The listener thread sees this too, and exits the process.
 
     def _next(self) -> IpcMessage | None:
         if self._num_dropped and self._unsent.empty():
@@ -88,8 +91,8 @@ class _Outbox:
         return Heartbeat(self._progress())
 
 
-class _LogToParent(logging.Handler):
-    """Writing to stderr here could block the work, if nobody reads it."""
+class _LogToServer(logging.Handler):
+    """Sends log records to the server. Writing to stderr would block if nothing read it."""
 
     def __init__(self, outbox: _Outbox) -> None:
         super().__init__()
@@ -104,53 +107,54 @@ class _LogToParent(logging.Handler):
 
 
 class _ChildRunner:
-    def __init__(self, link: IpcChannel) -> None:
-        self._link = link
+    def __init__(self, channel: IpcChannel) -> None:
+        self._channel = channel
         self._stop = threading.Event()
-        self._made = threading.Event()
-        self._work: ChildService | None = None
-        self._outbox = _Outbox(link, self._progress)
+        self._has_service = threading.Event()
+        self._service: ChildService | None = None
+        self._outbox = _Outbox(channel, self._progress)
 
-    def run(self, begin: InitChild) -> NoReturn:
-        logging.basicConfig(
-            level=begin.log_level, format="%(message)s", handlers=[_LogToParent(self._outbox)]
-        )
-        # A process that has lost a thread is half alive, and only a restart mends that.
+    def run(self, init: InitChild) -> NoReturn:
+        logging.basicConfig(level=init.log_level, format="%(message)s", handlers=[_LogToServer(self._outbox)])
+        # A process cannot work properly once one of its threads has crashed, so it exits to be restarted.
         threading.excepthook = lambda failure: self._crash(failure.exc_value)
         signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self._stop.set).start())
         threading.Thread(target=self._listen, name="listener", daemon=True).start()
         try:
-            self._work = work = pickle.loads(begin.make_work)(self._outbox.put)
-            self._made.set()
-            work.run(self._stop)
-        except Exception as error:  # noqa: BLE001 - the parent is told.
+            self._service = service = pickle.loads(init.make_service)(self._outbox.put)
+            self._has_service.set()
+            service.run(self._stop)
+        except Exception as error:  # noqa: BLE001 - It is sent to the server.
             self._crash(error)
         self._exit(0)
 
     def _progress(self) -> int:
-        return self._work.progress() if isinstance(self._work, CountsProgress) else 0
+        return self._service.progress() if isinstance(self._service, CountsProgress) else 0
 
     def _listen(self) -> None:
         try:
             while True:
-                if isinstance(message := self._link.receive(), MethodCall):
-                    threading.Thread(target=self._answer, args=(message,), daemon=True).start()
-        except OSError:
+                match self._channel.receive():
+                    case MethodCall() as call:
+                        threading.Thread(target=self._answer, args=(call,), daemon=True).start()
+                    case SetLogLevel(level):
+                        logging.getLogger().setLevel(level)
+        except DISCONNECTED:
             self._stop.set()
-            threading.Event().wait(ORPHAN_GRACE_S)
+            time.sleep(EXIT_GRACE_S)
             os._exit(1)
 
     def _answer(self, call: MethodCall) -> None:
-        self._made.wait()
+        self._has_service.wait()
         try:
-            answer = MethodResult(call.number, call.method(self._work, *call.arguments))
+            result = MethodResult(call.call_id, call.method(self._service, *call.args))
         except Exception as error:
             log.debug("A call failed", exc_info=True)
-            answer = MethodResult(call.number, failure=str(error) or type(error).__name__)
+            result = MethodResult(call.call_id, error=str(error) or type(error).__name__)
         try:
-            self._link.send(answer)
-        except OSError as error:
-            log.debug("Nobody is left to answer: %s", error)
+            self._channel.send(result)
+        except DISCONNECTED as error:
+            log.debug("The server has gone, so a result was not sent: %s", error)
 
     def _crash(self, error: BaseException | None) -> NoReturn:
         log.debug("Crashed", exc_info=error)
@@ -164,13 +168,13 @@ class _ChildRunner:
 
 def main() -> None:
     limit_malloc_arenas()
-    link = IpcChannel(socket.socket(fileno=int(sys.argv[-1])))
+    channel = IpcChannel(Connection(int(sys.argv[-1])))
     try:
-        begin = link.receive()
-    except OSError:
+        init = channel.receive()
+    except DISCONNECTED:
         sys.exit(1)
-    assert isinstance(begin, InitChild)
-    _ChildRunner(link).run(begin)
+    assert isinstance(init, InitChild)
+    _ChildRunner(channel).run(init)
 
 
 if __name__ == "__main__":

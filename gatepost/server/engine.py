@@ -1,12 +1,10 @@
-"""The engine process, and the proxies for it."""
+"""The engine process, and the server's proxies for it."""
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
-from uuid import UUID, uuid4
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, cast
 
 from agent.errors import BadInput
 from agent.health.report import Problem
@@ -15,233 +13,118 @@ from agent.inference.requests import (
     ChatHandle,
     ChatRefusal,
     ChatUpdate,
-    Embeddings,
-    InferenceClient,
+    InferenceRequest,
+    ResultT,
 )
 from agent.inference.schemas import (
     EngineStats,
     GenerationStats,
     ListedModel,
-    LoadedModel,
     MemoryPlan,
     ModelDownload,
     ModelListing,
 )
-from agent.inference.schemas import ModelListing as ModelList
-from gatepost.engine import RELEASE_MEMORY_INTERVAL_S, GenerationHandle, LocalEngine
+from gatepost.engine import RELEASE_MEMORY_INTERVAL_S, LocalEngine
 from gatepost.errors import FAILED, CommandError, explain
 from gatepost.models import ModelRegistry
-from gatepost.models import ModelRegistry as OwnModels
 from gatepost.planning.inventory import check_suitable, list_models
-from gatepost.planning.plan import (
-    configured_choice,
-    explain_plan,
-    plan_for,
-    read_plan_inputs,
-)
+from gatepost.planning.plan import configured_choice, explain_plan, plan_for, read_plan_inputs
 from gatepost.process import lower_process_priority
-from gatepost.rpc.messages import ChooseRequest, ChooseResult, GenerateRequest, GenerateResult, ModelStatuses
 from gatepost.server.chat import LocalChatService
 from gatepost.server.child import SendReport
 from gatepost.server.supervisor import CallFailed, ChildLost, Supervisor
 from gatepost.settings import Settings, SettingsStore
-from vlm_engine import Chat, Choice, Generation, ModelError, Question, hub, scheduler, selftest
+from vlm_engine import Chat, Generation, ModelError, hub, scheduler, selftest
 from vlm_engine.planning.catalog import full_name
 
 if TYPE_CHECKING:
     from vlm_engine.hub.download import RepoListing
 
+Args = TypeVarTuple("Args")
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-Arguments = TypeVarTuple("Arguments")
-T = TypeVar("T")
-
-ChatArguments = TypeVarTuple("ChatArguments")
-ChatResult = TypeVar("ChatResult")
-
-# MERGED
-# The engine's process, and the server's way to it.
-
 
 class EngineProcess(LocalEngine):
-    """Each call comes on its own thread, and waits in the engine's queue."""
+    """What the engine process runs. Each call arrives on its own thread, and waits in the engine's queue."""
 
     def __init__(self, make_models: type[ModelRegistry], settings: Settings, _: SendReport) -> None:
         lower_process_priority()
         super().__init__(make_models(settings), is_alone=False)
-        self._writings: dict[UUID, GenerationHandle] = {}
-        self._overview = ModelManager(settings, self._models)
+        self._chats = LocalChatService(self.models.vlm)
+        self._manager = ModelManager(settings, self.models)
+        self._counter = GenerationCounter()
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(RELEASE_MEMORY_INTERVAL_S):
             self.release_memory()
 
-    def for_guests(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        return method(self.guests, *arguments)
-
-    def begin(self, request: GenerateRequest) -> UUID:
-        """Returns the ticket by which the server follows it."""
-        self._writings[ticket := uuid4()] = self.start_writing(request)
-        return ticket
-
-    def poll(self, ticket: UUID) -> str | GenerateResult | None:
-        """None for a ticket from before a restart."""
-        return self._writings[ticket].poll() if ticket in self._writings else None
-
-    def end(self, ticket: UUID) -> None:
-        if writing := self._writings.pop(ticket, None):
-            writing.close()
-
-    def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings:
-        return self.inference.embed_pictures(pictures, priority)
-
-    def embed_text(self, text: str, priority: int) -> Embeddings:
-        return self.inference.embed_text(text, priority)
-
-    def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
-        return self._overview.count(self.inference.generate(prompt, pictures, max_tokens, priority))
-
-    def generate_each(
-        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
-    ) -> list[Generation]:
-        written = self.inference.generate_each(prompts, pictures, max_tokens, priority)
-        return [self._overview.count(each) for each in written]
-
-    def judge(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
-        return self.inference.choose(questions, pictures, priority)
-
-    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
-        return self.inference.fill_in(prompt, schema, max_tokens, priority)
-
-    def figures(self) -> EngineStats:
-        models = [LoadedModel.model_validate(each.model_dump()) for each in self.statuses().models]
-        return EngineStats(queue_depth=scheduler.num_jobs(), writing=self._overview.writing, models=models)
-
     def progress(self) -> int:
         return scheduler.num_steps()
 
+    def submit(self, request: InferenceRequest[ResultT]) -> ResultT:
+        result = super().submit(request)
+        for item in result if isinstance(result, list) else [result]:
+            if isinstance(item, Generation):
+                self._counter.add(item)
+        return result
+
+    def call_chats(self, method: Callable[..., object], args: tuple[Any, ...]) -> object:
+        return method(self._chats, *args)
+
+    def call_manager(self, method: Callable[..., object], args: tuple[Any, ...]) -> object:
+        return method(self._manager, *args)
+
+    def stats(self) -> EngineStats:
+        return EngineStats(
+            queue_depth=scheduler.num_jobs(), writing=self._counter.stats, models=self.statuses()
+        )
+
     def problems(self) -> list[Problem]:
-        return self._models.problems()
-
-    def plan(self) -> MemoryPlan:
-        return self._overview.plan()
-
-    def models(self) -> ModelList:
-        return self._overview.models()
-
-    def choose_model(self, model: str | None, is_large: bool) -> None:
-        self._overview.choose(model, is_large)
-
-    def download(self) -> None:
-        self._overview.download()
-
-    def downloads(self) -> list[ModelDownload]:
-        return self._overview.downloads.all()
-
-
-class _RelayedExecutor:
-    def __init__(self, process: Supervisor[EngineProcess]) -> None:
-        self._process = process
-
-    def embed_pictures(self, pictures: Sequence[bytes], priority: int) -> Embeddings:
-        return self._call(EngineProcess.embed_pictures, pictures, priority)
-
-    def embed_text(self, text: str, priority: int) -> Embeddings:
-        return self._call(EngineProcess.embed_text, text, priority)
-
-    def generate(self, prompt: str, pictures: Sequence[bytes], max_tokens: int, priority: int) -> Generation:
-        return self._call(EngineProcess.generate, prompt, pictures, max_tokens, priority)
-
-    def generate_each(
-        self, prompts: Sequence[str], pictures: Sequence[bytes], max_tokens: int, priority: int
-    ) -> list[Generation]:
-        return self._call(EngineProcess.generate_each, prompts, pictures, max_tokens, priority)
-
-    def choose(self, questions: Sequence[Question], pictures: Sequence[bytes], priority: int) -> list[Choice]:
-        return self._call(EngineProcess.judge, questions, pictures, priority)
-
-    def fill_in(self, prompt: str, schema: Mapping[str, Any], max_tokens: int, priority: int) -> str | None:
-        return self._call(EngineProcess.fill_in, prompt, schema, max_tokens, priority)
-
-    def _call(self, method: Callable[[EngineProcess, *Arguments], T], *arguments: *Arguments) -> T:
-        try:
-            return self._process.call(method, *arguments)
-        except CallFailed as error:
-            raise ModelError(str(error)) from error
+        return self.models.problems()
 
 
 class EngineProxy:
+    """The server's `EngineClient` for the engine process."""
+
     def __init__(self, process: Supervisor[EngineProcess]) -> None:
         self._process = process
-        self.inference: InferenceClient = _RelayedExecutor(process)
         self._problems: list[Problem] = []
-        self._asking = threading.Lock()
+        self._refreshing = threading.Lock()
+
+    def submit(self, request: InferenceRequest[ResultT]) -> ResultT:
+        try:
+            return self._process.call(EngineProcess.submit, request)
+        except CallFailed as error:
+            raise ModelError(str(error)) from error
+
+    def call(self, method: Callable[[LocalEngine, *Args], T], *args: *Args) -> T:
+        try:
+            return self._process.call(method, *args)
+        except ChildLost as error:
+            raise CommandError(f"{error}. Run the command again.", FAILED) from error
+        except CallFailed as error:
+            raise BadInput(str(error)) from error
 
     def problems(self) -> list[Problem]:
-        """The engine's last answer. It asks again in the background, so the caller never waits."""
-        if self._asking.acquire(blocking=False):
-            threading.Thread(target=self._ask_for_problems, name="model-problems", daemon=True).start()
+        """Returns the problems that the engine last reported, and asks it again in the background."""
+        if self._refreshing.acquire(blocking=False):
+            threading.Thread(target=self._refresh_problems, name="model-problems", daemon=True).start()
         return self._problems
 
-    def _ask_for_problems(self) -> None:
+    def _refresh_problems(self) -> None:
         try:
             self._problems = self._process.call(EngineProcess.problems)
         except CallFailed as error:  # The supervisor reports an engine that is down.
             log.debug("The engine did not list its problems: %s", error)
         finally:
-            self._asking.release()
-
-    def start_writing(self, request: GenerateRequest) -> GenerationHandle:
-        with _for_a_command():
-            return _RelayedWriting(self._process, self._process.call(EngineProcess.begin, request))
-
-    def choose(self, request: ChooseRequest) -> ChooseResult:
-        with _for_a_command():
-            return self._process.call(EngineProcess.choose, request)
-
-    def loaded_model(self) -> str | None:
-        with _for_a_command():
-            return self._process.call(EngineProcess.loaded_model)
-
-    def statuses(self) -> ModelStatuses:
-        with _for_a_command():
-            return self._process.call(EngineProcess.statuses)
-
-
-@dataclass(frozen=True)
-class _RelayedWriting:
-    process: Supervisor[EngineProcess]
-    ticket: UUID
-
-    def poll(self) -> str | GenerateResult:
-        with _for_a_command():
-            if (so_far := self.process.call(EngineProcess.poll, self.ticket)) is None:
-                raise ChildLost("The engine process was restarted before it had answered")
-            return so_far
-
-    def close(self) -> None:
-        try:
-            self.process.call(EngineProcess.end, self.ticket)
-        except ChildLost as error:
-            log.debug("There is nothing left to cancel: %s", error)
-
-
-@contextmanager
-def _for_a_command() -> Iterator[None]:
-    try:
-        yield
-    except ChildLost as error:
-        raise CommandError(f"{error}. Run the command again.", FAILED) from error
-    except CallFailed as error:
-        raise BadInput(str(error)) from error
-
-
-# MERGED
-# Passes other programs' chats from the server to the engine's process.
+            self._refreshing.release()
 
 
 class ChatProxy:
+    """The server's `ChatService` for the engine process."""
+
     def __init__(self, process: Supervisor[EngineProcess]) -> None:
         self._process = process
 
@@ -251,75 +134,71 @@ class ChatProxy:
     def begin(self, model: str, chat: Chat) -> ChatHandle | ChatRefusal:
         return self._call(LocalChatService.begin, model, chat)
 
-    def read(self, ticket: ChatHandle, seen: ChatCursor | None) -> ChatUpdate | ChatRefusal:
-        return self._call(LocalChatService.read, ticket, seen)
+    def read(self, handle: ChatHandle, cursor: ChatCursor | None) -> ChatUpdate | ChatRefusal:
+        return self._call(LocalChatService.read, handle, cursor)
 
-    def end(self, ticket: ChatHandle) -> None:
-        if refusal := self._call(LocalChatService.end, ticket):
+    def end(self, handle: ChatHandle) -> None:
+        if refusal := self._call(LocalChatService.end, handle):
             log.debug("There is nothing left to cancel: %s", refusal.message)
 
-    def _call(
-        self, method: Callable[[LocalChatService, *ChatArguments], ChatResult], *arguments: *ChatArguments
-    ) -> ChatResult | ChatRefusal:
+    def _call(self, method: Callable[[LocalChatService, *Args], T], *args: *Args) -> T | ChatRefusal:
         try:
-            outcome: ChatResult = self._process.call(EngineProcess.for_guests, method, arguments)
+            return cast(T, self._process.call(EngineProcess.call_chats, method, args))
         except CallFailed as error:
             return ChatRefusal(503, str(error))
-        return outcome
 
 
-# MERGED
-# The engine's side of the System page: the plan, the models, and how fast they write.
+class GenerationCounter:
+    """Adds up the tokens that the engine has processed, for the System page and the metrics."""
+
+    def __init__(self) -> None:
+        self.stats = GenerationStats()
+        self._lock = threading.Lock()
+
+    def add(self, generation: Generation) -> None:
+        with self._lock:
+            before = self.stats
+            self.stats = GenerationStats(
+                answers=before.answers + 1,
+                prompt_tokens=before.prompt_tokens + generation.prompt_tokens,
+                cached_tokens=before.cached_tokens + generation.cached_tokens,
+                written_tokens=before.written_tokens + generation.written_tokens,
+                prefill_tps=generation.prefill_tps,
+                decode_tps=generation.decode_tps,
+                seconds=generation.total_s,
+            )
 
 
 class ModelManager:
-    def __init__(self, settings: Settings, models: OwnModels) -> None:
-        self._store, self._models = SettingsStore(settings), models
-        self.downloads, self.writing = DownloadQueue(), GenerationStats()
-        self._counting = threading.Lock()
-        self._plan: tuple[object, MemoryPlan] | None = None
-        self._wanted: dict[bool, str | None] = {}
+    """Plans, lists, chooses and downloads models for the System page."""
 
-    def count(self, written: Generation) -> Generation:
-        with self._counting:
-            before = self.writing
-            self.writing = GenerationStats(
-                answers=before.answers + 1,
-                prompt_tokens=before.prompt_tokens + written.prompt_tokens,
-                cached_tokens=before.cached_tokens + written.cached_tokens,
-                written_tokens=before.written_tokens + written.written_tokens,
-                prefill_tps=written.prefill_tps,
-                decode_tps=written.decode_tps,
-                seconds=written.total_s,
-            )
-        return written
+    def __init__(self, settings: Settings, models: ModelRegistry) -> None:
+        self._store, self._models = SettingsStore(settings), models
+        self.downloads = DownloadQueue()
+        self._cached_plan: tuple[object, MemoryPlan] | None = None
+        self._latest_choices: dict[str, str | None] = {}
 
     def plan(self) -> MemoryPlan:
-        """It is kept until the cameras or the choice change, since making one may ask the hub."""
+        """Returns the memory plan. It is cached until its inputs change, because planning may ask the hub."""
         settings = self._store.current
-        site = read_plan_inputs(settings)
-        stamp = site.num_cameras, settings.plan_key
-        if self._plan is None or self._plan[0] != stamp:
-            made, budget = (
-                plan_for(site, configured_choice(settings), settings.large_model),
-                site.budget,
+        inputs = read_plan_inputs(settings)
+        key = inputs.num_cameras, settings.plan_key
+        if self._cached_plan is None or self._cached_plan[0] != key:
+            plan, budget = plan_for(inputs, configured_choice(settings), settings.large_model), inputs.budget
+            summary = MemoryPlan(
+                model=plan.main.entry.model,
+                memory_bytes=inputs.host.memory_bytes,
+                budget_bytes=budget.usable,
+                process_bytes={
+                    "server": budget.server,
+                    "recorder": budget.recorder,
+                    "perception": budget.detector + budget.cameras,
+                    "engine": plan.peak_bytes - budget.outside_engine,
+                },
+                reasons=explain_plan(plan),
             )
-            self._plan = (
-                stamp,
-                MemoryPlan(
-                    model=made.main.entry.model,
-                    memory_bytes=site.host.memory_bytes,
-                    budget_bytes=budget.usable,
-                    process_bytes={
-                        "server": budget.server,
-                        "recorder": budget.recorder,
-                        "perception": budget.detector + budget.cameras,
-                        "engine": made.peak_bytes - budget.outside_engine,
-                    },
-                    reasons=explain_plan(made),
-                ),
-            )
-        return self._plan[1]
+            self._cached_plan = key, summary
+        return self._cached_plan[1]
 
     def models(self) -> ModelListing:
         settings = self._store.current
@@ -330,34 +209,41 @@ class ModelManager:
             overridden="model" in self._store.variables or "large_model" in self._store.variables,
         )
 
-    def download(self) -> None:
+    def download_needed(self) -> None:
         for model in self._models.needed():
             self.downloads.start(model)
 
-    def choose(self, model: str | None, is_large: bool) -> None:
-        """Only from the list, so that a browser can name no folder of this machine."""
-        name = "large_model" if is_large else "model"
-        self._store.check_not_fixed(name)
+    def download_states(self) -> list[ModelDownload]:
+        return self.downloads.all()
 
-        def settle() -> None:
-            if self._wanted[is_large] == model:  # Or else a later choice stands.
-                self._store.save({name: model})
+    def choose(self, model: str | None, is_large: bool) -> None:
+        """Downloads a model, and then saves it as the choice. None leaves the choice to the planner.
+
+        Only a listed model is accepted, so that a browser cannot name a folder on this machine.
+        """
+        setting = "large_model" if is_large else "model"
+        self._store.check_not_fixed(setting)
+
+        def save_unless_replaced() -> None:
+            if self._latest_choices[setting] == model:
+                self._store.save({setting: model})
 
         if model is not None:
             listed = list_models(self._store.current)
             if model not in (item.model for item in listed if item.role not in ("search", "detection")):
-                raise CommandError("that model is not listed; `gatepost models use` takes any other")
+                raise CommandError("that model is not listed; to use it, run: gatepost models use MODEL")
             check_suitable(self._store.current, model, is_large=is_large)
             selftest.forget(model)
-        self._wanted[is_large] = model
-        self.downloads.start(model, settle) if model else settle()
-
-
-# MERGED
-# Downloads models one after another, on a thread, and says how far each has come.
+        self._latest_choices[setting] = model
+        if model:
+            self.downloads.start(model, save_unless_replaced)
+        else:
+            save_unless_replaced()
 
 
 class DownloadQueue:
+    """Downloads models one at a time on a thread, and reports their progress."""
+
     def __init__(self) -> None:
         self._states: dict[str, ModelDownload] = {}
         self._listings: dict[str, RepoListing] = {}
@@ -365,21 +251,21 @@ class DownloadQueue:
         self._lock = threading.Lock()
 
     def all(self) -> list[ModelDownload]:
-        return [self._measured(each) for each in list(self._states.values())]
+        return [self._with_progress(each) for each in list(self._states.values())]
 
-    def start(self, model: str, then: Callable[[], None] | None = None) -> None:
-        """`then` runs once the model is here."""
+    def start(self, model: str, on_done: Callable[[], None] | None = None) -> None:
+        """Queues a download. `on_done` is called once it has succeeded."""
         with self._lock:
             if not any(queued == model for queued, _ in self._queue):
                 self._states[model] = ModelDownload(model=model)
-            elif then is None:
+            elif on_done is None:
                 return
-            self._queue.append((model, then or (lambda: None)))
+            self._queue.append((model, on_done or (lambda: None)))
             if len(self._queue) == 1:
-                # A daemon, so that stopping waits for no download. The next goes on from where it was.
-                threading.Thread(target=self._work, name="downloads", daemon=True).start()
+                # A daemon, so that stopping waits for no download. The next start resumes it.
+                threading.Thread(target=self._run, name="downloads", daemon=True).start()
 
-    def _work(self) -> None:
+    def _run(self) -> None:
         while True:
             self._fetch(*self._queue[0])
             with self._lock:
@@ -387,7 +273,7 @@ class DownloadQueue:
                 if not self._queue:
                     return
 
-    def _fetch(self, model: str, then: Callable[[], None]) -> None:
+    def _fetch(self, model: str, on_done: Callable[[], None]) -> None:
         from vlm_engine.hub.download import list_files  # Slow to import.
 
         try:
@@ -395,13 +281,13 @@ class DownloadQueue:
                 self._states[model] = ModelDownload(model=model, state="downloading")
                 self._listings[model] = list_files(model)
                 hub.fetch(model)
-            then()
+            on_done()
             self._states[model] = ModelDownload(model=model, state="ready")
         except Exception as error:  # noqa: BLE001 - It is shown, and logged.
-            log.warning("Getting %s failed: %s", model, error)
+            log.warning("Downloading %s failed: %s", model, error)
             self._states[model] = ModelDownload(model=model, state="failed", fault=str(explain(error)))
 
-    def _measured(self, download: ModelDownload) -> ModelDownload:
+    def _with_progress(self, download: ModelDownload) -> ModelDownload:
         if download.state != "downloading" or (listing := self._listings.get(download.model)) is None:
             return download
         from vlm_engine.hub.download import missing_bytes

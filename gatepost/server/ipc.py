@@ -1,37 +1,38 @@
-"""The line between the server and one child. Only those two hold its ends, so it can carry pickles."""
+"""The messages between the server and a child. Only those two hold the connection, so pickles are safe."""
 
-import pickle
-import socket
-import struct
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
 
 from camera.types import CameraReport
-
-_LENGTH = struct.Struct("!Q")
 
 
 @dataclass(frozen=True, slots=True)
 class InitChild:
     log_level: int
-    make_work: bytes
+    make_service: bytes
     """Still pickled, so that the child's heartbeat starts before its slow imports."""
 
 
 @dataclass(frozen=True, slots=True)
+class SetLogLevel:
+    level: int
+
+
+@dataclass(frozen=True, slots=True)
 class MethodCall:
-    number: int
+    call_id: int
     method: Callable[..., object]
-    arguments: tuple[Any, ...]
+    args: tuple[Any, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class MethodResult:
-    number: int
+    call_id: int
     value: object = None
-    failure: str | None = None
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,45 +50,31 @@ class Crashed:
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
     progress: int = 0
-    """A count that changes whenever the child's work moves on."""
+    """A count that changes whenever the child makes progress."""
 
 
-IpcMessage = InitChild | MethodCall | MethodResult | LogLine | Crashed | Heartbeat | CameraReport
+IpcMessage = (
+    InitChild | SetLogLevel | MethodCall | MethodResult | LogLine | Crashed | Heartbeat | CameraReport
+)
+
+DISCONNECTED = (EOFError, OSError)
+"""What sending or receiving raises once the other process has gone."""
 
 
 class IpcChannel:
-    """Any thread may send, and one receives. Both raise `OSError` once the other end has gone.
+    """A connection on which any thread may send, and one thread receives."""
 
-    If the socket has a timeout, `on_timeout` is called each time that it passes. It raises to give up.
-    """
-
-    def __init__(self, end: socket.socket) -> None:
-        self._end = end
+    def __init__(self, connection: "Connection[IpcMessage, IpcMessage]") -> None:
+        self._connection = connection
         self._sending = threading.Lock()
 
-    def send(self, message: IpcMessage, on_timeout: Callable[[], None] = lambda: None) -> None:
-        body = pickle.dumps(message)
+    def send(self, message: IpcMessage) -> None:
         with self._sending:
-            _transfer(self._end.send, memoryview(_LENGTH.pack(len(body)) + body), on_timeout)
+            self._connection.send(message)
 
-    def receive(self, on_timeout: Callable[[], None] = lambda: None) -> IpcMessage:
-        (length,) = _LENGTH.unpack(self._read(_LENGTH.size, on_timeout))
-        message: IpcMessage = pickle.loads(self._read(length, on_timeout))
-        return message
+    def receive(self) -> IpcMessage:
+        return self._connection.recv()
 
-    def _read(self, length: int, on_timeout: Callable[[], None]) -> bytearray:
-        whole = bytearray(length)
-        _transfer(self._end.recv_into, memoryview(whole), on_timeout)
-        return whole
-
-
-def _transfer(move: Callable[[memoryview], int], rest: memoryview, on_timeout: Callable[[], None]) -> None:
-    while rest:
-        try:
-            count = move(rest)
-        except TimeoutError:
-            on_timeout()
-            continue
-        if not count:
-            raise ConnectionResetError("the other process has gone")
-        rest = rest[count:]
+    def close(self) -> None:
+        with self._sending:
+            self._connection.close()

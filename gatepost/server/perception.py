@@ -53,7 +53,7 @@ class PerceptionProcess:
 
 
 class DetectorProxy:
-    """The server's way to that detector, since the plan has no room for a second."""
+    """Lets the server use the perception process's detector. The memory plan has room for only one."""
 
     def __init__(self, process: Supervisor[PerceptionProcess]) -> None:
         self._process = process

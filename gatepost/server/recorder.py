@@ -1,4 +1,4 @@
-"""The recorder's process."""
+"""The recorder process. It has its own module so that it imports no models and starts quickly."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ class RecorderProcess:
         self._data = data
         self._feed = feed
         self._report = report
-        self._hand_in: Callable[[str, Jpeg], None] | None = None
+        self._push_frame: Callable[[str, Jpeg], None] | None = None
 
-    def hand_in(self, key: str, picture: Jpeg) -> None:
-        if self._hand_in:
-            self._hand_in(key, picture)
+    def push_frame(self, key: str, frame: Jpeg) -> None:
+        """Passes on a frame from a phone that is used as a camera."""
+        if self._push_frame:
+            self._push_frame(key, frame)
 
     def run(self, stop: threading.Event) -> None:
         from camera.recording.recorder import Recorder
@@ -38,5 +39,5 @@ class RecorderProcess:
             return
         with lock:
             recorder = Recorder(self._data, self._feed, self._report)
-            self._hand_in = recorder.phones.submit
+            self._push_frame = recorder.phones.submit
             recorder.run(stop)

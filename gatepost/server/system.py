@@ -4,12 +4,12 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import asdict
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple, cast
 
 import psutil
 
 from agent.errors import AgentError, BadInput
-from agent.health.report import SEE_THE_LOG, Problem, ProblemLevel, sentence
+from agent.health.report import SEE_THE_LOG, Problem, ProblemLevel
 from agent.inference.schemas import ClusterStatus, ModelDownload, ModelListing
 from agent.retention.policy import RetentionLimits
 from agent.schemas import StorageSummary
@@ -17,18 +17,19 @@ from agent.service import Agent
 from camera.errors import SourceError
 from camera.recording.writer import restream
 from camera.sources.jpeg import Jpeg
-from gatepost.rpc.messages import ChildStatus
+from common.text import as_sentence
+from gatepost.instance import ChildStatus
 from gatepost.server.children import ProcessGroup
-from gatepost.server.engine import EngineProcess
+from gatepost.server.engine import EngineProcess, ModelManager
 from gatepost.server.recorder import RecorderProcess
 from gatepost.server.supervisor import CallFailed, ChildLost
 from gatepost.settings import SettingsStore
 from web.context import DiskStats, OnvifDevice, ProcessStats, SystemStats
 
-Arguments = TypeVarTuple("Arguments")
+Args = TypeVarTuple("Args")
 T = TypeVar("T")
 
-DISCOVERY_S = 3.0
+DISCOVERY_TIMEOUT_S = 3.0
 
 _WHILE_DOWN: dict[str, tuple[ProblemLevel, str]] = {
     "recorder": ("error", "Nothing is being recorded."),
@@ -36,11 +37,10 @@ _WHILE_DOWN: dict[str, tuple[ProblemLevel, str]] = {
     "engine": ("warning", "Events are not being described."),
 }
 
-# MERGED
-# Answers the dashboard's questions about the other processes.
-
 
 class ServerSystem:
+    """The dashboard's `SystemService` inside `serve`."""
+
     def __init__(
         self,
         agent: Agent,
@@ -57,9 +57,9 @@ class ServerSystem:
     def live_video(self, key: str) -> Generator[bytes, None, None]:
         return restream(self._children.feed, key)
 
-    def push_frame(self, key: str, picture: Jpeg) -> None:
+    def push_frame(self, key: str, frame: Jpeg) -> None:
         try:
-            self._children.recorder.call(RecorderProcess.hand_in, key, picture)
+            self._children.recorder.call(RecorderProcess.push_frame, key, frame)
         except CallFailed as error:
             raise AgentError(str(error)) from error
 
@@ -67,18 +67,18 @@ class ServerSystem:
         from camera.sources import onvif  # Slow to import.
 
         try:
-            found = onvif.discover(DISCOVERY_S, onvif.EVERY_INTERFACE, onvif.MULTICAST)
+            found = onvif.discover(DISCOVERY_TIMEOUT_S, onvif.EVERY_INTERFACE, onvif.MULTICAST)
         except (OSError, SourceError) as error:
             raise AgentError(f"cannot look for cameras: {error}") from error
         return [OnvifDevice(**asdict(each)) for each in found]
 
     def stats(self) -> SystemStats:
-        engine, plan, faults = None, None, []
+        engine, plan, errors = None, None, []
         try:
-            engine = self._of_engine(EngineProcess.figures)
-            plan = self._of_engine(EngineProcess.plan)
+            engine = self._call_engine(EngineProcess.stats)
+            plan = self._call_manager(ModelManager.plan)
         except AgentError as error:
-            faults.append(str(error))
+            errors.append(str(error))
         processes = [
             ProcessStats(
                 **each.model_dump(exclude={"pid"}),
@@ -87,35 +87,34 @@ class ServerSystem:
             )
             for each in (ChildStatus(name="server", pid=os.getpid()), *self._children.statuses())
         ]
-        disk, backlog = (
-            forecast_disk(self._agent.storage(), self._store.current.retention),
-            self._agent.backlog(),
-        )
         return SystemStats(
             processes=processes,
             plan=plan,
             engine=engine,
-            backlog=backlog,
-            disk=disk,
-            faults=faults,
+            backlog=self._agent.backlog(),
+            disk=forecast_disk(self._agent.storage(), self._store.current.retention),
+            faults=errors,
             cluster=self._cluster() if self._cluster else None,
         )
 
     def models(self) -> ModelListing:
-        return self._of_engine(EngineProcess.models)
+        return self._call_manager(ModelManager.models)
 
     def choose_model(self, model: str | None, is_large: bool) -> None:
-        self._of_engine(EngineProcess.choose_model, model, is_large)
+        self._call_manager(ModelManager.choose, model, is_large)
 
     def download(self) -> None:
-        self._of_engine(EngineProcess.download)
+        self._call_manager(ModelManager.download_needed)
 
     def downloads(self) -> list[ModelDownload]:
-        return self._of_engine(EngineProcess.downloads)
+        return self._call_manager(ModelManager.download_states)
 
-    def _of_engine(self, method: Callable[[EngineProcess, *Arguments], T], *arguments: *Arguments) -> T:
+    def _call_manager(self, method: Callable[[ModelManager, *Args], T], *args: *Args) -> T:
+        return cast(T, self._call_engine(EngineProcess.call_manager, method, args))
+
+    def _call_engine(self, method: Callable[[EngineProcess, *Args], T], *args: *Args) -> T:
         try:
-            return self._children.engine_process.call(method, *arguments)
+            return self._children.engine_process.call(method, *args)
         except ChildLost as error:
             raise AgentError(str(error)) from error
         except CallFailed as error:
@@ -123,12 +122,13 @@ class ServerSystem:
 
 
 def forecast_disk(storage: StorageSummary, retention: RetentionLimits) -> DiskStats:
+    """Adds the days until the free-space floor or the size limit is reached, at the current rate."""
     days = None
     if storage.daily_bytes and storage.free_bytes is not None:
-        room = storage.free_bytes - retention.min_free_bytes
+        spare_bytes = storage.free_bytes - retention.min_free_bytes
         if retention.max_bytes is not None:
-            room = min(room, retention.max_bytes - storage.used_bytes)
-        days = round(max(room, 0) / storage.daily_bytes, 1)
+            spare_bytes = min(spare_bytes, retention.max_bytes - storage.used_bytes)
+        days = round(max(spare_bytes, 0) / storage.daily_bytes, 1)
     return DiskStats(
         **dict(storage),
         days_remaining=days,
@@ -138,7 +138,7 @@ def forecast_disk(storage: StorageSummary, retention: RetentionLimits) -> DiskSt
 
 
 def _resident_bytes(pid: int | None) -> int | None:
-    """As the plan counts it, with shared pages divided among their users. Only Linux can tell that."""
+    """Returns the memory that a process uses. On Linux, shared pages are divided up as in the plan."""
     if not pid:
         return None
     try:
@@ -150,13 +150,9 @@ def _resident_bytes(pid: int | None) -> int | None:
         return None
 
 
-# MERGED
-# What only `serve` knows of Gatepost's health: its processes, its workers, and the wait for the store.
-
-
 def process_problems(children: Sequence[ChildStatus]) -> Iterator[Problem]:
     for child in children:
-        # One failure is mended by a restart within a second.
+        # A single failure is not reported, because a restart repairs it within a second.
         if child.down_since and child.failed_at and child.failed_at > child.down_since:
             level, effect = _WHILE_DOWN[child.name]
             yield Problem(
@@ -185,7 +181,7 @@ def worker_problems(cluster: ClusterStatus) -> Iterator[Problem]:
             kind="no_workers",
             level="warning",
             summary="No worker can be reached",
-            detail=f"Events are not being described. {sentence(cluster.fault)}",
+            detail=f"Events are not being described. {as_sentence(cluster.fault)}",
             remedy="Start the broker, and gatepost worker on some machine.",
         )
 
@@ -196,6 +192,6 @@ def store_wait_problem(cause: str) -> Problem:
         kind="store_not_open",
         level="error",
         summary="The database cannot be opened",
-        detail=f"Cameras are recorded but not watched. {sentence(cause)}",
+        detail=f"Cameras are recorded but not watched. {as_sentence(cause)}",
         remedy="Gatepost keeps trying. Run gatepost doctor on its machine.",
     )

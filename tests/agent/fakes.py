@@ -8,7 +8,15 @@ import numpy as np
 from PIL import Image
 
 from agent.ask.visual import NO_LIVE_VISION
-from agent.inference.requests import Embeddings
+from agent.inference.requests import (
+    Choose,
+    Embeddings,
+    EmbedImages,
+    EmbedText,
+    Generate,
+    GenerateEach,
+    GenerateJson,
+)
 from agent.service import Agent
 from camera.types import Box, DetectedEvent, Label, Snapshot, TrackedObject, TrackPoint
 from vlm_engine import Choice, Generation, ModelError
@@ -64,7 +72,7 @@ class ScriptedPipeline:
 
 
 class ColourModels:
-    """An executor that embeds a picture as its colour, and a text as the colour that it names."""
+    """An `InferenceClient` that embeds an image as its colour, and a text as the colour that it names."""
 
     def __init__(self):
         self.model = "colours"
@@ -73,6 +81,23 @@ class ColourModels:
         self.calls = []
         self.asked = []
         self.tool_calls = []
+
+    def submit(self, request):
+        priority = request.priority
+        match request:
+            case EmbedImages(images):
+                return self.embed_pictures(images, priority)
+            case EmbedText(text):
+                return self.embed_text(text, priority)
+            case Generate(prompt, max_tokens):
+                return self.generate(prompt, request.images, max_tokens, priority)
+            case GenerateEach(prompts, max_tokens):
+                return [self.generate(prompt, request.images, max_tokens, priority) for prompt in prompts]
+            case GenerateJson(prompt):
+                return self.fill_in(prompt, priority)
+            case Choose(questions):
+                return self.choose(questions, request.images, priority)
+        raise TypeError(request)
 
     def embed_pictures(self, pictures, priority):
         self._call("embed_pictures", priority)
@@ -87,9 +112,6 @@ class ColourModels:
         return Generation(
             text=self.caption, tokens=[], prompt_tokens=1, prefill_tps=1, decode_tps=1, total_s=1, kv_bytes=0
         )
-
-    def generate_each(self, prompts, pictures, max_tokens, priority):
-        return [self.generate(prompt, pictures, max_tokens, priority) for prompt in prompts]
 
     def choose(self, questions, pictures, priority):
         """Yes if the picture is of a colour that the question names. It doubts what is green."""
@@ -106,7 +128,7 @@ class ColourModels:
             for q, p in zip(questions, beliefs, strict=True)
         ]
 
-    def fill_in(self, prompt, schema, max_tokens, priority):
+    def fill_in(self, prompt, priority):
         self._call("fill_in", priority)
         self.asked.append(prompt)
         return self.tool_calls.pop(0) if self.tool_calls else None

@@ -5,17 +5,20 @@ import os
 import sys
 import time
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
 import numpy as np
 from PIL import Image
 
-from agent.inference.requests import Embeddings
+from agent.inference.handlers import LocalInference, run_on_vlm
+from agent.inference.requests import VlmRequest
 from camera.types import Box, DetectedEvent, Label, Snapshot, TrackedObject, TrackPoint
 from gatepost.planning.pool import ModelPool
 from tests.camera.scenes import RED, ColourClassifier, ColourDetector
 from vlm_engine import Choice, Generation, Status, Stream, scheduler
+from vlm_engine.images import LazyImages
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
 BLACK = (0, 0, 0)
@@ -65,16 +68,31 @@ class ColourWatcher:
         return [DetectedEvent(start, end, (TrackedObject(Label.PERSON, 0.9, start, end, path, best),), best)]
 
 
-class ColourInference:
-    """Embeds a picture as its colour, and a text as the colours that it names."""
+class ColourEmbedder:
+    """Embeds an image as its colour, and a text as the colours that it names."""
 
-    def embed_pictures(self, pictures, priority):
-        return _embeddings([_colour_of(picture) for picture in pictures])
+    model = "colours"
 
-    def embed_text(self, text, priority):
-        return _embeddings([[0.01 + (name in text) for name in COLOURS]])
+    def prepare(self, for_texts):
+        pass
 
-    def generate(self, prompt, pictures, max_tokens, priority):
+    def embed_images(self, images):
+        return _unit_vectors([_mean_colour(image) for image in images])
+
+    def embed_texts(self, texts):
+        return _unit_vectors([[0.01 + (name in text) for name in COLOURS] for text in texts])
+
+
+class ColourVlm:
+    """Repeats its prompt, or names the colour of its image. Its one token is its process's id."""
+
+    def __init__(self, images):
+        self.images = images
+
+    def follows_instructions(self):
+        return False
+
+    def generate(self, prompt, max_tokens, schema=None):
         if Path(slow := os.environ.get("FAKE_SLOW_ANSWERS", "/absent")).exists():
             Path(f"{slow}.{os.getpid()}").touch()
             while Path(slow).exists():
@@ -85,21 +103,44 @@ class ColourInference:
         if prompt == os.environ.get("FAKE_POISON"):
             os._exit(9)
         text = prompt
-        if pictures:
-            text = f"A {list(COLOURS)[np.argmax(_colour_of(pictures[0]))]} coat."
+        if self.images:
+            text = f"A {list(COLOURS)[np.argmax(_mean_colour(self.images[0]))]} coat."
         return Generation(text, [os.getpid()], len(prompt), 1.0, 1.0, 0.1, max_tokens)
 
-    def generate_each(self, prompts, pictures, max_tokens, priority):
-        return [self.generate(prompt, pictures, max_tokens, priority) for prompt in prompts]
+    def generate_each(self, prompts, max_tokens):
+        return [self.generate(prompt, max_tokens) for prompt in prompts]
 
-    def choose(self, questions, pictures, priority):
-        colour = _colour_of(pictures[0])
+    def choose(self, questions):
+        colour = _mean_colour(self.images[0])
         seen = list(COLOURS)[np.argmax(colour)] if np.ptp(colour) > 50 else "nothing"
-        beliefs = (0.98 if seen in question.text else 0.05 for question in questions)
-        return [Choice("", {"yes": belief, "no": 1 - belief}, 1.0) for belief in beliefs]
+        chances = (0.98 if seen in question.text else 0.05 for question in questions)
+        return [Choice("", {"yes": yes, "no": 1 - yes}, 1.0) for yes in chances]
 
-    def fill_in(self, prompt, schema, max_tokens, priority):
-        return None
+
+class ColourInference(LocalInference):
+    """The real handlers, on fake models."""
+
+    def __init__(self):
+        super().__init__(
+            lambda request: ColourVlm(LazyImages(request.images)),
+            ColourEmbedder(),
+            lambda: ColourDetector({RED: Label.PERSON}),
+            lambda: ColourClassifier({}),
+        )
+
+
+@dataclass(frozen=True)
+class Shout(VlmRequest[tuple[str, list[int]]]):
+    """A kind of request that the product does not have. This class and its handler are all that it needs."""
+
+    result_type = tuple[str, list[int]]
+    words: str
+
+
+@run_on_vlm.register
+def _shout(request: Shout, vlm):
+    generation = vlm.generate(request.words, 8)
+    return generation.text.upper(), generation.tokens
 
 
 class EchoEngine:
@@ -121,9 +162,7 @@ class EchoEngine:
             finally:
                 if prompt == "go on":
                     Path(os.environ["FAKE_SLOW"] + ".writing").unlink()
-            return ColourInference().generate(
-                prompt, [image.fp.getvalue() for image in images], max_tokens, priority
-            )
+            return ColourVlm(images).generate(prompt, max_tokens)
 
         return Stream(lambda put: scheduler.submit(steps(put), priority))
 
@@ -142,6 +181,9 @@ class FakeModels:
         self.inference = ColourInference()
         self.vlm = EchoVlm(settings)
 
+    def update_disk_reserve(self):
+        pass
+
     def needed(self):
         return os.environ.get("FAKE_NEEDED", "").split()
 
@@ -151,7 +193,7 @@ class FakeModels:
     def problems(self):
         return []
 
-    def holders(self):
+    def evictables(self):
         return []
 
     def new_pipeline(self, own_detector, layout):
@@ -176,13 +218,13 @@ class FakeModels:
         return ColourClassifier({})
 
 
-def _colour_of(picture):
-    return np.asarray(Image.open(io.BytesIO(picture)).convert("RGB")).mean(axis=(0, 1)) + 1
+def _mean_colour(image):
+    return np.asarray(image.convert("RGB")).mean(axis=(0, 1)) + 1
 
 
-def _embeddings(rows):
-    vectors = np.array(rows, np.float32)
-    return Embeddings("colours", vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+def _unit_vectors(rows):
+    vectors = np.array(rows, np.float32).reshape(-1, len(COLOURS))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 if __name__ == "__main__":

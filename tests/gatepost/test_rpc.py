@@ -8,12 +8,15 @@ import socket
 import ssl
 import stat
 import time
+from typing import get_type_hints
 
 import httpx
 import psutil
 import pytest
 
 from gatepost.instance import find_server
+from gatepost.rpc import messages
+from gatepost.rpc.handlers import handle, request_types
 from tests.gatepost.fakes import write_video
 from tests.gatepost.server.waiting import until
 
@@ -42,6 +45,16 @@ def engine_of(server):
 
 def wait_for_line(process, words):
     assert any(words in line for line in process.stderr), f"it ended without saying {words!r}"
+
+
+def test_every_request_has_a_handler_and_the_right_result_type():
+    kinds = {kind for name, kind in vars(messages).items() if name.endswith("Request")} - {
+        messages.RpcRequest
+    }
+    assert kinds == set(request_types().values())
+    for kind in kinds:
+        assert issubclass(kind, messages.RpcRequest[kind.result_type])
+        assert get_type_hints(handle.dispatch(kind))["return"] is kind.result_type
 
 
 def test_ending_a_command_cancels_its_answer_in_the_engine(serve, spawn, tmp_path):
@@ -124,10 +137,10 @@ def test_a_long_path_and_a_stale_socket_do_no_harm(run, serve, tmp_path, monkeyp
 
 
 def test_serve_finishes_what_an_interrupted_run_left(run, serve, video, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tests.gatepost.fakes.ColourInference.embed_pictures", interrupt)
+    monkeypatch.setattr("tests.gatepost.fakes.ColourEmbedder.prepare", interrupt)
     assert run("analyze", video).status == 130
 
     def described():

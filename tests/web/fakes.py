@@ -5,10 +5,8 @@ import time
 from agent.errors import AgentError
 from agent.inference.schemas import (
     EngineStats,
-    Experts,
     GenerationStats,
     ListedModel,
-    LoadedModel,
     MemoryPlan,
     ModelDownload,
     ModelListing,
@@ -17,6 +15,7 @@ from agent.retention.policy import RetentionLimits
 from gatepost.server.system import forecast_disk
 from gatepost.settings import Settings, SettingsStore
 from gatepost.settings.dashboard import DashboardSettings
+from vlm_engine import ExpertUse, Status
 from web.context import OnvifDevice, ProcessStats, SystemStats
 
 MB = 10**6
@@ -47,9 +46,9 @@ class FakeHost:
         return [OnvifDevice(url="onvif://127.0.0.1:9", name="<b>Gate</b>", model=None)]
 
     def stats(self):
-        experts = Experts(hits=900, misses=100, hit_rate=0.9, read_bytes=70 * MB)
+        experts = ExpertUse(hits=900, misses=100, read_bytes=70 * MB)
         caches = {"prefix_cache_bytes": 3 * MB, "expert_cache_bytes": 40 * MB}
-        loaded = LoadedModel(model="maker/small", backend="cpu", kv="k8v4", experts=experts, **caches)
+        loaded = Status(model="maker/small", backend="cpu", kv="k8v4", experts=experts, **caches)
         writing = GenerationStats(answers=1, prompt_tokens=90, prefill_tps=300, decode_tps=42.5, seconds=1.5)
         sizes = {"memory_bytes": 6000 * MB, "budget_bytes": 3000 * MB, "process_bytes": {"engine": 900 * MB}}
         is_up = self.is_engine_up

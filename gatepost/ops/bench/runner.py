@@ -35,9 +35,9 @@ from gatepost.ops.bench.measure import (
 )
 from gatepost.ops.bench.results import BenchReport, EngineResult, TimingStats, describe_hardware
 from gatepost.planning.budget import reserve_space_for_footage
+from gatepost.planning.model_choice import ModelChoice
 from gatepost.planning.plan import read_plan_inputs, select_configured_models, select_models
 from gatepost.remotes import open_remote
-from gatepost.rpc.messages import ModelChoice
 from gatepost.settings import Settings
 from vlm_engine import ModelError
 from vlm_engine.config import ModelCandidate

@@ -24,10 +24,10 @@ from camera.config import CameraConfig, CameraRegistry
 from camera.recording.segments import RESERVE_BYTES, recordings_folder
 from gatepost.app import App
 from gatepost.errors import OPENCV_REMEDY, CommandError
-from gatepost.instance import find_server
+from gatepost.instance import ChildStatus, find_server
 from gatepost.ops import service as autostart
 from gatepost.ops.service import run_command
-from gatepost.rpc.messages import ChildrenRequest, ChildStatus, HealthRequest
+from gatepost.rpc.messages import ChildrenRequest, HealthRequest
 from gatepost.settings import Settings, host_zone
 
 GB = 10**9

@@ -10,6 +10,7 @@ from agent.inference.schemas import IMAGE_TASKS, EngineEntry, EngineState
 from gatepost.errors import CommandError
 from gatepost.instance import find_server
 from gatepost.ops.doctor.installation import CheckResult
+from gatepost.planning.model_choice import ModelChoice
 from gatepost.planning.plan import (
     ModelSelection,
     PlanInputs,
@@ -18,7 +19,7 @@ from gatepost.planning.plan import (
     select_models,
 )
 from gatepost.remotes import engine_registry, needs_local_model
-from gatepost.rpc.messages import ModelChoice, ModelInUseRequest
+from gatepost.rpc.messages import ModelInUseRequest
 from gatepost.settings import Settings
 from vlm_engine import DoesNotFit, ModelError, NoDiskSpace, hub, selftest
 from vlm_engine.config import ModelCandidate
@@ -180,9 +181,9 @@ def _workers(url: str) -> CheckResult:
 
     with closing(WorkerRegistry(url)) as roll:
         look = roll.latest()
-    if look.fault:
+    if look.error:
         return CheckResult(
-            "workers", "fault", look.fault, "Start the broker, and gatepost worker on some machine."
+            "workers", "fault", look.error, "Start the broker, and gatepost worker on some machine."
         )
     listed = ", ".join(f"{each.name} ({each.model})" for each in look.workers.values())
     if {each.version for each in look.workers.values()} != {version("gatepost")}:

@@ -12,7 +12,7 @@ import pytest
 from agent.alerts.engine import VERIFY_TIMEOUT
 from agent.errors import BadInput, StoreError
 from agent.inference.engines import EngineRegistry, NewEngine
-from agent.inference.requests import Priority
+from agent.inference.requests import EmbedImages, Generate, Priority
 from agent.inference.router import ALERT_LIMITS, ALERT_LIMITS_WITHOUT_FALLBACK, InferenceRouter, limits_for
 from agent.inference.schemas import TaskRoute
 from agent.vision.vqa import CONFIRMED_SCORE, YesNoScorer, YesNoVerdict
@@ -62,12 +62,12 @@ def router(engines, time):
 
 
 def caption(router, task="describe", priority=Priority.DESCRIPTION):
-    return router.inference(task).generate("What is it?", [RED], 32, priority).text
+    return router.inference(task).submit(Generate("What is it?", 32, images=[RED], priority=priority)).text
 
 
 def test_only_the_chosen_task_goes_out_and_a_change_holds_at_once(tmp_path, router, server):
     assert (caption(router), caption(router, "ask")) == (REMOTELY, LOCALLY)
-    assert router.inference("describe").embed_pictures([RED], 0).model == "colours"
+    assert router.inference("describe").submit(EmbedImages([RED], priority=0)).model == "colours"
     EngineRegistry(tmp_path, lambda: ZONE).remove("NEAR")
     assert (caption(router), len(server.bodies)) == (LOCALLY, 1)
 
@@ -75,7 +75,7 @@ def test_only_the_chosen_task_goes_out_and_a_change_holds_at_once(tmp_path, rout
 def test_a_failure_falls_back_visibly_or_is_raised(router, engines, server, caplog):
     server.script = [fails(404, "no such model")]
     assert caption(router) == LOCALLY
-    assert "stands in for near" in caplog.text
+    assert "Engine near failed" in caplog.text
     engines.assign({"describe": TaskRoute(engine="near", fallback=False)})
     with pytest.raises(ModelError, match="no such model"):
         caption(router)

@@ -8,7 +8,7 @@ import pytest
 
 from agent.db.tables import ImageRow
 from agent.inference.handlers import LocalInference
-from agent.inference.requests import Priority
+from agent.inference.requests import EmbedImages, EmbedText, Priority
 from agent.jobs.queue import MAX_ATTEMPTS
 from agent.jobs.runner import MAX_EMBEDDED, select_images_to_embed
 from tests.agent.fakes import CAPTION, VISITS, jpeg
@@ -142,13 +142,15 @@ def test_a_waiting_person_goes_between_the_pictures_of_an_event():
             served.extend(texts)
 
     served, release = [], threading.Event()
-    inference = LocalInference(None, SlowEmbedder())
+    inference = LocalInference(None, SlowEmbedder(), None, None)
     with ThreadPoolExecutor(3) as pool:
         try:
-            event = pool.submit(inference.embed_pictures, [jpeg("red")] * 2, Priority.DESCRIPTION)
+            event = pool.submit(
+                inference.submit, EmbedImages([jpeg("red")] * 2, priority=Priority.DESCRIPTION)
+            )
             wait_until(lambda: served)
-            pool.submit(inference.embed_text, "scheduled", Priority.SCHEDULED)
-            pool.submit(inference.embed_text, "person", Priority.INTERACTIVE)
+            pool.submit(inference.submit, EmbedText("scheduled", priority=Priority.SCHEDULED))
+            pool.submit(inference.submit, EmbedText("person", priority=Priority.INTERACTIVE))
             wait_until(lambda: scheduler.num_jobs() == 3)
         finally:
             release.set()

@@ -67,9 +67,9 @@ class Model:
     def __init__(self, lean):
         self.lean = lean
 
-    def choose(self, questions, pictures, priority):
-        channel = 2 if "bench" in questions[0].text else 0
-        is_seen = (decode_jpeg(pictures[0])[..., channel] > 170).mean() > 0.02
+    def submit(self, request):
+        channel = 2 if "bench" in request.questions[0].text else 0
+        is_seen = (decode_jpeg(request.images[0])[..., channel] > 170).mean() > 0.02
         yes = 1 / (1 + math.exp(-self.lean - (4 if is_seen else 0)))
         return [Choice("", {"yes": yes, "no": 1 - yes}, 1)]
 

@@ -38,7 +38,7 @@ def test_a_fallback_shows_everywhere_and_the_key_nowhere(run, server, video, dat
     server.script = [fails(404, f"nothing for {KEY}", {"X-Echo": KEY})]
     run("engine", "use", "near")
     analysis = run("analyze", video)
-    assert "red coat" in analysis.out and "stands in for near" in analysis.err
+    assert "red coat" in analysis.out and "Engine near failed" in analysis.err
     assert "nothing for [key]" in notes(run)
     outcomes = [
         run("engine", *words, *how) for words in (["list"], ["test", "near"]) for how in ([], ["--json"])

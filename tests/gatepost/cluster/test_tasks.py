@@ -7,16 +7,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from agent.inference.requests import NoWorkerAvailable, Priority
-from gatepost.cluster import client, work
-from gatepost.cluster.broker import make_app
+from agent.inference.requests import (
+    Choose,
+    EmbedImages,
+    EmbedText,
+    Generate,
+    GenerateEach,
+    GenerateJson,
+    NoWorkerAvailable,
+    Priority,
+)
+from gatepost.cluster import client
+from gatepost.cluster.broker import make_app, task_name
+from gatepost.cluster.detection import ClassifyCrop, DetectObjects
 from gatepost.server import tls
 from tests.agent.fakes import jpeg
 from tests.agent.live import wait_until
-from tests.gatepost.fakes import ColourInference
+from tests.gatepost.fakes import ColourInference, Shout
 from tests.support.redis_server import PASSWORD, RedisServer
 from vlm_engine import ModelError, Question
 
@@ -25,21 +34,37 @@ def until_there_are(cluster, count):
     wait_until(lambda: len(cluster.workers.latest().workers) == count)
 
 
-def test_each_kind_of_request_gives_what_it_gives_here(cluster, workers):
+def generate(cluster, prompt, priority):
+    return cluster.submit(Generate(prompt, 8, priority=priority))
+
+
+def test_each_kind_of_request_gives_the_same_result_on_a_worker(cluster, workers):
     [worker] = workers(1)
     until_there_are(cluster, 1)
-    here, pictures, asked = ColourInference(), [jpeg("red"), jpeg("blue")], [Question("Is it red?")]
-    for method, arguments in (("embed_pictures", [pictures]), ("embed_text", ["red"])):
-        far, near = (getattr(each, method)(*arguments, 30) for each in (cluster, here))
-        assert (far.model, far.vectors.tolist()) == (near.model, near.vectors.tolist())
-    assert cluster.choose(asked, pictures, 10) == here.choose(asked, pictures, 10)
-    written = cluster.generate("é\u2028", [], 8, 20)
-    assert (written.text, written.tokens, cluster.fill_in("a", {}, 8, 40)) == ("é\u2028", [worker.pid], None)
-    assert [each.text for each in cluster.generate_each(["a", "b"], [], 8, 20)] == ["a", "b"]
-    with pytest.raises(ModelError, match="cannot identify"):
-        cluster.embed_pictures([b"no picture"], 30)
+    here, images = ColourInference(), [jpeg("red"), jpeg("blue")]
+    for request in (EmbedImages(images, priority=30), EmbedText("red", priority=30)):
+        remote, local = cluster.submit(request), here.submit(request)
+        assert (remote.model, remote.vectors.tobytes()) == (local.model, local.vectors.tobytes())
+    for request in (
+        Choose([Question("Is it red?")], images=images, priority=10),
+        GenerateJson("a", {"enum": ("x", "y")}, 8, priority=40),
+        DetectObjects(images[0], priority=20),
+        ClassifyCrop(*images, priority=20),
+    ):
+        assert cluster.submit(request) == here.submit(request)
+    generation = generate(cluster, "é\u2028", 20)
+    assert (generation.text, generation.tokens) == ("é\u2028", [worker.pid])
+    assert [each.text for each in cluster.submit(GenerateEach(["a", "b"], 8, priority=20))] == ["a", "b"]
+    with pytest.raises(ModelError, match="no format that can be read"):
+        cluster.submit(EmbedImages([b"no image"], priority=30))
     worker.terminate()
     assert worker.wait(30) == 0
+
+
+def test_a_new_kind_of_request_runs_on_a_worker(cluster, workers):
+    [worker] = workers(1)
+    until_there_are(cluster, 1)
+    assert cluster.submit(Shout("hello", priority=20)) == ("HELLO", [worker.pid])
 
 
 def test_an_alert_passes_the_backlog(cluster, workers, broker, hold):
@@ -48,7 +73,7 @@ def test_an_alert_passes_the_backlog(cluster, workers, broker, hold):
     with ThreadPoolExecutor(5) as threads:
 
         def send(priority):
-            threads.submit(cluster.generate, priority.name, [], 8, priority)
+            threads.submit(generate, cluster, priority.name, priority)
 
         send(Priority.DESCRIPTION)
         wait_until(lambda: list(hold.parent.glob("hold.*")))
@@ -69,10 +94,10 @@ def test_a_poisonous_task_kills_no_more_than_two_workers(cluster, workers):
     started = workers(3)
     until_there_are(cluster, 3)
     with pytest.raises(ModelError, match="went away") as raised:
-        cluster.generate("poison", [], 8, Priority.DESCRIPTION)
+        generate(cluster, "poison", Priority.DESCRIPTION)
     assert not isinstance(raised.value, NoWorkerAvailable)
     [alive] = [each.pid for each in started if each.poll() is None]
-    assert cluster.generate("food", [], 8, Priority.DESCRIPTION).tokens == [alive]
+    assert generate(cluster, "food", Priority.DESCRIPTION).tokens == [alive]
 
 
 class Planted:
@@ -89,20 +114,20 @@ def test_a_worker_takes_no_pickle(cluster, workers, broker, tmp_path):
     pickle.loads(pickle.dumps(Planted(tmp_path / "control")))
     arguments = {"request": Planted(tmp_path / "planted"), "priority": 10}
     make_app(broker.url).send_task(
-        "gatepost.generate", kwargs=arguments, serializer="pickle", ignore_result=True
+        task_name(Generate), kwargs=arguments, serializer="pickle", ignore_result=True
     )
-    assert cluster.generate("after", [], 8, Priority.SCHEDULED).text == "after"
+    assert generate(cluster, "after", Priority.SCHEDULED).text == "after"
     assert [(tmp_path / name).exists() for name in ("control", "planted")] == [True, False]
 
 
 def test_with_nobody_there_it_says_so_at_once_and_never_with_the_password(cluster, broker, caplog):
     with pytest.raises(NoWorkerAvailable, match="no worker"):
-        cluster.embed_text("a", 10)
+        cluster.submit(EmbedText("a", priority=10))
     assert broker.client.llen("gatepost.1.alerts") == cluster.job_slots() == 0
     broker.stop()
-    wait_until(lambda: "broker" in cluster.workers.latest().fault)
+    wait_until(lambda: "broker" in cluster.workers.latest().error)
     with pytest.raises(NoWorkerAvailable, match="broker") as raised:
-        cluster.embed_text("a", 10)
+        cluster.submit(EmbedText("a", priority=10))
     assert PASSWORD not in caplog.text + str(raised.value)
 
 
@@ -121,30 +146,26 @@ def test_tls_takes_only_a_certificate_that_is_trusted(program, tmp_path, workers
     with RedisServer(certificate) as broker:
         url = f"rediss://:{PASSWORD}@127.0.0.1:{broker.tls_port}/0"
         with closing(client.ClusterClient(url)) as wary:
-            assert "CERTIFICATE_VERIFY_FAILED" in wary.workers.latest().fault
+            assert "CERTIFICATE_VERIFY_FAILED" in wary.workers.latest().error
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         monkeypatch.setenv("GATEPOST_BROKER_URL", url)
         workers(1)
         with closing(client.ClusterClient(url)) as cluster:
             until_there_are(cluster, 1)
-            assert cluster.generate("hello", [], 8, 20).text == "hello"
+            assert generate(cluster, "hello", 20).text == "hello"
 
 
 @pytest.mark.parametrize(
-    "answer",
-    [
-        None,
-        {"outcome": "{"},
-        {
-            "outcome": work.Vectors.model_construct(
-                model="m", rows=[np.full(3, np.nan, "<f4").tobytes()]
-            ).model_dump_json()
-        },
+    "reply",
+    [None, {"result": "{"}]
+    + [
+        {"result": f'{{"model": "m", "vectors": {vectors}}}'}
+        for vectors in ("[[NaN, 0]]", "[[2, 0]]", "[[1, 0], [1]]", "[1]", "null", "{}")
     ],
 )
-def test_nonsense_from_a_worker_is_a_failure_of_the_model(answer):
+def test_an_unusable_reply_from_a_worker_is_a_model_error(reply):
     with pytest.raises(ModelError):
-        client._read(work.EmbedText(text="a"), answer)
+        client._parse_reply(EmbedText("a", priority=10), reply)
 
 
 @pytest.mark.parametrize("url", ["", "amqp://hunter2@127.0.0.1", "redis://:hun/ter2@127.0.0.1"])

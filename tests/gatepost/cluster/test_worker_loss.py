@@ -9,10 +9,9 @@ import pytest
 
 from agent.inference.requests import NoWorkerAvailable, Priority
 from gatepost.cluster import client, worker
-from gatepost.cluster import client as roll
 from gatepost.cluster.broker import MAX_TASK_S
 from tests.agent.live import wait_until
-from tests.gatepost.cluster.test_tasks import until_there_are
+from tests.gatepost.cluster.test_tasks import generate, until_there_are
 from vlm_engine import ModelError
 
 BACKLOG = "gatepost.3.backlog"
@@ -23,7 +22,7 @@ def send(cluster, hold):
     """Its answer waits until `hold` is removed."""
     hold.touch()
     with ThreadPoolExecutor(3) as threads:
-        yield lambda prompt: threads.submit(cluster.generate, prompt, [], 8, Priority.DESCRIPTION)
+        yield lambda prompt: threads.submit(generate, cluster, prompt, Priority.DESCRIPTION)
         hold.unlink(missing_ok=True)
 
 
@@ -37,8 +36,8 @@ def until_held(hold, count):
 
 
 def outlast_a_loss(cluster):
-    last = cluster.workers.latest().number + roll.MAX_MISSED_POLLS + client.POLLS_UNTIL_LOST + 2
-    wait_until(lambda: cluster.workers.latest().number > last)
+    last = cluster.workers.latest().poll_number + client.MAX_MISSED_POLLS + client.POLLS_UNTIL_LOST + 2
+    wait_until(lambda: cluster.workers.latest().poll_number > last)
 
 
 def test_a_stopped_worker_finishes_a_long_task_and_the_next_waits_for_nobody(
@@ -85,7 +84,7 @@ def test_a_task_is_missed_though_its_queue_is_busy_and_one_given_up_leaves_it(
 
     monkeypatch.setitem(client.TIMEOUT_S, Priority.ALERT, 0.1)
     with pytest.raises(ModelError, match="in time"):
-        cluster.generate("late", [], 8, Priority.ALERT)
+        generate(cluster, "late", Priority.ALERT)
     assert broker.client.llen("gatepost.1.alerts") == 0
     hold.unlink()
     assert [each.result().text for each in sent] == ["held", "a", "b"]
@@ -94,8 +93,8 @@ def test_a_task_is_missed_though_its_queue_is_busy_and_one_given_up_leaves_it(
 @pytest.mark.parametrize(("taken_s", "counted"), [(1, ["mac"]), (MAX_TASK_S + 1, [])])
 def test_a_worker_that_hangs_is_not_counted(monkeypatch, taken_s, counted):
     request = SimpleNamespace(id="a", time_start=time.time() - taken_s)
-    monkeypatch.setattr(worker, "_in_hand", lambda: [request])
-    assert list(roll._present([("mac", worker._status("echo"))])) == counted
+    monkeypatch.setattr(worker, "_current_tasks", lambda: [request])
+    assert list(client._parse_workers([("mac", worker._status("echo"))])) == counted
 
 
 def test_a_worker_that_cannot_go_on_exits_with_a_failure(broker, workers):
@@ -109,5 +108,5 @@ def test_another_programs_broker_is_not_used(broker, workers, monkeypatch):
     workers(1)
     with closing(client.ClusterClient(broker.url)) as cluster:
         until_there_are(cluster, 1)
-        assert cluster.generate("hello", [], 8, 20).text == "hello"
+        assert generate(cluster, "hello", 20).text == "hello"
     assert "db1" not in broker.client.info("keyspace")

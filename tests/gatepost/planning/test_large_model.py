@@ -113,7 +113,7 @@ def test_the_engine_s_status_lists_both(folders, monkeypatch):
     models = ModelRegistry(load_settings())
     for has_pictures in (True, False):
         models.vlm.engine_for(Priority.SCHEDULED, has_pictures)
-    found = LocalEngine(models, is_alone=False).statuses().models
+    found = LocalEngine(models, is_alone=False).statuses()
     assert [each.model for each in found if each.backend] == [folders["usual"], folders["blind"]]
 
 

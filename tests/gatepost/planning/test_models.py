@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent.inference.requests import EmbedText
 from gatepost.models import ModelRegistry
 from gatepost.server.engine import EngineProcess, EngineProxy
 from gatepost.settings import load_settings, save_settings
@@ -287,7 +288,7 @@ def test_a_failing_embedder_and_a_missing_large_model_are_reported(sound, monkey
     assert models.problems() == []
     models.vlm.engine()
     with pytest.raises(ModelError):
-        models.inference.embed_text("a van", 0)
+        models.inference.submit(EmbedText("a van", priority=0))
     assert [each.summary for each in models.problems()] == [
         "The large model does not work",
         "The search model does not work",

@@ -19,6 +19,9 @@ class Errands:
     def pid(self):
         return os.getpid()
 
+    def log_level(self):
+        return logging.getLogger().level
+
     def refuse(self):
         logging.getLogger("errands").warning("100% sure")
         raise ValueError("no")

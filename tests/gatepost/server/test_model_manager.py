@@ -9,7 +9,7 @@ from agent.schemas import StorageSummary
 from camera.config import CameraRegistry
 from gatepost.errors import CommandError
 from gatepost.planning.budget import MIN_CAMERAS
-from gatepost.server.engine import DownloadQueue, ModelManager
+from gatepost.server.engine import DownloadQueue, GenerationCounter, ModelManager
 from gatepost.server.system import forecast_disk
 from gatepost.settings import load_settings
 from tests.agent.live import PORCH
@@ -109,10 +109,11 @@ def test_the_plan_follows_the_cameras_and_stays_within_the_budget(overview, data
     assert sum(after.process_bytes.values()) <= after.budget_bytes < after.memory_bytes
 
 
-def test_tokens_add_up_and_the_rates_are_the_last_answer_s(overview):
+def test_tokens_add_up_and_the_rates_are_those_of_the_latest_generation():
+    counter = GenerationCounter()
     for rate in (10, 20):
-        overview.count(Generation("ab", [1, 2], 5, 100, rate, 1, 0))
-    found = overview.writing
+        counter.add(Generation("ab", [1, 2], 5, 100, rate, 1, 0))
+    found = counter.stats
     assert (found.answers, found.prompt_tokens, found.written_tokens, found.decode_tps) == (2, 10, 4, 20)
 
 

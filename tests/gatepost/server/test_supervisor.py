@@ -1,5 +1,6 @@
 """One child process under its supervisor."""
 
+import logging
 import os
 import signal
 import threading
@@ -8,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gatepost.server import supervisor
-from gatepost.server.engine import EngineProxy
-from gatepost.server.supervisor import CallFailed, ChildLost, ProcessUsage, RestartPolicy, Supervisor
+from gatepost.server.supervisor import CallFailed, ChildLost, RestartPolicy, Supervisor
+from gatepost.server.watchdog import ProcessUsage
 from tests.gatepost.server.child_services import Errands, Stubborn
 from tests.gatepost.server.waiting import is_dead, until
-from vlm_engine import ModelError
 
 
 @pytest.fixture
@@ -48,13 +48,20 @@ def test_answers_errors_logs_and_last_reports_come_back(start, reports, caplog):
         child.call(Errands.pid)
 
 
+def test_a_running_child_follows_the_servers_log_level(start, caplog):
+    child = start()
+    assert child.call(Errands.log_level) == logging.getLogger().level != logging.DEBUG
+    caplog.set_level(logging.DEBUG)
+    until(lambda: child.call(Errands.log_level) == logging.DEBUG)
+
+
 def test_a_call_in_flight_fails_when_the_child_dies(start, reports):
     child = start()
     with ThreadPoolExecutor() as threads:
-        hanging = threads.submit(EngineProxy(child).inference._call, Errands.hang)
+        hanging = threads.submit(child.call, Errands.hang)
         until(lambda: reports)
         os.kill(first := child.call(Errands.pid), signal.SIGKILL)
-        with pytest.raises(ModelError, match="signal 9"):
+        with pytest.raises(ChildLost, match="signal 9"):
             hanging.result()
     until(lambda: child.status.pid)
     assert (child.call(Errands.pid) != first, child.status.restarts) == (True, 1)
@@ -68,7 +75,7 @@ def test_a_child_that_loses_a_thread_is_restarted(start):
 
 
 def test_a_silent_child_is_restarted(start):
-    child = start(silence_s=1)
+    child = start(timeout_s=1)
     os.kill(first := child.status.pid, signal.SIGSTOP)
     until(lambda: child.status.restarts)
     assert (child.status.last_failure, is_dead(first)) == ("stopped responding", True)
@@ -76,12 +83,12 @@ def test_a_silent_child_is_restarted(start):
 
 def test_a_child_that_spins_is_restarted(start):
     with pytest.raises(ChildLost, match="stopped responding"):
-        start(silence_s=1).call(Errands.spin)
+        start(timeout_s=1).call(Errands.spin)
 
 
 def test_a_child_that_gets_no_cpu_is_left_to_answer(start, monkeypatch):
     monkeypatch.setattr(supervisor, "read_usage", lambda pid: ProcessUsage("runnable"))
-    child, more_than_a_socket_holds = start(silence_s=0.2), bytes(range(256)) * 20_000
+    child, more_than_a_socket_holds = start(timeout_s=0.2), bytes(range(256)) * 20_000
     os.kill(pid := child.status.pid, signal.SIGSTOP)
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(child.call, Errands.echo, more_than_a_socket_holds)
@@ -97,18 +104,18 @@ def test_the_work_s_progress_reaches_the_server(start):
 
 
 def test_failures_in_a_row_are_one_outage_which_ends_after_a_steady_life(start):
-    child = start(steady_s=3600)
+    child = start(stable_after_s=3600)
     for restarts in (1, 2):
         os.kill(until(lambda: child.status.pid), signal.SIGKILL)
         until(lambda expected=restarts: child.status.restarts == expected)
     assert child.status.down_since < child.status.failed_at
-    mended = start(steady_s=0)
+    mended = start(stable_after_s=0)
     os.kill(mended.status.pid, signal.SIGKILL)
     until(lambda: mended.status.restarts and mended.status.down_since is None)
 
 
 def test_a_child_that_will_not_stop_is_killed(start):
-    child = start(Stubborn, stop_s=0.3)
+    child = start(Stubborn, stop_timeout_s=0.3)
     pid = child.call(Errands.pid)
     child.stop()
     until(lambda: is_dead(pid))

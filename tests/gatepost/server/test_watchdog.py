@@ -3,7 +3,7 @@
 import pytest
 
 from camera.types import AnalysisReport, ConnectionReport
-from gatepost.server.supervisor import CHECK_INTERVAL_S, ChildrenSample, ProcessSample, ProcessUsage, Watchdog
+from gatepost.server.watchdog import CHECK_INTERVAL_S, ChildrenSample, ProcessSample, ProcessUsage, Watchdog
 
 ONLINE, OFFLINE = ConnectionReport("a", 0, True, 0), ConnectionReport("a", 0, False, None)
 SEEN = AnalysisReport("a", 0, 2, "unanalysed", "all", "the detector is loading")
@@ -12,14 +12,14 @@ CHILDREN = ("recorder", "perception", "engine")
 # What the system says of a process after so many seconds.
 HUNG = {
     "deadlocked": lambda s: ProcessUsage("asleep", cpu_s=s / 5000),
-    "stopped": lambda s: ProcessUsage("held"),
+    "stopped": lambda s: ProcessUsage("blocked"),
     "spinning": lambda s: ProcessUsage("runnable", cpu_s=s),
     "deadlocked on an idle Mac": lambda s: ProcessUsage("unknown", machine_idle_s=s / 2),
 }
 SLOW = {
     "waiting for the CPU": lambda s: ProcessUsage("runnable", cpu_s=s / 2000),
-    "waiting for the disk": lambda s: ProcessUsage("held", num_reads=int(s)),
-    "throttled by signals": lambda s: ProcessUsage("held", cpu_s=s / 2000),
+    "waiting for the disk": lambda s: ProcessUsage("blocked", num_reads=int(s)),
+    "throttled by signals": lambda s: ProcessUsage("blocked", cpu_s=s / 2000),
 }
 
 
