@@ -1,4 +1,4 @@
-"""The cameras that are set up, and `cameras.json`, which stores them."""
+"""The cameras that are set up, and `cameras.json`, which stores them and their renames."""
 
 import logging
 import math
@@ -27,26 +27,25 @@ __all__ = ["CameraConfigError", "CameraRegistry"]
 
 FILE_NAME = "cameras.json"
 
-# MERGED
-# One camera, as its owner set it up.
-
 
 class CameraConfig(BaseModel):
+    """One camera, as its owner set it up."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     url: str
     """Never holds a password, so it is safe to show."""
     substream_url: str | None = None
-    """A smaller stream of the same picture, which is watched in place of the recorded one."""
+    """A smaller stream of the same view, which is analysed instead of the recorded one."""
     user: str | None = None
     password: str | None = Field(default=None, repr=False)
-    """As the camera knows it, not percent-encoded."""
+    """Not percent-encoded."""
     transport: Literal["tcp", "udp"] = "tcp"
     record: Literal["continuous", "events"] = "continuous"
     audio: bool = False
     mask_recording: bool = False
-    """Re-encode, so that the recording too lacks what the privacy masks cover."""
+    """Re-encode the recording, so that the privacy masks are blacked out of it too."""
     layout: Layout = Layout()
 
     @field_validator("name")
@@ -62,24 +61,18 @@ class CameraConfig(BaseModel):
 
     @property
     def is_folder(self) -> bool:
-        """A folder that files turn up in, which is imported from and not recorded."""
+        """Whether it is a folder that video files arrive in. Those are imported, not recorded."""
         return self.url.startswith("folder:")
 
     @property
     def folder(self) -> Path:
-        """Of a camera that `is_folder`."""
+        """The folder's path, if `is_folder`."""
         return Path(self.url.removeprefix("folder:"))
 
     @property
     def is_phone(self) -> bool:
-        """A browser that sends its pictures to the dashboard."""
+        """Whether it is a browser that sends its frames to the dashboard."""
         return self.url == PHONE_URL
-
-
-# MERGED
-# The history of camera renames, which says whose recordings lie in each folder.
-#
-# A recording never moves: it stays in the folder of the name under which it was made.
 
 
 class Rename(BaseModel):
@@ -108,11 +101,16 @@ class RecordingFolder:
 
 @dataclass(frozen=True, slots=True)
 class RenameHistory:
+    """Says which camera owns the recordings in each folder.
+
+    A recording never moves: it stays in the folder of the name under which it was made.
+    """
+
     renames: tuple[Rename, ...] = ()
     """Oldest first."""
 
     def current_name(self, name: str, at_s: float = math.inf) -> str:
-        """Returns today's name of the camera that was called `name` at `at_s`, or that last was."""
+        """Returns the current name of the camera that was called `name` at `at_s`, or most recently."""
         key = camera_key(name)
         for rename, owner in self._with_owners():
             if camera_key(rename.old) == key and (rename.reused_at_s is None or at_s < rename.reused_at_s):
@@ -157,17 +155,13 @@ class RenameHistory:
         return zip(self.renames, reversed(owners), strict=True)
 
 
-# MERGED
-# The cameras that are set up, kept in one file that any process may read or change.
-
-
 class _Document(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     version: Literal[1] = 1
     cameras: tuple[CameraConfig, ...]
     last_masks: dict[str, tuple[Area, ...]] = {}
-    """Of removed cameras, by key. Their footage is still there to be masked."""
+    """The privacy masks of removed cameras, by key. Their recordings still need masking."""
     renames: tuple[Rename, ...] = ()
 
     @model_validator(mode="after")
@@ -188,7 +182,7 @@ class _Draft:
 
 
 class CameraRegistry:
-    """Readers need no lock, because the file is only ever replaced whole."""
+    """Reads and changes `cameras.json`. Any process may do so."""
 
     def __init__(self, data: Path) -> None:
         self.path = data / FILE_NAME
@@ -196,11 +190,11 @@ class CameraRegistry:
         self._parsed: tuple[bytes, _Document] | None = None
 
     def cameras(self) -> list[CameraConfig]:
-        """In the order they were added. Cheap enough to poll: an unchanged file is not parsed again."""
+        """Returns the cameras in the order they were added. An unchanged file is not parsed again."""
         return list(self._read().cameras)
 
     def last_masks(self, name: str) -> tuple[Area, ...] | None:
-        """None unless that camera has been removed."""
+        """Returns the privacy masks of a removed camera, or None for any other name."""
         return self._read().last_masks.get(camera_key(name))
 
     def find(self, name: str) -> CameraConfig | None:
@@ -218,7 +212,10 @@ class CameraRegistry:
             raise CameraConfigError(f"there is already a camera named {taken.name}")
 
     def add(self, config: CameraConfig) -> None:
-        """With a removed camera's name it gets that one's footage, and so its privacy masks too."""
+        """Adds a camera.
+
+        With a removed camera's name, it inherits that one's recordings and privacy masks.
+        """
         with self._editing() as draft:
             self.check_unused(config.name)
             if (masks := self.last_masks(config.name)) and not config.layout.privacy:
@@ -240,7 +237,7 @@ class CameraRegistry:
         return edited
 
     def apply_changes(self, before: CameraConfig, after: CameraConfig) -> None:
-        """Stores only what differs between the two, since trying a camera takes long."""
+        """Stores only the fields that differ, since others may have changed while the camera was tested."""
         changes = {field: value for field, value in after if value != getattr(before, field)}
         self.change(before.name, lambda camera: camera.model_copy(update=changes))
 
@@ -249,10 +246,10 @@ class CameraRegistry:
             return draft.cameras.pop(self.get(name).key)
 
     def rename(self, old: str, new: str, masks: tuple[Area, ...], at_s: float) -> Rename:
-        """Renames a camera, set up or not. One that is set up as `new` keeps its own settings.
+        """Renames a camera, whether or not it is set up. If `new` is set up, it keeps its own settings.
 
-        The result has the privacy masks of both, and `masks`, which the caller knows from elsewhere.
-        The old name keeps its masks until `forget_former_masks`, since the store may still use it.
+        The result has the privacy masks of both, and also `masks`. The old name keeps its masks until
+        `forget_former_masks`, because the store may still use that name.
         """
         old_key, new_key = camera_key(old), camera_key(new)
         rename = Rename(id=secrets.token_hex(6), old=old, new=new)
@@ -290,7 +287,7 @@ class CameraRegistry:
         try:
             return RenameHistory(self._read().renames)
         except CameraConfigError as error:
-            log.debug("Using the renames as they were: %s", error)
+            log.debug("Using the camera renames that were last read: %s", error)
             return RenameHistory(self._parsed[1].renames if self._parsed else ())
 
     def _read(self) -> _Document:
@@ -341,7 +338,7 @@ def _with_missing(kept: tuple[Area | Line, ...], others: tuple[Area | Line, ...]
 
 
 def _joined_masks(first: tuple[Area, ...], *others: tuple[Area, ...]) -> tuple[Area, ...]:
-    """Keeps every outline. One whose name is taken gets a number."""
+    """Merges lists of masks, keeping every outline. A mask whose name is taken gets a number."""
     joined = list(first)
     for mask in (mask for masks in others for mask in masks):
         if all(mask.corners != each.corners for each in joined):

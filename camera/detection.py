@@ -18,10 +18,6 @@ from numpy.typing import NDArray
 from camera.types import Box, Label, family
 from common.onnx import open_session
 
-# MERGED
-# Finding objects in a picture.
-
-
 log = logging.getLogger(__name__)
 
 # COCO numbers its 80 classes from 1 to 90, and "-" marks the numbers that it does not use.
@@ -51,11 +47,11 @@ _LABELS = {label.value: label for label in Label if label is not Label.UNKNOWN} 
     name: label for label, names in _OTHER_NAMES.items() for name in names.split()
 }
 
-# Above this, two boxes are taken for one object. Two people side by side overlap less.
+# Two boxes that overlap more than this are one object. Two people side by side overlap less.
 _MAX_IOU = 0.6
 
 STRIDE = 32
-_PADDING_GREY = 114  # What YOLO models are trained with, and near enough the mean for the others.
+_PADDING_GREY = 114  # YOLO models are trained with this, and it is near the mean for others.
 
 Floats = NDArray[np.float32]
 Size = tuple[int, int]
@@ -63,15 +59,12 @@ Size = tuple[int, int]
 
 _NAMES_NEEDED = "put its class names, one a line, in a .txt file of the same name"
 
-# What a model's metadata is taken to say where it is silent. A softmax head scores even its guesses highly.
+# Defaults for missing metadata. A softmax head gives high scores even to its guesses.
 _SOFTMAX_DEFAULTS = {"mean": "0.485, 0.456, 0.406", "std": "0.229, 0.224, 0.225", "sure_score": "0.9"}
 _SIGMOID_DEFAULTS = {"mean": "0", "std": "1", "sure_score": "0.5"}
 _INPUT_TYPES: dict[str, type[np.floating]] = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _MAX_CANDIDATES = 1000  # Suppression is quadratic.
 _IF_DAMAGED = "Copy or export it again, or unset GATEPOST_DETECTOR to use the built-in one."
-
-# MERGED
-# What the rest of Gatepost knows about any detector.
 
 
 class DetectorError(Exception):
@@ -95,12 +88,11 @@ class Detector(Protocol):
         ...
 
     def detect(self, rgb: NDArray[np.uint8]) -> list[Detection]:
-        """Objects in a frame or crop (height x width x 3), likeliest first, with boxes relative to it."""
+        """Returns the objects in a frame or crop (height x width x 3), likeliest first.
+
+        Their boxes are relative to that image.
+        """
         ...
-
-
-# MERGED
-# The names of a detector's classes, and which of them Gatepost tracks.
 
 
 def label_of(name: str) -> Label | None:
@@ -113,12 +105,12 @@ def is_placeholder(name: str) -> bool:
 
 
 def coco_names(count: int) -> tuple[str, ...] | None:
-    """COCO's classes in whichever of its numberings has `count` entries."""
+    """Returns COCO's classes in the numbering that has `count` entries, if there is one."""
     return {len(_COCO): _COCO, len(_COCO_BY_ID): _COCO_BY_ID}.get(count)
 
 
 def declared_names(model: Path, metadata: Mapping[str, str]) -> tuple[str, ...] | None:
-    """From a text file beside the model, which is easy to correct, or else from the model's metadata."""
+    """Reads the class names from a text file beside the model, or else from the model's metadata."""
     sidecar = model.with_suffix(".txt")
     if sidecar.is_file():
         lines = sidecar.read_text(encoding="utf-8-sig", errors="replace").rstrip().splitlines()
@@ -126,11 +118,11 @@ def declared_names(model: Path, metadata: Mapping[str, str]) -> tuple[str, ...] 
             raise ValueError(f"{sidecar.name} is empty; it should hold one class name a line")
         return tuple(line.strip() for line in lines)
     text = metadata.get("names") or metadata.get("id2label")
-    return _parse(text) if text else None
+    return _parse_names(text) if text else None
 
 
-def _parse(text: str) -> tuple[str, ...]:
-    """Ultralytics writes a Python literal, and a JSON list or object of strings is one too."""
+def _parse_names(text: str) -> tuple[str, ...]:
+    """Parses class names. Ultralytics writes a Python literal, and JSON strings parse as one too."""
     expected = "its `names` metadata should be a list of names, or map the numbers from 0 up to names"
     try:
         names = ast.literal_eval(text)
@@ -144,16 +136,15 @@ def _parse(text: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-# MERGED
-# Keeps one detection for each object.
-
-
 def suppress_duplicates(detections: Iterable[Detection]) -> list[Detection]:
-    """Likeliest first. A car that is also called a truck is one object; a rider and a bicycle are two."""
+    """Keeps one detection for each object, likeliest first (non-maximum suppression).
+
+    A car that is also detected as a truck is one object. A rider and a bicycle are two.
+    """
     kept: list[Detection] = []
     for detection in sorted(detections, key=lambda detection: -detection.score):
-        rivals = (other for other in kept if _same_kind(detection, other))
-        if all(detection.box.iou(rival.box) <= _MAX_IOU for rival in rivals):
+        same_kind = (other for other in kept if _same_kind(detection, other))
+        if all(detection.box.iou(each.box) <= _MAX_IOU for each in same_kind):
             kept.append(detection)
     return kept
 
@@ -162,13 +153,9 @@ def _same_kind(one: Detection, other: Detection) -> bool:
     return one.name == other.name if one.label is None else other.label in family(one.label)
 
 
-# MERGED
-# Fits a picture to a model's input, and the model's boxes back to the picture.
-
-
 @dataclass(frozen=True, slots=True)
 class Letterbox:
-    """A picture scaled to `inner`, in the middle of an input of size `outer`. Sizes are width and height."""
+    """Scales an image to `inner`, and centres it in a model input of size `outer`. Both are width, height."""
 
     inner: tuple[int, int]
     outer: tuple[int, int]
@@ -185,7 +172,7 @@ class Letterbox:
 
     @classmethod
     def within(cls, width: int, height: int, outer: tuple[int, int]) -> "Letterbox":
-        """For a model of a fixed size: letterboxed."""
+        """For a model with a fixed input size: the largest fit, padded."""
         scale = min(outer[0] / width, outer[1] / height)
         return cls((max(1, round(width * scale)), max(1, round(height * scale))), outer)
 
@@ -200,17 +187,13 @@ class Letterbox:
         return padded
 
     def undo(self, corners: NDArray[np.float32]) -> NDArray[np.float64]:
-        """Boxes in fractions of the input, as fractions of the picture and trimmed to it."""
+        """Converts boxes from fractions of the input to fractions of the image, clipped to it."""
         pixels = corners.astype(np.float64) * np.tile(self.outer, 2) - np.tile(self._margin, 2)
         return np.asarray(pixels / np.tile(self.inner, 2), np.float64).clip(0, 1)
 
     @property
     def _margin(self) -> tuple[int, int]:
         return (self.outer[0] - self.inner[0]) // 2, (self.outer[1] - self.inner[1]) // 2
-
-
-# MERGED
-# Recognises how a model lays out its results, and reads them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,31 +206,33 @@ class RawDetections:
 
 @dataclass(frozen=True, slots=True)
 class OutputFormat:
+    """A model's class names, and the function that reads its outputs."""
+
     names: tuple[str, ...]
     read: Callable[[Sequence[Floats], Size], RawDetections]
     is_softmax: bool = False
-    """The mark of the original DETR and its kin."""
+    """True for the original DETR and models like it."""
 
 
 def _detect_output_format(
     outputs: Sequence[Floats], names: tuple[str, ...] | None, activation: str | None
 ) -> OutputFormat:
-    """Decides from the outputs for one picture. Raises ValueError, saying what is expected, if it cannot."""
+    """Identifies the format from the outputs for one image. Raises `ValueError` if it is unknown."""
     shapes = [output.shape for output in outputs]
     if all(len(shape) == 3 and shape[0] == 1 for shape in shapes[:2]):
         if len(shapes) >= 2 and shapes[0][1] == shapes[1][1] and 4 in (shapes[0][2], shapes[1][2]):
-            return _detr_layout(outputs, names, activation)
+            return _detr_format(outputs, names, activation)
         if len(shapes) == 1:
-            return _yolo_layout(outputs[0][0], names)
+            return _yolo_format(outputs[0][0], names)
     if len(shapes) == 1 and len(shapes[0]) == 2 and shapes[0][1] == 6:
-        return _end_to_end_layout(names)
+        return _end_to_end_format(names)
     raise ValueError(
         f"its outputs have shapes {', '.join(str(list(shape)) for shape in shapes)}; expected DETR's logits "
         "[1, N, classes] and boxes [1, N, 4], or YOLO's [1, 4 + classes, N], [1, N, 5 + classes] or [1, N, 6]"
     )
 
 
-def _detr_layout(
+def _detr_format(
     outputs: Sequence[Floats], names: tuple[str, ...] | None, activation: str | None
 ) -> OutputFormat:
     # With four classes the shapes are alike, but only boxes stay between 0 and 1.
@@ -266,11 +251,11 @@ def _detr_layout(
     raise ValueError(_mismatch(f"{columns} logits for each box", names))
 
 
-def _yolo_layout(table: Floats, names: tuple[str, ...] | None) -> OutputFormat:
+def _yolo_format(table: Floats, names: tuple[str, ...] | None) -> OutputFormat:
     rows, columns = table.shape
     # A raw head with one or two classes also has six columns, but its last is a probability.
     if columns == 6 and (table[:, 5] == table[:, 5].round()).all():
-        return _end_to_end_layout(names)
+        return _end_to_end_format(names)
     for transposed, values in ((False, columns), (True, rows)):
         for has_objectness in (False, True):
             count = values - 4 - has_objectness
@@ -280,8 +265,8 @@ def _yolo_layout(table: Floats, names: tuple[str, ...] | None) -> OutputFormat:
     raise ValueError(_mismatch(f"an output of shape [1, {rows}, {columns}]", names))
 
 
-def _end_to_end_layout(names: tuple[str, ...] | None) -> OutputFormat:
-    if names is None:  # The shape does not tell how many classes there are, so COCO would be a blind guess.
+def _end_to_end_format(names: tuple[str, ...] | None) -> OutputFormat:
+    if names is None:  # The shape does not give the number of classes, so COCO cannot be assumed.
         raise ValueError(f"it gives class numbers but no names; {_NAMES_NEEDED}")
     return OutputFormat(names, _read_end_to_end)
 
@@ -294,8 +279,8 @@ def _mismatch(found: str, names: tuple[str, ...] | None) -> str:
 def _read_detr(logits_at: int, softmax: bool, outputs: Sequence[Floats], _size: Size) -> RawDetections:
     logits = outputs[logits_at][0]
     if softmax:
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        scores = (odds / odds.sum(axis=1, keepdims=True))[:, :-1]
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        scores = (weights / weights.sum(axis=1, keepdims=True))[:, :-1]
     else:
         scores = (1 + np.tanh(logits / 2)) / 2  # The sigmoid, in a form that cannot overflow.
     return RawDetections(_corners(outputs[1 - logits_at][0]), scores.max(axis=1), scores.argmax(axis=1))
@@ -322,7 +307,7 @@ def _corners(boxes: Floats) -> Floats:
 
 
 def _as_fractions(boxes: Floats, size: Size) -> Floats:
-    """YOLO gives pixels, except in a few exports that give fractions already."""
+    """Converts YOLO boxes from pixels to fractions. A few exports give fractions already."""
     return boxes if boxes.max(initial=0) <= 2 else (boxes / np.tile(size, 2)).astype(np.float32)
 
 
@@ -330,37 +315,35 @@ def _are_fractions(values: Floats) -> bool:
     return bool(((values >= 0) & (values <= 1)).all())
 
 
-# MERGED
-# Runs a DETR-style or YOLO-style ONNX file as a detector.
-
-
 class OnnxDetector:
-    """A model that takes any size is given about `pixels` of them; one of a fixed size is letterboxed.
+    """A `Detector` that runs an ONNX file.
 
-    Detections are reported down to `min_score`, which is a third of `sure_score` unless given.
+    A model that takes any size gets an input of about `pixels`. One with a fixed size is letterboxed.
+    Detections are reported down to `min_score`, which defaults to a third of `sure_score`.
     """
 
     def __init__(self, path: Path, *, pixels: int = 384 * 512, min_score: float | None = None) -> None:
         if pixels < STRIDE**2:
             raise ValueError(f"A detector needs at least {STRIDE**2} pixels, not {pixels}")
         self._path, self._pixels = Path(path), pixels
-        with self._naming_the_file():
+        with self._as_detector_error():
             self._session = _open_session(self._path)
             self._read_inputs()
             metadata = self._session.get_modelmeta().custom_metadata_map
-            # Declared output shapes are often symbolic, so the layout is read from a real run.
-            width, height = self._fit(4, 3).outer
+            # Declared output shapes are often symbolic, so the format is read from a real run.
+            width, height = self._letterbox(4, 3).outer
             outputs = self._run(np.full((1, 3, height, width), 0.5, np.float32))
-            if any(2 * np.isnan(output).sum() > output.size for output in outputs):  # It would see nothing.
+            # It would detect nothing.
+            if any(2 * np.isnan(output).sum() > output.size for output in outputs):
                 raise ValueError(f"its output is not a number, so it may be damaged. {_IF_DAMAGED}")
-            self._layout = _detect_output_format(
+            self._format = _detect_output_format(
                 outputs, declared_names(self._path, metadata), metadata.get("activation")
             )
-            settings = (_SOFTMAX_DEFAULTS if self._layout.is_softmax else _SIGMOID_DEFAULTS) | metadata
+            settings = (_SOFTMAX_DEFAULTS if self._format.is_softmax else _SIGMOID_DEFAULTS) | metadata
             self._mean, self._std = _normalisation(settings)
             self._sure_score = _sure_score(settings)
         self._min_score = self._sure_score / 3 if min_score is None else min_score
-        if not any(map(label_of, self._layout.names)):
+        if not any(map(label_of, self._format.names)):
             log.warning("The detector %s has no class that Gatepost tracks, such as person or car", path)
 
     @property
@@ -370,18 +353,20 @@ class OnnxDetector:
     def detect(self, rgb: NDArray[np.uint8]) -> list[Detection]:
         if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:
             raise ValueError(f"Expected height x width x 3 of uint8, not {rgb.shape} of {rgb.dtype}")
-        fit = self._fit(rgb.shape[1], rgb.shape[0])
-        planes = np.ascontiguousarray(fit.apply(rgb).transpose(2, 0, 1)[None], np.float32)
-        with self._naming_the_file():
+        letterbox = self._letterbox(rgb.shape[1], rgb.shape[0])
+        planes = np.ascontiguousarray(letterbox.apply(rgb).transpose(2, 0, 1)[None], np.float32)
+        with self._as_detector_error():
             outputs = self._run((planes / np.float32(255) - self._mean) / self._std)
-            return suppress_duplicates(self._detections(self._layout.read(outputs, fit.outer), fit))
+            return suppress_duplicates(
+                self._detections(self._format.read(outputs, letterbox.outer), letterbox)
+            )
 
-    def _detections(self, found: RawDetections, fit: Letterbox) -> Iterator[Detection]:
-        corners = fit.undo(found.corners)
+    def _detections(self, found: RawDetections, letterbox: Letterbox) -> Iterator[Detection]:
+        corners = letterbox.undo(found.corners)
         likely = np.flatnonzero(
             (found.scores >= self._min_score) & (corners[:, 2:] > corners[:, :2]).all(axis=1)
         )
-        names = self._layout.names
+        names = self._format.names
         for row in likely[np.argsort(-found.scores[likely])][:_MAX_CANDIDATES]:
             if not 0 <= found.classes[row] < len(names):
                 raise ValueError(f"it reported class {found.classes[row]}, but has {len(names)} class names")
@@ -392,21 +377,19 @@ class OnnxDetector:
     def _read_inputs(self) -> None:
         inputs = {each.name: each for each in self._session.get_inputs()}
         self._mask = inputs.pop("pixel_mask", None)  # Hugging Face's DETR exports ask which pixels are real.
-        picture = next(iter(inputs.values()), None)
+        image = next(iter(inputs.values()), None)
         sizes = (
-            [size if isinstance(size, int) and size > 0 else None for size in picture.shape]
-            if picture
-            else []
+            [size if isinstance(size, int) and size > 0 else None for size in image.shape] if image else []
         )
-        is_picture = len(sizes) == 4 and sizes[0] in (1, None) and sizes[1] in (3, None)
-        if picture is None or len(inputs) > 1 or not is_picture or picture.type not in _INPUT_TYPES:
+        is_image = len(sizes) == 4 and sizes[0] in (1, None) and sizes[1] in (3, None)
+        if image is None or len(inputs) > 1 or not is_image or image.type not in _INPUT_TYPES:
             found = ", ".join(f"{each.name} {each.type} {each.shape}" for each in inputs.values())
             raise ValueError(f"it takes {found or 'nothing'}; expected one float input [1, 3, height, width]")
-        self._input_name, self._input_type = picture.name, _INPUT_TYPES[picture.type]
+        self._input_name, self._input_type = image.name, _INPUT_TYPES[image.type]
         height, width = sizes[2] or sizes[3], sizes[3] or sizes[2]
         self._fixed_size = (width, height) if width and height else None
 
-    def _fit(self, width: int, height: int) -> Letterbox:
+    def _letterbox(self, width: int, height: int) -> Letterbox:
         if self._fixed_size:
             return Letterbox.within(width, height, self._fixed_size)
         return Letterbox.to_area(width, height, self._pixels)
@@ -421,7 +404,7 @@ class OnnxDetector:
         return [np.asarray(output, np.float32) for output in self._session.run(None, feed)]
 
     @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
+    def _as_detector_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # onnxruntime's errors share no narrower base.

@@ -3,13 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
+from dataclasses import replace
+from itertools import zip_longest
 from statistics import fmean
 
 from camera.layout import Layout
 from camera.recognisers.views import select_views
-from camera.tracking.tracklet import Tracklet, colour_similarity
+from camera.tracking.tracklet import LEAD_IN_S, Tracklet, colour_similarity
 from camera.types import (
     ANIMALS,
     LIVING,
@@ -26,65 +26,101 @@ from camera.types import (
 from camera.zones import find_crossings, find_zone_visits
 
 Chain = Sequence[Tracklet]
-"""The tracklets of one individual, in time order."""
+"""The tracklets of one object, in time order."""
 
 EVENT_GAP_S = 2.0
-"""An activity ends this long after its last track."""
-LONGEST_REST_S = 30.0
+"""An event ends this long after its last track."""
+MAX_EVENT_S = 300.0
+MAX_TRACKLETS = 150
+"""A scene that is never quiet is split into events at these limits, which bounds memory."""
+MAX_REST_S = 30.0
+"""The track of a person or animal includes up to this much rest before its first move."""
 MAX_FRAMES = 12
 MAX_CROPS = 3
-BETWEEN_FRAMES_S = 1.5
+MIN_FRAME_GAP_S = 1.5
 
 MAX_GAP_S = 8.0
-"""The longest that something may be hidden and come out as the same individual."""
+"""The longest that an object may be hidden and still count as the same one."""
 MAX_ABSENCE_S = 1.5
-"""The same, for something that left the picture. Any longer, and it may well be the next visitor."""
+"""The same limit for an object that left the frame. After that, it may be the next visitor."""
 MAX_OVERLAP_S = 1.0
 
 # File names give whole seconds, so two files' clocks may differ by up to one.
 CLOCK_ERRORS_S = (0.0, -0.3, 0.3, -0.6, 0.6, -0.9, 0.9)
 MIN_SHARED_S = 0.5
 MIN_IOU = 0.3
-IN_VIEW_S = 1.5
-"""A track that ends this near the end of its file was cut off by it."""
+CUT_OFF_S = 1.5
+"""A track that ends this close to the end of its file was cut off by the end of the file."""
 MAX_JOIN_GAP_S = 5.0
-"""The longest gap between such a track and the rest of it: a break between files, and time to notice it."""
-
-# MERGED
-# Groups finished tracklets into activities, each with its tracks and pictures.
+"""The longest gap between such a track and its continuation: a break between files, plus time to detect."""
 
 
-@dataclass(frozen=True)
 class EventBuilder:
-    layout: Layout
-    earliest_s: float
-    latest_s: float
-    """No activity reaches outside these two times."""
+    """Holds ended tracklets until nothing can continue them, and then groups them into events.
 
-    def split(self, tracklets: Sequence[Tracklet]) -> list[DetectedEvent]:
-        """Activities in time order."""
-        stretches: list[list[Chain]] = []
+    `active` is always the tracklets that are still being tracked.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._ended: list[Tracklet] = []
+        self._reported_s = -math.inf
+        """When the last reported event ended. No later event starts before this."""
+
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._ended)
+
+    def add(self, ended: Sequence[Tracklet]) -> None:
+        self._ended += ended
+
+    def is_over(self, active: Sequence[Tracklet], now_s: float) -> bool:
+        """Whether there are ended tracklets, and nothing in view or still to appear could continue them."""
+        if not self._ended:
+            return False
+        horizon_s = max(t.end_s + max(max_hidden_s(t), EVENT_GAP_S) for t in self._ended)
+        # Leaves tremble all day, so unlabelled motion that stays in place delays an event only briefly.
+        is_recent = now_s < horizon_s + LEAD_IN_S
+        return now_s > horizon_s and not any(
+            t.start_s <= horizon_s and (is_recent or t.is_labelled or t.has_moved) for t in active
+        )
+
+    def is_too_long(self, active: Sequence[Tracklet], now_s: float) -> bool:
+        began_s = min((tracklet.start_s for tracklet in self._confirmed(active)), default=now_s)
+        return now_s - began_s > MAX_EVENT_S or len(self._ended) >= MAX_TRACKLETS
+
+    def open_event(self, active: Sequence[Tracklet], now_s: float) -> DetectedEvent | None:
+        """Returns everything that is confirmed and not yet reported, as one event."""
+        chains = _chains(self._confirmed(active))
+        return self._event(chains, now_s) if chains else None
+
+    def flush(self, now_s: float) -> list[DetectedEvent]:
+        """Returns the ended tracklets as events in time order, and forgets them."""
+        groups: list[list[Chain]] = []
         reached_s = -math.inf
-        for chain in _chains(tracklets):
+        for chain in _chains(self._ended):
             if _start_s(chain) > reached_s + EVENT_GAP_S:
-                stretches.append([])
-            stretches[-1].append(chain)
+                groups.append([])
+            groups[-1].append(chain)
             reached_s = max(reached_s, chain[-1].end_s)
-        return [self._activity(chains) for chains in stretches]
+        events = [self._event(chains, now_s) for chains in groups]
+        self._ended = []
+        if events:
+            self._reported_s = events[-1].end_s
+        return events
 
-    def as_one(self, tracklets: Sequence[Tracklet]) -> DetectedEvent | None:
-        chains = _chains(tracklets)
-        return self._activity(chains) if chains else None
+    def _confirmed(self, active: Sequence[Tracklet]) -> list[Tracklet]:
+        return self._ended + [tracklet for tracklet in active if tracklet.is_confirmed]
 
-    def _activity(self, chains: Sequence[Chain]) -> DetectedEvent:
-        tracks = tuple(_track(chain, self.earliest_s, self.layout) for chain in chains)
-        end_s = min(max(track.end_s for track in tracks) + EVENT_GAP_S, self.latest_s)
+    def _event(self, chains: Sequence[Chain], now_s: float) -> DetectedEvent:
+        tracks = tuple(_track(chain, self._reported_s, self._layout) for chain in chains)
+        end_s = min(max(track.end_s for track in tracks) + EVENT_GAP_S, now_s)
         views = [view for chain in chains for view in _views(chain)]
         return DetectedEvent(tracks[0].start_s, end_s, tracks, _best_frames(views))
 
 
 def _chains(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
-    # The sequel of a tracklet that was cut short may never be seen again, or never move.
+    # The continuation of a tracklet that was ended early may have no view, or may never move.
     return sorted(stitch_tracklets([t for t in tracklets if t.views and t.end_s > t.start_s]), key=_start_s)
 
 
@@ -92,32 +128,36 @@ def _track(chain: Chain, earliest_s: float, layout: Layout) -> TrackedObject:
     start_s, end_s = max(_start_s(chain), earliest_s), max(chain[-1].end_s, earliest_s)
     cuts = [*(tracklet.path[0].at_s for tracklet in chain[1:]), math.inf]
     path = tuple(
-        sighting
+        point
         for tracklet, cut_s in zip(chain, cuts, strict=True)
-        for sighting in tracklet.path
-        if sighting.at_s <= tracklet.end_s and sighting.at_s < cut_s
+        for point in tracklet.path
+        if point.at_s <= tracklet.end_s and point.at_s < cut_s
     )
-    views = select_views(_views(chain), MAX_CROPS, least_gap_s=1.0)
+    views = select_views(_views(chain), MAX_CROPS, min_gap_s=1.0)
     crops = tuple(view.crop for view in sorted(views, key=lambda view: -view.quality))
     label = _label(chain)
     scores = [score for tracklet in chain for score in tracklet.scores] + [
-        sum(odds.get(kin, 0.0) for kin in family(label)) for tracklet in chain for odds in tracklet.opinions
+        sum(result.get(related, 0.0) for related in family(label))
+        for tracklet in chain
+        for result in tracklet.classifications
     ]
-    places = find_zone_visits(path, layout.zones), find_crossings(path, layout.lines)
-    return TrackedObject(label, round(fmean(sorted(scores)[-3:]), 3), start_s, end_s, path, crops, *places)
+    zone_facts = find_zone_visits(path, layout.zones), find_crossings(path, layout.lines)
+    return TrackedObject(
+        label, round(fmean(sorted(scores)[-3:]), 3), start_s, end_s, path, crops, *zone_facts
+    )
 
 
 def _views(chain: Chain) -> list[ObjectView]:
-    """Views from after the last sign of a thing may show an empty place."""
+    """Returns the chain's views, except those taken after the object was last seen, which may be empty."""
     return [v for tracklet in chain for v in tracklet.views if v.at_s <= tracklet.end_s] or chain[0].views
 
 
 def _start_s(chain: Chain) -> float:
-    """A creature's track takes in the rest before its first move. A parked car's does not."""
+    """Returns the track's start. It includes a rest before the first move, except for a parked vehicle."""
     first = chain[0]
     if first.rested_since_s is None or first.label not in LIVING:
         return first.start_s
-    return min(first.start_s, max(first.rested_since_s, first.start_s - LONGEST_REST_S))
+    return min(first.start_s, max(first.rested_since_s, first.start_s - MAX_REST_S))
 
 
 def _label(chain: Chain) -> Label:
@@ -126,27 +166,23 @@ def _label(chain: Chain) -> Label:
         for label, weight in tracklet.votes.items():
             votes[label] += weight
     label = top_label(votes)
-    if label in ANIMALS and votes[label] < 0.6 * sum(votes[kin] for kin in ANIMALS):
+    if label in ANIMALS and votes[label] < 0.6 * sum(votes[related] for related in ANIMALS):
         return Label.ANIMAL
     return label
 
 
 def _best_frames(views: Sequence[ObjectView]) -> tuple[Snapshot, ...]:
-    """Frames spread over the activity, led by the one that shows the most of it."""
+    """Returns frames spread over the event, the one with the best views first."""
     quality: defaultdict[float, float] = defaultdict(float)
     for view in views:
         quality[view.at_s] += view.quality
     moments = {view.at_s: ObjectView(quality[view.at_s], view.frame, view.crop) for view in views}
-    kept = select_views(list(moments.values()), MAX_FRAMES, BETWEEN_FRAMES_S)
+    kept = select_views(list(moments.values()), MAX_FRAMES, MIN_FRAME_GAP_S)
     return tuple(view.frame for view in sorted(kept, key=lambda view: -view.quality))
 
 
-# MERGED
-# Turns finished tracklets into individuals: joins the broken ones, and drops the doubles.
-
-
 def stitch_tracklets(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
-    """Chains of tracklets, each in time order."""
+    """Returns one chain of tracklets for each object, in time order."""
     whole = [t for t in tracklets if not any(_belongs_to(t, other) for other in tracklets)]
     links = [(link_cost(a, b), a, b) for a in whole for b in whole if _may_follow(a, b)]
     successor: dict[Tracklet, Tracklet] = {}
@@ -162,13 +198,13 @@ def stitch_tracklets(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
     return chains
 
 
-def longest_gap_s(tracklet: Tracklet) -> float:
-    """How long after its end something could still turn out to continue it."""
+def max_hidden_s(tracklet: Tracklet) -> float:
+    """Returns how long after its end another tracklet could still continue this one."""
     return MAX_ABSENCE_S if tracklet.box_at(tracklet.end_s).touches_edge else MAX_GAP_S
 
 
 def _belongs_to(part: Tracklet, whole: Tracklet) -> bool:
-    """Whether it spent its life on or in the other: a second box, a shadow, a driver behind a windscreen."""
+    """Whether `part` stayed on `whole` throughout: a second box, a shadow, or a driver in a car."""
     if part is whole or part.start_s > whole.end_s or part.end_s < whole.start_s:
         return False
     is_driver = part.label == Label.PERSON and whole.label in VEHICLES
@@ -180,14 +216,14 @@ def _belongs_to(part: Tracklet, whole: Tracklet) -> bool:
         ):
             return False
     margin = 0.0 if part.sure_detections else 0.25
-    life = [sighting for sighting in part.path if sighting.at_s <= part.end_s]
+    points = [point for point in part.path if point.at_s <= part.end_s]
     together = sum(
         whole.start_s - 0.5 <= s.at_s <= whole.end_s + 0.5
         and s.box.fraction_inside(whole.box_at(s.at_s).expanded(margin))
         > (0.8 if part.sure_detections >= 3 else 0.5)
-        for s in life
+        for s in points
     )
-    return together > 0.7 * len(life)
+    return together > 0.7 * len(points)
 
 
 def _evidence(tracklet: Tracklet) -> tuple[int, float]:
@@ -203,19 +239,19 @@ def _may_follow(earlier: Tracklet, later: Tracklet) -> bool:
     gap_s = later.start_s - earlier.end_s
     has_left = earlier.box_at(earlier.end_s).touches_edge or later.path[0].box.touches_edge
     if has_left and earlier.label in VEHICLES:
-        # Vehicles do not turn on the spot: what comes in where one went out is another.
+        # Vehicles do not turn on the spot, so one that enters where another left is a different one.
         return abs(gap_s) <= MAX_OVERLAP_S and _heading_agrees(earlier, later)
     return -MAX_OVERLAP_S <= gap_s <= (MAX_ABSENCE_S if has_left else MAX_GAP_S)
 
 
 def link_cost(earlier: Tracklet, later: Tracklet) -> float:
-    """Under 1 when the later one begins about where the earlier was going, and looks like it."""
+    """Scores a link. It is under 1 if `later` starts about where `earlier` was going, and looks like it."""
     gap_s = max(later.start_s - earlier.end_s, 0.0)
     last, first = earlier.box_at(min(earlier.end_s, later.start_s)), later.path[0].box
     size = max(last.size, later.box_at(later.start_s + 0.5).size, 1e-3)
     vx, vy = _velocity(earlier, earlier.end_s - 1, earlier.end_s)
     coasted = last.shifted(vx * gap_s, vy * gap_s)
-    # A person may have stopped behind the obstacle or gone on; traffic goes on.
+    # A person may have stopped behind the obstacle or walked on. A vehicle drives on.
     guesses = [coasted] if earlier.label in VEHICLES else [coasted, last]
     miss = min(math.hypot(*guess.offset_to(first)) for guess in guesses) / size
     cost = miss / (1.0 + 0.4 * min(gap_s, 3.0)) + 0.3 * gap_s / MAX_GAP_S
@@ -240,12 +276,11 @@ def _velocity(tracklet: Tracklet, from_s: float, to_s: float) -> tuple[float, fl
     return (x1 - x0) / (to_s - from_s), (y1 - y0) / (to_s - from_s)
 
 
-# MERGED
-# Joins two activities that were seen in back-to-back files into one.
-
-
 def join_events(earlier: DetectedEvent, later: DetectedEvent, layout: Layout) -> DetectedEvent | None:
-    """None if they are separate. Both are on one clock, and may have seen the same seconds."""
+    """Joins events from back-to-back files into one, or returns None if they are separate.
+
+    Both must be on one clock. They may overlap in time.
+    """
     pairs = _pair_tracks(earlier, later)
     reached_s = max((track.end_s for track in earlier.tracks), default=earlier.start_s)
     if not pairs and later.start_s > reached_s + EVENT_GAP_S:
@@ -264,56 +299,56 @@ def join_events(earlier: DetectedEvent, later: DetectedEvent, layout: Layout) ->
     )
 
 
-def shift_event(activity: DetectedEvent, by_s: float) -> DetectedEvent:
-    """The same activity on a clock that is `by_s` ahead."""
+def shift_event(event: DetectedEvent, by_s: float) -> DetectedEvent:
+    """Returns the event with `by_s` added to all its times."""
 
-    def pictures(old: Sequence[Snapshot]) -> tuple[Snapshot, ...]:
-        return tuple(replace(picture, at_s=picture.at_s + by_s) for picture in old)
+    def snapshots(old: Sequence[Snapshot]) -> tuple[Snapshot, ...]:
+        return tuple(replace(snapshot, at_s=snapshot.at_s + by_s) for snapshot in old)
 
     tracks = tuple(
         replace(
             track,
             start_s=track.start_s + by_s,
             end_s=track.end_s + by_s,
-            path=tuple(replace(seen, at_s=seen.at_s + by_s) for seen in track.path),
-            crops=pictures(track.crops),
+            path=tuple(replace(point, at_s=point.at_s + by_s) for point in track.path),
+            crops=snapshots(track.crops),
             stays=tuple(replace(s, start_s=s.start_s + by_s, end_s=s.end_s + by_s) for s in track.stays),
             crossings=tuple(replace(crossing, at_s=crossing.at_s + by_s) for crossing in track.crossings),
         )
-        for track in activity.tracks
+        for track in event.tracks
     )
-    return DetectedEvent(activity.start_s + by_s, activity.end_s + by_s, tracks, pictures(activity.frames))
+    return DetectedEvent(event.start_s + by_s, event.end_s + by_s, tracks, snapshots(event.frames))
 
 
-def drop_tracks_outside(activity: DetectedEvent, start_s: float, end_s: float) -> DetectedEvent | None:
-    """Without the tracks that lie wholly outside the span. None if that leaves no track."""
-    tracks = tuple(track for track in activity.tracks if track.end_s > start_s and track.start_s < end_s)
-    if len(tracks) == len(activity.tracks):
-        return activity
+def drop_tracks_outside(event: DetectedEvent, start_s: float, end_s: float) -> DetectedEvent | None:
+    """Returns the event without the tracks that lie wholly outside the span, or None if none is left."""
+    tracks = tuple(track for track in event.tracks if track.end_s > start_s and track.start_s < end_s)
+    if len(tracks) == len(event.tracks):
+        return event
     if not tracks:
         return None
     first_s = min(track.start_s for track in tracks)
-    last_s = min(max(track.end_s for track in tracks) + EVENT_GAP_S, activity.end_s)
-    return DetectedEvent(first_s, last_s, tracks, _taken_in(activity.frames, first_s, last_s))
+    last_s = min(max(track.end_s for track in tracks) + EVENT_GAP_S, event.end_s)
+    return DetectedEvent(first_s, last_s, tracks, _snapshots_in(event.frames, first_s, last_s))
 
 
-def trim_event(activity: DetectedEvent, start_s: float, end_s: float, layout: Layout) -> DetectedEvent:
-    """With its times kept inside a span that all its tracks overlap."""
+def trim_event(event: DetectedEvent, start_s: float, end_s: float, layout: Layout) -> DetectedEvent:
+    """Returns the event cut to a span. All its tracks must overlap that span."""
     tracks = []
-    for track in activity.tracks:
-        path = tuple(seen for seen in track.path if start_s <= seen.at_s <= end_s) or track.path[-1:]
+    for track in event.tracks:
+        path = tuple(point for point in track.path if start_s <= point.at_s <= end_s) or track.path[-1:]
         cut = replace(track, start_s=max(track.start_s, start_s), end_s=min(track.end_s, end_s), path=path)
-        tracks.append(_with_places(replace(cut, crops=_taken_in(track.crops, start_s, end_s)), layout))
-    frames = _taken_in(activity.frames, start_s, end_s)
-    return DetectedEvent(max(activity.start_s, start_s), min(activity.end_s, end_s), tuple(tracks), frames)
+        tracks.append(_with_zones(replace(cut, crops=_snapshots_in(track.crops, start_s, end_s)), layout))
+    frames = _snapshots_in(event.frames, start_s, end_s)
+    return DetectedEvent(max(event.start_s, start_s), min(event.end_s, end_s), tuple(tracks), frames)
 
 
-def _taken_in(pictures: tuple[Snapshot, ...], start_s: float, end_s: float) -> tuple[Snapshot, ...]:
-    return tuple(picture for picture in pictures if start_s <= picture.at_s <= end_s) or pictures[:1]
+def _snapshots_in(snapshots: tuple[Snapshot, ...], start_s: float, end_s: float) -> tuple[Snapshot, ...]:
+    return tuple(snapshot for snapshot in snapshots if start_s <= snapshot.at_s <= end_s) or snapshots[:1]
 
 
 def _pair_tracks(earlier: DetectedEvent, later: DetectedEvent) -> dict[int, int]:
-    """The index of each later track that is the same individual, by the index of the earlier track."""
+    """Maps the index of each earlier track to the index of the later track of the same object."""
     firsts = {i: _tracklet(t) for i, t in enumerate(earlier.tracks) if t.path}
     seconds = {i: _tracklet(t) for i, t in enumerate(later.tracks) if t.path}
     costs = [
@@ -329,9 +364,9 @@ def _pair_tracks(earlier: DetectedEvent, later: DetectedEvent) -> dict[int, int]
 
 
 def _cost(first: Tracklet, second: Tracklet, cut_s: float) -> float:
-    """Under 1 for two that were seen in the same place, under 2 for a likely sequel, and else infinite."""
+    """Scores a pair: under 1 if seen in the same place, under 2 for a likely continuation, else infinite."""
     since_s, until_s = max(first.start_s, second.start_s), min(first.end_s, second.end_s)
-    is_kin = second.label in family(first.label)
+    is_same_family = second.label in family(first.label)
     if until_s - since_s >= MIN_SHARED_S:
         moments = [since_s + (until_s - since_s) * step / 10 for step in range(11)]
         iou = max(
@@ -339,10 +374,10 @@ def _cost(first: Tracklet, second: Tracklet, cut_s: float) -> float:
             * (1 - abs(error_s) / 4)
             for error_s in CLOCK_ERRORS_S
         )
-        if iou >= (MIN_IOU if is_kin else 2 * MIN_IOU):
+        if iou >= (MIN_IOU if is_same_family else 2 * MIN_IOU):
             return 1 - iou
-    is_cut_off = first.end_s >= cut_s - IN_VIEW_S and first.start_s < second.start_s
-    if is_kin and is_cut_off and -IN_VIEW_S <= second.start_s - first.end_s <= MAX_JOIN_GAP_S:
+    is_cut_off = first.end_s >= cut_s - CUT_OFF_S and first.start_s < second.start_s
+    if is_same_family and is_cut_off and -CUT_OFF_S <= second.start_s - first.end_s <= MAX_JOIN_GAP_S:
         cost = link_cost(first, second)
         return 1 + cost if cost < 1 else math.inf
     return math.inf
@@ -357,28 +392,28 @@ def _tracklet(track: TrackedObject) -> Tracklet:
 
 def _join_tracks(first: TrackedObject, second: TrackedObject, layout: Layout) -> TrackedObject:
     since_s, until_s = first.path[0].at_s, first.path[-1].at_s
-    path = [*first.path, *(seen for seen in second.path if not since_s <= seen.at_s <= until_s)]
+    path = [*first.path, *(point for point in second.path if not since_s <= point.at_s <= until_s)]
     longer, shorter = sorted((first, second), key=lambda track: track.start_s - track.end_s)
     joined = replace(
         longer,
         confidence=max(first.confidence, second.confidence),
         start_s=min(first.start_s, second.start_s),
         end_s=max(first.end_s, second.end_s),
-        path=tuple(sorted(path, key=lambda seen: seen.at_s)),
+        path=tuple(sorted(path, key=lambda point: point.at_s)),
         crops=_best_of(longer.crops, shorter.crops, MAX_CROPS),
     )
-    return _with_places(joined, layout)
+    return _with_zones(joined, layout)
 
 
-def _with_places(track: TrackedObject, layout: Layout) -> TrackedObject:
-    stays, crossings = find_zone_visits(track.path, layout.zones), find_crossings(track.path, layout.lines)
-    return replace(track, stays=stays, crossings=crossings)
+def _with_zones(track: TrackedObject, layout: Layout) -> TrackedObject:
+    visits, crossings = find_zone_visits(track.path, layout.zones), find_crossings(track.path, layout.lines)
+    return replace(track, stays=visits, crossings=crossings)
 
 
 def _best_of(first: Sequence[Snapshot], second: Sequence[Snapshot], limit: int) -> tuple[Snapshot, ...]:
-    """Takes from each in turn, the best first, and skips pictures of about the same moment."""
+    """Takes from both in turn, the best first, and skips snapshots of about the same moment."""
     kept: list[Snapshot] = []
-    for picture in chain(*zip_longest(first, second)):
-        if picture and all(abs(picture.at_s - other.at_s) >= BETWEEN_FRAMES_S / 2 for other in kept):
-            kept.append(picture)
+    for snapshot in (each for pair in zip_longest(first, second) for each in pair):
+        if snapshot and all(abs(snapshot.at_s - other.at_s) >= MIN_FRAME_GAP_S / 2 for other in kept):
+            kept.append(snapshot)
     return tuple(kept[:limit])

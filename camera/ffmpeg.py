@@ -1,4 +1,7 @@
-"""FFmpeg options, and corrections to the shape and timestamps that it reports."""
+"""FFmpeg options, and corrections to the pixel shape and the timestamps that it reports.
+
+Files and live streams both use them. Unlike `camera.video`, this module does not load OpenCV.
+"""
 
 from fractions import Fraction
 from typing import Any
@@ -7,7 +10,7 @@ import av
 from av.video.stream import VideoStream
 
 MAX_SIDE = 8192
-# With room for the decoder's padding. It stops a small file from claiming gigabytes.
+# Stops a small file from making the decoder allocate gigabytes. The 64 is for the decoder's padding.
 DECODER_LIMITS = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
 # PyAV 18 refuses tags that are not UTF-8 unless told otherwise. PyAV 19 accepts them, and drops the option.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
@@ -25,24 +28,24 @@ _SAME_SHAPE = 0.02
 
 _JITTER_S = 1.0
 
-# MERGED
-# What files and live streams both ask of FFmpeg. Unlike `camera.video`, it does not load OpenCV.
+
+def packet_of(data: bytes) -> "av.Packet[Any]":
+    """Copies data into a packet. FFmpeg reads a little past the end, which only its own buffers allow."""
+    packet: av.Packet[Any] = av.Packet(len(data))
+    packet.update(data)
+    return packet
 
 
 def frame_interval_s(stream: VideoStream) -> float:
-    """The usual time between frames. `average_rate` comes second because it is wrong for raw streams."""
+    """Returns the nominal time between frames. `average_rate` is second because raw streams get it wrong."""
     rates = (stream.guessed_rate, stream.average_rate)
     return 1 / next((float(rate) for rate in rates if rate and 0 < rate <= 240), 25.0)
 
 
-# MERGED
-# The true shape of a picture whose pixels are not square. Files and live cameras both use it.
-
-
 def pixel_aspect(width: int, height: int, declared: Fraction | float | None) -> float:
-    """A pixel's width divided by its height, given the stored size and the ratio that the stream declares.
+    """Returns a pixel's width divided by its height, from the stored size and the declared ratio.
 
-    Encoders declare square pixels by default, so the known half-width sizes are widened in spite of that.
+    Encoders declare square pixels by default, so the known half-width sizes are widened anyway.
     """
     if declared and declared != 1 and 1 / _MAX_STRETCH <= declared <= _MAX_STRETCH:
         return float(declared)
@@ -50,9 +53,9 @@ def pixel_aspect(width: int, height: int, declared: Fraction | float | None) -> 
 
 
 def substream_pixel_aspect(width: int, height: int, own: float, main_shape: float | None) -> float:
-    """The pixel aspect that gives a substream its main stream's shape (shown width divided by height).
+    """Returns the pixel aspect that gives a substream its main stream's shape (width divided by height).
 
-    Cameras squeeze the whole of a 16:9 picture into 640 x 480 or 704 x 576, and do not say so.
+    Cameras squeeze a whole 16:9 image into 640 x 480 or 704 x 576, and do not declare it.
     """
     if not main_shape:
         return own
@@ -61,15 +64,12 @@ def substream_pixel_aspect(width: int, height: int, own: float, main_shape: floa
     return needed if is_different and 1 / _MAX_STRETCH <= needed <= _MAX_STRETCH else own
 
 
-# MERGED
-# Turns a source's unreliable timestamps into a clock that starts at zero and only moves on.
-
-
 class TimestampNormalizer:
-    """Follows the source's timestamps while they make sense, and counts frames where they do not.
+    """Turns a source's unreliable timestamps into times that start at zero and always increase.
 
-    `step_s` is the usual time between frames. A gap of up to `max_gap_s` is time that really passed.
-    A longer one, like a step back, is a jump of the source's clock, and takes one step on this one.
+    It follows the timestamps while they are plausible, and counts frames otherwise. `step_s` is the nominal
+    time between frames. A gap of up to `max_gap_s` is time that really passed. A longer gap or a step back is
+    a jump of the source's clock, and counts as one frame.
     """
 
     def __init__(self, step_s: float, max_gap_s: float) -> None:
@@ -81,7 +81,7 @@ class TimestampNormalizer:
         self.jumps = 0
 
     def stamp(self, source_s: float | None) -> float:
-        """The time of the next frame, given the source's timestamp for it if it has one."""
+        """Returns the time of the next frame, given its timestamp in the source if it has one."""
         counted_s = 0.0 if self._last_s is None else self._last_s + self._step_s
         at_s = counted_s if source_s is None else self._follow(source_s, counted_s)
         self._last_s = at_s

@@ -1,4 +1,4 @@
-"""What an owner draws on a camera's picture: zones, counting lines and masks, in relative coordinates."""
+"""What an owner draws on a camera's image: zones, counting lines and masks, in relative coordinates."""
 
 from typing import Annotated, Self
 
@@ -6,18 +6,18 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Point = tuple[Fraction, Fraction]
-"""(0, 0) is the top left of the upright picture, and (1, 1) its bottom right."""
+"""(0, 0) is the top left of the upright image, and (1, 1) is its bottom right."""
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
 
-def _with_area(corners: tuple[Point, ...]) -> tuple[Point, ...]:
+def _check_has_area(corners: tuple[Point, ...]) -> tuple[Point, ...]:
     edges = zip(corners, corners[1:] + corners[:1], strict=True)
     if abs(sum(x0 * y1 - x1 * y0 for (x0, y0), (x1, y1) in edges)) < 1e-6:
         raise ValueError("its corners enclose nothing; give them in order around the outline")
     return corners
 
 
-Polygon = Annotated[tuple[Point, ...], Field(min_length=3, max_length=64), AfterValidator(_with_area)]
+Polygon = Annotated[tuple[Point, ...], Field(min_length=3, max_length=64), AfterValidator(_check_has_area)]
 
 
 class _FrozenModel(BaseModel):
@@ -30,7 +30,7 @@ class Area(_FrozenModel):
 
 
 class Line(_FrozenModel):
-    """Walking along it from `start` to `end` as the picture shows it, "in" is the side to the right."""
+    """A counting line. Facing from `start` to `end` in the image, "in" is the side to the right."""
 
     name: Name
     start: Point
@@ -47,6 +47,6 @@ class Layout(_FrozenModel):
     zones: tuple[Area, ...] = ()
     lines: tuple[Line, ...] = ()
     ignore: tuple[Area, ...] = ()
-    """Nothing that stands here is tracked, but it can still be seen."""
+    """Nothing that stands in these areas is tracked, but they stay visible."""
     privacy: tuple[Area, ...] = ()
-    """Blacked out of every picture."""
+    """These areas are blacked out of every image."""

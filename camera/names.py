@@ -9,24 +9,28 @@ _FILLERS = "\u115f\u1160\u3164\uffa0\u2800"
 
 
 def fold(name: str) -> str:
+    """Returns the form in which names are compared: normalised, in lower case and with single spaces."""
     readable = name.encode(errors="replace").decode()
     return " ".join(unicodedata.normalize("NFKC", readable).casefold().split())
 
 
 def camera_key(name: str) -> str:
-    """Stands for the camera in paths and URLs, such as "front-door-5f1c09a2". It is only a-z, 0-9 and "-"."""
+    """Returns the camera's id in paths and URLs, such as "front-door-5f1c09a2".
+
+    It has only a-z, 0-9 and "-".
+    """
     folded = fold(name)
     hint = "-".join(re.findall(r"[a-z0-9]+", folded))[:32].strip("-")
     return f"{hint or 'camera'}-{hashlib.sha256(folded.encode()).hexdigest()[:8]}"
 
 
 def is_plain_text(text: str) -> bool:
-    """Python calls the two joiners unprintable, but Persian words and many emoji are written with them."""
+    """Whether the text is printable. The two zero-width joiners count, since Persian and emoji use them."""
     return re.sub("[\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}]", "", text).isprintable()
 
 
 def is_blank(text: str) -> bool:
-    """Whether it shows nothing: it has only spaces, invisible characters and marks with no letter."""
+    """Whether the text shows nothing: it has only spaces, invisible characters and marks with no letter."""
     return all(
         each.isspace() or each in _FILLERS or unicodedata.category(each) in ("Cf", "Mn") for each in text
     )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from camera.layout import Area
-from camera.types import Box, DetectedEvent, Snapshot, TrackedObject
+from camera.types import FULL_FRAME, Box, DetectedEvent, Snapshot, TrackedObject
 from camera.zones import covered_pixels
 
 Rgb = NDArray[np.uint8]
@@ -19,24 +19,19 @@ Rgb = NDArray[np.uint8]
 FRAME_SIDE_PX = 1280
 CROP_SIDE_PX = 512
 CROP_MARGIN = 0.15
-LEAST_CROP_PX = 40
+MIN_CROP_PX = 40
 JPEG_QUALITY = 88
-
-_WHOLE = Box(0.0, 0.0, 1.0, 1.0)
-
-# MERGED
-# Takes crops and snapshots, and picks the few that are worth keeping.
 
 
 def square_around(box: Box, shape: tuple[int, ...], margin: float) -> Box:
-    """A square of pixels around the box, slid into the picture, or as near square as fits."""
+    """Returns a square of pixels around the box, moved inside the frame, or as nearly square as fits."""
     height, width = shape[:2]
-    side = max(max(box.width * width, box.height * height) * (1 + 2 * margin), LEAST_CROP_PX)
-    return window_at(box, min(side / width, 1.0), min(side / height, 1.0))
+    side = max(max(box.width * width, box.height * height) * (1 + 2 * margin), MIN_CROP_PX)
+    return centred_window(box, min(side / width, 1.0), min(side / height, 1.0))
 
 
-def window_at(box: Box, width: float, height: float) -> Box:
-    """A window of that size within the picture, as nearly centred on the box as it can be."""
+def centred_window(box: Box, width: float, height: float) -> Box:
+    """Returns a window of that size inside the frame, centred on the box as nearly as possible."""
     x, y = box.centre
     left, top = min(max(x - width / 2, 0.0), 1 - width), min(max(y - height / 2, 0.0), 1 - height)
     return Box(left, top, left + width, top + height)
@@ -54,40 +49,38 @@ def take_crop(rgb: Rgb, box: Box, at_s: float) -> Snapshot:
     return Snapshot(at_s, _jpeg(crop_image(rgb, square_around(box, rgb.shape, CROP_MARGIN)), CROP_SIDE_PX))
 
 
-def _jpeg(rgb: Rgb, longest_px: int) -> bytes:
+def _jpeg(rgb: Rgb, max_side_px: int) -> bytes:
     height, width = rgb.shape[:2]
-    scale = min(longest_px / max(height, width), 1.0)
+    scale = min(max_side_px / max(height, width), 1.0)
     size = (max(round(width * scale), 1), max(round(height * scale), 1))
     bgr = cv2.cvtColor(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
 
 
-# MERGED
-# Blacks privacy masks out of pictures that may have been taken before the masks were drawn.
-
-
 def redact_frame(jpeg: bytes, privacy: tuple[Area, ...]) -> bytes:
-    return _redact(jpeg, privacy, _shape(jpeg), [_WHOLE])
+    """Blacks privacy masks out of a JPEG of a whole frame."""
+    return _redact(jpeg, privacy, _shape(jpeg), [FULL_FRAME])
 
 
-def redact_event(activity: DetectedEvent, privacy: tuple[Area, ...]) -> DetectedEvent:
+def redact_event(event: DetectedEvent, privacy: tuple[Area, ...]) -> DetectedEvent:
+    """Blacks privacy masks out of an event's images, which may be older than the masks."""
     if not privacy:
-        return activity
-    shape = _shape(activity.frames[0].jpeg) if activity.frames else (FRAME_SIDE_PX, FRAME_SIDE_PX)
+        return event
+    shape = _shape(event.frames[0].jpeg) if event.frames else (FRAME_SIDE_PX, FRAME_SIDE_PX)
 
     def redact_crop(crop: Snapshot, track: TrackedObject) -> Snapshot:
-        # Where a crop was cut is not kept, so it is masked as at both the sightings around its moment.
-        index = bisect_left(track.path, crop.at_s, key=lambda sighting: sighting.at_s)
+        # A crop's position is not stored, so it is masked at the track points before and after it.
+        index = bisect_left(track.path, crop.at_s, key=lambda point: point.at_s)
         around = track.path[max(index - 1, 0) : index + 1]
-        regions = [square_around(sighting.box, shape, CROP_MARGIN) for sighting in around]
+        regions = [square_around(point.box, shape, CROP_MARGIN) for point in around]
         return replace(crop, jpeg=_redact(crop.jpeg, privacy, shape, regions))
 
     return replace(
-        activity,
-        frames=tuple(replace(frame, jpeg=redact_frame(frame.jpeg, privacy)) for frame in activity.frames),
+        event,
+        frames=tuple(replace(frame, jpeg=redact_frame(frame.jpeg, privacy)) for frame in event.frames),
         tracks=tuple(
             replace(track, crops=tuple(redact_crop(crop, track) for crop in track.crops))
-            for track in activity.tracks
+            for track in event.tracks
         ),
     )
 
@@ -98,7 +91,7 @@ def _shape(jpeg: bytes) -> tuple[int, int]:
 
 
 def _redact(jpeg: bytes, privacy: tuple[Area, ...], shape: tuple[int, int], regions: Sequence[Box]) -> bytes:
-    """The picture shows one of `regions` of a frame of that shape."""
+    """Masks a JPEG that shows one of `regions` of a frame of that shape."""
     covered = covered_pixels(privacy, *shape).view(np.uint8)
     parts = [part for region in regions if (part := covered[region.pixels(shape)]).any()]
     if not parts:

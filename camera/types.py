@@ -1,4 +1,7 @@
-"""The values that this package passes around: boxes, labels, events and reports."""
+"""The values that this package passes around: boxes, labels, events, and reports to the server.
+
+A report names its camera by key, and its times are Unix seconds.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,23 +10,22 @@ from enum import StrEnum
 from typing import Literal
 
 EDGE_MARGIN = 0.01
-"""A side this close to the edge of the picture is on it."""
+"""A side of a box this close to the edge of the frame touches it."""
 
 HEARTBEAT_S = 2.0
-
-# MERGED
-# What watching a camera yields. Times are seconds on the source's clock.
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """A JPEG of a frame or of a crop, and when it was taken."""
+
     at_s: float
     jpeg: bytes
 
 
 @dataclass(frozen=True, slots=True)
 class ObjectView:
-    """One thing at one moment."""
+    """One object at one moment: the whole frame, a crop, and a score for how well they show it."""
 
     quality: float
     frame: Snapshot
@@ -34,13 +36,9 @@ class ObjectView:
         return self.frame.at_s
 
 
-# MERGED
-# A rectangle in a picture, in fractions of its width and height.
-
-
 @dataclass(frozen=True, slots=True)
 class Box:
-    """Relative coordinates survive a change of resolution: (0, 0) is top left, (1, 1) bottom right."""
+    """A rectangle in fractions of the frame's size: (0, 0) is top left, and (1, 1) is bottom right."""
 
     left: float
     top: float
@@ -61,12 +59,12 @@ class Box:
 
     @property
     def size(self) -> float:
-        """The side of a square of the same area: the yardstick for how far a thing has gone."""
+        """The side of a square with the same area. Distances that an object moves are measured in this."""
         return math.sqrt(self.area)
 
     @property
     def touches_edge(self) -> bool:
-        """Whether the picture may have cut off part of what the box holds."""
+        """Whether the edge of the frame may have cut off part of the object."""
         return min(self.left, self.top, 1 - self.right, 1 - self.bottom) < EDGE_MARGIN
 
     @property
@@ -74,10 +72,10 @@ class Box:
         return (self.left + self.right) / 2, (self.top + self.bottom) / 2
 
     def offset_to(self, other: "Box") -> tuple[float, float]:
-        """How far the other box has moved as a whole. One edge moving alone is growth, and counts as zero."""
+        """Returns how far the other box has moved as a whole. One side moving alone counts as zero."""
         return (
-            _agreed(other.left - self.left, other.right - self.right),
-            _agreed(other.top - self.top, other.bottom - self.bottom),
+            _common_shift(other.left - self.left, other.right - self.right),
+            _common_shift(other.top - self.top, other.bottom - self.bottom),
         )
 
     def intersection_area(self, other: "Box") -> float:
@@ -90,11 +88,11 @@ class Box:
         return shared / (self.area + other.area - shared) if shared else 0.0
 
     def fraction_inside(self, other: "Box") -> float:
-        """The share of this box that lies within the other."""
+        """Returns the share of this box that lies within the other."""
         return self.intersection_area(other) / self.area if self.area else 0.0
 
     def overlap(self, other: "Box") -> float:
-        """The share of the smaller box that lies within the larger."""
+        """Returns the share of the smaller box that lies within the larger."""
         return max(self.fraction_inside(other), other.fraction_inside(self))
 
     def union(self, other: "Box") -> "Box":
@@ -109,16 +107,16 @@ class Box:
         return Box(self.left + dx, self.top + dy, self.right + dx, self.bottom + dy)
 
     def expanded(self, share: float) -> "Box":
-        """With a margin of `share` of its size on every side."""
+        """Returns the box with a margin of `share` of its size on every side."""
         dx, dy = self.width * share, self.height * share
         return Box(self.left - dx, self.top - dy, self.right + dx, self.bottom + dy)
 
     def clipped(self) -> "Box":
-        """The part that is in the picture."""
+        """Returns the part that is inside the frame."""
         return Box(*(min(max(edge, 0.0), 1.0) for edge in (self.left, self.top, self.right, self.bottom)))
 
     def from_region(self, region: "Box") -> "Box":
-        """Where this box, found in a crop of `region`, lies in the whole picture."""
+        """Converts this box from the coordinates of a crop of `region` to those of the whole frame."""
         return Box(
             region.left + self.left * region.width,
             region.top + self.top * region.height,
@@ -127,7 +125,7 @@ class Box:
         )
 
     def pixels(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
-        """Rows and columns that index this box in an image of that shape; never empty."""
+        """Returns the rows and columns of this box in an image of that shape. They are never empty."""
         height, width = shape[:2]
         top = min(max(round(self.top * height), 0), height - 1)
         left = min(max(round(self.left * width), 0), width - 1)
@@ -135,17 +133,16 @@ class Box:
         return slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
 
 
-def _agreed(first: float, second: float) -> float:
+def _common_shift(first: float, second: float) -> float:
     return min(first, second, key=abs) if first * second > 0 else 0.0
 
 
 FULL_FRAME = Box(0.0, 0.0, 1.0, 1.0)
 
-# MERGED
-# The kinds of thing that Gatepost tracks.
-
 
 class Label(StrEnum):
+    """The kinds of object that Gatepost tracks."""
+
     PERSON = "person"
     CAR = "car"
     TRUCK = "truck"
@@ -157,7 +154,7 @@ class Label(StrEnum):
     BIRD = "bird"
     ANIMAL = "animal"
     UNKNOWN = "unknown"
-    """Something that moved like an object and could not be named."""
+    """Something that moved like an object, and that no model could label."""
 
 
 VEHICLES = frozenset({Label.CAR, Label.TRUCK, Label.BUS})
@@ -167,22 +164,22 @@ LIVING = ANIMALS | {Label.PERSON}
 
 
 def family(label: Label) -> frozenset[Label]:
-    """The labels that models confuse with this one, itself included."""
+    """Returns the labels that models confuse with this one, itself included."""
     return next((kind for kind in (VEHICLES, TWO_WHEELERS, ANIMALS) if label in kind), frozenset({label}))
 
 
 def is_rider_pair(first: Label, second: Label) -> bool:
-    """Two things that rightly share one place."""
+    """Whether the labels are a person and a two-wheeler, whose boxes are expected to overlap."""
     return Label.PERSON in (first, second) and bool({first, second} & TWO_WHEELERS)
 
 
 def top_label(votes: Mapping[Label, float]) -> Label:
-    """The most voted label of the most voted family."""
+    """Returns the label with the most votes, within the family with the most votes."""
 
-    def standing(label: Label) -> tuple[float, float]:
-        return sum(votes.get(kin, 0.0) for kin in family(label)), votes[label]
+    def rank(label: Label) -> tuple[float, float]:
+        return sum(votes.get(related, 0.0) for related in family(label)), votes[label]
 
-    return max(votes, key=standing, default=Label.UNKNOWN)
+    return max(votes, key=rank, default=Label.UNKNOWN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,7 +190,7 @@ class TrackPoint:
 
 @dataclass(frozen=True, slots=True)
 class ZoneVisit:
-    """One spell in a zone."""
+    """One unbroken period in a zone."""
 
     zone: str
     start_s: float
@@ -209,7 +206,7 @@ class LineCrossing:
 
 @dataclass(frozen=True, slots=True)
 class TrackedObject:
-    """One individual that moved."""
+    """One person, animal or vehicle that moved during an event."""
 
     label: Label
     confidence: float
@@ -224,22 +221,18 @@ class TrackedObject:
 
 @dataclass(frozen=True, slots=True)
 class DetectedEvent:
-    """One stretch of activity on one camera."""
+    """One period of activity on one camera, before it is stored. Times are seconds on the source's clock."""
 
     start_s: float
     end_s: float
     tracks: tuple[TrackedObject, ...]
     frames: tuple[Snapshot, ...]
-    """A few whole frames. The first shows the activity best, and is its snapshot."""
-
-
-# MERGED
-# What the recorder and perception tell the server. Each names its camera by key.
+    """A few whole frames. The first shows the event best, and is its snapshot."""
 
 
 @dataclass(frozen=True, slots=True)
 class ConnectionReport:
-    """From the recorder, every heartbeat and at each change."""
+    """The state of a camera's connection. The recorder sends it every heartbeat and at each change."""
 
     camera: str
     at_s: float
@@ -247,30 +240,30 @@ class ConnectionReport:
     received_until_s: float | None
     """The time of the newest packet, if any has come since the recorder started."""
     error: str | None = None
-    """Why it is offline, in one line that holds no password."""
+    """Why the camera is offline, or which fallback is in use. It is one line, and holds no password."""
     recording_error: str | None = None
-    """Why nothing is being written, such as a full disk. Watching goes on."""
+    """Why nothing is being written, such as a full disk. Analysis continues."""
 
 
 @dataclass(frozen=True, slots=True)
 class AnalysisReport:
-    """From perception, every heartbeat while frames come. It says what was seen between the two times."""
+    """How the video between two times was analysed. It is sent every heartbeat while frames arrive."""
 
     camera: str
     since_s: float
     until_s: float
     state: Literal["clear", "frozen", "covered", "unanalysed"]
-    """A fault takes a while to be sure of, so its first report reaches back over time reported clear."""
+    """"frozen" and "covered" take time to confirm, so their first report overlaps time reported as clear."""
     decoding: Literal["all", "keyframes"]
     error: str | None = None
-    """Why it is unanalysed, or which fallback is in use."""
+    """Why the video is unanalysed, or which fallback is in use."""
     is_overloaded: bool = False
-    """The machine has lately been too slow for this camera, so frames or stretches of time are skipped."""
+    """The machine has recently been too slow for this camera, so frames or whole periods are skipped."""
 
 
 @dataclass(frozen=True, slots=True)
 class EventReport:
-    """A camera has at most one open event. A report replaces it or opens one, and a final one closes it."""
+    """Opens or updates a camera's one open event. A final report closes it."""
 
     camera: str
     event: DetectedEvent

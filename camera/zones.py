@@ -1,4 +1,7 @@
-"""Applies a layout: finds zone visits and line crossings, and blacks out masks."""
+"""Applies a layout: finds zone visits and line crossings, and blacks out masks.
+
+An object's position is the middle of the bottom of its box, where it meets the ground.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,26 +14,25 @@ from numpy.typing import NDArray
 from camera.layout import Area, Line, Point
 from camera.types import Box, LineCrossing, TrackPoint, ZoneVisit
 
-BRIEFEST_ABSENCE_S = 1.0
-"""Someone on a zone's border flickers in and out, and has stayed all along."""
-CLEAR_OF_LINE = 0.1
-"""In its own sizes: how far past a line a thing must get, so that loitering on it counts nothing."""
-
-# MERGED
-# Reads zone stays and line crossings off a path. A thing is where it meets the ground.
+MIN_ABSENCE_S = 1.0
+"""A shorter absence does not end a visit, because an object on a zone's border flickers in and out."""
+MIN_LINE_DISTANCE = 0.1
+"""How far past a line an object must get, in its own sizes, so that standing on the line counts nothing."""
 
 
-def foot(box: Box) -> Point:
+def _ground_point(box: Box) -> Point:
     return box.centre[0], box.bottom
 
 
 def stands_in(area: Area, box: Box) -> bool:
-    return cv2.pointPolygonTest(np.array(area.corners, np.float32), foot(box), measureDist=False) >= 0
+    return (
+        cv2.pointPolygonTest(np.array(area.corners, np.float32), _ground_point(box), measureDist=False) >= 0
+    )
 
 
 def find_zone_visits(path: Sequence[TrackPoint], zones: Sequence[Area]) -> tuple[ZoneVisit, ...]:
-    stays = (stay for zone in zones for stay in _stays(path, zone) if stay.end_s > stay.start_s)
-    return tuple(sorted(stays, key=lambda stay: stay.start_s))
+    visits = (visit for zone in zones for visit in _visits(path, zone) if visit.end_s > visit.start_s)
+    return tuple(sorted(visits, key=lambda visit: visit.start_s))
 
 
 def find_crossings(path: Sequence[TrackPoint], lines: Sequence[Line]) -> tuple[LineCrossing, ...]:
@@ -38,16 +40,16 @@ def find_crossings(path: Sequence[TrackPoint], lines: Sequence[Line]) -> tuple[L
     return tuple(sorted(crossings, key=lambda crossing: crossing.at_s))
 
 
-def _stays(path: Sequence[TrackPoint], zone: Area) -> Iterator[ZoneVisit]:
-    stay: ZoneVisit | None = None
-    for sighting in path:
-        if stands_in(zone, sighting.box):
-            stay = ZoneVisit(zone.name, stay.start_s if stay else sighting.at_s, sighting.at_s)
-        elif stay and sighting.at_s - stay.end_s > BRIEFEST_ABSENCE_S:
-            yield stay
-            stay = None
-    if stay:
-        yield stay
+def _visits(path: Sequence[TrackPoint], zone: Area) -> Iterator[ZoneVisit]:
+    visit: ZoneVisit | None = None
+    for point in path:
+        if stands_in(zone, point.box):
+            visit = ZoneVisit(zone.name, visit.start_s if visit else point.at_s, point.at_s)
+        elif visit and point.at_s - visit.end_s > MIN_ABSENCE_S:
+            yield visit
+            visit = None
+    if visit:
+        yield visit
 
 
 def _crossings(path: Sequence[TrackPoint], line: Line) -> Iterator[LineCrossing]:
@@ -58,27 +60,23 @@ def _crossings(path: Sequence[TrackPoint], line: Line) -> Iterator[LineCrossing]
         if (was_off > 0) != (off > 0):
             share = was_off / (was_off - off)
             passage = before.at_s + share * (now.at_s - before.at_s), was_along + share * (along - was_along)
-        if abs(off) >= CLEAR_OF_LINE * now.box.size:
-            # Changing sides around the end of the line is no crossing.
+        if abs(off) >= MIN_LINE_DISTANCE * now.box.size:
+            # Going around the end of the line is not a crossing.
             if side * off < 0 and passage and 0 <= passage[1] <= 1:
                 yield LineCrossing(line.name, passage[0], "in" if off > 0 else "out")
             side = off
 
 
 def _relative_to(line: Line, box: Box) -> tuple[float, float]:
-    """How far along the line the thing stands, from 0 to 1, and how far off it to the right."""
-    (x0, y0), (x1, y1), (x, y) = line.start, line.end, foot(box)
+    """Returns how far along the line the object is, from 0 to 1, and how far it is to the right of it."""
+    (x0, y0), (x1, y1), (x, y) = line.start, line.end, _ground_point(box)
     dx, dy, length = x1 - x0, y1 - y0, math.dist(line.start, line.end)
     return ((x - x0) * dx + (y - y0) * dy) / length**2, ((y - y0) * dx - (x - x0) * dy) / length
 
 
-# MERGED
-# Turns drawn areas into pixels, and blacks them out.
-
-
 @lru_cache(maxsize=32)
 def covered_pixels(areas: tuple[Area, ...], height: int, width: int) -> NDArray[np.bool_]:
-    """True wherever an area touches a pixel. The array is shared, and read-only."""
+    """Returns a mask that is true wherever an area touches a pixel. The array is shared and read-only."""
     canvas = np.zeros((height, width), np.uint8)
     for area in areas:
         outline = np.rint(np.array(area.corners) * (width, height) - 0.5).astype(np.int32)
@@ -90,7 +88,7 @@ def covered_pixels(areas: tuple[Area, ...], height: int, width: int) -> NDArray[
 
 
 def black_out(pixels: NDArray[np.uint8], areas: tuple[Area, ...]) -> NDArray[np.uint8]:
-    """Blacks the areas out of an upright RGB or grey picture, in place, and returns it."""
+    """Blacks the areas out of an upright RGB or grey image, in place, and returns it."""
     if areas:
         pixels[covered_pixels(areas, *pixels.shape[:2])] = 0
     return pixels

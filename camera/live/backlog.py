@@ -1,8 +1,8 @@
 """Analyses video late, when the machine is too slow to analyse it live.
 
-Cameras that all fall behind at once would each get too few detections to confirm anything. So such a camera
-only checks its keyframes, and queues the stretches with motion as clips. The queues are analysed in turn,
-each for long enough to open an event. What does not fit in a queue is reported as not analysed.
+If all cameras fell behind at once, each would get too few detections to confirm anything. So a late camera
+only checks its keyframes, and queues the periods with motion as clips. The queues take turns, each long
+enough to open an event. What does not fit in a queue is reported as not analysed.
 """
 
 import logging
@@ -39,7 +39,7 @@ class BacklogClip:
 
 
 class ClipBuffer:
-    """Keeps one camera's packets since its last quiet keyframe, and cuts them into clips during activity."""
+    """Keeps one camera's packets since its last keyframe without motion, and cuts activity into clips."""
 
     def __init__(self, stream: StreamStart, submit: Callable[[BacklogClip], None]) -> None:
         self._stream, self._submit = stream, submit
@@ -48,8 +48,8 @@ class ClipBuffer:
         self.is_active = False
         self._begins_activity = True
 
-    def keep(self, packet: FeedPacket) -> None:
-        """Takes the next packet, if it can be decoded. An active clip may continue a live decoder."""
+    def add(self, packet: FeedPacket) -> None:
+        """Adds the next packet, if it can be decoded. An active clip may continue a live decoder's stream."""
         if not (self.packets or packet.is_keyframe or self.is_active):
             return
         self.packets.append(packet)
@@ -58,7 +58,7 @@ class ClipBuffer:
             self.flush()
 
     def mark(self, at_s: float, is_active: bool) -> None:
-        """Call before keeping a keyframe that has been checked for motion."""
+        """Records the result of a keyframe's motion check. Call it before adding that keyframe."""
         was_active, self.is_active = self.is_active, is_active
         if not is_active:
             self._cut(at_s, is_wanted=was_active)
@@ -66,7 +66,7 @@ class ClipBuffer:
             self._cut(at_s, is_wanted=True)
 
     def flush(self) -> None:
-        """The stream breaks off here."""
+        """Ends the current clip, because the stream breaks off."""
         self.mark(max((packet.at_s for packet in self.packets), default=0.0), is_active=False)
 
     def _cut(self, until_s: float, is_wanted: bool) -> None:
@@ -81,7 +81,7 @@ class ClipBuffer:
 
 @dataclass(slots=True)
 class AnalysisState:
-    """The state that lets one clip go on from where the last one ended."""
+    """The state that lets a clip continue from the end of the one before."""
 
     decoder: LiveDecoder
     events: EventReporter
@@ -91,10 +91,8 @@ class AnalysisState:
 class ClipQueue:
     """One camera's clips. Only `ClipBacklog` changes it, under its lock or during the camera's turn."""
 
-    def __init__(
-        self, key: str, new_events: Callable[[], EventReporter], heartbeat: CoverageReporter
-    ) -> None:
-        self.key, self._new_events, self._heartbeat = key, new_events, heartbeat
+    def __init__(self, key: str, new_events: Callable[[], EventReporter], coverage: CoverageReporter) -> None:
+        self.key, self._new_events, self._coverage = key, new_events, coverage
         self.waiting: list[BacklogClip] = []
         self.current: BacklogClip | None = None
         self.analysis: AnalysisState | None = None
@@ -106,20 +104,20 @@ class ClipQueue:
         return not (self.current or self.waiting or self.is_in_turn)
 
     def add(self, clip: BacklogClip) -> None:
-        """Drops the oldest clips that do not fit, but last of all those in which activity begins."""
+        """Queues a clip, and drops the oldest that do not fit. Clips in which activity begins go last."""
         waiting = self.waiting
         waiting.append(clip)
         while len(waiting) > MAX_WAITING_CLIPS or (
             len(waiting) > 1 and sum(each.num_bytes for each in waiting) > MAX_WAITING_BYTES
         ):
-            place = next((n for n, each in enumerate(waiting) if not each.begins_activity), 0)
-            if place:
-                waiting[place - 1].ends_activity = True
-            dropped = waiting.pop(place)
-            self._heartbeat.skipped(dropped.since_s, dropped.until_s)
+            index = next((n for n, each in enumerate(waiting) if not each.begins_activity), 0)
+            if index:
+                waiting[index - 1].ends_activity = True
+            dropped = waiting.pop(index)
+            self._coverage.skipped(dropped.since_s, dropped.until_s)
 
     def analyse(self, clip: BacklogClip, is_hurried: bool) -> None:
-        """Goes on with the clip until it ends, an event opens, or `CLIP_S` of it has been analysed."""
+        """Analyses the clip until it ends, an event opens, or `CLIP_S` of it is done."""
         analysis = self.analysis
         if analysis is None or analysis.until_s != clip.since_s:
             self.finish()
@@ -129,7 +127,7 @@ class ClipQueue:
         was_open, num_frames = analysis.events.is_open, 0
         while clip.packets and not self.is_closed:
             for frame in analysis.decoder.decode(clip.packets.popleft()):
-                analysis.events.see(frame, is_hurried)
+                analysis.events.process(frame, is_hurried)
                 analysis.until_s, num_frames = frame.at_s, num_frames + 1
             has_opened = analysis.events.is_open and not was_open
             if has_opened or analysis.until_s - clip.since_s > CLIP_S:
@@ -139,7 +137,7 @@ class ClipQueue:
             if clip.ends_activity:
                 self.finish()
         if num_frames:
-            self._heartbeat.analysed(clip.since_s, analysis.until_s)
+            self._coverage.analysed(clip.since_s, analysis.until_s)
         clip.since_s = analysis.until_s
 
     def finish(self) -> None:
@@ -148,8 +146,8 @@ class ClipQueue:
         if analysis:
             analysis.events.finish()
 
-    def give_up(self, clip: BacklogClip) -> None:
-        """After a crash, closes the open event without trusting anything else."""
+    def abandon(self, clip: BacklogClip) -> None:
+        """After a crash, drops the clip and closes the open event as it was last reported."""
         analysis, self.analysis = self.analysis, None
         clip.packets.clear()
         if analysis:
@@ -162,7 +160,7 @@ class ClipBacklog:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._queues: list[ClipQueue] = []
-        """Those that are not empty."""
+        """The queues that are not empty."""
         self._num_turns = 0
 
     @property
@@ -181,13 +179,13 @@ class ClipBacklog:
             return queue.is_empty
 
     def repeat_open_event(self, queue: ClipQueue) -> None:
-        """Tells the server that an event which waits for the camera's next turn has not been abandoned."""
+        """Reports a waiting open event again, so that the server does not close it."""
         with self._changed:
             if queue.analysis and not queue.is_in_turn:
                 queue.analysis.events.repeat()
 
     def close(self, queue: ClipQueue) -> None:
-        """Leaves the camera's clips unanalysed, and returns once its turn is over."""
+        """Drops the camera's clips, and returns once its turn is over."""
         with self._changed:
             queue.is_closed = True
             self._changed.wait_for(lambda: not queue.is_in_turn)
@@ -197,7 +195,7 @@ class ClipBacklog:
         queue.finish()
 
     def run(self, stop: threading.Event, on_progress: Callable[[], None]) -> None:
-        """Several threads may run this at once."""
+        """Analyses clips until `stop` is set. Several threads may run it at once."""
         while not stop.is_set():
             self.take_turn(IDLE_POLL_S)
             on_progress()
@@ -216,7 +214,7 @@ class ClipBacklog:
             queue.analyse(clip, is_hurried)
         except Exception:
             log.exception("Analysing a clip of %s failed, so the rest of it is skipped", queue.key)
-            queue.give_up(clip)
+            queue.abandon(clip)
         with self._changed:
             queue.is_in_turn, queue.current = False, clip if clip.packets else None
             if queue.is_empty:

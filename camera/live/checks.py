@@ -1,4 +1,7 @@
-"""Cheap checks of a camera every second or two: motion, a covered lens and a frozen image."""
+"""Cheap checks of a camera every second or two: motion, a covered lens and a frozen image.
+
+Sizes in pixels are for a grey image about 320 wide, and grey levels run from 0 to 255.
+"""
 
 import math
 from collections import deque
@@ -10,21 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from camera.layout import Layout
-from camera.motion import SEE_THROUGH, MotionDetector, rate
+from camera.motion import SHADOW_TRANSPARENCY, GrayLevels, Mask, MotionDetector, ema_weight
 from camera.video import Frame
 from camera.zones import covered_pixels
 
 TamperState = Literal["clear", "frozen", "covered"]
 Gray = NDArray[np.uint8]
-Levels = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 
 FINE_PX, COARSE_PX = 1.2, 2.4
 """An edge is the difference between two blurs. Finer than these is noise, and coarser is light and shade."""
 HALO_PX = 8
 """How far those blurs, and the blocks of a video codec, spread an edge."""
 BORDER_PX = 5
-"""At the picture's border, the blurs turn mere shading into an edge."""
+"""This much of the image's border is left out, because there the blurs turn shading into an edge."""
 MIN_EDGE_LEVELS = 1.0
 """A sharp step of 6 levels gives this. Compression leaves smaller steps on a plain surface."""
 MIN_EDGE_CONTRAST = 0.02
@@ -32,71 +33,76 @@ MIN_EDGE_CONTRAST = 0.02
 NOISE_MEDIANS = 6.0
 """An edge must be this many times the median. That is four standard deviations of the noise."""
 SURE_EDGE_LEVELS = 12.0
-"""No noise is this strong after blurring, so a picture that is all texture still has edges."""
+"""No noise is this strong after blurring. It caps the threshold, so an all-texture image has edges."""
 TEXT_LEVELS = 3.0
 """Text is made to be read, so its edges are at least this strong."""
 MAX_TEXT_HEIGHT, MAX_TEXT_WIDTH = 0.2, 0.9
-"""Shares of the picture's sides: two lines of large text, and less than a horizon."""
+"""Shares of the image's sides: two lines of large text, and narrower than a horizon."""
 MIN_TEXT_ASPECT = 1.5
 """Text is wider than it is tall, and a lamp is not."""
 
 COVERED_S = 10.0
-"""Longer than someone takes to pass in front of the lens, or a camera to find its infrared."""
-USUAL_S = 600.0
-"""How slowly the usual amount of detail is learnt: slowly enough to catch a cloth, yet follow dusk."""
+"""Longer than someone takes to pass in front of the lens, or a camera to switch to infrared."""
+TYPICAL_DETAIL_S = 600.0
+"""The time constant of the typical amount of detail. It follows dusk, but not a cloth over the lens."""
 BLANK_SHARE = 0.002
-"""With fewer of its pixels on an edge, a picture shows less than the outline of one small object."""
+"""With a smaller share of edge pixels, an image shows less than the outline of one small object."""
 SPARSE_SHARE, LOST_DETAIL = 0.03, 0.2
-"""With fewer than the first, it is covered if that is also under the second share of its usual edges."""
+"""An image is covered if its share of edges is under the first, and under the second times the typical."""
 
 FROZEN_S = 30.0
-"""Sensor noise makes each keyframe of a live picture differ, so none is the same as one this much older."""
+"""An image is frozen if two keyframes this far apart match. Sensor noise makes live ones differ."""
 SAME_SHARE = 0.1
-"""Keyframes are the same if no more of their edge pixels differ. Even faint noise changes about half of
-them, while a clock disturbs only a few, through the codec."""
+"""Keyframes match if at most this share of their edge pixels differ.
+
+Even faint noise changes about half of them. An on-screen clock changes only a few, through the codec.
+"""
 NEW_SHARE, NEW_KEYFRAMES = 0.25, 3
-"""A picture is live once that many keyframes in a row differ this much from all before. One alone may be
-the encoder changing its quality."""
+"""The image is live once this many keyframes in a row differ this much from all earlier ones.
+
+One alone may be the encoder changing its quality.
+"""
 MAX_KEYFRAMES, KEYFRAME_STEP_S = 32, 1.9
-"""How many are kept, and how far apart at least: together about twice `FROZEN_S`."""
+"""How many keyframes are kept, and their shortest spacing: together about twice `FROZEN_S`."""
 CHANGE_LEVELS = 40
 """A change this large is a clock's digit or a movement, and not compression."""
 MAX_CLOCK_SHARE = 0.04
-"""Of the picture's pixels. More changes than this, or in more rows than text fills, are no clock."""
+"""An on-screen clock changes no more than this share of the pixels, in no more rows than text fills."""
 
 WIDTH_PX = 320
 
-# MERGED
-# Notices that a camera sends pictures and yet shows nothing: it is frozen or covered.
-#
-# Sizes in pixels are for a grey picture about 320 wide, and levels run from 0 to 255.
-
 
 class TamperDetector:
+    """Notices that a camera sends frames but shows nothing, because it is frozen or covered."""
+
     def __init__(self) -> None:
         self._at_s: float | None = None
         self._detailed_s = 0.0
-        self._usual_detail: float | None = None
+        self._typical_detail: float | None = None
         self._is_keyframe_blank = False
         self._edges, self._freeze = _EdgeFinder(), _FreezeDetector()
 
     def examine(self, gray: Gray, at_s: float, masked: Mask, is_keyframe: bool) -> tuple[TamperState, float]:
-        """Takes a picture every second or two. Returns the verdict, and when a fault began."""
+        """Takes a frame every second or two. Returns the camera's state, and when that state began."""
         if self._at_s is None or at_s < self._at_s:
             self._at_s = self._detailed_s = at_s
             self._freeze = _FreezeDetector()
         edges, detail = self._edges.find(gray, masked, is_keyframe)
-        usual = detail if self._usual_detail is None else self._usual_detail
-        least = max(min(LOST_DETAIL * usual, SPARSE_SHARE), BLANK_SHARE)
+        typical = detail if self._typical_detail is None else self._typical_detail
+        min_detail = max(min(LOST_DETAIL * typical, SPARSE_SHARE), BLANK_SHARE)
         if is_keyframe:
-            self._is_keyframe_blank = detail < least
+            self._is_keyframe_blank = detail < min_detail
         elif self._is_keyframe_blank:
-            least = max(least, SPARSE_SHARE)  # Between keyframes, a codec turns noise into small blocks.
-        if detail >= least:
+            min_detail = max(
+                min_detail, SPARSE_SHARE
+            )  # Between keyframes, a codec turns noise into small blocks.
+        if detail >= min_detail:
             self._detailed_s = at_s
-            self._usual_detail = usual + (detail - usual) * float(rate(at_s - self._at_s, USUAL_S))
+            self._typical_detail = typical + (detail - typical) * float(
+                ema_weight(at_s - self._at_s, TYPICAL_DETAIL_S)
+            )
         self._at_s = at_s
-        self._freeze.see(gray, at_s, edges, is_keyframe)
+        self._freeze.update(gray, at_s, edges, is_keyframe)
         if at_s - self._detailed_s >= COVERED_S:
             return "covered", self._detailed_s
         if self._freeze.since_s is not None:
@@ -104,7 +110,7 @@ class TamperDetector:
         return "clear", at_s
 
     def interrupt(self) -> None:
-        """Time without pictures says nothing about them. What the scene usually holds is kept."""
+        """Restarts the timers after a gap in the frames. The scene's typical detail is kept."""
         self._at_s = None
 
 
@@ -112,12 +118,12 @@ class _EdgeFinder:
     """Finds the edges of the scene itself: not noise, on-screen text or a mask's outline."""
 
     def __init__(self) -> None:
-        self._last: Levels | None = None
-        self._last_keyframe: Levels | None = None
+        self._last: GrayLevels | None = None
+        self._last_keyframe: GrayLevels | None = None
         self._keyframe_noise = 0.0
 
     def find(self, gray: Gray, masked: Mask, is_keyframe: bool) -> tuple[Mask, float]:
-        """Returns them, and their share of the picture."""
+        """Returns the edges, and their share of the image."""
         levels = gray.astype(np.float32)
         band = np.asarray(cv2.GaussianBlur(levels, (0, 0), FINE_PX), np.float32)
         band -= cv2.GaussianBlur(levels, (0, 0), COARSE_PX, dst=levels)
@@ -136,8 +142,8 @@ class _EdgeFinder:
         _erase_text(edges, (strength > max(threshold, TEXT_LEVELS)) & shown)
         return edges, np.count_nonzero(edges) / np.count_nonzero(shown)
 
-    def _noise(self, sample: Levels, is_keyframe: bool) -> float:
-        """The median strength of what changes from picture to picture. Gravel and grass do not."""
+    def _noise(self, sample: GrayLevels, is_keyframe: bool) -> float:
+        """Returns the median strength of what changes between frames. Gravel and grass do not change."""
         change, self._last = _median_change(sample, self._last), sample
         if is_keyframe:  # Between keyframes a codec may hold the noise still.
             before, self._last_keyframe = self._last_keyframe, sample
@@ -145,15 +151,15 @@ class _EdgeFinder:
         return min(max(change, self._keyframe_noise), float(np.median(np.abs(sample))))
 
 
-def _median_change(now: Levels, before: Levels | None) -> float:
-    """Scaled to the noise in one of the two. Infinite if they cannot be compared."""
+def _median_change(now: GrayLevels, before: GrayLevels | None) -> float:
+    """Estimates the noise in one image from its difference to another. It is infinite if there is none."""
     if before is None or before.shape != now.shape:
         return math.inf
     return float(np.median(np.abs(now - before))) / math.sqrt(2)
 
 
 def _erase_text(edges: Mask, strong: Mask) -> None:
-    """Clears what is shaped like a clock, a caption or a logo. A scene has other edges besides."""
+    """Removes edges that are shaped like a clock, a caption or a logo."""
     words = cv2.dilate(strong.view(np.uint8), np.ones((3, 2 * HALO_PX + 1), np.uint8))
     rows, columns = edges.shape
     for outline in cv2.findContours(words, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
@@ -168,19 +174,19 @@ def _widened(mask: Mask) -> Mask:
 
 
 class _FreezeDetector:
-    """Compares keyframes, leaving out a clock. Other frames may repeat even in a live picture."""
+    """Compares keyframes, leaving out an on-screen clock. Other frames may repeat even in live video."""
 
     def __init__(self) -> None:
         self.since_s: float | None = None
-        """When the picture froze, if it is frozen."""
+        """When the image froze, if it is frozen."""
         self._keyframes: deque[tuple[float, Gray]] = deque(maxlen=MAX_KEYFRAMES)
         self._clock: Mask = np.zeros((0, 0), np.bool_)
-        """The pixels that have changed much since the oldest of them."""
+        """The pixels that have changed strongly since the oldest keyframe."""
         self._num_new = 0
 
-    def see(self, gray: Gray, at_s: float, edges: Mask, is_keyframe: bool) -> None:
+    def update(self, gray: Gray, at_s: float, edges: Mask, is_keyframe: bool) -> None:
         if self._keyframes and self._has_moved(gray):
-            self._start_again()
+            self._reset()
         last_s = self._keyframes[-1][0] if self._keyframes else -math.inf
         if not is_keyframe or at_s - last_s < KEYFRAME_STEP_S:
             return
@@ -199,54 +205,52 @@ class _FreezeDetector:
         return bool(is_large or num_rows > MAX_TEXT_HEIGHT * gray.shape[0])
 
     def _compare(self, gray: Gray, at_s: float, edges: Mask) -> None:
-        """Only edges count, since what is plain black or white is the same in a live picture too."""
-        places = np.flatnonzero(edges)
-        if not places.size:
-            self._start_again()
+        """Compares a keyframe with the earlier ones, at edges only: plain black or white never changes."""
+        indices = np.flatnonzero(edges)
+        if not indices.size:
+            self._reset()
             return
-        levels = gray.take(places)
-        differences = [(then_s, np.mean(then.take(places) != levels)) for then_s, then in self._keyframes]
+        levels = gray.take(indices)
+        differences = [(then_s, np.mean(then.take(indices) != levels)) for then_s, then in self._keyframes]
         self._num_new = self._num_new + 1 if min(share for _, share in differences) > NEW_SHARE else 0
         if self._num_new >= NEW_KEYFRAMES:
-            self._start_again()
+            self._reset()
         elif self.since_s is None and differences[-1][1] <= SAME_SHARE:
             same_s = next(then_s for then_s, share in differences if share <= SAME_SHARE)
             if at_s - same_s >= FROZEN_S:
                 self.since_s = same_s
 
-    def _start_again(self) -> None:
+    def _reset(self) -> None:
         self._keyframes.clear()
         self.since_s, self._num_new = None, 0
-
-
-# MERGED
-# A cheap look at a camera every second or two: has anything moved, and can it still see?
 
 
 @dataclass(frozen=True, slots=True)
 class FrameCheck:
     has_motion: bool
-    sight: TamperState
+    state: TamperState
     since_s: float
 
 
 class FrameChecker:
+    """Checks a frame for motion and tampering, at far less cost than the pipeline."""
+
     def __init__(self, layout: Layout) -> None:
         self._privacy = layout.privacy
-        self._background = MotionDetector(layout.ignore + layout.privacy)
-        self._eyesight = TamperDetector()
-        self._has_looked = False
+        self._motion = MotionDetector(layout.ignore + layout.privacy)
+        self._tamper = TamperDetector()
+        self._has_background = False
 
     def check(self, frame: Frame, is_keyframe: bool) -> FrameCheck:
         # Shrinking by a whole factor is several times faster.
         gray = frame.gray(frame.width // math.ceil(frame.width / WIDTH_PX))
-        motion = self._background.compare(gray, frame.at_s)
-        has_motion = (motion.is_upheaval and self._has_looked) or any(
-            blob.is_moving and motion.transparency(blob.box) < SEE_THROUGH for blob in motion.blobs
+        motion = self._motion.compare(gray, frame.at_s)
+        has_motion = (motion.is_scene_change and self._has_background) or any(
+            blob.is_moving and motion.transparency(blob.box) < SHADOW_TRANSPARENCY for blob in motion.blobs
         )
-        self._has_looked = True
+        self._has_background = True
         masked = covered_pixels(self._privacy, *gray.shape)
-        return FrameCheck(has_motion, *self._eyesight.examine(gray, frame.at_s, masked, is_keyframe))
+        return FrameCheck(has_motion, *self._tamper.examine(gray, frame.at_s, masked, is_keyframe))
 
     def interrupt(self) -> None:
-        self._eyesight.interrupt()
+        self._tamper.interrupt()

@@ -11,25 +11,25 @@ from camera.types import HEARTBEAT_S, AnalysisReport, DetectedEvent, EventReport
 from camera.video import Frame
 
 UPDATE_S = 5.0
+"""How often an open event is reported."""
 HURRIED_STEP_S = 0.15
-"""A camera that is short of time is watched at five or six frames a second. At two, a walker is lost."""
+"""A camera that is behind is analysed at five or six frames a second. At two, a walker is lost."""
 
 LATE = "analysis is running late, because this machine cannot keep up"
 SKIPPING = "some video is not analysed, because this machine cannot keep up"
 OVERLOADED_AFTER_S = 30.0
-"""Less video than this analysed late is a passing delay, and not worth the owner's attention."""
+"""Less late video than this is a passing delay, and is not reported as an overload."""
 RECOVERED_AFTER_S = 60.0
 """An overload is over once the camera has kept up for this long, so that the warning does not flicker."""
 
-# MERGED
-# Turns one camera's frames into reports of its open event, and then of its finished one.
-
 
 class EventReporter:
-    def __init__(self, key: str, watcher: CameraPipeline, report: Callable[[EventReport], None]) -> None:
-        self._key, self._watcher, self._report = key, watcher, report
+    """Runs frames through the pipeline, and reports the open event and then the finished one."""
+
+    def __init__(self, key: str, pipeline: CameraPipeline, report: Callable[[EventReport], None]) -> None:
+        self._key, self._pipeline, self._report = key, pipeline, report
         self._open: DetectedEvent | None = None
-        self._reported_s = self._seen_s = -math.inf
+        self._reported_s = self._processed_s = -math.inf
 
     @property
     def is_open(self) -> bool:
@@ -37,15 +37,15 @@ class EventReporter:
 
     @property
     def is_busy(self) -> bool:
-        return self._open is not None or self._watcher.is_tracking
+        return self._open is not None or self._pipeline.is_tracking
 
-    def see(self, frame: Frame, is_hurried: bool) -> None:
-        if frame.at_s - self._seen_s <= (HURRIED_STEP_S if is_hurried else 0):
+    def process(self, frame: Frame, is_hurried: bool) -> None:
+        if frame.at_s - self._processed_s <= (HURRIED_STEP_S if is_hurried else 0):
             return
-        self._seen_s = frame.at_s
-        self._close(self._watcher.process(frame))
+        self._processed_s = frame.at_s
+        self._close(self._pipeline.process(frame))
         if self._open is None or frame.at_s - self._reported_s >= UPDATE_S:
-            if ongoing := self._watcher.open_event():
+            if ongoing := self._pipeline.open_event():
                 self._open, self._reported_s = ongoing, frame.at_s
                 self._report(EventReport(self._key, ongoing, is_final=False))
             else:
@@ -57,25 +57,24 @@ class EventReporter:
             self._report(EventReport(self._key, self._open, is_final=False))
 
     def finish(self) -> None:
-        self._close(self._watcher.finish())
+        self._close(self._pipeline.finish())
         self.abandon()
 
     def abandon(self) -> None:
-        """Closes the open event as it was last reported. Once stored, an event is never taken back."""
+        """Closes the open event as it was last reported. A reported event is never withdrawn."""
         self._close([self._open] if self._open else [])
 
-    def _close(self, activities: list[DetectedEvent]) -> None:
-        for activity in activities:
+    def _close(self, events: list[DetectedEvent]) -> None:
+        for event in events:
             self._open = None
-            self._report(EventReport(self._key, activity, is_final=True))
-
-
-# MERGED
-# Reports which stretches of one camera's time were really seen.
+            self._report(EventReport(self._key, event, is_final=True))
 
 
 class CoverageReporter:
-    """The camera's thread calls all of this. `analysed` and `skipped` may be called by any thread."""
+    """Reports which periods of one camera's video were analysed.
+
+    Only the camera's thread may call it, except for `analysed` and `skipped`.
+    """
 
     def __init__(self, key: str, report: Callable[[AnalysisReport], None]) -> None:
         self._key, self._report = key, report
@@ -86,7 +85,7 @@ class CoverageReporter:
         self._on_time_s = self._unskipped_s = math.inf
 
     def count(self, video_s: float, is_late: bool) -> None:
-        """Notes that so much more video has come, and whether it is analysed late."""
+        """Records that `video_s` more video has arrived, and whether it is analysed late."""
         self._unskipped_s += video_s
         if is_late:
             self._late_s, self._on_time_s = self._late_s + video_s, 0.0
@@ -95,25 +94,27 @@ class CoverageReporter:
             if self._on_time_s > RECOVERED_AFTER_S:
                 self._late_s = 0.0
 
-    def saw(
-        self, finding: FrameCheck, at_s: float, decoding: Literal["all", "keyframes"], note: str | None
+    def checked(
+        self, check: FrameCheck, at_s: float, decoding: Literal["all", "keyframes"], note: str | None
     ) -> None:
+        """Reports the time up to a check as analysed."""
         since_s = self._begin(at_s)
-        if self._last is None or self._last.state != finding.sight:
-            since_s = min(since_s, finding.since_s)
-        self._send(AnalysisReport(self._key, since_s, at_s, finding.sight, decoding, note))
+        if self._last is None or self._last.state != check.state:
+            since_s = min(since_s, check.since_s)
+        self._send(AnalysisReport(self._key, since_s, at_s, check.state, decoding, note))
 
     def missed(self, at_s: float, why: str) -> None:
+        """Reports the time up to `at_s` as not analysed."""
         self._send(AnalysisReport(self._key, self._begin(at_s), at_s, "unanalysed", "keyframes", why))
 
-    def seen_until(self, at_s: float) -> None:
-        """Live analysis stops here, a little after the last check. Reports the time in between."""
+    def checked_until(self, at_s: float) -> None:
+        """Reports the time from the last check to `at_s`, where live analysis stops."""
         if (last := self._unsent or self._last) and self._since_s is not None and self._since_s < at_s:
             self._report(replace(last, since_s=self._since_s, until_s=at_s))
             self._since_s, self._unsent = at_s, None
 
     def queued(self, at_s: float) -> None:
-        """The time up to here waits to be analysed. Reports the camera's state, and claims no time."""
+        """Reports the camera's state but no period, because the time up to `at_s` waits in the backlog."""
         if self._unsent:
             self._report(self._unsent)
         self._since_s, self._unsent = at_s, None
@@ -137,11 +138,11 @@ class CoverageReporter:
         self._send_late(AnalysisReport(self._key, since_s, until_s, "unanalysed", "keyframes", SKIPPING))
 
     def resume(self, since_s: float) -> None:
-        """The time from here on was queued, and is to be analysed live after all."""
+        """Notes that the time from `since_s`, which was queued, will be analysed live after all."""
         self._since_s = since_s
 
     def interrupt(self) -> None:
-        """Reports what has been seen so far. The next report will not claim the time since."""
+        """Reports what has been analysed so far. The next report will not cover the time in between."""
         if self._unsent:
             self._report(self._unsent)
         self._since_s = self._last = self._unsent = None
@@ -156,17 +157,17 @@ class CoverageReporter:
 
     def _send(self, report: AnalysisReport) -> None:
         last, report = self._last, replace(report, is_overloaded=self._is_overloaded())
-        is_news = last is None or (last.state, last.decoding) != (report.state, report.decoding)
+        has_changed = last is None or (last.state, last.decoding) != (report.state, report.decoding)
         if report.until_s < report.since_s:
             return
-        if is_news or report.until_s - report.since_s >= 0.9 * HEARTBEAT_S:
+        if has_changed or report.until_s - report.since_s >= 0.9 * HEARTBEAT_S:
             self._report(report)
             self._last, self._since_s, self._unsent = report, report.until_s, None
         else:
             self._unsent = report
 
     def _send_late(self, report: AnalysisReport) -> None:
-        """The server takes the last report for the camera's state, so that state is repeated after it."""
+        """Reports a past period, then repeats the current state, since the server shows the last report."""
         self._report(replace(report, is_overloaded=self._is_overloaded()))
         if last := self._last:
             self._report(replace(last, since_s=last.until_s))

@@ -1,4 +1,4 @@
-"""The perception service: one thread for each live camera."""
+"""The perception service: runs one thread for each live camera, and shares the decoding budget."""
 
 import logging
 import math
@@ -23,21 +23,13 @@ from camera.snapshots import take_snapshot
 from camera.types import AnalysisReport, EventReport, Snapshot
 from common.cpu import usable_cores
 
-# MERGED
-# Watches every live camera, on a budget, with one detector.
-
-
-# MERGED
-# Keeps one thread watching each camera in the roster, and shares the decoding budget among them.
-
-
 log = logging.getLogger(__name__)
 
 POLL_S = 0.5
 RESTART_S = 2.0
 DRIFT = 0.01
-"""How fast a lasting delay comes to be taken for the camera's own, in seconds a second."""
-CORES_A_BACKLOG_THREAD = 4
+"""How fast a lasting delay is accepted as the camera's own latency, in seconds a second."""
+CORES_PER_BACKLOG_THREAD = 4
 """The detector serves one thread at a time, so more only help to decode."""
 
 
@@ -47,54 +39,53 @@ class PerceptionService:
         data: Path,
         feed: Path,
         load_detector: Callable[[], Detector],
-        second_opinion: CropClassifier,
+        classifier: CropClassifier,
         report: Callable[[AnalysisReport | EventReport], None],
         get_decode_share: Callable[[], float] = lambda: 0.25,
     ) -> None:
-        self._roster, self._feed, self._report = CameraRegistry(data), feed, report
-        self._models = SharedModels(load_detector, second_opinion, self._note_step)
+        self._registry, self._feed, self._report = CameraRegistry(data), feed, report
+        self._models = SharedModels(load_detector, classifier, self._note_step)
         self._backlog = ClipBacklog()
         self._stepped: set[int] = set()
         self.progress = 0
-        """Grows each time that every thread has taken a step, so it stands still if any one is stuck."""
+        """Grows each time every thread has taken a step, so it stops growing if any one is stuck."""
         self._get_decode_share, self._cores = get_decode_share, usable_cores()
         self._workers: dict[str, _Worker] = {}
-        self._roster_fault = ""
+        self._config_error = ""
 
     def run(self, stop: threading.Event) -> None:
-        # OpenCV's own threads would only spin: its pictures here are small, and cameras are parallel already.
+        # OpenCV's own threads would only spin: the images are small, and cameras already run in parallel.
         cv2.setNumThreads(0)
         threading.Thread(target=self._models.load, args=(stop,), name="models", daemon=True).start()
         analysers = [
             threading.Thread(
                 target=self._backlog.run, args=(stop, self._note_step), name="backlog", daemon=True
             )
-            for _ in range(math.ceil(usable_cores() / CORES_A_BACKLOG_THREAD))
+            for _ in range(math.ceil(usable_cores() / CORES_PER_BACKLOG_THREAD))
         ]
         for thread in analysers:
             thread.start()
         try:
             while not stop.is_set():
-                self._follow_roster()
+                self._apply_config()
                 self._count_progress([*analysers, *(worker.thread for worker in self._workers.values())])
-                allowed = allocate_decoding(
-                    {key: w.post.demand() for key, w in self._workers.items()},
-                    self._get_decode_share() * self._cores,
-                )
+                demands = {key: worker.processor.demand() for key, worker in self._workers.items()}
+                allowed = allocate_decoding(demands, self._get_decode_share() * self._cores)
                 for key, worker in self._workers.items():
-                    worker.post.may_decode_all = key in allowed
+                    worker.processor.may_decode_all = key in allowed
                 stop.wait(POLL_S)
         finally:
-            self._dismiss(list(self._workers))
+            self._stop_workers(list(self._workers))
 
     def preview(self, key: str) -> Snapshot | None:
-        """The camera's newest frame, with its privacy masks."""
+        """Returns the camera's newest frame, with its privacy masks."""
         worker = self._workers.get(key)
-        frame = worker.post.latest if worker else None
+        frame = worker.processor.latest if worker else None
         return take_snapshot(frame.rgb(), frame.at_s) if frame else None
 
     def acquire_detector(self) -> Detector:
-        return self._models.lend()
+        """Returns the detector for one use by a caller that is not a camera. Raises `DetectorError`."""
+        return self._models.acquire()
 
     def _note_step(self) -> None:
         self._stepped.add(threading.get_ident())
@@ -104,21 +95,27 @@ class PerceptionService:
             self._stepped.clear()
             self.progress += 1
 
-    def _follow_roster(self) -> None:
+    def _apply_config(self) -> None:
         try:
-            layouts = {camera.key: camera.layout for camera in self._roster.cameras() if not camera.is_folder}
+            layouts = {
+                camera.key: camera.layout for camera in self._registry.cameras() if not camera.is_folder
+            }
         except CameraConfigError as error:
-            if str(error) != self._roster_fault:
-                log.warning("Watching the cameras as they were: %s", error)
-            self._roster_fault = str(error)
+            if str(error) != self._config_error:
+                log.warning("Analysing the cameras as they were last set up: %s", error)
+            self._config_error = str(error)
             return
-        self._roster_fault = ""
-        self._dismiss([key for key, worker in self._workers.items() if layouts.get(key) != worker.layout])
+        self._config_error = ""
+        self._stop_workers(
+            [key for key, worker in self._workers.items() if layouts.get(key) != worker.layout]
+        )
         for key in layouts.keys() - self._workers.keys():
-            new_post = partial(CameraProcessor, key, layouts[key], self._models, self._backlog, self._report)
-            self._workers[key] = _Worker(key, layouts[key], self._feed, new_post, self._note_step)
+            new_processor = partial(
+                CameraProcessor, key, layouts[key], self._models, self._backlog, self._report
+            )
+            self._workers[key] = _Worker(key, layouts[key], self._feed, new_processor, self._note_step)
 
-    def _dismiss(self, keys: list[str]) -> None:
+    def _stop_workers(self, keys: list[str]) -> None:
         workers = [self._workers.pop(key) for key in keys]
         for worker in workers:
             worker.stop.set()
@@ -127,21 +124,21 @@ class PerceptionService:
 
 
 class _Worker:
-    """One camera's thread, which starts afresh if anything in it fails."""
+    """One camera's thread. After any failure it starts again with a new processor."""
 
     def __init__(
         self,
         key: str,
         layout: Layout,
         feed: Path,
-        new_post: Callable[[], CameraProcessor],
+        new_processor: Callable[[], CameraProcessor],
         on_progress: Callable[[], None],
     ) -> None:
         self._key, self._feed, self.layout = key, feed, layout
-        self._new_post, self._on_progress = new_post, on_progress
-        self.post = self._new_post()
+        self._new_processor, self._on_progress = new_processor, on_progress
+        self.processor = self._new_processor()
         self.stop = threading.Event()
-        self.thread = threading.Thread(target=self._run, name=f"watch {key}", daemon=True)
+        self.thread = threading.Thread(target=self._run, name=f"analyse {key}", daemon=True)
         self.thread.start()
 
     def _run(self) -> None:
@@ -149,24 +146,24 @@ class _Worker:
             try:
                 self._on_progress()
                 self._read()
-                self.post.close()
+                self.processor.close()
             except Exception:
-                log.exception("Watching %s failed, and starts again", self._key)
-                self.post.abandon()
-                self.post = self._new_post()
+                log.exception("Analysing %s failed, and is restarted", self._key)
+                self.processor.abandon()
+                self.processor = self._new_processor()
                 self.stop.wait(RESTART_S)
 
     def _read(self) -> None:
-        heard_s, usual_delay_s = time.monotonic(), math.inf
+        received_s, latency_s = time.monotonic(), math.inf
         for item in read_feed(self._feed, self._key, self.stop):
             self._on_progress()
             now_s = time.monotonic()
             if isinstance(item, StreamStart):
-                self.post.start(item)
+                self.processor.start(item)
             elif isinstance(item, FeedPacket):
                 delay_s = time.time() - item.at_s
-                usual_delay_s = min(delay_s, usual_delay_s + DRIFT * (now_s - heard_s))
-                self.post.take(item, behind_s=delay_s - usual_delay_s)
-                heard_s = now_s
-            elif now_s - heard_s > BREAK_S:
-                self.post.interrupt()
+                latency_s = min(delay_s, latency_s + DRIFT * (now_s - received_s))
+                self.processor.process(item, behind_s=delay_s - latency_s)
+                received_s = now_s
+            elif now_s - received_s > BREAK_S:
+                self.processor.interrupt()

@@ -1,4 +1,8 @@
-"""Turns whatever a camera sends into samples of H.264 or H.265, and AAC."""
+"""Turns whatever a camera sends into samples of H.264 or H.265, and AAC.
+
+Video is copied unless it is in another codec or must be masked. All recordings hold the same kind of AAC, so
+that any two can be joined.
+"""
 
 import io
 import logging
@@ -18,7 +22,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from camera.ffmpeg import DECODER_LIMITS, MAX_SIDE, pixel_aspect
+from camera.ffmpeg import DECODER_LIMITS, MAX_SIDE, packet_of, pixel_aspect
 from camera.layout import Area
 
 log = logging.getLogger(__name__)
@@ -31,33 +35,30 @@ _PARAMETER_SETS = {"h264": (7, 8), "hevc": (32, 33, 34)}
 _SLICES = {"h264": range(1, 6), "hevc": range(32)}
 
 _KEYFRAME_EVERY_S = 2.0
-# Without latency, each picture comes out as it goes in, so a crash loses none inside the encoder.
+# With zero latency each frame comes out as it goes in, so a crash loses none inside the encoder.
 _X264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "26", "forced-idr": "1", "g": "1000"}
 _BT601, _KNOWN_MATRICES = 6, frozenset({1, 4, 5, 6, 7, 9})
 _BLACK_LUMA, _BLACK_CHROMA = 16, 128
 
 AUDIO_RATE, AUDIO_LAYOUT, AUDIO_FRAME_SAMPLES = 16_000, "mono", 1024
 AUDIO_FRAME_S = AUDIO_FRAME_SAMPLES / AUDIO_RATE
-_BITS_PER_S = 32_000
-_MAX_DRIFT_S = 0.25
-
-# MERGED
-# Compressed pictures and sound, on Gatepost's clock.
+_AUDIO_BITS_PER_S = 32_000
+_MAX_AUDIO_DRIFT_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
 class SampleTiming:
     at_s: float
-    """When the picture is shown."""
+    """When the frame is shown."""
     decode_s: float
     """Earlier than `at_s` if the stream has B-frames."""
     is_break: bool = False
-    """Whether the clock was set anew at this picture, which is then a keyframe."""
+    """Whether the clock was reset at this frame, which is then a keyframe."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class VideoFormat:
-    """One run of H.264 or H.265. Another object means that a decoder has to start afresh."""
+    """The parameters of a run of H.264 or H.265. A different object means that a decoder must restart."""
 
     codec: str
     parameter_sets: bytes
@@ -65,12 +66,12 @@ class VideoFormat:
     height: int
     pixel_aspect: float
     template: VideoStream
-    """PyAV describes copied video to a muxer only through a stream that it has read."""
+    """The stream that a muxer copies its parameters from. PyAV has no other way to pass them."""
 
 
 @dataclass(frozen=True, slots=True)
 class VideoSample:
-    """One picture, as NAL units behind start codes."""
+    """One compressed frame, as NAL units with start codes (Annex B)."""
 
     format: VideoFormat
     data: bytes
@@ -86,19 +87,11 @@ class AudioSample:
     at_s: float
 
 
-def packet_of(data: bytes) -> "av.Packet[Any]":
-    # A copy, because FFmpeg reads a little past the end and only its own buffers allow for that.
-    packet: av.Packet[Any] = av.Packet(len(data))
-    packet.update(data)
-    return packet
-
-
-# MERGED
-# Brings H.264 and H.265 from any container into one form, and notices when their parameters change.
-
-
 class BitstreamParser:
-    """Makes samples of one stream's packets, from its first usable keyframe on."""
+    """Turns one stream's packets into samples, from its first usable keyframe on.
+
+    It accepts H.264 and H.265 from any container, and notices when their parameters change.
+    """
 
     def __init__(self, codec: str, source: VideoStream | None = None) -> None:
         self._codec = codec
@@ -110,17 +103,17 @@ class BitstreamParser:
             self.read_from(source)
 
     def read_from(self, source: VideoStream) -> None:
-        """Goes on with another stream of the same codec."""
+        """Continues with another stream of the same codec."""
         extradata = source.codec_context.extradata or b""
         self._filter = None
         if extradata.startswith(b"\1"):
-            # As in MP4, lengths stand for start codes.
+            # The stream has length prefixes instead of start codes, as in MP4.
             self._filter = BitStreamFilterContext(f"{self._codec}_mp4toannexb", source)
-            # It puts the sets before every H.265 keyframe, but not before those of an open H.264 group.
+            # The filter puts the parameter sets before every H.265 keyframe, but not in an open H.264 GOP.
             if self._codec == "h264":
-                self._learn(_sets_in_avcc(extradata))
+                self._read_parameter_sets(_sets_in_avcc(extradata))
         else:
-            self._learn(extradata)
+            self._read_parameter_sets(extradata)
 
     def samples(self, packet: "av.Packet[Any]", timing: SampleTiming) -> Iterator[VideoSample]:
         is_keyframe = packet.is_keyframe
@@ -132,20 +125,20 @@ class BitstreamParser:
         for each in packets:
             data = bytes(each)
             if is_keyframe:
-                self._follow(data)
+                self._update_format(data)
             if self._format is not None:
                 yield VideoSample(self._format, data, timing, is_keyframe)
 
-    def _follow(self, keyframe: bytes) -> None:
-        slices_at = self._learn(keyframe)
+    def _update_format(self, keyframe: bytes) -> None:
+        slices_at = self._read_parameter_sets(keyframe)
         sets = b"".join(self._sets[kind] for kind in sorted(self._sets))
         if self._format is None or sets != self._format.parameter_sets:
             self._format = _probe(self._codec, sets, keyframe[slices_at:])
             if self._format is None:
                 self._warn(f"a keyframe is unreadable, or larger than {MAX_SIDE} x {MAX_SIDE}")
 
-    def _learn(self, data: bytes) -> int:
-        """Takes note of the parameter sets before the first slice, and returns where that starts."""
+    def _read_parameter_sets(self, data: bytes) -> int:
+        """Stores the parameter sets that come before the first slice, and returns that slice's offset."""
         found: dict[int, list[bytes]] = {}
         at = data.find(_START_CODE)
         while 0 <= at < len(data) - 3:
@@ -166,7 +159,10 @@ class BitstreamParser:
 
 
 def _sets_in_avcc(record: bytes) -> bytes:
-    """After five bytes come two lists, each a count and then units behind 16-bit lengths."""
+    """Extracts the parameter sets from an avcC record.
+
+    After five bytes come two lists. Each is a count, and then units with 16-bit length prefixes.
+    """
     sets, at = b"", 5
     for count_mask in (31, 255):
         count, at = int.from_bytes(record[at : at + 1]) & count_mask, at + 1
@@ -189,20 +185,16 @@ def _probe(codec: str, sets: bytes, slices: bytes) -> VideoFormat | None:
     return VideoFormat(codec, sets, video.width, video.height, aspect, video)
 
 
-# MERGED
-# Decodes pictures and encodes them as H.264, for what cannot be copied or has to be masked.
-
-
 class H264Encoder:
-    """Takes pictures of any size and kind, in the order in which they are shown."""
+    """Encodes frames of any size and pixel format, given in display order."""
 
     def __init__(self, step_s: float, size: tuple[int, int] | None = None) -> None:
-        """With `size`, every picture is scaled to it. Without, a change of size starts a new format."""
+        """With `size`, every frame is scaled to it. Without, a change of size starts a new format."""
         self._step_s = step_s
         self._size = size
         self._converter = VideoReformatter()
         self._codec: VideoCodecContext | None = None
-        self._framer = BitstreamParser("h264")
+        self._parser = BitstreamParser("h264")
         self._privacy: tuple[Area, ...] = ()
         self._keyframe_s = self._last_s = 0.0
 
@@ -221,20 +213,20 @@ class H264Encoder:
             if self._size:  # Scaling must leave the shown shape as it was.
                 pixel_aspect *= frame.width * self._size[1] / (frame.height * self._size[0])
             codec = self._codec = self._open(frame, width, height, pixel_aspect)
-            self._framer, self._privacy, self._keyframe_s = BitstreamParser("h264"), privacy, at_s
-        picture = self._convert(frame, width, height)
+            self._parser, self._privacy, self._keyframe_s = BitstreamParser("h264"), privacy, at_s
+        image = self._convert(frame, width, height)
         if privacy:
-            picture = _blacked_out(picture, privacy)
-        picture.pict_type = PictureType.NONE
+            image = _blacked_out(image, privacy)
+        image.pict_type = PictureType.NONE
         if at_s - self._keyframe_s >= _KEYFRAME_EVERY_S:
-            picture.pict_type, self._keyframe_s = PictureType.I, at_s
-        picture.pts, picture.time_base = round(at_s * TICKS_PER_S), Fraction(1, TICKS_PER_S)
+            image.pict_type, self._keyframe_s = PictureType.I, at_s
+        image.pts, image.time_base = round(at_s * TICKS_PER_S), Fraction(1, TICKS_PER_S)
         self._last_s = at_s
-        for packet in codec.encode(picture):
-            yield from self._framer.samples(packet, SampleTiming(at_s, at_s))
+        for packet in codec.encode(image):
+            yield from self._parser.samples(packet, SampleTiming(at_s, at_s))
 
     def restart(self) -> None:
-        """The next picture starts a new format."""
+        """Makes the next frame start a new format."""
         self._codec = None
 
     def _open(self, first: av.VideoFrame, width: int, height: int, pixel_aspect: float) -> VideoCodecContext:
@@ -256,7 +248,7 @@ class H264Encoder:
         is_full_range = frame.color_range == ColorRange.JPEG or frame.format.is_rgb
         if not is_full_range and (frame.format.name, frame.width, frame.height) == ("yuv420p", width, height):
             return frame
-        # Naming one matrix on both sides leaves the colours alone, whatever reserved value a camera sent.
+        # The same matrix on both sides leaves the colours alone, whatever reserved value a camera sent.
         return self._converter.reformat(
             frame,
             width,
@@ -271,7 +263,7 @@ class H264Encoder:
 
 
 class PacketDecoder:
-    """Decodes what it can. A damaged packet costs its picture and no more."""
+    """Decodes packets, and skips those that are damaged."""
 
     def __init__(self, codec: VideoCodecContext) -> None:
         self._codec = codec
@@ -285,13 +277,13 @@ class PacketDecoder:
             return self._codec.decode(packet)
         except av.FFmpegError as error:
             if not self._has_warned:
-                log.warning("Skipping %s pictures that do not decode: %s", self._codec.name, error.strerror)
+                log.warning("Skipping %s frames that do not decode: %s", self._codec.name, error.strerror)
             self._has_warned = True
             return []
 
 
 class Transcoder:
-    """Encodes samples again, as H.264 with the masks blacked out."""
+    """Re-encodes samples as H.264, with the privacy masks blacked out."""
 
     def __init__(self, encoder: H264Encoder) -> None:
         self._encoder = encoder
@@ -313,7 +305,7 @@ class Transcoder:
         yield from self._encode(packet, privacy)
 
     def drain(self, privacy: tuple[Area, ...]) -> Iterator[VideoSample]:
-        """The pictures that the decoder held back for reordering."""
+        """Yields the frames that the decoder held back for reordering."""
         yield from self._encode(None, privacy)
         self._source = None
 
@@ -326,18 +318,19 @@ class Transcoder:
             yield from self._encoder.encode(frame, self._shown_s, privacy, source.pixel_aspect)
 
 
-def _blacked_out(picture: av.VideoFrame, privacy: tuple[Area, ...]) -> av.VideoFrame:
-    """A copy, because the decoder still predicts from the original."""
-    keep, paint = _stencil(privacy, picture.height, picture.width)
-    pixels = picture.to_ndarray().astype(np.uint8, copy=False) & keep
+def _blacked_out(image: av.VideoFrame, privacy: tuple[Area, ...]) -> av.VideoFrame:
+    """Returns a masked copy. The original must not change, because the decoder still predicts from it."""
+    keep, paint = _stencil(privacy, image.height, image.width)
+    pixels = image.to_ndarray().astype(np.uint8, copy=False) & keep
     pixels |= paint
     return av.VideoFrame.from_numpy_buffer(pixels, format="yuv420p")
 
 
 @lru_cache(maxsize=16)
 def _stencil(privacy: tuple[Area, ...], height: int, width: int) -> tuple[NDArray[np.uint8], ...]:
-    """The bits to keep and the bits to set, for the three planes end to end."""
-    from camera.zones import covered_pixels  # It loads OpenCV, which a recorder that only copies is spared.
+    """Returns the bits to keep and the bits to set, for the three planes end to end."""
+    # Imported here so that a recorder that masks nothing does not load OpenCV.
+    from camera.zones import covered_pixels
 
     luma = covered_pixels(privacy, height, width)
     chroma = luma.reshape(height // 2, 2, width // 2, 2).any(axis=(1, 3))
@@ -346,12 +339,12 @@ def _stencil(privacy: tuple[Area, ...], height: int, width: int) -> tuple[NDArra
     return np.where(paint, np.uint8(0), np.uint8(255)), paint
 
 
-# MERGED
-# Converts sound to the one kind of AAC that all recordings hold, so that any two can be joined.
-
-
 class AudioConverter:
-    """Counts samples, so that jitter makes no clicks, and skips to the right time when the count strays."""
+    """Converts a camera's audio to AAC.
+
+    It times the output by counting samples, so that jitter makes no clicks, and resyncs when the count
+    drifts.
+    """
 
     def __init__(self, source: AudioCodecContext) -> None:
         self._decoder = source
@@ -361,8 +354,11 @@ class AudioConverter:
         self._origin_s = float("-inf")
 
     def convert(self, packet: "av.Packet[Any]", at_s: float) -> Iterator[AudioSample]:
-        """Raises FFmpegError or ValueError on sound that is damaged or has changed its kind."""
-        if abs(at_s - self._origin_s - self._num_samples / AUDIO_RATE) > _MAX_DRIFT_S:
+        """Yields AAC frames.
+
+        Raises `FFmpegError` or `ValueError` if the audio is damaged or changes format.
+        """
+        if abs(at_s - self._origin_s - self._num_samples / AUDIO_RATE) > _MAX_AUDIO_DRIFT_S:
             self._origin_s = at_s - self._num_samples / AUDIO_RATE
         for decoded in self._decoder.decode(packet):
             decoded.pts = None
@@ -386,6 +382,6 @@ def silent_audio_frame() -> bytes:
 def _new_aac_encoder() -> AudioCodecContext:
     encoder = av.CodecContext.create("aac", "w")
     encoder.sample_rate, encoder.layout, encoder.format = AUDIO_RATE, AUDIO_LAYOUT, "fltp"
-    encoder.bit_rate, encoder.time_base = _BITS_PER_S, Fraction(1, AUDIO_RATE)
+    encoder.bit_rate, encoder.time_base = _AUDIO_BITS_PER_S, Fraction(1, AUDIO_RATE)
     encoder.options = {"aac_coder": "fast"}
     return encoder

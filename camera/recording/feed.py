@@ -21,7 +21,7 @@ _START, _KEYFRAME, _FRAME = range(3)
 _MAX_BACKLOG_BYTES = 8 << 20
 _SOCKET_BYTES = 1 << 20
 _MAX_KEY_BYTES = 256
-_SILENCE_S = 1.0
+_IDLE_S = 1.0
 _RETRY_S = 0.2
 
 
@@ -38,13 +38,13 @@ class StreamStart:
 
 @dataclass(frozen=True, slots=True)
 class FeedPacket:
-    """Packets come in decoding order. `at_s` is when the picture is shown, on the segments' clock."""
+    """One compressed frame. Packets come in decoding order, and `at_s` is the Unix time of display."""
 
     data: bytes
     at_s: float
     is_keyframe: bool
     delay_s: float = 0.0
-    """How long before that it is decoded."""
+    """How long before `at_s` it is decoded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,23 +53,25 @@ class FeedIdle:
 
 
 def read_feed(feed: Path, key: str, stop: threading.Event) -> Iterator[StreamStart | FeedPacket | FeedIdle]:
-    """One camera's packets until `stop` is set, through any number of restarts of the recorder."""
+    """Yields one camera's packets until `stop` is set. It reconnects whenever the recorder restarts."""
     retries = 0
     while not stop.is_set():
         try:
-            with socket.socket(socket.AF_UNIX) as link:
-                link.settimeout(_SILENCE_S)
-                link.connect(str(feed))
-                link.sendall(key.encode() + b"\n")
-                yield from _receive(link, stop)
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(_IDLE_S)
+                connection.connect(str(feed))
+                connection.sendall(key.encode() + b"\n")
+                yield from _receive(connection, stop)
         except OSError as error:
             log.debug("No feed for %s: %s", key, error)
         retries += 1
-        if not stop.wait(_RETRY_S) and retries % round(_SILENCE_S / _RETRY_S) == 0:
+        if not stop.wait(_RETRY_S) and retries % round(_IDLE_S / _RETRY_S) == 0:
             yield FeedIdle()
 
 
-def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart | FeedPacket | FeedIdle]:
+def _receive(
+    connection: socket.socket, stop: threading.Event
+) -> Iterator[StreamStart | FeedPacket | FeedIdle]:
     unread = bytearray()
     while not stop.is_set():
         if len(unread) >= _HEADER.size:
@@ -84,7 +86,7 @@ def _receive(link: socket.socket, stop: threading.Event) -> Iterator[StreamStart
                 )
                 continue
         try:
-            received = link.recv(1 << 18)
+            received = connection.recv(1 << 18)
         except TimeoutError:
             yield FeedIdle()
             continue
@@ -105,10 +107,10 @@ def _unpack_start(data: bytes) -> StreamStart:
 
 
 class FeedServer:
-    """The recorder's end. It listens from construction until `close`.
+    """The recorder's end of the feed. It listens from construction until `close`.
 
-    Cameras' threads send for themselves, which spares waking another. This one's own thread lets readers in
-    and out, and sends what a socket had no room for.
+    Each camera's thread sends its own packets, which saves waking another thread. The server's thread accepts
+    and removes readers, and sends what did not fit in a socket.
     """
 
     def __init__(self, path: Path, max_backlog_bytes: int = _MAX_BACKLOG_BYTES) -> None:
@@ -138,10 +140,10 @@ class FeedServer:
         self._path.unlink(missing_ok=True)
 
     def publish(self, key: str, start: StreamStart, packet: FeedPacket) -> None:
-        """Never waits. Another `start` object than last time, even an equal one, marks a break."""
+        """Sends a packet without blocking. A different `start` object, even an equal one, marks a break."""
         for reader in self._readers:
             if reader.key == key:
-                reader.offer(start, packet)
+                reader.send_packet(start, packet)
 
     def _serve(self) -> None:
         with selectors.DefaultSelector() as selector:
@@ -150,13 +152,13 @@ class FeedServer:
             while True:
                 for reader in self._readers:
                     wants_room = 0 if reader.flush() else selectors.EVENT_WRITE
-                    selector.modify(reader.link, selectors.EVENT_READ | wants_room, reader)
-                for ready, events in selector.select(_SILENCE_S):
+                    selector.modify(reader.connection, selectors.EVENT_READ | wants_room, reader)
+                for ready, events in selector.select(_IDLE_S):
                     if ready.fileobj is self._closed:
                         return
                     if ready.fileobj is self._listener:
                         self._accept(selector)
-                    elif events & selectors.EVENT_READ and not ready.data.listen():
+                    elif events & selectors.EVENT_READ and not ready.data.read_request():
                         self._readers = tuple(other for other in self._readers if other is not ready.data)
                         selector.unregister(ready.fileobj)
                         ready.data.close()
@@ -168,7 +170,7 @@ class FeedServer:
             log.warning("The feed cannot accept a reader: %s", error)
             time.sleep(_RETRY_S)
             return
-        selector.register(reader.link, selectors.EVENT_READ, reader)
+        selector.register(reader.connection, selectors.EVENT_READ, reader)
         self._readers += (reader,)
 
 
@@ -188,12 +190,12 @@ def _listen(path: Path) -> socket.socket:
 
 
 class _Reader:
-    """One reader's connection, and what it has yet to be sent."""
+    """One reader's connection, and the data that it has not been sent yet."""
 
-    def __init__(self, link: socket.socket, max_bytes: int) -> None:
-        link.setblocking(False)
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-        self.link, self._max_bytes = link, max_bytes
+    def __init__(self, connection: socket.socket, max_bytes: int) -> None:
+        connection.setblocking(False)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        self.connection, self._max_bytes = connection, max_bytes
         self.key: str | None = None
         self._request = b""
         self._lock = threading.Lock()
@@ -202,10 +204,10 @@ class _Reader:
         self._backlog_bytes = 0
         self._start: StreamStart | None = None
 
-    def listen(self) -> bool:
-        """Takes in the key. Returns whether the reader is still there."""
+    def read_request(self) -> bool:
+        """Reads the camera's key. Returns whether the reader is still connected."""
         try:
-            received = self.link.recv(_MAX_KEY_BYTES)
+            received = self.connection.recv(_MAX_KEY_BYTES)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         self._request += received
@@ -213,10 +215,12 @@ class _Reader:
             self.key = self._request.decode(errors="replace").strip()
         return bool(received) and len(self._request) <= _MAX_KEY_BYTES
 
-    def offer(self, start: StreamStart, packet: FeedPacket) -> None:
+    def send_packet(self, start: StreamStart, packet: FeedPacket) -> None:
         with self._lock:
             if self._backlog_bytes > self._max_bytes:
-                log.warning("Watching of %s fell behind, and skips to the next keyframe", self.key)
+                log.warning(
+                    "A reader of the feed of %s fell behind, and skips to the next keyframe", self.key
+                )
                 self._backlog.clear()
                 self._backlog_bytes, self._start = 0, None
             kind = _KEYFRAME if packet.is_keyframe else _FRAME
@@ -238,11 +242,11 @@ class _Reader:
                     if not self._unsent:
                         self._unsent = memoryview(self._backlog.popleft())
                         self._backlog_bytes -= len(self._unsent)
-                    self._unsent = self._unsent[self.link.send(self._unsent) :]
-            except OSError:  # There is no room, or the reader has left, which `listen` is about to find.
+                    self._unsent = self._unsent[self.connection.send(self._unsent) :]
+            except OSError:  # The socket is full, or the reader has left, which `read_request` will find.
                 return False
             return True
 
     def close(self) -> None:
         with self._lock:
-            self.link.close()
+            self.connection.close()

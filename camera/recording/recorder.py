@@ -1,4 +1,4 @@
-"""Records every camera that is set up."""
+"""Records every camera that is set up, and follows changes to `cameras.json`."""
 
 import logging
 import threading
@@ -23,139 +23,145 @@ from camera.types import HEARTBEAT_S, ConnectionReport
 
 log = logging.getLogger(__name__)
 
-# A substream that is silent for this long gives way to the main stream.
-_SUBSTREAM_PATIENCE_S = 4.0
+# If a substream is silent for this long, the main stream is analysed instead.
+_SUBSTREAM_TIMEOUT_S = 4.0
 
-_HANG_UP_S = 0.3
-_CLOSING_S = 10.0
-
-# MERGED
-# One camera in the recorder: its streams, and where their samples go.
+_DISCONNECT_TIMEOUT_S = 0.3
+_CLOSE_TIMEOUT_S = 10.0
 
 
-def _burnt_in(camera: CameraConfig) -> tuple[Area, ...]:
+def _recording_masks(camera: CameraConfig) -> tuple[Area, ...]:
+    """Returns the masks to black out of the recording."""
     return camera.layout.privacy if camera.mask_recording else ()
 
 
-def needs_reconnecting(old: CameraConfig, new: CameraConfig) -> bool:
-    """Starting or ending the masking does, because it can only begin at a keyframe."""
+def _needs_reconnecting(old: CameraConfig, new: CameraConfig) -> bool:
+    """Whether a change of settings needs a new connection.
+
+    Turning `mask_recording` on or off does, because masking can only begin at a keyframe.
+    """
 
     def connection(camera: CameraConfig) -> CameraConfig:
         unused = {"name": "", "record": "continuous", "layout": Layout()}
-        return camera.model_copy(update=unused | {"mask_recording": bool(_burnt_in(camera))})
+        return camera.model_copy(update=unused | {"mask_recording": bool(_recording_masks(camera))})
 
     return old is not new and connection(old) != connection(new)
 
 
 class CameraRecorder:
-    """Works from construction until `close`."""
+    """Records one camera and publishes its packets, from construction until `close`."""
 
     def __init__(
         self,
         camera: CameraConfig,
         data: Path,
         feed: FeedServer,
-        tuning: RecorderOptions,
+        options: RecorderOptions,
         pins: PinStore,
         on_change: Callable[[], None],
     ) -> None:
-        self.camera, self._key, self._tuning = camera, camera.key, tuning
+        self.camera, self._key, self._options = camera, camera.key, options
         self._substream: StreamConnection | None = None
-        feeding = _Feeding(feed, self._key, lambda: not self._substream or bool(self._substream_fault()))
+        feed_sink = _FeedSink(feed, self._key, lambda: not self._substream or bool(self._substream_error()))
         if camera.substream_url:
-            smaller = _Feeding(feed, self._key, self._main_has_been_tried, main=feeding)
-            self._substream = StreamConnection(camera, smaller, tuning, pins, on_change, substream=True)
-        writer = SegmentWriter(data, self._key, tuning.segment_s)
-        self._recording = _Recording(camera, writer, feeding, on_change)
-        self._main = StreamConnection(camera, self._recording, tuning, pins, on_change, substream=False)
-        self._links = [link for link in (self._main, self._substream) if link]
-        for link in self._links:
-            link.thread.start()
+            substream_sink = _FeedSink(feed, self._key, self._main_has_been_tried, main=feed_sink)
+            self._substream = StreamConnection(
+                camera, substream_sink, options, pins, on_change, substream=True
+            )
+        writer = SegmentWriter(data, self._key, options.segment_s)
+        self._segment_sink = _SegmentSink(camera, writer, feed_sink, on_change)
+        self._main = StreamConnection(camera, self._segment_sink, options, pins, on_change, substream=False)
+        self._connections = [each for each in (self._main, self._substream) if each]
+        for each in self._connections:
+            each.thread.start()
 
     def update(self, camera: CameraConfig) -> None:
-        """For a change that needs no reconnecting."""
-        self.camera = self._recording.camera = camera
+        """Applies a change of settings that needs no new connection."""
+        self.camera = self._segment_sink.camera = camera
 
-    def close(self, patience_s: float) -> None:
-        """Finishes the open segment, then gives the threads a moment to hang up."""
-        for link in self._links:
-            link.stop()
-        self._recording.close()
-        for link in self._links:
-            link.thread.join(patience_s / len(self._links))
+    def close(self, timeout_s: float) -> None:
+        """Finishes the open segment, then waits up to `timeout_s` for the threads to disconnect."""
+        for each in self._connections:
+            each.stop()
+        self._segment_sink.close()
+        for each in self._connections:
+            each.thread.join(timeout_s / len(self._connections))
 
     def report(self) -> ConnectionReport:
-        fault = self._main.fault(self._tuning.stale_s)
-        fallback, recording_error = self._main.audio_fault, self._recording.writer.fault
+        error = self._main.error(self._options.stale_s)
+        fallback, recording_error = self._main.audio_error, self._segment_sink.writer.error
         # The thread that reads the camera also writes, so a disk that hangs looks like a silent camera.
-        if fault and self._recording.blocked_s > self._tuning.stale_s / 2:
-            fault, recording_error = None, "the recordings' disk is not answering"
-        if cause := self._substream_fault():
+        if error and self._segment_sink.blocked_s > self._options.stale_s / 2:
+            error, recording_error = None, "the recordings' disk is not answering"
+        if cause := self._substream_error():
             fallback = f"the main stream is being watched, because the substream failed: {cause}"
         return ConnectionReport(
             camera=self._key,
-            at_s=self._tuning.clock(),
-            is_online=fault is None,
+            at_s=self._options.clock(),
+            is_online=error is None,
             received_until_s=self._main.received_until_s,
-            error=fault or fallback,
+            error=error or fallback,
             recording_error=recording_error,
         )
 
     def _main_has_been_tried(self) -> bool:
-        """The substream waits a moment for the main stream, whose shape it takes."""
-        return self._main.fault(_SUBSTREAM_PATIENCE_S) != CONNECTING
+        """Whether the substream may be published. It waits briefly for the main stream, to take its shape."""
+        return self._main.error(_SUBSTREAM_TIMEOUT_S) != CONNECTING
 
-    def _substream_fault(self) -> str | None:
-        fault = self._substream.fault(_SUBSTREAM_PATIENCE_S) if self._substream else None
-        return None if fault == CONNECTING else fault
+    def _substream_error(self) -> str | None:
+        error = self._substream.error(_SUBSTREAM_TIMEOUT_S) if self._substream else None
+        return None if error == CONNECTING else error
 
 
-class _Feeding:
-    """Passes a stream on to perception, while it is the one that is wanted."""
+class _FeedSink:
+    """Publishes a stream on the feed while `is_wanted` returns True."""
 
     def __init__(
-        self, feed: FeedServer, key: str, is_wanted: Callable[[], bool], main: "_Feeding | None" = None
+        self, feed: FeedServer, key: str, is_wanted: Callable[[], bool], main: "_FeedSink | None" = None
     ) -> None:
         self._feed, self._key, self._is_wanted, self._main = feed, key, is_wanted, main
-        self._run: tuple[VideoFormat, StreamStart] | None = None
+        self._current: tuple[VideoFormat, StreamStart] | None = None
         self.shape: float | None = None
-        """The latest picture's width divided by its height, as it is shown."""
+        """The latest frame's displayed width divided by its height."""
 
     def connected(self, step_s: float, *, has_audio: bool) -> None:
-        self._run = None
+        self._current = None
 
-    def take(self, piece: VideoSample | AudioSample) -> None:
-        if isinstance(piece, AudioSample):
+    def write(self, sample: VideoSample | AudioSample) -> None:
+        if isinstance(sample, AudioSample):
             return
-        now = piece.format
-        self.shape = now.width * now.pixel_aspect / now.height
+        video = sample.format
+        self.shape = video.width * video.pixel_aspect / video.height
         if not self._is_wanted():
             return
         main_shape = self._main.shape if self._main else None
-        aspect = substream_pixel_aspect(now.width, now.height, now.pixel_aspect, main_shape)
+        aspect = substream_pixel_aspect(video.width, video.height, video.pixel_aspect, main_shape)
         if (
-            self._run is None
-            or now is not self._run[0]
-            or piece.timing.is_break
-            or (piece.is_keyframe and aspect != self._run[1].pixel_aspect)
+            self._current is None
+            or video is not self._current[0]
+            or sample.timing.is_break
+            or (sample.is_keyframe and aspect != self._current[1].pixel_aspect)
         ):
-            self._run = now, StreamStart(now.codec, now.parameter_sets, now.width, now.height, aspect)
-        timing = piece.timing
-        packet = FeedPacket(piece.data, timing.at_s, piece.is_keyframe, timing.at_s - timing.decode_s)
-        self._feed.publish(self._key, self._run[1], packet)
+            self._current = (
+                video,
+                StreamStart(video.codec, video.parameter_sets, video.width, video.height, aspect),
+            )
+        timing = sample.timing
+        packet = FeedPacket(sample.data, timing.at_s, sample.is_keyframe, timing.at_s - timing.decode_s)
+        self._feed.publish(self._key, self._current[1], packet)
 
     def disconnected(self) -> None:
-        self._run = None
+        self._current = None
 
 
-class _Recording:
-    """Feeds the main stream as it is, and writes it, masked if need be."""
+class _SegmentSink:
+    """Publishes the main stream unchanged, and writes it to segments, masked if that is set."""
 
     def __init__(
-        self, camera: CameraConfig, writer: SegmentWriter, feeding: _Feeding, on_change: Callable[[], None]
+        self, camera: CameraConfig, writer: SegmentWriter, feed_sink: _FeedSink, on_change: Callable[[], None]
     ) -> None:
-        self.camera, self.writer, self._feeding, self._on_change = camera, writer, feeding, on_change
-        # So that another thread can close the segment while this camera's own waits for a packet.
+        self.camera, self.writer, self._feed_sink, self._on_change = camera, writer, feed_sink, on_change
+        # Lets another thread close the segment while this camera's thread waits for a packet.
         self._lock = threading.Lock()
         self._is_closed = False
         self._transcoder: Transcoder | None = None
@@ -164,7 +170,7 @@ class _Recording:
 
     @property
     def blocked_s(self) -> float:
-        """How long the write that is under way has taken."""
+        """How long the current write has taken."""
         return 0.0 if (since_s := self._writing_since_s) is None else time.monotonic() - since_s
 
     @contextmanager
@@ -178,25 +184,27 @@ class _Recording:
 
     def connected(self, step_s: float, *, has_audio: bool) -> None:
         self._step_s, self._has_audio = step_s, has_audio
-        self._transcoder = Transcoder(H264Encoder(step_s)) if _burnt_in(self.camera) else None
+        self._transcoder = Transcoder(H264Encoder(step_s)) if _recording_masks(self.camera) else None
 
-    def take(self, piece: VideoSample | AudioSample) -> None:
-        self._feeding.take(piece)
+    def write(self, sample: VideoSample | AudioSample) -> None:
+        self._feed_sink.write(sample)
         with self._writing():
             if self._is_closed:
                 return
-            if isinstance(piece, AudioSample):
-                self.writer.add_sound(piece)
+            if isinstance(sample, AudioSample):
+                self.writer.add_audio(sample)
                 return
-            masks = _burnt_in(self.camera)
-            self._write(self._transcoder.transcode(piece, masks) if self._transcoder else [piece], masks)
+            masks = _recording_masks(self.camera)
+            self._write_video(
+                self._transcoder.transcode(sample, masks) if self._transcoder else [sample], masks
+            )
 
     def disconnected(self) -> None:
         with self._writing():
             try:
                 if self._transcoder and not self._is_closed:
-                    masks = _burnt_in(self.camera)
-                    self._write(self._transcoder.drain(masks), masks)
+                    masks = _recording_masks(self.camera)
+                    self._write_video(self._transcoder.drain(masks), masks)
             finally:
                 self.writer.close()
 
@@ -205,16 +213,12 @@ class _Recording:
             self._is_closed = True
             self.writer.close()
 
-    def _write(self, samples: Iterable[VideoSample], masks: tuple[Area, ...]) -> None:
-        fault = self.writer.fault
+    def _write_video(self, samples: Iterable[VideoSample], masks: tuple[Area, ...]) -> None:
+        error = self.writer.error
         for sample in samples:
             self.writer.write(sample, SegmentMetadata(self.camera.name, masks, self._has_audio), self._step_s)
-        if fault != self.writer.fault:
+        if error != self.writer.error:
             self._on_change()
-
-
-# MERGED
-# Records every camera on the roster, and follows changes to it.
 
 
 class Recorder:
@@ -223,96 +227,96 @@ class Recorder:
         data: Path,
         feed: Path,
         report: Callable[[ConnectionReport], None],
-        tuning: RecorderOptions | None = None,
+        options: RecorderOptions | None = None,
     ) -> None:
-        """`feed` is where it listens for `read_feed`. `report` may block or fail without harm."""
+        """It serves `read_feed` on the socket `feed`. `report` may block or fail without harm."""
         self._data, self._feed_path, self._report = data, feed, report
         self.phones = PhoneSources()
-        self._tuning = tuning or RecorderOptions()
-        self._roster, self._pins = CameraRegistry(data), PinStore(data)
-        self._roster_fault: str | None = None
+        self._options = options or RecorderOptions()
+        self._registry, self._pins = CameraRegistry(data), PinStore(data)
+        self._config_error: str | None = None
         # Replaced and never changed, because the reporting thread reads it.
-        self._stations: dict[str, CameraRecorder] = {}
+        self._recorders: dict[str, CameraRecorder] = {}
         self._closing: list[threading.Thread] = []
         self._changed = threading.Event()
 
     def run(self, stop: threading.Event) -> None:
-        """Returns once `stop` is set and the open segments are on disk."""
+        """Records until `stop` is set, and returns once the open segments are on disk."""
         done = threading.Event()
         with FeedServer(self._feed_path) as feed:
             threading.Thread(target=self._keep_reporting, args=(done,), name="reports", daemon=True).start()
-            tidying = (self._data, time.time())
-            threading.Thread(target=remove_empty_segments, args=tidying, name="tidying", daemon=True).start()
+            cleanup = (self._data, time.time())
+            threading.Thread(target=remove_empty_segments, args=cleanup, name="cleanup", daemon=True).start()
             try:
                 while not stop.is_set():
-                    self._follow_roster(feed)
-                    stop.wait(self._tuning.roster_poll_s)
+                    self._apply_config(feed)
+                    stop.wait(self._options.config_poll_s)
             finally:
                 done.set()
                 self._changed.set()
-                self._replace_stations({})
-                deadline = time.monotonic() + _CLOSING_S
+                self._keep_only({})
+                deadline = time.monotonic() + _CLOSE_TIMEOUT_S
                 for thread in self._closing:
                     thread.join(max(0, deadline - time.monotonic()))
 
-    def _follow_roster(self, feed: FeedServer) -> None:
+    def _apply_config(self, feed: FeedServer) -> None:
         try:
-            cameras = {camera.key: camera for camera in self._roster.cameras() if not camera.is_folder}
+            cameras = {camera.key: camera for camera in self._registry.cameras() if not camera.is_folder}
         except CameraConfigError as error:
-            if str(error) != self._roster_fault:
-                log.warning("Going on with the cameras as they were, because %s", error)
-            self._roster_fault = str(error)
+            if str(error) != self._config_error:
+                log.warning("Recording the cameras as they were last set up, because %s", error)
+            self._config_error = str(error)
             return
-        self._roster_fault = None
-        stations = {
-            key: station
-            for key, station in self._stations.items()
-            if key in cameras and not needs_reconnecting(station.camera, cameras[key])
+        self._config_error = None
+        recorders = {
+            key: recorder
+            for key, recorder in self._recorders.items()
+            if key in cameras and not _needs_reconnecting(recorder.camera, cameras[key])
         }
-        self._replace_stations(dict(stations))
+        self._keep_only(dict(recorders))
         for key, camera in cameras.items():
-            if key in stations:
-                stations[key].update(camera)
+            if key in recorders:
+                recorders[key].update(camera)
             else:
-                stations[key] = CameraRecorder(
-                    camera, self._data, feed, self._tuned(camera), self._pins, self._changed.set
+                recorders[key] = CameraRecorder(
+                    camera, self._data, feed, self._options_for(camera), self._pins, self._changed.set
                 )
-        if stations != self._stations:
-            self._stations = stations
+        if recorders != self._recorders:
+            self._recorders = recorders
             self._changed.set()
 
-    def _tuned(self, camera: CameraConfig) -> RecorderOptions:
-        """Waiting for a phone costs nothing, so there is no pause in which to miss it."""
+    def _options_for(self, camera: CameraConfig) -> RecorderOptions:
+        """Returns a camera's options. Waiting for a phone costs nothing, so it is retried almost at once."""
         if not camera.is_phone:
-            return self._tuning
+            return self._options
         return replace(
-            self._tuning, open_stream=lambda camera, **_: self.phones.open(camera.key), retry_s=(0.1,)
+            self._options, open_stream=lambda camera, **_: self.phones.open(camera.key), retry_s=(0.1,)
         )
 
-    def _replace_stations(self, kept: dict[str, CameraRecorder]) -> None:
-        """Each of the others closes on a thread of its own, so that one slow disk write holds up no other."""
+    def _keep_only(self, kept: dict[str, CameraRecorder]) -> None:
+        """Closes all other recorders, each on its own thread, so that a slow write delays no other."""
         self._closing = [thread for thread in self._closing if thread.is_alive()]
-        for key in self._stations.keys() - kept.keys():
-            close = self._stations[key].close
-            self._closing.append(threading.Thread(target=close, args=(_HANG_UP_S,), daemon=True))
+        for key in self._recorders.keys() - kept.keys():
+            close = self._recorders[key].close
+            self._closing.append(threading.Thread(target=close, args=(_DISCONNECT_TIMEOUT_S,), daemon=True))
             self._closing[-1].start()
-        self._stations = kept
+        self._recorders = kept
 
     def _keep_reporting(self, done: threading.Event) -> None:
-        told: dict[str, tuple[str | None, str | None]] = {}
-        beat_s = time.monotonic() + HEARTBEAT_S
+        reported: dict[str, tuple[str | None, str | None]] = {}
+        heartbeat_s = time.monotonic() + HEARTBEAT_S
         while True:
-            self._changed.wait(max(0, beat_s - time.monotonic()))
+            self._changed.wait(max(0, heartbeat_s - time.monotonic()))
             self._changed.clear()
             if done.is_set():
                 return
-            if is_beat := time.monotonic() >= beat_s:
-                beat_s = time.monotonic() + HEARTBEAT_S
-            for key, station in self._stations.items():
-                report = station.report()
-                faults = report.error, report.recording_error
-                if is_beat or faults != told.get(key, (CONNECTING, None)):
-                    told[key] = faults
+            if is_heartbeat := time.monotonic() >= heartbeat_s:
+                heartbeat_s = time.monotonic() + HEARTBEAT_S
+            for key, recorder in self._recorders.items():
+                report = recorder.report()
+                errors = report.error, report.recording_error
+                if is_heartbeat or errors != reported.get(key, (CONNECTING, None)):
+                    reported[key] = errors
                     self._send(report)
 
     def _send(self, report: ConnectionReport) -> None:

@@ -35,18 +35,15 @@ NAME_TAG, MASKS_TAG = "title", "comment"
 
 TMUTIL = "/usr/bin/tmutil"
 TMUTIL_TIMEOUT_S = 30
-# Left for the database and the logs, should they share the disk.
+# Kept free for the database and the logs, in case they share the disk.
 RESERVE_BYTES = 128 << 20
-_START_AFRESH = "gatepost reindex --forget-missing"
-_MARKER = ".gatepost"
-_WITNESS = "media.marked"
-
-# MERGED
-# Segment files: where they lie, and what each says about itself.
+_FORGET_COMMAND = "gatepost reindex --forget-missing"
+_MEDIA_MARKER = ".gatepost"
+_DATA_MARKER = "media.marked"
 
 
 class SegmentError(Exception):
-    """The message is one line that names the file and the cause."""
+    """A segment cannot be read. The message is one line that names the file and the cause."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +73,7 @@ def segment_path(data: Path, key: str, start_s: float) -> Path:
 
 
 def start_of(path: Path) -> float:
-    """From the name alone."""
+    """Returns a segment's start time from its file name."""
     try:
         if _NAME.fullmatch(path.name):
             return datetime.fromisoformat(path.stem).timestamp()
@@ -86,7 +83,7 @@ def start_of(path: Path) -> float:
 
 
 def segment_paths(data: Path, key: str | None = None, since_s: float | None = None) -> Iterator[Path]:
-    """Segments that start at or after `since_s`, oldest first. No file is opened."""
+    """Yields the segments that start at or after `since_s`, oldest first. No file is opened."""
     root = recordings_folder(data)
     first = segment_path(data, "", max(since_s or 0, 0))
     keys = _names(root, _KEY) if key is None else [key]
@@ -108,18 +105,18 @@ def _names(folder: Path, pattern: re.Pattern[str]) -> list[str]:
 
 
 def is_being_written(path: Path) -> bool:
-    """The recorder holds a lock on the file, which the kernel lets go of if it dies."""
+    """Whether the recorder holds the file's lock. The kernel releases that if the recorder dies."""
     return is_locked(path)
 
 
 def masks_tag(privacy: tuple[Area, ...]) -> str:
-    """Tells one set of masks from another, so that an export knows which are burnt in."""
+    """Returns a tag for a set of masks, so that an export can tell which ones a segment already has."""
     outlines = repr(sorted(area.corners for area in privacy))
     return f"masked {hashlib.sha256(outlines.encode()).hexdigest()[:16]}"
 
 
 def whole_bytes(path: Path) -> int:
-    """How much of the file is whole fragments. FFmpeg would refuse all of one that ends inside a header."""
+    """Returns the length of the file's whole fragments. FFmpeg refuses a file that ends inside a header."""
     whole = at = 0
     with path.open("rb", buffering=0) as file:
         file_bytes = os.fstat(file.fileno()).st_size
@@ -134,14 +131,14 @@ def whole_bytes(path: Path) -> int:
 
 
 def remove_empty_segments(data: Path, before_s: float) -> None:
-    """Removes the files without any picture that a crash or a power cut left before `before_s`."""
+    """Removes the files with no frame that a crash or a power cut left before `before_s`."""
     try:
         for key in _names(recordings_folder(data), _KEY):
             for path in segment_paths(data, key):
                 with suppress(FileNotFoundError):  # Retention has just removed it.
                     if _is_empty(path, before_s):
                         path.unlink()
-                        log.info("Removed %s, which was cut off before its first picture", path)
+                        log.info("Removed %s, which was cut off before its first frame", path)
     except OSError as error:
         log.warning("Could not look for empty recordings: %s", error)
 
@@ -158,13 +155,13 @@ def _is_empty(path: Path, before_s: float) -> bool:
 
 @contextmanager
 def open_segment(path: Path) -> Iterator[InputContainer]:
-    """Its whole fragments as of now, however it grows meanwhile."""
+    """Opens the fragments that are whole now, even if the file is still growing."""
     if not path.is_file():
         raise SegmentError(f"{path}: no such file")
     try:
         if not (size_bytes := whole_bytes(path)):
             raise SegmentError(f"{path}: it holds no video")
-        # The header says all that is needed, so no picture is decoded to learn more.
+        # The header has all that is needed, so no frame is decoded.
         container = av.open(
             f"subfile:file:{path.absolute()}",
             format="mp4",
@@ -186,7 +183,7 @@ def open_segment(path: Path) -> Iterator[InputContainer]:
 
 
 def read_segment(path: Path) -> Segment:
-    """What the file holds now. One that is growing or was cut short ends at its last whole fragment."""
+    """Reads a segment's metadata. A growing or truncated file ends at its last whole fragment."""
     start_s = start_of(path)
     with open_segment(path) as container:
         try:
@@ -208,31 +205,27 @@ def read_segment(path: Path) -> Segment:
         )
 
 
-# MERGED
-# Whether the media folder is really there and has room, and keeping it out of Time Machine.
-
-
 def mount_error(data: Path) -> str | None:
-    """Why nothing may be written to the media folder, or concluded from a file's absence there.
+    """Returns why the media folder is unusable, or None. While it is, a missing file proves nothing.
 
-    A mount point whose disk has gone looks like a new, empty folder. So the first call leaves a marker
-    inside the media folder and a witness beside it, and a witness without a marker means a missing disk.
+    A mount point whose disk has gone looks like a new, empty folder. So the first call leaves one marker
+    inside the media folder and another in the data folder. The second without the first means a missing disk.
     """
     recordings = recordings_folder(data)
-    media, marker, witness = recordings.parent, recordings / _MARKER, data / _WITNESS
+    media, media_marker, data_marker = recordings.parent, recordings / _MEDIA_MARKER, data / _DATA_MARKER
     try:
-        if not marker.exists():
+        if not media_marker.exists():
             for folder in (media, recordings):
                 if folder.is_symlink() and not folder.exists():
                     return f"{folder} is a link to a folder that is not there; is its disk mounted?"
-            if witness.exists() and media.exists():
-                return f"{media} has lost its recordings; mount its disk, or run `{_START_AFRESH}`"
+            if data_marker.exists() and media.exists():
+                return f"{media} has lost its recordings; mount its disk, or run `{_FORGET_COMMAND}`"
             forget_mount(data)
             media.mkdir(mode=0o700, exist_ok=True)
             recordings.mkdir(mode=0o700, exist_ok=True)
-            marker.touch(mode=0o600)
-        if not witness.exists():
-            witness.touch(mode=0o600)
+            media_marker.touch(mode=0o600)
+        if not data_marker.exists():
+            data_marker.touch(mode=0o600)
     except OSError as error:
         return f"cannot use {media}: {error.strerror}"
     return None
@@ -240,13 +233,13 @@ def mount_error(data: Path) -> str | None:
 
 def forget_mount(data: Path) -> None:
     """Accepts the media folder as it is now, for a disk that is gone for good."""
-    (data / _WITNESS).unlink(missing_ok=True)
+    (data / _DATA_MARKER).unlink(missing_ok=True)
 
 
 def disk_error(data: Path) -> str | None:
-    """Why no video should be written now."""
-    if fault := mount_error(data):
-        return fault
+    """Returns why no video can be written now, or None."""
+    if cause := mount_error(data):
+        return cause
     folder = recordings_folder(data)
     try:
         is_full = shutil.disk_usage(folder).free < RESERVE_BYTES

@@ -11,14 +11,7 @@ from camera.sources.stream import TIMEOUT_S, CameraStream
 from camera.sources.url import ONVIF_SCHEMES, CameraUrl
 from camera.sources.webcam import find_device, open_webcam
 
-# MERGED
-# Reaches cameras of every kind, and hands over their packets in one form.
-
-
 __all__ = ["CameraStream", "SourceError", "open_stream"]
-
-# MERGED
-# Picks the way to open a camera from its URL.
 
 
 def open_stream(
@@ -28,7 +21,7 @@ def open_stream(
     pins: PinStore | None = None,
     timeout_s: float = TIMEOUT_S,
 ) -> AbstractContextManager[CameraStream]:
-    """Raises `SourceError` if the camera cannot be opened, or later sends no picture for `timeout_s`.
+    """Opens a camera. Raises `SourceError` if that fails, or if it later sends no frame for `timeout_s`.
 
     A TLS certificate is checked against `pins`. Without them, it is pinned only until the stream closes.
     """

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from camera.config import CameraConfig, CameraRegistry
@@ -42,7 +42,10 @@ def connection_error(place: str, error: OSError, timeout_s: float) -> SourceErro
 
 
 class CertificatePin(BaseModel):
-    """Fingerprints are SHA-256, written as browsers and `openssl x509 -fingerprint` show them."""
+    """The certificate that is trusted at one address.
+
+    Fingerprints are SHA-256, written as browsers and `openssl x509 -fingerprint` show them.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -50,9 +53,9 @@ class CertificatePin(BaseModel):
     port: int
     fingerprint: str
     new_fingerprint: str | None = None
-    """Of a different certificate that was last seen there, and is refused until the owner accepts it."""
+    """A different certificate that was last seen there. It is refused until the owner accepts it."""
     is_ca_signed: bool | None = None
-    """Whether a public authority vouched for the pinned one. None until that has been checked."""
+    """Whether a public authority signed the pinned certificate. None until that has been checked."""
 
     @property
     def address(self) -> str:
@@ -80,7 +83,7 @@ class PinStore:
         self._unsaved: _Pins = {}
 
     def of_camera(self, camera: CameraConfig) -> list[CertificatePin]:
-        """The pins of every port on the camera's hosts."""
+        """Returns the pins of every port on the camera's hosts."""
         if not (hosts := _hosts(camera)):
             return []
         with self._lock:
@@ -89,9 +92,9 @@ class PinStore:
     def observe(
         self, host: str, port: int, fingerprint: str, check_signature: Callable[[], bool | None]
     ) -> CertificatePin:
-        """Pins the first certificate seen at an address, or a renewal. Any other is noted for the owner.
+        """Pins the first certificate seen at an address, or a renewal. Any other is recorded as refused.
 
-        `check_signature` tells whether a public authority vouches for it, and is called only if that matters.
+        `check_signature` returns whether a public authority signed it, and is called only when that matters.
         """
         address = _address(host, port)
         first = CertificatePin(host=host, port=port, fingerprint=fingerprint)
@@ -137,7 +140,10 @@ class PinStore:
             log.warning("The certificates of removed cameras are kept for now, because %s", error)
 
     def _update(self, change: Callable[[_Pins], _Pins], *, must_save: bool = False) -> _Pins:
-        """A full disk stops no camera: its pin is kept in memory, and saved at a later connection."""
+        """Applies and saves a change.
+
+        On a full disk it is kept in memory, and saved at a later connection.
+        """
         with self._lock:
             before = self._read()
             after = change(before)
@@ -159,7 +165,10 @@ class PinStore:
             return after
 
     def _read(self) -> _Pins:
-        """If the file is damaged, the pins last read still hold. With none read, nothing is trusted."""
+        """Returns the pins.
+
+        If the file is damaged, it returns those last read, or raises if there are none.
+        """
         if self._data is None or (self._is_read_only and self._last_read is not None):
             return self._last_read or {}
         path = self._data / FILE_NAME
@@ -188,10 +197,10 @@ class CertificateChecker:
     camera_name: str
 
     def context(self, host: str) -> ssl.SSLContext:
-        """A context whose handshake raises `SourceError` unless the certificate is the pinned one."""
+        """Returns a context whose handshake raises `SourceError` unless the certificate is the pinned one."""
         context = _PinningContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        # Cameras keep old firmware for years, and Python's own list leaves out all that it offers.
+        # Cameras keep old firmware for years, and Python's default list has none of their ciphers.
         context.set_ciphers("DEFAULT:@SECLEVEL=0")
         context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
         context.check = lambda port, certificate: self._check(host, port, certificate)
@@ -230,7 +239,7 @@ class _PinningContext(ssl.SSLContext):
 
 
 def refresh_pins(pins: PinStore, camera: CameraConfig, timeout_s: float) -> list[SourceError]:
-    """Looks at the certificates that the camera has now, without logging in. Returns what did not answer."""
+    """Checks the camera's current certificates without logging in. Returns the connection failures."""
     failures = []
     for pin in pins.of_camera(camera):
         try:
@@ -238,12 +247,12 @@ def refresh_pins(pins: PinStore, camera: CameraConfig, timeout_s: float) -> list
         except OSError as error:
             failures.append(connection_error(pin.address, error, timeout_s))
         except SourceError as error:
-            log.debug("The refusal is now noted in the pin: %s", error)
+            log.debug("The refused certificate is now recorded: %s", error)
     return failures
 
 
 def _is_ca_signed(host: str, port: int, certificate: bytes) -> bool | None:
-    """Whether a public authority vouches for it under that host name. None if the camera did not show it.
+    """Whether a public authority signed it for that host name, or None if the check was inconclusive.
 
     OpenSSL verifies only during a handshake, so this makes a second connection, on which nothing is sent.
     """
@@ -252,11 +261,11 @@ def _is_ca_signed(host: str, port: int, certificate: bytes) -> bool | None:
     try:
         with (
             socket.create_connection((host, port), _SIGNATURE_TIMEOUT_S) as plain,
-            httpx.create_ssl_context().wrap_socket(plain, server_hostname=host) as verified,
+            httpx2.create_ssl_context().wrap_socket(plain, server_hostname=host) as verified,
         ):
             return True if verified.getpeercert(binary_form=True) == certificate else None
     except OSError as error:
-        log.debug("No authority vouches for %s: %s", _address(host, port), error)
+        log.debug("No public authority signed the certificate of %s: %s", _address(host, port), error)
         # A camera that takes one connection at a time would otherwise make each later one wait too.
         return False if isinstance(error, ssl.SSLError | TimeoutError) else None
 

@@ -17,21 +17,19 @@ from av.video.stream import VideoStream
 
 from camera import errors
 from camera.errors import SourceError
+from camera.ffmpeg import packet_of
 from camera.sources.stream import TIMEOUT_S, CameraStream, open_container, video_of
 
 _START = b"\xff\xd8\xff"
-_NEW_PICTURE, _END = 0xD8, 0xD9
+_START_OF_IMAGE, _END_OF_IMAGE = 0xD8, 0xD9
 _FRAME_HEADERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 # After 0xFF, these are an escaped byte, padding or a restart, all of which belong to the compressed data.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xff\xd0-\xd7]")
 
-_LEAST_STEP_S = 1 / 30
+_MIN_JPEG_STEP_S = 1 / 30
 
-_MOST_WAITING = 4
-_PLACE = "the phone"
-
-# MERGED
-# Finds JPEG pictures in a run of bytes by their own markers, since cameras get multipart framing wrong.
+_MAX_WAITING = 4
+_SOURCE = "the phone"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,25 +40,28 @@ class Jpeg:
 
 
 class JpegSplitter:
-    """Steps over each segment by its length, so that a thumbnail inside a picture is not taken for one."""
+    """Finds JPEGs in a byte stream by their own markers, because cameras get multipart framing wrong.
+
+    It skips each segment by its length, so an embedded thumbnail is not mistaken for a frame.
+    """
 
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._position = 0
-        """How far the picture at the head of the buffer has been read, or 0 between pictures."""
+        """How far the JPEG at the start of the buffer has been read, or 0 between JPEGs."""
         self._size = (0, 0)
 
     def feed(self, chunk: bytes) -> Iterator[Jpeg]:
         self._buffer += chunk
         while (self._position or self._find_start()) and (at := self._next_marker()) is not None:
             code = self._buffer[at + 1]
-            if code == _NEW_PICTURE:  # The one before was cut short.
+            if code == _START_OF_IMAGE:  # The one before was cut short.
                 self._drop(at)
-            elif code == _END:
-                picture = Jpeg(bytes(self._buffer[: at + 2]), *self._size)
+            elif code == _END_OF_IMAGE:
+                jpeg = Jpeg(bytes(self._buffer[: at + 2]), *self._size)
                 self._drop(at + 2)
-                if picture.width and picture.height:
-                    yield picture
+                if jpeg.width and jpeg.height:
+                    yield jpeg
             elif not self._step_over(at, is_frame_header=code in _FRAME_HEADERS):
                 return
 
@@ -89,63 +90,54 @@ class JpegSplitter:
         self._position, self._size = 0, (0, 0)
 
 
-# MERGED
-# Makes a stream of JPEG pictures that come one by one.
-
-
 @contextmanager
-def open_jpeg_stream(pictures: Iterator[Jpeg], place: str, timeout_s: float) -> Iterator[CameraStream]:
-    # Nothing states the rate, so the first pictures are spent on timing it.
-    next(pictures)
+def open_jpeg_stream(jpegs: Iterator[Jpeg], source: str, timeout_s: float) -> Iterator[CameraStream]:
+    """Makes a stream from JPEGs that arrive one by one."""
+    # The frame rate is not declared, so the first three images are used to measure it.
+    next(jpegs)
     since = time.monotonic()
-    _, latest = next(pictures), next(pictures)
-    step_s = max((time.monotonic() - since) / 2, _LEAST_STEP_S)
+    _, latest = next(jpegs), next(jpegs)
+    step_s = max((time.monotonic() - since) / 2, _MIN_JPEG_STEP_S)
     opened = open_container(io.BytesIO(latest.data), "mjpeg", {}, timeout_s)
     if not isinstance(opened, InputContainer):
-        raise SourceError("unsupported", f"{place} sends pictures that cannot be decoded")
+        raise SourceError("unsupported", f"{source} sends pictures that cannot be decoded")
     with opened:
-        video = video_of(opened, place)
-        packets = (_packet(picture, video) for picture in chain([latest], pictures))
+        video = video_of(opened, source)
+        packets = (_jpeg_packet(jpeg, video) for jpeg in chain([latest], jpegs))
         yield CameraStream(video, None, lambda: packets, has_timestamps=False, step_s=step_s)
 
 
-def _packet(picture: Jpeg, video: VideoStream) -> "av.Packet[Any]":
-    # Allocated by FFmpeg, for the padding that its decoders read into.
-    packet: av.Packet[Any] = av.Packet(len(picture.data))
-    packet.update(picture.data)
+def _jpeg_packet(jpeg: Jpeg, video: VideoStream) -> "av.Packet[Any]":
+    packet = packet_of(jpeg.data)
     packet.stream = video
     packet.is_keyframe = True
     return packet
 
 
-# MERGED
-# Phones, which cannot be connected to: their pictures are handed in.
-
-
 class PhoneSources:
-    """A picture is dropped if its camera is not open, or has fallen behind."""
+    """Passes uploaded frames to each phone's stream. It drops them if that is closed or has fallen behind."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, queue.Queue[Jpeg]] = {}
 
-    def submit(self, key: str, picture: Jpeg) -> None:
+    def submit(self, key: str, jpeg: Jpeg) -> None:
         if waiting := self._waiting.get(key):
             with suppress(queue.Full):
-                waiting.put_nowait(picture)
+                waiting.put_nowait(jpeg)
 
     @contextmanager
     def open(self, key: str, timeout_s: float = TIMEOUT_S) -> Iterator[CameraStream]:
-        waiting = self._waiting[key] = queue.Queue(_MOST_WAITING)
+        waiting = self._waiting[key] = queue.Queue(_MAX_WAITING)
 
-        def pictures() -> Iterator[Jpeg]:
+        def jpegs() -> Iterator[Jpeg]:
             try:
                 while True:
                     yield waiting.get(timeout=timeout_s)
             except queue.Empty:
-                raise errors.no_frames_error(_PLACE, timeout_s) from None
+                raise errors.no_frames_error(_SOURCE, timeout_s) from None
 
         try:
-            with open_jpeg_stream(pictures(), _PLACE, timeout_s) as stream:
+            with open_jpeg_stream(jpegs(), _SOURCE, timeout_s) as stream:
                 yield stream
         finally:
             if self._waiting.get(key) is waiting:

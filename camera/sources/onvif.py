@@ -17,7 +17,7 @@ from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 from xml.etree import ElementTree
 
-import httpx
+import httpx2
 import psutil
 from onvif import CacheMode, ONVIFOperationException
 from onvif.services import Device, Media, Media2
@@ -26,10 +26,6 @@ from camera import errors
 from camera.errors import CameraUrlError, SourceError
 from camera.sources.certificates import CertificateChecker, PinStore
 from camera.sources.url import DEVICE_PATH, CameraUrl, parse_camera_url
-
-# MERGED
-# Finds ONVIF cameras on the network, and asks one for the addresses of its streams.
-
 
 log = logging.getLogger(__name__)
 
@@ -54,19 +50,16 @@ _PROBE = (
 )
 
 _MAX_REPLY_BYTES = 8 << 20
-_REFUSALS = ("notauthorized", "not authorized", "unauthorized", "failedauthentication")
+_LOGIN_ERRORS = ("notauthorized", "not authorized", "unauthorized", "failedauthentication")
 # The login goes in the SOAP message as a token or, for some cameras, in HTTP as a digest.
 _Login = Literal["none", "token", "digest"]
 
 _DEVICE = "http://www.onvif.org/ver10/device/wsdl"
 _MEDIA, _MEDIA2 = "http://www.onvif.org/ver10/media/wsdl", "http://www.onvif.org/ver20/media/wsdl"
-_LEAST_SUBSTREAM_WIDTH = 480  # Below this, someone at the gate is too few pixels to recognise.
+_MIN_SUBSTREAM_WIDTH = 480  # Below this, someone at the gate is too few pixels to recognise.
 _MALFORMED = (CameraUrlError, AttributeError, TypeError, ValueError)  # Any part of a reply may be missing.
 
 _Streams = tuple[CameraUrl, CameraUrl | None]
-
-# MERGED
-# WS-Discovery: asks each local network for its ONVIF cameras. No address in a reply is contacted.
 
 
 class DiscoveryError(OSError):
@@ -81,7 +74,10 @@ class DiscoveredCamera:
 
 
 def discover(seconds: float, interface: str, destination: tuple[str, int]) -> list[DiscoveredCamera]:
-    """Lists the cameras that answer. Raises `DiscoveryError` if none does and a probe was not sent."""
+    """Lists the cameras that answer WS-Discovery. No address in a reply is contacted.
+
+    Raises `DiscoveryError` if none answers and a probe could not be sent.
+    """
     networks = _interface_addresses() if interface == EVERY_INTERFACE else [interface]
     addresses = networks or ["127.0.0.1"]  # A program on this machine may serve cameras too.
     found: dict[str, DiscoveredCamera] = {}
@@ -138,7 +134,7 @@ def explain_failure(address: str, error: OSError, platform: str = sys.platform) 
 
 
 def _interface_addresses() -> list[str]:
-    """This machine's IPv4 addresses on networks that are up and carry multicast. VPN links are left out."""
+    """Returns this machine's IPv4 addresses on networks that are up and carry multicast, except VPNs."""
     flags = {name: set(stats.flags.split(",")) for name, stats in psutil.net_if_stats().items()}
     usable = {name for name, has in flags.items() if has & _FLAGS == {"up", "multicast"}}
     return [
@@ -171,7 +167,7 @@ def _receive(channel: socket.socket) -> Iterator[DiscoveredCamera]:
 
 
 def _camera_url(stated: list[str], sender: str) -> str | None:
-    """A camera may list link-local and IPv6 addresses too, so the one that it answered from is preferred."""
+    """Picks a URL from a reply. It prefers the sender's address to link-local and IPv6 ones."""
     services = []
     for url in stated:
         try:
@@ -186,18 +182,14 @@ def _camera_url(stated: list[str], sender: str) -> str | None:
     host = service.hostname or ""
     if ":" in host or host == EVERY_INTERFACE or host.startswith("169.254."):
         host = sender
-    scheme, usual_port = ("onvifs", 443) if service.scheme == "https" else ("onvif", 80)
-    port = "" if service.port in (None, usual_port) else f":{service.port}"
+    scheme, default_port = ("onvifs", 443) if service.scheme == "https" else ("onvif", 80)
+    port = "" if service.port in (None, default_port) else f":{service.port}"
     return f"{scheme}://{host}{port}{'' if service.path == DEVICE_PATH else service.path}"
 
 
 def _scope(scopes: str, kind: str) -> str | None:
     prefix = f"onvif://www.onvif.org/{kind}/"
     return next((unquote(s.removeprefix(prefix)) for s in scopes.split() if s.startswith(prefix)), None)
-
-
-# MERGED
-# Calls one camera's ONVIF services. The library reads and writes the SOAP; connections are made here.
 
 
 # Below this level zeep logs every message whole, and a stream's address may hold the password.
@@ -214,10 +206,12 @@ def _template(service: Any) -> Any:
     return operator
 
 
-class OnvifClient:
+class _OnvifClient:
+    """Calls one camera's ONVIF services. The library builds and parses the SOAP, and this class sends it."""
+
     def __init__(self, address: CameraUrl, timeout_s: float, checker: CertificateChecker) -> None:
         self._address, self._timeout_s = address, timeout_s
-        self._http = httpx.Client(
+        self._http = httpx2.Client(
             trust_env=False,
             verify=checker.context(address.host),
             timeout=timeout_s,
@@ -233,7 +227,10 @@ class OnvifClient:
         self._http.close()
 
     def set_camera_time(self, now: datetime) -> None:
-        """A camera refuses a token dated more than a few seconds from its own clock, which is often wrong."""
+        """Sets the clock that dates logins.
+
+        A camera refuses one that is seconds off its own, often wrong, clock.
+        """
         self._clock = now, time.monotonic()
 
     def call(self, service: Any, url: str, operation: str, *, log_in: bool = True, **arguments: Any) -> Any:
@@ -243,7 +240,7 @@ class OnvifClient:
             try:
                 result = self._call(service, url, operation, login, arguments)
             except ONVIFOperationException as error:
-                failure = self._explain(error.original_exception)
+                failure = self._source_error(error.original_exception)
             else:
                 self._logins = sorted(self._logins, key=lambda other: other != login)
                 return result
@@ -263,7 +260,10 @@ class OnvifClient:
         return operator.call(operation, **arguments)
 
     def _new_operator(self, service: Any, url: str) -> tuple[Any, Any]:
-        """The library's caller for a service at `url`, and its login token. Only the WSDL is shared."""
+        """Returns the library's caller for a service at `url`, and its login token.
+
+        Only the WSDL is shared.
+        """
         operator = copy(_template(service))
         client = operator.client = copy(operator.client)
         client.transport, token = copy(client.transport), copy(client.wsse)
@@ -272,44 +272,42 @@ class OnvifClient:
         operator.service = client.create_service(operator.service._binding.name.text, url)
         return operator, token
 
-    def _post(self, url: str, message: bytes, headers: dict[str, str]) -> httpx.Response:
-        """Stands in for zeep's own, which loses the status of a refusal that has an HTML body."""
-        # Made afresh, because one that remembers a challenge sends a wrong password twice.
-        digest = httpx.DigestAuth(self._address.user or "", self._address.password or "")
+    def _post(self, url: str, message: bytes, headers: dict[str, str]) -> httpx2.Response:
+        """Replaces zeep's POST, which loses the status of a refusal that has an HTML body."""
+        # A new object each time, because one that remembers a challenge sends a wrong password twice.
+        digest = httpx2.DigestAuth(self._address.user or "", self._address.password or "")
         auth = digest if self._login == "digest" else None
         with self._http.stream("POST", url, content=message, headers=headers, auth=auth) as reply:
             if reply.status_code in (401, 403):
                 self._offers_digest |= "digest " in reply.headers.get("WWW-Authenticate", "").lower()
-                raise self._refusal()
+                raise self._login_error()
             body = bytearray()
             for chunk in reply.iter_bytes():
                 body += chunk
                 if len(body) > _MAX_REPLY_BYTES:
                     raise self._not_onvif()
         kind = {"Content-Type": reply.headers.get("Content-Type", "text/xml")}
-        return httpx.Response(reply.status_code, headers=kind, content=bytes(body))
+        return httpx2.Response(reply.status_code, headers=kind, content=bytes(body))
 
-    def _explain(self, cause: Exception) -> SourceError:
+    def _source_error(self, cause: Exception) -> SourceError:
         if isinstance(cause, SourceError):
             return SourceError(cause.kind, str(cause))
-        if isinstance(cause, httpx.TimeoutException):
-            return errors.no_answer_error(self._address.place, self._timeout_s)
-        if isinstance(cause, httpx.TransportError):
-            return errors.unreachable_error(self._address.place, "no ONVIF service answers on that port")
+        if isinstance(cause, httpx2.TimeoutException):
+            return errors.no_answer_error(self._address.display_name, self._timeout_s)
+        if isinstance(cause, httpx2.TransportError):
+            return errors.unreachable_error(
+                self._address.display_name, "no ONVIF service answers on that port"
+            )
         codes = [getattr(cause, "code", ""), *(getattr(cause, "subcodes", None) or ())]
-        said = " ".join(map(str, [cause, *codes])).lower()
-        return self._refusal() if any(word in said for word in _REFUSALS) else self._not_onvif()
+        text = " ".join(map(str, [cause, *codes])).lower()
+        return self._login_error() if any(word in text for word in _LOGIN_ERRORS) else self._not_onvif()
 
-    def _refusal(self) -> SourceError:
-        return errors.login_error(self._address.place, has_password=self._address.password is not None)
+    def _login_error(self) -> SourceError:
+        return errors.login_error(self._address.display_name, has_password=self._address.password is not None)
 
     def _not_onvif(self) -> SourceError:
-        place = self._address.place
-        return SourceError("path", f"{place} answered, but not as an ONVIF camera; check the port")
-
-
-# MERGED
-# Asks an ONVIF camera for the addresses of its streams.
+        source = self._address.display_name
+        return SourceError("path", f"{source} answered, but not as an ONVIF camera; check the port")
 
 
 @dataclass(frozen=True, slots=True)
@@ -320,9 +318,9 @@ class _Profile:
 
 
 def find_streams(address: CameraUrl, timeout_s: float, checker: CertificateChecker | None = None) -> _Streams:
-    """The largest stream, and a smaller one of the same picture if there is one."""
-    checker = checker or CertificateChecker(PinStore(), address.place)
-    with closing(OnvifClient(address, timeout_s, checker)) as client:
+    """Returns the largest stream, and a smaller one of the same view if there is one."""
+    checker = checker or CertificateChecker(PinStore(), address.display_name)
+    with closing(_OnvifClient(address, timeout_s, checker)) as client:
         try:
             return _StreamFinder(address, client).find()
         except _MALFORMED:
@@ -331,7 +329,7 @@ def find_streams(address: CameraUrl, timeout_s: float, checker: CertificateCheck
 
 
 class _StreamFinder:
-    def __init__(self, address: CameraUrl, client: OnvifClient) -> None:
+    def __init__(self, address: CameraUrl, client: _OnvifClient) -> None:
         self._address, self._client = address, client
         url = urlsplit(address.url)
         self._scheme = "https" if url.scheme == "onvifs" or url.port == 443 else "http"
@@ -352,11 +350,11 @@ class _StreamFinder:
                 raise failures[-1]
             log.debug("ONVIF %s failed: %s", service.__name__, failures[-1])
         if not failures:
-            raise SourceError("unsupported", f"{self._address.place} is an ONVIF device without video")
+            raise SourceError("unsupported", f"{self._address.display_name} is an ONVIF device without video")
         raise min(failures, key=lambda each: (each.kind != "password", each.kind != "unsupported"))
 
     def _read_clock(self) -> None:
-        """If the camera does not tell its time, this machine's has to do."""
+        """Reads the camera's time. If it gives none, this machine's time is used."""
         try:
             now = self._client.call(
                 Device, self._device_url, "GetSystemDateAndTime", log_in=False
@@ -368,10 +366,10 @@ class _StreamFinder:
         except (SourceError, *_MALFORMED) as error:
             if isinstance(error, SourceError) and error.kind in ("unreachable", "certificate"):
                 raise
-            log.debug("%s does not tell its time: %s", self._address.place, error)
+            log.debug("%s does not give its time: %s", self._address.display_name, error)
 
     def _media_services(self) -> Iterator[tuple[Any, str]]:
-        """Each service and URL worth trying. Media2 is first, because only it knows H.265."""
+        """Yields each service and URL to try. Media2 is first, because only it lists H.265 streams."""
         stated = self._ask_device("GetServices", IncludeCapability=False) or ()
         urls = {service.Namespace: service.XAddr for service in stated}
         if urls.get(_MEDIA2):
@@ -383,7 +381,7 @@ class _StreamFinder:
             yield from ((Media, url) for url in self._candidates(urls[_MEDIA], urls.get(_DEVICE)))
 
     def _ask_device(self, operation: str, *, is_needed: bool = False, **arguments: Any) -> Any:
-        """None if the camera lacks that operation."""
+        """Calls the device service. Returns None if the camera lacks that operation."""
         try:
             return self._client.call(Device, self._device_url, operation, **arguments)
         except SourceError as error:
@@ -393,7 +391,7 @@ class _StreamFinder:
             return None
 
     def _candidates(self, stated_url: str, stated_device_url: str | None) -> list[str]:
-        """Where a service may be, always on the host that was asked, and never without TLS if that had it.
+        """Returns the URLs to try for a service. They keep the host that was asked, and TLS if that had it.
 
         Behind a router's port forwarding, a camera states its own host and port, which cannot be reached.
         """
@@ -402,7 +400,7 @@ class _StreamFinder:
         shares_port = stated_device_url and urlsplit(stated_device_url.strip())[:2] == stated[:2]
         if shares_port or stated.scheme not in ("https", self._scheme):
             return [on_asked_port]
-        on_stated_port = f"{stated.scheme}://{self._place(stated.port)}{stated.path}"
+        on_stated_port = f"{stated.scheme}://{self._netloc(stated.port)}{stated.path}"
         urls = [on_stated_port, on_asked_port]
         return list(dict.fromkeys(urls if stated.hostname == self._address.host else reversed(urls)))
 
@@ -423,22 +421,25 @@ class _StreamFinder:
         else:
             profiles = _media_profiles(ask("GetProfiles"))
         if not profiles:
-            raise SourceError("unsupported", f"{self._address.place} has no video stream set up")
+            raise SourceError("unsupported", f"{self._address.display_name} has no video stream set up")
         main, sub = _choose(profiles)
         return locate(main), locate(sub) if sub else None
 
     def _stream_address(self, uri: str) -> CameraUrl:
-        """On the host that was asked: behind a router or after a move, a camera misstates its own."""
+        """Returns a stream's URL on the host that was asked.
+
+        Behind a router, a camera states the wrong host.
+        """
         if not uri.strip().lower().startswith(("rtsp://", "rtsps://", "http://", "https://")):
             raise ValueError("not a stream")
         stated = parse_camera_url(uri)[0]
         parts = urlsplit(stated.url)
-        url = parts._replace(netloc=self._place(parts.port)).geturl()
+        url = parts._replace(netloc=self._netloc(parts.port)).geturl()
         if stated.password is None:
             return replace(self._address, url=url)
         return CameraUrl(url, stated.user or self._address.user, stated.password)
 
-    def _place(self, port: int | None) -> str:
+    def _netloc(self, port: int | None) -> str:
         host = self._address.host
         return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
 
@@ -464,13 +465,13 @@ def _profile(token: str, source: Any, encoder: Any) -> _Profile:
 
 
 def _choose(profiles: list[_Profile]) -> tuple[_Profile, _Profile | None]:
-    """A recorder lists the streams of all its cameras; these two are of its first."""
+    """Picks the main stream and a substream. A recorder lists all its cameras, and the first is used."""
     of_lens = [profile for profile in profiles if profile.lens == profiles[0].lens]
     main = max(of_lens, key=lambda profile: profile.width)
     smaller = sorted((p for p in of_lens if p.width < main.width), key=lambda profile: profile.width)
-    enough = [profile for profile in smaller if profile.width >= _LEAST_SUBSTREAM_WIDTH]
+    enough = [profile for profile in smaller if profile.width >= _MIN_SUBSTREAM_WIDTH]
     return main, next(iter(enough or smaller[-1:]), None)
 
 
 def _malformed(address: CameraUrl) -> SourceError:
-    return SourceError("unsupported", f"{address.place} gave an ONVIF reply that makes no sense")
+    return SourceError("unsupported", f"{address.display_name} gave an ONVIF reply that cannot be understood")

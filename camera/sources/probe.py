@@ -26,11 +26,8 @@ log = logging.getLogger(__name__)
 
 PREVIEW_STEP_S = 0.25
 
-_LEAST_WIDTH_PX = 960  # Smaller, and the labels would hide the scene.
+_MIN_OVERLAY_WIDTH_PX = 960  # Smaller, and the labels would hide the scene.
 _GRID, _ZONE, _LINE, _IGNORE, _PRIVACY = "#ffffff60", "#30e070", "#ffd030", "#ff6050", "#80b0ff"
-
-# MERGED
-# Tries a camera, to learn what it sends and which spelling of its password it takes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +38,7 @@ class StreamInfo:
     fps: float
     audio: str | None
     keyframe_interval_s: float | None = None
-    """Unknown unless two keyframes came while it was watched."""
+    """None unless two keyframes arrived during the test."""
     frame: Frame | None = None
     pixel_aspect: float = 1.0
 
@@ -49,29 +46,33 @@ class StreamInfo:
 @dataclass(frozen=True, slots=True)
 class ProbeResult:
     camera: CameraConfig
-    """With the password that worked, the streams that ONVIF named, and a webcam's name."""
+    """The camera with the password that worked, the streams that ONVIF listed, and a webcam's stable name."""
     main: StreamInfo | SourceError
     substream: StreamInfo | SourceError | None = None
 
 
-def probe_camera(spellings: Sequence[CameraConfig], pins: PinStore, *, watch_s: float = 0.0) -> ProbeResult:
-    """`spellings` differ in their password. If none works, the first that was not refused stands."""
+def probe_camera(variants: Sequence[CameraConfig], pins: PinStore, *, watch_s: float = 0.0) -> ProbeResult:
+    """Tests variants of one camera that differ in the password, and returns the first that works.
+
+    If none works, it returns the first whose login was not refused. `watch_s` is how long to wait for two
+    keyframes.
+    """
     failed = []
     pins.forget_unused()
-    for camera in spellings:
-        trial = _try(camera, pins, watch_s)
-        if isinstance(trial.main, StreamInfo):
-            return trial
-        if trial.main.kind in ("unreachable", "certificate"):
-            return trial
-        failed.append((trial.main.kind == "password", trial))
+    for camera in variants:
+        result = _probe(camera, pins, watch_s)
+        if isinstance(result.main, StreamInfo):
+            return result
+        if result.main.kind in ("unreachable", "certificate"):
+            return result
+        failed.append((result.main.kind == "password", result))
     return min(failed, key=lambda failure: failure[0])[1]
 
 
 def preview_camera(
     camera: CameraConfig, seconds: float, pins: PinStore | None = None, main: StreamInfo | None = None
 ) -> Iterator[bytes]:
-    """A few JPEGs a second, from the smaller stream if there are two, in the shape of `main`."""
+    """Yields a few JPEGs a second, from the smaller stream if there are two, in the shape of `main`."""
     deadline, due_s = time.monotonic() + seconds, 0.0
     with open_stream(camera, substream=camera.substream_url is not None, pins=pins) as stream:
         aspect = _pixel_aspect(stream, main)
@@ -81,26 +82,26 @@ def preview_camera(
             try:
                 frames = stream.video.codec_context.decode(packet) if packet.stream is stream.video else []
             except av.FFmpegError as error:
-                log.debug("A preview skips a picture: %s", error.strerror)
+                log.debug("A preview skips a frame: %s", error.strerror)
                 continue
             if frames and now_s >= due_s:
                 due_s = now_s + PREVIEW_STEP_S
                 yield take_snapshot(Frame(0, frames[-1], aspect).rgb(), 0).jpeg
 
 
-def _try(camera: CameraConfig, pins: PinStore, watch_s: float) -> ProbeResult:
+def _probe(camera: CameraConfig, pins: PinStore, watch_s: float) -> ProbeResult:
     try:
         camera = _resolved(camera, pins)
     except SourceError as error:
         return ProbeResult(camera, error)
-    main = _examine(camera, pins, watch_s)
+    main = _probe_stream(camera, pins, watch_s)
     if isinstance(main, SourceError) or camera.substream_url is None:
         return ProbeResult(camera, main)
-    return ProbeResult(camera, main, _examine(camera, pins, watch_s, main))
+    return ProbeResult(camera, main, _probe_stream(camera, pins, watch_s, main))
 
 
 def _resolved(camera: CameraConfig, pins: PinStore) -> CameraConfig:
-    """With the addresses to store: a webcam's name, or the streams of an ONVIF camera."""
+    """Returns the camera with the URLs to store: a webcam's stable name, or an ONVIF camera's streams."""
     address = CameraUrl(camera.url, camera.user, camera.password)
     if address.scheme == "webcam":
         return camera.model_copy(update={"url": f"webcam:{stable_name(camera.url.removeprefix('webcam:'))}"})
@@ -122,29 +123,29 @@ def _pixel_aspect(stream: CameraStream, main: StreamInfo | None) -> float:
     return substream_pixel_aspect(width, height, own, main_shape)
 
 
-def _examine(
+def _probe_stream(
     camera: CameraConfig, pins: PinStore, watch_s: float, main: StreamInfo | None = None
 ) -> StreamInfo | SourceError:
-    """Examines the main stream or, given what was found of that, the substream."""
+    """Tests the main stream. Given the main stream's result, it tests the substream."""
     try:
         with open_stream(camera, substream=main is not None, pins=pins) as stream:
-            video, sound = stream.video, stream.audio.codec.canonical_name if stream.audio else None
+            video, audio = stream.video, stream.audio.codec.canonical_name if stream.audio else None
             fps = round(1 / stream.step_s, 1)
-            findings = StreamInfo(
+            info = StreamInfo(
                 video.codec.canonical_name,
                 video.width,
                 video.height,
                 fps,
-                sound,
+                audio,
                 pixel_aspect=_pixel_aspect(stream, main),
             )
-            return _watch(stream, findings, watch_s) if watch_s else findings
+            return _read_keyframes(stream, info, watch_s) if watch_s else info
     except SourceError as error:
         return error
 
 
-def _watch(stream: CameraStream, findings: StreamInfo, watch_s: float) -> StreamInfo:
-    """Until the second keyframe. Frames are counted, since the first packets may have no times."""
+def _read_keyframes(stream: CameraStream, info: StreamInfo, watch_s: float) -> StreamInfo:
+    """Reads until the second keyframe. It counts frames, because the first packets may have no times."""
     deadline = time.monotonic() + watch_s
     since_keyframe: int | None = None
     keyframe = None
@@ -154,32 +155,31 @@ def _watch(stream: CameraStream, findings: StreamInfo, watch_s: float) -> Stream
         if since_keyframe is not None:
             since_keyframe += 1
         if packet.is_keyframe and since_keyframe:
-            findings = replace(findings, keyframe_interval_s=round(since_keyframe * stream.step_s, 2))
+            info = replace(info, keyframe_interval_s=round(since_keyframe * stream.step_s, 2))
             break
         if packet.is_keyframe:
             keyframe, since_keyframe = packet, 0
         if time.monotonic() > deadline:
             break
     if keyframe is None:
-        return findings
+        return info
     decoder = stream.video.codec_context
     try:
-        pictures = [*decoder.decode(keyframe), *decoder.decode(None)]
+        decoded = [*decoder.decode(keyframe), *decoder.decode(None)]
     except av.FFmpegError as error:
         log.warning("The camera's keyframe cannot be decoded: %s", error.strerror)
-        return findings
-    frame = Frame(time.time(), pictures[0], findings.pixel_aspect) if pictures else None
-    return replace(findings, frame=frame)
-
-
-# MERGED
-# Draws a camera's layout and a grid of coordinates over its picture, for placing zones by.
+        return info
+    frame = Frame(time.time(), decoded[0], info.pixel_aspect) if decoded else None
+    return replace(info, frame=frame)
 
 
 def draw_layout_overlay(frame: Frame, layout: Layout) -> Image.Image:
+    """Draws a camera's layout and a grid of coordinates over a frame, to help with placing zones."""
     image = Image.fromarray(black_out(frame.rgb().copy(), layout.privacy))
-    if image.width < _LEAST_WIDTH_PX and image.height < _LEAST_WIDTH_PX:
-        image = image.resize((_LEAST_WIDTH_PX, max(round(image.height * _LEAST_WIDTH_PX / image.width), 1)))
+    if image.width < _MIN_OVERLAY_WIDTH_PX and image.height < _MIN_OVERLAY_WIDTH_PX:
+        image = image.resize(
+            (_MIN_OVERLAY_WIDTH_PX, max(round(image.height * _MIN_OVERLAY_WIDTH_PX / image.width), 1))
+        )
     pen = _Pen(image)
     for tenth in (step / 10 for step in range(1, 10)):
         pen.stroke([(tenth, 0), (tenth, 1)], _GRID, thin=True)
@@ -224,7 +224,7 @@ def _middle(points: tuple[Point, ...]) -> Point:
 
 
 def _inside_of(line: Line, aspect: float) -> Point:
-    """A little to the right of the line's middle, for someone who walks along it."""
+    """Returns a point a little to the "in" side of the line's middle."""
     x, y = _middle((line.start, line.end))
     dx, dy = (line.end[0] - line.start[0]) * aspect, line.end[1] - line.start[1]
     reach = 0.08 / math.hypot(dx, dy)

@@ -1,4 +1,9 @@
-"""RTSP and RTSPS cameras."""
+"""RTSP and RTSPS cameras.
+
+FFmpeg connects directly where it can. It can neither pin a certificate nor answer a SHA-256 digest, so for
+those cameras it gets a secret address on loopback and no password, and `RtspProxy` connects and logs in. The
+proxy answers Basic and Digest challenges (RFC 7616) itself, because HTTP libraries cannot do that for RTSP.
+"""
 
 import base64
 import errno
@@ -40,7 +45,7 @@ _MAX_LOGIN_BYTES = 127  # FFmpeg would cut a longer one short, and the camera wo
 
 # Strongest first.
 _HASHES = {"SHA-512-256": "sha512_256", "SHA-256": "sha256", "MD5": "md5"}
-_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
+_CHALLENGE_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 
 _READ_BYTES = 1 << 18
 _MAX_MESSAGE_BYTES = 1 << 17
@@ -66,10 +71,10 @@ def open_rtsp(
     for probe, wait_s in probe_attempts(timeout_s):
         with ExitStack() as stack:
             opened = _Connector(address, options | probe, timeout_s, wait_s).open(checker, stack)
-            if video_of(stack.enter_context(opened), address.place).width:
-                yield stream_of(opened, address.place, timeout_s, has_timestamps=True)
+            if video_of(stack.enter_context(opened), address.display_name).width:
+                yield stream_of(opened, address.display_name, timeout_s, has_timestamps=True)
                 return
-    raise errors.no_frames_error(address.place, LONG_PROBE_S)
+    raise errors.no_frames_error(address.display_name, LONG_PROBE_S)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +85,7 @@ class _Connector:
     wait_s: float
 
     def open(self, checker: CertificateChecker, stack: ExitStack) -> InputContainer:
-        """FFmpeg connects by itself where it can, which costs least. A proxy is left on `stack` to close."""
+        """Opens the stream directly, which costs least, or else through a proxy that `stack` will close."""
         address, is_encrypted = self.address, self.address.scheme == "rtsps"
         if not is_encrypted:
             opened = self._open_directly()
@@ -113,9 +118,9 @@ class _Connector:
             return opened
         is_late = time.monotonic() >= deadline  # FFmpeg reports a wait that ran out as bad data.
         return (
-            errors.no_answer_error(self.address.place, self.wait_s)
+            errors.no_answer_error(self.address.display_name, self.wait_s)
             if is_late
-            else _explain(opened, self.address)
+            else _source_error(opened, self.address)
         )
 
     def _connect(self, checker: CertificateChecker | None) -> socket.socket:
@@ -125,37 +130,33 @@ class _Connector:
                 return checker.connect(host, port, self.timeout_s)
             return socket.create_connection((host, port), self.timeout_s)
         except OSError as error:
-            failure = certificates.connection_error(self.address.place, error, self.timeout_s)
+            failure = certificates.connection_error(self.address.display_name, error, self.timeout_s)
         raise failure
 
 
-def _explain(error: av.FFmpegError, address: CameraUrl) -> SourceError:
-    place = address.place
+def _source_error(error: av.FFmpegError, address: CameraUrl) -> SourceError:
+    source = address.display_name
     match error:
         case av.HTTPUnauthorizedError() | av.HTTPForbiddenError():
-            return errors.login_error(place, has_password=address.password is not None)
+            return errors.login_error(source, has_password=address.password is not None)
         case av.HTTPNotFoundError() | av.HTTPBadRequestError() | av.HTTPOtherClientError():
-            return errors.wrong_path_error(place)
+            return errors.wrong_path_error(source)
         case av.InvalidDataError() | EOFError():
-            return SourceError("unsupported", f"{place} does not offer video over RTSP; check the port")
+            return SourceError("unsupported", f"{source} does not offer video over RTSP; check the port")
         case _ if error.errno == errno.EPROTONOSUPPORT:
-            return SourceError("unsupported", f"{place} refuses this transport; try the other")
+            return SourceError("unsupported", f"{source} refuses this transport; try the other")
         case _ if error.errno == errno.EINVAL:  # FFmpeg says no more than this of a redirect that it refuses.
             return SourceError(
                 "unsupported",
-                f"{place} redirects elsewhere, or its reply is not valid; add the stream's own address",
+                f"{source} redirects elsewhere, or its reply is not valid; add the stream's own address",
             )
         case _ if error.errno == errno.EIO:
-            return errors.unreachable_error(place, "its name is unknown, or the connection broke")
-    return errors.unreachable_error(place, str(error.strerror).lower())
-
-
-# MERGED
-# Answers Basic and Digest challenges (RFC 7616) for RTSP, which HTTP libraries cannot do.
+            return errors.unreachable_error(source, "its name is unknown, or the connection broke")
+    return errors.unreachable_error(source, str(error.strerror).lower())
 
 
 @dataclass(frozen=True, slots=True)
-class Challenge:
+class _Challenge:
     scheme: str
     parameters: dict[str, str]
 
@@ -172,30 +173,33 @@ class Challenge:
         return self.scheme == "basic" or (self.scheme == "digest" and is_known)
 
 
-def parse_challenges(headers: Iterable[str]) -> list[Challenge]:
-    """Reads `WWW-Authenticate` values, each of which may hold several challenges."""
-    challenges: list[Challenge] = []
+def _parse_challenges(headers: Iterable[str]) -> list[_Challenge]:
+    """Parses `WWW-Authenticate` values, each of which may hold several challenges."""
+    challenges: list[_Challenge] = []
     for header in headers:
-        for part in _PART.finditer(header):
+        for part in _CHALLENGE_PART.finditer(header):
             name, quoted, plain = part[1].lower(), part[2], part[3]
             if quoted is None and plain is None:
-                challenges.append(Challenge(name, {}))
+                challenges.append(_Challenge(name, {}))
             elif challenges:
                 challenges[-1].parameters[name] = plain if quoted is None else re.sub(r"\\(.)", r"\1", quoted)
     return challenges
 
 
-def choose_challenge(challenges: list[Challenge]) -> Challenge | None:
-    """The strongest that can be answered. Basic reveals the password, so never where Digest is offered."""
+def _choose_challenge(challenges: list[_Challenge]) -> _Challenge | None:
+    """Returns the strongest supported challenge.
+
+    Basic reveals the password, so never if Digest is offered.
+    """
     digests = [each for each in challenges if each.scheme == "digest"]
     usable = [each for each in digests or challenges if each.is_supported]
     return min(usable, key=lambda each: list(_HASHES).index(each.algorithm) if digests else 0, default=None)
 
 
-class Authorizer:
+class _Authorizer:
     """Makes the `Authorization` value of each request that follows one challenge."""
 
-    def __init__(self, challenge: Challenge, user: str, password: str) -> None:
+    def __init__(self, challenge: _Challenge, user: str, password: str) -> None:
         self._challenge, self._user, self._password = challenge, user, password
         self._count = 0
         self._cnonce = secrets.token_hex(8)
@@ -224,13 +228,6 @@ class Authorizer:
     def _hash(self, *parts: str) -> str:
         text = ":".join(parts).encode(errors="surrogateescape")
         return hashlib.new(_HASHES[self._challenge.algorithm], text).hexdigest()
-
-
-# MERGED
-# Carries one RTSP connection between FFmpeg and a camera, and logs in on FFmpeg's behalf.
-#
-# FFmpeg can neither pin a certificate nor answer a SHA-256 digest. So it is given a secret address on loopback
-# and no password, and this module makes the camera's connection.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -294,7 +291,7 @@ class _Splitter:
 
 
 class RtspProxy:
-    """Serves the first client that asks for `url`, over `camera`, which it closes at the end."""
+    """Relays the first client that asks for `url` to the socket `camera`, and closes that at the end."""
 
     def __init__(
         self, camera: socket.socket, address: CameraUrl, timeout_s: float, *, skip_md5: bool
@@ -306,7 +303,7 @@ class RtspProxy:
         self.url = f"rtsp://127.0.0.1:{self._listener.getsockname()[1]}/{secrets.token_hex(16)}"
         self.failure: SourceError | None = None
         """Why the login could not be tried, if that is known."""
-        self._authorizer: Authorizer | None = None
+        self._authorizer: _Authorizer | None = None
         self._sequence = 0
         # By the number that the camera was sent: FFmpeg's request, and whether this is its second try.
         self._unanswered: dict[int, tuple[_RtspMessage, bool]] = {}
@@ -329,10 +326,10 @@ class RtspProxy:
                         self._listener.close()
                         self._relay(client)
             except OSError as error:  # FFmpeg sees the connection end, and that is reported.
-                log.debug("The connection to %s ended: %s", self._address.place, error)
+                log.debug("The connection to %s ended: %s", self._address.display_name, error)
 
     def _accept(self) -> socket.socket | None:
-        """Any user of this machine can connect, so only a client that knows the secret path is served."""
+        """Waits for a client that knows the secret path. Any user of this machine can connect to the port."""
         secret = urlsplit(self.url).path.encode()
         with selectors.DefaultSelector() as selector:
             for each in (self._listener, self._closed):
@@ -367,7 +364,7 @@ class RtspProxy:
                         client.sendall(piece if isinstance(piece, bytes) else self._handle_reply(piece))
 
     def _read_camera(self) -> bytes:
-        """It must not wait: what made a TLS socket readable may hold no data."""
+        """Reads without blocking, because a readable TLS socket may hold no application data."""
         self._camera.setblocking(False)
         try:
             if received := self._camera.recv(_READ_BYTES):
@@ -383,7 +380,7 @@ class RtspProxy:
         self._camera.sendall(piece if isinstance(piece, bytes) else piece.encode())
 
     def _prepare(self, request: _RtspMessage, *, is_retry: bool) -> bytes:
-        """The request as the camera must see it: with its own URL, the next number and the login."""
+        """Rewrites a request with the camera's URL, the next sequence number and the login."""
         self._sequence += 1
         self._unanswered[self._sequence] = request, is_retry
         self._unanswered.pop(self._sequence - _MAX_UNANSWERED, None)
@@ -396,7 +393,7 @@ class RtspProxy:
         return outgoing.encode()
 
     def _handle_reply(self, reply: _RtspMessage) -> bytes:
-        """What FFmpeg is sent, which is nothing if the request is repeated with a login."""
+        """Returns the reply to send to FFmpeg, or nothing if the request was repeated with a login."""
         sent = self._unanswered.pop(reply.number("CSeq") or self._sequence, None)
         if sent is None or not reply.first_line.startswith("RTSP/"):
             return reply.encode()
@@ -408,23 +405,23 @@ class RtspProxy:
         return replace(reply, headers=headers).with_header("CSeq", request.number("CSeq")).encode()
 
     def _log_in(self, refusal: _RtspMessage) -> bool:
-        """Takes up the camera's challenge, and returns whether there is one to answer."""
+        """Prepares to answer the camera's challenge, and returns whether the request should be repeated."""
         user, password = self._address.user, self._address.password
-        offered = parse_challenges(refusal.values("WWW-Authenticate"))
+        offered = _parse_challenges(refusal.values("WWW-Authenticate"))
         if not offered or not (user or password):
             return False
-        if (challenge := choose_challenge(offered)) is None:
+        if (challenge := _choose_challenge(offered)) is None:
             self.failure = SourceError(
                 "unsupported",
-                f"{self._address.place} asks for a kind of login that Gatepost does not know; in the "
+                f"{self._address.display_name} asks for a kind of login that Gatepost does not know; in the "
                 "camera's settings, set RTSP authentication to digest with MD5 or SHA-256",
             )
             return False
         if self._skip_md5 and all(map(_ffmpeg_answers, offered)):
             return False
-        self._authorizer = Authorizer(challenge, user or "", password or "")
+        self._authorizer = _Authorizer(challenge, user or "", password or "")
         return True
 
 
-def _ffmpeg_answers(challenge: Challenge) -> bool:
+def _ffmpeg_answers(challenge: _Challenge) -> bool:
     return challenge.parameters.get("algorithm", "MD5") in ("MD5", "MD5-sess")

@@ -19,40 +19,38 @@ TIMEOUT_S = 8.0
 _POLL_S = 0.005
 # Most cameras describe their video on connecting. The rest do so only with each keyframe.
 _QUICK_PROBE_S, LONG_PROBE_S = 0.5, 20.0
-_BYTES_A_S = 4_000_000
-
-# MERGED
-# An open camera, whatever its kind.
+_PROBE_BYTES_PER_S = 4_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class CameraStream:
+    """An open camera of any kind."""
+
     video: VideoStream
     audio: AudioStream | None
     """Only if the camera is set to record sound."""
     packets: Callable[[], Iterator["av.Packet[Any]"]]
-    """Video and audio as they arrive, none empty. It ends only by raising `SourceError`."""
+    """Yields video and audio packets as they arrive, none empty. It ends only by raising `SourceError`."""
     has_timestamps: bool
     """If not, a packet's time is when it arrives."""
     step_s: float
-    """The usual time between frames."""
+    """The nominal time between frames."""
 
 
-def check_size(place: str, width: int, height: int) -> None:
+def check_size(source: str, width: int, height: int) -> None:
     if max(width, height) > MAX_SIDE:
         raise SourceError(
-            "unsupported", f"{place} sends {width} x {height} pixels; the limit is {MAX_SIDE} x {MAX_SIDE}"
+            "unsupported", f"{source} sends {width} x {height} pixels; the limit is {MAX_SIDE} x {MAX_SIDE}"
         )
 
 
-# MERGED
-# Opens and reads the cameras that FFmpeg talks to itself, without ever waiting for good.
-
-
 def probe_attempts(timeout_s: float) -> Iterator[tuple[dict[str, str], float]]:
-    """The options for each try at learning what a stream holds, with how long that try may take."""
+    """Yields FFmpeg's options for each attempt to probe a stream, with that attempt's timeout."""
     for probe_s, wait_s in ((_QUICK_PROBE_S, timeout_s), (LONG_PROBE_S, LONG_PROBE_S + timeout_s)):
-        limits = {"analyzeduration": str(round(probe_s * 1e6)), "probesize": str(round(probe_s * _BYTES_A_S))}
+        limits = {
+            "analyzeduration": str(round(probe_s * 1e6)),
+            "probesize": str(round(probe_s * _PROBE_BYTES_PER_S)),
+        }
         yield limits | {"fpsprobesize": "5"}, wait_s
 
 
@@ -65,7 +63,10 @@ def open_container(
     *,
     open_s: float | None = None,
 ) -> InputContainer | av.FFmpegError:
-    """Returns an error and does not raise it, to keep it out of the chain of the caller's own."""
+    """Opens a container, or returns FFmpeg's error.
+
+    The error is returned so that it, and the password in it, stay out of the caller's exception chain.
+    """
     try:
         container: InputContainer = av.open(
             target,
@@ -81,50 +82,50 @@ def open_container(
     return container
 
 
-def video_of(container: InputContainer, place: str) -> VideoStream:
+def video_of(container: InputContainer, source: str) -> VideoStream:
     video = next((stream for stream in container.streams.video if stream.codec_context is not None), None)
     if video is None:
-        raise SourceError("unsupported", f"{place} sends no video in any known codec")
-    check_size(place, video.width, video.height)
+        raise SourceError("unsupported", f"{source} sends no video in any known codec")
+    check_size(source, video.width, video.height)
     video.codec_context.options = dict(DECODER_LIMITS)
     return video
 
 
 def stream_of(
-    container: InputContainer, place: str, timeout_s: float, *, has_timestamps: bool, with_audio: bool = True
+    container: InputContainer, source: str, timeout_s: float, *, has_timestamps: bool, with_audio: bool = True
 ) -> CameraStream:
-    video = video_of(container, place)
-    sounds = container.streams.audio if with_audio else ()
-    audio = next((stream for stream in sounds if stream.codec_context is not None), None)
+    video = video_of(container, source)
+    audio_streams = container.streams.audio if with_audio else ()
+    audio = next((stream for stream in audio_streams if stream.codec_context is not None), None)
     return CameraStream(
         video,
         audio,
-        lambda: _packets(container, video, audio, place, timeout_s),
+        lambda: _packets(container, video, audio, source, timeout_s),
         has_timestamps,
         frame_interval_s(video),
     )
 
 
 def _packets(
-    container: InputContainer, video: VideoStream, audio: AudioStream | None, place: str, timeout_s: float
+    container: InputContainer, video: VideoStream, audio: AudioStream | None, source: str, timeout_s: float
 ) -> Iterator["av.Packet[Any]"]:
-    # PyAV's timeout is not enough. Sound may go on without pictures, and a read that times out first gives
-    # up the frame that the parser held, so that only the next one fails.
+    # PyAV's timeout is not enough. Audio may continue without video, and a read that times out first returns
+    # the frame that the parser held, so that only the next read fails.
     waited_s, since = 0.0, time.monotonic()
     for packet in _reads(container, [video, audio] if audio else [video]):
         waited_s += time.monotonic() - since
         if waited_s >= timeout_s:
-            raise errors.no_frames_error(place, timeout_s)
+            raise errors.no_frames_error(source, timeout_s)
         if packet is not None and packet.size:
             if packet.stream is video:
                 waited_s = 0.0
             yield packet
         since = time.monotonic()
-    raise errors.stream_ended_error(place)
+    raise errors.stream_ended_error(source)
 
 
 def _reads(container: InputContainer, streams: list[Any]) -> Iterator["av.Packet[Any] | None"]:
-    """None for a read that gave nothing. It stops when the connection does."""
+    """Yields packets, and None for a read that gave nothing, until the connection ends."""
     while True:
         try:
             yield from container.demux(streams)

@@ -38,7 +38,7 @@ class WebcamDevice:
 
 
 def stable_name(name: str, platform: str = sys.platform) -> str:
-    """The name to store for a webcam, since its number changes when devices are plugged in or out."""
+    """Returns the name to store for a webcam, because its number changes when devices are plugged in."""
     if platform == "darwin":
         cameras = _mac_cameras()
         if (index := _mac_index(name, cameras)) is None:
@@ -54,7 +54,7 @@ def stable_name(name: str, platform: str = sys.platform) -> str:
 
 
 def _mac_cameras() -> list[str]:
-    """The cameras' names, in the order of AVFoundation's indexes. It numbers the screens after them."""
+    """Returns the cameras' names in the order of AVFoundation's indexes. Screens are numbered after them."""
     try:
         with _listing:
             devices = av.enumerate_input_devices("avfoundation")
@@ -65,7 +65,7 @@ def _mac_cameras() -> list[str]:
 
 
 def _mac_index(name: str, cameras: list[str]) -> int | None:
-    """Of the camera with that number, or that name, or else the first whose name starts so."""
+    """Returns the index of the camera with that number or name, or else of the first with that prefix."""
     if name.isdecimal():
         return int(name) if int(name) < len(cameras) else None
     return cameras.index(name) if name in cameras else _first_starting_with(name, cameras)
@@ -94,7 +94,7 @@ def _find_mac_device(name: str) -> WebcamDevice:
 
 
 def find_device(name: str, platform: str = sys.platform) -> WebcamDevice:
-    """The camera with that name or number, which is never a screen. Raises `SourceError`."""
+    """Returns the camera with that name or number, and never a screen. Raises `SourceError`."""
     if platform == "darwin":
         return _find_mac_device(name)
     # Uncompressed 720p is more than USB 2 carries at full rate. The driver picks the nearest size it has.
@@ -104,7 +104,7 @@ def find_device(name: str, platform: str = sys.platform) -> WebcamDevice:
 
 
 @contextmanager
-def open_webcam(device: WebcamDevice, place: str, timeout_s: float) -> Iterator[CameraStream]:
+def open_webcam(device: WebcamDevice, source: str, timeout_s: float) -> Iterator[CameraStream]:
     if not any(device.demuxer in names.split(",") for names in av.formats_available):
         raise SourceError("unsupported", f"this build of PyAV cannot read webcams ({device.demuxer})")
     cause = ""
@@ -114,9 +114,9 @@ def open_webcam(device: WebcamDevice, place: str, timeout_s: float) -> Iterator[
             with opened:
                 if not device.is_unchanged():
                     raise errors.unreachable_error(
-                        place, "a camera was plugged in or out while it was opened"
+                        source, "a camera was plugged in or out while it was opened"
                     )
-                yield stream_of(opened, place, timeout_s, has_timestamps=False)
+                yield stream_of(opened, source, timeout_s, has_timestamps=False)
             return
         cause = str(opened.strerror).lower()
-    raise errors.unreachable_error(place, f"{cause}; {device.advice}")
+    raise errors.unreachable_error(source, f"{cause}; {device.advice}")

@@ -1,1 +1,1 @@
-"""Follows individuals through motion and occasional detections."""
+"""Tracks objects from motion in every frame and detections in some frames."""

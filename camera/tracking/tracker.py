@@ -1,34 +1,31 @@
-"""Starts, updates and ends tracklets, and remembers stationary objects."""
+"""Starts, updates and ends tracklets. Remembers stationary objects, so that they start no tracks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from camera.motion import SEE_THROUGH, MotionResult
-from camera.tracking.association import FrameDetection, follow, match, without_echoes
-from camera.tracking.tracklet import Tracklet, vote
+from camera.motion import SHADOW_TRANSPARENCY, MotionResult
+from camera.tracking.association import FrameDetection, drop_redundant, follow_motion, match_detections
+from camera.tracking.tracklet import Tracklet, vote_weight
 from camera.types import LIVING, Box, Label, family, top_label
 
 SAME_PLACE_IOU = 0.65
 MISSES_TO_FORGET = 3
-MAX_FIXTURES = 256
+MAX_OBJECTS = 256
 
-LONGEST_PAUSE_S = 5.0
+MAX_PAUSE_S = 5.0
 DEPARTURE_S = 3.0
-"""The gap that a departure leaves in the scene has been absorbed by then."""
-MAX_STIRRINGS = 48
+"""By this time, the background has absorbed the gap that an object left."""
+MAX_SMALL_MOTIONS = 48
 
-MAX_NAMELESS = 24
-SCRAP_S = 1.5
-"""A nameless tracklet that gets nowhere for this long is dropped."""
+MAX_UNLABELLED = 24
+UNLABELLED_S = 1.5
+"""An unlabelled tracklet that does not advance for this long is dropped."""
 VANISHED_S = 1.5
-"""A named one ends when its place has looked empty for this long, and the detector agrees."""
+"""A labelled tracklet ends when its box has been empty for this long, and the detector agrees."""
 UNSEEN_S = 20.0
-"""Or when something is still there, but has neither moved nor been detected for this long."""
+"""It also ends when something is still there, but has neither moved nor been detected for this long."""
 PARKED_S = 20.0
 """A vehicle that stands for this long has parked."""
-
-# MERGED
-# Remembers what the detector reports at rest: parked cars, statues, coats on hooks, someone asleep.
 
 
 @dataclass(eq=False)
@@ -39,53 +36,58 @@ class StationaryObject:
     misses: int = 0
 
     def could_be(self, label: Label) -> bool:
-        """A still shape in poor light is a person in one look and a cat in the next."""
+        """Whether the label is compatible.
+
+        In poor light, one shape may be detected as a person, then a cat.
+        """
         return top_label(self.votes) in (LIVING if label in LIVING else family(label))
 
 
 class StationaryObjects:
+    """What the detector has reported at rest."""
+
     def __init__(self) -> None:
         self._known: list[StationaryObject] = []
 
-    def find(self, label: Label, box: Box, least_iou: float = SAME_PLACE_IOU) -> StationaryObject | None:
-        near = (f for f in self._known if f.box.iou(box) >= least_iou and f.could_be(label))
-        return max(near, key=lambda fixture: fixture.box.iou(box), default=None)
+    def find(self, label: Label, box: Box, min_iou: float = SAME_PLACE_IOU) -> StationaryObject | None:
+        near = (each for each in self._known if each.box.iou(box) >= min_iou and each.could_be(label))
+        return max(near, key=lambda stationary: stationary.box.iou(box), default=None)
 
-    def creature_around(self, box: Box) -> StationaryObject | None:
-        """The person or animal at rest of whom the box may be a hand or a head."""
-        around = (f for f in self._known if box.fraction_inside(f.box) > 0.7 and f.could_be(Label.PERSON))
-        return next((fixture for fixture in around if sum(fixture.votes.values()) >= 1), None)
+    def living_around(self, box: Box) -> StationaryObject | None:
+        """Returns the person or animal at rest whose hand or head the box may be."""
+        around = (
+            each
+            for each in self._known
+            if box.fraction_inside(each.box) > 0.7 and each.could_be(Label.PERSON)
+        )
+        return next((stationary for stationary in around if sum(stationary.votes.values()) >= 1), None)
 
     def add(self, box: Box, since_s: float, votes: Mapping[Label, float]) -> None:
-        """Adds a fixture, or votes to the one that is there."""
-        fixture = self.find(top_label(votes), box)
-        if fixture is None:
-            fixture = StationaryObject(box, since_s)
-            self._known = [*self._known[1 - MAX_FIXTURES :], fixture]
+        """Adds an object, or adds the votes to the one that is already there."""
+        stationary = self.find(top_label(votes), box)
+        if stationary is None:
+            stationary = StationaryObject(box, since_s)
+            self._known = [*self._known[1 - MAX_OBJECTS :], stationary]
         for label, weight in votes.items():
-            fixture.votes[label] = fixture.votes.get(label, 0.0) + weight
+            stationary.votes[label] = stationary.votes.get(label, 0.0) + weight
 
-    def remove(self, fixture: StationaryObject) -> None:
-        self._known.remove(fixture)
+    def remove(self, stationary: StationaryObject) -> None:
+        self._known.remove(stationary)
 
     def shift(self, dx: float, dy: float) -> None:
-        for fixture in self._known:
-            fixture.box = fixture.box.shifted(dx, dy)
+        for stationary in self._known:
+            stationary.box = stationary.box.shifted(dx, dy)
 
-    def take_roll(self, region: Box, seen: Sequence[Box], hiding: Sequence[Box]) -> None:
-        """Forgets fixtures that keep being absent from a look at `region` with nothing in front of them."""
-        for fixture in self._known:
-            if any(fixture.box.iou(box) >= SAME_PLACE_IOU for box in seen):
-                fixture.misses = 0
-            elif fixture.box.fraction_inside(region) > 0.99 and not any(
-                fixture.box.intersection_area(b) for b in hiding
+    def forget_missing(self, region: Box, seen: Sequence[Box], hiding: Sequence[Box]) -> None:
+        """Forgets objects that several detections of `region` missed while nothing was in front of them."""
+        for stationary in self._known:
+            if any(stationary.box.iou(box) >= SAME_PLACE_IOU for box in seen):
+                stationary.misses = 0
+            elif stationary.box.fraction_inside(region) > 0.99 and not any(
+                stationary.box.intersection_area(b) for b in hiding
             ):
-                fixture.misses += 1
-        self._known = [fixture for fixture in self._known if fixture.misses < MISSES_TO_FORGET]
-
-
-# MERGED
-# Dates the presence of a creature that fidgeted in one place, too faint to detect, and then walked off.
+                stationary.misses += 1
+        self._known = [stationary for stationary in self._known if stationary.misses < MISSES_TO_FORGET]
 
 
 @dataclass(slots=True)
@@ -96,115 +98,116 @@ class _SmallMotion:
 
 
 class PreMotionHistory:
+    """Backdates the start of a person or animal that fidgeted, too faintly to detect, and then walked off."""
+
     def __init__(self) -> None:
         self._recent: list[_SmallMotion] = []
 
-    def watch(self, tracklet: Tracklet, motion: MotionResult, at_s: float) -> None:
-        if not tracklet.travels and not tracklet.is_confirmed:
+    def update(self, tracklet: Tracklet, motion: MotionResult, at_s: float) -> None:
+        if not tracklet.has_moved and not tracklet.is_confirmed:
             if motion.moving_share(tracklet.box) > 0:
                 self._add(tracklet.box, at_s)
         elif tracklet.rested_since_s is None and at_s - tracklet.start_s <= DEPARTURE_S:
-            birthplace = tracklet.path[0].box
-            if _has_left_a_gap(tracklet, birthplace, motion) and (stirring := self._find(birthplace, at_s)):
-                tracklet.rested_since_s = stirring.since_s
+            start_box = tracklet.path[0].box
+            if _has_left_a_gap(tracklet, start_box, motion) and (small_motion := self._find(start_box, at_s)):
+                tracklet.rested_since_s = small_motion.since_s
 
     def _add(self, box: Box, at_s: float) -> None:
-        if stirring := self._find(box, at_s):
-            stirring.at_s = at_s
+        if small_motion := self._find(box, at_s):
+            small_motion.at_s = at_s
         else:
-            self._recent = [*self._recent[1 - MAX_STIRRINGS :], _SmallMotion(box, at_s, at_s)]
+            self._recent = [*self._recent[1 - MAX_SMALL_MOTIONS :], _SmallMotion(box, at_s, at_s)]
 
     def _find(self, box: Box, at_s: float) -> _SmallMotion | None:
-        """The oldest stirring at that place that has not died down."""
+        """Returns the oldest small motion at that place that is still going on."""
         place = box.expanded(0.5)
         return next(
-            (s for s in self._recent if at_s - s.at_s <= LONGEST_PAUSE_S and s.box.intersection_area(place)),
+            (s for s in self._recent if at_s - s.at_s <= MAX_PAUSE_S and s.box.intersection_area(place)),
             None,
         )
 
 
-def _has_left_a_gap(tracklet: Tracklet, birthplace: Box, motion: MotionResult) -> bool:
-    """A still patch where it began shows that it had been part of the scene, and did not just come out."""
-    return not birthplace.touches_edge and any(
+def _has_left_a_gap(tracklet: Tracklet, start_box: Box, motion: MotionResult) -> bool:
+    """Whether a still blob remains where the tracklet began, so that it was part of the background."""
+    return not start_box.touches_edge and any(
         not blob.is_moving
-        and blob.box.intersection_area(birthplace.expanded(0.5))
+        and blob.box.intersection_area(start_box.expanded(0.5))
         and not blob.box.intersection_area(tracklet.box)
         and blob.box.area > 0.1 * tracklet.box.area
         for blob in motion.blobs
     )
 
 
-# MERGED
-# Starts, updates and ends tracklets, from motion in every frame and detections in some.
-
-
 class Tracker:
     def __init__(self) -> None:
         self.tracklets: list[Tracklet] = []
-        self._fixtures = StationaryObjects()
-        self._stirrings = PreMotionHistory()
+        self._stationary = StationaryObjects()
+        self._pre_motion = PreMotionHistory()
         self._motion: MotionResult | None = None
         self._at_s = 0.0
 
     def occupied(self) -> list[Box]:
-        """Places that the background must not learn from."""
-        return [t.box for t in self.tracklets if t.is_named or t.travels]
+        """Returns the boxes that the background model must not learn from."""
+        return [t.box for t in self.tracklets if t.is_labelled or t.has_moved]
 
-    def advance(self, motion: MotionResult, at_s: float) -> None:
+    def predict(self, motion: MotionResult, at_s: float) -> None:
+        """Moves the tracklets to a new frame by its motion, and starts one on each new moving blob."""
         before, elapsed_s = self._motion, at_s - self._at_s
         self._motion, self._at_s = motion, at_s
-        if before is None or motion.is_upheaval:
-            self.tracklets = [tracklet for tracklet in self.tracklets if tracklet.is_named]
+        if before is None or motion.is_scene_change:
+            self.tracklets = [tracklet for tracklet in self.tracklets if tracklet.is_labelled]
             return
-        unexplained, parts = follow(self.tracklets, before, motion, at_s, elapsed_s)
-        self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in parts]
-        room = max(MAX_NAMELESS - sum(not tracklet.is_named for tracklet in self.tracklets), 0)
-        for blob in unexplained[:room]:
+        unexplained, fragments = follow_motion(self.tracklets, before, motion, at_s, elapsed_s)
+        self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in fragments]
+        num_free = max(MAX_UNLABELLED - sum(not tracklet.is_labelled for tracklet in self.tracklets), 0)
+        for blob in unexplained[:num_free]:
             self._start_on(blob.box, motion)
         for tracklet in self.tracklets:
-            self._stirrings.watch(tracklet, motion, at_s)
-        self._fixtures.shift(*motion.shake)
+            self._pre_motion.update(tracklet, motion, at_s)
+        self._stationary.shift(*motion.shake)
 
-    def observe(
-        self, candidates: Sequence[FrameDetection], region: Box, motion: MotionResult
+    def update(
+        self, detections: Sequence[FrameDetection], region: Box, motion: MotionResult
     ) -> list[Tracklet]:
-        """Takes in a look at `region` of the current frame. Returns the tracklets that it saw."""
-        self._fixtures.take_roll(region, [c.box for c in candidates], [t.box for t in self.tracklets])
-        candidates = [c for c in without_echoes(candidates) if not self._is_fixture(c, motion)]
-        pairs = match([t for t in self.tracklets if t.box.intersection_area(region)], candidates)
-        for candidate in candidates:
-            if candidate not in pairs and candidate.is_sure and self._is_newcomer(candidate, pairs, motion):
-                pairs[candidate] = Tracklet.appearing(candidate.box, self._at_s)
-                self.tracklets.append(pairs[candidate])
+        """Applies the detections from `region` of the current frame. Returns the tracklets that matched."""
+        self._stationary.forget_missing(region, [c.box for c in detections], [t.box for t in self.tracklets])
+        detections = [c for c in drop_redundant(detections) if not self._is_stationary(c, motion)]
+        pairs = match_detections([t for t in self.tracklets if t.box.intersection_area(region)], detections)
+        for detection in detections:
+            if detection not in pairs and detection.is_sure and self._is_new_object(detection, pairs, motion):
+                pairs[detection] = Tracklet.starting_at(detection.box, self._at_s)
+                self.tracklets.append(pairs[detection])
         for tracklet in self.tracklets:
             if tracklet.box.clipped().fraction_inside(region) > 0.9:
                 tracklet.misses += 1
-        for candidate, tracklet in pairs.items():
-            is_clear = _is_clear(candidate, list(pairs))
-            self._record(tracklet, candidate, is_clear)
-            tracklet.solid_detections += is_clear and candidate.is_sure and _stands_out(candidate.box, motion)
+        for detection, tracklet in pairs.items():
+            is_unobstructed = _is_unobstructed(detection, list(pairs))
+            self._record(tracklet, detection, is_unobstructed)
+            tracklet.foreground_detections += (
+                is_unobstructed and detection.is_sure and _is_foreground(detection.box, motion)
+            )
         return list(pairs.values())
 
-    def retire(self) -> list[Tracklet]:
-        """Removes the tracklets that are over, and returns the confirmed ones among them."""
+    def remove_ended(self) -> list[Tracklet]:
+        """Removes the tracklets that have ended, and returns the confirmed ones among them."""
         for tracklet in self.tracklets:
-            tracklet.review()
+            tracklet.update_confirmation()
         lost = [tracklet for tracklet in self.tracklets if self._is_lost(tracklet)]
         parked = [t for t in self.tracklets if t not in lost and self._has_parked(t)]
         for tracklet in parked:
             tracklet.end_s = max(tracklet.moved_s, tracklet.start_s)
-        for tracklet in parked + [t for t in lost if t.is_waking and not t.travels]:
+        for tracklet in parked + [t for t in lost if t.is_leaving_rest and not t.has_moved]:
             if tracklet.votes:
                 since_s = self._at_s if tracklet.rested_since_s is None else tracklet.rested_since_s
-                self._fixtures.add(tracklet.box, since_s, tracklet.votes)
+                self._stationary.add(tracklet.box, since_s, tracklet.votes)
         over = lost + parked
         self.tracklets = [tracklet for tracklet in self.tracklets if tracklet not in over]
         return [tracklet for tracklet in over if tracklet.is_confirmed]
 
-    def cut_short(self) -> list[Tracklet]:
-        """Ends every confirmed tracklet now. Those still in sight go on as new ones."""
+    def end_all(self) -> list[Tracklet]:
+        """Ends and returns every confirmed tracklet. Each is replaced by its continuation."""
         ended = [tracklet for tracklet in self.tracklets if tracklet.is_confirmed]
-        self.tracklets = [t.sequel(self._at_s) if t.is_confirmed else t for t in self.tracklets]
+        self.tracklets = [t.continuation(self._at_s) if t.is_confirmed else t for t in self.tracklets]
         for tracklet in ended:
             is_there = tracklet.present_s == self._at_s or not (tracklet.misses or tracklet.box.touches_edge)
             if tracklet.label in LIVING and is_there:
@@ -214,76 +217,81 @@ class Tracker:
         return ended
 
     def _start_on(self, box: Box, motion: MotionResult) -> None:
-        """Someone at rest who moves a hand is followed whole, so that the detector is shown all of them."""
-        sleeper = self._fixtures.creature_around(box)
-        if sleeper is None or motion.transparency(box) >= SEE_THROUGH:
-            self.tracklets.append(Tracklet.appearing(box, self._at_s))
-        elif not any(t.is_named and t.box.overlap(sleeper.box) > 0.3 for t in self.tracklets):
-            self.tracklets.append(tracklet := Tracklet.appearing(sleeper.box, self._at_s))
+        """Starts a tracklet on a blob.
+
+        If the blob is the hand of someone at rest, the tracklet covers the whole person, for the detector.
+        """
+        resting = self._stationary.living_around(box)
+        if resting is None or motion.transparency(box) >= SHADOW_TRANSPARENCY:
+            self.tracklets.append(Tracklet.starting_at(box, self._at_s))
+        elif not any(t.is_labelled and t.box.overlap(resting.box) > 0.3 for t in self.tracklets):
+            self.tracklets.append(tracklet := Tracklet.starting_at(resting.box, self._at_s))
             tracklet.sure_detections = 1
-            self._wake(sleeper, tracklet)
+            self._take_over(resting, tracklet)
 
-    def _wake(self, fixture: StationaryObject, tracklet: Tracklet) -> None:
-        """Someone who sat still until now has been here all along."""
-        tracklet.rested_since_s = fixture.since_s
-        for label, weight in fixture.votes.items():
+    def _take_over(self, stationary: StationaryObject, tracklet: Tracklet) -> None:
+        """Gives a tracklet the start time and the votes of the stationary object that it was."""
+        tracklet.rested_since_s = stationary.since_s
+        for label, weight in stationary.votes.items():
             tracklet.votes[label] += weight
-        self._fixtures.remove(fixture)
+        self._stationary.remove(stationary)
 
-    def _record(self, tracklet: Tracklet, candidate: FrameDetection, is_clear: bool) -> None:
-        is_first_sight = not tracklet.is_named and candidate.is_sure and candidate.label in LIVING
-        if is_first_sight and (fixture := self._fixtures.find(candidate.label, candidate.box, least_iou=0.4)):
-            self._wake(fixture, tracklet)
+    def _record(self, tracklet: Tracklet, detection: FrameDetection, is_unobstructed: bool) -> None:
+        is_first_detection = not tracklet.is_labelled and detection.is_sure and detection.label in LIVING
+        if is_first_detection and (
+            stationary := self._stationary.find(detection.label, detection.box, min_iou=0.4)
+        ):
+            self._take_over(stationary, tracklet)
         tracklet.record_detection(
-            candidate.label, candidate.score, candidate.box, candidate.is_sure, self._at_s
+            detection.label, detection.score, detection.box, detection.is_sure, self._at_s
         )
-        if is_clear or tracklet.appearance is None:
-            tracklet.record_appearance(candidate.appearance)
+        if is_unobstructed or tracklet.appearance is None:
+            tracklet.record_appearance(detection.appearance)
 
-    def _is_fixture(self, candidate: FrameDetection, motion: MotionResult) -> bool:
-        """Whether the detection is of a thing at rest, which is then remembered as such."""
-        box = candidate.box
-        named = [tracklet for tracklet in self.tracklets if tracklet.is_named]
-        kin = [t for t in named if candidate.label in t.possible_labels]
-        if self._fixtures.find(candidate.label, box) is not None:
-            is_stirring = motion.moving_share(box) > 0.02 and not any(
-                t.box.intersection_area(box) for t in named
+    def _is_stationary(self, detection: FrameDetection, motion: MotionResult) -> bool:
+        """Whether the detection is of a stationary object. If so, it is recorded as one."""
+        box = detection.box
+        labelled = [tracklet for tracklet in self.tracklets if tracklet.is_labelled]
+        related = [t for t in labelled if detection.label in t.possible_labels]
+        if self._stationary.find(detection.label, box) is not None:
+            is_moving = motion.moving_share(box) > 0.02 and not any(
+                t.box.intersection_area(box) for t in labelled
             )
-            if any(t.box.iou(box) > 0.7 for t in kin) or (candidate.label in LIVING and is_stirring):
+            if any(t.box.iou(box) > 0.7 for t in related) or (detection.label in LIVING and is_moving):
                 return False
-        elif motion.foreground_share(box) > 0.03 or any(t.box.iou(box) > 0.3 for t in kin):
+        elif motion.foreground_share(box) > 0.03 or any(t.box.iou(box) > 0.3 for t in related):
             return False
-        self._fixtures.add(box, self._at_s, {candidate.label: vote(candidate.is_sure)})
+        self._stationary.add(box, self._at_s, {detection.label: vote_weight(detection.is_sure)})
         return True
 
-    def _is_newcomer(
-        self, candidate: FrameDetection, pairs: dict[FrameDetection, Tracklet], motion: MotionResult
+    def _is_new_object(
+        self, detection: FrameDetection, pairs: dict[FrameDetection, Tracklet], motion: MotionResult
     ) -> bool:
-        kin = (other for other in pairs if other.label in family(candidate.label))
-        if any(other.box.overlap(candidate.box) > 0.85 for other in kin):
+        related = (other for other in pairs if other.label in family(detection.label))
+        if any(other.box.overlap(detection.box) > 0.85 for other in related):
             return False
-        return motion.foreground_share(candidate.box) > 0.1
+        return motion.foreground_share(detection.box) > 0.1
 
     def _is_lost(self, tracklet: Tracklet) -> bool:
         now = self._at_s
         if tracklet.box.clipped().area <= 0.1 * tracklet.box.area:
             return True
-        if not tracklet.is_named:
-            return now - tracklet.end_s > SCRAP_S or now - tracklet.present_s > SCRAP_S / 3
+        if not tracklet.is_labelled:
+            return now - tracklet.end_s > UNLABELLED_S or now - tracklet.present_s > UNLABELLED_S / 3
         if now - tracklet.present_s > VANISHED_S and (tracklet.misses or not tracklet.sure_detections):
             return True
-        return now - tracklet.end_s > (UNSEEN_S if tracklet.is_confirmed else 2 * SCRAP_S)
+        return now - tracklet.end_s > (UNSEEN_S if tracklet.is_confirmed else 2 * UNLABELLED_S)
 
     def _has_parked(self, tracklet: Tracklet) -> bool:
-        """People and animals may stand for as long as they like, once they have shown that they can move."""
+        """Whether it has stood for too long to track. Confirmed people and animals may stand for any time."""
         if tracklet.is_confirmed and tracklet.label in LIVING:
             return False
         return self._at_s - tracklet.moved_s > (PARKED_S if tracklet.is_confirmed else PARKED_S / 4)
 
 
-def _stands_out(box: Box, motion: MotionResult) -> bool:
-    return motion.foreground_share(box) > 0.25 and motion.transparency(box) < SEE_THROUGH
+def _is_foreground(box: Box, motion: MotionResult) -> bool:
+    return motion.foreground_share(box) > 0.25 and motion.transparency(box) < SHADOW_TRANSPARENCY
 
 
-def _is_clear(candidate: FrameDetection, others: Sequence[FrameDetection]) -> bool:
-    return all(other is candidate or candidate.box.fraction_inside(other.box) < 0.15 for other in others)
+def _is_unobstructed(detection: FrameDetection, others: Sequence[FrameDetection]) -> bool:
+    return all(other is detection or detection.box.fraction_inside(other.box) < 0.15 for other in others)

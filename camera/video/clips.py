@@ -41,12 +41,9 @@ _MAX_CURSORS = 4
 # File names give whole seconds, so files that seem to overlap by less than one do not repeat any footage.
 ROUNDING_S = 1.0
 
-# MERGED
-# Writes and checks MP4 files for browsers.
-
 
 def create_mp4(target: Path) -> OutputContainer:
-    """The index goes first, so that playing starts before the download ends."""
+    """Opens an MP4 for writing, with its index first so that it can play while it downloads."""
     # PyAV never closes a file whose header found no room on the disk, so that room is taken first.
     target.write_bytes(bytes(_HEADER_BYTES))
     options = {"movflags": "+faststart", "truncate": "0"}
@@ -54,7 +51,7 @@ def create_mp4(target: Path) -> OutputContainer:
 
 
 def encode_mp4(frames: Iterator[tuple[Frame, float]], target: Path, privacy: tuple[Area, ...] = ()) -> float:
-    """Encodes frames, each given with the time at which it gives way, and returns the length in seconds."""
+    """Encodes frames, each given with the time at which it ends. Returns the length in seconds."""
     first = next(frames)
     converter = VideoReformatter()
     durations: deque[int] = deque()
@@ -62,14 +59,14 @@ def encode_mp4(frames: Iterator[tuple[Frame, float]], target: Path, privacy: tup
     with create_mp4(target) as output:
         stream = _add_h264(output, first[0])
 
-        def write(picture: av.VideoFrame | None) -> None:
-            for packet in stream.encode(picture):
+        def write(image: av.VideoFrame | None) -> None:
+            for packet in stream.encode(image):
                 packet.duration = durations.popleft()  # Without B-frames, packets keep the frames' order.
                 output.mux(packet)
 
         for frame, until_s in chain([first], frames):
             rgb = black_out(frame.rgb().copy(), privacy) if privacy else frame.rgb()
-            picture = converter.reformat(
+            image = converter.reformat(
                 av.VideoFrame.from_numpy_buffer(rgb, format="rgb24"),
                 stream.width,
                 stream.height,
@@ -78,25 +75,25 @@ def encode_mp4(frames: Iterator[tuple[Frame, float]], target: Path, privacy: tup
                 dst_color_range=ColorRange.MPEG,
                 threads=1,
             )
-            picture.pts, picture.time_base = pts, Fraction(1, _TICKS_PER_S)
+            image.pts, image.time_base = pts, Fraction(1, _TICKS_PER_S)
             durations.append(max(round(until_s * _TICKS_PER_S) - pts, 1))
             pts += durations[-1]
-            write(picture)
+            write(image)
         write(None)
     return pts / _TICKS_PER_S
 
 
 def plays_cleanly(path: Path) -> bool:
-    """Whether every packet decodes, with nothing concealed, to a picture of the size in the header."""
+    """Whether every packet decodes without error concealment, at the size that the header gives."""
     try:
         with open_video(path) as source:
             stream = source.stream
             size = (stream.width, stream.height)
-            sound = sum(
+            num_clean = sum(
                 not (frame.is_corrupt or frame.interlaced_frame) and (frame.width, frame.height) == size
                 for frame in source.container.decode(stream)
             )
-            return sound == stream.frames
+            return num_clean == stream.frames
     except (av.FFmpegError, VideoError):
         return False
 
@@ -114,12 +111,11 @@ def _add_h264(output: OutputContainer, first: Frame) -> VideoStream:
     return stream
 
 
-# MERGED
-# Cuts a clip by copying packets, which is quick and loses no quality.
+def _copy_span(path: Path, start_s: float, end_s: float, target: Path) -> tuple[float, float] | None:
+    """Cuts a clip by copying packets, which is quick and loses no quality. Returns the span written.
 
-
-def copy_span(path: Path, start_s: float, end_s: float, target: Path) -> tuple[float, float] | None:
-    """Returns the span written, or None where a copy would not play everywhere or would be wasteful."""
+    It returns None if a copy would not play in every browser, or would hold too much extra video.
+    """
     index = scan_packets(path).index
     if index is None:
         return None
@@ -138,7 +134,7 @@ def copy_span(path: Path, start_s: float, end_s: float, target: Path) -> tuple[f
         is_whole = pts[0] == pts.min() and 0 <= from_s <= start_s + tick_s
         if not is_whole or max(start_s - from_s, until_s - end_s) > _MAX_EXTRA_S:
             return None
-        return (from_s, until_s) if _write(source, pts, until_pts, target) else None
+        return (from_s, until_s) if _write_packets(source, pts, until_pts, target) else None
 
 
 def _first_pts_if_playable(source: VideoContainer) -> int | None:
@@ -154,7 +150,7 @@ def _first_pts_if_playable(source: VideoContainer) -> int | None:
 
 
 def _packets_for(index: PacketIndex, start_pts: int, end_pts: float) -> NDArray[np.int64]:
-    """From the keyframe before the start, until the end is passed and no reordered frame is outstanding."""
+    """Returns the timestamps from the keyframe before the start until the end and any reordered frames."""
     pts = index.pts[index.keyframe_before(start_pts) :]
     latest = np.maximum.accumulate(pts)
     earliest_to_come = np.minimum.accumulate(pts[::-1])[::-1][1:]
@@ -162,7 +158,7 @@ def _packets_for(index: PacketIndex, start_pts: int, end_pts: float) -> NDArray[
     return pts[: stops[0] + 1] if len(stops) else pts
 
 
-def _write(source: VideoContainer, pts: NDArray[np.int64], until_pts: int, target: Path) -> bool:
+def _write_packets(source: VideoContainer, pts: NDArray[np.int64], until_pts: int, target: Path) -> bool:
     shown = np.sort(pts) - pts[0]
     ranks = np.searchsorted(shown, pts - pts[0])
     durations = np.diff(shown, append=until_pts - pts[0])
@@ -183,10 +179,6 @@ def _write(source: VideoContainer, pts: NDArray[np.int64], until_pts: int, targe
             if position == len(pts) - 1:
                 return True
     return False
-
-
-# MERGED
-# Cuts spans of a video into MP4 files that a browser plays.
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,12 +225,12 @@ class ClipCutter:
             raise VideoError.about(target, "a clip cannot replace the video that it is cut from")
         start_s = max(start_s, 0.0)
         with replacing(target) as draft:
-            copied = None if self._privacy else self._copy(start_s, end_s, draft)
+            copied = None if self._privacy else self._try_copy(start_s, end_s, draft)
             return copied or self._encode(start_s, end_s, draft)
 
-    def _copy(self, start_s: float, end_s: float, draft: Path) -> Clip | None:
+    def _try_copy(self, start_s: float, end_s: float, draft: Path) -> Clip | None:
         try:
-            span = copy_span(self._video.path, start_s, end_s, draft)
+            span = _copy_span(self._video.path, start_s, end_s, draft)
         except av.FFmpegError as error:
             log.warning("Re-encoding a clip of %s, because copying failed: %s", self._video.path, error)
             return None
@@ -273,7 +265,7 @@ class ClipCutter:
 
 
 class _Cursor:
-    """A place in a video: `frame` is on show from `shown_s` until `until_s`, or is None past the end."""
+    """A position in a video: `frame` is shown from `shown_s` until `until_s`, or is None past the end."""
 
     def __init__(self, video: VideoFile, start_s: float) -> None:
         self._video = video
@@ -290,7 +282,7 @@ class _Cursor:
             self.until_s = self._video.seconds if self._next is None else self._next.at_s
 
     def play(self, start_s: float, end_s: float) -> Iterator[tuple[Frame, float]]:
-        """Each frame of the span, with the time from its start at which the frame gives way."""
+        """Yields each frame of the span, with the time from the span's start at which the frame ends."""
         while self.frame is not None:
             yield self.frame, min(self.until_s, end_s) - start_s
             if self.until_s >= end_s:
@@ -300,17 +292,13 @@ class _Cursor:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """A file in a hidden folder beside `target`, which takes its place if all goes well."""
+    """Yields a temporary file that replaces `target` on success. Raises `VideoError` if writing fails."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(target) as draft:
             yield draft
     except (OSError, av.FFmpegError) as error:
         raise VideoError.about(target, f"the clip cannot be written ({error.strerror})") from error
-
-
-# MERGED
-# Joins clips that follow one another into one clip.
 
 
 @dataclass(frozen=True, slots=True)
@@ -333,11 +321,11 @@ class _Placed:
 
 
 def join_clips(parts: Sequence[ClipPart], target: Path) -> Clip:
-    """Writes it whole or not at all. Packets are copied if all parts are encoded alike."""
+    """Joins consecutive clips, whole or not at all. Packets are copied if all are encoded alike."""
     placed = _place(parts)
     with replacing(target) as draft:
         if len({_encoding(part.path) for part in placed}) == 1:
-            _copy(placed, draft)
+            _copy_parts(placed, draft)
         else:
             encode_mp4(_frames(placed), draft)
     start_s = min(part.start_s for part in parts)
@@ -366,7 +354,7 @@ def _encoding(path: Path) -> tuple[bytes | None, int, int]:
         return source.stream.codec_context.extradata, source.stream.width, source.stream.height
 
 
-def _copy(placed: Sequence[_Placed], target: Path) -> None:
+def _copy_parts(placed: Sequence[_Placed], target: Path) -> None:
     last_dts: int | None = None
     with create_mp4(target) as output:
         with open_video(placed[0].path) as source:
@@ -388,7 +376,7 @@ def _copy(placed: Sequence[_Placed], target: Path) -> None:
 
 
 def _frames(placed: Sequence[_Placed]) -> Iterator[tuple[Frame, float]]:
-    """Each frame, with the time at which it gives way."""
+    """Yields each frame, with the time at which it ends."""
     for part in placed:
         with VideoFile(part.path) as video:
             frames = video.frames()

@@ -22,7 +22,8 @@ from camera.ffmpeg import DECODER_LIMITS, LENIENT_TAGS, MAX_SIDE, frame_interval
 _MAX_RECORD_BYTES = 16 * 2**20
 _SEARCH_BYTES = 65_536
 
-# Playlists are left out because they make FFmpeg read other files. Sound is let in only to be named as such.
+# Playlists are left out because they make FFmpeg read other files. Audio formats are allowed only so that the
+# error can say that a file is audio.
 _FORMATS = (
     "mov,matroska,avi,asf,flv,mpegts,mpeg,dhav,hxvs,ifv,mxf,nut,ogg,dv,ivf,yuv4mpegpipe,"
     "h264,hevc,m4v,mpegvideo,obu,mjpeg,mpjpeg,"
@@ -51,15 +52,13 @@ _SIGNATURES = (
     ),
 )
 
-# MERGED
-# Reads two containers of cheap cameras and recorders for FFmpeg, going on past damaged bytes.
-#
-# Xiongmai (XMEye) `.h264` exports have no FFmpeg demuxer. HXVS `.264` and `.265` files have one, which fails at
-# the index that ends every file, and loses all that follows any damage.
-
 
 class RecordReader(io.RawIOBase):
-    """A file of records, each a header and a payload, as a stream that FFmpeg can read."""
+    """Presents a recorder's own container to FFmpeg as a stream, and skips damaged bytes.
+
+    Each record is a header and a payload. Xiongmai (XMEye) `.h264` exports have no FFmpeg demuxer. HXVS
+    `.264` and `.265` files have one, but it fails at the index that ends every file, and stops at any damage.
+    """
 
     MARK: ClassVar[re.Pattern[bytes]]
     """The first four bytes of a record."""
@@ -85,16 +84,19 @@ class RecordReader(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         while not self._pending and (record := self._next_record()):
-            self._pending = memoryview(self._passed_on(*record))
+            self._pending = memoryview(self._output(*record))
         size = len(self._pending) if size < 0 else size
         taken, self._pending = self._pending[:size], self._pending[size:]
         return bytes(taken)
 
     def _read_header(self, mark: bytes) -> tuple[bytes, int] | None:
-        """The whole header that begins with `mark`, and its payload's size. None at the end of the video."""
+        """Returns the header that begins with `mark`, and its payload's size, or None at the end of the
+        video.
+        """
         raise NotImplementedError
 
-    def _passed_on(self, header: bytes, payload: bytes) -> bytes:
+    def _output(self, header: bytes, payload: bytes) -> bytes:
+        """Returns the bytes to give FFmpeg for one record."""
         raise NotImplementedError
 
     def _next_record(self) -> tuple[bytes, bytes] | None:
@@ -132,7 +134,7 @@ class _Hxvs(RecordReader):
         header = mark + self._file.read(12).ljust(12, b"\0")
         return None if mark == b"HXFI" else (header, int.from_bytes(header[4:8], "little"))
 
-    def _passed_on(self, header: bytes, payload: bytes) -> bytes:
+    def _output(self, header: bytes, payload: bytes) -> bytes:
         is_video = header.startswith(b"HXVF") and len(payload) >= 4
         return header[:4] + struct.pack("<I", len(payload)) + header[8:] + payload if is_video else b""
 
@@ -160,12 +162,12 @@ class _Xiongmai(RecordReader):
         size_bytes = 4 if mark[3] in (self._KEYFRAME, self._FRAME) else 2
         return header, int.from_bytes(header[-size_bytes:], "little")
 
-    def _passed_on(self, header: bytes, payload: bytes) -> bytes:
+    def _output(self, header: bytes, payload: bytes) -> bytes:
         return payload if header[3] in (self._KEYFRAME, self._FRAME) else b""
 
 
 def open_records(path: Path, head: bytes) -> RecordReader | None:
-    """None unless the file, which begins with `head`, is in one of these containers."""
+    """Returns a reader if the file, which begins with `head`, is in one of these containers."""
     if head.startswith((b"HXVS", b"HXVT")):
         return _Hxvs(path)
     return _Xiongmai(path) if _Xiongmai.MARK.match(head) else None
@@ -177,10 +179,6 @@ def _unpack_time(bits: int) -> datetime | None:
         return datetime(*day, bits >> 12 & 31, bits >> 6 & 63, bits & 63, tzinfo=UTC)
     except ValueError:
         return None
-
-
-# MERGED
-# Opens a file as video and as nothing else, or says why it is not one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,7 +212,7 @@ class VideoContainer:
         return self.records.recorder_time if self.records else None
 
     def seconds_of(self, ticks: int | None) -> float | None:
-        """None where frames have to be counted: FFmpeg cannot know the rate of an XMEye export."""
+        """Converts a timestamp. It returns None where frames must be counted, as in an XMEye export."""
         is_counted = self.records is not None and self.records.frames_per_s is not None
         return None if ticks is None or is_counted else ticks * self.tick_s
 
@@ -226,7 +224,7 @@ class VideoContainer:
 
     @property
     def declared_seconds(self) -> float | None:
-        """The picture's length as the header states it, in formats where a header knows."""
+        """The video's length as its header states it, in formats whose header is reliable."""
         if self.format in _STREAM_FORMATS:
             return None
         # FFmpeg shortens a cut AVI's duration to fit the file, but leaves its count of frames.
@@ -240,7 +238,7 @@ class VideoContainer:
         return None
 
     def packets(self, on_failure: Callable[[], None]) -> Iterator["av.Packet[VideoStream]"]:
-        """Every packet that can be read, going on past those that cannot."""
+        """Yields every packet that can be read, and calls `on_failure` for each that cannot."""
         failures = 0
         while failures < _MAX_FAILED_READS:
             try:
@@ -285,7 +283,7 @@ def open_video(path: Path) -> Iterator[VideoContainer]:
 
 
 def file_url(path: Path) -> str:
-    """Without the prefix, FFmpeg takes a name such as "concat:a" or "12:30.mp4" for a protocol."""
+    """Returns FFmpeg's URL for a file. Without it, a name such as "12:30.mp4" is taken for a protocol."""
     return f"file:{path.absolute()}"
 
 
@@ -315,5 +313,5 @@ def _video_stream(path: Path, container: InputContainer) -> VideoStream:
     decodable = [stream for stream in streams if stream.codec_context is not None]
     if not decodable:
         raise VideoError.about(path, "its video is in an unknown codec")
-    # Some recorders store a small preview beside the main picture.
+    # Some recorders store a small preview beside the main video.
     return max(decodable, key=lambda stream: stream.width * stream.height)

@@ -47,13 +47,10 @@ SUBSTREAM_WORD = r"(?: sub | extra ) (?: [-_\ ]? stream )? \d?"
 _IN_SUBSTREAM_PATH = re.compile(rf"(?<![a-z]) {SUBSTREAM_WORD} (?![a-z])", re.IGNORECASE | re.VERBOSE)
 _NOTES = frozenset({"README", "LICENSE", "LICENCE"})
 
-# MERGED
-# What a file's packets say about its timing. Reading them costs about a hundredth of decoding them.
-
 
 @dataclass(frozen=True, slots=True)
 class PacketIndex:
-    """The packets of a file that needs no repair: time is `pts` less a constant, so seeking is sound."""
+    """The packets of a file whose timestamps need no repair, so that seeking in it is reliable."""
 
     pts: NDArray[np.int64]
     """In the order stored."""
@@ -61,13 +58,15 @@ class PacketIndex:
     """Positions in `pts`."""
 
     def keyframe_before(self, pts: int) -> int:
-        """The position of the last keyframe at or before `pts`, or failing that of the first."""
+        """Returns the position of the last keyframe at or before `pts`, or else of the first keyframe."""
         after = int(np.searchsorted(self.pts[self.keyframes], pts, side="right"))
         return int(self.keyframes[max(after - 1, 0)])
 
 
 @dataclass(frozen=True, slots=True)
 class PacketScan:
+    """What a file's packets say about its timing. Reading them costs about a hundredth of decoding them."""
+
     seconds: float
     index: PacketIndex | None
     keyframe_times: tuple[tuple[float, int], ...]
@@ -75,7 +74,7 @@ class PacketScan:
 
 
 def scan_packets(path: Path) -> PacketScan:
-    """Remembered for the last few files, so that cutting many clips reads a file's packets once."""
+    """Scans a file's packets. The last few results are cached, so cutting many clips reads a file once."""
     try:
         status = path.stat()
     except OSError as error:
@@ -119,11 +118,9 @@ def _can_seek(source: VideoContainer, index: PacketIndex) -> bool:
     return bool(in_order and (gaps_s > 0).all() and (gaps_s <= source.max_gap_s).all())
 
 
-# MERGED
-# One pass of decoding: frames on a repaired clock, and an account of what was wrong with them.
-
-
 class FrameDecoder:
+    """One pass of decoding. It repairs the frames' times, and records any damage."""
+
     def __init__(self, source: VideoContainer) -> None:
         self._source = source
         self._codec = source.stream.codec_context
@@ -139,7 +136,7 @@ class FrameDecoder:
         """Where the latest frame ends."""
 
     def frames(self, skipped_packets: int = 0) -> Iterator[Frame]:
-        """Times count from the first frame after the `skipped_packets`."""
+        """Yields frames, timed from the first one after the `skipped_packets`."""
         for decoded in self._decoded(skipped_packets):
             if not self.seconds:
                 self.first_pts = decoded.pts
@@ -150,14 +147,14 @@ class FrameDecoder:
             yield self._frame(at_s, decoded)
 
     def frames_from_keyframe(self, keyframe_pts: int, first_pts: int) -> Iterator[Frame]:
-        """Only for a file whose timestamps need no repair. `first_pts` is that of its first frame."""
+        """Seeks, and yields frames. The file must have a `PacketIndex`. `first_pts` is its first frame's."""
         self._source.container.seek(keyframe_pts, stream=self._source.stream)
         for decoded in self._decoded():
             if decoded.pts is not None and decoded.pts >= first_pts:
                 yield self._frame(round((decoded.pts - first_pts) * self._tick_s, 6), decoded)
 
     def warnings(self) -> list[str]:
-        """Call once `frames` has run out."""
+        """Returns what was wrong with the file. Call it once `frames` is exhausted."""
         found = []
         declared_s = self._source.declared_seconds
         if declared_s and declared_s - self.seconds > max(_SHORTFALL_S, 2 * self._step_s):
@@ -177,7 +174,7 @@ class FrameDecoder:
         return found
 
     def _decoded(self, skipped_packets: int = 0) -> Iterator[av.VideoFrame]:
-        # Multipart JPEG has no end mark, so reading past its last picture always fails.
+        # Multipart JPEG has no end mark, so reading past its last frame always fails.
         on_failure = (lambda: None) if self._source.format == "mpjpeg" else self._note_damage
         for packet in islice(self._source.packets(on_failure), skipped_packets, None):
             yield from self._decode(packet)
@@ -208,21 +205,17 @@ class FrameDecoder:
         return frame
 
     def _pixel_aspect(self, decoded: av.VideoFrame) -> float:
-        # The container's word overrides the codec's, but describes only the resolution that it began with.
+        # The container's value overrides the codec's, but applies only to the first resolution.
         as_declared = (decoded.width, decoded.height) == self._declared_size
         aspect = self._source.stream.sample_aspect_ratio if as_declared else self._codec.sample_aspect_ratio
         return pixel_aspect(decoded.width, decoded.height, aspect)
 
 
-# MERGED
-# A video file as a run of frames.
-
-
 class VideoFile:
-    """Raises `VideoError` at once unless the file holds moving pictures.
+    """A video file. Opening it raises `VideoError` unless it holds at least two readable frames.
 
-    `width` and `height` are those of the first frame; later frames may differ. `seconds` is how far
-    reading has got, and `warnings` says what was wrong once the whole file has been read.
+    `width` and `height` are those of the first frame; later frames may differ. `seconds` is how far reading
+    has got, and `warnings` says what was wrong once the whole file has been read.
     """
 
     def __init__(self, path: Path) -> None:
@@ -260,7 +253,10 @@ class VideoFile:
         return self._declared_seconds or scan_packets(self.path).seconds or None
 
     def frames(self, start_s: float = 0.0) -> Iterator[Frame]:
-        """Frames from the one on show at `start_s`. The file's first is at 0, and times rise strictly."""
+        """Yields frames from the one shown at `start_s`.
+
+        The file's first is at 0, and times always increase.
+        """
         reader = self._read_from(start_s) if start_s > 0 else self._read_all()
         self._readers.add(reader)
         return reader
@@ -281,28 +277,28 @@ class VideoFile:
     def _read_all(self) -> Generator[Frame]:
         with open_video(self.path) as source:
             decoder = FrameDecoder(source)
-            yield from self._follow(decoder, decoder.frames())
+            yield from self._with_progress(decoder, decoder.frames())
             self.warnings = decoder.warnings()
 
-    def _follow(self, decoder: FrameDecoder, frames: Iterator[Frame]) -> Generator[Frame]:
+    def _with_progress(self, decoder: FrameDecoder, frames: Iterator[Frame]) -> Generator[Frame]:
         for frame in frames:
             self.seconds = decoder.seconds
             yield frame
         self.seconds = decoder.seconds  # Another reader may have had a turn since the last frame.
 
     def _read_from(self, start_s: float) -> Generator[Frame]:
-        on_show: list[Frame] = []
+        shown: list[Frame] = []
         frames = self._read_from_keyframe(start_s)
         for frame in frames:
             if frame.at_s > start_s:
-                yield from chain(on_show, [frame], frames)
+                yield from chain(shown, [frame], frames)
                 return
-            on_show = [frame]
+            shown = [frame]
         if start_s < self.seconds:
-            yield from on_show
+            yield from shown
 
     def _read_from_keyframe(self, start_s: float) -> Generator[Frame]:
-        """Frames from `start_s` or earlier: from the very first, if the file cannot be sought in."""
+        """Yields frames from `start_s` or earlier. If the file cannot seek, it starts at the beginning."""
         index = scan_packets(self.path).index
         if index is not None and self._first_pts is not None:
             start_pts = int(min(self._first_pts + start_s / self._tick_s, index.pts.max()))
@@ -316,20 +312,16 @@ class VideoFile:
                     log.debug("Seeking in %s: %s", self.path, error)
                     first = None
                 if first is not None and first.at_s <= start_s + self._tick_s:
-                    yield from self._follow(decoder, chain([first], frames))
+                    yield from self._with_progress(decoder, chain([first], frames))
                     return
             log.warning("Seeking to %.1f s in %s failed, so it is read from the start", start_s, self.path)
         yield from self._read_all()
 
 
-# MERGED
-# Lists the files in a folder that may be video.
-
-
 def find_videos(folder: Path) -> list[Path]:
-    """Every likely video under a folder, sorted by path. Links to folders are not followed.
+    """Returns every likely video under a folder, sorted by path. Links to folders are not followed.
 
-    Substreams come last, because the first of two streams to be imported is the one that is kept.
+    Substreams come last, because of two streams of one recording, the first to be imported is kept.
     """
 
     def report(error: OSError) -> None:

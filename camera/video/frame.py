@@ -1,4 +1,4 @@
-"""One picture of a video, converted only as far as someone asks."""
+"""One decoded frame, converted to RGB or grey only on demand."""
 
 import copy
 import re
@@ -21,7 +21,7 @@ _KNOWN_MATRICES = frozenset({1, 4, 5, 6, 7, 9})
 
 
 class _PerThread(threading.local):
-    """A converter is slow to set up, and unsafe to share."""
+    """Holds one converter for each thread. A converter is slow to set up, and unsafe to share."""
 
     def __init__(self) -> None:
         self.converter = VideoReformatter()
@@ -31,7 +31,7 @@ _thread = _PerThread()
 
 
 class Frame:
-    """Whatever the source stored, its size and pixels are upright, square and full range."""
+    """A frame that is upright, with square pixels and full-range levels, however it was stored."""
 
     def __init__(self, at_s: float, decoded: av.VideoFrame, pixel_aspect: float = 1.0) -> None:
         self.at_s = at_s
@@ -41,26 +41,21 @@ class Frame:
         self._privacy: tuple[Area, ...] = ()
         self.width, self.height = self._turned(max(1, round(decoded.width * pixel_aspect)), decoded.height)
 
-    @classmethod
-    def from_rgb(cls, at_s: float, array: NDArray[np.uint8]) -> "Frame":
-        """A frame of a copy of `array`, which is height x width x 3."""
-        return cls(at_s, av.VideoFrame.from_ndarray(array.copy(), format="rgb24"))
-
     def masked(self, privacy: tuple[Area, ...]) -> "Frame":
-        """The same frame with those areas black, however it is read."""
+        """Returns the same frame with those areas black, in both `rgb` and `gray`."""
         if not privacy:
             return self
-        twin = copy.copy(self)
-        twin._rgb, twin._privacy = None, self._privacy + privacy
-        return twin
+        masked = copy.copy(self)
+        masked._rgb, masked._privacy = None, self._privacy + privacy
+        return masked
 
     @property
     def is_transformed(self) -> bool:
-        """Whether the stored picture has to be turned or stretched to look like this one."""
+        """Whether the stored image had to be rotated or stretched."""
         return self._turns != 0 or self.width != self._decoded.width
 
     def rgb(self) -> NDArray[np.uint8]:
-        """Height x width x 3. Every call returns the same array, so copy it before drawing on it."""
+        """Returns height x width x 3. Every call returns the same array, so copy it before drawing on it."""
         if self._rgb is None:
             width, height = self._turned(self.width, self.height)
             converted = _thread.converter.reformat(
@@ -77,7 +72,7 @@ class Frame:
         return self._rgb
 
     def gray(self, width: int) -> NDArray[np.uint8]:
-        """Brightness from 0 to 255, averaged down to `width` columns with the aspect kept."""
+        """Returns brightness from 0 to 255, scaled down to `width` columns with the aspect kept."""
         height = max(1, round(width * self.height / self.width))
         if not _LUMA_FIRST.fullmatch(self._decoded.format.name):
             small = cv2.resize(self.rgb(), (width, height), interpolation=cv2.INTER_AREA)

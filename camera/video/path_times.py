@@ -1,4 +1,4 @@
-"""Reads the date and time that a path spells out, in its file name and its folders. It opens no file."""
+"""Reads a date and time from a file's name and its folders' names. It opens no file."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ _FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
 
 @dataclass(frozen=True, slots=True)
 class _DateForm:
-    """One spelling of a date, as three groups, and the orders that they may be in."""
+    """One way to write a date, as three groups, and the orders that they may be in."""
 
     pattern: re.Pattern[str]
     orders: tuple[DateOrder, ...]
@@ -96,7 +96,7 @@ class PathTime:
     span: tuple[int, int] | None = None
     """The part of the file's stem that was read."""
     usual_order: DateOrder | None = None
-    """The order to take if nothing speaks for another."""
+    """The order to assume if nothing suggests another."""
     is_folder_time: bool = False
     """The time is a folder's, which may hold several files."""
     is_usually_utc: bool = False
@@ -104,12 +104,15 @@ class PathTime:
 
     @property
     def spelling(self) -> str:
-        """Equal for dates that are written in the same way."""
+        """The date's pattern, which is equal for dates that are written in the same way."""
         return re.sub(r"\d\d?", "9", self.date_text)
 
 
 def read_path_time(path: PurePath, is_counter: bool = False) -> PathTime | None:
-    """`is_counter` says that a name without a date, such as 000012, is a serial number and not a time."""
+    """Returns the date and time in a path, if it has any.
+
+    `is_counter` says that a name without a date, such as 000012, is a serial number and not a time.
+    """
     stem = path.stem.replace("\N{NARROW NO-BREAK SPACE}", " ")
     folders = path.parent.parts[-MAX_FOLDERS:]
     found, in_folders = _in_name(stem), _in_folders(folders, "" if is_counter else stem)
@@ -124,8 +127,8 @@ def read_path_time(path: PurePath, is_counter: bool = False) -> PathTime | None:
     for depth, name in enumerate((stem, *folders[-1:])):
         unix = _unix_time(name, depth)
         # Digits that disagree with a date beside them are an id.
-        is_borne_out = unix and (not found or _is_within_a_day(unix, found))
-        if is_borne_out and (depth == 0 or not (found and found.clock and found.clock.precision_s == 1)):
+        is_consistent = unix and (not found or _is_within_a_day(unix, found))
+        if is_consistent and (depth == 0 or not (found and found.clock and found.clock.precision_s == 1)):
             return unix
     return found
 
@@ -143,7 +146,7 @@ def _unix_time(name: str, depth: int) -> PathTime | None:
 
 
 def _in_name(stem: str) -> PathTime | None:
-    """The first date that a time follows; failing that, the first date, with a time from elsewhere."""
+    """Finds the first date that a time follows, or else the first date and a time from elsewhere."""
     dateless = None
     for form, match, found in _dates(stem):
         after = _CLOCK_AFTER_DATE.match(stem, match.end())
@@ -169,7 +172,7 @@ def _is_start_and_end(form: _DateForm, first: re.Match[str], second: re.Match[st
 
 
 def _is_all_digits(form: _DateForm, clock: re.Match[str]) -> bool:
-    """Six digits and four more are as likely a Unix time or a serial number as a date and a time."""
+    """Whether it is just ten digits, which are as likely a Unix time or a serial number as a date."""
     return form is _SIX_DIGITS and not clock["mark"]
 
 
@@ -179,8 +182,12 @@ def _dates(text: str) -> Iterator[tuple[_DateForm, re.Match[str], PathTime]]:
             days = {order: day for order in form.orders if (day := _day(match.groups(), order))}
             if days:
                 is_short = form in (_SIX_DIGITS, _SHORT_YEAR)
-                usual: DateOrder | None = "ymd" if form is _SIX_DIGITS else None
-                yield form, match, PathTime(days, None, match[0], usual_order=usual, has_short_year=is_short)
+                default: DateOrder | None = "ymd" if form is _SIX_DIGITS else None
+                yield (
+                    form,
+                    match,
+                    PathTime(days, None, match[0], usual_order=default, has_short_year=is_short),
+                )
 
 
 def _day(groups: Sequence[str], order: DateOrder) -> date | None:
@@ -221,13 +228,13 @@ def _zone(match: re.Match[str]) -> tzinfo | None:
 
 
 def _is_end_or_counter(match: re.Match[str]) -> bool:
-    """In "0815-0900" and "081530-0130", a dash and four digits are not an offset from UTC."""
+    """Whether a dash and four digits are not an offset from UTC, as in "0815-0900" and "081530-0130"."""
     is_american = re.fullmatch(r"-(?:0[2-9]|10)[:_]?00|-0[23][:_]?30", match["offset"])
     return not match["second"] or not (is_american or match[0].upper().startswith("T"))
 
 
 def _in_folders(folders: Sequence[str], stem: str) -> PathTime | None:
-    """The date from the nearest folder that has one, and the time from the names below that."""
+    """Finds the date in the nearest folder that has one, and the time in the names below that."""
     for depth in range(1, len(folders) + 1):
         name, above = folders[-depth], folders[: len(folders) - depth + 1]
         below = folders[len(above) :]
@@ -248,7 +255,7 @@ def _in_folders(folders: Sequence[str], stem: str) -> PathTime | None:
 
 
 def _split_date(folders: Sequence[str]) -> PathTime | None:
-    """A date that ends in the last of `folders`, such as 2025/06/07 or 2025-06/07."""
+    """Finds a date that ends in the last of `folders`, such as 2025/06/07 or 2025-06/07."""
     text = "/".join(folders[-3:])
     match = _SPLIT_DATE.search(text)
     if match and (day := _day(match.groups(), "ymd")):

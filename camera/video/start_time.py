@@ -48,9 +48,9 @@ class _Tag:
 def find_start(
     path: Path, zone: tzinfo, hints: StartHints | None = None, original: PurePath | None = None
 ) -> StartTime:
-    """`zone` is the site's. `original` is the path that the file had before it was uploaded.
+    """Returns when a recording began. Raises `VideoError` if its date is ambiguous.
 
-    Raises `VideoError` if its date can be read in two ways and nothing settles which.
+    `zone` is the site's time zone. `original` is the path that the file had before it was uploaded.
     """
     hints = hints or StartHints()
     tag = _read_tag(path, zone)
@@ -81,7 +81,10 @@ def find_start(
 
 
 def _in_zone(path: Path, wall: datetime, zone: tzinfo, modified: datetime, tag: _Tag | None) -> datetime:
-    """In the hour that repeats when summer time ends, takes the first unless the file shows the second."""
+    """Converts a local time to UTC.
+
+    In the hour that repeats when summer time ends, it takes the first unless the file shows the second.
+    """
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     if second > first:
         for written in (tag.at, modified) if tag else (modified,):
@@ -91,13 +94,16 @@ def _in_zone(path: Path, wall: datetime, zone: tzinfo, modified: datetime, tag: 
 
 
 def _name_or_tag(named_at: datetime, precision_s: int, tag: _Tag | None, zone: tzinfo) -> StartTime:
-    """A tag that disagrees with the name is mostly in the wrong zone, or the time of ending or exporting."""
+    """Chooses between the time in the name and the tag.
+
+    A tag that disagrees is usually in the wrong zone, or is the time of ending or exporting.
+    """
     if tag is None:
         return StartTime(named_at, "name")
     for tagged_at in (tag.at, _as_local(tag.at, zone)):
         if timedelta() <= tagged_at - named_at < timedelta(seconds=precision_s):
             return StartTime(tagged_at, "metadata")
-    # Nothing is filmed after its file was made, so such a name tells when the file was copied.
+    # A name much later than the tag gives the time when the file was copied.
     return StartTime(tag.at, "metadata") if named_at - tag.at > _ZONES_APART else StartTime(named_at, "name")
 
 
@@ -140,7 +146,7 @@ def _possible_days(
 
 
 def _within_day(path: Path, named: PathTime, days: list[date], modified: datetime, zone: tzinfo) -> StartTime:
-    """For a path that gives a day or an hour only. A later modification time is that of a copy."""
+    """Returns the start for a path with only a day or an hour. A later modification time is a copy's."""
     if modified.date() <= days[0] + timedelta(days=1):
         return _by_modified(path, modified)
     if len(days) > 1:
@@ -150,7 +156,7 @@ def _within_day(path: Path, named: PathTime, days: list[date], modified: datetim
 
 
 def _is_only_date(path: PurePath, named: PathTime) -> bool:
-    """False for a folder such as "backup 2025-06-07", whose date is not that of its footage."""
+    """Whether a folder's name is only a date. The date of "backup 2025-06-07" is not its footage's."""
     name = path.parts[-named.depth - 1]
     return not re.search(r"[^\W\d_]{3}", name.replace(named.date_text, ""))
 

@@ -1,5 +1,8 @@
-"""Drawn scenes, with a detector and a second opinion that know things by their colour."""
+"""Drawn scenes, with a detector and a crop classifier that recognise objects by their colour."""
 
+from functools import cache
+
+import av
 import cv2
 import numpy as np
 
@@ -12,6 +15,7 @@ WIDTH, HEIGHT = 320, 180
 RED, BLUE, GREEN, YELLOW = (230, 20, 20), (20, 20, 230), (10, 110, 10), (250, 240, 20)
 
 
+@cache
 def texture(width, height, seed):
     noise = np.random.default_rng(seed).normal(0, 1, (height, width)).astype(np.float32)
     return cv2.GaussianBlur(noise, (0, 0), 1.5) * 5
@@ -22,7 +26,7 @@ def ground():
 
 
 def draw(canvas, colour, x, y, width=20, height=50):
-    """A mottled block with its top left at (x, y), which may be off the picture."""
+    """A mottled block with its top left at (x, y), which may be outside the frame."""
     block = np.array(colour) * np.clip(0.85 + 0.12 * texture(width, height, 1), 0.65, 1)[..., None]
     x, y = round(x), round(y)
     left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, WIDTH), min(y + height, HEIGHT)
@@ -31,18 +35,20 @@ def draw(canvas, colour, x, y, width=20, height=50):
 
 
 def pixels_of(rgb, colour):
-    hue = rgb / (np.linalg.norm(rgb.astype(np.float32), axis=2, keepdims=True) + 1e-6)
-    return hue @ (np.array(colour) / np.linalg.norm(colour)) > 0.98
+    """Returns a mask of the pixels that have the colour's hue."""
+    levels = rgb.astype(np.float32)
+    brightness = np.sqrt(np.einsum("...c,...c->...", levels, levels))
+    return levels @ np.float32(colour / np.linalg.norm(colour)) > 0.98 * brightness
 
 
 class ColourDetector:
     sure_score = 0.9
 
     def __init__(self, labels):
-        self.labels, self.looks = labels, 0
+        self.labels, self.num_calls = labels, 0
 
     def detect(self, rgb):
-        self.looks += 1
+        self.num_calls += 1
         height, width = rgb.shape[:2]
         found = []
         for colour, label in self.labels.items():
@@ -56,10 +62,10 @@ class ColourDetector:
 
 class ColourClassifier:
     def __init__(self, labels):
-        self.labels, self.asked = labels, 0
+        self.labels, self.num_calls = labels, 0
 
     def classify(self, crop, before):
-        self.asked += 1
+        self.num_calls += 1
         return {
             label: float(pixels_of(crop, colour).mean() > pixels_of(before, colour).mean() + 0.03)
             for colour, label in self.labels.items()
@@ -67,32 +73,36 @@ class ColourClassifier:
 
 
 class ScenePlayer:
-    def __init__(self, detected=None, judged=None, layout=None):
+    def __init__(self, detected=None, classified=None, layout=None):
         self.detector = ColourDetector(
             {RED: Label.PERSON, GREEN: Label.PERSON, BLUE: Label.CAR} if detected is None else detected
         )
-        self.opinion = ColourClassifier(judged or {})
-        self.watcher = CameraPipeline(self.detector, self.opinion, layout)
+        self.classifier = ColourClassifier(classified or {})
+        self.pipeline = CameraPipeline(self.detector, self.classifier, layout)
         self.reported_at = []
 
     def play(self, script, seconds, fps=10):
-        activities = []
+        events = []
         for at_s, rgb in film(script, seconds, fps):
-            ended = self.watcher.process(Frame.from_rgb(at_s, rgb))
-            activities += ended
+            ended = self.pipeline.process(rgb_frame(at_s, rgb))
+            events += ended
             self.reported_at += [at_s] * len(ended)
-        return activities + self.watcher.finish()
+        return events + self.pipeline.finish()
+
+
+def rgb_frame(at_s, rgb):
+    return Frame(at_s, av.VideoFrame.from_ndarray(rgb, format="rgb24"))
 
 
 def film(script, seconds, fps=10):
-    """Calls `script(canvas, at_s)` for each frame; it paints, or returns another picture."""
+    """Calls `script(canvas, at_s)` for each frame; it paints, or returns another image."""
     empty = ground()
     noise = np.random.default_rng(2).normal(0, 1.5, (7, HEIGHT, WIDTH, 1)).astype(np.float32)
     for number in range(round(seconds * fps)):
         canvas, at_s = empty.copy(), number / fps
         other = script(canvas, at_s)
-        picture = canvas + noise[number % 7] if other is None else other
-        yield at_s, np.clip(picture, 0, 255).astype(np.uint8)
+        image = canvas + noise[number % 7] if other is None else other
+        yield at_s, np.clip(image, 0, 255).astype(np.uint8)
 
 
 def at(at_s, *waypoints):
@@ -100,5 +110,5 @@ def at(at_s, *waypoints):
     return float(np.interp(at_s, *zip(*waypoints, strict=True)))
 
 
-def labels(activities):
-    return [[track.label for track in activity.tracks] for activity in activities]
+def labels(events):
+    return [[track.label for track in event.tracks] for event in events]

@@ -1,4 +1,4 @@
-"""The roster keeps every change, keeps passwords to itself, and leaves a damaged file alone."""
+"""The camera registry keeps every change, never reveals a password, and leaves a damaged file alone."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,13 +25,13 @@ def test_a_reader_follows_changes_and_only_the_owner_can_read_them(tmp_path):
 
 
 def test_a_name_is_taken_once_and_an_unknown_one_is_refused(tmp_path):
-    roster = CameraRegistry(tmp_path)
-    roster.add(PORCH)
+    registry = CameraRegistry(tmp_path)
+    registry.add(PORCH)
     with pytest.raises(CameraConfigError, match="already a camera named Front Porch"):
-        roster.add(CameraConfig(name="FRONT PORCH", url="webcam:0"))
+        registry.add(CameraConfig(name="FRONT PORCH", url="webcam:0"))
     with pytest.raises(CameraConfigError, match="no camera is named yard; there are: Front Porch"):
-        roster.remove("yard")
-    assert roster.cameras() == [PORCH]
+        registry.remove("yard")
+    assert registry.cameras() == [PORCH]
 
 
 def test_writers_at_the_same_time_lose_nothing(tmp_path):
@@ -51,22 +51,22 @@ def test_writers_at_the_same_time_lose_nothing(tmp_path):
     ],
 )
 def test_a_damaged_file_is_named_and_neither_quoted_nor_overwritten(tmp_path, damage):
-    roster = CameraRegistry(tmp_path)
-    roster.add(PORCH)
-    damaged = damage(roster.path.read_text())
-    roster.path.write_text(damaged)
+    registry = CameraRegistry(tmp_path)
+    registry.add(PORCH)
+    damaged = damage(registry.path.read_text())
+    registry.path.write_text(damaged)
     with pytest.raises(CameraConfigError, match=r"cameras\.json is damaged") as caught:
-        roster.put(PORCH)
+        registry.put(PORCH)
     assert "hunter2" not in str(caught.value)
     assert caught.value.__context__ is None
-    assert roster.path.read_text() == damaged
+    assert registry.path.read_text() == damaged
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_by_notepad_is_read(tmp_path, encoding):
-    roster = CameraRegistry(tmp_path)
-    roster.add(camera := PORCH.model_copy(update={"name": "Entrée"}))
-    roster.path.write_text(roster.path.read_text("utf-8"), encoding, newline="\r\n")
+    registry = CameraRegistry(tmp_path)
+    registry.add(camera := PORCH.model_copy(update={"name": "Entrée"}))
+    registry.path.write_text(registry.path.read_text("utf-8"), encoding, newline="\r\n")
     assert CameraRegistry(tmp_path).cameras() == [camera]
 
 
@@ -82,8 +82,8 @@ def test_a_file_saved_by_notepad_is_read(tmp_path, encoding):
     ],
 )
 def test_damage_is_reported_with_its_line_and_cause(tmp_path, second, cause):
-    roster = CameraRegistry(tmp_path)
-    roster.path.write_bytes(b'{"cameras": [\n{"name": "a", "url": "[{,"},\n%b\n]}' % second)
+    registry = CameraRegistry(tmp_path)
+    registry.path.write_bytes(b'{"cameras": [\n{"name": "a", "url": "[{,"},\n%b\n]}' % second)
     with pytest.raises(CameraConfigError) as caught:
-        roster.cameras()
+        registry.cameras()
     assert f"({cause})" in str(caught.value)

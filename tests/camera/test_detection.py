@@ -23,7 +23,7 @@ CORNERS = [16, 8, 48, 40]
 
 
 @pytest.mark.parametrize("size", [(640, 480), (1920, 1080), (1080, 1920), (20, 50), (1, 1), (4096, 1024)])
-def test_any_picture_is_scaled_to_about_the_same_area_with_its_aspect(size):
+def test_any_image_is_scaled_to_about_the_same_area_with_its_aspect(size):
     width, height = Letterbox.to_area(*size, PIXELS).outer
     assert (width % 32, height % 32) == (0, 0)
     assert width * height == pytest.approx(PIXELS, rel=0.15)
@@ -31,13 +31,13 @@ def test_any_picture_is_scaled_to_about_the_same_area_with_its_aspect(size):
 
 
 @pytest.mark.parametrize("size", [(8192, 1), (1, 8192)])
-def test_a_sliver_costs_no_more_than_a_frame(size):
+def test_a_very_thin_image_costs_no_more_than_a_frame(size):
     scaled = Letterbox.to_area(*size, PIXELS).apply(np.zeros((size[1], size[0], 3), np.uint8))
     assert min(scaled.shape[:2]) == 32
     assert scaled.shape[0] * scaled.shape[1] <= 1.25 * PIXELS
 
 
-def test_undoing_a_letterbox_finds_the_picture_again():
+def test_undoing_a_letterbox_gives_the_original_box():
     fit = Letterbox.within(30, 120, (64, 32))
     rows, columns = np.nonzero(fit.apply(np.full((120, 30, 3), 255, np.uint8))[..., 0] == 255)
     corners = [columns.min() / 64, rows.min() / 32, (columns.max() + 1) / 64, (rows.max() + 1) / 32]
@@ -85,7 +85,7 @@ def names(*classes):
 
 LOGIT = math.log(0.8 / 0.2)
 SOFTMAX_DOG = [*scores(91, 18, LOGIT, -99), 0]
-LAYOUTS = {
+OUTPUT_FORMATS = {
     "DETR, COCO by id": ([[SOFTMAX_DOG], [CENTRED]], None, 0.9),
     "DETR, boxes first": ([[CENTRED], [SOFTMAX_DOG]], None, 0.9),
     "DETR with as many logits as corners": ([[CENTRED], [[-99, LOGIT, -99, 0]]], names("a", "dog", "c"), 0.9),
@@ -103,8 +103,8 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize(("outputs", "metadata", "sure_score"), LAYOUTS.values(), ids=LAYOUTS)
-def test_each_layout_is_recognised(model, outputs, metadata, sure_score):
+@pytest.mark.parametrize(("outputs", "metadata", "sure_score"), OUTPUT_FORMATS.values(), ids=OUTPUT_FORMATS)
+def test_each_output_format_is_recognised(model, outputs, metadata, sure_score):
     detector = OnnxDetector(model(*outputs, metadata=metadata))
     (found,) = detector.detect(SQUARE)
     assert (found.label, found.name, found.score) == (Label.DOG, "dog", pytest.approx(0.8))
@@ -127,7 +127,7 @@ def test_half_precision_and_a_pixel_mask_are_fed(model):
     assert len(OnnxDetector(path).detect(SQUARE)) == 1
 
 
-def test_letterboxed_boxes_are_relative_to_the_picture(model):
+def test_letterboxed_boxes_are_relative_to_the_frame(model):
     in_the_padding = [0, 0, 64, 10, 0.9, 0]
     detector = OnnxDetector(model([[*CORNERS, 0.8, 0], in_the_padding], metadata=names("person")))
     (found,) = detector.detect(np.zeros((100, 200, 3), np.uint8))
@@ -219,7 +219,7 @@ def test_a_damaged_model_is_refused_with_a_remedy(model):
         OnnxDetector(path)
 
 
-@pytest.mark.parametrize("picture", [SQUARE[:0], SQUARE[..., 0], SQUARE.astype(float)])
-def test_only_rgb_bytes_are_a_picture(model, picture):
+@pytest.mark.parametrize("image", [SQUARE[:0], SQUARE[..., 0], SQUARE.astype(float)])
+def test_only_rgb_bytes_are_accepted(model, image):
     with pytest.raises(ValueError, match="height x width x 3"):
-        OnnxDetector(model([SOFTMAX_DOG], [CENTRED])).detect(picture)
+        OnnxDetector(model([SOFTMAX_DOG], [CENTRED])).detect(image)

@@ -27,10 +27,9 @@ def test_repairs(source, expected, jumps):
 
 
 def test_time_rises_by_bounded_steps_whatever_the_source_says():
-    chance = random.Random(1)
+    rng = random.Random(1)
     clock = TimestampNormalizer(step_s=0.04, max_gap_s=10)
     times = [
-        clock.stamp(chance.choice([None, 1.0, chance.uniform(0, 2), chance.uniform(-1e5, 1e5)]))
-        for _ in range(5000)
+        clock.stamp(rng.choice([None, 1.0, rng.uniform(0, 2), rng.uniform(-1e5, 1e5)])) for _ in range(5000)
     ]
     assert all(0 < later - earlier <= 10 for earlier, later in pairwise(times))

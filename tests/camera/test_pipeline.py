@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from camera import pipeline
 from camera.types import Label
 from tests.camera.scenes import (
     BLUE,
@@ -33,36 +32,36 @@ def car(canvas, x, colour=BLUE):
 
 
 @pytest.mark.parametrize("fps", [4, 10, 30])
-def test_a_walker_is_one_track_and_the_activity_ends_two_seconds_later(fps):
-    (activity,) = ScenePlayer().play(walker, 12, fps)
-    (track,) = activity.tracks
+def test_a_walker_is_one_track_and_the_event_ends_two_seconds_later(fps):
+    (event,) = ScenePlayer().play(walker, 12, fps)
+    (track,) = event.tracks
     assert track.label == Label.PERSON
     assert (track.start_s, track.end_s) == (pytest.approx(2.2, abs=0.5), pytest.approx(7.8, abs=0.5))
-    assert (activity.start_s, activity.end_s) == (track.start_s, track.end_s + 2)
+    assert (event.start_s, event.end_s) == (track.start_s, track.end_s + 2)
     assert track.path[0].box.right < 0.2 and track.path[-1].box.left > 0.8
 
 
 def test_the_snapshot_and_the_best_crop_show_the_walker():
-    (activity,) = ScenePlayer().play(walker, 10)
+    (event,) = ScenePlayer().play(walker, 10)
     snapshot, crop = (
-        np.asarray(Image.open(io.BytesIO(picture.jpeg)))
-        for picture in (activity.frames[0], activity.tracks[0].crops[0])
+        np.asarray(Image.open(io.BytesIO(image.jpeg)))
+        for image in (event.frames[0], event.tracks[0].crops[0])
     )
     assert snapshot.shape == (HEIGHT, WIDTH, 3)
     assert pixels_of(snapshot, RED).sum() > 700
     assert pixels_of(crop, RED).mean() > 0.15
 
 
-def test_an_activity_is_reported_while_watching_goes_on():
-    stage = ScenePlayer()
-    stage.play(walker, 20)
-    assert len(stage.reported_at) == 1
+def test_an_event_is_reported_before_the_video_ends():
+    player = ScenePlayer()
+    player.play(walker, 20)
+    assert len(player.reported_at) == 1
 
 
-def test_a_quiet_scene_costs_one_look():
-    stage = ScenePlayer()
-    assert stage.play(lambda canvas, t: None, 10) == []
-    assert (stage.detector.looks, stage.opinion.asked) == (1, 0)
+def test_a_quiet_scene_costs_one_detection():
+    player = ScenePlayer()
+    assert player.play(lambda canvas, t: None, 10) == []
+    assert (player.detector.num_calls, player.classifier.num_calls) == (1, 0)
 
 
 def test_lookalikes_who_come_in_turn_are_separate():
@@ -76,8 +75,8 @@ def test_someone_who_stands_still_stays_one_track():
     def script(canvas, t):
         draw(canvas, RED, at(t, (1, -20), (4, 150), (40, 150), (43, WIDTH)), 70)
 
-    (activity,) = ScenePlayer().play(script, 45, fps=5)
-    (track,) = activity.tracks
+    (event,) = ScenePlayer().play(script, 45, fps=5)
+    (track,) = event.tracks
     assert track.end_s - track.start_s > 40
 
 
@@ -86,8 +85,8 @@ def test_someone_who_is_there_from_the_start_and_only_fidgets_is_a_track():
         draw(canvas, RED, 140, 30, 50, 120)
         draw(canvas, (120, 10, 10), 156 + 8 * np.sin(3 * max(t, 4)), 70, 14, 14)
 
-    (activity,) = ScenePlayer().play(script, 9)
-    assert (labels([activity]), activity.start_s) == ([[Label.PERSON]], 0)
+    (event,) = ScenePlayer().play(script, 9)
+    assert (labels([event]), event.start_s) == ([[Label.PERSON]], 0)
 
 
 def test_someone_who_passes_behind_a_wall_stays_one_track():
@@ -103,8 +102,8 @@ def test_people_who_cross_keep_their_identities():
         draw(canvas, RED, at(t, (1, -20), (9, WIDTH)), 70)
         draw(canvas, GREEN, at(t, (1, WIDTH), (9, -20)), 74)
 
-    (activity,) = ScenePlayer().play(script, 10)
-    crossings = sorted(track.path[-1].box.left - track.path[0].box.left for track in activity.tracks)
+    (event,) = ScenePlayer().play(script, 10)
+    crossings = sorted(track.path[-1].box.left - track.path[0].box.left for track in event.tracks)
     assert crossings == pytest.approx([-0.95, 0.95], abs=0.15)
 
 
@@ -122,8 +121,8 @@ def test_a_statue_is_no_track_even_when_someone_walks_in_front_of_it(statue_x):
         draw(canvas, GREEN, statue_x, 40, 36, 90)
         walker(canvas, t)
 
-    (activity,) = ScenePlayer().play(script, 12)
-    assert (labels([activity]), activity.start_s) == ([[Label.PERSON]], pytest.approx(2.2, abs=0.5))
+    (event,) = ScenePlayer().play(script, 12)
+    assert (labels([event]), event.start_s) == ([[Label.PERSON]], pytest.approx(2.2, abs=0.5))
 
 
 def test_a_car_that_parks_gives_one_arrival_and_one_departure():
@@ -145,30 +144,30 @@ def test_a_car_parked_through_headlights_passers_by_and_a_restart_arrives_and_le
 
     before = ScenePlayer().play(night, 33, fps=5)
     after = ScenePlayer().play(lambda canvas, t: night(canvas, t + 33), 34, fps=5)
-    cars = [track for activity in before + after for track in activity.tracks if track.label == Label.CAR]
+    cars = [track for event in before + after for track in event.tracks if track.label == Label.CAR]
     assert [(round(track.start_s), round(track.end_s)) for track in cars] == [(1, 4), (29, 32)]
 
 
-def test_what_the_detector_misses_is_named_by_the_second_opinion():
-    stage = ScenePlayer(detected={}, judged={BLUE: Label.CAR})
-    activities = stage.play(lambda canvas, t: car(canvas, at(t, (1, -70), (5, WIDTH))), 7)
-    assert labels(activities) == [[Label.CAR]]
-    assert stage.opinion.asked <= 3
+def test_what_the_detector_misses_is_labelled_by_the_crop_classifier():
+    player = ScenePlayer(detected={}, classified={BLUE: Label.CAR})
+    events = player.play(lambda canvas, t: car(canvas, at(t, (1, -70), (5, WIDTH))), 7)
+    assert labels(events) == [[Label.CAR]]
+    assert player.classifier.num_calls <= 3
 
 
-def test_a_traveller_that_the_second_opinion_rejects_is_no_event():
-    stage = ScenePlayer(detected={}, judged={BLUE: Label.CAR})
-    assert stage.play(lambda canvas, t: car(canvas, at(t, (1, -70), (5, WIDTH)), YELLOW), 7) == []
-    assert stage.opinion.asked > 0
+def test_a_moving_object_that_the_classifier_rejects_is_no_event():
+    player = ScenePlayer(detected={}, classified={BLUE: Label.CAR})
+    assert player.play(lambda canvas, t: car(canvas, at(t, (1, -70), (5, WIDTH)), YELLOW), 7) == []
+    assert player.classifier.num_calls > 0
 
 
-def test_a_traveller_that_opinions_disagree_on_is_unknown():
-    stage = ScenePlayer(detected={})
-    stage.opinion.classify = lambda crop, before: dict.fromkeys(
+def test_a_moving_object_with_conflicting_classifications_is_unknown():
+    player = ScenePlayer(detected={})
+    player.classifier.classify = lambda crop, before: dict.fromkeys(
         [Label.PERSON, Label.CAR, Label.BICYCLE, Label.DOG], 0.15
     )
-    activities = stage.play(lambda canvas, t: car(canvas, at(t, (1, -70), (7, WIDTH))), 8)
-    assert labels(activities) == [[Label.UNKNOWN]]
+    events = player.play(lambda canvas, t: car(canvas, at(t, (1, -70), (7, WIDTH))), 8)
+    assert labels(events) == [[Label.UNKNOWN]]
 
 
 def lights_on(canvas, t):
@@ -202,30 +201,31 @@ def new_resolution(canvas, t):
 
 
 @pytest.mark.parametrize("nuisance", [lights_on, beam, shadow, shaking, swaying, specks, new_resolution])
-def test_nuisances_make_no_event_even_with_a_gullible_second_opinion(nuisance):
+def test_nuisances_make_no_event_even_with_a_classifier_that_always_sees_a_person(nuisance):
     def script(canvas, t):
         car(canvas, 130)
         draw(canvas, RED, 240, 70)
         return nuisance(canvas, t)
 
-    stage = ScenePlayer()
-    stage.opinion.classify = lambda crop, before: {Label.PERSON: 1.0}
-    assert stage.play(script, 7) == []
+    player = ScenePlayer()
+    player.classifier.classify = lambda crop, before: {Label.PERSON: 1.0}
+    assert player.play(script, 7) == []
 
 
-def test_endless_travellers_that_are_nothing_cost_little_and_hide_nobody():
+@pytest.mark.slow
+def test_constant_motion_with_no_object_costs_few_model_calls_and_hides_nobody():
     def script(canvas, t):
         for lane in range(6):
             draw(canvas, YELLOW, (t * 90 + lane * 57) % 340 - 20, 5 + lane % 2 * 135, 20, 20)
         walker(canvas, t - 28)
 
-    stage = ScenePlayer()
-    assert stage.play(script, 30) == []
-    assert stage.detector.looks < 60 and stage.opinion.asked < 30
+    player = ScenePlayer()
+    assert player.play(script, 30) == []
+    assert player.detector.num_calls < 60 and player.classifier.num_calls < 30
     assert labels(ScenePlayer().play(script, 38)) == [[Label.PERSON]]
 
 
-def test_people_are_seen_right_after_the_picture_flashes_and_changes():
+def test_people_are_seen_right_after_the_image_flashes_and_changes():
     def script(canvas, t):
         if t > 1:
             canvas[:] = 255 if t < 1.4 else 260 - canvas
@@ -235,7 +235,7 @@ def test_people_are_seen_right_after_the_picture_flashes_and_changes():
 
 
 def test_endless_activity_is_reported_in_parts_that_neither_overlap_nor_leave_gaps(monkeypatch):
-    monkeypatch.setattr(pipeline, "LONGEST_ACTIVITY_S", 5.0)
+    monkeypatch.setattr("camera.events.MAX_EVENT_S", 5.0)
     parts = ScenePlayer().play(lambda canvas, t: draw(canvas, RED, 150 + 100 * np.sin(t), 70), 14)
     assert labels(parts) == [[Label.PERSON]] * 3
     assert [part.start_s for part in parts[1:]] == [part.end_s for part in parts[:-1]]

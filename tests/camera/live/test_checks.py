@@ -6,7 +6,7 @@ import pytest
 
 from camera.live.checks import COVERED_S, FROZEN_S
 from camera.recording.feed import FeedPacket
-from tests.camera.live.test_processor import EPOCH, Rig, encode
+from tests.camera.live.test_processor import EPOCH, Harness, encode
 from tests.camera.scenes import HEIGHT, WIDTH
 
 ROWS, COLUMNS = np.mgrid[:HEIGHT, :WIDTH]
@@ -14,21 +14,21 @@ BLACK = np.zeros((HEIGHT, WIDTH))
 
 
 def room():
-    picture = BLACK + 150
-    picture[120:], picture[30:120, 40:90], picture[40:90, 180:260] = 90, 50, 230
-    return picture
+    image = BLACK + 150
+    image[120:], image[30:120, 40:90], image[40:90, 180:260] = 90, 50, 230
+    return image
 
 
 def gravel():
     return 120 + 20 * np.random.default_rng(0).normal(size=BLACK.shape)
 
 
-def filmed(picture, noise, seconds, **options):
+def filmed(image, noise, seconds, **options):
     """`noise` is in grey levels, or gives them for each time. A clock runs, and there is a caption."""
     random = np.random.default_rng(1)
 
     def script(_, at_s):
-        levels = picture + random.normal(0, noise(at_s) if callable(noise) else noise, picture.shape)
+        levels = image + random.normal(0, noise(at_s) if callable(noise) else noise, image.shape)
         gray = levels.clip(0, 255).astype(np.uint8)
         cv2.putText(gray, f"2026-03-02 08:00:{at_s:02.0f}", (6, 14), 0, 0.35, 255)
         cv2.putText(gray, "Porch", (270, 170), 0, 0.4, 255)
@@ -38,7 +38,7 @@ def filmed(picture, noise, seconds, **options):
 
 
 def in_both_modes(packets):
-    return [Rig(may_decode_all).feed(packets) for may_decode_all in (False, True)]
+    return [Harness(may_decode_all).feed(packets) for may_decode_all in (False, True)]
 
 
 @pytest.mark.parametrize(
@@ -51,9 +51,9 @@ def in_both_modes(packets):
     ],
 )
 def test_a_camera_that_is_covered_from_the_start_is_noticed(cover, noise):
-    for rig in in_both_modes(filmed(cover, noise, COVERED_S + 3)):
-        assert (rig.changes("sight"), rig.sights()[-1].state) == (["clear", "covered"], "covered")
-        assert next(report for report in rig.sights() if report.state == "covered").since_s <= EPOCH + 1
+    for harness in in_both_modes(filmed(cover, noise, COVERED_S + 3)):
+        assert (harness.changes("state"), harness.coverage()[-1].state) == (["clear", "covered"], "covered")
+        assert next(report for report in harness.coverage() if report.state == "covered").since_s <= EPOCH + 1
 
 
 @pytest.mark.parametrize(
@@ -70,18 +70,18 @@ def test_a_camera_that_is_covered_from_the_start_is_noticed(cover, noise):
     ],
 )
 def test_a_live_still_scene_is_neither_covered_nor_frozen(scene, noise, options):
-    for rig in in_both_modes(filmed(scene, noise, FROZEN_S + 6, **options)):
-        assert rig.changes("sight") == ["clear"]
+    for harness in in_both_modes(filmed(scene, noise, FROZEN_S + 6, **options)):
+        assert harness.changes("state") == ["clear"]
 
 
-def test_a_picture_that_freezes_under_a_running_clock_is_noticed_and_so_is_its_recovery():
-    for rig in in_both_modes(filmed(room(), lambda at_s: 0 if 6 <= at_s < 44 else 2, 54)):
-        assert rig.changes("sight") == ["clear", "frozen", "clear"]
-        frozen = next(report for report in rig.sights() if report.state == "frozen")
+def test_an_image_that_freezes_under_a_running_clock_is_noticed_and_so_is_its_recovery():
+    for harness in in_both_modes(filmed(room(), lambda at_s: 0 if 6 <= at_s < 44 else 2, 54)):
+        assert harness.changes("state") == ["clear", "frozen", "clear"]
+        frozen = next(report for report in harness.coverage() if report.state == "frozen")
         assert frozen.since_s - EPOCH == pytest.approx(6, abs=2)
 
 
 def test_a_short_clip_played_in_a_loop_is_not_frozen():
     clip = filmed(room(), 2, 4)
     loop = [FeedPacket(p.data, p.at_s + 4 * n, p.is_keyframe) for n in range(12) for p in clip]
-    assert Rig(may_decode_all=False).feed(loop).changes("sight") == ["clear"]
+    assert Harness(may_decode_all=False).feed(loop).changes("state") == ["clear"]

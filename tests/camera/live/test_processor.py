@@ -43,14 +43,14 @@ def quiet(canvas, t):
     return None
 
 
-class Rig:
+class Harness:
     def __init__(self, may_decode_all=True, is_loaded=True, backlog=None, clock=lambda: 0.0):
         self.backlog = backlog or ClipBacklog()
         self.models = SharedModels(lambda: ColourDetector({RED: Label.PERSON}), ColourClassifier({}))
         if is_loaded:
             self.models.load(threading.Event())
         self.reports, self.now_s = [], 0.0
-        self.post = CameraProcessor(
+        self.processor = CameraProcessor(
             "porch",
             Layout(),
             self.models,
@@ -58,90 +58,92 @@ class Rig:
             lambda r: self.reports.append((self.now_s, r)),
             clock,
         )
-        self.post.may_decode_all = may_decode_all
-        self.post.start(START)
+        self.processor.may_decode_all = may_decode_all
+        self.processor.start(START)
 
     def feed(self, packets, behind_s=0.0):
         for packet in packets:
             self.now_s = packet.at_s - EPOCH
-            self.post.take(packet, behind_s)
+            self.processor.process(packet, behind_s)
         return self
 
     def events(self):
         return [(when, r) for when, r in self.reports if isinstance(r, EventReport)]
 
-    def sights(self):
+    def coverage(self):
         return [r for _, r in self.reports if isinstance(r, AnalysisReport)]
 
     def changes(self, field):
-        return [value for value, _ in groupby(getattr(report, field) for report in self.sights())]
+        return [value for value, _ in groupby(getattr(report, field) for report in self.coverage())]
 
 
 @pytest.mark.parametrize("b_frames", [0, 2])
 def test_an_event_opens_while_the_visitor_is_there_and_closes_once(b_frames):
-    events = Rig().feed(encode(visit(3), 16, b_frames=b_frames)).events()
+    events = Harness().feed(encode(visit(3), 16, b_frames=b_frames)).events()
     (opened_s, first), (_, last) = events[0], events[-1]
     assert opened_s < 4.5 and not first.is_final and first.event.frames
     assert [report.is_final for _, report in events].count(True) == 1 and last.is_final
     assert last.event.start_s - EPOCH == pytest.approx(3.2, abs=0.4)
 
 
-def test_reports_of_sight_cover_the_time_without_a_break():
-    sights = Rig(may_decode_all=False).feed(encode(visit(9), 24)).sights()
-    assert all(a.until_s == b.since_s for a, b in pairwise(sights))
-    assert (sights[0].since_s, sights[-1].until_s) == (EPOCH, pytest.approx(EPOCH + 23, abs=1))
+def test_analysis_reports_cover_the_time_without_a_break():
+    coverage = Harness(may_decode_all=False).feed(encode(visit(9), 24)).coverage()
+    assert all(a.until_s == b.since_s for a, b in pairwise(coverage))
+    assert (coverage[0].since_s, coverage[-1].until_s) == (EPOCH, pytest.approx(EPOCH + 23, abs=1))
 
 
 def test_an_idle_camera_over_budget_decodes_only_keyframes_and_says_so(monkeypatch):
     packets, decoded, send = encode(quiet, 20), [], LiveDecoder._send
     monkeypatch.setattr(LiveDecoder, "_send", lambda self, p: decoded.append(p) or send(self, p))
-    rig = Rig(may_decode_all=False).feed(packets)
+    harness = Harness(may_decode_all=False).feed(packets)
     assert [p.at_s - EPOCH for p in decoded if p] == list(range(0, 20, 2))
-    assert rig.sights()[-1].decoding == "keyframes"
+    assert harness.coverage()[-1].decoding == "keyframes"
 
 
 @pytest.mark.parametrize("b_frames", [0, 2])
-def test_on_waking_the_buffered_gop_gives_the_event_its_true_start(b_frames):
-    rig = Rig(may_decode_all=False).feed(encode(visit(10.3), 28, b_frames=b_frames))
-    (track,) = rig.events()[-1][1].event.tracks
+def test_on_going_active_the_buffered_gop_gives_the_event_its_true_start(b_frames):
+    harness = Harness(may_decode_all=False).feed(encode(visit(10.3), 28, b_frames=b_frames))
+    (track,) = harness.events()[-1][1].event.tracks
     assert track.start_s - EPOCH == pytest.approx(10.5, abs=0.4)
-    assert rig.changes("decoding")[-3:] == ["keyframes", "all", "keyframes"]
+    assert harness.changes("decoding")[-3:] == ["keyframes", "all", "keyframes"]
 
 
 def test_what_a_camera_costs_is_remembered_across_a_reconnection():
-    rig = Rig().feed(encode(quiet, 8, fps=2))
-    measured = rig.post.demand().cost
-    rig.post.start(START)
-    assert rig.post.demand().cost == measured != LiveDecoder(START).cost
+    harness = Harness().feed(encode(quiet, 8, fps=2))
+    measured = harness.processor.demand().cost
+    harness.processor.start(START)
+    assert harness.processor.demand().cost == measured != LiveDecoder(START).cost
 
 
-def test_a_camera_with_rare_keyframes_never_dozes_through_a_visit():
-    rig = Rig(may_decode_all=False).feed(encode(visit(14), 26, fps=5, gop_s=60))
-    assert rig.events()[-1][1].event.start_s - EPOCH == pytest.approx(14.3, abs=0.5)
+def test_a_camera_with_rare_keyframes_is_never_idle_during_a_visit():
+    harness = Harness(may_decode_all=False).feed(encode(visit(14), 26, fps=5, gop_s=60))
+    assert harness.events()[-1][1].event.start_s - EPOCH == pytest.approx(14.3, abs=0.5)
 
 
-def test_a_break_in_the_stream_closes_the_event_and_is_not_reported_as_seen():
+def test_a_break_in_the_stream_closes_the_event_and_is_not_reported_as_analysed():
     packets = encode(visit(3), 20)
-    rig = Rig().feed(packets[:60] + packets[140:])
-    assert rig.events()[-1][1].is_final
-    assert not any(report.since_s < EPOCH + 10 < report.until_s for report in rig.sights())
+    harness = Harness().feed(packets[:60] + packets[140:])
+    assert harness.events()[-1][1].is_final
+    assert not any(report.since_s < EPOCH + 10 < report.until_s for report in harness.coverage())
 
 
-def test_a_short_break_is_not_reported_as_seen():
+def test_a_short_break_is_not_reported_as_analysed():
     packets = encode(quiet, 16, fps=2)
-    rig = Rig().feed(packets[:12])
-    rig.post.start(START)
-    assert not any(report.since_s < EPOCH + 8 < report.until_s for report in rig.feed(packets[20:]).sights())
+    harness = Harness().feed(packets[:12])
+    harness.processor.start(START)
+    assert not any(
+        report.since_s < EPOCH + 8 < report.until_s for report in harness.feed(packets[20:]).coverage()
+    )
 
 
 @pytest.mark.parametrize("back_s", [3, 3600])
 def test_a_visit_is_seen_after_the_clock_is_set_back(back_s):
     packets = encode(visit(14), 26)
-    rig = Rig(may_decode_all=False).feed(packets[:80])
-    rig.post.start(START)
-    rig.feed(FeedPacket(p.data, p.at_s - back_s, p.is_keyframe) for p in packets[80:])
-    assert rig.events()[-1][1].event.start_s - EPOCH == pytest.approx(14.2 - back_s, abs=0.4)
-    assert all(report.since_s <= report.until_s for report in rig.sights())
+    harness = Harness(may_decode_all=False).feed(packets[:80])
+    harness.processor.start(START)
+    harness.feed(FeedPacket(p.data, p.at_s - back_s, p.is_keyframe) for p in packets[80:])
+    assert harness.events()[-1][1].event.start_s - EPOCH == pytest.approx(14.2 - back_s, abs=0.4)
+    assert all(report.since_s <= report.until_s for report in harness.coverage())
 
 
 def test_a_covered_lens_is_reported_from_when_it_was_covered():
@@ -150,43 +152,45 @@ def test_a_covered_lens_is_reported_from_when_it_was_covered():
             canvas[:] = 25
         return cv2.putText(canvas.astype(np.uint8), f"{t:04.1f}", (4, 12), 0, 0.4, (255, 255, 255))
 
-    rig = Rig().feed(encode(script, 24, fps=5))
-    assert rig.changes("sight") == ["clear", "covered", "clear"]
-    covered = next(report for report in rig.sights() if report.state == "covered")
+    harness = Harness().feed(encode(script, 24, fps=5))
+    assert harness.changes("state") == ["clear", "covered", "clear"]
+    covered = next(report for report in harness.coverage() if report.state == "covered")
     assert covered.since_s - EPOCH == pytest.approx(5, abs=1.1)
-    assert rig.events() == []
+    assert harness.events() == []
 
 
-def test_a_picture_that_stops_changing_is_frozen_and_a_still_scene_is_not():
-    stuck = Rig().feed(encode(lambda canvas, t: canvas if t > 40 else None, 76, fps=2))
-    assert stuck.changes("sight") == ["clear", "frozen"]
-    assert next(r for r in stuck.sights() if r.state == "frozen").since_s - EPOCH == pytest.approx(41, abs=2)
+def test_an_image_that_stops_changing_is_frozen_and_a_still_scene_is_not():
+    stuck = Harness().feed(encode(lambda canvas, t: canvas if t > 40 else None, 76, fps=2))
+    assert stuck.changes("state") == ["clear", "frozen"]
+    assert next(r for r in stuck.coverage() if r.state == "frozen").since_s - EPOCH == pytest.approx(
+        41, abs=2
+    )
 
 
 def test_a_dim_night_scene_is_not_taken_for_a_covered_lens():
     def script(canvas, t):
         canvas *= 1.0 if t < 4 else 0.3
 
-    assert Rig().feed(encode(script, 20, fps=2)).changes("sight") == ["clear"]
+    assert Harness().feed(encode(script, 20, fps=2)).changes("state") == ["clear"]
 
 
 def test_time_without_a_detector_is_unanalysed_but_can_be_viewed():
     packets = encode(quiet, 12, fps=2)
-    rig = Rig(is_loaded=False).feed(packets[:12])
-    assert rig.post.latest is not None and rig.changes("fault") == ["the detector is loading"]
-    rig.models.load(threading.Event())
-    assert rig.feed(packets[12:]).changes("sight") == ["unanalysed", "clear"]
+    harness = Harness(is_loaded=False).feed(packets[:12])
+    assert harness.processor.latest is not None and harness.changes("error") == ["the detector is loading"]
+    harness.models.load(threading.Event())
+    assert harness.feed(packets[12:]).changes("state") == ["unanalysed", "clear"]
 
 
-def test_what_was_seen_just_before_a_new_stream_is_reported():
-    rig = Rig().feed(encode(quiet, 4, fps=2))
-    rig.post.start(START)
-    assert rig.sights()[-1].until_s == pytest.approx(EPOCH + 3, abs=0.01)
+def test_what_was_analysed_just_before_a_new_stream_is_reported():
+    harness = Harness().feed(encode(quiet, 4, fps=2))
+    harness.processor.start(START)
+    assert harness.coverage()[-1].until_s == pytest.approx(EPOCH + 3, abs=0.01)
 
 
-def test_undecodable_video_is_never_reported_as_seen():
+def test_undecodable_video_is_never_reported_as_analysed():
     rubbish = [FeedPacket(b"\0\0\0\1" + bytes([n]) * 99, EPOCH + n, n % 2 == 0) for n in range(40)]
-    assert Rig().feed(rubbish).changes("fault") == ["its video cannot be decoded"]
+    assert Harness().feed(rubbish).changes("error") == ["its video cannot be decoded"]
 
 
 def wait_until(condition):
@@ -197,7 +201,7 @@ def wait_until(condition):
     return result
 
 
-def test_perception_follows_the_roster_and_restarts_a_crashed_camera(tmp_path, monkeypatch):
+def test_perception_follows_the_camera_config_and_restarts_a_crashed_camera(tmp_path, monkeypatch):
     packets, reports, connections, stop = encode(quiet, 4, fps=2), [], [], threading.Event()
 
     def read_feed(feed, key, stop):
@@ -208,8 +212,8 @@ def test_perception_follows_the_roster_and_restarts_a_crashed_camera(tmp_path, m
         stop.wait()
 
     def left_is_black():
-        picture = perception.preview(camera.key)
-        return picture and cv2.imdecode(np.frombuffer(picture.jpeg, np.uint8), 0)[:, :100].max() < 10
+        snapshot = perception.preview(camera.key)
+        return snapshot and cv2.imdecode(np.frombuffer(snapshot.jpeg, np.uint8), 0)[:, :100].max() < 10
 
     monkeypatch.setattr(service, "read_feed", read_feed)
     monkeypatch.setattr(service, "POLL_S", 0.01)

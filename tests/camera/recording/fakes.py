@@ -20,8 +20,8 @@ NOON = 1_772_452_800.0  # 2026-03-02 12:00 UTC
 PORCH = CameraConfig(name="Porch é", url="rtsp://127.0.0.1:9/unused")
 
 
-def wait_for(condition, patience_s=40):
-    deadline = time.monotonic() + patience_s
+def wait_for(condition, timeout_s=40):
+    deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -30,7 +30,7 @@ def wait_for(condition, patience_s=40):
 
 @dataclass
 class FileCamera:
-    """Picture n arrives at `arrival(n)` seconds after `start_s`, just after `before(n)` is called."""
+    """Frame n arrives at `arrival(n)` seconds after `start_s`, just after `before(n)` is called."""
 
     video: Path
     start_s: float = NOON
@@ -64,15 +64,15 @@ class FileCamera:
 
 
 @contextmanager
-def recording(data, feed, cameras, report=None, **tuning):
+def recording(data, feed, cameras, report=None, **options):
     """Runs a recorder, and gives the list that its reports go to."""
     data.mkdir(exist_ok=True)
     for camera in cameras:
         CameraRegistry(data).put(camera)
     reports, stop = [], threading.Event()
     # Unless a test asks for batches, each packet is handled before the next, so that it can act in between.
-    tuning = RecorderOptions(**{"roster_poll_s": 0.02, "batch_s": 0} | tuning)
-    recorder = Recorder(data, feed, report or reports.append, tuning)
+    options = RecorderOptions(**{"config_poll_s": 0.02, "batch_s": 0} | options)
+    recorder = Recorder(data, feed, report or reports.append, options)
     thread = threading.Thread(target=recorder.run, args=(stop,))
     thread.start()
     try:

@@ -1,4 +1,4 @@
-"""Records a file, and is killed with SIGKILL just before the given picture arrives."""
+"""Records a file, and is killed with SIGKILL just before the given frame arrives."""
 
 import os
 import signal
@@ -16,6 +16,6 @@ camera = FileCamera(
     before=lambda number: number == last and os.kill(os.getpid(), signal.SIGKILL),
 )
 config = PORCH.model_copy(update={"audio": True})
-tuning = {"clock": lambda: camera.now_s, "segment_s": 3, "batch_s": RecorderOptions().batch_s}
-with recording(data, feed, [config], open_stream=camera.open, **tuning):
+options = {"clock": lambda: camera.now_s, "segment_s": 3, "batch_s": RecorderOptions().batch_s}
+with recording(data, feed, [config], open_stream=camera.open, **options):
     camera.finished.wait(60)

@@ -1,4 +1,4 @@
-"""Videos with sound, and masks that leave a picture's number readable."""
+"""Videos with sound, and masks that leave a frame's number readable."""
 
 import av
 import numpy as np

@@ -16,7 +16,7 @@ from tests.camera.recording.fakes import NOON, PORCH, frames_of, numbers_in, seg
 from tests.camera.recording.media import LEFT, RIGHT, loudness, with_tone
 from tests.camera.video.media import TEN_SECONDS, number_of, write_video
 
-HEARD = PORCH.model_copy(update={"audio": True})
+WITH_AUDIO = PORCH.model_copy(update={"audio": True})
 
 
 @pytest.fixture
@@ -91,16 +91,16 @@ def test_h265_becomes_h264_only_for_a_browser(record, tmp_path, target):
 
 
 @pytest.fixture
-def patchwork(record, tmp_path):
+def mixed_segments(record, tmp_path):
     """Ten seconds with sound, a gap of five, then larger H.265 without."""
-    record(with_tone(tmp_path / "a.mov", "pcm_alaw"), HEARD)
+    record(with_tone(tmp_path / "a.mov", "pcm_alaw"), WITH_AUDIO)
     later = write_video(tmp_path / "b.mp4", range(100, 130), codec="libx265", size=(320, 192))
     return record(later, start_s=NOON + 15)
 
 
-def test_gaps_and_changes_of_format_keep_every_picture_at_its_time(patchwork, target):
-    exported = export_span(patchwork, NOON + 8, NOON + 60, target)
-    resumed_s = patchwork[-1].start_s
+def test_gaps_and_changes_of_format_keep_every_frame_at_its_time(mixed_segments, target):
+    exported = export_span(mixed_segments, NOON + 8, NOON + 60, target)
+    resumed_s = mixed_segments[-1].start_s
     assert exported.gaps == [pytest.approx((NOON + 10, resumed_s), abs=0.01, rel=0)]
     frames = frames_of(target)
     assert [number_of(frame) for frame in frames] == list(range(80, 130))
@@ -119,9 +119,9 @@ def test_a_gap_of_days_is_shortened(record, tmp_path, target):
     assert [round(frame.at_s) for frame in frames_of(target)][9:11] == [1, 3601]
 
 
-def test_spans_play_to_their_end_in_chromium(patchwork, tmp_path, program):
-    export_span(patchwork, NOON + 1, NOON + 7, tmp_path / "copied.mp4", for_browser=True)
-    export_span(patchwork, NOON + 8, NOON + 60, tmp_path / "encoded.mp4", for_browser=True)
+def test_spans_play_to_their_end_in_chromium(mixed_segments, tmp_path, program):
+    export_span(mixed_segments, NOON + 1, NOON + 7, tmp_path / "copied.mp4", for_browser=True)
+    export_span(mixed_segments, NOON + 8, NOON + 60, tmp_path / "encoded.mp4", for_browser=True)
     (tmp_path / "page.html").write_text("<video muted></video>")
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -149,7 +149,7 @@ def test_masked_pixels_are_black(record, tmp_path, target):
     assert pixels[:, 50:, 82:].mean() > 100
 
 
-def test_masks_are_applied_again_unless_the_same_ones_are_burnt_in(record, tmp_path, target):
+def test_masks_are_applied_again_unless_the_same_ones_are_in_the_recording(record, tmp_path, target):
     masked = PORCH.model_copy(update={"mask_recording": True, "layout": Layout(privacy=(LEFT,))})
     [segment] = record(write_video(tmp_path / "a.mp4", range(20)), masked)
     export_span([segment], NOON, NOON + 2, target, privacy=(LEFT,))

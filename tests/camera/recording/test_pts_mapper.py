@@ -1,4 +1,4 @@
-"""Each case gives, for every picture, the camera's time, when it was really taken, and when it arrived."""
+"""Each case gives, for every frame, the camera's time, when it was really taken, and when it arrived."""
 
 import random
 from itertools import pairwise
@@ -10,16 +10,16 @@ from camera.recording.connection import PtsMapper
 STEP_S = 0.1
 
 
-def stamp(pictures, opening=3):
-    timeline = PtsMapper(STEP_S, [(source_s, now_s) for source_s, _, now_s in pictures[:opening]])
+def stamp(frames, opening=3):
+    mapper = PtsMapper(STEP_S, [(source_s, now_s) for source_s, _, now_s in frames[:opening]])
     return [
-        timeline.follow(source_s, source_s, now_s, is_keyframe=number % 20 == 0)
-        for number, (source_s, _, now_s) in enumerate(pictures)
+        mapper.stamp_packet(source_s, source_s, now_s, is_keyframe=number % 20 == 0)
+        for number, (source_s, _, now_s) in enumerate(frames)
     ]
 
 
-def errors(pictures, timings):
-    return [abs(timing.at_s - taken_s) for (_, taken_s, _), timing in zip(pictures, timings, strict=True)]
+def errors(frames, timings):
+    return [abs(timing.at_s - taken_s) for (_, taken_s, _), timing in zip(frames, timings, strict=True)]
 
 
 def moments(seconds):
@@ -32,47 +32,45 @@ def assert_smooth(timings):
 
 
 def test_an_opening_burst_is_dated_back():
-    pictures = [(at_s + 70, at_s, max(at_s, 4)) for at_s in moments(20)]
-    assert max(errors(pictures, stamp(pictures, opening=43))) < 0.001
+    frames = [(at_s + 70, at_s, max(at_s, 4)) for at_s in moments(20)]
+    assert max(errors(frames, stamp(frames, opening=43))) < 0.001
 
 
 def test_a_stall_and_jitter_in_the_network_change_nothing():
-    chance = random.Random(1)
-    pictures = [
-        (at_s, at_s, 17 if 10 < at_s < 17 else at_s + chance.uniform(0, 0.09)) for at_s in moments(40)
-    ]
-    timings = stamp(pictures)
+    rng = random.Random(1)
+    frames = [(at_s, at_s, 17 if 10 < at_s < 17 else at_s + rng.uniform(0, 0.09)) for at_s in moments(40)]
+    timings = stamp(frames)
     assert_smooth(timings)
-    assert max(errors(pictures, timings)) < 0.1
+    assert max(errors(frames, timings)) < 0.1
 
 
 @pytest.mark.parametrize("rate", [0.99, 1.01])
 def test_a_drifting_camera_is_steered_without_a_break(rate):
-    pictures = [(at_s * rate, at_s, at_s) for at_s in moments(2000)]
-    timings = stamp(pictures)
+    frames = [(at_s * rate, at_s, at_s) for at_s in moments(2000)]
+    timings = stamp(frames)
     assert_smooth(timings)
-    assert max(errors(pictures, timings)) < 0.1
+    assert max(errors(frames, timings)) < 0.1
 
 
 @pytest.mark.parametrize("jump_s", [-5000, -3, -0.5, 0.4, 3, 25, 95_443])
 def test_a_jump_of_the_cameras_clock_is_ignored(jump_s):
-    pictures = [(at_s + jump_s * (at_s > 10), at_s, at_s) for at_s in moments(30)]
-    timings = stamp(pictures)
+    frames = [(at_s + jump_s * (at_s > 10), at_s, at_s) for at_s in moments(30)]
+    timings = stamp(frames)
     assert all(later.at_s > earlier.at_s for earlier, later in pairwise(timings))
-    assert max(errors(pictures, timings)) < 0.5 and errors(pictures, timings)[-1] < 0.03
+    assert max(errors(frames, timings)) < 0.5 and errors(frames, timings)[-1] < 0.03
 
 
 @pytest.mark.parametrize("step_s", [-3600, -2, 2, 3600])
 @pytest.mark.parametrize("has_timestamps", [True, False])
 def test_a_step_of_the_hosts_clock_is_followed_at_a_keyframe(step_s, has_timestamps):
-    pictures = [(at_s, *[at_s + step_s * (at_s > 10.5)] * 2) for at_s in moments(30)]
+    frames = [(at_s, *[at_s + step_s * (at_s > 10.5)] * 2) for at_s in moments(30)]
     if has_timestamps:
-        timings = stamp(pictures)
+        timings = stamp(frames)
     else:
-        timeline = PtsMapper(STEP_S, [(None, 0)])
-        timings = [timeline.arrive(now_s, number % 20 == 0) for number, (*_, now_s) in enumerate(pictures)]
+        mapper = PtsMapper(STEP_S, [(None, 0)])
+        timings = [mapper.stamp_arrival(now_s, number % 20 == 0) for number, (*_, now_s) in enumerate(frames)]
     breaks = [number for number, timing in enumerate(timings) if timing.is_break]
     # Without timestamps, a short step forward looks like a pause.
     assert [number % 20 for number in breaks] == ([0] if has_timestamps or step_s != 2 else [])
     assert all(0 < b.at_s - a.at_s < 2.2 for a, b in pairwise(timings) if not b.is_break)
-    assert max(errors(pictures, timings)[180:]) < 0.11
+    assert max(errors(frames, timings)[180:]) < 0.11

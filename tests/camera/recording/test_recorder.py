@@ -1,4 +1,4 @@
-"""The recorder through trouble with disks, threads, rosters and those it reports to."""
+"""The recorder when a disk, a thread, the config file or the receiver of its reports fails."""
 
 import logging
 import resource
@@ -35,7 +35,7 @@ def video(tmp_path):
 
 @pytest.fixture
 def record_through(data, feed, video, monkeypatch):
-    """Has a fault from picture 25 to picture 65, and returns what was reported and what was recorded."""
+    """Causes a failure from frame 25 to frame 65, and returns what was reported and what was recorded."""
     fed = []
     monkeypatch.setattr(FeedServer, "publish", lambda _, key, start, packet: fed.append(packet))
 
@@ -44,44 +44,44 @@ def record_through(data, feed, video, monkeypatch):
             if number == 25:
                 begin()
             elif number == 65:
-                told.append(wait_for(lambda: reports and reports[-1].recording_error and reports[-1]))
+                seen.append(wait_for(lambda: reports and reports[-1].recording_error and reports[-1]))
                 end()
             elif number == 99:
                 wait_for(lambda: reports[-1].recording_error is None)
 
-        camera, reports, told = FileCamera(video, before=before), [], []
+        camera, reports, seen = FileCamera(video, before=before), [], []
         with recording(
             data, feed, [PORCH], reports.append, open_stream=camera.open, clock=lambda: camera.now_s
         ):
             assert camera.finished.wait(60)
-        assert told[0].is_online and len(fed) == 100
-        return told[0].recording_error, recorded_numbers(segments_in(data))
+        assert seen[0].is_online and len(fed) == 100
+        return seen[0].recording_error, recorded_numbers(segments_in(data))
 
     return record_through
 
 
 def test_a_disk_that_is_nearly_full_is_left_alone_until_there_is_room(record_through, monkeypatch):
-    fault, numbers = record_through(
+    error, numbers = record_through(
         lambda: monkeypatch.setattr(segments, "RESERVE_BYTES", 1 << 60),
         lambda: monkeypatch.setattr(segments, "RESERVE_BYTES", 0),
     )
-    assert "is full" in fault
+    assert "is full" in error
     assert numbers == [*range(30), *range(70, 100)]
 
 
-def test_writes_that_fail_leave_no_litter_and_resume(record_through):
+def test_writes_that_fail_leave_no_files_and_resume(record_through):
     # The kernel refuses these writes just as it does on a full disk.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     logging.disable()
     try:
-        fault, numbers = record_through(
+        error, numbers = record_through(
             lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1])),
             lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limits),
         )
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         logging.disable(logging.NOTSET)
-    assert fault == "cannot write a recording: File too large"
+    assert error == "cannot write a recording: File too large"
     assert numbers[:20] == list(range(20)) and numbers[-30:] == list(range(70, 100))
 
 
@@ -94,20 +94,20 @@ def test_nothing_is_written_beneath_a_mount_that_has_gone(record_through, data, 
         (data / "media").rmdir()  # It fails unless the folder is still empty.
         (tmp_path / "disk").rename(data / "media")
 
-    fault, numbers = record_through(unmount, mount)
-    assert "mount its disk" in fault
+    error, numbers = record_through(unmount, mount)
+    assert "mount its disk" in error
     assert numbers == [*range(30), *range(70, 100)]
 
 
-def test_a_dangling_link_is_waited_out(record_through, data, tmp_path):
+def test_a_dangling_link_pauses_recording(record_through, data, tmp_path):
     for folder in (data, tmp_path / "disk"):
         folder.mkdir()
     (data / "media").symlink_to(tmp_path / "disk")
-    fault, numbers = record_through(
+    error, numbers = record_through(
         lambda: (tmp_path / "disk").rename(tmp_path / "away"),
         lambda: (tmp_path / "away").rename(tmp_path / "disk"),
     )
-    assert "is a link" in fault
+    assert "is a link" in error
     assert numbers == [*range(30), *range(70, 100)]
 
 
@@ -122,7 +122,7 @@ def test_a_deleted_media_folder_or_a_new_disk_starts_afresh(data):
     assert segments.mount_error(data) is None
 
 
-def test_a_crashed_thread_restarts_and_tells_no_secret(data, feed, video, caplog):
+def test_a_crashed_thread_restarts_and_logs_no_password(data, feed, video, caplog):
     def crash_once(config, *, substream, pins):
         if not tries:
             tries.append(config)
@@ -164,9 +164,9 @@ def test_a_camera_whose_thread_is_stuck_is_reported_offline(data, feed, video, m
     camera = FileCamera(video, before=lambda number: number == 15 and release.wait())
     with recording(
         data, feed, [PORCH], open_stream=camera.open, clock=lambda: camera.now_s, stale_s=0
-    ) as told:
-        last = wait_for(lambda: told and (told[-1].received_until_s or 0) > NOON + 1.35 and told[-1])
-        wait_for(lambda: not told[-1].is_online)
+    ) as seen:
+        last = wait_for(lambda: seen and (seen[-1].received_until_s or 0) > NOON + 1.35 and seen[-1])
+        wait_for(lambda: not seen[-1].is_online)
         release.set()
     assert last.received_until_s == pytest.approx(NOON + 1.4, abs=0.001, rel=0)
 
@@ -185,12 +185,14 @@ def test_a_wrong_password_is_not_tried_again_until_it_is_changed(data, feed):
     assert tries.count(None) == 1
 
 
-def test_drawing_or_a_damaged_roster_does_not_interrupt_recording(record, data, video, caplog, monkeypatch):
+def test_drawing_or_a_damaged_config_file_does_not_interrupt_recording(
+    record, data, video, caplog, monkeypatch
+):
     drawn = PORCH.model_copy(update={"record": "events", "layout": Layout(zones=(LEFT,), privacy=(LEFT,))})
     followed, update = [], CameraRecorder.update
     monkeypatch.setattr(CameraRecorder, "update", lambda self, new: (update(self, new), followed.append(new)))
 
-    def meddle(number):
+    def change_config(number):
         if number == 25:
             CameraRegistry(data).put(drawn)
             wait_for(lambda: drawn in followed)
@@ -198,7 +200,7 @@ def test_drawing_or_a_damaged_roster_does_not_interrupt_recording(record, data, 
             CameraRegistry(data).path.write_text("{")
             wait_for(lambda: "is damaged" in caplog.text)
 
-    assert recorded_numbers(record(video, before=meddle)) == list(range(100))
+    assert recorded_numbers(record(video, before=change_config)) == list(range(100))
 
 
 def test_the_recorder_loads_nothing_heavy():
@@ -207,13 +209,15 @@ def test_the_recorder_loads_nothing_heavy():
     assert not {"cv2", "mlx", "onnxruntime", "sqlalchemy", "sqlite3"} & set(loaded.stdout.split())
 
 
-def test_a_write_that_hangs_is_blamed_on_the_disk_and_not_on_the_camera(data, feed, video, monkeypatch):
+def test_a_write_that_hangs_is_reported_as_a_disk_error_and_not_a_camera_error(
+    data, feed, video, monkeypatch
+):
     released = threading.Event()
     monkeypatch.setattr("camera.recording.writer.fsync", lambda _: released.wait(60))
     monkeypatch.setattr("camera.recording.recorder.HEARTBEAT_S", 0.02)
     camera = FileCamera(video)
-    tuning = {"open_stream": camera.open, "clock": lambda: camera.now_s, "segment_s": 3, "stale_s": 0.05}
-    with recording(data, feed, [PORCH], **tuning) as reports:
+    options = {"open_stream": camera.open, "clock": lambda: camera.now_s, "segment_s": 3, "stale_s": 0.05}
+    with recording(data, feed, [PORCH], **options) as reports:
         try:
             report = wait_for(lambda: reports and reports[-1].recording_error and reports[-1])
         finally:

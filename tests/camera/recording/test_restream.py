@@ -5,7 +5,7 @@ import io
 import av
 import pytest
 
-from camera.recording import writer as relaying
+from camera.recording import writer
 from camera.recording.feed import FeedIdle, FeedPacket, StreamStart
 from tests.camera.recording.fakes import NOON
 from tests.camera.video.media import write_video
@@ -27,37 +27,37 @@ def feed_of(video):
 
 
 @pytest.fixture
-def relay(feed, monkeypatch):
-    def relay(items):
-        monkeypatch.setattr(relaying, "read_feed", lambda *_: iter(items))
-        return list(relaying.restream(feed, "porch"))
+def restream(feed, monkeypatch):
+    def restream(items):
+        monkeypatch.setattr(writer, "read_feed", lambda *_: iter(items))
+        return list(writer.restream(feed, "porch"))
 
-    return relay
+    return restream
 
 
-def pictures_in(source):
+def frames_in(source):
     with av.open(source) as container:
         return [(frame.time, frame.to_ndarray().tobytes()) for frame in container.decode(video=0)]
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
-def test_the_same_pictures_come_in_order_and_in_small_pieces(relay, tmp_path, codec):
+def test_the_same_frames_come_in_order_and_in_small_pieces(restream, tmp_path, codec):
     items = feed_of(video := write_video(tmp_path / "a.mp4", codec=codec, x264="bframes=2"))
     assert any(item.delay_s for item in items[1:])
-    pieces = relay(items)
-    times, pictures = zip(*pictures_in(io.BytesIO(b"".join(pieces))), strict=True)
-    sent = [picture for _, picture in pictures_in(str(video))]
-    assert len(pieces) > len(sent) / 4
-    assert (pictures[:80], len(pictures) > len(sent) - 5) == (tuple(sent[:80]), True)
+    chunks = restream(items)
+    times, frames = zip(*frames_in(io.BytesIO(b"".join(chunks))), strict=True)
+    sent = [frame for _, frame in frames_in(str(video))]
+    assert len(chunks) > len(sent) / 4
+    assert (frames[:80], len(frames) > len(sent) - 5) == (tuple(sent[:80]), True)
     assert [at_s - times[0] for at_s in times[:80]] == pytest.approx([n / 10 for n in range(80)], abs=0.01)
 
 
-def test_it_ends_where_the_stream_breaks(relay, tmp_path):
+def test_it_ends_where_the_stream_breaks(restream, tmp_path):
     items = feed_of(write_video(tmp_path / "a.mp4"))
-    assert relay([*items[:30], *items]) == relay(items[:30])
+    assert restream([*items[:30], *items]) == restream(items[:30])
 
 
-def test_it_waits_out_short_silences_and_gives_up_on_a_long_one(relay, tmp_path):
-    items, pause = feed_of(write_video(tmp_path / "a.mp4")), [FeedIdle()] * relaying.RESTREAM_TIMEOUT_S
-    assert b"".join(relay([*pause, *items[:30], *pause, *items[30:]])) == b"".join(relay(items))
-    assert relay([*pause, FeedIdle(), *items]) == [b""] * relaying.RESTREAM_TIMEOUT_S
+def test_it_waits_through_short_silences_and_gives_up_on_a_long_one(restream, tmp_path):
+    items, pause = feed_of(write_video(tmp_path / "a.mp4")), [FeedIdle()] * writer.RESTREAM_TIMEOUT_S
+    assert b"".join(restream([*pause, *items[:30], *pause, *items[30:]])) == b"".join(restream(items))
+    assert restream([*pause, FeedIdle(), *items]) == [b""] * writer.RESTREAM_TIMEOUT_S

@@ -42,8 +42,8 @@ def is_online(reports, camera):
     return bool(latest(reports, camera)) and latest(reports, camera).is_online
 
 
-def watch(feed, key, num_packets):
-    """The stream's start, and the times of its pictures by number, decoded from the feed alone."""
+def read_from_feed(feed, key, num_packets):
+    """The stream's start, and the times of its frames by number, decoded from the feed alone."""
     stop = threading.Event()
     deadline = threading.Timer(40, stop.set)
     deadline.start()
@@ -66,7 +66,7 @@ def test_each_codec_is_recorded_and_a_wrong_password_is_named(server, data, feed
     cameras = [camera(server, "h264"), camera(server, "h265"), camera(server, "g711", audio=True)]
     locked = camera(server, "h264", password="not it").model_copy(update={"name": "locked"})
     with recording(data, feed, [*cameras, locked], segment_s=2, batch_s=RecorderOptions().batch_s) as reports:
-        _, times = watch(feed, cameras[0].key, 20)
+        _, times = read_from_feed(feed, cameras[0].key, 20)
         wait_for(lambda: all(len(list(segment_paths(data, each.key))) >= 3 for each in cameras))
     assert "wrong user name or password" in latest(reports, locked).error
     assert "not it" not in caplog.text + repr(reports)
@@ -86,16 +86,16 @@ def test_each_codec_is_recorded_and_a_wrong_password_is_named(server, data, feed
     assert len(times) > 15 and all(abs(recorded[number] - at_s) < 0.01 for number, at_s in times.items())
 
 
-def test_a_freeze_and_a_restart_are_reported_and_outlived(server, data, feed, tmp_path):
+def test_a_freeze_and_a_restart_are_reported_and_recording_resumes(server, data, feed, tmp_path):
     server.publish("porch", write_video(tmp_path / "a.mp4", gop=3))
     porch = camera(server, "porch")
-    impatient = partial(open_stream, timeout_s=2.5)
-    with recording(data, feed, [porch], open_stream=impatient, retry_s=(0.1,)) as reports:
-        for fail, mend in ((server.freeze, server.thaw), (server.stop, server.start)):
+    with_short_timeout = partial(open_stream, timeout_s=2.5)
+    with recording(data, feed, [porch], open_stream=with_short_timeout, retry_s=(0.1,)) as reports:
+        for fail, recover in ((server.freeze, server.thaw), (server.stop, server.start)):
             wait_for(lambda: is_online(reports, porch))
             fail()
             wait_for(lambda: not is_online(reports, porch))
-            mend()
+            recover()
         wait_for(lambda: is_online(reports, porch))
     assert any("sent no picture" in (report.error or "") for report in reports)
     segments = segments_in(data)
@@ -103,13 +103,13 @@ def test_a_freeze_and_a_restart_are_reported_and_outlived(server, data, feed, tm
     assert segments[1].start_s - segments[0].end_s > 1
 
 
-def test_the_substream_is_watched_and_the_main_stream_stands_in_for_it(server, data, feed, tmp_path):
+def test_the_substream_is_analysed_and_the_main_stream_is_its_fallback(server, data, feed, tmp_path):
     server.publish("porch", write_video(tmp_path / "main.mp4", size=(320, 192), gop=3))
     porch = camera(server, "porch", substream_url=server.url("small"))
     with recording(data, feed, [porch], retry_s=(0.1,)) as reports:
-        assert watch(feed, porch.key, 1)[0].width == 320
+        assert read_from_feed(feed, porch.key, 1)[0].width == 320
         wait_for(lambda: is_online(reports, porch) and "substream failed" in (reports[-1].error or ""))
         server.publish("small", write_video(tmp_path / "small.mp4", gop=3))
         wait_for(lambda: reports[-1].error is None)
-        assert watch(feed, porch.key, 1)[0].width == 160
+        assert read_from_feed(feed, porch.key, 1)[0].width == 160
     assert {segment.width for segment in segments_in(data)} == {320}

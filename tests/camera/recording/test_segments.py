@@ -31,7 +31,7 @@ def test_paths_come_in_time_order_across_cameras_and_days(data):
     assert list(segment_paths(data, "c")) == []
 
 
-def test_only_files_that_never_held_a_picture_are_removed(record, data, tmp_path):
+def test_only_files_that_never_held_a_frame_are_removed(record, data, tmp_path):
     [segment] = record(write_video(tmp_path / "a.mp4", range(3), size=(32, 32)))
     whole = segment.path.read_bytes()
     header = whole[: whole.index(b"moof") - 4]

@@ -1,4 +1,4 @@
-"""Squeezed pictures get their true shape in the feed, live video, segments and exports."""
+"""Squeezed frames get their true shape in the feed, live video, segments and exports."""
 
 import io
 import threading
@@ -10,10 +10,11 @@ import pytest
 
 from camera.ffmpeg import substream_pixel_aspect
 from camera.layout import Area
-from camera.recording import writer as relaying
+from camera.recording import writer
 from camera.recording.export import export_span
 from camera.recording.feed import StreamStart, read_feed
 from camera.sources import CameraStream
+from camera.sources.certificates import PinStore
 from camera.sources.probe import probe_camera
 from tests.camera.recording.fakes import NOON, PORCH, recording
 from tests.camera.recording.test_restream import feed_of
@@ -77,15 +78,15 @@ def test_a_four_by_three_substream_is_fed_and_shown_wide(data, feed, tmp_path, m
     with recording(data, feed, [camera], open_stream=play):
         start = next(item for item in read_feed(feed, camera.key, stop) if isinstance(item, StreamStart))
     assert (start.width, start.width * start.pixel_aspect / start.height) == (160, pytest.approx(WIDE))
-    monkeypatch.setattr(relaying, "read_feed", lambda *_: iter([start, *feed_of(videos[1])[1:]]))
-    assert shape_of(io.BytesIO(b"".join(relaying.restream(feed, camera.key)))) == pytest.approx(WIDE)
+    monkeypatch.setattr(writer, "read_feed", lambda *_: iter([start, *feed_of(videos[1])[1:]]))
+    assert shape_of(io.BytesIO(b"".join(writer.restream(feed, camera.key)))) == pytest.approx(WIDE)
 
 
-def test_a_trial_shows_both_streams_in_their_true_shape(tmp_path):
+def test_a_probe_shows_both_streams_in_their_true_shape(tmp_path):
     with http_camera() as main, http_camera() as sub:
         main.video = write_video(tmp_path / "main.flv", range(3), size=(960, 1080), gop=1).read_bytes()
         sub.video = write_video(tmp_path / "sub.flv", range(3), size=(352, 288), gop=1).read_bytes()
         urls = {"url": f"{main.url}/open/video", "substream_url": f"{sub.url}/open/video"}
-        trial = probe_camera([PORCH.model_copy(update=urls)], watch_s=20)
-    sizes = [(found.frame.width, found.frame.height) for found in (trial.main, trial.substream)]
+        result = probe_camera([PORCH.model_copy(update=urls)], PinStore(), watch_s=20)
+    sizes = [(found.frame.width, found.frame.height) for found in (result.main, result.substream)]
     assert sizes == [(1920, 1080), (512, 288)]

@@ -12,7 +12,7 @@ from camera.layout import Area, Layout
 from camera.recording.recorder import CameraRecorder
 from tests.camera.recording.fakes import NOON, PORCH, frames_of, recorded_numbers, wait_for
 from tests.camera.recording.media import LEFT, RIGHT, loudness, with_tone
-from tests.camera.video.media import TEN_SECONDS, number_of, spoilt, write_video
+from tests.camera.video.media import TEN_SECONDS, number_of, with_damaged_packets, write_video
 
 KINDS = {
     name: TEN_SECONDS[name]
@@ -27,7 +27,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_every_picture_is_recorded_at_its_time(record, tmp_path, name):
+def test_every_frame_is_recorded_at_its_time(record, tmp_path, name):
     video = KINDS[name](tmp_path / name)
     segments = record(video, has_timestamps=name != "mjpeg.mkv")
     assert recorded_numbers(segments) == list(range(100))
@@ -71,7 +71,7 @@ def test_a_variable_frame_rate_keeps_its_spacing(record, tmp_path):
 
 
 def test_a_damaged_packet_does_not_stop_the_recording(record, tmp_path):
-    segments = record(spoilt(write_video(tmp_path / "a.mp4"), [28, 29]))
+    segments = record(with_damaged_packets(write_video(tmp_path / "a.mp4"), [28, 29]))
     assert recorded_numbers(segments) == [*range(28), *range(30, 100)]
 
 
@@ -103,7 +103,9 @@ def test_damaged_sound_never_stops_the_video(record, tmp_path):
     assert np.median(loudness(segments[-1].path)) > 0.2
 
 
-def test_masks_are_burnt_in_and_a_change_applies_to_the_next_picture(record, tmp_path, data, monkeypatch):
+def test_masks_are_in_the_recording_and_a_change_applies_to_the_next_frame(
+    record, tmp_path, data, monkeypatch
+):
     def masked(area: Area):
         return PORCH.model_copy(update={"mask_recording": True, "layout": Layout(privacy=(area,))})
 

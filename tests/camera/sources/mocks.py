@@ -25,9 +25,9 @@ def leaks(text, password=PASSWORD):
 
 
 def jpeg(shade=128, size=(64, 48), **options):
-    picture = io.BytesIO()
-    Image.new("RGB", size, (shade,) * 3).save(picture, "JPEG", **options)
-    return picture.getvalue()
+    image = io.BytesIO()
+    Image.new("RGB", size, (shade,) * 3).save(image, "JPEG", **options)
+    return image.getvalue()
 
 
 def write_video(path, codec="libx264", size="320x180", *, sound=False, gop=5):
@@ -97,11 +97,11 @@ def is_logged_in(header, method, scheme):
 
     if scheme == "basic":
         return header == "Basic " + base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
-    said = dict(re.findall(r'(\w+)="?([^",]*)', header))
-    if "response" not in said:
+    fields = dict(re.findall(r'(\w+)="?([^",]*)', header))
+    if "response" not in fields:
         return False
-    secret, action = md5("admin", "cam", PASSWORD), md5(method, said["uri"])
-    return said["response"] == md5(secret, "n0", said["nc"], said["cnonce"], "auth", action)
+    secret, action = md5("admin", "cam", PASSWORD), md5(method, fields["uri"])
+    return fields["response"] == md5(secret, "n0", fields["nc"], fields["cnonce"], "auth", action)
 
 
 class Quiet(BaseHTTPRequestHandler):
@@ -155,7 +155,7 @@ class _HttpCamera(Quiet):
         self.send_stream(count=5)
         self.server.closing.wait()
 
-    def send_babbles(self):
+    def send_sends_junk(self):
         self.send_stream(count=5)
         while not self.server.closing.wait(0.02):
             self.wfile.write(b"--edge\r\n")
@@ -168,7 +168,7 @@ class _HttpCamera(Quiet):
         self.send_video()
         self.server.closing.wait()
 
-    def send_video_babbles(self):
+    def send_video_sends_junk(self):
         self.send_video()
         while not self.server.closing.wait(0.02):
             self.wfile.write(bytes(64))
@@ -208,7 +208,7 @@ def read_rtsp(file):
     return first.decode() + "".join(lines)
 
 
-class _RtspDoor(socketserver.StreamRequestHandler):
+class _RtspLogin(socketserver.StreamRequestHandler):
     def handle(self):
         while request := read_rtsp(self.rfile):
             headers = dict(line.split(": ", 1) for line in request.splitlines()[1:])
@@ -259,19 +259,19 @@ class _DigestFront(socketserver.StreamRequestHandler):
     def accepts(self, header, method, uri, nonce):
         if header is None:
             return False
-        said = dict(re.findall(r'(\w+)="?([^",]*)', header))
-        algorithm = said.get("algorithm", "MD5")
+        fields = dict(re.findall(r'(\w+)="?([^",]*)', header))
+        algorithm = fields.get("algorithm", "MD5")
 
         def digest(*parts):
             return hashlib.new(algorithm.replace("-", ""), ":".join(parts).encode()).hexdigest()
 
         counted = (
-            [said.get(name, "") for name in ("nc", "cnonce", "qop")]
+            [fields.get(name, "") for name in ("nc", "cnonce", "qop")]
             if "qop" in self.server.challenges[0]
             else []
         )
         right = digest(digest("admin", "IP Camera(A1, B2)", PASSWORD), nonce, *counted, digest(method, uri))
-        is_in = said.get("response") == right and algorithm in "".join(self.server.challenges)
+        is_in = fields.get("response") == right and algorithm in "".join(self.server.challenges)
         self.server.attempts.append((uri, is_in))
         return is_in
 
@@ -288,9 +288,9 @@ def digest_front(port, challenges, *, renews=False):
     return serving(server)
 
 
-def rtsp_door(scheme):
+def rtsp_login_server(scheme):
     """Checks a login, and has no streams. MediaMTX takes no password that has a colon."""
-    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _RtspDoor)
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _RtspLogin)
     server.scheme, server.logins = scheme, []
     return serving(server)
 
@@ -303,7 +303,7 @@ class _Relay(socketserver.BaseRequestHandler):
                 other[ready].sendall(data.replace(b"sprop-", b"xxxxx-"))
 
 
-def terse_relay(port):
+def relay_without_parameters(port):
     """Passes RTSP on, but leaves the video's parameters out of the description, as cheap cameras do."""
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay)
     server.behind = port

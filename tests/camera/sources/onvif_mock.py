@@ -69,11 +69,11 @@ class _Soap(Quiet):
         elif needs_login and camera.digest and not self.has_digest():
             self.reply(401, ACCESS_ERROR, WWW_Authenticate=CHALLENGES["digest"], Content_Type="text/html")
         elif needs_login and not camera.digest and not has_valid_token(xml, camera):
-            self.fault("NotAuthorized")
+            self.soap_fault("NotAuthorized")
         elif (action == "GetServices" and camera.age == "oldest") or (
             service == MEDIA2 and camera.media2_fails == action
         ):
-            self.fault("ActionNotSupported")
+            self.soap_fault("ActionNotSupported")
         elif service == MEDIA2 and isinstance(camera.media2_fails, int):
             self.reply(camera.media2_fails)
         else:
@@ -105,7 +105,7 @@ class _Soap(Quiet):
             else f"<m:MediaUri><t:Uri>{uri}</t:Uri></m:MediaUri>",
         }[action]
 
-    def fault(self, name):
+    def soap_fault(self, name):
         code = (
             f"<s:Code><s:Value>s:Sender</s:Value><s:Subcode><s:Value>e:{name}</s:Value></s:Subcode></s:Code>"
         )

@@ -8,12 +8,19 @@ from camera.config import CameraConfig, CameraRegistry
 from camera.sources import SourceError, open_stream
 from camera.sources.certificates import FILE_NAME, PinStore
 from camera.sources.probe import probe_camera
-from tests.camera.sources.mocks import PASSWORD, Certificate, encrypt, http_camera, rtsp_door, rtsp_redirect
+from tests.camera.sources.mocks import (
+    PASSWORD,
+    Certificate,
+    encrypt,
+    http_camera,
+    rtsp_login_server,
+    rtsp_redirect,
+)
 from tests.camera.sources.onvif_mock import onvif_camera
 
 KINDS = {
     "https": (http_camera, "/basic/stream"),
-    "rtsps": (lambda: rtsp_door("basic"), "/live"),
+    "rtsps": (lambda: rtsp_login_server("basic"), "/live"),
     "onvifs": (lambda: onvif_camera("not a stream"), ""),
 }
 
@@ -30,7 +37,7 @@ def camera_at(server, scheme="https", path="/basic/stream", host="127.0.0.1"):
 
 
 def connect(camera, pins):
-    """The fault, if any."""
+    """Returns the error, if any."""
     try:
         with open_stream(camera, pins=pins):
             return None
@@ -47,9 +54,9 @@ def test_nothing_is_sent_to_a_changed_certificate_until_it_is_accepted(tmp_path,
         assert any(server.logins)
         server.certificates, server.logins = [new], []
         for store in (pins, PinStore(tmp_path), PinStore(tmp_path, read_only=True)):
-            fault = connect(camera, store)
-            assert (fault.kind, server.logins) == ("certificate", [])
-        assert "gatepost camera trust 'Front door'" in str(fault)
+            error = connect(camera, store)
+            assert (error.kind, server.logins) == ("certificate", [])
+        assert "gatepost camera trust 'Front door'" in str(error)
         [pin] = pins.of_camera(camera)
         assert (pin.fingerprint, pin.new_fingerprint) == (old.fingerprint, new.fingerprint)
         assert not PinStore(tmp_path).accept(camera, "AB" * 32)
@@ -72,13 +79,13 @@ def test_the_connection_that_carries_the_password_is_the_one_checked(tmp_path, c
 
 @pytest.mark.parametrize("scheme", ["rtsp", "rtsps"])
 def test_a_redirect_takes_no_login_to_an_unchecked_certificate(tmp_path, certificates, scheme):
-    with rtsp_door("basic") as door:
-        target = camera_at(encrypt(door, certificates[1]), "rtsps", "/live")
+    with rtsp_login_server("basic") as login_server:
+        target = camera_at(encrypt(login_server, certificates[1]), "rtsps", "/live")
         with rtsp_redirect(target.url) as server:
             if scheme == "rtsps":
                 encrypt(server, certificates[0])
-            fault = connect(camera_at(server, scheme, "/live"), PinStore(tmp_path))
-    assert ("redirects elsewhere" in str(fault), door.logins) == (True, [])
+            error = connect(camera_at(server, scheme, "/live"), PinStore(tmp_path))
+    assert ("redirects elsewhere" in str(error), login_server.logins) == (True, [])
 
 
 def test_only_a_public_certificate_is_renewed_without_asking(tmp_path, certificates, monkeypatch):
@@ -90,9 +97,9 @@ def test_only_a_public_certificate_is_renewed_without_asking(tmp_path, certifica
 
     def is_refused(*shown):
         server.certificates, server.logins = list(shown), []
-        fault = connect(camera, PinStore(tmp_path))
-        assert bool(fault) != any(server.logins)
-        return fault is not None and fault.kind == "certificate"
+        error = connect(camera, PinStore(tmp_path))
+        assert bool(error) != any(server.logins)
+        return error is not None and error.kind == "certificate"
 
     with http_camera() as server:
         camera = camera_at(encrypt(server, first), host="localhost")

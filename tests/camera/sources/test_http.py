@@ -39,7 +39,7 @@ def shades(config, count=3):
 
 
 @pytest.mark.parametrize("path", ["stream.jpg", "no_first_boundary", "moved"])
-def test_every_picture_of_a_stream_arrives_in_order(web, path):
+def test_every_frame_of_a_stream_arrives_in_order(web, path):
     assert shades(camera(f"{web.url}/open/{path}")) == [2, 3, 4]
 
 
@@ -67,7 +67,7 @@ def test_each_kind_of_login_takes_an_awkward_password(web, path):
         ("endless", "unsupported", "32 MB"),
         ("short", "ended", "ended"),
         ("freezes", "silent", "no picture"),
-        ("babbles", "silent", "no picture"),
+        ("sends_junk", "silent", "no picture"),
     ],
 )
 def test_each_failure_is_named_and_carries_no_password(web, path, kind, words):
@@ -88,7 +88,7 @@ def test_each_failure_is_named_and_carries_no_password(web, path, kind, words):
         ("flv", "video", "ended"),
         ("mpegts", "video", "ended"),
         ("flv", "video_freezes", "silent"),
-        ("flv", "video_babbles", "silent"),
+        ("flv", "video_sends_junk", "silent"),
     ],
 )
 def test_h264_arrives_with_its_own_times_until_it_stops(web, tmp_path, container, path, kind):
@@ -122,11 +122,11 @@ def test_a_closed_port_is_unreachable():
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, 7, 100_000])
-def test_pictures_are_found_past_thumbnails_junk_and_one_cut_short(chunk_bytes):
+def test_frames_are_found_past_thumbnails_junk_and_one_cut_short(chunk_bytes):
     whole = [jpeg(10, exif=b"Exif\0\0" + jpeg(size=(8, 8))), jpeg(20, progressive=True), jpeg(30)]
     data = b"junk\xff" + whole[0] + b"\r\n--x\r\n" + jpeg()[:-6] + whole[1] + b"\xff\xd8\xff\xd9" + whole[2]
     splitter = JpegSplitter()
     chunks = (data[at : at + chunk_bytes] for at in range(0, len(data), chunk_bytes))
-    found = [picture for chunk in chunks for picture in splitter.feed(chunk)]
-    assert [picture.data for picture in found] == whole
-    assert {(picture.width, picture.height) for picture in found} == {(64, 48)}
+    found = [image for chunk in chunks for image in splitter.feed(chunk)]
+    assert [image.data for image in found] == whole
+    assert {(image.width, image.height) for image in found} == {(64, 48)}

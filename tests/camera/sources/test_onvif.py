@@ -38,7 +38,7 @@ def main_stream(camera, password=PASSWORD):
 
 
 @pytest.mark.parametrize("failure", ["GetProfiles", "GetStreamUri", "empty", 404, 401])
-def test_media_stands_in_for_a_media2_that_fails(failure, caplog):
+def test_media_is_used_instead_of_a_media2_that_fails(failure, caplog):
     with onvif_camera(age="new", media2_fails=failure) as camera:
         assert main_stream(camera) == "rtsp://127.0.0.1:8554/main"
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]

@@ -19,8 +19,8 @@ from tests.camera.sources.mocks import (
     digest_front,
     http_camera,
     leaks,
-    rtsp_door,
-    terse_relay,
+    relay_without_parameters,
+    rtsp_login_server,
     write_video,
 )
 from tests.support.rtsp_server import RtspServer, free_port
@@ -46,7 +46,7 @@ def camera(url, password=SERVER_PASSWORD, **options):
     return CameraConfig(name="gate", url=url, user="admin", password=password, **options)
 
 
-def first_picture(stream):
+def first_frame(stream):
     return next(frame for packet in stream.packets() for frame in packet.decode())
 
 
@@ -62,7 +62,7 @@ def failure_of(config, **options):
     ("codec", "transport", "is_encrypted"),
     [("h264", "udp", False), ("hevc", "tcp", False), ("h264", "tcp", True)],
 )
-def test_pictures_arrive_and_ffmpeg_logs_no_password(server, caplog, codec, transport, is_encrypted):
+def test_frames_arrive_and_ffmpeg_logs_no_password(server, caplog, codec, transport, is_encrypted):
     url = server.tls_url(codec) if is_encrypted else server.url(codec)
     caplog.set_level(logging.DEBUG, "libav")
     av.logging.set_level(av.logging.DEBUG)
@@ -70,7 +70,7 @@ def test_pictures_arrive_and_ffmpeg_logs_no_password(server, caplog, codec, tran
         with open_stream(camera(url, transport=transport)) as stream:
             assert (stream.video.codec.name, stream.audio, stream.has_timestamps) == (codec, None, True)
             assert stream.step_s == pytest.approx(0.1, rel=0.05)
-            assert first_picture(stream).width == 320
+            assert first_frame(stream).width == 320
             assert not leaks(repr(stream), SERVER_PASSWORD)
     finally:
         av.logging.set_level(None)
@@ -90,7 +90,7 @@ def test_a_camera_that_describes_its_video_only_at_keyframes_is_waited_for(serve
     server.publish("sparse", write_video(tmp_path / "sparse.mkv", gop=40))
     with open_stream(camera(server.url("sparse"))):
         pass  # Now the first keyframe has gone by, and the next is further off than the timeout.
-    with terse_relay(server.port) as relay:
+    with relay_without_parameters(server.port) as relay:
         url = f"rtsp://127.0.0.1:{relay.server_address[1]}/sparse"
         with open_stream(camera(url), timeout_s=1.5) as stream:
             assert stream.video.width == 320
@@ -112,8 +112,8 @@ def test_each_way_of_failing_to_open_is_told_apart(server):
 
 
 @pytest.mark.parametrize("scheme", ["basic", "digest"])
-def test_a_password_with_every_awkward_character_is_let_in(scheme):
-    with rtsp_door(scheme) as door:
+def test_a_password_with_every_awkward_character_is_accepted(scheme):
+    with rtsp_login_server(scheme) as door:
         url = f"rtsp://127.0.0.1:{door.server_address[1]}/live"
         assert failure_of(camera(url, PASSWORD)).kind == "path"
         assert failure_of(camera(url, PASSWORD.replace("%41", "A"))).kind == "password"
@@ -145,7 +145,7 @@ def test_a_camera_that_offers_sha256_connects(open_server, challenges, options):
     with digest_front(open_server.port, challenges, renews=options.get("renews")) as front:
         url = f"rtsp://127.0.0.1:{front.server_address[1]}/live"
         with open_stream(camera(url, PASSWORD, transport=options.get("transport", "tcp"))) as stream:
-            assert first_picture(stream).width == 320
+            assert first_frame(stream).width == 320
     assert all(uri.startswith(url) for uri, _ in front.attempts)
 
 
@@ -171,14 +171,14 @@ def test_the_proxy_logs_in_only_for_the_client_that_knows_its_secret():
                 return client.recv(1000).split()[1:2]
         return []
 
-    with rtsp_door("basic") as door:
+    with rtsp_login_server("basic") as door:
         address = CameraUrl(f"rtsp://127.0.0.1:{door.server_address[1]}/live", "admin", PASSWORD)
         with RtspProxy(socket.create_connection(door.server_address), address, 20, skip_md5=False) as proxy:
             assert (status_of(address.url), door.logins) == ([], [])
             assert status_of(proxy.url) == [b"404"]
 
 
-def test_a_freeze_is_silence_and_a_restart_is_an_end_and_both_pass(server):
+def test_a_freeze_and_a_restart_give_different_errors_and_the_camera_reopens(server):
     config = camera(server.url("h264"))
     with open_stream(config, timeout_s=2) as stream:
         server.freeze()
@@ -194,4 +194,4 @@ def test_a_freeze_is_silence_and_a_restart_is_an_end_and_both_pass(server):
     assert (frozen.value.kind, restarted.value.kind) == ("silent", "ended")
     assert (frozen.value.__context__, restarted.value.__context__) == (None, None)
     with open_stream(config) as stream:
-        assert first_picture(stream).width == 320
+        assert first_frame(stream).width == 320

@@ -1,4 +1,4 @@
-"""Reading addresses as people type them."""
+"""Parsing camera URLs as people type them."""
 
 from urllib.parse import quote, unquote, urlsplit
 

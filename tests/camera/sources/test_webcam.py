@@ -26,7 +26,7 @@ def mac(monkeypatch):
     return cameras
 
 
-def test_on_linux_a_number_is_a_device_and_is_stored_by_its_lasting_path(tmp_path, monkeypatch):
+def test_on_linux_a_number_is_a_device_and_is_stored_by_its_stable_path(tmp_path, monkeypatch):
     assert [find_device(name, "linux").target for name in ("0", "/dev/v4l/by-id/x")] == [
         "/dev/video0",
         "/dev/v4l/by-id/x",
@@ -68,7 +68,7 @@ def test_on_a_mac_the_name_is_stored_and_ffmpeg_cannot_mistake_it(mac, typed, st
     assert {find_device(name, "darwin").target for name in (typed, stored)} == {f"{target}:none"}
 
 
-def test_an_index_that_has_become_a_screens_gives_no_picture(mac):
+def test_an_index_that_has_become_a_screens_gives_no_frame(mac):
     mac.append("4K Webcam")
     device = replace(
         find_device("4K Webcam", "darwin"), demuxer="lavfi", target="testsrc=s=64x48", modes=({},)

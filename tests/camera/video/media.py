@@ -8,7 +8,7 @@ import numpy as np
 BITS = 10
 
 
-def picture(number, width=160, height=96):
+def numbered_image(number, width=160, height=96):
     rgb = np.zeros((height, width, 3), np.uint8)
     bits = (number >> np.arange(BITS)) & 1
     rgb[: height // 2] = 255 * bits[np.arange(width) * BITS // width, None]
@@ -27,7 +27,7 @@ def write_video(
     numbers=range(100),
     *,
     ticks=None,
-    draw=picture,
+    draw=numbered_image,
     size=(160, 96),
     codec="libx264",
     pix_fmt="yuv420p",
@@ -81,7 +81,7 @@ def halved(path):
     return path
 
 
-def spoilt(path, packets):
+def with_damaged_packets(path, packets):
     """Overwrites those packets of an MP4."""
     with av.open(str(path)) as container:
         places = [(packet.pos, packet.size) for packet in container.demux(video=0)]

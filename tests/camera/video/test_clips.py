@@ -4,7 +4,7 @@ import pytest
 
 from camera.video import Clip, ClipCutter, VideoError, VideoFile, clips, cut_clip
 from camera.video.container import VideoContainer
-from tests.camera.video.media import TEN_SECONDS, number_of, spoilt, write_video
+from tests.camera.video.media import TEN_SECONDS, number_of, with_damaged_packets, write_video
 
 
 def shown(path):
@@ -51,7 +51,7 @@ def test_a_clip_plays_and_is_on_the_clock_of_the_frames(ten_seconds, tmp_path, s
 @pytest.mark.parametrize(
     "name", ["plain.mp4", "reordered.mp4", "reordered.mkv", "fragmented.mp4", "g711.mov"]
 )
-def test_sound_h264_is_copied_from_the_keyframe_before(tmp_path, name):
+def test_undamaged_h264_is_copied_from_the_keyframe_before(tmp_path, name):
     source = TEN_SECONDS[name](tmp_path / name)
     assert cut_clip(source, 3.45, 6.25, tmp_path / "clip.mp4").start_s == 3
     assert payloads(tmp_path / "clip.mp4") < payloads(source)
@@ -61,7 +61,7 @@ def test_a_distant_keyframe_does_not_lengthen_the_clip(tmp_path):
     assert cut_clip(write_video(tmp_path / "a.mp4", gop=600), 8, 9, tmp_path / "clip.mp4") == Clip(8, 9)
 
 
-def test_a_span_across_a_pause_holds_the_picture(tmp_path):
+def test_a_span_across_a_pause_holds_the_frame(tmp_path):
     source = write_video(tmp_path / "a.mp4", range(4), ticks=[0, 600, 601, 1200])
     assert cut_clip(source, 58, 62, tmp_path / "clip.mp4") == Clip(58, 62)
     assert shown(tmp_path / "clip.mp4") == ([(0, 0), (1, 2), (2, 2.1)], 4)
@@ -76,7 +76,7 @@ def test_a_phone_clip_is_upright(tmp_path):
 
 
 def test_damage_is_not_copied_into_a_clip(tmp_path, caplog):
-    cut_clip(spoilt(write_video(tmp_path / "a.mp4"), [43, 44]), 3, 6, tmp_path / "clip.mp4")
+    cut_clip(with_damaged_packets(write_video(tmp_path / "a.mp4"), [43, 44]), 3, 6, tmp_path / "clip.mp4")
     frames, seconds = shown(tmp_path / "clip.mp4")
     assert (frames[0], frames[-1], seconds) == ((30, 0), (59, 2.9), 3)
     assert "Re-encoding" in caplog.text
@@ -103,7 +103,7 @@ def test_many_overlapping_clips_do_not_reread_the_file_for_each(tmp_path, monkey
         assert_covers(tmp_path / "clip.mp4", cutter.cut(1, 2, tmp_path / "clip.mp4"))
 
 
-def test_a_failure_leaves_the_old_clip_and_no_litter(tmp_path, monkeypatch):
+def test_a_failure_leaves_the_old_clip_and_no_temporary_files(tmp_path, monkeypatch):
     source, target = write_video(tmp_path / "a.ts"), tmp_path / "clip.mp4"
     target.write_text("old")
 

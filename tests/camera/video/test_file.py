@@ -15,8 +15,8 @@ from tests.camera.video.media import (
     halved,
     joined,
     number_of,
-    picture,
-    spoilt,
+    numbered_image,
+    with_damaged_packets,
     write_video,
 )
 
@@ -81,7 +81,7 @@ def test_a_file_cut_short_gives_its_first_half_and_a_warning(tmp_path, name, mux
 
 
 def test_reading_goes_on_past_damage(tmp_path):
-    video, frames = read(spoilt(write_video(tmp_path / "a.mp4"), range(43, 47)))
+    video, frames = read(with_damaged_packets(write_video(tmp_path / "a.mp4"), range(43, 47)))
     assert frames[-50:] == [(n, n / 10) for n in range(50, 100)]
     assert video.warnings == ["damaged, first at 4.3 s: some frames are missing or spoilt"]
 
@@ -103,7 +103,7 @@ def sound(format, codec):
 
 
 def still(format):
-    return lambda path: Image.fromarray(picture(1)).save(path, format)
+    return lambda path: Image.fromarray(numbered_image(1)).save(path, format)
 
 
 def playlist(text):

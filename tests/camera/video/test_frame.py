@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from av.video.reformatter import ColorRange
 
-from camera.video import Frame, VideoFile
+from camera.video import VideoFile
+from tests.camera.scenes import rgb_frame
 from tests.camera.video.media import write_video
 
 LEVELS = [0, 64, 192, 255]
@@ -88,10 +89,8 @@ def test_wide_pixels_are_made_square(tmp_path):
 
 def test_a_frame_made_from_rgb_keeps_its_pixels():
     rgb = np.random.default_rng(0).integers(0, 256, (31, 45, 3), np.uint8)
-    original = rgb.copy()
-    frame = Frame.from_rgb(2.5, rgb)
-    rgb[:] = 0
+    frame = rgb_frame(2.5, rgb)
     assert (frame.at_s, frame.width, frame.height) == (2.5, 45, 31)
-    assert np.array_equal(frame.rgb(), original)
+    assert np.array_equal(frame.rgb(), rgb)
     assert frame.rgb() is frame.rgb()
-    assert np.abs(frame.gray(45) - original @ [0.299, 0.587, 0.114]).max() < 1
+    assert np.abs(frame.gray(45) - rgb @ [0.299, 0.587, 0.114]).max() < 1

@@ -71,7 +71,7 @@ def test_reading_goes_on_after_damage(tmp_path, container):
         assert "damaged" in video.warnings[0]
 
 
-def test_the_recorder_s_own_time_is_the_start(tmp_path):
+def test_the_recorders_own_time_is_the_start(tmp_path):
     path = tmp_path / "export_20260101_000000.h264"
     path.write_bytes(xm(access_units(tmp_path, "h264"), "h264"))
     assert find_start(path, UTC).at == RECORDED_AT

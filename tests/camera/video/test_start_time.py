@@ -84,7 +84,7 @@ def tagged(path, tag):
     return write_video(path, range(2), prepare=lambda output, _: output.metadata.update(creation_time=tag))
 
 
-def test_a_tag_in_local_time_is_shown_up_by_the_modification_time_or_by_another_file(tmp_path):
+def test_a_tag_in_local_time_is_revealed_by_the_modification_time_or_by_another_file(tmp_path):
     path, local = (
         tagged(tmp_path / "IMG_0001.mov", "2024-03-14T15:09:26Z"),
         datetime(2024, 3, 14, 15, 9, 26, tzinfo=CHICAGO),
