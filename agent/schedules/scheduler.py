@@ -25,6 +25,7 @@ from agent.periodic import WorkerLoop
 from agent.times import system_clock
 
 log = logging.getLogger(__name__)
+logging.getLogger("apscheduler").setLevel(logging.WARNING)  # It logs every job that is added or run.
 
 CHECK_CLOCK_EVERY_S = 2.0
 MIN_CLOCK_JUMP_S = 1.0

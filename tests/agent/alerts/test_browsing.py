@@ -1,23 +1,23 @@
-"""The inbox as it is paged through, and what deleting an event does to its alert."""
+"""Paging through alerts, and what deleting an event does to its alert."""
 
 from datetime import date
 
 import pytest
 
 from agent.browsing.service import ListFilter
-from tests.agent.alerts.conftest import EDGE, MIDDLE, YARD
+from tests.agent.alerts.rig import EDGE, MIDDLE, YARD
 from tests.agent.live import sql
 
 
 @pytest.fixture(autouse=True)
-def anyone(watch):
-    watch.rule("tell me if anyone comes")
+def anyone(rig):
+    rig.add_rule("tell me if anyone comes")
 
 
-def test_alerts_are_paged_and_filtered(watch, agent):
+def test_alerts_are_paged_and_filtered(rig, agent):
     for start_s in (0, 1000):
-        watch.see(start_s)
-        watch.see(start_s, camera=YARD)
+        rig.add_event(start_s)
+        rig.add_event(start_s, camera=YARD)
     agent.alerts.mark([3], "acknowledged")
 
     def walk(wanted, state=None):
@@ -32,20 +32,20 @@ def test_alerts_are_paged_and_filtered(watch, agent):
 
 
 @pytest.mark.parametrize("order", [(1, 2), (2, 1)])
-def test_an_alert_goes_only_with_the_last_event_of_its_visit(watch, agent, order):
-    watch.see(0, boxes=(EDGE, MIDDLE))
-    watch.see(15, boxes=(MIDDLE, EDGE))
+def test_an_alert_goes_only_with_the_last_event_of_its_visit(rig, agent, order):
+    rig.add_event(0, boxes=(EDGE, MIDDLE))
+    rig.add_event(15, boxes=(MIDDLE, EDGE))
     assert {key: alert.id for key, alert in agent.browsing.alerts_of([1, 2]).items()} == {1: 1, 2: 1}
     agent.browsing.delete(order[:1])
-    assert [alert.event_ids for alert in watch.alerts] == [[order[1]]]
+    assert [alert.event_ids for alert in rig.alerts] == [[order[1]]]
     agent.browsing.delete(order[1:])
-    assert watch.alerts == []
-    assert watch.wait() == ["Porch: person"]  # Deleting silences nothing that is on its way.
+    assert rig.alerts == []
+    assert rig.advance() == ["Porch: person"]  # Deleting silences nothing that is on its way.
 
 
-def test_an_alert_that_was_marked_wrong_outlives_its_event(watch, agent, site):
-    watch.see(0)
-    watch.see(1000)
+def test_an_alert_that_was_marked_wrong_outlives_its_event(rig, agent, site):
+    rig.add_event(0)
+    rig.add_event(1000)
     agent.alerts.mark([1], "wrong")
     porch = agent.browsing.timeline(date(2026, 3, 2)).lanes[0]
     assert [blip.alerted for blip in porch.events] == [False, True]

@@ -4,7 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from agent.ask.handlers import HANDLERS
 from agent.errors import BadInput
+from agent.language.query import Intent
 from tests.agent.fakes import START, FakeSite, make_event, make_video
 
 HOUR = timedelta(hours=1)
@@ -92,7 +94,7 @@ def test_it_never_says_nothing_happened_of_unwatched_time(agent, text):
     ]
 
 
-def test_a_crowd_hides_no_earlier_event(site, video, monkeypatch):
+def test_an_event_with_many_tracks_hides_no_earlier_event(site, video, monkeypatch):
     monkeypatch.setattr("agent.ask.counts.MAX_CITED", 2)
     site.script = [make_event(2, 5, "person"), make_event(10, 15, *["person"] * 20)]
     with site.open() as writer:
@@ -111,3 +113,21 @@ def test_a_long_list_is_cut_but_its_count_is_not(agent, monkeypatch):
 def test_an_empty_or_overlong_question_is_refused(agent, text):
     with pytest.raises(BadInput):
         agent.ask(text)
+
+
+def test_every_kind_of_question_has_a_handler():
+    assert set(HANDLERS) == set(Intent)
+
+
+@pytest.mark.parametrize("text", ["what happened today", "how many people came today"])
+def test_the_prose_is_the_answer_without_its_list_of_events(agent, text):
+    answer = agent.ask(text)
+    listing = [line for line in answer.answer.splitlines() if line.startswith(("Events:", "#"))]
+    assert listing and answer.gaps
+    assert answer.prose.splitlines() == [line for line in answer.answer.splitlines() if line not in listing]
+    assert "prose" not in answer.model_dump()
+
+
+def test_the_prose_of_an_answer_without_events_is_the_whole_answer(agent):
+    answer = agent.ask("why did he come")
+    assert answer.prose == answer.answer

@@ -1,4 +1,4 @@
-"""Questions about one event, charts, progress, and askers who may change nothing."""
+"""Questions about one event, charts, progress, and viewers who may not add rules."""
 
 import pytest
 
@@ -11,7 +11,7 @@ VIEWER, CHART = AskOptions(may_add_rules=False), AskOptions(wants_chart=True)
 RULE, SCHEDULE = "tell me if anyone comes", "every day at 8am send me a summary"
 
 
-def orders(agent):
+def saved_rules(agent):
     return agent.rules.all(), agent.schedules.all()
 
 
@@ -32,7 +32,7 @@ def test_a_question_is_about_its_event_unless_it_names_another(agent, coats):
     assert "no event 99" in agent.ask("how many people", manner=AskOptions(about=99)).answer
 
 
-def test_the_asker_hears_the_window_and_each_look_and_can_cancel(site, agent, coats):
+def test_progress_reports_the_window_and_each_image_and_can_cancel(site, agent, coats):
     steps = []
     answer = agent.ask("was there a person in red today", manner=AskOptions(on_progress=steps.append))
     assert (answer.event_ids, {step.window == answer.window for step in steps}) == ([1], {True})
@@ -49,21 +49,21 @@ def test_the_asker_hears_the_window_and_each_look_and_can_cancel(site, agent, co
 
 
 @pytest.mark.parametrize("order", [RULE, SCHEDULE])
-def test_a_viewer_can_neither_give_an_order_nor_confirm_an_admin_s(agent, order):
-    before = orders(agent)
+def test_a_viewer_can_neither_request_a_rule_nor_confirm_an_admin_s(agent, order):
+    before = saved_rules(agent)
     assert "Only an admin" in agent.ask(order, conversation="a", manner=VIEWER).answer
     agent.ask("yes", conversation="a", manner=VIEWER)
     assert agent.ask(order, conversation="a").intent == "propose"
     agent.ask("yes", conversation="a", manner=VIEWER)
-    assert orders(agent) == before
+    assert saved_rules(agent) == before
 
 
-@pytest.mark.parametrize("manner", [VIEWER, AskOptions(about=1)], ids=["a viewer's", "about an event"])
-def test_a_yes_saves_no_order_that_was_not_shown_as_a_proposal(agent, coats, manner):
-    before = orders(agent)
-    agent.ask(RULE, conversation="a", manner=manner)
+@pytest.mark.parametrize("options", [VIEWER, AskOptions(about=1)], ids=["a viewer's", "about an event"])
+def test_a_yes_saves_no_rule_that_was_not_proposed(agent, coats, options):
+    before = saved_rules(agent)
+    agent.ask(RULE, conversation="a", manner=options)
     agent.ask("yes", conversation="a")
-    assert orders(agent) == before
+    assert saved_rules(agent) == before
 
 
 @pytest.mark.parametrize(

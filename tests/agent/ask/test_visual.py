@@ -1,4 +1,4 @@
-"""Questions that need a look at pictures. The stand-in model is sure of red and blue, and doubts green."""
+"""Questions about images. The fake model is sure of red and blue, and unsure of green."""
 
 import json
 
@@ -39,7 +39,7 @@ def test_yes_needs_the_model_to_confirm_it(site, agent):
     assert site.models.asked[-1] == "Is there a person wearing red?"
 
 
-def test_a_doubt_is_only_possible_and_the_nearest_is_no_match(agent):
+def test_an_unsure_hit_is_only_possible_and_a_rejected_one_is_no_match(agent):
     answer = agent.ask("was anyone in a green coat")
     assert (answer.answer[:9], answer.count, statuses(answer)) == ("Possibly.", 0, {4: "possible"})
     answer = agent.ask("was there a man in a blue coat")
@@ -67,7 +67,7 @@ def test_the_backlog_is_named(site, agent):
     assert (answer.backlog, "not yet described or indexed: 2 events" in answer.answer) == (2, True)
 
 
-def test_a_follow_up_looks_at_the_stored_pictures_again(site, agent):
+def test_a_follow_up_shows_the_model_the_stored_images(site, agent):
     agent.ask("who came", conversation="c")
     assert agent.ask("was the first one wearing red", conversation="c").answer.startswith("Yes.")
     assert agent.ask("was he carrying anything", conversation="c").answer.startswith("No.")
@@ -79,14 +79,14 @@ def test_a_follow_up_looks_at_the_stored_pictures_again(site, agent):
     assert "no event 99" in agent.ask("what happened in #99").answer
 
 
-def test_look_alikes_are_only_ever_possible(agent):
+def test_similar_events_are_only_ever_possible(agent):
     agent.ask("when did the first red car come", conversation="c")
     answer = agent.ask("has it been here before?", conversation="c")
     assert (answer.answer[:9], answer.count, statuses(answer)) == ("Possibly.", None, {5: "possible"})
     assert "nothing that looks like" in agent.ask("anything similar to event 2").answer
 
 
-def test_a_named_thing_outlives_its_event_and_is_never_stated_as_fact(site, agent):
+def test_a_named_object_outlives_its_event_and_is_never_stated_as_fact(site, agent):
     assert agent.add_name("Our car", 1).event_ids == [1]
     sql(site, "DELETE FROM embeddings WHERE picture_id IN (SELECT id FROM pictures WHERE event_id = 1)")
     answer = agent.ask("did my car come today")
@@ -144,7 +144,7 @@ def test_bad_tool_calls_end_after_three(site, agent, reply):
     assert site.models.count("fill_in") == 3
 
 
-def test_the_present_is_read_from_the_newest_picture(site, video):
+def test_a_question_about_now_is_answered_from_the_latest_frame(site, video):
     showing = {"Porch": jpeg("red")}
     site.eyes, site.script = LiveVision(lambda: ColourDetector({}), showing.get), [of("red", 2, "person")]
     with site.open() as agent:

@@ -55,7 +55,7 @@ def busiest(tracks, labels, question):
     return counted([track for track in tracks if key(track) == winner], labels)
 
 
-def test_there_are_enough_and_none_twice():
+def test_the_question_list_is_long_enough_and_has_no_duplicates():
     assert len({row[0] for row in ROWS}) == len(ROWS) >= 120
 
 
@@ -124,7 +124,7 @@ def test_window_count_and_cited_events(week, question, intent, windows, labels, 
         ("🐕", "did not understand"),
     ],
 )
-def test_what_is_out_of_reach_gets_a_reason_and_no_figure(week, question, cause):
+def test_an_unsupported_question_gets_a_reason_and_no_count(week, question, cause):
     answer = week[0].ask(question)
     assert cause in answer.answer
     assert "You can ask" in answer.answer

@@ -49,7 +49,7 @@ def test_the_worst_problem_gives_the_status_and_the_line(monitor, problems, stat
     assert (report.status, report.summary, report.problems) == (status, summary, problems[::-1])
 
 
-def test_a_check_that_fails_keeps_its_problems_and_is_one_itself(monitor):
+def test_a_failing_check_keeps_its_problems_and_is_reported(monitor):
     answers = [lambda: [CAMERA]]
     monitor.set_check("cameras", lambda: answers[0](), is_slow=True)
     monitor.report()
@@ -58,7 +58,7 @@ def test_a_check_that_fails_keeps_its_problems_and_is_one_itself(monitor):
     assert (camera, failure.kind, failure.detail) == (CAMERA, "check_failed", "The database is locked.")
 
 
-def test_a_check_that_hangs_is_an_error_and_holds_up_no_report(monitor, monkeypatch):
+def test_a_check_that_hangs_is_an_error_and_delays_no_report(monitor, monkeypatch):
     monkeypatch.setattr("agent.health.report.HUNG_AFTER_S", 0)
     released = threading.Event()
     monitor.set_check("disk", lambda: released.wait(60) and [], is_slow=True)
@@ -69,9 +69,7 @@ def test_a_check_that_hangs_is_an_error_and_holds_up_no_report(monitor, monkeypa
         wait_until(lambda: monitor.report().problems == [CAMERA])
 
 
-def test_a_background_task_that_keeps_failing_is_a_problem_unless_the_store_is_the_cause(
-    monitor, monkeypatch
-):
+def test_a_worker_loop_that_keeps_failing_is_a_problem_unless_the_store_is_the_cause(monitor, monkeypatch):
     task = WorkerLoop("applying rules", refuse, 60)
     monitor.watch_loop(task, "destinations", "error")
     with task.running(threading.Event()):
@@ -103,9 +101,9 @@ def test_the_cameras_pages_agree_with_the_report_while_the_store_takes_no_heartb
     CameraRegistry(site.data).put(PORCH)
     monkeypatch.setattr("agent.ingest.live.STORE_LATE_S", 0)
     monkeypatch.setattr(agent._ctx.database, "write", refuse)
-    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as intake:
-        intake.add(ConnectionReport(PORCH.key, T0, is_online=True, received_until_s=T0))
-        intake.add(AnalysisReport(PORCH.key, T0 - 2, T0, "clear", "all"))
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as buffer:
+        buffer.add(ConnectionReport(PORCH.key, T0, is_online=True, received_until_s=T0))
+        buffer.add(AnalysisReport(PORCH.key, T0 - 2, T0, "clear", "all"))
         assert wait_until(lambda: agent.health.report().cameras) == agent.camera_status()
         assert [camera.state for camera in agent.cameras.all()] == ["watching"]
     assert [camera.state for camera in agent.camera_status()] == ["down"]

@@ -33,7 +33,7 @@ def seeded(examples):
 
 
 def spellings(at):
-    """The ways of writing a time of day that leave no doubt about its half."""
+    """The ways to write a time of day that make am or pm clear."""
     hour, half = (at.hour - 1) % 12 + 1, "pm" if at.hour >= 12 else "am"
     forms = [f"{hour}:{at:%M}{half}", f"{hour}.{at:%M} {half[0]}.m.", f"{at:%H%M}"]
     forms += [f"{at:%H:%M}", f"{at:%Hh%M}"] * (not 10 <= at.hour <= 12)

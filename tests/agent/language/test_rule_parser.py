@@ -9,13 +9,13 @@ from agent.language.entities import KnownNames, ParseContext
 from agent.language.rule_parser import is_rule_request, parse_rule
 
 NAMES = KnownNames(("porch", "gate", "shop"), {"stockroom": ("shop",)}, {"entrance": ("shop",)})
-SETTING = ParseContext(NAMES, datetime(2026, 3, 4, 15, 30, tzinfo=UTC), UTC)
+CONTEXT = ParseContext(NAMES, datetime(2026, 3, 4, 15, 30, tzinfo=UTC), UTC)
 PERSON, VEHICLES = {"labels": ["person"]}, {"labels": ["bus", "car", "motorcycle", "truck"]}
 LYING = PERSON | {"condition": "Is there a person lying on the floor?", "severity": "critical"}
 
 
-def compiled(text):
-    proposal = parse_rule(text, SETTING)
+def parsed(text):
+    proposal = parse_rule(text, CONTEXT)
     return (proposal.rule or proposal.schedule).model_dump(
         mode="json", exclude_defaults=True
     ), proposal.not_understood
@@ -130,11 +130,11 @@ def compiled(text):
     ],
 )
 def test_sentences(text, expected):
-    assert compiled(text) == (expected, [])
+    assert parsed(text) == (expected, [])
 
 
 @pytest.mark.parametrize(
-    ("text", "doubt"),
+    ("text", "note"),
     [
         ("tell me if someone is by the cars after 11pm", 'the model judges "by the cars"'),
         ("tell me if anyone comes except the cleaner", '"except the cleaner" is left out'),
@@ -147,12 +147,12 @@ def test_sentences(text, expected):
         ("tell me if a person comes to the garage camera", "garage"),
     ],
 )
-def test_it_says_what_it_could_not_use(text, doubt):
+def test_it_says_what_it_could_not_use(text, note):
     try:
-        said = " ".join(compiled(text)[1])
+        said = " ".join(parsed(text)[1])
     except BadInput as error:
         said = str(error)
-    assert doubt in said
+    assert note in said
 
 
 @pytest.mark.parametrize(
@@ -171,10 +171,10 @@ def test_it_says_what_it_could_not_use(text, doubt):
 )
 def test_what_makes_no_rule_is_refused(text, cause):
     with pytest.raises(BadInput, match=cause):
-        compiled(text)
+        parsed(text)
 
 
-def test_a_question_about_the_past_is_no_order():
+def test_a_question_about_the_past_is_not_a_rule_request():
     assert is_rule_request("tell me if the gate is open more than 10 min")
     assert is_rule_request("let me know when someone comes while we're away")
     assert not any(
@@ -187,3 +187,8 @@ def test_a_question_about_the_past_is_no_order():
             ],
         )
     )
+
+
+def test_a_digest_whose_period_cannot_be_parsed_is_refused():
+    with pytest.raises(BadInput, match="could not read the time"):
+        parse_rule("send me a digest early morning morning", CONTEXT)

@@ -97,26 +97,26 @@ def rules(draw):
     return text, Rule(labels=SUBJECTS[subject], **PLACES[place], **fields)
 
 
-def outcome(text, site):
+def outcome(text, context):
     try:
-        return parse_rule(text, site).model_copy(update={"text": ""})
+        return parse_rule(text, context).model_copy(update={"text": ""})
     except BadInput as error:
         return str(error)
 
 
 @seeded(200)
 @given(rules(), sites)
-def test_a_sentence_gives_the_rule_that_it_was_written_from(written, site):
-    proposal = parse_rule(written[0], site)
+def test_a_sentence_gives_the_rule_that_it_was_written_from(written, context):
+    proposal = parse_rule(written[0], context)
     assert (proposal.rule, proposal.not_understood) == (written[1], [])
 
 
 @seeded(120)
 @given(some.data(), clocks, some.none() | weeks(), some.sampled_from(PERIODS), sites)
-def test_a_digest_has_the_time_the_days_and_the_period_that_were_asked_for(data, at, week, period, site):
+def test_a_digest_has_the_time_the_days_and_the_period_that_were_asked_for(data, at, week, period, context):
     days, fields = week or ("every day", {"weekdays": ()})
     parts = [f"{days} at {data.draw(spellings(at))}", f"send me what happened {period}"]
-    proposal = parse_rule(" ".join(data.draw(some.permutations(parts))), site)
+    proposal = parse_rule(" ".join(data.draw(some.permutations(parts))), context)
     made = proposal.schedule
     assert (made.job, made.at, made.weekdays, proposal.not_understood) == (
         "digest",
@@ -124,36 +124,36 @@ def test_a_digest_has_the_time_the_days_and_the_period_that_were_asked_for(data,
         fields["weekdays"],
         [],
     )
-    assert spans(made.period, site.now, site.zone) == spans(period, site.now, site.zone)
+    assert spans(made.period, context.now, context.zone) == spans(period, context.now, context.zone)
 
 
 @seeded(100)
 @given(lengths(60, 86_400), some.lists(hours(), max_size=1), some.lists(weeks(), max_size=1), sites)
-def test_a_standing_check_has_its_interval_its_hours_and_its_days(every, daily, weekly, site):
+def test_a_periodic_check_has_its_interval_its_hours_and_its_days(every, daily, weekly, context):
     text = f"every {every[0]} {' '.join(words for words, _ in daily + weekly)}: is the back gate shut?"
     fields = {name: value for _, meaning in daily + weekly for name, value in meaning.items()}
-    assert parse_rule(text, site).schedule == Schedule(
+    assert parse_rule(text, context).schedule == Schedule(
         job="check", every_s=every[1], cameras=("Back Gate",), question="Is the back gate shut?", **fields
     )
 
 
 @seeded(200)
 @given(sentences | some.text(max_size=60), sites)
-def test_any_text_gives_one_line_or_a_proposal_that_can_be_stored_and_run(text, site):
-    made = outcome(text, site)
+def test_any_text_gives_one_line_or_a_proposal_that_can_be_stored_and_run(text, context):
+    made = outcome(text, context)
     if isinstance(made, str):
         assert made and "\n" not in made
         return
     assert RuleProposal.model_validate_json(made.model_dump_json()) == made
     assert not {"PLACE", "NAME"} & set(" ".join(made.understood + made.not_understood).split())
     if made.schedule and made.schedule.job == "digest":
-        assert spans(made.schedule.period, site.now, site.zone) is not None
+        assert spans(made.schedule.period, context.now, context.zone) is not None
 
 
 @seeded(80)
 @given(some.data(), sentences | rules().map(lambda written: written[0]), sites)
-def test_case_and_spacing_change_nothing(data, text, site):
-    assert outcome(data.draw(retyped(text)), site) == outcome(text, site)
+def test_case_and_spacing_change_nothing(data, text, context):
+    assert outcome(data.draw(retyped(text)), context) == outcome(text, context)
 
 
 @seeded(120)

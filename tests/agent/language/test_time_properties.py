@@ -1,4 +1,4 @@
-"""What must hold of the time parser and the question reader, at any moment in any zone."""
+"""What must hold of the time parser and the question parser, at any moment in any zone."""
 
 from datetime import UTC, datetime, time, timedelta
 from itertools import pairwise
@@ -66,7 +66,7 @@ def test_any_words_give_ordered_spans_in_the_past_or_a_reason_and_so_does_a_foll
 
 @seeded(120)
 @given(some.text(max_size=60), moments, zones)
-def test_any_text_is_read_or_declined(text, now, zone):
+def test_any_text_is_parsed_or_declined(text, now, zone):
     assert isinstance(parse_question(text, ParseContext(NAMES, now, zone)), Query | Unanswerable)
 
 

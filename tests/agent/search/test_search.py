@@ -33,7 +33,7 @@ def found(matches):
     return [(match.event_id, (match.at - START) / timedelta(seconds=1)) for match in matches.results]
 
 
-def test_the_best_picture_gives_the_event_and_the_moment(site, agent):
+def test_the_best_image_gives_the_event_and_the_moment(site, agent):
     matches = agent.search("something red")
     assert (found(matches)[0], matches.results[0].camera, matches.warnings) == ((1, 4), "porch", [])
     assert sorted(match.event_id for match in matches.results) == [1, 2, 3]
@@ -42,7 +42,7 @@ def test_the_best_picture_gives_the_event_and_the_moment(site, agent):
 
 
 @pytest.mark.parametrize(("text", "event_id"), [("Dogs", 2), ("an animal", 2), ("lorry", 3), ("people", 1)])
-def test_words_decide_between_pictures_that_match_alike(agent, text, event_id):
+def test_words_decide_between_images_that_match_alike(agent, text, event_id):
     assert agent.search(text).results[0].event_id == event_id
 
 
@@ -107,7 +107,7 @@ def test_bad_searches_are_refused_by_name(agent, text, limit, cause):
         agent.search(text, limit=limit)
 
 
-def test_a_common_word_does_not_outweigh_the_picture():
+def test_a_common_word_does_not_outweigh_the_image():
     def order(with_coat):
         terms = [TermHits(90, np.array([1, 2])), TermHits(len(with_coat), np.array(with_coat, np.int64))]
         return fuse({1: 0.02, 2: 0.10, 3: 0.12}, dict(zip(*word_scores(terms, num_events=100), strict=True)))
@@ -144,7 +144,7 @@ def test_the_words_and_the_flags_narrow_a_search(site, agent, tmp_path):
     assert agent.search("red in the hall").cameras == ["hall"]
 
 
-def test_it_finds_what_is_like_a_picture_or_an_event(site, agent, tmp_path):
+def test_search_by_image_or_by_event(site, agent, tmp_path):
     site.script = [make_event(2, 7, "cat", crop="blue"), make_event(12, 16, "cat", crop="green")]
     agent.analyze(make_video(tmp_path / "hall.mp4", 20, shade=99), describe=False)
     assert found(agent.similar(jpeg("red"), limit=1)) == [(1, 4)]
@@ -152,7 +152,7 @@ def test_it_finds_what_is_like_a_picture_or_an_event(site, agent, tmp_path):
 
 
 @pytest.mark.only_on("sqlite")
-def test_sketches_find_what_a_full_scan_does_and_forget_what_is_removed(site, agent, monkeypatch):
+def test_the_binary_index_finds_what_a_full_scan_does_and_drops_removed_events(site, agent, monkeypatch):
     monkeypatch.setattr(sketches, "BLOCK_VECTORS", 100)
     chance = np.random.default_rng(0)
     vectors = chance.standard_normal((1050, 200)).astype(np.float32) + 2 * np.eye(200)[0] * 9

@@ -18,7 +18,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from camera.recording.segments import read_segment, segment_paths
-from tests.agent.alerts.test_mqtt import MOSQUITTO
+from tests.agent.notifications.test_mqtt import MOSQUITTO
 from tests.gatepost.fakes import write_video
 from tests.gatepost.odd_names import FOLDER, as_macos_writes
 from tests.gatepost.server.conftest import PASSWORD

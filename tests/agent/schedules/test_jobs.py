@@ -1,57 +1,29 @@
-"""When schedules run, and what each job does."""
+"""What each scheduled job does."""
 
 import json
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime, time, timedelta
+from datetime import timedelta
 
 import pytest
 
 from agent.ask.visual import LiveVision
 from agent.db.cameras import add_span
 from agent.db.tables import SpanState
-from agent.language.rule import Schedule
 from agent.schedules.digest import agrees_with_counts
 from agent.times import Span
 from camera.types import Label
-from tests.agent.alerts.conftest import Watch
-from tests.agent.ask.week import CHICAGO, OUTAGE, seed
+from tests.agent.alerts.rig import AlertRig
+from tests.agent.ask.week import OUTAGE, seed
 from tests.agent.fakes import START, jpeg
-from tests.agent.live import DAY_S, FAST_INTERVALS, NO_MIN_FREE, at, sql, wait_until
+from tests.agent.live import DAY_S, at, sql
 from tests.agent.retention.rounds import age
 from tests.camera.scenes import ColourDetector
 
 DAILY, WEEKLY, REVIEW, RETENTION, BACKUP = range(1, 6)
 
 
-@pytest.mark.parametrize("first", ["2026-03-06", "2026-10-30"])
-@pytest.mark.parametrize("clock", [time(1, 30), time(2, 30), time(8)])
-def test_a_clock_change_neither_skips_nor_doubles_a_run(first, clock):
-    moment, days = datetime.fromisoformat(first).replace(tzinfo=CHICAGO).astimezone(UTC), []
-    for _ in range(5):
-        moment = Schedule(job="backup", at=clock).next_after(moment, CHICAGO)
-        days.append(moment.astimezone(CHICAGO).date())
-        assert moment.astimezone(CHICAGO).time() in (clock, time(3))
-    assert days == [days[0] + timedelta(days=n) for n in range(5)]
-
-
-def test_runs_missed_while_the_machine_was_off_happen_once(site, agent):
-    def runs():
-        return [len(each.runs) for each in agent.schedules.all(9)]
-
-    site.now = datetime.now(UTC) - timedelta(days=20)
-    for key in range(1, 6):
-        agent.schedules.change(key, enabled=key != WEEKLY)
-    site.now = datetime.now(UTC)
-    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS):
-        wait_until(lambda: runs() == [1, 0, 1, 1, 1])
-    for key in range(1, 6):
-        agent.schedules.run_if_due(key)
-    assert runs() == [1, 0, 1, 1, 1]
-    assert not any(run.failed for each in agent.schedules.all() for run in each.runs)
-
-
-def test_a_digest_s_figures_are_the_store_s_against_the_usual_with_the_gaps(site):
+def test_a_digest_has_the_counts_the_baseline_and_the_gaps(site):
     site, seen = seed(site.data, site.url)
     site.now = OUTAGE.end + timedelta(hours=5, minutes=25)
 
@@ -71,16 +43,16 @@ def test_a_digest_s_figures_are_the_store_s_against_the_usual_with_the_gaps(site
         assert "The cameras saw" in agent.schedules.run_now(DAILY).summary
 
 
-def test_a_quiet_night_is_reported_and_an_unwatched_one_is_not_called_quiet(watch, agent):
-    watch.run(0, 60)
+def test_a_quiet_night_is_reported_and_an_unwatched_one_is_not_called_quiet(rig, agent):
+    rig.run(0, 60)
     agent.schedules.run_now(DAILY)
-    watch.rule("tell me about people")
-    watch.see(100, frames=["red"])
+    rig.add_rule("tell me about people")
+    rig.add_event(100, frames=["red"])
     agent.schedules.run_now(DAILY)
-    watch.site.now = at(3 * DAY_S)
+    rig.site.now = at(3 * DAY_S)
     agent.schedules.run_now(DAILY)
-    watch.wait()
-    quiet, busy, blind = (each for each in watch.receiver.messages if each.title == "Daily digest")
+    rig.advance()
+    quiet, busy, blind = (each for each in rig.receiver.messages if each.title == "Daily digest")
     assert "quiet in what was watched" in quiet.body
     assert ("1 alert:\nMon 08:01 Porch: person" in busy.body, busy.pictures) == (True, [jpeg("red")])
     assert "I cannot say" in blind.body
@@ -99,78 +71,80 @@ def test_a_quiet_night_is_reported_and_an_unwatched_one_is_not_called_quiet(watc
         ("", False),
     ],
 )
-def test_a_narrative_must_check_out(sentence, is_true):
+def test_the_opening_sentence_must_agree_with_the_counts(sentence, is_true):
     assert agrees_with_counts(sentence, {Label.PERSON: 9, Label.CAR: 2}, {Label.PERSON: 2.0}) is is_true
 
 
 @pytest.fixture
-def looking(site, receiver):
-    """Runs a standing check every two minutes, on pictures of these colours. Returns when it told what."""
+def run_check(site, receiver):
+    """Runs a periodic check every two minutes on images of these colours. Returns the titles sent, by run."""
     showing = {}
     site.eyes, site.now = LiveVision(lambda: ColourDetector({}), showing.get), START
     with site.open() as agent:
-        watch = Watch(site, agent, receiver)
+        rig = AlertRig(site, agent, receiver)
 
         def run(text, *colours):
-            key, told = watch.rule(text), {}
+            key, sent = rig.add_rule(text), {}
             for n, colour in enumerate(colours, 1):
                 showing["Porch"] = colour and jpeg(colour)
-                watch.run(120 * n - 4, 120 * n)
+                rig.run(120 * n - 4, 120 * n)
                 agent.schedules.run_if_due(key)
-                told |= {n: titles[-1]} if len(titles := watch.wait(0)) > len(told) else {}
-            return told
+                sent |= {n: titles[-1]} if len(titles := rig.advance(0)) > len(sent) else {}
+            return sent
 
         yield run
 
 
-def test_a_standing_check_alerts_on_a_change_of_state(looking):
-    told = looking("every 2 minutes: is the porch red?", "red", "red", "blue", "blue", None, "red")
-    assert told == {
+def test_a_periodic_check_alerts_on_a_change_of_state(run_check):
+    sent = run_check("every 2 minutes: is the porch red?", "red", "red", "blue", "blue", None, "red")
+    assert sent == {
         1: "Porch: Is the porch red? Yes",
         3: "Porch: Is the porch red? No",
         6: "Porch: Is the porch red? Yes",
     }
 
 
-def test_a_state_must_last_as_long_as_was_asked(looking):
-    told = looking(
+def test_a_state_must_last_as_long_as_was_asked(run_check):
+    sent = run_check(
         "tell me if the porch is red for more than 4 minutes", "red", "red", "blue", *["red"] * 4, "blue"
     )
-    assert told == {6: "Porch: Is the porch red? Yes, for 4 min", 8: "Porch: Is the porch red? No"}
+    assert sent == {6: "Porch: Is the porch red? Yes, for 4 min", 8: "Porch: Is the porch red? No"}
 
 
-def test_a_check_that_cannot_see_says_so(looking):
-    assert looking("tell me if the porch is red", *[None] * 7) == {5: "Porch: Is the porch red? Cannot tell"}
+def test_a_check_with_no_image_says_so(run_check):
+    assert run_check("tell me if the porch is red", *[None] * 7) == {
+        5: "Porch: Is the porch red? Cannot tell"
+    }
 
 
-def test_the_review_settles_doubts_renews_jobs_and_flags_the_unusual(watch, agent, site):
-    watch.rule("tell me if someone is wearing red")
-    watch.see(-3 * DAY_S, "dog")
-    watch.see(-2 * DAY_S)
+def test_the_review_rechecks_alerts_requeues_jobs_and_flags_unusual_events(rig, agent, site):
+    rig.add_rule("tell me if someone is wearing red")
+    rig.add_event(-3 * DAY_S, "dog")
+    rig.add_event(-2 * DAY_S)
     for start_s, label, colour in (
         (0, "person", "red"),
         (100, "person", "blue"),
         (200, "dog", "grey"),
         (300, "car", "grey"),
     ):
-        watch.see(start_s, label, frames=[colour] * 3, crop=colour)
-    watch.wait(60)
+        rig.add_event(start_s, label, frames=[colour] * 3, crop=colour)
+    rig.advance(60)
     with agent._database.write() as session:
         add_span(session, 1, SpanState.WATCHED, Span(at(-9 * DAY_S), at(0)))
     sql(site, "UPDATE jobs SET state = 'failed' WHERE event_id = 1")
-    sent = len(watch.wait())
+    sent = len(rig.advance())
     for _ in range(2):
         agent.schedules.run_now(REVIEW)
-    assert [(each.certainty, each.title) for each in watch.alerts[1:]] == [
+    assert [(each.certainty, each.title) for each in rig.alerts[1:]] == [
         ("confirmed", "Porch: a person wearing red"),
         ("doubted", "Porch: a person wearing red"),
         ("tracked", "Porch: car at an unusual hour"),
     ]
-    assert (agent.backlog().failed, len(watch.wait())) == (0, sent)
+    assert (agent.backlog().failed, len(rig.advance())) == (0, sent)
 
 
-def test_the_backup_opens_and_a_failure_keeps_the_last_one(watch, agent, site, monkeypatch):
-    watch.see(0)
+def test_the_backup_opens_and_a_failure_keeps_the_last_one(rig, agent, site, monkeypatch):
+    rig.add_event(0)
     assert not agent.schedules.run_now(BACKUP).failed
     monkeypatch.setattr("agent.schedules.jobs.SPARE_BYTES", 10**18)
     assert "no room" in agent.schedules.run_now(BACKUP).summary
@@ -179,21 +153,21 @@ def test_the_backup_opens_and_a_failure_keeps_the_last_one(watch, agent, site, m
     assert [run.failed for run in agent.schedules.all(9)[BACKUP - 1].runs] == [True, False]
 
 
-def test_retention_keeps_an_alert_that_has_its_event_or_quiets_others(watch, agent, site):
-    watch.rule("tell me about people")
+def test_retention_keeps_an_alert_that_has_its_event_or_quiets_others(rig, agent, site):
+    rig.add_rule("tell me about people")
     for start_s in (0, 200, 400):
-        watch.see(start_s)
+        rig.add_event(start_s)
     agent.alerts.mark([2], "wrong")
     sql(site, "UPDATE alerts SET event_id = NULL WHERE id > 1")
-    watch.wait()
-    watch.run_retention()
-    watch.run_retention(31 * DAY_S)
+    rig.advance()
+    rig.run_retention()
+    rig.run_retention(31 * DAY_S)
     agent.schedules.run_now(RETENTION)
-    assert len(watch.alerts) == 3, "the clock alone ages nothing"
+    assert len(rig.alerts) == 3, "the clock alone ages nothing"
     sql(site, "UPDATE events SET is_protected = true")
-    age(watch)
+    age(rig)
     agent.schedules.run_now(RETENTION)
-    assert ([each.id for each in watch.alerts], sql(site, "SELECT count(*) FROM messages")) == (
+    assert ([each.id for each in rig.alerts], sql(site, "SELECT count(*) FROM messages")) == (
         [1, 2],
         [(0,)],
     )

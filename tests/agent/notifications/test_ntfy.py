@@ -60,30 +60,30 @@ def log():
     logging.root.removeHandler(handler)
 
 
-def picture_of(message):
+def image_of(message):
     return Image.open(io.BytesIO(httpx.get(message["attachment"]["url"], trust_env=False).content))
 
 
-def test_a_test_and_an_alert_arrive_with_pictures_and_name_no_other_host(start_ntfy, watch, agent):
+def test_a_test_and_an_alert_arrive_with_images_and_name_no_other_host(start_ntfy, rig, agent):
     ntfy = start_ntfy(takes_pictures=True)
     key = agent.destinations.add(ntfy.address).id
     assert agent.destinations.test(key) == {key: None}
-    watch.rule("tell me if anyone comes")
-    watch.see(0)
-    watch.wait()
+    rig.add_rule("tell me if anyone comes")
+    rig.add_event(0)
+    rig.advance()
     messages = ntfy.messages
     assert [each["title"] for each in messages] == ["Gatepost test", "Porch: person"]
-    assert [picture_of(each).format for each in messages] == ["JPEG", "JPEG"]
+    assert [image_of(each).format for each in messages] == ["JPEG", "JPEG"]
     assert "://" not in json.dumps(messages).replace("http://127.0.0.1", "")
 
 
-def test_an_alert_whose_picture_is_refused_arrives_once_as_text(start_ntfy, watch, agent, log):
+def test_an_alert_whose_image_is_refused_arrives_once_as_text(start_ntfy, rig, agent, log):
     ntfy = start_ntfy(takes_pictures=False)
     agent.destinations.add(ntfy.address)
-    watch.rule("tell me if anyone comes")
-    watch.see(0)
+    rig.add_rule("tell me if anyone comes")
+    rig.add_event(0)
     for seconds in (2, 2, 9999):
-        watch.wait(seconds)
+        rig.advance(seconds)
     [message], status = ntfy.messages, agent.destinations.all()[-1]
     assert (message["title"], message["message"].splitlines()[-1]) == ("Porch: person", NO_IMAGE_NOTE)
     assert (status.pending, status.failed) == (0, 0)
@@ -91,7 +91,7 @@ def test_an_alert_whose_picture_is_refused_arrives_once_as_text(start_ntfy, watc
     assert status.last_error in log.getvalue() and TOPIC not in log.getvalue()
 
 
-def test_a_test_finds_that_pictures_are_refused(start_ntfy, agent):
+def test_a_test_finds_that_images_are_refused(start_ntfy, agent):
     ntfy = start_ntfy(takes_pictures=False)
     key = agent.destinations.add(ntfy.address).id
     assert "attachments not allowed" in agent.destinations.test(key)[key]

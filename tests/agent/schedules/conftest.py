@@ -1,0 +1,3 @@
+from tests.agent.alerts.rig import receiver, rig
+
+__all__ = ["receiver", "rig"]
