@@ -1,6 +1,6 @@
 """A worker loop: a thread that calls one function repeatedly, and survives its errors.
 
-It is timed by the monotonic clock, so recording, retention and health checks keep running when the wall clock
+It is timed by the monotonic clock, so alerts, retention and health checks keep running when the wall clock
 is set back. Work that is due at a time of day belongs in `agent.schedules`.
 """
 
@@ -73,7 +73,7 @@ class WorkerLoop:
         except Exception as error:
             if (text := str(error) or type(error).__name__) != self.failure:
                 if isinstance(error, AgentError | OSError):
-                    log.warning("%s is delayed: %s", self.name.capitalize(), error)
+                    log.warning("%s is held up: %s", self.name.capitalize(), error)
                 else:
                     log.exception("%s failed", self.name.capitalize())
             self.failure = text

@@ -24,9 +24,7 @@ from agent.vision.vqa import decode_jpeg
 from camera.names import fold
 from camera.tracking.tracklet import colour_signature, colour_similarity
 from camera.types import FULL_FRAME, Box, Label, family
-from common.text import (
-    format_weekday_time,
-)
+from common.text import format_weekday_time
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
 """Evaluates the rules against new events, and has the VLM verify conditions such as "wearing red"."""
 
 import logging
+import math
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -83,9 +84,8 @@ class RuleEngine:
         is_late = (RuleMatchRow.state == "checking", col(RuleMatchRow.deadline_at) <= self._ctx.clock())
         if self._exists(select(RuleMatchRow.id).where(*is_late)):
             with self._ctx.database.write() as session:
-                for match in session.exec(
-                    select(RuleMatchRow).where(*is_late).order_by(col(RuleMatchRow.id))
-                ).all():
+                late = select(RuleMatchRow).where(*is_late).order_by(col(RuleMatchRow.id))
+                for match in session.exec(late).all():
                     _resolve_match(self._ctx, session, match, None)
 
     def _evaluate(self, session: Session, row: EventRow) -> None:
@@ -135,51 +135,6 @@ def _enabled_rules(session: Session) -> dict[int, Rule]:
     return dict(sorted(rules, key=lambda pair: -pair[1].severity.rank))
 
 
-@contextmanager
-def run_alerts(
-    ctx: AppContext,
-    inference_for: Callable[[EngineTask], InferenceClient],
-    link: str | None,
-    monitor: HealthMonitor,
-) -> Iterator[Callable[[], None]]:
-    """Runs the alert threads, and yields a function to call after an event is stored.
-
-    Model calls have their own threads, so a slow model never delays a message.
-    """
-    stop = threading.Event()
-    engine, verifier = RuleEngine(ctx), ConditionVerifier(ctx, inference_for("check"))
-    describe = partial(describe_next_message, ctx, inference_for("describe"))
-
-    def evaluate() -> None:
-        engine.evaluate_pending()
-        engine.expire_verifications()
-        for loop in (verifying, describing, publishing):
-            loop.wake()
-
-    def verify() -> None:
-        for _ in verifier.steps():
-            if stop.is_set():
-                return
-
-    with (
-        Dispatcher(ctx, link) as dispatcher,
-        MqttPublisher(ctx, monitor.report) as mqtt,
-        ExitStack() as stack,
-    ):
-        evaluating = WorkerLoop("applying rules", evaluate, EVALUATE_EVERY_S)
-        verifying = WorkerLoop("checking conditions", verify, EVALUATE_EVERY_S, abandon_on_stop=True)
-        describing = WorkerLoop("describing alerts", describe, EVALUATE_EVERY_S, abandon_on_stop=True)
-        publishing = WorkerLoop("publishing to MQTT", mqtt.publish, EVALUATE_EVERY_S)
-        publishing_health = WorkerLoop("publishing health to MQTT", mqtt.publish_health, 2 * EVALUATE_EVERY_S)
-        sending = WorkerLoop("sending alerts", dispatcher.send_due, SEND_EVERY_S)
-        monitor.watch_loop(evaluating, "destinations", "error")
-        monitor.watch_loop(sending, "destinations", "error")
-        monitor.watch_loop(verifying, "models", "warning")
-        for loop in (verifying, describing, publishing, publishing_health, sending, evaluating):
-            stack.enter_context(loop.running(stop))
-        yield evaluating.wake
-
-
 def _verdict(scores: Collection[float], *, is_complete: bool) -> bool | None:
     """Combines the frames' scores. Returns None if they do not decide it.
 
@@ -195,7 +150,7 @@ def _verdict(scores: Collection[float], *, is_complete: bool) -> bool | None:
 def _frames_to_check(detected: DetectedEvent) -> list[Snapshot]:
     """Chooses frames: the latest first, then the best, then some spread over the event."""
     by_time = sorted(detected.frames, key=lambda frame: frame.at_s, reverse=True)
-    spread = by_time[:: -(-len(by_time) // (MAX_FRAMES - 2)) or 1]
+    spread = by_time[:: math.ceil(len(by_time) / (MAX_FRAMES - 2)) or 1]
     return list(dict.fromkeys([*by_time[:2], *detected.frames[:1], *spread, *by_time]))[:MAX_FRAMES]
 
 
@@ -277,23 +232,16 @@ class ConditionVerifier:
 
     def steps(self, *, only_history: bool = False) -> Iterator[None]:
         """Yields after each round of frames, until none are left. Live events go before history."""
+        waiting = select(RuleMatchRow.id, RuleMatchRow.is_history).where(RuleMatchRow.state == "checking")
+        waiting = waiting.order_by(col(RuleMatchRow.is_history), col(RuleMatchRow.id)).limit(100)
         while True:
             with self._ctx.database.read() as session:
-                waiting = select(RuleMatchRow.id, RuleMatchRow.is_history).where(
-                    RuleMatchRow.state == "checking"
-                )
-                matches = dict(
-                    session.exec(
-                        waiting.order_by(col(RuleMatchRow.is_history), col(RuleMatchRow.id)).limit(100)
-                    ).all()
-                )
+                matches = dict(session.exec(waiting).all())
             self._scorers = {key: scorer for key, scorer in self._scorers.items() if key in matches}
-            live = [
-                self._advance(key) for key, is_history in matches.items() if not (is_history or only_history)
-            ]
-            if not (
-                any(live) or any(self._advance(key) for key, is_history in matches.items() if is_history)
-            ):
+            live = [] if only_history else [key for key, is_history in matches.items() if not is_history]
+            history = [key for key, is_history in matches.items() if is_history]
+            advanced = [self._advance(key) for key in live]
+            if not (any(advanced) or any(map(self._advance, history))):
                 return
             yield
 
@@ -325,10 +273,8 @@ class ConditionVerifier:
         with self._ctx.database.read() as session:
             if (match := session.get(RuleMatchRow, match_id)) is None:
                 return {}, False
-            event, detected = (
-                event_row(session, match.event_id),
-                load_masked_event(self._ctx, session, match.event_id),
-            )
+            event = event_row(session, match.event_id)
+            detected = load_masked_event(self._ctx, session, match.event_id)
             rule = Rule.model_validate(session.get_one(RuleRow, match.rule_id).spec)
         if not (found := _next_frame(self._ctx, event, detected, match.weights)):
             if event.is_ongoing and match.deadline_at:
@@ -340,12 +286,56 @@ class ConditionVerifier:
 
     def _clear_deadline(self, match_id: int) -> None:
         with self._ctx.database.write() as session:
-            if (match := session.get(RuleMatchRow, match_id)) and event_row(
-                session, match.event_id
-            ).is_ongoing:
+            match = session.get(RuleMatchRow, match_id)
+            if match and event_row(session, match.event_id).is_ongoing:
                 match.deadline_at = None
 
     def _is_live(self, match_id: int) -> bool:
         with self._ctx.database.read() as session:
             match = session.get(RuleMatchRow, match_id)
             return match is not None and not match.is_history
+
+
+@contextmanager
+def run_alerts(
+    ctx: AppContext,
+    inference_for: Callable[[EngineTask], InferenceClient],
+    link: str | None,
+    monitor: HealthMonitor,
+) -> Iterator[Callable[[], None]]:
+    """Runs the alert threads, and yields a function to call after an event is stored.
+
+    Model calls have their own threads, so a slow model never delays a message.
+    """
+    stop = threading.Event()
+    engine, verifier = RuleEngine(ctx), ConditionVerifier(ctx, inference_for("check"))
+    describe = partial(describe_next_message, ctx, inference_for("describe"))
+
+    def evaluate() -> None:
+        engine.evaluate_pending()
+        engine.expire_verifications()
+        for loop in (verifying, describing, publishing):
+            loop.wake()
+
+    def verify() -> None:
+        for _ in verifier.steps():
+            if stop.is_set():
+                return
+
+    with (
+        Dispatcher(ctx, link) as dispatcher,
+        MqttPublisher(ctx, monitor.report) as mqtt,
+        ExitStack() as stack,
+    ):
+        evaluating = WorkerLoop("applying rules", evaluate, EVALUATE_EVERY_S)
+        verifying = WorkerLoop("checking conditions", verify, EVALUATE_EVERY_S, abandon_on_stop=True)
+        describing = WorkerLoop("describing alerts", describe, EVALUATE_EVERY_S, abandon_on_stop=True)
+        publishing = WorkerLoop("publishing to MQTT", mqtt.publish, EVALUATE_EVERY_S)
+        publishing_health = WorkerLoop("publishing health to MQTT", mqtt.publish_health, 2 * EVALUATE_EVERY_S)
+        sending = WorkerLoop("sending alerts", dispatcher.send_due, SEND_EVERY_S)
+        monitor.watch_loop(evaluating, "destinations", "error")
+        monitor.watch_loop(sending, "destinations", "error")
+        monitor.watch_loop(verifying, "models", "warning")
+        for loop in (verifying, describing, publishing, publishing_health, sending, evaluating):
+            stack.enter_context(loop.running(stop))
+        yield evaluating.wake

@@ -39,10 +39,7 @@ from agent.periodic import WorkerLoop
 from agent.times import Clock, ZoneSource
 from camera.config import RenameHistory
 from camera.names import fold
-from common.text import (
-    format_datetime,
-    format_weekday_time,
-)
+from common.text import format_datetime, format_weekday_time
 
 log = logging.getLogger(__name__)
 

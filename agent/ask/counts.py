@@ -21,14 +21,9 @@ from agent.schemas import Figure
 from agent.search.service import load_evidence
 from agent.times import Span, subtract_spans
 from camera.types import Label, family
-from common.text import (
-    format_date,
-    format_duration,
-    format_list,
-)
+from common.text import format_date, format_duration, format_list
 
 MAX_CITED = 1000
-
 HOUR = timedelta(hours=1)
 SLOT = timedelta(minutes=15)
 """The hours of every time zone begin on a multiple of this."""
@@ -53,30 +48,23 @@ class TrackCounts:
 
 
 def count_tracks(session: Session, scope: QueryScope) -> TrackCounts:
-    event_filter, any_label = scope.filter, replace(scope.filter, labels=frozenset())
-    by_label = select(TrackRow.label, func.count(), joined_ids(col(TrackRow.event_id))).where(
-        *any_label.tracks()
-    )
+    event_filter = scope.filter
+    by_label = select(TrackRow.label, func.count(), joined_ids(col(TrackRow.event_id)))
+    by_label = by_label.where(*replace(event_filter, labels=frozenset()).tracks())
     if event_filter.lines:
         by_label = by_label.join(CrossingRow).where(*event_filter.crossings())
     rows = session.exec(by_label.group_by(TrackRow.label).order_by(TrackRow.label)).all()
-    tracks, cited = (
-        {Label(label): count for label, count, _ in rows},
-        matching_events(session, event_filter, MAX_CITED),
-    )
+    tracks = {Label(label): count for label, count, _ in rows}
+    wanted = event_filter.labels or tracks
     if event_filter.is_about_tracks:
-        num_events = len(
-            split_ids(" ".join(ids for label, _, ids in rows if label in (event_filter.labels or tracks)))
-        )
+        num_events = len(split_ids(" ".join(ids for label, _, ids in rows if label in wanted)))
     else:
         num_events = session.exec(select(func.count()).select_from(event_filter.matches().subquery())).one()
-    is_of_tracks = (event_filter.labels or event_filter.lines) and not scope.query.counts_events
-    count = (
-        sum(n for label, n in tracks.items() if label in (event_filter.labels or tracks))
-        if is_of_tracks
-        else num_events
-    )
-    return TrackCounts(tracks, num_events, count, list(cited)[::-1])
+    count = num_events
+    if (event_filter.labels or event_filter.lines) and not scope.query.counts_events:
+        count = sum(n for label, n in tracks.items() if label in wanted)
+    cited = list(matching_events(session, event_filter, MAX_CITED))[::-1]
+    return TrackCounts(tracks, num_events, count, cited)
 
 
 def matching_events(
@@ -87,11 +75,8 @@ def matching_events(
     ordered = select(rows.c.event_id, rows.c.start_at).order_by(
         rows.c.start_at.desc() if latest_first else rows.c.start_at
     )
-    for max_rows in (
-        4 * limit,
-        64 * limit,
-        None,
-    ):  # A limit avoids a full sort.
+    # A limit avoids a full sort. It is raised if the events have too many tracks to fit in it.
+    for max_rows in (4 * limit, 64 * limit, None):
         fetched = session.exec(ordered.limit(max_rows)).all()
         for event_id, start in fetched:
             if len(found) < limit:
@@ -128,16 +113,12 @@ def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
 
 def _describe_counts(scope: QueryScope, found: TrackCounts) -> str:
     """Formats the counts that were asked for, such as "2 people and 1 car"."""
-    kinds = scope.query.subject.kinds
-    if kinds:
-        return format_list(
-            [kind.format_count(sum(found.tracks.get(label, 0) for label in kind.labels)) for kind in kinds]
-        )
-    return (
-        format_counts(found.tracks)
-        if scope.filter.lines and found.tracks
-        else EVENTS.format_count(found.num_events)
-    )
+    if kinds := scope.query.subject.kinds:
+        counts = {kind: sum(found.tracks.get(label, 0) for label in kind.labels) for kind in kinds}
+        return format_list([kind.format_count(count) for kind, count in counts.items()])
+    if scope.filter.lines and found.tracks:
+        return format_counts(found.tracks)
+    return EVENTS.format_count(found.num_events)
 
 
 def _no_match_text(scope: QueryScope) -> str:
@@ -169,39 +150,27 @@ def _match_text(scope: QueryScope, found: TrackCounts) -> str:
 
 def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterator[str]:
     """Yields sentences about how a count could mislead."""
-    event_filter = scope.filter
-    if event_filter.lines and found.count:
+    labels, zones, lines = scope.filter.labels, scope.filter.zones, scope.filter.lines
+    if lines and found.count:
         yield "That counts each crossing, whoever made it."
-    elif (found.count if event_filter.labels else sum(found.tracks.values())) > 1:
+    elif (found.count if labels else sum(found.tracks.values())) > 1:
         yield "One that left and came back counts again."
-    similar = {
-        other for label in event_filter.labels for other in (*family(label), Label.UNKNOWN)
-    } - event_filter.labels
+    similar = {other for label in labels for other in (*family(label), Label.UNKNOWN)} - labels
     if others := {label: number for label, number in found.tracks.items() if label in similar}:
         yield f"Not counted, but easily confused: {format_counts(others)}."
-    if (
-        not found.count
-        and (event_filter.zones or event_filter.lines)
-        and matching_events(session, replace(event_filter, zones=(), lines=()), 1)
-    ):
-        yield (
-            "There were some elsewhere in the picture, and a zone or line counts only from when it was drawn."
-        )
+    anywhere = replace(scope.filter, zones=(), lines=())
+    if not found.count and (zones or lines) and matching_events(session, anywhere, 1):
+        yield "There were some elsewhere in the picture. A zone or line counts only from when it was drawn."
 
 
 def _first_or_last(session: Session, scope: QueryScope) -> QueryResult:
-    is_last = scope.query.intent is Intent.LAST
-    found = matching_events(session, scope.filter, min(scope.query.how_few, MAX_SHOWN), latest_first=is_last)
-    shown = load_evidence(
-        session, dict(sorted(found.items(), key=lambda pair: pair[1])), "tracked", scope.zone
-    )
-    what, which = (
-        format_list([kind.one for kind in scope.query.subject.kinds or [EVENTS]], "or"),
-        scope.query.intent,
-    )
-    text = (
-        f"The {which} {what} that I saw{scope} was at {format_local(next(iter(found.values())), scope.zone)}."
-    )
+    query, limit = scope.query, min(scope.query.how_few, MAX_SHOWN)
+    found = matching_events(session, scope.filter, limit, latest_first=query.intent is Intent.LAST)
+    by_time = dict(sorted(found.items(), key=lambda pair: pair[1]))
+    shown = load_evidence(session, by_time, "tracked", scope.zone)
+    what = format_list([kind.one for kind in query.subject.kinds or [EVENTS]], "or")
+    when = format_local(next(iter(found.values())), scope.zone)
+    text = f"The {query.intent} {what} that I saw{scope} was at {when}."
     return QueryResult(text, len(shown), [each.event_id for each in shown], shown)
 
 
@@ -239,7 +208,8 @@ def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryRes
     sides = [(scope, count_tracks(session, scope)) for scope in (first, second)]
     if unanalysed := [scope for scope, found in sides if not (scope.coverage.any_analysed or found.tracks)]:
         return QueryResult(f"I cannot compare: there is no analysed footage{unanalysed[0]}.")
-    difference = sides[0][1].count - sides[1][1].count
+    (_, left), (_, right) = sides
+    difference = left.count - right.count
     verdict = f"{abs(difference):,} {'more' if difference > 0 else 'fewer'}" if difference else "as many"
     counted = ", against ".join(f"{_describe_counts(scope, found)}{scope}" for scope, found in sides)
     text = f"I saw {counted}: {verdict} in the first."
@@ -249,14 +219,12 @@ def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryRes
     if first.filter.lines:
         text += " That counts each crossing, whoever made it."
     cited = list(dict.fromkeys(each for _, found in sides for each in found.cited))
-    shown = load_evidence(session, dict.fromkeys(sides[0][1].cited[-MAX_SHOWN:]), "tracked", first.zone)
+    shown = load_evidence(session, dict.fromkeys(left.cited[-MAX_SHOWN:]), "tracked", first.zone)
     figures = [
         Figure(label=f"{_describe_counts(scope, found).partition(' ')[2]}{scope}", count=found.count)
         for scope, found in sides
     ]
-    return QueryResult(
-        text, sides[0][1].count, cited, shown, sides[0][1].num_events, is_brief=True, figures=figures
-    )
+    return QueryResult(text, left.count, cited, shown, left.num_events, is_brief=True, figures=figures)
 
 
 def find_busiest(session: Session, scope: QueryScope) -> QueryResult:
@@ -293,11 +261,9 @@ def summarise(session: Session, scope: QueryScope) -> QueryResult:
     result = answer_from_tracks(session, scope)
     if result.num_events < 2:
         return result
-    text, cameras, hours = (
-        result.text,
-        _count_by(session, scope, "camera"),
-        _count_by(session, scope, "hour"),
-    )
+    text = result.text
+    cameras = _count_by(session, scope, "camera")
+    hours = _count_by(session, scope, "hour")
     if len(cameras) > 1:
         by_camera = [f"{name} {count:,}" for name, count in cameras.most_common()]
         text += f" By camera: {format_list(by_camera)}."
@@ -330,6 +296,7 @@ def _count_by(session: Session, scope: QueryScope, per: str) -> Counter[Bucket]:
         by_camera = select(EventRow.camera_id, func.count()).join(rows, rows.c.event_id == EventRow.id)
         found = sorted(session.exec(by_camera.group_by(col(EventRow.camera_id))))
         return Counter({scope.cameras[camera_id]: n for camera_id, n in found})
+    # SQL groups by UTC hours, or by quarter hours if the zone's offset is ever not whole hours.
     seasons = (scope.window.end - timedelta(days=90 * n) for n in range(4))
     is_on_the_hour = not any((at.astimezone(scope.zone).utcoffset() or HOUR) % HOUR for at in seasons)
     size, first = HOUR if is_on_the_hour else SLOT, scope.window.start

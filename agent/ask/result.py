@@ -17,11 +17,7 @@ from agent.schemas import Answer, Evidence, Figure, GapReason
 from agent.search.service import EvidenceStatus, as_window
 from agent.status import Coverage, CoverageGap, find_coverage, footage_span
 from agent.times import Span, uncovered
-from common.text import (
-    format_datetime,
-    format_list,
-    format_weekday_time,
-)
+from common.text import format_datetime, format_list, format_weekday_time
 
 _DAY_NAMES = {number: f"{name.title()}s" for name, number in WEEKDAYS.items() if name.endswith("day")}
 

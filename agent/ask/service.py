@@ -39,9 +39,7 @@ from agent.schemas import Answer, Result, Window
 from agent.search.service import load_parse_context
 from agent.vision.vqa import YesNoScorer
 from camera.detection import DetectorError
-from common.text import (
-    as_sentence,
-)
+from common.text import as_sentence
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)

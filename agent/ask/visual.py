@@ -56,10 +56,7 @@ from agent.vision.vqa import (
 from camera.detection import Detector, DetectorError
 from camera.snapshots import crop_image, take_snapshot
 from camera.types import FULL_FRAME, Box, DetectedEvent, Label, Snapshot, TrackedObject, family
-from common.text import (
-    format_duration,
-    format_list,
-)
+from common.text import format_duration, format_list
 from vlm_engine import Question
 from vlm_engine.errors import ModelError
 
@@ -148,11 +145,9 @@ def find_similar(
             f"I found nothing that looks like {target}{scope}. From another side or in other light, I "
             "could miss it."
         )
-    amount = (
-        f"at least {EVENTS.format_count(len(possible))}"
-        if len(possible) == MAX_SHOWN
-        else EVENTS.format_count(len(possible))
-    )
+    amount = EVENTS.format_count(len(possible))
+    if len(possible) == MAX_SHOWN:
+        amount = f"at least {amount}"
     text = (
         f"Possibly. Something looks like {target} in {amount}{scope}. "
         "That is judged by appearance alone, so it may be another."
@@ -174,15 +169,14 @@ def _score_hits(
     labels: frozenset[Label],
 ) -> tuple[dict[SearchHit, float | None], list[str]]:
     """Returns the hits' scores, with None for those that the model could not check, and any notes."""
-    question, scores, misses = (
-        question_from_description(scope.query.subject.description),
-        dict[SearchHit, float | None](),
-        0,
-    )
+    question = question_from_description(scope.query.subject.description)
+    scores = dict[SearchHit, float | None]()
+    misses = 0
     try:
         for hit in hits:
             if (score := _score_hit(ctx, scorer, hit, question, labels)) is not None:
-                scores[hit], misses = score, misses + 1 if score <= -UNSURE_SCORE else 0
+                scores[hit] = score
+                misses = misses + 1 if score <= -UNSURE_SCORE else 0
             if misses == MAX_MISSES:
                 break
     except ModelError as error:
@@ -199,10 +193,8 @@ def _score_hit(
     try:
         with ctx.database.read() as session:
             event, detected = event_row(session, hit.event_id), load_masked_event(ctx, session, hit.event_id)
-            camera, crop = (
-                session.get_one(CameraRow, event.camera_id).name,
-                _matching_crop(session, hit, detected, labels),
-            )
+            camera = session.get_one(CameraRow, event.camera_id).name
+            crop = _matching_crop(session, hit, detected, labels)
     except (NotFound, OSError) as error:
         log.warning("Event %d cannot be checked again: %s", hit.event_id, error)
         return None
@@ -223,6 +215,7 @@ def _score_hit(
 def _matching_crop(
     session: Session, hit: SearchHit, detected: DetectedEvent, labels: Collection[Label]
 ) -> Snapshot | None:
+    """Returns the crop that the search matched, if it has a wanted label, or else the main track's."""
     if row := hit.crop_id and session.get(ImageRow, hit.crop_id):
         ids = session.exec(
             select(TrackRow.id).where(TrackRow.event_id == hit.event_id).order_by(col(TrackRow.id))
@@ -238,9 +231,9 @@ def _result_text(scope: QueryScope, confirmed: int, possible: int, *, is_thoroug
     what = f'"{subject.description}"'
     if confirmed:
         verdict = "Possibly." if subject.role or subject.name else "Yes."
-        amount = (
-            EVENTS.format_count(confirmed) if is_thorough else f"at least {EVENTS.format_count(confirmed)}"
-        )
+        amount = EVENTS.format_count(confirmed)
+        if not is_thorough:
+            amount = f"at least {amount}"
         more = f", and it is possible in {possible} more" if possible else ""
         text = f"I found {what} in {amount}{scope}{more}."
     elif possible:
@@ -318,19 +311,14 @@ def _answer_about_track(
     scorer: YesNoScorer, asked: str, detected: DetectedEvent, track: TrackedObject
 ) -> str:
     """Asks the model about one track. Its reply is filtered like a description, to drop names and motives."""
-    crops, noun = (
-        [crop.jpeg for crop in track.crops[:MAX_CROPS]],
-        "object" if track.label is Label.UNKNOWN else track.label,
-    )
+    crops = [crop.jpeg for crop in track.crops[:MAX_CROPS]]
+    noun = "object" if track.label is Label.UNKNOWN else track.label
 
     def read(prompt: str, extract: Callable[[str], str | None], form: str) -> str:
         requests = (Generate(prompt, MAX_TOKENS, images=[crop], priority=scorer.priority) for crop in crops)
         replies = (scorer.inference.submit(request).text for request in requests)
-        return (
-            form.format(phrase)
-            if (phrase := next(filter(None, map(extract, replies)), None))
-            else "I cannot tell."
-        )
+        phrase = next(filter(None, map(extract, replies)), None)
+        return form.format(phrase) if phrase else "I cannot tell."
 
     if not asked.startswith("what"):
         first, _, rest = asked.replace(IT, f"the {noun}").partition(" ")
@@ -351,20 +339,16 @@ def _answer_about_track(
 
 
 def _carried_item(scorer: YesNoScorer, crops: list[bytes]) -> str:
-    probabilities, question = (
-        Counter[str](),
-        Question("What is the person carrying?", ("nothing", *CARRIED_ITEMS)),
-    )
+    probabilities = Counter[str]()
+    question = Question("What is the person carrying?", ("nothing", *CARRIED_ITEMS))
     for crop in crops:
         [choice] = scorer.inference.submit(Choose([question], images=[crop], priority=scorer.priority))
         probabilities.update(choice.probabilities)
     likeliest = max(CARRIED_ITEMS, key=probabilities.__getitem__)
     score = scorer.score_views(f"Is the person carrying {likeliest}?", None, crops, lambda: None)
-    return (
-        f"{'It looks like' if score >= CONFIRMED_SCORE else 'Possibly'} {likeliest}."
-        if score > 0
-        else "Nothing that I can make out."
-    )
+    if score <= 0:
+        return "Nothing that I can make out."
+    return f"{'It looks like' if score >= CONFIRMED_SCORE else 'Possibly'} {likeliest}."
 
 
 @dataclass(frozen=True, slots=True)
@@ -388,45 +372,35 @@ def answer_live(
     ctx: AppContext, scorer: YesNoScorer, vision: LiveVision, query: Query, now: datetime
 ) -> Answer:
     """Answers a question about the present moment, from each camera's latest frame."""
-    cameras = [c for c in camera_status(ctx) if query.where.has(c.name)]
+    cameras = [each for each in camera_status(ctx) if query.where.has(each.name)]
     if not cameras or abs(now - ctx.clock()) > NOW_TOLERANCE:
         return Answer(answer="I cannot say: I have no live picture to look at. Ask about a time in the past.")
     instant = Span(now, now)
-    lines, gaps, counts = [], [], []
-    for place, camera in enumerate(cameras):
-        is_online = camera.state in ("watching", "not_analysed") and place < MAX_CAMERAS
-        if not (jpeg := vision.latest_frame(camera.name) if is_online else None):
-            gaps.append(
-                CoverageGap(
-                    camera.name, instant, "not_watched" if camera.state == "watching" else camera.state
-                )
-            )
-            continue
-        scene = live_scene(ctx, camera.name, query.where.zones, jpeg, now, vision.new_detector)
-        text, count = _answer_about_scene(scene, scorer, query, camera.name)
-        lines.append(f"{camera.name}: {text}" if len(cameras) > 1 else text)
-        counts.append(count)
-    where = format_list(
-        [camera.name for camera in cameras if all(camera.name != gap.camera for gap in gaps)] or [""]
-    )
-    lines.append(
-        f"That is from the picture on {where} at {format_local(now, ctx.zone)}."
-        if counts
-        else "I cannot say."
-    )
-    if gaps:
+    lines, gaps, counts = [], [], {}
+    for index, camera in enumerate(cameras):
+        can_look = camera.state in ("watching", "not_analysed") and index < MAX_CAMERAS
+        if jpeg := vision.latest_frame(camera.name) if can_look else None:
+            scene = live_scene(ctx, camera.name, query.where.zones, jpeg, now, vision.new_detector)
+            text, counts[camera.name] = _answer_about_scene(scene, scorer, query, camera.name)
+            lines.append(f"{camera.name}: {text}" if len(cameras) > 1 else text)
+        else:
+            reason = "not_watched" if camera.state == "watching" else camera.state
+            gaps.append(CoverageGap(camera.name, instant, reason))
+    if counts:
         lines.append(
-            f"Not looked at: {format_list([f'{h.camera} ({GAP_LABELS[h.reason].lower()})' for h in gaps])}."
+            f"That is from the picture on {format_list([*counts])} at {format_local(now, ctx.zone)}."
         )
-    notes = [
-        *query.notes,
-        *(f'I cannot tell whether it is "{who}".' for who in (query.subject.role, query.subject.name) if who),
-    ]
+    else:
+        lines.append("I cannot say.")
+    if missed := [f"{gap.camera} ({GAP_LABELS[gap.reason].lower()})" for gap in gaps]:
+        lines.append(f"Not looked at: {format_list(missed)}.")
+    unknown = filter(None, (query.subject.role, query.subject.name))
+    notes = [*query.notes, *(f'I cannot tell whether it is "{who}".' for who in unknown)]
     return Answer(
         answer="\n".join([*lines, *notes]),
         window=as_window(instant, ctx.zone),
         windows=[as_window(instant, ctx.zone)],
-        count=sum(filter(None, counts)) if counts and None not in counts else None,
+        count=sum(filter(None, counts.values())) if counts and None not in counts.values() else None,
         gaps=[gap.as_gap(ctx.zone) for gap in gaps],
         intent=query.intent,
         notes=notes,
@@ -460,9 +434,8 @@ def _answer_about_scene(
     subject, asked, vqa = query.subject, query.question, VisualQA(scene, scorer)
     if asked.startswith(("how many", "count", "number of")) and subject.kinds and not subject.description:
         counts = {kind: sum(each > 0 for each in vqa.score_individuals(kind)) for kind in subject.kinds}
-        return f"I see {format_list([kind.format_count(count) for kind, count in counts.items()])}.", sum(
-            counts.values()
-        )
+        listed = format_list([kind.format_count(count) for kind, count in counts.items()])
+        return f"I see {listed}.", sum(counts.values())
     if not (subject.kinds or subject.description):
         seen = Counter(each.label for each in scene.objects if each.is_sure and each.label)
         return f"I see {format_counts(seen) if seen else 'no people, vehicles or animals'}.", seen.total()
@@ -473,4 +446,6 @@ def _answer_about_scene(
     else:
         question = parse_visual_question(question_from_description(subject.description))
     text = _verdict_text(vqa.answer(question))
-    return "Possibly." if text in ("Yes.", "Probably.") and (subject.role or subject.name) else text, None
+    if text in ("Yes.", "Probably.") and (subject.role or subject.name):
+        return "Possibly.", None
+    return text, None

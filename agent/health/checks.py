@@ -10,10 +10,7 @@ from agent.db.media_marker import MediaState, check_media
 from agent.health.report import HealthComponent, Problem, ProblemLevel
 from agent.schemas import CameraStatus
 from camera.recording.segments import disk_error, mount_error
-from common.text import (
-    as_sentence,
-    format_datetime,
-)
+from common.text import as_sentence, format_datetime
 
 CLOCK_TOLERANCE = timedelta(minutes=5)
 

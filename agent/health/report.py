@@ -18,9 +18,7 @@ from agent.errors import AgentError
 from agent.periodic import WorkerLoop
 from agent.schemas import CameraStatus, Result, Timestamp
 from agent.times import Clock, ZoneSource
-from common.text import (
-    as_sentence,
-)
+from common.text import as_sentence
 
 log = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from agent.language.time_filter import (
     whole_days,
 )
 from agent.language.vocabulary import KIND_OF_WORD, one_of
+from common.text import format_date
 
 _MAX_LENGTH = timedelta(days=100 * 365)
 _WEEK = 7 * DAY
@@ -192,7 +193,7 @@ def _length(match: re.Match[str]) -> timedelta:
 
 
 def _format_date(day: date) -> str:
-    return f"{day:%A} {day.day} {day:%B}"
+    return format_date(day, year=False, long=True)
 
 
 _PERIOD = "(?:weekend|week|month|year)"

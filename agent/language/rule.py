@@ -12,10 +12,7 @@ from agent.language.time_filter import DAY, local_to_utc
 from agent.schemas import Event, Result, Track
 from camera.names import fold
 from camera.types import Label
-from common.text import (
-    format_duration,
-    format_time,
-)
+from common.text import format_duration, format_time
 
 Mode = Literal["home", "away"]
 Seconds = Annotated[float, Field(ge=0, le=7 * 86_400)]

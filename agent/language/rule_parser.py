@@ -268,7 +268,7 @@ def _sighting_rule(
     if not dwell_s and re.search(r"loiter|linger|hang\w* a?round", words):
         dwell_s = 30
     if way == "out" and not where.lines:
-        notes.append("With no counting line, leaving cannot be told from coming.")
+        notes.append("With no counting line, Gatepost cannot tell leaving from arriving.")
     rest = re.sub(
         rf"\b{one_of(_DOING)}\b(?: down| over)?",
         lambda m: _DOING.get(m[0]) or _DOING[re.sub(" (down|over)$", "", m[0])],

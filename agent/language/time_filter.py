@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from agent.times import Span, subtract_spans
-from common.text import (
-    format_datetime,
-    format_time,
-)
+from common.text import format_datetime, format_time
 
 DAY = timedelta(days=1)
 MAX_DAYS = 731

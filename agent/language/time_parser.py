@@ -343,7 +343,7 @@ class _TimeParser:
 
     def _with_hours_of(self, before: TimeFilter, when: TimeFilter) -> TimeFilter:
         """Unless they make no sense there, as last night's do not for "today"."""
-        weekdays = when.weekdays or before.weekdays * (not self._is_one_day(when.stretches))
+        weekdays = when.weekdays or (() if self._is_one_day(when.stretches) else before.weekdays)
         kept = TimeFilter(when.stretches, before.hours, weekdays)
         is_sound = all(each.is_whole_days for each in when.stretches) and kept.spans(
             None, self._now, self._zone
@@ -418,7 +418,7 @@ class _TimeParser:
 
     def _noted(self, clock: str, moment: datetime) -> datetime:
         if len(clock_candidates(clock)) > 1:
-            self.readings.append(f'I took "{clock}" to mean {moment.astimezone(self._zone):%H:%M}.')
+            self.readings.append(f'I took "{clock}" to mean {format_time(moment.astimezone(self._zone))}.')
         return moment
 
     def _named(self, point: str) -> ParsedDays:

@@ -6,10 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from camera.types import ANIMALS, TWO_WHEELERS, VEHICLES, Label
-from common.text import (
-    format_count,
-    format_list,
-)
+from common.text import format_count, format_list
 
 
 @dataclass(frozen=True, slots=True)

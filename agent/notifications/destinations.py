@@ -20,10 +20,7 @@ from agent.notifications.mqtt import ERROR_KEY, URL_KEY, MqttBroker
 from agent.notifications.outbox import HELD, read_preferences
 from agent.notifications.schemas import Destination
 from agent.validation import validate_text
-from common.text import (
-    as_sentence,
-    format_weekday_time,
-)
+from common.text import as_sentence, format_weekday_time
 
 log = logging.getLogger(__name__)
 

@@ -76,7 +76,7 @@ class Dispatcher:
                 self._send_pending(destination_id)
         except AgentError as error:
             if str(error) != self._failure:
-                log.warning("Sending is delayed: %s", error)
+                log.warning("Sending is held up: %s", error)
             self._failure = str(error)
             time.sleep(STOP_WAIT_S)
         else:
@@ -93,15 +93,15 @@ class Dispatcher:
         with self._ctx.database.read() as session:
             messages, is_up = session.exec(pending.order_by(col(MessageRow.id))).all(), True
         failure: StoreError | None = None
-        for key, is_due_now, attempts in messages:
+        for message_id, is_due_now, attempts in messages:
             if not (is_due_now or (attempts and is_up)):
                 continue
-            result = self._sent_unrecorded.get(key) or self._send(key)
+            result = self._sent_unrecorded.get(message_id) or self._send(message_id)
             if is_up := result.is_sent:
-                self._sent_unrecorded[key] = result
+                self._sent_unrecorded[message_id] = result
             if failure is None and (is_up or is_due_now):
                 try:
-                    self._record(key, result)
+                    self._record(message_id, result)
                 except StoreError as error:
                     failure = error
             if failure and not is_up:
@@ -110,20 +110,18 @@ class Dispatcher:
         if failure:
             raise failure
 
-    def _record(self, key: int, result: SendResult) -> None:
+    def _record(self, message_id: int, result: SendResult) -> None:
         with self._ctx.database.write() as session:
-            if row := session.get(MessageRow, key):
+            if row := session.get(MessageRow, message_id):
                 record_attempt(row, result.error, self._ctx.clock(), is_sent=result.is_sent)
-        self._sent_unrecorded.pop(key, None)
+        self._sent_unrecorded.pop(message_id, None)
 
-    def _send(self, key: int) -> SendResult:
+    def _send(self, message_id: int) -> SendResult:
         with self._ctx.database.read() as session:
-            if (message := session.get(MessageRow, key)) is None:
+            if (message := session.get(MessageRow, message_id)) is None:
                 return SendResult(is_sent=True)
-            destination, body = (
-                session.get_one(DestinationRow, message.destination_id),
-                self._body(session, message),
-            )
+            destination = session.get_one(DestinationRow, message.destination_id)
+            body = self._body(session, message)
         severity, is_late = Severity(message.severity), message.attempts >= MAX_ATTEMPTS_WITH_IMAGES
         images = self._images(message)
         result = send_with_fallback(destination.url, message.title, body, severity, images, is_late=is_late)

@@ -195,10 +195,8 @@ class MqttPublisher:
         from paho.mqtt.enums import CallbackAPIVersion
 
         def on_connect(client: Client, _: Any, __: Any, reason: Any, ___: Any) -> None:
-            self._error, self._has_reconnected = (
-                f"{broker} refused: {reason}" if reason.is_failure else None,
-                True,
-            )
+            self._error = f"{broker} refused: {reason}" if reason.is_failure else None
+            self._has_reconnected = True
             client.subscribe(f"{broker.root}/mode/set", 1)
 
         def on_connect_fail(*_: object) -> None:

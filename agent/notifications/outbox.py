@@ -16,9 +16,7 @@ from agent.db.alert_tables import DestinationRow, MessageRow
 from agent.db.database import read_meta, write_meta
 from agent.language.rule import Severity, is_within
 from agent.notifications.schemas import Preferences
-from common.text import (
-    format_weekday_time,
-)
+from common.text import format_weekday_time
 
 _META_KEY = "preferences"
 

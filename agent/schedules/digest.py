@@ -25,10 +25,7 @@ from agent.language.vocabulary import EVENTS, KIND_OF_LABEL, KIND_OF_WORD, split
 from agent.notifications.outbox import Notification
 from agent.schedules.jobs import RunResult
 from camera.types import Label
-from common.text import (
-    format_count,
-    format_weekday_time,
-)
+from common.text import format_count, format_weekday_time
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)

@@ -33,12 +33,7 @@ from agent.vision.vqa import CONFIRMED_SCORE, YesNoScorer, answer_question
 from camera.detection import DetectorError
 from camera.names import fold
 from camera.types import Label, family
-from common.text import (
-    format_count,
-    format_duration,
-    format_size,
-    format_weekday_time,
-)
+from common.text import format_count, format_duration, format_size, format_weekday_time
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -100,16 +95,15 @@ def run_check(
 ) -> RunResult:
     """Runs a periodic check: asks the VLM one yes/no question about a camera's live image."""
     now, [camera] = ctx.clock(), schedule.cameras
+    local = now.astimezone(ctx.zone)
     with ctx.database.read() as session:
         preferences, row = read_preferences(session), find_camera(session, camera)
     before, mode = CheckState.model_validate(stored_state or {}), preferences.mode
-    if schedule.mode not in (None, mode) or not is_within(
-        now.astimezone(ctx.zone), schedule.hours, schedule.weekdays
-    ):
+    if schedule.mode not in (None, mode) or not is_within(local, schedule.hours, schedule.weekdays):
         return RunResult("It is not active now.", state=CheckState(told=before.told).model_dump(mode="json"))
     answer, jpeg, summary = _ask_camera(ctx, inference, vision, schedule, now)
     state, change = _advance(before, answer, now, schedule.held_s)
-    if change and is_muted(preferences, schedule.severity, now.astimezone(ctx.zone)):  # Send it later.
+    if change and is_muted(preferences, schedule.severity, local):  # Send it later.
         state, change = state.model_copy(update={"told": before.told, "blind_runs": before.blind_runs}), None
     new_state, has_failed = state.model_dump(mode="json"), jpeg is None
     if change is None:
@@ -129,10 +123,7 @@ def run_check(
         certainty=certainty,
     )
     notification = Notification(
-        title,
-        f"{format_weekday_time(now.astimezone(ctx.zone))}. {summary} Check: {text}",
-        severity,
-        image=jpeg,
+        title, f"{format_weekday_time(local)}. {summary} Check: {text}", severity, image=jpeg
     )
     return RunResult(summary, has_failed, notification, [alert], new_state)
 
@@ -200,10 +191,10 @@ def _set_aside(file: Path) -> None:
     """Renames the backup of a lost database, because it may be the only copy left."""
     try:
         made_at = datetime.fromtimestamp(file.stat().st_mtime, UTC)
-        new_state = file.rename(file.with_stem(f"{file.stem}-{made_at:%Y%m%dT%H%M%SZ}"))
+        renamed = file.rename(file.with_stem(f"{file.stem}-{made_at:%Y%m%dT%H%M%SZ}"))
     except OSError as error:
         raise StoreError(f"cannot set {file} aside: {error.strerror}") from error
-    log.warning("The last backup is of a different database, so it is kept as %s", new_state)
+    log.warning("The last backup is of a different database, so it is kept as %s", renamed)
 
 
 def run_review(ctx: AppContext, inference: InferenceClient) -> RunResult:
@@ -234,26 +225,25 @@ def run_review(ctx: AppContext, inference: InferenceClient) -> RunResult:
 
 def _recheck_unconfirmed(ctx: AppContext, scorer: YesNoScorer, now: datetime) -> int:
     """Verifies unconfirmed alerts again, and counts those decided. A rejected one is marked as doubted."""
-    doubtful = (
+    unconfirmed = (
         select(AlertRow.id, RuleMatchRow.event_id, RuleRow.spec)
         .join(RuleMatchRow, col(RuleMatchRow.alert_id) == AlertRow.id)
         .join(RuleRow)
         .where(AlertRow.certainty == "unconfirmed", AlertRow.start_at >= now - DAY)
     )
     with ctx.database.read() as session:
-        matches = session.exec(doubtful.order_by(col(RuleMatchRow.id)).limit(MAX_RECHECKS)).all()
-    settled = set[int]()
+        matches = session.exec(unconfirmed.order_by(col(RuleMatchRow.id)).limit(MAX_RECHECKS)).all()
+    decided = set[int]()
     for alert_id, event_id, spec in matches:
-        if (rule := Rule.model_validate(spec)).condition and (
-            verdict := _verify(ctx, scorer, rule, event_id)
-        ) is not None:
+        rule = Rule.model_validate(spec)
+        if rule.condition and (verdict := _verify(ctx, scorer, rule, event_id)) is not None:
             with ctx.database.write() as session:
                 alert = update(AlertRow).where(
                     col(AlertRow.id) == alert_id, col(AlertRow.certainty) != "confirmed"
                 )
                 session.exec(alert.values(certainty="confirmed" if verdict else "doubted"))
-            settled.add(alert_id)
-    return len(settled)
+            decided.add(alert_id)
+    return len(decided)
 
 
 def _find_missed_people(ctx: AppContext, scorer: YesNoScorer, now: datetime) -> Iterator[AlertRow]:

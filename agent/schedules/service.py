@@ -26,9 +26,7 @@ from agent.schedules import jobs as review
 from agent.schedules import jobs as standing
 from agent.schedules.jobs import RunResult
 from camera.detection import DetectorError
-from common.text import (
-    as_sentence,
-)
+from common.text import as_sentence
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)

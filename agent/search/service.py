@@ -277,11 +277,9 @@ def _fold(name: str) -> str:
 
 def load_parse_context(ctx: AppContext, session: Session, now: datetime) -> ParseContext:
     """Loads the names that a sentence may use: cameras, zones, lines and named objects."""
-    zones, lines, configs = (
-        defaultdict[str, tuple[str, ...]](tuple),
-        defaultdict[str, tuple[str, ...]](tuple),
-        ctx.camera_configs(),
-    )
+    zones = defaultdict[str, tuple[str, ...]](tuple)
+    lines = defaultdict[str, tuple[str, ...]](tuple)
+    configs = ctx.camera_configs()
     for config in configs.values():
         for zone in config.layout.zones:
             zones[zone.name] += (config.name,)
