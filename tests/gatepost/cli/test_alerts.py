@@ -64,7 +64,7 @@ def test_preferences_and_schedules_are_kept(run):
     assert "snoozed until" in run("doctor").out
     [changed] = run("schedule", "set", 1, "--at", "7:15", "--days", "sat,sun", "--json").json["schedules"]
     assert (changed["next_run"][11:16], changed["schedule"]["weekdays"]) == ("07:15", [5, 6])
-    assert "were copied" in run("schedule", "run", 5).out
+    assert "Copied" in run("schedule", "run", 5).out
     assert len(run("schedule", "history", 5, "--json").json["runs"]) == 1
     assert len(run("schedule", "remove", 2, "--json").json["schedules"]) == 4
 
@@ -110,11 +110,11 @@ def test_refused_pictures_fail_the_test_but_are_only_a_note_to_the_doctor(run, s
         (("rule", "try", "send me a digest every day"), "is a schedule"),
         (("alert", "ack", 99), "no alert 99"),
         (("alert", "neighbours", "a", "b"), "camera named a"),
-        (("notify", "add", "nonsense://secret"), "no Apprise address"),
+        (("notify", "add", "nonsense://secret"), "not an Apprise address"),
         (("notify", "test"), "no destination yet"),
         (("notify", "quiet", "late"), "time of day"),
         (("notify", "mqtt", "http://host"), "mqtt://"),
-        (("schedule", "set", 1, "--every", "5m"), "standing check"),
+        (("schedule", "set", 1, "--every", "5m"), "periodic check"),
         (("schedule", "run", 99), "no schedule 99"),
         (("mode", "holiday"), "holiday"),
     ],
