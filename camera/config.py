@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 
 PHONE_URL = "phone:"
 
-__all__ = ["CameraConfigError", "CameraRegistry"]
 
 FILE_NAME = "cameras.json"
 

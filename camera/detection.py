@@ -95,64 +95,6 @@ class Detector(Protocol):
         ...
 
 
-def label_of(name: str) -> Label | None:
-    return _LABELS.get(name.strip().lower())
-
-
-def is_placeholder(name: str) -> bool:
-    """Whether a name only fills a gap in the numbering."""
-    return name.strip().lower() in ("", "-", "n/a", "???", "background", "__background__")
-
-
-def coco_names(count: int) -> tuple[str, ...] | None:
-    """Returns COCO's classes in the numbering that has `count` entries, if there is one."""
-    return {len(_COCO): _COCO, len(_COCO_BY_ID): _COCO_BY_ID}.get(count)
-
-
-def declared_names(model: Path, metadata: Mapping[str, str]) -> tuple[str, ...] | None:
-    """Reads the class names from a text file beside the model, or else from the model's metadata."""
-    sidecar = model.with_suffix(".txt")
-    if sidecar.is_file():
-        lines = sidecar.read_text(encoding="utf-8-sig", errors="replace").rstrip().splitlines()
-        if not lines:
-            raise ValueError(f"{sidecar.name} is empty; it should hold one class name a line")
-        return tuple(line.strip() for line in lines)
-    text = metadata.get("names") or metadata.get("id2label")
-    return _parse_names(text) if text else None
-
-
-def _parse_names(text: str) -> tuple[str, ...]:
-    """Parses class names. Ultralytics writes a Python literal, and JSON strings parse as one too."""
-    expected = "its `names` metadata should be a list of names, or map the numbers from 0 up to names"
-    try:
-        names = ast.literal_eval(text)
-        if isinstance(names, dict):
-            by_number = {int(number): name for number, name in names.items()}
-            names = [by_number[number] for number in range(len(by_number))]
-    except (ValueError, SyntaxError, TypeError, KeyError, RecursionError) as error:
-        raise ValueError(expected) from error
-    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
-        raise ValueError(expected)
-    return tuple(names)
-
-
-def suppress_duplicates(detections: Iterable[Detection]) -> list[Detection]:
-    """Keeps one detection for each object, likeliest first (non-maximum suppression).
-
-    A car that is also detected as a truck is one object. A rider and a bicycle are two.
-    """
-    kept: list[Detection] = []
-    for detection in sorted(detections, key=lambda detection: -detection.score):
-        same_kind = (other for other in kept if _same_kind(detection, other))
-        if all(detection.box.iou(each.box) <= _MAX_IOU for each in same_kind):
-            kept.append(detection)
-    return kept
-
-
-def _same_kind(one: Detection, other: Detection) -> bool:
-    return one.name == other.name if one.label is None else other.label in family(one.label)
-
-
 @dataclass(frozen=True, slots=True)
 class Letterbox:
     """Scales an image to `inner`, and centres it in a model input of size `outer`. Both are width, height."""
@@ -214,107 +156,6 @@ class OutputFormat:
     """True for the original DETR and models like it."""
 
 
-def _detect_output_format(
-    outputs: Sequence[Floats], names: tuple[str, ...] | None, activation: str | None
-) -> OutputFormat:
-    """Identifies the format from the outputs for one image. Raises `ValueError` if it is unknown."""
-    shapes = [output.shape for output in outputs]
-    if all(len(shape) == 3 and shape[0] == 1 for shape in shapes[:2]):
-        if len(shapes) >= 2 and shapes[0][1] == shapes[1][1] and 4 in (shapes[0][2], shapes[1][2]):
-            return _detr_format(outputs, names, activation)
-        if len(shapes) == 1:
-            return _yolo_format(outputs[0][0], names)
-    if len(shapes) == 1 and len(shapes[0]) == 2 and shapes[0][1] == 6:
-        return _end_to_end_format(names)
-    raise ValueError(
-        f"its outputs have shapes {', '.join(str(list(shape)) for shape in shapes)}; expected DETR's logits "
-        "[1, N, classes] and boxes [1, N, 4], or YOLO's [1, 4 + classes, N], [1, N, 5 + classes] or [1, N, 6]"
-    )
-
-
-def _detr_format(
-    outputs: Sequence[Floats], names: tuple[str, ...] | None, activation: str | None
-) -> OutputFormat:
-    # With four classes the shapes are alike, but only boxes stay between 0 and 1.
-    first_is_boxes = outputs[0].shape[2] == 4 and (outputs[1].shape[2] != 4 or _are_fractions(outputs[0]))
-    logits_at = int(first_is_boxes)
-    columns = outputs[logits_at].shape[2]
-    if activation not in (None, "softmax", "sigmoid"):
-        raise ValueError(f"its `activation` metadata is {activation!r}; expected softmax or sigmoid")
-    # A softmax head has one more column, for "no object".
-    counts = {"sigmoid": columns, "softmax": columns - 1}
-    for kind in [activation] if activation else counts:
-        known = names or coco_names(counts[kind])
-        if known and len(known) == counts[kind]:
-            softmax = kind == "softmax"
-            return OutputFormat(known, partial(_read_detr, logits_at, softmax), softmax)
-    raise ValueError(_mismatch(f"{columns} logits for each box", names))
-
-
-def _yolo_format(table: Floats, names: tuple[str, ...] | None) -> OutputFormat:
-    rows, columns = table.shape
-    # A raw head with one or two classes also has six columns, but its last is a probability.
-    if columns == 6 and (table[:, 5] == table[:, 5].round()).all():
-        return _end_to_end_format(names)
-    for transposed, values in ((False, columns), (True, rows)):
-        for has_objectness in (False, True):
-            count = values - 4 - has_objectness
-            known = names or coco_names(count)
-            if known and len(known) == count:
-                return OutputFormat(known, partial(_read_yolo, transposed, has_objectness))
-    raise ValueError(_mismatch(f"an output of shape [1, {rows}, {columns}]", names))
-
-
-def _end_to_end_format(names: tuple[str, ...] | None) -> OutputFormat:
-    if names is None:  # The shape does not give the number of classes, so COCO cannot be assumed.
-        raise ValueError(f"it gives class numbers but no names; {_NAMES_NEEDED}")
-    return OutputFormat(names, _read_end_to_end)
-
-
-def _mismatch(found: str, names: tuple[str, ...] | None) -> str:
-    classes = f"its {len(names)} class names" if names else "COCO's classes"
-    return f"it gives {found}, which does not fit {classes}; {_NAMES_NEEDED}"
-
-
-def _read_detr(logits_at: int, softmax: bool, outputs: Sequence[Floats], _size: Size) -> RawDetections:
-    logits = outputs[logits_at][0]
-    if softmax:
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-        scores = (weights / weights.sum(axis=1, keepdims=True))[:, :-1]
-    else:
-        scores = (1 + np.tanh(logits / 2)) / 2  # The sigmoid, in a form that cannot overflow.
-    return RawDetections(_corners(outputs[1 - logits_at][0]), scores.max(axis=1), scores.argmax(axis=1))
-
-
-def _read_yolo(
-    transposed: bool, has_objectness: bool, outputs: Sequence[Floats], size: Size
-) -> RawDetections:
-    table = outputs[0][0].T if transposed else outputs[0][0]
-    scores = table[:, 5:] * table[:, 4:5] if has_objectness else table[:, 4:]
-    return RawDetections(
-        _corners(_as_fractions(table[:, :4], size)), scores.max(axis=1), scores.argmax(axis=1)
-    )
-
-
-def _read_end_to_end(outputs: Sequence[Floats], size: Size) -> RawDetections:
-    table = outputs[0].reshape(-1, 6)
-    return RawDetections(_as_fractions(table[:, :4], size), table[:, 4], table[:, 5].round().astype(np.intp))
-
-
-def _corners(boxes: Floats) -> Floats:
-    centres, sizes = boxes[:, :2], boxes[:, 2:]
-    return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=1)
-
-
-def _as_fractions(boxes: Floats, size: Size) -> Floats:
-    """Converts YOLO boxes from pixels to fractions. A few exports give fractions already."""
-    return boxes if boxes.max(initial=0) <= 2 else (boxes / np.tile(size, 2)).astype(np.float32)
-
-
-def _are_fractions(values: Floats) -> bool:
-    return bool(((values >= 0) & (values <= 1)).all())
-
-
 class OnnxDetector:
     """A `Detector` that runs an ONNX file.
 
@@ -333,17 +174,16 @@ class OnnxDetector:
             # Declared output shapes are often symbolic, so the format is read from a real run.
             width, height = self._letterbox(4, 3).outer
             outputs = self._run(np.full((1, 3, height, width), 0.5, np.float32))
-            # It would detect nothing.
             if any(2 * np.isnan(output).sum() > output.size for output in outputs):
                 raise ValueError(f"its output is not a number, so it may be damaged. {_IF_DAMAGED}")
             self._format = _detect_output_format(
-                outputs, declared_names(self._path, metadata), metadata.get("activation")
+                outputs, _declared_names(self._path, metadata), metadata.get("activation")
             )
             settings = (_SOFTMAX_DEFAULTS if self._format.is_softmax else _SIGMOID_DEFAULTS) | metadata
             self._mean, self._std = _normalisation(settings)
             self._sure_score = _sure_score(settings)
         self._min_score = self._sure_score / 3 if min_score is None else min_score
-        if not any(map(label_of, self._format.names)):
+        if not any(map(_label_of, self._format.names)):
             log.warning("The detector %s has no class that Gatepost tracks, such as person or car", path)
 
     @property
@@ -357,7 +197,7 @@ class OnnxDetector:
         planes = np.ascontiguousarray(letterbox.apply(rgb).transpose(2, 0, 1)[None], np.float32)
         with self._as_detector_error():
             outputs = self._run((planes / np.float32(255) - self._mean) / self._std)
-            return suppress_duplicates(
+            return _suppress_duplicates(
                 self._detections(self._format.read(outputs, letterbox.outer), letterbox)
             )
 
@@ -371,8 +211,8 @@ class OnnxDetector:
             if not 0 <= found.classes[row] < len(names):
                 raise ValueError(f"it reported class {found.classes[row]}, but has {len(names)} class names")
             name = names[found.classes[row]]
-            if not is_placeholder(name):
-                yield Detection(label_of(name), float(found.scores[row]), Box(*corners[row].tolist()), name)
+            if not _is_placeholder(name):
+                yield Detection(_label_of(name), float(found.scores[row]), Box(*corners[row].tolist()), name)
 
     def _read_inputs(self) -> None:
         inputs = {each.name: each for each in self._session.get_inputs()}
@@ -438,3 +278,162 @@ def _sure_score(metadata: Mapping[str, str]) -> float:
     if not re.fullmatch(r"0?\.\d*[1-9]\d*", text):
         raise ValueError(f"its `sure_score` metadata is {text!r}; expected a number between 0 and 1")
     return float(text)
+
+
+def _label_of(name: str) -> Label | None:
+    return _LABELS.get(name.strip().lower())
+
+
+def _is_placeholder(name: str) -> bool:
+    """Whether a name only fills a gap in the numbering."""
+    return name.strip().lower() in ("", "-", "n/a", "???", "background", "__background__")
+
+
+def _coco_names(count: int) -> tuple[str, ...] | None:
+    """Returns COCO's classes in the numbering that has `count` entries, if there is one."""
+    return {len(_COCO): _COCO, len(_COCO_BY_ID): _COCO_BY_ID}.get(count)
+
+
+def _declared_names(model: Path, metadata: Mapping[str, str]) -> tuple[str, ...] | None:
+    """Reads the class names from a text file beside the model, or else from the model's metadata."""
+    sidecar = model.with_suffix(".txt")
+    if sidecar.is_file():
+        lines = sidecar.read_text(encoding="utf-8-sig", errors="replace").rstrip().splitlines()
+        if not lines:
+            raise ValueError(f"{sidecar.name} is empty; it should hold one class name a line")
+        return tuple(line.strip() for line in lines)
+    text = metadata.get("names") or metadata.get("id2label")
+    return _parse_names(text) if text else None
+
+
+def _parse_names(text: str) -> tuple[str, ...]:
+    """Parses class names. Ultralytics writes a Python literal, and JSON strings parse as one too."""
+    expected = "its `names` metadata should be a list of names, or map the numbers from 0 up to names"
+    try:
+        names = ast.literal_eval(text)
+        if isinstance(names, dict):
+            by_number = {int(number): name for number, name in names.items()}
+            names = [by_number[number] for number in range(len(by_number))]
+    except (ValueError, SyntaxError, TypeError, KeyError, RecursionError) as error:
+        raise ValueError(expected) from error
+    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
+        raise ValueError(expected)
+    return tuple(names)
+
+
+def _suppress_duplicates(detections: Iterable[Detection]) -> list[Detection]:
+    """Keeps one detection for each object, likeliest first (non-maximum suppression).
+
+    A car that is also detected as a truck is one object. A rider and a bicycle are two.
+    """
+    kept: list[Detection] = []
+    for detection in sorted(detections, key=lambda detection: -detection.score):
+        rivals = (other for other in kept if _same_kind(detection, other))
+        if all(detection.box.iou(each.box) <= _MAX_IOU for each in rivals):
+            kept.append(detection)
+    return kept
+
+
+def _same_kind(one: Detection, other: Detection) -> bool:
+    return one.name == other.name if one.label is None else other.label in family(one.label)
+
+
+def _detect_output_format(
+    outputs: Sequence[Floats], names: tuple[str, ...] | None, activation: str | None
+) -> OutputFormat:
+    """Identifies the format from the outputs for one image. Raises `ValueError` if it is unknown."""
+    shapes = [output.shape for output in outputs]
+    if all(len(shape) == 3 and shape[0] == 1 for shape in shapes[:2]):
+        if len(shapes) >= 2 and shapes[0][1] == shapes[1][1] and 4 in (shapes[0][2], shapes[1][2]):
+            return _detr_format(outputs, names, activation)
+        if len(shapes) == 1:
+            return _yolo_format(outputs[0][0], names)
+    if len(shapes) == 1 and len(shapes[0]) == 2 and shapes[0][1] == 6:
+        return _end_to_end_format(names)
+    raise ValueError(
+        f"its outputs have shapes {', '.join(str(list(shape)) for shape in shapes)}; expected DETR's logits "
+        "[1, N, classes] and boxes [1, N, 4], or YOLO's [1, 4 + classes, N], [1, N, 5 + classes] or [1, N, 6]"
+    )
+
+
+def _detr_format(
+    outputs: Sequence[Floats], names: tuple[str, ...] | None, activation: str | None
+) -> OutputFormat:
+    # With four classes the shapes are alike, but only boxes stay between 0 and 1.
+    first_is_boxes = outputs[0].shape[2] == 4 and (outputs[1].shape[2] != 4 or _are_fractions(outputs[0]))
+    logits_at = int(first_is_boxes)
+    columns = outputs[logits_at].shape[2]
+    if activation not in (None, "softmax", "sigmoid"):
+        raise ValueError(f"its `activation` metadata is {activation!r}; expected softmax or sigmoid")
+    # A softmax head has one more column, for "no object".
+    counts = {"sigmoid": columns, "softmax": columns - 1}
+    for kind in [activation] if activation else counts:
+        known = names or _coco_names(counts[kind])
+        if known and len(known) == counts[kind]:
+            softmax = kind == "softmax"
+            return OutputFormat(known, partial(_read_detr, logits_at, softmax), softmax)
+    raise ValueError(_mismatch(f"{columns} logits for each box", names))
+
+
+def _yolo_format(table: Floats, names: tuple[str, ...] | None) -> OutputFormat:
+    rows, columns = table.shape
+    # A raw head with one or two classes also has six columns, but its last is a probability.
+    if columns == 6 and (table[:, 5] == table[:, 5].round()).all():
+        return _end_to_end_format(names)
+    for transposed, values in ((False, columns), (True, rows)):
+        for has_objectness in (False, True):
+            count = values - 4 - has_objectness
+            known = names or _coco_names(count)
+            if known and len(known) == count:
+                return OutputFormat(known, partial(_read_yolo, transposed, has_objectness))
+    raise ValueError(_mismatch(f"an output of shape [1, {rows}, {columns}]", names))
+
+
+def _end_to_end_format(names: tuple[str, ...] | None) -> OutputFormat:
+    if names is None:  # The shape does not give the number of classes, so COCO cannot be assumed.
+        raise ValueError(f"it gives class numbers but no names; {_NAMES_NEEDED}")
+    return OutputFormat(names, _read_end_to_end)
+
+
+def _mismatch(found: str, names: tuple[str, ...] | None) -> str:
+    classes = f"its {len(names)} class names" if names else "COCO's classes"
+    return f"it gives {found}, which does not fit {classes}; {_NAMES_NEEDED}"
+
+
+def _read_detr(logits_at: int, softmax: bool, outputs: Sequence[Floats], _size: Size) -> RawDetections:
+    logits = outputs[logits_at][0]
+    if softmax:
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        scores = (weights / weights.sum(axis=1, keepdims=True))[:, :-1]
+    else:
+        scores = (1 + np.tanh(logits / 2)) / 2  # The sigmoid, in a form that cannot overflow.
+    return RawDetections(_corners(outputs[1 - logits_at][0]), scores.max(axis=1), scores.argmax(axis=1))
+
+
+def _read_yolo(
+    transposed: bool, has_objectness: bool, outputs: Sequence[Floats], size: Size
+) -> RawDetections:
+    table = outputs[0][0].T if transposed else outputs[0][0]
+    scores = table[:, 5:] * table[:, 4:5] if has_objectness else table[:, 4:]
+    return RawDetections(
+        _corners(_as_fractions(table[:, :4], size)), scores.max(axis=1), scores.argmax(axis=1)
+    )
+
+
+def _read_end_to_end(outputs: Sequence[Floats], size: Size) -> RawDetections:
+    table = outputs[0].reshape(-1, 6)
+    return RawDetections(_as_fractions(table[:, :4], size), table[:, 4], table[:, 5].round().astype(np.intp))
+
+
+def _corners(boxes: Floats) -> Floats:
+    centres, sizes = boxes[:, :2], boxes[:, 2:]
+    return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=1)
+
+
+def _as_fractions(boxes: Floats, size: Size) -> Floats:
+    """Converts YOLO boxes from pixels to fractions. A few exports give fractions already."""
+    return boxes if boxes.max(initial=0) <= 2 else (boxes / np.tile(size, 2)).astype(np.float32)
+
+
+def _are_fractions(values: Floats) -> bool:
+    return bool(((values >= 0) & (values <= 1)).all())

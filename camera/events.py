@@ -36,19 +36,24 @@ MAX_TRACKLETS = 150
 MAX_REST_S = 30.0
 """The track of a person or animal includes up to this much rest before its first move."""
 MAX_FRAMES = 12
+"""The most frames that an event keeps."""
 MAX_CROPS = 3
+"""The most crops that a track keeps."""
 MIN_FRAME_GAP_S = 1.5
+"""The shortest time between two of an event's frames."""
 
-MAX_GAP_S = 8.0
+MAX_HIDDEN_S = 8.0
 """The longest that an object may be hidden and still count as the same one."""
 MAX_ABSENCE_S = 1.5
 """The same limit for an object that left the frame. After that, it may be the next visitor."""
 MAX_OVERLAP_S = 1.0
+"""A tracklet may start this long before the end of the one that it continues."""
 
 # File names give whole seconds, so two files' clocks may differ by up to one.
 CLOCK_ERRORS_S = (0.0, -0.3, 0.3, -0.6, 0.6, -0.9, 0.9)
 MIN_SHARED_S = 0.5
 MIN_IOU = 0.3
+"""Tracks from two files are one object if their boxes overlap this much for `MIN_SHARED_S`."""
 CUT_OFF_S = 1.5
 """A track that ends this close to the end of its file was cut off by the end of the file."""
 MAX_JOIN_GAP_S = 5.0
@@ -78,7 +83,7 @@ class EventBuilder:
         """Whether there are ended tracklets, and nothing in view or still to appear could continue them."""
         if not self._ended:
             return False
-        horizon_s = max(t.end_s + max(max_hidden_s(t), EVENT_GAP_S) for t in self._ended)
+        horizon_s = max(t.end_s + max(_max_hidden_s(t), EVENT_GAP_S) for t in self._ended)
         # Leaves tremble all day, so unlabelled motion that stays in place delays an event only briefly.
         is_recent = now_s < horizon_s + LEAD_IN_S
         return now_s > horizon_s and not any(
@@ -120,8 +125,9 @@ class EventBuilder:
 
 
 def _chains(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
+    """Returns the tracklets as one chain for each object, in order of their start."""
     # The continuation of a tracklet that was ended early may have no view, or may never move.
-    return sorted(stitch_tracklets([t for t in tracklets if t.views and t.end_s > t.start_s]), key=_start_s)
+    return sorted(_stitch_tracklets([t for t in tracklets if t.views and t.end_s > t.start_s]), key=_start_s)
 
 
 def _track(chain: Chain, earliest_s: float, layout: Layout) -> TrackedObject:
@@ -141,9 +147,9 @@ def _track(chain: Chain, earliest_s: float, layout: Layout) -> TrackedObject:
         for tracklet in chain
         for result in tracklet.classifications
     ]
-    zone_facts = find_zone_visits(path, layout.zones), find_crossings(path, layout.lines)
+    zones_and_lines = find_zone_visits(path, layout.zones), find_crossings(path, layout.lines)
     return TrackedObject(
-        label, round(fmean(sorted(scores)[-3:]), 3), start_s, end_s, path, crops, *zone_facts
+        label, round(fmean(sorted(scores)[-3:]), 3), start_s, end_s, path, crops, *zones_and_lines
     )
 
 
@@ -181,10 +187,10 @@ def _best_frames(views: Sequence[ObjectView]) -> tuple[Snapshot, ...]:
     return tuple(view.frame for view in sorted(kept, key=lambda view: -view.quality))
 
 
-def stitch_tracklets(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
+def _stitch_tracklets(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
     """Returns one chain of tracklets for each object, in time order."""
     whole = [t for t in tracklets if not any(_belongs_to(t, other) for other in tracklets)]
-    links = [(link_cost(a, b), a, b) for a in whole for b in whole if _may_follow(a, b)]
+    links = [(_link_cost(a, b), a, b) for a in whole for b in whole if _may_follow(a, b)]
     successor: dict[Tracklet, Tracklet] = {}
     followers: set[Tracklet] = set()
     for cost, earlier, later in sorted(links, key=lambda link: link[0]):
@@ -198,9 +204,9 @@ def stitch_tracklets(tracklets: Sequence[Tracklet]) -> list[list[Tracklet]]:
     return chains
 
 
-def max_hidden_s(tracklet: Tracklet) -> float:
+def _max_hidden_s(tracklet: Tracklet) -> float:
     """Returns how long after its end another tracklet could still continue this one."""
-    return MAX_ABSENCE_S if tracklet.box_at(tracklet.end_s).touches_edge else MAX_GAP_S
+    return MAX_ABSENCE_S if tracklet.box_at(tracklet.end_s).touches_edge else MAX_HIDDEN_S
 
 
 def _belongs_to(part: Tracklet, whole: Tracklet) -> bool:
@@ -218,19 +224,21 @@ def _belongs_to(part: Tracklet, whole: Tracklet) -> bool:
     margin = 0.0 if part.sure_detections else 0.25
     points = [point for point in part.path if point.at_s <= part.end_s]
     together = sum(
-        whole.start_s - 0.5 <= s.at_s <= whole.end_s + 0.5
-        and s.box.fraction_inside(whole.box_at(s.at_s).expanded(margin))
+        whole.start_s - 0.5 <= each.at_s <= whole.end_s + 0.5
+        and each.box.fraction_inside(whole.box_at(each.at_s).expanded(margin))
         > (0.8 if part.sure_detections >= 3 else 0.5)
-        for s in points
+        for each in points
     )
     return together > 0.7 * len(points)
 
 
 def _evidence(tracklet: Tracklet) -> tuple[int, float]:
+    """Returns a sort key for how well a tracklet is supported."""
     return tracklet.sure_detections, tracklet.end_s - tracklet.start_s
 
 
 def _may_follow(earlier: Tracklet, later: Tracklet) -> bool:
+    """Whether the times and labels allow `later` to continue `earlier`."""
     if not (earlier.start_s < later.start_s and earlier.end_s < later.end_s):
         return False
     is_guess = min(earlier.sure_detections, later.sure_detections) < 2
@@ -241,10 +249,10 @@ def _may_follow(earlier: Tracklet, later: Tracklet) -> bool:
     if has_left and earlier.label in VEHICLES:
         # Vehicles do not turn on the spot, so one that enters where another left is a different one.
         return abs(gap_s) <= MAX_OVERLAP_S and _heading_agrees(earlier, later)
-    return -MAX_OVERLAP_S <= gap_s <= (MAX_ABSENCE_S if has_left else MAX_GAP_S)
+    return -MAX_OVERLAP_S <= gap_s <= (MAX_ABSENCE_S if has_left else MAX_HIDDEN_S)
 
 
-def link_cost(earlier: Tracklet, later: Tracklet) -> float:
+def _link_cost(earlier: Tracklet, later: Tracklet) -> float:
     """Scores a link. It is under 1 if `later` starts about where `earlier` was going, and looks like it."""
     gap_s = max(later.start_s - earlier.end_s, 0.0)
     last, first = earlier.box_at(min(earlier.end_s, later.start_s)), later.path[0].box
@@ -254,7 +262,7 @@ def link_cost(earlier: Tracklet, later: Tracklet) -> float:
     # A person may have stopped behind the obstacle or walked on. A vehicle drives on.
     guesses = [coasted] if earlier.label in VEHICLES else [coasted, last]
     miss = min(math.hypot(*guess.offset_to(first)) for guess in guesses) / size
-    cost = miss / (1.0 + 0.4 * min(gap_s, 3.0)) + 0.3 * gap_s / MAX_GAP_S
+    cost = miss / (1.0 + 0.4 * min(gap_s, 3.0)) + 0.3 * gap_s / MAX_HIDDEN_S
     if earlier.appearance is not None and later.appearance is not None:
         cost += (2.5 + gap_s) * max(0.85 - colour_similarity(earlier.appearance, later.appearance), 0.0)
     if later.label not in family(earlier.label):
@@ -312,7 +320,9 @@ def shift_event(event: DetectedEvent, by_s: float) -> DetectedEvent:
             end_s=track.end_s + by_s,
             path=tuple(replace(point, at_s=point.at_s + by_s) for point in track.path),
             crops=snapshots(track.crops),
-            stays=tuple(replace(s, start_s=s.start_s + by_s, end_s=s.end_s + by_s) for s in track.stays),
+            stays=tuple(
+                replace(each, start_s=each.start_s + by_s, end_s=each.end_s + by_s) for each in track.stays
+            ),
             crossings=tuple(replace(crossing, at_s=crossing.at_s + by_s) for crossing in track.crossings),
         )
         for track in event.tracks
@@ -352,7 +362,7 @@ def _pair_tracks(earlier: DetectedEvent, later: DetectedEvent) -> dict[int, int]
     firsts = {i: _tracklet(t) for i, t in enumerate(earlier.tracks) if t.path}
     seconds = {i: _tracklet(t) for i, t in enumerate(later.tracks) if t.path}
     costs = [
-        (_cost(first, second, earlier.end_s), i, j)
+        (_join_cost(first, second, earlier.end_s), i, j)
         for i, first in firsts.items()
         for j, second in seconds.items()
     ]
@@ -363,7 +373,7 @@ def _pair_tracks(earlier: DetectedEvent, later: DetectedEvent) -> dict[int, int]
     return pairs
 
 
-def _cost(first: Tracklet, second: Tracklet, cut_s: float) -> float:
+def _join_cost(first: Tracklet, second: Tracklet, cut_s: float) -> float:
     """Scores a pair: under 1 if seen in the same place, under 2 for a likely continuation, else infinite."""
     since_s, until_s = max(first.start_s, second.start_s), min(first.end_s, second.end_s)
     is_same_family = second.label in family(first.label)
@@ -378,12 +388,13 @@ def _cost(first: Tracklet, second: Tracklet, cut_s: float) -> float:
             return 1 - iou
     is_cut_off = first.end_s >= cut_s - CUT_OFF_S and first.start_s < second.start_s
     if is_same_family and is_cut_off and -CUT_OFF_S <= second.start_s - first.end_s <= MAX_JOIN_GAP_S:
-        cost = link_cost(first, second)
+        cost = _link_cost(first, second)
         return 1 + cost if cost < 1 else math.inf
     return math.inf
 
 
 def _tracklet(track: TrackedObject) -> Tracklet:
+    """Rebuilds enough of a tracklet from a finished track to score links with."""
     end_s = track.end_s
     tracklet = Tracklet(track.path[-1].box, track.start_s, end_s, end_s, end_s, path=list(track.path))
     tracklet.votes[track.label] = 1.0

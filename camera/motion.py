@@ -21,6 +21,7 @@ WINDOW_CELLS = 15
 BLACK_LEVEL = 16.0
 """Added to grey levels before they are divided, because ratios are otherwise all noise in the dark."""
 STEPS_PER_LOG = 200.0
+"""Log ratios are scaled by this to fit in a byte, which OpenCV's wide median filter needs."""
 
 Mask = NDArray[np.bool_]
 
@@ -39,6 +40,7 @@ Shift = tuple[float, float]
 POINTS_PER_BOX = 32
 MIN_POINTS = 4
 MAX_ROUND_TRIP_PX = 1.0
+"""A point that is followed forward and back must return this close to where it began."""
 
 MAX_CORNERS = 60
 SHAKE_TOLERANCE_PX = 0.8
@@ -55,78 +57,11 @@ SCENE_CHANGE_SHARE = 0.6
 """When this much of the frame changes, the camera has been turned or has switched to infrared."""
 
 
-def _match_lighting(
-    background: GrayLevels, frame: GrayLevels, ignore: NDArray[np.bool_]
-) -> tuple[GrayLevels, GrayLevels]:
-    """Adjusts the background to the frame's lighting, which is measured outside `ignore`.
-
-    Returns the background at the frame's exposure, and the same with local lighting applied too.
-    """
-    height, width = frame.shape
-    cells = (max(width // CELL, 1), max(height // CELL, 1))
-    before, now, hidden = (
-        cv2.resize(image, cells, interpolation=cv2.INTER_AREA)
-        for image in (background, frame, ignore.astype(np.float32))
-    )
-    clear = hidden < 0.1
-    if clear.sum() < max(clear.size // 8, 2):
-        return background, background
-    gain, offset = _fit_exposure(before[clear], now[clear])
-    expected = np.maximum(before * gain + offset, 0)
-    log_ratio = np.where(clear, np.log((now + BLACK_LEVEL) / (expected + BLACK_LEVEL)), 0)
-    steps = np.clip(np.rint(log_ratio * STEPS_PER_LOG) + 128, 0, 255).astype(np.uint8)
-    local = np.exp((cv2.medianBlur(steps, WINDOW_CELLS).astype(np.float32) - 128) / STEPS_PER_LOG)
-    local = cv2.resize(local, (width, height), interpolation=cv2.INTER_LINEAR)
-    exposed = np.clip(background * gain + offset, 0, 255, dtype=np.float32)
-    return exposed, np.clip((exposed + BLACK_LEVEL) * local - BLACK_LEVEL, 0, 255, dtype=np.float32)
-
-
-def _fit_exposure(before: NDArray[np.generic], now: NDArray[np.generic]) -> tuple[float, float]:
-    """Fits a gain and an offset from `before` to `now`, ignoring a minority of changed cells."""
-    x, y = before.astype(np.float64), now.astype(np.float64)
-    plain_gain = float(np.median((y + 1) / (x + 1)))
-    gain, offset = plain_gain, 0.0
-    for _ in range(3):
-        error = np.abs(y - gain * x - offset)
-        agree = error <= 2.5 * np.median(error) + 0.5
-        dx, dy = x[agree] - x[agree].mean(), y[agree] - y[agree].mean()
-        # Gain and offset are ambiguous in a featureless scene, so the fit is biased towards gain alone.
-        bias = 25.0
-        gain = float(((dx * dy).mean() + bias * plain_gain) / ((dx * dx).mean() + bias))
-        offset = float(y[agree].mean() - gain * x[agree].mean())
-    return gain, offset
-
-
 @dataclass(frozen=True, slots=True)
 class Blob:
     box: Box
     is_moving: bool
     """False for an object at rest, and for the gap that an object leaves in the background when it goes."""
-
-
-def _find_blobs(foreground: Mask, recently_moved: Mask) -> list[Blob]:
-    """Returns the largest connected areas of foreground. If part of one moved recently, only that part."""
-    if np.count_nonzero(foreground) < MIN_PIXELS:
-        return []
-    height, width = foreground.shape
-    joined = cv2.morphologyEx(foreground.view(np.uint8), cv2.MORPH_CLOSE, CLOSING_KERNEL)
-    _, numbers, stats, _ = cv2.connectedComponentsWithStats(joined)
-    blobs = []
-    for number in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[:MAX_BLOBS]:
-        left, top, across, down, area = stats[number].tolist()
-        window = np.s_[top : top + down, left : left + across]
-        changed = (numbers[window] == number) & foreground[window]
-        if np.count_nonzero(changed) < MIN_PIXELS:
-            continue
-        moved = changed & recently_moved[window]
-        is_moving = bool(np.count_nonzero(moved) >= max(MIN_PIXELS // 2, 0.05 * area))
-        if is_moving:
-            x, y, across, down = cv2.boundingRect(moved.view(np.uint8))
-            left, top = left + x, top + y
-        blobs.append(
-            Blob(Box(left / width, top / height, (left + across) / width, (top + down) / height), is_moving)
-        )
-    return blobs
 
 
 @dataclass(frozen=True)
@@ -179,6 +114,162 @@ class MotionResult:
         window = box.expanded(0.1).pixels(self.gray.shape)
         changed = self.foreground[window]
         return _texture(_smooth(self.gray[window]))[changed], _texture(self.background[window])[changed]
+
+
+class MotionDetector:
+    """Learns the background and each pixel's noise level, and reports what differs from them."""
+
+    def __init__(self, ignored: tuple[Area, ...] = ()) -> None:
+        self._ignored = ignored
+        empty: GrayLevels = np.zeros((0, 0), np.float32)
+        self._background = self._noise = self._last_residual = self._still_s = empty
+        self._misalignment_px = (0.0, 0.0)
+        self._at_s = 0.0
+
+    def compare(self, gray: NDArray[np.uint8], at_s: float, occupied: Sequence[Box] = ()) -> MotionResult:
+        """Compares a frame with the background, then updates that everywhere except in `occupied`."""
+        frame = _smooth(gray)
+        # A live clock can be set back.
+        elapsed_s, self._at_s = max(at_s - self._at_s, 0.0), at_s
+        if frame.shape != self._background.shape:
+            self._noise = np.zeros_like(frame)
+            return self._reset(gray, frame)
+        is_occupied = np.zeros(frame.shape, np.bool_)
+        for box in occupied:
+            is_occupied[box.expanded(0.1).pixels(frame.shape)] = True
+        ignored = covered_pixels(self._ignored, *frame.shape)
+        shake = self._stabilise(frame, is_occupied | ignored)
+        # Only exposure is applied at once. Local lighting is estimated from neighbours, so its errors would
+        # accumulate.
+        self._background, expected = _match_lighting(self._background, frame, is_occupied | ignored)
+        residual = frame - expected
+        distance, step = np.abs(residual), np.abs(residual - self._last_residual)
+        threshold = np.maximum(3 * self._noise, _min_threshold(frame, distance))
+        foreground = (distance > threshold + EDGE_TOLERANCE_PX * _slope(expected)) & ~ignored
+        moving = (step > threshold) & ~ignored
+        if np.count_nonzero(foreground & ~is_occupied) > SCENE_CHANGE_SHARE * np.count_nonzero(~ignored):
+            return self._reset(gray, frame)
+
+        update = residual * ~(is_occupied & foreground) * ema_weight(elapsed_s, ABSORB_S)
+        self._background = (
+            self._background + update + (expected - self._background) * ema_weight(elapsed_s, ABSORB_S)
+        )
+        self._last_residual = residual - update
+        # Capped, so that one passer-by does not make the pixels behind them insensitive.
+        change = np.minimum(np.maximum(step, distance / 2), 2 * threshold)
+        self._noise += (change - self._noise) * ~is_occupied * ema_weight(elapsed_s, NOISE_S)
+        self._still_s = (self._still_s + np.float32(elapsed_s)) * ~moving
+        blobs = _find_blobs(foreground, self._still_s <= RECENT_S)
+        return MotionResult(gray, expected, foreground, moving, blobs, shake)
+
+    def _stabilise(self, frame: GrayLevels, is_occupied: Mask) -> tuple[float, float]:
+        """Aligns the background with the frame, and returns the shift since the last frame."""
+        dx = dy = 0.0
+        if np.mean(np.abs(frame[::4, ::4] - self._background[::4, ::4]) > 8) > 0.005:
+            dx, dy = _measure_shake(
+                self._background.clip(0, 255).astype(np.uint8), frame.astype(np.uint8), is_occupied
+            )
+        across, down = round(dx), round(dy)
+        if across or down:
+            self._background = _shift_image(self._background, across, down, beneath=frame)
+            self._noise, self._last_residual, self._still_s = (
+                _shift_image(image, across, down, beneath=image)
+                for image in (self._noise, self._last_residual, self._still_s)
+            )
+        (was_x, was_y), self._misalignment_px = self._misalignment_px, (dx - across, dy - down)
+        return (dx - was_x) / frame.shape[1], (dy - was_y) / frame.shape[0]
+
+    def _reset(self, gray: NDArray[np.uint8], frame: GrayLevels) -> MotionResult:
+        self._background, self._last_residual = frame, np.zeros_like(frame)
+        self._still_s = np.full_like(frame, 2 * RECENT_S)
+        self._misalignment_px = (0.0, 0.0)
+        empty = np.zeros(frame.shape, np.bool_)
+        return MotionResult(gray, frame, empty, empty, [], is_scene_change=True)
+
+
+def ema_weight(elapsed_s: float, time_constant_s: float) -> np.float32:
+    """Returns the weight that an exponential moving average gives a new value after `elapsed_s`."""
+    return np.float32(1 - math.exp(-max(elapsed_s, 0.0) / time_constant_s))
+
+
+def _slope(image: GrayLevels) -> GrayLevels:
+    """Estimates the change in grey level from one pixel to the next."""
+    spread = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    return np.asarray(spread / 2, np.float32)
+
+
+def _min_threshold(frame: GrayLevels, distance: GrayLevels) -> float:
+    """Returns the motion threshold in grey levels. It is lower in the dark, and always above the noise."""
+    brightness = float(frame[::8, ::8].mean())
+    noise = float(np.median(distance[::8, ::8]))
+    return max(min(0.12 * brightness, 14.0), 5.0, min(6 * noise, 30.0))
+
+
+def _match_lighting(
+    background: GrayLevels, frame: GrayLevels, ignore: NDArray[np.bool_]
+) -> tuple[GrayLevels, GrayLevels]:
+    """Adjusts the background to the frame's lighting, which is measured outside `ignore`.
+
+    Returns the background at the frame's exposure, and the same with local lighting applied too.
+    """
+    height, width = frame.shape
+    cells = (max(width // CELL, 1), max(height // CELL, 1))
+    before, now, hidden = (
+        cv2.resize(image, cells, interpolation=cv2.INTER_AREA)
+        for image in (background, frame, ignore.astype(np.float32))
+    )
+    clear = hidden < 0.1
+    if clear.sum() < max(clear.size // 8, 2):
+        return background, background
+    gain, offset = _fit_exposure(before[clear], now[clear])
+    expected = np.maximum(before * gain + offset, 0)
+    log_ratio = np.where(clear, np.log((now + BLACK_LEVEL) / (expected + BLACK_LEVEL)), 0)
+    steps = np.clip(np.rint(log_ratio * STEPS_PER_LOG) + 128, 0, 255).astype(np.uint8)
+    local = np.exp((cv2.medianBlur(steps, WINDOW_CELLS).astype(np.float32) - 128) / STEPS_PER_LOG)
+    local = cv2.resize(local, (width, height), interpolation=cv2.INTER_LINEAR)
+    exposed = np.clip(background * gain + offset, 0, 255, dtype=np.float32)
+    return exposed, np.clip((exposed + BLACK_LEVEL) * local - BLACK_LEVEL, 0, 255, dtype=np.float32)
+
+
+def _fit_exposure(before: NDArray[np.generic], now: NDArray[np.generic]) -> tuple[float, float]:
+    """Fits a gain and an offset from `before` to `now`, ignoring a minority of changed cells."""
+    x, y = before.astype(np.float64), now.astype(np.float64)
+    plain_gain = float(np.median((y + 1) / (x + 1)))
+    gain, offset = plain_gain, 0.0
+    for _ in range(3):
+        error = np.abs(y - gain * x - offset)
+        agree = error <= 2.5 * np.median(error) + 0.5
+        dx, dy = x[agree] - x[agree].mean(), y[agree] - y[agree].mean()
+        # Gain and offset are ambiguous in a featureless scene, so the fit is biased towards gain alone.
+        bias = 25.0
+        gain = float(((dx * dy).mean() + bias * plain_gain) / ((dx * dx).mean() + bias))
+        offset = float(y[agree].mean() - gain * x[agree].mean())
+    return gain, offset
+
+
+def _find_blobs(foreground: Mask, recently_moved: Mask) -> list[Blob]:
+    """Returns the largest connected areas of foreground. If part of one moved recently, only that part."""
+    if np.count_nonzero(foreground) < MIN_PIXELS:
+        return []
+    height, width = foreground.shape
+    joined = cv2.morphologyEx(foreground.view(np.uint8), cv2.MORPH_CLOSE, CLOSING_KERNEL)
+    _, numbers, stats, _ = cv2.connectedComponentsWithStats(joined)
+    blobs = []
+    for number in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[:MAX_BLOBS]:
+        left, top, across, down, area = stats[number].tolist()
+        window = np.s_[top : top + down, left : left + across]
+        changed = (numbers[window] == number) & foreground[window]
+        if np.count_nonzero(changed) < MIN_PIXELS:
+            continue
+        moved = changed & recently_moved[window]
+        is_moving = bool(np.count_nonzero(moved) >= max(MIN_PIXELS // 2, 0.05 * area))
+        if is_moving:
+            x, y, across, down = cv2.boundingRect(moved.view(np.uint8))
+            left, top = left + x, top + y
+        blobs.append(
+            Blob(Box(left / width, top / height, (left + across) / width, (top + down) / height), is_moving)
+        )
+    return blobs
 
 
 def _smooth(gray: NDArray[np.uint8]) -> GrayLevels:
@@ -278,92 +369,3 @@ def _shift_image(
     matrix = np.array([[1, 0, dx], [0, 1, dy]], np.float32)
     cv2.warpAffine(image, matrix, image.shape[::-1], moved, cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
     return moved
-
-
-class MotionDetector:
-    """Learns the background and each pixel's noise level, and reports what differs from them."""
-
-    def __init__(self, ignored: tuple[Area, ...] = ()) -> None:
-        self._ignored = ignored
-        empty: GrayLevels = np.zeros((0, 0), np.float32)
-        self._background = self._noise = self._last_residual = self._still_s = empty
-        self._misalignment_px = (0.0, 0.0)
-        self._at_s = 0.0
-
-    def compare(self, gray: NDArray[np.uint8], at_s: float, occupied: Sequence[Box] = ()) -> MotionResult:
-        """Compares a frame with the background, then updates that everywhere except in `occupied`."""
-        frame = _smooth(gray)
-        # A live clock can be set back.
-        elapsed_s, self._at_s = max(at_s - self._at_s, 0.0), at_s
-        if frame.shape != self._background.shape:
-            self._noise = np.zeros_like(frame)
-            return self._reset(gray, frame)
-        is_occupied = np.zeros(frame.shape, np.bool_)
-        for box in occupied:
-            is_occupied[box.expanded(0.1).pixels(frame.shape)] = True
-        ignored = covered_pixels(self._ignored, *frame.shape)
-        shake = self._stabilise(frame, is_occupied | ignored)
-        # Only exposure is applied at once. Local lighting is estimated from neighbours, so its errors would
-        # accumulate.
-        self._background, expected = _match_lighting(self._background, frame, is_occupied | ignored)
-        residual = frame - expected
-        distance, step = np.abs(residual), np.abs(residual - self._last_residual)
-        threshold = np.maximum(3 * self._noise, _min_threshold(frame, distance))
-        foreground = (distance > threshold + EDGE_TOLERANCE_PX * _slope(expected)) & ~ignored
-        moving = (step > threshold) & ~ignored
-        if np.count_nonzero(foreground & ~is_occupied) > SCENE_CHANGE_SHARE * np.count_nonzero(~ignored):
-            return self._reset(gray, frame)
-
-        update = residual * ~(is_occupied & foreground) * ema_weight(elapsed_s, ABSORB_S)
-        self._background = (
-            self._background + update + (expected - self._background) * ema_weight(elapsed_s, ABSORB_S)
-        )
-        self._last_residual = residual - update
-        # Capped, so that one passer-by does not make the pixels behind them insensitive.
-        change = np.minimum(np.maximum(step, distance / 2), 2 * threshold)
-        self._noise += (change - self._noise) * ~is_occupied * ema_weight(elapsed_s, NOISE_S)
-        self._still_s = (self._still_s + np.float32(elapsed_s)) * ~moving
-        blobs = _find_blobs(foreground, self._still_s <= RECENT_S)
-        return MotionResult(gray, expected, foreground, moving, blobs, shake)
-
-    def _stabilise(self, frame: GrayLevels, is_occupied: Mask) -> tuple[float, float]:
-        """Aligns the background with the frame, and returns the shift since the last frame."""
-        dx = dy = 0.0
-        if np.mean(np.abs(frame[::4, ::4] - self._background[::4, ::4]) > 8) > 0.005:
-            dx, dy = _measure_shake(
-                self._background.clip(0, 255).astype(np.uint8), frame.astype(np.uint8), is_occupied
-            )
-        across, down = round(dx), round(dy)
-        if across or down:
-            self._background = _shift_image(self._background, across, down, beneath=frame)
-            self._noise, self._last_residual, self._still_s = (
-                _shift_image(image, across, down, beneath=image)
-                for image in (self._noise, self._last_residual, self._still_s)
-            )
-        (was_x, was_y), self._misalignment_px = self._misalignment_px, (dx - across, dy - down)
-        return (dx - was_x) / frame.shape[1], (dy - was_y) / frame.shape[0]
-
-    def _reset(self, gray: NDArray[np.uint8], frame: GrayLevels) -> MotionResult:
-        self._background, self._last_residual = frame, np.zeros_like(frame)
-        self._still_s = np.full_like(frame, 2 * RECENT_S)
-        self._misalignment_px = (0.0, 0.0)
-        empty = np.zeros(frame.shape, np.bool_)
-        return MotionResult(gray, frame, empty, empty, [], is_scene_change=True)
-
-
-def ema_weight(elapsed_s: float, time_constant_s: float) -> np.float32:
-    """Returns the weight that an exponential moving average gives a new value after `elapsed_s`."""
-    return np.float32(1 - math.exp(-max(elapsed_s, 0.0) / time_constant_s))
-
-
-def _slope(image: GrayLevels) -> GrayLevels:
-    """Estimates the change in grey level from one pixel to the next."""
-    spread = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    return np.asarray(spread / 2, np.float32)
-
-
-def _min_threshold(frame: GrayLevels, distance: GrayLevels) -> float:
-    """Returns the motion threshold in grey levels. It is lower in the dark, and always above the noise."""
-    brightness = float(frame[::8, ::8].mean())
-    noise = float(np.median(distance[::8, ::8]))
-    return max(min(0.12 * brightness, 14.0), 5.0, min(6 * noise, 30.0))

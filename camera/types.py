@@ -216,6 +216,7 @@ class TrackedObject:
     crops: tuple[Snapshot, ...]
     """A few close views, the clearest first."""
     stays: tuple[ZoneVisit, ...] = ()
+    """Its zone visits. Sidecar files store this field's name."""
     crossings: tuple[LineCrossing, ...] = ()
 
 

@@ -45,38 +45,38 @@ class ClipBuffer:
         self._stream, self._submit = stream, submit
         self.packets: list[FeedPacket] = []
         self._num_bytes = 0
-        self.is_active = False
+        self.has_motion = False
         self._begins_activity = True
 
     def add(self, packet: FeedPacket) -> None:
-        """Adds the next packet, if it can be decoded. An active clip may continue a live decoder's stream."""
-        if not (self.packets or packet.is_keyframe or self.is_active):
+        """Adds the next packet, if it can be decoded, here or by a live decoder that a clip continues."""
+        if not (self.packets or packet.is_keyframe or self.has_motion):
             return
         self.packets.append(packet)
         self._num_bytes += len(packet.data)
         if self._num_bytes > MAX_CLIP_BYTES:
             self.flush()
 
-    def mark(self, at_s: float, is_active: bool) -> None:
+    def mark(self, at_s: float, has_motion: bool) -> None:
         """Records the result of a keyframe's motion check. Call it before adding that keyframe."""
-        was_active, self.is_active = self.is_active, is_active
-        if not is_active:
-            self._cut(at_s, is_wanted=was_active)
+        had_motion, self.has_motion = self.has_motion, has_motion
+        if not has_motion:
+            self._cut(at_s, is_wanted=had_motion)
         elif self.packets and (at_s - self.packets[0].at_s >= CLIP_S or 2 * self._num_bytes > MAX_CLIP_BYTES):
             self._cut(at_s, is_wanted=True)
 
     def flush(self) -> None:
         """Ends the current clip, because the stream breaks off."""
-        self.mark(max((packet.at_s for packet in self.packets), default=0.0), is_active=False)
+        self.mark(max((packet.at_s for packet in self.packets), default=0.0), has_motion=False)
 
     def _cut(self, until_s: float, is_wanted: bool) -> None:
         packets, num_bytes, self.packets, self._num_bytes = self.packets, self._num_bytes, [], 0
         if is_wanted and packets:
-            begins, ends = self._begins_activity, not self.is_active
+            begins, ends = self._begins_activity, not self.has_motion
             self._submit(
                 BacklogClip(self._stream, deque(packets), packets[0].at_s, until_s, num_bytes, begins, ends)
             )
-        self._begins_activity = not self.is_active
+        self._begins_activity = not self.has_motion
 
 
 @dataclass(slots=True)
@@ -104,7 +104,7 @@ class ClipQueue:
         return not (self.current or self.waiting or self.is_in_turn)
 
     def add(self, clip: BacklogClip) -> None:
-        """Queues a clip, and drops the oldest that do not fit. Clips in which activity begins go last."""
+        """Queues a clip, and drops the oldest that do not fit. It drops the start of activity last."""
         waiting = self.waiting
         waiting.append(clip)
         while len(waiting) > MAX_WAITING_CLIPS or (

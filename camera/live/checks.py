@@ -48,7 +48,7 @@ TYPICAL_DETAIL_S = 600.0
 BLANK_SHARE = 0.002
 """With a smaller share of edge pixels, an image shows less than the outline of one small object."""
 SPARSE_SHARE, LOST_DETAIL = 0.03, 0.2
-"""An image is covered if its share of edges is under the first, and under the second times the typical."""
+"""An image is covered if its share of edges is under `SPARSE_SHARE` and `LOST_DETAIL` of the typical."""
 
 FROZEN_S = 30.0
 """An image is frozen if two keyframes this far apart match. Sensor noise makes live ones differ."""
@@ -93,14 +93,12 @@ class TamperDetector:
         if is_keyframe:
             self._is_keyframe_blank = detail < min_detail
         elif self._is_keyframe_blank:
-            min_detail = max(
-                min_detail, SPARSE_SHARE
-            )  # Between keyframes, a codec turns noise into small blocks.
+            # Between keyframes, a codec turns noise into small blocks.
+            min_detail = max(min_detail, SPARSE_SHARE)
         if detail >= min_detail:
             self._detailed_s = at_s
-            self._typical_detail = typical + (detail - typical) * float(
-                ema_weight(at_s - self._at_s, TYPICAL_DETAIL_S)
-            )
+            weight = float(ema_weight(at_s - self._at_s, TYPICAL_DETAIL_S))
+            self._typical_detail = typical + (detail - typical) * weight
         self._at_s = at_s
         self._freeze.update(gray, at_s, edges, is_keyframe)
         if at_s - self._detailed_s >= COVERED_S:

@@ -72,12 +72,14 @@ class CameraProcessor:
         self.latest: Frame | None = None
 
     def demand(self) -> DecodeDemand:
+        """Returns what the camera needs from the decoding budget."""
         if self._decoder is None or self.latest is None:
             return DecodeDemand(math.inf, is_busy=False, is_allowed=False)
         is_behind = self._clip_buffer is not None or abs(self._packet_s - self._hurried_s) < RECOVERY_S
         return DecodeDemand(self._decoder.cost, self._is_busy(), self.may_decode_all, is_behind)
 
     def start(self, start: StreamStart) -> None:
+        """Begins a new stream, or continues after a break."""
         self._stream = start
         self._decoder = LiveDecoder(start, self._decoder.cost if self._decoder else None)
         if self._clip_buffer:
@@ -244,7 +246,7 @@ class CameraProcessor:
         if self._events:
             since_s = self._buffer[0].at_s if self._buffer else self._packet_s
             self._clips.analysis = AnalysisState(decoder, self._events, since_s)
-            self._decoder, clip_buffer.is_active = LiveDecoder(self._stream, decoder.cost), True
+            self._decoder, clip_buffer.has_motion = LiveDecoder(self._stream, decoder.cost), True
             if self._events.is_busy:
                 self._motion_s = self._packet_s
             self._coverage.checked_until(since_s)
@@ -253,16 +255,17 @@ class CameraProcessor:
         self._events, self._buffer, self._buffered_bytes = None, [], 0
 
     def _may_go_live(self, clip_buffer: ClipBuffer) -> bool:
+        """Whether a late camera has caught up enough to leave the backlog."""
         if not self._backlog.is_done(self._clips):
             return False
         is_decodable = bool(clip_buffer.packets) and clip_buffer.packets[0].is_keyframe
-        return not clip_buffer.is_active or (self._backlog.is_idle and is_decodable)
+        return not clip_buffer.has_motion or (self._backlog.is_idle and is_decodable)
 
     def _go_live(self, clip_buffer: ClipBuffer) -> None:
         self._clips.finish()
         self._clip_buffer, self._buffer = None, clip_buffer.packets
         self._buffered_bytes = sum(len(packet.data) for packet in self._buffer)
-        if clip_buffer.is_active:
+        if clip_buffer.has_motion:
             self._motion_s = self._packet_s
             self._coverage.resume(self._buffer[0].at_s)
 
@@ -274,20 +277,20 @@ class CameraProcessor:
             self._repeated_s = at_s
             self._backlog.repeat_open_event(self._clips)
         if self._has_long_gop and has_detector and clip_buffer.packets:
-            self._motion_s, clip_buffer.is_active = at_s, True
+            self._motion_s, clip_buffer.has_motion = at_s, True
         if packet.is_keyframe and (not clip_buffer.packets or at_s - self._checked_s >= CHECK_S):
             check = self._examine(decoder.decode_alone(packet), at_s) if may_check else None
             if check is None or check.has_motion:
                 self._motion_s = at_s
-            was_active = clip_buffer.is_active
-            clip_buffer.mark(at_s, is_active=has_detector and at_s - self._motion_s < STAY_ACTIVE_S)
+            had_motion = clip_buffer.has_motion
+            clip_buffer.mark(at_s, has_motion=has_detector and at_s - self._motion_s < STAY_ACTIVE_S)
             if not has_detector:
                 self._coverage.missed(at_s, self._models.error or "the detector is loading")
-            elif check and (check.state != "clear" or not (was_active or clip_buffer.is_active)):
+            elif check and (check.state != "clear" or not (had_motion or clip_buffer.has_motion)):
                 self._coverage.checked(check, at_s, "keyframes", LATE)
             else:
                 self._coverage.queued(at_s)
-        elif self._has_long_gop and clip_buffer.is_active:
+        elif self._has_long_gop and clip_buffer.has_motion:
             self._coverage.queued(at_s)
         clip_buffer.add(packet)
         if not clip_buffer.packets:

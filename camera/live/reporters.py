@@ -124,11 +124,11 @@ class CoverageReporter:
             and 0 <= at_s - self._last.until_s < HEARTBEAT_S
         ):
             return
-        state = AnalysisReport(self._key, at_s, at_s, "clear", "keyframes", LATE, self._is_overloaded())
+        report = AnalysisReport(self._key, at_s, at_s, "clear", "keyframes", LATE, self._is_overloaded())
         if self._unskipped_s < RECOVERED_AFTER_S:
-            state = replace(state, state="unanalysed", error=SKIPPING)
-        self._last = state
-        self._report(state)
+            report = replace(report, state="unanalysed", error=SKIPPING)
+        self._last = report
+        self._report(report)
 
     def analysed(self, since_s: float, until_s: float) -> None:
         self._send_late(AnalysisReport(self._key, since_s, until_s, "clear", "all", LATE))

@@ -61,7 +61,7 @@ class PerceptionService:
             threading.Thread(
                 target=self._backlog.run, args=(stop, self._note_step), name="backlog", daemon=True
             )
-            for _ in range(math.ceil(usable_cores() / CORES_PER_BACKLOG_THREAD))
+            for _ in range(math.ceil(self._cores / CORES_PER_BACKLOG_THREAD))
         ]
         for thread in analysers:
             thread.start()

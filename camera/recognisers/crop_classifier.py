@@ -23,6 +23,7 @@ MIN_SIDE_PX = 16
 """A model cannot tell anything smaller from a moth or a snowflake."""
 HISTORY_STEP_S = 1.5
 HISTORY_FRAMES = 4
+"""This many recent frames are kept, `HISTORY_STEP_S` apart, to find one without the object."""
 
 
 class CropClassifier(Protocol):
@@ -108,16 +109,14 @@ def _stretch_contrast(rgb: Rgb, black: float, gain: float) -> Rgb:
 
 
 def _needs_classifying(tracklet: Tracklet, tracklets: Sequence[Tracklet], frame: Frame) -> bool:
+    """Whether the tracklet is moving, the detector has missed it, and another result would help."""
     at_s = frame.at_s
     if tracklet.box.clipped().area * frame.width * frame.height < MIN_SIDE_PX**2:
         return False
     if tracklet.sure_detections >= 2 or not tracklet.has_moved or at_s - tracklet.moved_s > 0.5:
         return False
-    if (
-        len(tracklet.classifications)
-        >= (ENOUGH_CLASSIFICATIONS if tracklet.is_classified else MAX_CLASSIFICATIONS)
-        or not tracklet.misses
-    ):
+    limit = ENOUGH_CLASSIFICATIONS if tracklet.is_classified else MAX_CLASSIFICATIONS
+    if len(tracklet.classifications) >= limit or not tracklet.misses:
         return False
     # Waiting longer each time, and longer still for an object half in view, gives different views.
     wait_s = 0.15 * 2 ** len(tracklet.classifications) * (1.5 if tracklet.box.touches_edge else 1)

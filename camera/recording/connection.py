@@ -38,8 +38,8 @@ _MAX_AHEAD_S = 0.5
 # The packet with the least delay in a window this long gives the true offset.
 _WINDOW_S = 3.0
 _TOLERANCE_S = 0.02
-# Errors up to the second value are corrected by running faster or slower by at most the first. Larger ones
-# make a break.
+# An error of up to _MAX_SLEWED_S is corrected by running up to _MAX_SLEW faster or slower. A larger one makes
+# a break.
 _MAX_SLEW, _MAX_SLEWED_S = 0.1, 1.5
 
 # How long, and for how many packets, the start of a stream is buffered until its opening burst ends.
@@ -50,81 +50,125 @@ _MAX_AUDIO_SKEW_S = 2.0
 CONNECTING = "connecting"
 
 
-class PtsMapper:
-    """Gives one connection's frames Unix times, spaced by the camera's clock and anchored to the host's.
+class StreamOpener(Protocol):
+    def __call__(
+        self, camera: CameraConfig, *, substream: bool = False, pins: PinStore | None = None
+    ) -> AbstractContextManager[CameraStream]: ...
 
-    The times always increase, except at a break, where they follow a step of the host's clock.
-    """
 
-    def __init__(self, step_s: float, opening: Iterable[tuple[float | None, float]]) -> None:
-        """`opening` has the source time and the arrival time of the first packets, not yet stamped.
+@dataclass(frozen=True, slots=True)
+class RecorderOptions:
+    """The recorder's timings, and the functions that tests replace."""
 
-        Those often arrive in a burst from a buffer, so the least delayed one dates the first frame.
-        """
-        self._max_gap_s = max(_MAX_GAP_S, 3 * step_s)
-        scratch, self._clock = (
-            TimestampNormalizer(step_s, self._max_gap_s),
-            TimestampNormalizer(step_s, self._max_gap_s),
-        )
-        times = [(scratch.stamp(source_s), now_s) for source_s, now_s in opening]
-        self._at_s = min(now_s - elapsed_s for elapsed_s, now_s in times)
-        self._elapsed_s = 0.0
-        self._now_s = self._window_from_s = times[0][1]
-        self._min_lag_s = math.inf
-        self._pending_s = 0.0
-        # How far the host's clock has stepped since the last keyframe. A break must wait for a keyframe.
-        self._stepped_s = 0.0
+    open_stream: StreamOpener = open_stream
+    clock: Callable[[], float] = time.time
+    segment_s: float = 20.0
+    batch_s: float = 0.35
+    """Packets that arrive within this time are handled together. It adds to what a crash can lose."""
+    config_poll_s: float = 0.5
+    retry_s: tuple[float, ...] = (0.5, 1, 2, 4, 5)
+    """The waits between connection attempts. The last is repeated."""
+    password_retry_s: tuple[float, ...] = (30, 60, 120, 300)
+    """The waits after a wrong password. Cameras lock an account after a few of those."""
+    stale_s: float = 12.0
+    """A stream that gives no frame for this long is offline, even if its thread is stuck."""
 
-    def stamp_packet(
-        self, decode_s: float | None, show_s: float | None, now_s: float, is_keyframe: bool
-    ) -> SampleTiming:
-        """Stamps a packet that has the source's timestamps, or some of them."""
-        now_s = self._steady(now_s, max_pause_s=math.inf)
-        elapsed_s = self._clock.stamp(decode_s)
-        gap_s, self._elapsed_s = elapsed_s - self._elapsed_s, elapsed_s
-        slew_s = min(max(self._pending_s, -_MAX_SLEW * gap_s), _MAX_SLEW * gap_s)
-        self._pending_s -= slew_s
-        at_s = self._at_s + gap_s + slew_s
-        self._at_s = at_s if at_s <= now_s + _MAX_AHEAD_S else max(now_s, self._at_s + _MIN_STEP_S)
-        self._steer(now_s)
-        delay_s = 0.0 if decode_s is None or show_s is None else show_s - decode_s
-        return self._timing(delay_s if 0 < delay_s < _MAX_REORDER_S else 0.0, is_keyframe)
 
-    def stamp_arrival(self, now_s: float, is_keyframe: bool) -> SampleTiming:
-        """Stamps a packet of a source that has no timestamps."""
-        self._at_s = max(self._steady(now_s, self._max_gap_s), self._at_s + _MIN_STEP_S)
-        return self._timing(0.0, is_keyframe)
+class SampleSink(Protocol):
+    def connected(self, step_s: float, *, has_audio: bool) -> None: ...
+    def write(self, sample: VideoSample | AudioSample) -> None: ...
+    def disconnected(self) -> None: ...
 
-    def _steady(self, now_s: float, max_pause_s: float) -> float:
-        """Returns the host's time, without any step that has not been applied yet."""
-        passed_s = now_s - self._stepped_s - self._now_s
-        if -_MAX_AHEAD_S <= passed_s <= max_pause_s:
-            self._now_s += passed_s
-        else:
-            self._stepped_s += passed_s
-        return self._now_s
 
-    def _steer(self, now_s: float) -> None:
-        """Measures the offset from the host's clock over a window, and schedules its correction."""
-        if self._min_lag_s == math.inf:
-            self._window_from_s = now_s
-        self._min_lag_s = min(self._min_lag_s, now_s - self._at_s - self._pending_s)
-        if now_s - self._window_from_s < _WINDOW_S:
-            return
-        lag_s, self._min_lag_s = self._min_lag_s, math.inf
-        if lag_s > _MAX_SLEWED_S:
-            self._stepped_s += lag_s
-            self._now_s -= lag_s
-        elif abs(lag_s) > _TOLERANCE_S:
-            self._pending_s += lag_s
+class StreamConnection:
+    """Reads one stream on its own thread, passes its samples to a sink, and reconnects when it fails."""
 
-    def _timing(self, delay_s: float, is_keyframe: bool) -> SampleTiming:
-        is_break = is_keyframe and self._stepped_s != 0
-        if is_break:
-            self._at_s += self._stepped_s
-            self._now_s += self._stepped_s
-            self._stepped_s, self._min_lag_s = 0.0, math.inf
-        return SampleTiming(self._at_s + delay_s, self._at_s, is_break)
+    def __init__(
+        self,
+        camera: CameraConfig,
+        sink: SampleSink,
+        options: RecorderOptions,
+        pins: PinStore,
+        on_change: Callable[[], None],
+        *,
+        substream: bool,
+    ) -> None:
+        self._camera, self._sink, self._options, self._on_change = camera, sink, options, on_change
+        self._pins, self._is_substream = pins, substream
+        self._name = f"{camera.name} (substream)" if substream else camera.name
+        self._stop = threading.Event()
+        self._error: str | None = CONNECTING
+        self._failures = 0
+        self._step_s = 0.0
+        self._received_s = time.monotonic()
+        self.audio_error: str | None = None
+        self.received_until_s: float | None = None
+        self.thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+
+    def stop(self) -> None:
+        """Asks the thread to stop, without waiting. A read from a frozen camera ends only at its timeout."""
+        self._stop.set()
+
+    def error(self, timeout_s: float) -> str | None:
+        """Returns why no frames are arriving, or None. Silence counts once it has lasted `timeout_s`."""
+        is_stale = time.monotonic() - self._received_s > max(timeout_s, 3 * self._step_s)
+        if is_stale and self._error in (None, CONNECTING):
+            return "no usable picture is coming"
+        return self._error
+
+    def _run(self) -> None:
+        while not self._stop.is_set():
+            waits = self._options.retry_s
+            try:
+                self._receive()
+            except SourceError as error:
+                self._fail(str(error))
+                if error.kind == "password":
+                    waits = self._options.password_retry_s
+            except Exception as error:  # noqa: BLE001
+                # Only the type is logged, because a library's message may quote the URL with its password.
+                log.error("The thread of %s crashed and restarts:\n%s", self._name, _trace(error))
+                self._fail(f"the recorder failed ({type(error).__name__})")
+            self._stop.wait(waits[min(self._failures, len(waits)) - 1])
+
+    def _receive(self) -> None:
+        with self._options.open_stream(self._camera, substream=self._is_substream, pins=self._pins) as stream:
+            with_audio = self._camera.audio and not self._is_substream
+            receiver = StreamReceiver(
+                stream, self._options.clock, self._options.batch_s, with_audio=with_audio
+            )
+            self._step_s = stream.step_s
+            self._sink.connected(stream.step_s, has_audio=receiver.has_audio)
+            try:
+                for sample in receiver.receive():
+                    if self._stop.is_set():
+                        return
+                    if isinstance(sample, VideoSample):
+                        self._note_sample(sample, receiver.audio_error)
+                    self._sink.write(sample)
+            finally:
+                self._sink.disconnected()
+
+    def _note_sample(self, sample: VideoSample, audio_error: str | None) -> None:
+        self._received_s, self.received_until_s = time.monotonic(), sample.timing.at_s
+        if audio_error != self.audio_error:
+            self.audio_error = audio_error
+            log.warning("%s: %s", self._name, audio_error or "sound is back")
+        if self._error is not None:
+            log.info("%s is online", self._name)
+            self._error, self._failures = None, 0
+            self._on_change()
+
+    def _fail(self, cause: str) -> None:
+        self._failures += 1
+        if cause != self._error and not self._stop.is_set():
+            log.warning("%s is offline: %s", self._name, cause)
+            self._error = cause
+            self._on_change()
+
+
+def _trace(error: Exception) -> str:
+    return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +181,8 @@ class _Arrival:
 
 
 class StreamReceiver:
+    """Turns an open stream into video and audio samples on the host's clock."""
+
     def __init__(
         self, stream: CameraStream, clock: Callable[[], float], batch_s: float, *, with_audio: bool
     ) -> None:
@@ -286,120 +332,76 @@ def _with_decode_times(opening: list[_Arrival], step_s: float) -> list[_Arrival]
     return filled[::-1]
 
 
-class StreamOpener(Protocol):
-    def __call__(
-        self, camera: CameraConfig, *, substream: bool = False, pins: PinStore | None = None
-    ) -> AbstractContextManager[CameraStream]: ...
+class PtsMapper:
+    """Gives one connection's frames Unix times, spaced by the camera's clock and anchored to the host's.
 
+    The times always increase, except at a break, where they follow a step of the host's clock.
+    """
 
-@dataclass(frozen=True, slots=True)
-class RecorderOptions:
-    """The recorder's timings, and the functions that tests replace."""
+    def __init__(self, step_s: float, opening: Iterable[tuple[float | None, float]]) -> None:
+        """`opening` has the source time and the arrival time of the first packets, not yet stamped.
 
-    open_stream: StreamOpener = open_stream
-    clock: Callable[[], float] = time.time
-    segment_s: float = 20.0
-    batch_s: float = 0.35
-    """Packets that arrive within this time are handled together. It adds to what a crash can lose."""
-    config_poll_s: float = 0.5
-    retry_s: tuple[float, ...] = (0.5, 1, 2, 4, 5)
-    """The waits between connection attempts. The last is repeated."""
-    password_retry_s: tuple[float, ...] = (30, 60, 120, 300)
-    """The waits after a wrong password. Cameras lock an account after a few of those."""
-    stale_s: float = 12.0
-    """A stream that gives no frame for this long is offline, even if its thread is stuck."""
+        Those often arrive in a burst from a buffer, so the least delayed one dates the first frame.
+        """
+        self._max_gap_s = max(_MAX_GAP_S, 3 * step_s)
+        self._clock = TimestampNormalizer(step_s, self._max_gap_s)
+        scratch = TimestampNormalizer(step_s, self._max_gap_s)
+        times = [(scratch.stamp(source_s), now_s) for source_s, now_s in opening]
+        self._at_s = min(now_s - elapsed_s for elapsed_s, now_s in times)
+        self._elapsed_s = 0.0
+        self._now_s = self._window_from_s = times[0][1]
+        self._min_lag_s = math.inf
+        self._pending_s = 0.0
+        # How far the host's clock has stepped since the last keyframe. A break must wait for a keyframe.
+        self._stepped_s = 0.0
 
+    def stamp_packet(
+        self, decode_s: float | None, show_s: float | None, now_s: float, is_keyframe: bool
+    ) -> SampleTiming:
+        """Stamps a packet that has the source's timestamps, or some of them."""
+        now_s = self._steady(now_s, max_pause_s=math.inf)
+        elapsed_s = self._clock.stamp(decode_s)
+        gap_s, self._elapsed_s = elapsed_s - self._elapsed_s, elapsed_s
+        slew_s = min(max(self._pending_s, -_MAX_SLEW * gap_s), _MAX_SLEW * gap_s)
+        self._pending_s -= slew_s
+        at_s = self._at_s + gap_s + slew_s
+        self._at_s = at_s if at_s <= now_s + _MAX_AHEAD_S else max(now_s, self._at_s + _MIN_STEP_S)
+        self._steer(now_s)
+        delay_s = 0.0 if decode_s is None or show_s is None else show_s - decode_s
+        return self._timing(delay_s if 0 < delay_s < _MAX_REORDER_S else 0.0, is_keyframe)
 
-class SampleSink(Protocol):
-    def connected(self, step_s: float, *, has_audio: bool) -> None: ...
-    def write(self, sample: VideoSample | AudioSample) -> None: ...
-    def disconnected(self) -> None: ...
+    def stamp_arrival(self, now_s: float, is_keyframe: bool) -> SampleTiming:
+        """Stamps a packet of a source that has no timestamps."""
+        self._at_s = max(self._steady(now_s, self._max_gap_s), self._at_s + _MIN_STEP_S)
+        return self._timing(0.0, is_keyframe)
 
+    def _steady(self, now_s: float, max_pause_s: float) -> float:
+        """Returns the host's time, without any step that has not been applied yet."""
+        passed_s = now_s - self._stepped_s - self._now_s
+        if -_MAX_AHEAD_S <= passed_s <= max_pause_s:
+            self._now_s += passed_s
+        else:
+            self._stepped_s += passed_s
+        return self._now_s
 
-class StreamConnection:
-    def __init__(
-        self,
-        camera: CameraConfig,
-        sink: SampleSink,
-        options: RecorderOptions,
-        pins: PinStore,
-        on_change: Callable[[], None],
-        *,
-        substream: bool,
-    ) -> None:
-        self._camera, self._sink, self._options, self._on_change = camera, sink, options, on_change
-        self._pins, self._is_substream = pins, substream
-        self._name = f"{camera.name} (substream)" if substream else camera.name
-        self._stop = threading.Event()
-        self._error: str | None = CONNECTING
-        self._failures = 0
-        self._step_s = 0.0
-        self._received_s = time.monotonic()
-        self.audio_error: str | None = None
-        self.received_until_s: float | None = None
-        self.thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+    def _steer(self, now_s: float) -> None:
+        """Measures the offset from the host's clock over a window, and schedules its correction."""
+        if self._min_lag_s == math.inf:
+            self._window_from_s = now_s
+        self._min_lag_s = min(self._min_lag_s, now_s - self._at_s - self._pending_s)
+        if now_s - self._window_from_s < _WINDOW_S:
+            return
+        lag_s, self._min_lag_s = self._min_lag_s, math.inf
+        if lag_s > _MAX_SLEWED_S:
+            self._stepped_s += lag_s
+            self._now_s -= lag_s
+        elif abs(lag_s) > _TOLERANCE_S:
+            self._pending_s += lag_s
 
-    def stop(self) -> None:
-        """Asks the thread to stop, without waiting. A read from a frozen camera ends only at its timeout."""
-        self._stop.set()
-
-    def error(self, timeout_s: float) -> str | None:
-        """Returns why no frames are arriving, or None. Silence counts once it has lasted `timeout_s`."""
-        is_stale = time.monotonic() - self._received_s > max(timeout_s, 3 * self._step_s)
-        if is_stale and self._error in (None, CONNECTING):
-            return "no usable picture is coming"
-        return self._error
-
-    def _run(self) -> None:
-        while not self._stop.is_set():
-            waits = self._options.retry_s
-            try:
-                self._receive()
-            except SourceError as error:
-                self._fail(str(error))
-                if error.kind == "password":
-                    waits = self._options.password_retry_s
-            except Exception as error:  # noqa: BLE001
-                # Only the type is logged, because a library's message may quote the URL with its password.
-                log.error("The thread of %s crashed and restarts:\n%s", self._name, _trace(error))
-                self._fail(f"the recorder failed ({type(error).__name__})")
-            self._stop.wait(waits[min(self._failures, len(waits)) - 1])
-
-    def _receive(self) -> None:
-        with self._options.open_stream(self._camera, substream=self._is_substream, pins=self._pins) as stream:
-            with_audio = self._camera.audio and not self._is_substream
-            receiver = StreamReceiver(
-                stream, self._options.clock, self._options.batch_s, with_audio=with_audio
-            )
-            self._step_s = stream.step_s
-            self._sink.connected(stream.step_s, has_audio=receiver.has_audio)
-            try:
-                for sample in receiver.receive():
-                    if self._stop.is_set():
-                        return
-                    if isinstance(sample, VideoSample):
-                        self._note_sample(sample, receiver.audio_error)
-                    self._sink.write(sample)
-            finally:
-                self._sink.disconnected()
-
-    def _note_sample(self, sample: VideoSample, audio_error: str | None) -> None:
-        self._received_s, self.received_until_s = time.monotonic(), sample.timing.at_s
-        if audio_error != self.audio_error:
-            self.audio_error = audio_error
-            log.warning("%s: %s", self._name, audio_error or "sound is back")
-        if self._error is not None:
-            log.info("%s is online", self._name)
-            self._error, self._failures = None, 0
-            self._on_change()
-
-    def _fail(self, cause: str) -> None:
-        self._failures += 1
-        if cause != self._error and not self._stop.is_set():
-            log.warning("%s is offline: %s", self._name, cause)
-            self._error = cause
-            self._on_change()
-
-
-def _trace(error: Exception) -> str:
-    return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+    def _timing(self, delay_s: float, is_keyframe: bool) -> SampleTiming:
+        is_break = is_keyframe and self._stepped_s != 0
+        if is_break:
+            self._at_s += self._stepped_s
+            self._now_s += self._stepped_s
+            self._stepped_s, self._min_lag_s = 0.0, math.inf
+        return SampleTiming(self._at_s + delay_s, self._at_s, is_break)

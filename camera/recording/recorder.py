@@ -222,6 +222,8 @@ class _SegmentSink:
 
 
 class Recorder:
+    """The recorder process: one `CameraRecorder` for each camera, the feed, and the reports."""
+
     def __init__(
         self,
         data: Path,

@@ -1,6 +1,6 @@
 """Pins each camera's TLS certificate at the first connection, and refuses a different one later.
 
-Most cameras sign their own certificates, so no authority can vouch for them. The check runs inside the TLS
+Most cameras sign their own certificates, so no authority has verified them. The check runs inside the TLS
 handshake of the connection that will carry the password, before anything is sent on it.
 
 A certificate from a public authority is renewed every few weeks. So one that is valid for the camera's host

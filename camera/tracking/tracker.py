@@ -139,6 +139,8 @@ def _has_left_a_gap(tracklet: Tracklet, start_box: Box, motion: MotionResult) ->
 
 
 class Tracker:
+    """Holds one camera's tracklets. Call `predict` for every frame, and `update` for every detector run."""
+
     def __init__(self) -> None:
         self.tracklets: list[Tracklet] = []
         self._stationary = StationaryObjects()
@@ -170,8 +172,8 @@ class Tracker:
         self, detections: Sequence[FrameDetection], region: Box, motion: MotionResult
     ) -> list[Tracklet]:
         """Applies the detections from `region` of the current frame. Returns the tracklets that matched."""
-        self._stationary.forget_missing(region, [c.box for c in detections], [t.box for t in self.tracklets])
-        detections = [c for c in drop_redundant(detections) if not self._is_stationary(c, motion)]
+        self._stationary.forget_missing(region, [d.box for d in detections], [t.box for t in self.tracklets])
+        detections = [d for d in drop_redundant(detections) if not self._is_stationary(d, motion)]
         pairs = match_detections([t for t in self.tracklets if t.box.intersection_area(region)], detections)
         for detection in detections:
             if detection not in pairs and detection.is_sure and self._is_new_object(detection, pairs, motion):

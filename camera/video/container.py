@@ -166,7 +166,7 @@ class _Xiongmai(RecordReader):
         return payload if header[3] in (self._KEYFRAME, self._FRAME) else b""
 
 
-def open_records(path: Path, head: bytes) -> RecordReader | None:
+def _open_records(path: Path, head: bytes) -> RecordReader | None:
     """Returns a reader if the file, which begins with `head`, is in one of these containers."""
     if head.startswith((b"HXVS", b"HXVT")):
         return _Hxvs(path)
@@ -261,7 +261,7 @@ class VideoContainer:
 def open_video(path: Path) -> Iterator[VideoContainer]:
     head = _read_head(path)
     with ExitStack() as opened:
-        if records := open_records(path, head):
+        if records := _open_records(path, head):
             opened.enter_context(records)
         try:
             container = av.open(

@@ -48,6 +48,30 @@ _IN_SUBSTREAM_PATH = re.compile(rf"(?<![a-z]) {SUBSTREAM_WORD} (?![a-z])", re.IG
 _NOTES = frozenset({"README", "LICENSE", "LICENCE"})
 
 
+def find_videos(folder: Path) -> list[Path]:
+    """Returns every likely video under a folder, sorted by path. Links to folders are not followed.
+
+    Substreams come last, because of two streams of one recording, the first to be imported is kept.
+    """
+
+    def report(error: OSError) -> None:
+        if Path(error.filename) == folder:
+            raise VideoError.about(folder, f"the folder cannot be read ({error.strerror})") from error
+        log.warning("Skipped the folder %s: %s", error.filename, error.strerror)
+
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=report):
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_FOOTAGE]
+        found += (Path(parent, name) for name in names if may_be_video(name))
+    return sorted(
+        found, key=lambda path: (bool(_IN_SUBSTREAM_PATH.search(str(path.relative_to(folder)))), path)
+    )
+
+
+def may_be_video(name: str) -> bool:
+    return not (name.startswith(".") or name in _NOTES or Path(name).suffix[1:].lower() in _NOT_VIDEO)
+
+
 @dataclass(frozen=True, slots=True)
 class PacketIndex:
     """The packets of a file whose timestamps need no repair, so that seeking in it is reliable."""
@@ -316,27 +340,3 @@ class VideoFile:
                     return
             log.warning("Seeking to %.1f s in %s failed, so it is read from the start", start_s, self.path)
         yield from self._read_all()
-
-
-def find_videos(folder: Path) -> list[Path]:
-    """Returns every likely video under a folder, sorted by path. Links to folders are not followed.
-
-    Substreams come last, because of two streams of one recording, the first to be imported is kept.
-    """
-
-    def report(error: OSError) -> None:
-        if Path(error.filename) == folder:
-            raise VideoError.about(folder, f"the folder cannot be read ({error.strerror})") from error
-        log.warning("Skipped the folder %s: %s", error.filename, error.strerror)
-
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=report):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_FOOTAGE]
-        found += (Path(parent, name) for name in names if may_be_video(name))
-    return sorted(
-        found, key=lambda path: (bool(_IN_SUBSTREAM_PATH.search(str(path.relative_to(folder)))), path)
-    )
-
-
-def may_be_video(name: str) -> bool:
-    return not (name.startswith(".") or name in _NOTES or Path(name).suffix[1:].lower() in _NOT_VIDEO)
