@@ -218,11 +218,14 @@ def test_constant_motion_with_no_object_costs_few_model_calls_and_hides_nobody()
         for lane in range(6):
             draw(canvas, YELLOW, (t * 90 + lane * 57) % 340 - 20, 5 + lane % 2 * 135, 20, 20)
         walker(canvas, t - 28)
+        if t == 30:  # The walker is about to enter.
+            assert (player.reported_at, player.pipeline.open_event()) == ([], None)
+            calls.extend([player.detector.num_calls, player.classifier.num_calls])
 
-    player = ScenePlayer()
-    assert player.play(script, 30) == []
-    assert player.detector.num_calls < 60 and player.classifier.num_calls < 30
-    assert labels(ScenePlayer().play(script, 38)) == [[Label.PERSON]]
+    player, calls = ScenePlayer(), []
+    assert labels(player.play(script, 38)) == [[Label.PERSON]]
+    detector_calls, classifier_calls = calls
+    assert detector_calls < 60 and classifier_calls < 30
 
 
 def test_people_are_seen_right_after_the_image_flashes_and_changes():
