@@ -1,22 +1,24 @@
-"""A model hub on loopback, which can cut, stall and throttle."""
+"""A model hub on loopback, which can drop, stall and rate-limit requests."""
 
 import hashlib
 import json
 import re
 import threading
+import time
 from collections import defaultdict
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 COMMIT = "a" * 40
 PAGE = 4
 
 
 class MockHub(ThreadingHTTPServer):
-    """`faults[name]` lists how the next requests go wrong, for a file or for "listing".
+    """Serves `repos`. `faults[name]` lists how the next requests fail, for a file or for "listing".
 
     A fault is a status, a status with headers, or one of: "cut" (after a quarter of the file), "drop" (before
-    any), "stall", "no ranges" and "damaged".
+    any of it), "stall", "no ranges", "damaged" and "login page".
     """
 
     def __init__(self):
@@ -25,6 +27,7 @@ class MockHub(ThreadingHTTPServer):
         self.repos = {}
         self.faults = defaultdict(list)
         self.requests = []
+        self.request_headers = []
         self.starts = defaultdict(list)
         """For each file, the byte from which each request asked for it."""
         self.closing = threading.Event()
@@ -36,8 +39,11 @@ class MockHub(ThreadingHTTPServer):
 
 
 @contextmanager
-def running_hub(downloads, monkeypatch):
-    """Points this process and its children at a new hub, and at an empty cache of downloads."""
+def running_hub(downloads, monkeypatch, chunk_bytes=250):
+    """Points this process and its children at a new hub, and at an empty cache of downloads.
+
+    This process writes downloads in chunks of `chunk_bytes`, so that a tiny file can be partly downloaded.
+    """
     from huggingface_hub import close_session, constants
 
     hub = MockHub()
@@ -50,6 +56,7 @@ def running_hub(downloads, monkeypatch):
         "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_CACHE": str(downloads),
         "HF_HUB_OFFLINE": False,
+        "DOWNLOAD_CHUNK_SIZE": chunk_bytes,
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }.items():
         monkeypatch.setattr(constants, name, value)
@@ -61,9 +68,20 @@ def running_hub(downloads, monkeypatch):
         close_session()
 
 
+def skip_pauses(monkeypatch):
+    """Makes retries immediate. Returns a list that collects Gatepost's pauses, but not huggingface_hub's."""
+    pauses = []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
+    no_sleep = SimpleNamespace(**vars(time) | {"sleep": lambda _: None})
+    for module in ("file_download", "utils._http"):
+        monkeypatch.setattr(f"huggingface_hub.{module}.time", no_sleep)
+    return pauses
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.request_headers.append(dict(self.headers))
         api = re.fullmatch(r"/api/models/(.+)/(revision|tree)/\w+(?:\?from=(\d+))?", self.path)
         file = re.fullmatch(rf"/(.+)/resolve/{COMMIT}/(.+)", self.path)
         files = self.server.repos.get((api or file or ["", ""])[1])
@@ -75,12 +93,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.send(fault)
         elif isinstance(fault, tuple):
             self.send(fault[0], headers=fault[1])
+        elif fault == "login page":
+            self.send(200, b"<html>")
         elif file:
             self.send_file(file[2], files[file[2]], fault)
         elif api[2] == "tree":
             self.send_tree(files, int(api[3] or 0))
         else:
-            self.send(200, json.dumps({"sha": COMMIT}).encode())
+            self.send(200, json.dumps({"id": api[1], "sha": COMMIT}).encode())
 
     def send_tree(self, files, first):
         tree = [

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
+import httpx2
 
 KEY = "sk-test-5ecret-0123456789"
 ELSEWHERE = "https://models.invalid/v1"
@@ -122,7 +122,7 @@ def cut_off_network(monkeypatch):
 
     def refuse(request):
         requests.append(request)
-        raise httpx.ConnectError("the test has no network")
+        raise httpx2.ConnectError("the test has no network")
 
-    monkeypatch.setattr("vlm_engine.remote.transport.new_transport", lambda: httpx.MockTransport(refuse))
+    monkeypatch.setattr("vlm_engine.remote.transport.new_transport", lambda: httpx2.MockTransport(refuse))
     return requests

@@ -1,4 +1,4 @@
-"""Where models come from, and where what is built from them is kept."""
+"""Downloads models, checks them, and caches what is built from them."""
 
 import os
 
@@ -25,5 +25,5 @@ __all__ = [
     "was_downloaded_since",
 ]
 
-# Set on import, so that it also binds libraries that load the hub's client themselves.
+# Set on import, so that it also applies to libraries that import huggingface_hub themselves.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

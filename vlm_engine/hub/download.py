@@ -1,54 +1,57 @@
-"""Downloads a model from the Hugging Face Hub."""
+"""Downloads models from the Hugging Face Hub, with `huggingface_hub`.
 
-import fcntl
+The library lists the files and transfers each one. Its `snapshot_download` is not used, because that restarts
+a file after a kill or Ctrl-C, gives up on a 5xx, checks no hash, and only warns of a full disk. So this
+module keeps each partial file under a fixed name, checks it, and then moves it into the library's cache.
+"""
+
 import hashlib
+import io
 import json
 import logging
-import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from http import HTTPStatus
-from io import BufferedRandom
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import httpx2
+from huggingface_hub import constants, hf_hub_url, model_info
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers, paginate, parse_ratelimit_headers, tqdm
 
-from common.files import fsync_path
+from common.files import fsync_folder, fsync_path
 from vlm_engine.errors import DownloadFailed, ModelError, NoDiskSpace
-from vlm_engine.hub import cache, files
-from vlm_engine.hub import files as files_module
-from vlm_engine.retry import Backoff, Setback, retry_after_s
-
-log = logging.getLogger(__name__)
+from vlm_engine.hub import cache
+from vlm_engine.hub.files import check_download, download_checksums, is_needed, sha256_of
+from vlm_engine.retry import TemporaryError, call_with_retries, retry_after_s
 
 T = TypeVar("T")
 
-_PASSING = (408, 425, 429, 500, 502, 503, 504)
-_MAX_PAGES = 100
+PAUSES_S = (1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
+"""Between retries. The library's own retries cover only an outage of a few seconds."""
+MAX_PAUSE_S = 300.0
+"""The length of the hub's rate-limit window."""
+_TEMPORARY_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+_PROGRESS_INTERVAL_S = 10
 
-_LINE_EVERY_S = 10
-
-# MERGED
-# Requests to the model hub, tried again while a failure may pass.
+log = logging.getLogger(__name__)
+# The library's warnings also reach the program's log, so its own handler would print each one twice.
+logging.getLogger("huggingface_hub").handlers.clear()
 
 
 class _DownloadError(Exception):
-    """A failure that trying again now would not mend."""
+    """A failure that an immediate retry would not fix."""
 
 
 class _NoSuchModel(_DownloadError):
-    """The name gives no usable model, however good the network is."""
-
-
-class _Unreachable(Setback):
-    pass
+    """The name is not that of a usable model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ class RemoteFile:
     name: str
     size: int
     sha256: str | None
-    """The hub gives one for each large file."""
+    """The hub gives it only for large files."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,32 +71,42 @@ class RepoListing:
     files: tuple[RemoteFile, ...]
 
     @property
+    def total_bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
     def weight_bytes(self) -> int:
         return sum(file.size for file in self.files if file.name.endswith(".safetensors"))
 
-    def url(self, file: RemoteFile) -> str:
-        return str(cache.client().hf_hub_url(self.repo, file.name, revision=self.commit))
+    @property
+    def snapshot(self) -> Path:
+        return cache.repo_folder(self.repo) / "snapshots" / self.commit
+
+    def missing_files(self) -> list[RemoteFile]:
+        return [file for file in self.files if _size(self.snapshot / file.name) != file.size]
+
+    def partial_path(self, file: RemoteFile) -> Path:
+        """Returns where a file is downloaded to. Named by its hash, it can be resumed at a later revision."""
+        identity = file.sha256 or f"{self.commit}/{file.name}"
+        name = hashlib.sha256(identity.encode()).hexdigest()
+        return cache.repo_folder(self.repo) / "blobs" / f"{name}.incomplete"
 
 
-@contextmanager
-def downloading(repo: str) -> Iterator[None]:
-    """Turns a failure into a `ModelError` that names the model."""
-    try:
-        yield
-    except (_DownloadError, OSError) as error:
-        kind = ModelError if isinstance(error, _NoSuchModel) else DownloadFailed
-        raise kind(f"Cannot download model {repo!r}: {error}") from error
+def missing_bytes(listing: RepoListing) -> int:
+    """Returns how much is still to download, not counting what partial files already hold."""
+    files = listing.missing_files()
+    return sum(max(0, file.size - (_size(listing.partial_path(file)) or 0)) for file in files)
 
 
 def list_files(repo: str) -> RepoListing:
-    """Refuses a repository that holds no model, before any of it is downloaded."""
-    with downloading(repo):
+    """Lists a model's files on the hub. Raises `ModelError` if the repository holds no model."""
+    with _as_model_error(repo):
         if not cache.is_repo_id(repo):
             raise _NoSuchModel("that is neither a folder nor a name such as owner/model")
         try:
-            listing = _read_listing(repo)
+            listing = _retry(repo, partial(_request_listing, repo))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _DownloadError(f"what answered does not seem to be a model hub ({error!r})") from error
+            raise _DownloadError(f"the server does not seem to be a model hub ({error!r})") from error
         if not any(file.name == "config.json" for file in listing.files):
             raise _NoSuchModel("it has no config.json")
         if not any(file.name.endswith(".safetensors") for file in listing.files):
@@ -102,252 +115,201 @@ def list_files(repo: str) -> RepoListing:
 
 
 def read_config(listing: RepoListing) -> dict[str, Any]:
-    """The model's config.json, which is not kept."""
-    url = listing.url(next(file for file in listing.files if file.name == "config.json"))
-    with downloading(listing.repo):
+    """Fetches the model's config.json without storing it."""
+    file, content = next(file for file in listing.files if file.name == "config.json"), io.BytesIO()
+    with _as_model_error(listing.repo):
+        _transfer(listing, file, content, None)
         try:
-            return dict(json.loads(persist(listing.repo, lambda: _get(url)).content))
+            return dict(json.loads(content.getvalue()))
         except (ValueError, TypeError) as error:
             raise _NoSuchModel(f"its config.json is damaged ({error})") from error
 
 
-def persist(what: str, attempt: Callable[[], T], reached: Callable[[], int] = lambda: 0) -> T:
-    """`reached` tells how far the attempts have come."""
-    backoff = Backoff(reached())
-    while True:
-        try:
-            return attempt()
-        except Setback as setback:
-            pause_s = backoff.pause_s(setback, reached())
-            if pause_s is None:
-                when = f"in {setback.wait_s:,.0f} s" if setback.wait_s else "later"
-                raise _DownloadError(f"{setback}; try again {when}, and it will resume") from setback
-            log.warning("Downloading %s: %s. Trying again in %.0f s", what, setback, pause_s)
-            time.sleep(pause_s)
-
-
-@contextmanager
-def request(url: str, start: int = 0) -> Iterator[httpx2.Response]:
-    """A successful response, whose body is yet to be read. It may ignore `start`."""
-    hub = cache.client()
-    if hub.constants.is_offline_mode():
-        raise _DownloadError("HF_HUB_OFFLINE is set, which forbids it")
-    # The session drops the owner's token when it is redirected to another host.
-    headers = hub.utils.build_hf_headers() | {"Accept-Encoding": "identity"}
-    if start:
-        headers["Range"] = f"bytes={start}-"
-    timeout_s = hub.constants.HF_HUB_DOWNLOAD_TIMEOUT
-    try:
-        with hub.get_session().stream("GET", url, headers=headers, timeout=timeout_s) as response:
-            _check(response)
-            yield response
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise _Unreachable(f"the model hub cannot be reached ({error})") from error
-    except httpx2.TimeoutException as error:
-        raise Setback(f"nothing came for {timeout_s} s") from error
-    except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
-        raise Setback("the connection was cut") from error
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise _DownloadError(str(error) or type(error).__name__) from error
-
-
-def _check(response: httpx2.Response) -> None:
-    status = response.status_code
-    if status in _PASSING:
-        wait_s = retry_after_s(response.headers.get("Retry-After", ""), datetime.now(UTC))
-        limit = cache.client().utils.parse_ratelimit_headers(response.headers)
-        if limit and not limit.remaining:
-            wait_s = max(wait_s, limit.reset_in_seconds)
-        raise Setback(f"the model hub is busy or failing (HTTP {status})", wait_s)
-    if status in (401, 403, 404):
-        raise _NoSuchModel(f"the model hub has no such model, or it needs a login (HTTP {status})")
-    if not response.is_success:
-        raise _DownloadError(f"the model hub answered HTTP {status}")
-
-
-def _get(url: str) -> httpx2.Response:
-    with request(url) as response:
-        response.read()
-        return response
-
-
-def _read_listing(repo: str) -> RepoListing:
-    def get(url: str) -> httpx2.Response:
-        try:
-            return _get(url)
-        except _Unreachable as error:  # A machine with no network should hear so at once.
-            raise _DownloadError(f"{error}; the first use needs a network") from error
-
-    api = f"{cache.client().constants.ENDPOINT}/api/models/{repo}"
-    commit = persist(repo, lambda: get(f"{api}/revision/main")).json()["sha"]
-    if not re.fullmatch("[0-9a-f]{40}", commit):
-        raise ValueError("no commit")
-    url, files = f"{api}/tree/{commit}", list[RemoteFile]()
-    for _ in range(_MAX_PAGES):
-        page = persist(repo, partial(get, url))
-        entries = (
-            each for each in page.json() if each["type"] == "file" and files_module.is_needed(each["path"])
-        )
-        files += [RemoteFile(e["path"], int(e["size"]), (e.get("lfs") or {}).get("oid")) for e in entries]
-        if "next" not in page.links:
-            return RepoListing(repo, commit, tuple(files))
-        url = f"{api}/tree/{commit}?{httpx2.URL(page.links['next']['url']).query.decode()}"
-    raise ValueError("the listing has no end")
-
-
-# MERGED
-# Downloads a model into the hub's cache, going on from wherever an earlier try stopped.
-#
-# The hub's own client starts each file afresh in a new process, gives up on a 5xx, and checks no hash.
-
-
 def download(repo: str) -> Path:
-    """Only the files that are missing or damaged."""
+    """Downloads the files that are missing or damaged, and returns the model's folder."""
     listing = list_files(repo)
-    with downloading(repo), locked(repo):
+    with _as_model_error(repo), cache.repo_lock(repo):
         _delete_damaged(listing)
-        require_space(listing)
+        _require_space(listing)
         cache.register(repo)
-        if missing := [file for file in listing.files if not _is_whole(listing, file)]:
-            with closing(_Meter(listing)) as meter:
+        if missing := listing.missing_files():
+            with closing(_Progress(listing)) as progress:
                 for file in missing:
-                    require_space(listing)  # Again, since other programs write to the disk meanwhile.
-                    _download_file(listing, file, meter)
-            fsync_path(_snapshot(listing))
-        # Last, since this is what makes the revision count as cached.
-        ref = cache.ref_file(listing.repo)
+                    _require_space(listing)  # Again, since other programs write to the disk meanwhile.
+                    _download_file(listing, file, progress)
+            fsync_folder(listing.snapshot)
+        # Written last, because it is what makes the revision count as downloaded.
+        ref = cache.ref_file(repo)
         ref.parent.mkdir(exist_ok=True)
         ref.write_text(listing.commit)
         fsync_path(ref)
-    return _snapshot(listing)
+    return listing.snapshot
 
 
-def require_space(listing: RepoListing) -> None:
-    """Raises `NoDiskSpace`. Replacing the damaged files of a finished download needs no reserve."""
-    folder, ref = cache.downloads_folder(), cache.ref_file(listing.repo)
-    is_repair = ref.is_file() and ref.read_bytes() == listing.commit.encode() and _snapshot(listing).is_dir()
-    reserve_bytes = 0 if is_repair else cache.reserved_bytes(folder)
-    if lack := cache.describe_shortage(folder, missing_bytes(listing), reserve_bytes):
-        raise NoDiskSpace(f"Cannot download model {listing.repo!r}: {lack}")
-
-
-def missing_bytes(listing: RepoListing) -> int:
-    missing = (file for file in listing.files if not _is_whole(listing, file))
-    return sum(max(0, file.size - _size(_partial(listing, file))) for file in missing)
-
-
-@contextmanager
-def locked(repo: str) -> Iterator[None]:
-    """One process at a time downloads or removes a model."""
-    path = cache.downloads_folder() / ".locks" / cache.repo_folder(repo).name / "gatepost.lock"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            log.warning("Waiting for another download of %s", repo)
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-class _Meter:
-    """Shows progress on stderr: a bar in a terminal, and a line now and then in a log."""
+class _Progress:
+    """Shows a download's progress on stderr: a bar in a terminal, and an occasional line in a log."""
 
     def __init__(self, listing: RepoListing) -> None:
-        self._repo, self._total = listing.repo, sum(file.size for file in listing.files)
-        self._done = self._total - missing_bytes(listing)
-        self._told_s = time.monotonic()
-        how = f"resuming at {self._done / self._total:.0%}" if self._done else "first use only"
-        print(f"Downloading {self._repo} ({self._total / 1e6:,.0f} MB, {how})", file=sys.stderr, flush=True)
+        self._listing, self._printed_s = listing, time.monotonic()
+        total = listing.total_bytes
+        done = total - missing_bytes(listing)
+        how = f"resuming at {done / total:.0%}" if done else "first use only"
+        print(f"Downloading {listing.repo} ({total / 1e6:,.0f} MB, {how})", file=sys.stderr, flush=True)
         self._in_terminal = sys.stderr.isatty()
-        self._bar = cache.client().utils.tqdm(
-            total=self._total, initial=self._done, unit="B", unit_scale=True, disable=not self._in_terminal
-        )
+        self._bar = tqdm(total=total, initial=done, unit="B", unit_scale=True, disable=not self._in_terminal)
 
-    def add(self, num_bytes: int) -> None:
-        self._done += num_bytes
-        self._bar.update(num_bytes)
-        if not self._in_terminal and time.monotonic() - self._told_s >= _LINE_EVERY_S:
-            self._told_s = time.monotonic()
-            print(f"Downloading {self._repo}: {self._done / self._total:.0%}", file=sys.stderr, flush=True)
+    def update(self, _num_bytes: int = 0) -> None:
+        """Shows what is on disk. Adding up the chunks would go wrong when a file has to restart."""
+        done = self._listing.total_bytes - missing_bytes(self._listing)
+        if self._in_terminal:
+            self._bar.update(done - self._bar.n)
+        elif time.monotonic() - self._printed_s >= _PROGRESS_INTERVAL_S:
+            self._printed_s = time.monotonic()
+            share = done / self._listing.total_bytes
+            print(f"Downloading {self._listing.repo}: {share:.0%}", file=sys.stderr, flush=True)
 
     def close(self) -> None:
         self._bar.close()
 
 
 def _delete_damaged(listing: RepoListing) -> None:
-    """Those that are to come again stay in the seal, so the model counts as damaged until they have."""
-    snapshot = _snapshot(listing)
-    faults = files.check_download(snapshot)
-    for name, fault in faults.items():
-        log.warning("Mending model %s, which is damaged: %s", listing.repo, fault)
-        (snapshot / name).unlink(missing_ok=True)
-    if strays := faults.keys() - {file.name for file in listing.files}:
-        files.download_checksums(snapshot).drop(strays)
+    """Deletes damaged files. Their checksums stay, so the model counts as damaged until they are back."""
+    damaged = check_download(listing.snapshot)
+    for name, damage in damaged.items():
+        log.warning("Repairing model %s, which is damaged: %s", listing.repo, damage)
+        (listing.snapshot / name).unlink(missing_ok=True)
+    if not_on_hub := damaged.keys() - {file.name for file in listing.files}:
+        download_checksums(listing.snapshot).drop(not_on_hub)
 
 
-def _download_file(listing: RepoListing, file: RemoteFile, meter: _Meter) -> None:
-    partial, what = _partial(listing, file), f"{file.name} of {listing.repo}"
-    for folder in (partial.parent, _snapshot(listing)):
+def _require_space(listing: RepoListing) -> None:
+    """Raises `NoDiskSpace` unless the rest fits. A repair may use the reserved space."""
+    folder, ref = cache.downloads_folder(), cache.ref_file(listing.repo)
+    is_repair = ref.is_file() and ref.read_bytes() == listing.commit.encode() and listing.snapshot.is_dir()
+    reserve_bytes = 0 if is_repair else cache.reserved_bytes(folder)
+    if shortage := cache.describe_shortage(folder, missing_bytes(listing), reserve_bytes):
+        raise NoDiskSpace(f"Cannot download model {listing.repo!r}: {shortage}")
+
+
+def _download_file(listing: RepoListing, file: RemoteFile, progress: _Progress) -> None:
+    path = listing.partial_path(file)
+    for folder in (path.parent, listing.snapshot):
         folder.mkdir(parents=True, exist_ok=True)
-    with partial.open("a+b") as held:
-        for is_last_try in (False, True):
-            persist(what, lambda: _receive(listing.url(file), file.size, held, meter), held.tell)
-            if _is_intact(held, file):
-                break
-            _start_again(held, meter)
-            if is_last_try:
-                raise _DownloadError(f"{file.name} came damaged twice")
-            log.warning("Downloading %s again, because it is damaged", what)
-    fsync_path(partial)
-    partial.replace(_snapshot(listing) / file.name)
-    files.download_checksums(_snapshot(listing)).add([file.name])
+    for is_last_try in (False, True):
+        with path.open("ab", buffering=0) as stream:
+            _transfer(listing, file, stream, progress)
+        if _size(path) == file.size and (file.sha256 is None or sha256_of(path) == file.sha256):
+            break
+        path.unlink()
+        if is_last_try:
+            raise _DownloadError(f"{file.name} arrived damaged twice")
+        log.warning("Downloading %s of %s again, because it is damaged", file.name, listing.repo)
+    fsync_path(path)
+    path.replace(listing.snapshot / file.name)
+    download_checksums(listing.snapshot).add([file.name])
+    progress.update()
 
 
-def _receive(url: str, size: int, held: BufferedRandom, meter: _Meter) -> None:
-    start = held.seek(0, os.SEEK_END)
-    if start >= size:
-        return
-    with request(url, start) as response:
-        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
-            _start_again(held, meter)
-        for chunk in response.iter_bytes():
-            held.write(chunk)
-            held.flush()
-            meter.add(len(chunk))
-            if held.tell() > size:
-                return
-    if held.tell() < size:
-        raise Setback("the file ended early")
+def _transfer(listing: RepoListing, file: RemoteFile, stream: BinaryIO, progress: _Progress | None) -> None:
+    """Appends the rest of a file to `stream`."""
+    bar_factory: Any = (lambda **_: nullcontext(progress)) if progress else partial(tqdm, disable=True)
+
+    def resume() -> None:
+        try:
+            http_get(
+                hf_hub_url(listing.repo, file.name, revision=listing.commit),
+                stream,
+                resume_size=min(stream.tell(), file.size),
+                expected_size=file.size,
+                headers=build_hf_headers() | {"Accept-Encoding": "identity"},
+                tqdm_class=bar_factory,
+            )
+        except OSError as error:
+            if type(error) is not OSError or error.errno is not None:
+                raise
+            # The library's size check failed, so what arrived may be another page altogether.
+            stream.truncate(stream.seek(0))
+            raise TemporaryError("the file arrived with the wrong size") from error
+
+    _retry(f"{file.name} of {listing.repo}", resume, stream.tell)
 
 
-def _start_again(held: BufferedRandom, meter: _Meter) -> None:
-    meter.add(-held.seek(0, os.SEEK_END))
-    held.truncate(held.seek(0))
+def _request_listing(repo: str) -> RepoListing:
+    timeout_s = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    try:
+        commit = model_info(repo, revision="main", timeout=timeout_s).sha or ""
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        # Not retried, so that a machine with no network says so at once.
+        cause = f"the model hub cannot be reached ({error}); the first use needs a network"
+        raise _DownloadError(cause) from error
+    if not re.fullmatch("[0-9a-f]{40}", commit):
+        raise ValueError("no commit")
+    # `list_repo_tree` makes the same requests, but with no timeout.
+    tree = paginate(
+        f"{constants.ENDPOINT}/api/models/{repo}/tree/{commit}", {}, build_hf_headers(), timeout_s
+    )
+    files = (
+        RemoteFile(entry["path"], int(entry["size"]), (entry.get("lfs") or {}).get("oid"))
+        for entry in tree
+        if entry["type"] == "file" and is_needed(entry["path"])
+    )
+    return RepoListing(repo, commit, tuple(files))
 
 
-def _is_intact(held: BufferedRandom, file: RemoteFile) -> bool:
-    if held.seek(0, os.SEEK_END) != file.size:
-        return False
-    held.seek(0)
-    return file.sha256 is None or hashlib.file_digest(held, "sha256").hexdigest() == file.sha256
+def _retry(what: str, request: Callable[[], T], received_bytes: Callable[[], int] = lambda: 0) -> T:
+    """Makes a request, with retries. It gives up after a whole series of them receives nothing new."""
+
+    def log_retry(error: TemporaryError, pause_s: float) -> None:
+        log.warning("Downloading %s: %s. Trying again in %.0f s", what, error, pause_s)
+
+    while True:
+        before = received_bytes()
+        try:
+            return call_with_retries(partial(_attempt, request), PAUSES_S, log_retry, max_pause_s=MAX_PAUSE_S)
+        except TemporaryError as error:
+            if received_bytes() <= before or error.wait_s > MAX_PAUSE_S:
+                when = f"in {error.wait_s:,.0f} s" if error.wait_s else "later"
+                raise _DownloadError(f"{error}; try again {when}, and it will resume") from error
 
 
-def _snapshot(listing: RepoListing) -> Path:
-    return cache.repo_folder(listing.repo) / "snapshots" / listing.commit
+def _attempt(request: Callable[[], T]) -> T:
+    """Makes a request, and turns the library's errors into temporary and permanent ones in plain words."""
+    try:
+        return request()
+    except OfflineModeIsEnabled as error:
+        raise _DownloadError("HF_HUB_OFFLINE is set, which forbids it") from error
+    except HfHubHTTPError as error:
+        raise _error_from_response(error.response) from error
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        raise TemporaryError(f"the model hub cannot be reached ({error})") from error
+    except httpx2.TimeoutException as error:
+        raise TemporaryError(f"nothing arrived for {constants.HF_HUB_DOWNLOAD_TIMEOUT} s") from error
+    except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
+        raise TemporaryError("the connection was cut") from error
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise _DownloadError(str(error) or type(error).__name__) from error
 
 
-def _partial(listing: RepoListing, file: RemoteFile) -> Path:
-    """Named by its content where that is known, so that it outlasts a new revision of the other files."""
-    identity = file.sha256 or f"{listing.commit}/{file.name}"
-    name = hashlib.sha256(identity.encode()).hexdigest()
-    return cache.repo_folder(listing.repo) / "blobs" / f"{name}.incomplete"
+def _error_from_response(response: httpx2.Response) -> Exception:
+    status = response.status_code
+    if status in _TEMPORARY_STATUSES:
+        wait_s = retry_after_s(response.headers.get("Retry-After", ""), datetime.now(UTC))
+        if (limit := parse_ratelimit_headers(response.headers)) and not limit.remaining:
+            wait_s = max(wait_s, limit.reset_in_seconds)
+        return TemporaryError(f"the model hub is busy or failing (HTTP {status})", wait_s)
+    if status in (401, 403, 404):
+        return _NoSuchModel(f"the model hub has no such model, or it needs a login (HTTP {status})")
+    return _DownloadError(f"the model hub answered HTTP {status}")
 
 
-def _is_whole(listing: RepoListing, file: RemoteFile) -> bool:
-    path = _snapshot(listing) / file.name
-    return path.is_file() and _size(path) == file.size
+@contextmanager
+def _as_model_error(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except (_DownloadError, OSError) as error:
+        kind = ModelError if isinstance(error, _NoSuchModel) else DownloadFailed
+        raise kind(f"Cannot download model {repo!r}: {error}") from error
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.is_file() else None

@@ -6,24 +6,25 @@ import logging
 import math
 import os
 import re
-import uuid
 import zlib
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from common.files import atomic_write
+
 log = logging.getLogger(__name__)
 
 NEEDED_PATTERNS = ["*.safetensors", "*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt"]
-# These hold the same weights again, for other runtimes.
+# These are copies of the weights for other runtimes.
 IGNORED_PATTERNS = ["*/*", "consolidated*"]
 
 _MAX_HEADER_BYTES = 100 * 10**6  # The format's own limit.
 _NUMBERED_SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.safetensors")
 
 SMALL_BYTES = 4 * 10**6
-"""A file up to this size takes milliseconds, so it is read at every check."""
+"""A file up to this size takes milliseconds to read, so every check reads it."""
 
 _CHUNK_BYTES = 2**20
 
@@ -31,17 +32,16 @@ _LOADED_JSON = ("config", "generation_config", "preprocessor_config", "processor
 
 
 def is_needed(file: str) -> bool:
-    wanted, unwanted = (
+    """Returns whether a file of a model's repository should be downloaded."""
+    needed, ignored = (
         any(fnmatchcase(file, each) for each in kind) for kind in (NEEDED_PATTERNS, IGNORED_PATTERNS)
     )
-    return wanted and not unwanted
-
-
-# MERGED
-# Where each tensor of a checkpoint lies, from the headers of its safetensors files. No weight is read.
+    return needed and not ignored
 
 
 class TensorInfo(NamedTuple):
+    """A tensor's type and shape, and its range of bytes in a safetensors file."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -51,7 +51,10 @@ class TensorInfo(NamedTuple):
 
 
 def list_shards(folder: Path) -> list[Path]:
-    """Those that mlx-vlm would load: the index's, or else all but what macOS leaves on a foreign disk."""
+    """Lists the weight files that mlx-vlm would load.
+
+    These are the ones in the index, or else all but the hidden files that macOS leaves on non-Apple disks.
+    """
     present = sorted(
         each for each in folder.glob("[!.]*.safetensors") if each.name != "consolidated.safetensors"
     )
@@ -60,10 +63,10 @@ def list_shards(folder: Path) -> list[Path]:
 
 
 def missing_shard(folder: Path) -> str | None:
-    """The name of a shard that the model needs and the folder lacks.
+    """Returns the name of a shard that the model needs and the folder lacks.
 
-    A converted model often keeps the index of its original. mlx-vlm ignores an index that it cannot read or
-    that names no file that is there, so then the shards' own numbers tell how many there should be.
+    A converted model often keeps the index of its original. mlx-vlm ignores an index that it cannot read, or
+    that names no existing file. In that case the shards' own names say how many there should be.
     """
     present, needed = {each.name for each in list_shards(folder)}, _indexed_shards(folder)
     if needed.isdisjoint(present):
@@ -87,7 +90,10 @@ def _indexed_shards(folder: Path) -> set[str]:
 
 
 def list_tensors(file: Path) -> list[TensorInfo]:
-    """Raises `OSError`, or `ValueError` for a file of another kind, a damaged header or a file cut short."""
+    """Reads the header of a safetensors file.
+
+    Raises `OSError`, or `ValueError` if the file has another format, has a damaged header or is truncated.
+    """
     size = file.stat().st_size
     with file.open("rb") as stream:
         length = int.from_bytes(stream.read(8), "little")
@@ -115,24 +121,23 @@ def _tensor(name: str, entry: dict[str, Any], file: Path, data_start: int) -> Te
     return TensorInfo(name, dtype, shape, file, data_start + start, data_start + stop)
 
 
-# MERGED
-# Remembers a checksum of each file in a folder, to tell later which have changed.
-#
-# It guards against accidents and not against forgery, so it uses CRC-32, which is several times quicker than
-# SHA-256 and misses no flipped bit.
-
-
-class _Entry(NamedTuple):
+class _ChecksumEntry(NamedTuple):
     size: int
     checksum: int
     read_at_mtime_ns: int
-    was_sound: bool
+    was_intact: bool
 
 
 class Checksums:
-    def __init__(self, folder: Path, record: Path) -> None:
-        self._folder, self._record = folder, record
-        entries = _read(record)
+    """A checksum of each file in a folder, stored at `path`, to detect later damage.
+
+    It guards against accidents, not forgery, so it uses CRC-32. That is several times faster than SHA-256,
+    and detects every single flipped bit.
+    """
+
+    def __init__(self, folder: Path, path: Path) -> None:
+        self._folder, self._path = folder, path
+        entries = _read_entries(path)
         self.exists = entries is not None
         self._entries = entries or {}
 
@@ -140,10 +145,10 @@ class Checksums:
         return name in self._entries
 
     def add(self, names: Iterable[str]) -> None:
-        """Takes these files to be sound as they now are. Raises `OSError`."""
+        """Records the current content of these files as correct. Raises `OSError`."""
         for name in names:
             status = (self._folder / name).stat()
-            self._entries[name] = _Entry(
+            self._entries[name] = _ChecksumEntry(
                 status.st_size, _checksum(self._folder / name), status.st_mtime_ns, True
             )
         self._write()
@@ -154,12 +159,13 @@ class Checksums:
         self._write()
 
     def find_damage(self, *, is_thorough: bool = False) -> dict[str, str]:
-        """What is wrong with each damaged file.
+        """Returns what is wrong with each damaged file.
 
-        A large file is read only if its time has changed, or if `is_thorough`. The verdict is remembered.
+        A large file is read only if its modification time has changed, or with `is_thorough`. The result is
+        stored for later checks.
         """
         before = dict(self._entries)
-        found = {name: fault for name in before if (fault := self._fault(name, is_thorough))}
+        found = {name: damage for name in before if (damage := self._check_file(name, is_thorough))}
         if self._entries != before:
             try:
                 self._write()
@@ -167,39 +173,37 @@ class Checksums:
                 log.warning("The files in %s will be read again at each start: %s", self._folder, error)
         return found
 
-    def _fault(self, name: str, is_thorough: bool) -> str | None:
+    def _check_file(self, name: str, is_thorough: bool) -> str | None:
         entry, file = self._entries[name], self._folder / name
         try:
             status = file.stat()
             if status.st_size != entry.size:
                 return f"{name} has {status.st_size:,} bytes, and should have {entry.size:,}"
             if is_thorough or entry.size <= SMALL_BYTES or status.st_mtime_ns != entry.read_at_mtime_ns:
-                is_sound = _checksum(file) == entry.checksum
-                self._entries[name] = entry._replace(read_at_mtime_ns=status.st_mtime_ns, was_sound=is_sound)
+                is_intact = _checksum(file) == entry.checksum
+                self._entries[name] = entry._replace(
+                    read_at_mtime_ns=status.st_mtime_ns, was_intact=is_intact
+                )
         except OSError as error:
             return f"{name} cannot be read ({error.strerror})"
-        return None if self._entries[name].was_sound else f"{name} does not match its checksum"
+        return None if self._entries[name].was_intact else f"{name} does not match its checksum"
 
     def _write(self) -> None:
         body = json.dumps(self._entries).encode()
-        draft = self._record.with_name(f"{uuid.uuid4().hex}.draft")
-        try:
+        with atomic_write(self._path, sync=False) as draft:
             draft.write_bytes(b"%08x %s" % (zlib.crc32(body), body))
-            draft.replace(self._record)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
-def _read(record: Path) -> dict[str, _Entry] | None:
-    """The record has a checksum of its own, so that damage to it condemns no sound file."""
+def _read_entries(path: Path) -> dict[str, _ChecksumEntry] | None:
+    """Reads stored checksums. They have a checksum too, so damage to them is not blamed on the files."""
     try:
-        checksum, _, body = record.read_bytes().partition(b" ")
+        checksum, _, body = path.read_bytes().partition(b" ")
         if int(checksum, 16) != zlib.crc32(body):
             raise ValueError("it is damaged")
     except (OSError, ValueError) as error:
-        log.debug("No seal in %s: %s", record, error)
+        log.debug("No checksums in %s: %s", path, error)
         return None
-    return {name: _Entry(*entry) for name, entry in json.loads(body).items()}
+    return {name: _ChecksumEntry(*entry) for name, entry in json.loads(body).items()}
 
 
 def _checksum(file: Path) -> int:
@@ -210,42 +214,46 @@ def _checksum(file: Path) -> int:
     return checksum
 
 
-# MERGED
-# Finds the damaged files of a model. A download has checksums; an owner's folder has only its form.
+def sha256_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def download_checksums(snapshot: Path) -> Checksums:
-    """It lies with the download, so that it is shared and removed with it."""
+    """Returns a download's checksums. They are stored with it, so they are shared and removed with it."""
     return Checksums(snapshot, snapshot.parents[1] / f"gatepost-{snapshot.name}.seal")
 
 
 def check_download(snapshot: Path, *, is_thorough: bool = False) -> dict[str, str]:
-    """What is wrong with each damaged file. Those that another program downloaded are sealed if sound."""
-    sealed = download_checksums(snapshot)
-    faults = sealed.find_damage(is_thorough=is_thorough)
+    """Returns what is wrong with each damaged file of a download.
+
+    Files that another program downloaded have no checksum yet. They get one if they pass the other checks.
+    """
+    checksums = download_checksums(snapshot)
+    damaged = checksums.find_damage(is_thorough=is_thorough)
     names = (file.name for file in sorted(snapshot.glob("[!.]*")) if file.is_file())
-    unsealed = [name for name in names if is_needed(name) and name not in sealed]
-    if not unsealed:
-        return faults
-    can_seal = os.access(snapshot.parents[1], os.W_OK)  # If not, every start would read them all.
-    is_thorough = is_thorough or can_seal
-    for name in unsealed:
+    unchecked = [name for name in names if is_needed(name) and name not in checksums]
+    if not unchecked:
+        return damaged
+    can_record = os.access(snapshot.parents[1], os.W_OK)  # If not, every start would read every byte.
+    is_thorough = is_thorough or can_record
+    for name in unchecked:
         file = snapshot / name
-        if fault := _check_format(file, is_thorough) or (is_thorough and _check_blob_hash(file)):
-            faults[name] = fault
-    if can_seal:
+        if damage := _check_format(file, is_thorough) or (is_thorough and _check_blob_hash(file)):
+            damaged[name] = damage
+    if can_record:
         try:
-            sealed.add(name for name in unsealed if name not in faults)
+            checksums.add(name for name in unchecked if name not in damaged)
         except OSError as error:
             log.warning("The files in %s will be read again at each start: %s", snapshot, error)
-    return faults
+    return damaged
 
 
 def check_local_folder(folder: Path, *, is_thorough: bool = False) -> dict[str, str]:
-    """The owner may change these files at will, so a change is no fault."""
+    """Returns what is wrong with each malformed file. The owner may edit these, so they have no checksums."""
     files = [*(folder / f"{name}.json" for name in (*_LOADED_JSON, "tokenizer")), *list_shards(folder)]
     return {
-        file.name: fault for file in files if file.exists() and (fault := _check_format(file, is_thorough))
+        file.name: damage for file in files if file.exists() and (damage := _check_format(file, is_thorough))
     }
 
 
@@ -253,7 +261,7 @@ def _check_format(file: Path, is_thorough: bool) -> str | None:
     try:
         if file.suffix == ".safetensors":
             list_tensors(file)
-        elif file.name == "model.safetensors.index.json":  # mlx-vlm does without one that it cannot read.
+        elif file.name == "model.safetensors.index.json":  # mlx-vlm ignores an index that it cannot read.
             return None
         elif file.suffix == ".json" and (is_thorough or file.stat().st_size <= SMALL_BYTES):
             json.loads(file.read_bytes())
@@ -265,12 +273,11 @@ def _check_format(file: Path, is_thorough: bool) -> str | None:
 
 
 def _check_blob_hash(file: Path) -> str | None:
-    """The hub's own client links each large file to a blob that is named by its SHA-256."""
-    if not (file.is_symlink() and re.fullmatch("[0-9a-f]{64}", promised := file.readlink().name)):
+    """Checks a file that huggingface_hub has linked to a blob, whose name is its SHA-256."""
+    if not (file.is_symlink() and re.fullmatch("[0-9a-f]{64}", expected := file.readlink().name)):
         return None
     try:
-        with file.open("rb") as stream:
-            found = hashlib.file_digest(stream, "sha256").hexdigest()
+        found = sha256_of(file)
     except OSError as error:
         return f"{file.name} cannot be read ({error.strerror})"
-    return None if found == promised else f"{file.name} does not match its checksum"
+    return None if found == expected else f"{file.name} does not match its checksum"

@@ -14,39 +14,36 @@ from stat import S_ISREG
 from typing import TypeVar
 
 from vlm_engine.errors import ModelError
-from vlm_engine.hub import cache, files
-from vlm_engine.hub import cache as builds
-from vlm_engine.hub import cache as layout
-from vlm_engine.hub.cache import build_once
-from vlm_engine.hub.files import missing_shard
+from vlm_engine.hub import cache
+from vlm_engine.hub.files import check_download, check_local_folder, missing_shard
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# MERGED
-# Finds a model's folder: the owner's own, one in the hub's cache, or a new download.
-
 
 def fetch(repo_or_folder: str) -> Path:
-    """The folder that holds a model, downloaded or mended if need be. A sound one needs no network."""
+    """Returns the folder that holds a model, after downloading or repairing it if needed.
+
+    An intact model needs no network.
+    """
     source = local_folder(repo_or_folder)
     if source is None:
         if is_folder_name(repo_or_folder):
             raise ModelError(f"Model folder {repo_or_folder} does not exist")
         source = find(repo_or_folder) or _download(repo_or_folder)
         cache.register(repo_or_folder)
-    if lacking := _missing_part(source):
-        raise ModelError(f"Model {repo_or_folder} has no {lacking}")
-    if local_folder(repo_or_folder) and (fault := find_damage(repo_or_folder)):
-        raise ModelError(f"Model {repo_or_folder} is damaged: {fault}. {repair_advice(repo_or_folder)}")
+    if missing := _missing_part(source):
+        raise ModelError(f"Model {repo_or_folder} has no {missing}")
+    if local_folder(repo_or_folder) and (damage := find_damage(repo_or_folder)):
+        raise ModelError(f"Model {repo_or_folder} is damaged: {damage}. {repair_advice(repo_or_folder)}")
     return source
 
 
 def find(repo_or_folder: str) -> Path | None:
-    """What `fetch` would give, if it needs no network for that."""
+    """Returns a model's folder if it is on disk and intact. It never uses the network."""
     folder = _complete_folder(repo_or_folder)
-    return folder if folder and not _damage(repo_or_folder, folder, is_thorough=False) else None
+    return folder if folder and not _first_damage(repo_or_folder, folder, is_thorough=False) else None
 
 
 def is_cached(repo_or_folder: str) -> bool:
@@ -54,12 +51,12 @@ def is_cached(repo_or_folder: str) -> bool:
 
 
 def is_downloaded(repo: str) -> bool:
-    """Whether all its files are here. Unlike `is_cached` it reads none, so they may be damaged."""
+    """Returns whether all of a model's files are present. Unlike `is_cached`, it does not check them."""
     return _complete_folder(repo) is not None
 
 
 def was_downloaded_since(repo: str, since_s: float) -> bool:
-    """Whether any process has finished a download or a repair of it since that time."""
+    """Returns whether any process has finished downloading or repairing a model since that time."""
     try:
         return since_s < cache.ref_file(repo).stat().st_mtime <= time.time()
     except (OSError, ValueError) as error:
@@ -68,34 +65,39 @@ def was_downloaded_since(repo: str, since_s: float) -> bool:
 
 
 def find_damage(repo_or_folder: str, *, is_thorough: bool = False) -> str | None:
-    """What is wrong with a model that is here. Only `is_thorough` reads large files that seem unchanged."""
+    """Returns what is wrong with a model on disk.
+
+    Only `is_thorough` reads large files that look unchanged.
+    """
     folder = _complete_folder(repo_or_folder)
-    return _damage(repo_or_folder, folder, is_thorough=is_thorough) if folder else None
+    return _first_damage(repo_or_folder, folder, is_thorough=is_thorough) if folder else None
 
 
 def repair_advice(repo_or_folder: str) -> str:
-    """For a damaged model."""
+    """Tells the owner how to repair a damaged model."""
     if is_folder_name(repo_or_folder):
-        return "Replace its files with sound copies."
+        return "Replace its files with undamaged copies."
     return f"With a network, run: gatepost models pull {shlex.quote(repo_or_folder)}"
 
 
 @contextmanager
 def explain_damage(repo: str) -> Iterator[None]:
-    """For a request to the hub that only damage may have made necessary."""
+    """Adds a model's damage to the error of a hub request, since the damage is why the hub was needed."""
     try:
         yield
     except ModelError as error:
-        if fault := find_damage(repo):
-            raise type(error)(f"Model {repo} is damaged: {fault}. {error}. {repair_advice(repo)}") from error
+        if damage := find_damage(repo):
+            raise type(error)(f"Model {repo} is damaged: {damage}. {error}. {repair_advice(repo)}") from error
         raise
 
 
 def is_folder_name(name: str) -> bool:
+    """Returns whether a model's name means a folder, existing or not, and not a hub repository."""
     return name.startswith(("/", ".", "~")) or local_folder(name) is not None
 
 
 def local_folder(name: str) -> Path | None:
+    """Returns the existing folder that a model's name refers to, if any."""
     try:
         folder = Path(name).expanduser()
         return folder.resolve() if name and folder.is_dir() else None
@@ -105,7 +107,7 @@ def local_folder(name: str) -> Path | None:
 
 
 def _missing_part(folder: Path) -> str | None:
-    """The first thing that keeps a folder from being a whole model."""
+    """Names the first thing that a folder lacks to be a complete model."""
     if not (folder / "config.json").is_file():
         return "config.json"
     if not any(path.is_file() for path in folder.glob("*.safetensors")):
@@ -115,13 +117,13 @@ def _missing_part(folder: Path) -> str | None:
 
 def _complete_folder(repo_or_folder: str) -> Path | None:
     folder = local_folder(repo_or_folder) or _snapshot(repo_or_folder)
-    # The client checks against the repository's listing, which only some downloads leave in the cache.
+    # huggingface_hub notices missing files only if it has cached the repository's listing.
     return folder if folder and not _missing_part(folder) else None
 
 
-def _damage(name: str, folder: Path, *, is_thorough: bool) -> str | None:
-    examine = files.check_local_folder if local_folder(name) else files.check_download
-    return next(iter(examine(folder, is_thorough=is_thorough).values()), None)
+def _first_damage(name: str, folder: Path, *, is_thorough: bool) -> str | None:
+    check = check_local_folder if local_folder(name) else check_download
+    return next(iter(check(folder, is_thorough=is_thorough).values()), None)
 
 
 def _snapshot(repo: str) -> Path | None:
@@ -139,52 +141,51 @@ def _download(repo: str) -> Path:
         return download(repo)
 
 
-# MERGED
-# A model's files on disk, and what is derived from them once and kept in the cache.
-
-
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's files on disk, and what is derived from them and cached."""
+
     name: str
-    """As it was asked for: a hub id, or a folder."""
+    """A hub id or a folder, as the caller gave it."""
     folder: Path
 
     def fingerprint(self) -> list[tuple[str, int, int]]:
-        """They change when the model does."""
+        """Returns the names, sizes and times of the model's files, which change when the model does."""
         files = sorted([*self.folder.glob("*.safetensors"), self.folder / "config.json"])
         return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
     def build_name(self, kind: str) -> str:
-        """The same for each revision of a model, so that a new build replaces the old."""
+        """Returns a name that is the same for every revision, so that a new build replaces the old."""
         origin = str(local_folder(self.name) or self.name)
         digest = hashlib.sha256(origin.encode(errors="surrogateescape")).hexdigest()
         return f"{kind}-{Path(origin).name}-{digest[:8]}"
 
     def derive(self, kind: str, key: object, build: Callable[[Path], None], read: Callable[[Path], T]) -> T:
-        """Reads what `build` once made. `key` is JSON for all else that it depends on."""
+        """Runs `build` unless its result is cached, and returns what `read` makes of that result.
+
+        `key` holds, as JSON values, everything besides the model that the result depends on.
+        """
 
         def built() -> Path:
-            return build_once(
+            return cache.build_once(
                 self.build_name(kind), build, json.dumps([key, self.fingerprint()]), source=self.folder
             )
 
         folder = built()
         try:
             return read(folder)
-        except (OSError, ValueError, RuntimeError) as error:  # Damage that left a file's size and time alone.
+        except (OSError, ValueError, RuntimeError) as error:  # Damage that changed no file's size or time.
             log.warning("Rebuilding the damaged weights in %s: %s", folder, error)
             shutil.rmtree(folder, ignore_errors=True)
             return read(built())
 
 
-# MERGED
-# Measures, examines and frees what a model has on disk. An owner's folder is never counted or touched.
-
-
 @dataclass(frozen=True, slots=True)
 class ModelDiskUsage:
+    """The disk space of a model. An owner's own folder is never counted."""
+
     downloaded_bytes: int
-    """Unfinished downloads count too."""
+    """Includes unfinished downloads."""
     built_bytes: int
 
     @property
@@ -193,11 +194,11 @@ class ModelDiskUsage:
 
 
 def stored_models() -> list[str]:
-    """The downloads that this package has used, and the owner's folders that something was built from."""
+    """Lists the downloads that this package has used, and the local folders that it has built from."""
     folders = {
-        each for each in builds.build_sources().values() if not each.parent.match("models--*/snapshots")
+        each for each in cache.build_sources().values() if not each.parent.match("models--*/snapshots")
     }
-    return [repo for repo in layout.registered() if _download_of(repo)] + sorted(map(str, folders))
+    return [repo for repo in cache.registered() if _download_of(repo)] + sorted(map(str, folders))
 
 
 def disk_usage(model: str) -> ModelDiskUsage:
@@ -206,54 +207,55 @@ def disk_usage(model: str) -> ModelDiskUsage:
 
 
 def find_damaged_builds(model: str) -> dict[Path, str]:
-    """Reads all that was built from the model, and tells what is wrong in each folder of builds."""
-    return {folder: fault for folder in _builds_of(model) if (fault := builds.find_build_damage(folder))}
+    """Reads everything built from a model, and returns what is wrong in each folder of builds."""
+    return {folder: damage for folder in _builds_of(model) if (damage := cache.find_build_damage(folder))}
 
 
 def remove_model(model: str) -> ModelDiskUsage:
-    """Returns what it held. A process that has the model loaded keeps working, and keeps that space."""
-    from vlm_engine.hub.download import locked  # Slow to import.
+    """Deletes a model's download and builds, but never a local folder, and returns their size.
 
-    held = disk_usage(model)
+    A process that has the model loaded keeps working, and holds that space until it unloads the model.
+    """
+    usage = disk_usage(model)
     try:
         for folder in _builds_of(model):
-            builds.delete_builds(folder)
+            cache.delete_builds(folder)
         if download := _download_of(model):
-            with locked(model):
+            with cache.repo_lock(model):
                 _delete(download)
-            layout.unregister(model)
+            cache.unregister(model)
     except OSError as error:
         raise ModelError(f"Cannot remove model {model}: {error}") from error
-    return held
+    return usage
 
 
 def _download_of(model: str) -> Path | None:
-    if local_folder(model) or not layout.is_repo_id(model):
+    if local_folder(model) or not cache.is_repo_id(model):
         return None
-    folder = layout.repo_folder(model)
+    folder = cache.repo_folder(model)
     return folder if folder.is_dir() else None
 
 
 def _builds_of(model: str) -> list[Path]:
-    sources, own = builds.build_sources(), local_folder(model)
-    if own is None and layout.is_repo_id(model):
-        snapshots = layout.repo_folder(model).resolve() / "snapshots"
+    sources, local = cache.build_sources(), local_folder(model)
+    if local is None and cache.is_repo_id(model):
+        snapshots = cache.repo_folder(model).resolve() / "snapshots"
         return [folder for folder, source in sources.items() if source.parent == snapshots]
     # The owner's folder may have been deleted since.
-    return [folder for folder, source in sources.items() if source == (own or Path(model))]
+    return [folder for folder, source in sources.items() if source == (local or Path(model))]
 
 
 def _delete(download: Path) -> None:
     if download.is_symlink():  # The owner keeps the files elsewhere.
         download.unlink()
         return
-    # The client may have stored files once for several models, and only it knows which can go.
-    cache = layout.client().scan_cache_dir(download.parent)
-    for repo in cache.repos:
+    # huggingface_hub may share files between models, and only it knows which can be deleted.
+    scanned = cache.client().scan_cache_dir(download.parent)
+    for repo in scanned.repos:
         if repo.repo_path == download:
-            # By the repository alone, since a copy of it under another name has the same commits.
-            alone = replace(cache, repos=frozenset({repo}))
-            alone.delete_revisions(*(revision.commit_hash for revision in repo.revisions)).execute()
+            # Limited to this repository, since a copy under another name has the same commits.
+            only_this = replace(scanned, repos=frozenset({repo}))
+            only_this.delete_revisions(*(revision.commit_hash for revision in repo.revisions)).execute()
     if download.exists():  # What an unfinished download left.
         shutil.rmtree(download)
 
@@ -263,7 +265,7 @@ def _built_size(folder: Path) -> int:
 
 
 def _size(folder: Path) -> int:
-    """Each file once, however many links lead to it."""
+    """Returns a folder's size, counting each file once however many links lead to it."""
     sizes = {}
     for path in folder.rglob("*"):
         try:

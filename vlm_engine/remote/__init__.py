@@ -1,4 +1,4 @@
-"""A model behind any OpenAI-compatible endpoint. Nothing here imports MLX."""
+"""Runs a model on any OpenAI-compatible server. Nothing here imports MLX."""
 
 from vlm_engine.remote.endpoint import Endpoint, RequestLimits, Unavailable
 from vlm_engine.remote.engine import RemoteChoice, RemoteEngine, ServerState

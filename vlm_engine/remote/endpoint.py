@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 from vlm_engine.errors import ModelError
-from vlm_engine.retry import retry_after_s
+from vlm_engine.retry import TemporaryError, retry_after_s
 
 ROUTE = "/chat/completions"
 _ADDRESS = re.compile(
@@ -19,28 +19,27 @@ _ADDRESS = re.compile(
 
 RETRYABLE_STATUSES = (408, 409, 429, 500, 502, 503, 504, 529)
 
-# MERGED
-# Where a remote model is, what it may be sent, and how long it may take.
-
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The address, model and key of an OpenAI-compatible server."""
+
     url: str
-    """What comes before /chat/completions."""
+    """The part before /chat/completions."""
     model: str
     key: str | None = field(default=None, repr=False)
     sends_pictures: bool = False
-    """Whether pictures may go to it even though it is off this machine."""
+    """Whether images may be sent to it even though it is on another machine."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "url", checked_url(self.url))
+        object.__setattr__(self, "url", normalize_url(self.url))
         if self.key is not None and not re.fullmatch(r"[!-~]{1,4096}", self.key):
             raise ModelError("A key is one word of ASCII, with no spaces")
 
     @property
     def is_on_this_machine(self) -> bool:
-        """Names are not looked up, since what they stand for can change between one request and the next."""
-        if self.model.lower().endswith((":cloud", "-cloud")):  # A local Ollama passes these on to its makers.
+        """Whether the address is loopback. Names are not resolved, since DNS can change between requests."""
+        if self.model.lower().endswith((":cloud", "-cloud")):  # A local Ollama forwards these to its cloud.
             return False
         host = urlsplit(self.url).hostname or ""
         try:
@@ -58,29 +57,31 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class RequestLimits:
+    """The timeouts, retries and size limit of a request."""
+
     connect_s: float = 5
     first_token_s: float = 120
     """A server may have to load its model first."""
     stall_s: float = 30
     total_s: float = 300
-    """For a request with all its retries and the pauses between them."""
+    """Includes all retries and the pauses between them."""
     retries: int = 2
     first_pause_s: float = 0.5
     max_pause_s: float = 20
-    """A server that asks for more is given up on."""
+    """A request is not retried if the server asks for a longer pause."""
     reply_bytes: int = 16_000_000
 
 
-def checked_url(url: str) -> str:
-    """No message quotes it, since a wrong one may hold a key."""
+def normalize_url(url: str) -> str:
+    """Checks a server's URL and returns its base. Errors never quote it, since it may contain a key."""
     url = url.strip().rstrip("/").removesuffix(ROUTE)
     if re.search(r"[@?#]", url):
-        raise ModelError("An engine's address may hold no login and no query; give its key separately")
+        raise ModelError("An engine's address cannot include a login or a query; give its key separately")
     try:
-        is_sound = len(url) <= 500 and _ADDRESS.fullmatch(url) and urlsplit(url).port != 0
+        is_valid = len(url) <= 500 and _ADDRESS.fullmatch(url) and urlsplit(url).port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound:
+        is_valid = False
+    if not is_valid:
         raise ModelError(
             "An engine's address looks like http://127.0.0.1:8080/v1 or https://api.openai.com/v1"
         )
@@ -88,16 +89,13 @@ def checked_url(url: str) -> str:
 
 
 def origin(url: str) -> str:
+    """Returns a URL's scheme, host and port."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc}".lower()
 
 
-# MERGED
-# Sorts what a server says went wrong into what may pass and what will not.
-
-
 class Unavailable(ModelError):
-    """The server is down, busy or too slow. `wait_s` is how long it asked to be left alone."""
+    """The server is down, busy or too slow. `wait_s` is how long it asked the client to wait."""
 
     def __init__(self, message: str, wait_s: float = 0) -> None:
         super().__init__(message)
@@ -105,17 +103,15 @@ class Unavailable(ModelError):
 
 
 class AttemptError(Exception):
-    """Of one attempt. It may quote the server, and so the key: it must never leave this package."""
+    """One attempt failed. The message may contain the API key, so it must not leave this package."""
 
 
-class RetryableError(AttemptError):
-    def __init__(self, cause: str, wait_s: float = 0, *, is_worth_retrying: bool = True) -> None:
-        super().__init__(cause)
-        self.wait_s, self.is_worth_retrying = wait_s, is_worth_retrying
+class RetryableError(TemporaryError, AttemptError):
+    """The server is down, busy or too slow for now."""
 
 
 class RequestRejected(AttemptError):
-    """Another wording of the request might be accepted. `param` is the field that the server blames."""
+    """The server may accept the request in another form. `param` is the field that it objects to."""
 
     def __init__(self, cause: str, param: str = "") -> None:
         super().__init__(cause)
@@ -123,6 +119,7 @@ class RequestRejected(AttemptError):
 
 
 def error_from_response(status: int, headers: Mapping[str, str], body: bytes) -> AttemptError:
+    """Classifies an HTTP error response."""
     if status == 401:  # These messages quote part of the key.
         return AttemptError("it answered 401: its key is missing or wrong")
     if 300 <= status < 400:
@@ -133,7 +130,7 @@ def error_from_response(status: int, headers: Mapping[str, str], body: bytes) ->
         text = body.decode(errors="replace")
         message, param, code = "" if text.lstrip().startswith("<") else text, "", ""
     cause = f"it answered {status}" + (f": {message}" if message.strip() else "")
-    # llama.cpp and Ollama answer 500 to some requests that they can never take.
+    # llama.cpp and Ollama answer 500 to some requests that they will never accept.
     if status in (400, 403, 422) or (status == 500 and re.search("not support|unsupported", message, re.I)):
         return RequestRejected(cause, param)
     if status in RETRYABLE_STATUSES:
@@ -142,7 +139,7 @@ def error_from_response(status: int, headers: Mapping[str, str], body: bytes) ->
 
 
 def read_error(document: object) -> tuple[str, str, str]:
-    """Its message, field and code. Servers nest them in `error`, or not, or give only a string."""
+    """Returns an error's message, field and code. Servers nest these in `error`, or not, or send a string."""
     error = document.get("error", document) if isinstance(document, dict) else document
     if not isinstance(error, dict):
         return str(error), "", ""

@@ -26,6 +26,7 @@ from vlm_engine.remote.endpoint import (
     Unavailable,
 )
 from vlm_engine.remote.protocol import ResponseParser, build_body, extract_json
+from vlm_engine.retry import TemporaryError, call_with_retries
 from vlm_engine.types import (
     Chat,
     Choice,
@@ -48,105 +49,107 @@ MAX_CHOICE_TOKENS = 8
 TOP_LOGPROBS = 5
 """Some hosted models allow no more."""
 MIN_COVERAGE = 0.2
-"""With less, the odds between the options are noise, and could dismiss an alert."""
+"""If the options have less probability than this in all, their odds are noise and could dismiss an alert."""
 NO_CHOICE = "it chose none of the answers"
 TEXT_ANSWER_PROBABILITY = 0.9
-"""The probability given to an answer that comes only as a word."""
+"""The probability given to an answer that comes without logprobs."""
 _NO_SOMETHING = re.compile(r"\W*(?:answer\W*)?no +(?!(?:there|it|he|she|they)\b)\w", re.IGNORECASE)
-"""Such as "No image was provided", which must not dismiss an alert."""
+"""Matches a reply such as "No image was provided", which is not the answer "no"."""
 
 MAX_QUIRK_RETRIES = 8
 MAX_ERROR_CHARS = 300
 MIN_SECRET_CHARS = 8
-"""A shorter key is a placeholder such as "none", and taking that out of answers would garble them."""
-
-# MERGED
-# Words a closed question, and reads its answer from a server's logprobs, or failing those from its words.
+"""A shorter key is a placeholder such as "none". Redacting that would garble answers."""
 
 
 @dataclass(frozen=True)
 class RemoteChoice(Choice):
+    """A remote model's answer to a question."""
+
     model: str = ""
     is_graded: bool = True
-    """False if it was read from the words alone, so that its probabilities are nominal."""
+    """False if the server gave no usable logprobs, so the probabilities are nominal."""
 
 
 def choice_prompt(question: Question) -> str:
-    """As the built-in engine does, but for the start of the answer, which few servers let a client write."""
+    """Words a question as the built-in engine does, but with no answer prefix, which few servers allow."""
     if not question.options:
         return f"{question.text}\nGive a very brief answer."
     listed = "".join(f"\n{letter}. {option}" for option, letter in _labels(question).items())
     return f"{question.text}{listed}\nAnswer with the letter."
 
 
-def read_choice(question: Question, written: Generation, model: str) -> RemoteChoice:
+def read_choice(question: Question, generation: Generation, model: str) -> RemoteChoice:
+    """Reads the answer to a question from the logprobs, or failing that from the text."""
     labels = _labels(question)
-    if not question.options and _NO_SOMETHING.match(written.text):
-        raise AttemptError(f"{NO_CHOICE}, and said: {written.text}")
-    if place := _first_word(written.scores):
-        beliefs, coverage = _beliefs(labels, place)
+    if not question.options and _NO_SOMETHING.match(generation.text):
+        raise AttemptError(f"{NO_CHOICE}, and said: {generation.text}")
+    if score := _first_word(generation.scores):
+        probabilities, coverage = _option_probabilities(labels, score)
         if coverage >= MIN_COVERAGE:
-            odds = {option: belief / sum(beliefs.values()) for option, belief in beliefs.items()}
+            odds = {
+                option: probability / sum(probabilities.values())
+                for option, probability in probabilities.items()
+            }
             return RemoteChoice(max(odds, key=odds.__getitem__), odds, coverage, model)
-    if (stated := _stated(labels, written.text)) is None:
-        raise AttemptError(f"{NO_CHOICE}, and said: {written.text}")
-    odds = {
-        option: TEXT_ANSWER_PROBABILITY
-        if option == stated
-        else (1 - TEXT_ANSWER_PROBABILITY) / (len(labels) - 1)
-        for option in labels
-    }
-    return RemoteChoice(stated, odds, 1.0, model, is_graded=False)
+    if (answer := _answer_in_text(labels, generation.text)) is None:
+        raise AttemptError(f"{NO_CHOICE}, and said: {generation.text}")
+    other = (1 - TEXT_ANSWER_PROBABILITY) / (len(labels) - 1)
+    odds = {option: TEXT_ANSWER_PROBABILITY if option == answer else other for option in labels}
+    return RemoteChoice(answer, odds, 1.0, model, is_graded=False)
 
 
 def _labels(question: Question) -> dict[str, str]:
     return dict(zip(question.options, ascii_uppercase, strict=False)) or {"yes": "yes", "no": "no"}
 
 
-def _bare(score: TokenScore) -> str:
+def _token_word(score: TokenScore) -> str:
     return re.sub(r"^\W+|\W+$", "", score.token_bytes.decode(errors="replace"))
 
 
 def _first_word(scores: Sequence[TokenScore]) -> TokenScore | None:
-    """Past any thought, markup or "Answer:"."""
-    spelled = b"".join(score.token_bytes for score in scores)
-    closers = [closer.encode() for closer in REASONING_TAGS.values() if closer.encode() in spelled]
-    to_skip = max((spelled.rindex(closer) + len(closer) for closer in closers), default=0)
+    """Returns the first token after any reasoning, markup or "Answer:"."""
+    text = b"".join(score.token_bytes for score in scores)
+    end_tags = [tag.encode() for tag in REASONING_TAGS.values() if tag.encode() in text]
+    to_skip = max((text.rindex(tag) + len(tag) for tag in end_tags), default=0)
     for score in scores:
-        if to_skip <= 0 and _bare(score).lower() not in ("", "answer"):
+        if to_skip <= 0 and _token_word(score).lower() not in ("", "answer"):
             return score
         to_skip -= len(score.token_bytes)
     return None
 
 
-def _beliefs(labels: dict[str, str], place: TokenScore) -> tuple[dict[str, float], float]:
-    is_listed = any(rival.token_bytes == place.token_bytes for rival in place.top_logprobs)
-    listed = [(_bare(s), math.exp(s.logprob)) for s in (*place.top_logprobs, *([] if is_listed else [place]))]
+def _option_probabilities(labels: dict[str, str], score: TokenScore) -> tuple[dict[str, float], float]:
+    """Returns each option's probability at one token, and the sum of those that the server listed."""
+    tokens = list(score.top_logprobs)
+    if all(token.token_bytes != score.token_bytes for token in tokens):
+        tokens.append(score)
+    listed = [(_token_word(token), math.exp(token.logprob)) for token in tokens]
     found = {
-        option: sum(belief for text, belief in listed if text in (label, label.capitalize(), label.upper()))
+        option: sum(
+            probability for text, probability in listed if text in (label, label.capitalize(), label.upper())
+        )
         for option, label in labels.items()
     }
-    # An option that is not listed has no more than the least that is, and no more than is left over.
-    beliefs = [belief for _, belief in listed]
-    unlisted = max(min(*beliefs, (1 - sum(beliefs)) / (len(labels) - 1)), 1e-9)
-    return {option: belief or unlisted for option, belief in found.items()}, min(sum(found.values()), 1.0)
+    # An unlisted option is no likelier than the least likely listed token, or than what is left over.
+    probabilities = [probability for _, probability in listed]
+    unlisted = max(min(*probabilities, (1 - sum(probabilities)) / (len(labels) - 1)), 1e-9)
+    return {option: probability or unlisted for option, probability in found.items()}, min(
+        sum(found.values()), 1.0
+    )
 
 
-def _stated(labels: dict[str, str], text: str) -> str | None:
+def _answer_in_text(labels: dict[str, str], text: str) -> str | None:
     text = re.sub(r"^\W*(?:(?:the )?answer(?: is)?\W*)?", "", text, flags=re.IGNORECASE)
     for option in sorted(labels, key=len, reverse=True):
         if re.match(rf"{re.escape(option)}\b", text, re.IGNORECASE):
             return option
-    # "A man is waving" is no vote for A.
+    # "A man is waving" does not mean option A.
     return next((option for option, label in labels.items() if re.match(rf"{label}\b(?! \w)", text)), None)
 
 
-# MERGED
-# Asks a remote model, and finds out by trial how its server wants to be asked.
-
-
 class ServerState:
-    """What is remembered of a server. A subclass can keep it on disk, and refuse requests past a cap."""
+    """What is known about a server. A subclass can store it on disk, and enforce a cap on requests."""
 
     def __init__(self) -> None:
         self._quirks: frozenset[str] = frozenset()
@@ -162,7 +165,7 @@ class ServerState:
 
 
 class RemoteEngine:
-    """A `Responder`. Its server keeps its own queue, so `priority` has no effect."""
+    """A `Responder` that calls a remote server. The server has its own queue, so `priority` has no effect."""
 
     def __init__(
         self, endpoint: Endpoint, limits: RequestLimits | None = None, record: ServerState | None = None
@@ -172,8 +175,8 @@ class RemoteEngine:
         self.endpoint, self._limits = endpoint, limits or RequestLimits()
 
     def chat(self, chat: Chat, *, priority: int = 0) -> Generation:
-        with self._explained():
-            return self._converse(chat)
+        with self._as_model_error():
+            return self._complete(chat)
 
     def generate(
         self,
@@ -185,7 +188,7 @@ class RemoteEngine:
         schema: Mapping[str, Any] | None = None,
         priority: int = 0,
     ) -> Generation:
-        return self.chat(Chat(_turns(prompt, _encoded(images), system), max_tokens, schema=schema))
+        return self.chat(Chat(_turns(prompt, _encode_jpegs(images), system), max_tokens, schema=schema))
 
     def choose(
         self,
@@ -195,48 +198,48 @@ class RemoteEngine:
         system: str | None = None,
         priority: int = 0,
     ) -> list[Choice]:
-        """Each question is a request of its own."""
-        asked, pictures = validate_questions(questions), _encoded(images)
-        return [self.decide(question, pictures, system) for question in asked]
+        """Answers each question in a separate request."""
+        validated, jpegs = validate_questions(questions), _encode_jpegs(images)
+        return [self.decide(question, jpegs, system) for question in validated]
 
     def decide(
-        self, question: Question, pictures: Sequence[bytes] = (), system: str | None = None
+        self, question: Question, images: Sequence[bytes] = (), system: str | None = None
     ) -> RemoteChoice:
-        """One question, about pictures that are encoded already."""
-        turns = _turns(choice_prompt(question), pictures, system)
-        with self._explained():
-            written = self._converse(Chat(turns, MAX_CHOICE_TOKENS, top_logprobs=TOP_LOGPROBS))
-            choice = read_choice(question, written, self.model)
-        if not written.scores and protocol.NO_LOGPROBS not in self.record.quirks():
-            self._learn({protocol.IGNORES_LOGPROBS})
+        """Answers one question about images that are already encoded."""
+        turns = _turns(choice_prompt(question), images, system)
+        with self._as_model_error():
+            generation = self._complete(Chat(turns, MAX_CHOICE_TOKENS, top_logprobs=TOP_LOGPROBS))
+            choice = read_choice(question, generation, self.model)
+        if not generation.scores and protocol.NO_LOGPROBS not in self.record.quirks():
+            self._remember({protocol.IGNORES_LOGPROBS})
         return choice
 
-    def _converse(self, chat: Chat) -> Generation:
-        """A quirk is only a guess until a request that allows for it has been answered."""
-        self._check(chat)
+    def _complete(self, chat: Chat) -> Generation:
+        """Sends a chat, and resends it with guessed quirks until it works. Only then are they remembered."""
+        self._validate(chat)
         deadline_s = time.monotonic() + self._limits.total_s
-        known, for_now = set(self.record.quirks()), set[str]()
+        quirks, temporary = set(self.record.quirks()), set[str]()
         for _ in range(MAX_QUIRK_RETRIES + 1):
-            body = build_body(chat, self.model, known)
+            body = build_body(chat, self.model, quirks)
             try:
-                reply = self._send(body, deadline_s)
-            except RequestRejected as refusal:
-                if (quirk := protocol.guess_quirk(refusal, body, known)) is None or quirk in known:
+                response = self._send(body, deadline_s)
+            except RequestRejected as error:
+                if (quirk := protocol.guess_quirk(error, body, quirks)) is None or quirk in quirks:
                     raise
-                if protocol.is_about_one_schema(refusal):
+                if protocol.is_about_one_schema(error):
                     log.warning("%s refuses one schema, which is put in the prompt instead", self.model)
-                    for_now.add(quirk)
-                known.add(quirk)
+                    temporary.add(quirk)
+                quirks.add(quirk)
                 continue
-            written = reply.generation(chat)
-            if quirk := _shortcoming(chat, reply, written, known):
-                known.add(quirk)
+            generation = response.generation(chat)
+            if quirk := _quirk_from_response(chat, response, generation, quirks):
+                quirks.add(quirk)
                 continue
-            self._learn(known - for_now | ({protocol.THINKS} if reply.has_reasoning else set()))
-            return self._tidied(chat, written)
-        raise AttemptError(f"it took none of {MAX_QUIRK_RETRIES + 1} wordings of the request")
+            self._remember(quirks - temporary | ({protocol.THINKS} if response.has_reasoning else set()))
+            return self._cleaned(chat, generation)
+        raise AttemptError(f"it accepted none of {MAX_QUIRK_RETRIES + 1} forms of the request")
 
-    def _check(self, chat: Chat) -> None:
+    def _validate(self, chat: Chat) -> None:
         check_request((), chat.max_tokens)
         if not chat.turns:
             raise ModelError("A chat needs at least one message")
@@ -246,77 +249,80 @@ class RemoteEngine:
     def _send(self, body: Mapping[str, Any], deadline_s: float) -> ResponseParser:
         from vlm_engine.remote.transport import send_request  # Slow to import.
 
-        limits, num_retries = self._limits, 0
-        while True:
-            self.record.count_request()
-            try:
-                return send_request(self.endpoint, body, limits, deadline_s - time.monotonic())
-            except RetryableError as failure:
-                pause_s = max(failure.wait_s, limits.first_pause_s * 2**num_retries * random.uniform(0.75, 1))
-                has_time = pause_s <= min(limits.max_pause_s, deadline_s - time.monotonic())
-                if not (failure.is_worth_retrying and has_time and num_retries < limits.retries):
-                    raise
-                log.info("%s. Trying again in %.1f s.", self._line(failure), pause_s)
-            time.sleep(pause_s)
-            num_retries += 1
+        limits = self._limits
 
-    def _learn(self, known: set[str]) -> None:
-        for quirk in sorted(known - self.record.quirks()):
+        def attempt() -> ResponseParser:
+            self.record.count_request()
+            return send_request(self.endpoint, body, limits, deadline_s - time.monotonic())
+
+        def log_retry(error: TemporaryError, pause_s: float) -> None:
+            log.info("%s. Trying again in %.1f s.", self._describe(error), pause_s)
+
+        pauses_s = [limits.first_pause_s * 2**n * random.uniform(0.75, 1) for n in range(limits.retries)]
+        return call_with_retries(
+            attempt, pauses_s, log_retry, max_pause_s=limits.max_pause_s, deadline_s=deadline_s
+        )
+
+    def _remember(self, quirks: set[str]) -> None:
+        for quirk in sorted(quirks - self.record.quirks()):
             log.warning("%s at %s: %s", self.model, self.url, protocol.describe_quirk(quirk))
             self.record.add_quirk(quirk)
 
-    def _tidied(self, chat: Chat, written: Generation) -> Generation:
+    def _cleaned(self, chat: Chat, generation: Generation) -> Generation:
+        """Extracts the JSON if a schema was given, and redacts the API key."""
         if chat.schema is not None:
-            written = replace(written, text=extract_json(written.text) or written.text)
+            generation = replace(generation, text=extract_json(generation.text) or generation.text)
         if len(self.endpoint.key or "") < MIN_SECRET_CHARS:
-            return written
-        hide = self.endpoint.redact_key
-        calls = tuple(replace(call, arguments=hide(call.arguments)) for call in written.tool_calls)
-        return replace(written, text=hide(written.text), tool_calls=calls)
+            return generation
+        redact = self.endpoint.redact_key
+        calls = tuple(replace(call, arguments=redact(call.arguments)) for call in generation.tool_calls)
+        return replace(generation, text=redact(generation.text), tool_calls=calls)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_model_error(self) -> Iterator[None]:
         try:
             yield
-        except RetryableError as failure:
-            raise Unavailable(self._line(failure), failure.wait_s) from None
-        except AttemptError as failure:
-            raise ModelError(self._line(failure)) from None
+        except RetryableError as error:
+            raise Unavailable(self._describe(error), error.wait_s) from None
+        except AttemptError as error:
+            raise ModelError(self._describe(error)) from None
 
-    def _line(self, failure: AttemptError) -> str:
-        cause = self.endpoint.redact_key(str(failure))[:MAX_ERROR_CHARS]
+    def _describe(self, error: Exception) -> str:
+        cause = self.endpoint.redact_key(str(error))[:MAX_ERROR_CHARS]
         return f"{self.model} at {self.url}: {''.join(c if c.isprintable() else ' ' for c in cause)}"
 
 
-def _shortcoming(chat: Chat, reply: ResponseParser, written: Generation, known: set[str]) -> str | None:
-    """The quirk to allow for in another try, if this answer will not do."""
-    if written.tool_calls:
+def _quirk_from_response(
+    chat: Chat, response: ResponseParser, generation: Generation, quirks: set[str]
+) -> str | None:
+    """Returns the quirk to try next if this response is unusable, or None if it is usable."""
+    if generation.tool_calls:
         return None
-    if reply.has_reasoning and written.finish == "length":
-        if quirk := protocol.next_thinking_quirk(known):
+    if response.has_reasoning and generation.finish == "length":
+        if quirk := protocol.next_thinking_quirk(quirks):
             return quirk
-        if not written.text:
+        if not generation.text:
             raise AttemptError("it spent all its tokens on thinking")
-    if not reply.num_chunks:
+    if not response.num_chunks:
         raise AttemptError("its answer is empty")
-    if chat.schema is None or written.finish == "length" or extract_json(written.text):
+    if chat.schema is None or generation.finish == "length" or extract_json(generation.text):
         return None
-    if protocol.NO_SCHEMAS in known:
-        raise AttemptError(f"it was asked for JSON, and said: {written.text}")
+    if protocol.NO_SCHEMAS in quirks:
+        raise AttemptError(f"it was asked for JSON, and said: {generation.text}")
     return protocol.NO_SCHEMAS
 
 
-def _turns(prompt: str, pictures: Sequence[bytes], system: str | None) -> tuple[Turn, ...]:
-    return (*([Turn("system", system)] if system else []), Turn("user", prompt, tuple(pictures)))
+def _turns(prompt: str, images: Sequence[bytes], system: str | None) -> tuple[Turn, ...]:
+    return (*([Turn("system", system)] if system else []), Turn("user", prompt, tuple(images)))
 
 
-def _encoded(images: Sequence[Image]) -> list[bytes]:
+def _encode_jpegs(images: Sequence[Image]) -> list[bytes]:
     check_request(images)
-    pictures = []
+    jpegs = []
     for image in images:
         try:
             image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=92)
         except OSError as error:
             raise ModelError(f"A picture cannot be read: {error}") from error
-        pictures.append(file.getvalue())
-    return pictures
+        jpegs.append(file.getvalue())
+    return jpegs

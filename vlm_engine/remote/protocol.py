@@ -1,4 +1,8 @@
-"""Builds chat completion requests and parses their responses, allowing for the ways in which servers differ."""
+"""Builds chat completion requests and parses their responses.
+
+Servers differ in what they accept. Each difference is a "quirk", named by one of the strings below. The names
+are stored, so they cannot change.
+"""
 
 import base64
 import json
@@ -15,6 +19,7 @@ from vlm_engine.remote.endpoint import AttemptError, RequestRejected, RetryableE
 from vlm_engine.types import Chat, Generation, Sampling, TokenScore, ToolCall, Turn
 
 THINKING_TOKENS = 2048
+"""Added to the token limit for a model whose reasoning cannot be turned off."""
 
 NO_MAX_TOKENS = "max_tokens"
 NO_SCHEMAS = "json_schema"
@@ -30,7 +35,7 @@ OPTIONAL_FIELDS = (
     *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "logit_bias"),
     *("seed", "stop", "parallel_tool_calls", "stream_options", "stream"),
 )
-"""Fields that a request can do without. Each is also the name of the quirk of refusing it."""
+"""Fields that a request can do without. The quirk of rejecting one has the field's name."""
 
 _DESCRIPTIONS = {
     NO_MAX_TOKENS: "it takes max_completion_tokens in place of max_tokens",
@@ -44,58 +49,58 @@ _DESCRIPTIONS = {
 }
 
 MAX_STOP_STRINGS = 4
-"""OpenAI's limit. The rest are applied to the reply."""
+"""OpenAI's limit. Any others are applied to the response here."""
+MAX_TOOL_CALLS = 128
 _SIGNATURES = {b"\x89PNG": "png", b"GIF8": "gif", b"RIFF": "webp"}
 
 _Count = Annotated[int, Field(ge=0, le=10**9)]
 
 NOT_A_COMPLETION = "its answer is not a chat completion"
 
-# MERGED
-# The ways in which servers differ, and which of them a refusal points to.
-
 
 def describe_quirk(quirk: str) -> str:
+    """Describes a quirk for the owner."""
     return _DESCRIPTIONS.get(quirk, f"it refuses {quirk}, which is left out")
 
 
-def guess_quirk(refusal: RequestRejected, sent: Collection[str], known: Collection[str]) -> str | None:
-    """The quirk that would explain the refusal of a request with these fields."""
-    said = str(refusal).lower()
-    if "output limit was reached" in said:  # OpenAI's way to say that thinking took every token.
-        return next_thinking_quirk(known)
-    words = set(re.findall(r"\w+", refusal.param.lower() or said))
-    if "max_tokens" in sent and "max_completion_tokens" in said and not re.search("too large|context", said):
+def guess_quirk(error: RequestRejected, fields: Collection[str], quirks: Collection[str]) -> str | None:
+    """Returns the quirk that would explain why a request with these fields was rejected."""
+    message = str(error).lower()
+    if "output limit was reached" in message:  # OpenAI's way to say that thinking took every token.
+        return next_thinking_quirk(quirks)
+    words = set(re.findall(r"\w+", error.param.lower() or message))
+    if (
+        "max_tokens" in fields
+        and "max_completion_tokens" in message
+        and not re.search("too large|context", message)
+    ):
         return NO_MAX_TOKENS
-    if "reasoning_effort" in sent and words & {"reasoning_effort", "reasoning", "think", "thinking"}:
-        offered = (quirk for effort, quirk in MIN_EFFORTS.items() if re.search(rf"\b{effort}\b", said))
-        return next((quirk for quirk in offered if quirk not in known), NO_EFFORT)
-    if "logprobs" in sent and words & {"logprobs", "top_logprobs"}:
+    if "reasoning_effort" in fields and words & {"reasoning_effort", "reasoning", "think", "thinking"}:
+        offered = (quirk for effort, quirk in MIN_EFFORTS.items() if re.search(rf"\b{effort}\b", message))
+        return next((quirk for quirk in offered if quirk not in quirks), NO_EFFORT)
+    if "logprobs" in fields and words & {"logprobs", "top_logprobs"}:
         return NO_LOGPROBS
-    if "response_format" in sent and words & {"response_format", "json_schema", "schema", "grammar"}:
-        return NO_JSON_MODE if NO_SCHEMAS in known else NO_SCHEMAS
-    return next((name for name in OPTIONAL_FIELDS if name in sent and name in words), None)
+    if "response_format" in fields and words & {"response_format", "json_schema", "schema", "grammar"}:
+        return NO_JSON_MODE if NO_SCHEMAS in quirks else NO_SCHEMAS
+    return next((name for name in OPTIONAL_FIELDS if name in fields and name in words), None)
 
 
-def next_thinking_quirk(known: Collection[str]) -> str | None:
-    """What to try next with a model that has been seen to think."""
-    return next((quirk for quirk in (THINKS, MUST_THINK) if quirk not in known), None)
+def next_thinking_quirk(quirks: Collection[str]) -> str | None:
+    """Returns the next quirk to try for a model that has been seen to reason."""
+    return next((quirk for quirk in (THINKS, MUST_THINK) if quirk not in quirks), None)
 
 
-def is_about_one_schema(refusal: RequestRejected) -> bool:
-    """OpenAI takes only some schemas, and refusing one says nothing of the next."""
-    return "invalid schema" in str(refusal).lower()
+def is_about_one_schema(error: RequestRejected) -> bool:
+    """Returns whether only this schema was rejected. OpenAI accepts some schemas and not others."""
+    return "invalid schema" in str(error).lower()
 
 
-# MERGED
-# Words a chat as the body of a request, in the way that one server needs it.
-
-
-def build_body(chat: Chat, model: str, known: Collection[str]) -> dict[str, Any]:
-    # Ollama ignores max_completion_tokens and would write without end, so the old name goes first.
-    limit = "max_completion_tokens" if NO_MAX_TOKENS in known else "max_tokens"
+def build_body(chat: Chat, model: str, quirks: Collection[str]) -> dict[str, Any]:
+    """Builds the JSON body of a request, for a server with these quirks."""
+    # Ollama ignores max_completion_tokens and would never stop, so the old name is tried first.
+    limit = "max_completion_tokens" if NO_MAX_TOKENS in quirks else "max_tokens"
     optional = {"stream": True, **_sampling(chat.sampling)}
-    if "stream" not in known:
+    if "stream" not in quirks:
         optional["stream_options"] = {"include_usage": True}
     if chat.stop:
         optional["stop"] = list(chat.stop[:MAX_STOP_STRINGS])
@@ -103,44 +108,44 @@ def build_body(chat: Chat, model: str, known: Collection[str]) -> dict[str, Any]
         optional["parallel_tool_calls"] = False
     return {
         "model": model,
-        "messages": [_message(turn) for turn in _turns(chat, known)],
-        limit: chat.max_tokens + THINKING_TOKENS * (MUST_THINK in known),
-        **{name: value for name, value in optional.items() if name not in known},
-        **_reasoning(known),
-        **_scores(chat, known),
-        **_format(chat, known),
+        "messages": [_message(turn) for turn in _turns(chat, quirks)],
+        limit: chat.max_tokens + (THINKING_TOKENS if MUST_THINK in quirks else 0),
+        **{name: value for name, value in optional.items() if name not in quirks},
+        **_reasoning(quirks),
+        **_scores(chat, quirks),
+        **_format(chat, quirks),
         **_tools(chat),
     }
 
 
 def _sampling(sampling: Sampling) -> dict[str, Any]:
-    """A server's own temperature is seldom 0, so that is always stated."""
-    usual = asdict(Sampling())
-    changed = {name: value for name, value in vars(sampling).items() if value != usual[name]}
+    """Returns the sampling fields. Temperature is always sent, since a server's default is seldom 0."""
+    defaults = asdict(Sampling())
+    changed = {name: value for name, value in vars(sampling).items() if value != defaults[name]}
     if sampling.logit_bias:
         changed["logit_bias"] = {str(token): bias for token, bias in sampling.logit_bias.items()}
     return {"temperature": sampling.temperature, **changed}
 
 
-def _reasoning(known: Collection[str]) -> dict[str, Any]:
-    """OpenAI refuses the field for a model that does not think, so it waits until one has."""
-    if THINKS not in known or NO_EFFORT in known:
+def _reasoning(quirks: Collection[str]) -> dict[str, Any]:
+    """Asks a reasoning model to reason as little as it can. OpenAI rejects this field for other models."""
+    if THINKS not in quirks or NO_EFFORT in quirks:
         return {}
-    allowed = [effort for effort, quirk in MIN_EFFORTS.items() if quirk in known]
+    allowed = [effort for effort, quirk in MIN_EFFORTS.items() if quirk in quirks]
     return {"reasoning_effort": allowed[-1] if allowed else "none"}
 
 
-def _scores(chat: Chat, known: Collection[str]) -> dict[str, Any]:
+def _scores(chat: Chat, quirks: Collection[str]) -> dict[str, Any]:
     # llama.cpp refuses to stream them together with tools.
-    if chat.top_logprobs is None or chat.tools or NO_LOGPROBS in known:
+    if chat.top_logprobs is None or chat.tools or NO_LOGPROBS in quirks:
         return {}
     return {"logprobs": True, "top_logprobs": chat.top_logprobs}
 
 
-def _format(chat: Chat, known: Collection[str]) -> dict[str, Any]:
-    if chat.schema is None or NO_JSON_MODE in known:
+def _format(chat: Chat, quirks: Collection[str]) -> dict[str, Any]:
+    if chat.schema is None or NO_JSON_MODE in quirks:
         return {}
-    if NO_SCHEMAS in known:
+    if NO_SCHEMAS in quirks:
         return {"response_format": {"type": "json_object"}}
     named = {"name": "answer", "schema": dict(chat.schema)}
     return {"response_format": {"type": "json_schema", "json_schema": named}}
@@ -156,21 +161,21 @@ def _tools(chat: Chat) -> dict[str, Any]:
     }
 
 
-def _turns(chat: Chat, known: Collection[str]) -> tuple[Turn, ...]:
-    if chat.schema is None or NO_SCHEMAS not in known:
+def _turns(chat: Chat, quirks: Collection[str]) -> tuple[Turn, ...]:
+    if chat.schema is None or NO_SCHEMAS not in quirks:
         return chat.turns
-    order = f"Answer only with JSON that fits this schema: {json.dumps(dict(chat.schema))}"
+    instruction = f"Answer only with JSON that fits this schema: {json.dumps(dict(chat.schema))}"
     *earlier, last = chat.turns
     if last.role != "user":
-        return (*chat.turns, Turn("user", order))
-    return (*earlier, replace(last, text=f"{last.text}\n{order}"))
+        return (*chat.turns, Turn("user", instruction))
+    return (*earlier, replace(last, text=f"{last.text}\n{instruction}"))
 
 
 def _message(turn: Turn) -> dict[str, Any]:
     message: dict[str, Any] = {"role": turn.role, "content": turn.text}
     if turn.images:
-        pictures = [{"type": "image_url", "image_url": {"url": _data_url(each)}} for each in turn.images]
-        message["content"] = [*pictures, {"type": "text", "text": turn.text}]
+        images = [{"type": "image_url", "image_url": {"url": _data_url(each)}} for each in turn.images]
+        message["content"] = [*images, {"type": "text", "text": turn.text}]
     if turn.tool_calls:
         message["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
@@ -181,25 +186,21 @@ def _message(turn: Turn) -> dict[str, Any]:
     return message
 
 
-def _data_url(picture: bytes) -> str:
-    return f"data:image/{_SIGNATURES.get(picture[:4], 'jpeg')};base64,{base64.b64encode(picture).decode()}"
-
-
-# MERGED
-# The parts of a server's answer that are read. A streamed piece and a whole answer differ in one name.
+def _data_url(image: bytes) -> str:
+    return f"data:image/{_SIGNATURES.get(image[:4], 'jpeg')};base64,{base64.b64encode(image).decode()}"
 
 
 class _Logprob(BaseModel):
     token: str = ""
-    spelling: list[Annotated[int, Field(ge=0, le=255)]] | None = Field(None, alias="bytes")
+    token_bytes: list[Annotated[int, Field(ge=0, le=255)]] | None = Field(None, alias="bytes")
     logprob: Annotated[float, Field(allow_inf_nan=False)] | None = None
     top_logprobs: list["_Logprob"] | None = None
 
     def read(self) -> TokenScore:
-        """JSON has no minus infinity, so llama.cpp may write null for it."""
-        spelling = bytes(self.spelling) if self.spelling else self.token.encode()
+        """Converts to a `TokenScore`. JSON has no minus infinity, so llama.cpp may send null for it."""
+        token_bytes = bytes(self.token_bytes) if self.token_bytes else self.token.encode()
         logprob = -9999.0 if self.logprob is None else min(self.logprob, 0.0)
-        return TokenScore(spelling, logprob, tuple(each.read() for each in self.top_logprobs or ()))
+        return TokenScore(token_bytes, logprob, tuple(each.read() for each in self.top_logprobs or ()))
 
 
 class _Logprobs(BaseModel):
@@ -246,16 +247,16 @@ class _Usage(BaseModel):
 
 
 class _Chunk(BaseModel):
+    """The fields that are read from one streamed chunk, or from a whole response."""
+
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: JsonValue = None
 
 
-# MERGED
-# Gathers an answer from its pieces, and times them.
-
-
 class ResponseParser:
+    """Collects the chunks of one response, and times them."""
+
     def __init__(self) -> None:
         self.finish: str | None = None
         self.num_chunks = 0
@@ -263,8 +264,8 @@ class ResponseParser:
         self._scores: list[TokenScore] = []
         self._calls: list[tuple[int | None, ToolCall]] = []
         self._usage = _Usage()
-        self._has_streamed_thoughts = False
-        self._began_s = self._first_s = self._last_s = time.perf_counter()
+        self._has_streamed_reasoning = False
+        self._started_s = self._first_s = self._last_s = time.perf_counter()
 
     def add(self, data: bytes) -> None:
         try:
@@ -275,20 +276,21 @@ class ResponseParser:
             raise RetryableError(f"it failed while answering: {read_error(chunk.error)[0]}")
         self._usage = chunk.usage or self._usage
         if chunk.choices:
-            self._take(chunk.choices[0])
+            self._add_choice(chunk.choices[0])
 
     @property
     def has_reasoning(self) -> bool:
-        written = "".join(self._texts).strip()
-        return self._has_streamed_thoughts or self._thought_tokens > 0 or strip_reasoning(written) != written
+        text = "".join(self._texts).strip()
+        return self._has_streamed_reasoning or self._reasoning_tokens > 0 or strip_reasoning(text) != text
 
     def generation(self, chat: Chat) -> Generation:
+        """Returns the response so far, without its reasoning and cut at the first stop string."""
         usage, text = self._usage, strip_reasoning("".join(self._texts))
         cut_at = min((text.index(stop) for stop in chat.stop if stop and stop in text), default=None)
-        prompt, written = usage.prompt_tokens or 0, usage.completion_tokens or self.num_chunks
+        prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or self.num_chunks
         cached = min((usage.prompt_tokens_details or _TokenDetails()).cached_tokens or 0, prompt)
-        seen = written - (0 if self._has_streamed_thoughts else self._thought_tokens)
-        first_s, writing_s = self._first_s - self._began_s, self._last_s - self._first_s
+        streamed = completion - (0 if self._has_streamed_reasoning else self._reasoning_tokens)
+        first_s, decode_s = self._first_s - self._started_s, self._last_s - self._first_s
         calls = (
             replace(call, arguments=call.arguments or "{}") for _, call in self._calls[: chat.max_tool_calls]
         )
@@ -297,54 +299,60 @@ class ResponseParser:
             tokens=[],
             prompt_tokens=prompt,
             prefill_tps=(prompt - cached) / first_s if first_s else 0,
-            decode_tps=max(seen - 1, 0) / writing_s if self.num_chunks > 1 and writing_s else 0,
-            total_s=self._last_s - self._began_s,
+            decode_tps=max(streamed - 1, 0) / decode_s if self.num_chunks > 1 and decode_s else 0,
+            total_s=self._last_s - self._started_s,
             kv_bytes=0,
             cached_tokens=cached,
             finish="length" if self.finish == "length" and cut_at is None else "stop",
             first_token_s=first_s,
             tool_calls=tuple(calls),
             scores=tuple(self._scores),
-            unlisted_tokens=written,
+            unlisted_tokens=completion,
         )
 
     @property
-    def _thought_tokens(self) -> int:
+    def _reasoning_tokens(self) -> int:
         return (self._usage.completion_tokens_details or _TokenDetails()).reasoning_tokens or 0
 
-    def _take(self, choice: _Choice) -> None:
+    def _add_choice(self, choice: _Choice) -> None:
         delta, now_s = choice.delta or _Delta(), time.perf_counter()
         if delta.refusal or choice.finish_reason == "content_filter":
             raise AttemptError("it declined to answer")
-        is_thought = bool(delta.reasoning_content or delta.reasoning)
-        is_piece = bool(delta.content or delta.tool_calls or is_thought)
-        if is_piece or choice.finish_reason:
+        is_reasoning = bool(delta.reasoning_content or delta.reasoning)
+        has_content = bool(delta.content or delta.tool_calls or is_reasoning)
+        if has_content or choice.finish_reason:
             self._first_s, self._last_s = self._first_s if self.num_chunks else now_s, now_s
-        self.num_chunks += is_piece
-        self._has_streamed_thoughts |= is_thought
+        self.num_chunks += has_content
+        self._has_streamed_reasoning |= is_reasoning
         self.finish = choice.finish_reason or self.finish
         self._texts.append(delta.content or "")
-        if choice.logprobs and (delta.content or not is_thought):
+        if choice.logprobs and (delta.content or not is_reasoning):
             self._scores += [score.read() for score in choice.logprobs.content or ()]
         for call in delta.tool_calls or ():
-            self._take_call(call)
+            self._add_tool_call(call)
 
-    def _take_call(self, piece: _ToolCallDelta) -> None:
-        """Some servers give every call the same index, or none, so a new id also starts a new call."""
-        arguments = piece.function.arguments
+    def _add_tool_call(self, delta: _ToolCallDelta) -> None:
+        """Extends a tool call or starts one.
+
+        Some servers send no useful index, so a new id also starts one.
+        """
+        arguments = delta.function.arguments
         more = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
         for at, (index, call) in reversed(list(enumerate(self._calls))):
-            if index == piece.index and (piece.id == call.id if piece.id else not piece.function.name):
-                name = call.name or piece.function.name or ""
+            if index == delta.index and (delta.id == call.id if delta.id else not delta.function.name):
+                name = call.name or delta.function.name or ""
                 self._calls[at] = index, ToolCall(name, call.arguments + more, call.id)
                 return
-        if len(self._calls) >= 128:
-            raise AttemptError("it calls tools without end")
-        self._calls.append((piece.index, ToolCall(piece.function.name or "", more, piece.id or "")))
+        if len(self._calls) >= MAX_TOOL_CALLS:
+            raise AttemptError("it makes too many tool calls")
+        self._calls.append((delta.index, ToolCall(delta.function.name or "", more, delta.id or "")))
 
 
 def extract_json(text: str) -> str | None:
-    """A model that is only asked for JSON often puts it in a fence, or after a few words."""
+    """Returns the JSON in a text.
+
+    Without a schema, models often put it in a code fence or after a preamble.
+    """
     opening = re.search(r"[{\[]", text)
     for start in (0, opening.start() if opening else 0):
         try:

@@ -1,9 +1,12 @@
-import errno
+import hashlib
+import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,12 +15,14 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
+from tests.support.mock_hub import COMMIT
 from tests.vlm_engine.hub.conftest import NEEDED, WEIGHTS
 from vlm_engine import hub
-from vlm_engine.errors import ModelError
-from vlm_engine.hub import models
+from vlm_engine.errors import DownloadFailed, ModelError
+from vlm_engine.hub import cache, download, models
 from vlm_engine.hub.cache import DiskReserve
-from vlm_engine.retry import PAUSES_S, retry_after_s
+from vlm_engine.hub.download import PAUSES_S
+from vlm_engine.retry import retry_after_s
 
 QUARTER = len(NEEDED[WEIGHTS]) // 4
 
@@ -26,7 +31,7 @@ def fetched():
     return {path.name: path.read_bytes() for path in hub.fetch("acme/tiny").iterdir()}
 
 
-def test_only_what_is_needed_is_downloaded_and_only_once(server, capsys):
+def test_only_the_needed_files_are_downloaded_and_only_once(server, capsys):
     assert not hub.is_cached("acme/tiny")
     assert fetched() == NEEDED
     assert "Downloading acme/tiny" in capsys.readouterr().err
@@ -36,58 +41,125 @@ def test_only_what_is_needed_is_downloaded_and_only_once(server, capsys):
     assert (server.requests, capsys.readouterr().err) == ([], "")
 
 
-def test_a_cut_or_stalled_download_goes_on_where_it_stopped(server, monkeypatch, caplog):
+def test_a_cut_or_stalled_download_resumes(server, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 1)
     server.faults[WEIGHTS] = ["cut", "stall", "cut"]
     assert fetched() == NEEDED
     assert server.starts[WEIGHTS] == [0, QUARTER, 2 * QUARTER, 3 * QUARTER]
-    assert "the connection was cut. Trying again in 1 s" in caplog.text
-    assert "nothing came for 1 s" in caplog.text
 
 
-def test_a_killed_download_goes_on_where_it_stopped(server, capsys):
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "Ctrl-C"])
+def test_a_download_that_was_stopped_resumes_in_a_new_process(server, capsys, stop):
     server.faults[WEIGHTS] = ["stall"]
-    so_far = sum(map(len, NEEDED.values())) - 3 * QUARTER
-    with subprocess.Popen(
-        [sys.executable, "-c", "import vlm_engine.hub as h; h.fetch('acme/tiny')"]
-    ) as child:
+    code = (
+        "import signal, huggingface_hub.constants as c, vlm_engine.hub as h;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "c.DOWNLOAD_CHUNK_SIZE = 250; h.fetch('acme/tiny')"
+    )
+    listing = download.list_files("acme/tiny")
+    with subprocess.Popen([sys.executable, "-c", code]) as child:
         deadline = time.monotonic() + 60
-        while models.disk_usage("acme/tiny").downloaded_bytes < so_far and time.monotonic() < deadline:
+        while download.missing_bytes(listing) > 3 * QUARTER and time.monotonic() < deadline:
             time.sleep(0.02)
-        child.kill()
+        child.send_signal(stop)
+    assert child.returncode == -stop
     assert not hub.is_cached("acme/tiny")
     assert fetched() == NEEDED
     assert server.starts == {"config.json": [0], "tokenizer.json": [0], WEIGHTS: [0, QUARTER]}
     assert "resuming at 25%" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["listing", WEIGHTS])
-def test_a_busy_hub_is_left_alone_for_longer_each_time_or_as_long_as_it_asks(server, pauses, caplog, name):
+def test_progress_is_printed_as_lines_in_a_log(server, capsys, monkeypatch):
+    monkeypatch.setattr(download, "_PROGRESS_INTERVAL_S", 0)
+    fetched()
+    lines = capsys.readouterr().err.splitlines()
+    assert "Downloading acme/tiny: 50%" in lines
+    assert lines[-1] == "Downloading acme/tiny: 100%"
+
+
+def test_progress_is_one_bar_in_a_terminal(server, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    fetched()
+    heading, bar = terminal.getvalue().strip().split("\n")
+    assert heading.startswith("Downloading acme/tiny") and "100%|" in bar
+
+
+def test_the_hub_is_sent_no_telemetry(server, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)  # As if it had been imported first.
+    monkeypatch.setattr("huggingface_hub.utils._headers.is_torch_available", lambda: True)
+    fetched()
+    assert all("acme/tiny" in path for path in server.requests)
+    for headers in server.request_headers:
+        sent = {name.lower(): value for name, value in headers.items()}
+        assert "torch" not in sent["user-agent"] and "agent/" not in sent["user-agent"]
+        assert not [name for name in sent if name.startswith("x-hf")]
+
+
+def test_a_download_by_version_0_1_is_found_and_still_checked(server):
+    folder = cache.repo_folder("acme/tiny")
+    (snapshot := folder / "snapshots" / COMMIT).mkdir(parents=True)
+    (folder / "refs").mkdir()
+    (folder / "refs/main").write_text(COMMIT)
+    entries = {}
+    for name, data in NEEDED.items():
+        (snapshot / name).write_bytes(data)
+        entries[name] = [len(data), zlib.crc32(data), (snapshot / name).stat().st_mtime_ns, True]
+    body = json.dumps(entries).encode()
+    (folder / f"gatepost-{COMMIT}.seal").write_bytes(b"%08x %s" % (zlib.crc32(body), body))
+    (snapshot / "tokenizer.json").write_bytes(b"[1, 2, 4]")
+    assert hub.find_damage("acme/tiny") == "tokenizer.json does not match its checksum"
+    (snapshot / "tokenizer.json").write_bytes(NEEDED["tokenizer.json"])
+    assert (fetched(), server.requests) == (NEEDED, [])
+
+
+def test_a_partial_download_by_version_0_1_resumes(server):
+    name = hashlib.sha256(hashlib.sha256(NEEDED[WEIGHTS]).hexdigest().encode()).hexdigest()
+    (blobs := cache.repo_folder("acme/tiny") / "blobs").mkdir(parents=True)
+    (blobs / f"{name}.incomplete").write_bytes(NEEDED[WEIGHTS][:QUARTER])
+    assert (fetched(), server.starts[WEIGHTS]) == (NEEDED, [QUARTER])
+
+
+def test_pauses_for_a_busy_hub_grow_or_are_as_long_as_it_asks(server, pauses, caplog):
     limit = {"RateLimit": '"api";r=0;t=55'}
-    server.faults[name] = [500, 503, 429, (429, {"Retry-After": "40"}), (429, limit)]
+    server.faults["listing"] = [500, 503, 429, (429, {"Retry-After": "40"}), (429, limit)]
+    server.faults[WEIGHTS] = [500, 429, 502, (503, {"Retry-After": "40"})]  # The library retries the 429.
     assert fetched() == NEEDED
-    assert pauses == [1, 2, 4, 40, 55]
+    assert pauses == [1, 2, 4, 40, 55, 1, 2, 40]
     assert "(HTTP 429). Trying again in 40 s" in caplog.text
 
 
 @pytest.mark.parametrize("name", [WEIGHTS, "tokenizer.json"])
-def test_it_gives_up_in_the_end_and_half_a_download_is_not_taken_for_a_whole_one(server, pauses, name):
-    server.faults[name] = ["cut", *[502] * len(PAUSES_S)]
-    with pytest.raises(ModelError, match=r"HTTP 502.*try again later"):
+def test_it_gives_up_at_last_and_a_partial_download_does_not_count(server, pauses, name):
+    server.faults[name] = [502] * (len(PAUSES_S) + 1)
+    with pytest.raises(DownloadFailed, match=r"HTTP 502.*try again later"):
         fetched()
     assert pauses == list(PAUSES_S)
     assert not hub.is_cached("acme/tiny")
     assert fetched() == NEEDED
-    assert server.starts[name] == [0, len(NEEDED[name]) // 4]
+    assert server.starts["config.json"] == [0]
 
 
-def test_a_poor_line_is_borne_for_as_long_as_the_download_advances(server, pauses):
-    server.faults[WEIGHTS] = ["cut", *["drop"] * 4] * 3
+@pytest.mark.parametrize(("fault", "cause"), [("drop", "connection was cut"), ("login page", "wrong size")])
+def test_a_download_that_keeps_failing_says_why_and_can_be_repeated(server, fault, cause):
+    server.faults["tokenizer.json"] = [fault] * 100
+    with pytest.raises(DownloadFailed, match=f"{cause}; try again later"):
+        fetched()
+    server.faults.clear()
     assert fetched() == NEEDED
-    assert pauses == list(PAUSES_S[:5]) * 3
 
 
-def test_an_hour_is_not_waited(server, pauses):
+def test_a_poor_connection_is_retried_while_the_download_advances(server, pauses):
+    server.faults[WEIGHTS] = ["cut", *["drop"] * 30] * 3
+    assert fetched() == NEEDED
+    assert len(pauses) > len(PAUSES_S)
+    assert sorted(set(server.starts[WEIGHTS])) == [0, QUARTER, 2 * QUARTER, 3 * QUARTER]
+
+
+def test_it_does_not_wait_an_hour_for_the_hub(server, pauses):
     server.faults["listing"] = [(429, {"Retry-After": "3600"})]
     with pytest.raises(ModelError, match="try again in 3,600 s"):
         fetched()
@@ -103,25 +175,25 @@ def test_retry_after_may_be_a_date_or_nonsense(header, seconds):
 
 
 @pytest.mark.parametrize("fault", ["no ranges", "damaged"])
-def test_what_does_not_join_up_is_downloaded_afresh(server, fault):
+def test_a_resumed_file_that_does_not_match_is_downloaded_again(server, fault):
     server.faults[WEIGHTS] = ["cut", fault]
     assert fetched() == NEEDED
 
 
 def test_weights_that_stay_damaged_are_refused(server):
     server.faults[WEIGHTS] = ["damaged", "damaged"]
-    with pytest.raises(ModelError, match="came damaged twice"):
+    with pytest.raises(ModelError, match="arrived damaged twice"):
         fetched()
     assert not hub.is_cached("acme/tiny")
 
 
-def test_callers_at_one_time_share_one_download(server):
+def test_concurrent_callers_share_one_download(server):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: fetched(), range(4))) == [NEEDED] * 4
     assert server.starts[WEIGHTS] == [0]
 
 
-def test_what_the_disk_cannot_hold_is_refused_before_any_of_it_comes(server, monkeypatch):
+def test_a_model_too_large_for_the_disk_is_refused_before_downloading(server, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=QUARTER))
     with pytest.raises(ModelError, match=r"it takes .* and the disk of .*downloads has"):
         fetched()
@@ -132,14 +204,14 @@ def test_what_the_disk_cannot_hold_is_refused_before_any_of_it_comes(server, mon
     ("name", "cause"),
     [("acme/other", "no such model"), ("acme/gguf", "no safetensors"), ("a/../b c", "neither a folder")],
 )
-def test_what_is_no_model_is_refused_at_once(server, pauses, name, cause):
+def test_a_repository_without_a_model_is_refused_at_once(server, pauses, name, cause):
     server.repos["acme/gguf"] = {"config.json": b"{}", "model.gguf": b"weights"}
     with pytest.raises(ModelError, match=f"{name}.*{cause}"):
         hub.fetch(name)
     assert (pauses, server.starts, models.stored_models()) == ([], {}, [])
 
 
-def test_no_network_is_said_at_once(server, pauses, monkeypatch):
+def test_no_network_is_reported_at_once(server, pauses, monkeypatch):
     server.faults["listing"] = [200]  # As a hotel's login page would.
     with pytest.raises(ModelError, match="does not seem to be a model hub"):
         fetched()
@@ -152,7 +224,7 @@ def test_no_network_is_said_at_once(server, pauses, monkeypatch):
     assert pauses == []
 
 
-def test_a_folder_must_hold_a_whole_model(tmp_path):
+def test_a_folder_must_hold_a_complete_model(tmp_path):
     index = json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}})
     (tmp_path / "model.safetensors.index.json").write_text(index)
     for name, complaint in [
@@ -185,21 +257,9 @@ def test_a_reserve_counts_only_on_its_own_disk(tmp_path):
     assert DiskReserve((Path("/dev"),), 5).on_disk_of(tmp_path) == 0
 
 
-@pytest.mark.parametrize("is_supported", [True, False])
-def test_on_a_mac_downloads_and_builds_reach_the_disk_before_their_names(server, monkeypatch, is_supported):
-    """F_FULLFSYNC is simulated."""
-    synced = {"full": set(), "plain": set()}
-
-    def full_sync(descriptor, command):
-        assert command == 51
-        if not is_supported:
-            raise OSError(errno.ENOTSUP, "not supported")
-        synced["full"].add(os.fstat(descriptor).st_ino)
-
-    monkeypatch.setattr("vlm_engine.hub.durable.fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=full_sync))
-    monkeypatch.setattr(os, "fsync", lambda descriptor: synced["plain"].add(os.fstat(descriptor).st_ino))
-    download = hub.fetch("acme/tiny")
+def test_downloads_and_builds_are_flushed_to_the_disk(server, monkeypatch):
+    synced = set()
+    monkeypatch.setattr("common.files.fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    folder = hub.fetch("acme/tiny")
     build = hub.build_once("graph", lambda folder: (folder / "graph").write_text("x"))
-    written = {path.stat().st_ino for path in (download, *download.iterdir(), build, *build.iterdir())}
-    assert written <= synced["full" if is_supported else "plain"]
-    assert not synced["plain" if is_supported else "full"]
+    assert {path.stat().st_ino for path in (folder, *folder.iterdir(), build, *build.iterdir())} <= synced

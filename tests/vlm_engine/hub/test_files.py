@@ -1,4 +1,4 @@
-"""Downloads that are damaged where they lie."""
+"""Downloads that are damaged on disk."""
 
 import hashlib
 import os
@@ -14,8 +14,8 @@ from vlm_engine.errors import ModelError
 from vlm_engine.hub import cache, files
 
 REPO = "acme/tiny"
-HARMS = [
-    *((name, harm) for name in NEEDED for harm in (cut, flip)),
+DAMAGE_CASES = [
+    *((name, damage) for name in NEEDED for damage in (cut, flip)),
     (WEIGHTS, flip_header),
     ("config.json", rot),
     ("tokenizer.json", lose),
@@ -36,8 +36,8 @@ def fetched():
 
 
 @pytest.fixture
-def foreign(server):
-    """The model as the hub's own client leaves it: links to blobs, and no seal."""
+def library_download(server):
+    """The model as huggingface_hub's own download leaves it: links to blobs, and no checksums of ours."""
     folder = cache.repo_folder(REPO)
     for part in ("blobs", "refs", f"snapshots/{COMMIT}"):
         (folder / part).mkdir(parents=True)
@@ -49,9 +49,9 @@ def foreign(server):
     return folder / "snapshots" / COMMIT
 
 
-@pytest.mark.parametrize(("name", "harm"), HARMS)
-def test_a_damaged_file_is_refused_offline_and_alone_downloaded_again(server, monkeypatch, name, harm):
-    harm(hub.fetch(REPO) / name)
+@pytest.mark.parametrize(("name", "damage"), DAMAGE_CASES)
+def test_a_damaged_file_is_refused_offline_and_only_it_is_downloaded_again(server, monkeypatch, name, damage):
+    damage(hub.fetch(REPO) / name)
     server.starts.clear()
     assert not hub.is_cached(REPO)
     with monkeypatch.context() as patch:
@@ -62,7 +62,7 @@ def test_a_damaged_file_is_refused_offline_and_alone_downloaded_again(server, mo
     assert (server.starts, hub.find_damage(REPO, is_thorough=True)) == ({name: [0]}, None)
 
 
-def test_a_mending_that_is_cut_off_leaves_the_model_refused(server):
+def test_an_interrupted_repair_leaves_the_model_refused(server):
     flip(hub.fetch(REPO) / "tokenizer.json")
     server.faults["tokenizer.json"] = [404]
     with pytest.raises(ModelError, match="is damaged"):
@@ -92,23 +92,23 @@ def test_what_a_thorough_check_finds_is_remembered(server, reads):
     assert fetched() == NEEDED
 
 
-@pytest.mark.parametrize("harm", [cut, flip, lose])
-def test_a_damaged_seal_condemns_nothing_and_is_made_again(server, harm):
+@pytest.mark.parametrize("damage", [cut, flip, lose])
+def test_damaged_checksums_blame_no_file_and_are_recorded_again(server, damage):
     folder = hub.fetch(REPO)
-    harm(next(cache.repo_folder(REPO).glob("*.seal")))
+    damage(next(cache.repo_folder(REPO).glob("*.seal")))
     assert hub.is_cached(REPO)
     flip(folder / WEIGHTS)
     assert not hub.is_cached(REPO)
 
 
-def test_another_program_s_download_is_read_once(server, foreign, reads):
+def test_another_program_s_download_is_read_once(server, library_download, reads):
     assert fetched() == fetched() == NEEDED
     assert (reads.count(WEIGHTS), server.requests) == (1, [])
 
 
-@pytest.mark.parametrize(("name", "harm"), [(WEIGHTS, flip), (WEIGHTS, cut), ("tokenizer.json", cut)])
-def test_another_program_s_damaged_download_is_mended(foreign, name, harm):
-    harm(foreign / name)
+@pytest.mark.parametrize(("name", "damage"), [(WEIGHTS, flip), (WEIGHTS, cut), ("tokenizer.json", cut)])
+def test_another_program_s_damaged_download_is_repaired(library_download, name, damage):
+    damage(library_download / name)
     assert name in hub.find_damage(REPO)
     assert fetched() == NEEDED
 

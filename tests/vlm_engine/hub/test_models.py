@@ -16,12 +16,12 @@ def built_bytes(folder):
     return 700 + (folder / "seal").stat().st_size
 
 
-def test_a_model_goes_with_what_was_built_from_it_and_its_twin_stays(server):
+def test_removing_a_model_removes_its_builds_but_not_a_copy_under_another_name(server):
     server.repos["acme/tiny-2"] = NEEDED
     built, kept = build("one", hub.fetch("acme/tiny")), build("two", hub.fetch("acme/tiny-2"))
     assert models.stored_models() == ["acme/tiny", "acme/tiny-2"]
-    [seal] = cache.repo_folder("acme/tiny").glob("*.seal")
-    downloaded_bytes = sum(map(len, NEEDED.values())) + len(COMMIT) + seal.stat().st_size
+    [checksums] = cache.repo_folder("acme/tiny").glob("*.seal")
+    downloaded_bytes = sum(map(len, NEEDED.values())) + len(COMMIT) + checksums.stat().st_size
     assert ModelDiskUsage(downloaded_bytes, built_bytes(built)) == models.remove_model("acme/tiny")
     assert models.disk_usage("acme/tiny") == ModelDiskUsage(0, 0)
     assert (hub.is_cached("acme/tiny"), built.exists()) == (False, False)

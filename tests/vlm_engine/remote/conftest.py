@@ -1,6 +1,5 @@
 """A scripted server, and an engine that asks it and never sleeps."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -18,8 +17,7 @@ def server():
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     pauses = []
-    clock = SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic)
-    monkeypatch.setattr("vlm_engine.remote.engine.time", clock)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
     return pauses
 
 

@@ -14,7 +14,7 @@ SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 PETS = Question("Which?", ("a cat", "a dog", "nothing"))
 
 
-def test_an_answer_is_gathered_across_any_split_and_counted_by_the_server(server, engine):
+def test_an_answer_is_collected_however_it_is_split_and_counted_by_the_server(server, engine):
     usage = {"prompt_tokens": 90, "completion_tokens": 4, "prompt_tokens_details": {"cached_tokens": 60}}
     stream = b"".join(says(" Caf", "é", "!", **usage).parts).replace(b"\n", b"\r\n")
     server.script = [Answer([stream[at : at + 7] for at in range(0, len(stream), 7)])]
@@ -32,7 +32,7 @@ def test_an_answer_is_gathered_across_any_split_and_counted_by_the_server(server
     }
 
 
-def test_tool_calls_are_joined_from_their_pieces_and_sent_back(server, engine):
+def test_tool_calls_are_joined_from_their_chunks_and_sent_back(server, engine):
     def call(index, id=None, **function):
         return piece(tool_calls=[{"index": index, "id": id, "function": function}])
 
@@ -117,7 +117,7 @@ THOUGHTS = [
 
 
 @pytest.mark.parametrize("thought", THOUGHTS)
-def test_a_model_that_thinks_its_tokens_away_is_told_not_to(server, engine, thought):
+def test_a_model_that_spends_its_tokens_reasoning_is_asked_not_to(server, engine, thought):
     server.script = [lambda body: says("Red.") if body.get("reasoning_effort") == "none" else thought]
     assert [engine.generate("hi", max_tokens=32).text for _ in range(2)] == ["Red.", "Red."]
     assert [body["max_tokens"] for body in server.bodies] == [32, 32, 32]
@@ -153,7 +153,7 @@ def test_a_question_is_worded_as_for_the_built_in_engine(question):
         ([scored({"No": 0.9, "Not": 0.001})], 0.001 / 0.901),
     ],
 )
-def test_odds_are_read_at_the_answers_first_word(server, engine, pieces, yes):
+def test_probabilities_are_read_at_the_answers_first_word(server, engine, pieces, yes):
     server.script = [Answer([*pieces, *ending()])]
     [choice] = engine.choose(["Is it?"])
     assert choice.is_graded and choice.probabilities["yes"] == pytest.approx(yes)
@@ -169,7 +169,7 @@ def test_odds_are_read_at_the_answers_first_word(server, engine, pieces, yes):
         (PETS, "C", "nothing"),
     ],
 )
-def test_without_logprobs_the_words_decide_and_that_is_noted(server, engine, caplog, question, text, answer):
+def test_without_logprobs_the_text_decides_and_that_is_logged(server, engine, caplog, question, text, answer):
     server.script = [says(text)]
     [choice] = engine.choose([question])
     assert (choice.answer, choice.is_graded) == (answer, False)

@@ -1,4 +1,4 @@
-"""Servers that are busy, slow, broken or indiscreet."""
+"""Servers that are busy, slow or broken, or that echo the API key."""
 
 import logging
 import socket
@@ -34,7 +34,7 @@ HALF = piece(content="Hel")
 
 
 @pytest.mark.parametrize("headers", [{"Retry-After": "7"}, {"retry-after-ms": "7000", "Retry-After": "9"}])
-def test_a_429_is_waited_out_for_as_long_as_it_asks(server, engine, pauses, headers):
+def test_a_429_is_retried_after_the_pause_that_it_asks_for(server, engine, pauses, headers):
     server.script = [fails(429, headers=headers), says("Hello.")]
     assert (engine.generate("hi").text, pauses) == ("Hello.", [7])
 
@@ -70,7 +70,9 @@ def test_a_long_wait_given_as_a_date_is_passed_on_and_not_slept(server, engine, 
         (Answer([piece(refusal="I cannot help")]), "declined", 1),
     ],
 )
-def test_each_failure_is_named_and_retried_only_if_it_may_pass(server, engine, answer, cause, num_requests):
+def test_each_failure_is_named_and_retried_only_if_it_is_temporary(
+    server, engine, answer, cause, num_requests
+):
     server.script = [answer]
     with pytest.raises(ModelError, match=cause):
         engine.generate("hi")
@@ -82,7 +84,7 @@ def test_nothing_of_a_cut_answer_is_left_in_its_retry(server, engine):
     assert engine.generate("hi").text == "Hello."
 
 
-def test_an_answer_that_had_finished_outlives_its_connection(server, engine):
+def test_an_answer_that_had_finished_survives_a_cut_connection(server, engine):
     server.script = [Answer([HALF, piece("stop"), CUT])]
     assert (engine.generate("hi").text, len(server.bodies)) == ("Hel", 1)
 
@@ -106,11 +108,11 @@ def test_each_limit_ends_a_request_that_would_never_end(server, pauses, parts, l
 
 
 def test_a_server_that_never_sends_headers_and_one_that_has_gone(pauses):
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        endpoint = Endpoint(f"http://127.0.0.1:{mute.getsockname()[1]}", "tiny")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = Endpoint(f"http://127.0.0.1:{silent.getsockname()[1]}", "tiny")
         with pytest.raises(Unavailable, match="written nothing"):
             RemoteEngine(endpoint, RequestLimits(first_token_s=0.2)).generate("hi")
-        mute.shutdown(socket.SHUT_RDWR) if sys.platform == "linux" else mute.close()
+        silent.shutdown(socket.SHUT_RDWR) if sys.platform == "linux" else silent.close()
         with pytest.raises(Unavailable, match="cannot be reached"):
             RemoteEngine(endpoint).generate("hi")
     assert len(pauses) == 2 and pauses[0] < pauses[1]
@@ -139,7 +141,7 @@ def test_neither_a_redirect_nor_a_proxy_takes_the_key_elsewhere(server, engine, 
         says(KEY[:9], KEY[9:]),
     ],
 )
-def test_a_key_that_the_server_repeats_goes_no_further(server, engine, caplog, answer):
+def test_a_key_that_the_server_repeats_is_never_shown(server, engine, caplog, answer):
     caplog.set_level(logging.DEBUG)
     server.script, shown = [answer], [repr(vars(engine))]
     for ask in (lambda: engine.generate("hi"), lambda: engine.choose(["Is it?"])):
@@ -184,15 +186,15 @@ def test_a_bad_address_is_refused_and_not_quoted(url):
     assert KEY not in str(caught.value)
 
 
-def test_pictures_stay_here_unless_they_are_allowed_out(monkeypatch):
-    sent, pictures = cut_off_network(monkeypatch), [Image.new("RGB", (8, 8))]
-    blind = RemoteEngine(Endpoint(ELSEWHERE, "m"))
-    for ask in (lambda: blind.generate("hi", pictures), lambda: blind.choose(["Is it?"], pictures)):
+def test_images_leave_the_machine_only_if_allowed(monkeypatch):
+    sent, images = cut_off_network(monkeypatch), [Image.new("RGB", (8, 8))]
+    text_only = RemoteEngine(Endpoint(ELSEWHERE, "m"))
+    for ask in (lambda: text_only.generate("hi", images), lambda: text_only.choose(["Is it?"], images)):
         with pytest.raises(ModelError, match="not been allowed to see pictures"):
             ask()
     assert sent == []
     with pytest.raises(Unavailable):
-        RemoteEngine(Endpoint(ELSEWHERE, "m", sends_pictures=True)).generate("hi", pictures)
+        RemoteEngine(Endpoint(ELSEWHERE, "m", sends_pictures=True)).generate("hi", images)
     assert b"data:image/jpeg;base64," in sent[0].content
 
 
