@@ -39,10 +39,10 @@ class MockHub(ThreadingHTTPServer):
 
 
 @contextmanager
-def running_hub(downloads, monkeypatch, chunk_bytes=250):
+def running_hub(downloads, monkeypatch, chunk_bytes=2**16):
     """Points this process and its children at a new hub, and at an empty cache of downloads.
 
-    This process writes downloads in chunks of `chunk_bytes`, so that a tiny file can be partly downloaded.
+    This process writes downloads in chunks of `chunk_bytes`, so that a small file can be partly downloaded.
     """
     from huggingface_hub import close_session, constants
 

@@ -28,7 +28,7 @@ MAX_HEADROOM_BYTES = 10 * 10**9
 
 
 def cache_folder() -> Path:
-    """Where built artefacts live. It may not exist yet, and deleting it loses nothing."""
+    """Returns the folder for what is built from models. It may not exist yet, and is safe to delete."""
     return cache_setting() or platformdirs.user_cache_path("gatepost")
 
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import httpx2
-from huggingface_hub import constants, hf_hub_url, model_info
+from huggingface_hub import HfApi, constants, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import build_hf_headers, paginate, parse_ratelimit_headers, tqdm
@@ -237,7 +237,7 @@ def _transfer(listing: RepoListing, file: RemoteFile, stream: BinaryIO, progress
 def _request_listing(repo: str) -> RepoListing:
     timeout_s = constants.HF_HUB_DOWNLOAD_TIMEOUT
     try:
-        commit = model_info(repo, revision="main", timeout=timeout_s).sha or ""
+        commit = HfApi().model_info(repo, revision="main", timeout=timeout_s).sha or ""
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         # Not retried, so that a machine with no network says so at once.
         cause = f"the model hub cannot be reached ({error}); the first use needs a network"

@@ -7,19 +7,18 @@ from vlm_engine.hub.files import list_shards
 from vlm_engine.hub.models import explain_damage, is_folder_name
 from vlm_engine.planning.spec import ModelConfig, ModelSpec, UnknownModelSpec, read_spec, spec_from_config
 
-# MERGED
-# The models that the planner chooses among, with enough of each one's config to plan without it.
-
 
 @dataclass(frozen=True)
 class CatalogEntry:
+    """A model, with enough of its config to plan for it without downloading it."""
+
     model: str
     spec: ModelSpec
     is_tested: bool = False
-    """Whether this project has run these very weights. That was on Linux: nothing has run on a Mac.
+    """Whether this project has run these weights. That was on Linux: nothing has run on a Mac.
 
-    If not, the shape is unverified. It comes from other projects' copies of the config, and the size of
-    the download is worked out from it.
+    If not, `spec` is unverified. It comes from other projects' copies of the config, and the size of the
+    download is estimated from it.
     """
 
     @property
@@ -40,7 +39,7 @@ def _text(layers: int, width: int, heads: int, kv_heads: int, **more: object) ->
     return {"num_hidden_layers": layers, "hidden_size": width, **sizes, **more}
 
 
-def _tower(layers: int, width: int, mlp_width: int) -> ModelConfig:
+def _vision(layers: int, width: int, mlp_width: int) -> ModelConfig:
     return {
         "num_hidden_layers": layers,
         "hidden_size": width,
@@ -49,10 +48,10 @@ def _tower(layers: int, width: int, mlp_width: int) -> ModelConfig:
     }
 
 
-_SMALL_TOWER, _MIDDLE_TOWER, _LARGE_TOWER = (
-    _tower(12, 768, 3072),
-    _tower(24, 1024, 4096),
-    _tower(27, 1152, 4304),
+_SMALL_VISION, _MEDIUM_VISION, _LARGE_VISION = (
+    _vision(12, 768, 3072),
+    _vision(24, 1024, 4096),
+    _vision(27, 1152, 4304),
 )
 
 
@@ -61,13 +60,13 @@ def _smolvlm(size: str, file_bytes: int, text: ModelConfig) -> CatalogEntry:
         "model_type": "smolvlm",
         "scale_factor": 4,
         "text_config": {**text, "vocab_size": 49_280, "max_position_embeddings": 8192},
-        "vision_config": {**_SMALL_TOWER, "image_size": 512},
+        "vision_config": {**_SMALL_VISION, "image_size": 512},
     }
     model = f"HuggingFaceTB/SmolVLM2-{size}-Video-Instruct"
     return CatalogEntry(model, spec_from_config(config, file_bytes), is_tested=True)
 
 
-def _qwen(name: str, tower: ModelConfig, value_heads: int, text: ModelConfig) -> CatalogEntry:
+def _qwen(name: str, vision: ModelConfig, value_heads: int, text: ModelConfig) -> CatalogEntry:
     common = {
         "vocab_size": 248_320,
         "max_position_embeddings": 262_144,
@@ -82,7 +81,7 @@ def _qwen(name: str, tower: ModelConfig, value_heads: int, text: ModelConfig) ->
         "model_type": "qwen3_5_moe" if "num_experts" in text else "qwen3_5",
         "quantization": {"bits": 4},
         "text_config": {**common, **text},
-        "vision_config": {**tower, "spatial_merge_size": 2},
+        "vision_config": {**vision, "spatial_merge_size": 2},
     }
     return CatalogEntry(f"mlx-community/{name}-4bit", spec_from_config(config))
 
@@ -96,8 +95,8 @@ _GEMMA = {
     "model_type": "gemma4",
     "quantization": {"bits": 4},
     "vision_soft_tokens_per_image": 280,
-    # The tower's sizes are a guess, from the size that its makers give for it.
-    "vision_config": {**_LARGE_TOWER, "pooling_kernel_size": 3},
+    # The vision encoder's dimensions are a guess, from its published parameter count.
+    "vision_config": {**_LARGE_VISION, "pooling_kernel_size": 3},
     "text_config": {
         **_text(30, 2816, 16, 8, intermediate_size=2112, head_dim=256, tie_word_embeddings=True),
         "vocab_size": 262_144,
@@ -121,19 +120,19 @@ _GRANITE = {
 }
 
 CATALOG = (
-    _qwen("Qwen3.5-122B-A10B", _LARGE_TOWER, 64, _text(48, 3072, 32, 2, **_qwen_experts(1024))),
-    _qwen("Qwen3.6-35B-A3B", _LARGE_TOWER, 32, _text(40, 2048, 16, 2, **_qwen_experts(512))),
+    _qwen("Qwen3.5-122B-A10B", _LARGE_VISION, 64, _text(48, 3072, 32, 2, **_qwen_experts(1024))),
+    _qwen("Qwen3.6-35B-A3B", _LARGE_VISION, 32, _text(40, 2048, 16, 2, **_qwen_experts(512))),
     CatalogEntry("mlx-community/gemma-4-26b-a4b-it-4bit", spec_from_config(_GEMMA)),
-    _qwen("Qwen3.5-9B", _LARGE_TOWER, 32, _text(32, 4096, 16, 4, intermediate_size=12_288)),
+    _qwen("Qwen3.5-9B", _LARGE_VISION, 32, _text(32, 4096, 16, 4, intermediate_size=12_288)),
     _qwen(
         "Qwen3.5-4B",
-        _MIDDLE_TOWER,
+        _MEDIUM_VISION,
         32,
         _text(32, 2560, 16, 4, intermediate_size=9216, tie_word_embeddings=True),
     ),
     _qwen(
         "Qwen3.5-2B",
-        _MIDDLE_TOWER,
+        _MEDIUM_VISION,
         16,
         _text(24, 2048, 8, 2, intermediate_size=6144, tie_word_embeddings=True),
     ),
@@ -147,34 +146,33 @@ CATALOG = (
 
 
 def find_entry(name: str) -> CatalogEntry | None:
-    """By hub id, or by the first words after the slash if they tell it from the rest, in any case."""
+    """Finds a model by its hub id, or by an unambiguous start of the part after the slash, ignoring case."""
     wanted = name.strip().lower()
     found = [e for e in CATALOG if wanted == e.model.lower() or f"{e.name.lower()}-".startswith(f"{wanted}-")]
     return found[0] if len(found) == 1 else None
 
 
-# MERGED
-# Finds the shape of any model, without downloading its weights.
-
-
 def full_name(name: str) -> str:
-    """A model in the catalogue may be named without its owner."""
+    """Expands the short name of a catalog model to its hub id. Any other name is returned unchanged."""
     listed = None if is_folder_name(name) else find_entry(name)
     return listed.model if listed else name
 
 
 def look_up(name: str) -> CatalogEntry:
-    """From its files if they are here, or else from the catalogue, or else from its config on the hub."""
+    """Describes any model without downloading its weights.
+
+    It reads the model's files if they are on disk, or else the catalog, or else its config on the hub.
+    """
     name = full_name(name)
     listed = find_entry(name)
     if is_folder_name(name) or hub.is_cached(name):
-        shape = read_spec(hub.fetch(name))
-        return replace(listed, spec=shape) if listed and listed.model == name else CatalogEntry(name, shape)
+        spec = read_spec(hub.fetch(name))
+        return replace(listed, spec=spec) if listed and listed.model == name else CatalogEntry(name, spec)
     return listed or _from_hub(name)
 
 
 def look_up_weight_bytes(name: str) -> int:
-    """For a drafter, whose config is of another kind."""
+    """Returns the size of a model's weights. It is for draft models, whose configs `look_up` cannot read."""
     if is_folder_name(name) or hub.is_cached(name):
         return sum(file.stat().st_size for file in list_shards(hub.fetch(name)))
     from vlm_engine.hub import download  # Slow to import.

@@ -3,32 +3,32 @@
 from dataclasses import astuple, dataclass, replace
 from enum import Enum
 
+from common.text import MB
 from vlm_engine.config import CPU_WEIGHT_BITS, FAMILIES, KvBits, parse_kv
 from vlm_engine.planning.host import HostResources
 from vlm_engine.planning.spec import ModelSpec, quantized_bytes
 
-MB = 10**6
 FRAME_TOKENS = 32
+"""The length of the answer that a frame's time is estimated for."""
 _QUESTION_TOKENS = 32
 
 MLX_BUFFER_BYTES = 256 * MB
 """Freed buffers that MLX may keep for reuse."""
 _LIBRARIES_BYTES = 150 * MB
 _TOKENIZER_BYTES_PER_TOKEN = 1000
-"""What a tokenizer takes for each token of its vocabulary."""
+"""A tokenizer's memory for each token of its vocabulary."""
 EMBEDDINGS_BYTES = 650 * MB
-"""SigLIP2's picture tower, and its text tower for the moment of a search."""
+"""SigLIP2's vision encoder, and its text encoder while a search runs."""
 
 AUTO_KV_BITS = KvBits(4, 4)
-"""What "auto" is planned at, since only a loaded model can be calibrated."""
+"""The widths assumed for "auto", since only a loaded model can be calibrated."""
 MIN_KV_SAVING = 0.05
-"""Of the engine's memory. Less is not worth any change in the answers."""
-
-# MERGED
-# Estimates the memory and the time that one way of running a model takes.
+"""The share of the engine's memory that compression must save to be worth any change in the answers."""
 
 
 class RunPath(Enum):
+    """The backend that runs a model. The values are shown to the owner."""
+
     GPU = "MLX on the GPU"
     KERNELS = "the CPU kernels"
     MIXED = "MLX on the CPU, with its matrices in the kernels"
@@ -49,23 +49,25 @@ _SLOWEST_MAC = _Speed(1.5e12, 50e9)
 _BLAS_THREAD_FLOPS = 20e9
 _MLX_QUANTIZED_FLOPS = 1e9
 _MIXED_FLOPS = 20e9
-"""All but the matrices run in MLX, on one thread and with no SIMD, and that takes most of the time."""
-_DISK_BYTES_A_SECOND = {True: 2e9, False: 0.9e9}
-"""By whether the host is a Mac."""
+"""Everything but the matrix products runs in MLX, on one thread with no SIMD, and takes most of the time."""
+_DISK_BYTES_PER_SECOND = {True: 2e9, False: 0.9e9}
+"""Keyed by whether the host is a Mac."""
 _STREAMED_CHUNK_TOKENS = 2048
 
 
 @dataclass(frozen=True)
 class RunConfig:
+    """One way to run a model."""
+
     spec: ModelSpec
     path: RunPath
     bits: int | None
-    """None for weights that stay in floats."""
+    """The width of the weights, or None if they stay floating-point."""
     image_side: int
     context_tokens: int
     kv: KvBits | None = None
     expert_cache: int | None = None
-    """In bytes, if the experts are streamed."""
+    """Its size in bytes, if the experts are streamed."""
 
     def context_bytes(self, tokens: int, bits: KvBits | None) -> int:
         return self.spec.context_bytes(tokens, 2 if self.path in (RunPath.GPU, RunPath.KERNELS) else 4, bits)
@@ -73,7 +75,7 @@ class RunConfig:
 
 @dataclass(frozen=True)
 class MemoryFootprint:
-    """In bytes, with every cache full."""
+    """The engine's memory in bytes, with every cache full."""
 
     runtime: int
     weights: int
@@ -93,147 +95,150 @@ class MemoryFootprint:
 
     @property
     def added(self) -> int:
-        """What it takes in a process that runs another model already."""
+        """The extra memory in a process that already runs another model."""
         return self.total - _LIBRARIES_BYTES - self.embeddings
 
 
-def choose_path(shape: ModelSpec, host: HostResources, *, drafts: bool) -> RunPath:
+def choose_path(spec: ModelSpec, host: HostResources, *, has_draft: bool) -> RunPath:
+    """Predicts which backend the engine will use for a model on a host."""
     if host.gpu_bytes:
         return RunPath.GPU
     widths = (
-        shape.width,
-        shape.mlp_width,
-        *((shape.vision.width, shape.vision.mlp_width) if shape.vision else ()),
+        spec.width,
+        spec.mlp_width,
+        *((spec.vision.width, spec.vision.mlp_width) if spec.vision else ()),
     )
-    if not host.kernels or drafts or shape.stored_bits not in (None, 4, 8):
+    if not host.kernels or has_draft or spec.stored_bits not in (None, 4, 8):
         return RunPath.SLOW
-    if shape.architecture in ("smolvlm", "idefics3", "granitemoe"):
+    if spec.architecture in ("smolvlm", "idefics3", "granitemoe"):
         return RunPath.SLOW if any(width % 32 for width in widths) else RunPath.KERNELS
     return (
         RunPath.MIXED
-        if shape.architecture in FAMILIES and (shape.experts or shape.stored_bits)
+        if spec.architecture in FAMILIES and (spec.experts or spec.stored_bits)
         else RunPath.SLOW
     )
 
 
-def estimate_footprint(setup: RunConfig, draft_bytes: int = 0) -> MemoryFootprint:
-    # The prefix cache gets as much when it is compressed. It then holds a whole context, and pictures too.
-    two_frames = 2 * setup.context_bytes(_frame_tokens(setup), None)
+def estimate_footprint(config: RunConfig, draft_bytes: int = 0) -> MemoryFootprint:
+    # The prefix cache keeps this size when compressed, and then holds a whole context as well as images.
+    two_frames = 2 * config.context_bytes(_frame_tokens(config), None)
     return MemoryFootprint(
-        runtime=_LIBRARIES_BYTES + _TOKENIZER_BYTES_PER_TOKEN * setup.spec.vocabulary,
-        weights=weight_bytes(setup) + draft_bytes - (expert_bytes(setup) if setup.expert_cache else 0),
-        working=_working_bytes(setup),
-        kv=setup.context_bytes(setup.context_tokens, setup.kv),
-        prefix_cache=max(two_frames, setup.context_bytes(setup.context_tokens // 2, None)),
+        runtime=_LIBRARIES_BYTES + _TOKENIZER_BYTES_PER_TOKEN * config.spec.vocabulary,
+        weights=weight_bytes(config) + draft_bytes - (expert_bytes(config) if config.expert_cache else 0),
+        working=_working_bytes(config),
+        kv=config.context_bytes(config.context_tokens, config.kv),
+        prefix_cache=max(two_frames, config.context_bytes(config.context_tokens // 2, None)),
         embeddings=EMBEDDINGS_BYTES,
-        expert_cache=setup.expert_cache or 0,
+        expert_cache=config.expert_cache or 0,
     )
 
 
-def weight_bytes(setup: RunConfig) -> int:
-    shape, tower = setup.spec, setup.spec.vision.parameters if setup.spec.vision else 0
-    bits = setup.bits or CPU_WEIGHT_BITS
-    if setup.path is RunPath.KERNELS:  # Unless it streams they are mapped, and a table is hardly touched.
-        return quantized_bytes(
-            shape.parameters - (0 if setup.expert_cache else shape.lookup_parameters), bits
-        )
-    if setup.path is RunPath.MIXED:
-        tower_bits = CPU_WEIGHT_BITS if shape.stored_bits else bits
-        return quantized_bytes(shape.text_parameters, bits) + quantized_bytes(tower, tower_bits)
-    if setup.path is RunPath.SLOW:  # Floats are widened to fp32.
-        return shape.file_bytes + 2 * tower if shape.stored_bits else 4 * shape.parameters
-    if shape.stored_bits or setup.bits is None:
-        return shape.file_bytes
-    return quantized_bytes(shape.text_parameters, setup.bits) + 2 * tower
+def weight_bytes(config: RunConfig) -> int:
+    """Returns the memory of all the model's weights, including experts that may be streamed."""
+    spec, vision = config.spec, config.spec.vision.parameters if config.spec.vision else 0
+    bits = config.bits or CPU_WEIGHT_BITS
+    if config.path is RunPath.KERNELS:  # Unless streamed, weights are mapped and lookup tables stay unread.
+        return quantized_bytes(spec.parameters - (0 if config.expert_cache else spec.lookup_parameters), bits)
+    if config.path is RunPath.MIXED:
+        vision_bits = CPU_WEIGHT_BITS if spec.stored_bits else bits
+        return quantized_bytes(spec.text_parameters, bits) + quantized_bytes(vision, vision_bits)
+    if config.path is RunPath.SLOW:  # Floats are widened to fp32.
+        return spec.file_bytes + 2 * vision if spec.stored_bits else 4 * spec.parameters
+    if spec.stored_bits or config.bits is None:
+        return spec.file_bytes
+    return quantized_bytes(spec.text_parameters, config.bits) + 2 * vision
 
 
-def expert_bytes(setup: RunConfig) -> int:
-    """The part of `weight_bytes` that can be streamed."""
-    parameters = setup.spec.experts.parameters if setup.spec.experts else 0
-    if setup.bits:
-        return quantized_bytes(parameters, setup.bits)
-    return parameters * (4 if setup.path is RunPath.SLOW else 2)
+def expert_bytes(config: RunConfig) -> int:
+    """Returns the part of `weight_bytes` that can be streamed."""
+    parameters = config.spec.experts.parameters if config.spec.experts else 0
+    if config.bits:
+        return quantized_bytes(parameters, config.bits)
+    return parameters * (4 if config.path is RunPath.SLOW else 2)
 
 
-def estimate_disk_read_s(setup: RunConfig, host: HostResources) -> float:
-    """What the disk adds to `frame_s`, were the cache no better than chance. A prompt needs every expert."""
-    if not (setup.expert_cache and (experts := setup.spec.experts)):
+def estimate_disk_read_s(config: RunConfig, host: HostResources) -> float:
+    """Estimates the time that streaming adds to a frame, if the expert cache does no better than chance.
+
+    Prefill needs every expert, and each generated token needs the active ones.
+    """
+    if not (config.expert_cache and (experts := config.spec.experts)):
         return 0
     passes = 1 + FRAME_TOKENS * experts.active / experts.count
     return (
-        passes * max(0, expert_bytes(setup) - setup.expert_cache) / _DISK_BYTES_A_SECOND[bool(host.gpu_bytes)]
+        passes
+        * max(0, expert_bytes(config) - config.expert_cache)
+        / _DISK_BYTES_PER_SECOND[bool(host.gpu_bytes)]
     )
 
 
-def estimate_frame_s(setup: RunConfig, host: HostResources) -> float:
-    """One picture and a short question, to `FRAME_TOKENS` tokens. It is right to within about twofold."""
-    shape, speed = setup.spec, _speed(setup, host)
-    token_flops = 2 * shape.active_parameters
-    seeing = shape.vision.flops(setup.image_side) if shape.vision else 0
-    bits = setup.bits or (32 if setup.path is RunPath.SLOW else 16)
+def estimate_frame_s(config: RunConfig, host: HostResources) -> float:
+    """Estimates the time to answer a short question about one image.
+
+    It is right to within a factor of two.
+    """
+    spec, speed = config.spec, _speed(config, host)
+    token_flops = 2 * spec.active_parameters
+    vision_flops = spec.vision.flops(config.image_side) if spec.vision else 0
+    bits = config.bits or (32 if config.path is RunPath.SLOW else 16)
     token_s = max(
-        quantized_bytes(shape.active_parameters, bits) / speed.bytes_per_second, token_flops / speed.flops
+        quantized_bytes(spec.active_parameters, bits) / speed.bytes_per_second, token_flops / speed.flops
     )
-    return (seeing + token_flops * _frame_tokens(setup)) / speed.flops + FRAME_TOKENS * token_s
+    return (vision_flops + token_flops * _frame_tokens(config)) / speed.flops + FRAME_TOKENS * token_s
 
 
-def _frame_tokens(setup: RunConfig) -> int:
-    return _QUESTION_TOKENS + (setup.spec.vision.tokens(setup.image_side) if setup.spec.vision else 0)
+def _frame_tokens(config: RunConfig) -> int:
+    return _QUESTION_TOKENS + (config.spec.vision.tokens(config.image_side) if config.spec.vision else 0)
 
 
-def _working_bytes(setup: RunConfig) -> int:
-    tower = setup.spec.vision
-    numbers = tower.patches(setup.image_side) * tower.mlp_width if tower else 0
-    if setup.path is RunPath.KERNELS:  # They reuse a few rows, where MLX holds a whole layer's results.
-        return 16 * numbers + _streaming_bytes(setup) // 16
-    return 32 * numbers + MLX_BUFFER_BYTES + _streaming_bytes(setup)
+def _working_bytes(config: RunConfig) -> int:
+    vision = config.spec.vision
+    activations = vision.patches(config.image_side) * vision.mlp_width if vision else 0
+    if config.path is RunPath.KERNELS:  # The kernels reuse a few rows. MLX holds a whole layer's output.
+        return 16 * activations + _streaming_bytes(config) // 16
+    return 32 * activations + MLX_BUFFER_BYTES + _streaming_bytes(config)
 
 
-def _streaming_bytes(setup: RunConfig) -> int:
-    """A long chunk's results for each pick, and on plain MLX a copy of the experts that it needs."""
-    if not (setup.expert_cache and (experts := setup.spec.experts)):
+def _streaming_bytes(config: RunConfig) -> int:
+    """Returns streaming's extra memory: a prefill chunk's expert outputs, and on MLX one layer's experts."""
+    if not (config.expert_cache and (experts := config.spec.experts)):
         return 0
-    results = 8 * _STREAMED_CHUNK_TOKENS * experts.active * setup.spec.width
+    results = 8 * _STREAMED_CHUNK_TOKENS * experts.active * config.spec.width
     return results + (
-        expert_bytes(setup) // experts.layers if setup.path in (RunPath.GPU, RunPath.SLOW) else 0
+        expert_bytes(config) // experts.layers if config.path in (RunPath.GPU, RunPath.SLOW) else 0
     )
 
 
-def _speed(setup: RunConfig, host: HostResources) -> _Speed:
-    if setup.path is RunPath.GPU:
+def _speed(config: RunConfig, host: HostResources) -> _Speed:
+    if config.path is RunPath.GPU:
         return _SLOWEST_MAC
-    if setup.path is RunPath.KERNELS and host.kernels:
+    if config.path is RunPath.KERNELS and host.kernels:
         return _Speed(_THREAD_FLOPS[host.kernels] * host.threads, _CPU_BYTES_PER_SECOND)
-    if setup.path is RunPath.MIXED:
+    if config.path is RunPath.MIXED:
         return _Speed(_MIXED_FLOPS, _CPU_BYTES_PER_SECOND)
-    flops = _MLX_QUANTIZED_FLOPS if setup.bits else _BLAS_THREAD_FLOPS * host.threads
+    flops = _MLX_QUANTIZED_FLOPS if config.bits else _BLAS_THREAD_FLOPS * host.threads
     return _Speed(flops, _CPU_BYTES_PER_SECOND)
 
 
-# MERGED
-# Decides whether a plan compresses the key-value cache.
-
-
-def choose_kv_bits(setup: RunConfig, wish: str, *, drafts: bool) -> tuple[KvBits | None, str]:
-    """The widths to plan for, if any, and a sentence that says why. `setup` is uncompressed."""
-    plain = "The key-value cache is not compressed"
-    if wish == "off":
-        return None, f"{plain}, as you asked."
-    if drafts or setup.spec.architecture not in FAMILIES:
-        return None, f"{plain}: mlx-vlm's own loop runs {'a drafter' if drafts else 'this architecture'}."
-    bits, tokens = parse_kv(wish) or AUTO_KV_BITS, setup.context_tokens
-    before, after = (setup.context_bytes(tokens, each) for each in (None, bits))
+def choose_kv_bits(config: RunConfig, setting: str, *, has_draft: bool) -> tuple[KvBits | None, str]:
+    """Decides whether to compress the KV cache of `config`, and returns the widths and the reason."""
+    uncompressed = "The key-value cache is not compressed"
+    if setting == "off":
+        return None, f"{uncompressed}, as you asked."
+    if has_draft or config.spec.architecture not in FAMILIES:
+        what = "a drafter" if has_draft else "this architecture"
+        return None, f"{uncompressed}: mlx-vlm's own loop runs {what}."
+    bits, tokens = parse_kv(setting) or AUTO_KV_BITS, config.context_tokens
+    before, after = (config.context_bytes(tokens, each) for each in (None, bits))
     sizes = f"{tokens:,} tokens from {before / MB:,.0f} MB to {after / MB:,.0f}"
-    if wish != "auto":
+    if setting != "auto":
         return bits, f"TurboQuant at {bits} takes {sizes}."
-    # A streamed model counts whole, so that the size of its cache of experts never changes its answers.
-    if before - after < MIN_KV_SAVING * estimate_footprint(replace(setup, expert_cache=None)).total:
-        is_hybrid = setup.spec.recurrent_bytes or any(kind.window for kind in setup.spec.attention)
-        few = " Few of this model's layers keep a cache that grows." if is_hybrid else ""
-        return (
-            None,
-            f"{plain}: taking {sizes} would save under {MIN_KV_SAVING:.0%} of the engine's memory.{few}",
-        )
+    # A streamed model counts in full, so that the size of its expert cache never changes its answers.
+    if before - after < MIN_KV_SAVING * estimate_footprint(replace(config, expert_cache=None)).total:
+        is_hybrid = config.spec.recurrent_bytes or any(kind.window for kind in config.spec.attention)
+        note = " Few of this model's layers keep a cache that grows." if is_hybrid else ""
+        saving = f"taking {sizes} would save under {MIN_KV_SAVING:.0%} of the engine's memory"
+        return None, f"{uncompressed}: {saving}.{note}"
     return bits, (
         f"TurboQuant takes {sizes}, at {bits}. The model's first load measures the widths that it needs, "
         "and wider ones shorten the context."

@@ -16,12 +16,9 @@ from vlm_engine.hub import cache
 
 log = logging.getLogger(__name__)
 
-_NO_LIMIT = 2**60  # Version 1 writes "none" as a huge number.
+_NO_LIMIT = 2**60  # cgroup v1 writes "no limit" as a huge number.
 
 _MAX_SMALL_MAC_BYTES = 32 * 2**30
-
-# MERGED
-# Reads the memory limits of this process's control groups, which the machine's own totals do not show.
 
 
 @dataclass(frozen=True)
@@ -31,47 +28,47 @@ class CgroupLimit:
 
 
 @dataclass(frozen=True)
-class _Version:
+class _CgroupFiles:
     mount: str
     limits: tuple[str, ...]
     usage: str
-    droppable: str
+    reclaimable: str
 
 
-_V2 = _Version("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current", "inactive_file")
-_V1 = _Version(
+_V2 = _CgroupFiles("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current", "inactive_file")
+_V1 = _CgroupFiles(
     "sys/fs/cgroup/memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"
 )
 
 
 def cgroup_limits(root: Path = Path("/")) -> list[CgroupLimit]:
-    """Of its own group and of each one above it, since any of them may be the tightest."""
+    """Returns the memory limits of this process's cgroup and its parents, since any may be the tightest."""
     found = []
-    for version, group in _groups(root):
+    for version, group in _own_cgroups(root):
         for each in (group, *group.parents):
-            if limit := _read(root / version.mount / each, version):
+            if limit := _read_limit(root / version.mount / each, version):
                 found.append(limit)
     return found
 
 
-def _groups(root: Path) -> Iterator[tuple[_Version, Path]]:
-    for line in _text(root / "proc/self/cgroup").splitlines():
+def _own_cgroups(root: Path) -> Iterator[tuple[_CgroupFiles, Path]]:
+    for line in _read_text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             yield _V1 if controllers else _V2, Path(path.lstrip("/"))
 
 
-def _read(folder: Path, version: _Version) -> CgroupLimit | None:
-    texts = (_text(folder / name) for name in version.limits)
+def _read_limit(folder: Path, version: _CgroupFiles) -> CgroupLimit | None:
+    texts = (_read_text(folder / name) for name in version.limits)
     limit = min((int(text) for text in texts if text.isdecimal()), default=_NO_LIMIT)
     if limit >= _NO_LIMIT:
         return None
-    counts = dict(line.split() for line in _text(folder / "memory.stat").splitlines())
-    used = int(_text(folder / version.usage) or 0) - int(counts.get(version.droppable, 0))
+    counts = dict(line.split() for line in _read_text(folder / "memory.stat").splitlines())
+    used = int(_read_text(folder / version.usage) or 0) - int(counts.get(version.reclaimable, 0))
     return CgroupLimit(limit, max(0, limit - used))
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         return path.read_text().strip()
     except OSError as error:  # Not Linux, or a group that a container cannot see.
@@ -79,23 +76,21 @@ def _text(path: Path) -> str:
         return ""
 
 
-# MERGED
-# What a machine has to offer a model.
-
-
 @dataclass(frozen=True)
 class HostResources:
+    """What a machine has available for a model."""
+
     memory_bytes: int
     gpu_bytes: int | None
     """Metal's working set: the part of the memory that the GPU may hold. None where there is no GPU."""
     threads: int
     kernels: str | None
-    """The CPU kernels that it runs, if any."""
+    """The variant of the CPU kernels that it runs, if any."""
     free_disk_bytes: int
     disk_reserve_bytes: int = 0
-    """Of the free disk, what the program needs for itself."""
+    """The free disk space that the program needs for itself."""
     gpu_reserve_bytes: int = 0
-    """Of the working set, what is left to other programs unless a model cannot run without it."""
+    """The part of the working set that is left to other programs, unless a model cannot run without it."""
 
     def with_memory(self, memory_bytes: int) -> HostResources:
         return replace(
@@ -125,7 +120,7 @@ def _metal_working_set() -> int | None:
 
 
 def _working_set(memory_bytes: int) -> int:
-    """What macOS 14 and 15 grant by default. A Mac that is sold with 16 GB has 16 GiB."""
+    """Estimates Metal's default working set on macOS 14 and 15. A Mac that is sold with 16 GB has 16 GiB."""
     if memory_bytes % 10**9 == 0:
         memory_bytes = memory_bytes // 10**9 * 2**30
     return memory_bytes * 3 // 4 if memory_bytes > _MAX_SMALL_MAC_BYTES else memory_bytes * 2 // 3

@@ -9,7 +9,6 @@ from vlm_engine.errors import ModelError
 from vlm_engine.hub.cache import required_bytes
 from vlm_engine.moe.stats import check_cache_size
 from vlm_engine.planning import costs
-from vlm_engine.planning import costs as compression
 from vlm_engine.planning.catalog import CatalogEntry
 from vlm_engine.planning.costs import MemoryFootprint, RunConfig, RunPath
 from vlm_engine.planning.host import HostResources
@@ -20,14 +19,14 @@ MAX_FRAME_S = 15.0
 IMAGE_SIDES = (1024, 768, 640, 448)
 CONTEXTS = (32_768, 16_384, 8192, 4096, 2048)
 MAX_CACHE_SHARE = 0.15
-"""Of the budget. The weights make better use of the rest, and so does the owner."""
+"""The share of the budget that the KV and prefix caches may take. The rest is better spent on weights."""
 MIN_CACHED_LAYERS = 2
-"""One layer's worth of experts to compute with, and one to read ahead into."""
+"""One layer's experts to compute with, and one layer's to prefetch into."""
 
 
 @dataclass(frozen=True)
 class Constraints:
-    """What the owner has fixed."""
+    """The options that the owner has set, which a plan must keep."""
 
     bits: int | None = None
     draft: str | None = None
@@ -38,13 +37,15 @@ class Constraints:
 
 @dataclass(frozen=True)
 class ModelPlan:
+    """How to run one model, and what that costs."""
+
     entry: CatalogEntry
     config: RunConfig
     footprint: MemoryFootprint
     frame_s: float
     options: Options
     shortfall_bytes: int
-    """How far even this, its leanest way, is past the budget or past the GPU's share. 0 if it fits."""
+    """By how much its smallest configuration exceeds the budget or the GPU's share. 0 if it fits."""
     kv_reason: str
 
     @property
@@ -53,7 +54,7 @@ class ModelPlan:
 
     @property
     def disk_bytes(self) -> int:
-        """Its download, and its quantized copy if it needs one."""
+        """The size of its download, and of its quantized copy if it needs one."""
         is_converted = self.config.path is RunPath.KERNELS or (
             self.config.bits and not self.entry.spec.stored_bits
         )
@@ -62,14 +63,16 @@ class ModelPlan:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The catalog's vision models, sorted by whether they suit a host."""
+
     usable: list[ModelPlan]
-    """Those that may be used without asking the owner, the best first."""
+    """The models that may be used without asking the owner, the best first."""
     rejected: dict[str, str]
-    """For each other model, why."""
+    """The reason for each other model."""
     offered: list[ModelPlan]
-    """Those of the others that would suit if the owner chose them."""
+    """The rejected models that would work if the owner chose them."""
     no_disk_space: set[str]
-    """Those of the others for which the disk has no room."""
+    """The rejected models that do not fit on the disk."""
 
 
 @dataclass(frozen=True)
@@ -81,160 +84,166 @@ class DownloadState:
     bytes_on_disk: Callable[[str], int]
 
 
-def plan_model(entry: CatalogEntry, host: HostResources, budget_bytes: int, wishes: Constraints) -> ModelPlan:
-    """Finds the best way to run a model. If it has to, it takes what it lacks from the GPU's reserve."""
-    fit = _plan_resident_or_streamed(entry, host, budget_bytes, wishes)
-    if fit.shortfall_bytes and host.gpu_reserve_bytes:
-        reserve = max(0, host.gpu_reserve_bytes - fit.shortfall_bytes)
+def plan_model(
+    entry: CatalogEntry, host: HostResources, budget_bytes: int, constraints: Constraints
+) -> ModelPlan:
+    """Finds the best way to run a model. It uses the GPU's reserve only as far as it must."""
+    plan = _plan_resident_or_streamed(entry, host, budget_bytes, constraints)
+    if plan.shortfall_bytes and host.gpu_reserve_bytes:
+        reserve = max(0, host.gpu_reserve_bytes - plan.shortfall_bytes)
         return _plan_resident_or_streamed(
-            entry, replace(host, gpu_reserve_bytes=reserve), budget_bytes, wishes
+            entry, replace(host, gpu_reserve_bytes=reserve), budget_bytes, constraints
         )
-    return fit
+    return plan
 
 
 def _plan_resident_or_streamed(
-    entry: CatalogEntry, host: HostResources, budget_bytes: int, wishes: Constraints
+    entry: CatalogEntry, host: HostResources, budget_bytes: int, constraints: Constraints
 ) -> ModelPlan:
-    """With its experts streamed if it does not fit otherwise, or if that is wished for."""
-    if wishes.expert_cache and not can_stream(entry.spec):
+    """Plans a model in memory, or with its experts streamed if it does not fit or the owner asks for that."""
+    if constraints.expert_cache and not can_stream(entry.spec):
         why = "its experts cannot be streamed" if entry.spec.experts else "it has no experts"
         raise ModelError(f"An expert cache is of no use to {entry.model}: {why}")
-    if not wishes.expert_cache:
-        resident = _plan_resident(entry, host, budget_bytes, wishes)
+    if not constraints.expert_cache:
+        resident = _plan_resident(entry, host, budget_bytes, constraints)
         if not resident.shortfall_bytes or not can_stream(entry.spec):
             return resident
-    # Checking a draft reads the experts of all its tokens, right or wrong.
-    wishes = replace(wishes, draft=None, draft_bytes=0)
-    setups = list(_configs(entry.spec, host, wishes))
-    if not wishes.expert_cache:  # The disk sets the pace, so the narrowest weights are the best.
-        setups = [setup for setup in setups if setup.bits == setups[-1].bits]
+    # No drafting: verifying a draft would read the experts of all its tokens, accepted or not.
+    constraints = replace(constraints, draft=None, draft_bytes=0)
+    configs = list(_configs(entry.spec, host, constraints))
+    if not constraints.expert_cache:  # The disk limits the speed, so the narrowest weights are best.
+        configs = [config for config in configs if config.bits == configs[-1].bits]
     return _best(
-        [_evaluate_streamed(entry, setup, host, budget_bytes, wishes) for setup in setups], budget_bytes
+        [_evaluate_streamed(entry, config, host, budget_bytes, constraints) for config in configs],
+        budget_bytes,
     )
 
 
-def can_stream(shape: ModelSpec) -> bool:
-    return shape.experts is not None and shape.architecture in FAMILIES
+def can_stream(spec: ModelSpec) -> bool:
+    return spec.experts is not None and spec.architecture in FAMILIES
 
 
 def _plan_resident(
-    entry: CatalogEntry, host: HostResources, budget_bytes: int, wishes: Constraints
+    entry: CatalogEntry, host: HostResources, budget_bytes: int, constraints: Constraints
 ) -> ModelPlan:
-    ways = [
-        _evaluate(entry, setup, host, budget_bytes, wishes) for setup in _configs(entry.spec, host, wishes)
+    plans = [
+        _evaluate(entry, config, host, budget_bytes, constraints)
+        for config in _configs(entry.spec, host, constraints)
     ]
-    return _best(ways, budget_bytes)
+    return _best(plans, budget_bytes)
 
 
-def _best(ways: list[ModelPlan], budget_bytes: int) -> ModelPlan:
-    """The best that fits and is quick enough; or else the quickest that fits; or else the leanest."""
-    least_context = ways[-1].config.context_tokens
+def _best(plans: list[ModelPlan], budget_bytes: int) -> ModelPlan:
+    """Returns the first plan that fits and is fast enough, else the fastest that fits, else the last."""
+    min_context = plans[-1].config.context_tokens
     fitting = [
-        way
-        for way in ways
-        if not way.shortfall_bytes
+        plan
+        for plan in plans
+        if not plan.shortfall_bytes
         and (
-            way.config.context_tokens == least_context
-            or way.footprint.kv + way.footprint.prefix_cache <= MAX_CACHE_SHARE * budget_bytes
+            plan.config.context_tokens == min_context
+            or plan.footprint.kv + plan.footprint.prefix_cache <= MAX_CACHE_SHARE * budget_bytes
         )
     ]
     if not fitting:
-        return ways[-1]
+        return plans[-1]
     # Narrower weights cost quality and hardly save time, so speed never decides their width.
-    fitting = [way for way in fitting if way.config.bits == fitting[0].config.bits]
+    fitting = [plan for plan in fitting if plan.config.bits == fitting[0].config.bits]
     if fitting[0].config.expert_cache and fitting[0].config.path is RunPath.GPU:
-        return fitting[0]  # A smaller picture would read the same experts.
-    return min(fitting, key=lambda way: max(way.frame_s, MAX_FRAME_S))
+        return fitting[0]  # A smaller image would read the same experts.
+    return min(fitting, key=lambda plan: max(plan.frame_s, MAX_FRAME_S))
 
 
 def rank_models(
     entries: Sequence[CatalogEntry],
     host: HostResources,
     budget_bytes: int,
-    wishes: Constraints,
+    constraints: Constraints,
     downloads: DownloadState,
 ) -> Ranking:
-    """Sorts out which models may be used without asking. `entries` has the most capable first.
+    """Decides which models may be used without asking the owner. `entries` has the most capable first.
 
-    One that is downloaded already is held to less, so that a model in use stays in use: it may be of any
-    size, and need only fit the GPU's whole working set. Any other must fit with none of it streamed.
+    A model that is already downloaded has looser limits, so that one in use stays in use: it may have any
+    size, and may use the GPU's whole working set. Any other must fit without streaming.
     """
-    quick, slow, offered, passed_over, lacking_disk = [], [], [], {}, set()
+    fast, slow, offered, rejected, no_disk_space = [], [], [], {}, set()
     for entry in (entry for entry in entries if entry.has_vision):
-        model, is_here = entry.model, downloads.is_complete(entry.model)
-        fit = _plan_resident(
-            entry, replace(host, gpu_reserve_bytes=0) if is_here else host, budget_bytes, wishes
+        model, is_downloaded = entry.model, downloads.is_complete(entry.model)
+        plan = _plan_resident(
+            entry, replace(host, gpu_reserve_bytes=0) if is_downloaded else host, budget_bytes, constraints
         )
-        disk_bytes = 0 if is_here else _disk_needed(fit, downloads.bytes_on_disk(model), host)
-        if fit.shortfall_bytes:
-            passed_over[model] = f"it needs {gigabytes(fit.shortfall_bytes)} more memory"
+        disk_bytes = 0 if is_downloaded else _disk_needed(plan, downloads.bytes_on_disk(model), host)
+        if plan.shortfall_bytes:
+            rejected[model] = f"it needs {gigabytes(plan.shortfall_bytes)} more memory"
         elif disk_bytes > host.free_disk_bytes:
-            passed_over[model] = f"it needs {gigabytes(disk_bytes)} of disk space free"
-            lacking_disk.add(model)
-        elif fit.frame_s > MAX_FRAME_S:
-            passed_over[model] = f"a frame would take about {fit.frame_s:,.0f} s"
-            if is_here or entry.download_bytes <= downloads.max_bytes:
-                slow.append(fit)
-        elif is_here:
-            quick.append(plan_model(entry, host, budget_bytes, wishes))
+            rejected[model] = f"it needs {gigabytes(disk_bytes)} of disk space free"
+            no_disk_space.add(model)
+        elif plan.frame_s > MAX_FRAME_S:
+            rejected[model] = f"a frame would take about {plan.frame_s:,.0f} s"
+            if is_downloaded or entry.download_bytes <= downloads.max_bytes:
+                slow.append(plan)
+        elif is_downloaded:
+            fast.append(plan_model(entry, host, budget_bytes, constraints))
         elif entry.download_bytes > downloads.max_bytes:
-            passed_over[model] = "it fits, but is downloaded only if you choose it"
-            offered.append(fit)
-        elif host.gpu_bytes and fit.config.image_side == min(IMAGE_SIDES):
-            passed_over[model] = "it only just fits, with the smallest pictures"
-            offered.append(fit)
+            rejected[model] = "it fits, but is downloaded only if you choose it"
+            offered.append(plan)
+        elif host.gpu_bytes and plan.config.image_side == min(IMAGE_SIDES):
+            rejected[model] = "it only just fits, with the smallest pictures"
+            offered.append(plan)
         else:
-            quick.append(fit)
-    fits = quick or sorted(slow, key=lambda fit: fit.frame_s)[:1]  # A slow model beats none.
-    for fit in fits:
-        passed_over.pop(fit.entry.model, None)
-    return Ranking(fits, passed_over, offered, lacking_disk)
+            fast.append(plan)
+    usable = fast or sorted(slow, key=lambda plan: plan.frame_s)[:1]  # A slow model is better than none.
+    for plan in usable:
+        rejected.pop(plan.entry.model, None)
+    return Ranking(usable, rejected, offered, no_disk_space)
 
 
 def gigabytes(num_bytes: int) -> str:
-    """Rounded up, so that a need is never understated."""
+    """Formats a size, rounded up so that a need is never understated."""
     return f"{math.ceil(num_bytes / 10**8) / 10:.1f} GB"
 
 
-def _disk_needed(fit: ModelPlan, held_bytes: int, host: HostResources) -> int:
-    """The free space that the rest of its download needs, with its quantized copy."""
-    missing = max(0, fit.entry.download_bytes - held_bytes)
-    return required_bytes(missing, host.disk_reserve_bytes) + fit.disk_bytes - fit.entry.download_bytes
+def _disk_needed(plan: ModelPlan, stored_bytes: int, host: HostResources) -> int:
+    """Returns the free space needed for the rest of a model's download and for its quantized copy."""
+    missing = max(0, plan.entry.download_bytes - stored_bytes)
+    return required_bytes(missing, host.disk_reserve_bytes) + plan.disk_bytes - plan.entry.download_bytes
 
 
-def _configs(shape: ModelSpec, host: HostResources, wishes: Constraints) -> Iterator[RunConfig]:
-    """From the best to the leanest."""
-    path = costs.choose_path(shape, host, drafts=wishes.draft is not None)
-    widths: Sequence[int | None] = [wishes.bits] if wishes.bits else WEIGHT_BITS
-    if shape.stored_bits or path is RunPath.SLOW:
-        widths = [shape.stored_bits]
-    fixed_side = shape.vision and shape.vision.fixed_side
+def _configs(spec: ModelSpec, host: HostResources, constraints: Constraints) -> Iterator[RunConfig]:
+    """Yields the ways to run a model, from the best to the smallest."""
+    path = costs.choose_path(spec, host, has_draft=constraints.draft is not None)
+    widths: Sequence[int | None] = [constraints.bits] if constraints.bits else WEIGHT_BITS
+    if spec.stored_bits or path is RunPath.SLOW:
+        widths = [spec.stored_bits]
+    fixed_side = spec.vision and spec.vision.fixed_side
     for bits in widths:
         for side in [fixed_side] if fixed_side else IMAGE_SIDES:
             for context in CONTEXTS:
-                yield RunConfig(shape, path, bits, side, min(context, shape.max_context))
+                yield RunConfig(spec, path, bits, side, min(context, spec.max_context))
 
 
 def _evaluate_streamed(
-    entry: CatalogEntry, setup: RunConfig, host: HostResources, budget_bytes: int, wishes: Constraints
+    entry: CatalogEntry, config: RunConfig, host: HostResources, budget_bytes: int, constraints: Constraints
 ) -> ModelPlan:
-    """Unless its size is wished for, the cache gets all that is spare."""
-    assert setup.spec.experts
-    everything = costs.expert_bytes(setup)
-    if wishes.expert_cache:
-        check_cache_size(wishes.expert_cache, everything // setup.spec.experts.layers)
-        fit = _evaluate(
+    """Plans a streamed model. Unless the owner has set its size, the expert cache gets all spare memory."""
+    assert config.spec.experts
+    all_experts = costs.expert_bytes(config)
+    if constraints.expert_cache:
+        check_cache_size(constraints.expert_cache, all_experts // config.spec.experts.layers)
+        plan = _evaluate(
             entry,
-            replace(setup, expert_cache=min(wishes.expert_cache, everything)),
+            replace(config, expert_cache=min(constraints.expert_cache, all_experts)),
             host,
             budget_bytes,
-            wishes,
+            constraints,
         )
-        return replace(fit, options=replace(fit.options, expert_cache_bytes=wishes.expert_cache))
-    least = MIN_CACHED_LAYERS * everything // setup.spec.experts.layers
-    lean = _evaluate(entry, replace(setup, expert_cache=least), host, budget_bytes, wishes)
-    size = least + max(0, _spare_bytes(lean.footprint, host, budget_bytes))
-    return _evaluate(entry, replace(setup, expert_cache=min(size, everything)), host, budget_bytes, wishes)
+        return replace(plan, options=replace(plan.options, expert_cache_bytes=constraints.expert_cache))
+    min_size = MIN_CACHED_LAYERS * all_experts // config.spec.experts.layers
+    smallest = _evaluate(entry, replace(config, expert_cache=min_size), host, budget_bytes, constraints)
+    size = min_size + max(0, _spare_bytes(smallest.footprint, host, budget_bytes))
+    return _evaluate(
+        entry, replace(config, expert_cache=min(size, all_experts)), host, budget_bytes, constraints
+    )
 
 
 def _spare_bytes(footprint: MemoryFootprint, host: HostResources, budget_bytes: int) -> int:
@@ -243,28 +252,28 @@ def _spare_bytes(footprint: MemoryFootprint, host: HostResources, budget_bytes: 
 
 
 def _evaluate(
-    entry: CatalogEntry, setup: RunConfig, host: HostResources, budget_bytes: int, wishes: Constraints
+    entry: CatalogEntry, config: RunConfig, host: HostResources, budget_bytes: int, constraints: Constraints
 ) -> ModelPlan:
-    bits, kv_reason = compression.choose_kv_bits(setup, wishes.kv, drafts=wishes.draft is not None)
-    setup = replace(setup, kv=bits)
-    footprint = costs.estimate_footprint(setup, wishes.draft_bytes)
-    lacking, limits = -_spare_bytes(footprint, host, budget_bytes), None
+    bits, kv_reason = costs.choose_kv_bits(config, constraints.kv, has_draft=constraints.draft is not None)
+    config = replace(config, kv=bits)
+    footprint = costs.estimate_footprint(config, constraints.draft_bytes)
+    shortfall, limits = -_spare_bytes(footprint, host, budget_bytes), None
     if host.gpu_bytes:
-        # Wired, the weights are never paged out. Past the memory limit, MLX first gives up its spare buffers.
-        room = footprint.in_mlx + max(0, -lacking)
-        limits = MlxLimits(memory=room, wired=footprint.in_mlx, cache=costs.MLX_BUFFER_BYTES)
-    tower = setup.spec.vision
+        # Wired memory is never paged out. Above the memory limit, MLX first frees its cached buffers.
+        limit = footprint.in_mlx + max(0, -shortfall)
+        limits = MlxLimits(memory=limit, wired=footprint.in_mlx, cache=costs.MLX_BUFFER_BYTES)
+    vision = config.spec.vision
     options = Options(
-        weight_bits=None if setup.spec.stored_bits else setup.bits,
-        # A processor that has one size does its own shrinking, and needs only to be spared huge pictures.
-        picture_side=setup.image_side * (3 if tower.fixed_side else 1) if tower else None,
-        context_tokens=setup.context_tokens,
+        weight_bits=None if config.spec.stored_bits else config.bits,
+        # A fixed-size processor resizes images itself, so only huge ones need shrinking first.
+        picture_side=config.image_side * (3 if vision.fixed_side else 1) if vision else None,
+        context_tokens=config.context_tokens,
         prefix_cache_bytes=footprint.prefix_cache,
-        draft_model=wishes.draft,
+        draft_model=constraints.draft,
         mlx_limits=limits,
-        kv=wishes.kv if bits else "off",
+        kv=constraints.kv if bits else "off",
         context_bytes=footprint.kv if bits else None,
-        expert_cache_bytes=setup.expert_cache,
+        expert_cache_bytes=config.expert_cache,
     )
-    frame_s = costs.estimate_frame_s(setup, host) + costs.estimate_disk_read_s(setup, host)
-    return ModelPlan(entry, setup, footprint, frame_s, options, max(0, lacking), kv_reason)
+    frame_s = costs.estimate_frame_s(config, host) + costs.estimate_disk_read_s(config, host)
+    return ModelPlan(entry, config, footprint, frame_s, options, max(0, shortfall), kv_reason)

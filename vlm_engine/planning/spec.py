@@ -25,21 +25,19 @@ _MAX_LAYERS = 10_000
 
 _VISION_WORDS = ("vision", "visual", "connector", "projector")
 
-# MERGED
-# What a model costs in bytes and arithmetic, in terms that hold for any architecture.
-
 
 class UnknownModelSpec(ModelError):
-    """The planner cannot size this model, though mlx-vlm may well run it."""
+    """The planner cannot size this model, although mlx-vlm may be able to run it."""
 
 
 def quantized_bytes(parameters: int, bits: int) -> int:
+    """Returns the size of quantized weights, with their scales and offsets."""
     return parameters * bits // 8 + parameters * 4 // GROUP_SIZE
 
 
 @dataclass(frozen=True)
 class AttentionSpec:
-    """Layers that keep keys and values of one size."""
+    """A group of attention layers whose keys and values have the same size."""
 
     layers: int
     kv_heads: int
@@ -47,17 +45,20 @@ class AttentionSpec:
     window: int | None = None
 
     def bytes(self, tokens: int, bytes_per_value: int, bits: KvBits | None) -> int:
-        plain, packed = min(tokens, self.window or tokens), 0
+        """Returns the size of these layers' KV cache, compressed to `bits` if that is given."""
+        unpacked, packed = min(tokens, self.window or tokens), 0
         if bits and self.window is None and (blocks := blocks_to_pack(tokens)):
             packed = blocks * sum(
                 KVCodec(self.head_size, *each).block_bytes for each in bits.widths(self.layers)
             )
-            plain = 2 * BLOCK_TOKENS + SINK_TOKENS  # The most that are ever waiting to be packed.
-        return self.kv_heads * (packed + self.layers * 2 * plain * self.head_size * bytes_per_value)
+            unpacked = 2 * BLOCK_TOKENS + SINK_TOKENS  # The most that are ever waiting to be packed.
+        return self.kv_heads * (packed + self.layers * 2 * unpacked * self.head_size * bytes_per_value)
 
 
 @dataclass(frozen=True)
 class ExpertsSpec:
+    """The experts of a mixture-of-experts model. Each token uses `active` of a layer's `count`."""
+
     layers: int
     count: int
     active: int
@@ -69,12 +70,14 @@ class ExpertsSpec:
 
     @property
     def idle_parameters(self) -> int:
-        """Those that any one token leaves unread."""
+        """The parameters of the experts that one token does not use."""
         return self.layers * (self.count - self.active) * self.parameters_each
 
 
 @dataclass(frozen=True)
 class VisionSpec:
+    """The vision encoder."""
+
     layers: int
     width: int
     mlp_width: int
@@ -82,7 +85,7 @@ class VisionSpec:
     patches_per_token: int
     parameters: int
     fixed_patches: int | None = None
-    """Set where the processor resizes every picture to the same area."""
+    """Set if the processor resizes every image to the same area."""
 
     @property
     def fixed_side(self) -> int | None:
@@ -101,6 +104,8 @@ class VisionSpec:
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """The dimensions that decide a model's memory and speed, for any architecture."""
+
     architecture: str
     width: int
     mlp_width: int
@@ -108,12 +113,12 @@ class ModelSpec:
     max_context: int
     attention: tuple[AttentionSpec, ...]
     recurrent_bytes: int
-    """The state of the layers that keep no keys. It is the same at any length."""
+    """The state of the linear-attention layers. It does not grow with the context."""
     experts: ExpertsSpec | None
     vision: VisionSpec | None
     text_parameters: int
     lookup_parameters: int
-    """Those of tables from which a token reads only its own row."""
+    """The parameters in embedding tables, of which a token reads only its own row."""
     file_bytes: int
     stored_bits: int | None
     """None for a checkpoint that is not quantized."""
@@ -124,7 +129,7 @@ class ModelSpec:
 
     @property
     def active_parameters(self) -> int:
-        """Those that are read for each token."""
+        """The parameters that are read for each token."""
         idle = self.experts.idle_parameters if self.experts else 0
         return self.text_parameters - self.lookup_parameters - idle
 
@@ -134,23 +139,20 @@ class ModelSpec:
         )
 
     def tokens_within(self, num_bytes: int, bytes_per_value: int, bits: KvBits | None) -> int:
-        """The longest context that takes no more."""
+        """Returns the longest context that fits in `num_bytes`."""
         lengths = range(1, self.max_context + 1)
         return bisect.bisect(lengths, num_bytes, key=lambda n: self.context_bytes(n, bytes_per_value, bits))
 
 
-# MERGED
-# Works out a model's shape from its config.json. What a family leaves unsaid is taken to be as in Llama.
-
-
 def spec_from_config(config: ModelConfig, file_bytes: int | None = None) -> ModelSpec:
-    """Without `file_bytes`, the size is that of mlx-vlm's conversions, which leave the tower at 16 bits.
+    """Reads a model's config.json. What it does not state is assumed to be as in Llama.
 
-    Raises `ValueError`, `TypeError` or `AttributeError` for a config that describes no transformer.
+    Without `file_bytes`, the size is estimated for an mlx-vlm conversion, which leaves the vision encoder at
+    16 bits. Raises `ValueError`, `TypeError` or `AttributeError` if the config describes no transformer.
     """
     text = config.get("text_config") or config.get("llm_config") or config.get("language_config") or config
     width, vocabulary = _number(text, "hidden_size"), _number({**config, **text}, "vocab_size")
-    kinds, experts, tower = _layer_kinds(text), _experts(text), _vision(config, width)
+    kinds, experts, vision = _layer_kinds(text), _experts(text), _vision(config, width)
     is_tied = config.get("tie_word_embeddings", text.get("tie_word_embeddings", False))
     # A tied table is also the output layer, so every token reads all of it.
     lookup = vocabulary * (0 if is_tied else width)
@@ -160,18 +162,20 @@ def spec_from_config(config: ModelConfig, file_bytes: int | None = None) -> Mode
     bits = (config.get("quantization") or config.get("quantization_config") or {}).get("bits")
     if file_bytes is None:
         file_bytes = quantized_bytes(parameters, bits) if bits else 2 * parameters
-        file_bytes += 2 * tower.parameters if tower else 0
-    caching = Counter(kinds[: len(kinds) - (text.get("num_kv_shared_layers") or 0)])
+        file_bytes += 2 * vision.parameters if vision else 0
+    cached_kinds = Counter(kinds[: len(kinds) - (text.get("num_kv_shared_layers") or 0)])
     return ModelSpec(
         architecture=str(config.get("model_type", "unknown")),
         width=width,
         mlp_width=_dense_mlp_width(text) + (experts.active * _expert_width(text) if experts else 0),
         vocabulary=vocabulary,
         max_context=_number({**config, **text}, "max_position_embeddings", default=_DEFAULT_CONTEXT),
-        attention=tuple(_attention(text, kind, count) for kind, count in caching.items() if kind != _LINEAR),
-        recurrent_bytes=caching[_LINEAR] and caching[_LINEAR] * _recurrent_bytes(text),
+        attention=tuple(
+            _attention(text, kind, count) for kind, count in cached_kinds.items() if kind != _LINEAR
+        ),
+        recurrent_bytes=cached_kinds[_LINEAR] and cached_kinds[_LINEAR] * _recurrent_bytes(text),
         experts=experts,
-        vision=tower,
+        vision=vision,
         text_parameters=parameters,
         lookup_parameters=lookup,
         file_bytes=file_bytes,
@@ -180,7 +184,7 @@ def spec_from_config(config: ModelConfig, file_bytes: int | None = None) -> Mode
 
 
 def _number(config: ModelConfig, *names: str, default: int | None = None) -> int:
-    """Families have different names for the same thing."""
+    """Returns the first of `names` that is set, since model families name the same thing differently."""
     value = next((config[name] for name in names if config.get(name)), default)
     if not isinstance(value, int) or value < 0:
         raise ValueError(f"it has no {names[0]}" if value is None else f"its {names[0]} is {value!r}")
@@ -209,10 +213,12 @@ def _attention(text: ModelConfig, kind: str, layers: int) -> AttentionSpec:
     if kind == _SLIDING:
         return AttentionSpec(layers, kv_heads, size, _number(text, "sliding_window", default=0) or None)
     # Gemma 4's full layers differ from the rest, and newer configs say so layer by layer.
-    own: ModelConfig = next(iter((text.get("per_layer_config") or {}).values()), {})
-    kv_heads = _number(text, "num_global_key_value_heads", default=own.get("num_key_value_heads", kv_heads))
+    per_layer: ModelConfig = next(iter((text.get("per_layer_config") or {}).values()), {})
+    kv_heads = _number(
+        text, "num_global_key_value_heads", default=per_layer.get("num_key_value_heads", kv_heads)
+    )
     return AttentionSpec(
-        layers, kv_heads, _number(text, "global_head_dim", default=own.get("head_dim", size))
+        layers, kv_heads, _number(text, "global_head_dim", default=per_layer.get("head_dim", size))
     )
 
 
@@ -224,7 +230,7 @@ def _linear_widths(text: ModelConfig) -> tuple[int, int]:
 
 
 def _recurrent_bytes(text: ModelConfig) -> int:
-    """A gated delta layer keeps an fp32 matrix for each head, and the last inputs of its convolution."""
+    """Returns a gated delta layer's state: an fp32 matrix per head, and its convolution's last inputs."""
     keys, values = _linear_widths(text)
     recent = _number(text, "linear_conv_kernel_dim", default=4) - 1
     return 4 * values * _number(text, "linear_key_head_dim") + 2 * recent * (2 * keys + values)
@@ -255,7 +261,7 @@ def _experts(text: ModelConfig) -> ExpertsSpec | None:
 
 
 def _dense_mlp_width(text: ModelConfig) -> int:
-    """Gemma 4 keeps its dense layer beside the experts, and Qwen has one expert that every token uses."""
+    """Returns the width of the MLP that every token uses: Gemma 4's dense layer, or Qwen's shared expert."""
     if _experts(text) is None or text.get("enable_moe_block"):
         return _number(text, "intermediate_size", default=4 * _number(text, "hidden_size"))
     return _number(text, "shared_expert_intermediate_size", default=0)
@@ -275,36 +281,33 @@ def _vision(config: ModelConfig, text_width: int) -> VisionSpec | None:
     parameters = layers * width * (4 * width + 2 * mlp_width) + merge**2 * width * text_width
     fixed = None
     if "spatial_merge_size" in vision:
-        merged, more = merge**2 * width, len(vision.get("deepstack_visual_indexes") or ())
-        parameters += merged**2 + more * merged * (merged + text_width)
+        merged, num_deepstack = merge**2 * width, len(vision.get("deepstack_visual_indexes") or ())
+        parameters += merged**2 + num_deepstack * merged * (merged + text_width)
     elif tokens := _number({**vision, **config}, "vision_soft_tokens_per_image", default=0):
-        parameters += layers * width * mlp_width  # Gemma 4's tower has gated layers.
+        parameters += layers * width * mlp_width  # Gemma 4's encoder has gated layers.
         fixed = tokens * merge**2
     elif side := _number(vision, "image_size", default=0):
         fixed = (side // patch) ** 2
     return VisionSpec(layers, width, mlp_width, patch, merge**2, parameters, fixed)
 
 
-# MERGED
-# Reads the shape of a model on disk from its config and the headers of its weights. No weight is read.
-
-
 def read_spec(folder: Path) -> ModelSpec:
+    """Reads the dimensions of a model on disk, from its config and the headers of its weights."""
     try:
         files = list_shards(folder)
         config = json.loads((folder / "config.json").read_bytes())
-        shape = spec_from_config(config, sum(file.stat().st_size for file in files))
-        counts = [count for file in files for count in _parameter_counts(file, shape.stored_bits)]
+        spec = spec_from_config(config, sum(file.stat().st_size for file in files))
+        counts = [count for file in files for count in _parameter_counts(file, spec.stored_bits)]
     except (OSError, ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
         raise UnknownModelSpec(f"Cannot read the shape of the model in {folder}: {error}") from error
-    seeing = sum(count for name, count in counts if any(word in name for word in _VISION_WORDS))
-    reading = sum(count for _, count in counts) - seeing
-    # The config's sums are exact only for the families that they were written for.
-    idle = shape.text_parameters - shape.active_parameters
+    vision_count = sum(count for name, count in counts if any(word in name for word in _VISION_WORDS))
+    text_count = sum(count for _, count in counts) - vision_count
+    # Counts from the headers are preferred, since the config's formulas are exact only for known families.
+    idle = spec.text_parameters - spec.active_parameters
     return replace(
-        shape,
-        text_parameters=reading if reading > idle else shape.text_parameters,
-        vision=replace(shape.vision, parameters=seeing) if shape.vision and seeing else shape.vision,
+        spec,
+        text_parameters=text_count if text_count > idle else spec.text_parameters,
+        vision=replace(spec.vision, parameters=vision_count) if spec.vision and vision_count else spec.vision,
     )
 
 

@@ -11,7 +11,7 @@ from gatepost.models import ModelRegistry
 from gatepost.server.engine import EngineProcess, EngineProxy
 from gatepost.settings import load_settings, save_settings
 from tests.agent.live import wait_until
-from tests.support.mock_hub import running_hub
+from tests.support.mock_hub import running_hub, skip_pauses
 from tests.vlm_engine.harms import cut, flip, rot
 from vlm_engine import DEFAULT_MODEL, DownloadFailed, ModelError, NoDiskSpace, selftest
 from vlm_engine.diagnosis import prepare_host
@@ -229,7 +229,7 @@ def whole_catalogue(hub, monkeypatch):
     monkeypatch.setattr(
         "gatepost.planning.plan.read_host", HostResources(2**37, None, 8, None, 10**12).as_mac
     )
-    monkeypatch.setattr("vlm_engine.hub.download.time", SimpleNamespace(sleep=lambda _: None))
+    skip_pauses(monkeypatch)
 
 
 def test_however_many_models_fail_only_one_stand_in_is_downloaded(whole_catalogue, tmp_path):
@@ -242,7 +242,7 @@ def test_however_many_models_fail_only_one_stand_in_is_downloaded(whole_catalogu
 
 
 @pytest.mark.parametrize(
-    ("where", "faults"), [("listing", [503] * 7), ("model.safetensors", ["drop"] * 7), ("listing", [200])]
+    ("where", "faults"), [("listing", [503] * 7), ("model.safetensors", ["drop"] * 42), ("listing", [200])]
 )
 def test_a_passing_network_fault_changes_nothing(whole_catalogue, hub, sound, where, faults):
     sound.add(planned := "mlx-community/Qwen3.5-4B-4bit")

@@ -19,7 +19,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    with running_hub(tmp_path / "downloads", monkeypatch) as server:
+    with running_hub(tmp_path / "downloads", monkeypatch, chunk_bytes=250) as server:
         server.repos["acme/tiny"] = OTHER_FORMATS | NEEDED
         yield server
 
