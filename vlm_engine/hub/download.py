@@ -24,7 +24,12 @@ import httpx2
 from huggingface_hub import HfApi, constants, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.file_download import http_get
-from huggingface_hub.utils import build_hf_headers, paginate, parse_ratelimit_headers, tqdm
+from huggingface_hub.utils import (  # type: ignore[attr-defined]  # Public, but it has no __all__.
+    build_hf_headers,
+    paginate,
+    parse_ratelimit_headers,
+    tqdm,
+)
 
 from common.files import fsync_folder, fsync_path
 from vlm_engine.errors import DownloadFailed, ModelError, NoDiskSpace
@@ -156,7 +161,9 @@ class _Progress:
         how = f"resuming at {done / total:.0%}" if done else "first use only"
         print(f"Downloading {listing.repo} ({total / 1e6:,.0f} MB, {how})", file=sys.stderr, flush=True)
         self._in_terminal = sys.stderr.isatty()
-        self._bar = tqdm(total=total, initial=done, unit="B", unit_scale=True, disable=not self._in_terminal)
+        self._bar = tqdm(  # type: ignore[no-untyped-call]
+            total=total, initial=done, unit="B", unit_scale=True, disable=not self._in_terminal
+        )
 
     def update(self, _num_bytes: int = 0) -> None:
         """Shows what is on disk. Adding up the chunks would go wrong when a file has to restart."""
