@@ -11,7 +11,7 @@ OPENCV_REMEDY = "pip install --force-reinstall --no-deps opencv-python-headless"
 
 
 class CommandError(Exception):
-    """Something that the owner can put right. The message is one line that names the cause."""
+    """A failure that the owner can fix. The message is one line that names the cause."""
 
     def __init__(self, message: str, status: int = BAD_INPUT) -> None:
         super().__init__(message)
@@ -19,7 +19,7 @@ class CommandError(Exception):
 
 
 def explain(error: Exception) -> CommandError:
-    """The line and exit status for any failure."""
+    """Returns the message and exit status for any failure."""
     if isinstance(error, CommandError):
         return error
     if cause := opencv_failure(error):
@@ -34,7 +34,7 @@ def explain(error: Exception) -> CommandError:
 
 
 def opencv_failure(error: BaseException | None) -> ImportError | None:
-    """Several libraries import OpenCV, and each wraps its failure in an error of its own."""
+    """Finds a failure to import OpenCV among the causes, since each library wraps it in its own error."""
     while error is not None:
         if isinstance(error, ImportError) and error.name == "cv2":
             return error

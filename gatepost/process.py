@@ -12,59 +12,50 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-log = logging.getLogger(__name__)
-
 NICENESS = 15
-
+"""For work that can wait, so that recording, live detection and the dashboard go first."""
 _M_ARENA_MAX = -8
 
 MAX_OPEN_FILES = 8192
 """Each camera and each viewer holds a few, and a Mac's default is 256."""
 KEEP_AWAKE = ("/usr/bin/caffeinate", "-i", "-s")
-"""Holds off idle sleep, and on mains power system sleep too. The display may still turn off."""
+"""Prevents idle sleep, and on mains power system sleep too. The display may still turn off."""
 
-# MERGED
-# Lets recording, live detection and the dashboard go before work that can wait.
+log = logging.getLogger(__name__)
 
 
 def lower_process_priority() -> None:
-    """Call before any thread that does the work has started."""
-    _lower(0)
+    """Lowers this process's priority. Call it before starting any thread."""
+    _lower_priority(0)
 
 
 def lower_thread_priority() -> None:
-    """For good, and for the threads that this one goes on to start. Only Linux ranks threads this way."""
+    """Permanently lowers the priority of this thread and of those that it starts. Only Linux can do this."""
     if sys.platform == "linux":
-        _lower(threading.get_native_id())
+        _lower_priority(threading.get_native_id())
 
 
-def _lower(who: int) -> None:
+def _lower_priority(who: int) -> None:
     try:
         os.setpriority(os.PRIO_PROCESS, who, max(os.getpriority(os.PRIO_PROCESS, who), NICENESS))
     except OSError as error:
-        log.warning("Models will compete with live detection, since their priority is fixed: %s", error)
-
-
-# MERGED
-# Keeps a process of many threads from holding on to what they have freed.
+        log.warning(
+            "Models will compete with live detection, because their priority cannot be lowered: %s", error
+        )
 
 
 def limit_malloc_arenas() -> None:
-    """Call before any thread starts.
+    """Makes all threads share one heap. Call it before starting any thread.
 
-    glibc gives threads up to eight heaps a core. Each keeps as much as 64 MB of freed pictures at its end,
+    glibc gives threads up to eight heaps a core. Each keeps as much as 64 MB of freed images at its end,
     which `malloc_trim` does not return. Small blocks still come from each thread's own cache, with no lock.
     """
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(_M_ARENA_MAX, 1)
 
 
-# MERGED
-# Prepares a process that is left running, whether a terminal or a service manager started it.
-
-
 def raise_open_file_limit() -> None:
-    """Child processes inherit it. A limit that is higher already is left alone."""
+    """Raises the limit to `MAX_OPEN_FILES` if it is lower. Child processes inherit it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(MAX_OPEN_FILES, hard)
     if soft == resource.RLIM_INFINITY or soft >= wanted:
@@ -92,15 +83,14 @@ def preventing_sleep() -> Iterator[None]:
             caffeinate.wait()
 
 
-# MERGED
-# Waits for SIGTERM or Ctrl-C.
-
-
 @contextmanager
 def stop_signals() -> Iterator[Callable[[float], bool]]:
-    """After the block, a second signal ends the process at once; its work is durable."""
+    """Yields a function that waits some seconds for SIGTERM or Ctrl-C, and returns whether one came.
+
+    After the block, a second signal ends the process at once. That is safe, since its work is durable.
+    """
     numbers = (signal.SIGINT, signal.SIGTERM)
-    # Unlike a sleep, this wakes the main thread whichever thread the signal was handed to.
+    # Unlike a sleep, this wakes the main thread whichever thread the signal was delivered to.
     reader, writer = socket.socketpair()
 
     def wait(seconds: float) -> bool:

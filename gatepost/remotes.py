@@ -1,4 +1,4 @@
-"""The owner's other engines, for commands that use one directly."""
+"""Opens the owner's remote engines from the settings, without the store."""
 
 from agent.inference.engines import EngineRegistry
 from gatepost.settings import Settings
@@ -9,15 +9,11 @@ def engine_registry(settings: Settings) -> EngineRegistry:
     return EngineRegistry(settings.data, lambda: settings.timezone)
 
 
-def remote_names(settings: Settings) -> list[str]:
-    return list(engine_registry(settings).config().engines)
-
-
 def open_remote(settings: Settings, name: str) -> RemoteEngine:
-    """Its requests count against its cap. An unknown name is `BadInput`."""
+    """Returns the named engine. Its requests count towards its cap. An unknown name raises `BadInput`."""
     return engine_registry(settings).open(name)
 
 
 def needs_local_model(settings: Settings) -> bool:
-    """False if every task goes to another engine, with no fallback, or to the workers."""
+    """Returns False if every task goes to the workers, or to a remote engine with no fallback."""
     return settings.broker_url is None and engine_registry(settings).effective_config().needs_local_model

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from PIL import Image
 
 from agent.errors import BadInput, NotFound, StoreError
-from agent.health.report import Problem, sentence
+from agent.health.report import Problem
 from agent.inference.schemas import (
     DEFAULT_DAILY_CAP,
     IMAGE_TASKS,
@@ -31,29 +31,26 @@ from agent.inference.schemas import (
 from agent.schemas import Result
 from agent.times import Clock, ZoneSource, system_clock
 from common.json_file import JsonFile
+from common.text import as_sentence, format_datetime
 from vlm_engine import Question
 from vlm_engine.errors import ModelError
 from vlm_engine.remote import Endpoint, RemoteEngine, RequestLimits, ServerState
 from vlm_engine.remote.endpoint import origin
 from vlm_engine.remote.protocol import describe_quirk
 
-log = logging.getLogger(__name__)
-
 FILE_NAME = "engines.json"
+USAGE_FILE_NAME = "engines-use.json"
 MAX_ENGINES = 32
 
-USAGE_FILE_NAME = "engines-use.json"
-
-LIMITS = RequestLimits(total_s=120, retries=0)
-_SCHEMA = {
+_TEST_LIMITS = RequestLimits(total_s=120, retries=0)
+_TEST_SCHEMA = {
     "type": "object",
     "properties": {"colour": {"enum": ["red", "green", "blue"]}},
     "required": ["colour"],
     "additionalProperties": False,
 }
 
-# MERGED
-# The owner's engines and the task of each. The file is read at every use, so a change holds at once.
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,75 +62,78 @@ class NewEngine:
     key_variable: str | None = None
     sends_pictures: bool = False
     daily_cap: int | None = None
-    """None is the usual: a cap off this machine, and none on it. 0 is none."""
+    """0 is no limit. None is the default: `DEFAULT_DAILY_CAP`, or no limit for an engine on this machine."""
 
 
 class EngineRegistry:
-    """It needs neither the store nor the data folder's lock."""
+    """Reads and edits `engines.json`. It needs neither the store nor the data folder's lock.
+
+    The file is read at every use, so a change applies at once in every process.
+    """
 
     def __init__(self, data: Path, get_zone: ZoneSource, clock: Clock = system_clock) -> None:
-        self._document = JsonFile(data / FILE_NAME, EnginesConfig, StoreError)
+        self._file = JsonFile(data / FILE_NAME, EnginesConfig, StoreError)
         self.usage = UsageLog(data, get_zone, clock)
 
     def config(self) -> EnginesConfig:
-        return self._document.read()
+        return self._file.read()
 
     def all(self) -> EngineList:
-        choices = self.config()
+        config = self.config()
         return EngineList(
-            engines=[self._state(choices, name) for name in choices.engines],
-            tasks={task: choices.tasks.get(task, TaskRoute()) for task in TASKS},
+            engines=[self._state(config, name) for name in config.engines],
+            tasks={task: config.tasks.get(task, TaskRoute()) for task in TASKS},
         )
 
     def get(self, name: str) -> EngineState:
         return self._state(self.config(), name)
 
     def put(self, new: NewEngine) -> EngineState:
-        """Adds it, or replaces the one of that name. That one's key is kept only for the same server."""
-        entry, name = _checked(new), new.name.lower()
-        with self._document.edit() as choices:
-            old = choices.engines.get(name)
-            if old is None and len(choices.engines) >= MAX_ENGINES:
+        """Adds or replaces an engine. A replaced engine's key is kept only if the server is the same."""
+        entry, name = _validate(new), new.name.lower()
+        with self._file.edit() as config:
+            old = config.engines.get(name)
+            if old is None and len(config.engines) >= MAX_ENGINES:
                 raise BadInput(f"there may be at most {MAX_ENGINES} engines")
             if old and not (entry.key or entry.key_variable) and origin(old.url) == origin(entry.url):
                 entry = entry.model_copy(update={"key": old.key, "key_variable": old.key_variable})
-            choices.engines[name] = entry
-        self.usage.start_afresh(name)
+            config.engines[name] = entry
+        self.usage.reset(name)
         return self.get(name)
 
     def allow_pictures(self, name: str, is_allowed: bool) -> EngineState:
-        with self._document.edit() as choices:
-            entry = _find(choices, name)
-            choices.engines[name.lower()] = entry.model_copy(update={"sends_pictures": is_allowed})
+        with self._file.edit() as config:
+            entry = _find(config, name)
+            config.engines[name.lower()] = entry.model_copy(update={"sends_pictures": is_allowed})
         return self.get(name)
 
     def remove(self, name: str) -> None:
-        """Its tasks go back to the built-in engine."""
-        with self._document.edit() as choices:
-            _find(choices, name)
-            del choices.engines[name := name.lower()]
-            choices.tasks = {task: route for task, route in choices.tasks.items() if route.engine != name}
+        """Removes an engine. Its tasks go back to the built-in engine."""
+        with self._file.edit() as config:
+            _find(config, name)
+            del config.engines[name := name.lower()]
+            config.tasks = {task: route for task, route in config.tasks.items() if route.engine != name}
         self.usage.forget(name)
 
     def assign(self, routes: Mapping[EngineTask, TaskRoute]) -> EngineList:
-        """All of them, or none."""
-        with self._document.edit() as choices:
+        """Assigns tasks to engines. If one route is refused, none is saved."""
+        with self._file.edit() as config:
             for task, route in routes.items():
                 if (name := route.engine.lower()) == LOCAL:
-                    choices.tasks.pop(task, None)
+                    config.tasks.pop(task, None)
                 else:
-                    _check_route(task, route, _find(choices, name))
-                    choices.tasks[task] = TaskRoute(engine=name, fallback=route.fallback)
+                    _check_route(task, route, _find(config, name))
+                    config.tasks[task] = TaskRoute(engine=name, fallback=route.fallback)
         return self.all()
 
     def open(self, name: str, limits: RequestLimits | None = None) -> RemoteEngine:
         return self.open_entry(name.lower(), _find(self.config(), name), limits)
 
     def open_entry(self, name: str, entry: EngineEntry, limits: RequestLimits | None) -> RemoteEngine:
-        return RemoteEngine(entry.endpoint(), limits, _StoredRecord(self.usage, name, entry.daily_cap))
+        return RemoteEngine(entry.endpoint(), limits, _StoredServerState(self.usage, name, entry.daily_cap))
 
     def effective_config(self) -> EnginesConfig:
-        """While the file cannot be read, nothing leaves the machine."""
+        """Returns the config, or an empty one if it cannot be read, so that nothing leaves the machine."""
         try:
             return self.config()
         except StoreError as error:
@@ -141,15 +141,15 @@ class EngineRegistry:
             return EnginesConfig()
 
     def external_hosts(self) -> list[ExternalHost]:
-        choices = self.effective_config()
+        config = self.effective_config()
         return [
             ExternalHost(host=_destination(entry), tasks=tasks, pictures=entry.sends_pictures)
-            for name, entry in choices.engines.items()
-            if (tasks := _tasks_of(choices, name)) and not entry.keyless_endpoint.is_on_this_machine
+            for name, entry in config.engines.items()
+            if (tasks := _tasks_of(config, name)) and not entry.keyless_endpoint.is_on_this_machine
         ]
 
-    def _state(self, choices: EnginesConfig, name: str) -> EngineState:
-        entry, use = _find(choices, name), self.usage.use(name := name.lower())
+    def _state(self, config: EnginesConfig, name: str) -> EngineState:
+        entry, usage = _find(config, name), self.usage.get(name := name.lower())
         return EngineState(
             name=name,
             url=entry.url,
@@ -158,14 +158,14 @@ class EngineRegistry:
             key_variable=entry.key_variable,
             on_this_machine=entry.keyless_endpoint.is_on_this_machine,
             may_see_pictures=entry.keyless_endpoint.may_see_pictures,
-            tasks=_tasks_of(choices, name),
+            tasks=_tasks_of(config, name),
             daily_cap=entry.daily_cap or None,
-            requests_today=use.requests,
-            failures_today=use.failures,
-            fallbacks_today=use.fallbacks,
-            last_fault=use.last_fault,
-            failed_at=use.failed_at,
-            quirks=list(dict.fromkeys(map(describe_quirk, use.quirks))),
+            requests_today=usage.requests,
+            failures_today=usage.failures,
+            fallbacks_today=usage.fallbacks,
+            last_fault=usage.last_fault,
+            failed_at=usage.failed_at,
+            quirks=list(dict.fromkeys(map(describe_quirk, usage.quirks))),
         )
 
 
@@ -176,40 +176,41 @@ def engine_problems(engines: EngineRegistry) -> Iterator[Problem]:
                 component="models",
                 kind="engine_failed",
                 level="notice",
-                summary=f"A request to the engine {name} failed on {engine.failed_at:%a %Y-%m-%d %H:%M}",
+                summary=f"A request to the engine {name} failed on {format_datetime(engine.failed_at)}",
                 detail=f"Failures today: {engine.failures_today:,}, fallbacks: {engine.fallbacks_today:,}. "
-                f"The last: {sentence(engine.last_fault or '')}",
-                remedy=f"Mend that, then test it on the Engines page, or run: gatepost engine test {name}",
+                f"The last: {as_sentence(engine.last_fault or '')}",
+                remedy=f"Fix that, then test it on the Engines page, or run: gatepost engine test {name}",
             )
 
 
-def _find(choices: EnginesConfig, name: str) -> EngineEntry:
-    if entry := choices.engines.get(name.lower()):
+def _find(config: EnginesConfig, name: str) -> EngineEntry:
+    if entry := config.engines.get(name.lower()):
         return entry
-    others = f"there are: {', '.join(choices.engines)}" if choices.engines else "none has been added"
+    others = f"there are: {', '.join(config.engines)}" if config.engines else "none has been added"
     raise NotFound(f"no engine is named {name[:40]!r}; {others}")
 
 
-def _tasks_of(choices: EnginesConfig, name: str) -> list[EngineTask]:
-    return [task for task in TASKS if choices.tasks.get(task, TaskRoute()).engine == name]
+def _tasks_of(config: EnginesConfig, name: str) -> list[EngineTask]:
+    return [task for task in TASKS if config.tasks.get(task, TaskRoute()).engine == name]
 
 
 def _destination(entry: EngineEntry) -> str:
-    is_passed_on = Endpoint(entry.url, "").is_on_this_machine
-    return "Ollama's cloud" if is_passed_on else urlsplit(entry.url).hostname or ""
+    """Names where an external engine's requests go. A local Ollama forwards its cloud models."""
+    is_forwarded = Endpoint(entry.url, "").is_on_this_machine
+    return "Ollama's cloud" if is_forwarded else urlsplit(entry.url).hostname or ""
 
 
 def _check_route(task: EngineTask, route: TaskRoute, entry: EngineEntry) -> None:
     if entry.keyless_endpoint.may_see_pictures:
         return
-    blind = f"{route.engine} is off this machine and may not see pictures"
+    refusal = f"{route.engine} is off this machine and may not see pictures"
     if task in IMAGE_TASKS:
-        raise BadInput(f"{blind}, so it cannot {task}; allow it pictures, or give it only ask and review")
+        raise BadInput(f"{refusal}, so it cannot {task}; allow it pictures, or give it only ask and review")
     if not route.fallback:
-        raise BadInput(f"{blind}, so {task} needs the built-in engine as its fallback")
+        raise BadInput(f"{refusal}, so {task} needs the built-in engine as its fallback")
 
 
-def _checked(new: NewEngine) -> EngineEntry:
+def _validate(new: NewEngine) -> EngineEntry:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}", new.name) or new.name.lower() == LOCAL:
         raise BadInput(f"an engine's name is up to 40 letters, digits, dots and dashes, and is not {LOCAL}")
     if not (0 < len(model := new.model.strip()) <= 200 and model.isprintable()):
@@ -220,92 +221,92 @@ def _checked(new: NewEngine) -> EngineEntry:
         endpoint = Endpoint(new.url, model, (new.key or "").strip() or None)
     except ModelError as error:
         raise BadInput(str(error)) from None
-    usual_cap = 0 if endpoint.is_on_this_machine else DEFAULT_DAILY_CAP
+    default_cap = 0 if endpoint.is_on_this_machine else DEFAULT_DAILY_CAP
     return EngineEntry(
         url=endpoint.url,
         model=model,
         key=endpoint.key,
         key_variable=new.key_variable,
         sends_pictures=new.sends_pictures,
-        daily_cap=usual_cap if new.daily_cap is None else new.daily_cap,
+        daily_cap=default_cap if new.daily_cap is None else new.daily_cap,
     )
 
 
-# MERGED
-# Counts each engine's requests and failures by the site's day, for every process.
-
-
 class UsageLog:
+    """Counts each engine's requests and failures for the site's day, in a file that all processes share."""
+
     def __init__(self, data: Path, get_zone: ZoneSource, clock: Clock) -> None:
-        self._document, self._get_zone, self._clock = (
-            JsonFile(data / USAGE_FILE_NAME, UsageFile, StoreError),
-            get_zone,
-            clock,
-        )
+        self._file = JsonFile(data / USAGE_FILE_NAME, UsageFile, StoreError)
+        self._get_zone, self._clock = get_zone, clock
 
-    def use(self, name: str) -> EngineUsage:
-        return self._today(self._document.read(), name)
+    def get(self, name: str) -> EngineUsage:
+        return self._today(self._file.read(), name)
 
-    def spend(self, name: str, cap: int) -> None:
-        with self._editing(name) as use:
-            if cap and use.requests >= cap:
-                raise ModelError(f"Engine {name} has had its {cap:,} requests for today")
-            use.requests += 1
+    def count_request(self, name: str, cap: int) -> None:
+        with self._editing(name) as usage:
+            if cap and usage.requests >= cap:
+                raise ModelError(f"Engine {name} has reached its limit of {cap:,} requests for today")
+            usage.requests += 1
 
-    def learn(self, name: str, quirk: str) -> None:
-        with self._editing(name) as use:
-            use.quirks = sorted({*use.quirks, quirk})
+    def add_quirk(self, name: str, quirk: str) -> None:
+        with self._editing(name) as usage:
+            usage.quirks = sorted({*usage.quirks, quirk})
 
     def note_failure(self, name: str, cause: str, *, fell_back: bool) -> None:
-        """It raises nothing, so that a full disk does not stop the fallback too."""
+        """Records a failure. It never raises, so that a full disk does not prevent the fallback."""
         try:
-            with self._editing(name) as use:
-                use.failures, use.fallbacks = use.failures + 1, use.fallbacks + fell_back
-                use.last_fault, use.failed_at = cause, self._clock().astimezone(self._get_zone())
+            with self._editing(name) as usage:
+                usage.failures += 1
+                if fell_back:
+                    usage.fallbacks += 1
+                usage.last_fault, usage.failed_at = cause, self._clock().astimezone(self._get_zone())
         except StoreError as error:
-            log.warning("A failure of engine %s goes unrecorded: %s", name, error)
+            log.warning("A failure of engine %s could not be recorded: %s", name, error)
 
-    def start_afresh(self, name: str) -> None:
-        """Today's requests still count."""
-        with self._document.edit() as uses:
-            use = self._today(uses, name)
-            uses.engines[name] = EngineUsage(day=use.day, requests=use.requests)
+    def reset(self, name: str) -> None:
+        """Forgets an engine's failures and quirks. Today's requests still count towards its cap."""
+        with self._file.edit() as contents:
+            usage = self._today(contents, name)
+            contents.engines[name] = EngineUsage(day=usage.day, requests=usage.requests)
 
     def forget(self, name: str) -> None:
-        with self._document.edit() as uses:
-            uses.engines.pop(name, None)
+        with self._file.edit() as contents:
+            contents.engines.pop(name, None)
 
     @contextmanager
     def _editing(self, name: str) -> Iterator[EngineUsage]:
-        with self._document.edit() as uses:
-            use = uses.engines[name] = self._today(uses, name)
-            yield use
+        with self._file.edit() as contents:
+            usage = contents.engines[name] = self._today(contents, name)
+            yield usage
 
-    def _today(self, uses: UsageFile, name: str) -> EngineUsage:
-        use, today = uses.engines.get(name, EngineUsage()), self._clock().astimezone(self._get_zone()).date()
-        if use.day == today:
-            return use
-        return use.model_copy(update={"day": today, "requests": 0, "failures": 0, "fallbacks": 0})
+    def _today(self, contents: UsageFile, name: str) -> EngineUsage:
+        usage, today = (
+            contents.engines.get(name, EngineUsage()),
+            self._clock().astimezone(self._get_zone()).date(),
+        )
+        if usage.day == today:
+            return usage
+        return usage.model_copy(update={"day": today, "requests": 0, "failures": 0, "fallbacks": 0})
 
 
-class _StoredRecord(ServerState):
-    """A request that cannot be counted is not sent."""
+class _StoredServerState(ServerState):
+    """Keeps a server's quirks and request count in the `UsageLog`. An uncounted request is not sent."""
 
-    def __init__(self, ledger: UsageLog, name: str, cap: int) -> None:
+    def __init__(self, usage: UsageLog, name: str, cap: int) -> None:
         super().__init__()
-        self._ledger, self._name, self._cap = ledger, name, cap
+        self._usage, self._name, self._cap = usage, name, cap
 
     def quirks(self) -> frozenset[str]:
         with _as_model_error():
-            return frozenset(self._ledger.use(self._name).quirks)
+            return frozenset(self._usage.get(self._name).quirks)
 
     def add_quirk(self, quirk: str) -> None:
         with _as_model_error():
-            self._ledger.learn(self._name, quirk)
+            self._usage.add_quirk(self._name, quirk)
 
     def count_request(self) -> None:
         with _as_model_error():
-            self._ledger.spend(self._name, self._cap)
+            self._usage.count_request(self._name, self._cap)
 
 
 @contextmanager
@@ -314,10 +315,6 @@ def _as_model_error() -> Iterator[None]:
         yield
     except StoreError as error:
         raise ModelError(str(error)) from error
-
-
-# MERGED
-# Tries an engine on each kind of request that the tasks make. It sends nothing from any camera.
 
 
 class EngineTestStep(Result):
@@ -334,36 +331,39 @@ class EngineTestResult(Result):
 
 
 def try_engine(engines: EngineRegistry, name: str) -> EngineTestResult:
-    """What was known of its server is learned again, since that may have been upgraded."""
-    remote = engines.open(name, LIMITS)
-    engines.usage.start_afresh(name.lower())
-    steps = [_step("text", lambda: remote.generate("Say hello in one word.", (), 16).text)]
+    """Tries each kind of request on an engine, without sending anything from a camera.
+
+    Its quirks are learned again, since the server may have been upgraded.
+    """
+    remote = engines.open(name, _TEST_LIMITS)
+    engines.usage.reset(name.lower())
+    steps = [_run_step("text", lambda: remote.generate("Say hello in one word.", (), 16).text)]
     if steps[0].ok:
-        steps.append(_step("yes or no", lambda: _yes_or_no(remote)))
+        steps.append(_run_step("yes or no", lambda: _test_choice(remote)))
         prompt = "What colour is grass? Answer as JSON."
-        steps.append(_step("JSON", lambda: remote.generate(prompt, (), 48, schema=_SCHEMA).text))
+        steps.append(_run_step("JSON", lambda: remote.generate(prompt, (), 48, schema=_TEST_SCHEMA).text))
         if remote.may_see_pictures:
-            steps.append(_step("picture", lambda: _colour(remote)))
+            steps.append(_run_step("picture", lambda: _test_image(remote)))
     return EngineTestResult(ok=all(step.ok for step in steps), steps=steps, quirks=engines.get(name).quirks)
 
 
-def _step(name: str, ask: Callable[[], str]) -> EngineTestStep:
-    began_s = time.monotonic()
+def _run_step(name: str, ask: Callable[[], str]) -> EngineTestStep:
+    started_s = time.monotonic()
     try:
         is_ok, detail = True, " ".join(ask().split())[:200]
     except ModelError as error:
         is_ok, detail = False, str(error)
-    return EngineTestStep(name=name, ok=is_ok, detail=detail, seconds=round(time.monotonic() - began_s, 2))
+    return EngineTestStep(name=name, ok=is_ok, detail=detail, seconds=round(time.monotonic() - started_s, 2))
 
 
-def _yes_or_no(remote: RemoteEngine) -> str:
+def _test_choice(remote: RemoteEngine) -> str:
     choice = remote.decide(Question("Is a dog an animal?"))
     return f"{choice.answer} ({choice.probability:.0%})" if choice.is_graded else choice.answer
 
 
-def _colour(remote: RemoteEngine) -> str:
+def _test_image(remote: RemoteEngine) -> str:
     red = Image.new("RGB", (256, 256), (220, 20, 20))
-    said = remote.generate("What color is this picture? Answer in one word.", [red], 16).text
-    if "red" not in said.lower():  # Some servers drop a picture that their model cannot take.
-        raise ModelError(f"It was shown a red square, and said: {said[:200]}")
-    return said
+    reply = remote.generate("What color is this picture? Answer in one word.", [red], 16).text
+    if "red" not in reply.lower():  # Some servers drop an image that their model cannot take.
+        raise ModelError(f"It was shown a red square, and said: {reply[:200]}")
+    return reply

@@ -1,4 +1,4 @@
-"""What a yes/no question claims of a picture, as far as the detector could help to judge it."""
+"""Parses a yes/no question about an image into what the detector can check: kinds of object and a count."""
 
 import math
 import re
@@ -16,6 +16,7 @@ from camera.types import Label
 
 _PEOPLE = KIND_OF_LABEL[Label.PERSON]
 _NUMBERS = {word: n for n, word in enumerate("one two three four five six seven eight nine ten".split(), 1)}  # noqa: SIM905
+_NUMBERS |= {"a single": 1, "both": 2}
 _AMOUNT = re.compile(
     rf"\b(?:(?P<how>more than|over|at least|fewer than|less than|at most|exactly|only|just) )?"
     rf"(?P<number>\d{{1,3}}|{one_of(_NUMBERS)})(?P<more> or more)?(?! of)\b"
@@ -30,16 +31,16 @@ _EMPTY = re.compile(
     rf"^is (?:the |this |my |our )?(?:\w+ )?(?:{_PLACE}|(?P<road>{_ROAD})) (?:completely )?"
     r"(?:empty|deserted|unoccupied|(?:clear|free)(?= of))(?: of (?P<of>\w+))?$"
 )
-_NOTHING_MORE = re.compile(
+_FILLER = re.compile(
     rf"\b(?:(?:in|on|at|inside) (?:the |this )?{_PLACE}|in (?:view|sight)|is|are|there|an?|any|some"
     r"|the|here|visible|"
     r"present|around|can|do|you|see|be|seen|or|does|this|show|contain|picture|image|at all)\b"
 )
-_AFTER_A_HEAD = re.compile(
+_FOLLOWS_HEAD_NOUN = re.compile(
     r"\w+(?:ing|ed)|in|on|at|with|by|near|under|behind|next|to|and|or|there|here|visible|present|have|has|an?|"
     r"wear|carry|hold|look|fallen|asleep|alone|close|outside|inside|around|up|down|still"
 )
-_MASSES = ("smoke", "water", "snow", "mail", "ice", "litter", "rubbish", "wildlife")
+_MASS_NOUNS = ("smoke", "water", "snow", "mail", "ice", "litter", "rubbish", "wildlife")
 _PRONOUNS = {"he": "person", "she": "person", "nobody": "no person", "noone": "no person"}
 
 
@@ -48,16 +49,13 @@ def with_article(name: str) -> str:
     return f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
 
 
-_NUMBERS |= {"a single": 1, "both": 2}
-
-
 @dataclass(frozen=True, slots=True)
 class VisualQuestion:
     question: str
     kinds: tuple[ObjectKind, ...] = ()
-    """It can be true only if one of these is in view."""
+    """The kinds of object that the question is about."""
     is_count_only: bool = False
-    """It says nothing else of them."""
+    """Whether it asks only how many there are, and not how they look or what they do."""
     min_count: int = 1
     max_count: float = math.inf
 
@@ -67,51 +65,46 @@ def presence_question(kind: ObjectKind) -> str:
 
 
 def question_from_description(description: str) -> str:
-    """From "white van" to "Is there a white van?"."""
+    """Turns "white van" into "Is there a white van?"."""
     first = description.partition(" ")[0]
     if first == "it":
         return f"Is {description}?"
     if first == description and first.endswith("s") and not first.endswith("ss"):
         return f"Are there {description}?"
-    return f"Is there {description if first.endswith('thing') or first in _MASSES else with_article(description)}?"
+    needs_no_article = first.endswith("thing") or first in _MASS_NOUNS
+    return f"Is there {description if needs_no_article else with_article(description)}?"
 
 
 def parse_visual_question(question: str) -> VisualQuestion:
-    words = " ".join(_PRONOUNS.get(word, word) for word in split_words(question)).replace(
-        "no one", "no person"
-    )
+    words = " ".join(_PRONOUNS.get(word, word) for word in split_words(question))
+    words = words.replace("no one", "no person")
     if empty := _EMPTY.match(words):
-        named = [KIND_OF_WORD[empty["of"]]] if empty["of"] in KIND_OF_WORD else []
-        kinds = named or [_PEOPLE, *[KIND_OF_WORD["vehicle"]] * bool(empty["road"])]
-        return (
-            VisualQuestion(question)
-            if empty["of"] and not named
-            else VisualQuestion(question, tuple(kinds), True, 0, 0)
-        )
-    words, least, most = _take_amount(words)
-    left = _NOTHING_MORE.sub("", words).split()
-    are_kinds = left and all(word in KIND_OF_WORD and "cyclist" not in word for word in left)
-    if are_kinds and (len(left) == 1 or " or " in words):
-        return VisualQuestion(
-            question, tuple(dict.fromkeys(KIND_OF_WORD[word] for word in left)), True, least, most
-        )
-    kind = (
-        None
-        if (" or " in words and sum(w in KIND_OF_WORD for w in left) > 1) or not least
-        else _subject(words.split())
-    )
-    return VisualQuestion(question, (kind,), False, least) if kind else VisualQuestion(question)
+        if not empty["of"]:
+            kinds = (_PEOPLE, KIND_OF_WORD["vehicle"]) if empty["road"] else (_PEOPLE,)
+            return VisualQuestion(question, kinds, True, 0, 0)
+        if empty["of"] in KIND_OF_WORD:
+            return VisualQuestion(question, (KIND_OF_WORD[empty["of"]],), True, 0, 0)
+        return VisualQuestion(question)
+    words, min_count, max_count = _take_amount(words)
+    rest = _FILLER.sub("", words).split()
+    are_kinds = rest and all(word in KIND_OF_WORD and "cyclist" not in word for word in rest)
+    if are_kinds and (len(rest) == 1 or " or " in words):
+        named = tuple(dict.fromkeys(KIND_OF_WORD[word] for word in rest))
+        return VisualQuestion(question, named, True, min_count, max_count)
+    has_alternatives = " or " in words and sum(word in KIND_OF_WORD for word in rest) > 1
+    if min_count and not has_alternatives and (kind := _subject(words.split())):
+        return VisualQuestion(question, (kind,), False, min_count)
+    return VisualQuestion(question)
 
 
 def _subject(words: list[str]) -> ObjectKind | None:
+    """Returns the first kind of object that is the head of its noun phrase."""
     for at, word in enumerate(words):
-        kind = (
-            _PEOPLE
-            if "cyclist" in word
-            else KIND_OF_WORD.get(word) or SUBTYPE_WORDS.get(word, (None, None))[1]
-        )
+        kind = KIND_OF_WORD.get(word) or SUBTYPE_WORDS.get(word, (None, None))[1]
+        if "cyclist" in word:
+            kind = _PEOPLE
         # "The car park" and "a cat flap" name no car and no cat, but "is the car white" does.
-        is_head = kind is _PEOPLE or at + 1 == len(words) or _AFTER_A_HEAD.fullmatch(words[at + 1])
+        is_head = kind is _PEOPLE or at + 1 == len(words) or _FOLLOWS_HEAD_NOUN.fullmatch(words[at + 1])
         if kind and (
             is_head or (at + 2 == len(words) and words[at - 1] in ("the", "that") and words[at - 2] == "is")
         ):
@@ -120,18 +113,21 @@ def _subject(words: list[str]) -> ObjectKind | None:
 
 
 def _take_amount(words: str) -> tuple[str, int, float]:
+    """Returns the words without their amount, and the smallest and largest count that it allows."""
     if re.search(r"\bno\b", words):
         return re.sub(r"\bno\b", "", words), 0, 0
     if not (match := _AMOUNT.search(words)):
         return words, 1, math.inf
     rest = " ".join(words.replace(match[0], "").split())
+    if match[0] == "alone":
+        return rest, 1, 1
     if not match["number"]:
-        return (
-            (rest, 1, 1) if match[0] == "alone" else (rest, 2 if match["some"] == "multiple" else 3, math.inf)
-        )
+        return rest, 2 if match["some"] == "multiple" else 3, math.inf
     number = _NUMBERS.get(match["number"]) or int(match["number"])
     if match["how"] in ("more than", "over"):
         return rest, number + 1, math.inf
-    if match["how"] in ("fewer than", "less than", "at most"):
-        return rest, 0, number - (match["how"] != "at most")
+    if match["how"] in ("fewer than", "less than"):
+        return rest, 0, number - 1
+    if match["how"] == "at most":
+        return rest, 0, number
     return rest, number, math.inf if match["how"] == "at least" or match["more"] else number

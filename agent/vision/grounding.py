@@ -9,7 +9,7 @@ from camera.types import ANIMALS, TWO_WHEELERS, Label, TrackedObject, family
 
 THINKING = re.compile(r"<think>.*?(?:</think>|$)|^.*</think>", re.DOTALL | re.IGNORECASE)
 PLAIN = re.compile(r"[a-z][a-z ,'-]*")
-"""No quotation, figure or markup: what a small model reads off a sign is seldom right, and never trusted."""
+"""Allows no quotation, digit or markup. Text that a small model reads from a sign cannot be trusted."""
 GUESS = re.compile(
     r",?\s*\b(?:and |who |which |but )?(?:possibly|probably|perhaps|maybe|likely|presumably|apparently"
     r"|seemingly|suggesting|indicating|as if|in order to|trying|attempting|preparing|waiting"
@@ -19,18 +19,18 @@ GUESS = re.compile(
 EVASION = re.compile(
     r"\b(?:i|you|not|no|sorry|cannot|unable|nothing|image|picture|photo|video|camera|frame)\b"
 )
-DANGLING = re.compile(r"\b(?:a|an|the|and|or|of|to|in|on|at|with|is|are|what)$")
+UNFINISHED = re.compile(r"\b(?:a|an|the|and|or|of|to|in|on|at|with|is|are|what)$")
 ACTION = re.compile(r"^(?:.*?\b(?:is|are) )?(\w+ing\b.*?)(?:,| and | with | while | in the background|$)")
-"""Only the main clause: a small model invents more the longer it goes on."""
+"""Takes only the main clause, because a small model invents more the longer it goes on."""
 GARMENT = re.compile(
     r"\b(?:\w*shirt|top|blouse|sweater|jumper|cardigan|hoodie|jacket|\w*coat|vest|dress|skirt|\w*suit"
     r"|uniform|robe|overalls|apron|pants|trousers|jeans|shorts|leggings|hat|cap|helmet"
     r"|clothes|clothing|outfit)\b"
 )
-_COLOUR = re.compile(
+COLOUR = re.compile(
     r"\b(?:white|black|gr[ae]y|silver|red|blue|green|yellow|orange|brown|beige|purple|pink)\b"
 )
-MOST_WORDS = 14
+MAX_WORDS = 14
 
 NOUNS: dict[Label, str] = {
     Label.PERSON: "person/people man/men woman/women child/children boy girl kid lady/ladies guy baby/babies "
@@ -50,46 +50,48 @@ SPECIES = (
     "coyote lion tiger leopard elephant giraffe zebra kangaroo badger snake fish"
 )
 """Animals that Gatepost has no label for, and so cannot confirm."""
-UNFOUNDED = re.compile(
+UNVERIFIABLE = re.compile(
     r"\b(?:intruder|burglar|thief|thieves|suspect|suspicious|steal\w*|robb\w+|breaking in\w*|gun|rifle|pistol"
     r"|knife|sword|weapon|dead|drunk|crash\w*|accident|ghost|toy|statue|mannequin)s?\b"
 )
-"""Claims that would alarm or mislead an owner, and that no track can bear out."""
+"""Claims that would alarm or mislead an owner, and that no track can confirm."""
 NUMBERS = {"two": 2, "pair": 2, "couple": 2, "three": 3, "several": 3, "group": 3, "four": 4, "many": 4}
+NUMBERS |= {"five": 5, "six": 6, "seven": 7, "eight": 8, "nine": 9, "ten": 10}
+PLACES = re.compile(
+    r"\b(?:car park|bus stop|bus lane|bike lane|bike path|pedestrian crossing|teddy bear)s?\b"
+)
+"""Phrases that contain the name of an object but do not mean one."""
 
-EVERYDAY = frozenset({"standing", "walking", "driving", "moving"})
-"""One view is enough for these. Anything more remarkable must be seen in two."""
+COMMON_VERBS = frozenset({"standing", "walking", "driving", "moving"})
+"""One view is enough for these verbs. Any other must be seen in two."""
 SYNONYMS = {"sweeping": "cleaning", "mopping": "cleaning", "laying": "lying", "sleeping": "lying"}
-
-# MERGED
-# Reduces a model's short answer to one plain phrase, or to nothing.
 
 
 def extract_action(reply: str) -> str | None:
-    """Such as "sweeping the floor"."""
+    """Returns the action in a reply, such as "sweeping the floor", or None."""
     sentence = _first_sentence(reply)
     found = ACTION.match(sentence)
-    return _sound(found[1]) if found and not EVASION.search(sentence[: found.end()]) else None
+    return _if_usable(found[1]) if found and not EVASION.search(sentence[: found.end()]) else None
 
 
 def extract_clothing(reply: str) -> str | None:
-    """The first two garments named, such as "a grey cardigan and black pants"."""
+    """Returns the first two garments named, such as "a grey cardigan and black pants"."""
     listing = re.sub(r"^.*?\b(?:wearing|wears|dressed in) ", "", _first_sentence(reply))
     garments = [garment for item in _items(listing) if (garment := _garment(item))]
-    return _sound(" and ".join(garments[:2]))
+    return _if_usable(" and ".join(garments[:2]))
 
 
 def extract_colour(reply: str) -> str | None:
     sentence = _first_sentence(reply)
-    colours = _COLOUR.findall(sentence)
-    return colours[0] if len(colours) == 1 and _sound(sentence) else None
+    colours = COLOUR.findall(sentence)
+    return colours[0] if len(colours) == 1 and _if_usable(sentence) else None
 
 
 def _items(listing: str) -> list[str]:
     """Splits a list, but not "red and black jacket"."""
     items: list[str] = []
     for part in re.split(r",? and |, ", listing):
-        if items and _COLOUR.fullmatch(items[-1].rpartition(" ")[2]):
+        if items and COLOUR.fullmatch(items[-1].rpartition(" ")[2]):
             items[-1] += f" and {part}"
         else:
             items.append(part)
@@ -106,31 +108,25 @@ def _garment(item: str) -> str | None:
 
 
 def _first_sentence(reply: str) -> str:
-    """Empty if the reply loops. One that ran out of tokens loses its last, unfinished clause."""
+    """Returns the first sentence, without guesses or an unfinished clause. It is empty if the reply loops."""
     text = " ".join(THINKING.sub("", reply).lower().split())
     words = re.findall(r"\w+", text)
     runs = [tuple(words[start : start + 4]) for start in range(len(words) - 3)]
     if len(set(runs)) < len(runs) or len(set(words)) <= len(words) / 2:
         return ""
     sentence, stop, _ = text.replace("!", ".").partition(".")
-    if not stop and len(words) > MOST_WORDS:
+    if not stop and len(words) > MAX_WORDS:
         sentence = sentence.rpartition(",")[0]
     return GUESS.sub("", sentence).strip()
 
 
-def _sound(phrase: str) -> str | None:
-    is_sound = PLAIN.fullmatch(phrase) and len(phrase.split()) <= MOST_WORDS
-    return phrase if is_sound and not EVASION.search(phrase) and not DANGLING.search(phrase) else None
-
-
-# MERGED
-# Checks what the model says against the tracks.
-
-
-NUMBERS |= {"five": 5, "six": 6, "seven": 7, "eight": 8, "nine": 9, "ten": 10}
+def _if_usable(phrase: str) -> str | None:
+    is_plain = PLAIN.fullmatch(phrase) and len(phrase.split()) <= MAX_WORDS
+    return phrase if is_plain and not EVASION.search(phrase) and not UNFINISHED.search(phrase) else None
 
 
 def _vocabulary() -> Iterator[tuple[str, tuple[Label | None, bool]]]:
+    """Yields each noun with its label, and whether it is a plural."""
     for label, nouns in [*NOUNS.items(), (None, SPECIES)]:
         for noun in nouns.split():
             singular, _, plural = noun.partition("/")
@@ -139,15 +135,12 @@ def _vocabulary() -> Iterator[tuple[str, tuple[Label | None, bool]]]:
 
 
 VOCABULARY = dict(_vocabulary())
-PLACES = re.compile(
-    r"\b(?:car park|bus stop|bus lane|bike lane|bike path|pedestrian crossing|teddy bear)s?\b"
-)
 
 
 def agrees_with_tracks(sentence: str, tracks: Sequence[TrackedObject]) -> bool:
-    """True if the sentence names nobody who was not tracked, and makes no alarming claim."""
+    """Returns whether everything that the sentence names was tracked, and it makes no alarming claim."""
     text = PLACES.sub("place", sentence.lower())
-    if UNFOUNDED.search(text):
+    if UNVERIFIABLE.search(text):
         return False
     named: Counter[Label | None] = Counter()
     for label, at_least in _mentions(text):
@@ -156,7 +149,7 @@ def agrees_with_tracks(sentence: str, tracks: Sequence[TrackedObject]) -> bool:
 
 
 def _mentions(text: str) -> Iterator[tuple[Label | None, int]]:
-    """Each kind of thing named, and how many of it at least. Parked vehicles are scenery."""
+    """Yields each kind of object named, with its smallest possible count. Parked vehicles are ignored."""
     words = re.findall(r"[a-z]+", text)
     for index, word in enumerate(words):
         leading = words[max(index - 2, 0) : index]
@@ -165,18 +158,14 @@ def _mentions(text: str) -> Iterator[tuple[Label | None, int]]:
             yield label, max(2, *(NUMBERS.get(w, 0) for w in ["", *leading])) if is_plural else 1
 
 
-def _fits(said: Label | None, tracked: Label) -> bool:
-    if said is None:
+def _fits(named_label: Label | None, tracked: Label) -> bool:
+    if named_label is None:
         return False
-    if said == Label.PERSON and tracked in TWO_WHEELERS:
+    if named_label == Label.PERSON and tracked in TWO_WHEELERS:
         return True
-    if said in ANIMALS and said != Label.ANIMAL:
-        return said == tracked
-    return tracked in family(said)
-
-
-# MERGED
-# Keeps the part of an action that two views agree on.
+    if named_label in ANIMALS and named_label != Label.ANIMAL:
+        return named_label == tracked
+    return tracked in family(named_label)
 
 
 def verb_of(action: str) -> str:
@@ -185,13 +174,16 @@ def verb_of(action: str) -> str:
 
 
 def is_settled(actions: Sequence[str]) -> bool:
-    """Whether another view could add nothing: the best view, which came first, has been borne out."""
+    """Returns whether a later view confirms the first view's verb, so that no more are needed."""
     return any(verb_of(action) == verb_of(actions[0]) for action in actions[1:])
 
 
 def agreed_action(actions: Sequence[str]) -> str | None:
-    """The most telling action seen twice, else an everyday verb. Its object stays only if named twice too."""
+    """Returns the most specific action that two views agree on, or else a common verb.
+
+    The verb's object is kept only if both views name it.
+    """
     pairs = [(a, b) for a, b in combinations(actions, 2) if verb_of(a) == verb_of(b)]
     whole = [min(a, b, key=len) for a, b in pairs if a.split()[-1] == b.split()[-1]]
-    bare = [verb for verb in map(verb_of, [*(a for a, _ in pairs), *actions]) if verb in EVERYDAY]
-    return min([*whole, *bare], key=lambda action: verb_of(action) in EVERYDAY, default=None)
+    bare = [verb for verb in map(verb_of, [*(a for a, _ in pairs), *actions]) if verb in COMMON_VERBS]
+    return min([*whole, *bare], key=lambda action: verb_of(action) in COMMON_VERBS, default=None)

@@ -1,4 +1,4 @@
-"""Names what the detector missed, by comparing a crop with descriptions of things and non-things."""
+"""Classifies motion that the detector could not explain, by comparing a crop with text descriptions."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -53,30 +53,32 @@ SUBJECTS: dict[Label | None, tuple[str, ...]] = {
         "nothing but noise",
     ),
 }
-"""What a crop may show. `None` stands for all that moves without being anyone's business."""
+"""What a crop may show. `None` is for motion that should not make an event."""
 
 TEMPLATES = ("a photo of {}.", "a blurry low resolution photo of {}.", "a dark night vision photo of {}.")
 
-LEAST_GAIN = 1.0
-"""In logits: how much better a subject must fit the crop than it fitted the same place before."""
+MIN_GAIN = 1.0
+"""In logits: how much better a subject must match the crop than it matched the same place earlier."""
 
 
 class ZeroShotClassifier:
+    """A `CropClassifier` that uses the search embedder."""
+
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
         self._labels = [label for label, subjects in SUBJECTS.items() for _ in subjects]
 
     def classify(self, crop: NDArray[np.uint8], before: NDArray[np.uint8]) -> Mapping[Label, float]:
-        pictures = self._embedder.embed_images([Image.fromarray(crop), Image.fromarray(before)])
-        now, then = pictures @ self._subjects.T * self._embedder.logit_scale
+        vectors = self._embedder.embed_images([Image.fromarray(crop), Image.fromarray(before)])
+        now, then = vectors @ self._subjects.T * self._embedder.logit_scale
         chances = np.exp(now - now.max())
-        # A car that was there before the light swept over it explains nothing.
-        chances *= expit(2 * (now - then - LEAST_GAIN)) / chances.sum()
-        odds = dict.fromkeys(Label, 0.0)
+        # An object that was already there, such as a parked car in passing headlights, did not cause it.
+        chances *= expit(2 * (now - then - MIN_GAIN)) / chances.sum()
+        probabilities = dict.fromkeys(Label, 0.0)
         for label, chance in zip(self._labels, chances, strict=True):
             if label is not None:
-                odds[label] += float(chance)
-        return odds
+                probabilities[label] += float(chance)
+        return probabilities
 
     @cached_property
     def _subjects(self) -> NDArray[np.float32]:

@@ -1,4 +1,4 @@
-"""Where the dashboard listens, and under which address and certificate it is reached."""
+"""Opens the dashboard's listening socket, and works out its URL and certificate."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ if TYPE_CHECKING:
     from gatepost.server.tls import ServerCertificate
 
 
-Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-_VIRTUAL = ("docker", "br-", "veth", "virbr", "bridge", "utun", "tun", "vmnet", "tailscale")
+_VIRTUAL_INTERFACES = ("docker", "br-", "veth", "virbr", "bridge", "utun", "tun", "vmnet", "tailscale")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class BindOptions:
-    """As the owner asked for it."""
+    """The command-line options that say where and how to listen."""
 
     host: str
     port: int
@@ -39,7 +39,7 @@ class BindOptions:
     key: Path | None = None
 
     def as_arguments(self) -> list[str]:
-        """For a `serve` that runs in another working folder."""
+        """Returns them as arguments, with absolute paths, for a `serve` in another working folder."""
         files = {"--tls-cert": self.certificate, "--tls-key": self.key}
         return [
             *(f"--host={self.host}", f"--port={self.port}"),
@@ -74,25 +74,25 @@ class StartupInfo:
 
     url: str
     setup_url: str | None
-    """While there is no user."""
+    """The link that creates the first user. None once there is one."""
     fingerprint: str | None
     ca_fingerprint: str | None = None
 
 
 @contextmanager
-def open_listener(asked: BindOptions, data: Path) -> Iterator[Listener]:
-    ip, names = parse_host(asked.host), tuple(map(_read_name, asked.names))
-    reached = [*names, *(network_addresses() if ip.is_unspecified else [str(ip)]), "127.0.0.1"]
-    certificate = _certificate(asked, data, reached)
+def open_listener(options: BindOptions, data: Path) -> Iterator[Listener]:
+    ip, names = parse_host(options.host), tuple(map(_parse_name, options.names))
+    hosts = [*names, *(network_addresses() if ip.is_unspecified else [str(ip)]), "127.0.0.1"]
+    certificate = _certificate(options, data, hosts)
     if not (ip.is_loopback or certificate):
         log.warning("Passwords and video will cross the network unencrypted. Add --tls to prevent that.")
-    with _listen(ip, asked.port) as listener:
-        host = f"[{reached[0]}]" if ":" in reached[0] else reached[0]
-        url = f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}"
-        yield Listener(listener, url, names, certificate)
+    with _listen(ip, options.port) as sock:
+        host = f"[{hosts[0]}]" if ":" in hosts[0] else hosts[0]
+        url = f"{'https' if certificate else 'http'}://{host}:{sock.getsockname()[1]}"
+        yield Listener(sock, url, names, certificate)
 
 
-def parse_host(host: str) -> Ip:
+def parse_host(host: str) -> IpAddress:
     try:
         return ipaddress.ip_address("127.0.0.1" if host.lower() == "localhost" else host.strip("[]"))
     except ValueError:
@@ -102,10 +102,10 @@ def parse_host(host: str) -> Ip:
 
 
 def network_addresses() -> list[str]:
-    """This machine's on its networks, those of real interfaces first."""
+    """Returns this machine's IPv4 network addresses, those of physical interfaces first."""
     states, found = psutil.net_if_stats(), []
     for name, addresses in sorted(
-        psutil.net_if_addrs().items(), key=lambda each: each[0].startswith(_VIRTUAL)
+        psutil.net_if_addrs().items(), key=lambda each: each[0].startswith(_VIRTUAL_INTERFACES)
     ):
         if name in states and states[name].isup:
             ips = (ipaddress.ip_address(each.address) for each in addresses if each.family == socket.AF_INET)
@@ -113,36 +113,34 @@ def network_addresses() -> list[str]:
     return found
 
 
-def _read_name(name: str) -> str:
+def _parse_name(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?", name.lower()):
         raise CommandError(f"--name: {name!r} is not a host name such as gatepost.example.net")
     return name.lower()
 
 
-def _certificate(asked: BindOptions, data: Path, reached: list[str]) -> ServerCertificate | None:
-    if asked.key and not asked.certificate:
+def _certificate(options: BindOptions, data: Path, hosts: list[str]) -> ServerCertificate | None:
+    if options.key and not options.certificate:
         raise CommandError("--tls-key needs --tls-cert")
-    if not (asked.tls or asked.certificate):
+    if not (options.tls or options.certificate):
         return None
-    from gatepost.server import tls
+    from gatepost.server import tls  # These are slow to import, and needed only with TLS.
     from web.hosts import own_names
 
-    if asked.certificate:
-        return tls.load_certificate(asked.certificate, asked.key)
-    # Only the first address, for the others come and go with each container and VPN.
-    names = [*map(_read_name, asked.names)]
-    return tls.ensure_certificate(
-        data, [reached[0], *names], [reached[len(names)], *own_names(), "127.0.0.1"]
-    )
+    if options.certificate:
+        return tls.load_certificate(options.certificate, options.key)
+    # Only the first address is covered, because the others come and go with each container and VPN.
+    names = [*map(_parse_name, options.names)]
+    return tls.ensure_certificate(data, [hosts[0], *names], [hosts[len(names)], *own_names(), "127.0.0.1"])
 
 
-def _listen(ip: Ip, port: int) -> socket.socket:
-    is_six = ip.version == 6
+def _listen(ip: IpAddress, port: int) -> socket.socket:
+    is_ipv6 = ip.version == 6
     try:
         return socket.create_server(
             (str(ip), port),
-            family=socket.AF_INET6 if is_six else socket.AF_INET,
-            dualstack_ipv6=is_six and ip.is_unspecified and socket.has_dualstack_ipv6(),
+            family=socket.AF_INET6 if is_ipv6 else socket.AF_INET,
+            dualstack_ipv6=is_ipv6 and ip.is_unspecified and socket.has_dualstack_ipv6(),
         )
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]

@@ -30,25 +30,25 @@ if TYPE_CHECKING:
     from agent.health.report import HealthMonitor
 
 
-log = logging.getLogger(__name__)
-
 FEED_NAME = "feed.sock"
 BUSY_RETRY_S = 0.25
-BROKEN_RETRY_S = 5.0
+DAMAGED_RETRY_S = 5.0
 
 LOG_FOLDER_NAME = "logs"
 LOG_NAME = "gatepost.log"
 CONSOLE_NAME = "console.log"
-"""Where launchd appends what `serve` prints. It rotates nothing itself."""
+"""Where launchd appends what `serve` prints. launchd does not rotate it."""
 MAX_BYTES = 2 * 10**6
 MAX_OLD_FILES = 4
 
-# MERGED
-# Starts `serve` in the order that gets the cameras recorded soonest, and whatever the store's state.
+log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, listening: BindOptions, on_ready: Callable[[StartupInfo], None]) -> None:
-    """Returns after SIGTERM or Ctrl-C."""
+def serve(settings: Settings, options: BindOptions, on_ready: Callable[[StartupInfo], None]) -> None:
+    """Runs `gatepost serve` until SIGTERM or Ctrl-C.
+
+    The recorder starts first, so that cameras are recorded as soon as possible, whatever the store's state.
+    """
     limit_malloc_arenas()
     with ExitStack() as stack:
         stack.enter_context(
@@ -62,7 +62,7 @@ def serve(settings: Settings, listening: BindOptions, on_ready: Callable[[Startu
         stack.callback(
             signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
         )
-        door = stack.enter_context(open_listener(listening, settings.data))
+        listener = stack.enter_context(open_listener(options, settings.data))
         children = ProcessGroup(settings, stack.enter_context(instance.socket_path(settings.data, FEED_NAME)))
         stack.enter_context(children.recording())
 
@@ -72,18 +72,18 @@ def serve(settings: Settings, listening: BindOptions, on_ready: Callable[[Startu
         faults = stack.enter_context(
             FaultAlerts(settings.data, lambda: store.current.timezone, system_clock).running()
         )
-        service = stack.enter_context(closing(_open_store(settings, children, faults.monitor)))
+        app = stack.enter_context(closing(_open_store(settings, children, faults.monitor)))
 
         from gatepost.server.http import run_server
 
-        run_server(service, children, door, on_ready, faults)
+        run_server(app, children, listener, on_ready, faults)
 
 
 def _open_store(settings: Settings, children: ProcessGroup, monitor: HealthMonitor) -> App:
-    """Gives up on a broken store only if there is nothing to record."""
+    """Waits until the store can be opened. It gives up on a damaged one only if there is no camera."""
     from gatepost.server.system import store_wait_problem
 
-    announced, cause = None, "it is still being checked or migrated"
+    logged_cause, cause = None, "it is still being checked or migrated"
     monitor.set_check("database", lambda: [store_wait_problem(cause)], is_slow=False)  # `live` replaces it.
     while True:
         try:
@@ -93,43 +93,40 @@ def _open_store(settings: Settings, children: ProcessGroup, monitor: HealthMonit
         except StoreError as error:
             if not children.has_cameras():
                 raise
-            cause, pause_s = str(error), BROKEN_RETRY_S
-        if cause != announced:
+            cause, pause_s = str(error), DAMAGED_RETRY_S
+        if cause != logged_cause:
             log.warning("%s. Waiting for it; meanwhile cameras are recorded but not watched.", cause)
-        announced = cause
+        logged_cause = cause
         time.sleep(pause_s)
-
-
-# MERGED
-# Keeps `serve`'s log in the data folder, in files of a bounded size.
 
 
 @contextmanager
 def logging_to_files(data: Path) -> Iterator[None]:
-    with closing(_Logbook(data / LOG_FOLDER_NAME)) as logbook:
-        logbook.mark(f"Gatepost {version('gatepost')} is starting")
-        logging.getLogger().addHandler(logbook)
+    """Copies the log to rotating files in the data folder."""
+    with closing(_LogFileHandler(data / LOG_FOLDER_NAME)) as handler:
+        handler.write_line(f"Gatepost {version('gatepost')} is starting")
+        logging.getLogger().addHandler(handler)
         try:
             yield
         except Exception as error:
-            logbook.mark(f"Gatepost failed: {error}", logging.ERROR)
+            handler.write_line(f"Gatepost failed: {error}", logging.ERROR)
             raise
         else:
-            logbook.mark("Gatepost has stopped")
+            handler.write_line("Gatepost has stopped")
         finally:
-            logging.getLogger().removeHandler(logbook)
+            logging.getLogger().removeHandler(handler)
 
 
-class _Logbook(RotatingFileHandler):
-    """A full disk costs lines of the log, and nothing else."""
+class _LogFileHandler(RotatingFileHandler):
+    """Writes the log files. If the disk is full it drops lines, and warns once."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / LOG_NAME, "a", MAX_BYTES, MAX_OLD_FILES, encoding="utf-8", delay=True)
         self._folder = folder
         self._has_failed = False
 
-    def mark(self, text: str, level: int = logging.INFO) -> None:
-        """Whatever the level of the log, and not on the terminal."""
+    def write_line(self, text: str, level: int = logging.INFO) -> None:
+        """Writes a line to the file only, whatever the log level."""
         self.handle(logging.LogRecord(__name__, level, "", 0, text, None, None))
 
     def format(self, record: logging.LogRecord) -> str:
@@ -150,15 +147,15 @@ class _Logbook(RotatingFileHandler):
         super().emit(record)
 
     def handleError(self, record: logging.LogRecord) -> None:
-        self._complain()
+        self._warn_once()
 
     def close(self) -> None:
         try:
             super().close()
         except OSError:
-            self._complain()
+            self._warn_once()
 
-    def _complain(self) -> None:
+    def _warn_once(self) -> None:
         if not self._has_failed:
             self._has_failed = True
             logging.getLogger(__name__).warning("Lines are missing from %s: %s", LOG_NAME, sys.exception())

@@ -78,7 +78,7 @@ def load_certificate(file: Path, key_file: Path | None) -> ServerCertificate:
 def ensure_certificate(
     data: Path, names: Sequence[str], optional_names: Sequence[str] = ()
 ) -> ServerCertificate:
-    """Returns a certificate for `names`, and makes or renews it if need be.
+    """Returns a certificate for `names`, and makes or renews it if necessary.
 
     The CA is kept while it may sign for `names`, since a new one has to be installed on each device.
     `optional_names` are covered if the CA allows: a Mac's host name can change with its network.
@@ -154,17 +154,17 @@ def _subtree(name: Name) -> Name:
 
 
 def _name_constraints(names: Sequence[Name]) -> x509.NameConstraints:
-    # A kind of name that is not listed is not limited, so both kinds always are.
+    # A kind of name that is not listed is unrestricted, so both kinds are always listed.
     permitted = list(dict.fromkeys(map(_subtree, [*names, *_general_names(["localhost", "127.0.0.1"])])))
     hosts = [name.value for name in permitted if isinstance(name, x509.DNSName)]
-    # Permitting a name permits all below it, and a host may be called "dev" or "camera", as domains end.
+    # Permitting a name permits all below it, and a host may be called "dev" or "camera", like a top-level domain.
     below = [f".{host}" for host in hosts if not any(other.endswith(f".{host}") for other in hosts)]
     return x509.NameConstraints(permitted, [x509.DNSName(suffix) for suffix in below])
 
 
 def _make_ca(names: Sequence[Name]) -> _KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
-    # iOS lists a CA under its common name. The suffix tells it from an earlier one on the same phone.
+    # iOS lists a CA under its common name. The suffix distinguishes it from an earlier one on the same phone.
     subject = _subject(f"Gatepost CA {secrets.token_hex(3)}")
     certificate = (
         _start_certificate(subject, subject, key, CA_LIFETIME, is_ca=True)
@@ -222,7 +222,7 @@ def _fingerprint(certificate: x509.Certificate) -> str:
 
 
 def _general_names(names: Sequence[str]) -> list[Name]:
-    """Leaves out what is no host name, since one such name would have the whole certificate refused."""
+    """Parses names and addresses. An invalid name is dropped, or clients would refuse the certificate."""
     found: list[Name] = []
     for name in dict.fromkeys(map(str.lower, names)):
         try:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from gatepost.planning.inventory import needed_models
-from gatepost.remotes import open_remote, remote_names
+from gatepost.remotes import engine_registry, open_remote
 from gatepost.settings import load_settings
 from tests.support.mock_openai import ELSEWHERE, KEY, believes, cut_off_network, fails, mock_server, says
 from vlm_engine.graphs import detr, siglip
@@ -82,7 +82,10 @@ def test_no_local_vlm_is_needed_once_nothing_falls_back_to_it(run, server):
     assert needed_models(load_settings()) == [siglip.MODEL, detr.MODEL]
     run("engine", "use", "near", "check")
     assert len(needed_models(load_settings())) == 3
-    assert run("engine", "remove", "near").status == 0 and remote_names(load_settings()) == []
+    assert (
+        run("engine", "remove", "near").status == 0
+        and engine_registry(load_settings()).config().engines == {}
+    )
 
 
 @pytest.mark.parametrize(
