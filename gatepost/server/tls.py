@@ -157,7 +157,7 @@ def _name_constraints(names: Sequence[Name]) -> x509.NameConstraints:
     # A kind of name that is not listed is unrestricted, so both kinds are always listed.
     permitted = list(dict.fromkeys(map(_subtree, [*names, *_general_names(["localhost", "127.0.0.1"])])))
     hosts = [name.value for name in permitted if isinstance(name, x509.DNSName)]
-    # Permitting a name permits all below it, and a host may be called "dev" or "camera", like a top-level domain.
+    # Permitting a name permits all below it, and a host named "dev" or "camera" is also a top-level domain.
     below = [f".{host}" for host in hosts if not any(other.endswith(f".{host}") for other in hosts)]
     return x509.NameConstraints(permitted, [x509.DNSName(suffix) for suffix in below])
 

@@ -205,11 +205,14 @@ def check_stored_health(settings: Settings) -> Iterator[CheckResult]:
 
 def result_from_problem(problem: Problem) -> CheckResult:
     name = _NAME_OF_KIND.get(problem.kind) or _NAME_OF_COMPONENT.get(problem.component, problem.component)
+    remedy = problem.remedy
+    if problem.camera and problem.kind == "offline":
+        remedy += f" To find the cause, run: gatepost camera test {shlex.quote(problem.camera)}"
     return CheckResult(
         f"camera {problem.camera}" if problem.camera else name,
         "fault" if problem.level == "error" else "note",
         f"{problem.summary}. {problem.detail}".strip(),
-        problem.remedy or None,
+        remedy or None,
     )
 
 

@@ -22,7 +22,9 @@ def server(run, monkeypatch):
 
 def notes(run):
     checks = run("doctor", "--json").json["checks"]
-    return " ".join(c["detail"] for c in checks if c["name"].startswith("engine ") and c["status"] == "note")
+    return " ".join(
+        c["detail"] for c in checks if c["name"].startswith(("engine ", "models")) and c["status"] == "note"
+    )
 
 
 def test_events_are_described_by_the_chosen_engine(run, server, video):
@@ -55,7 +57,7 @@ def test_a_dead_engine_with_no_fallback_does_not_silence_an_alert(run, server, v
     run("engine", "use", "near", "--no-fallback")
     assert run("rule", "add", "tell me if someone is carrying a ladder", "--yes").status == 0
     noon = "2026-03-02T12:00"  # At night, the first rule would alert without any model.
-    assert "An alert goes out unconfirmed" in run("analyze", video, "--start", noon).err
+    assert "Sending an alert unconfirmed" in run("analyze", video, "--start", noon).err
     assert "unconfirmed" in json.dumps(run("alert", "list", "--json").json)
 
 
