@@ -1,28 +1,40 @@
 """Questions about images. The fake model is sure of red and blue, and unsure of green."""
 
 import json
+import shutil
 
 import pytest
 
 from agent.ask.visual import LiveVision
 from agent.errors import BadInput, NotFound
-from tests.agent.fakes import jpeg, make_event
+from tests.agent.fakes import FakeSite, jpeg, make_event, make_video
 from tests.agent.live import LEFT_HALF, PORCH, LiveRig, sql
 from tests.camera.scenes import ColourDetector
 
 pytestmark = pytest.mark.only_on("sqlite")  # Other tests make the same queries on both.
 
 
-def of(colour, start_s, label):
+def coloured_event(colour, start_s, label):
     return make_event(start_s, start_s + 3, label, frames=[colour], crop=colour)
 
 
+@pytest.fixture(scope="module")
+def analysed(tmp_path_factory):
+    """A data folder with five events, made once and copied for each test."""
+    folder = tmp_path_factory.mktemp("visual")
+    site = FakeSite(folder / "data")
+    objects = [("red", "car"), ("blue", "truck"), ("red", "person"), ("green", "person"), ("red", "car")]
+    site.script = [coloured_event(colour, 2 + 7 * n, label) for n, (colour, label) in enumerate(objects)]
+    with site.open() as agent:
+        agent.analyze(make_video(folder / "porch_20260302_080000.mp4"), describe=False)
+    return site.data
+
+
 @pytest.fixture
-def agent(site, agent, video):
-    looks = [("red", "car"), ("blue", "truck"), ("red", "person"), ("green", "person"), ("red", "car")]
-    site.script = [of(colour, 2 + 7 * n, label) for n, (colour, label) in enumerate(looks)]
-    agent.analyze(video, describe=False)
-    return agent
+def agent(site, analysed):
+    shutil.copytree(analysed, site.data, dirs_exist_ok=True)
+    with site.open() as agent:
+        yield agent
 
 
 def statuses(answer):
@@ -146,7 +158,10 @@ def test_bad_tool_calls_end_after_three(site, agent, reply):
 
 def test_a_question_about_now_is_answered_from_the_latest_frame(site, video):
     showing = {"Porch": jpeg("red")}
-    site.eyes, site.script = LiveVision(lambda: ColourDetector({}), showing.get), [of("red", 2, "person")]
+    site.eyes, site.script = (
+        LiveVision(lambda: ColourDetector({}), showing.get),
+        [coloured_event("red", 2, "person")],
+    )
     with site.open() as agent:
         agent.analyze(video, describe=False)
         rig = LiveRig(site, agent, PORCH)
