@@ -146,4 +146,9 @@ def test_a_camera_renamed_while_stopped_leaves_no_entities_behind(mqtt, rig, age
     mqtt.publisher._connect(None)
     agent.cameras.rename("Porch", "Door")
     assert mqtt.receives("gatepost/camera/door/state", b"watching")
-    wait_until(lambda: not any(payload for topic, payload in list(mqtt.received.items()) if "porch" in topic))
+
+    def has_old_topics():
+        mqtt.publisher.publish()  # The state above can come from `publish_health` alone.
+        return any(payload for topic, payload in list(mqtt.received.items()) if "porch" in topic)
+
+    wait_until(lambda: not has_old_topics())
