@@ -1,7 +1,7 @@
-/* Lends a fast sgemm to MLX.
+/* Gives MLX a fast sgemm.
  *
  * MLX's Linux wheel calls cblas_sgemm, and bundles the reference version, which is some sixty times
- * slower than OpenBLAS. Loaded globally before MLX, this library takes that name. It has to forward,
+ * slower than OpenBLAS. Loaded globally before MLX, this library replaces that symbol. It forwards the call,
  * because the OpenBLAS on PyPI puts a prefix on its own symbols. */
 
 #define EXPORT __attribute__((visibility("default")))

@@ -16,10 +16,10 @@
 
 typedef struct {
     void *last;  /* Each piece begins with the address of the one before. */
-    bool failed; /* Check this once, after the last arena_take. */
+    bool failed; /* Check this once, after the last arena_alloc. */
 } Arena;
 
-static inline void *arena_take(Arena *arena, size_t count, size_t item_size) {
+static inline void *arena_alloc(Arena *arena, size_t count, size_t item_size) {
     void *piece = NULL;
     if (posix_memalign(&piece, ARENA_ALIGNMENT, ARENA_ALIGNMENT + count * item_size) != 0) {
         arena->failed = true;
@@ -31,8 +31,8 @@ static inline void *arena_take(Arena *arena, size_t count, size_t item_size) {
     return (char *)piece + ARENA_ALIGNMENT;
 }
 
-/* Returns the call's status. */
-static inline int arena_close(Arena *arena) {
+/* Frees every piece. Returns -1 if an allocation or the call failed, and otherwise 0. */
+static inline int arena_free(Arena *arena) {
     for (void *piece; (piece = arena->last); free(piece)) {
         ASAN_UNPOISON_MEMORY_REGION(piece, ARENA_ALIGNMENT);
         arena->last = *(void **)piece;

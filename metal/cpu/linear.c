@@ -12,17 +12,17 @@ typedef struct {
     const float *x;
     const Norm *norm;
     const Matrix *matrix;
-} Filling;
+} FillJob;
 
-Operand operand_allocate(Arena *arena, int rows, int most_inputs) {
-    size_t scratch_size = panel_size(most_inputs); /* The largest thing that any task keeps there. */
+Operand operand_allocate(Arena *arena, int rows, int max_inputs) {
+    size_t scratch_size = panel_size(max_inputs); /* The largest thing that any task keeps there. */
     return (Operand){
-        .codes = arena_take(arena, (size_t)rows * most_inputs, sizeof(int16_t)),
-        .scales = arena_take(arena, rows, sizeof(float)),
-        .sums = arena_take(arena, (size_t)rows * most_inputs / MIN_GROUP, sizeof(float)),
-        .planes = arena_take(arena, FEW_ROWS * most_inputs, sizeof(int16_t)),
-        .padded_sums = arena_take(arena, FEW_ROWS * (most_inputs / MIN_GROUP + LANES), sizeof(float)),
-        .scratch = arena_take(arena, pool_size(), scratch_size),
+        .codes = arena_alloc(arena, (size_t)rows * max_inputs, sizeof(int16_t)),
+        .scales = arena_alloc(arena, rows, sizeof(float)),
+        .sums = arena_alloc(arena, (size_t)rows * max_inputs / MIN_GROUP, sizeof(float)),
+        .planes = arena_alloc(arena, FEW_ROWS * max_inputs, sizeof(int16_t)),
+        .padded_sums = arena_alloc(arena, FEW_ROWS * (max_inputs / MIN_GROUP + LANES), sizeof(float)),
+        .scratch = arena_alloc(arena, pool_size(), scratch_size),
         .scratch_size = scratch_size,
         .rows = rows,
     };
@@ -42,29 +42,29 @@ static void normalize(float *to, const float *x, const Norm *norm, int width) {
     }
 }
 
-/* Returns the row's scale, which is NaN if the row is not finite, so that rounding cannot hide that. */
+/* Quantizes a row. Returns its scale, which is NaN if the row is not finite, so that the error shows. */
 static float round_row(int16_t *codes, float *sums, const float *x, int width, int group) {
-    Floats peaks = {0}, taint = {0};
+    Floats peaks = {0}, nan_check = {0};
     for (int i = 0; i < width; i += LANES) {
         peaks = maximum(peaks, (Floats)((Ints)load(x + i) & INT32_MAX));
-        taint += load(x + i) * 0;
+        nan_check += load(x + i) * 0;
     }
     float peak = fmaxf(max_lane(peaks), 1e-30f), inverse = INT16_MAX / peak;
     for (int start = 0; start < width; start += group)
         *sums++ = round_to_shorts(codes + start, x + start, inverse, group);
-    return peak / INT16_MAX + sum_lanes(taint);
+    return peak / INT16_MAX + sum_lanes(nan_check);
 }
 
 static void fill_rows(const void *job, int index, int thread) {
-    const Filling *filling = job;
-    const Operand *operand = filling->operand;
-    int width = filling->matrix->inputs, group = filling->matrix->group;
+    const FillJob *fill = job;
+    const Operand *operand = fill->operand;
+    int width = fill->matrix->inputs, group = fill->matrix->group;
     float *normalized = (float *)(operand->scratch + thread * operand->scratch_size);
     for (int row = index * ROWS_PER_TASK; row < min_int((index + 1) * ROWS_PER_TASK, operand->rows); row++) {
         size_t start = (size_t)row * width;
-        const float *x = filling->x + start;
-        if (filling->norm) {
-            normalize(normalized, x, filling->norm, width);
+        const float *x = fill->x + start;
+        if (fill->norm) {
+            normalize(normalized, x, fill->norm, width);
             x = normalized;
         }
         operand->scales[row] =
@@ -73,7 +73,7 @@ static void fill_rows(const void *job, int index, int thread) {
 }
 
 void operand_fill(Operand *operand, const float *x, const Norm *norm, const Matrix *matrix) {
-    pool_run(fill_rows, &(Filling){operand, x, norm, matrix}, divide_up(operand->rows, ROWS_PER_TASK));
+    pool_run(fill_rows, &(FillJob){operand, x, norm, matrix}, divide_up(operand->rows, ROWS_PER_TASK));
 }
 
 void multiply(const Product *products, int count) {
@@ -90,7 +90,7 @@ void multiply(const Product *products, int count) {
 }
 
 void run_mlp(Operand *operand, const Mlp *mlp, const float *x, const Norm *norm, float *hidden, float *y,
-             Finish finish) {
+             Epilogue epilogue) {
     operand_fill(operand, x, norm, &mlp->up);
     Product gated[] = {
         {&mlp->gate, operand, hidden, STORE},
@@ -101,7 +101,7 @@ void run_mlp(Operand *operand, const Mlp *mlp, const float *x, const Norm *norm,
     else
         multiply(&(Product){&mlp->up, operand, hidden, STORE_GELU}, 1);
     operand_fill(operand, hidden, NULL, &mlp->down);
-    multiply(&(Product){&mlp->down, operand, y, finish}, 1);
+    multiply(&(Product){&mlp->down, operand, y, epilogue}, 1);
 }
 
 int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y) {
@@ -111,5 +111,5 @@ int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, 
         operand_fill(&operand, x, norm, matrix);
         multiply(&(Product){matrix, &operand, y, STORE}, 1);
     }
-    return arena_close(&arena);
+    return arena_free(&arena);
 }

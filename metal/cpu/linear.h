@@ -12,7 +12,7 @@
 #define MIN_GROUP 32
 #define FEW_ROWS 4 /* Up to here, unpacking the weights into panels costs more than it saves. */
 
-/* Rows, rounded once for any number of matrices that have the same inputs and group. */
+/* Input rows, quantized once for any number of matrices that have the same inputs and group. */
 typedef struct {
     int16_t *codes;  /* [rows][inputs] */
     float *scales;   /* [rows] */
@@ -24,40 +24,40 @@ typedef struct {
     int rows;
 } Operand;
 
-/* What becomes of each product p, at its place y. */
+/* How each product p is combined with its output y. */
 typedef enum {
     STORE,      /* y = p */
     ADD,        /* y += p */
     STORE_GELU, /* y = gelu(p) */
     GATE,       /* y = silu(y) * p */
     GELU_GATE,  /* y = gelu(y) * p */
-} Finish;
+} Epilogue;
 
 typedef struct {
     const Matrix *matrix;
     const Operand *x;
     float *y;
-    Finish finish;
+    Epilogue epilogue;
 } Product;
 
-Operand operand_allocate(Arena *arena, int rows, int most_inputs);
+Operand operand_allocate(Arena *arena, int rows, int max_inputs);
 
-/* Normalizes x (unless `norm` is NULL) and rounds it, ready for matrices like `matrix`. */
+/* Normalizes x (unless `norm` is NULL) and quantizes it, ready for matrices like `matrix`. */
 void operand_fill(Operand *operand, const float *x, const Norm *norm, const Matrix *matrix);
 
-/* Products of one operand. Each may finish on what an earlier one of as many outputs has stored. */
+/* Computes products of one operand. An epilogue may read what an earlier product of its size stored. */
 void multiply(const Product *products, int count);
 
-/* `hidden` is scratch, and y may be x. */
+/* Runs an MLP. `hidden` is scratch memory, and y may be x. */
 void run_mlp(Operand *operand, const Mlp *mlp, const float *x, const Norm *norm, float *hidden, float *y,
-             Finish finish);
+             Epilogue epilogue);
 
 /* The two halves of `multiply`: one is bound by memory, the other by arithmetic. */
 void multiply_few_rows(const Product *products, int count); /* Their weights have one width. */
 void multiply_many_rows(const Product *product);
 size_t panel_size(int inputs);
 
-/* Codes `index` onwards, 2 * LANES of them, as 16-bit numbers in order. */
+/* Loads 2 * LANES codes from `index` on, as 16-bit numbers in order. */
 INLINE Ints load_codes(const uint8_t *codes, size_t index, int bits) {
     if (bits == 8)
         return load_byte_pairs(codes + index);
@@ -77,15 +77,15 @@ INLINE void widen_halves(float *to, const half *from, int count) {
     }
 }
 
-INLINE size_t number_bytes(const Matrix *matrix) {
-    return matrix->number == FLOAT32 ? 4 : 2;
+INLINE size_t scale_bytes(const Matrix *matrix) {
+    return matrix->scale_type == FLOAT32 ? 4 : 2;
 }
 
-/* `count` of a matrix's scales or offsets, from `index` on. */
+/* Converts `count` of a matrix's scales or offsets to fp32, from `index` on. */
 INLINE void widen(float *restrict to, const Matrix *matrix, const char *numbers, size_t index, int count) {
-    if (matrix->number == FLOAT16) {
+    if (matrix->scale_type == FLOAT16) {
         widen_halves(to, (const half *)numbers + index, count);
-    } else if (matrix->number == FLOAT32) {
+    } else if (matrix->scale_type == FLOAT32) {
         memcpy(to, (const float *)numbers + index, count * sizeof(float));
     } else {
         for (int i = 0; i < count; i++)
@@ -94,8 +94,8 @@ INLINE void widen(float *restrict to, const Matrix *matrix, const char *numbers,
     }
 }
 
-INLINE Floats finished(Floats p, const float *y, Finish finish) {
-    switch (finish) {
+INLINE Floats apply_epilogue(Floats p, const float *y, Epilogue epilogue) {
+    switch (epilogue) {
     case ADD:
         return load(y) + p;
     case STORE_GELU:
@@ -109,21 +109,21 @@ INLINE Floats finished(Floats p, const float *y, Finish finish) {
     }
 }
 
-/* Scales the raw sums of one row's outputs from `first` on, and puts them in their place. */
-INLINE void finish_outputs(const Product *product, Floats sums, int row, int first) {
+/* Scales the raw sums of one row's outputs from `first` on, and stores them. */
+INLINE void store_outputs(const Product *product, Floats sums, int row, int first) {
     const Matrix *matrix = product->matrix;
     float *y = product->y + (size_t)row * matrix->outputs + first;
     Floats p = sums * product->x->scales[row];
     int count = matrix->outputs - first;
     if (count >= LANES) {
-        store(y, finished((matrix->bias ? p + load(matrix->bias + first) : p) * matrix->gain, y,
-                          product->finish));
+        store(y, apply_epilogue((matrix->bias ? p + load(matrix->bias + first) : p) * matrix->gain, y,
+                                product->epilogue));
     } else if (count > 0) {
         float bias[LANES] = {0}, before[LANES] = {0};
         if (matrix->bias)
             memcpy(bias, matrix->bias + first, count * sizeof(float));
         memcpy(before, y, count * sizeof(float));
-        p = finished((p + load(bias)) * matrix->gain, before, product->finish);
+        p = apply_epilogue((p + load(bias)) * matrix->gain, before, product->epilogue);
         memcpy(y, &p, count * sizeof(float));
     }
 }

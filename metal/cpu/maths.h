@@ -4,7 +4,7 @@
 #include "simd.h"
 
 #define LOG2_E 1.44269504f
-#define LARGEST_HALF 65504
+#define MAX_HALF 65504
 
 INLINE int min_int(int a, int b) {
     return a < b ? a : b;
@@ -23,10 +23,10 @@ INLINE Floats clamp(Floats v, float limit) {
 }
 
 INLINE float max_lane(Floats v) {
-    float most = v[0];
+    float largest = v[0];
     for (int i = 1; i < LANES; i++)
-        most = v[i] > most ? v[i] : most;
-    return most;
+        largest = v[i] > largest ? v[i] : largest;
+    return largest;
 }
 
 /* Stores x * factor as 16-bit integers, and returns their sum. */

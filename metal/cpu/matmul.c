@@ -42,7 +42,7 @@ INLINE void unpack_codes(const Panel *panel, const Matrix *matrix, int first, in
     }
 }
 
-static void unpack_numbers(float *to, float *spare, const char *from, const Matrix *matrix, int first) {
+static void unpack_scales(float *to, float *spare, const char *from, const Matrix *matrix, int first) {
     int groups = matrix->inputs / matrix->group;
     for (int column = 0; column < PANEL_OUTPUTS; column++) {
         widen(spare, matrix, from, output_or_last(matrix, first + column) * groups, groups);
@@ -59,8 +59,8 @@ static Panel unpack(void *scratch, const Matrix *matrix, int first) {
         unpack_codes(&panel, matrix, first, 8);
     else
         unpack_codes(&panel, matrix, first, 4);
-    unpack_numbers(panel.scales, panel.spare, matrix->scales, matrix, first);
-    unpack_numbers(panel.offsets, panel.spare, matrix->offsets, matrix, first);
+    unpack_scales(panel.scales, panel.spare, matrix->scales, matrix, first);
+    unpack_scales(panel.offsets, panel.spare, matrix->offsets, matrix, first);
     return panel;
 }
 
@@ -106,7 +106,7 @@ static void multiply_tile(const Product *product, const Panel *panel, int first_
         add_group(tile, panel, codes, code_sums, g, group);
     for (int r = 0; r < min_int(TILE_ROWS, x->rows - first_row); r++)
         for (int v = 0; v < TILE_VECTORS; v++)
-            finish_outputs(product, tile[r][v], first_row + r, first_output + v * LANES);
+            store_outputs(product, tile[r][v], first_row + r, first_output + v * LANES);
 }
 
 static void multiply_panel(const void *job, int index, int thread) {

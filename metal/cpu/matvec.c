@@ -4,8 +4,8 @@
  * split by masks and shifts into planes (the first code of every 16 bits, the second, and so on), and the
  * inputs are put in that order instead. */
 
-/* Memory sets the pace here, and a 256-bit vector of codes lies within one group. */
-#define MOST_LANES 8
+/* This is bound by memory, and a 256-bit vector of codes lies within one group. */
+#define MAX_LANES 8
 
 #include "linear.h"
 #include "pool.h"
@@ -20,7 +20,7 @@ typedef uint16_t Codes __attribute__((vector_size(VECTOR_BYTES)));
 /* Each of these is a constant wherever the functions that take them are inlined. */
 typedef struct {
     int bits, group, rows;
-} Form;
+} KernelShape;
 
 typedef struct {
     const Product *products;
@@ -57,78 +57,77 @@ static void arrange(const Operand *x, const Matrix *matrix) {
 }
 
 /* Part `part` of a group's codes, as 16-bit numbers. */
-INLINE Ints load_part(const uint8_t *codes, int part, Form form) {
-    if (!has_planes(form.bits, form.group))
-        return load_codes(codes, part * VECTOR_SHORTS, form.bits);
-    int planes = 16 / form.bits, plane = part % planes;
-    Codes shifted = (Codes)load_ints(codes + part / planes * VECTOR_BYTES) >> (plane * form.bits);
-    return (Ints)(plane == planes - 1 ? shifted : shifted & (uint16_t)((1 << form.bits) - 1));
+INLINE Ints load_part(const uint8_t *codes, int part, KernelShape shape) {
+    if (!has_planes(shape.bits, shape.group))
+        return load_codes(codes, part * VECTOR_SHORTS, shape.bits);
+    int planes = 16 / shape.bits, plane = part % planes;
+    Codes shifted = (Codes)load_ints(codes + part / planes * VECTOR_BYTES) >> (plane * shape.bits);
+    return (Ints)(plane == planes - 1 ? shifted : shifted & (uint16_t)((1 << shape.bits) - 1));
 }
 
-/* Adds one output, short of its offsets, to each row's total. */
+/* Adds one output, without its offsets, to each row's total. */
 INLINE void add_codes(Floats *totals, const uint8_t *codes, const float *scales, const int16_t *const *x,
-                      int groups, Form form) {
-    int group_bytes = form.group * form.bits / 8;
+                      int groups, KernelShape shape) {
+    int group_bytes = shape.group * shape.bits / 8;
     for (size_t g = 0; g < (size_t)groups; g++, codes += group_bytes) {
         Ints sums[FEW_ROWS];
         for (int line = 0; line < group_bytes; line += 64)
             __builtin_prefetch(codes + line + PREFETCH_BYTES);
-        UNROLLED for (int part = 0; part < form.group / VECTOR_SHORTS; part++) {
-            Ints weights = load_part(codes, part, form);
-            UNROLLED for (int r = 0; r < form.rows; r++) {
+        UNROLLED for (int part = 0; part < shape.group / VECTOR_SHORTS; part++) {
+            Ints weights = load_part(codes, part, shape);
+            UNROLLED for (int r = 0; r < shape.rows; r++) {
                 Ints products =
-                    pair_products(weights, load_ints(x[r] + g * form.group + part * VECTOR_SHORTS));
+                    pair_products(weights, load_ints(x[r] + g * shape.group + part * VECTOR_SHORTS));
                 sums[r] = part ? sums[r] + products : products;
             }
         }
-        UNROLLED for (int r = 0; r < form.rows; r++) {
+        UNROLLED for (int r = 0; r < shape.rows; r++) {
             totals[r] += to_floats(sums[r]) * scales[g];
         }
     }
 }
 
-/* LANES outputs from `first` on. Rows past the operand's last repeat it, and are dropped. */
-INLINE void multiply_outputs(const Product *product, float *scratch, int first, Form form) {
+/* Computes LANES outputs from `first` on. Rows past the operand's last repeat it, and are dropped. */
+INLINE void multiply_outputs(const Product *product, float *scratch, int first, KernelShape shape) {
     const Matrix *matrix = product->matrix;
     const Operand *x = product->x;
-    int groups = matrix->inputs / form.group, count = min_int(LANES, matrix->outputs - first);
+    int groups = matrix->inputs / shape.group, count = min_int(LANES, matrix->outputs - first);
     float *scales = scratch, *offsets = scratch + LANES * groups, results[FEW_ROWS][LANES] = {0};
     for (int i = 0; i < LANES * groups; i += 32) {
-        __builtin_prefetch(matrix->scales +
-                           ((size_t)(first + 2 * LANES) * groups + i) * number_bytes(matrix));
+        __builtin_prefetch(matrix->scales + ((size_t)(first + 2 * LANES) * groups + i) * scale_bytes(matrix));
         __builtin_prefetch(matrix->offsets +
-                           ((size_t)(first + 2 * LANES) * groups + i) * number_bytes(matrix));
+                           ((size_t)(first + 2 * LANES) * groups + i) * scale_bytes(matrix));
     }
     store(offsets + count * groups, splat(0)); /* The last output's last vector reaches into this. */
     widen(scales, matrix, matrix->scales, (size_t)first * groups, count * groups);
     widen(offsets, matrix, matrix->offsets, (size_t)first * groups, count * groups);
     const int16_t *inputs[FEW_ROWS];
     const float *input_sums[FEW_ROWS];
-    for (int r = 0; r < form.rows; r++) {
+    for (int r = 0; r < shape.rows; r++) {
         inputs[r] = x->planes + min_int(r, x->rows - 1) * matrix->inputs;
         input_sums[r] = x->padded_sums + min_int(r, x->rows - 1) * padded(groups);
     }
     for (int i = 0; i < count; i++) {
-        const uint8_t *codes = matrix->codes + (size_t)(first + i) * matrix->inputs * form.bits / 8;
+        const uint8_t *codes = matrix->codes + (size_t)(first + i) * matrix->inputs * shape.bits / 8;
         Floats totals[FEW_ROWS] = {0};
-        add_codes(totals, codes, scales + i * groups, inputs, groups, form);
-        UNROLLED for (int r = 0; r < form.rows; r++) {
+        add_codes(totals, codes, scales + i * groups, inputs, groups, shape);
+        UNROLLED for (int r = 0; r < shape.rows; r++) {
             for (int g = 0; g < groups; g += LANES)
                 totals[r] += load(offsets + i * groups + g) * load(input_sums[r] + g);
             results[r][i] = sum_lanes(totals[r]);
         }
     }
     for (int r = 0; r < x->rows; r++)
-        finish_outputs(product, load(results[r]), r, first);
+        store_outputs(product, load(results[r]), r, first);
 }
 
 INLINE void by_rows(const Product *product, float *scratch, int first, int bits, int group) {
     if (product->x->rows == 1)
-        multiply_outputs(product, scratch, first, (Form){bits, group, 1});
+        multiply_outputs(product, scratch, first, (KernelShape){bits, group, 1});
     else if (product->x->rows == 2)
-        multiply_outputs(product, scratch, first, (Form){bits, group, 2});
+        multiply_outputs(product, scratch, first, (KernelShape){bits, group, 2});
     else
-        multiply_outputs(product, scratch, first, (Form){bits, group, FEW_ROWS});
+        multiply_outputs(product, scratch, first, (KernelShape){bits, group, FEW_ROWS});
 }
 
 INLINE void by_group(const Product *product, float *scratch, int first, int bits) {
@@ -150,8 +149,8 @@ static void multiply_run(const Product *product, int thread, int first, int run)
     }
 }
 
-/* A task takes the same outputs of every product, in order, so one may finish on what another stored. */
-static void multiply_share(const void *job, int index, int thread) {
+/* A task takes the same outputs of every product, in order, so an epilogue may read an earlier one. */
+static void multiply_task(const void *job, int index, int thread) {
     const Job *shared = job;
     for (const Product *product = shared->products; product < shared->products + shared->count; product++) {
         int run = divide_up(product->matrix->outputs, LANES * shared->tasks) * LANES;
@@ -162,5 +161,5 @@ static void multiply_share(const void *job, int index, int thread) {
 void multiply_few_rows(const Product *products, int count) {
     arrange(products->x, products->matrix);
     Job job = {products, count, TASKS_PER_THREAD * pool_size()}; /* Memory streams best in long runs. */
-    pool_run(multiply_share, &job, job.tasks);
+    pool_run(multiply_task, &job, job.tasks);
 }

@@ -1,7 +1,7 @@
-/* Multiplies packed keys and values where they lie. A shift, a mask and a byte shuffle turn a vector of words
+/* Multiplies packed keys and values in place. A shift, a mask and a byte shuffle turn a vector of words
  * into pairs of levels, as 16-bit integers, and a few queries share each such vector. */
 
-#define MOST_LANES 8 /* Every head size is a multiple of two such vectors. */
+#define MAX_LANES 8 /* Every head size is a multiple of two such vectors. */
 
 #include "packed.h"
 
@@ -13,7 +13,7 @@
 #define STEP (1.f / 128)
 #define UNIT_PAIRS (UNIT_CODES / 2)
 
-typedef int16_t Factors[MOST_QUERIES][MAX_HEAD_SIZE];
+typedef int16_t Factors[MAX_QUERIES][MAX_HEAD_SIZE];
 
 /* Pair `pair` of a unit whose words lie `stride` apart, as steps of the grid. */
 INLINE Ints load_pair(const uint32_t *words, size_t stride, int pair, int bits, Ints table) {
@@ -34,7 +34,7 @@ INLINE void multiply_words(Heads to, const uint32_t *words, int units, int lanes
                            const Factors factors, int bits, int count) {
     Ints table = load_table(book->steps);
     for (int lane = 0; lane < lanes; lane += 2 * LANES) {
-        Ints sums[MOST_QUERIES][2] = {0};
+        Ints sums[MAX_QUERIES][2] = {0};
         for (int unit = 0; unit < units; unit++) {
             const uint32_t *first = words + (size_t)unit * bits * lanes + lane;
             UNROLLED for (int pair = 0; pair < UNIT_PAIRS; pair++) {
@@ -66,7 +66,7 @@ static void multiply_codes(Heads to, const uint32_t *words, int units, int lanes
     switch (book->bits * 8 + count) { FOR_WIDTH(2) FOR_WIDTH(3) FOR_WIDTH(4) FOR_WIDTH(8) }
 }
 
-/* Returns the scale of the codes, and gives their sum. */
+/* Quantizes x to 16 bits. Returns the scale of the codes, and stores their sum. */
 static float round_factors(int16_t *codes, float *sum, const float *x, int count) {
     Floats peaks = {0};
     for (int i = 0; i < count; i += LANES)
@@ -76,14 +76,14 @@ static float round_factors(int16_t *codes, float *sum, const float *x, int count
     return peak / INT16_MAX;
 }
 
-void round_queries(Rounded *rounded, const Heads queries, int count, int size) {
-    memset(rounded->codes, 0, sizeof rounded->codes); /* A padded head's last codes count for nothing. */
+void round_queries(QuantizedQueries *rounded, const Heads queries, int count, int size) {
+    memset(rounded->codes, 0, sizeof rounded->codes); /* A padded head's last codes must be zero. */
     for (int q = 0; q < count; q++)
         rounded->scales[q] = round_factors(rounded->codes[q], rounded->sums + q, queries[q], size);
 }
 
-void score_packed(Scores scores, const Codec *codec, Block block, const Heads queries, const Rounded *rounded,
-                  int count) {
+void score_packed(Scores scores, const Codec *codec, Block block, const Heads queries,
+                  const QuantizedQueries *rounded, int count) {
     Heads sums;
     int units = divide_up(codec->size, UNIT_CODES);
     multiply_codes(sums, block.keys, units, PAGE_TOKENS, &codec->keys, rounded->codes, count);
@@ -100,7 +100,7 @@ void score_packed(Scores scores, const Codec *codec, Block block, const Heads qu
 }
 
 void mix_packed(Heads out, const Codec *codec, Block block, const Scores weights, int count) {
-    Rounded rounded;
+    QuantizedQueries rounded;
     for (int q = 0; q < count; q++) {
         float scaled[PAGE_TOKENS];
         for (int t = 0; t < PAGE_TOKENS; t += LANES)

@@ -6,7 +6,7 @@
 #include "kernels.h"
 
 #define UNIT_CODES 32
-#define MOST_QUERIES 4 /* that share one reading of a block */
+#define MAX_QUERIES 4 /* that share one pass over a block */
 
 typedef struct {
     uint16_t *mean;                      /* [head_size], fp16 */
@@ -24,31 +24,31 @@ static inline size_t block_bytes(const Codec *codec) {
     return 2 * (codec->size + 2 * PAGE_TOKENS) + 4 * (key_words(codec) + value_words);
 }
 
-/* `blocks` are those of one layer. */
+/* Finds one head's block among the blocks of one layer. */
 static inline Block block_at(const Codec *codec, void *blocks, size_t head) {
     uint16_t *mean = (uint16_t *)((char *)blocks + head * block_bytes(codec)), *scales = mean + codec->size;
     uint32_t *words = (uint32_t *)(scales + 2 * PAGE_TOKENS);
     return (Block){mean, scales, scales + PAGE_TOKENS, words, words + key_words(codec)};
 }
 
-/* Queries, rounded once for all the blocks that they will meet. */
+/* Queries, quantized once for all the blocks that they attend to. */
 typedef struct {
-    int16_t codes[MOST_QUERIES][MAX_HEAD_SIZE];
-    float scales[MOST_QUERIES], sums[MOST_QUERIES];
-} Rounded;
+    int16_t codes[MAX_QUERIES][MAX_HEAD_SIZE];
+    float scales[MAX_QUERIES], sums[MAX_QUERIES];
+} QuantizedQueries;
 
-typedef float Scores[MOST_QUERIES][PAGE_TOKENS];
-typedef float Heads[MOST_QUERIES][MAX_HEAD_SIZE];
+typedef float Scores[MAX_QUERIES][PAGE_TOKENS];
+typedef float Heads[MAX_QUERIES][MAX_HEAD_SIZE];
 
-void round_queries(Rounded *rounded, const Heads queries, int count, int size);
+void round_queries(QuantizedQueries *rounded, const Heads queries, int count, int size);
 
-/* Each query's product with each key. */
-void score_packed(Scores scores, const Codec *codec, Block block, const Heads queries, const Rounded *rounded,
-                  int count);
+/* Computes each query's product with each key. */
+void score_packed(Scores scores, const Codec *codec, Block block, const Heads queries,
+                  const QuantizedQueries *rounded, int count);
 
 /* Adds each query's weighted sum of the values. */
 void mix_packed(Heads out, const Codec *codec, Block block, const Scores weights, int count);
 
-/* For many queries, unpacking pays. Keys come as [head_size][PAGE_TOKENS], and values the other way. */
+/* Unpack to fp32, which is faster for many queries. Keys are [head_size][PAGE_TOKENS], values transposed. */
 void widen_keys(float *to, const Codec *codec, Block block);
 void widen_values(float *to, const Codec *codec, Block block);

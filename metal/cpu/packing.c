@@ -12,7 +12,7 @@ typedef struct {
     int tokens;
 } Job;
 
-/* Code r of the words that lie `stride` apart, which start out as zeros. */
+/* Stores code r in words that lie `stride` apart, which start out as zeros. */
 static void put_code(uint32_t *words, size_t stride, int r, uint32_t code, int bits) {
     int pair = r % UNIT_CODES / 2, planes = 16 / bits, high = r % 2 * 16;
     words += r / UNIT_CODES * bits * stride;
@@ -23,7 +23,7 @@ static void put_code(uint32_t *words, size_t stride, int r, uint32_t code, int b
             words[bit * stride] |= (code >> bit & 1) << (15 + high);
 }
 
-/* Returns the scale that gives the levels the length of x. */
+/* Quantizes x, and returns the scale that gives the quantized vector the same length. */
 static float quantize(uint8_t *codes, const float *x, int size, const Codebook *book) {
     float squares = 0, level_squares = 0;
     for (int d = 0; d < size; d++)
@@ -42,7 +42,7 @@ static float quantize(uint8_t *codes, const float *x, int size, const Codebook *
 
 static void narrow(half *to, const float *from, int count) {
     for (int i = 0; i < count; i += LANES)
-        store_halves(to + i, clamp(load(from + i), LARGEST_HALF));
+        store_halves(to + i, clamp(load(from + i), MAX_HALF));
 }
 
 static void pack_head(const void *job, int head, int thread) {

@@ -1,6 +1,6 @@
 /* A token is hundreds of loops of some microseconds each, so workers poll briefly between loops before
- * they sleep. Tasks are claimed, not dealt out: a loop never waits for a worker that is asleep, or whose
- * core was lent to another process before it took a task. */
+ * they sleep. Workers claim tasks, and are not assigned them, so a loop never waits for a worker that is
+ * asleep, or that was descheduled before it took a task. */
 #define _GNU_SOURCE
 #include "pool.h"
 
@@ -25,12 +25,12 @@ static struct {
 
 static _Alignas(64) atomic_int unclaimed;
 static _Alignas(64) atomic_int unfinished;
-static _Alignas(64) atomic_int sleepers;
+static _Alignas(64) atomic_int num_sleeping;
 static atomic_int size = 1;
 
-static pthread_mutex_t one_loop_at_a_time = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
+static pthread_mutex_t loop_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake_up = PTHREAD_COND_INITIALIZER;
 
 static _Thread_local bool is_in_task;
 
@@ -64,15 +64,15 @@ static bool poll_for_tasks(void) {
     return false;
 }
 
-/* A sleeper is counted before it looks for tasks, and tasks are posted before sleepers are counted,
- * so no call is missed. */
+/* A worker counts itself as sleeping before it looks for tasks, and tasks are posted before that count is
+ * read, so no wake-up is lost. */
 static void sleep_until_tasks(void) {
-    pthread_mutex_lock(&bed);
-    sleepers++;
+    pthread_mutex_lock(&sleep_lock);
+    num_sleeping++;
     if (unclaimed == 0)
-        pthread_cond_wait(&alarm_bell, &bed);
-    sleepers--;
-    pthread_mutex_unlock(&bed);
+        pthread_cond_wait(&wake_up, &sleep_lock);
+    num_sleeping--;
+    pthread_mutex_unlock(&sleep_lock);
 }
 
 static void *work(void *thread) {
@@ -87,7 +87,7 @@ static void *work(void *thread) {
 int gp_start_threads(int count) {
     sigset_t all, before; /* Workers inherit this mask, which leaves signals to Python's threads. */
     sigfillset(&all);
-    pthread_mutex_lock(&one_loop_at_a_time);
+    pthread_mutex_lock(&loop_lock);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     for (pthread_t worker; size < count && size < MAX_THREADS; size++) {
         if (pthread_create(&worker, NULL, work, (void *)(intptr_t)size) != 0)
@@ -96,7 +96,7 @@ int gp_start_threads(int count) {
         pthread_detach(worker);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_mutex_unlock(&one_loop_at_a_time);
+    pthread_mutex_unlock(&loop_lock);
     return size;
 }
 
@@ -110,20 +110,20 @@ void pool_run(Task *task, const void *job, int count) {
             task(job, index, 0);
         return;
     }
-    pthread_mutex_lock(&one_loop_at_a_time);
+    pthread_mutex_lock(&loop_lock);
     loop.task = task;
     loop.job = job;
     loop.count = count;
     unfinished = count;
     unclaimed = count;
-    if (sleepers > 0) {
-        pthread_mutex_lock(&bed);
-        pthread_cond_broadcast(&alarm_bell);
-        pthread_mutex_unlock(&bed);
+    if (num_sleeping > 0) {
+        pthread_mutex_lock(&sleep_lock);
+        pthread_cond_broadcast(&wake_up);
+        pthread_mutex_unlock(&sleep_lock);
     }
     run_tasks(0);
     for (unsigned spin = 1; unfinished > 0; spin++, relax())
         if (spin % 1024 == 0)
             sched_yield(); /* The last task's thread may be waiting for this very core. */
-    pthread_mutex_unlock(&one_loop_at_a_time);
+    pthread_mutex_unlock(&loop_lock);
 }

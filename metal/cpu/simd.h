@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__AVX512VNNI__) && !(defined(MOST_LANES) && MOST_LANES < 16)
+#if defined(__AVX512VNNI__) && !(defined(MAX_LANES) && MAX_LANES < 16)
 #define LANES 16
 #elif defined(__AVX2__)
 #define LANES 8
@@ -73,7 +73,7 @@ INLINE Ints add_wrapping(Ints a, Ints b) {
     return (Ints)((Words)a + (Words)b);
 }
 
-/* To the nearest whole number, for |v| < 2^22: this sum has no room for a fraction. */
+/* Rounds to the nearest whole number, for |v| < 2^22: this sum has no room for a fraction. */
 INLINE Ints round_to_ints(Floats v) {
     const Floats shift = splat(0x1.8p23f);
     return (Ints)((Words)(v + shift) - (Words)shift);
@@ -208,8 +208,8 @@ INLINE Ints pair_products(Ints a, Ints b) {
     return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 
-/* NEON has no instruction for pairs, but with the halves parted it has one that multiplies and adds. In a
- * register tile each vector is parted once and used many times. */
+/* NEON has no instruction for pairs, but with the halves separated it has one that multiplies and adds. In a
+ * register tile each vector is separated once and used many times. */
 INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
     return vmlal_s16(vmlal_s16(sum, vmovn_s32(a), vmovn_s32(b)), vshrn_n_s32(a, 16), vshrn_n_s32(b, 16));
 }

@@ -3,7 +3,7 @@
 #define BLOCK_TOKENS 64
 #define SINK_TOKENS 4
 #define UNIT_CODES 32
-#define HIDDEN (-1e30f)
+#define MASKED (-1e30f)
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 

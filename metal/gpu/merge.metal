@@ -1,5 +1,5 @@
-// Joins the splits of attend.metal. A threadgroup takes 32 dimensions of one query, and its simdgroups share
-// out the splits.
+// Joins the splits of attend.metal. A threadgroup takes 32 dimensions of one query, and its simdgroups divide
+// the splits among them.
 //
 // Template: D, SIMDGROUPS.
 
@@ -10,7 +10,7 @@ const size_t first = size_t(query) * splits;
 
 threadgroup float gathered[SIMDGROUPS * 32];
 
-float peak = HIDDEN, total = 0.0f, sum = 0.0f;
+float peak = MASKED, total = 0.0f, sum = 0.0f;
 for (int split = lane; split < splits; split += 32)
     peak = max(peak, peaks[first + split]);
 peak = simd_max(peak);

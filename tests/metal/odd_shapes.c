@@ -19,7 +19,7 @@ enum { DEPTH = 2 };
 
 static void *blocks[1024];
 static int num_blocks;
-static bool is_broken; /* One in so many floats is then no number, as if the weights were damaged. */
+static bool is_broken; /* Some floats are then NaN, as if the weights were damaged. */
 
 static void fail(const char *condition, int line) {
     fprintf(stderr, "Line %d requires %s\n", line, condition);
@@ -70,7 +70,7 @@ static void finish(int status, const float *y, size_t count) {
     free_all();
 }
 
-static const char *numbers(size_t count, Number number) {
+static const char *numbers(size_t count, ScaleType number) {
     if (number == FLOAT32)
         return (char *)floats(count, 0.001f);
     uint16_t *x = take(count * 2);
@@ -85,7 +85,7 @@ static Matrix matrix(int outputs, int inputs, int bits, int group, int slots) {
     uint8_t *codes = take(weights * bits / 8);
     for (size_t i = 0; i < weights * bits / 8; i++)
         codes[i] = roll(256);
-    Number number = roll(3);
+    ScaleType number = roll(3);
     const char *scales = numbers(weights / group, number), *offsets = numbers(weights / group, number);
     const float *bias = !slots && roll(2) ? floats(outputs, 1) : NULL;
     return (Matrix){codes, scales, offsets, bias, outputs, inputs, bits, group, number, 0.5f};
@@ -104,36 +104,36 @@ static Mlp mlp(int width, int hidden, int slots) {
     return (Mlp){gate, any_matrix(hidden, width, slots), any_matrix(width, hidden, slots), roll(2)};
 }
 
-/* A supply that hands the experts over a few at a time, and reads all that it is given. */
+/* A provider that hands the experts over a few at a time, and reads all that it is given. */
 static struct {
     int count, active, layer;
     bool is_wanted[32];
-} supply;
+} provider;
 
 static int request(int layer, const int *picks, const int *guesses, int rows) {
-    supply.layer = layer;
-    for (int i = 0; i < rows * supply.active; i++) {
-        REQUIRE(0 <= picks[i] && picks[i] < supply.count);
-        REQUIRE(!guesses || (0 <= guesses[i] && guesses[i] < supply.count));
-        supply.is_wanted[picks[i]] = true;
+    provider.layer = layer;
+    for (int i = 0; i < rows * provider.active; i++) {
+        REQUIRE(0 <= picks[i] && picks[i] < provider.count);
+        REQUIRE(!guesses || (0 <= guesses[i] && guesses[i] < provider.count));
+        provider.is_wanted[picks[i]] = true;
     }
     return 1;
 }
 
-static int collect(Arrival *arrivals) {
+static int collect(ReadyExpert *ready) {
     int found = 0, most = PICK(1, 2, 32);
-    for (int expert = supply.count - 1; expert >= 0 && found < most; expert--) {
-        if (supply.is_wanted[expert])
-            arrivals[found++] = (Arrival){expert, supply.layer * supply.count + expert};
-        supply.is_wanted[expert] = false;
+    for (int expert = provider.count - 1; expert >= 0 && found < most; expert--) {
+        if (provider.is_wanted[expert])
+            ready[found++] = (ReadyExpert){expert, provider.layer * provider.count + expert};
+        provider.is_wanted[expert] = false;
     }
     return found;
 }
 
 static Experts *experts(int width, int count) {
     Experts made = {.first = mlp(width, PICK(32, 96), DEPTH * count), .count = count};
-    supply.count = count;
-    supply.active = made.active = min_int(count, PICK(1, 2, 3));
+    provider.count = count;
+    provider.active = made.active = min_int(count, PICK(1, 2, 3));
     if (roll(2))
         made.request = request, made.collect = collect;
     return copy(&made, sizeof made);
@@ -304,15 +304,15 @@ static void make_mistake(const char *name) {
     float *x = floats(64 - !strcmp(name, "short-input"), 1);
     float *y = floats(9 - !strcmp(name, "short-output"), 1);
     if (!strcmp(name, "misaligned"))
-        m.number = BFLOAT16, m.scales = (char *)zeros(64) + 1;
+        m.scale_type = BFLOAT16, m.scales = (char *)zeros(64) + 1;
     gp_linear(&m, NULL, x, 1, y);
     Arena arena = {0};
-    volatile char *piece = arena_take(&arena, 5, 1);
-    arena_take(&arena, 5, 1);
+    volatile char *piece = arena_alloc(&arena, 5, 1);
+    arena_alloc(&arena, 5, 1);
     piece[!strcmp(name, "past-a-piece") ? 5 : !strcmp(name, "before-a-piece") ? -1 : 4] = 0;
-    float *unwritten = arena_take(&arena, 9, sizeof(float));
+    float *unwritten = arena_alloc(&arena, 9, sizeof(float));
     finish(0, !strcmp(name, "unwritten") ? unwritten : y, 9);
-    arena_close(&arena);
+    arena_free(&arena);
 }
 
 int main(int count, char **words) {

@@ -38,7 +38,7 @@ def drive(variant, program, tmp_path_factory):
     )
 
 
-# The threads' scratch is one allocation, so only with one thread does each share end at a red zone.
+# The threads' scratch is one allocation, so only with one thread does a thread's part end at a red zone.
 @pytest.mark.parametrize("threads", [1, 3])
 def test_odd_shapes_run_clean(drive, variant, threads):
     done = drive(threads)
@@ -50,7 +50,7 @@ def test_odd_shapes_run_clean(drive, variant, threads):
     ("mistake", "report"),
     [
         ("short-input", r"AddressSanitizer.*READ.*round_row"),
-        ("short-output", r"heap-buffer-overflow.*finish_outputs"),
+        ("short-output", r"heap-buffer-overflow.*store_outputs"),
         ("past-a-piece", r"heap-buffer-overflow.*make_mistake"),
         ("before-a-piece", r"use-after-poison.*make_mistake"),
         ("misaligned", r"linear\.h.*runtime error: load of misaligned address"),
