@@ -102,9 +102,9 @@ def decode_speeds(backend, trials: dict[str, Trial]) -> dict[str, float]:
     speeds = {kv: [] for kv in trials}
     for _ in range(ROUNDS):
         for kv, trial in trials.items():
-            steps, started = backend.greedy(trial.context, 0), time.perf_counter()
-            for _ in range(TIMED_TOKENS):
-                next(steps)
+            token, started = 0, time.perf_counter()
+            for left in reversed(range(TIMED_TOKENS)):
+                token = backend.decode_greedy(trial.context, token, look_ahead=left > 0)
             speeds[kv].append(TIMED_TOKENS / (time.perf_counter() - started))
     return {kv: median(each) for kv, each in speeds.items()}
 

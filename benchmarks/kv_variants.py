@@ -57,7 +57,7 @@ def main() -> int:
     def logits(entries: np.ndarray) -> np.ndarray:
         for page, new in zip(cache._pages, entries, strict=True):
             page.entries[:] = new
-        return path.score(path.decoder.decode(rows[TOKENS : TOKENS + SCORED_TOKENS], cache.fork(TOKENS)))
+        return path.logits(path.decoder.decode(rows[TOKENS : TOKENS + SCORED_TOKENS], cache.fork(TOKENS)))
 
     plain = logits(original)
     print(describe_hardware())

@@ -22,7 +22,7 @@ WIDTHS = (2, 3, 4, 8)
 BLOCK_TOKENS = 64
 UNIT_CODES = 32
 SINK_TOKENS = 4
-"""Most heads rest on the first tokens, so those are kept as they are too."""
+"""The first tokens are also kept unpacked, since most heads attend strongly to them."""
 RECENT_TOKENS = 32
 """A block is packed only once this many tokens follow it."""
 
@@ -31,28 +31,33 @@ Widths = tuple[tuple[int, int], ...]
 
 _GRID_POINTS = 2**17
 _BEST_UNIFORM_RANGE = 3.92
-"""In standard deviations: where 256 even steps should end, to quantize a Gaussian best."""
+"""Where 256 even steps should end to quantize a Gaussian best, in standard deviations."""
 
 
 @dataclass(frozen=True)
 class Codebook:
-    """Levels lie on a grid of 256 steps, so that CPUs can multiply them as integers."""
+    """The levels of one bit width.
+
+    They lie on a grid of 256 steps, so that CPUs can multiply them as integers.
+    """
 
     bits: int
     steps: NDArray[np.uint8]
     bounds: NDArray[np.float32]
-    """Between neighbouring levels, for the coordinates of a unit vector."""
+    """The boundaries between neighbouring levels, for the coordinates of a unit vector."""
 
     @property
     def levels(self) -> NDArray[np.float32]:
-        """From -1 to 1. A vector is its scale times these."""
+        """The levels, from -1 to 1. A vector is its scale times these."""
         return (self.steps.astype(np.float32) - np.float32(127.5)) / np.float32(128)
 
 
 @dataclass(frozen=True)
 class KVCodec:
+    """The format of one layer's keys and values."""
+
     size: int
-    """Of a head."""
+    """The size of a head."""
     key_bits: int
     value_bits: int
 
@@ -74,30 +79,33 @@ class KVCodec:
 
     @property
     def key_words(self) -> int:
-        """For each token. A head that is no multiple of 32 is padded."""
+        """The 32-bit words for each token's key. A head that is not a multiple of 32 is padded."""
         return -(-self.size // UNIT_CODES) * self.key_bits
 
     @property
     def value_words(self) -> int:
-        """For each dimension."""
+        """The 32-bit words for each dimension of a block's values."""
         return BLOCK_TOKENS // UNIT_CODES * self.value_bits
 
     @property
     def block_bytes(self) -> int:
-        """For one head: its mean key, two scales a token, and its words."""
+        """The size of one head's block: its mean key, two scales a token, and its words."""
         words = self.key_words * BLOCK_TOKENS + self.value_words * self.size
         return 2 * (self.size + 2 * BLOCK_TOKENS) + 4 * words
 
 
 def blocks_to_pack(tokens: int) -> int:
+    """How many blocks of a sequence of this length should be packed."""
     return max(0, tokens - RECENT_TOKENS) // BLOCK_TOKENS
 
 
 @functools.cache
 def rotation(size: int) -> NDArray[np.float32]:
-    """Orthogonal, and the same in every process. A row vector is turned by `x @ rotation`.
+    """Returns a random orthogonal matrix, the same in every process.
 
-    It is dense, so any size will do. A Hadamard transform would be quicker, but each vector is turned once
+    A row vector is rotated by `x @ rotation`.
+
+    It is dense, so any size will do. A Hadamard transform would be quicker, but each vector is rotated once
     and attended to thousands of times.
     """
     q, r = np.linalg.qr(np.random.default_rng(size).standard_normal((size, size)))
@@ -106,7 +114,10 @@ def rotation(size: int) -> NDArray[np.float32]:
 
 @functools.cache
 def codebook(size: int, bits: int) -> Codebook:
-    """At 8 bits the levels are the grid itself, which needs no table and errs by a hundredth."""
+    """Returns the codebook for a head size.
+
+    At 8 bits the levels are the grid itself, which needs no table and has an error of about 1%.
+    """
     if bits == 8:
         centroids = np.linspace(-1, 1, 256) * _BEST_UNIFORM_RANGE / np.sqrt(size)
     else:
@@ -121,9 +132,9 @@ def lloyd_max(size: int, bits: int) -> NDArray[np.float64]:
     edges = np.linspace(-1, 1, _GRID_POINTS + 1)
     x = (edges[:-1] + edges[1:]) / 2
     density = (1 - x**2) ** ((size - 3) / 2)
-    mass, moment, spread = (np.r_[0, np.cumsum(each)] for each in (density, density * x, np.cbrt(density)))
+    mass, moment, cube_root = (np.r_[0, np.cumsum(each)] for each in (density, density * x, np.cbrt(density)))
     # With many levels the best spacing follows the density's cube root, so that is where to start.
-    levels, before = np.interp((np.arange(2**bits) + 0.5) / 2**bits, spread / spread[-1], edges), 0.0
+    levels, before = np.interp((np.arange(2**bits) + 0.5) / 2**bits, cube_root / cube_root[-1], edges), 0.0
     while np.abs(levels - before).max() > 1e-7:
         bounds = np.r_[-1, (levels[:-1] + levels[1:]) / 2, 1]
         moments, masses = (np.diff(np.interp(bounds, edges, each)) for each in (moment, mass))

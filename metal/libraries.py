@@ -7,16 +7,16 @@ import os
 import sys
 from pathlib import Path
 
-# MERGED
-# Finds the C libraries that setup.py built.
-
 
 class KernelsUnavailable(Exception):
     """Native code cannot be used in this process. The message says why."""
 
 
 def open_library(name: str, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
-    """They are named like extension modules, so that wheels carry them, but hold no Python."""
+    """Loads a library.
+
+    They are named like extension modules so that wheels carry them, but hold no Python.
+    """
     spec = importlib.util.find_spec(f"metal._{name}")
     if spec is None or spec.origin is None:
         raise KernelsUnavailable(
@@ -28,13 +28,12 @@ def open_library(name: str, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
         raise KernelsUnavailable(f"the {name} library does not load ({error}); reinstall Gatepost") from error
 
 
-# MERGED
-# Puts OpenBLAS under MLX on Linux, in place of the reference BLAS in its wheel.
-
-
 @functools.cache
 def install_blas() -> str:
-    """Names the BLAS that MLX will use. Symbols bind when MLX is imported, so this must come first."""
+    """Makes MLX use OpenBLAS in place of the reference BLAS in its Linux wheel, and returns its description.
+
+    Call it before importing MLX, which binds its symbols at import.
+    """
     forwarder, openblas = open_library("blas"), _open_openblas()
     if "mlx.core" in sys.modules:
         raise KernelsUnavailable("mlx was imported before the engine; call Engine.load() before importing it")

@@ -10,13 +10,13 @@ import mlx.core as mx
 from metal.codec import BLOCK_TOKENS, SINK_TOKENS, UNIT_CODES, Codebook, KVCodec
 
 SPAN_BLOCKS = 16
-"""The most that are unpacked at once."""
-_HIDDEN = -1e30
-_LARGEST_HALF = 65504
+"""The most blocks that are unpacked at once."""
+_MASKED = -1e30
+_MAX_HALF = 65504
 
 
 class PackedBlocks(NamedTuple):
-    """Each array begins [key heads, blocks]. See `metal.codec` for the rest."""
+    """Packed keys and values. Each array begins [key heads, blocks]; see `metal.codec` for the rest."""
 
     means: mx.array
     key_scales: mx.array
@@ -36,7 +36,7 @@ class PackedBlocks(NamedTuple):
 
 
 def pack(codec: KVCodec, keys: mx.array, values: mx.array) -> PackedBlocks:
-    """Takes whole blocks as [key heads, tokens, size], already rotated."""
+    """Packs whole blocks of rotated keys and values, each [key heads, tokens, size]."""
     H, _, D = keys.shape
     keys, values = (each.astype(mx.float32).reshape(H, -1, BLOCK_TOKENS, D) for each in (keys, values))
     means = keys.mean(axis=2).astype(mx.float16)
@@ -62,9 +62,10 @@ def attend(
     values: mx.array,
     mask: mx.array | None = None,
 ) -> mx.array:
-    """Scaled queries, as [key heads, queries, size], over packed tokens and plain ones.
+    """Attention over packed and unpacked tokens. `queries` are scaled, and are [key heads, queries, size].
 
-    The plain ones include the sinks, so those are hidden among the packed. `mask` is for the plain ones.
+    The unpacked `keys` and `values` include the sinks, so those are masked in the packed blocks. `mask` is
+    for the unpacked tokens.
     """
     queries = queries.astype(mx.float32)
     out, weight = _attend_to(queries, keys, values, mask)
@@ -72,11 +73,11 @@ def attend(
         return out
     for start in range(0, packed.num_blocks, SPAN_BLOCKS):
         keys, values = unpack(codec, packed.blocks(start, start + SPAN_BLOCKS))
-        more, its_weight = _attend_to(
+        more, more_weight = _attend_to(
             queries, keys, values, None if start else mx.arange(keys.shape[1]) >= SINK_TOKENS
         )
-        total = mx.logaddexp(weight, its_weight)
-        out, weight = out * mx.exp(weight - total) + more * mx.exp(its_weight - total), total
+        total = mx.logaddexp(weight, more_weight)
+        out, weight = out * mx.exp(weight - total) + more * mx.exp(more_weight - total), total
         if start + SPAN_BLOCKS < packed.num_blocks:
             mx.eval(out, weight)  # Or MLX could unpack every span before it finished with any.
     return out
@@ -85,9 +86,9 @@ def attend(
 def _attend_to(
     queries: mx.array, keys: mx.array, values: mx.array, mask: mx.array | None
 ) -> tuple[mx.array, mx.array]:
-    """Also returns the logarithm of the softmax's sum."""
+    """Returns the attention's output, and the logarithm of its softmax's sum."""
     scores = queries @ keys.swapaxes(1, 2)
-    scores = scores if mask is None else mx.where(mask, scores, _HIDDEN)
+    scores = scores if mask is None else mx.where(mask, scores, _MASKED)
     weight = mx.logsumexp(scores, axis=-1, keepdims=True)
     return mx.exp(scores - weight) @ values, weight
 
@@ -98,11 +99,11 @@ def _quantize(x: mx.array, book: Codebook) -> tuple[mx.array, mx.array]:
     for bit in reversed(range(book.bits)):
         codes += (x > bounds[codes + (1 << bit) - 1] * norms).astype(mx.uint32) << bit
     scales = norms[..., 0] / mx.linalg.norm(mx.array(book.levels)[codes], axis=-1)
-    return codes, mx.minimum(scales, _LARGEST_HALF).astype(mx.float16)
+    return codes, mx.minimum(scales, _MAX_HALF).astype(mx.float16)
 
 
 def _shifts(bits: int) -> mx.array:
-    """Of each code in a word, as [plane, half, 1]."""
+    """The bit offset of each code in a word, as [plane, half, 1]."""
     return mx.array([[[plane * bits], [plane * bits + 16]] for plane in range(16 // bits)], mx.uint32)
 
 

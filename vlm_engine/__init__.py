@@ -1,4 +1,4 @@
-"""A vision-language runtime on MLX. Importing it is quick: MLX itself loads with the first model."""
+"""A vision-language model runtime on MLX. Importing it is quick: MLX itself loads with the first model."""
 
 from vlm_engine.config import Options
 from vlm_engine.diagnosis import Finding, diagnose

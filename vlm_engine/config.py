@@ -8,7 +8,7 @@ from vlm_engine.errors import ModelError
 
 WEIGHT_BITS = (8, 4)
 CPU_WEIGHT_BITS = 8
-"""What the kernels round weights to, unless they are told."""
+"""The width that weights are quantized to for the CPU kernels, unless the options give another."""
 _MINIMUMS = {
     "expert_cache_bytes": 1,
     "picture_side": 1,
@@ -17,29 +17,30 @@ _MINIMUMS = {
     "context_bytes": 1,
 }
 
-# MERGED
-# How a model is to be run. The planner fills these in from a memory budget.
-
 
 class KvBits(NamedTuple):
+    """The bit widths of a quantized KV cache."""
+
     keys: int
     values: int
     sensitive: tuple[int, ...] = ()
-    """Layers that get more: 4 bits, or 8 if they have 4 already. Only full-attention layers are counted."""
+    """Layers that get more bits: 4, or 8 if they have 4 already. Only full-attention layers are numbered."""
 
     def __str__(self) -> str:
-        return f"k{self.keys}v{self.values}" + "+" * bool(self.sensitive) + ",".join(map(str, self.sensitive))
+        widths = f"k{self.keys}v{self.values}"
+        return f"{widths}+{','.join(map(str, self.sensitive))}" if self.sensitive else widths
 
     def widths(self, layers: int) -> tuple[tuple[int, int], ...]:
+        """Returns the key and value bits of each of `layers` full-attention layers."""
         if any(layer >= layers for layer in self.sensitive):
             raise ModelError(f"kv is {self}, but the model's full-attention layers are 0 to {layers - 1}")
-        least = 4 if min(self.keys, self.values) < 4 else 8
-        usual, wide = (self.keys, self.values), (max(self.keys, least), max(self.values, least))
-        return tuple(wide if layer in self.sensitive else usual for layer in range(layers))
+        minimum = 4 if min(self.keys, self.values) < 4 else 8
+        normal, wide = (self.keys, self.values), (max(self.keys, minimum), max(self.values, minimum))
+        return tuple(wide if layer in self.sensitive else normal for layer in range(layers))
 
 
 def parse_kv(setting: str) -> KvBits | None:
-    """The widths that a setting names. "off" and "auto" name none."""
+    """Parses a setting such as "k4v3" or "k3v3+0,5". Returns None for "off" and "auto"."""
     if found := re.fullmatch(r"k([2348])v([2348])(?:\+([0-9]{1,4}(?:,[0-9]{1,4})*))?", setting):
         layers = {int(each) for each in found[3].split(",")} if found[3] else set()
         return KvBits(int(found[1]), int(found[2]), tuple(sorted(layers)))
@@ -51,14 +52,14 @@ def parse_kv(setting: str) -> KvBits | None:
 
 
 def normalize_kv(typed: str) -> str:
-    """A setting as a person typed it, in the spelling that `Options` takes."""
+    """Checks a setting as a person typed it, and returns it in the form that `Options` takes."""
     parse_kv(setting := typed.strip().lower())
     return setting
 
 
 @dataclass(frozen=True)
 class MlxLimits:
-    """Bytes, for MLX's allocator on a GPU. They bind the whole process."""
+    """Limits in bytes for MLX's allocator on a GPU. They apply to the whole process."""
 
     memory: int
     wired: int
@@ -67,53 +68,55 @@ class MlxLimits:
 
 @dataclass(frozen=True)
 class Options:
+    """How to run a model. The planner fills these in from a memory budget."""
+
     weight_bits: int | None = None
-    """4 or 8, for a checkpoint that is not quantized. Left out: 8 on the CPU path, and as stored on MLX."""
+    """4 or 8, for a checkpoint that is not quantized. The default is 8 on the CPU, and as stored on MLX."""
     picture_side: int | None = None
-    """A picture with more pixels than a square of this side is shrunk to that many."""
+    """An image with more pixels than a square of this side is shrunk to that many."""
     context_tokens: int | None = None
-    """The most that a prompt and its answer may add up to, if that is less than the model's own limit."""
+    """The limit on a prompt and its answer together, if that is less than the model's own limit."""
     prefix_cache_bytes: int = 128 * 10**6
     draft_model: str | None = None
     """A drafter for speculative decoding, by hub id or folder."""
     mlx_limits: MlxLimits | None = None
     kv: str = "off"
-    """TurboQuant for the key-value cache: "off", "auto", or widths such as "k4v3"."""
+    """TurboQuant for the KV cache: "off", "auto", or widths such as "k4v3"."""
     context_bytes: int | None = None
-    """The context is shortened to fit in this many, at the widths that `kv` turns out to mean."""
+    """The context is shortened so that its KV cache fits in this, at the widths that `kv` resolves to."""
     expert_cache_bytes: int | None = None
-    """With this, a mixture's experts stay on disk, and no more of them than this are in memory."""
+    """If set, a mixture's experts stay on disk, and at most this many bytes of them are in memory."""
 
     def __post_init__(self) -> None:
         parse_kv(self.kv)
         if self.weight_bits not in (None, *WEIGHT_BITS):
             raise ModelError(f"weight_bits must be 4 or 8, not {self.weight_bits}")
-        for name, least in _MINIMUMS.items():
-            if (value := getattr(self, name)) is not None and value < least:
-                raise ModelError(f"{name} must be at least {least}, not {value}")
+        for name, minimum in _MINIMUMS.items():
+            if (value := getattr(self, name)) is not None and value < minimum:
+                raise ModelError(f"{name} must be at least {minimum}, not {value}")
 
 
 @dataclass(frozen=True)
 class ModelCandidate:
+    """A model to try, and the options to run it with."""
+
     model: str
     options: Options
 
 
-# MERGED
-# The architectures that are proved to stop and resume mid-prompt, and what each needs for that.
-
-
 @dataclass(frozen=True)
 class ModelFamily:
+    """An architecture whose prefill is tested to pause and resume, and what it needs for that."""
+
     trims_logits: bool = False
-    """It honours `logits_to_keep`. The others project every token that they are given onto the vocabulary."""
-    grid_positions: bool = False
-    """M-RoPE: a picture takes fewer positions than tokens, which shifts all that follows it."""
+    """Whether it honours `logits_to_keep`. The others compute logits for every token that they are given."""
+    uses_mrope: bool = False
+    """With M-RoPE, an image takes fewer positions than tokens, which shifts everything after it."""
 
 
-_QWEN = ModelFamily(trims_logits=True, grid_positions=True)
-# By mlx-vlm's package, which is a config's model_type.
-# An entry here needs a tiny model in tests/vlm_engine/test_families.py.
+_QWEN = ModelFamily(trims_logits=True, uses_mrope=True)
+# The keys are mlx-vlm's package names, which are a config's `model_type`.
+# An entry here needs a tiny model in tests/vlm_engine/backends/test_mlx.py.
 FAMILIES = {
     "gemma4": ModelFamily(trims_logits=True),
     "granitemoe": ModelFamily(),
@@ -131,4 +134,5 @@ def find_family(network: Any) -> ModelFamily | None:
 
 
 def model_type_of(network: Any) -> str:
+    """The name of the mlx-vlm package that implements a network."""
     return type(network).__module__.removeprefix("mlx_vlm.models.").partition(".")[0]

@@ -1,4 +1,4 @@
-"""What the engine will run on in this process, and each fallback that it has to take."""
+"""Loads the native code that the engine runs on, and reports each slower fallback that it has to use."""
 
 from __future__ import annotations
 
@@ -22,21 +22,26 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check."""
+
     name: str
     ok: bool
     detail: str
 
 
 def diagnose() -> list[Finding]:
-    """Loads no model."""
-    _, findings = _set_up()  # Before anything imports MLX.
-    backend = _backend()
-    return [backend, *findings, *(_metal_kernels() if backend.ok else [])]
+    """Checks MLX, the BLAS and the kernels. It loads no model."""
+    _, findings = _load_native_code()  # Before anything imports MLX.
+    backend = _check_mlx()
+    return [backend, *findings, *(_check_metal_kernels() if backend.ok else [])]
 
 
 def prepare_host() -> Kernels | None:
-    """Call before importing MLX. Returns the CPU kernels, where there are any to use."""
-    kernels, findings = _set_up()
+    """Loads OpenBLAS and the CPU kernels, and returns the kernels if there are any.
+
+    Call it before importing MLX.
+    """
+    kernels, findings = _load_native_code()
     for finding in findings:
         if not finding.ok:
             log.warning("%s", finding.detail)
@@ -44,7 +49,10 @@ def prepare_host() -> Kernels | None:
 
 
 def kernels_in_use() -> tuple[str | None, int]:
-    """The kernels that a model would run on, if any, and the number of threads. It starts none."""
+    """Returns the CPU kernels that a model would run on, if any, and their number of threads.
+
+    It starts none.
+    """
     if sys.platform != "linux":
         return None, usable_cores()
     from metal.cpu.kernels import supported_variants, thread_count
@@ -58,17 +66,17 @@ def kernels_in_use() -> tuple[str | None, int]:
     return None if setting == "off" else setting if setting in variants else variants[-1], thread_count()
 
 
-def _set_up() -> tuple[Kernels | None, list[Finding]]:
+def _load_native_code() -> tuple[Kernels | None, list[Finding]]:
     if sys.platform != "linux":
         return None, []
     try:
-        kernels, finding = _kernels(kernels_setting())
+        kernels, finding = _load_kernels(kernels_setting())
     except KernelsUnavailable as error:
         kernels, finding = None, Finding("kernels", False, f"Every model is on the slow path: {error}")
-    return kernels, [_blas(), finding]
+    return kernels, [_install_blas(), finding]
 
 
-def _backend() -> Finding:
+def _check_mlx() -> Finding:
     try:
         import mlx.core as mx
     except ImportError as error:
@@ -81,7 +89,7 @@ def _backend() -> Finding:
     return Finding("backend", True, f"{name} on the CPU")
 
 
-def _metal_kernels() -> list[Finding]:
+def _check_metal_kernels() -> list[Finding]:
     import mlx.core as mx
 
     from metal.codec import KVCodec
@@ -97,14 +105,15 @@ def _metal_kernels() -> list[Finding]:
     return [Finding("Metal kernels", True, "TurboQuant's agree with plain MLX")]
 
 
-def _blas() -> Finding:
+def _install_blas() -> Finding:
     try:
         return Finding("BLAS", True, libraries.install_blas())
     except KernelsUnavailable as error:
         return Finding("BLAS", False, f"MLX is on its reference BLAS, which is very slow: {error}")
 
 
-def _kernels(setting: str) -> tuple[Kernels, Finding]:
+def _load_kernels(setting: str) -> tuple[Kernels, Finding]:
+    """Loads the fastest build of the kernels that `setting` allows and this CPU runs."""
     from metal.cpu.kernels import Kernels, supported_variants  # Imports NumPy.
 
     if setting == "off":
@@ -118,7 +127,7 @@ def _kernels(setting: str) -> tuple[Kernels, Finding]:
     for variant in reversed(variants):
         try:
             kernels = Kernels(variant)
-        except KernelsUnavailable as error:  # An old compiler may have built only the narrower ones.
+        except KernelsUnavailable as error:  # An old compiler may have built only the slower ones.
             notes.append(str(error))
             continue
         if variant == "portable":

@@ -1,4 +1,4 @@
-"""The one error that callers of the engine need to handle, and its special cases."""
+"""`ModelError`, the one error that callers of the engine need to handle, and its subclasses."""
 
 import time
 from collections.abc import Iterator
@@ -15,15 +15,15 @@ class ModelError(Exception):
 
 
 class BadRequest(ModelError):
-    """The fault is in what was asked, so asking again will not help."""
+    """The request itself is wrong, so repeating it will not help."""
 
 
 class PromptTooLong(BadRequest):
-    pass
+    """The prompt leaves no room for an answer in the model's context."""
 
 
 class Cancelled(ModelError):
-    pass
+    """The request was cancelled."""
 
 
 class EngineBusy(ModelError):
@@ -31,11 +31,11 @@ class EngineBusy(ModelError):
 
 
 class DoesNotFit(ModelError):
-    """The memory is too small. The message says what would fit."""
+    """There is too little memory for the model. The message says what would fit."""
 
 
 class DownloadFailed(ModelError):
-    """The network, the hub or the disk stopped a download. The model is not at fault, so try it again."""
+    """The network, the hub or the disk stopped a download. The model may be fine, so try it again."""
 
 
 class NoDiskSpace(DownloadFailed):
@@ -43,18 +43,18 @@ class NoDiskSpace(DownloadFailed):
 
 
 class WeightsLost(ModelError):
-    """A file of the model failed while it was in use. The next request loads the model afresh."""
+    """A file of the model became unreadable while in use. The next request loads the model again."""
 
 
 @contextmanager
-def as_model_error(verb: str, model: str, remedy: str = "") -> Iterator[None]:
-    """`remedy` is offered for the failures that a damaged file can cause."""
+def as_model_error(verb: str, model: str, advice: str = "") -> Iterator[None]:
+    """Turns any other exception into a `ModelError`, adding `advice` if a damaged file may be the cause."""
     try:
         yield
     except ModelError:
         raise
     except Exception as error:  # MLX, mlx-vlm and transformers raise every kind.
         cause = (str(error) or type(error).__name__)[:300]  # Some list every tensor in the model.
-        if remedy and (verb == "load" or isinstance(error, FloatingPointError)):
-            cause = f"{cause.rstrip('. ')}. It may be damaged. {remedy}"
+        if advice and (verb == "load" or isinstance(error, FloatingPointError)):
+            cause = f"{cause.rstrip('. ')}. It may be damaged. {advice}"
         raise ModelError(f"Cannot {verb} model {model}: {cause}") from error

@@ -1,4 +1,4 @@
-"""Encoded pictures, as the engine takes them."""
+"""Opens image files that are held as bytes."""
 
 import io
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from PIL import Image
 from vlm_engine.errors import BadRequest
 
 SAFE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
-"""What a stranger may send. Some of Pillow's other readers run further programs."""
+"""The formats accepted from untrusted callers. Some of Pillow's other readers run external programs."""
 
 
 class LazyImages(Sequence[Image.Image]):
-    """Opens each afresh when it is asked for, so that only one at a time need be decoded."""
+    """Opens an image each time it is asked for, so that only one at a time need be decoded."""
 
     def __init__(self, encoded: Sequence[bytes], formats: tuple[str, ...] | None = None) -> None:
         self._encoded, self._formats = encoded, formats
@@ -26,7 +26,7 @@ class LazyImages(Sequence[Image.Image]):
         except Image.DecompressionBombError as error:
             raise BadRequest(f"Picture {index + 1} has far more than 8192 x 8192 pixels") from error
         except (OSError, ValueError) as error:
-            kinds = ", ".join(self._formats or SAFE_FORMATS)
+            formats = ", ".join(self._formats or SAFE_FORMATS)
             raise BadRequest(
-                f"Picture {index + 1} is in no format that can be read, such as {kinds}"
+                f"Picture {index + 1} is in no format that can be read, such as {formats}"
             ) from error

@@ -1,65 +1,66 @@
-"""Keeps a model's thinking out of its answer."""
+"""Removes a model's reasoning, the text between tags such as `<think>`, from its answer."""
 
 REASONING_TAGS = {"<think>": "</think>", "<|channel>": "<channel|>", "[THINK]": "[/THINK]"}
-"""What opens a thought, and what closes it: Qwen's and most others', Gemma 4's, and Mistral's."""
+"""Each start tag and its end tag: for Qwen and most others, for Gemma 4, and for Mistral."""
 
 
 def close_open_reasoning(prompt: str) -> str:
-    """Some templates begin the answer with an open thought, whatever they are told."""
-    for opener, closer in REASONING_TAGS.items():
-        if prompt.rstrip().endswith(opener):
-            return f"{prompt}{closer}\n\n"
+    """Adds the end tag if the prompt ends in a start tag, as some templates' do even with thinking off."""
+    for start_tag, end_tag in REASONING_TAGS.items():
+        if prompt.rstrip().endswith(start_tag):
+            return f"{prompt}{end_tag}\n\n"
     return prompt
 
 
 class ReasoningFilter:
-    """Takes text as it comes, and passes on what is outside thoughts, with no space at either end.
+    """Removes reasoning from a stream of text, and white space from its start and end.
 
-    Unless it `trims`, only the space at the start goes, since a stop string may be a line's end.
+    With `strips_end` off, white space at the end is kept, since a stop string may be a newline.
     """
 
-    def __init__(self, *, trims: bool = True) -> None:
-        self._trims = trims
+    def __init__(self, *, strips_end: bool = True) -> None:
+        self._strips_end = strips_end
         self._held = ""
-        self._closer: str | None = None
-        self._has_begun = False
-        self._space = ""
+        self._end_tag: str | None = None  # Set while inside reasoning.
+        self._has_text = False
+        self._held_space = ""
 
     def add(self, text: str) -> str:
+        """Returns the text that is now known to be part of the answer."""
         self._held += text
-        passed = ""
-        while found := min(
-            ((self._held.find(m), m) for m in self._awaited() if m in self._held), default=None
-        ):
-            at, marker = found
-            passed += "" if self._closer else self._held[:at]
-            self._held, self._closer = self._held[at + len(marker) :], REASONING_TAGS.get(marker)
-        safe = len(self._held) - self._unfinished_marker()
-        passed += "" if self._closer else self._held[:safe]
+        answer = ""
+        while found := [(self._held.find(tag), tag) for tag in self._next_tags() if tag in self._held]:
+            at, tag = min(found)
+            answer += "" if self._end_tag else self._held[:at]
+            self._held, self._end_tag = self._held[at + len(tag) :], REASONING_TAGS.get(tag)
+        safe = len(self._held) - self._partial_tag_length()
+        answer += "" if self._end_tag else self._held[:safe]
         self._held = self._held[safe:]
-        return self._trim(passed)
+        return self._strip(answer)
 
     def finish(self) -> str:
-        return "" if self._closer else self._trim(self._held)
+        """Returns the text that was held back."""
+        return "" if self._end_tag else self._strip(self._held)
 
-    def _awaited(self) -> list[str]:
-        return [self._closer] if self._closer else [*REASONING_TAGS, *REASONING_TAGS.values()]
+    def _next_tags(self) -> list[str]:
+        return [self._end_tag] if self._end_tag else [*REASONING_TAGS, *REASONING_TAGS.values()]
 
-    def _unfinished_marker(self) -> int:
-        starts = (marker[:size] for marker in self._awaited() for size in range(1, len(marker)))
+    def _partial_tag_length(self) -> int:
+        starts = (tag[:size] for tag in self._next_tags() for size in range(1, len(tag)))
         return max((len(start) for start in starts if self._held.endswith(start)), default=0)
 
-    def _trim(self, text: str) -> str:
-        text = self._space + text if self._has_begun else text.lstrip()
-        words = text.rstrip() if self._trims else text
-        self._space, self._has_begun = text[len(words) :], self._has_begun or bool(words)
-        return words
+    def _strip(self, text: str) -> str:
+        text = self._held_space + text if self._has_text else text.lstrip()
+        stripped = text.rstrip() if self._strips_end else text
+        self._held_space, self._has_text = text[len(stripped) :], self._has_text or bool(stripped)
+        return stripped
 
 
 def strip_reasoning(text: str) -> str:
-    """A whole answer. Here even a thought that was never opened can be told, by its end."""
-    for opener, closer in REASONING_TAGS.items():
-        before, found, after = text.partition(closer)
-        text = after if found and opener not in before else text
-    sieve = ReasoningFilter()
-    return sieve.add(text) + sieve.finish()
+    """Removes reasoning from a whole answer, even reasoning that has an end tag and no start tag."""
+    for start_tag, end_tag in REASONING_TAGS.items():
+        before, found, after = text.partition(end_tag)
+        if found and start_tag not in before:
+            text = after
+    reasoning_filter = ReasoningFilter()
+    return reasoning_filter.add(text) + reasoning_filter.finish()

@@ -1,10 +1,10 @@
-"""The one queue, and the one thread, that do a process's model work.
+"""The priority queue, and the one thread, that run all the model work of a process.
 
-A job is a generator. After each of its steps, the job with the lowest priority number takes the next.
-A long step may also `give_way` from deep inside a model, to jobs that use some other model.
+A job is a generator. After each step, the job with the lowest priority number takes the next one. A long
+step can also call `preemption_point` from deep inside a model, to let jobs for other models run.
 
-A lazy MLX array can be evaluated only on the thread that made it, and models hold such arrays.
-The thread never ends, unlike a ThreadPoolExecutor's: MLX aborts the process when its thread-local
+There is one thread because a lazy MLX array can be evaluated only on the thread that made it, and models hold
+such arrays. Unlike a ThreadPoolExecutor's thread, it never ends: MLX aborts the process if its thread-local
 state is torn down while the interpreter is finalizing.
 """
 
@@ -22,6 +22,7 @@ from vlm_engine.errors import Cancelled, EngineBusy
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
+"""Work that yields wherever it may be paused or cancelled, and returns its result."""
 
 MAX_JOBS = 256
 MAINTENANCE_PRIORITY = -sys.maxsize
@@ -29,29 +30,34 @@ MAINTENANCE_PRIORITY = -sys.maxsize
 
 
 class EngineJob(Generic[T]):
-    def __init__(self, steps: Steps[T], priority: int, owner: Hashable = None) -> None:
+    """Work in the queue, and the handle with which a caller waits for it or cancels it."""
+
+    def __init__(self, steps: Steps[T], priority: int, resource: Hashable, *, is_batched: bool) -> None:
         self.priority = priority
-        self.owner = owner
-        """What it must have to itself during a step."""
+        self.resource = resource
+        """What it needs to itself during a step, such as a model."""
+        self.is_batched = is_batched
+        """Whether it shares a batch with other jobs of its priority and resource. See `rotate_batch`."""
         self.future: Future[T] = Future()
         self.is_cancelled = False
         self.is_shielded = False
-        self.lent_s = 0.0
+        self.preempted_s = 0.0
+        """The time that other jobs have run inside its steps."""
         self._steps = steps
 
     def result(self) -> T:
-        """Waits for it. A wait that is interrupted, as by Ctrl-C, cancels the job."""
+        """Waits for the result. If the wait is interrupted, as by Ctrl-C, the job is cancelled."""
         try:
             return self.future.result()
         finally:
             self.cancel()
 
     def cancel(self) -> None:
-        """It stops at its next pause, and raises `Cancelled` unless it has already finished."""
+        """Stops the job at its next pause. It then raises `Cancelled`, unless it had already finished."""
         self.is_cancelled = True
 
     def step(self) -> Callable[[], None] | None:
-        """When it is over, returns what hands over its outcome."""
+        """Runs one step. If the job has ended, returns the function that completes its future."""
         try:
             if self.is_cancelled:
                 self._steps.close()
@@ -60,78 +66,93 @@ class EngineJob(Generic[T]):
         except StopIteration as end:
             value = end.value
             return lambda: self.future.set_result(value)
-        except BaseException as error:  # noqa: BLE001 - the caller raises it.
+        except BaseException as error:  # noqa: BLE001 - The caller raises it.
             failure = error
-            _release_frames(error)
+            _clear_frames(error)
             return lambda: self.future.set_exception(failure)
         return None
 
 
-def _release_frames(error: BaseException | None) -> None:
-    """Their variables would keep a model in memory for as long as anyone held the error."""
+def _clear_frames(error: BaseException | None) -> None:
+    """Clears the variables in a traceback, which would keep a model in memory as long as the error lived."""
     while error:
         traceback.clear_frames(error.__traceback__)
         error = error.__cause__ or error.__context__
 
 
-_jobs: list[EngineJob[Any]] = []  # In order of arrival, but for those that stepped back.
-_stepping: list[EngineJob[Any]] = []  # Each has given way to the next.
+_jobs: list[EngineJob[Any]] = []  # In order of arrival, except as `rotate_batch` changes it.
+_in_step: list[EngineJob[Any]] = []  # A stack: each job was preempted by the next, and the last is running.
 _num_steps = 0
 _changed = threading.Condition()
 _thread = threading.Thread(target=lambda: _serve(), name="models", daemon=True)
 
 
-def submit(steps: Steps[T], priority: int, owner: Hashable = None) -> EngineJob[T]:
-    job = EngineJob(steps, priority, owner)
+def submit(
+    steps: Steps[T], priority: int, resource: Hashable = None, *, is_batched: bool = False
+) -> EngineJob[T]:
+    """Queues a job. Raises `EngineBusy` if the queue is full."""
+    job = EngineJob(steps, priority, resource, is_batched=is_batched)
     with _changed:
         if len(_jobs) >= MAX_JOBS and priority != MAINTENANCE_PRIORITY:
             raise EngineBusy(f"The engine has {MAX_JOBS} requests waiting already")
         if _thread.ident is None:
             _thread.start()
-            atexit.register(_wind_down)
+            atexit.register(_shut_down)
         _jobs.append(job)
         _changed.notify()
     return job
 
 
-def call(work: Callable[[], T], priority: int, owner: Hashable = None) -> T:
-    """Runs `work` as a job of one step, and returns or raises what it does."""
+def call(work: Callable[[], T], priority: int, resource: Hashable = None) -> T:
+    """Runs `work` as a job of one step, and waits for its result."""
 
     def steps() -> Steps[T]:
         yield from ()
         return work()
 
-    return submit(steps(), priority, owner).result()
+    return submit(steps(), priority, resource).result()
 
 
 def preemption_point() -> None:
-    """Runs the more urgent jobs of other owners, from inside a step. Raises if this job was cancelled."""
+    """From inside a step, runs the more urgent jobs for other resources. Raises if this job was cancelled."""
     if threading.current_thread() is not _thread:
         return
     _count_step()
-    job, busy = _stepping[-1], {each.owner for each in _stepping}
+    job, busy = _in_step[-1], {each.resource for each in _in_step}
     while job.is_shielded or not job.is_cancelled:
         with _changed:
-            urgent = [each for each in _jobs if each.priority < job.priority and each.owner not in busy]
+            urgent = [each for each in _jobs if each.priority < job.priority and each.resource not in busy]
         if not urgent:
             return
-        began = time.perf_counter()
+        start_s = time.perf_counter()
         _step(min(urgent, key=lambda each: each.priority))
-        job.lent_s += time.perf_counter() - began
+        job.preempted_s += time.perf_counter() - start_s
     raise Cancelled("The request was cancelled")
 
 
-def requeue() -> None:
-    """From inside a step: the other jobs of its priority go before its next."""
+def rotate_batch() -> None:
+    """From inside a step, lets the other jobs of this job's batch run before its next step.
+
+    They only swap places among themselves. So other work of the same priority keeps its place in the
+    queue, and does not run between every two tokens.
+    """
+    job = _in_step[-1]
     with _changed:
-        _jobs.remove(_stepping[-1])
-        _jobs.append(_stepping[-1])
+        places = [
+            place
+            for place, each in enumerate(_jobs)
+            if each is job
+            or (each.is_batched and (each.priority, each.resource) == (job.priority, job.resource))
+        ]
+        others = [_jobs[place] for place in places if _jobs[place] is not job]
+        for place, each in zip(places, [*others, job], strict=True):
+            _jobs[place] = each
 
 
 @contextmanager
 def shielded() -> Iterator[None]:
-    """For part of a step that does other jobs' work too, and so must end even if this one is cancelled."""
-    job = _stepping[-1]
+    """Delays this job's cancellation, for a part of a step that does other jobs' work too."""
+    job = _in_step[-1]
     job.is_shielded = True
     try:
         yield
@@ -140,17 +161,20 @@ def shielded() -> Iterator[None]:
 
 
 def job_clock_s() -> float:
-    """A clock that stands still while the job in hand gives way."""
-    return time.perf_counter() - (_stepping[-1].lent_s if _stepping else 0)
+    """A clock that stops while the running job is preempted."""
+    return time.perf_counter() - (_in_step[-1].preempted_s if _in_step else 0)
 
 
 def num_jobs() -> int:
-    """Those that are waiting or under way."""
+    """The number of jobs that are waiting or running."""
     return len(_jobs)
 
 
 def num_steps() -> int:
-    """How often a job has finished a step or paused in one. It stands still only when idle or stuck."""
+    """The number of steps and preemption points so far.
+
+    It stops rising only if the thread is idle or stuck.
+    """
     return _num_steps
 
 
@@ -161,7 +185,7 @@ def _count_step() -> None:
 
 def _serve() -> None:
     while True:
-        _step_most_urgent()  # In a frame of its own, so that nothing of a finished job stays alive.
+        _step_most_urgent()  # In its own function, so that no variable keeps a finished job alive.
 
 
 def _step_most_urgent() -> None:
@@ -172,18 +196,18 @@ def _step_most_urgent() -> None:
 
 
 def _step(job: EngineJob[Any]) -> None:
-    _stepping.append(job)
-    finish = job.step()
+    _in_step.append(job)
+    complete = job.step()
     _count_step()
-    _stepping.pop()
-    if finish:
+    _in_step.pop()
+    if complete:
         with _changed:
             _jobs.remove(job)
-        finish()
+        complete()
 
 
-def _wind_down() -> None:
-    """Lets the step in hand leave native code before the interpreter goes."""
+def _shut_down() -> None:
+    """Cancels every job, and waits for the running step to leave native code before the interpreter exits."""
     with _changed:
         for job in _jobs:
             job.cancel()

@@ -1,4 +1,7 @@
-"""Tests that a model gives sensible answers on this machine, and otherwise falls back to the next."""
+"""Tests that a model gives sensible answers on this machine, and falls back to the next model if not.
+
+A model that was converted wrongly usually fails even the simplest question.
+"""
 
 import hashlib
 import json
@@ -24,41 +27,42 @@ _COLOURS = ("red", "blue")
 _CAPITALS = {"France": "paris", "Japan": "tokyo"}
 _TOKENS = 24
 
-# MERGED
-# Checks that a model, as it runs here, can see and can write. A wrong conversion usually can do neither.
-
 
 def run_once(engine: Engine, priority: int = 0) -> str:
-    """`PASSED`, or what went wrong. It is tested once for each version of the model and of the runtime."""
+    """Returns `PASSED`, or what went wrong. It runs once for each version of the model and the runtime."""
     hub.fetch(engine.model)
-    if known := saved_result(engine):
-        return known
-    found = _run_test(engine, priority) or PASSED
+    if saved := saved_result(engine):
+        return saved
+    result = _run_test(engine, priority) or PASSED
     engine.drop_caches()
     if path := _result_path(engine):
-        _write(path, found)
-    return found
+        _write(path, result)
+    return result
 
 
-def save_error(model: str, fault: str | None) -> None:
-    """Why it last could not be used, if it could not. Unlike a verdict, this never keeps it from a try."""
-    if fault:
-        _write(_error_path(model), fault)
+def save_error(model: str, error: str | None) -> None:
+    """Saves why a model could not be used, or clears that. Unlike a failed test, it does not stop a retry."""
+    if error:
+        _write(_error_path(model), error)
     elif _error_path(model).exists():
         _error_path(model).unlink(missing_ok=True)
 
 
 def last_error(model: str) -> str | None:
+    """Returns what `save_error` saved."""
     return _error_path(model).read_text(errors="replace") if _error_path(model).is_file() else None
 
 
 def saved_result(engine: Engine) -> str | None:
+    """Returns the result of an earlier `run_once`, if there is one."""
     path = _result_path(engine)
-    found = path.read_text(errors="replace") if path and path.is_file() else ""
-    return found if found == PASSED or found.startswith("asked for") else None  # Anything else is damage.
+    result = path.read_text(errors="replace") if path and path.is_file() else ""
+    is_valid = result == PASSED or result.startswith("asked for")  # Anything else is a damaged file.
+    return result if is_valid else None
 
 
 def forget(model: str) -> None:
+    """Deletes a model's saved results and error."""
     for path in (hub.cache_folder() / "self-tests").glob("*"):
         if path.name.startswith(Checkpoint(model, Path()).build_name("verdict")):
             path.unlink(missing_ok=True)
@@ -73,7 +77,7 @@ def _write(path: Path, text: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_private(path, text.encode(errors="replace"))
     except OSError as error:
-        log.warning("Cannot keep the result of a self-test: %s", error)
+        log.warning("Cannot save the result of a self-test: %s", error)
 
 
 def _result_path(engine: Engine) -> Path | None:
@@ -87,6 +91,7 @@ def _result_path(engine: Engine) -> Path | None:
 
 
 def _run_test(engine: Engine, priority: int) -> str | None:
+    """Asks two simple questions, and describes the first wrong answer."""
     from PIL import Image, ImageDraw
 
     engine.load(priority)
@@ -97,22 +102,21 @@ def _run_test(engine: Engine, priority: int) -> str | None:
                 return f"asked for the capital of {country}, it said {text[:60]!r}"
         return None
     for colour in _COLOURS:
-        picture = Image.new("RGB", (224, 224), "white")
-        ImageDraw.Draw(picture).ellipse((32, 32, 192, 192), colour)
+        image = Image.new("RGB", (224, 224), "white")
+        ImageDraw.Draw(image).ellipse((32, 32, 192, 192), colour)
         question = "What colour is the circle? Give a very brief answer."
-        text = engine.generate(question, [picture], _TOKENS, priority=priority).text
+        text = engine.generate(question, [image], _TOKENS, priority=priority).text
         if [each for each in _COLOURS if each in re.findall(r"\w+", text.lower())] != [colour]:
             return f"asked for the colour of a {colour} circle, it said {text[:60]!r}"
     return None
 
 
-# MERGED
-# Goes down a list of models until one loads and passes its self-test.
-
-
 def load_first_working(candidates: Sequence[ModelCandidate], priority: int = 0) -> Engine:
-    """Logs a warning for each model that it passes over. If none will do, it raises the first one's fault."""
-    faults: list[ModelError] = []
+    """Loads the first model that passes its self-test, and logs a warning for each one skipped.
+
+    If none works, it raises the first one's error.
+    """
+    errors: list[ModelError] = []
     remaining = list(candidates)
     while remaining:
         candidate = remaining.pop(0)
@@ -122,30 +126,31 @@ def load_first_working(candidates: Sequence[ModelCandidate], priority: int = 0) 
         except (Cancelled, EngineBusy):
             raise
         except DownloadFailed as error:
-            faults.append(error)
-            remaining = _left_after_failed_download(candidate.model, remaining)
+            errors.append(error)
+            remaining = _after_failed_download(candidate.model, remaining)
         except ModelError as error:
-            faults.append(error)
+            errors.append(error)
             save_error(engine.model, str(error))
         else:
             save_error(engine.model, None)
-            for fault in faults:
-                log.warning("%s. Using %s instead.", fault, engine.model)
+            for skipped in errors:
+                log.warning("%s. Using %s instead.", skipped, engine.model)
             return engine
         engine.unload()
-    raise faults[0] if faults else ModelError("There is no model to choose from")
+    raise errors[0] if errors else ModelError("There is no model to choose from")
 
 
-def _left_after_failed_download(model: str, remaining: list[ModelCandidate]) -> list[ModelCandidate]:
-    """A network or disk fault brings in no stand-in, and takes away none that an earlier fault brought in.
+def _after_failed_download(model: str, remaining: list[ModelCandidate]) -> list[ModelCandidate]:
+    """Returns the candidates that may still be tried after the download of `model` failed.
 
-    The same model may be listed again without its drafter, whose download may be the one that failed.
+    A network or disk error is no reason to switch models, unless this model had already failed for another
+    reason. The same model may be listed again without its drafter, whose download may be the one that failed.
     """
     had_failed = last_error(model) is not None
     return [each for each in remaining if (had_failed or each.model == model) and hub.is_cached(each.model)]
 
 
 def _load_and_test(engine: Engine, priority: int) -> None:
-    if (found := run_once(engine, priority)) != PASSED:
-        raise ModelError(f"Model {engine.model} failed its self-test: {found}")
+    if (result := run_once(engine, priority)) != PASSED:
+        raise ModelError(f"Model {engine.model} failed its self-test: {result}")
     engine.load(priority)

@@ -1,4 +1,7 @@
-"""The engine's request and result types, and the limits on a request."""
+"""The engine's request and result types, and the limits on a request.
+
+The types hold only values, so they can be sent to another process.
+"""
 
 from __future__ import annotations
 
@@ -12,119 +15,48 @@ from vlm_engine.moe.stats import ExpertUse
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-
-Finish = Literal["stop", "length"]
-
 Role = Literal["system", "user", "assistant", "tool"]
+Finish = Literal["stop", "length"]
 
 MAX_IMAGE_SIDE = 8192
 MAX_IMAGES = 32
 MAX_OPTIONS = 26
 
-# MERGED
-# What is asked of a model, and what comes back.
+
+@dataclass(frozen=True)
+class Tool:
+    """A function that the model may call."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    """The JSON schema of its arguments."""
 
 
 @dataclass(frozen=True)
 class ToolCall:
     name: str
     arguments: str
-    """As JSON."""
+    """A JSON object, as text."""
     id: str = ""
 
 
 @dataclass(frozen=True)
-class TokenScore:
-    """The model's own, before any temperature, penalty or schema."""
-
-    token_bytes: bytes
-    logprob: float
-    top_logprobs: tuple[TokenScore, ...] = ()
-    """The likeliest tokens at its place, which may include it."""
-
-
-@dataclass(frozen=True)
-class Generation:
-    text: str
-    """The answer, without any thinking that came before it."""
-    tokens: list[int]
-    """All the ids that the model wrote, without the one that ended them."""
-    prompt_tokens: int
-    """Includes the pictures' tokens and the chat template's."""
-    prefill_tps: float
-    """The prompt tokens that were read, over the time to the first new token, the vision tower included."""
-    decode_tps: float
-    """The rate after the first new token; 0 if there was no second."""
-    total_s: float
-    """From preparing the pictures to the last token. Loading, and other requests' turns, are left out."""
-    kv_bytes: int
-    """What the key-value cache had allocated at the end."""
-    cached_tokens: int = 0
-    """The prompt tokens that came from the prefix cache, and were not read again."""
-    finish: Finish = "stop"
-    """Whether the model ended the answer, or `max_tokens` or the context cut it short."""
-    experts: ExpertUse | None = None
-    """What streaming cost after the first new token; None if no experts are streamed."""
-    prompt_experts: ExpertUse | None = None
-    """Likewise up to that token."""
-    first_token_s: float = 0
-    """The part of `total_s` up to the first new token."""
-    tool_calls: tuple[ToolCall, ...] = ()
-    scores: tuple[TokenScore, ...] = ()
-    """For each token, if they were asked for and the engine has them."""
-    unlisted_tokens: int = 0
-    """A remote engine tells how many it wrote, but not their ids."""
-
-    @property
-    def written_tokens(self) -> int:
-        return len(self.tokens) + self.unlisted_tokens
-
-
-@dataclass(frozen=True)
-class Question:
-    text: str
-    options: Sequence[str] = ()
-    """With none, the answer is "yes" or "no"."""
-
-
-@dataclass(frozen=True)
-class Choice:
-    answer: str
-    probabilities: dict[str, float]
-    """For each option. They add up to 1, and are the model's own: not calibrated."""
-    coverage: float
-    """The share of the model's belief that went to any option. Near 0, it wanted to say something else."""
-
-    @property
-    def probability(self) -> float:
-        return self.probabilities[self.answer]
-
-
-# MERGED
-# A whole conversation, and how its next turn is to be written. It holds only values, so it can travel.
-
-
-@dataclass(frozen=True)
 class Turn:
+    """One message of a conversation."""
+
     role: Role
     text: str = ""
     images: tuple[bytes, ...] = ()
-    """Encoded, as JPEG, PNG, WebP or GIF. Only a user's turn has any."""
+    """JPEG, PNG, WebP or GIF files. Only a user's turn may have any."""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
-    """The call that a tool's turn answers."""
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str = ""
-    parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    """In a tool's turn, the call that it answers."""
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """As it stands, it takes the likeliest token."""
+    """How tokens are chosen. The default is greedy: always the most likely token."""
 
     temperature: float = 0
     top_p: float = 1
@@ -138,6 +70,8 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Chat:
+    """A conversation, and how to generate its next turn."""
+
     turns: tuple[Turn, ...]
     max_tokens: int = 128
     sampling: Sampling = field(default_factory=Sampling)
@@ -145,22 +79,121 @@ class Chat:
     schema: Mapping[str, Any] | None = None
     tools: tuple[Tool, ...] = ()
     must_call: bool = False
-    """Otherwise the model chooses between a tool and an answer in words."""
+    """Whether the model must call a tool. Otherwise it chooses between a tool and a text answer."""
     max_tool_calls: int = 8
     top_logprobs: int | None = None
-    """With a number, each token comes with its log probability and with that many of the likeliest."""
+    """If set, each token comes with its log probability, and with this many of the most likely tokens."""
 
     @property
     def images(self) -> list[bytes]:
-        return [picture for turn in self.turns for picture in turn.images]
+        return [image for turn in self.turns for image in turn.images]
 
 
-# MERGED
-# What the built-in engine and a remote one have in common.
+@dataclass(frozen=True)
+class TokenScore:
+    """A token's log probability, before any temperature, penalty or schema is applied."""
+
+    token_bytes: bytes
+    logprob: float
+    top_logprobs: tuple[TokenScore, ...] = ()
+    """The most likely tokens at this position, which may include this one."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """A generated answer, and what it cost."""
+
+    text: str
+    """The answer, without any reasoning that came before it."""
+    tokens: list[int]
+    """The ids of all the generated tokens, without the end token."""
+    prompt_tokens: int
+    """The prompt's length, with the tokens of its images and of the chat template."""
+    prefill_tps: float
+    """Prompt tokens computed per second, up to the first new token. The time includes the vision encoder."""
+    decode_tps: float
+    """Tokens per second after the first new token; 0 if there was no second."""
+    total_s: float
+    """The time from preparing the images to the last token, without loading or waiting for other requests."""
+    kv_bytes: int
+    """The size of the KV cache at the end."""
+    cached_tokens: int = 0
+    """The number of prompt tokens that came from the prefix cache."""
+    finish: Finish = "stop"
+    """Whether the model ended the answer, or `max_tokens` or the context cut it short."""
+    experts: ExpertUse | None = None
+    """What streaming cost after the first new token. None if no experts are streamed."""
+    prompt_experts: ExpertUse | None = None
+    """What streaming cost up to the first new token."""
+    first_token_s: float = 0
+    """The part of `total_s` up to the first new token."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    scores: tuple[TokenScore, ...] = ()
+    """One for each token, if they were asked for and the engine has them."""
+    unlisted_tokens: int = 0
+    """Generated tokens that are not in `tokens`: a remote engine gives their number, but not their ids."""
+
+    @property
+    def written_tokens(self) -> int:
+        """The number of generated tokens."""
+        return len(self.tokens) + self.unlisted_tokens
+
+
+@dataclass(frozen=True)
+class Question:
+    """A closed question, for `choose`."""
+
+    text: str
+    options: Sequence[str] = ()
+    """If there are none, the answer is "yes" or "no"."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The answer to a closed question."""
+
+    answer: str
+    probabilities: dict[str, float]
+    """The model's probability for each option. They add up to 1, and are not calibrated."""
+    coverage: float
+    """The probability that the model would answer with any option. It is low for an open question."""
+
+    @property
+    def probability(self) -> float:
+        return self.probabilities[self.answer]
+
+
+@dataclass(frozen=True)
+class PromptTurn:
+    """An earlier turn of a prompt, in a form that every chat template accepts."""
+
+    role: Literal["user", "assistant"]
+    text: str
+    num_images: int = 0
+
+
+@dataclass(frozen=True)
+class PromptText:
+    """The input of a chat template. It is internal: every request becomes one before it is encoded."""
+
+    text: str
+    """The user's last message. It gets those of the request's images that `history` does not use."""
+    system: str | None = None
+    answer_prefix: str = ""
+    """Text that the answer is made to begin with."""
+    history: tuple[PromptTurn, ...] = ()
+
+    @property
+    def all_text(self) -> str:
+        history = (turn.text for turn in self.history)
+        return "".join((self.system or "", *history, self.text, self.answer_prefix))
 
 
 class Responder(Protocol):
-    """Any thread may ask. Every failure is a `ModelError`."""
+    """What `Engine` and `RemoteEngine` have in common.
+
+    Any thread may call it. Every failure is a `ModelError`.
+    """
 
     @property
     def model(self) -> str: ...
@@ -188,11 +221,8 @@ class Responder(Protocol):
     ) -> list[Choice]: ...
 
 
-# MERGED
-# Refuses a bad request by name, before any model is loaded for it.
-
-
 def check_request(images: Sequence[Image], max_tokens: int = 1) -> None:
+    """Raises `BadRequest` if a request is past a limit. It needs no model."""
     if max_tokens < 1:
         raise BadRequest(f"max_tokens must be at least 1, not {max_tokens}")
     if len(images) > MAX_IMAGES:
@@ -206,18 +236,20 @@ def check_request(images: Sequence[Image], max_tokens: int = 1) -> None:
 
 
 def check_list(items: Sequence[object], what: str) -> None:
+    """Refuses one string where a list is expected, since it would be taken for a list of characters."""
     if isinstance(items, str):
         raise TypeError(f"Expected a sequence of {what}, not one string")
 
 
 def validate_questions(questions: Sequence[str | Question]) -> list[Question]:
+    """Checks closed questions, and returns them all as `Question`s."""
     check_list(questions, "questions")
-    checked = [Question(each) if isinstance(each, str) else each for each in questions]
-    for question in checked:
+    validated = [Question(each) if isinstance(each, str) else each for each in questions]
+    for question in validated:
         options = question.options
         check_list(options, "options")
         if not question.text.strip() or not all(option.strip() for option in options):
             raise BadRequest("A question or one of its options is empty")
         if len(options) == 1 or len(options) > MAX_OPTIONS or len(set(options)) < len(options):
             raise BadRequest(f"A question takes from 2 to {MAX_OPTIONS} options, all different")
-    return checked
+    return validated

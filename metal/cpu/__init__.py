@@ -1,1 +1,1 @@
-"""CPU kernels: C sources, and their checked Python face."""
+"""CPU kernels: the C sources, and Python wrappers that check their arguments."""

@@ -15,7 +15,7 @@ _LAYER_MATRICES = ("query", "key", "value", "output")
 class CMatrix(Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("codes", "scales", "offsets", "bias")),
-        *((name, c_int) for name in ("outputs", "inputs", "bits", "group", "number")),
+        *((name, c_int) for name in ("outputs", "inputs", "bits", "group", "scale_type")),
         ("gain", c_float),
     )
 
@@ -92,7 +92,7 @@ def matrix(source: weights.Matrix | None) -> CMatrix:
         return CMatrix()
     arrays = (source.codes, source.scales, source.offsets, source.bias)
     sizes = source.outputs, source.inputs, source.bits, source.group
-    return CMatrix(*map(address, arrays), *sizes, source.number, source.gain)
+    return CMatrix(*map(address, arrays), *sizes, source.scale_type, source.gain)
 
 
 def norm(source: weights.Norm) -> CNorm:
@@ -113,13 +113,13 @@ def layer(source: weights.Layer) -> CLayer:
 
 @functools.cache
 def codec(source: turboquant.KVCodec) -> CCodec:
-    """This one owns copies of its arrays."""
-    turns = ((c_float * source.size**2)(*each.ravel()) for each in (source.rotation, source.rotation.T))
+    """Unlike the other structs, this one owns copies of its arrays."""
+    rotations = ((c_float * source.size**2)(*each.ravel()) for each in (source.rotation, source.rotation.T))
     books = (CCodebook(b.bits, tuple(b.steps), tuple(b.bounds)) for b in (source.keys, source.values))
-    return CCodec(source.size, *turns, *books)
+    return CCodec(source.size, *rotations, *books)
 
 
 @functools.lru_cache(8)
 def codecs(sources: tuple[turboquant.KVCodec, ...]) -> Any:
-    """NULL for none."""
+    """Returns an array of pointers, or NULL if there are no codecs."""
     return (POINTER(CCodec) * len(sources))(*(pointer(codec(each)) for each in sources)) if sources else None

@@ -15,10 +15,10 @@ from metal.cpu.weights import Bytes, Floats, Halves, Matrix, Norm, check
 from metal.libraries import KernelsUnavailable, open_library
 
 VARIANTS = ("portable", "neon") if platform.machine() == "aarch64" else ("portable", "avx2", "avx512")
-"""Slowest first; a CPU that runs one runs those before it."""
+"""The builds of the kernels, slowest first. A CPU that runs one also runs those before it."""
 
-# Decoding is bound by memory, which a few cores exhaust.
-_MOST_THREADS = 8
+# Decoding is bound by memory bandwidth, which a few cores use up.
+_MAX_THREADS = 8
 
 
 class Kernels:
@@ -30,34 +30,36 @@ class Kernels:
         self.threads: int = self._library.gp_start_threads(thread_count())
 
     def linear(self, matrix: Matrix, x: Floats, norm: Norm | None = None) -> Floats:
-        """The layer's outputs for each row of x, which `norm` normalizes first."""
+        """Applies a linear layer to each row of x, after `norm` if there is one."""
         check(x, np.float32, len(x), matrix.inputs)
         if norm:
             norm.check_width(matrix.inputs)
         y = np.empty((len(x), matrix.outputs), np.float32)
         layout = byref(abi.matrix(matrix)), byref(abi.norm(norm)) if norm else None
-        _succeed(self._library.gp_linear(*layout, abi.address(x), len(x), abi.address(y)))
+        _check_status(self._library.gp_linear(*layout, abi.address(x), len(x), abi.address(y)))
         return y
 
     def experts(self, experts: abi.CExperts, layer: int, x: Floats, *rest: NDArray[Any] | None) -> None:
-        """Unchecked: go through `Experts`."""
-        _succeed(
+        """Does not check its arguments: call it through `ExpertSlots`."""
+        _check_status(
             self._library.gp_experts(byref(experts), layer, abi.address(x), len(x), *map(abi.address, rest))
         )
 
     def encode(self, stack: abi.CStack, x: Floats) -> None:
-        """Unchecked: go through `Transformer`."""
-        _succeed(self._library.gp_encode(byref(stack), abi.address(x), len(x)))
+        """Does not check its arguments: call it through `Transformer`."""
+        _check_status(self._library.gp_encode(byref(stack), abi.address(x), len(x)))
 
     def decode(
         self, stack: abi.CStack, codecs: tuple[KVCodec, ...], sequences: list[abi.CSequence], x: Floats
     ) -> None:
-        """Unchecked: go through `Transformer`."""
+        """Does not check its arguments: call it through `Transformer`."""
         array = (abi.CSequence * len(sequences))(*sequences)
-        _succeed(self._library.gp_decode(byref(stack), abi.codecs(codecs), array, len(array), abi.address(x)))
+        _check_status(
+            self._library.gp_decode(byref(stack), abi.codecs(codecs), array, len(array), abi.address(x))
+        )
 
     def pack(self, codec: KVCodec, plain: Halves, packed: Bytes, tokens: int) -> None:
-        """Unchecked, like `unpack`: go through `KVCache`."""
+        """Like `unpack`, it does not check its arguments: call it through `PagedKVCache`."""
         pages = abi.address(plain), abi.address(packed)
         self._library.gp_pack(byref(abi.codec(codec)), *pages, len(packed), tokens)
 
@@ -73,9 +75,9 @@ def supported_variants() -> tuple[str, ...]:
 
 @functools.cache  # A pool must not grow under a running call, which has sized its scratch by it.
 def thread_count() -> int:
-    return min(usable_cores(), _MOST_THREADS)
+    return min(usable_cores(), _MAX_THREADS)
 
 
-def _succeed(status: int) -> None:
+def _check_status(status: int) -> None:
     if status != 0:
         raise MemoryError("The CPU kernels ran out of memory")

@@ -24,10 +24,7 @@ Shape = tuple[int, int, int]
 """Layers, key heads, and the size of a head."""
 
 Picks = NDArray[np.int32]
-"""[rows, active]: the experts of each row."""
-
-# MERGED
-# Keys and values, in pages. A full page never changes, so a fork shares it and growth copies nothing.
+"""[rows, active]: the experts that each row uses."""
 
 
 class _Page:
@@ -39,7 +36,11 @@ class _Page:
 
 
 class PagedKVCache:
-    """With widths, pages are packed as they grow old."""
+    """One sequence's keys and values, in pages.
+
+    A full page never changes, so forks share it and growing copies nothing. If `widths` are given, older
+    pages are packed with TurboQuant.
+    """
 
     def __init__(self, kernels: Kernels, shape: Shape, widths: Widths) -> None:
         if len(widths) not in (0, shape[0]):
@@ -60,58 +61,59 @@ class PagedKVCache:
         )
 
     def fork(self, length: int) -> PagedKVCache:
-        """Its first `length` tokens. Adding to either leaves the other as it was."""
+        """Returns a cache with its first `length` tokens. Adding to either leaves the other unchanged."""
         if not 0 <= length <= self.length:
             raise ValueError(f"A cache of {self.length} tokens cannot be forked at {length}")
         full, rest = divmod(length, PAGE_TOKENS)
-        twin = self._sharing(full, length)
+        copy = self._share_pages(full, length)
         if rest:
-            twin._pages.append(self._plain_copy(full, rest))
-        return twin
+            copy._pages.append(self._unpacked_copy(full, rest))
+        return copy
 
-    def shelve(self) -> PagedKVCache:
-        """A fork that is as small as may be, with even its newest tokens packed. It is only for forking."""
+    def snapshot(self) -> PagedKVCache:
+        """Returns a copy with even its newest tokens packed. It must be forked before it is used."""
         if not self.codecs:
             return self.fork(self.length)
-        twin = self._sharing(len(self._pages), self.length)
-        twin._pack(len(self._pages))
-        return twin
+        copy = self._share_pages(len(self._pages), self.length)
+        copy._pack(len(self._pages))
+        return copy
 
-    def recoded(self, widths: Widths) -> PagedKVCache:
-        """A fork of a compressed cache, with what is packed rounded again to other widths."""
-        twin, fork = PagedKVCache(self._kernels, self.shape, widths), self.fork(self.length)
-        twin.length, twin._num_packed, twin._sinks = fork.length, fork._num_packed, fork._sinks
-        twin._pages = [twin._new_packed_page() for _ in range(fork._num_packed)] + fork._pages[
+    def requantized(self, widths: Widths) -> PagedKVCache:
+        """Returns a fork of a quantized cache, with its packed pages quantized again to other widths."""
+        copy, fork = PagedKVCache(self._kernels, self.shape, widths), self.fork(self.length)
+        copy.length, copy._num_packed, copy._sinks = fork.length, fork._num_packed, fork._sinks
+        copy._pages = [copy._new_packed_page() for _ in range(fork._num_packed)] + fork._pages[
             fork._num_packed :
         ]
         plain = self._new_page().entries[0]
-        for old, new in zip(fork._pages[: fork._num_packed], twin._pages, strict=False):
-            for (before, source), (after, target) in zip(self._layers(old), twin._layers(new), strict=True):
+        for old, new in zip(fork._pages[: fork._num_packed], copy._pages, strict=False):
+            for (before, source), (after, target) in zip(self._layers(old), copy._layers(new), strict=True):
                 if before == after:
                     target[:] = source
                 else:
                     self._kernels.unpack(before, plain, source, PAGE_TOKENS)
                     self._kernels.pack(after, plain, target, PAGE_TOKENS)
-        return twin
+        return copy
 
-    def extended_by(self, rows: int) -> abi.CSequence:
-        """Makes room for more rows, and tells the kernels where."""
+    def reserve(self, rows: int) -> abi.CSequence:
+        """Allocates pages for `rows` more tokens, and returns the struct that the kernels take."""
         if self._num_packed * PAGE_TOKENS > self.length:
-            raise ValueError("A shelved cache must be forked before it is used")
+            raise ValueError("A snapshot must be forked before it is used")
         while len(self._pages) * PAGE_TOKENS < self.length + rows:
             self._pages.append(self._new_page())
         addresses = (c_void_p * len(self._pages))(*(page.address for page in self._pages))
         return abi.CSequence(addresses, self.length, rows, self._num_packed, abi.address(self._sinks))
 
-    def took(self, rows: int) -> None:
+    def commit(self, rows: int) -> None:
+        """Counts the tokens that the kernels have added, and packs the pages that are now old enough."""
         self.length += rows
         self._pack(blocks_to_pack(self.length))
 
-    def _sharing(self, pages: int, length: int) -> PagedKVCache:
-        twin = PagedKVCache(self._kernels, self.shape, self._widths)
-        twin.length, twin._pages, twin._num_packed = length, self._pages[:pages], min(pages, self._num_packed)
-        twin._sinks = self._sinks if twin._num_packed else None
-        return twin
+    def _share_pages(self, pages: int, length: int) -> PagedKVCache:
+        copy = PagedKVCache(self._kernels, self.shape, self._widths)
+        copy.length, copy._pages, copy._num_packed = length, self._pages[:pages], min(pages, self._num_packed)
+        copy._sinks = self._sinks if copy._num_packed else None
+        return copy
 
     def _new_page(self) -> _Page:
         depth, key_heads, head_size = self.shape
@@ -137,7 +139,7 @@ class PagedKVCache:
                 self._sinks = plain[..., :SINK_TOKENS, :].copy()
             self._pages[index], self._num_packed = packed, index + 1
 
-    def _plain_copy(self, index: int, tokens: int) -> _Page:
+    def _unpacked_copy(self, index: int, tokens: int) -> _Page:
         page, source = self._new_page(), self._pages[index]
         if index < self._num_packed:
             for layer, (codec, blocks) in zip(page.entries, self._layers(source), strict=True):
@@ -149,91 +151,103 @@ class PagedKVCache:
         return page
 
 
-# MERGED
-# Experts that lie in slots, for the kernels: all of them, or those that a supply has at hand.
-
-
 class ExpertProvider(Protocol):
-    def request(self, layer: int, picks: Picks, guesses: Picks | None) -> None:
-        """`guesses` are for the next layer, the likeliest first. Any slot may be filled again from now."""
+    """Loads experts into slots as the kernels ask for them."""
+
+    def request(self, layer: int, picks: Picks, predictions: Picks | None) -> None:
+        """Starts loading a layer's picks. From now on, any slot may be overwritten.
+
+        `predictions` are for the next layer, the most likely first.
+        """
 
     def collect(self) -> Sequence[tuple[int, int]]:
-        """Waits for more of those that were picked, and gives each once with its slot. Empty at the end."""
+        """Waits for more of the picked experts, and returns each once, with its slot.
+
+        It is empty at the end.
+        """
 
 
 class ExpertSlots:
+    """Runs experts that are held in slots: all of them, or those that a provider has loaded."""
+
     def __init__(
         self,
         kernels: Kernels,
         stacked: Sequence[Matrix],
         shape: tuple[int, int, int],
-        supply: ExpertProvider | None = None,
+        provider: ExpertProvider | None = None,
         *,
         uses_gelu: bool = False,
     ) -> None:
         """`stacked` are the gate, up and down matrices of every slot, one slot's rows after another's.
 
-        `shape` is the layers, the experts in each, and how many a row picks. With no supply, there is a slot
-        for every expert, layer by layer.
+        `shape` is the number of layers, of experts in each, and of experts that a row picks. With no
+        provider, there is a slot for every expert, layer by layer.
         """
         gate, up, down = stacked
         self.layers, self.count, self.active = shape
         self.width, slots = up.inputs, up.outputs // down.inputs
         fits = gate.outputs == up.outputs and down.outputs == slots * self.width
-        if not fits or not 0 < self.active <= self.count or (not supply and slots < self.layers * self.count):
+        if (
+            not fits
+            or not 0 < self.active <= self.count
+            or (not provider and slots < self.layers * self.count)
+        ):
             raise ValueError("The experts' slots do not fit their shape")
         self._kernels, self._stacked = kernels, stacked  # Owns the arrays that the struct points into.
-        self._relay = _Relay(supply, self.active) if supply else None
+        self._callbacks = _Callbacks(provider, self.active) if provider else None
         gate, up, down = (matrix.first(matrix.outputs // slots) for matrix in stacked)
         self.struct = abi.CExperts(abi.mlp(Mlp(gate, up, down, uses_gelu)), self.count, self.active)
-        if self._relay:
-            self.struct.request = abi.Request(self._relay.request)
-            self.struct.collect = abi.Collect(self._relay.collect)
+        if self._callbacks:
+            self.struct.request = abi.Request(self._callbacks.request)
+            self.struct.collect = abi.Collect(self._callbacks.collect)
 
-    def run(self, layer: int, x: Floats, picks: Picks, guesses: Picks | None = None) -> Floats:
-        """Each pick's output for its row, unweighted: [rows, active, width]."""
+    def run(self, layer: int, x: Floats, picks: Picks, predictions: Picks | None = None) -> Floats:
+        """Returns each pick's output for its row, unweighted: [rows, active, width]."""
         check(x, np.float32, len(x), self.width)
-        for each in (picks, picks if guesses is None else guesses):
+        for each in (picks, picks if predictions is None else predictions):
             check(each, np.int32, len(x), self.active)
         if not (0 <= layer < self.layers and picks.min() >= 0 and picks.max() < self.count):
             raise ValueError("There is no such expert")
         y = np.empty((*picks.shape, self.width), np.float32)
-        with self.raising():
-            self._kernels.experts(self.struct, layer, x, picks, guesses, y)
+        with self.raise_provider_errors():
+            self._kernels.experts(self.struct, layer, x, picks, predictions, y)
         return y
 
     @contextmanager
-    def raising(self) -> Iterator[None]:
-        """Raises what the supply raised, which cannot pass through C."""
+    def raise_provider_errors(self) -> Iterator[None]:
+        """Raises the provider's exception after a failed call, since an exception cannot pass through C."""
         try:
             yield
         except MemoryError:
-            if self._relay and self._relay.errors:
-                raise self._relay.errors.pop() from None
+            if self._callbacks and self._callbacks.errors:
+                raise self._callbacks.errors.pop() from None
             raise
 
 
-class _Relay:
-    def __init__(self, supply: ExpertProvider, active: int) -> None:
-        self._supply, self._active = supply, active
+class _Callbacks:
+    """The functions that C calls, which forward to a provider."""
+
+    def __init__(self, provider: ExpertProvider, active: int) -> None:
+        self._provider, self._active = provider, active
         self.errors: list[BaseException] = []
 
-    def request(self, layer: int, picks: int, guesses: int | None, rows: int) -> int:
+    def request(self, layer: int, picks: int, predictions: int | None, rows: int) -> int:
         def copy(address: int) -> Picks:
             data = ctypes.string_at(address, 4 * rows * self._active)
             return np.frombuffer(data, np.int32).reshape(rows, -1)
 
         def work() -> int:
-            self._supply.request(layer, copy(picks), copy(guesses) if guesses else None)
+            self._provider.request(layer, copy(picks), copy(predictions) if predictions else None)
             return 1
 
         return self._guarded(work)
 
-    def collect(self, arrivals: Any) -> int:
+    def collect(self, ready: Any) -> int:
         def work() -> int:
-            found = self._supply.collect()
-            for place, arrival in enumerate(found):
-                arrivals[place] = arrival
+            found = self._provider.collect()
+            for place, pair in enumerate(found):
+                ready[place] = pair
             return len(found)
 
         return self._guarded(work)
@@ -241,16 +255,14 @@ class _Relay:
     def _guarded(self, work: Callable[[], int]) -> int:
         try:
             return work()
-        except BaseException as error:  # noqa: BLE001 - `raising` raises it.
+        except BaseException as error:  # noqa: BLE001 - `raise_provider_errors` raises it.
             self.errors.append(error)
             return -1
 
 
-# MERGED
-# A stack of layers that runs in one call.
-
-
 class Transformer:
+    """A stack of layers of one shape."""
+
     def __init__(
         self,
         kernels: Kernels,
@@ -270,7 +282,7 @@ class Transformer:
         ):
             raise ValueError("A stack needs an MLP in each layer, or a router that fits its experts")
         self._kernels = kernels
-        self._raising = experts.raising if experts else nullcontext
+        self._raise_errors = experts.raise_provider_errors if experts else nullcontext
         self._layers = tuple(layers)  # Owns the arrays that the structs point into.
         self._cache_shape = len(layers), keys // head_size, head_size
         structs = (abi.CLayer * len(layers))(*map(abi.layer, layers))
@@ -283,31 +295,31 @@ class Transformer:
         return len(self._layers)
 
     def new_cache(self, widths: Widths = ()) -> PagedKVCache:
-        """With `widths`, it is compressed."""
+        """Returns an empty cache, which is quantized if `widths` are given."""
         return PagedKVCache(self._kernels, self._cache_shape, widths)
 
     def encode(self, x: Floats) -> Floats:
-        """Every row attends to every other."""
+        """Runs the layers with no cache. Every row attends to every other."""
         y = x.copy()
         check(y, np.float32, len(x), self._width)
-        with self._raising():
+        with self._raise_errors():
             self._kernels.encode(self._stack, y)
         return y
 
     def decode(self, x: Floats, cache: PagedKVCache) -> Floats:
-        """Each row attends to the cache and to the rows up to itself, and joins the cache."""
-        return self.decode_together([x], [cache])[0]
+        """Runs the layers causally, after the tokens in `cache`, and adds the rows to it."""
+        return self.decode_batch([x], [cache])[0]
 
-    def decode_together(self, xs: Sequence[Floats], caches: Sequence[PagedKVCache]) -> list[Floats]:
-        """As `decode` for each, in one pass over the weights."""
+    def decode_batch(self, xs: Sequence[Floats], caches: Sequence[PagedKVCache]) -> list[Floats]:
+        """Like `decode` for several sequences, in one pass over the weights."""
         if len(set(map(id, caches))) != len(xs) or any(each.shape != self._cache_shape for each in caches):
             raise ValueError("Each sequence needs a cache of its own, made by this stack")
         [codecs] = {cache.codecs for cache in caches}
         y = np.concatenate(xs)
         check(y, np.float32, len(y), self._width)
         pairs = list(zip(caches, map(len, xs), strict=True))
-        with self._raising():
-            self._kernels.decode(self._stack, codecs, [cache.extended_by(rows) for cache, rows in pairs], y)
+        with self._raise_errors():
+            self._kernels.decode(self._stack, codecs, [cache.reserve(rows) for cache, rows in pairs], y)
         for cache, rows in pairs:
-            cache.took(rows)
+            cache.commit(rows)
         return np.split(y, np.cumsum([rows for _, rows in pairs[:-1]], dtype=int))

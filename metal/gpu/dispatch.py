@@ -1,4 +1,4 @@
-"""Uses the Metal kernels only once they have agreed with plain MLX, on this very GPU."""
+"""Uses the Metal kernels only after they have agreed with plain MLX on this GPU."""
 
 import functools
 import logging
@@ -21,7 +21,10 @@ def has_metal() -> bool:
 
 @functools.cache
 def launcher_for(codec: KVCodec, queries: int, dtype: mx.Dtype) -> Launcher | None:
-    """None if plain MLX must do the work. Each set of arguments is a kernel compiled apart."""
+    """Returns verified kernels, or None if plain MLX must do the work.
+
+    Each set of arguments is compiled separately.
+    """
     if not has_metal():
         return None
     try:
@@ -32,26 +35,26 @@ def launcher_for(codec: KVCodec, queries: int, dtype: mx.Dtype) -> Launcher | No
 
 
 def verify_kernels(codec: KVCodec, queries: int, dtype: mx.Dtype) -> Launcher:
-    """Raises `KernelsUnavailable` if a kernel fails to compile, or differs."""
+    """Runs the kernels on random input. Raises `KernelsUnavailable` if one fails to compile or is wrong."""
     shapes = [(2, count, codec.size) for count in (queries, *[9 * BLOCK_TOKENS] * 2, 11, 11)]
-    asked, keys, values, *plain = (
+    query, keys, values, *unpacked_kv = (
         mx.random.normal(s, key=mx.random.key(n)).astype(dtype) for n, s in enumerate(shapes)
     )
-    asked = asked.astype(mx.float32) * (2 * codec.size**-0.5)
+    query = query.astype(mx.float32) * (2 * codec.size**-0.5)
     packed = reference.pack(codec, keys + 1, values)
     try:
         launcher = Launcher(codec, mx.fast.metal_kernel, mx)
         repacked = reference.PackedBlocks(*launcher.pack(keys + 1, values))
-        attended = launcher.attend(asked, packed, *plain)
+        attended = launcher.attend(query, packed, *unpacked_kv)
         mx.eval(repacked, attended)
     except (RuntimeError, ValueError) as error:
         raise KernelsUnavailable(
             f"its Metal kernels do not run: {' '.join(str(error).split())[:300]}"
         ) from error
     unpacked = (mx.stack(list(reference.unpack(codec, each))) for each in (repacked, packed))
-    # A number that lies on a bound may fall either way, so packing is allowed more.
+    # A number on the boundary of two levels may round either way, so packing has a wider tolerance.
     _compare("pack", *unpacked, tolerance=10 * _TOLERANCE)
-    _compare("attend", attended, reference.attend(codec, asked, packed, *plain), tolerance=_TOLERANCE)
+    _compare("attend", attended, reference.attend(codec, query, packed, *unpacked_kv), tolerance=_TOLERANCE)
     return launcher
 
 

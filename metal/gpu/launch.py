@@ -15,16 +15,17 @@ _PACKED = ["means", "key_scales", "value_scales", "keys", "values"]
 _PLAIN = ["plain_keys", "plain_values"]
 _PARTS = ["sums", "peaks", "totals"]
 _SIMD = 32
-_MOST_QUERIES = 4
+_MAX_QUERIES = 4
 _MERGE_SIMDGROUPS = 8
-_LEAST_ELEMENTS = 8
+_MIN_ELEMENTS = 8
 """MLX passes a smaller input in another address space."""
 
 
 class Launcher:
-    """`make_kernel` is `mx.fast.metal_kernel`, and `arrays` is `mlx.core`.
+    """Launches the TurboQuant kernels for one codec.
 
-    `simdgroups` is how many attention should be spread over: enough to fill the GPU.
+    `make_kernel` is `mx.fast.metal_kernel`, and `arrays` is `mlx.core`. Attention is spread over about
+    `simdgroups` simdgroups, which should be enough to fill the GPU.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Launcher:
         self._few_levels = arrays.array(np.concatenate([np.resize(book.levels, 16) for book in books]))
 
     def pack(self, keys: Any, values: Any) -> list[Any]:
-        """As `reference.pack`."""
+        """Like `reference.pack`."""
         codec, (H, tokens, D) = self._codec, keys.shape
         N = tokens // BLOCK_TOKENS
         rows = [
@@ -75,11 +76,11 @@ class Launcher:
         )
 
     def attend(self, queries: Any, packed: Sequence[Any], keys: Any, values: Any) -> Any:
-        """As `reference.attend`, with no mask."""
+        """Like `reference.attend`, with no mask."""
         (H, Q, D), blocks = queries.shape, packed[0].shape[1]
-        tiles = -(-Q // _MOST_QUERIES)
+        tiles = -(-Q // _MAX_QUERIES)
         blocks_each = -(-blocks * H * tiles // self._simdgroups)
-        splits = max(_LEAST_ELEMENTS, -(-blocks // blocks_each))
+        splits = max(_MIN_ELEMENTS, -(-blocks // blocks_each))
         parts = self._attend(
             inputs=[queries, *packed, keys, values, self._few_levels],
             template=[*self._widths, ("G", -(-Q // tiles))],

@@ -12,7 +12,7 @@ from metal.codec import SINK_TOKENS, KVCodec
 from metal.cpu import abi
 from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import PAGE_TOKENS
-from metal.cpu.weights import NUMBERS
+from metal.cpu.weights import SCALE_TYPES
 
 BASE = 0x20_0000_0000
 SOURCES = Path(abi.__file__).parent
@@ -58,8 +58,8 @@ class _Library:
             new.past, new.rows, new.packed = old.past, old.rows, old.packed
             new.sinks = call.copy(old.sinks, token_bytes * SINK_TOKENS)
         x = call.lend(x.value, 4 * sum(each.rows for each in sequences) * stack.layers[0].query.inputs)
-        places = call.put((ctypes.c_void_p * len(codecs))(*map(call.codec, codecs))) if codecs else 0
-        return self._run(call, 2, call.stack(stack), places, call.put(moved), count, x)
+        addresses = call.put((ctypes.c_void_p * len(codecs))(*map(call.codec, codecs))) if codecs else 0
+        return self._run(call, 2, call.stack(stack), addresses, call.put(moved), count, x)
 
     def gp_pack(self, codec, plain, packed, heads, tokens, kind=3):
         call, codec = _Call(), codec._obj
@@ -113,10 +113,10 @@ class _Call:
 
     def matrix(self, m, slots=1):
         count = slots * m.outputs * m.inputs
-        number_bytes = NUMBERS[m.number]().itemsize
-        sizes = count * m.bits // 8, *[number_bytes * count // (m.group or 1)] * 2, 4 * m.outputs
-        places = map(self.copy, (m.codes, m.scales, m.offsets, m.bias), sizes)
-        return abi.CMatrix(*places, m.outputs, m.inputs, m.bits, m.group, m.number, m.gain)
+        scale_bytes = SCALE_TYPES[m.scale_type]().itemsize
+        sizes = count * m.bits // 8, *[scale_bytes * count // (m.group or 1)] * 2, 4 * m.outputs
+        addresses = map(self.copy, (m.codes, m.scales, m.offsets, m.bias), sizes)
+        return abi.CMatrix(*addresses, m.outputs, m.inputs, m.bits, m.group, m.scale_type, m.gain)
 
     def mlp(self, mlp, slots=1):
         return abi.CMlp(*(self.matrix(each, slots) for each in (mlp.gate, mlp.up, mlp.down)), mlp.uses_gelu)

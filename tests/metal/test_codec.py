@@ -9,7 +9,7 @@ from metal.codec import WIDTHS, KVCodec, lloyd_max, rotation
 
 
 def unit_vectors(count, size):
-    """With one loud coordinate, as keys have. The rotation must make that not matter."""
+    """Random unit vectors with one large coordinate, as keys have. The rotation must handle that."""
     x = np.random.default_rng(0).standard_normal((count, size)) * np.r_[3, np.ones(size - 1)]
     return (x / np.linalg.norm(x, axis=1, keepdims=True)).astype(np.float32)
 
@@ -24,13 +24,13 @@ def test_the_distortion_is_the_paper_s(bits, published):
 
 
 @pytest.mark.parametrize("size", [48, 64, 80, 128, 256])
-@pytest.mark.parametrize(("bits", "most"), [(2, 0.125), (3, 0.036), (4, 0.01), (8, 0.0002)])
-def test_packing_keeps_that_distortion_and_each_length_in_just_those_bits(size, bits, most):
+@pytest.mark.parametrize(("bits", "max_error"), [(2, 0.125), (3, 0.036), (4, 0.01), (8, 0.0002)])
+def test_packing_keeps_that_distortion_and_each_length_in_just_those_bits(size, bits, max_error):
     x, codec = 7 * mx.array(unit_vectors(256, size) @ rotation(size))[None], KVCodec(size, bits, bits)
     packed = reference.pack(codec, x + 100, x)
     keys, values = reference.unpack(codec, packed)
     for error in (keys - 100 - x, values - x):
-        assert (error**2).sum(axis=-1).mean().item() / 49 < most
+        assert (error**2).sum(axis=-1).mean().item() / 49 < max_error
     np.testing.assert_allclose(np.linalg.norm(values, axis=-1), 7, 1e-3)
     assert sum(array.nbytes for array in packed) == 4 * codec.block_bytes
     assert packed.values.nbytes * 8 == x.size * bits

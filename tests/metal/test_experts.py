@@ -40,18 +40,18 @@ def routed_layers(rng):
     ]
 
 
-class Backwards:
+class ReversedProvider:
     """Keeps its slots in reverse, and hands experts over one at a time, the last first."""
 
     def __init__(self, fails_at=None):
-        self.fails_at, self.asked = fails_at, []
+        self.fails_at, self.requests = fails_at, []
 
-    def request(self, layer, picks, guesses):
-        self.asked.append((picks, guesses))
+    def request(self, layer, picks, predictions):
+        self.requests.append((picks, predictions))
         self.waiting = [(e, LAYERS * COUNT - 1 - layer * COUNT - e) for e in np.unique(picks).tolist()]
 
     def collect(self):
-        if len(self.asked) == self.fails_at:
+        if len(self.requests) == self.fails_at:
             raise OSError("the disk has gone")
         return [self.waiting.pop()] if self.waiting else []
 
@@ -69,22 +69,22 @@ def test_a_mixture_matches_mlx(kernels, rng, chunks, bits):
     assert np.quantile(errors, 0.98) < 4e-3  # Where two experts all but tie, a row may get the other.
 
 
-def test_the_order_of_arrival_changes_no_bit_and_a_failure_no_cache(native_kernels, rng):
+def test_the_order_of_loading_changes_no_result_and_a_failure_leaves_the_cache_intact(native_kernels, rng):
     mlps, layers, x = random_experts(rng), routed_layers(rng), noise(rng, 30, WIDTH)
-    flat, supply = [*mlps[0], *mlps[1]], Backwards(fails_at=2)
+    flat, provider = [*mlps[0], *mlps[1]], ReversedProvider(fails_at=2)
     resident, streamed = (
         Transformer(
             native_kernels, layers, 16, 1000, ExpertSlots(native_kernels, slots, (LAYERS, COUNT, ACTIVE), by)
         )
-        for slots, by in ((stacked(flat), None), (stacked(flat[::-1]), supply))
+        for slots, by in ((stacked(flat), None), (stacked(flat[::-1]), provider))
     )
     cache = streamed.new_cache()
     with pytest.raises(OSError, match="the disk has gone"):
         streamed.decode(x, cache)
     assert np.array_equal(streamed.decode(x, cache), resident.decode(x, resident.new_cache()))
-    (_, guesses), (picks, last) = supply.asked[2:]
+    (_, predictions), (picks, last) = provider.requests[2:]
     assert last is None
-    assert (guesses[:, 0] == picks[:, 0]).mean() > 0.5
+    assert (predictions[:, 0] == picks[:, 0]).mean() > 0.5
 
 
 @pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float32], ids=str)
@@ -98,7 +98,7 @@ def test_scales_are_read_as_a_checkpoint_stores_them(kernels, rng, dtype, rows):
     assert worst_error(matrix.rows([3, 20]), weights[mx.array([3, 20])]) < 1e-5
 
 
-def test_experts_run_alone_for_another_s_router(native_kernels, rng):
+def test_experts_run_with_picks_from_an_external_router(native_kernels, rng):
     mlps, x = random_experts(rng, uses_gelu=True), noise(rng, 6, WIDTH)
     experts = ExpertSlots(
         native_kernels, stacked([*mlps[0], *mlps[1]]), (LAYERS, COUNT, ACTIVE), uses_gelu=True

@@ -46,7 +46,9 @@ def test_attention_on_packed_pages_is_attention_on_what_they_unpack_to(kernels, 
     cache = decoder.new_cache((tuple(bits),))
     decoder.decode(noise(rng, past, 64), cache)
     unpacked = cache.fork(past)
-    unpacked._pages[: cache._num_packed] = [cache._plain_copy(page, 64) for page in range(cache._num_packed)]
+    unpacked._pages[: cache._num_packed] = [
+        cache._unpacked_copy(page, 64) for page in range(cache._num_packed)
+    ]
     unpacked._num_packed = 0
     assert cache._num_packed == (past - 32) // 64
     for rows in (1, 3, 20):
@@ -54,7 +56,7 @@ def test_attention_on_packed_pages_is_attention_on_what_they_unpack_to(kernels, 
         assert worst_error(decoder.decode(x, cache.fork(past)), decoder.decode(x, unpacked.fork(past))) < 2e-3
 
 
-def test_narrower_codes_are_smaller_and_rougher_and_forks_go_on_from_anywhere(kernels, rng):
+def test_fewer_bits_are_smaller_and_less_accurate_and_forks_continue_from_anywhere(kernels, rng):
     decoder = Transformer(
         kernels, [random_layer(rng, 64, 128, 64, 64, gated=True) for _ in range(2)], 64, 1000
     )
@@ -63,17 +65,17 @@ def test_narrower_codes_are_smaller_and_rougher_and_forks_go_on_from_anywhere(ke
     for bits in (8, 4, 2):
         cache = decoder.new_cache(((bits, bits),) * 2)
         decoder.decode(x[:150], cache)
-        shelved = cache.shelve()
-        sizes.append(shelved.nbytes)
-        resumed = {at: decoder.decode(x[at:], shelved.fork(at)) for at in (2, 40, 64, 150)}
+        snapshot = cache.snapshot()
+        sizes.append(snapshot.nbytes)
+        resumed = {at: decoder.decode(x[at:], snapshot.fork(at)) for at in (2, 40, 64, 150)}
         errors.append(max(worst_error(rows, expected[at:]) for at, rows in resumed.items()))
     assert errors[0] < 0.03 and errors[0] < errors[1] < errors[2]
     assert sizes[0] > 1.7 * sizes[1] > 2.7 * sizes[2]
     with pytest.raises(ValueError, match="must be forked"):
-        decoder.decode(x, shelved)
+        decoder.decode(x, snapshot)
 
 
-def test_each_layer_has_its_own_widths_and_can_be_rounded_again(kernels, rng):
+def test_each_layer_has_its_own_widths_and_can_be_requantized(kernels, rng):
     layers = [random_layer(rng, 64, 128, 128, 64, gated=True) for _ in range(3)]
     decoder, x = Transformer(kernels, layers, 64, 1000), noise(rng, 201, 64)
     mixed, caches = ((8, 8), (2, 3), (8, 4)), []
@@ -81,7 +83,7 @@ def test_each_layer_has_its_own_widths_and_can_be_rounded_again(kernels, rng):
         caches.append(decoder.new_cache(widths))
         decoder.decode(x[:200], caches[-1])
     fine, direct = caches
-    recoded = fine.recoded(mixed)
-    assert recoded.nbytes == direct.nbytes < fine.nbytes
-    exact, made, rounded = (decoder.decode(x[200:], each) for each in (fine, direct, recoded))
+    requantized = fine.requantized(mixed)
+    assert requantized.nbytes == direct.nbytes < fine.nbytes
+    exact, made, rounded = (decoder.decode(x[200:], each) for each in (fine, direct, requantized))
     assert worst_error(rounded, made) < worst_error(made, exact) / 3

@@ -44,9 +44,9 @@ def test_forks_in_one_batch_each_see_their_own_past(kernels, rng, shared):
     decoder, trunk = Transformer(kernels, layers, 16, rope_base=1000), noise(rng, 110, 96)
     cache = decoder.new_cache()
     decoder.decode(trunk, cache)
-    pasts, tails = [shared, shared, shared, 110], [noise(rng, rows, 96) for rows in (1, 40, 3, 7)]
-    got = decoder.decode_together(tails, [*(cache.fork(shared) for _ in range(3)), cache])
-    for past, tail, rows in zip(pasts, tails, got, strict=True):
+    pasts, suffixes = [shared, shared, shared, 110], [noise(rng, rows, 96) for rows in (1, 40, 3, 7)]
+    got = decoder.decode_batch(suffixes, [*(cache.fork(shared) for _ in range(3)), cache])
+    for past, tail, rows in zip(pasts, suffixes, got, strict=True):
         expected = reference.transform(layers, np.concatenate([trunk[:past], tail]), 16, 1000, causal=True)
         assert worst_error(rows, expected[past:]) < TOLERANCE
 
@@ -95,4 +95,4 @@ def test_shapes_that_c_would_misread_are_refused(kernels, rng):
     with pytest.raises(ValueError, match="made by this stack"):
         deep.decode(noise(rng, 1, 64), shallow.new_cache())
     with pytest.raises(ValueError, match="a cache of its own"):
-        deep.decode_together([noise(rng, 1, 64)] * 2, [deep.new_cache()] * 2)
+        deep.decode_batch([noise(rng, 1, 64)] * 2, [deep.new_cache()] * 2)

@@ -21,7 +21,7 @@ def checkpoint(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def pictures():
+def images():
     rng = np.random.default_rng(0)
     blotches = [Image.fromarray(rng.integers(0, 256, (3, 3, 3), np.uint8)) for _ in range(2)]
     return [blotches[0].resize((130, 100)), blotches[1].resize((70, 128))]
@@ -31,3 +31,24 @@ def pictures():
 def variant(request):
     """The name of each build of the CPU kernels that this host can run."""
     return request.param
+
+
+@pytest.fixture
+def quantizes_as_on_gpu(monkeypatch):
+    """Makes the MLX backend quantize weights, which it otherwise does only on a GPU."""
+    for module in ("loader", "mlx.network"):
+        monkeypatch.setattr(f"vlm_engine.backends.{module}.has_fast_quantized_matmul", lambda: True)
+
+
+@pytest.fixture
+def half_precision_as_on_gpu(quantizes_as_on_gpu, monkeypatch):
+    """Also leaves weights in half precision, where on a CPU they become fp32."""
+    from vlm_engine.backends.mlx import network
+
+    monkeypatch.setattr("vlm_engine.backends.loader.load_weights", network._evaluate_one_by_one)
+
+
+@pytest.fixture
+def never_ends(monkeypatch):
+    """Makes models ignore their end token."""
+    monkeypatch.setattr("vlm_engine.backends.prompts.PromptEncoder.is_end_token", lambda *_: False)

@@ -9,10 +9,10 @@ import pytest
 from tests.vlm_engine.harms import cut, flip, lose, rot
 from vlm_engine import Engine, ModelError, Options, hub
 
-REMEDY = "Replace its files with sound copies."
+ADVICE = "Replace its files with sound copies."
 
 
-def say(folder, **options):
+def generate(folder, **options):
     return Engine(folder, Options(**options)).generate("Hello", max_tokens=4).tokens
 
 
@@ -26,16 +26,15 @@ def say(folder, **options):
         ("llama", "weights.safetensors", {"weight_bits": 8}),
     ],
 )
-def test_a_damaged_build_is_made_again(checkpoint, monkeypatch, caplog, family, name, options):
-    monkeypatch.setattr("vlm_engine.backends.mlx.network.has_fast_quantized_matmul", lambda: True)
+def test_a_damaged_build_is_made_again(checkpoint, quantizes_as_on_gpu, caplog, family, name, options):
     folder = checkpoint(family)
-    expected = say(folder, **options)
+    expected = generate(folder, **options)
     [file] = hub.cache_folder().rglob(name)
     whole = file.read_bytes()
-    for harm in (cut, flip, rot, lose):
+    for damage in (cut, flip, rot, lose):
         caplog.clear()
-        harm(file)
-        assert say(folder, **options) == expected
+        damage(file)
+        assert generate(folder, **options) == expected
         assert file.read_bytes() == whole
         assert f"because it is damaged: {name}" in caplog.text
 
@@ -48,14 +47,14 @@ def test_weights_that_are_not_numbers_give_an_error_and_no_text(checkpoint, monk
     mx.eval(weights)
     weights["language_model.layers.0.post_attention_layernorm.weight"][3] = float("nan")
     mx.save_safetensors(str(file), weights, {"format": "mlx"})
-    with pytest.raises(ModelError, match=f"not a number.*{REMEDY}"):
-        say(str(file.parent))
+    with pytest.raises(ModelError, match=f"not a number.*{ADVICE}"):
+        generate(str(file.parent))
 
 
 def test_a_bit_flipped_in_a_header_is_refused_or_changes_nothing(checkpoint):
-    """An owner's folder has no checksums, so only the header's own sense can tell."""
+    """An owner's folder has no checksums, so only an inconsistent header can show the damage."""
     folder, refusals = checkpoint("llama"), []
-    expected, file = say(folder), Path(folder, "model.safetensors")
+    expected, file = generate(folder), Path(folder, "model.safetensors")
     whole = file.read_bytes()
     header_bits = 8 * (8 + int.from_bytes(whole[:8], "little"))
     for bit in [*range(0, 64, 5), *np.random.default_rng(0).integers(64, header_bits, 40)]:
@@ -63,8 +62,8 @@ def test_a_bit_flipped_in_a_header_is_refused_or_changes_nothing(checkpoint):
         damaged[bit // 8] ^= 1 << bit % 8
         file.write_bytes(damaged)
         try:
-            assert say(folder) == expected
+            assert generate(folder) == expected
         except ModelError as error:
             refusals.append(str(error))
     assert len(refusals) > 40
-    assert all(each.endswith(REMEDY) for each in refusals)
+    assert all(each.endswith(ADVICE) for each in refusals)

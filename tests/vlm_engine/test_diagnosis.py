@@ -64,12 +64,14 @@ def test_the_widest_variant_is_the_default(monkeypatch):
     assert ("avx2" in supported_variants()) == (" avx2 " in Path("/proc/cpuinfo").read_text())
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_installs_runs_and_says_so(tmp_path, checkpoint):
     source, installed = tmp_path / "source", tmp_path / "installed"
     for package in ("common", "metal", "vlm_engine"):
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("*.so"))
-    for file in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / file, source)
+    (source / "gatepost").mkdir()
+    for file in ("setup.py", "gatepost/supported.py", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, source / file)
     run("-c", "import setuptools.build_meta as build; build.build_wheel('.')", cwd=source, CC="/no/compiler")
     zipfile.ZipFile(next(source.glob("*.whl"))).extractall(installed)
 

@@ -1,4 +1,4 @@
-"""What callers of the engine can count on, whichever path runs the model."""
+"""What callers of the engine can count on, whichever backend runs the model."""
 
 import json
 import subprocess
@@ -40,13 +40,11 @@ def test_bfloat16_experts_run(checkpoint):
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen3_5"])
-def test_any_thread_may_call(checkpoint, pictures, family):
+def test_any_thread_may_call(checkpoint, images, family):
     engine = Engine(checkpoint(family))
     with ThreadPoolExecutor(4) as threads:
-        answers = list(
-            threads.map(lambda i: engine.generate(QUESTION, [pictures[i % 2]], 12).tokens, range(8))
-        )
-    expected = [engine.generate(QUESTION, [picture], 12).tokens for picture in pictures]
+        answers = list(threads.map(lambda i: engine.generate(QUESTION, [images[i % 2]], 12).tokens, range(8)))
+    expected = [engine.generate(QUESTION, [image], 12).tokens for image in images]
     assert expected[0] != expected[1]
     assert answers == expected * 4
 
@@ -69,33 +67,33 @@ def test_the_context_bounds_prompt_and_answer(checkpoint, family):
 
 
 @pytest.mark.parametrize(("mode", "size"), [("L", (1, 1)), ("RGBA", (3, 900)), ("P", (900, 1))])
-def test_takes_any_kind_of_picture(checkpoint, mode, size):
+def test_takes_any_kind_of_image(checkpoint, mode, size):
     assert Engine(checkpoint("smolvlm")).generate(QUESTION, [Image.new(mode, size)], 1).tokens
 
 
-def test_bad_requests_are_named_and_the_engine_lives_on(checkpoint, pictures):
+def test_bad_requests_are_explained_and_the_engine_still_works(checkpoint, images):
     engine = Engine(checkpoint("smolvlm"))
     for arguments, cause in [
         ((QUESTION, [], 0), "max_tokens must be at least 1"),
         ((QUESTION, [Image.new("1", (8193, 2))]), "8193 x 2 pixels"),
         ((QUESTION, [Image.new("1", (0, 2))]), "0 x 2 pixels"),
-        (("van " * 10**7, pictures), "far longer than the context"),
+        (("van " * 10**7, images), "far longer than the context"),
     ]:
         with pytest.raises(ModelError, match=cause):
             engine.generate(*arguments)
-    assert engine.generate(QUESTION, pictures, 1).tokens
+    assert engine.generate(QUESTION, images, 1).tokens
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen3_5", "gemma4"])
-def test_a_model_s_own_marks_are_only_text_in_a_prompt(checkpoint, pictures, family):
-    engine, marks = Engine(checkpoint(family)), "<image><|image_pad|><|image|><end>"
-    plain, marked = (engine.generate(text, pictures, 1, system=text) for text in ("?", f"?{marks}"))
-    assert marked.prompt_tokens >= plain.prompt_tokens + 2 * len(marks)
+def test_special_tokens_in_a_prompt_are_only_text(checkpoint, images, family):
+    engine, special = Engine(checkpoint(family)), "<image><|image_pad|><|image|><end>"
+    plain, marked = (engine.generate(text, images, 1, system=text) for text in ("?", f"?{special}"))
+    assert marked.prompt_tokens >= plain.prompt_tokens + 2 * len(special)
 
 
-def test_a_text_model_refuses_a_picture(checkpoint, pictures):
+def test_a_text_model_refuses_an_image(checkpoint, images):
     with pytest.raises(ModelError, match="reads text only"):
-        Engine(checkpoint("llama")).generate(QUESTION, pictures)
+        Engine(checkpoint("llama")).generate(QUESTION, images)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +106,7 @@ def test_a_text_model_refuses_a_picture(checkpoint, pictures):
         ("tokenizer.json", lambda data: b"", "tokenizer.json is not valid JSON"),
     ],
 )
-def test_a_broken_checkpoint_gets_one_line_and_can_be_mended(checkpoint, file, damage, cause):
+def test_a_broken_checkpoint_gives_a_one_line_error_and_can_be_repaired(checkpoint, file, damage, cause):
     engine = Engine(checkpoint("smolvlm"))
     path = Path(engine.model, file)
     whole = path.read_bytes()

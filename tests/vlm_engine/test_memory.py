@@ -11,16 +11,16 @@ GB = 10**9
 
 
 @dataclass
-class Holder:
+class FakeModel:
     idle_s: float | None
     model: str = "a model"
-    told: list = field(default_factory=list)
+    calls: list = field(default_factory=list)
 
     def drop_caches(self):
-        self.told.append("drop")
+        self.calls.append("drop")
 
     def unload(self):
-        self.told.append("unload")
+        self.calls.append("unload")
         self.idle_s = None
 
 
@@ -34,17 +34,17 @@ def test_pressure_goes_by_share_on_a_small_machine_and_by_bytes_on_a_large(spare
 
 def test_a_container_s_limit_counts_however_much_the_machine_has_free(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=50 * GB, total=64 * GB))
-    monkeypatch.setattr(memory.cgroups, "limits", lambda: [CgroupLimit(4 * GB, GB // 10)])
+    monkeypatch.setattr(memory.host, "cgroup_limits", lambda: [CgroupLimit(4 * GB, GB // 10)])
     assert read_pressure() is MemoryPressure.CRITICAL
 
 
-def test_caches_go_first_and_then_idle_models_one_at_a_time(caplog):
-    busy, idle, idlest, absent = holders = [Holder(0), Holder(60), Holder(600), Holder(None)]
+def test_caches_are_freed_first_and_then_idle_models_one_at_a_time(caplog):
+    busy, idle, most_idle, absent = models = [FakeModel(0), FakeModel(60), FakeModel(600), FakeModel(None)]
     levels = iter([MemoryPressure.NONE, MemoryPressure.LOW, *[MemoryPressure.CRITICAL] * 3])
-    relief = MemoryMonitor(lambda: holders, lambda: next(levels))
+    monitor = MemoryMonitor(lambda: models, lambda: next(levels))
     for _ in range(5):
-        relief.check()
-    assert idlest.told == ["drop", "drop", "unload"]
-    assert idle.told == ["drop", "drop", "drop", "unload"]
-    assert (busy.told, absent.told) == (["drop"] * 4, [])
+        monitor.check()
+    assert most_idle.calls == ["drop", "drop", "unload"]
+    assert idle.calls == ["drop", "drop", "drop", "unload"]
+    assert (busy.calls, absent.calls) == (["drop"] * 4, [])
     assert caplog.text.count("giving up its caches") == 1

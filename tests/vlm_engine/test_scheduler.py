@@ -6,7 +6,7 @@ from vlm_engine import Cancelled, EngineBusy, scheduler
 
 
 @pytest.fixture
-def held():
+def blocked():
     """Keeps the scheduler in the middle of a step, until the event is set."""
     release, begun = threading.Event(), threading.Event()
 
@@ -22,7 +22,7 @@ def held():
     job.result()
 
 
-def noting(log, name, steps):
+def logging_job(log, name, steps):
     try:
         for _ in range(steps):
             log.append(name)
@@ -32,20 +32,22 @@ def noting(log, name, steps):
         log.append(f"/{name}")
 
 
-def test_the_lowest_number_goes_first_and_equals_in_order_of_arrival(held):
+def test_the_lowest_number_goes_first_and_equals_in_order_of_arrival(blocked):
     log = []
-    jobs = [scheduler.submit(noting(log, name, 2), rank) for name, rank in [("c", 9), ("a", 5), ("b", 5)]]
-    held.set()
+    jobs = [
+        scheduler.submit(logging_job(log, name, 2), rank) for name, rank in [("c", 9), ("a", 5), ("b", 5)]
+    ]
+    blocked.set()
     assert [job.result() for job in jobs] == ["c", "a", "b"]
     assert "".join(log) == "aa/abb/bcc/c"
 
 
-def test_a_job_under_way_yields_to_an_urgent_one():
+def test_a_running_job_pauses_for_an_urgent_one():
     log = []
 
     def slow():
         log.append("before")
-        scheduler.submit(noting(log, "urgent", 1), 1)
+        scheduler.submit(logging_job(log, "urgent", 1), 1)
         yield
         log.append("after")
 
@@ -60,11 +62,11 @@ def test_a_cancelled_job_is_closed_at_once_even_behind_an_endless_one():
         while True:
             yield
 
-    def victim():
+    def to_cancel():
         jobs.append(scheduler.submit(endless(), 1))
-        yield from noting(log, "x", 5)
+        yield from logging_job(log, "x", 5)
 
-    job = scheduler.submit(victim(), 2)
+    job = scheduler.submit(to_cancel(), 2)
     while not log:
         threading.Event().wait(0.01)
     job.cancel()
@@ -74,27 +76,27 @@ def test_a_cancelled_job_is_closed_at_once_even_behind_an_endless_one():
     assert log == ["x", "/x"]
 
 
-def test_a_failure_reaches_its_caller_and_the_thread_lives_on():
+def test_an_error_reaches_its_caller_and_the_thread_survives():
     with pytest.raises(ZeroDivisionError):
         scheduler.call(lambda: 1 / 0, 0)
     assert scheduler.call(lambda: threading.current_thread().name, 0) == "models"
 
 
-def test_a_full_queue_refuses_all_but_upkeep(held):
-    jobs = [scheduler.submit(noting([], "x", 1), 1) for _ in range(scheduler.MAX_JOBS - 1)]
+def test_a_full_queue_refuses_all_but_maintenance(blocked):
+    jobs = [scheduler.submit(logging_job([], "x", 1), 1) for _ in range(scheduler.MAX_JOBS - 1)]
     with pytest.raises(EngineBusy, match="256 requests"):
-        scheduler.submit(noting([], "x", 1), 0)
-    jobs.append(scheduler.submit(noting([], "x", 1), scheduler.MAINTENANCE_PRIORITY))
-    held.set()
+        scheduler.submit(logging_job([], "x", 1), 0)
+    jobs.append(scheduler.submit(logging_job([], "x", 1), scheduler.MAINTENANCE_PRIORITY))
+    blocked.set()
     assert {job.result() for job in jobs} == {"x"}
 
 
-def test_a_long_step_gives_way_only_to_urgent_jobs_of_other_owners():
+def test_a_long_step_is_preempted_only_by_urgent_jobs_for_other_resources():
     log, jobs = [], []
 
     def long_step():
-        for name, priority, owner in [("own", 1, "large"), ("lazy", 9, "small"), ("alert", 2, "small")]:
-            jobs.append(scheduler.submit(noting(log, name, 2), priority, owner))
+        for name, priority, resource in [("own", 1, "large"), ("lazy", 9, "small"), ("alert", 2, "small")]:
+            jobs.append(scheduler.submit(logging_job(log, name, 2), priority, resource))
         scheduler.preemption_point()
         log.append("step ends")
 
@@ -103,7 +105,7 @@ def test_a_long_step_gives_way_only_to_urgent_jobs_of_other_owners():
     assert log[:5] == ["alert", "alert", "/alert", "step ends", "own"]
 
 
-def test_a_long_step_hears_that_it_was_cancelled():
+def test_a_long_step_is_cancelled_at_a_preemption_point():
     begun = threading.Event()
 
     def endless():

@@ -25,14 +25,16 @@ def test_a_model_that_talks_nonsense_fails_and_is_not_loaded_again(checkpoint, f
 
 
 def test_a_colour_within_another_word_is_no_second_answer():
-    said = iter(["The centered circle is red.", "It is colored blue."])
+    answers = iter(["The centered circle is red.", "It is colored blue."])
     engine = SimpleNamespace(
-        takes_pictures=True, load=lambda _: None, generate=lambda *_, **__: SimpleNamespace(text=next(said))
+        takes_pictures=True,
+        load=lambda _: None,
+        generate=lambda *_, **__: SimpleNamespace(text=next(answers)),
     )
     assert selftest._run_test(engine, 0) is None
 
 
-def test_a_verdict_lapses_when_the_model_changes(checkpoint):
+def test_a_saved_result_expires_when_the_model_changes(checkpoint):
     engine = Engine(checkpoint("smolvlm"))
     assert selftest.run_once(engine) == selftest.saved_result(engine)
     checkpoint("smolvlm", seed=1)
@@ -40,8 +42,8 @@ def test_a_verdict_lapses_when_the_model_changes(checkpoint):
 
 
 @pytest.mark.real_models
-def test_the_next_model_stands_in_and_the_log_says_so(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(selftest, "_result_path", lambda _: None)  # Tested afresh, and nothing noted.
+def test_it_falls_back_to_the_next_model_and_logs_that(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(selftest, "_result_path", lambda _: None)  # Always tested, and nothing saved.
     monkeypatch.setattr(selftest, "save_error", lambda *_: None)
     broken = str(make_checkpoint(tmp_path, "qwen3_5"))
     assert load_first_working(candidates("/absent", broken, DEFAULT_MODEL)).model == DEFAULT_MODEL

@@ -1,9 +1,4 @@
-"""Loads models and runs their forward passes. It imports MLX, so the engine imports it late and calls it from one thread."""
+"""Loads models and runs their forward passes. Start at `base.py`, the interface, and `loader.py`.
 
-
-# MERGED
-# Everything that imports MLX. The engine imports it late, and calls it from one thread.
-
-
-# MERGED
-# Joins the experts on disk to mlx-vlm's networks, on both paths.
+It imports MLX, so the engine imports it late and calls it from one thread.
+"""

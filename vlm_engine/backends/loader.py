@@ -1,4 +1,8 @@
-"""Loads a checkpoint through mlx-vlm, and picks the backend that runs it."""
+"""Loads a checkpoint through mlx-vlm, and picks the backend that runs it.
+
+On Linux, the CPU kernels run all of an architecture that they know, and the matrices and experts of some
+others. Everything else, and everything on a Mac, runs on MLX.
+"""
 
 import logging
 from dataclasses import replace
@@ -9,17 +13,20 @@ import mlx.core as mx
 from mlx_vlm.utils import load, load_config
 
 from metal.cpu.kernels import Kernels
-from vlm_engine.backends.base import ModelBackend, PrefixReuse
+from vlm_engine.backends.base import Drafter, ModelBackend, PrefixReuse, RuntimeModel
 from vlm_engine.backends.calibration import calibrate_kv
 from vlm_engine.backends.cpu import granite, hybrid, smolvlm
 from vlm_engine.backends.cpu.backend import CpuBackend
-from vlm_engine.backends.mlx import network as weights
 from vlm_engine.backends.mlx.backend import MlxBackend
 from vlm_engine.backends.mlx.cache import ForwardPass
-from vlm_engine.backends.mlx.generic import Drafter, GenericBackend, Interleaver, load_draft
+from vlm_engine.backends.mlx.generic import GenericBackend, Interleaver, load_drafter
 from vlm_engine.backends.mlx.moe import StreamedExperts, find_moe
-from vlm_engine.backends.mlx.network import apply_patches
-from vlm_engine.backends.model import RuntimeModel
+from vlm_engine.backends.mlx.network import (
+    apply_patches,
+    has_fast_quantized_matmul,
+    load_weights,
+    quantize_weights,
+)
 from vlm_engine.backends.prompts import PromptEncoder
 from vlm_engine.config import KvBits, MlxLimits, Options, find_family, model_type_of, parse_kv
 from vlm_engine.errors import ModelError
@@ -29,137 +36,128 @@ from vlm_engine.planning.spec import read_spec
 
 log = logging.getLogger(__name__)
 
-_WHOLLY_IN_KERNELS = {"granitemoe": granite, "idefics3": smolvlm, "smolvlm": smolvlm}
+_CPU_ARCHITECTURES = {"granitemoe": granite, "idefics3": smolvlm, "smolvlm": smolvlm}
+"""The architectures whose layers all run in the CPU kernels, and the module that builds each backend."""
 
-_are_set = False
-
-# MERGED
-# Loads a checkpoint through mlx-vlm, and picks the path that runs it.
+_are_limits_set = False
 
 
 def load_model(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> RuntimeModel:
-    model = _open(checkpoint, kernels, options)
-    model = replace(model, kv=_kv_bits(model, checkpoint, options))
+    """Loads a model. Dropping the result frees all of it."""
+    model = _load_network(checkpoint, kernels, options)
+    model = replace(model, kv=_choose_kv_bits(model, checkpoint, options))
     if options.context_bytes is None:
         return model
-    is_wide = not isinstance(model.backend, CpuBackend) and mx.default_device().type == mx.DeviceType.cpu
-    room = read_spec(checkpoint.folder).tokens_within(options.context_bytes, 4 if is_wide else 2, model.kv)
-    if room >= (model.context_tokens or room):
+    is_fp32 = not isinstance(model.backend, CpuBackend) and mx.default_device().type == mx.DeviceType.cpu
+    tokens = read_spec(checkpoint.folder).tokens_within(options.context_bytes, 4 if is_fp32 else 2, model.kv)
+    if tokens >= (model.context_tokens or tokens):
         return model
-    log.warning("With its cache at %s, %s has room for %d tokens", model.kv or "full width", model.name, room)
-    return replace(model, context_tokens=max(1, room))
-
-
-def _kv_bits(model: RuntimeModel, checkpoint: Checkpoint, options: Options) -> KvBits | None:
-    if options.kv == "off":
-        return None
-    if model.drafter or model.backend.reuse is PrefixReuse.NOTHING:
-        log.warning("The cache of %s stays uncompressed, since mlx-vlm's own loop runs it", model.name)
-        return None
-    bits = parse_kv(options.kv) or calibrate_kv(model, checkpoint, options.weight_bits)
-    bits.widths(model.backend.full_attention_layers)  # Refuses layers that it does not have.
-    return bits
-
-
-def _open(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> RuntimeModel:
-    network, processor = load(str(checkpoint.folder), lazy=True, trust_remote_code=False)
-    limits = (_context_tokens(checkpoint.folder), options.context_tokens)
-    context_tokens = min(filter(None, limits), default=None)
-    prompt_encoder = PromptEncoder(processor, network.config, options.picture_side)
-    apply_patches(network)
-    if options.expert_cache_bytes:
-        options = _for_streaming(checkpoint.name, network, options)
-    if kernels and (opened := _accelerate(checkpoint, network, kernels, options)):
-        if isinstance(opened[0], CpuBackend) and prompt_encoder.takes_pictures:
-            smolvlm.resize_once(processor)
-        return RuntimeModel(checkpoint.name, prompt_encoder, opened[0], context_tokens, experts=opened[1])
-    backend, drafter, experts = open_path(checkpoint, network, options)
-    return RuntimeModel(checkpoint.name, prompt_encoder, backend, context_tokens, drafter, experts=experts)
+    log.warning(
+        "With its cache at %s, %s has room for %d tokens", model.kv or "full width", model.name, tokens
+    )
+    return replace(model, context_tokens=max(1, tokens))
 
 
 def release_buffers() -> None:
+    """Gives the memory that MLX has cached back to the system."""
     mx.clear_cache()
 
 
-def _for_streaming(name: str, network: Any, options: Options) -> Options:
-    try:
-        find_moe(network)
-    except ModelError as error:
-        raise ModelError(f"Cannot stream {name}: {error}") from error
-    if options.draft_model:  # Checking a draft reads the experts of all its tokens, right or wrong.
-        log.warning("%s runs without its drafter, since its experts are streamed", name)
-    return replace(options, draft_model=None)
+def _choose_kv_bits(model: RuntimeModel, checkpoint: Checkpoint, options: Options) -> KvBits | None:
+    if options.kv == "off":
+        return None
+    if model.drafter or model.backend.prefix_reuse is PrefixReuse.NONE:
+        log.warning("The cache of %s stays uncompressed, since mlx-vlm's own loop runs it", model.name)
+        return None
+    bits = parse_kv(options.kv) or calibrate_kv(model, checkpoint, options.weight_bits)
+    bits.widths(model.backend.full_attention_layers)  # Raises if it names a layer that the model lacks.
+    return bits
 
 
-def _accelerate(
-    checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options
-) -> tuple[ModelBackend, ExpertCache | None] | None:
-    obstacle: str | None = "a draft model needs the MLX path"
-    if not options.draft_model:
-        way = _WHOLLY_IN_KERNELS.get(model_type_of(network), hybrid)
-        try:
-            if (obstacle := way.why_unsupported(network)) is None:
-                return way.accelerate(checkpoint, network, kernels, options)  # type: ignore[no-any-return]
-        except ModelError as error:  # Such as a cache folder that is full or read-only.
-            if type(error) is not ModelError or options.expert_cache_bytes:
-                raise
-            obstacle = str(error)
-    log.warning("%s is on the slow path, plain MLX on the CPU: %s", checkpoint.name, obstacle)
-    return None
+def _load_network(checkpoint: Checkpoint, kernels: Kernels | None, options: Options) -> RuntimeModel:
+    network, processor = load(str(checkpoint.folder), lazy=True, trust_remote_code=False)
+    limits = (_max_positions(checkpoint.folder), options.context_tokens)
+    context_tokens = min(filter(None, limits), default=None)
+    encoder = PromptEncoder(processor, network.config, options.picture_side)
+    apply_patches(network)
+    if options.expert_cache_bytes:
+        options = _options_for_streaming(checkpoint.name, network, options)
+    drafter = None
+    if kernels and (built := _build_on_cpu(checkpoint, network, kernels, options)):
+        backend, experts = built
+        if isinstance(backend, CpuBackend) and encoder.takes_images:
+            smolvlm.resize_once(processor)
+    else:
+        backend, experts, drafter = _build_on_mlx(checkpoint, network, options)
+    return RuntimeModel(checkpoint.name, encoder, backend, context_tokens, drafter, experts=experts)
 
 
-def _context_tokens(folder: Path) -> int | None:
+def _max_positions(folder: Path) -> int | None:
     config = load_config(folder)
     text_config = config.get("text_config") or config.get("llm_config") or {}
     tokens = text_config.get("max_position_embeddings") or config.get("max_position_embeddings")
     return int(tokens) if tokens else None
 
 
-# MERGED
-# Makes a network ready to run on MLX.
+def _options_for_streaming(name: str, network: Any, options: Options) -> Options:
+    try:
+        find_moe(network)
+    except ModelError as error:
+        raise ModelError(f"Cannot stream {name}: {error}") from error
+    if options.draft_model:  # Checking a draft would read the experts of all its tokens, right or wrong.
+        log.warning("%s runs without its drafter, since its experts are streamed", name)
+    return replace(options, draft_model=None)
 
 
-def open_path(
+def _build_on_cpu(
+    checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options
+) -> tuple[ModelBackend, ExpertCache | None] | None:
+    """Returns None, and logs why, if the CPU kernels cannot run this model."""
+    reason: str | None = "a draft model needs the MLX path"
+    if not options.draft_model:
+        builder = _CPU_ARCHITECTURES.get(model_type_of(network), hybrid)
+        try:
+            if (reason := builder.why_unsupported(network)) is None:
+                return builder.build_backend(checkpoint, network, kernels, options)  # type: ignore[no-any-return]
+        except ModelError as error:  # Such as a cache folder that is full or read-only.
+            if type(error) is not ModelError or options.expert_cache_bytes:
+                raise
+            reason = str(error)
+    log.warning("%s is on the slow path, plain MLX on the CPU: %s", checkpoint.name, reason)
+    return None
+
+
+def _build_on_mlx(
     checkpoint: Checkpoint, network: Any, options: Options
-) -> tuple[MlxBackend | GenericBackend, Drafter | None, ExpertCache | None]:
-    """`network` is lazily loaded. Dropping it and what this returns frees everything."""
-    name, streamed = checkpoint.name, None
-    set_limits(options.mlx_limits)
+) -> tuple[ModelBackend, ExpertCache | None, Drafter | None]:
+    streamed = None
+    _set_limits(options.mlx_limits)
     if options.expert_cache_bytes:
-        bits = options.weight_bits if weights.has_fast_quantized_matmul() else None
+        bits = options.weight_bits if has_fast_quantized_matmul() else None
         streamed = StreamedExperts(checkpoint, find_moe(network), bits, options.expert_cache_bytes)
     if options.weight_bits is not None:
-        weights.quantize_weights(network, checkpoint, options.weight_bits, "dense" if streamed else "weights")
-    drafter = _open_drafter(name, network, options)
-    weights.load_weights(network)
+        quantize_weights(network, checkpoint, options.weight_bits, "dense" if streamed else "weights")
+    drafter = load_drafter(options.draft_model, checkpoint.name, network) if options.draft_model else None
+    load_weights(network)
     if streamed:
-        streamed.look_ahead()
+        streamed.enable_prefetch()
     if family := find_family(network):
-        path = MlxBackend(ForwardPass(network, family), streams=bool(streamed))
-        return path, drafter, streamed.cache if streamed else None
-    log.warning("%s reads every prompt afresh: reuse is not proved for its architecture", name)
-    return GenericBackend(drafter.turns if drafter else Interleaver(network)), drafter, None
+        backend = MlxBackend(ForwardPass(network, family), streams_experts=bool(streamed))
+        return backend, streamed.cache if streamed else None, drafter
+    log.warning("%s runs without the prefix cache or batching: its architecture is untested", checkpoint.name)
+    return GenericBackend(drafter.interleaver if drafter else Interleaver(network)), None, drafter
 
 
-def _open_drafter(name: str, network: Any, options: Options) -> Drafter | None:
-    if options.draft_model is None:  # The one switch for speculation.
-        return None
-    draft, kind = load_draft(options.draft_model, name, network)
-    weights.load_weights(draft)
-    return Drafter(Interleaver(network, draft), draft, kind)
+def _set_limits(limits: MlxLimits | None) -> None:
+    """Sets MLX's memory limits for the whole process.
 
-
-# MERGED
-# Tells MLX's allocator how much it may use.
-
-
-def set_limits(limits: MlxLimits | None) -> None:
-    """Binds the whole process. With none given, it keeps those in force, or else wires as mlx-vlm would."""
-    global _are_set
-    if _are_set and limits is None:
+    With no `limits`, it keeps those already set, or else wires as much memory as mlx-vlm would.
+    """
+    global _are_limits_set
+    if _are_limits_set and limits is None:
         return
-    _are_set = True
-    mx.synchronize()  # The wired limit must not change under a paused request's last step.
+    _are_limits_set = True
+    mx.synchronize()  # The wired limit must not change while a paused request's last step is still running.
     # Only Metal has a working set, and it refuses to wire more than that.
     working_set = int(mx.device_info().get("max_recommended_working_set_size", 0))
     if limits:

@@ -1,4 +1,4 @@
-"""Turns a message and pictures into a model's inputs, with its own template and processor."""
+"""Turns text and images into a model's inputs, with the model's own chat template and processor."""
 
 import hashlib
 import math
@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -15,32 +15,11 @@ from mlx_vlm.utils import prepare_inputs, should_add_special_tokens
 from PIL.Image import Image, Resampling
 
 from vlm_engine.reasoning import close_open_reasoning
+from vlm_engine.types import PromptText, PromptTurn
 
-# What processors call cutting a picture into tiles, each of which costs as much as the whole.
 _TILING_SWITCHES = ("do_image_splitting", "do_pan_and_scan", "crop_to_patches")
-_MARK = re.compile(r"<[^<>]{1,60}>|\[[^][<]{1,60}\]")
-
-
-@dataclass(frozen=True)
-class PromptTurn:
-    role: Literal["user", "assistant"]
-    text: str
-    num_pictures: int = 0
-
-
-@dataclass(frozen=True)
-class PromptText:
-    """A turn from the user. It has those of the request's pictures that no earlier turn has."""
-
-    text: str
-    system: str | None = None
-    lead: str = ""
-    """Words that the answer is made to begin with."""
-    earlier: tuple[PromptTurn, ...] = ()
-
-    @property
-    def all_text(self) -> str:
-        return "".join((self.system or "", *(each.text for each in self.earlier), self.text, self.lead))
+"""The processors' settings for cutting an image into tiles, each of which costs as much as the whole."""
+_LIKE_SPECIAL_TOKEN = re.compile(r"<[^<>]{1,60}>|\[[^][<]{1,60}\]")
 
 
 @dataclass(frozen=True)
@@ -49,11 +28,11 @@ class EncodedPrompt:
     pixels: mx.array | None
     mask: mx.array | None
     extras: dict[str, Any]
-    """Whatever else this architecture's processor made for it, such as the pictures' grid sizes."""
-    pictures: range = range(0)
-    """From the first token of the first picture to the last token of the last."""
-    digest: bytes = b""
-    """Of the pictures, which all have the same tokens."""
+    """The processor's other outputs for this architecture, such as the images' grid sizes."""
+    image_span: range = range(0)
+    """The positions from the first token of the first image to the last token of the last."""
+    image_digest: bytes = b""
+    """A hash of the images. Their tokens cannot tell them apart, since all images have the same."""
 
     @cached_property
     def tokens(self) -> list[int]:
@@ -61,11 +40,13 @@ class EncodedPrompt:
 
 
 class PromptEncoder:
-    def __init__(self, processor: Any, config: Any, picture_side: int | None = None) -> None:
+    """Wraps a model's processor, with tiling turned off."""
+
+    def __init__(self, processor: Any, config: Any, image_side: int | None = None) -> None:
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self._processor = processor
         self._config = config
-        self._picture_side = picture_side
+        self._image_side = image_side
         self._image_processor = getattr(processor, "image_processor", None)
         self._adds_special_tokens = should_add_special_tokens(config.model_type, processor)
         self._special_tokens = {
@@ -76,38 +57,38 @@ class PromptEncoder:
                 setattr(self._image_processor, switch, False)
 
     @property
-    def takes_pictures(self) -> bool:
+    def takes_images(self) -> bool:
         return self._image_processor is not None
 
-    def prepare(self, image: Image) -> Image:
-        """In RGB, and no larger than the options allow."""
+    def prepare_image(self, image: Image) -> Image:
+        """Decodes an image to RGB, and shrinks it if it is larger than the options allow."""
         image.load()
         image = image if image.mode == "RGB" else image.convert("RGB")
-        scale = (self._picture_side or math.inf) / math.sqrt(image.width * image.height)
+        scale = (self._image_side or math.inf) / math.sqrt(image.width * image.height)
         if scale >= 1:
             return image
         size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
         return image.resize(size, Resampling.BICUBIC, reducing_gap=2)
 
-    def encode(self, message: PromptText, pictures: Sequence[Image]) -> EncodedPrompt:
-        """The pictures come from `prepare`."""
+    def encode(self, text: PromptText, images: Sequence[Image]) -> EncodedPrompt:
+        """Encodes a prompt, whose images come from `prepare_image`."""
         inputs = prepare_inputs(  # type: ignore[no-untyped-call]
             self._processor,
-            images=list(pictures) or None,
-            prompts=self._render(message, len(pictures)),
+            images=list(images) or None,
+            prompts=self._render(text, len(images)),
             image_token_index=getattr(self._config, "image_token_index", None),
             add_special_tokens=self._adds_special_tokens,
         )
         ids = inputs.pop("input_ids")
         pixels, mask = inputs.pop("pixel_values", None), inputs.pop("attention_mask", None)
-        if not pictures:
+        if not images:
             return EncodedPrompt(ids, pixels, mask, inputs)
-        return EncodedPrompt(ids, pixels, mask, inputs, self._find_pictures(ids), _digest(pictures))
+        return EncodedPrompt(ids, pixels, mask, inputs, self._find_image_span(ids), _digest(images))
 
-    def sketch(self, message: PromptText, num_images: int) -> list[int]:
-        """The tokens of `encode`, but with only the template's mark for each picture. It costs far less."""
-        text = self._render(message, num_images)
-        return list(self.tokenizer.encode(text, add_special_tokens=self._adds_special_tokens))
+    def tokenize(self, text: PromptText, num_images: int) -> list[int]:
+        """Returns the tokens of `encode`, but with only a placeholder for each image. It is much cheaper."""
+        rendered = self._render(text, num_images)
+        return list(self.tokenizer.encode(rendered, add_special_tokens=self._adds_special_tokens))
 
     def is_end_token(self, token: int) -> bool:
         return bool(self.tokenizer.stopping_criteria(token))
@@ -116,35 +97,39 @@ class PromptEncoder:
     def end_tokens(self) -> list[int]:
         return [int(token) for token in self.tokenizer.stopping_criteria.eos_token_ids if token is not None]
 
-    def _render(self, message: PromptText, num_images: int) -> str:
-        turns = [self._turn(each) for each in (*message.earlier, PromptTurn("user", message.text))]
-        if message.system:
-            turns.insert(0, {"role": "system", "content": self._as_text(message.system)})
-        text = apply_chat_template(
-            self._processor, self._config, turns, num_images=num_images, enable_thinking=False
+    def _render(self, text: PromptText, num_images: int) -> str:
+        messages = [self._message(turn) for turn in (*text.history, PromptTurn("user", text.text))]
+        if text.system:
+            messages.insert(0, {"role": "system", "content": self._escape(text.system)})
+        rendered = apply_chat_template(
+            self._processor, self._config, messages, num_images=num_images, enable_thinking=False
         )
-        text = close_open_reasoning(str(text))
-        return text + (" " if message.lead and not text[-1].isspace() else "") + self._as_text(message.lead)
+        prompt = close_open_reasoning(str(rendered))
+        if text.answer_prefix and not prompt[-1].isspace():
+            prompt += " "
+        return prompt + self._escape(text.answer_prefix)
 
-    def _turn(self, said: PromptTurn) -> dict[str, Any]:
-        text = self._as_text(said.text)
-        parts = [*[{"type": "image"}] * said.num_pictures, {"type": "text", "text": text}]
-        return {"role": said.role, "content": parts if said.num_pictures else text}
+    def _message(self, turn: PromptTurn) -> dict[str, Any]:
+        text = self._escape(turn.text)
+        parts = [*[{"type": "image"}] * turn.num_images, {"type": "text", "text": text}]
+        return {"role": turn.role, "content": parts if turn.num_images else text}
 
-    def _as_text(self, text: str) -> str:
-        """Breaks up whatever the tokenizer would take for a turn's end, a picture or another control."""
-        return _MARK.sub(lambda m: f"{m[0][0]} {m[0][1:]}" if m[0] in self._special_tokens else m[0], text)
+    def _escape(self, text: str) -> str:
+        """Puts a space in anything that the tokenizer would take for a special token, such as `<image>`."""
+        return _LIKE_SPECIAL_TOKEN.sub(
+            lambda m: f"{m[0][0]} {m[0][1:]}" if m[0] in self._special_tokens else m[0], text
+        )
 
-    def _find_pictures(self, ids: mx.array) -> range:
-        """The whole prompt, where the architecture does not say which token stands for a picture."""
-        marks = {getattr(self._config, name, None) for name in ("image_token_id", "image_token_index")}
-        places = [place for place, token in enumerate(np.asarray(ids)[0].tolist()) if token in marks]
-        return range(places[0], places[-1] + 1) if places else range(ids.size)
+    def _find_image_span(self, ids: mx.array) -> range:
+        """If the config does not name the image token, the span is the whole prompt."""
+        image_tokens = {getattr(self._config, name, None) for name in ("image_token_id", "image_token_index")}
+        positions = [at for at, token in enumerate(np.asarray(ids)[0].tolist()) if token in image_tokens]
+        return range(positions[0], positions[-1] + 1) if positions else range(ids.size)
 
 
-def _digest(pictures: Sequence[Image]) -> bytes:
+def _digest(images: Sequence[Image]) -> bytes:
     digest = hashlib.sha256()
-    for picture in pictures:
-        digest.update(repr(picture.size).encode())
-        digest.update(picture.tobytes())
+    for image in images:
+        digest.update(repr(image.size).encode())
+        digest.update(image.tobytes())
     return digest.digest()

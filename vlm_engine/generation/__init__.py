@@ -1,9 +1,10 @@
-"""Runs requests on a backend: prefill, then decode. Each request is a generator that yields where it may be paused."""
+"""Runs requests on a model backend. Start at `runner.py`.
 
+request.py      checks a request, before any model is loaded
+runner.py       the path that every request takes: wait for a slot, prefill, decode
+prefill.py      runs prompts through the model, with a prefix cache
+batch.py        the decode loop, with continuous batching and speculation
+sequence.py     the state of one answer, built on `sampling.py` and `detokenizer.py`
 
-# MERGED
-# Turns requests into reads and steps of a backend. Work is a generator, which pauses where it may yield.
-
-
-# MERGED
-# Whole conversations: sampling, stop strings, tools, and batching requests as they arrive.
+A request is a generator, which yields wherever `vlm_engine.scheduler` may pause or cancel it.
+"""

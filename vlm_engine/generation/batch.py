@@ -1,114 +1,164 @@
-"""Writes the replies of one priority in one batch, which each joins as it arrives and leaves as it ends.
+"""The decode loop: continuous batching for all the requests of one model and priority.
 
-Every request stays a job of its own. Whichever has the turn takes the whole batch one token further.
+A request joins the batch when its prompt is prefilled, and leaves when its answer ends. Each request stays
+a job of its own in `vlm_engine.scheduler`, so that it can be cancelled or fail alone. Whichever of these
+jobs runs next decodes one token for every sequence.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 
 from vlm_engine import scheduler
 from vlm_engine.backends.base import DecodeBatch, KVCache, Logits, ModelBackend, PrefixReuse
+from vlm_engine.generation.sequence import Sequence
 from vlm_engine.scheduler import Steps
 
-MOST_ROWS = 8
+MAX_BATCH_SIZE = 8
+"""A request waits if it would make the batch larger than this. One that runs alone may have more prompts."""
 
 
 @dataclass(eq=False)
 class Slot:
-    tokens: int = 0
-    """The most that its context will grow to. It is 0 while it waits for room."""
+    """One request's place in the queue, and then in the batch."""
 
-
-@dataclass(eq=False)
-class _Row:
-    context: KVCache
-    take: Callable[[Logits], int | None]
-    token: int | None
-    failure: Exception | None = None
+    reserved: list[int] = field(default_factory=list)
+    """The length, in tokens, that each of its sequences may grow to. It is empty while the request waits."""
 
 
 class BatchScheduler:
-    """Its contexts add up to no more than `most_tokens`, which is what a memory plan allows one of them."""
+    """Admits requests in order of arrival, and decodes their sequences together.
 
-    def __init__(self, backend: ModelBackend, most_tokens: int) -> None:
-        self._backend, self._most_tokens = backend, most_tokens
-        self._most_rows = 1 if backend.reuse is PrefixReuse.NOTHING else MOST_ROWS
-        self._seats: list[Slot] = []  # In order of arrival.
-        self._rows: list[_Row] = []
-        self._batched: list[_Row] = []
+    Their KV caches add up to at most `max_tokens`, which is what the memory plan allows for one context.
+    """
+
+    def __init__(self, backend: ModelBackend, max_tokens: int) -> None:
+        self._backend, self._max_tokens = backend, max_tokens
+        self._max_size = 1 if backend.prefix_reuse is PrefixReuse.NONE else MAX_BATCH_SIZE
+        self._slots: list[Slot] = []  # In order of arrival.
+        self._running: list[Sequence] = []
         self._batch: DecodeBatch | None = None
+        self._batched: list[Sequence] = []  # The sequences whose caches `_batch` holds.
+
+    @property
+    def num_requests(self) -> int:
+        """The number of requests that are waiting or running."""
+        return len(self._slots)
 
     @contextmanager
-    def seat(self) -> Iterator[Slot]:
-        self._seats.append(seat := Slot())
+    def slot(self) -> Iterator[Slot]:
+        """Puts a request at the back of the queue, and frees its place when it ends."""
+        self._slots.append(slot := Slot())
         try:
-            yield seat
+            yield slot
         finally:
-            self._seats.remove(seat)
+            self._slots.remove(slot)
 
-    def wait_in_line(self, seat: Slot) -> Steps[None]:
-        """Only the first in line may decode its pictures, which bounds their memory."""
-        return _until(lambda: next(each for each in self._seats if not each.tokens) is seat)
+    def wait_until_first(self, slot: Slot) -> Steps[None]:
+        """Waits until every earlier request has been admitted."""
+        return _wait_until(lambda: next(each for each in self._slots if not each.reserved) is slot)
 
-    def wait_for_room(self, seat: Slot, tokens: int) -> Steps[None]:
-        yield from _until(lambda: self._has_room(tokens))
-        seat.tokens = tokens
+    def reserve(self, slot: Slot, lengths: list[int]) -> Steps[None]:
+        """Waits until sequences of these lengths fit in the batch.
 
-    def write(self, context: KVCache, logits: Logits, take: Callable[[Logits], int | None]) -> Steps[int]:
-        """Returns the bytes that its context had at the end."""
-        self._rows.append(row := _Row(context, take, take(logits)))
+        They replace what the slot had reserved.
+        """
+        slot.reserved = []
+        yield from _wait_until(lambda: self._has_room(lengths))
+        slot.reserved = lengths
+
+    def decode(self, sequences: list[Sequence]) -> Steps[None]:
+        """Adds one request's sequences to the batch, and runs the batch until they have all finished."""
+        self._running += sequences
         try:
-            while row.token is not None:
-                scheduler.requeue()  # So that a newcomer's prompt is read, and an ended answer handed over.
+            while not all(each.is_finished for each in sequences):
+                scheduler.rotate_batch()  # Lets a new request prefill, and a finished one return.
                 yield
-                if row.token is not None:
-                    self._advance()
+                if not all(each.is_finished for each in sequences):
+                    self._step(serves_others=len(self._running) > len(sequences))
         finally:
-            self._rows.remove(row)
-            if not self._rows:
+            for sequence in sequences:
+                self._running.remove(sequence)
+                sequence.close()
+            if not self._running:
                 self._batch, self._batched = None, []
-        if row.failure:
-            raise row.failure
-        return row.context.nbytes
+        for sequence in sequences:
+            if sequence.error:
+                raise sequence.error
 
-    def _has_room(self, tokens: int) -> bool:
-        sizes = [tokens, *(each.tokens for each in self._seats if each.tokens)]
-        total = sum(sizes) if self._backend.forks_share else len(sizes) * max(sizes)  # MLX pads its rows.
-        return len(sizes) == 1 or (len(sizes) <= self._most_rows and total <= self._most_tokens)
+    def _has_room(self, lengths: list[int]) -> bool:
+        others = [length for slot in self._slots for length in slot.reserved]
+        if not others:
+            return True
+        lengths = lengths + others
+        # MLX pads every row of a batch to the longest.
+        total = sum(lengths) if self._backend.forks_share_memory else len(lengths) * max(lengths)
+        return len(lengths) <= self._max_size and total <= self._max_tokens
 
-    def _advance(self) -> None:
-        going = [row for row in self._rows if row.token is not None]
+    def _step(self, *, serves_others: bool) -> None:
+        """Decodes one token for every unfinished sequence."""
+        active = [each for each in self._running if not each.is_finished]
         try:
-            if going != self._batched:
-                self._disband()
-                self._batch, self._batched = self._backend.batch([row.context for row in going]), going
-            assert self._batch
-            with scheduler.shielded():
-                scores = self._batch.advance([[row.token or 0] for row in going])
-            for row, logits in zip(going, scores, strict=True):
-                _take(row, logits)
-            if any(row.token is None for row in going):
-                self._disband()
-        except Exception as error:  # noqa: BLE001 - Each of their jobs raises it.
+            with ExitStack() as stack:
+                if serves_others:
+                    stack.enter_context(scheduler.shielded())
+                for sequence in active:
+                    stack.enter_context(sequence.meter.running())
+                self._decode_next_tokens(active)
+        except Exception as error:  # noqa: BLE001 - The job of each sequence raises it.
             self._batch, self._batched = None, []
-            for row in going:
-                row.token, row.failure = None, error
+            for sequence in active:
+                sequence.error = error
 
-    def _disband(self) -> None:
-        for row, context in zip(self._batched, self._batch.close() if self._batch else [], strict=True):
-            row.context = context
-        self._batch, self._batched = None, []
+    def _decode_next_tokens(self, active: list[Sequence]) -> None:
+        """Takes each sequence's token from its drafter, from greedy decoding, or from the batch's logits.
+
+        A greedy sequence that is alone needs no logits, so the backend may start on its next token early.
+        When another sequence joins, it first collects that token, and enters the batch a step later.
+        """
+        is_alone = len(active) == 1
+        unbatched = [
+            each for each in active if each.is_speculating or each.is_ahead or (is_alone and each.is_greedy)
+        ]
+        self._rebatch([each for each in active if each not in unbatched])
+        for sequence in unbatched:
+            if sequence.is_speculating:
+                sequence.append_speculated()
+            else:
+                sequence.is_ahead = is_alone
+                cache = _cache_of(sequence)
+                sequence.append(self._backend.decode_greedy(cache, sequence.last_token, look_ahead=is_alone))
+        if self._batch:
+            logits = self._batch.advance([[each.last_token] for each in self._batched])
+            for sequence, row in zip(self._batched, logits, strict=True):
+                _sample(sequence, row)
+            if any(each.is_finished for each in self._batched):
+                self._rebatch([])
+
+    def _rebatch(self, sequences: list[Sequence]) -> None:
+        """Makes the batch hold exactly these sequences. On MLX, each change copies their caches."""
+        if sequences == self._batched:
+            return
+        if self._batch:
+            for sequence, cache in zip(self._batched, self._batch.close(), strict=True):
+                sequence.cache = cache
+        self._batch = self._backend.batch([_cache_of(each) for each in sequences]) if sequences else None
+        self._batched = sequences
 
 
-def _take(row: _Row, logits: Logits) -> None:
+def _cache_of(sequence: Sequence) -> KVCache:
+    assert sequence.cache is not None  # Only a speculating sequence has none.
+    return sequence.cache
+
+
+def _sample(sequence: Sequence, logits: Logits) -> None:
     try:
-        row.token = row.take(logits)
-    except Exception as error:  # noqa: BLE001 - Its own job raises it, and the others go on.
-        row.token, row.failure = None, error
+        sequence.sample(logits)
+    except Exception as error:  # noqa: BLE001 - Its own job raises it, and the other sequences go on.
+        sequence.error = error
 
 
-def _until(is_ready: Callable[[], bool]) -> Steps[None]:
+def _wait_until(is_ready: Callable[[], bool]) -> Steps[None]:
     while not is_ready():
-        scheduler.requeue()
+        scheduler.rotate_batch()
         yield

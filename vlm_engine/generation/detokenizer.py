@@ -1,90 +1,110 @@
-"""Turns tokens into text as they arrive, and finds stop strings in it."""
+"""Turns tokens into text, whole or as they arrive, and finds stop strings in it."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
+from llguidance import LLTokenizer
+from llguidance.hf import from_tokenizer
+
+from vlm_engine.generation.request import TOOL_END_TAG, TOOL_START_TAG
 from vlm_engine.reasoning import REASONING_TAGS, ReasoningFilter, strip_reasoning
 
-OnText = Callable[[str], None]
-
-CALL_TAGS = ("<tool_call>", "</tool_call>")
-_MOST_HELD_TOKENS = 8
-
-# MERGED
-# Turns an answer's tokens into its text, whole or as it grows.
+_MAX_HELD_TOKENS = 8
+"""How long to wait for the rest of a character whose bytes are split over several tokens."""
 
 
 class Detokenizer:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        added = tokenizer.get_added_vocab()
-        # Special tokens are dropped from text, but these must stay until thoughts and calls are found.
-        kept = (*REASONING_TAGS, *REASONING_TAGS.values(), *CALL_TAGS)
-        self._markers = {added[text]: text for text in kept if text in added}
+    """A model's tokenizer, as decoding needs it."""
 
-    def spell(self, tokens: list[int]) -> str:
+    def __init__(self, tokenizer: Any, end_tokens: list[int]) -> None:
+        self._tokenizer, self._end_tokens = tokenizer, end_tokens
+        self._vocabulary: LLTokenizer | None = None
+        added = tokenizer.get_added_vocab()
+        tags = (*REASONING_TAGS, *REASONING_TAGS.values(), TOOL_START_TAG, TOOL_END_TAG)
+        self._tags = {added[tag]: tag for tag in tags if tag in added}
+
+    def decode(self, tokens: list[int]) -> str:
+        """Returns the text without special tokens, except for the tags of reasoning and tool calls."""
         return "".join(
-            "".join(self._markers[token] for token in run)
-            if is_marker
+            "".join(self._tags[token] for token in run)
+            if is_tag
             else self._tokenizer.decode(list(run), skip_special_tokens=True)
-            for is_marker, run in groupby(tokens, self._markers.__contains__)
+            for is_tag, run in groupby(tokens, self._tags.__contains__)
         )
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def token_bytes(self, token: int) -> bytes:
+        return self.vocabulary.decode_bytes([token]) if token < self.vocabulary.vocab_size else b""
+
+    @property
+    def vocabulary(self) -> LLTokenizer:
+        """llguidance's index of the tokens. It is large, so it is built on first use and can be dropped."""
+        if self._vocabulary is None:
+            self._vocabulary = from_tokenizer(self._tokenizer, eos_token=self._end_tokens)
+        return self._vocabulary
+
+    @property
+    def has_vocabulary(self) -> bool:
+        return self._vocabulary is not None
+
+    def drop_vocabulary(self) -> None:
+        self._vocabulary = None
 
 
 class IncrementalDetokenizer:
-    """`is_data` is for constrained JSON, which has no thoughts, and whose strings may hold anything."""
+    """Collects one sequence's tokens, and passes each new piece of text to `on_text`.
+
+    Reasoning and surrounding spaces are removed, unless the text `is_verbatim`. That is for JSON, which has
+    no reasoning and whose strings may hold anything.
+    """
 
     def __init__(
         self,
-        speller: Detokenizer,
-        on_text: OnText | None = None,
+        detokenizer: Detokenizer,
+        on_text: Callable[[str], None] | None = None,
         *,
-        is_data: bool = False,
-        trims: bool = True,
+        is_verbatim: bool = False,
+        strips_end: bool = True,
     ) -> None:
         self.tokens: list[int] = []
-        self._spell = speller.spell
+        self._decode = detokenizer.decode
         self._on_text = on_text
-        self._sieve = None if is_data else ReasoningFilter(trims=trims)
-        self._before = self._told = 0
+        self._filter = None if is_verbatim else ReasoningFilter(strips_end=strips_end)
+        self._prefix_offset = self._read_offset = 0  # The tokens of the last piece lie between these.
 
     def add(self, token: int) -> None:
         self.tokens.append(token)
         if self._on_text:
-            self._tell(is_last=False)
+            self._emit(is_last=False)
 
     def finish(self) -> str:
+        """Passes on any text that was held back, and returns the whole text."""
         if self._on_text:
-            self._tell(is_last=True)
-        text = self._spell(self.tokens)
-        return strip_reasoning(text) if self._sieve else text
+            self._emit(is_last=True)
+        text = self._decode(self.tokens)
+        return strip_reasoning(text) if self._filter else text
 
-    def _tell(self, *, is_last: bool) -> None:
-        # A token's spelling depends on the one before it, and a character may take several tokens.
-        old, new = (
-            self._spell(self.tokens[self._before : self._told]),
-            self._spell(self.tokens[self._before :]),
-        )
-        is_cut = (
-            new.endswith("\N{REPLACEMENT CHARACTER}") and len(self.tokens) - self._told < _MOST_HELD_TOKENS
-        )
-        if not is_last and (is_cut or new == old):
+    def _emit(self, *, is_last: bool) -> None:
+        # A token's text depends on the token before it, so the last piece is decoded again with it.
+        old = self._decode(self.tokens[self._prefix_offset : self._read_offset])
+        new = self._decode(self.tokens[self._prefix_offset :])
+        num_held = len(self.tokens) - self._read_offset
+        is_mid_character = new.endswith("\N{REPLACEMENT CHARACTER}") and num_held < _MAX_HELD_TOKENS
+        if not is_last and (is_mid_character or new == old):
             return
-        self._before, self._told = self._told, len(self.tokens)
+        self._prefix_offset, self._read_offset = self._read_offset, len(self.tokens)
         piece = new[len(old) :]
-        if self._sieve:
-            piece = self._sieve.add(piece) + (self._sieve.finish() if is_last else "")
+        if self._filter:
+            piece = self._filter.add(piece) + (self._filter.finish() if is_last else "")
         if piece and self._on_text:
             self._on_text(piece)
 
 
-# MERGED
-# Ends a growing text at the first of some strings.
-
-
 class StopChecker:
-    """It holds back what may be the start of one, so that no part of it is ever passed on."""
+    """Cuts a stream of text at the first stop string. Text that may be the start of one is held back."""
 
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = [each for each in stops if each]
@@ -92,6 +112,7 @@ class StopChecker:
         self.found: str | None = None
 
     def add(self, piece: str) -> str:
+        """Returns the text that is now safe to pass on."""
         if self.found:
             return ""
         text = self._held + piece
@@ -104,5 +125,6 @@ class StopChecker:
         return text[:safe]
 
     def finish(self) -> str:
+        """Returns the text that was held back."""
         held, self._held = self._held, ""
         return held

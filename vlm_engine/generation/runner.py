@@ -1,166 +1,133 @@
-"""The kinds of request, each as steps for the scheduler."""
+"""Runs requests on one loaded model. Every kind of request takes the same path, `ModelRunner._run`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from functools import cached_property, partial
-from typing import Any, TypeVar
+from collections import abc
+from collections.abc import Callable
+from typing import TypeVar
 
-from llguidance import LLTokenizer
 from PIL.Image import Image
 
-from vlm_engine.backends.model import RuntimeModel
-from vlm_engine.backends.prompts import PromptText
-from vlm_engine.generation import sampling, sequence
+from vlm_engine.backends.base import RuntimeModel
 from vlm_engine.generation.batch import BatchScheduler
-from vlm_engine.generation.detokenizer import Detokenizer, IncrementalDetokenizer, OnText
-from vlm_engine.generation.prefill import Prefiller, PrefillResult
+from vlm_engine.generation.detokenizer import Detokenizer
+from vlm_engine.generation.prefill import Prefiller, PromptQueue
 from vlm_engine.generation.request import DecodeRequest
-from vlm_engine.generation.sequence import (
-    ChatSequence,
-    DecodeProgress,
-    Kit,
-    OutputSink,
-    RequestMeter,
-    WallMeter,
-)
+from vlm_engine.generation.sampling import question_prompt, score_options
+from vlm_engine.generation.sequence import OutputProcessor, OutputSink, RequestMeter, Sequence, answer_limit
 from vlm_engine.moe.stats import Trace
 from vlm_engine.scheduler import Steps
 from vlm_engine.types import Choice, Generation, Question
 
 T = TypeVar("T")
 
-_UNSTATED_CONTEXT_TOKENS = 8192
+MAX_SPECULATIVE_PROMPT_TOKENS = 2048
+"""A longer prompt does not use the drafter, whose prefill cannot be paused and skips the prefix cache."""
+_DEFAULT_CONTEXT_TOKENS = 8192  # For a model whose config states none.
 
 
 class ModelRunner:
-    def __init__(self, model: RuntimeModel, cache_bytes: int) -> None:
+    """Turns requests into steps for the scheduler. It has one batch for each priority."""
+
+    def __init__(self, model: RuntimeModel, prefix_cache_bytes: int) -> None:
         self.model = model
-        self.reader = Prefiller(model, cache_bytes)
-        self._speller = Detokenizer(model.prompt_encoder.tokenizer)
-        self._crowds: dict[int, BatchScheduler] = {}
+        self.prefiller = Prefiller(model, prefix_cache_bytes)
+        self._detokenizer = Detokenizer(model.prompt_encoder.tokenizer, model.prompt_encoder.end_tokens)
+        self._batches: dict[int, BatchScheduler] = {}
 
     def generate(
         self,
-        prompt: str,
-        system: str | None,
-        images: Sequence[Image],
-        max_tokens: int,
-        schema: Mapping[str, Any] | None,
-        on_text: OnText | None,
+        requests: list[DecodeRequest],
+        images: abc.Sequence[Image],
+        priority: int,
+        sink: OutputSink | None = None,
         trace: Trace | None = None,
-    ) -> Steps[Generation]:
-        constraint = None
-        if schema is not None:
-            grammar = sampling.compile_schema(schema)
-            constraint = sampling.GrammarMatcher(self._vocabulary, grammar)
-        transcript, meter = (
-            IncrementalDetokenizer(self._speller, on_text, is_data=schema is not None),
-            RequestMeter(self.model.experts, trace),
-        )
-        steps = self._generate(PromptText(prompt, system), images, max_tokens, constraint, transcript, meter)
-        return (yield from meter.measure(steps))
-
-    def chat(self, script: DecodeRequest, listener: OutputSink, priority: int) -> Steps[Generation]:
-        model, message = self.model, script.message
-        fresh = BatchScheduler(model.backend, model.context_tokens or _UNSTATED_CONTEXT_TOKENS)
-        crowd, meter = self._crowds.setdefault(priority, fresh), WallMeter()
-        with crowd.seat() as seat:
-            yield from crowd.wait_in_line(seat)
-            prompt = self.reader.encode(message, (yield from self.reader.prepare([message], script.pictures)))
-            kit = Kit(model, self._speller, lambda: self._vocabulary)
-            reply = ChatSequence(kit, script, prompt.ids.size, meter, listener)
-            yield from crowd.wait_for_room(seat, prompt.ids.size + reply.answer.room)
-            encoded_s, read = meter.seconds(), (yield from self.reader.read(message, prompt))
-            del prompt
-            kv_bytes = yield from crowd.write(read.context, read.logits, reply.take)
-        return reply.result(encoded_s, read.cached_tokens, kv_bytes)
-
-    def generate_each(
-        self, prompts: Sequence[str], system: str | None, images: Sequence[Image], max_tokens: int
     ) -> Steps[list[Generation]]:
-        meter = RequestMeter(self.model.experts)
-        messages = [PromptText(prompt, system) for prompt in prompts]
-        return meter.measure(self._branch(messages, images, partial(self._write_each, max_tokens, meter)))
+        """Generates an answer for each request. They all see the same images."""
+        if priority not in self._batches:
+            self._batches[priority] = self._new_batch()
+        meter = RequestMeter(self.model.experts, trace)
+        return meter.measure(
+            self._run(requests, images, self._batches[priority], meter, sink, Sequence.result)
+        )
 
     def choose(
-        self, questions: Sequence[Question], system: str | None, images: Sequence[Image]
+        self, questions: list[Question], system: str | None, images: abc.Sequence[Image]
     ) -> Steps[list[Choice]]:
+        """Answers closed questions, as requests for no tokens at all: only the logits are needed."""
+        requests = [DecodeRequest(question_prompt(each, system), max_tokens=0) for each in questions]
         unanswered, tokenizer = iter(questions), self.model.prompt_encoder.tokenizer
 
-        def decide(reads: list[PrefillResult]) -> Steps[list[Choice]]:
-            yield
-            return [sampling.read_choice(next(unanswered), read.logits, tokenizer) for read in reads]
+        def choice(sequence: Sequence) -> Choice:
+            assert sequence.prompt_logits is not None
+            return score_options(next(unanswered), sequence.prompt_logits, tokenizer)
 
-        return self._branch([sampling.word(question, system) for question in questions], images, decide)
+        # They finish with their prefill, so they need not wait for room in the shared batch.
+        return self._run(requests, images, self._new_batch(), RequestMeter(None), None, choice)
 
     @property
     def has_caches(self) -> bool:
-        return bool(self.reader.cache.nbytes) or "_vocabulary" in vars(self)
+        return bool(self.prefiller.prefix_cache.nbytes) or self._detokenizer.has_vocabulary
 
     def drop_caches(self) -> None:
-        self.reader.cache.clear()
-        vars(self).pop("_vocabulary", None)
+        self.prefiller.prefix_cache.clear()
+        self._detokenizer.drop_vocabulary()
 
-    @cached_property
-    def _vocabulary(self) -> LLTokenizer:
-        return sampling.index_vocabulary(self.model.prompt_encoder)
+    def _new_batch(self) -> BatchScheduler:
+        return BatchScheduler(self.model.backend, self.model.context_tokens or _DEFAULT_CONTEXT_TOKENS)
 
-    def _generate(
+    def _run(
         self,
-        message: PromptText,
-        images: Sequence[Image],
-        max_tokens: int,
-        constraint: sampling.GrammarMatcher | None,
-        transcript: IncrementalDetokenizer,
+        requests: list[DecodeRequest],
+        images: abc.Sequence[Image],
+        batch: BatchScheduler,
         meter: RequestMeter,
-    ) -> Steps[Generation]:
-        prompt = self.reader.encode(message, (yield from self.reader.prepare([message], images)))
-        encoded_s, answer = (
-            meter.seconds(),
-            DecodeProgress(self.model, transcript, meter, prompt.ids.size, max_tokens),
-        )
-        if self.model.drafter and not constraint:
-            run, caches = self.model.drafter.speculate(prompt, answer.room)
-            with closing(run):
-                yield from sequence.write_from(run, answer)
-            return answer.result(encoded_s, 0, sum(cache.nbytes for cache in caches))
-        read = yield from self.reader.read(message, prompt)
-        if constraint:
-            yield from sequence.write_within(constraint, self.model, read, answer)
-        else:
-            yield from sequence.write_greedily(self.model, read, answer)
-        return answer.result(encoded_s, read.cached_tokens, read.context.nbytes)
-
-    def _branch(
-        self,
-        messages: Sequence[PromptText],
-        images: Sequence[Image],
-        use: Callable[[list[PrefillResult]], Steps[list[T]]],
+        sink: OutputSink | None,
+        result_of: Callable[[Sequence], T],
     ) -> Steps[list[T]]:
-        """Reads what the messages share once, and hands `use` a few at a time, which bounds their memory."""
-        results, images = [], (yield from self.reader.prepare(messages, images))
-        if fork := self.reader.find_fork(messages, images):
-            trunk, cached = yield from self.reader.read_trunk(fork)
-            most = self.reader.most_branches(trunk)
-            for start in range(0, len(messages), most):
-                tails = fork.tails[start : start + most]
-                results += yield from use((yield from self.reader.read_tails(trunk, tails, cached)))
-        else:
-            for message in messages:
-                read = yield from self.reader.read(message, self.reader.encode(message, images))
-                results += yield from use([read])
+        """Waits for room, prefills and decodes. Many prompts go a group at a time, to bound their memory."""
+        results: list[T] = []
+        texts = [request.prompt for request in requests]
+        with batch.slot() as slot:
+            # Only the first request in the queue decodes its images, which bounds their memory.
+            yield from batch.wait_until_first(slot)
+            prompts = PromptQueue(self.prefiller, texts, (yield from self.prefiller.prepare(texts, images)))
+            while pending := requests[len(results) :]:
+                group = list(zip(pending, prompts.encode_next(), strict=False))
+                yield from batch.reserve(slot, [n + answer_limit(self.model, n, each) for each, n in group])
+                may_speculate = len(requests) == 1 and batch.num_requests == 1
+                sequences = yield from self._start(prompts, group, meter, sink, may_speculate=may_speculate)
+                yield from batch.decode(sequences)
+                results += map(result_of, sequences)
+                del sequences  # Frees their caches before the next group is prefilled.
         return results
 
-    def _write_each(
-        self, max_tokens: int, meter: RequestMeter, reads: list[PrefillResult]
-    ) -> Steps[list[Generation]]:
-        answers = [
-            DecodeProgress(
-                self.model, IncrementalDetokenizer(self._speller), meter, read.context.length, max_tokens
-            )
-            for read in reads
-        ]
-        sizes = yield from sequence.write_together(self.model, reads, answers)
-        return [
-            a.result(0, read.cached_tokens, size) for a, read, size in zip(answers, reads, sizes, strict=True)
-        ]
+    def _start(
+        self,
+        prompts: PromptQueue,
+        group: list[tuple[DecodeRequest, int]],
+        meter: RequestMeter,
+        sink: OutputSink | None,
+        *,
+        may_speculate: bool,
+    ) -> Steps[list[Sequence]]:
+        """Prefills as many of the group's prompts as fit in memory, and gives each its first token.
+
+        Speculation speeds up one greedy sequence, and batching is better for several. So the drafter is used
+        for a request that has the batch to itself when it starts.
+        """
+        start_s, drafter = meter.seconds(), self.model.drafter
+
+        def new_sequence(request: DecodeRequest, length: int) -> Sequence:
+            output = OutputProcessor(request, self._detokenizer, sink)
+            return Sequence(self.model, output, meter, prompt_tokens=length, prefill_start_s=start_s)
+
+        request, length = group[0]
+        suits_drafter = request.is_greedy and request.max_tokens and length <= MAX_SPECULATIVE_PROMPT_TOKENS
+        if drafter and may_speculate and suits_drafter:
+            sequence = new_sequence(request, length)
+            sequence.start_speculating(drafter.speculate(prompts.pop_encoded(), sequence.max_tokens))
+            return [sequence]
+        sequences = []
+        for (request, length), prefill in zip(group, (yield from prompts.prefill_next()), strict=False):
+            sequences.append(new_sequence(request, length))
+            sequences[-1].start(prefill)
+        return sequences

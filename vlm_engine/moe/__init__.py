@@ -1,1 +1,1 @@
-"""Keeps a mixture's experts on disk, and has in memory those that its routers ask for. It imports no MLX."""
+"""Expert streaming: keeps a mixture's experts on disk, and caches those in use. It imports no MLX."""

@@ -11,12 +11,9 @@ from vlm_engine.errors import ModelError
 
 MAX_SPANS = 100_000
 
-# MERGED
-# What streaming needs, and what it has cost.
-
 
 def check_cache_size(cache_bytes: int, layer_bytes: int) -> None:
-    """A chunk of a prompt may need every expert of a layer at once."""
+    """Raises unless the cache can hold one layer's experts, since a chunk of a prompt may need them all."""
     if layer_bytes > cache_bytes:
         raise ModelError(
             f"An expert cache of {cache_bytes / 10**6:g} MB is too small: "
@@ -26,18 +23,23 @@ def check_cache_size(cache_bytes: int, layer_bytes: int) -> None:
 
 @dataclass(frozen=True)
 class ExpertUse:
-    """An expert that a layer needs counts once for each step, however many of the step's tokens pick it."""
+    """Counters of expert streaming.
+
+    An expert counts once for each step, however many of its tokens pick it.
+    """
 
     tokens: int = 0
     hits: int = 0
-    """Those that were in the cache, and took no read."""
+    """Experts that were in the cache."""
     prefetched: int = 0
-    """Those whose read had begun on a guess."""
+    """Experts whose read had been started by a prediction."""
     misses: int = 0
+    """Experts that were read only once they were needed."""
     read_bytes: int = 0
     wasted_bytes: int = 0
-    """The part of `read_bytes` that went on wrong guesses."""
+    """The part of `read_bytes` that was spent on wrong predictions."""
     stalled_s: float = 0.0
+    """The time spent waiting for the disk."""
 
     @property
     def hit_rate(self) -> float:
@@ -48,6 +50,7 @@ class ExpertUse:
         return self.read_bytes / max(1, self.tokens)
 
     def figures(self) -> dict[str, float]:
+        """Returns the counters and their ratios, by name."""
         return {**vars(self), "hit_rate": self.hit_rate, "bytes_per_token": self.bytes_per_token}
 
     def __add__(self, other: ExpertUse) -> ExpertUse:
@@ -57,37 +60,37 @@ class ExpertUse:
         return self + ExpertUse(*(-each for each in astuple(other)))
 
 
-# MERGED
-# A timeline of reads and of computing, in the JSON trace format that Perfetto opens.
-
-
 class Trace:
-    """It keeps the first `MAX_SPANS`, and counts the rest."""
+    """A timeline of reading and computing, for Perfetto.
+
+    It keeps the first `MAX_SPANS` spans, and counts the rest.
+    """
 
     def __init__(self) -> None:
         self.spans: list[tuple[str, str, float, float, dict[str, object]]] = []
         """The thread, the name, the start and the end in seconds, and details."""
         self.num_dropped = 0
-        self._zero = time.perf_counter()
+        self._origin_s = time.perf_counter()
 
-    def add(self, name: str, began: float, ended: float, **details: object) -> None:
-        """On the calling thread's track, with times from `time.perf_counter`."""
+    def add(self, name: str, start_s: float, end_s: float, **details: object) -> None:
+        """Adds a span to the calling thread's track. The times are from `time.perf_counter`."""
         if len(self.spans) >= MAX_SPANS:
             self.num_dropped += 1
             return
         self.spans.append(
-            (threading.current_thread().name, name, began - self._zero, ended - self._zero, details)
+            (threading.current_thread().name, name, start_s - self._origin_s, end_s - self._origin_s, details)
         )
 
     def to_json(self) -> str:
+        """Returns it in Chrome's JSON trace format."""
         spans = list(self.spans)
         tracks = {name: number for number, name in enumerate(sorted({span[0] for span in spans}), 1)}
         events: list[dict[str, object]] = [
             {"ph": "M", "pid": 1, "tid": number, "name": "thread_name", "args": {"name": name}}
             for name, number in tracks.items()
         ]
-        for thread, name, began, ended, details in spans:
-            start, end = round(began * 1e6), round(ended * 1e6)
+        for thread, name, start_s, end_s, details in spans:
+            start, end = round(start_s * 1e6), round(end_s * 1e6)
             place = {"pid": 1, "tid": tracks[thread], "ts": start, "dur": end - start}
             events.append({"ph": "X", "name": name, **place, "args": details})
         document = {"traceEvents": events, "otherData": {"dropped": self.num_dropped}}

@@ -26,7 +26,7 @@ def type_checked(program, tmp_path):
     return partial(TypeChecked, compiler=program("clang"), folder=tmp_path)
 
 
-def planting(make_kernel, right, wrong):
+def with_bug(make_kernel, right, wrong):
     return lambda source, **rest: make_kernel(source=source.replace(right, wrong), **rest)
 
 
@@ -41,7 +41,7 @@ def test_they_agree_with_plain_mlx(on_cpu, monkeypatch, codec, queries):
     assert isinstance(dispatch.verify_kernels(codec, queries, mx.float16), Launcher)
 
 
-def test_a_long_sequence_with_loud_scores_is_split_and_joined(on_cpu):
+def test_a_long_sequence_with_large_scores_is_split_and_merged(on_cpu):
     codec = KVCodec(64, 4, 4)
     keys, values, queries = (
         mx.random.normal((1, n, 64), key=mx.random.key(n)) for n in (64 * 21, 64 * 21 + 3, 3)
@@ -70,14 +70,14 @@ def test_a_long_sequence_with_loud_scores_is_split_and_joined(on_cpu):
     ids=["sinks", "barrier", "mean", "syntax"],
 )
 def test_a_faulty_kernel_is_caught_and_plain_mlx_takes_over(on_cpu, monkeypatch, caplog, right, wrong, cause):
-    monkeypatch.setattr(mx.fast, "metal_kernel", planting(on_cpu, right, wrong))
+    monkeypatch.setattr(mx.fast, "metal_kernel", with_bug(on_cpu, right, wrong))
     monkeypatch.setattr(dispatch, "has_metal", lambda: True)
     assert dispatch.launcher_for.__wrapped__(*FORMS[0], mx.float16) is None
     assert cause in caplog.text
 
 
 @pytest.mark.parametrize(("codec", "queries"), FORMS, ids=str)
-def test_their_types_and_address_spaces_are_sound(type_checked, codec, queries):
+def test_their_types_and_address_spaces_are_valid(type_checked, codec, queries):
     assert launch_both(type_checked, codec, queries).shape == (1, queries, codec.size)
 
 
@@ -86,4 +86,4 @@ def test_their_types_and_address_spaces_are_sound(type_checked, codec, queries):
 )
 def test_that_check_can_fail(type_checked, wrong):
     with pytest.raises(RuntimeError, match="error"):
-        launch_both(planting(type_checked, "key_norm = sqrt", f"{wrong} key_norm = sqrt"), *FORMS[0])
+        launch_both(with_bug(type_checked, "key_norm = sqrt", f"{wrong} key_norm = sqrt"), *FORMS[0])

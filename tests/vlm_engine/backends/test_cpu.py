@@ -1,4 +1,4 @@
-"""The CPU path against the same checkpoint in fp32 MLX."""
+"""The CPU backend against the same checkpoint in fp32 MLX."""
 
 import sys
 
@@ -13,15 +13,16 @@ from metal.cpu.kernels import Kernels, supported_variants
 from tests.support.tiny_configs import CONFIGS
 from vlm_engine import DEFAULT_MODEL, Engine, Options, hub
 from vlm_engine.backends.loader import load_model
-from vlm_engine.backends.prompts import PromptEncoder, PromptText
+from vlm_engine.backends.prompts import PromptEncoder
 from vlm_engine.hub.models import Checkpoint
+from vlm_engine.types import PromptText
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the CPU kernels are built on Linux only")
 
-ROUNDING = 0.02  # Eight bits cost these loud little models up to 0.007; one swapped matrix costs far more.
+ROUNDING = 0.02  # Eight bits cost these tiny models up to 0.007; one swapped matrix costs far more.
 
 
-def finish(steps):
+def run_to_end(steps):
     try:
         while True:
             next(steps)
@@ -32,10 +33,10 @@ def finish(steps):
 def compare(name, variant, question, images, steps, bits=None):
     """The KL divergence from fp32 at each step of the CPU path's answer, and whether fp32 agrees with it."""
     model = load_model(Checkpoint(name, hub.fetch(name)), Kernels(variant), Options(weight_bits=bits))
-    path, prompt = model.backend, model.prompt_encoder.encode(PromptText(question), images)
-    assert path.name == variant
-    context = path.new_cache()
-    logits, batch = [finish(path.read(context, prompt, prompt.ids.size))], path.batch([context])
+    backend, prompt = model.backend, model.prompt_encoder.encode(PromptText(question), images)
+    assert backend.name == variant
+    cache = backend.new_cache()
+    logits, batch = [run_to_end(backend.prefill(cache, prompt, prompt.ids.size))], backend.batch([cache])
     for _ in range(steps - 1):
         logits += list(batch.advance([[int(logits[-1].argmax())]]))
     tokens = np.argmax(logits, axis=-1).tolist()
@@ -57,16 +58,16 @@ def fp32_logits(name, question, images, tokens):
 
 
 @pytest.mark.parametrize("count", [0, 1, 2])
-def test_tracks_fp32(checkpoint, pictures, variant, count):
-    divergence, _ = compare(checkpoint("smolvlm"), variant, "Who is there?", pictures[:count], 8)
+def test_tracks_fp32(checkpoint, images, variant, count):
+    divergence, _ = compare(checkpoint("smolvlm"), variant, "Who is there?", images[:count], 8)
     assert divergence.max() < ROUNDING
 
 
 @pytest.mark.parametrize(
     "options", [{"bits": 4}, {"bits": 8, "dtype": mx.float16}, {"dtype": mx.bfloat16}], ids=str
 )
-def test_reads_checkpoints_of_any_width(checkpoint, pictures, variant, options):
-    divergence, _ = compare(checkpoint("smolvlm", **options), variant, "Who is there?", pictures, 4)
+def test_reads_checkpoints_of_any_width(checkpoint, images, variant, options):
+    divergence, _ = compare(checkpoint("smolvlm", **options), variant, "Who is there?", images, 4)
     assert divergence.max() < ROUNDING
 
 
@@ -81,23 +82,23 @@ def test_the_setting_picks_the_variant(checkpoint, monkeypatch, variant):
     assert Engine(folder).backend == variant
 
 
-def test_four_bits_are_smaller_and_rougher(checkpoint, pictures, variant):
+def test_four_bits_are_smaller_and_less_accurate(checkpoint, images, variant):
     folder = checkpoint("smolvlm")
-    eight, four = (compare(folder, variant, "Who is there?", pictures, 8, bits)[0].mean() for bits in (8, 4))
+    eight, four = (compare(folder, variant, "Who is there?", images, 8, bits)[0].mean() for bits in (8, 4))
     assert eight < four < 1
     small, large = sorted(file.stat().st_size for file in converted_files())
     assert small < 0.65 * large
 
 
-def test_reuse_changes_no_answer(checkpoint, pictures, monkeypatch, variant):
+def test_reuse_changes_no_answer(checkpoint, images, monkeypatch, variant):
     monkeypatch.setenv("GATEPOST_KERNELS", variant)
     folder, system = checkpoint("smolvlm"), "You watch a gate. " * 3
-    questions = ["Who is there?", "Why?", "Is it raining on the long path to the house? " * 7]
-    engine, forgetful = Engine(folder), Engine(folder, Options(prefix_cache_bytes=0))
-    for picture in pictures:
-        alone = [forgetful.generate(each, [picture], 8, system=system) for each in questions]
-        together = engine.generate_each(questions, [picture], 8, system=system)
-        again = [engine.generate(each, [picture], 8, system=system) for each in questions]
+    questions = ["Who is there?", "Why?", "Is it raining on the long backend to the house? " * 7]
+    engine, uncached = Engine(folder), Engine(folder, Options(prefix_cache_bytes=0))
+    for image in images:
+        alone = [uncached.generate(each, [image], 8, system=system) for each in questions]
+        together = engine.generate_each(questions, [image], 8, system=system)
+        again = [engine.generate(each, [image], 8, system=system) for each in questions]
         assert [a.tokens for a in alone] == [a.tokens for a in together] == [a.tokens for a in again]
         assert alone[-1].cached_tokens == 0
     assert len(system) < together[0].cached_tokens < again[0].cached_tokens

@@ -1,4 +1,4 @@
-"""A compressed cache, through the engine, on both paths."""
+"""A quantized KV cache, through the engine, on both backends."""
 
 from functools import partial
 from pathlib import Path
@@ -17,9 +17,9 @@ SYSTEM = "\n".join(calibration.synthetic_log(8))
 QUESTIONS = ["Who came?", "Did the van stop on the drive, or did it pass?"]
 
 
-def odds(engine, pictures, questions=QUESTIONS):
+def log_odds(engine, images, questions=QUESTIONS):
     """Log odds and coverage, which move with any change in the logits."""
-    choices = engine.choose(questions, pictures, system=SYSTEM)
+    choices = engine.choose(questions, images, system=SYSTEM)
     return np.log([[c.probabilities["yes"] / c.probabilities["no"], c.coverage] for c in choices])
 
 
@@ -30,20 +30,20 @@ def odds(engine, pictures, questions=QUESTIONS):
         *((each, "off") for each in ("smolvlm", "qwen3_5", "qwen3_vl", "gemma4", "granitemoe")),
     ],
 )
-def test_wide_codes_change_little_however_a_prompt_is_read(
-    checkpoint, pictures, monkeypatch, family, kernels
+def test_eight_bits_change_little_however_a_prompt_is_prefilled(
+    checkpoint, images, monkeypatch, family, kernels
 ):
-    folder, pictures = checkpoint(family), pictures[: family != "granitemoe"]
+    folder, images = checkpoint(family), [] if family == "granitemoe" else images[:1]
     monkeypatch.setenv("GATEPOST_KERNELS", kernels)
     monkeypatch.setattr(backend, "CHUNK_TOKENS", 100)
     plain, wide, narrow = (Engine(folder, Options(kv=kv)) for kv in ("off", "k8v8", "k2v2"))
-    expected, branched = odds(plain, pictures), odds(wide, pictures)
-    from_the_cache = np.concatenate([odds(wide, pictures, [each]) for each in QUESTIONS])
-    worst = max(np.abs(each - expected).max() for each in (branched, from_the_cache))
+    expected, together = log_odds(plain, images), log_odds(wide, images)
+    from_the_cache = np.concatenate([log_odds(wide, images, [each]) for each in QUESTIONS])
+    worst = max(np.abs(each - expected).max() for each in (together, from_the_cache))
     assert worst < 0.1
-    assert np.abs(odds(narrow, pictures) - expected).max() > 3 * worst
+    assert np.abs(log_odds(narrow, images) - expected).max() > 3 * worst
     assert narrow.status.prefix_cache_bytes < 0.6 * plain.status.prefix_cache_bytes
-    assert [len(answer.tokens) for answer in wide.generate_each(QUESTIONS, pictures, 1, system=SYSTEM)] == [
+    assert [len(answer.tokens) for answer in wide.generate_each(QUESTIONS, images, 1, system=SYSTEM)] == [
         1,
         1,
     ]
@@ -69,7 +69,7 @@ def test_a_mac_s_kernels_decode_as_plain_mlx_does(checkpoint, program, tmp_path,
     assert "turboquant_attend" in used
 
 
-def test_doctor_hears_of_kernels_that_do_not_run(monkeypatch):
+def test_diagnose_reports_kernels_that_do_not_run(monkeypatch):
     def broken(**_):
         raise RuntimeError("Unable to build metal library from source")
 
@@ -95,18 +95,18 @@ def test_auto_takes_the_smallest_setting_within_the_bound_and_measures_once(
 
 
 @pytest.mark.parametrize("kernels", ["auto", "off"])
-@pytest.mark.parametrize("deaf", [0, 1])
-def test_auto_widens_the_layer_that_matters(checkpoint, monkeypatch, kernels, deaf):
+@pytest.mark.parametrize("weak_layer", [0, 1])
+def test_auto_widens_the_layer_that_matters(checkpoint, monkeypatch, kernels, weak_layer):
     monkeypatch.setenv("GATEPOST_KERNELS", kernels)
     file = Path(checkpoint("smolvlm"), "model.safetensors")
     weights = mx.load(str(file))
     mx.eval(weights)
-    weights[f"language_model.layers.{deaf}.self_attn.o_proj.weight"] *= 0.01
+    weights[f"language_model.layers.{weak_layer}.self_attn.o_proj.weight"] *= 0.01
     mx.save_safetensors(str(file), weights, {"format": "mlx"})
     monkeypatch.setattr(calibration, "MAX_DIVERGENCE", 100)
     engine = Engine(str(file.parent), Options(kv="auto"))
     assert engine.generate(SYSTEM, (), 1).tokens
-    assert engine.status.kv == f"k3v3+{1 - deaf}"
+    assert engine.status.kv == f"k3v3+{1 - weak_layer}"
 
 
 def test_auto_needs_neither_a_cache_folder_nor_a_long_context(checkpoint, monkeypatch, tmp_path):

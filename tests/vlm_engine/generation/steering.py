@@ -1,18 +1,18 @@
-"""Makes a tiny model want to say something."""
+"""Makes a tiny random model give a chosen answer."""
 
-from vlm_engine.generation.sequence import ChatSequence
+from vlm_engine.generation.request import DecodeRequest
+from vlm_engine.generation.sequence import OutputProcessor
 
 
 def steer(monkeypatch, text):
-    """Each next token of `text`, and then the end, gets by far the best score. Anything else still runs."""
-    take = ChatSequence.take
+    """Gives each next token of `text`, and then the end token, by far the best logit."""
+    choose = OutputProcessor.choose
 
-    def steered(reply, logits):
-        prompt_encoder, logits = reply._kit.model.prompt_encoder, logits.copy()
-        wanted = prompt_encoder.tokenizer.encode(text, add_special_tokens=False)[
-            len(reply._transcript.tokens) :
-        ]
-        logits[(wanted or prompt_encoder.end_tokens)[0]] += 1000
-        return take(reply, logits)
+    def steered(output, logits):
+        detokenizer = output._detokenizer
+        remaining = detokenizer.encode(text)[len(output.tokens) :]
+        logits[(remaining or detokenizer._end_tokens)[0]] += 1000
+        return choose(output, logits)
 
-    monkeypatch.setattr(ChatSequence, "take", steered)
+    monkeypatch.setattr(OutputProcessor, "choose", steered)
+    monkeypatch.setattr(DecodeRequest, "is_greedy", False)  # Or the backend would choose the tokens.

@@ -23,35 +23,35 @@ def tokenizer(tmp_path_factory):
     return AutoTokenizer.from_pretrained(make_checkpoint(tmp_path_factory.mktemp("model"), "llama"))
 
 
-def transcribe(tokenizer, text, **options):
+def detokenize(tokenizer, text, **options):
     pieces = []
-    transcript = IncrementalDetokenizer(Detokenizer(tokenizer), pieces.append, **options)
+    incremental = IncrementalDetokenizer(Detokenizer(tokenizer, []), pieces.append, **options)
     for token in tokenizer.encode(text):
-        transcript.add(token)
-    return transcript.finish(), "".join(pieces)
+        incremental.add(token)
+    return incremental.finish(), "".join(pieces)
 
 
-@pytest.mark.parametrize(("written", "answer"), ANSWERS)
-def test_thoughts_are_dropped_wherever_the_text_is_cut(written, answer):
-    for cut in range(len(written)):
-        sieve = ReasoningFilter()
-        assert sieve.add(written[:cut]) + sieve.add(written[cut:]) + sieve.finish() == answer
+@pytest.mark.parametrize(("generated", "answer"), ANSWERS)
+def test_reasoning_is_removed_wherever_the_text_is_split(generated, answer):
+    for cut in range(len(generated)):
+        stream = ReasoningFilter()
+        assert stream.add(generated[:cut]) + stream.add(generated[cut:]) + stream.finish() == answer
 
 
-@pytest.mark.parametrize(("written", "answer"), ANSWERS)
-def test_the_pieces_add_up_to_the_answer(tokenizer, written, answer):
-    assert transcribe(tokenizer, written) == (answer, answer)
+@pytest.mark.parametrize(("generated", "answer"), ANSWERS)
+def test_the_pieces_add_up_to_the_answer(tokenizer, generated, answer):
+    assert detokenize(tokenizer, generated) == (answer, answer)
 
 
-def test_a_thought_that_was_never_opened_is_no_part_of_a_whole_answer():
+def test_reasoning_with_no_start_tag_is_removed_from_a_whole_answer():
     assert strip_reasoning("Let me see.</think>A van.") == "A van."
 
 
-def test_json_may_quote_a_marker(tokenizer):
+def test_json_may_contain_a_reasoning_tag(tokenizer):
     text = '{"sign": "[THINK] bike"}'
-    assert transcribe(tokenizer, text, is_data=True) == (text, text)
+    assert detokenize(tokenizer, text, is_verbatim=True) == (text, text)
 
 
-def test_a_template_that_opens_a_thought_has_it_closed():
+def test_reasoning_that_a_template_opens_is_closed():
     assert close_open_reasoning("assistant\n<think>\n") == "assistant\n<think>\n</think>\n\n"
     assert close_open_reasoning("<think>\n\n</think>\n\n") == "<think>\n\n</think>\n\n"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from vlm_engine import BadRequest, Chat, Sampling, Tool, ToolCall, Turn
 from vlm_engine.generation.detokenizer import StopChecker
 from vlm_engine.generation.request import chat_request
-from vlm_engine.generation.sampling import Sampler, score
+from vlm_engine.generation.sampling import Sampler, score_token
 
 LOGITS = np.log(np.array([0.5, 0.3, 0.15, 0.05], np.float32))
 
@@ -36,7 +36,7 @@ def test_tokens_come_as_often_as_the_settings_say(settings, shares):
     assert all(counts[token] == 0 for token, share in enumerate(shares) if not share)
 
 
-def test_presence_is_paid_for_once_and_frequency_each_time():
+def test_the_presence_penalty_applies_once_and_the_frequency_penalty_each_time():
     def run(**penalty):
         sample = Sampler(Sampling(**penalty))
         return [sample(LOGITS) for _ in range(5)]
@@ -45,8 +45,8 @@ def test_presence_is_paid_for_once_and_frequency_each_time():
     assert run(frequency_penalty=0.6) == [0, 1, 0, 1, 0]
 
 
-def test_scores_are_logs_of_shares_with_the_likeliest_first():
-    found = score(LOGITS + 7, 3, 2, lambda token: bytes([token]))
+def test_scores_are_log_probabilities_with_the_most_likely_first():
+    found = score_token(LOGITS + 7, 3, 2, lambda token: bytes([token]))
     assert np.exp([found.logprob, *(each.logprob for each in found.top_logprobs)]) == pytest.approx(
         [0.05, 0.5, 0.3]
     )
@@ -54,9 +54,9 @@ def test_scores_are_logs_of_shares_with_the_likeliest_first():
 
 @given(st.lists(st.text("ab\n", max_size=3)), st.lists(st.text("ab\n", min_size=2, max_size=2), max_size=3))
 def test_a_text_stops_at_the_same_place_however_it_is_cut(pieces, stops):
-    stopper, text = StopChecker(stops), "".join(pieces)
+    checker, text = StopChecker(stops), "".join(pieces)
     end = min((text.find(each) for each in stops if each in text), default=len(text))
-    assert "".join(map(stopper.add, pieces)) + stopper.finish() == text[:end]
+    assert "".join(map(checker.add, pieces)) + checker.finish() == text[:end]
 
 
 def test_any_order_of_turns_becomes_one_system_prompt_and_strict_turns():
@@ -65,10 +65,10 @@ def test_any_order_of_turns_becomes_one_system_prompt_and_strict_turns():
         Turn("assistant", tool_calls=(ToolCall("open", '{"door": 1}', "x"),)),
         *(Turn("tool", "opened", tool_call_id="x"), Turn("assistant", "It is")),
     )
-    message = chat_request(Chat(turns, tools=(Tool("open"),))).message
+    message = chat_request(Chat(turns, tools=(Tool("open"),)))[0].prompt
     assert message.system.startswith("Be brief.\n\nBe kind.\n\nYou have these tools")
-    asked, called = (each.text for each in message.earlier)
-    assert (asked, message.text, message.lead) == ("a\n\nb", "The result of open: opened", "It is")
+    asked, called = (each.text for each in message.history)
+    assert (asked, message.text, message.answer_prefix) == ("a\n\nb", "The result of open: opened", "It is")
     assert json.loads(called[len("<tool_call>") : -len("</tool_call>")])["arguments"] == {"door": 1}
 
 
@@ -99,6 +99,6 @@ def test_a_tool_may_have_keywords_that_cannot_be_enforced():
         "file": {"type": "string", "format": "path"},
         "size": {"oneOf": [{"type": "integer"}, {"type": "number"}]},
     }
-    assert chat_request(
-        Chat((Turn("user", "a"),), tools=(Tool("save", parameters={"properties": takes}),))
-    ).call_grammar
+    assert chat_request(Chat((Turn("user", "a"),), tools=(Tool("save", parameters={"properties": takes}),)))[
+        0
+    ].tool_grammar

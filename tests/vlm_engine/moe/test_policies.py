@@ -1,4 +1,4 @@
-"""What the expert cache keeps, and what it reads ahead."""
+"""The expert cache's eviction and prefetch policies."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ LAYERS, COUNT = 6, 8
 
 
 def step(slots, layer, *rows):
-    """Returns how many of the experts were there."""
+    """Runs one layer, and returns how many of its experts were cached."""
     picks = np.array(rows, np.int32)
     slots.record(layer, picks)
     places = {key: slots.find(key) for key in (picks.ravel() + layer * COUNT).tolist()}
@@ -33,7 +33,7 @@ def test_a_prompt_that_needs_every_expert_does_not_flush_the_favourites():
     assert [step(slots, layer, [3]) for layer in range(LAYERS)] == [1] * LAYERS
 
 
-def test_it_follows_a_change_of_subject():
+def test_eviction_adapts_when_other_experts_become_popular():
     slots = EvictionPolicy(LAYERS, COUNT, LAYERS + 1)
     for favourite, tokens in ((0, 500), (5, 20)):
         for _ in range(tokens):
@@ -48,12 +48,12 @@ def test_a_busy_slot_is_never_given_away():
     assert [slots.find(key) for key in (0, 1, 2, 8, 9)] == [*first[:2], None, first[2], None]
 
 
-def test_only_ranks_that_have_proved_right_are_read_ahead():
-    guesser, keys = PrefetchPolicy(), np.array([[4, 5, 6]], np.int32)
-    assert guesser.choose(keys, lambda _: True) == []
+def test_only_ranks_that_have_proved_right_are_prefetched():
+    policy, keys = PrefetchPolicy(), np.array([[4, 5, 6]], np.int32)
+    assert policy.choose(keys, lambda _: True) == []
     for token in range(20):
-        guesser.learn({4, 5} if token % 2 else {4, 7})
-        chosen = guesser.choose(keys, lambda _: True)
+        policy.record_picks({4, 5} if token % 2 else {4, 7})
+        chosen = policy.choose(keys, lambda _: True)
     assert chosen == [4]
-    guesser.learn({4})
-    assert guesser.choose(keys, lambda key: key != 4) == []
+    policy.record_picks({4})
+    assert policy.choose(keys, lambda key: key != 4) == []

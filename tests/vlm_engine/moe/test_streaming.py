@@ -1,4 +1,4 @@
-"""Streamed experts, through the engine, on every path."""
+"""Streamed experts, through the engine, on every backend."""
 
 import errno
 import json
@@ -12,10 +12,9 @@ import pytest
 
 from tests.support.tiny_configs import varied
 from vlm_engine import Engine, ModelError, Options, Trace, WeightsLost, hub, scheduler
-from vlm_engine.backends.mlx import network
-from vlm_engine.backends.prompts import PromptText
 from vlm_engine.moe import cache, reader
 from vlm_engine.planning import catalog
+from vlm_engine.types import PromptText
 
 MIXTURES = ["granitemoe", "qwen3_5_moe", "gemma4"]
 PROMPT = "Who came to the gate, and when did they leave? " * 3
@@ -28,17 +27,17 @@ def kernels(request, checkpoint, monkeypatch):
     return request.param
 
 
-def logits(engine, pictures=(), steps=6):
-    """After the prompt, and after each of some fixed tokens."""
+def logits(engine, images=(), steps=6):
+    """Returns the logits after the prompt, and after each of some fixed tokens."""
     model = engine._get_runner().model
 
     def work():
         prompt = model.prompt_encoder.encode(
-            PromptText(PROMPT), pictures if model.prompt_encoder.takes_pictures else ()
+            PromptText(PROMPT), images if model.prompt_encoder.takes_images else ()
         )
-        context = model.new_cache()
-        first = yield from model.backend.read(context, prompt, prompt.ids.size)
-        batch = model.backend.batch([context])
+        kv_cache = model.new_cache()
+        first = yield from model.backend.prefill(kv_cache, prompt, prompt.ids.size)
+        batch = model.backend.batch([kv_cache])
         return np.stack([first, *(batch.advance([[token]])[0] for token in range(40, 40 + steps))])
 
     return scheduler.submit(work(), 0).result()
@@ -64,43 +63,43 @@ def rewrite(folder, change, shards=1):
 
 @pytest.mark.parametrize("form", [{}, {"bits": 4, "dtype": mx.bfloat16}], ids=["floats", "4-bit"])
 @pytest.mark.parametrize("family", MIXTURES)
-def test_streamed_logits_are_the_resident_ones(checkpoint, pictures, monkeypatch, kernels, family, form):
-    monkeypatch.setattr(cache, "MIN_PRECISION", 0)  # So that wrong guesses are followed too.
+def test_streamed_logits_are_the_resident_ones(checkpoint, images, monkeypatch, kernels, family, form):
+    monkeypatch.setattr(cache, "MIN_PRECISION", 0)  # So that wrong predictions are followed too.
     folder = checkpoint(family, **form)
-    expected, least = logits(Engine(folder), pictures), layer_bytes(folder)
-    for size in (least, least * 3 // 2, EVERYTHING):
+    expected, minimum = logits(Engine(folder), images), layer_bytes(folder)
+    for size in (minimum, minimum * 3 // 2, EVERYTHING):
         engine = Engine(folder, Options(expert_cache_bytes=size))
-        assert logits(engine, pictures) == pytest.approx(expected, abs=0 if kernels == "auto" else 1e-4)
+        assert logits(engine, images) == pytest.approx(expected, abs=0 if kernels == "auto" else 1e-4)
         assert 0 < engine.status.expert_cache_bytes <= size
-        assert engine.status.experts.prefetched or size == least
+        assert engine.status.experts.prefetched or size == minimum
     if form:
         assert not list(hub.cache_folder().rglob("experts.bin"))
 
 
 @pytest.mark.parametrize("family", [*MIXTURES, "qwen3_5", "llama"])
-def test_the_kernels_compute_what_mlx_vlm_does(checkpoint, pictures, monkeypatch, variant, family):
+def test_the_kernels_compute_what_mlx_vlm_does(checkpoint, images, monkeypatch, variant, family):
     folder = checkpoint(family, bits=8)
     monkeypatch.setenv("GATEPOST_KERNELS", variant)
     engine = Engine(folder)
-    got = logits(engine, pictures)
+    got = logits(engine, images)
     monkeypatch.setenv("GATEPOST_KERNELS", "off")
-    expected = logits(Engine(folder), pictures)
+    expected = logits(Engine(folder), images)
     assert engine.backend == (variant if family == "granitemoe" else f"mlx+{variant}")
     assert np.median(np.abs(got - expected).max(axis=1)) < 0.1 * expected.std()
 
 
 @pytest.mark.parametrize("family", MIXTURES)
-def test_a_gpu_s_conversion_is_the_same_streamed_or_not(checkpoint, pictures, monkeypatch, family):
+def test_a_gpu_s_conversion_is_the_same_streamed_or_not(
+    checkpoint, images, monkeypatch, half_precision_as_on_gpu, family
+):
     monkeypatch.setenv("GATEPOST_KERNELS", "off")
-    monkeypatch.setattr(network, "has_fast_quantized_matmul", lambda: True)
-    monkeypatch.setattr(network, "load_weights", network._evaluate_singly)
     folder = checkpoint(family, dtype=mx.bfloat16)
     options = Options(weight_bits=8, expert_cache_bytes=layer_bytes(folder, weight_bits=8))
-    expected = logits(Engine(folder, Options(weight_bits=8)), pictures)
-    assert logits(Engine(folder, options), pictures) == pytest.approx(expected, abs=1e-4)
+    expected = logits(Engine(folder, Options(weight_bits=8)), images)
+    assert logits(Engine(folder, options), images) == pytest.approx(expected, abs=1e-4)
 
 
-def singly(name, array, _):
+def one_tensor_per_expert(name, array, _):
     at, found, rest = name.partition(".switch_glu.")
     return [(f"{at}.{index}.{rest}", each) for index, each in enumerate(array)] if found else [(name, array)]
 
@@ -113,7 +112,7 @@ def fused(name, array, tensors):
 
 
 @pytest.mark.parametrize("bits", [None, 4])
-@pytest.mark.parametrize("change", [singly, fused])
+@pytest.mark.parametrize("change", [one_tensor_per_expert, fused])
 def test_experts_are_found_however_shards_hold_them(checkpoint, kernels, change, bits):
     folder = checkpoint("gemma4", bits=bits)
     expected = logits(Engine(folder))
@@ -122,22 +121,22 @@ def test_experts_are_found_however_shards_hold_them(checkpoint, kernels, change,
 
 
 @pytest.mark.parametrize("family", MIXTURES)
-def test_it_works_with_a_compressed_cache_and_in_batches(checkpoint, pictures, kernels, family):
-    folder, pictures = checkpoint(family), pictures[: family != "granitemoe"]
+def test_it_works_with_a_compressed_cache_and_in_batches(checkpoint, images, kernels, family):
+    folder, images = checkpoint(family), [] if family == "granitemoe" else images[:1]
     resident, streamed = (
         Engine(folder, Options(kv="k4v4", expert_cache_bytes=size)) for size in (None, layer_bytes(folder))
     )
     expected, got = (
-        e.generate_each(["Who?", "Why not?"], pictures, 5, system=PROMPT) for e in (resident, streamed)
+        e.generate_each(["Who?", "Why not?"], images, 5, system=PROMPT) for e in (resident, streamed)
     )
     assert [each.tokens for each in got] == [each.tokens for each in expected]
     assert (expected[0].experts, streamed.status.kv) == (None, "k4v4")
 
 
-def test_the_counters_add_up_to_what_the_disk_gave(checkpoint, kernels, monkeypatch):
+def test_the_counters_match_what_was_read(checkpoint, kernels, monkeypatch):
     monkeypatch.setattr(cache, "MIN_PRECISION", 0)
     folder, reads, read = checkpoint("granitemoe", bits=4, num_hidden_layers=4), [], reader.ExpertReader.read
-    engine, trace = Engine(folder, Options(expert_cache_bytes=2 * (least := layer_bytes(folder)))), Trace()
+    engine, trace = Engine(folder, Options(expert_cache_bytes=2 * (minimum := layer_bytes(folder)))), Trace()
     monkeypatch.setattr(reader.ExpertReader, "read", lambda *given: reads.append(given[1:3]) or read(*given))
     result = engine.generate(PROMPT, (), 12, trace=trace)
     use, total = result.experts, engine.status.experts
@@ -145,14 +144,15 @@ def test_the_counters_add_up_to_what_the_disk_gave(checkpoint, kernels, monkeypa
     assert 0 < use.hit_rate < 1 and use.bytes_per_token == use.read_bytes / use.tokens
     assert result.prompt_experts.tokens == result.prompt_tokens
     assert total.read_bytes == use.read_bytes + result.prompt_experts.read_bytes
-    engine._get_runner().model.experts._readers.shutdown()
-    assert total.read_bytes == len(reads) * least // 4
+    engine._get_runner().model.experts._threads.shutdown()
+    assert total.read_bytes == len(reads) * minimum // 4
     spans = [each for each in json.loads(trace.to_json())["traceEvents"] if each["ph"] == "X"]
     tracks = {name: {each["tid"] for each in spans if each["name"] == name} for name in ("read", "compute")}
     assert sum(each["name"] in ("read", "prefetch") for each in spans) == len(reads)
     assert tracks["compute"] and tracks["read"] and not tracks["compute"] & tracks["read"]
 
 
+@pytest.mark.slow
 def test_a_long_chunk_s_working_memory_does_not_grow_with_the_layers(checkpoint, kernels):
     peaks = []
     for layers in (2, 20):
@@ -167,7 +167,7 @@ def test_a_long_chunk_s_working_memory_does_not_grow_with_the_layers(checkpoint,
     assert peaks[1] < 1.4 * peaks[0]
 
 
-def test_files_that_are_not_the_checkpoint_s_are_left_alone(checkpoint, kernels):
+def test_files_outside_the_checkpoint_s_index_are_ignored(checkpoint, kernels):
     file = Path(checkpoint("granitemoe", bits=4, seed=1), "model.safetensors")
     file.rename(file.with_name("old.safetensors"))
     folder = Path(checkpoint("granitemoe", bits=4))
@@ -196,14 +196,14 @@ def read_short(_, monkeypatch):
     monkeypatch.setattr(os, "preadv", lambda *given: preadv(*given) // 8)
 
 
-@pytest.mark.parametrize("harm", [truncate, unplug, overwrite, read_short])
-def test_a_failing_disk_fails_the_request_and_the_engine_lives_on(checkpoint, kernels, monkeypatch, harm):
+@pytest.mark.parametrize("damage", [truncate, unplug, overwrite, read_short])
+def test_a_failing_disk_fails_only_the_request(checkpoint, kernels, monkeypatch, damage):
     folder = checkpoint("granitemoe", bits=4)
     engine = Engine(folder, Options(expert_cache_bytes=layer_bytes(folder)))
     expected, file = engine.generate(PROMPT, (), 5).tokens, Path(folder, "model.safetensors")
     whole = file.read_bytes()
     with monkeypatch.context() as patch:
-        harm(file, patch)
+        damage(file, patch)
         with pytest.raises(WeightsLost, match=r"Cannot read experts from .*model\.safetensors: "):
             engine.generate("Something else", (), 5)
         with pytest.raises(ModelError):
@@ -248,13 +248,13 @@ def test_an_alert_is_answered_between_the_layers_of_a_streamed_prompt(checkpoint
     large.drop_caches()
     first = threading.Lock()
 
-    def noting(self, layer, expert, targets):
+    def recording(self, layer, expert, targets):
         if first.acquire(blocking=False):
             alerts.append(small.stream(PROMPT, (), 3, priority=1))
         answered_by.setdefault(layer, bool(alerts) and alerts[0].wait(0))
         read(self, layer, expert, targets)
 
-    monkeypatch.setattr(reader.ExpertReader, "read", noting)
+    monkeypatch.setattr(reader.ExpertReader, "read", recording)
     monkeypatch.setattr(cache, "MIN_PRECISION", 2)
     tokens = large.generate(PROMPT, (), 3, priority=9).tokens
     assert [alerts[0].result().tokens, tokens] == expected
@@ -280,8 +280,8 @@ def test_the_real_granite_says_the_same_at_every_cache_size():
     expected = resident.generate(question, (), 24)
     resident.unload()
     assert "Paris" in expected.text
-    least = layer_bytes(model, weight_bits=4)
+    minimum = layer_bytes(model, weight_bits=4)
     for layers in (1, 2, 6, 24):
-        engine = Engine(model, Options(weight_bits=4, expert_cache_bytes=layers * least))
+        engine = Engine(model, Options(weight_bits=4, expert_cache_bytes=layers * minimum))
         assert engine.generate(question, (), 24).tokens == expected.tokens
         engine.unload()

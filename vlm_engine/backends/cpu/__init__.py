@@ -1,1 +1,1 @@
-"""The CPU path: a model whose layers run in the C kernels."""
+"""The CPU backend, which runs a model in the C kernels of `metal.cpu`."""

@@ -1,8 +1,6 @@
-"""Runs a model's layers in the C kernels, a whole stack to a call."""
+"""The backend that runs a model's layers in the C kernels, all of them in one call."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -22,11 +20,12 @@ from vlm_engine.backends.base import (
     prefill_range,
 )
 from vlm_engine.backends.prompts import EncodedPrompt
+from vlm_engine.scheduler import Steps
 
 CHUNK_TOKENS = 128
-"""The most that go through the weights at once. It bounds working memory, and an urgent request's wait."""
-MIXTURE_CHUNK_TOKENS = 512
-"""A chunk needs nearly every expert, each for only a few of its tokens."""
+"""The most tokens in one step of a prefill. It bounds working memory, and an urgent request's wait."""
+MOE_CHUNK_TOKENS = 512
+"""Larger for a mixture of experts: a chunk needs nearly every expert, each for only a few of its tokens."""
 
 
 def head_size(config: Any) -> int:
@@ -35,16 +34,18 @@ def head_size(config: Any) -> int:
 
 @dataclass(frozen=True)
 class CpuBackend:
+    """A `ModelBackend`, built for each architecture by a module such as `smolvlm.py`."""
+
     kernels: Kernels
-    embed_prompt: Callable[[EncodedPrompt], Generator[None, None, Floats]] | None
-    """For a prompt with pictures."""
+    embed_prompt: Callable[[EncodedPrompt], Steps[Floats]] | None
+    """Returns the embeddings of a prompt that has images. None for a text model."""
     embeddings: Matrix
     decoder: Transformer
     final_norm: Norm
     head: Matrix
     chunk_tokens: int = CHUNK_TOKENS
-    reuse: PrefixReuse = PrefixReuse.ANY_PREFIX
-    forks_share: bool = True
+    prefix_reuse: PrefixReuse = PrefixReuse.ANY_PREFIX
+    forks_share_memory: bool = True
 
     @property
     def name(self) -> str:
@@ -57,45 +58,43 @@ class CpuBackend:
     def new_cache(self, widths: Widths = ()) -> PagedKVCache:
         return self.decoder.new_cache(widths)
 
-    def score_each(self, context: KVCache, tokens: Sequence[int], widths: Widths) -> Logits:
-        rounded = cast(PagedKVCache, context).recoded(widths)
-        return self.score(self.decoder.decode(self.embeddings.rows(list(tokens)), rounded))
-
-    def read(self, context: KVCache, prompt: EncodedPrompt, end: int) -> Generator[None, None, Logits]:
-        stretch, embedded = prefill_range(context, prompt, end), None
-        if self.embed_prompt and prompt.pictures and prompt.pictures.start in stretch:
+    def prefill(self, cache: KVCache, prompt: EncodedPrompt, end: int) -> Steps[Logits]:
+        positions, embedded = prefill_range(cache, prompt, end), None
+        if self.embed_prompt and prompt.image_span and prompt.image_span.start in positions:
             embedded = yield from self.embed_prompt(prompt)
-        # Of equal length, since each chunk pays for unpacking all the weights, however short it is.
-        for chunk in np.array_split(np.array(stretch), -(-len(stretch) // self.chunk_tokens)):
+        # Chunks are of equal length, since each pays for unpacking all the weights, however short it is.
+        for chunk in np.array_split(np.array(positions), -(-len(positions) // self.chunk_tokens)):
             yield
-            cut = slice(chunk[0], chunk[-1] + 1)
-            rows = self.embeddings.rows(prompt.tokens[cut]) if embedded is None else embedded[cut]
-            hidden = self.decoder.decode(rows, cast(PagedKVCache, context))
-        return cast(Logits, self.score(hidden[-1:])[0])
+            span = slice(chunk[0], chunk[-1] + 1)
+            rows = self.embeddings.rows(prompt.tokens[span]) if embedded is None else embedded[span]
+            hidden = self.decoder.decode(rows, cast(PagedKVCache, cache))
+        return cast(Logits, self.logits(hidden[-1:])[0])
 
-    def batch(self, contexts: Sequence[KVCache]) -> DecodeBatch:
-        return _CpuBatch(self, cast(list[PagedKVCache], list(contexts)))
+    def batch(self, caches: Sequence[KVCache]) -> DecodeBatch:
+        return _CpuBatch(self, cast(list[PagedKVCache], list(caches)))
 
-    def greedy(self, context: KVCache, token: int) -> Generator[int, None, None]:
-        while True:
-            hidden = self.decoder.decode(self.embeddings.rows([token]), cast(PagedKVCache, context))
-            token = int(self.score(hidden).argmax())
-            yield token
+    def decode_greedy(self, cache: KVCache, token: int, *, look_ahead: bool) -> int:
+        hidden = self.decoder.decode(self.embeddings.rows([token]), cast(PagedKVCache, cache))
+        return int(self.logits(hidden).argmax())
 
-    def score(self, hidden: Floats) -> Logits:
+    def logits_with_widths(self, cache: KVCache, tokens: Sequence[int], widths: Widths) -> Logits:
+        copy = cast(PagedKVCache, cache).requantized(widths)
+        return self.logits(self.decoder.decode(self.embeddings.rows(list(tokens)), copy))
+
+    def logits(self, hidden: Floats) -> Logits:
         return check_finite(self.kernels.linear(self.head, hidden, self.final_norm))
 
 
 @dataclass(frozen=True)
 class _CpuBatch:
-    path: CpuBackend
+    backend: CpuBackend
     caches: list[PagedKVCache]
 
     def advance(self, tokens: Sequence[Sequence[int]]) -> Logits:
         check_rows(tokens, len(self.caches))
-        rows = [self.path.embeddings.rows(list(each)) for each in tokens]
-        hidden = self.path.decoder.decode_together(rows, self.caches)
-        return self.path.score(np.stack([each[-1] for each in hidden]))
+        rows = [self.backend.embeddings.rows(list(each)) for each in tokens]
+        hidden = self.backend.decoder.decode_batch(rows, self.caches)
+        return self.backend.logits(np.stack([each[-1] for each in hidden]))
 
     def close(self) -> list[KVCache]:
         return list(self.caches)

@@ -1,6 +1,6 @@
-"""The mixed path: an architecture stays mlx-vlm's own code, and its matrices and experts go to the kernels.
+"""Builds an MLX backend whose matrices and experts run in the CPU kernels. The rest stays mlx-vlm's code.
 
-On a CPU, MLX multiplies quantized weights tens of times more slowly than they do.
+On a CPU, MLX multiplies quantized weights tens of times more slowly than the kernels do.
 """
 
 from collections.abc import Iterator
@@ -17,91 +17,108 @@ from metal.cpu.kernels import Kernels
 from metal.cpu.transformer import ExpertSlots
 from metal.cpu.weights import Matrix
 from vlm_engine import scheduler
-from vlm_engine.backends.cpu import weights as on_cpu
-from vlm_engine.backends.cpu import weights as quantized
-from vlm_engine.backends.cpu.weights import KernelLayer, rows_of
-from vlm_engine.backends.mlx import network as weights
+from vlm_engine.backends.cpu.weights import (
+    KernelLayer,
+    as_rows,
+    open_experts,
+    paths_with_weights,
+    quantized_weights,
+    why_experts_unsupported,
+    why_not_convertible,
+)
 from vlm_engine.backends.mlx.backend import MlxBackend
 from vlm_engine.backends.mlx.cache import ForwardPass
 from vlm_engine.backends.mlx.moe import MoeLayers, RouterLookahead, find_moe, has_experts
-from vlm_engine.backends.mlx.network import module_at, replace_module
+from vlm_engine.backends.mlx.network import load_weights, module_at, replace_module
 from vlm_engine.config import Options, find_family
 from vlm_engine.hub.models import Checkpoint
 from vlm_engine.moe.cache import ExpertCache
 
 
 def why_unsupported(network: Any) -> str | None:
-    """Dense weights in floats are better off with BLAS."""
-    narrow = list(_matrices(network, QuantizedLinear, QuantizedEmbedding))
-    if not find_family(network) or not (narrow or has_experts(network)):
+    """Returns why the kernels cannot help this model, or None if they can. BLAS suits dense floats better."""
+    quantized_paths = list(_matrix_paths(network, QuantizedLinear, QuantizedEmbedding))
+    if not find_family(network) or not (quantized_paths or has_experts(network)):
         return f"there are no CPU kernels for the {network.config.model_type} architecture"
-    obstacle = on_cpu.why_experts_unsupported(find_moe(network)) if has_experts(network) else None
+    reason = why_experts_unsupported(find_moe(network)) if has_experts(network) else None
     tables = [
-        path for path in _matrices(network, Linear, Embedding) if type(module_at(network, path)) is Embedding
+        path
+        for path in _matrix_paths(network, Linear, Embedding)
+        if type(module_at(network, path)) is Embedding
     ]
-    return obstacle or quantized.why_not_convertible(network, narrow + tables)
+    return reason or why_not_convertible(network, quantized_paths + tables)
 
 
-def accelerate(
+def build_backend(
     checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options
 ) -> tuple[MlxBackend, ExpertCache | None]:
     """Takes over a lazily loaded network."""
-    grafts, family = _Grafts(checkpoint, network, kernels, options), find_family(network)
+    patcher, family = _KernelPatcher(checkpoint, network, kernels, options), find_family(network)
     assert family
-    weights.load_weights(network)
-    grafts.look_ahead()
-    path = MlxBackend(ForwardPass(network, family), f"mlx+{kernels.variant}", streams=bool(grafts.cache))
-    return path, grafts.cache
+    load_weights(network)
+    patcher.enable_prefetch()
+    backend = MlxBackend(
+        ForwardPass(network, family), f"mlx+{kernels.variant}", streams_experts=bool(patcher.cache)
+    )
+    return backend, patcher.cache
 
 
-class _Grafts:
+class _KernelPatcher:
+    """Replaces a network's matrices and experts with calls to the kernels."""
+
     def __init__(self, checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options) -> None:
-        """All that can fail comes before any change to the network."""
-        self._mixture = find_moe(network) if has_experts(network) else None
-        self._foresight: RouterLookahead | None = None
+        """Everything that can fail comes before any change to the network."""
+        self._moe = find_moe(network) if has_experts(network) else None
+        self._lookahead: RouterLookahead | None = None
         self.cache: ExpertCache | None = None
-        if self._mixture:
-            experts, self.cache = on_cpu.open_experts(checkpoint, self._mixture, kernels, options)
-        floats = list(_matrices(network, Linear, Embedding))
-        converted = quantized.quantized_weights(checkpoint, floats, options) if floats else None
-        for path in list(_matrices(network, QuantizedLinear, QuantizedEmbedding)):
+        if self._moe:
+            experts, self.cache = open_experts(checkpoint, self._moe, kernels, options)
+        floats = list(_matrix_paths(network, Linear, Embedding))
+        converted = quantized_weights(checkpoint, floats, options) if floats else None
+        for path in list(_matrix_paths(network, QuantizedLinear, QuantizedEmbedding)):
             scheduler.preemption_point()
-            replace_module(network, path, KernelLayer(kernels, _in_place(module_at(network, path))))
+            replace_module(network, path, KernelLayer(kernels, _wrap_quantized(module_at(network, path))))
         for path in floats:
             assert converted
             replace_module(network, path, KernelLayer(kernels, converted.matrix(path)))
-        if self._mixture:
-            self._graft_experts(self._mixture, experts)
+        if self._moe:
+            self._replace_experts(self._moe, experts)
 
-    def look_ahead(self) -> None:
-        """Call it once the other weights are in, since it hides some of them from the network."""
-        if self._mixture and self.cache:
-            self._foresight = RouterLookahead(self._mixture)
+    def enable_prefetch(self) -> None:
+        """Starts predicting experts.
 
-    def _graft_experts(self, mixture: MoeLayers, experts: ExpertSlots) -> None:
+        Call it after the weights are loaded, since it hides some from the network.
+        """
+        if self._moe and self.cache:
+            self._lookahead = RouterLookahead(self._moe)
+
+    def _replace_experts(self, moe: MoeLayers, experts: ExpertSlots) -> None:
         def run(layer: int, x: mx.array, indices: mx.array) -> mx.array:
-            picks = np.ascontiguousarray(indices, np.int32).reshape(-1, mixture.active)
-            guesses = self._foresight.after(layer) if self._foresight else None
+            picks = np.ascontiguousarray(indices, np.int32).reshape(-1, moe.active)
+            predictions = self._lookahead.after(layer) if self._lookahead else None
             y = experts.run(
-                layer, rows_of(x), picks, None if guesses is None else np.ascontiguousarray(guesses)
+                layer, as_rows(x), picks, None if predictions is None else np.ascontiguousarray(predictions)
             )
             return mx.array(y).reshape(*indices.shape, -1)
 
-        for index, layer in enumerate(mixture.layers):
-            replace_module(layer, mixture.wiring.experts, partial(run, index))
+        for index, layer in enumerate(moe.layers):
+            replace_module(layer, moe.architecture.experts, partial(run, index))
 
 
-def _matrices(network: Any, linear: type, table: type) -> Iterator[str]:
-    """Gemma 4's ear is never used, and a tower's table of positions is small."""
-    for path in quantized.paths_with_weights(network):
+def _matrix_paths(network: Any, linear: type, table: type) -> Iterator[str]:
+    """Yields the paths of the modules of these two types that are worth replacing.
+
+    Gemma 4's audio encoder is never used, and a vision encoder's table of positions is small.
+    """
+    for path in paths_with_weights(network):
         module = module_at(network, path)
-        is_words = type(module) is table and path.startswith("language_model.")
-        if is_words or (type(module) is linear and "audio" not in path):
+        is_token_table = type(module) is table and path.startswith("language_model.")
+        if is_token_table or (type(module) is linear and "audio" not in path):
             yield path
 
 
-def _in_place(module: Any) -> Matrix:
-    """On the module's own buffers."""
+def _wrap_quantized(module: Any) -> Matrix:
+    """Returns a `Matrix` on the module's own buffers, without copying them."""
     scales, offsets = (
         np.asarray(each.view(mx.uint16) if each.dtype == mx.bfloat16 else each)
         for each in (module.scales, module.biases)

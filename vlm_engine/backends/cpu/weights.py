@@ -1,4 +1,4 @@
-"""Converts a checkpoint's weights and experts to the format of the CPU kernels."""
+"""Converts a checkpoint's weights to the format of the CPU kernels, once, and loads them from the cache."""
 
 import json
 import math
@@ -34,17 +34,16 @@ _ALIGNMENT = 64
 _FORMAT = 1  # Raise this when what is stored changes.
 _SLICE_ROWS = 8192
 _ROUTERS = (".router.layer", ".router.proj", ".mlp.gate", ".shared_expert_gate")
-"""They are small, and an error there changes which experts run, so they get 8 bits."""
+"""Routers always get 8 bits: they are small, and an error in one changes which experts run."""
 
 _DTYPES = {"U32": np.uint32, "F16": np.float16, "BF16": np.uint16, "F32": np.float32}
 
-# MERGED
-# Named arrays in one file, written one at a time and read in one piece or mapped.
-#
-# Safetensors would need every array in memory at once to write, and does not align them to cache lines.
-
 
 def write_arrays(folder: Path, arrays: Iterable[tuple[str, NDArray[Any]]]) -> None:
+    """Writes named arrays to one file, one at a time.
+
+    Safetensors would need them all in memory at once, and does not align them to cache lines.
+    """
     index = {}
     with (folder / "arrays.bin").open("wb") as file:
         for name, array in arrays:
@@ -55,7 +54,7 @@ def write_arrays(folder: Path, arrays: Iterable[tuple[str, NDArray[Any]]]) -> No
 
 
 def read_arrays(folder: Path, *, is_mapped: bool) -> Arrays:
-    """Raises OSError or ValueError if a file is missing or cut short."""
+    """Maps or reads what `write_arrays` wrote. Raises OSError or ValueError if a file is missing or short."""
     index = json.loads((folder / "index.json").read_bytes())
     with (folder / "arrays.bin").open("rb") as file:
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -69,13 +68,9 @@ def read_arrays(folder: Path, *, is_mapped: bool) -> Arrays:
     }
 
 
-# MERGED
-# A checkpoint's weights as the CPU kernels want them: converted once into the cache, then mapped.
-
-
 @dataclass(frozen=True)
 class QuantizedWeights:
-    """Weights by the path of their mlx-vlm module."""
+    """Converted weights, looked up by the path of their mlx-vlm module."""
 
     arrays: Arrays
 
@@ -95,13 +90,13 @@ class QuantizedWeights:
 
 
 def quantized_weights(checkpoint: Checkpoint, paths: list[str], options: Options) -> QuantizedWeights:
-    """The weights of these modules. Quantized ones keep their width."""
+    """Returns the weights of the modules at `paths`. Those that are already quantized keep their width."""
     width = options.weight_bits or CPU_WEIGHT_BITS
     arrays = checkpoint.derive(
         f"weights{width}",
         [_FORMAT, paths],
         lambda folder: write_arrays(folder, _convert(checkpoint.folder, paths, width)),
-        # A streamed model must outlive its disk, and touching the map of a lost file kills the process.
+        # A streamed model must survive losing its disk, and reading a map of a lost file kills the process.
         partial(read_arrays, is_mapped=options.expert_cache_bytes is None),
     )
     return QuantizedWeights(arrays)
@@ -113,7 +108,7 @@ def paths_with_weights(network: Any) -> list[str]:
 
 
 def why_not_convertible(network: Any, paths: list[str]) -> str | None:
-    """Why these modules cannot be converted as they are, if they cannot. Reads no weights."""
+    """Returns why these modules cannot be converted, or None if they can. It reads no weights."""
     for path, module in ((path, module_at(network, path)) for path in paths):
         if "scales" in module:
             if module.mode != "affine" or module.bits not in BITS or module.group_size not in GROUPS:
@@ -124,7 +119,7 @@ def why_not_convertible(network: Any, paths: list[str]) -> str | None:
 
 
 def _convert(folder: Path, paths: list[str], bits: int) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Empties its own lazy copy of the model as it goes, so one original at a time is in memory."""
+    """Yields the converted arrays. It frees each original as it goes, so only one is in memory at a time."""
     network = load_model(folder, lazy=True)
     for path, module in [(path, module_at(network, path)) for path in paths]:
         scheduler.preemption_point()
@@ -147,7 +142,7 @@ def _convert_module(module: Any, bits: int) -> dict[str, mx.array]:
 
 
 def _quantize(weight: mx.array, bits: int) -> list[mx.array]:
-    """Inputs are padded to a whole group. A table goes in slices, since in fp32 it may take gigabytes."""
+    """Quantizes a matrix, padded to a whole group. It goes in slices, since in fp32 it may take gigabytes."""
     group, slices = 32 if weight.shape[1] % 64 else 64, []
     for start in range(0, len(weight), _SLICE_ROWS):
         rows = weight[start : start + _SLICE_ROWS].astype(mx.float32)
@@ -156,16 +151,12 @@ def _quantize(weight: mx.array, bits: int) -> list[mx.array]:
     return [mx.concatenate(list(parts)) for parts in zip(*slices, strict=True)]
 
 
-# MERGED
-# A matrix in the CPU kernels, with the face of the MLX module that it replaces.
-
-
 class KernelLayer:
-    """Stands in for a linear layer, or for a table of embeddings."""
+    """Replaces an MLX linear layer or embedding table with a matrix in the CPU kernels."""
 
     def __init__(self, kernels: Kernels, matrix: Matrix) -> None:
         self._kernels, self._matrix = kernels, matrix
-        self.weight = mx.zeros((matrix.outputs, 0))  # Some models ask it for their type.
+        self.weight = mx.zeros((matrix.outputs, 0))  # Some models read their dtype from it.
 
     def __call__(self, x: mx.array) -> mx.array:
         if mx.issubdtype(x.dtype, mx.floating):
@@ -173,56 +164,54 @@ class KernelLayer:
         return mx.array(self._matrix.rows(np.asarray(x).ravel().tolist())).reshape(*x.shape, -1)
 
     def as_linear(self, x: mx.array) -> mx.array:
-        rows = rows_of(x)
+        rows = as_rows(x)
         if padding := self._matrix.inputs - rows.shape[1]:
             rows = np.pad(rows, ((0, 0), (0, padding)))
         return mx.array(self._kernels.linear(self._matrix, rows)).reshape(*x.shape[:-1], -1)
 
 
-def rows_of(x: mx.array) -> Floats:
+def as_rows(x: mx.array) -> Floats:
     return np.ascontiguousarray(x.astype(mx.float32)).reshape(-1, x.shape[-1])
 
 
-# MERGED
-# Puts a model's experts into slots for the CPU kernels.
-
-
-def why_experts_unsupported(mixture: MoeLayers) -> str | None:
-    if (kind := mixture.quantization) and (
+def why_experts_unsupported(moe: MoeLayers) -> str | None:
+    """Returns why the kernels cannot run these experts, or None if they can."""
+    if (kind := moe.quantization) and (
         kind.mode != "affine" or kind.bits not in BITS or kind.group not in GROUPS
     ):
         return f"its experts are {kind.bits}-bit {kind.mode} in groups of {kind.group}"
-    if any(width % min(GROUPS) for width in mixture.widths):
+    if any(width % min(GROUPS) for width in moe.widths):
         return f"the widths of its experts are no multiples of {min(GROUPS)}"
     return None
 
 
 def open_experts(
-    checkpoint: Checkpoint, mixture: MoeLayers, kernels: Kernels, options: Options, gain: float = 1
+    checkpoint: Checkpoint, moe: MoeLayers, kernels: Kernels, options: Options, gain: float = 1
 ) -> tuple[ExpertSlots, ExpertCache | None]:
-    """Streamed if the options bound their cache, and otherwise all read now. `gain` scales their outputs."""
-    stock = prepare_expert_files(
-        checkpoint, mixture, options.weight_bits or CPU_WEIGHT_BITS, for_kernels=True
-    )
-    layout, bound = stock.layout, options.expert_cache_bytes
-    assert stock.quantization
-    slots = slots_within(layout, bound) if bound else layout.layers * layout.count
+    """Puts the experts into slots for the kernels. `gain` scales their outputs.
+
+    They are streamed if the options limit their cache, and otherwise all read now.
+    """
+    files = prepare_expert_files(checkpoint, moe, options.weight_bits or CPU_WEIGHT_BITS, for_kernels=True)
+    layout, cache_bytes = files.layout, options.expert_cache_bytes
+    assert files.quantization
+    slots = slots_within(layout, cache_bytes) if cache_bytes else layout.layers * layout.count
     arrays = [aligned_bytes(slots * part.nbytes).reshape(slots, -1) for part in layout.parts]
-    disk = ExpertReader(layout, is_direct=bool(bound))
-    cache = ExpertCache(disk, arrays) if bound else None
+    reader = ExpertReader(layout, is_direct=bool(cache_bytes))
+    cache = ExpertCache(reader, arrays) if cache_bytes else None
     if cache is None:
         for slot in range(slots):
             scheduler.preemption_point()
-            disk.read(*divmod(slot, layout.count), [array[slot] for array in arrays])
+            reader.read(*divmod(slot, layout.count), [array[slot] for array in arrays])
     typed = {
         part.name: array.view(_DTYPES[part.dtype]).reshape(-1, part.shape[1])
         for part, array in zip(layout.parts, arrays, strict=True)
     }
     gate, up, down = (
         Matrix(
-            typed[f"{name}.weight"], typed[f"{name}.scales"], typed[f"{name}.biases"], stock.quantization.bits
+            typed[f"{name}.weight"], typed[f"{name}.scales"], typed[f"{name}.biases"], files.quantization.bits
         )
         for name in PROJECTIONS
     )
-    shape, stacked = (layout.layers, layout.count, mixture.active), (gate, up, replace(down, gain=gain))
-    return ExpertSlots(kernels, stacked, shape, cache, uses_gelu=mixture.wiring.uses_gelu), cache
+    shape, stacked = (layout.layers, layout.count, moe.active), (gate, up, replace(down, gain=gain))
+    return ExpertSlots(kernels, stacked, shape, cache, uses_gelu=moe.architecture.uses_gelu), cache

@@ -1,1 +1,4 @@
-"""Runs any mlx-vlm model on MLX. This is what a Mac uses, and the reference for the CPU path."""
+"""The backends that run mlx-vlm models on MLX.
+
+A Mac uses them, and the CPU backend is tested against them.
+"""

@@ -1,4 +1,4 @@
-"""Runs mlx-vlm's own generation loop: for speculative decoding, and for architectures that have no other backend."""
+"""Runs mlx-vlm's own `generate_step`: for speculation, and for architectures with no other backend."""
 
 from __future__ import annotations
 
@@ -9,237 +9,244 @@ from typing import Any, cast
 
 import mlx.core as mx
 from mlx_vlm.generate.ar import generate_step
-from mlx_vlm.speculative.drafters import load_drafter, validate_drafter_compatibility
+from mlx_vlm.speculative import drafters
 
 from metal.codec import Widths
 from vlm_engine import hub
 from vlm_engine.backends.base import DecodeBatch, KVCache, Logits, PrefixReuse, check_rows
-from vlm_engine.backends.mlx.cache import LayerCache, make_caches, to_numpy
+from vlm_engine.backends.mlx.cache import make_layers, to_numpy
+from vlm_engine.backends.mlx.network import load_weights
 from vlm_engine.backends.prompts import EncodedPrompt
 from vlm_engine.errors import ModelError
+from vlm_engine.scheduler import Steps
 
-# A module is a dict of its arrays and containers, and keeps its other attributes in the usual place.
-_Attributes = list[tuple[Any, dict[str, Any], dict[str, Any]]]
+_NO_TOKEN_LIMIT = -1
 
-_ENDLESS = -1
-
-# MERGED
-# Lets several runs of mlx-vlm's own loop take turns on one model.
-#
-# That loop keeps part of a request's state in attributes of the model (M-RoPE's positions, a drafter's cache),
-# and each architecture names its own. So all attributes are put aside when a run is interrupted by another.
+# An MLX module is a dict of its arrays and containers, and keeps its other attributes in `__dict__`.
+_ModuleStates = list[tuple[Any, dict[str, Any], dict[str, Any]]]
 
 
 class InterleavedRun:
-    """One greedy generation."""
+    """One call of `generate_step`, which can be paused between tokens. It is a `Speculation`."""
 
-    def __init__(self, turns: Interleaver, steps: Generator[Any, None, None]) -> None:
-        self._turns = turns
-        self._steps = steps
-        self.put_aside: _Attributes = []
+    def __init__(self, interleaver: Interleaver, prompt: EncodedPrompt, **settings: Any) -> None:
+        """`settings` are those of `generate_step`. Nothing is computed until the first token is asked for."""
+        self._interleaver = interleaver
+        self._layers = make_layers(interleaver.network)
+        self._steps: Generator[Any, None, None] = generate_step(
+            prompt.ids,
+            interleaver.network,
+            prompt.pixels,
+            prompt.mask,
+            temperature=0,
+            prompt_cache=self._layers,
+            **settings,
+            **prompt.extras,
+        )
+        self.saved_states: _ModuleStates = []
 
-    def __iter__(self) -> InterleavedRun:
-        return self
+    @property
+    def nbytes(self) -> int:
+        return sum(layer.nbytes for layer in self._layers)
 
-    def __next__(self) -> int:
-        self._turns.give_to(self)
-        token, _ = next(self._steps)
-        return int(token)
+    def next_token(self) -> int | None:
+        self._interleaver.switch_to(self)
+        step = next(self._steps, None)
+        return None if step is None else int(step[0])
 
     def close(self) -> None:
         self._steps.close()
 
 
 class Interleaver:
-    def __init__(self, network: Any, draft: Any = None) -> None:
+    """Lets several runs of `generate_step` take turns on one model.
+
+    That function keeps some of a request's state in attributes of the model, such as M-RoPE's positions and
+    a drafter's cache, and each architecture has its own. So all attributes are saved when runs are switched.
+    """
+
+    def __init__(self, network: Any, draft_network: Any = None) -> None:
         self.network = network
-        self._models = [network] if draft is None else [network, draft]
-        self._holder: weakref.ref[InterleavedRun] | None = None
+        self._networks = [network] if draft_network is None else [network, draft_network]
+        self._current: weakref.ref[InterleavedRun] | None = None
 
-    def start(self, prompt: EncodedPrompt, **settings: Any) -> InterleavedRun:
-        """`settings` are those of `generate_step`. Nothing is computed until the first token is asked for."""
-        steps = generate_step(
-            prompt.ids, self.network, prompt.pixels, prompt.mask, temperature=0, **settings, **prompt.extras
-        )
-        return InterleavedRun(self, steps)
-
-    def give_to(self, run: InterleavedRun) -> None:
-        holder = self._holder() if self._holder else None
-        if holder is run:
+    def switch_to(self, run: InterleavedRun) -> None:
+        current = self._current() if self._current else None
+        if current is run:
             return
-        if holder is not None:
-            modules = (module for model in self._models for module in model.modules())
-            holder.put_aside = [(module, dict(module), dict(vars(module))) for module in modules]
-        for module, items, others in run.put_aside:
-            _refill(module, items)
-            _refill(module.__dict__, others)
-        run.put_aside = []
-        self._holder = weakref.ref(run)
+        if current is not None:
+            modules = (module for network in self._networks for module in network.modules())
+            current.saved_states = [(module, dict(module), dict(vars(module))) for module in modules]
+        for module, items, attributes in run.saved_states:
+            _replace_items(module, items)
+            _replace_items(module.__dict__, attributes)
+        run.saved_states = []
+        self._current = weakref.ref(run)
 
 
-def _refill(attributes: dict[str, Any], saved: dict[str, Any]) -> None:
-    dict.clear(attributes)  # A module has methods of its own by these names.
-    dict.update(attributes, saved)
+def _replace_items(target: dict[str, Any], items: dict[str, Any]) -> None:
+    dict.clear(target)  # A module has its own methods with these names.
+    dict.update(target, items)
 
 
-# MERGED
-# The backend for every other architecture: mlx-vlm's own loop, which reuses nothing.
+@dataclass(frozen=True)
+class MlxDrafter:
+    """A `Drafter` that uses mlx-vlm's speculative decoding."""
+
+    interleaver: Interleaver
+    network: Any
+    kind: str
+    """Which of mlx-vlm's methods it uses, such as "mtp"."""
+
+    def speculate(self, prompt: EncodedPrompt, max_tokens: int) -> InterleavedRun:
+        return InterleavedRun(
+            self.interleaver, prompt, max_tokens=max_tokens, draft_model=self.network, draft_kind=self.kind
+        )
 
 
-class _Steering:
-    """Hooks into mlx-vlm's loop, which otherwise chooses every token itself."""
+def load_drafter(draft_name: str, name: str, network: Any) -> MlxDrafter:
+    """Loads a drafter. Raises `ModelError` unless it was trained for `network`, the model called `name`."""
+    folder = hub.fetch(draft_name)
+    try:
+        draft_network, kind = drafters.load_drafter(str(folder), lazy=True)
+        drafters.validate_drafter_compatibility(network, draft_network, kind)
+    except Exception as error:  # mlx-vlm raises every kind.
+        raise ModelError(f"Model {draft_name} cannot draft for {name}: {str(error)[:300]}") from error
+    if not type(draft_network).__module__.startswith("mlx_vlm.speculative."):
+        raise ModelError(
+            f"Model {draft_name} cannot draft for {name}: it is an ordinary model, and mlx-vlm takes "
+            "only a drafter trained for this one (MTP, DFlash or EAGLE-3)"
+        )
+    load_weights(draft_network)
+    return MlxDrafter(Interleaver(network, draft_network), draft_network, kind)
 
-    def __init__(self, first: int | None) -> None:
-        self._first = first
-        self.wanted: int | None = None
+
+class _Hooks:
+    """Takes the logits out of `generate_step`, and makes it use our tokens in place of its own."""
+
+    def __init__(self, first_token: int | None) -> None:
+        self._first_token = first_token
+        self.forced_token: int | None = None
         self.logits: list[mx.array] = []
-        """The latest two. The loop is always a step ahead of the token that it gives."""
+        """The latest two. `generate_step` is always one step ahead of the token that it yields."""
 
-    def note(self, _tokens: mx.array, logits: mx.array) -> mx.array:
+    def record_logits(self, _tokens: mx.array, logits: mx.array) -> mx.array:
         self.logits = [*self.logits[-1:], logits]
         return logits
 
-    def sample(self, scores: mx.array) -> mx.array:
-        first, self._first = self._first, None
-        return scores.argmax(axis=-1) if first is None else mx.array([first])
+    def sample(self, logprobs: mx.array) -> mx.array:
+        first, self._first_token = self._first_token, None
+        return logprobs.argmax(axis=-1) if first is None else mx.array([first])
 
     def pop_forced_token_id(self) -> int | None:
-        """The loop asks this of a thinking budget before it reads each token but the first."""
-        wanted, self.wanted = self.wanted, None
-        return wanted
+        """`generate_step` calls this on its thinking budget before it runs each token but the first."""
+        token, self.forced_token = self.forced_token, None
+        return token
 
 
 @dataclass
-class _Reading:
+class _Prefilled:
     prompt: EncodedPrompt
-    caches: list[LayerCache]
-    steering: _Steering
+    hooks: _Hooks
     run: InterleavedRun
-    guess: int | None
-    """The answer's first token, which the loop has read before the caller could choose it."""
+    first_token: int | None
+    """The token that `generate_step` ran before the caller could choose one. None once the caller has."""
 
 
 class GenericKVCache:
-    """It is its own batch of one."""
+    """A sequence inside `generate_step`.
 
-    def __init__(self, turns: Interleaver) -> None:
-        self._turns = turns
-        self._reading: _Reading | None = None
+    It is a `KVCache` that cannot be forked, and its own batch of one.
+    """
+
+    def __init__(self, interleaver: Interleaver) -> None:
+        self._interleaver = interleaver
+        self._prefilled: _Prefilled | None = None
         self.length = 0
 
     @property
     def nbytes(self) -> int:
-        return sum(cache.nbytes for cache in self._reading.caches) if self._reading else 0
+        return self._prefilled.run.nbytes if self._prefilled else 0
 
     def fork(self, length: int) -> KVCache:
-        raise ValueError("This architecture's contexts cannot be forked")
+        raise ValueError("This architecture's caches cannot be forked")
 
-    def shelve(self) -> KVCache:
+    def snapshot(self) -> KVCache:
         return self.fork(self.length)
 
-    def begin(self, prompt: EncodedPrompt, first: int | None = None) -> Logits:
-        self._reading = None
-        caches, steering = make_caches(self._turns.network), _Steering(first)
-        run = self._turns.start(
+    def prefill(self, prompt: EncodedPrompt, first_token: int | None = None) -> Logits:
+        """Starts again with this prompt, and returns the logits after it."""
+        self._prefilled = None
+        hooks = _Hooks(first_token)
+        run = InterleavedRun(
+            self._interleaver,
             prompt,
-            max_tokens=_ENDLESS,
-            prompt_cache=caches,
-            sampler=steering.sample,
-            logits_processors=[steering.note],
-            thinking_budget_criteria=steering,
+            max_tokens=_NO_TOKEN_LIMIT,
+            sampler=hooks.sample,
+            logits_processors=[hooks.record_logits],
+            thinking_budget_criteria=hooks,
         )
-        self._reading = _Reading(prompt, caches, steering, run, next(run))
+        self._prefilled = _Prefilled(prompt, hooks, run, run.next_token())
         self.length = prompt.ids.size
-        return to_numpy(steering.logits[0][0])
-
-    def take(self, token: int) -> _Reading:
-        if self._reading is None:
-            raise ValueError("This context has read no prompt")
-        if self._reading.guess is None:
-            self._reading.steering.wanted = token
-            next(self._reading.run)
-        elif self._reading.guess != token:
-            self.begin(self._reading.prompt, token)  # Not every cache can take a token back.
-        self._reading.guess = None
-        self.length += 1
-        return self._reading
+        return to_numpy(hooks.logits[0][0])
 
     def advance(self, tokens: Sequence[Sequence[int]]) -> Logits:
         check_rows(tokens, 1)
         for token in tokens[0]:
-            reading = self.take(token)
-        return to_numpy(reading.steering.logits[-1])
+            prefilled = self._add(token)
+        return to_numpy(prefilled.hooks.logits[-1])
+
+    def decode_greedy(self, token: int) -> int:
+        """`generate_step` always looks ahead, so only the first token needs to be given to it."""
+        if self._prefilled and self._prefilled.first_token is None:
+            run, self.length = self._prefilled.run, self.length + 1
+        else:
+            run = self._add(token).run
+        return cast(int, run.next_token())
 
     def close(self) -> list[KVCache]:
         return [self]
 
+    def _add(self, token: int) -> _Prefilled:
+        if self._prefilled is None:
+            raise ValueError("No prompt has been prefilled")
+        if self._prefilled.first_token is None:
+            self._prefilled.hooks.forced_token = token
+            self._prefilled.run.next_token()
+        elif self._prefilled.first_token != token:
+            self.prefill(self._prefilled.prompt, token)  # Not every kind of cache can take a token back.
+        self._prefilled.first_token = None
+        self.length += 1
+        return self._prefilled
+
 
 class GenericBackend:
+    """The backend for any other architecture that mlx-vlm can load. It runs one sequence at a time."""
+
     name = "mlx"
-    forks_share = False
-    reuse = PrefixReuse.NOTHING
+    forks_share_memory = False
+    prefix_reuse = PrefixReuse.NONE
     full_attention_layers = 0
 
-    def __init__(self, turns: Interleaver) -> None:
-        self._turns = turns
+    def __init__(self, interleaver: Interleaver) -> None:
+        self._interleaver = interleaver
 
     def new_cache(self, widths: Widths = ()) -> GenericKVCache:
-        return GenericKVCache(self._turns)
+        return GenericKVCache(self._interleaver)
 
-    def score_each(self, context: KVCache, tokens: Sequence[int], widths: Widths) -> Logits:
-        raise ValueError("This architecture's contexts cannot be compressed")
+    def prefill(self, cache: KVCache, prompt: EncodedPrompt, end: int) -> Steps[Logits]:
+        if cache.length or end != prompt.ids.size:
+            raise ValueError("This architecture prefills only whole prompts, into empty caches")
+        yield  # The only pause: `generate_step` does not yield between its chunks.
+        return cast(GenericKVCache, cache).prefill(prompt)
 
-    def read(self, context: KVCache, prompt: EncodedPrompt, end: int) -> Generator[None, None, Logits]:
-        if context.length or end != prompt.ids.size:
-            raise ValueError("This architecture reads only whole prompts, into new contexts")
-        yield  # The only pause: mlx-vlm's loop makes none between its chunks.
-        return cast(GenericKVCache, context).begin(prompt)
+    def batch(self, caches: Sequence[KVCache]) -> DecodeBatch:
+        if len(caches) != 1:
+            raise ValueError("This architecture's sequences cannot share a batch")
+        return cast(GenericKVCache, caches[0])
 
-    def batch(self, contexts: Sequence[KVCache]) -> DecodeBatch:
-        if len(contexts) != 1:
-            raise ValueError("This architecture's contexts share no batch")
-        return cast(GenericKVCache, contexts[0])
+    def decode_greedy(self, cache: KVCache, token: int, *, look_ahead: bool) -> int:
+        return cast(GenericKVCache, cache).decode_greedy(token)
 
-    def greedy(self, context: KVCache, token: int) -> Generator[int, None, None]:
-        ours = cast(GenericKVCache, context)
-        for likeliest in ours.take(token).run:
-            ours.length += 1
-            yield likeliest
-
-
-# MERGED
-# Speculative decoding: a small model drafts tokens, and the large one checks several in one pass.
-
-
-@dataclass(frozen=True)
-class Drafter:
-    turns: Interleaver
-    draft: Any
-    kind: str
-
-    def speculate(self, prompt: EncodedPrompt, max_tokens: int) -> tuple[InterleavedRun, list[LayerCache]]:
-        """The greedy answer from its first token, and the caches that it fills.
-
-        It reads the whole prompt afresh, without a pause. Other requests may run between its tokens.
-        """
-        caches = make_caches(self.turns.network)
-        run = self.turns.start(
-            prompt, max_tokens=max_tokens, prompt_cache=caches, draft_model=self.draft, draft_kind=self.kind
-        )
-        return run, caches
-
-
-def load_draft(draft_name: str, name: str, network: Any) -> tuple[Any, str]:
-    """A drafter that suits the network, and which of mlx-vlm's methods it uses."""
-    folder = hub.fetch(draft_name)
-    try:
-        draft, kind = load_drafter(str(folder), lazy=True)
-        validate_drafter_compatibility(network, draft, kind)
-    except Exception as error:  # mlx-vlm raises every kind.
-        raise ModelError(f"Model {draft_name} cannot draft for {name}: {str(error)[:300]}") from error
-    if not type(draft).__module__.startswith("mlx_vlm.speculative."):
-        raise ModelError(
-            f"Model {draft_name} cannot draft for {name}: it is a model in its own right, and mlx-vlm takes "
-            "only a drafter trained for this one (MTP, DFlash or EAGLE-3)"
-        )
-    return draft, kind
+    def logits_with_widths(self, cache: KVCache, tokens: Sequence[int], widths: Widths) -> Logits:
+        raise ValueError("This architecture's caches cannot be quantized")

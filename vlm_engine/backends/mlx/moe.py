@@ -36,44 +36,41 @@ DTYPES = {"U8": mx.uint8, "U32": mx.uint32, "F16": mx.float16, "BF16": mx.bfloat
 _FORMAT = 1  # Raise this when what is stored changes.
 _FILE = "experts.bin"
 
-# MERGED
-# Finds the routed experts and their routers in mlx-vlm's networks.
+
+def _ranked(picks: mx.array, scores: mx.array) -> mx.array:
+    return mx.take_along_axis(picks, mx.argsort(-scores, axis=-1), axis=-1)
 
 
-def _ranked(picks: mx.array, shares: mx.array) -> mx.array:
-    return mx.take_along_axis(picks, mx.argsort(-shares, axis=-1), axis=-1)
-
-
-def _guess_granite(layer: Any, h: mx.array, _: int) -> mx.array:
+def _predict_granite(layer: Any, h: mx.array, _: int) -> mx.array:
     return _ranked(*layer.block_sparse_moe.router(layer.post_attention_layernorm(h)))
 
 
-def _guess_qwen(layer: Any, h: mx.array, active: int) -> mx.array:
+def _predict_qwen(layer: Any, h: mx.array, active: int) -> mx.array:
     return mx.argsort(-layer.mlp.gate(layer.post_attention_layernorm(h)), axis=-1)[..., :active]
 
 
 @dataclass(frozen=True)
 class MoeArchitecture:
-    """Paths are within a decoder layer."""
+    """Where an architecture keeps its experts and routers. The paths are within a decoder layer."""
 
     experts: str
     router: str
     norm: str
-    """It takes the residual stream, just before the experts do."""
-    guess: Callable[[Any, mx.array, int], mx.array]
-    """What a layer would pick for this residual stream, the likeliest first."""
-    active_name: str = "num_experts_per_tok"
+    """The norm that takes the residual stream just before the experts."""
+    predict: Callable[[Any, mx.array, int], mx.array]
+    """Returns the experts that a layer would pick for a residual stream, the most likely first."""
+    top_k_key: str = "num_experts_per_tok"
     uses_gelu: bool = False
 
 
-_WIRINGS = {
+_ARCHITECTURES = {
     "granitemoe": MoeArchitecture(
         "block_sparse_moe.switch_mlp",
         "block_sparse_moe.router.layer",
         "post_attention_layernorm",
-        _guess_granite,
+        _predict_granite,
     ),
-    "qwen3_5_moe": MoeArchitecture("mlp.switch_mlp", "mlp.gate", "post_attention_layernorm", _guess_qwen),
+    "qwen3_5_moe": MoeArchitecture("mlp.switch_mlp", "mlp.gate", "post_attention_layernorm", _predict_qwen),
     "gemma4": MoeArchitecture(
         "experts.switch_glu",
         "router.proj",
@@ -94,17 +91,19 @@ class ExpertQuantization:
 
 @dataclass(frozen=True)
 class MoeLayers:
-    wiring: MoeArchitecture
+    """A network's layers of experts. Each has `count` experts, of which a token uses `active`."""
+
+    architecture: MoeArchitecture
     layers: list[Any]
     count: int
     active: int
     shapes: dict[str, tuple[int, ...]]
-    """Of the parts of one expert, as the checkpoint has them."""
+    """The shape of each part of one expert, as the checkpoint stores it."""
     quantization: ExpertQuantization | None
 
     @property
     def widths(self) -> tuple[int, int]:
-        """Of an expert's input, and of its hidden layer."""
+        """The widths of an expert's input and of its hidden layer."""
         return self.shapes["down_proj.weight"][0], self.shapes["up_proj.weight"][0]
 
 
@@ -113,43 +112,45 @@ def has_experts(network: Any) -> bool:
 
 
 def find_moe(network: Any) -> MoeLayers:
-    """Raises `ModelError`, with the reason, unless its experts can be taken out of it."""
+    """Finds a network's experts. Raises `ModelError`, with the reason, if they cannot be streamed."""
     if not has_experts(network):
         raise ModelError("it has no experts")
-    if (wiring := _WIRINGS.get(model_type_of(network))) is None:
+    if (architecture := _ARCHITECTURES.get(model_type_of(network))) is None:
         raise ModelError(f"the experts of the {network.config.model_type} architecture cannot be streamed")
     layers = list(network.language_model.model.layers)
-    blocks = [module_at(layer, wiring.experts) for layer in layers]
+    blocks = [module_at(layer, architecture.experts) for layer in layers]
     shapes = [
         {name: array.shape[1:] for name, array in dict(tree_flatten(b.parameters())).items()} for b in blocks
     ]
     kinds = {_quantization(block[name]) for block in blocks for name in PROJECTIONS}
     if len(kinds) > 1 or any(each != shapes[0] for each in shapes):
         raise ModelError("its experts are not all of one size and one width")
-    active = getattr(getattr(network.config, "text_config", None) or network.config, wiring.active_name)
-    return MoeLayers(wiring, layers, blocks[0].num_experts, active, shapes[0], kinds.pop())
+    active = getattr(getattr(network.config, "text_config", None) or network.config, architecture.top_k_key)
+    return MoeLayers(architecture, layers, blocks[0].num_experts, active, shapes[0], kinds.pop())
 
 
 class RouterLookahead:
-    """Asks each layer's router early, with the residual stream of the layer before."""
+    """Predicts the next layer's experts, by running its router on this layer's residual stream."""
 
-    def __init__(self, mixture: MoeLayers) -> None:
-        self._mixture = mixture
-        self._stream = mx.array(0)
-        for layer in mixture.layers:
-            replace_module(layer, mixture.wiring.norm, self._tapped(module_at(layer, mixture.wiring.norm)))
+    def __init__(self, moe: MoeLayers) -> None:
+        self._moe = moe
+        self._residual = mx.array(0)
+        for layer in moe.layers:
+            replace_module(
+                layer, moe.architecture.norm, self._tapped(module_at(layer, moe.architecture.norm))
+            )
 
     def after(self, layer: int) -> mx.array | None:
-        """Lazy guesses for the next layer, as [rows, active]."""
-        mixture = self._mixture
-        if layer + 1 == len(mixture.layers):
+        """Returns lazy predictions for the layer after `layer`, as [rows, active]."""
+        moe = self._moe
+        if layer + 1 == len(moe.layers):
             return None
-        guesses = mixture.wiring.guess(mixture.layers[layer + 1], self._stream, mixture.active)
-        return guesses.reshape(-1, mixture.active).astype(mx.int32)
+        predictions = moe.architecture.predict(moe.layers[layer + 1], self._residual, moe.active)
+        return predictions.reshape(-1, moe.active).astype(mx.int32)
 
     def _tapped(self, norm: Any) -> Callable[[mx.array], Any]:
         def tap(h: mx.array) -> Any:
-            self._stream = h
+            self._residual = h
             return norm(h)
 
         return tap
@@ -162,79 +163,89 @@ def _quantization(projection: Any) -> ExpertQuantization | None:
     )
 
 
-# MERGED
-# The files that a model's experts are read from: its own, or a quantized copy that is made once.
-
-
 @dataclass(frozen=True)
 class ExpertFiles:
+    """The files that experts are read from: the checkpoint's own, or a quantized copy that is made once."""
+
     layout: ExpertLayout
     quantization: ExpertQuantization | None
 
 
 def prepare_expert_files(
-    checkpoint: Checkpoint, mixture: MoeLayers, bits: int | None, *, for_kernels: bool
+    checkpoint: Checkpoint, moe: MoeLayers, bits: int | None, *, for_kernels: bool
 ) -> ExpertFiles:
-    """`bits` are for experts that are not quantized. With none, they are read as they are."""
-    own = find_layout(checkpoint.folder, len(mixture.layers), mixture.count, mixture.shapes)
-    if mixture.quantization or not bits:
-        return ExpertFiles(own, mixture.quantization)
-    # Each is rounded just as it would be if it were resident on the same path.
-    stored = own.parts[0].dtype
+    """Indexes the experts. If they are not quantized and `bits` is given, it quantizes them first."""
+    original = find_layout(checkpoint.folder, len(moe.layers), moe.count, moe.shapes)
+    if moe.quantization or not bits:
+        return ExpertFiles(original, moe.quantization)
+    # Each is quantized exactly as the same backend would if it were not streamed.
+    stored = original.parts[0].dtype
     working, kept = ("F32", "F16") if for_kernels else ("BF16" if stored == "F32" else stored,) * 2
-    quantization = ExpertQuantization(bits, 32 if any(width % 64 for width in mixture.widths) else 64)
-    parts = _quantized_parts(own, quantization, kept)
+    quantization = ExpertQuantization(bits, 32 if any(width % 64 for width in moe.widths) else 64)
+    parts = _quantized_parts(original, quantization, kept)
 
     def convert(folder: Path) -> None:
         log.warning("Quantizing the experts of %s to %d bits. This happens once.", checkpoint.name, bits)
-        _convert(own, parts, quantization, DTYPES[working], folder / _FILE)
+        _convert(original, parts, quantization, DTYPES[working], folder / _FILE)
 
     layout = checkpoint.derive(
-        f"experts{bits}", [_FORMAT, working, ALIGNMENT], convert, lambda at: _records(own, parts, at / _FILE)
+        f"experts{bits}",
+        [_FORMAT, working, ALIGNMENT],
+        convert,
+        lambda at: _converted_layout(original, parts, at / _FILE),
     )
     return ExpertFiles(layout, quantization)
 
 
 def _quantized_parts(
-    own: ExpertLayout, quantization: ExpertQuantization, numbers: str
+    original: ExpertLayout, quantization: ExpertQuantization, scale_dtype: str
 ) -> tuple[ExpertPart, ...]:
-    shapes, parts = {part.name: part.shape for part in own.parts}, []
+    shapes, parts = {part.name: part.shape for part in original.parts}, []
     for name in PROJECTIONS:
         outputs, inputs = shapes[f"{name}.weight"]
         parts.append(ExpertPart(f"{name}.weight", "U32", (outputs, inputs * quantization.bits // 32)))
         parts += [
-            ExpertPart(f"{name}.{kind}", numbers, (outputs, inputs // quantization.group))
+            ExpertPart(f"{name}.{kind}", scale_dtype, (outputs, inputs // quantization.group))
             for kind in ("scales", "biases")
         ]
     return tuple(parts)
 
 
 def _record_bytes(parts: tuple[ExpertPart, ...]) -> int:
-    """An expert's parts lie together and start on a boundary, so that it takes one direct read."""
+    """The size of an expert in the quantized copy.
+
+    Its parts are together and aligned, for one direct read.
+    """
     return -(-sum(part.nbytes for part in parts) // ALIGNMENT) * ALIGNMENT
 
 
-def _records(own: ExpertLayout, parts: tuple[ExpertPart, ...], file: Path) -> ExpertLayout:
-    shard, starts = Shard.of(file), np.arange(own.layers * own.count) * _record_bytes(parts)
+def _converted_layout(original: ExpertLayout, parts: tuple[ExpertPart, ...], file: Path) -> ExpertLayout:
+    shard, starts = Shard.of(file), np.arange(original.layers * original.count) * _record_bytes(parts)
     if shard.size != len(starts) * _record_bytes(parts):
         raise ValueError(f"{file.name} is cut short")
-    offsets = starts.reshape(own.layers, own.count, 1) + np.cumsum([0, *(part.nbytes for part in parts[:-1])])
+    offsets = starts.reshape(original.layers, original.count, 1) + np.cumsum(
+        [0, *(part.nbytes for part in parts[:-1])]
+    )
     return ExpertLayout(parts, (shard,), np.stack([np.zeros_like(offsets), offsets], axis=-1))
 
 
 def _convert(
-    own: ExpertLayout, parts: tuple[ExpertPart, ...], to: ExpertQuantization, working: mx.Dtype, file: Path
+    original: ExpertLayout,
+    parts: tuple[ExpertPart, ...],
+    to: ExpertQuantization,
+    working: mx.Dtype,
+    file: Path,
 ) -> None:
-    """One expert at a time is in memory, however large the shards are."""
-    disk, buffers = (
-        ExpertReader(own, is_direct=False),
-        [np.empty(part.nbytes, np.uint8) for part in own.parts],
+    """Writes the quantized copy. One expert at a time is in memory, however large the shards are."""
+    reader, buffers = (
+        ExpertReader(original, is_direct=False),
+        [np.empty(part.nbytes, np.uint8) for part in original.parts],
     )
-    sources = {part.name: (part, buffer) for part, buffer in zip(own.parts, buffers, strict=True)}
+    sources = {part.name: (part, buffer) for part, buffer in zip(original.parts, buffers, strict=True)}
     with file.open("wb") as out:
-        for layer, expert in np.ndindex(own.layers, own.count):
+        for layer, expert in np.ndindex(original.layers, original.count):
             scheduler.preemption_point()
-            disk.read(layer, expert, buffers)
+            reader.read(layer, expert, buffers)
             arrays: list[mx.array] = []
             for part, buffer in (sources[f"{name}.weight"] for name in PROJECTIONS):
                 weight = mx.array(buffer).view(DTYPES[part.dtype]).reshape(part.shape)
@@ -244,41 +255,40 @@ def _convert(
             out.write(bytes(-out.tell() % ALIGNMENT))
 
 
-# MERGED
-# Streams experts on MLX. Slots are MLX's own arrays, so mlx-vlm's own module computes from them.
-
-
 class StreamedExperts:
-    def __init__(
-        self, checkpoint: Checkpoint, mixture: MoeLayers, bits: int | None, cache_bytes: int
-    ) -> None:
-        """Takes the experts out of a lazily loaded network."""
-        stock, self._mixture = prepare_expert_files(checkpoint, mixture, bits, for_kernels=False), mixture
-        slots = slots_within(stock.layout, cache_bytes)
-        self._slots = {p.name: mx.zeros((slots, *p.shape), DTYPES[p.dtype]) for p in stock.layout.parts}
-        self.cache = ExpertCache(
-            ExpertReader(stock.layout, is_direct=True), list(map(_memory, self._slots.values()))
-        )
-        self._block = module_at(mixture.layers[0], mixture.wiring.experts)
-        if stock.quantization and not mixture.quantization:
-            for name in PROJECTIONS:
-                self._block[name] = self._block[name].to_quantized(stock.quantization.group, bits)
-        self._use(self._slots)
-        for index, layer in enumerate(mixture.layers):
-            replace_module(layer, mixture.wiring.experts, partial(self._run, index))
-        self._foresight: RouterLookahead | None = None
-        self._latest: mx.array | None = None
+    """Streams experts on MLX. The slots are MLX arrays, so mlx-vlm's own module computes from them."""
 
-    def look_ahead(self) -> None:
-        """Call it once the other weights are in, since it hides some of them from the network."""
-        self._foresight = RouterLookahead(self._mixture)
+    def __init__(self, checkpoint: Checkpoint, moe: MoeLayers, bits: int | None, cache_bytes: int) -> None:
+        """Takes the experts out of a lazily loaded network."""
+        files, self._moe = prepare_expert_files(checkpoint, moe, bits, for_kernels=False), moe
+        slots = slots_within(files.layout, cache_bytes)
+        self._slots = {p.name: mx.zeros((slots, *p.shape), DTYPES[p.dtype]) for p in files.layout.parts}
+        self.cache = ExpertCache(
+            ExpertReader(files.layout, is_direct=True), list(map(_as_bytes, self._slots.values()))
+        )
+        self._block = module_at(moe.layers[0], moe.architecture.experts)
+        if files.quantization and not moe.quantization:
+            for name in PROJECTIONS:
+                self._block[name] = self._block[name].to_quantized(files.quantization.group, bits)
+        self._set_weights(self._slots)
+        for index, layer in enumerate(moe.layers):
+            replace_module(layer, moe.architecture.experts, partial(self._run, index))
+        self._lookahead: RouterLookahead | None = None
+        self._last_output: mx.array | None = None
+
+    def enable_prefetch(self) -> None:
+        """Starts predicting experts.
+
+        Call it after the weights are loaded, since it hides some from the network.
+        """
+        self._lookahead = RouterLookahead(self._moe)
 
     def _run(self, layer: int, x: mx.array, indices: mx.array) -> mx.array:
         picks = indices.reshape(-1, indices.shape[-1]).astype(mx.int32)
-        guesses = self._foresight.after(layer) if self._foresight else None
-        # The layer's one wait. After it nothing is reading the slots, so they may be written.
-        mx.eval(picks, guesses, self._latest)
-        self.cache.request(layer, np.asarray(picks), None if guesses is None else np.asarray(guesses))
+        predictions = self._lookahead.after(layer) if self._lookahead else None
+        # The layer's only synchronization. After it nothing is reading the slots, so they may be written.
+        mx.eval(picks, predictions, self._last_output)
+        self.cache.request(layer, np.asarray(picks), None if predictions is None else np.asarray(predictions))
         slots = self.cache.collect_all()[np.asarray(picks)]
         arrays, floats = (
             self._slots,
@@ -289,17 +299,17 @@ class StreamedExperts:
             needed, slots = np.unique(slots, return_inverse=True)
             arrays = {name: array[mx.array(needed)] for name, array in arrays.items()}
             arrays |= {name: arrays[name].astype(x.dtype) for name in floats}
-        self._use(arrays)
+        self._set_weights(arrays)
         y: mx.array = self._block(x, mx.array(slots.astype(np.uint32)).reshape(indices.shape))
-        self._use(self._slots)
-        self._latest = y
+        self._set_weights(self._slots)
+        self._last_output = y
         return y
 
-    def _use(self, arrays: dict[str, mx.array]) -> None:
+    def _set_weights(self, arrays: dict[str, mx.array]) -> None:
         self._block.update(tree_unflatten(list(arrays.items())))
 
 
-def _memory(array: Any) -> Bytes:
-    """The array's own buffer, a row for each slot. On a Mac the GPU shares it."""
+def _as_bytes(array: Any) -> Bytes:
+    """Returns the array's own buffer, with a row for each slot. On a Mac the GPU shares it."""
     mx.eval(array)
     return np.asarray(array.view(mx.uint8)).reshape(len(array), -1)

@@ -24,16 +24,17 @@ _FORMAT = 2  # Raise this when what is stored changes.
 _FILE = "weights.safetensors"
 _GROUPS = (64, 32)
 
-# MERGED
-# Finds and replaces the modules of a network, by their dotted paths.
-
 
 def module_at(root: Any, path: str) -> Any:
+    """Returns the module at a dotted path."""
     return reduce(lambda m, name: m[int(name)] if name.isdigit() else getattr(m, name), path.split("."), root)
 
 
 def replace_module(root: Any, path: str, replacement: object) -> None:
-    """What is no `Module` drops out of the network's parameters, so what it replaces is never read."""
+    """Replaces the module at a dotted path.
+
+    If the replacement is not a `Module`, the old weights leave the network's parameters and are never read.
+    """
     above, _, name = path.rpartition(".")
     parent = module_at(root, above) if above else root
     if isinstance(parent, list):
@@ -42,18 +43,15 @@ def replace_module(root: Any, path: str, replacement: object) -> None:
         setattr(parent, name, replacement)
 
 
-# MERGED
-# Works around what mlx-vlm 0.8 gets wrong.
-
-
 def apply_patches(network: Any) -> None:
+    """Swaps the classes of the network's modules that have bugs for the subclasses below."""
     for module in network.modules():
-        if type(module) in _MENDED:
-            module.__class__ = _MENDED[type(module)]
+        if type(module) in _PATCHED_CLASSES:
+            module.__class__ = _PATCHED_CLASSES[type(module)]
 
 
 class _ScaledGranite(GraniteMoEModel):
-    """mlx-vlm scales only embeddings that are passed in, so from token ids Granite talks nonsense."""
+    """Always scales the embeddings. mlx-vlm scales only those passed in, so token ids give nonsense."""
 
     def __call__(self, inputs: mx.array, cache: Any = None, inputs_embeds: mx.array | None = None) -> Any:
         embeddings = self.embed_tokens(inputs) if inputs_embeds is None else inputs_embeds
@@ -61,7 +59,7 @@ class _ScaledGranite(GraniteMoEModel):
 
 
 class _ResumingGemma(Gemma4TextModel):
-    """mlx-vlm lets a picture's tokens see each other only if the cache is empty, and is silent otherwise."""
+    """Lets an image's tokens attend to each other after a cached prefix. mlx-vlm silently does not."""
 
     def _apply_blockwise_bidirectional_overlay(
         self, base_mask: mx.array, mm_token_type_ids: mx.array
@@ -72,8 +70,8 @@ class _ResumingGemma(Gemma4TextModel):
         return mx.concatenate([old, new], axis=-1)
 
 
-class _SettlingDeltaNet(Qwen3_5GatedDeltaNet):
-    """A state that stays lazy keeps its layer's inputs alive, for every layer, until the chunk ends."""
+class _EagerDeltaNet(Qwen3_5GatedDeltaNet):
+    """Evaluates its state at once. A lazy state keeps every layer's inputs alive until the chunk ends."""
 
     def __call__(self, inputs: mx.array, mask: mx.array | None = None, cache: Any = None) -> mx.array:
         output = super().__call__(inputs, mask, cache)
@@ -82,18 +80,15 @@ class _SettlingDeltaNet(Qwen3_5GatedDeltaNet):
         return output
 
 
-_MENDED: dict[type, type] = {
+_PATCHED_CLASSES: dict[type, type] = {
     GraniteMoEModel: _ScaledGranite,
     Gemma4TextModel: _ResumingGemma,
-    Qwen3_5GatedDeltaNet: _SettlingDeltaNet,
+    Qwen3_5GatedDeltaNet: _EagerDeltaNet,
 }
-
-# MERGED
-# Brings a lazily loaded network's weights into memory, in the form that suits the device.
 
 
 def quantize_weights(network: Any, checkpoint: Checkpoint, bits: int, kind: str) -> None:
-    """Swaps the weights for quantized ones, which are made once and kept in the cache as `kind`."""
+    """Replaces the weights with quantized ones, which are made once and kept in the cache as `kind`."""
     name = checkpoint.name
     if any("scales" in module for module in network.modules()):
         return
@@ -102,15 +97,16 @@ def quantize_weights(network: Any, checkpoint: Checkpoint, bits: int, kind: str)
         return
     _quantize(network, bits)
     try:
-        network.load_weights(list(_stored(network, checkpoint, f"mlx-{kind}{bits}").items()))
+        network.load_weights(list(_cached_weights(network, checkpoint, f"mlx-{kind}{bits}").items()))
     except ModelError as error:  # The cache is full or read-only.
         log.warning("%s is quantized again at each load: %s", name, error)
 
 
 def load_weights(network: Any) -> None:
+    """Reads the weights into memory."""
     if mx.default_device().type == mx.DeviceType.cpu:
         network.set_dtype(mx.float32)  # Only fp32 reaches BLAS, and bf16 experts crash on a CPU.
-    _evaluate_singly(network)
+    _evaluate_one_by_one(network)
 
 
 def has_fast_quantized_matmul() -> bool:
@@ -118,7 +114,10 @@ def has_fast_quantized_matmul() -> bool:
 
 
 def _quantize(network: Any, bits: int) -> None:
-    """Lazily, so that it reads nothing. As in mlx-vlm's own conversions, the vision tower stays in floats."""
+    """Quantizes lazily, reading nothing.
+
+    As in mlx-vlm's own conversions, the vision encoder stays in floats.
+    """
     choose = getattr(network, "quant_predicate", None) or (lambda path, module: True)
     may_halve = getattr(network, "cast_predicate", None) or (lambda path: True)
 
@@ -129,7 +128,9 @@ def _quantize(network: Any, bits: int) -> None:
         if skip_multimodal_module(path) or not hasattr(module, "to_quantized"):
             return False
         choice = choose(path, module)  # Some architectures keep their routers wider.
-        widths = module.weight.shape[1:]  # Both of an expert's, so that it is rounded as a streamed one is.
+        widths = module.weight.shape[
+            1:
+        ]  # For an expert both widths, to match the groups of streamed experts.
         group = next((group for group in _GROUPS if not any(width % group for width in widths)), None)
         if not choice or not group:
             return False
@@ -139,9 +140,9 @@ def _quantize(network: Any, bits: int) -> None:
     quantize(network, class_predicate=layout)
 
 
-def _stored(network: Any, checkpoint: Checkpoint, kind: str) -> dict[str, mx.array]:
+def _cached_weights(network: Any, checkpoint: Checkpoint, kind: str) -> dict[str, mx.array]:
     def save(folder: Path) -> None:
-        _evaluate_singly(network)
+        _evaluate_one_by_one(network)
         try:
             mx.save_safetensors(str(folder / _FILE), dict(tree_flatten(network.parameters())))
         except RuntimeError as error:  # How MLX reports a full disk.
@@ -156,8 +157,8 @@ def _read(folder: Path) -> dict[str, mx.array]:
     return arrays
 
 
-def _evaluate_singly(network: Any) -> None:
-    """So that only one original at a time is in memory beside what is made from it."""
+def _evaluate_one_by_one(network: Any) -> None:
+    """Evaluates the weights so that only one original at a time is in memory beside its converted form."""
     for array in dict(tree_flatten(network.parameters())).values():
         scheduler.preemption_point()
         mx.eval(array)

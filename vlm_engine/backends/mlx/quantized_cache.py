@@ -1,4 +1,7 @@
-"""A full-attention layer's cache on MLX, compressed. Its arrays never change, so forks share them."""
+"""A full-attention layer's KV cache on MLX, quantized with TurboQuant.
+
+Its arrays never change, so forks share them.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +20,11 @@ from metal.reference import PackedBlocks
 
 
 @dataclass(frozen=True)
-class _Held:
-    """One sequence's keys and values, all rotated. `sinks` and `recent` are [2, key heads, tokens, size]."""
+class _StoredKV:
+    """One sequence's keys and values, all rotated: packed blocks, and the unpacked first and latest tokens.
+
+    `sinks` and `recent` are [2, key heads, tokens, size].
+    """
 
     codec: KVCodec
     length: int
@@ -34,8 +40,8 @@ class _Held:
     def num_blocks(self) -> int:
         return self.packed.num_blocks if self.packed else 0
 
-    def with_packed(self, blocks: int) -> _Held:
-        """With that many blocks packed in all. A last one that is short is filled with its last token."""
+    def with_packed(self, blocks: int) -> _StoredKV:
+        """Returns it with `blocks` blocks packed in all. A short last block is filled with its last token."""
         tokens = (blocks - self.num_blocks) * BLOCK_TOKENS
         if tokens <= 0:
             return self
@@ -54,7 +60,7 @@ class _Held:
         joined = (mx.concatenate(list(pair), axis=1) for pair in zip(self.packed, new, strict=True))
         return replace(self, packed=PackedBlocks(*joined), recent=recent)
 
-    def cut(self, length: int) -> _Held:
+    def truncated(self, length: int) -> _StoredKV:
         full, rest = divmod(length, BLOCK_TOKENS)
         if self.packed is None or full >= self.num_blocks:
             kept = self.recent[:, :, : length - self.num_blocks * BLOCK_TOKENS]
@@ -63,47 +69,54 @@ class _Held:
         recent = mx.stack(list(unpacked)).astype(self.recent.dtype)
         if full == 0:
             recent = mx.concatenate([self.sinks, recent[:, :, self.sinks.shape[2] :]], axis=2)
-            return _Held(self.codec, length, None, self.sinks[:, :, :0], mx.contiguous(recent[:, :, :rest]))
+            return _StoredKV(
+                self.codec, length, None, self.sinks[:, :, :0], mx.contiguous(recent[:, :, :rest])
+            )
         packed = self.packed.blocks(0, full).map(mx.contiguous)
-        return _Held(self.codec, length, packed, self.sinks, mx.contiguous(recent[:, :, :rest]))
+        return _StoredKV(self.codec, length, packed, self.sinks, mx.contiguous(recent[:, :, :rest]))
 
     def attend(self, queries: mx.array, scale: float, mask: mx.array | None) -> mx.array:
-        """The queries, as [heads, L, size], are those of the last L tokens. With no mask it is causal."""
-        (heads, L, D), H, turn = queries.shape, self.recent.shape[1], mx.array(self.codec.rotation)
-        asked = (queries.astype(mx.float32) @ turn * scale).reshape(H, -1, D)
+        """Attention for the last L tokens, whose `queries` are [heads, L, size].
+
+        With no mask it is causal.
+        """
+        (heads, L, D), H, rotation = queries.shape, self.recent.shape[1], mx.array(self.codec.rotation)
+        query = (queries.astype(mx.float32) @ rotation * scale).reshape(H, -1, D)
         keys, values = mx.concatenate([self.sinks, self.recent], axis=2)
         if L == 1 and self.packed and (launcher := launcher_for(self.codec, heads // H, keys.dtype)):
-            out: mx.array = launcher.attend(asked, self.packed, keys, values)
+            out: mx.array = launcher.attend(query, self.packed, keys, values)
         else:
             new = mx.tri(L, L, 0, mx.bool_) if mask is None else mask.reshape(L, -1)[:, -L:]
-            seen = mx.concatenate([mx.ones((L, keys.shape[1] - L), mx.bool_), new], axis=1)
+            visible = mx.concatenate([mx.ones((L, keys.shape[1] - L), mx.bool_), new], axis=1)
             out = reference.attend(
-                self.codec, asked, self.packed, keys, values, mx.tile(seen, (heads // H, 1))
+                self.codec, query, self.packed, keys, values, mx.tile(visible, (heads // H, 1))
             )
-        return (out.reshape(heads, L, D) @ turn.T).astype(queries.dtype)
+        return (out.reshape(heads, L, D) @ rotation.T).astype(queries.dtype)
 
 
 @dataclass(frozen=True)
-class _View:
-    """What a model gets in place of keys and values. Gemma 4 passes it on to the layers that share it."""
+class _KVView:
+    """What the model gets in place of keys and values. Gemma 4 passes it on to the layers that share it."""
 
-    rows: list[_Held | None]
+    rows: list[_StoredKV | None]
     counts: list[int]
     shape: tuple[int, ...]
 
 
 class QuantizedLayerCache:
-    def __init__(self, bits: tuple[int, int], held: _Held | None = None) -> None:
-        self.bits_each = bits  # mlx-vlm takes any cache with `bits` for one of its own.
-        self.held = held
+    """The cache of one layer of one sequence, with the interface of an mlx-vlm cache."""
+
+    def __init__(self, bits: tuple[int, int], stored: _StoredKV | None = None) -> None:
+        self.bits_each = bits  # Not `bits`: mlx-vlm takes a cache with that attribute for its own kind.
+        self.stored = stored
 
     @property
     def offset(self) -> int:
-        return self.held.length if self.held else 0
+        return self.stored.length if self.stored else 0
 
     @property
     def state(self) -> list[mx.array]:
-        return self.held.arrays if self.held else []
+        return self.stored.arrays if self.stored else []
 
     @property
     def nbytes(self) -> int:
@@ -112,40 +125,40 @@ class QuantizedLayerCache:
     def make_mask(self, count: int, return_array: bool = False, window_size: int | None = None) -> Any:
         return mx.tri(count, self.offset + count, self.offset, mx.bool_) if return_array else "causal"
 
-    def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[_View, _View]:
-        seen = self.add(keys[0], values[0])
-        view = _View([seen], [keys.shape[2]], (*keys.shape[:2], self.offset, keys.shape[3]))
+    def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[_KVView, _KVView]:
+        visible = self.add(keys[0], values[0])
+        view = _KVView([visible], [keys.shape[2]], (*keys.shape[:2], self.offset, keys.shape[3]))
         return view, view
 
-    def add(self, keys: mx.array, values: mx.array) -> _Held:
-        """Returns what the new tokens attend to, in which they are not yet packed."""
+    def add(self, keys: mx.array, values: mx.array) -> _StoredKV:
+        """Adds tokens, and returns what they attend to, in which they are not yet packed."""
         codec = KVCodec(keys.shape[2], *self.bits_each)
         new = (mx.stack([keys, values]).astype(mx.float32) @ mx.array(codec.rotation)).astype(keys.dtype)
-        held = self.held or _Held(codec, 0, None, new[:, :, :0], new[:, :, :0])
-        seen = replace(
-            held, length=held.length + keys.shape[1], recent=mx.concatenate([held.recent, new], axis=2)
+        stored = self.stored or _StoredKV(codec, 0, None, new[:, :, :0], new[:, :, :0])
+        visible = replace(
+            stored, length=stored.length + keys.shape[1], recent=mx.concatenate([stored.recent, new], axis=2)
         )
-        self.held = seen.with_packed(blocks_to_pack(seen.length))
-        return seen
+        self.stored = visible.with_packed(blocks_to_pack(visible.length))
+        return visible
 
     def fork(self, length: int) -> QuantizedLayerCache:
-        return QuantizedLayerCache(self.bits_each, self.held and self.held.cut(length))
+        return QuantizedLayerCache(self.bits_each, self.stored and self.stored.truncated(length))
 
-    def recode(self, bits: tuple[int, int]) -> None:
-        """Rounds what is packed again, to other widths."""
-        if self.held and bits != self.bits_each:
-            old, codec = self.held, KVCodec(self.held.codec.size, *bits)
+    def requantize(self, bits: tuple[int, int]) -> None:
+        """Quantizes the packed blocks again, to other widths."""
+        if self.stored and bits != self.bits_each:
+            old, codec = self.stored, KVCodec(self.stored.codec.size, *bits)
             packed = old.packed and reference.pack(codec, *reference.unpack(old.codec, old.packed))
-            self.held = replace(old, codec=codec, packed=packed)
+            self.stored = replace(old, codec=codec, packed=packed)
         self.bits_each = bits
 
-    def shelve(self) -> None:
-        """Packs even its newest tokens. After this it is only for forking."""
-        self.held = self.held and self.held.with_packed(-(-self.held.length // BLOCK_TOKENS))
+    def pack_all(self) -> None:
+        """Packs even the newest tokens. After this, it must be forked before it is used."""
+        self.stored = self.stored and self.stored.with_packed(-(-self.stored.length // BLOCK_TOKENS))
 
 
 class QuantizedRows:
-    """The caches of a batch. Rows go through the weights together, and attend one by one."""
+    """One layer's caches for a batch. The rows go through the weights together, and attend one by one."""
 
     def __init__(self, caches: Sequence[QuantizedLayerCache]) -> None:
         self._caches = list(caches)
@@ -159,19 +172,19 @@ class QuantizedRows:
     def state(self) -> list[list[mx.array]]:
         return [cache.state for cache in self._caches]
 
-    def expect(self, counts: list[int]) -> None:
+    def set_counts(self, counts: list[int]) -> None:
         self._counts = counts
 
     def make_mask(self, count: int, return_array: bool = False, window_size: int | None = None) -> str:
         return "causal"
 
-    def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[_View, _View]:
+    def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[_KVView, _KVView]:
         rows = [
             cache.add(keys[row, :, :count], values[row, :, :count]) if count else None
             for row, (cache, count) in enumerate(zip(self._caches, self._counts, strict=True))
         ]
         longest = max(cache.offset for cache in self._caches)
-        view = _View(rows, self._counts, (*keys.shape[:2], longest, keys.shape[3]))
+        view = _KVView(rows, self._counts, (*keys.shape[:2], longest, keys.shape[3]))
         return view, view
 
     def row(self, row: int) -> QuantizedLayerCache:
@@ -179,7 +192,10 @@ class QuantizedRows:
 
 
 def patch_attention(network: Any) -> None:
-    """Has the network's attention take packed caches. mlx-vlm's own hook is lost where layers share keys."""
+    """Makes the network's attention accept quantized caches.
+
+    mlx-vlm's own hook for that is lost where layers share keys.
+    """
     for name in {type(module).__module__ for module in network.modules()}:
         if getattr(sys.modules[name], "scaled_dot_product_attention", None) is scaled_dot_product_attention:
             setattr(sys.modules[name], "scaled_dot_product_attention", _attention)  # noqa: B010
@@ -188,16 +204,16 @@ def patch_attention(network: Any) -> None:
 def _attention(
     queries: mx.array, keys: Any, values: Any, cache: Any, scale: float, mask: Any, **more: Any
 ) -> mx.array:
-    if not isinstance(keys, _View):
+    if not isinstance(keys, _KVView):
         return scaled_dot_product_attention(queries, keys, values, cache, scale, mask, **more)
     mask = mask if isinstance(mask, mx.array) and len(keys.rows) == 1 else None
     outs = []
     skipped = max(keys.counts) - queries.shape[2]  # Gemma 4's last layers ask only for the last tokens.
-    for asked, held, count in zip(queries, keys.rows, keys.counts, strict=True):
+    for query, stored, count in zip(queries, keys.rows, keys.counts, strict=True):
         out = (
-            held.attend(asked[:, : count - skipped], scale, mask)
-            if held and count > skipped
-            else asked[:, :0]
+            stored.attend(query[:, : count - skipped], scale, mask)
+            if stored and count > skipped
+            else query[:, :0]
         )
-        outs.append(mx.pad(out, [(0, 0), (0, asked.shape[1] - out.shape[1]), (0, 0)]))
+        outs.append(mx.pad(out, [(0, 0), (0, query.shape[1] - out.shape[1]), (0, 0)]))
     return mx.stack(outs)

@@ -12,7 +12,7 @@ from gatepost.server.chat import LocalChatService
 from gatepost.server.http import serving_http
 from tests.vlm_engine.conftest import (
     checkpoint,  # noqa: F401 - They are fixtures.
-    pictures,  # noqa: F401 - They are fixtures.
+    images,  # noqa: F401 - They are fixtures.
 )
 from tests.web.fakes import settings_service
 from vlm_engine import Engine

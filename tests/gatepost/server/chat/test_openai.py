@@ -21,7 +21,8 @@ from gatepost.server.chat import shrink_images
 from gatepost.settings import load_settings, save_settings
 from tests.agent.live import wait_until
 from tests.vlm_engine.generation.steering import steer
-from tests.vlm_engine.generation.test_chat import note_widths, png
+from tests.vlm_engine.generation.test_batch import record_batch_sizes
+from tests.vlm_engine.generation.test_chat import png
 from vlm_engine import Chat, Options, Turn, scheduler
 from vlm_engine.backends.prompts import PromptEncoder
 from web.middleware.limits import MAX_CONCURRENT, BodyLimit
@@ -99,8 +100,8 @@ def test_a_stream_adds_up_to_the_whole_answer(client, never_ends):
     assert (last.usage.completion_tokens, last.usage.total_tokens) == (200, whole.usage.prompt_tokens + 200)
 
 
-def test_a_later_turn_reuses_the_earlier_ones_and_their_picture(ask, pictures):
-    turns = [{"role": "developer", "content": "Be brief."}, *showing(data_url(png(pictures[0])))]
+def test_a_later_turn_reuses_the_earlier_ones_and_their_picture(ask, images):
+    turns = [{"role": "developer", "content": "Be brief."}, *showing(data_url(png(images[0])))]
     first = ask(messages=turns)
     second = ask(messages=[*turns, first.choices[0].message, {"role": "user", "content": "Why?"}])
     assert first.usage.prompt_tokens_details.cached_tokens == 0
@@ -111,13 +112,13 @@ def test_a_later_turn_reuses_the_earlier_ones_and_their_picture(ask, pictures):
     )
 
 
-def test_pictures_are_seen(ask, pictures):
-    answers = [ask(messages=showing(data_url(png(each))), logprobs=True) for each in pictures]
+def test_pictures_are_seen(ask, images):
+    answers = [ask(messages=showing(data_url(png(each))), logprobs=True) for each in images]
     assert answers[0].choices[0].logprobs != answers[1].choices[0].logprobs
 
 
-def test_an_address_is_fetched_only_from_a_listed_host(ask, pictures, data, tmp_path):
-    (tmp_path / "folder").mkdir(), (tmp_path / "a.png").write_bytes(png(pictures[0]))
+def test_an_address_is_fetched_only_from_a_listed_host(ask, images, data, tmp_path):
+    (tmp_path / "folder").mkdir(), (tmp_path / "a.png").write_bytes(png(images[0]))
     with picture_server(tmp_path) as (host, asked):
         with pytest.raises(openai.BadRequestError, match="picture_hosts"):
             ask(messages=showing(f"http://{host}/a.png"))
@@ -126,7 +127,7 @@ def test_an_address_is_fetched_only_from_a_listed_host(ask, pictures, data, tmp_
         fetched = ask(messages=showing(f"http://{host}/a.png"))
         with pytest.raises(openai.BadRequestError, match="answered 301"):
             ask(messages=showing(f"http://{host}/folder"))
-    assert text_of(fetched) == text_of(ask(messages=showing(data_url(png(pictures[0])))))
+    assert text_of(fetched) == text_of(ask(messages=showing(data_url(png(images[0])))))
 
 
 @contextmanager
@@ -196,9 +197,9 @@ def test_tools_are_called_streamed_and_answered(client, ask, monkeypatch):
     assert ask(tool_choice="none").choices[0].message.tool_calls is None
 
 
-def test_errors_have_openais_shape_and_status_even_in_a_stream(client, ask, engine, pictures):
+def test_errors_have_openais_shape_and_status_even_in_a_stream(client, ask, engine, images):
     engine.options = Options(context_tokens=200)
-    good = png(pictures[0])
+    good = png(images[0])
     faults = {
         "temperature": {"temperature": 3},
         "n: ": {"n": 2},
@@ -283,12 +284,12 @@ def test_a_closed_connection_cancels_its_work(client, never_ends):
 
 
 def test_a_full_batch_refuses_more_and_holds_up_no_alert(client, ask, engine, never_ends, monkeypatch):
-    widths = note_widths(monkeypatch)
+    batch_sizes = record_batch_sizes(monkeypatch)
     monkeypatch.setitem(MAX_CONCURRENT, "chat completions", 3)
     with ExitStack() as stack:
         for _ in range(3):
             stack.enter_context(client.chat.completions.create(**ENDLESS, stream=True))
-        wait_until(lambda: 3 in widths)
+        wait_until(lambda: 3 in batch_sizes)
         with pytest.raises(openai.RateLimitError) as raised:
             ask()
         assert raised.value.response.headers["retry-after"]
