@@ -29,7 +29,7 @@ class OneModel:
     def __init__(self, engine):
         self.current = engine
 
-    def offered(self):
+    def model_names(self):
         return [self.current.model]
 
     def engine(self, priority):
