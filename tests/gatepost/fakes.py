@@ -26,26 +26,26 @@ FPS = 5
 
 
 def write_video(path, *colours, seconds=3):
-    """Darkness, with one spell of each colour. Each spell is an event to `ColourWatcher`."""
-    spells = [BLACK]
+    """Darkness, with one period of each colour. Each period is an event to `ColourWatcher`."""
+    periods = [BLACK]
     for colour in colours:
-        spells += [COLOURS[colour], BLACK]
+        periods += [COLOURS[colour], BLACK]
     with av.open(str(path), "w") as container:
         stream = container.add_stream("h264", rate=FPS, options={"g": str(FPS), "preset": "ultrafast"})
         stream.width, stream.height, stream.pix_fmt = 160, 90, "yuv420p"
-        for spell in spells:
-            picture = Image.new("RGB", (160, 90), spell)
+        for period in periods:
+            image = Image.new("RGB", (160, 90), period)
             for _ in range(seconds * FPS):
-                container.mux(stream.encode(av.VideoFrame.from_image(picture)))
+                container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())
     return path
 
 
 class ColourWatcher:
-    """Takes each bright spell for a person. It dawdles while the file named by FAKE_SLOW exists."""
+    """Reports each bright period as a person. It is slow while the file named by FAKE_SLOW exists."""
 
     def __init__(self, layout=None):
-        self.spell = []
+        self.period = []
 
     def process(self, frame):
         if Path(os.environ.get("FAKE_SLOW", "/absent")).exists():
@@ -56,15 +56,15 @@ class ColourWatcher:
         image = Image.fromarray(frame.rgb())
         image.paste("white", (0, 0, 24, 24))  # Or it would pass for infrared.
         image.save(jpeg, "JPEG")
-        self.spell.append(Snapshot(frame.at_s, jpeg.getvalue()))
+        self.period.append(Snapshot(frame.at_s, jpeg.getvalue()))
         return []
 
     def finish(self):
-        spell, self.spell = self.spell, []
-        if not spell:
+        period, self.period = self.period, []
+        if not period:
             return []
-        start, end, best = spell[0].at_s, spell[-1].at_s, (spell[len(spell) // 2],)
-        path = tuple(TrackPoint(picture.at_s, Box(0.1, 0.1, 0.9, 0.9)) for picture in spell)
+        start, end, best = period[0].at_s, period[-1].at_s, (period[len(period) // 2],)
+        path = tuple(TrackPoint(image.at_s, Box(0.1, 0.1, 0.9, 0.9)) for image in period)
         return [DetectedEvent(start, end, (TrackedObject(Label.PERSON, 0.9, start, end, path, best),), best)]
 
 
@@ -144,7 +144,7 @@ def _shout(request: Shout, vlm):
 
 
 class EchoEngine:
-    """Says its prompt, or the colour of its picture. Told to go on, it does until it is cancelled."""
+    """Streams what `ColourVlm` says. For the prompt "go on" it runs until it is cancelled."""
 
     model = "echo"
     status = Status(model, "none", 0, "off")
@@ -198,9 +198,9 @@ class FakeModels:
 
     def new_pipeline(self, own_detector, layout):
         self._load_detector()
-        watcher = ColourWatcher()
-        watcher.models = self  # As the real one holds its detector.
-        return watcher
+        pipeline = ColourWatcher()
+        pipeline.models = self  # As the real one holds its detector.
+        return pipeline
 
     def detector(self, own):
         self._load_detector()

@@ -1,4 +1,4 @@
-"""Names as people give them, with all that a path, a URL, a topic or a pattern might take for its own."""
+"""Realistic names with characters that are special in a path, a URL, an MQTT topic or a pattern."""
 
 import unicodedata
 

@@ -15,7 +15,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import av
-import httpx
+import httpx2
 import pytest
 from PIL import Image
 
@@ -23,11 +23,13 @@ from tests.gatepost.conftest import ROOT
 from tests.gatepost.server.waiting import until
 from tests.web.unfinished import headers_sent
 
+pytestmark = pytest.mark.slow
+
 MB = 10**6
 CAP_MB = 512
 """Of each process's heap, stacks and other private memory. Only Linux enforces it."""
-VAST = 16_000
-"""A side of a picture whose pixels alone would be past the cap."""
+HUGE = 16_000
+"""The side of an image whose pixels alone would be past the cap."""
 JSON = {"Content-Type": "application/json"}
 CHAT = "/v1/chat/completions"
 
@@ -101,19 +103,19 @@ def video_claiming(side, stated_side):
     return bytes(avi)
 
 
-PICTURES = {
+IMAGES = {
     "just.png": png_claiming(8193),
-    "vast.png": png_claiming(VAST),
-    "vast.jpg": jpeg_claiming(VAST),
-    "vast.webp": webp_claiming(VAST),
+    "huge.png": png_claiming(HUGE),
+    "huge.jpg": jpeg_claiming(HUGE),
+    "huge.webp": webp_claiming(HUGE),
 }
-VIDEOS = {"vast.avi": video_claiming(VAST, VAST), "lying.avi": video_claiming(VAST, 16)}
+VIDEOS = {"huge.avi": video_claiming(HUGE, HUGE), "lying.avi": video_claiming(HUGE, 16)}
 
 
 @pytest.mark.xfail(sys.platform != "linux", reason="macOS does not count mapped memory", strict=False)
-def test_the_cap_would_stop_a_vast_picture_from_being_decoded(tmp_path):
-    (tmp_path / "vast.jpg").write_bytes(PICTURES["vast.jpg"])
-    decode = "from PIL import Image; Image.MAX_IMAGE_PIXELS = None; Image.open('vast.jpg').load()"
+def test_the_cap_would_stop_a_huge_image_from_being_decoded(tmp_path):
+    (tmp_path / "huge.jpg").write_bytes(IMAGES["huge.jpg"])
+    decode = "from PIL import Image; Image.MAX_IMAGE_PIXELS = None; Image.open('huge.jpg').load()"
     assert "MemoryError" in outcome(tmp_path, "-c", decode)[2]
 
 
@@ -121,11 +123,11 @@ def test_the_cap_would_stop_a_vast_picture_from_being_decoded(tmp_path):
     ("command", "limit"),
     [
         *((["analyze", name], "8192") for name in VIDEOS),
-        (["look", "vast.avi", "is it dark?"], "8192"),
-        (["look", "vast.png", "is it dark?"], "each side of a picture may be at most 8192"),
+        (["look", "huge.avi", "is it dark?"], "8192"),
+        (["look", "huge.png", "is it dark?"], "each side of a picture may be at most 8192"),
         (["search", "--image", "just.png"], "8192"),
-        (["search", "--image", "vast.webp"], "8192"),
-        (["generate", "hi", "--image", "vast.jpg"], "8192"),
+        (["search", "--image", "huge.webp"], "8192"),
+        (["generate", "hi", "--image", "huge.jpg"], "8192"),
         (["generate", "hi", *["--image", "small.png"] * 33], "32 times"),
         (["generate", "hi", "--schema", "deep.json"], "32 levels"),
         (["ask", "x" * 2001], "2,000"),
@@ -134,9 +136,9 @@ def test_the_cap_would_stop_a_vast_picture_from_being_decoded(tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else " ".join(word[:10] for word in value[:4]),
 )
-def test_a_command_refuses_by_name(tmp_path, command, limit):
+def test_a_command_refuses_and_names_the_limit(tmp_path, command, limit):
     others = {"small.png": small("PNG"), "deep.json": b'{"a":' * 33 + b"1" + b"}" * 33}
-    for name, content in (PICTURES | VIDEOS | others).items():
+    for name, content in (IMAGES | VIDEOS | others).items():
         (tmp_path / name).write_bytes(content)
     status, _, err = outcome(tmp_path, "-m", "gatepost", *command)
     [line] = err.splitlines()
@@ -151,7 +153,7 @@ def server(tmp_path_factory):
     with capped(folder, "-m", "gatepost", "serve", "--port", "0", "--json") as process:
         try:
             url, headers = json.loads(process.stdout.readline())["url"], {"Authorization": f"Bearer {token}"}
-            with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as client:
+            with httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as client:
                 client.begin = lambda path, length, token=token: headers_sent(url, token, path, length)
                 yield client
                 assert [each["restarts"] for each in client.get("/api/system").json()["processes"]] == [0] * 4
@@ -172,11 +174,11 @@ def assert_refused(answer, status, limit):
 def assert_refused_unread(beginning, status, limit):
     with beginning as connection:
         answer = connection.getresponse()
-        assert_refused(httpx.Response(answer.status, content=answer.read()), status, limit)
+        assert_refused(httpx2.Response(answer.status, content=answer.read()), status, limit)
 
 
-def showing(*pictures):
-    urls = [f"data:image/png;base64,{base64.b64encode(each).decode()}" for each in pictures]
+def showing(*images):
+    urls = [f"data:image/png;base64,{base64.b64encode(each).decode()}" for each in images]
     return {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": u} for u in urls]}]}
 
 
@@ -203,7 +205,7 @@ def test_a_question_or_a_rule_past_its_length(server, path, length):
     assert_refused(server.post(path, json={"text": "x" * length}), 400, "2,000")
 
 
-def test_a_crowd_of_full_bodies_that_together_are_past_the_cap(server):
+def test_many_full_bodies_that_together_exceed_the_cap(server):
     body = json.dumps(showing(*[bytes(700_000)] * 33)).encode()
     with ThreadPoolExecutor(24) as threads:
         answers = list(threads.map(lambda _: server.post(CHAT, content=body, headers=JSON), range(24)))
@@ -212,24 +214,24 @@ def test_a_crowd_of_full_bodies_that_together_are_past_the_cap(server):
         assert_refused(answer, *((429, "64 MB") if answer.status_code == 429 else (400, "32 pictures")))
 
 
-def test_refused_bodies_are_let_go(server):
+def test_refused_bodies_are_freed(server):
     body = json.dumps({"text": "x" * 31 * MB}).encode()
     for path in ("/api/ask", "/api/rules", CHAT) * 8:
         assert server.post(path, content=body, headers=JSON).status_code == 400
 
 
-def test_too_many_pictures(server):
+def test_too_many_images(server):
     assert_refused(server.post(CHAT, json=showing(*[small("PNG")] * 33)), 400, "32 pictures")
 
 
-@pytest.mark.parametrize("name", PICTURES)
-def test_a_chats_picture_past_its_size(server, name):
-    assert_refused(server.post(CHAT, json=showing(PICTURES[name])), 400, "8192")
+@pytest.mark.parametrize("name", IMAGES)
+def test_a_chat_image_past_its_size(server, name):
+    assert_refused(server.post(CHAT, json=showing(IMAGES[name])), 400, "8192")
 
 
-def test_a_phones_picture_past_its_size(server, phone_token):
+def test_a_phone_frame_past_its_size(server, phone_token):
     path, headers = "/api/phone/pictures", {"Authorization": f"Bearer {phone_token}"}
-    assert_refused(server.post(path, content=PICTURES["vast.jpg"], headers=headers), 400, "8192")
+    assert_refused(server.post(path, content=IMAGES["huge.jpg"], headers=headers), 400, "8192")
     assert_refused_unread(server.begin(path, 8 * MB + 1, phone_token), 413, "8 MB")
 
 
@@ -244,7 +246,7 @@ def test_an_upload_whose_frames_are_past_their_size(server, name):
     assert "8192" in note
 
 
-def test_a_crowd_of_failed_logins(server):
+def test_many_failed_logins(server):
     """Each check of a password takes 32 MB."""
     guess = {"name": "owner", "password": "a wrong one"}
     with ThreadPoolExecutor(30) as threads:

@@ -4,7 +4,7 @@ import socket
 import subprocess
 import time
 
-import httpx
+import httpx2
 import pytest
 
 from tests.gatepost.test_end_to_end import gatepost
@@ -40,8 +40,8 @@ def llama_url(program, tmp_path):
 
 def is_ready(url):
     try:
-        return httpx.get(f"{url}/health", trust_env=False).is_success
-    except httpx.TransportError:
+        return httpx2.get(f"{url}/health", trust_env=False).is_success
+    except httpx2.TransportError:
         return False
 
 

@@ -24,7 +24,7 @@ def python(code, **options):
 
 
 @pytest.mark.parametrize(
-    ("machine", "said"),
+    ("machine", "expected"),
     [
         (("Darwin", "arm64", "14.0", (3, 11)), None),
         (("Darwin", "arm64", "26.1", (3, 14)), None),
@@ -37,9 +37,9 @@ def python(code, **options):
         (("Windows", "AMD64", "", (3, 13)), "macOS and Linux"),
     ],
 )
-def test_a_machine_that_the_wheels_do_not_suit_is_told_why(machine, said):
-    obstacle = why_unsupported(*machine)
-    assert said in obstacle if said else obstacle is None
+def test_a_machine_that_the_wheels_do_not_suit_is_told_why(machine, expected):
+    reason = why_unsupported(*machine)
+    assert expected in reason if expected else reason is None
 
 
 def test_pip_is_given_the_same_range_of_pythons():
@@ -75,7 +75,7 @@ def test_a_mac_is_kept_awake_for_as_long_as_serve_runs(run, monkeypatch):
     def caffeinates():
         return [each.cmdline()[-2:] for each in psutil.Process().children() if "caffeinate" in each.cmdline()]
 
-    def open_door(*_):
+    def open_listener(*_):
         seen.extend(caffeinates())
         raise KeyboardInterrupt
 
@@ -86,16 +86,17 @@ def test_a_mac_is_kept_awake_for_as_long_as_serve_runs(run, monkeypatch):
     )
     monkeypatch.setattr("gatepost.server.main.limit_malloc_arenas", lambda: None)
     monkeypatch.setattr("gatepost.server.main.raise_open_file_limit", lambda: seen.append("limit"))
-    monkeypatch.setattr("gatepost.server.main.open_listener", open_door)
+    monkeypatch.setattr("gatepost.server.main.open_listener", open_listener)
     assert run("serve").status == 0
     assert (seen, caffeinates()) == (["limit", ["-w", str(os.getpid())]], [])
 
 
 @pytest.mark.parametrize(("first", "second"), [("av", "cv2"), ("cv2", "av")])
 @pytest.mark.parametrize(
-    ("ending", "said"), [("", "after"), ("import absent", "No module named 'absent'"), ("os._exit(3)", "")]
+    ("ending", "expected"),
+    [("", "after"), ("import absent", "No module named 'absent'"), ("os._exit(3)", "")],
 )
-def test_only_the_duplicate_class_warnings_are_hidden(tmp_path, first, second, ending, said):
+def test_only_the_duplicate_class_warnings_are_hidden(tmp_path, first, second, ending, expected):
     real = WARNING.format("SDLApplication") + "dyld: Symbol not found\n"
     noise = WARNING.format("AVFFrameReceiver") + WARNING.format("AVFAudioReceiver") + real
     (tmp_path / f"{first}.py").touch()
@@ -103,4 +104,4 @@ def test_only_the_duplicate_class_warnings_are_hidden(tmp_path, first, second, e
     as_mac = "import subprocess, sys; sys.platform = 'darwin'"
     code = f"{as_mac}; import gatepost, {first}, {second}; sys.exit('after')"
     shown = python(code, cwd=tmp_path).stderr
-    assert shown.startswith(real) and said in shown and "AVF" not in shown
+    assert shown.startswith(real) and expected in shown and "AVF" not in shown

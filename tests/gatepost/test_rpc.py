@@ -10,7 +10,7 @@ import stat
 import time
 from typing import get_type_hints
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -25,8 +25,8 @@ from tests.gatepost.server.waiting import until
 def serve(spawn):
     def serve(*options):
         process = spawn("serve", "--port", 0, "--json", *options)
-        process.opening = json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))
-        process.url = process.opening["url"]
+        process.startup = json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))
+        process.url = process.startup["url"]
         return process
 
     return serve
@@ -34,7 +34,7 @@ def serve(spawn):
 
 @pytest.fixture
 def long_video(tmp_path):
-    """While the file "slow" exists, a spawned process needs many minutes to watch this."""
+    """While the file "slow" exists, a spawned process needs many minutes to analyse this."""
     (tmp_path / "slow").touch()
     return write_video(tmp_path / "long.mp4", "green", seconds=120)
 
@@ -57,6 +57,7 @@ def test_every_request_has_a_handler_and_the_right_result_type():
         assert get_type_hints(handle.dispatch(kind))["return"] is kind.result_type
 
 
+@pytest.mark.slow
 def test_ending_a_command_cancels_its_answer_in_the_engine(serve, spawn, tmp_path):
     serve()
     command, writing = spawn("generate", "go on"), tmp_path / "slow.writing"
@@ -80,7 +81,7 @@ def test_commands_use_a_running_serve(run, serve, video, data, tmp_path, monkeyp
     assert run("ask", "x" * 2001).status == 2
 
     assert stat.S_IMODE((data / "serve.sock").stat().st_mode) == 0o600
-    assert httpx.get(f"{server.url}/health", trust_env=False).json() == {"status": "ok"}
+    assert httpx2.get(f"{server.url}/health", trust_env=False).json() == {"status": "ok"}
     second = run("serve", "--port", 0)
     assert (second.status, "already running" in second.err) == (2, True)
     server.terminate()
@@ -88,6 +89,7 @@ def test_commands_use_a_running_serve(run, serve, video, data, tmp_path, monkeyp
     assert not os.path.lexists(data / "serve.sock")
 
 
+@pytest.mark.slow
 def test_serve_drops_an_analysis_whose_client_has_gone(run, serve, spawn, long_video, tmp_path):
     serve()
     client = spawn("analyze", long_video)
@@ -100,6 +102,7 @@ def test_serve_drops_an_analysis_whose_client_has_gone(run, serve, spawn, long_v
     assert following.wait(timeout=30) == 2
 
 
+@pytest.mark.slow
 def test_sigterm_during_an_analysis_tells_the_client(serve, spawn, long_video):
     server = serve()
     client = spawn("analyze", long_video)
@@ -109,6 +112,7 @@ def test_sigterm_during_an_analysis_tells_the_client(serve, spawn, long_video):
     assert "Run the command again" in client.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_second_analyze_waits_for_the_first(spawn, long_video, video, tmp_path):
     first = spawn("analyze", long_video)
     wait_for_line(first, "watching")
@@ -121,6 +125,7 @@ def test_a_second_analyze_waits_for_the_first(spawn, long_video, video, tmp_path
     assert len(json.loads(second.communicate(timeout=30)[0])["events"]) == 2
 
 
+@pytest.mark.slow
 def test_a_long_path_and_a_stale_socket_do_no_harm(run, serve, tmp_path, monkeypatch):
     data = tmp_path / ("long " * 30).strip()
     monkeypatch.setenv("GATEPOST_DATA", str(data))
@@ -136,6 +141,7 @@ def test_a_long_path_and_a_stale_socket_do_no_harm(run, serve, tmp_path, monkeyp
     assert not stale.parent.exists()
 
 
+@pytest.mark.slow
 def test_serve_finishes_what_an_interrupted_run_left(run, serve, video, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
@@ -163,33 +169,35 @@ def test_a_port_in_use_is_named(run):
 @pytest.mark.parametrize(
     "options", [("--host", ""), ("--host", "localhost.example"), ("--name", "a b"), ("--tls-key", "key.pem")]
 )
-def test_a_bad_way_to_listen_is_refused_by_its_option(run, options):
+def test_a_bad_listening_option_is_named(run, options):
     done = run("serve", "--port", 0, *options)
     assert (done.status, done.err.count("\n"), options[0] in done.err) == (2, 1, True)
 
 
-def test_the_set_up_link_makes_the_admin_over_tls_and_is_then_printed_no_more(serve, data):
+@pytest.mark.slow
+def test_the_setup_link_makes_the_admin_over_tls_and_is_not_printed_again(serve, data):
     server = serve("--tls")
-    page, _, code = server.opening["setup_url"].partition("#")
+    page, _, code = server.startup["setup_url"].partition("#")
     assert (page, server.url.startswith("https://127.0.0.1:")) == (f"{server.url}/setup", True)
-    claim = {"name": "Ada", "password": "correct horse"}
-    with httpx.Client(verify=ssl.create_default_context(cafile=data / "tls.pem"), trust_env=False) as client:
+    admin = {"name": "Ada", "password": "correct horse"}
+    with httpx2.Client(verify=ssl.create_default_context(cafile=data / "tls.pem"), trust_env=False) as client:
         replies = [
-            client.post(f"{server.url}/api/setup", json=claim | {"code": c}) for c in ("x", code, code)
+            client.post(f"{server.url}/api/setup", json=admin | {"code": c}) for c in ("x", code, code)
         ]
     assert [reply.status_code for reply in replies] == [403, 200, 403]
     server.terminate()
     assert code not in server.communicate(timeout=30)[1]
-    again = serve("--tls").opening
-    assert (again["setup_url"], again["fingerprint"]) == (None, server.opening["fingerprint"])
+    again = serve("--tls").startup
+    assert (again["setup_url"], again["fingerprint"]) == (None, server.startup["fingerprint"])
 
 
+@pytest.mark.slow
 def test_users_and_tokens_change_at_once_in_a_running_serve(run, serve, monkeypatch):
     def with_password(password, *command):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(password.encode())))
         return run("user", *command).status
 
-    with httpx.Client(base_url=serve().url, trust_env=False) as client:
+    with httpx2.Client(base_url=serve().url, trust_env=False) as client:
         made = run("token", "create", "script", "--json").json
         bearer = {"Authorization": f"Bearer {made['token']}"}
         assert client.get("/api/me", headers=bearer).json()["name"] == "script"

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("gatepost", "web", "agent", "camera", "vlm_engine", "metal", "common")
 BUILT = shutil.ignore_patterns("__pycache__", "*.so", ".*")

@@ -65,7 +65,7 @@ def caption(router, task="describe", priority=Priority.DESCRIPTION):
     return router.inference(task).submit(Generate("What is it?", 32, images=[RED], priority=priority)).text
 
 
-def test_only_the_chosen_task_goes_out_and_a_change_holds_at_once(tmp_path, router, server):
+def test_only_the_chosen_task_goes_out_and_a_change_applies_at_once(tmp_path, router, server):
     assert (caption(router), caption(router, "ask")) == (REMOTELY, LOCALLY)
     assert router.inference("describe").submit(EmbedImages([RED], priority=0)).model == "colours"
     EngineRegistry(tmp_path, lambda: ZONE).remove("NEAR")
@@ -83,7 +83,7 @@ def test_a_failure_falls_back_visibly_or_is_raised(router, engines, server, capl
     assert (state.failures_today, state.fallbacks_today) == (2, 1) and "no such model" in state.last_fault
 
 
-def test_one_that_stalls_holds_up_one_alert_and_still_describes(router, server, time, monkeypatch):
+def test_an_engine_that_hangs_delays_one_alert_and_still_describes(router, server, time, monkeypatch):
     monkeypatch.setattr("agent.inference.router.ALERT_LIMITS", RequestLimits(total_s=1))
     server.script = [Answer([STALL])]
     assert caption(router, priority=Priority.ALERT) == LOCALLY
@@ -99,7 +99,7 @@ def test_no_check_may_take_as_long_as_an_alert_waits():
     assert 2 * ALERT_LIMITS.total_s < ALERT_LIMITS_WITHOUT_FALLBACK.total_s < VERIFY_TIMEOUT.total_seconds()
 
 
-def test_retry_after_holds_for_later_requests_too(router, server, time):
+def test_retry_after_applies_to_later_requests_too(router, server, time):
     server.script = [fails(429, headers={"Retry-After": "600"}), says(REMOTELY)]
     assert caption(router) == LOCALLY
     time.now += timedelta(seconds=599)
@@ -109,18 +109,18 @@ def test_retry_after_holds_for_later_requests_too(router, server, time):
 
 
 def test_the_cap_is_shared_survives_a_restart_and_ends_at_the_sites_midnight(tmp_path, engines, server, time):
-    def afresh(_=None):
-        book = EngineRegistry(tmp_path, lambda: ZONE, lambda: time.now)
-        return caption(InferenceRouter(book, ColourInference(), lambda: time.now))
+    def with_a_new_registry(_=None):
+        registry = EngineRegistry(tmp_path, lambda: ZONE, lambda: time.now)
+        return caption(InferenceRouter(registry, ColourInference(), lambda: time.now))
 
     engines.put(NewEngine("near", server.url, "tiny", daily_cap=3))
     with ThreadPoolExecutor(8) as threads:
-        assert list(threads.map(afresh, range(8))).count(REMOTELY) == len(server.bodies) == 3
+        assert list(threads.map(with_a_new_registry, range(8))).count(REMOTELY) == len(server.bodies) == 3
     engines.put(NewEngine("near", server.url, "tiny", daily_cap=3))
     time.now += timedelta(hours=6)
-    assert afresh() == LOCALLY
+    assert with_a_new_registry() == LOCALLY
     time.now += timedelta(hours=1)
-    assert afresh() == REMOTELY
+    assert with_a_new_registry() == REMOTELY
 
 
 def test_a_quirk_costs_one_request_ever(router, server):
@@ -130,7 +130,7 @@ def test_a_quirk_costs_one_request_ever(router, server):
     assert (caption(router), caption(router), len(server.bodies)) == (REMOTELY, REMOTELY, 3)
 
 
-def test_an_engine_elsewhere_gets_pictures_only_while_it_may(router, engines, monkeypatch):
+def test_an_engine_elsewhere_gets_images_only_while_it_may(router, engines, monkeypatch):
     sent = cut_off_network(monkeypatch)
     assert engines.put(NewEngine("far", ELSEWHERE, "big")).daily_cap == 1000
     for task, fallback in (("describe", True), ("check", True), ("ask", False)):
@@ -149,7 +149,7 @@ def test_an_engine_elsewhere_gets_pictures_only_while_it_may(router, engines, mo
     assert sent == []
 
 
-def test_a_key_and_leave_to_see_pictures_never_follow_a_changed_address(tmp_path, engines, router, server):
+def test_a_key_and_permission_to_see_images_never_follow_a_changed_address(tmp_path, engines, router, server):
     assert engines.put(NewEngine("near", server.url, "other", sends_pictures=True)).has_key
     with mock_server() as moved:
         engines.put(NewEngine("near", moved.url, "other"))
@@ -181,10 +181,10 @@ def test_a_damaged_list_sends_nothing_and_shows_no_key(tmp_path, engines, router
         ([says("Bananas.")], True, 2),
     ],
 )
-def test_the_judge_is_not_misled_by_certainty_words_or_a_fallback(
+def test_the_scorer_is_not_misled_by_certainty_words_or_a_fallback(
     router, server, script, answer, num_requests
 ):
     server.script = script
-    evidence = YesNoScorer(router.inference("describe"), Priority.INTERACTIVE).score("Is it red?", RED)
-    assert (YesNoVerdict(evidence).answer, len(server.bodies)) == (answer, num_requests)
-    assert abs(evidence) >= CONFIRMED_SCORE
+    score = YesNoScorer(router.inference("describe"), Priority.INTERACTIVE).score("Is it red?", RED)
+    assert (YesNoVerdict(score).answer, len(server.bodies)) == (answer, num_requests)
+    assert abs(score) >= CONFIRMED_SCORE

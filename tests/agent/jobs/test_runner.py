@@ -125,7 +125,7 @@ def test_an_import_and_the_background_share_the_jobs(site, agent, video, monkeyp
     assert site.models.count("embed_pictures") == 3
 
 
-def test_a_waiting_person_goes_between_the_pictures_of_an_event():
+def test_an_interactive_request_runs_between_the_images_of_an_event():
     class SlowEmbedder:
         model = "slow"
 
@@ -134,7 +134,7 @@ def test_a_waiting_person_goes_between_the_pictures_of_an_event():
 
         def embed_images(self, images):
             if images:
-                served.append("picture")
+                served.append("image")
                 release.wait()
             return np.zeros((len(images), 3))
 
@@ -154,17 +154,17 @@ def test_a_waiting_person_goes_between_the_pictures_of_an_event():
             wait_until(lambda: scheduler.num_jobs() == 3)
         finally:
             release.set()
-    assert served == ["picture", "person", "picture", "scheduled"]
+    assert served == ["image", "person", "image", "scheduled"]
     assert event.result().vectors.shape == (2, 3)
 
 
-def test_a_busy_event_embeds_a_bounded_spread_of_pictures():
+def test_a_busy_event_embeds_a_bounded_spread_of_images():
     frames = [ImageRow(kind="frame", rank=rank) for rank in range(12)]
     crops = [ImageRow(kind="crop", rank=rank, track_id=track) for rank in range(3) for track in range(60)]
     chosen = select_images_to_embed(frames + crops, event_s=600)
     assert len(chosen) == MAX_EMBEDDED
-    assert len({picture.track_id for picture in chosen if picture.kind == "crop"}) == MAX_EMBEDDED - 12
-    assert [picture.kind for picture in select_images_to_embed(frames + crops, event_s=2)] == [
+    assert len({image.track_id for image in chosen if image.kind == "crop"}) == MAX_EMBEDDED - 12
+    assert [image.kind for image in select_images_to_embed(frames + crops, event_s=2)] == [
         "frame",
         "crop",
     ] * 3

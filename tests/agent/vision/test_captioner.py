@@ -10,7 +10,7 @@ from camera.types import Box, DetectedEvent, Label, Snapshot, TrackedObject, Tra
 UPRIGHT, FLAT = Box(0.4, 0.2, 0.5, 0.9), Box(0.2, 0.7, 0.7, 0.9)
 
 
-def picture(at_s, colour=(200, 40, 40)):
+def snapshot(at_s, colour=(200, 40, 40)):
     image = Image.new("RGB", (160, 90), (120, 120, 120))
     image.paste(colour, (40, 20, 100, 70))
     image.save(jpeg := io.BytesIO(), "JPEG")
@@ -19,25 +19,25 @@ def picture(at_s, colour=(200, 40, 40)):
 
 def track(label=Label.PERSON, box=lambda t: UPRIGHT):
     path = tuple(TrackPoint(step / 5, box(step / 5)) for step in range(51))
-    return TrackedObject(label, 0.9, 0.0, 10.0, path, (picture(2), picture(4), picture(6)))
+    return TrackedObject(label, 0.9, 0.0, 10.0, path, (snapshot(2), snapshot(4), snapshot(6)))
 
 
 def crossing(label):
     return track(label, lambda t: Box(0.0, 0.5, 0.1, 0.6).shifted(0.09 * t, 0))
 
 
-def text(*tracks, doing=(), looks="", colour=(200, 40, 40)):
+def text(*tracks, doing=(), appearance="", colour=(200, 40, 40)):
     replies = list(doing)
 
     def reply(prompt):
         if "doing" not in prompt:
-            return looks
+            return appearance
         return replies.pop(0) if len(replies) > 1 else "".join(replies)
 
     def caption(prompts, jpeg, max_tokens):
         return [reply(prompt) for prompt in prompts]
 
-    described = describe(DetectedEvent(0, 12, tracks, (picture(2, colour), picture(10, colour))), caption)
+    described = describe(DetectedEvent(0, 12, tracks, (snapshot(2, colour), snapshot(10, colour))), caption)
     assert described.by_model == (described.text != sentence_from_tracks(tracks))
     return described.text
 
@@ -56,23 +56,23 @@ def test_tracks_alone_make_a_sentence(tracks, sentence):
     assert sentence_from_tracks(tracks) == sentence
 
 
-def test_looks_and_an_action_seen_twice_make_a_sentence():
+def test_appearance_and_an_action_seen_twice_make_a_sentence():
     doing = ["The person is sweeping the floor, possibly after a party.", "A man is cleaning the floor."]
     assert (
-        text(track(), doing=doing, looks="Red and black jacket, blue jeans, white shoes.")
+        text(track(), doing=doing, appearance="Red and black jacket, blue jeans, white shoes.")
         == "A person in a red and black jacket and blue jeans was sweeping the floor."
     )
 
 
-def test_a_remarkable_action_seen_once_is_left_out():
+def test_an_unusual_action_seen_once_is_left_out():
     doing = ["The person is dancing.", "The person is standing in a room."]
     assert text(track(), doing=doing) == "A person was standing in a room."
 
 
-def test_a_place_that_views_disagree_on_gives_way_to_the_tracks_heading():
+def test_a_place_that_views_disagree_on_is_replaced_by_the_tracks_heading():
     doing = ["The car is driving on ice.", "The car is driving on a road."]
     assert (
-        text(crossing(Label.CAR), doing=doing, looks="White.")
+        text(crossing(Label.CAR), doing=doing, appearance="White.")
         == "A white car was driving from left to right."
     )
 
@@ -99,7 +99,7 @@ def test_a_place_that_views_disagree_on_gives_way_to_the_tracks_heading():
     ],
 )
 def test_nonsense_and_contradictions_give_the_plain_sentence(reply):
-    assert text(track(), doing=[reply], looks=reply) == "A person was in view for 10 seconds."
+    assert text(track(), doing=[reply], appearance=reply) == "A person was in view for 10 seconds."
 
 
 def test_thinking_is_skipped_and_the_answer_kept():
@@ -117,8 +117,8 @@ def test_something_fast_is_not_said_to_stand():
     assert "standing" not in text(crossing(Label.DOG), doing=["The dog is standing on grass."])
 
 
-def test_infrared_pictures_are_not_given_colours():
-    assert "white" not in text(crossing(Label.CAR), looks="White.", colour=(30, 30, 30))
+def test_infrared_images_are_not_given_colours():
+    assert "white" not in text(crossing(Label.CAR), appearance="White.", colour=(30, 30, 30))
 
 
 def test_a_fall_needs_both_the_outline_and_the_model():
@@ -129,8 +129,8 @@ def test_a_fall_needs_both_the_outline_and_the_model():
     assert "ended up" not in text(fallen, doing=["The person is painting a wall."])
 
 
-def test_no_picture_is_sent_twice_so_that_no_reply_depends_on_a_cache():
-    *crops, last = [picture(at_s, (200, 20 * at_s, 40)) for at_s in (2, 4, 10)]
+def test_no_image_is_sent_twice_so_that_no_reply_depends_on_a_cache():
+    *crops, last = [snapshot(at_s, (200, 20 * at_s, 40)) for at_s in (2, 4, 10)]
     fallen, sent = replace(track(box=lambda t: UPRIGHT if t < 8 else FLAT), crops=tuple(crops)), []
 
     def caption(prompts, jpeg, max_tokens):
@@ -142,12 +142,12 @@ def test_no_picture_is_sent_twice_so_that_no_reply_depends_on_a_cache():
 
 
 def test_a_rider_and_their_bicycle_are_one_subject():
-    described = text(crossing(Label.PERSON), crossing(Label.BICYCLE), looks="A yellow vest.")
+    described = text(crossing(Label.PERSON), crossing(Label.BICYCLE), appearance="A yellow vest.")
     assert described == "A person in a yellow vest rode a bicycle from left to right."
 
 
 def test_a_crowd_is_counted_by_code_and_one_of_it_described():
-    described = text(track(), track(), track(), looks="A green coat.")
+    described = text(track(), track(), track(), appearance="A green coat.")
     assert described.startswith("Three people were seen over 10 seconds. A person in a green coat")
 
 
@@ -156,4 +156,4 @@ def test_an_engine_failure_is_passed_on_so_that_the_job_is_tried_again():
         raise RuntimeError("engine down")
 
     with pytest.raises(RuntimeError, match="engine down"):
-        describe(DetectedEvent(0, 12, (track(),), (picture(2),)), broken)
+        describe(DetectedEvent(0, 12, (track(),), (snapshot(2),)), broken)

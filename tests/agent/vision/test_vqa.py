@@ -1,4 +1,4 @@
-"""Yes/no about one frame: what a question claims, what stands out in a scene, and how evidence is weighed."""
+"""Yes/no about one frame: parsing the question, finding objects, and scoring the answer."""
 
 import math
 
@@ -17,7 +17,7 @@ MANY = math.inf
 
 
 @pytest.mark.parametrize(
-    ("question", "kinds", "is_plain", "least", "most"),
+    ("question", "kinds", "is_count_only", "min_count", "max_count"),
     [
         ("Is anybody there?", "people", True, 1, MANY),
         ("can you see a cat or a dog in the picture", "cats dogs", True, 1, MANY),
@@ -36,14 +36,14 @@ MANY = math.inf
         ("Is there a man with no shirt?", "", False, 1, MANY),
     ],
 )
-def test_claims(question, kinds, is_plain, least, most):
-    claim = parse_visual_question(question)
-    assert ([kind.many for kind in claim.kinds], claim.is_count_only) == (kinds.split(), is_plain)
-    assert (claim.min_count, claim.max_count) == (least, most)
+def test_a_question_is_parsed_into_kinds_and_a_count(question, kinds, is_count_only, min_count, max_count):
+    parsed = parse_visual_question(question)
+    assert ([kind.many for kind in parsed.kinds], parsed.is_count_only) == (kinds.split(), is_count_only)
+    assert (parsed.min_count, parsed.max_count) == (min_count, max_count)
 
 
 def frame(*lefts, light=1.0):
-    """A textured yard with a fixed blue bench, and a small red thing at each of `lefts`."""
+    """A textured yard with a fixed blue bench, and a small red object at each of `lefts`."""
     rgb = np.random.default_rng(0).integers(90, 110, (240, 320, 3)).astype(np.float32)
     rgb[20:90, 20:160] = (20, 20, 220)
     for left in lefts:
@@ -51,10 +51,10 @@ def frame(*lefts, light=1.0):
     return (rgb * light).astype(np.uint8)
 
 
-CROWD = [frame(20 * n) for n in range(1, 12)]
+BUSY_FRAMES = [frame(20 * n) for n in range(1, 12)]
 
 
-class Sees:
+class FixedDetector:
     sure_score = 0.9
 
     def __init__(self, *boxes):
@@ -65,33 +65,33 @@ class Sees:
 
 
 class Model:
-    """It leans by `lean`, and sees red or blue only where that fills a fiftieth of the picture."""
+    """It is biased by `bias`, and sees red or blue only where that fills a fiftieth of the picture."""
 
-    def __init__(self, lean):
-        self.lean = lean
+    def __init__(self, bias):
+        self.bias = bias
 
     def submit(self, request):
         channel = 2 if "bench" in request.questions[0].text else 0
         is_seen = (decode_jpeg(request.images[0])[..., channel] > 170).mean() > 0.02
-        yes = 1 / (1 + math.exp(-self.lean - (4 if is_seen else 0)))
+        yes = 1 / (1 + math.exp(-self.bias - (4 if is_seen else 0)))
         return [Choice("", {"yes": yes, "no": 1 - yes}, 1)]
 
 
-def answer(question, rgb, *boxes, lean=-1.0):
-    scene = Scene(rgb, lambda: CROWD, lambda: Sees(*boxes))
-    return answer_question(scene, question, YesNoScorer(Model(lean), Priority.INTERACTIVE)).answer
+def answer(question, rgb, *boxes, bias=-1.0):
+    scene = Scene(rgb, lambda: BUSY_FRAMES, lambda: FixedDetector(*boxes))
+    return answer_question(scene, question, YesNoScorer(Model(bias), Priority.INTERACTIVE)).answer
 
 
 def test_what_changed_is_found_in_a_scene_that_is_never_empty_and_in_other_light():
-    [thing] = Scene(frame(280, light=0.7), lambda: CROWD, Sees).objects
+    [thing] = Scene(frame(280, light=0.7), lambda: BUSY_FRAMES, FixedDetector).objects
     assert thing.box.iou(Box(280 / 320, 150 / 240, 292 / 320, 170 / 240)) > 0.5
-    assert Scene(frame(light=0.7), lambda: CROWD, Sees).objects == []
+    assert Scene(frame(light=0.7), lambda: BUSY_FRAMES, FixedDetector).objects == []
 
 
-@pytest.mark.parametrize("lean", [-3, 0, 0.7])
-def test_a_lean_is_taken_off_and_a_permanent_thing_is_not(lean):
-    assert answer("Is there a bench?", frame(), lean=lean) is True
-    assert answer("Is there a fire?", frame(), lean=lean) is False
+@pytest.mark.parametrize("bias", [-3, 0, 0.7])
+def test_the_bias_is_subtracted_and_a_permanent_object_is_still_seen(bias):
+    assert answer("Is there a bench?", frame(), bias=bias) is True
+    assert answer("Is there a fire?", frame(), bias=bias) is False
 
 
 def test_what_the_detector_and_the_whole_frame_both_miss_is_seen_in_a_crop():
@@ -104,9 +104,9 @@ def test_the_detector_counts():
     assert (answer("Is the yard empty?", *two), answer("Is the yard empty?", frame())) == (False, True)
 
 
-def test_nobody_wears_anything_where_nobody_is():
+def test_a_question_about_a_person_is_not_answered_yes_when_none_is_detected():
     assert answer("Is the person on the bench?", frame()) is not True
 
 
 def test_a_near_tie_is_unsure():
-    assert answer("Is there a fire?", frame(), lean=1.2) is None
+    assert answer("Is there a fire?", frame(), bias=1.2) is None

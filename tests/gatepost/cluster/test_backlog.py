@@ -34,10 +34,10 @@ def test_killing_a_worker_and_the_broker_loses_and_doubles_nothing(
     assert rows(data, "SELECT DISTINCT state, attempts FROM jobs") == [("pending", 0)]
 
     hold.touch()
-    doomed, survivor = workers(2)
+    killed, survivor = workers(2)
     until(lambda: len(list(tmp_path.glob("hold.*"))) == 2)
     until(lambda: server.get("/system").text.count("1 in hand") == 2)
-    doomed.kill()
+    killed.kill()
     until(lambda: "was lost" in server.log.read_text())
     broker.stop()
     until(lambda: "broker cannot be used" in server.get("/system").text)
@@ -45,8 +45,8 @@ def test_killing_a_worker_and_the_broker_loses_and_doubles_nothing(
     broker.start()
 
     until(lambda: rows(data, "SELECT DISTINCT state FROM jobs") == [("done",)], seconds=240)
-    said = [text.split()[4] for (text,) in rows(data, "SELECT description FROM events ORDER BY start_at")]
-    assert said == ["red", "green", "blue"] * 2
+    colours = [text.split()[4] for (text,) in rows(data, "SELECT description FROM events ORDER BY start_at")]
+    assert colours == ["red", "green", "blue"] * 2
     assert rows(data, "SELECT count(*), count(DISTINCT picture_id) FROM embeddings") == [(12, 12)]
     assert [each["name"] for each in server.get("/api/system").json()["cluster"]["workers"]] == [
         survivor.name
@@ -81,13 +81,13 @@ def test_two_workers_find_just_what_one_machine_does(broker, workers, footage, t
             "--json",
         ]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
-        assert "warning: This machine watches" not in done.stderr
+        assert "warning: This machine analyses" not in done.stderr
         return json.loads(done.stdout)["events"]
 
     workers(2, "gatepost")
     shared = events("shared")
-    with closing(WorkerRegistry(broker.url)) as roll:
-        assert [each.taken > 0 for each in roll.latest().workers.values()] == [True, True]
+    with closing(WorkerRegistry(broker.url)) as registry:
+        assert [each.taken > 0 for each in registry.latest().workers.values()] == [True, True]
     monkeypatch.delenv("GATEPOST_BROKER_URL")
     assert shared == events("alone")
     assert "model" in [each["described_by"] for each in shared]

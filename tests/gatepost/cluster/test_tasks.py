@@ -67,7 +67,7 @@ def test_a_new_kind_of_request_runs_on_a_worker(cluster, workers):
     assert cluster.submit(Shout("hello", priority=20)) == ("HELLO", [worker.pid])
 
 
-def test_an_alert_passes_the_backlog(cluster, workers, broker, hold):
+def test_an_alert_goes_before_the_backlog(cluster, workers, broker, hold):
     workers(1), hold.touch()
     until_there_are(cluster, 1)
     with ThreadPoolExecutor(5) as threads:
@@ -90,7 +90,7 @@ def test_an_alert_passes_the_backlog(cluster, workers, broker, hold):
     assert broker.client.keys("celery-task-meta*") == []
 
 
-def test_a_poisonous_task_kills_no_more_than_two_workers(cluster, workers):
+def test_a_task_that_kills_its_worker_is_sent_only_twice(cluster, workers):
     started = workers(3)
     until_there_are(cluster, 3)
     with pytest.raises(ModelError, match="went away") as raised:
@@ -120,7 +120,7 @@ def test_a_worker_takes_no_pickle(cluster, workers, broker, tmp_path):
     assert [(tmp_path / name).exists() for name in ("control", "planted")] == [True, False]
 
 
-def test_with_nobody_there_it_says_so_at_once_and_never_with_the_password(cluster, broker, caplog):
+def test_with_no_worker_it_fails_at_once_without_showing_the_password(cluster, broker, caplog):
     with pytest.raises(NoWorkerAvailable, match="no worker"):
         cluster.submit(EmbedText("a", priority=10))
     assert broker.client.llen("gatepost.1.alerts") == cluster.job_slots() == 0
@@ -145,8 +145,8 @@ def test_tls_takes_only_a_certificate_that_is_trusted(program, tmp_path, workers
     certificate = tls.ensure_certificate(tmp_path, ["127.0.0.1"]).file
     with RedisServer(certificate) as broker:
         url = f"rediss://:{PASSWORD}@127.0.0.1:{broker.tls_port}/0"
-        with closing(client.ClusterClient(url)) as wary:
-            assert "CERTIFICATE_VERIFY_FAILED" in wary.workers.latest().error
+        with closing(client.ClusterClient(url)) as untrusting:
+            assert "CERTIFICATE_VERIFY_FAILED" in untrusting.workers.latest().error
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         monkeypatch.setenv("GATEPOST_BROKER_URL", url)
         workers(1)
@@ -169,7 +169,7 @@ def test_an_unusable_reply_from_a_worker_is_a_model_error(reply):
 
 
 @pytest.mark.parametrize("url", ["", "amqp://hunter2@127.0.0.1", "redis://:hun/ter2@127.0.0.1"])
-def test_a_worker_needs_a_sound_address(run, monkeypatch, url):
+def test_a_worker_needs_a_valid_broker_url(run, monkeypatch, url):
     monkeypatch.setenv("GATEPOST_BROKER_URL", url)
     done = run("worker")
     assert (done.status, "GATEPOST_BROKER_URL" in done.err, "ter2" in done.err) == (2, True, False)

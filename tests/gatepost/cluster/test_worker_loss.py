@@ -27,7 +27,7 @@ def send(cluster, hold):
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
+def short_task_timeout(monkeypatch):
     monkeypatch.setattr(client, "MAX_TASK_S", 40)
 
 
@@ -35,12 +35,12 @@ def until_held(hold, count):
     wait_until(lambda: len(list(hold.parent.glob("hold.*"))) == count)
 
 
-def outlast_a_loss(cluster):
+def wait_longer_than_a_loss_takes(cluster):
     last = cluster.workers.latest().poll_number + client.MAX_MISSED_POLLS + client.POLLS_UNTIL_LOST + 2
     wait_until(lambda: cluster.workers.latest().poll_number > last)
 
 
-def test_a_stopped_worker_finishes_a_long_task_and_the_next_waits_for_nobody(
+def test_a_stopped_worker_finishes_a_long_task_and_the_next_fails_at_once(
     cluster, workers, broker, hold, send
 ):
     [only] = workers(1)
@@ -49,7 +49,7 @@ def test_a_stopped_worker_finishes_a_long_task_and_the_next_waits_for_nobody(
     until_held(hold, 1)
     second = send("second")
     only.terminate()
-    outlast_a_loss(cluster)
+    wait_longer_than_a_loss_takes(cluster)
     hold.unlink()
     assert first.result().text == "first"
     assert (only.wait(30), only.stdout.read()) == (0, b"")
@@ -59,18 +59,18 @@ def test_a_stopped_worker_finishes_a_long_task_and_the_next_waits_for_nobody(
     assert broker.client.exists(BACKLOG, "unacked") == 0
 
 
-def test_namesakes_are_both_counted_and_neither_loses_its_task(cluster, workers, hold, send):
+def test_workers_with_one_name_are_both_counted_and_neither_loses_its_task(cluster, workers, hold, send):
     name = workers(2, options=["--name", "mac"])[0].name
     wait_until(lambda: sorted(cluster.workers.latest().workers) == [name, f"{name} (2)"])
     sent = [send("a"), send("b")]
     until_held(hold, 2)
-    outlast_a_loss(cluster)
+    wait_longer_than_a_loss_takes(cluster)
     hold.unlink()
     assert [each.result().text for each in sent] == ["a", "b"]
     assert sorted(hold.with_name("hold-answered").read_text().split()) == ["a", "b"]
 
 
-def test_a_task_is_missed_though_its_queue_is_busy_and_one_given_up_leaves_it(
+def test_a_task_lost_from_a_busy_queue_is_resent_and_one_that_times_out_is_withdrawn(
     cluster, workers, broker, hold, send, monkeypatch, caplog
 ):
     workers(1)

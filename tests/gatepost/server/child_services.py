@@ -1,4 +1,4 @@
-"""Work for a supervised child, which has to be able to import it."""
+"""Services for a supervised child. They have their own module so that the child can import them."""
 
 import itertools
 import logging
@@ -8,13 +8,13 @@ import threading
 from camera.types import ConnectionReport
 
 
-class Errands:
+class SampleService:
     def __init__(self, report):
         self.report = report
 
     def run(self, stop):
         stop.wait()
-        self.report(ConnectionReport("last words", 0, False, None))
+        self.report(ConnectionReport("final report", 0, False, None))
 
     def pid(self):
         return os.getpid()
@@ -22,8 +22,8 @@ class Errands:
     def log_level(self):
         return logging.getLogger().level
 
-    def refuse(self):
-        logging.getLogger("errands").warning("100% sure")
+    def fail(self):
+        logging.getLogger("sample").warning("100% sure")
         raise ValueError("no")
 
     def hang(self):
@@ -40,7 +40,7 @@ class Errands:
     def echo(self, value):
         return value
 
-    def lose_a_thread(self):
+    def crash_a_thread(self):
         threading.Thread(target=lambda: 1 / 0).start()
         self.hang()
 
@@ -50,6 +50,6 @@ class Errands:
         done.touch()
 
 
-class Stubborn(Errands):
+class IgnoresStop(SampleService):
     def run(self, stop):
         threading.Event().wait()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import av
-import httpx
+import httpx2
 import numpy as np
 import pytest
 
@@ -73,7 +73,7 @@ class Serve(subprocess.Popen):
     def ready(self):
         self.url = json.loads(self.stdout.readline() or pytest.fail(self.log.read_text()))["url"]
         token = self._run("token", "create", "tests", "--json").json["token"]
-        self.client = httpx.Client(
+        self.client = httpx2.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60
         )
         return self

@@ -1,4 +1,4 @@
-"""A new owner's first quarter of an hour: a real browser, a real `serve` and a real RTSP camera."""
+"""A new owner's first steps, with a real browser, a real `serve` and a real RTSP camera."""
 
 import json
 
@@ -12,15 +12,15 @@ from tests.support.webhook_server import WebhookServer
 
 
 def test_from_the_first_run_to_a_paired_phone(program, run, serve, rtsp):
-    assert run("rule", "remove", "1").status == 0  # At night, it would alert before the journey's own.
-    opening = json.loads(serve().stdout.readline())
+    assert run("rule", "remove", "1").status == 0  # At night, it would alert before this test's rule.
+    startup = json.loads(serve().stdout.readline())
     with (
         WebhookServer() as receiver,
         launched(program("chromium")) as browser,
-        watched_page(browser, opening["url"]) as page,
-        watched_page(browser, opening["url"], width=390) as phone,
+        watched_page(browser, startup["url"]) as page,
+        watched_page(browser, startup["url"], width=390) as phone,
     ):
-        claim(page, opening["setup_url"])
+        create_the_admin(page, startup["setup_url"])
         send_a_test_alert(page, receiver)
         add_the_camera(page, rtsp)
         draw_a_zone(page)
@@ -33,7 +33,7 @@ def test_from_the_first_run_to_a_paired_phone(program, run, serve, rtsp):
 
 
 def press(page, name):
-    """Axe looks at each page just as it is left."""
+    """Checks the page's accessibility, and then presses a button."""
     page.problems += flaws(page)
     page.get_by_role("button", name=name, exact=True).click()
 
@@ -43,7 +43,7 @@ def go(page, section):
     page.get_by_role("navigation", name="Sections").get_by_role("link", name=section).click()
 
 
-def claim(page, link):
+def create_the_admin(page, link):
     page.goto(link)
     page.get_by_label("Name").fill("owner")
     page.get_by_label("Password").fill("correct horse")
@@ -138,4 +138,4 @@ def pair(page, phone):
     expect(phone.locator("#state")).to_contain_text("Trying again")
     phone.context.set_offline(False)
     expect(phone.locator("#state")).to_have_text("Sending as Kitchen.")
-    del phone.problems[before:]  # The console tells of each request that failed meanwhile.
+    del phone.problems[before:]  # The console logs each request that failed meanwhile.

@@ -1,4 +1,4 @@
-"""Where the dashboard listens, and its certificate. Whatever is asked for, only loopback is opened."""
+"""Where the dashboard listens, and its certificate. Whatever is asked for, only loopback is bound."""
 
 import socket
 from types import SimpleNamespace
@@ -20,8 +20,8 @@ INTERFACES = {
 
 
 @pytest.fixture
-def asked(monkeypatch):
-    """The addresses that were to be listened on."""
+def bound_hosts(monkeypatch):
+    """The addresses that the code tried to bind."""
     hosts, create_server = [], socket.create_server
 
     def on_loopback(address, **_):
@@ -54,26 +54,26 @@ def names_in(certificate):
     ],
 )
 def test_a_reachable_address_is_announced_with_a_warning_if_it_is_open_and_plain(
-    asked, tmp_path, caplog, host, listened, announced, is_exposed
+    bound_hosts, tmp_path, caplog, host, listened, announced, is_exposed
 ):
-    with open_listener(BindOptions(host, 0), tmp_path) as opened:
-        assert opened.url == f"http://{announced}:{opened.sock.getsockname()[1]}"
-    assert (asked, "--tls" in caplog.text) == ([listened], is_exposed)
+    with open_listener(BindOptions(host, 0), tmp_path) as bound:
+        assert bound.url == f"http://{announced}:{bound.sock.getsockname()[1]}"
+    assert (bound_hosts, "--tls" in caplog.text) == ([listened], is_exposed)
 
 
-def test_only_interfaces_that_others_can_reach_count_and_real_ones_come_first(asked):
+def test_only_interfaces_that_others_can_reach_count_and_real_ones_come_first(bound_hosts):
     assert listener.network_addresses() == ["192.0.2.5", "192.0.2.17"]
 
 
 @pytest.mark.parametrize(("names", "announced"), [((), "192.0.2.5"), (("Gate.Example",), "gate.example")])
-def test_the_certificate_covers_what_is_announced(asked, tmp_path, caplog, names, announced):
-    with open_listener(BindOptions("0.0.0.0", 0, names, tls=True), tmp_path) as opened:
-        assert opened.url.startswith(f"https://{announced}:")
-    assert {announced, "localhost", "127.0.0.1"} <= names_in(opened.certificate)
+def test_the_certificate_covers_what_is_announced(bound_hosts, tmp_path, caplog, names, announced):
+    with open_listener(BindOptions("0.0.0.0", 0, names, tls=True), tmp_path) as bound:
+        assert bound.url.startswith(f"https://{announced}:")
+    assert {announced, "localhost", "127.0.0.1"} <= names_in(bound.certificate)
     assert caplog.text == ""
 
 
-def test_the_owner_s_certificate_is_taken_only_with_its_own_key(tmp_path):
+def test_the_owners_certificate_is_taken_only_with_its_own_key(tmp_path):
     for name in ("mine", "other"):
         made = tls.ensure_certificate(tmp_path, [name]).file.read_text()
         cut = made.index("-----BEGIN PRIVATE")
@@ -82,8 +82,8 @@ def test_the_owner_s_certificate_is_taken_only_with_its_own_key(tmp_path):
     file = tmp_path / "mine.crt"
     with open_listener(
         BindOptions("127.0.0.1", 0, certificate=file, key=tmp_path / "mine.key"), tmp_path
-    ) as opened:
-        assert (opened.url[:6], names_in(opened.certificate)) == ("https:", {"mine"})
+    ) as bound:
+        assert (bound.url[:6], names_in(bound.certificate)) == ("https:", {"mine"})
     for key, cause in (
         (None, "own key"),
         (tmp_path / "other.key", "own key"),

@@ -28,6 +28,8 @@ from gatepost.settings import load_settings
 from tests.camera import scenes
 from tests.gatepost.server.waiting import is_dead, until
 
+pytestmark = pytest.mark.slow
+
 LAYOUT = Layout(
     zones=(Area(name="path", corners=((0.2, 0.4), (0.8, 0.4), (0.8, 1), (0.2, 1))),),
     lines=(Line(name="gate", start=(0.5, 0), end=(0.5, 1)),),
@@ -59,7 +61,7 @@ def recorded_until_s(data):
     return 0
 
 
-def records_on(data, seconds=1):
+def wait_for_recording(data, seconds=1):
     moment_s = time.time() + seconds
     return until(lambda: recorded_until_s(data) > moment_s)
 
@@ -96,13 +98,13 @@ def test_a_camera_added_while_serving_gives_events_that_play(serve, add_camera, 
     outcomes += [run("camera", "list", "--json"), run("doctor"), run("events")]
     assert outcomes[1].json["cameras"][0]["online"]
     assert {stat.S_IMODE(path.stat().st_mode) for path in data.glob("*.sock")} == {0o600}
-    family = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
-    assert len(family) == 4
-    shown = [*pages, *(each.out + each.err for each in outcomes), *(str(p.cmdline()) for p in family)]
+    processes = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
+    assert len(processes) == 4
+    shown = [*pages, *(each.out + each.err for each in outcomes), *(str(p.cmdline()) for p in processes)]
 
     os.killpg(server.pid, signal.SIGINT)  # As Ctrl-C does.
     assert server.wait(60) == 0
-    assert all(is_dead(process.pid) for process in family)
+    assert all(is_dead(process.pid) for process in processes)
     assert "restarted" not in server.log.read_text()
     files = [
         server.log,
@@ -122,7 +124,7 @@ def live_video(server, camera, num_fragments=10):
         return list(video.decode(video=0))
 
 
-def test_live_video_is_relayed_until_the_camera_gets_a_privacy_mask(serve, add_camera, agent, data):
+def test_live_video_is_streamed_until_the_camera_gets_a_privacy_mask(serve, add_camera, agent, data):
     add_camera()
     server = serve().ready()
     until(lambda: state(agent) == "watching")
@@ -138,16 +140,16 @@ def test_live_video_is_relayed_until_the_camera_gets_a_privacy_mask(serve, add_c
     assert "Traceback" not in server.log.read_text()
 
 
-def test_a_paired_phone_is_recorded_and_relayed_however_it_is_held(serve, agent, data):
+def test_a_paired_phone_is_recorded_and_streamed_in_either_orientation(serve, agent, data):
     server = serve().ready()
     token = server.client.post("/api/cameras/pair", json={"name": "shed"}).json()["token"]
     headers, size, stop = {"Authorization": f"Bearer {token}"}, [320, 240], threading.Event()
 
     def send():
         while not stop.wait(0.1):
-            picture = io.BytesIO()
-            Image.effect_noise(tuple(size), 30).convert("RGB").save(picture, "JPEG")
-            reply = server.client.post("/api/phone/pictures", content=picture.getvalue(), headers=headers)
+            jpeg = io.BytesIO()
+            Image.effect_noise(tuple(size), 30).convert("RGB").save(jpeg, "JPEG")
+            reply = server.client.post("/api/phone/pictures", content=jpeg.getvalue(), headers=headers)
             reply.raise_for_status()
 
     with ThreadPoolExecutor(1) as thread:
@@ -156,7 +158,7 @@ def test_a_paired_phone_is_recorded_and_relayed_however_it_is_held(serve, agent,
             until(lambda: state(agent) == "watching")
             assert live_video(server, "shed", 3)[-1].width == 320
             size.reverse()
-            records_on(data, seconds=2)
+            wait_for_recording(data, seconds=2)
             assert live_video(server, "shed", 3)[-1].width == 240
         finally:
             stop.set()
@@ -166,16 +168,16 @@ def test_a_paired_phone_is_recorded_and_relayed_however_it_is_held(serve, agent,
 def test_a_freeze_and_a_restart_of_the_camera_become_gaps(serve, add_camera, rtsp, run, agent):
     add_camera()
     server = serve().ready()
-    for fail, mend in ((rtsp.freeze, rtsp.thaw), (rtsp.stop, rtsp.start)):
+    for fail, recover in ((rtsp.freeze, rtsp.thaw), (rtsp.stop, rtsp.start)):
         until(lambda: state(agent) == "watching")
         fail()
         until(lambda: state(agent) == "offline")
-        blind = datetime.now(UTC)
+        offline_at = datetime.now(UTC)
         assert "Offline" in server.get("/live").text
         assert "camera test porch" in run("doctor").out
-        mend()
+        recover()
         until(lambda: state(agent) == "watching")
-        assert [gap.reason for gap in agent.gaps() if gap.start <= blind <= gap.end] == ["offline"]
+        assert [gap.reason for gap in agent.gaps() if gap.start <= offline_at <= gap.end] == ["offline"]
     assert "hunter2" not in server.log.read_text()
 
 
@@ -189,34 +191,34 @@ def test_each_killed_process_comes_back_and_no_event_is_lost(serve, add_camera, 
         until(lambda: pids()[name] not in (None, before[name]))  # noqa: B023 - it is called at once.
         assert pids() | {name: before[name]} == before
     restarted = datetime.now(UTC)
-    records_on(data)
+    wait_for_recording(data)
     assert run("generate", "hi", "--json").json["tokens"] == [pids()["engine"]]
     assert run("doctor").out.count("restarted once") == 3
     until(lambda: agent.events()[0].start > restarted)
 
     children, stored = pids().values(), {event.id for event in agent.events()}
     server.kill()
-    successor = serve()
+    restarted_server = serve()
     until(lambda: all(map(is_dead, children)), seconds=10)
-    successor.ready()
-    records_on(data)
+    restarted_server.ready()
+    wait_for_recording(data)
     assert sum(map(is_being_written, segment_paths(data))) <= 1
     assert stored <= {event.id for event in agent.events()}
     until(lambda: "down" in [gap.reason for gap in agent.gaps()])
 
 
-def test_recording_waits_for_no_store_and_events_wait_for_a_locked_one(serve, add_camera, agent, data):
+def test_recording_continues_and_events_wait_while_the_store_is_locked(serve, add_camera, agent, data):
     add_camera()
     importing = FolderLock(data)
     server = serve()
-    records_on(data)
+    wait_for_recording(data)
     importing.release()
     server.ready()
     until(lambda: state(agent) == "watching")
-    with closing(sqlite3.connect(data / "gatepost.db", timeout=60, isolation_level=None)) as intruder:
-        intruder.execute("BEGIN EXCLUSIVE")
+    with closing(sqlite3.connect(data / "gatepost.db", timeout=60, isolation_level=None)) as other_writer:
+        other_writer.execute("BEGIN EXCLUSIVE")
         locked, known = datetime.now(UTC), {event.id for event in agent.events()}
-        records_on(data, seconds=9)  # Longer than the scene, so somebody passes.
+        wait_for_recording(data, seconds=9)  # Longer than the scene, so somebody passes.
         assert server.get("/").status_code == 200
         unlocked = datetime.now(UTC)
     until(lambda: [e for e in agent.events() if e.id not in known and e.start < unlocked and e.end > locked])
@@ -230,6 +232,6 @@ def test_a_damaged_store_stops_serve_only_if_there_is_nothing_to_record(serve, a
     add_camera()
     server = serve()
     until(lambda: "damaged" in server.log.read_text())
-    records_on(data, seconds=0)
+    wait_for_recording(data, seconds=0)
     server.terminate()
     assert server.wait(30) == 0

@@ -1,4 +1,4 @@
-"""The log's files."""
+"""The log files of `serve`."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""The server keeps to its share of the memory, so it holds no model and no heap of freed pictures."""
+"""The server keeps to its share of the memory, so it holds no model and no heap of freed images."""
 
 import platform
 from concurrent.futures import ThreadPoolExecutor
@@ -9,19 +9,21 @@ import pytest
 
 from tests.gatepost.server.waiting import until
 
+pytestmark = pytest.mark.slow
+
 HEAP_BYTES = 64 * 2**20
 """glibc puts each heap but the first at a multiple of this, with the part that is unused inaccessible."""
 
 
 @pytest.fixture
-def holders(tmp_path, monkeypatch):
+def detector_pids(tmp_path, monkeypatch):
     (folder := tmp_path / "holders").mkdir()
     monkeypatch.setenv("FAKE_HOLDERS", str(folder))
     return lambda: [int(mark.name) for mark in folder.iterdir()]
 
 
 def perception_of(server):
-    return next(each.pid for each in psutil.Process(server.pid).children() if "perception" in each.cmdline())
+    return next(each.pid for each in server.children() if "perception" in each.cmdline())
 
 
 def num_extra_heaps(process):
@@ -34,13 +36,24 @@ def num_extra_heaps(process):
     )
 
 
-def test_a_look_uses_the_cameras_detector(serve, run, holders, passer_by):
-    server = serve().ready()
+def test_the_server_keeps_no_detector_and_no_process_has_extra_heaps(
+    serve, run, detector_pids, passer_by, video, monkeypatch
+):
+    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
+    server = psutil.Process(serve().ready().pid)
     seen, unseen = (
         run("look", passer_by, "Is there a person?", "--at", at, "--json").json for at in (2.5, 7)
     )
     assert (seen["answer"], unseen["answer"]) == (True, False)
-    assert holders() == [perception_of(server)]
+    assert detector_pids() == [perception_of(server)]
+
+    assert len(run("analyze", video, "--json").json["events"]) == 2
+    until(lambda: detector_pids() == [perception_of(server)], seconds=10)
+
+    if platform.libc_ver()[0] == "glibc":  # Other allocators have no such heaps.
+        assert [num_extra_heaps(each) for each in (server, *server.children())] == [0, 0, 0, 0]
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(bytearray, 10**4).result() and num_extra_heaps(psutil.Process()) > 0
 
 
 def test_a_look_says_why_the_cameras_have_no_detector(serve, run, video, monkeypatch):
@@ -48,19 +61,3 @@ def test_a_look_says_why_the_cameras_have_no_detector(serve, run, video, monkeyp
     serve().ready()
     done = run("look", video, "Is there a person?")
     assert (done.status, done.errors) == (2, ["error: there is no detector: it is broken"])
-
-
-def test_an_import_leaves_no_detector_in_the_server(serve, run, holders, video):
-    server = serve().ready()
-    assert len(run("analyze", video, "--json").json["events"]) == 2
-    until(lambda: holders() == [perception_of(server)], seconds=10)
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no such heaps")
-def test_no_process_has_a_heap_for_each_thread(serve, run, video, monkeypatch):
-    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
-    server = psutil.Process(serve().ready().pid)
-    assert run("look", video, "Is there a person?").status == 0
-    assert [num_extra_heaps(each) for each in (server, *server.children())] == [0, 0, 0, 0]
-    with ThreadPoolExecutor(1) as thread:
-        assert thread.submit(bytearray, 10**4).result() and num_extra_heaps(psutil.Process()) > 0

@@ -35,18 +35,18 @@ def hub(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def overview(hub, monkeypatch):
+def manager(hub, monkeypatch):
     monkeypatch.setenv("GATEPOST_MEMORY", "16GB")
     settings = load_settings()
     return ModelManager(settings, FakeModels(settings))
 
 
-def settled(downloads):
+def final_states(downloads):
     until(lambda: all(each.state in ("ready", "failed") for each in downloads.all()))
     return [each.state for each in downloads.all()]
 
 
-def test_downloads_take_turns_and_show_how_far_they_have_come(hub):
+def test_downloads_run_one_at_a_time_and_report_progress(hub):
     hub.faults["model.safetensors"].append("stall")
     downloads, done = DownloadQueue(), []
     downloads.start("acme/one")
@@ -57,54 +57,54 @@ def test_downloads_take_turns_and_show_how_far_they_have_come(hub):
     assert first.done_bytes < first.total_bytes == sum(map(len, FILES.values()))
     assert (first.state, second.state, done) == ("downloading", "waiting", [])
     hub.closing.set()
-    assert (settled(downloads), done) == (["ready", "ready"], ["two"])
+    assert (final_states(downloads), done) == (["ready", "ready"], ["two"])
 
 
 def test_a_failed_download_says_why_stops_no_other_and_can_be_tried_again(hub):
     downloads, done = DownloadQueue(), []
     downloads.start("acme/absent", lambda: done.append("absent"))
     downloads.start("acme/one")
-    assert (settled(downloads), done) == (["failed", "ready"], [])
+    assert (final_states(downloads), done) == (["failed", "ready"], [])
     assert "no such model" in downloads.all()[0].fault
     hub.repos["acme/absent"] = FILES
     downloads.start("acme/absent")
-    assert settled(downloads) == ["ready", "ready"]
+    assert final_states(downloads) == ["ready", "ready"]
 
 
-def test_a_model_is_chosen_only_once_it_is_here(overview, hub):
-    overview.choose(FIRST, False)
-    assert (settled(overview.downloads), overview.models().chosen) == (["ready"], FIRST)
+def test_a_model_is_chosen_only_once_it_is_downloaded(manager, hub):
+    manager.choose(FIRST, False)
+    assert (final_states(manager.downloads), manager.models().chosen) == (["ready"], FIRST)
     del hub.repos[SECOND]
-    overview.choose(SECOND, False)
-    assert (settled(overview.downloads), overview.models().chosen) == (["ready", "failed"], FIRST)
-    overview.choose(None, False)
-    assert overview.models().chosen is None
+    manager.choose(SECOND, False)
+    assert (final_states(manager.downloads), manager.models().chosen) == (["ready", "failed"], FIRST)
+    manager.choose(None, False)
+    assert manager.models().chosen is None
 
 
-def test_a_download_that_ends_late_does_not_undo_a_later_choice(overview):
+def test_a_download_that_ends_late_does_not_undo_a_later_choice(manager):
     go_on = threading.Event()
-    overview.downloads.start("acme/one", lambda: go_on.wait(60))
-    overview.choose(FIRST, False)
-    overview.choose(None, False)
+    manager.downloads.start("acme/one", lambda: go_on.wait(60))
+    manager.choose(FIRST, False)
+    manager.choose(None, False)
     go_on.set()
-    assert (settled(overview.downloads), overview.models().chosen) == (["ready", "ready"], None)
+    assert (final_states(manager.downloads), manager.models().chosen) == (["ready", "ready"], None)
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-def test_only_a_listed_language_model_can_be_chosen(overview, tmp_path, is_large):
+def test_only_a_listed_language_model_can_be_chosen(manager, tmp_path, is_large):
     for model in (str(tmp_path), "acme/one", siglip.MODEL):
         with pytest.raises(CommandError, match="not listed"):
-            overview.choose(model, is_large)
-    assert overview.downloads.all() == []
+            manager.choose(model, is_large)
+    assert manager.downloads.all() == []
 
 
-def test_the_plan_follows_the_cameras_and_stays_within_the_budget(overview, data):
-    before = overview.plan()
-    assert overview.plan() is before
+def test_the_plan_follows_the_cameras_and_stays_within_the_budget(manager, data):
+    before = manager.plan()
+    assert manager.plan() is before
     data.mkdir(exist_ok=True)
     for number in range(MIN_CAMERAS + 1):
         CameraRegistry(data).put(PORCH.model_copy(update={"name": f"Porch {number}"}))
-    after = overview.plan()
+    after = manager.plan()
     assert after.process_bytes["perception"] > before.process_bytes["perception"]
     assert sum(after.process_bytes.values()) <= after.budget_bytes < after.memory_bytes
 

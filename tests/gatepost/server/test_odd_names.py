@@ -38,18 +38,18 @@ def data(data, monkeypatch):
 
 
 @contextmanager
-def listening(folder):
+def mqtt_broker(folder):
     """Yields a broker's address, and the last payload of each topic."""
-    port, config, heard = free_port(), folder / "mosquitto.conf", {}
+    port, config, payloads = free_port(), folder / "mosquitto.conf", {}
     config.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
     client = Client(CallbackAPIVersion.VERSION2)
     client.on_connect = lambda *_: client.subscribe("#")
-    client.on_message = lambda _, __, message: heard.update({message.topic: message.payload})
+    client.on_message = lambda _, __, message: payloads.update({message.topic: message.payload})
     client.connect_async("127.0.0.1", port)
     with subprocess.Popen([MOSQUITTO, "-c", config], stderr=subprocess.DEVNULL) as broker:
         client.loop_start()
         try:
-            yield f"mqtt://127.0.0.1:{port}", heard
+            yield f"mqtt://127.0.0.1:{port}", payloads
         finally:
             broker.kill()
             client.loop_stop()
@@ -59,7 +59,7 @@ def listening(folder):
 def test_a_live_camera_and_a_watched_folder(serve, rtsp, run, data, tmp_path):
     (folder := tmp_path / FOLDER).mkdir()
     shutil.move(write_video(tmp_path / "new.mp4", "red"), folder / f"{FOLDER}.mp4")
-    with WebhookServer() as receiver, listening(tmp_path) as (broker, heard):
+    with WebhookServer() as receiver, mqtt_broker(tmp_path) as (broker, payloads):
         for command in (
             ("camera", "add", LIVE, rtsp.url("porch"), "--user", rtsp.user, "--password", PASSWORD),
             ("camera", "add", WATCHED, folder),
@@ -73,13 +73,15 @@ def test_a_live_camera_and_a_watched_folder(serve, rtsp, run, data, tmp_path):
             event = until(lambda name=name: finished_event(server, name))
             until(lambda name=name: [m for m in receiver.messages if name in m.title and m.pictures])
             until(
-                lambda name=name: heard.get(entities(heard).get(f"{name} last event", {}).get("image_topic"))
+                lambda name=name: payloads.get(
+                    entities(payloads).get(f"{name} last event", {}).get("image_topic")
+                )
             )
             check_pages(server, name, event)
             check_download(server, name, event)
-            said = server.client.post("/api/ask", json={"text": f"how many people were at {name}"}).json()
-            assert {each["camera"] for each in said["evidence"]} == {name}
-        assert all(re.fullmatch(r"[a-z0-9_/-]+", topic) for topic in list(heard))
+            answer = server.client.post("/api/ask", json={"text": f"how many people were at {name}"}).json()
+            assert {each["camera"] for each in answer["evidence"]} == {name}
+        assert all(re.fullmatch(r"[a-z0-9_/-]+", topic) for topic in list(payloads))
     assert read_segment(next(segment_paths(data))).camera_name == LIVE
     assert "Traceback" not in server.log.read_text()
 
@@ -89,8 +91,8 @@ def finished_event(server, camera):
     return next((each for each in events if not each["ongoing"]), None)
 
 
-def entities(heard):
-    configs = [json.loads(each) for topic, each in list(heard.items()) if topic.endswith("/config")]
+def entities(payloads):
+    configs = [json.loads(each) for topic, each in list(payloads.items()) if topic.endswith("/config")]
     return {each["name"]: each for each in configs}
 
 
@@ -113,10 +115,10 @@ def check_pages(server, name, event):
 
 
 def check_download(server, name, event):
-    parcel = server.client.post("/api/exports", json={"ids": [event["id"]], "records": True}).json()
-    assert parcel["name"].startswith(unicodedata.normalize("NFC", f"{DOWNLOADS[name]} 20"))
-    reply = server.get(f"/api/exports/{parcel['id']}", name=parcel["name"])
-    assert unquote(reply.headers["content-disposition"]).endswith(f"utf-8''{parcel['name']}")
+    export = server.client.post("/api/exports", json={"ids": [event["id"]], "records": True}).json()
+    assert export["name"].startswith(unicodedata.normalize("NFC", f"{DOWNLOADS[name]} 20"))
+    reply = server.get(f"/api/exports/{export['id']}", name=export["name"])
+    assert unquote(reply.headers["content-disposition"]).endswith(f"utf-8''{export['name']}")
     with zipfile.ZipFile(io.BytesIO(reply.content)) as archive:
         video, record = archive.namelist()
-        assert (video[:-4], json.loads(archive.read(record))["camera"]) == (parcel["name"][:-4], name)
+        assert (video[:-4], json.loads(archive.read(record))["camera"]) == (export["name"][:-4], name)

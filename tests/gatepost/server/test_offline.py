@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -33,7 +33,7 @@ GATEPOST = (sys.executable, "-m", "gatepost")
 
 @pytest.fixture
 def traced(program, tmp_path, monkeypatch):
-    """Gives the words that trace a command, and a function that lists where all of them have sent."""
+    """Gives the prefix that traces a command, and a function that lists every address contacted."""
     strace = program("strace")
     for name in list(os.environ):
         if re.fullmatch(r"HF_HUB_OFFLINE|DO_NOT_TRACK|.*_TELEMETRY", name):
@@ -85,7 +85,7 @@ def test_a_whole_run_reaches_only_its_camera(traced, program, footage, tmp_path)
             url = json.loads(tracer.stdout.readline())["url"]
             [server] = psutil.Process(tracer.pid).children()
             try:
-                with httpx.Client(base_url=url, headers=login, trust_env=False, timeout=300) as client:
+                with httpx2.Client(base_url=url, headers=login, trust_env=False, timeout=300) as client:
                     until(lambda: client.get("/api/events").json()["events"], seconds=600)
                     rtsp.unpublish("room")  # The event ends, and the model has the CPU.
                     until(lambda: '"described_by":"model"' in client.get("/api/events").text, seconds=600)

@@ -1,11 +1,11 @@
-"""A running `serve` with a live camera, and another engine that never answers."""
+"""A running `serve` with a live camera, and a remote engine that never answers."""
 
 from tests.gatepost.server.waiting import until
 from tests.support.mock_openai import KEY, STALL, Answer, mock_server
 from tests.support.webhook_server import WebhookServer
 
 
-def test_it_is_used_at_once_and_its_stalling_silences_no_alert(run, serve, add_camera):
+def test_a_new_engine_is_used_at_once_and_alerts_are_sent_while_it_hangs(run, serve, add_camera):
     with WebhookServer() as receiver, mock_server() as remote:
         remote.script = [Answer([STALL])]
         running = serve().ready()

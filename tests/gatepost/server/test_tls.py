@@ -1,4 +1,4 @@
-"""The certificate that `--tls` makes, as OpenSSL's client judges it. Handshakes are made in memory."""
+"""The certificate that `--tls` makes, checked by OpenSSL's client. Handshakes are made in memory."""
 
 import hashlib
 import ssl
@@ -41,7 +41,7 @@ def test_a_client_that_trusts_the_ca_accepts_each_name(tmp_path):
     assert b"PRIVATE" not in made.ca_pem
 
 
-def test_the_certificates_meet_apple_s_rules(tmp_path):
+def test_the_certificates_meet_apples_rules(tmp_path):
     server, ca = x509.load_pem_x509_certificates(tls.ensure_certificate(tmp_path, NAMES).file.read_bytes())
     assert server.not_valid_after_utc - server.not_valid_before_utc <= timedelta(days=825)
     usage = server.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
@@ -66,7 +66,7 @@ def test_the_certificates_meet_apple_s_rules(tmp_path):
         "fd00::1",
     ],
 )
-def test_whoever_has_the_ca_s_key_cannot_sign_for_another_name(tmp_path, names, other):
+def test_the_ca_cannot_sign_for_another_name(tmp_path, names, other):
     made = tls.ensure_certificate(tmp_path, names)
     _, ca = tls._load(made.file)
     (tmp_path / "other.pem").write_bytes(tls._issue(ca, tls._general_names([other])).as_pem())

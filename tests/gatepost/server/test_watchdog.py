@@ -1,4 +1,4 @@
-"""Which children are taken to be hung, and which only to be slow."""
+"""Which children count as hung, and which as only slow."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from camera.types import AnalysisReport, ConnectionReport
 from gatepost.server.watchdog import CHECK_INTERVAL_S, ChildrenSample, ProcessSample, ProcessUsage, Watchdog
 
 ONLINE, OFFLINE = ConnectionReport("a", 0, True, 0), ConnectionReport("a", 0, False, None)
-SEEN = AnalysisReport("a", 0, 2, "unanalysed", "all", "the detector is loading")
+ANALYSED = AnalysisReport("a", 0, 2, "unanalysed", "all", "the detector is loading")
 CHILDREN = ("recorder", "perception", "engine")
 
 # What the system says of a process after so many seconds.
@@ -23,37 +23,44 @@ SLOW = {
 }
 
 
-def watch(stalls, seconds, *, reports, stuck=None, usage=None, has_cameras=True, is_asked=True, life_s=1e9):
+def watch(
+    watchdog, seconds, *, reports, stuck=None, usage=None, has_cameras=True, has_calls=True, uptime_s=1e9
+):
     """Returns the first children to be restarted. All but `stuck` sleep, and make progress."""
     for number in range(int(seconds / CHECK_INTERVAL_S)):
         at_s = number * CHECK_INTERVAL_S
         for report in reports:
-            stalls.on_report(report)
+            watchdog.on_report(report)
         running = {name: ProcessSample(1, ProcessUsage("asleep"), number) for name in CHILDREN}
         if stuck:
-            running[stuck] = ProcessSample(1 + int(at_s / life_s), usage(at_s))
-        if found := stalls.find_hung(ChildrenSample(has_cameras, is_asked, running)):
+            running[stuck] = ProcessSample(1 + int(at_s / uptime_s), usage(at_s))
+        if found := watchdog.find_hung(ChildrenSample(has_cameras, has_calls, running)):
             return found
     return []
 
 
-OWING = [("recorder", []), ("perception", [ONLINE]), ("perception", [ONLINE, SEEN]), ("engine", [OFFLINE])]
+EXPECTED_TO_WORK = [
+    ("recorder", []),
+    ("perception", [ONLINE]),
+    ("perception", [ONLINE, ANALYSED]),
+    ("engine", [OFFLINE]),
+]
 
 
 @pytest.mark.parametrize("how", HUNG)
-@pytest.mark.parametrize(("name", "reports"), OWING)
+@pytest.mark.parametrize(("name", "reports"), EXPECTED_TO_WORK)
 def test_a_hung_child_is_restarted(name, reports, how):
-    stalls = Watchdog()
-    assert watch(stalls, 2000, reports=reports, stuck=name, usage=HUNG[how]) == [name]
-    assert not stalls.is_starved(name)
+    watchdog = Watchdog()
+    assert watch(watchdog, 2000, reports=reports, stuck=name, usage=HUNG[how]) == [name]
+    assert not watchdog.is_starved(name)
 
 
 @pytest.mark.parametrize("how", SLOW)
-@pytest.mark.parametrize(("name", "reports"), OWING)
-def test_a_slow_child_is_left_to_run_and_is_known_to_be_starved(name, reports, how):
-    stalls = Watchdog()
-    assert watch(stalls, 7200, reports=reports, stuck=name, usage=SLOW[how]) == []
-    assert [each for each in CHILDREN if stalls.is_starved(each)] == [name]
+@pytest.mark.parametrize(("name", "reports"), EXPECTED_TO_WORK)
+def test_a_slow_child_is_reported_as_starved_and_not_restarted(name, reports, how):
+    watchdog = Watchdog()
+    assert watch(watchdog, 7200, reports=reports, stuck=name, usage=SLOW[how]) == []
+    assert [each for each in CHILDREN if watchdog.is_starved(each)] == [name]
 
 
 def test_where_threads_cannot_be_inspected_a_busy_machine_gets_ten_times_as_long():
@@ -69,22 +76,22 @@ def test_perception_that_makes_progress_but_reports_on_no_camera_is_restarted():
     "case",
     [
         {"reports": [], "has_cameras": False},
-        {"reports": [ONLINE, SEEN]},
+        {"reports": [ONLINE, ANALYSED]},
         {"reports": [OFFLINE]},
         {"reports": [ONLINE, OFFLINE]},
-        {"reports": [OFFLINE], "stuck": "engine", "usage": HUNG["deadlocked"], "is_asked": False},
-        {"reports": [ONLINE], "stuck": "perception", "usage": HUNG["spinning"], "life_s": 100},
+        {"reports": [OFFLINE], "stuck": "engine", "usage": HUNG["deadlocked"], "has_calls": False},
+        {"reports": [ONLINE], "stuck": "perception", "usage": HUNG["spinning"], "uptime_s": 100},
     ],
 )
-def test_a_child_that_works_owes_nothing_or_has_just_started_is_not_restarted(case):
+def test_a_child_that_is_working_idle_or_new_is_not_restarted(case):
     assert watch(Watchdog(), 4000, **case) == []
 
 
 def test_the_engine_may_wait_for_a_model_that_a_starved_perception_is_converting():
-    stalls = Watchdog()
+    watchdog = Watchdog()
     for number in range(200):
         running = {
             "engine": ProcessSample(1, ProcessUsage("asleep")),
             "perception": ProcessSample(2, ProcessUsage("runnable", number / 10)),
         }
-        assert stalls.find_hung(ChildrenSample(False, True, running)) == []
+        assert watchdog.find_hung(ChildrenSample(False, True, running)) == []
