@@ -1,4 +1,4 @@
-"""The entry point: runs one command, and turns every way that it can end into an exit status."""
+"""The entry point: runs one command, and turns its outcome into an exit status."""
 
 import logging
 import sys
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    # Imported here, so that Ctrl-C is quiet from the first moment.
+    # Imported here, so that Ctrl-C during the import prints no traceback.
     import typer
 
     from gatepost.cli.app import app

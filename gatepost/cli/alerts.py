@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
+from common.text import format_datetime, format_time, format_weekday_time
 from gatepost.cli import terminal
-from gatepost.cli.common import MAX_ID, Id, Json, call, open_agent
+from gatepost.cli.common import MAX_ID, Id, Json, call, open_agent, start
 from gatepost.errors import FAILED, CommandError
 
 if TYPE_CHECKING:
@@ -18,40 +19,40 @@ if TYPE_CHECKING:
     from agent.language.rule import RuleProposal
 
 
-rule_app = typer.Typer(help="Say what is worth an alert, in plain words.", rich_markup_mode=None)
+rule_app = typer.Typer(help="Say what should raise an alert, in plain words.", rich_markup_mode=None)
 
 Text = Annotated[str, Argument(metavar="TEXT", help="Such as 'tell me if someone is on the porch at night'.")]
 Level = Literal["info", "warning", "critical"]
 
-schedule_app = typer.Typer(help="Digests, standing checks and nightly work.", rich_markup_mode=None)
+schedule_app = typer.Typer(help="Manage digests, periodic checks and nightly work.", rich_markup_mode=None)
 
 alert_app = typer.Typer(help="Review alerts.", rich_markup_mode=None)
 
 Ids = Annotated[list[int], Argument(metavar="ID...", min=1, max=MAX_ID)]
-_STYLES = {"info": "", "warning": "yellow", "critical": "bold red"}
+_SEVERITY_STYLES = {"info": "", "warning": "yellow", "critical": "bold red"}
 
 OFF = "off"
 
 notify_app = typer.Typer(help="Choose where alerts go, and when.", rich_markup_mode=None)
-
-# MERGED
-# `rule add`, `try`, `list`, `on`, `off` and `remove`.
 
 
 @rule_app.command()
 def add(
     text: Text,
     yes: Annotated[bool, Option("--yes", "-y", help="Save it without asking.")] = False,
-    severity: Annotated[Level | None, Option(help="In place of the sentence's.")] = None,
+    severity: Annotated[Level | None, Option(help="Overrides the severity in the text.")] = None,
     cooldown: Annotated[str | None, Option(metavar="LENGTH", help="Such as 10m.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show what a sentence is taken to mean, and save it as a rule or a schedule."""
+    """Show how a sentence is understood, and save it as a rule or a schedule."""
     from gatepost.rpc.messages import AcceptProposalRequest
 
     proposal = _propose(text, severity, cooldown)
     for line in proposal.understood:
-        terminal.note(line) if as_json else terminal.show(terminal.line(line))
+        if as_json:
+            terminal.note(line)
+        else:
+            terminal.show(terminal.line(line))
     for line in proposal.not_understood:
         terminal.warn(line)
     if not yes and not sys.stdin.isatty():
@@ -68,7 +69,7 @@ def add(
 @rule_app.command("try")
 def try_rule(
     text: Text,
-    days: Annotated[int, Option(min=1, max=3650, metavar="N", help="Of the latest events.")] = 7,
+    days: Annotated[int, Option(min=1, max=3650, metavar="N", help="How many recent days to try.")] = 7,
     as_json: Json = False,
 ) -> None:
     """Show which past events a rule would have matched. Nothing is saved."""
@@ -76,20 +77,20 @@ def try_rule(
 
     if (proposal := _propose(text, None, None)).rule is None:
         raise CommandError("That is a schedule, which looks at live pictures and not at past events")
-    trial = call(TryRuleRequest(rule=proposal.rule, days=days), write=False)
+    result = call(TryRuleRequest(rule=proposal.rule, days=days), write=False)
     if as_json:
-        terminal.show_json(proposal.model_dump(mode="json") | trial.model_dump(mode="json"))
+        terminal.show_json(proposal.model_dump(mode="json") | result.model_dump(mode="json"))
         return
     for line in (*proposal.understood, *proposal.not_understood):
         terminal.show(terminal.line(line))
-    ids = ", ".join(f"#{each}" for each in trial.event_ids[:20])
-    before = ", before the model's check" * bool(proposal.rule.condition)
+    ids = ", ".join(f"#{each}" for each in result.event_ids[:20])
+    before = ", before the model's check" if proposal.rule.condition else ""
     terminal.show(
-        f"In {days} days it matches {len(trial.event_ids):,} events{before}{f': {ids}' if ids else ''}."
+        f"In {days} days it matches {len(result.event_ids):,} events{before}{f': {ids}' if ids else ''}."
     )
-    said = {True: "confirms it", False: "says no", None: "is unsure"}
-    for event_id, verdict in trial.verdicts.items():
-        terminal.show(f"#{event_id}: the model {said[verdict]}.")
+    verdict_text = {True: "confirms it", False: "says no", None: "is unsure"}
+    for event_id, verdict in result.verdicts.items():
+        terminal.show(f"#{event_id}: the model {verdict_text[verdict]}.")
 
 
 @rule_app.command("list")
@@ -138,14 +139,10 @@ def _show_rules(rules: list[StoredRule], as_json: bool) -> None:
         terminal.show_json({"rules": [each.model_dump(mode="json") for each in rules]})
         return
     for each in rules:
-        terminal.show(terminal.line(f"{each.id}. {each.text}{' (off)' * (not each.enabled)}", "bold"))
+        terminal.show(terminal.line(f"{each.id}. {each.text}{'' if each.enabled else ' (off)'}", "bold"))
         terminal.show(terminal.line(f"   {'; '.join(each.rule.describe())}"))
     if not rules:
         terminal.show("There are no rules, so nothing raises an alert.")
-
-
-# MERGED
-# `schedule add`, `list`, `set`, `run`, `history` and `remove`.
 
 
 schedule_app.command("add")(add)
@@ -163,7 +160,7 @@ def change_schedule(
     schedule_id: Id,
     at: Annotated[str | None, Option(metavar="HH:MM", help="The time of day.")] = None,
     days: Annotated[str | None, Option(metavar="mon,thu|all", help="The days of the week.")] = None,
-    every: Annotated[str | None, Option(metavar="LENGTH", help="For a standing check, such as 10m.")] = None,
+    every: Annotated[str | None, Option(metavar="LENGTH", help="For a periodic check, such as 10m.")] = None,
     enabled: Annotated[bool | None, Option("--on/--off", help="Whether it runs.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -186,9 +183,12 @@ def run(schedule_id: Id, as_json: Json = False) -> None:
     """Run a schedule now. Any message is sent by serve."""
     from gatepost.rpc.messages import RunScheduleRequest
 
-    made = call(RunScheduleRequest(schedule_id=schedule_id))
-    terminal.show_json(made.model_dump(mode="json")) if as_json else terminal.show_text(made.summary)
-    raise typer.Exit(FAILED if made.failed else 0)
+    result = call(RunScheduleRequest(schedule_id=schedule_id))
+    if as_json:
+        terminal.show_json(result.model_dump(mode="json"))
+    else:
+        terminal.show_text(result.summary)
+    raise typer.Exit(FAILED if result.failed else 0)
 
 
 @schedule_app.command()
@@ -202,7 +202,9 @@ def history(schedule_id: Id, as_json: Json = False) -> None:
         terminal.show_json({"runs": [each.model_dump(mode="json") for each in found[0].runs]})
         return
     for each in found[0].runs:
-        terminal.show_text(f"{each.start:%a %d %b %H:%M}{' FAILED' * each.failed}: {each.summary}")
+        terminal.show_text(
+            f"{format_datetime(each.start, year=False)}{' FAILED' if each.failed else ''}: {each.summary}"
+        )
     if not found[0].runs:
         terminal.show("It has not run yet.")
 
@@ -220,22 +222,21 @@ def _show_schedules(schedules: list[StoredSchedule], as_json: bool) -> None:
         terminal.show_json({"schedules": [each.model_dump(mode="json") for each in schedules]})
         return
     for each in schedules:
-        due = f"next {each.next_run:%a %H:%M}" if each.next_run else "off"
-        last = "".join(f"; last {run.start:%a %H:%M}{', which failed' * run.failed}" for run in each.runs)
+        due = f"next {format_weekday_time(each.next_run)}" if each.next_run else "off"
+        last = "".join(
+            f"; last {format_weekday_time(run.start)}{', which failed' if run.failed else ''}"
+            for run in each.runs
+        )
         terminal.show(terminal.line(f"{each.id}. {each.text} ({due}{last})", "bold"))
         terminal.show(terminal.line(f"   {'; '.join(each.schedule.describe())}"))
-
-
-# MERGED
-# `alert list`, `ack`, `wrong`, `reopen` and `neighbours`, and `mode`.
 
 
 @alert_app.command("list")
 def list_alerts(
     state: Annotated[
-        Literal["new", "acknowledged", "wrong", "quieted"] | None, Option(help="Only these.")
+        Literal["new", "acknowledged", "wrong", "quieted"] | None, Option(help="Only alerts in this state.")
     ] = None,
-    limit: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most to list.")] = 50,
+    limit: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The maximum number to list.")] = 50,
     as_json: Json = False,
 ) -> None:
     """List the alerts, newest first."""
@@ -251,7 +252,7 @@ def ack(ids: Ids, as_json: Json = False) -> None:
 
 @alert_app.command()
 def wrong(ids: Ids, as_json: Json = False) -> None:
-    """Mark alerts as false. Close look-alikes at that spot are then quieted, but never a confident person."""
+    """Mark alerts as false. Similar ones at that spot are then quieted, unless they clearly show a person."""
     _mark(ids, "wrong", as_json)
 
 
@@ -267,7 +268,7 @@ def neighbours(
     off: Annotated[bool, Option("--off", help="They are not neighbours.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Say that a visitor passes from one camera to another, and so needs one alert."""
+    """Mark two cameras as neighbours, so that a visitor who passes both raises one alert."""
     from gatepost.cli import inputs
     from gatepost.rpc.messages import SetNeighboursRequest
 
@@ -290,7 +291,10 @@ def mode(
         call(SetPreferencesRequest(changes={"mode": to}))
     with open_agent() as agent:
         now = agent.alerts.preferences().mode
-    terminal.show_json({"mode": now}) if as_json else terminal.show(f"The mode is {now}.")
+    if as_json:
+        terminal.show_json({"mode": now})
+    else:
+        terminal.show(f"The mode is {now}.")
 
 
 def _mark(ids: list[int], state: AlertMark, as_json: bool) -> None:
@@ -304,13 +308,15 @@ def _show_alerts(alerts: list[Alert], as_json: bool) -> None:
         terminal.show_json({"alerts": [each.model_dump(mode="json") for each in alerts]})
         return
     for each in alerts:
-        state = f"quieted by alert {each.quieted_by}" if each.quieted_by else each.state
-        marks = ", ".join(
-            [state, *[each.certainty] * (each.certainty != "tracked"), *["history"] * each.history]
-        )
+        marks = [f"quieted by alert {each.quieted_by}" if each.quieted_by else each.state]
+        if each.certainty != "tracked":
+            marks.append(each.certainty)
+        if each.history:
+            marks.append("history")
+        at = format_datetime(each.at, seconds=True, year=False)
         terminal.show(
             terminal.line(
-                f"{each.id}. {each.at:%a %d %b %H:%M:%S}  {each.title} ({marks})", _STYLES[each.severity]
+                f"{each.id}. {at}  {each.title} ({', '.join(marks)})", _SEVERITY_STYLES[each.severity]
             )
         )
         events = " ".join(f"#{key}" for key in each.event_ids)
@@ -323,24 +329,24 @@ def _show_alerts(alerts: list[Alert], as_json: bool) -> None:
         terminal.show("No alerts.")
 
 
-# MERGED
-# `notify add`, `list`, `remove`, `test`, `snooze`, `quiet`, `link` and `mqtt`.
-
-
 @notify_app.command("add")
 def add_destination(
     url: Annotated[str, Argument(metavar="APPRISE_URL", help="Such as ntfy://topic or json://host/path.")],
-    least: Annotated[Level, Option("--min-severity", help="Send nothing milder.")] = "info",
+    min_severity: Annotated[
+        Level, Option("--min-severity", help="Send only alerts of at least this severity.")
+    ] = "info",
     no_digests: Annotated[bool, Option("--no-digests", help="Send it only alerts.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Send alerts to ntfy, Telegram, Slack, Discord, email, a webhook or any other service of Apprise's."""
+    """Send alerts to ntfy, Telegram, Slack, Discord, email, a webhook or any other Apprise service."""
     from agent.language.rule import Severity
     from gatepost.cli import inputs
     from gatepost.rpc.messages import AddDestinationRequest
 
     url = inputs.read_text("The address", url)
-    added = call(AddDestinationRequest(url=url, least_severity=Severity(least), digests=not no_digests))
+    added = call(
+        AddDestinationRequest(url=url, least_severity=Severity(min_severity), digests=not no_digests)
+    )
     if as_json:
         terminal.show_json(added.model_dump(mode="json"))
     else:
@@ -351,35 +357,40 @@ def add_destination(
 def list_destinations(as_json: Json = False) -> None:
     """Show the destinations with their failures, the quiet hours, any snooze, and the MQTT broker."""
     with open_agent() as agent:
-        found, chosen, (broker, fault) = (
-            agent.destinations.all(),
-            agent.alerts.preferences(),
-            agent.destinations.broker(),
-        )
+        found, preferences = agent.destinations.all(), agent.alerts.preferences()
+        broker, broker_error = agent.destinations.broker()
     if as_json:
         rows = [each.model_dump(mode="json") for each in found]
         terminal.show_json(
-            {"destinations": rows, **chosen.model_dump(mode="json"), "mqtt": broker, "mqtt_fault": fault}
+            {
+                "destinations": rows,
+                **preferences.model_dump(mode="json"),
+                "mqtt": broker,
+                "mqtt_fault": broker_error,
+            }
         )
         return
     lines = [
-        f"{each.id}. {each.url}: {each.least_severity} and graver{', and digests' * each.digests}; "
+        f"{each.id}. {each.url}: {each.least_severity} and above{', and digests' if each.digests else ''}; "
         f"{each.pending} waiting, {each.failed} "
         f"failed{f'. Last error: {each.last_error}' if each.last_error else ''}"
         for each in found
     ] or ["No destination yet. Add one with: gatepost notify add APPRISE_URL"]
-    if chosen.quiet_hours:
-        lines.append("Quiet hours: {:%H:%M} to {:%H:%M}".format(*chosen.quiet_hours))
-    if chosen.snoozed_until and chosen.snoozed_until > datetime.now(UTC):
-        lines.append(f"Snoozed until {chosen.snoozed_until:%a %H:%M}")
-    lines += [f"Links: {chosen.link}"] * bool(chosen.link) + [f"MQTT: {fault or broker}"] * bool(broker)
+    if preferences.quiet_hours:
+        lines.append(f"Quiet hours: {' to '.join(map(format_time, preferences.quiet_hours))}")
+    if preferences.snoozed_until and preferences.snoozed_until > datetime.now(UTC):
+        lines.append(f"Snoozed until {format_weekday_time(preferences.snoozed_until)}")
+    if preferences.link:
+        lines.append(f"Links: {preferences.link}")
+    if broker:
+        lines.append(f"MQTT: {broker_error or broker}")
     for line in lines:
         terminal.show(terminal.line(line))
 
 
 @notify_app.command("remove")
 def remove_destination(destination_id: Id, as_json: Json = False) -> None:
-    """Remove a destination, and what was waiting for it."""
+    """Remove a destination, and its pending messages."""
     from gatepost.rpc.messages import RemoveDestinationRequest
 
     call(RemoveDestinationRequest(destination_id=destination_id))
@@ -408,15 +419,15 @@ def send_test(
 @notify_app.command()
 def snooze(length: Annotated[str, Argument(metavar="LENGTH|off")], as_json: Json = False) -> None:
     """Send no alerts for a while, such as 2h. They are still listed."""
-    from gatepost.cli import common, inputs
+    from gatepost.cli import inputs
 
     seconds = None if length == OFF else inputs.read_seconds("snooze", length)
     until = (
         None
         if seconds is None
-        else (datetime.now(UTC) + timedelta(seconds=seconds)).astimezone(common.start().timezone)
+        else (datetime.now(UTC) + timedelta(seconds=seconds)).astimezone(start().timezone)
     )
-    _prefer({"snoozed_until": until and until.isoformat(timespec="seconds")}, as_json)
+    _set_preferences({"snoozed_until": until and until.isoformat(timespec="seconds")}, as_json)
 
 
 @notify_app.command()
@@ -424,9 +435,9 @@ def quiet(hours: Annotated[str, Argument(metavar="START-END|off")], as_json: Jso
     """Send only critical alerts in these hours, such as 22:00-07:00."""
     from gatepost.cli import inputs
 
-    start, _, end = hours.partition("-")
-    clocks = None if hours == OFF else [str(inputs.read_clock("quiet", each)) for each in (start, end)]
-    _prefer({"quiet_hours": clocks}, as_json)
+    first, _, last = hours.partition("-")
+    clocks = None if hours == OFF else [str(inputs.read_clock("quiet", each)) for each in (first, last)]
+    _set_preferences({"quiet_hours": clocks}, as_json)
 
 
 @notify_app.command()
@@ -436,7 +447,7 @@ def link(url: Annotated[str, Argument(metavar="URL|off")], as_json: Json = False
 
     if url != OFF and not is_http_url(url):
         raise CommandError(f"link: {url!r} is not an address such as https://gatepost.example.net")
-    _prefer({"link": None if url == OFF else url}, as_json)
+    _set_preferences({"link": None if url == OFF else url}, as_json)
 
 
 @notify_app.command()
@@ -449,7 +460,7 @@ def mqtt(url: Annotated[str, Argument(metavar="URL|off")], as_json: Json = False
     list_destinations(as_json)
 
 
-def _prefer(changes: dict[str, Any], as_json: bool) -> None:
+def _set_preferences(changes: dict[str, Any], as_json: bool) -> None:
     from gatepost.rpc.messages import SetPreferencesRequest
 
     call(SetPreferencesRequest(changes=changes))

@@ -20,23 +20,20 @@ from agent.db.media_folder import media_folder
 from agent.errors import BadInput
 from agent.schemas import Event, ImportResult, Match, Progress
 from common.drafts import draft_folder
+from common.text import format_count, format_date, format_datetime, format_time
 from gatepost.cli import terminal
-from gatepost.cli.terminal import line, show
+from gatepost.cli.terminal import fold_last_column, line, show
 from gatepost.errors import BAD_INPUT, explain
 from gatepost.instance import SOCKET_NAME
-from gatepost.ops.demo import SIX_VISITORS, choose_demo_video
-from gatepost.ops.doctor import CheckResult
 from gatepost.rpc.client import connect
 from gatepost.rpc.messages import AnalyzeOptions, AnalyzeRequest, AskRequest, FileHints, OnProgress, RpcClient
 from gatepost.settings import Settings
 from gatepost.settings.file import SettingsFile
 from gatepost.settings.store import from_file, save_settings
-from vlm_engine.hub import cache_folder
 from web.formatting import count_labels, describe_places, format_length, plural
 
 log = logging.getLogger(__name__)
 
-STATUS_STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
 START_SOURCES = {
     "given": "as given",
     "metadata": "from its metadata",
@@ -46,18 +43,15 @@ START_SOURCES = {
 }
 
 STAGES = {"watch": "watching", "embed": "indexing", "describe": "describing"}
-LINE_EVERY_S = 10
-
-# MERGED
-# Lays results out for a person to read.
+PROGRESS_LINE_INTERVAL_S = 10
 
 
 def show_analysis(analysis: ImportResult, zone: tzinfo) -> None:
     recording, count = analysis.recording, len(analysis.events)
-    found = f"{count or 'no'} event{'' if count == 1 else 's'} in {format_length(recording.seconds)}"
+    found = f"{format_count(count, 'event') if count else 'no events'} in {format_length(recording.seconds)}"
     again = " (already analysed)" if recording.already_analysed else ""
     show(Text.assemble(line(recording.file, "bold"), f": {found}{again}"))
-    start = f"{_date_and_time(recording.start, zone)} ({START_SOURCES[recording.start_source]})"
+    start = f"{_format_moment(recording.start, zone)} ({START_SOURCES[recording.start_source]})"
     show(line(f"Camera {recording.camera}, starting {start}", "dim"))
     if analysis.events:
         show(_event_rows(analysis.events, zone, with_camera=False))
@@ -66,7 +60,7 @@ def show_analysis(analysis: ImportResult, zone: tzinfo) -> None:
 
 def show_events(events: Sequence[Event], zone: tzinfo) -> None:
     for day, of_day in groupby(events, lambda event: event.start.astimezone(zone).date()):
-        show(line(f"{day:%A} {day.day} {day:%B %Y}", "bold"))
+        show(line(format_date(day, long=True), "bold"))
         show(_event_rows(list(of_day), zone, with_camera=True))
         show()
 
@@ -76,58 +70,41 @@ def show_matches(matches: Sequence[Match], zone: tzinfo) -> None:
     for match in matches:
         rows.add_row(
             line(f"#{match.event_id}", "dim"),
-            line(_date_and_time(match.at, zone), "cyan"),
+            line(_format_moment(match.at, zone), "cyan"),
             line(match.camera),
             line(match.description),
         )
-    show(_fold_last_column(rows))
-
-
-def show_checks(checks: Sequence[CheckResult]) -> None:
-    rows = Table.grid(padding=(0, 2))
-    for check in checks:
-        rows.add_row(line(check.status, STATUS_STYLES[check.status]), line(check.name), line(check.detail))
-        if check.remedy:
-            rows.add_row("", "", line(check.remedy, "bold"))
-    show(_fold_last_column(rows))
+    show(fold_last_column(rows))
 
 
 def _event_rows(events: Sequence[Event], zone: tzinfo, *, with_camera: bool) -> Table:
     rows = Table.grid(padding=(0, 2))
     for event in events:
         seen = ", ".join(count_labels(track.label for track in event.tracks))
-        marks = ["ongoing"] * event.ongoing + ["protected"] * event.protected
-        notes = "; ".join([seen, *describe_places(event.tracks), *marks])
+        notes = [seen, *describe_places(event.tracks)]
+        if event.ongoing:
+            notes.append("ongoing")
+        if event.protected:
+            notes.append("protected")
         rows.add_row(
             line(f"#{event.id}", "dim"),
-            line(f"{event.start.astimezone(zone):%H:%M:%S}", "cyan"),
+            line(format_time(event.start.astimezone(zone), seconds=True), "cyan"),
             line(format_length((event.end - event.start).total_seconds()), "dim"),
             *([line(event.camera)] if with_camera else []),
-            Text.assemble(line(event.description), " ", line(f"({notes})", "green")),
+            Text.assemble(line(event.description), " ", line(f"({'; '.join(notes)})", "green")),
         )
-    return _fold_last_column(rows)
+    return fold_last_column(rows)
 
 
-def _fold_last_column(rows: Table) -> Table:
-    for column in rows.columns[:-1]:
-        column.no_wrap, column.max_width = True, 32
-    rows.columns[-1].overflow = "fold"
-    return rows
-
-
-def _date_and_time(moment: datetime, zone: tzinfo) -> str:
-    return f"{moment.astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}"
-
-
-# MERGED
-# Shows on stderr how far the analysis of one file has come.
+def _format_moment(moment: datetime, zone: tzinfo) -> str:
+    return format_datetime(moment.astimezone(zone), seconds=True, zone=True)
 
 
 @contextmanager
-def showing_progress(name: str) -> Iterator[OnProgress]:
-    name = terminal.line(name).plain
+def _show_progress(name: str) -> Iterator[OnProgress]:
+    name = line(name).plain
     if not terminal.stderr.is_interactive:
-        yield _Lines(name)
+        yield _ProgressLines(name)
         return
     columns = (
         bars.TextColumn("{task.description}", markup=False, table_column=Column(max_width=40, no_wrap=True)),
@@ -145,8 +122,8 @@ def showing_progress(name: str) -> Iterator[OnProgress]:
         yield update
 
 
-class _Lines:
-    """For a log file: a line for each stage, and one now and then within it."""
+class _ProgressLines:
+    """Reports progress when stderr is not a terminal: a line for each stage, and one every few seconds."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -155,15 +132,11 @@ class _Lines:
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
-        if progress.stage == self._stage and now - self._written_at < LINE_EVERY_S:
+        if progress.stage == self._stage and now - self._written_at < PROGRESS_LINE_INTERVAL_S:
             return
         self._stage, self._written_at = progress.stage, now
-        share = f" {min(progress.done / progress.total, 1):.0%}" if progress.total else ""
-        terminal.note(f"{self._name}: {STAGES[progress.stage]}{share}")
-
-
-# MERGED
-# Analyses files and folders one file at a time, going on past those that fail.
+        percent = f" {min(progress.done / progress.total, 1):.0%}" if progress.total else ""
+        terminal.note(f"{self._name}: {STAGES[progress.stage]}{percent}")
 
 
 @dataclass(slots=True)
@@ -189,21 +162,24 @@ class AnalyzeSummary:
 
 
 def analyze_all(
-    service: RpcClient,
+    client: RpcClient,
     paths: Sequence[Path],
     data: Path,
     options: AnalyzeOptions,
     on_result: Callable[[ImportResult], None],
 ) -> AnalyzeSummary:
-    """With a start time, the files are taken as one recording in parts: each begins where the last ended."""
+    """Analyses files and folders one file at a time, and continues after a file fails.
+
+    With a start time, the files are parts of one recording: each begins where the previous one ended.
+    """
     from agent.ingest.path_hints import hints_on_disk
 
-    report = AnalyzeSummary()
-    entries = list(_files(paths, data))
-    hints = hints_on_disk([path for path, fault in entries if fault is None], options.date_order)
-    for path, fault in entries:
-        if fault is not None:
-            report.fail(path, fault, BAD_INPUT)
+    summary = AnalyzeSummary()
+    entries = list(_list_files(paths, data))
+    hints = hints_on_disk([path for path, problem in entries if problem is None], options.date_order)
+    for path, problem in entries:
+        if problem is not None:
+            summary.fail(path, problem, BAD_INPUT)
             continue
         camera, start = hints[path].camera, hints[path].start
         file_hints = FileHints(
@@ -213,56 +189,56 @@ def analyze_all(
             local_tag_example=start.local_tag_example,
         )
         request = AnalyzeRequest(path=path, options=options, file_hints=file_hints)
-        analysis = _analyze(service, request, report)
+        analysis = _analyze(client, request, summary)
         if analysis:
-            report.analyses.append(analysis)
+            summary.analyses.append(analysis)
             for warning in filter(None, (*analysis.recording.warnings, analysis.recording.start_note)):
                 terminal.warn(f"{path.name}: {warning}")
             on_result(analysis)
         if options.start:
             length_s = analysis.recording.seconds if analysis else _length_s(path)
             options = options.model_copy(update={"start": options.start + timedelta(seconds=length_s)})
-    return report
+    return summary
 
 
-def _analyze(service: RpcClient, request: AnalyzeRequest, report: AnalyzeSummary) -> ImportResult | None:
+def _analyze(client: RpcClient, request: AnalyzeRequest, summary: AnalyzeSummary) -> ImportResult | None:
     path = request.path
     try:
-        with showing_progress(path.name) as on_progress:
-            return service.call(request, on_progress)
+        with _show_progress(path.name) as on_progress:
+            return client.call(request, on_progress)
     except BadInput as error:
-        report.fail(path, str(error), BAD_INPUT)
+        summary.fail(path, str(error), BAD_INPUT)
     except Exception as error:
         # A missing model may be needed by this file alone, so the others are still tried.
         log.debug("Analysing %s failed", path, exc_info=True)
         failure = explain(error)
-        report.fail(path, f"{path}: {failure}", failure.status)
+        summary.fail(path, f"{path}: {failure}", failure.status)
     return None
 
 
 def _length_s(path: Path) -> float:
-    """Of a file that failed, so that the files after it still get their right starts."""
+    """Returns the length of a file that failed, so that the files after it get the right start times."""
     from camera.video import VideoError, VideoFile
 
     try:
         with VideoFile(path) as video:
             return video.expected_seconds or 0.0
     except VideoError as error:
-        log.debug("No time is left for a file that is not video: %s", error)
+        log.debug("A file that is not a video counts as zero seconds: %s", error)
         return 0.0
 
 
-def _files(paths: Sequence[Path], data: Path) -> Iterator[tuple[Path, str | None]]:
-    """Each file with None, and each folder that cannot be used with its fault.
+def _list_files(paths: Sequence[Path], data: Path) -> Iterator[tuple[Path, str | None]]:
+    """Yields each file with None, and each folder that cannot be used with the reason.
 
-    A file comes once: with a start time, a second mention would be stored as the next part.
+    A file is yielded only once. With a start time, a repeat would be stored as the next part.
     """
     from camera.video import VideoError
 
     seen: set[str] = set()
     for path in map(Path.absolute, paths):
         try:
-            found = _footage_in(path, data) if path.is_dir() else [path]
+            found = _find_videos_in(path, data) if path.is_dir() else [path]
         except (VideoError, OSError) as error:
             yield path, str(error)
             continue
@@ -274,24 +250,20 @@ def _files(paths: Sequence[Path], data: Path) -> Iterator[tuple[Path, str | None
                 yield file, None
 
 
-def _footage_in(folder: Path, data: Path) -> list[Path]:
-    """Leaves out Gatepost's own files, or each run would import the clips that the last one cut."""
+def _find_videos_in(folder: Path, data: Path) -> list[Path]:
+    """Lists a folder's videos without Gatepost's own, or each run would import the last run's clips."""
     from camera.video import find_videos
 
-    def is_ours(file: Path) -> bool:
+    def is_own_file(file: Path) -> bool:
         real = folder.resolve() / file.relative_to(folder)
         return real.is_relative_to(media_folder(data)) or real == data / SOCKET_NAME
 
-    return [file for file in find_videos(folder) if not is_ours(file)]
-
-
-# MERGED
-# The demo: analyses a sample with the real models, and asks about it.
+    return [file for file in find_videos(folder) if not is_own_file(file)]
 
 
 @contextmanager
 def temporary_data_folder(settings: Settings) -> Iterator[Settings]:
-    """Made-up events must never mix with the owner's."""
+    """Yields the owner's settings with a temporary data folder, so the demo's events stay apart."""
     with draft_folder(Path(tempfile.gettempdir())) as folder:
         saved = from_file(SettingsFile(settings.data))
         save_settings(
@@ -301,30 +273,33 @@ def temporary_data_folder(settings: Settings) -> Iterator[Settings]:
 
 
 def run_demo(settings: Settings, video: Path | None) -> int:
-    """Returns the exit status."""
+    """Analyses a sample with the real models and asks about it. Returns the exit status."""
+    from gatepost.ops.demo import SIX_VISITORS, choose_demo_video
+    from vlm_engine.hub import cache_folder
+
     sample = choose_demo_video(video, settings.footage, cache_folder() / "demo", SIX_VISITORS)
     if sample.credit:
-        terminal.show(terminal.line(sample.credit))
-        terminal.show()
+        show(line(sample.credit))
+        show()
     # The samples carry no date that means anything, so they are placed just before now.
     start = None if video else datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(minutes=5)
     options = AnalyzeOptions(camera="demo", start=start, detector=settings.detector)
-    with connect(settings, write=True) as service:
-        report = analyze_all(
-            service,
+    with connect(settings, write=True) as client:
+        summary = analyze_all(
+            client,
             [sample.path],
             settings.data,
             options,
             lambda found: show_analysis(found, settings.timezone),
         )
-        if report.analyses:
-            question = _question(report.analyses)
-            terminal.show(terminal.line(f'gatepost ask "{question}"', "bold"))
-            terminal.show_text(service.call(AskRequest(text=question)).answer)
-            terminal.show()
-    return report.status
+        if summary.analyses:
+            question = _demo_question(summary.analyses)
+            show(line(f'gatepost ask "{question}"', "bold"))
+            terminal.show_text(client.call(AskRequest(text=question)).answer)
+            show()
+    return summary.status
 
 
-def _question(analyses: Sequence[ImportResult]) -> str:
+def _demo_question(analyses: Sequence[ImportResult]) -> str:
     seen = Counter(track.label for found in analyses for event in found.events for track in event.tracks)
     return f"How many {plural(seen.most_common(1)[0][0])} were there?" if seen else "What happened?"

@@ -26,6 +26,7 @@ from camera.sources.certificates import PinStore
 from camera.sources.probe import ProbeResult, StreamInfo, draw_layout_overlay, probe_camera
 from camera.sources.url import MAX_URL_CHARS
 from camera.video import VideoError, find_videos
+from common.text import format_count
 from gatepost.app import App
 from gatepost.cli import terminal
 from gatepost.cli.common import LayoutPart
@@ -36,10 +37,8 @@ from gatepost.settings import Settings
 
 log = logging.getLogger(__name__)
 
-__all__ = ["CameraUpdate", "read_interface", "read_password", "read_target", "validate_new_name"]
-
 _CODEC_NAMES = {"h264": "H.264", "hevc": "H.265", "mjpeg": "JPEG", "rawvideo": "uncompressed"}
-_PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 LayoutShape = Area | Line
 
@@ -47,24 +46,21 @@ T = TypeVar("T")
 
 STATUS_TIMEOUT_S = 5.0
 
-_STATES = {
+_STATE_STYLES = {
     "watching": ("watching", "green"),
     "not_analysed": ("not analysed", "yellow"),
     "down": ("not running", "yellow"),
 }
 
-# MERGED
-# Reads what only the command line takes about a camera: a name or an address, and an asked-for password.
 
-
-def read_target(target: str, chosen: CameraUpdate, data: Path) -> list[CameraConfig]:
-    """A camera by its name, or else one at that address."""
-    roster = CameraRegistry(data)
-    if camera := roster.find(target):
-        return chosen.applied_to(camera, data)
+def read_target(target: str, update: CameraUpdate, data: Path) -> list[CameraConfig]:
+    """Returns the configurations to test: of the camera with that name, or else of one at that address."""
+    registry = CameraRegistry(data)
+    if camera := registry.find(target):
+        return update.applied_to(camera, data)
     if not any(sign in target for sign in ":/@") and not Path(target[:255]).is_dir():
-        roster.get(validate_new_name(target))
-    return replace(chosen, url=target).applied_to(CameraConfig(name="The camera", url=""), data)
+        registry.get(validate_new_name(target))
+    return replace(update, url=target).applied_to(CameraConfig(name="The camera", url=""), data)
 
 
 def read_interface(text: str) -> str:
@@ -74,63 +70,60 @@ def read_interface(text: str) -> str:
         raise CommandError(f"--interface: {text!r} is not an address such as 192.168.1.10") from None
 
 
-def read_password(typed: str | None) -> str | None:
-    if typed != "-":
-        return typed
+def read_password(option: str | None) -> str | None:
+    """Returns the password. For "-", it is read from a prompt or from stdin."""
+    if option != "-":
+        return option
     return getpass.getpass() if sys.stdin.isatty() else sys.stdin.readline(MAX_URL_CHARS + 2).rstrip("\r\n")
 
 
-# MERGED
-# Tries a camera, and tells the owner what came of it.
-
-
-def probe_before_saving(spellings: Sequence[CameraConfig], data: Path) -> tuple[CameraConfig, bool]:
-    """The set-up to store, and whether it works now. One that does not is only warned about."""
-    camera = spellings[0]
+def probe_before_saving(candidates: Sequence[CameraConfig], data: Path) -> tuple[CameraConfig, bool]:
+    """Tests a camera, and returns the configuration to save and whether it works. A failure is a warning."""
+    camera = candidates[0]
     if camera.is_folder:
-        found = _look_in(camera)
-        _tell("Folder", found)
+        found = _check_folder(camera)
+        _report("Folder", found)
         return camera, not isinstance(found, SourceError)
-    trial = probe_camera(spellings, PinStore(data))
-    for title, outcome in _outcomes(trial).items():
-        _tell(title, outcome if isinstance(outcome, SourceError) else _describe(outcome))
-    if isinstance(trial.main, SourceError) and len(spellings) > 1:
+    probe = probe_camera(candidates, PinStore(data))
+    for title, outcome in _outcomes(probe).items():
+        _report(title, outcome if isinstance(outcome, SourceError) else _describe_stream(outcome))
+    if isinstance(probe.main, SourceError) and len(candidates) > 1:
         terminal.warn("the password may or may not be percent-encoded; if it is refused later, set it again")
-    if isinstance(trial.main, StreamInfo) and camera.audio and trial.main.audio is None:
+    if isinstance(probe.main, StreamInfo) and camera.audio and probe.main.audio is None:
         terminal.warn("the camera sends no sound, so only video is recorded")
-    return trial.camera, isinstance(trial.main, StreamInfo)
+    return probe.camera, isinstance(probe.main, StreamInfo)
 
 
 def show_probe(
-    spellings: Sequence[CameraConfig],
+    candidates: Sequence[CameraConfig],
     watch_s: float,
     snapshot: Path | None,
     data: Path,
     *,
     as_json: bool,
 ) -> bool:
-    """Shows all that can be learnt about a camera, and returns whether it works."""
-    if snapshot and spellings[0].is_folder:
+    """Tests a camera, prints what it sends, and returns whether it works."""
+    if snapshot and candidates[0].is_folder:
         raise CommandError("--snapshot needs a live camera, not a folder")
-    if snapshot and snapshot.suffix.lower() not in _PICTURE_SUFFIXES:
-        raise CommandError(f"--snapshot: the name must end in one of {', '.join(_PICTURE_SUFFIXES)}")
-    if spellings[0].is_folder:
-        return _show(spellings[0], {"Folder": _look_in(spellings[0])}, as_json=as_json)
-    with_sound = [camera.model_copy(update={"audio": True}) for camera in spellings]
-    trial = probe_camera(with_sound, PinStore(data, read_only=True), watch_s=watch_s)
-    if snapshot and isinstance(trial.main, StreamInfo):
-        _save(trial.main, trial.camera, snapshot)
-    return _show(trial.camera, dict(_outcomes(trial)), as_json=as_json)
+    if snapshot and snapshot.suffix.lower() not in _IMAGE_SUFFIXES:
+        raise CommandError(f"--snapshot: the name must end in one of {', '.join(_IMAGE_SUFFIXES)}")
+    if candidates[0].is_folder:
+        return _show_outcomes(candidates[0], {"Folder": _check_folder(candidates[0])}, as_json=as_json)
+    with_sound = [camera.model_copy(update={"audio": True}) for camera in candidates]
+    probe = probe_camera(with_sound, PinStore(data, read_only=True), watch_s=watch_s)
+    if snapshot and isinstance(probe.main, StreamInfo):
+        _save_snapshot(probe.main, probe.camera, snapshot)
+    return _show_outcomes(probe.camera, dict(_outcomes(probe)), as_json=as_json)
 
 
-def _show(
+def _show_outcomes(
     camera: CameraConfig, outcomes: dict[str, StreamInfo | SourceError | str], *, as_json: bool
 ) -> bool:
     for title, outcome in outcomes.items():
         if isinstance(outcome, SourceError):
             terminal.show_error(f"substream: {outcome}" if title == "Substream" else str(outcome))
         elif not as_json:
-            words = outcome if isinstance(outcome, str) else _describe(outcome)
+            words = outcome if isinstance(outcome, str) else _describe_stream(outcome)
             terminal.show(terminal.line(f"{title}: {words}"))
     works = not any(isinstance(outcome, SourceError) for outcome in outcomes.values())
     if as_json:
@@ -139,26 +132,26 @@ def _show(
     return works
 
 
-def _outcomes(trial: ProbeResult) -> dict[str, StreamInfo | SourceError]:
-    return {"Stream": trial.main} | ({"Substream": trial.substream} if trial.substream else {})
+def _outcomes(probe: ProbeResult) -> dict[str, StreamInfo | SourceError]:
+    return {"Stream": probe.main} | ({"Substream": probe.substream} if probe.substream else {})
 
 
-def _tell(title: str, outcome: str | SourceError) -> None:
+def _report(title: str, outcome: str | SourceError) -> None:
     if isinstance(outcome, SourceError):
-        terminal.warn(f"{outcome}. The {title.lower()} is stored all the same, and will be tried again.")
+        terminal.warn(f"{outcome}. The {title.lower()} is saved anyway, and will be tried again.")
     else:
         terminal.note(f"{title}: {outcome}")
 
 
-def _look_in(camera: CameraConfig) -> str | SourceError:
+def _check_folder(camera: CameraConfig) -> str | SourceError:
     try:
         count = len(find_videos(camera.folder))
     except VideoError as error:
         return SourceError("path", str(error))
-    return f"{count} video{'' if count == 1 else 's'} in it now"
+    return f"{format_count(count, 'video')} in it now"
 
 
-def _describe(found: StreamInfo) -> str:
+def _describe_stream(found: StreamInfo) -> str:
     parts = [
         _CODEC_NAMES.get(found.codec, found.codec),
         f"{found.width} x {found.height}",
@@ -185,9 +178,9 @@ def _as_json(outcome: StreamInfo | SourceError | str) -> dict[str, object]:
     }
 
 
-def _save(found: StreamInfo, camera: CameraConfig, target: Path) -> None:
+def _save_snapshot(found: StreamInfo, camera: CameraConfig, target: Path) -> None:
     if found.frame is None:
-        raise CommandError("no whole picture came in time for a snapshot; try again", FAILED)
+        raise CommandError("no complete frame arrived in time for a snapshot; try again", FAILED)
     try:
         draw_layout_overlay(found.frame, camera.layout).save(target, quality=90)
     except OSError as error:
@@ -195,19 +188,15 @@ def _save(found: StreamInfo, camera: CameraConfig, target: Path) -> None:
     terminal.note(f"Saved {target}")
 
 
-# MERGED
-# Reads typed shapes, and edits one part of a camera's layout.
-
-
 class LayoutEditor:
-    """One camera's zones, or its lines, or its masks of one kind."""
+    """Edits one camera's zones, or its lines, or its masks of one kind."""
 
     def __init__(self, data: Path, camera: str, part: LayoutPart, noun: str) -> None:
-        self._roster, self._part, self._noun = CameraRegistry(data), part, noun
-        self._camera = self._roster.get(validate_new_name(camera))
+        self._registry, self._part, self._noun = CameraRegistry(data), part, noun
+        self._camera = self._registry.get(validate_new_name(camera))
 
-    def add(self, name: str, typed: Sequence[str]) -> None:
-        new = self._read(name, [_read_point(word) for text in typed for word in text.split()])
+    def add(self, name: str, arguments: Sequence[str]) -> None:
+        new = self._parse_shape(name, [_read_point(word) for text in arguments for word in text.split()])
 
         def with_new(shapes: list[LayoutShape]) -> list[LayoutShape]:
             if any(fold(shape.name) == fold(name) for shape in shapes):
@@ -218,7 +207,9 @@ class LayoutEditor:
 
         self._edit(with_new)
         if self._part == "privacy" and not self._camera.mask_recording and not self._camera.is_folder:
-            terminal.note("The recording on disk stays whole, unless the camera is set to --mask-recording.")
+            terminal.note(
+                "The recording on disk is not masked, unless the camera is set to --mask-recording."
+            )
 
     def remove(self, name: str) -> None:
         def without(shapes: list[LayoutShape]) -> list[LayoutShape]:
@@ -231,7 +222,7 @@ class LayoutEditor:
         self._edit(without)
 
     def show(self, *, as_json: bool) -> None:
-        shapes = self._of(self._camera)
+        shapes = self._shapes_of(self._camera)
         if as_json:
             terminal.show_json({self._part: [shape.model_dump(mode="json") for shape in shapes]})
         elif not shapes:
@@ -241,17 +232,17 @@ class LayoutEditor:
                 points = shape.corners if isinstance(shape, Area) else (shape.start, shape.end)
                 terminal.show(terminal.line(f"{shape.name}  {' '.join(f'{x:g},{y:g}' for x, y in points)}"))
 
-    def _of(self, camera: CameraConfig) -> list[LayoutShape]:
+    def _shapes_of(self, camera: CameraConfig) -> list[LayoutShape]:
         return list(getattr(camera.layout, self._part))
 
     def _edit(self, edit: Callable[[list[LayoutShape]], list[LayoutShape]]) -> None:
         def edited(camera: CameraConfig) -> CameraConfig:
-            layout = camera.layout.model_copy(update={self._part: tuple(edit(self._of(camera)))})
+            layout = camera.layout.model_copy(update={self._part: tuple(edit(self._shapes_of(camera)))})
             return camera.model_copy(update={"layout": layout})
 
-        self._camera = self._roster.change(self._camera.name, edited)
+        self._camera = self._registry.change(self._camera.name, edited)
 
-    def _read(self, name: str, points: list[Point]) -> LayoutShape:
+    def _parse_shape(self, name: str, points: list[Point]) -> LayoutShape:
         if not is_plain_text(name) or not name.strip():
             raise CommandError(f"the {self._noun}'s name is empty, or is not plain text")
         if not name.strip("0123456789., ") and "," in name:
@@ -288,31 +279,27 @@ def _read_point(text: str) -> Point:
     return x, y
 
 
-# MERGED
-# Lists the cameras that are set up and how they are doing, and those known only from imports.
-
-
-def show_cameras_json(settings: Settings, just_tried: Mapping[str, bool] | None = None) -> None:
-    """`just_tried` says, by key, whether cameras answered that `serve` cannot have reported on yet."""
-    listed, (cameras, imported) = [], _cameras(settings)
+def show_cameras_json(settings: Settings, just_tested: Mapping[str, bool] | None = None) -> None:
+    """Prints the cameras. `just_tested` has test results, by key, that `serve` cannot know yet."""
+    listed, (cameras, imported) = [], _load_cameras(settings)
     for camera, status in cameras:
         unknown = {"state": "unknown", "recording": False, "decoding": None, "last_seen": None, "faults": []}
-        doing = status.model_dump(mode="json") if status else {"online": False} | unknown
-        online = (just_tried or {}).get(camera.key, doing["online"])
-        listed.append(camera.model_dump(mode="json", exclude={"password"}) | doing | {"online": online})
+        state = status.model_dump(mode="json") if status else {"online": False} | unknown
+        online = (just_tested or {}).get(camera.key, state["online"])
+        listed.append(camera.model_dump(mode="json", exclude={"password"}) | state | {"online": online})
     others = {"imported": [camera.model_dump(mode="json") for camera in imported]} if imported else {}
     terminal.show_json({"cameras": listed} | others)
 
 
 def show_cameras(settings: Settings) -> None:
-    rows, (cameras, imported) = Table.grid(padding=(0, 2)), _cameras(settings)
+    rows, (cameras, imported) = Table.grid(padding=(0, 2)), _load_cameras(settings)
     for camera, status in cameras:
-        rows.add_row(terminal.line(camera.name, "bold"), _state(status), terminal.line(camera.url))
+        rows.add_row(terminal.line(camera.name, "bold"), _state_text(status), terminal.line(camera.url))
         rows.add_row("", "", terminal.line(", ".join(_options(camera, status)), "dim"))
-        for fault in status.faults if status else ():
-            rows.add_row("", "", terminal.line(fault, "yellow"))
+        for problem in status.faults if status else ():
+            rows.add_row("", "", terminal.line(problem, "yellow"))
     for each in imported:
-        events = f"{each.events:,} event{'' if each.events == 1 else 's'} from imported files"
+        events = f"{format_count(each.events, 'event')} from imported files"
         rows.add_row(terminal.line(each.name, "bold"), "imported", events)
     if not rows.rows:
         terminal.show("No cameras yet. Add one with: gatepost camera add NAME URL")
@@ -321,9 +308,9 @@ def show_cameras(settings: Settings) -> None:
     terminal.show(rows)
 
 
-def _state(status: CameraStatus | None) -> Text:
+def _state_text(status: CameraStatus | None) -> Text:
     state = status.state if status else "unknown"
-    return terminal.line(*_STATES.get(state, (state, "bold red")))
+    return terminal.line(*_STATE_STYLES.get(state, (state, "bold red")))
 
 
 def _options(camera: CameraConfig, status: CameraStatus | None) -> list[str]:
@@ -338,10 +325,12 @@ def _options(camera: CameraConfig, status: CameraStatus | None) -> list[str]:
         "UDP": camera.transport == "udp",
         "decoding keyframes only": status is not None and status.decoding == "keyframes",
     }
-    return [words for words, is_so in applies.items() if is_so]
+    return [words for words, is_on in applies.items() if is_on]
 
 
-def _cameras(settings: Settings) -> tuple[list[tuple[CameraConfig, CameraStatus | None]], list[StoredCamera]]:
+def _load_cameras(
+    settings: Settings,
+) -> tuple[list[tuple[CameraConfig, CameraStatus | None]], list[StoredCamera]]:
     cameras = CameraRegistry(settings.data).cameras()
     found, stored = _read_status(settings)
     statuses = {camera_key(status.name): status for status in found}
@@ -350,29 +339,29 @@ def _cameras(settings: Settings) -> tuple[list[tuple[CameraConfig, CameraStatus 
 
 
 def _read_status(settings: Settings) -> tuple[list[CameraStatus], list[StoredCamera]]:
-    """Asks `serve` too if the store has no heartbeat, since `serve` may be unable to write one."""
-    import agent.service  # noqa: F401  # Slow, and no part of the wait.
+    """Reads the status from the database, or else from `serve`, which may be unable to write it."""
+    import agent.service  # noqa: F401  # This is slow, and must not count towards the timeout.
 
     def from_store() -> tuple[list[CameraStatus], list[StoredCamera]]:
         with closing(App(settings)) as service:
             return service.agent.camera_status(), service.agent.cameras.stored()
 
-    answer = _within_patience(from_store, "the database is locked or slow")
+    answer = _with_timeout(from_store, "the database is locked or slow")
     found, stored = ([], []) if isinstance(answer, str) else answer
     is_in_doubt = isinstance(answer, str) or any(camera.state == "down" for camera in found)
     if is_in_doubt and (socket := find_server(settings.data)):
         from gatepost.rpc.client import SocketClient
 
-        report = _within_patience(lambda: SocketClient(socket).call(HealthRequest()), "serve is slow")
+        report = _with_timeout(lambda: SocketClient(socket).call(HealthRequest()), "serve is slow")
         if not isinstance(report, str):
             return report.cameras, stored
     if isinstance(answer, str):
-        terminal.warn(f"how the cameras are doing is unknown: {answer}")
+        terminal.warn(f"the cameras' status is unknown: {answer}")
     return found, stored
 
 
-def _within_patience(read: Callable[[], T], if_late: str) -> T | str:
-    """Returns what was read, or why nothing was. It reads on a thread that can be left behind."""
+def _with_timeout(read: Callable[[], T], timeout_message: str) -> T | str:
+    """Returns the result of `read`, or why there is none. It runs on a thread that can be abandoned."""
     answers: queue.SimpleQueue[T | str] = queue.SimpleQueue()
 
     def run() -> None:
@@ -386,4 +375,4 @@ def _within_patience(read: Callable[[], T], if_late: str) -> T | str:
     try:
         return answers.get(timeout=STATUS_TIMEOUT_S)
     except queue.Empty:
-        return if_late
+        return timeout_message

@@ -1,4 +1,4 @@
-"""The `camera` commands."""
+"""The `camera` commands. A running `serve` follows what they write to `cameras.json`."""
 
 import sys
 from pathlib import Path
@@ -18,7 +18,7 @@ Substream = Annotated[str | None, Option(metavar="URL", help="A smaller stream t
 Record = Annotated[
     Literal["continuous", "events"] | None, Option(help="Keep all footage (the default), or only events.")
 ]
-Transport = Annotated[Literal["tcp", "udp"] | None, Option(help="How RTSP travels; tcp by default.")]
+Transport = Annotated[Literal["tcp", "udp"] | None, Option(help="The RTSP transport; tcp by default.")]
 Audio = Annotated[bool | None, Option("--audio/--no-audio", help="Record sound too; off by default.")]
 MaskRecording = Annotated[
     bool | None,
@@ -27,9 +27,9 @@ MaskRecording = Annotated[
 
 TEST_DURATION_S = 25.0
 
-app = typer.Typer(help="Add, try, change and rename cameras.", rich_markup_mode=None)
+app = typer.Typer(help="Add, test, change and rename cameras.", rich_markup_mode=None)
 # Typer would quote a stray argument, and it is likely to be the rest of a password with a space in it.
-_takes_password = {"allow_extra_args": True, "ignore_unknown_options": True}
+_TAKES_PASSWORD = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 Camera = Annotated[str, Argument(metavar="CAMERA", help="The camera's name.")]
 ShapeName = Annotated[str, Argument(metavar="NAME", help="What to call it.")]
@@ -37,22 +37,19 @@ Points = Annotated[
     list[str], Argument(metavar="X,Y...", help="Points from 0,0 (top left) to 1,1 (bottom right).")
 ]
 
-_OUTLINE = "Give the corners of its outline in order, or two opposite corners of a rectangle."
-_ENDS = "Give its start and its end. Walking from one to the other, 'in' is to the right."
-
-# MERGED
-# The commands that add, change and try cameras. Each imports its own parts, so that `--help` is quick.
+_AREA_HELP = "Give the corners of its outline in order, or two opposite corners of a rectangle."
+_LINE_HELP = "Give its start and its end. Walking from one to the other, 'in' is to the right."
 
 
-def _refuse_strays(context: typer.Context) -> None:
+def _refuse_extra_arguments(context: typer.Context) -> None:
     if context.args:
         raise CommandError(
-            "there is an unknown option or an argument too many; put quotes around a name, URL or password "
+            "there is an unknown option or an extra argument; put quotes around a name, URL or password "
             f"that has a space, or see: {context.command_path} --help"
         )
 
 
-@app.command(context_settings=_takes_password)
+@app.command(context_settings=_TAKES_PASSWORD)
 def add(
     context: typer.Context,
     name: Name,
@@ -66,28 +63,27 @@ def add(
     mask_recording: MaskRecording = None,
     as_json: Json = False,
 ) -> None:
-    """Try a camera, and add it."""
+    """Test a camera, and add it."""
+    from agent.cameras.service import CameraUpdate, validate_new_name
     from camera.config import CameraConfig, CameraRegistry
     from gatepost.cli import camera_setup
 
-    _refuse_strays(context)
+    _refuse_extra_arguments(context)
     settings = start()
-    roster, name = CameraRegistry(settings.data), camera_setup.validate_new_name(name)
+    registry, name = CameraRegistry(settings.data), validate_new_name(name)
     password = camera_setup.read_password(password)
-    chosen = camera_setup.CameraUpdate(
-        url, user, password, substream, record, audio, transport, mask_recording
-    )
-    spellings = chosen.applied_to(CameraConfig(name=name, url=""), settings.data)
-    roster.check_unused(name)
-    camera, works = camera_setup.probe_before_saving(spellings, settings.data)
-    roster.add(camera)
+    update = CameraUpdate(url, user, password, substream, record, audio, transport, mask_recording)
+    candidates = update.applied_to(CameraConfig(name=name, url=""), settings.data)
+    registry.check_unused(name)
+    camera, works = camera_setup.probe_before_saving(candidates, settings.data)
+    registry.add(camera)
     if as_json:
-        camera_setup.show_cameras_json(settings, just_tried={camera.key: works})
+        camera_setup.show_cameras_json(settings, just_tested={camera.key: works})
     else:
         terminal.show(terminal.line(f"Added {name}. `gatepost serve` watches it, with no restart needed."))
 
 
-@app.command("set", context_settings=_takes_password)
+@app.command("set", context_settings=_TAKES_PASSWORD)
 def change(
     context: typer.Context,
     name: Name,
@@ -102,26 +98,25 @@ def change(
     as_json: Json = False,
 ) -> None:
     """Change a camera's address, login or options."""
+    from agent.cameras.service import CameraUpdate, validate_new_name
     from camera.config import CameraRegistry
     from gatepost.cli import camera_setup
 
-    _refuse_strays(context)
+    _refuse_extra_arguments(context)
     settings = start()
-    roster = CameraRegistry(settings.data)
+    registry = CameraRegistry(settings.data)
     password = camera_setup.read_password(password)
-    chosen = camera_setup.CameraUpdate(
-        url, user, password, substream, record, audio, transport, mask_recording
-    )
-    before = roster.get(camera_setup.validate_new_name(name))
-    if chosen == camera_setup.CameraUpdate():
+    update = CameraUpdate(url, user, password, substream, record, audio, transport, mask_recording)
+    before = registry.get(validate_new_name(name))
+    if update == CameraUpdate():
         raise CommandError(f"say what to change; see: {context.command_path} --help")
-    spellings = chosen.applied_to(before, settings.data)
+    candidates = update.applied_to(before, settings.data)
     after = (
-        camera_setup.probe_before_saving(spellings, settings.data)[0]
-        if chosen.changes_connection
-        else spellings[0]
+        camera_setup.probe_before_saving(candidates, settings.data)[0]
+        if update.changes_connection
+        else candidates[0]
     )
-    roster.apply_changes(before, after)
+    registry.apply_changes(before, after)
     if as_json:
         camera_setup.show_cameras_json(settings)
     else:
@@ -146,12 +141,13 @@ def rename(
     as_json: Json = False,
 ) -> None:
     """Rename a camera, or merge it into another. Its events, recordings, masks and rules go with it."""
+    from agent.cameras.service import validate_new_name
     from gatepost.cli import camera_setup
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import RenameCameraRequest
 
     settings = start()
-    old, new = camera_setup.validate_new_name(old), camera_setup.validate_new_name(new)
+    old, new = validate_new_name(old), validate_new_name(new)
     with connect(settings, write=True) as service:
         new = service.call(RenameCameraRequest(camera=old, name=new, merge=merge)).name
     if as_json:
@@ -163,6 +159,7 @@ def rename(
 @app.command()
 def remove(name: Name, as_json: Json = False) -> None:
     """Stop watching a camera, or stop expecting files from one. Its footage and events are kept."""
+    from agent.cameras.service import validate_new_name
     from agent.errors import StoreError
     from camera.config import CameraRegistry
     from gatepost.cli import camera_setup
@@ -170,10 +167,10 @@ def remove(name: Name, as_json: Json = False) -> None:
     from gatepost.rpc.messages import RecordCameraRemovalRequest, RemoveCameraRequest
 
     settings = start()
-    roster, name = CameraRegistry(settings.data), camera_setup.validate_new_name(name)
-    if roster.find(name):
-        # The file comes first, so that recording stops even while the store is busy or damaged.
-        name = roster.remove(name).name
+    registry, name = CameraRegistry(settings.data), validate_new_name(name)
+    if registry.find(name):
+        # The file comes first, so that recording stops even while the database is busy or damaged.
+        name = registry.remove(name).name
         try:
             with connect(settings, write=True) as service:
                 service.call(RecordCameraRemovalRequest(name=name))
@@ -188,7 +185,7 @@ def remove(name: Name, as_json: Json = False) -> None:
         terminal.show(terminal.line(f"Removed {name}. Its footage and events are kept."))
 
 
-@app.command("test", context_settings=_takes_password)
+@app.command("test", context_settings=_TAKES_PASSWORD)
 def test_camera(
     context: typer.Context,
     target: Annotated[str, Argument(metavar="NAME|URL", help="A camera, or an address to try.")],
@@ -201,15 +198,14 @@ def test_camera(
     as_json: Json = False,
 ) -> None:
     """Connect to a camera, and say what it sends or what is wrong."""
+    from agent.cameras.service import CameraUpdate
     from gatepost.cli import camera_setup
 
-    _refuse_strays(context)
+    _refuse_extra_arguments(context)
     settings = start()
-    chosen = camera_setup.CameraUpdate(
-        user=user, password=camera_setup.read_password(password), transport=transport
-    )
-    spellings = camera_setup.read_target(target, chosen, settings.data)
-    if not camera_setup.show_probe(spellings, TEST_DURATION_S, snapshot, settings.data, as_json=as_json):
+    update = CameraUpdate(user=user, password=camera_setup.read_password(password), transport=transport)
+    candidates = camera_setup.read_target(target, update, settings.data)
+    if not camera_setup.show_probe(candidates, TEST_DURATION_S, snapshot, settings.data, as_json=as_json):
         raise typer.Exit(FAILED)
 
 
@@ -242,10 +238,7 @@ def discover(
     )
 
 
-# MERGED
-# `gatepost camera trust`, which accepts a camera's changed TLS certificate.
-
-
+@app.command()
 def trust(
     name: Name,
     fingerprint: Annotated[
@@ -255,40 +248,39 @@ def trust(
     as_json: Json = False,
 ) -> None:
     """Accept a camera's new TLS certificate."""
-    from agent.cameras.service import CertificateService
+    from agent.cameras.service import CertificateService, validate_new_name
     from camera.config import CameraRegistry
-    from gatepost.cli import camera_setup
 
     data = start().data
-    camera, service = CameraRegistry(data).get(camera_setup.validate_new_name(name)), CertificateService(data)
+    camera, service = CameraRegistry(data).get(validate_new_name(name)), CertificateService(data)
     failures = service.refresh(camera)
     pinned = service.pinned(camera).certificates
     offered = [each.new_fingerprint for each in pinned if each.new_fingerprint]
     if failures and not offered and len(failures) == len(pinned):
         raise CommandError(failures[0], FAILED)
-    tell = terminal.note if as_json else terminal.show_text
+    show = terminal.note if as_json else terminal.show_text
     for failure in failures:
         terminal.warn(failure)
     for each in pinned:
-        tell(f"{each.address}, SHA-256 fingerprint")
-        tell(f"  Trusted: {each.fingerprint}")
+        show(f"{each.address}, SHA-256 fingerprint")
+        show(f"  Trusted: {each.fingerprint}")
         if each.new_fingerprint:
-            tell(f"  New:     {each.new_fingerprint}")
+            show(f"  New:     {each.new_fingerprint}")
     if offered and fingerprint is None and not yes:
-        _confirm()
-    for chosen in offered if fingerprint is None else [fingerprint]:
-        service.trust(camera, chosen)
+        _confirm_trust()
+    for accepted in offered if fingerprint is None else [fingerprint]:
+        service.trust(camera, accepted)
     if offered:
-        tell(f"Accepted. `gatepost serve` connects to {camera.name} again, with no restart needed.")
+        show(f"Accepted. `gatepost serve` connects to {camera.name} again, with no restart needed.")
     elif pinned:
-        tell(f"The certificate of {camera.name} has not changed.")
+        show(f"The certificate of {camera.name} has not changed.")
     else:
-        tell(f"{camera.name} has no pinned certificate. One is pinned at its first encrypted connection.")
+        show(f"{camera.name} has no pinned certificate. One is pinned at its first encrypted connection.")
     if as_json:
         terminal.show_json(service.pinned(camera).model_dump(mode="json"))
 
 
-def _confirm() -> None:
+def _confirm_trust() -> None:
     terminal.note(
         "Accept it only if you reset, updated or replaced the camera. "
         "Otherwise another device may be posing as the camera, to get its password."
@@ -299,33 +291,20 @@ def _confirm() -> None:
         raise typer.Exit(FAILED)
 
 
-# MERGED
-# The commands that add, list and remove what is drawn on a camera's picture.
-
-
-def groups() -> dict[str, typer.Typer]:
-    return {
-        "zone": _group("zones", "zone", "Named areas: tracks record entering them, and how long they stay."),
-        "line": _group("lines", "line", "Counting lines: tracks record crossing them, and which way."),
-        "ignore": _group("ignore", "ignore mask", "Areas in which nothing is tracked."),
-        "privacy": _group("privacy", "privacy mask", "Areas that are blacked out of every picture."),
-    }
-
-
-def _group(part: LayoutPart, noun: str, purpose: str) -> typer.Typer:
+def _layout_group(part: LayoutPart, noun: str, purpose: str) -> typer.Typer:
     group = typer.Typer(help=purpose, rich_markup_mode=None)
 
-    # Or a negative coordinate would be called an unknown option.
+    # Without this, a negative coordinate would be reported as an unknown option.
     @group.command(
-        help=f"Add one {noun}. {_ENDS if part == 'lines' else _OUTLINE}",
+        help=f"Add one {noun}. {_LINE_HELP if part == 'lines' else _AREA_HELP}",
         context_settings={"ignore_unknown_options": True},
     )
     def add(camera: Camera, name: ShapeName, points: Points, as_json: Json = False) -> None:
         from gatepost.cli.camera_setup import LayoutEditor
 
-        shapes = LayoutEditor(start().data, camera, part, noun)
-        shapes.add(name, points)
-        shapes.show(as_json=as_json)
+        editor = LayoutEditor(start().data, camera, part, noun)
+        editor.add(name, points)
+        editor.show(as_json=as_json)
 
     @group.command("list", help=f"List a camera's {noun}s.")
     def list_shapes(camera: Camera, as_json: Json = False) -> None:
@@ -337,17 +316,22 @@ def _group(part: LayoutPart, noun: str, purpose: str) -> typer.Typer:
     def remove(camera: Camera, name: ShapeName, as_json: Json = False) -> None:
         from gatepost.cli.camera_setup import LayoutEditor
 
-        shapes = LayoutEditor(start().data, camera, part, noun)
-        shapes.remove(name)
-        shapes.show(as_json=as_json)
+        editor = LayoutEditor(start().data, camera, part, noun)
+        editor.remove(name)
+        editor.show(as_json=as_json)
 
     return group
 
 
-# MERGED
-# `gatepost camera`. A running `serve` follows what these commands write to `cameras.json`.
-
-
-app.command()(trust)
-for name, group in groups().items():
-    app.add_typer(group, name=name)
+app.add_typer(
+    _layout_group("zones", "zone", "Named areas. Tracks record entering them, and how long they stay."),
+    name="zone",
+)
+app.add_typer(
+    _layout_group("lines", "line", "Counting lines. Tracks record crossing them, and in which direction."),
+    name="line",
+)
+app.add_typer(_layout_group("ignore", "ignore mask", "Areas in which nothing is tracked."), name="ignore")
+app.add_typer(
+    _layout_group("privacy", "privacy mask", "Areas that are blacked out of every picture."), name="privacy"
+)

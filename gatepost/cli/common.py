@@ -23,12 +23,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 MAX_ID = 2**63 - 1
 Id = Annotated[int, Argument(metavar="ID", min=1, max=MAX_ID)]
 
-# MERGED
-# What every command begins with.
-
 
 def start() -> Settings:
-    """Reads the settings and starts the log."""
+    """Loads the settings and starts logging. Most commands begin with this."""
     from gatepost.settings.store import configure_engine, load_settings
 
     terminal.start_logging("warning")
@@ -38,30 +35,34 @@ def start() -> Settings:
     return settings
 
 
-# MERGED
-# How these commands reach the store.
-
-
 def call(request: RpcRequest[ResultT], *, write: bool = True) -> ResultT:
+    """Sends a request to a running `serve`, or else handles it in this process."""
     from gatepost.rpc.client import connect
 
-    with connect(start(), write=write) as service:
-        return service.call(request)
+    with connect(start(), write=write) as client:
+        return client.call(request)
 
 
 @contextmanager
 def open_agent() -> Iterator[Agent]:
-    """A fresh folder gets its store first, since the rules that a site starts with are in it."""
+    """Opens the database for reading. It creates a new one first, since that holds the default rules."""
     from agent.db.database import Database
-    from gatepost.app import App
     from gatepost.rpc.client import connect
 
     settings = start()
-    url = settings.database_url.get_secret_value() if settings.database_url else None
-    with closing(Database(settings.data, write=False, url=url)) as database:
+    with closing(Database(settings.data, write=False, url=settings.database)) as database:
         is_fresh = not database.exists()
     if is_fresh:
         with connect(settings, write=True):
             pass
-    with closing(App(settings)) as service:
-        yield service.agent
+    with read_only_agent(settings) as agent:
+        yield agent
+
+
+@contextmanager
+def read_only_agent(settings: Settings) -> Iterator[Agent]:
+    """Opens the database for reading. A new data folder reads as empty, and is not created."""
+    from gatepost.app import App
+
+    with closing(App(settings)) as app:
+        yield app.agent

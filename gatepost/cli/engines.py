@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from common.text import format_datetime
 from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
-from gatepost.cli.models import Bits, Kv
+from gatepost.cli.models import Bits, Kv, read_choice
 from gatepost.cli.serve import DEFAULT_HOST, Certificate, Host, Key, Names, Port, Tls, announce
 from gatepost.errors import FAILED, CommandError
 
@@ -28,7 +29,7 @@ MAX_KEY_CHARS = 4096
 
 DEFAULT_API_PORT = 8421
 
-app = typer.Typer(help="Use an engine elsewhere, or share this machine's.", rich_markup_mode=None)
+app = typer.Typer(help="Use an engine on another machine, or share this machine's.", rich_markup_mode=None)
 
 Models = Annotated[
     list[str] | None,
@@ -36,24 +37,28 @@ Models = Annotated[
 ]
 Engines = Annotated[list[str] | None, Option(metavar="NAME", help="One from engine list. Repeatable.")]
 
-# MERGED
-# `engine add`, `list`, `use`, `test` and `remove`.
 
-
+@app.command()
 def add(
     name: Name,
     url: Annotated[str, Argument(metavar="URL", help="Such as http://127.0.0.1:8080/v1.")],
-    model: Annotated[str, Option("--model", help="As the server names it.")],
+    model: Annotated[str, Option("--model", help="The model's name on that server.")],
     has_key: Annotated[bool, Option("--ask-key", help="Read its key from a prompt, or from stdin.")] = False,
     variable: Annotated[
-        str | None, Option("--key-env", metavar="VARIABLE", help="Read its key from this at each use.")
+        str | None,
+        Option("--key-env", metavar="VARIABLE", help="Read its key from this variable at each use."),
     ] = None,
     pictures: Annotated[
         bool, Option("--send-pictures", help="Let pictures leave this machine for it.")
     ] = False,
     cap: Annotated[
         int | None,
-        Option("--daily-cap", min=0, max=10**9, help="Requests a day; 0 is no cap. Off this machine: 1000."),
+        Option(
+            "--daily-cap",
+            min=0,
+            max=10**9,
+            help="Requests a day; 0 is no cap. The default for another machine is 1000.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -62,77 +67,88 @@ def add(
 
     if has_key and variable:
         raise CommandError("Give --ask-key or --key-env, not both")
-    engines = _engines()
+    engines = _open_registry()
     added = engines.put(
         NewEngine(name, url, model, _read_key() if has_key else None, variable, pictures, cap)
     )
     if variable and not os.environ.get(variable):
-        terminal.warn("That variable is not set here. It must be, wherever gatepost runs.")
+        terminal.warn("That variable is not set here. Set it wherever gatepost runs.")
     if as_json:
         terminal.show_json(added.model_dump(mode="json"))
         return
-    _show(_lines(added))
+    _show_lines(_describe_engine(added))
     terminal.note(f"To try it: gatepost engine test {added.name}")
 
 
-def show(as_json: Json = False) -> None:
+@app.command("list")
+def list_engines(as_json: Json = False) -> None:
     """Show the engines, how each has done today, and which does each task."""
-    found = _engines().all()
+    found = _open_registry().all()
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))
     else:
-        _show([*(line for each in found.engines for line in (*_lines(each), "")), *_routes(found)])
+        _show_lines(
+            [
+                *(line for each in found.engines for line in (*_describe_engine(each), "")),
+                *_describe_routes(found),
+            ]
+        )
 
 
+@app.command()
 def use(
     name: Annotated[str, Argument(metavar="NAME", help="An engine, or local for the built-in one.")],
     tasks: Annotated[
         list[str] | None, Argument(metavar="[TASK]...", help="describe, check, ask or review. Default: all.")
     ] = None,
-    alone: Annotated[bool, Option("--no-fallback", help="The built-in engine never steps in.")] = False,
+    no_fallback: Annotated[
+        bool, Option("--no-fallback", help="Never fall back to the built-in engine.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Give tasks to an engine. A running serve follows at once."""
+    """Assign tasks to an engine. It needs no restart."""
     from agent.inference.schemas import TASKS, TaskRoute
 
     if unknown := [task for task in tasks or () if task not in TASKS]:
         raise CommandError(f"{unknown[0]!r} is not a task; they are {', '.join(TASKS)}")
-    engines, route = _engines(), TaskRoute(engine=name, fallback=not alone)
+    engines, route = _open_registry(), TaskRoute(engine=name, fallback=not no_fallback)
     found = engines.assign({task: route for task in TASKS if task in (tasks or TASKS)})
     for outflow in engines.external_hosts():
         terminal.note(f"{'Pictures and text' if outflow.pictures else 'Text'} will go to {outflow.host}.")
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))
     else:
-        _show(_routes(found))
+        _show_lines(_describe_routes(found))
 
 
+@app.command()
 def test(name: Name, as_json: Json = False) -> None:
-    """Try an engine on text, a yes or no, JSON and a red square."""
+    """Test an engine with text, a yes/no question, JSON and an image."""
     from agent.inference.engines import try_engine
 
-    trial = try_engine(_engines(), name)
+    result = try_engine(_open_registry(), name)
     if as_json:
-        terminal.show_json(trial.model_dump(mode="json"))
+        terminal.show_json(result.model_dump(mode="json"))
     else:
-        _show(
-            [f"{s.name}: {'ok' if s.ok else 'failed'} in {s.seconds:.1f} s: {s.detail}" for s in trial.steps]
+        _show_lines(
+            [f"{s.name}: {'ok' if s.ok else 'failed'} in {s.seconds:.1f} s: {s.detail}" for s in result.steps]
         )
-    if failed := [step.name for step in trial.steps if not step.ok]:
+    if failed := [step.name for step in result.steps if not step.ok]:
         raise CommandError(f"Engine {name} failed on: {', '.join(failed)}", FAILED)
 
 
+@app.command()
 def remove(name: Name, as_json: Json = False) -> None:
-    """Forget an engine and its key. Its tasks go back to the built-in engine."""
-    engines = _engines()
+    """Remove an engine and its key. Its tasks go back to the built-in engine."""
+    engines = _open_registry()
     engines.remove(name)
     if as_json:
         terminal.show_json(engines.all().model_dump(mode="json"))
     else:
-        _show([f"Removed {name}."])
+        _show_lines([f"Removed {name}."])
 
 
-def _engines() -> EngineRegistry:
+def _open_registry() -> EngineRegistry:
     from gatepost.remotes import engine_registry
 
     return engine_registry(common.start())
@@ -148,7 +164,7 @@ def _read_key() -> str:
     return key
 
 
-def _lines(engine: EngineState) -> list[str]:
+def _describe_engine(engine: EngineState) -> list[str]:
     sent = "pictures may go to it" if engine.may_see_pictures else "it gets no pictures"
     place = "on this machine" if engine.on_this_machine else f"off this machine, and {sent}"
     key = (
@@ -166,14 +182,14 @@ def _lines(engine: EngineState) -> list[str]:
         f"{engine.fallbacks_today:,} fallbacks",
         *(f"  {quirk}" for quirk in engine.quirks),
         *(
-            [f"  last failure, {engine.failed_at:%Y-%m-%d %H:%M}: {engine.last_fault}"]
+            [f"  last failure, {format_datetime(engine.failed_at)}: {engine.last_fault}"]
             if engine.failed_at
             else []
         ),
     ]
 
 
-def _routes(found: EngineList) -> list[str]:
+def _describe_routes(found: EngineList) -> list[str]:
     from agent.inference.schemas import LOCAL
 
     endings = {True: f", or {LOCAL} if that fails", False: ", with no fallback"}
@@ -183,14 +199,11 @@ def _routes(found: EngineList) -> list[str]:
     ]
 
 
-def _show(lines: list[str]) -> None:
+def _show_lines(lines: list[str]) -> None:
     terminal.show_text("\n".join(lines))
 
 
-# MERGED
-# `engine serve`.
-
-
+@app.command()
 def serve(
     host: Host = DEFAULT_HOST,
     port: Port = DEFAULT_API_PORT,
@@ -204,25 +217,20 @@ def serve(
     from gatepost.server.http import serve_engine
     from gatepost.server.listener import BindOptions, StartupInfo
 
-    def tell(opening: StartupInfo) -> None:
+    def on_ready(startup: StartupInfo) -> None:
         if as_json:
-            terminal.show_json({"url": opening.url, "fingerprint": opening.fingerprint})
+            terminal.show_json({"url": startup.url, "fingerprint": startup.fingerprint})
         else:
-            announce(opening, "The API")
+            announce(startup, "The API")
 
-    serve_engine(common.start(), BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key), tell)
-
-
-# MERGED
-# `worker`.
+    serve_engine(common.start(), BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key), on_ready)
 
 
 def worker(
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="As the System page shows it.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="Its name on the System page.")] = None,
     as_json: Json = False,
 ) -> None:
     """Run the models for another Gatepost, through the broker that GATEPOST_BROKER_URL names."""
-    import os
     import re
     import socket
 
@@ -235,29 +243,20 @@ def worker(
         raise CommandError("--name takes up to 60 letters, digits, dots and hyphens")
     from gatepost.cluster.worker import run_worker
 
-    whole = f"{name or os.getpid()}@{socket.gethostname()}"
+    worker_name = f"{name or os.getpid()}@{socket.gethostname()}"
 
-    def tell() -> None:
-        terminal.show_json({"name": whole}) if as_json else terminal.show_text(f"{whole} is ready for work.")
+    def on_ready() -> None:
+        if as_json:
+            terminal.show_json({"name": worker_name})
+        else:
+            terminal.show_text(f"{worker_name} is ready for work.")
 
     run_worker(
-        WorkerSettings.model_construct(**dict(settings)), settings.broker_url.get_secret_value(), whole, tell
+        WorkerSettings.model_construct(**dict(settings)),
+        settings.broker_url.get_secret_value(),
+        worker_name,
+        on_ready,
     )
-
-
-# MERGED
-# `engine`: the engines of other machines, and sharing this one's.
-
-
-app.command()(add)
-app.command("list")(show)
-app.command()(use)
-app.command()(test)
-app.command()(remove)
-app.command()(serve)
-
-# MERGED
-# `bench`.
 
 
 def bench(
@@ -268,13 +267,12 @@ def bench(
     footage: Annotated[
         Path | None, Option(metavar="DIR", help="Labelled clips, for scene questions.")
     ] = None,
-    rounds: Annotated[int, Option(min=1, max=100, metavar="N", help="Of timing, after a warm-up.")] = 5,
-    no_tasks: Annotated[bool, Option("--no-tasks", help="Only time them.")] = False,
+    rounds: Annotated[int, Option(min=1, max=100, metavar="N", help="Timed rounds, after a warm-up.")] = 5,
+    no_tasks: Annotated[bool, Option("--no-tasks", help="Measure only the speed.")] = False,
     out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path(),
     as_json: Json = False,
 ) -> None:
     """Compare engines and models on this machine, and write a report."""
-    from gatepost.cli.models import read_choice
     from gatepost.ops.bench.measure import BenchConfig
     from gatepost.ops.bench.runner import TRUTH_FILE_NAME, read_scenes, run_benchmark
 
@@ -294,9 +292,12 @@ def bench(
     report = run_benchmark(
         settings, choices, engine or [], BenchConfig(rounds, not no_tasks, scenes, terminal.note)
     )
-    page = _write(report, out)
-    terminal.show_json(report.model_dump(mode="json")) if as_json else _show_report(report)
-    terminal.note(f"Wrote {page}, and its figures beside it. They hold no picture, address or key.")
+    page = _write_report(report, out)
+    if as_json:
+        terminal.show_json(report.model_dump(mode="json"))
+    else:
+        _show_report(report)
+    terminal.note(f"Wrote {page}, and a JSON file beside it. They hold no picture, address or key.")
     raise typer.Exit(FAILED if any(each.fault for each in report.entries) else 0)
 
 
@@ -315,13 +316,13 @@ def _show_report(report: BenchReport) -> None:
             terminal.show(terminal.line(f"{entry.name}: {note}"))
 
 
-def _write(report: BenchReport, folder: Path) -> Path:
-    """An earlier report is never written over."""
+def _write_report(report: BenchReport, folder: Path) -> Path:
+    """Writes the report as HTML and JSON, under a name that no earlier report has."""
     from itertools import count
 
     from gatepost.ops.bench.runner import render_html
 
-    pages = (folder / f"gatepost-bench-{report.day}{f'-{n}' * (n > 1)}.html" for n in count(1))
+    pages = (folder / f"gatepost-bench-{report.day}{f'-{n}' if n > 1 else ''}.html" for n in count(1))
     page = next(each for each in pages if not (each.exists() or each.with_suffix(".json").exists()))
     page.with_suffix(".json").write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
     page.write_text(render_html(report), encoding="utf-8")

@@ -1,20 +1,20 @@
-"""The commands that find, export and delete footage."""
+"""The commands that analyse, find, export and delete footage."""
 
 from __future__ import annotations
 
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Exit, Option, confirm
 
 from camera.types import Label
+from common.text import format_datetime
 from gatepost.cli import common, terminal
-from gatepost.cli.common import Json
+from gatepost.cli.common import MAX_ID, Json
 from gatepost.errors import FAILED, CommandError
 from gatepost.printable import printable
 
@@ -23,30 +23,86 @@ if TYPE_CHECKING:
     from agent.schemas import Export, Gap, NamedObject, Window
 
 
-MAX_ID = 2**63 - 1
-
-names = typer.Typer(help="Name a car, pet or person, to ask about its look-alikes.", rich_markup_mode=None)
+name_app = typer.Typer(help="Name a car, pet or person, so that you can ask about it.", rich_markup_mode=None)
 Name = Annotated[str, Argument(metavar="NAME", help="Such as 'our car'.")]
 
 Camera = Annotated[str | None, Option(metavar="NAME", help="The camera.")]
 Start = Annotated[str | None, Option(metavar="TIME", help="When the span begins.")]
 End = Annotated[str | None, Option(metavar="TIME", help="When the span ends.")]
 
-# MERGED
-# `search`, `ask`, `look` and `name`.
+
+def analyze(
+    paths: Annotated[list[Path], Argument(metavar="PATH", readable=False, help="Videos, or folders.")],
+    camera: Annotated[str | None, Option(metavar="NAME", help="The camera that filmed them.")] = None,
+    start: Annotated[
+        str | None, Option(metavar="TIME", help="When the first video begins. The others follow it.")
+    ] = None,
+    date_order: Annotated[
+        Literal["ymd", "dmy", "mdy"] | None, Option(help="How to read a date such as 06-07-2025.")
+    ] = None,
+    no_describe: Annotated[bool, Option("--no-describe", help="Skip the model's descriptions.")] = False,
+    detector: Annotated[Path | None, Option(metavar="FILE", help="Your own ONNX detector.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find, describe and store the events in videos."""
+    from agent.validation import validate_camera_name
+    from gatepost.cli import analysis, inputs
+    from gatepost.rpc.client import connect
+    from gatepost.rpc.messages import AnalyzeOptions
+
+    settings = common.start()
+    options = AnalyzeOptions(
+        date_order=date_order,
+        camera=None if camera is None else validate_camera_name(camera),
+        start=inputs.read_time("--start", start, settings.timezone),
+        describe=not no_describe,
+        detector=detector.absolute() if detector else settings.detector,
+    )
+    with connect(settings, write=True) as client:
+        summary = analysis.analyze_all(
+            client,
+            paths,
+            settings.data,
+            options,
+            lambda result: None if as_json else analysis.show_analysis(result, settings.timezone),
+        )
+    if as_json:
+        terminal.show_json(summary.as_json())
+    raise Exit(summary.status)
+
+
+def events(
+    camera: Annotated[str | None, Option(metavar="NAME", help="Only events of this camera.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the stored events, oldest first."""
+    from gatepost.cli import analysis, inputs
+
+    settings = common.start()
+    camera = None if camera is None else inputs.read_text("--camera", camera)
+    with common.read_only_agent(settings) as agent:
+        found, cameras = agent.events(camera=camera)[::-1], agent.camera_names()
+    if as_json:
+        terminal.show_json({"events": [event.model_dump(mode="json") for event in found]})
+    elif found:
+        analysis.show_events(found, settings.timezone)
+    elif camera and cameras and camera not in cameras:
+        terminal.show(terminal.line(f"No camera is named {camera}. There are: {', '.join(cameras)}."))
+    else:
+        terminal.show("No events yet. Add some with: gatepost analyze VIDEO")
 
 
 def search(
     text: Annotated[
         str | None, Argument(metavar="[TEXT]", help="What to look for, such as 'red car'.")
     ] = None,
-    limit: Annotated[int, Option(min=1, metavar="N", help="The most results to give.")] = 10,
+    limit: Annotated[int, Option(min=1, metavar="N", help="The maximum number of results.")] = 10,
     like: Annotated[
         int | None, Option(min=1, max=MAX_ID, metavar="ID", help="Find things like this event's.")
     ] = None,
     image: Annotated[Path | None, Option(metavar="F", help="Find things like this picture.")] = None,
     camera: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this camera's. May be repeated.")
+        list[str] | None, Option(metavar="NAME", help="Only events of this camera. May be repeated.")
     ] = None,
     label: Annotated[list[Label] | None, Option(metavar="L", help="Only events with this label.")] = None,
     start: Annotated[str | None, Option(metavar="TIME", help="Only from this time.")] = None,
@@ -71,8 +127,8 @@ def search(
         start=inputs.read_time("--start", start, settings.timezone),
         end=inputs.read_time("--end", end, settings.timezone),
     )
-    with connect(settings) as service:
-        matches = service.call(request)
+    with connect(settings) as client:
+        matches = client.call(request)
     for warning in matches.warnings:
         terminal.warn(warning)
     if as_json:
@@ -81,9 +137,7 @@ def search(
     if matches.cameras:
         terminal.note(f"Only on {', '.join(matches.cameras)}")
     if matches.window and not (start or end):
-        terminal.note(
-            f"Only from {matches.window.start:%a %d %b %H:%M} to {matches.window.end:%a %d %b %H:%M}"
-        )
+        terminal.note(f"Only {_format_span(matches.window)}")
     if matches.results:
         analysis.show_matches(matches.results, settings.timezone)
     else:
@@ -95,7 +149,12 @@ def ask(
     now: Annotated[str | None, Option(metavar="TIME", help="Answer as if it were this time.")] = None,
     conversation: Annotated[
         str | None,
-        Option("--conversation", "-c", metavar="ID", help="Any word. Questions that share it follow on."),
+        Option(
+            "--conversation",
+            "-c",
+            metavar="ID",
+            help="Any word. Questions with the same ID form a conversation.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -110,8 +169,8 @@ def ask(
         now=inputs.read_time("--now", now, settings.timezone),
         conversation=None if conversation is None else inputs.read_text("--conversation", conversation),
     )
-    with connect(settings, write=conversation is not None) as service:
-        answer = service.call(request)
+    with connect(settings, write=conversation is not None) as client:
+        answer = client.call(request)
     if as_json:
         terminal.show_json(answer.model_dump(mode="json"))
     else:
@@ -120,7 +179,7 @@ def ask(
 
 def look(
     file: Annotated[Path, Argument(metavar="FILE", readable=False, help="A video, or a picture.")],
-    question: Annotated[str, Argument(metavar="QUESTION", help="One that takes a yes or a no.")],
+    question: Annotated[str, Argument(metavar="QUESTION", help="A yes/no question.")],
     at: Annotated[float, Option(metavar="SECONDS", help="How far into the video.")] = 0,
     as_json: Json = False,
 ) -> None:
@@ -133,8 +192,8 @@ def look(
     if not 0 <= at < math.inf:
         raise CommandError(f"--at must be 0 seconds or more, not {at}")
     request = LookRequest(path=file.absolute(), question=inputs.read_text("The question", question), at_s=at)
-    with connect(settings) as service:
-        found = service.call(request)
+    with connect(settings) as client:
+        found = client.call(request)
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))
     else:
@@ -142,7 +201,7 @@ def look(
         terminal.show(f"{word} (the chance of yes is about {found.probability:.0%})")
 
 
-@names.command("add")
+@name_app.command("add")
 def add_name(
     name: Name,
     event: Annotated[int, Option(min=1, max=MAX_ID, metavar="ID", help="An event that shows it.")],
@@ -152,51 +211,44 @@ def add_name(
     as_json: Json = False,
 ) -> None:
     """Name something in an event. Naming it in more events adds more views of it."""
-    _change(name, event, track, as_json)
+    _change_name(name, event, track, as_json)
 
 
-@names.command("remove")
+@name_app.command("remove")
 def remove_name(name: Name, as_json: Json = False) -> None:
     """Forget a name, and its pictures."""
-    _change(name, None, None, as_json)
+    _change_name(name, None, None, as_json)
 
 
-@names.command("list")
+@name_app.command("list")
 def list_names(as_json: Json = False) -> None:
     """List what has been named."""
-    from contextlib import closing
 
-    from gatepost.app import App
-
-    with closing(App(common.start())) as service:
-        _show_names(service.agent.names(), as_json)
+    with common.read_only_agent(common.start()) as agent:
+        _show_names(agent.names(), as_json)
 
 
-def _change(name: str, event_id: int | None, track: int | None, as_json: bool) -> None:
+def _change_name(name: str, event_id: int | None, track: int | None, as_json: bool) -> None:
     from gatepost.cli import inputs
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import NameRequest
 
     settings = common.start()
     request = NameRequest(name=inputs.read_text("The name", name), event_id=event_id, track=track)
-    with connect(settings, write=True) as service:
-        _show_names(service.call(request).names, as_json)
+    with connect(settings, write=True) as client:
+        _show_names(client.call(request).names, as_json)
 
 
-def _show_names(things: list[NamedObject], as_json: bool) -> None:
+def _show_names(objects: list[NamedObject], as_json: bool) -> None:
     if as_json:
-        terminal.show_json({"names": [each.model_dump(mode="json") for each in things]})
+        terminal.show_json({"names": [each.model_dump(mode="json") for each in objects]})
         return
-    for each in things:
+    for each in objects:
         terminal.show(
             terminal.line(f"{each.name}: {each.label}, from {', '.join(f'#{n}' for n in each.event_ids)}")
         )
-    if not things:
+    if not objects:
         terminal.show("Nothing is named. To name something: gatepost name add 'our car' --event ID")
-
-
-# MERGED
-# The commands for stored footage: export, protect, delete, gaps and reindex.
 
 
 def export(
@@ -209,27 +261,26 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write footage as one MP4, with its SHA-256 and times beside it."""
-    from gatepost.app import App
     from gatepost.cli import inputs
 
     settings = common.start()
     since = inputs.read_time("--start", start, settings.timezone)
     until = inputs.read_time("--end", end, settings.timezone)
-    with closing(App(settings)) as service:
+    with common.read_only_agent(settings) as agent:
         if event is not None and (camera, since, until) == (None, None, None):
-            done = service.agent.export_event(event, file, overwrite=overwrite)
+            result = agent.export_event(event, file, overwrite=overwrite)
         elif event is None and camera is not None and since and until:
             name = inputs.read_text("--camera", camera)
-            done = service.agent.export(name, since, until, file, overwrite=overwrite)
+            result = agent.export(name, since, until, file, overwrite=overwrite)
         else:
             raise CommandError("give either --event, or all of --camera, --start and --end")
-    for gap in done.gaps:
-        terminal.warn(f"there is no footage {_from_to(gap)}")
+    for gap in result.gaps:
+        terminal.warn(f"there is no footage {_format_span(gap)}")
     if as_json:
-        terminal.show_json(done.model_dump(mode="json"))
+        terminal.show_json(result.model_dump(mode="json"))
     else:
-        terminal.show(terminal.line(f"Wrote {done.file}: {done.camera} {_from_to(done)}."))
-        terminal.show(terminal.line(f"Its SHA-256 and times are in {done.record_file}."))
+        terminal.show(terminal.line(f"Wrote {result.file}: {result.camera} {_format_span(result)}."))
+        terminal.show(terminal.line(f"Its SHA-256 and times are in {result.record_file}."))
 
 
 def protect(
@@ -237,12 +288,12 @@ def protect(
     off: Annotated[bool, Option("--off", help="Let retention remove it again.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Keep an event and its footage for good."""
+    """Keep an event and its footage for ever."""
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ProtectRequest
 
-    with connect(common.start(), write=True) as service:
-        changed = service.call(ProtectRequest(event_id=event, on=not off))
+    with connect(common.start(), write=True) as client:
+        changed = client.call(ProtectRequest(event_id=event, on=not off))
     if changed.protected and changed.clip is None:
         terminal.warn(f"event {changed.id} has no footage, so only its pictures are kept")
     if as_json:
@@ -260,34 +311,34 @@ def delete(
         bool, Option("--erase-names", help="Also erase their pictures from the names that use them.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")] = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Ask nothing first.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Delete events for good, with their pictures, clips and descriptions."""
+    """Delete events permanently, with their pictures, clips and descriptions."""
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import DeleteEventsRequest
 
     request = DeleteEventsRequest(
         ids=tuple(events), erase_recording=erase_recording, erase_names=erase_names, dry_run=dry_run
     )
-    with connect(common.start(), write=True) as service:
+    with connect(common.start(), write=True) as client:
         if sys.stdin.isatty() and not (yes or dry_run or as_json):
-            plan = service.call(request.model_copy(update={"dry_run": True}))
+            plan = client.call(request.model_copy(update={"dry_run": True}))
             if (answers := _ask_before_deleting(plan)) is None:
                 terminal.show("Nothing was deleted.")
                 return
             request = request.model_copy(update=answers)
-        done = service.call(request)
+        result = client.call(request)
     for warning in (
-        *(f"event {key} was not deleted: {why}" for key, why in done.kept.items()),
-        *done.warnings,
+        *(f"event {key} was not deleted: {reason}" for key, reason in result.kept.items()),
+        *result.warnings,
     ):
         terminal.warn(warning)
     if as_json:
-        terminal.show_json(done.model_dump(mode="json"))
+        terminal.show_json(result.model_dump(mode="json"))
     else:
-        terminal.show_text("\n".join(_describe_deletion(done)))
-    if done.kept or done.warnings:
+        terminal.show_text("\n".join(_describe_deletion(result)))
+    if result.kept or result.warnings:
         raise Exit(FAILED)
 
 
@@ -295,41 +346,40 @@ def _ask_before_deleting(plan: Deletion) -> dict[str, bool] | None:
     """Returns what else the owner wants erased, or None if they cancel."""
     answers = {}
     if plan.recording.seconds and not plan.erased_recording:
-        answers["erase_recording"] = confirm(f"Also erase {_recording(plan)}?", err=True)
+        answers["erase_recording"] = confirm(f"Also erase {_describe_recording(plan)}?", err=True)
     if plan.names and not plan.erased_names:
-        answers["erase_names"] = confirm(printable(f"Also erase {_pictures_in_names(plan)}?"), err=True)
+        answers["erase_names"] = confirm(printable(f"Also erase {_describe_name_images(plan)}?"), err=True)
     is_sure = not plan.deleted or confirm(
         f"Delete {_event_list(plan.deleted)}? This cannot be undone.", err=True
     )
     return answers if is_sure else None
 
 
-def _describe_deletion(done: Deletion) -> Iterator[str]:
+def _describe_deletion(result: Deletion) -> Iterator[str]:
     deleted, erased, kept = (
-        ("Would delete", "Would erase", "Would keep") if done.dry_run else ("Deleted", "Erased", "Kept")
+        ("Would delete", "Would erase", "Would keep") if result.dry_run else ("Deleted", "Erased", "Kept")
     )
-    yield f"{deleted} {_event_list(done.deleted) if done.deleted else 'nothing'}."
-    if done.recording.seconds and done.erased_recording:
-        yield f"{erased} {_recording(done)}."
-    elif done.recording.seconds:
-        yield f"{kept} {done.recording.seconds} s of continuous recording, until it expires."
-    if seconds := done.recording.protected_seconds:
+    yield f"{deleted} {_event_list(result.deleted) if result.deleted else 'nothing'}."
+    if result.recording.seconds and result.erased_recording:
+        yield f"{erased} {_describe_recording(result)}."
+    elif result.recording.seconds:
+        yield f"{kept} {result.recording.seconds} s of continuous recording, until it expires."
+    if seconds := result.recording.protected_seconds:
         yield f"{kept} {seconds} s of recording that also shows a protected or ongoing event."
-    if done.names:
-        yield f"{erased if done.erased_names else kept} {_pictures_in_names(done)}."
+    if result.names:
+        yield f"{erased if result.erased_names else kept} {_describe_name_images(result)}."
 
 
-def _recording(done: Deletion) -> str:
-    others = done.recording.other_event_ids
+def _describe_recording(result: Deletion) -> str:
+    others = result.recording.other_event_ids
     shared = f", which also holds video of {_event_list(others)}" if others else ""
-    return f"{done.recording.seconds} s of continuous recording{shared}"
+    return f"{result.recording.seconds} s of continuous recording{shared}"
 
 
-def _pictures_in_names(done: Deletion) -> str:
-    names = ", ".join(f'"{name}"' for name in done.names)
-    return (
-        f"the pictures from {'these events' if done.deleted[1:] else 'this event'} that are saved as {names}"
-    )
+def _describe_name_images(result: Deletion) -> str:
+    names = ", ".join(f'"{name}"' for name in result.names)
+    source = "these events" if len(result.deleted) > 1 else "this event"
+    return f"the pictures from {source} that are saved as {names}"
 
 
 def _event_list(ids: list[int]) -> str:
@@ -339,12 +389,11 @@ def _event_list(ids: list[int]) -> str:
 def gaps(camera: Camera = None, start: Start = None, end: End = None, as_json: Json = False) -> None:
     """List the times when a camera was not watched, and why."""
     from agent.ask.result import GAP_LABELS
-    from gatepost.app import App
     from gatepost.cli import inputs
 
     settings = common.start()
-    with closing(App(settings)) as service:
-        found = service.agent.gaps(
+    with common.read_only_agent(settings) as agent:
+        found = agent.gaps(
             camera=None if camera is None else inputs.read_text("--camera", camera),
             start=inputs.read_time("--start", start, settings.timezone),
             end=inputs.read_time("--end", end, settings.timezone),
@@ -352,13 +401,13 @@ def gaps(camera: Camera = None, start: Start = None, end: End = None, as_json: J
     if as_json:
         terminal.show_json({"gaps": [gap.model_dump(mode="json") for gap in found]})
         return
-    lines = [f"{gap.camera} {_from_to(gap)}: {GAP_LABELS[gap.reason]}" for gap in found]
+    lines = [f"{gap.camera} {_format_span(gap)}: {GAP_LABELS[gap.reason]}" for gap in found]
     terminal.show_text("\n".join(lines) or "No gaps are on record.")
 
 
 def reindex(
     forget_missing: Annotated[
-        bool, Option("--forget-missing", help="Go on even if the media folder looks unmounted.")
+        bool, Option("--forget-missing", help="Continue even if the media folder looks unmounted.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -366,18 +415,19 @@ def reindex(
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ReindexRequest
 
-    with connect(common.start(), write=True) as service:
-        done = service.call(ReindexRequest(forget_missing=forget_missing))
-    for warning in done.warnings:
+    with connect(common.start(), write=True) as client:
+        result = client.call(ReindexRequest(forget_missing=forget_missing))
+    for warning in result.warnings:
         terminal.warn(warning)
     if as_json:
-        terminal.show_json(done.model_dump(mode="json"))
+        terminal.show_json(result.model_dump(mode="json"))
     else:
-        terminal.show(f"Segments: {done.segments_added:,} added, {done.segments_dropped:,} dropped.")
+        terminal.show(f"Segments: {result.segments_added:,} added, {result.segments_dropped:,} dropped.")
         terminal.show(
-            f"Events: {done.events_restored:,} restored, {done.events_without_files:,} without files."
+            f"Events: {result.events_restored:,} restored, {result.events_without_files:,} without files."
         )
 
 
-def _from_to(span: Window | Gap | Export) -> str:
-    return f"from {span.start:%Y-%m-%d %H:%M:%S %z} to {span.end:%Y-%m-%d %H:%M:%S %z}"
+def _format_span(span: Window | Gap | Export) -> str:
+    start, end = (format_datetime(at, seconds=True, zone=True) for at in (span.start, span.end))
+    return f"from {start} to {end}"

@@ -1,4 +1,4 @@
-"""Checks and converts what was typed: times, lengths, texts and pictures."""
+"""Validates and converts arguments: times, durations, texts, schemas and images."""
 
 import io
 import json
@@ -27,19 +27,19 @@ _DATE_AND_TIME = re.compile(r"(?:\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d-?\d?)(?P<tim
 
 
 def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
-    """In UTC. A time with no offset is in `zone`; one that a clock change repeats is the first of the two."""
+    """Parses a time into UTC. With no offset it is in `zone`; one that occurs twice is the first."""
     if text is None:
         return None
-    wrong = CommandError(f"{option}: {text!r} is not a time such as 2026-03-02T08:00")
+    invalid = CommandError(f"{option}: {text!r} is not a time such as 2026-03-02T08:00")
     if not (match := _DATE_AND_TIME.fullmatch(" ".join(text.upper().split()))):
-        raise wrong
+        raise invalid
     try:
-        typed = datetime.fromisoformat(match[0])
+        parsed = datetime.fromisoformat(match[0])
     except ValueError:
-        raise wrong from None
-    moment = validate_time(typed, zone)
+        raise invalid from None
+    moment = validate_time(parsed, zone)
     # A date alone is the start of its day, even where the clocks skip midnight.
-    if match["time"] and typed.tzinfo is None and moment.astimezone(zone).replace(tzinfo=None) != typed:
+    if match["time"] and parsed.tzinfo is None and moment.astimezone(zone).replace(tzinfo=None) != parsed:
         raise CommandError(f"{option}: the clocks in {zone} skip {match[0]}")
     return moment
 
@@ -58,7 +58,7 @@ def read_clock(option: str, text: str) -> time:
 
 
 def read_weekdays(option: str, text: str) -> tuple[int, ...]:
-    """Monday is 0, and "all" gives none."""
+    """Parses a list of days. Monday is 0, and "all" gives an empty tuple."""
     numbers = {name[:letters]: number for number, name in enumerate(_DAYS) for letters in range(3, 10)}
     names = [each.strip().removesuffix("s") for each in text.lower().split(",")]
     if names == ["all"]:
@@ -88,7 +88,7 @@ def read_prompt(prompt: str) -> str:
 
 
 def read_model(name: str | None, what: str = "--model") -> str | None:
-    """A model's whole name on the hub, or a folder in a form that `serve` can find too."""
+    """Returns a model's full name on the hub, or the absolute path of its folder."""
     from vlm_engine.planning.catalog import full_name
 
     if name is None:
@@ -108,15 +108,15 @@ def read_schema(path: Path) -> dict[str, Any]:
         raise CommandError(f"{path}: a JSON schema is an object")
     level: list[Any] = [schema]
     for _ in range(MAX_JSON_DEPTH):
-        insides = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for inside in insides for item in inside if isinstance(item, dict | list)]
+        containers = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for container in containers for item in container if isinstance(item, dict | list)]
     if level:
         raise CommandError(f"{path}: JSON may be at most {MAX_JSON_DEPTH} levels deep")
     return schema
 
 
 def read_image(path: Path) -> bytes:
-    """The picture, upright and losslessly encoded. Its size is checked before any pixel is decoded."""
+    """Returns the image upright, as a PNG. Its size is checked before any pixel is decoded."""
     too_large = CommandError(f"{path}: each side of a picture may be at most {MAX_IMAGE_SIDE} pixels")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:

@@ -15,6 +15,7 @@ import typer
 from rich.table import Table
 from typer import Argument, Option
 
+from common.text import MB, format_size
 from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import CommandError
@@ -26,10 +27,6 @@ if TYPE_CHECKING:
     from gatepost.settings import Settings
     from vlm_engine import ExpertUse
     from vlm_engine.planning.planner import ModelPlan
-
-
-# MERGED
-# The commands that run, size and keep models.
 
 
 MIN_COVERAGE = 0.2
@@ -44,13 +41,9 @@ ExpertCache = Annotated[
 ]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 
-MB, GB = 10**6, 10**9
 AUTO, NONE = "auto", "none"
 
 app = typer.Typer(help="List, download, remove and choose models.", rich_markup_mode=None)
-
-# MERGED
-# `generate` and `choose`: the model itself, on the owner's own words and pictures.
 
 
 def generate(
@@ -62,7 +55,7 @@ def generate(
     schema: Annotated[Path | None, Option(metavar="F", help="A JSON schema that the reply must fit.")] = None,
     bits: Bits = None,
     kv: Kv = None,
-    draft: Annotated[str | None, Option(metavar="M", help="A drafter, for speculative decoding.")] = None,
+    draft: Annotated[str | None, Option(metavar="M", help="A draft model, for speculative decoding.")] = None,
     expert_cache_mb: ExpertCache = None,
     trace: Annotated[
         Path | None, Option(metavar="F", help="Write a Perfetto trace of the streaming.")
@@ -78,7 +71,7 @@ def generate(
     request = GenerateRequest(
         prompt=inputs.read_prompt(prompt),
         max_tokens=max_tokens,
-        images=_read_pictures(image or []),
+        images=_read_images(image or []),
         system=system and inputs.read_text("--system", system),
         json_schema=inputs.read_schema(schema) if schema else None,
         choice=read_choice(model, bits, draft, kv, expert_cache_mb),
@@ -86,15 +79,15 @@ def generate(
     )
     if trace and (trace.is_dir() or not os.access(trace if trace.exists() else trace.parent, os.W_OK)):
         raise CommandError(f"--trace: cannot write {trace}")
-    typist = _StreamPrinter()
-    with connect(settings) as service:
-        generated = service.call(request, typist if sys.stdout.isatty() and not as_json else None)
+    printer = _StreamPrinter()
+    with connect(settings) as client:
+        generated = client.call(request, printer if sys.stdout.isatty() and not as_json else None)
     if as_json:
         terminal.show_json(generated.model_dump(mode="json", exclude={"trace"}))
     else:
-        typist.finish(generated.text)
+        printer.finish(generated.text)
         if generated.experts and generated.experts.tokens:
-            terminal.note(f"Experts: {format_expert_stats(generated.experts)}")
+            terminal.note(f"Experts: {_format_expert_stats(generated.experts)}")
     if trace and generated.trace:
         trace.write_text(generated.trace)
     if schema and generated.finish == "length":
@@ -126,25 +119,25 @@ def choose(
             validate_text(inputs.read_text("A question", each), "question") for each in questions
         ),
         options=tuple(inputs.read_text("--option", each) for each in option or []),
-        images=_read_pictures(image or []),
+        images=_read_images(image or []),
         system=system and inputs.read_text("--system", system),
         choice=read_choice(model, bits, None, kv, expert_cache_mb),
     )
-    with connect(settings) as service:
-        chosen = service.call(request)
-    for each in chosen.answers:
+    with connect(settings) as client:
+        result = client.call(request)
+    for each in result.answers:
         if each.coverage < MIN_COVERAGE:
-            terminal.warn(f"The model would rather give some other answer to: {each.question}")
+            terminal.warn(f"The model prefers an answer that is not among the options, for: {each.question}")
     if as_json:
-        terminal.show_json(chosen.model_dump(mode="json"))
+        terminal.show_json(result.model_dump(mode="json"))
         return
-    for each in chosen.answers:
+    for each in result.answers:
         terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
 
 
-def format_expert_stats(use: ExpertUse) -> str:
+def _format_expert_stats(use: ExpertUse) -> str:
     return (
-        f"{use.hit_rate:.0%} were cached, {use.bytes_per_token / 10**6:,.1f} MB were read for each token, "
+        f"{use.hit_rate:.0%} were cached, {use.bytes_per_token / MB:,.1f} MB were read for each token, "
         f"and waiting for the disk took {use.stalled_s:,.1f} s"
     )
 
@@ -152,6 +145,7 @@ def format_expert_stats(use: ExpertUse) -> str:
 def read_choice(
     model: str | None, bits: int | None, draft: str | None, kv: str | None, expert_cache_mb: int | None
 ) -> ModelChoice:
+    """Validates the options that choose a model and its configuration."""
     from gatepost.cli import inputs
     from gatepost.planning.model_choice import ModelChoice
     from vlm_engine import ModelError
@@ -172,7 +166,7 @@ def read_choice(
     )
 
 
-def _read_pictures(paths: list[Path]) -> tuple[bytes, ...]:
+def _read_images(paths: list[Path]) -> tuple[bytes, ...]:
     from gatepost.cli import inputs
     from vlm_engine.types import MAX_IMAGES
 
@@ -195,12 +189,8 @@ class _StreamPrinter:
         terminal.show_text(text[len(self._shown) :] if text.startswith(self._shown) else f"\n{text}")
 
 
-# MERGED
-# `models list`, `pull`, `remove`, `use` and `status`.
-
-
 @app.command("list")
-def list_models(as_json: Json = False) -> None:
+def list_catalog(as_json: Json = False) -> None:
     """Show the catalogue and what is on this machine."""
     from gatepost.planning.inventory import list_models
 
@@ -210,8 +200,15 @@ def list_models(as_json: Json = False) -> None:
         return
     rows = Table("", "Model", "For", "Download", "On disk", "Run by us", "Here", box=None, pad_edge=False)
     for item in items:
-        sizes = (f"{size / GB:.1f} GB" if size else "" for size in (item.download_bytes, item.disk_bytes))
-        cells = ("*" * item.in_use, item.model, item.role, *sizes, "yes" if item.has_run else "no", item.note)
+        sizes = (format_size(size) if size else "" for size in (item.download_bytes, item.disk_bytes))
+        cells = (
+            "*" if item.in_use else "",
+            item.model,
+            item.role,
+            *sizes,
+            "yes" if item.has_run else "no",
+            item.note,
+        )
         rows.add_row(*map(terminal.line, cells))
     terminal.show(rows)
     terminal.show("* is in use. To choose another: gatepost models use NAME")
@@ -222,12 +219,12 @@ def pull(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: all that the plan needs.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Download a model if it fits, or mend a damaged one. An interrupted download resumes."""
+    """Download a model if it fits, or repair a damaged one. An interrupted download resumes."""
     from gatepost.planning.inventory import needed_models, pull_model
 
     settings = common.start()
     with _as_bad_input():
-        models = [_read(name)] if name else needed_models(settings)
+        models = [_read_model_name(name)] if name else needed_models(settings)
         folders = {model: pull_model(settings, model) for model in models}
     if as_json:
         terminal.show_json({"models": [{"model": m, "folder": str(at)} for m, at in folders.items()]})
@@ -240,28 +237,30 @@ def pull(
 def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False) -> None:
     """Delete a model's download, and what was built from it. A folder of your own is left alone."""
     from vlm_engine import selftest
-    from vlm_engine.hub import models as holdings
+    from vlm_engine.hub.models import disk_usage, remove_model
 
-    settings, model = common.start(), _read(name)
-    if not holdings.disk_usage(model).num_bytes:
-        raise CommandError(f"Nothing of {model} is kept here. See: gatepost models list")
-    freed = holdings.remove_model(model).num_bytes
+    settings, model = common.start(), _read_model_name(name)
+    if not disk_usage(model).num_bytes:
+        raise CommandError(f"{model} is not on this machine. See: gatepost models list")
+    freed = remove_model(model).num_bytes
     selftest.forget(model)
     if model == settings.model:
-        terminal.warn(f"It is still the chosen model, and will come back when needed. See: models use {AUTO}")
+        terminal.warn(
+            f"It is still the chosen model, and is downloaded again when needed. See: models use {AUTO}"
+        )
     if model == settings.large_model:
-        terminal.warn(f"It is still the large model, and will come back. See: models use {NONE} --large")
+        terminal.warn(f"It is still the large model, and is downloaded again. See: models use {NONE} --large")
     if as_json:
         terminal.show_json({"model": model, "freed_bytes": freed})
     else:
-        terminal.show(terminal.line(f"Removed {model}, which freed {freed / GB:.1f} GB."))
+        terminal.show(terminal.line(f"Removed {model}, which freed {format_size(freed)}."))
 
 
 @app.command()
 def use(
-    name: Annotated[str, Argument(metavar="NAME", help=f"Or {AUTO}, to leave it to the planner.")],
+    name: Annotated[str, Argument(metavar="NAME", help=f"Or {AUTO}, to let the planner choose.")],
     large: Annotated[
-        bool, Option("--large", help=f"As a second model, for questions. The name {NONE} takes it away.")
+        bool, Option("--large", help=f"Choose the large model, for questions. {NONE} removes it.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -270,7 +269,7 @@ def use(
     from gatepost.planning.inventory import download_and_test
 
     settings = common.start()
-    model = None if name == AUTO or (large and name == NONE) else _read(name)
+    model = None if name == AUTO or (large and name == NONE) else _read_model_name(name)
     if model:
         with _as_bad_input():
             download_and_test(settings, model, is_large=large)
@@ -278,7 +277,7 @@ def use(
     if as_json:
         terminal.show_json({"model": model})
     elif large:
-        terminal.show(terminal.line(f"Questions go to {model or 'the usual model'}."))
+        terminal.show(terminal.line(f"Questions go to {model or 'the main model'}."))
     else:
         terminal.show(terminal.line(f"Using {model}." if model else "The planner chooses the model."))
 
@@ -286,12 +285,11 @@ def use(
 @app.command()
 def status(as_json: Json = False) -> None:
     """Show the models that serve has loaded, and their caches."""
-
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ModelStatusRequest
 
-    with connect(common.start()) as service:
-        found = service.call(ModelStatusRequest())
+    with connect(common.start()) as client:
+        found = client.call(ModelStatusRequest())
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))
         return
@@ -304,12 +302,12 @@ def status(as_json: Json = False) -> None:
             continue
         terminal.show(f"On {each.backend}, kv {each.kv}, {each.prefix_cache_bytes / MB:,.0f} MB of prompts")
         if each.experts:
-            how = "past" if each.bypasses_page_cache else "through"
+            how = "bypassing" if each.bypasses_page_cache else "through"
             terminal.show(f"{each.expert_cache_bytes / MB:,.0f} MB of experts, read {how} the page cache")
-            terminal.show(f"Since it was loaded, {format_expert_stats(each.experts)}")
+            terminal.show(f"Since it was loaded, {_format_expert_stats(each.experts)}")
 
 
-def _read(name: str) -> str:
+def _read_model_name(name: str) -> str:
     from gatepost.cli import inputs
 
     return inputs.read_model(name, "The model's name") or name
@@ -323,10 +321,6 @@ def _as_bad_input() -> Iterator[None]:
         yield
     except ModelError as error:
         raise CommandError(str(error)) from error
-
-
-# MERGED
-# `plan`: how the memory is divided, and why.
 
 
 class Platform(StrEnum):
@@ -353,31 +347,35 @@ def plan(
     from vlm_engine import ModelError
 
     settings = common.start()
-    site = _imagine(settings, memory, cameras, platform)
-    asked = read_choice(model, bits, None, kv, expert_cache_mb).model_dump(exclude_none=True)
-    choice = configured_choice(settings).model_copy(update=asked)
+    plan_inputs = _plan_inputs(settings, memory, cameras, platform)
+    overrides = read_choice(model, bits, None, kv, expert_cache_mb).model_dump(exclude_none=True)
+    choice = configured_choice(settings).model_copy(update=overrides)
     large = inputs.read_model(large_model, "--large-model") or settings.large_model
     try:
-        made = plan_for(site, choice, large)
+        memory_plan = plan_for(plan_inputs, choice, large)
     except ModelError as error:
         raise CommandError(str(error)) from error
     if as_json:
-        terminal.show_json(_as_json(made))
+        terminal.show_json(_plan_as_json(memory_plan))
     else:
-        _show(made)
+        _show_plan(memory_plan)
 
 
-def _imagine(
+def _plan_inputs(
     settings: Settings, memory: str | None, cameras: int | None, platform: Platform | None
 ) -> PlanInputs:
+    """Returns the inputs for this machine, changed as the options say."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
     from gatepost.planning.plan import read_plan_inputs
     from gatepost.settings import MIN_SIZE_BYTES
 
-    site = read_plan_inputs(settings)
+    plan_inputs = read_plan_inputs(settings)
     if platform:
-        site = replace(site, host=site.host.as_mac() if platform is Platform.MAC else site.host.as_linux())
+        plan_inputs = replace(
+            plan_inputs,
+            host=plan_inputs.host.as_mac() if platform is Platform.MAC else plan_inputs.host.as_linux(),
+        )
     if memory is not None:
         try:
             size = int(TypeAdapter(ByteSize).validate_python(memory))
@@ -385,83 +383,88 @@ def _imagine(
             size = 0
         if size < MIN_SIZE_BYTES:
             raise CommandError(f"--memory: {memory!r} is not a size such as 6GB")
-        site = site.with_memory(size)
-    return site if cameras is None else replace(site, num_cameras=cameras)
+        plan_inputs = plan_inputs.with_memory(size)
+    return plan_inputs if cameras is None else replace(plan_inputs, num_cameras=cameras)
 
 
-def _parts(made: Plan) -> dict[str, int]:
-    budget = asdict(made.inputs.budget)
+def _memory_parts(memory_plan: Plan) -> dict[str, int]:
+    budget = asdict(memory_plan.inputs.budget)
     del budget["usable"]
-    return budget | asdict(made.main.footprint) | {"large_model": made.large_bytes}
+    return budget | asdict(memory_plan.main.footprint) | {"large_model": memory_plan.large_bytes}
 
 
-def _as_json(made: Plan) -> dict[str, object]:
+def _plan_as_json(memory_plan: Plan) -> dict[str, object]:
     from gatepost.planning.plan import explain_plan
 
     return {
-        **_fit_as_json(made.main),
-        "peak_mb": round(made.peak_bytes / MB),
-        "budget_mb": round(made.inputs.budget.usable / MB),
-        "memory_mb": round(made.inputs.host.memory_bytes / MB),
-        "cameras": made.inputs.num_cameras,
-        "parts_mb": {name: round(size / MB) for name, size in _parts(made).items()},
-        "large": made.large and _fit_as_json(made.large),
-        "fallbacks": [each.entry.model for each in made.fallbacks],
-        "offered": [_fit_as_json(each) for each in made.offered],
-        "reasons": explain_plan(made),
+        **_model_plan_as_json(memory_plan.main),
+        "peak_mb": round(memory_plan.peak_bytes / MB),
+        "budget_mb": round(memory_plan.inputs.budget.usable / MB),
+        "memory_mb": round(memory_plan.inputs.host.memory_bytes / MB),
+        "cameras": memory_plan.inputs.num_cameras,
+        "parts_mb": {name: round(size / MB) for name, size in _memory_parts(memory_plan).items()},
+        "large": memory_plan.large and _model_plan_as_json(memory_plan.large),
+        "fallbacks": [each.entry.model for each in memory_plan.fallbacks],
+        "offered": [_model_plan_as_json(each) for each in memory_plan.offered],
+        "reasons": explain_plan(memory_plan),
     }
 
 
-def _fit_as_json(fit: ModelPlan) -> dict[str, object]:
+def _model_plan_as_json(model_plan: ModelPlan) -> dict[str, object]:
     return {
-        "model": fit.entry.model,
-        "download_mb": round(fit.entry.download_bytes / MB),
-        "kv": fit.options.kv,
-        "stream_experts": bool(fit.config.expert_cache),
-        "expert_cache_mb": round(fit.footprint.expert_cache / MB) if fit.config.expert_cache else None,
-        "path": fit.config.path.name.lower(),
-        "weight_bits": fit.config.bits,
-        "picture_side": fit.config.image_side if fit.entry.has_vision else None,
-        "context_tokens": fit.config.context_tokens,
-        "frame_s": round(fit.frame_s, 1),
+        "model": model_plan.entry.model,
+        "download_mb": round(model_plan.entry.download_bytes / MB),
+        "kv": model_plan.options.kv,
+        "stream_experts": bool(model_plan.config.expert_cache),
+        "expert_cache_mb": round(model_plan.footprint.expert_cache / MB)
+        if model_plan.config.expert_cache
+        else None,
+        "path": model_plan.config.path.name.lower(),
+        "weight_bits": model_plan.config.bits,
+        "picture_side": model_plan.config.image_side if model_plan.entry.has_vision else None,
+        "context_tokens": model_plan.config.context_tokens,
+        "frame_s": round(model_plan.frame_s, 1),
     }
 
 
-def _show_fit(fit: ModelPlan) -> None:
-    setup = fit.config
-    width = f"{setup.bits}-bit" if setup.bits else "unquantized"
-    pictures = f", pictures of up to {setup.image_side}² pixels" if fit.entry.has_vision else ""
-    terminal.show(terminal.line(fit.entry.model, "bold"))
+def _show_model_plan(model_plan: ModelPlan) -> None:
+    config = model_plan.config
+    width = f"{config.bits}-bit" if config.bits else "unquantized"
+    images = f", pictures of up to {config.image_side}² pixels" if model_plan.entry.has_vision else ""
+    terminal.show(terminal.line(model_plan.entry.model, "bold"))
     terminal.show(
-        f"{width} weights on {setup.path.value}{pictures}, a context of {setup.context_tokens:,} tokens"
+        f"{width} weights on {config.path.value}{images}, a context of {config.context_tokens:,} tokens"
     )
-    terminal.show(f"Roughly {fit.frame_s:,.0f} s a frame. Its files take {_download_size(fit)}.\n")
+    size = format_size(model_plan.entry.download_bytes)
+    terminal.show(f"Roughly {model_plan.frame_s:,.0f} s a frame. Its files take {size}.\n")
 
 
-def _download_size(fit: ModelPlan) -> str:
-    return f"{fit.entry.download_bytes / GB:.1f} GB"
-
-
-def _show(made: Plan) -> None:
+def _show_plan(memory_plan: Plan) -> None:
     from gatepost.planning.plan import explain_plan
 
-    for fit in filter(None, (made.main, made.large)):
-        _show_fit(fit)
-    names = {"cameras": f"{made.inputs.num_cameras} cameras", "kv": "KV cache", "working": "working memory"}
-    sums = Table.grid(padding=(0, 2))
-    sums.add_column()
-    sums.add_column(justify="right")
-    for name, size in _parts(made).items():
+    for model_plan in filter(None, (memory_plan.main, memory_plan.large)):
+        _show_model_plan(model_plan)
+    names = {
+        "cameras": f"{memory_plan.inputs.num_cameras} cameras",
+        "kv": "KV cache",
+        "working": "working memory",
+    }
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(justify="right")
+    for name, size in _memory_parts(memory_plan).items():
         if size:
-            place = "" if name in asdict(made.inputs.budget) else "engine: "
-            sums.add_row(place + names.get(name, name.replace("_", " ")), f"{size / MB:,.0f} MB")
-    sums.add_row("peak", f"{made.peak_bytes / MB:,.0f} MB", style="bold")
-    sums.add_row("budget", f"{made.inputs.budget.usable / MB:,.0f} MB")
-    terminal.show(sums)
+            place = "" if name in asdict(memory_plan.inputs.budget) else "engine: "
+            table.add_row(place + names.get(name, name.replace("_", " ")), f"{size / MB:,.0f} MB")
+    table.add_row("peak", f"{memory_plan.peak_bytes / MB:,.0f} MB", style="bold")
+    table.add_row("budget", f"{memory_plan.inputs.budget.usable / MB:,.0f} MB")
+    terminal.show(table)
     terminal.show()
-    for reason in explain_plan(made):
+    for reason in explain_plan(memory_plan):
         terminal.show(terminal.line(reason))
-    if made.offered:
+    if memory_plan.offered:
         terminal.show("\nLarger models that suit this machine. To download and use one:")
-    for fit in made.offered:
-        terminal.show(terminal.line(f"  gatepost models use {fit.entry.name}  # {_download_size(fit)}"))
+    for entry in (each.entry for each in memory_plan.offered):
+        terminal.show(
+            terminal.line(f"  gatepost models use {entry.name}  # {format_size(entry.download_bytes)}")
+        )

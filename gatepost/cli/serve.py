@@ -1,18 +1,21 @@
-"""The `serve`, `demo` and `service` commands."""
+"""The `serve`, `demo`, `doctor` and `service` commands."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Table
 from typer import Argument, Option
 
 from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
-from gatepost.errors import CommandError
+from gatepost.errors import FAILED, CommandError
 
 if TYPE_CHECKING:
+    from gatepost.ops.doctor import CheckResult
     from gatepost.ops.service import ServiceManager
     from gatepost.server.listener import StartupInfo
 
@@ -20,20 +23,18 @@ if TYPE_CHECKING:
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8420
 DASHBOARD = "The dashboard"
+_CHECK_STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
 
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The port; 0 picks a free one.")]
 Host = Annotated[str, Option(metavar="H", help="0.0.0.0 lets other machines in.")]
 Names = Annotated[
-    list[str] | None, Option("--name", metavar="NAME", help="A host name to answer to. It can be repeated.")
+    list[str] | None, Option("--name", metavar="NAME", help="A host name to answer to. May be repeated.")
 ]
 Tls = Annotated[bool, Option("--tls", help="Use HTTPS, with a certificate made for this machine.")]
 Certificate = Annotated[Path | None, Option(metavar="FILE", help="Use HTTPS, with your own PEM file.")]
-Key = Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is in another.")]
+Key = Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is in another file.")]
 
 service_app = typer.Typer(help="Have the system keep serve running.", rich_markup_mode=None)
-
-# MERGED
-# `serve` and `demo`.
 
 
 def serve(
@@ -51,14 +52,14 @@ def serve(
     from gatepost.server import main
     from gatepost.server.listener import BindOptions
 
-    listening = BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key)
-    main.serve(
-        common.start(), listening, (lambda at: terminal.show_json(asdict(at))) if as_json else announce
-    )
+    bind = BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key)
+    main.serve(common.start(), bind, (lambda at: terminal.show_json(asdict(at))) if as_json else announce)
 
 
 def demo(
-    video: Annotated[Path | None, Argument(metavar="VIDEO", help="Use this, not the sample.")] = None,
+    video: Annotated[
+        Path | None, Argument(metavar="VIDEO", help="A video to use instead of the sample.")
+    ] = None,
     port: Port = 0,
 ) -> None:
     """Analyse a sample, ask about it, and open the dashboard."""
@@ -75,21 +76,46 @@ def demo(
             main.serve(settings, BindOptions(DEFAULT_HOST, port), announce)
 
 
-def announce(opening: StartupInfo, what: str = DASHBOARD) -> None:
-    lines = [f"{what} is at {opening.url} (Ctrl-C stops it)."]
-    if opening.fingerprint:
-        lines.append(f"Its certificate's SHA-256 is {opening.fingerprint}")
-    if opening.ca_fingerprint:
-        lines.append(f"Its certificate authority's SHA-256 is {opening.ca_fingerprint}")
+def doctor(as_json: Json = False) -> None:
+    """Check this installation, and say how to fix what is wrong."""
+    from dataclasses import asdict
+
+    from gatepost.ops.doctor import run_checks
+
+    checks = run_checks(common.start())
+    healthy = all(check.status != "fault" for check in checks)
+    if as_json:
+        terminal.show_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
+    else:
+        _show_checks(checks)
+    raise typer.Exit(0 if healthy else FAILED)
+
+
+def _show_checks(checks: Sequence[CheckResult]) -> None:
+    rows = Table.grid(padding=(0, 2))
+    for check in checks:
+        rows.add_row(
+            terminal.line(check.status, _CHECK_STYLES[check.status]),
+            terminal.line(check.name),
+            terminal.line(check.detail),
+        )
+        if check.remedy:
+            rows.add_row("", "", terminal.line(check.remedy, "bold"))
+    terminal.show(terminal.fold_last_column(rows))
+
+
+def announce(startup: StartupInfo, what: str = DASHBOARD) -> None:
+    """Prints the address, the certificate fingerprints and any set-up link of a server that has started."""
+    lines = [f"{what} is at {startup.url} (Ctrl-C stops it)."]
+    if startup.fingerprint:
+        lines.append(f"Its certificate's SHA-256 is {startup.fingerprint}")
+    if startup.ca_fingerprint:
+        lines.append(f"Its certificate authority's SHA-256 is {startup.ca_fingerprint}")
         if what == DASHBOARD:
-            lines.append(f"To have a device trust it, open {opening.url}/certificate on that device.")
-    if opening.setup_url:
-        lines += ["Open this one-time link to create the admin:", opening.setup_url]
+            lines.append(f"To have a device trust it, open {startup.url}/certificate on that device.")
+    if startup.setup_url:
+        lines += ["Open this one-time link to create the admin:", startup.setup_url]
     terminal.show_text("\n".join(lines))
-
-
-# MERGED
-# `service install`, `status`, `start`, `stop`, `restart` and `uninstall`.
 
 
 @service_app.command()
@@ -108,86 +134,86 @@ def install(
     from gatepost.ops.service import service_manager
     from gatepost.server.listener import BindOptions
 
-    settings, starter = common.start(), service_manager()
-    listening = BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key)
+    settings, manager = common.start(), service_manager()
+    bind = BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key)
     if only_print:
-        text = starter.render(service.service_spec(settings, listening))
+        text = manager.render(service.service_spec(settings, bind))
         if as_json:
-            terminal.show_json({"file": str(starter.file), "text": text})
+            terminal.show_json({"file": str(manager.file), "text": text})
         else:
             terminal.show_partial(text)
         return
-    url, notes = service.install_service(starter, settings, listening)
+    url, notes = service.install_service(manager, settings, bind)
     if as_json:
-        terminal.show_json({"file": str(starter.file), "url": url, "notes": notes})
+        terminal.show_json({"file": str(manager.file), "url": url, "notes": notes})
     else:
-        terminal.show_text("\n".join([f"Wrote {starter.file}", f"The dashboard is at {url}", *notes]))
+        terminal.show_text("\n".join([f"Wrote {manager.file}", f"The dashboard is at {url}", *notes]))
 
 
 @service_app.command()
 def status(as_json: Json = False) -> None:
-    """Say whether it is installed and running, and where its logs are."""
+    """Say whether the service is installed and running, and where its logs are."""
     from gatepost.ops.service import service_manager
     from gatepost.server.main import LOG_FOLDER_NAME, LOG_NAME
     from gatepost.settings.store import data_folder
 
-    starter, data = service_manager(), data_folder()
-    is_installed = starter.serves(data)
-    is_running, log = is_installed and starter.is_running(), data / LOG_FOLDER_NAME / LOG_NAME
+    manager, data = service_manager(), data_folder()
+    is_installed = manager.serves(data)
+    is_running, log = is_installed and manager.is_running(), data / LOG_FOLDER_NAME / LOG_NAME
     if as_json:
-        files = {"file": str(starter.file), "log": str(log)}
+        files = {"file": str(manager.file), "log": str(log)}
         terminal.show_json({"installed": is_installed, "running": is_running, **files})
     elif is_installed:
-        terminal.show_text(f"The service is {'running' if is_running else 'not running'}: {starter.file}")
-        terminal.show_text(f"Its log: {log}\nWhat it printed: {starter.console(data)}")
+        terminal.show_text(f"The service is {'running' if is_running else 'not running'}: {manager.file}")
+        terminal.show_text(f"Its log: {log}\nWhat it printed: {manager.console(data)}")
     else:
-        other = f" {starter.file} is for another data folder." if starter.file.exists() else ""
+        other = f" {manager.file} is for another data folder." if manager.file.exists() else ""
         terminal.show(terminal.line(f"No service is installed for {data}.{other}"))
 
 
 @service_app.command("start")
 def start_service(as_json: Json = False) -> None:
-    """Start it."""
+    """Start the service."""
     from gatepost.ops import service
 
-    settings, starter = common.start(), _installed()
-    if not starter.is_running():
+    settings, manager = common.start(), _installed_manager()
+    if not manager.is_running():
         service.require_no_server(settings)
-    service.start_service(starter, settings)
+    service.start_service(manager, settings)
     status(as_json)
 
 
 @service_app.command()
 def stop(as_json: Json = False) -> None:
-    """Stop it, until it is started or the machine is."""
-    _installed().stop()
+    """Stop the service, until you start it or the machine restarts."""
+    _installed_manager().stop()
     status(as_json)
 
 
 @service_app.command()
 def restart(as_json: Json = False) -> None:
-    """Stop it and start it, as after an upgrade."""
+    """Restart the service, as after an upgrade."""
     common.start()  # A mistake in the settings must not stop a service that works.
-    _installed().stop()
+    _installed_manager().stop()
     start_service(as_json)
 
 
 @service_app.command()
 def uninstall(as_json: Json = False) -> None:
-    """Stop it and remove it. The data folder stays."""
+    """Stop and remove the service. The data folder stays."""
     from gatepost.ops.service import service_manager
 
-    if (starter := service_manager()).file.exists():
-        starter.stop()
-        starter.disable()
-        starter.file.unlink()
+    if (manager := service_manager()).file.exists():
+        manager.stop()
+        manager.disable()
+        manager.file.unlink()
     status(as_json)
 
 
-def _installed() -> ServiceManager:
+def _installed_manager() -> ServiceManager:
     from gatepost.ops.service import service_manager
     from gatepost.settings.store import data_folder
 
-    if not (starter := service_manager()).serves(data := data_folder()):
+    if not (manager := service_manager()).serves(data := data_folder()):
         raise CommandError(f"no service is installed for {data}; run: gatepost service install")
-    return starter
+    return manager

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from common.text import format_datetime, format_size
 from gatepost.cli import common, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import CommandError
@@ -19,19 +20,14 @@ if TYPE_CHECKING:
     from agent.retention.schemas import StorageReport
 
 
-# MERGED
-# The commands that keep an installation: its settings, its service and its backups.
-
-
-app = typer.Typer(help="What footage takes, what was removed, and what waits.", rich_markup_mode=None)
-
-# MERGED
-# `storage status`, `removals` and `approve`.
+app = typer.Typer(
+    help="Show the space used and what was deleted, and approve a deletion.", rich_markup_mode=None
+)
 
 
 @app.command()
 def status(as_json: Json = False) -> None:
-    """Show how long footage fits, and any deletion that waits."""
+    """Show how many days of footage fit, and any deletion that is waiting."""
     from agent.retention.report import format_problem
 
     report = _read_report()
@@ -51,14 +47,14 @@ def status(as_json: Json = False) -> None:
 
 @app.command()
 def removals(as_json: Json = False) -> None:
-    """List what retention has removed lately and why, newest first."""
+    """List what retention has removed recently and why, newest first."""
     found = _read_report().removals
     if as_json:
         terminal.show_json({"removals": [each.model_dump(mode="json") for each in found]})
         return
     for each in found:
-        span = f"{each.footage_start:%Y-%m-%d %H:%M} to {each.footage_end:%Y-%m-%d %H:%M}"
-        terminal.show_text(f"{each.last_at:%Y-%m-%d %H:%M}  {each.summary} The footage was from {span}.")
+        span = f"{format_datetime(each.footage_start)} to {format_datetime(each.footage_end)}"
+        terminal.show_text(f"{format_datetime(each.last_at)}  {each.summary} The footage was from {span}.")
     if not found:
         terminal.show("Retention has removed nothing yet.")
 
@@ -78,8 +74,8 @@ def approve(
 
     settings = common.start()
     request = ApproveDeletionRequest(waiting_id=waiting_id and inputs.read_text("--id", waiting_id))
-    with connect(settings, write=True) as service:
-        approved = service.call(request)
+    with connect(settings, write=True) as client:
+        approved = client.call(request)
     if as_json:
         terminal.show_json(approved.model_dump(mode="json"))
         return
@@ -89,17 +85,12 @@ def approve(
 
 
 def _read_report() -> StorageReport:
-    """A running `serve` may have other variables than this shell, so its last round gives the limits."""
-    from gatepost.app import App
+    """Reads the storage report. If `serve` is running its limits apply, since it may have other variables."""
     from gatepost.instance import find_server
 
     settings = common.start()
-    with closing(App(settings)) as service:
-        return service.agent.storage_report(None if find_server(settings.data) else settings.retention)
-
-
-# MERGED
-# `backup`, `restore` and `copy-store`.
+    with common.read_only_agent(settings) as agent:
+        return agent.storage_report(None if find_server(settings.data) else settings.retention)
 
 
 def backup(
@@ -122,12 +113,12 @@ def backup(
         raise CommandError(f"{file} exists; --overwrite replaces it")
     if file.exists() and file.resolve().parent == settings.data and file.suffix != ".zip":
         raise CommandError(f"{file} is part of the data folder; choose another name")
-    made = create_backup(settings, file, with_pictures=not no_pictures)
+    result = create_backup(settings, file, with_pictures=not no_pictures)
     if as_json:
-        terminal.show_json(asdict(made))
+        terminal.show_json(asdict(result))
         return
-    contents = f"{', '.join(made.parts)} and {made.event_files:,} files of events"
-    terminal.show(terminal.line(f"Wrote {made.file} ({made.bytes / 1e6:,.1f} MB), with {contents}."))
+    contents = f"{', '.join(result.parts)} and {result.event_files:,} files of events"
+    terminal.show(terminal.line(f"Wrote {result.file} ({format_size(result.bytes)}), with {contents}."))
     terminal.show("It holds passwords and is not encrypted, so keep it private.")
 
 
@@ -137,43 +128,43 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Put a backup into the data folder."""
-    from gatepost.ops import backup as restoring
+    from gatepost.ops import backup as backups
 
-    done = restoring.restore_backup(common.start(), file.absolute(), replace=replace)
-    if done.lacks_pictures:  # A re-index would forget them.
+    result = backups.restore_backup(common.start(), file.absolute(), replace=replace)
+    if result.lacks_pictures:  # A re-index would delete their rows.
         terminal.warn("the events' pictures are not here: put media/ in place, then run gatepost reindex")
     else:
-        _catch_up()
+        _reindex_after_restore()
     if as_json:
-        terminal.show_json(asdict(done))
+        terminal.show_json(asdict(result))
         return
     terminal.show(
-        terminal.line(f"Restored {', '.join(done.parts)} and {done.event_files:,} files of events.")
+        terminal.line(f"Restored {', '.join(result.parts)} and {result.event_files:,} files of events.")
     )
-    if done.replaced:
-        terminal.show(terminal.line(f"What was there is in {done.replaced}"))
-        terminal.show("Passwords, tokens, cameras and masks that it holds are as they were then. Check them.")
+    if result.replaced:
+        terminal.show(terminal.line(f"What was there is in {result.replaced}"))
+        terminal.show("Passwords, tokens, cameras and masks are now as they were in the backup. Check them.")
 
 
-def _catch_up() -> None:
-    """The footage may have moved on since the backup was made."""
+def _reindex_after_restore() -> None:
+    """Re-indexes, since the footage may have changed since the backup was made."""
     from agent.errors import StoreError
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ReindexRequest
 
     try:
-        with connect(common.start(), write=True) as service:
-            done = service.call(ReindexRequest())
+        with connect(common.start(), write=True) as client:
+            result = client.call(ReindexRequest())
     except StoreError as error:
         terminal.warn(str(error))
         return
-    for warning in done.warnings:
+    for warning in result.warnings:
         terminal.warn(warning)
-    if done.events_without_files:
-        terminal.warn(f"{done.events_without_files:,} events have neither a picture nor a clip here")
-    if done.events_restored:
+    if result.events_without_files:
+        terminal.warn(f"{result.events_without_files:,} events have neither a picture nor a clip here")
+    if result.events_restored:
         terminal.note(
-            f"{done.events_restored:,} events that the backup lacked were taken in from their files."
+            f"{result.events_restored:,} events that the backup lacked were recovered from their files."
         )
 
 
@@ -185,7 +176,6 @@ def copy_store(
     as_json: Json = False,
 ) -> None:
     """Copy the SQLite store into an empty PostgreSQL database, and verify it."""
-    from contextlib import closing
 
     from agent.db.database import DATABASE_NAME, open_postgres
     from agent.errors import FolderBusy

@@ -1,4 +1,4 @@
-"""Writes to the terminal. Text from models, files and users passes through here, and stays text."""
+"""Writes to the terminal. Text from models, files and users is never read as markup or escape codes."""
 
 import json
 import logging
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 
 from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from gatepost.printable import printable
@@ -19,7 +20,16 @@ stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def line(text: str, style: str = "") -> Text:
+    """Returns the text as one printable line."""
     return Text(printable(_BREAKS.sub(" ", text)), style)
+
+
+def fold_last_column(rows: Table) -> Table:
+    """Makes the last column wrap, and limits the width of the others."""
+    for column in rows.columns[:-1]:
+        column.no_wrap, column.max_width = True, 32
+    rows.columns[-1].overflow = "fold"
+    return rows
 
 
 def show(content: RenderableType = "") -> None:
@@ -32,7 +42,7 @@ def show(content: RenderableType = "") -> None:
 
 
 def show_text(text: str) -> None:
-    """Prints on stdout with the text's own lines. Flushing here lets typer meet a closed pipe, quietly."""
+    """Prints text on stdout, with its line breaks. It flushes, so that typer handles a closed pipe."""
     print(printable(text), flush=True)
 
 

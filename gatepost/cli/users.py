@@ -1,4 +1,4 @@
-"""`user add`, `list`, `reset` and `remove`, and `token create`, `list` and `revoke`."""
+"""The `user` and `token` commands."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from common.text import format_datetime
 from gatepost.cli import terminal
 from gatepost.cli.common import Id, Json, call, open_agent
 from gatepost.errors import CommandError
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
     from agent.auth.schemas import User
 
 
-users = typer.Typer(help="Say who can log in, and reset a forgotten password.", rich_markup_mode=None)
-tokens = typer.Typer(help="Make and revoke the tokens that programs use.", rich_markup_mode=None)
+user_app = typer.Typer(help="Manage who can log in, and reset a forgotten password.", rich_markup_mode=None)
+token_app = typer.Typer(help="Create and revoke the tokens that programs use.", rich_markup_mode=None)
 
 Name = Annotated[str, Argument(metavar="NAME")]
 Role = Annotated[
@@ -26,15 +27,17 @@ Role = Annotated[
 ]
 
 
-@users.command()
+@user_app.command()
 def add(name: Name, role: Role = "admin", as_json: Json = False) -> None:
     """Add a user. The password is asked for, or read from stdin."""
     from gatepost.rpc.messages import AddUserRequest
 
-    _tell("Added", call(AddUserRequest(name=_read(name), password=_new_password(), role=role)), as_json)
+    _show_user(
+        "Added", call(AddUserRequest(name=_read_name(name), password=_new_password(), role=role)), as_json
+    )
 
 
-@users.command("list")
+@user_app.command("list")
 def list_users(as_json: Json = False) -> None:
     """List the users."""
     with open_agent() as agent:
@@ -46,34 +49,39 @@ def list_users(as_json: Json = False) -> None:
     terminal.show_text("\n".join(lines) or "No user yet. gatepost serve prints a link that makes the first.")
 
 
-@users.command()
+@user_app.command()
 def reset(name: Name, as_json: Json = False) -> None:
     """Set a new password for a user, and end their sessions."""
     from gatepost.rpc.messages import ResetPasswordRequest
 
     with open_agent() as agent:
-        name = agent.users.named(_read(name)).name
-    _tell("Set the password of", call(ResetPasswordRequest(name=name, password=_new_password())), as_json)
+        name = agent.users.named(_read_name(name)).name
+    _show_user(
+        "Set the password of", call(ResetPasswordRequest(name=name, password=_new_password())), as_json
+    )
 
 
-@users.command()
+@user_app.command()
 def remove(name: Name, as_json: Json = False) -> None:
     """Remove a user, and end their sessions."""
     from gatepost.rpc.messages import RemoveUserRequest
 
-    _tell("Removed", call(RemoveUserRequest(name=_read(name))), as_json)
+    _show_user("Removed", call(RemoveUserRequest(name=_read_name(name))), as_json)
 
 
-@tokens.command()
+@token_app.command()
 def create(name: Name, role: Role = "admin", as_json: Json = False) -> None:
     """Make a token, to send as Authorization: Bearer. It is shown this once."""
     from gatepost.rpc.messages import CreateTokenRequest
 
-    made = call(CreateTokenRequest(name=_read(name), role=role))
-    terminal.show_json(made.model_dump(mode="json")) if as_json else terminal.show_text(made.token)
+    issued = call(CreateTokenRequest(name=_read_name(name), role=role))
+    if as_json:
+        terminal.show_json(issued.model_dump(mode="json"))
+    else:
+        terminal.show_text(issued.token)
 
 
-@tokens.command("list")
+@token_app.command("list")
 def list_tokens(as_json: Json = False) -> None:
     """List the tokens, without their secrets."""
     with open_agent() as agent:
@@ -83,29 +91,29 @@ def list_tokens(as_json: Json = False) -> None:
         return
     lines = [
         f"{each.id}. {each.name} ({each.role}), "
-        + (f"used {each.used_at:%a %d %b %H:%M}" if each.used_at else "unused")
+        + (f"used {format_datetime(each.used_at)}" if each.used_at else "unused")
         for each in found
     ]
     terminal.show_text("\n".join(lines) or "No token yet. Make one with: gatepost token create NAME")
 
 
-@tokens.command()
+@token_app.command()
 def revoke(token_id: Id, as_json: Json = False) -> None:
-    """Shut a token out, at once."""
+    """Revoke a token. It stops working at once."""
     from gatepost.rpc.messages import RevokeTokenRequest
 
     call(RevokeTokenRequest(token_id=token_id))
     list_tokens(as_json)
 
 
-def _read(name: str) -> str:
+def _read_name(name: str) -> str:
     from gatepost.cli import inputs
 
     return inputs.read_text("The name", name)
 
 
 def _new_password() -> str:
-    """Never an argument, which other users of the machine could see."""
+    """Reads a password from a prompt or stdin. An argument would be visible to other users of the machine."""
     from agent.auth.service import MAX_PASSWORD_CHARS
     from gatepost.cli import inputs
 
@@ -117,7 +125,8 @@ def _new_password() -> str:
     return password
 
 
-def _tell(deed: str, user: User, as_json: bool) -> None:
-    terminal.show_json(user.model_dump()) if as_json else terminal.show_text(
-        f"{deed} {user.name} ({user.role})."
-    )
+def _show_user(verb: str, user: User, as_json: bool) -> None:
+    if as_json:
+        terminal.show_json(user.model_dump())
+    else:
+        terminal.show_text(f"{verb} {user.name} ({user.role}).")
