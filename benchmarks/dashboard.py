@@ -19,7 +19,7 @@ from benchmarks.asking import CAMERAS, NOW, fill, insert_rows, open_agent
 from benchmarks.hardware import report
 from benchmarks.llama import in_subprocess
 from gatepost.server.http import serving_http
-from tests.web.fakes import FakeHost, settings_service
+from tests.web.fakes import FakeSystem, settings_service
 from web.app import create_app
 from web.context import Dashboard
 
@@ -75,7 +75,7 @@ def add_alerts_and_segments(folder: Path) -> None:
 def measure(folder: Path) -> dict[str, list[float]]:
     with open_agent(folder, write=True) as agent, socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = create_app(Dashboard(agent, FakeHost(agent), settings_service(agent), url, clock=lambda: NOW))
+        app = create_app(Dashboard(agent, FakeSystem(agent), settings_service(agent), url, clock=lambda: NOW))
         login = {"Authorization": f"Bearer {agent.tokens.create_api_token('benchmark', 'admin').token}"}
         with (
             serving_http(app, listener),

@@ -1,5 +1,6 @@
 """A dashboard on loopback, over a real store that fake models filled."""
 
+import shutil
 import socket
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -7,13 +8,14 @@ from zoneinfo import ZoneInfo
 
 import httpx2
 import pytest
+from argon2 import PasswordHasher
 
 from agent.schemas import CameraStatus
 from agent.service import Agent
 from camera.config import CameraConfig, CameraRegistry
 from gatepost.server.http import serving_http
 from tests.gatepost.fakes import ColourInference, ColourWatcher, write_video
-from tests.web.fakes import FakeHost, settings_service
+from tests.web.fakes import FakeSystem, settings_service
 from web.app import ROUTERS, create_app
 from web.context import Dashboard
 
@@ -23,23 +25,42 @@ PASSWORD = "correct horse"
 CAMERA = "<b>porch</b>"
 MARKUP = '"><img src=x onerror="document.title=1"> <b>bold</b>'
 ROUTES = {f"{method} {r.path_format}" for router in ROUTERS for r in router.routes for method in r.methods}
-WELL = CameraStatus(
+HEALTHY_STATUS = CameraStatus(
     name="porch", online=True, state="watching", recording=True, decoding="all", last_seen=NOW, faults=[]
 )
 
 
+@pytest.fixture(autouse=True)
+def fast_password_hashing(monkeypatch):
+    monkeypatch.setattr("agent.auth.service._HASHER", PasswordHasher(1, 8, 1))
+
+
+def open_agent(data):
+    return Agent(data, lambda: ZONE, ColourInference(), ColourWatcher, write=True, clock=lambda: NOW)
+
+
+@pytest.fixture(scope="session")
+def analysed(tmp_path_factory):
+    """A data folder with three events, which are analysed once and copied for each test."""
+    folder = tmp_path_factory.mktemp("analysed")
+    video = write_video(folder / "porch.mp4", "red", "green", "blue")
+    with open_agent(folder / "data") as agent:
+        start = datetime(2026, 3, 2, 23, 59, 55, tzinfo=ZONE)
+        return folder / "data", agent.analyze(video, camera=CAMERA, start=start).events
+
+
 @pytest.fixture
-def agent(tmp_path):
-    data = tmp_path / "data"
-    with Agent(data, lambda: ZONE, ColourInference(), ColourWatcher, write=True, clock=lambda: NOW) as agent:
+def agent(request, tmp_path):
+    if "events" in request.fixturenames:
+        shutil.copytree(request.getfixturevalue("analysed")[0], tmp_path / "data")
+    with open_agent(tmp_path / "data") as agent:
         yield agent
 
 
 @pytest.fixture
-def events(agent, tmp_path):
+def events(agent, analysed):
     """Red, green and blue, six seconds apart, at night. The site's midnight falls after the first."""
-    video = write_video(tmp_path / "porch.mp4", "red", "green", "blue")
-    return agent.analyze(video, camera=CAMERA, start=datetime(2026, 3, 2, 23, 59, 55, tzinfo=ZONE)).events
+    return list(analysed[1])
 
 
 @pytest.fixture
@@ -51,15 +72,15 @@ def camera(agent, tmp_path):
 
 
 @pytest.fixture
-def host(agent):
-    return FakeHost(agent)
+def system(agent):
+    return FakeSystem(agent)
 
 
 @pytest.fixture
-def dashboard(agent, host):
+def dashboard(agent, system):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        made = Dashboard(agent, host, settings_service(agent), url, ("gate.example",), lambda: NOW)
+        made = Dashboard(agent, system, settings_service(agent), url, ("gate.example",), lambda: NOW)
         with serving_http(create_app(made), listener):
             yield made
             made.stopping.set()
@@ -78,7 +99,7 @@ def new_client(dashboard):
 
 
 @pytest.fixture
-def stranger(new_client):
+def anonymous(new_client):
     return new_client()
 
 

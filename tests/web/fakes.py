@@ -21,10 +21,10 @@ from web.context import OnvifDevice, ProcessStats, SystemStats
 MB = 10**6
 
 
-class FakeHost:
+class FakeSystem:
     def __init__(self, agent):
         self.agent, self.is_engine_up = agent, True
-        self.pictures, self.handed_in, self.chosen, self.coming = {}, [], {}, []
+        self.pictures, self.pushed_frames, self.chosen, self.active_downloads = {}, [], {}, []
         self.num_videos = 0
 
     def live_image(self, camera):
@@ -40,7 +40,7 @@ class FakeHost:
             self.num_videos -= 1
 
     def push_frame(self, key, picture):
-        self.handed_in.append((key, picture))
+        self.pushed_frames.append((key, picture))
 
     def discover(self):
         return [OnvifDevice(url="onvif://127.0.0.1:9", name="<b>Gate</b>", model=None)]
@@ -84,12 +84,12 @@ class FakeHost:
         self.chosen[is_large] = model
 
     def download(self):
-        self.coming = [
+        self.active_downloads = [
             ModelDownload(model="maker/small", state="downloading", done_bytes=100 * MB, total_bytes=500 * MB)
         ]
 
     def downloads(self):
-        return self.coming
+        return self.active_downloads
 
 
 def settings_service(agent):

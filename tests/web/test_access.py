@@ -47,9 +47,9 @@ def walk(client, routes):
     return outcomes
 
 
-def test_every_route_refuses_strangers_and_viewers_change_nothing(agent, stranger, viewer, new_client):
+def test_every_route_refuses_strangers_and_viewers_change_nothing(agent, anonymous, viewer, new_client):
     assert PUBLIC | FOR_PHONES | VIEWERS_MAY_SEND | VIEWERS_MAY_NOT_READ < ROUTES
-    for client in (stranger, new_client("gp_guessed")):
+    for client in (anonymous, new_client("gp_guessed")):
         assert {r for r, outcome in walk(client, ROUTES).items() if outcome not in (401, "/login")} == PUBLIC
 
     changes = {route for route in ROUTES - PUBLIC if not route.startswith("GET ")}
@@ -63,19 +63,19 @@ def test_every_route_refuses_strangers_and_viewers_change_nothing(agent, strange
     assert {r for r, outcome in walk(phone, ROUTES - PUBLIC).items() if outcome != 403} == FOR_PHONES
 
 
-def test_only_the_printed_link_claims_an_install_and_only_once(dashboard, stranger, new_client):
+def test_only_the_printed_link_creates_the_first_admin_and_only_once(dashboard, anonymous, new_client):
     login, code = {"name": "owner", "password": PASSWORD}, dashboard.setup_code.text
-    assert code not in stranger.get("/", follow_redirects=True).text
-    assert stranger.post("/api/setup", json=login | {"code": ""}).status_code == 403
-    assert stranger.post("/api/setup", json=login | {"code": code, "password": "short"}).status_code == 400
-    assert stranger.post("/api/setup", json=login | {"code": code}).status_code == 200
-    assert stranger.get("/api/me").json()["role"] == "admin"
+    assert code not in anonymous.get("/", follow_redirects=True).text
+    assert anonymous.post("/api/setup", json=login | {"code": ""}).status_code == 403
+    assert anonymous.post("/api/setup", json=login | {"code": code, "password": "short"}).status_code == 400
+    assert anonymous.post("/api/setup", json=login | {"code": code}).status_code == 200
+    assert anonymous.get("/api/me").json()["role"] == "admin"
     assert new_client().post("/api/setup", json=login | {"name": "late", "code": code}).status_code == 403
 
 
-def test_the_cookie_is_hidden_from_scripts_and_is_no_token(admin, stranger, new_client):
+def test_the_cookie_is_hidden_from_scripts_and_is_no_token(admin, anonymous, new_client):
     login = {"name": "owner", "password": PASSWORD}
-    answer = stranger.post("/api/login", json=login)
+    answer = anonymous.post("/api/login", json=login)
     session, browser = (set(cookie.split("; ")) for cookie in answer.headers.get_list("set-cookie"))
     assert {"HttpOnly", "SameSite=lax"} <= session
     assert {"HttpOnly", "SameSite=strict", "Path=/api/login"} <= browser
@@ -98,9 +98,9 @@ def test_another_site_cannot_use_a_session(agent, admin, headers):
     assert admin.patch("/api/preferences", json={"mode": "away"}).json()["mode"] == "away"
 
 
-def test_only_known_names_are_answered(agent, stranger):
+def test_only_known_host_names_are_served(agent, anonymous):
     def statuses(*hosts):
-        return {stranger.get("/health", headers={"Host": host}).status_code for host in hosts}
+        return {anonymous.get("/health", headers={"Host": system}).status_code for system in hosts}
 
     assert statuses("localhost:9000", "127.0.0.1", "[::1]:80", "192.0.2.7", "Gate.Example") == {200}
     assert statuses("site.example", "localhost.example", "127.0.0.1.example", "[", "home.example") == {400}
@@ -108,10 +108,10 @@ def test_only_known_names_are_answered(agent, stranger):
     assert statuses("home.example") == {200}
 
 
-def test_guessing_is_stopped_even_for_the_right_password(admin, stranger):
+def test_the_login_limit_blocks_even_the_right_password(admin, anonymous):
     guess = {"name": "owner", "password": "wrong"}
-    assert {stranger.post("/api/login", json=guess).status_code for _ in range(MAX_FAILURES)} == {401}
-    answer = stranger.post("/api/login", json=guess | {"password": PASSWORD})
+    assert {anonymous.post("/api/login", json=guess).status_code for _ in range(MAX_FAILURES)} == {401}
+    answer = anonymous.post("/api/login", json=guess | {"password": PASSWORD})
     assert (answer.status_code, 0 < int(answer.headers["retry-after"]) <= 61) == (429, True)
 
 
@@ -135,12 +135,12 @@ def test_failures_count_by_network_and_for_a_minute():
 @pytest.mark.parametrize(
     "back", ["//site.example", "/\\site.example", "https://site.example", "javascript:1"]
 )
-def test_a_login_leads_to_no_other_site(admin, stranger, back):
-    assert 'data-then="/"' in stranger.get("/login", params={"next": back}).text
+def test_a_login_leads_to_no_other_site(admin, anonymous, back):
+    assert 'data-then="/"' in anonymous.get("/login", params={"next": back}).text
 
 
-def test_a_link_leads_back_after_the_login(admin, stranger):
-    assert 'data-then="/events/3?a=1"' in stranger.get("/events/3?a=1", follow_redirects=True).text
+def test_a_link_leads_back_after_the_login(admin, anonymous):
+    assert 'data-then="/events/3?a=1"' in anonymous.get("/events/3?a=1", follow_redirects=True).text
 
 
 def test_a_viewer_ends_only_their_own_sessions(admin, viewer, log_in):
@@ -156,7 +156,7 @@ def test_a_viewer_ends_only_their_own_sessions(admin, viewer, log_in):
     assert [client.get("/api/me").status_code for client in (admin, viewer, second)] == [200, 200, 401]
 
 
-def test_revoking_a_token_ends_its_open_streams(admin, new_client, host, camera, monkeypatch):
+def test_revoking_a_token_ends_its_open_streams(admin, new_client, system, camera, monkeypatch):
     monkeypatch.setattr("web.api.common.RECHECK_S", 0)
     made = admin.post("/api/tokens", json={"name": "wall screen"}).json()
     with new_client(made["token"]).stream("GET", f"/api/cameras/{camera.key}/video") as video:
@@ -164,10 +164,10 @@ def test_revoking_a_token_ends_its_open_streams(admin, new_client, host, camera,
         assert next(pieces)
         admin.delete(f"/api/tokens/{made['id']}")
         assert sum(1 for _ in zip(range(200), pieces, strict=False)) < 200
-    wait_until(lambda: host.num_videos == 0)
+    wait_until(lambda: system.num_videos == 0)
 
 
-def test_no_stored_secret_comes_back(agent, admin, camera, events):
+def test_no_stored_secret_is_returned(agent, admin, camera, events):
     admin.post("/api/notifications", json={"url": "json://me:hunter2@127.0.0.1:9/hunter2?token=hunter2"})
     admin.put("/api/notifications/mqtt", json={"url": "mqtt://me:hunter2@127.0.0.1:9"})
     token = agent.tokens.create_api_token("script", "admin").token

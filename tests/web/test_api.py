@@ -74,7 +74,7 @@ def test_what_a_spreadsheet_would_run_is_quoted(text, written):
     assert escape_formulas(text) == written
 
 
-def test_the_feed_tells_of_what_comes_changes_and_goes(admin, agent, tmp_path, monkeypatch):
+def test_the_update_feed_reports_new_changed_and_deleted_items(admin, agent, tmp_path, monkeypatch):
     monkeypatch.setattr("web.api.events.POLL_INTERVAL_S", 0.02)
     with admin.stream("GET", "/api/updates") as feed:
         lines = feed.iter_lines()
@@ -91,7 +91,7 @@ def test_an_answer_streams_its_window_first(viewer, events):
     assert (first["step"]["window"], last["answer"]["count"]) == (last["answer"]["window"], 1)
 
 
-def test_a_conversation_is_its_callers_own_and_a_viewers_saves_no_rule(agent, admin, viewer):
+def test_conversations_are_per_caller_and_a_viewer_cannot_save_a_rule(agent, admin, viewer):
     def say(client, text):
         return client.post("/api/ask", json={"text": text, "conversation": "same"}).json()
 
@@ -111,7 +111,7 @@ def test_a_masked_camera_gives_no_video_and_a_new_mask_ends_it(admin, agent, cam
     assert admin.get(url).status_code == 409
 
 
-def test_a_phone_sends_only_sound_pictures_and_only_while_it_is_paired(admin, new_client, host):
+def test_a_phone_sends_only_valid_jpegs_and_only_while_paired(admin, new_client, system):
     def pair():
         return new_client(
             admin.post("/api/cameras/pair", json={"name": "hall", "again": True}).json()["token"]
@@ -127,7 +127,7 @@ def test_a_phone_sends_only_sound_pictures_and_only_while_it_is_paired(admin, ne
     second = pair()
     assert (send(first, good), send(second, good)) == (401, 200)
     admin.delete("/api/cameras/hall")
-    assert (send(second, good), len(host.handed_in)) == (401, 2)
+    assert (send(second, good), len(system.pushed_frames)) == (401, 2)
 
 
 def test_an_upload_that_waits_can_be_cancelled(admin, tmp_path):
@@ -137,7 +137,7 @@ def test_an_upload_that_waits_can_be_cancelled(admin, tmp_path):
     assert list((tmp_path / "data/uploads").iterdir()) == []
 
 
-def test_a_test_alert_says_how_it_went(admin):
+def test_a_test_notification_reports_its_result(admin):
     with WebhookServer() as receiver:
         admin.post("/api/notifications", json={"url": receiver.url})
         assert admin.post("/api/notifications/test", json={}).json()["results"][0]["ok"]
@@ -146,13 +146,13 @@ def test_a_test_alert_says_how_it_went(admin):
     assert len(receiver.messages) == 1
 
 
-def test_prometheus_reads_the_metrics_even_with_the_engine_down(viewer, host, camera):
+def test_prometheus_reads_the_metrics_even_with_the_engine_down(viewer, system, camera):
     def samples():
         families = text_string_to_metric_families(viewer.get("/metrics").text)
         return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
     assert samples()["gatepost_expert_hits_total", "maker/small"] == 900
-    host.is_engine_up = False
+    system.is_engine_up = False
     assert samples()["gatepost_camera_online", CAMERA] == 0
 
 

@@ -9,7 +9,7 @@ from camera.layout import Layout
 from tests.agent.live import LEFT_HALF, sql, wait_until
 from tests.gatepost.fakes import write_video
 from tests.support.chromium import click_at, flaws, launched, play_a_little, watched_page
-from tests.web.conftest import CAMERA, MARKUP, PASSWORD, WELL
+from tests.web.conftest import CAMERA, HEALTHY_STATUS, MARKUP, PASSWORD
 
 PAGES = (
     *(
@@ -97,7 +97,7 @@ def test_a_day_is_reviewed_by_keyboard(page, agent, events):
     page.locator(f"#event-{events[2].id} a.open").focus()
     page.keyboard.type("xjxp")
     expect(page.locator(".card[data-protected]")).to_have_count(2)
-    # A live update can show that before the deed has ended and cleared the selection.
+    # A live update can show that before the action has ended and cleared the selection.
     expect(page.locator("#bulk")).to_be_hidden()
     expect(page.locator("#bulk [aria-busy]")).to_have_count(0)
     page.locator(f"#event-{events[0].id} a.open").focus()
@@ -141,7 +141,7 @@ def test_a_card_plays_under_the_pointer_and_a_match_from_its_moment(page, agent,
     assert play_a_little(page.locator(".stage video")) == pytest.approx(offset_s, abs=0.3)
 
 
-def test_an_event_shows_its_box_and_its_likes_and_takes_a_question(page, events):
+def test_an_event_shows_its_box_and_similar_events_and_takes_a_question(page, events):
     page.goto(f"/events/{events[0].id}")
     is_drawn = "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(Boolean)"
     wait_until(lambda: page.locator(".stage canvas").evaluate(is_drawn))
@@ -161,17 +161,17 @@ def test_a_filter_waits_for_enter_while_keys_step_through_it(page):
     expect(page.get_by_text("No event fits")).to_be_visible()
 
 
-def test_a_lost_clip_says_so(page, agent, events):
+def test_a_missing_clip_shows_a_message(page, agent, events):
     agent.clip_path(events[0].id).unlink()
     page.goto(f"/events/{events[0].id}")
     expect(page.locator(".stage").get_by_role("alert")).to_contain_text("missing")
     page.problems.clear()
 
 
-def test_live_falls_back_to_pictures_and_follows_health(page, agent, events, host, camera, monkeypatch):
-    status = [WELL.model_copy(update={"name": CAMERA})]
+def test_live_falls_back_to_pictures_and_follows_health(page, agent, events, system, camera, monkeypatch):
+    status = [HEALTHY_STATUS.model_copy(update={"name": CAMERA})]
     monkeypatch.setattr("agent.cameras.service.camera_status", lambda _: status)
-    host.pictures[CAMERA] = agent.snapshot_path(events[0].id).read_bytes()
+    system.pictures[CAMERA] = agent.snapshot_path(events[0].id).read_bytes()
     page.goto("/live")
     expect(page.locator(".stage img")).to_have_js_property("naturalWidth", 160)
     status[0] = status[0].model_copy(update={"state": "offline", "online": False, "faults": ["no route"]})
@@ -257,7 +257,7 @@ def test_a_camera_is_merged_and_renamed_from_the_pages(page, agent, camera):
     page.problems.clear()
 
 
-def test_the_forms_of_settings_store_what_was_entered(page, agent, host):
+def test_the_forms_of_settings_store_what_was_entered(page, agent, system):
     page.goto("/notifications")
     page.get_by_label("From").fill("22:00"), page.get_by_label("To", exact=True).fill("06:30")
     press(page, "Save hours"), press(page, "2 hours"), press(page, "Away")
@@ -288,7 +288,7 @@ def test_the_forms_of_settings_store_what_was_entered(page, agent, host):
     page.get_by_label("For describing").select_option("maker/big")
     page.get_by_role("button", name="Use").first.click()
     expect(page.get_by_text("Chosen.")).to_be_visible()
-    assert host.chosen == {False: "maker/big"}
+    assert system.chosen == {False: "maker/big"}
 
 
 def test_the_first_run_shows_a_download_finds_a_camera_and_takes_a_file(page, agent, tmp_path):
@@ -302,7 +302,7 @@ def test_the_first_run_shows_a_download_finds_a_camera_and_takes_a_file(page, ag
     expect(page.locator(".card")).to_have_count(2)
 
 
-def test_a_whole_card_is_uploaded_and_a_guessed_time_is_said_so(page, agent, tmp_path):
+def test_a_memory_card_is_uploaded_and_a_guessed_time_is_marked(page, agent, tmp_path):
     card = tmp_path / "Shed"
     for name, colour in (("06-07-2025/081530", "red"), ("06-27-2025/081530", "green"), ("IMG_0001", "blue")):
         (card / name).parent.mkdir(parents=True, exist_ok=True)
@@ -330,7 +330,7 @@ def test_a_revoked_session_is_sent_to_the_login_and_back(page, agent):
     expect(page.locator("h1")).to_have_text("Live")
 
 
-def test_chromium_would_install_it(page):
+def test_chromium_can_install_the_dashboard_as_an_app(page):
     page.goto("/")
     page.evaluate("navigator.serviceWorker.ready.then(() => null)")
     errors = page.context.new_cdp_session(page).send("Page.getInstallabilityErrors")["installabilityErrors"]

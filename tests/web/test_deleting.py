@@ -11,7 +11,7 @@ from tests.support.chromium import flaws, launched, watched_page
 from tests.web.conftest import CAMERA, MARKUP, PASSWORD
 
 
-def test_deleting_offers_the_recording_and_the_names_and_never_claims_what_it_did_not_do(
+def test_the_delete_dialog_offers_recordings_and_names_and_reports_what_it_kept(
     program, dashboard, agent, events, admin
 ):
     red, green, blue = events

@@ -24,7 +24,7 @@ def test_a_viewer_is_told_on_every_page_what_leaves_the_machine(admin, viewer, m
     assert "models.invalid" not in viewer.get("/").text
 
 
-def test_a_key_is_never_given_back_and_no_variable_can_be_named(admin):
+def test_a_key_is_never_returned_and_no_variable_can_be_named(admin):
     with mock_server() as server:
         server.script, near = [fails(404, KEY)], FAR | {"url": server.url}
         answers = [

@@ -36,8 +36,8 @@ def test_a_large_body_is_refused_before_it_is_sent(begin, path, length, limit):
     assert (answer.status, limit in json.load(answer)["error"]) == (413, True)
 
 
-def test_a_body_of_no_stated_length_is_bounded_too(stranger):
-    assert stranger.post("/api/login", content=iter([b" " * 9000] * 2), headers=JSON).status_code == 413
+def test_a_body_of_no_stated_length_is_bounded_too(anonymous):
+    assert anonymous.post("/api/login", content=iter([b" " * 9000] * 2), headers=JSON).status_code == 413
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_bad_json_is_named(admin, body, cause):
     assert re.search(cause, answer.json()["error"])
 
 
-def test_a_long_list_of_faults_is_not_read(admin):
+def test_json_with_too_many_values_is_refused_before_validation(admin):
     assert admin.post("/api/events/delete", json={"ids": [None] * 50_001}).status_code == 413
 
 
@@ -85,13 +85,13 @@ def test_large_bodies_are_bounded_together_and_small_ones_still_pass(admin, begi
 
 
 @pytest.mark.parametrize("path", ["/api/rules", "/api/uploads?name=a.mp4"])
-def test_a_sender_that_falls_silent_is_given_up(begin, tmp_path, monkeypatch, path):
+def test_a_stalled_request_body_times_out(begin, tmp_path, monkeypatch, path):
     monkeypatch.setattr(limits, "READ_TIMEOUT_S", 0.05)
     assert begin(path, 10**6).getresponse().status == 408
     assert list(tmp_path.glob("data/uploads/*")) == []
 
 
-def test_streams_are_bounded_and_a_closed_one_makes_room(admin, camera, host, monkeypatch):
+def test_streams_are_limited_and_closing_one_frees_a_slot(admin, camera, system, monkeypatch):
     monkeypatch.setitem(MAX_CONCURRENT, "live videos", 2)
 
     def status():
@@ -100,7 +100,7 @@ def test_streams_are_bounded_and_a_closed_one_makes_room(admin, camera, host, mo
     with ExitStack() as stack:
         assert [status() for _ in range(3)] == [200, 200, 429]
         assert admin.get("/").status_code == 200
-    wait_until(lambda: host.num_videos == 0)
+    wait_until(lambda: system.num_videos == 0)
     with ExitStack() as stack:
         assert status() == 200
 

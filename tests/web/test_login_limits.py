@@ -17,16 +17,13 @@ STRANGER, OWNER = "203.0.113.5", "198.51.100.7"
 
 
 @pytest.fixture
-def connect(agent, host, monkeypatch):
+def connect(agent, system):
     """Gives a browser whose requests seem to come from an address. They use no network."""
-    monkeypatch.setattr(
-        "agent.auth.service.verify_password", lambda typed, _: typed == PASSWORD
-    )  # For speed.
     agent.users.add("owner", PASSWORD, "admin")
     agent.users.add("guest", PASSWORD, "viewer")
     app = create_app(
         Dashboard(
-            agent, host, settings_service(agent), "http://localhost", throttle=LoginThrottle(lambda: 0.0)
+            agent, system, settings_service(agent), "http://localhost", throttle=LoginThrottle(lambda: 0.0)
         )
     )
     return lambda address: TestClient(app, base_url="http://192.0.2.1:8420", client=(address, 50000))
@@ -51,7 +48,7 @@ def guesses_allowed(client, forwarded=lambda _: None, **options):
         ("192.0.2.1", "X-Forwarded-For", STRANGER, OWNER),
     ],
 )
-def test_behind_a_proxy_on_this_machine_only_the_stranger_waits(connect, proxy, header, stranger, owner):
+def test_behind_a_local_proxy_only_the_guessing_client_is_blocked(connect, proxy, header, stranger, owner):
     assert guesses_allowed(connect(proxy), stranger.format, header=header) == MAX_FAILURES
     assert log_in(connect(proxy), owner, header=header) == 200
 
@@ -61,12 +58,12 @@ def test_a_direct_client_gains_nothing_by_forging_the_header_even_as_a_viewer(co
     assert guesses_allowed(connect(OTHER_MACHINE), "10.0.0.{}".format) == MAX_FAILURES
 
 
-def test_a_header_that_is_no_address_counts_as_the_proxys_own(connect):
+def test_an_invalid_forwarded_address_counts_against_the_proxy(connect):
     assert guesses_allowed(connect(LOOPBACK), f"{OWNER}, nobody{{}}".format) == MAX_FAILURES
     assert log_in(connect(LOOPBACK), OWNER) == 200
 
 
-def test_a_proxy_elsewhere_is_known_for_good_once_an_admin_has_come_through_it(connect, agent):
+def test_a_remote_proxy_stays_trusted_once_an_admin_has_used_it(connect, agent):
     assert log_in(connect(OTHER_MACHINE), OWNER) == 200
     assert guesses_allowed(connect(OTHER_MACHINE), lambda _: STRANGER) == MAX_FAILURES
     assert log_in(connect(OTHER_MACHINE), OWNER) == 200

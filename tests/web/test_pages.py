@@ -7,7 +7,7 @@ import pytest
 
 from agent.schemas import CrossingInfo, Track, ZoneVisitInfo
 from camera.types import Label
-from tests.web.conftest import NOW, WELL
+from tests.web.conftest import HEALTHY_STATUS, NOW
 from web.formatting import count_labels, describe_places, format_length
 from web.pages.rendering import badges
 
@@ -71,8 +71,8 @@ def test_a_bad_address_gets_a_page_with_a_way_back(admin, address, status):
     assert "default-src 'none'" in answer.headers["content-security-policy"]
 
 
-def test_static_files_give_no_way_out(stranger):
-    assert stranger.get("/static/%2e%2e/app.py").status_code == 404
+def test_static_files_allow_no_path_traversal(anonymous):
+    assert anonymous.get("/static/%2e%2e/app.py").status_code == 404
 
 
 def test_a_crash_shows_no_internals(admin, agent, monkeypatch):
@@ -82,9 +82,9 @@ def test_a_crash_shows_no_internals(admin, agent, monkeypatch):
     assert "ZeroDivision" not in answer.text
 
 
-def test_the_system_page_stands_without_the_engine(admin, host):
+def test_the_system_page_renders_while_the_engine_is_down(admin, system):
     assert "900 hits and 100 misses" in admin.get("/system").text
-    host.is_engine_up = False
+    system.is_engine_up = False
     assert "The engine is restarting." in admin.get("/system").text
 
 
@@ -101,7 +101,7 @@ def test_the_system_page_stands_without_the_engine(admin, host):
     ],
 )
 def test_badges_say_what_is_wrong(changes, shown):
-    assert [badge.text for badge in badges(WELL.model_copy(update=changes))] == shown
+    assert [badge.text for badge in badges(HEALTHY_STATUS.model_copy(update=changes))] == shown
 
 
 def test_places_give_the_longest_visit_and_count_crossings():
@@ -114,7 +114,7 @@ def test_places_give_the_longest_visit_and_count_crossings():
     assert describe_places(tracks) == ["porch, 12 s", "gate: 2 in, 1 out"]
 
 
-def test_short_forms():
+def test_label_counts_and_lengths_are_formatted():
     assert count_labels([Label.DOG, Label.PERSON, Label.PERSON]) == ["2 people", "dog"]
     assert [format_length(s) for s in (0.2, 59.7, 3725)] == ["1 s", "1 min", "1 h 2 min"]
 

@@ -44,13 +44,13 @@ def test_the_wake_lock_is_asked_for_within_a_tap(phone):
     assert phone.evaluate(NUM_HELD) == 0
 
 
-def test_the_certificate_is_offered_only_when_there_is_one(dashboard, stranger):
-    assert stranger.get("/certificate.crt").status_code == 404
-    assert "no certificate to install" in stranger.get("/certificate").text
-    assert "/certificate" not in stranger.get("/phone").text
+def test_the_certificate_is_offered_only_when_there_is_one(dashboard, anonymous):
+    assert anonymous.get("/certificate.crt").status_code == 404
+    assert "no certificate to install" in anonymous.get("/certificate").text
+    assert "/certificate" not in anonymous.get("/phone").text
 
     object.__setattr__(dashboard, "ca_pem", b"the authority")
-    file = stranger.get("/certificate.crt")
+    file = anonymous.get("/certificate.crt")
     assert (file.content, file.headers["content-type"]) == (b"the authority", "application/x-x509-ca-cert")
-    assert 'href="/certificate"' in stranger.get("/phone").text
-    assert "Certificate Trust Settings" in stranger.get("/certificate").text
+    assert 'href="/certificate"' in anonymous.get("/phone").text
+    assert "Certificate Trust Settings" in anonymous.get("/certificate").text

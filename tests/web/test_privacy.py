@@ -1,18 +1,18 @@
 """What outlives a user or a camera, and what a viewer is not told."""
 
 from camera.layout import Area, Layout
-from tests.web.conftest import CAMERA, PASSWORD, WELL
+from tests.web.conftest import CAMERA, HEALTHY_STATUS, PASSWORD
 
 
-def test_a_viewer_is_not_told_a_cameras_address_in_its_fault(admin, viewer, camera, monkeypatch):
-    status = [WELL.model_copy(update={"name": CAMERA, "faults": ["no route to 10.1.2.3"]})]
+def test_a_viewer_does_not_see_a_cameras_address_in_its_errors(admin, viewer, camera, monkeypatch):
+    status = [HEALTHY_STATUS.model_copy(update={"name": CAMERA, "faults": ["no route to 10.1.2.3"]})]
     monkeypatch.setattr("agent.cameras.service.camera_status", lambda _: status)
     monkeypatch.setattr("agent.status.camera_status", lambda _: status)
     for path in ("/live", "/api/cameras"):
         assert ["10.1.2.3" in client.get(path).text for client in (admin, viewer)] == [True, False]
 
 
-def test_tokens_go_with_their_makers_role_and_so_do_the_tokens_that_they_made(admin, log_in, new_client):
+def test_demoting_an_admin_revokes_their_tokens_and_the_tokens_those_created(admin, log_in, new_client):
     def token_from(client):
         return new_client(client.post("/api/tokens", json={"name": "a", "role": "admin"}).json()["token"])
 
@@ -39,11 +39,11 @@ def test_a_camera_that_is_removed_or_added_again_keeps_its_masks(admin, agent, c
     assert admin.get(url).content == clear
 
 
-def test_a_login_over_https_leaves_the_cookie_of_http_free(admin, stranger):
+def test_https_and_http_logins_use_separate_cookies(admin, anonymous):
     login, origin = (
         {"name": "owner", "password": PASSWORD},
-        {"Origin": f"https://{stranger.base_url.netloc.decode()}"},
+        {"Origin": f"https://{anonymous.base_url.netloc.decode()}"},
     )
-    secure, plain = (stranger.post("/api/login", json=login, headers=each) for each in (origin, {}))
+    secure, plain = (anonymous.post("/api/login", json=login, headers=each) for each in (origin, {}))
     assert "Secure" in secure.headers["set-cookie"]
     assert set(secure.cookies).isdisjoint(plain.cookies)

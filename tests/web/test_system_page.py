@@ -16,9 +16,9 @@ from tests.web.conftest import NOW
 BEHIND = Problem(component="backlog", kind="jobs_behind", level="warning", summary="Descriptions are behind")
 
 
-def test_all_is_well(admin, stranger):
+def test_all_is_well(admin, anonymous):
     assert "<strong>All is well.</strong>" in admin.get("/system").text
-    answer = stranger.get("/health", params={"strict": "true"})
+    answer = anonymous.get("/health", params={"strict": "true"})
     assert (answer.status_code, answer.json()) == (200, {"status": "ok"})
 
 
@@ -63,39 +63,41 @@ def test_the_system_page_shows_the_report_when_the_rest_cannot_be_read(camera, a
 
 
 @pytest.fixture
-def upkeep(agent, events):
+def retention(agent, events):
     """Retention, started after an absence of forty days."""
     site = agent._ctx
     RetentionService(site, lambda: RetentionLimits(min_free_bytes=0)).run()
     later = AppContext(
         site.database, site.media, site.registry, site.get_zone, lambda: NOW + timedelta(days=40)
     )
-    (upkeep := RetentionService(later, lambda: RetentionLimits(min_free_bytes=0))).run()
-    return upkeep
+    (retention := RetentionService(later, lambda: RetentionLimits(min_free_bytes=0))).run()
+    return retention
 
 
-def test_an_admin_sees_what_waits_approves_it_and_sees_it_removed(upkeep, agent, admin, viewer):
+def test_an_admin_sees_what_waits_approves_it_and_sees_it_removed(retention, agent, admin, viewer):
     waiting = viewer.get("/api/storage").json()["waiting"]
     assert "3 events" in waiting["summary"] and waiting["summary"] in viewer.get("/system").text
     assert ["Approve deletion" in each.get("/system").text for each in (admin, viewer)] == [True, False]
     assert viewer.post("/api/storage/approve", json={"id": waiting["id"]}).status_code == 403
     assert admin.post("/api/storage/approve", json={"id": "stale"}).is_client_error
-    upkeep.run()
+    retention.run()
     assert len(agent.events()) == 3
     assert admin.post("/api/storage/approve", json={"id": waiting["id"]}).status_code == 202
-    upkeep.run()
+    retention.run()
     page = admin.get("/system").text
     assert (agent.events(), "Removed 3 events" in page, "Approve deletion" in page) == ([], True, False)
 
 
-def test_an_offered_model_has_its_size_and_a_button(admin, host, monkeypatch):
+def test_an_offered_model_has_its_size_and_a_button(admin, system, monkeypatch):
     facts = {"role": "vision", "in_use": False, "downloaded": False, "note": ""}
     listed = [
         ListedModel(model="maker/too-big", download_bytes=70 * 10**9, **facts),
         ListedModel(model="maker/better", download_bytes=5_900_000_000, offered=True, **facts),
     ]
     monkeypatch.setattr(
-        host, "models", lambda: ModelListing(models=listed, chosen=None, chosen_large=None, overridden=False)
+        system,
+        "models",
+        lambda: ModelListing(models=listed, chosen=None, chosen_large=None, overridden=False),
     )
     offers = admin.get("/system").text.partition('id="offered-models"')[2].partition("</ul>")[0]
     assert "A download of 5.9 GB" in offers

@@ -69,6 +69,7 @@ def test_preferences_and_schedules_are_kept(run):
     assert len(run("schedule", "remove", 2, "--json").json["schedules"]) == 4
 
 
+@pytest.mark.slow
 def test_a_pending_message_is_delivered_after_kill_9(run, spawn, video, receiver):
     run("analyze", video, "--no-describe")
     receiver.is_down = True
@@ -87,7 +88,8 @@ def test_a_pending_message_is_delivered_after_kill_9(run, spawn, video, receiver
     wait_until(lambda: receiver.titles == ["Daily digest"])
 
 
-def test_refused_pictures_fail_the_test_but_are_only_a_note_to_the_doctor(run, spawn, video, receiver):
+@pytest.mark.slow
+def test_a_refused_image_fails_notify_test_but_is_only_a_note_in_doctor(run, spawn, video, receiver):
     run("analyze", video, "--no-describe", "--start", (datetime.now(UTC) - timedelta(minutes=5)).isoformat())
     receiver.picture_status = 413
     run("notify", "add", receiver.url)

@@ -49,7 +49,7 @@ def logged_in(url, password):
 
 @pytest.mark.parametrize("typed", [PASSWORD, quote(PASSWORD, safe="")])
 @pytest.mark.parametrize("where", ["login", "option", "query", "stdin"])
-def test_the_camera_decides_how_a_password_is_spelt(run, data, web, monkeypatch, where, typed):
+def test_the_password_encoding_that_the_camera_accepts_is_stored(run, data, web, monkeypatch, where, typed):
     monkeypatch.setenv("GATEPOST_LOG", "debug")
     monkeypatch.setattr("sys.stdin", io.StringIO(f"{typed}\n"))
     url = f"{web.url}/digest/stream"
@@ -65,7 +65,7 @@ def test_the_camera_decides_how_a_password_is_spelt(run, data, web, monkeypatch,
     assert "s3c" not in added.out + added.err + run("camera", "list").out
 
 
-def test_an_rtsp_camera_is_added_tried_and_pictured(run, data, server, tmp_path):
+def test_an_rtsp_camera_is_added_and_tested_with_a_snapshot(run, data, server, tmp_path):
     added = run("camera", "add", "Gate", logged_in(server.url("main"), RTSP_PASSWORD), "--record", "events")
     assert "H.264, 320 x 180, 10 fps" in added.err
     assert CameraRegistry(data).get("gate").record == "events"
@@ -81,7 +81,7 @@ def test_an_rtsp_camera_is_added_tried_and_pictured(run, data, server, tmp_path)
     assert max(shown) > 200
 
 
-def test_test_tells_password_from_path_from_host(run, data, server):
+def test_camera_test_distinguishes_a_wrong_password_path_and_host(run, data, server):
     urls = {
         "password": logged_in(server.url("main"), "s3c@wrong"),
         "path": logged_in(server.url("nothing"), quote(RTSP_PASSWORD, safe="")),

@@ -15,7 +15,7 @@ from vlm_engine import ModelError
 START = ("--start", "2026-03-02T08:00")
 
 
-def test_analyze_prints_the_promised_keys(run, video):
+def test_analyze_prints_the_documented_keys(run, video):
     done = run("analyze", video, "--camera", "porch", *START, "--json")
     (recording,), (red, blue) = done.json["recordings"], done.json["events"]
     assert (done.status, done.json["errors"]) == (0, [])
@@ -42,7 +42,7 @@ def test_files_follow_on_from_one_start_across_a_clock_change(run, tmp_path):
     assert starts == ["2026-03-08T01:59:55-06:00", "2026-03-08T03:00:04-05:00"]
 
 
-def test_a_file_named_twice_is_not_its_own_next_part(run, video):
+def test_a_file_given_twice_is_imported_once(run, video):
     done = run("analyze", video, video.parent, *START, "--json")
     assert (len(done.json["recordings"]), len(run("events", "--json").json["events"])) == (1, 2)
 
@@ -68,7 +68,7 @@ def test_each_bad_file_gets_a_line_and_the_others_go_on(run, video, tmp_path):
         assert error["file"].endswith(name)
 
 
-def test_a_model_that_one_file_lacks_does_not_end_the_run(run, video, tmp_path, monkeypatch):
+def test_a_missing_model_fails_only_the_file_that_needs_it(run, video, tmp_path, monkeypatch):
     new_pipeline, failures = FakeModels.new_pipeline, [ModelError("The hub cannot be reached")]
 
     def fail_once(*arguments):
@@ -82,7 +82,7 @@ def test_a_model_that_one_file_lacks_does_not_end_the_run(run, video, tmp_path, 
     assert [recording["start"] for recording in done.json["recordings"]] == ["2026-03-02T08:00:15-06:00"]
 
 
-def test_a_start_that_is_a_guess_or_reads_two_ways_is_said_so(run, video, tmp_path):
+def test_a_guessed_or_ambiguous_start_time_gets_a_warning(run, video, tmp_path):
     unclear = write_video(tmp_path / "shed 06-07-2025 08.15.30.mp4", "green")
     done = run("analyze", video, unclear, "--json")
     assert (done.status, "7 June 2025 or 6 July 2025" in done.json["errors"][0]["error"]) == (2, True)
@@ -91,7 +91,7 @@ def test_a_start_that_is_a_guess_or_reads_two_ways_is_said_so(run, video, tmp_pa
     assert (recording["camera"], recording["start"]) == ("shed", "2025-07-06T08:15:30-05:00")
 
 
-def test_a_file_that_is_no_detector_is_bad_input(run, video, monkeypatch):
+def test_a_file_that_is_not_a_detector_is_bad_input(run, video, monkeypatch):
     monkeypatch.setattr("gatepost.models.ModelRegistry", ModelRegistry)
     done = run("analyze", video, video, "--detector", video)
     assert (done.status, done.err.count("\n"), "Unexpected" in done.err) == (2, 1, False)
@@ -120,10 +120,10 @@ def test_search_and_ask_use_what_was_stored(run, video):
     assert "gaps" in answer
 
 
-def test_people_see_times_in_the_site_zone(run, video):
+def test_text_output_shows_times_in_the_site_zone(run, video):
     assert "08:00:03" in run("analyze", video, "--camera", "porch", "--start", "2026-03-02T14:00Z").out
     assert "Monday 2 March 2026" in run("events").out
-    assert "2026-03-02 08:00:" in run("search", "red").out
+    assert "2 Mar 2026 08:00:" in run("search", "red").out
     assert "There are: porch" in run("events", "--camera", "shed").out
 
 

@@ -58,7 +58,7 @@ def test_protection_survives_losing_the_database(run, data):
 
 def test_gaps_names_the_time_since_gatepost_stopped(run):
     assert run("gaps", "--end", "2026-03-02T03:00").out == (
-        "Porch from 2026-03-02 02:00:20 -0600 to 2026-03-02 03:00:00 -0600: Gatepost not running\n"
+        "Porch from Mon 2 Mar 2026 02:00:20 CST to Mon 2 Mar 2026 03:00:00 CST: Gatepost not running\n"
     )
     assert run("gaps", "--end", "2026-03-02T02:00:10", "--json").json == {"gaps": []}
 
@@ -84,7 +84,8 @@ def test_delete_offers_to_erase_the_recording_at_a_terminal(run, data, monkeypat
 
 
 @pytest.mark.parametrize("command", [("export", "--event", "1"), ("backup",)])
-def test_what_a_killed_export_or_backup_left_goes_with_the_next_run(run, data, tmp_path, command):
+@pytest.mark.slow
+def test_the_next_run_removes_the_leftovers_of_a_killed_export_or_backup(run, data, tmp_path, command):
     (out := tmp_path / "out").mkdir()
     killed = subprocess.run([sys.executable, "-c", KILLED, *command, out / "a.mp4"], check=False)
     assert (killed.returncode, any(out.glob(".*/*.[mz][pi][4p]"))) == (-signal.SIGKILL, True)

@@ -35,7 +35,7 @@ def test_a_time_with_an_offset_is_that_instant_in_any_zone(data, moment, written
 
 @seeded(120)
 @given(moments, zones)
-def test_a_time_without_one_is_the_first_instant_at_which_the_clocks_show_it(moment, zone):
+def test_a_time_without_an_offset_is_its_first_occurrence_in_the_zone(moment, zone):
     local = moment.astimezone(zone)
     repeated = local.replace(fold=0).utcoffset() - local.utcoffset()
     assert read_time("--at", f"{local:%Y-%m-%d %H:%M:%S}", zone) == moment - repeated

@@ -30,7 +30,7 @@ def test_empty_lists_say_how_to_make_the_first(run):
     assert ("serve" in run("user", "list").out, "token create" in run("token", "list").out) == (True, True)
 
 
-def test_a_user_is_added_reset_and_removed_but_for_the_last_admin(user, agent):
+def test_users_are_added_reset_and_removed_except_the_last_admin(user, agent):
     assert user("add", "Ada", "--json").json == {"id": 1, "name": "Ada", "role": "admin"}
     user("add", "[red]Bob", "--role", "viewer")
     assert user("list").out.splitlines() == ["[red]Bob (viewer)", "Ada (admin)"]

@@ -45,7 +45,7 @@ def save(data, monkeypatch):
         PLAIN + "memory = 6GB\n",
     ],
 )
-def test_these_all_mean_the_same(save, content):
+def test_equivalent_spellings_of_the_file_give_the_same_settings(save, content):
     save(content)
     read = load_settings()
     assert (read.memory, read.keep_days, read.timezone) == (6 * 10**9, 14, ZoneInfo("Europe/Berlin"))
@@ -113,7 +113,7 @@ def test_utf_16_and_a_video_are_refused(save, run):
     assert "not a settings file" in run("events").err
 
 
-def test_a_variable_goes_before_the_file_but_hides_no_fault_in_it(save, run, monkeypatch):
+def test_a_variable_overrides_the_file_but_hides_no_error_in_it(save, run, monkeypatch):
     monkeypatch.setenv("GATEPOST_MEMORY", "8GB")
     save(PLAIN)
     listed = run("settings", "list", "--json").json["settings"]
@@ -123,7 +123,7 @@ def test_a_variable_goes_before_the_file_but_hides_no_fault_in_it(save, run, mon
     assert run("events").status == 2
 
 
-def test_slips_that_would_pass_unseen_get_a_warning(run, data, monkeypatch):
+def test_a_misnamed_file_or_variable_gets_a_warning(run, data, monkeypatch):
     data.mkdir(mode=0o700)
     (data / "settings.conf.txt").write_text(PLAIN)
     monkeypatch.setenv("GATEPOST_KEEPDAYS", "3")
@@ -145,7 +145,7 @@ def test_paths_are_from_the_files_folder_and_reach_the_engine(save, run, data, m
     assert load_settings().decode_share == 0.5
 
 
-def test_set_and_unset_keep_the_rest_and_mend_a_bad_line(save, run, data, monkeypatch):
+def test_set_and_unset_keep_other_lines_and_fix_a_bad_one(save, run, data, monkeypatch):
     save(PLAIN.replace("memory = 6GB", "Memory=lots"))
     assert run("settings", "set", "memory", "8", "gb").status == 0
     assert run("settings", "unset", "keep-days").status == 0

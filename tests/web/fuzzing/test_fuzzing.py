@@ -14,7 +14,6 @@ import hypothesis
 import pytest
 import requests
 import schemathesis
-from argon2 import PasswordHasher
 from fastapi.openapi.utils import get_openapi
 from schemathesis import GenerationMode
 from schemathesis.core.control import SkipTest
@@ -28,9 +27,9 @@ from tests.gatepost.server.chat.conftest import (
 )
 from tests.vlm_engine.conftest import checkpoint  # noqa: F401 - Two are fixtures.
 from tests.web.conftest import NOW, PASSWORD, ROUTES
-from tests.web.fakes import FakeHost, settings_service
-from tests.web.fuzzing.fence import PICTURE_HOST, fake_outward_steps, fenced
-from tests.web.fuzzing.stock import stock
+from tests.web.fakes import FakeSystem, settings_service
+from tests.web.fuzzing.populate import populate
+from tests.web.fuzzing.sandbox import PICTURE_HOST, fake_network_calls, sandboxed
 from web.app import ROUTERS, create_app
 from web.context import Dashboard
 from web.middleware.auth import csrf_token
@@ -42,15 +41,15 @@ NUM_EXAMPLES = int(os.environ.get("GATEPOST_FUZZ_EXAMPLES", 3))
 A chat has far more fields than any other request, and gets five times as many.
 """
 SEED = int(os.environ.get("GATEPOST_FUZZ_SEED", 0))
-FOR_STRANGERS = {"POST /api/login", "POST /api/setup"}
+PUBLIC_ROUTES = {"POST /api/login", "POST /api/setup"}
 
 
-class BriefHost(FakeHost):
+class ShortVideoSystem(FakeSystem):
     def live_video(self, key):
         yield b"no browser plays this"
 
 
-class BriefGuests(LocalChatService):
+class ShortChatService(LocalChatService):
     def begin(self, model, chat):
         return super().begin(model, replace(chat, max_tokens=min(chat.max_tokens, 2)))
 
@@ -83,20 +82,19 @@ def chats(request, is_v1):
     """The real engine, with a tiny random model."""
     if is_v1:
         (tiny := request.getfixturevalue("engine")).load()
-        return BriefGuests(OneModel(tiny))
+        return ShortChatService(OneModel(tiny))
     return None
 
 
 @pytest.fixture
 def dashboard(agent, chats, listener, tmp_path, monkeypatch):
-    fake_outward_steps(monkeypatch, tmp_path)
-    monkeypatch.setattr("agent.auth.service._HASHER", PasswordHasher(1, 8, 1))
+    fake_network_calls(monkeypatch, tmp_path)
     monkeypatch.setattr("web.api.events.POLL_INTERVAL_S", 0)
     monkeypatch.setattr("web.api.events.count", lambda start: islice(count(start), 2))
     save_settings(agent._ctx.media.data, {"picture_hosts": PICTURE_HOST})
     made = Dashboard(
         agent,
-        BriefHost(agent),
+        ShortVideoSystem(agent),
         settings_service(agent),
         f"http://127.0.0.1:{listener.getsockname()[1]}",
         clock=lambda: NOW,
@@ -122,7 +120,7 @@ def with_unlisted_routes(document):
     return document | {"paths": document["paths"] | more["paths"], "components": {"schemas": schemas}}
 
 
-def sound_case(document, operation, own, anywhere):
+def valid_case(document, operation, own, anywhere):
     """What the operation requires, with values that are in the store."""
     described, known = document["paths"][operation.path][operation.method], anywhere | own
     parts = {"path": {}, "query": {}}
@@ -181,8 +179,9 @@ def operations_in(document, labels):
 
 
 @pytest.mark.parametrize("is_v1", [False, True], ids=["api and pages", "v1"])
+@pytest.mark.slow
 def test_no_request_gets_a_500(agent, dashboard, listener, tmp_path, monkeypatch, caplog, is_v1):
-    known, admin = stock(agent, tmp_path), Admin(agent, listener.getsockname()[1])
+    known, admin = populate(agent, tmp_path), Admin(agent, listener.getsockname()[1])
     labels = {route for route in ROUTES - {"HEAD /health"} if (" /v1/" in route) == is_v1}
     statuses, crashes, refused = defaultdict(Counter), [], {}
 
@@ -200,24 +199,24 @@ def test_no_request_gets_a_500(agent, dashboard, listener, tmp_path, monkeypatch
         caplog.clear()
         return answer
 
-    with fenced(monkeypatch, listener.getsockname(), tmp_path) as fence, requests.Session() as session:
+    with sandboxed(monkeypatch, listener.getsockname(), tmp_path) as sandbox, requests.Session() as session:
         session.trust_env = False
         served = session.get(f"{dashboard.url}/openapi.json", headers=admin.headers(""))
-        assert served.ok, (served.text, fence.trespasses)
+        assert served.ok, (served.text, sandbox.violations)
         document = with_unlisted_routes(served.json())
         for operation in operations_in(document, labels):
             own = known.get(operation.label, {})
-            if (answer := send(sound_case(document, operation, own, known[""]))).status_code >= 400:
+            if (answer := send(valid_case(document, operation, own, known[""]))).status_code >= 400:
                 refused[operation.label] = answer.text[:200]
             for case in generated_cases(operation, known[""] | own):
                 send(case)
 
     print(f"{len(statuses)} operations answered {dict(sum(statuses.values(), Counter()))}")
-    shut_out = {label for label, seen in statuses.items() if {401, 403, 429} & seen.keys()} - FOR_STRANGERS
+    denied = {label for label, seen in statuses.items() if {401, 403, 429} & seen.keys()} - PUBLIC_ROUTES
     refused.pop("POST /api/setup", None)  # There is a user already.
     refused.pop("POST /api/cameras/{camera}/trust", None)  # No certificate has changed.
     refused.pop("POST /api/storage/approve", None)  # No deletion waits.
     refused.pop("GET /certificate.crt", None)  # It is served without TLS.
-    faults = {"trespasses": fence.trespasses, "crashes": crashes, "refused": refused, "shut out": shut_out}
+    faults = {"trespasses": sandbox.violations, "crashes": crashes, "refused": refused, "shut out": denied}
     assert not any(faults.values()), pformat(faults, width=300)
     assert statuses.keys() == labels

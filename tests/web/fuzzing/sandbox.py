@@ -1,4 +1,4 @@
-"""Keeps generated input inside the test: fakes each outward step, and stops whatever gets past those."""
+"""Keeps generated input inside the test: fakes each network call, and blocks any other."""
 
 import io
 import os
@@ -20,29 +20,29 @@ from tests.support.mock_openai import cut_off_network
 CAMERA_URL = "rtsp://camera.invalid/main"
 PICTURE_HOST = "pictures.invalid:80"
 
-_OUTWARD = (
+_NETWORK_EVENTS = (
     *("socket.connect", "socket.sendto", "socket.sendmsg", "socket.getaddrinfo", "socket.getnameinfo"),
     *("socket.gethostbyname", "socket.gethostbyaddr", "subprocess.Popen", "os.system", "os.posix_spawn"),
 )
 _READS = ("os.listdir", "os.scandir")
 _WRITES = ("os.mkdir", "os.remove", "os.rename", "os.utime", "os.chmod", "shutil.rmtree", "sqlite3.connect")
 _CODE = (Path(__file__).parents[3], sys.prefix, sys.base_prefix, *zoneinfo.TZPATH)
-_standing = []
+_active = []
 
 
-class Trespass(RuntimeError):
+class SandboxViolation(RuntimeError):
     pass
 
 
-class Fence:
-    """Files are the business only of other threads than the test's own, which are the server's."""
+class Sandbox:
+    """Blocks network and file access with an audit hook. Files are checked only on the server's threads."""
 
     def __init__(self, address, folder):
-        self.trespasses = []
+        self.violations = []
         self._address, self._folder, self._tests_thread = address, folder, threading.current_thread()
 
     def check(self, event, arguments):
-        if event in _OUTWARD:
+        if event in _NETWORK_EVENTS:
             address = arguments[:2] if event == "socket.getaddrinfo" else arguments[-1]
             if address != self._address:
                 self.stop(event, address)
@@ -61,40 +61,40 @@ class Fence:
         if not any(real.is_relative_to(Path(root).resolve()) for root in roots):
             self.stop("write" if is_write else "read", str(path))
 
-    def stop(self, deed, target):
-        """It is noted too, since the product may catch the error."""
-        self.trespasses.append((deed, target))
-        raise Trespass(deed, target)
+    def stop(self, action, target):
+        """Records the violation before raising it, since the product may catch the error."""
+        self.violations.append((action, target))
+        raise SandboxViolation(action, target)
 
 
-sys.addaudithook(lambda event, arguments: _standing and _standing[0].check(event, arguments))
+sys.addaudithook(lambda event, arguments: _active and _active[0].check(event, arguments))
 
 
 @contextmanager
-def fenced(monkeypatch, address, folder):
+def sandboxed(monkeypatch, address, folder):
     """Nothing can be looked up or reached but `address`, and nothing but code is read outside `folder`."""
-    fence, open_media = Fence(address, folder), av.open
+    sandbox, open_media = Sandbox(address, folder), av.open
 
     def open_own_media(file, *arguments, **options):
         """FFmpeg opens files and connections by itself, where no audit hook sees it."""
         if isinstance(file, str | Path):
             if not (path := str(file).removeprefix("subfile:").removeprefix("file:")).startswith("/"):
-                fence.stop("av.open", path)
-            fence.check_path(path, is_write=True)
+                sandbox.stop("av.open", path)
+            sandbox.check_path(path, is_write=True)
         return open_media(file, *arguments, **options)
 
     monkeypatch.setattr(av, "open", open_own_media)
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    _standing.append(fence)
+    _active.append(sandbox)
     try:
-        yield fence
+        yield sandbox
     finally:
-        _standing.clear()
+        _active.clear()
 
 
-def fake_outward_steps(monkeypatch, folder):
-    """Discovery is the fake host's. A broker's address is only stored, since no MQTT client is started."""
+def fake_network_calls(monkeypatch, folder):
+    """`FakeSystem` fakes discovery. A broker's address is only stored, since no MQTT client is started."""
 
     def try_camera(spellings, pins):
         is_there, findings = spellings[0].url == CAMERA_URL, StreamInfo("h264", 64, 48, 5.0, None)

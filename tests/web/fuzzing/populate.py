@@ -1,4 +1,4 @@
-"""Fills a store with some of everything, and says which values will find it."""
+"""Fills a database with some of everything, and returns valid values for each route."""
 
 from datetime import timedelta
 
@@ -11,20 +11,20 @@ from tests.agent.live import write_segment
 from tests.gatepost.fakes import write_video
 from tests.support.mock_openai import ELSEWHERE
 from tests.web.conftest import PASSWORD, ZONE
-from tests.web.fuzzing.fence import CAMERA_URL, PICTURE_HOST
+from tests.web.fuzzing.sandbox import CAMERA_URL, PICTURE_HOST
 
 RULE = "tell me if a person comes"
 PICTURE = {"type": "image_url", "image_url": {"url": f"http://{PICTURE_HOST}/a.jpg"}}
 
 
-def stock(agent, folder):
+def populate(agent, folder):
     """Returns values by the name of their field: for any operation under "", and then for single ones."""
     CameraRegistry(folder / "data").put(porch := CameraConfig(name="porch", url=CAMERA_URL))
     CameraRegistry(folder / "data").put(CameraConfig(name="gate", url=CAMERA_URL))
     CameraRegistry(folder / "data").put(CameraConfig(name="shed", url=CAMERA_URL))
-    (upkeep := RetentionService(agent._ctx, lambda: RetentionLimits(min_free_bytes=0))).run()
+    (retention := RetentionService(agent._ctx, lambda: RetentionLimits(min_free_bytes=0))).run()
     write_segment(folder / "data", 0, camera=porch)
-    upkeep.run()
+    retention.run()
     video = write_video(folder / "yard.mp4", "red", "green", "blue")
     first, second, _ = agent.analyze(video, camera="yard", start=START).events
     agent.users.add("owner", PASSWORD, "admin")
