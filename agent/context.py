@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import tzinfo
 
 from agent.db.database import Database
@@ -17,40 +17,39 @@ from camera.names import camera_key
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class UnstoredStatus:
-    """Under `serve`, `read` gives the cameras' state from memory while the store's copy is out of date."""
-
-    read: Callable[[], list[CameraStatus]] = list
-
-
 @dataclass(frozen=True, slots=True)
 class AppContext:
+    """The database, media folder, camera settings, time zone and clock. `Agent` creates the only one."""
+
     database: Database
     media: MediaFolder
     registry: CameraRegistry
     get_zone: ZoneSource
     clock: Clock
-    unstored_status: UnstoredStatus = field(default_factory=UnstoredStatus)
+    buffered_status: Callable[[], list[CameraStatus]] = list
+    """Under `serve`, returns the cameras' status from memory while the stored status is out of date."""
 
     @property
     def zone(self) -> tzinfo:
-        """The site's time zone now. Do not keep it, since the owner may change it."""
+        """The current time zone. Do not keep it, because the owner may change it."""
         return self.get_zone()
 
     def camera_configs(self) -> dict[str, CameraConfig]:
-        """The roster, by key."""
+        """Returns the cameras in `cameras.json`, by key."""
         try:
             return {camera.key: camera for camera in self.registry.cameras()}
         except CameraConfigError as error:
             raise StoreError(str(error)) from error
 
     def events_only_keys(self) -> set[str]:
-        """While the roster cannot be read there are none, which keeps more and lets retention go on."""
+        """Returns the cameras that keep only events.
+
+        If the file is unreadable there are none, which keeps more.
+        """
         try:
             return {key for key, config in self.camera_configs().items() if config.record == "events"}
         except StoreError as error:
-            log.debug("Taking every camera for continuous: %s", error)
+            log.debug("Treating every camera as recording continuously: %s", error)
             return set()
 
     def camera_config(self, name: str) -> CameraConfig | None:

@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PlainSerialize
 
 from camera.types import Label
 
-# Pydantic would write UTC as "Z"; scripts are promised an offset.
+# Pydantic would write UTC as "Z", but the API documents a numeric offset.
 Timestamp = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat, return_type=str, when_used="json")]
 StartSource = Literal["given", "metadata", "name", "date", "modified"]
 START_NOTES: dict[str, str] = {
@@ -23,6 +23,8 @@ GapReason = Literal[
 
 
 class Result(BaseModel):
+    """The base of every immutable model that the agent returns."""
+
     model_config = ConfigDict(frozen=True)
 
 
@@ -32,7 +34,7 @@ class Window(Result):
 
 
 class ZoneVisitInfo(Result):
-    """One spell in a zone."""
+    """The time that a track spent in a zone."""
 
     zone: str
     start: Timestamp
@@ -63,14 +65,16 @@ class Event(Result):
     tracks: list[Track]
     described_by: Literal["model", "tracks"]
     clip: Window | None
-    """The span that the clip covers, padding included; None if there is no footage of it."""
+    """The span that the clip covers, padding included, or None if there is no footage."""
     ongoing: bool = False
     protected: bool = False
     start_note: str | None = None
-    """For an imported event whose time is only a guess: why, and what to do."""
+    """If an imported event's time is a guess: why, and how to correct it."""
 
 
 class Recording(Result):
+    """An imported video file."""
+
     file: str
     camera: str
     start: Timestamp
@@ -81,25 +85,27 @@ class Recording(Result):
     start_source: StartSource
     already_analysed: bool
     start_note: str | None = None
-    """If the start is only a guess: why, and what to do."""
+    """If the start is a guess: why, and how to correct it."""
 
 
 class ImportResult(Result):
+    """What importing one file found."""
+
     recording: Recording
     events: list[Event]
     """Oldest first. The first and the last may also be in the files before and after."""
     removed_event_ids: list[int] = []
-    """Of stored events that this file has joined to an earlier one."""
+    """The stored events that this file caused to be merged into an earlier event."""
 
 
 class Progress(Result):
-    """How far a stage has come: in seconds of video for "watch", characters for "write", or else events."""
+    """A stage's progress, in seconds of video for "watch", characters for "write", and otherwise events."""
 
     stage: Stage
     done: float
     total: float | None
     text: str = ""
-    """For "write", all of the answer so far."""
+    """For "write", the answer so far."""
 
 
 class Match(Result):
@@ -115,10 +121,12 @@ class Matches(Result):
     window: Window | None = None
     """The time to which the search was narrowed, if any."""
     cameras: list[str] = []
-    """Likewise."""
+    """The cameras to which the search was narrowed, if any."""
 
 
 class Gap(Result):
+    """A span that a camera did not watch or record."""
+
     camera: str
     start: Timestamp
     end: Timestamp
@@ -126,6 +134,8 @@ class Gap(Result):
 
 
 class Evidence(Match):
+    """An event that an answer cites."""
+
     status: Literal["tracked", "confirmed", "possible"]
 
 
@@ -150,11 +160,13 @@ class Answer(Result):
     figures: list[Figure] = []
     seconds: float | None = None
     backlog: int = 0
-    """Events in the window that the models have yet to index or describe."""
+    """The number of events in the window that the models have not indexed or described yet."""
     notes: list[str] = []
 
 
 class LookResult(Result):
+    """The answer to a yes/no question about one image."""
+
     answer: bool | None
     probability: float
     basis: str
@@ -164,11 +176,11 @@ class NamedObject(Result):
     name: str
     label: Label
     event_ids: list[int]
-    """Those that its examples came from. They may have been removed since."""
+    """The events that its reference images came from. They may have been removed since."""
 
 
 class JobBacklog(Result):
-    """Model jobs that are still owed, and those that have run out of attempts."""
+    """The model jobs that are pending, and those that have run out of attempts."""
 
     pending: int
     failed: int
@@ -176,7 +188,7 @@ class JobBacklog(Result):
 
 
 class CameraStatus(Result):
-    """A camera of the roster. Unless `serve` is running, it is not online."""
+    """The status of a configured camera. It is never online unless `serve` is running."""
 
     name: str
     online: bool
@@ -185,11 +197,11 @@ class CameraStatus(Result):
     decoding: Literal["all", "keyframes"] | None
     last_seen: Timestamp | None
     faults: list[str]
-    """One line for each thing that is wrong, or fallback that is in use."""
+    """One line for each error, and for each fallback that is in use."""
 
 
 class Export(Result):
-    """Also the content of `record_file`, which lies beside the video."""
+    """An exported video. This is also the content of `record_file`, which is written beside it."""
 
     file: str
     record_file: str
@@ -198,7 +210,7 @@ class Export(Result):
     start: Timestamp
     end: Timestamp
     gaps: list[Window]
-    """The parts of the span asked for that have no footage."""
+    """The parts of the requested span that have no footage."""
     event_id: int | None
     privacy_masks: list[str]
 
@@ -213,9 +225,9 @@ class ReindexResult(Result):
 
 class StorageSummary(Result):
     used_bytes: int
-    """By the recordings and events that the store knows."""
+    """The size of the recordings and events that are in the database."""
     free_bytes: int | None
     daily_bytes: int = 0
-    """What a day adds, at the rate at which the last was recorded."""
+    """The growth per day, at the rate of the last day of recording."""
     faults: list[str]
-    """Each is one line that ends with its remedy."""
+    """One line for each problem, ending with its remedy."""

@@ -19,10 +19,9 @@ from agent.auth.service import KnownClients, TokenService, UserService
 from agent.browsing.service import BrowsingService
 from agent.cameras.service import CameraService
 from agent.context import AppContext
-from agent.db import events
 from agent.db.cameras import camera_names, find_camera
 from agent.db.database import Database
-from agent.db.events import event_row, newest_events, older_than, write_sidecar
+from agent.db.events import backlog, event_row, newest_events, older_than, write_sidecar
 from agent.db.media_folder import MediaFolder
 from agent.db.tables import EventRow, JobKind
 from agent.health.checks import clock_problems, media_problems
@@ -31,7 +30,7 @@ from agent.inference.engines import EngineRegistry, engine_problems
 from agent.inference.requests import InferenceClient, Priority
 from agent.inference.router import InferenceRouter
 from agent.ingest.importer import FramePipeline, Importer, ImportRequest
-from agent.ingest.live import LiveIntervals, run_live, stored_camera_problems
+from agent.ingest.live import LiveIngest, LiveIntervals, stored_camera_problems
 from agent.ingest.live_writer import ReportBuffer
 from agent.ingest.path_hints import PathHints
 from agent.ingest.uploads import UploadService
@@ -61,7 +60,7 @@ from agent.schemas import (
     ReindexResult,
     StorageSummary,
 )
-from agent.search import service
+from agent.search import service as search
 from agent.search.service import SearchFilters
 from agent.times import Clock, ZoneSource, system_clock
 from agent.validation import (
@@ -77,142 +76,19 @@ from agent.vision.vqa import YesNoScorer, answer_question
 from camera.config import CameraRegistry
 from camera.layout import Layout
 
-# MERGED
-# The part of the facade that needs no model and starts no thread: what is stored, and its footage.
+SAVE_LAST_USED_INTERVAL_S = 300.0
 
 
-class Archive:
-    """Safe to share between threads. Results are in `zone`, and so is any time given without an offset.
+class Agent:
+    """Builds the agent's parts, and validates the input of the calls that it passes on to them.
 
-    With `write=True` it takes the data folder's lock (or raises `FolderBusy`), makes the folder and
-    migrates the store. Without, it needs no lock, and a fresh folder reads as empty.
-    """
+    It is thread-safe. Times in results are in `zone`, and so is any time that is given without an offset.
 
-    def __init__(
-        self, data: Path, get_zone: ZoneSource, clock: Clock, *, write: bool, database_url: str | None
-    ) -> None:
-        self._clock = clock
-        self._database = Database(data, write=write, url=database_url)
-        self._ctx = AppContext(self._database, MediaFolder(data), CameraRegistry(data), get_zone, clock)
-        self._library = MediaService(self._ctx)
-        self.browsing = BrowsingService(self._ctx)
-        self.downloads = ExportCache(self._ctx, self._library)
+    With `write=True` it takes the data folder's lock (or raises `FolderBusy`), creates the folder and
+    migrates the database. Otherwise it takes no lock, and a new folder reads as empty.
 
-    @property
-    def zone(self) -> tzinfo:
-        """The site's time zone now."""
-        return self._ctx.zone
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Closes the store and lets go of the lock."""
-        self._database.close()
-
-    def camera_names(self) -> list[str]:
-        with self._database.read() as session:
-            return list(camera_names(session).values())
-
-    def events(
-        self, *, camera: str | None = None, limit: int | None = None, before: int | None = None
-    ) -> list[Event]:
-        """Newest first. `before` is the id of the last event of the previous page."""
-        limit = None if limit is None else validate_limit(limit)
-        with self._database.read() as session:
-            conditions = [] if before is None else [older_than(event_row(session, before))]
-            if camera is not None:
-                if (found := find_camera(session, camera)) is None:
-                    return []
-                conditions.append(col(EventRow.camera_id) == found.id)
-            return newest_events(session, self.zone, *conditions, limit=limit)
-
-    def event(self, event_id: int) -> Event:
-        """Raises `NotFound`, as do `snapshot_path` and `clip_path`."""
-        with self._database.read() as session:
-            return newest_events(session, self.zone, col(EventRow.id) == event_row(session, event_id).id)[0]
-
-    def snapshot_path(self, event_id: int) -> Path:
-        return self._library.snapshot_path(event_id)
-
-    def clip_path(self, event_id: int) -> Path:
-        """A live event's clip is made on demand. It begins at the event's `clip.start`."""
-        return self._library.clip_path(event_id)
-
-    def span_path(self, camera: str, start: datetime, end: datetime) -> Path:
-        """Up to an hour of a live camera's recording, as a browser plays it. `NotFound` if there is none."""
-        return self._library.span_path(camera, validate_span(start, end, self.zone))
-
-    def export(
-        self, camera: str, start: datetime, end: datetime, target: Path, *, overwrite: bool = False
-    ) -> Export:
-        return self._library.export(camera, validate_span(start, end, self.zone), target, overwrite)
-
-    def export_event(self, event_id: int, target: Path, *, overwrite: bool = False) -> Export:
-        return self._library.export_event(event_id, target, overwrite)
-
-    def protect(self, event_id: int, on: bool) -> Event:
-        """Retention never removes a protected event, or its footage."""
-        with self._database.write() as session:
-            event = event_row(session, event_id)
-            event.is_protected = on
-            write_sidecar(session, self._ctx.media, event)
-        return self.event(event_id)
-
-    def reindex(self, *, forget_missing: bool = False) -> ReindexResult:
-        """Refuses a media folder that looks unmounted, unless told to forget what it held."""
-        return reindex(self._ctx, forget_missing=forget_missing)
-
-    def camera_status(self) -> list[CameraStatus]:
-        return status.camera_status(self._ctx)
-
-    def gaps(
-        self, *, camera: str | None = None, start: datetime | None = None, end: datetime | None = None
-    ) -> list[Gap]:
-        """Oldest first. Of every camera that has been live, unless one is named."""
-        start, end = (at and validate_time(at, self.zone) for at in (start, end))
-        return status.list_gaps(self._ctx, camera, start, end)
-
-    def storage(self) -> StorageSummary:
-        return status.storage_summary(self._ctx)
-
-    def storage_report(self, limits: RetentionLimits | None = None) -> StorageReport:
-        """How long footage fits, what waits and what was removed. `limits` default to the last applied."""
-        return storage_report(self._ctx, limits)
-
-    def approve_deletion(self, waiting_id: str | None = None) -> WaitingDeletion:
-        """Raises `BadInput` if nothing waits, or if what waits no longer has this id."""
-        return approve_deletion(self._ctx, waiting_id)
-
-    def names(self) -> list[NamedObject]:
-        with self._database.read() as session:
-            return service.list_names(session)
-
-    def add_name(self, name: str, event_id: int, track: int | None = None) -> NamedObject:
-        """`track` counts from 1, in the order of the event's tracks."""
-        return service.give_name(self._ctx, name, event_id, track)
-
-    def remove_name(self, name: str) -> None:
-        with self._database.write() as session:
-            service.forget_name(session, name)
-
-    def backlog(self) -> JobBacklog:
-        with self._database.read() as session:
-            return events.backlog(session)
-
-
-# MERGED
-# The one facade that the command line and the web use.
-
-
-class Agent(Archive):
-    """Adds all that needs a model, a rule or a thread.
-
-    `new_watcher` is called once for each file that has to be watched, and never otherwise.
-    `room_for_jobs` says how many model jobs the executor can take at once, if that is not always one.
+    `new_pipeline` is called once for each file that has to be analysed. `job_slots` returns how many model
+    jobs `inference` can run at once, if that is not always one.
     """
 
     def __init__(
@@ -228,32 +104,156 @@ class Agent(Archive):
         database_url: str | None = None,
         job_slots: Callable[[], int] | None = None,
     ) -> None:
-        super().__init__(data, get_zone, clock, write=write, database_url=database_url)
+        self._live: LiveIngest | None = None
+        self._database = Database(data, write=write, url=database_url)
+        self._ctx = ctx = AppContext(
+            self._database, MediaFolder(data), CameraRegistry(data), get_zone, clock, self._buffered_status
+        )
+
         self.engines = EngineRegistry(data, get_zone, clock)
-        self._executor, self._executor_for = (
-            inference,
-            InferenceRouter(self.engines, inference, clock).inference,
-        )
+        self._builtin_inference = inference
+        self._inference_for = InferenceRouter(self.engines, inference, clock).inference
+        self._live_vision = eyes
         self._jobs = JobRunner(
-            self._database, JobHandlers(self._ctx, self._executor_for("describe")), clock, job_slots
+            ctx.database, JobHandlers(ctx, self._inference_for("describe")), clock, job_slots
         )
-        self._importer = Importer(self._ctx, self._jobs, new_pipeline)
-        self._eyes = eyes
-        self._is_live = False
-        self.schedules = ScheduleService(self._ctx, self._executor_for("review"), eyes)
-        self.rules = RuleService(self._ctx, self._executor_for("check"), self.schedules.reschedule)
-        self.alerts = AlertService(self._ctx)
-        self.destinations = DestinationService(self._ctx)
-        self.users, self.tokens = UserService(self._ctx), TokenService(self._ctx)
-        self.known_clients = KnownClients(self._ctx)
-        self.cameras = CameraService(self._ctx, self.tokens)
-        self.uploads = UploadService(self._ctx, self._importer)
-        self.health = self._with_checks(HealthMonitor(get_zone, clock))
-        self.health.set_cameras(self.camera_status)
-        self.health.set_check("cameras", lambda: stored_camera_problems(self._ctx), is_slow=True)
-        self._desk = QuestionService(self._ctx, self._executor_for("ask"), eyes, self.rules)
+
+        self._importer = Importer(ctx, self._jobs, new_pipeline)
+        self.uploads = UploadService(ctx, self._importer)
+        self._library = MediaService(ctx)
+        self.downloads = ExportCache(ctx, self._library)
+        self.browsing = BrowsingService(ctx)
+
+        self.schedules = ScheduleService(ctx, self._inference_for("review"), eyes)
+        self.rules = RuleService(ctx, self._inference_for("check"), self.schedules.reschedule)
+        self.alerts = AlertService(ctx)
+        self.destinations = DestinationService(ctx)
+        self._questions = QuestionService(ctx, self._inference_for("ask"), eyes, self.rules)
+
+        self.users = UserService(ctx)
+        self.tokens = TokenService(ctx)
+        self.known_clients = KnownClients(ctx)
+        self.cameras = CameraService(ctx, self.tokens)
+
+        self._stored_health = self._with_checks(HealthMonitor(get_zone, clock))
+        self._stored_health.set_cameras(self.camera_status)
+        self._stored_health.set_check("cameras", lambda: stored_camera_problems(ctx), is_slow=True)
         if write:
             self.cameras.finish_renames()
+
+    @property
+    def health(self) -> HealthMonitor:
+        """The running monitor during `live`, and otherwise one that reads what `serve` last stored."""
+        live = self._live
+        return live.monitor if live else self._stored_health
+
+    @property
+    def zone(self) -> tzinfo:
+        """The current time zone."""
+        return self._ctx.zone
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the database and releases the lock."""
+        self._database.close()
+
+    def camera_names(self) -> list[str]:
+        with self._database.read() as session:
+            return list(camera_names(session).values())
+
+    def events(
+        self, *, camera: str | None = None, limit: int | None = None, before: int | None = None
+    ) -> list[Event]:
+        """Lists events, newest first. `before` is the id of the last event of the previous page."""
+        limit = None if limit is None else validate_limit(limit)
+        with self._database.read() as session:
+            conditions = [] if before is None else [older_than(event_row(session, before))]
+            if camera is not None:
+                if (found := find_camera(session, camera)) is None:
+                    return []
+                conditions.append(col(EventRow.camera_id) == found.id)
+            return newest_events(session, self.zone, *conditions, limit=limit)
+
+    def event(self, event_id: int) -> Event:
+        """Returns an event. It raises `NotFound`, as do `snapshot_path` and `clip_path`."""
+        with self._database.read() as session:
+            return newest_events(session, self.zone, col(EventRow.id) == event_row(session, event_id).id)[0]
+
+    def snapshot_path(self, event_id: int) -> Path:
+        return self._library.snapshot_path(event_id)
+
+    def clip_path(self, event_id: int) -> Path:
+        """Returns an event's clip, which begins at its `clip.start`. A live event's is made on demand."""
+        return self._library.clip_path(event_id)
+
+    def span_path(self, camera: str, start: datetime, end: datetime) -> Path:
+        """Returns up to an hour of a camera's recording for a browser to play, or raises `NotFound`."""
+        return self._library.span_path(camera, validate_span(start, end, self.zone))
+
+    def export(
+        self, camera: str, start: datetime, end: datetime, target: Path, *, overwrite: bool = False
+    ) -> Export:
+        return self._library.export(camera, validate_span(start, end, self.zone), target, overwrite)
+
+    def export_event(self, event_id: int, target: Path, *, overwrite: bool = False) -> Export:
+        return self._library.export_event(event_id, target, overwrite)
+
+    def protect(self, event_id: int, on: bool) -> Event:
+        """Sets whether an event is protected. Retention never removes a protected event or its footage."""
+        with self._database.write() as session:
+            event = event_row(session, event_id)
+            event.is_protected = on
+            write_sidecar(session, self._ctx.media, event)
+        return self.event(event_id)
+
+    def reindex(self, *, forget_missing: bool = False) -> ReindexResult:
+        """Rebuilds rows from files.
+
+        It refuses a media folder that looks unmounted, unless `forget_missing`.
+        """
+        return reindex(self._ctx, forget_missing=forget_missing)
+
+    def camera_status(self) -> list[CameraStatus]:
+        return status.camera_status(self._ctx)
+
+    def gaps(
+        self, *, camera: str | None = None, start: datetime | None = None, end: datetime | None = None
+    ) -> list[Gap]:
+        """Lists the gaps of one camera, or of all that have been live, oldest first."""
+        start, end = (at and validate_time(at, self.zone) for at in (start, end))
+        return status.list_gaps(self._ctx, camera, start, end)
+
+    def storage(self) -> StorageSummary:
+        return status.storage_summary(self._ctx)
+
+    def storage_report(self, limits: RetentionLimits | None = None) -> StorageReport:
+        """Reports on storage and retention. `limits` default to those that were last applied."""
+        return storage_report(self._ctx, limits)
+
+    def approve_deletion(self, waiting_id: str | None = None) -> WaitingDeletion:
+        """Approves the waiting deletion. Raises `BadInput` if there is none, or if its id has changed."""
+        return approve_deletion(self._ctx, waiting_id)
+
+    def names(self) -> list[NamedObject]:
+        with self._database.read() as session:
+            return search.list_names(session)
+
+    def add_name(self, name: str, event_id: int, track: int | None = None) -> NamedObject:
+        """Names the object of one track. `track` counts from 1, in the order of the event's tracks."""
+        return search.give_name(self._ctx, name, event_id, track)
+
+    def remove_name(self, name: str) -> None:
+        with self._database.write() as session:
+            search.forget_name(session, name)
+
+    def backlog(self) -> JobBacklog:
+        with self._database.read() as session:
+            return backlog(session)
 
     def analyze(
         self,
@@ -278,23 +278,25 @@ class Agent(Archive):
             hints=hints,
             progress=progress or (lambda _: None),
         )
-        analysis = self._importer.run(request)
+        result = self._importer.run(request)
         RuleEngine(self._ctx).evaluate_pending()
-        # Under `serve`, its own thread checks worded conditions, and this need not wait.
-        if describe and not self._is_live:
-            for _ in ConditionVerifier(self._ctx, self._executor_for("check")).steps(only_history=True):
+        # Under `serve`, another thread verifies the rules' VLM conditions.
+        if describe and self._live is None:
+            for _ in ConditionVerifier(self._ctx, self._inference_for("check")).steps(only_history=True):
                 request.progress(Progress(stage="describe", done=0, total=None))
-        return analysis
+        return result
 
     def search(self, text: str, *, limit: int = 10, filters: SearchFilters | None = None) -> Matches:
-        """Cameras, zones and days that the text names are filters too."""
+        """Searches events by text. Cameras, zones and days that the text names become filters."""
         text, limit = validate_text(text, "search"), validate_limit(limit)
-        return service.search_by_text(self._ctx, self._executor, text, filters or SearchFilters(), limit)
+        return search.search_by_text(
+            self._ctx, self._builtin_inference, text, filters or SearchFilters(), limit
+        )
 
     def similar(self, like: int | bytes, *, limit: int = 10, filters: SearchFilters | None = None) -> Matches:
-        """To an event, by its id, or to an encoded picture."""
-        return service.search_by_example(
-            self._ctx, self._executor, like, filters or SearchFilters(), validate_limit(limit)
+        """Finds the events that look like an event, given by its id, or like an encoded image."""
+        return search.search_by_example(
+            self._ctx, self._builtin_inference, like, filters or SearchFilters(), validate_limit(limit)
         )
 
     def ask(
@@ -305,24 +307,27 @@ class Agent(Archive):
         conversation: str | None = None,
         manner: AskOptions | None = None,
     ) -> Answer:
-        """A conversation has any id that the caller likes. It is stored, so it needs `write=True`."""
-        text, now = validate_text(text, "question"), validate_time(now or self._clock(), self.zone)
+        """Answers a question. `conversation` is any id of the caller's choice, and needs `write=True`."""
+        text, now = validate_text(text, "question"), validate_time(now or self._ctx.clock(), self.zone)
         conversation = None if conversation is None else validate_text(conversation, "conversation's id")
-        return self._desk.ask(text, now, conversation, manner or AskOptions())
+        return self._questions.ask(text, now, conversation, manner or AskOptions())
 
     def look(self, path: Path, question: str, at_s: float) -> LookResult:
-        """A yes/no question about one moment of a video, or about a picture. The store is not used."""
+        """Answers a yes/no question about an image, or one moment of a video.
+
+        It does not use the database.
+        """
         question = validate_yes_no_question(question)
-        scene = scene_in_file(path, at_s, self._eyes.new_detector)
+        scene = scene_in_file(path, at_s, self._live_vision.new_detector)
         verdict = answer_question(
-            scene, question, YesNoScorer(self._executor_for("ask"), Priority.INTERACTIVE)
+            scene, question, YesNoScorer(self._inference_for("ask"), Priority.INTERACTIVE)
         )
         return LookResult(
             answer=verdict.answer, probability=round(verdict.probability, 3), basis=verdict.basis
         )
 
     def running_jobs(self, stop: threading.Event | None = None) -> AbstractContextManager[None]:
-        """Drains the backlog in a thread for as long as the `with` block lasts, or until `stop` is set."""
+        """Runs queued model jobs in a thread, until the `with` block ends or `stop` is set."""
         self._database.require_writer()
         return self._jobs.in_background(stop or threading.Event())
 
@@ -330,49 +335,59 @@ class Agent(Archive):
     def live(
         self,
         get_limits: Callable[[], RetentionLimits],
-        pace: LiveIntervals | None = None,
+        intervals: LiveIntervals | None = None,
         *,
         link: str | None = None,
         faults: FaultAlerts | None = None,
     ) -> Iterator[ReportBuffer]:
-        """Stores reports, raises and sends alerts, runs schedules and retention, and imports from folders.
+        """Runs `serve`'s threads until the block ends, and yields the buffer for the cameras' reports.
 
-        `link` is the dashboard's address, for messages. `faults` is running already, if it is given.
+        The threads store reports, raise and send alerts, run schedules and retention, and import uploads and
+        watched folders. `link` is the dashboard's address, for notifications. `faults`, if given, is already
+        running.
         """
         self._database.require_writer()
-        site, upkeep, stored_health = self._ctx, RetentionService(self._ctx, get_limits), self.health
-        self._is_live = True
+        ctx = self._ctx
+        retention = RetentionService(ctx, get_limits)
         try:
             with ExitStack() as stack:
-                faults = faults or stack.enter_context(
-                    FaultAlerts(site.media.data, site.get_zone, site.clock).running()
+                if faults is None:
+                    faults = stack.enter_context(
+                        FaultAlerts(ctx.media.data, ctx.get_zone, ctx.clock).running()
+                    )
+                stack.enter_context(faults.storing_in(ctx))
+                monitor = self._with_checks(faults.monitor)
+                on_stored = stack.enter_context(run_alerts(ctx, self._inference_for, link, monitor))
+                self._live = LiveIngest(
+                    ctx, self._importer, retention, intervals or LiveIntervals(), on_stored, monitor
                 )
-                stack.enter_context(faults.storing_in(site))
-                self.health = self._with_checks(faults.monitor)
-                on_stored = stack.enter_context(run_alerts(site, self._executor_for, link, self.health))
-                stack.enter_context(self.schedules.running(upkeep.run))
+                stack.enter_context(self.schedules.running(retention.run))
                 stack.enter_context(self.uploads.importing(get_limits))
-                noting = WorkerLoop("noting logins", self.tokens.save_last_used, 300)
-                stack.enter_context(noting.running(threading.Event(), self.tokens.save_last_used))
-                yield stack.enter_context(
-                    run_live(site, self._importer, upkeep, pace or LiveIntervals(), on_stored, self.health)
+                saving = WorkerLoop(
+                    "saving login times", self.tokens.save_last_used, SAVE_LAST_USED_INTERVAL_S
                 )
+                stack.enter_context(saving.running(threading.Event(), last=self.tokens.save_last_used))
+                yield stack.enter_context(self._live.running())
         finally:
-            self._is_live, self.health = False, stored_health
+            self._live = None
+
+    def _buffered_status(self) -> list[CameraStatus]:
+        live = self._live
+        return live.buffered_status() if live else []
 
     def _with_checks(self, monitor: HealthMonitor) -> HealthMonitor:
-        """Adds the checks that any process can make."""
-        site = self._ctx
+        """Adds the health checks that any process can run."""
+        ctx = self._ctx
 
-        def backlog() -> list[Problem]:
-            with site.database.read() as session:
-                return list(backlog_problems(session, site.clock()))
+        def check_backlog() -> list[Problem]:
+            with ctx.database.read() as session:
+                return list(backlog_problems(session, ctx.clock()))
 
         checks: dict[str, HealthCheck] = {
-            "clock": lambda: clock_problems(site.media.data, system_clock().astimezone(site.zone)),
-            "media folder": lambda: media_problems(site),
-            "retention": lambda: storage_problems(site),
-            "backlog": backlog,
+            "clock": lambda: clock_problems(ctx.media.data, system_clock().astimezone(ctx.zone)),
+            "media folder": lambda: media_problems(ctx),
+            "retention": lambda: storage_problems(ctx),
+            "backlog": check_backlog,
             "destinations": self.destinations.problems,
             "schedules": lambda: schedule_problems(self.schedules.all()),
             "other engines": lambda: engine_problems(self.engines),

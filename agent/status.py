@@ -164,7 +164,7 @@ def camera_status(ctx: AppContext) -> list[CameraStatus]:
 
     If `serve` has a newer heartbeat that it cannot store, that one is used.
     """
-    unstored = {camera.name: camera for camera in ctx.unstored_status.read()}
+    unstored = {camera.name: camera for camera in ctx.buffered_status()}
     with ctx.database.read() as session:
         rows = live_cameras(session)
         names = [config.name for config in ctx.camera_configs().values()]

@@ -17,7 +17,7 @@ from agent.db.media_marker import MediaState, require_media
 from agent.db.tables import FolderFileRow, JobKind
 from agent.errors import BadInput, StoreError
 from agent.health.checks import camera_problems
-from agent.health.report import STARTING, HealthMonitor, Problem, sentence
+from agent.health.report import STARTING, HealthMonitor, Problem
 from agent.ingest.importer import Importer, ImportRequest
 from agent.ingest.live_writer import CameraUptime, LiveWriter, ReportBuffer
 from agent.ingest.path_hints import PathHints, find_hints
@@ -31,6 +31,7 @@ from camera.config import CameraConfig
 from camera.recording.connection import CONNECTING
 from camera.types import HEARTBEAT_S
 from camera.video import VideoError, find_videos
+from common.text import as_sentence
 
 log = logging.getLogger(__name__)
 
@@ -206,7 +207,7 @@ class LiveHealth:
                 kind="settings_unreadable",
                 level="error",
                 summary="The cameras' settings cannot be read",
-                detail=sentence(message),
+                detail=as_sentence(message),
                 remedy="Correct cameras.json in the data folder, or restore it from a backup.",
             )
         uptimes, configs, overloaded = self._buffer.unstored()[1], self._writer.cameras(), []
@@ -271,13 +272,13 @@ class LiveHealth:
 def store_problems(writing: WorkerLoop) -> Iterator[Problem]:
     """Reports a full, locked or unreachable database, which `writing` finds when it stores a heartbeat."""
     if writing.since_success_s > STALE_AFTER.total_seconds():
-        cause = sentence(writing.failure or "it is not answering")
+        cause = as_sentence(writing.failure or "it is not answering")
         yield Problem(
             component="store",
             kind="store_unwritable",
             level="error",
             summary="The database cannot be written",
-            detail=f"Events and their alerts are delayed. {cause}",
+            detail=f"Events and their alerts are held up. {cause}",
             remedy="Make room on the data folder's disk, close any program that has the database open, "
             "or start the database server.",
         )
@@ -309,46 +310,61 @@ class LiveIntervals:
     """How long a file in a watched folder must stay unchanged before it is imported."""
 
 
-@contextmanager
-def run_live(
-    ctx: AppContext,
-    importer: Importer,
-    retention: RetentionService,
-    intervals: LiveIntervals,
-    on_stored: Callable[[], None],
-    monitor: HealthMonitor,
-) -> Iterator[ReportBuffer]:
-    _check_media(ctx)
-    stop = threading.Event()
-    folders = FolderWatcher(ctx, importer, stop, intervals.folder_settle_s)
+class LiveIngest:
+    """The threads that store live reports, import from watched folders and apply retention.
 
-    def write() -> None:
-        writer.write()
-        on_stored()
+    `on_stored` is called after each write. Their health checks are added to `monitor`.
+    """
 
-    writing = WorkerLoop("storing events", write, intervals.heartbeat_s)
-    buffer = ReportBuffer(on_event=writing.wake)
-    writer: LiveWriter = LiveWriter(ctx, buffer, folders.errors, intervals.heartbeat_s)
-    polling = WorkerLoop("watching folders", folders.poll, intervals.folder_poll_s)
-    retaining = WorkerLoop("retention", retention.run, intervals.retention_s)
-    health = LiveHealth(ctx, buffer, writer, folders.errors)
-    monitor.set_cameras(health.cameras)
-    monitor.set_check("cameras", health.problems, is_slow=False)
-    monitor.set_check("database", lambda: store_problems(writing), is_slow=False)
-    monitor.set_check("watched folders", lambda: refused_file_problems(ctx), is_slow=True)
-    monitor.set_check("retention", retention.problems, is_slow=False)
-    monitor.watch_loop(polling, "cameras", "error")
-    monitor.watch_loop(retaining, "disk", "warning")
-    ctx.unstored_status.read = lambda: health.cameras() if writing.since_success_s > STORE_LATE_S else []
-    try:
+    def __init__(
+        self,
+        ctx: AppContext,
+        importer: Importer,
+        retention: RetentionService,
+        intervals: LiveIntervals,
+        on_stored: Callable[[], None],
+        monitor: HealthMonitor,
+    ) -> None:
+        self.monitor = monitor
+        self._ctx, self._retention, self._on_stored = ctx, retention, on_stored
+        self._stop = threading.Event()
+        folders = FolderWatcher(ctx, importer, self._stop, intervals.folder_settle_s)
+        self._write_loop = WorkerLoop("storing events", self._write, intervals.heartbeat_s)
+        self._folder_loop = WorkerLoop("watching folders", folders.poll, intervals.folder_poll_s)
+        self._retention_loop = WorkerLoop("retention", retention.run, intervals.retention_s)
+        self._buffer = ReportBuffer(on_event=self._write_loop.wake)
+        self._writer = LiveWriter(ctx, self._buffer, folders.errors, intervals.heartbeat_s)
+        self._health = LiveHealth(ctx, self._buffer, self._writer, folders.errors)
+
+    @contextmanager
+    def running(self) -> Iterator[ReportBuffer]:
+        """Runs the threads until the block ends. Yields the buffer that takes the cameras' reports."""
+        _check_media(self._ctx)
+        self._add_health_checks()
         with (
-            polling.running(stop),
-            retaining.running(stop, last=retention.close),
-            writing.running(stop, last=lambda: writer.write(is_last=True)),
+            self._folder_loop.running(self._stop),
+            self._retention_loop.running(self._stop, last=self._retention.close),
+            self._write_loop.running(self._stop, last=lambda: self._writer.write(is_last=True)),
         ):
-            yield buffer
-    finally:
-        ctx.unstored_status.read = list
+            yield self._buffer
+
+    def buffered_status(self) -> list[CameraStatus]:
+        """Returns the cameras' status from memory if the stored one is out of date, and otherwise nothing."""
+        return self._health.cameras() if self._write_loop.since_success_s > STORE_LATE_S else []
+
+    def _write(self) -> None:
+        self._writer.write()
+        self._on_stored()
+
+    def _add_health_checks(self) -> None:
+        monitor = self.monitor
+        monitor.set_cameras(self._health.cameras)
+        monitor.set_check("cameras", self._health.problems, is_slow=False)
+        monitor.set_check("database", lambda: store_problems(self._write_loop), is_slow=False)
+        monitor.set_check("watched folders", lambda: refused_file_problems(self._ctx), is_slow=True)
+        monitor.set_check("retention", self._retention.problems, is_slow=False)
+        monitor.watch_loop(self._folder_loop, "cameras", "error")
+        monitor.watch_loop(self._retention_loop, "disk", "warning")
 
 
 def _check_media(ctx: AppContext) -> None:

@@ -22,18 +22,17 @@ ROUNDS = """
 import sys
 from datetime import UTC
 from pathlib import Path
-from agent.service import Archive
-from agent.times import system_clock
-from agent.retention.policy import RetentionLimits as Retention
-from agent.retention.service import RetentionService as Upkeep
+from agent.retention.policy import RetentionLimits
+from agent.retention.service import RetentionService
+from agent.service import Agent
 
-with Archive(Path(sys.argv[1]), lambda: UTC, system_clock, write=True, database_url=None) as archive:
-    upkeep = Upkeep(archive._site, Retention(min_free_bytes=0))
+with Agent(Path(sys.argv[1]), lambda: UTC, inference=None, new_pipeline=None, write=True) as agent:
+    retention = RetentionService(agent._ctx, lambda: RetentionLimits(min_free_bytes=0))
     for line in sys.stdin:
         if line == "approve\\n":
-            archive.approve_deletion()
-        upkeep.run()
-        print(len(archive.events()), *(problem.kind for problem in upkeep.problems()), flush=True)
+            agent.approve_deletion()
+        retention.run()
+        print(len(agent.events()), *(problem.kind for problem in retention.problems()), flush=True)
 """
 
 

@@ -1,7 +1,7 @@
 """`storage`, and what a restore does to retention."""
 
 import shutil
-from datetime import UTC, timedelta
+from datetime import timedelta
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -9,7 +9,6 @@ import pytest
 
 from agent.retention.policy import RetentionLimits
 from agent.retention.service import RetentionService
-from agent.service import Archive
 from agent.times import system_clock
 from gatepost.ops import backup
 from gatepost.settings import load_settings
@@ -19,10 +18,11 @@ from tests.agent.live import PORCH, LiveRig, visit
 
 def one_round(data, days=0):
     """Start retention that many days from now, and count the events that it leaves."""
-    now = system_clock() + timedelta(days=days)
-    with Archive(data, lambda: UTC, lambda: now, write=True, database_url=None) as archive:
-        RetentionService(archive._ctx, lambda: RetentionLimits(min_free_bytes=0)).run()
-        return len(archive.events())
+    site = FakeSite(data)
+    site.now = system_clock() + timedelta(days=days)
+    with site.open() as agent:
+        RetentionService(agent._ctx, lambda: RetentionLimits(min_free_bytes=0)).run()
+        return len(agent.events())
 
 
 @pytest.fixture
