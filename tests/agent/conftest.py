@@ -1,10 +1,12 @@
-"""A test that has a store runs on each database, unless it is marked `only_on` one."""
+"""Shared fixtures. A test that uses a database runs on both kinds, unless it is marked `only_on` one."""
 
+import os
 from contextlib import contextmanager
 
 import pytest
 
-from tests.agent.fakes import START, FakeSite, make_video
+from agent.db import sqlite
+from tests.agent.fakes import START, FakeSite, copy_empty_database, make_video
 from tests.agent.live import PORCH, LiveRig
 
 
@@ -16,7 +18,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="module")
 def new_database(backend, request):
-    """A context manager that gives a new database's URL, which for SQLite is None."""
+    """Returns a context manager that yields a new database's URL, which for SQLite is None."""
 
     @contextmanager
     def new_database(template="with_vectors"):
@@ -30,9 +32,19 @@ def new_database(backend, request):
 
 
 @pytest.fixture
-def site(tmp_path, new_database, request):
-    # `agent` would make the store at once, and copying one is quicker than migrating.
-    with new_database("with_store" if "agent" in request.fixturenames else "with_vectors") as url:
+def no_disk_sync(monkeypatch):
+    """Skips waiting for the disk, which only matters in a power cut."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(sqlite, "_WRITER_PRAGMAS", (*sqlite._WRITER_PRAGMAS, "PRAGMA synchronous=OFF"))
+
+
+@pytest.fixture
+def site(tmp_path, new_database, no_disk_sync, request):
+    """A `FakeSite`. If the test also uses `agent`, its database is copied instead of being migrated."""
+    is_migrated = "agent" in request.fixturenames
+    with new_database("with_store" if is_migrated else "with_vectors") as url:
+        if is_migrated and url is None:
+            copy_empty_database(tmp_path / "data")
         yield FakeSite(tmp_path / "data", url=url)
 
 

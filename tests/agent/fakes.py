@@ -1,13 +1,17 @@
-"""Plain stand-ins for the models and the watcher, and small videos to go with them."""
+"""Fake models and a fake pipeline, and small videos to go with them."""
 
 import io
 from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import av
 import numpy as np
 from PIL import Image
 
 from agent.ask.visual import NO_LIVE_VISION
+from agent.db.database import DATABASE_NAME, Database
 from agent.inference.requests import (
     Choose,
     Embeddings,
@@ -30,25 +34,25 @@ CAPTION = "A person in a yellow raincoat was moving from left to right."
 def jpeg(colour):
     out = io.BytesIO()
     image = Image.new("RGB", (32, 32), COLOURS[colour])
-    image.paste((255, 200, 0), (24, 24, 32, 32))  # Or it would pass for infrared.
+    image.paste((255, 200, 0), (24, 24, 32, 32))  # An all-grey image would be taken for infrared.
     image.save(out, "JPEG")
     return out.getvalue()
 
 
 def make_event(start_s, end_s, *labels, frames=("grey",), crop="grey"):
-    """Frames are a second apart from the start; each track's crop is from half a second in."""
+    """Returns an event whose frames are a second apart, and whose crops are from half a second in."""
     path = (TrackPoint(start_s, Box(0.1, 0.2, 0.3, 0.8)), TrackPoint(end_s - 1, Box(0.5, 0.2, 0.7, 0.8)))
     crops = (Snapshot(start_s + 0.5, jpeg(crop)),)
     tracks = tuple(TrackedObject(Label(label), 0.9, start_s, end_s - 1, path, crops) for label in labels)
-    pictures = tuple(Snapshot(start_s + n, jpeg(colour)) for n, colour in enumerate(frames))
-    return DetectedEvent(start_s, end_s, tracks, pictures)
+    images = tuple(Snapshot(start_s + n, jpeg(colour)) for n, colour in enumerate(frames))
+    return DetectedEvent(start_s, end_s, tracks, images)
 
 
 VISITS = (make_event(8, 12, "person"), make_event(20, 24, "person", "person"), make_event(35, 39, "person"))
 
 
 def make_video(path, seconds=40, shade=0):
-    """Another `shade` gives other content."""
+    """Writes a tiny video. A different `shade` gives it different content."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=2, options={"g": "2", "sc_threshold": "0", "bf": "0"})
@@ -60,7 +64,23 @@ def make_video(path, seconds=40, shade=0):
     return path
 
 
+def copy_empty_database(data):
+    """Gives a data folder a migrated SQLite database. Copying one is far quicker than migrating."""
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (data / DATABASE_NAME).touch(mode=0o600)
+    (data / DATABASE_NAME).write_bytes(_empty_database())
+
+
+@cache
+def _empty_database():
+    with TemporaryDirectory() as folder:
+        Database(Path(folder), write=True).close()
+        return Path(folder, DATABASE_NAME).read_bytes()
+
+
 class ScriptedPipeline:
+    """Reports each event of its script a second after the event has ended."""
+
     def __init__(self, script):
         self.left = list(script)
 
@@ -99,25 +119,25 @@ class ColourModels:
                 return self.choose(questions, request.images, priority)
         raise TypeError(request)
 
-    def embed_pictures(self, pictures, priority):
+    def embed_pictures(self, images, priority):
         self._call("embed_pictures", priority)
-        return self._unit([Image.open(io.BytesIO(picture)).getpixel((9, 9)) for picture in pictures])
+        return self._unit([Image.open(io.BytesIO(image)).getpixel((9, 9)) for image in images])
 
     def embed_text(self, text, priority):
         self._call("embed_text", priority)
         return self._unit([next((rgb for name, rgb in COLOURS.items() if name in text), (1, 1, 1))])
 
-    def generate(self, prompt, pictures, max_tokens, priority):
+    def generate(self, prompt, images, max_tokens, priority):
         self._call("generate", priority)
         return Generation(
             text=self.caption, tokens=[], prompt_tokens=1, prefill_tps=1, decode_tps=1, total_s=1, kv_bytes=0
         )
 
-    def choose(self, questions, pictures, priority):
-        """Yes if the picture is of a colour that the question names. It doubts what is green."""
+    def choose(self, questions, images, priority):
+        """Answers yes if the question names the image's colour, but is unsure about green."""
         self._call("choose", priority)
         self.asked += [question.text for question in questions]
-        pixel = Image.open(io.BytesIO(pictures[0])).getpixel((9, 9))
+        pixel = Image.open(io.BytesIO(images[0])).getpixel((9, 9))
         seen = min(COLOURS, key=lambda name: np.abs(np.subtract(COLOURS[name], pixel)).sum())
         beliefs = [
             (0.3 if seen == "green" else 0.98) if seen in q.text and seen != "grey" else 0.05
@@ -150,7 +170,7 @@ class ColourModels:
 
 
 class FakeSite:
-    """A data folder, with models, a watcher's script and a clock that a test can set."""
+    """A data folder, with fake models, a pipeline's script and a clock that a test can set."""
 
     def __init__(self, data, zone=UTC, url=None):
         self.data, self.zone, self.url = data, zone, url
@@ -165,14 +185,14 @@ class FakeSite:
             self.data,
             lambda: self.zone,
             self.models,
-            self._watcher,
+            self._new_pipeline,
             write=write,
             clock=lambda: self.now,
             eyes=self.eyes,
             database_url=self.url,
         )
 
-    def _watcher(self, layout):
+    def _new_pipeline(self, layout):
         self.layout = layout
         self.num_watched += 1
         return ScriptedPipeline(self.script)

@@ -31,7 +31,7 @@ def test_a_healthy_camera_has_no_gap_for_its_last_seconds(site, rig, agent):
 def test_offline_time_begins_with_the_last_packet(rig, agent):
     rig.run(0, 20)
     rig.run(22, 28, sight=None, received_until_s=T0 + 20)
-    rig.run(30, 60, sight=None, is_online=False, received_until_s=T0 + 20, fault="it is silent")
+    rig.run(30, 60, sight=None, is_online=False, received_until_s=T0 + 20, error="it is silent")
     [status] = agent.camera_status()
     assert (status.online, status.state, status.faults) == (False, "offline", ["it is silent"])
     rig.run(62, 80)

@@ -127,6 +127,7 @@ def test_descriptions_are_filled_in_later(site, agent, video):
 
 
 @pytest.mark.only_on("sqlite")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "occurrence"),
     [

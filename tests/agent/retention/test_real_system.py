@@ -107,6 +107,7 @@ def test_deleting_stops_while_a_snapshot_holds_the_space(on_disk, small_disk):
     assert (len(on_disk.kept()), "deleting_frees_nothing" in serve.kinds()) == (16, False)
 
 
+@pytest.mark.slow
 def test_a_real_jump_of_the_clock_removes_nothing_until_it_is_approved(tmp_path):
     def round_at(offset, line="\n"):
         clock.write_text(offset)
