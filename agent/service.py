@@ -100,7 +100,7 @@ class Agent:
         *,
         write: bool = False,
         clock: Clock = system_clock,
-        eyes: LiveVision = NO_LIVE_VISION,
+        live_vision: LiveVision = NO_LIVE_VISION,
         database_url: str | None = None,
         job_slots: Callable[[], int] | None = None,
     ) -> None:
@@ -113,22 +113,22 @@ class Agent:
         self.engines = EngineRegistry(data, get_zone, clock)
         self._builtin_inference = inference
         self._inference_for = InferenceRouter(self.engines, inference, clock).inference
-        self._live_vision = eyes
+        self._live_vision = live_vision
         self._jobs = JobRunner(
             ctx.database, JobHandlers(ctx, self._inference_for("describe")), clock, job_slots
         )
 
         self._importer = Importer(ctx, self._jobs, new_pipeline)
         self.uploads = UploadService(ctx, self._importer)
-        self._library = MediaService(ctx)
-        self.downloads = ExportCache(ctx, self._library)
+        self._media = MediaService(ctx)
+        self.downloads = ExportCache(ctx, self._media)
         self.browsing = BrowsingService(ctx)
 
-        self.schedules = ScheduleService(ctx, self._inference_for("review"), eyes)
+        self.schedules = ScheduleService(ctx, self._inference_for("review"), live_vision)
         self.rules = RuleService(ctx, self._inference_for("check"), self.schedules.reschedule)
         self.alerts = AlertService(ctx)
         self.destinations = DestinationService(ctx)
-        self._questions = QuestionService(ctx, self._inference_for("ask"), eyes, self.rules)
+        self._questions = QuestionService(ctx, self._inference_for("ask"), live_vision, self.rules)
 
         self.users = UserService(ctx)
         self.tokens = TokenService(ctx)
@@ -185,23 +185,23 @@ class Agent:
             return newest_events(session, self.zone, col(EventRow.id) == event_row(session, event_id).id)[0]
 
     def snapshot_path(self, event_id: int) -> Path:
-        return self._library.snapshot_path(event_id)
+        return self._media.snapshot_path(event_id)
 
     def clip_path(self, event_id: int) -> Path:
         """Returns an event's clip, which begins at its `clip.start`. A live event's is made on demand."""
-        return self._library.clip_path(event_id)
+        return self._media.clip_path(event_id)
 
     def span_path(self, camera: str, start: datetime, end: datetime) -> Path:
         """Returns up to an hour of a camera's recording for a browser to play, or raises `NotFound`."""
-        return self._library.span_path(camera, validate_span(start, end, self.zone))
+        return self._media.span_path(camera, validate_span(start, end, self.zone))
 
     def export(
         self, camera: str, start: datetime, end: datetime, target: Path, *, overwrite: bool = False
     ) -> Export:
-        return self._library.export(camera, validate_span(start, end, self.zone), target, overwrite)
+        return self._media.export(camera, validate_span(start, end, self.zone), target, overwrite)
 
     def export_event(self, event_id: int, target: Path, *, overwrite: bool = False) -> Export:
-        return self._library.export_event(event_id, target, overwrite)
+        return self._media.export_event(event_id, target, overwrite)
 
     def protect(self, event_id: int, on: bool) -> Event:
         """Sets whether an event is protected. Retention never removes a protected event or its footage."""
@@ -305,12 +305,12 @@ class Agent:
         *,
         now: datetime | None = None,
         conversation: str | None = None,
-        manner: AskOptions | None = None,
+        options: AskOptions | None = None,
     ) -> Answer:
         """Answers a question. `conversation` is any id of the caller's choice, and needs `write=True`."""
         text, now = validate_text(text, "question"), validate_time(now or self._ctx.clock(), self.zone)
         conversation = None if conversation is None else validate_text(conversation, "conversation's id")
-        return self._questions.ask(text, now, conversation, manner or AskOptions())
+        return self._questions.ask(text, now, conversation, options or AskOptions())
 
     def look(self, path: Path, question: str, at_s: float) -> LookResult:
         """Answers a yes/no question about an image, or one moment of a video.

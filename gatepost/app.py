@@ -120,7 +120,7 @@ class App:
             self.cluster or self.engine,
             self._new_pipeline,
             write=write,
-            eyes=live_vision,
+            live_vision=live_vision,
             job_slots=self.cluster.job_slots if self.cluster else None,
             database_url=settings.database,
         )

@@ -178,7 +178,7 @@ class FakeSite:
         self.script = VISITS
         self.now = datetime(2026, 3, 2, 12, tzinfo=UTC)
         self.num_watched = 0
-        self.eyes = NO_LIVE_VISION
+        self.live_vision = NO_LIVE_VISION
 
     def open(self, write=True):
         return Agent(
@@ -188,7 +188,7 @@ class FakeSite:
             self._new_pipeline,
             write=write,
             clock=lambda: self.now,
-            eyes=self.eyes,
+            live_vision=self.live_vision,
             database_url=self.url,
         )
 

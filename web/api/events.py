@@ -359,7 +359,7 @@ def stream_answer(
 
     options = AskOptions(question.about, caller.is_admin, question.chart, on_step)
     with ThreadPoolExecutor(1, "question") as thread:
-        answer = thread.submit(context.agent.ask, question.text, conversation=conversation, manner=options)
+        answer = thread.submit(context.agent.ask, question.text, conversation=conversation, options=options)
         answer.add_done_callback(lambda _: steps.put(None))
         try:
             while True:

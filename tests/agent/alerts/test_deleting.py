@@ -138,14 +138,14 @@ def test_exports_and_cached_clips_go_with_their_event_only(rig, agent, site):
 @only_files
 def test_an_export_that_was_being_made_during_the_deletion_is_never_served(agent, site, video, monkeypatch):
     agent.analyze(video, describe=False)
-    export_event = agent._library.export_event
+    export_event = agent._media.export_event
 
     def export_and_delete(*arguments, **options):
         made = export_event(*arguments, **options)
         agent.browsing.delete([1])
         return made
 
-    monkeypatch.setattr(agent._library, "export_event", export_and_delete)
+    monkeypatch.setattr(agent._media, "export_event", export_and_delete)
     with pytest.raises(NotFound, match="deleted or masked"):
         agent.downloads.export_events([1], records=False)
     assert cached(site) == []

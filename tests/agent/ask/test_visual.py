@@ -158,7 +158,7 @@ def test_bad_tool_calls_end_after_three(site, agent, reply):
 
 def test_a_question_about_now_is_answered_from_the_latest_frame(site, video):
     showing = {"Porch": jpeg("red")}
-    site.eyes, site.script = (
+    site.live_vision, site.script = (
         LiveVision(lambda: ColourDetector({}), showing.get),
         [coloured_event("red", 2, "person")],
     )

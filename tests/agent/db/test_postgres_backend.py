@@ -136,7 +136,7 @@ def test_live_events_wait_for_the_server_to_return(site, agent, postgres, caplog
         with stopped(postgres):
             intake.add(visit(0, 6))
             intake.add(visit(10, 16))
-            wait_until(lambda: "Storing events is delayed" in caplog.text)
+            wait_until(lambda: "Storing events is held up" in caplog.text)
         wait_until(lambda: [event.end for event in agent.events()] == [at(16), at(6)])
     assert all(agent.snapshot_path(event.id).is_file() for event in agent.events())
     assert not any(words in caplog.text for words in ("xyzzy", "lacks pictures"))

@@ -50,7 +50,7 @@ class SquarePipeline:
 
 @pytest.fixture(autouse=True)
 def square_pipeline(site):
-    site._watcher = lambda layout: SquarePipeline()
+    site._new_pipeline = lambda layout: SquarePipeline()
 
 
 def split_into_files(folder, cuts_s, walks_s, camera="porch", size=(96, 48), **options):

@@ -14,7 +14,7 @@ import pytest
 
 from agent.errors import BadInput, NotFound, StoreError
 from agent.ingest.path_hints import find_hints
-from camera.video import ClipCutter, VideoError, VideoFile
+from camera.video import ClipCutter, VideoError, VideoFile, clips
 from tests.agent.fakes import CAPTION, START, VISITS, jpeg, make_event, make_video
 
 
@@ -206,7 +206,7 @@ def test_a_full_disk_stops_the_import_cleanly(agent, video, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    for owner, name in ((Path, "write_bytes"), (ClipCutter, "_copy")):
+    for owner, name in ((Path, "write_bytes"), (clips, "_copy_span")):
         with monkeypatch.context() as patch, pytest.raises(StoreError, match="No space left"):
             patch.setattr(owner, name, full)
             agent.analyze(video)

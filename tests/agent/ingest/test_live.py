@@ -79,7 +79,7 @@ def test_events_arrive_after_the_database_was_locked(site, agent, monkeypatch, c
             for start_s in (0, 10, 20):
                 intake.add(visit(start_s, start_s + 3, final=False))
                 intake.add(visit(start_s, start_s + 6))
-            wait_until(lambda: busy_timeout_s > 1 or "Storing events is delayed" in caplog.text)
+            wait_until(lambda: busy_timeout_s > 1 or "Storing events is held up" in caplog.text)
             assert agent.events() == []
             other.execute("ROLLBACK")
             wait_until(lambda: [event.end for event in agent.events()] == [at(26), at(16), at(6)])

@@ -79,7 +79,7 @@ def test_the_opening_sentence_must_agree_with_the_counts(sentence, is_true):
 def run_check(site, receiver):
     """Runs a periodic check every two minutes on images of these colours. Returns the titles sent, by run."""
     showing = {}
-    site.eyes, site.now = LiveVision(lambda: ColourDetector({}), showing.get), START
+    site.live_vision, site.now = LiveVision(lambda: ColourDetector({}), showing.get), START
     with site.open() as agent:
         rig = AlertRig(site, agent, receiver)
 
