@@ -13,10 +13,7 @@ class KernelsUnavailable(Exception):
 
 
 def open_library(name: str, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
-    """Loads a library.
-
-    They are named like extension modules so that wheels carry them, but hold no Python.
-    """
+    """Loads a C library. Each is named like an extension module, so that wheels include it."""
     spec = importlib.util.find_spec(f"metal._{name}")
     if spec is None or spec.origin is None:
         raise KernelsUnavailable(

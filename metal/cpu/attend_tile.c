@@ -1,4 +1,4 @@
-/* Attention in prefill and in the vision tower, for a tile of queries at a time. */
+/* Attention in prefill and in the vision encoder, for a tile of queries at a time. */
 #include <math.h>
 
 #include "attention.h"

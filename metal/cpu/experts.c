@@ -39,7 +39,7 @@ MoeState moe_allocate(Arena *arena, const Experts *experts, int rows) {
     MoeState moe = allocate_routes(arena, experts, rows);
     size_t routes = (size_t)rows * experts->active;
     moe.picks = arena_alloc(arena, routes, sizeof(int));
-    moe.guesses = arena_alloc(arena, routes, sizeof(int));
+    moe.predictions = arena_alloc(arena, routes, sizeof(int));
     moe.scores = arena_alloc(arena, (size_t)rows * experts->count, sizeof(float));
     moe.weights = arena_alloc(arena, routes, sizeof(float));
     moe.results = arena_alloc(arena, routes * experts->first.up.inputs, sizeof(float));
@@ -86,7 +86,7 @@ static void group_routes(const MoeState *m, const int *picks) {
         m->routes[m->starts[picks[route] + 1]++] = route;
 }
 
-static bool run_experts(const Job *job, int layer, const int *picks, const int *guesses) {
+static bool run_experts(const Job *job, int layer, const int *picks, const int *predictions) {
     const MoeState *m = job->moe;
     const Experts *experts = m->experts;
     int count = 0;
@@ -98,7 +98,7 @@ static bool run_experts(const Job *job, int layer, const int *picks, const int *
         pool_run(run_expert, job, count);
         return true;
     }
-    if (experts->request(layer, picks, guesses, m->rows) != 1)
+    if (experts->request(layer, picks, predictions, m->rows) != 1)
         return false;
     while ((count = experts->collect(m->ready)) > 0)
         pool_run(run_expert, job, count);
@@ -143,22 +143,22 @@ static void add_results(const void *job, int row, int thread) {
 bool add_moe(const MoeState *m, Operand *operand, const Stack *stack, int index, float *x) {
     const Layer *layer = stack->layers + index;
     /* A layer changes x only a little, so the next router can already predict most of its picks. */
-    bool guesses = m->experts->request && index + 1 < stack->depth;
-    if (guesses)
-        route(m, operand, layer + 1, x, m->guesses);
+    bool predictions = m->experts->request && index + 1 < stack->depth;
+    if (predictions)
+        route(m, operand, layer + 1, x, m->predictions);
     route(m, operand, layer, x, m->picks);
     if (!run_experts(&(Job){m, x, &layer->mlp_norm, m->results}, index, m->picks,
-                     guesses ? m->guesses : NULL))
+                     predictions ? m->predictions : NULL))
         return false;
     pool_run(add_results, &(Job){.moe = m, .results = x}, m->rows);
     return true;
 }
 
 int gp_experts(const Experts *experts, int layer, const float *x, int rows, const int *picks,
-               const int *guesses, float *y) {
+               const int *predictions, float *y) {
     Arena arena = {0};
     MoeState moe = allocate_routes(&arena, experts, rows);
     if (!arena.failed)
-        arena.failed = !run_experts(&(Job){&moe, x, NULL, y}, layer, picks, guesses);
+        arena.failed = !run_experts(&(Job){&moe, x, NULL, y}, layer, picks, predictions);
     return arena_free(&arena);
 }

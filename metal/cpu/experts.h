@@ -13,13 +13,13 @@ typedef struct {
 typedef struct {
     const Experts *experts;
     int rows;
-    int *starts, *routes;   /* Expert e has routes[starts[e]] up to routes[starts[e + 1]]. */
-    ReadyExpert *ready;     /* [count] */
-    ThreadScratch *scratch; /* one for each thread */
-    int *picks, *guesses;   /* [routes] */
-    float *scores;          /* [rows][count] */
-    float *weights;         /* [routes] */
-    float *results;         /* [routes][width] */
+    int *starts, *routes;     /* Expert e has routes[starts[e]] up to routes[starts[e + 1]]. */
+    ReadyExpert *ready;       /* [count] */
+    ThreadScratch *scratch;   /* one for each thread */
+    int *picks, *predictions; /* [routes] */
+    float *scores;            /* [rows][count] */
+    float *weights;           /* [routes] */
+    float *results;           /* [routes][width] */
 } MoeState;
 
 MoeState moe_allocate(Arena *arena, const Experts *experts, int rows);

@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     Mlp first; /* The first slot. In each of its arrays, the other slots follow it. */
     int count, active;
-    int (*request)(int layer, const int *picks, const int *guesses, int rows);
+    int (*request)(int layer, const int *picks, const int *predictions, int rows);
     int (*collect)(ReadyExpert *ready);
 } Experts;
 
@@ -101,9 +101,10 @@ EXPORT int gp_start_threads(int count);
 /* y[rows][outputs] = norm(x[rows][inputs]) * transpose(matrix) + bias. `norm` may be NULL. */
 EXPORT int gp_linear(const Matrix *matrix, const Norm *norm, const float *x, int rows, float *y);
 
-/* y[rows][active][width] = x[rows][width] through each of picks[rows][active]. `guesses` is passed on. */
+/* y[rows][active][width] = x[rows][width] through each of picks[rows][active]. `request` gets the
+ * `predictions`. */
 EXPORT int gp_experts(const Experts *experts, int layer, const float *x, int rows, const int *picks,
-                      const int *guesses, float *y);
+                      const int *predictions, float *y);
 
 /* Sends x[rows][width] through every layer, in place. Every row attends to every other. */
 EXPORT int gp_encode(const Stack *stack, float *x, int rows);

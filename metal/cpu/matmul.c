@@ -1,4 +1,4 @@
-/* Linear layers in prefill and in the vision tower.
+/* Linear layers in prefill and in the vision encoder.
  *
  * A task unpacks the weights of a few outputs into a panel that stays in cache, with one output in each
  * lane, and then sweeps all the rows past it, one register tile at a time. */

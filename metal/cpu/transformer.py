@@ -161,10 +161,7 @@ class ExpertProvider(Protocol):
         """
 
     def collect(self) -> Sequence[tuple[int, int]]:
-        """Waits for more of the picked experts, and returns each once, with its slot.
-
-        It is empty at the end.
-        """
+        """Waits for more of the picked experts, and returns (expert, slot) pairs: none once all are done."""
 
 
 class ExpertSlots:

@@ -110,11 +110,11 @@ static struct {
     bool is_wanted[32];
 } provider;
 
-static int request(int layer, const int *picks, const int *guesses, int rows) {
+static int request(int layer, const int *picks, const int *predictions, int rows) {
     provider.layer = layer;
     for (int i = 0; i < rows * provider.active; i++) {
         REQUIRE(0 <= picks[i] && picks[i] < provider.count);
-        REQUIRE(!guesses || (0 <= guesses[i] && guesses[i] < provider.count));
+        REQUIRE(!predictions || (0 <= predictions[i] && predictions[i] < provider.count));
         provider.is_wanted[picks[i]] = true;
     }
     return 1;

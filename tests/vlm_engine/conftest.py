@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import numpy as np
@@ -8,6 +9,15 @@ from metal.cpu.kernels import supported_variants
 from vlm_engine.diagnosis import prepare_host
 
 prepare_host()  # Before any test module imports MLX.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_garbage_collection():
+    """Hides older objects from the full collection that each load of a model runs."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ jobs runs next decodes one token for every sequence.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from vlm_engine import scheduler
@@ -99,11 +99,7 @@ class BatchScheduler:
         """Decodes one token for every unfinished sequence."""
         active = [each for each in self._running if not each.is_finished]
         try:
-            with ExitStack() as stack:
-                if serves_others:
-                    stack.enter_context(scheduler.shielded())
-                for sequence in active:
-                    stack.enter_context(sequence.meter.running())
+            with _shared_step(active) if serves_others else nullcontext():
                 self._decode_next_tokens(active)
         except Exception as error:  # noqa: BLE001 - The job of each sequence raises it.
             self._batch, self._batched = None, []
@@ -144,6 +140,15 @@ class BatchScheduler:
                 sequence.cache = cache
         self._batch = self._backend.batch([_cache_of(each) for each in sequences]) if sequences else None
         self._batched = sequences
+
+
+@contextmanager
+def _shared_step(sequences: list[Sequence]) -> Iterator[None]:
+    """For a step that serves several requests: it counts for each, and cancelling one does not stop it."""
+    with scheduler.shielded(), ExitStack() as meters:
+        for sequence in sequences:
+            meters.enter_context(sequence.meter.running())
+        yield
 
 
 def _cache_of(sequence: Sequence) -> KVCache:

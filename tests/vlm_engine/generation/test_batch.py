@@ -120,6 +120,16 @@ def test_a_chat_joins_the_answers_of_generate_each(engine, never_ends, batch_siz
     assert ([each.tokens for each in together], max(batch_sizes)) == (alone, 3)
 
 
+def test_a_shared_step_counts_for_every_request_in_it(checkpoint, never_ends):
+    engine = Engine(checkpoint("granitemoe", bits=4), Options(expert_cache_bytes=10**9))
+    with paused(engine):
+        streams = [engine.stream_chat(user_chat(text, 6)) for text in ("a", "b")]
+    for result in [each.result() for each in streams]:
+        assert result.prompt_experts.tokens == result.prompt_tokens
+        assert 5 < result.experts.tokens <= 2 * 5  # Its five steps, with the other's token in most.
+        assert 0 < result.first_token_s < result.total_s
+
+
 def test_other_work_of_the_same_priority_does_not_run_between_tokens(engine, never_ends, batch_sizes):
     steps_before = []
     with paused(engine):

@@ -61,8 +61,9 @@ def build_backend(
 
 
 def resize_once(processor: Any) -> None:
-    """Turns off the first of the processor's two resizes, which only serves tiling and takes a tenth of the
-    time.
+    """Turns off the first of the processor's two resizes.
+
+    It only serves tiling, and takes a tenth of a frame's time.
     """
     processor.image_processor.do_resize = False
 
