@@ -29,6 +29,8 @@ class Result(BaseModel):
 
 
 class Window(Result):
+    """A span of time."""
+
     start: Timestamp
     end: Timestamp
 
@@ -43,12 +45,16 @@ class ZoneVisitInfo(Result):
 
 
 class CrossingInfo(Result):
+    """A track's crossing of a line."""
+
     line: str
     at: Timestamp
     direction: Literal["in", "out"]
 
 
 class Track(Result):
+    """An object that was followed through an event."""
+
     label: Label
     start: Timestamp
     end: Timestamp
@@ -57,6 +63,8 @@ class Track(Result):
 
 
 class Event(Result):
+    """A period of activity on one camera."""
+
     id: int
     camera: str
     start: Timestamp
@@ -109,6 +117,8 @@ class Progress(Result):
 
 
 class Match(Result):
+    """An event that a search found."""
+
     event_id: int
     camera: str
     at: Timestamp
@@ -140,11 +150,15 @@ class Evidence(Match):
 
 
 class Figure(Result):
+    """One labelled count in an answer's chart."""
+
     label: str
     count: int
 
 
 class Answer(Result):
+    """The answer to a question."""
+
     answer: str
     prose: str = Field(default_factory=lambda fields: fields["answer"], exclude=True)
     """`answer` without the lines that list `evidence`, for a page that shows those as cards."""
@@ -173,6 +187,8 @@ class LookResult(Result):
 
 
 class NamedObject(Result):
+    """A person, animal or vehicle that the owner has named."""
+
     name: str
     label: Label
     event_ids: list[int]

@@ -42,6 +42,8 @@ MAX_FILES_NAMED = 3
 
 @dataclass(frozen=True, slots=True)
 class CoverageGap:
+    """A span that a camera did not watch or record, in UTC."""
+
     camera: str
     span: Span
     reason: GapReason
@@ -53,6 +55,8 @@ class CoverageGap:
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
+    """Whether any of a window was analysed, and its gaps."""
+
     any_analysed: bool
     gaps: Sequence[CoverageGap]
     """Sorted by camera, then by time."""

@@ -41,6 +41,7 @@ def validate_camera_name(name: str) -> str:
 
 
 def validate_name(name: str, what: str) -> str:
+    """Returns the name, stripped. `what` says in an error what it is the name of."""
     name = name.strip()
     if is_blank(name):
         raise BadInput(f"the {what} is empty")
@@ -59,6 +60,7 @@ def validate_time(moment: datetime, zone: tzinfo) -> datetime:
 
 
 def validate_span(start: datetime, end: datetime, zone: tzinfo) -> Span:
+    """Returns the span in UTC. It must not be empty."""
     span = Span(validate_time(start, zone), validate_time(end, zone))
     if span.end <= span.start:
         raise BadInput("the end must come after the start")

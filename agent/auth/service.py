@@ -145,6 +145,7 @@ class TokenService:
 
 
 def unpair_phone(session: Session, camera: str) -> None:
+    """Revokes the token of a camera's phone."""
     for row in session.exec(select(TokenRow).where(TokenRow.kind == "phone")).all():
         if fold(row.name) == fold(camera):
             session.delete(row)

@@ -213,7 +213,7 @@ def _erase_segments(ctx: AppContext, session: Session, segments: Sequence[Segmen
 def _delete_rows(
     ctx: AppContext, session: Session, events: Sequence[EventRow], options: DeleteOptions
 ) -> None:
-    remove_mentions(ctx, session, events)
+    _remove_mentions(ctx, session, events)
     if options.erase_names:
         session.exec(
             delete(ReferenceImageRow).where(
@@ -258,7 +258,7 @@ def _delete_from_nightly_copy(
             session.flush()
 
 
-def remove_mentions(ctx: AppContext, session: Session, events: Sequence[EventRow]) -> None:
+def _remove_mentions(ctx: AppContext, session: Session, events: Sequence[EventRow]) -> None:
     """Removes what alerts, notifications, digests and conversations say about the events.
 
     Call it in the transaction that deletes the events, while their rows still exist.

@@ -21,6 +21,8 @@ class AlertPage(Result):
 
 
 class TrackPath(Result):
+    """Where a track was during its event."""
+
     label: Label
     points: list[tuple[float, float, float, float, float]]
     """Seconds after the event's start, then the left, top, right and bottom as fractions of the frame."""
@@ -38,6 +40,8 @@ class EventRecording(Result):
 
 
 class Deletion(Result):
+    """The result of deleting events."""
+
     deleted: list[int]
     kept: dict[int, str]
     """The reason for each event that was not deleted."""
@@ -68,6 +72,8 @@ class TimelineLane(Result):
 
 
 class Timeline(Window):
+    """Each camera's footage, events and gaps on one day."""
+
     day: date
     lanes: list[TimelineLane]
 
@@ -84,6 +90,8 @@ class Playable(Result):
 
 
 class DayActivity(Result):
+    """The number of events in each hour of one day."""
+
     day: date
     hours: list[int]
     """The number of events that began in each hour of the day, in local time."""

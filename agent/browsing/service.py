@@ -78,10 +78,12 @@ class BrowsingService:
         with self._ctx.database.read() as session:
             conditions = [
                 *_filter_conditions(session, list_filter, EventRow, self._ctx.zone),
-                *after_cursor(cursor, EventRow),
+                *_after_cursor(cursor, EventRow),
             ]
             found = newest_events(session, self._ctx.zone, *conditions, limit=limit + 1)
-        next_cursor = make_cursor(found[limit - 1].start, found[limit - 1].id) if len(found) > limit else None
+        next_cursor = (
+            _make_cursor(found[limit - 1].start, found[limit - 1].id) if len(found) > limit else None
+        )
         return EventPage(events=found[:limit], next_cursor=next_cursor)
 
     def alerts(
@@ -91,17 +93,18 @@ class BrowsingService:
         with self._ctx.database.read() as session:
             conditions = [
                 *_filter_conditions(session, list_filter, AlertRow, self._ctx.zone),
-                *after_cursor(cursor, AlertRow),
+                *_after_cursor(cursor, AlertRow),
             ]
-            conditions += [col(AlertRow.state) == state] if state else []
+            if state:
+                conditions.append(col(AlertRow.state) == state)
             found = read_alerts(session, self._ctx.zone, conditions, limit + 1)
-        next_cursor = make_cursor(found[limit - 1].at, found[limit - 1].id) if len(found) > limit else None
+        next_cursor = _make_cursor(found[limit - 1].at, found[limit - 1].id) if len(found) > limit else None
         return AlertPage(alerts=found[:limit], next_cursor=next_cursor)
 
     def adjacent_event_ids(self, event: Event) -> tuple[int | None, int | None]:
         """Returns the ids of the events just before and just after this one, on any camera."""
         start, key = col(EventRow.start_at), col(EventRow.id)
-        older = select(key).where(*after_cursor(make_cursor(event.start, event.id), EventRow))
+        older = select(key).where(*_after_cursor(_make_cursor(event.start, event.id), EventRow))
         newer = select(key).where(start >= event.start, (start > event.start) | (key > event.id))
         with self._ctx.database.read() as session:
             return (
@@ -165,16 +168,16 @@ class BrowsingService:
         return delete_events(self._ctx, ids, DeleteOptions(erase_recording, erase_names, dry_run))
 
     def timeline(self, day: date) -> Timeline:
-        return read_day(self._ctx, day)
+        return _read_day(self._ctx, day)
 
     def playable(self, camera: str, at: datetime) -> Playable:
         """Returns the footage at that time, or else the next footage. Raises `NotFound` if there is none."""
-        return find_playable(self._ctx, camera, validate_time(at, self._ctx.zone))
+        return _find_playable(self._ctx, camera, validate_time(at, self._ctx.zone))
 
     def activity(self, list_filter: ListFilter, last_day: date, num_days: int) -> list[DayActivity]:
         with self._ctx.database.read() as session:
             conditions = _filter_conditions(session, list_filter, EventRow, self._ctx.zone)
-            return by_day_and_hour(self._ctx, session, list_filter.camera, conditions, last_day, num_days)
+            return _by_day_and_hour(self._ctx, session, list_filter.camera, conditions, last_day, num_days)
 
 
 def _filter_conditions(
@@ -214,12 +217,12 @@ def _event_conditions(session: Session, list_filter: ListFilter) -> Conditions:
     return conditions
 
 
-def make_cursor(start: datetime, key: int) -> str:
+def _make_cursor(start: datetime, key: int) -> str:
     """Returns the cursor that follows a row. It stays valid even if that row is deleted."""
     return f"{(start - EPOCH) // MICROSECOND}_{key}"
 
 
-def after_cursor(cursor: str | None, table: type[EventRow | AlertRow]) -> list[ColumnElement[bool]]:
+def _after_cursor(cursor: str | None, table: type[EventRow | AlertRow]) -> list[ColumnElement[bool]]:
     """Selects the rows after a cursor, in a list that is newest first."""
     if cursor is None:
         return []
@@ -229,16 +232,16 @@ def after_cursor(cursor: str | None, table: type[EventRow | AlertRow]) -> list[C
     return [start <= at, (start < at) | (col(table.id) < int(match[2]))]
 
 
-def span_of_days(ctx: AppContext, first: date, count: int) -> Span:
+def _span_of_days(ctx: AppContext, first: date, count: int) -> Span:
     """Returns the span of `count` local days. Raises `BadInput` if the year is out of range."""
     if first.year not in YEARS:
         raise BadInput(f"the day {first} is not between the years {YEARS[0]} and {YEARS[-1]}")
     return Span(local_to_utc(first, 0 * DAY, ctx.zone), local_to_utc(first, count * DAY, ctx.zone))
 
 
-def read_day(ctx: AppContext, day: date) -> Timeline:
+def _read_day(ctx: AppContext, day: date) -> Timeline:
     """Returns a day's timeline for the configured cameras, and any others with footage or events that day."""
-    window, present = span_of_days(ctx, day, 1), ctx.camera_configs()
+    window, present = _span_of_days(ctx, day, 1), ctx.camera_configs()
     with ctx.database.read() as session:
         lanes = [_lane(ctx, session, key, name, window) for key, name in camera_names(session).items()]
     return Timeline(
@@ -248,7 +251,7 @@ def read_day(ctx: AppContext, day: date) -> Timeline:
     )
 
 
-def find_playable(ctx: AppContext, name: str, at: datetime) -> Playable:
+def _find_playable(ctx: AppContext, name: str, at: datetime) -> Playable:
     with ctx.database.read() as session:
         camera = find_camera(session, name)
         key, after = camera.id if camera else 0, at + MIN_PLAYBACK
@@ -350,7 +353,7 @@ def _merge_spans(spans: Iterable[Span]) -> list[Span]:
     return runs
 
 
-def by_day_and_hour(
+def _by_day_and_hour(
     ctx: AppContext,
     session: Session,
     camera: str | None,
@@ -359,9 +362,9 @@ def by_day_and_hour(
     num_days: int,
 ) -> list[DayActivity]:
     """Counts the events that began in each hour of the days up to `last_day`."""
-    span_of_days(ctx, last_day, 1)  # Validates the year.
+    _span_of_days(ctx, last_day, 1)  # Validates the year.
     days = [last_day - timedelta(days=back) for back in reversed(range(num_days))]
-    window, counts = span_of_days(ctx, days[0], num_days), Counter[Hour]()
+    window, counts = _span_of_days(ctx, days[0], num_days), Counter[Hour]()
     slot = type_coerce(col(EventRow.start_at), BigInteger) // (SLOT // MICROSECOND)
     within = (EventRow.start_at >= window.start, EventRow.start_at < window.end)
     for number, count in session.exec(

@@ -49,6 +49,8 @@ _OUTAGES = [state for state in UNWATCHED_STATES if state not in REMOVED_STATES]
 
 
 class CameraRenamer:
+    """Applies renames to `cameras.json`, the database and the sidecars, one at a time."""
+
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
         self._lock = threading.Lock()
@@ -161,6 +163,7 @@ def find_name(names: dict[str, str], camera: str) -> str | None:
 
 
 def unknown_camera(ctx: AppContext, names: dict[str, str], camera: str) -> NotFound:
+    """Returns the error for an unknown camera, with its new name or the names that exist."""
     history = ctx.registry.history()
     for rename in reversed(history.renames):
         if camera_key(rename.old) in (camera, camera_key(camera)):

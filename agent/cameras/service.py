@@ -56,24 +56,21 @@ class CameraUpdate:
         """Returns the changed config, once for each way to decode the password, the likeliest first."""
         password = self.password
         mains = _parse_url(self.url, camera.url, self.user, password)
-        subs = (
-            _parse_url(self.substream, camera.substream_url, self.user, password)
-            if self.substream != ""
-            else []
-        )
-        kept = None if password == "" else camera.password
-        main = mains[0] if self.url else replace(mains[0], password=mains[0].password or kept)
+        subs = []
+        if self.substream != "":  # An empty string removes the substream, the user or the password.
+            subs = _parse_url(self.substream, camera.substream_url, self.user, password)
+        stored_user = None if self.user == "" else camera.user
+        stored_password = None if password == "" else camera.password
+        main = mains[0] if self.url else replace(mains[0], password=mains[0].password or stored_password)
         _validate_urls(main, subs[0] if subs else None, data)
         login = next((found for found in (mains, subs) if found and found[0].password), None)
         options = {name: getattr(self, name) for name in ("record", "audio", "transport", "mask_recording")}
         update = {name: value for name, value in options.items() if value is not None} | {
             "url": mains[0].url,
             "substream_url": subs[0].url if subs else None,
-            "user": next(
-                (a.user for a in (*mains, *subs) if a.user), None if self.user == "" else camera.user
-            ),
+            "user": next((url.user for url in (*mains, *subs) if url.user), stored_user),
         }
-        candidates = [address.password for address in login] if login else [kept]
+        candidates = [url.password for url in login] if login else [stored_password]
         return [camera.model_copy(update=update | {"password": candidate}) for candidate in candidates]
 
 
@@ -110,6 +107,8 @@ def _validate_urls(main: CameraUrl, sub: CameraUrl | None, data: Path) -> None:
 
 
 class CameraCertificate(Result):
+    """The TLS certificate that is pinned for one of a camera's ports."""
+
     address: str = Field(description="The host and port.")
     fingerprint: str = Field(description="The SHA-256 of the certificate that is trusted.")
     new_fingerprint: str | None = Field(description="That of a changed certificate, refused until accepted.")

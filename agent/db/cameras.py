@@ -68,6 +68,7 @@ def cameras_in_folder(session: Session, registry: CameraRegistry, key: str) -> l
 
 
 def mark_removed(session: Session, camera_id: int, now: datetime) -> None:
+    """Records that a camera has been removed, so that it is no longer expected to watch."""
     row = session.exec(select(LiveCameraRow).where(LiveCameraRow.camera_id == camera_id)).first()
     row = row or LiveCameraRow(camera_id=camera_id, heard_at=now)
     row.state, row.is_recording, row.heard_at, row.removed_at = "down", False, now, now

@@ -138,7 +138,7 @@ def newest_events(
 
 def _tracks(session: Session, zone: tzinfo, chosen: ColumnElement[bool]) -> dict[int, list[Track]]:
     """Returns the chosen tracks, by event id."""
-    visits, crossings = zone_visits_by_track(session, chosen), crossings_by_track(session, chosen)
+    visits, crossings = _zone_visits_by_track(session, chosen), _crossings_by_track(session, chosen)
     tracks: dict[int, list[Track]] = defaultdict(list)
     rows = select(TrackRow).options(defer(TrackRow.path)).where(chosen)  # type: ignore[arg-type]
     for row in session.exec(rows.order_by(col(TrackRow.start_at), col(TrackRow.id))):
@@ -154,14 +154,14 @@ def _tracks(session: Session, zone: tzinfo, chosen: ColumnElement[bool]) -> dict
     return tracks
 
 
-def zone_visits_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[ZoneVisitRow]]:
+def _zone_visits_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[ZoneVisitRow]]:
     found = defaultdict(list)
     for row in session.exec(select(ZoneVisitRow).join(TrackRow).where(tracks).order_by(col(ZoneVisitRow.id))):
         found[row.track_id].append(row)
     return found
 
 
-def crossings_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[CrossingRow]]:
+def _crossings_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[CrossingRow]]:
     found = defaultdict(list)
     for row in session.exec(select(CrossingRow).join(TrackRow).where(tracks).order_by(col(CrossingRow.id))):
         found[row.track_id].append(row)
@@ -224,6 +224,7 @@ def image_files(detected: DetectedEvent) -> Iterator[tuple[ImageFile, bytes]]:
 
 
 def file_equals(path: Path, jpeg: bytes) -> bool:
+    """Returns whether the file exists and has exactly this content."""
     return path.is_file() and path.read_bytes() == jpeg
 
 
@@ -279,7 +280,7 @@ def load_contents(session: Session, event: EventRow) -> EventContents:
     """Reads an event's tracks and image names, with times in seconds after the event's start."""
     ours = col(TrackRow.event_id) == event.id
     rows = session.exec(select(TrackRow).where(ours).order_by(col(TrackRow.id))).all()
-    visits, crossings = zone_visits_by_track(session, ours), crossings_by_track(session, ours)
+    visits, crossings = _zone_visits_by_track(session, ours), _crossings_by_track(session, ours)
     index_of: dict[int | None, int] = {row.id: index for index, row in enumerate(rows)}
 
     def seconds(moment: datetime) -> float:

@@ -95,12 +95,12 @@ class EventFilter:
 
     def crossings(self) -> Conditions:
         at = col(CrossingRow.crossed_at)
-        direction = [col(CrossingRow.direction) == self.direction] if self.direction else []
-        return [
-            col(CrossingRow.line).in_(self.lines),
-            *direction,
-            *([_overlaps(at, at, self.spans)] if self.spans else []),
-        ]
+        conditions: Conditions = [col(CrossingRow.line).in_(self.lines)]
+        if self.direction:
+            conditions.append(col(CrossingRow.direction) == self.direction)
+        if self.spans:
+            conditions.append(_overlaps(at, at, self.spans))
+        return conditions
 
     def matches(self) -> Select[Any, Any, Any]:
         """Selects the `event_id`, `start_at` and `end_at` of each matching crossing, track or event."""
@@ -166,6 +166,7 @@ def _overlaps(start: Any, end: Any, spans: Sequence[Span]) -> ColumnElement[bool
 
 
 def index_event(session: Session, event_id: int, description: str, labels: Iterable[str]) -> None:
+    """Adds an event to the full-text index, or replaces its entry."""
     unindex_event(session, event_id)
     add_texts(session.connection(), [(event_id, description, " ".join(sorted(set(labels))))])
 

@@ -53,19 +53,17 @@ def check_media(session: Session, media: MediaFolder) -> MediaState:
     return MediaState.FOREIGN if has_old_footage or _has_entries(media, "events") else MediaState.OK
 
 
-def ensure_marker(session: Session, media: MediaFolder) -> MediaState:
-    """Checks the folder, and writes a missing marker before new files make its origin unclear."""
-    media_state = check_media(session, media)
-    if media_state is not MediaState.MISSING and _read_marker(media) is None:
-        _write_marker(media, read_meta(session, STORE_ID) if media_state is MediaState.OK else None)
-    return media_state
-
-
 def require_media(session: Session, media: MediaFolder) -> MediaState:
-    """Like `ensure_marker`, but raises `StoreError` if the folder's files are missing."""
-    if (media_state := ensure_marker(session, media)) is MediaState.MISSING:
-        raise StoreError(media_state.explain(media))
-    return media_state
+    """Raises `StoreError` if the folder's files are missing, and otherwise returns its state.
+
+    A folder without a marker gets one now, before new files make its origin unclear.
+    """
+    state = check_media(session, media)
+    if state is MediaState.MISSING:
+        raise StoreError(state.explain(media))
+    if _read_marker(media) is None:
+        _write_marker(media, read_meta(session, STORE_ID) if state is MediaState.OK else None)
+    return state
 
 
 def adopt_media(session: Session, media: MediaFolder) -> None:

@@ -14,7 +14,6 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from agent.db import backend
-from agent.db import backend as schema
 from agent.errors import StoreError
 
 BACKUP_FOLDER = "backup"
@@ -45,7 +44,7 @@ class SqliteBackend:
             if not self.file.exists():
                 return None
         with self.reading() as connection:
-            return schema.read_revision(connection, self.name)
+            return backend.read_revision(connection, self.name)
 
     def inspect(self) -> str | None:
         """Returns the revision and checks for damage, without creating or changing any file."""
@@ -77,7 +76,7 @@ class SqliteBackend:
             if revision != backend.latest_revision():
                 # Foreign keys stay off here: rebuilding a table must not cascade into its children.
                 with self._transaction(self._writer, "BEGIN IMMEDIATE") as connection:
-                    schema.upgrade(connection)
+                    backend.upgrade(connection)
             # One connection stays open, or SQLite would checkpoint and delete its log after every
             # transaction.
             kept_open.execute("SELECT count(*) FROM sqlite_master").fetchall()
@@ -91,7 +90,7 @@ class SqliteBackend:
         with self._as_store_errors():
             os.close(os.open(self.file, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         with self._transaction(self._writer, "BEGIN IMMEDIATE") as connection:
-            schema.upgrade(connection, revision)
+            backend.upgrade(connection, revision)
             yield connection
 
     def reading(self) -> AbstractContextManager[Connection]:
@@ -138,7 +137,7 @@ class SqliteBackend:
 
     def _inspect(self, engine: Engine) -> str | None:
         with self._transaction(engine, "BEGIN") as connection:
-            if (revision := schema.read_revision(connection, self.name)) is not None:
+            if (revision := backend.read_revision(connection, self.name)) is not None:
                 self._check(connection)
         return revision
 
@@ -179,6 +178,7 @@ class SqliteBackend:
 
 
 def side_file(file: Path, suffix: str) -> Path:
+    """Returns the path of a database's `-wal`, `-shm` or `-journal` file."""
     return file.with_name(file.name + suffix)
 
 

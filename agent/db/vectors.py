@@ -70,8 +70,8 @@ def most_similar(
         return sorted(event_similarities(session, model, query, allowed.tolist()), reverse=True)
     if is_postgres(session):
         return _search_pgvector(session, model, query, None if allowed is None else allowed.tolist(), size)
-    found = list(_scan(session, model, query, key.in_(shortlist(session, model, query, allowed, size))))
-    for each in _scan(session, model, query, key > last_indexed_id(session, model), allowed):
+    found = list(_scan(session, model, query, key.in_(_shortlist(session, model, query, allowed, size))))
+    for each in _scan(session, model, query, key > _last_indexed_id(session, model), allowed):
         found.append(each)
         if len(found) > 3 * size:
             found = sorted(found, reverse=True)[:size]
@@ -155,7 +155,7 @@ def update_index(session: Session) -> bool:
         if not (
             model
             and _add_block(
-                session, model, col(EmbeddingRow.id) > last_indexed_id(session, model), BLOCK_VECTORS
+                session, model, col(EmbeddingRow.id) > _last_indexed_id(session, model), BLOCK_VECTORS
             )
         ):
             return len(stale) == MAX_BLOCKS_PER_UPDATE
@@ -170,14 +170,14 @@ def mark_stale(session: Session, event_id: int) -> None:
     session.exec(update(IndexBlockRow).where(holds, ~col(IndexBlockRow.is_stale)).values(is_stale=True))
 
 
-def last_indexed_id(session: Session, model: str) -> int:
+def _last_indexed_id(session: Session, model: str) -> int:
     """Returns the id of the last embedding that is in a block."""
     return (
         session.exec(select(func.max(IndexBlockRow.last_id)).where(IndexBlockRow.model == model)).one() or 0
     )
 
 
-def shortlist(session: Session, model: str, query: Floats, allowed: Ids | None, size: int) -> list[int]:
+def _shortlist(session: Session, model: str, query: Floats, allowed: Ids | None, size: int) -> list[int]:
     """Returns the ids of the `allowed` events' embeddings with the highest estimated similarity."""
     ids, scores, min_score = [np.empty(0, np.int64)], [np.empty(0, np.float32)], -np.inf
     for found, estimates in _estimates(session, model, query, allowed):

@@ -65,7 +65,7 @@ class RecordingMatch:
     notice: str | None = None
 
 
-def match_recording(
+def _match_recording(
     session: Session, metadata: ImportMetadata, zone: tzinfo, former_names: Callable[[str], Iterable[str]]
 ) -> RecordingMatch:
     """Finds the stored recording with the file's content, and applies the camera and start that were given.
@@ -133,6 +133,8 @@ class FramePipeline(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ImportRequest:
+    """A file to import. `camera` and `start` are None unless the owner gave them."""
+
     path: Path
     camera: str | None
     start: datetime | None
@@ -202,7 +204,7 @@ class Importer:
         metadata = ImportMetadata(file_sha256(request.path), request.camera, request.start)
         history = self._ctx.registry.history()
         with self._ctx.database.write() as session:
-            match = match_recording(session, metadata, self._ctx.zone, history.former_names)
+            match = _match_recording(session, metadata, self._ctx.zone, history.former_names)
             if match.recording and match.notice:
                 self._write_sidecars(session, match.recording)
         if match.recording is None:

@@ -291,7 +291,7 @@ def stored_camera_problems(ctx: AppContext) -> Iterator[Problem]:
         yield from camera_problems(camera, is_folder=camera.name in folders)
 
 
-def refused_file_problems(ctx: AppContext) -> Iterator[Problem]:
+def _refused_file_problems(ctx: AppContext) -> Iterator[Problem]:
     """Reports the files in watched folders that could not be imported."""
     folders = {config.name for config in ctx.camera_configs().values() if config.is_folder}
     if folders:
@@ -361,7 +361,7 @@ class LiveIngest:
         monitor.set_cameras(self._health.cameras)
         monitor.set_check("cameras", self._health.problems, is_slow=False)
         monitor.set_check("database", lambda: store_problems(self._write_loop), is_slow=False)
-        monitor.set_check("watched folders", lambda: refused_file_problems(self._ctx), is_slow=True)
+        monitor.set_check("watched folders", lambda: _refused_file_problems(self._ctx), is_slow=True)
         monitor.set_check("retention", self._retention.problems, is_slow=False)
         monitor.watch_loop(self._folder_loop, "cameras", "error")
         monitor.watch_loop(self._retention_loop, "disk", "warning")

@@ -297,7 +297,7 @@ class LiveWriter:
         if is_last or time.monotonic() - self._last_heartbeat_s >= self._heartbeat_s:
             with self._ctx.database.write() as session:
                 self._reload_cameras()  # A rename may have been stored while this waited.
-                close_abandoned(self._ctx, session, () if is_last else self._buffer.open_folders())
+                _close_abandoned(self._ctx, session, () if is_last else self._buffer.open_folders())
                 self._store_status(session, uptimes, is_last)
             self._buffer.release_uptimes(uptimes, set(self._configs or uptimes))
             self._last_heartbeat_s = time.monotonic()
@@ -323,7 +323,7 @@ class LiveWriter:
     def _store(self, update: EventUpdate) -> None:
         key = update.report.camera
         try:
-            store_update(self._ctx, self._names.get(key, key), update)
+            _store_update(self._ctx, self._names.get(key, key), update)
         except Exception as error:
             is_refused = isinstance(error.__cause__, IntegrityError | DataError)
             if isinstance(error, StoreError | OSError) and not is_refused:
@@ -379,7 +379,7 @@ class LiveWriter:
             )
 
 
-def store_update(ctx: AppContext, camera: str, update: EventUpdate) -> None:
+def _store_update(ctx: AppContext, camera: str, update: EventUpdate) -> None:
     """Stores an event's latest state: new files, then rows, then deleting unused files. Safe to repeat."""
     detected = update.report.event
     start, end = from_unix(detected.start_s), from_unix(detected.end_s)
@@ -409,7 +409,7 @@ def store_update(ctx: AppContext, camera: str, update: EventUpdate) -> None:
     delete_unused_images(ctx.media.path(update.folder), (image_file.name for image_file in files))
 
 
-def close_abandoned(ctx: AppContext, session: Session, open_folders: Collection[str]) -> None:
+def _close_abandoned(ctx: AppContext, session: Session, open_folders: Collection[str]) -> None:
     """Closes the events that a crash or a stop left open, as they were last stored."""
     ongoing = select(EventRow).where(col(EventRow.is_ongoing).is_(True))
     for event in session.exec(ongoing.order_by(col(EventRow.id))).all():

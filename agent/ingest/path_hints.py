@@ -84,7 +84,7 @@ class _Guess:
     start: datetime | None
 
 
-def name_cameras(
+def _name_cameras(
     times: Mapping[PurePath, PathTime | None], copies: Collection[PurePath] = ()
 ) -> dict[PurePath, str]:
     """Guesses each file's camera: its name without times, serial numbers and generic words, or its folder's.
@@ -255,7 +255,7 @@ def find_hints(
     paths = dict.fromkeys([*files, *beside])
     counters = _counters(paths)
     times = {path: read_path_time(path, path in counters) for path in paths}
-    cameras = name_cameras(times, _copies(times) if on_disk else ())
+    cameras = _name_cameras(times, _copies(times) if on_disk else ())
     orders = _date_orders({**{path: read_path_time(path) for path in dates_only}, **times})
     timed = {
         (path.parent, path.suffix): Path(path)

@@ -95,7 +95,7 @@ class ImportFrames:
                 path, *((at - origin).total_seconds() + correction_s for at in (start, end))
             )
 
-        if has_hash(Path(neighbour.source_path), neighbour.sha256):
+        if _has_hash(Path(neighbour.source_path), neighbour.sha256):
             return placed(Path(neighbour.source_path), neighbour.start_at, neighbour.end_at)
         reaches_edge = (
             col(EventRow.clip_start_at) <= add_seconds(edge, ROUNDING_S),
@@ -122,7 +122,7 @@ def _frames_between(neighbour: NeighbourVideo, start_s: float, end_s: float) -> 
         log.warning("Importing without the neighbouring file: %s", error)
 
 
-def has_hash(path: Path, sha256: str) -> bool:
+def _has_hash(path: Path, sha256: str) -> bool:
     try:
         return path.is_file() and file_sha256(path) == sha256
     except (BadInput, OSError) as error:
@@ -131,6 +131,7 @@ def has_hash(path: Path, sha256: str) -> bool:
 
 
 def file_sha256(path: Path) -> str:
+    """Hashes a file. Raises `BadInput` if it cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -215,7 +216,7 @@ def _stored_footage(
     ctx: AppContext, other: RecordingRow, recording: RecordingRow
 ) -> list[tuple[Path, datetime, datetime]]:
     """Returns the other file with its start and end or, if it is gone, some of its clips in that time."""
-    if has_hash(Path(other.source_path), other.sha256):
+    if _has_hash(Path(other.source_path), other.sha256):
         return [(Path(other.source_path), other.start_at, other.end_at)]
     during = (col(EventRow.clip_start_at) < recording.end_at, col(EventRow.clip_end_at) > recording.start_at)
     with ctx.database.read() as session:

@@ -117,6 +117,7 @@ def stored_clip(media: MediaFolder, event: EventRow) -> Path:
 
 
 def needs_masking(event: EventRow, privacy: tuple[Area, ...]) -> bool:
+    """Returns whether an imported event's clip lacks the current masks."""
     return bool(privacy) and event.clip_masks != masks_tag(privacy)
 
 
@@ -132,6 +133,7 @@ def copy_clip(media: MediaFolder, event: EventRow, privacy: tuple[Area, ...], ta
 
 
 def clip_span(event: EventRow) -> Span:
+    """Returns the span of an event's clip, or its padded span if it has no clip."""
     return Span(
         event.clip_start_at or event.start_at - CLIP_PADDING, event.clip_end_at or event.end_at + CLIP_PADDING
     )

@@ -50,7 +50,7 @@ class ExportSource:
     privacy: tuple[Area, ...]
 
 
-def write_export(
+def _write_export(
     ctx: AppContext, source: ExportSource, make: Callable[[Path], CutResult], target: Path, overwrite: bool
 ) -> Export:
     """Calls `make` to write the video, then moves it and its record to `target`."""
@@ -158,7 +158,7 @@ class MediaService:
         if event.recording_id is None:
             return self._export(camera, clips.clip_span(event), event_id, target, overwrite)
         make = partial(clips.copy_clip, self._ctx.media, event, camera.privacy)
-        return write_export(
+        return _write_export(
             self._ctx, ExportSource(camera.name, event_id, camera.privacy), make, target, overwrite
         )
 
@@ -194,7 +194,7 @@ class MediaService:
     ) -> Export:
         segments = self._segments(camera, span)
         make = partial(clips.cut_segments, segments, span, camera.privacy, for_browser=False)
-        return write_export(
+        return _write_export(
             self._ctx, ExportSource(camera.name, event_id, camera.privacy), make, target, overwrite
         )
 

@@ -128,6 +128,8 @@ class TierUsage:
 
 @dataclass(frozen=True, slots=True)
 class DiskSpace:
+    """The state of the recordings' disk."""
+
     free_bytes: int | None
     reserve_bytes: int
     """The recorder stops when less than this is free."""

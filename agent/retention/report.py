@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 DAY = timedelta(days=1)
 
 removal_log = logging.getLogger("agent.retention.removals")
+removal_log.setLevel(logging.INFO)  # Removals are logged whatever the `log` setting is.
 
 LOG_EVERY_S = 3600.0
 MAX_REMOVALS = 30
@@ -182,10 +183,7 @@ def _in_zone(removal: Removal, ctx: AppContext) -> Removal:
     return removal.model_copy(update=times)
 
 
-removal_log.setLevel(logging.INFO)  # Removals are logged whatever the `log` setting is.
-
-
-def format_amount(amount: Amount) -> str:
+def _format_amount(amount: Amount) -> str:
     counts = ((amount.segments, "recording file"), (amount.events, "event"))
     things = " and ".join(format_count(count, noun) for count, noun in counts if count)
     return f"{things} ({format_size(amount.size_bytes)})"
@@ -231,7 +229,7 @@ def _extended(earlier: Removal | None, reason: Reason, items: Sequence[StoredIte
         times += [earlier.footage_start, earlier.footage_end]
     return Removal(
         reason=reason,
-        summary=f"Removed {format_amount(amount)}, {_REASON_TEXTS[reason]}.",
+        summary=f"Removed {_format_amount(amount)}, {_REASON_TEXTS[reason]}.",
         first_at=earlier.first_at if earlier else now,
         last_at=now,
         segments=amount.segments,
@@ -251,6 +249,7 @@ def log_old_records(table: str, count: int) -> None:
 
 
 def notable_gaps(clock: AgeClock) -> list[TimeGap]:
+    """Returns the waiting gaps that are long enough to report."""
     return [gap for gap in clock.waiting if gap.length_s >= NOTABLE_S]
 
 
@@ -274,7 +273,7 @@ def describe_waiting(
     return WaitingDeletion(
         id=hashlib.sha256(repr(ends_s).encode()).hexdigest()[:12],
         causes=causes,
-        summary=f"About {format_amount(amount)} would be removed.",
+        summary=f"About {_format_amount(amount)} would be removed.",
         segments=amount.segments,
         events=amount.events,
         size_bytes=amount.size_bytes,
@@ -342,6 +341,7 @@ def waiting_problem(clock: AgeClock, waiting: WaitingDeletion, is_large: bool) -
 def space_problems(
     limits: RetentionLimits, decision: RetentionDecision, policy: PolicyState, running_s: float
 ) -> Iterator[Problem]:
+    """Reports the limits on space that retention cannot meet."""
     if policy.unfreed and running_s - policy.unfreed.since_s >= SETTLE_S:
         yield Problem(
             component="disk",
@@ -399,4 +399,5 @@ def short_retention_problem(limits: RetentionLimits, days_that_fit: float, daily
 
 
 def format_problem(problem: Problem) -> str:
+    """Returns a problem as one line."""
     return " ".join(filter(None, (f"{problem.summary}.", problem.detail, problem.remedy)))

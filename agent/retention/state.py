@@ -70,7 +70,7 @@ class RetentionState:
 _JSON = TypeAdapter(RetentionState)
 
 
-def as_stamp(running_s: float) -> datetime:
+def _as_timestamp(running_s: float) -> datetime:
     """Converts a running time to the form that `kept_since` holds."""
     return EPOCH + timedelta(seconds=running_s)
 
@@ -93,7 +93,7 @@ def save_state(session: Session, state: RetentionState) -> None:
 
 def date_new_rows(session: Session, state: RetentionState) -> RetentionState:
     """Sets `kept_since` to the current running time in the rows that were stored since the last call."""
-    now, stored_bytes = as_stamp(state.clock.running_s), 0
+    now, stored_bytes = _as_timestamp(state.clock.running_s), 0
     for table, last_id in ((SegmentRow, state.last_segment_id), (EventRow, state.last_event_id)):
         is_new = col(table.id) > last_id
         stored_bytes += int(session.exec(select(func.sum(table.size_bytes)).where(is_new)).one() or 0)
@@ -214,7 +214,7 @@ class RemovalCandidates:
             protected_bytes += self._sum_events(tier, col(EventRow.is_protected).is_(True)).size_bytes
             # Nearly all segments are past their grace time, so it is quicker to sum the others.
             segments = self._sum_segments(tier)
-            new = self._sum_segments(tier, col(SegmentRow.kept_since) >= as_stamp(cutoffs.removable_s))
+            new = self._sum_segments(tier, col(SegmentRow.kept_since) >= _as_timestamp(cutoffs.removable_s))
             old = self._sum_segments(tier, *self._old_segments(cutoffs.expired_s))
             usage[tier] = TierUsage(
                 total=segments + self._sum_events(tier),
@@ -236,7 +236,10 @@ class RemovalCandidates:
 
     def without_events(self, camera_ids: Collection[int], since_s: float) -> Iterator[StoredItem]:
         """Yields the segments of events-only cameras that were fully analysed and had no event."""
-        cutoff_s, is_recent = self._state.clock.running_s + 1, col(SegmentRow.kept_since) >= as_stamp(since_s)
+        cutoff_s, is_recent = (
+            self._state.clock.running_s + 1,
+            col(SegmentRow.kept_since) >= _as_timestamp(since_s),
+        )
         for row in self._segments(
             ProtectedSpans.read(self._session), RetentionClass.SPARE, cutoff_s, is_recent
         ):
@@ -247,17 +250,17 @@ class RemovalCandidates:
         self, tier: Tier, cutoff_s: float, segments: Amount, pinned: Collection[StoredItem]
     ) -> Amount:
         """Returns the `segments` before the cutoff, less the pinned ones, plus the events before it."""
-        cutoff = as_stamp(cutoff_s)
+        cutoff = _as_timestamp(cutoff_s)
         ours = (item.amount for item in pinned if item.tier is tier and item.kept_since < cutoff)
         return segments - sum(ours, Amount()) + self._sum_events(tier, *self._old_events(cutoff_s))
 
     def _old_segments(self, cutoff_s: float) -> tuple[Condition, ...]:
         is_dated = col(SegmentRow.id) <= self._state.last_segment_id
-        return col(SegmentRow.kept_since) < as_stamp(cutoff_s), is_dated
+        return col(SegmentRow.kept_since) < _as_timestamp(cutoff_s), is_dated
 
     def _old_events(self, cutoff_s: float) -> tuple[Condition, ...]:
         return (
-            col(EventRow.kept_since) < as_stamp(cutoff_s),
+            col(EventRow.kept_since) < _as_timestamp(cutoff_s),
             col(EventRow.id) <= self._state.last_event_id,
             col(EventRow.id).not_in(self._state.open_event_ids),
             ~col(EventRow.is_protected),

@@ -112,7 +112,7 @@ class _AnyInteger(Integer):
     """An integer that is sent without the dialect's cast to 32 bits, which a large limit would overflow."""
 
 
-def pooled_engine(connect: Callable[[], PgConnection], *, pool_size: int, max_size: int) -> Engine:
+def _pooled_engine(connect: Callable[[], PgConnection], *, pool_size: int, max_size: int) -> Engine:
     """Creates a pool that tests each connection before use, and replaces one that a restart has broken."""
     engine = create_engine(
         "postgresql+psycopg://",
@@ -129,7 +129,7 @@ def pooled_engine(connect: Callable[[], PgConnection], *, pool_size: int, max_si
 
 
 @contextmanager
-def transaction(engine: Engine, dsn: Dsn) -> Iterator[Connection]:
+def _transaction(engine: Engine, dsn: Dsn) -> Iterator[Connection]:
     """Runs a transaction, and raises its failures as one-line `StoreError`s."""
     try:
         with engine.begin() as connection:
@@ -155,7 +155,7 @@ class WriterConnection:
     def __init__(self, dsn: Dsn, folder: Path) -> None:
         self._dsn = dsn
         self._name = sanitize_text(f"{socket.gethostname()}:{folder.absolute()}")
-        self._engine = pooled_engine(self._connect, pool_size=1, max_size=1)
+        self._engine = _pooled_engine(self._connect, pool_size=1, max_size=1)
         self._is_registered = False
         self._closed = threading.Event()
         self._keepalive = threading.Thread(target=self._keep_lock, name="postgres writer lock", daemon=True)
@@ -163,7 +163,7 @@ class WriterConnection:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         try:
-            with transaction(self._engine, self._dsn) as connection:
+            with _transaction(self._engine, self._dsn) as connection:
                 yield connection
         finally:
             if self._closed.is_set():
@@ -249,7 +249,7 @@ class PostgresBackend:
         self.name = dsn.name
         self._dsn = dsn
         self.folder = folder
-        self._readers = pooled_engine(self._connect_reader, pool_size=READER_POOL_SIZE, max_size=MAX_READERS)
+        self._readers = _pooled_engine(self._connect_reader, pool_size=READER_POOL_SIZE, max_size=MAX_READERS)
         self._writer: WriterConnection | None = None
 
     def revision(self) -> str | None:
@@ -276,7 +276,7 @@ class PostgresBackend:
             yield connection
 
     def reading(self) -> AbstractContextManager[Connection]:
-        return transaction(self._readers, self._dsn)
+        return _transaction(self._readers, self._dsn)
 
     def writing(self) -> AbstractContextManager[Connection]:
         if self._writer is None:

@@ -67,18 +67,18 @@ def test_a_filtered_search_finds_its_best_matches_however_many_others_are_better
     vectors[:590] += 3 * np.eye(768, dtype=np.float32)[0] * 9
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     with database.write() as session:
-        pictures = [
+        images = [
             ImageRow(event_id=1 if n < 590 else 2, kind="frame", rank=9, taken_at=START, file="")
             for n in range(600)
         ]
-        session.add_all(pictures)
+        session.add_all(images)
         session.flush()
-        put_vectors(session, [each.id for each in pictures], "wide", vectors)
+        put_vectors(session, [each.id for each in images], "wide", vectors)
         # More events than a statement may have parameters.
         found = most_similar(session, "wide", vectors[0], np.arange(2, 70_000), 1)
-        stored = session.exec(select(EmbeddingRow.vector).filter_by(picture_id=pictures[0].id)).one()
+        stored = session.exec(select(EmbeddingRow.vector).filter_by(picture_id=images[0].id)).one()
     cosines = vectors[590:] @ vectors[0]
     best = np.argsort(-cosines)[:6]
-    assert [each.image_id for each in found] == [pictures[590 + n].id for n in best]
+    assert [each.image_id for each in found] == [images[590 + n].id for n in best]
     assert [each.cosine for each in found] == pytest.approx(cosines[best], abs=1e-6)
     assert stored == vectors[0].tobytes()

@@ -132,10 +132,10 @@ def test_a_write_in_progress_finishes_after_close_and_then_releases_the_lock(sit
 def test_live_events_wait_for_the_server_to_return(site, agent, postgres, caplog):
     caplog.set_level(logging.DEBUG)
     CameraRegistry(site.data).put(PORCH)
-    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as intake:
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as buffer:
         with stopped(postgres):
-            intake.add(visit(0, 6))
-            intake.add(visit(10, 16))
+            buffer.add(visit(0, 6))
+            buffer.add(visit(10, 16))
             wait_until(lambda: "Storing events is held up" in caplog.text)
         wait_until(lambda: [event.end for event in agent.events()] == [at(16), at(6)])
     assert all(agent.snapshot_path(event.id).is_file() for event in agent.events())

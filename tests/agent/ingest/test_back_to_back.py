@@ -43,9 +43,9 @@ class SquarePipeline:
         if len(path) < 8:
             return []
         start_s, end_s = path[0].at_s, path[-1].at_s
-        pictures = (Snapshot(start_s, jpeg("grey")),)
-        track = TrackedObject(Label.PERSON, 0.9, start_s, end_s, path, pictures)
-        return [DetectedEvent(start_s, min(end_s + 2, self.latest_s), (track,), pictures)]
+        images = (Snapshot(start_s, jpeg("grey")),)
+        track = TrackedObject(Label.PERSON, 0.9, start_s, end_s, path, images)
+        return [DetectedEvent(start_s, min(end_s + 2, self.latest_s), (track,), images)]
 
 
 @pytest.fixture(autouse=True)

@@ -75,10 +75,10 @@ def test_events_arrive_after_the_database_was_locked(site, agent, monkeypatch, c
     CameraRegistry(site.data).put(PORCH)
     with closing(sqlite3.connect(site.data / "gatepost.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as intake:
+        with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS) as buffer:
             for start_s in (0, 10, 20):
-                intake.add(visit(start_s, start_s + 3, final=False))
-                intake.add(visit(start_s, start_s + 6))
+                buffer.add(visit(start_s, start_s + 3, final=False))
+                buffer.add(visit(start_s, start_s + 6))
             wait_until(lambda: busy_timeout_s > 1 or "Storing events is held up" in caplog.text)
             assert agent.events() == []
             other.execute("ROLLBACK")

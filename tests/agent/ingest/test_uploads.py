@@ -162,13 +162,13 @@ def test_a_restart_imports_complete_uploads_and_deletes_incomplete_ones(site, vi
 
 
 def test_stopping_during_an_import_loses_and_duplicates_nothing(site, agent, video, monkeypatch):
-    see, watching = ScriptedPipeline.process, threading.Event()
+    process, watching = ScriptedPipeline.process, threading.Event()
 
-    def run_slowly(watcher, frame):
+    def run_slowly(pipeline, frame):
         if frame.at_s > 15:
             watching.set()
             agent.uploads._stop.wait(60)
-        return see(watcher, frame)
+        return process(pipeline, frame)
 
     send(agent, video.read_bytes())
     with monkeypatch.context() as patch, agent.uploads.importing():

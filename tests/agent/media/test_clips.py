@@ -74,8 +74,8 @@ def test_jobs_that_were_queued_before_a_mask_see_nothing_under_it(site, rig, age
     while agent._jobs.run_next():
         pass
     assert site.models.count("embed_pictures") and site.models.count("generate")
-    for picture in seen:
-        pixels = np.asarray(Image.open(io.BytesIO(picture)))
+    for image in seen:
+        pixels = np.asarray(Image.open(io.BytesIO(image)))
         assert pixels[:, :8].max() < 25 < pixels[:, -4:].max()
 
 

@@ -19,20 +19,20 @@ def cached(site):
 
 def test_one_event_is_downloaded_as_a_single_video(site, agent, video):
     agent.analyze(video, describe=False)
-    parcel = agent.downloads.export_events([1, 1], records=False)
-    path = agent.downloads.path(parcel.id)
-    assert parcel.name == "porch 2026-03-02 08.00.03 event 1.mp4"
+    download = agent.downloads.export_events([1, 1], records=False)
+    path = agent.downloads.path(download.id)
+    assert download.name == "porch 2026-03-02 08.00.03 event 1.mp4"
     assert (len(decode_frames(path)) > 8, cached(site)) == (True, [path])
 
 
 def test_a_zip_has_correct_records_and_no_path_whatever_the_camera_is_called(site, agent, video):
     agent.analyze(video, camera="../..\\up: ü", describe=False)
-    parcel = agent.downloads.export_events([1, 2], records=False)
-    with zipfile.ZipFile(path := agent.downloads.path(parcel.id)) as archive:
+    download = agent.downloads.export_events([1, 2], records=False)
+    with zipfile.ZipFile(path := agent.downloads.path(download.id)) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
-    assert (parcel.name, len(files), cached(site)) == ("2 events.zip", 4, [path])
+    assert (download.name, len(files), cached(site)) == ("2 events.zip", 4, [path])
     assert all(name.startswith("up ü 2026") for name in files)
-    for export in parcel.exports:
+    for export in download.exports:
         record = json.loads(files[export.record_file])
         assert record["sha256"] == hashlib.sha256(files[record["file"]]).hexdigest()
         assert str(site.data).encode() not in files[export.record_file]
@@ -42,8 +42,8 @@ def test_a_span_is_downloaded_with_the_privacy_masks(rig, agent, site):
     rig.record(0)
     rig.run(0, 20)
     CameraRegistry(site.data).put(PORCH.model_copy(update={"layout": LEFT_HALF}))
-    parcel = agent.downloads.export_span("porch", at(4), at(12), records=False)
-    assert left_is_black(agent.downloads.path(parcel.id))
+    download = agent.downloads.export_span("porch", at(4), at(12), records=False)
+    assert left_is_black(agent.downloads.path(download.id))
     assert agent.downloads.export_span("porch", at(4), at(12), records=True).name.endswith(".zip")
 
 

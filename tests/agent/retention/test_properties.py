@@ -176,7 +176,7 @@ class Disk:
     def used_bytes(self):
         return sum(self.counts.values()) * self.item_bytes
 
-    def stocks(self):
+    def usage(self):
         amounts = {
             tier: Amount(*((0, count) if tier is Tier.LIVE_EVENTS else (count, 0)), count * self.item_bytes)
             for tier, count in self.counts.items()
@@ -187,7 +187,7 @@ class Disk:
         self.running_s += seconds
         while True:
             space = DiskSpace(self.free_bytes, RESERVE_BYTES)
-            decision = decide(self.limits, self.stocks(), space, self.state, self.running_s)
+            decision = decide(self.limits, self.usage(), space, self.state, self.running_s)
             self.state = decision.state
             if not decision.steps:
                 return decision
@@ -280,12 +280,12 @@ def test_events_only_cameras_go_on_recording_after_another_program_has_taken_muc
 
 def test_live_events_are_kept_if_new_video_alone_is_over_the_limit():
     limits, old, events = RetentionLimits(max_bytes=2 * GB), Amount(4, 0, 20 * MB), Amount(0, 30, 9 * MB)
-    stocks = {
+    usage = {
         Tier.QUIET: TierUsage(),
         Tier.EVENT_VIDEO: TierUsage(total=old + Amount(0, 90, 3 * GB), removable=old),
         Tier.LIVE_EVENTS: TierUsage(total=events, removable=events),
     }
-    decision = decide(limits, stocks, DiskSpace(100 * GB, RESERVE_BYTES), PolicyState(accepted=limits), 0)
+    decision = decide(limits, usage, DiskSpace(100 * GB, RESERVE_BYTES), PolicyState(accepted=limits), 0)
     assert [step.tier for step in decision.steps + decision.waiting] == [Tier.EVENT_VIDEO]
     assert decision.over_bytes == GB + 9 * MB
 
