@@ -87,11 +87,6 @@ def make_report(problems: Iterable[Problem], cameras: Sequence[CameraStatus], no
     )
 
 
-def sentence(text: str) -> str:
-    """Makes a sentence of an error's message."""
-    return text and text[0].upper() + text[1:] + ("" if text[-1] in ".?!" else ".")
-
-
 def _summary(ordered: Sequence[Problem], num_cameras: int) -> str:
     serious = [each for each in ordered if each.level != "notice"]
     if not serious:
