@@ -167,7 +167,7 @@ def _score_frame(
 
 def _are_upright(detected: DetectedEvent, frame: Snapshot) -> bool:
     people = [each for each in find_subjects(detected) if each.track.label is Label.PERSON]
-    ratios = [ratio for each in people if (ratio := each.breadth(frame.at_s))]
+    ratios = [ratio for each in people if (ratio := each.aspect_ratio(frame.at_s))]
     return bool(ratios) and max(ratios) < 1
 
 

@@ -81,7 +81,7 @@ def test_a_worker_loop_that_keeps_failing_is_a_problem_unless_the_store_is_the_c
     [problem] = monitor.report().problems
     assert (problem.kind, problem.detail) == (
         "store_unwritable",
-        "Events and their alerts are delayed. The database is locked.",
+        "Events and their alerts are held up. The database is locked.",
     )
 
 
