@@ -137,9 +137,7 @@ class LocalEngine:
         return [engine.status for engine in self.models.vlm.engines()]
 
     def _acquire(self, params: PromptParams) -> AbstractContextManager[Engine]:
-        return self.models.vlm.acquire(
-            params.choice, is_alone=self._is_alone, has_pictures=bool(params.images)
-        )
+        return self.models.vlm.acquire(params.choice, is_alone=self._is_alone, has_images=bool(params.images))
 
 
 class _RunningGeneration:

@@ -3,41 +3,38 @@
 from dataclasses import dataclass
 
 from agent.db.media_folder import media_folder
+from common.text import GB, MB
 from gatepost.settings import Settings, WorkerSettings
 from vlm_engine.hub import cache
 
-MB = 10**6
-GB = 10**9
 MIN_CAMERAS = 2
-"""Room is kept for this many, so that adding the first cameras does not change the model."""
+"""Memory is always reserved for this many, so that adding the first cameras does not change the model."""
 
 GPU_RESERVE_SHARE = 1 / 5
-"""Of Metal's working set. The display, video decoding and the owner's programs use the GPU too."""
+"""The share of Metal's working set that is left for the display, video decoding and other programs."""
 MAX_DEFAULT_DOWNLOAD = 6 * GB
-"""For all the models together, unless the owner chooses a larger one."""
+"""The limit for all the models together, unless the owner chooses a larger model."""
 OTHER_MODELS_DOWNLOAD = 1710 * MB
-"""The detector and the embedder."""
+"""The size of the detector and the embedder."""
 MAX_FALLBACK_DOWNLOAD = 2100 * MB
+"""The largest model that is downloaded as a fallback for one that fails."""
 
-# From benchmarks/memory.py, and for a camera, benchmarks/soak.py.
+# Measured by benchmarks/memory.py, and for a camera by benchmarks/soak.
 _SERVER = 210 * MB
 _RECORDER = 60 * MB
 _DETECTOR = 480 * MB
 _EACH_CAMERA = 40 * MB
 
-# MERGED
-# Divides one budget among Gatepost's processes. The engine gets what watching and recording leave.
-
 
 @dataclass(frozen=True)
 class MemoryBudget:
-    """In bytes."""
+    """The memory of each process, in bytes. The engine gets what the others leave."""
 
     usable: int
     server: int
     recorder: int
     detector: int
-    """The perception process. For second opinions it shares the engine's SigLIP2."""
+    """The perception process. Its crop classifier uses the engine's SigLIP2, so that is not counted here."""
     cameras: int
 
     @property
@@ -56,16 +53,15 @@ def divide_memory(memory_bytes: int, num_cameras: int) -> MemoryBudget:
 
 
 def usable_memory(memory_bytes: int) -> int:
-    """The system and the owner's programs keep 3 GB, but no less than a quarter and no more than half."""
+    """Returns Gatepost's share.
+
+    The rest of the system keeps 3 GB, but at least a quarter and at most half.
+    """
     return memory_bytes - min(max(3 * GB, memory_bytes // 4), memory_bytes // 2)
 
 
-# MERGED
-# Keeps model downloads from taking the disk space that footage needs.
-
-
 def footage_reserve(settings: Settings) -> cache.DiskReserve:
-    """Below this much free space, retention removes footage. Each of the folders may be a disk of its own."""
+    """Returns the free space below which retention deletes footage. Its folders may be on different disks."""
     if isinstance(settings, WorkerSettings):
         return cache.DiskReserve()
     media = media_folder(settings.data)
@@ -73,5 +69,5 @@ def footage_reserve(settings: Settings) -> cache.DiskReserve:
 
 
 def reserve_space_for_footage(settings: Settings) -> None:
-    """Call it in each process that may download a model."""
+    """Stops downloads from taking that space. Call it in each process that may download a model."""
     cache.set_disk_reserve(footage_reserve(settings))

@@ -27,9 +27,13 @@ from vlm_engine.planning.spec import UnknownModelSpec
 
 log = logging.getLogger(__name__)
 
+_FAILED_SELF_TEST = "it failed its self-test"
+
 
 @dataclass(frozen=True)
 class ModelListItem:
+    """One row of `gatepost models list`. The field names are its JSON keys."""
+
     model: str
     role: str
     in_use: bool
@@ -40,24 +44,24 @@ class ModelListItem:
     """Whether this project has run it."""
     note: str
     offered: bool
-    """A more capable model that suits this machine, and is downloaded only if it is chosen."""
+    """Whether it is a more capable model that suits this machine, and is downloaded only if chosen."""
 
 
 def list_models(settings: Settings) -> list[ModelListItem]:
-    """It needs no network."""
-    site = read_plan_inputs(settings)
-    wishes = Constraints(kv=settings.kv)
-    ranking = site.rank(wishes)
-    notes = {entry.model: _note(site.plan_model(entry, wishes), ranking) for entry in CATALOG}
-    sound = (fit.entry.model for fit in ranking.usable if "self-test" not in notes[fit.entry.model])
+    """Lists the catalog and every other model on this machine. It needs no network."""
+    inputs = read_plan_inputs(settings)
+    constraints = Constraints(kv=settings.kv)
+    ranking = inputs.rank(constraints)
+    notes = {entry.model: _note(inputs.plan_model(entry, constraints), ranking) for entry in CATALOG}
+    working = (each.entry.model for each in ranking.usable if notes[each.entry.model] != _FAILED_SELF_TEST)
     wanted, large = settings.model, settings.large_model
-    in_use = {full_name(wanted) if wanted else next(sound, None), *_small_models(settings)}
+    in_use = {full_name(wanted) if wanted else next(working, None), *_small_models(settings)}
     if not needs_local_model(settings):
         in_use = {*_small_models(settings)}
     elif large:
         in_use = {*needed_models(settings), full_name(large)}
-    better = takewhile(lambda model: model not in in_use or model == site.large_model, notes)
-    offered = {fit.entry.model for fit in ranking.offered}.intersection(better) - in_use
+    better = takewhile(lambda model: model not in in_use or model == inputs.large_model, notes)
+    offered = {each.entry.model for each in ranking.offered}.intersection(better) - in_use
 
     def item(model: str, role: str, size: int | None = None, *, has_run: bool) -> ModelListItem:
         on_disk = models.disk_usage(model).num_bytes
@@ -76,15 +80,16 @@ def list_models(settings: Settings) -> list[ModelListItem]:
 
 
 def needed_models(settings: Settings) -> list[str]:
+    """Lists the models that the current settings use, the main VLM first."""
     if not needs_local_model(settings):
         return _small_models(settings)
-    lineup = select_configured_models(settings)
-    extras = [lineup.first.options.draft_model, lineup.large.model if lineup.large else None]
-    return [lineup.first.model, *filter(None, extras), *_small_models(settings)]
+    selection = select_configured_models(settings)
+    extras = [selection.first.options.draft_model, selection.large.model if selection.large else None]
+    return [selection.first.model, *filter(None, extras), *_small_models(settings)]
 
 
 def pull_model(settings: Settings, model: str) -> Path:
-    """Downloads it if it fits the memory and the disk, or reads all of it and mends what is damaged."""
+    """Downloads a model if it fits in memory and on disk. If it is already here, checks and repairs it."""
     reserve_space_for_footage(settings)
     if model not in (siglip.MODEL, detr.MODEL, settings.draft_model) and not hub.is_downloaded(model):
         try:
@@ -94,8 +99,8 @@ def pull_model(settings: Settings, model: str) -> Path:
     was_damaged = hub.find_damage(model, is_thorough=True)
     folder = hub.fetch(model)
     damaged_builds = models.find_damaged_builds(model)
-    for each, fault in damaged_builds.items():
-        log.warning("%s will be built again at its next use: %s", each.name, fault)
+    for each, damage in damaged_builds.items():
+        log.warning("%s will be built again at its next use: %s", each.name, damage)
         cache.delete_builds(each)
     if was_damaged or damaged_builds:
         selftest.forget(model)
@@ -103,7 +108,10 @@ def pull_model(settings: Settings, model: str) -> Path:
 
 
 def check_suitable(settings: Settings, model: str, *, is_large: bool) -> ModelCandidate:
-    """Raises `ModelError` unless it fits and can see. A large one must fit beside the usual, blind or not."""
+    """Returns how a model would be run, or raises `ModelError` if it cannot be used.
+
+    A main model must fit and must take images. A large model must fit beside the main one.
+    """
     if is_large:
         large = select_models(read_plan_inputs(settings), configured_choice(settings), model).large
         assert large
@@ -115,32 +123,34 @@ def check_suitable(settings: Settings, model: str, *, is_large: bool) -> ModelCa
                 f"{model} reads text only, so it cannot describe events. Try it with generate --model"
             )
     except UnknownModelSpec as error:
-        log.debug("Only loading will tell whether it sees: %s", error)
+        log.debug("Only loading it will show whether it takes images: %s", error)
     return candidate
 
 
 def download_and_test(settings: Settings, model: str, *, is_large: bool = False) -> None:
-    """Raises `ModelError` unless it is suitable, downloads and passes its self-test."""
+    """Downloads a model and runs its self-test. Raises `ModelError` if it is unsuitable or fails."""
     candidate = check_suitable(settings, model, is_large=is_large)
     reserve_space_for_footage(settings)
     hub.fetch(model := candidate.model)
     selftest.forget(model)
-    if find_server(settings.data):  # There may be no room for two models.
-        log.warning("serve will test it at its next use, and gatepost doctor will show how that went.")
+    if find_server(settings.data):  # There may not be memory for a second model.
+        log.warning("serve will test it at its next use, and gatepost doctor will show the result.")
     elif (found := selftest.run_once(Engine(candidate.model, candidate.options))) != selftest.PASSED:
         raise ModelError(f"Model {model} failed its self-test: {found}")
 
 
 def _small_models(settings: Settings) -> list[str]:
+    """Lists the embedder, and the detector unless the owner has their own."""
     return [siglip.MODEL] if settings.detector else [siglip.MODEL, detr.MODEL]
 
 
-def _note(fit: ModelPlan, ranking: Ranking) -> str:
-    entry = fit.entry
-    if fit.shortfall_bytes:
-        return f"it needs {gigabytes(fit.shortfall_bytes)} more memory"
-    if selftest.saved_result(Engine(entry.model, fit.options)) not in (None, selftest.PASSED):
-        return "it failed its self-test"
-    if fit.config.expert_cache:
+def _note(plan: ModelPlan, ranking: Ranking) -> str:
+    """Says whether a model would work on this machine."""
+    entry = plan.entry
+    if plan.shortfall_bytes:
+        return f"it needs {gigabytes(plan.shortfall_bytes)} more memory"
+    if selftest.saved_result(Engine(entry.model, plan.options)) not in (None, selftest.PASSED):
+        return _FAILED_SELF_TEST
+    if plan.config.expert_cache:
         return "it fits if its experts stay on disk"
     return ranking.rejected.get(entry.model, "it fits")

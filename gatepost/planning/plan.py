@@ -9,12 +9,11 @@ from itertools import count
 
 from camera.config import CameraRegistry
 from camera.errors import CameraConfigError
+from common.text import GB, MB
 from gatepost.planning.budget import (
-    GB,
     GPU_RESERVE_SHARE,
     MAX_DEFAULT_DOWNLOAD,
     MAX_FALLBACK_DOWNLOAD,
-    MB,
     MIN_CAMERAS,
     OTHER_MODELS_DOWNLOAD,
     MemoryBudget,
@@ -47,39 +46,36 @@ from vlm_engine.planning.spec import UnknownModelSpec
 log = logging.getLogger(__name__)
 
 MAX_LARGE_SHARE = 2 / 3
-"""Of the engine's budget, the most that the usual model makes way for."""
-
-# MERGED
-# Puts the host, the budget and the owner's wishes together into a plan.
+"""The largest share of the engine's budget that the main model gives up for the large model."""
 
 
 @dataclass(frozen=True)
 class PlanInputs:
-    """What there is to plan for."""
+    """The host and the load that a plan is made for."""
 
     host: HostResources
     num_cameras: int
     taken_bytes: int = 0
-    """By a model that stays loaded meanwhile."""
+    """The memory of another model that stays loaded."""
     is_alone: bool = False
-    """Only the VLM runs, as for `generate` with no `serve`."""
+    """Whether only the VLM runs, as for `gatepost generate` without a server."""
     large_model: str | None = None
-    """The owner's second model. That it is on the disk is no reason to make it the usual one too."""
+    """The owner's second model. Being downloaded does not make it a candidate for the main model."""
 
     @property
     def budget(self) -> MemoryBudget:
         return divide_memory(self.host.memory_bytes, self.num_cameras)
 
-    def plan_model(self, entry: CatalogEntry, wishes: Constraints) -> ModelPlan:
-        return plan_model(entry, self._host_left, self._engine_bytes, wishes)
+    def plan_model(self, entry: CatalogEntry, constraints: Constraints) -> ModelPlan:
+        return plan_model(entry, self._host_left, self._engine_bytes, constraints)
 
-    def rank(self, wishes: Constraints) -> Ranking:
+    def rank(self, constraints: Constraints) -> Ranking:
         downloads = DownloadState(
             MAX_DEFAULT_DOWNLOAD - OTHER_MODELS_DOWNLOAD,
             lambda model: model != self.large_model and hub.is_downloaded(model),
             lambda model: disk_usage(model).num_bytes,
         )
-        return rank_models(CATALOG, self._host_left, self._engine_bytes, wishes, downloads)
+        return rank_models(CATALOG, self._host_left, self._engine_bytes, constraints, downloads)
 
     @property
     def _host_left(self) -> HostResources:
@@ -91,7 +87,9 @@ class PlanInputs:
     @property
     def _engine_bytes(self) -> int:
         if self.is_alone:
-            return self.budget.usable + EMBEDDINGS_BYTES  # Every footprint counts them, and they never load.
+            return (
+                self.budget.usable + EMBEDDINGS_BYTES
+            )  # Footprints include the embedder, which is unused here.
         return self.budget.engine - self.taken_bytes
 
     def with_memory(self, memory_bytes: int) -> PlanInputs:
@@ -100,14 +98,16 @@ class PlanInputs:
 
 @dataclass(frozen=True)
 class Plan:
+    """The models to run on a host, and how."""
+
     inputs: PlanInputs
     main: ModelPlan
     fallbacks: list[ModelPlan]
     rejected: dict[str, str]
-    """The more capable models, and why each was not chosen. It is empty if the owner chose."""
+    """Why each more capable model was not chosen. It is empty if the owner chose the model."""
     large: ModelPlan | None = None
     offered: list[ModelPlan] = field(default_factory=list)
-    """More capable models that suit the machine, and are downloaded only if the owner chooses one."""
+    """More capable models that suit the machine, but are downloaded only if the owner chooses one."""
 
     @property
     def large_bytes(self) -> int:
@@ -133,6 +133,7 @@ def read_plan_inputs(settings: Settings) -> PlanInputs:
 
 
 def configured_choice(settings: Settings) -> ModelChoice:
+    """Returns the model and options that the settings ask for."""
     return ModelChoice(model=settings.model, draft=settings.draft_model, kv=settings.kv)
 
 
@@ -142,122 +143,126 @@ def constraints_for(choice: ModelChoice) -> Constraints:
     return Constraints(choice.bits, choice.draft, draft_bytes, choice.kv or "off", expert_cache)
 
 
-def make_plan(site: PlanInputs, entry: CatalogEntry | None, wishes: Constraints) -> Plan:
-    """For `entry`, or else for the best model that suits. Raises `DoesNotFit` or `NoDiskSpace`."""
-    # A drafter is trained for one model, so no stand-in can use it.
-    ranking = site.rank(Constraints(wishes.bits, kv=wishes.kv))
+def make_plan(inputs: PlanInputs, entry: CatalogEntry | None, constraints: Constraints) -> Plan:
+    """Plans for `entry`, or else for the best model that suits. Raises `DoesNotFit` or `NoDiskSpace`."""
+    # A draft model is trained for one model, so fallbacks are ranked without it.
+    ranking = inputs.rank(Constraints(constraints.bits, kv=constraints.kv))
     if entry is None and not ranking.usable:
-        raise _nothing_fits(site, ranking, wishes)
-    fit = site.plan_model(entry or ranking.usable[0].entry, wishes)
-    if fit.shortfall_bytes:
-        raise _does_not_fit(site, fit, ranking, wishes)
-    if wishes.bits not in (None, fit.config.bits):
-        log.warning("%s keeps its own weights: it is quantized already, or on the slow path", fit.entry.model)
-    if wishes.kv not in ("auto", fit.options.kv):
-        log.warning("%s", fit.kv_reason)
+        raise _nothing_fits(inputs, ranking, constraints)
+    main = inputs.plan_model(entry or ranking.usable[0].entry, constraints)
+    if main.shortfall_bytes:
+        raise _does_not_fit(inputs, main, ranking, constraints)
+    if constraints.bits not in (None, main.config.bits):
+        log.warning("%s ignores --bits: it is already quantized, or on the slow path", main.entry.model)
+    if constraints.kv not in ("auto", main.options.kv):
+        log.warning("%s", main.kv_reason)
     order = [each.model for each in CATALOG]
-    place = order.index(fit.entry.model) if fit.entry.model in order else -1
-    lesser = [each for each in ranking.usable if order.index(each.entry.model) > place]
-    offered = [each for each in ranking.offered if order.index(each.entry.model) < place]
-    better = {model: why for model, why in ranking.rejected.items() if order.index(model) < place}
-    return Plan(site, fit, _fallbacks(fit, lesser), {} if entry else better, offered=offered)
+    position = order.index(main.entry.model) if main.entry.model in order else -1
+    weaker = [each for each in ranking.usable if order.index(each.entry.model) > position]
+    offered = [each for each in ranking.offered if order.index(each.entry.model) < position]
+    better = {model: why for model, why in ranking.rejected.items() if order.index(model) < position}
+    return Plan(inputs, main, _fallbacks(main, weaker), {} if entry else better, offered=offered)
 
 
-def _fallbacks(fit: ModelPlan, lesser: list[ModelPlan]) -> list[ModelPlan]:
-    """Stand-ins for a model that fails: those that are downloaded already, and at most one small download.
+def _fallbacks(main: ModelPlan, weaker: list[ModelPlan]) -> list[ModelPlan]:
+    """Chooses fallbacks: the weaker models that are already downloaded, and at most one small download.
 
-    That one is a model that this project has run, since a whole untried family may share the fault.
+    That download is a model that this project has tested, since a whole untested family may fail in the same
+    way.
     """
-    largest = max(fit.entry.download_bytes, MAX_FALLBACK_DOWNLOAD)
-    here = [e for e in lesser if e.entry.download_bytes <= largest and hub.is_downloaded(e.entry.model)]
-    small = [e for e in lesser if e.entry.download_bytes <= MAX_FALLBACK_DOWNLOAD and e.entry.is_tested]
-    return here if any(each in here for each in small) else here + small[:1]
+    largest = max(main.entry.download_bytes, MAX_FALLBACK_DOWNLOAD)
+    downloaded = [e for e in weaker if e.entry.download_bytes <= largest and hub.is_downloaded(e.entry.model)]
+    small = [e for e in weaker if e.entry.download_bytes <= MAX_FALLBACK_DOWNLOAD and e.entry.is_tested]
+    return downloaded if any(each in downloaded for each in small) else downloaded + small[:1]
 
 
 def make_plan_with_large(
-    site: PlanInputs, entry: CatalogEntry | None, wishes: Constraints, large: CatalogEntry
+    inputs: PlanInputs, entry: CatalogEntry | None, constraints: Constraints, large_entry: CatalogEntry
 ) -> Plan:
-    """As `make_plan`, with room for both at once, so that an alert never waits for a model to load."""
-    site = replace(site, large_model=large.model)
-    wished = Constraints(kv=wishes.kv, expert_cache=wishes.expert_cache)
-    wishes = replace(wishes, expert_cache=None)
-    room = min(site.plan_model(large, wished).footprint.added, int(MAX_LARGE_SHARE * site.budget.engine))
+    """Like `make_plan`, with memory for a large model too, so that an alert never waits for a model swap."""
+    inputs = replace(inputs, large_model=large_entry.model)
+    for_large = Constraints(kv=constraints.kv, expert_cache=constraints.expert_cache)
+    constraints = replace(constraints, expert_cache=None)
+    wanted_bytes = inputs.plan_model(large_entry, for_large).footprint.added
+    reserved_bytes = min(wanted_bytes, int(MAX_LARGE_SHARE * inputs.budget.engine))
     try:
-        usual = make_plan(replace(site, taken_bytes=room), entry, wishes)
+        plan = make_plan(replace(inputs, taken_bytes=reserved_bytes), entry, constraints)
     except DoesNotFit as error:
-        log.debug("The large model gets only what the usual one leaves: %s", error)
-        usual = make_plan(site, entry, wishes)
-    fit = replace(site, taken_bytes=usual.main.footprint.added).plan_model(large, wished)
-    if fit.shortfall_bytes:
+        log.debug("The large model gets only what the main one leaves: %s", error)
+        plan = make_plan(inputs, entry, constraints)
+    main = plan.main
+    large = replace(inputs, taken_bytes=main.footprint.added).plan_model(large_entry, for_large)
+    if large.shortfall_bytes:
         raise DoesNotFit(
-            f"{large.model} does not fit in {_describe_memory(site)}, beside {usual.main.entry.model}: "
-            f"it lacks {gigabytes(fit.shortfall_bytes)}."
+            f"{large_entry.model} does not fit in {_describe_memory(inputs)}, beside {main.entry.model}: "
+            f"it needs {gigabytes(large.shortfall_bytes)} more."
         )
-    usual = replace(
-        usual, fallbacks=_refit_fallbacks(usual, replace(site, taken_bytes=fit.footprint.added), wishes)
-    )
-    if own := fit.options.mlx_limits:  # They bind the whole process, whichever model sets them.
-        beside = usual.main.footprint.in_mlx
-        limits = MlxLimits(own.memory + beside, own.wired + beside, own.cache)
-        fit, first, *others = (
+    fallbacks = _refit_fallbacks(plan, replace(inputs, taken_bytes=large.footprint.added), constraints)
+    if own := large.options.mlx_limits:  # They apply to the whole process, so they must cover both models.
+        limits = MlxLimits(own.memory + main.footprint.in_mlx, own.wired + main.footprint.in_mlx, own.cache)
+        large, main, *fallbacks = (
             replace(each, options=replace(each.options, mlx_limits=limits))
-            for each in (fit, usual.main, *usual.fallbacks)
+            for each in (large, main, *fallbacks)
         )
-        usual = replace(usual, main=first, fallbacks=others)
-    return replace(usual, inputs=site, large=fit)
+    return replace(plan, inputs=inputs, main=main, fallbacks=fallbacks, large=large)
 
 
-def _refit_fallbacks(plan: Plan, site: PlanInputs, wishes: Constraints) -> list[ModelPlan]:
-    """They get no more room than the large model has left."""
-    fits = (site.plan_model(each.entry, Constraints(wishes.bits, kv=wishes.kv)) for each in plan.fallbacks)
-    return [each for each in fits if not (each.shortfall_bytes or each.config.expert_cache)]
+def _refit_fallbacks(plan: Plan, inputs: PlanInputs, constraints: Constraints) -> list[ModelPlan]:
+    """Plans the fallbacks again within the memory that the large model leaves."""
+    refitted = (
+        inputs.plan_model(each.entry, Constraints(constraints.bits, kv=constraints.kv))
+        for each in plan.fallbacks
+    )
+    return [each for each in refitted if not (each.shortfall_bytes or each.config.expert_cache)]
 
 
-def _does_not_fit(site: PlanInputs, fit: ModelPlan, ranking: Ranking, wishes: Constraints) -> DoesNotFit:
+def _does_not_fit(
+    inputs: PlanInputs, main: ModelPlan, ranking: Ranking, constraints: Constraints
+) -> DoesNotFit:
     instead = f", and {ranking.usable[0].entry.model} would fit here" if ranking.usable else ""
     return DoesNotFit(
-        f"{fit.entry.model} does not fit in {_describe_memory(site)}: "
-        f"it lacks {gigabytes(fit.shortfall_bytes)}. "
-        f"It would fit in {_min_memory_gb(site, fit.entry, wishes)} GB{instead}."
+        f"{main.entry.model} does not fit in {_describe_memory(inputs)}: "
+        f"it needs {gigabytes(main.shortfall_bytes)} more. "
+        f"It would fit in {_min_memory_gb(inputs, main.entry, constraints)} GB{instead}."
     )
 
 
-def _nothing_fits(site: PlanInputs, ranking: Ranking, wishes: Constraints) -> DoesNotFit | NoDiskSpace:
+def _nothing_fits(inputs: PlanInputs, ranking: Ranking, constraints: Constraints) -> DoesNotFit | NoDiskSpace:
     smallest = min((entry for entry in CATALOG if entry.has_vision), key=lambda entry: entry.spec.parameters)
     if smallest.model in ranking.no_disk_space:
         return NoDiskSpace(
             f"No model can be downloaded: the disk of {downloads_folder()} has "
-            f"{site.host.free_disk_bytes / GB:.1f} GB free. The smallest is {smallest.model}, and "
+            f"{inputs.host.free_disk_bytes / GB:.1f} GB free. The smallest is {smallest.model}, and "
             f"{ranking.rejected[smallest.model]}."
         )
-    if site.plan_model(smallest, wishes).shortfall_bytes:
-        why = f"it would fit in {_min_memory_gb(site, smallest, wishes)} GB"
+    if inputs.plan_model(smallest, constraints).shortfall_bytes:
+        why = f"it would fit in {_min_memory_gb(inputs, smallest, constraints)} GB"
     else:
         why = ranking.rejected[smallest.model]
     return DoesNotFit(
-        f"No model fits in {_describe_memory(site)}. The smallest is {smallest.model}, and {why}."
+        f"No model fits in {_describe_memory(inputs)}. The smallest is {smallest.model}, and {why}."
     )
 
 
-def _describe_memory(site: PlanInputs) -> str:
-    cameras = "" if site.is_alone else f" with {site.num_cameras} cameras"
-    beside = ", beside the model that serve has loaded" if site.taken_bytes else ""
-    return f"{site.host.memory_bytes / GB:.3g} GB of memory{cameras}{beside}"
+def _describe_memory(inputs: PlanInputs) -> str:
+    cameras = "" if inputs.is_alone else f" with {inputs.num_cameras} cameras"
+    beside = ", beside the model that serve has loaded" if inputs.taken_bytes else ""
+    return f"{inputs.host.memory_bytes / GB:.3g} GB of memory{cameras}{beside}"
 
 
-def _min_memory_gb(site: PlanInputs, entry: CatalogEntry, wishes: Constraints) -> int:
-    sizes = count(max(1, site.plan_model(entry, wishes).footprint.weights // GB))
-    return next(gb for gb in sizes if not site.with_memory(gb * GB).plan_model(entry, wishes).shortfall_bytes)
-
-
-# MERGED
-# Turns plans into models that can be loaded, with the options that keep them within the budget.
+def _min_memory_gb(inputs: PlanInputs, entry: CatalogEntry, constraints: Constraints) -> int:
+    sizes = count(max(1, inputs.plan_model(entry, constraints).footprint.weights // GB))
+    return next(
+        gb for gb in sizes if not inputs.with_memory(gb * GB).plan_model(entry, constraints).shortfall_bytes
+    )
 
 
 @dataclass(frozen=True)
 class ModelSelection:
+    """The models to load, each with its options."""
+
     candidates: dict[ModelCandidate, int]
-    """The model and its stand-ins, in order, with the bytes that each would add to the process."""
+    """The main model and then its fallbacks, with the bytes that each would add to the process."""
     large: ModelCandidate | None = None
     large_bytes: int = 0
     large_has_vision: bool = False
@@ -270,41 +275,41 @@ class ModelSelection:
 
 
 def select_configured_models(settings: Settings) -> ModelSelection:
-    """What the owner asked for. A drafter or a large model that cannot be used costs only itself."""
-    site, choice, large = (
-        read_plan_inputs(settings),
-        configured_choice(settings),
-        settings.large_model,
-    )
-    plain = choice.model_copy(update={"draft": None})
-    lineup = select_models(site, plain)
+    """Selects the models that the settings ask for. An unusable draft or large model is left out."""
+    inputs, choice, large = read_plan_inputs(settings), configured_choice(settings), settings.large_model
+    without_draft = choice.model_copy(update={"draft": None})
+    selection = select_models(inputs, without_draft)
     try:
-        lineup = select_models(site, plain, large) if large else lineup
+        selection = select_models(inputs, without_draft, large) if large else selection
     except ModelError as error:
-        log.warning("Going on without the large model: %s", error)
-        lineup, large = replace(lineup, large_failure=type(error)(str(error))), None
+        log.warning("Continuing without the large model: %s", error)
+        selection, large = replace(selection, large_failure=type(error)(str(error))), None
     try:
         if choice.draft:
-            drafted = select_models(site, choice, large)
-            usual = {drafted.first: drafted.candidates[drafted.first]} | lineup.candidates
-            return replace(drafted, candidates=usual, large_failure=lineup.large_failure)
+            drafted = select_models(inputs, choice, large)
+            candidates = {drafted.first: drafted.candidates[drafted.first]} | selection.candidates
+            return replace(drafted, candidates=candidates, large_failure=selection.large_failure)
     except ModelError as error:
-        log.warning("Going on without the drafter: %s", error)
-    return lineup
+        log.warning("Continuing without the draft model: %s", error)
+    return selection
 
 
-def plan_for(site: PlanInputs, choice: ModelChoice, large: str | None = None) -> Plan:
-    entry, wishes = look_up(choice.model) if choice.model else None, constraints_for(choice)
+def plan_for(inputs: PlanInputs, choice: ModelChoice, large: str | None = None) -> Plan:
+    """Plans for models given by name."""
+    entry, constraints = look_up(choice.model) if choice.model else None, constraints_for(choice)
     return (
-        make_plan_with_large(site, entry, wishes, look_up(large)) if large else make_plan(site, entry, wishes)
+        make_plan_with_large(inputs, entry, constraints, look_up(large))
+        if large
+        else make_plan(inputs, entry, constraints)
     )
 
 
-def select_models(site: PlanInputs, choice: ModelChoice, large: str | None = None) -> ModelSelection:
+def select_models(inputs: PlanInputs, choice: ModelChoice, large: str | None = None) -> ModelSelection:
+    """Selects the models for a choice. A main model of unknown size is selected without a plan."""
     try:
-        plan = plan_for(site, choice, large)
+        plan = plan_for(inputs, choice, large)
     except UnknownModelSpec as error:
-        if large:  # Two models that nobody has counted could take all the memory there is.
+        if large:  # Two models of unknown size could exhaust the memory.
             raise
         log.warning("%s. It will run without a memory plan.", error)
         options = Options(
@@ -314,67 +319,70 @@ def select_models(site: PlanInputs, choice: ModelChoice, large: str | None = Non
             expert_cache_bytes=choice.expert_cache_mb and choice.expert_cache_mb * MB,
         )
         return ModelSelection({ModelCandidate(full_name(choice.model or ""), options): 0})
-    usual = {fit.candidate: fit.footprint.added for fit in (plan.main, *plan.fallbacks)}
+    candidates = {each.candidate: each.footprint.added for each in (plan.main, *plan.fallbacks)}
     if plan.large is None:
-        return ModelSelection(usual)
-    return ModelSelection(usual, plan.large.candidate, plan.large_bytes, plan.large.entry.has_vision)
+        return ModelSelection(candidates)
+    return ModelSelection(candidates, plan.large.candidate, plan.large_bytes, plan.large.entry.has_vision)
 
 
-def is_slow(site: PlanInputs, model: str) -> bool:
+def is_slow(inputs: PlanInputs, model: str) -> bool:
+    """Returns whether a model would run on plain MLX on the CPU."""
     try:
-        return site.plan_model(look_up(model), Constraints()).config.path is RunPath.SLOW
+        return inputs.plan_model(look_up(model), Constraints()).config.path is RunPath.SLOW
     except UnknownModelSpec:
-        return not site.host.gpu_bytes
+        return not inputs.host.gpu_bytes
 
 
-# MERGED
-# Says why a plan is as it is.
-
-
-def explain_plan(made: Plan) -> list[str]:
-    fit, setup, host = made.main, made.main.config, made.inputs.host
-    kept = host.memory_bytes - made.inputs.budget.usable
+def explain_plan(plan: Plan) -> list[str]:
+    """Returns the reasons for a plan, as sentences for the owner."""
+    main, config, host = plan.main, plan.main.config, plan.inputs.host
+    kept = host.memory_bytes - plan.inputs.budget.usable
     reasons = [f"Of {host.memory_bytes / GB:.3g} GB, the system and other programs keep {kept / GB:.2g} GB."]
     if host.gpu_bytes:
-        needed = sum(each.footprint.in_mlx for each in (fit, made.large) if each)
-        reasons.append(f"The GPU may hold {host.gpu_bytes / GB:.1f} GB, and needs {needed / GB:.1f}.")
+        needed = sum(each.footprint.in_mlx for each in (main, plan.large) if each)
+        reasons.append(
+            f"The GPU can hold {host.gpu_bytes / GB:.1f} GB, and the plan uses {needed / GB:.1f} GB of that."
+        )
         if needed > (1 - GPU_RESERVE_SHARE) * host.gpu_bytes:
             reasons.append("That leaves less than a fifth for other programs, so a smaller model is safer.")
-    sizes = {each.entry.model: f" ({each.entry.download_bytes / GB:.1f} GB)" for each in made.offered}
-    reasons += [f"Not {model}{sizes.get(model, '')}: {why}." for model, why in made.rejected.items()]
-    if fit.config.expert_cache:
-        reasons.append(_explain_streaming(fit))
-    if fit.options.weight_bits == 4:
+    sizes = {each.entry.model: f" ({each.entry.download_bytes / GB:.1f} GB)" for each in plan.offered}
+    reasons += [f"Not {model}{sizes.get(model, '')}: {why}." for model, why in plan.rejected.items()]
+    if main.config.expert_cache:
+        reasons.append(_explain_streaming(main))
+    if main.options.weight_bits == 4:
         reasons.append("The weights are 4 bits wide, which costs some quality.")
-    if setup.spec.vision and not setup.spec.vision.fixed_side and setup.image_side < max(IMAGE_SIDES):
+    if config.spec.vision and not config.spec.vision.fixed_side and config.image_side < max(IMAGE_SIDES):
         reasons.append("Larger pictures would take too much memory or time.")
-    if setup.context_tokens < setup.spec.max_context:
+    if config.context_tokens < config.spec.max_context:
         reasons.append(
-            f"The context is cut from {setup.spec.max_context:,} tokens, to keep the caches within "
+            f"The context is cut from {config.spec.max_context:,} tokens, to keep the caches within "
             f"{MAX_CACHE_SHARE:.0%} of the engine's budget and within what the weights leave."
         )
-    reasons.append(fit.kv_reason)
-    if fit.frame_s > MAX_FRAME_S:
+    reasons.append(main.kv_reason)
+    if main.frame_s > MAX_FRAME_S:
         reasons.append("It is slow here, so descriptions will fall behind a busy camera.")
-    if not fit.entry.has_vision:
+    if not main.entry.has_vision:
         reasons.append("It reads text only, so it cannot describe events.")
-    if not fit.entry.is_tested:
+    if not main.entry.is_tested:
         reasons.append("This project has not run this model, so its figures are estimates from its config.")
-    return reasons + (_explain_large(made.large) if made.large else [])
+    return reasons + (_explain_large(plan.large) if plan.large else [])
 
 
-def _explain_large(fit: ModelPlan) -> list[str]:
-    reasons = [f"Room is kept for {fit.entry.model}, which is loaded for questions and scheduled work."]
-    if fit.config.expert_cache:
-        reasons.append(_explain_streaming(fit))
-    if not fit.entry.has_vision:
-        reasons.append("It reads text only, so the usual model answers about pictures.")
+def _explain_large(large: ModelPlan) -> list[str]:
+    reasons = [
+        f"Memory is reserved for {large.entry.model}, which answers questions and does scheduled work."
+    ]
+    if large.config.expert_cache:
+        reasons.append(_explain_streaming(large))
+    if not large.entry.has_vision:
+        reasons.append("It reads text only, so the main model answers about pictures.")
     return reasons
 
 
-def _explain_streaming(fit: ModelPlan) -> str:
-    experts = expert_bytes(fit.config)
+def _explain_streaming(model: ModelPlan) -> str:
+    experts = expert_bytes(model.config)
+    share = model.footprint.expert_cache / experts
     return (
-        f"Its {experts / GB:.1f} GB of experts stay on disk, with {fit.footprint.expert_cache / experts:.0%} "
-        "of them cached. Each prompt reads nearly all the rest, so keep it on an SSD."
+        f"Its {experts / GB:.1f} GB of experts stay on disk, with {share:.0%} of them cached. "
+        "Each prompt reads nearly all the rest, so keep it on an SSD."
     )
