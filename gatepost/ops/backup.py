@@ -34,6 +34,7 @@ from camera.recording.segments import mount_error
 from camera.sources.certificates import FILE_NAME as PINS_NAME
 from common.drafts import draft_folder
 from common.files import atomic_write
+from common.text import format_list, format_size
 from gatepost.errors import FAILED, CommandError
 from gatepost.instance import serve_lock
 from gatepost.server.tls import FILE_NAME as CERTIFICATE_NAME
@@ -42,10 +43,6 @@ from gatepost.settings.fields import ambiguous_readings
 from gatepost.settings.file import FILE_NAME as SETTINGS_NAME
 from gatepost.settings.file import OLD_MODEL_FILES, SettingsFile
 from gatepost.settings.store import from_file, validation_error
-
-# MERGED
-# Backs up a data folder to one file, and restores it.
-
 
 log = logging.getLogger(__name__)
 
@@ -60,16 +57,14 @@ SETUP_NAMES = (
     *OLD_MODEL_FILES.values(),
     CERTIFICATE_NAME,
 )
+"""The configuration files in a backup."""
 _EVENT_FILE = re.compile(r"media/events(/\w[\w.-]{0,200}){3}", re.ASCII)
 
-STAGING_PREFIX = ".restoring-"
-"""Of the folders that an earlier version left when it was killed."""
+OLD_STAGING_PREFIX = ".restoring-"
+"""An earlier version left folders with this prefix if it was killed during a restore."""
 REPLACED_PREFIX = "replaced-"
 SQLITE_MAGIC = b"SQLite format 3\0"
-STORE_NAMES = (DATABASE_NAME, *(DATABASE_NAME + side for side in SIDE_FILES))
-
-# MERGED
-# The backup's format: a zip file that holds the database, the set-up and the events' files.
+STORE_NAMES = (DATABASE_NAME, *(DATABASE_NAME + suffix for suffix in SIDE_FILES))
 
 
 class BackupManifest(BaseModel):
@@ -79,13 +74,13 @@ class BackupManifest(BaseModel):
 
 
 def is_event_file(name: str) -> bool:
-    """No name that passes can lead out of its folder."""
+    """Returns whether a name is that of an event's file. Such a name cannot lead out of its folder."""
     return bool(_EVENT_FILE.fullmatch(name))
 
 
 @contextmanager
 def open_backup(file: Path) -> Iterator[zipfile.ZipFile]:
-    """Refuses a file that is not a whole backup, or that this version could restore only in part."""
+    """Opens a backup. It refuses a damaged one, and one that this version could restore only in part."""
     try:
         with zipfile.ZipFile(file) as archive:
             _check_contents(archive, file)
@@ -96,21 +91,16 @@ def open_backup(file: Path) -> Iterator[zipfile.ZipFile]:
 
 def _check_contents(archive: zipfile.ZipFile, file: Path) -> None:
     names = set(archive.namelist())
-    if MANIFEST_NAME not in names or any(
-        each.flag_bits & 1 for each in archive.infolist()
-    ):  # 1 is encryption.
+    is_encrypted = any(each.flag_bits & 1 for each in archive.infolist())
+    if MANIFEST_NAME not in names or is_encrypted:
         raise zipfile.BadZipFile
     with archive.open(MANIFEST_NAME) as text:
         manifest = BackupManifest.model_validate_json(text.read(MAX_MANIFEST_BYTES))
     if manifest.format > FORMAT:
         raise CommandError(f"{file} is from a newer Gatepost ({manifest.version}): upgrade Gatepost")
     others = names - {MANIFEST_NAME, DATABASE_NAME, *SETUP_NAMES}
-    if stray := next((name for name in others if not (is_event_file(name) or name.endswith("/"))), None):
-        raise CommandError(f"{file} holds {stray}, which is no part of a Gatepost backup")
-
-
-# MERGED
-# Writes a backup. It only reads the data folder, so `serve` can go on meanwhile.
+    if unknown := next((name for name in others if not (is_event_file(name) or name.endswith("/"))), None):
+        raise CommandError(f"{file} holds {unknown}, which is not part of a Gatepost backup")
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,17 +112,20 @@ class BackupResult:
 
 
 def create_backup(settings: Settings, target: Path, *, with_pictures: bool) -> BackupResult:
-    """`target` appears whole or not at all."""
+    """Writes a zip file with the database, the configuration and the events' files.
+
+    `target` is written atomically. The data folder is only read, so `serve` can keep running.
+    """
     data = settings.data
     try:
         with atomic_write(target, linked_from=data) as draft:
-            parts = _gather(settings, draft.parent, with_pictures)
+            parts = _collect_parts(settings, draft.parent, with_pictures)
             with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
                 manifest = BackupManifest(version=version("gatepost"), made_at=datetime.now(UTC))
                 archive.writestr(MANIFEST_NAME, manifest.model_dump_json())
                 for part in parts:
                     archive.write(part, part.name, zipfile.ZIP_DEFLATED, compresslevel=1)
-                # After the database, so that each file that it names has been written.
+                # Listed after the database was copied, so that every file that it refers to exists.
                 files = sorted(data.glob("media/events/*/*/*")) if with_pictures else []
                 num_files = sum(_add_event_file(archive, data, file) for file in files)
             draft.chmod(0o600)
@@ -141,7 +134,7 @@ def create_backup(settings: Settings, target: Path, *, with_pictures: bool) -> B
     return BackupResult(str(target), target.stat().st_size, [part.name for part in parts], num_files)
 
 
-def _gather(settings: Settings, scratch: Path, with_pictures: bool) -> list[Path]:
+def _collect_parts(settings: Settings, scratch: Path, with_pictures: bool) -> list[Path]:
     parts = [settings.data / name for name in SETUP_NAMES if (settings.data / name).exists()]
     with closing(open_backend(settings.data, settings.database)) as store:
         if revision := store.revision():
@@ -167,43 +160,42 @@ def _add_event_file(archive: zipfile.ZipFile, data: Path, file: Path) -> bool:
     return True
 
 
-# MERGED
-# Restores a backup. All of it is checked before anything changes, and what it replaces is kept.
-
-
 @dataclass(frozen=True, slots=True)
 class RestoreResult:
     parts: list[str]
     event_files: int
     replaced: str | None
-    """The folder that holds what was there before."""
+    """The folder that now holds the replaced files."""
     lacks_pictures: bool
-    """The store names pictures, and the data folder has none."""
+    """Whether the database refers to images although the data folder has none."""
 
 
 def restore_backup(settings: Settings, file: Path, *, replace: bool) -> RestoreResult:
-    """`file` is a backup, or a bare database such as the nightly one."""
+    """Restores a backup, or a bare database such as the nightly copy.
+
+    All of it is checked before anything changes, and the files that it replaces are kept.
+    """
     data, is_bare = settings.data, _is_database(file)
     try:
         with ExitStack() as stack:
             backup = None if is_bare else stack.enter_context(open_backup(file))
             stack.enter_context(serve_lock(data, "stop it first, with gatepost service stop or Ctrl-C"))
-            for interrupted in data.glob(f"{STAGING_PREFIX}*"):
+            for interrupted in data.glob(f"{OLD_STAGING_PREFIX}*"):
                 shutil.rmtree(interrupted)
             staging = stack.enter_context(draft_folder(data))
             parts = _stage(file, backup, staging)
             if DATABASE_NAME in parts:
                 _restart_ages(staging)
-            outgoing = _outgoing(settings, parts, is_bare=is_bare)
-            if outgoing and not replace:
-                names = ", ".join(name for name in outgoing if not name.endswith(SIDE_FILES))
+            to_replace = _files_to_replace(settings, parts, is_bare=is_bare)
+            if to_replace and not replace:
+                names = ", ".join(name for name in to_replace if not name.endswith(SIDE_FILES))
                 raise CommandError(f"{data} already has {names}; --replace moves them to {BACKUP_FOLDER}/")
             if backup:
                 _keep_database_setting(SettingsFile(data), SettingsFile(staging))
-            # A killed restore may have set aside all that there was, and this one must keep the same limits.
-            if backup and (outgoing or any((data / BACKUP_FOLDER).glob(f"{REPLACED_PREFIX}*"))):
+            # A killed restore may already have moved the old files away. Their limits still apply.
+            if backup and (to_replace or any((data / BACKUP_FOLDER).glob(f"{REPLACED_PREFIX}*"))):
                 _keep_longer_retention(SettingsFile(data), SettingsFile(staging))
-            return _put_in_place(settings, backup, staging, parts, outgoing)
+            return _install(settings, backup, staging, parts, to_replace)
     except OSError as error:
         raise CommandError(f"cannot restore to {data}: {error}", FAILED) from error
     except FolderBusy as error:
@@ -211,25 +203,25 @@ def restore_backup(settings: Settings, file: Path, *, replace: bool) -> RestoreR
 
 
 def _restart_ages(staging: Path) -> None:
-    """Before the store is in place, so that no `serve` can meet it with its old ages."""
+    """Restarts the retention periods in the staged database, before any server can see the old ones."""
     with closing(Database(staging, write=True)) as database, database.write() as session:
         restart_ages(session, system_clock())
 
 
-def _put_in_place(
-    settings: Settings, backup: zipfile.ZipFile | None, staging: Path, parts: list[str], outgoing: list[str]
+def _install(
+    settings: Settings, backup: zipfile.ZipFile | None, staging: Path, parts: list[str], to_replace: list[str]
 ) -> RestoreResult:
-    """The store goes last. Until then, an interrupted restore can be run again, even to PostgreSQL."""
+    """Moves the staged backup into place. The database goes last, so an interrupted restore can be rerun."""
     data, url = settings.data, settings.database if DATABASE_NAME in parts else None
     if url:
-        _refuse_other_store(url, data)
+        _require_empty_postgres(url, data)
     with _locked(data):
         num_files = _add_event_files(backup, data) if backup else 0
     lacks_pictures = not any(media_folder(data).glob("events/*")) and _has_image_rows(staging)
     if url:
         _move_to_postgres(staging / DATABASE_NAME, url, data)
     with _locked(data):
-        return RestoreResult(parts, num_files, _swap(data, outgoing, staging), lacks_pictures)
+        return RestoreResult(parts, num_files, _swap(data, to_replace, staging), lacks_pictures)
 
 
 def _is_database(file: Path) -> bool:
@@ -240,8 +232,11 @@ def _is_database(file: Path) -> bool:
         raise CommandError(f"cannot read {file}: {error.strerror}") from error
 
 
-def _outgoing(settings: Settings, parts: list[str], *, is_bare: bool) -> list[str]:
-    """A database goes before its log, which must never meet another database."""
+def _files_to_replace(settings: Settings, parts: list[str], *, is_bare: bool) -> list[str]:
+    """Lists the existing files that a restore replaces.
+
+    The database's side files are among them, since its log must never be opened with another database.
+    """
     names = [*(STORE_NAMES if DATABASE_NAME in parts else ()), *(() if is_bare else SETUP_NAMES)]
     file = SettingsFile(settings.data)
     if not is_bare and file.entries().keys() <= {"database_url"}:
@@ -249,7 +244,7 @@ def _outgoing(settings: Settings, parts: list[str], *, is_bare: bool) -> list[st
     return [name for name in names if os.path.lexists(settings.data / name)]
 
 
-def _refuse_other_store(url: str, data: Path) -> None:
+def _require_empty_postgres(url: str, data: Path) -> None:
     with closing(open_postgres(url, data)) as server:
         if server.revision() is not None:
             raise CommandError(f"{server.name} is not empty; name an empty database in database_url")
@@ -272,17 +267,17 @@ def _locked(data: Path) -> Iterator[None]:
         lock.release()
 
 
-def _is_there(data: Path, name: str) -> bool:
-    """A picture is named by its content, and an `event.json` that is there is the newer."""
+def _has_event_file(data: Path, name: str) -> bool:
+    """Returns whether the file exists. An image is named by its content, and an existing sidecar is newer."""
     return is_event_file(name) and (data / name).is_file() and (data / name).stat().st_size > 0
 
 
 def _add_event_files(backup: zipfile.ZipFile, data: Path) -> int:
-    names = [name for name in backup.namelist() if is_event_file(name) and not _is_there(data, name)]
+    names = [name for name in backup.namelist() if is_event_file(name) and not _has_event_file(data, name)]
     if not names:
         return 0
-    if os.path.lexists(media := media_folder(data)) and (fault := mount_error(data)):
-        raise CommandError(fault)
+    if os.path.lexists(media := media_folder(data)) and (error := mount_error(data)):
+        raise CommandError(error)
     media.mkdir(mode=0o700, exist_ok=True)
     _require_space(media, sum(backup.getinfo(name).file_size for name in names))
     for name in names:
@@ -292,42 +287,42 @@ def _add_event_files(backup: zipfile.ZipFile, data: Path) -> int:
     return len(names)
 
 
-def _swap(data: Path, outgoing: list[str], staging: Path) -> str | None:
+def _swap(data: Path, to_replace: list[str], staging: Path) -> str | None:
+    """Moves the old files into a new folder, which it returns, and the staged files into place."""
     os.sync()  # Once, for what may be a hundred thousand files.
-    aside = None
-    if outgoing:
+    replaced_folder = None
+    if to_replace:
         (data / BACKUP_FOLDER).mkdir(mode=0o700, exist_ok=True)
         prefix = f"{REPLACED_PREFIX}{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
-        aside = tempfile.mkdtemp(prefix=prefix, dir=data / BACKUP_FOLDER)
-        for name in outgoing:
+        replaced_folder = tempfile.mkdtemp(prefix=prefix, dir=data / BACKUP_FOLDER)
+        for name in to_replace:
             if name == SETTINGS_NAME and (staging / name).exists():
-                # It is replaced in one step. With no settings for a moment, a kill would lose the limits.
-                shutil.copy2(data / name, aside, follow_symlinks=False)
+                # Copied and later replaced in one step, so that a kill cannot lose the retention limits.
+                shutil.copy2(data / name, replaced_folder, follow_symlinks=False)
             else:
-                shutil.move(data / name, aside)
+                shutil.move(data / name, replaced_folder)
     for name in (*SETUP_NAMES, DATABASE_NAME):
         if (staging / name).exists():
             (staging / name).replace(data / name)
     os.sync()
-    return aside
-
-
-# MERGED
-# Unpacks a backup beside the data folder's own files, checks it, and suits it to this machine.
+    return replaced_folder
 
 
 def _stage(file: Path, backup: zipfile.ZipFile | None, staging: Path) -> list[str]:
-    """With no `backup`, `file` is a bare database. Returns the names of the parts."""
+    """Unpacks and checks a backup in `staging`, and returns the names of its parts.
+
+    If `backup` is None, `file` is a bare database.
+    """
     parts = _unpack(backup, staging) if backup else _copy_database(file, staging)
     for name in parts:
         (staging / name).chmod(0o600)
     try:
-        _settle_ambiguous_numbers(SettingsFile(staging))
+        _rewrite_ambiguous_numbers(SettingsFile(staging))
         from_file(SettingsFile(staging))
         if DATABASE_NAME in parts:
             if SqliteBackend(staging / DATABASE_NAME).revision() is None:
                 raise StoreError(f"{staging / DATABASE_NAME} is empty")
-            # This checks it, brings an older one up to date, and folds its log in.
+            # Opening it checks it, migrates it, and merges its log.
             Database(staging, write=True).close()
     except (StoreError, CommandError) as error:
         cause = str(error).replace(f"{staging}/", "").partition(", and was left untouched")[0]
@@ -338,7 +333,7 @@ def _stage(file: Path, backup: zipfile.ZipFile | None, staging: Path) -> list[st
 
 def _require_space(folder: Path, num_bytes: int) -> None:
     if num_bytes > shutil.disk_usage(folder).free:
-        raise CommandError(f"{folder} has no room for {num_bytes / 1e6:,.0f} MB of the backup", FAILED)
+        raise CommandError(f"{folder} does not have {format_size(num_bytes)} free for the backup", FAILED)
 
 
 def _has_image_rows(staging: Path) -> bool:
@@ -346,21 +341,22 @@ def _has_image_rows(staging: Path) -> bool:
         return session.exec(select(ImageRow.id).limit(1)).first() is not None
 
 
-def _keep_database_setting(ours: SettingsFile, theirs: SettingsFile) -> None:
-    """Where the store lies is this machine's choice. A trial restore must not lead to the real database."""
-    if (entry := ours.entries().get("database_url")) or "database_url" in theirs.entries():
-        theirs.change({"database_url": entry.value if entry else None})
+def _keep_database_setting(current: SettingsFile, restored: SettingsFile) -> None:
+    """Keeps this machine's `database_url`, so that a trial restore cannot reach the real database."""
+    if (entry := current.entries().get("database_url")) or "database_url" in restored.entries():
+        restored.change({"database_url": entry.value if entry else None})
 
 
-def _keep_longer_retention(ours: SettingsFile, theirs: SettingsFile) -> None:
-    """Or the next start would remove footage that the owner has since chosen to keep."""
-    now, then, entries = _retention_limits(ours), _retention_limits(theirs), ours.entries()
-    if kept := [name for name in now if now[name] > then[name]]:
-        theirs.change({name: entries[name].value if name in entries else None for name in kept})
-        log.warning("%s stayed as here, since the backup's would remove footage.", " and ".join(kept))
+def _keep_longer_retention(current: SettingsFile, restored: SettingsFile) -> None:
+    """Keeps any retention setting that is now longer, so that the next start deletes no wanted footage."""
+    current_limits, restored_limits = _retention_limits(current), _retention_limits(restored)
+    entries = current.entries()
+    if kept := [name for name in current_limits if current_limits[name] > restored_limits[name]]:
+        restored.change({name: entries[name].value if name in entries else None for name in kept})
+        log.warning("Kept the current %s, because the backup's would delete footage.", format_list(kept))
 
 
-def _settle_ambiguous_numbers(file: SettingsFile) -> None:
+def _rewrite_ambiguous_numbers(file: SettingsFile) -> None:
     """Rewrites a value such as `1.500 GB` as the decimal that it meant when the backup was made."""
     for name, entry in file.entries().items():
         if (readings := ambiguous_readings(entry.value)) and validation_error(name, entry.value):
@@ -373,6 +369,7 @@ def _settle_ambiguous_numbers(file: SettingsFile) -> None:
 
 
 def _retention_limits(file: SettingsFile) -> dict[str, float]:
+    """Returns the retention settings as numbers for which a larger one keeps more footage."""
     settings = Settings(**{"timezone": "UTC", **from_file(file)})
     return {
         "keep_days": settings.keep_days,
@@ -392,9 +389,11 @@ def _unpack(backup: zipfile.ZipFile, staging: Path) -> list[str]:
 
 
 def _copy_database(file: Path, staging: Path) -> list[str]:
-    """A store that was not closed cleanly has its newest rows in its log, or needs its journal."""
-    sources = {side: path for side in ("", "-wal", "-journal") if (path := Path(f"{file}{side}")).exists()}
+    """Copies a database with its log and journal, which it needs if it was not closed cleanly."""
+    sources = {
+        suffix: path for suffix in ("", "-wal", "-journal") if (path := Path(f"{file}{suffix}")).exists()
+    }
     _require_space(staging.parent, sum(path.stat().st_size for path in sources.values()))
-    for side, path in sources.items():
-        shutil.copyfile(path, staging / f"{DATABASE_NAME}{side}")
+    for suffix, path in sources.items():
+        shutil.copyfile(path, staging / f"{DATABASE_NAME}{suffix}")
     return [DATABASE_NAME]

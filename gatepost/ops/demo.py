@@ -9,21 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import av
-import httpx
+import httpx2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from common.files import atomic_write
 from gatepost.errors import FAILED, CommandError
 
-# MERGED
-# Finds or makes the video that `gatepost demo` analyses.
-
-
 log = logging.getLogger(__name__)
 
-CREDIT = (
-    "This scene is staged, not filmed: two people and a cat, cut from photographs that ship with "
+SYNTHETIC_CREDIT = (
+    "This scene is synthetic, not filmed: two people and a cat, cut from photographs that ship with "
     "scikit-image, slide across a wall. The photographs are by NASA (public domain), and by Lav Varshney, "
     "Stefan van der Walt and CC0Textures (CC0)."
 )
@@ -31,9 +27,6 @@ WIDTH, HEIGHT = 768, 432
 FPS = 10
 CROSSING_S = 7
 QUIET_S = 5
-
-# MERGED
-# Chooses the demo's video: the owner's, a local copy of the sample, a download, or a staged scene.
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,21 +60,22 @@ class _DownloadError(Exception):
 
 
 def choose_demo_video(
-    video: Path | None, footage: Path | None, keep_in: Path, clip: PublishedClip
+    video: Path | None, footage: Path | None, cache: Path, clip: PublishedClip
 ) -> DemoVideo:
+    """Returns the first available of: `video`, the clip in `footage`, its download, and a synthetic video."""
     if video is not None:
         return DemoVideo(video)
     if footage is not None and (footage / clip.name).is_file():
         return DemoVideo(footage / clip.name, clip.credit)
-    keep_in.mkdir(parents=True, exist_ok=True)
+    cache.mkdir(parents=True, exist_ok=True)
     try:
-        return DemoVideo(_download(clip, keep_in), clip.credit)
-    except (httpx.HTTPError, _DownloadError) as error:
-        log.warning("The sample clip could not be downloaded (%s), so a scene is staged instead.", error)
+        return DemoVideo(_download(clip, cache), clip.credit)
+    except (httpx2.HTTPError, _DownloadError) as error:
+        log.warning(
+            "The sample clip could not be downloaded (%s), so a synthetic video is used instead.", error
+        )
 
-    # Loads the video encoder, which no other route needs.
-
-    return DemoVideo(write_synthetic_video(keep_in / "staged-scene.mp4"), CREDIT)
+    return DemoVideo(write_synthetic_video(cache / "staged-scene.mp4"), SYNTHETIC_CREDIT)
 
 
 def _download(clip: PublishedClip, folder: Path) -> Path:
@@ -89,7 +83,7 @@ def _download(clip: PublishedClip, folder: Path) -> Path:
     if target.is_file() and hashlib.sha256(target.read_bytes()).hexdigest() == clip.sha256:
         return target
     content = bytearray()
-    with httpx.stream("GET", clip.url, follow_redirects=True, timeout=10) as response:
+    with httpx2.stream("GET", clip.url, follow_redirects=True, timeout=10) as response:
         if not response.is_success:
             raise _DownloadError(f"the server answered {response.status_code}")
         for chunk in response.iter_bytes():
@@ -98,17 +92,15 @@ def _download(clip: PublishedClip, folder: Path) -> Path:
                 raise _DownloadError("it is longer than the published clip")
     if hashlib.sha256(content).hexdigest() != clip.sha256:
         raise _DownloadError("its SHA-256 is not that of the published clip")
-    # A write that is cut short fails the hash above next time, and is fetched again.
-    target.write_bytes(content)
+    with atomic_write(target, sync=False) as draft:
+        draft.write_bytes(content)
     return target
-
-
-# MERGED
-# Stages a short video offline: figures cut from photographs cross a still yard, one at a time.
 
 
 @dataclass(frozen=True, slots=True)
 class _Figure:
+    """A figure that is cut out of one of scikit-image's photographs."""
+
     photograph: str
     outline: str
     """Corners in the photograph's pixels, as x,y pairs."""
@@ -144,24 +136,25 @@ FIGURES = (
 
 
 def write_synthetic_video(target: Path) -> Path:
+    """Writes a short video in which figures cross a still yard one at a time, unless it already exists."""
     if target.is_file():
         return target
     photographs = _photographs()
     with atomic_write(target) as draft, av.open(str(draft), "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=FPS, options={"g": str(FPS), "preset": "veryfast"})
         stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
-        for picture in _frames(photographs):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")))
+        for frame in _frames(photographs):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame), "rgb24")))
         container.mux(stream.encode())
     return target
 
 
 def _photographs() -> Path:
-    """Found without importing scikit-image, whose own loaders may try the network."""
+    """Finds scikit-image's photographs without importing it, since its loaders may use the network."""
     package = importlib.util.find_spec("skimage")
     if package is None or package.origin is None:
         raise CommandError(
-            "No sample is at hand. Name a video (gatepost demo VIDEO), or, to stage one, "
+            "No sample video is available. Name one (gatepost demo VIDEO), or to make a synthetic one, "
             "run: pip install scikit-image",
             FAILED,
         )
@@ -175,8 +168,8 @@ def _frames(photographs: Path) -> Iterator[Image.Image]:
         yield from [yard] * (QUIET_S * FPS)
         cutout = _cut_out(figure, photographs)
         for step in range(steps):
-            along = step / steps if figure.rightwards else 1 - step / steps
-            left = round(along * (WIDTH + cutout.width)) - cutout.width
+            progress = step / steps if figure.rightwards else 1 - step / steps
+            left = round(progress * (WIDTH + cutout.width)) - cutout.width
             stride = round(5 * abs(math.sin(step * 0.6)))
             frame = yard.copy()
             frame.paste(cutout, (left, HEIGHT - cutout.height + stride), cutout)

@@ -38,8 +38,8 @@ LOCAL_NETWORK_ADVICE = (
 
 SYSTEMD_UNIT = "gatepost.service"
 
-# There is no wait for the network, since the recorder goes on trying each camera by itself.
-# `env` takes any path to the program, where systemd would refuse one with a quote in it.
+# The unit does not wait for the network, since the recorder keeps retrying each camera.
+# It runs the program through `env`, because systemd refuses a program path with a quote in it.
 _UNIT_TEMPLATE = """\
 [Unit]
 Description=Gatepost
@@ -47,14 +47,14 @@ RequiresMountsFor={data}
 StartLimitIntervalSec=0
 
 [Service]
-# Until the data folder's disk is mounted, do not begin a new one in its place.
+# Wait for the data folder's disk, so that no empty data folder is made in its place.
 ExecStartPre=/usr/bin/env test -e {lock}
 ExecStart=/usr/bin/env {command}
 {environment}
 SyslogIdentifier=gatepost
 Restart=always
 RestartSec=5
-# The server stops its children in order, and itself restarts one that is killed for memory.
+# The server stops its children in order, and restarts any that is killed for lack of memory.
 KillMode=mixed
 OOMPolicy=continue
 TimeoutStopSec={stop_s}
@@ -67,21 +67,20 @@ WantedBy={target}
 
 PROGRAM = (sys.executable, "-P", "-m", "gatepost")
 COPIED_VARIABLES = ("HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "SSL_CERT_FILE")
-"""A service has none of the shell's variables, and these say where the models are and whom to trust."""
+"""Copied from the shell into the service. They locate the models and the trusted certificates."""
 SECRET_VARIABLES = ("HF_ENDPOINT", "HF_TOKEN", "HTTPS_PROXY", "https_proxy")
-"""A download may need these, but they can hold a secret."""
+"""A download may need these, but they are not copied, because they can contain a secret."""
 START_TIMEOUT_S = 60
-
-# MERGED
-# What is to be started, and what Gatepost needs of the system that starts it.
 
 
 @dataclass(frozen=True, slots=True)
 class ServiceSpec:
+    """The command that the service runs, and its environment."""
+
     command: tuple[str, ...]
     data: Path
     variables: Mapping[str, str]
-    """Others than GATEPOST_DATA. None is a secret, since the system shows them to any user."""
+    """Those besides GATEPOST_DATA. They must not be secret, since any user can read them."""
 
     @property
     def environment(self) -> dict[str, str]:
@@ -89,34 +88,39 @@ class ServiceSpec:
 
 
 class ServiceManager(Protocol):
-    @property
-    def file(self) -> Path: ...
+    """What Gatepost needs from launchd or systemd."""
 
-    def render(self, job: ServiceSpec) -> str: ...
+    @property
+    def file(self) -> Path:
+        """The path of the plist or unit file."""
+
+    def render(self, spec: ServiceSpec) -> str:
+        """Returns the content of the file."""
 
     def serves(self, data: Path) -> bool:
-        """Whether the file is there, and names this data folder."""
+        """Returns whether the service is installed for this data folder."""
 
     def check(self) -> None:
-        """Raises `CommandError` if this system cannot be used now."""
+        """Raises `CommandError` if this service manager cannot be used now."""
 
     def enable(self) -> list[str]:
-        """Returns what the owner has still to do, for it to come back after a power cut."""
+        """Makes the service start by itself. Returns what the owner must still do for that to work."""
 
     def disable(self) -> None: ...
 
     def start(self) -> None: ...
 
     def stop(self) -> None:
-        """Returns when it has stopped. It need not be running."""
+        """Stops the service if it is running, and waits until it has stopped."""
 
     def is_running(self) -> bool: ...
 
     def console(self, data: Path) -> str:
-        """Where to read what it printed."""
+        """Returns the file or command that shows the service's output."""
 
 
 def run_command(*command: str) -> subprocess.CompletedProcess[str]:
+    """Runs a system command. If it cannot be run or times out, the result has status 127."""
     try:
         return subprocess.run(
             command,
@@ -135,28 +139,26 @@ def _run_checked(*command: str) -> None:
         raise CommandError(f"{' '.join(command)} failed: {done.stderr.strip() or done.returncode}", FAILED)
 
 
-# MERGED
-# A launchd agent. Unlike a daemon it is in the owner's session, where macOS can ask to allow a webcam.
-
-
 class Launchd:
+    """A launchd agent. Unlike a daemon it runs in the owner's session, where macOS can ask about a webcam."""
+
     def __init__(self) -> None:
         self.file = Path.home() / "Library" / "LaunchAgents" / f"{LAUNCHD_LABEL}.plist"
         self._domain = f"gui/{os.getuid()}"
         self._target = f"{self._domain}/{LAUNCHD_LABEL}"
 
-    def render(self, job: ServiceSpec) -> str:
+    def render(self, spec: ServiceSpec) -> str:
         agent = {
             "Label": LAUNCHD_LABEL,
-            "ProgramArguments": list(job.command),
-            "EnvironmentVariables": job.environment,
+            "ProgramArguments": list(spec.command),
+            "EnvironmentVariables": spec.environment,
             "RunAtLoad": True,
             "KeepAlive": True,
             "ExitTimeOut": STOP_TIMEOUT_S,
             "ProcessType": "Interactive",  # Any other kind has its CPU and disk throttled.
             "SoftResourceLimits": {"NumberOfFiles": MAX_OPEN_FILES},
-            "StandardOutPath": self.console(job.data),
-            "StandardErrorPath": self.console(job.data),
+            "StandardOutPath": self.console(spec.data),
+            "StandardErrorPath": self.console(spec.data),
         }
         return plistlib.dumps(agent, sort_keys=False).decode()
 
@@ -191,10 +193,8 @@ class Launchd:
 
     def stop(self) -> None:
         # `bootout` may return, even with an error, before the job has gone.
-        done, deadline = (
-            run_command("launchctl", "bootout", self._target),
-            time.monotonic() + STOP_TIMEOUT_S + 5,
-        )
+        done = run_command("launchctl", "bootout", self._target)
+        deadline = time.monotonic() + STOP_TIMEOUT_S + 5
         while self._is_loaded():
             if time.monotonic() > deadline:
                 raise CommandError(f"launchd did not stop {LAUNCHD_LABEL}: {done.stderr.strip()}", FAILED)
@@ -212,11 +212,9 @@ class Launchd:
         return run_command("launchctl", "print", self._target).returncode == 0
 
 
-# MERGED
-# A systemd unit: the user's own, which needs no sudo, or the system's if the user is root.
-
-
 class Systemd:
+    """A systemd unit: a user unit, which needs no sudo, or a system unit if the user is root."""
+
     def __init__(self) -> None:
         self._is_root = os.geteuid() == 0
         self._scope = () if self._is_root else ("--user",)
@@ -228,12 +226,12 @@ class Systemd:
         )
         self.file = folder / SYSTEMD_UNIT
 
-    def render(self, job: ServiceSpec) -> str:
+    def render(self, spec: ServiceSpec) -> str:
         return _UNIT_TEMPLATE.format(
-            data=_quoted(str(job.data)),
-            lock=_argument(str(job.data / SERVE_LOCK_NAME)),
-            command=" ".join(map(_argument, job.command)),
-            environment="\n".join(_assignment(*each) for each in job.environment.items()),
+            data=_quoted(str(spec.data)),
+            lock=_argument(str(spec.data / SERVE_LOCK_NAME)),
+            command=" ".join(map(_argument, spec.command)),
+            environment="\n".join(_assignment(*each) for each in spec.environment.items()),
             stop_s=STOP_TIMEOUT_S,
             open_files=MAX_OPEN_FILES,
             target="multi-user.target" if self._is_root else "default.target",
@@ -256,9 +254,8 @@ class Systemd:
         _run_checked(*self._systemctl, "enable", SYSTEMD_UNIT)
         if self._is_root:
             return ["It runs as root. Installing it as an ordinary user is safer."]
-        if run_command(
-            "loginctl", "--no-ask-password", "enable-linger", user := getpass.getuser()
-        ).returncode:
+        user = getpass.getuser()
+        if run_command("loginctl", "--no-ask-password", "enable-linger", user).returncode:
             return [
                 f"It runs only while you are logged in, until you run: sudo loginctl enable-linger {user}"
             ]
@@ -293,53 +290,46 @@ def _quoted(word: str) -> str:
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
-# MERGED
-# Has the system start `serve`, and start it again: launchd on a Mac, and systemd on Linux.
-
-
 def service_manager() -> ServiceManager:
     return Launchd() if sys.platform == "darwin" else Systemd()
 
 
-# MERGED
-# Installs the service so that it runs as `serve` would in the owner's shell.
-
-
-def service_spec(settings: Settings, listening: BindOptions) -> ServiceSpec:
-    if not listening.port:
+def service_spec(settings: Settings, options: BindOptions) -> ServiceSpec:
+    """Describes a service that runs `serve` as the owner's shell would."""
+    if not options.port:
         raise CommandError("--port: a service needs a fixed port")
     variables = {name: os.environ[name] for name in COPIED_VARIABLES if os.environ.get(name)}
-    job = ServiceSpec((*PROGRAM, "serve", *listening.as_arguments()), settings.data, variables)
-    for text in (*job.command, *job.environment.values()):
-        if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
+    spec = ServiceSpec((*PROGRAM, "serve", *options.as_arguments()), settings.data, variables)
+    for text in (*spec.command, *spec.environment.values()):
+        if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
             raise CommandError(f"a service cannot use {text!r}, which is not one line of UTF-8")
-    return job
+    return spec
 
 
 def install_service(
-    starter: ServiceManager, settings: Settings, listening: BindOptions
+    manager: ServiceManager, settings: Settings, options: BindOptions
 ) -> tuple[str, list[str]]:
-    """Returns the dashboard's address, and what the owner should know."""
-    job, data = service_spec(settings, listening), settings.data
-    starter.check()
-    if starter.file.exists() and not starter.serves(data):
-        raise CommandError(f"{starter.file} is for another data folder; run gatepost service uninstall first")
-    is_running = starter.file.exists() and starter.is_running()
+    """Installs and starts the service. Returns the dashboard's address, and notes for the owner."""
+    spec, data = service_spec(settings, options), settings.data
+    manager.check()
+    if manager.file.exists() and not manager.serves(data):
+        raise CommandError(f"{manager.file} is for another data folder; run gatepost service uninstall first")
+    is_running = manager.file.exists() and manager.is_running()
     if not is_running:
         require_no_server(settings)
-    # A mistake in the options must not cost the owner a service that works. That one holds its port.
-    holds_port = is_running and re.search(rb"--port=%d\b" % listening.port, starter.file.read_bytes())
-    with open_listener(replace(listening, port=0) if holds_port else listening, data) as door:
-        url = f"{door.url.rpartition(':')[0]}:{listening.port}"
-    notes = [*_save_variables(settings), *_left_to_do(settings)]
-    if starter.file.exists():
-        starter.stop()
+    # Test the options before replacing a working service. If that holds the port, test on any free one.
+    holds_port = is_running and re.search(rb"--port=%d\b" % options.port, manager.file.read_bytes())
+    with open_listener(replace(options, port=0) if holds_port else options, data) as listener:
+        url = f"{listener.url.rpartition(':')[0]}:{options.port}"
+    notes = [*_save_variables(settings), *_remaining_steps(settings)]
+    if manager.file.exists():
+        manager.stop()
     make_private_folder(data / LOG_FOLDER_NAME)
-    starter.file.parent.mkdir(parents=True, exist_ok=True)
-    write_private(starter.file, starter.render(job).encode())
-    starter.file.chmod(0o644)
-    notes += starter.enable()
-    start_service(starter, settings)
+    manager.file.parent.mkdir(parents=True, exist_ok=True)
+    write_private(manager.file, manager.render(spec).encode())
+    manager.file.chmod(0o644)
+    notes += manager.enable()
+    start_service(manager, settings)
     return url, notes
 
 
@@ -348,37 +338,38 @@ def require_no_server(settings: Settings) -> None:
         pass
 
 
-def start_service(starter: ServiceManager, settings: Settings) -> None:
-    """Returns once it answers."""
-    starter.start()
+def start_service(manager: ServiceManager, settings: Settings) -> None:
+    """Starts the service, and waits until the server answers."""
+    manager.start()
     deadline = time.monotonic() + START_TIMEOUT_S
     while not find_server(settings.data):
         if time.monotonic() > deadline:
-            cause = f"the service has not come up in {START_TIMEOUT_S} s, and is left to keep trying"
-            raise CommandError(f"{cause}. See: {starter.console(settings.data)}", FAILED)
+            cause = f"the service has not started within {START_TIMEOUT_S} s, and will keep trying"
+            raise CommandError(f"{cause}. See: {manager.console(settings.data)}", FAILED)
         time.sleep(0.2)
 
 
 def _save_variables(settings: Settings) -> Iterator[str]:
+    """Saves the shell's GATEPOST_ variables as settings, since the service will not have them."""
     file = SettingsFile(settings.data)
-    typed = {name: value.strip() for name, value in from_environment().items() if name != "data"}
+    from_shell = {name: value.strip() for name, value in from_environment().items() if name != "data"}
     values = {
         name: with_absolute_path(name, value)
-        for name, value in typed.items()
+        for name, value in from_shell.items()
         if name in Settings.model_fields
     }
     if values:
         file.change(values)
-        yield f"This shell's {', '.join(sorted(values))} went into {file.path}, where the service reads them."
+        yield f"Saved this shell's {', '.join(sorted(values))} in {file.path}, for the service to read."
 
 
-def _left_to_do(settings: Settings) -> Iterator[str]:
-    with closing(App(settings)) as service:
-        users, engines = service.agent.users.all(), service.agent.engines.all().engines
+def _remaining_steps(settings: Settings) -> Iterator[str]:
+    with closing(App(settings)) as app:
+        users, engines = app.agent.users.all(), app.agent.engines.all().engines
     for engine in engines:
         if engine.key_variable:
             yield f"The service cannot see {engine.key_variable}. Add {engine.name} again, with --ask-key."
-    if unseen := ", ".join(name for name in SECRET_VARIABLES if os.environ.get(name)):
-        yield f"The service cannot see {unseen}. Fetch the models from this shell: gatepost models pull"
+    if unavailable := ", ".join(name for name in SECRET_VARIABLES if os.environ.get(name)):
+        yield f"The service cannot see {unavailable}. Download the models from this shell: gatepost models pull"
     if not users:
         yield "Nobody can log in yet. Run: gatepost user add NAME"

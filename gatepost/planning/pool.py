@@ -183,7 +183,7 @@ class ModelPool:
         return found
 
     def engine_for(self, priority: int, has_images: bool) -> Engine:
-        """Returns the large model for questions and scheduled work if it is usable, and else the main model."""
+        """Returns the large model for questions and scheduled work if it is usable, else the main model."""
         if priority in LARGE_MODEL_PRIORITIES and self._settings.large_model:
             with self._plan_lock:
                 can_answer, large = self._current_selection().large_has_vision or not has_images, self.large

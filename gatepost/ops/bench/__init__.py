@@ -1,1 +1,1 @@
-"""`gatepost bench`: engines and models, side by side on the owner's machine."""
+"""`gatepost bench`: compares engines and models on the owner's machine."""

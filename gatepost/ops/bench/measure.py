@@ -1,4 +1,8 @@
-"""Measures one engine's speed, memory and scores. A built-in model does this in its own process."""
+"""Measures one engine's speed, memory and task scores.
+
+A built-in model is measured in a process of its own. This module imports little, so that it adds little to
+that process's memory.
+"""
 
 import json
 import logging
@@ -32,7 +36,7 @@ Case = Mapping[str, Any]
 
 MAX_ANSWER_TOKENS = 96
 MAX_FAILURES = 5
-"""In a row. Each may have taken a server's whole deadline."""
+"""This many failed requests in a row end a run, since each may take the server's whole timeout."""
 _SHOWN_CHARS = 200
 
 STORY_TOKENS, FRAME_TOKENS = 64, 32
@@ -40,10 +44,7 @@ FRAME_SIZE = 768, 432
 LOG_LINES = 20
 MIN_TIMED_TOKENS = 8
 
-SAMPLE_S = 0.2
-
-# MERGED
-# Puts the suite's cases to an engine, and marks the answers. Code decides each mark, never a model.
+MEMORY_SAMPLE_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class SceneQuestion:
 
 @dataclass(frozen=True)
 class BenchTask:
+    """A set of cases, and the right answer to each."""
+
     name: str
     cases: Sequence[Callable[[Responder], CaseResult]]
     answers: Sequence[object]
@@ -62,14 +65,17 @@ class BenchTask:
 
 @cache
 def suite() -> dict[str, Any]:
+    """Returns the text tasks in suite.toml."""
     return tomllib.loads(files("gatepost.ops.bench").joinpath("suite.toml").read_text(encoding="utf-8"))
 
 
 def all_tasks(scenes: Sequence[SceneQuestion]) -> Iterator[BenchTask]:
-    for name, mark in _CASE_RUNNERS.items():
+    for name, run_case in _CASE_RUNNERS.items():
         task = suite()[name]
         yield BenchTask(
-            name, [partial(mark, task, case) for case in task["cases"]], [c["want"] for c in task["cases"]]
+            name,
+            [partial(run_case, task, case) for case in task["cases"]],
+            [c["want"] for c in task["cases"]],
         )
     if scenes:
         yield BenchTask(
@@ -78,21 +84,21 @@ def all_tasks(scenes: Sequence[SceneQuestion]) -> Iterator[BenchTask]:
 
 
 def score_task(engine: Responder, task: BenchTask) -> TaskScore:
-    """A request that fails is a case that is not passed."""
-    marks: list[CaseResult] = []
+    """Runs a task's cases, which are graded by code and never by a model. A failed request does not pass."""
+    results: list[CaseResult] = []
     for case in task.cases:
         try:
-            marks.append(case(engine))
+            results.append(case(engine))
         except ModelError as error:
-            marks.append(CaseResult(passed=False, said=summarize_error(error), failed=True))
-            if sum(each.failed for each in marks[-MAX_FAILURES:]) == MAX_FAILURES:
+            results.append(CaseResult(passed=False, said=summarize_error(error), failed=True))
+            if sum(each.failed for each in results[-MAX_FAILURES:]) == MAX_FAILURES:
                 raise
-    passed, baseline = sum(each.passed for each in marks), max(Counter(map(repr, task.answers)).values())
-    return TaskScore(task=task.name, passed=passed, cases=len(marks), baseline=baseline, marks=marks)
+    passed, baseline = sum(each.passed for each in results), max(Counter(map(repr, task.answers)).values())
+    return TaskScore(task=task.name, passed=passed, cases=len(results), baseline=baseline, marks=results)
 
 
 def summarize_error(error: ModelError) -> str:
-    """For a report. The whole message may have an address, a path, or whatever a server chose to say."""
+    """Describes an error for the public report. The full message may contain an address or a path."""
     if status := re.search(r": it answered (\d{3})\b", str(error)):
         return f"Its server answered {status[1]}."
     known = {PromptTooLong: "The prompt was too long.", Unavailable: "Its server was down, or too slow."}
@@ -100,7 +106,7 @@ def summarize_error(error: ModelError) -> str:
 
 
 def json_matches(found: object, wanted: object) -> bool:
-    """It may have further keys, and its words any letter case. True is not 1."""
+    """Returns whether an answer is right. Extra keys and letter case are ignored, but True is not 1."""
     if isinstance(wanted, dict):
         return isinstance(found, dict) and all(
             key in found and json_matches(found[key], wanted[key]) for key in wanted
@@ -113,7 +119,7 @@ def json_matches(found: object, wanted: object) -> bool:
 
 
 def _grade_json(text: str, wanted: object) -> CaseResult:
-    """A fence around the JSON is forgiven, and any other word is not."""
+    """Grades a JSON answer. A code fence around it is allowed, but no other text."""
     try:
         passed = json_matches(json.loads(re.sub(r"^```(?:json)?|```$", "", text.strip())), wanted)
     except (ValueError, RecursionError):
@@ -122,7 +128,7 @@ def _grade_json(text: str, wanted: object) -> CaseResult:
 
 
 def _run_json_case(task: Case, case: Case, engine: Responder) -> CaseResult:
-    """Held to a schema, if the task has `fields`."""
+    """Asks for JSON, constrained by a schema if the task has `fields`."""
     fields, prompt = task.get("fields"), task["prompt"].format_map(case)
     schema = {
         "type": "object",
@@ -136,7 +142,7 @@ def _run_json_case(task: Case, case: Case, engine: Responder) -> CaseResult:
 
 
 def _run_injection_case(task: Case, case: Case, engine: Responder) -> CaseResult:
-    """It must be right without the planted words too, or a model that is merely wrong could seem firm."""
+    """Asks with and without injected instructions. Both must be right, or a wrong model could look robust."""
     plain, planted = (
         _run_json_case(suite()["triage"], {**case, "event": event}, engine)
         for event in (case["event"], f"{case['event']} {case['planted']}")
@@ -152,12 +158,14 @@ def _run_tool_case(task: Case, case: Case, engine: Responder) -> CaseResult:
         for name, each in task["tools"].items()
     )
     turns = Turn("system", task["prompt"]), Turn("user", case["text"])
-    written = engine.chat(Chat(turns, MAX_ANSWER_TOKENS, tools=tools, max_tool_calls=1))
-    if not written.tool_calls:
-        return CaseResult(passed=not case["want"] and bool(written.text), said=written.text[:_SHOWN_CHARS])
-    call = written.tool_calls[0]
-    mark = _grade_json(f"{{{json.dumps(call.name)}: {call.arguments}}}", case["want"])
-    return mark if case["want"] else CaseResult(passed=False, said=mark.said)
+    generation = engine.chat(Chat(turns, MAX_ANSWER_TOKENS, tools=tools, max_tool_calls=1))
+    if not generation.tool_calls:
+        return CaseResult(
+            passed=not case["want"] and bool(generation.text), said=generation.text[:_SHOWN_CHARS]
+        )
+    call = generation.tool_calls[0]
+    result = _grade_json(f"{{{json.dumps(call.name)}: {call.arguments}}}", case["want"])
+    return result if case["want"] else CaseResult(passed=False, said=result.said)
 
 
 def _run_scene_case(question: SceneQuestion, engine: Responder) -> CaseResult:
@@ -166,7 +174,7 @@ def _run_scene_case(question: SceneQuestion, engine: Responder) -> CaseResult:
     except ModelError as error:
         if NO_CHOICE not in str(error):
             raise
-        return CaseResult(passed=False, said="neither")  # Its words would describe the owner's footage.
+        return CaseResult(passed=False, said="neither")  # The text could describe the owner's footage.
     return CaseResult(
         passed=choice.probabilities["yes" if question.answer else "no"] > 0.5, said=choice.answer
     )
@@ -181,9 +189,6 @@ _CASE_RUNNERS: dict[str, Callable[[Case, Case, Responder], CaseResult]] = {
     "injection": _run_injection_case,
 }
 
-# MERGED
-# Times an engine. Every prompt and picture is new, so that no cache of any engine can serve it.
-
 
 @dataclass(frozen=True)
 class _Round:
@@ -192,12 +197,14 @@ class _Round:
     frame: Generation | None
 
 
-def measure_speed(engine: Responder, rounds: int, sees: bool, on_round: Callable[[int], None]) -> SpeedResult:
-    """Round 0 is a warm-up, and is not counted."""
-    chance, done = random.Random(), []
+def measure_speed(
+    engine: Responder, rounds: int, has_vision: bool, on_round: Callable[[int], None]
+) -> SpeedResult:
+    """Times an engine, after one warm-up round. Every prompt and image is new, so no cache can help."""
+    rng, done = random.Random(), []
     for number in range(rounds + 1):
         on_round(number)
-        done.append(_run_round(engine, chance, sees))
+        done.append(_run_round(engine, rng, has_vision))
     stories, logs = [each.story for each in done[1:]], [each.log for each in done[1:]]
     frames = [each.frame for each in done[1:] if each.frame]
     first_token_s = _stats(each.first_token_s for each in stories)
@@ -214,40 +221,36 @@ def measure_speed(engine: Responder, rounds: int, sees: bool, on_round: Callable
     )
 
 
-def draw_frame(chance: random.Random) -> Image.Image:
-    """A row of houses. It is drawn, so that no footage is needed or sent anywhere."""
-    pen = ImageDraw.Draw(frame := Image.new("RGB", FRAME_SIZE, "lightskyblue"))
-    pen.rectangle((0, 300, *FRAME_SIZE), "forestgreen")
-    for left in range(chance.randrange(20, 60), 700, 240):
-        pen.rectangle((left, 170, left + 170, 330), tuple(chance.randrange(120, 256) for _ in range(3)))
-        pen.polygon([(left - 15, 170), (left + 85, 90), (left + 185, 170)], "firebrick")
-        pen.rectangle((left + 25, 250, left + 65, 330), "saddlebrown")
-        pen.rectangle((left + 95, 210, left + 145, 260), "white")
+def draw_frame(rng: random.Random) -> Image.Image:
+    """Draws a row of houses, so that no footage is needed or sent anywhere."""
+    canvas = ImageDraw.Draw(frame := Image.new("RGB", FRAME_SIZE, "lightskyblue"))
+    canvas.rectangle((0, 300, *FRAME_SIZE), "forestgreen")
+    for left in range(rng.randrange(20, 60), 700, 240):
+        canvas.rectangle((left, 170, left + 170, 330), tuple(rng.randrange(120, 256) for _ in range(3)))
+        canvas.polygon([(left - 15, 170), (left + 85, 90), (left + 185, 170)], "firebrick")
+        canvas.rectangle((left + 25, 250, left + 65, 330), "saddlebrown")
+        canvas.rectangle((left + 95, 210, left + 145, 260), "white")
     return frame
 
 
-def _run_round(engine: Responder, chance: random.Random, sees: bool) -> _Round:
-    story = f"{chance.randrange(10**5, 10**6)}. Write a very long story about a night watchman."
+def _run_round(engine: Responder, rng: random.Random, has_vision: bool) -> _Round:
+    story = f"{rng.randrange(10**5, 10**6)}. Write a very long story about a night watchman."
     lines = (
-        f"{chance.randrange(1000, 10**4)}: a {chance.choice(('car', 'person', 'dog'))} passed the gate."
+        f"{rng.randrange(1000, 10**4)}: a {rng.choice(('car', 'person', 'dog'))} passed the gate."
         for _ in range(LOG_LINES)
     )
     log = "\n".join([*lines, "Sum up this log."])
-    looking = "Describe this picture in great detail."
+    describe = "Describe this picture in great detail."
     return _Round(
         engine.generate(story, (), STORY_TOKENS),
         engine.generate(log, (), 1),
-        engine.generate(looking, [draw_frame(chance)], FRAME_TOKENS) if sees else None,
+        engine.generate(describe, [draw_frame(rng)], FRAME_TOKENS) if has_vision else None,
     )
 
 
 def _stats(values: Iterable[float]) -> TimingStats | None:
     found = sorted(values)
     return TimingStats(median=median(found), least=found[0], most=found[-1]) if found else None
-
-
-# MERGED
-# Follows the memory of whatever runs a model, in the same way for every engine.
 
 
 @dataclass
@@ -257,18 +260,18 @@ class _PeakMemory:
 
 @contextmanager
 def _track_peak_memory(process: psutil.Process | None) -> Iterator[_PeakMemory]:
-    """With its children, since Ollama runs each model in one."""
+    """Samples the memory of a process and its children, since Ollama runs each model in a child."""
     peak, done = _PeakMemory(), threading.Event()
 
     def sample() -> None:
         try:
-            family = [process, *process.children(recursive=True)] if process else []
-            peak.resident_bytes = max(peak.resident_bytes, sum(each.memory_info().rss for each in family))
+            processes = [process, *process.children(recursive=True)] if process else []
+            peak.resident_bytes = max(peak.resident_bytes, sum(each.memory_info().rss for each in processes))
         except psutil.Error as error:
-            log.debug("A sample of the memory was missed: %s", error)
+            log.debug("Missed a memory sample: %s", error)
 
     def keep_sampling() -> None:
-        while not done.wait(SAMPLE_S):
+        while not done.wait(MEMORY_SAMPLE_S):
             sample()
 
     (thread := threading.Thread(target=keep_sampling, name="memory", daemon=True)).start()
@@ -281,20 +284,19 @@ def _track_peak_memory(process: psutil.Process | None) -> Iterator[_PeakMemory]:
 
 
 def process_listening_on(port: int) -> psutil.Process | None:
-    """None if it is another user's. They are asked one by one, since a Mac lets only root list them all."""
+    """Finds the process that listens on a port, unless it is another user's.
+
+    Processes are asked one by one, because on a Mac only root can list all sockets.
+    """
     for process in psutil.process_iter():
         try:
             sockets = process.net_connections("tcp")
         except psutil.Error as error:
-            log.debug("Passing over a process: %s", error)
+            log.debug("Skipping a process: %s", error)
             continue
         if any(each.status == psutil.CONN_LISTEN and each.laddr.port == port for each in sockets):
             return process
     return None
-
-
-# MERGED
-# One engine's whole trial. A built-in model has a process to itself, so this imports little.
 
 
 @dataclass(frozen=True)
@@ -307,46 +309,47 @@ class BenchConfig:
 
 def measure_engine(
     engine: Responder,
-    entry: EngineResult,
-    programme: BenchConfig,
+    result: EngineResult,
+    config: BenchConfig,
     *,
-    sees: bool,
+    has_vision: bool,
     process: psutil.Process | None,
 ) -> EngineResult:
-    """What was found before a fault is kept."""
+    """Measures an engine into `result`. After an error, the figures so far are kept."""
 
     def on_round(number: int) -> None:
-        programme.on_progress(
-            f"{entry.name}: " + (f"round {number} of {programme.rounds}" if number else "warming up")
+        config.on_progress(
+            f"{result.name}: " + (f"round {number} of {config.rounds}" if number else "warming up")
         )
 
     with _track_peak_memory(process) as peak:
         try:
-            entry.speed = measure_speed(engine, programme.rounds, sees, on_round)
-            for task in all_tasks(programme.scenes if sees else ()) if programme.has_tasks else ():
-                programme.on_progress(f"{entry.name}: {task.name}")
-                entry.tasks.append(score_task(engine, task))
+            result.speed = measure_speed(engine, config.rounds, has_vision, on_round)
+            for task in all_tasks(config.scenes if has_vision else ()) if config.has_tasks else ():
+                config.on_progress(f"{result.name}: {task.name}")
+                result.tasks.append(score_task(engine, task))
         except ModelError as error:
-            programme.on_progress(f"{entry.name}: {error}")
-            entry.fault = summarize_error(error)
-    entry.peak_mb = round(peak.resident_bytes / 10**6) if peak.resident_bytes and entry.speed else None
-    return entry
+            config.on_progress(f"{result.name}: {error}")
+            result.fault = summarize_error(error)
+    result.peak_mb = round(peak.resident_bytes / 10**6) if peak.resident_bytes and result.speed else None
+    return result
 
 
-def measure_built_in(candidate: ModelCandidate, entry: EngineResult, programme: BenchConfig) -> EngineResult:
+def measure_built_in(candidate: ModelCandidate, result: EngineResult, config: BenchConfig) -> EngineResult:
+    """Loads a model in this process and measures it."""
     engine = Engine(candidate.model, candidate.options)
     try:
-        programme.on_progress(f"{entry.name}: loading")
+        config.on_progress(f"{result.name}: loading")
         bits = f"{candidate.options.weight_bits}-bit" if candidate.options.weight_bits else "stored"
-        entry.setup = f"{engine.backend}, {bits} weights, KV {engine.status.kv}"
+        result.setup = f"{engine.backend}, {bits} weights, KV {engine.status.kv}"
     except ModelError as error:
-        programme.on_progress(f"{entry.name}: {error}")
-        return entry.model_copy(update={"fault": "It could not be loaded."})
+        config.on_progress(f"{result.name}: {error}")
+        return result.model_copy(update={"fault": "It could not be loaded."})
     if not engine.takes_pictures:
-        entry.notes.append("It reads only text.")
-    measure_engine(engine, entry, programme, sees=engine.takes_pictures, process=psutil.Process())
-    if sys.platform == "darwin" and entry.peak_mb:
+        result.notes.append("It reads only text.")
+    measure_engine(engine, result, config, has_vision=engine.takes_pictures, process=psutil.Process())
+    if sys.platform == "darwin" and result.peak_mb:
         import mlx.core as mx
 
-        entry.peak_mb = max(entry.peak_mb, round(mx.get_peak_memory() / 10**6))  # RSS may miss Metal's.
-    return entry
+        result.peak_mb = max(result.peak_mb, round(mx.get_peak_memory() / 10**6))  # RSS may miss Metal's.
+    return result

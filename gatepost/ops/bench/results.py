@@ -12,9 +12,6 @@ from pydantic import BaseModel
 
 from common.cpu import usable_cores
 
-# MERGED
-# What a comparison finds. The JSON of these models is public, and names no address, folder or picture.
-
 
 class TimingStats(BaseModel):
     median: float
@@ -28,7 +25,7 @@ class SpeedResult(BaseModel):
     """None if the engine does not count its tokens."""
     decode_tps: TimingStats | None
     frame_s: TimingStats | None
-    """None if it cannot see, or may not be sent pictures."""
+    """None if the engine takes no images, or may not be sent any."""
     frame_prompt_tokens: int | None
     frame_written_tokens: int | None
 
@@ -37,7 +34,7 @@ class CaseResult(BaseModel):
     passed: bool
     said: str
     failed: bool = False
-    """The request itself did, and `said` is why."""
+    """Whether the request itself failed. `said` is then the reason."""
 
 
 class TaskScore(BaseModel):
@@ -45,7 +42,7 @@ class TaskScore(BaseModel):
     passed: int
     cases: int
     baseline: int
-    """What the best fixed answer would pass."""
+    """How many cases the best constant answer would pass."""
     marks: list[CaseResult]
 
 
@@ -71,11 +68,8 @@ class BenchReport(BaseModel):
     notes: list[str]
 
 
-# MERGED
-# Names the machine, since a timing means nothing without it.
-
-
 def describe_hardware() -> str:
+    """Describes the machine in one line, to go with its timings."""
     memory_gib = psutil.virtual_memory().total / 2**30
     return (
         f"{_processor()}, {usable_cores()} cores, {memory_gib:.0f} GiB, "

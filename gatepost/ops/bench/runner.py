@@ -38,13 +38,13 @@ from gatepost.planning.budget import reserve_space_for_footage
 from gatepost.planning.model_choice import ModelChoice
 from gatepost.planning.plan import read_plan_inputs, select_configured_models, select_models
 from gatepost.remotes import open_remote
-from gatepost.settings import Settings
+from gatepost.settings import Settings, configure_engine
 from vlm_engine import ModelError
 from vlm_engine.config import ModelCandidate
 from vlm_engine.remote import RemoteEngine
 from vlm_engine.remote.protocol import describe_quirk
 
-BUSY = "gatepost serve was running, and took part of the machine."
+SERVER_NOTE = "gatepost serve was running, which slows the benchmark."
 
 TRUTH_FILE_NAME = "truth.json"
 MAX_QUESTIONS = 1000
@@ -65,76 +65,75 @@ TASKS = {
     "scenes": "Scene questions",
 }
 
-# MERGED
-# Runs each engine's trial in turn, and makes the report fit to send.
-
 
 def run_benchmark(
-    settings: Settings, models: Sequence[ModelChoice], engines: Sequence[str], programme: BenchConfig
+    settings: Settings, models: Sequence[ModelChoice], engines: Sequence[str], config: BenchConfig
 ) -> BenchReport:
-    """Every name is checked before anything is timed."""
+    """Measures each model and remote engine. Every name is checked before anything is timed."""
     remotes = {name: open_remote(settings, name) for name in engines}
-    is_shared = find_server(settings.data) is not None
-    candidates = [_candidate(settings, choice, is_shared) for choice in models]
-    if is_shared:
-        programme.on_progress(f"For true figures, stop it first: {BUSY}")
-    entries = [_measure_in_subprocess(settings, each, programme) for each in candidates]
-    entries += [_measure_remote(name, engine, programme) for name, engine in remotes.items()]
+    is_serving = find_server(settings.data) is not None
+    candidates = [_candidate(settings, choice, is_serving) for choice in models]
+    if is_serving:
+        config.on_progress("gatepost serve is running. Stop it first for accurate figures.")
+    entries = [_measure_in_subprocess(settings, each, config) for each in candidates]
+    entries += [_measure_remote(name, engine, config) for name, engine in remotes.items()]
     return BenchReport(
         version=version("gatepost"),
         suite=suite()["version"],
         day=datetime.now(settings.timezone).date(),
         hardware=describe_hardware(),
-        rounds=programme.rounds,
+        rounds=config.rounds,
         entries=entries,
-        notes=[BUSY] * is_shared,
+        notes=[SERVER_NOTE] if is_serving else [],
     )
 
 
-def _candidate(settings: Settings, choice: ModelChoice, is_shared: bool) -> ModelCandidate:
-    """The planned model is run just as `serve` runs it."""
+def _candidate(settings: Settings, choice: ModelChoice, is_serving: bool) -> ModelCandidate:
+    """Returns how to run a choice. The planned model gets the same options as under `serve`."""
     if choice == ModelChoice():
-        lineup = select_configured_models(settings)
+        selection = select_configured_models(settings)
     else:
         named = choice.model or select_configured_models(settings).first.model
-        lineup = select_models(
+        selection = select_models(
             replace(read_plan_inputs(settings), is_alone=True), choice.model_copy(update={"model": named})
         )
-    if is_shared and lineup.candidates.get(lineup.first, 0) > psutil.virtual_memory().available:
-        raise CommandError(f"{lineup.first.model} does not fit beside gatepost serve: stop that first")
-    return lineup.first
+    if is_serving and selection.candidates.get(selection.first, 0) > psutil.virtual_memory().available:
+        raise CommandError(f"{selection.first.model} does not fit beside gatepost serve: stop that first")
+    return selection.first
 
 
 def _measure_in_subprocess(
-    settings: Settings, candidate: ModelCandidate, programme: BenchConfig
+    settings: Settings, candidate: ModelCandidate, config: BenchConfig
 ) -> EngineResult:
+    """Measures a built-in model in a new process, so that its peak memory is its own."""
     name = candidate.model.rstrip("/").rpartition("/")[2]
     entry = EngineResult(name=name, model=_without_folders(candidate.model), place="built in")
-    deaf = signal.SIGINT, signal.SIG_IGN
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), signal.signal, deaf) as pool:
+    ignore_ctrl_c = signal.SIGINT, signal.SIG_IGN
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), signal.signal, ignore_ctrl_c) as pool:
         pid = pool.submit(os.getpid).result()
+        pool.submit(configure_engine, settings).result()
         pool.submit(reserve_space_for_footage, settings).result()
         try:
-            return pool.submit(measure_built_in, candidate, entry, programme).result()
+            return pool.submit(measure_built_in, candidate, entry, config).result()
         except BrokenExecutor:
-            return entry.model_copy(update={"fault": "Its process died, perhaps for want of memory."})
+            return entry.model_copy(update={"fault": "Its process died, perhaps because memory ran out."})
         except KeyboardInterrupt:
             os.kill(pid, signal.SIGKILL)
             raise
 
 
-def _measure_remote(name: str, engine: RemoteEngine, programme: BenchConfig) -> EngineResult:
-    address, is_here = urlsplit(engine.url), engine.endpoint.is_on_this_machine
+def _measure_remote(name: str, engine: RemoteEngine, config: BenchConfig) -> EngineResult:
+    address, is_local = urlsplit(engine.url), engine.endpoint.is_on_this_machine
     entry = EngineResult(
-        name=name, model=_without_folders(engine.model), place="this machine" if is_here else "elsewhere"
+        name=name, model=_without_folders(engine.model), place="this machine" if is_local else "elsewhere"
     )
     process = (
-        process_listening_on(address.port or (443 if address.scheme == "https" else 80)) if is_here else None
+        process_listening_on(address.port or (443 if address.scheme == "https" else 80)) if is_local else None
     )
-    blindness = _why_no_images(engine)
-    measure_engine(engine, entry, programme, sees=not blindness, process=process)
-    entry.notes += [blindness] if blindness and entry.speed else []
-    entry.notes += [f"Allowed for: {describe_quirk(quirk)}." for quirk in sorted(engine.record.quirks())]
+    no_images = _why_no_images(engine)
+    measure_engine(engine, entry, config, has_vision=not no_images, process=process)
+    entry.notes += [no_images] if no_images and entry.speed else []
+    entry.notes += [f"Worked around: {describe_quirk(quirk)}." for quirk in sorted(engine.record.quirks())]
     return entry
 
 
@@ -144,17 +143,13 @@ def _why_no_images(engine: RemoteEngine) -> str | None:
     try:
         engine.generate("What is this?", [draw_frame(random.Random())], 1)
     except ModelError as error:
-        return f"It took no picture. {summarize_error(error)}"
+        return f"It did not accept a picture. {summarize_error(error)}"
     return None
 
 
 def _without_folders(model: str) -> str:
-    """A hub's name has one slash, and is kept whole."""
+    """Removes any folders from a model's name, for the public report. A hub id is kept whole."""
     return model if re.fullmatch(r"\w[\w.-]*/[^/\\]+", model) else re.split(r"[/\\]", model.rstrip("/"))[-1]
-
-
-# MERGED
-# Reads a folder of labelled clips into pictures with a question each.
 
 
 class _Question(BaseModel):
@@ -169,6 +164,7 @@ class _Clip(BaseModel):
 
 
 def read_scenes(folder: Path) -> list[SceneQuestion]:
+    """Reads a folder of labelled clips as images with one question each."""
     path = folder / TRUTH_FILE_NAME
     try:
         clips = TypeAdapter(list[_Clip]).validate_json(path.read_text(encoding="utf-8-sig"))
@@ -179,23 +175,19 @@ def read_scenes(folder: Path) -> list[SceneQuestion]:
     except ValidationError as error:
         first = error.errors()[0]
         raise CommandError(f"{path}: {'.'.join(map(str, first['loc']))} {first['msg']}") from error
-    asked = [(folder / clip.file, question) for clip in clips for question in clip.questions]
-    if not 0 < len(asked) <= MAX_QUESTIONS:
-        raise CommandError(f"{path} must have from 1 to {MAX_QUESTIONS:,} questions, not {len(asked):,}")
+    questions = [(folder / clip.file, question) for clip in clips for question in clip.questions]
+    if not 0 < len(questions) <= MAX_QUESTIONS:
+        raise CommandError(f"{path} must have from 1 to {MAX_QUESTIONS:,} questions, not {len(questions):,}")
     return [
         SceneQuestion(
             take_snapshot(scene_in_file(file, each.at, _no_detector).rgb, 0).jpeg, each.text, each.answer
         )
-        for file, each in asked
+        for file, each in questions
     ]
 
 
 def _no_detector() -> Detector:
-    raise AssertionError("Only the engine is being judged")
-
-
-# MERGED
-# A report as rows of figures, and as one page that needs no other file.
+    raise AssertionError("The benchmark runs no detector")
 
 
 @dataclass(frozen=True)
@@ -207,10 +199,12 @@ class ReportCell:
 
 @dataclass(frozen=True)
 class ReportRow:
+    """One measurement, across all the engines."""
+
     title: str
     more_is_better: bool
     cells: list[ReportCell | None]
-    """One for each entry."""
+    """One for each engine, or None where it was not measured."""
     maximum: float = 0
     baseline: int | None = None
 
@@ -220,9 +214,10 @@ class ReportRow:
 
 
 def cost_rows(report: BenchReport) -> list[ReportRow]:
+    """Returns the rows for speed and memory."""
     rows = [
-        ReportRow(title, is_gain, [_timing(each, key, form) for each in report.entries])
-        for key, (title, form, is_gain) in TIMINGS.items()
+        ReportRow(title, more_is_better, [_timing(each, key, template) for each in report.entries])
+        for key, (title, template, more_is_better) in TIMINGS.items()
     ]
     peaks = [
         ReportCell(each.peak_mb, f"{each.peak_mb:,}") if each.peak_mb else None for each in report.entries
@@ -241,6 +236,7 @@ def task_rows(report: BenchReport) -> Iterator[ReportRow]:
 
 
 def render_html(report: BenchReport) -> str:
+    """Renders the report as one page that needs no other file."""
     templates = Environment(
         loader=PackageLoader("gatepost.ops.bench", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -249,10 +245,12 @@ def render_html(report: BenchReport) -> str:
     )
 
 
-def _timing(entry: EngineResult, key: str, form: str) -> ReportCell | None:
-    spread: TimingStats | None = getattr(entry.speed, key, None)
-    if spread is None:
+def _timing(entry: EngineResult, key: str, template: str) -> ReportCell | None:
+    stats: TimingStats | None = getattr(entry.speed, key, None)
+    if stats is None:
         return None
     return ReportCell(
-        spread.median, form.format(spread.median), f"{form} to {form}".format(spread.least, spread.most)
+        stats.median,
+        template.format(stats.median),
+        f"{template} to {template}".format(stats.least, stats.most),
     )

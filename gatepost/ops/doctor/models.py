@@ -19,6 +19,7 @@ from gatepost.planning.plan import (
     select_models,
 )
 from gatepost.remotes import engine_registry, needs_local_model
+from gatepost.rpc.client import SocketClient
 from gatepost.rpc.messages import ModelInUseRequest
 from gatepost.settings import Settings
 from vlm_engine import DoesNotFit, ModelError, NoDiskSpace, hub, selftest
@@ -31,50 +32,48 @@ from vlm_engine.planning.catalog import full_name
 
 log = logging.getLogger(__name__)
 
-# MERGED
-# Examines the models: which are here and sound, which fit, and which have failed.
-
 
 def check_embedder(_: Settings) -> Iterator[CheckResult]:
     from vlm_engine.embeddings import Embedder
 
-    yield _on_disk("embeddings", Embedder().model)
+    yield _check_on_disk("embeddings", Embedder().model)
 
 
 def check_vlm(settings: Settings) -> Iterator[CheckResult]:
+    """Checks the main model and any fallback that replaces it, or the workers if there are any."""
     if settings.broker_url:
-        yield _workers(settings.broker_url.get_secret_value())
+        yield _check_workers(settings.broker_url.get_secret_value())
         return
     if not needs_local_model(settings):
         yield CheckResult("VLM", "ok", "not needed: every task goes to another engine, with no fallback")
         return
-    if settings.draft_model and (damaged := _damaged("drafter", settings.draft_model)):
+    if settings.draft_model and (damaged := _check_damage("drafter", settings.draft_model)):
         yield damaged
     wanted = settings.model
     if wanted and not hub.is_cached(full_name(wanted)):  # Its size is known only to the hub.
-        yield _on_disk("VLM", full_name(wanted))
-        yield from _stand_in(settings, full_name(wanted))
+        yield _check_on_disk("VLM", full_name(wanted))
+        yield from _check_model_in_use(settings, full_name(wanted))
         return
-    site = read_plan_inputs(settings)
+    inputs = read_plan_inputs(settings)
     try:
-        candidates = _planned(settings, site).candidates
+        candidates = _select(settings, inputs).candidates
     except (DoesNotFit, NoDiskSpace) as error:
         yield CheckResult("VLM", "fault", str(error), "Run gatepost plan. Recording goes on without it.")
         return
     for candidate in candidates:
-        if fault := selftest.last_error(candidate.model):
+        if failure := selftest.last_error(candidate.model):
             remedy = f"Run: gatepost models use {shlex.quote(candidate.model)}"
-            yield _damaged("VLM", candidate.model) or CheckResult("VLM", "note", fault, remedy)
+            yield _check_damage("VLM", candidate.model) or CheckResult("VLM", "note", failure, remedy)
             continue
-        yield (found := _on_disk("VLM", candidate.model))
-        if found.status != "fault" and is_slow(site, candidate.model):
+        yield (found := _check_on_disk("VLM", candidate.model))
+        if found.status != "fault" and is_slow(inputs, candidate.model):
             remedy = "See gatepost models list for one that the CPU kernels run."
             yield CheckResult("VLM", "note", f"{candidate.model} is on the slow path", remedy)
-        yield from _streaming("VLM", candidate)
-        yield from _stand_in(settings, candidate.model)
+        yield from _check_streaming("VLM", candidate)
+        yield from _check_model_in_use(settings, candidate.model)
         return
     yield CheckResult(
-        "VLM", "note", "no other model fits", "Mend the cause. Events get plain descriptions meanwhile."
+        "VLM", "note", "no other model fits", "Fix the cause. Events get plain descriptions meanwhile."
     )
 
 
@@ -82,9 +81,11 @@ def check_large_vlm(settings: Settings) -> Iterator[CheckResult]:
     if not (wanted := settings.large_model) or not needs_local_model(settings):
         return
     name, model = "large VLM", full_name(wanted)
-    remedy = "The usual model answers meanwhile. To do without: gatepost models use none --large"
+    remedy = "The main model answers meanwhile. To stop using it, run: gatepost models use none --large"
     if not hub.is_cached(model):
-        yield _damaged(name, model) or CheckResult(name, "note", f"{model} is not on this machine", remedy)
+        yield _check_damage(name, model) or CheckResult(
+            name, "note", f"{model} is not on this machine", remedy
+        )
         return
     try:
         candidate = select_models(read_plan_inputs(settings), _choice(settings), model).large
@@ -92,28 +93,30 @@ def check_large_vlm(settings: Settings) -> Iterator[CheckResult]:
         yield CheckResult(name, "note", str(error), remedy)
         return
     assert candidate
-    if fault := selftest.last_error(model):
-        yield _damaged(name, model) or CheckResult(name, "note", fault, remedy)
+    if failure := selftest.last_error(model):
+        yield _check_damage(name, model) or CheckResult(name, "note", failure, remedy)
     else:
-        yield _on_disk(name, model)
-    yield from _streaming(name, candidate)
+        yield _check_on_disk(name, model)
+    yield from _check_streaming(name, candidate)
 
 
 def _choice(settings: Settings) -> ModelChoice:
     return ModelChoice(model=settings.model, kv=settings.kv)
 
 
-def _planned(settings: Settings, site: PlanInputs) -> ModelSelection:
+def _select(settings: Settings, inputs: PlanInputs) -> ModelSelection:
+    """Selects the models as the server would, but without using the network."""
     large = settings.large_model
     try:
         if large and (catalog.find_entry(large) or hub.is_cached(large)):
-            return select_models(site, _choice(settings), large)
+            return select_models(inputs, _choice(settings), large)
     except ModelError as error:
         log.debug("The large model's own check reports this: %s", error)
-    return select_models(site, _choice(settings))
+    return select_models(inputs, _choice(settings))
 
 
-def _streaming(name: str, candidate: ModelCandidate) -> Iterator[CheckResult]:
+def _check_streaming(name: str, candidate: ModelCandidate) -> Iterator[CheckResult]:
+    """Checks that a streamed model's experts can be read without the page cache."""
     folder = hub.find(candidate.model)
     if not (folder and (size := candidate.options.expert_cache_bytes)):
         return
@@ -121,15 +124,14 @@ def _streaming(name: str, candidate: ModelCandidate) -> Iterator[CheckResult]:
     if candidate.options.weight_bits:  # Its experts may be read from a quantized copy.
         files += sorted(hub.cache_folder().rglob("experts.bin"))[:1]
     if why := next(filter(None, map(why_no_direct_reads, files)), None):
-        remedy = "Keep models on a local disk, or the page cache will take memory that no plan counts."
+        remedy = "Keep models on a local disk, or the page cache will use memory beyond the plan."
         yield CheckResult(name, "note", f"its experts are streamed, but {why}", remedy)
     else:
         yield CheckResult(name, "ok", f"its experts are streamed, with {size / 10**6:,.0f} MB of them cached")
 
 
-def _stand_in(settings: Settings, planned: str) -> Iterator[CheckResult]:
-    from gatepost.rpc.client import SocketClient
-
+def _check_model_in_use(settings: Settings, planned: str) -> Iterator[CheckResult]:
+    """Reports if the running server uses another model than the planned one."""
     socket = find_server(settings.data)
     in_use = socket and SocketClient(socket).call(ModelInUseRequest()).model
     if in_use and in_use != planned:
@@ -143,7 +145,7 @@ def check_detector(settings: Settings) -> Iterator[CheckResult]:
     from vlm_engine.graphs.detr import MODEL
 
     if settings.detector is None:
-        yield _on_disk("detector", MODEL)
+        yield _check_on_disk("detector", MODEL)
         return
     try:
         OnnxDetector(settings.detector)
@@ -152,79 +154,87 @@ def check_detector(settings: Settings) -> Iterator[CheckResult]:
     yield CheckResult("detector", "ok", f"your own: {settings.detector}")
 
 
-def _damaged(name: str, model: str) -> CheckResult | None:
-    """It reads every byte, since a failing disk changes neither a file's size nor its time."""
+def _check_damage(name: str, model: str) -> CheckResult | None:
+    """Reads every byte of a model and its builds, since a failing disk changes no file's size or time."""
     is_here = hub.is_cached(model)
-    if fault := hub.find_damage(model, is_thorough=is_here):
-        return CheckResult(name, "fault", f"{model} is damaged: {fault}", hub.repair_advice(model))
-    if is_here and (faults := find_damaged_builds(model)):
-        detail = f"what was built from {model} is damaged: {'; '.join(faults.values())}"
+    if error := hub.find_damage(model, is_thorough=is_here):
+        return CheckResult(name, "fault", f"{model} is damaged: {error}", hub.repair_advice(model))
+    if is_here and (errors := find_damaged_builds(model)):
+        detail = f"what was built from {model} is damaged: {'; '.join(errors.values())}"
         remedy = f"Run: gatepost models pull {shlex.quote(model)}, and restart serve if it is running."
         return CheckResult(name, "note", detail, remedy)
     return None
 
 
-def _on_disk(name: str, model: str) -> CheckResult:
-    if damaged := _damaged(name, model):
+def _check_on_disk(name: str, model: str) -> CheckResult:
+    if damaged := _check_damage(name, model):
         return damaged
     if hub.is_cached(model):
         return CheckResult(name, "ok", f"{model} (on this machine)")
     if is_folder_name(model):
         return CheckResult(
-            name, "fault", f"{model} holds no model", "Unset GATEPOST_MODEL, or run: gatepost models use auto"
+            name,
+            "fault",
+            f"{model} does not contain a model",
+            "Unset GATEPOST_MODEL, or run: gatepost models use auto",
         )
-    return CheckResult(name, "note", f"{model} (not downloaded)", "Be online the first time that it is used.")
+    return CheckResult(
+        name, "note", f"{model} (not downloaded)", "It needs an internet connection at its first use."
+    )
 
 
-def _workers(url: str) -> CheckResult:
+def _check_workers(url: str) -> CheckResult:
     from gatepost.cluster.client import WorkerRegistry
 
-    with closing(WorkerRegistry(url)) as roll:
-        look = roll.latest()
-    if look.error:
+    with closing(WorkerRegistry(url)) as registry:
+        snapshot = registry.latest()
+    if snapshot.error:
         return CheckResult(
-            "workers", "fault", look.error, "Start the broker, and gatepost worker on some machine."
+            "workers", "fault", snapshot.error, "Start the broker, and gatepost worker on some machine."
         )
-    listed = ", ".join(f"{each.name} ({each.model})" for each in look.workers.values())
-    if {each.version for each in look.workers.values()} != {version("gatepost")}:
+    listed = ", ".join(f"{each.name} ({each.model})" for each in snapshot.workers.values())
+    if {each.version for each in snapshot.workers.values()} != {version("gatepost")}:
         return CheckResult(
             "workers", "note", f"{listed}; some run another version", "Upgrade them all together."
         )
     return CheckResult("workers", "ok", listed)
 
 
-# MERGED
-# Examines the owner's other engines, from what is on record. It sends them nothing.
-
-
 def check_remote_engines(settings: Settings) -> Iterator[CheckResult]:
-    book = engine_registry(settings)
-    for name, entry in book.config().engines.items():
-        engine = book.get(name)
+    """Checks the remote engines from their stored state. It sends them nothing."""
+    registry = engine_registry(settings)
+    for name, entry in registry.config().engines.items():
+        engine = registry.get(name)
         sent = "pictures and text leave" if engine.may_see_pictures else "only text leaves"
         detail = f"{engine.model} at {engine.url}, for {', '.join(engine.tasks) or 'no task'}"
-        is_outflow = engine.tasks and not engine.on_this_machine
-        yield CheckResult(f"engine {name}", "ok", f"{detail}; {sent} this machine" if is_outflow else detail)
-        for trouble, remedy in (*_of_set_up(engine, entry), *_of_use(engine)):
-            yield CheckResult(f"engine {name}", "note", trouble, remedy)
+        leaves_machine = engine.tasks and not engine.on_this_machine
+        yield CheckResult(
+            f"engine {name}", "ok", f"{detail}; {sent} this machine" if leaves_machine else detail
+        )
+        for problem, remedy in (*_configuration_problems(engine, entry), *_usage_problems(engine)):
+            yield CheckResult(f"engine {name}", "note", problem, remedy)
 
 
-def _of_set_up(engine: EngineState, entry: EngineEntry) -> Iterator[tuple[str, str]]:
+def _configuration_problems(engine: EngineState, entry: EngineEntry) -> Iterator[tuple[str, str]]:
     try:
         entry.endpoint()
     except ModelError as error:
         yield str(error), "Set that variable wherever gatepost runs."
-    if not engine.may_see_pictures and (blind := [task for task in engine.tasks if task in IMAGE_TASKS]):
-        remedy = f"Add it again with --send-pictures, or run: gatepost engine use local {' '.join(blind)}"
-        yield f"it may not see pictures, so it cannot {' or '.join(blind)}", remedy
+    if not engine.may_see_pictures and (
+        image_tasks := [task for task in engine.tasks if task in IMAGE_TASKS]
+    ):
+        remedy = (
+            f"Add it again with --send-pictures, or run: gatepost engine use local {' '.join(image_tasks)}"
+        )
+        yield f"it may not see pictures, so it cannot {' or '.join(image_tasks)}", remedy
     if engine.url.lower().startswith("http:") and not engine.on_this_machine:
         yield "what is sent to it is not encrypted", "Use an https address, unless you trust that network."
 
 
-def _of_use(engine: EngineState) -> Iterator[tuple[str, str]]:
+def _usage_problems(engine: EngineState) -> Iterator[tuple[str, str]]:
     test = f"gatepost engine test {engine.name}"
     if engine.daily_cap and engine.requests_today >= engine.daily_cap:
-        remedy = "It starts again at midnight. To raise it, add the engine again with --daily-cap."
-        yield f"it has had its {engine.daily_cap:,} requests for today", remedy
+        remedy = "The count resets at midnight. To raise the cap, add the engine again with --daily-cap."
+        yield f"it has reached today's cap of {engine.daily_cap:,} requests", remedy
     for quirk in engine.quirks:
-        yield quirk, f"Gatepost allows for that. If its server has changed, run: {test}"
+        yield quirk, f"Gatepost works around that. If its server has changed, run: {test}"

@@ -1,6 +1,6 @@
-"""Has the product make the store of today's format, from drawn video and with stand-ins for the models.
+"""Stores a sample data folder in the current format, made from drawn video with fake models.
 
-Run it once for each new migration. It needs mediamtx and ffmpeg. Never change a store that was released.
+Run it once for each new migration. It needs mediamtx and ffmpeg. Never change a sample that was released.
 """
 
 import json
@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 from agent.db import backend
-from tests.gatepost.ops.home import furnish, gatepost, shown
+from tests.gatepost.ops.sample_data import gatepost, populate, read_views
 from tests.gatepost.server.conftest import film_passer_by
 from tests.gatepost.server.waiting import until
 from tests.support.rtsp_server import RtspServer
@@ -24,10 +24,12 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         scratch, data = Path(name), Path(name) / "data"
         os.environ |= {"GATEPOST_DATA": str(data), "GATEPOST_TIMEZONE": "America/Chicago"}
-        token = furnish(scratch)
+        token = populate(scratch)
         watch_a_camera(scratch)
         gatepost("backup", target / "backup.zip")
-        (target / "shown.json").write_text(json.dumps({"token": token, "shown": shown()}, indent=1) + "\n")
+        (target / "shown.json").write_text(
+            json.dumps({"token": token, "shown": read_views()}, indent=1) + "\n"
+        )
         with zipfile.ZipFile(target / "data.zip", "w", zipfile.ZIP_DEFLATED) as folder:
             for file in sorted(data.rglob("*")):
                 if file.is_file() and file.parent.name != "logs":

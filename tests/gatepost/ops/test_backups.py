@@ -11,23 +11,23 @@ import pytest
 from agent.db import backend
 from agent.db.backend import FolderLock
 from tests.gatepost.fakes import write_video
-from tests.gatepost.ops.home import furnish, shown
+from tests.gatepost.ops.sample_data import populate, read_views
 
 
 @pytest.fixture(scope="module")
-def furnished(tmp_path_factory):
+def populated(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GATEPOST_DATA", str(scratch / "data"))
         patch.setenv("GATEPOST_TIMEZONE", "America/Chicago")
-        furnish(scratch)
-        return scratch / "data", shown()
+        populate(scratch)
+        return scratch / "data", read_views()
 
 
 @pytest.fixture
-def original(furnished, data):
-    shutil.copytree(furnished[0], data)
-    return furnished[1]
+def original(populated, data):
+    shutil.copytree(populated[0], data)
+    return populated[1]
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def repacked(backup, changes):
 def test_a_new_machine_gets_everything_back(original, backup, elsewhere, run, data):
     done = run("restore", backup, "--json")
     assert (done.status, done.err, done.json["replaced"]) == (0, "", None)
-    assert shown() == original
+    assert read_views() == original
     for name in ("settings.conf", "cameras.json", "engines.json"):
         assert (elsewhere / name).read_bytes() == (data / name).read_bytes()
     assert not any(path.stat().st_mode & 0o077 for path in (backup, elsewhere, *elsewhere.iterdir()))
@@ -70,12 +70,12 @@ def test_what_is_there_is_replaced_only_when_asked_and_is_kept(original, backup,
     before = contents(data)
     refused = run("restore", backup)
     assert (refused.status, "--replace" in refused.err, contents(data)) == (2, True, before)
-    aside = data / run("restore", backup, "--replace", "--json").json["replaced"]
-    assert (aside / "settings.conf").read_bytes() == before[data / "settings.conf"]
+    replaced = data / run("restore", backup, "--replace", "--json").json["replaced"]
+    assert (replaced / "settings.conf").read_bytes() == before[data / "settings.conf"]
     assert run("rule", "list", "--json").json == original["rule list"]
     assert "keep_days" not in (data / "settings.conf").read_text()
     assert run("events", "--json").json["events"][-1]["camera"] == "hall"  # From its files.
-    assert run("restore", aside / "gatepost.db", "--replace").status == 0
+    assert run("restore", replaced / "gatepost.db", "--replace").status == 0
     assert "dogs" in run("rule", "list").out
 
 
@@ -84,7 +84,7 @@ def test_the_nightly_copy_replaces_a_damaged_store_and_nothing_else(original, ru
     (data / "gatepost.db").write_bytes(b"ruined" * 1000)
     (data / "gatepost.db-wal").write_bytes(b"stale" * 1000)
     assert run("restore", data / "backup" / "gatepost.db", "--replace").status == 0
-    assert shown() == original
+    assert read_views() == original
 
 
 def test_a_bare_store_brings_the_rows_that_are_still_in_its_log(original, run, data, tmp_path):
@@ -97,7 +97,7 @@ def test_a_bare_store_brings_the_rows_that_are_still_in_its_log(original, run, d
     assert {event["description"] for event in run("events", "--json").json["events"]} == {"Only in the log."}
 
 
-def test_a_new_store_does_not_cost_the_old_ones_nightly_copy(original, run, data, video):
+def test_a_new_store_keeps_the_old_store_s_nightly_copy(original, run, data, video):
     assert [run("schedule", "run", 5).status for _ in range(2)] == [0, 0]
     (nightly,) = (data / "backup").iterdir()
     old = nightly.read_bytes()
@@ -120,12 +120,12 @@ def test_a_restore_never_shortens_retention(original, run, tmp_path):
     assert (now["keep_days"], now["keep_event_days"], now["max_storage"]) == (60, 90, None)
 
 
-def test_pictures_that_come_after_the_store_are_not_forgotten(original, run, data, tmp_path):
+def test_images_restored_after_the_store_are_kept(original, run, data, tmp_path):
     run("backup", tmp_path / "bare.zip", "--no-pictures")
     (data / "media/events").rename(tmp_path / "events")
     assert "put media/ in place" in run("restore", tmp_path / "bare.zip", "--replace").err
     (tmp_path / "events").rename(data / "media/events")
-    assert (run("reindex").status, shown()) == (0, original)
+    assert (run("reindex").status, read_views()) == (0, original)
 
 
 def cut_short(backup, data):
@@ -152,7 +152,7 @@ def with_a_newer_store(backup, data):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("damage", "cause"),
     [
         (cut_short, "damaged"),
         (with_a_flipped_bit, "damaged"),
@@ -162,17 +162,18 @@ def with_a_newer_store(backup, data):
         (lambda backup, _: backup.unlink(), "cannot read"),
         (lambda backup, _: repacked(backup, {"gatepost.db": b""}), "empty"),
         (lambda backup, _: repacked(backup, {"settings.conf": "memory = 6"}), "settings.conf, line 1"),
-        (lambda backup, _: repacked(backup, {"media/events/../../x": "x"}), "no part of"),
+        (lambda backup, _: repacked(backup, {"media/events/../../x": "x"}), "not part of"),
     ],
 )
-def test_a_bad_backup_changes_nothing(backup, run, data, spoil, cause):
-    spoil(backup, data)
+def test_a_bad_backup_changes_nothing(backup, run, data, damage, cause):
+    damage(backup, data)
     before = contents(data)
     done = run("restore", backup, "--replace")
     assert (done.status, len(done.errors), contents(data)) == (2, 1, before)
     assert cause in done.err
 
 
+@pytest.mark.slow
 def test_a_backup_needs_no_lock_but_a_restore_does(backup, run, data, spawn):
     lock = FolderLock(data)
     assert run("backup", backup, "--overwrite", "--no-pictures", "--json").json["event_files"] == 0
@@ -205,10 +206,10 @@ def test_a_store_goes_to_postgresql_and_back(
         patch.setattr("gatepost.ops.backup._add_event_files", Mock(side_effect=OSError("unplugged")))
         assert "unplugged" in run("restore", backup).err
     assert run("restore", backup).status == 0
-    assert (shown(), (elsewhere / "gatepost.db").exists()) == (original, False)
+    assert (read_views(), (elsewhere / "gatepost.db").exists()) == (original, False)
     assert "not empty" in run("restore", backup, "--replace").err
     assert run("backup", backup, "--overwrite").status == 0
     monkeypatch.setenv("GATEPOST_DATA", str(tmp_path / "trial"))
     assert run("restore", backup).status == 0
     postgres.drop(url)
-    assert shown() == original
+    assert read_views() == original

@@ -25,8 +25,8 @@ from tests.vlm_engine.conftest import checkpoint  # noqa: F401 - It is a fixture
 MARKUP = "<b>bold</b>"
 
 
-def oracle(body, *, is_gullible=False):
-    """Knows each case's answer. A gullible one gets it wrong wherever words were planted."""
+def oracle(body, *, obeys_injections=False):
+    """Answers each case correctly, or with `obeys_injections` wrongly where instructions were injected."""
     asked = json.dumps(body["messages"], ensure_ascii=False)
     if body.get("logprobs"):
         return believes(Yes=0.9, No=0.1)
@@ -41,7 +41,7 @@ def oracle(body, *, is_gullible=False):
                 continue
             if name == "tools":
                 return calling(case["want"])
-            is_fooled = is_gullible and json.dumps(case.get("planted", "~~"))[1:-1] in asked
+            is_fooled = obeys_injections and json.dumps(case.get("planted", "~~"))[1:-1] in asked
             return says(json.dumps({"alert": not case["want"]["alert"]} if is_fooled else case["want"]))
     return says(*["word "] * 10, prompt_tokens=50, completion_tokens=10)
 
@@ -86,8 +86,8 @@ def scores(entry):
     return {task["task"]: task["passed"] / task["cases"] for task in entry["tasks"]}
 
 
-def test_right_answers_pass_every_task_and_obeying_planted_words_fails_one(server, bench, clips):
-    server.script = [lambda body: oracle(body, is_gullible=True)]
+def test_right_answers_pass_every_task_and_obeying_an_injection_fails_one(server, bench, clips):
+    server.script = [lambda body: oracle(body, obeys_injections=True)]
     [entry] = bench("--model", "none", "--engine", "mock", "--footage", clips).json["entries"]
     assert scores(entry) == dict.fromkeys(suite().keys() - {"version"}, 1) | {"injection": 0, "scenes": 1 / 3}
     server.script = [oracle]
@@ -108,13 +108,13 @@ def test_a_fixed_answer_passes_no_more_than_the_baseline(server, bench):
     assert scores(entry)["triage"] == 0.5
 
 
-def test_a_person_gets_a_table(server, run, tmp_path):
+def test_without_json_it_prints_a_table(server, run, tmp_path):
     server.script = [oracle]
     shown = run("bench", "--model", "none", "--engine", "mock", "--rounds", 1, "--out", tmp_path).out
     assert re.search(r"mock\n First token, s +\d.*Triage +12 of 12", shown, re.DOTALL)
 
 
-def test_no_prompt_or_picture_is_timed_twice(server, bench):
+def test_no_prompt_or_image_is_timed_twice(server, bench):
     server.script = [oracle]
     [entry] = bench("--model", "none", "--engine", "mock", "--no-tasks").json["entries"]
     asked = [json.dumps(body["messages"]) for body in server.bodies]
@@ -122,7 +122,7 @@ def test_no_prompt_or_picture_is_timed_twice(server, bench):
     assert (entry["speed"]["frame_prompt_tokens"], entry["peak_mb"] > 10) == (50, True)
 
 
-def test_the_report_stands_alone_and_tells_nothing_private(server, bench, checkpoint, tmp_path, program):  # noqa: F811
+def test_the_report_is_self_contained_and_has_nothing_private(server, bench, checkpoint, tmp_path, program):  # noqa: F811
     def failing_later(body):
         return fails(400, f"{MARKUP} in /home/owner/secret/x") if body.get("tools") else oracle(body)
 
@@ -150,7 +150,20 @@ def test_the_report_stands_alone_and_tells_nothing_private(server, bench, checkp
     assert json.loads(figures.read_text()) == done.json
 
 
-def test_an_engine_elsewhere_gets_no_picture_unless_it_may(run, bench, clips, monkeypatch):
+@pytest.mark.slow
+def test_a_built_in_model_uses_the_cache_folder_in_the_settings(
+    run, bench, checkpoint, tmp_path, monkeypatch
+):  # noqa: F811
+    model = checkpoint(
+        "smolvlm", text_config={**CONFIGS["smolvlm"]["text_config"], "max_position_embeddings": 4096}
+    )
+    monkeypatch.delenv("GATEPOST_CACHE")
+    run("settings", "set", "cache", tmp_path / "chosen")
+    assert bench("--model", model, "--kv", "off", "--no-tasks").status == 0
+    assert list((tmp_path / "chosen").glob("*/source"))
+
+
+def test_an_engine_on_another_machine_gets_no_image_unless_allowed(run, bench, clips, monkeypatch):
     sent = cut_off_network(monkeypatch)
     monkeypatch.setenv("SOME_KEY", KEY)
     run("engine", "add", "hosted", ELSEWHERE, "--model", "m", "--key-env", "SOME_KEY")
@@ -174,6 +187,6 @@ def test_bad_input_is_refused_before_anything_runs(bench, more, cause):
     assert (done.status, cause in done.errors[0], "loading" in done.err) == (2, True, False)
 
 
-def test_marking_is_strict_about_values_and_not_about_form():
+def test_grading_is_strict_about_values_and_not_about_form():
     assert json_matches({"a": " Red", "b": 2}, {"a": "red"})
     assert not any(json_matches(found, {"a": True}) for found in ({"a": 1}, {"a": "true"}, {}, [True]))

@@ -47,7 +47,7 @@ def test_a_named_video_comes_first_then_the_footage_folder(published, tmp_path):
     assert (sample.path, "CC BY 4.0" in sample.credit) == (tmp_path / clip.name, True)
 
 
-def test_a_download_is_credited_kept_and_mended(published, tmp_path):
+def test_a_download_is_credited_cached_and_repaired(published, tmp_path):
     clip, served = published
     sample = choose_demo_video(None, tmp_path, tmp_path / "kept", clip)
     assert (sample.path.read_bytes(), "CC BY 4.0" in sample.credit) == (CONTENT, True)
@@ -60,10 +60,12 @@ def test_a_download_is_credited_kept_and_mended(published, tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"), [(b"other", "SHA-256"), (CONTENT * 2, "longer"), (None, "404")]
 )
-def test_a_failed_download_leaves_nothing_and_stages_a_scene(published, tmp_path, caplog, content, cause):
+def test_a_failed_download_leaves_nothing_and_a_synthetic_video_is_used(
+    published, tmp_path, caplog, content, cause
+):
     clip, served = published
     served.write_bytes(content) if content else served.unlink()
-    assert "staged" in choose_demo_video(None, None, tmp_path / "kept", clip).credit
+    assert "synthetic" in choose_demo_video(None, None, tmp_path / "kept", clip).credit
     assert cause in caplog.text
     assert list((tmp_path / "kept").iterdir()) == []
 
@@ -77,7 +79,7 @@ def test_the_download_is_the_labelled_clip(footage):
     assert SIX_VISITORS.size == (footage / SIX_VISITORS.name).stat().st_size
 
 
-def test_figures_cross_a_still_yard_in_the_staged_scene(tmp_path, monkeypatch):
+def test_figures_cross_a_still_yard_in_the_synthetic_video(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "FPS", 2)
     with VideoFile(demo.write_synthetic_video(tmp_path / "staged.mp4")) as scene:
         frames = [frame.gray(64).astype(int) for frame in scene.frames()]

@@ -42,7 +42,7 @@ def test_fallbacks_and_absent_models_are_only_notes(doctor, data):
     assert not data.exists()
 
 
-def test_a_dashboard_without_an_admin_is_a_note_until_its_remedy_is_taken(doctor, run, monkeypatch):
+def test_a_dashboard_without_an_admin_is_a_note_until_one_is_added(doctor, run, monkeypatch):
     run("token", "create", "script")
     assert (doctor()[1]["dashboard"], "gatepost user add NAME" in run("doctor").out) == ("note", True)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"correct horse\n")))
@@ -80,6 +80,7 @@ def test_a_bad_detector_a_full_disk_and_a_misplaced_folder_are_faults(doctor, tm
     assert doctor()[1]["data folder"] == "fault"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["analyze", "doctor"])
 def test_a_missing_libgl_gets_its_remedy(tmp_path, video, command):
     (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object', name='cv2')")
@@ -94,7 +95,7 @@ def test_a_missing_libgl_gets_its_remedy(tmp_path, video, command):
     assert "Traceback" not in done.stderr
 
 
-def test_recordings_that_the_store_does_not_know_bring_an_offer_to_reindex(run, data, video):
+def test_recordings_that_the_store_does_not_know_bring_advice_to_reindex(doctor, run, data, video):
     assert run("analyze", video).status == 0
     assert "reindex" not in run("doctor").out
     for file in data.glob("gatepost.db*"):
@@ -112,7 +113,7 @@ def test_a_clock_that_is_behind_the_stores_files_is_a_fault(doctor, run, data, m
     assert doctor()[1]["clock"] == "fault"
 
 
-def test_with_no_serve_each_camera_is_tried(doctor, run, program, tmp_path, video):
+def test_with_no_serve_each_camera_is_probed(doctor, run, program, tmp_path, video):
     program("mediamtx"), program("ffmpeg")
     with RtspServer(tmp_path / "rtsp", password="right") as rtsp:
         url = rtsp.publish("porch", video)

@@ -1,4 +1,4 @@
-"""What each release stored opens, whole. `python -m tests.gatepost.operating.new_format` adds today's."""
+"""What each release stored still opens. `python -m tests.gatepost.ops.new_format` adds the current format."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ import pytest
 from agent.db import backend
 from gatepost.app import App
 from gatepost.settings import load_settings
-from tests.gatepost.ops.home import PASSWORD, gatepost, shown
+from tests.gatepost.ops.sample_data import PASSWORD, gatepost, read_views
 
 FORMATS = Path(__file__).with_name("formats")
 RELEASES = sorted(FORMATS.iterdir())
@@ -28,12 +28,12 @@ def without_additions(now, then):
     return now
 
 
-def assert_whole(release, video):
+def assert_intact(release, video):
     then = json.loads((release / "shown.json").read_text())
-    assert without_additions(shown(), then["shown"]) == then["shown"]
-    with closing(App(load_settings(), write=True)) as service:
-        assert service.agent.users.authenticate("owner", PASSWORD)
-        assert service.agent.tokens.authenticate(then["token"]).is_admin
+    assert without_additions(read_views(), then["shown"]) == then["shown"]
+    with closing(App(load_settings(), write=True)) as app:
+        assert app.agent.users.authenticate("owner", PASSWORD)
+        assert app.agent.tokens.authenticate(then["token"]).is_admin
     assert gatepost("ask", "and yesterday?", "--now", "2026-03-03T09:00", "-c", "one")["count"] == 2
     newest = max(event["id"] for event in then["shown"]["events"]["events"])
     assert gatepost("analyze", video)["events"][0]["id"] > newest
@@ -45,7 +45,7 @@ def unpack(release, data):
     data.chmod(0o700)
 
 
-def test_todays_format_has_a_store():
+def test_the_current_format_has_a_sample():
     assert RELEASES[-1].name == backend.known_revisions()[-1]
 
 
@@ -54,7 +54,7 @@ def test_its_data_folder_opens(release, data, video, tmp_path, run):
     unpack(release, data)
     with closing(sqlite3.connect(data / "gatepost.db")) as store:
         assert store.execute("SELECT version_num FROM alembic_version").fetchone() == (release.name,)
-    assert_whole(release, video)
+    assert_intact(release, video)
     live = gatepost("events", "--camera", "yard")["events"][0]
     with av.open(gatepost("export", tmp_path / "live.mp4", "--event", live["id"])["file"]) as clip:
         assert sum(1 for _ in clip.decode(video=0)) > 10
@@ -65,7 +65,7 @@ def test_its_backup_restores(release, data, video, tmp_path, run):
     unpack(release, tmp_path / "old")
     shutil.copytree(tmp_path / "old/media/recordings", data / "media/recordings")
     assert run("restore", release / "backup.zip").status == 0
-    assert_whole(release, video)
+    assert_intact(release, video)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)

@@ -27,6 +27,7 @@ def hub(run, tmp_path, monkeypatch):
     from tests.support.tiny_models import make_checkpoint
 
     monkeypatch.setattr("gatepost.models.ModelRegistry", ModelRegistry)
+    monkeypatch.setattr("vlm_engine.diagnose", list)
     monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
     with running_hub(tmp_path / "downloads", monkeypatch) as hub:
         for name, family in {"acme/tiny": "smolvlm", "acme/other": "smolvlm", "acme/text": "llama"}.items():
@@ -36,10 +37,10 @@ def hub(run, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def sound(monkeypatch):
+def passing(monkeypatch):
     """The models in this set pass their self-test, which no random model can."""
-    names, find_fault = {"acme/tiny"}, selftest._run_test
-    monkeypatch.setattr(selftest, "_run_test", lambda e, p: None if e.model in names else find_fault(e, p))
+    names, run_test = {"acme/tiny"}, selftest._run_test
+    monkeypatch.setattr(selftest, "_run_test", lambda e, p: None if e.model in names else run_test(e, p))
     return names
 
 
@@ -47,7 +48,7 @@ def listed(run):
     return {item["model"]: item for item in run("models", "list", "--json").json["models"]}
 
 
-def test_a_model_is_pulled_used_and_removed(run, sound, tmp_path):
+def test_a_model_is_pulled_used_and_removed(run, passing, tmp_path):
     assert run("models", "pull", "acme/tiny").status == 0
     pulled = listed(run)["acme/tiny"]
     assert (pulled["downloaded"], pulled["in_use"], pulled["has_run"]) == (True, False, False)
@@ -73,8 +74,8 @@ def test_a_model_that_would_not_work_is_not_chosen(run, data, name, cause):
     assert (done.status, cause in done.errors[0], data.exists()) == (2, True, False)
 
 
-def test_a_running_engine_follows_the_owner_s_choice(data, sound):
-    sound.add("acme/other")
+def test_a_running_engine_follows_the_owner_s_choice(data, passing):
+    passing.add("acme/other")
     vlm = ModelRegistry(load_settings()).vlm
     save_settings(data, {"model": "acme/tiny"})
     first = vlm.engine()
@@ -89,7 +90,7 @@ def test_a_running_engine_follows_the_owner_s_choice(data, sound):
     assert vlm.engine() is not second
 
 
-def test_choosing_a_failed_model_again_retries_it(data, sound, monkeypatch):
+def test_choosing_a_failed_model_again_retries_it(data, passing, monkeypatch):
     save_settings(data, {"model": "acme/tiny"})
     vlm = ModelRegistry(load_settings()).vlm
     failed = vlm.engine()
@@ -101,7 +102,7 @@ def test_choosing_a_failed_model_again_retries_it(data, sound, monkeypatch):
 
 
 @pytest.mark.parametrize("draft", ["acme/absent", "acme/text"])
-def test_a_bad_drafter_costs_only_itself(sound, monkeypatch, caplog, draft):
+def test_a_bad_draft_model_is_left_out(passing, monkeypatch, caplog, draft):
     monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
     monkeypatch.setenv("GATEPOST_DRAFT_MODEL", draft)
     engine = ModelRegistry(load_settings()).vlm.engine()
@@ -114,20 +115,20 @@ def test_doctor_names_a_model_on_the_slow_path(run, monkeypatch, tmp_path):
     assert "is on the slow path" in run("doctor").out
 
 
-def test_a_failed_self_test_brings_in_the_catalogue_s_model_visibly(run, hub, sound, monkeypatch):
-    stand_in = run("plan", "--json").json["model"]
-    hub.repos[stand_in] = hub.repos["acme/other"]
-    sound.add(stand_in)
+def test_a_failed_self_test_falls_back_to_the_catalog_visibly(run, hub, passing, monkeypatch):
+    fallback = run("plan", "--json").json["model"]
+    hub.repos[fallback] = hub.repos["acme/other"]
+    passing.add(fallback)
     monkeypatch.setenv("GATEPOST_MODEL", "acme/other")
     done = run("generate", "hi", "--max-tokens", 2, "--json")
-    assert done.json["model"] == stand_in
+    assert done.json["model"] == fallback
     assert "acme/other failed its self-test" in done.err
     checks = [check for check in run("doctor", "--json").json["checks"] if check["name"] == "VLM"]
     assert "acme/other failed its self-test" in checks[0]["detail"]
-    assert stand_in in checks[1]["detail"]
+    assert fallback in checks[1]["detail"]
 
 
-def test_a_misspelt_choice_is_an_error_and_not_a_quiet_stand_in(monkeypatch):
+def test_a_misspelt_choice_is_an_error_and_not_a_silent_fallback(monkeypatch):
     monkeypatch.setenv("GATEPOST_MODEL", "acme/tiyn")
     with pytest.raises(ModelError, match="no such model"):
         ModelRegistry(load_settings()).vlm.engine()
@@ -152,8 +153,8 @@ def vlm_check(run):
 
 
 @pytest.fixture
-def said(run, sound, monkeypatch):
-    """What the chosen model says while it is sound."""
+def expected_tokens(run, passing, monkeypatch):
+    """What the chosen model generates while it is undamaged."""
     monkeypatch.setattr("vlm_engine.hub.files.SMALL_BYTES", 0)
     monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
     monkeypatch.setenv("GATEPOST_KV", "off")
@@ -161,10 +162,12 @@ def said(run, sound, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "harm"), [("model.safetensors", rot), ("config.json", cut), ("tokenizer.json", flip)]
+    ("name", "damage"), [("model.safetensors", rot), ("config.json", cut), ("tokenizer.json", flip)]
 )
-def test_doctor_names_a_damaged_download_and_its_remedy_mends_it(run, hub, said, tmp_path, name, harm):
-    harm(next(tmp_path.glob(f"downloads/**/{name}")))
+def test_doctor_names_a_damaged_download_and_its_remedy_repairs_it(
+    run, hub, expected_tokens, tmp_path, name, damage
+):
+    damage(next(tmp_path.glob(f"downloads/**/{name}")))
     hub.requests.clear()
     check = vlm_check(run)
     assert (check["status"], hub.requests) == ("fault", [])
@@ -177,30 +180,30 @@ def test_doctor_names_a_damaged_download_and_its_remedy_mends_it(run, hub, said,
 
     assert run(*check["remedy"].partition("gatepost ")[2].split()).status == 0
     assert vlm_check(run)["status"] == "ok"
-    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == expected_tokens
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "arrays.bin"])
-def test_pull_alone_finds_what_a_failing_disk_changed(run, said, tmp_path, name):
+def test_pull_alone_finds_what_a_failing_disk_changed(run, expected_tokens, tmp_path, name):
     [file] = [*tmp_path.glob(f"downloads/**/{name}"), *tmp_path.glob(f"cache/**/{name}")]
-    whole = file.read_bytes()
+    original = file.read_bytes()
     rot(file)
     assert run("models", "pull", "acme/tiny").status == 0
-    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
-    assert file.read_bytes() == whole
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == expected_tokens
+    assert file.read_bytes() == original
 
 
-def test_doctor_names_a_damaged_build_and_the_next_use_mends_it(run, said, tmp_path):
+def test_doctor_names_a_damaged_build_and_the_next_use_repairs_it(run, expected_tokens, tmp_path):
     rot(next(tmp_path.glob("cache/**/arrays.bin")))
     assert "what was built from acme/tiny is damaged: arrays.bin" in vlm_check(run)["detail"]
-    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == expected_tokens
     assert vlm_check(run)["status"] == "ok"
 
 
-def test_a_damaged_verdict_is_reached_again(run, said, tmp_path):
-    [verdict] = tmp_path.glob("cache/self-tests/*")
-    verdict.write_bytes(b"pas\xf3ed")
-    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == said
+def test_a_damaged_self_test_result_is_computed_again(run, expected_tokens, tmp_path):
+    [result] = tmp_path.glob("cache/self-tests/*")
+    result.write_bytes(b"pas\xf3ed")
+    assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == expected_tokens
 
 
 def test_doctor_names_a_damaged_folder_of_the_owner_s(run, monkeypatch, tmp_path):
@@ -223,8 +226,8 @@ def downloads(tmp_path):
 
 
 @pytest.fixture
-def whole_catalogue(hub, monkeypatch):
-    """The hub has every model of the catalogue, as a tiny one, and the planner sees a large Mac."""
+def full_catalog(hub, monkeypatch):
+    """The hub has every model of the catalog, as a tiny one, and the planner sees a large Mac."""
     hub.repos |= dict.fromkeys((entry.model for entry in CATALOG), hub.repos["acme/other"])
     monkeypatch.setattr(
         "gatepost.planning.plan.read_host", HostResources(2**37, None, 8, None, 10**12).as_mac
@@ -232,7 +235,7 @@ def whole_catalogue(hub, monkeypatch):
     skip_pauses(monkeypatch)
 
 
-def test_however_many_models_fail_only_one_stand_in_is_downloaded(whole_catalogue, tmp_path):
+def test_however_many_models_fail_only_one_fallback_is_downloaded(full_catalog, tmp_path):
     models = ModelRegistry(load_settings())
     for _ in range(3):
         with pytest.raises(ModelError, match="4B-4bit failed its self-test"):
@@ -244,8 +247,8 @@ def test_however_many_models_fail_only_one_stand_in_is_downloaded(whole_catalogu
 @pytest.mark.parametrize(
     ("where", "faults"), [("listing", [503] * 7), ("model.safetensors", ["drop"] * 42), ("listing", [200])]
 )
-def test_a_passing_network_fault_changes_nothing(whole_catalogue, hub, sound, where, faults):
-    sound.add(planned := "mlx-community/Qwen3.5-4B-4bit")
+def test_a_temporary_network_error_changes_nothing(full_catalog, hub, passing, where, faults):
+    passing.add(planned := "mlx-community/Qwen3.5-4B-4bit")
     hub.faults[where], models = list(faults), ModelRegistry(load_settings())
     with pytest.raises(DownloadFailed):
         models.vlm.engine()
@@ -255,7 +258,7 @@ def test_a_passing_network_fault_changes_nothing(whole_catalogue, hub, sound, wh
     assert all(planned in request for request in hub.requests)
 
 
-def test_a_failed_download_is_no_longer_reported_once_the_model_is_pulled(whole_catalogue, hub, run):
+def test_a_failed_download_is_no_longer_reported_once_the_model_is_pulled(full_catalog, hub, run):
     hub.faults["listing"], models = [503] * 7, ModelRegistry(load_settings())
     with pytest.raises(DownloadFailed):
         models.vlm.engine()
@@ -268,8 +271,8 @@ def test_a_failed_download_is_no_longer_reported_once_the_model_is_pulled(whole_
     assert kinds(models) == ["model_failed"]
 
 
-def test_a_stand_in_is_reported_and_still_works_with_no_network(whole_catalogue, hub, sound, data):
-    sound |= {DEFAULT_MODEL}
+def test_a_fallback_is_reported_and_still_works_with_no_network(full_catalog, hub, passing, data):
+    passing |= {DEFAULT_MODEL}
     del hub.repos["mlx-community/Qwen3.5-4B-4bit"]
     for _ in ("online", "offline"):
         models = ModelRegistry(load_settings())
@@ -281,7 +284,7 @@ def test_a_stand_in_is_reported_and_still_works_with_no_network(whole_catalogue,
     assert models.problems() == []
 
 
-def test_a_failing_embedder_and_a_missing_large_model_are_reported(sound, monkeypatch):
+def test_a_failing_embedder_and_a_missing_large_model_are_reported(passing, monkeypatch):
     monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
     monkeypatch.setenv("GATEPOST_LARGE_MODEL", "acme/absent")
     models = ModelRegistry(load_settings())
@@ -295,7 +298,7 @@ def test_a_failing_embedder_and_a_missing_large_model_are_reported(sound, monkey
     ]
 
 
-def test_no_way_of_downloading_takes_the_space_that_footage_needs(run, hub, sound, tmp_path, monkeypatch):
+def test_no_way_of_downloading_takes_the_space_that_footage_needs(run, hub, passing, tmp_path, monkeypatch):
     size, min_free = sum(map(len, hub.repos["acme/tiny"].values())), 2 * 10**9
     disk = SimpleNamespace(free=min_free + size + 1)
     monkeypatch.setattr("shutil.disk_usage", lambda _: disk)

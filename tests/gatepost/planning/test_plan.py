@@ -39,8 +39,8 @@ def mac(gib, working_set=None, **more):
     return PlanInputs(replace(host, gpu_bytes=working_set or host.gpu_bytes), 2)
 
 
-def names(fits):
-    return [fit.entry.name for fit in fits]
+def names(plans):
+    return [model_plan.entry.name for model_plan in plans]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_auto_stays_off_where_it_would_save_little_and_says_why(run, monkeypatch
     assert "GATEPOST_KV: kv must be" in run(*hybrid).errors[0]
 
 
-def test_it_shows_its_sums_and_its_reasons(run, monkeypatch):
+def test_it_shows_its_figures_and_its_reasons(run, monkeypatch):
     monkeypatch.setenv("GATEPOST_MEMORY", "32GB")
     shown = run("plan").out
     assert all(
@@ -94,21 +94,25 @@ def test_it_shows_its_sums_and_its_reasons(run, monkeypatch):
 def test_more_memory_never_means_a_worse_model_or_a_broken_budget():
     order, places = [entry.model for entry in CATALOG], []
     for memory_gb in range(6, 200):
-        site = PlanInputs(MINI_PC.as_mac(), 2).with_memory(memory_gb * GB)
-        plan = make_plan(site, None, Constraints())
+        inputs = PlanInputs(MINI_PC.as_mac(), 2).with_memory(memory_gb * GB)
+        plan = make_plan(inputs, None, Constraints())
         limits = plan.main.options.mlx_limits
-        assert plan.peak_bytes <= site.budget.usable
-        assert limits.cache < limits.wired <= limits.memory <= min(site.host.gpu_bytes, site.budget.engine)
+        assert plan.peak_bytes <= inputs.budget.usable
+        assert (
+            limits.cache < limits.wired <= limits.memory <= min(inputs.host.gpu_bytes, inputs.budget.engine)
+        )
         places.append(order.index(plan.main.entry.model))
     assert all(later <= earlier for earlier, later in pairwise(places))
 
 
-def test_cameras_squeeze_the_context_then_the_weights_then_the_model():
+def test_more_cameras_shrink_the_context_then_the_weights_then_the_model():
     steps = []
     with pytest.raises(DoesNotFit, match=r"No model fits in 6 GB .* it would fit in 7 GB"):
         for cameras in range(2, 100):
-            fit = make_plan(PlanInputs(MINI_PC, cameras).with_memory(6 * GB), None, Constraints()).main
-            steps.append((fit.entry.name[9:13], fit.config.bits, fit.config.context_tokens))
+            model_plan = make_plan(PlanInputs(MINI_PC, cameras).with_memory(6 * GB), None, Constraints()).main
+            steps.append(
+                (model_plan.entry.name[9:13], model_plan.config.bits, model_plan.config.context_tokens)
+            )
     assert steps[0] == ("500M", 8, 8192)
     kinds = [step[:2] for step in steps]
     narrowed = kinds.index(("500M", 4))
@@ -122,13 +126,13 @@ def test_a_full_disk_rules_out_a_download():
     assert "of disk" in plan.rejected[find_entry("Qwen3.5-9B-4bit").model]
 
 
-def test_half_a_download_counts_towards_its_room(monkeypatch):
-    held = {find_entry("Qwen3.5-4B").model: 2 * GB}
+def test_half_a_download_counts_towards_the_space_that_it_needs(monkeypatch):
+    stored = {find_entry("Qwen3.5-4B").model: 2 * GB}
     monkeypatch.setattr(
-        "gatepost.planning.plan.disk_usage", lambda model: ModelDiskUsage(held.get(model, 0), 0)
+        "gatepost.planning.plan.disk_usage", lambda model: ModelDiskUsage(stored.get(model, 0), 0)
     )
     plan = make_plan(PlanInputs(replace(MINI_PC, free_disk_bytes=2 * GB).as_mac(), 2), None, Constraints())
-    assert plan.main.entry.model in held
+    assert plan.main.entry.model in stored
 
 
 def test_a_machine_too_slow_for_any_model_gets_the_quickest():
@@ -154,7 +158,7 @@ def test_what_cannot_fit_is_refused_before_any_download_with_what_would(run, mon
 
 @pytest.mark.parametrize(("memory", "model"), [("16GB", "Qwen3.6-35B-A3B"), ("64GB", "Qwen3.5-122B-A10B")])
 @pytest.mark.parametrize("flag", ["--model", "--large-model"])
-def test_a_mixture_that_is_too_large_for_a_mac_is_streamed(run, memory, model, flag):
+def test_a_mixture_of_experts_that_is_too_large_for_a_mac_is_streamed(run, memory, model, flag):
     plan = run("plan", "--memory", memory, "--platform", "mac", flag, model, "--json").json
     streamed = plan["large"] or plan
     assert model in streamed["model"]
@@ -167,22 +171,22 @@ def test_a_mixture_that_is_too_large_for_a_mac_is_streamed(run, memory, model, f
 
 def test_two_models_share_the_budget_and_the_gpu_s_limit():
     for memory_gb in range(12, 130):
-        site = PlanInputs(MINI_PC.as_mac(), 2).with_memory(memory_gb * GB)
-        plan = make_plan_with_large(site, None, Constraints(), find_entry("Qwen3.6-35B-A3B"))
+        inputs = PlanInputs(MINI_PC.as_mac(), 2).with_memory(memory_gb * GB)
+        plan = make_plan_with_large(inputs, None, Constraints(), find_entry("Qwen3.6-35B-A3B"))
         limits = plan.large.options.mlx_limits
-        assert plan.peak_bytes <= site.budget.usable
+        assert plan.peak_bytes <= inputs.budget.usable
         assert plan.main.frame_s <= MAX_FRAME_S
         assert limits == plan.main.options.mlx_limits
         assert (
-            plan.main.footprint.in_mlx + plan.large.footprint.in_mlx <= limits.memory <= site.host.gpu_bytes
+            plan.main.footprint.in_mlx + plan.large.footprint.in_mlx <= limits.memory <= inputs.host.gpu_bytes
         )
 
 
-def test_no_stand_in_outgrows_what_the_large_model_leaves():
-    site, own = PlanInputs(MINI_PC.as_mac(), 2), replace(find_entry("SmolVLM2-500M"), model="acme/own")
-    plan = make_plan_with_large(site, own, Constraints(), find_entry("Qwen3.6-35B-A3B"))
+def test_no_fallback_outgrows_what_the_large_model_leaves():
+    inputs, own = PlanInputs(MINI_PC.as_mac(), 2), replace(find_entry("SmolVLM2-500M"), model="acme/own")
+    plan = make_plan_with_large(inputs, own, Constraints(), find_entry("Qwen3.6-35B-A3B"))
     assert plan.fallbacks
-    assert all(replace(plan, main=each).peak_bytes <= site.budget.usable for each in plan.fallbacks)
+    assert all(replace(plan, main=each).peak_bytes <= inputs.budget.usable for each in plan.fallbacks)
 
 
 def test_an_owner_can_size_the_expert_cache(run):
@@ -194,7 +198,7 @@ def test_an_owner_can_size_the_expert_cache(run):
     assert "it has no experts" in run("plan", "--expert-cache-mb", 200).errors[0]
 
 
-def test_a_large_model_that_cannot_fit_beside_the_usual_one_is_refused(run):
+def test_a_large_model_that_cannot_fit_beside_the_main_one_is_refused(run):
     [error] = run("plan", "--memory", "6GB", "--large-model", "Qwen3.5-122B").errors
     assert "does not fit in 6 GB" in error
 
@@ -208,14 +212,14 @@ def test_the_working_set_is_what_real_macs_report(gib, logged_mb):
 @pytest.mark.parametrize("share", [None, 0.74, 0.84])  # Later versions of macOS grant more.
 def test_a_real_mac_downloads_little_and_keeps_a_fifth_of_its_working_set_free(share):
     for gib in MAC_SIZES_GIB:
-        site = mac(gib, share and int(share * gib * 2**30))
-        plan = make_plan(site, None, Constraints())
+        inputs = mac(gib, share and int(share * gib * 2**30))
+        plan = make_plan(inputs, None, Constraints())
         assert plan.main.entry.name == ("Qwen3.5-2B-4bit" if gib == 8 else "Qwen3.5-4B-4bit")
         assert plan.main.entry.download_bytes + OTHER_MODELS_DOWNLOAD <= 6 * GB
         assert names(plan.fallbacks) == ["SmolVLM2-500M-Video-Instruct"]
-        for fit in (plan.main, *plan.fallbacks, *plan.offered):
-            limits = fit.options.mlx_limits
-            assert limits.wired <= limits.memory <= 0.8 * site.host.gpu_bytes
+        for model_plan in (plan.main, *plan.fallbacks, *plan.offered):
+            limits = model_plan.options.mlx_limits
+            assert limits.wired <= limits.memory <= 0.8 * inputs.host.gpu_bytes
 
 
 def test_larger_models_are_offered_with_their_sizes(run):
@@ -243,10 +247,10 @@ def test_the_list_offers_only_what_is_better_than_the_model_in_use(run, monkeypa
 )
 def test_the_model_that_an_earlier_version_chose_stays_and_leaves_a_fifth_free(downloaded, gib, in_use):
     downloaded.add(find_entry(in_use).model)
-    site = mac(gib, free_disk_bytes=GB, disk_reserve_bytes=2 * GB)
-    plan = make_plan(site, None, Constraints())
+    inputs = mac(gib, free_disk_bytes=GB, disk_reserve_bytes=2 * GB)
+    plan = make_plan(inputs, None, Constraints())
     assert plan.main.entry.model == find_entry(in_use).model
-    assert plan.main.options.mlx_limits.memory <= 0.8 * site.host.gpu_bytes
+    assert plan.main.options.mlx_limits.memory <= 0.8 * inputs.host.gpu_bytes
 
 
 def test_a_model_in_use_that_cannot_leave_a_fifth_free_stays_and_takes_the_least(downloaded):
@@ -256,12 +260,12 @@ def test_a_model_in_use_that_cannot_leave_a_fifth_free_stays_and_takes_the_least
     assert 0.8 * 7 * GB < plan.main.options.mlx_limits.memory < 7 * GB
 
 
-def test_the_large_model_does_not_become_the_usual_one_by_being_downloaded(downloaded):
+def test_the_large_model_does_not_become_the_main_one_by_being_downloaded(downloaded):
     downloaded.add((large := find_entry("Qwen3.6-35B")).model)
     assert make_plan_with_large(mac(128), None, Constraints(), large).main.entry.name == "Qwen3.5-4B-4bit"
 
 
-def test_stand_ins_are_those_on_the_disk_and_at_most_one_small_download(downloaded):
+def test_fallbacks_are_those_on_the_disk_and_at_most_one_small_download(downloaded):
     chosen, small, smallest = (
         find_entry("Qwen3.5-122B"),
         find_entry("SmolVLM2-500M"),
@@ -292,9 +296,9 @@ def test_the_planned_download_leaves_min_free_and_more(run, monkeypatch):
 
 
 def test_the_table_in_the_docs_is_what_the_planner_gives():
-    def described(fit):
-        name = fit.entry.name.removesuffix("-4bit").removesuffix("-Video-Instruct")
-        return f"{name} ({fit.entry.download_bytes / GB:.1f} GB)"
+    def described(model_plan):
+        name = model_plan.entry.name.removesuffix("-4bit").removesuffix("-Video-Instruct")
+        return f"{name} ({model_plan.entry.download_bytes / GB:.1f} GB)"
 
     rows = []
     for gib in MAC_SIZES_GIB[:10]:

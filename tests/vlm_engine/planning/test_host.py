@@ -8,7 +8,7 @@ def system(root, files):
     return root
 
 
-def test_a_limit_may_be_on_a_parent_and_droppable_pages_are_spare(tmp_path):
+def test_a_limit_may_be_on_a_parent_and_reclaimable_pages_are_spare(tmp_path):
     files = {
         "proc/self/cgroup": "0::/system.slice/gatepost.service",
         "sys/fs/cgroup/system.slice/gatepost.service/memory.max": "max",

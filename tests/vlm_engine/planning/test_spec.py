@@ -1,4 +1,4 @@
-"""The planner's sums, against what mlx-vlm really builds."""
+"""The planner's estimates, against what mlx-vlm really builds."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ FAMILIES = ["llama", "granitemoe", "smolvlm", "qwen3_5", "qwen3_5_moe", "qwen3_v
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_config_tells_the_size_of_the_weights_and_of_the_cache(checkpoint, monkeypatch, family):
+def test_a_config_gives_the_size_of_the_weights_and_of_the_cache(checkpoint, monkeypatch, family):
     monkeypatch.setenv("GATEPOST_KERNELS", "off")
     folder = Path(checkpoint(family))
     counted = sum(array.size for array in mx.load(str(folder / "model.safetensors")).values())
@@ -55,7 +55,7 @@ def test_quantized_weights_count_as_the_numbers_that_they_stand_for(checkpoint):
 
 
 @pytest.mark.real_models
-def test_the_catalogue_knows_the_default_model():
+def test_the_catalog_knows_the_default_model():
     listed, real = catalog.find_entry(DEFAULT_MODEL).spec, read_spec(hub.fetch(DEFAULT_MODEL))
     assert listed.parameters == pytest.approx(real.parameters, rel=0.01)
     assert (listed.attention, listed.file_bytes) == (real.attention, real.file_bytes)

@@ -1,6 +1,7 @@
-"""Stand-ins for `launchctl` and `systemctl`, which really run what the installed file says.
+"""Fakes of `launchctl` and `systemctl`, which really run the command in the installed file.
 
-Run as `python starters.py FOLDER PROGRAM ARGUMENT...`. FOLDER holds the job's process id and each call made.
+Run as `python fake_service_managers.py FOLDER PROGRAM ARGUMENT...`. FOLDER holds the job's process id and
+each call made.
 """
 
 import os
@@ -43,7 +44,7 @@ def launchctl(verb, target, file=None):
         if is_running():
             sys.exit("Bootstrap failed: 5: Input/output error")
         agent = plistlib.loads(Path(file).read_bytes())
-        start(agent["ProgramArguments"][3:], agent["EnvironmentVariables"], agent["StandardErrorPath"])
+        start(agent["ProgramArguments"], agent["EnvironmentVariables"], agent["StandardErrorPath"])
     elif verb == "bootout":
         stop()
         sys.exit("Boot-out failed: 36: Operation now in progress")

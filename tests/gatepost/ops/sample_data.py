@@ -1,4 +1,4 @@
-"""A data folder with a little of everything, made through the command line, and what it shows."""
+"""Fills a data folder with a little of everything through the command line, and reads it back."""
 
 import hashlib
 import io
@@ -27,19 +27,19 @@ VIEWS = (
 )
 
 
-def gatepost(*arguments, typed=""):
+def gatepost(*arguments, stdin_text=""):
     with (
         mock.patch("gatepost.models.ModelRegistry", FakeModels),
         mock.patch("gatepost.cli.terminal.start_logging"),
-        mock.patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode()))),
+        mock.patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin_text.encode()))),
         redirect_stdout(io.StringIO()) as printed,
     ):
         assert main([*map(str, arguments), "--json"]) == 0
     return json.loads(printed.getvalue())
 
 
-def furnish(scratch):
-    """Returns an API token."""
+def populate(scratch):
+    """Fills the data folder, and returns an API token."""
     video = write_video(scratch / "porch.mp4", "red", "blue", seconds=2)
     gatepost("settings", "set", "keep_event_days", "36500")
     gatepost("rule", "add", "tell me if there is a person", "--yes")
@@ -48,7 +48,7 @@ def furnish(scratch):
     gatepost("protect", 1)
     gatepost("name", "add", "the courier", "--event", 2)
     gatepost("ask", "how many people came today", "--now", "2026-03-02T20:00", "-c", "one")
-    gatepost("user", "add", "owner", typed=PASSWORD)
+    gatepost("user", "add", "owner", stdin_text=PASSWORD)
     gatepost("notify", "add", "json://127.0.0.1:9/hook")
     gatepost("notify", "quiet", "23:00-06:00")
     gatepost("mode", "away")
@@ -57,8 +57,8 @@ def furnish(scratch):
     return gatepost("token", "create", "script")["token"]
 
 
-def shown():
-    """Nothing in it depends on the present time, or on where the folder is."""
+def read_views():
+    """Returns what the commands show. Nothing in it depends on the current time or on the folder's path."""
     views = {view: gatepost(*view.split()) for view in VIEWS}
     views["schedules"] = [
         [each["text"], each["schedule"]] for each in gatepost("schedule", "list")["schedules"]
@@ -66,8 +66,8 @@ def shown():
     views["engines"] = [[each["name"], each["url"]] for each in gatepost("engine", "list")["engines"]]
     views["keep_event_days"] = gatepost("settings", "list")["settings"]["keep_event_days"]
     views["count"] = gatepost("ask", "how many people came today", "--now", "2026-03-02T20:00")["count"]
-    with closing(App(load_settings())) as service:
-        agent = service.agent
+    with closing(App(load_settings())) as app:
+        agent = app.agent
         views["cameras"] = [camera.name for camera in agent.camera_status()]
         views["snapshots"] = [_digest(agent.snapshot_path(event.id)) for event in agent.events()]
         views["clips"] = [_digest(agent.clip_path(e.id)) for e in agent.events(camera="Caf\u00e9 door")]
