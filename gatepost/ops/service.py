@@ -370,6 +370,6 @@ def _remaining_steps(settings: Settings) -> Iterator[str]:
         if engine.key_variable:
             yield f"The service cannot see {engine.key_variable}. Add {engine.name} again, with --ask-key."
     if unavailable := ", ".join(name for name in SECRET_VARIABLES if os.environ.get(name)):
-        yield f"The service cannot see {unavailable}. Download the models from this shell: gatepost models pull"
+        yield f"The service cannot see {unavailable}. Download the models here with: gatepost models pull"
     if not users:
         yield "Nobody can log in yet. Run: gatepost user add NAME"

@@ -6,10 +6,10 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from tests.vlm_engine.harms import cut, flip, lose, rot
+from tests.support.file_damage import delete, flip_bit, flip_bit_silently, truncate
 from vlm_engine import Engine, ModelError, Options, hub
 
-ADVICE = "Replace its files with sound copies."
+ADVICE = "Replace its files with undamaged copies."
 
 
 def generate(folder, **options):
@@ -31,7 +31,7 @@ def test_a_damaged_build_is_made_again(checkpoint, quantizes_as_on_gpu, caplog, 
     expected = generate(folder, **options)
     [file] = hub.cache_folder().rglob(name)
     whole = file.read_bytes()
-    for damage in (cut, flip, rot, lose):
+    for damage in (truncate, flip_bit, flip_bit_silently, delete):
         caplog.clear()
         damage(file)
         assert generate(folder, **options) == expected

@@ -8,7 +8,7 @@ from camera.detection import OnnxDetector
 from camera.types import Box, Label
 from camera.video import VideoFile
 from common.onnx import open_session
-from tests.vlm_engine.harms import cut, flip
+from tests.support.file_damage import flip_bit, truncate
 from vlm_engine.embeddings import VectorCache
 from vlm_engine.errors import ModelError
 from vlm_engine.graphs import siglip
@@ -63,7 +63,7 @@ def test_a_graph_matches_numpy_and_is_rebuilt_only_when_its_weights_change(tmp_p
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.weights"])
-@pytest.mark.parametrize("damage", [cut, flip])
+@pytest.mark.parametrize("damage", [truncate, flip_bit])
 def test_a_damaged_graph_is_built_again(tmp_path, tiny_model, name, damage):
     weights, x = tiny_model(1), np.ones((5, WIDTH), np.float32)
     file = cached_graph("tiny", tmp_path, build_attention).with_name(name)

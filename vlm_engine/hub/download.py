@@ -116,6 +116,8 @@ def list_files(repo: str) -> RepoListing:
             raise _NoSuchModel("it has no config.json")
         if not any(file.name.endswith(".safetensors") for file in listing.files):
             raise _NoSuchModel("it has no safetensors weights")
+        if any(file.size > constants.MAX_HTTP_DOWNLOAD_SIZE for file in listing.files):
+            raise _NoSuchModel("one of its files is too large to download over HTTP")
         return listing
 
 

@@ -168,10 +168,10 @@ class RemoteEngine:
     """A `Responder` that calls a remote server. The server has its own queue, so `priority` has no effect."""
 
     def __init__(
-        self, endpoint: Endpoint, limits: RequestLimits | None = None, record: ServerState | None = None
+        self, endpoint: Endpoint, limits: RequestLimits | None = None, state: ServerState | None = None
     ) -> None:
         self.model, self.url, self.may_see_pictures = endpoint.model, endpoint.url, endpoint.may_see_pictures
-        self.record = record or ServerState()
+        self.state = state or ServerState()
         self.endpoint, self._limits = endpoint, limits or RequestLimits()
 
     def chat(self, chat: Chat, *, priority: int = 0) -> Generation:
@@ -210,7 +210,7 @@ class RemoteEngine:
         with self._as_model_error():
             generation = self._complete(Chat(turns, MAX_CHOICE_TOKENS, top_logprobs=TOP_LOGPROBS))
             choice = read_choice(question, generation, self.model)
-        if not generation.scores and protocol.NO_LOGPROBS not in self.record.quirks():
+        if not generation.scores and protocol.NO_LOGPROBS not in self.state.quirks():
             self._remember({protocol.IGNORES_LOGPROBS})
         return choice
 
@@ -218,7 +218,7 @@ class RemoteEngine:
         """Sends a chat, and resends it with guessed quirks until it works. Only then are they remembered."""
         self._validate(chat)
         deadline_s = time.monotonic() + self._limits.total_s
-        quirks, temporary = set(self.record.quirks()), set[str]()
+        quirks, temporary = set(self.state.quirks()), set[str]()
         for _ in range(MAX_QUIRK_RETRIES + 1):
             body = build_body(chat, self.model, quirks)
             try:
@@ -252,7 +252,7 @@ class RemoteEngine:
         limits = self._limits
 
         def attempt() -> ResponseParser:
-            self.record.count_request()
+            self.state.count_request()
             return send_request(self.endpoint, body, limits, deadline_s - time.monotonic())
 
         def log_retry(error: TemporaryError, pause_s: float) -> None:
@@ -264,9 +264,9 @@ class RemoteEngine:
         )
 
     def _remember(self, quirks: set[str]) -> None:
-        for quirk in sorted(quirks - self.record.quirks()):
+        for quirk in sorted(quirks - self.state.quirks()):
             log.warning("%s at %s: %s", self.model, self.url, protocol.describe_quirk(quirk))
-            self.record.add_quirk(quirk)
+            self.state.add_quirk(quirk)
 
     def _cleaned(self, chat: Chat, generation: Generation) -> Generation:
         """Extracts the JSON if a schema was given, and redacts the API key."""

@@ -133,7 +133,7 @@ def _measure_remote(name: str, engine: RemoteEngine, config: BenchConfig) -> Eng
     no_images = _why_no_images(engine)
     measure_engine(engine, entry, config, has_vision=not no_images, process=process)
     entry.notes += [no_images] if no_images and entry.speed else []
-    entry.notes += [f"Worked around: {describe_quirk(quirk)}." for quirk in sorted(engine.record.quirks())]
+    entry.notes += [f"Worked around: {describe_quirk(quirk)}." for quirk in sorted(engine.state.quirks())]
     return entry
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gatepost.errors import explain, opencv_failure
 from gatepost.ops.doctor import installation, models
-from gatepost.ops.doctor.installation import REINSTALL, CheckResult
+from gatepost.ops.doctor.installation import REINSTALL, SET_TIME_ZONE, CheckResult
 from gatepost.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ _CHECKS = (
     _Check("platform", installation.check_platform, REINSTALL),
     _Check("engine", installation.check_kernels, REINSTALL),
     _Check("OpenCV", installation.check_opencv, REINSTALL),
-    _Check("time zone", installation.check_time_zone, "Set GATEPOST_TIMEZONE."),
+    _Check("time zone", installation.check_time_zone, SET_TIME_ZONE),
     _Check("data folder", installation.check_data_folder, "Set GATEPOST_DATA to a folder that you own."),
     _Check("clock", installation.check_clock, "Fix the data folder, and run this again."),
-    _Check("database", installation.check_postgres, "Fix the cause, or correct GATEPOST_DATABASE_URL."),
+    _Check("database", installation.check_postgres, "Fix the cause, or correct the database_url setting."),
     _Check("store", installation.check_store_opens, _FIX_OR_RESTORE, needs_database=True),
     _Check("storage", installation.check_storage, _FIX_OR_RESTORE, needs_store=True),
     _Check("health", installation.check_server_health, "Restart gatepost serve."),
@@ -46,14 +46,18 @@ _CHECKS = (
     _Check(
         "engines", models.check_remote_engines, "Fix that file, or move it away and add the engines again."
     ),
-    _Check("VLM", models.check_vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL."),
+    _Check("VLM", models.check_vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL if it is set."),
     _Check(
         "large VLM",
         models.check_large_vlm,
-        "Run gatepost models use none --large, and unset GATEPOST_LARGE_MODEL.",
+        "Run gatepost models use none --large, and unset GATEPOST_LARGE_MODEL if it is set.",
     ),
     _Check("embeddings", models.check_embedder, REINSTALL),
-    _Check("detector", models.check_detector, "Unset GATEPOST_DETECTOR to use the built-in detector."),
+    _Check(
+        "detector",
+        models.check_detector,
+        "To use the built-in detector, run: gatepost settings unset detector",
+    ),
     _Check("serve", installation.check_processes, "Restart gatepost serve."),
     _Check("service", installation.check_service, "Fix the cause, and run: gatepost service install"),
 )

@@ -33,6 +33,7 @@ from gatepost.rpc.messages import ChildrenRequest, HealthRequest
 from gatepost.settings import Settings, host_zone
 
 LOW_DISK_BYTES = 5 * GB
+SET_TIME_ZONE = "Set your zone, for example with: gatepost settings set timezone Europe/London"
 REINSTALL = "Install Gatepost again, in a new virtual environment."
 
 _NAME_OF_COMPONENT = {"service": "serve", "disk": "storage", "backlog": "jobs", "destinations": "alerts"}
@@ -69,7 +70,7 @@ def check_kernels(_: Settings) -> Iterator[CheckResult]:
         elif finding.name == "Metal kernels":
             yield CheckResult(finding.name, "note", finding.detail, "Please report this line to the project.")
         else:
-            remedy = "Unset GATEPOST_KERNELS if it is set; otherwise add a C compiler and reinstall."
+            remedy = "Unset the kernels setting if it is set. Otherwise add a C compiler and reinstall."
             yield CheckResult(finding.name, "note", finding.detail, remedy)
 
 
@@ -84,8 +85,9 @@ def check_time_zone(settings: Settings) -> Iterator[CheckResult]:
     if "timezone" in settings.model_fields_set or host_zone():
         yield CheckResult("time zone", "ok", str(settings.timezone))
     else:
-        remedy = "Set GATEPOST_TIMEZONE to a name such as Europe/London."
-        yield CheckResult("time zone", "note", "UTC, because this machine has no time zone set", remedy)
+        yield CheckResult(
+            "time zone", "note", "UTC, because this machine has no time zone set", SET_TIME_ZONE
+        )
 
 
 def check_clock(settings: Settings) -> Iterator[CheckResult]:
@@ -132,11 +134,11 @@ def check_postgres(settings: Settings) -> Iterator[CheckResult]:
         is_exposed = server.is_exposed()
     yield CheckResult("database", "ok", detail if has_schema else f"{detail}; empty so far")
     if is_exposed:
-        remedy = "Give the server a certificate, and add ?sslmode=verify-full to GATEPOST_DATABASE_URL."
+        remedy = "Give the server a certificate, and add ?sslmode=verify-full to the database_url setting."
         yield CheckResult("database", "note", "its connection crosses the network unencrypted", remedy)
     if (file := settings.data / DATABASE_NAME).exists():
         remedy = (
-            "Move it away, so that a command run without GATEPOST_DATABASE_URL cannot act on its old rows."
+            "Move it away, so that a command run without database_url cannot act on its old rows."
             if has_schema
             else "Before anything writes to the new database, run: gatepost copy-store"
         )

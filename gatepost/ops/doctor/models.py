@@ -176,7 +176,7 @@ def _check_on_disk(name: str, model: str) -> CheckResult:
             name,
             "fault",
             f"{model} does not contain a model",
-            "Unset GATEPOST_MODEL, or run: gatepost models use auto",
+            "Run gatepost models use auto, and unset GATEPOST_MODEL if it is set.",
         )
     return CheckResult(
         name, "note", f"{model} (not downloaded)", "It needs an internet connection at its first use."

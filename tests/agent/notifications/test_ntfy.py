@@ -7,7 +7,7 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
-import httpx
+import httpx2
 import pytest
 from PIL import Image
 
@@ -23,13 +23,13 @@ class Ntfy:
 
     def is_up(self):
         try:
-            return httpx.get(f"{self.url}/v1/health", trust_env=False).is_success
-        except httpx.TransportError:
+            return httpx2.get(f"{self.url}/v1/health", trust_env=False).is_success
+        except httpx2.TransportError:
             return False
 
     @property
     def messages(self):
-        lines = httpx.get(f"{self.url}/{TOPIC}/json?poll=1", trust_env=False).text.splitlines()
+        lines = httpx2.get(f"{self.url}/{TOPIC}/json?poll=1", trust_env=False).text.splitlines()
         return [json.loads(line) for line in lines]
 
 
@@ -61,7 +61,7 @@ def log():
 
 
 def image_of(message):
-    return Image.open(io.BytesIO(httpx.get(message["attachment"]["url"], trust_env=False).content))
+    return Image.open(io.BytesIO(httpx2.get(message["attachment"]["url"], trust_env=False).content))
 
 
 def test_a_test_and_an_alert_arrive_with_images_and_name_no_other_host(start_ntfy, rig, agent):

@@ -151,9 +151,7 @@ def test_the_report_is_self_contained_and_has_nothing_private(server, bench, che
 
 
 @pytest.mark.slow
-def test_a_built_in_model_uses_the_cache_folder_in_the_settings(
-    run, bench, checkpoint, tmp_path, monkeypatch
-):  # noqa: F811
+def test_a_built_in_model_uses_the_cache_setting(run, bench, checkpoint, tmp_path, monkeypatch):  # noqa: F811
     model = checkpoint(
         "smolvlm", text_config={**CONFIGS["smolvlm"]["text_config"], "max_position_embeddings": 4096}
     )

@@ -11,8 +11,8 @@ from gatepost.models import ModelRegistry
 from gatepost.server.engine import EngineProcess, EngineProxy
 from gatepost.settings import load_settings, save_settings
 from tests.agent.live import wait_until
+from tests.support.file_damage import flip_bit, flip_bit_silently, truncate
 from tests.support.mock_hub import running_hub, skip_pauses
-from tests.vlm_engine.harms import cut, flip, rot
 from vlm_engine import DEFAULT_MODEL, DownloadFailed, ModelError, NoDiskSpace, selftest
 from vlm_engine.diagnosis import prepare_host
 from vlm_engine.hub.cache import DiskReserve
@@ -115,6 +115,7 @@ def test_doctor_names_a_model_on_the_slow_path(run, monkeypatch, tmp_path):
     assert "is on the slow path" in run("doctor").out
 
 
+@pytest.mark.slow
 def test_a_failed_self_test_falls_back_to_the_catalog_visibly(run, hub, passing, monkeypatch):
     fallback = run("plan", "--json").json["model"]
     hub.repos[fallback] = hub.repos["acme/other"]
@@ -162,7 +163,8 @@ def expected_tokens(run, passing, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "damage"), [("model.safetensors", rot), ("config.json", cut), ("tokenizer.json", flip)]
+    ("name", "damage"),
+    [("model.safetensors", flip_bit_silently), ("config.json", truncate), ("tokenizer.json", flip_bit)],
 )
 def test_doctor_names_a_damaged_download_and_its_remedy_repairs_it(
     run, hub, expected_tokens, tmp_path, name, damage
@@ -187,14 +189,14 @@ def test_doctor_names_a_damaged_download_and_its_remedy_repairs_it(
 def test_pull_alone_finds_what_a_failing_disk_changed(run, expected_tokens, tmp_path, name):
     [file] = [*tmp_path.glob(f"downloads/**/{name}"), *tmp_path.glob(f"cache/**/{name}")]
     original = file.read_bytes()
-    rot(file)
+    flip_bit_silently(file)
     assert run("models", "pull", "acme/tiny").status == 0
     assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == expected_tokens
     assert file.read_bytes() == original
 
 
 def test_doctor_names_a_damaged_build_and_the_next_use_repairs_it(run, expected_tokens, tmp_path):
-    rot(next(tmp_path.glob("cache/**/arrays.bin")))
+    flip_bit_silently(next(tmp_path.glob("cache/**/arrays.bin")))
     assert "what was built from acme/tiny is damaged: arrays.bin" in vlm_check(run)["detail"]
     assert run("generate", "hi", "--max-tokens", 4, "--json").json["tokens"] == expected_tokens
     assert vlm_check(run)["status"] == "ok"
@@ -208,7 +210,7 @@ def test_a_damaged_self_test_result_is_computed_again(run, expected_tokens, tmp_
 
 def test_doctor_names_a_damaged_folder_of_the_owner_s(run, monkeypatch, tmp_path):
     monkeypatch.setenv("GATEPOST_MODEL", str(tmp_path / "acme/tiny"))
-    cut(tmp_path / "acme/tiny/model.safetensors")
+    truncate(tmp_path / "acme/tiny/model.safetensors")
     check = vlm_check(run)
     assert (check["status"], "model.safetensors is cut short" in check["detail"]) == ("fault", True)
     assert run("generate", "hi").errors[0].endswith(check["remedy"])
@@ -316,7 +318,7 @@ def test_no_way_of_downloading_takes_the_space_that_footage_needs(run, hub, pass
 
 def test_a_damaged_file_is_replaced_on_a_disk_that_footage_has_filled(run, tmp_path, monkeypatch):
     assert run("models", "pull", "acme/tiny").status == 0
-    rot(next(tmp_path.glob("downloads/**/model.safetensors")))
+    flip_bit_silently(next(tmp_path.glob("downloads/**/model.safetensors")))
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2 * 10**9))
     assert run("models", "pull", "acme/tiny").status == 0
 

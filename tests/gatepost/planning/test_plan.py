@@ -91,6 +91,7 @@ def test_it_shows_its_figures_and_its_reasons(run, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_more_memory_never_means_a_worse_model_or_a_broken_budget():
     order, places = [entry.model for entry in CATALOG], []
     for memory_gb in range(6, 200):
@@ -169,6 +170,7 @@ def test_a_mixture_of_experts_that_is_too_large_for_a_mac_is_streamed(run, memor
     assert plan["stream_experts"] is (flag == "--model")
 
 
+@pytest.mark.slow
 def test_two_models_share_the_budget_and_the_gpu_s_limit():
     for memory_gb in range(12, 130):
         inputs = PlanInputs(MINI_PC.as_mac(), 2).with_memory(memory_gb * GB)

@@ -211,6 +211,13 @@ def test_a_repository_without_a_model_is_refused_at_once(server, pauses, name, c
     assert (pauses, server.starts, models.stored_models()) == ([], {}, [])
 
 
+def test_a_file_beyond_the_library_s_limit_is_refused_at_once(server, monkeypatch):
+    monkeypatch.setattr(constants, "MAX_HTTP_DOWNLOAD_SIZE", QUARTER)
+    with pytest.raises(ModelError, match="too large to download"):
+        fetched()
+    assert not server.starts
+
+
 def test_no_network_is_reported_at_once(server, pauses, monkeypatch):
     server.faults["listing"] = [200]  # As a hotel's login page would.
     with pytest.raises(ModelError, match="does not seem to be a model hub"):

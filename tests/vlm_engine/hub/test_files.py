@@ -6,8 +6,8 @@ import os
 import pytest
 from huggingface_hub import constants
 
+from tests.support.file_damage import delete, flip_bit, flip_bit_silently, flip_header_bit, truncate
 from tests.support.mock_hub import COMMIT
-from tests.vlm_engine.harms import cut, flip, flip_header, lose, rot
 from tests.vlm_engine.hub.conftest import NEEDED, WEIGHTS
 from vlm_engine import hub
 from vlm_engine.errors import ModelError
@@ -15,10 +15,10 @@ from vlm_engine.hub import cache, files
 
 REPO = "acme/tiny"
 DAMAGE_CASES = [
-    *((name, damage) for name in NEEDED for damage in (cut, flip)),
-    (WEIGHTS, flip_header),
-    ("config.json", rot),
-    ("tokenizer.json", lose),
+    *((name, damage) for name in NEEDED for damage in (truncate, flip_bit)),
+    (WEIGHTS, flip_header_bit),
+    ("config.json", flip_bit_silently),
+    ("tokenizer.json", delete),
 ]
 
 
@@ -63,7 +63,7 @@ def test_a_damaged_file_is_refused_offline_and_only_it_is_downloaded_again(serve
 
 
 def test_an_interrupted_repair_leaves_the_model_refused(server):
-    flip(hub.fetch(REPO) / "tokenizer.json")
+    flip_bit(hub.fetch(REPO) / "tokenizer.json")
     server.faults["tokenizer.json"] = [404]
     with pytest.raises(ModelError, match="is damaged"):
         fetched()
@@ -84,7 +84,7 @@ def test_a_large_file_is_read_again_only_when_its_time_changes(server, reads):
 
 
 def test_what_a_thorough_check_finds_is_remembered(server, reads):
-    rot(hub.fetch(REPO) / WEIGHTS)
+    flip_bit_silently(hub.fetch(REPO) / WEIGHTS)
     assert hub.is_cached(REPO)
     assert hub.find_damage(REPO, is_thorough=True) == f"{WEIGHTS} does not match its checksum"
     reads.clear()
@@ -92,12 +92,12 @@ def test_what_a_thorough_check_finds_is_remembered(server, reads):
     assert fetched() == NEEDED
 
 
-@pytest.mark.parametrize("damage", [cut, flip, lose])
+@pytest.mark.parametrize("damage", [truncate, flip_bit, delete])
 def test_damaged_checksums_blame_no_file_and_are_recorded_again(server, damage):
     folder = hub.fetch(REPO)
     damage(next(cache.repo_folder(REPO).glob("*.seal")))
     assert hub.is_cached(REPO)
-    flip(folder / WEIGHTS)
+    flip_bit(folder / WEIGHTS)
     assert not hub.is_cached(REPO)
 
 
@@ -106,7 +106,9 @@ def test_another_program_s_download_is_read_once(server, library_download, reads
     assert (reads.count(WEIGHTS), server.requests) == (1, [])
 
 
-@pytest.mark.parametrize(("name", "damage"), [(WEIGHTS, flip), (WEIGHTS, cut), ("tokenizer.json", cut)])
+@pytest.mark.parametrize(
+    ("name", "damage"), [(WEIGHTS, flip_bit), (WEIGHTS, truncate), ("tokenizer.json", truncate)]
+)
 def test_another_program_s_damaged_download_is_repaired(library_download, name, damage):
     damage(library_download / name)
     assert name in hub.find_damage(REPO)

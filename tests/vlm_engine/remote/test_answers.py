@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.mock_openai import Answer, believes, ending, fails, piece, says, scored, whole
 from vlm_engine import ModelError, Question
-from vlm_engine.remote import engine as choosing
+from vlm_engine.remote.engine import choice_prompt
 from vlm_engine.types import Chat, Sampling, Tool, ToolCall, Turn
 
 HI = (Turn("user", "hi"),)
@@ -75,14 +75,14 @@ def test_a_refused_field_is_left_out_from_then_on(server, engine, caplog, field,
     assert [engine.chat(chat).text for _ in range(2)] == ["One.", "One."]
     assert [field in body for body in server.bodies] == [True, False, False]
     assert server.bodies[-1]["max_completion_tokens" if field == "max_tokens" else "max_tokens"] == 9
-    assert engine.record.quirks() == {field} and caplog.text.count(field) == 1
+    assert engine.state.quirks() == {field} and caplog.text.count(field) == 1
 
 
 def test_a_guess_that_did_not_help_is_not_remembered(server, engine):
     server.script = [fails(400, "the temperature of the GPU is too high")]
     with pytest.raises(ModelError, match="GPU"):
         engine.generate("hi")
-    assert (len(server.bodies), engine.record.quirks()) == (2, set())
+    assert (len(server.bodies), engine.state.quirks()) == (2, set())
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_schema_that_is_refused_or_ignored_goes_into_the_prompt(server, engine
     assert engine.generate("How many?", schema=SCHEMA).text == '{"n": 3}'
     assert server.bodies[0]["response_format"]["json_schema"]["schema"] == SCHEMA
     assert json.dumps(SCHEMA) in server.bodies[-1]["messages"][0]["content"]
-    assert engine.record.quirks() == quirks
+    assert engine.state.quirks() == quirks
 
 
 def test_prose_in_place_of_json_is_a_failure(server, engine):
@@ -141,7 +141,7 @@ def test_one_that_must_think_gets_the_least_effort_and_more_tokens(server, engin
 def test_a_question_is_worded_as_for_the_built_in_engine(question):
     from vlm_engine.generation.sampling import word
 
-    assert choosing.choice_prompt(question) == word(question, None).text
+    assert choice_prompt(question) == word(question, None).text
 
 
 @pytest.mark.parametrize(
