@@ -115,7 +115,7 @@ def test_a_broken_checkpoint_gives_a_one_line_error_and_can_be_repaired(checkpoi
         engine.load()
     assert engine.model in str(raised.value)
     assert "\n" not in str(raised.value)
-    assert str(raised.value).endswith("Replace its files with sound copies.")
+    assert str(raised.value).endswith("Replace its files with undamaged copies.")
     path.write_bytes(whole)
     assert engine.generate(QUESTION, max_tokens=1).tokens
 

@@ -139,9 +139,9 @@ def test_one_that_must_think_gets_the_least_effort_and_more_tokens(server, engin
 
 @pytest.mark.parametrize("question", [Question("Is it?"), PETS])
 def test_a_question_is_worded_as_for_the_built_in_engine(question):
-    from vlm_engine.generation.sampling import word
+    from vlm_engine.generation.sampling import question_prompt
 
-    assert choice_prompt(question) == word(question, None).text
+    assert choice_prompt(question) == question_prompt(question, None).text
 
 
 @pytest.mark.parametrize(
