@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from agent.inference.handlers import BuiltInVlm, LocalInference
 from gatepost.planning.budget import reserve_space_for_footage
-from gatepost.planning.inventory import needed_models
 from gatepost.planning.pool import ModelPool, model_problem
 from gatepost.remotes import needs_local_model
 from gatepost.settings import Settings, SettingsStore, configure_engine
@@ -48,6 +47,8 @@ class ModelRegistry:
 
     def needed(self) -> list[str]:
         """Returns the names of the models to download. The detector is first, so analysis can start early."""
+        from gatepost.planning.inventory import needed_models  # Slow to import.
+
         return needed_models(self._store.current)[::-1]
 
     def load_all(self) -> str:
