@@ -12,10 +12,9 @@ from pydantic import BaseModel, JsonValue
 
 from agent.errors import BadInput
 from agent.inference.requests import InferenceClient, InferenceRequest, Priority, ResultT
-from agent.inference.schemas import ExpertStats
 from gatepost.models import ModelRegistry
 from gatepost.planning.model_choice import ModelChoice
-from vlm_engine import Engine, ModelError, Question, Status, Trace
+from vlm_engine import Engine, ExpertUse, ModelError, Question, Status, Trace
 from vlm_engine.images import LazyImages
 from vlm_engine.memory import MemoryMonitor
 from vlm_engine.types import Finish
@@ -53,8 +52,8 @@ class GenerateResult(BaseModel):
     kv: str
     kv_bytes: int
     peak_rss_mb: float
-    experts: ExpertStats | None = None
-    prompt_experts: ExpertStats | None = None
+    experts: ExpertUse | None = None
+    prompt_experts: ExpertUse | None = None
     trace: str | None = None
 
 

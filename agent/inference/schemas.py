@@ -1,14 +1,13 @@
 """The remote engines' files, and the status that the engines and the workers report."""
 
 import os
-from collections.abc import Callable
 from datetime import date
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WrapSerializer, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from agent.schemas import Result, Timestamp
-from vlm_engine import ExpertUse, ModelError, Status
+from vlm_engine import ModelError, Status
 from vlm_engine.remote import Endpoint
 
 EngineTask = Literal["describe", "check", "ask", "review"]
@@ -16,15 +15,6 @@ TASKS: tuple[EngineTask, ...] = get_args(EngineTask)
 IMAGE_TASKS: tuple[EngineTask, ...] = ("describe", "check")
 LOCAL = "local"
 DEFAULT_DAILY_CAP = 1000
-
-
-def _with_expert_ratios(status: Status, serialize: Callable[[Status], dict[str, Any]]) -> Any:
-    return serialize(status) | {"experts": status.experts.figures() if status.experts else None}
-
-
-# The engine's own types, whose JSON also has the ratios that `ExpertUse` computes.
-ExpertStats = Annotated[ExpertUse, PlainSerializer(ExpertUse.figures, return_type=Any)]
-ModelStatus = Annotated[Status, WrapSerializer(_with_expert_ratios)]
 
 
 class MemoryPlan(Result):
@@ -50,7 +40,7 @@ class GenerationStats(Result):
 class EngineStats(Result):
     queue_depth: int
     writing: GenerationStats
-    models: list[ModelStatus]
+    models: list[Status]
 
 
 class WorkerStatus(Result):

@@ -13,7 +13,6 @@ from agent.alerts.schemas import Alert, AlertMark, RuleTestResult, ScheduleRun, 
 from agent.auth.schemas import IssuedToken, Role, User
 from agent.browsing.schemas import Deletion
 from agent.health.report import HealthReport
-from agent.inference.schemas import ModelStatus
 from agent.language.rule import Rule, RuleProposal, Severity
 from agent.notifications.schemas import Destination, Preferences
 from agent.retention.schemas import WaitingDeletion
@@ -30,6 +29,7 @@ from agent.schemas import (
 from camera.types import Label
 from gatepost.engine import ChooseParams, ChooseResult, GenerateParams, GenerateResult
 from gatepost.instance import ChildStatus
+from vlm_engine import Status
 
 OnProgress = Callable[[Progress], None]
 ResultT = TypeVar("ResultT", bound=BaseModel)
@@ -354,7 +354,7 @@ class ModelInUseRequest(RpcRequest[ModelInUse]):
 
 
 class ModelStatuses(RpcMessage):
-    models: list[ModelStatus]
+    models: list[Status]
 
 
 class ModelStatusRequest(RpcRequest[ModelStatuses]):

@@ -27,7 +27,6 @@ from agent.inference.schemas import (
 from gatepost.engine import RELEASE_MEMORY_INTERVAL_S, LocalEngine
 from gatepost.errors import FAILED, CommandError, explain
 from gatepost.models import ModelRegistry
-from gatepost.planning.inventory import check_suitable, list_models
 from gatepost.planning.plan import configured_choice, explain_plan, plan_for, read_plan_inputs
 from gatepost.process import lower_process_priority
 from gatepost.server.chat import LocalChatService
@@ -201,6 +200,8 @@ class ModelManager:
         return self._cached_plan[1]
 
     def models(self) -> ModelListing:
+        from gatepost.planning.inventory import list_models  # Slow, and the recorder is started first.
+
         settings = self._store.current
         return ModelListing(
             models=[ListedModel.model_validate(asdict(item)) for item in list_models(settings)],
@@ -221,6 +222,8 @@ class ModelManager:
 
         Only a listed model is accepted, so that a browser cannot name a folder on this machine.
         """
+        from gatepost.planning.inventory import check_suitable, list_models
+
         setting = "large_model" if is_large else "model"
         self._store.check_not_fixed(setting)
 

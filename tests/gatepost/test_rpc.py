@@ -19,6 +19,7 @@ from gatepost.rpc import messages
 from gatepost.rpc.handlers import handle, request_types
 from tests.gatepost.fakes import write_video
 from tests.gatepost.server.waiting import until
+from vlm_engine import ExpertUse, Status
 
 
 @pytest.fixture
@@ -45,6 +46,16 @@ def engine_of(server):
 
 def wait_for_line(process, words):
     assert any(words in line for line in process.stderr), f"it ended without saying {words!r}"
+
+
+def test_an_engine_status_keeps_its_expert_ratios_as_json():
+    status = Status("m", "cpu", 0, experts=ExpertUse(tokens=2, hits=3, misses=1, read_bytes=10))
+    sent = messages.ModelStatuses(models=[status]).model_dump_json()
+    experts = json.loads(sent)["models"][0]["experts"]
+    assert (experts["hit_rate"], experts["bytes_per_token"]) == (0.75, 5)
+    assert messages.ModelStatuses.model_validate_json(sent).models == [status]
+    schema = messages.ModelStatuses.model_json_schema(mode="serialization")
+    assert set(schema["$defs"]["ExpertUse"]["properties"]) == set(experts)
 
 
 def test_every_request_has_a_handler_and_the_right_result_type():

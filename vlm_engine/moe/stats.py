@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import operator
 import threading
 import time
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from vlm_engine.errors import ModelError
 
@@ -40,24 +42,22 @@ class ExpertUse:
     """The part of `read_bytes` that was spent on wrong predictions."""
     stalled_s: float = 0.0
     """The time spent waiting for the disk."""
+    hit_rate: float = field(default=0.0, init=False)
+    bytes_per_token: float = field(default=0.0, init=False)
 
-    @property
-    def hit_rate(self) -> float:
-        return self.hits / max(1, self.hits + self.prefetched + self.misses)
-
-    @property
-    def bytes_per_token(self) -> float:
-        return self.read_bytes / max(1, self.tokens)
-
-    def figures(self) -> dict[str, float]:
-        """Returns the counters and their ratios, by name."""
-        return {**vars(self), "hit_rate": self.hit_rate, "bytes_per_token": self.bytes_per_token}
+    def __post_init__(self) -> None:
+        """Computes the ratios. They are fields so that they are in the JSON too."""
+        object.__setattr__(self, "hit_rate", self.hits / max(1, self.hits + self.prefetched + self.misses))
+        object.__setattr__(self, "bytes_per_token", self.read_bytes / max(1, self.tokens))
 
     def __add__(self, other: ExpertUse) -> ExpertUse:
-        return ExpertUse(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return ExpertUse(*map(operator.add, self._counters(), other._counters()))
 
     def __sub__(self, other: ExpertUse) -> ExpertUse:
-        return self + ExpertUse(*(-each for each in astuple(other)))
+        return ExpertUse(*map(operator.sub, self._counters(), other._counters()))
+
+    def _counters(self) -> list[Any]:
+        return [getattr(self, each.name) for each in fields(self) if each.init]
 
 
 class Trace:

@@ -94,7 +94,7 @@ def test_no_local_vlm_is_needed_once_nothing_falls_back_to_it(run, server):
     ("arguments", "cause"),
     [
         (("add", "local", ELSEWHERE, "--model", "m"), "name"),
-        (("add", "b", f"{ELSEWHERE}?key={KEY}", "--model", "m"), "no query"),
+        (("add", "b", f"{ELSEWHERE}?key={KEY}", "--model", "m"), "a login or a query"),
         (("add", "b", ELSEWHERE, "--model", " "), "model's name"),
         (("add", "b", ELSEWHERE, "--model", "m", "--key-env", KEY), "not its value"),
         (("add", "b", ELSEWHERE, "--model", "m", "--ask-key"), "No key"),

@@ -50,9 +50,9 @@ def client(engine, data):
         Agent(data, lambda: UTC, None, None, write=True) as agent,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        url, guests = f"http://127.0.0.1:{listener.getsockname()[1]}", LocalChatService(OneModel(engine))
-        shared = Dashboard(agent, None, settings_service(agent), url, chats=guests)
+        url, chats = f"http://127.0.0.1:{listener.getsockname()[1]}", LocalChatService(OneModel(engine))
+        dashboard = Dashboard(agent, None, settings_service(agent), url, chats=chats)
         token = agent.tokens.create_api_token("script", "viewer").token
-        with serving_http(create_app(shared), listener), client_of(f"{url}/v1", token) as client:
+        with serving_http(create_app(dashboard), listener), client_of(f"{url}/v1", token) as client:
             yield client
-            shared.stopping.set()
+            dashboard.stopping.set()

@@ -100,7 +100,7 @@ def test_a_stream_adds_up_to_the_whole_answer(client, never_ends):
     assert (last.usage.completion_tokens, last.usage.total_tokens) == (200, whole.usage.prompt_tokens + 200)
 
 
-def test_a_later_turn_reuses_the_earlier_ones_and_their_picture(ask, images):
+def test_a_later_turn_reuses_the_earlier_ones_and_their_image(ask, images):
     turns = [{"role": "developer", "content": "Be brief."}, *showing(data_url(png(images[0])))]
     first = ask(messages=turns)
     second = ask(messages=[*turns, first.choices[0].message, {"role": "user", "content": "Why?"}])
@@ -112,14 +112,14 @@ def test_a_later_turn_reuses_the_earlier_ones_and_their_picture(ask, images):
     )
 
 
-def test_pictures_are_seen(ask, images):
+def test_images_are_seen(ask, images):
     answers = [ask(messages=showing(data_url(png(each))), logprobs=True) for each in images]
     assert answers[0].choices[0].logprobs != answers[1].choices[0].logprobs
 
 
 def test_an_address_is_fetched_only_from_a_listed_host(ask, images, data, tmp_path):
     (tmp_path / "folder").mkdir(), (tmp_path / "a.png").write_bytes(png(images[0]))
-    with picture_server(tmp_path) as (host, asked):
+    with image_server(tmp_path) as (host, asked):
         with pytest.raises(openai.BadRequestError, match="picture_hosts"):
             ask(messages=showing(f"http://{host}/a.png"))
         assert asked == []
@@ -131,7 +131,7 @@ def test_an_address_is_fetched_only_from_a_listed_host(ask, images, data, tmp_pa
 
 
 @contextmanager
-def picture_server(folder):
+def image_server(folder):
     asked = []
 
     class Handler(SimpleHTTPRequestHandler):
@@ -159,12 +159,16 @@ def test_a_seed_repeats_an_answer_and_each_setting_has_its_effect(ask, never_end
     assert text_of(ask(max_tokens=200, frequency_penalty=2)) != text_of(ask(max_tokens=200))
 
 
-def test_logprobs_spell_the_answer_and_rank_its_rivals(ask, monkeypatch):
+def test_logprobs_spell_the_answer_and_rank_the_alternatives(ask, monkeypatch):
     scores = ask(logprobs=True, top_logprobs=5).choices[0].logprobs.content
     for each in scores:
-        rivals = [rival.logprob for rival in each.top_logprobs]
-        assert (len(rivals), rivals[0], rivals) == (5, each.logprob, sorted(rivals, reverse=True))
-        assert 0 < sum(map(math.exp, rivals)) <= 1
+        alternatives = [alternative.logprob for alternative in each.top_logprobs]
+        assert (len(alternatives), alternatives[0], alternatives) == (
+            5,
+            each.logprob,
+            sorted(alternatives, reverse=True),
+        )
+        assert 0 < sum(map(math.exp, alternatives)) <= 1
     steer(monkeypatch, "café")
     assert b"".join(bytes(s.bytes) for s in ask(logprobs=True).choices[0].logprobs.content) == "café".encode()
 
@@ -200,7 +204,7 @@ def test_tools_are_called_streamed_and_answered(client, ask, monkeypatch):
 def test_errors_have_openais_shape_and_status_even_in_a_stream(client, ask, engine, images):
     engine.options = Options(context_tokens=200)
     good = png(images[0])
-    faults = {
+    bad_requests = {
         "temperature": {"temperature": 3},
         "n: ": {"n": 2},
         "at least 1": {"messages": []},
@@ -219,10 +223,10 @@ def test_errors_have_openais_shape_and_status_even_in_a_stream(client, ask, engi
         "data URL": {"messages": showing("file:///porch.png")},
         "context of smolvlm is 200": {"messages": [{"role": "user", "content": "a" * 300}]},
     }
-    for cause, fault in faults.items():
+    for cause, options in bad_requests.items():
         for stream in (False, True):
             with pytest.raises(openai.BadRequestError, match=cause) as raised:
-                ask(**fault, stream=stream)
+                ask(**options, stream=stream)
             assert raised.value.type == "invalid_request_error"
     assert raised.value.code == "context_length_exceeded"
     with pytest.raises(openai.AuthenticationError) as raised:
@@ -237,7 +241,7 @@ def test_a_failure_in_the_middle_of_a_stream_is_raised(client, engine, never_end
         list(chunks)
 
 
-def test_a_stream_whose_token_is_revoked_does_not_pass_for_whole(client, never_ends, monkeypatch):
+def test_a_stream_whose_token_is_revoked_ends_with_an_error(client, never_ends, monkeypatch):
     chunks = client.chat.completions.create(**ENDLESS, stream=True)
     (
         monkeypatch.setattr("agent.auth.service.TokenService.authenticate", lambda *_: None),
@@ -265,7 +269,7 @@ def test_a_photograph_of_the_largest_size_is_shrunk_first(ask):
     assert ask(messages=showing(data_url(photograph.getvalue()))).usage.completion_tokens
 
 
-def test_a_change_of_model_waits_for_no_guest(client, engine, never_ends):
+def test_a_change_of_model_cancels_a_running_chat(client, engine, never_ends):
     planned = ModelPool(load_settings())
     planned.current = engine
     chunks = client.chat.completions.create(**ENDLESS, stream=True)
@@ -283,7 +287,7 @@ def test_a_closed_connection_cancels_its_work(client, never_ends):
     wait_until(lambda: scheduler.num_jobs() == 0)
 
 
-def test_a_full_batch_refuses_more_and_holds_up_no_alert(client, ask, engine, never_ends, monkeypatch):
+def test_a_full_batch_refuses_more_and_delays_no_alert(client, ask, engine, never_ends, monkeypatch):
     batch_sizes = record_batch_sizes(monkeypatch)
     monkeypatch.setitem(MAX_CONCURRENT, "chat completions", 3)
     with ExitStack() as stack:
