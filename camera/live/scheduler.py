@@ -15,7 +15,7 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from camera.detection import Detection, Detector, DetectorError
-from camera.ffmpeg import DECODER_LIMITS
+from camera.ffmpeg import DECODER_LIMITS, packet_of
 from camera.recognisers.crop_classifier import CropClassifier
 from camera.recording.feed import FeedPacket, StreamStart
 from camera.snapshots import Rgb
@@ -224,7 +224,7 @@ class LiveDecoder:
     def _send(self, packet: FeedPacket | None) -> list[Frame]:
         coded = None
         if packet is not None:
-            coded = av.Packet(packet.data)
+            coded = packet_of(packet.data)
             coded.pts, coded.time_base = round(packet.at_s * TICKS), Fraction(1, TICKS)
         try:
             decoded = self._codec.decode(coded)

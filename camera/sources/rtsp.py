@@ -238,6 +238,10 @@ class _RtspMessage:
     headers: tuple[str, ...]
     body: bytes = b""
 
+    @property
+    def is_reply(self) -> bool:
+        return self.first_line.startswith("RTSP/")
+
     def values(self, name: str) -> list[str]:
         pairs = (header.partition(":") for header in self.headers)
         return [value.strip() for key, _, value in pairs if key.strip().lower() == name.lower()]
@@ -374,7 +378,7 @@ class RtspProxy:
         raise ConnectionError("the camera closed it")
 
     def _send_to_camera(self, piece: _RtspMessage | bytes) -> None:
-        if isinstance(piece, _RtspMessage) and not piece.first_line.startswith("RTSP/"):
+        if isinstance(piece, _RtspMessage) and not piece.is_reply:
             piece = self._prepare(piece, is_retry=False)
         self._camera.settimeout(self._timeout_s)
         self._camera.sendall(piece if isinstance(piece, bytes) else piece.encode())
@@ -394,8 +398,9 @@ class RtspProxy:
 
     def _handle_reply(self, reply: _RtspMessage) -> bytes:
         """Returns the reply to send to FFmpeg, or nothing if the request was repeated with a login."""
-        sent = self._unanswered.pop(reply.number("CSeq") or self._sequence, None)
-        if sent is None or not reply.first_line.startswith("RTSP/"):
+        # A camera numbers its own requests separately, so their numbers say nothing about ours.
+        sent = self._unanswered.pop(reply.number("CSeq") or self._sequence, None) if reply.is_reply else None
+        if sent is None:
             return reply.encode()
         request, was_retry = sent
         if reply.first_line.split()[1:2] == ["401"] and not was_retry and self._log_in(reply):

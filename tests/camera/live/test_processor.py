@@ -1,7 +1,9 @@
+import ctypes
 import threading
 import time
 from fractions import Fraction
 from itertools import groupby, pairwise
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -235,3 +237,11 @@ def test_perception_follows_the_camera_config_and_restarts_a_crashed_camera(tmp_
     finally:
         stop.set()
         thread.join()
+
+
+def test_the_decoder_gets_the_zero_padding_that_ffmpeg_reads_past_the_end():
+    decoder, sent, data = LiveDecoder(START), [], b"\xff" * 1000
+    decoder._codec = SimpleNamespace(decode=lambda packet: sent.append(packet) or [])
+    decoder.decode(FeedPacket(data, EPOCH, is_keyframe=True))
+    assert sent[0].buffer_ptr != ctypes.cast(data, ctypes.c_void_p).value
+    assert ctypes.string_at(sent[0].buffer_ptr, 1064) == data + bytes(64)

@@ -178,6 +178,21 @@ def test_the_proxy_logs_in_only_for_the_client_that_knows_its_secret():
             assert status_of(proxy.url) == [b"404"]
 
 
+def test_the_proxy_does_not_take_a_request_from_the_camera_for_a_reply():
+    ours, camera_end = socket.socketpair()
+    with (
+        camera_end,
+        RtspProxy(ours, CameraUrl("rtsp://127.0.0.1/live"), 20, skip_md5=False) as proxy,
+        socket.create_connection(("127.0.0.1", CameraUrl(proxy.url).port), 20) as client,
+    ):
+        client.sendall(f"DESCRIBE {proxy.url} RTSP/1.0\r\nCSeq: 7\r\n\r\n".encode())
+        assert b"CSeq: 1\r\n" in camera_end.recv(1000)
+        camera_end.sendall(request := b"OPTIONS * RTSP/1.0\r\nCSeq: 1\r\n\r\n")
+        assert client.recv(1000) == request
+        camera_end.sendall(b"RTSP/1.0 200 OK\r\nCSeq: 1\r\n\r\n")
+        assert client.recv(1000) == b"RTSP/1.0 200 OK\r\nCSeq: 7\r\n\r\n"
+
+
 def test_a_freeze_and_a_restart_give_different_errors_and_the_camera_reopens(server):
     config = camera(server.url("h264"))
     with open_stream(config, timeout_s=2) as stream:
