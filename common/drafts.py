@@ -5,6 +5,7 @@ The kernel releases the lock when the process dies. Only a folder that has that 
 lock on it is ever removed, so neither an owner's file nor a running command's draft is at risk.
 """
 
+import errno
 import logging
 import os
 import re
@@ -55,7 +56,8 @@ def remove_dead_drafts(parent: Path) -> None:
         except (FileNotFoundError, PermissionError) as error:
             log.debug("The draft %s has just gone, or is another user's: %s", path, error)
         except OSError as error:
-            log.warning("Could not remove the unfinished files in %s: %s", path, error.strerror)
+            if error.errno != errno.ENOTEMPTY:  # Otherwise it is new, and has just been given its lock file.
+                log.warning("Could not remove the unfinished files in %s: %s", path, error.strerror)
 
 
 def _create(parent: Path) -> tuple[Path, int]:

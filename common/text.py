@@ -45,7 +45,7 @@ def format_relative_datetime(at: datetime, today: date) -> str:
 
 def format_duration(seconds: float) -> str:
     """Such as "3 min 20 s": the largest unit and the next."""
-    remaining_s = round(seconds)
+    remaining_s = max(round(seconds), 0)  # The clock may have been set back.
     parts: list[tuple[int, str]] = []
     for unit, unit_s in _DURATION_UNITS_S.items():
         count, remaining_s = divmod(remaining_s, unit_s)

@@ -4,6 +4,7 @@ import signal
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 from common.drafts import LOCK_NAME, PREFIX, draft_folder, remove_dead_drafts
 
@@ -51,3 +52,11 @@ def test_nothing_that_only_looks_like_a_draft_is_removed(tmp_path):
     (tmp_path / names[3]).mkdir()  # A kill came before its lock file.
     remove_dead_drafts(tmp_path)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_draft_that_is_just_being_made_stays_and_causes_no_warning(tmp_path, monkeypatch, caplog):
+    (folder := tmp_path / (PREFIX + "0" * 32)).mkdir()
+    rmdir = Path.rmdir
+    monkeypatch.setattr(Path, "rmdir", lambda path: (folder / LOCK_NAME).touch() or rmdir(path))
+    remove_dead_drafts(tmp_path)
+    assert ((folder / LOCK_NAME).exists(), caplog.text) == (True, "")

@@ -34,6 +34,7 @@ def test_a_relative_time_has_its_year_only_in_another_year(today, shown):
 @pytest.mark.parametrize(
     ("seconds", "exact", "rough"),
     [
+        (-5, "under a second", "1 minute"),
         (0.2, "under a second", "1 minute"),
         (59.6, "1 min", "1 minute"),
         (200, "3 min 20 s", "3 minutes"),
