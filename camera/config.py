@@ -22,8 +22,6 @@ from common.json_file import JsonFile
 log = logging.getLogger(__name__)
 
 PHONE_URL = "phone:"
-
-
 FILE_NAME = "cameras.json"
 
 
@@ -187,10 +185,23 @@ class CameraRegistry:
         self.path = data / FILE_NAME
         self._file = JsonFile(self.path, _Document, CameraConfigError)
         self._parsed: tuple[bytes, _Document] | None = None
+        self._live: dict[str, CameraConfig] = {}
+        self._warning: str | None = None
 
     def cameras(self) -> list[CameraConfig]:
         """Returns the cameras in the order they were added. An unchanged file is not parsed again."""
         return list(self._read().cameras)
+
+    def live_cameras(self) -> dict[str, CameraConfig]:
+        """Returns the cameras that stream, by key. While the file is damaged, they are those last read."""
+        try:
+            self._live = {camera.key: camera for camera in self.cameras() if not camera.is_folder}
+            self._warning = None
+        except CameraConfigError as error:
+            if str(error) != self._warning:
+                log.warning("Using the cameras as they were last set up, because %s", error)
+            self._warning = str(error)
+        return self._live
 
     def last_masks(self, name: str) -> tuple[Area, ...] | None:
         """Returns the privacy masks of a removed camera, or None for any other name."""
@@ -211,10 +222,7 @@ class CameraRegistry:
             raise CameraConfigError(f"there is already a camera named {taken.name}")
 
     def add(self, config: CameraConfig) -> None:
-        """Adds a camera.
-
-        With a removed camera's name, it inherits that one's recordings and privacy masks.
-        """
+        """Adds a camera. With a removed camera's name, it inherits its recordings and privacy masks."""
         with self._editing() as draft:
             self.check_unused(config.name)
             if (masks := self.last_masks(config.name)) and not config.layout.privacy:

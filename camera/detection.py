@@ -88,19 +88,16 @@ class Detector(Protocol):
         ...
 
     def detect(self, rgb: NDArray[np.uint8]) -> list[Detection]:
-        """Returns the objects in a frame or crop (height x width x 3), likeliest first.
-
-        Their boxes are relative to that image.
-        """
+        """Returns the objects in a frame or crop, likeliest first. Their boxes are relative to it."""
         ...
 
 
 @dataclass(frozen=True, slots=True)
 class Letterbox:
-    """Scales an image to `inner`, and centres it in a model input of size `outer`. Both are width, height."""
+    """Scales an image to `inner`, and centres it in a model input of size `outer`."""
 
-    inner: tuple[int, int]
-    outer: tuple[int, int]
+    inner: Size
+    outer: Size
 
     @classmethod
     def to_area(cls, width: int, height: int, pixels: int) -> "Letterbox":
@@ -113,7 +110,7 @@ class Letterbox:
         return cls(size, size)
 
     @classmethod
-    def within(cls, width: int, height: int, outer: tuple[int, int]) -> "Letterbox":
+    def within(cls, width: int, height: int, outer: Size) -> "Letterbox":
         """For a model with a fixed input size: the largest fit, padded."""
         scale = min(outer[0] / width, outer[1] / height)
         return cls((max(1, round(width * scale)), max(1, round(height * scale))), outer)
@@ -181,14 +178,10 @@ class OnnxDetector:
             )
             settings = (_SOFTMAX_DEFAULTS if self._format.is_softmax else _SIGMOID_DEFAULTS) | metadata
             self._mean, self._std = _normalisation(settings)
-            self._sure_score = _sure_score(settings)
-        self._min_score = self._sure_score / 3 if min_score is None else min_score
+            self.sure_score = _sure_score(settings)
+        self._min_score = self.sure_score / 3 if min_score is None else min_score
         if not any(map(_label_of, self._format.names)):
             log.warning("The detector %s has no class that Gatepost tracks, such as person or car", path)
-
-    @property
-    def sure_score(self) -> float:
-        return self._sure_score
 
     def detect(self, rgb: NDArray[np.uint8]) -> list[Detection]:
         if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:

@@ -1,13 +1,21 @@
-"""FFmpeg options, and corrections to the pixel shape and the timestamps that it reports.
+"""FFmpeg options and helpers, and corrections to the pixel shape and the timestamps that it reports.
 
 Files and live streams both use them. Unlike `camera.video`, this module does not load OpenCV.
 """
 
+import logging
 from fractions import Fraction
 from typing import Any
 
 import av
+from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
+
+log = logging.getLogger(__name__)
+
+TICKS_PER_S = 90_000
+# BT.709, FCC, the two BT.601s, SMPTE 240M and BT.2020. swscale refuses the reserved values that cameras send.
+KNOWN_MATRICES = frozenset({1, 4, 5, 6, 7, 9})
 
 MAX_SIDE = 8192
 # Stops a small file from making the decoder allocate gigabytes. The 64 is for the decoder's padding.
@@ -34,6 +42,26 @@ def packet_of(data: bytes) -> "av.Packet[Any]":
     packet: av.Packet[Any] = av.Packet(len(data))
     packet.update(data)
     return packet
+
+
+class PacketDecoder:
+    """Decodes packets, and skips those that are damaged."""
+
+    def __init__(self, codec: VideoCodecContext) -> None:
+        self._codec = codec
+        self._has_warned = False
+        if not codec.is_open:
+            codec.options = dict(DECODER_LIMITS)
+            codec.thread_count = 1
+
+    def decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
+        try:
+            return self._codec.decode(packet)
+        except av.FFmpegError as error:
+            if not self._has_warned:
+                log.warning("Skipping %s frames that do not decode: %s", self._codec.name, error.strerror)
+            self._has_warned = True
+            return []
 
 
 def frame_interval_s(stream: VideoStream) -> float:

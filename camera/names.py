@@ -15,10 +15,7 @@ def fold(name: str) -> str:
 
 
 def camera_key(name: str) -> str:
-    """Returns the camera's id in paths and URLs, such as "front-door-5f1c09a2".
-
-    It has only a-z, 0-9 and "-".
-    """
+    """Returns the camera's id in paths and URLs, made of a-z, 0-9 and "-": "front-door-5f1c09a2"."""
     folded = fold(name)
     hint = "-".join(re.findall(r"[a-z0-9]+", folded))[:32].strip("-")
     return f"{hint or 'camera'}-{hashlib.sha256(folded.encode()).hexdigest()[:8]}"

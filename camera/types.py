@@ -13,6 +13,7 @@ EDGE_MARGIN = 0.01
 """A side of a box this close to the edge of the frame touches it."""
 
 HEARTBEAT_S = 2.0
+"""How often the state of each camera is reported to the server."""
 
 
 @dataclass(frozen=True, slots=True)

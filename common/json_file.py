@@ -30,16 +30,13 @@ class JsonFile(Generic[Model]):
 
     def read(self) -> Model:
         """Returns the content, or the model's defaults if there is no file."""
-        content = self.read_bytes()
-        return self._model() if content is None else self.parse(content)
-
-    def read_bytes(self) -> bytes | None:
         try:
-            return self.path.read_bytes()
+            content = self.path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
-            return None
+            return self._model()
         except OSError as error:
             raise self._error(f"cannot read {self.path}: {error.strerror}") from error
+        return self.parse(content)
 
     def parse(self, content: bytes) -> Model:
         value = _parse_json(content, self._model)

@@ -29,6 +29,8 @@ IDLE_POLL_S = 1.0
 
 @dataclass(eq=False, slots=True)
 class BacklogClip:
+    """Packets that wait to be analysed. One period of motion, an "activity", may take several clips."""
+
     stream: StreamStart
     packets: deque[FeedPacket]
     since_s: float

@@ -70,6 +70,7 @@ MAX_CLOCK_SHARE = 0.04
 """An on-screen clock changes no more than this share of the pixels, in no more rows than text fills."""
 
 WIDTH_PX = 320
+"""Frames are shrunk to at most this width for the checks."""
 
 
 class TamperDetector:

@@ -42,6 +42,8 @@ REPEAT_EVENT_S = 10.0
 
 
 class CameraProcessor:
+    """Chooses each packet's mode. Other threads use only `demand`, `may_decode_all` and `latest`."""
+
     def __init__(
         self,
         key: str,
@@ -183,10 +185,7 @@ class CameraProcessor:
             self._become_idle()
 
     def _become_active(self, decoder: LiveDecoder, behind_s: float) -> None:
-        """Goes active by replaying the buffer.
-
-        Its first keyframe had no motion, and becomes the background.
-        """
+        """Goes active by replaying the buffer, whose first keyframe becomes the background."""
         self._events = self._new_events()
         buffered, self._buffer, self._buffered_bytes = self._buffer, [], 0
         decoder.reset()

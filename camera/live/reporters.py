@@ -82,11 +82,12 @@ class CoverageReporter:
         self._unsent: AnalysisReport | None = None
         self._since_s: float | None = None
         self._late_s = 0.0
-        self._on_time_s = self._unskipped_s = math.inf
+        self._on_time_s = self._since_skip_s = math.inf
+        """How much video has arrived since any was late, and since any was skipped."""
 
     def count(self, video_s: float, is_late: bool) -> None:
         """Records that `video_s` more video has arrived, and whether it is analysed late."""
-        self._unskipped_s += video_s
+        self._since_skip_s += video_s
         if is_late:
             self._late_s, self._on_time_s = self._late_s + video_s, 0.0
         else:
@@ -125,7 +126,7 @@ class CoverageReporter:
         ):
             return
         report = AnalysisReport(self._key, at_s, at_s, "clear", "keyframes", LATE, self._is_overloaded())
-        if self._unskipped_s < RECOVERED_AFTER_S:
+        if self._since_skip_s < RECOVERED_AFTER_S:
             report = replace(report, state="unanalysed", error=SKIPPING)
         self._last = report
         self._report(report)
@@ -134,7 +135,7 @@ class CoverageReporter:
         self._send_late(AnalysisReport(self._key, since_s, until_s, "clear", "all", LATE))
 
     def skipped(self, since_s: float, until_s: float) -> None:
-        self._unskipped_s = 0.0
+        self._since_skip_s = 0.0
         self._send_late(AnalysisReport(self._key, since_s, until_s, "unanalysed", "keyframes", SKIPPING))
 
     def resume(self, since_s: float) -> None:
@@ -148,7 +149,7 @@ class CoverageReporter:
         self._since_s = self._last = self._unsent = None
 
     def _is_overloaded(self) -> bool:
-        return self._late_s >= OVERLOADED_AFTER_S or self._unskipped_s < RECOVERED_AFTER_S
+        return self._late_s >= OVERLOADED_AFTER_S or self._since_skip_s < RECOVERED_AFTER_S
 
     def _begin(self, at_s: float) -> float:
         if self._since_s is None:

@@ -33,9 +33,9 @@ MAX_WAIT_S = 2.0
 
 FIRST_RETRY_S, MAX_RETRY_S = 5.0, 300.0
 ACQUIRE_TIMEOUT_S = 60.0
-BLANK = np.zeros((64, 64, 3), np.uint8)
+BLANK_IMAGE = np.zeros((64, 64, 3), np.uint8)
 
-TICKS = 1_000_000
+US_PER_S = 1_000_000
 COST_WINDOW_S = 3.0
 ESTIMATED_COST_PER_PIXEL = 4e-8
 """A low estimate for 15 frames a second, so that a camera that might fit the budget gets measured."""
@@ -130,7 +130,7 @@ class SharedModels:
             try:
                 self.detector = self.detector or self._load_detector()
                 self._set_error("the crop classifier is loading")
-                self._untested_classifier.classify(BLANK, BLANK)
+                self._untested_classifier.classify(BLANK_IMAGE, BLANK_IMAGE)
                 self.classifier, self.error = self._untested_classifier, None
             except Exception as error:
                 missing = "crop classifier" if self.detector else "detector"
@@ -225,14 +225,17 @@ class LiveDecoder:
         coded = None
         if packet is not None:
             coded = packet_of(packet.data)
-            coded.pts, coded.time_base = round(packet.at_s * TICKS), Fraction(1, TICKS)
+            coded.pts, coded.time_base = (
+                round(packet.at_s * US_PER_S),
+                Fraction(1, US_PER_S),
+            )
         try:
             decoded = self._codec.decode(coded)
         except av.FFmpegError as error:
             # Networks lose packets. If no frame decodes at all, the camera is reported as unanalysed.
             log.debug("A packet could not be decoded: %s", error)
             return []
-        return [Frame(p.pts / TICKS, p, self._pixel_aspect) for p in decoded if p.pts is not None]
+        return [Frame(p.pts / US_PER_S, p, self._pixel_aspect) for p in decoded if p.pts is not None]
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,6 @@ import cv2
 
 from camera.config import CameraRegistry
 from camera.detection import Detector
-from camera.errors import CameraConfigError
 from camera.layout import Layout
 from camera.live.backlog import ClipBacklog
 from camera.live.processor import BREAK_S, CameraProcessor
@@ -34,6 +33,8 @@ CORES_PER_BACKLOG_THREAD = 4
 
 
 class PerceptionService:
+    """Analyses every camera in `cameras.json`, from the packets that the recorder publishes on `feed`."""
+
     def __init__(
         self,
         data: Path,
@@ -51,7 +52,6 @@ class PerceptionService:
         """Grows each time every thread has taken a step, so it stops growing if any one is stuck."""
         self._get_decode_share, self._cores = get_decode_share, usable_cores()
         self._workers: dict[str, _Worker] = {}
-        self._config_error = ""
 
     def run(self, stop: threading.Event) -> None:
         # OpenCV's own threads would only spin: the images are small, and cameras already run in parallel.
@@ -96,16 +96,7 @@ class PerceptionService:
             self.progress += 1
 
     def _apply_config(self) -> None:
-        try:
-            layouts = {
-                camera.key: camera.layout for camera in self._registry.cameras() if not camera.is_folder
-            }
-        except CameraConfigError as error:
-            if str(error) != self._config_error:
-                log.warning("Analysing the cameras as they were last set up: %s", error)
-            self._config_error = str(error)
-            return
-        self._config_error = ""
+        layouts = {key: camera.layout for key, camera in self._registry.live_cameras().items()}
         self._stop_workers(
             [key for key, worker in self._workers.items() if layouts.get(key) != worker.layout]
         )

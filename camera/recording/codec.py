@@ -22,12 +22,18 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from camera.ffmpeg import DECODER_LIMITS, MAX_SIDE, packet_of, pixel_aspect
+from camera.ffmpeg import (
+    DECODER_LIMITS,
+    KNOWN_MATRICES,
+    MAX_SIDE,
+    TICKS_PER_S,
+    PacketDecoder,
+    packet_of,
+    pixel_aspect,
+)
 from camera.layout import Area
 
 log = logging.getLogger(__name__)
-
-TICKS_PER_S = 90_000
 
 COPYABLE = ("h264", "hevc")
 _START_CODE = b"\0\0\1"
@@ -37,7 +43,7 @@ _SLICES = {"h264": range(1, 6), "hevc": range(32)}
 _KEYFRAME_EVERY_S = 2.0
 # With zero latency each frame comes out as it goes in, so a crash loses none inside the encoder.
 _X264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "26", "forced-idr": "1", "g": "1000"}
-_BT601, _KNOWN_MATRICES = 6, frozenset({1, 4, 5, 6, 7, 9})
+_BT601 = 6
 _BLACK_LUMA, _BLACK_CHROMA = 16, 128
 
 AUDIO_RATE, AUDIO_LAYOUT, AUDIO_FRAME_SAMPLES = 16_000, "mono", 1024
@@ -238,7 +244,7 @@ class H264Encoder:
         codec.color_range = ColorRange.MPEG
         if first.format.is_rgb:
             codec.colorspace = _BT601
-        elif first.colorspace in _KNOWN_MATRICES:
+        elif first.colorspace in KNOWN_MATRICES:
             codec.colorspace = first.colorspace
         codec.thread_count = 1
         codec.options = dict(_X264)
@@ -260,26 +266,6 @@ class H264Encoder:
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
-
-
-class PacketDecoder:
-    """Decodes packets, and skips those that are damaged."""
-
-    def __init__(self, codec: VideoCodecContext) -> None:
-        self._codec = codec
-        self._has_warned = False
-        if not codec.is_open:
-            codec.options = dict(DECODER_LIMITS)
-            codec.thread_count = 1
-
-    def decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
-        try:
-            return self._codec.decode(packet)
-        except av.FFmpegError as error:
-            if not self._has_warned:
-                log.warning("Skipping %s frames that do not decode: %s", self._codec.name, error.strerror)
-            self._has_warned = True
-            return []
 
 
 class Transcoder:
@@ -342,8 +328,7 @@ def _stencil(privacy: tuple[Area, ...], height: int, width: int) -> tuple[NDArra
 class AudioConverter:
     """Converts a camera's audio to AAC.
 
-    It times the output by counting samples, so that jitter makes no clicks, and resyncs when the count
-    drifts.
+    It times the output by counting samples, so that jitter makes no clicks, and corrects any drift.
     """
 
     def __init__(self, source: AudioCodecContext) -> None:
@@ -354,10 +339,7 @@ class AudioConverter:
         self._origin_s = float("-inf")
 
     def convert(self, packet: "av.Packet[Any]", at_s: float) -> Iterator[AudioSample]:
-        """Yields AAC frames.
-
-        Raises `FFmpegError` or `ValueError` if the audio is damaged or changes format.
-        """
+        """Yields AAC frames. Raises `FFmpegError` or `ValueError` on damage or a change of format."""
         if abs(at_s - self._origin_s - self._num_samples / AUDIO_RATE) > _MAX_AUDIO_DRIFT_S:
             self._origin_s = at_s - self._num_samples / AUDIO_RATE
         for decoded in self._decoder.decode(packet):

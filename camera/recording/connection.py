@@ -14,14 +14,13 @@ from typing import Any, Protocol
 import av
 
 from camera.config import CameraConfig
-from camera.ffmpeg import TimestampNormalizer, pixel_aspect
+from camera.ffmpeg import PacketDecoder, TimestampNormalizer, pixel_aspect
 from camera.recording.codec import (
     COPYABLE,
     AudioConverter,
     AudioSample,
     BitstreamParser,
     H264Encoder,
-    PacketDecoder,
     SampleTiming,
     VideoSample,
 )
@@ -127,8 +126,9 @@ class StreamConnection:
                     waits = self._options.password_retry_s
             except Exception as error:  # noqa: BLE001
                 # Only the type is logged, because a library's message may quote the URL with its password.
-                log.error("The thread of %s crashed and restarts:\n%s", self._name, _trace(error))
-                self._fail(f"the recorder failed ({type(error).__name__})")
+                trace, kind = "".join(traceback.format_tb(error.__traceback__)), type(error).__name__
+                log.error("The thread of %s crashed and restarts:\n%s%s", self._name, trace, kind)
+                self._fail(f"the recorder failed ({kind})")
             self._stop.wait(waits[min(self._failures, len(waits)) - 1])
 
     def _receive(self) -> None:
@@ -167,10 +167,6 @@ class StreamConnection:
             self._on_change()
 
 
-def _trace(error: Exception) -> str:
-    return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
-
-
 @dataclass(frozen=True, slots=True)
 class _Arrival:
     packet: "av.Packet[Any]"
@@ -178,6 +174,10 @@ class _Arrival:
     now_s: float
     decode_s: float | None
     show_s: float | None
+
+    @property
+    def source_s(self) -> float | None:
+        return self.show_s if self.decode_s is None else self.decode_s
 
 
 class StreamReceiver:
@@ -236,16 +236,14 @@ class StreamReceiver:
     def _stamp(
         self, opening: list[_Arrival], rest: Iterator[_Arrival]
     ) -> Iterator[VideoSample | AudioSample]:
-        times = [(_source_s(each), each.now_s) for each in opening if each.is_video]
+        times = [(each.source_s, each.now_s) for each in opening if each.is_video]
         mapper = PtsMapper(self._stream.step_s, times)
         latest: tuple[_Arrival, SampleTiming] | None = None
         for arrival in chain(opening, rest):
             if arrival.is_video:
                 is_keyframe = self._parser is None or arrival.packet.is_keyframe
                 if self._stream.has_timestamps:
-                    timing = mapper.stamp_packet(
-                        _source_s(arrival), arrival.show_s, arrival.now_s, is_keyframe
-                    )
+                    timing = mapper.stamp_packet(arrival.source_s, arrival.show_s, arrival.now_s, is_keyframe)
                 else:
                     timing = mapper.stamp_arrival(arrival.now_s, is_keyframe)
                 latest = arrival, timing
@@ -276,35 +274,24 @@ class StreamReceiver:
             self._audio = AudioConverter(self._stream.audio.codec_context)
 
     def _audio_samples(self, audio: _Arrival, video: _Arrival, timing: SampleTiming) -> list[AudioSample]:
-        """Converts an audio packet.
-
-        It is timed from the latest frame, so it follows the video's corrections.
-        """
-        audio_s, video_s = _source_s(audio), _source_s(video)
+        """Converts an audio packet. It is timed from the latest frame, to follow the video's corrections."""
+        audio_s, video_s = audio.source_s, video.source_s
         if audio_s is None or video_s is None or abs(audio_s - video_s) > _MAX_AUDIO_SKEW_S:
             audio_s, video_s = audio.now_s, video.now_s
         assert self._audio is not None
         try:
-            samples = list(self._audio.convert(audio.packet, timing.decode_s + audio_s - video_s))
+            return list(self._audio.convert(audio.packet, timing.decode_s + audio_s - video_s))
         except (av.FFmpegError, ValueError):
             self._set_audio_error("some of it is damaged")
             self._start_audio()
             return []
-        return samples
 
     def _set_audio_error(self, cause: str) -> None:
         self.audio_error = f"sound is missing from the recording: {cause}"
 
 
-def _source_s(arrival: _Arrival) -> float | None:
-    return arrival.show_s if arrival.decode_s is None else arrival.decode_s
-
-
 def _take_opening(arrivals: Iterator[_Arrival]) -> tuple[list[_Arrival], SourceError | None]:
-    """Reads the opening packets, from the first frame on.
-
-    Returns them, and the error if the stream failed.
-    """
+    """Returns the opening packets, from the first frame on, and the error if the stream failed."""
     opening: list[_Arrival] = []
     try:
         for arrival in arrivals:

@@ -78,10 +78,7 @@ class _SpanReader:
         self.gaps: list[tuple[float, float]] = []
 
     def samples(self) -> Iterator[VideoSample | AudioSample]:
-        """Yields samples from the keyframe before the start.
-
-        A missing or unreadable segment becomes a gap.
-        """
+        """Yields samples from the keyframe before the start. An unreadable segment becomes a gap."""
         for segment in self._segments:
             try:
                 yield from self._read(segment)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from camera.config import CameraConfig, CameraRegistry
-from camera.errors import CameraConfigError
 from camera.ffmpeg import substream_pixel_aspect
 from camera.layout import Area, Layout
 from camera.recording.codec import AudioSample, H264Encoder, Transcoder, VideoFormat, VideoSample
@@ -25,7 +24,6 @@ log = logging.getLogger(__name__)
 
 # If a substream is silent for this long, the main stream is analysed instead.
 _SUBSTREAM_TIMEOUT_S = 4.0
-
 _DISCONNECT_TIMEOUT_S = 0.3
 _CLOSE_TIMEOUT_S = 10.0
 
@@ -236,7 +234,6 @@ class Recorder:
         self.phones = PhoneSources()
         self._options = options or RecorderOptions()
         self._registry, self._pins = CameraRegistry(data), PinStore(data)
-        self._config_error: str | None = None
         # Replaced and never changed, because the reporting thread reads it.
         self._recorders: dict[str, CameraRecorder] = {}
         self._closing: list[threading.Thread] = []
@@ -262,14 +259,7 @@ class Recorder:
                     thread.join(max(0, deadline - time.monotonic()))
 
     def _apply_config(self, feed: FeedServer) -> None:
-        try:
-            cameras = {camera.key: camera for camera in self._registry.cameras() if not camera.is_folder}
-        except CameraConfigError as error:
-            if str(error) != self._config_error:
-                log.warning("Recording the cameras as they were last set up, because %s", error)
-            self._config_error = str(error)
-            return
-        self._config_error = None
+        cameras = self._registry.live_cameras()
         recorders = {
             key: recorder
             for key, recorder in self._recorders.items()

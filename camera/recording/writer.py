@@ -17,16 +17,10 @@ from typing import BinaryIO
 import av
 from av.container import OutputContainer
 
-from camera.ffmpeg import packet_of
+from camera.ffmpeg import TICKS_PER_S, packet_of
 from camera.layout import Area
 from camera.recording import codec
-from camera.recording.codec import (
-    TICKS_PER_S,
-    AudioSample,
-    BitstreamParser,
-    SampleTiming,
-    VideoSample,
-)
+from camera.recording.codec import AudioSample, BitstreamParser, SampleTiming, VideoSample
 from camera.recording.feed import FeedPacket, StreamStart, read_feed
 from camera.recording.segments import MASKS_TAG, NAME_TAG, disk_error, masks_tag, segment_path, whole_bytes
 from common.files import fsync, fsync_folder

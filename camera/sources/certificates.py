@@ -100,6 +100,7 @@ class PinStore:
         first = CertificatePin(host=host, port=port, fingerprint=fingerprint)
         with self._lock:
             known = self._read().get(address, first)
+        # The signature matters for a pin that was never checked, and for what may be a renewal.
         matters = known.is_ca_signed is None if known.fingerprint == fingerprint else known.is_ca_signed
         is_ca_signed = check_signature() if matters else None
 
@@ -140,10 +141,7 @@ class PinStore:
             log.warning("The certificates of removed cameras are kept for now, because %s", error)
 
     def _update(self, change: Callable[[_Pins], _Pins], *, must_save: bool = False) -> _Pins:
-        """Applies and saves a change.
-
-        On a full disk it is kept in memory, and saved at a later connection.
-        """
+        """Applies and saves a change. On a full disk it stays in memory until a later connection."""
         with self._lock:
             before = self._read()
             after = change(before)
@@ -165,10 +163,7 @@ class PinStore:
             return after
 
     def _read(self) -> _Pins:
-        """Returns the pins.
-
-        If the file is damaged, it returns those last read, or raises if there are none.
-        """
+        """Returns the pins. If the file is damaged, it returns those last read, or else raises."""
         if self._data is None or (self._is_read_only and self._last_read is not None):
             return self._last_read or {}
         path = self._data / FILE_NAME
@@ -191,12 +186,12 @@ class PinStore:
 
 @dataclass(frozen=True, slots=True)
 class CertificateChecker:
-    """Makes the TLS contexts for one camera's connections."""
+    """Makes one camera's connections, and checks the certificate of each."""
 
     pins: PinStore
     camera_name: str
 
-    def context(self, host: str) -> ssl.SSLContext:
+    def _context(self, host: str) -> ssl.SSLContext:
         """Returns a context whose handshake raises `SourceError` unless the certificate is the pinned one."""
         context = _PinningContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -206,10 +201,15 @@ class CertificateChecker:
         context.check = lambda port, certificate: self._check(host, port, certificate)
         return context
 
+    def http_client(self, host: str, timeout_s: float) -> httpx2.Client:
+        """Returns a client that checks the certificate, and uses neither a proxy nor compression."""
+        headers = {"Accept-Encoding": "identity"}
+        return httpx2.Client(trust_env=False, verify=self._context(host), timeout=timeout_s, headers=headers)
+
     def connect(self, host: str, port: int, timeout_s: float) -> ssl.SSLSocket:
         """Opens a checked TLS connection. Raises `SourceError` or `OSError`."""
         with socket.create_connection((host, port), timeout_s) as plain:
-            return self.context(host).wrap_socket(plain, server_hostname=host)
+            return self._context(host).wrap_socket(plain, server_hostname=host)
 
     def _check(self, host: str, port: int, certificate: bytes | None) -> None:
         if not certificate:

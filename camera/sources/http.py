@@ -26,9 +26,10 @@ from camera.sources.stream import (
     video_of,
 )
 from camera.sources.url import CameraUrl, hide_password
+from common.text import MB, format_size
 
 SNAPSHOT_STEP_S = 0.5
-MAX_JPEG_BYTES = 32 * 2**20
+MAX_JPEG_BYTES = 32 * MB
 _TS_PACKET_BYTES, _TS_MARK = 188, b"G"
 
 
@@ -125,14 +126,9 @@ class _HttpCamera:
         self._address, self._source, self._timeout_s = address, address.display_name, timeout_s
         self._auth: httpx2.Auth | None = None
         self._has_answered = False
-        self._client = httpx2.Client(
-            trust_env=False,
-            verify=checker.context(address.host),
-            timeout=timeout_s,
-            headers={"Accept-Encoding": "identity"},
-            follow_redirects=True,
-            event_hooks={"request": [self._stay_on_host], "response": [_drop_unwanted_body]},
-        )
+        self._client = checker.http_client(address.host, timeout_s)
+        self._client.follow_redirects = True
+        self._client.event_hooks = {"request": [self._stay_on_host], "response": [_drop_unwanted_body]}
 
     def close(self) -> None:
         self._client.close()
@@ -191,7 +187,7 @@ class _HttpCamera:
                 yield jpeg
                 since, size, count = time.monotonic(), 0, count + 1
             if size > MAX_JPEG_BYTES:
-                limit = f"{MAX_JPEG_BYTES // 2**20} MB"
+                limit = format_size(MAX_JPEG_BYTES)
                 raise SourceError("unsupported", f"{self._source} sent over {limit} without a whole JPEG")
             if time.monotonic() - since > self._timeout_s:
                 raise errors.no_frames_error(self._source, self._timeout_s)

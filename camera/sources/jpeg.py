@@ -28,8 +28,8 @@ _MARKER = re.compile(rb"\xff[^\x00\x01\xff\xd0-\xd7]")
 
 _MIN_JPEG_STEP_S = 1 / 30
 
-_MAX_WAITING = 4
-_SOURCE = "the phone"
+_MAX_WAITING_FRAMES = 4
+_PHONE = "the phone"
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,17 +127,17 @@ class PhoneSources:
 
     @contextmanager
     def open(self, key: str, timeout_s: float = TIMEOUT_S) -> Iterator[CameraStream]:
-        waiting = self._waiting[key] = queue.Queue(_MAX_WAITING)
+        waiting = self._waiting[key] = queue.Queue(_MAX_WAITING_FRAMES)
 
         def jpegs() -> Iterator[Jpeg]:
             try:
                 while True:
                     yield waiting.get(timeout=timeout_s)
             except queue.Empty:
-                raise errors.no_frames_error(_SOURCE, timeout_s) from None
+                raise errors.no_frames_error(_PHONE, timeout_s) from None
 
         try:
-            with open_jpeg_stream(jpegs(), _SOURCE, timeout_s) as stream:
+            with open_jpeg_stream(jpegs(), _PHONE, timeout_s) as stream:
                 yield stream
         finally:
             if self._waiting.get(key) is waiting:

@@ -24,19 +24,21 @@ from onvif.services import Device, Media, Media2
 
 from camera import errors
 from camera.errors import CameraUrlError, SourceError
-from camera.sources.certificates import CertificateChecker, PinStore
+from camera.sources.certificates import CertificateChecker
 from camera.sources.url import DEVICE_PATH, CameraUrl, parse_camera_url
 
 log = logging.getLogger(__name__)
+# Below this level zeep logs every message whole, and a stream's address may hold the password.
+logging.getLogger("zeep").setLevel(logging.INFO)
 
 MULTICAST = ("239.255.255.250", 3702)
 EVERY_INTERFACE = "0.0.0.0"
 MAX_CAMERAS = 1024
-_ROUNDS = 2  # A multicast packet is easily lost, above all on Wi-Fi.
+_PROBE_ROUNDS = 2  # A multicast packet is easily lost, above all on Wi-Fi.
 _MAX_DATAGRAM_BYTES = 1 << 16
-_FLAGS = {"up", "multicast", "loopback", "pointopoint"}
+_INTERFACE_FLAGS = {"up", "multicast", "loopback", "pointopoint"}
 # Some cameras answer only to the first type, and some only to the second.
-_TYPES = ("dn:NetworkVideoTransmitter", "tds:Device")
+_PROBE_TYPES = ("dn:NetworkVideoTransmitter", "tds:Device")
 _PROBE = (
     '<?xml version="1.0" encoding="UTF-8"?>'
     '<s:Envelope xmlns:s="http://www.w3.org/2003/05/soap-envelope"'
@@ -83,27 +85,27 @@ def discover(seconds: float, interface: str, destination: tuple[str, int]) -> li
     found: dict[str, DiscoveredCamera] = {}
     failures: dict[str, OSError] = {}
     with ExitStack() as stack:
-        selector, channels = stack.enter_context(selectors.DefaultSelector()), {}
+        selector, sockets = stack.enter_context(selectors.DefaultSelector()), {}
         for address in addresses:
             try:
-                channels[address] = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
-                _bind(channels[address], address)
-                selector.register(channels[address], selectors.EVENT_READ, address)
+                sockets[address] = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+                _bind(sockets[address], address)
+                selector.register(sockets[address], selectors.EVENT_READ, address)
             except OSError as error:
                 failures[address] = error
-        for _ in range(_ROUNDS):
-            for address in channels.keys() - failures.keys():
+        for _ in range(_PROBE_ROUNDS):
+            for address in sockets.keys() - failures.keys():
                 try:
-                    for kind in _TYPES:
+                    for kind in _PROBE_TYPES:
                         probe = _PROBE.format(id=uuid.uuid4(), type=kind)
-                        channels[address].sendto(probe.encode(), destination)
+                        sockets[address].sendto(probe.encode(), destination)
                 except OSError as error:
                     failures[address] = error
-            deadline = time.monotonic() + seconds / _ROUNDS
+            deadline = time.monotonic() + seconds / _PROBE_ROUNDS
             while len(failures) < len(addresses) and (left_s := deadline - time.monotonic()) > 0:
                 for key, _events in selector.select(left_s):
                     if len(found) < MAX_CAMERAS:
-                        found |= {camera.url: camera for camera in _receive(channels[key.data])}
+                        found |= {camera.url: camera for camera in _receive(sockets[key.data])}
     if not networks and not found:
         raise DiscoveryError("this machine is not connected to a local network")
     causes = [explain_failure(address, error) for address, error in failures.items()]
@@ -136,7 +138,7 @@ def explain_failure(address: str, error: OSError, platform: str = sys.platform) 
 def _interface_addresses() -> list[str]:
     """Returns this machine's IPv4 addresses on networks that are up and carry multicast, except VPNs."""
     flags = {name: set(stats.flags.split(",")) for name, stats in psutil.net_if_stats().items()}
-    usable = {name for name, has in flags.items() if has & _FLAGS == {"up", "multicast"}}
+    usable = {name for name, has in flags.items() if has & _INTERFACE_FLAGS == {"up", "multicast"}}
     return [
         each.address
         for name, addresses in psutil.net_if_addrs().items()
@@ -145,15 +147,15 @@ def _interface_addresses() -> list[str]:
     ]
 
 
-def _bind(channel: socket.socket, address: str) -> None:
-    channel.bind((address, 0))
-    channel.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton(address))
-    channel.setblocking(False)
+def _bind(sock: socket.socket, address: str) -> None:
+    sock.bind((address, 0))
+    sock.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton(address))
+    sock.setblocking(False)
 
 
-def _receive(channel: socket.socket) -> Iterator[DiscoveredCamera]:
+def _receive(sock: socket.socket) -> Iterator[DiscoveredCamera]:
     try:
-        data, (sender, _) = channel.recvfrom(_MAX_DATAGRAM_BYTES)
+        data, (sender, _) = sock.recvfrom(_MAX_DATAGRAM_BYTES)
         reply = ElementTree.fromstring(data.strip(b"\0 \r\n"))
     except (OSError, ElementTree.ParseError, LookupError, ValueError) as error:
         log.debug("A discovery reply is skipped: %s", error)
@@ -171,9 +173,8 @@ def _camera_url(stated: list[str], sender: str) -> str | None:
     services = []
     for url in stated:
         try:
-            services += (
-                [urlsplit(parse_camera_url(url)[0].url)] if url.startswith(("http://", "https://")) else []
-            )
+            if url.startswith(("http://", "https://")):
+                services.append(urlsplit(parse_camera_url(url)[0].url))
         except CameraUrlError as error:
             log.debug("An address in a discovery reply is skipped: %s", error)
     if not services:
@@ -192,10 +193,6 @@ def _scope(scopes: str, kind: str) -> str | None:
     return next((unquote(s.removeprefix(prefix)) for s in scopes.split() if s.startswith(prefix)), None)
 
 
-# Below this level zeep logs every message whole, and a stream's address may hold the password.
-logging.getLogger("zeep").setLevel(logging.INFO)
-
-
 @cache
 def _template(service: Any) -> Any:
     """Parses a service's WSDL once, since that is slow and the recorder retries a camera that is off."""
@@ -211,12 +208,7 @@ class _OnvifClient:
 
     def __init__(self, address: CameraUrl, timeout_s: float, checker: CertificateChecker) -> None:
         self._address, self._timeout_s = address, timeout_s
-        self._http = httpx2.Client(
-            trust_env=False,
-            verify=checker.context(address.host),
-            timeout=timeout_s,
-            headers={"Accept-Encoding": "identity"},
-        )
+        self._http = checker.http_client(address.host, timeout_s)
         self._logins: list[_Login] = ["token", "digest"] if address.user and address.password else ["none"]
         self._login: _Login = "none"
         self._offers_digest = False
@@ -227,10 +219,7 @@ class _OnvifClient:
         self._http.close()
 
     def set_camera_time(self, now: datetime) -> None:
-        """Sets the clock that dates logins.
-
-        A camera refuses one that is seconds off its own, often wrong, clock.
-        """
+        """Sets the clock that dates logins. A camera refuses a login that is not dated by its own clock."""
         self._clock = now, time.monotonic()
 
     def call(self, service: Any, url: str, operation: str, *, log_in: bool = True, **arguments: Any) -> Any:
@@ -260,10 +249,7 @@ class _OnvifClient:
         return operator.call(operation, **arguments)
 
     def _new_operator(self, service: Any, url: str) -> tuple[Any, Any]:
-        """Returns the library's caller for a service at `url`, and its login token.
-
-        Only the WSDL is shared.
-        """
+        """Returns the library's caller for a service at `url`, and its login token. It shares the WSDL."""
         operator = copy(_template(service))
         client = operator.client = copy(operator.client)
         client.transport, token = copy(client.transport), copy(client.wsse)
@@ -317,9 +303,8 @@ class _Profile:
     width: int
 
 
-def find_streams(address: CameraUrl, timeout_s: float, checker: CertificateChecker | None = None) -> _Streams:
+def find_streams(address: CameraUrl, timeout_s: float, checker: CertificateChecker) -> _Streams:
     """Returns the largest stream, and a smaller one of the same view if there is one."""
-    checker = checker or CertificateChecker(PinStore(), address.display_name)
     with closing(_OnvifClient(address, timeout_s, checker)) as client:
         try:
             return _StreamFinder(address, client).find()
@@ -426,10 +411,7 @@ class _StreamFinder:
         return locate(main), locate(sub) if sub else None
 
     def _stream_address(self, uri: str) -> CameraUrl:
-        """Returns a stream's URL on the host that was asked.
-
-        Behind a router, a camera states the wrong host.
-        """
+        """Returns a stream's URL on the host that was asked. Behind a router, a camera states another."""
         if not uri.strip().lower().startswith(("rtsp://", "rtsps://", "http://", "https://")):
             raise ValueError("not a stream")
         stated = parse_camera_url(uri)[0]

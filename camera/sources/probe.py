@@ -1,17 +1,15 @@
 """Tests a camera: which password works, what it sends, and a preview with its layout drawn on."""
 
-import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import av
 from PIL import Image, ImageDraw, ImageFont
 
 from camera.config import CameraConfig
 from camera.errors import SourceError
-from camera.ffmpeg import pixel_aspect, substream_pixel_aspect
+from camera.ffmpeg import PacketDecoder, pixel_aspect, substream_pixel_aspect
 from camera.layout import Layout, Line, Point
 from camera.snapshots import take_snapshot
 from camera.sources import open_stream
@@ -21,8 +19,6 @@ from camera.sources.url import ONVIF_SCHEMES, CameraUrl
 from camera.sources.webcam import stable_name
 from camera.video.frame import Frame
 from camera.zones import black_out
-
-log = logging.getLogger(__name__)
 
 PREVIEW_STEP_S = 0.25
 
@@ -61,29 +57,21 @@ def probe_camera(variants: Sequence[CameraConfig], pins: PinStore, *, watch_s: f
     pins.forget_unused()
     for camera in variants:
         result = _probe(camera, pins, watch_s)
-        if isinstance(result.main, StreamInfo):
-            return result
-        if result.main.kind in ("unreachable", "certificate"):
+        if isinstance(result.main, StreamInfo) or result.main.kind in ("unreachable", "certificate"):
             return result
         failed.append((result.main.kind == "password", result))
     return min(failed, key=lambda failure: failure[0])[1]
 
 
-def preview_camera(
-    camera: CameraConfig, seconds: float, pins: PinStore | None = None, main: StreamInfo | None = None
-) -> Iterator[bytes]:
+def preview_camera(camera: CameraConfig, seconds: float, pins: PinStore, main: StreamInfo) -> Iterator[bytes]:
     """Yields a few JPEGs a second, from the smaller stream if there are two, in the shape of `main`."""
     deadline, due_s = time.monotonic() + seconds, 0.0
     with open_stream(camera, substream=camera.substream_url is not None, pins=pins) as stream:
-        aspect = _pixel_aspect(stream, main)
+        aspect, decoder = _pixel_aspect(stream, main), PacketDecoder(stream.video.codec_context)
         for packet in stream.packets():
             if (now_s := time.monotonic()) > deadline:
                 return
-            try:
-                frames = stream.video.codec_context.decode(packet) if packet.stream is stream.video else []
-            except av.FFmpegError as error:
-                log.debug("A preview skips a frame: %s", error.strerror)
-                continue
+            frames = decoder.decode(packet) if packet.stream is stream.video else []
             if frames and now_s >= due_s:
                 due_s = now_s + PREVIEW_STEP_S
                 yield take_snapshot(Frame(0, frames[-1], aspect).rgb(), 0).jpeg
@@ -163,12 +151,8 @@ def _read_keyframes(stream: CameraStream, info: StreamInfo, watch_s: float) -> S
             break
     if keyframe is None:
         return info
-    decoder = stream.video.codec_context
-    try:
-        decoded = [*decoder.decode(keyframe), *decoder.decode(None)]
-    except av.FFmpegError as error:
-        log.warning("The camera's keyframe cannot be decoded: %s", error.strerror)
-        return info
+    decoder = PacketDecoder(stream.video.codec_context)
+    decoded = decoder.decode(keyframe) + decoder.decode(None)
     frame = Frame(time.time(), decoded[0], info.pixel_aspect) if decoded else None
     return replace(info, frame=frame)
 

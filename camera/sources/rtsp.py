@@ -79,6 +79,8 @@ def open_rtsp(
 
 @dataclass(frozen=True, slots=True)
 class _Connector:
+    """One attempt to open a stream. `wait_s` limits the opening, and `timeout_s` each later read."""
+
     address: CameraUrl
     options: dict[str, str]
     timeout_s: float
@@ -187,10 +189,7 @@ def _parse_challenges(headers: Iterable[str]) -> list[_Challenge]:
 
 
 def _choose_challenge(challenges: list[_Challenge]) -> _Challenge | None:
-    """Returns the strongest supported challenge.
-
-    Basic reveals the password, so never if Digest is offered.
-    """
+    """Returns the strongest supported challenge. Basic reveals the password, so any Digest rules it out."""
     digests = [each for each in challenges if each.scheme == "digest"]
     usable = [each for each in digests or challenges if each.is_supported]
     return min(usable, key=lambda each: list(_HASHES).index(each.algorithm) if digests else 0, default=None)

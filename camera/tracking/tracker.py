@@ -10,9 +10,10 @@ from camera.types import LIVING, Box, Label, family, top_label
 
 SAME_PLACE_IOU = 0.65
 MISSES_TO_FORGET = 3
-MAX_OBJECTS = 256
+MAX_STATIONARY_OBJECTS = 256
 
 MAX_PAUSE_S = 5.0
+"""Small motions at one place belong together if the pauses between them are no longer than this."""
 DEPARTURE_S = 3.0
 """By this time, the background has absorbed the gap that an object left."""
 MAX_SMALL_MOTIONS = 48
@@ -36,10 +37,7 @@ class StationaryObject:
     misses: int = 0
 
     def could_be(self, label: Label) -> bool:
-        """Whether the label is compatible.
-
-        In poor light, one shape may be detected as a person, then a cat.
-        """
+        """Whether the label fits. In poor light, one shape may be detected as a person, then a cat."""
         return top_label(self.votes) in (LIVING if label in LIVING else family(label))
 
 
@@ -67,7 +65,7 @@ class StationaryObjects:
         stationary = self.find(top_label(votes), box)
         if stationary is None:
             stationary = StationaryObject(box, since_s)
-            self._known = [*self._known[1 - MAX_OBJECTS :], stationary]
+            self._known = [*self._known[1 - MAX_STATIONARY_OBJECTS :], stationary]
         for label, weight in votes.items():
             stationary.votes[label] = stationary.votes.get(label, 0.0) + weight
 
@@ -185,9 +183,8 @@ class Tracker:
         for detection, tracklet in pairs.items():
             is_unobstructed = _is_unobstructed(detection, list(pairs))
             self._record(tracklet, detection, is_unobstructed)
-            tracklet.foreground_detections += (
-                is_unobstructed and detection.is_sure and _is_foreground(detection.box, motion)
-            )
+            if is_unobstructed and detection.is_sure and _is_foreground(detection.box, motion):
+                tracklet.foreground_detections += 1
         return list(pairs.values())
 
     def remove_ended(self) -> list[Tracklet]:

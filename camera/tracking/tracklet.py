@@ -14,8 +14,8 @@ from camera.types import LIVING, Box, Label, ObjectView, TrackPoint, family, top
 
 ColourSignature = NDArray[np.float32]
 
-BANDS = 3
-LEVELS = 4
+BANDS, LEVELS = 3, 4
+"""A colour signature has this many horizontal bands, and this many levels of each colour."""
 
 PATH_STEP_S = 0.19
 """The shortest time between two points of a path."""

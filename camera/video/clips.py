@@ -18,6 +18,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from camera.errors import VideoError
+from camera.ffmpeg import TICKS_PER_S
 from camera.layout import Area
 from camera.video.container import VideoContainer, file_url, open_video
 from camera.video.file import FrameDecoder, PacketIndex, VideoFile, scan_packets
@@ -27,7 +28,6 @@ from common.files import atomic_write
 
 log = logging.getLogger(__name__)
 
-_TICKS_PER_S = 90_000
 # Every phone decodes this much in hardware, and it keeps encoding faster than the video plays.
 _MAX_PIXELS = 1920 * 1088
 _BT709 = 1
@@ -91,17 +91,15 @@ class ClipCutter:
 
     def _try_copy(self, start_s: float, end_s: float, draft: Path) -> Clip | None:
         try:
-            span = _copy_span(self._video.path, start_s, end_s, draft)
+            clip = _copy_span(self._video.path, start_s, end_s, draft)
         except av.FFmpegError as error:
             log.warning("Re-encoding a clip of %s, because copying failed: %s", self._video.path, error)
             return None
-        if span is None:
-            return None
         # A browser stops at the first bad packet, where FFmpeg would conceal it and go on.
-        if not plays_cleanly(draft):
+        if clip and not plays_cleanly(draft):
             log.warning("Re-encoding a clip of %s, because a copy does not play cleanly", self._video.path)
             return None
-        return Clip(*span)
+        return clip
 
     def _encode(self, start_s: float, end_s: float, draft: Path) -> Clip:
         cursor = self._cursor_at(start_s)
@@ -195,12 +193,12 @@ def encode_mp4(frames: Iterator[tuple[Frame, float]], target: Path, privacy: tup
                 dst_color_range=ColorRange.MPEG,
                 threads=1,
             )
-            image.pts, image.time_base = pts, Fraction(1, _TICKS_PER_S)
-            durations.append(max(round(until_s * _TICKS_PER_S) - pts, 1))
+            image.pts, image.time_base = pts, Fraction(1, TICKS_PER_S)
+            durations.append(max(round(until_s * TICKS_PER_S) - pts, 1))
             pts += durations[-1]
             write(image)
         write(None)
-    return pts / _TICKS_PER_S
+    return pts / TICKS_PER_S
 
 
 def plays_cleanly(path: Path) -> bool:
@@ -225,13 +223,13 @@ def _add_h264(output: OutputContainer, first: Frame) -> VideoStream:
     stream.width, stream.height = (max(2, int(side * scale) // 2 * 2) for side in (first.width, first.height))
     stream.pix_fmt = "yuv420p"
     codec = stream.codec_context
-    stream.time_base = codec.time_base = Fraction(1, _TICKS_PER_S)
+    stream.time_base = codec.time_base = Fraction(1, TICKS_PER_S)
     codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
     codec.color_range = ColorRange.MPEG
     return stream
 
 
-def _copy_span(path: Path, start_s: float, end_s: float, target: Path) -> tuple[float, float] | None:
+def _copy_span(path: Path, start_s: float, end_s: float, target: Path) -> Clip | None:
     """Cuts a clip by copying packets, which is quick and loses no quality. Returns the span written.
 
     It returns None if a copy would not play in every browser, or would hold too much extra video.
@@ -254,7 +252,7 @@ def _copy_span(path: Path, start_s: float, end_s: float, target: Path) -> tuple[
         is_whole = pts[0] == pts.min() and 0 <= from_s <= start_s + tick_s
         if not is_whole or max(start_s - from_s, until_s - end_s) > _MAX_EXTRA_S:
             return None
-        return (from_s, until_s) if _write_packets(source, pts, until_pts, target) else None
+        return Clip(from_s, until_s) if _write_packets(source, pts, until_pts, target) else None
 
 
 def _first_pts_if_playable(source: VideoContainer) -> int | None:
@@ -286,10 +284,9 @@ def _write_packets(source: VideoContainer, pts: NDArray[np.int64], until_pts: in
     delay = int((np.arange(len(pts)) - ranks).max())
     dts = np.concatenate([np.arange(-delay, 0) * durations[0], shown])
     source.container.seek(int(pts[0]), stream=source.stream)
-    packets = source.packets(lambda: log.debug("Skipped an unreadable packet of %s", source.path))
     with create_mp4(target) as output:
         stream = output.add_stream_from_template(source.stream, opaque=True)
-        for position, packet in enumerate(dropwhile(lambda packet: packet.pts != pts[0], packets)):
+        for position, packet in enumerate(dropwhile(lambda packet: packet.pts != pts[0], source.packets())):
             if packet.pts != pts[position]:
                 break
             packet.pts, packet.dts = int(shown[ranks[position]]), int(dts[position])
@@ -359,13 +356,13 @@ def _copy_parts(placed: Sequence[_Placed], target: Path) -> None:
     with create_mp4(target) as output:
         with open_video(placed[0].path) as source:
             stream = output.add_stream_from_template(source.stream, opaque=True)
-        stream.time_base = time_base = Fraction(1, _TICKS_PER_S)
+        stream.time_base = time_base = Fraction(1, TICKS_PER_S)
         for part in placed:
             with open_video(part.path) as source:
-                scale, offset = source.tick_s * _TICKS_PER_S, round(part.offset_s * _TICKS_PER_S)
-                for packet in source.packets(lambda: log.debug("Skipped an unreadable packet of a clip")):
+                scale, offset = source.tick_s * TICKS_PER_S, round(part.offset_s * TICKS_PER_S)
+                for packet in source.packets():
                     pts, dts = (round((ticks or 0) * scale) for ticks in (packet.pts, packet.dts))
-                    if part.is_cut and pts >= part.length_s * _TICKS_PER_S:
+                    if part.is_cut and pts >= part.length_s * TICKS_PER_S:
                         break
                     # Parts may reorder their frames by different amounts, and decoding times must still rise.
                     last_dts = dts + offset if last_dts is None else max(dts + offset, last_dts + 1)

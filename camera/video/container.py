@@ -1,6 +1,7 @@
 """Opens a file as video, or says why it is not one."""
 
 import io
+import logging
 import re
 import stat
 import struct
@@ -18,6 +19,8 @@ from av.video.stream import VideoStream
 
 from camera.errors import VideoError
 from camera.ffmpeg import DECODER_LIMITS, LENIENT_TAGS, MAX_SIDE, frame_interval_s
+
+log = logging.getLogger(__name__)
 
 _MAX_RECORD_BYTES = 16 * 2**20
 _SEARCH_BYTES = 65_536
@@ -90,9 +93,7 @@ class RecordReader(io.RawIOBase):
         return bytes(taken)
 
     def _read_header(self, mark: bytes) -> tuple[bytes, int] | None:
-        """Returns the header that begins with `mark`, and its payload's size, or None at the end of the
-        video.
-        """
+        """Returns the header that begins with `mark` and its payload's size, or None at the video's end."""
         raise NotImplementedError
 
     def _output(self, header: bytes, payload: bytes) -> bytes:
@@ -237,7 +238,7 @@ class VideoContainer:
             return self.container.duration / av.time_base - start_s
         return None
 
-    def packets(self, on_failure: Callable[[], None]) -> Iterator["av.Packet[VideoStream]"]:
+    def packets(self, on_failure: Callable[[], None] | None = None) -> Iterator["av.Packet[VideoStream]"]:
         """Yields every packet that can be read, and calls `on_failure` for each that cannot."""
         failures = 0
         while failures < _MAX_FAILED_READS:
@@ -247,9 +248,11 @@ class VideoContainer:
                     if packet.size:  # An empty packet would tell the decoder that the stream has ended.
                         yield packet
                 return
-            except av.FFmpegError:
+            except av.FFmpegError as error:
                 failures += 1
-                on_failure()
+                log.debug("Skipped an unreadable packet of %s: %s", self.path, error.strerror)
+                if on_failure:
+                    on_failure()
 
     def check_size(self, width: int, height: int) -> None:
         if max(width, height) > MAX_SIDE:

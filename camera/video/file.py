@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _MAX_REORDERED_FRAMES = 16
 
+# A file that ends this much sooner than its header says is reported as cut short.
 _SHORTFALL_S = 1.0
 
 # Recorders invent their own suffixes, so only those known to be something else are left out.
@@ -114,8 +115,7 @@ def _scan_packets(path: Path, _version: tuple[int, int, int]) -> PacketScan:
         all_pts, keyframes = array("q"), array("q")
         seconds, all_stamped = 0.0, True
         keyframe_times = []
-        packets = source.packets(lambda: log.debug("Skipped an unreadable packet of %s", path))
-        for number, packet in enumerate(packets):
+        for number, packet in enumerate(source.packets()):
             seconds = clock.stamp(source.seconds_of(packet.dts)) + step_s
             if packet.is_keyframe:
                 keyframe_times.append((seconds - step_s, number))
@@ -199,7 +199,7 @@ class FrameDecoder:
 
     def _decoded(self, skipped_packets: int = 0) -> Iterator[av.VideoFrame]:
         # Multipart JPEG has no end mark, so reading past its last frame always fails.
-        on_failure = (lambda: None) if self._source.format == "mpjpeg" else self._note_damage
+        on_failure = None if self._source.format == "mpjpeg" else self._note_damage
         for packet in islice(self._source.packets(on_failure), skipped_packets, None):
             yield from self._decode(packet)
         yield from self._decode(None)
@@ -277,10 +277,7 @@ class VideoFile:
         return self._declared_seconds or scan_packets(self.path).seconds or None
 
     def frames(self, start_s: float = 0.0) -> Iterator[Frame]:
-        """Yields frames from the one shown at `start_s`.
-
-        The file's first is at 0, and times always increase.
-        """
+        """Yields frames from the one shown at `start_s`. Times begin at 0, and always increase."""
         reader = self._read_from(start_s) if start_s > 0 else self._read_all()
         self._readers.add(reader)
         return reader

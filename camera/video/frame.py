@@ -11,13 +11,12 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
+from camera.ffmpeg import KNOWN_MATRICES
 from camera.layout import Area
 from camera.zones import black_out
 
 # Pixel formats whose first plane is luma and nothing else.
 _LUMA_FIRST = re.compile(r"(yuv[aj]?4\d\dp|gray)(\d+le)?|nv(12|16|21|24)")
-# BT.709, FCC, the two BT.601s, SMPTE 240M and BT.2020. swscale refuses the reserved values that cameras send.
-_KNOWN_MATRICES = frozenset({1, 4, 5, 6, 7, 9})
 
 
 class _PerThread(threading.local):
@@ -63,7 +62,7 @@ class Frame:
                 width,
                 height,
                 "rgb24",
-                src_colorspace=None if self._decoded.colorspace in _KNOWN_MATRICES else Colorspace.ITU601,
+                src_colorspace=None if self._decoded.colorspace in KNOWN_MATRICES else Colorspace.ITU601,
                 src_color_range=ColorRange.JPEG if self._is_full_range() else ColorRange.MPEG,
                 dst_color_range=ColorRange.JPEG,
                 threads=1,

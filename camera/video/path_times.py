@@ -95,7 +95,7 @@ class PathTime:
     """0 if the date is in the file's name, 1 if in its folder's, and so on."""
     span: tuple[int, int] | None = None
     """The part of the file's stem that was read."""
-    usual_order: DateOrder | None = None
+    default_order: DateOrder | None = None
     """The order to assume if nothing suggests another."""
     is_folder_time: bool = False
     """The time is a folder's, which may hold several files."""
@@ -186,7 +186,7 @@ def _dates(text: str) -> Iterator[tuple[_DateForm, re.Match[str], PathTime]]:
                 yield (
                     form,
                     match,
-                    PathTime(days, None, match[0], usual_order=default, has_short_year=is_short),
+                    PathTime(days, None, match[0], default_order=default, has_short_year=is_short),
                 )
 
 

@@ -132,11 +132,11 @@ def _possible_days(
     hinted = [day for order, day in named.days.items() if order == hints.date_order]
     above = "/".join(path.parts[: -named.depth - 1])
     for supported in (
-        hinted if hints.is_order_given and not named.usual_order else [],
+        hinted if hints.is_order_given and not named.default_order else [],
         [day for day in days if tag and abs(day - tag.at.date()).days <= 1],
         [day for day in days if re.search(rf"(?<!\d)(20)?{day:%y}[-_./]?{day:%m}(\d\d)?(?!\d)", above)],
         hinted,
-        [day for order, day in named.days.items() if order == named.usual_order and day <= _tomorrow()],
+        [day for order, day in named.days.items() if order == named.default_order and day <= _tomorrow()],
         [day for day in days if abs(day - modified.date()).days <= 1],
         [day for day in days if day <= min(modified.date() + timedelta(days=1), _tomorrow())],
     ):

@@ -8,7 +8,7 @@ import pytest
 from camera.detection import DetectorError
 from camera.live import scheduler
 from camera.live.scheduler import (
-    BLANK,
+    BLANK_IMAGE,
     MAX_WAIT_S,
     PRIORITY_CALLS,
     CameraModels,
@@ -129,7 +129,7 @@ def test_the_detector_works_on_without_a_crop_classifier():
     shared = SharedModels(lambda: ColourDetector({}), Broken())
     shared.load(stop)
     camera = CameraModels(shared, shared.detector)
-    assert (camera.detect(BLANK), camera.classify(BLANK, BLANK)) == ([], {})
+    assert (camera.detect(BLANK_IMAGE), camera.classify(BLANK_IMAGE, BLANK_IMAGE)) == ([], {})
     assert shared.error == "there is no crop classifier: not downloaded"
 
 
@@ -182,7 +182,9 @@ def test_an_acquired_detector_has_lower_priority_than_cameras():
     shared.scheduler = DetectorScheduler(lambda: now_s)
     busy = CameraModels(shared, shared.detector, regular(now_s - 1))
     users = {"non-camera": shared.acquire(), "busy": busy, "new": CameraModels(shared, shared.detector)}
-    threads = [threading.Thread(target=user.detect, args=(BLANK,), name=name) for name, user in users.items()]
+    threads = [
+        threading.Thread(target=user.detect, args=(BLANK_IMAGE,), name=name) for name, user in users.items()
+    ]
     with shared.scheduler.turn(DetectorClient()):
         for number, thread in enumerate(threads):
             thread.start()

@@ -7,11 +7,14 @@ import pytest
 
 from camera.config import CameraConfig
 from camera.sources import SourceError, open_stream
+from camera.sources.certificates import CertificateChecker, PinStore
 from camera.sources.onvif import find_streams
 from camera.sources.url import CameraUrl
 from tests.camera.sources.mocks import PASSWORD, http_camera, leaks
 from tests.camera.sources.onvif_mock import onvif_camera
 from tests.support.rtsp_server import free_port
+
+CHECKER = CertificateChecker(PinStore(), "Porch")
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +30,14 @@ def no_proxy_is_used_and_no_password_logged(monkeypatch, caplog):
 @pytest.mark.parametrize(("age", "digest"), [("new", False), ("old", True), ("oldest", False)])
 def test_the_main_and_sub_streams_are_found_on_the_host_that_was_asked(age, digest):
     with onvif_camera(age=age, digest=digest) as camera:
-        streams = find_streams(CameraUrl(camera.url, "admin", PASSWORD), 5)
+        streams = find_streams(CameraUrl(camera.url, "admin", PASSWORD), 5, CHECKER)
     assert streams == tuple(
         CameraUrl(f"rtsp://127.0.0.1:8554/{n}", "admin", PASSWORD) for n in ("main", "sub")
     )
 
 
 def main_stream(camera, password=PASSWORD):
-    return find_streams(CameraUrl(camera.url, "admin", password), 20)[0].url
+    return find_streams(CameraUrl(camera.url, "admin", password), 20, CHECKER)[0].url
 
 
 @pytest.mark.parametrize("failure", ["GetProfiles", "GetStreamUri", "empty", 404, 401])
@@ -69,7 +72,7 @@ def test_a_wrong_password_in_digest_mode_is_named_and_tried_too_seldom_to_lock_t
 
 def test_a_password_in_the_stated_address_is_taken_out():
     with onvif_camera("rtsp://localhost/{}?pwd=s3c%40other") as camera:
-        main, _ = find_streams(CameraUrl(camera.url, "admin", PASSWORD), 5)
+        main, _ = find_streams(CameraUrl(camera.url, "admin", PASSWORD), 5, CHECKER)
     assert main == CameraUrl("rtsp://127.0.0.1/main?pwd={password}", "admin", "s3c@other")
 
 
@@ -83,7 +86,7 @@ def test_a_camera_that_was_off_when_added_is_looked_up_on_connecting():
 def test_each_failure_is_told_apart():
     def failure_of(url, password=PASSWORD):
         with pytest.raises(SourceError) as caught:
-            find_streams(CameraUrl(url, "admin", password), 5)
+            find_streams(CameraUrl(url, "admin", password), 5, CHECKER)
         assert caught.value.__context__ is None
         return caught.value.kind
 
