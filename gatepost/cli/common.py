@@ -1,4 +1,4 @@
-"""What the commands share: options, start-up, and access to the store."""
+"""What the commands share: options, start-up, and access to the database."""
 
 from __future__ import annotations
 

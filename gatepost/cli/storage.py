@@ -101,7 +101,7 @@ def backup(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a file of that name.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write the store, the settings and the events' pictures to one file."""
+    """Write the database, the settings and the events' pictures to one file."""
     from gatepost.ops.backup import create_backup
 
     settings, file = common.start(), file.absolute()
@@ -124,7 +124,9 @@ def backup(
 
 def restore(
     file: Annotated[Path, Argument(metavar="FILE", readable=False, help="A backup, or a bare database.")],
-    replace: Annotated[bool, Option("--replace", help="Move the present store and settings aside.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Move the current database and settings aside.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Put a backup into the data folder."""
@@ -171,11 +173,13 @@ def _reindex_after_restore() -> None:
 def copy_store(
     source: Annotated[
         Path | None,
-        Option("--from", metavar="FILE", readable=False, help="A backup, in place of the folder's store."),
+        Option(
+            "--from", metavar="FILE", readable=False, help="A backup, instead of the data folder's database."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Copy the SQLite store into an empty PostgreSQL database, and verify it."""
+    """Copy the SQLite database into an empty PostgreSQL database, and verify it."""
 
     from agent.db.database import DATABASE_NAME, open_postgres
     from agent.errors import FolderBusy

@@ -61,7 +61,9 @@ def host_zone() -> ZoneInfo | None:
 def _host_zone_or_utc() -> ZoneInfo:
     zone = host_zone()
     if zone is None:
-        log.warning("This machine names no time zone, so times are in UTC. Set GATEPOST_TIMEZONE.")
+        log.warning(
+            "This machine names no time zone, so times are in UTC. Run: gatepost settings set timezone NAME"
+        )
     return zone or ZoneInfo("UTC")
 
 

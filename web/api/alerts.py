@@ -183,8 +183,10 @@ class DestinationTestResponse(Result):
 @notification_router.get("/notifications")
 @allow(Access.ADMIN)
 def list_destinations(context: Context) -> NotificationsResponse:
-    broker, fault = context.agent.destinations.broker()
-    return NotificationsResponse(destinations=context.agent.destinations.all(), mqtt=broker, mqtt_fault=fault)
+    broker, broker_error = context.agent.destinations.broker()
+    return NotificationsResponse(
+        destinations=context.agent.destinations.all(), mqtt=broker, mqtt_fault=broker_error
+    )
 
 
 @notification_router.post("/notifications", status_code=201)

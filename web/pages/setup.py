@@ -167,8 +167,12 @@ def one_camera(context: Context, camera: str) -> Response:
 @router.get("/notifications")
 @allow(Access.ADMIN)
 def notifications(context: Context) -> Response:
-    broker, fault = context.agent.destinations.broker()
-    values = {"destinations": context.agent.destinations.all(), "broker": broker, "broker_fault": fault}
+    broker, broker_error = context.agent.destinations.broker()
+    values = {
+        "destinations": context.agent.destinations.all(),
+        "broker": broker,
+        "broker_error": broker_error,
+    }
     return render(context, "settings/notifications.html", values | {"own_url": context.dashboard.url})
 
 

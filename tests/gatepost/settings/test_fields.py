@@ -26,7 +26,7 @@ def test_a_host_with_no_zone_gets_utc_and_a_warning(monkeypatch, caplog):
     monkeypatch.delenv("GATEPOST_TIMEZONE")
     monkeypatch.setattr(tzlocal, "get_localzone_name", lambda: None)
     assert load_settings().timezone == ZoneInfo("UTC")
-    assert "GATEPOST_TIMEZONE" in caplog.text
+    assert "settings set timezone" in caplog.text
 
 
 def test_values_are_read_as_people_type_them(monkeypatch, tmp_path):

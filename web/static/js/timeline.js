@@ -1,4 +1,4 @@
-// Scrubs through a day and plays it, piece after piece. Moments are in seconds from the day's start.
+// Scrubs through a day and plays it, clip after clip. Moments are in seconds from the day's start.
 
 import { call } from "./api.js";
 import { $, $$, on, onRender, shortcut, toast } from "./page.js";
@@ -16,7 +16,7 @@ const inSiteZone = new Intl.DateTimeFormat("sv-SE", {
   timeStyle: "medium",
 });
 
-let player, video, key, moment, closeFrom, piece, timer;
+let player, video, key, moment, closeFrom, clip, timer;
 let numRequests = 0;
 let isHeld = false;
 
@@ -59,27 +59,27 @@ function scrub(seconds, options) {
 
 async function play(seconds) {
   const [number, camera] = [++numRequests, lane().dataset.name];
-  if (piece?.camera === camera && piece.from <= seconds && seconds < piece.to - 0.5) return resume(seconds);
+  if (clip?.camera === camera && clip.from <= seconds && seconds < clip.to - 0.5) return resume(seconds);
   if (video.hidden) showCover("Loading…");
   try {
     const found = await call("GET", `/api/footage/next?${new URLSearchParams({ camera, at: dateOf(seconds).toISOString() })}`);
     if (number !== numRequests) return;
     if (secondsOf(found.start) >= player.dataset.seconds) throw new Error("There is no more footage on this day.");
-    piece = { camera, from: secondsOf(found.start), to: secondsOf(found.end) };
-    if (piece.from > seconds + 5 && !isHeld) toast(`There is no footage until ${clock(piece.from)}.`);
+    clip = { camera, from: secondsOf(found.start), to: secondsOf(found.end) };
+    if (clip.from > seconds + 5 && !isHeld) toast(`There is no footage until ${clock(clip.from)}.`);
     const span = new URLSearchParams({ camera, start: found.start, end: found.end });
     video.src = found.event_id ? `/api/events/${found.event_id}/clip` : `/api/footage?${span}`;
     resume(seconds);
   } catch (error) {
     if (number !== numRequests) return;
-    [piece, video.hidden] = [null, true];
+    [clip, video.hidden] = [null, true];
     showCover(error.message);
   }
 }
 
 function resume(seconds) {
   video.hidden = false;
-  video.currentTime = Math.max(seconds - piece.from, 0);
+  video.currentTime = Math.max(seconds - clip.from, 0);
   if (video.readyState) showCover("");
   if (!isHeld) video.play().catch((error) => console.info("The footage waits to be started.", error));
 }
@@ -103,9 +103,9 @@ function setUp() {
   video = $("video", player);
   video.onloadeddata = () => showCover("");
   video.onerror = () => showCover("This footage is missing, or this browser cannot play it.");
-  video.ontimeupdate = () => piece && !video.paused && show(piece.from + video.currentTime);
+  video.ontimeupdate = () => clip && !video.paused && show(clip.from + video.currentTime);
   video.onratechange = () => (video.defaultPlaybackRate = video.playbackRate);
-  video.onended = () => play(piece.to);
+  video.onended = () => play(clip.to);
   key = player.dataset.camera || ($$(".lane").find((each) => each.dataset.starts !== "[]") ?? $(".lane")).dataset.key;
   const first = player.dataset.at ? player.dataset.at - player.dataset.start : starts().at(-1) - LEAD_IN_S;
   show(Number.isNaN(first) ? 0 : first);

@@ -1,4 +1,4 @@
-"""The files of the data folder that an owner may edit are read as editors save them."""
+"""`engines.json` is read as editors save it."""
 
 import pytest
 
