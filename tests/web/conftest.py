@@ -14,6 +14,7 @@ from agent.schemas import CameraStatus
 from agent.service import Agent
 from camera.config import CameraConfig, CameraRegistry
 from gatepost.server.http import serving_http
+from tests.agent.fakes import copy_empty_database
 from tests.gatepost.fakes import ColourInference, ColourWatcher, write_video
 from tests.web.fakes import FakeSystem, settings_service
 from web.app import ROUTERS, create_app
@@ -53,6 +54,8 @@ def analysed(tmp_path_factory):
 def agent(request, tmp_path):
     if "events" in request.fixturenames:
         shutil.copytree(request.getfixturevalue("analysed")[0], tmp_path / "data")
+    else:
+        copy_empty_database(tmp_path / "data")
     with open_agent(tmp_path / "data") as agent:
         yield agent
 
