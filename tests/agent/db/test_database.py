@@ -380,8 +380,8 @@ def test_checking_reads_the_log_of_a_killed_writer_and_leaves_it_as_it_is(
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
-@pytest.mark.only_on("sqlite")
-def test_every_connection_that_writes_flushes_the_drives_cache(site, tmp_path, monkeypatch):
+def test_every_connection_that_writes_flushes_the_drives_cache(tmp_path, monkeypatch):
+    site = FakeSite(tmp_path / "data")  # The `site` fixture turns syncing off.
     settings = []
 
     class Watched(sqlite3.Connection):
