@@ -88,7 +88,7 @@ def test_many_overlapping_clips_do_not_reread_the_file_for_each(tmp_path, monkey
     packets_read = 0
     packets = VideoContainer.packets
 
-    def counted(self, on_failure):
+    def counted(self, on_failure=None):
         nonlocal packets_read
         for packet in packets(self, on_failure):
             packets_read += self.path == source
