@@ -113,7 +113,7 @@ def backup(
         raise CommandError(f"{file} exists; --overwrite replaces it")
     if file.exists() and file.resolve().parent == settings.data and file.suffix != ".zip":
         raise CommandError(f"{file} is part of the data folder; choose another name")
-    result = create_backup(settings, file, with_pictures=not no_pictures)
+    result = create_backup(settings, file, with_images=not no_pictures)
     if as_json:
         terminal.show_json(asdict(result))
         return

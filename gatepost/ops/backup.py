@@ -111,7 +111,7 @@ class BackupResult:
     event_files: int
 
 
-def create_backup(settings: Settings, target: Path, *, with_pictures: bool) -> BackupResult:
+def create_backup(settings: Settings, target: Path, *, with_images: bool) -> BackupResult:
     """Writes a zip file with the database, the configuration and the events' files.
 
     `target` is written atomically. The data folder is only read, so `serve` can keep running.
@@ -119,14 +119,14 @@ def create_backup(settings: Settings, target: Path, *, with_pictures: bool) -> B
     data = settings.data
     try:
         with atomic_write(target, linked_from=data) as draft:
-            parts = _collect_parts(settings, draft.parent, with_pictures)
+            parts = _collect_parts(settings, draft.parent, with_images)
             with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
                 manifest = BackupManifest(version=version("gatepost"), made_at=datetime.now(UTC))
                 archive.writestr(MANIFEST_NAME, manifest.model_dump_json())
                 for part in parts:
                     archive.write(part, part.name, zipfile.ZIP_DEFLATED, compresslevel=1)
                 # Listed after the database was copied, so that every file that it refers to exists.
-                files = sorted(data.glob("media/events/*/*/*")) if with_pictures else []
+                files = sorted(data.glob("media/events/*/*/*")) if with_images else []
                 num_files = sum(_add_event_file(archive, data, file) for file in files)
             draft.chmod(0o600)
     except OSError as error:
@@ -134,13 +134,13 @@ def create_backup(settings: Settings, target: Path, *, with_pictures: bool) -> B
     return BackupResult(str(target), target.stat().st_size, [part.name for part in parts], num_files)
 
 
-def _collect_parts(settings: Settings, scratch: Path, with_pictures: bool) -> list[Path]:
+def _collect_parts(settings: Settings, scratch: Path, with_images: bool) -> list[Path]:
     parts = [settings.data / name for name in SETUP_NAMES if (settings.data / name).exists()]
     with closing(open_backend(settings.data, settings.database)) as store:
         if revision := store.revision():
             back_up_database(store, scratch / DATABASE_NAME)
             parts.insert(0, scratch / DATABASE_NAME)
-        if with_pictures and revision == backend.known_revisions()[-1]:
+        if with_images and revision == backend.known_revisions()[-1]:
             with store.reading() as connection, Session(connection) as session:
                 if check_media(session, media := MediaFolder(settings.data)) is MediaState.MISSING:
                     log.warning("The backup may lack pictures. %s", MediaState.MISSING.explain(media))
