@@ -19,7 +19,7 @@ from benchmarks.asking import CAMERAS, NOW, fill, insert_rows, open_agent
 from benchmarks.hardware import report
 from benchmarks.llama import in_subprocess
 from gatepost.server.http import serving_http
-from tests.web.fakes import FakeSystem, settings_service
+from tests.support.fake_system import FakeSystem, settings_service
 from web.app import create_app
 from web.context import Dashboard
 

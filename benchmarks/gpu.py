@@ -19,7 +19,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from metal.codec import SINK_TOKENS, KVCodec
 from metal.gpu.launch import Launcher
-from tests.metal.gpu.cuda import ARRAYS, OnCuda
+from tests.support.metal_emulation.cuda import ARRAYS, OnCuda
 
 TARGET = 1.4
 LENGTHS = (32_768, 131_072)

@@ -1,7 +1,6 @@
 """A simulated live camera: its segments, its reports, and single rounds of the threads' work."""
 
 import sqlite3
-import time
 from contextlib import closing
 from datetime import timedelta
 from fractions import Fraction
@@ -19,6 +18,7 @@ from camera.recording.segments import NAME_TAG, mount_error, segment_path, segme
 from camera.types import AnalysisReport, ConnectionReport, EventReport
 from tests.agent.fakes import START, make_event
 from tests.support.postgres_server import query
+from tests.support.waiting import wait_until  # noqa: F401
 
 T0 = START.timestamp()
 DAY_S = 86_400
@@ -30,14 +30,6 @@ NO_MIN_FREE = RetentionLimits(min_free_bytes=0)
 
 def at(seconds):
     return START + timedelta(seconds=seconds)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    return result
 
 
 def sql(site, statement):

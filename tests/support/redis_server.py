@@ -4,8 +4,8 @@ import subprocess
 
 import redis
 
-from tests.agent.live import wait_until
 from tests.support.rtsp_server import free_port
+from tests.support.waiting import wait_until
 
 PASSWORD = "hunter2-xyzzy"
 

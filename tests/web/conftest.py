@@ -16,7 +16,7 @@ from camera.config import CameraConfig, CameraRegistry
 from gatepost.server.http import serving_http
 from tests.agent.fakes import copy_empty_database
 from tests.gatepost.fakes import ColourInference, ColourWatcher, write_video
-from tests.web.fakes import FakeSystem, settings_service
+from tests.support.fake_system import FakeSystem, settings_service
 from web.app import ROUTERS, create_app
 from web.context import Dashboard
 

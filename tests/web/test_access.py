@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.agent.live import wait_until
+from tests.support.waiting import wait_until
 from tests.web.conftest import PASSWORD, ROUTES
 from web.rate_limit import MAX_FAILURES, LoginThrottle
 

@@ -6,9 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from camera.layout import Layout
-from tests.agent.live import LEFT_HALF, sql, wait_until
+from tests.agent.live import LEFT_HALF, sql
 from tests.gatepost.fakes import write_video
 from tests.support.chromium import click_at, flaws, launched, play_a_little, watched_page
+from tests.support.waiting import wait_until
 from tests.web.conftest import CAMERA, HEALTHY_STATUS, MARKUP, PASSWORD
 
 PAGES = (

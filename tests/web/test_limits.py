@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.agent.live import wait_until
+from tests.support.waiting import wait_until
 from tests.web.unfinished import headers_sent
 from web.middleware import limits
 from web.middleware.limits import MAX_CONCURRENT

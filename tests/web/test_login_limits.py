@@ -6,8 +6,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from agent.auth.service import KnownClients
+from tests.support.fake_system import settings_service
 from tests.web.conftest import PASSWORD
-from tests.web.fakes import settings_service
 from web.app import create_app
 from web.context import Dashboard
 from web.rate_limit import MAX_FAILURES, MAX_FAILURES_BY_PROXY, LoginThrottle

@@ -22,7 +22,8 @@ from agent.db.tables import CameraRow
 from agent.errors import StoreError
 from camera.config import CameraRegistry
 from tests.agent.fakes import FakeSite
-from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, PORCH, at, sql, visit, wait_until
+from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, PORCH, at, sql, visit
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.only_on("postgresql")
 

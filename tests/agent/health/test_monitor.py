@@ -12,7 +12,8 @@ from agent.periodic import WorkerLoop
 from camera.config import CameraRegistry
 from camera.types import AnalysisReport, ConnectionReport
 from tests.agent.fakes import START
-from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, PORCH, T0, wait_until
+from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, PORCH, T0
+from tests.support.waiting import wait_until
 
 NOTICE = Problem(component="models", kind="slow", level="notice", summary="The model is slow")
 WARNING = Problem(component="backlog", kind="behind", level="warning", summary="Search is behind")

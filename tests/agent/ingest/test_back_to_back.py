@@ -19,8 +19,9 @@ from camera.video.clips import plays_cleanly
 from tests.agent.fakes import START, jpeg
 from tests.agent.ingest.test_folders import watch
 from tests.agent.ingest.test_uploads import kept, send
-from tests.agent.live import NO_MIN_FREE, wait_until
+from tests.agent.live import NO_MIN_FREE
 from tests.camera.video.media import write_video
+from tests.support.waiting import wait_until
 
 on_sqlite = pytest.mark.only_on("sqlite")
 

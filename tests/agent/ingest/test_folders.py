@@ -9,7 +9,8 @@ from agent.ingest import importer
 from agent.ingest.live import FolderWatcher
 from camera.config import CameraConfig, CameraRegistry
 from tests.agent.fakes import START, VISITS, make_video
-from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, at, wait_until
+from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, at
+from tests.support.waiting import wait_until
 from vlm_engine import ModelError
 
 pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.

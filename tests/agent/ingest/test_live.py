@@ -13,7 +13,8 @@ from agent.errors import NotFound, StoreError
 from camera.config import CameraRegistry
 from camera.types import ConnectionReport, EventReport, LineCrossing, ZoneVisit
 from tests.agent.fakes import CAPTION, jpeg
-from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, PORCH, T0, LiveRig, at, sql, visit, wait_until
+from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, PORCH, T0, LiveRig, at, sql, visit
+from tests.support.waiting import wait_until
 
 
 def with_track(report, **changes):

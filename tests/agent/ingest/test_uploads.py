@@ -12,7 +12,8 @@ from agent.errors import BadInput, StoreError
 from agent.ingest import uploads
 from agent.retention.policy import RetentionLimits
 from tests.agent.fakes import VISITS, ScriptedPipeline, make_video
-from tests.agent.live import at, wait_until
+from tests.agent.live import at
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.only_on("sqlite")  # These are about files, not queries.
 

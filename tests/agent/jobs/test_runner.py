@@ -1,5 +1,4 @@
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -12,14 +11,8 @@ from agent.inference.requests import EmbedImages, EmbedText, Priority
 from agent.jobs.queue import MAX_ATTEMPTS
 from agent.jobs.runner import MAX_EMBEDDED, select_images_to_embed
 from tests.agent.fakes import CAPTION, VISITS, jpeg
+from tests.support.waiting import wait_until
 from vlm_engine import ModelError, scheduler
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def drain(agent):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from agent.notifications.channels import NO_IMAGE_NOTE
-from tests.agent.live import wait_until
+from tests.support.waiting import wait_until
 
 TOPIC = "a-secret-topic"
 

@@ -12,8 +12,9 @@ from camera.live.backlog import MAX_WAITING_CLIPS, ClipBacklog
 from camera.live.reporters import RECOVERED_AFTER_S
 from camera.live.service import PerceptionService
 from camera.recording.feed import FeedIdle, FeedPacket
-from tests.camera.live.test_processor import EPOCH, START, Harness, encode, quiet, visit, wait_until
+from tests.camera.live.test_processor import EPOCH, START, Harness, encode, quiet, visit
 from tests.camera.scenes import ColourClassifier, ColourDetector
+from tests.support.waiting import wait_until
 
 BEHIND_S = 15
 VISIT_S = 16

@@ -4,8 +4,8 @@ import threading
 
 from camera.live import service
 from camera.live.service import PerceptionService
-from tests.agent.live import wait_until
 from tests.camera.scenes import ColourClassifier, ColourDetector
+from tests.support.waiting import wait_until
 
 
 def test_a_changed_decode_share_applies_while_the_service_runs(tmp_path, monkeypatch):

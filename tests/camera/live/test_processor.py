@@ -1,6 +1,5 @@
 import ctypes
 import threading
-import time
 from fractions import Fraction
 from itertools import groupby, pairwise
 from types import SimpleNamespace
@@ -20,6 +19,7 @@ from camera.live.service import PerceptionService
 from camera.recording.feed import FeedPacket, StreamStart
 from camera.types import AnalysisReport, EventReport, Label
 from tests.camera.scenes import HEIGHT, RED, WIDTH, ColourClassifier, ColourDetector, at, draw, film
+from tests.support.waiting import wait_until
 
 EPOCH = 1_772_438_400.0
 START = StreamStart("h264", b"", WIDTH, HEIGHT, 1.0)
@@ -193,14 +193,6 @@ def test_what_was_analysed_just_before_a_new_stream_is_reported():
 def test_undecodable_video_is_never_reported_as_analysed():
     rubbish = [FeedPacket(b"\0\0\0\1" + bytes([n]) * 99, EPOCH + n, n % 2 == 0) for n in range(40)]
     assert Harness().feed(rubbish).changes("error") == ["its video cannot be decoded"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 def test_perception_follows_the_camera_config_and_restarts_a_crashed_camera(tmp_path, monkeypatch):

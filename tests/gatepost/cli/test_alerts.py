@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.agent.live import wait_until
+from tests.support.waiting import wait_until
 from tests.support.webhook_server import SECRET, WebhookServer
 
 

@@ -24,9 +24,9 @@ from gatepost.cluster.broker import make_app, task_name
 from gatepost.cluster.detection import ClassifyCrop, DetectObjects
 from gatepost.server import tls
 from tests.agent.fakes import jpeg
-from tests.agent.live import wait_until
 from tests.gatepost.fakes import ColourInference, Shout
 from tests.support.redis_server import PASSWORD, RedisServer
+from tests.support.waiting import wait_until
 from vlm_engine import ModelError, Question
 
 

@@ -10,8 +10,8 @@ import pytest
 from agent.inference.requests import NoWorkerAvailable, Priority
 from gatepost.cluster import client, worker
 from gatepost.cluster.broker import MAX_TASK_S
-from tests.agent.live import wait_until
 from tests.gatepost.cluster.test_tasks import generate, until_there_are
+from tests.support.waiting import wait_until
 from vlm_engine import ModelError
 
 BACKLOG = "gatepost.3.backlog"

@@ -10,9 +10,9 @@ from agent.inference.requests import EmbedText
 from gatepost.models import ModelRegistry
 from gatepost.server.engine import EngineProcess, EngineProxy
 from gatepost.settings import load_settings, save_settings
-from tests.agent.live import wait_until
 from tests.support.file_damage import flip_bit, flip_bit_silently, truncate
 from tests.support.mock_hub import running_hub, skip_pauses
+from tests.support.waiting import wait_until
 from vlm_engine import DEFAULT_MODEL, DownloadFailed, ModelError, NoDiskSpace, selftest
 from vlm_engine.diagnosis import prepare_host
 from vlm_engine.hub.cache import DiskReserve

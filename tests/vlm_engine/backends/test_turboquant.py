@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from metal.gpu import dispatch
-from tests.metal.gpu.emulator import OnCpu
+from tests.support.metal_emulation.emulator import OnCpu
 from vlm_engine import Engine, ModelError, Options, config, diagnose
 from vlm_engine.backends import calibration
 from vlm_engine.backends.mlx import backend

@@ -25,9 +25,9 @@ from tests.gatepost.server.chat.conftest import (
     OneModel,
     engine,  # noqa: F401 - Two are fixtures.
 )
+from tests.support.fake_system import FakeSystem, settings_service
 from tests.vlm_engine.conftest import checkpoint  # noqa: F401 - Two are fixtures.
 from tests.web.conftest import NOW, PASSWORD, ROUTES
-from tests.web.fakes import FakeSystem, settings_service
 from tests.web.fuzzing.populate import populate
 from tests.web.fuzzing.sandbox import PICTURE_HOST, fake_network_calls, sandboxed
 from web.app import ROUTERS, create_app

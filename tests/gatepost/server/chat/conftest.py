@@ -10,11 +10,11 @@ import pytest
 from agent.service import Agent
 from gatepost.server.chat import LocalChatService
 from gatepost.server.http import serving_http
+from tests.support.fake_system import settings_service
 from tests.vlm_engine.conftest import (
     checkpoint,  # noqa: F401 - They are fixtures.
     images,  # noqa: F401 - They are fixtures.
 )
-from tests.web.fakes import settings_service
 from vlm_engine import Engine
 from web.app import create_app
 from web.context import Dashboard

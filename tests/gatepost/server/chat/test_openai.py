@@ -19,7 +19,7 @@ from agent.inference.requests import Priority
 from gatepost.planning.pool import ModelPool
 from gatepost.server.chat import shrink_images
 from gatepost.settings import load_settings, save_settings
-from tests.agent.live import wait_until
+from tests.support.waiting import wait_until
 from tests.vlm_engine.generation.steering import steer
 from tests.vlm_engine.generation.test_batch import record_batch_sizes
 from tests.vlm_engine.generation.test_chat import png

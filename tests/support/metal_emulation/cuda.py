@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from tests.metal.gpu.shim import Kernel, compile_text, launch, parameters
+from tests.support.metal_emulation.shim import Kernel, compile_text, launch, parameters
 
 ARRAYS = SimpleNamespace(
     array=lambda array: torch.from_numpy(array).cuda(),

@@ -9,7 +9,7 @@ from metal import reference
 from metal.codec import KVCodec
 from metal.gpu import dispatch
 from metal.gpu.launch import Launcher
-from tests.metal.gpu.emulator import OnCpu, TypeChecked
+from tests.support.metal_emulation.emulator import OnCpu, TypeChecked
 
 FORMS = [(KVCodec(64, 4, 4), 3), (KVCodec(80, 3, 2), 7), (KVCodec(128, 8, 3), 4), (KVCodec(256, 2, 8), 1)]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 
-from tests.metal.gpu.shim import Kernel, compile_text, launch, parameters
+from tests.support.metal_emulation.shim import Kernel, compile_text, launch, parameters
 
 GUARD = 256
 
