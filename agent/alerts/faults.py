@@ -267,7 +267,8 @@ class FaultAlerts:
         del self._open[incident.key]
         incident.is_open = False
         self._unstored[id(incident)] = incident
-        if not incident.is_notified or (name and not camera):  # A removed camera has not recovered.
+        was_removed = name and not camera
+        if was_removed or not incident.is_notified or self._is_muted(incident.severity):
             return None
         title = f"Resolved: {incident.title}"
         if camera:
@@ -351,7 +352,10 @@ def _is_tracked(problem: Problem) -> bool:
 
 def _incident_key(problem: Problem) -> str:
     """Identifies an incident. A camera that goes from offline to covered keeps the same one."""
-    return f"{problem.component}/{f'camera/{fold(problem.camera)}' if problem.camera else problem.kind}"
+    if problem.camera:
+        return f"{problem.component}/camera/{fold(problem.camera)}"
+    # Two models can fail in the same way, and then only the summary says which is which.
+    return f"{problem.component}/{problem.summary if problem.component == 'models' else problem.kind}"
 
 
 def _combined(notifications: Sequence[Notification], heading: str) -> list[Notification]:

@@ -97,11 +97,13 @@ class MqttPublisher:
             url, stored_error = read_meta(session, URL_KEY), read_meta(session, ERROR_KEY)
         if (broker := MqttBroker.parse(url) if url else None) != self._broker:
             self._connect(broker)
-        mode, self._requested_mode, error = self._requested_mode, None, self._error
+        mode, error = self._requested_mode, self._error
         if mode or error != stored_error:
             with self._ctx.database.write() as session:
                 write_meta(session, ERROR_KEY, error)
                 change_preferences(session, **({"mode": mode} if mode else {}))
+            if mode == self._requested_mode:  # Another request may have arrived meanwhile.
+                self._requested_mode = None
             if error and error != stored_error:
                 log.warning("MQTT: %s", error)
         if broker and self._client and self._client.is_connected():

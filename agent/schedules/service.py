@@ -107,8 +107,8 @@ class ScheduleService:
         )
         with ctx.database.write() as session:
             row = _schedule_row(session, schedule_id)
-            if is_scheduled:
-                row.done_until = start
+            if is_scheduled:  # If the schedule was changed during the run, it still counts from the change.
+                row.done_until = max(start, row.done_until or start)
             row.memory = result.state or row.memory
             session.add_all([run, *result.alerts])
             if result.notification:

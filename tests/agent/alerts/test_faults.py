@@ -112,6 +112,28 @@ def test_an_outage_is_reported_after_a_snooze_and_again_for_a_more_severe_rule(s
 
 
 @on_sqlite
+def test_a_recovery_is_not_sent_during_a_snooze(serve, agent, site):
+    assert serve.run(70, **OFFLINE) == ["Porch is offline"]
+    agent.alerts.update_preferences(snoozed_until=at(3600))
+    assert serve.run(60) == ["Porch is offline"]
+    assert sql(site, "SELECT count(*) FROM alerts WHERE is_open") == [(0,)]
+
+
+@on_sqlite
+def test_two_models_that_fail_in_the_same_way_are_each_reported(serve):
+    first, second = (
+        Problem(component="models", kind="model_failed", level="warning", summary=f"The {role} does not work")
+        for role in ("search model", "description model")
+    )
+    serve.monitor.set_check("models", lambda: [first], is_slow=False)
+    assert serve.run(70) == [first.summary]
+    serve.monitor.set_check("models", lambda: [second, first], is_slow=False)
+    assert serve.run(70) == [first.summary, second.summary]
+    serve.monitor.set_check("models", lambda: [second], is_slow=False)
+    assert serve.run(310)[2:] == [f"Resolved: {first.summary}"]
+
+
+@on_sqlite
 def test_a_camera_that_is_watched_but_not_recorded_is_reported_within_a_minute(serve):
     assert serve.run(40, recording_error="permission denied") == ["Porch is not being recorded"]
     assert serve.run(50, **OFFLINE) == ["Porch is not being recorded"]  # That is no recovery.

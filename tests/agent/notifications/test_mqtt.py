@@ -10,6 +10,7 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from agent.errors import StoreError
 from agent.health.report import Problem
 from agent.notifications.mqtt import MqttPublisher
 from camera.config import CameraRegistry
@@ -107,6 +108,19 @@ def test_discovery_occupancy_snapshot_health_and_mode(mqtt, rig, site, agent):
 
     CameraRegistry(site.data).remove("Yard")
     assert mqtt.receives("homeassistant/sensor/gatepost/camera-yard-state/config", b"")
+
+
+def test_a_change_of_mode_waits_until_the_database_can_store_it(mqtt, agent, monkeypatch):
+    def refuse():
+        raise StoreError("the database is locked")
+
+    assert mqtt.receives("gatepost/mode", b"home")
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(agent._ctx.database, "write", refuse)
+        mqtt.client.publish("gatepost/mode/set", "away")
+        wait_until(mqtt.publisher.publish)
+    mqtt.publisher.publish()
+    assert agent.alerts.preferences().mode == "away"
 
 
 def test_the_will_reports_offline_and_a_restarted_broker_gets_every_topic(mqtt, agent):

@@ -10,6 +10,7 @@ import pytest
 from agent.errors import StoreError
 from agent.language.rule import Schedule
 from agent.schedules import scheduler
+from agent.schedules.jobs import RunResult
 from tests.agent.ask.week import CHICAGO
 from tests.agent.fakes import START
 from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, wait_until
@@ -43,6 +44,20 @@ def test_runs_missed_while_the_machine_was_off_happen_once(site, agent):
         agent.schedules.run_if_due(key)
     assert runs() == [1, 0, 1, 1, 1]
     assert not any(run.failed for each in agent.schedules.all() for run in each.runs)
+
+
+def test_a_schedule_that_is_changed_while_it_runs_counts_from_the_change(site, agent, monkeypatch):
+    def slow_backup(_):
+        site.now += timedelta(minutes=10)
+        agent.schedules.change(BACKUP, at=(site.now - timedelta(minutes=5)).astimezone(agent.zone).time())
+        return RunResult("Copied.")
+
+    monkeypatch.setattr("agent.schedules.jobs.run_backup", slow_backup)
+    agent.schedules.change(BACKUP)
+    site.now += timedelta(days=1)
+    agent.schedules.run_if_due(BACKUP)
+    agent.schedules.run_if_due(BACKUP)
+    assert len(agent.schedules.all(9)[BACKUP - 1].runs) == 1
 
 
 class TimerRig:
