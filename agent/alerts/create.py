@@ -57,7 +57,15 @@ def create_alert(ctx: AppContext, session: Session, match: RuleMatchRow, certain
         match.state = "cooled"
         return
     is_first = alert is None
-    alert = alert or _new_alert(event, appearances, rule, certainty, match.is_history)
+    alert = alert or AlertRow(
+        kind="visit",
+        camera_id=event.camera_id,
+        start_at=event.start_at,
+        title="",
+        severity=rule.severity,
+        is_history=match.is_history,
+        look=appearances[0].model_dump(mode="json") if appearances else None,
+    )
     if is_first or _should_notify_again(alert, match, rule, rule_row.text, appearances, certainty):
         alert.severity = max(rule.severity, Severity(alert.severity), key=lambda each: each.rank)
         alert.title = f"{camera_names(session)[event.camera_id]}: {_subject(appearances, rule)}"
@@ -131,22 +139,6 @@ def _notify(
     notification = Notification(title, body, Severity(alert.severity), [event.id], wants_description=True)
     alert.is_told = alert.is_history or enqueue(ctx, session, notification)
     alert.has_person |= any(appearance.label is Label.PERSON for appearance in appearances)
-
-
-def _new_alert(
-    event: EventRow, appearances: Sequence[TrackAppearance], rule: Rule, certainty: str, is_history: bool
-) -> AlertRow:
-    return AlertRow(
-        kind="visit",
-        camera_id=event.camera_id,
-        event_id=event.id,
-        start_at=event.start_at,
-        title="",
-        severity=rule.severity,
-        certainty=certainty,
-        is_history=is_history,
-        look=appearances[0].model_dump(mode="json") if appearances else None,
-    )
 
 
 def _subject(appearances: Sequence[TrackAppearance], rule: Rule) -> str:
@@ -287,9 +279,8 @@ def _appearance(session: Session, media: MediaFolder, track: TrackRow) -> TrackA
     colours: list[float] = []
     try:
         if crop:
-            colours = (
-                colour_signature(decode_jpeg(media.read(crop)), _CROP_CENTRE).astype(float).round(4).tolist()
-            )
+            signature = colour_signature(decode_jpeg(media.read(crop)), _CROP_CENTRE)
+            colours = signature.astype(float).round(4).tolist()
     except OSError as error:
         log.debug("A track's colours are unknown: %s", error)
     return TrackAppearance(

@@ -5,7 +5,7 @@ import math
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from functools import partial
 
@@ -26,7 +26,7 @@ from agent.media.clips import clip_span, load_masked_event
 from agent.media.service import MediaService
 from agent.notifications.dispatcher import Dispatcher, describe_next_message
 from agent.notifications.mqtt import MqttPublisher
-from agent.notifications.outbox import read_preferences
+from agent.notifications.outbox import enabled_rules, read_preferences
 from agent.periodic import WorkerLoop
 from agent.vision.captioner import find_subjects
 from agent.vision.vqa import CLEAR_SCORE, CONFIRMED_SCORE, UNSURE_SCORE, YesNoScorer
@@ -97,13 +97,13 @@ class RuleEngine:
             match.rule_id: match
             for match in session.exec(select(RuleMatchRow).where(RuleMatchRow.event_id == row.id))
         }
-        for rule_id, rule in _enabled_rules(session).items():
-            if (match := matches.get(rule_id)) is None:
+        for rule_row, rule in enabled_rules(session):
+            if (match := matches.get(rule_row.id)) is None:
                 if not rule.matching(event, mode):
                     continue
                 match = RuleMatchRow(
                     event_id=row.id,
-                    rule_id=rule_id,
+                    rule_id=rule_row.id,
                     start_at=row.start_at,
                     state="checking",
                     is_history=is_history,
@@ -112,12 +112,10 @@ class RuleEngine:
             if not rule.condition and match.state != "cooled":
                 create_alert(ctx, session, match, "tracked")
             elif match.state == "checking" and not match.is_history:
-                # While the event is ongoing, the verifier clears the deadline whenever it catches up.
-                match.deadline_at = (
-                    (match.deadline_at or now + 2 * VERIFY_TIMEOUT)
-                    if row.is_ongoing
-                    else now + VERIFY_TIMEOUT
-                )
+                if not row.is_ongoing:
+                    match.deadline_at = now + VERIFY_TIMEOUT
+                elif not match.deadline_at:  # The verifier clears it whenever it catches up with the event.
+                    match.deadline_at = now + 2 * VERIFY_TIMEOUT
 
     def _is_fresh_upload(self, camera: str, event: EventRow) -> bool:
         config = self._ctx.camera_config(camera)
@@ -126,13 +124,6 @@ class RuleEngine:
     def _exists(self, query: SelectOfScalar[int]) -> bool:
         with self._ctx.database.read() as session:
             return session.exec(query.limit(1)).first() is not None
-
-
-def _enabled_rules(session: Session) -> dict[int, Rule]:
-    """Returns the enabled rules by id, most severe first, so that one message covers them all."""
-    rows = session.exec(select(RuleRow).where(col(RuleRow.is_enabled)).order_by(col(RuleRow.id)))
-    rules = [(row.id, Rule.model_validate(row.spec)) for row in rows]
-    return dict(sorted(rules, key=lambda pair: -pair[1].severity.rank))
 
 
 def _verdict(scores: Collection[float], *, is_complete: bool) -> bool | None:
@@ -322,11 +313,8 @@ def run_alerts(
             if stop.is_set():
                 return
 
-    with (
-        Dispatcher(ctx, link) as dispatcher,
-        MqttPublisher(ctx, monitor.report) as mqtt,
-        ExitStack() as stack,
-    ):
+    dispatcher, mqtt = Dispatcher(ctx, link), MqttPublisher(ctx, monitor.report)
+    with closing(dispatcher), closing(mqtt), ExitStack() as stack:
         evaluating = WorkerLoop("applying rules", evaluate, EVALUATE_EVERY_S)
         verifying = WorkerLoop("checking conditions", verify, EVALUATE_EVERY_S, abandon_on_stop=True)
         describing = WorkerLoop("describing alerts", describe, EVALUATE_EVERY_S, abandon_on_stop=True)

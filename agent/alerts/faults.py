@@ -6,7 +6,6 @@ The state is kept in memory and the routing is copied to a file, because the dat
 import json
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -36,7 +35,7 @@ from agent.language.rule import Severity, is_within
 from agent.notifications.fault_queue import FaultQueue, load_routing, read_routing, save_routing
 from agent.notifications.outbox import Notification, is_muted
 from agent.periodic import WorkerLoop
-from agent.times import Clock, ZoneSource
+from agent.times import Clock, ZoneSource, steady_seconds
 from camera.config import RenameHistory
 from camera.names import fold
 from common.text import format_datetime, format_weekday_time
@@ -56,11 +55,6 @@ MAX_SEPARATE_MESSAGES = 3
 """More simultaneous problems than this probably share a cause, and are sent as one message."""
 _OPEN_PROBLEMS_KEY = "open_problems"
 """A meta key. Its JSON maps each open alert's id to its incident key and level."""
-
-
-def seconds_since_boot() -> float:
-    """Reads a monotonic clock that includes time asleep, as CLOCK_MONOTONIC does on macOS."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 @dataclass(slots=True)
@@ -88,11 +82,7 @@ class FaultAlerts:
     """
 
     def __init__(
-        self,
-        data: Path,
-        get_zone: ZoneSource,
-        clock: Clock,
-        elapsed_s: Callable[[], float] = seconds_since_boot,
+        self, data: Path, get_zone: ZoneSource, clock: Clock, elapsed_s: Callable[[], float] = steady_seconds
     ) -> None:
         self._data, self._get_zone, self._clock, self._elapsed_s = data, get_zone, clock, elapsed_s
         self._ctx: AppContext | None = None
@@ -131,10 +121,8 @@ class FaultAlerts:
         with ctx.database.read() as session:
             self._routing = read_routing(session)
             keys, names = json.loads(read_meta(session, _OPEN_PROBLEMS_KEY) or "{}"), camera_names(session)
-            last_heard = select(func.max(LiveCameraRow.heard_at)).where(
-                col(LiveCameraRow.removed_at).is_(None)
-            )
-            heard_at = session.exec(last_heard).one()
+            is_current = col(LiveCameraRow.removed_at).is_(None)
+            heard_at = session.exec(select(func.max(LiveCameraRow.heard_at)).where(is_current)).one()
             with self._lock:
                 for row in session.exec(select(AlertRow).where(col(AlertRow.is_open))):
                     key, level = keys.get(str(row.id), (str(row.id), "error"))
@@ -157,16 +145,15 @@ class FaultAlerts:
             if health.cameras:
                 self._report_downtime(now - timedelta(seconds=paused_s), now)
             self._follow_renames(health)
-            current = {_incident_key(each): each for each in health.problems if _is_tracked(each)}
+            # A starting camera is included, so that one that never connects is down from its start.
+            tracked = (each for each in health.problems if each.level != "notice" or each.kind == STARTING)
+            current = {_incident_key(each): each for each in tracked}
             for key, problem in current.items():
                 incident = self._open.setdefault(key, _Incident(key, problem, now, now_s, now_s))
                 incident.problem, incident.last_seen_s = problem, now_s
             absent = [each for key, each in self._open.items() if key not in current]
-            self._send(
-                [*filter(None, (self._close_alert(each, health, now_s) for each in absent))], "Resolved"
-            )
-            present = [self._open[key] for key in current]
-            self._send([*filter(None, (self._open_alert(each, now_s) for each in present))], "Problems")
+            self._send([self._close_alert(each, health, now_s) for each in absent], "Resolved")
+            self._send([self._open_alert(self._open[key], now_s) for key in current], "Problems")
 
     def sync(self) -> None:
         """Reads the rules and destinations, and stores new alerts with their messages."""
@@ -246,11 +233,10 @@ class FaultAlerts:
         """Handles an incident that is absent from the report. Returns a notification if it is resolved."""
         problem, name = incident.problem, incident.problem.camera
         camera = next((each for each in health.cameras if name and fold(each.name) == fold(name)), None)
+        is_about_recording = problem.component == "recording"
         # A worse problem can hide this one. For example, an offline camera reports no recording error.
         if camera:
-            is_hidden = not (
-                camera.recording if problem.component == "recording" else camera.state == "watching"
-            )
+            is_hidden = not (camera.recording if is_about_recording else camera.state == "watching")
         else:
             errors = (each for each in health.problems if each.level == "error")
             needs_store = problem.level == "warning" or problem.kind.endswith(TASK_FAILED)
@@ -272,9 +258,7 @@ class FaultAlerts:
             return None
         title = f"Resolved: {incident.title}"
         if camera:
-            title = (
-                f"{camera.name} is {'being recorded again' if problem.component == 'recording' else 'back'}"
-            )
+            title = f"{camera.name} is {'being recorded again' if is_about_recording else 'back'}"
         until = self._clock() - timedelta(seconds=now_s - incident.last_seen_s)
         body = f"The problem lasted from {self._format_time(incident.since)} to {self._format_time(until)}."
         return Notification(title, body, incident.severity)
@@ -284,10 +268,7 @@ class FaultAlerts:
         if (lasted_s := (until - since).total_seconds()) < MIN_DOWNTIME_S:
             return
         problem = Problem(
-            component="service",
-            kind="was_down",
-            level="error",
-            summary="Gatepost is running again",
+            component="service", kind="was_down", level="error", summary="Gatepost is running again"
         )
         incident = _Incident(_incident_key(problem), problem, since, 0.0, lasted_s, is_open=False)
         if notification := self._open_alert(incident, lasted_s):
@@ -311,12 +292,16 @@ class FaultAlerts:
         incident.severity, incident.reasons = Severity(row.severity), row.reasons
         incident.is_notified |= row.is_told
 
-    def _send(self, notifications: Sequence[Notification], heading: str) -> None:
-        if self._routing is None or not notifications:
+    def _send(self, notifications: Sequence[Notification | None], heading: str) -> None:
+        """Queues notifications for each destination. `heading` starts the title if they are combined."""
+        if self._routing is None:
             return
         for destination in self._routing.destinations:
-            wanted = [each for each in notifications if each.severity.rank >= destination.least_severity.rank]
-            for notification in _combined(wanted, heading) if len(wanted) > MAX_SEPARATE_MESSAGES else wanted:
+            min_rank = destination.least_severity.rank
+            wanted = [each for each in notifications if each and each.severity.rank >= min_rank]
+            if len(wanted) > MAX_SEPARATE_MESSAGES:
+                wanted = [_combine(wanted, heading)]
+            for notification in wanted:
                 self.queue.add(destination, notification, self._routing.preferences.link)
 
     def _store(self, ctx: AppContext) -> None:
@@ -345,11 +330,6 @@ class FaultAlerts:
         return format_weekday_time(local, seconds=True) if is_recent else format_datetime(local)
 
 
-def _is_tracked(problem: Problem) -> bool:
-    """Whether a problem starts an incident. A camera that never connects is down from its start."""
-    return problem.level != "notice" or problem.kind == STARTING
-
-
 def _incident_key(problem: Problem) -> str:
     """Identifies an incident. A camera that goes from offline to covered keeps the same one."""
     if problem.camera:
@@ -358,14 +338,11 @@ def _incident_key(problem: Problem) -> str:
     return f"{problem.component}/{problem.summary if problem.component == 'models' else problem.kind}"
 
 
-def _combined(notifications: Sequence[Notification], heading: str) -> list[Notification]:
-    title = (
-        f"{heading}: {notifications[0].title.removeprefix(f'{heading}: ')}, and {len(notifications) - 1} more"
-    )
-    body = "\n".join([notifications[0].body, *(f"{each.title}." for each in notifications[1:])])
-    return [
-        Notification(title, body, max((each.severity for each in notifications), key=lambda each: each.rank))
-    ]
+def _combine(notifications: Sequence[Notification], heading: str) -> Notification:
+    first, *others = notifications
+    title = f"{heading}: {first.title.removeprefix(f'{heading}: ')}, and {len(others)} more"
+    body = "\n".join([first.body, *(f"{each.title}." for each in others)])
+    return Notification(title, body, max(notifications, key=lambda each: each.severity.rank).severity)
 
 
 def _store_alert(session: Session, incident: _Incident) -> int:

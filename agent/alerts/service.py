@@ -69,7 +69,7 @@ class RuleService:
         if proposal.rule is None:
             raise BadInput("a proposal needs a rule or a schedule")
         with self._ctx.database.write() as session:
-            rules = self._all(session)
+            rules = _read_rules(session)
             if same := [each for each in rules if each.rule == proposal.rule and each.enabled]:
                 return same[0].id
             if len(rules) >= MAX_RULES:
@@ -80,7 +80,7 @@ class RuleService:
 
     def all(self) -> list[StoredRule]:
         with self._ctx.database.read() as session:
-            return self._all(session)
+            return _read_rules(session)
 
     def enable(self, rule_id: int, on: bool) -> None:
         with self._ctx.database.write() as session:
@@ -110,11 +110,12 @@ class RuleService:
                 verdicts[event_id] = None
         return RuleTestResult(days=days, event_ids=matched[:MAX_TEST_MATCHES], verdicts=verdicts)
 
-    def _all(self, session: Session) -> list[StoredRule]:
-        return [
-            StoredRule(id=row.id, text=row.text, enabled=row.is_enabled, rule=Rule.model_validate(row.spec))
-            for row in session.exec(select(RuleRow).order_by(col(RuleRow.id)))
-        ]
+
+def _read_rules(session: Session) -> list[StoredRule]:
+    return [
+        StoredRule(id=row.id, text=row.text, enabled=row.is_enabled, rule=Rule.model_validate(row.spec))
+        for row in session.exec(select(RuleRow).order_by(col(RuleRow.id)))
+    ]
 
 
 def _rule_row(session: Session, rule_id: int) -> RuleRow:
@@ -153,18 +154,12 @@ class AlertService:
                 if (alert := session.get(AlertRow, alert_id)) is None:
                     raise NotFound(f"there is no alert {alert_id}")
                 alert.state, alert.quieted_by = state, None
-                if (
-                    state == "wrong"
-                    and alert.look
-                    and not is_confident_person(TrackAppearance.model_validate(alert.look))
-                ):
+                appearance = TrackAppearance.model_validate(alert.look) if alert.look else None
+                if state == "wrong" and appearance and not is_confident_person(appearance):
                     alert.has_person = False  # A real person who joins the event still gets a message.
             if state != "wrong":
-                session.exec(
-                    update(AlertRow)
-                    .where(col(AlertRow.quieted_by).in_(ids))
-                    .values(state="new", quieted_by=None)
-                )
+                quieted = update(AlertRow).where(col(AlertRow.quieted_by).in_(ids))
+                session.exec(quieted.values(state="new", quieted_by=None))
             return read_alerts(session, self._ctx.zone, [col(AlertRow.id).in_(ids)], len(ids))
 
     def preferences(self) -> Preferences:

@@ -17,11 +17,11 @@ from agent.language.query import Intent
 from agent.language.time_filter import HourRange, TimeFilter, TimeRange, format_local, whole_days
 from agent.language.time_parser import format_hours
 from agent.language.vocabulary import EVENTS, format_counts
-from agent.schemas import Figure
+from agent.schemas import Evidence, Figure
 from agent.search.service import load_evidence
 from agent.times import Span, subtract_spans
 from camera.types import Label, family
-from common.text import format_date, format_duration, format_list
+from common.text import format_count, format_date, format_duration, format_list
 
 MAX_CITED = 1000
 HOUR = timedelta(hours=1)
@@ -96,7 +96,7 @@ def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
     if query.intent in (Intent.FIRST, Intent.LAST):
         result = _first_or_last(session, scope)
     else:
-        shown = load_evidence(session, dict.fromkeys(found.cited[-MAX_SHOWN:]), "tracked", scope.zone)
+        shown = _load_latest(session, scope, found.cited)
         text = " ".join([_match_text(scope, found), *_caveats(session, scope, found)])
         is_brief = query.intent in (Intent.COUNT, Intent.WHETHER) and not query.subject.role
         result = QueryResult(text, found.count, found.cited, shown, found.num_events, is_brief)
@@ -109,6 +109,10 @@ def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
     doubt = f'I cannot tell who is who, so any of these, or none, may be "{query.subject.role}".'
     shown = [each.model_copy(update={"status": "possible"}) for each in result.shown]
     return replace(result, text=f"{result.text} {doubt}", count=None, shown=shown)
+
+
+def _load_latest(session: Session, scope: QueryScope, event_ids: list[int]) -> list[Evidence]:
+    return load_evidence(session, dict.fromkeys(event_ids[-MAX_SHOWN:]), "tracked", scope.zone)
 
 
 def _describe_counts(scope: QueryScope, found: TrackCounts) -> str:
@@ -126,7 +130,7 @@ def _no_match_text(scope: QueryScope) -> str:
     text = f"I saw no {wanted} in the footage analysed{scope}."
     if scope.query.intent is not Intent.WHETHER:
         return text
-    return f"{'No, not in what was watched' if scope.is_partial else 'No'}. {text}"
+    return f"{'No, not in what was watched' if scope.unwatched else 'No'}. {text}"
 
 
 def _match_text(scope: QueryScope, found: TrackCounts) -> str:
@@ -142,7 +146,7 @@ def _match_text(scope: QueryScope, found: TrackCounts) -> str:
     if subject.ignored:
         return f'I cannot check "{subject.ignored}". {text}'
     if found.count < scope.query.least:
-        return f"{'No, not in what was watched' if scope.is_partial else 'No'}. {text}"
+        return f"{'No, not in what was watched' if scope.unwatched else 'No'}. {text}"
     if subject.needs_all and not all(kind.labels & found.tracks.keys() for kind in subject.kinds):
         return f"Only in part. {text}"
     return f"{'Possibly' if subject.role else 'Yes'}. {text}"
@@ -191,16 +195,16 @@ def _with_duration(session: Session, scope: QueryScope, result: QueryResult) -> 
     first, last, total, count = session.exec(
         select(func.min(found.start_at), func.max(found.end_at), func.sum(micros), func.count())
     ).one()
-    in_view = timedelta(microseconds=int(total))
+    in_view_s = int(total) / 1e6
     ends = f"first seen at {format_local(first, scope.zone)}, and last at {format_local(last, scope.zone)}"
     if count == 1:
-        text = f"For {format_duration(in_view.total_seconds())}: {ends}."
+        text = f"For {format_duration(in_view_s)}: {ends}."
     else:
         text = (
-            f"For {format_duration(in_view.total_seconds())} in all, over {count:,} appearances: {ends}, "
+            f"For {format_duration(in_view_s)} in all, over {format_count(count, 'appearance')}: {ends}, "
             f"which is {format_duration((last - first).total_seconds())} later."
         )
-    return replace(result, text=f"{text} {result.text}", seconds=in_view.total_seconds())
+    return replace(result, text=f"{text} {result.text}", seconds=in_view_s)
 
 
 def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryResult:
@@ -219,7 +223,7 @@ def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryRes
     if first.filter.lines:
         text += " That counts each crossing, whoever made it."
     cited = list(dict.fromkeys(each for _, found in sides for each in found.cited))
-    shown = load_evidence(session, dict.fromkeys(left.cited[-MAX_SHOWN:]), "tracked", first.zone)
+    shown = _load_latest(session, first, left.cited)
     figures = [
         Figure(label=f"{_describe_counts(scope, found).partition(' ')[2]}{scope}", count=found.count)
         for scope, found in sides
@@ -249,10 +253,8 @@ def find_busiest(session: Session, scope: QueryScope) -> QueryResult:
         others = format_list(ties) if len(ties) <= MAX_TIES_NAMED else f"{len(ties):,} others"
         text += f" As many were seen for {others}."
     cited = list(matching_events(session, _bucket_filter(scope, winners[0]), MAX_CITED))[::-1] if best else []
-    shown = load_evidence(session, dict.fromkeys(cited[-MAX_SHOWN:]), "tracked", scope.zone)
-    figures = [
-        Figure(label=_bucket_label(bucket), count=counts[bucket]) for bucket in sorted({*watched, *counts})
-    ]
+    shown = _load_latest(session, scope, cited)
+    figures = _figures(counts, sorted({*watched, *counts}))
     return QueryResult(text, best, cited, shown, len(cited), is_brief=True, figures=figures)
 
 
@@ -269,9 +271,7 @@ def summarise(session: Session, scope: QueryScope) -> QueryResult:
         text += f" By camera: {format_list(by_camera)}."
     if len(hours) > 1 and (top := hours.most_common(2))[0][1] > top[1][1]:
         text += f" The busiest hour was {_bucket_label(top[0][0])}, with {top[0][1]:,}."
-    return replace(
-        result, text=text, figures=[Figure(label=str(name), count=n) for name, n in cameras.most_common()]
-    )
+    return replace(result, text=text, figures=_figures(cameras, [name for name, _ in cameras.most_common()]))
 
 
 def with_chart(session: Session, scope: QueryScope, result: QueryResult) -> QueryResult:
@@ -285,8 +285,12 @@ def with_chart(session: Session, scope: QueryScope, result: QueryResult) -> Quer
         buckets = sorted(counts)
     else:
         buckets = list(dict.fromkeys([*(_bucket_of(at, scope, per) for at in moments), *counts]))
-    figures = [Figure(label=_bucket_label(bucket), count=counts[bucket]) for bucket in buckets]
+    figures = _figures(counts, buckets)
     return replace(result, figures=figures) if len(figures) <= MAX_DAYS_CHARTED + 1 else result
+
+
+def _figures(counts: Counter[Bucket], buckets: list[Bucket]) -> list[Figure]:
+    return [Figure(label=_bucket_label(bucket), count=counts[bucket]) for bucket in buckets]
 
 
 def _count_by(session: Session, scope: QueryScope, per: str) -> Counter[Bucket]:
@@ -312,7 +316,7 @@ def _bucket_of(at: datetime, scope: QueryScope, per: str) -> Bucket:
 
 def _watched_buckets(scope: QueryScope) -> Iterator[Bucket]:
     """Yields the hours, days or cameras that were watched in full at least once."""
-    gaps, per = [gap for gap in scope.coverage.gaps if gap.reason != "not_recorded"], scope.query.per
+    gaps, per = scope.unwatched, scope.query.per
     if per == "camera":
         yield from set(scope.cameras.values()) - {gap.camera for gap in gaps}
         return

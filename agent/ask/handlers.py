@@ -120,7 +120,7 @@ def _answer_similar(ctx: QuestionContext, query: Query) -> Answer:
     scope, event_id = ctx.scope(replace(query, event_ids=())), query.event_ids[0]
     images = images_of_event(ctx.app, event_id, query.subject.labels)
     target = f"the {KIND_OF_LABEL[images.label].one if images.label else 'scene'} of #{event_id}"
-    result = visual.find_similar(ctx.app, ctx.scorer.inference, scope, images, target, query.event_ids)
+    result = visual.find_similar(ctx.app, ctx.scorer.inference, scope, images, target)
     return build_answer(result, [scope])
 
 
@@ -149,7 +149,7 @@ def _find(
     if subject.name:
         with ctx.app.database.read() as session:
             images = images_of_name(ctx.app, session, subject.name)
-        result = visual.find_similar(ctx.app, ctx.scorer.inference, scope, images, f'"{subject.name}"', ())
+        result = visual.find_similar(ctx.app, ctx.scorer.inference, scope, images, f'"{subject.name}"')
         if subject.description:
             return replace(result, notes=[f'I did not check "{subject.description}".'])
         return result
@@ -165,7 +165,7 @@ def _find_outages(scope: QueryScope) -> QueryResult:
     if not outages:
         if not scope.coverage.any_analysed:
             return QueryResult(f"I cannot say: nothing was watched{scope}.", 0)
-        qualifier = ", in what was watched" if scope.is_partial else ""
+        qualifier = ", in what was watched" if scope.unwatched else ""
         return QueryResult(f"There was no outage{scope}{qualifier}.", 0, seconds=0)
     total_s = sum((gap.span.end - gap.span.start for gap in outages), timedelta()).total_seconds()
     verb = "was" if len(outages) == 1 else "were"

@@ -48,7 +48,7 @@ class QueryScope:
     filter: EventFilter
     coverage: Coverage
     footage: Span | None
-    backlog: int
+    backlog: int = 0
     """The number of events in it that are not yet described or indexed."""
 
     @property
@@ -56,9 +56,9 @@ class QueryScope:
         return Span(self.filter.spans[0].start, self.filter.spans[-1].end)
 
     @property
-    def is_partial(self) -> bool:
-        """Whether some of the time was not watched."""
-        return any(gap.reason != "not_recorded" for gap in self.coverage.gaps)
+    def unwatched(self) -> list[CoverageGap]:
+        """The gaps in which an event could have been missed."""
+        return [gap for gap in self.coverage.gaps if gap.reason != "not_recorded"]
 
     def __str__(self) -> str:
         """Describes the scope as the end of a sentence, with a leading space: " on Porch from ..."."""
@@ -95,23 +95,14 @@ def find_scope(session: Session, query: Query, now: datetime, zone: tzinfo) -> Q
             raise TimeParseError(f"There is no event {query.event_ids[0]}. Retention may have removed it.")
         cameras = {each.camera_id: all_cameras[each.camera_id] for each in events}
         spans = [Span(min(each.start_at for each in events), max(each.end_at for each in events))]
-        return QueryScope(
-            query, zone, cameras, _event_filter(query, (), spans), Coverage(True, ()), footage, 0
-        )
+        return QueryScope(query, zone, cameras, _event_filter(query, (), spans), Coverage(True, ()), footage)
     if not cameras or not (spans := _resolve_spans(query.when, footage, now, zone)):
         return None
     window = Span(spans[0].start, spans[-1].end)
     ids = tuple(cameras) if len(cameras) < len(all_cameras) else ()
     coverage = find_coverage(session, cameras, window, now, uncovered(window, spans))
-    return QueryScope(
-        query,
-        zone,
-        cameras,
-        _event_filter(query, ids, spans),
-        coverage,
-        footage,
-        _count_backlog(session, cameras, window),
-    )
+    backlog = _count_backlog(session, cameras, window)
+    return QueryScope(query, zone, cameras, _event_filter(query, ids, spans), coverage, footage, backlog)
 
 
 def _resolve_spans(when: TimeFilter, footage: Span | None, now: datetime, zone: tzinfo) -> list[Span]:
@@ -211,6 +202,7 @@ def describe_gaps(gaps: Sequence[CoverageGap], zone: tzinfo) -> Iterator[str]:
 
 
 def _event_lines(result: QueryResult, window: Span) -> Iterator[str]:
+    format_at = format_datetime if window.end - window.start > MAX_WEEKDAY_WINDOW else format_weekday_time
     for status, heading in _HEADINGS.items():
         if not (shown := [each for each in result.shown if each.status == status]):
             continue
@@ -221,7 +213,4 @@ def _event_lines(result: QueryResult, window: Span) -> Iterator[str]:
             continue
         yield f"{heading}:"
         for each in shown:
-            format_at = (
-                format_datetime if window.end - window.start > MAX_WEEKDAY_WINDOW else format_weekday_time
-            )
             yield f"#{each.event_id} {format_at(each.at, seconds=True)}, {each.camera}: {each.description}"

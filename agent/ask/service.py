@@ -174,14 +174,11 @@ class QuestionService:
         """Handles a request for a rule, or the yes or no that follows one. Returns None for a question."""
         if options.about is not None:
             return None
+        is_request = is_rule_request(text)
         if not options.may_add_rules:
-            return (
-                Answer(answer="Only an admin can add a rule or a schedule.")
-                if is_rule_request(text)
-                else None
-            )
+            return Answer(answer="Only an admin can add a rule or a schedule.") if is_request else None
         try:
-            if is_rule_request(text):
+            if is_request:
                 return self._propose_rule(text, conversation)
             return None if conversation is None else self._confirm_rule(text, conversation)
         except BadInput as error:
@@ -239,10 +236,9 @@ def _with_event_id(text: str, event_id: int | None) -> str:
 
 
 def _load_state(session: Session, conversation: str) -> ConversationState | None:
+    stored = latest_state(session, conversation)
     try:
-        return (
-            _STATE_ADAPTER.validate_json(stored) if (stored := latest_state(session, conversation)) else None
-        )
+        return _STATE_ADAPTER.validate_json(stored) if stored else None
     except ValidationError as error:
         log.warning("Restarting the conversation, because its last turn cannot be read: %s", error)
         return None
@@ -276,17 +272,12 @@ def _parse_with_llm(inference: InferenceClient, text: str, parse_context: ParseC
         question=json.dumps(text, ensure_ascii=False),
     )
     for _ in range(MAX_LLM_ATTEMPTS):
+        request = GenerateJson(prompt, _tool_schema(cameras), MAX_LLM_TOKENS, priority=Priority.INTERACTIVE)
         try:
-            request = GenerateJson(
-                prompt, _tool_schema(cameras), MAX_LLM_TOKENS, priority=Priority.INTERACTIVE
-            )
-            if (reply := inference.submit(request)) is None:
+            reply = inference.submit(request)
+            if reply is None or (call := json.loads(reply))["tool"] == "decline":
                 return None
-            return (
-                None
-                if (call := json.loads(reply))["tool"] == "decline"
-                else _query_from_call(call, parse_context)
-            )
+            return _query_from_call(call, parse_context)
         except ModelError as error:
             log.warning("The model could not parse the question: %s", error)
             return None
@@ -318,11 +309,8 @@ def _tool_schema(cameras: tuple[str, ...]) -> dict[str, Any]:
 def _query_from_call(call: dict[str, str], parse_context: ParseContext) -> Query:
     """Makes a query from the model's tool call. A remote model may ignore the schema, so it is validated."""
     intent, things, camera = Intent(call["intent"]), call["things"], call["camera"]
-    if (
-        call["tool"] != "query_footage"
-        or intent not in _LLM_INTENTS
-        or camera not in (*parse_context.names.cameras, ANY)
-    ):
+    cameras = (*parse_context.names.cameras, ANY)
+    if call["tool"] != "query_footage" or intent not in _LLM_INTENTS or camera not in cameras:
         raise ValueError("there is no such tool, intent or camera")
     timed = take_time(normalize(call["when"][:100], ())[0], parse_context.now, parse_context.zone)
     if timed.rest:

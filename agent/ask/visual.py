@@ -62,7 +62,6 @@ from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
 
-MAX_CHECKED = MAX_SHOWN
 MAX_MISSES = 4
 """Checking stops after this many rejections in a row, because later candidates are less likely."""
 MAX_UNCHECKED = 3
@@ -95,12 +94,10 @@ def find_by_description(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope)
         total = len(read_ids(session, event_filter.matches().subquery().c.event_id))
     if not (total or scope.coverage.any_analysed):
         return QueryResult(f"I cannot say: there is no analysed footage{scope}.", 0)
-    found = (
-        search_text(ctx.database, scorer.inference, subject.description, event_filter, MAX_CHECKED)
-        if total
-        else None
-    )
-    scores, notes = _score_hits(ctx, scorer, scope, found.hits if found else [], labels)
+    hits: list[SearchHit] = []
+    if total:
+        hits = search_text(ctx.database, scorer.inference, subject.description, event_filter, MAX_SHOWN).hits
+    scores, notes = _score_hits(ctx, scorer, scope, hits, labels)
     sure = [hit for hit, score in scores.items() if score is not None and score >= CONFIRMED_SCORE]
     others = [
         hit for hit, score in scores.items() if score is None or -UNSURE_SCORE < score < CONFIRMED_SCORE
@@ -119,25 +116,12 @@ def find_by_description(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope)
 
 
 def find_similar(
-    ctx: AppContext,
-    inference: InferenceClient,
-    scope: QueryScope,
-    query_images: QueryImages,
-    target: str,
-    excluded_ids: Sequence[int],
+    ctx: AppContext, inference: InferenceClient, scope: QueryScope, query_images: QueryImages, target: str
 ) -> QueryResult:
     """Finds events that look like the images. They are only "possible", since two white vans look alike."""
-    hits = search_similar(
-        ctx,
-        inference,
-        query_images,
-        replace(scope.filter, labels=frozenset()),
-        MAX_SHOWN + len(excluded_ids),
-        MIN_SIMILARITY,
-    )
-    possible = _to_evidence(
-        ctx, [hit for hit in hits if hit.event_id not in excluded_ids][:MAX_SHOWN], "possible"
-    )
+    any_label = replace(scope.filter, labels=frozenset())
+    hits = search_similar(ctx, inference, query_images, any_label, MAX_SHOWN, MIN_SIMILARITY)
+    possible = _to_evidence(ctx, hits, "possible")
     if not possible:
         if not scope.coverage.any_analysed:
             return QueryResult(f"I cannot say: there is no analysed footage{scope}.")
@@ -240,7 +224,7 @@ def _result_text(scope: QueryScope, confirmed: int, possible: int, *, is_thoroug
         verdict = "Possibly."
         text = f"I could not confirm {what}{scope}, but it is possible in {EVENTS.format_count(possible)}."
     else:
-        verdict = "No." if is_thorough and not scope.is_partial and subject.kinds else "Not that I found."
+        verdict = "No." if is_thorough and not scope.unwatched and subject.kinds else "Not that I found."
         text = f"There is no match for {what} in the footage analysed{scope}."
     return f"{verdict} {text}" if scope.query.intent is Intent.WHETHER else text
 
@@ -265,7 +249,7 @@ def _apply_intent(
             )
             total = sum((end - start for start, end in session.exec(rows)), timedelta())
         seconds = total.total_seconds()
-        text += f" In all, {'they' if best[1:] else 'it'} lasted {format_duration(seconds)}."
+        text += f" In all, {'they' if len(best) > 1 else 'it'} lasted {format_duration(seconds)}."
     event_ids = [each.event_id for each in sorted(shown, key=lambda each: each.at)]
     return replace(result, text=text, shown=shown, event_ids=event_ids, seconds=seconds)
 
@@ -282,21 +266,16 @@ def inspect_events(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope) -> Q
         with ctx.database.read() as session:
             detected = load_masked_event(ctx, session, each.event_id)
         track = main_track(detected, scope.filter.labels) or main_track(detected)
-        reply = (
-            _answer_about_track(scorer, scope.query.question, detected, track)
-            if track
-            else "I have no close view."
-        )
-        if track and sum(other.label == track.label for other in detected.tracks) > 1:
-            reply += " That is about the most prominent one."
+        reply = "I have no close view."
+        if track:
+            reply = _answer_about_track(scorer, scope.query.question, detected, track)
+            if sum(other.label == track.label for other in detected.tracks) > 1:
+                reply += " That is about the most prominent one."
         lines.append(f"#{each.event_id}: {reply}" if len(shown) > 1 else reply)
-    lines.append(
-        f"I looked again at {'the latest events' if ids[MAX_EVENTS:] else 'the pictures'}{scope}. "
-        "The model can be wrong."
-    )
-    return QueryResult(
-        ("\n" if shown[1:] else " ").join(lines), None, [each.event_id for each in shown], shown
-    )
+    what = "the latest events" if len(ids) > MAX_EVENTS else "the pictures"
+    lines.append(f"I looked again at {what}{scope}. The model can be wrong.")
+    separator = "\n" if len(shown) > 1 else " "
+    return QueryResult(separator.join(lines), None, [each.event_id for each in shown], shown)
 
 
 def _verdict_text(verdict: YesNoVerdict) -> str:

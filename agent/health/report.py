@@ -18,7 +18,7 @@ from agent.errors import AgentError
 from agent.periodic import WorkerLoop
 from agent.schemas import CameraStatus, Result, Timestamp
 from agent.times import Clock, ZoneSource
-from common.text import as_sentence
+from common.text import as_sentence, format_count
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +100,11 @@ def _summary(ordered: Sequence[Problem], num_cameras: int) -> str:
     if first in offline and len(offline) == num_cameras > 1:
         headline, num_others = f"All {num_cameras} cameras are offline", len(serious) - num_cameras
         remedy = "Check this machine's network, and the switch or router that the cameras use."
-    others = {0: "", 1: "There is 1 more problem."}.get(num_others, f"There are {num_others} more problems.")
-    return " ".join(filter(None, (f"{headline}.", remedy, others)))
+    sentences = [f"{headline}.", remedy]
+    if num_others:
+        verb = "is" if num_others == 1 else "are"
+        sentences.append(f"There {verb} {format_count(num_others, 'more problem')}.")
+    return " ".join(filter(None, sentences))
 
 
 HealthCheck = Callable[[], Iterable[Problem]]

@@ -9,7 +9,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -82,8 +82,7 @@ class AppriseChannel:
         return bool(self._service.attachment_support)
 
     def send(self, title: str, body: str, severity: Severity, images: Sequence[bytes]) -> str | None:
-        with ExitStack() as stack:
-            files = stack.enter_context(_as_files(images)) if images and self.supports_images else None
+        with _as_files(images) if images and self.supports_images else nullcontext() as files:
             # Sent as text, which Apprise escapes for a service that takes HTML.
             result = self._sender.notify(
                 body, title, _APPRISE_TYPES[severity], "text", attach=files, timeout=TIMEOUT_S

@@ -58,17 +58,16 @@ class DestinationService:
     def test(self, destination_id: int | None = None) -> dict[int, str | None]:
         """Sends a test message now, ignoring snooze and quiet hours. Returns each error, by id."""
         with self._ctx.database.read() as session:
-            if not (urls := {row.id: row.url for row in _destination_rows(session, destination_id)}):
-                raise BadInput("there is no destination yet: add one with gatepost notify add")
+            rows = _destination_rows(session, destination_id)
+        if not rows:
+            raise BadInput("there is no destination yet: add one with gatepost notify add")
         message = "Gatepost test", "Alerts will arrive here.", Severity.INFO, [_test_image()]
-        errors = {
-            destination_id: send_with_fallback(url, *message).error for destination_id, url in urls.items()
-        }
+        errors = {row.id: send_with_fallback(row.url, *message).error for row in rows}
         try:
             with self._ctx.database.write() as session:
-                for row in _destination_rows(session):
-                    if row.id in errors and errors[row.id] is None:
-                        _clear_errors(session, row.id, self._ctx.clock())
+                for key, failure in errors.items():
+                    if failure is None:
+                        _clear_errors(session, key, self._ctx.clock())
         except StoreError as error:
             log.warning("The test's result could not be stored: %s", error)
         return errors
@@ -158,11 +157,9 @@ def _test_image() -> bytes:
 
 
 def _destination_rows(session: Session, destination_id: int | None = None) -> list[DestinationRow]:
-    rows = [
-        row
-        for row in session.exec(select(DestinationRow).order_by(col(DestinationRow.id)))
-        if destination_id in (None, row.id)
-    ]
+    """Returns every destination, or only the one with this id."""
+    every = session.exec(select(DestinationRow).order_by(col(DestinationRow.id)))
+    rows = [row for row in every if destination_id in (None, row.id)]
     if destination_id is not None and not rows:
         raise NotFound(f"there is no destination {destination_id}")
     return rows
@@ -170,16 +167,9 @@ def _destination_rows(session: Session, destination_id: int | None = None) -> li
 
 def _to_destination(session: Session, row: DestinationRow) -> Destination:
     is_for_row = col(MessageRow.destination_id) == row.id
-    counts = dict(
-        session.exec(
-            select(MessageRow.state, func.count()).where(is_for_row).group_by(MessageRow.state)
-        ).all()
-    )
-    tried = (
-        select(MessageRow.last_error)
-        .where(is_for_row, MessageRow.attempts > 0)
-        .order_by(col(MessageRow.due_at).desc())
-    )
+    by_state = select(MessageRow.state, func.count()).where(is_for_row).group_by(MessageRow.state)
+    counts = dict(session.exec(by_state).all())
+    errors = select(MessageRow.last_error).where(is_for_row, MessageRow.attempts > 0)
     return Destination(
         id=row.id,
         url=row.shown_url,
@@ -187,5 +177,5 @@ def _to_destination(session: Session, row: DestinationRow) -> Destination:
         digests=row.wants_digests,
         pending=counts.get("pending", 0) + counts.get(HELD, 0),
         failed=counts.get("failed", 0),
-        last_error=session.exec(tried.limit(1)).first(),
+        last_error=session.exec(errors.order_by(col(MessageRow.due_at).desc()).limit(1)).first(),
     )

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from typing import Self
 
 from sqlmodel import Session, col, select
 
@@ -43,10 +42,7 @@ class Dispatcher:
         self._sent_unrecorded: dict[int, SendResult] = {}
         """Sent messages that could not be marked yet. Without this, a full disk would repeat them."""
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for thread in self._threads.values():
             thread.join(STOP_WAIT_S)
 
@@ -113,7 +109,7 @@ class Dispatcher:
     def _record(self, message_id: int, result: SendResult) -> None:
         with self._ctx.database.write() as session:
             if row := session.get(MessageRow, message_id):
-                record_attempt(row, result.error, self._ctx.clock(), is_sent=result.is_sent)
+                record_attempt(row, result, self._ctx.clock())
         self._sent_unrecorded.pop(message_id, None)
 
     def _send(self, message_id: int) -> SendResult:

@@ -15,11 +15,17 @@ from pathlib import Path
 from pydantic import Field, ValidationError
 from sqlmodel import Session, col, select
 
-from agent.db.alert_tables import DestinationRow, RuleRow
+from agent.db.alert_tables import DestinationRow
 from agent.errors import StoreError
 from agent.language.rule import Rule, Severity
 from agent.notifications.channels import send_with_fallback
-from agent.notifications.outbox import RETRY_AFTER_S, Notification, new_message, read_preferences
+from agent.notifications.outbox import (
+    RETRY_AFTER_S,
+    Notification,
+    enabled_rules,
+    new_message,
+    read_preferences,
+)
 from agent.notifications.schemas import Preferences
 from agent.schemas import Result
 from common.files import write_private
@@ -49,13 +55,9 @@ class FaultRouting(Result):
 
 
 def read_routing(session: Session) -> FaultRouting:
-    enabled = session.exec(select(RuleRow).where(col(RuleRow.is_enabled)).order_by(col(RuleRow.id)))
-    rules = [
-        (row.text, Rule.model_validate(row.spec)) for row in enabled if row.spec.get("trigger") == "camera"
-    ]
     destinations = session.exec(select(DestinationRow).order_by(col(DestinationRow.id)))
     return FaultRouting(
-        rules=sorted(rules, key=lambda pair: -pair[1].severity.rank),
+        rules=[(row.text, rule) for row, rule in enabled_rules(session) if rule.trigger == "camera"],
         preferences=read_preferences(session),
         destinations=[Recipient.model_validate(row, from_attributes=True) for row in destinations],
     )
@@ -102,15 +104,12 @@ class FaultQueue:
         return len(self._messages)
 
     def add(self, recipient: Recipient, notification: Notification, link: str | None) -> None:
+        message = _QueuedMessage(recipient, notification, link, self._elapsed_s() + STORE_WAIT_S)
         with self._lock:
-            if len(self._messages) >= self.MAX_MESSAGES:
-                log.warning(
-                    "Too many fault messages are waiting, so this one is dropped: %s", notification.title
-                )
+            if len(self._messages) < self.MAX_MESSAGES:
+                self._messages.append(message)
             else:
-                self._messages.append(
-                    _QueuedMessage(recipient, notification, link, self._elapsed_s() + STORE_WAIT_S)
-                )
+                log.warning("Too many fault messages are waiting, so one is dropped: %s", notification.title)
 
     @contextmanager
     def moving_to_store(self) -> Iterator[Callable[[Session, datetime], None]]:
@@ -157,22 +156,15 @@ class FaultQueue:
         return threads
 
     def _send(self, message: _QueuedMessage) -> None:
-        notification = message.notification
+        recipient, notification = message.recipient, message.notification
         body = "\n".join(filter(None, (notification.body, message.link)))
-        result = send_with_fallback(
-            message.recipient.url, notification.title, body, notification.severity, []
-        )
-        if not result.is_sent and not message.attempts:
-            log.warning(
-                "A message to %s failed, and will be tried again: %s",
-                message.recipient.shown_url,
-                result.error,
-            )
+        error = send_with_fallback(recipient.url, notification.title, body, notification.severity, []).error
+        if error and not message.attempts:
+            log.warning("A message to %s failed, and will be tried again: %s", recipient.shown_url, error)
         with self._lock:
-            if result.is_sent:
-                self._messages.remove(message)
-            else:
-                message.due_s = (
-                    self._elapsed_s() + RETRY_AFTER_S[min(message.attempts, len(RETRY_AFTER_S) - 1)]
-                )
+            if error:
+                delay_s = RETRY_AFTER_S[min(message.attempts, len(RETRY_AFTER_S) - 1)]
+                message.due_s = self._elapsed_s() + delay_s
                 message.attempts, message.is_claimed = message.attempts + 1, False
+            else:
+                self._messages.remove(message)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from sqlmodel import Session, col, select
@@ -25,14 +25,13 @@ from agent.health.report import HealthReport
 from agent.media.clips import privacy_masks
 from agent.media.service import MediaService
 from agent.notifications.outbox import change_preferences, read_preferences
-from agent.schemas import CameraStatus
+from agent.schemas import CameraStatus, Event
 from agent.status import camera_status
 from camera.names import fold
 from camera.recording.segments import masks_tag
 
 if TYPE_CHECKING:
     from paho.mqtt.client import Client, MQTTMessage
-
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +84,7 @@ class MqttPublisher:
         self._requested_mode: str | None = None
         self._error: str | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._connect(None)
 
     def publish(self) -> None:
@@ -107,17 +103,18 @@ class MqttPublisher:
             if error and error != stored_error:
                 log.warning("MQTT: %s", error)
         if broker and self._client and self._client.is_connected():
-            cameras = camera_status(self._ctx)
-            with self._ctx.database.read() as session:
-                occupancies = [self._occupancy(session, camera) for camera in cameras]
-                wanted: dict[str, Any] = _event_payloads(
-                    broker.root, read_preferences(session).mode, occupancies
-                )
-                wanted |= {
-                    _snapshot_topic(broker.root, each.name): self._snapshot_version(session, each.name)
-                    for each in cameras
-                }
-            self._publish("events", broker, wanted, lambda: self._former_topics(broker.root, occupancies))
+            self._publish_events(broker)
+
+    def _publish_events(self, broker: MqttBroker) -> None:
+        """Publishes the mode, and each camera's occupancy and latest snapshot."""
+        root, cameras = broker.root, camera_status(self._ctx)
+        with self._ctx.database.read() as session:
+            ongoing = newest_events(session, self._ctx.zone, col(EventRow.is_ongoing).is_(True))
+            occupancies = [self._occupancy(camera, ongoing) for camera in cameras]
+            wanted: dict[str, Any] = _event_payloads(root, read_preferences(session).mode, occupancies)
+            for camera in cameras:
+                wanted[_snapshot_topic(root, camera.name)] = self._snapshot_version(session, camera.name)
+        self._publish("events", broker, wanted, lambda: self._former_topics(root, occupancies))
 
     def _former_topics(self, root: str, occupancies: Sequence[_CameraOccupancy]) -> set[str]:
         """Returns the topics of cameras' earlier names, as after a rename while `serve` was stopped."""
@@ -157,7 +154,10 @@ class MqttPublisher:
 
     def _snapshot_version(self, session: Session, camera: str) -> tuple[int, bool, str] | str:
         """Returns a value that changes when the snapshot must be sent again, or "" to clear it."""
-        newest = _newest_event(session, camera)
+        if (row := find_camera(session, camera)) is None:
+            return ""
+        events = select(EventRow.id, EventRow.is_ongoing).where(EventRow.camera_id == row.id)
+        newest = session.exec(events.order_by(col(EventRow.start_at).desc()).limit(1)).first()
         return (*newest, masks_tag(privacy_masks(self._ctx, session, camera))) if newest else ""
 
     def _payload(self, value: str | tuple[int, bool, str]) -> str | bytes:
@@ -167,8 +167,7 @@ class MqttPublisher:
             log.info("Cannot publish a snapshot to MQTT: %s", error)
             return ""
 
-    def _occupancy(self, session: Session, camera: CameraStatus) -> _CameraOccupancy:
-        ongoing = newest_events(session, self._ctx.zone, col(EventRow.is_ongoing).is_(True))
+    def _occupancy(self, camera: CameraStatus, ongoing: Sequence[Event]) -> _CameraOccupancy:
         events = [each for each in ongoing if fold(each.camera) == fold(camera.name)]
         config = self._ctx.camera_config(camera.name)
         inside = {
@@ -223,15 +222,6 @@ class MqttPublisher:
         return client
 
 
-def _newest_event(session: Session, camera: str) -> tuple[int, bool] | None:
-    """Returns the id of a camera's newest event, and whether it is ongoing."""
-    if (found := find_camera(session, camera)) is None:
-        return None
-    events = select(EventRow.id, EventRow.is_ongoing).where(EventRow.camera_id == found.id)
-    newest = session.exec(events.order_by(col(EventRow.start_at).desc()).limit(1)).first()
-    return (newest[0], newest[1]) if newest else None
-
-
 @dataclass(frozen=True, slots=True)
 class _CameraOccupancy:
     camera: str
@@ -268,8 +258,8 @@ def _health_payloads(root: str, health: HealthReport) -> dict[str, str]:
     entities.add("sensor", "health", "Health", health.status, **topics)
     entities.payloads[f"{root}/health/report"] = health.model_dump_json(include={"summary", "problems"})
     entities.add_binary("problem", "Problem", "problem", health.status != "ok")
+    errors = [each for each in health.problems if each.level == "error"]
     for camera in health.cameras:
-        errors = [each for each in health.problems if each.level == "error"]
         is_unrecorded = any(
             each.camera == camera.name or (each.component == "disk" and not camera.recording)
             for each in errors

@@ -1,4 +1,4 @@
-"""The stored queue of messages to send, and the preferences that can mute them.
+"""The stored queue of messages to send, and the rules and preferences that decide what is sent.
 
 In a burst of alerts, the first few are sent at once. The rest are held, and sent as one summary.
 """
@@ -12,9 +12,10 @@ from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, func, select
 
 from agent.context import AppContext
-from agent.db.alert_tables import DestinationRow, MessageRow
+from agent.db.alert_tables import DestinationRow, MessageRow, RuleRow
 from agent.db.database import read_meta, write_meta
-from agent.language.rule import Severity, is_within
+from agent.language.rule import Rule, Severity, is_within
+from agent.notifications.channels import SendResult
 from agent.notifications.schemas import Preferences
 from common.text import format_weekday_time
 
@@ -41,6 +42,13 @@ def change_preferences(session: Session, **changes: object) -> Preferences:
     changed = Preferences.model_validate(read_preferences(session).model_dump() | changes)
     write_meta(session, _META_KEY, changed.model_dump_json())
     return changed
+
+
+def enabled_rules(session: Session) -> list[tuple[RuleRow, Rule]]:
+    """Returns the enabled rules, most severe first, so that one message covers them all."""
+    rows = session.exec(select(RuleRow).where(col(RuleRow.is_enabled)).order_by(col(RuleRow.id)))
+    rules = [(row, Rule.model_validate(row.spec)) for row in rows]
+    return sorted(rules, key=lambda pair: -pair[1].severity.rank)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,14 +118,13 @@ def is_due(now: datetime) -> ColumnElement[bool]:
     )
 
 
-def record_attempt(message: MessageRow, error: str | None, now: datetime, *, is_sent: bool = False) -> None:
-    """Records an attempt and schedules any retry. An error with `is_sent` means only the images failed."""
-    message.attempts, message.last_error = message.attempts + 1, error
-    has_failed = error and not is_sent
-    if has_failed and message.attempts < MAX_ATTEMPTS:
+def record_attempt(message: MessageRow, result: SendResult, now: datetime) -> None:
+    """Records an attempt to send a message, and schedules any retry."""
+    message.attempts, message.last_error = message.attempts + 1, result.error
+    if not result.is_sent and message.attempts < MAX_ATTEMPTS:
         message.due_at = now + timedelta(seconds=RETRY_AFTER_S[message.attempts - 1])
     else:
-        message.state, message.picture, message.due_at = "failed" if has_failed else "sent", None, now
+        message.state, message.picture, message.due_at = "sent" if result.is_sent else "failed", None, now
 
 
 def _is_in_burst(session: Session, destination_id: int, now: datetime) -> bool:
@@ -165,16 +172,9 @@ def summarise_held(session: Session, destination_id: int, now: datetime, zone: t
     latest = {message.title: message.event_ids[0] for message in held if message.event_ids}
     # The rarest titles get the images, because one person matters more than fifty cats.
     event_ids = [latest[title] for title, _ in reversed(counts) if title in latest]
-    session.add(
-        MessageRow(
-            destination_id=destination_id,
-            title=f"{len(held)} more alerts",
-            body="\n".join([f"From {first} to {last}:", *lines]),
-            severity=max((Severity(message.severity) for message in held), key=lambda each: each.rank),
-            event_ids=event_ids[:MAX_SUMMARY_IMAGES],
-            made_at=now,
-            due_at=now,
-        )
-    )
+    body = "\n".join([f"From {first} to {last}:", *lines])
+    severity = max((Severity(message.severity) for message in held), key=lambda each: each.rank)
+    summary = Notification(f"{len(held)} more alerts", body, severity, event_ids[:MAX_SUMMARY_IMAGES])
+    session.add(new_message(destination_id, summary, now))
     for message in held:
         message.state, message.picture = SUMMARISED, None

@@ -53,9 +53,8 @@ def make_digest(ctx: AppContext, inference: InferenceClient, title: str, schedul
     with ctx.database.read() as session:
         try:
             when = take_time(schedule.period, now, ctx.zone).when or TimeFilter()
-            scope = find_scope(
-                session, Query(Intent.LIST, where=PlaceFilter(schedule.cameras), when=when), now, ctx.zone
-            )
+            query = Query(Intent.LIST, where=PlaceFilter(schedule.cameras), when=when)
+            scope = find_scope(session, query, now, ctx.zone)
         except TimeParseError as error:
             return RunResult(str(error), has_failed=True)
         if scope is None:
@@ -65,7 +64,7 @@ def make_digest(ctx: AppContext, inference: InferenceClient, title: str, schedul
     if not (scope.coverage.any_analysed or found.tracks):
         lines.append("Nothing was watched, so I cannot say what happened.")
     elif not found.num_events:
-        qualifier = " in what was watched" if scope.is_partial else ""
+        qualifier = " in what was watched" if scope.unwatched else ""
         lines.append(f"It was quiet{qualifier}: nothing moved.")
     else:
         lines += filter(None, [_write_opening(inference, found.tracks, baseline)])
@@ -100,20 +99,15 @@ def _baseline(session: Session, scope: QueryScope) -> Mapping[Label, float] | No
     for back in (n * step for n in range(1, BASELINE_PERIODS + 1)):
         query = replace(scope.query, when=TimeFilter((TimeRange(window.start - back, window.end - back),)))
         earlier = find_scope(session, query, window.end, scope.zone)
-        gaps = [gap.span for gap in earlier.coverage.gaps if gap.reason != "not_recorded"] if earlier else []
-        missed = sum((span.end - span.start for span in gaps), timedelta())
-        if (
-            earlier
-            and earlier.coverage.any_analysed
-            and missed <= (1 - MIN_WATCHED_SHARE) * length * len(earlier.cameras)
-        ):
+        if not (earlier and earlier.coverage.any_analysed):
+            continue
+        missed = sum((gap.span.end - gap.span.start for gap in earlier.unwatched), timedelta())
+        if missed <= (1 - MIN_WATCHED_SHARE) * length * len(earlier.cameras):
             totals.update(count_tracks(session, earlier).tracks)
             periods += 1
-    return (
-        {label: total / periods for label, total in totals.items()}
-        if periods >= MIN_BASELINE_PERIODS
-        else None
-    )
+    if periods < MIN_BASELINE_PERIODS:
+        return None
+    return {label: total / periods for label, total in totals.items()}
 
 
 def _counts_text(tracks: Mapping[Label, int], baseline: Mapping[Label, float] | None) -> str:
@@ -167,9 +161,8 @@ def agrees_with_counts(
     words, trend = split_words(sentence.replace(",", "")), _trend(tracks, baseline)
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.isdecimal() or word in NUMBERS:
-            is_true = following in KIND_OF_WORD and (NUMBERS.get(word) or int(word)) == _count(
-                following, tracks
-            )
+            number = NUMBERS.get(word) or int(word)
+            is_true = following in KIND_OF_WORD and number == _count(following, tracks)
         elif word in KIND_OF_WORD:
             is_true = _count(word, tracks) > 0
         elif word in (*_MORE, *_FEWER):

@@ -33,7 +33,7 @@ from agent.vision.vqa import CONFIRMED_SCORE, YesNoScorer, answer_question
 from camera.detection import DetectorError
 from camera.names import fold
 from camera.types import Label, family
-from common.text import format_count, format_duration, format_size, format_weekday_time
+from common.text import GB, format_count, format_duration, format_size, format_weekday_time
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ log = logging.getLogger(__name__)
 MAX_UNANSWERED_RUNS = 5
 """After this many runs with no answer the owner is notified, so silence can be trusted."""
 
-SPARE_BYTES = 10**9
+SPARE_BYTES = GB
+"""The free space that must be left after a backup."""
 
 MAX_RECHECKS, MAX_UNUSUAL = 30, 10
 HISTORY_DAYS, MIN_WATCHED_DAYS = 28, 7
@@ -56,8 +57,8 @@ class RunResult:
     has_failed: bool = False
     notification: Notification | None = None
     alerts: Sequence[AlertRow] = ()
-    state: dict[str, Any] | None = None
-    """JSON that the job gets back on its next run."""
+    state: Result | None = None
+    """What the job gets back on its next run, as JSON."""
 
 
 class CheckState(Result):
@@ -100,19 +101,18 @@ def run_check(
         preferences, row = read_preferences(session), find_camera(session, camera)
     before, mode = CheckState.model_validate(stored_state or {}), preferences.mode
     if schedule.mode not in (None, mode) or not is_within(local, schedule.hours, schedule.weekdays):
-        return RunResult("It is not active now.", state=CheckState(told=before.told).model_dump(mode="json"))
+        return RunResult("It is not active now.", state=CheckState(told=before.told))
     answer, jpeg, summary = _ask_camera(ctx, inference, vision, schedule, now)
     state, change = _advance(before, answer, now, schedule.held_s)
     if change and is_muted(preferences, schedule.severity, local):  # Send it later.
         state, change = state.model_copy(update={"told": before.told, "blind_runs": before.blind_runs}), None
-    new_state, has_failed = state.model_dump(mode="json"), jpeg is None
+    has_failed = jpeg is None
     if change is None:
-        return RunResult(summary, has_failed, state=new_state)
+        return RunResult(summary, has_failed, state=state)
     title = f"{camera}: {schedule.question} {change.capitalize()}"
     if change == "yes" and schedule.held_s and state.since:
         title += f", for {format_duration((now - state.since).total_seconds())}"
     severity = Severity.WARNING if answer is None else schedule.severity
-    certainty = "unconfirmed" if answer is None else "confirmed"
     alert = AlertRow(
         kind="check",
         camera_id=row.id if row else None,
@@ -120,12 +120,12 @@ def run_check(
         title=title,
         reasons=[text],
         severity=severity,
-        certainty=certainty,
+        certainty="unconfirmed" if answer is None else "confirmed",
     )
     notification = Notification(
         title, f"{format_weekday_time(local)}. {summary} Check: {text}", severity, image=jpeg
     )
-    return RunResult(summary, has_failed, notification, [alert], new_state)
+    return RunResult(summary, has_failed, notification, [alert], state)
 
 
 def _ask_camera(

@@ -7,13 +7,11 @@ Its cron triggers are not used, because they run twice when the clocks go back.
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from apscheduler.events import EVENT_JOB_ERROR, EVENT_JOB_EXECUTED, JobExecutionEvent
-from apscheduler.executors.base import BaseExecutor, run_job
-from apscheduler.job import Job
+from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlmodel import col, select, update
 
@@ -35,20 +33,6 @@ MAX_CLOCK_SETBACK = timedelta(days=1)
 """A daily job does not repeat after the clock is set back by less than this."""
 
 
-class _DaemonExecutor(BaseExecutor):  # type: ignore[misc]
-    """Runs each job in a daemon thread.
-
-    Python waits for APScheduler's thread pool at exit, so a job that is waiting for a model would keep
-    `serve` from stopping. An interrupted job has stored nothing, and runs again at the next start.
-    """
-
-    def _do_submit_job(self, job: Job, run_times: Sequence[datetime]) -> None:
-        def run() -> None:
-            self._run_job_success(job.id, run_job(job, "default", run_times, self._logger.name))
-
-        threading.Thread(target=run, name="schedule", daemon=True).start()
-
-
 class ScheduleTimer:
     """Keeps APScheduler's jobs equal to the stored schedules.
 
@@ -57,17 +41,14 @@ class ScheduleTimer:
 
     def __init__(self, ctx: AppContext, run_if_due: Callable[[int], None]) -> None:
         self._ctx, self._run_if_due = ctx, run_if_due
-        # With no grace time, a run that is late is still made.
+        # This executor calls `_start` in the scheduler's thread. With no grace time, late runs are made too.
         self._scheduler = BackgroundScheduler(
-            timezone=UTC,
-            executors={"default": _DaemonExecutor()},
-            job_defaults={"misfire_grace_time": None},
+            timezone=UTC, executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}
         )
         self._loop = WorkerLoop("updating schedules", self._update, CHECK_CLOCK_EVERY_S)
         self._is_stale = True
         self._zone, self._clock_offset_s = ctx.zone, self._read_clock_offset_s()
         self._active: set[int] = set()
-        self._scheduler.add_listener(self._on_finished, EVENT_JOB_EXECUTED | EVENT_JOB_ERROR)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -107,12 +88,17 @@ class ScheduleTimer:
         for schedule_id, due in due_times.items():
             if schedule_id not in self._active:
                 run_at = system_clock() + (due - self._ctx.clock())  # APScheduler has no injectable clock.
-                self._scheduler.add_job(
-                    self._run, "date", (schedule_id,), id=str(schedule_id), run_date=run_at
-                )
+                self._scheduler.add_job(self._start, "date", [schedule_id], run_date=run_at)
+
+    def _start(self, schedule_id: int) -> None:
+        """Starts a run in a daemon thread. A thread pool would keep `serve` from exiting until it ended.
+
+        An interrupted run has stored nothing, and is made again at the next start.
+        """
+        self._active.add(schedule_id)
+        threading.Thread(target=self._run, args=(schedule_id,), name="schedule", daemon=True).start()
 
     def _run(self, schedule_id: int) -> None:
-        self._active.add(schedule_id)
         try:
             self._run_if_due(schedule_id)
         except Exception as error:
@@ -120,9 +106,7 @@ class ScheduleTimer:
                 "A scheduled run could not be stored: %s", error, exc_info=not isinstance(error, AgentError)
             )
             time.sleep(RETRY_AFTER_S)
-
-    def _on_finished(self, event: JobExecutionEvent) -> None:
-        self._active.discard(int(event.job_id))
+        self._active.discard(schedule_id)
         self.reschedule()
 
 

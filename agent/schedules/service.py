@@ -5,8 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, tzinfo
-from typing import Any
+from datetime import tzinfo
 
 from pydantic import ValidationError
 from sqlmodel import Session, col, delete, select
@@ -20,10 +19,8 @@ from agent.health.report import Problem
 from agent.inference.requests import InferenceClient
 from agent.language.rule import Schedule
 from agent.notifications.outbox import enqueue
-from agent.schedules import digest
-from agent.schedules import jobs as housekeeping
-from agent.schedules import jobs as review
-from agent.schedules import jobs as standing
+from agent.schedules import jobs
+from agent.schedules.digest import make_digest
 from agent.schedules.jobs import RunResult
 from camera.detection import DetectorError
 from common.text import as_sentence
@@ -64,11 +61,24 @@ class ScheduleService:
 
     def all(self, num_runs: int = 1) -> list[StoredSchedule]:
         with self._ctx.database.read() as session:
-            return _read_schedules(session, self._ctx.clock(), self._ctx.zone, num_runs)
+            rows = session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all()
+            return [_to_schedule(self._ctx, session, row, num_runs) for row in rows]
 
     def change(self, schedule_id: int, *, enabled: bool | None = None, **changes: object) -> None:
+        """Changes a schedule. It then counts from now, so the change does not look like a missed run."""
         with self._ctx.database.write() as session:
-            _change_schedule(session, schedule_id, self._ctx.clock(), enabled, changes)
+            row = _schedule_row(session, schedule_id)
+            if "every_s" in changes and row.spec["job"] != "check":
+                raise BadInput("only a periodic check runs at an interval")
+            if "at" in changes and row.spec["job"] == "check":
+                raise BadInput("a periodic check runs at an interval, and not at a time of day")
+            try:
+                row.spec = Schedule.model_validate(row.spec | changes).model_dump(mode="json")
+            except ValidationError as error:
+                raise BadInput(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
+            if enabled is not None:
+                row.is_enabled = enabled
+            row.done_until, row.memory = self._ctx.clock(), None
         self.reschedule()
 
     def remove(self, schedule_id: int) -> None:
@@ -97,7 +107,7 @@ class ScheduleService:
         ctx, start = self._ctx, self._ctx.clock()
         with ctx.database.read() as session:
             row = _schedule_row(session, schedule_id)
-        result = self._run_job(row.text, Schedule.model_validate(row.spec), row.memory)
+        result = self._run_job(row)
         run = RunRow(
             schedule_id=schedule_id,
             start_at=start,
@@ -109,7 +119,8 @@ class ScheduleService:
             row = _schedule_row(session, schedule_id)
             if is_scheduled:  # If the schedule was changed during the run, it still counts from the change.
                 row.done_until = max(start, row.done_until or start)
-            row.memory = result.state or row.memory
+            if result.state:
+                row.memory = result.state.model_dump(mode="json")
             session.add_all([run, *result.alerts])
             if result.notification:
                 enqueue(ctx, session, result.notification)
@@ -118,22 +129,22 @@ class ScheduleService:
             session.exec(delete(RunRow).where(is_own, col(RunRow.id).not_in(kept)))
         return _to_run(run, ctx.zone)
 
-    def _run_job(self, text: str, schedule: Schedule, state: dict[str, Any] | None) -> RunResult:
-        ctx, inference = self._ctx, self._inference
-        jobs: dict[str, Callable[[], RunResult]] = {
-            "digest": lambda: digest.make_digest(ctx, inference, text, schedule),
-            "check": lambda: standing.run_check(ctx, inference, self._vision, text, schedule, state),
-            "review": lambda: review.run_review(ctx, inference),
-            "retention": lambda: housekeeping.run_retention(ctx, self._remove_footage),
-            "backup": lambda: housekeeping.run_backup(ctx),
+    def _run_job(self, row: ScheduleRow) -> RunResult:
+        ctx, inference, schedule = self._ctx, self._inference, Schedule.model_validate(row.spec)
+        by_name: dict[str, Callable[[], RunResult]] = {
+            "digest": lambda: make_digest(ctx, inference, row.text, schedule),
+            "check": lambda: jobs.run_check(ctx, inference, self._vision, row.text, schedule, row.memory),
+            "review": lambda: jobs.run_review(ctx, inference),
+            "retention": lambda: jobs.run_retention(ctx, self._remove_footage),
+            "backup": lambda: jobs.run_backup(ctx),
         }
         try:
-            return jobs[schedule.job]()
+            return by_name[schedule.job]()
         except (AgentError, ModelError, DetectorError, OSError) as error:
-            log.warning("%s failed: %s", text, error)
+            log.warning("%s failed: %s", row.text, error)
             return RunResult(str(error), has_failed=True)
         except Exception as error:  # The run must be recorded, or it would be due again at once.
-            log.exception("%s failed", text)
+            log.exception("%s failed", row.text)
             return RunResult(f"{type(error).__name__}: {error}", has_failed=True)
 
 
@@ -152,49 +163,24 @@ def schedule_problems(schedules: Sequence[StoredSchedule]) -> Iterator[Problem]:
             )
 
 
-def _change_schedule(
-    session: Session, schedule_id: int, now: datetime, enabled: bool | None, changes: dict[str, object]
-) -> None:
-    """Changes a schedule. It then counts from now, so that the change does not look like a missed run."""
-    row = _schedule_row(session, schedule_id)
-    if "every_s" in changes and row.spec["job"] != "check":
-        raise BadInput("only a periodic check runs at an interval")
-    if "at" in changes and row.spec["job"] == "check":
-        raise BadInput("a periodic check runs at an interval, and not at a time of day")
-    try:
-        row.spec = Schedule.model_validate(row.spec | changes).model_dump(mode="json")
-    except ValidationError as error:
-        raise BadInput(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
-    if enabled is not None:
-        row.is_enabled = enabled
-    row.done_until, row.memory = now, None
-
-
 def _schedule_row(session: Session, schedule_id: int) -> ScheduleRow:
     if (row := session.get(ScheduleRow, schedule_id)) is None:
         raise NotFound(f"there is no schedule {schedule_id}")
     return row
 
 
-def _read_schedules(session: Session, now: datetime, zone: tzinfo, num_runs: int) -> list[StoredSchedule]:
-    found = []
-    for row in session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all():
-        schedule = Schedule.model_validate(row.spec)
-        runs = (
-            select(RunRow).where(RunRow.schedule_id == row.id).order_by(col(RunRow.id).desc()).limit(num_runs)
-        )
-        due = max(schedule.next_after(row.done_until or now, zone), now).astimezone(zone)
-        found.append(
-            StoredSchedule(
-                id=row.id,
-                text=row.text,
-                enabled=row.is_enabled,
-                schedule=schedule,
-                next_run=due if row.is_enabled else None,
-                runs=[_to_run(each, zone) for each in session.exec(runs)],
-            )
-        )
-    return found
+def _to_schedule(ctx: AppContext, session: Session, row: ScheduleRow, num_runs: int) -> StoredSchedule:
+    schedule, now, zone = Schedule.model_validate(row.spec), ctx.clock(), ctx.zone
+    runs = select(RunRow).where(RunRow.schedule_id == row.id).order_by(col(RunRow.id).desc()).limit(num_runs)
+    due = max(schedule.next_after(row.done_until or now, zone), now).astimezone(zone)
+    return StoredSchedule(
+        id=row.id,
+        text=row.text,
+        enabled=row.is_enabled,
+        schedule=schedule,
+        next_run=due if row.is_enabled else None,
+        runs=[_to_run(each, zone) for each in session.exec(runs)],
+    )
 
 
 def _to_run(row: RunRow, zone: tzinfo) -> ScheduleRun:

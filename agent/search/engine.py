@@ -189,6 +189,8 @@ class QueryImages:
     images: Sequence[bytes]
     label: Label | None = None
     """If set, only crops with this label or a similar one are compared."""
+    event_id: int | None = None
+    """The event that they are from, which is left out of the results."""
 
 
 def main_track(detected: DetectedEvent, labels: Collection[Label] = ()) -> TrackedObject | None:
@@ -202,10 +204,10 @@ def images_of_event(ctx: AppContext, event_id: int, labels: Collection[Label] = 
     with ctx.database.read() as session:
         detected = load_masked_event(ctx, session, event_id)
     if track := main_track(detected, labels) or main_track(detected):
-        return QueryImages([crop.jpeg for crop in track.crops[:2]], track.label)
+        return QueryImages([crop.jpeg for crop in track.crops[:2]], track.label, event_id)
     if not detected.frames:
         raise NotFound(f"event {event_id} has no pictures")
-    return QueryImages([detected.frames[0].jpeg])
+    return QueryImages([detected.frames[0].jpeg], event_id=event_id)
 
 
 def search_similar(
@@ -224,12 +226,13 @@ def search_similar(
         allowed = replace(event_filter, labels=labels or event_filter.labels).matching_ids(session)
         found: list[Similarity] = []
         for vector in np.asarray(embeddings.vectors):
-            found += most_similar(session, embeddings.model, vector, allowed, max(limit, MIN_CANDIDATES))
+            found += most_similar(session, embeddings.model, vector, allowed, max(limit + 1, MIN_CANDIDATES))
         if labels:
             tracks = col(TrackRow.id).in_({each.track_id for each in found}), col(TrackRow.label).in_(labels)
             track_ids = set(session.exec(select(TrackRow.id).where(*tracks)))
             found = [each for each in found if each.track_id in track_ids]
         best = {each.event_id: each for each in sorted(found) if each.cosine >= min_similarity}
+        best.pop(query_images.event_id or 0, None)
         chosen = sorted(best.values(), reverse=True)[:limit]
         return [
             SearchHit(each.event_id, session.get_one(ImageRow, each.image_id).taken_at) for each in chosen

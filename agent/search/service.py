@@ -7,7 +7,7 @@ from datetime import datetime, tzinfo
 from functools import reduce
 from typing import Literal
 
-from sqlmodel import Session, col, delete, select
+from sqlmodel import Session, col, select
 
 from agent.context import AppContext
 from agent.db.cameras import camera_names, require_camera
@@ -50,6 +50,7 @@ EvidenceStatus = Literal["tracked", "confirmed", "possible"]
 MAX_NAMES = 200
 MAX_NAME_CHARS = 100
 _GRID = (360, 640)
+"""The height and width at which a crop's region is compared with the privacy masks."""
 
 
 def load_evidence(
@@ -86,13 +87,9 @@ def search_by_text(
 ) -> Matches:
     """Searches for text. Cameras, zones, days and named objects in it become filters."""
     with ctx.database.read() as session:
-        text, event_filter, query_images = _take_filters(
-            ctx, session, text, _event_filter(session, filters), ctx.clock()
-        )
-    if query_images:
-        return _to_matches(
-            ctx, search_similar(ctx, inference, query_images, event_filter, limit), event_filter, []
-        )
+        text, event_filter, images = _take_filters(ctx, session, text, _event_filter(session, filters))
+    if images:
+        return _to_matches(ctx, search_similar(ctx, inference, images, event_filter, limit), event_filter, [])
     found = search_text(ctx.database, inference, text, event_filter, limit)
     return _to_matches(ctx, found.hits, event_filter, found.warnings)
 
@@ -103,15 +100,8 @@ def search_by_example(
     """Searches for events that look like an event, given by id, or like an encoded image."""
     with ctx.database.read() as session:
         event_filter = _event_filter(session, filters)
-    query_images = (
-        images_of_event(ctx, like, filters.labels) if isinstance(like, int) else QueryImages([like])
-    )
-    hits = [
-        hit
-        for hit in search_similar(ctx, inference, query_images, event_filter, limit + 1)
-        if hit.event_id != like
-    ]
-    return _to_matches(ctx, hits[:limit], event_filter, [])
+    images = images_of_event(ctx, like, filters.labels) if isinstance(like, int) else QueryImages([like])
+    return _to_matches(ctx, search_similar(ctx, inference, images, event_filter, limit), event_filter, [])
 
 
 def _event_filter(session: Session, filters: SearchFilters) -> EventFilter:
@@ -120,9 +110,10 @@ def _event_filter(session: Session, filters: SearchFilters) -> EventFilter:
 
 
 def _take_filters(
-    ctx: AppContext, session: Session, text: str, event_filter: EventFilter, now: datetime
+    ctx: AppContext, session: Session, text: str, event_filter: EventFilter
 ) -> tuple[str, EventFilter, QueryImages | None]:
     """Moves cameras and days from the text to the filter. With no day, "at night" stays in the text."""
+    now = ctx.clock()
     names = load_parse_context(ctx, session, now).names
     ids = {fold(name): key for key, name in camera_names(session).items()}
     words, where, name = mark_names(typed := " ".join(tokenize_with_names(text, names)), names)
@@ -132,20 +123,14 @@ def _take_filters(
     try:
         if mark_days(words, now, ctx.zone)[1] and not event_filter.spans:
             timed = take_time(words, now, ctx.zone)
-            spans = (
-                timed.when.spans(footage_span(session, ids.values(), now), now, ctx.zone)
-                if timed.when
-                else []
-            )
+            footage = footage_span(session, ids.values(), now)
+            spans = timed.when.spans(footage, now, ctx.zone) if timed.when else []
             words, event_filter = timed.rest, replace(event_filter, spans=tuple(spans) or (Span(now, now),))
     except TimeParseError as error:
         raise BadInput(str(error)) from error
     rest = without_places(words.replace(NAME, ""))
-    return (
-        text if rest in (typed, "") else rest,
-        event_filter,
-        images_of_name(ctx, session, name) if name else None,
-    )
+    images = images_of_name(ctx, session, name) if name else None
+    return text if rest in (typed, "") else rest, event_filter, images
 
 
 def _to_matches(
@@ -154,11 +139,8 @@ def _to_matches(
     with ctx.database.read() as session:
         found = load_evidence(session, {hit.event_id: hit.at for hit in hits}, "possible", ctx.zone)
         cameras = [name for key, name in camera_names(session).items() if key in event_filter.camera_ids]
-    window = (
-        as_window(Span(event_filter.spans[0].start, event_filter.spans[-1].end), ctx.zone)
-        if event_filter.spans
-        else None
-    )
+    spans = event_filter.spans
+    window = as_window(Span(spans[0].start, spans[-1].end), ctx.zone) if spans else None
     results = [Match(**each.model_dump(exclude={"status"})) for each in found]
     return Matches(results=results, warnings=warnings, window=window, cameras=cameras)
 
@@ -173,11 +155,9 @@ def give_name(ctx: AppContext, name: str, event_id: int, track_number: int | Non
     with ctx.database.write() as session:
         earlier = _references(session, folded)
         kinds = [KIND_OF_WORD[word] for word in folded.split() if word in KIND_OF_WORD]
-        labels = {
-            similar
-            for each in [Label(e.label) for e in earlier] or [*(kinds[-1].labels if kinds else ())]
-            for similar in family(each)
-        }
+        # The name's earlier images say what kind of object it is. Failing that, its last noun does.
+        expected = {Label(each.label) for each in earlier} or (kinds[-1].labels if kinds else ())
+        labels = {similar for label in expected for similar in family(label)}
         track = _choose_track(load_masked_event(ctx, session, event_id), event_id, track_number, labels)
         if earlier and track.label not in labels:
             raise BadInput(f"{earlier[0].name} is a {earlier[0].label}, but that is a {track.label}")
@@ -208,15 +188,14 @@ def list_names(session: Session) -> list[NamedObject]:
         ReferenceImageRow.event_id,
     )
     for folded, name, label, event_id in session.exec(columns.order_by(col(ReferenceImageRow.id))):
-        found.setdefault(folded, NamedObject(name=name, label=Label(label), event_ids=[])).event_ids.append(
-            event_id
-        )
+        named = found.setdefault(folded, NamedObject(name=name, label=Label(label), event_ids=[]))
+        named.event_ids.append(event_id)
     return [found[folded] for folded in sorted(found)]
 
 
 def forget_name(session: Session, name: str) -> None:
-    _require_references(session, name)
-    session.exec(delete(ReferenceImageRow).where(col(ReferenceImageRow.folded_name) == _fold(name)))
+    for reference in _require_references(session, name):
+        session.delete(reference)
 
 
 def images_of_name(ctx: AppContext, session: Session, name: str) -> QueryImages:

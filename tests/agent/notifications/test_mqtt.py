@@ -67,9 +67,9 @@ def mqtt(tmp_path, rig):
     made.start()
     made.client.loop_start()
     try:
-        with made.publisher:
-            yield made
+        yield made
     finally:
+        made.publisher.close()
         made.stop()
         made.client.loop_stop()
 

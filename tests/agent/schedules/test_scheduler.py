@@ -150,7 +150,7 @@ def test_a_change_is_applied_once_the_database_can_be_read(timed, monkeypatch):
         wait_until(lambda: timed.timer._loop.failure)
         timed.timer._scheduler.remove_all_jobs()
         patch.undo()
-        assert [job.id for job in timed.wait_for_job()] == [str(BACKUP)]
+        assert [job.args for job in timed.wait_for_job()] == [(BACKUP,)]
 
 
 @on_sqlite
@@ -168,7 +168,7 @@ def test_stopping_does_not_wait_for_a_running_job(timed):
 @pytest.mark.parametrize("how", ["rules", "ask"])
 def test_added_changed_and_removed_schedules_are_applied_at_once(rig, agent, monkeypatch, how):
     def scheduled():
-        return {int(job.id) for timer in timers for job in timer._scheduler.get_jobs()}
+        return {job.args[0] for timer in timers for job in timer._scheduler.get_jobs()}
 
     timers, make_timer = [], scheduler.ScheduleTimer
     monkeypatch.setattr(
