@@ -168,7 +168,10 @@ class _ChildRunner:
 
 def main() -> None:
     limit_malloc_arenas()
-    channel = IpcChannel(Connection(int(sys.argv[-1])))
+    connection = Connection(int(sys.argv[-1]))
+    # If a program that a library starts held it open, the server would not see this process end.
+    os.set_inheritable(connection.fileno(), False)
+    channel = IpcChannel(connection)
     try:
         init = channel.receive()
     except DISCONNECTED:

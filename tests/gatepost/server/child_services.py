@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import subprocess
 import threading
 
 from camera.types import ConnectionReport
@@ -36,6 +37,10 @@ class SampleService:
 
     def progress(self):
         return 7
+
+    def start_program(self):
+        """Starts it as a C library would, with every inheritable file left open."""
+        return subprocess.Popen(["sleep", "600"], close_fds=False).pid
 
     def echo(self, value):
         return value

@@ -81,6 +81,18 @@ def test_a_silent_child_is_restarted(start):
     assert (child.status.last_failure, is_dead(first)) == ("stopped responding", True)
 
 
+def test_a_send_to_a_stopped_child_ends_when_the_child_is_killed(start):
+    child = start(timeout_s=1)
+    program = child.call(SampleService.start_program)
+    try:
+        os.kill(child.status.pid, signal.SIGSTOP)
+        with pytest.raises(ChildLost, match="stopped responding"):
+            child.call(SampleService.echo, bytes(5_000_000))
+        assert not is_dead(program)
+    finally:
+        os.kill(program, signal.SIGKILL)
+
+
 def test_a_child_that_spins_is_restarted(start):
     with pytest.raises(ChildLost, match="stopped responding"):
         start(timeout_s=1).call(SampleService.spin)
