@@ -7,7 +7,7 @@ values and encoded images, so it can be run in this process, in the engine proce
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 from uuid import UUID
 
 import numpy as np
@@ -59,20 +59,22 @@ class InferenceRequest(Generic[ResultT]):
 
     __pydantic_config__: ClassVar = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    result_type: ClassVar[Any]
-    """`ResultT` as a value, for reading a worker's JSON."""
     priority: int
+
+    @classmethod
+    def result_type(cls) -> Any:
+        """Returns the type in the brackets of the class's base, for reading a worker's JSON."""
+        [base] = vars(cls)["__orig_bases__"]
+        return get_args(base)[0]
 
 
 @dataclass(frozen=True)
 class EmbedImages(InferenceRequest[Embeddings]):
-    result_type = Embeddings
     images: Sequence[bytes]
 
 
 @dataclass(frozen=True)
 class EmbedText(InferenceRequest[Embeddings]):
-    result_type = Embeddings
     text: str
 
 
@@ -85,7 +87,6 @@ class VlmRequest(InferenceRequest[ResultT]):
 
 @dataclass(frozen=True)
 class Generate(VlmRequest[Generation]):
-    result_type = Generation
     prompt: str
     max_tokens: int
 
@@ -94,7 +95,6 @@ class Generate(VlmRequest[Generation]):
 class GenerateEach(VlmRequest[list[Generation]]):
     """Answers several prompts about the same images, which the built-in engine encodes only once."""
 
-    result_type = list[Generation]
     prompts: Sequence[str]
     max_tokens: int
 
@@ -103,7 +103,6 @@ class GenerateEach(VlmRequest[list[Generation]]):
 class GenerateJson(VlmRequest[str | None]):
     """Writes JSON that fits a schema. The result is None if the model is too small to follow instructions."""
 
-    result_type = str | None
     prompt: str
     schema: Mapping[str, Any]
     max_tokens: int
@@ -113,7 +112,6 @@ class GenerateJson(VlmRequest[str | None]):
 class Choose(VlmRequest[list[Choice]]):
     """Answers yes/no or multiple-choice questions."""
 
-    result_type = list[Choice]
     questions: Sequence[Question]
 
 

@@ -20,6 +20,8 @@ QUEUES = {
 }
 """Each queue and the least urgent priority that it takes. A worker empties them in order of name."""
 STATUS_COMMAND = "gatepost_status"
+TASK_VERSION = 2
+"""Raise it when a task's name, request or result changes. Each worker reports its own."""
 MAX_TASK_S = 900
 BROKER_ERRORS = (redis.RedisError, KombuError, OSError)
 

@@ -12,11 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent.inference.requests import InferenceRequest, NoWorkerAvailable, Priority, ResultT
 from agent.inference.schemas import ClusterStatus, WorkerStatus
+from common.text import format_list
 from gatepost.cluster.broker import (
     BROKER_ERRORS,
     MAX_TASK_S,
     QUEUES,
     STATUS_COMMAND,
+    TASK_VERSION,
     make_app,
     queue_for,
     queued_messages,
@@ -110,11 +112,20 @@ class WorkerRegistry:
         replies = self._app.control.broadcast(
             STATUS_COMMAND, reply=True, timeout=POLL_TIMEOUT_S, connection=self._connection
         )
-        present = _parse_workers([pair for reply in replies for pair in reply.items()])
+        statuses = [pair for reply in replies for pair in reply.items()]
+        present = _parse_workers(statuses)
         missed = {name: before.missed_polls.get(name, 0) + 1 for name in before.workers.keys() - present}
         late = {name: before.workers[name] for name, count in missed.items() if count <= MAX_MISSED_POLLS}
         error = None if late or present else "no worker is running"
+        # It would take tasks from the same queues and fail them, and the jobs would run out of attempts.
+        if others := sorted(name for name, status in statuses if _is_another_version(status)):
+            error = f"another version of Gatepost runs on {format_list(others)}; upgrade it or stop it"
         return ClusterSnapshot(before.poll_number + 1, late | present, missed, queued_ids, error)
+
+
+def _is_another_version(status: Any) -> bool:
+    """Returns whether a worker's tasks differ from ours. A hung worker reports only an error."""
+    return isinstance(status, dict) and "version" in status and status.get("task_version") != TASK_VERSION
 
 
 def _parse_workers(replies: list[tuple[str, Any]]) -> dict[str, WorkerStatus]:
@@ -122,7 +133,7 @@ def _parse_workers(replies: list[tuple[str, Any]]) -> dict[str, WorkerStatus]:
     valid = []
     for name, status in replies:
         try:
-            valid.append((float(status["started_s"]), WorkerStatus.model_validate({**status, "name": name})))
+            valid.append((float(status["created_s"]), WorkerStatus.model_validate({**status, "name": name})))
         except (ValueError, TypeError, KeyError):
             log.info("Ignoring worker %s, which is hung or runs another version: %.200r", name, status)
     workers, counts = {}, Counter[str]()
@@ -153,7 +164,8 @@ class ClusterClient:
         One worker is kept free during urgent work, or each of its many requests would wait behind a job's.
         """
         num_reserved = 1 if time.monotonic() < self._reserved_until_s else 0
-        return max(0, len(self.workers.latest().workers) - num_reserved)
+        snapshot = self.workers.latest()
+        return 0 if snapshot.error else max(0, len(snapshot.workers) - num_reserved)
 
     def submit(self, request: InferenceRequest[ResultT]) -> ResultT:
         deadline_s = time.monotonic() + TIMEOUT_S.get(request.priority, MAX_TASK_S)
@@ -198,7 +210,7 @@ def _parse_reply(request: InferenceRequest[ResultT], reply: object) -> ResultT:
     match reply:
         case {"result": str(text)}:
             try:
-                return cast(ResultT, TypeAdapter(request.result_type).validate_json(text))
+                return cast(ResultT, TypeAdapter(request.result_type()).validate_json(text))
             except ValidationError as error:
                 raise ModelError(f"a worker's answer cannot be read: {error.errors()[0]['msg']}") from error
         case {"error": str(cause)}:

@@ -27,13 +27,11 @@ class DetectionResult:
 
 @dataclass(frozen=True)
 class DetectObjects(InferenceRequest[DetectionResult]):
-    result_type = DetectionResult
     image: bytes
 
 
 @dataclass(frozen=True)
 class ClassifyCrop(InferenceRequest[dict[Label, float]]):
-    result_type = dict[Label, float]
     crop: bytes
     before: bytes
 

@@ -19,7 +19,7 @@ import gatepost.cluster.detection  # noqa: F401 - It registers its handlers.
 from agent.inference.handlers import request_types
 from agent.inference.requests import InferenceClient, InferenceRequest
 from gatepost import models
-from gatepost.cluster.broker import MAX_TASK_S, STATUS_COMMAND, make_app, task_name
+from gatepost.cluster.broker import MAX_TASK_S, STATUS_COMMAND, TASK_VERSION, make_app, task_name
 from gatepost.engine import RELEASE_MEMORY_INTERVAL_S, LocalEngine
 from gatepost.errors import FAILED, CommandError
 from gatepost.settings import WorkerSettings
@@ -75,7 +75,7 @@ def _register_task(
     app: Celery, request_type: type[InferenceRequest[Any]], inference: InferenceClient
 ) -> None:
     name = task_name(request_type)
-    requests, results = TypeAdapter(request_type), TypeAdapter(request_type.result_type)
+    requests, results = TypeAdapter(request_type), TypeAdapter(request_type.result_type())
 
     def run(request: str, priority: int) -> dict[str, str]:
         """`priority` is for Celery's router, which needs it again when the task is retried."""
@@ -108,7 +108,9 @@ def _status(model: str) -> dict[str, object]:
     if any(task.time_start and time.time() - task.time_start > MAX_TASK_S for task in tasks):
         return {"error": f"one task has taken over {MAX_TASK_S} s"}
     return {
-        "started_s": psutil.Process().create_time(),
+        "task_version": TASK_VERSION,
+        # A server from before `task_version` sends no tasks to a worker that has no "started_s".
+        "created_s": psutil.Process().create_time(),
         "model": model,
         "version": version("gatepost"),
         "tasks": [task.id for task in tasks],

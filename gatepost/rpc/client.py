@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 from agent.errors import BadInput, FolderBusy
 from gatepost.app import App
 from gatepost.errors import FAILED, CommandError
 from gatepost.instance import find_server
 from gatepost.rpc.handlers import handle
-from gatepost.rpc.messages import OnProgress, ResultT, RpcClient, RpcReply, RpcRequest
+from gatepost.rpc.messages import RPC_VERSION, OnProgress, ResultT, RpcClient, RpcReply, RpcRequest
 from gatepost.settings import Settings
 
 READ_TIMEOUT_S = 120
@@ -64,8 +64,9 @@ class SocketClient:
     def call(self, request: RpcRequest[ResultT], on_progress: OnProgress | None = None) -> ResultT:
         import httpx2  # Slow to import, and not needed without a running `serve`.
 
-        url = f"http://serve/{type(request).__name__}"
-        reply_type = cast("type[RpcReply[Any]]", RpcReply.__class_getitem__(request.result_type))
+        url = f"http://serve/{RPC_VERSION}/{type(request).__name__}"
+        result_type = get_type_hints(handle.dispatch(type(request)))["return"]
+        reply_type = cast("type[RpcReply[Any]]", RpcReply.__class_getitem__(result_type))
         transport = httpx2.HTTPTransport(uds=str(self._socket), verify=False)  # No TLS, so load no roots.
         lost = "The running gatepost serve stopped before it had answered. Run the command again."
         try:

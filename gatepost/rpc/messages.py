@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from datetime import time
 from pathlib import Path
-from typing import Annotated, ClassVar, Generic, Literal, Protocol, TypeVar
+from typing import Annotated, Generic, Literal, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer
@@ -31,6 +31,9 @@ from gatepost.engine import ChooseParams, ChooseResult, GenerateParams, Generate
 from gatepost.instance import ChildStatus
 from vlm_engine import Status
 
+RPC_VERSION = 2
+"""Part of each request's URL. Raise it when a field changes, because `serve` ignores unknown fields."""
+
 OnProgress = Callable[[Progress], None]
 ResultT = TypeVar("ResultT", bound=BaseModel)
 
@@ -48,9 +51,6 @@ class RpcMessage(BaseModel):
 
 class RpcRequest(RpcMessage, Generic[ResultT]):
     """One piece of work that a command asks for."""
-
-    result_type: ClassVar[type[BaseModel]]
-    """`ResultT` as a value, for reading the reply."""
 
 
 class RpcClient(Protocol):
@@ -84,31 +84,26 @@ class EmptyResult(RpcMessage):
 
 
 class AddUserRequest(RpcRequest[User]):
-    result_type = User
     name: str
     password: str = Field(repr=False)
     role: Role
 
 
 class ResetPasswordRequest(RpcRequest[User]):
-    result_type = User
     name: str
     password: str = Field(repr=False)
 
 
 class RemoveUserRequest(RpcRequest[User]):
-    result_type = User
     name: str
 
 
 class CreateTokenRequest(RpcRequest[IssuedToken]):
-    result_type = IssuedToken
     name: str
     role: Role
 
 
 class RevokeTokenRequest(RpcRequest[EmptyResult]):
-    result_type = EmptyResult
     token_id: int
 
 
@@ -120,12 +115,10 @@ class AcceptedProposal(RpcMessage):
 
 
 class AcceptProposalRequest(RpcRequest[AcceptedProposal]):
-    result_type = AcceptedProposal
     proposal: RuleProposal
 
 
 class TryRuleRequest(RpcRequest[RuleTestResult]):
-    result_type = RuleTestResult
     rule: Rule
     days: int
 
@@ -137,7 +130,6 @@ class RulesResult(RpcMessage):
 class ChangeRuleRequest(RpcRequest[RulesResult]):
     """Turns a rule on or off. If `enabled` is None, it removes the rule."""
 
-    result_type = RulesResult
     rule_id: int
     enabled: bool | None = None
 
@@ -147,31 +139,26 @@ class AlertsResult(RpcMessage):
 
 
 class MarkAlertsRequest(RpcRequest[AlertsResult]):
-    result_type = AlertsResult
     ids: tuple[int, ...]
     state: AlertMark
 
 
 class SetPreferencesRequest(RpcRequest[Preferences]):
-    result_type = Preferences
     changes: dict[str, JsonValue]
 
 
 class SetNeighboursRequest(RpcRequest[Preferences]):
-    result_type = Preferences
     cameras: tuple[str, str]
     on: bool
 
 
 class AddDestinationRequest(RpcRequest[Destination]):
-    result_type = Destination
     url: str
     least_severity: Severity
     digests: bool
 
 
 class RemoveDestinationRequest(RpcRequest[EmptyResult]):
-    result_type = EmptyResult
     destination_id: int
 
 
@@ -180,12 +167,10 @@ class DestinationErrors(RpcMessage):
 
 
 class TestDestinationsRequest(RpcRequest[DestinationErrors]):
-    result_type = DestinationErrors
     destination_id: int | None
 
 
 class SetMqttBrokerRequest(RpcRequest[EmptyResult]):
-    result_type = EmptyResult
     url: str | None
 
 
@@ -194,7 +179,6 @@ class SchedulesResult(RpcMessage):
 
 
 class ChangeScheduleRequest(RpcRequest[SchedulesResult]):
-    result_type = SchedulesResult
     schedule_id: int
     remove: bool = False
     enabled: bool | None = None
@@ -204,7 +188,6 @@ class ChangeScheduleRequest(RpcRequest[SchedulesResult]):
 
 
 class RunScheduleRequest(RpcRequest[ScheduleRun]):
-    result_type = ScheduleRun
     schedule_id: int
 
 
@@ -216,21 +199,18 @@ class CameraNameResult(RpcMessage):
 
 
 class RenameCameraRequest(RpcRequest[CameraNameResult]):
-    result_type = CameraNameResult
     camera: str
     name: str
     merge: bool
 
 
 class RemoveCameraRequest(RpcRequest[CameraNameResult]):
-    result_type = CameraNameResult
     camera: str
 
 
 class RecordCameraRemovalRequest(RpcRequest[EmptyResult]):
     """Tells the store about a camera that the command has already removed from `cameras.json`."""
 
-    result_type = EmptyResult
     name: str
 
 
@@ -255,7 +235,6 @@ class FileHints(RpcMessage):
 
 
 class AnalyzeRequest(RpcRequest[ImportResult]):
-    result_type = ImportResult
     path: AnyPath
     options: AnalyzeOptions
     file_hints: FileHints | None = None
@@ -264,7 +243,6 @@ class AnalyzeRequest(RpcRequest[ImportResult]):
 class SearchRequest(RpcRequest[Matches]):
     """Searches by text, or for events that look like `like_event` or `like_image`."""
 
-    result_type = Matches
     text: str
     limit: int
     like_event: int | None = None
@@ -276,14 +254,12 @@ class SearchRequest(RpcRequest[Matches]):
 
 
 class AskRequest(RpcRequest[Answer]):
-    result_type = Answer
     text: str
     now: AwareDatetime | None = None
     conversation: str | None = None
 
 
 class LookRequest(RpcRequest[LookResult]):
-    result_type = LookResult
     path: AnyPath
     question: str
     at_s: float
@@ -296,20 +272,17 @@ class NamesResult(RpcMessage):
 class NameRequest(RpcRequest[NamesResult]):
     """Names an object in an event, or with no event removes the name. The result lists all names."""
 
-    result_type = NamesResult
     name: str
     event_id: int | None
     track: int | None = None
 
 
 class ProtectRequest(RpcRequest[Event]):
-    result_type = Event
     event_id: int
     on: bool
 
 
 class DeleteEventsRequest(RpcRequest[Deletion]):
-    result_type = Deletion
     ids: tuple[int, ...]
     erase_recording: bool = False
     erase_names: bool = False
@@ -317,7 +290,6 @@ class DeleteEventsRequest(RpcRequest[Deletion]):
 
 
 class ReindexRequest(RpcRequest[ReindexResult]):
-    result_type = ReindexResult
     forget_missing: bool = False
 
 
@@ -325,7 +297,7 @@ class ReindexRequest(RpcRequest[ReindexResult]):
 
 
 class HealthRequest(RpcRequest[HealthReport]):
-    result_type = HealthReport
+    """Asks for the health report, freshly checked."""
 
 
 class ChildStatuses(RpcMessage):
@@ -333,11 +305,10 @@ class ChildStatuses(RpcMessage):
 
 
 class ChildrenRequest(RpcRequest[ChildStatuses]):
-    result_type = ChildStatuses
+    """Asks for the status of the server's child processes."""
 
 
 class ApproveDeletionRequest(RpcRequest[WaitingDeletion]):
-    result_type = WaitingDeletion
     waiting_id: str | None = None
 
 
@@ -350,7 +321,7 @@ class ModelInUse(RpcMessage):
 
 
 class ModelInUseRequest(RpcRequest[ModelInUse]):
-    result_type = ModelInUse
+    """Asks which VLM the engine has loaded."""
 
 
 class ModelStatuses(RpcMessage):
@@ -358,12 +329,12 @@ class ModelStatuses(RpcMessage):
 
 
 class ModelStatusRequest(RpcRequest[ModelStatuses]):
-    result_type = ModelStatuses
+    """Asks for the status of each loaded model."""
 
 
 class GenerateRequest(GenerateParams, RpcRequest[GenerateResult]):
-    result_type = GenerateResult
+    """Generates text on the built-in engine. Its progress holds the text so far."""
 
 
 class ChooseRequest(ChooseParams, RpcRequest[ChooseResult]):
-    result_type = ChooseResult
+    """Asks the built-in engine yes/no or multiple-choice questions."""

@@ -16,7 +16,7 @@ from agent.schemas import Progress
 from gatepost.app import App
 from gatepost.errors import FAILED, CommandError, explain
 from gatepost.rpc.handlers import handle, request_types
-from gatepost.rpc.messages import AnalyzeRequest, RpcFailure, RpcReply, RpcRequest
+from gatepost.rpc.messages import RPC_VERSION, AnalyzeRequest, RpcFailure, RpcReply, RpcRequest
 from web.app import NO_TELEMETRY
 
 PROGRESS_INTERVAL_S = 0.2
@@ -33,7 +33,7 @@ def create_rpc_app(
     """
     api, kinds = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY), request_types()
 
-    @api.post("/{name}")
+    @api.post(f"/{RPC_VERSION}/{{name}}")
     async def respond(name: str, http: Request) -> StreamingResponse:
         if name not in kinds:
             raise HTTPException(404)

@@ -180,9 +180,9 @@ def worker_problems(cluster: ClusterStatus) -> Iterator[Problem]:
             component="models",
             kind="no_workers",
             level="warning",
-            summary="No worker can be reached",
+            summary="The workers cannot be used",
             detail=f"Events are not being described. {as_sentence(cluster.fault)}",
-            remedy="Start the broker, and gatepost worker on some machine.",
+            remedy="Start the broker, and this version's gatepost worker on some machine.",
         )
 
 

@@ -133,7 +133,6 @@ class ColourInference(LocalInference):
 class Shout(VlmRequest[tuple[str, list[int]]]):
     """A kind of request that the product does not have. This class and its handler are all that it needs."""
 
-    result_type = tuple[str, list[int]]
     words: str
 
 

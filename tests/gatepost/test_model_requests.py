@@ -6,9 +6,9 @@ The test for Celery workers is in `cluster/test_tasks.py`.
 import os
 from datetime import UTC
 from functools import partial
-from typing import get_args
 
 import pytest
+from pydantic import TypeAdapter
 
 from agent.inference.engines import EngineRegistry, NewEngine
 from agent.inference.handlers import request_types
@@ -22,7 +22,7 @@ from gatepost.settings import load_settings
 from tests.gatepost.fakes import ColourInference, FakeModels, Shout
 from tests.gatepost.server.waiting import until
 from tests.support.mock_openai import mock_server, says
-from vlm_engine import ModelError
+from vlm_engine import Generation, ModelError
 
 REQUEST = Shout("hello", priority=20)
 
@@ -56,7 +56,7 @@ def test_on_a_remote_engine(data):
     assert text == "FROM AFAR"
 
 
-@pytest.mark.parametrize("kind", request_types())
-def test_the_result_type_matches_the_type_parameter(kind):
-    [base] = kind.__orig_bases__
-    assert get_args(base) == (kind.result_type,)
+def test_the_result_type_is_read_from_the_base_class():
+    assert (Shout.result_type(), Generate.result_type()) == (tuple[str, list[int]], Generation)
+    for kind in request_types():
+        assert TypeAdapter(kind.result_type()).json_schema()

@@ -13,10 +13,14 @@ from typing import get_type_hints
 import httpx2
 import psutil
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
-from gatepost.instance import find_server
+from gatepost.instance import find_server, listen
 from gatepost.rpc import messages
 from gatepost.rpc.handlers import handle, request_types
+from gatepost.rpc.server import create_rpc_app
+from gatepost.server.http import serving_http
 from tests.gatepost.fakes import write_video
 from tests.gatepost.server.waiting import until
 from vlm_engine import ExpertUse, Status
@@ -64,8 +68,19 @@ def test_every_request_has_a_handler_and_the_right_result_type():
     }
     assert kinds == set(request_types().values())
     for kind in kinds:
-        assert issubclass(kind, messages.RpcRequest[kind.result_type])
-        assert get_type_hints(handle.dispatch(kind))["return"] is kind.result_type
+        assert issubclass(kind, messages.RpcRequest[get_type_hints(handle.dispatch(kind))["return"]])
+
+
+def test_a_command_and_a_serve_of_different_versions_refuse_each_other(run, data):
+    """The last release named a request's images differently, so it would have answered without them."""
+    old = FastAPI()
+    old.post("/{name}")(lambda name: pytest.fail(f"it ran {name}"))
+    data.mkdir(exist_ok=True)
+    with listen(data) as sock, serving_http(old, sock):
+        done = run("generate", "hi")
+    assert (done.status, "another version. Restart it" in done.err) == (1, True)
+    new = TestClient(create_rpc_app(None, None, None, None))
+    assert new.post("/GenerateRequest", json={"prompt": "hi", "max_tokens": 8}).status_code == 404
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ from agent.inference.requests import (
     Priority,
 )
 from gatepost.cluster import client
+from gatepost.cluster import worker as worker_module
 from gatepost.cluster.broker import make_app, task_name
 from gatepost.cluster.detection import ClassifyCrop, DetectObjects
 from gatepost.server import tls
@@ -129,6 +130,19 @@ def test_with_no_worker_it_fails_at_once_without_showing_the_password(cluster, b
     with pytest.raises(NoWorkerAvailable, match="broker") as raised:
         cluster.submit(EmbedText("a", priority=10))
     assert PASSWORD not in caplog.text + str(raised.value)
+
+
+def test_no_task_is_sent_while_a_worker_of_the_last_release_runs(cluster, broker, monkeypatch):
+    new = worker_module._status("echo")
+    old = {key: new[key] for key in ("model", "version", "tasks", "taken", "used_bytes")} | {"started_s": 1}
+    replies = [{"new": new}, {"old": old}, {"hung": {"error": "one task has taken too long"}}]
+    monkeypatch.setattr("celery.app.control.Control.broadcast", lambda *_, **__: list(replies))
+    with pytest.raises(NoWorkerAvailable, match="another version of Gatepost runs on old;"):
+        cluster.submit(EmbedText("a", priority=10))
+    assert broker.client.llen("gatepost.1.alerts") == cluster.job_slots() == 0
+    assert "started_s" not in new  # So that release's server does not count this worker.
+    del replies[1]
+    wait_until(lambda: cluster.job_slots() == 1)
 
 
 def test_doctor_names_the_workers(run, broker, workers):
