@@ -67,7 +67,7 @@ def run_server(
     )
     with ExitStack() as stack:
         reports = stack.enter_context(
-            agent.live(lambda: store.current.retention, link=listener.url, faults=faults)
+            agent.live(lambda: store.state().retention, link=listener.url, faults=faults)
         )
         agent.health.set_check("processes", lambda: process_problems(children.statuses()), is_slow=False)
         agent.health.set_check("models", children.engine.problems, is_slow=False)

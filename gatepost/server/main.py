@@ -25,6 +25,7 @@ from gatepost.process import limit_malloc_arenas, preventing_sleep, raise_open_f
 from gatepost.server.children import ProcessGroup
 from gatepost.server.listener import BindOptions, StartupInfo, open_listener
 from gatepost.settings import Settings, SettingsStore
+from gatepost.settings.file import SettingsFile
 
 if TYPE_CHECKING:
     from agent.health.report import HealthMonitor
@@ -55,6 +56,7 @@ def serve(settings: Settings, options: BindOptions, on_ready: Callable[[StartupI
             serve_lock(settings.data, "see gatepost doctor, or give this one another GATEPOST_DATA")
         )
         stack.enter_context(logging_to_files(settings.data))
+        SettingsFile(settings.data).migrate_model_files()
         raise_open_file_limit()
         stack.enter_context(preventing_sleep())
         # Until the server waits for signals itself, either one unwinds what has been started.

@@ -69,8 +69,8 @@ def settings_problems(store: SettingsStore) -> Iterator[Problem]:
             level="warning",
             summary="The settings file cannot be used",
             detail=f"{as_sentence(state.error.replace(f'{state.current.data}/', ''))} "
-            "The last valid settings stay in force, but Gatepost cannot start again with this file.",
-            remedy=f"Correct {FILE_NAME} in the data folder.",
+            "The last valid settings stay in force only until Gatepost restarts.",
+            remedy=f"Correct {FILE_NAME} in the data folder before the next restart.",
         )
     if state.pending_restart:
         yield Problem(

@@ -166,7 +166,8 @@ def _resolve_path(path: Path | None) -> Path | None:
     try:
         return path and path.expanduser().resolve()
     except (RuntimeError, OSError) as error:
-        raise ValueError(f"{path}: {error}") from error
+        # The path is left out, since a viewer can read this in the health report.
+        raise ValueError("this path starts with an unknown ~user, or its links cannot be followed") from error
 
 
 _LOWER_CASE = BeforeValidator(lambda word: word.strip().lower())

@@ -10,16 +10,19 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 from dotenv import dotenv_values
+from pydantic import SecretStr
 
 from common.files import make_private_folder, write_private
 from common.locks import file_lock
 from gatepost.errors import CommandError
-from gatepost.settings.fields import ENV_PREFIX, Settings
+from gatepost.settings.fields import ENV_PREFIX, SPECS, Settings, has_type
 
 FILE_NAME = "settings.conf"
 OLD_MODEL_FILES = {"model": "model.txt", "large_model": "large-model.txt"}
@@ -27,6 +30,7 @@ OLD_MODEL_FILES = {"model": "model.txt", "large_model": "large-model.txt"}
 MAX_FILE_BYTES = 100_000
 
 _LOCK_NAME = ".settings.lock"
+_SECRET_NAMES = "|".join(name for name in SPECS if has_type(name, SecretStr))
 _CURLY_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 log = logging.getLogger(__name__)
@@ -71,6 +75,10 @@ class SettingsFile:
     def __init__(self, data: Path) -> None:
         self.path = data / FILE_NAME
 
+    @cached_property
+    def _lock(self) -> AbstractContextManager[object]:
+        return file_lock(self.path.with_name(_LOCK_NAME))
+
     def entries(self) -> dict[str, SettingLine]:
         """Returns the lines that set something. A name with no value counts as unset."""
         found: dict[str, SettingLine] = {}
@@ -88,16 +96,15 @@ class SettingsFile:
         new_lines = {name: f"{name} = {_quote(value)}" for name, value in values.items() if value}
         try:
             make_private_folder(self.path.parent)
-            with file_lock(self.path.with_name(_LOCK_NAME)):
+            with self._lock:
                 lines = []
                 for line in self._lines():
                     if (name := _name_on(line)) not in values:
                         lines.append(line)
                     elif name in new_lines:
                         lines.append(new_lines.pop(name))
-                write_private(
-                    self.path, "".join(f"{line}\n" for line in (*lines, *new_lines.values())).encode()
-                )
+                # It always ends in a newline, because an empty file looks like an editor's failed save.
+                write_private(self.path, "\n".join([*lines, *new_lines.values()]).encode() + b"\n")
         except OSError as error:
             raise CommandError(f"cannot write {self.path}: {error.strerror}") from error
 
@@ -122,22 +129,23 @@ class SettingsFile:
         for name, model in self.old_model_choices().items():
             old = self.path.with_name(OLD_MODEL_FILES[name])
             try:
-                entry = self.entries().get(name)
-                if model and entry and entry.value != model:
-                    old.replace(unused := old.with_name(f"{old.name}.unused"))
-                    log.warning(
-                        "%s was not in use, since %s sets %s. It is now %s.",
-                        old,
-                        FILE_NAME,
-                        name,
-                        unused.name,
-                    )
-                    continue
-                if model and not entry:
-                    self.change({name: model})
-                old.unlink(missing_ok=True)
+                with self._lock:
+                    if os.path.lexists(old):  # Otherwise another process has just moved it.
+                        self._migrate_model_file(old, name, model)
             except (CommandError, OSError) as error:
                 log.warning("The model in %s could not be moved into %s: %s", old, FILE_NAME, error)
+
+    def _migrate_model_file(self, old: Path, name: str, model: str) -> None:
+        entry = self.entries().get(name)
+        if model and entry and entry.value != model:
+            old.replace(unused := old.with_name(f"{old.name}.unused"))
+            log.warning(
+                "%s was not in use, since %s sets %s. It is now %s.", old, FILE_NAME, name, unused.name
+            )
+            return
+        if model and not entry:
+            self.change({name: model})
+        old.unlink()
 
     def find_misnamed(self) -> Path | None:
         """Returns a file that was probably meant to be this one, as when an editor adds `.txt`."""
@@ -188,7 +196,11 @@ def _unquote(text: str) -> str:
     parsed = dotenv_values(stream=io.StringIO(f"value={text}"), interpolate=False)
     if "value" not in parsed:
         raise CommandError("a quote is not closed, or something follows it")
-    return parsed["value"] or ""
+    value = parsed["value"] or ""
+    # Appending to a file that has no last line break joins two lines, and a value is shown in messages.
+    if secret := re.search(rf"({_SECRET_NAMES})\s*=", value, re.IGNORECASE):
+        raise CommandError(f"{secret[1]} must be on a line of its own")
+    return value
 
 
 def _quote(value: str) -> str:

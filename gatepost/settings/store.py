@@ -10,12 +10,13 @@ import os
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
+from agent.retention.policy import RetentionLimits
 from gatepost.errors import CommandError
 from gatepost.settings.fields import ENV_PREFIX, SPECS, Settings, default_data, has_type
 from gatepost.settings.file import FILE_NAME, SettingsFile, nearest_name
@@ -24,22 +25,29 @@ from vlm_engine import process_settings
 SETTLE_S = 0.2
 """How long a changed file must stay the same before it is read. An editor may save in several steps,
 and an empty or missing file would reset every setting."""
+LOWER_LIMIT_DELAY_S = 30.0
+"""How long it must stay the same before retention may delete more. A save can stall half-way, as over a
+network, and a deletion cannot be undone."""
 
 SettingSource = Literal["environment", "file", "default"]
-_FileVersion = tuple[int, int, int] | None
 
 log = logging.getLogger(__name__)
 
 
+class _FileVersion(NamedTuple):
+    inode: int
+    size_bytes: int
+    changed_ns: int
+
+
 def load_settings() -> Settings:
-    """Reads the environment and the file. Raises `CommandError` for an invalid value in either."""
+    """Reads the environment and the file, and writes nothing. An invalid value raises `CommandError`."""
     file, variables = SettingsFile(data_folder()), from_environment()
     if misnamed := file.find_misnamed():
         log.warning("%s is not read. The settings file is named %s.", misnamed, FILE_NAME)
     for name in variables.keys() - SPECS.keys():
         if near := nearest_name(name):
             log.warning("%s is not a setting. Did you mean %s?", variable_name(name), variable_name(near))
-    file.migrate_model_files()
     values = from_file(file)
     try:
         return Settings(**{name: value for name, value in values.items() if name not in variables})
@@ -72,12 +80,28 @@ class SettingsState:
 
     current: Settings
     file_values: Mapping[str, str]
+    earlier_retention: RetentionLimits
+    """The limits that applied before the file last changed."""
     pending_restart: tuple[str, ...] = ()
     """The settings whose saved value applies only after a restart."""
     error: str | None = None
     """Why the file cannot be used now. The other fields are from the last version that could."""
-    file_version: _FileVersion = None
+    file_version: _FileVersion | None = None
     """It changes whenever the file is saved, even with the same content."""
+    read_at_s: float = field(default_factory=time.monotonic)
+
+    @property
+    def retention(self) -> RetentionLimits:
+        """The limits to delete by. A higher one applies at once, and a lower one after a delay."""
+        earlier, saved = self.earlier_retention, self.current.retention
+        if not self.error and time.monotonic() - self.read_at_s >= LOWER_LIMIT_DELAY_S:
+            return saved
+        return RetentionLimits(
+            max(earlier.quiet_days, saved.quiet_days),
+            max(earlier.event_days, saved.event_days),
+            max(earlier.max_bytes, saved.max_bytes) if earlier.max_bytes and saved.max_bytes else None,
+            min(earlier.min_free_bytes, saved.min_free_bytes),
+        )
 
 
 class SettingsStore:
@@ -89,6 +113,7 @@ class SettingsStore:
         self.variables = {name: value for name, value in from_environment().items() if name in SPECS}
         """The values that the environment fixes for as long as the process runs."""
         self._state: SettingsState | None = None
+        self._had_content = False
         self._lock = threading.Lock()
 
     @property
@@ -100,7 +125,7 @@ class SettingsStore:
         with self._lock:
             version = self._file_version()
             if self._state is None:
-                self._state = self._read(version, SettingsState(self._initial, {}))
+                self._state = self._read(version, SettingsState(self._initial, {}, self._initial.retention))
             elif version != self._state.file_version:
                 self._state = self._read(self._wait_until_settled(version), self._state)
             return self._state
@@ -122,16 +147,24 @@ class SettingsStore:
         """Like `save_settings`, but refuses a change that a variable would override."""
         for name in changes:
             self.check_not_fixed(name)
+        self._check_not_emptied(self.state().file_version)  # The save would keep none of the other lines.
         save_settings(self._initial.data, changes)
 
-    def _file_version(self) -> _FileVersion:
+    def _check_not_emptied(self, version: _FileVersion | None) -> None:
+        """Raises `CommandError` if the file has lost all its content, as when an editor's save fails."""
+        if self._had_content and not (version and version.size_bytes):
+            raise CommandError(
+                f"{FILE_NAME} is now empty or missing; put it back, or restart Gatepost to use the defaults"
+            )
+
+    def _file_version(self) -> _FileVersion | None:
         try:
             status = self._file.path.stat()
         except OSError:  # Reading the file reports the cause, unless it is just missing.
             return None
-        return status.st_ino, status.st_size, status.st_ctime_ns
+        return _FileVersion(status.st_ino, status.st_size, status.st_ctime_ns)
 
-    def _wait_until_settled(self, version: _FileVersion) -> _FileVersion:
+    def _wait_until_settled(self, version: _FileVersion | None) -> _FileVersion | None:
         for _ in range(10):  # Bounded, so that a file that never stops changing cannot block the readers.
             time.sleep(SETTLE_S)
             previous, version = version, self._file_version()
@@ -139,12 +172,16 @@ class SettingsStore:
                 break
         return version
 
-    def _read(self, version: _FileVersion, previous: SettingsState) -> SettingsState:
+    def _read(self, version: _FileVersion | None, previous: SettingsState) -> SettingsState:
         initial = self._initial
         try:
             file_values = from_file(self._file)
+            self._check_not_emptied(version)
         except CommandError as error:
-            return replace(previous, error=str(error), file_version=version)
+            return replace(
+                previous, earlier_retention=previous.retention, error=str(error), file_version=version
+            )
+        self._had_content = bool(version and version.size_bytes)
         values = file_values | {name: getattr(initial, name) for name in ("data", *self.variables)}
         if "timezone" not in initial.model_fields_set:  # Looking it up again would repeat its warning.
             values.setdefault("timezone", initial.timezone)
@@ -154,7 +191,8 @@ class SettingsStore:
             for name, spec in SPECS.items()
             if spec.needs_restart and getattr(saved, name) != getattr(initial, name)
         }
-        return SettingsState(saved.model_copy(update=pending), file_values, tuple(pending), None, version)
+        current = saved.model_copy(update=pending)
+        return SettingsState(current, file_values, previous.retention, tuple(pending), file_version=version)
 
 
 def data_folder() -> Path:
@@ -178,7 +216,7 @@ def from_file(file: SettingsFile) -> dict[str, Any]:
 
     Even a line that a variable overrides is validated, since a service starts without that variable.
     """
-    # An old model file is still there only if it could not be migrated.
+    # An old model file is still there until `serve` starts or a setting is saved.
     values = {name: model for name, model in file.old_model_choices().items() if model}
     for name, entry in file.entries().items():
         is_relative = _is_relative_path(name, entry.value)

@@ -16,11 +16,15 @@ def test_changes_reach_a_running_serve(run, spawn, data, monkeypatch):
     monkeypatch.setenv("GATEPOST_LARGE_MODEL", "acme/fixed")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     headers = {"Authorization": f"Bearer {run('token', 'create', 'test').out.strip()}"}
+    assert run("settings", "set", "max_storage", "20GB").status == 0
+    (data / "model.txt").write_text("acme/old\n")
     url = json.loads(spawn("serve", "--port", 0, "--json").stdout.readline())["url"]
     with httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
 
         def get(path):
             return client.get(f"/api/{path}").json()
+
+        assert (get("models")["chosen"], (data / "model.txt").exists()) == ("acme/old", False)
 
         assert "with no restart" in run("settings", "set", "timezone", "Asia/Tokyo").err
         wait_until(lambda: get("health")["checked_at"].endswith("+09:00"))

@@ -8,11 +8,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from agent.retention.policy import RetentionLimits
 from gatepost.app import App
 from gatepost.cli.analysis import temporary_data_folder
 from gatepost.errors import CommandError
 from gatepost.settings import SettingsStore, load_settings, save_settings
 from gatepost.settings.dashboard import settings_problems
+from gatepost.settings.file import SettingsFile
 
 RELEASE = next(Path(__file__).parents[1].glob("*/formats/0005"))
 """What release 46b8f4b stored. It wrote a chosen model as its name and a newline."""
@@ -86,6 +88,50 @@ def test_a_file_that_an_editor_is_still_saving_is_not_read(store, data, monkeypa
     assert store.current.keep_days == 30
 
 
+@pytest.mark.parametrize("content", [None, ""])
+def test_an_emptied_or_missing_file_resets_nothing_and_is_not_saved_over(store, data, content):
+    assert store.current.keep_days == 14
+    (path := data / "settings.conf").unlink()
+    if content is not None:
+        path.write_text(content)
+    assert (store.current.keep_days, problem_kinds(store)) == (14, ["settings_invalid"])
+    with pytest.raises(CommandError, match="empty or missing"):
+        store.save({"log": "info"})
+    path.write_text("keep_days = 21")
+    assert (store.current.keep_days, problem_kinds(store)) == (21, [])
+
+
+def test_unsetting_the_last_setting_restores_its_default(store):
+    store.save({"keep_days": None, "timezone": None})
+    assert (store.current.keep_days, problem_kinds(store)) == (7, [])
+
+
+def test_a_save_that_stalls_half_way_does_not_shorten_retention(store, data, monkeypatch):
+    whole = "keep_days = 90\nkeep_event_days = 365\nmax_storage = 900GB\nmin_free = 1GB"
+    limits = RetentionLimits(90, 365, None, 10**9)
+    for length in (len(whole), *range(len(whole))):
+        (data / "settings.conf").write_text(whole[:length])
+        assert store.state().retention == limits
+    monkeypatch.setattr("gatepost.settings.store.LOWER_LIMIT_DELAY_S", 0)
+    (data / "settings.conf").write_text("keep_days = 3")
+    assert store.state().retention == RetentionLimits(3)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "keep_days = 14broker_url = redis://:hunter2@mq",
+        "model = acme/smallGATEPOST_DATABASE_URL=postgresql://u:hunter2@db/x",
+        "cache = ~hunter2/models",
+    ],
+)
+def test_the_health_report_quotes_no_secret_and_no_path(store, data, line):
+    (data / "settings.conf").write_text(line)
+    (problem,) = settings_problems(store)
+    assert ("line 1" in problem.detail, "hunter2" in problem.detail) == (True, False)
+    assert str(data) not in problem.detail
+
+
 def test_a_variable_fixes_a_value_and_a_change_to_it_is_refused(store, data, monkeypatch):
     monkeypatch.setenv("GATEPOST_KEEP_DAYS", "3")
     fixed = SettingsStore(load_settings())
@@ -125,9 +171,33 @@ def test_old_model_files_move_into_the_settings_file(old_folder, run):
     before = (old_folder / "settings.conf").read_text()
     listed = run("settings", "list", "--json").json["settings"]
     assert (listed["model"]["value"], listed["large_model"]["source"]) == ("acme/small", "file")
+    SettingsFile(old_folder).migrate_model_files()
     after = (old_folder / "settings.conf").read_text()
     assert after == f"{before}model = acme/small\nlarge_model = acme/large\n"
     assert list(old_folder.glob("*model.txt*")) == []
+
+
+def test_a_command_that_only_reads_leaves_the_old_model_files(old_folder, run):
+    before = {path: path.read_bytes() for path in old_folder.iterdir() if path.is_file()}
+    assert run("settings", "list").status == 0
+    assert {path: path.read_bytes() for path in old_folder.iterdir() if path.is_file()} == before
+
+
+def test_an_old_choice_that_a_variable_overrides_is_kept(old_folder, monkeypatch):
+    monkeypatch.setenv("GATEPOST_MODEL", "acme/fixed")
+    SettingsFile(old_folder).migrate_model_files()
+    assert load_settings().model == "acme/fixed"
+    monkeypatch.delenv("GATEPOST_MODEL")
+    assert load_settings().model == "acme/small"
+
+
+def test_a_slower_migration_does_not_undo_an_unset(old_folder, monkeypatch):
+    slower = SettingsFile(old_folder)
+    choices = slower.old_model_choices()
+    monkeypatch.setattr(slower, "old_model_choices", lambda: choices)
+    save_settings(old_folder, {"model": None})
+    slower.migrate_model_files()
+    assert load_settings().model is None
 
 
 def test_an_old_choice_does_not_come_back_after_unset(old_folder, run):
@@ -137,6 +207,8 @@ def test_an_old_choice_does_not_come_back_after_unset(old_folder, run):
 
 def test_the_model_that_was_in_use_stays_and_the_other_choice_is_kept_aside(old_folder, caplog):
     (old_folder / "settings.conf").write_text("model = acme/in-use\n")
+    assert load_settings().model == "acme/in-use"
+    SettingsFile(old_folder).migrate_model_files()
     assert load_settings().model == "acme/in-use"
     assert (old_folder / "model.txt.unused").read_text() == "acme/small\n"
     assert "was not in use" in caplog.text
@@ -152,7 +224,9 @@ def test_an_edited_model_file_is_read_as_editors_save_it(old_folder, encoding):
 def test_a_chosen_folder_with_an_odd_name_stays_chosen(old_folder, tmp_path, name):
     (folder := tmp_path / name).mkdir()
     (old_folder / "model.txt").write_bytes(os.fsencode(folder) + b"\n")
-    assert [load_settings().model for _ in range(2)] == [str(folder)] * 2
+    assert load_settings().model == str(folder)
+    SettingsFile(old_folder).migrate_model_files()
+    assert load_settings().model == str(folder)
 
 
 def test_a_full_disk_postpones_the_move_and_loses_no_choice(old_folder, monkeypatch, caplog):
@@ -160,6 +234,7 @@ def test_a_full_disk_postpones_the_move_and_loses_no_choice(old_folder, monkeypa
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("gatepost.settings.file.write_private", full)
+    SettingsFile(old_folder).migrate_model_files()
     assert SettingsStore(load_settings()).current.model == "acme/small"
     assert ((old_folder / "model.txt").exists(), "No space left" in caplog.text) == (True, True)
 
@@ -172,6 +247,7 @@ def test_an_old_backups_models_are_restored_and_then_backed_up_as_settings(data,
     save_settings(data, {"model": "acme/replaced"})
     assert run("restore", old, "--replace").status == 0
     assert (load_settings().model, load_settings().large_model) == ("acme/small", "acme/large")
+    SettingsFile(data).migrate_model_files()
     assert "model.txt" not in run("backup", tmp_path / "new.zip", "--json").json["parts"]
     monkeypatch.setenv("GATEPOST_DATA", str(tmp_path / "elsewhere"))
     assert run("restore", tmp_path / "new.zip").status == 0
