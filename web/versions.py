@@ -17,11 +17,9 @@ from starlette.exceptions import HTTPException
 
 from agent.auth.schemas import User
 from agent.cameras.service import Camera
-from agent.inference.schemas import EngineList, TaskRoute
-from agent.language.rule import Schedule
+from agent.inference.schemas import EngineList
 from agent.notifications.schemas import Destination, Preferences
 from camera.config import CameraConfig
-from camera.layout import Layout
 from web.context import RequestContext, SettingsListing
 
 STALE_MESSAGE = "nothing was saved, because this was changed somewhere else after the page showed it"
@@ -39,8 +37,9 @@ class Versions:
     def __init__(self, context: RequestContext) -> None:
         self._context = context
 
-    def layout(self, layout: Layout) -> str:
-        return _version(layout)
+    def of(self, value: object) -> str:
+        """Returns the version of a value that one form replaces whole, such as a layout or a schedule."""
+        return _version(value)
 
     def camera(self, camera: Camera | CameraConfig) -> str:
         password = self._context.agent.cameras.config(camera.key).password
@@ -55,23 +54,14 @@ class Versions:
     def destinations(self, destinations: list[Destination]) -> str:
         return _version([(each.id, each.least_severity, each.digests) for each in destinations])
 
-    def schedule(self, schedule: Schedule) -> str:
-        return _version(schedule)
-
     def engines(self, found: EngineList) -> str:
         return _version([each.model_dump(include=_ENGINE_OPTIONS) for each in found.engines])
-
-    def task(self, route: TaskRoute) -> str:
-        return _version(route)
 
     def user(self, user: User) -> str:
         return _version(user.role, secret=self._context.agent.users.password_hash(user.id))
 
     def settings(self, listing: SettingsListing) -> str:
         return _version({each.name: each.value for each in listing.settings if each.in_dashboard})
-
-    def model(self, chosen: str | None) -> str:
-        return _version(chosen)
 
 
 def check_version(context: RequestContext, read: Callable[[Versions], str]) -> None:

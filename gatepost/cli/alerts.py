@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from common.text import format_datetime, format_time, format_weekday_time
-from gatepost.cli import terminal
+from common.text import format_count, format_datetime, format_time, format_weekday_time
+from gatepost.cli import inputs, terminal
 from gatepost.cli.common import MAX_ID, Id, Json, call, open_agent, start
 from gatepost.errors import FAILED, CommandError
 
@@ -20,20 +20,16 @@ if TYPE_CHECKING:
 
 
 rule_app = typer.Typer(help="Say what should raise an alert, in plain words.", rich_markup_mode=None)
+schedule_app = typer.Typer(help="Manage digests, periodic checks and nightly work.", rich_markup_mode=None)
+alert_app = typer.Typer(help="Review alerts.", rich_markup_mode=None)
+notify_app = typer.Typer(help="Choose where alerts go, and when.", rich_markup_mode=None)
 
 Text = Annotated[str, Argument(metavar="TEXT", help="Such as 'tell me if someone is on the porch at night'.")]
 Level = Literal["info", "warning", "critical"]
-
-schedule_app = typer.Typer(help="Manage digests, periodic checks and nightly work.", rich_markup_mode=None)
-
-alert_app = typer.Typer(help="Review alerts.", rich_markup_mode=None)
-
 Ids = Annotated[list[int], Argument(metavar="ID...", min=1, max=MAX_ID)]
-_SEVERITY_STYLES = {"info": "", "warning": "yellow", "critical": "bold red"}
 
 OFF = "off"
-
-notify_app = typer.Typer(help="Choose where alerts go, and when.", rich_markup_mode=None)
+_SEVERITY_STYLES = {"info": "", "warning": "yellow", "critical": "bold red"}
 
 
 @rule_app.command()
@@ -48,11 +44,9 @@ def add(
     from gatepost.rpc.messages import AcceptProposalRequest
 
     proposal = _propose(text, severity, cooldown)
+    show = terminal.note if as_json else terminal.show_line
     for line in proposal.understood:
-        if as_json:
-            terminal.note(line)
-        else:
-            terminal.show(terminal.line(line))
+        show(line)
     for line in proposal.not_understood:
         terminal.warn(line)
     if not yes and not sys.stdin.isatty():
@@ -60,10 +54,11 @@ def add(
     if not yes and not typer.confirm("Save it?", default=True, err=True):
         raise typer.Exit(1)
     key = call(AcceptProposalRequest(proposal=proposal)).id
-    if as_json:
-        terminal.show_json({"id": key, **proposal.model_dump(mode="json")})
-    else:
-        terminal.show(f"Saved as {'rule' if proposal.rule else 'schedule'} {key}.")
+    terminal.show_result(
+        as_json,
+        {"id": key, **proposal.model_dump(mode="json")},
+        f"Saved as {'rule' if proposal.rule else 'schedule'} {key}.",
+    )
 
 
 @rule_app.command("try")
@@ -82,12 +77,11 @@ def try_rule(
         terminal.show_json(proposal.model_dump(mode="json") | result.model_dump(mode="json"))
         return
     for line in (*proposal.understood, *proposal.not_understood):
-        terminal.show(terminal.line(line))
+        terminal.show_line(line)
     ids = ", ".join(f"#{each}" for each in result.event_ids[:20])
     before = ", before the model's check" if proposal.rule.condition else ""
-    terminal.show(
-        f"In {days} days it matches {len(result.event_ids):,} events{before}{f': {ids}' if ids else ''}."
-    )
+    matches = format_count(len(result.event_ids), "event")
+    terminal.show(f"In {format_count(days, 'day')} it matches {matches}{before}{f': {ids}' if ids else ''}.")
     verdict_text = {True: "confirms it", False: "says no", None: "is unsure"}
     for event_id, verdict in result.verdicts.items():
         terminal.show(f"#{event_id}: the model {verdict_text[verdict]}.")
@@ -120,7 +114,6 @@ def remove(rule_id: Id, as_json: Json = False) -> None:
 
 def _propose(text: str, severity: str | None, cooldown: str | None) -> RuleProposal:
     from agent.language.rule import Severity
-    from gatepost.cli import inputs
 
     cooldown_s = None if cooldown is None else inputs.read_seconds("--cooldown", cooldown)
     with open_agent() as agent:
@@ -136,11 +129,11 @@ def _change_rule(rule_id: int, enabled: bool | None, as_json: bool) -> None:
 
 def _show_rules(rules: list[StoredRule], as_json: bool) -> None:
     if as_json:
-        terminal.show_json({"rules": [each.model_dump(mode="json") for each in rules]})
+        terminal.show_json({"rules": rules})
         return
     for each in rules:
-        terminal.show(terminal.line(f"{each.id}. {each.text}{'' if each.enabled else ' (off)'}", "bold"))
-        terminal.show(terminal.line(f"   {'; '.join(each.rule.describe())}"))
+        terminal.show_line(f"{each.id}. {each.text}{'' if each.enabled else ' (off)'}", "bold")
+        terminal.show_line(f"   {'; '.join(each.rule.describe())}")
     if not rules:
         terminal.show("There are no rules, so nothing raises an alert.")
 
@@ -165,7 +158,6 @@ def change_schedule(
     as_json: Json = False,
 ) -> None:
     """Change when a schedule runs."""
-    from gatepost.cli import inputs
     from gatepost.rpc.messages import ChangeScheduleRequest
 
     request = ChangeScheduleRequest(
@@ -185,7 +177,7 @@ def run(schedule_id: Id, as_json: Json = False) -> None:
 
     result = call(RunScheduleRequest(schedule_id=schedule_id))
     if as_json:
-        terminal.show_json(result.model_dump(mode="json"))
+        terminal.show_json(result)
     else:
         terminal.show_text(result.summary)
     raise typer.Exit(FAILED if result.failed else 0)
@@ -199,7 +191,7 @@ def history(schedule_id: Id, as_json: Json = False) -> None:
     if not found:
         raise CommandError(f"there is no schedule {schedule_id}")
     if as_json:
-        terminal.show_json({"runs": [each.model_dump(mode="json") for each in found[0].runs]})
+        terminal.show_json({"runs": found[0].runs})
         return
     for each in found[0].runs:
         terminal.show_text(
@@ -219,7 +211,7 @@ def remove_schedule(schedule_id: Id, as_json: Json = False) -> None:
 
 def _show_schedules(schedules: list[StoredSchedule], as_json: bool) -> None:
     if as_json:
-        terminal.show_json({"schedules": [each.model_dump(mode="json") for each in schedules]})
+        terminal.show_json({"schedules": schedules})
         return
     for each in schedules:
         due = f"next {format_weekday_time(each.next_run)}" if each.next_run else "off"
@@ -227,8 +219,8 @@ def _show_schedules(schedules: list[StoredSchedule], as_json: bool) -> None:
             f"; last {format_weekday_time(run.start)}{', which failed' if run.failed else ''}"
             for run in each.runs
         )
-        terminal.show(terminal.line(f"{each.id}. {each.text} ({due}{last})", "bold"))
-        terminal.show(terminal.line(f"   {'; '.join(each.schedule.describe())}"))
+        terminal.show_line(f"{each.id}. {each.text} ({due}{last})", "bold")
+        terminal.show_line(f"   {'; '.join(each.schedule.describe())}")
 
 
 @alert_app.command("list")
@@ -269,15 +261,13 @@ def neighbours(
     as_json: Json = False,
 ) -> None:
     """Mark two cameras as neighbours, so that a visitor who passes both raises one alert."""
-    from gatepost.cli import inputs
     from gatepost.rpc.messages import SetNeighboursRequest
 
     first, second = (inputs.read_text("A camera's name", each) for each in cameras)
     pairs = call(SetNeighboursRequest(cameras=(first, second), on=not off)).neighbours
-    if as_json:
-        terminal.show_json({"neighbours": pairs})
-    else:
-        terminal.show(terminal.line(f"Neighbours: {'; '.join(map(' and '.join, pairs)) or 'none'}."))
+    terminal.show_result(
+        as_json, {"neighbours": pairs}, f"Neighbours: {'; '.join(map(' and '.join, pairs)) or 'none'}."
+    )
 
 
 def mode(
@@ -291,10 +281,7 @@ def mode(
         call(SetPreferencesRequest(changes={"mode": to}))
     with open_agent() as agent:
         now = agent.alerts.preferences().mode
-    if as_json:
-        terminal.show_json({"mode": now})
-    else:
-        terminal.show(f"The mode is {now}.")
+    terminal.show_result(as_json, {"mode": now}, f"The mode is {now}.")
 
 
 def _mark(ids: list[int], state: AlertMark, as_json: bool) -> None:
@@ -305,7 +292,7 @@ def _mark(ids: list[int], state: AlertMark, as_json: bool) -> None:
 
 def _show_alerts(alerts: list[Alert], as_json: bool) -> None:
     if as_json:
-        terminal.show_json({"alerts": [each.model_dump(mode="json") for each in alerts]})
+        terminal.show_json({"alerts": alerts})
         return
     for each in alerts:
         marks = [f"quieted by alert {each.quieted_by}" if each.quieted_by else each.state]
@@ -314,16 +301,12 @@ def _show_alerts(alerts: list[Alert], as_json: bool) -> None:
         if each.history:
             marks.append("history")
         at = format_datetime(each.at, seconds=True, year=False)
-        terminal.show(
-            terminal.line(
-                f"{each.id}. {at}  {each.title} ({', '.join(marks)})", _SEVERITY_STYLES[each.severity]
-            )
+        terminal.show_line(
+            f"{each.id}. {at}  {each.title} ({', '.join(marks)})", _SEVERITY_STYLES[each.severity]
         )
         events = " ".join(f"#{key}" for key in each.event_ids)
-        terminal.show(
-            terminal.line(
-                f"   {' '.join(filter(None, [events, each.description]))} Why: {'; '.join(each.reasons)}"
-            )
+        terminal.show_line(
+            f"   {' '.join(filter(None, [events, each.description]))} Why: {'; '.join(each.reasons)}"
         )
     if not alerts:
         terminal.show("No alerts.")
@@ -340,17 +323,13 @@ def add_destination(
 ) -> None:
     """Send alerts to ntfy, Telegram, Slack, Discord, email, a webhook or any other Apprise service."""
     from agent.language.rule import Severity
-    from gatepost.cli import inputs
     from gatepost.rpc.messages import AddDestinationRequest
 
     url = inputs.read_text("The address", url)
     added = call(
         AddDestinationRequest(url=url, least_severity=Severity(min_severity), digests=not no_digests)
     )
-    if as_json:
-        terminal.show_json(added.model_dump(mode="json"))
-    else:
-        terminal.show(terminal.line(f"Added {added.url}. To try it: gatepost notify test {added.id}"))
+    terminal.show_result(as_json, added, f"Added {added.url}. To try it: gatepost notify test {added.id}")
 
 
 @notify_app.command("list")
@@ -359,17 +338,6 @@ def list_destinations(as_json: Json = False) -> None:
     with open_agent() as agent:
         found, preferences = agent.destinations.all(), agent.alerts.preferences()
         broker, broker_error = agent.destinations.broker()
-    if as_json:
-        rows = [each.model_dump(mode="json") for each in found]
-        terminal.show_json(
-            {
-                "destinations": rows,
-                **preferences.model_dump(mode="json"),
-                "mqtt": broker,
-                "mqtt_fault": broker_error,
-            }
-        )
-        return
     lines = [
         f"{each.id}. {each.url}: {each.least_severity} and above{', and digests' if each.digests else ''}; "
         f"{each.pending} waiting, {each.failed} "
@@ -384,8 +352,8 @@ def list_destinations(as_json: Json = False) -> None:
         lines.append(f"Links: {preferences.link}")
     if broker:
         lines.append(f"MQTT: {broker_error or broker}")
-    for line in lines:
-        terminal.show(terminal.line(line))
+    document = {"destinations": found, **preferences.model_dump(mode="json")}
+    terminal.show_result(as_json, document | {"mqtt": broker, "mqtt_fault": broker_error}, *lines)
 
 
 @notify_app.command("remove")
@@ -406,35 +374,25 @@ def send_test(
     from gatepost.rpc.messages import TestDestinationsRequest
 
     errors = call(TestDestinationsRequest(destination_id=destination_id)).errors
-    if as_json:
-        terminal.show_json(
-            {"results": [{"id": key, "ok": not error, "error": error} for key, error in errors.items()]}
-        )
-    else:
-        for key, error in errors.items():
-            terminal.show(terminal.line(f"{key}: {f'failed: {error}' if error else 'sent'}"))
+    results = [{"id": key, "ok": not error, "error": error} for key, error in errors.items()]
+    lines = [f"{key}: failed: {error}" if error else f"{key}: sent" for key, error in errors.items()]
+    terminal.show_result(as_json, {"results": results}, *lines)
     raise typer.Exit(FAILED if any(errors.values()) else 0)
 
 
 @notify_app.command()
 def snooze(length: Annotated[str, Argument(metavar="LENGTH|off")], as_json: Json = False) -> None:
     """Send no alerts for a while, such as 2h. They are still listed."""
-    from gatepost.cli import inputs
-
-    seconds = None if length == OFF else inputs.read_seconds("snooze", length)
-    until = (
-        None
-        if seconds is None
-        else (datetime.now(UTC) + timedelta(seconds=seconds)).astimezone(start().timezone)
-    )
-    _set_preferences({"snoozed_until": until and until.isoformat(timespec="seconds")}, as_json)
+    until = None
+    if length != OFF:
+        end = datetime.now(UTC) + timedelta(seconds=inputs.read_seconds("snooze", length))
+        until = end.astimezone(start().timezone).isoformat(timespec="seconds")
+    _set_preferences({"snoozed_until": until}, as_json)
 
 
 @notify_app.command()
 def quiet(hours: Annotated[str, Argument(metavar="START-END|off")], as_json: Json = False) -> None:
     """Send only critical alerts in these hours, such as 22:00-07:00."""
-    from gatepost.cli import inputs
-
     first, _, last = hours.partition("-")
     clocks = None if hours == OFF else [str(inputs.read_clock("quiet", each)) for each in (first, last)]
     _set_preferences({"quiet_hours": clocks}, as_json)
@@ -453,7 +411,6 @@ def link(url: Annotated[str, Argument(metavar="URL|off")], as_json: Json = False
 @notify_app.command()
 def mqtt(url: Annotated[str, Argument(metavar="URL|off")], as_json: Json = False) -> None:
     """Publish to a broker, such as mqtt://user:password@host, with Home Assistant's discovery."""
-    from gatepost.cli import inputs
     from gatepost.rpc.messages import SetMqttBrokerRequest
 
     call(SetMqttBrokerRequest(url=None if url == OFF else inputs.read_text("The address", url)))

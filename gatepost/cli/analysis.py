@@ -22,7 +22,7 @@ from agent.schemas import Event, ImportResult, Match, Progress
 from common.drafts import draft_folder
 from common.text import format_count, format_date, format_datetime, format_time
 from gatepost.cli import terminal
-from gatepost.cli.terminal import fold_last_column, line, show
+from gatepost.cli.terminal import fold_last_column, line, show, show_line
 from gatepost.errors import BAD_INPUT, explain
 from gatepost.instance import SOCKET_NAME
 from gatepost.rpc.client import connect
@@ -52,7 +52,7 @@ def show_analysis(analysis: ImportResult, zone: tzinfo) -> None:
     again = " (already analysed)" if recording.already_analysed else ""
     show(Text.assemble(line(recording.file, "bold"), f": {found}{again}"))
     start = f"{_format_moment(recording.start, zone)} ({START_SOURCES[recording.start_source]})"
-    show(line(f"Camera {recording.camera}, starting {start}", "dim"))
+    show_line(f"Camera {recording.camera}, starting {start}", "dim")
     if analysis.events:
         show(_event_rows(analysis.events, zone, with_camera=False))
     show()
@@ -60,7 +60,7 @@ def show_analysis(analysis: ImportResult, zone: tzinfo) -> None:
 
 def show_events(events: Sequence[Event], zone: tzinfo) -> None:
     for day, of_day in groupby(events, lambda event: event.start.astimezone(zone).date()):
-        show(line(format_date(day, long=True), "bold"))
+        show_line(format_date(day, long=True), "bold")
         show(_event_rows(list(of_day), zone, with_camera=True))
         show()
 
@@ -155,8 +155,8 @@ class AnalyzeSummary:
         events = {event.id: event for analysis in self.analyses for event in analysis.events}
         removed = {event_id for analysis in self.analyses for event_id in analysis.removed_event_ids}
         return {
-            "recordings": [analysis.recording.model_dump(mode="json") for analysis in self.analyses],
-            "events": [event.model_dump(mode="json") for event in events.values() if event.id not in removed],
+            "recordings": [analysis.recording for analysis in self.analyses],
+            "events": [event for event in events.values() if event.id not in removed],
             "errors": [{"file": str(path), "error": message} for path, message in self.errors],
         }
 
@@ -279,7 +279,7 @@ def run_demo(settings: Settings, video: Path | None) -> int:
 
     sample = choose_demo_video(video, settings.footage, cache_folder() / "demo", SIX_VISITORS)
     if sample.credit:
-        show(line(sample.credit))
+        show_line(sample.credit)
         show()
     # The samples carry no date that means anything, so they are placed just before now.
     start = None if video else datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(minutes=5)
@@ -294,7 +294,7 @@ def run_demo(settings: Settings, video: Path | None) -> int:
         )
         if summary.analyses:
             question = _demo_question(summary.analyses)
-            show(line(f'gatepost ask "{question}"', "bold"))
+            show_line(f'gatepost ask "{question}"', "bold")
             terminal.show_text(client.call(AskRequest(text=question)).answer)
             show()
     return summary.status

@@ -1,7 +1,7 @@
 """Registers every command.
 
 `--help` imports all the command modules. So each command imports what it needs inside its function, and the
-heavy code that commands share is in `analysis`, `camera_setup` and `inputs`.
+heavy code that commands share is in `analysis` and `camera_setup`.
 """
 
 from __future__ import annotations

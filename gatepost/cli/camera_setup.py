@@ -124,7 +124,7 @@ def _show_outcomes(
             terminal.show_error(f"substream: {outcome}" if title == "Substream" else str(outcome))
         elif not as_json:
             words = outcome if isinstance(outcome, str) else _describe_stream(outcome)
-            terminal.show(terminal.line(f"{title}: {words}"))
+            terminal.show_line(f"{title}: {words}")
     works = not any(isinstance(outcome, SourceError) for outcome in outcomes.values())
     if as_json:
         parts = {title.lower(): _as_json(outcome) for title, outcome in outcomes.items()}
@@ -224,13 +224,13 @@ class LayoutEditor:
     def show(self, *, as_json: bool) -> None:
         shapes = self._shapes_of(self._camera)
         if as_json:
-            terminal.show_json({self._part: [shape.model_dump(mode="json") for shape in shapes]})
+            terminal.show_json({self._part: shapes})
         elif not shapes:
-            terminal.show(terminal.line(f"{self._camera.name} has no {self._noun}s."))
+            terminal.show_line(f"{self._camera.name} has no {self._noun}s.")
         else:
             for shape in shapes:
                 points = shape.corners if isinstance(shape, Area) else (shape.start, shape.end)
-                terminal.show(terminal.line(f"{shape.name}  {' '.join(f'{x:g},{y:g}' for x, y in points)}"))
+                terminal.show_line(f"{shape.name}  {' '.join(f'{x:g},{y:g}' for x, y in points)}")
 
     def _shapes_of(self, camera: CameraConfig) -> list[LayoutShape]:
         return list(getattr(camera.layout, self._part))
@@ -287,7 +287,7 @@ def show_cameras_json(settings: Settings, just_tested: Mapping[str, bool] | None
         state = status.model_dump(mode="json") if status else {"online": False} | unknown
         online = (just_tested or {}).get(camera.key, state["online"])
         listed.append(camera.model_dump(mode="json", exclude={"password"}) | state | {"online": online})
-    others = {"imported": [camera.model_dump(mode="json") for camera in imported]} if imported else {}
+    others = {"imported": imported} if imported else {}
     terminal.show_json({"cameras": listed} | others)
 
 

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from gatepost.cli import terminal
-from gatepost.cli.common import Json, LayoutPart, start
+from gatepost.cli.common import Json, LayoutPart, call, start
 from gatepost.errors import FAILED, CommandError
 
 Name = Annotated[str, Argument(metavar="NAME", help="The camera's name.")]
@@ -80,7 +80,7 @@ def add(
     if as_json:
         camera_setup.show_cameras_json(settings, just_tested={camera.key: works})
     else:
-        terminal.show(terminal.line(f"Added {name}. `gatepost serve` watches it, with no restart needed."))
+        terminal.show_line(f"Added {name}. `gatepost serve` watches it, with no restart needed.")
 
 
 @app.command("set", context_settings=_TAKES_PASSWORD)
@@ -120,7 +120,7 @@ def change(
     if as_json:
         camera_setup.show_cameras_json(settings)
     else:
-        terminal.show(terminal.line(f"Changed {before.name}."))
+        terminal.show_line(f"Changed {before.name}.")
 
 
 @app.command("list")
@@ -143,17 +143,15 @@ def rename(
     """Rename a camera, or merge it into another. Its events, recordings, masks and rules go with it."""
     from agent.cameras.service import validate_new_name
     from gatepost.cli import camera_setup
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import RenameCameraRequest
 
     settings = start()
     old, new = validate_new_name(old), validate_new_name(new)
-    with connect(settings, write=True) as service:
-        new = service.call(RenameCameraRequest(camera=old, name=new, merge=merge)).name
+    new = call(RenameCameraRequest(camera=old, name=new, merge=merge), settings).name
     if as_json:
         camera_setup.show_cameras_json(settings)
     else:
-        terminal.show(terminal.line(f"Merged {old} into {new}." if merge else f"Renamed {old} to {new}."))
+        terminal.show_line(f"Merged {old} into {new}." if merge else f"Renamed {old} to {new}.")
 
 
 @app.command()
@@ -163,7 +161,6 @@ def remove(name: Name, as_json: Json = False) -> None:
     from agent.errors import StoreError
     from camera.config import CameraRegistry
     from gatepost.cli import camera_setup
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import RecordCameraRemovalRequest, RemoveCameraRequest
 
     settings = start()
@@ -172,17 +169,15 @@ def remove(name: Name, as_json: Json = False) -> None:
         # The file comes first, so that recording stops even while the database is busy or damaged.
         name = registry.remove(name).name
         try:
-            with connect(settings, write=True) as service:
-                service.call(RecordCameraRemovalRequest(name=name))
+            call(RecordCameraRemovalRequest(name=name), settings)
         except (StoreError, CommandError) as error:
             terminal.warn(f"answers may list {name} as a gap until `gatepost serve` next runs: {error}")
     else:
-        with connect(settings, write=True) as service:
-            name = service.call(RemoveCameraRequest(camera=name)).name
+        name = call(RemoveCameraRequest(camera=name), settings).name
     if as_json:
         camera_setup.show_cameras_json(settings)
     else:
-        terminal.show(terminal.line(f"Removed {name}. Its footage and events are kept."))
+        terminal.show_line(f"Removed {name}. Its footage and events are kept.")
 
 
 @app.command("test", context_settings=_TAKES_PASSWORD)
@@ -218,8 +213,6 @@ def discover(
     as_json: Json = False,
 ) -> None:
     """Look for ONVIF cameras on the local network."""
-    from dataclasses import asdict
-
     from camera.sources import onvif
     from gatepost.cli import camera_setup
 
@@ -227,10 +220,10 @@ def discover(
     interface = onvif.EVERY_INTERFACE if interface is None else camera_setup.read_interface(interface)
     found = onvif.discover(seconds, interface, onvif.MULTICAST)
     if as_json:
-        terminal.show_json({"devices": [asdict(device) for device in found]})
+        terminal.show_json({"devices": found})
         return
     for device in found:
-        terminal.show(terminal.line("  ".join(filter(None, (device.url, device.name, device.model)))))
+        terminal.show_line("  ".join(filter(None, (device.url, device.name, device.model))))
     terminal.show(
         "Add one with: gatepost camera add NAME URL --user U --password P"
         if found
@@ -277,7 +270,7 @@ def trust(
     else:
         show(f"{camera.name} has no pinned certificate. One is pinned at its first encrypted connection.")
     if as_json:
-        terminal.show_json(service.pinned(camera).model_dump(mode="json"))
+        terminal.show_json(service.pinned(camera))
 
 
 def _confirm_trust() -> None:

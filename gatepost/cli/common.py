@@ -35,11 +35,14 @@ def start() -> Settings:
     return settings
 
 
-def call(request: RpcRequest[ResultT], *, write: bool = True) -> ResultT:
-    """Sends a request to a running `serve`, or else handles it in this process."""
+def call(request: RpcRequest[ResultT], settings: Settings | None = None, *, write: bool = True) -> ResultT:
+    """Sends a request to a running `serve`, or else handles it in this process.
+
+    A command that has already called `start` passes its settings.
+    """
     from gatepost.rpc.client import connect
 
-    with connect(start(), write=write) as client:
+    with connect(settings or start(), write=write) as client:
         return client.call(request)
 
 

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import getpass
 import os
+import re
+import socket
 import sys
+from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Column, Table
 from typer import Argument, Option
 
 from common.text import format_datetime
@@ -73,26 +78,17 @@ def add(
     )
     if variable and not os.environ.get(variable):
         terminal.warn("That variable is not set here. Set it wherever gatepost runs.")
-    if as_json:
-        terminal.show_json(added.model_dump(mode="json"))
-        return
-    _show_lines(_describe_engine(added))
-    terminal.note(f"To try it: gatepost engine test {added.name}")
+    terminal.show_result(as_json, added, *_describe_engine(added))
+    if not as_json:
+        terminal.note(f"To try it: gatepost engine test {added.name}")
 
 
 @app.command("list")
 def list_engines(as_json: Json = False) -> None:
     """Show the engines, how each has done today, and which does each task."""
     found = _open_registry().all()
-    if as_json:
-        terminal.show_json(found.model_dump(mode="json"))
-    else:
-        _show_lines(
-            [
-                *(line for each in found.engines for line in (*_describe_engine(each), "")),
-                *_describe_routes(found),
-            ]
-        )
+    lines = [line for each in found.engines for line in (*_describe_engine(each), "")]
+    terminal.show_result(as_json, found, *lines, *_describe_routes(found))
 
 
 @app.command()
@@ -115,10 +111,7 @@ def use(
     found = engines.assign({task: route for task in TASKS if task in (tasks or TASKS)})
     for outflow in engines.external_hosts():
         terminal.note(f"{'Pictures and text' if outflow.pictures else 'Text'} will go to {outflow.host}.")
-    if as_json:
-        terminal.show_json(found.model_dump(mode="json"))
-    else:
-        _show_lines(_describe_routes(found))
+    terminal.show_result(as_json, found, *_describe_routes(found))
 
 
 @app.command()
@@ -127,12 +120,8 @@ def test(name: Name, as_json: Json = False) -> None:
     from agent.inference.engines import try_engine
 
     result = try_engine(_open_registry(), name)
-    if as_json:
-        terminal.show_json(result.model_dump(mode="json"))
-    else:
-        _show_lines(
-            [f"{s.name}: {'ok' if s.ok else 'failed'} in {s.seconds:.1f} s: {s.detail}" for s in result.steps]
-        )
+    lines = [f"{s.name}: {'ok' if s.ok else 'failed'} in {s.seconds:.1f} s: {s.detail}" for s in result.steps]
+    terminal.show_result(as_json, result, *lines)
     if failed := [step.name for step in result.steps if not step.ok]:
         raise CommandError(f"Engine {name} failed on: {', '.join(failed)}", FAILED)
 
@@ -142,10 +131,7 @@ def remove(name: Name, as_json: Json = False) -> None:
     """Remove an engine and its key. Its tasks go back to the built-in engine."""
     engines = _open_registry()
     engines.remove(name)
-    if as_json:
-        terminal.show_json(engines.all().model_dump(mode="json"))
-    else:
-        _show_lines([f"Removed {name}."])
+    terminal.show_result(as_json, engines.all(), f"Removed {name}.")
 
 
 def _open_registry() -> EngineRegistry:
@@ -164,29 +150,21 @@ def _read_key() -> str:
     return key
 
 
-def _describe_engine(engine: EngineState) -> list[str]:
+def _describe_engine(engine: EngineState) -> Iterator[str]:
     sent = "pictures may go to it" if engine.may_see_pictures else "it gets no pictures"
     place = "on this machine" if engine.on_this_machine else f"off this machine, and {sent}"
-    key = (
-        f"key in {engine.key_variable}"
-        if engine.key_variable
-        else "key stored"
-        if engine.has_key
-        else "no key"
-    )
+    stored_key = "key stored" if engine.has_key else "no key"
+    key = f"key in {engine.key_variable}" if engine.key_variable else stored_key
     cap = f" of {engine.daily_cap:,}" if engine.daily_cap else ""
-    return [
-        f"{engine.name}: {engine.model} at {engine.url}",
-        f"  {place}; {key}",
+    yield f"{engine.name}: {engine.model} at {engine.url}"
+    yield f"  {place}; {key}"
+    yield (
         f"  today: {engine.requests_today:,}{cap} requests, {engine.failures_today:,} failures, "
-        f"{engine.fallbacks_today:,} fallbacks",
-        *(f"  {quirk}" for quirk in engine.quirks),
-        *(
-            [f"  last failure, {format_datetime(engine.failed_at)}: {engine.last_fault}"]
-            if engine.failed_at
-            else []
-        ),
-    ]
+        f"{engine.fallbacks_today:,} fallbacks"
+    )
+    yield from (f"  {quirk}" for quirk in engine.quirks)
+    if engine.failed_at:
+        yield f"  last failure, {format_datetime(engine.failed_at)}: {engine.last_fault}"
 
 
 def _describe_routes(found: EngineList) -> list[str]:
@@ -197,10 +175,6 @@ def _describe_routes(found: EngineList) -> list[str]:
         f"{task}: {route.engine}{endings[route.fallback] if route.engine != LOCAL else ''}"
         for task, route in found.tasks.items()
     ]
-
-
-def _show_lines(lines: list[str]) -> None:
-    terminal.show_text("\n".join(lines))
 
 
 @app.command()
@@ -231,9 +205,6 @@ def worker(
     as_json: Json = False,
 ) -> None:
     """Run the models for another Gatepost, through the broker that GATEPOST_BROKER_URL names."""
-    import re
-    import socket
-
     from gatepost.settings import WorkerSettings
 
     settings = common.start()
@@ -246,10 +217,7 @@ def worker(
     worker_name = f"{name or os.getpid()}@{socket.gethostname()}"
 
     def on_ready() -> None:
-        if as_json:
-            terminal.show_json({"name": worker_name})
-        else:
-            terminal.show_text(f"{worker_name} is ready for work.")
+        terminal.show_result(as_json, {"name": worker_name}, f"{worker_name} is ready for work.")
 
     run_worker(
         WorkerSettings.model_construct(**dict(settings)),
@@ -294,7 +262,7 @@ def bench(
     )
     page = _write_report(report, out)
     if as_json:
-        terminal.show_json(report.model_dump(mode="json"))
+        terminal.show_json(report)
     else:
         _show_report(report)
     terminal.note(f"Wrote {page}, and a JSON file beside it. They hold no picture, address or key.")
@@ -302,8 +270,6 @@ def bench(
 
 
 def _show_report(report: BenchReport) -> None:
-    from rich.table import Column, Table
-
     from gatepost.ops.bench.runner import cost_rows, task_rows
 
     table = Table(Column(), *(Column(terminal.line(each.name)) for each in report.entries), box=None)
@@ -313,13 +279,11 @@ def _show_report(report: BenchReport) -> None:
     terminal.show(table)
     for entry in report.entries:
         for note in filter(None, (*entry.notes, entry.fault)):
-            terminal.show(terminal.line(f"{entry.name}: {note}"))
+            terminal.show_line(f"{entry.name}: {note}")
 
 
 def _write_report(report: BenchReport, folder: Path) -> Path:
     """Writes the report as HTML and JSON, under a name that no earlier report has."""
-    from itertools import count
-
     from gatepost.ops.bench.runner import render_html
 
     pages = (folder / f"gatepost-bench-{report.day}{f'-{n}' if n > 1 else ''}.html" for n in count(1))

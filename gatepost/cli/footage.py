@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option, confirm
 
 from camera.types import Label
 from common.text import format_datetime
-from gatepost.cli import common, terminal
+from gatepost.cli import common, inputs, terminal
 from gatepost.cli.common import MAX_ID, Json
 from gatepost.errors import FAILED, CommandError
 from gatepost.printable import printable
@@ -46,7 +46,7 @@ def analyze(
 ) -> None:
     """Find, describe and store the events in videos."""
     from agent.validation import validate_camera_name
-    from gatepost.cli import analysis, inputs
+    from gatepost.cli import analysis
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import AnalyzeOptions
 
@@ -76,18 +76,18 @@ def events(
     as_json: Json = False,
 ) -> None:
     """List the stored events, oldest first."""
-    from gatepost.cli import analysis, inputs
+    from gatepost.cli import analysis
 
     settings = common.start()
     camera = None if camera is None else inputs.read_text("--camera", camera)
     with common.read_only_agent(settings) as agent:
         found, cameras = agent.events(camera=camera)[::-1], agent.camera_names()
     if as_json:
-        terminal.show_json({"events": [event.model_dump(mode="json") for event in found]})
+        terminal.show_json({"events": found})
     elif found:
         analysis.show_events(found, settings.timezone)
     elif camera and cameras and camera not in cameras:
-        terminal.show(terminal.line(f"No camera is named {camera}. There are: {', '.join(cameras)}."))
+        terminal.show_line(f"No camera is named {camera}. There are: {', '.join(cameras)}.")
     else:
         terminal.show("No events yet. Add some with: gatepost analyze VIDEO")
 
@@ -110,8 +110,7 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find the moments that best match some words, an event or a picture."""
-    from gatepost.cli import analysis, inputs
-    from gatepost.rpc.client import connect
+    from gatepost.cli import analysis
     from gatepost.rpc.messages import SearchRequest
 
     settings = common.start()
@@ -127,12 +126,11 @@ def search(
         start=inputs.read_time("--start", start, settings.timezone),
         end=inputs.read_time("--end", end, settings.timezone),
     )
-    with connect(settings) as client:
-        matches = client.call(request)
+    matches = common.call(request, settings, write=False)
     for warning in matches.warnings:
         terminal.warn(warning)
     if as_json:
-        terminal.show_json(matches.model_dump(mode="json"))
+        terminal.show_json(matches)
         return
     if matches.cameras:
         terminal.note(f"Only on {', '.join(matches.cameras)}")
@@ -159,8 +157,6 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Ask about the footage, in plain words."""
-    from gatepost.cli import inputs
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import AskRequest
 
     settings = common.start()
@@ -169,10 +165,9 @@ def ask(
         now=inputs.read_time("--now", now, settings.timezone),
         conversation=None if conversation is None else inputs.read_text("--conversation", conversation),
     )
-    with connect(settings, write=conversation is not None) as client:
-        answer = client.call(request)
+    answer = common.call(request, settings, write=conversation is not None)
     if as_json:
-        terminal.show_json(answer.model_dump(mode="json"))
+        terminal.show_json(answer)
     else:
         terminal.show_text(answer.answer)
 
@@ -184,21 +179,15 @@ def look(
     as_json: Json = False,
 ) -> None:
     """Answer a yes/no question about one frame."""
-    from gatepost.cli import inputs
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import LookRequest
 
     settings = common.start()
     if not 0 <= at < math.inf:
         raise CommandError(f"--at must be 0 seconds or more, not {at}")
     request = LookRequest(path=file.absolute(), question=inputs.read_text("The question", question), at_s=at)
-    with connect(settings) as client:
-        found = client.call(request)
-    if as_json:
-        terminal.show_json(found.model_dump(mode="json"))
-    else:
-        word = "Unsure" if found.answer is None else "Yes" if found.answer else "No"
-        terminal.show(f"{word} (the chance of yes is about {found.probability:.0%})")
+    found = common.call(request, settings, write=False)
+    word = {True: "Yes", False: "No", None: "Unsure"}[found.answer]
+    terminal.show_result(as_json, found, f"{word} (the chance of yes is about {found.probability:.0%})")
 
 
 @name_app.command("add")
@@ -223,32 +212,24 @@ def remove_name(name: Name, as_json: Json = False) -> None:
 @name_app.command("list")
 def list_names(as_json: Json = False) -> None:
     """List what has been named."""
-
     with common.read_only_agent(common.start()) as agent:
         _show_names(agent.names(), as_json)
 
 
 def _change_name(name: str, event_id: int | None, track: int | None, as_json: bool) -> None:
-    from gatepost.cli import inputs
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import NameRequest
 
     settings = common.start()
     request = NameRequest(name=inputs.read_text("The name", name), event_id=event_id, track=track)
-    with connect(settings, write=True) as client:
-        _show_names(client.call(request).names, as_json)
+    _show_names(common.call(request, settings).names, as_json)
 
 
 def _show_names(objects: list[NamedObject], as_json: bool) -> None:
-    if as_json:
-        terminal.show_json({"names": [each.model_dump(mode="json") for each in objects]})
-        return
-    for each in objects:
-        terminal.show(
-            terminal.line(f"{each.name}: {each.label}, from {', '.join(f'#{n}' for n in each.event_ids)}")
-        )
-    if not objects:
-        terminal.show("Nothing is named. To name something: gatepost name add 'our car' --event ID")
+    lines = [
+        f"{each.name}: {each.label}, from {', '.join(f'#{n}' for n in each.event_ids)}" for each in objects
+    ]
+    advice = "Nothing is named. To name something: gatepost name add 'our car' --event ID"
+    terminal.show_result(as_json, {"names": objects}, *lines or [advice])
 
 
 def export(
@@ -261,8 +242,6 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write footage as one MP4, with its SHA-256 and times beside it."""
-    from gatepost.cli import inputs
-
     settings = common.start()
     since = inputs.read_time("--start", start, settings.timezone)
     until = inputs.read_time("--end", end, settings.timezone)
@@ -276,11 +255,12 @@ def export(
             raise CommandError("give either --event, or all of --camera, --start and --end")
     for gap in result.gaps:
         terminal.warn(f"there is no footage {_format_span(gap)}")
-    if as_json:
-        terminal.show_json(result.model_dump(mode="json"))
-    else:
-        terminal.show(terminal.line(f"Wrote {result.file}: {result.camera} {_format_span(result)}."))
-        terminal.show(terminal.line(f"Its SHA-256 and times are in {result.record_file}."))
+    terminal.show_result(
+        as_json,
+        result,
+        f"Wrote {result.file}: {result.camera} {_format_span(result)}.",
+        f"Its SHA-256 and times are in {result.record_file}.",
+    )
 
 
 def protect(
@@ -289,17 +269,14 @@ def protect(
     as_json: Json = False,
 ) -> None:
     """Keep an event and its footage for ever."""
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ProtectRequest
 
-    with connect(common.start(), write=True) as client:
-        changed = client.call(ProtectRequest(event_id=event, on=not off))
+    changed = common.call(ProtectRequest(event_id=event, on=not off))
     if changed.protected and changed.clip is None:
         terminal.warn(f"event {changed.id} has no footage, so only its pictures are kept")
-    if as_json:
-        terminal.show_json(changed.model_dump(mode="json"))
-    else:
-        terminal.show(f"Event {changed.id} is {'' if changed.protected else 'not '}protected.")
+    terminal.show_result(
+        as_json, changed, f"Event {changed.id} is {'' if changed.protected else 'not '}protected."
+    )
 
 
 def delete(
@@ -329,15 +306,11 @@ def delete(
                 return
             request = request.model_copy(update=answers)
         result = client.call(request)
-    for warning in (
-        *(f"event {key} was not deleted: {reason}" for key, reason in result.kept.items()),
-        *result.warnings,
-    ):
+    for key, reason in result.kept.items():
+        terminal.warn(f"event {key} was not deleted: {reason}")
+    for warning in result.warnings:
         terminal.warn(warning)
-    if as_json:
-        terminal.show_json(result.model_dump(mode="json"))
-    else:
-        terminal.show_text("\n".join(_describe_deletion(result)))
+    terminal.show_result(as_json, result, *_describe_deletion(result))
     if result.kept or result.warnings:
         raise Exit(FAILED)
 
@@ -389,7 +362,6 @@ def _event_list(ids: list[int]) -> str:
 def gaps(camera: Camera = None, start: Start = None, end: End = None, as_json: Json = False) -> None:
     """List the times when a camera was not watched, and why."""
     from agent.ask.result import GAP_LABELS
-    from gatepost.cli import inputs
 
     settings = common.start()
     with common.read_only_agent(settings) as agent:
@@ -398,11 +370,8 @@ def gaps(camera: Camera = None, start: Start = None, end: End = None, as_json: J
             start=inputs.read_time("--start", start, settings.timezone),
             end=inputs.read_time("--end", end, settings.timezone),
         )
-    if as_json:
-        terminal.show_json({"gaps": [gap.model_dump(mode="json") for gap in found]})
-        return
     lines = [f"{gap.camera} {_format_span(gap)}: {GAP_LABELS[gap.reason]}" for gap in found]
-    terminal.show_text("\n".join(lines) or "No gaps are on record.")
+    terminal.show_result(as_json, {"gaps": found}, *lines or ["No gaps are on record."])
 
 
 def reindex(
@@ -412,20 +381,17 @@ def reindex(
     as_json: Json = False,
 ) -> None:
     """Rebuild the database's list of footage and events from the files."""
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ReindexRequest
 
-    with connect(common.start(), write=True) as client:
-        result = client.call(ReindexRequest(forget_missing=forget_missing))
+    result = common.call(ReindexRequest(forget_missing=forget_missing))
     for warning in result.warnings:
         terminal.warn(warning)
-    if as_json:
-        terminal.show_json(result.model_dump(mode="json"))
-    else:
-        terminal.show(f"Segments: {result.segments_added:,} added, {result.segments_dropped:,} dropped.")
-        terminal.show(
-            f"Events: {result.events_restored:,} restored, {result.events_without_files:,} without files."
-        )
+    terminal.show_result(
+        as_json,
+        result,
+        f"Segments: {result.segments_added:,} added, {result.segments_dropped:,} dropped.",
+        f"Events: {result.events_restored:,} restored, {result.events_without_files:,} without files.",
+    )
 
 
 def _format_span(span: Window | Gap | Export) -> str:

@@ -9,12 +9,7 @@ from datetime import datetime, time, tzinfo
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps, UnidentifiedImageError
-
-from agent.validation import validate_time
 from gatepost.errors import CommandError
-from vlm_engine.hub.models import local_folder
-from vlm_engine.types import MAX_IMAGE_SIDE
 
 MAX_PROMPT_BYTES = 32 * 2**20
 MAX_JSON_DEPTH = 32
@@ -28,6 +23,8 @@ _DATE_AND_TIME = re.compile(r"(?:\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d-?\d?)(?P<tim
 
 def read_time(option: str, text: str | None, zone: tzinfo) -> datetime | None:
     """Parses a time into UTC. With no offset it is in `zone`; one that occurs twice is the first."""
+    from agent.validation import validate_time
+
     if text is None:
         return None
     invalid = CommandError(f"{option}: {text!r} is not a time such as 2026-03-02T08:00")
@@ -89,6 +86,7 @@ def read_prompt(prompt: str) -> str:
 
 def read_model(name: str | None, what: str = "--model") -> str | None:
     """Returns a model's full name on the hub, or the absolute path of its folder."""
+    from vlm_engine.hub.models import local_folder
     from vlm_engine.planning.catalog import full_name
 
     if name is None:
@@ -117,6 +115,10 @@ def read_schema(path: Path) -> dict[str, Any]:
 
 def read_image(path: Path) -> bytes:
     """Returns the image upright, as a PNG. Its size is checked before any pixel is decoded."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    from vlm_engine.types import MAX_IMAGE_SIDE
+
     too_large = CommandError(f"{path}: each side of a picture may be at most {MAX_IMAGE_SIDE} pixels")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:

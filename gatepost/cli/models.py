@@ -7,17 +7,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from rich.table import Table
 from typer import Argument, Option
 
-from common.text import MB, format_size
-from gatepost.cli import common, terminal
+from common.text import MB, format_count, format_size
+from gatepost.cli import common, inputs, terminal
 from gatepost.cli.common import Json
+from gatepost.cli.settings import save_setting
 from gatepost.errors import CommandError
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ ExpertCache = Annotated[
     int | None,
     Option(min=1, max=10**7, metavar="N", help="Stream the experts, and cache this many MB of them."),
 ]
+Platform = Literal["mac", "linux"]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 
 AUTO, NONE = "auto", "none"
@@ -63,7 +64,6 @@ def generate(
     as_json: Json = False,
 ) -> None:
     """Run the vision-language model on a prompt."""
-    from gatepost.cli import inputs
     from gatepost.rpc.client import connect
     from gatepost.rpc.messages import GenerateRequest
 
@@ -109,8 +109,6 @@ def choose(
 ) -> None:
     """Answer yes/no or multiple-choice questions, looking at the pictures once."""
     from agent.validation import validate_text
-    from gatepost.cli import inputs
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ChooseRequest
 
     settings = common.start()
@@ -123,16 +121,14 @@ def choose(
         system=system and inputs.read_text("--system", system),
         choice=read_choice(model, bits, None, kv, expert_cache_mb),
     )
-    with connect(settings) as client:
-        result = client.call(request)
+    result = common.call(request, settings, write=False)
     for each in result.answers:
         if each.coverage < MIN_COVERAGE:
             terminal.warn(f"The model prefers an answer that is not among the options, for: {each.question}")
-    if as_json:
-        terminal.show_json(result.model_dump(mode="json"))
-        return
-    for each in result.answers:
-        terminal.show(terminal.line(f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})"))
+    lines = [
+        f"{each.question} {each.answer} ({each.probabilities[each.answer]:.0%})" for each in result.answers
+    ]
+    terminal.show_result(as_json, result, *lines)
 
 
 def _format_expert_stats(use: ExpertUse) -> str:
@@ -146,7 +142,6 @@ def read_choice(
     model: str | None, bits: int | None, draft: str | None, kv: str | None, expert_cache_mb: int | None
 ) -> ModelChoice:
     """Validates the options that choose a model and its configuration."""
-    from gatepost.cli import inputs
     from gatepost.planning.model_choice import ModelChoice
     from vlm_engine import ModelError
     from vlm_engine.config import WEIGHT_BITS, normalize_kv
@@ -167,7 +162,6 @@ def read_choice(
 
 
 def _read_images(paths: list[Path]) -> tuple[bytes, ...]:
-    from gatepost.cli import inputs
     from vlm_engine.types import MAX_IMAGES
 
     if len(paths) > MAX_IMAGES:
@@ -196,7 +190,7 @@ def list_catalog(as_json: Json = False) -> None:
 
     items = list_models(common.start())
     if as_json:
-        terminal.show_json({"models": [asdict(item) for item in items]})
+        terminal.show_json({"models": items})
         return
     rows = Table("", "Model", "For", "Download", "On disk", "Run by us", "Here", box=None, pad_edge=False)
     for item in items:
@@ -226,11 +220,8 @@ def pull(
     with _as_bad_input():
         models = [_read_model_name(name)] if name else needed_models(settings)
         folders = {model: pull_model(settings, model) for model in models}
-    if as_json:
-        terminal.show_json({"models": [{"model": m, "folder": str(at)} for m, at in folders.items()]})
-        return
-    for model in folders:
-        terminal.show(terminal.line(f"{model} is on this machine."))
+    listed = [{"model": model, "folder": str(folder)} for model, folder in folders.items()]
+    terminal.show_result(as_json, {"models": listed}, *(f"{model} is on this machine." for model in folders))
 
 
 @app.command()
@@ -250,10 +241,9 @@ def remove(name: Annotated[str, Argument(metavar="NAME")], as_json: Json = False
         )
     if model == settings.large_model:
         terminal.warn(f"It is still the large model, and is downloaded again. See: models use {NONE} --large")
-    if as_json:
-        terminal.show_json({"model": model, "freed_bytes": freed})
-    else:
-        terminal.show(terminal.line(f"Removed {model}, which freed {format_size(freed)}."))
+    terminal.show_result(
+        as_json, {"model": model, "freed_bytes": freed}, f"Removed {model}, which freed {format_size(freed)}."
+    )
 
 
 @app.command()
@@ -265,7 +255,6 @@ def use(
     as_json: Json = False,
 ) -> None:
     """Choose the model that describes events. It is downloaded and tested first."""
-    from gatepost.cli.settings import save_setting
     from gatepost.planning.inventory import download_and_test
 
     settings = common.start()
@@ -277,26 +266,24 @@ def use(
     if as_json:
         terminal.show_json({"model": model})
     elif large:
-        terminal.show(terminal.line(f"Questions go to {model or 'the main model'}."))
+        terminal.show_line(f"Questions go to {model or 'the main model'}.")
     else:
-        terminal.show(terminal.line(f"Using {model}." if model else "The planner chooses the model."))
+        terminal.show_line(f"Using {model}." if model else "The planner chooses the model.")
 
 
 @app.command()
 def status(as_json: Json = False) -> None:
     """Show the models that serve has loaded, and their caches."""
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ModelStatusRequest
 
-    with connect(common.start()) as client:
-        found = client.call(ModelStatusRequest())
+    found = common.call(ModelStatusRequest(), write=False)
     if as_json:
-        terminal.show_json(found.model_dump(mode="json"))
+        terminal.show_json(found)
         return
     if not found.models:
         terminal.show("No model is loaded. gatepost serve loads one when it is first needed.")
     for each in found.models:
-        terminal.show(terminal.line(each.model, "bold"))
+        terminal.show_line(each.model, "bold")
         if each.backend is None:
             terminal.show("Unloaded until it is next needed")
             continue
@@ -308,8 +295,6 @@ def status(as_json: Json = False) -> None:
 
 
 def _read_model_name(name: str) -> str:
-    from gatepost.cli import inputs
-
     return inputs.read_model(name, "The model's name") or name
 
 
@@ -321,11 +306,6 @@ def _as_bad_input() -> Iterator[None]:
         yield
     except ModelError as error:
         raise CommandError(str(error)) from error
-
-
-class Platform(StrEnum):
-    MAC = "mac"
-    LINUX = "linux"
 
 
 def plan(
@@ -342,19 +322,15 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show which model suits this machine, and where the memory goes."""
-    from gatepost.cli import inputs
     from gatepost.planning.plan import configured_choice, plan_for
-    from vlm_engine import ModelError
 
     settings = common.start()
     plan_inputs = _plan_inputs(settings, memory, cameras, platform)
     overrides = read_choice(model, bits, None, kv, expert_cache_mb).model_dump(exclude_none=True)
     choice = configured_choice(settings).model_copy(update=overrides)
     large = inputs.read_model(large_model, "--large-model") or settings.large_model
-    try:
+    with _as_bad_input():
         memory_plan = plan_for(plan_inputs, choice, large)
-    except ModelError as error:
-        raise CommandError(str(error)) from error
     if as_json:
         terminal.show_json(_plan_as_json(memory_plan))
     else:
@@ -372,10 +348,8 @@ def _plan_inputs(
 
     plan_inputs = read_plan_inputs(settings)
     if platform:
-        plan_inputs = replace(
-            plan_inputs,
-            host=plan_inputs.host.as_mac() if platform is Platform.MAC else plan_inputs.host.as_linux(),
-        )
+        host = plan_inputs.host
+        plan_inputs = replace(plan_inputs, host=host.as_mac() if platform == "mac" else host.as_linux())
     if memory is not None:
         try:
             size = int(TypeAdapter(ByteSize).validate_python(memory))
@@ -431,7 +405,7 @@ def _show_model_plan(model_plan: ModelPlan) -> None:
     config = model_plan.config
     width = f"{config.bits}-bit" if config.bits else "unquantized"
     images = f", pictures of up to {config.image_side}² pixels" if model_plan.entry.has_vision else ""
-    terminal.show(terminal.line(model_plan.entry.model, "bold"))
+    terminal.show_line(model_plan.entry.model, "bold")
     terminal.show(
         f"{width} weights on {config.path.value}{images}, a context of {config.context_tokens:,} tokens"
     )
@@ -445,7 +419,7 @@ def _show_plan(memory_plan: Plan) -> None:
     for model_plan in filter(None, (memory_plan.main, memory_plan.large)):
         _show_model_plan(model_plan)
     names = {
-        "cameras": f"{memory_plan.inputs.num_cameras} cameras",
+        "cameras": format_count(memory_plan.inputs.num_cameras, "camera"),
         "kv": "KV cache",
         "working": "working memory",
     }
@@ -461,10 +435,8 @@ def _show_plan(memory_plan: Plan) -> None:
     terminal.show(table)
     terminal.show()
     for reason in explain_plan(memory_plan):
-        terminal.show(terminal.line(reason))
+        terminal.show_line(reason)
     if memory_plan.offered:
         terminal.show("\nLarger models that suit this machine. To download and use one:")
     for entry in (each.entry for each in memory_plan.offered):
-        terminal.show(
-            terminal.line(f"  gatepost models use {entry.name}  # {format_size(entry.download_bytes)}")
-        )
+        terminal.show_line(f"  gatepost models use {entry.name}  # {format_size(entry.download_bytes)}")

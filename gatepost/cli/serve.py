@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -47,13 +48,11 @@ def serve(
     as_json: Json = False,
 ) -> None:
     """Record and watch the cameras, and run the dashboard."""
-    from dataclasses import asdict
-
     from gatepost.server import main
     from gatepost.server.listener import BindOptions
 
     bind = BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key)
-    main.serve(common.start(), bind, (lambda at: terminal.show_json(asdict(at))) if as_json else announce)
+    main.serve(common.start(), bind, terminal.show_json if as_json else announce)
 
 
 def demo(
@@ -63,8 +62,6 @@ def demo(
     port: Port = 0,
 ) -> None:
     """Analyse a sample, ask about it, and open the dashboard."""
-    import sys
-
     from gatepost.cli.analysis import run_demo, temporary_data_folder
     from gatepost.server import main
     from gatepost.server.listener import BindOptions
@@ -78,14 +75,12 @@ def demo(
 
 def doctor(as_json: Json = False) -> None:
     """Check this installation, and say how to fix what is wrong."""
-    from dataclasses import asdict
-
     from gatepost.ops.doctor import run_checks
 
     checks = run_checks(common.start())
     healthy = all(check.status != "fault" for check in checks)
     if as_json:
-        terminal.show_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
+        terminal.show_json({"ok": healthy, "checks": checks})
     else:
         _show_checks(checks)
     raise typer.Exit(0 if healthy else FAILED)
@@ -131,10 +126,9 @@ def install(
 ) -> None:
     """Start serve now, after a crash, and whenever the machine starts."""
     from gatepost.ops import service
-    from gatepost.ops.service import service_manager
     from gatepost.server.listener import BindOptions
 
-    settings, manager = common.start(), service_manager()
+    settings, manager = common.start(), service.service_manager()
     bind = BindOptions(host, port, tuple(name or ()), tls, tls_cert, tls_key)
     if only_print:
         text = manager.render(service.service_spec(settings, bind))
@@ -144,10 +138,8 @@ def install(
             terminal.show_partial(text)
         return
     url, notes = service.install_service(manager, settings, bind)
-    if as_json:
-        terminal.show_json({"file": str(manager.file), "url": url, "notes": notes})
-    else:
-        terminal.show_text("\n".join([f"Wrote {manager.file}", f"The dashboard is at {url}", *notes]))
+    document = {"file": str(manager.file), "url": url, "notes": notes}
+    terminal.show_result(as_json, document, f"Wrote {manager.file}", f"The dashboard is at {url}", *notes)
 
 
 @service_app.command()
@@ -168,7 +160,7 @@ def status(as_json: Json = False) -> None:
         terminal.show_text(f"Its log: {log}\nWhat it printed: {manager.console(data)}")
     else:
         other = f" {manager.file} is for another data folder." if manager.file.exists() else ""
-        terminal.show(terminal.line(f"No service is installed for {data}.{other}"))
+        terminal.show_line(f"No service is installed for {data}.{other}")
 
 
 @service_app.command("start")

@@ -7,6 +7,7 @@ import sys
 from typing import Annotated
 
 import typer
+from rich.table import Table
 from typer import Argument
 
 from gatepost.cli import common, terminal
@@ -23,8 +24,6 @@ Name = Annotated[str, Argument(metavar="NAME", help="Such as keep_days.")]
 @app.command("list")
 def list_settings(as_json: Json = False) -> None:
     """Show each setting, where its value comes from, and whether a change needs a restart."""
-    from rich.table import Table
-
     from gatepost.settings.fields import SPECS, format_value
     from gatepost.settings.file import FILE_NAME
     from gatepost.settings.store import SettingsStore
@@ -47,8 +46,8 @@ def list_settings(as_json: Json = False) -> None:
         )
     rows.columns[-1].overflow = "fold"
     terminal.show(rows)
-    terminal.show(terminal.line("* A change needs a restart of gatepost serve. The others do not.", "dim"))
-    terminal.show(terminal.line(f"The file is {path}", "dim"))
+    terminal.show_line("* A change needs a restart of gatepost serve. The others do not.", "dim")
+    terminal.show_line(f"The file is {path}", "dim")
 
 
 @app.command("set")
@@ -105,7 +104,8 @@ def _save(name: str, value: str | None, as_json: bool) -> None:
     from gatepost.settings.store import data_folder
 
     needs_restart, path = save_setting(name, value), data_folder() / FILE_NAME
-    if as_json:
-        terminal.show_json({"file": str(path), "name": name, "needs_restart": needs_restart})
-    else:
-        terminal.show(terminal.line(f"{'Set' if value else 'Unset'} {name} in {path}"))
+    terminal.show_result(
+        as_json,
+        {"file": str(path), "name": name, "needs_restart": needs_restart},
+        f"{'Set' if value else 'Unset'} {name} in {path}",
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import closing
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from common.text import format_datetime, format_size
-from gatepost.cli import common, terminal
+from gatepost.cli import common, inputs, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import CommandError
 
@@ -32,13 +31,13 @@ def status(as_json: Json = False) -> None:
 
     report = _read_report()
     if as_json:
-        terminal.show_json(report.model_dump(mode="json"))
+        terminal.show_json(report)
         return
     for name, value in report.facts().items():
-        terminal.show(terminal.line(f"{name}: {value}"))
+        terminal.show_line(f"{name}: {value}")
     for problem in report.problems:
         terminal.show()
-        terminal.show(terminal.line(format_problem(problem)))
+        terminal.show_line(format_problem(problem))
     if report.waiting and report.waiting.approved:
         terminal.show("The deletion is approved, and goes ahead in the next round of serve.")
     elif report.waiting:
@@ -49,14 +48,12 @@ def status(as_json: Json = False) -> None:
 def removals(as_json: Json = False) -> None:
     """List what retention has removed recently and why, newest first."""
     found = _read_report().removals
-    if as_json:
-        terminal.show_json({"removals": [each.model_dump(mode="json") for each in found]})
-        return
-    for each in found:
-        span = f"{format_datetime(each.footage_start)} to {format_datetime(each.footage_end)}"
-        terminal.show_text(f"{format_datetime(each.last_at)}  {each.summary} The footage was from {span}.")
-    if not found:
-        terminal.show("Retention has removed nothing yet.")
+    lines = [
+        f"{format_datetime(each.last_at)}  {each.summary} The footage was from "
+        f"{format_datetime(each.footage_start)} to {format_datetime(each.footage_end)}."
+        for each in found
+    ]
+    terminal.show_result(as_json, {"removals": found}, *lines or ["Retention has removed nothing yet."])
 
 
 @app.command()
@@ -67,21 +64,15 @@ def approve(
     as_json: Json = False,
 ) -> None:
     """Let the waiting deletion go ahead. It cannot be undone."""
-    from gatepost.cli import inputs
     from gatepost.instance import find_server
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ApproveDeletionRequest
 
     settings = common.start()
     request = ApproveDeletionRequest(waiting_id=waiting_id and inputs.read_text("--id", waiting_id))
-    with connect(settings, write=True) as client:
-        approved = client.call(request)
-    if as_json:
-        terminal.show_json(approved.model_dump(mode="json"))
-        return
+    approved = common.call(request, settings)
     when = "within a minute" if find_server(settings.data) else "when serve next runs"
-    terminal.show(terminal.line(f"{' '.join(approved.causes)} {approved.summary}"))
-    terminal.show(f"Approved. The deletion begins {when}.")
+    summary = f"{' '.join(approved.causes)} {approved.summary}"
+    terminal.show_result(as_json, approved, summary, f"Approved. The deletion begins {when}.")
 
 
 def _read_report() -> StorageReport:
@@ -115,10 +106,10 @@ def backup(
         raise CommandError(f"{file} is part of the data folder; choose another name")
     result = create_backup(settings, file, with_images=not no_pictures)
     if as_json:
-        terminal.show_json(asdict(result))
+        terminal.show_json(result)
         return
     contents = f"{', '.join(result.parts)} and {result.event_files:,} files of events"
-    terminal.show(terminal.line(f"Wrote {result.file} ({format_size(result.bytes)}), with {contents}."))
+    terminal.show_line(f"Wrote {result.file} ({format_size(result.bytes)}), with {contents}.")
     terminal.show("It holds passwords and is not encrypted, so keep it private.")
 
 
@@ -138,25 +129,21 @@ def restore(
     else:
         _reindex_after_restore()
     if as_json:
-        terminal.show_json(asdict(result))
+        terminal.show_json(result)
         return
-    terminal.show(
-        terminal.line(f"Restored {', '.join(result.parts)} and {result.event_files:,} files of events.")
-    )
+    terminal.show_line(f"Restored {', '.join(result.parts)} and {result.event_files:,} files of events.")
     if result.replaced:
-        terminal.show(terminal.line(f"What was there is in {result.replaced}"))
+        terminal.show_line(f"What was there is in {result.replaced}")
         terminal.show("Passwords, tokens, cameras and masks are now as they were in the backup. Check them.")
 
 
 def _reindex_after_restore() -> None:
     """Re-indexes, since the footage may have changed since the backup was made."""
     from agent.errors import StoreError
-    from gatepost.rpc.client import connect
     from gatepost.rpc.messages import ReindexRequest
 
     try:
-        with connect(common.start(), write=True) as client:
-            result = client.call(ReindexRequest())
+        result = common.call(ReindexRequest())
     except StoreError as error:
         terminal.warn(str(error))
         return
@@ -180,7 +167,6 @@ def copy_store(
     as_json: Json = False,
 ) -> None:
     """Copy the SQLite database into an empty PostgreSQL database, and verify it."""
-
     from agent.db.database import DATABASE_NAME, open_postgres
     from agent.errors import FolderBusy
 
@@ -199,5 +185,5 @@ def copy_store(
         terminal.show_json({"source": str(file), "target": server.name, "rows": counts})
         return
     total = f"{sum(counts.values()):,} rows, with {counts['events']:,} events,"
-    terminal.show(terminal.line(f"Copied {total} to {server.name}, and verified each."))
-    terminal.show(terminal.line(f"{file} is unchanged, and is not used while GATEPOST_DATABASE_URL is set."))
+    terminal.show_line(f"Copied {total} to {server.name}, and verified each.")
+    terminal.show_line(f"{file} is unchanged, and is not used while GATEPOST_DATABASE_URL is set.")

@@ -4,7 +4,8 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -41,6 +42,10 @@ def show(content: RenderableType = "") -> None:
     print(re.sub(r" +\n", "\n", capture.get()), end="", flush=True)
 
 
+def show_line(text: str, style: str = "") -> None:
+    show(line(text, style))
+
+
 def show_text(text: str) -> None:
     """Prints text on stdout, with its line breaks. It flushes, so that typer handles a closed pipe."""
     print(printable(text), flush=True)
@@ -50,8 +55,24 @@ def show_partial(text: str) -> None:
     print(printable(text), end="", flush=True)
 
 
-def show_json(document: Mapping[str, object]) -> None:
-    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None), flush=True)
+def show_json(document: object) -> None:
+    """Prints one JSON document, which may hold pydantic models and dataclasses."""
+    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, default=_as_dict), flush=True)
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    from pydantic import BaseModel  # `--help` does not need it.
+
+    return value.model_dump(mode="json") if isinstance(value, BaseModel) else asdict(value)
+
+
+def show_result(as_json: bool, document: object, *lines: str) -> None:
+    """Prints the document for `--json`, and otherwise the lines."""
+    if as_json:
+        show_json(document)
+        return
+    for text in lines:
+        show_line(text)
 
 
 def note(text: str) -> None:

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from common.text import format_datetime
-from gatepost.cli import terminal
+from gatepost.cli import inputs, terminal
 from gatepost.cli.common import Id, Json, call, open_agent
 from gatepost.errors import CommandError
 
@@ -32,9 +32,8 @@ def add(name: Name, role: Role = "admin", as_json: Json = False) -> None:
     """Add a user. The password is asked for, or read from stdin."""
     from gatepost.rpc.messages import AddUserRequest
 
-    _show_user(
-        "Added", call(AddUserRequest(name=_read_name(name), password=_new_password(), role=role)), as_json
-    )
+    user = call(AddUserRequest(name=_read_name(name), password=_new_password(), role=role))
+    _show_user("Added", user, as_json)
 
 
 @user_app.command("list")
@@ -42,11 +41,9 @@ def list_users(as_json: Json = False) -> None:
     """List the users."""
     with open_agent() as agent:
         found = agent.users.all()
-    if as_json:
-        terminal.show_json({"users": [each.model_dump() for each in found]})
-        return
     lines = [f"{each.name} ({each.role})" for each in found]
-    terminal.show_text("\n".join(lines) or "No user yet. gatepost serve prints a link that makes the first.")
+    advice = "No user yet. gatepost serve prints a link that makes the first."
+    terminal.show_result(as_json, {"users": found}, *lines or [advice])
 
 
 @user_app.command()
@@ -56,9 +53,8 @@ def reset(name: Name, as_json: Json = False) -> None:
 
     with open_agent() as agent:
         name = agent.users.named(_read_name(name)).name
-    _show_user(
-        "Set the password of", call(ResetPasswordRequest(name=name, password=_new_password())), as_json
-    )
+    user = call(ResetPasswordRequest(name=name, password=_new_password()))
+    _show_user("Set the password of", user, as_json)
 
 
 @user_app.command()
@@ -76,7 +72,7 @@ def create(name: Name, role: Role = "admin", as_json: Json = False) -> None:
 
     issued = call(CreateTokenRequest(name=_read_name(name), role=role))
     if as_json:
-        terminal.show_json(issued.model_dump(mode="json"))
+        terminal.show_json(issued)
     else:
         terminal.show_text(issued.token)
 
@@ -86,15 +82,13 @@ def list_tokens(as_json: Json = False) -> None:
     """List the tokens, without their secrets."""
     with open_agent() as agent:
         found = agent.tokens.all("token")
-    if as_json:
-        terminal.show_json({"tokens": [each.model_dump(mode="json") for each in found]})
-        return
     lines = [
         f"{each.id}. {each.name} ({each.role}), "
         + (f"used {format_datetime(each.used_at)}" if each.used_at else "unused")
         for each in found
     ]
-    terminal.show_text("\n".join(lines) or "No token yet. Make one with: gatepost token create NAME")
+    advice = "No token yet. Make one with: gatepost token create NAME"
+    terminal.show_result(as_json, {"tokens": found}, *lines or [advice])
 
 
 @token_app.command()
@@ -107,15 +101,12 @@ def revoke(token_id: Id, as_json: Json = False) -> None:
 
 
 def _read_name(name: str) -> str:
-    from gatepost.cli import inputs
-
     return inputs.read_text("The name", name)
 
 
 def _new_password() -> str:
     """Reads a password from a prompt or stdin. An argument would be visible to other users of the machine."""
     from agent.auth.service import MAX_PASSWORD_CHARS
-    from gatepost.cli import inputs
 
     if not sys.stdin.isatty():
         line = sys.stdin.buffer.readline(4 * MAX_PASSWORD_CHARS + 3).decode(errors="surrogateescape")
@@ -126,7 +117,4 @@ def _new_password() -> str:
 
 
 def _show_user(verb: str, user: User, as_json: bool) -> None:
-    if as_json:
-        terminal.show_json(user.model_dump())
-    else:
-        terminal.show_text(f"{verb} {user.name} ({user.role}).")
+    terminal.show_result(as_json, user, f"{verb} {user.name} ({user.role}).")

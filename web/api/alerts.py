@@ -18,7 +18,6 @@ from web.middleware.auth import Access, allow, api_router
 from web.versions import require_version
 
 router = api_router("Rules")
-
 notification_router = api_router("Notifications")
 
 
@@ -104,7 +103,7 @@ def list_schedules(context: Context, runs: Annotated[int, Query(ge=0, le=50)] = 
 
 @router.patch("/schedules/{schedule_id}")
 def change_schedule(context: Context, schedule_id: Id, body: ScheduleChangeBody) -> OkResponse:
-    with require_version(context, lambda versions: versions.schedule(_find_schedule(context, schedule_id))):
+    with require_version(context, lambda versions: versions.of(_find_schedule(context, schedule_id))):
         context.agent.schedules.change(schedule_id, **body.model_dump(exclude_none=True))
     return OkResponse()
 

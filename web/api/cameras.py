@@ -35,11 +35,9 @@ from web.middleware.limits import PHONE_FRAME_LIMIT, body_of
 from web.versions import Versions, check_version, require_version
 
 router = api_router("Cameras")
+phone_router = api_router("Phones")
 
 PREVIEW_S = 60.0
-
-
-phone_router = api_router("Phones")
 
 
 class CameraChangeBody(RequestBody):
@@ -146,10 +144,10 @@ def draw_layout(context: Context, camera: str, layout: Layout, response: Respons
     """Replaces its zones, lines and masks. Points are fractions of the picture, from its top left."""
 
     def check(stored: Layout) -> None:
-        check_version(context, lambda versions: versions.layout(stored))
+        check_version(context, lambda versions: versions.of(stored))
 
     updated = context.agent.cameras.set_layout(camera, layout, check)
-    response.headers["ETag"] = f'"{Versions(context).layout(layout)}"'
+    response.headers["ETag"] = f'"{Versions(context).of(layout)}"'
     return updated
 
 
@@ -166,9 +164,8 @@ def _preview(context: RequestContext, update: CameraUpdate) -> Chunks:
             if isinstance(each, bytes):
                 yield json_line({"jpeg": base64.b64encode(each).decode()})
             else:
-                yield json_line(
-                    {"stream": {key: getattr(each, key) for key in ("codec", "width", "height", "fps")}}
-                )
+                stream = {key: getattr(each, key) for key in ("codec", "width", "height", "fps")}
+                yield json_line({"stream": stream})
 
 
 class TrustBody(RequestBody):
@@ -230,9 +227,8 @@ def pair_phone(context: Context, body: PairPhoneBody) -> PairPhoneResponse:
 @allow(Access.PHONE)
 async def send_picture(context: Context) -> PhoneFrameResponse:
     """Receives one JPEG from a paired phone. This is all that a phone's token can do."""
-    return await run_in_threadpool(
-        _receive_frame, context, await body_of(context.request).read(PHONE_FRAME_LIMIT)
-    )
+    jpeg = await body_of(context.request).read(PHONE_FRAME_LIMIT)
+    return await run_in_threadpool(_receive_frame, context, jpeg)
 
 
 def _base_url_for_phone(context: RequestContext) -> str:

@@ -48,20 +48,16 @@ from web.context import Context, RequestContext
 from web.middleware.auth import Access, allow, api_router
 
 router = api_router("Events")
-
+ask_router = api_router("Asking")
 
 CSV_COLUMNS = ("id", "camera", "start", "end", "seconds", "labels", "zones", "description", "protected")
 _FORMULA_SIGNS = "=+-@"
-
 
 NUM_FOLLOWED = 50
 POLL_INTERVAL_S = 1.0
 POLLS_PER_KEEPALIVE = 15
 
 ItemKey = tuple[str, int]
-
-ask_router = api_router("Asking")
-
 NumResults = Annotated[int, Query(ge=1, le=100)]
 
 
@@ -140,7 +136,7 @@ def get_clip(context: Context, event_id: Id) -> Response:
 def protect_events(context: Context, body: ProtectBody) -> EventsResponse:
     """Protects events from retention, or ends that. If one id is unknown, no event is changed."""
     for key in set(body.ids) - context.agent.browsing.events_by_id(body.ids).keys():
-        context.agent.event(key)
+        context.agent.event(key)  # It raises `NotFound`.
     return EventsResponse(events=[context.agent.protect(key, body.protected) for key in body.ids])
 
 

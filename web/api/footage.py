@@ -32,8 +32,6 @@ from web.middleware.auth import Access, allow, api_router
 from web.middleware.limits import body_of, limit_concurrency
 
 router = api_router("Footage")
-
-
 live_router = api_router("Live")
 
 MASK_CHECK_S = 0.5

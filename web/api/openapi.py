@@ -37,10 +37,8 @@ def openapi_document() -> dict[str, Any]:
         del document["components"]["schemas"][name]
     for route in listed:
         method = min(route.methods or ())
-        operation, access = (
-            document["paths"][route.path_format][method.lower()],
-            required_access(route.endpoint, [method]),
-        )
+        operation = document["paths"][route.path_format][method.lower()]
+        access = required_access(route.endpoint, [method])
         operation["responses"].pop("422", None)
         operation["responses"]["default"] = _ERROR_RESPONSE
         operation["security"] = [] if access is Access.PUBLIC else [{"token": []}]

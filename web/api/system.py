@@ -2,9 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, get_args
+from typing import Annotated, TypeVar, get_args
 
 from fastapi import Response
 from fastapi.responses import JSONResponse
@@ -36,17 +36,12 @@ from web.versions import Versions, require_version
 log = logging.getLogger(__name__)
 
 router = api_router("System")
-
-
 engine_router = api_router("Engines")
-
 health_router = page_router()
-
 metrics_router = page_router()
 
+T = TypeVar("T")
 MetricValue = float | None
-
-
 SettingValue = Annotated[str, Field(max_length=200)] | StrictInt | StrictFloat | None
 
 
@@ -104,7 +99,7 @@ def choose_model(context: Context, body: ModelChoiceBody) -> DownloadsResponse:
 
     def stored_version(versions: Versions) -> str:
         models = context.system.models()
-        return versions.model(models.chosen_large if body.large else models.chosen)
+        return versions.of(models.chosen_large if body.large else models.chosen)
 
     with require_version(context, stored_version):
         context.system.choose_model(body.model, body.large)
@@ -191,7 +186,7 @@ def test_engine(context: Context, body: EngineTestBody) -> EngineTestResult:
 
 @engine_router.put("/engines/tasks/{task}")
 def assign_task(context: Context, task: EngineTask, body: TaskAssignmentBody) -> EngineList:
-    with require_version(context, lambda versions: versions.task(context.agent.engines.all().tasks[task])):
+    with require_version(context, lambda versions: versions.of(context.agent.engines.all().tasks[task])):
         return context.agent.engines.assign({task: TaskRoute(engine=body.engine, fallback=body.fallback)})
 
 
@@ -247,87 +242,53 @@ class _Collector:
         agent, system = self.context.agent, self.context.system.stats()
         cameras, processes, disk = agent.camera_status(), system.processes, system.disk
         problems = Counter(each.level for each in agent.health.report().problems)
-        yield _labelled(
-            "problems",
-            "Problems in the health report",
-            "level",
-            {each: problems[each] for each in get_args(ProblemLevel)},
-        )
-        yield _labelled(
-            "camera_online", "1 if it is connected", "camera", {c.name: c.online for c in cameras}
-        )
-        yield _labelled(
-            "camera_recording", "1 if it is recorded", "camera", {c.name: c.recording for c in cameras}
-        )
+        by_level = {level: problems[level] for level in get_args(ProblemLevel)}
+        num_pending = sum(each.pending for each in agent.destinations.all())
+        num_workers = len(system.cluster.workers) if system.cluster else None
+        by_camera = _labeller("camera", {each.name: each for each in cameras})
+        by_process = _labeller("process", {each.name: each for each in processes})
+        yield _labelled("problems", "Problems in the health report", "level", by_level)
+        yield by_camera("camera_online", "1 if it is connected", lambda each: each.online)
+        yield by_camera("camera_recording", "1 if it is recorded", lambda each: each.recording)
         yield _gauge("alerts_new", "Alerts that nobody has marked", agent.browsing.count_new_alerts())
-        yield _gauge(
-            "messages_pending", "Messages yet to be sent", sum(d.pending for d in agent.destinations.all())
-        )
+        yield _gauge("messages_pending", "Messages yet to be sent", num_pending)
         yield _gauge("jobs_pending", "Model jobs that are pending", system.backlog.pending)
         yield _gauge("jobs_failed", "Model jobs that ran out of attempts", system.backlog.failed)
         yield _gauge("disk_used_bytes", "Used by recordings and events", disk.used_bytes)
         yield _gauge("disk_free_bytes", "Free on the media disk", disk.free_bytes)
         yield _gauge("disk_days_remaining", "Days until footage is deleted for space", disk.days_remaining)
-        yield _labelled(
-            "memory_bytes", "Resident memory", "process", {p.name: p.used_bytes for p in processes}
-        )
-        yield _labelled(
-            "memory_planned_bytes",
-            "Planned peak memory",
-            "process",
-            {p.name: p.planned_bytes for p in processes},
-        )
-        yield _labelled(
-            "restarts_total",
-            "Restarts since serve started",
-            "process",
-            {p.name: p.restarts for p in processes},
-        )
-        yield _gauge(
-            "workers",
-            "Workers that respond, if a broker is set",
-            len(system.cluster.workers) if system.cluster else None,
-        )
-        yield from _engine_metrics(system.engine) if system.engine else ()
+        yield by_process("memory_bytes", "Resident memory", lambda each: each.used_bytes)
+        yield by_process("memory_planned_bytes", "Planned peak memory", lambda each: each.planned_bytes)
+        yield by_process("restarts_total", "Restarts since serve started", lambda each: each.restarts)
+        yield _gauge("workers", "Workers that respond, if a broker is set", num_workers)
+        if system.engine:
+            yield from _engine_metrics(system.engine)
 
 
 def _engine_metrics(engine: EngineStats) -> Iterator[Metric]:
-    generation, experts = engine.writing, {each.model: each.experts for each in engine.models if each.experts}
+    generation = engine.writing
     tokens = {
         "prompt": generation.prompt_tokens,
         "cached": generation.cached_tokens,
         "written": generation.written_tokens,
     }
     rates = {"prefill": generation.prefill_tps, "decode": generation.decode_tps}
+    by_model = _labeller("model", {each.model: each for each in engine.models})
+    by_streaming = _labeller("model", {each.model: each.experts for each in engine.models if each.experts})
     yield _gauge("engine_queue_depth", "Requests waiting or under way", engine.queue_depth)
     yield _labelled("engine_tokens_total", "Tokens of all generations", "kind", tokens)
     yield _labelled("engine_tokens_per_second", "Speed of the last generation", "stage", rates)
-    yield _labelled(
-        "prefix_cache_bytes",
-        "Prefix cache in use",
-        "model",
-        {m.model: m.prefix_cache_bytes for m in engine.models},
-    )
-    yield _labelled(
-        "expert_cache_bytes",
-        "Expert cache in use",
-        "model",
-        {m.model: m.expert_cache_bytes for m in engine.models},
-    )
-    yield _labelled(
-        "expert_hits_total", "Experts found in the cache", "model", {m: e.hits for m, e in experts.items()}
-    )
-    yield _labelled(
-        "expert_misses_total",
-        "Experts that had to be waited for",
-        "model",
-        {m: e.misses for m, e in experts.items()},
-    )
-    yield _labelled(
-        "expert_read_bytes_total",
-        "Expert bytes read from disk",
-        "model",
-        {m: e.read_bytes for m, e in experts.items()},
+    yield by_model("prefix_cache_bytes", "Prefix cache in use", lambda each: each.prefix_cache_bytes)
+    yield by_model("expert_cache_bytes", "Expert cache in use", lambda each: each.expert_cache_bytes)
+    yield by_streaming("expert_hits_total", "Experts found in the cache", lambda each: each.hits)
+    yield by_streaming("expert_misses_total", "Experts that had to be waited for", lambda each: each.misses)
+    yield by_streaming("expert_read_bytes_total", "Expert bytes read from disk", lambda each: each.read_bytes)
+
+
+def _labeller(label: str, items: Mapping[str, T]) -> Callable[[str, str, Callable[[T], MetricValue]], Metric]:
+    """Returns a function that makes a metric with one value for each of the items."""
+    return lambda name, help_text, read: _labelled(
+        name, help_text, label, {key: read(item) for key, item in items.items()}
     )
 
 

@@ -26,18 +26,10 @@ from web.rate_limit import forwarded_client, learn_proxy, peer_address
 from web.versions import require_version
 
 session_router = api_router("Sessions")
+user_router = api_router("Users")
 
 _BROWSERS = {"Edg": "Edge", "Firefox|FxiOS": "Firefox", "Chrom|CriOS": "Chrome", "Safari": "Safari"}
-_DEVICES = {
-    "iPhone": "iPhone",
-    "iPad": "iPad",
-    "Android": "Android",
-    "Mac": "Mac",
-    "Windows": "Windows",
-    "Linux": "Linux",
-}
-
-user_router = api_router("Users")
+_DEVICES = ("iPhone", "iPad", "Android", "Mac", "Windows", "Linux")
 
 
 class LoginBody(RequestBody):
@@ -172,11 +164,11 @@ def _open_session(context: RequestContext, user: User, response: Response) -> Lo
 
 
 def _describe_browser(user_agent: str) -> str:
-    browser, device = (
-        next((name for pattern, name in names.items() if re.search(pattern, user_agent)), None)
-        for names in (_BROWSERS, _DEVICES)
+    browser = next(
+        (name for pattern, name in _BROWSERS.items() if re.search(pattern, user_agent)), "A browser"
     )
-    return " on ".join(filter(None, (browser or "A browser", device)))
+    device = next((name for name in _DEVICES if name in user_agent), None)
+    return f"{browser} on {device}" if device else browser
 
 
 class NewTokenBody(RequestBody):

@@ -1,7 +1,6 @@
 """`/v1/models` and `/v1/chat/completions`."""
 
 import base64
-import binascii
 import time
 from collections.abc import Collection
 from typing import TypeVar
@@ -25,10 +24,9 @@ from web.openai.protocol import (
     sse_event,
 )
 
-FETCH_TIMEOUT_S = 10.0
-
 router = APIRouter(prefix="/v1", include_in_schema=False, route_class=AuthenticatedRoute)
 
+FETCH_TIMEOUT_S = 10.0
 MIN_CHUNK_INTERVAL_S = 0.05
 """The pause between a stream's chunks. Each chunk costs CPU that the model could use."""
 
@@ -55,7 +53,7 @@ class ImageLoader:
         try:
             if head.lower().endswith(";base64"):
                 return base64.b64decode("".join(body.split()), validate=True)
-        except (binascii.Error, ValueError) as error:
+        except ValueError as error:
             raise BadInput(f"a picture's base64 is damaged: {error}") from error
         raise BadInput("a picture's data URL must be in base64")
 

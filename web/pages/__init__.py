@@ -2,4 +2,4 @@
 
 from web.pages import footage, setup
 
-ROUTERS = (footage.router, setup.router, setup.public_router)
+ROUTERS = (footage.router, setup.router)

@@ -27,16 +27,7 @@ from web.api.common import NDJSON, BoundedStream, Id, json_line, with_error_line
 from web.api.events import AskBody, stream_answer
 from web.context import Context, RequestContext
 from web.middleware.auth import Access, allow, page_router
-from web.pages.rendering import (
-    Blank,
-    EventCard,
-    badges,
-    cards_by_id,
-    cards_of,
-    cards_of_matches,
-    fragment,
-    render,
-)
+from web.pages.rendering import Blank, EventCard, cards_by_id, cards_of, cards_of_matches, fragment, render
 
 router = page_router()
 
@@ -44,8 +35,6 @@ PAGE_SIZE = 48
 NUM_IN_INBOX = 4
 NUM_RESULTS = 24
 NUM_SIMILAR = 4
-
-
 NUM_DIGESTS = 10
 
 
@@ -151,7 +140,7 @@ def _filter_bar(agent: Agent, form: ReviewFilters, list_filter: ListFilter) -> d
 @router.get("/live")
 def live(context: Context, camera: str | None = None) -> Response:
     cameras = [context.agent.cameras.get(camera)] if camera else context.agent.cameras.all()
-    return render(context, "live.html", {"cameras": cameras, "badges": badges, "is_alone": bool(camera)})
+    return render(context, "live.html", {"cameras": cameras, "is_alone": bool(camera)})
 
 
 @router.get("/timeline")

@@ -59,6 +59,7 @@ def render(
     """Renders a whole page. Templates escape every value."""
     shared = {
         "path": context.request.url.path,
+        "has_ca": context.dashboard.ca_pem is not None,
         "csrf": csrf_token(context.secret) if context.secret else "",
         "num_new": context.agent.browsing.count_new_alerts() if context.known_caller else 0,
         "preferences": context.agent.alerts.preferences() if context.known_caller else None,
@@ -83,6 +84,7 @@ def fragment(context: RequestContext, template: str, values: Mapping[str, object
         user=caller,
         is_admin=bool(caller and caller.is_admin),
         url_with=url_with,
+        badges=badges,
         versions=Versions(context),
         format_moment=lambda at: text.format_relative_datetime(at.astimezone(now.tzinfo), now.date()),
         **values,

@@ -18,26 +18,21 @@ from agent.errors import AgentError, BadInput
 from agent.language.rule import DAY_NAMES
 from web.context import Context, RequestContext
 from web.middleware.auth import Access, allow, page_router
-from web.pages.rendering import badges, cards_by_id, render
+from web.pages.rendering import cards_by_id, render
 
 log = logging.getLogger(__name__)
 
-public_router = page_router()
-
+router = page_router()
 
 BRAND_COLOUR = "#2f6b55"
 ICON_SIZES = (180, 192, 512)
-
-router = page_router()
+TRIAL_DAYS = 7
+NUM_TRIED_SHOWN = 8
 
 T = TypeVar("T")
 
 
-TRIAL_DAYS = 7
-NUM_TRIED_SHOWN = 8
-
-
-@public_router.get("/setup")
+@router.get("/setup")
 @allow(Access.PUBLIC)
 def setup(context: Context) -> Response:
     if context.agent.users.all():
@@ -45,45 +40,39 @@ def setup(context: Context) -> Response:
     return render(context, "entry/setup.html", {})
 
 
-@public_router.get("/login")
+@router.get("/login")
 @allow(Access.PUBLIC)
 def login(context: Context, next: str = "/") -> Response:
     if not context.agent.users.all():
         return RedirectResponse("/setup", 303)
     # Only a path on this site is allowed. A browser reads "//host" and "/\\host" as another site.
     is_local = re.fullmatch(r"/(?!/)[\w/?=&%.:+~-]*", next, re.ASCII)
-    return render(
-        context, "entry/login.html", {"next": next if is_local else "/", "has_ca": _has_ca(context)}
-    )
+    return render(context, "entry/login.html", {"next": next if is_local else "/"})
 
 
-@public_router.get("/phone")
+@router.get("/phone")
 @allow(Access.PUBLIC)
 def phone(context: Context) -> Response:
     """Renders the phone's camera page. Its token is in the URL's fragment, so the page holds no secret."""
-    return render(context, "entry/phone.html", {"has_ca": _has_ca(context)})
+    return render(context, "entry/phone.html", {})
 
 
-@public_router.get("/certificate")
+@router.get("/certificate")
 @allow(Access.PUBLIC)
 def certificate(context: Context) -> Response:
-    return render(context, "entry/certificate.html", {"has_ca": _has_ca(context)})
+    return render(context, "entry/certificate.html", {})
 
 
-@public_router.get("/certificate.crt")
+@router.get("/certificate.crt")
 @allow(Access.PUBLIC)
 def certificate_file(context: Context) -> Response:
     """Sends the CA certificate, which is public. This media type makes iOS offer to install it."""
-    if not _has_ca(context):
+    if context.dashboard.ca_pem is None:
         raise HTTPException(404, "there is a certificate to install only with --tls")
     return Response(context.dashboard.ca_pem, media_type="application/x-x509-ca-cert")
 
 
-def _has_ca(context: RequestContext) -> bool:
-    return context.dashboard.ca_pem is not None
-
-
-@public_router.get("/manifest.webmanifest")
+@router.get("/manifest.webmanifest")
 @allow(Access.PUBLIC)
 def manifest() -> Response:
     icons = [
@@ -96,14 +85,14 @@ def manifest() -> Response:
     return JSONResponse(app | colours | {"icons": icons}, media_type="application/manifest+json")
 
 
-@public_router.get("/worker.js")
+@router.get("/worker.js")
 @allow(Access.PUBLIC)
 def worker() -> Response:
     """Serves the service worker from the root, since its scope is the path that it is served from."""
     return Response(files("web").joinpath("static/js/worker.js").read_bytes(), media_type="text/javascript")
 
 
-@public_router.get("/icons/{side}.png")
+@router.get("/icons/{side}.png")
 @allow(Access.PUBLIC)
 def icon(side: int) -> Response:
     if side not in ICON_SIZES:
@@ -145,22 +134,23 @@ def welcome(context: Context) -> Response:
 @router.get("/cameras")
 @allow(Access.ADMIN)
 def cameras(context: Context) -> Response:
-    return render(
-        context, "settings/cameras.html", _camera_values(context) | {"stored": context.agent.cameras.stored()}
-    )
+    values = _camera_values(context) | {"stored": context.agent.cameras.stored()}
+    return render(context, "settings/cameras.html", values)
 
 
 @router.get("/cameras/{camera}")
 @allow(Access.ADMIN)
 def one_camera(context: Context, camera: str) -> Response:
-    found = context.agent.cameras.get(camera)
+    service = context.agent.cameras
+    found = service.get(camera)
     latest = context.agent.browsing.events(ListFilter(found.name), 1).events
-    others = [each.name for each in context.agent.cameras.configs() if each.key != found.key]
-    values = {"camera": found, "badges": badges, "latest": latest[0] if latest else None, "others": others}
-    values["stored"] = context.agent.cameras.stored()
-    values["changed_certificates"] = context.agent.cameras.certificates.changed(
-        context.agent.cameras.config(found.key)
-    )
+    values = {
+        "camera": found,
+        "latest": latest[0] if latest else None,
+        "others": [each.name for each in service.configs() if each.key != found.key],
+        "stored": service.stored(),
+        "changed_certificates": service.certificates.changed(service.config(found.key)),
+    }
     return render(context, "settings/camera.html", values)
 
 
@@ -223,7 +213,7 @@ def system(context: Context) -> Response:
 
 
 def _camera_values(context: RequestContext) -> dict[str, object]:
-    return {"cameras": context.agent.cameras.all(), "uploads": context.agent.uploads.all(), "badges": badges}
+    return {"cameras": context.agent.cameras.all(), "uploads": context.agent.uploads.all()}
 
 
 def _if_engine_is_up(call: Callable[[], T]) -> T | None:

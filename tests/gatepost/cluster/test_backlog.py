@@ -36,7 +36,7 @@ def test_killing_a_worker_and_the_broker_loses_and_doubles_nothing(
     hold.touch()
     killed, survivor = workers(2)
     until(lambda: len(list(tmp_path.glob("hold.*"))) == 2)
-    until(lambda: server.get("/system").text.count("1 in hand") == 2)
+    until(lambda: server.get("/system").text.count("1 running") == 2)
     killed.kill()
     until(lambda: "was lost" in server.log.read_text())
     broker.stop()

@@ -24,7 +24,8 @@ def test_changes_reach_a_running_serve(run, spawn, data, monkeypatch):
         def get(path):
             return client.get(f"/api/{path}").json()
 
-        assert (get("models")["chosen"], (data / "model.txt").exists()) == ("acme/old", False)
+        wait_until(lambda: get("models").get("chosen") == "acme/old")
+        assert not (data / "model.txt").exists()
 
         assert "with no restart" in run("settings", "set", "timezone", "Asia/Tokyo").err
         wait_until(lambda: get("health")["checked_at"].endswith("+09:00"))
