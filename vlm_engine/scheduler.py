@@ -1,7 +1,7 @@
 """The priority queue, and the one thread, that run all the model work of a process.
 
 A job is a generator. After each step, the job with the lowest priority number takes the next one. A long
-step can also call `preemption_point` from deep inside a model, to let jobs for other models run.
+step can also call `preemption_point` from deep inside a model, to let more urgent jobs run.
 
 There is one thread because a lazy MLX array can be evaluated only on the thread that made it, and models hold
 such arrays. Unlike a ThreadPoolExecutor's thread, it never ends: MLX aborts the process if its thread-local
@@ -41,6 +41,8 @@ class EngineJob(Generic[T]):
         self.future: Future[T] = Future()
         self.is_cancelled = False
         self.is_shielded = False
+        self.holds_resource = True
+        """Whether it keeps its resource while it is preempted. Each preemption point sets it."""
         self.preempted_s = 0.0
         """The time that other jobs have run inside its steps."""
         self._steps = steps
@@ -113,12 +115,18 @@ def call(work: Callable[[], T], priority: int, resource: Hashable = None) -> T:
     return submit(steps(), priority, resource).result()
 
 
-def preemption_point() -> None:
-    """From inside a step, runs the more urgent jobs for other resources. Raises if this job was cancelled."""
+def preemption_point(*, releases_resource: bool = False) -> None:
+    """From inside a step, runs the more urgent jobs whose resources are free.
+
+    With `releases_resource`, that includes this job's own resource, which must be ready for another user.
+    Raises `Cancelled` if this job was cancelled.
+    """
     if threading.current_thread() is not _thread:
         return
     _count_step()
-    job, busy = _in_step[-1], {each.resource for each in _in_step}
+    job = _in_step[-1]
+    job.holds_resource = not releases_resource
+    busy = {each.resource for each in _in_step if each.holds_resource}
     while job.is_shielded or not job.is_cancelled:
         with _changed:
             urgent = [each for each in _jobs if each.priority < job.priority and each.resource not in busy]

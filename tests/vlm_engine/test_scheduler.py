@@ -105,6 +105,20 @@ def test_a_long_step_is_preempted_only_by_urgent_jobs_for_other_resources():
     assert log[:5] == ["alert", "alert", "/alert", "step ends", "own"]
 
 
+def test_a_step_that_releases_its_resource_is_preempted_by_urgent_jobs_for_it():
+    log = []
+
+    def long_step(priority):
+        if priority:
+            scheduler.submit(long_step(priority - 1), priority - 1, "large")
+        scheduler.preemption_point(releases_resource=True)
+        log.append(priority)
+        yield
+
+    scheduler.submit(long_step(2), 2, "large").result()
+    assert log == [0, 1, 2]
+
+
 def test_a_long_step_is_cancelled_at_a_preemption_point():
     begun = threading.Event()
 

@@ -52,7 +52,10 @@ class DecodeBatch(Protocol):
     """Sequences of any lengths that go through the model together."""
 
     def advance(self, tokens: Sequence[Sequence[int]]) -> Logits:
-        """Adds one or more text tokens to each sequence, and returns the logits after each one's last."""
+        """Adds one or more text tokens to each sequence, and returns the logits after each one's last.
+
+        The caller checks each row with `check_finite`, so that one bad row does not fail the others.
+        """
 
     def close(self) -> list[KVCache]:
         """Ends the batch, and returns each sequence's cache."""

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from vlm_engine import scheduler
-from vlm_engine.backends.base import DecodeBatch, KVCache, Logits, ModelBackend, PrefixReuse
+from vlm_engine.backends.base import DecodeBatch, ModelBackend, PrefixReuse
 from vlm_engine.generation.sequence import Sequence
 from vlm_engine.scheduler import Steps
 
@@ -118,16 +118,16 @@ class BatchScheduler:
         ]
         self._rebatch([each for each in active if each not in unbatched])
         for sequence in unbatched:
-            if sequence.is_speculating:
-                sequence.append_speculated()
-            else:
-                sequence.is_ahead = is_alone
-                cache = _cache_of(sequence)
-                sequence.append(self._backend.decode_greedy(cache, sequence.last_token, look_ahead=is_alone))
+            with _failing_alone(sequence):
+                if sequence.is_speculating:
+                    sequence.append_speculated()
+                else:
+                    sequence.append_greedy(may_look_ahead=is_alone)
         if self._batch:
             logits = self._batch.advance([[each.last_token] for each in self._batched])
             for sequence, row in zip(self._batched, logits, strict=True):
-                _sample(sequence, row)
+                with _failing_alone(sequence):
+                    sequence.sample(row)
             if any(each.is_finished for each in self._batched):
                 self._rebatch([])
 
@@ -138,7 +138,8 @@ class BatchScheduler:
         if self._batch:
             for sequence, cache in zip(self._batched, self._batch.close(), strict=True):
                 sequence.cache = cache
-        self._batch = self._backend.batch([_cache_of(each) for each in sequences]) if sequences else None
+        caches = [each.cache for each in sequences if each.cache]  # Only a speculating sequence has none.
+        self._batch = self._backend.batch(caches) if caches else None
         self._batched = sequences
 
 
@@ -151,14 +152,10 @@ def _shared_step(sequences: list[Sequence]) -> Iterator[None]:
         yield
 
 
-def _cache_of(sequence: Sequence) -> KVCache:
-    assert sequence.cache is not None  # Only a speculating sequence has none.
-    return sequence.cache
-
-
-def _sample(sequence: Sequence, logits: Logits) -> None:
+@contextmanager
+def _failing_alone(sequence: Sequence) -> Iterator[None]:
     try:
-        sequence.sample(logits)
+        yield
     except Exception as error:  # noqa: BLE001 - Its own job raises it, and the other sequences go on.
         sequence.error = error
 

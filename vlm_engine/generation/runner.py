@@ -19,8 +19,8 @@ from vlm_engine.types import Choice, Generation, Question
 
 T = TypeVar("T")
 
-MAX_SPECULATIVE_PROMPT_TOKENS = 2048
-"""A longer prompt does not use the drafter, whose prefill cannot be paused and skips the prefix cache."""
+MAX_SPECULATIVE_CHAT_TOKENS = 2048
+"""A longer chat does not use the drafter, which skips the prefix cache and so prefills every turn again."""
 _DEFAULT_CONTEXT_TOKENS = 8192  # For a model whose config states none.
 
 
@@ -121,8 +121,8 @@ class ModelRunner:
             return Sequence(self.model, output, meter, prompt_tokens=length, prefill_start_s=start_s)
 
         request, length = group[0]
-        suits_drafter = request.is_greedy and request.max_tokens and length <= MAX_SPECULATIVE_PROMPT_TOKENS
-        if drafter and may_speculate and suits_drafter:
+        is_long_chat = request.is_chat and length > MAX_SPECULATIVE_CHAT_TOKENS
+        if drafter and may_speculate and request.is_greedy and request.max_tokens and not is_long_chat:
             sequence = new_sequence(request, length)
             sequence.start_speculating(drafter.speculate(prompts.pop_encoded(), sequence.max_tokens))
             return [sequence]

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from vlm_engine.backends.base import KVCache, Logits, RuntimeModel, Speculation
+from vlm_engine.backends.base import KVCache, Logits, RuntimeModel, Speculation, check_finite
 from vlm_engine.errors import ModelError
 from vlm_engine.generation.detokenizer import Detokenizer, IncrementalDetokenizer, StopChecker
 from vlm_engine.generation.prefill import PrefillResult
@@ -55,7 +55,7 @@ class Sequence:
         self.is_ahead = False
         """Whether the backend may already have started on the token after `last_token`."""
         self.error: Exception | None = None
-        self._output, self._is_end_token = output, model.prompt_encoder.is_end_token
+        self._model, self._output = model, output
         self._speculation: Speculation | None = None
         self._finish: Finish | None = None if self.max_tokens else "length"
         self._prompt_tokens, self._cached_tokens = prompt_tokens, 0
@@ -85,22 +85,28 @@ class Sequence:
 
     def sample(self, logits: Logits) -> None:
         """Chooses the next token, and appends it."""
-        self.append(self._output.choose(logits), logits)
+        self._append(self._output.choose(check_finite(logits)), logits)
+
+    def append_greedy(self, *, may_look_ahead: bool) -> None:
+        """Runs the model on this sequence alone, and appends the most likely token."""
+        assert self.cache
+        self.is_ahead = may_look_ahead and len(self._output.tokens) + 1 < self.max_tokens
+        self._append(self._model.backend.decode_greedy(self.cache, self.last_token, look_ahead=self.is_ahead))
 
     def append_speculated(self) -> None:
         assert self._speculation
         if (token := self._speculation.next_token()) is None:
             self._finish = "length"
         else:
-            self.append(token)
+            self._append(token)
 
-    def append(self, token: int, logits: Logits | None = None) -> None:
+    def _append(self, token: int, logits: Logits | None = None) -> None:
         """Adds a token, and finishes the sequence if that was the last."""
         if not self._token_times_s:
             self._prompt_experts = self.meter.expert_use()
         self._token_times_s.append(self.meter.seconds())
         self.last_token = token
-        if self._is_end_token(token) or self._output.add(token, logits):
+        if self._model.prompt_encoder.is_end_token(token) or self._output.add(token, logits):
             self._finish = "stop"
         elif len(self._output.tokens) >= self.max_tokens:
             self._finish = "length"
@@ -246,10 +252,7 @@ class RequestMeter:
             raise ModelError("A trace shows streamed experts, and this model streams none")
         self._experts, self._trace = experts, trace
         self._is_running = False
-        self._spent_s, self._used = (
-            0.0,
-            ExpertUse(),
-        )  # Totals, up to the start of the current stretch of work.
+        self._spent_s, self._used = 0.0, ExpertUse()  # The totals before the current `running` block.
         self._start_s, self._start_use = 0.0, ExpertUse()
 
     def seconds(self) -> float:

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 import pytest
 
 from tests.vlm_engine.generation.test_chat import png, user_chat
-from vlm_engine import Chat, Engine, ModelError, Options, Sampling, Turn, scheduler
+from vlm_engine import Cancelled, Chat, Engine, ModelError, Options, Sampling, Turn, scheduler
 from vlm_engine.backends.cpu.backend import _CpuBatch
-from vlm_engine.backends.mlx.generic import MlxDrafter
+from vlm_engine.backends.mlx import backend as mlx_backend
+from vlm_engine.backends.mlx import generic
+from vlm_engine.backends.mlx.generic import InterleavedRun, MlxDrafter
+from vlm_engine.backends.prompts import PromptEncoder
 from vlm_engine.generation import runner
 from vlm_engine.generation.batch import BatchScheduler
-from vlm_engine.generation.sequence import OutputProcessor
+from vlm_engine.generation.sequence import OutputProcessor, Sequence
 
 
 @pytest.fixture
@@ -167,6 +170,44 @@ def test_a_sequence_that_fails_or_is_cancelled_inside_a_step_affects_no_other(
             stream.result()
 
 
+@pytest.mark.parametrize("kernels", ["auto", "off"])
+@pytest.mark.parametrize("num_others", [0, 1])
+def test_a_sequence_whose_numbers_overflow_fails_alone(engine, never_ends, monkeypatch, kernels, num_others):
+    monkeypatch.setenv("GATEPOST_KERNELS", kernels)
+    alone, start = engine.generate("b", (), 8).tokens, Sequence.start
+
+    def overflowing(sequence, prefill):
+        if sequence.max_tokens == 99 and kernels == "off":
+            prefill.cache.layers[0].values *= float("nan")
+        elif sequence.max_tokens == 99:
+            prefill.cache._pages[-1].entries[:] = float("nan")
+        start(sequence, prefill)
+
+    monkeypatch.setattr(Sequence, "start", overflowing)
+    with paused(engine):
+        others = [engine.stream("b", (), 8) for _ in range(num_others)]
+        failed = engine.stream_chat(user_chat("a", 99))
+    assert [each.result().tokens for each in others] == [alone] * num_others
+    with pytest.raises(ModelError, match="not a number"):
+        failed.result()
+
+
+@pytest.mark.parametrize(("kernels", "backend"), [("off", "mlx"), ("auto", "mlx+")])
+def test_no_step_is_run_after_the_last_token(checkpoint, never_ends, monkeypatch, kernels, backend):
+    """Only plain MLX starts a step early, and so wastes one if the model ends its own answer."""
+    engine, steps, launch = Engine(checkpoint("qwen3_5", bits=4)), [], mlx_backend._launch_greedy
+    monkeypatch.setenv("GATEPOST_KERNELS", kernels)
+    monkeypatch.setattr(mlx_backend, "_launch_greedy", lambda *given: steps.append(1) or launch(*given))
+    assert engine.backend.startswith(backend)
+    assert len(engine.chat(user_chat("a", 5)).tokens) == 5
+    assert len(steps) == 4  # The first token came from the prefill.
+    steps.clear()
+    verdicts = iter([False, False, True])
+    monkeypatch.setattr(PromptEncoder, "is_end_token", lambda *_: next(verdicts))
+    assert engine.chat(user_chat("a", 50)).finish == "stop"
+    assert len(steps) == (3 if engine.backend == "mlx" else 2)
+
+
 def test_chats_wait_if_together_they_would_exceed_one_context(checkpoint, never_ends, batch_sizes):
     engine = Engine(checkpoint("smolvlm"), Options(context_tokens=150))
     with paused(engine):
@@ -219,7 +260,7 @@ def test_a_greedy_chat_speculates_and_gives_the_same_answer(engines, speculated,
     )
 
 
-def test_requests_that_need_logits_or_have_long_prompts_do_not_speculate(engines, speculated, monkeypatch):
+def test_requests_that_need_logits_and_long_chats_do_not_speculate(engines, speculated, monkeypatch):
     plain, drafted = engines
     for settings in ({"sampling": Sampling(1, seed=3)}, {"top_logprobs": 1}):
         assert (
@@ -228,9 +269,71 @@ def test_requests_that_need_logits_or_have_long_prompts_do_not_speculate(engines
         )
     assert json.loads(drafted.generate("a", schema={"enum": [7]}).text) == 7
     assert drafted.choose(["Who?"]) == plain.choose(["Who?"])
-    monkeypatch.setattr(runner, "MAX_SPECULATIVE_PROMPT_TOKENS", 5)
-    assert drafted.generate("Who?", (), 4).tokens == plain.generate("Who?", (), 4).tokens
+    monkeypatch.setattr(runner, "MAX_SPECULATIVE_CHAT_TOKENS", 5)
+    assert drafted.chat(user_chat("Who?", 4)).tokens == plain.chat(user_chat("Who?", 4)).tokens
     assert speculated == []
+    assert drafted.generate("Who?", (), 4).tokens == plain.generate("Who?", (), 4).tokens
+    assert speculated == [4]
+
+
+def during_speculative_prefill(monkeypatch, action):
+    """Calls `action` after the first 8 tokens of a drafter's prefill. Returns a list that gets its result."""
+    results, pause = [], InterleavedRun._let_urgent_jobs_run
+
+    def pausing(run, length, layers):
+        if not results:
+            results.append(action())
+        pause(run, length, layers)
+
+    monkeypatch.setattr(generic, "CHUNK_TOKENS", 8)
+    monkeypatch.setattr(InterleavedRun, "_let_urgent_jobs_run", pausing)
+    return results
+
+
+@pytest.mark.parametrize("schema", [None, {"enum": ["courier", "neighbour"]}])
+def test_an_urgent_request_runs_inside_a_drafter_s_prefill(engines, monkeypatch, images, schema):
+    """With no schema, the urgent request uses the drafter too."""
+    plain, drafted = engines
+    slow_alone = plain.generate("Who is there? " * 4, images[:1], 12).tokens
+    urgent_alone = plain.generate("Why?", images, 12, schema=schema).tokens
+    urgent = during_speculative_prefill(
+        monkeypatch, lambda: drafted.stream("Why?", images, 12, schema=schema, priority=10)
+    )
+    start = Sequence.start_speculating
+    had_urgent_ended = []
+
+    def starting(sequence, speculation):
+        start(sequence, speculation)
+        had_urgent_ended.append(urgent[0].wait(0))
+
+    monkeypatch.setattr(Sequence, "start_speculating", starting)
+    assert drafted.generate("Who is there? " * 4, images[:1], 12, priority=30).tokens == slow_alone
+    assert (had_urgent_ended[-1], urgent[0].result().tokens) == (True, urgent_alone)
+
+
+def test_a_drafter_s_prefill_can_be_cancelled(engines, monkeypatch):
+    plain, drafted = engines
+    during_speculative_prefill(monkeypatch, drafted.cancel_all)
+    with paused(drafted):
+        stream = drafted.stream("Who is there? " * 4, (), 1)
+    with pytest.raises(Cancelled):
+        stream.result()
+    assert drafted.generate("Why?", (), 6).tokens == plain.generate("Why?", (), 6).tokens
+
+
+def test_a_drafter_that_fails_affects_no_request_beside_it(engines, monkeypatch):
+    plain, drafted = engines
+    alone = plain.generate("b", (), 20).tokens
+
+    def failing(run):
+        raise RuntimeError("broken")
+
+    after_steps(monkeypatch, 3, lambda: monkeypatch.setattr(InterleavedRun, "next_token", failing))
+    with paused(drafted):
+        failed, kept = (drafted.stream(text, (), 20) for text in ("a", "b"))
+    assert kept.result().tokens == alone
+    with pytest.raises(ModelError, match="broken"):
+        failed.result()
 
 
 def test_chats_that_arrive_during_a_speculation_are_batched_beside_it(

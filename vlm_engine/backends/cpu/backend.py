@@ -68,21 +68,21 @@ class CpuBackend:
             span = slice(chunk[0], chunk[-1] + 1)
             rows = self.embeddings.rows(prompt.tokens[span]) if embedded is None else embedded[span]
             hidden = self.decoder.decode(rows, cast(PagedKVCache, cache))
-        return cast(Logits, self.logits(hidden[-1:])[0])
+        return check_finite(self.logits(hidden[-1:])[0])
 
     def batch(self, caches: Sequence[KVCache]) -> DecodeBatch:
         return _CpuBatch(self, cast(list[PagedKVCache], list(caches)))
 
     def decode_greedy(self, cache: KVCache, token: int, *, look_ahead: bool) -> int:
         hidden = self.decoder.decode(self.embeddings.rows([token]), cast(PagedKVCache, cache))
-        return int(self.logits(hidden).argmax())
+        return int(check_finite(self.logits(hidden)).argmax())
 
     def logits_with_widths(self, cache: KVCache, tokens: Sequence[int], widths: Widths) -> Logits:
         copy = cast(PagedKVCache, cache).requantized(widths)
-        return self.logits(self.decoder.decode(self.embeddings.rows(list(tokens)), copy))
+        return check_finite(self.logits(self.decoder.decode(self.embeddings.rows(list(tokens)), copy)))
 
     def logits(self, hidden: Floats) -> Logits:
-        return check_finite(self.kernels.linear(self.head, hidden, self.final_norm))
+        return self.kernels.linear(self.head, hidden, self.final_norm)
 
 
 @dataclass(frozen=True)

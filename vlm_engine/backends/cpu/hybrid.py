@@ -57,9 +57,7 @@ def build_backend(
     assert family
     load_weights(network)
     patcher.enable_prefetch()
-    backend = MlxBackend(
-        ForwardPass(network, family), f"mlx+{kernels.variant}", streams_experts=bool(patcher.cache)
-    )
+    backend = MlxBackend(ForwardPass(network, family), kernels.variant, streams_experts=bool(patcher.cache))
     return backend, patcher.cache
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import mlx.core as mx
+import numpy as np
 
 from metal.codec import Widths
-from vlm_engine.backends.base import DecodeBatch, KVCache, Logits, PrefixReuse, prefill_range
+from vlm_engine.backends.base import DecodeBatch, KVCache, Logits, PrefixReuse, check_finite, prefill_range
 from vlm_engine.backends.mlx.cache import (
     ForwardPass,
     MlxBatch,
@@ -35,10 +36,14 @@ _CLEAR_CACHE_EVERY_TOKENS = 256
 class MlxBackend:
     forks_share_memory = False
 
-    def __init__(self, forward: ForwardPass, name: str = "mlx", *, streams_experts: bool = False) -> None:
-        self.name = name
+    def __init__(self, forward: ForwardPass, kernels: str | None = None, *, streams_experts: bool) -> None:
+        """`kernels` names the CPU kernels that some of the network's modules run in, if any."""
+        self.name = f"mlx+{kernels}" if kernels else "mlx"
         self._chunk_tokens = STREAMED_CHUNK_TOKENS if streams_experts else CHUNK_TOKENS
-        self._forward, self._streams_experts = forward, streams_experts
+        self._forward = forward
+        # A step that calls the kernels or reads the disk blocks until it ends, so nothing is gained by
+        # starting it early, and the one after the end token would be wasted.
+        self._can_look_ahead = not (kernels or streams_experts)
         layers = make_layers(forward.network)
         self.prefix_reuse = PrefixReuse.ANY_PREFIX if can_rewind(layers) else PrefixReuse.CHECKPOINTS
         self.full_attention_layers = sum(map(is_full_attention, layers))
@@ -63,7 +68,7 @@ class MlxBackend:
                 mx.clear_cache()  # MLX reuses a buffer only at its own size, and each chunk's are larger.
                 yield
         mx.eval(logits, [layer.state for layer in cache.layers])
-        return to_numpy(logits[0])
+        return check_finite(to_numpy(logits[0]))
 
     def batch(self, caches: Sequence[KVCache]) -> DecodeBatch:
         rows = cast(Sequence[MlxKVCache], caches)
@@ -71,28 +76,29 @@ class MlxBackend:
 
     def decode_greedy(self, cache: KVCache, token: int, *, look_ahead: bool) -> int:
         cache = cast(MlxKVCache, cache)
-        result, cache.next_token = cache.next_token, None
-        if result is None:
-            result = _launch_greedy(cache, mx.array([[token]]))
-        # A step with streamed experts waits for the disk, so none is started before it is known to be needed.
-        if look_ahead and not self._streams_experts:
-            cache.next_token = _launch_greedy(cache, result)  # Before the wait, so that the GPU never idles.
+        best, logit = cache.next_step or _launch_greedy(cache, mx.array([[token]]))
+        cache.next_step = None
+        if look_ahead and self._can_look_ahead:
+            cache.next_step = _launch_greedy(cache, best)  # Before the wait, so that the GPU never idles.
             if cache.length % _CLEAR_CACHE_EVERY_TOKENS == 0:
                 mx.clear_cache()  # A growing KV cache leaves its old buffers behind.
-        return cast(int, result.item())
+        check_finite(np.array(logit))
+        return cast(int, best.item())
 
     def logits_with_widths(self, cache: KVCache, tokens: Sequence[int], widths: Widths) -> Logits:
         copy = cast(MlxKVCache, cache).fork(cache.length)
         for layer, bits in zip(filter(is_full_attention, copy.layers), widths, strict=True):
             layer.requantize(bits)
-        return to_numpy(self._forward.all_logits(mx.array([list(tokens)]), copy.layers, [copy.position])[0])
+        logits = self._forward.all_logits(mx.array([list(tokens)]), copy.layers, [copy.position])
+        return check_finite(to_numpy(logits[0]))
 
 
-def _launch_greedy(cache: MlxKVCache, token: mx.array) -> mx.array:
-    """Adds a token, and starts computing the most likely next one without waiting for it."""
-    most_likely = cache.extend(token).argmax(axis=-1, keepdims=True)
-    mx.async_eval(most_likely)  # type: ignore[no-untyped-call]
-    return most_likely
+def _launch_greedy(cache: MlxKVCache, token: mx.array) -> tuple[mx.array, mx.array]:
+    """Adds a token, and starts computing the most likely next one and its logit, without waiting for them."""
+    logits = cache.extend(token)
+    step = logits.argmax(axis=-1, keepdims=True), logits.max().astype(mx.float32)
+    mx.async_eval(step)  # type: ignore[no-untyped-call]
+    return step
 
 
 @dataclass(frozen=True)

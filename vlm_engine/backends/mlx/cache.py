@@ -12,7 +12,7 @@ from mlx_vlm.models.cache import ArraysCache, RotatingKVCache, make_prompt_cache
 from mlx_vlm.models.cache import KVCache as FullAttentionCache
 
 from metal.codec import Widths
-from vlm_engine.backends.base import KVCache, Logits, check_finite, check_rows
+from vlm_engine.backends.base import KVCache, Logits, check_rows
 from vlm_engine.backends.mlx.quantized_cache import QuantizedLayerCache, QuantizedRows
 from vlm_engine.config import ModelFamily
 
@@ -58,8 +58,8 @@ class MlxKVCache:
         self.widths = widths
         self.layers = make_layers(forward.network, widths)
         self.length = 0
-        self.next_token: mx.array | None = None
-        """The result of a step that `decode_greedy` started early."""
+        self.next_step: tuple[mx.array, mx.array] | None = None
+        """The best token, and its logit, from a step that `decode_greedy` started early."""
         self._images_end = 0
         self._shift = 0
 
@@ -142,10 +142,7 @@ def layer_contents(layer: LayerCache, length: int) -> LayerContents:
 
 
 def _fill_layer(layer: LayerCache, contents: LayerContents, length: int) -> None:
-    """Puts `layer_contents` into an empty layer.
-
-    A slice is copied, or it would keep its whole buffer alive.
-    """
+    """Puts `layer_contents` into an empty layer. A slice is copied, or it would keep its buffer alive."""
     if isinstance(layer, QuantizedLayerCache):
         layer.stored = contents.stored
         return
@@ -160,7 +157,7 @@ def evaluate_layers(layers: list[LayerCache]) -> None:
 
 
 def to_numpy(logits: mx.array) -> Logits:
-    return check_finite(np.array(logits.astype(mx.float32)))
+    return np.array(logits.astype(mx.float32))
 
 
 class MlxBatch:

@@ -12,8 +12,9 @@ from mlx_vlm.generate.ar import generate_step
 from mlx_vlm.speculative import drafters
 
 from metal.codec import Widths
-from vlm_engine import hub
-from vlm_engine.backends.base import DecodeBatch, KVCache, Logits, PrefixReuse, check_rows
+from vlm_engine import hub, scheduler
+from vlm_engine.backends.base import DecodeBatch, KVCache, Logits, PrefixReuse, check_finite, check_rows
+from vlm_engine.backends.mlx.backend import CHUNK_TOKENS
 from vlm_engine.backends.mlx.cache import make_layers, to_numpy
 from vlm_engine.backends.mlx.network import load_weights
 from vlm_engine.backends.prompts import EncodedPrompt
@@ -40,6 +41,7 @@ class InterleavedRun:
             prompt.mask,
             temperature=0,
             prompt_cache=self._layers,
+            prompt_cache_checkpoint=self._let_urgent_jobs_run,
             **settings,
             **prompt.extras,
         )
@@ -56,6 +58,11 @@ class InterleavedRun:
 
     def close(self) -> None:
         self._steps.close()
+
+    def _let_urgent_jobs_run(self, _length: int, _layers: object) -> None:
+        """`generate_step` calls this between two chunks, at each of `prompt_cache_checkpoint_lengths`."""
+        scheduler.preemption_point(releases_resource=True)
+        self._interleaver.switch_to(self)
 
 
 class Interleaver:
@@ -100,7 +107,12 @@ class MlxDrafter:
 
     def speculate(self, prompt: EncodedPrompt, max_tokens: int) -> InterleavedRun:
         return InterleavedRun(
-            self.interleaver, prompt, max_tokens=max_tokens, draft_model=self.network, draft_kind=self.kind
+            self.interleaver,
+            prompt,
+            max_tokens=max_tokens,
+            draft_model=self.network,
+            draft_kind=self.kind,
+            prompt_cache_checkpoint_lengths=range(CHUNK_TOKENS, prompt.ids.size, CHUNK_TOKENS),
         )
 
 
@@ -154,10 +166,7 @@ class _Prefilled:
 
 
 class GenericKVCache:
-    """A sequence inside `generate_step`.
-
-    It is a `KVCache` that cannot be forked, and its own batch of one.
-    """
+    """A sequence inside `generate_step`: a `KVCache` that cannot be forked, and its own batch of one."""
 
     def __init__(self, interleaver: Interleaver) -> None:
         self._interleaver = interleaver
@@ -188,7 +197,7 @@ class GenericKVCache:
         )
         self._prefilled = _Prefilled(prompt, hooks, run, run.next_token())
         self.length = prompt.ids.size
-        return to_numpy(hooks.logits[0][0])
+        return check_finite(to_numpy(hooks.logits[0][0]))
 
     def advance(self, tokens: Sequence[Sequence[int]]) -> Logits:
         check_rows(tokens, 1)
