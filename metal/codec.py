@@ -101,9 +101,7 @@ def blocks_to_pack(tokens: int) -> int:
 
 @functools.cache
 def rotation(size: int) -> NDArray[np.float32]:
-    """Returns a random orthogonal matrix, the same in every process.
-
-    A row vector is rotated by `x @ rotation`.
+    """Returns a random orthogonal matrix, the same in every process. `x @ rotation` rotates a row vector.
 
     It is dense, so any size will do. A Hadamard transform would be quicker, but each vector is rotated once
     and attended to thousands of times.

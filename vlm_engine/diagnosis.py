@@ -37,10 +37,7 @@ def diagnose() -> list[Finding]:
 
 
 def prepare_host() -> Kernels | None:
-    """Loads OpenBLAS and the CPU kernels, and returns the kernels if there are any.
-
-    Call it before importing MLX.
-    """
+    """Loads OpenBLAS and the CPU kernels, and returns the kernels, if any. Call it before importing MLX."""
     kernels, findings = _load_native_code()
     for finding in findings:
         if not finding.ok:
@@ -49,10 +46,7 @@ def prepare_host() -> Kernels | None:
 
 
 def kernels_in_use() -> tuple[str | None, int]:
-    """Returns the CPU kernels that a model would run on, if any, and their number of threads.
-
-    It starts none.
-    """
+    """Returns the CPU kernels that a model would run on, if any, and how many threads they would start."""
     if sys.platform != "linux":
         return None, usable_cores()
     from metal.cpu.kernels import supported_variants, thread_count
@@ -63,7 +57,9 @@ def kernels_in_use() -> tuple[str | None, int]:
     except KernelsUnavailable as error:  # `prepare_host` warns of it.
         log.debug("There are no kernels: %s", error)
         return None, thread_count()
-    return None if setting == "off" else setting if setting in variants else variants[-1], thread_count()
+    if setting == "off":
+        return None, thread_count()
+    return setting if setting in variants else variants[-1], thread_count()
 
 
 def _load_native_code() -> tuple[Kernels | None, list[Finding]]:

@@ -242,9 +242,7 @@ class Engine:
                     runner = self._fetch_and_load(priority)
                 except ModelError as error:
                     if not isinstance(error, Cancelled | EngineBusy):
-                        self.load_failure = type(error)(
-                            str(error)
-                        )  # A copy, with no traceback to hold memory.
+                        self.load_failure = type(error)(str(error))  # A copy: a traceback holds memory.
                     raise
                 self._runner, self._last_used_s, self.load_failure = runner, time.monotonic(), None
             return runner
@@ -261,11 +259,11 @@ class Engine:
         """Drops references on the scheduler's thread, and gives their memory back to the system."""
 
         def work() -> None:
-            from vlm_engine.backends.loader import release_buffers
+            import mlx.core as mx
 
             drop_references()
             gc.collect()
-            release_buffers()
+            mx.clear_cache()
 
         scheduler.call(work, scheduler.MAINTENANCE_PRIORITY, self._folder)
 

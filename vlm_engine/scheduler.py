@@ -179,10 +179,7 @@ def num_jobs() -> int:
 
 
 def num_steps() -> int:
-    """The number of steps and preemption points so far.
-
-    It stops rising only if the thread is idle or stuck.
-    """
+    """The number of steps and preemption points so far. It rises unless the thread is idle or stuck."""
     return _num_steps
 
 

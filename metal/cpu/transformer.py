@@ -56,9 +56,8 @@ class PagedKVCache:
 
     @property
     def nbytes(self) -> int:
-        return sum(page.entries.nbytes for page in self._pages) + (
-            0 if self._sinks is None else self._sinks.nbytes
-        )
+        sink_bytes = 0 if self._sinks is None else self._sinks.nbytes
+        return sink_bytes + sum(page.entries.nbytes for page in self._pages)
 
     def fork(self, length: int) -> PagedKVCache:
         """Returns a cache with its first `length` tokens. Adding to either leaves the other unchanged."""
@@ -82,9 +81,8 @@ class PagedKVCache:
         """Returns a fork of a quantized cache, with its packed pages quantized again to other widths."""
         copy, fork = PagedKVCache(self._kernels, self.shape, widths), self.fork(self.length)
         copy.length, copy._num_packed, copy._sinks = fork.length, fork._num_packed, fork._sinks
-        copy._pages = [copy._new_packed_page() for _ in range(fork._num_packed)] + fork._pages[
-            fork._num_packed :
-        ]
+        copy._pages = [copy._new_packed_page() for _ in range(fork._num_packed)]
+        copy._pages += fork._pages[fork._num_packed :]
         plain = self._new_page().entries[0]
         for old, new in zip(fork._pages[: fork._num_packed], copy._pages, strict=False):
             for (before, source), (after, target) in zip(self._layers(old), copy._layers(new), strict=True):

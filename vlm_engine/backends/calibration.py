@@ -73,10 +73,7 @@ def synthetic_log(lines: int, seed: int = 0) -> list[str]:
 
 
 def kl_divergence(expected: Logits, got: Logits) -> float:
-    """The mean KL divergence between rows of logits.
-
-    It works a row at a time, since one may take a megabyte.
-    """
+    """The mean KL divergence between rows of logits, computed a row at a time to save memory."""
     pairs = ((log_softmax(a), log_softmax(b)) for a, b in zip(expected, got, strict=True))
     return float(np.mean([(np.exp(p) * (p - q)).sum() for p, q in pairs]))
 
@@ -97,15 +94,11 @@ def _find_smallest_setting(model: RuntimeModel) -> KvBits:
         return kl_divergence(reference[: len(probe)], logits(probe, widths))
 
     sensitive = sorted(range(layers), key=sensitivity, reverse=True)[: math.ceil(SENSITIVE_SHARE * layers)]
-    held_out = slice(
-        len(probe), None
-    )  # Settings are judged on other tokens than those that chose the layers.
+    held_out = slice(len(probe), None)  # Settings are not judged on the tokens that chose the layers.
     for keys, values, widens in _SETTINGS:
         bits = KvBits(keys, values, tuple(sorted(sensitive)) if widens else ())
-        if (
-            kl_divergence(reference[held_out], logits(copied, bits.widths(layers))[held_out])
-            <= MAX_DIVERGENCE
-        ):
+        got = logits(copied, bits.widths(layers))
+        if kl_divergence(reference[held_out], got[held_out]) <= MAX_DIVERGENCE:
             return bits
     return KvBits(*_8_BITS)
 

@@ -58,11 +58,6 @@ def load_model(checkpoint: Checkpoint, kernels: Kernels | None, options: Options
     return replace(model, context_tokens=max(1, tokens))
 
 
-def release_buffers() -> None:
-    """Gives the memory that MLX has cached back to the system."""
-    mx.clear_cache()
-
-
 def _choose_kv_bits(model: RuntimeModel, checkpoint: Checkpoint, options: Options) -> KvBits | None:
     if options.kv == "off":
         return None

@@ -59,10 +59,7 @@ class BatchScheduler:
         return _wait_until(lambda: next(each for each in self._slots if not each.reserved) is slot)
 
     def reserve(self, slot: Slot, lengths: list[int]) -> Steps[None]:
-        """Waits until sequences of these lengths fit in the batch.
-
-        They replace what the slot had reserved.
-        """
+        """Gives up the slot's last reservation, and waits until sequences of these lengths fit."""
         slot.reserved = []
         yield from _wait_until(lambda: self._has_room(lengths))
         slot.reserved = lengths

@@ -178,10 +178,7 @@ class Prefiller:
         return cache, cached
 
     def max_forks(self, prefix: KVCache) -> int:
-        """How many forks may exist at once.
-
-        If each is a copy, they get as much memory as the prefix cache.
-        """
+        """How many forks may exist at once. Copies get as much memory in all as the prefix cache."""
         if self._backend.forks_share_memory:
             return MAX_FORKS
         budget = max(self.prefix_cache.limit_bytes, _MIN_FORK_BUDGET_BYTES)
@@ -270,9 +267,9 @@ class PromptQueue:
         if self._shared is None:
             return [(yield from self._prefiller.prefill(self._texts[0], self.pop_encoded()))]
         self._images = []
-        prefix, cached = self._prefix = self._prefix or (
-            yield from self._prefiller.prefill_prefix(self._shared)
-        )
+        if self._prefix is None:
+            self._prefix = yield from self._prefiller.prefill_prefix(self._shared)
+        prefix, cached = self._prefix
         suffixes = self._next_suffixes(self._prefiller.max_forks(prefix))
         for _ in suffixes:
             self._texts.popleft()

@@ -15,10 +15,7 @@ from vlm_engine.types import Choice, PromptText, Question, Sampling, TokenScore
 
 
 class Sampler:
-    """Samples one sequence's tokens.
-
-    It has its own random generator, so a seed gives the same in any batch.
-    """
+    """Samples one sequence's tokens, with its own random generator so that a seed works in any batch."""
 
     def __init__(self, sampling: Sampling) -> None:
         self._sampling = sampling

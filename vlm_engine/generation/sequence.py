@@ -181,12 +181,8 @@ class OutputProcessor:
 
     def choose(self, logits: Logits) -> int:
         """Samples a token that the request's grammar allows."""
-        if (
-            self.request.tool_grammar
-            and self.request.grammar
-            and self._call_index is None
-            and not self.tokens
-        ):
+        is_undecided = not self.tokens and self._call_index is None
+        if is_undecided and self.request.tool_grammar and self.request.grammar:
             # JSON cannot begin as a tool call does, so the most likely first token decides between them.
             start = self._detokenizer.decode([int(logits.argmax())]).strip()
             if start and TOOL_START_TAG.startswith(start):

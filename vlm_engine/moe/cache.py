@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metal.cpu.transformer import Picks
+from metal.cpu.weights import Bytes
 from vlm_engine import scheduler
-from vlm_engine.moe.reader import Bytes, ExpertLayout, ExpertReader
+from vlm_engine.moe.reader import ExpertLayout, ExpertReader
 from vlm_engine.moe.stats import ExpertUse, Trace, check_cache_size
 
 log = logging.getLogger(__name__)
@@ -91,10 +92,7 @@ class PrefetchPolicy:
         self._pending: dict[int, int] = {}
 
     def choose(self, keys: NDArray[np.int32], is_absent: Callable[[int], bool]) -> list[int]:
-        """Returns the experts to read, the surest first.
-
-        `keys` has a row for each token, most likely first.
-        """
+        """Returns the experts to read, the surest first. `keys` has a row for each token, in rank order."""
         for row in keys.tolist():
             for rank, key in enumerate(row):
                 if is_absent(key):

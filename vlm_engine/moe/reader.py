@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from metal.cpu.weights import Bytes
 from vlm_engine.errors import ModelError, WeightsLost
 from vlm_engine.hub.files import TensorInfo, list_shards, list_tensors
 
@@ -34,8 +35,6 @@ _TENSOR_NAME = re.compile(
     r"(?P<matrix>(?:gate|up|down|gate_up)_proj|(?:input|output)_linear)(?:[._](?P<kind>\w+))?"
 )
 _FUSED = {"gate_up_proj": PROJECTIONS[:2], "input_linear": PROJECTIONS[:2], "output_linear": PROJECTIONS[2:]}
-
-Bytes = NDArray[np.uint8]
 
 ALIGNMENT = max(4096, mmap.PAGESIZE)
 """A direct read starts and ends on such a boundary, in the file and in memory."""

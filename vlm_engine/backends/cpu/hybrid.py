@@ -4,7 +4,6 @@ On a CPU, MLX multiplies quantized weights tens of times more slowly than the ke
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -14,7 +13,6 @@ from mlx.nn.layers.linear import Linear
 from mlx.nn.layers.quantized import QuantizedEmbedding, QuantizedLinear
 
 from metal.cpu.kernels import Kernels
-from metal.cpu.transformer import ExpertSlots
 from metal.cpu.weights import Matrix
 from vlm_engine import scheduler
 from vlm_engine.backends.cpu.weights import (
@@ -28,7 +26,7 @@ from vlm_engine.backends.cpu.weights import (
 )
 from vlm_engine.backends.mlx.backend import MlxBackend
 from vlm_engine.backends.mlx.cache import ForwardPass
-from vlm_engine.backends.mlx.moe import MoeLayers, RouterLookahead, find_moe, has_experts
+from vlm_engine.backends.mlx.moe import RouterLookahead, find_moe, has_experts
 from vlm_engine.backends.mlx.network import load_weights, module_at, replace_module
 from vlm_engine.config import Options, find_family
 from vlm_engine.hub.models import Checkpoint
@@ -53,54 +51,36 @@ def build_backend(
     checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options
 ) -> tuple[MlxBackend, ExpertCache | None]:
     """Takes over a lazily loaded network."""
-    patcher, family = _KernelPatcher(checkpoint, network, kernels, options), find_family(network)
+    family, moe = find_family(network), find_moe(network) if has_experts(network) else None
     assert family
+    # What can fail comes before any change to the network, so that plain MLX can still run it.
+    experts, cache = open_experts(checkpoint, moe, kernels, options) if moe else (None, None)
+    _replace_matrices(checkpoint, network, kernels, options)
+
+    def run_experts(layer: int, x: mx.array, indices: mx.array) -> mx.array:
+        assert experts
+        picks = np.ascontiguousarray(indices, np.int32).reshape(-1, experts.active)
+        predictions = lookahead.after(layer) if lookahead else None
+        y = experts.run(
+            layer, as_rows(x), picks, None if predictions is None else np.ascontiguousarray(predictions)
+        )
+        return mx.array(y).reshape(*indices.shape, -1)
+
+    if moe:
+        moe.replace_experts(run_experts)
     load_weights(network)
-    patcher.enable_prefetch()
-    backend = MlxBackend(ForwardPass(network, family), kernels.variant, streams_experts=bool(patcher.cache))
-    return backend, patcher.cache
+    lookahead = RouterLookahead(moe) if moe and cache else None
+    return MlxBackend(ForwardPass(network, family), kernels.variant, streams_experts=bool(cache)), cache
 
 
-class _KernelPatcher:
-    """Replaces a network's matrices and experts with calls to the kernels."""
-
-    def __init__(self, checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options) -> None:
-        """Everything that can fail comes before any change to the network."""
-        self._moe = find_moe(network) if has_experts(network) else None
-        self._lookahead: RouterLookahead | None = None
-        self.cache: ExpertCache | None = None
-        if self._moe:
-            experts, self.cache = open_experts(checkpoint, self._moe, kernels, options)
-        floats = list(_matrix_paths(network, Linear, Embedding))
-        converted = quantized_weights(checkpoint, floats, options) if floats else None
-        for path in list(_matrix_paths(network, QuantizedLinear, QuantizedEmbedding)):
-            scheduler.preemption_point()
-            replace_module(network, path, KernelLayer(kernels, _wrap_quantized(module_at(network, path))))
+def _replace_matrices(checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options) -> None:
+    if floats := list(_matrix_paths(network, Linear, Embedding)):
+        converted = quantized_weights(checkpoint, floats, options)
         for path in floats:
-            assert converted
             replace_module(network, path, KernelLayer(kernels, converted.matrix(path)))
-        if self._moe:
-            self._replace_experts(self._moe, experts)
-
-    def enable_prefetch(self) -> None:
-        """Starts predicting experts.
-
-        Call it after the weights are loaded, since it hides some from the network.
-        """
-        if self._moe and self.cache:
-            self._lookahead = RouterLookahead(self._moe)
-
-    def _replace_experts(self, moe: MoeLayers, experts: ExpertSlots) -> None:
-        def run(layer: int, x: mx.array, indices: mx.array) -> mx.array:
-            picks = np.ascontiguousarray(indices, np.int32).reshape(-1, moe.active)
-            predictions = self._lookahead.after(layer) if self._lookahead else None
-            y = experts.run(
-                layer, as_rows(x), picks, None if predictions is None else np.ascontiguousarray(predictions)
-            )
-            return mx.array(y).reshape(*indices.shape, -1)
-
-        for index, layer in enumerate(moe.layers):
-            replace_module(layer, moe.architecture.experts, partial(run, index))
+    for path in list(_matrix_paths(network, QuantizedLinear, QuantizedEmbedding)):
+        scheduler.preemption_point()
+        replace_module(network, path, KernelLayer(kernels, _wrap_quantized(module_at(network, path))))
 
 
 def _matrix_paths(network: Any, linear: type, table: type) -> Iterator[str]:

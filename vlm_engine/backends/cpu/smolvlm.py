@@ -61,10 +61,7 @@ def build_backend(
 
 
 def resize_once(processor: Any) -> None:
-    """Turns off the first of the processor's two resizes.
-
-    It only serves tiling, and takes a tenth of a frame's time.
-    """
+    """Turns off the processor's first resize, which serves only tiling and is a tenth of a frame's time."""
     processor.image_processor.do_resize = False
 
 

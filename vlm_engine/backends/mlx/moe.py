@@ -12,6 +12,7 @@ import numpy as np
 from mlx.utils import tree_flatten, tree_unflatten
 from mlx_vlm.models.switch_layers import SwitchGLU
 
+from metal.cpu.weights import Bytes
 from vlm_engine import scheduler
 from vlm_engine.backends.mlx.network import module_at, replace_module
 from vlm_engine.config import model_type_of
@@ -21,7 +22,6 @@ from vlm_engine.moe.cache import ExpertCache, slots_within
 from vlm_engine.moe.reader import (
     ALIGNMENT,
     PROJECTIONS,
-    Bytes,
     ExpertLayout,
     ExpertPart,
     ExpertReader,
@@ -106,6 +106,11 @@ class MoeLayers:
         """The widths of an expert's input and of its hidden layer."""
         return self.shapes["down_proj.weight"][0], self.shapes["up_proj.weight"][0]
 
+    def replace_experts(self, run: Callable[[int, mx.array, mx.array], mx.array]) -> None:
+        """Makes each layer call `run` with its index, its input and its picks, in place of its experts."""
+        for index, layer in enumerate(self.layers):
+            replace_module(layer, self.architecture.experts, partial(run, index))
+
 
 def has_experts(network: Any) -> bool:
     return any(isinstance(module, SwitchGLU) for module in network.modules())
@@ -133,6 +138,7 @@ class RouterLookahead:
     """Predicts the next layer's experts, by running its router on this layer's residual stream."""
 
     def __init__(self, moe: MoeLayers) -> None:
+        """The weights must be loaded already, since this hides each layer's norm from the network."""
         self._moe = moe
         self._residual = mx.array(0)
         for layer in moe.layers:
@@ -157,10 +163,9 @@ class RouterLookahead:
 
 
 def _quantization(projection: Any) -> ExpertQuantization | None:
-    is_quantized = "scales" in projection
-    return (
-        ExpertQuantization(projection.bits, projection.group_size, projection.mode) if is_quantized else None
-    )
+    if "scales" not in projection:
+        return None
+    return ExpertQuantization(projection.bits, projection.group_size, projection.mode)
 
 
 @dataclass(frozen=True)
@@ -180,7 +185,8 @@ def prepare_expert_files(
         return ExpertFiles(original, moe.quantization)
     # Each is quantized exactly as the same backend would if it were not streamed.
     stored = original.parts[0].dtype
-    working, kept = ("F32", "F16") if for_kernels else ("BF16" if stored == "F32" else stored,) * 2
+    half = "BF16" if stored == "F32" else stored
+    working, kept = ("F32", "F16") if for_kernels else (half, half)
     quantization = ExpertQuantization(bits, 32 if any(width % 64 for width in moe.widths) else 64)
     parts = _quantized_parts(original, quantization, kept)
 
@@ -212,10 +218,7 @@ def _quantized_parts(
 
 
 def _record_bytes(parts: tuple[ExpertPart, ...]) -> int:
-    """The size of an expert in the quantized copy.
-
-    Its parts are together and aligned, for one direct read.
-    """
+    """The size of an expert in the quantized copy, which is aligned so that one direct read gets it."""
     return -(-sum(part.nbytes for part in parts) // ALIGNMENT) * ALIGNMENT
 
 
@@ -237,10 +240,8 @@ def _convert(
     file: Path,
 ) -> None:
     """Writes the quantized copy. One expert at a time is in memory, however large the shards are."""
-    reader, buffers = (
-        ExpertReader(original, is_direct=False),
-        [np.empty(part.nbytes, np.uint8) for part in original.parts],
-    )
+    reader = ExpertReader(original, is_direct=False)
+    buffers = [np.empty(part.nbytes, np.uint8) for part in original.parts]
     sources = {part.name: (part, buffer) for part, buffer in zip(original.parts, buffers, strict=True)}
     with file.open("wb") as out:
         for layer, expert in np.ndindex(original.layers, original.count):
@@ -271,16 +272,12 @@ class StreamedExperts:
             for name in PROJECTIONS:
                 self._block[name] = self._block[name].to_quantized(files.quantization.group, bits)
         self._set_weights(self._slots)
-        for index, layer in enumerate(moe.layers):
-            replace_module(layer, moe.architecture.experts, partial(self._run, index))
+        moe.replace_experts(self._run)
         self._lookahead: RouterLookahead | None = None
         self._last_output: mx.array | None = None
 
     def enable_prefetch(self) -> None:
-        """Starts predicting experts.
-
-        Call it after the weights are loaded, since it hides some from the network.
-        """
+        """Starts predicting experts. Call it after the weights are loaded."""
         self._lookahead = RouterLookahead(self._moe)
 
     def _run(self, layer: int, x: mx.array, indices: mx.array) -> mx.array:
@@ -290,10 +287,8 @@ class StreamedExperts:
         mx.eval(picks, predictions, self._last_output)
         self.cache.request(layer, np.asarray(picks), None if predictions is None else np.asarray(predictions))
         slots = self.cache.collect_all()[np.asarray(picks)]
-        arrays, floats = (
-            self._slots,
-            [name for name, a in self._slots.items() if mx.issubdtype(a.dtype, mx.floating)],
-        )
+        arrays = self._slots
+        floats = [name for name, array in arrays.items() if mx.issubdtype(array.dtype, mx.floating)]
         if len(picks) > 1 or any(arrays[name].dtype != x.dtype for name in floats):
             # MLX batches by expert only where there are few of them, and would cast every slot.
             needed, slots = np.unique(slots, return_inverse=True)

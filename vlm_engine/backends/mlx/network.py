@@ -114,10 +114,7 @@ def has_fast_quantized_matmul() -> bool:
 
 
 def _quantize(network: Any, bits: int) -> None:
-    """Quantizes lazily, reading nothing.
-
-    As in mlx-vlm's own conversions, the vision encoder stays in floats.
-    """
+    """Quantizes lazily, reading nothing. As in mlx-vlm's conversions, the vision encoder stays in floats."""
     choose = getattr(network, "quant_predicate", None) or (lambda path, module: True)
     may_halve = getattr(network, "cast_predicate", None) or (lambda path: True)
 
@@ -128,9 +125,7 @@ def _quantize(network: Any, bits: int) -> None:
         if skip_multimodal_module(path) or not hasattr(module, "to_quantized"):
             return False
         choice = choose(path, module)  # Some architectures keep their routers wider.
-        widths = module.weight.shape[
-            1:
-        ]  # For an expert both widths, to match the groups of streamed experts.
+        widths = module.weight.shape[1:]  # Both of an expert's, so that its groups match a streamed one's.
         group = next((group for group in _GROUPS if not any(width % group for width in widths)), None)
         if not choice or not group:
             return False

@@ -76,10 +76,7 @@ class _StoredKV:
         return _StoredKV(self.codec, length, packed, self.sinks, mx.contiguous(recent[:, :, :rest]))
 
     def attend(self, queries: mx.array, scale: float, mask: mx.array | None) -> mx.array:
-        """Attention for the last L tokens, whose `queries` are [heads, L, size].
-
-        With no mask it is causal.
-        """
+        """Attention for the last L tokens, causal if there is no mask. `queries` are [heads, L, size]."""
         (heads, L, D), H, rotation = queries.shape, self.recent.shape[1], mx.array(self.codec.rotation)
         query = (queries.astype(mx.float32) @ rotation * scale).reshape(H, -1, D)
         keys, values = mx.concatenate([self.sinks, self.recent], axis=2)
