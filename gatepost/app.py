@@ -1,4 +1,4 @@
-"""The composition root: it joins the settings, the models, the workers and the agent."""
+"""Joins the settings, the models, the workers and the agent."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ from agent.inference.schemas import (
 from agent.schemas import Result
 from agent.times import Clock, ZoneSource, system_clock
 from common.json_file import JsonFile
-from common.text import as_sentence, format_datetime
+from common.text import as_sentence, format_count, format_datetime
 from vlm_engine import Question
 from vlm_engine.errors import ModelError
 from vlm_engine.remote import Endpoint, RemoteEngine, RequestLimits, ServerState
@@ -149,7 +149,8 @@ class EngineRegistry:
         ]
 
     def _state(self, config: EnginesConfig, name: str) -> EngineState:
-        entry, usage = _find(config, name), self.usage.get(name := name.lower())
+        entry, name = _find(config, name), name.lower()
+        usage = self.usage.get(name)
         return EngineState(
             name=name,
             url=entry.url,
@@ -245,7 +246,9 @@ class UsageLog:
     def count_request(self, name: str, cap: int) -> None:
         with self._editing(name) as usage:
             if cap and usage.requests >= cap:
-                raise ModelError(f"Engine {name} has reached its limit of {cap:,} requests for today")
+                raise ModelError(
+                    f"Engine {name} has reached its limit of {format_count(cap, 'request')} for today"
+                )
             usage.requests += 1
 
     def add_quirk(self, name: str, quirk: str) -> None:
@@ -280,10 +283,8 @@ class UsageLog:
             yield usage
 
     def _today(self, contents: UsageFile, name: str) -> EngineUsage:
-        usage, today = (
-            contents.engines.get(name, EngineUsage()),
-            self._clock().astimezone(self._get_zone()).date(),
-        )
+        usage = contents.engines.get(name, EngineUsage())
+        today = self._clock().astimezone(self._get_zone()).date()
         if usage.day == today:
             return usage
         return usage.model_copy(update={"day": today, "requests": 0, "failures": 0, "fallbacks": 0})

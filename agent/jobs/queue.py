@@ -9,7 +9,7 @@ from agent.db.events import backlog
 from agent.db.tables import EventRow, JobKind, JobRow, JobState
 from agent.health.report import Problem
 from agent.inference.requests import Priority
-from common.text import as_sentence
+from common.text import as_sentence, format_count, format_rough_duration
 
 RETRY_AFTER = tuple(timedelta(minutes=minutes) for minutes in (1, 5, 30, 120, 360, 720, 1440))
 MAX_ATTEMPTS = len(RETRY_AFTER) + 1
@@ -90,13 +90,13 @@ def backlog_problems(session: Session, now: datetime) -> Iterator[Problem]:
         )
     oldest = session.exec(select(func.min(JobRow.due_at)).where(JobRow.state == JobState.PENDING)).one()
     if oldest and now - oldest > BEHIND:
-        minutes = (now - oldest) // timedelta(minutes=1)
+        waited = format_rough_duration((now - oldest).total_seconds())
         yield Problem(
             component="backlog",
             kind="jobs_behind",
             level="warning" if now - oldest > FAR_BEHIND else "notice",
             summary="Descriptions and search are behind",
-            detail=f"{jobs.pending:,} jobs are waiting, the oldest for {minutes:,} minutes. "
+            detail=f"{format_count(jobs.pending, 'job is', 'jobs are')} waiting, the oldest for {waited}. "
             "Recording and alerts are not affected.",
             remedy="Keep gatepost serve running. If it does not catch up, choose a smaller model.",
         )

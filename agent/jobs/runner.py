@@ -155,10 +155,9 @@ class JobRunner:
         threads: list[threading.Thread] = []
         while not stop.is_set():
             for slot in range(len(threads), self._concurrency()):
-                threads.append(
-                    threading.Thread(target=self._drain, args=(stop, slot), name="job", daemon=True)
-                )
-                threads[-1].start()
+                thread = threading.Thread(target=self._drain, args=(stop, slot), name="job", daemon=True)
+                thread.start()
+                threads.append(thread)
             stop.wait(IDLE_S)
         for thread in threads:
             thread.join()

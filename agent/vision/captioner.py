@@ -64,10 +64,8 @@ class CaptionSubject:
         elapsed_s = near[-1].at_s - near[0].at_s if near else 0.0
         if elapsed_s <= 0:
             return False
-        return (
-            math.hypot(*near[0].box.offset_to(near[-1].box)) / elapsed_s
-            > MAX_STATIONARY_SPEED * near[0].box.size
-        )
+        speed = math.hypot(*near[0].box.offset_to(near[-1].box)) / elapsed_s
+        return speed > MAX_STATIONARY_SPEED * near[0].box.size
 
     def is_upright(self, at_s: float) -> bool:
         return 0 < self.aspect_ratio(at_s) < 0.5

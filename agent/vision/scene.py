@@ -135,13 +135,10 @@ def scene_in_file(path: Path, at_s: float, detector: Callable[[], Detector]) -> 
 
 
 def _background_frames(video: VideoFile, at_s: float) -> list[Rgb]:
-    first, last = (
-        max(0.0, at_s - BACKGROUND_WINDOW_S),
-        min(video.expected_seconds or at_s, at_s + BACKGROUND_WINDOW_S),
-    )
-    frames = (
-        _frame_at(video, each) for each in np.linspace(first, last, NUM_BACKGROUND_FRAMES, endpoint=False)
-    )
+    first_s = max(0.0, at_s - BACKGROUND_WINDOW_S)
+    last_s = min(video.expected_seconds or at_s, at_s + BACKGROUND_WINDOW_S)
+    times_s = np.linspace(first_s, last_s, NUM_BACKGROUND_FRAMES, endpoint=False)
+    frames = (_frame_at(video, each) for each in times_s)
     return [each for each in frames if each is not None]
 
 

@@ -16,6 +16,8 @@ from camera.types import Label
 from vlm_engine import ModelError
 from vlm_engine.images import SAFE_FORMATS, LazyImages
 
+_PRIORITY = Priority.INTERACTIVE
+
 log = logging.getLogger(__name__)
 
 
@@ -51,8 +53,8 @@ class RemoteDetector:
     """A detector and crop classifier for one file. After the workers fail once, `local` does the rest."""
 
     def __init__(self, workers: InferenceClient, local: LocalInference) -> None:
-        self._workers: InferenceClient | None = workers
-        self._local = local
+        self._workers, self._local = workers, local
+        self._has_workers = True
         self._sure_score: float | None = None
 
     @property
@@ -62,9 +64,7 @@ class RemoteDetector:
         return self._sure_score or self._local.detector().sure_score
 
     def detect(self, rgb: Rgb) -> list[Detection]:
-        if self._workers and (
-            result := self._try(DetectObjects(_encode(rgb), priority=Priority.INTERACTIVE))
-        ):
+        if self._has_workers and (result := self._try(DetectObjects(_encode(rgb), priority=_PRIORITY))):
             self._sure_score = result.sure_score
             return result.detections
         detector = self._local.detector()
@@ -72,18 +72,18 @@ class RemoteDetector:
         return detector.detect(rgb)
 
     def classify(self, crop: Rgb, before: Rgb) -> Mapping[Label, float]:
-        if self._workers:
-            request = ClassifyCrop(_encode(crop), _encode(before), priority=Priority.INTERACTIVE)
+        if self._has_workers:
+            request = ClassifyCrop(_encode(crop), _encode(before), priority=_PRIORITY)
             if (probabilities := self._try(request)) is not None:
                 return probabilities
         return self._local.crop_classifier().classify(crop, before)
 
     def _try(self, request: InferenceRequest[ResultT]) -> ResultT | None:
         try:
-            return self._workers.submit(request) if self._workers else None
+            return self._workers.submit(request)
         except ModelError as error:
             log.warning("This machine analyses the rest of the file itself, because %s", error)
-            self._workers = None
+            self._has_workers = False
             return None
 
 

@@ -143,7 +143,7 @@ def _begin_stopping(*_: object) -> None:
 def _stop_when_idle() -> None:
     if state.active_requests:
         log.warning("Stopping after the current task. Press Ctrl-C or send SIGTERM again to stop now")
-    while state.reserved_requests or state.active_requests:
+    while _current_tasks():
         time.sleep(WAKE_INTERVAL_S)
     time.sleep(5 * WAKE_INTERVAL_S)  # Lets the acknowledgement go out, or the task would be run again.
     state.should_stop = 0

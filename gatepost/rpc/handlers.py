@@ -201,16 +201,12 @@ def _analyze(request: messages.AnalyzeRequest, app: App, on_progress: OnProgress
 def _search(request: messages.SearchRequest, app: App, _: OnProgress) -> Matches:
     from agent.search.service import SearchFilters  # Slow to import.
 
-    first, last = (datetime(year, 1, 1, tzinfo=UTC) for year in (YEARS[0], YEARS[-1]))
-    span = (
-        validate_span(request.start or first, request.end or last, UTC)
-        if request.start or request.end
-        else None
-    )
-    filters, like = (
-        SearchFilters(request.cameras, span, request.labels),
-        request.like_image or request.like_event,
-    )
+    span = None
+    if request.start or request.end:
+        first, last = (datetime(year, 1, 1, tzinfo=UTC) for year in (YEARS[0], YEARS[-1]))
+        span = validate_span(request.start or first, request.end or last, UTC)
+    filters = SearchFilters(request.cameras, span, request.labels)
+    like = request.like_image or request.like_event
     if like is None:
         return app.agent.search(request.text, limit=request.limit, filters=filters)
     return app.agent.similar(like, limit=request.limit, filters=filters)

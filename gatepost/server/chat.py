@@ -12,6 +12,7 @@ from uuid import UUID, uuid4
 from PIL import Image
 
 from agent.inference.requests import ChatCursor, ChatHandle, ChatRefusal, ChatUpdate, Priority
+from common.text import format_size
 from gatepost.errors import CommandError
 from gatepost.planning.pool import ModelPool
 from vlm_engine import BadRequest, Chat, Engine, EngineBusy, ModelError, PromptTooLong, Stream
@@ -51,7 +52,7 @@ class LocalChatService:
         with self._lock:
             if sum(self._image_bytes.values()) + size > MAX_QUEUED_IMAGE_BYTES:
                 return ChatRefusal(
-                    429, f"{MAX_QUEUED_IMAGE_BYTES // 10**6} MB of pictures are waiting already"
+                    429, f"{format_size(MAX_QUEUED_IMAGE_BYTES)} of pictures are waiting already"
                 )
             self._image_bytes[key] = size
         try:

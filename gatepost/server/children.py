@@ -18,7 +18,7 @@ from gatepost.server.engine import ChatProxy, EngineProcess, EngineProxy
 from gatepost.server.perception import DetectorProxy, PerceptionProcess
 from gatepost.server.recorder import RecorderProcess
 from gatepost.server.supervisor import CallFailed, RestartPolicy, Supervisor
-from gatepost.server.watchdog import ChildrenSample, Watchdog
+from gatepost.server.watchdog import Watchdog
 from gatepost.settings import Settings
 
 RECORDER_POLICY = RestartPolicy(timeout_s=15, max_pause_s=5)
@@ -99,7 +99,7 @@ class ProcessGroup:
     def restart_hung(self) -> None:
         running = {child.status.name: sample for child in self._all if (sample := child.sample())}
         hung = self._watchdog.find_hung(
-            ChildrenSample(self.has_cameras(), self.engine_process.has_pending_calls, running)
+            running, has_cameras=self.has_cameras(), engine_has_calls=self.engine_process.has_pending_calls
         )
         for child in self._all:
             if child.status.name in hung:

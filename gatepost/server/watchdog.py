@@ -122,14 +122,6 @@ class ProcessSample:
     """From the child's heartbeat. It changes whenever the work moves on."""
 
 
-@dataclass(frozen=True, slots=True)
-class ChildrenSample:
-    has_cameras: bool
-    engine_has_calls: bool
-    running: Mapping[str, ProcessSample]
-    """By the child's name."""
-
-
 class Watchdog:
     """Finds children that send heartbeats but do no work.
 
@@ -162,15 +154,17 @@ class Watchdog:
     def is_starved(self, name: str) -> bool:
         return any(timer.is_starved for timer in self._timers[name])
 
-    def find_hung(self, sample: ChildrenSample) -> list[str]:
-        """Returns the names of the children to restart. Call it every `CHECK_INTERVAL_S`."""
+    def find_hung(
+        self, running: Mapping[str, ProcessSample], *, has_cameras: bool, engine_has_calls: bool
+    ) -> list[str]:
+        """Takes the running children by name, and returns those to restart. Call every `CHECK_INTERVAL_S`."""
         usable_s, advanced = {}, set()
-        for name, now in sample.running.items():
+        for name, now in running.items():
             if (before := self._last.get(name)) and before.pid == now.pid:
                 usable_s[name] = now.usage.usable_s(before.usage, CHECK_INTERVAL_S)
                 if now.progress != before.progress:
                     advanced.add(name)
-        self._last = sample.running
+        self._last = running
         if "engine" in usable_s:
             # It may be waiting for a model that perception is converting for them both.
             usable_s["engine"] = min(usable_s["engine"], usable_s.get("perception", CHECK_INTERVAL_S))
@@ -180,21 +174,21 @@ class Watchdog:
                     timer.add(CHECK_INTERVAL_S, usable_s[name])
                 else:
                     timer.reset()
-        self._reset_timers_of_healthy(sample, advanced)
+        self._reset_timers_of_healthy(advanced, has_cameras, engine_has_calls)
         return [name for name, timers in self._timers.items() if any(timer.is_hung for timer in timers)]
 
-    def _reset_timers_of_healthy(self, sample: ChildrenSample, advanced: set[str]) -> None:
+    def _reset_timers_of_healthy(self, advanced: set[str], has_cameras: bool, engine_has_calls: bool) -> None:
         is_online, self._is_online = self._is_online, {}
-        if not sample.has_cameras:
+        if not has_cameras:
             self._connection_reports.reset()
-        if not any(is_online.copy().values()):
+        if not any(is_online.copy().values()):  # A copy, because a report may be arriving.
             self._analysis_reports.reset()
         if "perception" in advanced:
             self._perception_step.reset()
-        is_engine_healthy = "engine" in advanced or not sample.engine_has_calls
+        is_engine_healthy = "engine" in advanced or not engine_has_calls
         if is_engine_healthy:
             self._engine_step.reset()
-        cpu_s = sample.running["engine"].usage.cpu_s if "engine" in sample.running else 0.0
+        cpu_s = self._last["engine"].usage.cpu_s if "engine" in self._last else 0.0
         if is_engine_healthy or abs(cpu_s - self._engine_cpu_s) >= MIN_ENGINE_CPU_S:
             self._engine_idle.reset()
             self._engine_cpu_s = cpu_s

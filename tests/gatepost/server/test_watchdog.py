@@ -3,7 +3,7 @@
 import pytest
 
 from camera.types import AnalysisReport, ConnectionReport
-from gatepost.server.watchdog import CHECK_INTERVAL_S, ChildrenSample, ProcessSample, ProcessUsage, Watchdog
+from gatepost.server.watchdog import CHECK_INTERVAL_S, ProcessSample, ProcessUsage, Watchdog
 
 ONLINE, OFFLINE = ConnectionReport("a", 0, True, 0), ConnectionReport("a", 0, False, None)
 ANALYSED = AnalysisReport("a", 0, 2, "unanalysed", "all", "the detector is loading")
@@ -34,7 +34,7 @@ def watch(
         running = {name: ProcessSample(1, ProcessUsage("asleep"), number) for name in CHILDREN}
         if stuck:
             running[stuck] = ProcessSample(1 + int(at_s / uptime_s), usage(at_s))
-        if found := watchdog.find_hung(ChildrenSample(has_cameras, has_calls, running)):
+        if found := watchdog.find_hung(running, has_cameras=has_cameras, engine_has_calls=has_calls):
             return found
     return []
 
@@ -94,4 +94,4 @@ def test_the_engine_may_wait_for_a_model_that_a_starved_perception_is_converting
             "engine": ProcessSample(1, ProcessUsage("asleep")),
             "perception": ProcessSample(2, ProcessUsage("runnable", number / 10)),
         }
-        assert watchdog.find_hung(ChildrenSample(False, True, running)) == []
+        assert watchdog.find_hung(running, has_cameras=False, engine_has_calls=True) == []
