@@ -192,7 +192,10 @@ class HealthMonitor:
         if any(each.level == "error" and each.component == "disk" for each in problems):
             problems = [each for each in problems if not (each.component == "recording" and each.camera)]
         elif not any(each.level == "error" and each.component == "store" for each in problems):
-            problems += [*self._failed_loops(), *self._failed_checks()]
+            # A failure adds nothing if its cause, such as a damaged file, is already listed.
+            causes = {each.detail for each in problems}
+            failures = [*self._failed_loops(), *self._failed_checks()]
+            problems += [each for each in failures if each.detail not in causes]
         report = make_report(problems, self._cameras, self._clock().astimezone(self._get_zone()))
         self.last_status = report.status
         return report

@@ -86,6 +86,19 @@ def test_a_worker_loop_that_keeps_failing_is_a_problem_unless_the_store_is_the_c
     )
 
 
+def test_a_damaged_cameras_file_is_one_problem(site, agent):
+    CameraRegistry(site.data).put(PORCH)
+    with agent.live(lambda: NO_MIN_FREE, FAST_INTERVALS):
+        (site.data / "cameras.json").write_text("{")
+        wait_until(lambda: agent._live._folder_loop.failure)
+
+        def serious_kinds():
+            return [each.kind for each in agent.health.fresh_report().problems if each.level != "notice"]
+
+        wait_until(lambda: "settings_unreadable" in serious_kinds())
+        assert serious_kinds() == ["settings_unreadable"]
+
+
 def test_a_fresh_report_has_what_changed_since_the_last_round(monitor, monkeypatch):
     monkeypatch.setattr("agent.health.report.REFRESH_EVERY_S", 600)
     monkeypatch.setattr("agent.health.report.FRESH_WAIT_S", 60)
