@@ -17,8 +17,9 @@ from camera.config import CameraRegistry
 from camera.layout import Area, Layout
 from camera.types import ZoneVisit
 from tests.agent.fakes import jpeg
-from tests.agent.live import PORCH, T0, wait_until
+from tests.agent.live import PORCH, T0
 from tests.support.rtsp_server import free_port
+from tests.support.waiting import wait_until
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin:/opt/homebrew/sbin")
 pytestmark = [

@@ -13,7 +13,8 @@ from agent.schedules import scheduler
 from agent.schedules.jobs import RunResult
 from tests.agent.ask.week import CHICAGO
 from tests.agent.fakes import START
-from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE, wait_until
+from tests.agent.live import FAST_INTERVALS, NO_MIN_FREE
+from tests.support.waiting import wait_until
 
 DAILY, WEEKLY, REVIEW, RETENTION, BACKUP = range(1, 6)
 on_sqlite = pytest.mark.only_on("sqlite")
