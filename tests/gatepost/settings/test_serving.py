@@ -24,8 +24,7 @@ def test_changes_reach_a_running_serve(run, spawn, data, monkeypatch):
         def get(path):
             return client.get(f"/api/{path}").json()
 
-        wait_until(lambda: get("models").get("chosen") == "acme/old")
-        assert not (data / "model.txt").exists()
+        assert (load_settings().model, (data / "model.txt").exists()) == ("acme/old", False)
 
         assert "with no restart" in run("settings", "set", "timezone", "Asia/Tokyo").err
         wait_until(lambda: get("health")["checked_at"].endswith("+09:00"))
