@@ -24,6 +24,10 @@ class MockHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.next_page_url = self.url
+        """Where a listing's next page is said to be. A mirror may name the hub that it copies."""
+        self.redirect_url = None
+        """If set, requests for files are redirected there, as to a CDN."""
         self.repos = {}
         self.faults = defaultdict(list)
         self.requests = []
@@ -31,6 +35,7 @@ class MockHub(ThreadingHTTPServer):
         self.starts = defaultdict(list)
         """For each file, the byte from which each request asked for it."""
         self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.01]).start()
 
     def close(self):
         self.closing.set()
@@ -47,7 +52,6 @@ def running_hub(downloads, monkeypatch, chunk_bytes=2**16):
     from huggingface_hub import close_session, constants
 
     hub = MockHub()
-    threading.Thread(target=hub.serve_forever, args=[0.01]).start()
     variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(downloads), "no_proxy": "127.0.0.1"}
     for name, value in (variables | {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}).items():
         monkeypatch.setenv(name, value)
@@ -95,6 +99,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send(fault[0], headers=fault[1])
         elif fault == "login page":
             self.send(200, b"<html>")
+        elif file and self.server.redirect_url:
+            self.send(302, headers={"Location": self.server.redirect_url + self.path})
         elif file:
             self.send_file(file[2], files[file[2]], fault)
         elif api[2] == "tree":
@@ -108,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             | ({"lfs": {"oid": hashlib.sha256(data).hexdigest()}} if name.endswith(".safetensors") else {})
             for name, data in files.items()
         ]
-        link = f'<{self.server.url}{self.path.split("?")[0]}?from={first + PAGE}>; rel="next"'
+        link = f'<{self.server.next_page_url}{self.path.split("?")[0]}?from={first + PAGE}>; rel="next"'
         more = {"Link": link} if first + PAGE < len(tree) else {}
         self.send(200, json.dumps(tree[first : first + PAGE]).encode(), more)
 

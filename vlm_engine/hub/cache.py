@@ -16,6 +16,7 @@ import platformdirs
 
 from common.files import fsync_path
 from common.locks import file_lock, is_locked
+from common.text import GB, format_size
 from vlm_engine.errors import ModelError
 from vlm_engine.hub.files import IGNORED_PATTERNS, NEEDED_PATTERNS, Checksums
 from vlm_engine.process_settings import cache_setting
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _SOURCE_NAME, _CHECKSUMS_NAME = "source", "seal"
 
-MAX_HEADROOM_BYTES = 10 * 10**9
+MAX_HEADROOM_BYTES = 10 * GB
 
 
 def cache_folder() -> Path:
@@ -162,10 +163,14 @@ def ref_file(repo: str) -> Path:
     return repo_folder(repo) / "refs" / "main"
 
 
-def cached_snapshot(repo: str) -> Path:
-    """Returns the folder of the cached revision. Raises `OSError` or `ValueError` if there is none."""
+def cached_snapshot(repo: str) -> Path | None:
+    """Returns the folder of the cached revision, if there is one."""
     patterns = {"allow_patterns": NEEDED_PATTERNS, "ignore_patterns": IGNORED_PATTERNS}
-    return Path(client().snapshot_download(repo, local_files_only=True, **patterns))
+    try:
+        return Path(client().snapshot_download(repo, local_files_only=True, **patterns))
+    except (OSError, ValueError) as error:
+        log.debug("%s is not cached: %s", repo, error)
+        return None
 
 
 @contextmanager
@@ -246,10 +251,10 @@ def describe_shortage(folder: Path, download_bytes: int, reserve_bytes: int) -> 
     required = required_bytes(download_bytes, reserve_bytes)
     if not download_bytes or required <= free:
         return None
-    kept = f"must leave {(required - download_bytes) / 1e9:,.2f} GB free, " if reserve_bytes else ""
+    kept = f"must leave {format_size(required - download_bytes)} free, " if reserve_bytes else ""
     return (
-        f"it takes {download_bytes / 1e9:,.2f} GB, {kept}and the disk of {folder} "
-        f"has {free / 1e9:,.2f} GB. Free some space, or set HF_HOME to a folder on another disk"
+        f"it takes {format_size(download_bytes)}, {kept}and the disk of {folder} "
+        f"has {format_size(free)}. Free some space, or set HF_HOME to a folder on another disk"
     )
 
 

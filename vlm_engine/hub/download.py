@@ -1,10 +1,11 @@
 """Downloads models from the Hugging Face Hub, with `huggingface_hub`.
 
-The library lists the files and transfers each one. Its `snapshot_download` is not used, because that restarts
-a file after a kill or Ctrl-C, gives up on a 5xx, checks no hash, and only warns of a full disk. So this
-module keeps each partial file under a fixed name, checks it, and then moves it into the library's cache.
+The library transfers each file. Its `snapshot_download` is not used, because that restarts a file after a
+kill or Ctrl-C, gives up on a 5xx, checks no hash, and only warns of a full disk. So this module
+keeps each partial file under a fixed name, checks it, and then moves it into the library's cache.
 """
 
+import errno
 import hashlib
 import io
 import json
@@ -21,17 +22,18 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import httpx2
-from huggingface_hub import HfApi, constants, hf_hub_url
+from huggingface_hub import HfApi, constants, get_session, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import (  # type: ignore[attr-defined]  # Public, but it has no __all__.
     build_hf_headers,
-    paginate,
+    hf_raise_for_status,
     parse_ratelimit_headers,
     tqdm,
 )
 
 from common.files import fsync_folder, fsync_path
+from common.text import format_size
 from vlm_engine.errors import DownloadFailed, ModelError, NoDiskSpace
 from vlm_engine.hub import cache
 from vlm_engine.hub.files import check_download, download_checksums, is_needed, sha256_of
@@ -44,19 +46,13 @@ PAUSES_S = (1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
 MAX_PAUSE_S = 300.0
 """The length of the hub's rate-limit window."""
 _TEMPORARY_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+_CONNECT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_MAX_PAGES = 100
 _PROGRESS_INTERVAL_S = 10
 
 log = logging.getLogger(__name__)
 # The library's warnings also reach the program's log, so its own handler would print each one twice.
 logging.getLogger("huggingface_hub").handlers.clear()
-
-
-class _DownloadError(Exception):
-    """A failure that an immediate retry would not fix."""
-
-
-class _NoSuchModel(_DownloadError):
-    """The name is not that of a usable model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,17 +103,17 @@ def list_files(repo: str) -> RepoListing:
     """Lists a model's files on the hub. Raises `ModelError` if the repository holds no model."""
     with _as_model_error(repo):
         if not cache.is_repo_id(repo):
-            raise _NoSuchModel("that is neither a folder nor a name such as owner/model")
+            raise ModelError("that is neither a folder nor a name such as owner/model")
         try:
             listing = _retry(repo, partial(_request_listing, repo))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _DownloadError(f"the server does not seem to be a model hub ({error!r})") from error
+            raise DownloadFailed(f"the server does not seem to be a model hub ({error!r})") from error
         if not any(file.name == "config.json" for file in listing.files):
-            raise _NoSuchModel("it has no config.json")
+            raise ModelError("it has no config.json")
         if not any(file.name.endswith(".safetensors") for file in listing.files):
-            raise _NoSuchModel("it has no safetensors weights")
+            raise ModelError("it has no safetensors weights")
         if any(file.size > constants.MAX_HTTP_DOWNLOAD_SIZE for file in listing.files):
-            raise _NoSuchModel("one of its files is too large to download over HTTP")
+            raise ModelError("one of its files is too large to download over HTTP")
         return listing
 
 
@@ -129,7 +125,7 @@ def read_config(listing: RepoListing) -> dict[str, Any]:
         try:
             return dict(json.loads(content.getvalue()))
         except (ValueError, TypeError) as error:
-            raise _NoSuchModel(f"its config.json is damaged ({error})") from error
+            raise ModelError(f"its config.json is damaged ({error})") from error
 
 
 def download(repo: str) -> Path:
@@ -161,7 +157,7 @@ class _Progress:
         total = listing.total_bytes
         done = total - missing_bytes(listing)
         how = f"resuming at {done / total:.0%}" if done else "first use only"
-        print(f"Downloading {listing.repo} ({total / 1e6:,.0f} MB, {how})", file=sys.stderr, flush=True)
+        print(f"Downloading {listing.repo} ({format_size(total)}, {how})", file=sys.stderr, flush=True)
         self._in_terminal = sys.stderr.isatty()
         self._bar = tqdm(  # type: ignore[no-untyped-call]
             total=total, initial=done, unit="B", unit_scale=True, disable=not self._in_terminal
@@ -197,7 +193,7 @@ def _require_space(listing: RepoListing) -> None:
     is_repair = ref.is_file() and ref.read_bytes() == listing.commit.encode() and listing.snapshot.is_dir()
     reserve_bytes = 0 if is_repair else cache.reserved_bytes(folder)
     if shortage := cache.describe_shortage(folder, missing_bytes(listing), reserve_bytes):
-        raise NoDiskSpace(f"Cannot download model {listing.repo!r}: {shortage}")
+        raise NoDiskSpace(shortage)
 
 
 def _download_file(listing: RepoListing, file: RemoteFile, progress: _Progress) -> None:
@@ -211,7 +207,7 @@ def _download_file(listing: RepoListing, file: RemoteFile, progress: _Progress) 
             break
         path.unlink()
         if is_last_try:
-            raise _DownloadError(f"{file.name} arrived damaged twice")
+            raise DownloadFailed(f"{file.name} arrived damaged twice")
         log.warning("Downloading %s of %s again, because it is damaged", file.name, listing.repo)
     fsync_path(path)
     path.replace(listing.snapshot / file.name)
@@ -239,30 +235,39 @@ def _transfer(listing: RepoListing, file: RemoteFile, stream: BinaryIO, progress
             # The library's size check failed, so what arrived may be another page altogether.
             stream.truncate(stream.seek(0))
             raise TemporaryError("the file arrived with the wrong size") from error
+        if stream.tell() < file.size:  # A write that fills the disk stops short. Only the next one raises.
+            raise TemporaryError("the disk took only part of it")
 
     _retry(f"{file.name} of {listing.repo}", resume, stream.tell)
 
 
 def _request_listing(repo: str) -> RepoListing:
-    timeout_s = constants.HF_HUB_DOWNLOAD_TIMEOUT
     try:
-        commit = HfApi().model_info(repo, revision="main", timeout=timeout_s).sha or ""
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        # Not retried, so that a machine with no network says so at once.
+        info = HfApi().model_info(repo, revision="main", timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
+    except _CONNECT_ERRORS as error:  # Not retried, so that a machine with no network says so at once.
         cause = f"the model hub cannot be reached ({error}); the first use needs a network"
-        raise _DownloadError(cause) from error
-    if not re.fullmatch("[0-9a-f]{40}", commit):
+        raise DownloadFailed(cause) from error
+    if not re.fullmatch("[0-9a-f]{40}", commit := info.sha or ""):
         raise ValueError("no commit")
-    # `list_repo_tree` makes the same requests, but with no timeout.
-    tree = paginate(
-        f"{constants.ENDPOINT}/api/models/{repo}/tree/{commit}", {}, build_hf_headers(), timeout_s
-    )
     files = (
         RemoteFile(entry["path"], int(entry["size"]), (entry.get("lfs") or {}).get("oid"))
-        for entry in tree
+        for entry in _request_tree(repo, commit)
         if entry["type"] == "file" and is_needed(entry["path"])
     )
     return RepoListing(repo, commit, tuple(files))
+
+
+def _request_tree(repo: str, commit: str) -> Iterator[dict[str, Any]]:
+    """Like `list_repo_tree`, which has no timeout and sends the token to any host that a page links to."""
+    url = httpx2.URL(f"{constants.ENDPOINT}/api/models/{repo}/tree/{commit}")
+    for _ in range(_MAX_PAGES):
+        page = get_session().get(url, headers=build_hf_headers(), timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
+        hf_raise_for_status(page)
+        yield from page.json()
+        if "next" not in page.links:
+            return
+        url = url.copy_with(query=httpx2.URL(page.links["next"]["url"]).query)
+    raise ValueError("the listing has no end")
 
 
 def _retry(what: str, request: Callable[[], T], received_bytes: Callable[[], int] = lambda: 0) -> T:
@@ -278,7 +283,7 @@ def _retry(what: str, request: Callable[[], T], received_bytes: Callable[[], int
         except TemporaryError as error:
             if received_bytes() <= before or error.wait_s > MAX_PAUSE_S:
                 when = f"in {error.wait_s:,.0f} s" if error.wait_s else "later"
-                raise _DownloadError(f"{error}; try again {when}, and it will resume") from error
+                raise DownloadFailed(f"{error}; try again {when}, and it will resume") from error
 
 
 def _attempt(request: Callable[[], T]) -> T:
@@ -286,17 +291,17 @@ def _attempt(request: Callable[[], T]) -> T:
     try:
         return request()
     except OfflineModeIsEnabled as error:
-        raise _DownloadError("HF_HUB_OFFLINE is set, which forbids it") from error
+        raise DownloadFailed("HF_HUB_OFFLINE is set, which forbids it") from error
     except HfHubHTTPError as error:
         raise _error_from_response(error.response) from error
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+    except _CONNECT_ERRORS as error:
         raise TemporaryError(f"the model hub cannot be reached ({error})") from error
     except httpx2.TimeoutException as error:
         raise TemporaryError(f"nothing arrived for {constants.HF_HUB_DOWNLOAD_TIMEOUT} s") from error
     except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
         raise TemporaryError("the connection was cut") from error
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise _DownloadError(str(error) or type(error).__name__) from error
+        raise DownloadFailed(str(error) or type(error).__name__) from error
 
 
 def _error_from_response(response: httpx2.Response) -> Exception:
@@ -307,16 +312,19 @@ def _error_from_response(response: httpx2.Response) -> Exception:
             wait_s = max(wait_s, limit.reset_in_seconds)
         return TemporaryError(f"the model hub is busy or failing (HTTP {status})", wait_s)
     if status in (401, 403, 404):
-        return _NoSuchModel(f"the model hub has no such model, or it needs a login (HTTP {status})")
-    return _DownloadError(f"the model hub answered HTTP {status}")
+        return ModelError(f"the model hub has no such model, or it needs a login (HTTP {status})")
+    return DownloadFailed(f"the model hub answered HTTP {status}")
 
 
 @contextmanager
 def _as_model_error(repo: str) -> Iterator[None]:
+    """Adds the model's name to an error, and turns an `OSError` into a `ModelError`."""
     try:
         yield
-    except (_DownloadError, OSError) as error:
-        kind = ModelError if isinstance(error, _NoSuchModel) else DownloadFailed
+    except ModelError as error:
+        raise type(error)(f"Cannot download model {repo!r}: {error}") from error
+    except OSError as error:
+        kind = NoDiskSpace if error.errno in (errno.ENOSPC, errno.EDQUOT) else DownloadFailed
         raise kind(f"Cannot download model {repo!r}: {error}") from error
 
 

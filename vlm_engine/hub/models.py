@@ -65,10 +65,7 @@ def was_downloaded_since(repo: str, since_s: float) -> bool:
 
 
 def find_damage(repo_or_folder: str, *, is_thorough: bool = False) -> str | None:
-    """Returns what is wrong with a model on disk.
-
-    Only `is_thorough` reads large files that look unchanged.
-    """
+    """Returns what is wrong with a model on disk. Only `is_thorough` reads large files that look intact."""
     folder = _complete_folder(repo_or_folder)
     return _first_damage(repo_or_folder, folder, is_thorough=is_thorough) if folder else None
 
@@ -116,7 +113,7 @@ def _missing_part(folder: Path) -> str | None:
 
 
 def _complete_folder(repo_or_folder: str) -> Path | None:
-    folder = local_folder(repo_or_folder) or _snapshot(repo_or_folder)
+    folder = local_folder(repo_or_folder) or cache.cached_snapshot(repo_or_folder)
     # huggingface_hub notices missing files only if it has cached the repository's listing.
     return folder if folder and not _missing_part(folder) else None
 
@@ -124,14 +121,6 @@ def _complete_folder(repo_or_folder: str) -> Path | None:
 def _first_damage(name: str, folder: Path, *, is_thorough: bool) -> str | None:
     check = check_local_folder if local_folder(name) else check_download
     return next(iter(check(folder, is_thorough=is_thorough).values()), None)
-
-
-def _snapshot(repo: str) -> Path | None:
-    try:
-        return cache.cached_snapshot(repo)
-    except (OSError, ValueError) as error:
-        log.debug("%s is not cached: %s", repo, error)
-        return None
 
 
 def _download(repo: str) -> Path:
@@ -203,7 +192,8 @@ def stored_models() -> list[str]:
 
 def disk_usage(model: str) -> ModelDiskUsage:
     download = _download_of(model)
-    return ModelDiskUsage(_size(download) if download else 0, sum(map(_built_size, _builds_of(model))))
+    builds = (each for folder in _builds_of(model) for each in folder.iterdir() if each.is_dir())
+    return ModelDiskUsage(_size(download) if download else 0, sum(map(_size, builds)))
 
 
 def find_damaged_builds(model: str) -> dict[Path, str]:
@@ -258,10 +248,6 @@ def _delete(download: Path) -> None:
             only_this.delete_revisions(*(revision.commit_hash for revision in repo.revisions)).execute()
     if download.exists():  # What an unfinished download left.
         shutil.rmtree(download)
-
-
-def _built_size(folder: Path) -> int:
-    return sum(_size(each) for each in folder.iterdir() if each.is_dir())
 
 
 def _size(folder: Path) -> int:

@@ -11,6 +11,7 @@ from gatepost.engine import LocalEngine
 from gatepost.models import ModelRegistry
 from gatepost.planning import pool
 from gatepost.settings import load_settings
+from tests.support.mock_hub import running_hub
 from vlm_engine import scheduler, selftest
 from vlm_engine.diagnosis import prepare_host
 
@@ -26,12 +27,11 @@ def folders(run, tmp_path, monkeypatch):
     monkeypatch.setattr("gatepost.models.ModelRegistry", ModelRegistry)
     monkeypatch.setattr(selftest, "_run_test", lambda engine, priority: None)  # No random model can pass.
     monkeypatch.setattr("vlm_engine.diagnose", list)
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "downloads"))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "downloads"))
     monkeypatch.setenv("GATEPOST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("GATEPOST_MEMORY", "16GB")
     monkeypatch.setenv("GATEPOST_MODEL", folders["main"])
-    return folders
+    with running_hub(tmp_path / "downloads", monkeypatch):  # A fallback must not come from the real hub.
+        yield folders
 
 
 @pytest.fixture

@@ -32,6 +32,10 @@ def hub(tmp_path, monkeypatch):
     with running_hub(tmp_path / "downloads", monkeypatch) as hub:
         hub.repos.update(dict.fromkeys(("acme/one", "acme/two", FIRST, SECOND), FILES))
         yield hub
+        hub.closing.set()
+        for thread in threading.enumerate():
+            if thread.name == "downloads":  # One that outlived the test would go on with the real hub.
+                thread.join()
 
 
 @pytest.fixture

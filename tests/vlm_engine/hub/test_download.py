@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import io
 import json
@@ -8,6 +9,7 @@ import sys
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,10 +17,10 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
-from tests.support.mock_hub import COMMIT
+from tests.support.mock_hub import COMMIT, MockHub
 from tests.vlm_engine.hub.conftest import NEEDED, WEIGHTS
 from vlm_engine import hub
-from vlm_engine.errors import DownloadFailed, ModelError
+from vlm_engine.errors import DownloadFailed, ModelError, NoDiskSpace
 from vlm_engine.hub import cache, download, models
 from vlm_engine.hub.cache import DiskReserve
 from vlm_engine.hub.download import PAUSES_S
@@ -67,6 +69,55 @@ def test_a_download_that_was_stopped_resumes_in_a_new_process(server, capsys, st
     assert fetched() == NEEDED
     assert server.starts == {"config.json": [0], "tokenizer.json": [0], WEIGHTS: [0, QUARTER]}
     assert "resuming at 25%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=["shutdown", "Ctrl-C"])
+@pytest.mark.parametrize("name", ["listing", WEIGHTS])
+def test_a_wait_for_a_busy_hub_can_be_stopped(server, name, stop):
+    server.faults[name] = [(429, {"Retry-After": "290"})]
+    code = "import logging, vlm_engine.hub as h; logging.basicConfig(); h.fetch('acme/tiny')"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as child:
+        assert any("Trying again in 290 s" in line or "Waiting 291" in line for line in child.stderr)
+        child.send_signal(stop)
+        assert child.wait(60) == -stop
+    assert fetched() == NEEDED
+
+
+def test_the_token_is_sent_only_to_the_hub_itself(server, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_example")
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    with closing(MockHub()) as other:
+        other.repos = server.repos
+        server.next_page_url = server.redirect_url = other.url
+        assert fetched() == NEEDED
+    for host, token in [(server, "Bearer hf_example"), (other, None)]:
+        sent = [{name.lower(): value for name, value in each.items()} for each in host.request_headers]
+        assert {headers.get("authorization") for headers in sent} == {token}
+
+
+def test_a_listing_with_no_end_is_refused(server, monkeypatch):
+    monkeypatch.setattr(download, "_MAX_PAGES", 1)
+    with pytest.raises(DownloadFailed, match="the listing has no end"):
+        fetched()
+
+
+@pytest.mark.parametrize("room_bytes", [QUARTER + 1, 4 * QUARTER - 1], ids=["early", "in the last write"])
+def test_a_disk_that_fills_up_is_reported_and_what_arrived_is_kept(server, monkeypatch, room_bytes):
+    class OnSmallDisk(io.FileIO):
+        def write(self, data):
+            if self.tell() == room_bytes:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data[: room_bytes - self.tell()])
+
+    def open_file(path, mode="r", *args, open_normally=Path.open, **kwargs):
+        return OnSmallDisk(path, mode) if mode == "ab" else open_normally(path, mode, *args, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_file)
+        with pytest.raises(NoDiskSpace, match="No space left"):
+            fetched()
+    assert fetched() == NEEDED
+    assert server.starts[WEIGHTS][-1] == room_bytes
 
 
 def test_progress_is_printed_as_lines_in_a_log(server, capsys, monkeypatch):
