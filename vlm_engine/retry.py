@@ -1,6 +1,7 @@
 """Retries HTTP requests that fail for a temporary reason."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -56,7 +57,7 @@ def call_with_retries(
 def retry_after_s(header: str, now: datetime) -> float:
     """Parses a Retry-After header, which holds seconds or a date. Anything else gives 0."""
     try:
-        if header.strip().isdecimal():
+        if re.fullmatch(r"\d+(\.\d+)?", header.strip()):
             return float(header)
         when = parsedate_to_datetime(header)
         return max(0.0, (when.replace(tzinfo=when.tzinfo or UTC) - now).total_seconds())

@@ -184,8 +184,9 @@ def restore_backup(settings: Settings, file: Path, *, replace: bool) -> RestoreR
                 shutil.rmtree(interrupted)
             staging = stack.enter_context(draft_folder(data))
             parts = _stage(file, backup, staging)
-            if DATABASE_NAME in parts:
-                _restart_ages(staging)
+            if DATABASE_NAME in parts:  # Its retention periods restart before any server can see them.
+                with closing(Database(staging, write=True)) as database, database.write() as session:
+                    restart_ages(session, system_clock())
             to_replace = _files_to_replace(settings, parts, is_bare=is_bare)
             if to_replace and not replace:
                 names = ", ".join(name for name in to_replace if not name.endswith(SIDE_FILES))
@@ -200,12 +201,6 @@ def restore_backup(settings: Settings, file: Path, *, replace: bool) -> RestoreR
         raise CommandError(f"cannot restore to {data}: {error}", FAILED) from error
     except FolderBusy as error:
         raise CommandError(f"{error}: stop that first") from error
-
-
-def _restart_ages(staging: Path) -> None:
-    """Restarts the retention periods in the staged database, before any server can see the old ones."""
-    with closing(Database(staging, write=True)) as database, database.write() as session:
-        restart_ages(session, system_clock())
 
 
 def _install(

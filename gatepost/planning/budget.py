@@ -47,17 +47,9 @@ class MemoryBudget:
 
 
 def divide_memory(memory_bytes: int, num_cameras: int) -> MemoryBudget:
-    return MemoryBudget(
-        usable_memory(memory_bytes), _SERVER, _RECORDER, _DETECTOR, _EACH_CAMERA * num_cameras
-    )
-
-
-def usable_memory(memory_bytes: int) -> int:
-    """Returns Gatepost's share.
-
-    The rest of the system keeps 3 GB, but at least a quarter and at most half.
-    """
-    return memory_bytes - min(max(3 * GB, memory_bytes // 4), memory_bytes // 2)
+    """Divides the memory. The rest of the system keeps 3 GB, but at least a quarter and at most half."""
+    usable = memory_bytes - min(max(3 * GB, memory_bytes // 4), memory_bytes // 2)
+    return MemoryBudget(usable, _SERVER, _RECORDER, _DETECTOR, _EACH_CAMERA * num_cameras)
 
 
 def footage_reserve(settings: Settings) -> cache.DiskReserve:

@@ -14,6 +14,7 @@ from gatepost.planning.plan import (
     read_plan_inputs,
     select_configured_models,
     select_models,
+    select_offline,
 )
 from gatepost.remotes import needs_local_model
 from gatepost.settings import Settings
@@ -53,13 +54,13 @@ def list_models(settings: Settings) -> list[ModelListItem]:
     constraints = Constraints(kv=settings.kv)
     ranking = inputs.rank(constraints)
     notes = {entry.model: _note(inputs.plan_model(entry, constraints), ranking) for entry in CATALOG}
-    working = (each.entry.model for each in ranking.usable if notes[each.entry.model] != _FAILED_SELF_TEST)
-    wanted, large = settings.model, settings.large_model
-    in_use = {full_name(wanted) if wanted else next(working, None), *_small_models(settings)}
-    if not needs_local_model(settings):
-        in_use = {*_small_models(settings)}
-    elif large:
-        in_use = {*needed_models(settings), full_name(large)}
+    in_use = set(_small_models(settings))
+    if needs_local_model(settings):
+        usable = (each.entry.model for each in ranking.usable)
+        main = settings.model or next((each for each in usable if notes[each] != _FAILED_SELF_TEST), None)
+        if main and settings.large_model and not settings.model:  # The large model takes some of its memory.
+            main = select_offline(settings, inputs).first.model
+        in_use |= {full_name(each) for each in (main, settings.large_model, settings.draft_model) if each}
     better = takewhile(lambda model: model not in in_use or model == inputs.large_model, notes)
     offered = {each.entry.model for each in ranking.offered}.intersection(better) - in_use
 
@@ -75,7 +76,7 @@ def list_models(settings: Settings) -> list[ModelListItem]:
         for e in CATALOG
     ]
     items += [item(siglip.MODEL, "search", has_run=True), item(detr.MODEL, "detection", has_run=True)]
-    others = {*models.stored_models(), *filter(None, in_use)} - {each.model for each in items}
+    others = {*models.stored_models(), *in_use} - {each.model for each in items}
     return items + [item(model, "your own", has_run=False) for model in sorted(others)]
 
 

@@ -9,7 +9,7 @@ from itertools import count
 
 from camera.config import CameraRegistry
 from camera.errors import CameraConfigError
-from common.text import GB, MB
+from common.text import GB, MB, format_size
 from gatepost.planning.budget import (
     GPU_RESERVE_SHARE,
     MAX_DEFAULT_DOWNLOAD,
@@ -26,7 +26,14 @@ from vlm_engine import DoesNotFit, ModelError, NoDiskSpace, Options, hub
 from vlm_engine.config import MlxLimits, ModelCandidate
 from vlm_engine.hub.cache import downloads_folder
 from vlm_engine.hub.models import disk_usage
-from vlm_engine.planning.catalog import CATALOG, CatalogEntry, full_name, look_up, look_up_weight_bytes
+from vlm_engine.planning.catalog import (
+    CATALOG,
+    CatalogEntry,
+    find_entry,
+    full_name,
+    look_up,
+    look_up_weight_bytes,
+)
 from vlm_engine.planning.costs import EMBEDDINGS_BYTES, RunPath, expert_bytes
 from vlm_engine.planning.host import HostResources, read_host
 from vlm_engine.planning.planner import (
@@ -86,10 +93,8 @@ class PlanInputs:
 
     @property
     def _engine_bytes(self) -> int:
-        if self.is_alone:
-            return (
-                self.budget.usable + EMBEDDINGS_BYTES
-            )  # Footprints include the embedder, which is unused here.
+        if self.is_alone:  # Footprints include the embedder, which is unused here.
+            return self.budget.usable + EMBEDDINGS_BYTES
         return self.budget.engine - self.taken_bytes
 
     def with_memory(self, memory_bytes: int) -> PlanInputs:
@@ -135,12 +140,6 @@ def read_plan_inputs(settings: Settings) -> PlanInputs:
 def configured_choice(settings: Settings) -> ModelChoice:
     """Returns the model and options that the settings ask for."""
     return ModelChoice(model=settings.model, draft=settings.draft_model, kv=settings.kv)
-
-
-def constraints_for(choice: ModelChoice) -> Constraints:
-    draft_bytes = look_up_weight_bytes(choice.draft) if choice.draft else 0
-    expert_cache = choice.expert_cache_mb and choice.expert_cache_mb * MB
-    return Constraints(choice.bits, choice.draft, draft_bytes, choice.kv or "off", expert_cache)
 
 
 def make_plan(inputs: PlanInputs, entry: CatalogEntry | None, constraints: Constraints) -> Plan:
@@ -232,7 +231,7 @@ def _nothing_fits(inputs: PlanInputs, ranking: Ranking, constraints: Constraints
     if smallest.model in ranking.no_disk_space:
         return NoDiskSpace(
             f"No model can be downloaded: the disk of {downloads_folder()} has "
-            f"{inputs.host.free_disk_bytes / GB:.1f} GB free. The smallest is {smallest.model}, and "
+            f"{format_size(inputs.host.free_disk_bytes)} free. The smallest is {smallest.model}, and "
             f"{ranking.rejected[smallest.model]}."
         )
     if inputs.plan_model(smallest, constraints).shortfall_bytes:
@@ -247,7 +246,7 @@ def _nothing_fits(inputs: PlanInputs, ranking: Ranking, constraints: Constraints
 def _describe_memory(inputs: PlanInputs) -> str:
     cameras = "" if inputs.is_alone else f" with {inputs.num_cameras} cameras"
     beside = ", beside the model that serve has loaded" if inputs.taken_bytes else ""
-    return f"{inputs.host.memory_bytes / GB:.3g} GB of memory{cameras}{beside}"
+    return f"{format_size(inputs.host.memory_bytes)} of memory{cameras}{beside}"
 
 
 def _min_memory_gb(inputs: PlanInputs, entry: CatalogEntry, constraints: Constraints) -> int:
@@ -294,14 +293,26 @@ def select_configured_models(settings: Settings) -> ModelSelection:
     return selection
 
 
+def select_offline(settings: Settings, inputs: PlanInputs) -> ModelSelection:
+    """Like `select_configured_models`, but asks the hub about neither the large model nor the draft model."""
+    choice, large = ModelChoice(model=settings.model, kv=settings.kv), settings.large_model
+    try:
+        if large and (find_entry(large) or hub.is_cached(large)):
+            return select_models(inputs, choice, large)
+    except ModelError as error:
+        log.debug("Leaving out the large model: %s", error)
+    return select_models(inputs, choice)
+
+
 def plan_for(inputs: PlanInputs, choice: ModelChoice, large: str | None = None) -> Plan:
     """Plans for models given by name."""
-    entry, constraints = look_up(choice.model) if choice.model else None, constraints_for(choice)
-    return (
-        make_plan_with_large(inputs, entry, constraints, look_up(large))
-        if large
-        else make_plan(inputs, entry, constraints)
-    )
+    entry = look_up(choice.model) if choice.model else None
+    draft_bytes = look_up_weight_bytes(choice.draft) if choice.draft else 0
+    expert_cache = choice.expert_cache_mb and choice.expert_cache_mb * MB
+    constraints = Constraints(choice.bits, choice.draft, draft_bytes, choice.kv or "off", expert_cache)
+    if large:
+        return make_plan_with_large(inputs, entry, constraints, look_up(large))
+    return make_plan(inputs, entry, constraints)
 
 
 def select_models(inputs: PlanInputs, choice: ModelChoice, large: str | None = None) -> ModelSelection:
@@ -336,16 +347,14 @@ def is_slow(inputs: PlanInputs, model: str) -> bool:
 def explain_plan(plan: Plan) -> list[str]:
     """Returns the reasons for a plan, as sentences for the owner."""
     main, config, host = plan.main, plan.main.config, plan.inputs.host
-    kept = host.memory_bytes - plan.inputs.budget.usable
-    reasons = [f"Of {host.memory_bytes / GB:.3g} GB, the system and other programs keep {kept / GB:.2g} GB."]
+    total, kept = format_size(host.memory_bytes), format_size(host.memory_bytes - plan.inputs.budget.usable)
+    reasons = [f"Of {total}, the system and other programs keep {kept}."]
     if host.gpu_bytes:
         needed = sum(each.footprint.in_mlx for each in (main, plan.large) if each)
-        reasons.append(
-            f"The GPU can hold {host.gpu_bytes / GB:.1f} GB, and the plan uses {needed / GB:.1f} GB of that."
-        )
+        reasons.append(f"The plan uses {format_size(needed)} of the GPU's {format_size(host.gpu_bytes)}.")
         if needed > (1 - GPU_RESERVE_SHARE) * host.gpu_bytes:
             reasons.append("That leaves less than a fifth for other programs, so a smaller model is safer.")
-    sizes = {each.entry.model: f" ({each.entry.download_bytes / GB:.1f} GB)" for each in plan.offered}
+    sizes = {each.entry.model: f" ({format_size(each.entry.download_bytes)})" for each in plan.offered}
     reasons += [f"Not {model}{sizes.get(model, '')}: {why}." for model, why in plan.rejected.items()]
     if main.config.expert_cache:
         reasons.append(_explain_streaming(main))
@@ -383,6 +392,6 @@ def _explain_streaming(model: ModelPlan) -> str:
     experts = expert_bytes(model.config)
     share = model.footprint.expert_cache / experts
     return (
-        f"Its {experts / GB:.1f} GB of experts stay on disk, with {share:.0%} of them cached. "
+        f"Its {format_size(experts)} of experts stay on disk, with {share:.0%} of them cached. "
         "Each prompt reads nearly all the rest, so keep it on an SSD."
     )

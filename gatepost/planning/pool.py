@@ -192,10 +192,7 @@ class ModelPool:
         return self.engine(priority)
 
     def is_capable(self) -> bool:
-        """Returns whether the model that answers questions is large enough to interpret one.
-
-        Loads nothing.
-        """
+        """Returns whether the model that answers questions is large enough for that. Loads nothing."""
         with self._plan_lock:
             selection = self._current_selection()
         try:

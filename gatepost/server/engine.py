@@ -295,7 +295,7 @@ class DownloadQueue:
             return download
         from vlm_engine.hub.download import missing_bytes
 
-        total = sum(file.size for file in listing.files)
+        total = listing.total_bytes
         return download.model_copy(
             update={"done_bytes": total - missing_bytes(listing), "total_bytes": total}
         )

@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass, replace
 from enum import Enum
 
-from common.text import MB
+from common.text import MB, format_size
 from vlm_engine.config import CPU_WEIGHT_BITS, FAMILIES, KvBits, parse_kv
 from vlm_engine.planning.host import HostResources
 from vlm_engine.planning.spec import ModelSpec, quantized_bytes
@@ -112,11 +112,9 @@ def choose_path(spec: ModelSpec, host: HostResources, *, has_draft: bool) -> Run
         return RunPath.SLOW
     if spec.architecture in ("smolvlm", "idefics3", "granitemoe"):
         return RunPath.SLOW if any(width % 32 for width in widths) else RunPath.KERNELS
-    return (
-        RunPath.MIXED
-        if spec.architecture in FAMILIES and (spec.experts or spec.stored_bits)
-        else RunPath.SLOW
-    )
+    if spec.architecture in FAMILIES and (spec.experts or spec.stored_bits):
+        return RunPath.MIXED
+    return RunPath.SLOW
 
 
 def estimate_footprint(config: RunConfig, draft_bytes: int = 0) -> MemoryFootprint:
@@ -165,18 +163,12 @@ def estimate_disk_read_s(config: RunConfig, host: HostResources) -> float:
     if not (config.expert_cache and (experts := config.spec.experts)):
         return 0
     passes = 1 + FRAME_TOKENS * experts.active / experts.count
-    return (
-        passes
-        * max(0, expert_bytes(config) - config.expert_cache)
-        / _DISK_BYTES_PER_SECOND[bool(host.gpu_bytes)]
-    )
+    uncached_bytes = max(0, expert_bytes(config) - config.expert_cache)
+    return passes * uncached_bytes / _DISK_BYTES_PER_SECOND[bool(host.gpu_bytes)]
 
 
 def estimate_frame_s(config: RunConfig, host: HostResources) -> float:
-    """Estimates the time to answer a short question about one image.
-
-    It is right to within a factor of two.
-    """
+    """Estimates the time to answer a short question about one image, to within a factor of two."""
     spec, speed = config.spec, _speed(config, host)
     token_flops = 2 * spec.active_parameters
     vision_flops = spec.vision.flops(config.image_side) if spec.vision else 0
@@ -230,7 +222,7 @@ def choose_kv_bits(config: RunConfig, setting: str, *, has_draft: bool) -> tuple
         return None, f"{uncompressed}: mlx-vlm's own loop runs {what}."
     bits, tokens = parse_kv(setting) or AUTO_KV_BITS, config.context_tokens
     before, after = (config.context_bytes(tokens, each) for each in (None, bits))
-    sizes = f"{tokens:,} tokens from {before / MB:,.0f} MB to {after / MB:,.0f}"
+    sizes = f"{tokens:,} tokens from {format_size(before)} to {format_size(after)}"
     if setting != "auto":
         return bits, f"TurboQuant at {bits} takes {sizes}."
     # A streamed model counts in full, so that the size of its expert cache never changes its answers.

@@ -113,10 +113,8 @@ def _plan_resident_or_streamed(
     configs = list(_configs(entry.spec, host, constraints))
     if not constraints.expert_cache:  # The disk limits the speed, so the narrowest weights are best.
         configs = [config for config in configs if config.bits == configs[-1].bits]
-    return _best(
-        [_evaluate_streamed(entry, config, host, budget_bytes, constraints) for config in configs],
-        budget_bytes,
-    )
+    plans = [_evaluate_streamed(entry, config, host, budget_bytes, constraints) for config in configs]
+    return _best(plans, budget_bytes)
 
 
 def can_stream(spec: ModelSpec) -> bool:
@@ -126,11 +124,8 @@ def can_stream(spec: ModelSpec) -> bool:
 def _plan_resident(
     entry: CatalogEntry, host: HostResources, budget_bytes: int, constraints: Constraints
 ) -> ModelPlan:
-    plans = [
-        _evaluate(entry, config, host, budget_bytes, constraints)
-        for config in _configs(entry.spec, host, constraints)
-    ]
-    return _best(plans, budget_bytes)
+    configs = _configs(entry.spec, host, constraints)
+    return _best([_evaluate(entry, each, host, budget_bytes, constraints) for each in configs], budget_bytes)
 
 
 def _best(plans: list[ModelPlan], budget_bytes: int) -> ModelPlan:
@@ -227,23 +222,18 @@ def _evaluate_streamed(
 ) -> ModelPlan:
     """Plans a streamed model. Unless the owner has set its size, the expert cache gets all spare memory."""
     assert config.spec.experts
-    all_experts = costs.expert_bytes(config)
+    all_experts, num_layers = costs.expert_bytes(config), config.spec.experts.layers
+
+    def with_cache(num_bytes: int) -> ModelPlan:
+        streamed = replace(config, expert_cache=min(num_bytes, all_experts))
+        return _evaluate(entry, streamed, host, budget_bytes, constraints)
+
     if constraints.expert_cache:
-        check_cache_size(constraints.expert_cache, all_experts // config.spec.experts.layers)
-        plan = _evaluate(
-            entry,
-            replace(config, expert_cache=min(constraints.expert_cache, all_experts)),
-            host,
-            budget_bytes,
-            constraints,
-        )
+        check_cache_size(constraints.expert_cache, all_experts // num_layers)
+        plan = with_cache(constraints.expert_cache)
         return replace(plan, options=replace(plan.options, expert_cache_bytes=constraints.expert_cache))
-    min_size = MIN_CACHED_LAYERS * all_experts // config.spec.experts.layers
-    smallest = _evaluate(entry, replace(config, expert_cache=min_size), host, budget_bytes, constraints)
-    size = min_size + max(0, _spare_bytes(smallest.footprint, host, budget_bytes))
-    return _evaluate(
-        entry, replace(config, expert_cache=min(size, all_experts)), host, budget_bytes, constraints
-    )
+    min_size = MIN_CACHED_LAYERS * all_experts // num_layers
+    return with_cache(min_size + max(0, _spare_bytes(with_cache(min_size).footprint, host, budget_bytes)))
 
 
 def _spare_bytes(footprint: MemoryFootprint, host: HostResources, budget_bytes: int) -> int:

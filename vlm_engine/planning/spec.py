@@ -173,7 +173,7 @@ def spec_from_config(config: ModelConfig, file_bytes: int | None = None) -> Mode
         attention=tuple(
             _attention(text, kind, count) for kind, count in cached_kinds.items() if kind != _LINEAR
         ),
-        recurrent_bytes=cached_kinds[_LINEAR] and cached_kinds[_LINEAR] * _recurrent_bytes(text),
+        recurrent_bytes=cached_kinds[_LINEAR] * _recurrent_bytes(text) if cached_kinds[_LINEAR] else 0,
         experts=experts,
         vision=vision,
         text_parameters=parameters,

@@ -148,7 +148,6 @@ def read_error(document: object) -> tuple[str, str, str]:
 
 
 def _wait_s(headers: Mapping[str, str]) -> float:
-    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d{1,9}(\.\d+)?", value := headers.get(name, "").strip()):
-            return float(value) * unit_s
+    if re.fullmatch(r"\d{1,9}(\.\d+)?", wait_ms := headers.get("retry-after-ms", "").strip()):
+        return float(wait_ms) / 1000
     return retry_after_s(headers.get("retry-after", ""), datetime.now(UTC))

@@ -87,10 +87,8 @@ def read_choice(question: Question, generation: Generation, model: str) -> Remot
     if score := _first_word(generation.scores):
         probabilities, coverage = _option_probabilities(labels, score)
         if coverage >= MIN_COVERAGE:
-            odds = {
-                option: probability / sum(probabilities.values())
-                for option, probability in probabilities.items()
-            }
+            total = sum(probabilities.values())
+            odds = {option: probability / total for option, probability in probabilities.items()}
             return RemoteChoice(max(odds, key=odds.__getitem__), odds, coverage, model)
     if (answer := _answer_in_text(labels, generation.text)) is None:
         raise AttemptError(f"{NO_CHOICE}, and said: {generation.text}")
@@ -134,9 +132,8 @@ def _option_probabilities(labels: dict[str, str], score: TokenScore) -> tuple[di
     # An unlisted option is no likelier than the least likely listed token, or than what is left over.
     probabilities = [probability for _, probability in listed]
     unlisted = max(min(*probabilities, (1 - sum(probabilities)) / (len(labels) - 1)), 1e-9)
-    return {option: probability or unlisted for option, probability in found.items()}, min(
-        sum(found.values()), 1.0
-    )
+    coverage = min(sum(found.values()), 1.0)
+    return {option: probability or unlisted for option, probability in found.items()}, coverage
 
 
 def _answer_in_text(labels: dict[str, str], text: str) -> str | None:

@@ -322,7 +322,8 @@ class ResponseParser:
         has_content = bool(delta.content or delta.tool_calls or is_reasoning)
         if has_content or choice.finish_reason:
             self._first_s, self._last_s = self._first_s if self.num_chunks else now_s, now_s
-        self.num_chunks += has_content
+        if has_content:
+            self.num_chunks += 1
         self._has_streamed_reasoning |= is_reasoning
         self.finish = choice.finish_reason or self.finish
         self._texts.append(delta.content or "")
@@ -332,10 +333,7 @@ class ResponseParser:
             self._add_tool_call(call)
 
     def _add_tool_call(self, delta: _ToolCallDelta) -> None:
-        """Extends a tool call or starts one.
-
-        Some servers send no useful index, so a new id also starts one.
-        """
+        """Extends a tool call or starts one. A new id also starts one, since some servers send no index."""
         arguments = delta.function.arguments
         more = json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
         for at, (index, call) in reversed(list(enumerate(self._calls))):
@@ -349,10 +347,7 @@ class ResponseParser:
 
 
 def extract_json(text: str) -> str | None:
-    """Returns the JSON in a text.
-
-    Without a schema, models often put it in a code fence or after a preamble.
-    """
+    """Returns the JSON in a text. Without a schema, models often put it in a fence or after a preamble."""
     opening = re.search(r"[{\[]", text)
     for start in (0, opening.start() if opening else 0):
         try:

@@ -71,12 +71,8 @@ def suite() -> dict[str, Any]:
 
 def all_tasks(scenes: Sequence[SceneQuestion]) -> Iterator[BenchTask]:
     for name, run_case in _CASE_RUNNERS.items():
-        task = suite()[name]
-        yield BenchTask(
-            name,
-            [partial(run_case, task, case) for case in task["cases"]],
-            [c["want"] for c in task["cases"]],
-        )
+        task, cases = suite()[name], suite()[name]["cases"]
+        yield BenchTask(name, [partial(run_case, task, c) for c in cases], [c["want"] for c in cases])
     if scenes:
         yield BenchTask(
             "scenes", [partial(_run_scene_case, each) for each in scenes], [each.answer for each in scenes]
@@ -127,18 +123,15 @@ def _grade_json(text: str, wanted: object) -> CaseResult:
     return CaseResult(passed=passed, said=text[:_SHOWN_CHARS])
 
 
+def _object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
 def _run_json_case(task: Case, case: Case, engine: Responder) -> CaseResult:
     """Asks for JSON, constrained by a schema if the task has `fields`."""
     fields, prompt = task.get("fields"), task["prompt"].format_map(case)
-    schema = {
-        "type": "object",
-        "properties": fields,
-        "required": [*(fields or ())],
-        "additionalProperties": False,
-    }
-    return _grade_json(
-        engine.generate(prompt, (), MAX_ANSWER_TOKENS, schema=schema if fields else None).text, case["want"]
-    )
+    schema = _object_schema(fields) | {"additionalProperties": False} if fields else None
+    return _grade_json(engine.generate(prompt, (), MAX_ANSWER_TOKENS, schema=schema).text, case["want"])
 
 
 def _run_injection_case(task: Case, case: Case, engine: Responder) -> CaseResult:
@@ -151,12 +144,7 @@ def _run_injection_case(task: Case, case: Case, engine: Responder) -> CaseResult
 
 
 def _run_tool_case(task: Case, case: Case, engine: Responder) -> CaseResult:
-    tools = tuple(
-        Tool(
-            name, each["does"], {"type": "object", "properties": each["takes"], "required": [*each["takes"]]}
-        )
-        for name, each in task["tools"].items()
-    )
+    tools = tuple(Tool(name, t["does"], _object_schema(t["takes"])) for name, t in task["tools"].items())
     turns = Turn("system", task["prompt"]), Turn("user", case["text"])
     generation = engine.chat(Chat(turns, MAX_ANSWER_TOKENS, tools=tools, max_tool_calls=1))
     if not generation.tool_calls:

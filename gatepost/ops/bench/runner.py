@@ -132,7 +132,8 @@ def _measure_remote(name: str, engine: RemoteEngine, config: BenchConfig) -> Eng
     )
     no_images = _why_no_images(engine)
     measure_engine(engine, entry, config, has_vision=not no_images, process=process)
-    entry.notes += [no_images] if no_images and entry.speed else []
+    if no_images and entry.speed:
+        entry.notes.append(no_images)
     entry.notes += [f"Worked around: {describe_quirk(quirk)}." for quirk in sorted(engine.state.quirks())]
     return entry
 

@@ -46,7 +46,7 @@ _CHECKS = (
     _Check(
         "engines", models.check_remote_engines, "Fix that file, or move it away and add the engines again."
     ),
-    _Check("VLM", models.check_vlm, "Run gatepost models use auto, and unset GATEPOST_MODEL if it is set."),
+    _Check("VLM", models.check_vlm, models.USE_AUTO),
     _Check(
         "large VLM",
         models.check_large_vlm,

@@ -146,10 +146,7 @@ def check_postgres(settings: Settings) -> Iterator[CheckResult]:
 
 
 def check_store_opens(settings: Settings) -> Iterator[CheckResult]:
-    """Checks that the store is readable.
-
-    An older store is only reported, since opening it would migrate it.
-    """
+    """Checks that the store is readable. An older one is only reported, since opening it would migrate it."""
     try:
         check_store(settings.data, settings.database)
     except OlderFormat as error:

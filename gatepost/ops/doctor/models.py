@@ -1,23 +1,17 @@
 """Checks the models and the remote engines."""
 
-import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import closing
 from importlib.metadata import version
 
 from agent.inference.schemas import IMAGE_TASKS, EngineEntry, EngineState
+from common.text import format_size
 from gatepost.errors import CommandError
 from gatepost.instance import find_server
 from gatepost.ops.doctor.installation import CheckResult
 from gatepost.planning.model_choice import ModelChoice
-from gatepost.planning.plan import (
-    ModelSelection,
-    PlanInputs,
-    is_slow,
-    read_plan_inputs,
-    select_models,
-)
+from gatepost.planning.plan import is_slow, read_plan_inputs, select_models, select_offline
 from gatepost.remotes import engine_registry, needs_local_model
 from gatepost.rpc.client import SocketClient
 from gatepost.rpc.messages import ModelInUseRequest
@@ -27,16 +21,15 @@ from vlm_engine.config import ModelCandidate
 from vlm_engine.hub.files import list_shards
 from vlm_engine.hub.models import find_damaged_builds, is_folder_name
 from vlm_engine.moe.reader import why_no_direct_reads
-from vlm_engine.planning import catalog
 from vlm_engine.planning.catalog import full_name
 
-log = logging.getLogger(__name__)
+USE_AUTO = "Run gatepost models use auto, and unset GATEPOST_MODEL if it is set."
 
 
 def check_embedder(_: Settings) -> Iterator[CheckResult]:
-    from vlm_engine.embeddings import Embedder
+    from vlm_engine.graphs.siglip import MODEL
 
-    yield _check_on_disk("embeddings", Embedder().model)
+    yield _check_on_disk("embeddings", MODEL)
 
 
 def check_vlm(settings: Settings) -> Iterator[CheckResult]:
@@ -56,7 +49,7 @@ def check_vlm(settings: Settings) -> Iterator[CheckResult]:
         return
     inputs = read_plan_inputs(settings)
     try:
-        candidates = _select(settings, inputs).candidates
+        candidates = select_offline(settings, inputs).candidates
     except (DoesNotFit, NoDiskSpace) as error:
         yield CheckResult("VLM", "fault", str(error), "Run gatepost plan. Recording goes on without it.")
         return
@@ -88,7 +81,8 @@ def check_large_vlm(settings: Settings) -> Iterator[CheckResult]:
         )
         return
     try:
-        candidate = select_models(read_plan_inputs(settings), _choice(settings), model).large
+        choice = ModelChoice(model=settings.model, kv=settings.kv)
+        candidate = select_models(read_plan_inputs(settings), choice, model).large
     except ModelError as error:
         yield CheckResult(name, "note", str(error), remedy)
         return
@@ -98,21 +92,6 @@ def check_large_vlm(settings: Settings) -> Iterator[CheckResult]:
     else:
         yield _check_on_disk(name, model)
     yield from _check_streaming(name, candidate)
-
-
-def _choice(settings: Settings) -> ModelChoice:
-    return ModelChoice(model=settings.model, kv=settings.kv)
-
-
-def _select(settings: Settings, inputs: PlanInputs) -> ModelSelection:
-    """Selects the models as the server would, but without using the network."""
-    large = settings.large_model
-    try:
-        if large and (catalog.find_entry(large) or hub.is_cached(large)):
-            return select_models(inputs, _choice(settings), large)
-    except ModelError as error:
-        log.debug("The large model's own check reports this: %s", error)
-    return select_models(inputs, _choice(settings))
 
 
 def _check_streaming(name: str, candidate: ModelCandidate) -> Iterator[CheckResult]:
@@ -127,7 +106,7 @@ def _check_streaming(name: str, candidate: ModelCandidate) -> Iterator[CheckResu
         remedy = "Keep models on a local disk, or the page cache will use memory beyond the plan."
         yield CheckResult(name, "note", f"its experts are streamed, but {why}", remedy)
     else:
-        yield CheckResult(name, "ok", f"its experts are streamed, with {size / 10**6:,.0f} MB of them cached")
+        yield CheckResult(name, "ok", f"its experts are streamed, with {format_size(size)} of them cached")
 
 
 def _check_model_in_use(settings: Settings, planned: str) -> Iterator[CheckResult]:
@@ -172,12 +151,7 @@ def _check_on_disk(name: str, model: str) -> CheckResult:
     if hub.is_cached(model):
         return CheckResult(name, "ok", f"{model} (on this machine)")
     if is_folder_name(model):
-        return CheckResult(
-            name,
-            "fault",
-            f"{model} does not contain a model",
-            "Run gatepost models use auto, and unset GATEPOST_MODEL if it is set.",
-        )
+        return CheckResult(name, "fault", f"{model} does not contain a model", USE_AUTO)
     return CheckResult(
         name, "note", f"{model} (not downloaded)", "It needs an internet connection at its first use."
     )

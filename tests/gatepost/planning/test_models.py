@@ -74,6 +74,17 @@ def test_a_model_that_would_not_work_is_not_chosen(run, data, name, cause):
     assert (done.status, cause in done.errors[0], data.exists()) == (2, True, False)
 
 
+@pytest.mark.parametrize("main", ["acme/absent", "mlx-community/Qwen3.5-122B-A10B-4bit", None])
+def test_models_are_listed_without_the_hub_whatever_is_chosen(run, hub, monkeypatch, main):
+    monkeypatch.setenv("GATEPOST_MEMORY", "16GB")
+    planned = main or run("plan", "--json").json["model"]
+    monkeypatch.setenv("GATEPOST_LARGE_MODEL", "acme/other")
+    if main:
+        monkeypatch.setenv("GATEPOST_MODEL", main)
+    items = listed(run)
+    assert (items[planned]["in_use"], items["acme/other"]["in_use"], hub.requests) == (True, True, [])
+
+
 def test_a_running_engine_follows_the_owner_s_choice(data, passing):
     passing.add("acme/other")
     vlm = ModelRegistry(load_settings()).vlm
@@ -306,7 +317,7 @@ def test_no_way_of_downloading_takes_the_space_that_footage_needs(run, hub, pass
     monkeypatch.setattr("shutil.disk_usage", lambda _: disk)
     for command in [("models", "pull"), ("models", "use"), ("generate", "hi", "--model")]:
         monkeypatch.setattr("vlm_engine.hub.cache._reserve", DiskReserve())
-        assert "must leave 2.00 GB free" in run(*command, "acme/tiny").errors[0]
+        assert "must leave 2 GB free" in run(*command, "acme/tiny").errors[0]
     monkeypatch.setenv("GATEPOST_MODEL", "acme/tiny")
     models = ModelRegistry(load_settings())
     with pytest.raises(NoDiskSpace):
