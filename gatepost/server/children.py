@@ -60,12 +60,9 @@ class ProcessGroup:
         self._perception.start()
         self.engine_process.start()
 
-    def ask_to_stop(self) -> None:
+    def stop(self) -> None:
         for child in self._all:
             child.ask_to_stop()
-
-    def stop(self) -> None:
-        self.ask_to_stop()
         for child in self._all:
             child.stop()
 

@@ -85,7 +85,7 @@ def run_server(
         rpc_app = create_rpc_app(app, threads, import_thread, stopping)
         stack.enter_context(serving_http(rpc_app, rpc_socket))
         stack.enter_context(serving_http(create_app(dashboard), listener.sock, listener.certificate))
-        stack.callback(children.ask_to_stop)  # This ends any request that is waiting for a model.
+        stack.callback(children.stop)  # First, to end each request that waits for a child, even a hung one.
         stack.callback(stopping.set)
         with stop_signals() as wait_for_signal:
             # After the #, so that the code is in no request and no proxy's log.

@@ -92,6 +92,21 @@ def test_ending_a_command_cancels_its_answer_in_the_engine(serve, spawn, tmp_pat
     until(lambda: not writing.exists())
 
 
+@pytest.mark.slow
+def test_serve_stops_although_a_command_waits_for_a_stopped_engine(serve, spawn, tmp_path):
+    server = serve()
+    command = spawn("generate", "go on")
+    until((tmp_path / "slow.writing").exists)
+    (engine := engine_of(server)).suspend()
+    try:
+        server.terminate()
+        assert (server.wait(timeout=30), command.wait(timeout=30)) == (0, 1)
+        assert not engine.is_running()
+    finally:
+        if engine.is_running():
+            engine.kill()
+
+
 def test_commands_use_a_running_serve(run, serve, video, data, tmp_path, monkeypatch):
     server = serve()
     monkeypatch.setattr("gatepost.models.ModelRegistry", None)  # Work in this process would now fail.
