@@ -62,8 +62,11 @@ class InferenceRouter:
         return _TaskClient(self, task)
 
     def submit(self, task: EngineTask, request: InferenceRequest[ResultT]) -> ResultT:
-        if not isinstance(request, VlmRequest):
-            return self._local.submit(request)
+        if isinstance(request, VlmRequest):
+            return cast(ResultT, self._route(task, request))
+        return self._local.submit(request)
+
+    def _route(self, task: EngineTask, request: VlmRequest[ResultT]) -> ResultT:
         config = self._engines.effective_config()
         if (route := config.tasks.get(task)) is None:
             return self._local.submit(request)
