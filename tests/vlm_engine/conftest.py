@@ -47,7 +47,7 @@ def variant(request):
 def quantizes_as_on_gpu(monkeypatch):
     """Makes the MLX backend quantize weights, which it otherwise does only on a GPU."""
     for module in ("loader", "mlx.network"):
-        monkeypatch.setattr(f"vlm_engine.backends.{module}.has_fast_quantized_matmul", lambda: True)
+        monkeypatch.setattr(f"vlm_engine.backends.{module}.is_on_gpu", lambda: True)
 
 
 @pytest.fixture
@@ -56,6 +56,12 @@ def half_precision_as_on_gpu(quantizes_as_on_gpu, monkeypatch):
     from vlm_engine.backends.mlx import network
 
     monkeypatch.setattr("vlm_engine.backends.loader.load_weights", network._evaluate_one_by_one)
+
+
+@pytest.fixture
+def looks_ahead_as_on_gpu(monkeypatch):
+    """Makes the MLX backend start each greedy step early, which it otherwise does only on a GPU."""
+    monkeypatch.setattr("vlm_engine.backends.mlx.backend.is_on_gpu", lambda: True)
 
 
 @pytest.fixture

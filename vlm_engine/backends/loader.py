@@ -21,12 +21,7 @@ from vlm_engine.backends.mlx.backend import MlxBackend
 from vlm_engine.backends.mlx.cache import ForwardPass
 from vlm_engine.backends.mlx.generic import GenericBackend, Interleaver, load_drafter
 from vlm_engine.backends.mlx.moe import StreamedExperts, find_moe
-from vlm_engine.backends.mlx.network import (
-    apply_patches,
-    has_fast_quantized_matmul,
-    load_weights,
-    quantize_weights,
-)
+from vlm_engine.backends.mlx.network import apply_patches, is_on_gpu, load_weights, quantize_weights
 from vlm_engine.backends.prompts import PromptEncoder
 from vlm_engine.config import KvBits, MlxLimits, Options, find_family, model_type_of, parse_kv
 from vlm_engine.errors import ModelError
@@ -128,7 +123,7 @@ def _build_on_mlx(
     streamed = None
     _set_limits(options.mlx_limits)
     if options.expert_cache_bytes:
-        bits = options.weight_bits if has_fast_quantized_matmul() else None
+        bits = options.weight_bits if is_on_gpu() else None  # Quantized weights are slow on a CPU.
         streamed = StreamedExperts(checkpoint, find_moe(network), bits, options.expert_cache_bytes)
     if options.weight_bits is not None:
         quantize_weights(network, checkpoint, options.weight_bits, "dense" if streamed else "weights")

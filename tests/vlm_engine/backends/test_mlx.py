@@ -11,6 +11,8 @@ from vlm_engine import Engine, ModelError, Options, config, scheduler
 from vlm_engine.backends.mlx import backend
 from vlm_engine.generation.request import prompt_request
 
+pytestmark = pytest.mark.usefixtures("looks_ahead_as_on_gpu")
+
 VISION_FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_vl", "gemma4", "smolvlm"]
 SYSTEM = "You watch a gate, and say little."
 QUESTIONS = ["Who is at the gate?", "Is it raining on the path to the house?", "Who?"]

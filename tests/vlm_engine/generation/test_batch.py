@@ -17,6 +17,8 @@ from vlm_engine.generation import runner
 from vlm_engine.generation.batch import BatchScheduler
 from vlm_engine.generation.sequence import OutputProcessor, Sequence
 
+pytestmark = pytest.mark.usefixtures("looks_ahead_as_on_gpu")
+
 
 @pytest.fixture
 def engine(checkpoint):
@@ -192,20 +194,20 @@ def test_a_sequence_whose_numbers_overflow_fails_alone(engine, never_ends, monke
         failed.result()
 
 
-@pytest.mark.parametrize(("kernels", "backend"), [("off", "mlx"), ("auto", "mlx+")])
-def test_no_step_is_run_after_the_last_token(checkpoint, never_ends, monkeypatch, kernels, backend):
-    """Only plain MLX starts a step early, and so wastes one if the model ends its own answer."""
-    engine, steps, launch = Engine(checkpoint("qwen3_5", bits=4)), [], mlx_backend._launch_greedy
-    monkeypatch.setenv("GATEPOST_KERNELS", kernels)
+@pytest.mark.parametrize("is_on_gpu", [False, True])
+def test_no_step_is_run_after_the_last_token(engine, never_ends, monkeypatch, is_on_gpu):
+    """Only a GPU starts a step early, and so wastes one if the model ends its own answer."""
+    steps, launch = [], mlx_backend._launch_greedy
+    monkeypatch.setenv("GATEPOST_KERNELS", "off")
+    monkeypatch.setattr(mlx_backend, "is_on_gpu", lambda: is_on_gpu)
     monkeypatch.setattr(mlx_backend, "_launch_greedy", lambda *given: steps.append(1) or launch(*given))
-    assert engine.backend.startswith(backend)
     assert len(engine.chat(user_chat("a", 5)).tokens) == 5
     assert len(steps) == 4  # The first token came from the prefill.
     steps.clear()
     verdicts = iter([False, False, True])
     monkeypatch.setattr(PromptEncoder, "is_end_token", lambda *_: next(verdicts))
     assert engine.chat(user_chat("a", 50)).finish == "stop"
-    assert len(steps) == (3 if engine.backend == "mlx" else 2)
+    assert len(steps) == (3 if is_on_gpu else 2)
 
 
 def test_chats_wait_if_together_they_would_exceed_one_context(checkpoint, never_ends, batch_sizes):

@@ -70,7 +70,8 @@ def build_backend(
         moe.replace_experts(run_experts)
     load_weights(network)
     lookahead = RouterLookahead(moe) if moe and cache else None
-    return MlxBackend(ForwardPass(network, family), kernels.variant, streams_experts=bool(cache)), cache
+    backend = MlxBackend(ForwardPass(network, family), f"mlx+{kernels.variant}", streams_experts=bool(cache))
+    return backend, cache
 
 
 def _replace_matrices(checkpoint: Checkpoint, network: Any, kernels: Kernels, options: Options) -> None:

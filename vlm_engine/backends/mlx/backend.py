@@ -20,6 +20,7 @@ from vlm_engine.backends.mlx.cache import (
     make_layers,
     to_numpy,
 )
+from vlm_engine.backends.mlx.network import is_on_gpu
 from vlm_engine.backends.mlx.quantized_cache import patch_attention
 from vlm_engine.backends.prompts import EncodedPrompt
 from vlm_engine.scheduler import Steps
@@ -36,14 +37,11 @@ _CLEAR_CACHE_EVERY_TOKENS = 256
 class MlxBackend:
     forks_share_memory = False
 
-    def __init__(self, forward: ForwardPass, kernels: str | None = None, *, streams_experts: bool) -> None:
-        """`kernels` names the CPU kernels that some of the network's modules run in, if any."""
-        self.name = f"mlx+{kernels}" if kernels else "mlx"
+    def __init__(self, forward: ForwardPass, name: str = "mlx", *, streams_experts: bool) -> None:
+        self.name, self._forward = name, forward
         self._chunk_tokens = STREAMED_CHUNK_TOKENS if streams_experts else CHUNK_TOKENS
-        self._forward = forward
-        # A step that calls the kernels or reads the disk blocks until it ends, so nothing is gained by
-        # starting it early, and the one after the end token would be wasted.
-        self._can_look_ahead = not (kernels or streams_experts)
+        # On a CPU, looking ahead is about a tenth slower. A step with streamed experts waits for the disk.
+        self._can_look_ahead = is_on_gpu() and not streams_experts
         layers = make_layers(forward.network)
         self.prefix_reuse = PrefixReuse.ANY_PREFIX if can_rewind(layers) else PrefixReuse.CHECKPOINTS
         self.full_attention_layers = sum(map(is_full_attention, layers))

@@ -92,7 +92,7 @@ def quantize_weights(network: Any, checkpoint: Checkpoint, bits: int, kind: str)
     name = checkpoint.name
     if any("scales" in module for module in network.modules()):
         return
-    if not has_fast_quantized_matmul():
+    if not is_on_gpu():
         log.warning("%s keeps its full weights: on a CPU, MLX is many times slower with %d bits", name, bits)
         return
     _quantize(network, bits)
@@ -109,7 +109,7 @@ def load_weights(network: Any) -> None:
     _evaluate_one_by_one(network)
 
 
-def has_fast_quantized_matmul() -> bool:
+def is_on_gpu() -> bool:
     return mx.default_device().type == mx.DeviceType.gpu
 
 
