@@ -234,7 +234,9 @@ def _delete_files(ctx: AppContext, folders: dict[int, str | None]) -> None:
             delete_unused_images(folder, keep=())
             remove_dead_drafts(folder)
             (folder / f".{SIDECAR_NAME}.part").unlink(missing_ok=True)  # Earlier releases' draft.
-        delete_pending_files(session, ctx.media)
+        errors = delete_pending_files(session, ctx.media)
+    if errors:
+        raise StoreError(errors[0])
 
 
 def _delete_from_nightly_copy(

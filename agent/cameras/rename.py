@@ -7,11 +7,9 @@ has applied, so the next writer finishes one that was interrupted, or that a res
 import json
 import logging
 import threading
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Column
 from sqlmodel import Session, col, delete, select, update
 
 from agent.auth.service import unpair_phone
@@ -20,16 +18,18 @@ from agent.db.alert_tables import AlertRow, RuleRow, ScheduleRow
 from agent.db.cameras import (
     REMOVED_STATES,
     UNWATCHED_STATES,
+    camera_id_columns,
     camera_names,
     find_camera,
     live_cameras,
+    rename_in_title,
     spans_in,
     watched_spans,
 )
 from agent.db.database import read_meta, write_meta
 from agent.db.events import SIDECAR_NAME, write_sidecar
 from agent.db.media_marker import MediaState, check_media
-from agent.db.tables import EPOCH, CameraRow, EventRow, FolderFileRow, Row, SpanRow, TokenRow, TurnRow
+from agent.db.tables import EPOCH, CameraRow, EventRow, FolderFileRow, SpanRow, TokenRow, TurnRow
 from agent.errors import BadInput, NotFound, StoreError
 from agent.media.cache import ClipCache
 from agent.media.clips import privacy_masks
@@ -204,8 +204,7 @@ def move_camera(session: Session, old: str, new: str) -> None:
     if source is None:
         return
     for alert in session.exec(select(AlertRow).where(AlertRow.camera_id == source.id)):
-        if alert.title.startswith((f"{source.name}:", f"{source.name} ")):
-            alert.title = new + alert.title.removeprefix(source.name)
+        rename_in_title(alert, source.name, new)
     if target is not None and target is not source:
         _merge(session, source, target)
     kept = target or source
@@ -229,17 +228,11 @@ def _merge(session: Session, source: CameraRow, target: CameraRow) -> None:
     )
     session.exec(update(AlertRow).where(col(AlertRow.camera_id) == source.id).values(is_open=False))
     session.flush()
-    for column in _camera_id_columns():
+    for column in camera_id_columns():
         session.exec(update(column.table).where(column == source.id).values({column: target.id}))
     session.delete(source)
     session.flush()
     session.expire_all()
-
-
-def _camera_id_columns() -> Iterator[Column[Any]]:
-    """Yields every column that holds a camera's id, so that a new table cannot be forgotten."""
-    for table in Row.metadata.sorted_tables:
-        yield from (key.parent for key in table.foreign_keys if key.target_fullname == "cameras.id")
 
 
 def _trim_outages(session: Session, camera_id: int, watched: list[Span]) -> None:

@@ -2,11 +2,15 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
+from sqlalchemy import Column
 from sqlmodel import Session, col, select
 
-from agent.db.tables import CameraRow, LiveCameraRow, RecordingRow, SpanRow, SpanState
+from agent.db.alert_tables import AlertRow
+from agent.db.tables import CameraRow, LiveCameraRow, RecordingRow, Row, SpanRow, SpanState
 from agent.errors import NotFound
 from agent.times import JOIN_TOLERANCE, Span, subtract_spans
 from camera.config import CameraRegistry
@@ -65,6 +69,18 @@ def cameras_in_folder(session: Session, registry: CameraRegistry, key: str) -> l
         for camera_id, name in camera_names(session).items()
         if any(folder.key == key for folder in history.folders(camera_key(name)))
     ]
+
+
+def camera_id_columns() -> Iterator[Column[Any]]:
+    """Yields every column that holds a camera's id, so that a new table cannot be forgotten."""
+    for table in Row.metadata.sorted_tables:
+        yield from (key.parent for key in table.foreign_keys if key.target_fullname == "cameras.id")
+
+
+def rename_in_title(alert: AlertRow, old: str, new: str) -> None:
+    """Replaces the camera's name at the start of an alert's title."""
+    if alert.title.startswith((f"{old}:", f"{old} ")):
+        alert.title = new + alert.title.removeprefix(old)
 
 
 def mark_removed(session: Session, camera_id: int, now: datetime) -> None:

@@ -381,7 +381,10 @@ def write_sidecar(session: Session, media: MediaFolder, event: EventRow) -> None
     """
     if event.folder is None:
         return
-    recording = None if event.recording_id is None else session.get_one(RecordingRow, event.recording_id)
+    recording = None
+    if event.recording_id is not None:
+        fields = session.get_one(RecordingRow, event.recording_id).model_dump(exclude={"id", "camera_id"})
+        recording = dict(sorted(fields.items()))  # A loaded row's fields come in no fixed order.
     sidecar = Sidecar(
         camera=session.get_one(CameraRow, event.camera_id).name,
         protected=event.is_protected,
@@ -392,7 +395,7 @@ def write_sidecar(session: Session, media: MediaFolder, event: EventRow) -> None
         clip_start=event.clip_start_at,
         clip_end=event.clip_end_at,
         clip_masks=event.clip_masks,
-        recording=recording.model_dump(exclude={"id", "camera_id"}) if recording else None,
+        recording=recording,
         contents=load_contents(session, event),
     )
     path, text = media.path(event.folder) / SIDECAR_NAME, sidecar.model_dump_json()
@@ -452,17 +455,19 @@ def remove_event(session: Session, event: EventRow) -> None:
     session.exec(delete(EventRow).where(col(EventRow.id) == event.id))
 
 
-def delete_pending_files(session: Session, media: MediaFolder) -> None:
-    """Deletes the files of removed events."""
+def delete_pending_files(session: Session, media: MediaFolder) -> list[str]:
+    """Deletes the files of removed events. Returns an error for each one that cannot be deleted."""
+    errors = []
     for pending in session.exec(select(PendingDeleteRow)).all():
+        path = media.path(pending.file)
         try:
-            remove_dead_drafts(media.path(pending.file).parent)
-            delete_file(media.path(pending.file), num_folders=2)
+            remove_dead_drafts(path.parent)
+            delete_file(path, num_folders=2)
         except OSError as error:
-            log.warning(
-                "Cannot delete %s, a file of a removed event: %s", media.path(pending.file), error.strerror
-            )
+            errors.append(f"cannot delete {path}: {error.strerror}")
+            log.warning("Cannot delete %s, a file of a removed event: %s", path, error.strerror)
         session.delete(pending)
+    return errors
 
 
 def delete_file(path: Path, num_folders: int) -> None:

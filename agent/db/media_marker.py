@@ -24,8 +24,9 @@ class MediaState(Enum):
 
     OK = ""
     MISSING = (
-        "{media} has lost its files, so nothing is stored in it or removed from it: mount its disk again, "
-        "or run `gatepost reindex --forget-missing` if they are gone for good"
+        "{media} lacks the files that the database lists, so new events get no pictures and no old footage "
+        "is removed: mount its disk again, or run `gatepost reindex --forget-missing` if the files are gone "
+        "for good, as after restoring a backup on a new machine"
     )
     FOREIGN = (
         "{media} holds footage that the database does not know, and none of that will be deleted: "

@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import BigInteger, ColumnElement, type_coerce
+from sqlalchemy import BigInteger, ColumnElement, exists, type_coerce
 from sqlmodel import Session, col, delete, select, update
 
+from agent.db.alert_tables import AlertRow, RuleMatchRow
+from agent.db.cameras import camera_id_columns, rename_in_title
 from agent.db.tables import (
     MICROSECOND,
     CameraRow,
     CrossingRow,
     EventRow,
-    FolderFileRow,
     ImageRow,
-    LiveCameraRow,
     RecordingRow,
-    SegmentRow,
-    SpanRow,
+    ReferenceImageRow,
     TrackRow,
     ZoneVisitRow,
 )
@@ -133,21 +132,24 @@ def detach_from_neighbours(session: Session, recording: RecordingRow) -> None:
     session.flush()
 
 
-def move_to_camera(session: Session, recording: RecordingRow, camera_id: int) -> None:
-    """Moves a recording and its events. Its old camera, only a guess, is deleted if nothing else uses it."""
-    former_id, recording.camera_id = recording.camera_id, camera_id
-    session.exec(
-        update(EventRow).where(col(EventRow.recording_id) == recording.id).values(camera_id=camera_id)
-    )
-    unused = (
-        ~select(table).where(col(table.camera_id) == former_id).exists()
-        for table in (RecordingRow, EventRow, LiveCameraRow, SegmentRow, SpanRow, FolderFileRow)
-    )
-    session.exec(delete(CameraRow).where(col(CameraRow.id) == former_id, *unused))
+def move_to_camera(session: Session, recording: RecordingRow, camera: CameraRow) -> None:
+    """Moves a recording, with its events and their alerts and reference images.
+
+    Its old camera was only a guess, and is deleted if nothing else uses it.
+    """
+    former, recording.camera_id = session.get_one(CameraRow, recording.camera_id), camera.id
+    events = select(EventRow.id).where(EventRow.recording_id == recording.id)
+    for alert in session.exec(select(AlertRow).where(col(AlertRow.event_id).in_(events))).all():
+        alert.camera_id = camera.id
+        rename_in_title(alert, former.name, camera.name)
+    for table, event_id in ((ReferenceImageRow, ReferenceImageRow.event_id), (EventRow, EventRow.id)):
+        session.exec(update(table).where(col(event_id).in_(events)).values(camera_id=camera.id))
+    unused = (~exists().where(column == former.id) for column in camera_id_columns())
+    session.exec(delete(CameraRow).where(col(CameraRow.id) == former.id, *unused))
 
 
 def move_to_start(session: Session, recording: RecordingRow, start: datetime) -> None:
-    """Shifts a recording and its events to a new start time. Files keep their names."""
+    """Shifts a recording, its events and their alerts to a new start time. Files keep their names."""
     shift = (start - recording.start_at) // MICROSECOND
     events = select(EventRow.id).where(EventRow.recording_id == recording.id)
     tracks = select(TrackRow.id).where(col(TrackRow.event_id).in_(events))
@@ -158,6 +160,8 @@ def move_to_start(session: Session, recording: RecordingRow, start: datetime) ->
         (ZoneVisitRow, col(ZoneVisitRow.track_id).in_(tracks), ("start_at", "end_at")),
         (CrossingRow, col(CrossingRow.track_id).in_(tracks), ("crossed_at",)),
         (ImageRow, col(ImageRow.event_id).in_(events), ("taken_at",)),
+        (AlertRow, col(AlertRow.event_id).in_(events), ("start_at",)),
+        (RuleMatchRow, col(RuleMatchRow.event_id).in_(events), ("start_at",)),
     ):
         shifted = {name: type_coerce(getattr(table, name), BigInteger) + shift for name in names}
         session.exec(

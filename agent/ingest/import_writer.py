@@ -125,8 +125,8 @@ class ImportWriter:
         start = self._time_at(max(detected.start_s, 0.0))
         end = self._time_at(min(detected.end_s, self._source.stream.end_s))
         with self._ctx.database.read() as session:
-            spans = session.exec(
-                select(EventRow.start_at, EventRow.end_at).where(
+            overlapping = session.exec(
+                select(EventRow).where(
                     events_in(session, self._recording)
                     | col(EventRow.recording_id).in_(self._source.earlier_ids),
                     EventRow.id <= self._last_earlier_id,
@@ -134,8 +134,14 @@ class ImportWriter:
                     EventRow.end_at >= start,
                 )
             ).all()
-        shared = sum((min(end, until) - max(start, since) for since, until in spans), timedelta())
-        return bool(spans) and shared >= (end - start) * MIN_DUPLICATE_OVERLAP
+        total = timedelta()
+        for event in overlapping:
+            total += (shared := min(end, event.end_at) - max(start, event.start_at))
+            # Another file's event may be only the beginning of this one, but this file's own is complete.
+            is_own = event.recording_id == self._recording.id
+            if is_own and shared >= (event.end_at - event.start_at) * MIN_DUPLICATE_OVERLAP:
+                return True
+        return bool(overlapping) and total >= (end - start) * MIN_DUPLICATE_OVERLAP
 
     def _joined(self, draft: _Draft, length_s: float) -> _Draft:
         """Returns the draft, merged with the neighbouring files' events that it continues."""

@@ -115,7 +115,7 @@ def _match_recording(
 
 def _apply_metadata(session: Session, recording: RecordingRow, metadata: ImportMetadata) -> None:
     if metadata.camera is not None:
-        move_to_camera(session, recording, ensure_camera(session, metadata.camera).id)
+        move_to_camera(session, recording, ensure_camera(session, metadata.camera))
         recording.camera_given = True
     if metadata.start is not None:
         if metadata.start != recording.start_at:

@@ -122,7 +122,8 @@ class ClipCache:
         for folder in (self._folder, self._records):
             folder.mkdir(mode=0o700, exist_ok=True)
         if not (record := self._record_of(path)).exists() or not path.exists():
-            record.write_bytes(_ORIGINS.dump_json(list(origins)))
+            with atomic_write(record, sync=False) as draft:  # `remove_if` may read it at any moment.
+                draft.write_bytes(_ORIGINS.dump_json(list(origins)))
         if not path.exists():
             try:
                 with atomic_write(path, sync=False) as draft:

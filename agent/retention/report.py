@@ -375,14 +375,14 @@ def space_problems(
         )
 
 
-def undeletable_problem(causes: Sequence[str]) -> Problem:
-    others = f" There are {len(causes) - 1:,} more." if len(causes) > 1 else ""
+def undeletable_problem(errors: Sequence[str]) -> Problem:
+    others = f" There are {len(errors) - 1:,} more." if len(errors) > 1 else ""
     return Problem(
         component="disk",
         kind="cannot_delete",
         level="warning",
         summary="Old footage cannot be deleted",
-        detail=f"Gatepost cannot delete {causes[0]}.{others}",
+        detail=f"Gatepost {errors[0]}.{others}",
         remedy="Check the file's owner and permissions, and that its disk is not read-only.",
     )
 

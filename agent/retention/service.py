@@ -199,6 +199,7 @@ class RetentionService:
         self._limits = get_limits()
         self._indexer = SegmentIndexer(ctx)
         self._cache = ClipCache(ctx.media)
+        self._cache_error: str | None = None
         self._log = report.RemovalLog(ctx.get_zone)
         self._remover = Remover(ctx, self._log)
         self._lock = threading.Lock()
@@ -220,7 +221,7 @@ class RetentionService:
         """Runs one round. If the database fails, it still makes room on a full disk before it raises."""
         with self._lock:
             self._read_limits()
-            self._cache.trim()
+            self._trim_cache()
             self._read_clocks()
             self._remover.failures.clear()
             try:
@@ -243,6 +244,13 @@ class RetentionService:
         """Takes the limits for a whole round. If they have become tighter, the policy decides what waits."""
         if (limits := self._get_limits()) != self._limits:
             self._limits, self._next_estimate_s = limits, 0.0
+
+    def _trim_cache(self) -> None:
+        try:
+            self._cache.trim()
+            self._cache_error = None
+        except StoreError as error:  # The round must go on, or the disk would fill.
+            self._cache_error = str(error)
 
     def _read_clocks(self) -> None:
         if self._read_at_s is None:
@@ -432,8 +440,11 @@ class RetentionService:
         ]
         if waiting:
             problems.append(report.waiting_problem(clock, waiting, is_large=bool(decision.waiting)))
-        if self._remover.failures:
-            problems.append(report.undeletable_problem(list(self._remover.failures.values())))
+        errors = [f"cannot delete {cause}" for cause in self._remover.failures.values()]
+        if self._cache_error:
+            errors.append(self._cache_error)
+        if errors:
+            problems.append(report.undeletable_problem(errors))
         if self._days_that_fit and self._days_that_fit < limits.quiet_days:
             problems.append(report.short_retention_problem(limits, self._days_that_fit, self._daily_bytes))
         logged = {problem.kind for problem in self._report.problems if problem.level != "notice"}

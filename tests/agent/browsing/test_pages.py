@@ -115,6 +115,15 @@ def test_a_deleted_event_leaves_no_clip_and_its_time_becomes_a_gap(agent, video)
     assert (answer.count, expired(answer.gaps), agent.gaps()) == (2, [(at(20), at(24))], [])
 
 
+def test_deleting_warns_of_a_file_that_is_left(agent, video):
+    agent.analyze(video, describe=False)
+    (clip := agent.clip_path(1)).unlink()
+    clip.mkdir()  # This cannot be unlinked, whoever runs the test.
+    deletion = agent.browsing.delete([1])
+    assert deletion.deleted == [1]
+    assert f"may be left on the disk: cannot delete {clip}" in deletion.warnings[0]
+
+
 def test_a_track_path_is_timed_from_the_start_of_its_event(site, agent, video):
     site.script = [make_event(8, 12, "person", "dog")]
     [event] = agent.analyze(video, describe=False).events

@@ -99,6 +99,32 @@ def test_a_given_camera_or_start_replaces_a_guessed_one(site, agent, video):
     assert "have moved" in moved.recording.warnings[0]
 
 
+def test_alerts_and_names_move_with_a_corrected_file(site, agent, video):
+    site.script = [make_event(8, 12, "person", crop="green")]
+    agent.rules.accept(agent.rules.propose("tell me if someone comes"))
+    agent.analyze(video)
+    agent.add_name("Ada", 1)
+    [before] = agent.browsing.latest(9)[1]
+    agent.analyze(video, camera="gate", start=at(100))
+    [alert] = agent.browsing.latest(9)[1]
+    assert (alert.camera, alert.at, agent.camera_names()) == ("gate", before.at + (at(100) - START), ["gate"])
+    assert alert.title == before.title.replace("porch", "gate")
+    assert [each.name for each in agent.names()] == ["Ada"]
+
+
+def test_an_event_that_a_newer_detector_sees_for_longer_is_not_stored_twice(site, agent, video):
+    with pytest.raises(Cancelled):
+        agent.analyze(video, progress=cancel_at(18))
+    site.script = [make_event(5, 15, "person"), *VISITS[1:]]
+    assert spans(agent.analyze(video).events) == [(8, 12), (20, 24), (35, 39)]
+
+
+def test_a_sidecar_lists_its_recordings_fields_in_a_fixed_order(site, agent, video):
+    agent.analyze(video, describe=False)
+    recording = json.loads(agent.snapshot_path(1).with_name("event.json").read_bytes())["recording"]
+    assert list(recording) == sorted(recording)
+
+
 @pytest.mark.parametrize("other", [{"camera": "yard", "start": START}, {"camera": "gate", "start": at(3600)}])
 def test_a_contradiction_is_a_second_recording_with_a_warning(agent, video, other):
     first = agent.analyze(video, camera="gate", start=START)

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import zipfile
+from pathlib import Path
 
 import pytest
 
+from agent.db.media_folder import MediaFolder
 from agent.errors import BadInput, NotFound
+from agent.media.cache import ClipCache
 from camera.config import CameraRegistry
 from tests.agent.live import LEFT_HALF, PORCH, at, decode_frames, left_is_black
 
@@ -23,6 +26,18 @@ def test_one_event_is_downloaded_as_a_single_video(site, agent, video):
     path = agent.downloads.path(download.id)
     assert download.name == "porch 2026-03-02 08.00.03 event 1.mp4"
     assert (len(decode_frames(path)) > 8, cached(site)) == (True, [path])
+
+
+def test_deleting_another_event_does_not_cancel_a_file_that_is_being_made(site, agent, monkeypatch):
+    cache = ClipCache(MediaFolder(site.data))
+
+    def write_record_late(path, content):
+        with path.open("wb") as file:
+            cache.remove_if(lambda _: False)
+            file.write(content)
+
+    monkeypatch.setattr(Path, "write_bytes", write_record_late)
+    assert cache.get("key", ".mp4", lambda path: path.write_text("video"), []).read_text() == "video"
 
 
 def test_a_zip_has_correct_records_and_no_path_whatever_the_camera_is_called(site, agent, video):

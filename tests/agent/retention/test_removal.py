@@ -146,6 +146,13 @@ def test_a_file_that_cannot_be_deleted_blocks_no_other(rig, agent, monkeypatch):
     assert (rig.kept(), "cannot delete" in agent.storage().faults[0]) == ([0], True)
 
 
+def test_a_cached_file_that_cannot_be_deleted_does_not_stop_retention(site, rig, agent):
+    rig.record(0, 20)
+    (site.data / "cache" / "stuck").mkdir(parents=True)
+    age(rig, 9 * DAY_S)
+    assert (rig.kept(), "cannot delete" in agent.storage().faults[0]) == ([], True)
+
+
 @pytest.mark.parametrize("mount", ["media", "media/recordings"])
 def test_a_missing_mount_is_not_mistaken_for_deleted_files(site, rig, agent, tmp_path, mount):
     rig.record(0, 20)
