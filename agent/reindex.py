@@ -66,10 +66,7 @@ def reindex(ctx: AppContext, *, forget_missing: bool) -> ReindexResult:
 
 
 def restore_newer_events(ctx: AppContext) -> None:
-    """Adds the events that a restored backup lacks.
-
-    Otherwise retention would treat their footage as quiet.
-    """
+    """Adds the events that a restored backup lacks, or retention would treat their footage as quiet."""
     with ctx.database.read() as session:
         known = set(session.exec(select(EventRow.folder)))
         known |= {str(PurePosixPath(file).parent) for file in session.exec(select(PendingDeleteRow.file))}
@@ -186,12 +183,8 @@ def _restore(ctx: AppContext, session: Session, path: Path, was_lost: bool) -> b
         elif duplicate:
             duplicate.is_protected |= sidecar.protected and was_lost
             return False
-    files = (
-        image_file
-        for image_file in sidecar.contents.shots
-        if PurePosixPath(image_file.name).name == image_file.name
-    )
-    present = tuple(image_file for image_file in files if (path.parent / image_file.name).is_file())
+    plain_names = (image for image in sidecar.contents.shots if PurePosixPath(image.name).name == image.name)
+    present = tuple(image for image in plain_names if (path.parent / image.name).is_file())
     store_event(session, ctx.media, event, replace(sidecar.contents, shots=present))
     if present:
         kinds = [JobKind.EMBED] if sidecar.described_by == "model" else list(JobKind)
@@ -202,12 +195,10 @@ def _restore(ctx: AppContext, session: Session, path: Path, was_lost: bool) -> b
 def _recording_for(session: Session, sidecar: Sidecar, camera_id: int) -> RecordingRow:
     """Finds or re-creates the event's recording. A new one is not analysed, since some events may be lost."""
     row = RecordingRow.model_validate({**(sidecar.recording or {}), "id": 0, "camera_id": camera_id})
-    for duplicate in recordings_with_hash(session, row.sha256):
-        if duplicate.media_token == row.media_token or (duplicate.camera_id, duplicate.start_at) == (
-            camera_id,
-            row.start_at,
-        ):
-            return duplicate
+    for stored in recordings_with_hash(session, row.sha256):
+        is_same_place = stored.camera_id == camera_id and stored.start_at == row.start_at
+        if is_same_place or stored.media_token == row.media_token:
+            return stored
     row = RecordingRow(**row.model_dump(exclude={"id"}))
     row.analysed_until, row.finished_at = row.start_at, None
     session.add(row)

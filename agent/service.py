@@ -21,7 +21,7 @@ from agent.cameras.service import CameraService
 from agent.context import AppContext
 from agent.db.cameras import camera_names, find_camera
 from agent.db.database import Database
-from agent.db.events import backlog, event_row, newest_events, older_than, write_sidecar
+from agent.db.events import backlog, event_row, newest_events, write_sidecar
 from agent.db.media_folder import MediaFolder
 from agent.db.tables import EventRow, JobKind
 from agent.health.checks import clock_problems, media_problems
@@ -166,13 +166,11 @@ class Agent:
         with self._database.read() as session:
             return list(camera_names(session).values())
 
-    def events(
-        self, *, camera: str | None = None, limit: int | None = None, before: int | None = None
-    ) -> list[Event]:
-        """Lists events, newest first. `before` is the id of the last event of the previous page."""
+    def events(self, *, camera: str | None = None, limit: int | None = None) -> list[Event]:
+        """Lists events, newest first. `browsing.events` lists them in pages."""
         limit = None if limit is None else validate_limit(limit)
         with self._database.read() as session:
-            conditions = [] if before is None else [older_than(event_row(session, before))]
+            conditions = []
             if camera is not None:
                 if (found := find_camera(session, camera)) is None:
                     return []
@@ -212,10 +210,7 @@ class Agent:
         return self.event(event_id)
 
     def reindex(self, *, forget_missing: bool = False) -> ReindexResult:
-        """Rebuilds rows from files.
-
-        It refuses a media folder that looks unmounted, unless `forget_missing`.
-        """
+        """Rebuilds rows from files. It refuses a folder that looks unmounted, unless `forget_missing`."""
         return reindex(self._ctx, forget_missing=forget_missing)
 
     def camera_status(self) -> list[CameraStatus]:
@@ -313,10 +308,7 @@ class Agent:
         return self._questions.ask(text, now, conversation, options or AskOptions())
 
     def look(self, path: Path, question: str, at_s: float) -> LookResult:
-        """Answers a yes/no question about an image, or one moment of a video.
-
-        It does not use the database.
-        """
+        """Answers a yes/no question about an image, or one moment of a video, without the database."""
         question = validate_yes_no_question(question)
         scene = scene_in_file(path, at_s, self._live_vision.new_detector)
         verdict = answer_question(

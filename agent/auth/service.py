@@ -50,10 +50,10 @@ class TokenService:
     def open_session(self, user_id: int, browser: str) -> IssuedToken:
         """Starts a session. If the user already has `MAX_SESSIONS`, the one idle for longest ends."""
         with self._ctx.database.write() as session:
-            of_user = (col(TokenRow.user_id) == user_id) & (col(TokenRow.kind) == "session")
+            of_user = _tokens_of(user_id, "session")
             sessions = self._read(session, of_user)
-            sessions.sort(key=lambda key: key.used_at or key.made_at, reverse=True)
-            kept = [key.id for key in sessions[: MAX_SESSIONS - 1]]
+            sessions.sort(key=lambda token: token.used_at or token.made_at, reverse=True)
+            kept = [token.id for token in sessions[: MAX_SESSIONS - 1]]
             session.exec(delete(TokenRow).where(of_user, col(TokenRow.id).not_in(kept)))
             return self._add(session, "session", browser, user_id=user_id)
 
@@ -79,10 +79,10 @@ class TokenService:
                 return None
         row, user = found
         self._used_at[row.id] = self._ctx.clock()
-        key = self._token_info(row, user)
-        if key.kind == "session":
-            return Principal(row.id, key.kind, key.user or key.name, key.role, row.user_id)
-        return Principal(row.id, key.kind, key.name, key.role, None, row.user_id)
+        token = self._token_info(row, user)
+        if token.kind == "session":
+            return Principal(row.id, token.kind, token.user or token.name, token.role, row.user_id)
+        return Principal(row.id, token.kind, token.name, token.role, None, row.user_id)
 
     def all(self, kind: TokenKind, user_id: int | None = None) -> list[TokenInfo]:
         """Lists the tokens of one kind, newest first."""

@@ -73,10 +73,7 @@ class DeleteOptions:
 
 
 def delete_events(ctx: AppContext, ids: Sequence[int], options: DeleteOptions) -> Deletion:
-    """Deletes the events that are neither protected nor ongoing.
-
-    Each leaves a gap in its camera's coverage.
-    """
+    """Deletes the events that are neither protected nor ongoing. Each leaves a gap in the coverage."""
     # Choosing and deleting share one transaction, so an event cannot be protected in between.
     with ctx.database.read() if options.dry_run else ctx.database.write() as session:
         require_media(session, ctx.media)
@@ -103,10 +100,7 @@ def delete_events(ctx: AppContext, ids: Sequence[int], options: DeleteOptions) -
 
 
 def _delete_copies(ctx: AppContext, folders: dict[int, str | None], options: DeleteOptions) -> list[str]:
-    """Deletes the copies outside the live rows.
-
-    A step that fails adds a warning, and the others still run.
-    """
+    """Deletes the copies outside the database. A step that fails adds a warning, and the rest still run."""
     cache, ids, warnings = ClipCache(ctx.media), set(folders), []
     steps: list[Callable[[], None]] = [
         lambda: _delete_files(ctx, folders),
@@ -144,10 +138,7 @@ def _choose(
 
 
 def _segments_of(ctx: AppContext, session: Session, event: EventRow) -> dict[str, SegmentRow]:
-    """Returns the event's segments by file.
-
-    One that is too new to be indexed gets a row that is not stored.
-    """
+    """Returns the event's segments by file. One that is not indexed yet gets a row that is not stored."""
     span = Span(event.start_at - CLIP_PADDING, event.end_at + CLIP_PADDING)
     indexed = select(SegmentRow).where(
         SegmentRow.camera_id == event.camera_id,
@@ -254,9 +245,8 @@ def _delete_from_nightly_copy(
         events = [event for event in rows if event.folder == folders[event.id]]
         if events and read_meta(session, STORE_ID) == store_id:
             _delete_rows(ctx, session, events, options)
-            session.exec(
-                delete(PendingDeleteRow)
-            )  # By the time it is restored, those names may be new files.
+            # By the time it is restored, those names may be new files.
+            session.exec(delete(PendingDeleteRow))
             session.flush()
 
 

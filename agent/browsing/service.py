@@ -39,6 +39,7 @@ from agent.times import JOIN_TOLERANCE, Span, from_unix, subtract_spans, uncover
 from agent.validation import YEARS, validate_time
 from camera.names import camera_key, fold
 from camera.types import Label
+from common.text import format_datetime
 
 Conditions = list[ColumnElement[bool]]
 
@@ -76,10 +77,8 @@ class BrowsingService:
     def events(self, list_filter: ListFilter, limit: int, cursor: str | None = None) -> EventPage:
         """Returns a page of events, newest first."""
         with self._ctx.database.read() as session:
-            conditions = [
-                *_filter_conditions(session, list_filter, EventRow, self._ctx.zone),
-                *_after_cursor(cursor, EventRow),
-            ]
+            conditions = _filter_conditions(session, list_filter, EventRow, self._ctx.zone)
+            conditions += _after_cursor(cursor, EventRow)
             found = newest_events(session, self._ctx.zone, *conditions, limit=limit + 1)
         next_cursor = (
             _make_cursor(found[limit - 1].start, found[limit - 1].id) if len(found) > limit else None
@@ -91,10 +90,8 @@ class BrowsingService:
     ) -> AlertPage:
         """Returns a page of alerts, newest first."""
         with self._ctx.database.read() as session:
-            conditions = [
-                *_filter_conditions(session, list_filter, AlertRow, self._ctx.zone),
-                *_after_cursor(cursor, AlertRow),
-            ]
+            conditions = _filter_conditions(session, list_filter, AlertRow, self._ctx.zone)
+            conditions += _after_cursor(cursor, AlertRow)
             if state:
                 conditions.append(col(AlertRow.state) == state)
             found = read_alerts(session, self._ctx.zone, conditions, limit + 1)
@@ -104,7 +101,7 @@ class BrowsingService:
     def adjacent_event_ids(self, event: Event) -> tuple[int | None, int | None]:
         """Returns the ids of the events just before and just after this one, on any camera."""
         start, key = col(EventRow.start_at), col(EventRow.id)
-        older = select(key).where(*_after_cursor(_make_cursor(event.start, event.id), EventRow))
+        older = select(key).where(start <= event.start, (start < event.start) | (key < event.id))
         newer = select(key).where(start >= event.start, (start > event.start) | (key > event.id))
         with self._ctx.database.read() as session:
             return (
@@ -168,31 +165,80 @@ class BrowsingService:
         return delete_events(self._ctx, ids, DeleteOptions(erase_recording, erase_names, dry_run))
 
     def timeline(self, day: date) -> Timeline:
-        return _read_day(self._ctx, day)
+        """Returns a day's timeline for the configured cameras, and others with footage or events then."""
+        window, present = _span_of_days(self._ctx, day, 1), self._ctx.camera_configs()
+        with self._ctx.database.read() as session:
+            lanes = [
+                _lane(self._ctx, session, key, name, window) for key, name in camera_names(session).items()
+            ]
+        return Timeline(
+            **as_window(window, self._ctx.zone).model_dump(),
+            day=day,
+            lanes=[
+                lane for lane in lanes if lane.events or lane.footage or camera_key(lane.camera) in present
+            ],
+        )
 
-    def playable(self, camera: str, at: datetime) -> Playable:
+    def playable(self, name: str, at: datetime) -> Playable:
         """Returns the footage at that time, or else the next footage. Raises `NotFound` if there is none."""
-        return _find_playable(self._ctx, camera, validate_time(at, self._ctx.zone))
+        at = validate_time(at, self._ctx.zone)
+        with self._ctx.database.read() as session:
+            camera = find_camera(session, name)
+            key, after = camera.id if camera else 0, at + MIN_PLAYBACK
+            later = select(SegmentRow.start_at).where(SegmentRow.camera_id == key, SegmentRow.end_at > after)
+            resumes_at = session.exec(later.order_by(col(SegmentRow.end_at)).limit(1)).first()
+            imported = select(EventRow).where(
+                EventRow.camera_id == key,
+                EventRow.start_at > at - MAX_ROW_LENGTH,
+                EventRow.end_at > after,
+                col(EventRow.clip_file).is_not(None),
+            )
+            event = session.exec(imported.order_by(col(EventRow.start_at)).limit(1)).first()
+        # Look at the files first, because the newest have no rows yet.
+        span = _recorded_span(self._ctx, name, at) or (
+            resumes_at and _recorded_span(self._ctx, name, max(at, resumes_at))
+        )
+        event_id = None
+        if (
+            event
+            and event.clip_start_at
+            and event.clip_end_at
+            and not (span and span.start <= event.start_at)
+        ):
+            span, event_id = Span(event.clip_start_at, event.clip_end_at), event.id
+        if not span:
+            when = format_datetime(at.astimezone(self._ctx.zone), seconds=True, year=False)
+            raise NotFound(f"{name} has no footage after {when}")
+        return Playable(camera=name, **as_window(span, self._ctx.zone).model_dump(), event_id=event_id)
 
     def activity(self, list_filter: ListFilter, last_day: date, num_days: int) -> list[DayActivity]:
-        with self._ctx.database.read() as session:
-            conditions = _filter_conditions(session, list_filter, EventRow, self._ctx.zone)
-            return _by_day_and_hour(self._ctx, session, list_filter.camera, conditions, last_day, num_days)
+        """Counts the events that began in each hour of the days up to `last_day`."""
+        ctx = self._ctx
+        _span_of_days(ctx, last_day, 1)  # Validates the year.
+        days = [last_day - timedelta(days=back) for back in reversed(range(num_days))]
+        window, counts = _span_of_days(ctx, days[0], num_days), Counter[Hour]()
+        slot = type_coerce(col(EventRow.start_at), BigInteger) // (SLOT // MICROSECOND)
+        by_slot = select(slot.label("slot"), func.count()).group_by("slot")
+        within = (EventRow.start_at >= window.start, EventRow.start_at < window.end)
+        with ctx.database.read() as session:
+            conditions = _filter_conditions(session, list_filter, EventRow, ctx.zone)
+            for number, count in session.exec(by_slot.where(*within, *conditions)):
+                counts[_hour(ctx, number)] += count
+            watched = {*counts, *_watched_hours(ctx, session, list_filter.camera, window)}
+        return [
+            DayActivity(
+                day=day,
+                hours=[counts[day, hour] for hour in range(24)],
+                unwatched=[hour for hour in range(24) if (day, hour) not in watched],
+            )
+            for day in days
+        ]
 
 
 def _filter_conditions(
     session: Session, list_filter: ListFilter, table: type[EventRow | AlertRow], zone: tzinfo
 ) -> Conditions:
-    return [
-        *_camera_and_time_conditions(session, list_filter, table, zone),
-        *_event_conditions(session, list_filter),
-    ]
-
-
-def _camera_and_time_conditions(
-    session: Session, list_filter: ListFilter, table: type[EventRow | AlertRow], zone: tzinfo
-) -> Conditions:
-    conditions = []
+    conditions: Conditions = []
     if list_filter.camera is not None:
         camera = find_camera(session, list_filter.camera)
         conditions.append(col(table.camera_id) == (camera.id if camera else 0))
@@ -200,11 +246,6 @@ def _camera_and_time_conditions(
         conditions.append(col(table.start_at) >= validate_time(list_filter.start, zone))
     if list_filter.end:
         conditions.append(col(table.start_at) < validate_time(list_filter.end, zone))
-    return conditions
-
-
-def _event_conditions(session: Session, list_filter: ListFilter) -> Conditions:
-    conditions: Conditions = []
     if list_filter.label:
         tracks = select(TrackRow.event_id).where(TrackRow.label == list_filter.label)
         # Scanning events in order fills a page quickly, unless the label is rare.
@@ -237,41 +278,6 @@ def _span_of_days(ctx: AppContext, first: date, count: int) -> Span:
     if first.year not in YEARS:
         raise BadInput(f"the day {first} is not between the years {YEARS[0]} and {YEARS[-1]}")
     return Span(local_to_utc(first, 0 * DAY, ctx.zone), local_to_utc(first, count * DAY, ctx.zone))
-
-
-def _read_day(ctx: AppContext, day: date) -> Timeline:
-    """Returns a day's timeline for the configured cameras, and any others with footage or events that day."""
-    window, present = _span_of_days(ctx, day, 1), ctx.camera_configs()
-    with ctx.database.read() as session:
-        lanes = [_lane(ctx, session, key, name, window) for key, name in camera_names(session).items()]
-    return Timeline(
-        **as_window(window, ctx.zone).model_dump(),
-        day=day,
-        lanes=[lane for lane in lanes if lane.events or lane.footage or camera_key(lane.camera) in present],
-    )
-
-
-def _find_playable(ctx: AppContext, name: str, at: datetime) -> Playable:
-    with ctx.database.read() as session:
-        camera = find_camera(session, name)
-        key, after = camera.id if camera else 0, at + MIN_PLAYBACK
-        later = select(SegmentRow.start_at).where(SegmentRow.camera_id == key, SegmentRow.end_at > after)
-        resumes_at = session.exec(later.order_by(col(SegmentRow.end_at)).limit(1)).first()
-        imported = select(EventRow).where(
-            EventRow.camera_id == key,
-            EventRow.start_at > at - MAX_ROW_LENGTH,
-            EventRow.end_at > after,
-            col(EventRow.clip_file).is_not(None),
-        )
-        event = session.exec(imported.order_by(col(EventRow.start_at)).limit(1)).first()
-    # Look at the files first, because the newest have no rows yet.
-    span = _recorded_span(ctx, name, at) or (resumes_at and _recorded_span(ctx, name, max(at, resumes_at)))
-    event_id = None
-    if event and event.clip_start_at and event.clip_end_at and not (span and span.start <= event.start_at):
-        span, event_id = Span(event.clip_start_at, event.clip_end_at), event.id
-    if not span:
-        raise NotFound(f"{name} has no footage after {at.astimezone(ctx.zone):%a %d %b, %H:%M:%S}")
-    return Playable(camera=name, **as_window(span, ctx.zone).model_dump(), event_id=event_id)
 
 
 def _recorded_span(ctx: AppContext, name: str, at: datetime) -> Span | None:
@@ -351,35 +357,6 @@ def _merge_spans(spans: Iterable[Span]) -> list[Span]:
         else:
             runs.append(span)
     return runs
-
-
-def _by_day_and_hour(
-    ctx: AppContext,
-    session: Session,
-    camera: str | None,
-    conditions: Sequence[ColumnElement[bool]],
-    last_day: date,
-    num_days: int,
-) -> list[DayActivity]:
-    """Counts the events that began in each hour of the days up to `last_day`."""
-    _span_of_days(ctx, last_day, 1)  # Validates the year.
-    days = [last_day - timedelta(days=back) for back in reversed(range(num_days))]
-    window, counts = _span_of_days(ctx, days[0], num_days), Counter[Hour]()
-    slot = type_coerce(col(EventRow.start_at), BigInteger) // (SLOT // MICROSECOND)
-    within = (EventRow.start_at >= window.start, EventRow.start_at < window.end)
-    for number, count in session.exec(
-        select(slot.label("slot"), func.count()).where(*within, *conditions).group_by("slot")
-    ):
-        counts[_hour(ctx, number)] += count
-    point = {*counts, *_watched_hours(ctx, session, camera, window)}
-    return [
-        DayActivity(
-            day=day,
-            hours=[counts[day, hour] for hour in range(24)],
-            unwatched=[hour for hour in range(24) if (day, hour) not in point],
-        )
-        for day in days
-    ]
 
 
 def _watched_hours(ctx: AppContext, session: Session, camera: str | None, window: Span) -> set[Hour]:

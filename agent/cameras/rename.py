@@ -259,9 +259,9 @@ def _keep_one_status(session: Session, source_id: int, target_id: int) -> None:
 
 
 def _move_pairing(session: Session, old: str, new: str) -> None:
-    for key in session.exec(select(TokenRow).where(TokenRow.kind == "phone")):
-        if fold(key.name) == fold(old):
-            key.name = new
+    for token in session.exec(select(TokenRow).where(TokenRow.kind == "phone")):
+        if fold(token.name) == fold(old):
+            token.name = new
 
 
 def _rename_mentions(session: Session, old: str, new: str) -> None:

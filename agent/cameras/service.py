@@ -128,12 +128,7 @@ class CertificateService:
         """Lists the certificates as they were at the camera's last connection."""
         with _as_store_errors():
             pins = PinStore(self._data).of_camera(camera)
-        found = [
-            CameraCertificate(
-                address=pin.address, fingerprint=pin.fingerprint, new_fingerprint=pin.new_fingerprint
-            )
-            for pin in pins
-        ]
+        found = [CameraCertificate.model_validate(pin, from_attributes=True) for pin in pins]
         return CameraCertificates(certificates=found)
 
     def changed(self, camera: CameraConfig) -> list[CameraCertificate]:

@@ -28,6 +28,7 @@ from agent.db.sqlite import (
 from agent.db.tables import MetaRow, Row
 from agent.errors import StoreError
 from common.files import atomic_write
+from common.text import MB, format_size
 
 if TYPE_CHECKING:
     from agent.db.postgres.backend import PostgresBackend
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 DATABASE_NAME = "gatepost.db"
 POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
-SPARE_BYTES = 2 * 10**8
+SPARE_BYTES = 200 * MB
 """The free space that a backup must leave on its disk."""
 
 STORE_ID = "store_id"
@@ -181,7 +182,7 @@ def back_up_database(source: DatabaseBackend, target: Path, spare_bytes: int = S
         _remove_side_files(old_draft)
         if (missing_bytes := source.size_bytes() + spare_bytes - shutil.disk_usage(target.parent).free) > 0:
             raise StoreError(
-                f"there is no room for a backup in {target.parent}: free {missing_bytes / 1e6:,.0f} MB"
+                f"there is no room for a backup in {target.parent}: free {format_size(missing_bytes)}"
             )
         with atomic_write(target) as draft:
             _copy(source, draft)

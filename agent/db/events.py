@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import ColumnElement
@@ -59,6 +59,8 @@ CLIP_NAME = "clip.mp4"
 CLIP_PADDING = timedelta(seconds=5)
 """How much video before and after an event belongs to its clip."""
 _IMAGE_NAME = re.compile(r"(frame|crop)-[0-9a-f]{12}\.jpg")
+
+_OfTrack = TypeVar("_OfTrack", ZoneVisitRow, CrossingRow)
 
 
 def backlog(
@@ -138,7 +140,7 @@ def newest_events(
 
 def _tracks(session: Session, zone: tzinfo, chosen: ColumnElement[bool]) -> dict[int, list[Track]]:
     """Returns the chosen tracks, by event id."""
-    visits, crossings = _zone_visits_by_track(session, chosen), _crossings_by_track(session, chosen)
+    visits, crossings = _by_track(session, ZoneVisitRow, chosen), _by_track(session, CrossingRow, chosen)
     tracks: dict[int, list[Track]] = defaultdict(list)
     rows = select(TrackRow).options(defer(TrackRow.path)).where(chosen)  # type: ignore[arg-type]
     for row in session.exec(rows.order_by(col(TrackRow.start_at), col(TrackRow.id))):
@@ -154,16 +156,12 @@ def _tracks(session: Session, zone: tzinfo, chosen: ColumnElement[bool]) -> dict
     return tracks
 
 
-def _zone_visits_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[ZoneVisitRow]]:
+def _by_track(
+    session: Session, table: type[_OfTrack], tracks: ColumnElement[bool]
+) -> dict[int, list[_OfTrack]]:
+    """Returns the zone visits or the crossings of these tracks, by track id."""
     found = defaultdict(list)
-    for row in session.exec(select(ZoneVisitRow).join(TrackRow).where(tracks).order_by(col(ZoneVisitRow.id))):
-        found[row.track_id].append(row)
-    return found
-
-
-def _crossings_by_track(session: Session, tracks: ColumnElement[bool]) -> dict[int, list[CrossingRow]]:
-    found = defaultdict(list)
-    for row in session.exec(select(CrossingRow).join(TrackRow).where(tracks).order_by(col(CrossingRow.id))):
+    for row in session.exec(select(table).join(TrackRow).where(tracks).order_by(col(table.id))):
         found[row.track_id].append(row)
     return found
 
@@ -229,7 +227,10 @@ def file_equals(path: Path, jpeg: bytes) -> bool:
 
 
 def write_images(folder: Path, detected: DetectedEvent) -> tuple[ImageFile, ...]:
-    """Writes the images that are not in the folder yet. The caller syncs them to the disk."""
+    """Writes the images that are not in the folder yet.
+
+    They are written in place, so the caller must sync them to the disk before a row or sidecar names them.
+    """
     files = dict(image_files(detected))
     for image_file, jpeg in files.items():
         if not file_equals(folder / image_file.name, jpeg):
@@ -262,12 +263,8 @@ def set_description(session: Session, event_id: int, description: str, described
     """Changes an event's description, also in the full-text index."""
     event = session.get_one(EventRow, event_id)
     event.description, event.described_by = description, described_by
-    index_event(
-        session,
-        event_id,
-        description,
-        session.exec(select(TrackRow.label).where(TrackRow.event_id == event_id)).all(),
-    )
+    labels = session.exec(select(TrackRow.label).where(TrackRow.event_id == event_id)).all()
+    index_event(session, event_id, description, labels)
 
 
 def image_rows(session: Session, event_id: int) -> Sequence[ImageRow]:
@@ -280,7 +277,7 @@ def load_contents(session: Session, event: EventRow) -> EventContents:
     """Reads an event's tracks and image names, with times in seconds after the event's start."""
     ours = col(TrackRow.event_id) == event.id
     rows = session.exec(select(TrackRow).where(ours).order_by(col(TrackRow.id))).all()
-    visits, crossings = _zone_visits_by_track(session, ours), _crossings_by_track(session, ours)
+    visits, crossings = _by_track(session, ZoneVisitRow, ours), _by_track(session, CrossingRow, ours)
     index_of: dict[int | None, int] = {row.id: index for index, row in enumerate(rows)}
 
     def seconds(moment: datetime) -> float:

@@ -173,10 +173,11 @@ def index_event(session: Session, event_id: int, description: str, labels: Itera
 
 def add_texts(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
     """Indexes rows of an event's id, its description and its labels."""
+    values = [dict(zip(EVENT_TEXT.c.keys(), row, strict=True)) for row in rows]
     if is_postgres(connection):
-        _add_postgres_texts(connection, rows)
-    else:
-        connection.execute(insert(EVENT_TEXT), [dict(zip(EVENT_TEXT.c.keys(), r, strict=True)) for r in rows])
+        for each in values:
+            each["words"] = _normalize_words(f"{each['description']} {each['labels']}")
+    connection.execute(_POSTGRES_INSERT if is_postgres(connection) else insert(EVENT_TEXT), values)
 
 
 def unindex_event(session: Session, event_id: int) -> None:
@@ -200,19 +201,6 @@ def _sqlite_match(words: Sequence[str]) -> ColumnElement[bool]:
     # Within double quotes, FTS5 reads nothing as an operator.
     quoted = ('"' + word.replace('"', '""') + '"' for word in words)
     return column("event_text").match(" OR ".join(quoted))
-
-
-def _add_postgres_texts(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
-    values = [
-        {
-            "rowid": key,
-            "description": description,
-            "labels": labels,
-            "words": _normalize_words(f"{description} {labels}"),
-        }
-        for key, description, labels in rows
-    ]
-    connection.execute(_POSTGRES_INSERT, values)
 
 
 def _postgres_match(words: Sequence[str]) -> ColumnElement[bool]:

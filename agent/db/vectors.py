@@ -199,15 +199,15 @@ def _estimates(
     session: Session, model: str, query: Floats, allowed: Ids | None
 ) -> Iterator[tuple[Ids, Floats]]:
     ranges = select(IndexBlockRow.id, IndexBlockRow.least_event_id, IndexBlockRow.greatest_event_id)
-    query_vector = [
+    block_ids = [
         key
         for key, min_id, max_id in session.exec(ranges.where(IndexBlockRow.model == model))
         if allowed is None or allowed.searchsorted(min_id) < allowed.searchsorted(max_id, "right")
     ]
-    if not query_vector:
+    if not block_ids:
         return
     planes, weights = _planes(query)
-    blocks = select(IndexBlockRow.count, IndexBlockRow.content).where(col(IndexBlockRow.id).in_(query_vector))
+    blocks = select(IndexBlockRow.count, IndexBlockRow.content).where(col(IndexBlockRow.id).in_(block_ids))
     for count, content in session.connection().execute(blocks.execution_options(yield_per=4)):
         block = np.frombuffer(content, _block_dtype(count, len(query)))[0]
         differing = np.bitwise_count(block["signs"] ^ planes).sum(axis=1, dtype=np.uint16)

@@ -55,18 +55,6 @@ MIN_DUPLICATE_OVERLAP = 0.75
 
 
 @dataclass(frozen=True, slots=True)
-class ImportSource:
-    """The file that is being imported."""
-
-    recording: RecordingRow
-    stream: ImportFrames
-    cutter: ClipCutter
-    layout: Layout
-    earlier_ids: Sequence[int]
-    """Recordings whose events are not stored again: this file before it grew, and its other streams."""
-
-
-@dataclass(frozen=True, slots=True)
 class _Draft:
     """An event that is about to be stored, with times in seconds after the recording's start."""
 
@@ -78,13 +66,23 @@ class _Draft:
 
 
 class ImportWriter:
-    """Stores a file's events, and skips those that an earlier, interrupted run has stored."""
+    """Stores a file's events, and skips those that an earlier, interrupted run has stored.
 
-    def __init__(self, ctx: AppContext, source: ImportSource, kinds: Sequence[JobKind]) -> None:
-        self._ctx = ctx
-        self._recording = source.recording
-        self._source = source
-        self._kinds = kinds
+    It also skips the events of the recordings `earlier_ids`: this file before it grew, and its other streams.
+    """
+
+    def __init__(
+        self,
+        ctx: AppContext,
+        recording: RecordingRow,
+        frames: ImportFrames,
+        cutter: ClipCutter,
+        layout: Layout,
+        earlier_ids: Sequence[int],
+        kinds: Sequence[JobKind],
+    ) -> None:
+        self._ctx, self._recording, self._frames, self._cutter = ctx, recording, frames, cutter
+        self._layout, self._earlier_ids, self._kinds = layout, earlier_ids, kinds
         self.removed_ids: list[int] = []
         """The ids of the events that were merged into an earlier one."""
         with ctx.database.read() as session:
@@ -94,13 +92,13 @@ class ImportWriter:
             self._last_earlier_id = session.exec(select(func.max(EventRow.id))).one() or 0
 
     def write(self, raw: DetectedEvent) -> None:
-        stream = self._source.stream
-        has_context = stream.before or stream.after
+        frames = self._frames
+        has_context = frames.before or frames.after
         # An event that is wholly in a neighbouring file is stored by that file's import.
-        detected = drop_tracks_outside(raw, 0.0, stream.end_s) if has_context else raw
+        detected = drop_tracks_outside(raw, 0.0, frames.end_s) if has_context else raw
         if detected is None or self._is_already_stored(detected):
             return
-        while not self._store(self._joined(_Draft(detected, (), detected), stream.end_s)):
+        while not self._store(self._joined(_Draft(detected, (), detected), frames.end_s)):
             log.info("An event of a neighbouring file has changed, so it is joined again")
 
     def join_stored(self) -> None:
@@ -123,12 +121,11 @@ class ImportWriter:
 
     def _is_already_stored(self, detected: DetectedEvent) -> bool:
         start = self._time_at(max(detected.start_s, 0.0))
-        end = self._time_at(min(detected.end_s, self._source.stream.end_s))
+        end = self._time_at(min(detected.end_s, self._frames.end_s))
         with self._ctx.database.read() as session:
             overlapping = session.exec(
                 select(EventRow).where(
-                    events_in(session, self._recording)
-                    | col(EventRow.recording_id).in_(self._source.earlier_ids),
+                    events_in(session, self._recording) | col(EventRow.recording_id).in_(self._earlier_ids),
                     EventRow.id <= self._last_earlier_id,
                     EventRow.start_at <= end,
                     EventRow.end_at >= start,
@@ -158,7 +155,7 @@ class ImportWriter:
     def _joined_to(
         self, session: Session, neighbour: RecordingRow, draft: _Draft, own_side: tuple[float, float]
     ) -> _Draft:
-        layout, is_before = self._source.layout, neighbour.start_at < self._recording.start_at
+        layout, is_before = self._layout, neighbour.start_at < self._recording.start_at
         near = select(EventRow).where(
             events_in(session, neighbour),
             col(EventRow.id).not_in([event.id for event in draft.stored]),
@@ -187,10 +184,7 @@ class ImportWriter:
             return None
 
     def _store(self, draft: _Draft) -> bool:
-        """Stores a draft.
-
-        Returns False, storing nothing, if an event that it replaces has changed meanwhile.
-        """
+        """Stores a draft. Returns False, storing nothing, if an event that it replaces has changed."""
         detected, media = draft.detected, self._ctx.media
         start, end = self._time_at(detected.start_s), self._time_at(detected.end_s)
         folder = self._folder(start, draft.stored)
@@ -235,10 +229,7 @@ class ImportWriter:
         return True
 
     def _folder(self, start: datetime, stored: Sequence[EventRow]) -> PurePosixPath:
-        """Returns the event's folder.
-
-        A merged event gets a new one, so its parts stay intact until commit.
-        """
+        """Returns the event's folder. A merged event gets a new one, so its parts last until the commit."""
         if not stored:
             return event_folder(start, self._recording.media_token, self._num_stored + 1)
         parts = " ".join([self._recording.media_token, *(str(event.folder) for event in stored)])
@@ -275,12 +266,12 @@ class ImportWriter:
 
     def _masks_tag(self, stored: Sequence[EventRow]) -> str | None:
         """Returns the tag of the privacy masks, if every part of the clip has them."""
-        privacy = self._source.layout.privacy
+        privacy = self._layout.privacy
         tag = masks_tag(privacy) if privacy else None
         return tag if all(event.clip_masks == tag for event in stored if event.clip_file) else None
 
     def _write_clip(self, draft: _Draft, target: Path) -> Clip | None:
-        unclipped, stream = draft.unclipped, self._source.stream
+        unclipped, frames = draft.unclipped, self._frames
         parts = [
             ClipPart(path, self._seconds(event.clip_start_at), self._seconds(event.clip_end_at))
             for event in draft.stored
@@ -288,38 +279,34 @@ class ImportWriter:
             if (path := self._ctx.media.path(event.clip_file)).is_file()
         ]
         others = []
-        if stream.before and draft.detected.start_s < min([0.0, *(part.start_s for part in parts)]):
-            others.append((stream.before, draft.detected.start_s - CLIP_PADDING_S, 0.0))
-        if stream.after and draft.detected.end_s > max([stream.end_s, *(part.end_s for part in parts)]):
-            others.append((stream.after, stream.end_s, draft.detected.end_s + CLIP_PADDING_S))
+        if frames.before and draft.detected.start_s < min([0.0, *(part.start_s for part in parts)]):
+            others.append((frames.before, draft.detected.start_s - CLIP_PADDING_S, 0.0))
+        if frames.after and draft.detected.end_s > max([frames.end_s, *(part.end_s for part in parts)]):
+            others.append((frames.after, frames.end_s, draft.detected.end_s + CLIP_PADDING_S))
         if unclipped and not (parts or others):
             return _unless_damaged(lambda: self._cut_own(unclipped, target))
         with draft_folder(target.parent) as drafts:
             own = drafts / "own.mp4"
             if unclipped and (clip := _unless_damaged(lambda: self._cut_own(unclipped, own))):
                 parts.append(ClipPart(own, clip.start_s, clip.end_s))
-            for number, (neighbour_video, start_s, end_s) in enumerate(others):
-                parts += self._cut_neighbour(neighbour_video, start_s, end_s, drafts / f"{number}.mp4")
+            for number, (neighbour, start_s, end_s) in enumerate(others):
+                parts += self._cut_neighbour(neighbour, start_s, end_s, drafts / f"{number}.mp4")
             return _unless_damaged(lambda: join_clips(parts, target)) if parts else None
 
     def _cut_own(self, detected: DetectedEvent, target: Path) -> Clip:
-        return self._source.cutter.cut(
-            detected.start_s - CLIP_PADDING_S, detected.end_s + CLIP_PADDING_S, target
-        )
+        return self._cutter.cut(detected.start_s - CLIP_PADDING_S, detected.end_s + CLIP_PADDING_S, target)
 
     def _cut_neighbour(
-        self, neighbour_video: NeighbourVideo, start_s: float, end_s: float, target: Path
+        self, neighbour: NeighbourVideo, start_s: float, end_s: float, target: Path
     ) -> list[ClipPart]:
         def cut() -> Clip:
-            with ClipCutter(neighbour_video.path, self._source.layout.privacy) as cutter:
-                return cutter.cut(start_s - neighbour_video.start_s, end_s - neighbour_video.start_s, target)
+            with ClipCutter(neighbour.path, self._layout.privacy) as cutter:
+                return cutter.cut(start_s - neighbour.start_s, end_s - neighbour.start_s, target)
 
-        clip = _unless_damaged(cut) if end_s > neighbour_video.start_s else None
-        return (
-            [ClipPart(target, neighbour_video.start_s + clip.start_s, neighbour_video.start_s + clip.end_s)]
-            if clip
-            else []
-        )
+        clip = _unless_damaged(cut) if end_s > neighbour.start_s else None
+        if clip is None:
+            return []
+        return [ClipPart(target, neighbour.start_s + clip.start_s, neighbour.start_s + clip.end_s)]
 
 
 def _unless_damaged(write: Callable[[], Clip]) -> Clip | None:

@@ -3,9 +3,9 @@
 import math
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, tzinfo
+from datetime import datetime
 from functools import partial
 from itertools import product
 from pathlib import Path, PurePath
@@ -27,7 +27,7 @@ from agent.db.recordings import (
 )
 from agent.db.tables import CameraRow, EventRow, JobKind, RecordingRow
 from agent.errors import BadInput
-from agent.ingest.import_writer import ImportSource, ImportWriter
+from agent.ingest.import_writer import ImportWriter
 from agent.ingest.path_hints import FALLBACK_NAME, PathHints, hints_on_disk
 from agent.ingest.related_files import ImportFrames, covering_file, file_sha256, find_other_streams
 from agent.jobs.runner import JobRunner
@@ -48,79 +48,8 @@ _UNFINISHED = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class ImportMetadata:
-    """A file's hash, with its camera and start if the owner gave them."""
-
-    sha256: str
-    camera: str | None
-    start: datetime | None
-
-
-@dataclass(frozen=True, slots=True)
-class RecordingMatch:
-    """The stored recording that a file is, if any, and a notice for the owner."""
-
-    recording: RecordingRow | None
-    notice: str | None = None
-
-
-def _match_recording(
-    session: Session, metadata: ImportMetadata, zone: tzinfo, former_names: Callable[[str], Iterable[str]]
-) -> RecordingMatch:
-    """Finds the stored recording with the file's content, and applies the camera and start that were given.
-
-    A given value replaces a guessed one. If it contradicts an earlier given value, the file is stored again.
-    """
-    same_content = recordings_with_hash(session, metadata.sha256)
-    camera = None if metadata.camera is None else find_camera(session, metadata.camera)
-    if metadata.camera is not None and camera is None:
-        # The same command, run again after its camera was renamed, must not bring the old name back.
-        names = (session.get_one(CameraRow, stored.camera_id).name for stored in same_content)
-        renamed = (name for name in names if fold(metadata.camera) in map(fold, former_names(name)))
-        if name := next(renamed, None):
-            metadata, camera = replace(metadata, camera=name), find_camera(session, name)
-
-    def same_camera(stored: RecordingRow) -> bool:
-        return metadata.camera is None or (camera is not None and camera.id == stored.camera_id)
-
-    def same_start(stored: RecordingRow) -> bool:
-        return metadata.start in (None, stored.start_at)
-
-    def place(stored: RecordingRow) -> str:
-        name = session.get_one(CameraRow, stored.camera_id).name
-        return f'camera "{name}" at {stored.start_at.astimezone(zone).isoformat(timespec="seconds")}'
-
-    for stored in same_content:
-        if same_camera(stored) and same_start(stored):
-            _apply_metadata(session, stored, metadata)
-            return RecordingMatch(stored)
-    for stored in same_content:
-        if (same_camera(stored) or not stored.camera_given) and (
-            same_start(stored) or stored.start_source != GIVEN
-        ):
-            former = place(stored)
-            detach_from_neighbours(session, stored)
-            _apply_metadata(session, stored, metadata)
-            return RecordingMatch(
-                stored, f"this footage was stored under {former}; its events have moved to {place(stored)}"
-            )
-    if same_content:
-        return RecordingMatch(
-            None,
-            f"the same footage is also stored under {place(same_content[0])}, and both copies are counted",
-        )
-    return RecordingMatch(None)
-
-
-def _apply_metadata(session: Session, recording: RecordingRow, metadata: ImportMetadata) -> None:
-    if metadata.camera is not None:
-        move_to_camera(session, recording, ensure_camera(session, metadata.camera))
-        recording.camera_given = True
-    if metadata.start is not None:
-        if metadata.start != recording.start_at:
-            move_to_start(session, recording, metadata.start)
-        recording.start_source = GIVEN
+class ImportStopped(Exception):
+    """Gatepost is stopping. A `progress` callback raises this to end an import in the middle."""
 
 
 class FramePipeline(Protocol):
@@ -187,40 +116,50 @@ class Importer:
             owners = owning_recording_ids(session, session.get_one(RecordingRow, imported.recording.id))
         for kind, owner in product(request.kinds, owners):
             self._jobs.run_for_recording(owner, kind, partial(_report_jobs, request, kind))
+        return self.result(imported, request.path, request.kinds)
+
+    def result(self, imported: StoredImport, file: Path, kinds: Sequence[JobKind] = ()) -> ImportResult:
+        """Reads an import's result from the database. It warns of the unfinished jobs of these `kinds`."""
+        zone, notices = self._ctx.zone, [imported.notice] if imported.notice else []
         with self._ctx.database.read() as session:
-            result = read_import_result(
-                session,
-                imported.recording.id,
-                self._ctx.zone,
-                request.path,
-                request.kinds,
-                notice=imported.notice,
+            row = session.get_one(RecordingRow, imported.recording.id)
+            events = newest_events(session, zone, events_in(session, row))[::-1]
+            recording = Recording(
+                file=sanitize_text(str(file)),
+                camera=session.get_one(CameraRow, row.camera_id).name,
+                start=row.start_at.astimezone(zone),
+                seconds=(row.end_at - row.start_at).total_seconds(),
+                width=row.width,
+                height=row.height,
+                warnings=[*row.warnings, *notices, *_warnings(session, row, events, kinds)],
+                start_source=cast(StartSource, row.start_source),
                 already_analysed=imported.recording.finished_at is not None,
+                start_note=START_NOTES.get(row.start_source),
             )
-        return result.model_copy(update={"removed_event_ids": imported.removed_event_ids})
+        return ImportResult(recording=recording, events=events, removed_event_ids=imported.removed_event_ids)
 
     def _register(self, request: ImportRequest, video: VideoFile) -> tuple[RecordingRow, str | None, bool]:
         """Finds or adds the file's row. Also returns any notice, and whether an existing row was moved."""
-        metadata = ImportMetadata(file_sha256(request.path), request.camera, request.start)
-        history = self._ctx.registry.history()
+        sha256 = file_sha256(request.path)
         with self._ctx.database.write() as session:
-            match = _match_recording(session, metadata, self._ctx.zone, history.former_names)
-            if match.recording and match.notice:
-                self._write_sidecars(session, match.recording)
-        if match.recording is None:
-            recording, camera = self._new_recording(request, metadata, video)
-            if other := covering_file(recording, find_other_streams(self._ctx, recording, camera, video)):
-                already_stored = (
-                    f"this footage is already stored from the camera's {other.width} x {other.height} stream "
-                    f"({Path(other.source_path).name}), so it is not counted again"
-                )
-                return other, already_stored, False
-            with self._ctx.database.write() as session:
-                recording.camera_id = ensure_camera(session, self._camera_name(session, request, camera)).id
-                session.add(recording)
-            return recording, match.notice, False
-        recording, notice = self._correct_start(request, match.recording)
-        return recording, match.notice or notice, bool(match.notice or notice)
+            recording, notice = _match_recording(self._ctx, session, request, sha256)
+            if recording and notice:
+                self._write_sidecars(session, recording)
+        if recording:
+            recording, start_notice = self._correct_start(request, recording)
+            return recording, notice or start_notice, bool(notice or start_notice)
+        recording, camera = self._new_recording(request, sha256, video)
+        if other := covering_file(recording, find_other_streams(self._ctx, recording, camera, video)):
+            already_stored = (
+                f"this footage is already stored from the camera's {other.width} x {other.height} stream "
+                f"({Path(other.source_path).name}), so it is not counted again"
+            )
+            return other, already_stored, False
+        with self._ctx.database.write() as session:
+            # The camera may have been renamed while the streams were compared.
+            recording.camera_id = ensure_camera(session, self._camera_name(session, request, camera)).id
+            session.add(recording)
+        return recording, notice, False
 
     def _correct_start(
         self, request: ImportRequest, recording: RecordingRow
@@ -232,10 +171,8 @@ class Importer:
         ):
             return recording, None
         found = find_start(request.path, self._ctx.zone, _hints(request).start, request.original)
-        is_better = found.source not in START_NOTES or (found.source, recording.start_source) == (
-            "date",
-            "modified",
-        )
+        gains_date = found.source == "date" and recording.start_source == "modified"
+        is_better = found.source not in START_NOTES or gains_date
         if not is_better or found.at == recording.start_at:
             return recording, None
         former, now = (
@@ -256,18 +193,18 @@ class Importer:
             write_sidecar(session, self._ctx.media, event)
 
     def _new_recording(
-        self, request: ImportRequest, metadata: ImportMetadata, video: VideoFile
+        self, request: ImportRequest, sha256: str, video: VideoFile
     ) -> tuple[RecordingRow, str]:
         """Returns a row that is not stored yet and has no camera id, and the name of its camera."""
         hints = _hints(request)
-        start, start_source = metadata.start, GIVEN
+        start, start_source = request.start, GIVEN
         if start is None:
             found = find_start(video.path, self._ctx.zone, hints.start, request.original)
             start, start_source = found.at, found.source
         recording = RecordingRow(
             camera_id=0,
-            camera_given=metadata.camera is not None,
-            sha256=metadata.sha256,
+            camera_given=request.camera is not None,
+            sha256=sha256,
             source_path=sanitize_text(str(video.path.absolute())),
             media_token=secrets.token_hex(6),
             start_source=start_source,
@@ -279,7 +216,7 @@ class Importer:
             imported_at=self._ctx.clock(),
         )
         with self._ctx.database.read() as session:
-            return recording, self._camera_name(session, request, metadata.camera or hints.camera)
+            return recording, self._camera_name(session, request, request.camera or hints.camera)
 
     def _camera_name(self, session: Session, request: ImportRequest, name: str) -> str:
         """Applies renames to a guessed name, so that the next card goes to the camera under its new name."""
@@ -304,13 +241,11 @@ class Importer:
         layout = config.layout if config else Layout()
         frames = ImportFrames(self._ctx, recording, video)
         with ClipCutter(request.path, layout.privacy) as cutter:
-            writer = ImportWriter(
-                self._ctx, ImportSource(recording, frames, cutter, layout, earlier_ids), request.kinds
-            )
+            writer = ImportWriter(self._ctx, recording, frames, cutter, layout, earlier_ids, request.kinds)
             if recording.finished_at is None:
-                self._run_pipeline(
-                    request, frames, self._new_pipeline(layout), writer, video.expected_seconds
-                )
+                pipeline = self._new_pipeline(layout)
+                for detected in _detect(frames, pipeline, request.progress, video.expected_seconds):
+                    writer.write(detected)
                 with self._ctx.database.write() as session:
                     row = session.get_one(RecordingRow, recording.id)
                     row.end_at = row.analysed_until = add_seconds(row.start_at, frames.end_s)
@@ -321,25 +256,74 @@ class Importer:
                 writer.join_stored()
         return writer.removed_ids
 
-    @staticmethod
-    def _run_pipeline(
-        request: ImportRequest,
-        frames: ImportFrames,
-        pipeline: FramePipeline,
-        writer: ImportWriter,
-        expected_s: float | None,
-    ) -> None:
-        """Runs the pipeline over the file. It always starts at the first frame, as the pipeline has state."""
-        report_at_s = -math.inf
-        for frame in frames.frames():
-            if frame.at_s >= report_at_s:
-                done_s = min(max(frame.at_s, 0.0), frames.end_s)
-                request.progress(Progress(stage="watch", done=done_s, total=expected_s))
-                report_at_s = frame.at_s + PROGRESS_STEP_S
-            for detected in pipeline.process(frame):
-                writer.write(detected)
-        for detected in pipeline.finish():
-            writer.write(detected)
+
+def _detect(
+    frames: ImportFrames, pipeline: FramePipeline, progress: Callable[[Progress], None], total_s: float | None
+) -> Iterator[DetectedEvent]:
+    """Yields the file's events. It always starts at the first frame, as the pipeline has state."""
+    report_at_s = -math.inf
+    for frame in frames.frames():
+        if frame.at_s >= report_at_s:
+            progress(Progress(stage="watch", done=min(max(frame.at_s, 0.0), frames.end_s), total=total_s))
+            report_at_s = frame.at_s + PROGRESS_STEP_S
+        yield from pipeline.process(frame)
+    yield from pipeline.finish()
+
+
+def _match_recording(
+    ctx: AppContext, session: Session, request: ImportRequest, sha256: str
+) -> tuple[RecordingRow | None, str | None]:
+    """Finds the stored recording with the file's content, and applies the camera and start that were given.
+
+    A given value replaces a guessed one. If it contradicts an earlier given value, the file is stored again.
+    Returns the recording, if there is one, and any notice for the owner.
+    """
+    same_content = recordings_with_hash(session, sha256)
+    camera = None if request.camera is None else find_camera(session, request.camera)
+    if request.camera is not None and camera is None:
+        # The same command, run again after its camera was renamed, must not bring the old name back.
+        former_names = ctx.registry.history().former_names
+        names = (session.get_one(CameraRow, stored.camera_id).name for stored in same_content)
+        renamed = (name for name in names if fold(request.camera) in map(fold, former_names(name)))
+        if name := next(renamed, None):
+            request, camera = replace(request, camera=name), find_camera(session, name)
+
+    def same_camera(stored: RecordingRow) -> bool:
+        return request.camera is None or (camera is not None and camera.id == stored.camera_id)
+
+    def same_start(stored: RecordingRow) -> bool:
+        return request.start in (None, stored.start_at)
+
+    def place(stored: RecordingRow) -> str:
+        name = session.get_one(CameraRow, stored.camera_id).name
+        return f'camera "{name}" at {stored.start_at.astimezone(ctx.zone).isoformat(timespec="seconds")}'
+
+    for stored in same_content:
+        if same_camera(stored) and same_start(stored):
+            _apply_given(session, stored, request)
+            return stored, None
+    for stored in same_content:
+        if (same_camera(stored) or not stored.camera_given) and (
+            same_start(stored) or stored.start_source != GIVEN
+        ):
+            former = place(stored)
+            detach_from_neighbours(session, stored)
+            _apply_given(session, stored, request)
+            return stored, f"this footage was stored under {former}; its events have moved to {place(stored)}"
+    if same_content:
+        other = place(same_content[0])
+        return None, f"the same footage is also stored under {other}, and both copies are counted"
+    return None, None
+
+
+def _apply_given(session: Session, recording: RecordingRow, request: ImportRequest) -> None:
+    if request.camera is not None:
+        move_to_camera(session, recording, ensure_camera(session, request.camera))
+        recording.camera_given = True
+    if request.start is not None:
+        if request.start != recording.start_at:
+            move_to_start(session, recording, request.start)
+        recording.start_source = GIVEN
 
 
 def _hints(request: ImportRequest) -> PathHints:
@@ -348,34 +332,6 @@ def _hints(request: ImportRequest) -> PathHints:
 
 def _report_jobs(request: ImportRequest, kind: JobKind, done: int, total: int) -> None:
     request.progress(Progress(stage=kind.value, done=done, total=total))
-
-
-def read_import_result(
-    session: Session,
-    recording_id: int,
-    zone: tzinfo,
-    file: Path,
-    kinds: Sequence[JobKind],
-    *,
-    notice: str | None,
-    already_analysed: bool,
-) -> ImportResult:
-    """Reads the result of an import from the database."""
-    row = session.get_one(RecordingRow, recording_id)
-    events = newest_events(session, zone, events_in(session, row))[::-1]
-    recording = Recording(
-        file=sanitize_text(str(file)),
-        camera=session.get_one(CameraRow, row.camera_id).name,
-        start=row.start_at.astimezone(zone),
-        seconds=(row.end_at - row.start_at).total_seconds(),
-        width=row.width,
-        height=row.height,
-        warnings=[*row.warnings, *([notice] if notice else []), *_warnings(session, row, events, kinds)],
-        start_source=cast(StartSource, row.start_source),
-        already_analysed=already_analysed,
-        start_note=START_NOTES.get(row.start_source),
-    )
-    return ImportResult(recording=recording, events=events)
 
 
 def _warnings(

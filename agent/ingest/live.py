@@ -18,7 +18,7 @@ from agent.db.tables import FolderFileRow, JobKind
 from agent.errors import BadInput, StoreError
 from agent.health.checks import camera_problems
 from agent.health.report import STARTING, HealthMonitor, Problem
-from agent.ingest.importer import Importer, ImportRequest
+from agent.ingest.importer import Importer, ImportRequest, ImportStopped
 from agent.ingest.live_writer import CameraUptime, LiveWriter, ReportBuffer
 from agent.ingest.path_hints import PathHints, find_hints
 from agent.periodic import WorkerLoop
@@ -42,10 +42,6 @@ START_S = 60.0
 
 STORE_LATE_S = 4 * HEARTBEAT_S
 """If no heartbeat has been stored for this long, the cameras' status is read from memory."""
-
-
-class _Stopped(Exception):
-    """Gatepost is stopping, in the middle of an import."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +81,7 @@ class FolderWatcher:
             if config.is_folder:
                 try:
                     self._poll(config)
-                except _Stopped:
+                except ImportStopped:
                     return
 
     def _poll(self, config: CameraConfig) -> None:
@@ -149,7 +145,7 @@ class FolderWatcher:
         except BadInput as error:
             message = str(error)
             log.warning("Camera %s: %s", config.name, message)
-        except _Stopped:
+        except ImportStopped:
             raise
         except Exception as error:
             # A missing model or a full disk is not the file's fault, so it gets another try.
@@ -158,10 +154,8 @@ class FolderWatcher:
             self._set_error(config, " ".join(f"importing is held up: {error}".split()))
             return
         with self._ctx.database.write() as session:
-            camera_id, name = (
-                ensure_current_camera(session, self._ctx.registry, config.name).id,
-                os.fsencode(path),
-            )
+            camera_id = ensure_current_camera(session, self._ctx.registry, config.name).id
+            name = os.fsencode(path)
             self._forget(session, camera_id, name)
             known_as = version.access if message else version.content
             session.add(FolderFileRow(camera_id=camera_id, path=name, version=known_as, fault=message))
@@ -173,7 +167,7 @@ class FolderWatcher:
 
     def _check_stop(self, _: Progress | None = None) -> None:
         if self._stop.is_set():
-            raise _Stopped
+            raise ImportStopped
 
     def _set_error(self, config: CameraConfig, message: str) -> None:
         if self.errors.get(config.key) != sanitize_text(message):
@@ -248,12 +242,8 @@ class LiveHealth:
         uptime = uptimes.get(config.key, CameraUptime())
         if uptime.connection and self._ctx.clock() - from_unix(uptime.connection.at_s) > STALE_AFTER:
             uptime = CameraUptime()
-        state, errors, connection, analysis = (
-            uptime.state,
-            uptime.errors,
-            uptime.connection,
-            uptime.current_analysis,
-        )
+        state, errors = uptime.state, uptime.errors
+        connection, analysis = uptime.connection, uptime.current_analysis
         if config.is_folder:
             message = self._folder_errors.get(config.key)
             state, errors = ("offline", [message]) if message else ("watching", [])

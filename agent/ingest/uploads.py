@@ -19,7 +19,7 @@ from pydantic import Field
 from agent.context import AppContext
 from agent.db.tables import JobKind
 from agent.errors import BadInput, NotFound, StoreError
-from agent.ingest.importer import Importer, ImportRequest, read_import_result
+from agent.ingest.importer import Importer, ImportRequest, ImportStopped
 from agent.ingest.path_hints import find_hints
 from agent.periodic import WorkerLoop
 from agent.retention.policy import RetentionLimits
@@ -28,11 +28,12 @@ from agent.validation import sanitize_text, validate_camera_name, validate_time
 from camera.config import RenameHistory
 from camera.video.path_times import DateOrder
 from common.files import fsync_path, write_private
+from common.text import GB, format_size
 
 log = logging.getLogger(__name__)
 
-MAX_UPLOAD_BYTES = 16 * 10**9
-TOO_LARGE = f"an uploaded video may have at most {MAX_UPLOAD_BYTES // 10**9} GB"
+MAX_UPLOAD_BYTES = 16 * GB
+TOO_LARGE = f"an uploaded video may have at most {format_size(MAX_UPLOAD_BYTES)}"
 MAX_WAITING = MAX_FINISHED = 50
 RETRY_S = 60.0
 MAX_PATH_CHARS = 500
@@ -60,10 +61,6 @@ class Upload(Result):
     event_ids: list[int] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     """Why it failed or is delayed, or what was wrong with the file."""
-
-
-class _Stopped(Exception):
-    """Gatepost is stopping, in the middle of an import."""
 
 
 class UploadService:
@@ -202,7 +199,7 @@ class UploadService:
 
         def on_progress(progress: Progress) -> None:
             if self._stop.is_set():
-                raise _Stopped
+                raise ImportStopped
             update(state="watching", notes=[], fraction=min(progress.done / (progress.total or 1e9), 1))
 
         original = PurePosixPath("/", upload.path or upload.name)
@@ -215,12 +212,8 @@ class UploadService:
             imported = self._importer.store(
                 ImportRequest(path, camera, upload.start, tuple(JobKind), on_progress, False, hints, original)
             )
-            recording, notice = imported.recording, imported.notice
-            with self._ctx.database.read() as session:
-                result = read_import_result(
-                    session, recording.id, self._ctx.zone, path, (), notice=notice, already_analysed=False
-                )
-        except _Stopped:
+            result = self._importer.result(imported, path)
+        except ImportStopped:
             update()
             return
         except BadInput as error:

@@ -42,26 +42,44 @@ WriteExport = Callable[[Path], Export]
 
 
 @dataclass(frozen=True, slots=True)
-class ExportSource:
-    """The camera, the event if any, and the masks of an export."""
-
-    camera: str
-    event_id: int | None
+class _Camera:
+    name: str
     privacy: tuple[Area, ...]
+
+    def origin(self, *event_ids: int) -> CacheOrigin:
+        return CacheOrigin(self.name, masks_tag(self.privacy), event_ids)
 
 
 def _write_export(
-    ctx: AppContext, source: ExportSource, make: Callable[[Path], CutResult], target: Path, overwrite: bool
+    ctx: AppContext,
+    camera: _Camera,
+    event_id: int | None,
+    make: Callable[[Path], CutResult],
+    target: Path,
+    overwrite: bool,
 ) -> Export:
     """Calls `make` to write the video, then moves it and its record to `target`."""
-    target = target.absolute()
+    target, zone = target.absolute(), ctx.zone
     try:
         _check_target(ctx, target, overwrite)
         with (
             atomic_write(target, linked_from=ctx.media.data) as video,
             atomic_write(_record_path(target), linked_from=ctx.media.data) as record,
         ):
-            export = _export_record(ctx, source, make(video), video, target)
+            cut = make(video)
+            export = Export(
+                file=sanitize_text(str(target)),
+                record_file=sanitize_text(str(_record_path(target))),
+                sha256=_sha256(video),
+                camera=camera.name,
+                start=cut.span.start.astimezone(zone),
+                end=cut.span.end.astimezone(zone),
+                gaps=[
+                    Window(start=gap.start.astimezone(zone), end=gap.end.astimezone(zone)) for gap in cut.gaps
+                ],
+                event_id=event_id,
+                privacy_masks=[area.name for area in camera.privacy],
+            )
             record.write_text(export.model_dump_json(indent=2) + "\n", encoding="utf-8")
             fsync_path(video)  # Now, so that the check and both renames follow each other at once.
             # Check again, because making the video may have taken minutes.
@@ -89,32 +107,9 @@ def _check_target(ctx: AppContext, target: Path, overwrite: bool) -> None:
             raise BadInput(sanitize_text(f"{path} exists; choose another name, or add --overwrite"))
 
 
-def _export_record(
-    ctx: AppContext, source: ExportSource, cut: CutResult, video: Path, target: Path
-) -> Export:
-    with video.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    zone = ctx.zone
-    return Export(
-        file=sanitize_text(str(target)),
-        record_file=sanitize_text(str(_record_path(target))),
-        sha256=sha256,
-        camera=source.camera,
-        start=cut.span.start.astimezone(zone),
-        end=cut.span.end.astimezone(zone),
-        gaps=[Window(start=gap.start.astimezone(zone), end=gap.end.astimezone(zone)) for gap in cut.gaps],
-        event_id=source.event_id,
-        privacy_masks=[area.name for area in source.privacy],
-    )
-
-
-@dataclass(frozen=True, slots=True)
-class _Camera:
-    name: str
-    privacy: tuple[Area, ...]
-
-    def origin(self, *event_ids: int) -> CacheOrigin:
-        return CacheOrigin(self.name, masks_tag(self.privacy), event_ids)
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class MediaService:
@@ -158,9 +153,7 @@ class MediaService:
         if event.recording_id is None:
             return self._export(camera, clips.clip_span(event), event_id, target, overwrite)
         make = partial(clips.copy_clip, self._ctx.media, event, camera.privacy)
-        return _write_export(
-            self._ctx, ExportSource(camera.name, event_id, camera.privacy), make, target, overwrite
-        )
+        return _write_export(self._ctx, camera, event_id, make, target, overwrite)
 
     def origin_of_event(self, event_id: int) -> CacheOrigin:
         event, camera = self._event(event_id)
@@ -194,9 +187,7 @@ class MediaService:
     ) -> Export:
         segments = self._segments(camera, span)
         make = partial(clips.cut_segments, segments, span, camera.privacy, for_browser=False)
-        return _write_export(
-            self._ctx, ExportSource(camera.name, event_id, camera.privacy), make, target, overwrite
-        )
+        return _write_export(self._ctx, camera, event_id, make, target, overwrite)
 
     def _playable(self, camera: _Camera, span: Span) -> Path:
         segments = self._segments(camera, span)

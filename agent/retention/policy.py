@@ -9,8 +9,7 @@ from enum import Enum
 from typing import Literal
 
 from agent.retention.ages import DAY_S, NOTABLE_S, WAIT_S, AgeClock
-
-MB, GB = 10**6, 10**9
+from common.text import GB, MB
 
 QUIET_GRACE_S = 60.0
 """Newer footage may still turn out to belong to an event, so it is not removed for space."""

@@ -35,7 +35,7 @@ from agent.retention.schemas import Removal, RoundReport, StorageReport, Waiting
 from agent.retention.state import StoredItem
 from agent.times import Span, ZoneSource
 from camera.recording.segments import recordings_folder
-from common.text import format_count, format_rough_duration, format_size
+from common.text import format_count, format_datetime, format_rough_duration, format_size
 
 log = logging.getLogger(__name__)
 
@@ -215,7 +215,7 @@ class RemovalLog:
                 start, end = (
                     at.astimezone(self._get_zone()) for at in (removal.footage_start, removal.footage_end)
                 )
-                span = f"{start:%Y-%m-%d %H:%M:%S} to {end:%Y-%m-%d %H:%M:%S}"
+                span = f"{format_datetime(start, seconds=True)} to {format_datetime(end, seconds=True)}"
                 removal_log.info("Retention: %s The footage was from %s.", removal.summary, span)
                 self._logged_s[reason] = running_s
                 del self._unlogged[reason]

@@ -170,13 +170,8 @@ def _drop_segments(session: Session, ids: Iterable[int]) -> None:
 
 def _expire(session: Session, event: EventRow) -> None:
     """Removes an event and stores a gap, so that answers do not claim that nothing happened then."""
-    add_span(
-        session,
-        event.camera_id,
-        SpanState.EXPIRED,
-        Span(event.start_at, event.end_at),
-        EXPIRED_JOIN_TOLERANCE,
-    )
+    span = Span(event.start_at, event.end_at)
+    add_span(session, event.camera_id, SpanState.EXPIRED, span, EXPIRED_JOIN_TOLERANCE)
     if event.recording_id is not None:
         mark_neighbours_unanalysed(session, event)
         recording = session.get_one(RecordingRow, event.recording_id)
@@ -200,7 +195,7 @@ class RetentionService:
         self._indexer = SegmentIndexer(ctx)
         self._cache = ClipCache(ctx.media)
         self._cache_error: str | None = None
-        self._log = report.RemovalLog(ctx.get_zone)
+        self._log = RemovalLog(ctx.get_zone)
         self._remover = Remover(ctx, self._log)
         self._lock = threading.Lock()
         self._is_first = True
@@ -403,12 +398,8 @@ class RetentionService:
 
     def _oldest_segments(self, session: Session, tier: Tier) -> list[StoredItem]:
         candidates = self._candidates(session)
-        return list(
-            islice(
-                candidates.oldest(tier, candidates.cutoffs[tier].removable_s, with_events=False),
-                MAX_REMEMBERED_SEGMENTS,
-            )
-        )
+        oldest = candidates.oldest(tier, candidates.cutoffs[tier].removable_s, with_events=False)
+        return list(islice(oldest, MAX_REMEMBERED_SEGMENTS))
 
     def _disk(self) -> DiskSpace:
         media = self._ctx.media

@@ -236,13 +236,9 @@ class RemovalCandidates:
 
     def without_events(self, camera_ids: Collection[int], since_s: float) -> Iterator[StoredItem]:
         """Yields the segments of events-only cameras that were fully analysed and had no event."""
-        cutoff_s, is_recent = (
-            self._state.clock.running_s + 1,
-            col(SegmentRow.kept_since) >= _as_timestamp(since_s),
-        )
-        for row in self._segments(
-            ProtectedSpans.read(self._session), RetentionClass.SPARE, cutoff_s, is_recent
-        ):
+        protected, cutoff_s = ProtectedSpans.read(self._session), self._state.clock.running_s + 1
+        is_recent = col(SegmentRow.kept_since) >= _as_timestamp(since_s)
+        for row in self._segments(protected, RetentionClass.SPARE, cutoff_s, is_recent):
             if row.camera_id in camera_ids and _was_watched(self._session, row):
                 yield _segment_item(row)
 

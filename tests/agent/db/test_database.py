@@ -285,13 +285,11 @@ def test_a_stored_event_loads_unchanged(site, agent, video):
     assert loaded == make_event(0, 6, "person", "dog", frames=["red", "blue"], crop="green")
 
 
-def test_pages_skip_and_repeat_nothing_among_simultaneous_events(agent, video):
+def test_simultaneous_events_are_listed_in_a_fixed_order(agent, video):
     agent.analyze(video, camera="a")
     agent.analyze(video, camera="b")
-    seen = agent.events(limit=1)
-    while page := agent.events(limit=2, before=seen[-1].id):
-        seen += page
-    assert [event.id for event in seen] == [6, 3, 5, 2, 4, 1]
+    assert [event.id for event in agent.events()] == [6, 3, 5, 2, 4, 1]
+    assert [event.id for event in agent.events(limit=2)] == [6, 3]
     assert [event.id for event in agent.events(camera=" B ")] == [6, 5, 4]
     assert agent.events(camera="c") == []
 

@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 from agent.retention import ages
 from agent.retention.ages import DAY_S, MAX_GAPS, NOTABLE_S, AgeClock
 from agent.retention.policy import (
-    GB,
-    MB,
     Amount,
     DiskSpace,
     PolicyState,
@@ -20,6 +18,7 @@ from agent.retention.policy import (
     decide,
 )
 from camera.recording.segments import RESERVE_BYTES
+from common.text import GB, MB
 
 HOUR_S, YEAR_S, NOW_S = 3600.0, 365 * DAY_S, 1_800_000_000.0
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

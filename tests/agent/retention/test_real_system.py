@@ -10,9 +10,9 @@ import pytest
 
 from agent.errors import StoreError
 from agent.retention import ages
-from agent.retention.policy import GB, MB
 from agent.times import system_clock
 from camera.recording.segments import disk_error
+from common.text import GB, MB
 from tests.agent.fakes import START, FakeSite
 from tests.agent.live import PORCH, LiveRig, visit
 from tests.agent.retention.rounds import Serve, pad

@@ -10,9 +10,9 @@ from agent.db.tables import TurnRow
 from agent.errors import BadInput, StoreError
 from agent.media import segment_index
 from agent.retention import ages
-from agent.retention.policy import GB, MB
 from agent.retention.report import storage_problems
 from camera.recording import segments
+from common.text import GB, MB
 from tests.agent.live import DAY_S, T0, at, sql, visit, write_segment
 from tests.agent.retention.rounds import Serve, pad
 
