@@ -28,7 +28,14 @@ _CAMERA_STATES = {
 def disk_problems(data: Path) -> Iterator[Problem]:
     """Runs the recorder's own disk checks, so that the two agree. This also marks a new media folder."""
     if error := mount_error(data):
-        yield _disk_missing(error, "Connect and mount the disk. Recording then resumes by itself.")
+        yield Problem(
+            component="disk",
+            kind="disk_missing",
+            level="error",
+            summary="The recordings' disk is missing",
+            detail=f"Nothing is being recorded. {as_sentence(error)}",
+            remedy="Connect and mount the disk. Recording then resumes by itself.",
+        )
     elif error := disk_error(data):
         yield Problem(
             component="disk",
@@ -46,7 +53,15 @@ def media_problems(ctx: AppContext) -> Iterator[Problem]:
         state = check_media(session, ctx.media)
     cause, _, remedy = state.explain(ctx.media).rpartition(": ")
     if state is MediaState.MISSING:
-        yield _disk_missing(cause, as_sentence(remedy))
+        # Recording may be working, as after a backup is restored on a new machine.
+        yield Problem(
+            component="disk",
+            kind="files_missing",
+            level="error",
+            summary="Stored footage is missing from the disk",
+            detail=as_sentence(cause),
+            remedy=as_sentence(remedy),
+        )
     elif state is MediaState.FOREIGN:
         yield Problem(
             component="disk",
@@ -56,17 +71,6 @@ def media_problems(ctx: AppContext) -> Iterator[Problem]:
             detail=as_sentence(cause),
             remedy=as_sentence(remedy),
         )
-
-
-def _disk_missing(cause: str, remedy: str) -> Problem:
-    return Problem(
-        component="disk",
-        kind="disk_missing",
-        level="error",
-        summary="The recordings' disk is missing",
-        detail=f"Nothing is being recorded. {as_sentence(cause)}",
-        remedy=remedy,
-    )
 
 
 def clock_problems(data: Path, now: datetime) -> Iterator[Problem]:

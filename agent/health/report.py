@@ -189,6 +189,8 @@ class HealthMonitor:
         problems = [problem for name in names for problem in self._results.get(name, ())]
         problems += self._hung_check()
         # A disk or database error causes many other failures. Listing them would hide the cause.
+        if any(each.kind == "disk_missing" for each in problems):
+            problems = [each for each in problems if each.kind != "files_missing"]
         if any(each.level == "error" and each.component == "disk" for each in problems):
             problems = [each for each in problems if not (each.component == "recording" and each.camera)]
         elif not any(each.level == "error" and each.component == "store" for each in problems):

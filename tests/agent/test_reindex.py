@@ -114,6 +114,15 @@ def test_damaged_files_are_named_and_left(site, lost):
     assert [warning.partition(": ")[0] for warning in done.warnings] == [str(path) for path in damaged]
 
 
+def test_a_restore_without_recordings_is_not_reported_as_stopped_recording(site, rig, agent):
+    rig.record(0)
+    rig.run_retention(60)
+    shutil.rmtree(site.data / "media")
+    [problem] = [each for each in agent.health.report().problems if each.component == "disk"]
+    assert (problem.kind, "recorded" in problem.detail) == ("files_missing", False)
+    assert "--forget-missing" in problem.remedy
+
+
 def test_rows_whose_files_are_gone_are_dropped(site, rig, agent):
     first, _ = rig.record(0, 20)
     rig.report(visit(6, 10))
