@@ -18,7 +18,6 @@ from camera.recording.segments import NAME_TAG, mount_error, segment_path, segme
 from camera.types import AnalysisReport, ConnectionReport, EventReport
 from tests.agent.fakes import START, make_event
 from tests.support.postgres_server import query
-from tests.support.waiting import wait_until  # noqa: F401
 
 T0 = START.timestamp()
 DAY_S = 86_400

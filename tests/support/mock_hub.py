@@ -51,6 +51,8 @@ def running_hub(downloads, monkeypatch, chunk_bytes=2**16):
     """
     from huggingface_hub import close_session, constants
 
+    import vlm_engine.hub.download  # noqa: F401 - It sets the chunk size, so it must come first.
+
     hub = MockHub()
     variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(downloads), "no_proxy": "127.0.0.1"}
     for name, value in (variables | {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}).items():

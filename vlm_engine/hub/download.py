@@ -53,6 +53,8 @@ _PROGRESS_INTERVAL_S = 10
 log = logging.getLogger(__name__)
 # The library's warnings also reach the program's log, so its own handler would print each one twice.
 logging.getLogger("huggingface_hub").handlers.clear()
+# An unfinished chunk is lost with its connection. With the default of 10 MB, a poor link would never advance.
+constants.DOWNLOAD_CHUNK_SIZE = 2**18
 
 
 @dataclass(frozen=True, slots=True)

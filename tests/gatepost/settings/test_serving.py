@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from gatepost.settings import load_settings
-from tests.agent.live import wait_until
+from tests.support.waiting import wait_until
 from vlm_engine import DEFAULT_MODEL
 
 

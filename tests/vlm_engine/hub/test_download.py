@@ -50,11 +50,20 @@ def test_a_cut_or_stalled_download_resumes(server, monkeypatch):
     assert server.starts[WEIGHTS] == [0, QUARTER, 2 * QUARTER, 3 * QUARTER]
 
 
+def test_a_link_that_breaks_within_a_megabyte_still_advances(server):
+    server.repos["acme/tiny"][WEIGHTS] += bytes(2**21)
+    server.faults[WEIGHTS] = ["cut"]
+    # In a new process, since this one has the mock's chunk size.
+    code = "from vlm_engine.hub.download import download; download('acme/tiny')"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert server.starts[WEIGHTS] == [0, 2**19]
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "Ctrl-C"])
 def test_a_download_that_was_stopped_resumes_in_a_new_process(server, capsys, stop):
     server.faults[WEIGHTS] = ["stall"]
     code = (
-        "import signal, huggingface_hub.constants as c, vlm_engine.hub as h;"
+        "import signal, huggingface_hub.constants as c, vlm_engine.hub as h, vlm_engine.hub.download;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "c.DOWNLOAD_CHUNK_SIZE = 250; h.fetch('acme/tiny')"
     )
