@@ -90,12 +90,12 @@ def replay(rule: str, clips: list[Path]) -> list[str]:
 
 def is_settled(database: Database) -> bool:
     """Someone in a clip's last frame keeps its event open, and its verdict pending, until the stream ends."""
-    owed = (
+    pending = (
         select(RuleMatchRow).where(RuleMatchRow.state == "checking"),
         select(MessageRow).where(MessageRow.state == "pending"),
     )
     with database.read() as session:
-        return not any(session.exec(rows).first() for rows in owed)
+        return not any(session.exec(rows).first() for rows in pending)
 
 
 def encode_scene(clip: Path, target: Path) -> Path:

@@ -3,12 +3,15 @@
 A time is shown in the zone that it has, so convert it to the site's zone first.
 """
 
+import re
 from collections.abc import Sequence
 from datetime import date, datetime, time
 
 KB, MB, GB, TB = 10**3, 10**6, 10**9, 10**12
 _DURATION_UNITS_S = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
 _NEAR_DAYS = {-1: "Yesterday", 0: "Today", 1: "Tomorrow"}
+# Control codes, overrides of writing direction, and the surrogates for bytes that were not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def format_time(at: datetime | time, *, seconds: bool = False) -> str:
@@ -91,3 +94,8 @@ def as_sentence(text: str) -> str:
         return text
     ending = "" if text.endswith((".", "?", "!")) else "."
     return text[0].upper() + text[1:] + ending
+
+
+def printable(text: str) -> str:
+    """Makes text from a model, a file or a user safe to show in a terminal."""
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)

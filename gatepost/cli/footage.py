@@ -12,11 +12,10 @@ import typer
 from typer import Argument, Exit, Option, confirm
 
 from camera.types import Label
-from common.text import format_datetime
+from common.text import format_datetime, printable
 from gatepost.cli import common, inputs, terminal
 from gatepost.cli.common import MAX_ID, Json
 from gatepost.errors import FAILED, CommandError
-from gatepost.printable import printable
 
 if TYPE_CHECKING:
     from agent.browsing.schemas import Deletion

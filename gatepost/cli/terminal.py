@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gatepost.printable import printable
+from common.text import printable
 
 _BREAKS = re.compile(r"\s*[\n\r\t\u2028\u2029]\s*")
 _PIPED_WIDTH = 10_000

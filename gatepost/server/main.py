@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING
 
 from agent.errors import FolderBusy, StoreError
 from agent.times import system_clock
+from common.text import printable
 from gatepost import instance
 from gatepost.app import App
 from gatepost.instance import serve_lock
-from gatepost.printable import printable
 from gatepost.process import limit_malloc_arenas, preventing_sleep, raise_open_file_limit
 from gatepost.server.children import ProcessGroup
 from gatepost.server.listener import BindOptions, StartupInfo, open_listener

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 60_000
+TIMEOUT_MS = 60_000
 FLAGS = [
     # Chromium would otherwise look up its maker's hosts as it starts.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -13,7 +13,7 @@ FLAGS = [
     "--use-fake-ui-for-media-stream",
 ]
 
-expect.set_options(timeout=PATIENCE_MS)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def launched(path):
 def watched_page(browser, url, width=1440, **options):
     """Its `problems` are errors in the console, and requests to any other host."""
     with browser.new_context(base_url=url, viewport={"width": width, "height": 900}, **options) as context:
-        context.set_default_timeout(PATIENCE_MS)
+        context.set_default_timeout(TIMEOUT_MS)
         page = context.new_page()
         page.problems = problems = []
         page.on("console", lambda said: said.type == "error" and problems.append((said.text, said.location)))
