@@ -61,7 +61,7 @@ def remove_dead_drafts(parent: Path) -> None:
 
 
 def _create(parent: Path) -> tuple[Path, int]:
-    """Returns the folder and its locked descriptor. Until it is locked, another process may remove it."""
+    """Makes a draft folder and locks it. Tries again if another process removes it before it is locked."""
     while True:
         (folder := parent / f"{PREFIX}{uuid.uuid4().hex}").mkdir(mode=0o700)
         try:

@@ -1,4 +1,4 @@
-"""Parses host names, and lists those of this machine. It is light, because `serve` imports it early."""
+"""Parses host names, and lists those of this machine. `serve` needs it before FastAPI is loaded."""
 
 import ipaddress
 import socket

@@ -55,7 +55,7 @@ class InferenceRouter:
     def __init__(self, engines: EngineRegistry, local: InferenceClient, clock: Clock) -> None:
         self._engines, self._local, self._clock = engines, local, clock
         self._cooldowns: dict[tuple[str, RequestLimits | None], _Cooldown] = {}
-        """By the engine's name and the limits that it missed. None stands for all limits."""
+        """Keyed by engine name and the time limits that it exceeded. None stands for all limits."""
 
     def inference(self, task: EngineTask) -> InferenceClient:
         """Returns a client whose requests are routed as this task's."""

@@ -70,7 +70,10 @@ class CropRecogniser:
         return subject
 
     def _scene_without(self, subject: Tracklet) -> Rgb:
-        """Returns the recent frame in which the object covered its current box least, painted out."""
+        """Returns the scene without the object.
+
+        This is the recent frame in which it was farthest from where it is now, with the object painted out.
+        """
         earlier = min(reversed(self._history), key=lambda past: _overlap_at(subject, past.at_s))
         rgb = earlier.rgb().copy()
         if _overlap_at(subject, earlier.at_s):

@@ -38,7 +38,7 @@ class SettingSpec:
     unset: str = ""
     """What having no value means, where the default is not a fixed value."""
     needs_restart: bool = False
-    """Whether a running server keeps the old value. If not, read it from `SettingsStore.current`."""
+    """Whether a change applies only at the next start. Read other settings from `SettingsStore.current`."""
     in_dashboard: bool = False
     """Whether a browser may change it. Leave this off for anything that names a file, a model or another
     machine: a stolen login must not be enough to run code, or to send data elsewhere."""

@@ -58,7 +58,8 @@ def test_serve_records_through_an_outage_and_stores_its_events_afterwards(
         until(lambda: datetime.now(UTC) - stopped > SCENE and recorded_bytes() > size)
         assert running.get("/health").status_code == 200
         refused = running.client.get("/api/events")
-        assert (refused.status_code, "PostgreSQL" in refused.text) == (503, True)
+        assert (refused.status_code, "the database cannot be read" in refused.text) == (503, True)
+        assert "PostgreSQL" not in refused.text  # No login can be checked, so this may be a stranger.
         restarted = datetime.now(UTC)
     finally:
         postgres.start()
