@@ -2,7 +2,6 @@
 
 from agent.errors import AgentError
 from camera.errors import CameraConfigError
-from vlm_engine.errors import DoesNotFit, ModelError
 
 FAILED = 1
 BAD_INPUT = 2
@@ -20,6 +19,8 @@ class CommandError(Exception):
 
 def explain(error: Exception) -> CommandError:
     """Returns the message and exit status for any failure."""
+    from vlm_engine import DoesNotFit, ModelError  # Here, because it would add a quarter to `--help`.
+
     if isinstance(error, CommandError):
         return error
     if cause := opencv_failure(error):
