@@ -8,6 +8,7 @@ from datetime import tzinfo
 from agent.db.database import Database
 from agent.db.media_folder import MediaFolder
 from agent.errors import StoreError
+from agent.query.calendar import Calendar
 from agent.schemas import CameraStatus
 from agent.times import Clock, ZoneSource
 from camera.config import CameraConfig, CameraRegistry
@@ -33,6 +34,11 @@ class AppContext:
     def zone(self) -> tzinfo:
         """The current time zone. Do not keep it, because the owner may change it."""
         return self.get_zone()
+
+    @property
+    def calendar(self) -> Calendar:
+        """The current time zone, location and opening hours. Do not keep it, because they may change."""
+        return Calendar(self.zone)
 
     def camera_configs(self) -> dict[str, CameraConfig]:
         """Returns the cameras in `cameras.json`, by key."""

@@ -16,9 +16,10 @@ from agent.db.alert_tables import AlertRow, RuleMatchRow, RuleRow
 from agent.db.cameras import camera_names
 from agent.db.media_folder import MediaFolder
 from agent.db.tables import EventRow, ImageRow, TrackRow
-from agent.language.rule import Rule, Severity
+from agent.language.rule import Rule
 from agent.language.vocabulary import KIND_OF_LABEL
 from agent.notifications.outbox import Notification, enqueue, read_preferences
+from agent.query.rule import Severity
 from agent.schemas import Result
 from agent.vision.vqa import decode_jpeg
 from camera.names import fold

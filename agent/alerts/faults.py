@@ -31,10 +31,11 @@ from agent.health.report import (
     Problem,
     ProblemLevel,
 )
-from agent.language.rule import Severity, is_within
+from agent.language.rule import is_within
 from agent.notifications.fault_queue import FaultQueue, load_routing, read_routing, save_routing
 from agent.notifications.outbox import Notification, is_muted
 from agent.periodic import WorkerLoop
+from agent.query.rule import Severity
 from agent.times import Clock, ZoneSource, steady_seconds
 from camera.config import RenameHistory
 from camera.names import fold

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from agent.language.rule import Rule, Schedule, Severity
+from agent.language.rule import Rule, Schedule
+from agent.query.rule import Severity
 from agent.schemas import Result, Timestamp
 
 AlertMark = Literal["new", "acknowledged", "wrong"]

@@ -18,10 +18,11 @@ from agent.db.events import newest_events, older_than
 from agent.db.tables import EventRow
 from agent.errors import BadInput, NotFound
 from agent.inference.requests import InferenceClient, Priority
-from agent.language.rule import Rule, RuleProposal, Schedule, Severity
+from agent.language.rule import Rule, RuleProposal, Schedule
 from agent.language.rule_parser import parse_rule
 from agent.notifications.outbox import change_preferences, read_preferences
 from agent.notifications.schemas import Preferences
+from agent.query.rule import Severity
 from agent.search.service import load_parse_context
 from agent.validation import validate_text
 from agent.vision.vqa import YesNoScorer

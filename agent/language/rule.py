@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, time, timedelta, tzinfo
-from enum import StrEnum, auto
 from itertools import count
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from agent.language.time_filter import DAY, local_to_utc
+from agent.query.rule import Severity
 from agent.schemas import Event, Result, Track
 from camera.names import fold
 from camera.types import Label
@@ -18,16 +18,6 @@ Mode = Literal["home", "away"]
 Seconds = Annotated[float, Field(ge=0, le=7 * 86_400)]
 Weekday = Annotated[int, Field(ge=0, le=6)]
 DAY_NAMES = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-
-
-class Severity(StrEnum):
-    INFO = auto()
-    WARNING = auto()
-    CRITICAL = auto()
-
-    @property
-    def rank(self) -> int:
-        return list(Severity).index(self)
 
 
 class Rule(Result):

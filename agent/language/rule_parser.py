@@ -21,11 +21,12 @@ from agent.language.entities import (
 from agent.language.intents import NEGATION
 from agent.language.query import PlaceFilter, QuerySubject
 from agent.language.query_parser import check_no_time_is_left, check_places
-from agent.language.rule import Rule, RuleProposal, Schedule, Severity
+from agent.language.rule import Rule, RuleProposal, Schedule
 from agent.language.time_filter import AMOUNTS, DAY, DAY_PARTS, DAYS_OF_WORD, UNITS, WEEKDAYS, TimeParseError
 from agent.language.time_parser import CLOCK, clock_candidates, likeliest_clock, take_time
 from agent.language.visual_questions import question_from_description
 from agent.language.vocabulary import KIND_OF_WORD, SUBTYPE_WORDS, one_of
+from agent.query.rule import Severity
 
 CHECK_EVERY_S = 120
 MAX_DWELL_S = 240

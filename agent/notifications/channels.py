@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from agent.errors import BadInput
-from agent.language.rule import Severity
+from agent.query.rule import Severity
 from common.drafts import draft_folder
 
 TIMEOUT_S = 30

@@ -13,12 +13,12 @@ from agent.db.alert_tables import DestinationRow, MessageRow
 from agent.db.database import read_meta, write_meta
 from agent.errors import BadInput, NotFound, StoreError
 from agent.health.report import Problem
-from agent.language.rule import Severity
 from agent.notifications.channels import TEXT_ONLY, open_channel, send_with_fallback
 from agent.notifications.fault_queue import read_routing, save_routing
 from agent.notifications.mqtt import ERROR_KEY, URL_KEY, MqttBroker
 from agent.notifications.outbox import HELD, read_preferences
 from agent.notifications.schemas import Destination
+from agent.query.rule import Severity
 from agent.validation import validate_text
 from common.text import as_sentence, format_weekday_time
 

@@ -12,11 +12,11 @@ from agent.db.alert_tables import DestinationRow, MessageRow
 from agent.db.tables import EventRow
 from agent.errors import AgentError, NotFound, StoreError
 from agent.inference.requests import InferenceClient, Priority
-from agent.language.rule import Severity
 from agent.media.clips import load_masked_event
 from agent.media.service import MediaService
 from agent.notifications.channels import SendResult, send_with_fallback
 from agent.notifications.outbox import due_summaries, is_due, read_preferences, record_attempt, summarise_held
+from agent.query.rule import Severity
 from agent.vision.captioner import caption, describe
 from vlm_engine.errors import ModelError
 

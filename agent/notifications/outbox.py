@@ -14,9 +14,10 @@ from sqlmodel import Session, col, func, select
 from agent.context import AppContext
 from agent.db.alert_tables import DestinationRow, MessageRow, RuleRow
 from agent.db.database import read_meta, write_meta
-from agent.language.rule import Rule, Severity, is_within
+from agent.language.rule import Rule, is_within
 from agent.notifications.channels import SendResult
 from agent.notifications.schemas import Preferences
+from agent.query.rule import Severity
 from common.text import format_weekday_time
 
 _META_KEY = "preferences"

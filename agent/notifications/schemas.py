@@ -2,7 +2,8 @@
 
 from datetime import time
 
-from agent.language.rule import Mode, Severity
+from agent.language.rule import Mode
+from agent.query.rule import Severity
 from agent.schemas import Result, Timestamp
 
 

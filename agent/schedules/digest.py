@@ -18,11 +18,12 @@ from agent.context import AppContext
 from agent.db.alert_tables import AlertRow
 from agent.inference.requests import GenerateJson, InferenceClient, Priority
 from agent.language.query import Intent, PlaceFilter, Query
-from agent.language.rule import Schedule, Severity
+from agent.language.rule import Schedule
 from agent.language.time_filter import NUMBERS, TimeFilter, TimeParseError, TimeRange, format_span
 from agent.language.time_parser import take_time
 from agent.language.vocabulary import EVENTS, KIND_OF_LABEL, KIND_OF_WORD, split_words
 from agent.notifications.outbox import Notification
+from agent.query.rule import Severity
 from agent.schedules.jobs import RunResult
 from camera.types import Label
 from common.text import format_count, format_weekday_time

@@ -20,10 +20,11 @@ from agent.db.sqlite import BACKUP_FOLDER, SqliteBackend
 from agent.db.tables import EventRow, JobRow, JobState, TrackRow
 from agent.errors import NotFound, StoreError
 from agent.inference.requests import InferenceClient, Priority
-from agent.language.rule import Rule, Schedule, Severity, is_within
+from agent.language.rule import Rule, Schedule, is_within
 from agent.language.time_filter import DAY
 from agent.language.vocabulary import KIND_OF_LABEL
 from agent.notifications.outbox import Notification, is_muted, read_preferences
+from agent.query.rule import Severity
 from agent.retention.report import log_old_records, read_last_report
 from agent.retention.state import load_state, remove_old_records
 from agent.schemas import Result

@@ -113,7 +113,7 @@ def remove(rule_id: Id, as_json: Json = False) -> None:
 
 
 def _propose(text: str, severity: str | None, cooldown: str | None) -> RuleProposal:
-    from agent.language.rule import Severity
+    from agent.query.rule import Severity
 
     cooldown_s = None if cooldown is None else inputs.read_seconds("--cooldown", cooldown)
     with open_agent() as agent:
@@ -322,7 +322,7 @@ def add_destination(
     as_json: Json = False,
 ) -> None:
     """Send alerts to ntfy, Telegram, Slack, Discord, email, a webhook or any other Apprise service."""
-    from agent.language.rule import Severity
+    from agent.query.rule import Severity
     from gatepost.rpc.messages import AddDestinationRequest
 
     url = inputs.read_text("The address", url)

@@ -13,8 +13,9 @@ from agent.alerts.schemas import Alert, AlertMark, RuleTestResult, ScheduleRun, 
 from agent.auth.schemas import IssuedToken, Role, User
 from agent.browsing.schemas import Deletion
 from agent.health.report import HealthReport
-from agent.language.rule import Rule, RuleProposal, Severity
+from agent.language.rule import Rule, RuleProposal
 from agent.notifications.schemas import Destination, Preferences
+from agent.query.rule import Severity
 from agent.retention.schemas import WaitingDeletion
 from agent.schemas import (
     Answer,

@@ -8,8 +8,9 @@ from pydantic import AfterValidator, Field
 
 from agent.alerts.schemas import RuleTestResult, ScheduleRun, StoredRule, StoredSchedule
 from agent.errors import BadInput, NotFound
-from agent.language.rule import Mode, RuleProposal, Schedule, Seconds, Severity, Weekday
+from agent.language.rule import Mode, RuleProposal, Schedule, Seconds, Weekday
 from agent.notifications.schemas import Destination, Preferences
+from agent.query.rule import Severity
 from agent.schemas import Result
 from agent.validation import is_http_url
 from web.api.common import AnyId, Id, OkResponse, RequestBody

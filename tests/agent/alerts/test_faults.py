@@ -10,8 +10,8 @@ from agent.alerts.faults import FaultAlerts
 from agent.errors import StoreError
 from agent.health.report import Problem
 from agent.ingest.live import LiveHealth
-from agent.language.rule import Severity
 from agent.periodic import WorkerLoop
+from agent.query.rule import Severity
 from camera.config import CameraConfig, CameraRegistry
 from camera.recording.segments import mount_error
 from camera.types import AnalysisReport

@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from agent.language.rule import Severity
 from agent.notifications.channels import NO_IMAGE_NOTE, SendResult, send_with_fallback
 from agent.notifications.dispatcher import MAX_ATTEMPTS_WITH_IMAGES, describe_next_message
 from agent.notifications.outbox import MAX_ATTEMPTS
+from agent.query.rule import Severity
 from tests.agent.fakes import CAPTION
 from tests.agent.live import at, sql
 from tests.support.webhook_server import SECRET, WebhookServer

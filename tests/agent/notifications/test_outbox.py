@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from agent.language.rule import Severity
 from agent.notifications.channels import NO_IMAGE_NOTE
 from agent.notifications.outbox import Notification, enqueue
+from agent.query.rule import Severity
 from tests.agent.live import sql
 
 on_sqlite = pytest.mark.only_on("sqlite")

@@ -1,0 +1,1 @@
+"""The typed filter, and the questions and rules that are built on it."""
