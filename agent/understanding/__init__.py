@@ -1,0 +1,1 @@
+"""Reads sentences: with the parser, and with a model where the parser cannot."""
