@@ -51,7 +51,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy vqa asking dashboard batching startup; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in frame $${LLAMA_CPP:+llama} analyze accuracy vqa language asking dashboard batching startup; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 bench-memory: $(READY)
 	@status=0; for name in kv kv_recall eviction $${LLAMA_CPP:+streaming} moe_large; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
