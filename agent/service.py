@@ -39,6 +39,7 @@ from agent.jobs.runner import JobHandlers, JobRunner
 from agent.media.service import ExportCache, MediaService
 from agent.notifications.destinations import DestinationService
 from agent.periodic import WorkerLoop
+from agent.query.reading import KnownNames, ParseContext
 from agent.reindex import reindex
 from agent.retention.policy import RetentionLimits
 from agent.retention.report import approve_deletion, storage_problems, storage_report
@@ -165,6 +166,13 @@ class Agent:
     def camera_names(self) -> list[str]:
         with self._database.read() as session:
             return list(camera_names(session).values())
+
+    def parse_context(self) -> ParseContext:
+        """Returns the names and the calendar that a sentence or a filter can use."""
+        with self._database.read() as session:
+            found = search.load_parse_context(self._ctx, session, self._ctx.clock())
+        names = KnownNames(found.names.cameras, found.names.zones, found.names.lines, found.names.things)
+        return ParseContext(names, found.now, self._ctx.calendar)
 
     def events(self, *, camera: str | None = None, limit: int | None = None) -> list[Event]:
         """Lists events, newest first. `browsing.events` lists them in pages."""

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 
 from agent.alerts.schemas import Alert
 from agent.ask.result import GAP_LABELS
+from agent.query.calendar import DAY_NAMES
 from agent.schemas import CameraStatus, Event, Evidence, Match
 from agent.service import Agent
 from camera.names import camera_key
@@ -40,6 +41,7 @@ _templates.globals |= {
     "format_size": text.format_size,
     "format_time": text.format_time,
     "camera_key": camera_key,
+    "day_names": DAY_NAMES,
     "gap_labels": GAP_LABELS,
 }
 
