@@ -36,10 +36,11 @@ from agent.ingest.path_hints import PathHints
 from agent.ingest.uploads import UploadService
 from agent.jobs.queue import backlog_problems
 from agent.jobs.runner import JobHandlers, JobRunner
+from agent.known_names import load_parse_context
 from agent.media.service import ExportCache, MediaService
 from agent.notifications.destinations import DestinationService
 from agent.periodic import WorkerLoop
-from agent.query.reading import KnownNames, ParseContext
+from agent.query.reading import ParseContext
 from agent.reindex import reindex
 from agent.retention.policy import RetentionLimits
 from agent.retention.report import approve_deletion, storage_problems, storage_report
@@ -170,9 +171,7 @@ class Agent:
     def parse_context(self) -> ParseContext:
         """Returns the names and the calendar that a sentence or a filter can use."""
         with self._database.read() as session:
-            found = search.load_parse_context(self._ctx, session, self._ctx.clock())
-        names = KnownNames(found.names.cameras, found.names.zones, found.names.lines, found.names.things)
-        return ParseContext(names, found.now, self._ctx.calendar)
+            return load_parse_context(self._ctx, session, self._ctx.clock())
 
     def events(self, *, camera: str | None = None, limit: int | None = None) -> list[Event]:
         """Lists events, newest first. `browsing.events` lists them in pages."""

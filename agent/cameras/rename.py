@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 BATCH_EVENTS = 25
 """The sidecars rewritten in one transaction. Each is synced to the disk, and live events wait meanwhile."""
 _APPLIED, _IN_SIDECARS = "renames_applied", "renames_in_sidecars"
+_CAMERA_KEYS = ("camera", "cameras", "except_cameras")
 
 _ALL_TIME = Span(EPOCH, datetime(3000, 1, 1, tzinfo=UTC))
 _OUTAGES = [state for state in UNWATCHED_STATES if state not in REMOVED_STATES]
@@ -264,22 +265,38 @@ def _move_pairing(session: Session, old: str, new: str) -> None:
             token.name = new
 
 
+def _without_conflict(fields: dict[str, Any]) -> dict[str, Any]:
+    """Drops a filter's exceptions for its chosen cameras, if a merge has left it no camera."""
+    if not (fields.get("cameras") and fields.get("except_cameras")):
+        return fields
+    chosen = set(map(fold, fields["cameras"]))
+    if chosen - set(map(fold, fields["except_cameras"])):
+        return fields
+    return fields | {
+        "except_cameras": [name for name in fields["except_cameras"] if fold(name) not in chosen]
+    }
+
+
 def _rename_mentions(session: Session, old: str, new: str) -> None:
     """Changes the name in rules, schedules and conversation state. The owner's own sentences stay."""
 
     def renamed(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
-            return {name: renamed(each, name) for name, each in value.items()}
+            return _without_conflict({name: renamed(each, name) for name, each in value.items()})
         if isinstance(value, list):
             items = [renamed(each, key) for each in value]
-            return list(dict.fromkeys(items)) if key == "cameras" else items
-        is_name = isinstance(value, str) and key in ("camera", "cameras") and fold(value) == fold(old)
+            return list(dict.fromkeys(items)) if key in _CAMERA_KEYS else items
+        is_name = isinstance(value, str) and key in _CAMERA_KEYS and fold(value) == fold(old)
         return new if is_name else value
 
+    def renamed_json(text: str | None) -> str | None:
+        if text and (changed := renamed(value := json.loads(text))) != value:
+            return json.dumps(changed)
+        return text
+
     for rule in session.exec(select(RuleRow)).all():
-        rule.spec = renamed(rule.spec)
+        rule.spec, rule.memory = renamed(rule.spec), renamed(rule.memory)
     for schedule in session.exec(select(ScheduleRow)).all():
-        schedule.spec = renamed(schedule.spec)
+        schedule.spec, schedule.memory = renamed(schedule.spec), renamed(schedule.memory)
     for turn in session.exec(select(TurnRow)).all():
-        if turn.memory and (changed := renamed(memory := json.loads(turn.memory))) != memory:
-            turn.memory = json.dumps(changed)
+        turn.memory, turn.result = renamed_json(turn.memory), renamed_json(turn.result)

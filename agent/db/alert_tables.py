@@ -18,6 +18,22 @@ class RuleRow(Row, table=True):
     text: str
     spec: dict[str, Any] = Field(sa_type=JSON)
     is_enabled: bool = True
+    since_at: datetime | None = Field(default=None, sa_type=UtcMicroseconds)
+    """When it was added, changed or turned on. None if an earlier release did that."""
+    memory: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    """What an absence rule has checked and reported so far."""
+    is_reading_checked: bool = True
+    """False if an earlier release read its sentence, and the owner has not checked that reading since."""
+
+
+class ModeChangeRow(Row, table=True):
+    """A change of mode, to home or away. The mode before the first row is not known."""
+
+    __tablename__ = "mode_changes"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    changed_at: datetime = Field(sa_type=UtcMicroseconds)
+    mode: str
 
 
 class PendingEventRow(Row, table=True):
@@ -53,6 +69,11 @@ class AlertRow(Row, table=True):
     is_open: bool = Field(default=False, index=True)
     quieted_by: int | None = Field(default=None, sa_type=ID)
     look: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    muted_by: int | None = Field(default=None, sa_type=ID)
+    """The id of the mute rule that held it back. That rule may since have been removed."""
+    mute_text: str | None = None
+    sent_to: list[int] | None = Field(default=None, sa_type=JSON)
+    """The ids of the destinations that its rules chose."""
 
 
 class RuleMatchRow(Row, table=True):
@@ -87,6 +108,7 @@ class DestinationRow(Row, table=True):
     shown_url: str
     least_severity: str
     wants_digests: bool = True
+    name: str | None = None
 
 
 class MessageRow(Row, table=True):
@@ -120,6 +142,8 @@ class ScheduleRow(Row, table=True):
     is_enabled: bool = True
     done_until: datetime | None = Field(default=None, sa_type=UtcMicroseconds)
     memory: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    is_reading_checked: bool = True
+    """As in `RuleRow`."""
 
 
 class RunRow(Row, table=True):

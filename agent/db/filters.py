@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import reduce
 from typing import Any
 
@@ -21,18 +22,28 @@ from sqlalchemy import (
     case,
     cast,
     column,
+    false,
     literal_column,
+    null,
     text,
+    type_coerce,
 )
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 from sqlmodel import Session, col, delete, func, insert, select
 
+from agent.db.alert_tables import AlertRow, RuleMatchRow
 from agent.db.backend import is_postgres
-from agent.db.tables import CameraRow, CrossingRow, EventRow, TrackRow, ZoneVisitRow
+from agent.db.tables import MICROSECOND, CameraRow, CrossingRow, EventRow, TrackRow, ZoneVisitRow
 from agent.times import Span
 from camera.types import Label
 
 Ids = NDArray[np.int64]
 Conditions = list[ColumnElement[bool]]
+
+MAX_LISTED_IDS = 500
+"""More ids than this are sent as one string, because a statement may have only so many parameters."""
 
 EVENT_TEXT = Table(
     "event_text",
@@ -53,7 +64,10 @@ _POSTGRES_INSERT = text(
 
 @dataclass(frozen=True, slots=True)
 class EventFilter:
-    """Selects events by camera, time and what their tracks did. An empty field matches everything."""
+    """Selects events by camera, time and what their tracks did. An empty field matches everything.
+
+    `agent.selection.select_events` makes one from a `Filter`.
+    """
 
     camera_ids: tuple[int, ...] = ()
     spans: tuple[Span, ...] = ()
@@ -63,26 +77,33 @@ class EventFilter:
     lines: tuple[str, ...] = ()
     direction: str | None = None
     event_ids: tuple[int, ...] = ()
+    except_zones: tuple[str, ...] = ()
+    min_stay_s: float = 0
+    """A track's stay is all its time in `zones`, or else in view, even outside `spans`."""
+    max_stay_s: float | None = None
+    except_recording_ids: tuple[int, ...] = ()
+    alerts_only: bool = False
+    """Whether the event must have caused an alert, or be part of one."""
+    matches_nothing: bool = False
 
     @property
     def is_about_tracks(self) -> bool:
-        return bool(self.labels or self.zones or self.lines)
+        has_stay = self.min_stay_s > 0 or self.max_stay_s is not None
+        return bool(self.labels or self.zones or self.except_zones or self.lines or has_stay)
 
     def tracks(self) -> Conditions:
-        conditions = _during(TrackRow, self.spans)
+        conditions = [*_during(TrackRow, self.spans), *self._stay_conditions()]
         if self.labels:
             conditions.append(col(TrackRow.label).in_(sorted(self.labels)))
-        if self.camera_ids or self.event_ids:
+        if self._is_about_events:
             conditions.append(
                 col(TrackRow.event_id).in_(select(EventRow.id).where(*self._event_conditions()))
             )
         if self.zones:
-            conditions.append(
-                select(ZoneVisitRow.id)
-                .where(col(ZoneVisitRow.track_id) == TrackRow.id, *self.zone_visits())
-                .correlate(TrackRow)
-                .exists()
-            )
+            conditions.append(_of_visits(col(ZoneVisitRow.id), *self.zone_visits()).exists())
+        if self.except_zones:
+            is_excepted = col(ZoneVisitRow.zone).in_(self.except_zones)
+            conditions.append(~_of_visits(col(ZoneVisitRow.id), is_excepted).exists())
         if self.lines:
             crossings = select(CrossingRow.id).where(
                 col(CrossingRow.track_id) == TrackRow.id, *self.crossings()
@@ -117,19 +138,84 @@ class EventFilter:
         )
         return events.where(*self._event_conditions())
 
+    def presences(self) -> Select[Any, Any, Any, Any, Any]:
+        """Selects `event_id`, `label`, `zone`, `start_at` and `end_at` of each zone visit, or track."""
+        table = ZoneVisitRow if self.zones else TrackRow
+        zone = col(ZoneVisitRow.zone) if self.zones else null().label("zone")
+        rows: Select[Any, Any, Any, Any, Any] = Select(
+            col(TrackRow.event_id), col(TrackRow.label), zone, col(table.start_at), col(table.end_at)
+        )
+        if self.zones:
+            rows = rows.join_from(TrackRow, ZoneVisitRow).where(*self.zone_visits())
+        return rows.where(*self.tracks())
+
     def matching_ids(self, session: Session) -> Ids | None:
         """Returns the sorted ids of the matching events, or None if the filter is empty."""
         return None if self == EventFilter() else read_ids(session, self.matches().subquery().c.event_id)
 
+    @property
+    def _is_about_events(self) -> bool:
+        ids = self.camera_ids or self.event_ids or self.except_recording_ids
+        return bool(ids or self.alerts_only or self.matches_nothing)
+
+    def _stay_conditions(self) -> Conditions:
+        stay = _length(TrackRow)
+        if self.zones:
+            in_zones = col(ZoneVisitRow.zone).in_(self.zones)
+            stay = _of_visits(func.sum(_length(ZoneVisitRow)), in_zones).scalar_subquery()
+        conditions = [stay >= timedelta(seconds=self.min_stay_s) // MICROSECOND] if self.min_stay_s else []
+        if self.max_stay_s is not None:
+            conditions.append(stay <= timedelta(seconds=self.max_stay_s) // MICROSECOND)
+        return conditions
+
     def _event_conditions(self) -> Conditions:
+        if self.matches_nothing:
+            return [false()]
         conditions = _during(EventRow, self.spans)
+        if self.alerts_only:
+            joined = select(RuleMatchRow.event_id).where(col(RuleMatchRow.alert_id).is_not(None))
+            conditions.append(col(EventRow.id).in_(joined.union(select(AlertRow.event_id))))
+        if self.except_recording_ids:
+            conditions.append(~is_among(func.coalesce(EventRow.recording_id, 0), self.except_recording_ids))
         if self.event_ids:
-            return [*conditions, col(EventRow.id).in_(self.event_ids), *self._on_cameras()]
+            return [*conditions, is_among(col(EventRow.id), self.event_ids), *self._on_cameras()]
         # Listing every camera lets the covering index, which begins with the camera, answer the query.
         return [*conditions, *(self._on_cameras() or [col(EventRow.camera_id).in_(select(CameraRow.id))])]
 
     def _on_cameras(self) -> Conditions:
         return [col(EventRow.camera_id).in_(self.camera_ids)] if self.camera_ids else []
+
+
+class _IdList(FunctionElement[int]):
+    """A subquery of the ids in one parameter, in which they are separated by commas."""
+
+    inherit_cache = True
+
+
+@compiles(_IdList)
+def _compile_id_list(element: _IdList, compiler: SQLCompiler, **options: Any) -> str:
+    joined = compiler.process(element.clauses, **options)
+    if compiler.dialect.name == "postgresql":
+        return f"(SELECT CAST(unnest(string_to_array({joined}, ',')) AS BIGINT))"
+    return f"(SELECT value FROM json_each('[' || {joined} || ']'))"
+
+
+def is_among(column: Any, ids: Sequence[int]) -> ColumnElement[bool]:
+    """Tests whether a column is one of any number of ids."""
+    if len(ids) <= MAX_LISTED_IDS:
+        condition: ColumnElement[bool] = column.in_(ids)
+    else:
+        condition = column.bool_op("IN")(_IdList(",".join(map(str, ids))))
+    return condition
+
+
+def _of_visits(value: Any, *conditions: ColumnElement[bool]) -> Select[Any]:
+    """Selects a value from the zone visits of the enclosing query's track."""
+    return select(value).where(col(ZoneVisitRow.track_id) == TrackRow.id, *conditions).correlate(TrackRow)
+
+
+def _length(table: type[TrackRow | ZoneVisitRow]) -> ColumnElement[int]:
+    return type_coerce(table.end_at, BigInteger) - type_coerce(table.start_at, BigInteger)
 
 
 def read_ids(session: Session, column: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Ids:

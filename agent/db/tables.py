@@ -360,6 +360,8 @@ class TurnRow(Row, table=True):
     question: str
     answer: str
     memory: str | None = None
+    result: str | None = None
+    """The whole answer as JSON, so that it can be shown again."""
 
 
 class ReferenceImageRow(Row, table=True):

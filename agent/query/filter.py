@@ -13,7 +13,7 @@ from agent.query.calendar import DAY, Calendar, Hours, Period, TimeError, Weekda
 from agent.schemas import Result
 from agent.times import Span, subtract_spans
 from camera.names import fold
-from camera.types import Label
+from camera.types import ANIMALS, TWO_WHEELERS, VEHICLES, Label
 
 Mode = Literal["home", "away"]
 Direction = Literal["in", "out"]
@@ -33,6 +33,8 @@ Labels = Annotated[
 ]
 WeeklyTimes = Annotated[tuple[WeeklyHours, ...], Field(max_length=14)]
 Periods = Annotated[tuple[Period, ...], Field(max_length=MAX_ITEMS)]
+_WIDER_KINDS = (ANIMALS, VEHICLES | {Label.MOTORCYCLE}, VEHICLES, TWO_WHEELERS)
+"""The labels of words such as "animal", "vehicle" and "bike"."""
 
 
 class Filter(Result):
@@ -122,6 +124,17 @@ class Filter(Result):
             return self.labels
         return tuple(sorted(set(self.labels or Label) - set(self.except_labels)))
 
+    @property
+    def kinds(self) -> tuple[frozenset[Label], ...]:
+        """The kinds that `together` needs one of each of. All the labels of "vehicle" are one kind."""
+        rest, kinds = set(self.labels), []
+        for kind in _WIDER_KINDS:
+            if kind <= rest:
+                kinds.append(kind)
+                rest -= kind
+        kinds = [frozenset({label}) for label in Label if label in rest] + kinds
+        return tuple(left for kind in kinds if (left := kind.difference(self.except_labels)))
+
     def has_camera(self, camera: str) -> bool:
         is_chosen = not self.cameras or fold(camera) in map(fold, self.cameras)
         return is_chosen and fold(camera) not in map(fold, self.except_cameras)
@@ -166,7 +179,7 @@ class Filter(Result):
         return subtract_spans(whole, spans, left_out)
 
     def spans(self, footage: Span | None, now: datetime, calendar: Calendar) -> list[Span]:
-        """Returns the matching time up to `now`, as sorted spans that do not overlap. `mode` is not applied."""
+        """Returns the matching time up to `now`, as sorted, separate spans. `mode` is not applied."""
         found: list[Span] = []
         for period in self.periods or (Period(end=footage.end if footage else None),):
             start, end = period.start or (footage and footage.start), min(period.end or now, now)
