@@ -15,6 +15,7 @@ from sqlmodel import Session, col, func, select
 from agent.db.cameras import camera_names
 from agent.db.filters import EventFilter, is_among
 from agent.db.modes import mode_spans
+from agent.db.stays import with_split_stays
 from agent.db.tables import EPOCH, MICROSECOND, EventRow, FolderFileRow, RecordingRow
 from agent.errors import BadInput
 from agent.query.calendar import MAX_DAYS, Calendar, TimeError
@@ -90,6 +91,8 @@ def select_events(
         except_recording_ids=_undated_recordings(session) if form.mode not in (None, unknown_mode) else (),
         matches_nothing=not (cameras and spans),
     )
+    if spans:
+        event_filter = with_split_stays(session, event_filter, Span(spans[0].start, spans[-1].end))
     return Selection(
         _apply_company(session, form, event_filter), cameras, footage, tuple(spans), tuple(unknown)
     )

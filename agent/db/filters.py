@@ -19,6 +19,7 @@ from sqlalchemy import (
     Select,
     String,
     Table,
+    and_,
     case,
     cast,
     column,
@@ -42,6 +43,7 @@ from camera.types import Label
 Ids = NDArray[np.int64]
 Conditions = list[ColumnElement[bool]]
 
+FEW_TRACKS = 1000
 MAX_LISTED_IDS = 500
 """More ids than this are sent as one string, because a statement may have only so many parameters."""
 
@@ -81,7 +83,14 @@ class EventFilter:
     min_stay_s: float = 0
     """A track's stay is all its time in `zones`, or else in view, even outside `spans`."""
     max_stay_s: float | None = None
+    split_track_ids: tuple[int, ...] = ()
+    """The tracks that are only part of a stay. `agent.db.stays` has measured those stays."""
+    kept_track_ids: tuple[int, ...] = ()
+    """Those of them whose whole stay is within the limits."""
+    repeated_track_ids: tuple[int, ...] = ()
+    """Those of them that continue an earlier matching track."""
     except_recording_ids: tuple[int, ...] = ()
+    protected: bool | None = None
     alerts_only: bool = False
     """Whether the event must have caused an alert, or be part of one."""
     matches_nothing: bool = False
@@ -92,13 +101,28 @@ class EventFilter:
         return bool(self.labels or self.zones or self.except_zones or self.lines or has_stay)
 
     def tracks(self) -> Conditions:
+        of_events = col(TrackRow.event_id).in_(select(EventRow.id).where(*self._scanned_events()))
+        return [*self._track_conditions(), of_events] if self._is_about_events else self._track_conditions()
+
+    def once_per_stay(self) -> Conditions:
+        """Add these to `tracks` to count a long stay once, although it has a track in each of its events."""
+        return [~is_among(col(TrackRow.id), self.repeated_track_ids)] if self.repeated_track_ids else []
+
+    def events(self, session: Session) -> Conditions:
+        """Returns conditions on `EventRow` that are quick for one page of events in order of time."""
+        if not self.is_about_tracks:
+            return self._event_conditions()
+        # Scanning events in order fills a page quickly, unless few tracks match.
+        event_ids = session.exec(select(TrackRow.event_id).where(*self.tracks()).limit(FEW_TRACKS)).all()
+        if len(event_ids) < FEW_TRACKS:
+            return [is_among(col(EventRow.id), event_ids)]
+        own = select(TrackRow.id).where(TrackRow.event_id == EventRow.id, *self._track_conditions())
+        return [*self._event_conditions(), own.correlate(EventRow).exists()]
+
+    def _track_conditions(self) -> Conditions:
         conditions = [*_during(TrackRow, self.spans), *self._stay_conditions()]
         if self.labels:
             conditions.append(col(TrackRow.label).in_(sorted(self.labels)))
-        if self._is_about_events:
-            conditions.append(
-                col(TrackRow.event_id).in_(select(EventRow.id).where(*self._event_conditions()))
-            )
         if self.zones:
             conditions.append(_of_visits(col(ZoneVisitRow.id), *self.zone_visits()).exists())
         if self.except_zones:
@@ -136,7 +160,7 @@ class EventFilter:
         events: Select[Any, Any, Any] = select(
             col(EventRow.id).label("event_id"), EventRow.start_at, EventRow.end_at
         )
-        return events.where(*self._event_conditions())
+        return events.where(*self._scanned_events())
 
     def presences(self) -> Select[Any, Any, Any, Any, Any]:
         """Selects `event_id`, `label`, `zone`, `start_at` and `end_at` of each zone visit, or track."""
@@ -156,17 +180,25 @@ class EventFilter:
     @property
     def _is_about_events(self) -> bool:
         ids = self.camera_ids or self.event_ids or self.except_recording_ids
-        return bool(ids or self.alerts_only or self.matches_nothing)
+        return bool(ids or self.alerts_only or self.matches_nothing) or self.protected is not None
+
+    def stay_us(self) -> ColumnElement[int]:
+        """Returns a track's time in the zones, or else in view, in microseconds."""
+        if not self.zones:
+            return _length(TrackRow)
+        in_zones = col(ZoneVisitRow.zone).in_(self.zones)
+        return _of_visits(func.sum(_length(ZoneVisitRow)), in_zones).scalar_subquery()
 
     def _stay_conditions(self) -> Conditions:
-        stay = _length(TrackRow)
-        if self.zones:
-            in_zones = col(ZoneVisitRow.zone).in_(self.zones)
-            stay = _of_visits(func.sum(_length(ZoneVisitRow)), in_zones).scalar_subquery()
-        conditions = [stay >= timedelta(seconds=self.min_stay_s) // MICROSECOND] if self.min_stay_s else []
+        limits: Conditions = []
+        if self.min_stay_s:
+            limits.append(self.stay_us() >= timedelta(seconds=self.min_stay_s) // MICROSECOND)
         if self.max_stay_s is not None:
-            conditions.append(stay <= timedelta(seconds=self.max_stay_s) // MICROSECOND)
-        return conditions
+            limits.append(self.stay_us() <= timedelta(seconds=self.max_stay_s) // MICROSECOND)
+        if not (limits and self.split_track_ids):
+            return limits
+        key = col(TrackRow.id)
+        return [is_among(key, self.kept_track_ids) | and_(*limits, ~is_among(key, self.split_track_ids))]
 
     def _event_conditions(self) -> Conditions:
         if self.matches_nothing:
@@ -177,13 +209,20 @@ class EventFilter:
             conditions.append(col(EventRow.id).in_(joined.union(select(AlertRow.event_id))))
         if self.except_recording_ids:
             conditions.append(~is_among(func.coalesce(EventRow.recording_id, 0), self.except_recording_ids))
+        if self.protected is not None:
+            conditions.append(col(EventRow.is_protected) == self.protected)
         if self.event_ids:
-            return [*conditions, is_among(col(EventRow.id), self.event_ids), *self._on_cameras()]
-        # Listing every camera lets the covering index, which begins with the camera, answer the query.
-        return [*conditions, *(self._on_cameras() or [col(EventRow.camera_id).in_(select(CameraRow.id))])]
+            conditions.append(is_among(col(EventRow.id), self.event_ids))
+        if self.camera_ids:
+            conditions.append(col(EventRow.camera_id).in_(self.camera_ids))
+        return conditions
 
-    def _on_cameras(self) -> Conditions:
-        return [col(EventRow.camera_id).in_(self.camera_ids)] if self.camera_ids else []
+    def _scanned_events(self) -> Conditions:
+        """Returns conditions on `EventRow` that are quick for reading every match."""
+        if self.event_ids or self.camera_ids:
+            return self._event_conditions()
+        # Listing every camera lets the covering index, which begins with the camera, answer the query.
+        return [*self._event_conditions(), col(EventRow.camera_id).in_(select(CameraRow.id))]
 
 
 class _IdList(FunctionElement[int]):

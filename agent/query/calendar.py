@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from typing import Annotated, Literal
 
 from astral import Observer, sun
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from agent.errors import BadInput
 from agent.schemas import Result, Timestamp
@@ -65,6 +65,14 @@ class Period(Result):
     """None for the present."""
     whole_days: bool = False
     """If true, hours that pass midnight begin on its first day, and run on past the end of its last day."""
+
+    @field_validator("start", "end")
+    @classmethod
+    def _check_year(cls, at: datetime | None) -> datetime | None:
+        # Adding days to a date at either end of Python's range would overflow.
+        if at and not 100 <= at.year <= 9000:
+            raise ValueError(f"the year {at.year} is out of range")
+        return at
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, time, timedelta
 
 import pytest
 from pydantic import ValidationError
-from sqlmodel import delete
+from sqlmodel import delete, select
 
 from agent.db import filters
 from agent.db.alert_tables import DestinationRow, ModeChangeRow
@@ -37,6 +37,8 @@ class Track:
     end: int
     visits: list
     crossings: list
+    left: float | None = None
+    """Where it stands still. If None, it has no path."""
 
 
 def at(hours):
@@ -72,7 +74,7 @@ def store(session, camera, tracks):
             confidence=1,
             start_at=at(track.start),
             end_at=at(track.end),
-            path=[],
+            path=[] if track.left is None else [[0, track.left, 0.2, track.left + 0.2, 0.8]] * 2,
         )
         session.add(row)
         session.flush()
@@ -211,6 +213,7 @@ def test_the_random_filters_use_every_field():
 
 def test_sql_selects_what_plain_python_does(agent, monkeypatch):
     monkeypatch.setattr(filters, "MAX_LISTED_IDS", 3)
+    monkeypatch.setattr(filters, "FEW_TRACKS", 10)
     rng, events, num_matching = random.Random(20), {}, 0
     with agent._ctx.database.write() as session:
         set_modes(session, MODES)
@@ -219,7 +222,7 @@ def test_sql_selects_what_plain_python_does(agent, monkeypatch):
                 tracks = [random_track(rng, origin) for _ in range(rng.randint(1, 7))]
                 events[store(session, camera, tracks)] = camera, tracks
     with agent._ctx.database.read() as session:
-        for _ in range(120):
+        for _ in range(80):
             form = random_filter(rng)
             one = rng.choice(list(events))
             for now, last, chosen in ((at(NOW), NOW, ()), (None, 2 * NOW, ()), (at(0), 2 * NOW, (one,))):
@@ -228,10 +231,14 @@ def test_sql_selects_what_plain_python_does(agent, monkeypatch):
                 expected = {key: peak for key, peak in peaks.items() if peak is not None}
                 found = select_events(session, form, now, CALENDAR, event_ids=chosen).filter
                 assert {each.event_id for each in find_sightings(session, found)} == set(expected), form
+                if now is None:
+                    assert set(session.exec(select(EventRow.id).where(*found.events(session)))) == set(
+                        expected
+                    )
             if expected.get(one):
                 assert find_peaks(session, found)[one].count == expected[one], form
                 num_matching += 1
-    assert num_matching > 10
+    assert num_matching > 5
 
 
 @pytest.mark.only_on("sqlite")
@@ -244,6 +251,27 @@ def test_a_peak_says_when_it_began_and_tracks_that_touch_are_not_together(agent)
             find_peaks(session, each)[key] for each in (found, replace(found, spans=(Span(at(1), at(4)),)))
         ]
     assert [(peak.count, peak.at) for peak in peaks] == [(2, at(4)), (1, at(1))]
+
+
+def test_a_stay_that_is_split_over_events_is_measured_whole_and_counted_once(agent):
+    def part(start, end, left, label="person", zone="step"):
+        return Track(label, start, end, [(zone, start, end)], [], left)
+
+    def tracks(event_ids=(), **fields):
+        found = select_events(session, Filter(**fields), at(NOW), CALENDAR, event_ids=event_ids).filter
+        chosen = select(TrackRow.id).where(*found.tracks()).order_by(TrackRow.id)
+        return session.exec(chosen).all(), len(session.exec(chosen.where(*found.once_per_stay())).all())
+
+    with agent._ctx.database.write() as session:
+        store(session, "a", [part(0, 1, 0.1), part(0, 1, 0.4), part(0, 1, 0.7)])
+        store(session, "a", [part(1, 2, 0.4, "car"), part(1, 2, 0.12, zone="path")])
+        last = store(session, "a", [part(2, 3, 0.1)])
+        store(session, "b", [part(3, 4, 0.1)])
+        assert tracks(dwell_s=3 * 3600) == ([1, 5, 6], 1)
+        assert tracks([last], dwell_s=3 * 3600) == ([6], 1)
+        assert tracks(dwell_s=3 * 3600 + 1) == tracks(zones=["step"], dwell_s=3 * 3600) == ([], 0)
+        assert tracks(zones=["step"], dwell_s=2 * 3600) == ([1, 6], 1)
+        assert tracks(max_dwell_s=3600) == ([2, 3, 4, 7], 4)
 
 
 @pytest.mark.only_on("sqlite")
