@@ -29,6 +29,8 @@ class AppContext:
     clock: Clock
     buffered_status: Callable[[], list[CameraStatus]] = list
     """Under `serve`, returns the cameras' status from memory while the stored status is out of date."""
+    get_calendar: Callable[[], Calendar] | None = None
+    """If None, the site has no location and no opening hours."""
 
     @property
     def zone(self) -> tzinfo:
@@ -38,7 +40,7 @@ class AppContext:
     @property
     def calendar(self) -> Calendar:
         """The current time zone, location and opening hours. Do not keep it, because they may change."""
-        return Calendar(self.zone)
+        return self.get_calendar() if self.get_calendar else Calendar(self.zone)
 
     def camera_configs(self) -> dict[str, CameraConfig]:
         """Returns the cameras in `cameras.json`, by key."""

@@ -40,6 +40,7 @@ from agent.known_names import load_parse_context
 from agent.media.service import ExportCache, MediaService
 from agent.notifications.destinations import DestinationService
 from agent.periodic import WorkerLoop
+from agent.query.calendar import Calendar
 from agent.query.reading import ParseContext
 from agent.reindex import reindex
 from agent.retention.policy import RetentionLimits
@@ -90,7 +91,8 @@ class Agent:
     migrates the database. Otherwise it takes no lock, and a new folder reads as empty.
 
     `new_pipeline` is called once for each file that has to be analysed. `job_slots` returns how many model
-    jobs `inference` can run at once, if that is not always one.
+    jobs `inference` can run at once, if that is not always one. `get_calendar` adds the site's location
+    and opening hours to its time zone.
     """
 
     def __init__(
@@ -105,11 +107,18 @@ class Agent:
         live_vision: LiveVision = NO_LIVE_VISION,
         database_url: str | None = None,
         job_slots: Callable[[], int] | None = None,
+        get_calendar: Callable[[], Calendar] | None = None,
     ) -> None:
         self._live: LiveIngest | None = None
         self._database = Database(data, write=write, url=database_url)
         self._ctx = ctx = AppContext(
-            self._database, MediaFolder(data), CameraRegistry(data), get_zone, clock, self._buffered_status
+            self._database,
+            MediaFolder(data),
+            CameraRegistry(data),
+            get_zone,
+            clock,
+            self._buffered_status,
+            get_calendar,
         )
 
         self.engines = EngineRegistry(data, get_zone, clock)

@@ -123,5 +123,6 @@ class App:
             live_vision=live_vision,
             job_slots=self.cluster.job_slots if self.cluster else None,
             database_url=settings.database,
+            get_calendar=lambda: self.settings.calendar,
         )
         return self._opened.enter_context(agent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import re
 import sys
 from typing import Annotated
 
@@ -50,7 +51,8 @@ def list_settings(as_json: Json = False) -> None:
     terminal.show_line(f"The file is {path}", "dim")
 
 
-@app.command("set")
+# A value may begin with a minus sign, as a southern latitude does.
+@app.command("set", context_settings={"ignore_unknown_options": True})
 def set_setting(
     name: Name,
     value: Annotated[list[str], Argument(metavar="VALUE", help="Or - to be asked for it.")],
@@ -60,6 +62,8 @@ def set_setting(
     from gatepost.settings.file import known_name
     from gatepost.settings.store import with_absolute_path
 
+    if options := [word for word in (name, *value) if re.match(r"--?[a-zA-Z]", word)]:
+        raise CommandError(f"No such option: {options[0]}")
     name, text = known_name(name), " ".join(value).strip()
     if text == "-":
         text = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.readline(MAX_VALUE_CHARS)

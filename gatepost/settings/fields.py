@@ -8,7 +8,7 @@ import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Literal, get_args, get_origin
 from zoneinfo import ZoneInfo, available_timezones
 
 import platformdirs
@@ -18,8 +18,12 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from agent.retention.policy import RetentionLimits
 from common.text import MB, format_size
+from gatepost.settings.location import read_location
 from vlm_engine.config import normalize_kv
 from vlm_engine.errors import ModelError
+
+if TYPE_CHECKING:
+    from agent.query.calendar import Calendar
 
 ENV_PREFIX = "GATEPOST_"
 MIN_SIZE_BYTES = 200 * MB
@@ -148,6 +152,10 @@ def _parse_zone(value: object) -> object:
         raise ValueError(f"{value!r} is not a time zone; use a name such as Europe/London") from None
 
 
+def _check_location(text: str | None) -> str | None:
+    return text and ", ".join(f"{degrees:.4f}" for degrees in read_location(text))
+
+
 def _check_broker_url(url: SecretStr | None) -> SecretStr | None:
     pattern = r"rediss?://(?:[^@/?#\s]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/\d*)?(?:\?ssl_\S+)?"
     if url and not re.fullmatch(pattern, url.get_secret_value()):
@@ -195,6 +203,18 @@ class Settings(BaseSettings):
             in_dashboard=True,
         ),
     ] = Field(default_factory=_host_zone_or_utc)
+    location: Annotated[
+        str | None,
+        AfterValidator(_check_location),
+        SettingSpec(
+            "General",
+            "Location",
+            "Latitude and longitude from a map, such as 51.5074, -0.1278. Sunrise and sunset are computed "
+            "from it, on this machine.",
+            unset="Sunrise at 06:00, sunset at 18:00",
+            in_dashboard=True,
+        ),
+    ] = None
     decode_share: Annotated[
         _Fraction,
         SettingSpec(
@@ -330,6 +350,12 @@ class Settings(BaseSettings):
     @property
     def database(self) -> str | None:
         return self.database_url.get_secret_value() if self.database_url else None
+
+    @property
+    def calendar(self) -> "Calendar":
+        from agent.query.calendar import Calendar, Location  # Slow to import.
+
+        return Calendar(self.timezone, Location(*read_location(self.location)) if self.location else None)
 
     @property
     def plan_key(self) -> tuple[object, ...]:
