@@ -1,0 +1,260 @@
+"""Groups terms into clauses, each of which is some hours on some days."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from agent.language.times.dates import is_bare_weekday
+from agent.language.times.grammar import weekdays_between
+from agent.language.times.hours import Hints, HoursSaid, range_hours, resolve_hours
+from agent.language.times.lexicon import WEEKEND
+from agent.language.times.terms import (
+    HOUR,
+    MIDNIGHT,
+    AllDay,
+    Bound,
+    CalendarPeriod,
+    ClockRange,
+    DatedTerm,
+    DayHours,
+    DayPart,
+    Days,
+    EachWeek,
+    Every,
+    NamedWeekday,
+    Opening,
+    Outside,
+    Point,
+    Said,
+    Stretch,
+    Term,
+)
+from agent.query.calendar import DAY, TimeError, WeeklyHours
+
+_MIDDLE_OF_NIGHT = 3 * HOUR
+_SHORTEST_OPENING = 3 * HOUR
+
+
+@dataclass(slots=True)
+class Clause:
+    """Some hours on some days, such as "after 10pm on weekdays"."""
+
+    dated: list[Said] = field(default_factory=list)
+    weekdays: set[int] = field(default_factory=set)
+    hours: list[HoursSaid] = field(default_factory=list)
+    all_day: AllDay | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.dated or self.weekdays or self.hours or self.all_day)
+
+
+@dataclass(slots=True)
+class Clauses:
+    """All that some phrases say. A time matches if it is in any clause of `inside`, and none of `outside`."""
+
+    text: str
+    inside: list[Clause]
+    outside: list[Clause]
+    every: set[str]
+    opening: Opening | None = None
+    opening_text: str = ""
+    is_opening_joined: bool = False
+    """Whether the opening hours are one of several choices, as in "after hours or on Sundays"."""
+
+    @property
+    def is_daily(self) -> bool:
+        return "day" in self.every
+
+
+def as_each_week(term: Term) -> EachWeek | None:
+    """Returns the weekdays of "Friday", "mon to fri" or "the weekend", which can repeat each week."""
+    if isinstance(term, Days) and not term.part and term.reference == CalendarPeriod("weekend", None):
+        return EachWeek(WEEKEND)
+    if isinstance(term, Days) and not term.part and (day := bare_weekday(Point(term))) is not None:
+        return EachWeek((day,))
+    if isinstance(term, Stretch) and term.start and term.end:
+        first, last = bare_weekday(term.start), bare_weekday(term.end)
+        has_time = any(each.part or each.clock for each in (term.start, term.end))
+        if first is not None and last is not None and not has_time:
+            return EachWeek(weekdays_between(first, last))
+    return None
+
+
+def bare_weekday(point: Point) -> int | None:
+    named = point.days and point.days.reference
+    return named.number if isinstance(named, NamedWeekday) and is_bare_weekday(point.days) else None
+
+
+def with_weekly_days(said: Iterable[Said]) -> list[Said]:
+    """Reads each "Friday" as every Friday."""
+    return [replace(each, term=as_each_week(each.term) or each.term) for each in said]
+
+
+def arrange(said: Sequence[Said]) -> Clauses:
+    found = Clauses(" ".join(dict.fromkeys(each.text for each in said)), [Clause()], [Clause()], set())
+    said = _with_opening_hours_given(_with_ends_paired(said))
+    clauses, last = found.inside, None
+    for index, each in enumerate(said):
+        match each.term:
+            case Every(unit):
+                found.every.add(unit)
+            case Opening() if found.opening and found.opening != each.term:
+                is_closed = each.is_joined and "open" not in (found.opening.how, each.term.how)
+                found.opening = (
+                    Opening("closed") if is_closed else _refuse_both(found.opening_text, each.text)
+                )
+                found.is_opening_joined = False
+            case Opening():
+                found.opening, found.opening_text = each.term, each.text
+                found.is_opening_joined = any(other.is_joined for other in said[index : index + 2])
+            case Outside():
+                clauses, last = found.outside, None
+            case term:
+                if clauses is found.outside and (weekly := as_each_week(term)):
+                    each = replace(each, term=weekly)
+                if isinstance(each.term, DatedTerm):
+                    clauses = found.inside
+                _add(clauses, each, last)
+                last = each
+    found.inside = [each for each in found.inside if not each.is_empty] or [Clause()]
+    found.outside = [each for each in found.outside if not each.is_empty]
+    return found
+
+
+def _refuse_both(first: str, second: str) -> Opening:
+    raise TimeError(f'"{first}" and "{second}" are two different times. Put "or" between them, or give one.')
+
+
+def _with_ends_paired(said: Sequence[Said]) -> list[Said]:
+    """Joins "after Monday" and "before Friday" into one stretch."""
+    paired: list[Said] = []
+    for each in said:
+        first, second = paired[-1].term if paired else None, each.term
+        if isinstance(first, Stretch) and isinstance(second, Stretch) and not (first.end or second.start):
+            start = first.start and replace(first.start, side="end" if first.how == "after" else None)
+            end = second.end and replace(second.end, side="start" if second.how == "before" else None)
+            paired[-1] = Said(Stretch("between", start, end), f"{paired[-1].text} {each.text}")
+        else:
+            paired.append(each)
+    return paired
+
+
+def _with_opening_hours_given(said: list[Said]) -> list[Said]:
+    """Uses the hours that the sentence gives, as in "outside opening hours (9-6 mon to sat)"."""
+    at = next((index for index, each in enumerate(said) if isinstance(each.term, Opening)), None)
+    if at is None or not isinstance(opening := said[at].term, Opening):
+        return said
+    before, rest = said[:at], said[at + 1 :]
+    hours = next((each for each in rest[:2] if isinstance(each.term, ClockRange | Bound)), None)
+    if hours is None or rest[0].is_joined:
+        return said
+    if isinstance(hours.term, Bound):  # As in "after closing at 6".
+        if hours.term.how != "at" or opening.how not in ("after", "before") or hours is not rest[0]:
+            return said
+        bound = Bound("after" if opening.how == "after" else "before", hours.term.clock)
+        return [*before, Said(bound, f"{said[at].text} {hours.text}"), *rest[1:]]
+    assert isinstance(hours.term, ClockRange)
+    found = range_hours(hours.term, None, Hints())
+    is_at_night = (_MIDDLE_OF_NIGHT - found.start) % DAY < found.end - found.start
+    if opening.how == "open" or is_at_night:
+        return [*before, *rest]
+    is_long = found.end - found.start >= _SHORTEST_OPENING and found.start < 17 * HOUR
+    return [*before, Said(Outside(), said[at].text), *rest] if is_long or len(rest) > 1 else said
+
+
+def _add(clauses: list[Clause], said: Said, last: Said | None) -> None:
+    term, clause = said.term, clauses[-1]
+    is_days = isinstance(term, DatedTerm | EachWeek)
+    turns = last is not None and is_days != isinstance(last.term, DatedTerm | EachWeek)
+    if isinstance(term, DatedTerm):
+        is_filled = bool(clause.dated)
+    elif isinstance(term, EachWeek):
+        is_filled = bool(clause.weekdays)
+    elif isinstance(term, AllDay):
+        is_filled = bool(clause.all_day or clause.hours) and said.is_joined
+    else:
+        is_filled = (bool(clause.all_day) and said.is_joined) or not _fits_last_hours(clause, term)
+    if last and said.is_joined and is_days and not turns and not is_filled:
+        raise TimeError(f'"{last.text}" is once and "{said.text}" is each week, or the reverse. Give one.')
+    is_choice = said.is_joined and not (clause.dated and not clause.hours and not isinstance(term, AllDay))
+    if turns and (is_filled or is_choice):
+        if isinstance(term, DatedTerm) and not said.is_joined and last and is_filled:
+            _refuse_both(clause.dated[-1].text, said.text)
+        clauses.append(clause := Clause())
+    elif said.is_joined and not is_days and (clause.all_day or isinstance(term, AllDay)):
+        clauses.append(clause := Clause())
+    match term:
+        case EachWeek(weekdays):
+            clause.weekdays.update(weekdays)
+        case AllDay():
+            clause.all_day = term
+        case DayPart() | Bound() | ClockRange():
+            _add_hours(clause, said, term)
+        case _:
+            if clause.dated and not said.is_joined:
+                _refuse_both(clause.dated[-1].text, said.text)
+            clause.dated.append(said)
+
+
+def _fits_last_hours(clause: Clause, term: Term) -> bool:
+    if not clause.hours:
+        return True
+    return not (clause.hours[-1].part if isinstance(term, DayPart) else clause.hours[-1].clocks)
+
+
+def _add_hours(clause: Clause, said: Said, term: DayPart | Bound | ClockRange) -> None:
+    new = HoursSaid(said.text, part=term) if isinstance(term, DayPart) else HoursSaid(said.text, clocks=term)
+    if not clause.hours or said.is_joined:
+        clause.hours.append(new)
+        return
+    last = clause.hours[-1]
+    if _fits_last_hours(clause, term):
+        clause.hours[-1] = HoursSaid(
+            f"{last.text} {new.text}", last.part or new.part, last.clocks or new.clocks
+        )
+    elif isinstance(last.clocks, ClockRange) and isinstance(term, ClockRange):  # As in "9-12, 1-5".
+        clause.hours.append(new)
+    elif last.part and new.part and not last.clocks and _is_inside(last.part.hours, new.part.hours):
+        pass  # The second adds nothing, as in "in the early hours in the morning".
+    elif last.part and new.part and not last.clocks and _is_inside(new.part.hours, last.part.hours):
+        clause.hours[-1] = new
+    else:
+        _refuse_both(last.text, new.text)
+
+
+def _is_inside(inner: DayHours, outer: DayHours) -> bool:
+    return inner != outer and outer.start <= inner.start and inner.end <= outer.end
+
+
+def hours_of(clause: Clause, within: DayHours | None, hints: Hints, notes: list[str]) -> list[DayHours]:
+    """Returns each stretch of the day that a clause names, and adds a note for each doubtful one."""
+    said = clause.hours
+    ways = {each.how for each in said}
+    found = []
+    for each in said:
+        own = hints
+        if {"before", "after"} <= ways:  # "Before 6 or after 9" is the morning and the evening.
+            bound = each.clocks if isinstance(each.clocks, Bound) else None
+            choose = min if each.how == "before" else max
+            options = bound.clock.options if bound else ()
+            own = Hints(has_begun=choose(options, default=MIDNIGHT).__eq__)
+        hours, note = resolve_hours(each, within, own)
+        found.append(hours)
+        notes += [note] if note else []
+    return found or ([within] if within else [])
+
+
+def weekly_hours(hours: DayHours | None, weekdays: Iterable[int]) -> WeeklyHours:
+    """Makes weekly hours. "2am on Friday nights" becomes Saturday's."""
+    later = hours.days_later if hours else 0
+    days = {(day + later) % 7 for day in weekdays}
+    return WeeklyHours(hours=hours and hours.hours, weekdays=tuple(days) if len(days) < 7 else ())
+
+
+def weekly_times(clauses: Iterable[Clause], hints: Hints, notes: list[str]) -> list[WeeklyHours]:
+    """Returns the hours of the week that some clauses name, leaving their dates aside."""
+    return [
+        weekly_hours(hours, clause.weekdays)
+        for clause in clauses
+        for hours in hours_of(clause, None, hints, notes) or [None]
+    ]

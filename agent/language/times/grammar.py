@@ -1,0 +1,453 @@
+"""Finds the time phrases in a sentence, and parses each into terms."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from agent.language.times.clock_grammar import (
+    bound,
+    clock_range,
+    clock_time,
+    day_part,
+    owner_did_at,
+    part_with_preposition,
+    sun_time,
+)
+from agent.language.times.cursor import Cursor, Phrases, backtracks
+from agent.language.times.day_grammar import (
+    day_number,
+    days,
+    days_with_preposition,
+    weekday_name,
+    whole_unit,
+)
+from agent.language.times.lexicon import (
+    AFTERNOON,
+    FIXED_PHRASES,
+    HEDGES,
+    MORNING,
+    NIGHT,
+    NIGHT_GROUPS,
+    OPENING_HOURS,
+    PLURAL_WEEKDAYS,
+    TIME_WORDS,
+    TO,
+    WEEKDAY_GROUPS,
+    WEEKDAYS,
+    WEEKEND,
+    is_at_phrase_end,
+)
+from agent.language.times.numbers import MAX_LENGTH, duration, number
+from agent.language.times.terms import (
+    WEEK,
+    Bound,
+    CalendarPeriod,
+    ClockTime,
+    DayPart,
+    Days,
+    DaysFromToday,
+    EachWeek,
+    Elapsed,
+    NamedDate,
+    NamedWeekday,
+    Opening,
+    Outside,
+    Point,
+    Said,
+    SameTime,
+    Stretch,
+    Term,
+)
+from agent.query.calendar import DAY, TimeError
+
+MAX_TERMS = 40
+"""The most terms that are read together. A week of opening hours with lunch breaks has 21."""
+_OPEN_ENDS = Phrases[Literal["since", "after", "before", "until", "through"]](
+    {
+        "since|ever since|starting|starting from|starting on|beginning|as of|as from|effective": "since",
+        "after": "after",
+        "before|prior to|earlier than": "before",
+        "until|till|til|untill|up to|upto|up until|up till|by": "until",
+        "through|thru|through to": "through",
+    }
+)
+_SIDES = Phrases[Literal["start", "end"]](
+    {"the start of|the beginning of|start of|beginning of": "start", "the end of|end of": "end"}
+)
+_GROUPING_WORDS = frozenset(("per", "which", "what", "busiest", "quietest", "good"))
+_GROUPED = frozenset(("morning", "afternoon", "evening", "night", "weekday", "weekend", "weekdays"))
+
+
+def find_time_phrases(words: Sequence[str]) -> list[range]:
+    """Returns the word indexes of each time phrase, with its own prepositions and connectors."""
+    cursor, found = Cursor(words), []
+    while not cursor.is_done:
+        start, word = cursor.word_index, cursor.peek()
+        could_begin = (word in TIME_WORDS or word[:1].isdigit()) and not cursor.is_inside_word
+        is_grouping = word in _GROUPED and cursor.peek(-1) in _GROUPING_WORDS
+        is_grouping |= word == "night" and cursor.peek(-1) == "a"
+        is_grouping |= word in ("weekday", "weekend") and cursor.peek(-1) == "by"
+        if could_begin and not is_grouping and _phrase(cursor):
+            found.append(range(start, cursor.word_index))
+        else:
+            cursor.at += 1
+    return found
+
+
+def parse_phrases(phrases: Iterable[Sequence[str]]) -> list[Said]:
+    """Parses phrases that are known to be times. Raises `TimeError` if a word is left over."""
+    said: list[Said] = []
+    for words in phrases:
+        said += _parse_whole(words, is_time=False) or _parse_whole(words, is_time=True) or _refuse(words)
+        if len(said) > MAX_TERMS:
+            raise TimeError("That names too many times.")
+    return said
+
+
+def _parse_whole(words: Sequence[str], *, is_time: bool) -> list[Said]:
+    cursor, said = Cursor(words, is_time=is_time), []
+    while not cursor.is_done:
+        if found := _phrase(cursor):
+            said += found
+        elif not cursor.take(","):
+            return []
+    return said
+
+
+def _refuse(words: Sequence[str]) -> list[Said]:
+    raise TimeError(f'I could not read the time in "{" ".join(words)}".')
+
+
+def _phrase(cursor: Cursor) -> list[Said]:
+    said: list[Said] = []
+    while following := _next_terms(cursor, said[-1].term if said else None):
+        said += following
+    return said
+
+
+@backtracks
+def _next_terms(cursor: Cursor, previous: Term | None) -> list[Said] | None:
+    link = cursor.take("and|or|and also|plus|, and|, or|,") if previous else ""
+    start = cursor.at
+    is_listing = previous is not None and _is_weekday(previous)
+    if "," in link and not (is_listing and cursor.peek() in WEEKDAYS.words | PLURAL_WEEKDAYS.words):
+        return None
+    word = cursor.peek()
+    if word not in TIME_WORDS and not word[:1].isdigit():
+        return None
+    terms = (_continuation(cursor, previous, link) if previous else None) or _terms(cursor)
+    if not terms or cursor.is_inside_word:
+        return None
+    text, is_joined = cursor.text_from(start), bool(link) or (is_listing and _is_weekday(terms[0]))
+    return [Said(term, text, is_joined and index == 0) for index, term in enumerate(terms)]
+
+
+def _is_weekday(term: Term) -> bool:
+    if isinstance(term, Stretch):
+        return bool(term.end and term.end.days and _is_weekday(term.end.days))
+    return isinstance(term, EachWeek) or (isinstance(term, Days) and isinstance(term.reference, NamedWeekday))
+
+
+@backtracks
+def _continuation(cursor: Cursor, previous: Term, link: str) -> list[Term] | None:
+    """Reads what is a time only after another, as the ends of "yesterday pm" and "March 2 and 5" are."""
+    start = cursor.at
+    if cursor.peek() in ("sat", "sun") and not cursor.foresees(_stretch):
+        found = days(cursor, is_expected=True)
+        return [found] if found else None
+    if not isinstance(previous, Days | EachWeek):
+        return _another_clock(cursor, previous) if link else None
+    if link:
+        if not (isinstance(previous, Days) and isinstance(previous.reference, NamedDate)):
+            return None
+        if cursor.foresees(days) or not (date := _same_month(cursor, previous)):
+            return None
+        return [Days(cursor.text_from(start), date)]
+    if not cursor.sees("am i") and (half := cursor.take("am|pm")):
+        return [MORNING if half == "am" else replace(AFTERNOON, hours=replace(AFTERNOON.hours, end=DAY))]
+    if cursor.foresees(clock_range):
+        return None
+    return [part] if (part := day_part(cursor, is_expected=True)) else None
+
+
+def _another_clock(cursor: Cursor, previous: Term) -> list[Term] | None:
+    """Reads the end of "at 8 and 6"."""
+    if not (isinstance(previous, Bound) and previous.how in ("at", "around")) or cursor.foresees(_terms):
+        return None
+    clock = clock_time(cursor)
+    return [Bound(previous.how, clock)] if clock and is_at_phrase_end(cursor) else None
+
+
+@backtracks
+def _same_month(cursor: Cursor, first: Days) -> NamedDate | None:
+    """Reads the 5 of "March 2 to 5"."""
+    if not isinstance(first.reference, NamedDate) or len(first.reference.choices) != 1:
+        return None
+    if (day := day_number(cursor)) is None or not is_at_phrase_end(cursor):
+        return None
+    return replace(first.reference, choices=((first.reference.choices[0][0], day),))
+
+
+def _terms(cursor: Cursor) -> list[Term] | None:
+    if several := _outside(cursor) or _recent_weekdays(cursor) or _each_week(cursor) or _dates(cursor):
+        return several
+    term = (
+        _same_time(cursor)
+        or _stretch(cursor)
+        or _fixed_phrase(cursor)
+        or clock_range(cursor)
+        or _open_stretch(cursor)
+        or _opening_hours(cursor)
+        or days_with_preposition(cursor)
+        or bound(cursor)
+        or part_with_preposition(cursor)
+        or _earlier(cursor)
+    )
+    return [term] if term else None
+
+
+@backtracks
+def _fixed_phrase(cursor: Cursor) -> Term | None:
+    term = cursor.pick(FIXED_PHRASES)
+    return None if cursor.peek(-2) == "the" and cursor.sees("of") else term
+
+
+@backtracks
+def _earlier(cursor: Cursor) -> Days | None:
+    if not cursor.take("earlier|earlier on|earlier in the day") or cursor.sees("than"):
+        return None
+    return Days("earlier", DaysFromToday(0)) if is_at_phrase_end(cursor) else None
+
+
+@backtracks
+def _opening_hours(cursor: Cursor) -> Opening | None:
+    lead = cursor.take("outside|outside of|out of|after|before|during|in|within|inside")
+    cursor.take("the|our|my")
+    cursor.take("normal|regular|usual")
+    if not cursor.take(OPENING_HOURS):
+        return None
+    if lead in ("after", "before"):
+        return Opening("after" if lead == "after" else "before")
+    return Opening("closed" if lead.startswith("out") else "open")
+
+
+@backtracks
+def _outside(cursor: Cursor) -> list[Term] | None:
+    """Reads "outside 9 to 5". In "anyone outside at night", "outside" is a place."""
+    if not cursor.take("outside|outside of|out of"):
+        return None
+    if cursor.sees("daylight hours|school hours|daytime hours"):
+        return [Outside(), part] if (part := day_part(cursor)) else None
+    if cursor.sees("between|in between|from|after|during|for"):
+        return None
+    if hours := clock_range(cursor):
+        return [Outside(), hours]
+    weekdays = _stretch(cursor)
+    return (
+        [Outside(), weekdays] if weekdays and _is_weekday(weekdays) and cursor.foresees(clock_range) else None
+    )
+
+
+@backtracks
+def _recent_weekdays(cursor: Cursor) -> list[Term] | None:
+    """Reads "the last three Mondays" or "the past two weekends"."""
+    start = cursor.at
+    cursor.take("on|in|over|for|during")
+    if not cursor.take("the last|last|the past|past") or not (amount := number(cursor)):
+        return None
+    day = cursor.pick(PLURAL_WEEKDAYS)
+    if day is None and not cursor.take("weekends"):
+        return None
+    count = 7 * min(max(round(amount), 1), MAX_LENGTH // WEEK)
+    weeks = Days(cursor.text_from(start), DaysFromToday(-count, count))
+    return [weeks, EachWeek(WEEKEND if day is None else (day,))]
+
+
+@backtracks
+def _each_week(cursor: Cursor) -> list[Term] | None:
+    if cursor.sees("during the week before|during the week of|during the week after"):
+        return None
+    if not cursor.sees("during the week|during the working week|during the work week"):
+        cursor.take("on|at|during|over|for|from")
+    lead = cursor.take("every|each|a|any|all|the")
+    is_repeated = lead in ("every", "each", "a", "any")
+    if weekdays := cursor.pick(NIGHT_GROUPS):
+        return [EachWeek(weekdays), replace(NIGHT, is_daily=True, is_repeated=True)]
+    if weekdays := cursor.pick(WEEKDAY_GROUPS) or (WEEKEND if is_repeated and cursor.take("weekend") else ()):
+        return [EachWeek(weekdays)]
+    first = cursor.pick(PLURAL_WEEKDAYS)
+    if first is None and is_repeated:
+        first = weekday_name(cursor, is_expected=lead != "a")
+    if first is None:
+        return None
+    last = _last_weekday(cursor)
+    return [EachWeek(weekdays_between(first, first if last is None else last))]
+
+
+@backtracks
+def _last_weekday(cursor: Cursor) -> int | None:
+    if not cursor.take(TO):
+        return None
+    plural = cursor.pick(PLURAL_WEEKDAYS)
+    return cursor.pick(WEEKDAYS) if plural is None else plural
+
+
+def weekdays_between(first: int, last: int) -> tuple[int, ...]:
+    return tuple((first + n) % 7 for n in range((last - first) % 7 + 1))
+
+
+@backtracks
+def _dates(cursor: Cursor) -> list[Term] | None:
+    """Reads two days that share a month, as in "2nd to 5th March" or "on 2 and 3 March"."""
+    start, lead = cursor.at, cursor.take("between|from|on")
+    if (day := day_number(cursor)) is None or not (link := cursor.take(f"and|or|{TO}")):
+        return None
+    is_day_first = cursor.foresees(day_number)
+    last = days(cursor, is_expected=True) if is_day_first else None
+    if not last or not isinstance(last.reference, NamedDate) or len(last.reference.choices) != 1:
+        return None
+    month, last_day = last.reference.choices[0]
+    if day >= last_day:
+        return None
+    first = Days(cursor.text_from(start), replace(last.reference, choices=((month, day),)))
+    if link in ("and", "or") and lead != "between":
+        return [first, last]
+    return [Stretch("between", Point(first), Point(last))]
+
+
+@backtracks
+def _same_time(cursor: Cursor) -> SameTime | None:
+    cursor.take("at|around|about|on|for|during|in")
+    lead = cursor.take(
+        "this time|the same time|same time|the same period|same period|the same hours|the same day|same day"
+    )
+    if not lead or not (found := days_with_preposition(cursor)):
+        return None
+    return SameTime(found, is_now=lead == "this time", is_whole_day=lead.endswith("day"))
+
+
+@backtracks
+def _point_clock(cursor: Cursor, *, is_first: bool) -> ClockTime | None:
+    has_lead = cursor.take("at")
+    if not is_first and cursor.foresees(_is_hour_range):
+        return None
+    cursor.take(HEDGES)
+    clock = clock_time(cursor) or sun_time(cursor)
+    return clock if clock and (clock.is_explicit or has_lead or is_at_phrase_end(cursor)) else None
+
+
+def _is_hour_range(cursor: Cursor) -> bool:
+    """Whether hours come next, as in "Monday 9 to 5" but not in "Monday 9am to 5pm on Friday"."""
+    if not clock_range(cursor):
+        return False
+    has_day = days_with_preposition(cursor)
+    return not has_day or cursor.foresees(clock_range) or cursor.sees(TO)
+
+
+@backtracks
+def _point(cursor: Cursor) -> Point | None:
+    """Reads one end of a stretch. It has days, or a time of day, or both."""
+    if side := cursor.pick(_SIDES):
+        whole = days(cursor, is_expected=True) or whole_unit(cursor)
+        return whole and Point(whole, whole.part, side=side)
+    clock, part = None, None
+    if not (found := days(cursor, is_expected=True)) or _is_bare_duration(found):
+        if found:
+            return None
+        clock = _point_clock(cursor, is_first=True)
+        part = None if clock else day_part(cursor, is_expected=True)
+        if not (clock or part):
+            return None
+        found = days_with_preposition(cursor)
+    if found and not (part := part or found.part):
+        part = _point_part(cursor)
+    if not clock:
+        clock = _point_clock(cursor, is_first=False)
+    return Point(found, part, clock)
+
+
+def _is_bare_duration(found: Days) -> bool:
+    return isinstance(found.reference, Elapsed) and found.reference.how == "for"
+
+
+@backtracks
+def _point_part(cursor: Cursor) -> DayPart | None:
+    cursor.take("in")
+    part = day_part(cursor, is_expected=True)
+    return None if part and (part.is_daily or part.name.startswith("after ")) else part
+
+
+@backtracks
+def _stretch(cursor: Cursor) -> Stretch | None:
+    """Reads "from Monday 3pm to Tuesday 10am", "mon to fri", "between 9 and now" or "from now until 5"."""
+    lead = cursor.take("between|in between|from|since|on")
+    has_lead, link_words = lead not in ("", "on"), f"and|{TO}" if "between" in lead else TO
+    if has_lead and cursor.take("now"):
+        end = _point(cursor) if cursor.take(link_words) else None
+        return end and Stretch("until", end=end)
+    is_days_first = cursor.foresees(lambda each: days(each, is_expected=True))
+    if not has_lead and not (is_days_first or cursor.foresees(clock_time)):
+        return None
+    if not (start := _point(cursor)):
+        return None
+    if has_lead and start.days and cursor.take("onwards|onward"):
+        return Stretch("since", start)
+    if not cursor.take(link_words):
+        return None
+    if cursor.take("now|right now|date|the present"):
+        return Stretch("since", start)
+    if not start.days:
+        return None
+    end_at = cursor.at
+    if not cursor.foresees(days) and not start.clock and (date := _same_month(cursor, start.days)):
+        return Stretch("between", start, Point(Days(cursor.text_from(end_at), date)))
+    has_time = bool(start.clock or start.part)
+    if not (end := _point(cursor)):
+        return None
+    is_for_each_day = not has_lead or {"at", "in"} & set(cursor.text_from(end_at).split())
+    if not has_time and is_for_each_day and cursor.foresees(lambda _: _days_at(cursor, end_at)):
+        found = _days_at(cursor, end_at)  # The hours of "Monday to Friday at 8" are not part of the end.
+        end = Point(found, found and found.part)
+    if not end.days and (is_days_first or not has_time):
+        return None
+    if not has_lead and not is_days_first and not (end.clock or end.part):  # "3pm Monday to Friday"
+        return None
+    return Stretch("between", start, end)
+
+
+def _days_at(cursor: Cursor, at: int) -> Days | None:
+    cursor.at = at
+    return days(cursor, is_expected=True)
+
+
+@backtracks
+def _open_stretch(cursor: Cursor) -> Stretch | Days | None:
+    """Reads "since 8", "after Monday" or "until the end of the month"."""
+    start, lead = cursor.at, cursor.peek()
+    if not (how := cursor.pick(_OPEN_ENDS)):
+        return None
+    if how == "since":
+        owner_did_at(cursor)
+        if lead == "since" and (length := _length_until_now(cursor)):
+            return Days(cursor.text_from(start), length)
+    elif not cursor.foresees(lambda each: each.pick(_SIDES) or days(each, is_expected=True)):
+        return None
+    if not (point := _point(cursor)):
+        return None
+    if lead in ("by", "through", "thru") and not _can_be_deadline(point):
+        return None
+    return Stretch(how, start=point) if how in ("since", "after") else Stretch(how, end=point)
+
+
+def _can_be_deadline(point: Point) -> bool:
+    """Whether "by" or "through" belongs to the point, and not to the verb as in "came by on Monday"."""
+    if point.side or not point.days:
+        return True
+    return point.days.reference in (DaysFromToday(1), CalendarPeriod("week", 1))
+
+
+@backtracks
+def _length_until_now(cursor: Cursor) -> Elapsed | None:
+    """Reads the end of "since two hours", which means the last two hours."""
+    found = duration(cursor) if cursor.foresees(number) and not cursor.foresees(clock_time) else None
+    return Elapsed("last", found.length, found.unit) if found and not cursor.sees("ago|back") else None
