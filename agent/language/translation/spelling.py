@@ -1,0 +1,64 @@
+"""Finds the glossary's spelling of a word: elisions, compounds, other spellings and typing mistakes."""
+
+import gzip
+import re
+import unicodedata
+from functools import lru_cache
+from importlib.resources import files
+
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
+
+from agent.language.translation.glossary import Glossary, Phrase
+
+MIN_TYPO_LETTERS = 5
+"""A shorter word is one letter away from too many others."""
+MIN_WRONG_LETTER_LETTERS = 7
+"""In a shorter word, a wrong or extra letter is as likely to be a name: "Martin" is not "matin"."""
+
+_NUMBER_PART = re.compile(r"\d{4}-\d\d-\d\d|\d+(?:[:./,]\d+)*|[^\W\d]+|\S")
+
+
+def respell(word: str, glossary: Glossary) -> Phrase:
+    """Returns the word as the glossary's words, such as "l allee" for "lallee", or else unchanged."""
+    if word in glossary.words:
+        return (word,)
+    if word[0].isdigit():
+        return tuple(_NUMBER_PART.findall(word))
+    plain = word
+    for written, usual in glossary.spellings.items():
+        plain = plain.replace(written, usual)
+    if plain in glossary.words:
+        return (plain,)
+    for elided in glossary.elisions:
+        rest = plain.removeprefix(elided)
+        if rest in glossary.words and rest[0] in "aeiouhy" and rest not in ("h", "e", "u", "o"):
+            return (elided, rest)
+    for ending in glossary.compound_endings:
+        start = plain.removesuffix(ending)
+        for stem in (start, start.removesuffix("s"), start.removesuffix("n")):
+            gloss = glossary.phrases.get((stem,))
+            if gloss and gloss.section in ("place", "weekday", "object", "period"):
+                return (stem, ending)
+    return (word,)
+
+
+def correct_typo(word: str, glossary: Glossary) -> str:
+    """Returns the one glossary word that a mistyped word can be, or else the word unchanged."""
+    if len(word) < MIN_TYPO_LETTERS or not (word.isascii() and word.isalpha()):
+        return word
+    near = process.extract(word, glossary.words, scorer=OSA.distance, score_cutoff=1, limit=None)
+    candidates = sorted(each for each, _, _ in near if each[0] == word[0] and (each,) in glossary.phrases)
+    if len({glossary.phrases[each,].english for each in candidates}) != 1:
+        return word
+    if len(word) < MIN_WRONG_LETTER_LETTERS:
+        candidates = [each for each in candidates if len(each) > len(word) or set(each) == set(word)]
+    # A real word that the glossary lacks means something else.
+    return candidates[0] if candidates and f'"{word}"'.encode() not in _dictionary(glossary.code) else word
+
+
+@lru_cache(maxsize=1)
+def _dictionary(code: str) -> bytes:
+    """Returns pyspellchecker's JSON word list without accents. As text, it needs a tenth of the memory."""
+    text = gzip.decompress((files("spellchecker") / "resources" / f"{code}.json.gz").read_bytes()).decode()
+    return unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore")
