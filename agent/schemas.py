@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
 
 from camera.types import Label
 
@@ -150,32 +150,16 @@ class Evidence(Match):
 
 
 class Figure(Result):
-    """One labelled count in an answer's chart."""
+    """One labelled count in a chart."""
 
     label: str
     count: int
-
-
-class Answer(Result):
-    """The answer to a question."""
-
-    answer: str
-    prose: str = Field(default_factory=lambda fields: fields["answer"], exclude=True)
-    """`answer` without the lines that list `evidence`, for a page that shows those as cards."""
-    window: Window | None = None
-    count: int | None = None
-    event_ids: list[int] = []
-    gaps: list[Gap] = []
-    intent: str | None = None
-    windows: list[Window] = []
-    """The parts of `window` that were searched."""
-    evidence: list[Evidence] = []
-    """The events that the text shows, in its order."""
-    figures: list[Figure] = []
+    watched: Literal["all", "part", "none"] = "all"
+    """How much of its time was watched. If none was, `count` is 0 and means nothing."""
+    value: float | None = None
+    """For an average, the mean. `count` is then the nearest whole number."""
     seconds: float | None = None
-    backlog: int = 0
-    """The number of events in the window that the models have not indexed or described yet."""
-    notes: list[str] = []
+    """For a question about how long, the time. `count` is then the number of stays."""
 
 
 class LookResult(Result):

@@ -13,8 +13,12 @@ from agent import status
 from agent.alerts.engine import ConditionVerifier, RuleEngine, run_alerts
 from agent.alerts.faults import FaultAlerts
 from agent.alerts.service import AlertService, RuleService
+from agent.ask.answerer import Answerer
+from agent.ask.conversations import ConversationService
+from agent.ask.live import NO_LIVE_VISION, LiveVision
+from agent.ask.schemas import Answer
 from agent.ask.service import AskOptions, QuestionService
-from agent.ask.visual import NO_LIVE_VISION, LiveVision
+from agent.ask.system import SystemState
 from agent.auth.service import KnownClients, TokenService, UserService
 from agent.browsing.service import BrowsingService
 from agent.cameras.service import CameraService
@@ -41,6 +45,7 @@ from agent.media.service import ExportCache, MediaService
 from agent.notifications.destinations import DestinationService
 from agent.periodic import WorkerLoop
 from agent.query.calendar import Calendar
+from agent.query.question import Question
 from agent.query.reading import ParseContext
 from agent.reindex import reindex
 from agent.retention.policy import RetentionLimits
@@ -49,7 +54,6 @@ from agent.retention.schemas import StorageReport, WaitingDeletion
 from agent.retention.service import RetentionService
 from agent.schedules.service import ScheduleService, schedule_problems
 from agent.schemas import (
-    Answer,
     CameraStatus,
     Event,
     Export,
@@ -139,7 +143,12 @@ class Agent:
         self.rules = RuleService(ctx, self._inference_for("check"), self.schedules.reschedule)
         self.alerts = AlertService(ctx)
         self.destinations = DestinationService(ctx)
-        self._questions = QuestionService(ctx, self._inference_for("ask"), live_vision, self.rules)
+        self.conversations = ConversationService(ctx)
+        system = SystemState(lambda: self.health.report(), self.rules.all, self.schedules.all)
+        answerer = Answerer(ctx, self._inference_for("ask"), live_vision, system)
+        self._questions = QuestionService(
+            ctx, self._inference_for("ask"), answerer, self.conversations, self.rules
+        )
 
         self.users = UserService(ctx)
         self.tokens = TokenService(ctx)
@@ -312,16 +321,17 @@ class Agent:
 
     def ask(
         self,
-        text: str,
+        asked: str | Question,
         *,
         now: datetime | None = None,
         conversation: str | None = None,
         options: AskOptions | None = None,
     ) -> Answer:
-        """Answers a question. `conversation` is any id of the caller's choice, and needs `write=True`."""
-        text, now = validate_text(text, "question"), validate_time(now or self._ctx.clock(), self.zone)
+        """Answers a sentence or a form. `conversation` is any id, and needs `write=True`."""
+        asked = validate_text(asked, "question") if isinstance(asked, str) else asked
+        now = validate_time(now or self._ctx.clock(), self.zone)
         conversation = None if conversation is None else validate_text(conversation, "conversation's id")
-        return self._questions.ask(text, now, conversation, options or AskOptions())
+        return self._questions.ask(asked, now, conversation, options or AskOptions())
 
     def look(self, path: Path, question: str, at_s: float) -> LookResult:
         """Answers a yes/no question about an image, or one moment of a video, without the database."""

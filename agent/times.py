@@ -1,7 +1,7 @@
 """Clocks, and spans of time. Code that needs the time is given a `Clock`, so that tests can set it."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 
@@ -11,6 +11,8 @@ ZoneSource = Callable[[], tzinfo]
 
 # Recorders name their files to the second, so consecutive files seldom meet exactly.
 JOIN_TOLERANCE = timedelta(seconds=1)
+SLOT = timedelta(minutes=15)
+"""The hours of every time zone begin on a multiple of this."""
 
 
 def system_clock() -> datetime:
@@ -60,3 +62,15 @@ def uncovered(window: Span, spans: Iterable[Span]) -> list[Span]:
 def subtract_spans(window: Span, spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
     """Returns the parts of the window that are in `spans` and not in `others`, in order."""
     return uncovered(window, [*uncovered(window, spans), *others])
+
+
+def intersect_spans(spans: Sequence[Span], others: Iterable[Span]) -> list[Span]:
+    """Returns the parts of the sorted `spans` that are also in `others`, in order."""
+    if not spans:
+        return []
+    window = Span(spans[0].start, spans[-1].end)
+    return subtract_spans(window, spans, uncovered(window, others))
+
+
+def total_seconds(spans: Iterable[Span]) -> float:
+    return sum((span.end - span.start for span in spans), timedelta()).total_seconds()

@@ -106,7 +106,7 @@ class App:
         return CameraPipeline(remote, remote, layout)
 
     def _open_agent(self, *, write: bool) -> Agent:
-        from agent.ask.visual import LiveVision
+        from agent.ask.live import LiveVision
         from agent.service import Agent
 
         settings, children = self.settings, self._children

@@ -1,37 +1,22 @@
-"""Answers that are computed from stored tracks: counts, times, comparisons and summaries."""
+"""Answers that count stored tracks: what was seen, how many, whether, first and last."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
-from itertools import takewhile
-from typing import Any
+from datetime import datetime
 
-from sqlalchemy import BigInteger, type_coerce
 from sqlmodel import Session, col, func, select
 
-from agent.ask.result import MAX_SHOWN, QueryResult, QueryScope
+from agent.ask import matches
+from agent.ask.result import MAX_SHOWN, QueryResult, not_watched
+from agent.ask.scope import QueryScope, rescope
+from agent.ask.wording import say_count, say_moment
 from agent.db.filters import EventFilter, joined_ids, split_ids
-from agent.db.tables import EPOCH, MICROSECOND, CrossingRow, EventRow, TrackRow, ZoneVisitRow
-from agent.language.query import Intent
-from agent.language.time_filter import HourRange, TimeFilter, TimeRange, format_local, whole_days
-from agent.language.time_parser import format_hours
+from agent.db.tables import CrossingRow, TrackRow
 from agent.language.vocabulary import EVENTS, format_counts
-from agent.schemas import Evidence, Figure
+from agent.query.question import Intent
 from agent.search.service import load_evidence
-from agent.times import Span, subtract_spans
 from camera.types import Label, family
-from common.text import format_count, format_date, format_duration, format_list
-
-MAX_CITED = 1000
-HOUR = timedelta(hours=1)
-SLOT = timedelta(minutes=15)
-"""The hours of every time zone begin on a multiple of this."""
-MAX_TIES_NAMED = 3
-MAX_DAYS_CHARTED = 62
-
-Bucket = int | date | str
-"""An hour of the day, a day, or a camera."""
+from common.text import format_duration, format_list
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +30,15 @@ class TrackCounts:
     """The number that the question asks for: of tracks, or of events."""
     cited: list[int]
     """The ids of the latest `MAX_CITED` matching events, oldest first."""
+    latest: datetime | None
+    """When the latest match began."""
 
 
 def count_tracks(session: Session, scope: QueryScope) -> TrackCounts:
     event_filter = scope.filter
-    by_label = select(TrackRow.label, func.count(), joined_ids(col(TrackRow.event_id)))
+    once = [] if event_filter.lines else event_filter.once_per_stay()
+    num_tracks = func.count().filter(*once) if once else func.count()
+    by_label = select(TrackRow.label, num_tracks, joined_ids(col(TrackRow.event_id)))
     by_label = by_label.where(*replace(event_filter, labels=frozenset()).tracks())
     if event_filter.lines:
         by_label = by_label.join(CrossingRow).where(*event_filter.crossings())
@@ -61,10 +50,10 @@ def count_tracks(session: Session, scope: QueryScope) -> TrackCounts:
     else:
         num_events = session.exec(select(func.count()).select_from(event_filter.matches().subquery())).one()
     count = num_events
-    if (event_filter.labels or event_filter.lines) and not scope.query.counts_events:
+    if not scope.counts_events:
         count = sum(n for label, n in tracks.items() if label in wanted)
-    cited = list(matching_events(session, event_filter, MAX_CITED))[::-1]
-    return TrackCounts(tracks, num_events, count, cited)
+    latest = matching_events(session, event_filter, matches.MAX_CITED)
+    return TrackCounts(tracks, num_events, count, list(latest)[::-1], next(iter(latest.values()), None))
 
 
 def matching_events(
@@ -87,69 +76,80 @@ def matching_events(
 
 
 def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
-    """Answers what was seen, how many, whether, first, last or how long."""
-    query, found = scope.query, count_tracks(session, scope)
+    """Answers what was seen, how many, whether, first or last."""
+    question, found = scope.question, count_tracks(session, scope)
     if not (scope.coverage.any_analysed or found.tracks):
-        return QueryResult(f"I cannot say: there is no analysed footage{scope}.", 0)
+        return not_watched(scope)
     if not found.num_events:
-        return QueryResult(" ".join([_no_match_text(scope), *_caveats(session, scope, found)]), 0)
-    if query.intent in (Intent.FIRST, Intent.LAST):
-        result = _first_or_last(session, scope)
-    else:
-        shown = _load_latest(session, scope, found.cited)
-        text = " ".join([_match_text(scope, found), *_caveats(session, scope, found)])
-        is_brief = query.intent in (Intent.COUNT, Intent.WHETHER) and not query.subject.role
-        result = QueryResult(text, found.count, found.cited, shown, found.num_events, is_brief)
-    if query.intent is Intent.HOW_LONG:
-        result = _with_duration(session, scope, result)
-    if query.subject.ignored and query.intent is not Intent.WHETHER:
-        result = replace(result, notes=[f'I could not check "{query.subject.ignored}", and left it out.'])
-    if not query.subject.role:
-        return result
-    doubt = f'I cannot tell who is who, so any of these, or none, may be "{query.subject.role}".'
-    shown = [each.model_copy(update={"status": "possible"}) for each in result.shown]
-    return replace(result, text=f"{result.text} {doubt}", count=None, shown=shown)
+        return QueryResult(_no_match_text(session, scope), 0, details=list(_caveats(session, scope, found)))
+    if question.intent in (Intent.FIRST, Intent.LAST):
+        return _first_or_last(session, scope)
+    if question.measure == "at_once":
+        return _most_at_once(session, scope)
+    is_brief = question.intent in (Intent.COUNT, Intent.WHETHER)
+    result = QueryResult("", found.count, details=list(_caveats(session, scope, found)), is_brief=is_brief)
+    result = result.citing(session, scope, found.cited)
+    return replace(result, headline=_match_text(scope, found, result))
 
 
-def _load_latest(session: Session, scope: QueryScope, event_ids: list[int]) -> list[Evidence]:
-    return load_evidence(session, dict.fromkeys(event_ids[-MAX_SHOWN:]), "tracked", scope.zone)
+def describe_counts(scope: QueryScope, found: TrackCounts) -> str:
+    """Formats the counts that were asked for, such as "2 people and one car"."""
+    tracks = {label: n for label, n in found.tracks.items() if label in (scope.filter.labels or [label])}
+    if not scope.counts_events:
+        counts = {kind: sum(tracks.get(label, 0) for label in kind.labels) for kind in scope.kinds}
+        listed = [say_count(kind, count) for kind, count in counts.items()]
+        return format_list(listed) or format_counts(tracks) or "nothing"
+    events = say_count(EVENTS, found.num_events)
+    return f"{events} with {format_list([kind.many for kind in scope.kinds])}" if scope.kinds else events
 
 
-def _describe_counts(scope: QueryScope, found: TrackCounts) -> str:
-    """Formats the counts that were asked for, such as "2 people and 1 car"."""
-    if kinds := scope.query.subject.kinds:
-        counts = {kind: sum(found.tracks.get(label, 0) for label in kind.labels) for kind in kinds}
-        return format_list([kind.format_count(count) for kind, count in counts.items()])
-    if scope.filter.lines and found.tracks:
-        return format_counts(found.tracks)
-    return EVENTS.format_count(found.num_events)
+def _no_match_text(session: Session, scope: QueryScope) -> str:
+    is_yes_or_no = scope.question.intent is Intent.WHETHER
+    if nearest := _nearest_miss(session, scope):
+        return f"{'No' if is_yes_or_no else 'None'}: {nearest}{scope.hedge}."
+    return f"{'No, ' if is_yes_or_no else ''}{scope.nothing}{scope.phrase}{scope.hedge}."
 
 
-def _no_match_text(scope: QueryScope) -> str:
-    wanted = format_list([kind.many for kind in scope.query.subject.kinds or [EVENTS]], "or")
-    text = f"I saw no {wanted} in the footage analysed{scope}."
-    if scope.query.intent is not Intent.WHETHER:
-        return text
-    return f"{'No, not in what was watched' if scope.unwatched else 'No'}. {text}"
+def _nearest_miss(session: Session, scope: QueryScope) -> str | None:
+    """Says how close anything came to the length of stay, or to the number at once, that was asked for."""
+    question = scope.question
+    if question.event_ids or bool(question.dwell_s) == bool(question.min_count):
+        return None
+    relaxed = replace(scope, question=question.changed(dwell_s=0, min_count=None))
+    relaxed = rescope(session, relaxed, scope.spans, set(scope.cameras))
+    if question.min_count:
+        most = int(matches.load_at_once(session, relaxed.filter).sizes.max(initial=0))
+        is_short = 0 < most < question.min_count
+        return f"at most {_say_objects(scope, most)} at once{relaxed.phrase}" if is_short else None
+    longest_s = float(matches.load_whole_stays(session, relaxed.filter, scope.window).seconds.max(initial=0))
+    is_short = 0 < longest_s < question.dwell_s
+    return f"the longest stay{relaxed.phrase} was {format_duration(longest_s)}" if is_short else None
 
 
-def _match_text(scope: QueryScope, found: TrackCounts) -> str:
-    subject = scope.query.subject
-    text = f"I saw {_describe_counts(scope, found)}{scope}"
-    if subject.kinds or scope.filter.lines:
-        text += f", in {EVENTS.format_count(found.num_events)}"
-    elif found.tracks:
-        text += f", with {format_counts(found.tracks)}"
-    text += "."
-    if scope.query.intent is not Intent.WHETHER:
-        return text
-    if subject.ignored:
-        return f'I cannot check "{subject.ignored}". {text}'
-    if found.count < scope.query.least:
-        return f"{'No, not in what was watched' if scope.unwatched else 'No'}. {text}"
-    if subject.needs_all and not all(kind.labels & found.tracks.keys() for kind in subject.kinds):
-        return f"Only in part. {text}"
-    return f"{'Possibly' if subject.role else 'Yes'}. {text}"
+def _say_objects(scope: QueryScope, count: int) -> str:
+    one, many = ([getattr(kind, form) for kind in scope.kinds] for form in ("one", "many"))
+    return f"{count:,} {format_list(one if count == 1 else many, 'or')}".strip()
+
+
+def _match_text(scope: QueryScope, found: TrackCounts, result: QueryResult) -> str:
+    question, what = scope.question, describe_counts(scope, found)
+    contents = ""
+    if scope.counts_events and not scope.kinds:
+        tracks = {label: n for label, n in found.tracks.items() if label in (scope.filter.labels or [label])}
+        contents = f", with {format_counts(tracks)}" if tracks else ""
+    if question.intent is Intent.WHETHER and found.count < question.min_total:
+        return f"No, only {what}{scope.phrase}{scope.hedge}."
+    verdict = "Yes, " if question.intent is Intent.WHETHER else ""
+    if not (result.shown and found.latest) or question.event_ids:
+        return f"{verdict}{what}{scope.phrase}{contents}."
+    moment = say_moment(found.latest, scope.context.now, scope.zone)
+    if found.num_events == 1:
+        camera = f" at {result.shown[0].camera}" if len(scope.cameras) > 1 else ""
+        place = scope.where if question.zones or question.lines else camera
+        return f"{verdict}{what}{scope.conditions}{place}, {moment}{contents}."
+    if question.intent is Intent.COUNT and not scope.counts_events:
+        return f"{what}{scope.phrase}, in {EVENTS.format_count(found.num_events)}."
+    return f"{verdict}{what}{scope.phrase}{contents}. The latest was {moment}."
 
 
 def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterator[str]:
@@ -157,9 +157,10 @@ def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterato
     labels, zones, lines = scope.filter.labels, scope.filter.zones, scope.filter.lines
     if lines and found.count:
         yield "That counts each crossing, whoever made it."
-    elif (found.count if labels else sum(found.tracks.values())) > 1:
+    elif found.count > 1 and not scope.counts_events:
         yield "One that left and came back counts again."
-    similar = {other for label in labels for other in (*family(label), Label.UNKNOWN)} - labels
+    similar = {other for label in labels for other in (*family(label), Label.UNKNOWN)}
+    similar -= {*labels, *scope.question.except_labels}
     if others := {label: number for label, number in found.tracks.items() if label in similar}:
         yield f"Not counted, but easily confused: {format_counts(others)}."
     anywhere = replace(scope.filter, zones=(), lines=())
@@ -168,192 +169,40 @@ def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterato
 
 
 def _first_or_last(session: Session, scope: QueryScope) -> QueryResult:
-    query, limit = scope.query, min(scope.query.how_few, MAX_SHOWN)
-    found = matching_events(session, scope.filter, limit, latest_first=query.intent is Intent.LAST)
-    by_time = dict(sorted(found.items(), key=lambda pair: pair[1]))
-    shown = load_evidence(session, by_time, "tracked", scope.zone)
-    what = format_list([kind.one for kind in query.subject.kinds or [EVENTS]], "or")
-    when = format_local(next(iter(found.values())), scope.zone)
-    text = f"The {query.intent} {what} that I saw{scope} was at {when}."
-    return QueryResult(text, len(shown), [each.event_id for each in shown], shown)
-
-
-def _with_duration(session: Session, scope: QueryScope, result: QueryResult) -> QueryResult:
-    """Adds how long the matching tracks were in view, or in the zone."""
-    event_filter = scope.filter
-    rows: Any = event_filter.matches()
-    if event_filter.zones:
-        rows = (
-            select(ZoneVisitRow.start_at, ZoneVisitRow.end_at)
-            .join(TrackRow)
-            .where(*event_filter.tracks(), *event_filter.zone_visits())
-        )
-    elif event_filter.lines:
-        rows = select(col(TrackRow.start_at), col(TrackRow.end_at)).where(*event_filter.tracks())
-    found = rows.subquery().c
-    micros = type_coerce(found.end_at, BigInteger) - type_coerce(found.start_at, BigInteger)
-    first, last, total, count = session.exec(
-        select(func.min(found.start_at), func.max(found.end_at), func.sum(micros), func.count())
-    ).one()
-    in_view_s = int(total) / 1e6
-    ends = f"first seen at {format_local(first, scope.zone)}, and last at {format_local(last, scope.zone)}"
-    if count == 1:
-        text = f"For {format_duration(in_view_s)}: {ends}."
-    else:
-        text = (
-            f"For {format_duration(in_view_s)} in all, over {format_count(count, 'appearance')}: {ends}, "
-            f"which is {format_duration((last - first).total_seconds())} later."
-        )
-    return replace(result, text=f"{text} {result.text}", seconds=in_view_s)
-
-
-def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryResult:
-    """Compares the counts of two scopes."""
-    sides = [(scope, count_tracks(session, scope)) for scope in (first, second)]
-    if unanalysed := [scope for scope, found in sides if not (scope.coverage.any_analysed or found.tracks)]:
-        return QueryResult(f"I cannot compare: there is no analysed footage{unanalysed[0]}.")
-    (_, left), (_, right) = sides
-    difference = left.count - right.count
-    verdict = f"{abs(difference):,} {'more' if difference > 0 else 'fewer'}" if difference else "as many"
-    counted = ", against ".join(f"{_describe_counts(scope, found)}{scope}" for scope, found in sides)
-    text = f"I saw {counted}: {verdict} in the first."
-    lengths = [sum((span.end - span.start for span in scope.filter.spans), timedelta()) for scope, _ in sides]
-    if min(lengths) < 0.9 * max(lengths):
-        text += " The two times are not equally long."
-    if first.filter.lines:
-        text += " That counts each crossing, whoever made it."
-    cited = list(dict.fromkeys(each for _, found in sides for each in found.cited))
-    shown = _load_latest(session, first, left.cited)
-    figures = [
-        Figure(label=f"{_describe_counts(scope, found).partition(' ')[2]}{scope}", count=found.count)
-        for scope, found in sides
-    ]
-    return QueryResult(text, left.count, cited, shown, left.num_events, is_brief=True, figures=figures)
-
-
-def find_busiest(session: Session, scope: QueryScope) -> QueryResult:
-    """Finds the busiest or quietest hour, day or camera."""
-    query, counts = scope.query, _count_by(session, scope, scope.query.per)
-    if not counts:
-        return answer_from_tracks(session, scope)
-    watched = set[Bucket]()
-    for bucket in takewhile(lambda _: query.per != "hour" or len(watched) < 24, _watched_buckets(scope)):
-        watched.add(bucket)
-    # An hour in which a camera was down must not count as a quiet one.
-    choices = (watched or counts) if query.wants_least else counts
-    best = (min if query.wants_least else max)(counts[bucket] for bucket in choices)
-    winners = sorted(bucket for bucket in choices if counts[bucket] == best)
-    what = format_list([kind.many for kind in query.subject.kinds or [EVENTS]])
-    ties = [_bucket_label(bucket) for bucket in winners[1:]]
-    text = (
-        f"The {'quietest' if query.wants_least else 'busiest'} {query.per} for {what}{scope} "
-        f"was {_bucket_label(winners[0])}, with {best:,}."
+    question = scope.question
+    found = matching_events(
+        session, scope.filter, question.limit, latest_first=question.intent is Intent.LAST
     )
-    if ties:
-        others = format_list(ties) if len(ties) <= MAX_TIES_NAMED else f"{len(ties):,} others"
-        text += f" As many were seen for {others}."
-    cited = list(matching_events(session, _bucket_filter(scope, winners[0]), MAX_CITED))[::-1] if best else []
-    shown = _load_latest(session, scope, cited)
-    figures = _figures(counts, sorted({*watched, *counts}))
-    return QueryResult(text, best, cited, shown, len(cited), is_brief=True, figures=figures)
+    by_time = sorted(found, key=found.__getitem__)
+    nearest = by_time[:MAX_SHOWN] if question.intent is Intent.FIRST else by_time[-MAX_SHOWN:]
+    shown = load_evidence(session, {each: found[each] for each in nearest}, "tracked", scope.zone)
+    which = shown[0 if question.intent is Intent.FIRST else -1]
+    what = format_list([kind.one for kind in scope.kinds or [EVENTS]], "or")
+    camera = f", at {which.camera}" if len(scope.cameras) > 1 else ""
+    moment = say_moment(which.at, scope.context.now, scope.zone)
+    when = scope.when
+    if when and moment.startswith(f"{when.strip()} at "):
+        moment = moment.removeprefix(f"{when.strip()} ")
+    headline = f"The {question.intent} {what}{scope.phrase} was {moment}{camera}."
+    if len(found) > 1:
+        headline += f" Here are the {question.intent} {len(found):,}."
+    return QueryResult(headline, len(found), by_time, shown)
 
 
-def summarise(session: Session, scope: QueryScope) -> QueryResult:
-    """Lists what was seen, with the count for each camera and the busiest hour."""
-    result = answer_from_tracks(session, scope)
-    if result.num_events < 2:
-        return result
-    text = result.text
-    cameras = _count_by(session, scope, "camera")
-    hours = _count_by(session, scope, "hour")
-    if len(cameras) > 1:
-        by_camera = [f"{name} {count:,}" for name, count in cameras.most_common()]
-        text += f" By camera: {format_list(by_camera)}."
-    if len(hours) > 1 and (top := hours.most_common(2))[0][1] > top[1][1]:
-        text += f" The busiest hour was {_bucket_label(top[0][0])}, with {top[0][1]:,}."
-    return replace(result, text=text, figures=_figures(cameras, [name for name, _ in cameras.most_common()]))
-
-
-def with_chart(session: Session, scope: QueryScope, result: QueryResult) -> QueryResult:
-    """Adds figures by hour (within one day) or by day, if they add up to the result's count."""
-    window, per = scope.window, "hour" if scope.window.end - scope.window.start <= 25 * HOUR else "day"
-    counts = _count_by(session, scope, per)
-    if result.figures or not counts or counts.total() != result.count:
-        return result
-    moments = (window.start + n * SLOT for n in range(-((window.start - window.end) // SLOT)))
-    if window.end - window.start > MAX_DAYS_CHARTED * 24 * HOUR:
-        buckets = sorted(counts)
-    else:
-        buckets = list(dict.fromkeys([*(_bucket_of(at, scope, per) for at in moments), *counts]))
-    figures = _figures(counts, buckets)
-    return replace(result, figures=figures) if len(figures) <= MAX_DAYS_CHARTED + 1 else result
-
-
-def _figures(counts: Counter[Bucket], buckets: list[Bucket]) -> list[Figure]:
-    return [Figure(label=_bucket_label(bucket), count=counts[bucket]) for bucket in buckets]
-
-
-def _count_by(session: Session, scope: QueryScope, per: str) -> Counter[Bucket]:
-    """Counts matches by hour, day or camera. Each counts once, at its start."""
-    rows, counts = scope.filter.matches().subquery(), Counter[Bucket]()
-    if per == "camera":
-        by_camera = select(EventRow.camera_id, func.count()).join(rows, rows.c.event_id == EventRow.id)
-        found = sorted(session.exec(by_camera.group_by(col(EventRow.camera_id))))
-        return Counter({scope.cameras[camera_id]: n for camera_id, n in found})
-    # SQL groups by UTC hours, or by quarter hours if the zone's offset is ever not whole hours.
-    seasons = (scope.window.end - timedelta(days=90 * n) for n in range(4))
-    is_on_the_hour = not any((at.astimezone(scope.zone).utcoffset() or HOUR) % HOUR for at in seasons)
-    size, first = HOUR if is_on_the_hour else SLOT, scope.window.start
-    slot = type_coerce(rows.c.start_at, BigInteger) // (size // MICROSECOND)
-    for number, count in sorted(session.exec(select(slot.label("slot"), func.count()).group_by("slot"))):
-        counts[_bucket_of(max(EPOCH + number * size, first), scope, per)] += count
-    return counts
-
-
-def _bucket_of(at: datetime, scope: QueryScope, per: str) -> Bucket:
-    return at.astimezone(scope.zone).hour if per == "hour" else at.astimezone(scope.zone).date()
-
-
-def _watched_buckets(scope: QueryScope) -> Iterator[Bucket]:
-    """Yields the hours, days or cameras that were watched in full at least once."""
-    gaps, per = scope.unwatched, scope.query.per
-    if per == "camera":
-        yield from set(scope.cameras.values()) - {gap.camera for gap in gaps}
-        return
-    for span in subtract_spans(scope.window, scope.filter.spans, [gap.span for gap in gaps]):
-        step = timedelta(hours=1 if per == "hour" else 12)
-        for at in (span.start + n * step for n in range((span.end - span.start) // step + 1)):
-            local = at.astimezone(scope.zone)
-            start = at - timedelta(minutes=local.minute, seconds=local.second, microseconds=local.microsecond)
-            unit = (
-                TimeRange(start, start + step) if per == "hour" else whole_days(local.date(), 1, scope.zone)
-            )
-            if unit.start and unit.end and span.start <= unit.start and unit.end <= span.end:
-                yield _bucket_of(at, scope, per)
-
-
-def _bucket_filter(scope: QueryScope, bucket: Bucket) -> EventFilter:
-    """Narrows the scope's filter to one hour of the day, one day or one camera."""
-    event_filter, window = scope.filter, scope.window
-    if isinstance(bucket, str):
-        return replace(
-            event_filter, camera_ids=tuple(each for each, name in scope.cameras.items() if name == bucket)
-        )
-    footage = scope.footage or window
-    last = min(window.end, footage.end)
-    time_range = TimeRange(max(window.start, footage.start, last - timedelta(days=700)), last)
-    when = (
-        TimeFilter((time_range,), HourRange.of(bucket, bucket + 1))
-        if isinstance(bucket, int)
-        else TimeFilter((whole_days(bucket, 1, scope.zone),))
+def _most_at_once(session: Session, scope: QueryScope) -> QueryResult:
+    rows = matches.load_at_once(session, scope.filter)
+    most = int(rows.sizes.max(initial=0))
+    if not most:
+        return QueryResult(_no_match_text(session, scope), 0)
+    peaks, amount = rows[rows.sizes == most], _say_objects(scope, most)
+    moment = say_moment(
+        max(matches.from_micros(peaks.starts[-1]), scope.window.start), scope.context.now, scope.zone
     )
-    parts: list[Span] = subtract_spans(
-        window, when.spans(None, window.end, scope.zone), subtract_spans(window, [window], event_filter.spans)
-    )
-    return replace(event_filter, spans=tuple(parts) or event_filter.spans)
-
-
-def _bucket_label(bucket: Bucket) -> str:
-    if isinstance(bucket, int):
-        return format_hours(HourRange.of(bucket, bucket + 1))
-    return bucket if isinstance(bucket, str) else format_date(bucket)
+    verdict = ""
+    if scope.question.intent is Intent.WHETHER:
+        verdict = "Yes: " if most >= scope.question.min_total else "No: "
+    cited = peaks.cited()
+    again = "most recently " if len(cited) > 1 else ""
+    headline = f"{verdict}at most {amount} at once{scope.phrase}{scope.hedge}. That was {again}{moment}."
+    details = ["That is on one camera. The cameras are not added up."] if len(scope.cameras) > 1 else []
+    return QueryResult(headline, most, details=details, is_brief=True).citing(session, scope, cited)

@@ -11,7 +11,6 @@ from sqlmodel import Session, col, func, select
 
 from agent.alerts.schemas import Alert, AlertState
 from agent.alerts.service import read_alerts
-from agent.ask.counts import SLOT
 from agent.browsing.delete import DeleteOptions, delete_events
 from agent.browsing.schemas import (
     AlertPage,
@@ -35,7 +34,7 @@ from agent.media.clips import clip_start, find_segments
 from agent.schemas import Event
 from agent.search.service import as_window
 from agent.status import find_coverage
-from agent.times import JOIN_TOLERANCE, Span, from_unix, subtract_spans, uncovered
+from agent.times import JOIN_TOLERANCE, SLOT, Span, from_unix, subtract_spans, uncovered
 from agent.validation import YEARS, validate_time
 from camera.names import camera_key, fold
 from camera.types import Label

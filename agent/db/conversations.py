@@ -47,4 +47,4 @@ def erase_turns_about(session: Session, event_ids: set[int]) -> None:
 
 def _erase(turn: TurnRow) -> None:
     """Erases a turn's text. Its state has no descriptions, and stays so that follow-ups still resolve."""
-    turn.question, turn.answer = "", ERASED_ANSWER
+    turn.question, turn.answer, turn.result = "", ERASED_ANSWER, None

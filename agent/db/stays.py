@@ -29,7 +29,9 @@ def with_split_stays(session: Session, event_filter: EventFilter, window: Span) 
     if event_filter.matches_nothing or not (shortest_s or longest_s is not None):
         return event_filter
     margin = timedelta(seconds=max(shortest_s, longest_s or 0)) + MAX_DETOUR
-    if not (stays := _find_stays(session, event_filter, Span(window.start - margin, window.end + margin))):
+    if not (
+        stays := find_split_stays(session, event_filter, Span(window.start - margin, window.end + margin))
+    ):
         return event_filter
     parts = tuple(key for stay in stays for key in stay)
     are_parts = is_among(col(TrackRow.id), parts)
@@ -48,7 +50,7 @@ def with_split_stays(session: Session, event_filter: EventFilter, window: Span) 
     return replace(event_filter, repeated_track_ids=tuple(repeats))
 
 
-def _find_stays(session: Session, event_filter: EventFilter, window: Span) -> list[list[int]]:
+def find_split_stays(session: Session, event_filter: EventFilter, window: Span) -> list[list[int]]:
     """Returns the ids of the tracks of each stay that was split, in order of time."""
     following: dict[int, int] = {}
     continuing: set[int] = set()

@@ -5,7 +5,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, func, select
@@ -13,18 +12,22 @@ from sqlmodel import Session, col, func, select
 from agent.alerts.schemas import Alert
 from agent.alerts.service import read_alerts
 from agent.ask.counts import count_tracks
-from agent.ask.result import QueryScope, describe_gaps, find_scope
+from agent.ask.gaps import describe_gaps
+from agent.ask.scope import QueryScope, find_scope, rescope
 from agent.context import AppContext
 from agent.db.alert_tables import AlertRow
 from agent.inference.requests import GenerateJson, InferenceClient, Priority
-from agent.language.query import Intent, PlaceFilter, Query
+from agent.known_names import load_parse_context
 from agent.language.rule import Schedule
-from agent.language.time_filter import NUMBERS, TimeFilter, TimeParseError, TimeRange, format_span
-from agent.language.time_parser import take_time
+from agent.language.time_filter import NUMBERS, format_span
+from agent.language.times import read_period
 from agent.language.vocabulary import EVENTS, KIND_OF_LABEL, KIND_OF_WORD, split_words
 from agent.notifications.outbox import Notification
+from agent.query.calendar import TimeError
+from agent.query.question import Question
 from agent.query.rule import Severity
 from agent.schedules.jobs import RunResult
+from agent.times import Span
 from camera.types import Label
 from common.text import format_count, format_weekday_time
 from vlm_engine.errors import ModelError
@@ -53,10 +56,14 @@ def make_digest(ctx: AppContext, inference: InferenceClient, title: str, schedul
     now = ctx.clock()
     with ctx.database.read() as session:
         try:
-            when = take_time(schedule.period, now, ctx.zone).when or TimeFilter()
-            query = Query(Intent.LIST, where=PlaceFilter(schedule.cameras), when=when)
-            scope = find_scope(session, query, now, ctx.zone)
-        except TimeParseError as error:
+            context = load_parse_context(ctx, session, now)
+            question = (
+                Question()
+                .changed(**dict(read_period(schedule.period, context)))
+                .changed(cameras=schedule.cameras)
+            )
+            scope = find_scope(session, question, context)
+        except TimeError as error:
             return RunResult(str(error), has_failed=True)
         if scope is None:
             return RunResult("There is no camera to report on.")
@@ -98,9 +105,8 @@ def _baseline(session: Session, scope: QueryScope) -> Mapping[Label, float] | No
     length = window.end - window.start
     step = timedelta(days=1 if length <= timedelta(hours=25) else 7)
     for back in (n * step for n in range(1, BASELINE_PERIODS + 1)):
-        query = replace(scope.query, when=TimeFilter((TimeRange(window.start - back, window.end - back),)))
-        earlier = find_scope(session, query, window.end, scope.zone)
-        if not (earlier and earlier.coverage.any_analysed):
+        earlier = rescope(session, scope, [Span(window.start - back, window.end - back)], set(scope.cameras))
+        if not earlier.coverage.any_analysed:
             continue
         missed = sum((gap.span.end - gap.span.start for gap in earlier.unwatched), timedelta())
         if missed <= (1 - MIN_WATCHED_SHARE) * length * len(earlier.cameras):

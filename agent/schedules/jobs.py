@@ -11,7 +11,7 @@ from sqlmodel import Session, col, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
 from agent.alerts.engine import verify_event
-from agent.ask.visual import LiveVision, live_scene
+from agent.ask.live import LiveVision, live_scene
 from agent.context import AppContext
 from agent.db.alert_tables import AlertRow, RuleMatchRow, RuleRow
 from agent.db.cameras import camera_names, find_camera, spans_in, watched_spans

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from sqlmodel import Session, col, delete, select
 
 from agent.alerts.schemas import ScheduleRun, StoredSchedule
-from agent.ask.visual import LiveVision
+from agent.ask.live import LiveVision
 from agent.context import AppContext
 from agent.db.alert_tables import RunRow, ScheduleRow
 from agent.errors import AgentError, BadInput, NotFound

@@ -295,7 +295,7 @@ def run_demo(settings: Settings, video: Path | None) -> int:
         if summary.analyses:
             question = _demo_question(summary.analyses)
             show_line(f'gatepost ask "{question}"', "bold")
-            terminal.show_text(client.call(AskRequest(text=question)).answer)
+            terminal.show_text(client.call(AskRequest(asked=question)).answer)
             show()
     return summary.status
 

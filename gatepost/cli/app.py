@@ -14,6 +14,7 @@ from typer import Option
 
 from gatepost.cli import (
     alerts,
+    ask,
     cameras,
     engines,
     footage,
@@ -53,6 +54,7 @@ def gatepost(
 GROUPS = {
     "alert": alerts.alert_app,
     "camera": cameras.app,
+    "conversation": ask.conversation_app,
     "engine": engines.app,
     "models": models.app,
     "name": footage.name_app,
@@ -67,7 +69,7 @@ GROUPS = {
 }
 COMMANDS: tuple[Callable[..., None], ...] = (
     *(serve.serve, serve.demo, serve.doctor, alerts.mode),
-    *(footage.analyze, footage.events, footage.search, footage.ask, footage.look),
+    *(footage.analyze, footage.events, footage.search, ask.ask, footage.look),
     *(footage.export, footage.protect, footage.delete, footage.gaps, footage.reindex),
     *(storage.backup, storage.restore, storage.copy_store),
     *(models.generate, models.choose, models.plan, engines.bench, engines.worker),

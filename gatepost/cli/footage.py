@@ -141,36 +141,6 @@ def search(
         terminal.show("Nothing found.")
 
 
-def ask(
-    text: Annotated[str, Argument(metavar="TEXT", help="A question, such as 'what happened today?'")],
-    now: Annotated[str | None, Option(metavar="TIME", help="Answer as if it were this time.")] = None,
-    conversation: Annotated[
-        str | None,
-        Option(
-            "--conversation",
-            "-c",
-            metavar="ID",
-            help="Any word. Questions with the same ID form a conversation.",
-        ),
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Ask about the footage, in plain words."""
-    from gatepost.rpc.messages import AskRequest
-
-    settings = common.start()
-    request = AskRequest(
-        text=inputs.read_text("The question", text),
-        now=inputs.read_time("--now", now, settings.timezone),
-        conversation=None if conversation is None else inputs.read_text("--conversation", conversation),
-    )
-    answer = common.call(request, settings, write=conversation is not None)
-    if as_json:
-        terminal.show_json(answer)
-    else:
-        terminal.show_text(answer.answer)
-
-
 def look(
     file: Annotated[Path, Argument(metavar="FILE", readable=False, help="A video, or a picture.")],
     question: Annotated[str, Argument(metavar="QUESTION", help="A yes/no question.")],
@@ -360,7 +330,7 @@ def _event_list(ids: list[int]) -> str:
 
 def gaps(camera: Camera = None, start: Start = None, end: End = None, as_json: Json = False) -> None:
     """List the times when a camera was not watched, and why."""
-    from agent.ask.result import GAP_LABELS
+    from agent.ask.gaps import GAP_LABELS
 
     settings = common.start()
     with common.read_only_agent(settings) as agent:

@@ -8,13 +8,13 @@ from functools import singledispatch
 from typing import Any
 
 from agent.alerts.schemas import RuleTestResult, ScheduleRun
+from agent.ask.schemas import Answer
 from agent.auth.schemas import IssuedToken, User
 from agent.browsing.schemas import Deletion
 from agent.health.report import HealthReport
 from agent.notifications.schemas import Destination, Preferences
 from agent.retention.schemas import WaitingDeletion
 from agent.schemas import (
-    Answer,
     Event,
     ImportResult,
     LookResult,
@@ -214,7 +214,15 @@ def _search(request: messages.SearchRequest, app: App, _: OnProgress) -> Matches
 
 @handle.register
 def _ask(request: messages.AskRequest, app: App, _: OnProgress) -> Answer:
-    return app.agent.ask(request.text, now=request.now, conversation=request.conversation)
+    return app.agent.ask(request.asked, now=request.now, conversation=request.conversation)
+
+
+@handle.register
+def _remove_conversation(
+    request: messages.RemoveConversationRequest, app: App, _: OnProgress
+) -> messages.ConversationsResult:
+    app.agent.conversations.delete(request.conversation)
+    return messages.ConversationsResult(conversations=app.agent.conversations.all())
 
 
 @handle.register

@@ -10,15 +10,16 @@ from urllib.parse import quote, unquote
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer
 
 from agent.alerts.schemas import Alert, AlertMark, RuleTestResult, ScheduleRun, StoredRule, StoredSchedule
+from agent.ask.schemas import Answer, ConversationSummary
 from agent.auth.schemas import IssuedToken, Role, User
 from agent.browsing.schemas import Deletion
 from agent.health.report import HealthReport
 from agent.language.rule import Rule, RuleProposal
 from agent.notifications.schemas import Destination, Preferences
+from agent.query.question import Question
 from agent.query.rule import Severity
 from agent.retention.schemas import WaitingDeletion
 from agent.schemas import (
-    Answer,
     Event,
     ImportResult,
     LookResult,
@@ -255,9 +256,19 @@ class SearchRequest(RpcRequest[Matches]):
 
 
 class AskRequest(RpcRequest[Answer]):
-    text: str
+    asked: str | Question
     now: AwareDatetime | None = None
     conversation: str | None = None
+
+
+class ConversationsResult(RpcMessage):
+    conversations: list[ConversationSummary]
+
+
+class RemoveConversationRequest(RpcRequest[ConversationsResult]):
+    """The result lists the conversations that are left."""
+
+    conversation: str
 
 
 class LookRequest(RpcRequest[LookResult]):

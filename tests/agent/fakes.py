@@ -10,7 +10,7 @@ import av
 import numpy as np
 from PIL import Image
 
-from agent.ask.visual import NO_LIVE_VISION
+from agent.ask.live import NO_LIVE_VISION
 from agent.db.database import DATABASE_NAME, Database
 from agent.inference.requests import (
     Choose,

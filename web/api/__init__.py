@@ -1,9 +1,10 @@
 """The JSON API. The pages make every change through it, so each change has one handler."""
 
-from web.api import alerts, cameras, events, footage, system, users
+from web.api import alerts, ask, cameras, events, footage, system, users
 
 ROUTERS = (
     events.router,
+    ask.router,
     events.ask_router,
     footage.router,
     footage.live_router,

@@ -3,12 +3,10 @@
 import codecs
 import csv
 import io
-import queue
 import re
 import threading
 import unicodedata
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from datetime import timedelta
 from itertools import count
 from typing import Annotated
@@ -19,16 +17,14 @@ from fastapi.responses import RedirectResponse
 from pydantic import Field
 
 from agent.alerts.schemas import Alert, AlertMark, AlertState
-from agent.ask.service import AskOptions, AskProgress
 from agent.browsing.schemas import AlertPage, Deletion, EventPage, TrackPath
 from agent.browsing.service import WRITE_DELAY, BrowsingService, ListFilter
 from agent.media.service import MAX_PLAYBACK
-from agent.schemas import Answer, Event, Matches, NamedObject, Result
+from agent.schemas import Event, Matches, NamedObject, Result
 from agent.search.service import SearchFilters
 from camera.types import Label
 from web.api.common import (
     MAX_ITEMS,
-    NDJSON,
     AnyId,
     BoundedStream,
     Chunks,
@@ -39,13 +35,11 @@ from web.api.common import (
     Limit,
     OkResponse,
     RequestBody,
-    json_line,
     response_types,
     send_file,
-    with_error_line,
 )
-from web.context import Context, RequestContext
-from web.middleware.auth import Access, allow, api_router
+from web.context import Context
+from web.middleware.auth import api_router
 
 router = api_router("Events")
 ask_router = api_router("Asking")
@@ -261,13 +255,6 @@ def _sse_message(name: str, data: str) -> bytes:
     return f"event: {name}\ndata: {data}\n\n".encode()
 
 
-class AskBody(RequestBody):
-    text: str
-    conversation: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    about: AnyId | None = Field(None, description="The event that it is about.")
-    chart: bool = Field(False, description="Whether a count comes with figures, by hour or day.")
-
-
 class NameBody(RequestBody):
     name: str
     event_id: AnyId
@@ -276,34 +263,6 @@ class NameBody(RequestBody):
 
 class NamesResponse(Result):
     names: list[NamedObject]
-
-
-class _Cancelled(Exception):
-    """The client no longer waits for the answer."""
-
-
-@ask_router.post("/ask", response_model=Answer)
-@allow(Access.VIEWER)
-def ask(context: Context, question: AskBody) -> Response:
-    def encode(update: AskProgress | Answer) -> bytes:
-        return update.model_dump_json().encode() if isinstance(update, Answer) else b""
-
-    return BoundedStream(
-        context, "questions", stream_answer(context, question, encode), "application/json", delay_status=True
-    )
-
-
-@ask_router.post("/ask/stream", response_class=Response, responses=response_types(NDJSON))
-@allow(Access.VIEWER)
-def ask_as_stream(context: Context, question: AskBody) -> Response:
-    """Answers in lines of `{"step": {"window", "looks"}}`, and then `{"answer": Answer}` or `{"error"}`."""
-
-    def encode(update: AskProgress | Answer) -> bytes:
-        return json_line({"answer" if isinstance(update, Answer) else "step": update.model_dump(mode="json")})
-
-    return BoundedStream(
-        context, "questions", with_error_line(stream_answer(context, question, encode)), NDJSON
-    )
 
 
 @ask_router.get("/search")
@@ -335,36 +294,3 @@ def give_name(context: Context, body: NameBody) -> NamedObject:
 def forget_name(context: Context, name: str) -> OkResponse:
     context.agent.remove_name(name)
     return OkResponse()
-
-
-def stream_answer(
-    context: RequestContext, question: AskBody, encode: Callable[[AskProgress | Answer], bytes]
-) -> Chunks:
-    """Answers a question on a thread, and yields its encoded progress and answer.
-
-    Closing the generator cancels the question at its next step. Each caller has separate conversations.
-    """
-    caller, steps, is_closed = context.caller, queue.SimpleQueue[AskProgress | None](), threading.Event()
-    owner = f"user {caller.user_id}" if caller.user_id else f"token {caller.token_id}"
-    conversation = question.conversation and f"{owner}: {question.conversation}"
-
-    def on_step(step: AskProgress) -> None:
-        if is_closed.is_set():
-            raise _Cancelled
-        steps.put(step)
-
-    options = AskOptions(question.about, caller.is_admin, question.chart, on_step)
-    with ThreadPoolExecutor(1, "question") as thread:
-        answer = thread.submit(context.agent.ask, question.text, conversation=conversation, options=options)
-        answer.add_done_callback(lambda _: steps.put(None))
-        try:
-            while True:
-                try:
-                    if (step := steps.get(timeout=1)) is None:
-                        break
-                    yield encode(step)
-                except queue.Empty:
-                    yield b""
-            yield encode(answer.result())
-        finally:
-            is_closed.set()

@@ -13,18 +13,19 @@ from fastapi.responses import HTMLResponse
 from pydantic import Field
 
 from agent.alerts.schemas import Alert, AlertState
-from agent.ask.service import AskProgress
+from agent.ask.answerer import AskProgress
+from agent.ask.schemas import Answer
 from agent.browsing.schemas import Timeline
 from agent.browsing.service import ListFilter
 from agent.errors import AgentError
-from agent.schemas import Answer, Figure, Gap, Window
+from agent.schemas import Figure, Gap, Window
 from agent.search.service import SearchFilters
 from agent.service import Agent
 from agent.validation import validate_span, validate_time
 from camera.types import Label
 from vlm_engine.errors import ModelError
+from web.api.ask import AskBody, stream_answer
 from web.api.common import NDJSON, BoundedStream, Id, json_line, with_error_line
-from web.api.events import AskBody, stream_answer
 from web.context import Context, RequestContext
 from web.middleware.auth import Access, allow, page_router
 from web.pages.rendering import Blank, EventCard, cards_by_id, cards_of, cards_of_matches, fragment, render
@@ -220,7 +221,7 @@ def ask_for_page(context: Context, question: AskBody) -> Response:
         shown = [each for each in update.evidence if each.event_id != question.about]
         values = {
             "answer": update,
-            "lines": update.prose.splitlines() or [""],
+            "lines": [update.headline, *update.details, update.gap_summary],
             "cards": cards_of_matches(context.agent, shown),
         }
         return json_line({"html": fragment(context, "parts/answer.html", values), "is_last": True})

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BeforeValidator
 
 from agent.alerts.schemas import Alert
-from agent.ask.result import GAP_LABELS
+from agent.ask.gaps import GAP_LABELS
 from agent.query.calendar import DAY_NAMES
 from agent.schemas import CameraStatus, Event, Evidence, Match
 from agent.service import Agent

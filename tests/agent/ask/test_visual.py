@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from agent.ask.visual import LiveVision
+from agent.ask.live import LiveVision
 from agent.errors import BadInput, NotFound
 from tests.agent.fakes import FakeSite, jpeg, make_event, make_video
 from tests.agent.live import LEFT_HALF, PORCH, LiveRig, sql

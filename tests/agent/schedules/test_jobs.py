@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from agent.ask.visual import LiveVision
+from agent.ask.live import LiveVision
 from agent.db.cameras import add_span
 from agent.db.tables import SpanState
 from agent.schedules.digest import agrees_with_counts
