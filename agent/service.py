@@ -12,7 +12,8 @@ from sqlmodel import col
 from agent import status
 from agent.alerts.engine import ConditionVerifier, RuleEngine, run_alerts
 from agent.alerts.faults import FaultAlerts
-from agent.alerts.service import AlertService, RuleService
+from agent.alerts.rules import RuleService
+from agent.alerts.service import AlertService
 from agent.ask.answerer import Answerer
 from agent.ask.conversations import ConversationService
 from agent.ask.live import NO_LIVE_VISION, LiveVision
@@ -140,7 +141,9 @@ class Agent:
         self.browsing = BrowsingService(ctx)
 
         self.schedules = ScheduleService(ctx, self._inference_for("review"), live_vision)
-        self.rules = RuleService(ctx, self._inference_for("check"), self.schedules.reschedule)
+        self.rules = RuleService(
+            ctx, self._inference_for("check"), self._inference_for("ask"), self.schedules.reschedule
+        )
         self.alerts = AlertService(ctx)
         self.destinations = DestinationService(ctx)
         self.conversations = ConversationService(ctx)
@@ -408,6 +411,7 @@ class Agent:
             "backlog": check_backlog,
             "destinations": self.destinations.problems,
             "schedules": lambda: schedule_problems(self.schedules.all()),
+            "rules": self.rules.problems,
             "other engines": lambda: engine_problems(self.engines),
         }
         for name, check in checks.items():

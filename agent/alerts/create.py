@@ -6,20 +6,21 @@ are kept apart.
 
 import logging
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
 from sqlmodel import Session, col, select
 
+from agent.alerts.matching import TrackMatch
 from agent.context import AppContext
 from agent.db.alert_tables import AlertRow, RuleMatchRow, RuleRow
 from agent.db.cameras import camera_names
 from agent.db.media_folder import MediaFolder
 from agent.db.tables import EventRow, ImageRow, TrackRow
-from agent.language.rule import Rule
 from agent.language.vocabulary import KIND_OF_LABEL
-from agent.notifications.outbox import Notification, enqueue, read_preferences
-from agent.query.rule import Severity
+from agent.notifications.outbox import Notification, enqueue, find_recipients, read_preferences
+from agent.query.rule import Rule, Severity
 from agent.schemas import Result
 from agent.vision.vqa import decode_jpeg
 from camera.names import fold
@@ -48,16 +49,19 @@ _CROP_CENTRE = Box(0.25, 0.12, 0.75, 0.88)
 """The part of a crop that shows the object. The margins are background."""
 
 
-def create_alert(ctx: AppContext, session: Session, match: RuleMatchRow, certainty: str) -> None:
+def create_alert(
+    ctx: AppContext, session: Session, match: RuleMatchRow, found: TrackMatch, certainty: str
+) -> None:
     """Creates or updates the alert for a rule match. It is safe to call again as the event grows."""
     event, rule_row = session.get_one(EventRow, match.event_id), session.get_one(RuleRow, match.rule_id)
     rule = Rule.model_validate(rule_row.spec)
-    appearances = load_appearances(session, ctx.media, event.id, rule.labels)
+    appearances = load_appearances(session, ctx.media, event.id, found.tracks)
     alert = _find_visit_alert(ctx, session, event, appearances, match.is_history)
-    if alert is None and _is_in_cooldown(session, match, event, rule):
+    is_first = alert is None or (alert.state == "muted" and not found.mute)
+    is_cooling = _is_in_cooldown(session, match, event, rule)
+    if is_first and is_cooling:
         match.state = "cooled"
         return
-    is_first = alert is None
     alert = alert or AlertRow(
         kind="visit",
         camera_id=event.camera_id,
@@ -65,22 +69,36 @@ def create_alert(ctx: AppContext, session: Session, match: RuleMatchRow, certain
         title="",
         severity=rule.severity,
         is_history=match.is_history,
-        look=appearances[0].model_dump(mode="json") if appearances else None,
     )
-    if is_first or _should_notify_again(alert, match, rule, rule_row.text, appearances, certainty):
+    if is_first:
+        alert.severity, alert.reasons, alert.sent_to = rule.severity, [], []
+        alert.look = appearances[0].model_dump(mode="json") if appearances else None
+    if is_first or (
+        not found.mute and _should_notify_again(alert, match, rule, rule_row.text, appearances, certainty)
+    ):
+        if _has_person_joined(alert, appearances):
+            alert.sent_to = []
         alert.severity = max(rule.severity, Severity(alert.severity), key=lambda each: each.rank)
         alert.title = f"{camera_names(session)[event.camera_id]}: {_subject(appearances, rule)}"
-        alert.event_id, alert.certainty = event.id, certainty
-        alert.state, alert.is_told = "new", False
+        alert.event_id, alert.certainty, alert.is_told = event.id, certainty, False
+        alert.state = "muted" if found.mute else "new"
+        alert.muted_by, alert.mute_text = (found.mute.id, found.mute.text) if found.mute else (None, None)
     elif certainty == "confirmed":
         alert.certainty = certainty
     alert.reasons = list(dict.fromkeys([*alert.reasons, rule_row.text]))
-    if not alert.is_told and alert.state in ("new", "quieted"):
-        _notify(ctx, session, alert, event, appearances, rule_row.text)
+    if not found.mute:
+        notification = _notification(ctx, alert, event, rule, rule_row.text)
+        if not alert.is_told and alert.state in ("new", "quieted"):
+            _notify(ctx, session, alert, event, appearances, notification)
+        elif not is_cooling and (match.state != "raised" or any(map(is_confident_person, appearances))):
+            _notify_others(ctx, session, alert, replace(notification, severity=rule.severity))
     session.add(alert)
     session.flush()
     match.alert_id = alert.id
-    match.state = "raised" if alert.is_told else "held"
+    if not found.mute:
+        match.state = "raised" if alert.is_told else "held"
+    elif match.state != "raised":
+        match.state = "muted"
 
 
 class TrackAppearance(Result):
@@ -110,14 +128,31 @@ def _should_notify_again(
     It does if a person has joined, if the rule is more severe, or if a critical condition has become true.
     Otherwise an intruder could be missed because a cat came first, or a fall because the arrival did.
     """
-    if not alert.has_person and any(map(is_confident_person, appearances)):
+    if _has_person_joined(alert, appearances):
         return True
-    if match.alert_id == alert.id:
+    if match.alert_id == alert.id and match.state != "muted":
         return False
     is_newly_confirmed = certainty == "confirmed" and alert.certainty != "confirmed"
     is_fresh = text not in alert.reasons or alert.state != "new" or is_newly_confirmed
     is_emergency = bool(rule.condition) and rule.severity is Severity.CRITICAL and is_fresh
     return is_emergency or rule.severity.rank > Severity(alert.severity).rank
+
+
+def _has_person_joined(alert: AlertRow, appearances: Sequence[TrackAppearance]) -> bool:
+    return not alert.has_person and any(map(is_confident_person, appearances))
+
+
+def _notification(ctx: AppContext, alert: AlertRow, event: EventRow, rule: Rule, text: str) -> Notification:
+    title = f"Unconfirmed: {alert.title}" if alert.certainty == "unconfirmed" else alert.title
+    body = f"{format_weekday_time(event.start_at.astimezone(ctx.zone), seconds=True)}. Rule: {text}"
+    return Notification(
+        title,
+        body,
+        Severity(alert.severity),
+        [event.id],
+        wants_description=True,
+        destinations=rule.destinations,
+    )
 
 
 def _notify(
@@ -126,7 +161,7 @@ def _notify(
     alert: AlertRow,
     event: EventRow,
     appearances: Sequence[TrackAppearance],
-    text: str,
+    notification: Notification,
 ) -> None:
     """Queues the alert's message, unless the alert resembles one that the owner marked wrong."""
     alert.quieted_by = (
@@ -135,16 +170,24 @@ def _notify(
     alert.state = "quieted" if alert.quieted_by else "new"
     if alert.quieted_by:
         return
-    title = f"Unconfirmed: {alert.title}" if alert.certainty == "unconfirmed" else alert.title
-    body = f"{format_weekday_time(event.start_at.astimezone(ctx.zone), seconds=True)}. Rule: {text}"
-    notification = Notification(title, body, Severity(alert.severity), [event.id], wants_description=True)
     alert.is_told = alert.is_history or enqueue(ctx, session, notification)
+    if alert.is_told and alert.sent_to is not None:
+        alert.sent_to = sorted({*alert.sent_to, *find_recipients(session, notification)})
     alert.has_person |= any(appearance.label is Label.PERSON for appearance in appearances)
+
+
+def _notify_others(ctx: AppContext, session: Session, alert: AlertRow, notification: Notification) -> None:
+    """Sends an alert to those of a rule's destinations that the visit's other rules did not choose."""
+    if alert.is_history or alert.sent_to is None or alert.state == "wrong":
+        return
+    others = set(find_recipients(session, notification)) - set(alert.sent_to)
+    if others and enqueue(ctx, session, replace(notification, destinations=others)):
+        alert.sent_to = sorted({*alert.sent_to, *others})
 
 
 def _subject(appearances: Sequence[TrackAppearance], rule: Rule) -> str:
     """Names what was seen, for the title. A person comes before any other object."""
-    if rule.condition.startswith("Is there "):
+    if rule.condition.startswith("Is there ") and not rule.negate_condition:
         return rule.condition.removeprefix("Is there ").rstrip("?")
     labels = [each.label for each in appearances]
     if not labels:
@@ -261,13 +304,12 @@ def _colour_similarity(first: TrackAppearance, second: TrackAppearance) -> float
 
 
 def load_appearances(
-    session: Session, media: MediaFolder, event_id: int, labels: Collection[Label] = ()
+    session: Session, media: MediaFolder, event_id: int, track_ids: Collection[int] = ()
 ) -> list[TrackAppearance]:
-    """Loads an event's tracks, earliest first. With many, only the first and last few."""
-    tracks = select(TrackRow).where(
-        TrackRow.event_id == event_id, col(TrackRow.label).in_(labels or list(Label))
-    )
-    rows = list(session.exec(tracks.order_by(col(TrackRow.start_at), col(TrackRow.id))))
+    """Loads these tracks of an event, or all, earliest first. With many, only the first and last few."""
+    tracks = select(TrackRow).where(TrackRow.event_id == event_id)
+    ordered = session.exec(tracks.order_by(col(TrackRow.start_at), col(TrackRow.id)))
+    rows = [row for row in ordered if not track_ids or row.id in track_ids]
     del rows[MAX_TRACKS // 2 : -MAX_TRACKS // 2]
     return [_appearance(session, media, row) for row in rows]
 

@@ -12,22 +12,24 @@ from functools import partial
 from sqlmodel import Session, col, delete, select
 from sqlmodel.sql.expression import SelectOfScalar
 
+from agent.alerts.absence import AbsenceWatcher
 from agent.alerts.create import create_alert
+from agent.alerts.matching import MAX_UPLOAD_DELAY, EventMatcher, Rules
 from agent.context import AppContext
 from agent.db.alert_tables import PendingEventRow, RuleMatchRow, RuleRow
-from agent.db.events import event_row, newest_events
-from agent.db.tables import EventRow
+from agent.db.events import event_row
+from agent.db.tables import CameraRow, EventRow
 from agent.errors import AgentError, NotFound
 from agent.health.report import HealthMonitor
 from agent.inference.requests import InferenceClient, NoWorkerAvailable, Priority
 from agent.inference.schemas import EngineTask
-from agent.language.rule import Rule
 from agent.media.clips import clip_span, load_masked_event
 from agent.media.service import MediaService
 from agent.notifications.dispatcher import Dispatcher, describe_next_message
 from agent.notifications.mqtt import MqttPublisher
 from agent.notifications.outbox import enabled_rules, read_preferences
 from agent.periodic import WorkerLoop
+from agent.query.rule import Rule
 from agent.vision.captioner import find_subjects
 from agent.vision.vqa import CLEAR_SCORE, CONFIRMED_SCORE, UNSURE_SCORE, YesNoScorer
 from camera.snapshots import Rgb, take_snapshot
@@ -39,12 +41,11 @@ log = logging.getLogger(__name__)
 
 VERIFY_TIMEOUT = timedelta(seconds=30)
 """How long after an event ends the model has to verify a condition."""
-MAX_UPLOAD_DELAY = timedelta(minutes=15)
-"""A file that a camera uploads within this time sends alerts, as a live event does."""
 BATCH_SIZE = 50
 
 EVALUATE_EVERY_S = 1.0
 SEND_EVERY_S = 0.25
+ABSENCES_EVERY_S = 5.0
 
 MAX_FRAMES = 6
 NEARBY_OFFSETS_S = (1.0, -1.0)
@@ -75,8 +76,9 @@ class RuleEngine:
                 ids = session.exec(
                     select(PendingEventRow.event_id).order_by(col(PendingEventRow.id)).limit(BATCH_SIZE)
                 ).all()
+                rules = enabled_rules(session)
                 for event_id in dict.fromkeys(ids):
-                    self._evaluate(session, session.get_one(EventRow, event_id))
+                    self._evaluate(session, session.get_one(EventRow, event_id), rules)
                 session.exec(delete(PendingEventRow).where(col(PendingEventRow.event_id).in_(ids)))
 
     def expire_verifications(self) -> None:
@@ -88,18 +90,20 @@ class RuleEngine:
                 for match in session.exec(late).all():
                     _resolve_match(self._ctx, session, match, None)
 
-    def _evaluate(self, session: Session, row: EventRow) -> None:
+    def _evaluate(self, session: Session, row: EventRow, rules: Rules) -> None:
         ctx, now = self._ctx, self._ctx.clock()
-        [event] = newest_events(session, ctx.zone, col(EventRow.id) == row.id)
-        is_history = row.recording_id is not None and not self._is_fresh_upload(event.camera, row)
-        mode = "home" if is_history else read_preferences(session).mode
+        is_history = row.recording_id is not None and not self._is_fresh_upload(session, row)
+        matcher = _matcher(ctx, session, row, is_history, rules)
         matches = {
             match.rule_id: match
             for match in session.exec(select(RuleMatchRow).where(RuleMatchRow.event_id == row.id))
         }
-        for rule_row, rule in enabled_rules(session):
+        for rule_row, rule in rules:
+            if rule.trigger != "sighting":
+                continue
+            found = matcher.match(rule)
             if (match := matches.get(rule_row.id)) is None:
-                if not rule.matching(event, mode):
+                if not found.tracks:
                     continue
                 match = RuleMatchRow(
                     event_id=row.id,
@@ -109,21 +113,41 @@ class RuleEngine:
                     is_history=is_history,
                 )
                 session.add(match)
-            if not rule.condition and match.state != "cooled":
-                create_alert(ctx, session, match, "tracked")
+            if not rule.condition or match.state == "muted":
+                if found.tracks and match.state != "cooled":
+                    create_alert(ctx, session, match, found, _certainty(rule, match))
             elif match.state == "checking" and not match.is_history:
                 if not row.is_ongoing:
                     match.deadline_at = now + VERIFY_TIMEOUT
                 elif not match.deadline_at:  # The verifier clears it whenever it catches up with the event.
                     match.deadline_at = now + 2 * VERIFY_TIMEOUT
 
-    def _is_fresh_upload(self, camera: str, event: EventRow) -> bool:
-        config = self._ctx.camera_config(camera)
+    def _is_fresh_upload(self, session: Session, event: EventRow) -> bool:
+        config = self._ctx.camera_config(session.get_one(CameraRow, event.camera_id).name)
         return bool(config and config.is_folder and self._ctx.clock() - event.end_at < MAX_UPLOAD_DELAY)
 
     def _exists(self, query: SelectOfScalar[int]) -> bool:
         with self._ctx.database.read() as session:
             return session.exec(query.limit(1)).first() is not None
+
+
+def _matcher(
+    ctx: AppContext, session: Session, event: EventRow, is_history: bool, rules: Rules
+) -> EventMatcher:
+    mode = "home" if is_history else read_preferences(session).mode
+    return EventMatcher(session, event, mode, ctx.calendar, rules)
+
+
+def _certainty(rule: Rule, match: RuleMatchRow) -> str:
+    if not rule.condition:
+        return "tracked"
+    is_met = _is_met(rule, _verdict(match.weights.values(), is_complete=True))
+    return "confirmed" if is_met else "unconfirmed"
+
+
+def _is_met(rule: Rule, answer: bool | None) -> bool | None:
+    """Returns whether the model's answer is the one that the rule asks for, or None if it gave none."""
+    return None if answer is None else answer != rule.negate_condition
 
 
 def _verdict(scores: Collection[float], *, is_complete: bool) -> bool | None:
@@ -163,15 +187,17 @@ def _are_upright(detected: DetectedEvent, frame: Snapshot) -> bool:
 
 
 def verify_event(ctx: AppContext, scorer: YesNoScorer, rule: Rule, event_id: int) -> bool | None:
-    """Verifies a rule's condition on a finished event, in one call."""
+    """Returns whether a finished event meets a rule's condition, or None if the model is unsure."""
     with ctx.database.read() as session:
         event, detected = event_row(session, event_id), load_masked_event(ctx, session, event_id)
     scores: dict[str, float] = {}
     while not _verdict(scores.values(), is_complete=False):
         if not (found := _next_frame(ctx, event, detected, scores)):
             break
-        scores[found[0]] = _score_frame(scorer, rule.condition, detected, found[1], rule.labels)
-    return _verdict(scores.values(), is_complete=True)
+        scores[found[0]] = _score_frame(scorer, rule.condition, detected, found[1], rule.selected_labels)
+    if not scores:
+        raise NotFound(f"event {event_id} has no pictures")
+    return _is_met(rule, _verdict(scores.values(), is_complete=True))
 
 
 def _next_frame(
@@ -206,12 +232,19 @@ def _frame_from_clip(ctx: AppContext, event: EventRow, unix_s: float) -> Rgb | N
     return frame.rgb() if frame else None
 
 
-def _resolve_match(ctx: AppContext, session: Session, match: RuleMatchRow, verdict: bool | None) -> None:
-    """Dismisses a match or creates its alert. With no verdict, the alert is unconfirmed."""
-    if verdict is False or not session.get_one(RuleRow, match.rule_id).is_enabled:
+def _resolve_match(ctx: AppContext, session: Session, match: RuleMatchRow, answer: bool | None) -> None:
+    """Dismisses a match or creates its alert. If the model gave no answer, the alert is unconfirmed.
+
+    A match that was found in time is not lost if its rule has expired since, or the mode has changed.
+    """
+    row, event = session.get_one(RuleRow, match.rule_id), session.get_one(EventRow, match.event_id)
+    is_met = _is_met(rule := Rule.model_validate(row.spec), answer)
+    if is_met is False or not row.is_enabled:
         match.state = "dismissed"
-    else:
-        create_alert(ctx, session, match, "confirmed" if verdict else "unconfirmed")
+        return
+    matcher = _matcher(ctx, session, event, match.is_history, enabled_rules(session))
+    found = matcher.match(rule.changed(mode=None))
+    create_alert(ctx, session, match, found, "confirmed" if is_met else "unconfirmed")
 
 
 class ConditionVerifier:
@@ -273,7 +306,9 @@ class ConditionVerifier:
             return {}, not event.is_ongoing
         priority = Priority.DESCRIPTION if match.is_history else Priority.ALERT
         scorer = self._scorers.setdefault(match_id, YesNoScorer(self._inference, priority))
-        return {found[0]: _score_frame(scorer, rule.condition, detected, found[1], rule.labels)}, False
+        return {
+            found[0]: _score_frame(scorer, rule.condition, detected, found[1], rule.selected_labels)
+        }, False
 
     def _clear_deadline(self, match_id: int) -> None:
         with self._ctx.database.write() as session:
@@ -321,9 +356,11 @@ def run_alerts(
         publishing = WorkerLoop("publishing to MQTT", mqtt.publish, EVALUATE_EVERY_S)
         publishing_health = WorkerLoop("publishing health to MQTT", mqtt.publish_health, 2 * EVALUATE_EVERY_S)
         sending = WorkerLoop("sending alerts", dispatcher.send_due, SEND_EVERY_S)
+        watching = WorkerLoop("watching for absences", AbsenceWatcher(ctx).update, ABSENCES_EVERY_S)
+        monitor.watch_loop(watching, "destinations", "error")
         monitor.watch_loop(evaluating, "destinations", "error")
         monitor.watch_loop(sending, "destinations", "error")
         monitor.watch_loop(verifying, "models", "warning")
-        for loop in (verifying, describing, publishing, publishing_health, sending, evaluating):
+        for loop in (verifying, describing, publishing, publishing_health, sending, evaluating, watching):
             stack.enter_context(loop.running(stop))
         yield evaluating.wake

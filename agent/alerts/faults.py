@@ -6,7 +6,7 @@ The state is kept in memory and the routing is copied to a file, because the dat
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -15,6 +15,7 @@ from typing import Self
 
 from sqlmodel import Session, col, func, select
 
+from agent.alerts.matching import is_active
 from agent.context import AppContext
 from agent.db.alert_tables import AlertRow
 from agent.db.cameras import camera_names, find_camera
@@ -31,11 +32,11 @@ from agent.health.report import (
     Problem,
     ProblemLevel,
 )
-from agent.language.rule import is_within
 from agent.notifications.fault_queue import FaultQueue, load_routing, read_routing, save_routing
-from agent.notifications.outbox import Notification, is_muted
+from agent.notifications.outbox import Notification, choose_destinations, is_silenced, is_snoozed
 from agent.periodic import WorkerLoop
-from agent.query.rule import Severity
+from agent.query.calendar import Calendar
+from agent.query.rule import Rule, Severity
 from agent.times import Clock, ZoneSource, steady_seconds
 from camera.config import RenameHistory
 from camera.names import fold
@@ -72,6 +73,10 @@ class _Incident:
     """None until a rule has fired."""
     reasons: list[str] = field(default_factory=list)
     is_notified: bool = False
+    fired: set[Rule] = field(default_factory=set)
+    recipients: frozenset[int] = frozenset()
+    """The destinations of all the rules that have fired."""
+    told: frozenset[int] = frozenset()
     is_open: bool = True
     alert_id: int | None = None
 
@@ -104,7 +109,8 @@ class FaultAlerts:
             self.update(self.monitor.report())
             if self._unstored or self.queue:
                 syncing.wake()
-            self.queue.send_overdue()
+            if not (self._routing and is_snoozed(self._routing.preferences, self._clock())):
+                self.queue.send_overdue()
 
         stop = threading.Event()
         syncing = WorkerLoop("storing fault alerts", self.sync, SYNC_EVERY_S)
@@ -197,38 +203,49 @@ class FaultAlerts:
         """Applies the rules to an incident. Returns its notification, if one is now due."""
         if (problem := incident.problem).level == "notice":
             return None
-        for text, severity in self._fired_rules(problem, now_s - incident.first_seen_s):
+        for text, rule, severity in self._fired_rules(problem, now_s - incident.first_seen_s):
+            if rule not in incident.fired:
+                incident.fired.add(rule)
+                incident.recipients |= self._destinations(rule.destinations)
             if incident.severity is None or severity.rank > incident.severity.rank:
                 incident.title, incident.severity, incident.is_notified = problem.summary, severity, False
                 incident.reasons = [*incident.reasons, text]
                 self._unstored[id(incident)] = incident
-        if incident.severity is None or incident.is_notified or self._is_muted(incident.severity):
+        untold = incident.recipients - incident.told if incident.is_notified else incident.recipients
+        is_done = incident.is_notified and not untold
+        if incident.severity is None or is_done or self._is_silenced(incident.severity):
             return None
-        incident.title, incident.is_notified = problem.summary, True
+        incident.title, incident.is_notified, incident.told = problem.summary, True, incident.recipients
         self._unstored[id(incident)] = incident
         parts = (f"Since {self._format_time(incident.since)}.", problem.detail, problem.remedy)
-        return Notification(problem.summary, " ".join(filter(None, parts)), incident.severity)
+        body = " ".join(filter(None, parts))
+        return Notification(problem.summary, body, incident.severity, destinations=untold)
 
-    def _fired_rules(self, problem: Problem, lasted_s: float) -> Iterator[tuple[str, Severity]]:
-        """Yields the text and severity of each rule that fires for a problem.
+    def _destinations(self, chosen: Collection[int]) -> frozenset[int]:
+        existing = [each.id for each in self._routing.destinations] if self._routing else []
+        return frozenset(choose_destinations(chosen, existing))
+
+    def _fired_rules(self, problem: Problem, lasted_s: float) -> Iterator[tuple[str, Rule, Severity]]:
+        """Yields each rule that fires for a problem, with its text and the severity of its alert.
 
         A rule that names cameras also fires for a system-wide error, because that affects those cameras too.
         """
         if self._routing is None:
             return
-        mode, local = self._routing.preferences.mode, self._clock().astimezone(self._get_zone())
+        mode, ctx = self._routing.preferences.mode, self._ctx
+        calendar = ctx.calendar if ctx else Calendar(self._get_zone())
         for text, rule in self._routing.rules:
             wait_s, severity = rule.dwell_s, rule.severity
             if problem.camera:
-                applies = rule.applies(problem.camera, mode)
+                applies = rule.has_camera(problem.camera)
             else:
-                applies = rule.mode in (None, mode) and (problem.level == "error" or not rule.cameras)
+                applies = problem.level == "error" or not rule.cameras
             if problem.level == "warning" and severity is Severity.CRITICAL:
                 severity = Severity.WARNING
             if problem.level == "error" and (problem.camera is None or problem.component == "recording"):
                 wait_s = min(wait_s, SYSTEM_ERROR_WAIT_S)
-            if applies and lasted_s >= wait_s and is_within(local, rule.hours, rule.weekdays):
-                yield text, severity
+            if applies and lasted_s >= wait_s and is_active(rule, self._clock(), mode, calendar):
+                yield text, rule, severity
 
     def _close_alert(self, incident: _Incident, health: HealthReport, now_s: float) -> Notification | None:
         """Handles an incident that is absent from the report. Returns a notification if it is resolved."""
@@ -255,14 +272,14 @@ class FaultAlerts:
         incident.is_open = False
         self._unstored[id(incident)] = incident
         was_removed = name and not camera
-        if was_removed or not incident.is_notified or self._is_muted(incident.severity):
+        if was_removed or not incident.is_notified or self._is_silenced(incident.severity):
             return None
         title = f"Resolved: {incident.title}"
         if camera:
             title = f"{camera.name} is {'being recorded again' if is_about_recording else 'back'}"
         until = self._clock() - timedelta(seconds=now_s - incident.last_seen_s)
         body = f"The problem lasted from {self._format_time(incident.since)} to {self._format_time(until)}."
-        return Notification(title, body, incident.severity)
+        return Notification(title, body, incident.severity, destinations=incident.told)
 
     def _report_downtime(self, since: datetime, until: datetime) -> None:
         """Reports that the machine was off or asleep, which can only be done afterwards."""
@@ -292,6 +309,9 @@ class FaultAlerts:
         incident.since, incident.title, incident.alert_id = row.start_at, row.title, row.id
         incident.severity, incident.reasons = Severity(row.severity), row.reasons
         incident.is_notified |= row.is_told
+        incident.recipients |= self._destinations(row.sent_to or ())
+        if row.is_told:
+            incident.told = incident.recipients
 
     def _send(self, notifications: Sequence[Notification | None], heading: str) -> None:
         """Queues notifications for each destination. `heading` starts the title if they are combined."""
@@ -299,7 +319,11 @@ class FaultAlerts:
             return
         for destination in self._routing.destinations:
             min_rank = destination.least_severity.rank
-            wanted = [each for each in notifications if each and each.severity.rank >= min_rank]
+            wanted = [
+                each
+                for each in filter(None, notifications)
+                if each.severity.rank >= min_rank and destination.id in self._destinations(each.destinations)
+            ]
             if len(wanted) > MAX_SEPARATE_MESSAGES:
                 wanted = [_combine(wanted, heading)]
             for notification in wanted:
@@ -321,9 +345,9 @@ class FaultAlerts:
         for key, alert_id in ids.items():
             taken[key].alert_id = alert_id
 
-    def _is_muted(self, severity: Severity) -> bool:
+    def _is_silenced(self, severity: Severity) -> bool:
         assert self._routing
-        return is_muted(self._routing.preferences, severity, self._clock().astimezone(self._get_zone()))
+        return is_silenced(self._routing.preferences, severity, self._clock().astimezone(self._get_zone()))
 
     def _format_time(self, at: datetime) -> str:
         is_recent = abs(self._clock() - at) < timedelta(days=6)
@@ -355,6 +379,7 @@ def _store_alert(session: Session, incident: _Incident) -> int:
         row = AlertRow(kind=kind, camera_id=camera_id, start_at=incident.since, title="", severity="")
     row.title, row.severity, row.reasons = incident.title, incident.severity, incident.reasons
     row.is_told, row.is_open = incident.is_notified, incident.is_open
+    row.sent_to = sorted(incident.recipients)
     session.add(row)
     session.flush()
     keys = json.loads(read_meta(session, _OPEN_PROBLEMS_KEY) or "{}")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from agent.alerts.service import RuleService
+from agent.alerts.rules import RuleService
 from agent.ask.answerer import Answerer, AskProgress
 from agent.ask.conversations import ConversationService
 from agent.ask.fields import describe_question

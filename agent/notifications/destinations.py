@@ -19,7 +19,8 @@ from agent.notifications.mqtt import ERROR_KEY, URL_KEY, MqttBroker
 from agent.notifications.outbox import HELD, read_preferences
 from agent.notifications.schemas import Destination
 from agent.query.rule import Severity
-from agent.validation import validate_text
+from agent.validation import validate_name, validate_text
+from camera.names import fold
 from common.text import as_sentence, format_weekday_time
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,14 @@ class DestinationService:
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
 
-    def add(self, url: str, least_severity: Severity = Severity.INFO, *, digests: bool = True) -> Destination:
+    def add(
+        self,
+        url: str,
+        least_severity: Severity = Severity.INFO,
+        *,
+        digests: bool = True,
+        name: str | None = None,
+    ) -> Destination:
         """Adds a destination. If its URL is already there, its options are updated."""
         url = validate_text(url, "address")
         shown = open_channel(url).redacted_url
@@ -41,9 +49,18 @@ class DestinationService:
                 raise BadInput(f"there may be at most {MAX_DESTINATIONS} destinations")
             row = row or DestinationRow(url=url, shown_url=shown, least_severity=least_severity)
             row.least_severity, row.wants_digests = least_severity, digests
+            if name:
+                row.name = _unused_name(session, name, row)
             session.add(row)
             session.flush()
             save_routing(self._ctx.media.data, read_routing(session))
+            return _to_destination(session, row)
+
+    def rename(self, destination_id: int, name: str | None) -> Destination:
+        """Sets the name by which rules can choose a destination. An empty name removes it."""
+        with self._ctx.database.write() as session:
+            [row] = _destination_rows(session, destination_id)
+            row.name = _unused_name(session, name, row) if name else None
             return _to_destination(session, row)
 
     def all(self) -> list[Destination]:
@@ -83,9 +100,9 @@ class DestinationService:
                 component="destinations",
                 kind="destination_failing",
                 level="error",
-                summary=f"Alerts are not reaching {', '.join(each.url for each in failing)}",
+                summary=f"Alerts are not reaching {', '.join(each.label for each in failing)}",
                 detail=" ".join(
-                    f"{each.url}: {each.pending} waiting, {each.failed} failed. "
+                    f"{each.label}: {each.pending} waiting, {each.failed} failed. "
                     + as_sentence(each.last_error or "")
                     for each in failing
                 ),
@@ -94,7 +111,7 @@ class DestinationService:
             )
         for each in text_only:
             remedy = "Allow attachments on that server (ntfy: attachment-cache-dir), then send a test."
-            summary = f"Alerts reach {each.url} without their pictures"
+            summary = f"Alerts reach {each.label} without their pictures"
             yield _notice("pictures_refused", summary, remedy, as_sentence(each.last_error or ""))
         if not destinations and self._ctx.camera_configs():
             remedy = "Add a destination on the Notifications page, or run: gatepost notify add APPRISE_URL"
@@ -165,6 +182,16 @@ def _destination_rows(session: Session, destination_id: int | None = None) -> li
     return rows
 
 
+def _unused_name(session: Session, name: str, row: DestinationRow) -> str:
+    name = validate_name(name, "destination's name")
+    if name.isdecimal():
+        raise BadInput("a destination's name cannot be a number, which would look like its id")
+    for other in _destination_rows(session):
+        if other.id != row.id and fold(other.name or "") == fold(name):
+            raise BadInput(f"destination {other.id} is already named {other.name}")
+    return name
+
+
 def _to_destination(session: Session, row: DestinationRow) -> Destination:
     is_for_row = col(MessageRow.destination_id) == row.id
     by_state = select(MessageRow.state, func.count()).where(is_for_row).group_by(MessageRow.state)
@@ -172,6 +199,7 @@ def _to_destination(session: Session, row: DestinationRow) -> Destination:
     errors = select(MessageRow.last_error).where(is_for_row, MessageRow.attempts > 0)
     return Destination(
         id=row.id,
+        name=row.name,
         url=row.shown_url,
         least_severity=Severity(row.least_severity),
         digests=row.wants_digests,

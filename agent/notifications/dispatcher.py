@@ -15,7 +15,14 @@ from agent.inference.requests import InferenceClient, Priority
 from agent.media.clips import load_masked_event
 from agent.media.service import MediaService
 from agent.notifications.channels import SendResult, send_with_fallback
-from agent.notifications.outbox import due_summaries, is_due, read_preferences, record_attempt, summarise_held
+from agent.notifications.outbox import (
+    due_summaries,
+    is_due,
+    is_snoozed,
+    read_preferences,
+    record_attempt,
+    summarise_held,
+)
 from agent.query.rule import Severity
 from agent.vision.captioner import caption, describe
 from vlm_engine.errors import ModelError
@@ -47,10 +54,15 @@ class Dispatcher:
             thread.join(STOP_WAIT_S)
 
     def send_due(self) -> None:
-        """Starts a thread for each destination that has a message due and no thread yet."""
+        """Starts a thread for each destination that has a message due and no thread yet.
+
+        During a snooze, retries and digests stay in the outbox.
+        """
         self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
         now = self._ctx.clock()
         with self._ctx.database.read() as session:
+            if is_snoozed(read_preferences(session), now):
+                return
             due = select(MessageRow.destination_id).where(MessageRow.state == "pending", is_due(now))
             waiting = {*session.exec(due), *due_summaries(session, now)}
         for key in waiting - self._threads.keys():
@@ -92,6 +104,8 @@ class Dispatcher:
         for message_id, is_due_now, attempts in messages:
             if not (is_due_now or (attempts and is_up)):
                 continue
+            if self._is_snoozed():
+                break
             result = self._sent_unrecorded.get(message_id) or self._send(message_id)
             if is_up := result.is_sent:
                 self._sent_unrecorded[message_id] = result
@@ -105,6 +119,10 @@ class Dispatcher:
                 break
         if failure:
             raise failure
+
+    def _is_snoozed(self) -> bool:
+        with self._ctx.database.read() as session:
+            return is_snoozed(read_preferences(session), self._ctx.clock())
 
     def _record(self, message_id: int, result: SendResult) -> None:
         with self._ctx.database.write() as session:

@@ -17,7 +17,6 @@ from sqlmodel import Session, col, select
 
 from agent.db.alert_tables import DestinationRow
 from agent.errors import StoreError
-from agent.language.rule import Rule
 from agent.notifications.channels import send_with_fallback
 from agent.notifications.outbox import (
     RETRY_AFTER_S,
@@ -27,7 +26,7 @@ from agent.notifications.outbox import (
     read_preferences,
 )
 from agent.notifications.schemas import Preferences
-from agent.query.rule import Severity
+from agent.query.rule import Rule, Severity
 from agent.schemas import Result
 from common.files import write_private
 

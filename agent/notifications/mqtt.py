@@ -19,6 +19,7 @@ from agent.context import AppContext
 from agent.db.cameras import find_camera
 from agent.db.database import read_meta, write_meta
 from agent.db.events import newest_events
+from agent.db.modes import record_mode
 from agent.db.tables import EventRow
 from agent.errors import BadInput, NotFound
 from agent.health.report import HealthReport
@@ -97,7 +98,8 @@ class MqttPublisher:
         if mode or error != stored_error:
             with self._ctx.database.write() as session:
                 write_meta(session, ERROR_KEY, error)
-                change_preferences(session, **({"mode": mode} if mode else {}))
+                preferences = change_preferences(session, **({"mode": mode} if mode else {}))
+                record_mode(session, preferences.mode, self._ctx.clock())
             if mode == self._requested_mode:  # Another request may have arrived meanwhile.
                 self._requested_mode = None
             if error and error != stored_error:

@@ -4,9 +4,9 @@ In a burst of alerts, the first few are sent at once. The rest are held, and sen
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, func, select
@@ -14,10 +14,11 @@ from sqlmodel import Session, col, func, select
 from agent.context import AppContext
 from agent.db.alert_tables import DestinationRow, MessageRow, RuleRow
 from agent.db.database import read_meta, write_meta
-from agent.language.rule import Rule, is_within
+from agent.errors import BadInput
 from agent.notifications.channels import SendResult
 from agent.notifications.schemas import Preferences
-from agent.query.rule import Severity
+from agent.query.calendar import Calendar, WeeklyHours
+from agent.query.rule import Rule, Severity
 from common.text import format_weekday_time
 
 _META_KEY = "preferences"
@@ -41,6 +42,8 @@ def read_preferences(session: Session) -> Preferences:
 
 def change_preferences(session: Session, **changes: object) -> Preferences:
     changed = Preferences.model_validate(read_preferences(session).model_dump() | changes)
+    if "quiet_hours" in changes and changed.quiet_hours and len(set(changed.quiet_hours)) == 1:
+        raise BadInput("quiet hours must end at a different time than they begin")
     write_meta(session, _META_KEY, changed.model_dump_json())
     return changed
 
@@ -64,34 +67,60 @@ class Notification:
     image: bytes | None = None
     wants_description: bool = False
     is_digest: bool = False
+    destinations: Collection[int] = ()
+    """The ids of the destinations that its rule chose. If empty, all of them."""
 
 
-def is_muted(preferences: Preferences, severity: Severity, local: datetime) -> bool:
-    """Whether a message is suppressed. A snooze mutes everything, and quiet hours all but critical alerts."""
-    if preferences.snoozed_until and local < preferences.snoozed_until:
+def is_snoozed(preferences: Preferences, now: datetime) -> bool:
+    return preferences.snoozed_until is not None and now < preferences.snoozed_until
+
+
+def is_silenced(preferences: Preferences, severity: Severity, local: datetime) -> bool:
+    """Whether an alert is held back. A snooze holds all, and quiet hours all but critical ones."""
+    if is_snoozed(preferences, local):
         return True
-    is_quiet = preferences.quiet_hours is not None and is_within(local, preferences.quiet_hours)
-    return is_quiet and severity is not Severity.CRITICAL
+    if preferences.quiet_hours is None or severity is Severity.CRITICAL:
+        return False
+    quiet = WeeklyHours(hours=preferences.quiet_hours)
+    return Calendar(local.tzinfo or UTC).contains([quiet], local.astimezone(UTC))
+
+
+def choose_destinations(chosen: Collection[int], existing: Collection[int]) -> set[int]:
+    """Returns the chosen destinations. If none is left it returns all, so that no rule goes silent."""
+    return set(chosen).intersection(existing) or set(existing)
+
+
+def find_recipients(session: Session, notification: Notification) -> list[int]:
+    """Returns the ids of the destinations that get a notification.
+
+    A digest that names its destinations goes to them even if they take no other digests.
+    """
+    rows = {row.id: row for row in session.exec(select(DestinationRow))}
+
+    def is_wanted(row: DestinationRow) -> bool:
+        if notification.is_digest:
+            return row.wants_digests or row.id in notification.destinations
+        return notification.severity.rank >= Severity(row.least_severity).rank
+
+    return sorted(key for key in choose_destinations(notification.destinations, rows) if is_wanted(rows[key]))
 
 
 def enqueue(ctx: AppContext, session: Session, notification: Notification) -> bool:
-    """Queues a notification for each destination that wants it. Returns False if alerts are muted.
+    """Queues a notification for each destination that wants it. Returns False if alerts are held back.
 
     Call it in the transaction that creates the alert, so that neither is stored without the other.
     """
     now = ctx.clock()
-    if not notification.is_digest and is_muted(
+    if not notification.is_digest and is_silenced(
         read_preferences(session), notification.severity, now.astimezone(ctx.zone)
     ):
         return False
-    for destination in session.exec(select(DestinationRow).order_by(col(DestinationRow.id))).all():
-        is_severe_enough = notification.severity.rank >= Severity(destination.least_severity).rank
-        if destination.wants_digests if notification.is_digest else is_severe_enough:
-            message = new_message(destination.id, notification, now)
-            may_wait = not notification.is_digest and notification.severity is not Severity.CRITICAL
-            if may_wait and _is_in_burst(session, destination.id, now):
-                message.state = HELD
-            session.add(message)
+    may_wait = not notification.is_digest and notification.severity is not Severity.CRITICAL
+    for destination_id in find_recipients(session, notification):
+        message = new_message(destination_id, notification, now)
+        if may_wait and _is_in_burst(session, destination_id, now):
+            message.state = HELD
+        session.add(message)
     return True
 
 

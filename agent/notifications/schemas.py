@@ -2,13 +2,14 @@
 
 from datetime import time
 
-from agent.language.rule import Mode
+from agent.query.filter import Mode
 from agent.query.rule import Severity
 from agent.schemas import Result, Timestamp
 
 
 class Destination(Result):
     id: int
+    name: str | None
     url: str
     """The URL without its secrets."""
     least_severity: Severity
@@ -16,6 +17,10 @@ class Destination(Result):
     pending: int
     failed: int
     last_error: str | None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.url})" if self.name else self.url
 
 
 class Preferences(Result):

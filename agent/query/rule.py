@@ -82,3 +82,10 @@ class Schedule(BaseRule):
             local_to_utc(day, clock, zone) for day in days if day.weekday() in (self.weekdays or range(7))
         )
         return next(run for run in runs if run > moment)
+
+    def next_run(self, last_run: datetime, zone: tzinfo) -> datetime | None:
+        """Returns the first run after `last_run` that is not before `starts`, or None if it expires first."""
+        due = self.next_after(last_run, zone)
+        if self.starts and due < self.starts:
+            due = self.starts if self.every_s else self.next_after(self.starts - timedelta.resolution, zone)
+        return None if self.expires and due > self.expires else due

@@ -5,29 +5,32 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 
-from sqlmodel import Session, col, func, select
+from sqlmodel import Session, col, false, func, select
 
 from agent.alerts.schemas import Alert
 from agent.alerts.service import read_alerts
-from agent.ask.counts import count_tracks
+from agent.ask.counts import TrackCounts, count_tracks
 from agent.ask.gaps import describe_gaps
 from agent.ask.scope import QueryScope, find_scope, rescope
+from agent.ask.wording import format_span
 from agent.context import AppContext
-from agent.db.alert_tables import AlertRow
+from agent.db.alert_tables import AlertRow, RuleMatchRow
 from agent.inference.requests import GenerateJson, InferenceClient, Priority
 from agent.known_names import load_parse_context
-from agent.language.rule import Schedule
-from agent.language.time_filter import NUMBERS, format_span
-from agent.language.times import read_period
+from agent.language.times import read_number, read_period
 from agent.language.vocabulary import EVENTS, KIND_OF_LABEL, KIND_OF_WORD, split_words
 from agent.notifications.outbox import Notification
-from agent.query.calendar import TimeError
+from agent.query.calendar import DAY, Period, TimeError
+from agent.query.describe import describe_filter
+from agent.query.filter import Filter
 from agent.query.question import Question
-from agent.query.rule import Severity
+from agent.query.reading import ParseContext
+from agent.query.rule import Schedule, Severity
 from agent.schedules.jobs import RunResult
-from agent.times import Span
+from agent.times import Span, total_seconds
 from camera.types import Label
 from common.text import format_count, format_weekday_time
 from vlm_engine.errors import ModelError
@@ -35,6 +38,8 @@ from vlm_engine.errors import ModelError
 log = logging.getLogger(__name__)
 
 MAX_ALERTS, MAX_IMAGES = 5, 3
+MAX_PERIOD = 180 * DAY
+"""How far back a period that has no start reaches."""
 BASELINE_PERIODS, MIN_BASELINE_PERIODS = 7, 2
 MIN_WATCHED_SHARE = 0.9
 """The share of an earlier period that must have been watched for it to count in the baseline."""
@@ -55,25 +60,26 @@ _MORE, _FEWER = ("busy", "busier", "more"), ("quiet", "quieter", "fewer", "less"
 def make_digest(ctx: AppContext, inference: InferenceClient, title: str, schedule: Schedule) -> RunResult:
     now = ctx.clock()
     with ctx.database.read() as session:
+        context = load_parse_context(ctx, session, now)
         try:
-            context = load_parse_context(ctx, session, now)
-            question = (
-                Question()
-                .changed(**dict(read_period(schedule.period, context)))
-                .changed(cameras=schedule.cameras)
-            )
-            scope = find_scope(session, question, context)
+            question = _question(schedule, context)
         except TimeError as error:
             return RunResult(str(error), has_failed=True)
+        try:
+            scope = find_scope(session, question, context)
+        except TimeError as error:  # Such as a digest of the time away, when the owner was at home.
+            return RunResult(f"Nothing was sent. {error}")
         if scope is None:
             return RunResult("There is no camera to report on.")
-        found, baseline = count_tracks(session, scope), _baseline(session, scope)
+        found, baseline = _count_selected(session, scope), _baseline(session, scope)
     lines = [f"From {format_span(scope.window, ctx.zone).removeprefix('from ')}."]
+    parts = describe_filter(question.changed(periods=(), cameras=(), except_cameras=()), ctx.zone)
+    lines += [f"{'. '.join(map(str, parts))}."] if parts else []
     if not (scope.coverage.any_analysed or found.tracks):
         lines.append("Nothing was watched, so I cannot say what happened.")
     elif not found.num_events:
         qualifier = " in what was watched" if scope.unwatched else ""
-        lines.append(f"It was quiet{qualifier}: nothing moved.")
+        lines.append(f"It was quiet{qualifier}: nothing {'matched' if parts else 'moved'}.")
     else:
         lines += filter(None, [_write_opening(inference, found.tracks, baseline)])
         lines.append(f"{EVENTS.format_count(found.num_events)}: {_counts_text(found.tracks, baseline)}.")
@@ -87,7 +93,25 @@ def make_digest(ctx: AppContext, inference: InferenceClient, title: str, schedul
     lines += describe_gaps(scope.coverage.gaps, ctx.zone)
     event_ids = [*(each.event_ids[0] for each in alerts if each.event_ids), *reversed(found.cited)]
     body, event_ids = "\n".join(lines), list(dict.fromkeys(event_ids))[:MAX_IMAGES]
-    return RunResult(body, notification=Notification(title, body, Severity.INFO, event_ids, is_digest=True))
+    notification = Notification(
+        title, body, Severity.INFO, event_ids, is_digest=True, destinations=schedule.destinations
+    )
+    return RunResult(body, notifications=[notification])
+
+
+def _question(schedule: Schedule, context: ParseContext) -> Question:
+    """Returns the digest's filter over its period. Its `weekdays` only say when it is sent."""
+    now = context.now
+    spans = read_period(schedule.period, context).spans(Span(now - MAX_PERIOD, now), now, context.calendar)
+    if not spans:
+        raise TimeError(f"“{schedule.period}” has not begun when the digest is sent.")
+    periods = [Period(start=span.start, end=span.end) for span in spans]
+    return Question().changed(**dict(schedule.as_filter()) | {"weekdays": (), "periods": periods})
+
+
+def _count_selected(session: Session, scope: QueryScope) -> TrackCounts:
+    counts, labels = count_tracks(session, scope), scope.filter.labels
+    return replace(counts, tracks={key: n for key, n in counts.tracks.items() if not labels or key in labels})
 
 
 def line_stamp(at: datetime) -> str:
@@ -105,12 +129,13 @@ def _baseline(session: Session, scope: QueryScope) -> Mapping[Label, float] | No
     length = window.end - window.start
     step = timedelta(days=1 if length <= timedelta(hours=25) else 7)
     for back in (n * step for n in range(1, BASELINE_PERIODS + 1)):
-        earlier = rescope(session, scope, [Span(window.start - back, window.end - back)], set(scope.cameras))
+        spans = [Span(span.start - back, span.end - back) for span in scope.spans]
+        earlier = rescope(session, scope, spans, set(scope.cameras))
         if not earlier.coverage.any_analysed:
             continue
-        missed = sum((gap.span.end - gap.span.start for gap in earlier.unwatched), timedelta())
-        if missed <= (1 - MIN_WATCHED_SHARE) * length * len(earlier.cameras):
-            totals.update(count_tracks(session, earlier).tracks)
+        missed_s = total_seconds([gap.span for gap in earlier.unwatched])
+        if missed_s <= (1 - MIN_WATCHED_SHARE) * total_seconds(spans) * len(earlier.cameras):
+            totals.update(_count_selected(session, earlier).tracks)
             periods += 1
     if periods < MIN_BASELINE_PERIODS:
         return None
@@ -132,8 +157,15 @@ def _top_alerts(session: Session, scope: QueryScope) -> tuple[list[Alert], int]:
     conditions = [
         col(AlertRow.start_at).between(scope.window.start, scope.window.end),
         col(AlertRow.state).in_(("new", "acknowledged")),
-        col(AlertRow.camera_id).in_(scope.cameras),
     ]
+    question, on_cameras = scope.question, col(AlertRow.camera_id).in_(scope.cameras)
+    if question.as_filter().changed(periods=(), cameras=(), except_cameras=()) == Filter():
+        is_of_all = col(AlertRow.kind) == "absence" if scope.filter.camera_ids == () else false()
+        conditions.append(on_cameras | is_of_all)  # An absence on several cameras has none of its own.
+    else:
+        events = select(scope.filter.matches().subquery().c.event_id)
+        matched = select(RuleMatchRow.alert_id).where(col(RuleMatchRow.event_id).in_(events))
+        conditions.append(col(AlertRow.event_id).in_(events) | col(AlertRow.id).in_(matched))
     chosen: list[Alert] = []
     for severity in reversed(Severity):
         chosen += read_alerts(
@@ -167,9 +199,8 @@ def agrees_with_counts(
     """Whether each word is a correct count, an object that was seen, the correct trend, or neutral."""
     words, trend = split_words(sentence.replace(",", "")), _trend(tracks, baseline)
     for word, following in zip(words, [*words[1:], ""], strict=False):
-        if word.isdecimal() or word in NUMBERS:
-            number = NUMBERS.get(word) or int(word)
-            is_true = following in KIND_OF_WORD and number == _count(following, tracks)
+        if word not in ("a", "an") and (number := read_number([word], 0)):
+            is_true = following in KIND_OF_WORD and number[0] == _count(following, tracks)
         elif word in KIND_OF_WORD:
             is_true = _count(word, tracks) > 0
         elif word in (*_MORE, *_FEWER):

@@ -1,46 +1,37 @@
-"""The scheduled jobs other than the digest: periodic checks, retention, the backup and the review."""
+"""The scheduled jobs that look after the site: retention, the backup and the review."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from sqlmodel import Session, col, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
 from agent.alerts.engine import verify_event
-from agent.ask.live import LiveVision, live_scene
 from agent.context import AppContext
 from agent.db.alert_tables import AlertRow, RuleMatchRow, RuleRow
-from agent.db.cameras import camera_names, find_camera, spans_in, watched_spans
+from agent.db.cameras import camera_names, spans_in, watched_spans
 from agent.db.database import DATABASE_NAME, STORE_ID, back_up_database, read_meta
 from agent.db.sqlite import BACKUP_FOLDER, SqliteBackend
 from agent.db.tables import EventRow, JobRow, JobState, TrackRow
 from agent.errors import NotFound, StoreError
 from agent.inference.requests import InferenceClient, Priority
-from agent.language.rule import Rule, Schedule, is_within
-from agent.language.time_filter import DAY
 from agent.language.vocabulary import KIND_OF_LABEL
-from agent.notifications.outbox import Notification, is_muted, read_preferences
-from agent.query.rule import Severity
+from agent.notifications.outbox import Notification
+from agent.query.calendar import DAY
+from agent.query.rule import Rule, Severity
 from agent.retention.report import log_old_records, read_last_report
 from agent.retention.state import load_state, remove_old_records
 from agent.schemas import Result
-from agent.status import camera_status
 from agent.times import Span
-from agent.vision.vqa import CONFIRMED_SCORE, YesNoScorer, answer_question
-from camera.detection import DetectorError
-from camera.names import fold
+from agent.vision.vqa import YesNoScorer
 from camera.types import Label, family
-from common.text import GB, format_count, format_duration, format_size, format_weekday_time
+from common.text import GB, format_count, format_size
 from vlm_engine.errors import ModelError
 
 log = logging.getLogger(__name__)
-
-MAX_UNANSWERED_RUNS = 5
-"""After this many runs with no answer the owner is notified, so silence can be trusted."""
 
 SPARE_BYTES = GB
 """The free space that must be left after a backup."""
@@ -56,98 +47,10 @@ class RunResult:
 
     summary: str
     has_failed: bool = False
-    notification: Notification | None = None
+    notifications: Sequence[Notification] = ()
     alerts: Sequence[AlertRow] = ()
     state: Result | None = None
     """What the job gets back on its next run, as JSON."""
-
-
-class CheckState(Result):
-    """What a check remembers between runs. It is stored as JSON."""
-
-    answer: bool | None = None
-    since: datetime | None = None
-    told: bool | None = None
-    """The last answer that was sent to the owner."""
-    blind_runs: int = 0
-    """The number of consecutive runs with no answer."""
-
-
-def _advance(
-    state: CheckState, answer: bool | None, now: datetime, held_s: float | None
-) -> tuple[CheckState, str | None]:
-    """Returns the next state, and the answer to send to the owner, if any."""
-    if answer is None:
-        state = state.model_copy(update={"blind_runs": state.blind_runs + 1})
-        return state, "cannot tell" if state.blind_runs == MAX_UNANSWERED_RUNS else None
-    since = state.since if answer == state.answer and state.since else now
-    last_sent = False if state.told is None and held_s is not None else state.told
-    has_changed = answer != last_sent and (not answer or (now - since).total_seconds() >= (held_s or 0))
-    change = ("yes" if answer else "no") if has_changed else None
-    return CheckState(answer=answer, since=since, told=answer if has_changed else last_sent), change
-
-
-def run_check(
-    ctx: AppContext,
-    inference: InferenceClient,
-    vision: LiveVision,
-    text: str,
-    schedule: Schedule,
-    stored_state: dict[str, Any] | None,
-) -> RunResult:
-    """Runs a periodic check: asks the VLM one yes/no question about a camera's live image."""
-    now, [camera] = ctx.clock(), schedule.cameras
-    local = now.astimezone(ctx.zone)
-    with ctx.database.read() as session:
-        preferences, row = read_preferences(session), find_camera(session, camera)
-    before, mode = CheckState.model_validate(stored_state or {}), preferences.mode
-    if schedule.mode not in (None, mode) or not is_within(local, schedule.hours, schedule.weekdays):
-        return RunResult("It is not active now.", state=CheckState(told=before.told))
-    answer, jpeg, summary = _ask_camera(ctx, inference, vision, schedule, now)
-    state, change = _advance(before, answer, now, schedule.held_s)
-    if change and is_muted(preferences, schedule.severity, local):  # Send it later.
-        state, change = state.model_copy(update={"told": before.told, "blind_runs": before.blind_runs}), None
-    has_failed = jpeg is None
-    if change is None:
-        return RunResult(summary, has_failed, state=state)
-    title = f"{camera}: {schedule.question} {change.capitalize()}"
-    if change == "yes" and schedule.held_s and state.since:
-        title += f", for {format_duration((now - state.since).total_seconds())}"
-    severity = Severity.WARNING if answer is None else schedule.severity
-    alert = AlertRow(
-        kind="check",
-        camera_id=row.id if row else None,
-        start_at=now,
-        title=title,
-        reasons=[text],
-        severity=severity,
-        certainty="unconfirmed" if answer is None else "confirmed",
-    )
-    notification = Notification(
-        title, f"{format_weekday_time(local)}. {summary} Check: {text}", severity, image=jpeg
-    )
-    return RunResult(summary, has_failed, notification, [alert], state)
-
-
-def _ask_camera(
-    ctx: AppContext, inference: InferenceClient, vision: LiveVision, schedule: Schedule, now: datetime
-) -> tuple[bool | None, bytes | None, str]:
-    """Returns the model's answer, the image that it was shown, and a summary of the run."""
-    [name] = schedule.cameras
-    is_online = any(
-        fold(c.name) == fold(name) and c.state in ("watching", "not_analysed") for c in camera_status(ctx)
-    )
-    if not (jpeg := vision.latest_frame(name) if is_online else None):
-        return None, None, f"{name} has no live picture."
-    try:
-        scene = live_scene(ctx, name, schedule.zones, jpeg, now, vision.new_detector)
-        verdict = answer_question(scene, schedule.question, YesNoScorer(inference, Priority.SCHEDULED))
-    except (ModelError, DetectorError) as error:
-        return None, None, f"The model failed: {error}"
-    # Only a clear answer counts, because one that flickers would send a message on every run.
-    if abs(verdict.score) < CONFIRMED_SCORE / 2:
-        return None, jpeg, "The model is unsure."
-    return verdict.answer, jpeg, f"The model says {'yes' if verdict.answer else 'no'}."
 
 
 def run_retention(ctx: AppContext, remove_footage: Callable[[], None] | None) -> RunResult:
@@ -227,7 +130,7 @@ def run_review(ctx: AppContext, inference: InferenceClient) -> RunResult:
 def _recheck_unconfirmed(ctx: AppContext, scorer: YesNoScorer, now: datetime) -> int:
     """Verifies unconfirmed alerts again, and counts those decided. A rejected one is marked as doubted."""
     unconfirmed = (
-        select(AlertRow.id, RuleMatchRow.event_id, RuleRow.spec)
+        select(AlertRow, RuleMatchRow.event_id, RuleRow)
         .join(RuleMatchRow, col(RuleMatchRow.alert_id) == AlertRow.id)
         .join(RuleRow)
         .where(AlertRow.certainty == "unconfirmed", AlertRow.start_at >= now - DAY)
@@ -235,9 +138,14 @@ def _recheck_unconfirmed(ctx: AppContext, scorer: YesNoScorer, now: datetime) ->
     with ctx.database.read() as session:
         matches = session.exec(unconfirmed.order_by(col(RuleMatchRow.id)).limit(MAX_RECHECKS)).all()
     decided = set[int]()
-    for alert_id, event_id, spec in matches:
-        rule = Rule.model_validate(spec)
-        if rule.condition and (verdict := _verify(ctx, scorer, rule, event_id)) is not None:
+    for found, event_id, row in matches:
+        alert_id, rule = found.id, Rule.model_validate(row.spec)
+        # A rule that has been given another question also has another title.
+        if (
+            rule.condition
+            and row.text in found.reasons
+            and (verdict := _verify(ctx, scorer, rule, event_id)) is not None
+        ):
             with ctx.database.write() as session:
                 alert = update(AlertRow).where(
                     col(AlertRow.id) == alert_id, col(AlertRow.certainty) != "confirmed"

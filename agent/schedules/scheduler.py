@@ -18,8 +18,8 @@ from sqlmodel import col, select, update
 from agent.context import AppContext
 from agent.db.alert_tables import ScheduleRow
 from agent.errors import AgentError
-from agent.language.rule import Schedule
 from agent.periodic import WorkerLoop
+from agent.query.rule import Schedule
 from agent.times import system_clock
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,8 @@ def _next_run_times(ctx: AppContext) -> dict[int, datetime]:
         if last_run is None or last_run > now + max_setback:
             last_run = now
             restarted.append(row.id)
-        due_times[row.id] = schedule.next_after(last_run, ctx.zone)
+        if due := schedule.next_run(last_run, ctx.zone):
+            due_times[row.id] = due
     if restarted:
         with ctx.database.write() as session:
             session.exec(update(ScheduleRow).where(col(ScheduleRow.id).in_(restarted)).values(done_until=now))

@@ -3,13 +3,15 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import tzinfo
 
-from pydantic import ValidationError
 from sqlmodel import Session, col, delete, select
 
+from agent.alerts.fields import change_form
+from agent.alerts.forms import BUILT_IN_SCHEDULES, FormReader, missing_schedules
+from agent.alerts.rules import MAX_SCHEDULES
 from agent.alerts.schemas import ScheduleRun, StoredSchedule
 from agent.ask.live import LiveVision
 from agent.context import AppContext
@@ -17,9 +19,10 @@ from agent.db.alert_tables import RunRow, ScheduleRow
 from agent.errors import AgentError, BadInput, NotFound
 from agent.health.report import Problem
 from agent.inference.requests import InferenceClient
-from agent.language.rule import Schedule
 from agent.notifications.outbox import enqueue
+from agent.query.rule import Schedule
 from agent.schedules import jobs
+from agent.schedules.checks import run_check
 from agent.schedules.digest import make_digest
 from agent.schedules.jobs import RunResult
 from camera.detection import DetectorError
@@ -62,20 +65,40 @@ class ScheduleService:
     def all(self, num_runs: int = 1) -> list[StoredSchedule]:
         with self._ctx.database.read() as session:
             rows = session.exec(select(ScheduleRow).order_by(col(ScheduleRow.id))).all()
-            return [_to_schedule(self._ctx, session, row, num_runs) for row in rows]
+            reader = FormReader(self._ctx, session)
+            return [_to_schedule(reader, session, row, num_runs) for row in rows]
 
-    def change(self, schedule_id: int, *, enabled: bool | None = None, **changes: object) -> None:
+    def missing(self) -> list[str]:
+        """Returns the titles of the built-in schedules that have been removed."""
+        with self._ctx.database.read() as session:
+            return missing_schedules(session)
+
+    def restore(self) -> list[str]:
+        """Adds the built-in schedules that have been removed, and returns their titles."""
+        with self._ctx.database.write() as session:
+            titles = missing_schedules(session)
+            if len(session.exec(select(ScheduleRow.id)).all()) + len(titles) > MAX_SCHEDULES:
+                raise BadInput(f"there may be at most {MAX_SCHEDULES} schedules")
+            for title in titles:
+                spec = BUILT_IN_SCHEDULES[title].model_dump(mode="json")
+                session.add(ScheduleRow(text=title, spec=spec, done_until=self._ctx.clock()))
+        self.reschedule()
+        return titles
+
+    def change(
+        self, schedule_id: int, changes: Mapping[str, object] | None = None, *, enabled: bool | None = None
+    ) -> None:
         """Changes a schedule. It then counts from now, so the change does not look like a missed run."""
         with self._ctx.database.write() as session:
             row = _schedule_row(session, schedule_id)
-            if "every_s" in changes and row.spec["job"] != "check":
-                raise BadInput("only a periodic check runs at an interval")
-            if "at" in changes and row.spec["job"] == "check":
-                raise BadInput("a periodic check runs at an interval, and not at a time of day")
-            try:
-                row.spec = Schedule.model_validate(row.spec | changes).model_dump(mode="json")
-            except ValidationError as error:
-                raise BadInput(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from error
+            if changes:
+                reader, stored = FormReader(self._ctx, session), Schedule.model_validate(row.spec)
+                if changes.get("job", stored.job) != stored.job or "trigger" in changes:
+                    raise BadInput("to change what a schedule does, edit it")
+                schedule = reader.check(change_form(stored, None, changes), stored)
+                if (title := reader.title_after_edit(row, schedule)) != row.text:
+                    row.text, row.is_reading_checked = title, True
+                row.spec = schedule.model_dump(mode="json")
             if enabled is not None:
                 row.is_enabled = enabled
             row.done_until, row.memory = self._ctx.clock(), None
@@ -93,13 +116,16 @@ class ScheduleService:
             return self._run(schedule_id, is_scheduled=False)
 
     def run_if_due(self, schedule_id: int) -> None:
-        """Runs a schedule if the database says that it is due. Missed runs are made up only once."""
+        """Runs a schedule if the database says that it is due. Missed runs are made up only once.
+
+        A run that was due before the schedule expired is still made.
+        """
         with self._locks[schedule_id]:
             with self._ctx.database.read() as session:
                 row = session.get(ScheduleRow, schedule_id)
             if row and row.is_enabled and row.done_until:
-                due = Schedule.model_validate(row.spec).next_after(row.done_until, self._ctx.zone)
-                if due <= self._ctx.clock():
+                due = Schedule.model_validate(row.spec).next_run(row.done_until, self._ctx.zone)
+                if due and due <= self._ctx.clock():
                     self._run(schedule_id, is_scheduled=True)
 
     def _run(self, schedule_id: int, *, is_scheduled: bool) -> ScheduleRun:
@@ -107,7 +133,7 @@ class ScheduleService:
         ctx, start = self._ctx, self._ctx.clock()
         with ctx.database.read() as session:
             row = _schedule_row(session, schedule_id)
-        result = self._run_job(row)
+        result, spec = self._run_job(row), row.spec
         run = RunRow(
             schedule_id=schedule_id,
             start_at=start,
@@ -119,11 +145,11 @@ class ScheduleService:
             row = _schedule_row(session, schedule_id)
             if is_scheduled:  # If the schedule was changed during the run, it still counts from the change.
                 row.done_until = max(start, row.done_until or start)
-            if result.state:
+            if result.state and row.spec == spec:
                 row.memory = result.state.model_dump(mode="json")
             session.add_all([run, *result.alerts])
-            if result.notification:
-                enqueue(ctx, session, result.notification)
+            for notification in result.notifications:
+                enqueue(ctx, session, notification)
             is_own = col(RunRow.schedule_id) == schedule_id
             kept = select(RunRow.id).where(is_own).order_by(col(RunRow.id).desc()).limit(MAX_RUNS_KEPT)
             session.exec(delete(RunRow).where(is_own, col(RunRow.id).not_in(kept)))
@@ -133,7 +159,7 @@ class ScheduleService:
         ctx, inference, schedule = self._ctx, self._inference, Schedule.model_validate(row.spec)
         by_name: dict[str, Callable[[], RunResult]] = {
             "digest": lambda: make_digest(ctx, inference, row.text, schedule),
-            "check": lambda: jobs.run_check(ctx, inference, self._vision, row.text, schedule, row.memory),
+            "check": lambda: run_check(ctx, inference, self._vision, row.text, schedule, row.memory),
             "review": lambda: jobs.run_review(ctx, inference),
             "retention": lambda: jobs.run_retention(ctx, self._remove_footage),
             "backup": lambda: jobs.run_backup(ctx),
@@ -169,17 +195,15 @@ def _schedule_row(session: Session, schedule_id: int) -> ScheduleRow:
     return row
 
 
-def _to_schedule(ctx: AppContext, session: Session, row: ScheduleRow, num_runs: int) -> StoredSchedule:
-    schedule, now, zone = Schedule.model_validate(row.spec), ctx.clock(), ctx.zone
+def _to_schedule(reader: FormReader, session: Session, row: ScheduleRow, num_runs: int) -> StoredSchedule:
+    schedule, now, zone = Schedule.model_validate(row.spec), reader.context.now, reader.context.zone
     runs = select(RunRow).where(RunRow.schedule_id == row.id).order_by(col(RunRow.id).desc()).limit(num_runs)
-    due = max(schedule.next_after(row.done_until or now, zone), now).astimezone(zone)
+    due = schedule.next_run(row.done_until or now, zone) if row.is_enabled else None
     return StoredSchedule(
-        id=row.id,
-        text=row.text,
-        enabled=row.is_enabled,
         schedule=schedule,
-        next_run=due if row.is_enabled else None,
+        next_run=due and max(due, now).astimezone(zone),
         runs=[_to_run(each, zone) for each in session.exec(runs)],
+        **reader.listed_fields(row),
     )
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import singledispatch
 from typing import Any
 
-from agent.alerts.schemas import RuleTestResult, ScheduleRun
+from agent.alerts.schemas import RuleProposal, RuleTestResult, SavedRule, ScheduleRun
 from agent.ask.schemas import Answer
 from agent.auth.schemas import IssuedToken, User
 from agent.browsing.schemas import Deletion
@@ -74,15 +74,25 @@ def _revoke_token(request: messages.RevokeTokenRequest, app: App, _: OnProgress)
 
 
 @handle.register
-def _accept_proposal(
-    request: messages.AcceptProposalRequest, app: App, _: OnProgress
-) -> messages.AcceptedProposal:
-    return messages.AcceptedProposal(id=app.agent.rules.accept(request.proposal))
+def _propose_rule(request: messages.ProposeRuleRequest, app: App, _: OnProgress) -> RuleProposal:
+    return app.agent.rules.propose(request.text, now=request.now)
+
+
+@handle.register
+def _save_rule(request: messages.SaveRuleRequest, app: App, _: OnProgress) -> SavedRule:
+    if request.replacing is None:
+        return app.agent.rules.add(request.form, request.text)
+    return app.agent.rules.replace(*request.replacing, request.form, request.text, before=request.before)
+
+
+@handle.register
+def _resolve_reading(request: messages.ResolveReadingRequest, app: App, _: OnProgress) -> SavedRule:
+    return app.agent.rules.resolve_reading(request.kind, request.key, request.use_new)
 
 
 @handle.register
 def _try_rule(request: messages.TryRuleRequest, app: App, _: OnProgress) -> RuleTestResult:
-    return app.agent.rules.test(request.rule, request.days)
+    return app.agent.rules.test(request.rule, request.days, now=request.now)
 
 
 @handle.register
@@ -111,7 +121,14 @@ def _set_neighbours(request: messages.SetNeighboursRequest, app: App, _: OnProgr
 
 @handle.register
 def _add_destination(request: messages.AddDestinationRequest, app: App, _: OnProgress) -> Destination:
-    return app.agent.destinations.add(request.url, request.least_severity, digests=request.digests)
+    return app.agent.destinations.add(
+        request.url, request.least_severity, digests=request.digests, name=request.name
+    )
+
+
+@handle.register
+def _rename_destination(request: messages.RenameDestinationRequest, app: App, _: OnProgress) -> Destination:
+    return app.agent.destinations.rename(request.destination_id, request.name)
 
 
 @handle.register
@@ -142,8 +159,15 @@ def _change_schedule(
     if request.remove:
         app.agent.schedules.remove(request.schedule_id)
     else:
-        changes = request.model_dump(exclude={"schedule_id", "remove"}, exclude_none=True)
-        app.agent.schedules.change(request.schedule_id, **changes)
+        app.agent.schedules.change(request.schedule_id, request.changes, enabled=request.enabled)
+    return messages.SchedulesResult(schedules=app.agent.schedules.all())
+
+
+@handle.register
+def _restore_schedules(
+    request: messages.RestoreSchedulesRequest, app: App, _: OnProgress
+) -> messages.SchedulesResult:
+    app.agent.schedules.restore()
     return messages.SchedulesResult(schedules=app.agent.schedules.all())
 
 

@@ -2,22 +2,30 @@
 
 import os
 from collections.abc import Callable
-from datetime import time
 from pathlib import Path
 from typing import Annotated, Generic, Literal, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer
 
-from agent.alerts.schemas import Alert, AlertMark, RuleTestResult, ScheduleRun, StoredRule, StoredSchedule
+from agent.alerts.schemas import (
+    Alert,
+    AlertMark,
+    FormKind,
+    RuleProposal,
+    RuleTestResult,
+    SavedRule,
+    ScheduleRun,
+    StoredRule,
+    StoredSchedule,
+)
 from agent.ask.schemas import Answer, ConversationSummary
 from agent.auth.schemas import IssuedToken, Role, User
 from agent.browsing.schemas import Deletion
 from agent.health.report import HealthReport
-from agent.language.rule import Rule, RuleProposal
 from agent.notifications.schemas import Destination, Preferences
 from agent.query.question import Question
-from agent.query.rule import Severity
+from agent.query.rule import Rule, Schedule, Severity
 from agent.retention.schemas import WaitingDeletion
 from agent.schemas import (
     Event,
@@ -33,7 +41,7 @@ from gatepost.engine import ChooseParams, ChooseResult, GenerateParams, Generate
 from gatepost.instance import ChildStatus
 from vlm_engine import Status
 
-RPC_VERSION = 2
+RPC_VERSION = 3
 """Part of each request's URL. Raise it when a field changes, because `serve` ignores unknown fields."""
 
 OnProgress = Callable[[Progress], None]
@@ -112,17 +120,30 @@ class RevokeTokenRequest(RpcRequest[EmptyResult]):
 # Rules, alerts, destinations and schedules
 
 
-class AcceptedProposal(RpcMessage):
-    id: int
+class ProposeRuleRequest(RpcRequest[RuleProposal]):
+    text: str
+    now: AwareDatetime | None = None
 
 
-class AcceptProposalRequest(RpcRequest[AcceptedProposal]):
-    proposal: RuleProposal
+class SaveRuleRequest(RpcRequest[SavedRule]):
+    """Adds a rule or a schedule, or replaces one if it is still as it was `before`."""
+
+    form: Rule | Schedule
+    text: str
+    replacing: tuple[FormKind, int] | None = None
+    before: Rule | Schedule | None = None
+
+
+class ResolveReadingRequest(RpcRequest[SavedRule]):
+    kind: FormKind
+    key: int
+    use_new: bool
 
 
 class TryRuleRequest(RpcRequest[RuleTestResult]):
     rule: Rule
     days: int
+    now: AwareDatetime | None = None
 
 
 class RulesResult(RpcMessage):
@@ -158,6 +179,12 @@ class AddDestinationRequest(RpcRequest[Destination]):
     url: str
     least_severity: Severity
     digests: bool
+    name: str | None = None
+
+
+class RenameDestinationRequest(RpcRequest[Destination]):
+    destination_id: int
+    name: str | None
 
 
 class RemoveDestinationRequest(RpcRequest[EmptyResult]):
@@ -184,9 +211,11 @@ class ChangeScheduleRequest(RpcRequest[SchedulesResult]):
     schedule_id: int
     remove: bool = False
     enabled: bool | None = None
-    at: time | None = None
-    weekdays: tuple[int, ...] | None = None
-    every_s: float | None = None
+    changes: dict[str, JsonValue] = {}
+
+
+class RestoreSchedulesRequest(RpcRequest[SchedulesResult]):
+    """Adds the built-in schedules that have been removed."""
 
 
 class RunScheduleRequest(RpcRequest[ScheduleRun]):

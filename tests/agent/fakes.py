@@ -196,3 +196,10 @@ class FakeSite:
         self.layout = layout
         self.num_watched += 1
         return ScriptedPipeline(self.script)
+
+
+def add_rule(agent, text):
+    """Saves a sentence as it is read, and returns the id of the rule or schedule."""
+    proposal = agent.rules.propose(text)
+    assert proposal.form, proposal.reading.message
+    return agent.rules.add(proposal.form, proposal.text).id

@@ -237,7 +237,7 @@ def check_alerts(settings: Settings) -> Iterator[CheckResult]:
         destinations, (broker, _) = app.agent.destinations.all(), app.agent.destinations.broker()
     for each in destinations:
         yield CheckResult(
-            "alerts", "ok", f"{each.url}: {each.pending} waiting, {each.failed} failed in the last week"
+            "alerts", "ok", f"{each.label}: {each.pending} waiting, {each.failed} failed in the last week"
         )
     if broker:
         yield CheckResult("MQTT", "ok", broker)

@@ -6,7 +6,7 @@ import pytest
 from agent.alerts.engine import ConditionVerifier, RuleEngine
 from agent.notifications.dispatcher import Dispatcher
 from camera.types import Box, EventReport, TrackPoint
-from tests.agent.fakes import START, make_event
+from tests.agent.fakes import START, add_rule, make_event
 from tests.agent.live import PORCH, T0, LiveRig, at
 from tests.support.webhook_server import WebhookServer
 
@@ -24,7 +24,7 @@ class AlertRig(LiveRig):
         agent.destinations.add(receiver.url)
 
     def add_rule(self, text):
-        return self.agent.rules.accept(self.agent.rules.propose(text))
+        return add_rule(self.agent, text)
 
     def add_event(
         self, start_s, label="person", *, frames=("grey",), crop="grey", camera=PORCH, final=True, **track

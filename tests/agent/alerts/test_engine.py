@@ -1,11 +1,13 @@
 """From an event to a message. It is Monday 08:00, and the fake model is sure of red and unsure of green."""
 
-from datetime import time, timedelta
+from datetime import UTC, time, timedelta
 
 import pytest
 
+from agent.alerts.matching import is_active
 from agent.inference.requests import NoWorkerAvailable
-from agent.language.rule import is_within
+from agent.query.calendar import Calendar
+from agent.query.rule import Rule
 from camera.config import CameraRegistry
 from camera.layout import Area, Layout, Line
 from camera.types import Box, EventReport, LineCrossing, Snapshot, ZoneVisit
@@ -63,8 +65,10 @@ def test_zones_lines_dwell_and_cooldown(rig, site):
 
 
 def test_hours_past_midnight_belong_to_the_day_before():
-    hours = (time(23), time(6))
-    inside = [is_within(START + timedelta(hours=h), hours, [0]) for h in (-5, 14, 15, 21, 22, 39)]
+    rule = Rule(hours=(time(23), time(6)), weekdays=[0])
+    inside = [
+        is_active(rule, START + timedelta(hours=h), "home", Calendar(UTC)) for h in (-5, 14, 15, 21, 22, 39)
+    ]
     assert inside == [False, False, True, True, False, False]
 
 

@@ -10,7 +10,7 @@ from agent.errors import BadInput, NotFound
 from agent.ingest.live import FolderWatcher
 from camera.config import CameraConfig, CameraRegistry
 from camera.layout import Area, Layout
-from tests.agent.fakes import START, make_video
+from tests.agent.fakes import START, add_rule, make_video
 from tests.agent.live import (
     LEFT_HALF,
     PORCH,
@@ -146,7 +146,7 @@ def test_rules_schedules_neighbours_pairings_and_conversations_follow(site, agen
     token = agent.cameras.pair_phone("Porch").token
     agent.analyze(video, camera="Porch")
     for text in ("tell me if a car comes on Porch", "every day at 7 send me what happened on Porch"):
-        agent.rules.accept(agent.rules.propose(text))
+        add_rule(agent, text)
     agent.alerts.set_neighbours("Porch", "Yard", True)
     before = agent.ask("how many people on Porch?", conversation="c")
     agent.cameras.rename("Porch", "Door")

@@ -10,7 +10,7 @@ from agent.db.database import DATABASE_NAME, open_postgres
 from agent.db.postgres import transfer
 from agent.db.tables import Row
 from agent.errors import FolderBusy, StoreError
-from tests.agent.fakes import FakeSite, make_event, make_video
+from tests.agent.fakes import FakeSite, add_rule, make_event, make_video
 from tests.agent.live import PORCH, LiveRig, sql, visit
 
 pytestmark = pytest.mark.only_on("postgresql")
@@ -32,7 +32,7 @@ def old(site, video, monkeypatch):
         rig.record(0)
         rig.report(visit(6, 10))
         rig.run_retention(60)
-        agent.rules.accept(agent.rules.propose("tell me about dogs"))
+        add_rule(agent, "tell me about dogs")
         agent.analyze(video, camera="Café")
         agent.add_name("Rex", 3)
         agent.users.add("Ada", "correct horse", "admin")

@@ -16,7 +16,7 @@ from camera.config import CameraConfig, CameraRegistry
 from camera.types import Box, DetectedEvent, Label, Snapshot, TrackedObject, TrackPoint
 from camera.video import VideoFile
 from camera.video.clips import plays_cleanly
-from tests.agent.fakes import START, jpeg
+from tests.agent.fakes import START, add_rule, jpeg
 from tests.agent.ingest.test_folders import watch
 from tests.agent.ingest.test_uploads import kept, send
 from tests.agent.live import NO_MIN_FREE
@@ -194,7 +194,7 @@ def test_correcting_a_start_joins_or_separates_files(site, agent, tmp_path):
 
 @on_sqlite
 def test_a_joined_event_raises_no_second_alert(agent, tmp_path):
-    agent.rules.accept(agent.rules.propose("tell me if someone comes"))
+    add_rule(agent, "tell me if someone comes")
     for file in split_into_files(tmp_path, (0, 8, 16), [(5, 11)]):
         agent.analyze(file)
     with agent._database.read() as session:

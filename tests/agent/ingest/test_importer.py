@@ -15,7 +15,7 @@ import pytest
 from agent.errors import BadInput, NotFound, StoreError
 from agent.ingest.path_hints import find_hints
 from camera.video import ClipCutter, VideoError, VideoFile, clips
-from tests.agent.fakes import CAPTION, START, VISITS, jpeg, make_event, make_video
+from tests.agent.fakes import CAPTION, START, VISITS, add_rule, jpeg, make_event, make_video
 
 
 def at(seconds):
@@ -101,7 +101,7 @@ def test_a_given_camera_or_start_replaces_a_guessed_one(site, agent, video):
 
 def test_alerts_and_names_move_with_a_corrected_file(site, agent, video):
     site.script = [make_event(8, 12, "person", crop="green")]
-    agent.rules.accept(agent.rules.propose("tell me if someone comes"))
+    add_rule(agent, "tell me if someone comes")
     agent.analyze(video)
     agent.add_name("Ada", 1)
     [before] = agent.browsing.latest(9)[1]

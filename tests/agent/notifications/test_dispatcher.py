@@ -95,6 +95,7 @@ def test_routing_quiet_hours_and_snooze(rig, agent, site):
             agent.alerts.update_preferences(**changes)
             rig.add_event(400 * n, "dog")
             rig.add_event(400 * n + 200)
+            rig.advance()
         assert rig.advance() == ["Porch: dog", "Porch: person", "Porch: person"]
         assert (pager.titles, len(rig.alerts)) == (["Porch: person"] * 2, 6)
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from agent.errors import StoreError
-from agent.language.rule import Schedule
+from agent.query.rule import Schedule
 from agent.schedules import scheduler
 from agent.schedules.jobs import RunResult
 from tests.agent.ask.week import CHICAGO
@@ -50,7 +50,9 @@ def test_runs_missed_while_the_machine_was_off_happen_once(site, agent):
 def test_a_schedule_that_is_changed_while_it_runs_counts_from_the_change(site, agent, monkeypatch):
     def slow_backup(_):
         site.now += timedelta(minutes=10)
-        agent.schedules.change(BACKUP, at=(site.now - timedelta(minutes=5)).astimezone(agent.zone).time())
+        agent.schedules.change(
+            BACKUP, {"at": (site.now - timedelta(minutes=5)).astimezone(agent.zone).time()}
+        )
         return RunResult("Copied.")
 
     monkeypatch.setattr("agent.schedules.jobs.run_backup", slow_backup)
@@ -72,7 +74,7 @@ class TimerRig:
         site.now = START
         for key in range(1, 6):
             agent.schedules.change(key, enabled=False)
-        agent.schedules.change(BACKUP, enabled=True, at="12:00")
+        agent.schedules.change(BACKUP, {"at": "12:00"}, enabled=True)
         self.timer = scheduler.ScheduleTimer(self.ctx, lambda key: self.run(key))
 
     def clock(self):
@@ -194,7 +196,7 @@ def test_added_changed_and_removed_schedules_are_applied_at_once(rig, agent, mon
 @pytest.mark.parametrize("setback", [timedelta(hours=3), timedelta(days=400)])
 def test_setting_the_clock_back_neither_pauses_a_check_nor_repeats_a_daily_job(rig, agent, site, setback):
     check = rig.add_rule("every 2 minutes: is the porch red?")
-    agent.schedules.change(BACKUP, at="08:00")
+    agent.schedules.change(BACKUP, {"at": "08:00"})
     site.now -= setback
     due = scheduler._next_run_times(agent._ctx)
     assert due[check] == site.now + timedelta(minutes=2)

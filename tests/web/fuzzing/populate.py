@@ -6,7 +6,7 @@ from agent.inference.engines import NewEngine
 from agent.retention.policy import RetentionLimits
 from agent.retention.service import RetentionService
 from camera.config import CameraConfig, CameraRegistry
-from tests.agent.fakes import START, jpeg
+from tests.agent.fakes import START, add_rule, jpeg
 from tests.agent.live import write_segment
 from tests.gatepost.fakes import write_video
 from tests.support.mock_openai import ELSEWHERE
@@ -51,8 +51,8 @@ def populate(agent, folder):
         "password": PASSWORD,
         "current": PASSWORD,
         "enabled": True,
-        "rule_id": agent.rules.accept(agent.rules.propose("tell me if a dog comes")),
-        "schedule_id": agent.rules.accept(agent.rules.propose("send me a digest every day at 8")),
+        "rule_id": add_rule(agent, "tell me if a dog comes"),
+        "schedule_id": add_rule(agent, "send me a digest every day at 8"),
         "destination_id": agent.destinations.add("json://hooks.invalid/a").id,
         "export_id": agent.downloads.export_events([first.id], records=False).id,
         "session_id": agent.tokens.open_session(guest.id, "A browser").id,
