@@ -142,8 +142,8 @@ def _gloss(pieces: Sequence[_Piece], glossary: Glossary, names: frozenset[Phrase
 
     words: list[str] = []
     for word in text.split():
-        if word.isupper():
-            unknown += sources.get(word, (word.lower(),))
+        if word.isupper() or word.startswith("?"):
+            unknown += sources.get(word.lstrip("?"), (word.lstrip("?").lower(),))
         else:
             words += kept.get(word, (word,))
     return Translation(glossary.code, tuple(words), tuple(dict.fromkeys(unknown)))
