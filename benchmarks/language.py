@@ -16,6 +16,7 @@ import numpy as np
 
 from agent.inference.requests import InferenceClient, InferenceRequest, ResultT
 from agent.language.parser import parse
+from agent.query.reading import Choice
 from agent.understanding.service import understand
 from benchmarks.hardware import peak_rss_mb, report
 from benchmarks.language_scoring import BATCHES, Case, Outcome, Verdict, judge, load_batch, score
@@ -27,14 +28,16 @@ MAX_MODEL_S = 10
 
 @dataclass
 class CountingClient:
-    """Counts the requests that reach a model."""
+    """Counts the requests that a model answers. One that is too small for a request returns None."""
 
     client: InferenceClient
     requests: int = 0
 
     def submit(self, request: InferenceRequest[ResultT]) -> ResultT:
         self.requests += 1
-        return self.client.submit(request)
+        result = self.client.submit(request)
+        self.requests -= result is None
+        return result
 
 
 def tally(outcomes: Sequence[Outcome]) -> str:
@@ -62,19 +65,23 @@ def describe_misses(outcomes: Sequence[Outcome]) -> Iterator[str]:
             yield f"{each.verdict}, {reader} ({case.site}): {case.text}"
             for key, found in each.differences.items():
                 yield f"    {key}: read {found}; labelled {case.labelled.get(key, '(default)')}"
+            yield from (f"    choice: {choice.label}" for choice in each.parsed.choices)
 
 
-def count_right_choices(outcomes: Sequence[Outcome]) -> int:
-    """Counts the sentences that were asked back with the right reading among the choices."""
+def has_right_choice(outcome: Outcome, choices: Sequence[Choice]) -> bool:
+    case = outcome.case
+    picked = (parse(each.text, case.context, case.expect, outcome.state) for each in choices)
+    return any(judge(case, parsed)[0] == "right" for parsed in picked)
 
-    def is_offered(outcome: Outcome) -> bool:
-        case = outcome.case
-        picked = (
-            parse(each.text, case.context, case.expect, outcome.state) for each in outcome.parsed.choices
-        )
-        return any(judge(case, parsed)[0] == "right" for parsed in picked)
 
-    return sum(is_offered(each) for each in outcomes if each.verdict == "asked back")
+def tally_suggestions(alone: Sequence[Outcome], with_model: Sequence[Outcome]) -> str:
+    """Counts the sentences to which a model added choices."""
+    found = Counter(
+        has_right_choice(after, added)
+        for before, after in zip(alone, with_model, strict=True)
+        if (added := [each for each in after.parsed.choices if each not in before.parsed.choices])
+    )
+    return f"{found[True]} sentences got the right one from a model, and {found[False]} got only wrong ones"
 
 
 def score_with_model(cases: Sequence[Case]) -> tuple[list[Outcome], list[float]]:
@@ -107,8 +114,8 @@ def main() -> int:
     timings = {"parser": f"p50 {p50:.1f} ms, p99 {p99:.1f} ms, max {slowest:.1f} ms"}
     is_quick, target = p99 <= MAX_PARSER_MS, f"the parser's p99 within {MAX_PARSER_MS} ms"
     if options.model:
-        timings["parser alone"] = tally(outcomes)
-        outcomes, seconds = score_with_model(cases)
+        alone, (outcomes, seconds) = outcomes, score_with_model(cases)
+        timings |= {"parser alone": tally(alone), "suggestions": tally_suggestions(alone, outcomes)}
         first, *later = seconds or [0.0]
         timings["model"] = f"{len(seconds)} sentences; the first took {first:.1f} s, with loading"
         if later:
@@ -120,7 +127,9 @@ def main() -> int:
         for line in describe_misses(outcomes):
             print(line)
     counts = Counter(each.verdict for each in outcomes)
-    choices = f"{count_right_choices(outcomes)} of the {counts['asked back']} asked back offer the right one"
+    asked_back = [each for each in outcomes if each.verdict == "asked back"]
+    num_offered = sum(has_right_choice(each, each.parsed.choices) for each in asked_back)
+    choices = f"{num_offered} of the {len(asked_back)} asked back offer the right one"
     return report(
         tally_groups(outcomes) | {"choices": choices} | timings,
         f"{MIN_RIGHT:.0%} right, none silently wrong, {target}",

@@ -5,12 +5,14 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from agent.alerts.rules import RuleService
 from agent.ask.answerer import Answerer, AskProgress
 from agent.ask.conversations import ConversationService
 from agent.ask.fields import describe_question
 from agent.ask.schemas import Answer, ProposedRule, Turn, plain_answer
+from agent.ask.steps import StepLoop, may_need_steps
 from agent.context import AppContext
 from agent.errors import BadInput
 from agent.inference.requests import InferenceClient
@@ -116,6 +118,12 @@ class QuestionService:
                     return self._propose_rule(text, parsed, context, can_reply=can_reply)
             elif form is not None and (parsed.status == "understood" or _is_only_about_someone(parsed, form)):
                 return self._answer(parsed, context, options)
+            elif about is None and may_need_steps(text, parsed, context):
+                answer_step = partial(
+                    self._answerer.answer, context=context, source="model", on_progress=options.on_progress
+                )
+                if answer := StepLoop(self._ctx, context, self._inference, answer_step).run(text, parsed):
+                    return answer
         except BadInput as error:
             parsed = replace(parsed, status="unsupported", message=as_sentence(str(error)))
         return _decline(parsed, context, can_reply=can_reply)

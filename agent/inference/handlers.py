@@ -17,6 +17,7 @@ from agent.inference.requests import (
     Embeddings,
     EmbedImages,
     EmbedText,
+    FindNearestSentences,
     Generate,
     GenerateEach,
     GenerateJson,
@@ -38,7 +39,7 @@ JsonSchema = Mapping[str, Any]
 class Vlm(Protocol):
     """A vision-language model, bound to the images and the priority of one request."""
 
-    def follows_instructions(self) -> bool: ...
+    def has_parameters(self, at_least: int) -> bool: ...
 
     def generate(self, prompt: str, max_tokens: int, schema: JsonSchema | None = None) -> Generation: ...
 
@@ -52,7 +53,7 @@ class EnginePool(Protocol):
 
     def engine_for(self, priority: int, has_images: bool, /) -> Engine: ...
 
-    def is_capable(self) -> bool: ...
+    def question_model_parameters(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ class BuiltInVlm:
     pool: EnginePool
     request: VlmRequest[Any]
 
-    def follows_instructions(self) -> bool:
-        return self.pool.is_capable()
+    def has_parameters(self, at_least: int) -> bool:
+        return self.pool.question_model_parameters() >= at_least
 
     def generate(self, prompt: str, max_tokens: int, schema: JsonSchema | None = None) -> Generation:
         images, priority = LazyImages(self.request.images), self.request.priority
@@ -124,7 +125,7 @@ def _generate_each(request: GenerateEach, vlm: Vlm) -> list[Generation]:
 
 @run_on_vlm.register
 def _generate_json(request: GenerateJson, vlm: Vlm) -> str | None:
-    if not vlm.follows_instructions():
+    if not vlm.has_parameters(request.min_parameters):
         return None
     return vlm.generate(request.prompt, request.max_tokens, request.schema).text
 
@@ -155,3 +156,10 @@ def _embed_text(request: EmbedText, models: LocalInference) -> Embeddings:
     embedder.prepare(for_texts=True)
     vectors = scheduler.call(lambda: embedder.embed_texts([request.text]), request.priority)
     return Embeddings(embedder.model, vectors)
+
+
+@run_locally.register
+def _find_nearest_sentences(request: FindNearestSentences, _: LocalInference) -> list[tuple[str, float]]:
+    from vlm_engine.sentences import find_nearest  # Slow to import.
+
+    return find_nearest(request.text, request.patterns, request.slots, request.priority)

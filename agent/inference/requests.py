@@ -78,6 +78,19 @@ class EmbedText(InferenceRequest[Embeddings]):
     text: str
 
 
+@dataclass(frozen=True)
+class FindNearestSentences(InferenceRequest[list[tuple[str, float]]]):
+    """Fills in English patterns to mean most nearly what `text` does, in whatever language that is.
+
+    Each slot lists options, and each option gives the words for some of the patterns' fields. The result has
+    each pattern's sentence and its similarity, the nearest first.
+    """
+
+    text: str
+    patterns: Sequence[str]
+    slots: Sequence[Sequence[Mapping[str, str]]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class VlmRequest(InferenceRequest[ResultT]):
     """A call to a vision-language model. Only these can be routed to a remote engine."""
@@ -101,11 +114,13 @@ class GenerateEach(VlmRequest[list[Generation]]):
 
 @dataclass(frozen=True)
 class GenerateJson(VlmRequest[str | None]):
-    """Writes JSON that fits a schema. The result is None if the model is too small to follow instructions."""
+    """Writes JSON that fits a schema. The result is None if the model is too small for the task."""
 
     prompt: str
     schema: Mapping[str, Any]
     max_tokens: int
+    min_parameters: int = 10**9
+    """Below the default, a model does not follow instructions. A remote model counts as large enough."""
 
 
 @dataclass(frozen=True)

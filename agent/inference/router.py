@@ -120,8 +120,8 @@ class _RemoteVlm:
     engine: RemoteEngine
     images: Sequence[bytes]
 
-    def follows_instructions(self) -> bool:
-        return True
+    def has_parameters(self, at_least: int) -> bool:
+        return True  # Its size is unknown, and the owner chose it for this task.
 
     def generate(self, prompt: str, max_tokens: int, schema: JsonSchema | None = None) -> Generation:
         if schema is not None:

@@ -18,7 +18,7 @@ from gatepost.planning.plan import (
 )
 from gatepost.remotes import needs_local_model
 from gatepost.settings import Settings
-from vlm_engine import Engine, ModelError, hub, selftest
+from vlm_engine import Engine, ModelError, hub, selftest, sentences
 from vlm_engine.config import ModelCandidate
 from vlm_engine.graphs import detr, siglip
 from vlm_engine.hub import cache, models
@@ -76,6 +76,7 @@ def list_models(settings: Settings) -> list[ModelListItem]:
         for e in CATALOG
     ]
     items += [item(siglip.MODEL, "search", has_run=True), item(detr.MODEL, "detection", has_run=True)]
+    items.append(item(sentences.MODEL, "languages", has_run=True))
     others = {*models.stored_models(), *in_use} - {each.model for each in items}
     return items + [item(model, "your own", has_run=False) for model in sorted(others)]
 
@@ -92,7 +93,8 @@ def needed_models(settings: Settings) -> list[str]:
 def pull_model(settings: Settings, model: str) -> Path:
     """Downloads a model if it fits in memory and on disk. If it is already here, checks and repairs it."""
     reserve_space_for_footage(settings)
-    if model not in (siglip.MODEL, detr.MODEL, settings.draft_model) and not hub.is_downloaded(model):
+    is_planned = model not in (siglip.MODEL, detr.MODEL, sentences.MODEL, settings.draft_model)
+    if is_planned and not hub.is_downloaded(model):
         try:
             make_plan(replace(read_plan_inputs(settings), is_alone=True), look_up(model), Constraints())
         except UnknownModelSpec as error:

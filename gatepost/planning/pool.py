@@ -44,8 +44,6 @@ MAX_IDLE_S = 600.0
 RETRY_AFTER_S = 600.0
 
 LARGE_MODEL_PRIORITIES = (Priority.INTERACTIVE, Priority.SCHEDULED)
-MIN_CAPABLE_PARAMETERS = 10**9
-"""A smaller model is not trusted to interpret a question."""
 
 
 def model_problem(role: str, error: ModelError, consequence: str) -> Problem:
@@ -95,10 +93,15 @@ class LargeModelLoader:
         self._failed_s: float | None = None
         self._load_lock = threading.Lock()  # Separate, so that requests for the main model do not wait.
 
+    @property
+    def has_just_failed(self) -> bool:
+        """Whether it is too soon to try loading it again, so that the main model answers instead."""
+        return self._failed_s is not None and self._clock() - self._failed_s < RETRY_AFTER_S
+
     def engine(self, priority: int) -> Engine | None:
         """Returns the loaded model, or None while it cannot be used, such as when its disk is unplugged."""
         with self._load_lock:
-            if self._failed_s is not None and self._clock() - self._failed_s < RETRY_AFTER_S:
+            if self.has_just_failed:
                 return None
             try:
                 self.current = self.current or load_first_working([self.candidate], priority)
@@ -191,16 +194,16 @@ class ModelPool:
                 return engine
         return self.engine(priority)
 
-    def is_capable(self) -> bool:
-        """Returns whether the model that answers questions is large enough for that. Loads nothing."""
+    def question_model_parameters(self) -> int:
+        """Returns the size of the model that answers questions, or 0 if that is unknown. Loads nothing."""
         with self._plan_lock:
-            selection = self._current_selection()
+            selection, loader = self._current_selection(), self.large
+        large = loader.candidate if loader and not loader.has_just_failed else None
         try:
-            model = (selection.large or self.current or selection.first).model
-            return look_up(model).spec.text_parameters >= MIN_CAPABLE_PARAMETERS
+            return look_up((large or self.current or selection.first).model).spec.text_parameters
         except UnknownModelSpec as error:
             log.debug("Assuming that the model is small: %s", error)
-            return False
+            return 0
 
     def model_names(self) -> list[str]:
         """Lists the main model, and then the large one if there is one. It loads nothing."""

@@ -17,6 +17,7 @@ from agent.inference.requests import (
     Embeddings,
     EmbedImages,
     EmbedText,
+    FindNearestSentences,
     Generate,
     GenerateEach,
     GenerateJson,
@@ -109,6 +110,8 @@ class ColourModels:
                 return self.embed_pictures(images, priority)
             case EmbedText(text):
                 return self.embed_text(text, priority)
+            case FindNearestSentences():
+                return []
             case Generate(prompt, max_tokens):
                 return self.generate(prompt, request.images, max_tokens, priority)
             case GenerateEach(prompts, max_tokens):

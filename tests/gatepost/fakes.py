@@ -89,7 +89,7 @@ class ColourVlm:
     def __init__(self, images):
         self.images = images
 
-    def follows_instructions(self):
+    def has_parameters(self, at_least):
         return False
 
     def generate(self, prompt, max_tokens, schema=None):

@@ -18,7 +18,7 @@ _LIBRARIES_BYTES = 150 * MB
 _TOKENIZER_BYTES_PER_TOKEN = 1000
 """A tokenizer's memory for each token of its vocabulary."""
 EMBEDDINGS_BYTES = 650 * MB
-"""SigLIP2's vision encoder, and its text encoder while a search runs."""
+"""SigLIP2's vision encoder, and either its text encoder for a search or the smaller MiniLM for a sentence."""
 
 AUTO_KV_BITS = KvBits(4, 4)
 """The widths assumed for "auto", since only a loaded model can be calibrated."""
