@@ -132,6 +132,8 @@ class Matches(Result):
     """The time to which the search was narrowed, if any."""
     cameras: list[str] = []
     """The cameras to which the search was narrowed, if any."""
+    understood: list[str] = []
+    """The filters that were taken from the text, such as "Cameras: porch"."""
 
 
 class Gap(Result):

@@ -21,10 +21,11 @@ from agent.ask.schemas import Answer
 from agent.ask.service import AskOptions, QuestionService
 from agent.ask.system import SystemState
 from agent.auth.service import KnownClients, TokenService, UserService
+from agent.browsing.listing import Listing, event_conditions
 from agent.browsing.service import BrowsingService
 from agent.cameras.service import CameraService
 from agent.context import AppContext
-from agent.db.cameras import camera_names, find_camera
+from agent.db.cameras import camera_names
 from agent.db.database import Database
 from agent.db.events import backlog, event_row, newest_events, write_sidecar
 from agent.db.media_folder import MediaFolder
@@ -46,6 +47,9 @@ from agent.media.service import ExportCache, MediaService
 from agent.notifications.destinations import DestinationService
 from agent.periodic import WorkerLoop
 from agent.query.calendar import Calendar
+from agent.query.filter import Filter
+from agent.query.names import resolve_names
+from agent.query.options import read_filter, with_options
 from agent.query.question import Question
 from agent.query.reading import ParseContext
 from agent.reindex import reindex
@@ -69,7 +73,6 @@ from agent.schemas import (
     StorageSummary,
 )
 from agent.search import service as search
-from agent.search.service import SearchFilters
 from agent.times import Clock, ZoneSource, system_clock
 from agent.validation import (
     validate_camera_name,
@@ -194,16 +197,20 @@ class Agent:
         with self._database.read() as session:
             return load_parse_context(self._ctx, session, self._ctx.clock())
 
-    def events(self, *, camera: str | None = None, limit: int | None = None) -> list[Event]:
+    def read_filter(self, text: str) -> Filter:
+        """Reads a filter's JSON, and checks its names. Empty text selects everything."""
+        return resolve_names(read_filter(text, self.zone), self.parse_context().names) if text else Filter()
+
+    def events(
+        self, *, camera: str | None = None, limit: int | None = None, filters: Filter | None = None
+    ) -> list[Event]:
         """Lists events, newest first. `browsing.events` lists them in pages."""
         limit = None if limit is None else validate_limit(limit)
+        listing = Listing(with_options(filters or Filter(), [] if camera is None else [camera]))
         with self._database.read() as session:
-            conditions = []
-            if camera is not None:
-                if (found := find_camera(session, camera)) is None:
-                    return []
-                conditions.append(col(EventRow.camera_id) == found.id)
-            return newest_events(session, self.zone, *conditions, limit=limit)
+            return newest_events(
+                session, self.zone, *event_conditions(self._ctx, session, listing), limit=limit
+            )
 
     def event(self, event_id: int) -> Event:
         """Returns an event. It raises `NotFound`, as do `snapshot_path` and `clip_path`."""
@@ -309,17 +316,26 @@ class Agent:
                 request.progress(Progress(stage="describe", done=0, total=None))
         return result
 
-    def search(self, text: str, *, limit: int = 10, filters: SearchFilters | None = None) -> Matches:
+    def search(
+        self, text: str, *, limit: int = 10, filters: Filter | None = None, protected: bool | None = None
+    ) -> Matches:
         """Searches events by text. Cameras, zones and days that the text names become filters."""
         text, limit = validate_text(text, "search"), validate_limit(limit)
         return search.search_by_text(
-            self._ctx, self._builtin_inference, text, filters or SearchFilters(), limit
+            self._ctx, self._builtin_inference, text, filters or Filter(), protected, limit
         )
 
-    def similar(self, like: int | bytes, *, limit: int = 10, filters: SearchFilters | None = None) -> Matches:
+    def similar(
+        self,
+        like: int | bytes,
+        *,
+        limit: int = 10,
+        filters: Filter | None = None,
+        protected: bool | None = None,
+    ) -> Matches:
         """Finds the events that look like an event, given by its id, or like an encoded image."""
         return search.search_by_example(
-            self._ctx, self._builtin_inference, like, filters or SearchFilters(), validate_limit(limit)
+            self._ctx, self._builtin_inference, like, filters or Filter(), protected, validate_limit(limit)
         )
 
     def ask(

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta
 
 from sqlalchemy import BigInteger, ColumnElement, type_coerce
 from sqlmodel import Session, col, func, select
@@ -12,6 +11,7 @@ from sqlmodel import Session, col, func, select
 from agent.alerts.schemas import Alert, AlertState
 from agent.alerts.service import read_alerts
 from agent.browsing.delete import DeleteOptions, delete_events
+from agent.browsing.listing import Listing, alert_conditions, event_conditions
 from agent.browsing.schemas import (
     AlertPage,
     DayActivity,
@@ -24,25 +24,21 @@ from agent.browsing.schemas import (
     TrackPath,
 )
 from agent.context import AppContext
-from agent.db.alert_tables import AlertRow, RuleMatchRow
+from agent.db.alert_tables import AlertRow, ModeChangeRow, RuleMatchRow
 from agent.db.cameras import camera_names, find_camera
 from agent.db.events import event_row, load_contents, newest_events
-from agent.db.tables import EPOCH, MICROSECOND, EventRow, SegmentRow, TrackRow
+from agent.db.tables import EPOCH, MICROSECOND, EventRow, SegmentRow
 from agent.errors import BadInput, NotFound
-from agent.language.time_filter import DAY, local_to_utc
 from agent.media.clips import clip_start, find_segments
+from agent.query.calendar import DAY, local_to_utc
+from agent.query.filter import Filter
 from agent.schemas import Event
 from agent.search.service import as_window
 from agent.status import find_coverage
 from agent.times import JOIN_TOLERANCE, SLOT, Span, from_unix, subtract_spans, uncovered
 from agent.validation import YEARS, validate_time
-from camera.names import camera_key, fold
-from camera.types import Label
+from camera.names import camera_key
 from common.text import format_datetime
-
-Conditions = list[ColumnElement[bool]]
-
-RARE_LABEL_TRACKS = 1000
 
 PLAYBACK_CHUNK = timedelta(minutes=1)
 """Recordings are played in pieces of this length, so that one starts quickly even if it must be converted."""
@@ -56,27 +52,16 @@ _JOIN_TOLERANCE_US = JOIN_TOLERANCE // MICROSECOND
 Hour = tuple[date, int]
 
 
-@dataclass(frozen=True, slots=True)
-class ListFilter:
-    """Filters a list of events or alerts. None matches everything, and the times apply to the start."""
-
-    camera: str | None = None
-    label: Label | None = None
-    start: datetime | None = None
-    end: datetime | None = None
-    protected: bool | None = None
-
-
 class BrowsingService:
     """The queries behind the dashboard's lists and timeline."""
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
 
-    def events(self, list_filter: ListFilter, limit: int, cursor: str | None = None) -> EventPage:
+    def events(self, listing: Listing, limit: int, cursor: str | None = None) -> EventPage:
         """Returns a page of events, newest first."""
         with self._ctx.database.read() as session:
-            conditions = _filter_conditions(session, list_filter, EventRow, self._ctx.zone)
+            conditions = event_conditions(self._ctx, session, listing)
             conditions += _after_cursor(cursor, EventRow)
             found = newest_events(session, self._ctx.zone, *conditions, limit=limit + 1)
         next_cursor = (
@@ -85,11 +70,11 @@ class BrowsingService:
         return EventPage(events=found[:limit], next_cursor=next_cursor)
 
     def alerts(
-        self, list_filter: ListFilter, state: AlertState | None, limit: int, cursor: str | None = None
+        self, listing: Listing, state: AlertState | None, limit: int, cursor: str | None = None
     ) -> AlertPage:
         """Returns a page of alerts, newest first."""
         with self._ctx.database.read() as session:
-            conditions = _filter_conditions(session, list_filter, AlertRow, self._ctx.zone)
+            conditions = alert_conditions(self._ctx, session, listing)
             conditions += _after_cursor(cursor, AlertRow)
             if state:
                 conditions.append(col(AlertRow.state) == state)
@@ -107,6 +92,13 @@ class BrowsingService:
                 session.exec(older.order_by(start.desc(), key.desc()).limit(1)).first(),
                 session.exec(newer.order_by(start, key).limit(1)).first(),
             )
+
+    def mode_known_since(self) -> datetime | None:
+        """Returns when the record of home and away begins, if there is an event from before then."""
+        with self._ctx.database.read() as session:
+            since = session.exec(select(func.min(ModeChangeRow.changed_at))).one()
+            first = session.exec(select(func.min(EventRow.start_at))).one()
+        return since.astimezone(self._ctx.zone) if since and first and first < since else None
 
     def count_new_alerts(self) -> int:
         with self._ctx.database.read() as session:
@@ -210,7 +202,7 @@ class BrowsingService:
             raise NotFound(f"{name} has no footage after {when}")
         return Playable(camera=name, **as_window(span, self._ctx.zone).model_dump(), event_id=event_id)
 
-    def activity(self, list_filter: ListFilter, last_day: date, num_days: int) -> list[DayActivity]:
+    def activity(self, listing: Listing, last_day: date, num_days: int) -> list[DayActivity]:
         """Counts the events that began in each hour of the days up to `last_day`."""
         ctx = self._ctx
         _span_of_days(ctx, last_day, 1)  # Validates the year.
@@ -220,10 +212,10 @@ class BrowsingService:
         by_slot = select(slot.label("slot"), func.count()).group_by("slot")
         within = (EventRow.start_at >= window.start, EventRow.start_at < window.end)
         with ctx.database.read() as session:
-            conditions = _filter_conditions(session, list_filter, EventRow, ctx.zone)
+            conditions = event_conditions(ctx, session, listing)
             for number, count in session.exec(by_slot.where(*within, *conditions)):
                 counts[_hour(ctx, number)] += count
-            watched = {*counts, *_watched_hours(ctx, session, list_filter.camera, window)}
+            watched = {*counts, *_watched_hours(ctx, session, listing.filter, window)}
         return [
             DayActivity(
                 day=day,
@@ -232,29 +224,6 @@ class BrowsingService:
             )
             for day in days
         ]
-
-
-def _filter_conditions(
-    session: Session, list_filter: ListFilter, table: type[EventRow | AlertRow], zone: tzinfo
-) -> Conditions:
-    conditions: Conditions = []
-    if list_filter.camera is not None:
-        camera = find_camera(session, list_filter.camera)
-        conditions.append(col(table.camera_id) == (camera.id if camera else 0))
-    if list_filter.start:
-        conditions.append(col(table.start_at) >= validate_time(list_filter.start, zone))
-    if list_filter.end:
-        conditions.append(col(table.start_at) < validate_time(list_filter.end, zone))
-    if list_filter.label:
-        tracks = select(TrackRow.event_id).where(TrackRow.label == list_filter.label)
-        # Scanning events in order fills a page quickly, unless the label is rare.
-        if len(event_ids := session.exec(tracks.limit(RARE_LABEL_TRACKS)).all()) < RARE_LABEL_TRACKS:
-            conditions.append(col(EventRow.id).in_(event_ids))
-        else:
-            conditions.append(tracks.where(TrackRow.event_id == EventRow.id).correlate(EventRow).exists())
-    if list_filter.protected is not None:
-        conditions.append(col(EventRow.is_protected) == list_filter.protected)
-    return conditions
 
 
 def _make_cursor(start: datetime, key: int) -> str:
@@ -358,11 +327,11 @@ def _merge_spans(spans: Iterable[Span]) -> list[Span]:
     return runs
 
 
-def _watched_hours(ctx: AppContext, session: Session, camera: str | None, window: Span) -> set[Hour]:
+def _watched_hours(ctx: AppContext, session: Session, form: Filter, window: Span) -> set[Hour]:
     now, hours = ctx.clock(), set()
     so_far = Span(window.start, min(window.end, now))
     for key, name in camera_names(session).items():
-        if so_far.start < now and (camera is None or fold(camera) == fold(name)):
+        if so_far.start < now and form.has_camera(name):
             gaps = find_coverage(session, {key: name}, so_far, now).gaps
             for span in uncovered(so_far, (gap.span for gap in gaps if gap.reason != "not_recorded")):
                 first, last = ((at - EPOCH) // SLOT for at in (span.start, span.end - MICROSECOND))

@@ -144,7 +144,7 @@ class EventFilter:
         if self.direction:
             conditions.append(col(CrossingRow.direction) == self.direction)
         if self.spans:
-            conditions.append(_overlaps(at, at, self.spans))
+            conditions.append(is_during(at, self.spans))
         return conditions
 
     def matches(self) -> Select[Any, Any, Any]:
@@ -271,6 +271,11 @@ def split_ids(joined: str) -> Ids:
     """Parses the result of `joined_ids` into distinct, sorted ids."""
     ids = np.sort(np.fromstring(joined, np.int64, sep=" "))
     return ids[np.diff(ids, prepend=-1) > 0]
+
+
+def is_during(moment: Any, spans: Sequence[Span]) -> ColumnElement[bool]:
+    """Tests whether a time is in any of the spans, of which there must be at least one."""
+    return _overlaps(moment, moment, spans)
 
 
 def _during(table: type[EventRow | TrackRow | ZoneVisitRow], spans: Sequence[Span]) -> Conditions:

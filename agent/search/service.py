@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from datetime import datetime, tzinfo
 from functools import reduce
 from typing import Literal
@@ -29,6 +29,7 @@ from agent.language.time_filter import TimeParseError
 from agent.language.time_parser import take_time
 from agent.language.vocabulary import KIND_OF_WORD, split_words
 from agent.media.clips import load_masked_event, privacy_masks
+from agent.query.filter import Filter
 from agent.schemas import Evidence, Match, Matches, NamedObject, Window
 from agent.search.engine import (
     MAX_QUERY_IMAGES,
@@ -38,6 +39,7 @@ from agent.search.engine import (
     search_similar,
     search_text,
 )
+from agent.selection import select_events
 from agent.status import footage_span
 from agent.times import Span
 from camera.names import fold, is_plain_text
@@ -75,19 +77,13 @@ def as_window(span: Span, zone: tzinfo) -> Window:
     return Window(start=span.start.astimezone(zone), end=span.end.astimezone(zone))
 
 
-@dataclass(frozen=True, slots=True)
-class SearchFilters:
-    cameras: Sequence[str] = ()
-    span: Span | None = None
-    labels: Sequence[Label] = ()
-
-
 def search_by_text(
-    ctx: AppContext, inference: InferenceClient, text: str, filters: SearchFilters, limit: int
+    ctx: AppContext, inference: InferenceClient, text: str, form: Filter, protected: bool | None, limit: int
 ) -> Matches:
     """Searches for text. Cameras, zones, days and named objects in it become filters."""
     with ctx.database.read() as session:
-        text, event_filter, images = _take_filters(ctx, session, text, _event_filter(session, filters))
+        event_filter = _event_filter(ctx, session, form, protected)
+        text, event_filter, images = _take_filters(ctx, session, text, event_filter)
     if images:
         return _to_matches(ctx, search_similar(ctx, inference, images, event_filter, limit), event_filter, [])
     found = search_text(ctx.database, inference, text, event_filter, limit)
@@ -95,18 +91,29 @@ def search_by_text(
 
 
 def search_by_example(
-    ctx: AppContext, inference: InferenceClient, like: int | bytes, filters: SearchFilters, limit: int
+    ctx: AppContext,
+    inference: InferenceClient,
+    like: int | bytes,
+    form: Filter,
+    protected: bool | None,
+    limit: int,
 ) -> Matches:
     """Searches for events that look like an event, given by id, or like an encoded image."""
     with ctx.database.read() as session:
-        event_filter = _event_filter(session, filters)
-    images = images_of_event(ctx, like, filters.labels) if isinstance(like, int) else QueryImages([like])
+        event_filter = _event_filter(ctx, session, form, protected)
+    images = (
+        images_of_event(ctx, like, form.selected_labels) if isinstance(like, int) else QueryImages([like])
+    )
     return _to_matches(ctx, search_similar(ctx, inference, images, event_filter, limit), event_filter, [])
 
 
-def _event_filter(session: Session, filters: SearchFilters) -> EventFilter:
-    cameras = tuple(require_camera(session, name).id for name in filters.cameras)
-    return EventFilter(cameras, (filters.span,) if filters.span else (), frozenset(filters.labels))
+def _event_filter(ctx: AppContext, session: Session, form: Filter, protected: bool | None) -> EventFilter:
+    for name in ("names", "except_names", "condition"):
+        if getattr(form, name):
+            raise BadInput(f"a search cannot use {name}")
+    for camera in form.cameras:
+        require_camera(session, camera)
+    return replace(select_events(session, form, None, ctx.calendar).filter, protected=protected)
 
 
 def _take_filters(

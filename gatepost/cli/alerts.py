@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from common.text import format_datetime, format_time, format_weekday_time
 from gatepost.cli import inputs, terminal
-from gatepost.cli.common import MAX_ID, Id, Json, call, open_agent, start
+from gatepost.cli.common import MAX_ID, FilterJson, Id, Json, call, open_agent, start
 from gatepost.errors import FAILED, CommandError
 
 if TYPE_CHECKING:
@@ -34,11 +34,15 @@ def list_alerts(
         Option(help="Only alerts in this state."),
     ] = None,
     limit: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The maximum number to list.")] = 50,
+    filter_json: FilterJson = "",
     as_json: Json = False,
 ) -> None:
     """List the alerts, newest first."""
+    from agent.browsing.listing import Listing
+
     with open_agent() as agent:
-        _show_alerts(agent.alerts.all(state=state, limit=limit), as_json)
+        page = agent.browsing.alerts(Listing(agent.read_filter(filter_json)), state, limit)
+    _show_alerts(page.alerts, as_json)
 
 
 @alert_app.command()

@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 LayoutPart = Literal["zones", "lines", "ignore", "privacy"]
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+FilterJson = Annotated[
+    str,
+    Option(
+        "--filter", metavar="JSON", help="""A whole filter, such as '{"min_count": 2}'.""", show_default=False
+    ),
+]
 
 MAX_ID = 2**63 - 1
 Id = Annotated[int, Argument(metavar="ID", min=1, max=MAX_ID)]

@@ -14,7 +14,7 @@ from typer import Argument, Exit, Option, confirm
 from camera.types import Label
 from common.text import format_datetime, printable
 from gatepost.cli import common, inputs, terminal
-from gatepost.cli.common import MAX_ID, Json
+from gatepost.cli.common import MAX_ID, FilterJson, Json
 from gatepost.errors import FAILED, CommandError
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ def analyze(
 
 def events(
     camera: Annotated[str | None, Option(metavar="NAME", help="Only events of this camera.")] = None,
+    filter_json: FilterJson = "",
     as_json: Json = False,
 ) -> None:
     """List the stored events, oldest first."""
@@ -80,13 +81,16 @@ def events(
     settings = common.start()
     camera = None if camera is None else inputs.read_text("--camera", camera)
     with common.read_only_agent(settings) as agent:
-        found, cameras = agent.events(camera=camera)[::-1], agent.camera_names()
+        found = agent.events(camera=camera, filters=agent.read_filter(filter_json))[::-1]
+        cameras = agent.camera_names()
     if as_json:
         terminal.show_json({"events": found})
     elif found:
         analysis.show_events(found, settings.timezone)
     elif camera and cameras and camera not in cameras:
         terminal.show_line(f"No camera is named {camera}. There are: {', '.join(cameras)}.")
+    elif filter_json:
+        terminal.show("No event fits the filter.")
     else:
         terminal.show("No events yet. Add some with: gatepost analyze VIDEO")
 
@@ -106,6 +110,7 @@ def search(
     label: Annotated[list[Label] | None, Option(metavar="L", help="Only events with this label.")] = None,
     start: Annotated[str | None, Option(metavar="TIME", help="Only from this time.")] = None,
     end: Annotated[str | None, Option(metavar="TIME", help="Only up to this time.")] = None,
+    filter_json: FilterJson = "",
     as_json: Json = False,
 ) -> None:
     """Find the moments that best match some words, an event or a picture."""
@@ -120,6 +125,7 @@ def search(
         limit=limit,
         like_event=like,
         like_image=inputs.read_image(image) if image else None,
+        filter=filter_json and inputs.read_text("--filter", filter_json),
         cameras=tuple(inputs.read_text("--camera", each) for each in camera or []),
         labels=tuple(label or []),
         start=inputs.read_time("--start", start, settings.timezone),

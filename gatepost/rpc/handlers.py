@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import singledispatch
 from typing import Any
 
@@ -13,6 +13,7 @@ from agent.auth.schemas import IssuedToken, User
 from agent.browsing.schemas import Deletion
 from agent.health.report import HealthReport
 from agent.notifications.schemas import Destination, Preferences
+from agent.query.options import with_options
 from agent.retention.schemas import WaitingDeletion
 from agent.schemas import (
     Event,
@@ -22,7 +23,7 @@ from agent.schemas import (
     Progress,
     ReindexResult,
 )
-from agent.validation import YEARS, validate_span
+from agent.validation import validate_span
 from gatepost.app import App
 from gatepost.engine import ChooseResult, GenerateResult, LocalEngine
 from gatepost.errors import FAILED, CommandError
@@ -223,13 +224,10 @@ def _analyze(request: messages.AnalyzeRequest, app: App, on_progress: OnProgress
 
 @handle.register
 def _search(request: messages.SearchRequest, app: App, _: OnProgress) -> Matches:
-    from agent.search.service import SearchFilters  # Slow to import.
-
-    span = None
-    if request.start or request.end:
-        first, last = (datetime(year, 1, 1, tzinfo=UTC) for year in (YEARS[0], YEARS[-1]))
-        span = validate_span(request.start or first, request.end or last, UTC)
-    filters = SearchFilters(request.cameras, span, request.labels)
+    if request.start and request.end:
+        validate_span(request.start, request.end, UTC)
+    given = app.agent.read_filter(request.filter)
+    filters = with_options(given, request.cameras, request.labels, request.start, request.end)
     like = request.like_image or request.like_event
     if like is None:
         return app.agent.search(request.text, limit=request.limit, filters=filters)

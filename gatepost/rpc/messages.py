@@ -278,6 +278,8 @@ class SearchRequest(RpcRequest[Matches]):
     limit: int
     like_event: int | None = None
     like_image: bytes | None = None
+    filter: str = ""
+    """The JSON of a `Filter`, to which the fields below are added."""
     cameras: tuple[str, ...] = ()
     labels: tuple[Label, ...] = ()
     start: AwareDatetime | None = None

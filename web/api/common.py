@@ -17,10 +17,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from agent.browsing.service import ListFilter
+from agent.browsing.listing import Listing
 from agent.errors import AgentError, NotFound
+from agent.query.options import with_options
+from agent.validation import sanitize_text, validate_time
 from camera.types import Label
-from web.context import RequestContext
+from web.context import Context, RequestContext
 from web.middleware.limits import RequestKind, concurrency_slot
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page 
 Chunks = Generator[bytes, None, None]
 """The body of a stream. It must yield at least every few seconds, if only b"", so that it can be stopped."""
 
+FILTER_HELP = 'A whole filter as JSON, such as {"labels": ["person"], "except_cameras": ["street"]}.'
 UNEXPECTED_ERROR = "the cause is in the output of gatepost serve; gatepost doctor may help"
 RECHECK_S = 3.0
 NDJSON = "application/x-ndjson"
@@ -50,17 +53,25 @@ class OkResponse(BaseModel):
     ok: bool = True
 
 
-async def _list_filter(
+def _read_listing(
+    context: Context,
     camera: str | None = None,
     label: Label | None = None,
     start: datetime | None = None,
     end: datetime | None = None,
     protected: bool | None = None,
-) -> ListFilter:
-    return ListFilter(camera, label, start, end, protected)
+    whole: Annotated[str, Query(alias="filter", description=FILTER_HELP)] = "",
+) -> Listing:
+    start, end = (at and validate_time(at, context.agent.zone) for at in (start, end))
+    if start and end:
+        end = max(start, end)  # The list is empty.
+    cameras, labels = [sanitize_text(camera)] if camera else [], [label] if label else []
+    return Listing(
+        with_options(context.agent.read_filter(whole), cameras, labels, start, end), protected, start
+    )
 
 
-EventFilterParams = Annotated[ListFilter, Depends(_list_filter)]
+EventFilterParams = Annotated[Listing, Depends(_read_listing)]
 
 
 def send_file(context: RequestContext, path: Path, media_type: str, name: str | None = None) -> Response:

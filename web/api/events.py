@@ -17,12 +17,11 @@ from fastapi.responses import RedirectResponse
 from pydantic import Field
 
 from agent.alerts.schemas import Alert, AlertMark, AlertState
+from agent.browsing.listing import Listing
 from agent.browsing.schemas import AlertPage, Deletion, EventPage, TrackPath
-from agent.browsing.service import WRITE_DELAY, BrowsingService, ListFilter
+from agent.browsing.service import WRITE_DELAY, BrowsingService
 from agent.media.service import MAX_PLAYBACK
 from agent.schemas import Event, Matches, NamedObject, Result
-from agent.search.service import SearchFilters
-from camera.types import Label
 from web.api.common import (
     MAX_ITEMS,
     AnyId,
@@ -182,7 +181,7 @@ def _is_formula(text: str) -> bool:
     return unicodedata.normalize("NFKC", text).lstrip().lstrip('"').startswith(tuple(_FORMULA_SIGNS))
 
 
-def _csv_chunks(browsing: BrowsingService, filters: ListFilter) -> Chunks:
+def _csv_chunks(browsing: BrowsingService, filters: Listing) -> Chunks:
     page = browsing.events(filters, MAX_ITEMS)
     # Without a byte-order mark, Excel reads UTF-8 as the machine's old code page.
     yield codecs.BOM_UTF8 + _as_csv([CSV_COLUMNS, *map(_csv_row, page.events)])
@@ -266,17 +265,16 @@ class NamesResponse(Result):
 
 
 @ask_router.get("/search")
-def search(
-    context: Context, q: str, camera: str | None = None, label: Label | None = None, limit: NumResults = 10
-) -> Matches:
+def search(context: Context, q: str, filters: EventFilterParams, limit: NumResults = 10) -> Matches:
     """Searches events, best match first. Cameras, zones and days in the text are filters too."""
-    filters = SearchFilters([camera] if camera else [], None, [label] if label else [])
-    return context.agent.search(q, limit=limit, filters=filters)
+    return context.agent.search(q, limit=limit, filters=filters.filter, protected=filters.protected)
 
 
 @ask_router.get("/events/{event_id}/similar")
-def find_similar(context: Context, event_id: Id, limit: NumResults = 10) -> Matches:
-    return context.agent.similar(event_id, limit=limit)
+def find_similar(
+    context: Context, event_id: Id, filters: EventFilterParams, limit: NumResults = 10
+) -> Matches:
+    return context.agent.similar(event_id, limit=limit, filters=filters.filter, protected=filters.protected)
 
 
 @ask_router.get("/names")

@@ -1,27 +1,25 @@
 """The Review, Live, Timeline, Digests and Ask pages."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from functools import partial
 from itertools import groupby
 from typing import Annotated
-from urllib.parse import urlencode
 
-from fastapi import Depends, Query, Response
+from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
-from pydantic import Field
 
-from agent.alerts.schemas import Alert, AlertState
+from agent.alerts.schemas import Alert
 from agent.ask.answerer import AskProgress
 from agent.ask.schemas import Answer
+from agent.browsing.listing import Listing
 from agent.browsing.schemas import Timeline
-from agent.browsing.service import ListFilter
 from agent.errors import AgentError
+from agent.query.filter import Filter
+from agent.query.options import with_options
 from agent.schemas import Figure, Gap, Window
-from agent.search.service import SearchFilters
 from agent.service import Agent
-from agent.validation import validate_span, validate_time
+from agent.validation import validate_time
 from camera.types import Label
 from vlm_engine.errors import ModelError
 from web.api.ask import AskBody, stream_answer
@@ -29,6 +27,7 @@ from web.api.common import NDJSON, BoundedStream, Id, json_line, with_error_line
 from web.context import Context, RequestContext
 from web.middleware.auth import Access, allow, page_router
 from web.pages.rendering import Blank, EventCard, cards_by_id, cards_of, cards_of_matches, fragment, render
+from web.pages.review_filters import FilterBar, FilterBarParams
 
 router = page_router()
 
@@ -39,37 +38,13 @@ NUM_SIMILAR = 4
 NUM_DIGESTS = 10
 
 
-@dataclass
-class ReviewFilters:
-    """The values of Review's filter form."""
-
-    q: str = ""
-    camera: Blank[str] = None
-    label: Blank[Label] = None
-    day: Blank[date] = None
-    hour: Blank[Annotated[int, Field(ge=0, le=23)]] = None
-    protected: Blank[bool] = None
-    state: Blank[AlertState] = None
-    cursor: Blank[str] = None
-
-    def list_filter(self, context: RequestContext) -> ListFilter:
-        start = end = None
-        if self.day:
-            validate_time(start := datetime.combine(self.day, time(self.hour or 0)), context.agent.zone)
-            end = start + timedelta(hours=24 if self.hour is None else 1)
-        return ListFilter(self.camera, self.label, start, end, self.protected or None)
-
-
-ReviewFilterParams = Annotated[ReviewFilters, Depends()]
-
-
 @router.get("/")
-def review(context: Context, form: ReviewFilterParams) -> Response:
-    agent, list_filter = context.agent, form.list_filter(context)
+def review(context: Context, bar: FilterBarParams) -> Response:
+    agent, form, listing = context.agent, bar.chosen, bar.listing
     if form.q.strip():
-        return _search(context, form, list_filter)
-    page = agent.browsing.events(list_filter, PAGE_SIZE, form.cursor)
-    inbox = None if form.cursor else agent.browsing.alerts(list_filter, "new", NUM_IN_INBOX)
+        return _search(context, bar)
+    page = agent.browsing.events(listing, PAGE_SIZE, form.cursor)
+    inbox = None if form.cursor else agent.browsing.alerts(listing, "new", NUM_IN_INBOX)
     values = {
         "days": [
             (day, [*same]) for day, same in groupby(cards_of(agent, page.events), lambda c: c.at.date())
@@ -78,15 +53,15 @@ def review(context: Context, form: ReviewFilterParams) -> Response:
         "rows": _alert_rows(agent, inbox.alerts) if inbox else [],
         "has_more_alerts": bool(inbox and inbox.next_cursor),
     }
-    return render(context, "review/events.html", values | _filter_bar(agent, form, list_filter))
+    return render(context, "review/events.html", values | bar.values(agent))
 
 
 @router.get("/alerts")
-def alerts(context: Context, form: ReviewFilterParams) -> Response:
-    agent, list_filter = context.agent, form.list_filter(context)
-    page = agent.browsing.alerts(list_filter, form.state, PAGE_SIZE, form.cursor)
+def alerts(context: Context, bar: FilterBarParams) -> Response:
+    agent, form, listing = context.agent, bar.chosen, bar.listing
+    page = agent.browsing.alerts(listing, form.state, PAGE_SIZE, form.cursor)
     values = {"rows": _alert_rows(agent, page.alerts), "next_cursor": page.next_cursor}
-    return render(context, "review/alerts.html", values | _filter_bar(agent, form, list_filter))
+    return render(context, "review/alerts.html", values | bar.values(agent))
 
 
 @router.get("/events/{event_id}")
@@ -110,32 +85,22 @@ def similar(context: Context, event_id: Id) -> Response:
     return HTMLResponse(fragment(context, "review/similar.html", values))
 
 
-def _search(context: RequestContext, form: ReviewFilters, list_filter: ListFilter) -> Response:
-    agent, start, end = context.agent, list_filter.start, list_filter.end
-    span = validate_span(start, end, context.agent.zone) if start and end else None
-    filters = SearchFilters([form.camera] if form.camera else [], span, [form.label] if form.label else [])
-    matches = agent.search(form.q, limit=NUM_RESULTS, filters=filters)
-    cards = [c for c in cards_of_matches(agent, matches.results) if c.event.protected or not form.protected]
-    values = {"cards": cards, "warnings": matches.warnings}
-    return render(context, "review/search.html", values | _filter_bar(agent, form, list_filter))
+def _search(context: RequestContext, bar: FilterBar) -> Response:
+    agent, listing = context.agent, bar.listing
+    matches = agent.search(
+        bar.chosen.q, limit=NUM_RESULTS, filters=listing.filter, protected=listing.protected
+    )
+    values = {
+        "cards": cards_of_matches(agent, matches.results),
+        "warnings": matches.warnings,
+        "understood": matches.understood,
+    }
+    return render(context, "review/search.html", values | bar.values(agent))
 
 
 def _alert_rows(agent: Agent, alerts: list[Alert]) -> list[tuple[Alert, EventCard | None]]:
     cards = cards_by_id(agent, [alert.event_ids[0] for alert in alerts if alert.event_ids])
     return [(alert, cards.get(alert.event_ids[0]) if alert.event_ids else None) for alert in alerts]
-
-
-def _filter_bar(agent: Agent, form: ReviewFilters, list_filter: ListFilter) -> dict[str, object]:
-    given = {
-        name: value for name in ListFilter.__slots__ if (value := getattr(list_filter, name)) is not None
-    }
-    return {
-        "chosen": form,
-        "is_filtered": bool(given or form.state or form.q),
-        "cameras": agent.camera_names(),
-        "labels": list(Label),
-        "csv_url": f"/api/events.csv?{urlencode(given)}",
-    }
 
 
 @router.get("/live")
@@ -184,7 +149,8 @@ def digests(
     days: Annotated[int, Query(ge=1, le=31)] = 7,
 ) -> Response:
     agent = context.agent
-    activity = agent.browsing.activity(ListFilter(camera, label), context.now().date(), days)
+    form = with_options(Filter(), [camera] if camera else [], [label] if label else [])
+    activity = agent.browsing.activity(Listing(form), context.now().date(), days)
     schedules = [each for each in agent.schedules.all(NUM_DIGESTS) if each.schedule.job == "digest"]
     runs = sorted(
         ((s, run) for s in schedules for run in s.runs), key=lambda each: each[1].start, reverse=True

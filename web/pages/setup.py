@@ -13,7 +13,6 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from PIL import Image, ImageDraw
 from starlette.exceptions import HTTPException
 
-from agent.browsing.service import ListFilter
 from agent.errors import AgentError, BadInput
 from agent.language.rule import DAY_NAMES
 from web.context import Context, RequestContext
@@ -143,7 +142,7 @@ def cameras(context: Context) -> Response:
 def one_camera(context: Context, camera: str) -> Response:
     service = context.agent.cameras
     found = service.get(camera)
-    latest = context.agent.browsing.events(ListFilter(found.name), 1).events
+    latest = context.agent.events(camera=found.name, limit=1)
     values = {
         "camera": found,
         "latest": latest[0] if latest else None,

@@ -4,7 +4,8 @@ from datetime import date
 
 import pytest
 
-from agent.browsing.service import ListFilter
+from agent.browsing.listing import Listing
+from agent.query.filter import Filter
 from tests.agent.alerts.rig import EDGE, MIDDLE, YARD
 from tests.agent.live import sql
 
@@ -26,9 +27,12 @@ def test_alerts_are_paged_and_filtered(rig, agent):
             pages.append(agent.browsing.alerts(wanted, state, 1, pages[-1].next_cursor))
         return [alert.id for page in pages for alert in page.alerts]
 
-    assert walk(ListFilter()) == [4, 3, 2, 1]
-    assert (walk(ListFilter(), "new"), agent.browsing.count_new_alerts()) == ([4, 2, 1], 3)
-    assert (walk(ListFilter(camera="yard", label="person")), walk(ListFilter(label="dog"))) == ([4, 2], [])
+    assert walk(Listing()) == [4, 3, 2, 1]
+    assert (walk(Listing(), "new"), agent.browsing.count_new_alerts()) == ([4, 2, 1], 3)
+    assert (
+        walk(Listing(Filter(cameras=["yard"], labels=["person"]))),
+        walk(Listing(Filter(labels=["dog"]))),
+    ) == ([4, 2], [])
 
 
 @pytest.mark.parametrize("order", [(1, 2), (2, 1)])

@@ -5,12 +5,14 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agent.browsing.service import ListFilter
+from agent.browsing.listing import Listing
 from agent.errors import BadInput, NotFound
+from agent.query.filter import Filter
+from agent.query.options import with_options
 from tests.agent.fakes import make_event
 from tests.agent.live import at, visit
 
-ALL = ListFilter()
+ALL = Listing()
 
 
 def ids(page):
@@ -78,11 +80,13 @@ def test_filters_combine_and_hold_from_page_to_page(site, agent, video, simultan
     site.script = [make_event(8, 12, "dog", "dog", "person")]
     agent.analyze(video, camera="c", describe=False)
     agent.protect(2, True)
-    assert all_pages(agent, 1, ListFilter(camera=" A ")) == [3, 2, 1]
-    assert all_pages(agent, 1, ListFilter(label="dog")) == [7]
-    assert all_pages(agent, 1, ListFilter(start=at(20), end=at(35))) == [5, 2]
-    assert all_pages(agent, 1, ListFilter(camera="a", protected=False)) == [3, 1]
-    assert ids(agent.browsing.events(ListFilter(camera="absent"), 5)) == []
+    assert all_pages(agent, 1, Listing(Filter(cameras=[" A "]))) == [3, 2, 1]
+    assert all_pages(agent, 1, Listing(Filter(labels=["dog"]))) == [7]
+    assert all_pages(
+        agent, 1, Listing(with_options(Filter(), start=at(20), end=at(35)), began_from=at(20))
+    ) == [5, 2]
+    assert all_pages(agent, 1, Listing(Filter(cameras=["a"]), protected=False)) == [3, 1]
+    assert ids(agent.browsing.events(Listing(Filter(cameras=["absent"])), 5)) == []
 
 
 def test_deleting_keeps_protected_and_ongoing_events_and_the_recording(rig, agent):

@@ -5,8 +5,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agent.browsing.service import ListFilter
+from agent.browsing.listing import Listing
 from agent.errors import BadInput, NotFound
+from agent.query.filter import Filter
 from tests.agent.live import T0, at, visit, write_segment
 
 DAY = date(2026, 3, 2)
@@ -34,14 +35,14 @@ def test_a_day_on_which_the_clocks_change_runs_from_midnight_to_midnight(chicago
     found, following = (chicago.browsing.timeline(day + timedelta(days=n)) for n in (0, 1))
     assert (found.start.astimezone(UTC), found.end.astimezone(UTC)) == (midnight, midnight + length)
     assert [[blip.event_id for blip in each.lanes[0].events] for each in (found, following)] == [[1], [2, 3]]
-    counts = chicago.browsing.activity(ListFilter(), following.day, 2)
+    counts = chicago.browsing.activity(Listing(), following.day, 2)
     assert (counts[0].hours, counts[1].hours) == ([0] * 23 + [1], [2] + [0] * 23)
 
 
 def test_the_hour_that_comes_twice_counts_both_times(chicago, video):
     for hour, camera in ((6, "a"), (7, "b")):
         chicago.analyze(video, camera=camera, start=datetime(2026, 11, 1, hour, 30, tzinfo=UTC))
-    [day] = chicago.browsing.activity(ListFilter(), date(2026, 11, 1), 1)
+    [day] = chicago.browsing.activity(Listing(), date(2026, 11, 1), 1)
     assert day.hours == [0, 6] + [0] * 22
 
 
@@ -82,18 +83,18 @@ def test_a_day_out_of_range_is_refused(agent, day):
     with pytest.raises(BadInput, match="between the years"):
         agent.browsing.timeline(day)
     with pytest.raises(BadInput, match="between the years"):
-        agent.browsing.activity(ListFilter(), day, 7)
+        agent.browsing.activity(Listing(), day, 7)
 
 
 def test_an_unwatched_hour_is_not_shown_as_quiet(rig, agent):
     rig.run(3590, 3610)
     rig.report(visit(3592, 3596))
-    before, day = agent.browsing.activity(ListFilter(), DAY, 2)
+    before, day = agent.browsing.activity(Listing(), DAY, 2)
     assert (day.hours[8:10], set(range(24)) - set(day.unwatched)) == ([1, 0], {8, 9})
     assert (before.day, len(before.unwatched)) == (date(2026, 3, 1), 24)
-    [dogs] = agent.browsing.activity(ListFilter(label="dog"), DAY, 1)
+    [dogs] = agent.browsing.activity(Listing(Filter(labels=["dog"])), DAY, 1)
     assert (sum(dogs.hours), dogs.unwatched) == (0, day.unwatched)
-    assert len(agent.browsing.activity(ListFilter(camera="absent"), DAY, 1)[0].unwatched) == 24
+    assert len(agent.browsing.activity(Listing(Filter(cameras=["absent"])), DAY, 1)[0].unwatched) == 24
 
 
 def test_playback_starts_at_a_keyframe_stops_at_a_gap_and_then_skips_it(rig, agent, site):

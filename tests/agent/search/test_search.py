@@ -10,8 +10,8 @@ from agent.db.vectors import most_similar, put_vectors
 from agent.errors import BadInput
 from agent.inference.handlers import LocalInference
 from agent.inference.requests import Priority
+from agent.query.filter import Filter
 from agent.search.engine import TermHits, fuse, word_scores
-from agent.search.service import SearchFilters
 from camera.types import Label
 from tests.agent.fakes import START, jpeg, make_event, make_video
 from tests.agent.live import sql
@@ -134,9 +134,7 @@ def test_the_words_and_the_flags_narrow_a_search(site, agent, tmp_path):
     agent.analyze(make_video(tmp_path / "hall.mp4", 10, shade=99), start=START - timedelta(days=1))
 
     def ids(text, **filters):
-        return sorted(
-            match.event_id for match in agent.search(text, filters=SearchFilters(**filters)).results
-        )
+        return sorted(match.event_id for match in agent.search(text, filters=Filter(**filters)).results)
 
     assert ids("red") == ids("red at night") == [1, 2, 3, 4]
     assert ids("red yesterday") == ids("red in the hall") == ids("red", cameras=["Hall"]) == [4]

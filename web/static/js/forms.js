@@ -119,3 +119,7 @@ on("change", "form[data-instant]", (form, { target }) => {
 on("focusout", "form[data-instant]", (form, { relatedTarget }) => {
   if (isSubmitPending && !form.contains(relatedTarget) && !relatedTarget?.href) form.requestSubmit();
 });
+// After Back, a browser may show the page as it was left, with a choice that belongs to the next page.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) $("form[data-instant]")?.reset();
+});
