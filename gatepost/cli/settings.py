@@ -104,6 +104,7 @@ def save_setting(name: str, value: str | None) -> bool:
 
 
 def _save(name: str, value: str | None, as_json: bool) -> None:
+    from gatepost.settings.fields import describe_reading
     from gatepost.settings.file import FILE_NAME
     from gatepost.settings.store import data_folder
 
@@ -112,4 +113,5 @@ def _save(name: str, value: str | None, as_json: bool) -> None:
         as_json,
         {"file": str(path), "name": name, "needs_restart": needs_restart},
         f"{'Set' if value else 'Unset'} {name} in {path}",
+        *filter(None, [describe_reading(name, value)]),
     )

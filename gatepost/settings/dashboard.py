@@ -8,7 +8,7 @@ from agent.errors import BadInput
 from agent.health.report import Problem
 from common.text import as_sentence, format_list
 from gatepost.errors import CommandError
-from gatepost.settings.fields import SPECS, Settings, choices_of, format_value, has_type
+from gatepost.settings.fields import SPECS, Settings, choices_of, describe_reading, format_value, has_type
 from gatepost.settings.file import FILE_NAME
 from gatepost.settings.store import SettingsState, SettingsStore, variable_name
 from web.context import SettingInfo, SettingsListing
@@ -46,7 +46,7 @@ class DashboardSettings:
             name=name,
             group=spec.group,
             label=spec.label,
-            help=spec.help,
+            help=f"{spec.help} {describe_reading(name, getattr(state.current, name))}".rstrip(),
             value=None if is_secret else self._store.variables.get(name) or state.file_values.get(name),
             default=spec.unset or format_value(default),
             choices=list(choices_of(name)),

@@ -7,6 +7,7 @@ A new setting is one field of `Settings`, with a `SettingSpec`. The variable, th
 import logging
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, get_args, get_origin
 from zoneinfo import ZoneInfo, available_timezones
@@ -16,6 +17,7 @@ import tzlocal
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from agent.errors import BadInput
 from agent.retention.policy import RetentionLimits
 from common.text import MB, format_size
 from gatepost.settings.location import read_location
@@ -23,7 +25,7 @@ from vlm_engine.config import normalize_kv
 from vlm_engine.errors import ModelError
 
 if TYPE_CHECKING:
-    from agent.query.calendar import Calendar
+    from agent.query.calendar import Calendar, WeeklyHours
 
 ENV_PREFIX = "GATEPOST_"
 MIN_SIZE_BYTES = 200 * MB
@@ -156,6 +158,26 @@ def _check_location(text: str | None) -> str | None:
     return text and ", ".join(f"{degrees:.4f}" for degrees in read_location(text))
 
 
+@lru_cache(maxsize=4)
+def _read_opening_hours(text: str | None) -> tuple["WeeklyHours", ...]:
+    if not text:
+        return ()
+    from agent.language.times import read_opening_hours  # Slow to import.
+
+    try:
+        hours = read_opening_hours(text)
+    except BadInput as error:
+        raise ValueError(str(error)) from error
+    if not hours:
+        raise ValueError("give the days and hours when you are open, such as: mon-fri 9-17, sat 10-14")
+    return hours
+
+
+def _check_opening_hours(text: str | None) -> str | None:
+    _read_opening_hours(text)
+    return text
+
+
 def _check_broker_url(url: SecretStr | None) -> SecretStr | None:
     pattern = r"rediss?://(?:[^@/?#\s]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/\d*)?(?:\?ssl_\S+)?"
     if url and not re.fullmatch(pattern, url.get_secret_value()):
@@ -212,6 +234,16 @@ class Settings(BaseSettings):
             "Latitude and longitude from a map, such as 51.5074, -0.1278. Sunrise and sunset are computed "
             "from it, on this machine.",
             unset="Sunrise at 06:00, sunset at 18:00",
+            in_dashboard=True,
+        ),
+    ] = None
+    opening_hours: Annotated[
+        str | None,
+        AfterValidator(_check_opening_hours),
+        SettingSpec(
+            "General",
+            "Opening hours",
+            'Such as mon-fri 9-17:30, sat 10-14. Rules and questions can then say "after closing".',
             in_dashboard=True,
         ),
     ] = None
@@ -355,7 +387,8 @@ class Settings(BaseSettings):
     def calendar(self) -> "Calendar":
         from agent.query.calendar import Calendar, Location  # Slow to import.
 
-        return Calendar(self.timezone, Location(*read_location(self.location)) if self.location else None)
+        location = Location(*read_location(self.location)) if self.location else None
+        return Calendar(self.timezone, location, _read_opening_hours(self.opening_hours))
 
     @property
     def plan_key(self) -> tuple[object, ...]:
@@ -387,6 +420,13 @@ def choices_of(name: str) -> tuple[str, ...]:
     """Returns the only values that the setting can have, or nothing if there is no such list."""
     annotation = Settings.model_fields[name].annotation
     return get_args(annotation) if get_origin(annotation) is Literal else ()
+
+
+def describe_reading(name: str, value: str | None) -> str:
+    """Says how a valid value was read, for a setting that takes free text. For any other, returns ""."""
+    if name == "opening_hours" and value:
+        return f"Open {'; '.join(map(str, _read_opening_hours(value)))}."
+    return ""
 
 
 def format_value(value: object) -> str:

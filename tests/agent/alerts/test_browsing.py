@@ -5,9 +5,11 @@ from datetime import date
 import pytest
 
 from agent.browsing.listing import Listing
+from agent.db.alert_tables import AlertRow
+from agent.db.cameras import find_camera
 from agent.query.filter import Filter
 from tests.agent.alerts.rig import EDGE, MIDDLE, YARD
-from tests.agent.live import sql
+from tests.agent.live import at, sql
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +57,23 @@ def test_an_alert_that_was_marked_wrong_outlives_its_event(rig, agent, site):
     assert [blip.alerted for blip in porch.events] == [False, True]
     agent.browsing.delete([1, 2])
     assert sql(site, "SELECT id, state FROM alerts") == [(1, "wrong")]
+
+
+def test_an_alert_with_no_event_is_found_by_its_camera_and_time(rig, agent):
+    rig.add_event(0, camera=YARD)
+    with agent._ctx.database.write() as session:
+        yard = find_camera(session, YARD.name).id
+        for camera_id in (yard, None):
+            session.add(
+                AlertRow(kind="camera", camera_id=camera_id, start_at=at(7200), title="", severity="info")
+            )
+
+    def ids(**fields):
+        return sorted(alert.id for alert in agent.browsing.alerts(Listing(Filter(**fields)), None, 9).alerts)
+
+    assert (ids(), ids(cameras=["yard"]), ids(except_cameras=["yard"])) == ([1, 2, 3], [1, 2], [3])
+    assert (ids(periods=[{"start": at(3600)}]), ids(except_labels=["dog"]), ids(min_count=2)) == (
+        [2, 3],
+        [1],
+        [],
+    )

@@ -6,6 +6,8 @@ import threading
 
 import pytest
 
+from agent.cameras.rename import move_camera
+from agent.db.alert_tables import RuleRow
 from agent.errors import BadInput, NotFound
 from agent.ingest.live import FolderWatcher
 from camera.config import CameraConfig, CameraRegistry
@@ -157,6 +159,18 @@ def test_rules_schedules_neighbours_pairings_and_conversations_follow(site, agen
 
     agent.cameras.rename("Door", "Yard", merge=True)
     assert (agent.tokens.authenticate(token), agent.alerts.preferences().neighbours) == (None, ())
+
+
+@pytest.mark.only_on("sqlite")
+def test_exceptions_follow_and_a_merge_never_leaves_a_rule_with_no_camera(agent):
+    specs = [{"except_cameras": ["porch"]}, {"cameras": ["Door"], "except_cameras": ["Porch", "Yard"]}]
+    with agent._ctx.database.write() as session:
+        session.add_all(rows := [RuleRow(text="", spec=spec) for spec in specs])
+        move_camera(session, "Porch", "Door")
+        assert [row.spec for row in rows] == [
+            {"except_cameras": ["Door"]},
+            {"cameras": ["Door"], "except_cameras": ["Yard"]},
+        ]
 
 
 def test_an_imported_camera_is_listed_renamed_merged_and_imported_again(site, agent, video, tmp_path):

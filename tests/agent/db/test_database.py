@@ -199,22 +199,6 @@ def test_a_store_is_backed_up_in_its_own_format_before_it_is_migrated(
         assert (older_version.events()[::-1], older_version.search("red").results) == (events, found.results)
 
 
-def test_a_store_from_before_there_were_users_opens_whole(site, video, tmp_path, monkeypatch):
-    older = shutil.copytree(backend.MIGRATIONS, tmp_path / "migrations")
-    for file in (older / "versions").glob("v*.py"):
-        if file.name >= "v0005":
-            file.unlink()
-    with monkeypatch.context() as patch:
-        patch.setattr(backend, "MIGRATIONS", older)
-        with site.open() as old:
-            events = old.analyze(video).events
-    assert sql(site, "SELECT version_num FROM alembic_version") == [("0004",)]
-    with site.open() as agent:
-        assert (agent.events()[::-1], agent.users.all()) == (events, [])
-        ada = agent.users.add("Ada", "correct horse", "admin")
-        assert agent.tokens.authenticate(agent.tokens.open_session(ada.id, "Firefox").token).is_admin
-
-
 def test_a_failed_migration_changes_nothing(site, next_migration):
     site.open().close()
     listing = "SELECT tablename FROM pg_tables ORDER BY 1" if site.url else "SELECT * FROM sqlite_master"

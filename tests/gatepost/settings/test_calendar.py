@@ -52,3 +52,11 @@ def test_the_calendar_follows_the_settings_with_no_restart(data, run):
         assert run("settings", "set", "location", "-33.8568,", "151.2153").status == 0
         assert run("settings", "set", "model", "--jsno").status != 0
         assert app.agent.parse_context().calendar.location == Location(-33.8568, 151.2153)
+        assert (
+            "Open 09:00 to 17:00, on Sat, Sun." in run("settings", "set", "opening_hours", "sat-sun 9-5").out
+        )
+        for refused in ("whenever", ","):
+            assert "opening_hours: " in run("settings", "set", "opening_hours", refused).err
+        assert [str(each) for each in app.agent.parse_context().calendar.opening_hours] == [
+            "09:00 to 17:00, on Sat, Sun"
+        ]
