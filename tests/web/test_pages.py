@@ -121,7 +121,7 @@ def test_label_counts_and_lengths_are_formatted():
 
 @pytest.mark.parametrize("rare", [1, 1000])
 def test_a_label_finds_the_same_whether_it_is_rare_or_common(admin, events, monkeypatch, rare):
-    monkeypatch.setattr("agent.browsing.service.RARE_LABEL_TRACKS", rare)
+    monkeypatch.setattr("agent.db.filters.FEW_TRACKS", rare)
     assert coats(admin.get("/?label=person&day=2026-03-03").text) == ["blue", "green"]
     assert admin.get("/api/alerts?label=person").json()["alerts"]
 
