@@ -17,7 +17,7 @@ from agent.ask.groups import LONGEST_DAY, count_rows, load_groups
 from agent.ask.result import QueryResult, not_watched
 from agent.ask.scope import MIN_WATCHED_SHARE, QueryScope, rescope
 from agent.ask.totals import say_basis, to_figures
-from agent.ask.wording import WEEK, say_mean, say_span
+from agent.ask.wording import WEEK, WEEKDAY_NAMES, say_mean, say_span
 from agent.query.calendar import DAY
 from agent.query.question import Grouping
 from agent.schemas import Figure
@@ -209,6 +209,11 @@ def find_trend(session: Session, scope: QueryScope) -> QueryResult:
             f"I saw {_describe(session, scope)}{scope.phrase}."
         )
         return replace(result, headline=headline)
+    details = say_basis(groups, whole, per)
+    if per == "day" and half >= len(WEEKDAY_NAMES):
+        half -= half % len(WEEKDAY_NAMES)  # Each half then has the same weekdays.
+    elif per == "day":
+        details.append("With less than two weeks, the days of the week may explain a difference.")
     old, new = (
         fmean(count_rows(scope, group.rows) for group in part) for part in (whole[:half], whole[-half:])
     )
@@ -218,4 +223,4 @@ def find_trend(session: Session, scope: QueryScope) -> QueryResult:
         f"{verdict}: {say_mean(new)} {scope.plural}{scope.at_once} per {per}{scope.conditions}"
         f"{scope.where} in the latest whole {span}, against {say_mean(old)} in the first {span}."
     )
-    return replace(result, headline=headline, details=say_basis(groups, whole, per), value=new)
+    return replace(result, headline=headline, details=details, value=new)

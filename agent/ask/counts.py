@@ -18,6 +18,8 @@ from agent.search.service import load_evidence
 from camera.types import Label, family
 from common.text import format_duration, format_list
 
+LATEST = " The latest was"
+
 
 @dataclass(frozen=True, slots=True)
 class TrackCounts:
@@ -149,7 +151,7 @@ def _match_text(scope: QueryScope, found: TrackCounts, result: QueryResult) -> s
         return f"{verdict}{what}{scope.conditions}{place}, {moment}{contents}."
     if question.intent is Intent.COUNT and not scope.counts_events:
         return f"{what}{scope.phrase}, in {EVENTS.format_count(found.num_events)}."
-    return f"{verdict}{what}{scope.phrase}{contents}. The latest was {moment}."
+    return f"{verdict}{what}{scope.phrase}{contents}.{LATEST} {moment}."
 
 
 def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterator[str]:
@@ -202,7 +204,7 @@ def _most_at_once(session: Session, scope: QueryScope) -> QueryResult:
     if scope.question.intent is Intent.WHETHER:
         verdict = "Yes: " if most >= scope.question.min_total else "No: "
     cited = peaks.cited()
-    again = "most recently " if len(cited) > 1 else ""
-    headline = f"{verdict}at most {amount} at once{scope.phrase}{scope.hedge}. That was {again}{moment}."
+    again = "The latest time was" if len(cited) > 1 else "That was"
+    headline = f"{verdict}at most {amount} at once{scope.phrase}{scope.hedge}. {again} {moment}."
     details = ["That is on one camera. The cameras are not added up."] if len(scope.cameras) > 1 else []
     return QueryResult(headline, most, details=details, is_brief=True).citing(session, scope, cited)

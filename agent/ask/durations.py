@@ -17,7 +17,7 @@ from agent.ask.matches import (
 )
 from agent.ask.result import QueryResult, not_watched
 from agent.ask.scope import QueryScope
-from agent.ask.totals import list_figures
+from agent.ask.totals import group_name, list_figures
 from agent.ask.wording import say_moment, say_span
 from agent.query.question import Grouping
 from agent.schemas import Figure
@@ -45,7 +45,7 @@ def find_duration(session: Session, scope: QueryScope) -> QueryResult:
             f"The {_PICKS[pick]} stay{_of(scope)}{scope.phrase} was {format_duration(seconds)}, {moment}."
         )
         result = replace(
-            result, headline=headline, details=[f"That is of {format_count(len(stays), 'stay')}."]
+            result, headline=headline, details=[f"There were {len(stays):,} stays."] if len(stays) > 1 else []
         )
         result = result.citing(session, scope, chosen.cited())
     else:
@@ -88,7 +88,7 @@ def _by_group(session: Session, scope: QueryScope, result: QueryResult, per: Gro
     listed = list_figures(
         figures, [format_duration(each.seconds) if each.seconds else "none" for each in figures]
     )
-    return replace(result, headline=f"{result.headline} By {per}: {listed}.", figures=figures)
+    return replace(result, headline=f"{result.headline} By {group_name(per)}: {listed}.", figures=figures)
 
 
 def find_empty_stretches(session: Session, scope: QueryScope, shortest_s: float) -> QueryResult:
@@ -116,8 +116,10 @@ def find_empty_stretches(session: Session, scope: QueryScope, shortest_s: float)
     ]
     what = f"{scope.nothing}{scope.phrase}"
     if not empty:
-        length = f" for {format_duration(shortest_s)}" if shortest_s else ""
-        result = QueryResult(f"No, there was never {what}{length}{scope.hedge}.", 0, seconds=0, is_brief=True)
+        length = f" of {format_duration(shortest_s)} or more" if shortest_s else ""
+        result = QueryResult(
+            f"No, there was no time{length} with {what}{scope.hedge}.", 0, seconds=0, is_brief=True
+        )
         return result.citing(session, scope, rows.cited())
     headline, seconds = _describe_stretches(scope, empty, what)
     details = ["Time that was not watched is not counted as empty."] if scope.unwatched else []
@@ -147,10 +149,10 @@ def _describe_stretches(scope: QueryScope, empty: list[Span], what: str) -> tupl
         mean_s, times = total_s / len(empty), format_count(len(empty), "stretch", "stretches")
         return f"The average time with {what} was {format_duration(mean_s)}, over {times}.", mean_s
     if len(empty) == 1:
-        return f"Yes, there was {what}, for {describe(empty[0])}.", total_s
+        return f"Yes, there was one time with {what}: {describe(empty[0])}.", total_s
     longest = sorted(empty, key=_seconds, reverse=True)[:MAX_STRETCHES_NAMED]
     return (
-        f"Yes, there was {what} {len(empty):,} times, for {format_duration(total_s)} in all. "
+        f"Yes, there were {len(empty):,} times with {what}, {format_duration(total_s)} in all. "
         f"The longest: {'; '.join(map(describe, longest))}."
     ), total_s
 

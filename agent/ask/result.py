@@ -11,6 +11,7 @@ from agent.ask.schemas import Answer
 from agent.ask.scope import QueryScope
 from agent.ask.wording import format_span
 from agent.language.vocabulary import EVENTS
+from agent.query.question import Intent
 from agent.schemas import Evidence, Figure
 from agent.search.service import EvidenceStatus, as_window, load_evidence
 from agent.times import Span, subtract_spans, total_seconds
@@ -83,7 +84,9 @@ def build_answer(result: QueryResult, scopes: Sequence[QueryScope]) -> Answer:
         summarise_gaps(gaps, total_seconds(asked), len(cameras)),
     )
     answer = Answer(
-        answer="\n".join(filter(None, [headline, *_event_lines(result, window), *details, gap_summary])),
+        answer="\n".join(
+            filter(None, [headline, *_event_lines(result, window, question.intent), *details, gap_summary])
+        ),
         headline=headline,
         details=details,
         gap_summary=gap_summary,
@@ -104,14 +107,14 @@ def build_answer(result: QueryResult, scopes: Sequence[QueryScope]) -> Answer:
     return answer.with_notes([*result.notes, *dict.fromkeys(note for each in scopes for note in each.notes)])
 
 
-def _event_lines(result: QueryResult, window: Span) -> Iterator[str]:
+def _event_lines(result: QueryResult, window: Span, intent: Intent) -> Iterator[str]:
     """Yields the lines that cite the events. Deleting an event finds a stored answer by their "#" numbers."""
     format_at = format_datetime if window.end - window.start > MAX_WEEKDAY_WINDOW else format_weekday_time
     for status, heading in _HEADINGS.items():
         if not (shown := [each for each in result.shown if each.status == status]):
             continue
         if len(result.shown) < len(result.event_ids):
-            which = "latest" if result.event_ids[-1] == result.shown[-1].event_id else "first"
+            which = "first" if intent is Intent.FIRST else "latest"
             heading = f"The {which} {len(shown)} {'possible events' if status == 'possible' else 'events'}"
         if result.is_brief:
             yield f"{heading}: {', '.join(f'#{each.event_id}' for each in shown)}."

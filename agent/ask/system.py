@@ -82,6 +82,8 @@ def describe_cameras(ctx: AppContext, selection: Filter) -> Answer:
         headline = lines.pop(0)
     elif not cameras:
         headline = "No camera is being watched, because no live camera is set up."
+    elif not num_watched:
+        headline = f"None of the {len(cameras)} cameras is being watched."
     elif num_watched == len(cameras):
         headline = f"All {len(cameras)} cameras are being watched."
     else:

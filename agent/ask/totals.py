@@ -16,7 +16,7 @@ from agent.language.vocabulary import EVENTS
 from agent.query.calendar import DAY
 from agent.query.question import Grouping, Intent
 from agent.schemas import Figure
-from common.text import format_count, format_datetime, format_duration, format_list, format_time
+from common.text import format_count, format_datetime, format_list, format_time
 
 MAX_TIES_NAMED = 3
 MAX_GROUPS_NAMED = 24
@@ -50,7 +50,8 @@ def count_by_group(session: Session, scope: QueryScope, per: Grouping) -> QueryR
     if not any(figure.watched != "none" for figure in figures):
         return replace(result, figures=figures)
     listed = list_figures(figures, [f"{figure.count:,}" for figure in figures])
-    return replace(result, headline=f"{result.headline} By {_name(per)}: {listed}.", figures=figures)
+    total = result.headline.partition(counts.LATEST)[0]
+    return replace(result, headline=f"{total} By {group_name(per)}: {listed}.", figures=figures)
 
 
 def list_figures(figures: Sequence[Figure], values: Sequence[str]) -> str:
@@ -84,13 +85,13 @@ def find_busiest(session: Session, scope: QueryScope) -> QueryResult:
         whole = [label for label in values if groups[label].is_whole]
         whole = whole or [label for label in values if any(each.is_whole for each in pooled[label])]
         if not whole:
-            details.append(f"No {_name(per)} was watched in full, so it may only look quiet.")
+            details.append(f"No {group_name(per)} was watched in full, so it may only look quiet.")
         values = {label: values[label] for label in whole or values}
     best = (min if wants_least else max)(values.values())
     winner, *ties = (label for label, value in values.items() if value == best)
     amount = say_mean(best) + (" on average" if is_mean else scope.at_once)
     headline = (
-        f"The {'quietest' if wants_least else 'busiest'} {_name(per)} for {scope.plural}{scope.phrase} "
+        f"The {'quietest' if wants_least else 'busiest'} {group_name(per)} for {scope.plural}{scope.phrase} "
         f"was {winner}, with {amount}."
     )
     if ties:
@@ -113,7 +114,7 @@ def find_average(session: Session, scope: QueryScope) -> QueryResult:
     if not (used := usable_groups(groups)):
         return not_watched(scope, None)
     mean = fmean(count_rows(scope, group.rows) for group in used)
-    noun = scope.singular if mean == 1 else scope.plural
+    noun = scope.singular if say_mean(mean) == "1" else scope.plural
     peak = "a peak of " if scope.at_once else ""
     headline = f"On average {peak}{say_mean(mean)} {noun}{scope.at_once} per {unit}{scope.phrase}."
     figures = to_figures(scope, groups)
@@ -177,7 +178,7 @@ def _mean_figures(scope: QueryScope, pooled: dict[str, list[Group]]) -> list[Fig
 
 def find_empty_groups(session: Session, scope: QueryScope, per: Grouping) -> QueryResult:
     """Lists the watched days, hours or cameras in which nothing matched."""
-    groups, name = load_pooled(session, scope, per), _name(per)
+    groups, name = load_pooled(session, scope, per), group_name(per)
     if not any(group.is_watched for group in groups):
         return not_watched(scope, None)
     figures = to_figures(scope, groups)
@@ -198,14 +199,14 @@ def find_empty_groups(session: Session, scope: QueryScope, per: Grouping) -> Que
         )
     details = []
     if unsure:
-        named = [f"{each.label} ({format_duration(each.watched_s)} of video)" for each in unsure]
-        details.append(f"Also none, but only partly watched: {list_some(named, MAX_GROUPS_NAMED)}.")
+        listed = list_some([each.label for each in unsure], MAX_GROUPS_NAMED)
+        details.append(f"None seen, but unfinished or only partly watched: {listed}.")
     if unwatched := sum(not group.is_watched for group in groups):
         details.append(f"I cannot say for {format_count(unwatched, name)} with no analysed footage.")
     return QueryResult(headline, len(empty), details=details, figures=figures)
 
 
-def _name(per: Grouping) -> str:
+def group_name(per: Grouping) -> str:
     return "kind" if per == "label" else per
 
 
@@ -236,6 +237,6 @@ def first_or_last_by_group(session: Session, scope: QueryScope, per: Grouping) -
     format_at = format_time if per == "day" else format_datetime
     listed = list_some([f"{label}: {format_at(at)}" for label, at in times.items()], MAX_GROUPS_NAMED)
     what = format_list([kind.one for kind in scope.kinds or [EVENTS]], "or")
-    headline = f"The {intent} {what} of each {_name(per)}{scope.phrase}. {listed}."
+    headline = f"The {intent} {what} of each {group_name(per)}{scope.phrase}. {listed}."
     cited = MatchTable.joined(list(picked.values())).in_order().cited()
     return QueryResult(headline, len(cited)).citing(session, scope, cited)

@@ -98,8 +98,8 @@ def _say_weekly_hours(weekly: WeeklyHours) -> str:
     days = _WEEKDAY_SETS.get(weekly.weekdays) or format_list(
         [f"{WEEKDAY_NAMES[n]}s" for n in weekly.weekdays]
     )
-    on_days = f"on {days}" if days else "each day"
-    return f"{on_days} from {format_hours(weekly.hours)}" if weekly.hours else on_days
+    phrases = [days and f"on {days}", weekly.hours and f"from {format_hours(weekly.hours)}"]
+    return " ".join(filter(None, phrases)) or "all day"
 
 
 def say_conditions(selection: Filter) -> Iterator[str]:
@@ -109,7 +109,7 @@ def say_conditions(selection: Filter) -> Iterator[str]:
     if selection.together:
         yield "together"
     if limits := _say_limits(selection.min_count, selection.max_count):
-        yield f"with {limits} at once"
+        yield f"({limits} at once)"
     shortest, longest = selection.dwell_s or None, selection.max_dwell_s
     if limits := _say_limits(
         *(None if each is None else format_duration(each) for each in (shortest, longest))
@@ -132,7 +132,8 @@ def say_places(selection: Filter) -> Iterator[str]:
     if selection.cameras:
         yield f"at {format_list(selection.cameras, 'or')}"
     if left_out := (*selection.except_cameras, *selection.except_zones):
-        yield f"outside {format_list(left_out)}"
+        but = "but not at" if selection.cameras or selection.zones else "anywhere but"
+        yield f"{but} {format_list(left_out, 'or')}"
 
 
 def list_some(items: Sequence[str], limit: int) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from agent.ask.handlers import HANDLERS
 from agent.errors import BadInput
-from agent.language.query import Intent
+from agent.query.question import Intent
 from tests.agent.fakes import START, FakeSite, make_event, make_video
 
 HOUR = timedelta(hours=1)

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from agent.db.cameras import add_span, ensure_camera
 from agent.db.events import EventContents, put_contents
 from agent.db.tables import EventRow, SpanState
+from agent.query.calendar import Period
 from agent.times import Span
 from camera.config import CameraConfig, CameraRegistry
 from camera.layout import Area, Layout, Line
@@ -20,6 +21,11 @@ CHICAGO = ZoneInfo("America/Chicago")
 def local(text):
     """From "03-10 14:00", or "03-10" for its midnight."""
     return datetime.fromisoformat(f"2026-{text}").replace(tzinfo=CHICAGO).astimezone(UTC)
+
+
+def period(start, end=None):
+    """The `periods` of a filter, from two times as `local` takes them. With no end, it runs to the present."""
+    return [Period(start=local(start), end=end and local(end), whole_days=" " not in start)]
 
 
 FIRST, NOW = local("02-23"), local("03-11 15:30")  # A Monday, and a Wednesday. The clocks change on the 8th.
