@@ -108,7 +108,7 @@ def build_answer(result: QueryResult, scopes: Sequence[QueryScope]) -> Answer:
 
 
 def _event_lines(result: QueryResult, window: Span, intent: Intent) -> Iterator[str]:
-    """Yields the lines that cite the events. Deleting an event finds a stored answer by their "#" numbers."""
+    """Yields the lines that cite the events."""
     format_at = format_datetime if window.end - window.start > MAX_WEEKDAY_WINDOW else format_weekday_time
     for status, heading in _HEADINGS.items():
         if not (shown := [each for each in result.shown if each.status == status]):

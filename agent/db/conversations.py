@@ -10,7 +10,7 @@ from agent.db.tables import EventRow, TurnRow
 MAX_TURNS = 5000
 ERASED_ANSWER = "This answer was removed, because an event in it has been deleted."
 _EVENT_NUMBER = re.compile(r"(?:#|\bevent )(\d{1,19})\b", re.IGNORECASE)
-_EVENT_IN_STATE = re.compile(r'"event_id": ?(\d+)')
+_EVENT_IN_JSON = re.compile(r'"event_id": ?(\d+)')
 
 
 def add_turn(session: Session, turn: TurnRow, shown_ids: Collection[int] = ()) -> None:
@@ -38,13 +38,17 @@ def latest_state(session: Session, conversation: str) -> str | None:
 def erase_turns_about(session: Session, event_ids: set[int]) -> None:
     """Erases the text of each turn that cites one of these events, or that looked at one."""
     texts = select(TurnRow.id, TurnRow.question, TurnRow.answer, TurnRow.memory)
-    for key, question, answer, state in session.exec(texts).all():
-        cited = set(map(int, _EVENT_NUMBER.findall(f"{question}\n{answer}")))
-        cited.update(map(int, _EVENT_IN_STATE.findall(state or "")))
-        if cited & event_ids:
-            _erase(session.get_one(TurnRow, key))
+    erased = []
+    for key, question, answer, state, result in session.connection().execute(
+        texts.add_columns(col(TurnRow.result))
+    ):
+        cited = _EVENT_NUMBER.findall(f"{question}\n{answer}") + _EVENT_IN_JSON.findall(f"{state}\n{result}")
+        if not event_ids.isdisjoint(map(int, cited)):
+            erased.append(key)
+    for key in erased:
+        _erase(session.get_one(TurnRow, key))
 
 
 def _erase(turn: TurnRow) -> None:
-    """Erases a turn's text. Its state has no descriptions, and stays so that follow-ups still resolve."""
+    """Erases a turn's text and evidence. Its state has no descriptions, and stays so that follow-ups still resolve."""
     turn.question, turn.answer, turn.result = "", ERASED_ANSWER, None

@@ -162,7 +162,7 @@ def test_a_clock_that_said_1971_does_not_make_a_figure_for_every_hour_since(agen
         ("cameras", "no live camera"),
         ("outages", "There was no outage"),
         ("storage", "is free, and Gatepost uses"),
-        ("status", "Alerts are sent nowhere"),
+        ("status", "All is well."),
         ("mode", "The mode is home."),
         ("rules", "Rule 1: "),
     ],

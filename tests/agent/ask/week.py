@@ -24,7 +24,7 @@ def local(text):
 
 
 def period(start, end=None):
-    """The `periods` of a filter, from two times as `local` takes them. With no end, it runs to the present."""
+    """The `periods` of a filter, from times as `local` takes them. With no end, it runs to now."""
     return [Period(start=local(start), end=end and local(end), whole_days=" " not in start)]
 
 
