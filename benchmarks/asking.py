@@ -23,6 +23,7 @@ import numpy as np
 
 from agent.db.vectors import update_index
 from agent.inference.requests import Embeddings, EmbedText, InferenceRequest
+from agent.query.question import Question
 from agent.service import Agent
 from benchmarks.hardware import peak_rss_mb, report
 from benchmarks.llama import in_subprocess
@@ -44,6 +45,15 @@ QUESTIONS = (
     "busiest hour for cars",
     "when did the last truck come",
 )
+FORMS = {
+    "average people per day": Question(intent="average", labels=["person"], per="day"),
+    "usual time of the first car": Question(intent="typical_time", labels=["car"], pick="first"),
+    "longest time with no truck": Question(intent="absent", labels=["truck"], pick="most"),
+    "most cars at once": Question(intent="count", labels=["car"], measure="at_once"),
+    "longest stay of a dog": Question(intent="how_long", labels=["dog"], pick="most"),
+    "people today against usual": Question(intent="compare", labels=["person"], versus="usual"),
+    "trend of cars": Question(intent="compare", labels=["car"], versus="trend"),
+}
 SEARCHES = (
     "red car on the drive last week",
     "person in red on the porch",
@@ -89,6 +99,9 @@ def measure(folder: Path) -> tuple[dict[str, float], float]:
     with open_agent(folder, write=False) as agent:
         before_mb = peak_rss_mb()
         times_s = {f"ask: {text}": timed(lambda text=text: agent.ask(text).count) for text in QUESTIONS}
+        times_s |= {
+            f"ask: {name}": timed(lambda form=form: agent.ask(form).count) for name, form in FORMS.items()
+        }
         times_s |= {
             f"search: {text}": timed(lambda text=text: agent.search(text).results) for text in SEARCHES
         }

@@ -26,7 +26,7 @@ PUBLIC = {
 FOR_PHONES = {"POST /api/phone/pictures"}
 VIEWERS_MAY_SEND = {
     *("POST /ask", "POST /api/ask", "POST /api/ask/stream", "POST /api/exports"),
-    "POST /v1/chat/completions",
+    *("POST /v1/chat/completions", "DELETE /api/conversations/{conversation}"),
     *("POST /api/logout", "PUT /api/me/password", "DELETE /api/sessions/{session_id}"),
 }
 VIEWERS_MAY_NOT_READ = {

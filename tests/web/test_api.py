@@ -176,3 +176,18 @@ def test_the_api_lists_renames_and_removes_an_imported_camera(admin, events):
     assert [(each["name"], each["removed"]) for each in admin.get("/api/cameras").json()["stored"]] == [
         ("Door", True)
     ]
+
+
+def test_a_form_can_be_asked_and_only_its_asker_can_read_or_delete_the_conversation(admin, viewer, events):
+    asked = viewer.post("/api/ask", json={"question": {"intent": "count"}, "conversation": "a/b"}).json()
+    assert (asked["reading"]["source"], asked["count"]) == ("form", len(events))
+    assert [each["id"] for each in viewer.get("/api/conversations").json()["conversations"]] == ["a/b"]
+    assert viewer.get("/api/conversations/a/b").json()["turns"][0]["answer"] == asked
+    evidence = f"/api/turns/{asked['turn']}/evidence"
+    assert viewer.get(evidence, params={"limit": 1}).json()["next_offset"] == 1
+    assert admin.get("/api/conversations").json() == {"conversations": []}
+    refused = admin.get(evidence), admin.get("/api/conversations/a/b"), admin.delete("/api/conversations/a/b")
+    assert [each.status_code for each in refused] == [404] * 3
+    assert viewer.delete("/api/conversations/a/b").status_code == 200
+    for body in ({}, {"text": "who came", "question": {}}, {"question": {"colour": "red"}}):
+        assert viewer.post("/api/ask", json=body).status_code in (400, 422)

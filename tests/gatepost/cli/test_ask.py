@@ -18,6 +18,20 @@ def test_a_conversation_goes_on_from_one_command_to_the_next(run, analysed):
     assert ask("was the second one in blue")["answer"].startswith("Yes.")
 
 
+def test_a_form_is_asked_and_its_conversation_is_listed_shown_and_removed(run, analysed):
+    answer = run("ask", "--form", '{"intent": "count", "labels": ["person"]}', "-c", "mine", "--json").json
+    assert (answer["count"], answer["reading"]["source"]) == (2, "form")
+    assert run("conversation", "list").out.startswith("mine: Question: how many; What: person")
+    assert answer["headline"] in run("conversation", "show", "mine").out
+    assert run("conversation", "remove", "mine", "--json").json == {"conversations": []}
+
+
+def test_the_gaps_take_one_line_unless_asked_for(run, analysed):
+    question = ("ask", "how many people yesterday", "--now", "2026-03-03T09:00")
+    assert run(*question).out.count("Not watched") == 1
+    assert "Not watched: porch from Mon 2 Mar 2026 00:00 to 08:00" in run(*question, "--gaps").out
+
+
 def test_things_are_named_listed_and_forgotten(run, analysed):
     assert run("name", "add", "the courier", "--event", 1).out == "the courier: person, from #1\n"
     assert run("name", "list", "--json").json["names"][0]["event_ids"] == [1]
@@ -47,6 +61,11 @@ def test_look_answers_for_one_moment_and_makes_no_store(run, video, data):
         (("look", "VIDEO", "Is it red?", "--at", "nan"), "--at"),
         (("look", "VIDEO", "What is it?"), "a yes or a no"),
         (("look", "absent.mp4", "Is it red?"), "absent.mp4"),
+        (("ask",), "TEXT, or --form"),
+        (("ask", "--form", "{"), "--form: Invalid JSON"),
+        (("ask", "--form", '{"per": "year"}'), "--form: per"),
+        (("ask", "--form", '{"cameras": ["attic"]}'), "no camera is named attic"),
+        (("conversation", "show", "x"), "no conversation x"),
         (("search",), "Give one of"),
         (("search", "red", "--like", 1), "Give one of"),
         (("search", "--like", 99), "no event 99"),

@@ -2,7 +2,9 @@
 
 from datetime import timedelta
 
+from agent.ask.conversations import conversation_key
 from agent.inference.engines import NewEngine
+from agent.query.question import Question
 from agent.retention.policy import RetentionLimits
 from agent.retention.service import RetentionService
 from camera.config import CameraConfig, CameraRegistry
@@ -33,6 +35,10 @@ def populate(agent, folder):
     agent.engines.put(NewEngine("far", ELSEWHERE, "big"))
     with agent.uploads.receiving(upload := agent.uploads.new("a.mp4", None, None), 0):
         pass
+    turns = [
+        agent.ask(Question(), conversation=conversation_key(each, "user 1")).turn
+        for each in ("kept", "spare")
+    ]
     moments = {"start": START, "at": START, "end": START + timedelta(seconds=10)}
     day = START.astimezone(ZONE).date().isoformat()
     anywhere = {name: at.isoformat() for name, at in moments.items()} | {
@@ -59,6 +65,7 @@ def populate(agent, folder):
         "token_id": agent.tokens.create_api_token("spare", "viewer").id,
         "user_id": agent.users.add("spare", PASSWORD, "viewer").id,
         "upload_id": upload.id,
+        "turn_id": turns[0],
         "task": "ask",
         "engine": "far",
         "send_pictures": True,
@@ -71,6 +78,8 @@ def populate(agent, folder):
         "POST /api/ask": question,
         "POST /api/ask/stream": question,
         "POST /ask": question,
+        "GET /api/conversations/{conversation}": {"conversation": "kept"},
+        "DELETE /api/conversations/{conversation}": {"conversation": "spare"},
         "POST /api/alerts/mark": {"ids": [1], "state": "acknowledged"},
         "POST /api/events/delete": {"ids": [second.id]},
         "POST /api/exports": {"ids": [first.id]},
