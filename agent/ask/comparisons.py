@@ -11,9 +11,8 @@ from statistics import fmean
 
 from sqlmodel import Session
 
-from agent.ask import matches
 from agent.ask.counts import count_tracks, describe_counts
-from agent.ask.groups import LONGEST_DAY, count_rows, load_groups
+from agent.ask.groups import LONGEST_DAY, count_rows, load_groups, load_rows
 from agent.ask.result import QueryResult, not_watched
 from agent.ask.scope import MIN_WATCHED_SHARE, QueryScope, rescope
 from agent.ask.totals import say_basis, to_figures
@@ -32,9 +31,7 @@ MIN_DAYS_BY_WEEK = 21
 
 
 def _count(session: Session, scope: QueryScope) -> int:
-    if scope.question.measure == "at_once":
-        return count_rows(scope, matches.load_at_once(session, scope.filter))
-    return count_tracks(session, scope).count
+    return count_rows(scope, load_rows(session, scope, scope.filter))
 
 
 def _describe(session: Session, scope: QueryScope) -> str:

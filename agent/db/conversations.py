@@ -50,5 +50,5 @@ def erase_turns_about(session: Session, event_ids: set[int]) -> None:
 
 
 def _erase(turn: TurnRow) -> None:
-    """Erases a turn's text and evidence. Its state has no descriptions, and stays so that follow-ups still resolve."""
+    """Erases a turn's text and evidence. Its state has no descriptions, and stays for follow-ups."""
     turn.question, turn.answer, turn.result = "", ERASED_ANSWER, None
