@@ -25,7 +25,7 @@ from agent.status import footage_span
 from agent.times import Span, subtract_spans, uncovered
 
 MAX_SPANS = 2 * MAX_DAYS + 2
-"""Each span adds parameters to a statement, and a database takes only so many."""
+"""Each span makes a statement longer, and a database limits that length."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     ColumnElement,
     Connection,
@@ -20,7 +21,6 @@ from sqlalchemy import (
     String,
     Table,
     and_,
-    case,
     cast,
     column,
     false,
@@ -36,7 +36,7 @@ from sqlmodel import Session, col, delete, func, insert, select
 
 from agent.db.alert_tables import AlertRow, RuleMatchRow
 from agent.db.backend import is_postgres
-from agent.db.tables import MICROSECOND, CameraRow, CrossingRow, EventRow, TrackRow, ZoneVisitRow
+from agent.db.tables import EPOCH, MICROSECOND, CameraRow, CrossingRow, EventRow, TrackRow, ZoneVisitRow
 from agent.times import Span
 from camera.types import Label
 
@@ -287,12 +287,40 @@ def _during(table: type[EventRow | TrackRow | ZoneVisitRow], spans: Sequence[Spa
 
 
 def _overlaps(start: Any, end: Any, spans: Sequence[Span]) -> ColumnElement[bool]:
-    """Tests for an overlap with any span. It is a binary search, so many spans cost little more than one."""
-    if len(spans) == 1:
-        condition: ColumnElement[bool] = (start < spans[0].end) & (end >= spans[0].start)
-        return condition
-    early, late = spans[: len(spans) // 2], spans[len(spans) // 2 :]
-    return case((start < early[-1].end, _overlaps(start, end, early)), else_=_overlaps(start, end, late))
+    """Tests for an overlap with any span."""
+    if len(spans) > 1:
+        return _OverlapsAny(start, end, spans)
+    condition: ColumnElement[bool] = (start < spans[0].end) & (end >= spans[0].start)
+    return condition
+
+
+class _OverlapsAny(FunctionElement[bool]):
+    """A binary search of the spans, so that many cost little more than one.
+
+    It is written straight as SQL, with whole numbers. As SQLAlchemy objects, a year of nights takes a second.
+    """
+
+    inherit_cache = False
+    type = Boolean()
+
+    def __init__(self, start: Any, end: Any, spans: Sequence[Span]) -> None:
+        super().__init__(start, end)
+        self.spans = spans
+
+
+@compiles(_OverlapsAny)
+def _compile_overlaps(element: _OverlapsAny, compiler: SQLCompiler, **options: Any) -> str:
+    start, end = (compiler.process(each, **options) for each in element.clauses)
+
+    def search(edges: Sequence[tuple[int, int]]) -> str:
+        if len(edges) == 1:
+            return f"({start} < {edges[0][1]:d} AND {end} >= {edges[0][0]:d})"
+        early, late = edges[: len(edges) // 2], edges[len(edges) // 2 :]
+        return f"CASE WHEN {start} < {early[-1][1]:d} THEN {search(early)} ELSE {search(late)} END"
+
+    return search(
+        [((each.start - EPOCH) // MICROSECOND, (each.end - EPOCH) // MICROSECOND) for each in element.spans]
+    )
 
 
 def index_event(session: Session, event_id: int, description: str, labels: Iterable[str]) -> None:

@@ -162,6 +162,23 @@ def test_a_filter_waits_for_enter_while_keys_step_through_it(page):
     expect(page.get_by_text("No event fits")).to_be_visible()
 
 
+def test_more_filters_are_kept_in_the_address_and_back_undoes_each_choice(page, events):
+    page.goto("/")
+    page.get_by_label("Camera", exact=True).select_option(CAMERA)
+    page.wait_for_url("**camera=*b*")
+    press(page, "More filters")
+    page.get_by_label("Add a condition").select_option(label="Number at once")
+    page.get_by_label("At least this many at once").fill("2")
+    page.get_by_role("dialog").get_by_role("button", name="Apply").click()
+    expect(page.get_by_text("No event fits")).to_be_visible()
+    expect(page.get_by_label("Camera", exact=True)).to_have_value(CAMERA)
+    page.get_by_role("link", name="Remove: At once: at least 2").click()
+    expect(page.locator(".card")).to_have_count(len(events))
+    for _ in range(3):
+        page.go_back()
+    expect(page.get_by_label("Camera", exact=True)).to_have_value("")
+
+
 def test_a_missing_clip_shows_a_message(page, agent, events):
     agent.clip_path(events[0].id).unlink()
     page.goto(f"/events/{events[0].id}")
