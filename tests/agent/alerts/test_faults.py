@@ -12,6 +12,7 @@ from agent.health.report import Problem
 from agent.ingest.live import LiveHealth
 from agent.periodic import WorkerLoop
 from agent.query.rule import Severity
+from agent.query.rule import Rule
 from camera.config import CameraConfig, CameraRegistry
 from camera.recording.segments import mount_error
 from camera.types import AnalysisReport
@@ -339,3 +340,16 @@ def test_a_detector_that_cannot_be_downloaded_is_reported_with_its_cause(serve, 
         serve.faults.update(serve.monitor.report())
     assert serve.run(10, sight=None) == ["Porch is not being analysed"]
     assert "There is no detector: the hub cannot be reached." in rig.receiver.messages[0].body
+
+
+@on_sqlite
+def test_a_fault_reaches_the_destinations_of_each_rule_that_fires(start, rig, agent):
+    with WebhookServer() as installer:
+        key = agent.destinations.add(installer.url).id
+        agent.rules.replace("rule", 3, Rule(trigger="camera", dwell_s=60, destinations=[1]))
+        agent.rules.add(Rule(trigger="camera", dwell_s=200, destinations=[key]))
+        agent.rules.add(Rule(trigger="mute", severity="critical"))
+        serve = start()
+        assert (serve.run(100, **OFFLINE), installer.titles) == (["Porch is offline"], [])
+        assert serve.run(150, **OFFLINE) == installer.titles == ["Porch is offline"]
+        assert serve.run(50) == installer.titles == ["Porch is offline", "Porch is back"]
