@@ -93,8 +93,8 @@ def change_form(form: RuleForm | None, kind: str | None, changes: Mapping[str, o
 
     A change of kind keeps the filter, and drops the settings that only the old kind had.
     """
-    given = changes.get("job") or changes.get("trigger")
-    kind = str(kind or given or (kind_of(form) if form else _likely_kind(changes)))
+    unchanged = kind_of(form) if form else _likely_kind(changes)
+    kind = kind or str(changes.get("job", changes.get("trigger", unchanged)))
     if kind not in FIELDS:
         raise BadInput(f"there is no kind of rule or schedule named {kind}")
     model, key = (Rule, "trigger") if "trigger" in FIELDS[kind] else (Schedule, "job")

@@ -11,8 +11,7 @@ from agent.errors import StoreError
 from agent.health.report import Problem
 from agent.ingest.live import LiveHealth
 from agent.periodic import WorkerLoop
-from agent.query.rule import Severity
-from agent.query.rule import Rule
+from agent.query.rule import Rule, Severity
 from camera.config import CameraConfig, CameraRegistry
 from camera.recording.segments import mount_error
 from camera.types import AnalysisReport
