@@ -1,10 +1,10 @@
-"""Describes an event's tracks in a few words, for the dashboard's cards and the command line's lists."""
+"""Describes tracks and figures in a few words, for the dashboard and the command line's lists."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from agent.language.vocabulary import KIND_OF_LABEL
-from agent.schemas import Track
+from agent.schemas import Figure, Track
 from camera.types import Label
 from common.text import format_duration
 
@@ -38,3 +38,16 @@ def describe_places(tracks: Sequence[Track]) -> list[str]:
 def format_length(seconds: float) -> str:
     """Formats the length of an event or a visit, which is shown as at least one second."""
     return format_duration(max(seconds, 1))
+
+
+def figure_size(figure: Figure) -> float:
+    """Returns the number that a figure's bar stands for."""
+    return next(size for size in (figure.seconds, figure.value, figure.count) if size is not None)
+
+
+def format_figure(figure: Figure) -> str:
+    if figure.watched == "none":
+        return "Not watched"
+    if figure.seconds is not None:
+        return format_duration(figure.seconds)
+    return f"{figure_size(figure):,.1f}".removesuffix(".0")

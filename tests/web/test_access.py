@@ -33,6 +33,7 @@ VIEWERS_MAY_NOT_READ = {
     *("GET /welcome", "GET /cameras", "GET /cameras/{camera}", "GET /notifications", "GET /users"),
     *("GET /api/cameras/{camera}", "GET /api/notifications", "GET /api/users", "GET /api/tokens"),
     *("GET /api/models", "GET /api/models/downloads", "GET /engines", "GET /api/engines"),
+    *("GET /rules/new", "GET /rules/{rule_id}", "GET /schedules/{schedule_id}"),
     *("GET /api/cameras/{camera}/certificates", "GET /settings", "GET /api/settings"),
 }
 

@@ -1,10 +1,13 @@
 """Each page in a real browser. tests/gatepost/server/test_first_run.py goes through a whole `serve`."""
 
+import random
 import zipfile
 
 import pytest
 from playwright.sync_api import expect
 
+from agent.query.filter import Filter
+from agent.query.rule import Rule, Schedule
 from camera.layout import Layout
 from tests.agent.live import LEFT_HALF, sql
 from tests.gatepost.fakes import write_video
@@ -26,7 +29,8 @@ PAGES = (
         "/welcome",
         "/settings",
     ),
-    *("/rules?text=tell me if someone comes", "/cameras", "/notifications", "/users", "/account", "/system"),
+    *("/rules", "/rules/new?text=tell me if someone comes"),
+    *("/cameras", "/notifications", "/users", "/account", "/system"),
 )
 
 
@@ -49,6 +53,25 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def row(page, name):
+    return page.get_by_role("group", name=name, exact=True)
+
+
+def add_condition(page, name, menu="Add a condition"):
+    page.get_by_label(menu).select_option(label=name)
+
+
+def ask(page, question):
+    page.get_by_label("Your question").fill(question)
+    with page.expect_response("**/ask?c=*"):  # The list of conversations is refreshed after the answer.
+        press(page, "Ask")
+
+
+def save(page, noun="rule"):
+    press(page, f"Save {noun}")
+    page.wait_for_url("**/rules#*")
+
+
 @pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (1440, "light")])
 def test_every_page_shows_markup_as_text_fits_and_passes_axe(page, agent, camera, width, scheme):
     hostile = MARKUP + "w" * 45
@@ -57,7 +80,8 @@ def test_every_page_shows_markup_as_text_fits_and_passes_axe(page, agent, camera
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme)
     found = []
-    for address in (*PAGES, f"/cameras/{camera.key}", f"/?q={MARKUP}", f"/rules?text={MARKUP}", "/phone"):
+    agent.rules.add(Rule(cameras=[CAMERA], condition=hostile))
+    for address in (*PAGES, f"/cameras/{camera.key}", f"/?q={MARKUP}", f"/rules/new?text={MARKUP}", "/phone"):
         page.goto(address)
         expect(page.locator(".working")).to_have_count(0)
         expect(page.locator("b, img[src=x]")).to_have_count(0)
@@ -70,7 +94,10 @@ def test_every_page_shows_markup_as_text_fits_and_passes_axe(page, agent, camera
     page.get_by_label("Your question").fill("what happened today?")
     press(page, "Ask")
     expect(page.locator(".answer .card").first).to_contain_text(hostile)
+    assert flaws(page) == []
+    press(page, "Change"), add_condition(page.locator("#selection"), "Except these cameras")
     expect(page.locator("b, img[src=x]")).to_have_count(0)
+    assert flaws(page) == []
 
 
 def test_the_settings_form_saves_only_what_changed_and_shows_a_refusal(page, tmp_path):
@@ -286,16 +313,6 @@ def test_the_forms_of_settings_store_what_was_entered(page, agent, system):
         14,
     )
 
-    page.goto("/rules")
-    page.get_by_label("Say what you want").fill("every day at 9 send me what happened")
-    press(page, "Check"), press(page, "Save schedule")
-    row = page.locator("[id^=schedule-]", has_text="every day at 9")
-    row.locator("summary").click()
-    row.get_by_label("At", exact=True).fill("08:15"), row.get_by_label("Sun").uncheck()
-    row.get_by_role("button", name="Save").click()
-    expect(row).to_contain_text("08:15")
-    assert agent.schedules.all()[-1].schedule.weekdays == (0, 1, 2, 3, 4, 5)
-
     page.goto("/users")
     page.get_by_label("What it is for").fill("Home Assistant")
     press(page, "Create token")
@@ -353,3 +370,163 @@ def test_chromium_can_install_the_dashboard_as_an_app(page):
     page.evaluate("navigator.serviceWorker.ready.then(() => null)")
     errors = page.context.new_cdp_session(page).send("Page.getInstallabilityErrors")["installabilityErrors"]
     assert {each["errorId"] for each in errors} <= {"in-incognito"}
+
+
+EVERY_FIELD = {
+    "labels": ["dog", "person"],
+    "except_labels": ["cat"],
+    "together": True,
+    "names": ["our car"],
+    "except_names": ["Sam's van"],
+    "plates": ["AB12"],
+    "except_plates": ["CD34"],
+    "sounds": ["bark"],
+    "except_sounds": ["siren"],
+    "actions": ["fall"],
+    "except_actions": ["left"],
+    "cameras": [CAMERA, "gone"],
+    "except_cameras": ["shed"],
+    "zones": ["path"],
+    "except_zones": ["road"],
+    "lines": ["gate"],
+    "direction": "out",
+    "periods": [{"start": "2026-03-08T03:30-05:00", "whole_days": True}, {"end": "2026-01-01T00:00Z"}],
+    "except_periods": [{"start": "2026-11-01T00:30-05:00", "end": "2026-11-01T02:00-06:00"}],
+    "hours": ["sunset", "06:30"],
+    "weekdays": [0, 4],
+    "also_times": [{"weekdays": [5]}, {"hours": ["21:00:30", "sunrise"]}],
+    "except_times": [{"hours": ["00:00", "00:00"], "weekdays": [6]}],
+    "opening": "closed",
+    "mode": "away",
+    "dwell_s": 90.5,
+    "max_dwell_s": 7200,
+    "min_count": 2,
+    "max_count": 5,
+    "condition": MARKUP,
+    "negate_condition": True,
+}
+# A control gives back what it was given until it changes. With `isRetyped`, only what it shows is read.
+ROUND_TRIP = """async ([filters, isRetyped]) => {
+    const { FilterForm } = await import("/static/js/filter_form.js");
+    const form = new FilterForm(document.querySelector("#selection [data-filter]"));
+    const remember = WeakMap.prototype.set;
+    if (isRetyped) WeakMap.prototype.set = function () { return this; };
+    const found = filters.map((filter) => (form.fill(filter), form.read()));
+    WeakMap.prototype.set = remember;
+    return found;
+}"""
+
+
+def test_the_filter_form_gives_back_any_filter(page):
+    assert set(EVERY_FIELD) == set(Filter.model_fields)
+    rng, needs = random.Random(1), {"direction": "lines", "negate_condition": "condition"}
+    picked = [[*EVERY_FIELD], [], *(rng.sample([*EVERY_FIELD], rng.randrange(12)) for _ in range(40))]
+    shown = [
+        Filter(**{k: EVERY_FIELD[k] for key in keys for k in (key, needs.get(key, key))}) for keys in picked
+    ]
+    finer_than_shown = [
+        Filter(weekdays=range(7), also_times=[{}], cameras=["z", CAMERA], max_dwell_s=0),
+        Filter(periods=[{"start": "2026-11-01T01:30:15.123456-06:00"}], hours=["01:02:03.5", "sunset"]),
+    ]
+    page.goto("/ask")
+
+    def round_trip(filters, is_retyped):
+        sent = [each.model_dump(mode="json") for each in filters]
+        return [Filter(**each) for each in page.evaluate(ROUND_TRIP, [sent, is_retyped])]
+
+    assert round_trip(shown + finer_than_shown, False) == shown + finer_than_shown
+    retyped = round_trip(shown, True)
+    assert [each.changed(hours=None, weekdays=(), also_times=each.weekly_times) for each in retyped] == [
+        each.changed(hours=None, weekdays=(), also_times=each.weekly_times) for each in shown
+    ]
+
+
+def test_a_rule_is_saved_as_its_fields_stand_and_can_be_changed(page, agent):
+    page.goto("/rules")
+    sentence = page.get_by_label("Say what you want")
+    sentence.fill("tell me if someone comes"), press(page, "Check")
+    expect(page.locator("#trial .card")).to_have_count(3)
+    page.get_by_role("combobox", name="Severity").select_option("Critical")
+    page.get_by_role("spinbutton", name="Cooldown").fill("10")
+    expect(page.locator("#trial .card")).to_have_count(0)
+    press(page, "Try it on past events")
+    expect(page.locator("#trial .card")).to_have_count(3)
+
+    before = agent.rules.all()
+    sentence.fill("tell me if a car comes"), press(page, "Save rule")
+    expect(page.locator("#editor .problem")).to_contain_text("You changed the sentence.")
+    assert agent.rules.all() == before
+    press(page, "undo the change"), save(page)
+    saved = agent.rules.all()[-1]
+    assert saved.rule == Rule(labels=["person"], severity="critical", cooldown_s=600)
+
+    page.get_by_role("link", name=f"Change {saved.text}").click()
+    for day in ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"):
+        page.get_by_role("checkbox", name=day).uncheck()
+    press(page, "Save rule")
+    expect(page.locator("#editor .problem")).to_have_text("Choose at least one day.")
+    page.get_by_role("checkbox", name="Sat").check()
+    page.get_by_role("combobox", name="Start", exact=True).select_option("From sunset")
+    expect(page.locator("#summary")).to_contain_text("sunset to 06:00, on Sat")
+    save(page)
+    assert [(each.id, each.rule) for each in agent.rules.all()[len(before) :]] == [
+        (saved.id, saved.rule.changed(hours=["sunset", "06:00"], weekdays=[5]))
+    ]
+
+
+def test_every_kind_of_rule_is_built_with_fields_alone(page, agent, camera):
+    def start(kind):
+        page.goto("/rules/new")
+        page.get_by_role("radio", name=kind).check()
+
+    def build_mute():
+        start("Mute")
+        row(page, "What").locator("summary").click(), page.get_by_role("checkbox", name="Cats").check()
+
+    rules, schedules = len(agent.rules.all()), len(agent.schedules.all())
+    start("Something is seen"), add_condition(page, "Number at once")
+    page.get_by_label("At least this many at once").fill("3"), save(page)
+    start("Nothing is seen"), page.get_by_role("spinbutton", name="Not seen for").fill("90"), save(page)
+    start("A camera stops"), page.get_by_role("spinbutton", name="Shortest length").fill("7"), save(page)
+    build_mute(), save(page)
+    start("A scene changes"), page.get_by_label("A yes or no question").fill("Is the gate open?")
+    save(page, "schedule")
+    start("Digest"), page.get_by_label("At", exact=True).fill("21:15"), save(page, "schedule")
+    build_mute()
+    expect(page.locator("#summary")).to_contain_text("already exists")
+    press(page, "Save rule")
+    expect(page.locator("#editor .problem")).to_contain_text("Nothing was added")
+    assert [each.rule for each in agent.rules.all()[rules:]] == [
+        Rule(min_count=3),
+        Rule(trigger="absence", absent_s=5400),
+        Rule(trigger="camera", dwell_s=420),
+        Rule(trigger="mute", labels=["cat"]),
+    ]
+    assert [each.schedule for each in agent.schedules.all()[schedules:]] == [
+        Schedule(job="check", condition="Is the gate open?", every_s=120),
+        Schedule(job="digest", at="21:15"),
+    ]
+
+
+def test_a_conversation_lasts_and_its_reading_can_be_changed(page):
+    page.goto("/ask")
+    ask(page, "how many people came yesterday?")
+    expect(page.locator(".answer .card")).to_have_count(1)
+    page.locator(".answer a.open").first.click()
+    page.wait_for_url("**/events/*"), page.go_back()
+    page.get_by_role("button", name="Remove: When").click()
+    expect(page.locator(".answer").last.locator(".card")).to_have_count(3)
+    page.locator(".answer").last.get_by_role("button", name="Change: What").click()
+    what = row(page, "What")
+    what.get_by_label("People").uncheck(), what.get_by_label("Dogs").check(), press(page, "Ask again")
+    expect(page.locator(".answer .lead").nth(2)).to_contain_text("dog")
+
+    page.goto("/ask")
+    expect(page.locator(".turn")).to_have_count(3)
+    page.get_by_role("link", name="New conversation").click()
+    expect(page.locator(".turn")).to_have_count(0)
+    page.get_by_role("link", name="how many people came yesterday?").click()
+    page.get_by_role("button", name="Delete the conversation").click()
+    page.get_by_role("dialog").get_by_role("button", name="Remove").click()
+    expect(page.locator(".turn")).to_have_count(0)
+    expect(page.locator("#earlier li")).to_have_count(0)

@@ -5,8 +5,11 @@ import re
 
 import pytest
 
+from agent.alerts.schemas import RuleTestResult
+from agent.query.rule import Rule
 from agent.schemas import CrossingInfo, Track, ZoneVisitInfo
 from camera.types import Label
+from tests.agent.live import sql
 from tests.web.conftest import HEALTHY_STATUS, NOW
 from web.formatting import count_labels, describe_places, format_length
 from web.pages.rendering import badges
@@ -69,6 +72,72 @@ def test_a_bad_address_gets_a_page_with_a_way_back(admin, address, status):
     answer = admin.get(address)
     assert (answer.status_code, 'href="/"' in answer.text) == (status, True)
     assert "default-src 'none'" in answer.headers["content-security-policy"]
+
+
+def test_a_viewer_sees_rules_and_answers_without_an_admins_controls(admin, viewer):
+    controls = ("/rules/new", "DELETE /api/rules", 'href="/rules/1"')
+    assert [[each in client.get("/rules").text for each in controls] for client in (admin, viewer)] == [
+        [True] * 3,
+        [False] * 3,
+    ]
+    body = {"text": "tell me if a car comes", "conversation": "a"}
+    assert ["Save it" in client.post("/ask", json=body).text for client in (admin, viewer)] == [True, False]
+
+
+def test_a_rule_that_ask_proposed_opens_in_the_editor(admin):
+    admin.post("/ask", json={"text": "tell me if a car comes", "conversation": "a"})
+    link = re.search(r'href="(/rules/new[^"]+)"', admin.get("/ask").text)[1]
+    assert '"labels": ["car"]' in admin.get(html.unescape(link)).text
+
+
+def test_every_event_of_an_answer_can_be_reached(admin, viewer, events, monkeypatch):
+    monkeypatch.setattr("web.pages.ask.PAGE_SIZE", 2)
+    turn = admin.post("/api/ask", json={"question": {"labels": ["person"]}, "conversation": "a"}).json()[
+        "turn"
+    ]
+    first = admin.get(address := f"/ask/evidence?c=a&turn={turn}").text
+    second = admin.get(html.unescape(re.search(r'rel="next" href="([^"]+)"', first)[1])).text
+    assert [re.findall(r"(\w+) coat", page) for page in (first, second)] == [["blue", "green"], ["red"]]
+    assert viewer.get(address).status_code == 404
+
+
+def test_a_chart_does_not_show_unwatched_time_as_zero(admin, events):
+    question = {"intent": "count", "per": "hour", "periods": [{"start": "2026-03-03T00:00-06:00"}]}
+    admin.post("/ask", json={"question": question, "conversation": "a", "chart": True})
+    titles = re.findall(r'<li title="([^"]+)"', admin.get("/ask?c=a").text)
+    assert titles[0].endswith(", partly watched")
+    assert {title.rpartition(": ")[2] for title in titles[1:]} == {"Not watched"}
+
+
+def test_the_rules_page_marks_a_removed_camera_and_restores_a_schedule(admin, agent, camera):
+    agent.rules.add(Rule(cameras=[camera.name]))
+    agent.cameras.remove(camera.name)
+    agent.schedules.remove(agent.schedules.all()[-1].id)
+    page = admin.get("/rules").text
+    assert ("Not working" in page, "removed: Database backup" in page) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("certainty", "mark"), [("unconfirmed", "Not confirmed"), ("doubted", "The model doubts it")]
+)
+def test_an_uncertain_alert_is_not_shown_as_fact(admin, agent, events, certainty, mark):
+    addresses = ("/", "/alerts", f"/events/{events[0].id}")
+    assert not any(mark in admin.get(address).text for address in addresses)
+    sql(agent._ctx.media, f"UPDATE alerts SET certainty = '{certainty}'")
+    assert all(mark in admin.get(address).text for address in addresses)
+
+
+def test_a_trial_tells_not_checked_from_unsure(admin, agent, events, monkeypatch):
+    unsure, failed, _ = ids = [event.id for event in events]
+    verdicts, unchecked = {unsure: None, failed: None}, {failed: "The model is down."}
+    result = RuleTestResult(days=7, event_ids=ids, verdicts=verdicts, unchecked=unchecked, absences=[])
+    monkeypatch.setattr(agent.rules, "test", lambda *_: result)
+    page = admin.post("/rules/trial", json={"rule": {"condition": "Is there a hat?"}}).text
+    assert re.findall(r'<p class="small">([^<]+)', page) == [
+        "The model is unsure.",
+        "Not checked. The model is down.",
+        "Not checked.",
+    ]
 
 
 def test_static_files_allow_no_path_traversal(anonymous):

@@ -1,5 +1,5 @@
 """The pages. They only read, and their scripts make changes through the API."""
 
-from web.pages import footage, setup
+from web.pages import ask, footage, rules, setup
 
-ROUTERS = (footage.router, setup.router)
+ROUTERS = (footage.router, ask.router, rules.router, setup.router)

@@ -1,4 +1,4 @@
-"""The Review, Live, Timeline, Digests and Ask pages."""
+"""The Review, Live, Timeline and Digests pages."""
 
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
@@ -10,8 +10,6 @@ from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 
 from agent.alerts.schemas import Alert
-from agent.ask.answerer import AskProgress
-from agent.ask.schemas import Answer
 from agent.browsing.listing import Listing
 from agent.browsing.schemas import Timeline
 from agent.errors import AgentError
@@ -22,10 +20,9 @@ from agent.service import Agent
 from agent.validation import validate_time
 from camera.types import Label
 from vlm_engine.errors import ModelError
-from web.api.ask import AskBody, stream_answer
-from web.api.common import NDJSON, BoundedStream, Id, json_line, with_error_line
+from web.api.common import Id
 from web.context import Context, RequestContext
-from web.middleware.auth import Access, allow, page_router
+from web.middleware.auth import page_router
 from web.pages.rendering import Blank, EventCard, cards_by_id, cards_of, cards_of_matches, fragment, render
 from web.pages.review_filters import FilterBar, FilterBarParams
 
@@ -169,29 +166,3 @@ def digests(
         "chosen": {"camera": camera, "label": label, "days": days},
     }
     return render(context, "digests.html", values)
-
-
-@router.get("/ask")
-def ask_page(context: Context) -> Response:
-    return render(context, "ask.html", {})
-
-
-@router.post("/ask")
-@allow(Access.VIEWER)
-def ask_for_page(context: Context, question: AskBody) -> Response:
-    """Answers a question in lines of `{"html"}`, each of which replaces the previous one."""
-
-    def encode(update: AskProgress | Answer) -> bytes:
-        if isinstance(update, AskProgress):
-            return json_line({"html": fragment(context, "parts/step.html", {"step": update})})
-        shown = [each for each in update.evidence if each.event_id != question.about]
-        values = {
-            "answer": update,
-            "lines": [update.headline, *update.details, update.gap_summary],
-            "cards": cards_of_matches(context.agent, shown),
-        }
-        return json_line({"html": fragment(context, "parts/answer.html", values), "is_last": True})
-
-    return BoundedStream(
-        context, "questions", with_error_line(stream_answer(context, question, encode)), NDJSON
-    )

@@ -34,6 +34,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_templates.filters |= {"figure_size": formatting.figure_size, "format_figure": formatting.format_figure}
 _templates.globals |= {
     "as_sentence": text.as_sentence,
     "format_count": text.format_count,

@@ -13,11 +13,10 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from PIL import Image, ImageDraw
 from starlette.exceptions import HTTPException
 
-from agent.errors import AgentError, BadInput
-from agent.language.rule import DAY_NAMES
+from agent.errors import AgentError
 from web.context import Context, RequestContext
 from web.middleware.auth import Access, allow, page_router
-from web.pages.rendering import cards_by_id, render
+from web.pages.rendering import render
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +24,6 @@ router = page_router()
 
 BRAND_COLOUR = "#2f6b55"
 ICON_SIZES = (180, 192, 512)
-TRIAL_DAYS = 7
-NUM_TRIED_SHOWN = 8
 
 T = TypeVar("T")
 
@@ -221,26 +218,3 @@ def _if_engine_is_up(call: Callable[[], T]) -> T | None:
     except AgentError as error:
         log.info("A page is shown without the engine's part: %s", error)
         return None
-
-
-@router.get("/rules")
-def rules(context: Context, text: str = "", trial: bool = False) -> Response:
-    agent = context.agent
-    values = {"rules": agent.rules.all(), "schedules": agent.schedules.all(), "day_names": DAY_NAMES}
-    proposed: dict[str, object] = {"text": text, "proposal": None, "error": None, "trial": None}
-    if text.strip() and context.caller.is_admin:
-        proposed |= _propose_rule(context, text, wants_trial=trial)
-    return render(context, "settings/rules.html", values | proposed)
-
-
-def _propose_rule(context: RequestContext, text: str, *, wants_trial: bool) -> dict[str, object]:
-    """Parses a rule and tries it on past events. A VLM condition is slow, so it is tried only on request."""
-    try:
-        proposal = context.agent.rules.propose(text)
-    except BadInput as error:
-        return {"error": str(error)}
-    if not (rule := proposal.rule) or rule.trigger != "sighting" or (rule.condition and not wants_trial):
-        return {"proposal": proposal}
-    trial = context.agent.rules.test(rule, TRIAL_DAYS)
-    cards = cards_by_id(context.agent, trial.event_ids[:NUM_TRIED_SHOWN])
-    return {"proposal": proposal, "trial": trial, "cards": [*cards.values()]}

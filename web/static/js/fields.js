@@ -171,6 +171,7 @@ function readControl(control) {
 const fillControls = (root, values) => controlsOf(root).forEach((control) => fillControl(control, values[control.dataset.key]));
 const readControls = (controls) => Object.fromEntries(controls.map((control) => [control.dataset.key, readControl(control)]));
 const isEmpty = (control, value) => value === undefined || isSame(value, typeOf(control).empty(control));
+const hasInput = (row) => $$("input:not([type=checkbox], [type=time])", row).some((input) => input.value);
 const changed = (element) => element.dispatchEvent(new Event("change", { bubbles: true }));
 const focusIn = (element) => $("summary, input, select", element).focus();
 
@@ -181,6 +182,7 @@ export class FieldRows {
     this.rows = $$(":scope > .condition", root);
     this.menu = $(":scope > [data-adds-row]", root);
     this.isAllowed = () => true;
+    this.alwaysShown = [];
     this.shown = new Set();
     root.addEventListener("click", ({ target }) => {
       if (target.closest("[data-removes-row]")) this.#remove(target.closest(".condition"));
@@ -198,8 +200,10 @@ export class FieldRows {
   }
 
   // Offers only the rows that have a key which passes the test. The others keep their values, but are not read.
-  allow(isAllowed) {
+  // The rows of `alwaysShown` are shown though they are optional.
+  allow(isAllowed, alwaysShown = []) {
     this.isAllowed = isAllowed;
+    this.alwaysShown = alwaysShown;
     this.#arrange();
   }
 
@@ -218,9 +222,9 @@ export class FieldRows {
     return readControls(controls.filter((control) => !isEmpty(control, readControl(control))));
   }
 
-  // Moves the focus to the first of these keys that has a row, and returns whether there was one.
+  // Moves the focus to the first of these keys whose row is shown, and returns whether there was one.
   focus(keys) {
-    const control = keys.map((key) => controlsOf(this.root).find((each) => each.dataset.key === key)).find(Boolean);
+    const control = controlsOf(this.root).find((each) => keys.includes(each.dataset.key) && !each.closest("[hidden]"));
     if (control) this.#add(control.closest(".condition"));
     return Boolean(control);
   }
@@ -247,9 +251,11 @@ export class FieldRows {
   #arrange(kept = new Set()) {
     const groups = new Map();
     this.rows.forEach((row, index) => {
-      const isAllowed = controlsOf(row).some((control) => this.isAllowed(control.dataset.key));
-      const { optional } = row.dataset;
-      row.hidden = !kept.has(row) && !(isAllowed && (optional === undefined || this.shown.has(row)));
+      const keys = controlsOf(row).map((control) => control.dataset.key);
+      const [isAllowed, { optional }] = [keys.some((key) => this.isAllowed(key)), row.dataset];
+      const isFixed = optional === undefined || keys.some((key) => this.alwaysShown.includes(key));
+      row.classList.toggle("fixed", isFixed && isAllowed);
+      row.hidden = !kept.has(row) && !(isAllowed && (isFixed || this.shown.has(row) || hasInput(row)));
       if (!(row.hidden && isAllowed && optional)) return;
       if (!groups.has(optional)) groups.set(optional, make("optgroup", { label: optional }));
       groups.get(optional).append(new Option(labelOf(row), index));

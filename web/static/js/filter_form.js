@@ -15,8 +15,8 @@ export class FilterForm extends FieldRows {
     this.fill({});
   }
 
-  allow(isAllowed) {
-    super.allow((key) => (key === "times" ? isAllowed("hours") : isAllowed(key)));
+  allow(isAllowed, alwaysShown) {
+    super.allow((key) => (key === "times" ? isAllowed("hours") : isAllowed(key)), alwaysShown);
   }
 
   fill(filter) {

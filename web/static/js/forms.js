@@ -101,7 +101,8 @@ on("submit", "form[data-api]", (form, event) => {
 on("input", "form[data-version]", (form) => editedFrom.has(form) || editedFrom.set(form, storedIn(form)));
 on("click", "button[data-api]", (button) => submit(button, button));
 on("click", "[data-opens]", (button) => $(`#${button.dataset.opens}`).showModal());
-on("click", "a[data-slow]", (link) => link.setAttribute("aria-busy", "true"));
+on("submit", "form[data-slow]", (form) => $("button", form).setAttribute("aria-busy", "true"));
+addEventListener("pageshow", () => $("form[data-slow] [aria-busy]")?.removeAttribute("aria-busy"));
 on("focusin", "input[readonly]", (field) => field.select());
 
 // Typing in a list or a date changes it at every key. So those submit only on Enter, or when they lose the focus.
