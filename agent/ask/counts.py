@@ -89,7 +89,13 @@ def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
     if question.measure == "at_once":
         return _most_at_once(session, scope)
     is_brief = question.intent in (Intent.COUNT, Intent.WHETHER)
-    result = QueryResult("", found.count, details=list(_caveats(session, scope, found)), is_brief=is_brief)
+    result = QueryResult(
+        "",
+        found.count,
+        details=list(_caveats(session, scope, found)),
+        is_brief=is_brief,
+        num_events=found.num_events,
+    )
     result = result.citing(session, scope, found.cited)
     return replace(result, headline=_match_text(scope, found, result))
 

@@ -123,6 +123,8 @@ def find_empty_stretches(session: Session, scope: QueryScope, shortest_s: float)
         return result.citing(session, scope, rows.cited())
     headline, seconds = _describe_stretches(scope, empty, what)
     details = ["Time that was not watched is not counted as empty."] if scope.unwatched else []
+    if scope.filter.zones or scope.filter.lines:
+        details.append("A zone or line counts only from when it was drawn.")
     result = QueryResult(headline, len(empty), details=details, seconds=seconds, is_brief=True)
     return result.citing(session, scope, rows.cited())
 

@@ -175,9 +175,8 @@ def _load(session: Session, rows: Any, with_cameras: bool) -> MatchTable:
     if "size" in found:
         columns["sizes"] = found["size"]
     # One string is ten times quicker to read than rows.
-    row: Any = reduce(
-        lambda left, right: left + " " + right, [cast(each, String) for each in columns.values()]
-    )
+    texts: list[Any] = [cast(each, String) for each in columns.values()]
+    row = reduce(lambda left, right: left + " " + right, texts)
     text = session.scalar(select(func.aggregate_strings(row, " "))) or ""
     values = np.fromstring(text, np.int64, sep=" ").reshape(-1, len(columns))
     values, ones = values[np.lexsort((values[:, 0], values[:, 1]))], np.ones(len(values), np.int64)

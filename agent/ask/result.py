@@ -41,6 +41,8 @@ class QueryResult:
     value: float | None = None
     time_of_day: time | None = None
     notes: Sequence[str] = ()
+    num_events: int = 0
+    """How many events matched, if that is more than `event_ids` can hold."""
 
     def citing(self, session: Session, scope: QueryScope, event_ids: Sequence[int]) -> "QueryResult":
         """Returns a copy that is based on these events, oldest first, and shows the latest of them."""
@@ -113,7 +115,7 @@ def _event_lines(result: QueryResult, window: Span, intent: Intent) -> Iterator[
     for status, heading in _HEADINGS.items():
         if not (shown := [each for each in result.shown if each.status == status]):
             continue
-        if len(result.shown) < len(result.event_ids):
+        if len(result.shown) < max(len(result.event_ids), result.num_events):
             which = "first" if intent is Intent.FIRST else "latest"
             heading = f"The {which} {len(shown)} {'possible events' if status == 'possible' else 'events'}"
         if result.is_brief:

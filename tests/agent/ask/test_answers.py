@@ -56,8 +56,8 @@ def test_events_are_dated_where_a_weekday_could_be_either_of_two(agent):
 def test_an_answer_states_its_window_and_what_it_counts(agent):
     answer = agent.ask("how many people came to the porch")
     assert answer.answer == (
-        "I saw 4 people on porch from Mon 2 Mar 2026 08:00 to 08:00:40 UTC, in 3 events. "
-        "One that left and came back counts again.\nEvents: #1, #2, #3."
+        "4 people at porch, in 3 events.\nEvents: #1, #2, #3.\nOne that left and came back counts again.\n"
+        "Searched porch from Mon 2 Mar 2026 08:00 to 08:00:40 UTC."
     )
     assert (answer.window.start, answer.window.end, answer.gaps) == (START, START + timedelta(seconds=40), [])
 
@@ -70,15 +70,18 @@ def test_what_happened_lists_the_events(agent):
 
 
 def test_yes_and_no(agent):
-    assert agent.ask("did anyone come").answer.startswith("Yes. ")
-    assert agent.ask("was there a dog on the porch").answer.startswith("No. ")
+    assert agent.ask("did anyone come").answer.startswith("Yes, 5 people")
+    assert agent.ask("was there a dog on the porch").headline == "No, no dogs at porch."
     assert "easily confused: 1 unidentified animal" in agent.ask("was there a dog in the yard").answer
 
 
 def test_unwatched_time_is_named(agent):
     answer = agent.ask("was there a bus on the porch today")
-    assert answer.answer.startswith("No, not in what was watched.")
-    assert "Not watched: porch from Mon 2 Mar 2026 00:00 to 08:00 UTC" in answer.answer
+    assert answer.headline == "No, no buses at porch today, in what was watched."
+    assert answer.answer.endswith(
+        "Not watched: porch, for most of that time. Only 40 s of video was analysed."
+    )
+    assert "Not watched: porch from Mon 2 Mar 2026 00:00 to 08:00 UTC" in answer.gap_details[0]
     assert [(gap.camera, gap.start, gap.end) for gap in answer.gaps] == [
         ("porch", START - 8 * HOUR, START),
         ("porch", START + timedelta(seconds=40), START + 4 * HOUR),
@@ -88,14 +91,14 @@ def test_unwatched_time_is_named(agent):
 @pytest.mark.parametrize("text", ["what happened today", "did anyone come today", "how many cars today"])
 def test_it_never_says_nothing_happened_of_unwatched_time(agent, text):
     answer = agent.ask(text, now=START + 24 * HOUR)
-    assert answer.answer.startswith("I cannot say: there is no analysed footage from Tue 3 Mar")
+    assert answer.answer.startswith("I cannot say: there is no analysed footage today.")
     assert [(gap.camera, gap.start, gap.end) for gap in answer.gaps] == [
         (camera, answer.window.start, answer.window.end) for camera in ("porch", "yard")
     ]
 
 
 def test_an_event_with_many_tracks_hides_no_earlier_event(site, video, monkeypatch):
-    monkeypatch.setattr("agent.ask.counts.MAX_CITED", 2)
+    monkeypatch.setattr("agent.ask.matches.MAX_CITED", 2)
     site.script = [make_event(2, 5, "person"), make_event(10, 15, *["person"] * 20)]
     with site.open() as writer:
         writer.analyze(video, describe=False)
@@ -103,7 +106,7 @@ def test_an_event_with_many_tracks_hides_no_earlier_event(site, video, monkeypat
 
 
 def test_a_long_list_is_cut_but_its_count_is_not(agent, monkeypatch):
-    monkeypatch.setattr("agent.ask.counts.MAX_CITED", 2)
+    monkeypatch.setattr("agent.ask.matches.MAX_CITED", 2)
     answer = agent.ask("how many events")
     assert (answer.count, answer.event_ids) == (5, [4, 5])
     assert "The latest 2 events" in answer.answer
@@ -119,15 +122,9 @@ def test_every_kind_of_question_has_a_handler():
     assert set(HANDLERS) == set(Intent)
 
 
-@pytest.mark.parametrize("text", ["what happened today", "how many people came today"])
-def test_the_prose_is_the_answer_without_its_list_of_events(agent, text):
+@pytest.mark.parametrize("text", ["what happened today", "how many people came today", "why did he come"])
+def test_the_text_is_the_headline_the_events_the_details_and_the_gaps(agent, text):
     answer = agent.ask(text)
-    listing = [line for line in answer.answer.splitlines() if line.startswith(("Events:", "#"))]
-    assert listing and answer.gaps
-    assert answer.prose.splitlines() == [line for line in answer.answer.splitlines() if line not in listing]
-    assert "prose" not in answer.model_dump()
-
-
-def test_the_prose_of_an_answer_without_events_is_the_whole_answer(agent):
-    answer = agent.ask("why did he come")
-    assert answer.prose == answer.answer
+    prose = [line for line in answer.answer.splitlines() if not line.startswith(("Events:", "#"))]
+    assert prose == [answer.headline, *answer.details, *filter(None, [answer.gap_summary])]
+    assert bool(answer.gap_summary) == bool(answer.gaps) == (answer.reading.status == "understood")

@@ -1,12 +1,12 @@
 """Questions about images. The fake model is sure of red and blue, and unsure of green."""
 
-import json
 import shutil
 
 import pytest
 
 from agent.ask.live import LiveVision
 from agent.errors import BadInput, NotFound
+from agent.query.question import Question
 from tests.agent.fakes import FakeSite, jpeg, make_event, make_video
 from tests.agent.live import LEFT_HALF, PORCH, LiveRig, sql
 from tests.camera.scenes import ColourDetector
@@ -43,7 +43,7 @@ def statuses(answer):
 
 def test_yes_needs_the_model_to_confirm_it(site, agent):
     answer = agent.ask("was there a red van")
-    assert answer.answer.startswith('Yes. I found "red van" in 2 events')
+    assert answer.answer.startswith('Yes, I found "red van" in 2 events')
     assert (answer.count, statuses(answer)) == (2, {1: "confirmed", 5: "confirmed"})
     assert set(site.models.asked) == {"Is there a red van?"}
     assert agent.ask("when did the last red car come").event_ids == [5]
@@ -55,7 +55,7 @@ def test_an_unsure_hit_is_only_possible_and_a_rejected_one_is_no_match(agent):
     answer = agent.ask("was anyone in a green coat")
     assert (answer.answer[:9], answer.count, statuses(answer)) == ("Possibly.", 0, {4: "possible"})
     answer = agent.ask("was there a man in a blue coat")
-    assert (answer.answer[:22], answer.count, answer.event_ids) == ("No. There is no match ", 0, [])
+    assert (answer.answer[:21], answer.count, answer.event_ids) == ("No, I found no match ", 0, [])
 
 
 def test_it_does_not_say_no_of_events_that_it_did_not_check(agent, monkeypatch):
@@ -134,26 +134,40 @@ def test_stored_words_are_never_taken_for_a_question_or_shown_to_a_model(site, a
     assert len(agent.events()) == 5
 
 
-def call(**changes):
-    fields = {"tool": "query_footage", "intent": "count", "things": "cars", "camera": "porch"}
-    return json.dumps(fields | {"when": "today", "looks": ""} | changes)
+def test_a_look_that_must_be_missing(agent):
+    question = Question(
+        intent="whether", labels=["car", "truck"], condition="Is it red?", negate_condition=True
+    )
+    answer = agent.ask(question)
+    assert (answer.headline[:4], statuses(answer), answer.reading.look) == (
+        "Yes,",
+        {2: "confirmed"},
+        "Is it red? (The answer must be no.)",
+    )
 
 
-def test_a_capable_model_fills_in_the_query_and_code_counts(site, agent):
-    site.models.tool_calls = [call(when="heute"), call()]
-    answer = agent.ask("wie viele Autos kamen heute?")
-    assert (answer.count, answer.event_ids) == (2, [1, 5])
-    assert "The model read that as: count, cars, today." in answer.answer
-    assert '"heute" is not a time' in site.models.asked[-1]
+def test_all_but_a_named_object_is_only_possible(agent):
+    agent.add_name("our car", 1)
+    answer = agent.ask(Question(labels=["car", "truck"], except_names=["our car"]))
+    assert (answer.count, statuses(answer)) == (None, {2: "possible"})
+    assert "only when something like it" in agent.ask(Question(intent="average", names=["our car"])).answer
 
 
-@pytest.mark.parametrize(
-    "reply", ["{", "[]", call(tool="delete"), call(camera="attic"), call(intent="now"), call(when=3)]
-)
-def test_bad_tool_calls_end_after_three(site, agent, reply):
-    site.models.tool_calls = [reply] * 9
-    assert "did not understand" in agent.ask("qwerty uiop").answer
-    assert site.models.count("fill_in") == 3
+def test_now_counts_with_only_labels_and_looks_with_a_condition_or_a_prompt(site):
+    site.live_vision = LiveVision(lambda: ColourDetector({}), {"Porch": jpeg("red")}.get)
+    with site.open() as agent:
+        LiveRig(site, agent, PORCH).run(0, 60)
+        now = Question(intent="now")
+        answer = agent.ask(now.changed(labels=["person"]))
+        assert (answer.headline, answer.count) == ("No, I see nobody at Porch.", 0)
+        assert agent.ask(now.changed(condition="Is the gate red?")).headline == "Yes."
+        assert agent.ask(now.changed(condition="Is the gate red?", negate_condition=True)).headline == "No."
+        assert agent.ask(now.changed(prompt="is it blue")).headline == "No."
+        assert site.models.asked[-1] == "Is the Porch blue?"
+        assert (
+            'I did not answer "what is the weather"'
+            in agent.ask(now.changed(prompt="what is the weather")).answer
+        )
 
 
 def test_a_question_about_now_is_answered_from_the_latest_frame(site, video):

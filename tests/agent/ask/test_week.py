@@ -91,7 +91,7 @@ def test_window_count_and_cited_events(week, question, intent, windows, labels, 
             > 0
         )
     elif intent == "whether":
-        assert answer.answer.startswith("Yes." if tracks else "No")
+        assert answer.answer.startswith("Yes, " if tracks else "No")
     assert (answer.count, answer.event_ids) == expected
 
 
@@ -138,16 +138,16 @@ def test_an_unsupported_question_gets_a_reason_and_no_count(week, question, caus
         ("how many cars on 3/4", 'I took "3/4" to mean Wednesday 4 March.'),
         ("how many peple", 'I read "peple" as "people".'),
         ("how many people this evening", "That time has not begun yet."),
-        ("did the cleaner come sun night and how long did she stay", "first seen at Sun 8 Mar 2026"),
+        ("did the cleaner come sun night and how long did she stay", "First seen on Sun 8 Mar at"),
         ("when did the kids get home yesterday", "I cannot tell who is who"),
         ("how many times did the dog go out", "cannot tell coming from going"),
         ("how many customers yesterday", "each crossing"),
-        ("people after 6pm this week", "each day from 18:00 to 00:00"),
+        ("people after 6pm this week", "this week from 18:00 to 00:00"),
         ("did anyone steal my bike", 'I cannot check "steal my bike". I saw'),
-        ("were there more than 5000 people yesterday", "No. I saw"),
-        ("were there at least 3 people yesterday", "Yes. I saw"),
+        ("were there more than 5000 people yesterday", "No, only "),
+        ("were there at least 3 people yesterday", "Yes, "),
         ("was there a dog and a bus", "Only in part."),
-        ("was the back yard down on saturday", "1 outage on back-yard"),
+        ("was the back yard down on saturday", "one outage at back-yard"),
     ],
 )
 def test_an_answer_says_how_it_was_reached(week, question, words):
