@@ -176,7 +176,7 @@ def check_times(form: RuleForm, now: datetime, calendar: Calendar, stored: RuleF
         raise BadInput("its hours and exceptions leave no time at which it is active")
     if isinstance(form, Rule) and form.trigger == "absence" and not form.absent_s:
         if spans == [week] and not is_by_whole_days(form):
-            raise BadInput("an absence rule needs a length of time (absent_s), or hours that end")
+            raise BadInput("an absence rule needs a length of time with nothing seen, or hours that end")
     elif isinstance(form, Schedule) and form.job == "check" and not form.every_s:
         runs = (form.next_after(now + n * DAY, calendar.zone) for n in range(7))
         if not any(span.start <= run < span.end for run in runs for span in spans):

@@ -60,7 +60,7 @@ function addEntry(control, values = {}) {
 
 // For each `data-type`: its value when nothing is chosen, how to read and fill it, and what to update after a change.
 const TYPES = {
-  text: { empty: () => "", read: (input) => input.value.trim(), fill: (input, text) => (input.value = text) },
+  text: { empty: emptyOf, read: (input) => input.value.trim() || emptyOf(input), fill: (input, text) => (input.value = text) },
   flag: { empty: () => false, read: (box) => box.checked, fill: (box, isOn) => (box.checked = isOn) },
   clock: { empty: () => "08:00:00", read: readClock, fill: fillClock },
   number: {
@@ -187,16 +187,7 @@ export class FieldRows {
     root.addEventListener("click", ({ target }) => {
       if (target.closest("[data-removes-row]")) this.#remove(target.closest(".condition"));
     });
-    // Arrow keys change a closed list at every step, so by keyboard a row is added only on Enter.
-    let isStepping = false;
-    const add = () => this.menu.value && this.#add(this.rows[this.menu.value]);
-    this.menu?.addEventListener("pointerdown", () => (isStepping = false));
-    this.menu?.addEventListener("keyup", ({ key }) => key === "Enter" && add());
-    this.menu?.addEventListener("keydown", (press) => {
-      isStepping = press.key !== "Enter" && press.key !== " ";
-      if (press.key === "Enter" && this.menu.value) press.preventDefault();
-    });
-    this.menu?.addEventListener("change", () => isStepping || add());
+    if (this.menu) this.#watchMenu();
   }
 
   // Offers only the rows that have a key which passes the test. The others keep their values, but are not read.
@@ -227,6 +218,21 @@ export class FieldRows {
     const control = controlsOf(this.root).find((each) => keys.includes(each.dataset.key) && !each.closest("[hidden]"));
     if (control) this.#add(control.closest(".condition"));
     return Boolean(control);
+  }
+
+  // Keys change a closed list at every step, so a row that is reached in that way is added only on Enter.
+  #watchMenu() {
+    let isStepping = false;
+    const onKey = (press) => {
+      isStepping = true;
+      setTimeout(() => (isStepping = false));
+      if (press.key !== "Enter" || !this.menu.value) return;
+      press.preventDefault();
+      this.#add(this.rows[this.menu.value]);
+    };
+    for (const type of ["keydown", "keypress"]) this.menu.addEventListener(type, onKey);
+    this.menu.addEventListener("change", () => isStepping || !this.menu.value || this.#add(this.rows[this.menu.value]));
+    this.menu.addEventListener("blur", () => (this.menu.value = ""));
   }
 
   #add(row) {

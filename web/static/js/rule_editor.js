@@ -112,6 +112,7 @@ function edit(editor) {
   sentence?.form.addEventListener("input", () => ($("#unread").hidden = !isUnread()));
   sentence?.form.addEventListener("reset", () => {
     $("#unread").hidden = true;
+    sentence.focus();
     $(".problem", editor).textContent = "";
   });
 
