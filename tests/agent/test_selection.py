@@ -286,6 +286,20 @@ def test_the_mode_before_the_first_record_is_unknown_unless_it_is_assumed(agent)
 
 
 @pytest.mark.only_on("sqlite")
+def test_changing_the_mode_records_it(site, agent):
+    for hour, changes in (
+        (1, {"mode": "away"}),
+        (2, {"mode": "away"}),
+        (3, {"link": None}),
+        (4, {"mode": "home"}),
+    ):
+        site.now = at(hour)
+        agent.alerts.update_preferences(**changes)
+    with agent._ctx.database.read() as session:
+        assert mode_spans(session, "away", Span(at(0), at(9))) == [Span(at(1), at(4))]
+
+
+@pytest.mark.only_on("sqlite")
 def test_a_change_of_mode_after_the_clock_was_set_back_overrides_later_times(agent):
     with agent._ctx.database.write() as session:
         set_modes(session, {10: "home", 30: "away", 20: "home", 21: "home", 40: "away"})

@@ -1,5 +1,6 @@
 """Review's filter bar: the parameters in its URL, and the filter that they make."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Annotated
@@ -112,6 +113,6 @@ def _bounds(day: date | None, hour: int | None, zone: tzinfo) -> tuple[datetime 
     return local_to_utc(day, since, zone), local_to_utc(day, since + length, zone)
 
 
-def _query(values: dict[str, object], rest: Filter) -> str:
-    given = values | {"filter": write_filter(rest)}
+def _query(values: Mapping[str, object], rest: Filter) -> str:
+    given = {**values, "filter": write_filter(rest)}
     return urlencode({name: value for name, value in given.items() if value not in (None, "")})

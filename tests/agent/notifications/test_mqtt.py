@@ -17,7 +17,7 @@ from camera.config import CameraRegistry
 from camera.layout import Area, Layout
 from camera.types import ZoneVisit
 from tests.agent.fakes import jpeg
-from tests.agent.live import PORCH, T0
+from tests.agent.live import PORCH, T0, sql
 from tests.support.rtsp_server import free_port
 from tests.support.waiting import wait_until
 
@@ -111,7 +111,7 @@ def test_discovery_occupancy_snapshot_health_and_mode(mqtt, rig, site, agent):
     assert mqtt.receives("homeassistant/sensor/gatepost/camera-yard-state/config", b"")
 
 
-def test_a_change_of_mode_waits_until_the_database_can_store_it(mqtt, agent, monkeypatch):
+def test_a_change_of_mode_waits_until_the_database_can_store_it(mqtt, site, agent, monkeypatch):
     def refuse():
         raise StoreError("the database is locked")
 
@@ -122,6 +122,7 @@ def test_a_change_of_mode_waits_until_the_database_can_store_it(mqtt, agent, mon
         wait_until(mqtt.publisher.publish)
     mqtt.publisher.publish()
     assert agent.alerts.preferences().mode == "away"
+    assert sql(site, "SELECT mode FROM mode_changes ORDER BY id") == [("home",), ("away",)]
 
 
 def test_the_will_reports_offline_and_a_restarted_broker_gets_every_topic(mqtt, agent):
