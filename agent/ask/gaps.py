@@ -20,7 +20,7 @@ GAP_LABELS: dict[GapReason, str] = {
     "expired": "Events no longer kept",
     "not_recorded": "Watched but not recorded",
 }
-MOSTLY_UNWATCHED = 0.5
+MOSTLY_UNWATCHED = 0.75
 """Above this share of the time, it is clearer to say how much was watched than how much was not."""
 
 

@@ -17,7 +17,7 @@ def test_a_healthy_camera_has_no_gap_for_its_last_seconds(site, rig, agent):
     rig.run(0, 120)
     site.now = at(124)
     answer = agent.ask("did anyone come in the last 2 minutes")
-    assert (answer.answer[:4], answer.gaps, rig.gaps()) == ("No. ", [], [])
+    assert (answer.answer[:4], answer.gaps, rig.gaps()) == ("No, ", [], [])
     with site.open(write=False) as reader:
         [status] = reader.camera_status()
     assert (status.online, status.state, status.recording, status.last_seen) == (
@@ -36,9 +36,10 @@ def test_offline_time_begins_with_the_last_packet(rig, agent):
     assert (status.online, status.state, status.faults) == (False, "offline", ["it is silent"])
     rig.run(62, 80)
     assert rig.gaps() == [("offline", 20, 62)]
-    answer = agent.ask("did anyone come").answer
-    assert answer.startswith("No, not in what was watched.")
-    assert "Camera offline: Porch from Mon 2 Mar 2026 08:00:20 to 08:01:02 UTC." in answer
+    answer = agent.ask("did anyone come")
+    assert answer.headline == "No, nobody, in what was watched."
+    assert answer.answer.endswith("Camera offline: Porch, for 42 s.")
+    assert answer.gap_details == ["Camera offline: Porch from Mon 2 Mar 2026 08:00:20 to 08:01:02 UTC."]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_footage_is_not_analysed_while_perception_sends_no_reports(rig, agent):
 def test_time_watched_but_not_recorded_has_its_own_reason(rig, agent):
     rig.run(0, 30, recording_error="the disk is full")
     answer = agent.ask("did anyone come")
-    assert (answer.answer[:4], rig.gaps()) == ("No. ", [("not_recorded", 0, 30)])
+    assert (answer.answer[:4], rig.gaps()) == ("No, ", [("not_recorded", 0, 30)])
     assert "Watched but not recorded: Porch" in answer.answer
     assert not agent.camera_status()[0].recording
 

@@ -29,7 +29,7 @@ def test_events_outlast_quiet_footage_with_their_padding(rig, agent):
     assert (rig.kept(), agent.events(), agent.search("person").results) == ([], [], [])
     assert list(rig.site.data.glob("media/events/*")) == []
     answer = agent.ask("did anyone come in the last 1 minute", now=at(60))
-    assert answer.answer.startswith("No, not in what was watched.")
+    assert answer.headline == "No, nobody since 08:00:00 today, in what was watched."
     assert [(gap.reason, gap.start, gap.end) for gap in answer.gaps] == [("expired", at(22), at(30))]
 
 
