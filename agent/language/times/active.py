@@ -11,13 +11,14 @@ from agent.language.times.clauses import (
     as_each_week,
     bare_weekday,
     hours_of,
+    or_all_day,
     weekly_hours,
     weekly_times,
     with_weekly_days,
 )
 from agent.language.times.dates import Dates
 from agent.language.times.grammar import parse_phrases, weekdays_between
-from agent.language.times.hours import Hints, likeliest, options_of, took
+from agent.language.times.hours import Hints, HoursSaid, is_overnight_range, likeliest, options_of, took
 from agent.language.times.lexicon import WEEKEND
 from agent.language.times.reading import (
     TimeReading,
@@ -30,22 +31,28 @@ from agent.language.times.reading import (
 from agent.language.times.terms import (
     HOUR,
     MIDNIGHT,
+    MINUTE,
     NIGHT_END,
     WEEK,
     Bound,
     CalendarPeriod,
+    ClockRange,
     DatedTerm,
     DayHours,
     DayPart,
     Days,
     DaysFromToday,
     EachWeek,
+    Elapsed,
     Every,
+    NamedMonths,
     Opening,
     OpeningHoursUnknown,
     Point,
     Said,
     Stretch,
+    Term,
+    Tonight,
 )
 from agent.query.calendar import DAY, Period, TimeError, WeeklyHours
 from agent.query.filter import Filter
@@ -65,6 +72,7 @@ def read_active(
     """Reads the time phrases of a rule. Raises `TimeError` if it cannot, or if they are in the past."""
     dates = Dates(context, [], is_future=True)
     said, weekly = _split_weekly_stretches(_with_limits_found(parse_phrases(phrases), kind), dates.notes)
+    said = _with_length_from_start(said, dates)
     limits = [each for each in said if _is_limit(each)]
     clauses = arrange(with_weekly_days(each for each in said if each not in limits))
     reader = _ActiveReader(clauses, dates, kind)
@@ -97,31 +105,73 @@ def _is_limit(said: Said) -> bool:
 
 
 def _with_limits_found(said: list[Said], kind: RuleKind) -> list[Said]:
-    """Reads "from tomorrow" as a start, and "until 5" or "until 5 on Friday" as an expiry."""
-    terms, found = [each.term for each in said], list[Said]()
+    """Finds the terms that in a rule mean a start, an expiry or one occasion."""
+    terms, found, used = [each.term for each in said], list[Said](), None
     repeats = any(
         isinstance(term, Every | EachWeek) or (isinstance(term, DayPart) and term.is_daily) for term in terms
     )
-    skipped = None
     for each, following in zip(said, [*terms[1:], None], strict=False):
         term = each.term
-        days = following if isinstance(following, Days) else None
-        if term is skipped:
+        if term is used:
             continue
-        if isinstance(term, Days) and term.follows_from:
-            term = Stretch("since", Point(term, term.part))
-        elif isinstance(term, Stretch) and term.start and not term.start.days and not term.end:
-            term = Bound("from", term.start.clock) if term.start.clock else term
+        if isinstance(term, Days):
+            term = _days_in_rule(term, found[-1] if found else None, kind)
+        elif isinstance(term, DayPart) and each.text.startswith("for the ") and not repeats:
+            term = Days(each.text, Tonight() if term.hours.end > DAY else DaysFromToday(0), term)
+        elif isinstance(term, Stretch) and term.start and term.start.clock and not term.start.days:
+            term = Bound("from", term.start.clock)  # "Since 9am" is each day's.
         elif isinstance(term, Bound) and not repeats and kind != "absence":
-            is_one_day = days is not None and not isinstance(days.reference, CalendarPeriod)
-            point = Point(days, days and days.part, term.clock)
-            has_days = any(isinstance(other, DatedTerm) and other is not days for other in terms)
-            if term.how == "until" and not has_days and (is_one_day or days is None):
-                term, skipped = Stretch("until", end=point), days
-            elif term.how == "from" and days and is_one_day and not days.part and not as_each_week(days):
-                term, skipped = Stretch("since", point), days
+            days = following if isinstance(following, Days) else None
+            has_other_days = any(isinstance(other, DatedTerm) and other is not days for other in terms)
+            if not has_other_days and (limit := _limit_at(term, days)):
+                term, used = limit, days
         found.append(replace(each, term=term))
     return found
+
+
+def _days_in_rule(days: Days, before: Said | None, kind: RuleKind) -> Term:
+    if days.preposition == "from":
+        return Stretch("since", Point(days, days.part))
+    if days.preposition in ("by", "through") and not days.part:
+        return Stretch("until" if days.preposition == "by" else "through", end=Point(days))
+    is_once = days.preposition == "for" or (days.preposition == "over" and kind == "mute")
+    if is_once and days.reference == CalendarPeriod("weekend", None):
+        return replace(days, reference=CalendarPeriod("weekend", 0))
+    hours = HoursSaid("", clocks=before.term) if before and isinstance(before.term, ClockRange) else None
+    if hours and is_overnight_range(hours) and days.reference == DaysFromToday(1) and not days.part:
+        return replace(days, reference=DaysFromToday(0))  # "From 10pm to 6am tomorrow" begins today.
+    return days
+
+
+def _limit_at(bound: Bound, days: Days | None) -> Stretch | None:
+    """Reads "until 5" and "until 5 on Friday" as an expiry, and "from 9 tomorrow" as a start."""
+    if days and isinstance(days.reference, CalendarPeriod | NamedMonths | Elapsed):
+        return None
+    point = Point(days, days.part if days else None, bound.clock)
+    if bound.how == "from" and days and not days.part and not as_each_week(days):
+        return Stretch("since", point)
+    return Stretch("until", end=point) if bound.how == "until" else None
+
+
+def _with_length_from_start(said: list[Said], dates: Dates) -> list[Said]:
+    """Counts the two weeks of "for two weeks starting Monday" from Monday."""
+    lengths = [each for each in said if _length(each.term)]
+    for each in said if lengths else ():
+        term = each.term
+        if isinstance(term, Bound) and term.how == "from":
+            term = Stretch("since", Point(clock=term.clock))
+        if isinstance(term, Stretch) and term.start and not term.end:
+            start = replace(dates, notes=[]).stretch(term, each.text).start
+            wait = max(start - dates.context.now, MIDNIGHT) if start else MIDNIGHT
+            length = Elapsed("for", wait + _length(lengths[0].term), MINUTE)
+            longer = replace(lengths[0], term=Days(lengths[0].text, length))
+            return [replace(each, term=term), longer, *(x for x in said if x not in (each, lengths[0]))]
+    return said
+
+
+def _length(term: Term) -> timedelta:
+    named = term.reference if isinstance(term, Days) else None
+    return named.length if isinstance(named, Elapsed) and named.how == "for" else MIDNIGHT
 
 
 def _split_weekly_stretches(said: list[Said], notes: list[str]) -> tuple[list[Said], list[WeeklyHours]]:
@@ -145,7 +195,7 @@ def _split_weekly_stretches(said: list[Said], notes: list[str]) -> tuple[list[Sa
 
 
 def _time_of_day(point: Point, *, is_end: bool) -> timedelta:
-    hours = point.part and point.part.hours
+    hours = point.hours
     if point.clock:
         return likeliest(options_of(point.clock), hours, Hints())
     if hours:
@@ -204,7 +254,7 @@ class _ActiveReader:
     def read(self, weekly: list[WeeklyHours]) -> tuple[Filter, list[Period]]:
         """Returns the hours of the week, and the periods that the rule is limited to."""
         clauses, context, notes = self.clauses, self.dates.context, self.dates.notes
-        periods = list[Period]()
+        periods, found = list[Period](), list(weekly)
         if weekly and any(each.hours and not each.weekdays for each in clauses.inside):
             raise TimeError(f'Say on which days "{clauses.text}" applies.')
         is_listed = sum(len(each.dated) for each in clauses.inside) > 1
@@ -212,14 +262,15 @@ class _ActiveReader:
             if weekly and not (clause.hours or clause.weekdays):
                 periods += [self._period(said) for said in clause.dated]
                 continue
-            for said in clause.dated or [None]:
-                period = said and self._period(said)
-                periods += [period] if period else []
-                weekly = weekly + self._weekly(clause, said, period if is_listed else None)
+            for said in clause.dated:
+                periods.append(self._period(said))
+                found += self._weekly(clause, said, periods[-1] if is_listed else None)
+            if not clause.dated:
+                found += self._weekly(clause, None, None)
         if is_listed:
             self._require_one_week(periods)
         left_out = weekly_times(clauses.outside, Hints(), notes)
-        times = time_filter(weekly, except_times=left_out)
+        times = time_filter(found, except_times=left_out)
         if not times.weekly_times and len(left_out) == 1 and (hours := left_out[0].hours):
             times = times if left_out[0].weekdays else time_filter([WeeklyHours(hours=(hours[1], hours[0]))])
         if clauses.opening:
@@ -247,15 +298,17 @@ class _ActiveReader:
         elif listed and not weekdays:
             first = self.dates.first_day(listed).weekday()
             weekdays = set(weekdays_between(first, first + min(self.dates.count_days(listed) or 7, 7) - 1))
-        hours = hours_of(clause, within, _RULE_HINTS, self.dates.notes)
+        hours = hours_of(clause, within, self._hints(clause), self.dates.notes)
         if not hours and self.clauses.opening == Opening("before") and not self.clauses.is_opening_joined:
-            hours = [
-                each for each in [closed_hours("before", self.dates.context.calendar.opening_hours)] if each
-            ]
-        if self.kind == "absence" and any(each.how == "at" for each in clause.hours):
-            self.dates.notes.append('For a deadline, say "by" in place of "at".')
+            early = closed_hours("before", self.dates.context.calendar.opening_hours)
+            hours = [early] if early else []
         joined = hours if weekdays else _joined_at_midnight(hours)
-        return [weekly_hours(each, weekdays) for each in joined or [None]]
+        return [weekly_hours(each, weekdays) for each in or_all_day(joined)]
+
+    def _hints(self, clause: Clause) -> Hints:
+        """A deadline such as "by 6" is in the waking day."""
+        is_deadline = self.kind == "absence" and any(each.how == "before" for each in clause.hours)
+        return Hints() if is_deadline else _RULE_HINTS
 
     def _require_one_week(self, periods: list[Period]) -> None:
         edges = [edge for each in periods for edge in (each.start, each.end) if edge]
@@ -291,7 +344,7 @@ class _ActiveReader:
             for clause in self.clauses.inside
             for said in clause.dated
             for within in [said.term.part.hours if isinstance(said.term, Days) and said.term.part else None]
-            for hours in hours_of(clause, within, _RULE_HINTS, [])
+            for hours in hours_of(clause, within, self._hints(clause), [])
         }
         return [self.dates.shifted(each, days) if days else each for each in periods for days in later or {0}]
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 from agent.language.times.dates import is_bare_weekday
 from agent.language.times.grammar import weekdays_between
-from agent.language.times.hours import Hints, HoursSaid, range_hours, resolve_hours
-from agent.language.times.lexicon import WEEKEND
+from agent.language.times.hours import Hints, HoursSaid, nearest, options_of, range_hours, resolve_hours
+from agent.language.times.lexicon import NIGHT, WEEKEND
 from agent.language.times.terms import (
     HOUR,
-    MIDNIGHT,
     AllDay,
     Bound,
     CalendarPeriod,
@@ -98,12 +98,10 @@ def arrange(said: Sequence[Said]) -> Clauses:
         match each.term:
             case Every(unit):
                 found.every.add(unit)
-            case Opening() if found.opening and found.opening != each.term:
-                is_closed = each.is_joined and "open" not in (found.opening.how, each.term.how)
-                found.opening = (
-                    Opening("closed") if is_closed else _refuse_both(found.opening_text, each.text)
-                )
-                found.is_opening_joined = False
+            case Opening(how) if found.opening and found.opening.how != how:
+                if not each.is_joined or "open" in (found.opening.how, how):
+                    _refuse_both(found.opening_text, each.text)
+                found.opening, found.is_opening_joined = Opening("closed"), False
             case Opening():
                 found.opening, found.opening_text = each.term, each.text
                 found.is_opening_joined = any(other.is_joined for other in said[index : index + 2])
@@ -121,7 +119,7 @@ def arrange(said: Sequence[Said]) -> Clauses:
     return found
 
 
-def _refuse_both(first: str, second: str) -> Opening:
+def _refuse_both(first: str, second: str) -> NoReturn:
     raise TimeError(f'"{first}" and "{second}" are two different times. Put "or" between them, or give one.')
 
 
@@ -163,37 +161,47 @@ def _with_opening_hours_given(said: list[Said]) -> list[Said]:
 
 
 def _add(clauses: list[Clause], said: Said, last: Said | None) -> None:
-    term, clause = said.term, clauses[-1]
-    is_days = isinstance(term, DatedTerm | EachWeek)
-    turns = last is not None and is_days != isinstance(last.term, DatedTerm | EachWeek)
-    if isinstance(term, DatedTerm):
-        is_filled = bool(clause.dated)
-    elif isinstance(term, EachWeek):
-        is_filled = bool(clause.weekdays)
-    elif isinstance(term, AllDay):
-        is_filled = bool(clause.all_day or clause.hours) and said.is_joined
-    else:
-        is_filled = (bool(clause.all_day) and said.is_joined) or not _fits_last_hours(clause, term)
-    if last and said.is_joined and is_days and not turns and not is_filled:
-        raise TimeError(f'"{last.text}" is once and "{said.text}" is each week, or the reverse. Give one.')
-    is_choice = said.is_joined and not (clause.dated and not clause.hours and not isinstance(term, AllDay))
-    if turns and (is_filled or is_choice):
-        if isinstance(term, DatedTerm) and not said.is_joined and last and is_filled:
-            _refuse_both(clause.dated[-1].text, said.text)
-        clauses.append(clause := Clause())
-    elif said.is_joined and not is_days and (clause.all_day or isinstance(term, AllDay)):
-        clauses.append(clause := Clause())
+    term = said.term
+    if last and _begins_clause(clauses[-1], said, last):
+        clauses.append(Clause())
+    clause = clauses[-1]
     match term:
         case EachWeek(weekdays):
             clause.weekdays.update(weekdays)
         case AllDay():
             clause.all_day = term
         case DayPart() | Bound() | ClockRange():
+            if said.is_joined and not clause.hours and last and isinstance(last.term, Days):
+                _move_part_to_hours(clause, said)
             _add_hours(clause, said, term)
         case _:
             if clause.dated and not said.is_joined:
                 _refuse_both(clause.dated[-1].text, said.text)
             clause.dated.append(said)
+
+
+def _begins_clause(clause: Clause, said: Said, last: Said) -> bool:
+    """Whether a term is an alternative to the clause so far, and not one more part of it."""
+    term, is_days = said.term, isinstance(said.term, DatedTerm | EachWeek)
+    if is_days == isinstance(last.term, DatedTerm | EachWeek):
+        if is_days and said.is_joined and isinstance(term, EachWeek) != isinstance(last.term, EachWeek):
+            raise TimeError(f'Of "{last.text}" and "{said.text}", only one repeats each week. Give one.')
+        return said.is_joined and not is_days and (clause.all_day is not None or isinstance(term, AllDay))
+    if said.is_joined:  # "Yesterday and after 6" is one time, and "weekends and after 6" is two.
+        return is_days or bool(clause.hours) or not clause.dated or isinstance(term, AllDay)
+    if is_days:
+        return isinstance(term, EachWeek) and bool(clause.weekdays)
+    return not isinstance(term, AllDay) and not _fits_last_hours(clause, term)
+
+
+def _move_part_to_hours(clause: Clause, said: Said) -> None:
+    """Makes "this morning and afternoon" into two parts of today."""
+    last = clause.dated[-1]
+    if isinstance(last.term, Days) and (part := last.term.part):
+        if part.hours.end > DAY or len(clause.dated) > 1:
+            raise TimeError(f'Say which day "{said.text}" is on.')
+        clause.dated[-1] = replace(last, term=replace(last.term, part=None))
+        clause.hours.append(HoursSaid(last.text, part))
 
 
 def _fits_last_hours(clause: Clause, term: Term) -> bool:
@@ -204,6 +212,8 @@ def _fits_last_hours(clause: Clause, term: Term) -> bool:
 
 def _add_hours(clause: Clause, said: Said, term: DayPart | Bound | ClockRange) -> None:
     new = HoursSaid(said.text, part=term) if isinstance(term, DayPart) else HoursSaid(said.text, clocks=term)
+    if _runs_into_night(term) and (said.is_joined or not clause.hours):
+        new = replace(new, part=replace(NIGHT, is_daily=True))
     if not clause.hours or said.is_joined:
         clause.hours.append(new)
         return
@@ -222,33 +232,50 @@ def _add_hours(clause: Clause, said: Said, term: DayPart | Bound | ClockRange) -
         _refuse_both(last.text, new.text)
 
 
+def _runs_into_night(term: Term) -> bool:
+    """Whether it is like "after 11 at night" or "between 2 and 4 at night"."""
+    if isinstance(term, ClockRange):
+        return term.end.is_at_night and len(term.start.options) > 1
+    return isinstance(term, Bound) and term.how in ("after", "from") and term.clock.is_at_night
+
+
 def _is_inside(inner: DayHours, outer: DayHours) -> bool:
     return inner != outer and outer.start <= inner.start and inner.end <= outer.end
 
 
 def hours_of(clause: Clause, within: DayHours | None, hints: Hints, notes: list[str]) -> list[DayHours]:
     """Returns each stretch of the day that a clause names, and adds a note for each doubtful one."""
-    said = clause.hours
-    ways = {each.how for each in said}
     found = []
-    for each in said:
-        own = hints
-        if {"before", "after"} <= ways:  # "Before 6 or after 9" is the morning and the evening.
-            bound = each.clocks if isinstance(each.clocks, Bound) else None
-            choose = min if each.how == "before" else max
-            options = bound.clock.options if bound else ()
-            own = Hints(has_begun=choose(options, default=MIDNIGHT).__eq__)
-        hours, note = resolve_hours(each, within, own)
+    for each in clause.hours:
+        hours, note = resolve_hours(each, within, _hints_from_others(each, clause.hours) or hints)
         found.append(hours)
         notes += [note] if note else []
     return found or ([within] if within else [])
+
+
+def _hints_from_others(said: HoursSaid, everything: list[HoursSaid]) -> Hints | None:
+    """Chooses between am and pm in "before 6 or after 9" and in "at 3 or 4 in the morning"."""
+    if not isinstance(said.clocks, Bound) or len(everything) < 2:
+        return None
+    options, last = options_of(said.clocks.clock), everything[-1]
+    if {"before", "after"} <= {each.how for each in everything}:
+        chosen = min(options) if said.how == "before" else max(options)
+    elif last is not said and last.how == said.how:
+        chosen = nearest(options, resolve_hours(last, None, Hints())[0]) % DAY
+    else:
+        return None
+    return Hints(prefers=lambda at: at == chosen)
+
+
+def or_all_day(hours: Sequence[DayHours]) -> Sequence[DayHours | None]:
+    return hours or (None,)
 
 
 def weekly_hours(hours: DayHours | None, weekdays: Iterable[int]) -> WeeklyHours:
     """Makes weekly hours. "2am on Friday nights" becomes Saturday's."""
     later = hours.days_later if hours else 0
     days = {(day + later) % 7 for day in weekdays}
-    return WeeklyHours(hours=hours and hours.hours, weekdays=tuple(days) if len(days) < 7 else ())
+    return WeeklyHours(hours=hours.hours if hours else None, weekdays=tuple(days) if len(days) < 7 else ())
 
 
 def weekly_times(clauses: Iterable[Clause], hints: Hints, notes: list[str]) -> list[WeeklyHours]:
@@ -256,5 +283,5 @@ def weekly_times(clauses: Iterable[Clause], hints: Hints, notes: list[str]) -> l
     return [
         weekly_hours(hours, clause.weekdays)
         for clause in clauses
-        for hours in hours_of(clause, None, hints, notes) or [None]
+        for hours in or_all_day(hours_of(clause, None, hints, notes))
     ]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from agent.language.times.cursor import Cursor, Phrases, backtracks
 from agent.language.times.lexicon import (
-    AFTERNOON,
+    AFTER_NOON,
     DARK,
     DEPARTURES,
     EARLY,
@@ -33,6 +33,7 @@ from agent.language.times.terms import (
     NIGHT_END,
     SUN_OFFSETS,
     Bound,
+    BoundKind,
     ClockRange,
     ClockTime,
     DayPart,
@@ -49,10 +50,12 @@ _HALVES = Phrases(
         "at night|in the night|in night": "night",
     }
 )
-_BOUNDS = Phrases[Literal["at", "around", "after", "from", "before", "until"]](
+_BOUNDS = Phrases[BoundKind](
     {
         "at|at exactly|exactly at": "at",
-        f"{HEDGES}|just after|just before|shortly after|shortly before|just gone": "around",
+        HEDGES: "around",
+        "just after|shortly after|soon after|just gone|just past|a little after": "just after",
+        "just before|shortly before|a little before": "just before",
         "after|past|later than|any time after|no earlier than": "after",
         "from|starting at|starting from": "from",
         "before|earlier than|prior to|by|no later than|any time before": "before",
@@ -157,6 +160,9 @@ def _plain_clock(cursor: Cursor) -> ClockTime | None:
         hour, minute = int(figures[1]), int(figures[3]) if figures[3] else None
         is_military = len(figures[0]) == 4 and figures[0].isdigit()
         is_24_hour, is_explicit = is_military or figures[1].startswith("0"), figures[2] == ":"
+        is_explicit |= minute is not None and (
+            figures[1].startswith("0") or (figures[2] == "." and 12 < hour < 24)
+        )
         if minute is None and cursor.peek() == "h" and _MINUTE_FIGURES.fullmatch(cursor.peek(1)):
             cursor.take("h")
             is_24_hour = is_explicit = True
@@ -172,15 +178,15 @@ def _plain_clock(cursor: Cursor) -> ClockTime | None:
     is_explicit |= bool(cursor.take("oclock|o clock"))
     is_rough = bool(cursor.take("ish"))
     half = None if cursor.sees("am i") else cursor.pick(_HALVES)
-    if half and cursor.peek(-1) in ("am", "pm"):
-        _repeated_half(cursor, half)
+    again = _repeated_half(cursor, half) if half and cursor.peek(-1) in ("am", "pm") else None
     is_rough |= bool(cursor.take("ish|or so"))
     is_explicit |= bool(half or is_rough or cursor.take("sharp"))
     is_24_hour = not half and (is_24_hour or hour > 12)
     options = _options(hour, minute or 0, half, is_24_hour=is_24_hour)
     if not is_explicit and (not options or _is_counted(cursor) or cursor.peek(-1) == "0"):
         return None
-    return ClockTime(cursor.text_from(start), options, is_explicit, is_24_hour, is_rough)
+    text, is_at_night = cursor.text_from(start), "night" in (half, again)
+    return ClockTime(text, options, is_explicit, is_24_hour, is_rough, is_at_night=is_at_night)
 
 
 @backtracks
@@ -193,9 +199,11 @@ def _repeated_half(cursor: Cursor, half: str) -> str | None:
 @backtracks
 def day_part(cursor: Cursor, *, is_expected: bool = False) -> DayPart | None:
     """Reads a part of the day, without its preposition."""
-    degree = cursor.take("early|late|very early|very late")
+    degree = _degree(cursor)
     cursor.take("in the|at" if degree else "the")
-    degree = degree or cursor.take("early|late")
+    degree = degree or _degree(cursor)
+    if cursor.peek(-1) == "the" and cursor.sees("first thing"):
+        return None
     if part := cursor.pick(PLURAL_PARTS):
         part = replace(part, is_daily=True, is_repeated=True)
     elif not (part := cursor.pick(PARTS) or (cursor.pick(NAMED_PARTS) if is_expected else None)):
@@ -207,10 +215,14 @@ def day_part(cursor: Cursor, *, is_expected: bool = False) -> DayPart | None:
     return narrowed(part, degree) if degree else part
 
 
+def _degree(cursor: Cursor) -> str:
+    return "" if cursor.sees("early hours") else cursor.take("early|late|very early|very late")
+
+
 def narrowed(part: DayPart, degree: str) -> DayPart | None:
     """Returns the early or the late hours of a part of the day, if it has such."""
     hours = (EARLY if "early" in degree else LATE).get(part.name)
-    return hours and replace(part, hours=hours)
+    return replace(part, hours=hours) if hours else None
 
 
 @backtracks
@@ -218,7 +230,7 @@ def part_with_preposition(cursor: Cursor) -> DayPart | None:
     if cursor.take("in the dark|in darkness"):
         return DARK if is_at_phrase_end(cursor) and not cursor.sees("_") else None
     if half := cursor.take("in the am|in the pm"):
-        return MORNING if half.endswith("am") else replace(AFTERNOON, hours=replace(AFTERNOON.hours, end=DAY))
+        return MORNING if half.endswith("am") else AFTER_NOON
     if cursor.take("nightly"):
         return replace(NIGHT, is_daily=True, is_repeated=True)
     if part := day_part(cursor):
@@ -277,7 +289,11 @@ def clock_range(cursor: Cursor) -> ClockRange | None:
         link = cursor.take(f"and|{TO}" if "between" in lead or "hours" in lead else TO)
     if not link or not (second := _range_end(cursor)):
         return None
-    is_sure = first.is_explicit or second.is_explicit or is_at_phrase_end(cursor)
+    is_sure = (
+        first.is_explicit
+        or second.is_explicit
+        or (is_at_phrase_end(cursor) and (first.text, second.text) != ("one", "one"))
+    )
     return ClockRange(first, second) if is_sure or lead == "between" else None
 
 
@@ -296,6 +312,8 @@ def _range_end(cursor: Cursor) -> ClockTime | None:
 def bound(cursor: Cursor) -> Bound | None:
     """Reads "at 3", "after 6pm", "before lunch", "9pm onwards" or a bare "3pm"."""
     lead, before = cursor.peek(), cursor.peek(-1)
+    if cursor.sees("after dark|after nightfall"):
+        return None
     how = cursor.pick(_BOUNDS)
     if how in ("after", "before"):
         owner_did_at(cursor)
@@ -305,6 +323,8 @@ def bound(cursor: Cursor) -> Bound | None:
     elif how == "from" or lead == "past":
         cursor.take(HEDGES)
         clock = clock_time(cursor) or sun_time(cursor)
+    elif lead in ("just", "shortly", "soon", "a"):
+        clock = clock_time(cursor)
     else:
         clock = _moment(cursor, "end" if how == "after" else "start", allows_to=not cursor.peek().isdigit())
     if clock is None:
@@ -313,6 +333,7 @@ def bound(cursor: Cursor) -> Bound | None:
         return Bound("from", clock)
     if not clock.is_explicit and not cursor.is_time:
         follows_part = before in ("morning", "afternoon", "evening", "night", "tonight")
+        follows_part |= clock.is_24_hour and len(clock.text) == 4 and before.endswith("day")
         is_weak = how is None or lead in _WEAK_LEADS or clock.text == "one"
         if (how is None and not (follows_part or _is_before_day(cursor))) or (
             is_weak and not is_at_phrase_end(cursor)

@@ -11,6 +11,7 @@ from agent.language.times.terms import (
     NIGHT_END,
     WEEK,
     CalendarPeriod,
+    CalendarUnit,
     ClockTime,
     DayReference,
     Days,
@@ -83,6 +84,9 @@ class Dates:
         return local_to_utc(day, at, self.context.zone, is_end=is_end)
 
     def period(self, days: Days) -> Period:
+        is_evening = days.part is not None and days.part.hours.end <= DAY
+        if self.is_future and days.reference == Tonight() and is_evening:
+            return self.whole_days(self.today)
         return self._period(days.reference, days.text)
 
     def _period(self, reference: DayReference, text: str) -> Period:
@@ -94,8 +98,9 @@ class Dates:
                 return self.whole_days(self.today - DAY if is_still_night else self.today)
             case NamedWeekday():
                 return self.whole_days(self._weekday(reference, text))
-            case CalendarPeriod():
-                return self._calendar_period(reference, self.today)
+            case CalendarPeriod(unit, weeks):
+                is_over = unit == "weekend" and not weeks and self.today.weekday() < 5 and not self.is_future
+                return self._calendar_period(unit, -1 if is_over else weeks or 0, self.today)
             case NamedDate():
                 return self.whole_days(self._date(reference, text))
             case NamedMonths():
@@ -124,14 +129,14 @@ class Dates:
             self.notes.append(took(text, format_date(day, year=False, long=True)))
         return day
 
-    def _calendar_period(self, named: CalendarPeriod, day: date) -> Period:
-        monday, offset = day - day.weekday() * DAY, named.offset or 0
-        if named.unit == "weekend":
-            is_over = not offset and day.weekday() < 5 and not self.is_future
-            return self.whole_days(monday + 5 * DAY + (-1 if is_over else offset) * WEEK, 2)
-        if named.unit == "week":
+    def _calendar_period(self, unit: CalendarUnit, offset: int, day: date) -> Period:
+        """Returns the week, weekend, month or year that is `offset` after the one of a day."""
+        monday = day - day.weekday() * DAY
+        if unit == "weekend":
+            return self.whole_days(monday + 5 * DAY + offset * WEEK, 2)
+        if unit == "week":
             return self.whole_days(monday + offset * WEEK, 7)
-        if named.unit == "year":
+        if unit == "year":
             return self._months(day.year + offset, 1, 12)
         return self._months(day.year, day.month + offset, 1)
 
@@ -179,6 +184,10 @@ class Dates:
         now, length = self.context.now.astimezone(UTC), named.length
         if named.how == "for" and not self.is_future:
             raise TimeError(f'"{text}" is a length of time. Say when, as in "the last 2 hours".')
+        if named.how == "ago" and named.shortest is not None:
+            if named.unit == DAY:
+                return self.whole_days(self.today - length, (length - named.shortest).days + 1)
+            return Period(start=now - length, end=now - named.shortest)
         if named.how == "ago":
             if named.unit == DAY:
                 return self.whole_days(self.today - length)
@@ -204,12 +213,8 @@ class Dates:
             return self.whole_days(first)
         if step.unit == "day" or (step.unit == "week" and step.offset and count <= 7):
             return self.shifted(before, step.offset * (1 if step.unit == "day" else 7))
-        offset = (
-            step.offset - 1
-            if step.unit == "weekend" and step.offset > 0 and first.weekday() < 5
-            else step.offset
-        )
-        return replace(self, is_future=True)._calendar_period(CalendarPeriod(step.unit, offset), first)
+        is_same_week = step.unit == "weekend" and step.offset > 0 and first.weekday() < 5
+        return self._calendar_period(step.unit, 0 if is_same_week else step.offset, first)
 
     def _derived(self, named: Derived, text: str) -> Period:
         base = self._period(named.base, text)
@@ -228,6 +233,18 @@ class Dates:
                 return self.whole_days(first - DAY)
             case "day after":
                 return self.whole_days(first + count * DAY)
+            case "day of":
+                if not 1 <= named.day <= count:
+                    raise TimeError(f'I know of no such date as "{text}".')
+                return self.whole_days(first + (named.day - 1) * DAY)
+            case "early" | "middle" | "late":
+                length = -(-count // 3)
+                first += {"early": 0, "middle": (count - length) // 2, "late": count - length}[
+                    named.how
+                ] * DAY
+                days = (format_date(day, year=False) for day in (first, first + (length - 1) * DAY))
+                self.notes.append(took(text, " to ".join(days)))
+                return self.whole_days(first, length)
         if not self.is_future:
             raise TimeError(f'I do not know when "{text}" begins. Name a time, as in "after 3pm".')
         return base
@@ -269,23 +286,26 @@ class Dates:
         is_end = point.side == "end" if point.side else is_end
         if point.days is None:
             return self._nearest_time(point, after, is_end=is_end)
-        period, hours = self.period(point.days), point.part and point.part.hours
+        named, hours, now = point.days.reference, point.hours, self.context.now.astimezone(UTC)
+        if (
+            isinstance(named, Elapsed)
+            and named.how == "ago"
+            and named.unit != DAY
+            and not (hours or point.clock)
+        ):
+            return now - named.length
+        period = self.period(point.days)
         day = self.first_day(period)
         if point.clock:
-            now = self.context.now
-            hints = Hints(has_begun=lambda at: (self.moment(day, at) <= now) != self.is_future)
-            return self._noted(
-                point.clock, day, likeliest(options_of(point.clock), hours, hints), is_end=is_end
-            )
+            hints = Hints(prefers=lambda at: (self.moment(day, at) <= now) != self.is_future)
+            at = likeliest(options_of(point.clock), hours, hints)
+            return self._noted(point.clock, day, at, is_end=is_end)
         if hours:
             return self.moment(day, hours.end if is_end else hours.start, is_end=is_end)
-        if isinstance(named := point.days.reference, Elapsed) and named.how == "ago" and named.unit != DAY:
-            self.notes.pop()
-            return self.context.now.astimezone(UTC) - named.length
-        return (period.end if is_end else period.start) or self.context.now
+        return (period.end if is_end else period.start) or now
 
     def _nearest_time(self, point: Point, after: datetime | None, *, is_end: bool) -> datetime:
-        clock, hours = point.clock, point.part and point.part.hours
+        clock, hours = point.clock, point.hours
         if clock is None:
             assert point.part and hours
             at, sun = (hours.end, hours.end_sun) if is_end else (hours.start, hours.start_sun)

@@ -1,19 +1,18 @@
-"""The grammar of days, such as "yesterday", "4 March" or "the last two weeks"."""
+"""The grammar of days, such as "yesterday", "last Friday" or "the last two weeks"."""
 
-import re
 from dataclasses import replace
 from typing import Literal
 
-from agent.language.times.clock_grammar import clock_time, day_part, narrowed
+from agent.language.times.clock_grammar import bound, clock_time, day_part, narrowed
 from agent.language.times.cursor import Cursor, Phrases, backtracks
+from agent.language.times.date_grammar import named_date, named_months
 from agent.language.times.lexicon import (
     CALENDAR_UNITS,
     EVENING,
     HEDGES,
-    HOLIDAYS,
-    MONTHS,
     NIGHT,
     PLURAL_PARTS,
+    PLURAL_WEEKDAYS,
     TO,
     WEEKDAYS,
     is_at_phrase_end,
@@ -30,6 +29,7 @@ from agent.language.times.terms import (
     Days,
     DaysFromToday,
     Derived,
+    DerivedKind,
     Elapsed,
     NamedDate,
     NamedMonths,
@@ -39,10 +39,6 @@ from agent.language.times.terms import (
 )
 from agent.query.calendar import DAY
 
-_ISO_DATE = re.compile(r"([0-9]{4})([./-])([0-9]{1,2})\2([0-9]{1,2})")
-_FULL_DATE = re.compile(r"([0-9]{1,2})([./-])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})")
-_SHORT_DATE = re.compile(r"([0-9]{1,2})(/)([0-9]{1,2})()")
-_YEAR = re.compile(r"19[7-9][0-9]|20[0-9]{2}")
 _Meaning = tuple[DayReference, DayPart | None]
 _NEAR_DAYS = Phrases[_Meaning](
     {
@@ -54,6 +50,9 @@ _NEAR_DAYS = Phrases[_Meaning](
         "last night|last nights|the last night|the past night|this past night": (DaysFromToday(-1), NIGHT),
         "last evening": (DaysFromToday(-1), EVENING),
         "the night before last|night before last|last to last night": (DaysFromToday(-2), NIGHT),
+        "week to date": (CalendarPeriod("week", 0), None),
+        "month to date": (CalendarPeriod("month", 0), None),
+        "year to date": (CalendarPeriod("year", 0), None),
         "recently|lately": (Elapsed("last", DAY, HOUR, is_loose=True), None),
         "just now|a moment ago|moments ago|a second ago|a sec ago|a minute ago": (
             Elapsed("last", 10 * MINUTE, MINUTE, is_loose=True),
@@ -79,7 +78,7 @@ _WHICH_WEEKDAY = Phrases[Literal["this", "last", "next"]](
         "next": "next",
     }
 )
-_DERIVED = Phrases[Literal["week of", "weekend of", "first week", "last week", "day before", "day after"]](
+_DERIVED = Phrases[DerivedKind](
     {
         "week of|week commencing|week beginning|week starting": "week of",
         "weekend of": "weekend of",
@@ -87,15 +86,17 @@ _DERIVED = Phrases[Literal["week of", "weekend of", "first week", "last week", "
         "last week of|last week in": "last week",
         "day before|night before": "day before",
         "day after|night after": "day after",
+        "early|early in|start of|beginning of": "early",
+        "mid|middle of": "middle",
+        "late|late in|end of": "late",
     }
 )
+_WITHIN_SEVERAL_DAYS = ("first week", "last week", "early", "middle", "late")
 _NOT_BEFORE_SAT = frozenset(
     """who that he she they i we it has have had was were is the a of been being anyone someone anybody
     somebody nobody people person man woman cat dog car van just _ in""".split()  # noqa: SIM905
 )
 """After these, "sat" is a verb and "sun" is in the sky."""
-_NOT_AFTER_MONTH = "have|be|not|i|we|you|also|well|past|by"
-"""Before these, "may" and "march" are verbs."""
 
 
 @backtracks
@@ -106,16 +107,17 @@ def days(cursor: Cursor, *, is_expected: bool = False) -> Days | None:
     """
     start, is_expected = cursor.at, is_expected or cursor.is_time
     cursor.take("earlier on|earlier in|earlier|all of|the whole of")
-    degree = cursor.take("early|late")
-    meaning = _derived(cursor) or _days_with_part(cursor) or _step(cursor)
+    meaning = _derived(cursor) or _day_of_named_month(cursor)
+    degree = "" if meaning else cursor.take("early|late|early on|late on")
+    meaning = meaning or _days_with_part(cursor) or _step(cursor)
     if meaning is None:
         reference = (
             _counted_weekday(cursor)
-            or _date(cursor, is_expected=is_expected)
+            or named_date(cursor, is_expected=is_expected)
             or _calendar_period(cursor)
             or weekday(cursor, is_expected=is_expected)
             or _elapsed(cursor)
-            or _months(cursor, is_expected=is_expected)
+            or named_months(cursor, is_expected=is_expected)
         )
         if reference is None:
             return None
@@ -134,7 +136,7 @@ def _days_with_part(cursor: Cursor) -> _Meaning | None:
         return meaning
     if cursor.take("this"):
         part = cursor.pick(PLURAL_PARTS) or day_part(cursor, is_expected=True)
-        return part and (DaysFromToday(0), part)
+        return (DaysFromToday(0), part) if part else None
     lead = cursor.take("the last|last|the past|past|the previous|the next|next")
     if (amount := number(cursor)) is None or not (part := cursor.pick(PLURAL_PARTS) or _one_night(cursor)):
         return None
@@ -156,18 +158,29 @@ def _derived(cursor: Cursor) -> _Meaning | None:
         if part := day_part(cursor):
             return Derived("rest", Tonight() if part in (NIGHT, EVENING) else DaysFromToday(0)), part
         base = whole_unit(cursor) or _simple_days(cursor)
-        return base and (Derived("rest", base.reference), base.part)
+        return (Derived("rest", base.reference), base.part) if base else None
     cursor.take("the")
     part = NIGHT if cursor.peek() == "night" else None
     if cursor.take("night of"):
-        return (base := _simple_days(cursor)) and (base.reference, part)
+        return (base.reference, part) if (base := _simple_days(cursor)) else None
     how = cursor.pick(_DERIVED)
     base = _simple_days(cursor) if how else None
     if not how or not base or base.part:
         return None
-    if how in ("first week", "last week") and not isinstance(base.reference, NamedMonths | CalendarPeriod):
+    if how in _WITHIN_SEVERAL_DAYS and not isinstance(base.reference, NamedMonths | CalendarPeriod):
         return None
     return Derived(how, base.reference), part
+
+
+@backtracks
+def _day_of_named_month(cursor: Cursor) -> _Meaning | None:
+    """Reads "the 3rd of last month"."""
+    cursor.take("the")
+    if (day := day_of_month(cursor, needs_ordinal=True)) is None:
+        return None
+    cursor.take("of")
+    month = _calendar_period(cursor)
+    return (Derived("day of", month, day), None) if month and month.unit == "month" else None
 
 
 @backtracks
@@ -177,12 +190,12 @@ def _simple_days(cursor: Cursor) -> Days | None:
     if meaning := cursor.pick(_NEAR_DAYS):
         return Days(cursor.text_from(start), *meaning)
     reference = (
-        _date(cursor, is_expected=True)
+        named_date(cursor, is_expected=True)
         or _calendar_period(cursor)
         or weekday(cursor, is_expected=True)
-        or _months(cursor, is_expected=True)
+        or named_months(cursor, is_expected=True)
     )
-    return reference and Days(cursor.text_from(start), reference)
+    return Days(cursor.text_from(start), reference) if reference else None
 
 
 @backtracks
@@ -264,8 +277,7 @@ def weekday_name(cursor: Cursor, *, is_expected: bool = False) -> int | None:
     is_dated = cursor.sees("morning|afternoon|evening|night") and before not in ("the", "a")
     is_after_noun = before in _NOT_BEFORE_SAT and (word == "sat" or before in ("the", "a", "of", "in"))
     is_in_sky = word == "sun" and before in ("morning", "afternoon", "evening", "low", "bright", "any")
-    if is_verb and cursor.take("at|around"):
-        is_verb, cursor.at = not cursor.foresees(clock_time), cursor.at - 1
+    is_verb &= not cursor.foresees(bound)
     return found if is_dated or not (is_verb or is_after_noun or is_in_sky) else None
 
 
@@ -293,6 +305,10 @@ def weekday(cursor: Cursor, *, is_expected: bool = False) -> NamedWeekday | None
 
 @backtracks
 def _week_after_weekday(cursor: Cursor) -> int | None:
+    if cursor.foresees(number) or cursor.sees("a"):
+        length = duration(cursor)
+        is_weeks = length is not None and length.unit >= WEEK and not length.length % WEEK
+        return -(length.length // WEEK) if length and is_weeks and cursor.take("ago|back") else None
     cursor.take("of")
     period = _calendar_period(cursor)
     return period.offset if period and period.unit == "week" else None
@@ -308,6 +324,8 @@ def _counted_weekday(cursor: Cursor) -> DayReference | None:
         found = weekday_name(cursor, is_expected=True)
         is_alone = found is not None and not cursor.foresees(_another_weekday)
         return NamedWeekday(found, week=period.offset) if found is not None and is_alone else None
+    if not period and (named := _weekdays_ago(cursor)):
+        return named
     if period or not (length := duration(cursor)) or length.unit < WEEK or length.length % WEEK:
         return None
     weeks = length.length // WEEK
@@ -320,112 +338,50 @@ def _counted_weekday(cursor: Cursor) -> DayReference | None:
 
 
 @backtracks
-def _date(cursor: Cursor, *, is_expected: bool) -> NamedDate | None:
-    if holiday := cursor.pick(HOLIDAYS):
-        is_day = is_at_phrase_end(cursor) or cursor.peek(-1) in ("day", "eve")
-        return NamedDate((holiday,), _year(cursor)) if is_day else None
-    has_weekday = cursor.pick(WEEKDAYS) is not None
-    if has_weekday:
-        cursor.take(",")
-    if iso := cursor.match(_ISO_DATE):
-        return NamedDate(((int(iso[3]), int(iso[4])),), int(iso[1]))
-    if cursor.peek() != "24/7" and (found := cursor.match(_FULL_DATE) or cursor.match(_SHORT_DATE)):
-        first, second = int(found[1]), int(found[3])
-        year = int(found[4]) + (2000 if len(found[4]) == 2 else 0) if found[4] else None
-        is_fraction = cursor.sees("of|an|hour|hr|full|empty|open")
-        return None if is_fraction else NamedDate(tuple({(first, second): 0, (second, first): 0}), year)
-    return _month_and_day(cursor) or _day_and_month(cursor) or _day_alone(cursor, has_weekday, is_expected)
-
-
-@backtracks
-def month_name(cursor: Cursor) -> int | None:
-    is_also_verb = cursor.peek() in ("may", "march")
-    month = cursor.pick(MONTHS)
-    return None if is_also_verb and cursor.sees(_NOT_AFTER_MONTH) else month
-
-
-@backtracks
-def day_number(cursor: Cursor) -> int | None:
-    """Reads a day of the month that is not the start of a time of day, or a count."""
-    cursor.take("the")
-    is_in_words = cursor.peek().isalpha()
-    day = day_of_month(cursor)
-    is_other = cursor.sees("am|pm|oclock|ish|people|cars|times|days|hours|minutes|weeks")
-    return None if is_other or (is_in_words and not is_at_phrase_end(cursor)) else day
-
-
-@backtracks
-def _month_and_day(cursor: Cursor) -> NamedDate | None:
-    if not (month := cursor.pick(MONTHS)) or (day := day_number(cursor)) is None:
+def _weekdays_ago(cursor: Cursor) -> NamedWeekday | None:
+    """Reads "two Fridays ago"."""
+    count, day = number(cursor), cursor.pick(PLURAL_WEEKDAYS)
+    if not count or day is None or not cursor.take("ago|back"):
         return None
-    return NamedDate(((month, day),), _year(cursor))
-
-
-@backtracks
-def _day_and_month(cursor: Cursor) -> NamedDate | None:
-    cursor.take("the")
-    if (day := day_of_month(cursor)) is None:
-        return None
-    cursor.take("of")
-    if not (month := month_name(cursor)) or cursor.foresees(_is_own_day):
-        return None
-    return NamedDate(((month, day),), _year(cursor))
-
-
-def _is_own_day(cursor: Cursor) -> bool:
-    """Whether a month has its day after it, so that the 5 of "9 to 5 March 4" is an hour."""
-    return day_number(cursor) is not None and not cursor.sees(TO) and cursor.peek(-1)[0].isdigit()
-
-
-@backtracks
-def _day_alone(cursor: Cursor, has_weekday: bool, is_expected: bool) -> NamedDate | None:
-    """Reads "the 4th". In words it needs more, since "the second" is usually an event."""
-    has_article, is_in_words = cursor.take("the"), cursor.peek().isalpha()
-    if (day := day_of_month(cursor, needs_ordinal=True)) is None or not is_at_phrase_end(cursor):
-        return None
-    if is_in_words and not (has_weekday or cursor.is_time or (is_expected and has_article and day > 3)):
-        return None
-    is_date = has_article or has_weekday or is_expected
-    return NamedDate(tuple((month, day) for month in range(1, 13))) if is_date else None
-
-
-@backtracks
-def _year(cursor: Cursor) -> int | None:
-    cursor.take(",")
-    year = cursor.match(_YEAR)
-    return int(year[0]) if year and not cursor.sees("hours|hrs|-") else None
-
-
-@backtracks
-def _months(cursor: Cursor, *, is_expected: bool) -> NamedMonths | None:
-    if cursor.peek(-1) in ("in", "during") and (whole_year := cursor.match(_YEAR)):
-        return NamedMonths(1, int(whole_year[0]), 12) if not cursor.sees(TO) else None
-    which = cursor.take("last|this|the month of")
-    is_plain = len(cursor.peek()) > 5  # The short ones are also verbs and people's names.
-    if not (month := month_name(cursor)):
-        return None
-    year = _year(cursor)
-    is_month = year or ((which or is_expected or is_plain) and is_at_phrase_end(cursor))
-    return NamedMonths(month, year, is_last=which == "last") if is_month else None
+    return NamedWeekday(day, "last", 1 - min(max(round(count), 1), MAX_LENGTH // WEEK))
 
 
 @backtracks
 def _elapsed(cursor: Cursor) -> Elapsed | None:
+    """Reads "the last 2 hours", "the next week", "3 days ago" or "2 or 3 hours ago"."""
+    before = cursor.peek(-2 if cursor.peek(-1) == "the" else -1)
+    if before in ("was", "is") and cursor.sees("the last day|last day"):  # "When was the last day that ..."
+        return None
     lead = cursor.take(
         "the last|last|the past|past|this past|this last|the previous|previous|the recent|the next|next"
         "|the coming|the following"
     )
     cursor.take(HEDGES)
     is_bare = cursor.peek() in ("second", "minute", "day", "sec") and lead == "last"
+    least = _first_of_two_amounts(cursor)
     if not (found := duration(cursor)) or (is_bare and not is_at_phrase_end(cursor)):
         return None
+    if least is not None and least >= found.length / found.unit:
+        return None
     cursor.take("or so")
-    if cursor.take("ago|back") if not lead else cursor.sees("ago"):
-        return None if lead else Elapsed("ago", found.length, found.unit)
-    if not lead:
-        return Elapsed("for", found.length, found.unit) if cursor.is_time else None
-    is_future = lead.split()[-1] in ("next", "coming", "following")
-    return Elapsed("next" if is_future else "last", found.length, found.unit)
+    if lead:
+        is_future = lead.split()[-1] in ("next", "coming", "following")
+        return (
+            None if cursor.sees("ago") else Elapsed("next" if is_future else "last", found.length, found.unit)
+        )
+    if cursor.take("ago|back"):
+        return Elapsed(
+            "ago", found.length, found.unit, shortest=None if least is None else least * found.unit
+        )
+    return Elapsed("for", found.length, found.unit) if cursor.is_time else None
+
+
+@backtracks
+def _first_of_two_amounts(cursor: Cursor) -> float | None:
+    """Reads the start of "2 or 3 days" or "between 2 and 3 hours"."""
+    link = "and" if cursor.take("between") else "or|to|-"
+    amount = number(cursor)
+    return amount if amount is not None and cursor.take(link) and cursor.foresees(number) else None
 
 
 @backtracks
@@ -433,11 +389,14 @@ def days_with_preposition(cursor: Cursor) -> Days | None:
     """Reads days and their preposition. The "in" of "came in yesterday" is not theirs."""
     if found := days(cursor):
         return found
-    lead = cursor.take("on|in|during|over|within|for|from|of|at|throughout|sometime|back in|back on")
+    lead = cursor.take(
+        "on|in|during|over|within|for|from|of|at|by|through|throughout|sometime|back in|back on"
+    )
     if not lead:
         return None
     first = cursor.peek()
-    if not (found := days(cursor, is_expected=lead != "of")):
+    found = days(cursor, is_expected=lead != "of") or (whole_unit(cursor) if lead == "for" else None)
+    if not found:
         return None
     reference = found.reference
     match lead.split()[-1]:
@@ -449,6 +408,8 @@ def days_with_preposition(cursor: Cursor) -> Days | None:
             is_own |= lead == "over" and isinstance(reference, NamedDate)
         case "at":
             is_own = first == "the" or isinstance(reference, NamedDate)
+        case "by" | "through":  # It is the verb's in "came by yesterday".
+            is_own = first in ("the", "next", "tomorrow") or isinstance(reference, NamedWeekday | NamedDate)
         case _:
             is_own = True
-    return replace(found, follows_from=lead == "from") if is_own or cursor.is_time else None
+    return replace(found, preposition=lead) if is_own or cursor.is_time else None

@@ -1,7 +1,7 @@
 """Reads when a digest is sent, and what period it covers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import time, timedelta
 
 from agent.language.times.clauses import as_each_week
@@ -12,6 +12,7 @@ from agent.language.times.past import read_past, read_terms
 from agent.language.times.terms import (
     HOUR,
     Bound,
+    ClockTime,
     DayPart,
     Days,
     EachWeek,
@@ -21,7 +22,7 @@ from agent.language.times.terms import (
     wall_clock,
 )
 from agent.query.calendar import TimeError
-from agent.query.filter import MAX_TEXT_CHARS, Filter
+from agent.query.filter import Filter
 from agent.query.reading import ParseContext
 from agent.query.rule import Schedule
 from common.text import format_time
@@ -31,6 +32,7 @@ _USUAL_TIMES = {
     "breakfast": 8 * HOUR,
     "lunch": 12 * HOUR,
     "afternoon": 15 * HOUR,
+    "end of day": 18 * HOUR,
     "dinner": 18 * HOUR,
     "evening": 20 * HOUR,
     "night": 21 * HOUR,
@@ -38,6 +40,7 @@ _USUAL_TIMES = {
 }
 _MIDDLE_OF_WAKING_DAY = 11.5 * HOUR
 """A bare hour is the one nearer to this, so 6 is in the morning and 5 is in the afternoon."""
+_COVERING_WORDS = ("of ", "for ", "from ", "during ", "over ", "through", "the ", "all ", "weekend")
 _STEPS_BACK = {"day": "yesterday", "week": "last week", "weekend": "last weekend", "month": "last month"}
 
 
@@ -52,67 +55,89 @@ class DigestTimes:
 
 def read_period(text: str, context: ParseContext) -> Filter:
     """Reads the period that a digest covers, such as "last 24 hours". Raises `TimeError` if it cannot."""
-    words = split_time_words(text[: MAX_TEXT_CHARS + 1])
-    if not (said := parse_phrases([words])):
-        raise TimeError(f'I could not read the time in "{text}".')
-    return read_terms(said, context).times
+    return read_terms(parse_phrases([split_time_words(text)]), context).times
 
 
 def read_digest(phrases: Sequence[Sequence[str]], context: ParseContext) -> DigestTimes:
     """Reads the time phrases of a digest. Raises `TimeError` if it cannot."""
-    weekdays, clock, part, covered, is_weekly = set[int](), None, None, list[Said](), False
-    for said in [each for words in phrases for each in _sending_first(parse_phrases([words]))]:
-        term = said.term
-        is_for_period = bool(covered) and said.is_joined
-        if isinstance(term, Every):
-            is_weekly |= term.unit == "week"
-        elif isinstance(term, EachWeek) and (not weekdays or said.is_joined or part is None):
-            weekdays.update(term.weekdays)
-        elif isinstance(term, Bound) and term.how in ("at", "around"):
-            if clock:
-                raise TimeError("A digest has one time of day, so add a second digest for the other.")
-            clock = term.clock
-        elif isinstance(term, DayPart) and term.name in _USUAL_TIMES and not is_for_period:
-            if part and said.is_joined:
-                raise TimeError("A digest has one time of day, so add a second digest for the other.")
-            if part is None and _is_sending_time(said, term):
-                part = term
-            else:
+    parsed = [parse_phrases([words]) for words in phrases]
+    sending = _Sending(has_clock=any(_is_clock(each) for phrase in parsed for each in phrase))
+    covered = list[Said]()
+    for phrase in parsed:
+        has_days = bool(sending.weekdays) or "day" in sending.every
+        for said in phrase:
+            if (said.is_joined and covered) or not sending.take(said, phrase, has_days=has_days):
                 covered.append(said)
-        else:
-            covered.append(said)
-    notes, at = list[str](), _USUAL_TIMES[part.name] if part else 8 * HOUR
-    if clock:
-        options = options_of(clock)
-        at = nearest(options, part.hours) if part else min(options, key=_from_middle_of_day)
-        notes += [took(clock.text, format_time(wall_clock(at)))] if len(options) > 1 and not part else []
-    days = tuple(sorted(weekdays or ({0} if is_weekly else ()))) if len(weekdays) < 7 else ()
-    times = DigestTimes(
-        wall_clock(at), days, "last 7 days" if len(days) == 1 else "last 24 hours", tuple(notes)
-    )
+    times = sending.times()
     return _with_period(times, covered, context) if covered else times
+
+
+def _is_clock(said: Said) -> bool:
+    return isinstance(said.term, Bound) and said.term.how in ("at", "around")
+
+
+@dataclass(slots=True)
+class _Sending:
+    """Collects the terms that say when a digest is sent."""
+
+    has_clock: bool
+    every: set[str] = field(default_factory=set)
+    weekdays: set[int] = field(default_factory=set)
+    clock: ClockTime | None = None
+    part: DayPart | None = None
+
+    def take(self, said: Said, phrase: list[Said], *, has_days: bool) -> bool:
+        """Keeps a term, unless it says what the digest covers. `has_days` is from the earlier phrases."""
+        term = said.term
+        is_covered = said.text.startswith(_COVERING_WORDS)
+        if isinstance(term, Every):
+            self.every.add(term.unit)
+        elif isinstance(term, EachWeek):
+            self.weekdays.update(term.weekdays)
+        elif (named := as_each_week(term)) and not is_covered and not has_days:
+            self.weekdays.update(named.weekdays)
+        elif isinstance(term, Bound) and _is_clock(said):
+            self._require_first(self.clock)
+            self.clock = term.clock
+        elif isinstance(term, DayPart) and (term.is_repeated or not is_covered):
+            is_apart = self.has_clock and not any(map(_is_clock, phrase)) and " " in said.text
+            return (term.is_repeated or not is_apart) and self._take_part(said, term)
+        else:
+            return False
+        return True
+
+    def _take_part(self, said: Said, part: DayPart) -> bool:
+        if part.name in ("sunrise", "sunset"):
+            raise TimeError(f'A digest is sent at a fixed time, such as "7am", and not "{said.text}".')
+        if part.name not in _USUAL_TIMES or (part.name == "night" and said.text.startswith("in ")):
+            return False
+        if self.part and self.part.name != part.name:
+            self._require_first(self.part if said.is_joined else None)
+            return False
+        self.part = self.part or part
+        return True
+
+    @staticmethod
+    def _require_first(earlier: object) -> None:
+        if earlier:
+            raise TimeError("A digest has one time of day, so add a second digest for the other.")
+
+    def times(self) -> DigestTimes:
+        notes, at = list[str](), _USUAL_TIMES[self.part.name] if self.part else 8 * HOUR
+        if self.clock:
+            options = options_of(self.clock)
+            at = nearest(options, self.part.hours) if self.part else min(options, key=_from_middle_of_day)
+            if len(options) > 1 and not self.part:
+                notes.append(took(self.clock.text, format_time(wall_clock(at))))
+        weekdays = self.weekdays or ({0} if "week" in self.every else set())
+        days = tuple(sorted(weekdays)) if len(weekdays) < 7 else ()
+        return DigestTimes(
+            wall_clock(at), days, "last 7 days" if len(days) == 1 else "last 24 hours", tuple(notes)
+        )
 
 
 def _from_middle_of_day(at: timedelta) -> timedelta:
     return abs(at - _MIDDLE_OF_WAKING_DAY)
-
-
-def _sending_first(said: list[Said]) -> list[Said]:
-    """Reads the "on Monday" of a digest as each Monday."""
-    return [replace(each, term=_sending_days(each) or each.term) for each in said]
-
-
-def _sending_days(said: Said) -> EachWeek | None:
-    is_covered = said.text.startswith(("of ", "for ", "over ", "during ", "the weekend", "weekend"))
-    return None if is_covered else as_each_week(said.term)
-
-
-def _is_sending_time(said: Said, part: DayPart) -> bool:
-    """Whether a part of the day says when to send, unlike that of "a summary of the night"."""
-    if part.is_repeated:
-        return True
-    is_covered = said.text.startswith(("of ", "for ", "from ", "during ", "over ", "through", "the ", "all "))
-    return not is_covered and not (part.name == "night" and said.text.startswith("in "))
 
 
 def _with_period(times: DigestTimes, covered: list[Said], context: ParseContext) -> DigestTimes:

@@ -14,15 +14,15 @@ from agent.language.times.clock_grammar import (
     sun_time,
 )
 from agent.language.times.cursor import Cursor, Phrases, backtracks
+from agent.language.times.date_grammar import day_number
 from agent.language.times.day_grammar import (
-    day_number,
     days,
     days_with_preposition,
     weekday_name,
     whole_unit,
 )
 from agent.language.times.lexicon import (
-    AFTERNOON,
+    AFTER_NOON,
     FIXED_PHRASES,
     HEDGES,
     MORNING,
@@ -41,7 +41,6 @@ from agent.language.times.numbers import MAX_LENGTH, duration, number
 from agent.language.times.terms import (
     WEEK,
     Bound,
-    CalendarPeriod,
     ClockTime,
     DayPart,
     Days,
@@ -58,17 +57,16 @@ from agent.language.times.terms import (
     Stretch,
     Term,
 )
-from agent.query.calendar import DAY, TimeError
+from agent.query.calendar import TimeError
 
 MAX_TERMS = 40
 """The most terms that are read together. A week of opening hours with lunch breaks has 21."""
-_OPEN_ENDS = Phrases[Literal["since", "after", "before", "until", "through"]](
+_OPEN_ENDS = Phrases[Literal["since", "after", "before", "until"]](
     {
         "since|ever since|starting|starting from|starting on|beginning|as of|as from|effective": "since",
         "after": "after",
         "before|prior to|earlier than": "before",
-        "until|till|til|untill|up to|upto|up until|up till|by": "until",
-        "through|thru|through to": "through",
+        "until|till|til|untill|up to|upto|up until|up till": "until",
     }
 )
 _SIDES = Phrases[Literal["start", "end"]](
@@ -139,7 +137,8 @@ def _next_terms(cursor: Cursor, previous: Term | None) -> list[Said] | None:
     if not terms or cursor.is_inside_word:
         return None
     text, is_joined = cursor.text_from(start), bool(link) or (is_listing and _is_weekday(terms[0]))
-    return [Said(term, text, is_joined and index == 0) for index, term in enumerate(terms)]
+    first, *others = terms  # Of the terms of one phrase, only two dates are alternatives.
+    return [Said(first, text, is_joined), *(Said(term, text, isinstance(term, Days)) for term in others)]
 
 
 def _is_weekday(term: Term) -> bool:
@@ -164,7 +163,7 @@ def _continuation(cursor: Cursor, previous: Term, link: str) -> list[Term] | Non
             return None
         return [Days(cursor.text_from(start), date)]
     if not cursor.sees("am i") and (half := cursor.take("am|pm")):
-        return [MORNING if half == "am" else replace(AFTERNOON, hours=replace(AFTERNOON.hours, end=DAY))]
+        return [MORNING if half == "am" else AFTER_NOON]
     if cursor.foresees(clock_range):
         return None
     return [part] if (part := day_part(cursor, is_expected=True)) else None
@@ -209,7 +208,8 @@ def _terms(cursor: Cursor) -> list[Term] | None:
 @backtracks
 def _fixed_phrase(cursor: Cursor) -> Term | None:
     term = cursor.pick(FIXED_PHRASES)
-    return None if cursor.peek(-2) == "the" and cursor.sees("of") else term
+    has_object = isinstance(term, Opening) and cursor.peek(-1) in ("closing", "opening", "close", "open")
+    return None if has_object and cursor.sees("the|a|my|our|it") else term  # As in "after closing the gate".
 
 
 @backtracks
@@ -349,7 +349,7 @@ def _point(cursor: Cursor) -> Point | None:
     """Reads one end of a stretch. It has days, or a time of day, or both."""
     if side := cursor.pick(_SIDES):
         whole = days(cursor, is_expected=True) or whole_unit(cursor)
-        return whole and Point(whole, whole.part, side=side)
+        return Point(whole, whole.part, side=side) if whole else None
     clock, part = None, None
     if not (found := days(cursor, is_expected=True)) or _is_bare_duration(found):
         if found:
@@ -384,13 +384,13 @@ def _stretch(cursor: Cursor) -> Stretch | None:
     has_lead, link_words = lead not in ("", "on"), f"and|{TO}" if "between" in lead else TO
     if has_lead and cursor.take("now"):
         end = _point(cursor) if cursor.take(link_words) else None
-        return end and Stretch("until", end=end)
+        return Stretch("until", end=end) if end else None
     is_days_first = cursor.foresees(lambda each: days(each, is_expected=True))
     if not has_lead and not (is_days_first or cursor.foresees(clock_time)):
         return None
     if not (start := _point(cursor)):
         return None
-    if has_lead and start.days and cursor.take("onwards|onward"):
+    if start.days and cursor.take("onwards|onward"):
         return Stretch("since", start)
     if not cursor.take(link_words):
         return None
@@ -401,13 +401,14 @@ def _stretch(cursor: Cursor) -> Stretch | None:
     end_at = cursor.at
     if not cursor.foresees(days) and not start.clock and (date := _same_month(cursor, start.days)):
         return Stretch("between", start, Point(Days(cursor.text_from(end_at), date)))
-    has_time = bool(start.clock or start.part)
+    has_time, last = bool(start.clock or start.part), days(cursor, is_expected=True)
+    if last and not has_time and (not has_lead or cursor.sees("at|in")):
+        return Stretch(
+            "between", start, Point(last, last.part)
+        )  # In "Monday to Friday at 8", 8 is each day's.
+    cursor.at = end_at
     if not (end := _point(cursor)):
         return None
-    is_for_each_day = not has_lead or {"at", "in"} & set(cursor.text_from(end_at).split())
-    if not has_time and is_for_each_day and cursor.foresees(lambda _: _days_at(cursor, end_at)):
-        found = _days_at(cursor, end_at)  # The hours of "Monday to Friday at 8" are not part of the end.
-        end = Point(found, found and found.part)
     if not end.days and (is_days_first or not has_time):
         return None
     if not has_lead and not is_days_first and not (end.clock or end.part):  # "3pm Monday to Friday"
@@ -415,15 +416,14 @@ def _stretch(cursor: Cursor) -> Stretch | None:
     return Stretch("between", start, end)
 
 
-def _days_at(cursor: Cursor, at: int) -> Days | None:
-    cursor.at = at
-    return days(cursor, is_expected=True)
-
-
 @backtracks
 def _open_stretch(cursor: Cursor) -> Stretch | Days | None:
     """Reads "since 8", "after Monday" or "until the end of the month"."""
     start, lead = cursor.at, cursor.peek()
+    if cursor.sees("by the end of the day|by end of day"):
+        return None
+    if cursor.sees("by the end of|by end of|through the end of") and cursor.take("by|through"):
+        return Stretch("until", end=deadline) if (deadline := _point(cursor)) else None
     if not (how := cursor.pick(_OPEN_ENDS)):
         return None
     if how == "since":
@@ -434,16 +434,7 @@ def _open_stretch(cursor: Cursor) -> Stretch | Days | None:
         return None
     if not (point := _point(cursor)):
         return None
-    if lead in ("by", "through", "thru") and not _can_be_deadline(point):
-        return None
     return Stretch(how, start=point) if how in ("since", "after") else Stretch(how, end=point)
-
-
-def _can_be_deadline(point: Point) -> bool:
-    """Whether "by" or "through" belongs to the point, and not to the verb as in "came by on Monday"."""
-    if point.side or not point.days:
-        return True
-    return point.days.reference in (DaysFromToday(1), CalendarPeriod("week", 1))
 
 
 @backtracks

@@ -44,7 +44,8 @@ class Hints:
     """The hours of the previous question."""
     narrows_previous: bool = False
     """Whether "after 10" ends where the previous hours did."""
-    has_begun: Callable[[timedelta], bool] = lambda _: True
+    prefers: Callable[[timedelta], bool] = lambda _: True
+    """Whether a time after midnight is a likely one, such as one that has already come today."""
     runs_overnight: bool = False
     """Whether "after 11pm" goes on until the morning, as it does in a rule."""
 
@@ -71,7 +72,7 @@ def likeliest(options: tuple[timedelta, ...], within: DayHours | None, hints: Hi
         return nearest(options, within)
     if (hours := hints.previous) and hours.start <= (at := nearest(options, hours)) <= hours.end:
         return at
-    return next(filter(hints.has_begun, options), options[0])
+    return next(filter(hints.prefers, options), options[0])
 
 
 def resolve_hours(said: HoursSaid, within: DayHours | None, hints: Hints) -> tuple[DayHours, str | None]:
@@ -79,9 +80,13 @@ def resolve_hours(said: HoursSaid, within: DayHours | None, hints: Hints) -> tup
     if said.clocks is None:
         assert said.part
         hours = said.part.hours
-        if within and within.end > DAY and hours.end <= 12 * HOUR:  # "In the early hours last night."
-            hours = replace(hours, start=hours.start + DAY, end=min(hours.end + DAY, within.end))
-            hours = hours if hours.start < hours.end else said.part.hours
+        night = within or (hints.previous if hints.narrows_previous else None)
+        if night and night.end > DAY and hours.end <= DAY / 2:  # As in "last night in the early hours".
+            hours = replace(hours, start=hours.start + DAY, end=hours.end + DAY)
+        if within:
+            hours = replace(hours, start=max(hours.start, within.start), end=min(hours.end, within.end))
+        if hours.start >= hours.end:
+            raise TimeError(f'"{said.text}" is not in the part of the day that was named.')
         return hours, took(said.text, hours) if said.part.is_loose else None
     within = said.part.hours if said.part else within
     if isinstance(said.clocks, ClockRange):
@@ -91,7 +96,9 @@ def resolve_hours(said: HoursSaid, within: DayHours | None, hints: Hints) -> tup
         clocks = [said.clocks.clock]
         hours = _bound_hours(said.clocks, within, hints)
     is_doubtful = all(len(each.options) > 1 for each in clocks) or any(each.is_rough for each in clocks)
-    is_doubtful |= said.how in ("at", "around") or (said.how == "after" and hours.end == NIGHT_END)
+    is_doubtful |= said.how in ("at", "around", "just after", "just before") or (
+        said.how == "after" and hours.end == NIGHT_END
+    )
     return hours, took(said.text, hours) if is_doubtful else None
 
 
@@ -110,14 +117,20 @@ def range_hours(clocks: ClockRange, within: DayHours | None, hints: Hints) -> Da
     return DayHours(start, end, clocks.start.sun, clocks.end.sun)
 
 
+def is_overnight_range(said: HoursSaid) -> bool:
+    return isinstance(said.clocks, ClockRange) and range_hours(said.clocks, None, Hints()).end > DAY
+
+
 def _bound_hours(bound: Bound, within: DayHours | None, hints: Hints) -> DayHours:
-    options, is_after = options_of(bound.clock), bound.how in ("after", "from")
+    options = options_of(bound.clock)
+    if bound.how == "before" and hints.runs_overnight and min(options) >= NIGHT_END:
+        options = tuple(sorted(options))  # "Before 6" is the morning, to someone who watches at night.
     moment = likeliest(
         tuple(sorted(options, reverse=True)) if bound.how == "after" else options, within, hints
     )
     if not within and hints.narrows_previous and hints.previous:
         within = hints.previous if hints.previous.start < moment < hints.previous.end else None
-    if is_after:
+    if bound.how in ("after", "from"):
         return _after(moment, bound.clock, within, hints)
     if bound.how in ("before", "until"):
         end, day = moment or DAY, within if within and within.start < (moment or DAY) else WHOLE_DAY
@@ -125,7 +138,8 @@ def _bound_hours(bound: Bound, within: DayHours | None, hints: Hints) -> DayHour
     slack = AT_SLACK if bound.how == "at" and not bound.clock.is_rough else AROUND_SLACK
     if moment == MIDNIGHT and not within:  # A day's midnight is at its end.
         moment = DAY
-    return DayHours(moment - slack, moment + slack)
+    start = moment if bound.how == "just after" else moment - slack
+    return DayHours(start, moment if bound.how == "just before" else moment + slack)
 
 
 def _after(start: timedelta, clock: ClockTime, within: DayHours | None, hints: Hints) -> DayHours:

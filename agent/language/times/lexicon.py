@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 from datetime import timedelta
 
 from agent.language.times.cursor import Cursor, Phrases
@@ -60,8 +61,7 @@ UNITS = Phrases(
     }
 )
 CALENDAR_UNITS = Phrases[CalendarUnit](
-    {"weekend|weekends|week end": "weekend", "week|weeks|wk": "week", "month|months": "month"}
-    | {"year|years": "year"}
+    {"weekend|weekends": "weekend", "week|weeks|wk": "week", "month|months": "month", "year|years": "year"}
 )
 """The plurals are possessives that have lost their apostrophe, as in "last weeks footage"."""
 WEEKDAYS = _numbered(
@@ -79,7 +79,7 @@ WEEKDAY_GROUPS = Phrases[tuple[int, ...]](
         "weekends|week ends": WEEKEND,
     }
 )
-NIGHT_GROUPS = Phrases(
+NIGHT_GROUPS = Phrases[tuple[int, ...]](
     {
         "weeknight|weeknights|week night|week nights": WORKDAYS,
         "school night|school nights|work nights": (0, 1, 2, 3, 6),
@@ -114,6 +114,7 @@ NIGHT = DayPart("night", DayHours.of(18, 30))
 OVERNIGHT = DayPart("overnight", NIGHT.hours)
 DARK = DayPart("dark", DayHours(18 * HOUR, 30 * HOUR, "sunset", "sunrise"), is_daily=True)
 DAYTIME = _loose("daytime", 6, 18)
+_END_OF_DAY = _loose("end of day", 17, 19)
 PLURAL_PARTS = Phrases({"mornings": MORNING, "afternoons": AFTERNOON, "evenings": EVENING, "nights": NIGHT})
 PARTS = Phrases(
     {
@@ -132,6 +133,8 @@ PARTS = Phrases(
         "dinnertime|dinner time|suppertime|supper time": _loose("dinner", 18, 20.5),
         "teatime|tea time": _loose("tea", 16, 19),
         "breakfast time": _loose("breakfast", 6.5, 9),
+        "end of the day|end of day": _END_OF_DAY,
+        "end of each day|end of every day": replace(_END_OF_DAY, is_daily=True, is_repeated=True),
         "bedtime|bed time": _loose("bedtime", 21, 23),
         "daytime|day time|daytime hours|during the day|during day": DAYTIME,
         "daylight|daylight hours": DayPart("daylight", DayHours(6 * HOUR, 18 * HOUR, "sunrise", "sunset")),
@@ -151,6 +154,7 @@ NAMED_PARTS = Phrases(
     }
 )
 """These are times only after a preposition or a day, since "eating lunch" is not one."""
+AFTER_NOON = DayPart("pm", DayHours.of(12, 24))
 EARLY = {"morning": DayHours.of(0, 8), "afternoon": DayHours.of(12, 15), "evening": DayHours.of(17, 20)}
 EARLY["night"] = DayHours.of(18, 22)
 LATE = {"morning": DayHours.of(10, 12), "afternoon": DayHours.of(15, 18), "evening": DayHours.of(21, 24)}
@@ -163,13 +167,12 @@ SUN_EVENTS = Phrases[SunEvent](
         "|the sun goes down|the sun went down": "sunset",
     }
 )
-OPENING_HOURS = "|".join(
-    f"{kind} {noun}"
-    for kind in ("opening", "open", "business", "office", "working", "work", "trading", "shop", "store")
-    for noun in ("hours", "times")
+OPENING_HOURS = (
+    "opening hours|opening times|open hours|business hours|office hours|working hours|work hours"
+    "|trading hours|shop hours|store hours"
 )
-_WHILE = ("while", "when", "whilst", "whenever", "if")
-_WE_ARE = ("we are", "were", "we were", "we re", "i am", "im", "i was")
+_WHILE = ("while", "when", "whilst", "whenever")
+_WE_ARE = ("we are", "were", "we were", "i am", "im", "i was")
 
 
 def _while(subjects: tuple[str, ...], states: str) -> str:
@@ -194,8 +197,9 @@ FIXED_PHRASES = Phrases[Term](
         ),
         "after hours|afterhours|out of hours|outside hours|outside of hours|off hours|during off hours"
         "|during closed hours|during closing hours|non business hours|during non business hours"
+        "|if we are closed"
         f"|non working hours|during non working hours|{_while(_WE_ARE, 'closed|shut|not open')}"
-        "|when closed|while closed": Opening("closed"),
+        "|while closed": Opening("closed"),
         _while(_WE_ARE, "open"): Opening("open"),
         "after closing|after closing time|after close|after we close|after we closed|after we shut"
         "|after i close|after i closed|after we close up|after we closed up|after we lock up"
@@ -224,7 +228,7 @@ late later like little maybe midday midnight moment moments near next nightly no
 oh on onward onwards or our out outside over past pm preceding previous prior quarter recent recently rest
 roughly round same say sharp shortly since some sometime soon start starting than that the thirtieth this
 thousand three throughout time times today todays tomorrow tomorrows tonight tonights up upcoming usual normal
-regular very we while whole within yesterday yesterdays point quarters afterwards"""
+regular also date plus present very we while whole within yesterday yesterdays point quarters afterwards"""
 _TABLES = (
     *(SMALL_NUMBERS, TENS, ORDINALS, ROUGH_NUMBERS, UNITS, CALENDAR_UNITS, WEEKDAYS, PLURAL_WEEKDAYS, MONTHS),
     *(WEEKDAY_GROUPS, NIGHT_GROUPS, HOLIDAYS, PARTS, PLURAL_PARTS, NAMED_PARTS, SUN_EVENTS, FIXED_PHRASES),
@@ -254,7 +258,7 @@ def is_at_phrase_end(cursor: Cursor) -> bool:
 
 
 def split_time_words(text: str) -> list[str]:
-    """Splits a text that holds only times into words. A dash between words becomes the word "-"."""
+    """Splits a text that holds only times into words. A dash between words is the word "-"."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("&", " and ").replace("@", " at ")
     text = re.sub("['\N{RIGHT SINGLE QUOTATION MARK}]", "", re.sub(r"(?<![a-z])([ap])\.m\b\.?", r"\1m", text))
     text = re.sub(r"[,;()\n]|(?<!\d)/", " , ", re.sub("[\N{EN DASH}\N{EM DASH}]", "-", text))

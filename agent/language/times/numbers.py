@@ -39,7 +39,11 @@ def read_number(words: Sequence[str], at: int) -> tuple[float, int] | None:
 
 def read_duration(words: Sequence[str], at: int) -> tuple[float, int] | None:
     """Reads a duration such as "10 min" or "half an hour". Returns its seconds and the next word's index."""
-    return _read_words(words, at, lambda cursor: (found := duration(cursor)) and found.length.total_seconds())
+    return _read_words(words, at, _seconds)
+
+
+def _seconds(cursor: Cursor) -> float | None:
+    return found.length.total_seconds() if (found := duration(cursor)) else None
 
 
 def _read_words(

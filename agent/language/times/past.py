@@ -10,13 +10,14 @@ from agent.language.times.clauses import (
     arrange,
     as_each_week,
     hours_of,
+    or_all_day,
     weekly_hours,
     weekly_times,
     with_weekly_days,
 )
 from agent.language.times.dates import Dates, is_bare_weekday
 from agent.language.times.grammar import parse_phrases
-from agent.language.times.hours import AROUND_SLACK, Hints, took
+from agent.language.times.hours import AROUND_SLACK, Hints, is_overnight_range, took
 from agent.language.times.lexicon import NIGHT, OVERNIGHT
 from agent.language.times.reading import (
     TIME_FIELDS,
@@ -31,17 +32,22 @@ from agent.language.times.reading import (
 from agent.language.times.terms import (
     HOUR,
     WEEK,
-    DatedTerm,
+    CalendarPeriod,
     DayHours,
     DayPart,
     Days,
+    DaysFromToday,
+    Derived,
     EachWeek,
+    Elapsed,
     Every,
+    NamedMonths,
     Opening,
     Said,
     SameTime,
     Step,
     Stretch,
+    Term,
 )
 from agent.query.calendar import DAY, Period, TimeError, WeeklyHours, since_midnight
 from agent.query.filter import Filter
@@ -93,19 +99,33 @@ def read_terms(
 
 def _with_repeats_found(said: Sequence[Said]) -> list[Said]:
     """Reads "Monday" as each Monday in "Monday mornings", "Monday and weekends" or "Monday last month"."""
-    terms = [each.term for each in said]
-    others = [each for each in said if isinstance(each.term, DatedTerm) and not as_each_week(each.term)]
-    is_listed = any(each.is_joined for each in said if isinstance(each.term, DatedTerm))
-    is_in_period = any(isinstance(term, Stretch) or not is_listed for term in (each.term for each in others))
-    is_repeated = any(
-        isinstance(term, EachWeek)
-        or (
-            isinstance(term, Every) and term.unit != "ever" and not any(isinstance(t, Stretch) for t in terms)
-        )
-        or (isinstance(term, DayPart) and term.is_repeated)
-        for term in terms
-    )
-    return with_weekly_days(said) if is_repeated or is_in_period else list(said)
+    has_stretch = any(isinstance(each.term, Stretch) for each in said)
+    for each, following in zip(said, [*said[1:], None], strict=True):
+        term = each.term
+        is_listed = each.is_joined or (following is not None and following.is_joined)
+        if (
+            isinstance(term, EachWeek)
+            or (isinstance(term, Every) and term.unit != "ever" and not has_stretch)
+            or (isinstance(term, DayPart) and term.is_repeated)
+            or (_is_several_days(term) and not as_each_week(term) and not is_listed)
+        ):
+            return with_weekly_days(said)
+    return list(said)
+
+
+def _is_several_days(term: Term) -> bool:
+    if not isinstance(term, Days):
+        return isinstance(term, Stretch)
+    match term.reference:
+        case Elapsed(length=length):
+            return length > DAY
+        case DaysFromToday(count=count):
+            return count > 1
+        case Step(unit=unit):
+            return unit != "day"
+        case Derived(how=how):
+            return "day" not in how
+    return isinstance(term.reference, CalendarPeriod | NamedMonths)
 
 
 def _is_in_future(times: Filter, context: ParseContext) -> bool:
@@ -116,7 +136,7 @@ def _is_in_future(times: Filter, context: ParseContext) -> bool:
         return True
     positive = time_filter(times.weekly_times, times.periods)
     has_begun, will_begin = (
-        positive.spans(None, at, context.calendar) for at in (now + HOUR / 3600, now + WEEK)
+        positive.spans(None, at, context.calendar) for at in (now + timedelta(seconds=1), now + WEEK)
     )
     return bool(will_begin) and not has_begun
 
@@ -145,6 +165,11 @@ def _plain_periods(times: Filter, context: ParseContext) -> list[Period]:
     return [
         Period(start=each.start, end=each.end) for each in times.spans(None, context.now, context.calendar)
     ]
+
+
+def _ends_this_morning(clause: Clause, days: Days) -> bool:
+    """Whether it is like "from 10pm to 6am today", which began yesterday unless it is now past 10pm."""
+    return days.reference == DaysFromToday(0) and not days.part and any(map(is_overnight_range, clause.hours))
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,11 +208,14 @@ class _PastReader:
             term = said.term
             if isinstance(term, Stretch):
                 pieces += self._on_period(clause, self.dates.stretch(term, said.text), None, None)
-                continue
-            assert isinstance(term, Days | SameTime)
-            days = term.days if isinstance(term, SameTime) else term
-            step = WEEK if len(dated) == 1 and is_bare_weekday(days) else None
-            pieces += self._on_period(clause, self.dates.period(days), days, step)
+            elif isinstance(term, Days):
+                step = WEEK if len(dated) == 1 and is_bare_weekday(term) else None
+                step = DAY if _ends_this_morning(clause, term) else step
+                pieces += self._on_period(clause, self.dates.period(term), term, step)
+            elif isinstance(term, SameTime) and term.is_whole_day:
+                pieces += self._on_period(clause, self._same_time(term, said.text).periods[0], None, None)
+            else:
+                raise TimeError(f'"{said.text}" is already a time, so it cannot be joined with another.')
         if dated:
             return pieces
         periods, step = self._unnamed_periods(clause)
@@ -202,13 +230,15 @@ class _PastReader:
         )
         if "ever" in clauses.every or (clauses.every and not self.is_follow_up):
             return [Period() if is_plain else None], None
+        has_weekdays = any(each.weekdays for each in clauses.inside)
         if self.previous and (self.is_follow_up or OVERNIGHT not in parts):
-            if self.previous.periods:
-                is_today = self.previous.periods == (today,) and not self.is_follow_up
-                return self.previous.periods, DAY if is_today else None
+            periods = self.previous.periods
+            is_one_day = len(periods) == 1 and self.dates.count_days(periods[0]) == 1
+            if periods and not (is_one_day and (has_weekdays or any(each.is_repeated for each in parts))):
+                return periods, DAY if periods == (today,) and not self.is_follow_up else None
             if self.is_follow_up:
                 return [None], None
-        is_repeated = any(each.weekdays for each in clauses.inside) or any(each.is_daily for each in parts)
+        is_repeated = has_weekdays or any(each.is_daily for each in parts)
         if clause.all_day and clause.all_day.means_today and not is_repeated:
             return [today], None
         if is_repeated or clauses.every or not clause.hours:
@@ -218,15 +248,16 @@ class _PastReader:
     def _on_period(
         self, clause: Clause, period: Period | None, days: Days | None, step_back: timedelta | None
     ) -> list[_Piece]:
-        dates, part = self.dates, days and days.part
+        dates = self.dates
+        part = self._with_real_sun(days.part if days else None, period)
         if days and part and part.is_loose and not clause.hours:
-            dates.notes.append(took(days.text, self._sun_hours(part, period) or part.hours))
-        clause = replace(
-            clause, hours=[replace(each, part=self._real(each.part, period)) for each in clause.hours]
+            dates.notes.append(took(days.text, part.hours))
+        said = [replace(each, part=self._with_real_sun(each.part, period)) for each in clause.hours]
+        within, hints = part.hours if part else None, self._hints(period, days)
+        hours = hours_of(replace(clause, hours=said), within, hints, dates.notes) or self._closed_hours(
+            period
         )
-        within = part and (self._sun_hours(part, period) or part.hours)
-        hours = hours_of(clause, within, self._hints(period, days), dates.notes) or self._closed_hours(period)
-        pieces = [_Piece(period, each, frozenset(clause.weekdays)) for each in hours or [None]]
+        pieces = [_Piece(period, each, frozenset(clause.weekdays)) for each in or_all_day(hours)]
         if period and step_back and hours and not any(self._has_begun(period, each) for each in hours):
             earlier = dates.shifted(period, -step_back.days)
             return [replace(each, period=earlier) for each in pieces]
@@ -236,20 +267,16 @@ class _PastReader:
         day, context = self.dates.first_day(period) + hours.days_later * DAY, self.dates.context
         return context.calendar.moment(day, hours.hours[0]) < context.now
 
-    def _real(self, part: DayPart | None, period: Period | None) -> DayPart | None:
-        return part and replace(part, hours=self._sun_hours(part, period) or part.hours)
-
-    def _sun_hours(self, part: DayPart, period: Period | None) -> DayHours | None:
-        """Returns the hours around the real sunrise or sunset, for "at dawn" and "at dusk"."""
+    def _with_real_sun(self, part: DayPart | None, period: Period | None) -> DayPart | None:
+        """Puts "at dawn" and "at dusk" around the real sunrise and sunset, if the location is known."""
         calendar = self.dates.context.calendar
-        if part.name not in ("sunrise", "sunset") or not calendar.location:
-            return None
+        if not part or part.name not in ("sunrise", "sunset") or not calendar.location:
+            return part
         day = self.dates.first_day(period) if period else self.dates.today
-        moment = calendar.moment(day, "sunrise" if part.name == "sunrise" else "sunset").astimezone(
-            calendar.zone
-        )
-        at = since_midnight(moment.time()) + (moment.date() - day)
-        return DayHours(at - HOUR, at + HOUR)
+        moment = calendar.moment(day, "sunrise" if part.name == "sunrise" else "sunset")
+        local = moment.astimezone(calendar.zone)
+        at = since_midnight(local.time()) + (local.date() - day)
+        return replace(part, hours=DayHours(at - HOUR, at + HOUR))
 
     def _closed_hours(self, period: Period | None) -> list[DayHours]:
         """Keeps "after closing yesterday" from taking in that morning."""
@@ -265,7 +292,7 @@ class _PastReader:
             is_same_days = not days or isinstance(days.reference, Step)
             return Hints(hours, narrows_previous=self.is_follow_up and is_same_days and bool(previous.hours))
         if (days or previous) and period == dates.whole_days(dates.today):
-            return Hints(has_begun=lambda at: dates.moment(dates.today, at) < dates.context.now)
+            return Hints(prefers=lambda at: dates.moment(dates.today, at) < dates.context.now)
         return Hints()
 
     def _previous_hours(self, previous: Filter) -> DayHours | None:
@@ -331,7 +358,8 @@ class _PastReader:
             is_whole = term.is_whole_day or times.is_weekly
             times = changed(times, periods=[dates.whole_days(dates.today) if is_whole else around])
             first = dates.today
-            dates.notes.extend([] if is_whole else [f'I looked a little to either side of "{text}".'])
+            if not is_whole:
+                dates.notes.append(f'I looked a little to either side of "{text}".')
         else:
             first = dates.first_day(times.periods[0])
             if not (times.is_weekly or term.is_whole_day):

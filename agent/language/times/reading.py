@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from agent.language.times.clauses import Clauses
 from agent.language.times.hours import took
 from agent.language.times.terms import DayHours
-from agent.query.calendar import DAY, Calendar, Period, TimeError, WeeklyHours
+from agent.query.calendar import DAY, Calendar, Hours, Period, TimeError, WeeklyHours
 from agent.query.filter import Filter
 
 TIME_FIELDS = ("periods", "except_periods", "hours", "weekdays", "also_times", "except_times", "opening")
@@ -37,15 +37,16 @@ def time_filter(
     weekly: Sequence[WeeklyHours] = (), periods: Iterable[Period] = (), **fields: object
 ) -> Filter:
     """Makes a filter that matches any of the weekly hours."""
-    first, *others = (WeeklyHours(),) if WeeklyHours() in weekly or not weekly else dict.fromkeys(weekly)
-    return changed(
-        Filter(),
-        periods=tuple(periods),
-        hours=first.hours,
-        weekdays=first.weekdays,
-        also_times=others,
-        **fields,
-    )
+    by_hours = dict[Hours | None, set[int]]()
+    for each in weekly:
+        by_hours.setdefault(each.hours, set()).update(each.weekdays or range(7))
+    joined = [
+        WeeklyHours(hours=hours, weekdays=tuple(days) if len(days) < 7 else ())
+        for hours, days in by_hours.items()
+    ]
+    first, *others = [WeeklyHours()] if WeeklyHours() in joined or not joined else joined
+    fields |= {"hours": first.hours, "weekdays": first.weekdays, "also_times": others}
+    return changed(Filter(), periods=tuple(periods), **fields)
 
 
 def changed(times: Filter, **fields: object) -> Filter:
@@ -67,13 +68,12 @@ def closed_hours(how: str, opening_hours: Sequence[WeeklyHours]) -> DayHours | N
     days = [DayHours.from_hours(each.hours) for each in opening_hours if each.hours]
     if not days or how not in ("before", "after"):
         return None
-    first, last = min(each.start for each in days), min(each.end for each in days)
+    # A lunch break is neither a closing nor an opening.
+    opens = max(each.start for each in days if not any(other.end <= each.start for other in days))
+    closes = min(each.end for each in days if not any(each.end <= other.start for other in days))
     if how == "after":
-        lunch_ends = [each.end for each in days if not any(each.end <= other.start for other in days)]
-        last = min(lunch_ends, default=last)
-        return DayHours(last, first + DAY) if last < first + DAY else None
-    latest = max(each.start for each in days if not any(other.end <= each.start for other in days))
-    return DayHours(0 * DAY, latest) if latest else None
+        return DayHours(closes, opens + DAY) if opens < closes < opens + DAY else None
+    return DayHours(0 * DAY, opens) if opens else None
 
 
 def with_opening(times: Filter, clauses: Clauses, calendar: Calendar, notes: list[str]) -> Filter:

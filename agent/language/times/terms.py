@@ -12,6 +12,20 @@ NIGHT_END = 6 * HOUR
 
 SunEvent = Literal["sunrise", "sunset"]
 SUN_OFFSETS: dict[SunEvent, timedelta] = {"sunrise": 6 * HOUR, "sunset": 18 * HOUR}
+BoundKind = Literal["at", "around", "after", "from", "just after", "before", "until", "just before"]
+DerivedKind = Literal[
+    "week of",
+    "weekend of",
+    "first week",
+    "last week",
+    "day before",
+    "day after",
+    "day of",
+    "early",
+    "middle",
+    "late",
+    "rest",
+]
 CalendarUnit = Literal["day", "weekend", "week", "month", "year"]
 
 
@@ -69,6 +83,8 @@ class ClockTime:
     is_rough: bool = False
     """Whether it is a time such as "3ish" or "lunch"."""
     sun: SunEvent | None = None
+    is_at_night: bool = False
+    """Whether "at night" came after it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +105,7 @@ class DayPart:
 class Bound:
     """Hours that are given by one time of day."""
 
-    how: Literal["at", "around", "after", "from", "before", "until"]
+    how: BoundKind
     clock: ClockTime
 
 
@@ -154,6 +170,8 @@ class Elapsed:
     length: timedelta
     unit: timedelta
     is_loose: bool = False
+    shortest: timedelta | None = None
+    """The first length of "2 or 3 days ago"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,8 +188,10 @@ class Step:
 class Derived:
     """Days that are found from other days, as in "the week of 4 March" or "the day after Christmas"."""
 
-    how: Literal["week of", "weekend of", "first week", "last week", "day before", "day after", "rest"]
+    how: DerivedKind
     base: "DayReference"
+    day: int = 1
+    """The 3 of "the 3rd of last month"."""
 
 
 DayReference = (
@@ -195,7 +215,7 @@ class Days:
     reference: DayReference
     part: DayPart | None = None
     """The part of the day that its words include, as those of "tonight" do."""
-    follows_from: bool = False
+    preposition: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,6 +227,11 @@ class Point:
     clock: ClockTime | None = None
     side: Literal["start", "end"] | None = None
     """Set by "the start of" and "the end of"."""
+
+    @property
+    def hours(self) -> DayHours | None:
+        part = self.part or (self.days.part if self.days else None)
+        return part.hours if part else None
 
 
 @dataclass(frozen=True, slots=True)
