@@ -147,7 +147,8 @@ def _with_opening_hours_given(said: list[Said]) -> list[Said]:
     if hours is None or rest[0].is_joined:
         return said
     if isinstance(hours.term, Bound):  # As in "after closing at 6".
-        if hours.term.how != "at" or opening.how not in ("after", "before") or hours is not rest[0]:
+        is_moment = opening.how in ("after", "before") and "hours" not in said[at].text
+        if hours.term.how != "at" or not is_moment or hours is not rest[0]:
             return said
         bound = Bound("after" if opening.how == "after" else "before", hours.term.clock)
         return [*before, Said(bound, f"{said[at].text} {hours.text}"), *rest[1:]]
@@ -171,7 +172,7 @@ def _add(clauses: list[Clause], said: Said, last: Said | None) -> None:
         case AllDay():
             clause.all_day = term
         case DayPart() | Bound() | ClockRange():
-            if said.is_joined and not clause.hours and last and isinstance(last.term, Days):
+            if said.is_joined and not clause.hours and clause.dated:
                 _move_part_to_hours(clause, said)
             _add_hours(clause, said, term)
         case _:

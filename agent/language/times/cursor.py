@@ -30,7 +30,7 @@ def _listed(phrases: str) -> Phrases[str]:
 
 def _pieces(word: str) -> list[str]:
     """Splits a word that begins with a figure, as "9:30pm" into "9:30" and "pm". A date stays whole."""
-    return _PIECE.findall(word) if word[:1].isdigit() and not _NUMERIC_DATE.fullmatch(word) else [word]
+    return _PIECE.findall(word) if word[:1].isdigit() and not _NUMERIC_DATE.fullmatch(word) else [word or "_"]
 
 
 class Cursor:
@@ -47,11 +47,12 @@ class Cursor:
             pieces = _pieces(word)
             self._pieces += pieces
             self._word_indexes += [index] * len(pieces)
+        self._pieces.append("")  # It marks the end.
         self._word_indexes.append(len(words))
 
     @property
     def is_done(self) -> bool:
-        return self.at >= len(self._pieces)
+        return not self._pieces[self.at]
 
     @property
     def word_index(self) -> int:
@@ -68,7 +69,7 @@ class Cursor:
 
     def pick(self, phrases: Phrases[_Value]) -> _Value | None:
         """Moves past the longest of the phrases that is next, and returns its meaning."""
-        for words, value in phrases.by_first_word.get(self.peek(), ()):
+        for words, value in phrases.by_first_word.get(self._pieces[self.at], ()):
             if self._pieces[self.at : self.at + len(words)] == words:
                 self.at += len(words)
                 return value
@@ -76,11 +77,14 @@ class Cursor:
 
     def take(self, phrases: str) -> str:
         """Moves past the longest of the phrases that is next, and returns it, or "" if none is."""
-        return self.pick(_listed(phrases)) or ""
+        listed = _listed(phrases)
+        return (self.pick(listed) or "") if self._pieces[self.at] in listed.by_first_word else ""
 
     def sees(self, phrases: str) -> bool:
         """Whether one of the phrases is next."""
-        return self.foresees(lambda cursor: cursor.take(phrases))
+        start = self.at
+        found, self.at = self.take(phrases), start
+        return bool(found)
 
     def foresees(self, read: Callable[["Cursor"], object]) -> bool:
         """Whether a grammar function would find something next."""
@@ -90,7 +94,7 @@ class Cursor:
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """Moves past the next piece if the whole of it matches."""
-        if found := pattern.fullmatch(self.peek()):
+        if found := pattern.fullmatch(self._pieces[self.at]):
             self.at += 1
         return found
 

@@ -19,6 +19,7 @@ from agent.language.times.terms import (
     Every,
     Said,
     Step,
+    Stretch,
     wall_clock,
 )
 from agent.query.calendar import TimeError
@@ -89,7 +90,7 @@ class _Sending:
     def take(self, said: Said, phrase: list[Said], *, has_days: bool) -> bool:
         """Keeps a term, unless it says what the digest covers. `has_days` is from the earlier phrases."""
         term = said.term
-        is_covered = said.text.startswith(_COVERING_WORDS)
+        is_covered = said.text.startswith(_COVERING_WORDS) and not isinstance(term, Stretch)
         if isinstance(term, Every):
             self.every.add(term.unit)
         elif isinstance(term, EachWeek):

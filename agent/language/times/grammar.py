@@ -30,6 +30,7 @@ from agent.language.times.lexicon import (
     NIGHT_GROUPS,
     OPENING_HOURS,
     PLURAL_WEEKDAYS,
+    SMALL_WORDS,
     TIME_WORDS,
     TO,
     WEEKDAY_GROUPS,
@@ -47,6 +48,7 @@ from agent.language.times.terms import (
     DaysFromToday,
     EachWeek,
     Elapsed,
+    Every,
     NamedDate,
     NamedWeekday,
     Opening,
@@ -61,6 +63,9 @@ from agent.query.calendar import TimeError
 
 MAX_TERMS = 40
 """The most terms that are read together. A week of opening hours with lunch breaks has 21."""
+MAX_TRIES = 60
+"""After this many tries to read a term, the other words are left unclaimed, so the owner is asked back."""
+_MAX_SMALL_WORDS = 5
 _OPEN_ENDS = Phrases[Literal["since", "after", "before", "until"]](
     {
         "since|ever since|starting|starting from|starting on|beginning|as of|as from|effective": "since",
@@ -78,18 +83,33 @@ _GROUPED = frozenset(("morning", "afternoon", "evening", "night", "weekday", "we
 
 def find_time_phrases(words: Sequence[str]) -> list[range]:
     """Returns the word indexes of each time phrase, with its own prepositions and connectors."""
-    cursor, found = Cursor(words), []
-    while not cursor.is_done:
-        start, word = cursor.word_index, cursor.peek()
-        could_begin = (word in TIME_WORDS or word[:1].isdigit()) and not cursor.is_inside_word
-        is_grouping = word in _GROUPED and cursor.peek(-1) in _GROUPING_WORDS
-        is_grouping |= word == "night" and cursor.peek(-1) == "a"
-        is_grouping |= word in ("weekday", "weekend") and cursor.peek(-1) == "by"
-        if could_begin and not is_grouping and _phrase(cursor):
-            found.append(range(start, cursor.word_index))
-        else:
-            cursor.at += 1
+    cursor, found, tries = Cursor(words), [], 0
+    while not cursor.is_done and tries < MAX_TRIES:
+        start = cursor.word_index
+        if not cursor.is_inside_word and _could_begin(cursor) and not _is_grouping(cursor):
+            said = _phrase(cursor)
+            tries += len(said) + 1
+            if said:
+                found.append(range(start, cursor.word_index))
+                continue
+        cursor.at += 1
     return found
+
+
+def _could_begin(cursor: Cursor) -> bool:
+    """Whether a time could begin here. It spares the grammar most of the words of a sentence."""
+    for ahead in range(_MAX_SMALL_WORDS + 1):
+        word = cursor.peek(ahead)
+        if word not in SMALL_WORDS:
+            return word in TIME_WORDS or word[:1].isdigit()
+    return False
+
+
+def _is_grouping(cursor: Cursor) -> bool:
+    """Whether the next word is a unit to group by, as in "per night" or "which weekday"."""
+    word, before = cursor.peek(), cursor.peek(-1)
+    is_unit = f"{before} {word}" in ("a night", "by weekday", "by weekend")
+    return is_unit or (word in _GROUPED and before in _GROUPING_WORDS)
 
 
 def parse_phrases(phrases: Iterable[Sequence[str]]) -> list[Said]:
@@ -107,7 +127,7 @@ def _parse_whole(words: Sequence[str], *, is_time: bool) -> list[Said]:
     while not cursor.is_done:
         if found := _phrase(cursor):
             said += found
-        elif not cursor.take(","):
+        elif not cursor.take(",|about|during|the" if is_time else ","):
             return []
     return said
 
@@ -118,7 +138,7 @@ def _refuse(words: Sequence[str]) -> list[Said]:
 
 def _phrase(cursor: Cursor) -> list[Said]:
     said: list[Said] = []
-    while following := _next_terms(cursor, said[-1].term if said else None):
+    while len(said) <= MAX_TERMS and (following := _next_terms(cursor, said[-1].term if said else None)):
         said += following
     return said
 
@@ -130,8 +150,7 @@ def _next_terms(cursor: Cursor, previous: Term | None) -> list[Said] | None:
     is_listing = previous is not None and _is_weekday(previous)
     if "," in link and not (is_listing and cursor.peek() in WEEKDAYS.words | PLURAL_WEEKDAYS.words):
         return None
-    word = cursor.peek()
-    if word not in TIME_WORDS and not word[:1].isdigit():
+    if not _could_begin(cursor):
         return None
     terms = (_continuation(cursor, previous, link) if previous else None) or _terms(cursor)
     if not terms or cursor.is_inside_word:
@@ -207,7 +226,11 @@ def _terms(cursor: Cursor) -> list[Term] | None:
 
 @backtracks
 def _fixed_phrase(cursor: Cursor) -> Term | None:
+    if cursor.is_time and cursor.take("usually|typically|normally"):
+        return Every("ever")
     term = cursor.pick(FIXED_PHRASES)
+    if cursor.peek(-2) == "the" and cursor.sees("of"):  # As in "since the start of the month".
+        return None
     has_object = isinstance(term, Opening) and cursor.peek(-1) in ("closing", "opening", "close", "open")
     return None if has_object and cursor.sees("the|a|my|our|it") else term  # As in "after closing the gate".
 

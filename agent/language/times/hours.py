@@ -150,5 +150,5 @@ def _after(start: timedelta, clock: ClockTime, within: DayHours | None, hints: H
         return DayHours(start, midnight + DAY + NIGHT_END, "sunset", "sunrise")
     if not at or (hints.runs_overnight and at < EARLY_HOURS_END):  # "After midnight" is not the whole day.
         return DayHours(start, midnight + NIGHT_END)
-    is_all_night = hints.runs_overnight and at >= EVENING_START
+    is_all_night = (hints.runs_overnight or clock.is_rough) and at >= EVENING_START
     return DayHours(start, midnight + DAY + (NIGHT_END if is_all_night else MIDNIGHT), clock.sun)

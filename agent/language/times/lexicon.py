@@ -195,13 +195,14 @@ FIXED_PHRASES = Phrases[Term](
         "all day|all day long|the whole day|the entire day|for the whole day|throughout the day": AllDay(
             means_today=True
         ),
-        "after hours|afterhours|out of hours|outside hours|outside of hours|off hours|during off hours"
+        "out of hours|outside hours|outside of hours|off hours|during off hours"
         "|during closed hours|during closing hours|non business hours|during non business hours"
         "|if we are closed"
         f"|non working hours|during non working hours|{_while(_WE_ARE, 'closed|shut|not open')}"
         "|while closed": Opening("closed"),
         _while(_WE_ARE, "open"): Opening("open"),
-        "after closing|after closing time|after close|after we close|after we closed|after we shut"
+        "after hours|afterhours|after closing|after closing time|after close|after we close"
+        "|after we closed|after we shut"
         "|after i close|after i closed|after we close up|after we closed up|after we lock up"
         "|after we locked up|after i locked up|after close of business": Opening("after"),
         "before opening|before opening time|before we open|before we opened|before i open|before i opened"
@@ -221,20 +222,28 @@ DEPARTURES = (
 TO = "to|-|until|till|til|untill|through|thru|through to|up to|upto|up until|up till"
 HEDGES = "about|around|round|round about|like|roughly|approximately|approx|maybe|say|close to|near|circa"
 
-_LINKING_WORDS = """a after ago all am an and any approx approximately around as at back before beginning
-between by circa close coming commencing current dark day daytime during earlier early effective end ending
-entire evening every each exactly following for from gone half hours hundred i in into ish just last lately
-late later like little maybe midday midnight moment moments near next nightly no noon now o clock oclock of
-oh on onward onwards or our out outside over past pm preceding previous prior quarter recent recently rest
-roughly round same say sharp shortly since some sometime soon start starting than that the thirtieth this
-thousand three throughout time times today todays tomorrow tomorrows tonight tonights up upcoming usual normal
-regular also date plus present very we while whole within yesterday yesterdays point quarters afterwards"""
+SMALL_WORDS = frozenset(
+    """a about after all an and any around as at back before between by during every for from i if in
+    into is it its like my near no not of off on once or our out outside over since so the this that through
+    to until up was we were when whenever while""".split()  # noqa: SIM905
+)
+"""Common words that make no time without a word of another kind."""
+
+_LINKING_WORDS = """afterwards ago also am approx approximately beginning but circa clock close coming
+commencing current dark date day daytime each earlier early effective end ending entire evening exactly
+following gone half hours hr hundred inside ish just last late lately later little m maybe mid midday middle
+midnight moment moments next nightly noon normal normally now o oclock oh onward onwards other p past period
+plus pm point preceding present previous prior quarter quarters recent recently regular rest roughly round
+same say sharp shortly some sometime soon start starting than thirtieth thousand three throughout time times
+today todays tomorrow tomorrows tonight tonights typically upcoming usual usually very whole within
+yesterday yesterdays
+right short"""
 _TABLES = (
     *(SMALL_NUMBERS, TENS, ORDINALS, ROUGH_NUMBERS, UNITS, CALENDAR_UNITS, WEEKDAYS, PLURAL_WEEKDAYS, MONTHS),
     *(WEEKDAY_GROUPS, NIGHT_GROUPS, HOLIDAYS, PARTS, PLURAL_PARTS, NAMED_PARTS, SUN_EVENTS, FIXED_PHRASES),
     Phrases(dict.fromkeys((OPENING_HOURS, DEPARTURES, TO, HEDGES, _LINKING_WORDS))),
 )
-TIME_WORDS = frozenset(word for table in _TABLES for word in table.words if word.isalpha())
+TIME_WORDS = SMALL_WORDS.union(word for table in _TABLES for word in table.words if word.isalpha())
 """Every alphabetic word that the grammar knows."""
 
 _AFTER_A_TIME = frozenset(

@@ -241,9 +241,20 @@ class _PastReader:
         is_repeated = has_weekdays or any(each.is_daily for each in parts)
         if clause.all_day and clause.all_day.means_today and not is_repeated:
             return [today], None
+        if clauses.opening == Opening("open") and not (is_repeated or clauses.every):
+            return [self._last_open_day()], None
         if is_repeated or clauses.every or not clause.hours:
             return [Period() if is_plain else None], None
+        has_clocks = any(each.clocks for each in clause.hours) and OVERNIGHT not in parts
+        if not has_clocks and any(each.hours.start < DAY < each.hours.end for each in parts):
+            return [self.dates.shifted(today, -1)], None  # In the evening, "overnight" is still last night.
         return [today], DAY
+
+    def _last_open_day(self) -> Period:
+        dates, context = self.dates, self.dates.context
+        week = Span(context.now - WEEK, context.now)
+        spans = context.calendar.spans(context.calendar.opening_hours or USUAL_OPENING_HOURS, week)
+        return dates.whole_days(dates.day_of(spans[-1].end - timedelta(seconds=1)) if spans else dates.today)
 
     def _on_period(
         self, clause: Clause, period: Period | None, days: Days | None, step_back: timedelta | None
@@ -336,7 +347,8 @@ class _PastReader:
         if not (times.weekdays or times.also_times or previous.also_times or (has_days and is_one_day)):
             fields["weekdays"] = previous.weekdays
         if times.hours or times.opening or times.except_times:
-            return changed(times, **fields)
+            days_left_out = [each for each in previous.except_times if not each.hours and not has_days]
+            return changed(times, except_times=(*times.except_times, *days_left_out), **fields)
         fields |= {name: getattr(previous, name) for name in ("hours", "except_times", "opening")}
         if previous.also_times and not times.weekdays:
             fields |= {"also_times": previous.also_times, "weekdays": previous.weekdays}
