@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from datetime import datetime
 
-from agent.ask.fields import describe_question, find_refusal, unused_options
+from agent.ask.fields import describe_question, find_refusal, unknown_names, unused_options
 from agent.ask.handlers import QuestionContext, answer_question
 from agent.ask.live import LiveVision
 from agent.ask.schemas import Answer, plain_answer
@@ -66,7 +66,7 @@ class Answerer:
             status, answer = "unsupported", plain_answer(message)
         else:
             answer = _run(ctx, question).with_notes(list(unused_options(question, context.zone)))
-            if ctx.unknown_names(question):
+            if unknown_names(question, context.names):
                 status, message = "unsupported", "Gatepost cannot tell who is who."
         reading = summarise(Parsed(status, question, message, source=source), context)
         return answer.model_copy(

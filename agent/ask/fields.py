@@ -6,6 +6,8 @@ from datetime import tzinfo
 from agent.query.describe import FilterPart, describe_filter
 from agent.query.filter import Filter
 from agent.query.question import Intent, Question
+from agent.query.reading import KnownNames
+from camera.names import fold
 from common.text import format_list
 
 _INTENT_NAMES = {
@@ -109,6 +111,12 @@ def find_refusal(question: Question, zone: tzinfo) -> str | None:
             "I can for what is tracked, such as people or cars."
         )
     return None
+
+
+def unknown_names(question: Question, known: KnownNames) -> list[str]:
+    """Returns the names that are not those of named objects, such as "the cleaner"."""
+    things = set(map(fold, known.things))
+    return [name for name in (*question.names, *question.except_names) if fold(name) not in things]
 
 
 def needs_every_event(question: Question) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sqlmodel import Session, col, select
 
 from agent.ask import comparisons, counts, durations, live, system, totals, visual
-from agent.ask.fields import LISTING, needs_every_event
+from agent.ask.fields import LISTING, needs_every_event, unknown_names
 from agent.ask.inspection import inspect_events
 from agent.ask.result import QueryResult, build_answer
 from agent.ask.schemas import Answer
@@ -26,7 +26,6 @@ from agent.search.engine import QueryImages, images_of_event
 from agent.search.service import as_window, images_of_name
 from agent.times import Span
 from agent.vision.vqa import YesNoScorer
-from camera.names import fold
 from camera.types import Label
 from common.text import as_sentence, format_list
 
@@ -59,11 +58,6 @@ class QuestionContext:
         """Answers from the database alone."""
         with self.app.database.read() as session:
             return build_answer(find(session, scope), [scope])
-
-    def unknown_names(self, question: Question) -> list[str]:
-        """Returns the names that are not those of named objects, such as "the cleaner"."""
-        things = set(map(fold, self.site.names.things))
-        return [name for name in (*question.names, *question.except_names) if fold(name) not in things]
 
     def examples(self, names: tuple[str, ...]) -> list[QueryImages]:
         with self.app.database.read() as session:
@@ -135,7 +129,7 @@ def _answer_absent(ctx: QuestionContext, question: Question) -> Answer:
 
 
 def _answer_now(ctx: QuestionContext, question: Question) -> Answer:
-    if question.names and not (question.labels or ctx.unknown_names(question)):
+    if question.names and not (question.labels or unknown_names(question, ctx.site.names)):
         # A live view can only be searched for that kind of object.
         question = question.changed(
             labels=[each.label for each in ctx.examples(question.names) if each.label]
@@ -207,7 +201,7 @@ def answer_question(ctx: QuestionContext, question: Question) -> Answer:
     """Runs the question's handler, unless it is about someone or something with a name."""
     if not (question.names or question.except_names) or question.intent is Intent.NOW:
         return HANDLERS[question.intent](ctx, question)
-    if unknown := ctx.unknown_names(question):
+    if unknown := unknown_names(question, ctx.site.names):
         return _answer_about_someone(ctx, question, unknown)
     return _answer_by_likeness(ctx, question)
 

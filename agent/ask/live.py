@@ -179,7 +179,7 @@ def _say_counts(question: Question, counts: Mapping[str, Counts]) -> str:
     is_yes_or_no = (
         takes_yes_or_no(question.prompt) or question.min_count or question.max_count or question.min_total
     )
-    if not (is_yes_or_no or (question.labels and not question.prompt and question.measure != "at_once")):
+    if not is_yes_or_no:  # This also answers "is the shop empty", to which "no, nobody" would be wrong.
         return f"I see {text}."
     verdict = "no" if not any(map(is_match, counts.values())) else "yes"
     if verdict == "yes" and (question.names or question.except_names):

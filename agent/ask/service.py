@@ -10,7 +10,7 @@ from functools import partial
 from agent.alerts.rules import RuleService
 from agent.ask.answerer import Answerer, AskProgress
 from agent.ask.conversations import ConversationService
-from agent.ask.fields import describe_question
+from agent.ask.fields import describe_question, unknown_names
 from agent.ask.schemas import Answer, ProposedRule, Turn, plain_answer
 from agent.ask.steps import StepLoop, may_need_steps
 from agent.context import AppContext
@@ -116,7 +116,9 @@ class QuestionService:
                     parsed = Parsed("unsupported", form, "Only an admin can add a rule or a schedule.")
                 elif parsed.status == "understood":
                     return self._propose_rule(text, parsed, context, can_reply=can_reply)
-            elif form is not None and (parsed.status == "understood" or _is_only_about_someone(parsed, form)):
+            elif form is not None and (
+                parsed.status == "understood" or _is_about_someone(parsed, form, context)
+            ):
                 return self._answer(parsed, context, options)
             elif about is None and may_need_steps(text, parsed, context):
                 answer_step = partial(
@@ -178,9 +180,9 @@ class QuestionService:
         return answer.model_copy(update={"reading": last.answer.reading})
 
 
-def _is_only_about_someone(parsed: Parsed, question: Question) -> bool:
+def _is_about_someone(parsed: Parsed, question: Question, context: ParseContext) -> bool:
     """Whether a question is unsupported just because it names someone. It then gets a partial answer."""
-    return parsed.status == "unsupported" and bool(question.names or question.except_names)
+    return parsed.status == "unsupported" and bool(unknown_names(question, context.names))
 
 
 def _decline(parsed: Parsed, context: ParseContext, *, can_reply: bool) -> Answer:

@@ -159,7 +159,7 @@ def test_now_counts_with_only_labels_and_looks_with_a_condition_or_a_prompt(site
         LiveRig(site, agent, PORCH).run(0, 60)
         now = Question(intent="now")
         answer = agent.ask(now.changed(labels=["person"]))
-        assert (answer.headline, answer.count) == ("No, I see nobody at Porch.", 0)
+        assert (answer.headline, answer.count) == ("I see nobody at Porch.", 0)
         assert agent.ask(now.changed(condition="Is the gate red?")).headline == "Yes."
         assert agent.ask(now.changed(condition="Is the gate red?", negate_condition=True)).headline == "No."
         assert agent.ask(now.changed(prompt="is it blue")).headline == "No."
