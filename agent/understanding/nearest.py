@@ -30,7 +30,6 @@ _RULES = (
 )
 _COLOURS = ("red", "white", "black", "blue")
 _THINGS = (
-    ("anything", "events"),
     ("someone", "people"),
     *((f"a {one}", f"{one}s") for one in ("car", "truck", "bicycle", "motorcycle", "dog", "cat", "bird")),
     ("a bus", "buses"),
@@ -59,7 +58,7 @@ def suggest_sentences(
     """Returns the simple questions or rules that are nearest in meaning, the nearest first."""
     numbers = _NUMBER.findall(text)
     things = [{"one": one, "many": many} for one, many in _THINGS]
-    places = _options("where", (f"in the {place}" for place in list_places(names)))
+    places = _options("where", (f"at the {place.lower()}" for place in list_places(names)))
     clock_times = _clock_times([f"{hour}:{minute or '00'}" for hour, minute in numbers])
     found: list[tuple[str, float]] = []
     for kind, patterns, times in (("question", _QUESTIONS, _PAST_TIMES), ("rule", _RULES, _WEEKLY_TIMES)):
