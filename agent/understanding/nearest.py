@@ -8,7 +8,7 @@ from agent.inference.requests import FindNearestSentences, InferenceClient, Prio
 from agent.query.reading import KnownNames
 from agent.understanding.draft import list_places
 
-MIN_SIMILARITY = 0.75
+MIN_SIMILARITY = 0.72
 """For paraphrase-multilingual-MiniLM-L12-v2. Sentences about names or other topics mostly score under 0.7."""
 MAX_GAP = 0.05
 """A sentence that is further than this behind the nearest one is not suggested."""
