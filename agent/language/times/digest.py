@@ -66,8 +66,10 @@ def read_digest(phrases: Sequence[Sequence[str]], context: ParseContext) -> Dige
     covered = list[Said]()
     for phrase in parsed:
         has_days = bool(sending.weekdays) or "day" in sending.every
+        is_covered = False
         for said in phrase:
-            if (said.is_joined and covered) or not sending.take(said, phrase, has_days=has_days):
+            is_listed = said.is_joined and is_covered
+            if is_covered := is_listed or not sending.take(said, phrase, has_days=has_days):
                 covered.append(said)
     times = sending.times()
     return _with_period(times, covered, context) if covered else times

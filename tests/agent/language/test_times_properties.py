@@ -205,6 +205,6 @@ def test_a_digest_has_the_time_the_days_and_the_period_that_were_asked_for(data,
     parts = data.draw(
         some.permutations([f"{days} at {data.draw(spellings(at))}", f"send me a digest {period}"])
     )
-    digest = read_digest(found_in(" ".join(parts)), context)
+    digest = read_digest(found_in(", ".join(parts)), context)
     assert (digest.at, digest.weekdays) == (at, weekdays)
     assert read_period(digest.period, context) == read_past(phrases_of(period), [], context).times
