@@ -51,7 +51,10 @@ def correct_typo(word: str, glossary: Glossary) -> str:
     candidates = sorted(each for each, _, _ in near if each[0] == word[0] and (each,) in glossary.phrases)
     if len({glossary.phrases[each,].english for each in candidates}) != 1:
         return word
-    if len(word) < MIN_WRONG_LETTER_LETTERS:
+    if glossary.phrases[candidates[0],].section == "verb":
+        # Verbs have more forms than any word list, so only swapped or doubled letters are surely mistakes.
+        candidates = [each for each in candidates if set(each) == set(word)]
+    elif len(word) < MIN_WRONG_LETTER_LETTERS:
         candidates = [each for each in candidates if len(each) > len(word) or set(each) == set(word)]
     # A real word that the glossary lacks means something else.
     return candidates[0] if candidates and f'"{word}"'.encode() not in _dictionary(glossary.code) else word

@@ -15,7 +15,7 @@ _ONLY_ENGLISH = frozenset(
 )
 """Words that settle most English sentences before any glossary is loaded."""
 _NUMBER = re.compile(r"\d+(?:[-:./,]\d+)*|[-,]")
-_VEHICLE = re.compile(r"\b(?:car|van|truck|vehicle|motorcycle|bus|suv|taxi|pickup|tractor)(?:e?s)?\b")
+_VEHICLE = re.compile(r"\b(?:car|van|truck|vehicle|motorcycle|bicycle|bus|suv|taxi|tractor)(?:e?s)?\b")
 
 
 @dataclass(frozen=True, slots=True)
