@@ -58,7 +58,7 @@ def create_alert(
     appearances = load_appearances(session, ctx.media, event.id, found.tracks)
     alert = _find_visit_alert(ctx, session, event, appearances, match.is_history)
     is_first = alert is None or (alert.state == "muted" and not found.mute)
-    is_cooling = _is_in_cooldown(session, match, event, rule)
+    is_cooling = bool(rule.cooldown_s) and _is_in_cooldown(session, match, event, rule)
     if is_first and is_cooling:
         match.state = "cooled"
         return

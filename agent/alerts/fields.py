@@ -57,6 +57,7 @@ _KIND_NAMES = {
     "retention": "retention",
     "backup": "the backup",
 }
+_NOT_BOTH = "a periodic check runs at an interval or at a time of day, and not at both"
 _REASONS = {
     "names": "Gatepost cannot tell who someone is, or whose",
     "except_names": "Gatepost cannot tell who someone is, or whose",
@@ -108,6 +109,8 @@ def change_form(form: RuleForm | None, kind: str | None, changes: Mapping[str, o
             fields.pop("every_s", None)
         if kind == "mute":  # A critical rule must not turn into a mute of critical alerts.
             fields.pop("severity", None)
+    elif "at" in changes and "every_s" not in changes and fields.get("every_s"):
+        raise BadInput(_NOT_BOTH)
     fields |= {name: value for name, value in changes.items() if name not in ("job", "trigger")}
     if unknown := sorted(fields.keys() - model.model_fields.keys()):
         raise BadInput(f"{_KIND_NAMES[kind]} has no {unknown[0].removesuffix('_s')}")
@@ -161,7 +164,7 @@ def check_fields(form: RuleForm, stored: RuleForm | None = None) -> None:
         if (form.min_count or form.max_count) and not form.selected_labels:
             raise BadInput("a periodic check that counts needs a kind of object")
         if form.every_s and form.at != Schedule.model_fields["at"].default:
-            raise BadInput("a periodic check runs at an interval or at a time of day, and not at both")
+            raise BadInput(_NOT_BOTH)
 
 
 def check_times(form: RuleForm, now: datetime, calendar: Calendar, stored: RuleForm | None = None) -> None:

@@ -95,7 +95,8 @@ def run_check(
         idle = {name: CheckState(told=state.told) for name, state in before.items()}
         return RunResult("It is not active now.", state=CheckMemory(cameras=idle))
     if not cameras:
-        return RunResult("There is no live camera to look at.", has_failed=True)
+        lack = "None of its cameras has its zones." if schedule.zones else "There is no live camera."
+        return RunResult(lack, has_failed=True)
     looks = {name: _look(ctx, inference, vision, schedule, name) for name in cameras}
     states, alerts, notifications = {}, list[AlertRow](), list[Notification]()
     for name, look in looks.items():
@@ -110,7 +111,7 @@ def run_check(
 
 
 def _cameras(ctx: AppContext, schedule: Schedule) -> list[str]:
-    """Returns the chosen cameras, or else the live ones. If some have the check's zones, only those."""
+    """Returns the chosen cameras, or else the live ones. With zones, only those that have one."""
     configs = [config for config in ctx.camera_configs().values() if not config.is_folder]
     chosen = [
         name for name in schedule.cameras or [each.name for each in configs] if schedule.has_camera(name)

@@ -18,6 +18,7 @@ from agent.ask.scope import QueryScope, find_scope, rescope
 from agent.ask.wording import format_span
 from agent.context import AppContext
 from agent.db.alert_tables import AlertRow, RuleMatchRow
+from agent.db.filters import Conditions
 from agent.inference.requests import GenerateJson, InferenceClient, Priority
 from agent.known_names import load_parse_context
 from agent.language.times import read_number, read_period
@@ -154,7 +155,7 @@ def _counts_text(tracks: Mapping[Label, int], baseline: Mapping[Label, float] | 
 
 def _top_alerts(session: Session, scope: QueryScope) -> tuple[list[Alert], int]:
     """Returns the most severe few alerts in time order, and the total number of alerts."""
-    conditions = [
+    conditions: Conditions = [
         col(AlertRow.start_at).between(scope.window.start, scope.window.end),
         col(AlertRow.state).in_(("new", "acknowledged")),
     ]
