@@ -158,3 +158,10 @@ def test_format_5_keeps_its_rules_its_conversations_and_its_mode(site, store_old
         weekdays=[1],
     )
     assert added == ConversationState(question=question.changed(versus=question.as_filter()), is_cut=True)
+
+
+def test_a_schedule_whose_time_had_an_offset_keeps_its_time_of_day(site, store_old):
+    spec = json.dumps({"job": "digest", "at": "09:00:00+01:00"})
+    store_old(["UPDATE schedules SET spec = ? WHERE id = 1", [spec]])
+    with site.open() as agent:
+        assert agent.schedules.all()[0].schedule.at == time(9)

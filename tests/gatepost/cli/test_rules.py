@@ -55,6 +55,7 @@ def test_a_rule_is_built_from_options_and_changed_in_place(run):
         300,
     )
     assert "Saved as schedule 6" in run("rule", "edit", 4, "--kind", "check", "--held-for", "10m").out
+    assert "not at both" in run("schedule", "set", 6, "--at", "8").err
     assert "(cannot work; next" in run("schedule", "list").out
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import time
 from datetime import datetime, timedelta
 from typing import Any
@@ -33,8 +34,20 @@ def upgrade() -> None:
     op.add_column("alerts", sa.Column("sent_to", sa.JSON()))
     op.add_column("destinations", sa.Column("name", sa.String()))
     op.add_column("turns", sa.Column("result", sa.String()))
+    _drop_schedule_offsets()
     _create_mode_changes()
     _convert_turns()
+
+
+def _drop_schedule_offsets() -> None:
+    """The API took a time of day such as "09:00Z", and ignored its offset. A schedule now has none."""
+    connection, table = (
+        op.get_bind(),
+        sa.table("schedules", sa.column("id", ID), sa.column("spec", sa.JSON())),
+    )
+    for key, spec in connection.execute(sa.select(table)).all():
+        if (at := re.sub(r"[Z+-].*", "", spec.get("at", ""))) != spec.get("at", ""):
+            connection.execute(table.update().where(table.c.id == key).values(spec=spec | {"at": at}))
 
 
 def _create_mode_changes() -> None:
