@@ -191,7 +191,7 @@ def test_a_trial_shows_when_it_would_have_alerted(rig, agent):
 @pytest.mark.parametrize(
     ("rule", "cause"),
     [
-        (PERSON, "absent_s"),
+        (PERSON, "needs a length of time"),
         (PERSON.changed(hours=["10:00", "10:00"]), "hours that end"),
         (FOR_TEN_MINUTES.changed(condition="Is she walking?"), "cannot use condition"),
     ],

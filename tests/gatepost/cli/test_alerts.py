@@ -16,13 +16,11 @@ def receiver():
 
 
 def test_a_rule_is_shown_tried_saved_and_raises_history_for_review(run, video, receiver):
-    text = "tell me if anyone comes except the cleaner"
+    text = "tell me if anyone comes"
     refused = run("rule", "add", text)
-    assert (refused.status, "What: person" in refused.out, "except the cleaner" in refused.err) == (
-        2,
-        True,
-        True,
-    )
+    assert (refused.status, "What: person" in refused.out, "--yes" in refused.err) == (2, True, True)
+    refused = run("rule", "add", f"{text} except the cleaner", "--yes")
+    assert (refused.status, "the cleaner" in refused.err) == (2, True)
     added = run("rule", "add", text, "--yes", "--cooldown", "2s", "--severity", "info", "--json").json
     assert (added["id"], added["rule"]["cooldown_s"], added["rule"]["severity"]) == (4, 2, "info")
     run("notify", "add", receiver.url)
