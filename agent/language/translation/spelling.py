@@ -5,6 +5,7 @@ import re
 import unicodedata
 from functools import lru_cache
 from importlib.resources import files
+from io import BytesIO
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
@@ -34,7 +35,7 @@ def respell(word: str, glossary: Glossary) -> Phrase:
         rest = plain.removeprefix(elided)
         if rest in glossary.words and rest[0] in "aeiouhy" and rest not in ("h", "e", "u", "o"):
             return (elided, rest)
-    for ending in glossary.compound_endings:
+    for ending in filter(plain.endswith, glossary.compound_endings):
         start = plain.removesuffix(ending)
         for stem in (start, start.removesuffix("s"), start.removesuffix("n")):
             gloss = glossary.phrases.get((stem,))
@@ -63,5 +64,7 @@ def correct_typo(word: str, glossary: Glossary) -> str:
 @lru_cache(maxsize=1)
 def _dictionary(code: str) -> bytes:
     """Returns pyspellchecker's JSON word list without accents. As text, it needs a tenth of the memory."""
-    text = gzip.decompress((files("spellchecker") / "resources" / f"{code}.json.gz").read_bytes()).decode()
-    return unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore")
+    packed = BytesIO((files("spellchecker") / "resources" / f"{code}.json.gz").read_bytes())
+    with gzip.open(packed, "rt", encoding="utf-8") as text:
+        chunks = iter(lambda: text.read(65_536).casefold(), "")
+        return b"".join(unicodedata.normalize("NFKD", each).encode("ascii", "ignore") for each in chunks)

@@ -81,7 +81,8 @@ def _choose_glossary(words: Sequence[str], foreign: set[str]) -> Glossary | None
     if len(evidence) > 1:
         return glossary if len(evidence) > 2 * len(only_english) else None
     # One short word is as likely to be an English typing mistake, such as "wen" or "mit".
-    is_telling = len(min(evidence)) >= 4 or len(known) >= 3
+    (word,) = evidence
+    is_telling = len(known) >= 3 or len(word) >= (4 if word in glossary.words else 6)
     return glossary if is_telling and not only_english else None
 
 
