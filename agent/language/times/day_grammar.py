@@ -59,6 +59,7 @@ _NEAR_DAYS = Phrases[_Meaning](
             None,
         ),
         "a little while ago|a short while ago": (Elapsed("last", 2 * HOUR, HOUR, is_loose=True), None),
+        "within the hour": (Elapsed("last", HOUR, HOUR), None),
         "the other day": (Elapsed("last", WEEK, DAY, is_loose=True), None),
         "the other night": (Elapsed("last", WEEK, DAY, is_loose=True), NIGHT),
     }

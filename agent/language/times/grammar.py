@@ -140,6 +140,22 @@ def _phrase(cursor: Cursor) -> list[Said]:
     said: list[Said] = []
     while len(said) <= MAX_TERMS and (following := _next_terms(cursor, said[-1].term if said else None)):
         said += following
+    return _with_week_shared(said)
+
+
+def _with_week_shared(said: list[Said]) -> list[Said]:
+    """Puts Tuesday in last week too, in "Tuesday or Thursday last week"."""
+    for index in range(len(said) - 1, 0, -1):
+        first, second = said[index - 1].term, said[index].term
+        if said[index].is_joined and isinstance(first, Days) and isinstance(second, Days):
+            day, other = first.reference, second.reference
+            if (
+                isinstance(day, NamedWeekday)
+                and isinstance(other, NamedWeekday)
+                and day == NamedWeekday(day.number)
+            ):
+                shared = replace(first, reference=replace(day, week=other.week))
+                said[index - 1] = replace(said[index - 1], term=shared)
     return said
 
 
@@ -215,6 +231,7 @@ def _terms(cursor: Cursor) -> list[Term] | None:
         or _fixed_phrase(cursor)
         or clock_range(cursor)
         or _open_stretch(cursor)
+        or _compared_with_ago(cursor)
         or _opening_hours(cursor)
         or days_with_preposition(cursor)
         or bound(cursor)
@@ -458,6 +475,18 @@ def _open_stretch(cursor: Cursor) -> Stretch | Days | None:
     if not (point := _point(cursor)):
         return None
     return Stretch(how, start=point) if how in ("since", "after") else Stretch(how, end=point)
+
+
+@backtracks
+def _compared_with_ago(cursor: Cursor) -> Stretch | None:
+    """Reads "less than an hour ago" or "more than two days ago"."""
+    lead = cursor.take("less than|under|no more than|not more than|more than|at least")
+    if not lead or not (found := days(cursor)):
+        return None
+    if not isinstance(found.reference, Elapsed) or found.reference.how != "ago":
+        return None
+    is_before = lead in ("more than", "at least")
+    return Stretch("before", end=Point(found)) if is_before else Stretch("since", Point(found))
 
 
 @backtracks

@@ -237,7 +237,7 @@ plus pm point preceding present previous prior quarter quarters recent recently 
 same say sharp shortly some sometime soon start starting than thirtieth thousand three throughout time times
 today todays tomorrow tomorrows tonight tonights typically upcoming usual usually very whole within
 yesterday yesterdays
-right short"""
+least less more right short under"""
 _TABLES = (
     *(SMALL_NUMBERS, TENS, ORDINALS, ROUGH_NUMBERS, UNITS, CALENDAR_UNITS, WEEKDAYS, PLURAL_WEEKDAYS, MONTHS),
     *(WEEKDAY_GROUPS, NIGHT_GROUPS, HOLIDAYS, PARTS, PLURAL_PARTS, NAMED_PARTS, SUN_EVENTS, FIXED_PHRASES),

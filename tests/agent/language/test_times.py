@@ -153,7 +153,10 @@ def test_other_words_are_no_numbers_or_durations(text):
     in the last hour and a half; last 90 mins | 11 14:00-now
     over the past couple of days; from last 2 days; in the last 1-2 days | 09 15:30-now
     recently; last 24h | 10 15:30-now
-    just now | 11 15:20-now
+    just now; less than 10 minutes ago | 11 15:20-now
+    within the hour | 11 14:30-now
+    more than a day ago | 02 14:30-10 00:00
+    on tue, wed or fri last week | 03 00:00-05 00:00, 06 00:00-07 00:00
     an hour ago; about an hour ago | 11 14:15-14:45
     between 2 and 3 hours ago | 11 12:30-13:30
     this time yesterday | 10 15:00-16:00
