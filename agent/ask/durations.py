@@ -151,7 +151,7 @@ def _describe_stretches(scope: QueryScope, empty: list[Span], what: str) -> tupl
         mean_s, times = total_s / len(empty), format_count(len(empty), "stretch", "stretches")
         return f"The average time with {what} was {format_duration(mean_s)}, over {times}.", mean_s
     if len(empty) == 1:
-        return f"Yes, there was one time with {what}: {describe(empty[0])}.", total_s
+        return f"Yes, {scope.nothing}{scope.conditions}{scope.where} for {describe(empty[0])}.", total_s
     longest = sorted(empty, key=_seconds, reverse=True)[:MAX_STRETCHES_NAMED]
     return (
         f"Yes, there were {len(empty):,} times with {what}, {format_duration(total_s)} in all. "
