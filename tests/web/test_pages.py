@@ -6,6 +6,7 @@ import re
 import pytest
 
 from agent.alerts.schemas import RuleTestResult
+from agent.query.reading import Choice, Parsed
 from agent.query.rule import Rule
 from agent.schemas import CrossingInfo, Track, ZoneVisitInfo
 from camera.types import Label
@@ -88,6 +89,19 @@ def test_a_rule_that_ask_proposed_opens_in_the_editor(admin):
     admin.post("/ask", json={"text": "tell me if a car comes", "conversation": "a"})
     link = re.search(r'href="(/rules/new[^"]+)"', admin.get("/ask").text)[1]
     assert '"labels": ["car"]' in admin.get(html.unescape(link)).text
+
+
+def test_the_editor_offers_choices_for_an_unclear_sentence_and_labels_a_models_reading(admin, monkeypatch):
+    choice = Choice(label="Leave out <blorp>", text="tell me if a cat comes")
+    readings = {
+        "unclear": Parsed("unclear", Rule(), 'I do not know "blorp".', choices=(choice,)),
+        "foreign": Parsed("understood", Rule(labels=["cat"]), source="model"),
+    }
+    monkeypatch.setattr("agent.alerts.rules.understand", lambda text, *_, **__: readings[text])
+    page = admin.get("/rules/new?text=unclear").text
+    assert 'href="/rules/new?text=tell+me+if+a+cat+comes">Leave out &lt;blorp&gt;' in page
+    assert 'id="editor"' not in page
+    assert "Read by a model" in admin.get("/rules/new?text=foreign").text
 
 
 def test_every_event_of_an_answer_can_be_reached(admin, viewer, events, monkeypatch):
