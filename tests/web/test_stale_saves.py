@@ -5,6 +5,7 @@ import re
 from web.versions import STALE_MESSAGE
 
 ENGINE = {"name": "near", "url": "http://127.0.0.1:9/v1", "model": "a"}
+DIGEST = {"job": "digest", "at": "09:00"}
 HOOK, BROKER = "json://127.0.0.1:9/hook", "mqtt://me:{}@127.0.0.1:9"
 # The page, the request that its form makes, a newer change, and what the out-of-date form would save.
 FORMS = [
@@ -16,7 +17,8 @@ FORMS = [
     ("/notifications", "PATCH /api/preferences", {"snooze_s": 28800}, {"snooze_s": 1800}),
     ("/notifications", "PATCH /api/preferences", {"link": "https://gate.example"}, {"link": None}),
     ("/more", "PATCH /api/preferences", {"mode": "away"}, {"mode": "home"}),
-    ("/rules", "PATCH /api/schedules/1", {"weekdays": [0]}, {"at": "09:00", "weekdays": []}),
+    ("/schedules/1", "PUT /api/schedules/1", {"schedule": DIGEST | {"weekdays": [0]}}, {"schedule": DIGEST}),
+    ("/rules/1", "PUT /api/rules/1", {"rule": {"labels": ["dog"]}}, {"rule": {"labels": ["cat"]}}),
     ("/engines", "POST /api/engines", ENGINE, ENGINE | {"model": "b"}),
     ("/engines", "PUT /api/engines/tasks/ask", {"engine": "near"}, {"engine": "local"}),
     ("/settings", "PATCH /api/settings", {"keep_days": "30"}, {"keep_days": "3"}),
@@ -27,8 +29,8 @@ FORMS = [
 
 def versions_on(client, address, api):
     tags = re.findall(r"<(?:form|button)\b[^>]*>", client.get(address).text)
-    ours = [tag for tag in tags if f'data-api="{api}"' in tag]
-    return {version for tag in ours for version in re.findall(r'data-version="(\w+)"', tag)}
+    ours = [tag for tag in tags if f'data-api="{api}"' in tag or f'data-save="{api}"' in tag]
+    return {version for tag in ours for version in re.findall(r'data-(?:stored-)?version="(\w+)"', tag)}
 
 
 def test_each_form_is_refused_once_what_it_showed_has_changed(admin, viewer, camera):
