@@ -52,15 +52,18 @@ def compare(session: Session, first: QueryScope, second: QueryScope) -> QueryRes
     """Compares the counts of two scopes. The figures have both in full."""
     sides = (first, second)
     figures = [_figure(each, f"{each.plural}{each.phrase}", _count(session, each)) for each in sides]
-    seen = [
-        f"{_describe(session, scope)}{scope.phrase}"
-        if figure.watched != "none"
-        else f"no analysed footage{scope.where}{scope.when}"
-        for scope, figure in zip(sides, figures, strict=True)
+    seen = [f"{_describe(session, scope)}{scope.phrase}" for scope in sides]
+    unseen = [
+        f"{scope.where}{scope.when}"
+        for scope, each in zip(sides, figures, strict=True)
+        if each.watched == "none"
     ]
     details = ["That counts each crossing, whoever made it."] if first.filter.lines else []
-    if any(figure.watched == "none" for figure in figures):
-        headline = f"I cannot compare: {format_list(list(dict.fromkeys(seen)))}."
+    if unseen:
+        headline = f"I cannot compare: there is no analysed footage{', or'.join(dict.fromkeys(unseen))}."
+        headline += "".join(
+            f" I saw {text}." for text, each in zip(seen, figures, strict=True) if each.watched != "none"
+        )
     elif (fair := _like_for_like(session, first, second)) is None:
         headline = f"I cannot compare, because too much was not watched. I saw {seen[0]}, and {seen[1]}."
     else:

@@ -157,7 +157,7 @@ def _match_text(scope: QueryScope, found: TrackCounts, result: QueryResult) -> s
         return f"{verdict}{what}{scope.conditions}{place}, {moment}{contents}."
     if question.intent is Intent.COUNT and not scope.counts_events:
         return f"{what}{scope.phrase}, in {EVENTS.format_count(found.num_events)}."
-    return f"{verdict}{what}{scope.phrase}{contents}.{LATEST} {moment}."
+    return f"{verdict}{what}{scope.phrase}{contents}.{LATEST} {scope.say_moment(found.latest)}."
 
 
 def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterator[str]:
@@ -187,10 +187,7 @@ def _first_or_last(session: Session, scope: QueryScope) -> QueryResult:
     which = shown[0 if question.intent is Intent.FIRST else -1]
     what = format_list([kind.one for kind in scope.kinds or [EVENTS]], "or")
     camera = f", at {which.camera}" if len(scope.cameras) > 1 else ""
-    moment = say_moment(which.at, scope.context.now, scope.zone)
-    when = scope.when
-    if when and moment.startswith(f"{when.strip()} at "):
-        moment = moment.removeprefix(f"{when.strip()} ")
+    moment = scope.say_moment(which.at)
     headline = f"The {question.intent} {what}{scope.phrase} was {moment}{camera}."
     if len(found) > 1:
         headline += f" Here are the {question.intent} {len(found):,}."

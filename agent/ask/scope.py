@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 
 from sqlmodel import Session, col, func, select
 
-from agent.ask.wording import format_span, kinds_of, say_conditions, say_places, say_span, say_weekly
+from agent.ask.wording import (
+    format_span,
+    kinds_of,
+    say_conditions,
+    say_moment,
+    say_places,
+    say_span,
+    say_weekly,
+)
 from agent.db.cameras import removed_cameras
 from agent.db.filters import EventFilter
 from agent.db.modes import mode_spans
@@ -159,7 +167,8 @@ class QueryScope:
         if question.event_ids:
             return f" in {format_list([f'event {each}' for each in question.event_ids])}"
         mode = [f"while you were {question.mode}"] if question.mode else []
-        if question.periods and len(self.spans) == 1 and not (mode or question.opening):
+        is_bounded = any(each.start or each.end for each in question.periods)
+        if is_bounded and len(self.spans) == 1 and not (mode or question.opening):
             return _spaced([say_span(self.spans[0], now, zone)])
         periods = [
             say_span(Span(each.start, min(each.end or now, now)), now, zone)
@@ -170,6 +179,12 @@ class QueryScope:
             periods = [f"in {len(periods)} periods"]
         left_out = ["but for the time left out"] if question.except_periods else []
         return _spaced([format_list(periods), *say_weekly(question), *mode, *left_out])
+
+    def say_moment(self, at: datetime) -> str:
+        """Such as "yesterday at 15:10", or only "at 15:10" if `when` names that day."""
+        moment = say_moment(at, self.context.now, self.zone)
+        day, _, clock = moment.rpartition(" at ")
+        return f"at {clock}" if self.when.strip() == day else moment
 
     @property
     def hedge(self) -> str:
@@ -273,7 +288,8 @@ def _why_no_time(form: Question, context: ParseContext, selection: Selection) ->
     if any(each.start and (each.end is None or each.end > now) for each in form.periods):
         return "That time has not begun yet."
     if selection.footage and not any(each.start for each in form.periods):
-        return f"There is no footage of that time. It runs {format_span(selection.footage, context.zone)}."
+        footage = format_span(selection.footage, context.zone)
+        return f"I cannot say: there is no footage of that time. It runs {footage}."
     return "Those days and hours leave no time to search."
 
 

@@ -111,7 +111,9 @@ def describe_storage(ctx: AppContext, now: datetime) -> Answer:
     )
     used, kept = format_size(report.used_bytes), report.kept_for.lower()
     headline = f"{free}, and Gatepost uses {used}. Footage is kept for {kept}."
-    lines = [as_sentence(f"{name}: {text}") for name, text in report.facts().items()]
+    lines = [f"Events are kept for up to {format_count(report.keep_event_days, 'day')}."]
+    if report.daily_bytes:
+        lines.append(f"A day of recording adds {format_size(report.daily_bytes)}.")
     if oldest:
         lines.append(f"The oldest event was {say_moment(oldest, now, ctx.zone)}.")
     return plain_answer(headline, [*lines, *(as_sentence(each.summary) for each in report.problems)])

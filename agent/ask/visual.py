@@ -83,7 +83,7 @@ def find_by_description(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope)
     if checked:
         which = "latest" if question.negate_condition else "likeliest"
         some = "" if checked == total else f"{checked} {which} of "
-        details.append(f"I looked again at the {some}{EVENTS.format_count(total)}.")
+        details.append(f"I looked again at the {some}{say_count(EVENTS, total)}.")
     if not (question.labels or confirmed):
         notes.append("I have pictures only of times when something moved.")
     result = QueryResult(headline, len(confirmed), details=details, notes=notes)
@@ -259,7 +259,7 @@ def _result_text(
         return text
     return (
         f"No, {text}"
-        if is_thorough and question.labels
+        if is_thorough and question.labels and not scope.unwatched
         else f"Not that I found. There is {text.removeprefix('I found ')}"
     )
 
