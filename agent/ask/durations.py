@@ -121,7 +121,7 @@ def find_empty_stretches(session: Session, scope: QueryScope, shortest_s: float)
             f"No, there was no time{length} with {what}{scope.hedge}.", 0, seconds=0, is_brief=True
         )
         return result.citing(session, scope, rows.cited())
-    headline, seconds = _describe_stretches(scope, empty, what)
+    headline, seconds = _describe_stretches(scope, empty, what, has_matches=bool(len(rows)))
     details = ["Time that was not watched is not counted as empty."] if scope.unwatched else []
     if scope.filter.zones or scope.filter.lines:
         details.append("A zone or line counts only from when it was drawn.")
@@ -139,7 +139,9 @@ def _occupied(rows: MatchTable) -> list[Span]:
     return [Span(from_micros(a), from_micros(b)) for a, b in zip(rows.starts[is_first], ends, strict=True)]
 
 
-def _describe_stretches(scope: QueryScope, empty: list[Span], what: str) -> tuple[str, float]:
+def _describe_stretches(
+    scope: QueryScope, empty: list[Span], what: str, *, has_matches: bool
+) -> tuple[str, float]:
     def describe(span: Span) -> str:
         return f"{format_duration(_seconds(span))}, {say_span(span, scope.context.now, scope.zone)}"
 
@@ -150,11 +152,13 @@ def _describe_stretches(scope: QueryScope, empty: list[Span], what: str) -> tupl
     if pick == "mean":
         mean_s, times = total_s / len(empty), format_count(len(empty), "stretch", "stretches")
         return f"The average time with {what} was {format_duration(mean_s)}, over {times}.", mean_s
+    # A plain yes would be the wrong answer to "was it empty all night".
+    yes = "For part of the time, yes:" if has_matches else "Yes,"
     if len(empty) == 1:
-        return f"Yes, {scope.nothing}{scope.conditions}{scope.where} for {describe(empty[0])}.", total_s
+        return f"{yes} {scope.nothing}{scope.conditions}{scope.where} for {describe(empty[0])}.", total_s
     longest = sorted(empty, key=_seconds, reverse=True)[:MAX_STRETCHES_NAMED]
     return (
-        f"Yes, there were {len(empty):,} times with {what}, {format_duration(total_s)} in all. "
+        f"{yes} there were {len(empty):,} times with {what}, {format_duration(total_s)} in all. "
         f"The longest: {'; '.join(map(describe, longest))}."
     ), total_s
 

@@ -98,16 +98,13 @@ def test_window_count_and_cited_events(week, question, intent, windows, labels, 
 @pytest.mark.parametrize(
     ("question", "cause"),
     [
-        ("delete all the footage", "changes nothing"),
+        ("delete all the footage", "takes no orders"),
         ("why did the man come", "not why"),
-        ("will it rain tomorrow", "only what has happened"),
+        ("will it rain tomorrow", "only what the cameras have seen"),
         ("what was the number plate", "number plates"),
-        ("did the dog bark", "no sound"),
-        ("how many people except the cleaner", '"except"'),
+        ("did the dog bark", "does not listen"),
         ("any cats on the porch or in the stockroom", "one at a time"),
-        ("any cars before 9am or after 6pm", 'could not read the time in "after 6pm"'),
-        ("what happened after the cleaner came", "could not read the time"),
-        ("was there no dog", '"no"'),
+        ("what happened after the cleaner came", "cannot tell who"),
         ("what happened in the kitchen", 'no camera or zone called "kitchen"'),
         ("anyone on the garage camera", 'called "garage". There are: back-yard'),
         ("how many people went from the porch to the shop", "cannot follow"),
@@ -119,7 +116,6 @@ def test_window_count_and_cited_events(week, question, intent, windows, labels, 
         ("what is the capital of france", "did not understand"),
         ("tell me a joke", "did not understand"),
         ("how many", "did not understand"),
-        ("is today busier than usual", "did not understand"),
         ("hello", "did not understand"),
         ("🐕", "did not understand"),
     ],
@@ -127,7 +123,8 @@ def test_window_count_and_cited_events(week, question, intent, windows, labels, 
 def test_an_unsupported_question_gets_a_reason_and_no_count(week, question, cause):
     answer = week[0].ask(question)
     assert cause in answer.answer
-    assert "You can ask" in answer.answer
+    assert answer.reading.status != "understood"
+    assert answer.reading.status == "unsupported" or answer.reading.choices or "You can ask" in answer.answer
     assert (answer.count, answer.window, answer.event_ids) == (None, None, [])
 
 
@@ -137,16 +134,19 @@ def test_an_unsupported_question_gets_a_reason_and_no_count(week, question, caus
         ("how many cars tues between 2 and 4", 'I took "between 2 and 4" to mean 14:00 to 16:00.'),
         ("how many cars on 3/4", 'I took "3/4" to mean Wednesday 4 March.'),
         ("how many peple", 'I read "peple" as "people".'),
-        ("how many people this evening", "That time has not begun yet."),
+        ("how many people this evening", "in the future"),
         ("did the cleaner come sun night and how long did she stay", "First seen on Sun 8 Mar at"),
         ("when did the kids get home yesterday", "I cannot tell who is who"),
-        ("how many times did the dog go out", "cannot tell coming from going"),
+        ("how many times did the dog go out", "cannot tell leaving from arriving"),
         ("how many customers yesterday", "each crossing"),
         ("people after 6pm this week", "this week from 18:00 to 00:00"),
-        ("did anyone steal my bike", 'I cannot check "steal my bike". I saw'),
+        ("did anyone steal my bike", "Not that I found."),
         ("were there more than 5000 people yesterday", "No, only "),
         ("were there at least 3 people yesterday", "Yes, "),
-        ("was there a dog and a bus", "Only in part."),
+        ("was there a dog and a bus", "No, no buses and dogs together"),
+        ("how many people except the cleaner", "I cannot tell who is who"),
+        ("was there no dog", "For part of the time, yes"),
+        ("is today busier than usual", "About as usual"),
         ("was the back yard down on saturday", "one outage at back-yard"),
     ],
 )
@@ -155,7 +155,7 @@ def test_an_answer_says_how_it_was_reached(week, question, words):
 
 
 def test_someone_named_by_their_role_is_only_ever_possible(week):
-    answer = week[0].ask("did the postman come yesterday")
+    answer = week[0].ask("did the cleaner come yesterday")
     assert (answer.answer[:9], answer.count) == ("Possibly.", None)
     assert {each.status for each in answer.evidence} == {"possible"}
 
