@@ -27,7 +27,9 @@ def upgrade() -> None:
     op.add_column("rules", sa.Column("since_at", INSTANT))
     op.add_column("rules", sa.Column("memory", sa.JSON()))
     for table in ("rules", "schedules"):
-        is_checked = sa.Column("is_reading_checked", sa.Boolean(), nullable=False, server_default=sa.false())
+        is_checked: sa.Column[bool] = sa.Column(
+            "is_reading_checked", sa.Boolean(), nullable=False, server_default=sa.false()
+        )
         op.add_column(table, is_checked)
     op.add_column("alerts", sa.Column("muted_by", ID))
     op.add_column("alerts", sa.Column("mute_text", sa.String()))
