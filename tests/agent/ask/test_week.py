@@ -90,6 +90,11 @@ def test_window_count_and_cited_events(week, question, intent, windows, labels, 
             == sum(8 if "stockroom" in place else (t.end - t.start).seconds for t in tracks)
             > 0
         )
+    elif intent == "absent":
+        expected = (
+            len(expected[1]) + 1,
+            expected[1],
+        )  # There is a stretch before each event, and one after all.
     elif intent == "whether":
         assert answer.answer.startswith("Yes, " if tracks else "No")
     assert (answer.count, answer.event_ids) == expected
