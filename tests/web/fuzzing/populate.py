@@ -71,6 +71,7 @@ def populate(agent, folder):
         "send_pictures": True,
         "side": 192,
         "code": "a guess",
+        "use": "mine",
     }
     question, far = {"text": "how many people came yesterday?"}, {"name": "far"}
     return {
@@ -79,6 +80,11 @@ def populate(agent, folder):
         "POST /api/ask/stream": question,
         "POST /ask": question,
         "GET /ask/evidence": {"turn": turns[0], "c": "kept"},
+        "POST /api/rules": {"text": RULE},
+        "POST /api/rules/propose": {"text": RULE},
+        "POST /api/rules/try": {"text": RULE},
+        "PUT /api/rules/{rule_id}": {"rule": {"labels": ["dog"]}},
+        "PUT /api/schedules/{schedule_id}": {"schedule": {"job": "digest"}},
         "POST /rules/summary": {"rule": {"labels": ["person"]}},
         "POST /rules/trial": {"rule": {"labels": ["person"]}},
         "GET /api/conversations/{conversation}": {"conversation": "kept"},

@@ -216,6 +216,8 @@ def test_no_request_gets_a_500(agent, dashboard, listener, tmp_path, monkeypatch
     refused.pop("POST /api/setup", None)  # There is a user already.
     refused.pop("POST /api/cameras/{camera}/trust", None)  # No certificate has changed.
     refused.pop("POST /api/storage/approve", None)  # No deletion waits.
+    refused.pop("POST /api/rules/{rule_id}/reading", None)  # No sentence reads differently now.
+    refused.pop("POST /api/schedules/{schedule_id}/reading", None)
     refused.pop("GET /certificate.crt", None)  # It is served without TLS.
     faults = {"trespasses": sandbox.violations, "crashes": crashes, "refused": refused, "shut out": denied}
     assert not any(faults.values()), pformat(faults, width=300)
