@@ -141,7 +141,8 @@ def _cameras_left_out(whole: QueryScope, part: QueryScope) -> Iterator[str]:
 
 def compare_with_usual(session: Session, scope: QueryScope) -> QueryResult:
     """Compares a count with its mean over the same hours of earlier weeks, or else of earlier days."""
-    found, count = count_tracks(session, scope), _count(session, scope)
+    found = count_tracks(session, scope)
+    count = _count(session, scope) if scope.at_once else found.count
     if not (scope.coverage.any_analysed or found.tracks):
         return not_watched(scope, None)
     seen, result = f"{_describe(session, scope)}{scope.phrase}", QueryResult("", count, is_brief=True)
@@ -201,7 +202,8 @@ def find_trend(session: Session, scope: QueryScope) -> QueryResult:
     groups, found = load_groups(session, scope, per), count_tracks(session, scope)
     if not any(group.is_watched for group in groups):
         return not_watched(scope, None)
-    result = QueryResult("", _count(session, scope), is_brief=True, figures=to_figures(scope, groups))
+    count = _count(session, scope) if scope.at_once else found.count
+    result = QueryResult("", count, is_brief=True, figures=to_figures(scope, groups))
     result, whole = result.citing(session, scope, found.cited), [group for group in groups if group.is_whole]
     if not (half := len(whole) // 2):
         headline = (

@@ -98,7 +98,7 @@ def load_groups(session: Session, scope: QueryScope, per: Grouping) -> list[Grou
     For `weekday` it returns days. `pool` joins them, and joins the same hours of different days.
     """
     if per in BY_TIME:
-        return _by_time(scope, load_rows(session, scope, scope.filter), per)
+        return group_by_time(scope, load_rows(session, scope, scope.filter), per)
     if per == "camera":
         rows = load_rows(session, scope, scope.filter, with_cameras=True)
         return [
@@ -155,7 +155,7 @@ def _on_cameras(scope: QueryScope, label: str, rows: MatchTable, camera_ids: Seq
     return Group(label, rows, watched_s, sum(total_seconds(scope.missed(key)) for key in camera_ids))
 
 
-def _by_time(scope: QueryScope, rows: MatchTable, per: Grouping) -> list[Group]:
+def group_by_time(scope: QueryScope, rows: MatchTable, per: Grouping) -> list[Group]:
     periods = dict(_periods(scope, _spans_to_divide(scope, rows), per))
     if not (spans := list(periods)):
         return []

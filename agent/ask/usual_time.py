@@ -8,12 +8,11 @@ import numpy as np
 from sqlmodel import Session
 
 from agent.ask import counts
-from agent.ask.groups import load_groups, load_rows
+from agent.ask.groups import group_by_time, load_rows
 from agent.ask.matches import MatchTable, from_micros
 from agent.ask.result import QueryResult
 from agent.ask.scope import QueryScope
 from agent.language.vocabulary import EVENTS
-from agent.query.calendar import since_midnight
 from common.text import format_count, format_list, format_time
 
 DAY_S, HOUR_S = 86_400, 3600
@@ -30,7 +29,7 @@ def find_usual_time(session: Session, scope: QueryScope) -> QueryResult:
     if not len(rows):
         result = counts.answer_from_tracks(session, scope)
         return QueryResult(result.headline, details=result.details)
-    rows, num_days, basis = _choose_rows(session, scope, rows)
+    rows, num_days, basis = _choose_rows(scope, rows)
     early_s, median_s, late_s = circular_quartiles([_clock_seconds(at) for at in _local_times(scope, rows)])
     early, usual, late = (_as_time(each) for each in (early_s, median_s, late_s))
     noun = format_list([kind.one for kind in scope.kinds or [EVENTS]], "or")
@@ -51,24 +50,24 @@ def find_usual_time(session: Session, scope: QueryScope) -> QueryResult:
     return result.citing(session, scope, rows.cited())
 
 
-def _choose_rows(session: Session, scope: QueryScope, rows: MatchTable) -> tuple[MatchTable, int, list[str]]:
+def _choose_rows(scope: QueryScope, rows: MatchTable) -> tuple[MatchTable, int, list[str]]:
     """Returns the rows to use, the number of days that they are from, and any caveats.
 
     A day that was watched only in part could hide its true first or last, so whole days are preferred.
     """
     basis = []
-    days = [day for day in load_groups(session, scope, "day") if len(day.rows)]
-    whole = {int(key) for day in days if day.is_whole for key in day.rows.event_ids}
+    days = [day for day in group_by_time(scope, rows, "day") if len(day.rows)]
+    whole = {key for day in days if day.is_whole for key in day.rows.event_ids.tolist()}
     times = _local_times(scope, rows)
     day_start = timedelta(seconds=quiet_day_start([_clock_seconds(at) for at in times]))
     by_day = defaultdict[date, list[int]](list)
     for index, at in enumerate(times):
         by_day[(at - day_start).date()].append(index)
-    pick = scope.question.pick
+    pick, event_ids = scope.question.pick, rows.event_ids.tolist()
     chosen = [
         each[:1] if pick == "first" else each[-1:] if pick == "last" else each for each in by_day.values()
     ]
-    sure = [kept for each in chosen if (kept := [n for n in each if rows.event_ids[n] in whole])]
+    sure = [kept for each in chosen if (kept := [n for n in each if event_ids[n] in whole])]
     if not sure:
         basis.append("No day was watched in full, so I may have missed some.")
     elif left_out := len(chosen) - len(sure):
@@ -103,7 +102,7 @@ def _local_times(scope: QueryScope, rows: MatchTable) -> list[datetime]:
 
 
 def _clock_seconds(at: datetime) -> float:
-    return since_midnight(at.time()).total_seconds()
+    return at.hour * HOUR_S + at.minute * 60 + at.second
 
 
 def _as_time(clock_s: float) -> time:
