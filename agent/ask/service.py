@@ -124,7 +124,7 @@ class QuestionService:
                 answer_step = partial(
                     self._answerer.answer, context=context, source="model", on_progress=options.on_progress
                 )
-                if answer := StepLoop(self._ctx, context, self._inference, answer_step).run(text, parsed):
+                if answer := StepLoop(self._ctx, context, self._inference, answer_step).run(text):
                     return answer
         except BadInput as error:
             parsed = replace(parsed, status="unsupported", message=as_sentence(str(error)))

@@ -18,6 +18,7 @@ from agent.context import AppContext
 from agent.db.events import event_row
 from agent.inference.requests import GenerateJson, InferenceClient, Priority
 from agent.language.parser import parse
+from agent.language.vocabulary import KIND_OF_WORD, SUBTYPE_WORDS, split_words
 from agent.query.calendar import Period
 from agent.query.question import Intent, Question
 from agent.query.reading import ParseContext, Parsed
@@ -37,6 +38,8 @@ _LINKING_WORD = re.compile(
     r"\b(?:back|again|return\w*|same|after\w*|before|since|later|then|follow\w*)\b", re.I
 )
 _INTENTS = (Intent.LIST, Intent.COUNT, Intent.WHETHER, Intent.FIRST, Intent.LAST, Intent.HOW_LONG)
+_DAYS = ("yesterday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_NEGATIONS = frozenset({"no", "not", "never", "nobody", "except", "without", "didnt", "hasnt", "wasnt"})
 _EVENT_KEYS = ("like", "after", "before")
 
 _INSTRUCTIONS = """\
@@ -107,7 +110,7 @@ class StepLoop:
     answer: Callable[[Question], Answer]
     _results: list[_StepResult] = field(default_factory=list, init=False)
 
-    def run(self, text: str, parsed: Parsed) -> Answer | None:
+    def run(self, text: str) -> Answer | None:
         """Returns the last step's answer, with the steps in its notes, or None if the model finds no way."""
         prompt = f"{_INSTRUCTIONS}Places: {quote(list_places(self.context.names))}\nQuestion: {quote(text)}"
         num_refused = 0
@@ -129,7 +132,7 @@ class StepLoop:
             if not (step.is_last or answer.evidence):
                 return self._with_steps("It stopped there, because that step found nothing.")
             if step.is_last:
-                return self._with_steps() if self._covers(parsed.form) else None
+                return self._with_steps() if self._covers(text) else None
             prompt += f"\n{quote(step.model_dump(exclude_none=True))}\nResult: {self._list_events(answer)}"
         return None
 
@@ -193,22 +196,18 @@ class StepLoop:
             raise _StepRefused("its time is not after or before that event")
         return narrowed
 
-    def _covers(self, read: object) -> bool:
-        """Whether every kind of object and every place that the parser did read is in some step."""
-        if not isinstance(read, Question):
-            return True
-        return all(
-            set(getattr(read, name))
-            <= {each for result in self._results for each in getattr(result.question, name)}
-            for name in (
-                "labels",
-                "except_labels",
-                "cameras",
-                "except_cameras",
-                "zones",
-                "except_zones",
-                "lines",
-            )
+    def _covers(self, text: str) -> bool:
+        """Whether the steps keep every kind of object, place, day, number and negation that the owner named."""
+        asked, steps = split_words(text), split_words(" ".join(each.step.question for each in self._results))
+        labels = {label for each in self._results for label in each.question.labels}
+        kinds = (KIND_OF_WORD.get(word) or SUBTYPE_WORDS.get(word, ("", None))[1] for word in asked)
+        places = (split_words(name) for name in self.context.names)
+        needed = {word for place in places if set(place) <= set(asked) for word in place}
+        needed |= {word for word in asked if word.isdigit() or word in _DAYS}
+        return (
+            all(kind.labels & labels for kind in kinds if kind)
+            and needed <= set(steps)
+            and _NEGATIONS.isdisjoint(asked) == _NEGATIONS.isdisjoint(steps)
         )
 
     def _with_steps(self, *remarks: str) -> Answer:

@@ -10,6 +10,7 @@ from agent.query.reading import Form, Parsed
 from agent.understanding.draft import MAX_SENTENCE_CHARS
 
 MAX_GLOSSED_WORDS = 24
+MAX_UNKNOWN_IN_KNOWN_LANGUAGE = 2
 
 _FOREIGN_WORDS = frozenset(
     """
@@ -26,6 +27,7 @@ _WORD = re.compile(r"[^\W\d_]+(?:['\N{RIGHT SINGLE QUOTATION MARK}-][^\W\d_]+)*"
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{4}")
 """Thai, Japanese and Chinese have no spaces between words."""
 _KEYBOARD_MASH = re.compile(r"[^aeiouy]{4,}|.*(?:[^aeiouy]{6}|(.)\1\1).*")
+_PLACE = re.compile(r"\b(?:in|into|inside|at|on|by|near|behind|outside) (?:the|my|our) (\w+)")
 _ALIKE = {Intent.WHETHER: Intent.LIST}
 """Both kinds of answer say whether there were any, and show them."""
 
@@ -56,9 +58,17 @@ class UnclearSentence:
         """Whether it is too long for one sentence, or is neither mostly known words nor another language."""
         if len(self.text) > MAX_SENTENCE_CHARS or not self.words:
             return True
-        unknown = [word for phrase in self.partial.unknown_words for word in _WORD.findall(phrase.lower())]
-        is_mashed = any(map(_KEYBOARD_MASH.fullmatch, unknown))
-        return not self.is_foreign and (is_mashed or 2 * len(unknown) > len(self.words))
+        is_mashed = any(map(_KEYBOARD_MASH.fullmatch, self._unknown))
+        return not self.is_foreign and (is_mashed or 2 * len(self._unknown) > len(self.words))
+
+    @property
+    def names_unknown_place(self) -> bool:
+        """Whether it names a place that the site lacks. A model could only guess which one is meant."""
+        return not self.is_foreign and not self._unknown.isdisjoint(_PLACE.findall(self.text.lower()))
+
+    @property
+    def _unknown(self) -> set[str]:
+        return {word for phrase in self.partial.unknown_words for word in _WORD.findall(phrase.lower())}
 
     def check(self, rewording: str) -> Parsed | None:
         """Reads a model's sentence. Returns None unless it is understood and keeps what the owner said."""
@@ -66,12 +76,19 @@ class UnclearSentence:
             return None
         parsed = self.parse(rewording)
         is_understood = parsed.status == "understood" and parsed.form is not None
-        return parsed if is_understood and _keeps(parsed.form, self.partial.form) else None
+        return parsed if is_understood and _keeps(parsed.form, self._surely_read()) else None
+
+    def _surely_read(self) -> Form | None:
+        """In a language that the parser does not know, it can misread any word but the owner's own names."""
+        form = self.partial.form
+        if form and self.is_foreign and len(self.partial.unknown_words) > MAX_UNKNOWN_IN_KNOWN_LANGUAGE:
+            return Question(cameras=form.cameras, zones=form.zones, lines=form.lines)
+        return form
 
     def words_to_gloss(self) -> list[str]:
         """Lists the words that a model must explain one by one, or none if there are too many."""
         # A foreign word may be spelt like an English one, so each of them is explained.
-        unknown = {word for phrase in self.partial.unknown_words for word in _WORD.findall(phrase.lower())}
+        unknown = self._unknown
         words = [word for word in self.words if self.is_foreign or unknown & set(re.split(r"\W", word))]
         return list(dict.fromkeys(words)) if len(words) <= MAX_GLOSSED_WORDS else []
 

@@ -64,7 +64,9 @@ def understand(
     read = partial(parse, context=context, expect=expect, state=state, about=about)
     parsed = read(text)
     sentence = UnclearSentence(text, parsed, read)
-    if inference is None or parsed.status != "unclear" or not parsed.unknown_words or sentence.is_nonsense:
+    if inference is None or parsed.status != "unclear" or not parsed.unknown_words:
+        return parsed
+    if sentence.is_nonsense or sentence.names_unknown_place:
         return parsed
     form = DraftForm(context.names, expect)
     try:

@@ -98,6 +98,7 @@ def test_a_refused_step_can_be_tried_again(ask):
 
 
 def test_no_bad_step_is_run(agent, ask):
+    rules = agent.rules.all()
     for changes in (
         {"like": 3},
         {"after": 2**70},
@@ -115,7 +116,7 @@ def test_no_bad_step_is_run(agent, ask):
         answer, prompts = ask(CAME_BACK, FIND_CAR, FIND_LIKE | changes)
         assert (answer.reading.status, len(prompts)) == ("unclear", MAX_REFUSED_STEPS + 2), changes
         assert "9" not in answer.answer
-    assert (len(agent.events()), agent.rules.all()) == (5, [])
+    assert (len(agent.events()), agent.rules.all()) == (5, rules)
 
 
 def test_the_parser_asks_back_if_the_model_never_ends_gives_up_fails_or_changes_the_subject(ask):

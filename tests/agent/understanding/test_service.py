@@ -65,6 +65,7 @@ def suggested(parsed):
         "cats " * 500,
         "did you hear a grimalkin bark",
         "was anyone in the conservatory today",
+        "any cats by the florbish yesterday",
     ],
     ids=lambda text: text[:30],
 )
@@ -177,8 +178,8 @@ def test_with_no_language_model_only_near_sentences_are_suggested_for_another_la
 def test_the_parser_reads_every_sentence_that_can_be_suggested():
     models = ScriptedModels(size=SMALL)
     understand(FINNISH, CONTEXT, models)
-    assert len(models.requests) == 2
-    for request in models.requests:
+    _, for_questions, for_rules = models.requests
+    for request in (for_questions, for_rules):
         plain = {name: words for slot in request.slots for name, words in slot[1 % len(slot)].items()}
         sentences = [pattern.format_map(plain | {"when": ""}) for pattern in request.patterns]
         sentences += [request.patterns[0].format_map(plain | each) for slot in request.slots for each in slot]
