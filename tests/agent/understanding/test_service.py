@@ -177,10 +177,10 @@ def test_with_no_language_model_only_near_sentences_are_suggested_for_another_la
 
 def test_the_parser_reads_every_sentence_that_can_be_suggested():
     models = ScriptedModels(size=SMALL)
-    understand(FINNISH, CONTEXT, models)
+    understand("Oliko puutarhassa kissoja klo 10?", CONTEXT, models)
     _, for_questions, for_rules = models.requests
     for request in (for_questions, for_rules):
-        plain = {name: words for slot in request.slots for name, words in slot[1 % len(slot)].items()}
+        plain = {name: words for slot in request.slots for name, words in slot[1].items()}
         sentences = [pattern.format_map(plain | {"when": ""}) for pattern in request.patterns]
         sentences += [request.patterns[0].format_map(plain | each) for slot in request.slots for each in slot]
         assert [each for each in sentences if parse(each, CONTEXT).status != "understood"] == []
