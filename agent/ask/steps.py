@@ -197,7 +197,7 @@ class StepLoop:
         return narrowed
 
     def _covers(self, text: str) -> bool:
-        """Whether the steps keep every kind of object, place, day, number and negation that the owner named."""
+        """Whether the steps keep every kind of object, place, day, number and negation of the question."""
         asked, steps = split_words(text), split_words(" ".join(each.step.question for each in self._results))
         labels = {label for each in self._results for label in each.question.labels}
         kinds = (KIND_OF_WORD.get(word) or SUBTYPE_WORDS.get(word, ("", None))[1] for word in asked)
