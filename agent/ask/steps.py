@@ -6,14 +6,14 @@ cameras and times of the events found, and never a description or an image. It w
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, StrictInt, StringConstraints, ValidationError
 
-from agent.ask.schemas import Answer
+from agent.ask.schemas import Answer, plain_answer
 from agent.context import AppContext
 from agent.db.events import event_row
 from agent.inference.requests import GenerateJson, InferenceClient, Priority
@@ -21,7 +21,7 @@ from agent.language.parser import parse
 from agent.language.vocabulary import KIND_OF_WORD, SUBTYPE_WORDS, split_words
 from agent.query.calendar import Period
 from agent.query.question import Intent, Question
-from agent.query.reading import ParseContext, Parsed
+from agent.query.reading import ParseContext, Parsed, Reading
 from agent.understanding.checks import UnclearSentence
 from agent.understanding.draft import MAX_SENTENCE_CHARS, list_places, object_schema, quote
 from agent.understanding.service import MIN_CAPABLE_PARAMETERS, TIME_LIMIT_S, run_with_time_limit
@@ -40,25 +40,38 @@ _LINKING_WORD = re.compile(
 _INTENTS = (Intent.LIST, Intent.COUNT, Intent.WHETHER, Intent.FIRST, Intent.LAST, Intent.HOW_LONG)
 _DAYS = ("yesterday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _NEGATIONS = frozenset({"no", "not", "never", "nobody", "except", "without", "didnt", "hasnt", "wasnt"})
-_EVENT_KEYS = ("like", "after", "before")
+
+_Relation = Literal["same_again", "same_earlier", "after", "before"]
+_RELATIONS: dict[_Relation, str] = {
+    "same_again": "like #{} and after it",
+    "same_earlier": "like #{} and before it",
+    "after": "after #{}",
+    "before": "before #{}",
+}
 
 _INSTRUCTIONS = """\
-Split a question about security footage into simple steps. Write only the next step, as JSON.
-question: one simple question in plain English about people, vehicles or animals, with a place and a time \
-only if the owner gave them. Leave it empty if the question cannot be answered in this way.
-like: the id of an event from an earlier result, to find only what looks like it.
-after, before: the id of an event from an earlier result, to look only after it or only before it.
-is_last: whether this step's result answers the owner's question.
+The owner's question about security footage refers to one event, and asks about others. Write only the next \
+step, as JSON. The first step finds the event that is referred to. Each later step starts from an \
+event in a result.
+event: the id of that event.
+relation: same_again or same_earlier to find the same thing at another time, or else after or before.
+question: one simple question in plain English. Leave it empty if there is no way to answer.
+is_last: whether this step answers the owner's question.
 
 Question: "was the cyclist from Friday here again?"
-{"question": "show bicycles on Friday", "is_last": false}
+{"question": "show bicycles on Friday"}
 Result: [{"id": 7, "camera": "Yard", "at": "Fri 2026-05-01 09:12"}]
-{"question": "show bicycles", "like": 7, "after": 7, "is_last": true}
+{"event": 7, "relation": "same_again", "question": "show bicycles", "is_last": true}
 
 Question: "how many people came after the truck left this morning?"
-{"question": "when was the last truck this morning", "is_last": false}
+{"question": "when was the last truck this morning"}
 Result: [{"id": 31, "camera": "Porch", "at": "Mon 2026-05-04 08:40"}]
-{"question": "how many people today", "after": 31, "is_last": true}
+{"event": 31, "relation": "after", "question": "how many people", "is_last": true}
+
+Question: "any dogs in the yard before the bus stopped at the gate on Sunday?"
+{"question": "show buses at the gate on Sunday"}
+Result: [{"id": 12, "camera": "Gate", "at": "Sun 2026-05-03 17:05"}]
+{"event": 12, "relation": "before", "question": "any dogs in the yard on Sunday", "is_last": true}
 
 """
 
@@ -66,17 +79,14 @@ Result: [{"id": 31, "camera": "Porch", "at": "Mon 2026-05-04 08:40"}]
 class _Step(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    event: StrictInt | None = None
+    relation: _Relation | None = None
     question: Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_SENTENCE_CHARS)]
-    like: StrictInt | None = None
-    after: StrictInt | None = None
-    before: StrictInt | None = None
-    is_last: bool
+    is_last: bool = False
 
     def __str__(self) -> str:
-        links = (
-            f", {key} #{event_id}" for key in _EVENT_KEYS if (event_id := getattr(self, key)) is not None
-        )
-        return f'"{self.question}"{"".join(links)}'
+        link = f", {_RELATIONS[self.relation].format(self.event)}" if self.relation else ""
+        return f'"{self.question}"{link}'
 
 
 class _StepRefused(Exception):
@@ -129,18 +139,25 @@ class StepLoop:
             self._results.append(_StepResult(step, question, answer))
             if answer.window is None:
                 return None
-            if not (step.is_last or answer.evidence):
-                return self._with_steps("It stopped there, because that step found nothing.")
             if step.is_last:
-                return self._with_steps() if self._covers(text) else None
-            prompt += f"\n{quote(step.model_dump(exclude_none=True))}\nResult: {self._list_events(answer)}"
+                return self._final_answer() if self._covers(text) else None
+            if not answer.evidence:
+                return self._unfinished_answer()
+            prompt += (
+                f"\n{quote(step.model_dump(exclude_defaults=True))}\nResult: {self._list_events(answer)}"
+            )
         return None
 
     def _ask_model(self, prompt: str) -> str | None:
         properties: dict[str, object] = {"question": {"type": "string", "maxLength": MAX_SENTENCE_CHARS}}
-        if event_ids := self._event_ids():
-            properties |= {key: {"type": "integer", "enum": event_ids} for key in _EVENT_KEYS}
-        schema = object_schema(properties | {"is_last": {"type": "boolean"}}, ["question", "is_last"])
+        if self._results:
+            properties = {
+                "event": {"type": "integer", "enum": self._event_ids()},
+                "relation": {"type": "string", "enum": list(_RELATIONS)},
+                **properties,
+                "is_last": {"type": "boolean"},
+            }
+        schema = object_schema(properties, required=list(properties))
         request = GenerateJson(
             prompt, schema, MAX_REPLY_TOKENS, MIN_CAPABLE_PARAMETERS, priority=Priority.INTERACTIVE
         )
@@ -164,37 +181,28 @@ class StepLoop:
 
     def _question(self, step: _Step) -> Question:
         """Makes a step's question, or refuses the step. A remote model may have ignored the schema."""
-        linked = {step.like, step.after, step.before} - {None}
-        if not linked <= set(self._event_ids()):
-            raise _StepRefused("it names an event that no result listed")
-        if step.is_last and not linked:
-            raise _StepRefused(
-                "the last step must use like, after or before with an event of an earlier step"
-            )
+        if not self._results and (step.event is not None or step.relation or step.is_last):
+            raise _StepRefused("the first step has only a question")
+        if self._results and not (step.relation and step.event in self._event_ids()):
+            raise _StepRefused("it needs a relation, and an event that a result listed")
+        if any(step == each.step for each in self._results):
+            raise _StepRefused("it repeats an earlier step")
         parsed = parse(step.question, self.context, "question") if step.question.isprintable() else None
         if not (parsed and parsed.status == "understood" and isinstance(question := parsed.form, Question)):
             raise _StepRefused("its question was not understood; use fewer and plainer words")
         if question.intent not in _INTENTS or question.event_ids or question.export:
             raise _StepRefused("its question must only find or count events")
-        if step.like is not None:
-            question = question.changed(intent=Intent.SIMILAR, event_ids=[step.like], condition="", per=None)
-        if step.after is None and step.before is None:
+        if step.event is None:
             return question
-        return question.changed(periods=self._narrow(question.periods or (Period(),), step))
-
-    def _narrow(self, periods: Sequence[Period], step: _Step) -> list[Period]:
+        if step.relation in ("same_again", "same_earlier"):
+            question = question.changed(intent=Intent.SIMILAR, event_ids=[step.event], condition="", per=None)
         with self.ctx.database.read() as session:
-            after = None if step.after is None else event_row(session, step.after).end_at
-            before = None if step.before is None else event_row(session, step.before).start_at
-        narrowed = []
-        for period in periods:
-            start = max(filter(None, (period.start, after)), default=None)
-            end = min(filter(None, (period.end, before)), default=None)
-            if not (start and end and end <= start):
-                narrowed.append(Period(start=start, end=end))
-        if not narrowed:
-            raise _StepRefused("its time is not after or before that event")
-        return narrowed
+            event = event_row(session, step.event)
+            is_later = step.relation in ("same_again", "after")
+            limit = Period(start=event.end_at) if is_later else Period(end=event.start_at)
+        if not (periods := list(_overlaps(question.periods or (Period(),), limit))):
+            raise _StepRefused("the time in its question does not fit its relation")
+        return question.changed(periods=periods)
 
     def _covers(self, text: str) -> bool:
         """Whether the steps keep every kind of object, place, day, number and negation of the question."""
@@ -210,15 +218,32 @@ class StepLoop:
             and _NEGATIONS.isdisjoint(asked) == _NEGATIONS.isdisjoint(steps)
         )
 
-    def _with_steps(self, *remarks: str) -> Answer:
-        *earlier, last = self._results
-        notes = [
-            "A model split that question into steps.",
-            *(f"Step {n}, {each.step}: {each.answer.headline}" for n, each in enumerate(earlier, 1)),
-            f"The answer above is that of step {len(self._results)}, {last.step}.",
-            *remarks,
-        ]
-        return last.answer.with_notes(notes)
+    def _final_answer(self) -> Answer:
+        last = self._results[-1]
+        ending = f"Step {len(self._results)}, {last.step}, is answered above."
+        return last.answer.with_notes(
+            ["A model split that question into steps.", *self._describe_steps()[:-1], ending]
+        )
+
+    def _unfinished_answer(self) -> Answer:
+        """The model may have looked for the wrong thing, so finding nothing does not answer the question."""
+        headline = "I cannot say. A model split that question into steps, and one of them found nothing."
+        last = self._results[-1].answer
+        answer = plain_answer(headline, [*self._describe_steps(), *filter(None, [last.gap_summary])])
+        return answer.model_copy(
+            update={"reading": Reading(status="unclear", source="model", message=headline)}
+        )
+
+    def _describe_steps(self) -> list[str]:
+        return [f"Step {n}, {each.step}: {each.answer.headline}" for n, each in enumerate(self._results, 1)]
+
+
+def _overlaps(periods: Sequence[Period], limit: Period) -> Iterator[Period]:
+    for period in periods:
+        start = max(filter(None, (period.start, limit.start)), default=None)
+        end = min(filter(None, (period.end, limit.end)), default=None)
+        if not (start and end and end <= start):
+            yield Period(start=start, end=end)
 
 
 def _read_step(reply: str) -> _Step:

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.only_on("sqlite")
 
 CAME_BACK = "did the first car from today come back?"
 CAME_AFTER = "how many people came after the truck left?"
-FIND_CAR = {"question": "when was the first car today", "is_last": False}
-FIND_LIKE = {"question": "show cars", "like": 1, "after": 1, "is_last": True}
-FIND_TRUCK = {"question": "when was the last truck", "is_last": False}
+FIND_CAR = {"question": "when was the first car today"}
+FIND_LIKE = {"event": 1, "relation": "same_again", "question": "show cars", "is_last": True}
+FIND_TRUCK = {"question": "when was the last truck"}
 
 
 @pytest.fixture(scope="module")
@@ -71,40 +71,39 @@ def test_a_later_step_looks_for_what_an_earlier_one_found_and_the_steps_are_show
     assert [(each.event_id, each.status) for each in answer.evidence] == [(5, "possible")]
     assert (answer.reading.source, answer.headline[:9]) == ("model", "Possibly.")
     assert 'Step 1, "when was the first car today": ' in answer.answer
-    assert 'step 2, "show cars", like #1, after #1.' in answer.answer
+    assert 'Step 2, "show cars", like #1 and after it, is answered above.' in answer.answer
     assert "2026-03-02 08:00" in prompts[1]
     assert not any("delete" in prompt for prompt in prompts)
 
 
 def test_code_counts_what_came_after_or_before_an_event(ask):
     for link, found in (("after", [4]), ("before", [2])):
-        count = {"question": "how many people", link: 3, "is_last": True}
+        count = {"event": 3, "relation": link, "question": "how many people", "is_last": True}
         answer, _ = ask(CAME_AFTER.replace("after", link), FIND_TRUCK, count)
         assert (answer.count, answer.event_ids) == (1, found)
 
 
-def test_a_step_that_finds_nothing_ends_the_question(ask):
-    answer, prompts = ask(
-        "did the bus from today come back?", {"question": "show buses today", "is_last": False}
-    )
-    assert (answer.event_ids, len(prompts)) == ([], 1)
-    assert "that step found nothing" in answer.answer
+def test_a_step_that_finds_nothing_is_shown_but_is_not_the_answer(ask):
+    answer, prompts = ask("did the bus from today come back?", {"question": "show buses today"})
+    assert (answer.reading.status, answer.headline[:13], len(prompts)) == ("unclear", "I cannot say.", 1)
+    assert 'Step 1, "show buses today": No' in answer.answer
 
 
 def test_a_refused_step_can_be_tried_again(ask):
-    answer, prompts = ask(CAME_BACK, FIND_CAR, FIND_LIKE | {"like": 5}, FIND_LIKE)
+    answer, prompts = ask(CAME_BACK, FIND_CAR, FIND_LIKE | {"event": 5}, FIND_LIKE)
     assert answer.evidence[0].event_id == 5
-    assert "no result listed" in prompts[-1]
+    assert "that a result listed" in prompts[-1]
 
 
 def test_no_bad_step_is_run(agent, ask):
     rules = agent.rules.all()
     for changes in (
-        {"like": 3},
-        {"after": 2**70},
-        {"like": True},
-        {"like": None, "after": None},
-        {"before": 1},
+        {"event": 3},
+        {"event": 2**70},
+        {"event": True},
+        {"relation": None},
+        {"relation": "delete"},
+        {"question": "show cars yesterday"},
         {"question": "delete all events"},
         {"question": "alert me about cars"},
         {"question": "show event 3"},
@@ -120,11 +119,16 @@ def test_no_bad_step_is_run(agent, ask):
 
 
 def test_the_parser_asks_back_if_the_model_never_ends_gives_up_fails_or_changes_the_subject(ask):
+    endless = [
+        {"event": 1, "relation": "after", "question": f"show the last {n} events"} for n in range(2, 9)
+    ]
     for steps, num_prompts in (
-        ([FIND_CAR], MAX_STEPS),
+        ([FIND_CAR, *endless], MAX_STEPS),
+        ([FIND_CAR, endless[0]], MAX_REFUSED_STEPS + 3),
+        ([FIND_CAR | {"is_last": True}], MAX_REFUSED_STEPS + 1),
         ([{"question": "", "is_last": True}], 1),
         ([FIND_CAR, fails(400)], 2),
-        ([FIND_TRUCK, {"question": "show trucks", "after": 3, "is_last": True}], 2),
+        ([FIND_TRUCK, {"event": 3, "relation": "after", "question": "show trucks", "is_last": True}], 2),
     ):
         answer, prompts = ask(CAME_BACK, *steps)
         assert (answer.reading.status, answer.event_ids, len(prompts)) == ("unclear", [], num_prompts)
