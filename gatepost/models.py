@@ -38,8 +38,10 @@ class ModelRegistry:
     @property
     def inference(self) -> LocalInference:
         """Runs requests on these models. It is not cached, since a reference cycle would keep them loaded."""
+        from vlm_engine.sentences import find_nearest
+
         vlm_for, detector = partial(BuiltInVlm, self.vlm), partial(self.detector, None)
-        return LocalInference(vlm_for, self._embedder, detector, self.crop_classifier)
+        return LocalInference(vlm_for, self._embedder, detector, self.crop_classifier, find_nearest)
 
     def update_disk_reserve(self) -> None:
         """Keeps downloads out of the space that `min_free` reserves now."""

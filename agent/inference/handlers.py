@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from camera.detection import Detector
     from camera.recognisers.crop_classifier import CropClassifier
     from vlm_engine.embeddings import Embedder
+    from vlm_engine.sentences import NearSentence, Slot
 
 JsonSchema = Mapping[str, Any]
 
@@ -90,6 +91,7 @@ class LocalInference:
     embedder: "Embedder"
     detector: "Callable[[], Detector]"
     crop_classifier: "Callable[[], CropClassifier]"
+    find_nearest: "Callable[[str, Sequence[str], Sequence[Slot], int], list[NearSentence]]"
 
     def submit(self, request: InferenceRequest[ResultT]) -> ResultT:
         if isinstance(request, VlmRequest):
@@ -159,7 +161,5 @@ def _embed_text(request: EmbedText, models: LocalInference) -> Embeddings:
 
 
 @run_locally.register
-def _find_nearest_sentences(request: FindNearestSentences, _: LocalInference) -> list[tuple[str, float]]:
-    from vlm_engine.sentences import find_nearest  # Slow to import.
-
-    return find_nearest(request.text, request.patterns, request.slots, request.priority)
+def _find_nearest_sentences(request: FindNearestSentences, models: LocalInference) -> list[tuple[str, float]]:
+    return models.find_nearest(request.text, request.patterns, request.slots, request.priority)

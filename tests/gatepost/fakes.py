@@ -126,6 +126,7 @@ class ColourInference(LocalInference):
             ColourEmbedder(),
             lambda: ColourDetector({RED: Label.PERSON}),
             lambda: ColourClassifier({}),
+            lambda *_: [],
         )
 
 

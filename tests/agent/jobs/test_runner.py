@@ -135,7 +135,7 @@ def test_an_interactive_request_runs_between_the_images_of_an_event():
             served.extend(texts)
 
     served, release = [], threading.Event()
-    inference = LocalInference(None, SlowEmbedder(), None, None)
+    inference = LocalInference(None, SlowEmbedder(), None, None, None)
     with ThreadPoolExecutor(3) as pool:
         try:
             event = pool.submit(

@@ -118,7 +118,7 @@ def test_a_common_word_does_not_outweigh_the_image():
 @pytest.mark.real_models
 @pytest.mark.only_on("sqlite")
 def test_the_real_embedder_finds_the_frame(site, video):
-    site.models = LocalInference(None, Embedder(), None, None)
+    site.models = LocalInference(None, Embedder(), None, None, None)
     site.script = [
         make_event(2, 7, "car", frames=["blue", "red"]),
         make_event(12, 16, "car", frames=["green"]),

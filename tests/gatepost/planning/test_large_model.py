@@ -14,6 +14,7 @@ from gatepost.settings import load_settings
 from tests.support.mock_hub import running_hub
 from vlm_engine import scheduler, selftest
 from vlm_engine.diagnosis import prepare_host
+from vlm_engine.planning.catalog import look_up
 
 prepare_host()  # Before anything imports MLX.
 
@@ -103,11 +104,14 @@ def test_it_is_unloaded_when_idle_and_loads_again(vlm, monkeypatch):
 
 def test_the_main_model_answers_while_its_disk_is_unplugged(vlm, folders, monkeypatch, caplog, tmp_path):
     vlm.engine_for(Priority.SCHEDULED, False).unload()
+    sizes = {name: look_up(folders[name]).spec.text_parameters for name in ("main", "large")}
+    assert vlm.question_model_parameters() == sizes["large"] != sizes["main"]
     shutil.move(folders["large"], tmp_path / "away")
     assert vlm.engine_for(Priority.SCHEDULED, False).model == folders["main"]
     assert "The main model answers instead" in caplog.text
     shutil.move(tmp_path / "away", folders["large"])
     assert vlm.engine_for(Priority.SCHEDULED, False).model == folders["main"]
+    assert vlm.question_model_parameters() == sizes["main"]
     monkeypatch.setattr(pool, "RETRY_AFTER_S", 0)
     assert vlm.engine_for(Priority.SCHEDULED, False).model == folders["large"]
 
