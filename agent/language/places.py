@@ -1,0 +1,216 @@
+"""Finds the owner's cameras, zones, lines, named objects and destinations in a sentence."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from agent.language.lexicon import load_lexicon
+from agent.language.sentence import HEADS, Places, Sentence, Tag, Token
+from agent.language.times import TIME_WORDS
+from agent.language.words import split
+from agent.query.reading import KnownNames
+from camera.names import fold
+from common.text import format_list
+
+_PLACEHOLDER = "name0x"
+"""Followed by a number, it stands for a name that only its symbols identify, such as an emoji."""
+_CAMERA_WORDS = ("cam", "cams", "camera", "cameras")
+_DETERMINERS = ("the", "my", "our")
+_NAMES_A_PLACE = {Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
+_SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
+_ALSO_PLACES = {"drive": "driveway", "till": "till", "back": "back"}
+"""These name a place only after "the"."""
+_NEAREST = {"door": ("entrance",), "entrance": ("door", "gate"), "lobby": ("hall",), "hall": ("lobby",)}
+"""What to try if no name has the word itself."""
+
+
+class NameIndex:
+    """The owner's names, by their words."""
+
+    def __init__(self, names: KnownNames) -> None:
+        self._names = names
+        self._symbols = _symbol_patterns(tuple(names))
+        self._exact: dict[str, Token] = {}
+        self._meanings: list[tuple[frozenset[str], Places]] = []
+        self.words: set[str] = set()
+        self.phrases: list[list[str]] = []
+        for name in names.destinations:
+            self._add(name, Token(Tag.DESTINATION, (), name))
+        for name in names.things:
+            self._add(name, Token(Tag.THING, (), name))
+        places = [(name, Places(cameras=(name,))) for name in names.cameras]
+        places += [(name, Places(zones=(name,))) for name in names.zones]
+        places += [(name, Places(lines=(name,))) for name in names.lines]
+        for name, place in places:
+            self._meanings.append((_meaning(self._add(name, Token(Tag.PLACE, (), places=place))), place))
+        self._longest = max(map(len, self.phrases), default=0) + 1
+
+    def split(self, text: str) -> list[str]:
+        for number, pattern in enumerate(self._symbols):
+            text = pattern.sub(f" {_PLACEHOLDER}{number} ", _fold_symbols(text))
+        return split(text)
+
+    def _add(self, name: str, token: Token) -> list[str]:
+        whole = [word for word in self.split(name) if word != ","]
+        words = [word for word in whole if word not in _CAMERA_WORDS] or whole
+        self.phrases.append(whole)
+        self.words.update(word for word in words if word not in _CAMERA_WORDS)
+        # "Cam #2" is split as "cam event 2", but is often typed without its sign.
+        spellings = {"".join(words), "".join(word for word in words if word != "event" or "#" not in name)}
+        if token.tag is Tag.THING and words[1:] and words[0] in _DETERMINERS:
+            spellings |= {owner + "".join(words[1:]) for owner in ("my", "our")}
+        for spelling in spellings:
+            same = self._exact.get(spelling)
+            is_place = same and same.tag is token.tag is Tag.PLACE
+            self._exact[spelling] = (
+                replace(token, places=join_places([same.places, token.places])) if same and is_place else token
+            )
+        return words
+
+    def match(self, words: Sequence[str], at: int) -> Token | None:
+        """Returns the longest name that starts at a word. Spaces do not matter, as in "back yard"."""
+        for end in range(min(len(words), at + self._longest + 1), at, -1):
+            typed = words[at:end]
+            if typed[1:] and (typed[0] in _CAMERA_WORDS or typed[-1] in _CAMERA_WORDS):
+                continue
+            spelling = "".join(word for word in typed if word not in _CAMERA_WORDS)
+            found = self._exact.get(spelling) or self._exact.get(spelling.removesuffix("s"))
+            if found and _is_meant(found, words, at, end):
+                return replace(found, words=tuple(typed), base=" ".join(typed))
+        return None
+
+    def find(self, meaning: frozenset[str]) -> list[Places]:
+        """Returns the places that some words most likely mean, such as "Backyard" for "garden"."""
+        options = [meaning] + [meaning - {word, "front"} | {other} for word in meaning for other in _NEAREST.get(word, ())]
+        for wanted in options:
+            for fits in (wanted.__eq__, wanted.issubset, wanted.issuperset):
+                if found := [(words, place) for words, place in self._meanings if words and fits(words)]:
+                    if wanted <= {"door", "entrance"}:  # "The door" is the front one.
+                        found = [each for each in found if "front" in each[0]] or found
+                    return _first_sort([place for _, place in found])
+        return []
+
+    def resolve_areas(self, sentence: Sentence) -> None:
+        """Replaces words such as "the garden" with the place that they mean. Others stay as one `AREA`."""
+        tokens = sentence.tokens
+        for run in reversed(list(self._area_runs(sentence))):
+            parts = tokens[run.start : run.stop]
+            words = tuple(word for each in parts for word in each.words)
+            token = Token(Tag.AREA, words, base=" ".join(words))
+            meaning, named = _meaning(words), [each.places for each in parts if each.tag is Tag.PLACE]
+            found = self.find(meaning)
+            if named and not any(words >= meaning for words, place in self._meanings if place in found):
+                sides = {side for words, place in self._meanings if place in named for side in words & _SIDES}
+                found = named if not sides or meaning & _SIDES <= sides else []
+            if found:
+                token.tag, token.places = Tag.PLACE, join_places(found)
+                if len(found) > 1 or not any((words, found[0]) == (meaning, found[0]) for words, p in self._meanings if p == found[0]):
+                    sentence.notes.append(f'I took "{token.text}" to mean {format_places(token.places)}.')
+            elif parts[-1].tag is Tag.NOUN:
+                continue
+            elif meaning == {"shop"} or (len(self._names.cameras) <= 1 and meaning <= {"room", "front", "door"}):
+                token.value = "site"
+            tokens[run.start : run.stop] = [token]
+
+    def _area_runs(self, sentence: Sentence) -> Iterator[range]:
+        """Yields each run of words that together name a place, such as "back" and "gate"."""
+        tokens, start = sentence.tokens, 0
+        while start < len(tokens):
+            end = start
+            while end < len(tokens) and self._is_side(tokens, end):
+                end += 1
+            if end < len(tokens) and (tokens[end].tag is Tag.PLACE or self._is_area(tokens, end)):
+                end += 1
+                while end < len(tokens) and (tokens[end].tag is Tag.AREA or tokens[end].text == "area"):
+                    end += 1
+            if end > start + 1 or (end > start and tokens[start].tag is not Tag.PLACE):
+                yield range(start, end)
+            start = max(end, start + 1)
+
+    @staticmethod
+    def _is_side(tokens: Sequence[Token], at: int) -> bool:
+        if tokens[at].text != "back":
+            return tokens[at].tag is Tag.SIDE
+        is_before_place = any(each.tag in (Tag.AREA, Tag.PLACE) for each in tokens[at + 1 : at + 2])
+        return is_before_place or (at > 0 and tokens[at - 1].text in _DETERMINERS)
+
+    def _is_area(self, tokens: Sequence[Token], at: int) -> bool:
+        token, before = tokens[at], [each.text for each in tokens[max(0, at - 2) : at]]
+        is_after_the = bool(before) and before[-1] in _DETERMINERS
+        is_camera = any(each.is_a(Tag.CAMERA, "camera") for each in tokens[at + 1 : at + 2])
+        if token.tag is Tag.AREA or (token.text in _ALSO_PLACES and (is_after_the or is_camera)):
+            return True
+        if token.text == "drive" and (at > 0 and tokens[at - 1].text in ("on", "in", "front")):
+            return True
+        if not self.words.intersection((token.text, token.base, f"{token.base}s")) or token.tag is Tag.ARTICLE:
+            return False
+        is_after_at = is_after_the and before[0] in ("at", "in", "by", "near")
+        return is_camera or token.tag is Tag.UNKNOWN or (token.tag is Tag.NOUN and is_after_at)
+
+
+def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
+    """Whether words that spell a name mean it. A camera may be called "Dog", "2" or "Back"."""
+    lexicon, before = load_lexicon(), words[start - 1] if start else ""
+    is_camera = before in (*_CAMERA_WORDS, "zone", "line") or any(each in _CAMERA_WORDS for each in words[end : end + 1])
+    for at in range(max(0, start - 3), start + 1):
+        found = lexicon.match(words, at)
+        if found and found[1] >= end and found[1] - at > end - start and not is_camera:
+            if found[0].tag not in (Tag.FILLER, Tag.NOTIFY):  # As "pool guy", for a camera called "Pool".
+                return False
+    if name.tag is not Tag.PLACE or is_camera:
+        return True
+    found = lexicon.match(words[start:end], 0)
+    tag = found[0].tag if found and found[1] == end - start else None
+    if tag in HEADS or all(word.isdigit() for word in words[start:end]):
+        return False
+    if tag in _NAMES_A_PLACE or (tag is None and not TIME_WORDS.issuperset(words[start:end])):
+        return True
+    if tag is None and words[start] not in _ALSO_PLACES:
+        return False
+    return before in (*_DETERMINERS, "on", "at", "in", "") or words[start] in ("outside", "inside")
+
+
+def _meaning(words: Sequence[str]) -> frozenset[str]:
+    """Reduces a place's words to one spelling of each, so that "rear garden" equals "Backyard"."""
+    lexicon, meaning, at = load_lexicon(), set[str](), 0
+    while at < len(words):
+        found = lexicon.match(words, at)
+        if found and found[0].tag in (Tag.AREA, Tag.SIDE, Tag.NOUN):
+            meaning.update((found[0].base if found[0].value == "any" else found[0].value).split())
+            at = found[1]
+        else:
+            meaning.add(_ALSO_PLACES.get(words[at], words[at]))
+            at += 1
+    if len(meaning & {"front", "back", "side"}) > 1:  # "Back porch" is not the front door.
+        meaning.discard("front")
+    return frozenset(meaning - {"area", "the"})
+
+
+def _first_sort(found: Sequence[Places]) -> list[Places]:
+    """Keeps the cameras if there are any, or else the zones, or else the lines."""
+    return [each for each in found if each.cameras] or [each for each in found if each.zones] or list(found)
+
+
+def join_places(places: Sequence[Places]) -> Places:
+    sorts = defaultdict[int, dict[str, None]](dict)
+    for each in places:
+        for index, names in enumerate((each.cameras, each.zones, each.lines)):
+            sorts[index].update(dict.fromkeys(names))
+    return Places(*(tuple(sorts[index]) for index in range(3)))
+
+
+def format_places(places: Places) -> str:
+    return format_list([*places.cameras, *places.zones, *places.lines])
+
+
+def _symbol_patterns(names: Sequence[str]) -> list[re.Pattern[str]]:
+    words = {name: [word for word in split(name) if word != ","] for name in map(_fold_symbols, names) if name}
+    uses = Counter("".join(each) for each in words.values())
+    unclear = [name for name, each in words.items() if not each or (uses["".join(each)] > 1 and name != " ".join(each))]
+    return [re.compile(rf"(?<!\w){re.escape(each)}(?!\w)") for each in sorted(unclear, key=len, reverse=True)]
+
+
+def _fold_symbols(text: str) -> str:
+    """Folds case, and drops the variation selector that some keyboards add after an emoji."""
+    return fold(text).replace("\N{VARIATION SELECTOR-16}", "")

@@ -1,0 +1,247 @@
+"""Turns text into a `Sentence`: every word becomes part of one tagged phrase, or is tagged as unknown."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from agent.language.amounts import read_amount
+from agent.language.lexicon import load_lexicon
+from agent.language.places import NameIndex
+from agent.language.sentence import HEADS, LINKS, SMALL, NotUnderstood, Sentence, Tag, Token, use
+from agent.language.times import TIME_WORDS, find_time_phrases
+from agent.language.translation import translate
+from agent.language.words import MAX_CORRECTIONS, SpellingCorrector, is_abbreviation, write_out
+
+_CLAIMED = "_"
+_QUOTE = "quote0x"
+"""Followed by a number, it stands for words in quotation marks, which describe how something looks."""
+_QUOTED = re.compile('["\u201c\u201d\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]')
+_BEFORE_TIMES = {Tag.MODE, Tag.OPENING, Tag.NOW, Tag.WHEN, Tag.TOPIC, Tag.AT_ONCE, Tag.ASK, Tag.PER, Tag.OPEN_UP, Tag.NOUN, Tag.FILLER}
+"""A phrase of several words with one of these tags is not a time, as "good morning" and "per day" are not."""
+_OPENING_WORDS = {"closed": ("after", "closing"), "open": ("during", "opening", "hours")}
+_AMOUNT_WORDS = "longer shorter greater exceeds exceeding upwards above below beyond minimum limit limited apart between straight continuously row stretch atleast"
+_ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
+_POSITIONS = {word: n for n, name in enumerate(_ORDINALS) for word in (name, f"{n + 1}{name[-2:]}")}
+_POSITIONS |= {"last": -1, "latest": -1}
+_EXCEPTABLE = (
+    HEADS | {Tag.ADJECTIVE, Tag.UNFAMILIAR, Tag.PARCEL, Tag.UNKNOWN},
+    frozenset({Tag.PLACE, Tag.AREA}),
+    frozenset({Tag.TIME}),
+    frozenset({Tag.MODE}),
+)
+
+
+def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sentence:
+    """Tags a sentence. `corrects` says whether to correct its spelling and to translate it."""
+    sentence = Sentence([])
+    text, quotes = _take_quotes(text, names)
+    words = _to_english(names.split(text), names, sentence, typed=text) if corrects else names.split(text)
+    claims: dict[int, Token] = {}
+    _claim(words, claims, names.match)
+    _claim(words, claims, _reference)
+    _claim(words, claims, read_amount)
+    _claim(words, claims, _phrase_before_times)
+    _claim_comparison(words, claims)
+    for span in find_time_phrases(_masked(words, claims)):
+        claims[span.start] = Token(Tag.TIME, tuple(words[span.start : span.stop]))
+    _claim(words, claims, _phrase)
+    _claim(words, claims, lambda rest, at: _other_word(rest[at], quotes))
+    sentence.tokens = [claims[at] for at in sorted(claims)]
+    for token in sentence.find(Tag.OPENING):
+        token.tag, token.words = Tag.TIME, _OPENING_WORDS[token.value]
+    names.resolve_areas(sentence)
+    _mark_exceptions(sentence)
+    return sentence
+
+
+def _take_quotes(text: str, names: NameIndex) -> tuple[str, list[str]]:
+    quotes: list[str] = []
+
+    def placeholder(match: re.Match[str]) -> str:
+        words = names.split(match[1])
+        name = names.match(["the", *words, "camera"], 1) if words else None
+        if not words or match[0] == text.strip() or (name and len(name.words) == len(words)):
+            return f" {match[1]} "
+        quotes.append(" ".join(match[1].split()))
+        return f" {_QUOTE}{len(quotes) - 1} "
+
+    return _QUOTED.sub(placeholder, text), quotes
+
+
+@cache
+def spelling_corrector() -> SpellingCorrector:
+    """Returns a corrector to the vocabulary, in which words that describe looks are the least likely."""
+    ranks = dict.fromkeys((*TIME_WORDS, *_AMOUNT_WORDS.split(), *_POSITIONS), 0)
+    for words, entry in load_lexicon().phrases.items():
+        rank = 1 if entry.tag in (Tag.NOUN, Tag.DOING, Tag.SUBTYPE, Tag.ROLE, Tag.REFUSED) or len(words) > 1 else 0
+        for word in words:
+            ranks[word] = min(rank, ranks.get(word, rank))
+    return SpellingCorrector(ranks)
+
+
+def _is_known(word: str) -> bool:
+    return word in spelling_corrector().ranks or is_abbreviation(word) or _possessive(word) is not None
+
+
+def _to_english(words: list[str], names: NameIndex, sentence: Sentence, typed: str) -> list[str]:
+    if translation := translate(words, names.phrases, _is_known):
+        if translation.unknown:
+            raise NotUnderstood("", [Token(Tag.UNKNOWN, (word,)) for word in translation.unknown])
+        words = list(translation.words)
+    words = write_out(words, names.words)
+    own = {*names.words, *("".join(each) for each in names.phrases)}
+    unknown = [word for word in dict.fromkeys(words) if word.isalpha() and not _is_known(word) and word not in own]
+    capitalised = {word.lower() for word in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", typed)}
+    corrections = {}
+    for word in unknown if len(unknown) <= MAX_CORRECTIONS else ():
+        meant = spelling_corrector().correct(word, own)
+        # A capital inside a sentence marks someone's name.
+        if meant and word != f"{meant}s" and (word not in capitalised or meant in own or meant in TIME_WORDS):
+            corrections[word] = meant
+            sentence.notes.append(f'I read "{word}" as "{meant}".')
+    return [part for word in words for part in corrections.get(word, word).split()]
+
+
+def _masked(words: Sequence[str], claims: dict[int, Token]) -> list[str]:
+    masked = list(words)
+    for at, token in claims.items():
+        masked[at : at + len(token.words)] = [_CLAIMED] * len(token.words)
+    return masked
+
+
+def _claim(words: Sequence[str], claims: dict[int, Token], read: Callable[[list[str], int], Token | None]) -> None:
+    """Tags the phrases that `read` finds among the words that have no tag yet."""
+    masked, at = _masked(words, claims), 0
+    while at < len(masked):
+        token = None if masked[at] == _CLAIMED else read(masked, at)
+        if token:
+            claims[at] = token
+        at += len(token.words) if token else 1
+
+
+def _phrase(words: Sequence[str], at: int) -> Token | None:
+    if not (found := load_lexicon().match(words, at)):
+        return None
+    entry, end = found
+    return Token(entry.tag, tuple(words[at:end]), entry.value, entry.base, is_past=entry.is_past)
+
+
+def _phrase_before_times(words: Sequence[str], at: int) -> Token | None:
+    token = _phrase(words, at)
+    if not token or len(token.words) < 2 or token.tag not in _BEFORE_TIMES or not TIME_WORDS.intersection(token.words):
+        return None
+    if token.tag is Tag.FILLER and token.words[0] != "good":
+        return None
+    end = at + len(token.words)
+    if token.tag is Tag.PER and token.words[0] in ("a", "an") and len(token.words) == 2:  # As in "a week ago".
+        return None
+    if token.is_a(Tag.NOW, "today") and {"from", "between", "since"}.intersection(words[:at]):
+        return None
+    overlaps = (found for start in range(max(0, at - 3), at) if (found := load_lexicon().match(words, start)))
+    return None if any(at < stop and (stop >= end or entry.tag not in SMALL) for entry, stop in overlaps) else token
+
+
+def _reference(words: Sequence[str], at: int) -> Token | None:
+    """Reads "event 12", "the second one" or "number 2"."""
+    first, second, third = [*words[at : at + 3], "", ""][:3]
+    if first == "event" and second in ("event", "number") and re.fullmatch(r"[0-9]{1,18}", third):
+        return Token(Tag.REFER, (first, second, third), "event", base=third)
+    if first == "event" and re.fullmatch(r"[0-9]{1,18}", second):
+        return Token(Tag.REFER, (first, second), "event", base=second)
+    if first == "number" and re.fullmatch(r"[1-9][0-9]?", second):
+        return Token(Tag.REFER, (first, second), "position", number=int(second) - 1)
+    if first in _POSITIONS and second in ("one", "match", "result") and third not in TIME_WORDS - {"in", "on", "at", "of", "and", "the"}:
+        return Token(Tag.REFER, (first, second), "position", number=_POSITIONS[first])
+    return None
+
+
+def _claim_comparison(words: Sequence[str], claims: dict[int, Token]) -> None:
+    """Tags the "and" of "compare Monday and Tuesday", which would otherwise join them into one time."""
+    masked = _masked(words, claims)
+    if {"vs", "versus", "than", "compared", "against"}.intersection(masked):
+        return
+    joints: tuple[str, ...] = ()
+    if {"compare", "comparison", "difference"}.intersection(masked):
+        joints = ("with", "to", "and", "or")
+    elif {"busier", "quieter", "more", "fewer", "slower"}.intersection(masked) and "less" not in masked:
+        joints = ("or",)
+    for joint in joints:
+        found = [at for at, word in enumerate(masked) if word == joint and masked[at - 1] not in ("compare", "like", "want", "busier", "more")]
+        if found:
+            claims[found[-1]] = Token(Tag.VERSUS, (joint,))
+            return
+
+
+def _possessive(word: str) -> Token | None:
+    owner = _phrase([word[:-1]], 0) if word.endswith("s") and len(word) > 3 else None
+    return replace(owner, words=(word,)) if owner and owner.tag in (Tag.ROLE, Tag.AREA, Tag.COURIER, Tag.SITE) else None
+
+
+def _other_word(word: str, quotes: Sequence[str]) -> Token:
+    if word == ",":
+        return Token(Tag.COMMA, (word,))
+    for number, quote in enumerate(quotes):
+        if word == f"{_QUOTE}{number}":
+            return Token(Tag.NOUN, (word,), "quoted", quote)
+    return _possessive(word) or Token(Tag.UNKNOWN, (word,))
+
+
+def _mark_exceptions(sentence: Sentence) -> None:
+    """Marks what follows "except", and the "not" of "people, not cars", as excepted."""
+    for marker in list(_exception_markers(sentence)):
+        following = sentence.tokens[sentence.tokens.index(marker) + 1 :]
+        excepted: list[Token] = []
+        sort: frozenset[Tag] = frozenset()
+        is_linked = True
+        for token in following:
+            if token.text in ("me", "us") and not excepted and sentence.before(token, [Tag.PREPOSITION]) is marker:
+                token.tag, token.value = Tag.ROLE, "person"
+            if token.tag in LINKS and excepted:
+                is_linked = True
+            elif token.tag in SMALL | {Tag.CAMERA} or (not excepted and _is_lead_in(token)):
+                continue
+            elif token.tag in (sort := sort or next((each for each in _EXCEPTABLE if token.tag in each), frozenset())):
+                if not (is_linked or sentence.before(token) in excepted):
+                    break
+                excepted.append(token)
+                is_linked = False
+            else:
+                break
+        for token in excepted:
+            token.is_excepted = True
+        if excepted:
+            use([marker])
+
+
+def _is_lead_in(token: Token) -> bool:
+    """Whether it can come between "unless" and what is excepted, as in "unless it is a cat"."""
+    if token.text == "it":
+        token.is_used = True
+    return token.tag in (Tag.WHEN, Tag.AUXILIARY) or token.text == "it"
+
+
+def _exception_markers(sentence: Sentence) -> Iterator[Token]:
+    has_request = has_subject = False
+    is_mute = sentence.first([*SMALL, Tag.COMMA, Tag.AUXILIARY]).tag is Tag.MUTE
+    for token in sentence.tokens:
+        before = sentence.before(token, [Tag.FILLER]) if token.tag in (Tag.NOT, Tag.NO, Tag.BUT, Tag.MUTE) else token
+        if token.tag is Tag.EXCEPT:
+            yield token
+        elif token.tag is Tag.MUTE and (has_request or has_subject) and not is_mute:
+            if has_request or before.tag in (*LINKS, Tag.BUT):
+                yield token
+        elif token.tag is Tag.BUT and (before.is_a(Tag.EVENT, "thing") or before.tag is Tag.CAMERA or before.text.startswith(("any", "every", "all"))):
+            if sentence.after(token).text not in ("only", "just"):
+                yield token
+        elif token.tag is Tag.NO and token.value == "any" and has_subject and before.tag in (Tag.COMMA, Tag.BUT):
+            yield token
+        elif token.tag is Tag.NOT and (has_subject or before.tag is not Tag.AUXILIARY):
+            is_relative = before.tag is Tag.AUXILIARY and sentence.before(before).text in ("that", "who", "which", "it")
+            if is_relative and sentence.before(before).tag is not Tag.ARTICLE and sentence.after(token, SMALL).tag not in (Tag.MOVE, Tag.AUXILIARY):
+                use([sentence.before(before)])
+            is_deadline = before.tag in HEADS and any(each.words[0] == "by" for each in sentence.find(Tag.TIME))
+            if (is_relative or before.tag is not Tag.AUXILIARY) and not is_deadline and token.text == "not":
+                yield token
+        has_request |= token.tag is Tag.NOTIFY
+        has_subject |= token.tag in HEADS or token.tag is Tag.EVENT
