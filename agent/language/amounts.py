@@ -26,7 +26,7 @@ _OR_LESS = _phrases("or less, or fewer, or under")
 _UNBROKEN = _phrases("straight, in a row, continuously, at a stretch")
 _LIMIT = _phrases(
     "at most, at the most, max, maximum, maximum of, no more than, not more than, no more often than, only, just,"
-    "limit to, limit it to, limited to"
+    "limit to, limit it to, limited to, more than, more often than"
 )
 _ONCE = _phrases("once, one time, one, 1, one alert, 1 alert, one notification, 1 notification, one message, one ping")
 _EACH = _phrases("every, each, per, in, in every, in any")

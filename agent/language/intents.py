@@ -1,384 +1,187 @@
-"""Recognises the kind of a question, and completes a follow-up from the previous question."""
+"""Reads what a question asks to compute: its intent, its grouping and its options."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from agent.language import selection
+from agent.language.sentence import HEADS, SMALL, Sentence, Tag, Token, use
+from agent.query.question import Intent, Question
 
-from agent.language.entities import PEOPLE
-from agent.language.query import (
-    NOT_UNDERSTOOD,
-    ConversationState,
-    EventRef,
-    Intent,
-    PlaceFilter,
-    Query,
-    QuerySubject,
-    Unanswerable,
-)
-from agent.language.time_filter import TimeFilter, TimeRange
-from agent.language.vocabulary import KIND_OF_WORD, SUBTYPE_WORDS, one_of
-
-_KIND = one_of([*KIND_OF_WORD, *SUBTYPE_WORDS])
-_COMMANDS = one_of(
-    "delete,remove,erase,wipe,turn,switch,set,change,unlock,lock,open,close,call,send,email,text,notify,alert,"
-    "remind,warn,disable,enable,add,stop,start,mute,arm,disarm,ignore,forget,run,restart,let me know"
-)
-_REFUSALS = {
-    "Asking only reads: it changes nothing, and sends nothing.": (
-        rf"^{_COMMANDS}\b|\bsend me\b|^tell me (?:if|when|whenever) .*\b(?:is|are|comes|arrives)\b"
-    ),
-    "I can say what was seen, but not why, or what anyone meant by it.": (
-        r"^why\b|\b(?:(?<!i )want(?:ed)?|intend\w*|up to no good|planning|suspicious)\b"
-    ),
-    "I know only what has happened.": r"\b(?:will|going to|forecast)\b(?! PLACE)",
-    "I do not read number plates.": r"\b(?:licen[cs]e|number) plates?\b|\bregistration\b",
-    "I have only pictures, and no sound.": r"\b(?:hear|say|said|noises?|sounds?|bark\w*|rang)\b",
-    "Ask one thing at a time.": r"\w and how many\b",
-    "I cannot follow anyone from one place to another.": r"\bfrom PLACE (?:in)?to PLACE\b",
-}
-NEGATION = re.compile(
-    r"\b(?:not|no|nobody|never|except|excluding|besides|other than|apart from"
-    r"|(?:is|was|were|are|did|does|do|has|have|had)nt)\b"
-)
-_FAULT = (
-    r"down|offline|off line|online|recording|working|frozen|freeze|disconnect\w*|drop(?:ped)? out|cut out"
-)
-_CAMERA_FAULT = rf"{_FAULT}|covered|blocked|up|on$|off|ok|okay|alright|fine|dead|healthy?|status|doing"
-"""These need the word "camera". After a place's name, "blocked" and "ok" are about the place."""
-_BEEN = r"(?: (?:been|go|gone|went|still|all|ever|not|was|were|is|are|stop|stopped))*"
-_HEALTH = re.compile(
-    rf"^(?!.*\b(?:{_KIND}|who|anything)\b).*\b(?:(?:cameras?|system){_BEEN} (?:{_CAMERA_FAULT})"
-    rf"|(?:PLACE|everything){_BEEN} (?:{_FAULT})|outages?|gaps?|downtime|uptime|(?:status|health) of"
-    r"|(?:lose|lost|missing)(?: any)? (?:footage|video|recordings?))\b"
-)
-_UNIT = r"(?:hours?|days?|times?(?: of day)?|cameras?)"
-INTENT_PATTERNS = {
-    Intent.SIMILAR: (
-        r"\b(?:been (?:here|there|seen|around|by) before|seen .*\bbefore$|(?<=IT )(?:come|came|been) back)\b",
-        r"\b(?:similar(?: to)?|look ?alikes?|(?:more|others?|else|anything) like)\b",
-    ),
-    Intent.INSPECT: (
-        r"^what (?:colou?r\b|(?=.*\b(?:wearing|wear|doing|carrying|carry|holding|hold|look like)$))",
-        r"^what (?=did .* do$)",
-    ),
-    Intent.HOW_LONG: (r"\b(?:for )?how (?:long|much time|many (?:minutes|seconds|hours))\b",),
-    Intent.BUSIEST: (
-        rf"(?:^(?:what|which|when) )?(?:\b{_UNIT} )?(?:\b(?:is|was|were|has|had|saw|sees|gets?|got|it) )*"
-        r"(?:the )?\b(?:busiest|quietest|peak|fewest|(?:most(?! recent)|(?<!at )least)(?: active| busy)?)"
-        rf"(?: {_UNIT})?\b",
-        r"(?:^how many\b(?=.*\b(?:per|by) (?:hour|camera|day)\b))|\b(?:per|by) (?:hour|camera|day)\b",
-    ),
-    Intent.COUNT: (r"\b(?:how many|how often|how busy|number of|count of|count|total of|(?=footfall))\b",),
-    Intent.FIRST: (r"^.*?\b(?:we|i|did) open(?:ed)?(?: up)?$", r"\b(?:first|earliest)\b"),
-    Intent.LAST: (
-        r"^.*?\b(?:we|i|did) (?:closed?|lock(?:ed)?|shut)(?: up)?$",
-        r"\b(?:last(?: out$)?|latest|most recent(?:ly)?)\b",
-    ),
-    Intent.SUMMARISE: (
-        r"\b(?:summary|summari[sz]e|recap|overview|digest|rundown|report|catch me up|sum up|describe)\b",
-        r"^how (?:was|is|did)(?: it| things| my day)?(?: go| doing)?$|^(?:(?:is|was) )?everything "
-        r"(?:ok|okay|fine|alright)$",
-    ),
-    Intent.LIST: (
-        r"\b(?:what|anything|something)\b(?=.*\b(?:happen(?:ed|ing|s)?|see|seen|show|miss|triggered|new)\b)",
-        r"^what (?:is|was)(?=$| there| (?:in|on|at) (?:the|this) )",
-        r"^(?:list|show|find|search(?: for)?|look for|pull up|give me|when|what time|where|who)\b",
-        rf"^(?:what|which)\b(?= (?:\w+ )?(?:{_KIND}|events|came)\b)",
-    ),
-    Intent.WHETHER: (
-        r"^(?:was|were|is|are|did|has|have|had|any|do you (?:see|have)|can you see|check (?:if|whether))\b",
-        r"^(?=anyone|someone|anything)|(?<= )(?:was|were|did)(?= anyone| there)",
-    ),
-}
-"""The first pattern that matches decides the intent, and its match is removed from the question."""
-_LEFTOVER_WORDS = re.compile(
-    r"^(?:what time|when|what|which|who|show|find|list|give me)\b"
-    r"|\b(?:miss|show|(?:per|by) (?:hour|camera|day))$"
-)
-_COURTESY = re.compile(
-    r"^(?:(?:hi|hey|hello|ok|okay|so|sorry|please|quick question|good (?:morning|afternoon|evening)|roughly"
-    r"|about(?= how)|(?:can|could|would) you(?! see)|tell me(?= (?:how|what|who|when))|do you know|i wonder"
-    r"|(?:i want|i need|i would like|id like)(?: to (?:know|see))?|i heard (?:an? \w+|something))(?: |$))+"
-    r"| (?:thank you|thanks|and if so \w+(?: \w+)?)$"
-)
-NOW = re.compile(r"\b(?:right now|now|currently|at the moment|at present|still)\b")
-
-IT = "IT"
-"""The placeholder for a reference such as "he" or "the second one"."""
-
-_ORDINALS = {
-    word: place
-    for place, name in enumerate(
-        ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
-    )
-    for word in (name, f"{place + 1}{name[-2:]}")
-} | {"last": -1, "latest": -1}
-_NTH = re.compile(
-    rf"\b(?:(?:in|of|about|at) )?(?:the )?(?P<nth>{one_of(_ORDINALS)}) (?:one|match|result)\b"
-    r"|\bnumber (?P<place>\d\d?)\b"
-)
-_NUMBERED = re.compile(r"\b(?:(?:in|of|about|at) )?(?:event )+(?:number )?(\d{1,18})\b(?![:./-])")
-_PRONOUN = re.compile(
-    r"\b(?:he|she|they|him|her|them|his|their|it|(?:that|this|those|the same) "
-    rf"(?:ones?|event|{one_of(KIND_OF_WORD)}|man|woman|guy|van)|(?:that|those|this)$)\b"
-)
-_IMPERSONAL = re.compile(
-    r"\bit(?= (?:still )?(?:rain\w*|snow\w*|dark|light|sunny|foggy|windy|wet|busy|busiest|busier"
-    r"|quiet\w*|the (?:busi|quiet)est|day\w*|night|go$))"
-)
-
-CANNOT_NAME = "I cannot tell who anyone is."
-_REPEATABLE = frozenset(Intent) - {Intent.COMPARE, Intent.INSPECT, Intent.SIMILAR}
-
-SideParser = Callable[[str, ConversationState | None], Query | Unanswerable]
-
-_VERSUS = re.compile(
-    r"(?:^| )(?:vs|compared? (?:to|with)|against(?! the| a)"
-    r"|than(?! \d| (?:one|two|three|four|five|six|ten|usual|normal)\b)) "
-)
-_LISTED = re.compile(
-    r"^compare (.+) (?:and|with|to) (.+)|^which (?:day )?was (?:busier|quieter) (.+) or (.+)"
-)
-_MORE = re.compile(
-    r"^(?:was|were|is|are|did|has|have)\b|\b(?:more|fewer|less|(?:it )?(?:busier|quieter)|compare|how does)\b"
-)
+_HOUR_S = 3600
+_ABOUT_A_CAMERA = ("down", "off", "up", "covered", "blocked", "dark", "black", "broken", "out", "on")
+"""After "camera" these are about its health. After a place's name, "blocked" is about the place."""
+_BETWEEN = {Tag.AUXILIARY, Tag.FILLER, Tag.MOVE, Tag.NOT, Tag.TIME, Tag.PLACE, Tag.NOW, Tag.OR, Tag.FAULT}
 
 
-def without_courtesy(words: str) -> str:
-    words = re.sub(r"^tell me about\b", "summarise", _COURTESY.sub("", words))
-    words = re.sub(r"^what (?:was that(?= at| around)|set off|went down)", "what happened", words)
-    words = re.sub(
-        r"^how long (?:ago|(?:has it been |is it )?since)(?:(?: was)? the last)?\b", "when last", words
-    )
-    words = re.sub(r"^(?:was|were) (.+) empty\b", r"who was at \1", words.replace("slowest", "quietest"))
-    words = re.sub(r"^(?:tell me )?(?:if|whether)\b(?=.*\b(?:was|were|came|\w+ed)\b)", "was", words)
-    return re.sub(
-        r"\b(?:(?:been )?(?:going|went|gone) on|(?:takes?|took|taken) place|new$)\b", "happening", words
-    )
-
-
-def refusal_reason(words: str) -> str | None:
-    return next((reason for reason, pattern in _REFUSALS.items() if re.search(pattern, words)), None)
-
-
-def is_about_health(words: str) -> bool:
-    return bool(_HEALTH.search(words))
-
-
-def take_intent(words: str) -> tuple[str, Intent | None]:
-    """Removes the words that give the intent. Times and places must already be removed."""
-    for intent, patterns in INTENT_PATTERNS.items():
-        for pattern in patterns:
-            rest, is_found = re.subn(pattern, " ", words, count=1)
-            if is_found:
-                return _LEFTOVER_WORDS.sub("", " ".join(rest.split())).strip(), intent
-    return words, None
-
-
-@dataclass(frozen=True, slots=True)
-class ParsedReference:
-    words: str
-    event_ids: tuple[int, ...] = ()
-    mentions: tuple[EventRef, ...] = ()
-    is_made: bool = False
-    is_exact: bool = False
-    """Whether it names one event. A pronoun refers to whatever was last asked about."""
-
-
-def mark_reference(words: str, state: ConversationState | None) -> ParsedReference | Unanswerable:
-    """Finds what "he", "it", "the second one" or "event 12" refers to."""
-    if match := _NUMBERED.search(words):
-        words = _PRONOUN.sub(IT, words.replace(match[0], IT))
-        return ParsedReference(words, (int(match[1]),), is_made=True, is_exact=True)
-    if (match := re.search(r"\b(?:the )?(next|previous) one\b", words)) and state and len(state.focus) == 1:
-        ids = [each.event_id for each in state.listed]
-        place = (
-            ids.index(state.focus[0].event_id) + (1 if match[1] == "next" else -1)
-            if state.focus[0].event_id in ids
-            else -1
-        )
-        if not 0 <= place < len(ids):
-            return Unanswerable("The last list ends there.")
-        words = words.replace(match[0], f"number {place + 1}")
-    if match := _NTH.search(words):
-        place = _ORDINALS[match["nth"]] if match["nth"] else int(match["place"]) - 1
-        if state is None:
-            return _unknown_reference(match[0])
-        if not state.listed or place >= len(state.listed):
-            return Unanswerable(
-                f"The last list had only {len(state.listed)}."
-                if state.listed
-                else "There is no list to pick from."
-            )
-        chosen = state.listed[place]
-        words = _PRONOUN.sub(IT, words.replace(match[0], IT))
-        return ParsedReference(words, (chosen.event_id,), (chosen,), is_made=True, is_exact=True)
-    if not (match := _PRONOUN.search(_IMPERSONAL.sub("", words))):
-        return ParsedReference(words)
-    if state is None:
-        return _unknown_reference(match[0])
-    return ParsedReference(
-        _PRONOUN.sub(IT, words), tuple(each.event_id for each in state.focus), state.focus, is_made=True
-    )
-
-
-def _unknown_reference(words: str) -> Unanswerable:
-    return Unanswerable(
-        f'I do not know what "{words}" points to. Name an event, as in "event 12", or ask within a '
-        "conversation."
-    )
-
-
-def complete_followup(
-    query: Query,
-    intent: Intent | None,
-    state: ConversationState,
-    *,
-    has_subject: bool,
-    is_anywhere: bool = False,
-) -> Query:
-    """Fills in what a follow-up, such as "and last week?", leaves out from the previous query."""
-    before, is_timeless = state.query, query.when == TimeFilter()
-    if before.intent is Intent.HEALTH and not has_subject:
-        intent = Intent.HEALTH
-    elif intent is Intent.SIMILAR and not has_subject:
-        return replace(query, subject=QuerySubject(before.subject.kinds), event_ids=_ids(state.focus[-1:]))
-    elif intent is None:
-        intent = (
-            before.intent if before.intent in _REPEATABLE else Intent.COUNT if before.versus else Intent.LIST
-        )
-        kept = {name: getattr(before, name) for name in ("per", "least", "wants_least", "counts_events")}
-        query = replace(query, **kept)
-    return replace(
-        query,
-        intent=Intent.WHETHER if intent is Intent.NOW and not is_timeless else intent,
-        subject=query.subject if has_subject else before.subject,
-        where=before.where if query.where == PlaceFilter() and not is_anywhere else query.where,
-        when=_whole_time(before) if is_timeless else query.when,
-        question=before.question if intent is before.intent and not has_subject and is_timeless else "",
-    )
-
-
-def with_earlier_time(query: Query, state: ConversationState) -> Query:
-    """Keeps the previous query's time, as for "any cars" after "what happened last night"."""
-    earlier = _whole_time(state.query)
-    if query.when != TimeFilter() or earlier == TimeFilter() or query.intent in (Intent.LAST, Intent.SIMILAR):
-        return query
-    return replace(
-        query, when=earlier, notes=(*query.notes, 'I kept the time of the last question. "Ever" lifts that.')
-    )
-
-
-def _whole_time(query: Query) -> TimeFilter:
-    others = query.versus.when.stretches if query.versus and query.versus.when != query.when else ()
-    return replace(query.when, stretches=query.when.stretches + others)
-
-
-def _ids(mentions: Sequence[EventRef]) -> tuple[int, ...]:
-    return tuple(each.event_id for each in mentions)
-
-
-def resolve_reference(
-    query: Query,
-    intent: Intent | None,
-    asked: str,
-    reference: ParsedReference,
-    state: ConversationState | None,
-) -> Query | Unanswerable:
-    """Builds the query for a question that contains "he", "it" or "the second one"."""
-    before = (
-        QuerySubject()
-        if state is None or (not reference.mentions and reference.is_exact)
-        else state.query.subject
-    )
-    cameras = tuple(dict.fromkeys(each.camera for each in reference.mentions))
-    there = (
-        query.where
-        if query.where.cameras
-        else PlaceFilter(cameras or (state.query.where.cameras if state else ()))
-    )
-    if NOW.search(asked) and asked.startswith(("is ", "are ")):
-        if before == QuerySubject():
-            return Unanswerable("I do not know what to look for. Say what it is.")
-        return replace(query, intent=Intent.NOW, subject=before, where=there, question="")
-    if state and not reference.is_exact and _is_new_question(query, intent, state):
-        return complete_followup(query, intent, state, has_subject=query.subject != QuerySubject())
-    if not reference.event_ids:
-        return Unanswerable("The last answer found no event to look at.")
-    if re.match(rf"who (?!is|was|were|are)\w+(?: \w+)? {IT}", asked) and reference.mentions:
-        note = "I cannot tell who did that. These are the people who were seen there since."
-        since = TimeFilter((TimeRange(min(each.start for each in reference.mentions), None),))
-        return Query(Intent.LIST, QuerySubject((PEOPLE,)), there, since, notes=(note,))
-    chosen = replace(query, subject=replace(before, description="", name=None), event_ids=reference.event_ids)
-    if intent is Intent.SIMILAR:
-        return replace(
-            chosen, event_ids=reference.event_ids[:1] if before.description else reference.event_ids[-1:]
-        )
-    if intent is Intent.WHETHER and _is_plain(query.subject):
-        return replace(chosen, subject=query.subject)
-    if intent is Intent.INSPECT or (intent is Intent.WHETHER and query.subject != QuerySubject()):
-        return replace(chosen, intent=Intent.INSPECT, question=asked)
-    if intent is Intent.HOW_LONG:
-        return chosen
-    if intent is Intent.COUNT:
-        return replace(chosen, subject=query.subject)
-    if query.subject.description and not asked.startswith("who"):
-        return NOT_UNDERSTOOD
-    return replace(
-        chosen,
-        intent=Intent.LIST,
-        subject=QuerySubject(),
-        notes=(*query.notes, CANNOT_NAME) if asked.startswith("who") else query.notes,
-    )
-
-
-def _is_new_question(query: Query, intent: Intent | None, state: ConversationState) -> bool:
-    """Whether "it" means the previous subject and not one event, as in "did it come yesterday"."""
-    if intent in (Intent.SIMILAR, Intent.INSPECT):
+def take_camera_fault(sentence: Sentence) -> bool:
+    """Takes the words that say that a camera is down, or ask whether it works."""
+    if sentence.has(*HEADS, Tag.NOUN, Tag.PARCEL, Tag.OPINION) or sentence.find(Tag.ASK, "who"):
         return False
-    if query.subject != QuerySubject():
-        return _is_plain(query.subject) and intent in (Intent.COUNT, Intent.WHETHER) and state.is_cut
-    is_of_all = intent in (Intent.COUNT, Intent.FIRST, Intent.LAST, Intent.BUSIEST)
-    return (
-        is_of_all
-        or query.when != TimeFilter()
-        or query.where != PlaceFilter()
-        or (intent is Intent.HOW_LONG and state.is_cut)
-    )
+    cameras = [each for each in sentence.tokens if each.tag is Tag.CAMERA or each.is_a(Tag.PER, "camera")]
+    found = sentence.find(Tag.FAULT, "fault", "working")
+    found += sentence.find(Tag.FAULT, "problem") if cameras or not sentence.has(Tag.TIME, Tag.PLACE) else []
+    has_events = any(each.tag is Tag.EVENT and each.text != "everything" for each in sentence.tokens)
+    for token in () if has_events else sentence.tokens:
+        subject = sentence.before(token, _BETWEEN)
+        is_last = sentence.after(token).tag not in (Tag.ARTICLE, Tag.PLACE, Tag.AREA, Tag.CAMERA) or token.text == "down"
+        is_state = token.text in _ABOUT_A_CAMERA or token.is_a(Tag.FILLER, "ok") or token.base == "going off"
+        is_down = token.text == "down" and sentence.before(token, _BETWEEN - {Tag.PLACE}).tag is Tag.PLACE
+        if (subject in cameras and is_state and is_last) or is_down:
+            found.append(token)
+        elif token.text == "recording" and sentence.has(Tag.AUXILIARY) and sentence.before(token).tag not in (Tag.ARTICLE, Tag.ASK):
+            found.append(token)
+    if found:
+        use([*found, *cameras, *sentence.find(Tag.NOT), *sentence.find(Tag.STOP)])
+    return bool(found)
 
 
-def _is_plain(subject: QuerySubject) -> bool:
-    return bool(subject.kinds) and not (subject.description or subject.ignored)
-
-
-def parse_comparison(
-    words: str, state: ConversationState | None, read: SideParser
-) -> Query | Unanswerable | None:
-    """Parses "cars today vs yesterday" as a question and a follow-up. None for other questions."""
-    listed = _LISTED.match(words)
-    if len(sides := [*filter(None, listed.groups())] if listed else _VERSUS.split(words, 1)) < 2:
+def read_health(sentence: Sentence) -> Question | None:
+    """Reads a question about the cameras or the system, without its places and times."""
+    is_system = bool(sentence.find(Tag.CAMERA, "system")) and not sentence.has(*HEADS, Tag.EVENT)
+    is_camera = bool(sentence.find(Tag.CAMERA, "camera") or sentence.find(Tag.PER, "camera") or sentence.has(Tag.PLACE))
+    is_past = sentence.is_past or sentence.says("been", "gap", "gaps", "outage", "outages", "downtime", "uptime", "often")
+    if named := sentence.take_one(Tag.TOPIC):
+        topic = named.value
+        use([*sentence.find(Tag.FAULT), *sentence.find(Tag.STATE), *sentence.find(Tag.PER), *sentence.find(Tag.TOPIC)])
+    elif take_camera_fault(sentence) or (is_system and sentence.find(Tag.ASK, "summary")) or (sentence.find(Tag.CAMERA) and _asks_how(sentence)):
+        topic = "outages" if is_past else "cameras" if is_camera else "status"
+    else:
         return None
-    left, right = " ".join(_MORE.sub("", sides[0]).split()).removeprefix("how many"), sides[1]
-    is_sequel = state is not None and left in ("", "that", "it", "how is that")
-    known = state if is_sequel and state else ConversationState(Query(Intent.COUNT))
-    if isinstance(first := known.query if is_sequel else read(f"and how many {left}", known), Unanswerable):
-        return first
-    first = replace(first, intent=Intent.COUNT, versus=None, event_ids=())
-    second = read(f"and {right}", ConversationState(first))
-    # "Saturday vs last Saturday", asked on a Monday, names one day twice.
-    if isinstance(second, Query) and second.when == first.when and right.startswith("last "):
-        second = read(f"and {right.removeprefix('last ')} before last", ConversationState(first))
-    if isinstance(second, Unanswerable):
-        return second
-    if any(each.subject.description or each.subject.name for each in (first, second)):
-        return Unanswerable("I can compare only what is tracked, such as people or cars.")
-    # What only the second side says holds for both, as in "morning vs afternoon yesterday".
-    if not is_sequel and isinstance(
-        again := read(f"and {left or 'events'}", ConversationState(second)), Query
-    ):
-        first = replace(
-            first, when=again.when if first.when.hours or first.when == TimeFilter() else first.when
-        )
-    first = replace(first, where=second.where) if first.where == PlaceFilter() else first
-    first = replace(first, subject=second.subject) if first.subject == QuerySubject() else first
-    return replace(first, intent=Intent.COMPARE, versus=second, notes=first.notes + second.notes)
+    use([*sentence.find(Tag.ASK), *sentence.find(Tag.NOW), *sentence.find(Tag.REFER, "pronoun"), *sentence.find(Tag.FOLLOW_UP)])
+    use([each for each in sentence.find(Tag.UNKNOWN) if each.text == "doing"])
+    return Question.model_validate({"intent": Intent.HEALTH, "topic": topic})
+
+
+def _asks_how(sentence: Sentence) -> bool:
+    is_how = any(each.text in ("how is", "how are") for each in sentence.find(Tag.ASK, "summary"))
+    return is_how and not sentence.has(*HEADS, Tag.TIME, Tag.EVENT)
+
+
+def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]:
+    """Adds the intent and its options. Also returns whether the sentence states one."""
+    is_plain = bool(sentence.take(Tag.ASK, "who", "what", "list", "where"))
+    per = _take_grouping(sentence)
+    question = question.changed(per=per, alerts_only=bool(sentence.take(Tag.ALERTS)))
+    if sentence.find(Tag.EVENT, "event") or sentence.find(Tag.ASK, "often") and sentence.has(Tag.NUMBER):
+        question = question.changed(measure="events")
+    opinions = sentence.take(Tag.OPINION) + sentence.take(Tag.FAULT, "problem") + [each for each in sentence.find(Tag.SEVERITY) if each.text == "important"]
+    if use(opinions):
+        sentence.notes.append(f'I cannot judge what is "{opinions[0].text}", so this is all that was seen.')
+    if stated := _stated_intent(sentence, question):
+        return _with_number(sentence, stated), True
+    if per:
+        return _with_number(sentence, question.changed(intent=Intent.COUNT)), True
+    first = sentence.first([Tag.FILLER, Tag.COMMA, Tag.NOTIFY, Tag.AND, Tag.TIME, Tag.MODE])
+    is_asked = is_plain or bool(sentence.find(Tag.WHEN, "time")) and sentence.first([*SMALL, Tag.COMMA, Tag.AND, Tag.NOTIFY, Tag.AUXILIARY]).tag is Tag.WHEN
+    is_open = bool(sentence.find(Tag.EVENT, "thing")) and not (question.condition or question.labels)
+    is_yes_no = first.tag is Tag.AUXILIARY or first.words[:1] in (("any",), ("anyone",), ("anybody",), ("someone",), ("somebody",))
+    is_yes_no |= bool(sentence.find(Tag.WHEN, "if") or sentence.find(Tag.AUXILIARY, "past"))
+    intent = Intent.WHETHER if is_yes_no and not (is_asked or is_open or opinions) else Intent.LIST
+    is_stated = is_asked or intent is Intent.WHETHER or (is_open and sentence.has(Tag.MOVE))
+    if intent is Intent.LIST and _asks_when_one_left(sentence):
+        intent = Intent.LAST
+    return _with_number(sentence, question.changed(intent=intent)), is_stated
+
+
+def _take_grouping(sentence: Sentence) -> str | None:
+    sentence.take(Tag.ASK, "breakdown")
+    if (interval := sentence.find(Tag.INTERVAL)) and interval[0].number == _HOUR_S:
+        use(interval[:1])
+        return "hour"
+    found = sentence.find(Tag.PER)
+    # In "the busiest hour of the week", the first is the grouping.
+    return token.value if found and (token := sentence.take_one(Tag.PER)) else None
+
+
+def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
+    def asks(*values: str) -> Token | None:
+        found = sentence.take(Tag.ASK, *values) if sentence.find(Tag.ASK, *values) else []
+        return found[0] if found else None
+
+    asks_when = bool(sentence.find(Tag.WHEN, "time"))
+    is_habit = bool(sentence.find(Tag.AUXILIARY, "habit")) and not sentence.is_past and not sentence.says("know", "you")
+    if asks("trend"):
+        asks("count", "often", "summary")
+        return question.changed(intent=Intent.COMPARE, versus="trend")
+    if asks("inspect") or _asks_what_they_do(sentence):
+        return question.changed(intent=Intent.INSPECT)
+    if asks("similar"):
+        return question.changed(intent=Intent.SIMILAR)
+    if asks("since_last"):
+        asks("last")
+        return question.changed(intent=Intent.LAST)
+    if selection.take_absence(sentence):
+        asks("how_long", "count", "often")
+        pick = asks("longest", "shortest", "average")
+        return question.changed(intent=Intent.ABSENT, pick=pick and _PICKS[pick.value])
+    if sentence.find(Tag.ASK, "how_long", "longest", "shortest") or (sentence.find(Tag.ASK, "average") and _is_about_stays(sentence)):
+        asks("how_long")
+        pick = asks("longest", "shortest") or asks("average", "usually")
+        return question.changed(intent=Intent.HOW_LONG, pick=_PICKS[pick.value] if pick else "mean" if is_habit else None)
+    if sentence.find(Tag.AT_ONCE) and not sentence.has(Tag.NUMBER) and (asks("most") or sentence.find(Tag.ASK, "count") or sentence.says("occupancy")):
+        asks("count")
+        sentence.take(Tag.AT_ONCE)
+        sentence.take(Tag.GROUP)
+        return question.changed(intent=Intent.COUNT, measure="at_once")
+    if sentence.find(Tag.GROUP, "any") and (asks("most") is not None):
+        sentence.take(Tag.GROUP)
+        return question.changed(intent=Intent.COUNT, measure="at_once")
+    if extreme := sentence.take_one(Tag.ASK, "most", "least"):
+        asks("usually", "average", "count")
+        return question.changed(intent=Intent.BUSIEST, pick=extreme.value, per=question.per or _busiest_grouping(sentence))
+    end = sentence.take_one(Tag.OPEN_UP) or sentence.take_one(Tag.ASK, "first", "last")
+    if end:
+        asks(end.value)
+    is_usual = asks("usually", "average")
+    is_counted = asks("count", "often")
+    if not is_counted and (asks_when or end) and (is_usual or (is_habit and not sentence.has(Tag.TIME))) and not sentence.says("busy", "quiet"):
+        return question.changed(intent=Intent.TYPICAL_TIME, pick=end and end.value, per=None)
+    if asks_when and sentence.says("busy", "quiet") and not is_counted:
+        return question.changed(intent=Intent.BUSIEST, pick="most" if sentence.says("busy") else "least", per=question.per or "hour")
+    if end:
+        limit = sentence.take_one(Tag.NUMBER, "any") if sentence.after(end).tag is Tag.NUMBER else None
+        if is_counted:
+            is_counted.is_used = False
+        return question.changed(intent=Intent(end.value), limit=limit.number if limit else 1)
+    if is_usual or (is_counted and is_habit and (question.per in ("hour", "day", "week", "month") or is_counted.value == "often") and not sentence.has(Tag.TIME)):
+        return question.changed(intent=Intent.AVERAGE, per=question.per)
+    if is_counted:
+        asks("summary")
+        return question.changed(intent=Intent.COUNT)
+    return question.changed(intent=Intent.SUMMARISE) if asks("summary") else None
+
+
+_PICKS = {"longest": "most", "shortest": "least", "average": "mean", "usually": "mean"}
+
+
+def _is_about_stays(sentence: Sentence) -> bool:
+    return bool(sentence.find(Tag.MOVE, "stay")) or sentence.says("visit")
+
+
+def _busiest_grouping(sentence: Sentence) -> str:
+    if sentence.says("where") or (sentence.find(Tag.CAMERA, "camera") and not sentence.has(Tag.PLACE, Tag.WHEN)):
+        return "camera"
+    is_which_kind = sentence.says("what", "which") and sentence.says("animal", "animals", "vehicle", "vehicles", "common")
+    return "label" if is_which_kind and not sentence.has(Tag.WHEN) else "hour"
+
+
+def _asks_what_they_do(sentence: Sentence) -> bool:
+    """Takes the verb of "what was he wearing" or "what did the man look like"."""
+    if not sentence.says("what") or not sentence.has(*HEADS, Tag.REFER):
+        return False
+    verbs = [each for each in sentence.find(Tag.DOING) if each.base in ("wearing", "carrying", "holding", "taking", "bringing")]
+    verbs += [each for each in sentence.find(Tag.UNKNOWN) if each.text == "doing"]
+    last = [each.text for each in sentence.tokens if each.tag not in (Tag.TIME, Tag.COMMA)][-2:]
+    return bool(use(verbs)) or last == ["look", "like"] or last[-1:] == ["do"]
+
+
+def _asks_when_one_left(sentence: Sentence) -> bool:
+    is_one = any(each.tag in HEADS and each.base in (each.text, "") and sentence.before(each).is_a(Tag.ARTICLE, "the", "my") for each in sentence.tokens)
+    return is_one and bool(sentence.find(Tag.WHEN, "time")) and any(each.base == "leaving" for each in sentence.find(Tag.MOVE))
+
+
+def _with_number(sentence: Sentence, question: Question) -> Question:
+    """Reads "more than 5" as a total where the question is whether that many came, and otherwise as at once."""
+    numbers = sentence.find(Tag.NUMBER, "min", "any")
+    is_at_once = sentence.has(Tag.AT_ONCE, Tag.GROUP) or sentence.says("ever", "point")
+    is_total = sentence.says("total", "altogether", "times", "come", "came", "get", "got", "visit", "pass", "have")
+    if numbers and question.intent is Intent.WHETHER and not is_at_once and (is_total or not sentence.has(Tag.PLACE)):
+        return question.changed(min_total=use(numbers[:1])[0].number)
+    return selection.take_number_at_once(sentence, question)

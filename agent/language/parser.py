@@ -1,76 +1,258 @@
-"""Reads a sentence as a question or a rule."""
+"""The one parser for questions, rules and searches. It uses no database and no model.
 
-from typing import Any, Literal
+`tagger` gives every word a tag. `questions` or `rules` then fills in a form from the tags. If a word is left
+that is neither used nor filler, the sentence is unclear, and the owner is offered the nearest readings.
+"""
 
-from agent.errors import BadInput
-from agent.language import entities
-from agent.language.query import Query, Unanswerable
-from agent.language.query_parser import parse_question
-from agent.language.rule_parser import is_rule_request, parse_rule
-from agent.language.time_filter import DAY
-from agent.language.visual_questions import question_from_description
-from agent.query.calendar import Period
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Literal
+
+from pydantic import ValidationError
+
+from agent.language import selection
+from agent.language.places import NameIndex
+from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
+from agent.language.rules import RuleReader, UnknownDestination, is_rule_request
+from agent.language.selection import UnknownPlace
+from agent.language.sentence import FILLER, HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
+from agent.language.subject import labels_of
+from agent.language.tagger import spelling_corrector, tag_sentence
+from agent.language.times import TIME_FIELDS, read_past
+from agent.language.words import is_english
+from agent.query.calendar import Period, TimeError
+from agent.query.filter import MAX_TEXT_CHARS, Filter
 from agent.query.question import ConversationState, Question
-from agent.query.reading import ParseContext, Parsed
-from agent.query.rule import Rule, Schedule
+from agent.query.reading import Choice, Form, ParseContext, Parsed
+from agent.query.rule import Rule
+from common.text import as_sentence, format_list
+
+Expect = Literal["question", "rule", "either"]
+
+MAX_WORDS = 150
+MAX_CHOICES, MAX_TRIES = 4, 8
+MAX_WORDS_ASKED_BACK = 3
+"""With more unknown words than this, no reading is near."""
+_REFUSALS = {
+    "order": "Gatepost takes no orders in words, other than rules. Use the dashboard or a command.",
+    "why": "I can say what was seen, but not why, or what anyone meant by it.",
+    "future": "I know only what the cameras have seen.",
+}
+_ALSO_ORDERS = ("open", "close", "shut", "lock", "phone", "record", "play")
 
 
 def parse(
     text: str,
     context: ParseContext,
-    expect: Literal["question", "rule", "either"] = "either",
+    expect: Expect = "either",
     state: ConversationState | None = None,
     about: int | None = None,
 ) -> Parsed:
     """Reads a sentence. `state` is that of the previous turn, and `about` the event that it is about."""
-    names = context.names
-    old = entities.ParseContext(
-        entities.KnownNames(names.cameras, names.zones, names.lines, names.things),
-        context.now,
-        context.zone,
-        context.has_live_cameras,
-    )
-    if expect == "rule" or (expect == "either" and about is None and is_rule_request(text)):
+    if len(text) > MAX_TEXT_CHARS:
+        return Parsed("unclear", message=f"That is too long. The limit is {MAX_TEXT_CHARS:,} characters.")
+    parser = _Parser(context, "question" if about is not None else expect, state, about)
+    parsed, rewordings = parser.read(text)
+    understood = (each for each in islice(rewordings, MAX_TRIES) if parser.read(each.text)[0].status == "understood")
+    return replace(parsed, choices=tuple(islice(understood, MAX_CHOICES)))
+
+
+class _Parser:
+    def __init__(self, context: ParseContext, expect: Expect, state: ConversationState | None, about: int | None) -> None:
+        self._context, self._expect, self._state, self._about = context, expect, state, about
+        self._index = NameIndex(context.names)
+
+    def read(self, text: str) -> tuple[Parsed, Iterator[Choice]]:
+        """Returns the reading, and rewordings to offer if they are understood."""
+        sentence, form, problem = Sentence([]), None, None
         try:
-            proposal = parse_rule(text, old)
-        except BadInput as error:
-            return Parsed("unclear", message=str(error))
-        made = proposal.rule or proposal.schedule
-        assert made
-        form = (Rule if proposal.rule else Schedule).model_validate(made.model_dump())
-        return Parsed("understood", form, notes=tuple(proposal.not_understood))
-    query = parse_question(text if about is None else f"{text.rstrip('?.! ')} in event {about}", old)
-    if isinstance(query, Unanswerable):
-        return Parsed("unclear" if query.may_be_reworded else "unsupported", message=query.reason)
-    return Parsed("unsupported" if query.subject.role else "understood", _question(query), notes=query.notes)
+            sentence = tag_sentence(text, self._index)
+            if len(sentence.tokens) > MAX_WORDS:
+                return Parsed("unclear", message="That is too long to be one question or rule."), iter(())
+            _settle_words(sentence)
+            if refused := self._refusal(sentence):
+                return refused, iter(())
+            form = self._form(sentence)
+        except NotUnderstood as error:
+            problem = error
+        except TimeError as error:
+            problem = NotUnderstood(as_sentence(str(error)))
+        except ValidationError as error:
+            problem = NotUnderstood(_describe(error))
+        notes = tuple(dict.fromkeys(sentence.notes))
+        if names := self._unrecognisable(sentence, form):
+            whom = format_list([f'"{name}"' for name in names], "or")
+            message = f"Gatepost cannot tell who is who, or whose, so it cannot pick out {whom}."
+            is_whole = not sentence.unused()
+            return Parsed("unsupported", form if is_whole else None, message, notes=notes), _for_anyone(text, sentence)
+        if isinstance(problem, Unsupported):
+            return Parsed("unsupported", message=str(problem)), iter(())
+        left = sentence.unused() if form else sentence.find(Tag.UNKNOWN)
+        left += [each for each in (problem.tokens if problem else ()) if each.tag is Tag.UNKNOWN]
+        if problem and not left:
+            return Parsed("unclear", message=str(problem), notes=notes), self._other_names(text, problem)
+        if not left:
+            return Parsed("understood", form, notes=notes), iter(())
+        words = tuple(dict.fromkeys(each.text for each in left))
+        is_nonsense = len(words) > MAX_WORDS_ASKED_BACK or not any(each.tag not in FILLER for each in sentence.tokens if each not in left)
+        listed = format_list([f'"{each}"' for each in words[:MAX_WORDS_ASKED_BACK]] + ["more"] * (len(words) > MAX_WORDS_ASKED_BACK))
+        is_known = all(each.tag is not Tag.UNKNOWN for each in left)
+        message = f"I could not fit {listed} into that." if is_known else f"I did not understand {listed}."
+        if problem and problem.tokens and str(problem) and problem.tokens[0].tag is Tag.UNKNOWN:
+            return Parsed("unclear", message=str(problem), unknown_words=words), iter(())
+        parsed = Parsed("unclear", form, message, words, notes=notes)
+        return parsed, iter(()) if is_nonsense else self._rewordings(text, words)
+
+    def _is_rule(self, sentence: Sentence) -> bool:
+        return self._expect == "rule" or (self._expect == "either" and is_rule_request(sentence))
+
+    def _form(self, sentence: Sentence) -> Form:
+        if not any(each.tag not in SMALL | {Tag.COMMA} for each in sentence.tokens):
+            raise NotUnderstood(NOT_UNDERSTOOD)
+        if self._is_rule(sentence):
+            return RuleReader(sentence, self._context, self._index).read()
+        return QuestionReader(self._context, self._index, self._state).read(sentence, self._about)
+
+    def _refusal(self, sentence: Sentence) -> Parsed | None:
+        """Returns the reading of a sentence that needs what Gatepost does not have, whatever else it says."""
+        form_type = Rule if self._is_rule(sentence) else Question
+        if sounds := sentence.find(Tag.SOUND):
+            form = form_type.model_validate({"sounds": list(dict.fromkeys(each.value for each in sounds if each.value != "any"))})
+            return Parsed("unsupported", form, "Gatepost has only pictures, and does not listen for sounds.")
+        if sentence.has(Tag.PLATE):
+            return Parsed("unsupported", message="Gatepost does not read number plates.")
+        first = sentence.first([Tag.FILLER, Tag.COMMA, Tag.AUXILIARY] if sentence.says("you") else [Tag.FILLER, Tag.COMMA])
+        is_order = first.tag is Tag.STOP or first.is_a(Tag.REFUSED, "order") or (first.text in _ALSO_ORDERS and sentence.after(first).tag is Tag.ARTICLE and not sentence.has(Tag.ASK))
+        if is_order and not sentence.has(Tag.DESTINATION):
+            return Parsed("unsupported", message=_REFUSALS["order"])
+        reasons = [each.value for each in sentence.find(Tag.REFUSED, "why", "future")]
+        if form_type is Question and sentence.first([Tag.FILLER, Tag.WHEN, Tag.ASK]).text == "will" and not sentence.says("you"):
+            reasons.append("future")
+        return Parsed("unsupported", message=_REFUSALS[reasons[0]]) if reasons else None
+
+    def _unrecognisable(self, sentence: Sentence, form: Form | None) -> Sequence[str]:
+        """Returns the names in a sentence that Gatepost cannot pick out. A question can use a named object."""
+        if form is None:
+            return [each.text for each in sentence.tokens if each.tag in (Tag.ROLE, Tag.UNFAMILIAR) and each.is_used]
+        known = self._context.names.things if isinstance(form, Question) else ()
+        names = [name for name in form.names if name not in known] + list(form.except_names)
+        if isinstance(form, Question) and isinstance(form.versus, Filter):
+            names += [*form.versus.names, *form.versus.except_names]
+        return list(dict.fromkeys(names))
+
+    def _rewordings(self, text: str, words: Sequence[str]) -> Iterator[Choice]:
+        if len(words) == 1 and words[0].isalpha():
+            max_edits = 1 if len(words[0]) < 6 else 2
+            for near in spelling_corrector().nearest(words[0], self._index.words, max_edits)[:2]:
+                if near != words[0]:
+                    yield Choice(label=f'Read "{words[0]}" as "{near}"', text=_replaced(text, words, near))
+        listed = format_list([f'"{each}"' for each in words])
+        if all(map(is_english, words)):
+            quoted = re.sub(r'" "', " ", _replaced(text, words, r'"\g<0>"'))
+            yield Choice(label=f"Let the model look for {listed} in the pictures", text=quoted)
+        yield Choice(label=f"Leave out {listed}", text=_replaced(text, words, ""))
+
+    def _other_names(self, text: str, problem: NotUnderstood) -> Iterator[Choice]:
+        words, names = [each.text for each in problem.tokens], self._context.names
+        if isinstance(problem, UnknownDestination):
+            yield Choice(label="Tell every destination", text=_replaced(text, [f"(?:(?:on|via|by) )?(?:(?:my|the|our) )?{words[0]}"], ""))
+            for name in names.destinations:
+                yield Choice(label=f"Tell {name}", text=_replaced(text, words, name.replace("\\", "")))
+        if isinstance(problem, UnknownPlace):
+            if words:
+                yield Choice(label="Use every camera", text=_replaced(text, [f"(?:(?:my|the|our) )?{words[0]}(?: camera)?"], "any camera"))
+            for name in names.cameras:
+                reworded = _replaced(text, words, name.replace("\\", "")) if words else f"{text.rstrip('.?! ')}, on the {name} camera"
+                yield Choice(label=f"Use {name}", text=reworded)
 
 
-def _question(query: Query) -> Question:
-    subject, where, when = query.subject, query.where, query.when
-    fields: dict[str, Any] = {
-        "intent": query.intent.value,
-        "labels": subject.labels,
-        "together": subject.needs_all,
-        "names": [name for name in (subject.name, subject.role) if name],
-        "condition": subject.description and question_from_description(subject.description),
-        "cameras": where.cameras,
-        "zones": where.zones,
-        "lines": where.lines,
-        "direction": where.direction,
-        "periods": [Period(start=s.start, end=s.end, whole_days=s.is_whole_days) for s in when.stretches],
-        "hours": when.hours and [(at % DAY).seconds for at in (when.hours.start, when.hours.end)],
-        "weekdays": when.weekdays,
-        "event_ids": query.event_ids,
-        "min_total": query.least,
-        "limit": query.how_few,
-        "measure": "events" if query.counts_events else "objects",
-        "export": query.wants_export,
-        "versus": query.versus and _question(query.versus).as_filter(),
-        "per": query.per if query.intent == "busiest" else None,
-        "pick": "least" if query.wants_least else None,
-    }
-    if fields["hours"]:
-        fields["hours"] = [f"{s // 3600:02}:{s // 60 % 60:02}" for s in fields["hours"]]
-    if query.intent == "health":
-        return Question(**fields, topic="cameras" if query.question else "outages")
-    return Question(**fields, prompt=query.question)
+def _replaced(text: str, phrases: Sequence[str], replacement: str) -> str:
+    pattern = "|".join(each.replace(" ", r"\W+") for each in phrases)
+    return " ".join(re.sub(rf"\b(?:{pattern})\b", replacement, text, flags=re.IGNORECASE).split())
+
+
+def _for_anyone(text: str, sentence: Sentence) -> Iterator[Choice]:
+    """Offers a sentence about someone in particular as one about anyone."""
+    roles = [each for each in sentence.tokens if each.tag in (Tag.ROLE, Tag.THING)]
+    if any(each.is_excepted for each in sentence.tokens):
+        marker = next((each for each in sentence.tokens if each.tag in (Tag.EXCEPT, Tag.BUT, Tag.NOT)), None)
+        last = [each for each in sentence.tokens if each.is_excepted][-1]
+        if marker:
+            yield Choice(label="Leave out the exception", text=_replaced(text, [f"{marker.text}.*?{last.text}"], ""))
+    elif roles:
+        yield Choice(label="Use anyone instead", text=_replaced(text, [f"(?:(?:my|the|our|an?) )?{each.text}" for each in roles], "anyone"))
+    else:
+        yield Choice(label="Use any of that kind instead", text=_replaced(text, ["my", "our", "unknown"], "any"))
+
+
+def _describe(error: ValidationError) -> str:
+    first = error.errors()[0]
+    message = first["msg"].removeprefix("Value error, ")
+    return f"An amount in that is out of range. {as_sentence(message)}" if first["loc"] else as_sentence(message)
+
+
+def _settle_words(sentence: Sentence) -> None:
+    """Settles the words whose meaning depends on the rest of the sentence."""
+    for stop in sentence.find(Tag.STOP):
+        if sentence.has(Tag.ALERTS):
+            stop.tag = Tag.MUTE
+        elif stop.text == "stop" and stop is not sentence.first():
+            stop.tag, stop.value = Tag.MOVE, "stay"
+    for alerts in sentence.find(Tag.ALERTS):
+        following = sentence.after(alerts)
+        if following.text == "off" or (sentence.says("turn", "switch") and sentence.says("off")):
+            alerts.tag = Tag.MUTE
+            use([each for each in sentence.find(Tag.REFUSED) if each.text in ("turn", "switch")])
+            sentence.tokens = [each for each in sentence.tokens if not (each.tag is Tag.REFUSED and each.is_used)]
+        elif alerts.text == "alert" and (following.tag is Tag.WHEN or sentence.first([Tag.FILLER, Tag.SEVERITY]) is alerts):
+            alerts.tag, alerts.value = Tag.NOTIFY, "strong"
+    for token in sentence.tokens:
+        if token.text in ("report", "update", "brief") and sentence.before(token).tag is Tag.TIME:
+            token.tag, token.value = Tag.ASK, "summary"
+    _mark_personal_name(sentence)
+
+
+def _mark_personal_name(sentence: Sentence) -> None:
+    """Tags the unknown word in "did Sarah come home" or "anyone except Tom" as a name."""
+    for token in sentence.find(Tag.UNKNOWN):
+        before, after = sentence.before(token), sentence.after(token, [Tag.ADJECTIVE])
+        is_owner = token.text.endswith("s") and after.tag in (Tag.KIND, Tag.SUBTYPE) and after.value != "person"
+        is_subject = before.tag in (Tag.AUXILIARY, Tag.WHEN) and after.tag in (Tag.MOVE, Tag.AUXILIARY, Tag.SITE, Tag.PREPOSITION) and not sentence.has(*HEADS, Tag.EVENT, Tag.NO, Tag.CAMERA, Tag.NOUN, Tag.PARCEL)
+        if token.text.isalpha() and token.is_capitalised | (not is_english(token.text)) and (is_subject or token.is_excepted or (is_owner and token.is_capitalised)):
+            token.tag, token.value = Tag.ROLE, "person"
+
+
+def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
+    """Takes the places, days, exceptions and named object from the text of a search, and returns the rest.
+
+    The rest can be any words, since search ranks by likeness. With no day, "at night" stays in it.
+    Raises `TimeError` for a day that cannot be read.
+    """
+    sentence = tag_sentence(text, NameIndex(context.names), corrects=False)
+    chosen = Filter(names=tuple(each.value for each in sentence.take(Tag.THING)))
+    areas, kinds = sentence.take(Tag.AREA), [each for each in sentence.find(Tag.KIND) if each.is_excepted]
+    if any(not each.is_excepted for each in sentence.find(Tag.PLACE)) or sentence.has(Tag.EXCEPT):
+        try:
+            chosen = selection.take_places(sentence, chosen, context.names)
+        except NotUnderstood as error:
+            raise TimeError(str(error)) from error
+    chosen = chosen.changed(except_labels=[label for each in use(kinds) for label in labels_of(each)])
+    times = sentence.find(Tag.TIME)
+    phrases, excepted = selection.time_phrases(sentence)
+    if times and read_past([*phrases, ("every", "day")], excepted, context).times.changed(hours=None).periods not in ((), (Period(),)):
+        reading = read_past(phrases, excepted, context).times
+        chosen = chosen.changed(**{name: getattr(reading, name) for name in TIME_FIELDS})
+    else:
+        areas += times
+    if chosen == Filter():
+        return chosen, text
+    kept: list[Token] = []
+    for token in sentence.tokens:
+        if token.is_used and token not in areas and not (token.tag is Tag.EXCEPT and not sentence.after(token, SMALL).is_used):
+            while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION, Tag.AND, Tag.OR, Tag.CAMERA):
+                kept.pop()
+        elif token.tag is not Tag.COMMA and not (token.tag is Tag.CAMERA and sentence.before(token).tag is Tag.PLACE):
+            kept.append(token)
+    return chosen, " ".join(each.base if each.value == "quoted" else each.text for each in kept) or text

@@ -17,6 +17,7 @@ _PLACEHOLDER = "name0x"
 """Followed by a number, it stands for a name that only its symbols identify, such as an emoji."""
 _CAMERA_WORDS = ("cam", "cams", "camera", "cameras")
 _DETERMINERS = ("the", "my", "our")
+_BEFORE_DESTINATION = {"tell", "text", "notify", "alert", "message", "ping", "email", "call", "warn", "let", "send", "inform", "to", "via", "on", "by", "through", "over", "using", "and", "a", "an", "only", ","}
 _NAMES_A_PLACE = {Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
 _SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
 _ALSO_PLACES = {"drive": "driveway", "till": "till", "back": "back"}
@@ -158,6 +159,9 @@ def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
         if found and found[1] >= end and found[1] - at > end - start and not is_camera:
             if found[0].tag not in (Tag.FILLER, Tag.NOTIFY):  # As "pool guy", for a camera called "Pool".
                 return False
+    if name.tag is Tag.DESTINATION:  # One may be called "Family".
+        earlier = [word for word in words[:start] if word not in _DETERMINERS]
+        return not earlier or earlier[-1] in _BEFORE_DESTINATION
     if name.tag is not Tag.PLACE or is_camera:
         return True
     found = lexicon.match(words[start:end], 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TypeVar
 
 from agent.language.places import NameIndex, join_places
 from agent.language.sentence import HEADS, LINKS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
@@ -9,6 +10,8 @@ from agent.language.subject import Subject, is_door
 from agent.query.filter import Direction, Filter
 from agent.query.reading import KnownNames
 from common.text import format_list
+
+AnyFilter = TypeVar("AnyFilter", bound=Filter)
 
 LOITER_S = 30
 MIN_GROUP = 3
@@ -33,7 +36,7 @@ def subject_filter(subject: Subject) -> Filter:
     )
 
 
-def take_places(sentence: Sentence, chosen: Filter, names: KnownNames) -> Filter:
+def take_places(sentence: Sentence, chosen: AnyFilter, names: KnownNames) -> AnyFilter:
     tokens = sentence.take(Tag.PLACE)
     for token in tokens:
         link = sentence.before(token, [Tag.ARTICLE])
@@ -87,7 +90,7 @@ def _is_direction(sentence: Sentence, particle: Token) -> bool:
     return after.tag in (Tag.VERSUS, Tag.AND, Tag.OR, Tag.COMMA, Tag.TIME) or before.tag is Tag.VERSUS or after.text in ("through", "via")
 
 
-def with_direction(chosen: Filter, direction: Direction | None, names: KnownNames, *, anywhere: bool = False) -> Filter:
+def with_direction(chosen: AnyFilter, direction: Direction | None, names: KnownNames, *, anywhere: bool = False) -> AnyFilter:
     """Counts crossings of the chosen line, or else of the lines on the chosen cameras, if there are any."""
     lines = {line: cameras for line, cameras in names.lines.items() if any(map(chosen.has_camera, cameras))}
     with_lines = {camera for cameras in lines.values() for camera in cameras}
@@ -98,7 +101,7 @@ def with_direction(chosen: Filter, direction: Direction | None, names: KnownName
     return chosen.changed(direction=direction) if chosen.lines else chosen
 
 
-def with_shop(sentence: Sentence, chosen: Filter, index: NameIndex) -> Filter:
+def with_shop(sentence: Sentence, chosen: AnyFilter, index: NameIndex) -> AnyFilter:
     """Looks for "customers" in the shop, if the sentence names no place and a camera is called that."""
     shop = join_places(index.find(frozenset({"shop"})))
     if chosen.cameras or chosen.except_cameras or not shop.cameras or not is_about_customers(sentence):
@@ -111,12 +114,12 @@ def is_about_customers(sentence: Sentence) -> bool:
     return any(each.tag is Tag.KIND and each.base in CUSTOMER_WORDS for each in sentence.tokens)
 
 
-def take_mode(sentence: Sentence, chosen: Filter) -> Filter:
+def take_mode(sentence: Sentence, chosen: AnyFilter) -> AnyFilter:
     modes = {"home" if (each.value == "home") != each.is_excepted else "away" for each in sentence.take(Tag.MODE)}
     return chosen.changed(mode=modes.pop() if len(modes) == 1 else None)
 
 
-def take_stay(sentence: Sentence, chosen: Filter) -> Filter:
+def take_stay(sentence: Sentence, chosen: AnyFilter) -> AnyFilter:
     shortest, longest = sentence.take_one(Tag.DURATION, "min", "any"), sentence.take_one(Tag.DURATION, "max")
     dwell_s = shortest.number if shortest else 0
     if (loiter := sentence.take(Tag.LOITER)) and not shortest:
@@ -125,7 +128,7 @@ def take_stay(sentence: Sentence, chosen: Filter) -> Filter:
     return chosen.changed(dwell_s=dwell_s, max_dwell_s=longest and longest.number)
 
 
-def take_number_at_once(sentence: Sentence, chosen: Filter) -> Filter:
+def take_number_at_once(sentence: Sentence, chosen: AnyFilter) -> AnyFilter:
     fewest, most = sentence.take_one(Tag.NUMBER, "min", "any", "exact"), sentence.take_one(Tag.NUMBER, "max")
     min_count = fewest.number if fewest and fewest.number > 1 else None
     max_count = most.number if most else fewest.number if fewest and fewest.value == "exact" else None

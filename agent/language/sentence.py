@@ -112,6 +112,8 @@ class Token:
     number: float = 0
     places: Places = Places()
     is_past: bool = False
+    is_capitalised: bool = False
+    """Whether it was typed with a capital inside the sentence, as a name is."""
     is_excepted: bool = False
     is_used: bool = False
 

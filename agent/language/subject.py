@@ -285,7 +285,7 @@ class _SubjectReader:
 
     def _is_restated(self, head: Token) -> bool:
         """Whether it says the last thing again or more exactly, as in "was anyone there, like a courier"."""
-        last, labels = self._things[-1], _head_labels(head)
+        last, labels = self._things[-1], labels_of(head)
         if last.has_look or not (self._is_implied or (labels and labels <= last.labels)):
             return False
         self._things.pop()
@@ -334,13 +334,13 @@ class _SubjectReader:
     def _is_name(self, phrase: Sequence[Token]) -> bool:
         if any(each.tag in (Tag.ROLE, Tag.THING, Tag.UNFAMILIAR) for each in phrase):
             return True
-        is_vehicle = bool(_head_labels(phrase[-1]) & (_LABELS["vehicle"] | _LABELS["bike"]))
+        is_vehicle = bool(labels_of(phrase[-1]) & (_LABELS["vehicle"] | _LABELS["bike"]))
         return is_vehicle and self._owns_vehicles and self._article(phrase) == "my"
 
     def _add_thing(self, phrase: Sequence[Token]) -> None:
         *before, head = use(phrase)
         self._is_implied = self._is_negated = False
-        labels = _head_labels(head)
+        labels = labels_of(head)
         if self._is_name(phrase):
             self._subject.names += (self._name(phrase),)
             if head.tag is not Tag.UNFAMILIAR or not self._things:
@@ -362,11 +362,11 @@ class _SubjectReader:
     def _add_exception(self, phrase: Sequence[Token]) -> None:
         head, subject = phrase[-1], self._subject
         chosen = frozenset(label for each in self._things for label in each.labels)
-        is_own_pet = self._article(phrase) in ("my", "the") and bool(chosen) and chosen <= _head_labels(head)
+        is_own_pet = self._article(phrase) in ("my", "the") and bool(chosen) and chosen <= labels_of(head)
         if self._is_name(phrase) or is_own_pet:
             subject.except_names += (self._name(phrase),)
         elif head.tag is Tag.KIND and len(phrase) == 1:
-            subject.except_labels |= _head_labels(head)
+            subject.except_labels |= labels_of(head)
         elif head.tag is Tag.ADJECTIVE:
             self._excepted_looks.append(" ".join([*(each.text for each in phrase), self._things[-1].noun if self._things else "thing"]))
         else:
@@ -414,7 +414,7 @@ def _modifies(first: Token, second: Token) -> bool:
     return second.tag is Tag.NOUN and first.value != "person"
 
 
-def _head_labels(head: Token) -> frozenset[Label]:
+def labels_of(head: Token) -> frozenset[Label]:
     if head.tag in (Tag.KIND, Tag.SUBTYPE):
         return ANIMALS if head.tag is Tag.SUBTYPE and head.value == "bird" else _LABELS[head.value]
     return _PERSON if head.tag in (Tag.COURIER, Tag.ROLE, Tag.UNFAMILIAR) else frozenset()

@@ -36,7 +36,8 @@ def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sente
     """Tags a sentence. `corrects` says whether to correct its spelling and to translate it."""
     sentence = Sentence([])
     text, quotes = _take_quotes(text, names)
-    words = _to_english(names.split(text), names, sentence, typed=text) if corrects else names.split(text)
+    capitalised = {word.lower() for word in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", text.replace("'", ""))}
+    words = _to_english(names.split(text), names, sentence, capitalised) if corrects else names.split(text)
     claims: dict[int, Token] = {}
     _claim(words, claims, names.match)
     _claim(words, claims, _reference)
@@ -50,6 +51,8 @@ def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sente
     sentence.tokens = [claims[at] for at in sorted(claims)]
     for token in sentence.find(Tag.OPENING):
         token.tag, token.words = Tag.TIME, _OPENING_WORDS[token.value]
+    for token in sentence.find(Tag.UNKNOWN):
+        token.is_capitalised = token.text in capitalised
     names.resolve_areas(sentence)
     _mark_exceptions(sentence)
     return sentence
@@ -84,7 +87,7 @@ def _is_known(word: str) -> bool:
     return word in spelling_corrector().ranks or is_abbreviation(word) or _possessive(word) is not None
 
 
-def _to_english(words: list[str], names: NameIndex, sentence: Sentence, typed: str) -> list[str]:
+def _to_english(words: list[str], names: NameIndex, sentence: Sentence, capitalised: set[str]) -> list[str]:
     if translation := translate(words, names.phrases, _is_known):
         if translation.unknown:
             raise NotUnderstood("", [Token(Tag.UNKNOWN, (word,)) for word in translation.unknown])
@@ -92,7 +95,6 @@ def _to_english(words: list[str], names: NameIndex, sentence: Sentence, typed: s
     words = write_out(words, names.words)
     own = {*names.words, *("".join(each) for each in names.phrases)}
     unknown = [word for word in dict.fromkeys(words) if word.isalpha() and not _is_known(word) and word not in own]
-    capitalised = {word.lower() for word in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", typed)}
     corrections = {}
     for word in unknown if len(unknown) <= MAX_CORRECTIONS else ():
         meant = spelling_corrector().correct(word, own)

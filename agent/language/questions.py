@@ -1,0 +1,277 @@
+"""Reads a tagged sentence as a question."""
+
+from dataclasses import replace
+
+from agent.language import selection
+from agent.language.followups import complete, is_follow_up, resolve_reference, take_reference
+from agent.language.intents import read_health, read_intent
+from agent.language.places import NameIndex
+from agent.language.selection import AnyFilter
+from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported
+from agent.language.subject import Subject, read_subject
+from agent.language.times import TIME_FIELDS, read_past
+from agent.query.calendar import period_of_days
+from agent.query.filter import Filter
+from agent.query.question import ConversationState, Intent, Question
+from agent.query.reading import ParseContext
+
+NOT_UNDERSTOOD = "I did not understand that."
+_EACH_DAY = ("every", "day")
+_COUNTS_CROSSINGS = (Intent.COUNT, Intent.COMPARE, Intent.AVERAGE, Intent.BUSIEST, Intent.WHETHER, Intent.LIST)
+_NOT_IN_PROMPT = {Tag.TIME, Tag.NOW, Tag.PLACE, Tag.COMMA, Tag.NOTIFY, Tag.FOLLOW_UP, Tag.CAMERA}
+
+
+class QuestionReader:
+    def __init__(self, context: ParseContext, index: NameIndex, state: ConversationState | None) -> None:
+        self._context, self._index, self._state = context, index, state
+
+    def read(self, sentence: Sentence, about: int | None) -> Question:
+        """Reads a question. `about` is the event that it is about, if it names none."""
+        sentence.take(Tag.NOTIFY, "weak", "send")
+        export = bool(sentence.take(Tag.EXPORT))
+        selection.mark_opening_up(sentence)
+        _check_one_step(sentence)
+        if health := read_health(sentence):
+            return self._health(sentence, health)
+        if sentence.has(Tag.VERSUS) or sentence.find(Tag.ASK, "compare", "more"):
+            return self._comparison(sentence)
+        selection.check_one_filter(sentence)
+        reference = take_reference(sentence, self._state, about, wants_one=export)
+        question, is_stated = self._clause(sentence, has_reference=reference is not None)
+        if reference:
+            prompt = _prompt(sentence)
+            question = resolve_reference(sentence, question, reference, self._state, prompt, is_stated=is_stated)
+        elif question.intent is Intent.SIMILAR and not self._state:
+            raise NotUnderstood('Say what it should be like, as in "anything like event 12".')
+        elif self._state and question.intent is not Intent.INSPECT:
+            question = complete(sentence, question, self._state, is_stated=is_stated)
+        elif not _says_something(sentence, question):
+            raise NotUnderstood("That needs an earlier question to go on from." if is_follow_up(sentence) else NOT_UNDERSTOOD)
+        return self._with_places_implied(sentence, question).changed(export=export)
+
+    def _clause(self, sentence: Sentence, *, has_reference: bool = False) -> tuple[Question, bool]:
+        """Reads a question by itself. Also returns whether it says what to compute."""
+        is_now = self._is_about_now(sentence)
+        subject = read_subject(sentence, implies_person=selection.implies_person(sentence), owns_vehicles=not is_now)
+        question = Question(**dict(selection.subject_filter(subject)))
+        question = selection.take_mode(sentence, selection.take_places(sentence, question, self._context.names))
+        question, is_stated = read_intent(sentence, selection.take_stay(sentence, question))
+        if question.intent is Intent.INSPECT:
+            question = question.changed(prompt=_prompt(sentence), condition="", negate_condition=False)
+        if subject.is_pair and question.intent is Intent.WHETHER and not question.condition:
+            question = question.changed(together=True)
+        if is_now and not has_reference and (live := _as_live(question)):
+            sentence.take(Tag.NOW)
+            return live, True
+        return self._with_times(sentence, question, subject), is_stated
+
+    def _is_about_now(self, sentence: Sentence) -> bool:
+        if sentence.has(Tag.TIME, Tag.MODE, Tag.PER, Tag.DURATION) or sentence.find(Tag.NOW, "today"):
+            return False
+        if sentence.find(Tag.NOW):
+            return True
+        is_recorded = sentence.says("video", "clip", "clips", "footage", "been", "activity", "events", "recording")
+        is_present = bool(sentence.find(Tag.AUXILIARY, "present")) and not sentence.find(Tag.ASK, "list")
+        is_fragment = sentence.has(Tag.STATE) and not sentence.has(Tag.AUXILIARY, Tag.MOVE, Tag.ASK, Tag.WHEN)
+        is_seen = sentence.says("you") and sentence.says("see") and not sentence.has(Tag.WHEN)
+        is_now = (is_present or is_fragment or is_seen) and not (sentence.is_past or is_recorded or sentence.find(Tag.WHEN, "time"))
+        return is_now and self._context.has_live_cameras
+
+    def _with_times(self, sentence: Sentence, question: Question, subject: Subject) -> Question:
+        phrases, excepted = selection.time_phrases(sentence)
+        is_habit = question.intent in (Intent.AVERAGE, Intent.TYPICAL_TIME) or (question.intent is Intent.BUSIEST and not sentence.is_past)
+        means_today = bool(sentence.take(Tag.NOW, "today")) or _means_today(sentence, subject)
+        if not (phrases or excepted):
+            if means_today and not (is_habit or question.mode or sentence.says("last", "latest") or question.per or self._state):
+                sentence.notes.append("I took that to mean today.")
+                return question.changed(periods=[period_of_days(self._context.now.astimezone(self._context.zone).date(), 1, self._context.zone)])
+            return question
+        previous = self._state.question if self._state and not is_habit else None
+        phrases += [_EACH_DAY] if is_habit and phrases else []
+        times = read_past(phrases, excepted, self._context, previous, is_follow_up=is_follow_up(sentence))
+        sentence.notes += times.notes
+        question = _with_times_of(question, times.times)
+        if (times.is_weekly or (times.is_daily and _EACH_DAY not in phrases[1:])) and not question.per:
+            if question.intent in (Intent.COUNT, Intent.AVERAGE, Intent.FIRST, Intent.LAST, Intent.HOW_LONG):
+                question = question.changed(per="week" if times.is_weekly else "day")
+        return question
+
+    def _with_places_implied(self, sentence: Sentence, question: Question) -> Question:
+        """Adds the line that "entered" means, and the line or the shop that "customers" means."""
+        ways, names = selection.directions(sentence), self._context.names
+        way = ways[0] if len(ways) == 1 else None
+        is_customers = selection.is_about_customers(sentence)
+        is_crossing = not (question.dwell_s or question.min_count or question.event_ids or question.measure == "at_once")
+        if is_crossing and question.intent not in (Intent.NOW, Intent.HOW_LONG, Intent.INSPECT):
+            if not ways and is_customers and question.intent in _COUNTS_CROSSINGS:
+                way = question.direction or "in"
+            if way:
+                question = selection.with_direction(question, way, names, anywhere=is_customers or "out" in ways and question.labels == ("person",) and question.intent is Intent.COUNT)
+        if len(ways) > 1 and question.intent is Intent.COUNT and (inwards := selection.with_direction(question, "in", names, anywhere=True)).lines and not question.per:
+            return inwards.changed(intent=Intent.COMPARE, versus=inwards.as_filter().changed(direction="out"))
+        if way == "out" and not question.lines:
+            sentence.notes.append(selection.NO_DIRECTION)
+        return selection.with_shop(sentence, question, self._index)
+
+    def _health(self, sentence: Sentence, question: Question) -> Question:
+        question = selection.take_places(sentence, question, self._context.names)
+        if sentence.has(Tag.TIME) and question.topic in ("cameras", "outages", "status"):
+            question = self._with_times(sentence, question.changed(topic="outages"), Subject())
+        elif self._state and question.topic == "outages" and self._state.question.intent is Intent.HEALTH:
+            question = _with_times_of(question, self._state.question)
+        return selection.take_mode(sentence, question) if question.topic == "outages" else question
+
+    def _comparison(self, sentence: Sentence) -> Question:
+        """Reads "cars today vs yesterday". What only one side says holds for both."""
+        sentence.take(Tag.ASK, "compare", "more", "count")
+        joint = sentence.take_one(Tag.VERSUS)
+        is_usual = bool(sentence.take(Tag.ASK, "usually", "average"))
+        if is_usual or joint is None:
+            sentence.take(Tag.PER, "day") if is_usual else None
+            first = self._side(sentence)
+            return Question(**dict(first), intent=Intent.COMPARE, versus="usual", measure=_measure(sentence))
+        at = sentence.tokens.index(joint)
+        left, right = (replace(sentence, tokens=part) for part in (sentence.tokens[:at], sentence.tokens[at + 1 :]))
+        ways = [selection.directions(sentence)[:1], selection.directions(sentence)[1:]]
+        own_times = [selection.time_phrases(each) for each in (left, right)]
+        first, second = self._side(left), self._side(right)
+        if self._state and first == Filter() and not own_times[0][0]:
+            first = self._state.question.as_filter()
+        first, second = _shared(first, second), _shared(second, first)
+        first, second = self._compared_times(sentence, first, second, own_times)
+        if ways[1]:
+            first, second = (selection.with_direction(each, way[0], self._context.names, anywhere=True) for each, way in zip((first, second), ways, strict=True))
+            if not first.lines:
+                raise Unsupported("With no counting line, I cannot tell coming from going. Draw one on that camera first.")
+        else:
+            first, second = (self._with_places_implied(sentence, Question(**dict(each))).as_filter() for each in (first, second))
+        if first == second:
+            raise NotUnderstood('Say which two things to compare, as in "cars today vs yesterday".')
+        return Question(**dict(first), intent=Intent.COMPARE, versus=second, measure=_measure(sentence))
+
+    def _side(self, side: Sentence) -> Filter:
+        side.take(Tag.ASK, "what", "list", "summary")
+        side.take(Tag.REFER, "pronoun")
+        side.take(Tag.PER, "day", "camera")
+        side.take(Tag.FOLLOW_UP)
+        subject = read_subject(side, implies_person=False)
+        chosen = selection.take_places(side, selection.subject_filter(subject), self._context.names)
+        chosen = selection.take_stay(side, selection.take_mode(side, chosen))
+        side.take(Tag.NOW)
+        if side.find(Tag.TIME):
+            question = self._with_times(side, Question(**dict(chosen)), Subject())
+            return self._with_places_implied(side, question).as_filter()
+        return chosen
+
+    def _compared_times(self, sentence: Sentence, first: Filter, second: Filter, phrases: list[tuple[list[tuple[str, ...]], list[tuple[str, ...]]]]) -> tuple[Filter, Filter]:
+        (left, left_out), (right, right_out) = phrases
+        previous = self._state.question if self._state else None
+
+        def read(words: list[tuple[str, ...]], before: Filter | None, *, is_follow_up: bool = False) -> Filter:
+            reading = read_past(words, left_out + right_out, self._context, before, is_follow_up=is_follow_up)
+            sentence.notes += reading.notes
+            return reading.times
+
+        if not (left or right):
+            return (first, second) if not (left_out or right_out) else (_with_times_of(first, read([], None)), _with_times_of(second, read([], None)))
+        is_other_time = bool(left and right) or first == second
+        if not is_other_time:
+            times = read(left or right, previous)
+            return _with_times_of(first, times), _with_times_of(second, times)
+        times = read(left, previous) if left else first if first.periods else read([_like(right)], None)
+        others = read(right, times, is_follow_up=True)
+        if times.hours and others.hours != times.hours:  # As in "morning vs evening yesterday".
+            times = read(left, others) if left else times
+        elif others.periods == times.periods and right[0][:1] == ("last",):
+            # "Saturday vs last Saturday", asked on a Monday, names one day twice.
+            others = read([(*right[0][1:], "before", "last")], times, is_follow_up=True)
+        return _with_times_of(first, times), _with_times_of(second, others)
+
+
+def _like(phrases: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """Returns the present period that "busier than last week" compares."""
+    unit = next((word for words in phrases for word in words if word in ("week", "month", "year")), None)
+    return ("this", unit) if unit else ("today",)
+
+
+def _measure(sentence: Sentence) -> str:
+    return "events" if sentence.find(Tag.EVENT, "event") else "objects"
+
+
+_SHARED_FIELDS = (
+    ("labels", "except_labels", "names", "except_names", "condition", "negate_condition"),
+    ("cameras", "except_cameras", "zones", "except_zones", "lines", "direction"),
+    ("dwell_s", "max_dwell_s"),
+    ("mode",),
+)
+
+
+def _shared(side: Filter, other: Filter) -> Filter:
+    for names in _SHARED_FIELDS:
+        if not any(getattr(side, name) for name in names):
+            side = side.changed(**{name: getattr(other, name) for name in names})
+    return side
+
+
+def _with_times_of(chosen: AnyFilter, times: Filter) -> AnyFilter:
+    return chosen.changed(**{name: getattr(times, name) for name in TIME_FIELDS})
+
+
+def _as_live(question: Question) -> Question | None:
+    """Turns a question into one about the live picture, if that can answer it."""
+    if question.intent not in (Intent.WHETHER, Intent.COUNT, Intent.LIST, Intent.INSPECT, Intent.ABSENT, Intent.SUMMARISE):
+        return None
+    if question.dwell_s or question.alerts_only:
+        return None
+    if question.condition and question.intent is Intent.LIST and not question.cameras and question.labels:
+        return None
+    prompt = question.prompt or ("" if question.negate_condition else question.condition)
+    changes = {"prompt": prompt, "condition": ""} if prompt else {}
+    measure = "at_once" if question.intent is Intent.COUNT and not prompt else "objects"
+    return question.changed(intent=Intent.NOW, measure=measure, **changes)
+
+
+def _means_today(sentence: Sentence, subject: Subject) -> bool:
+    is_awaited = any(
+        each.tag in (Tag.PARCEL, Tag.COURIER) and (each.words[0] in ("the", "my", "our") or sentence.before(each).is_a(Tag.ARTICLE, "the", "my"))
+        for each in sentence.tokens
+    )
+    return (subject.is_delivery and is_awaited) or sentence.has(Tag.OPEN_UP)
+
+
+def _says_something(sentence: Sentence, question: Question) -> bool:
+    """Whether a sentence is a question by itself, and not only filler such as "is it"."""
+    if question.as_filter() != Filter() or sentence.has(Tag.EVENT, Tag.ALERTS) or sentence.says("busy", "happened", "happening", "miss", "new"):
+        return True
+    return question.intent not in (Intent.LIST, Intent.WHETHER, Intent.COUNT, Intent.HOW_LONG) or (sentence.has(Tag.MOVE) and sentence.has(Tag.ASK))
+
+
+def _check_one_step(sentence: Sentence) -> None:
+    """Refuses "did the van from Tuesday come back", which has to find the van first."""
+    again = [each for each in sentence.tokens if each.text in ("back", "again") or each.base == "returning"]
+    for head in (each for each in sentence.tokens if each.tag in HEADS):
+        following = sentence.after(head)
+        is_earlier = following.words[:1] in (("from",), ("that",), ("who",), ("which",))
+        if again and is_earlier and sentence.has(Tag.TIME):
+            raise NotUnderstood(
+                'That takes two steps. First ask for it, and then ask "has it been here before".',
+                [replace(each, tag=Tag.UNKNOWN) for each in again],
+            )
+
+
+def _prompt(sentence: Sentence) -> str:
+    """Returns the question as it is put to the model: without its places, times and event numbers."""
+    kept: list[Token] = []
+    for token in sentence.tokens:
+        if token.tag in _NOT_IN_PROMPT or (token.is_a(Tag.REFER, "event", "position") and sentence.has(*HEADS)):
+            while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION) and token.tag is not Tag.COMMA:
+                kept.pop()
+        elif token.is_a(Tag.REFER, "event", "position", "next", "previous"):
+            has_lead = False
+            while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION):
+                has_lead |= kept.pop().tag is Tag.PREPOSITION
+            kept += [] if has_lead else [replace(token, words=("it",))]
+        elif kept or token.tag not in SMALL | {Tag.AND}:
+            kept.append(token)
+    text = " ".join(each.base if each.value == "quoted" else each.text for each in kept)
+    return f"{text[:1].upper()}{text[1:]}?"

@@ -1,0 +1,225 @@
+"""Reads a tagged sentence as a rule or a schedule."""
+
+from agent.language import selection
+from agent.language.intents import take_camera_fault
+from agent.language.places import NameIndex
+from agent.language.selection import UnknownPlace
+from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
+from agent.language.subject import Subject, read_subject
+from agent.language.times import TIME_FIELDS, read_active, read_digest, read_duration
+from agent.language.visual_questions import question_from_description
+from agent.language.vocabulary import KIND_OF_WORD
+from agent.query.filter import Filter
+from agent.query.reading import ParseContext
+from agent.query.rule import BaseRule, Rule, RuleKind, Schedule, Severity
+from common.text import format_list
+
+CHECK_EVERY_S = 120
+CAMERA_DOWN_S = 60
+MAX_TRACKED_STAY_S = 240
+"""Something that keeps still loses its track, so a longer stay needs a periodic check."""
+_HOUR_S, _DAY_S = 3600, 86_400
+_REPEATS = ("every", "each", "daily", "weekly", "nightly", "everyday", "mornings", "evenings")
+
+
+class UnknownDestination(NotUnderstood):
+    """A sentence says to tell someone whom no destination is named after."""
+
+
+def is_rule_request(sentence: Sentence) -> bool:
+    """Whether a sentence asks for a rule, and is not a question such as "tell me if anyone came"."""
+    if sentence.has(Tag.MUTE) and not sentence.find(Tag.MUTE)[:1] == [] and not sentence.has(Tag.ASK) or sentence.has(Tag.COOLDOWN):
+        return not sentence.is_past
+    requests = sentence.find(Tag.NOTIFY)
+    if _is_digest(sentence) and _repeats(sentence):
+        return bool(requests) or sentence.first().tag is Tag.TIME or sentence.says("want", "like", "at")
+    if any(each.value in ("strong", "wake") for each in requests) or sentence.first().tag is Tag.INTERVAL:
+        return not (sentence.says("did", "why") and not sentence.has(Tag.WHEN))
+    if not (requests and sentence.has(Tag.WHEN, Tag.INTERVAL)) or sentence.find(Tag.NOW, "now"):
+        return False
+    if any(each.value != "weak" for each in requests) or sentence.has(Tag.DESTINATION, Tag.INTERVAL):
+        return True
+    is_asking = [each for each in sentence.find(Tag.ASK) if each.value != "who"] or sentence.says("ago", "yesterday")
+    is_deadline = sentence.has(Tag.NO, Tag.NOT) and (sentence.has(Tag.DURATION) or sentence.says("by"))
+    is_past = sentence.is_past or (sentence.says("been") and not sentence.has(Tag.DURATION))
+    return not is_asking and (is_deadline and not sentence.find(Tag.AUXILIARY, "past") or not is_past)
+
+
+def _is_digest(sentence: Sentence) -> bool:
+    asks_for_events = sentence.find(Tag.ASK, "what", "count", "who", "list") and _repeats(sentence) and not sentence.has(Tag.WHEN)
+    return bool(sentence.find(Tag.ASK, "summary") or asks_for_events)
+
+
+def _repeats(sentence: Sentence) -> bool:
+    return any(word in _REPEATS or word.endswith("days") and len(word) > 4 for each in sentence.find(Tag.TIME) for word in each.words)
+
+
+class RuleReader:
+    def __init__(self, sentence: Sentence, context: ParseContext, index: NameIndex) -> None:
+        self._sentence, self._context, self._index = sentence, context, index
+
+    def read(self) -> Rule | Schedule:
+        sentence = self._sentence
+        self._settle_words()
+        is_digest, is_woken = _is_digest(sentence), bool(sentence.find(Tag.NOTIFY, "wake"))
+        destinations = self._take_destinations()
+        use([*sentence.find(Tag.NOTIFY), *sentence.find(Tag.ALERTS), *sentence.find(Tag.REFER, "pronoun"), *sentence.find(Tag.NOW, "now", "today")])
+        if is_digest:
+            return self._digest().changed(destinations=destinations)
+        selection.check_one_filter(sentence)
+        if sentence.take(Tag.MUTE):
+            rule: Rule | Schedule = self._mute()
+        elif take_camera_fault(sentence):
+            rule = self._camera_rule()
+        else:
+            rule = self._rule_about_subject()
+        if severity := sentence.take_one(Tag.SEVERITY):
+            rule = rule.changed(severity=severity.value)
+        elif is_woken:
+            rule = rule.changed(severity=Severity.CRITICAL)
+        return rule.changed(destinations=destinations)
+
+    def _settle_words(self) -> None:
+        sentence = self._sentence
+        for mute in sentence.find(Tag.MUTE):
+            if sentence.after(mute, [Tag.FILLER]).tag is Tag.COOLDOWN:  # As in "do not tell me more than once an hour".
+                use([mute])
+            elif mute.words[0] in ("pause", "suspend") and sentence.says("recording") and not sentence.has(Tag.ALERTS):
+                raise Unsupported("A rule cannot stop a recording.")
+        for mode in sentence.find(Tag.MODE, "away"):
+            if mode.words[0] in ("nobody", "no") and sentence.after(mode).words[:1] == ("by",):
+                mode.tag, mode.value = Tag.NO, "person"
+        for hourly in (each for each in sentence.find(Tag.PER, "hour") if each.text == "hourly"):
+            hourly.tag, hourly.number = Tag.INTERVAL, _HOUR_S
+        selection.mark_opening_up(sentence)
+
+    def _take_destinations(self) -> tuple[int, ...]:
+        sentence, known = self._sentence, self._context.names.destinations
+        chosen = sentence.take(Tag.DESTINATION)
+        for request in sentence.find(Tag.NOTIFY) + sentence.find(Tag.ALERTS) + sentence.find(Tag.REFUSED):
+            whom = sentence.after(request, [Tag.ARTICLE, Tag.AND] if request.words[-1] in ("me", "us") else [Tag.ARTICLE])
+            is_addressed = request.words[-1] not in ("me", "us") or sentence.after(request).tag is Tag.AND
+            if is_addressed and (whom.tag is Tag.ROLE or whom.text == "police") and sentence.has(Tag.WHEN):
+                raise self._no_destination(whom)
+        for token in chosen:
+            use([each for each in [sentence.before(token, [Tag.ARTICLE])] if each.tag is Tag.REFUSED])  # As in "call the guard".
+        if channel := sentence.find(Tag.CHANNEL):
+            raise self._no_destination(channel[0])
+        if any(sentence.before(each, [Tag.ARTICLE, Tag.AND]).words[-1:] == ("me",) and sentence.before(each, [Tag.ARTICLE]).tag is Tag.AND for each in chosen):
+            sentence.notes.append('I took "me" to mean every destination.')
+            return ()
+        names = [each.value for each in chosen]
+        if not names and sentence.find(Tag.NOTIFY, "email"):
+            names = [name for name in known if name.casefold() == "email"]
+        return tuple(dict.fromkeys(key for name in names for key in known[name]))
+
+    def _no_destination(self, token: Token) -> UnknownDestination:
+        known = format_list(list(self._context.names.destinations))
+        message = f'No destination is called "{token.text}".'
+        return UnknownDestination(f"{message} There are: {known}." if known else message, [token])
+
+    def _selection(self, subject: Subject) -> Filter:
+        sentence = self._sentence
+        chosen = selection.take_places(sentence, selection.subject_filter(subject), self._context.names)
+        return selection.take_mode(sentence, chosen)
+
+    def _times(self, kind: RuleKind) -> dict[str, object]:
+        phrases, excepted = selection.time_phrases(self._sentence)
+        reading = read_active(phrases, excepted, self._context, kind)
+        self._sentence.notes += reading.notes
+        return {name: getattr(reading.times, name) for name in TIME_FIELDS} | {"starts": reading.starts, "expires": reading.expires}
+
+    def _digest(self) -> Schedule:
+        sentence = self._sentence
+        is_who = bool(sentence.take(Tag.ASK, "who"))
+        sentence.take(Tag.ASK, "summary", "what", "count", "list")
+        use([each for each in sentence.find(Tag.COOLDOWN) if each.number == _DAY_S])
+        weekly = use([each for each in sentence.find(Tag.COOLDOWN) if each.number == 7 * _DAY_S])
+        chosen = self._selection(read_subject(sentence, implies_person=is_who))
+        if chosen.condition:
+            raise Unsupported("A digest counts kinds of object, and cannot check how they look.")
+        phrases, excepted = selection.time_phrases(sentence)
+        times = read_digest(phrases + [("weekly",)] * bool(weekly), self._context)
+        sentence.notes += times.notes
+        weekdays = set(times.weekdays)
+        if excepted:
+            skipped = read_active(excepted, [], self._context, "digest").times
+            if skipped.changed(weekdays=()) != Filter():
+                raise NotUnderstood("A digest can leave out only whole days of the week.")
+            weekdays = (weekdays or set(range(7))) - set(skipped.weekdays)
+        return Schedule.model_validate(dict(chosen) | {"job": "digest", "at": times.at, "weekdays": weekdays, "period": times.period})
+
+    def _mute(self) -> Rule:
+        sentence = self._sentence
+        for length in sentence.find(Tag.DURATION, "any"):
+            length.tag = Tag.TIME
+        chosen = self._selection(read_subject(sentence, implies_person=False))
+        if chosen.condition:
+            raise Unsupported("Alerts can be muted by camera, zone or kind of object, but not by how something looks.")
+        rule = Rule.model_validate(dict(chosen) | self._times("mute") | {"trigger": "mute"})
+        if rule == Rule(trigger="mute"):
+            raise NotUnderstood('Say what to mute or for how long, as in "mute everything for an hour".')
+        return rule
+
+    def _camera_rule(self) -> Rule:
+        chosen = selection.take_stay(self._sentence, self._selection(Subject()))
+        return Rule.model_validate(dict(chosen) | self._times("camera") | {"trigger": "camera", "dwell_s": chosen.dwell_s or CAMERA_DOWN_S})
+
+    def _rule_about_subject(self) -> Rule | Schedule:
+        sentence = self._sentence
+        is_unplaced = not sentence.has(Tag.PLACE) and not sentence.says("any", "anywhere", "all", "every")
+        subject = read_subject(sentence, implies_person=selection.implies_person(sentence))
+        chosen = selection.with_shop(sentence, self._selection(subject), self._index)
+        severity = Severity.CRITICAL if subject.is_emergency else Severity.WARNING
+        if not (subject or sentence.has(Tag.EVENT) or sentence.find(Tag.NO, "event")):
+            raise NotUnderstood('Say what to watch for, as in "tell me if someone is on the porch after 11pm".')
+        if not subject.is_state and selection.take_absence(sentence):
+            return self._absence(chosen)
+        chosen = selection.take_number_at_once(sentence, selection.take_stay(sentence, chosen))
+        is_checked = sentence.says("check") and sentence.has(Tag.COOLDOWN)
+        if subject.is_state or sentence.has(Tag.INTERVAL) or is_checked or (chosen.dwell_s > MAX_TRACKED_STAY_S and subject):
+            if subject.is_state and is_unplaced and not sentence.has(Tag.HAZARD, Tag.WEATHER) and len(self._context.names.cameras) > 1:
+                raise UnknownPlace(f"Say which camera should look, of: {format_list(self._context.names.cameras, 'or')}.")
+            return self._check(chosen).changed(severity=severity)
+        ways = selection.directions(sentence)
+        way = ways[0] if len(ways) == 1 else None
+        if chosen.lines or way == "out":
+            chosen = selection.with_direction(chosen, way, self._context.names)
+        if way == "out" and not chosen.lines:
+            sentence.notes.append(selection.NO_DIRECTION)
+        cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none")
+        return Rule.model_validate(dict(chosen) | self._times("sighting") | {"severity": severity, "cooldown_s": cooldown.number if cooldown else 0})
+
+    def _absence(self, chosen: Filter) -> Rule:
+        sentence = self._sentence
+        sentence.take(Tag.OPEN_UP, "first")
+        if chosen.condition:
+            raise Unsupported("An absence can be of a kind of object, but not of how something looks.")
+        length = sentence.take_one(Tag.DURATION, "any", "min", "within")
+        absent_s = length.number if length else self._take_last_length()
+        rule = Rule.model_validate(dict(chosen) | self._times("absence") | {"trigger": "absence", "absent_s": absent_s})
+        if not (absent_s or rule.is_weekly or rule.expires):
+            raise NotUnderstood('Say by when or for how long, as in "nobody in the kitchen by 10" or "for 6 hours".')
+        return rule
+
+    def _take_last_length(self) -> float:
+        """Takes "in the last 6 hours", which in an absence rule is a length."""
+        for token in self._sentence.find(Tag.TIME):
+            at = next((at + 1 for at, word in enumerate(token.words) if word in ("last", "past")), None)
+            if at and (found := read_duration(token.words, at)) and found[1] == len(token.words):
+                use([token])
+                return found[0]
+        return 0
+
+    def _check(self, chosen: Filter) -> Schedule:
+        sentence = self._sentence
+        interval = sentence.take_one(Tag.INTERVAL) or (sentence.take_one(Tag.COOLDOWN, "set") if sentence.says("check") else None)
+        for time in sentence.find(Tag.TIME):  # "Still open at 10" and "not shut by 10" are about the time after 10.
+            if time.words[0] == "by" or (time.words[0] == "at" and sentence.says("still") and any(map(str.isdigit, time.text))):
+                time.words = ("after", *time.words[1:])
+        kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(chosen.labels))
+        is_counted = chosen.min_count or chosen.max_count
+        condition = chosen.condition or ("" if is_counted else question_from_description(next(kinds, " or ".join(chosen.labels) or "person or vehicle")))
+        is_reported = interval and not chosen.dwell_s and not sentence.has(Tag.NOTIFY)
+        fields = {"job": "check", "every_s": interval.number if interval else CHECK_EVERY_S, "condition": condition, "dwell_s": 0, "held_s": None if is_reported else chosen.dwell_s}
+        return Schedule.model_validate(dict(chosen) | self._times("state") | fields)
