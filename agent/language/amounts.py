@@ -15,9 +15,13 @@ def _phrases(text: str) -> list[tuple[str, ...]]:
 
 # Each comparison, and what it adds to a count.
 _COMPARISONS = {
-    ("max", 0): _phrases("no more than, not more than, no longer than, at most, up to, max, maximum of, maximum"),
+    ("max", 0): _phrases(
+        "no more than, not more than, no longer than, at most, up to, max, maximum of, maximum"
+    ),
     ("min", 0): _phrases("no less than, no fewer than, at least, atleast, minimum of, minimum"),
-    ("min", 1): _phrases("more than, more then, longer than, greater than, over, above, upwards of, exceeds, exceeding, beyond"),
+    ("min", 1): _phrases(
+        "more than, more then, longer than, greater than, over, above, upwards of, exceeds, exceeding,beyond"
+    ),
     ("max", -1): _phrases("less than, fewer than, shorter than, under, below"),
     ("exact", 0): _phrases("exactly, only, just"),
 }
@@ -25,13 +29,24 @@ _OR_MORE = _phrases("or more, or longer, or over, or above, plus, and over, and 
 _OR_LESS = _phrases("or less, or fewer, or under")
 _UNBROKEN = _phrases("straight, in a row, continuously, at a stretch")
 _LIMIT = _phrases(
-    "at most, at the most, max, maximum, maximum of, no more than, not more than, no more often than, only, just,"
+    "at most, at the most, max, maximum, maximum of, no more than, not more than,"
+    "no more often than, only, just,"
     "limit to, limit it to, limited to, more than, more often than"
 )
-_ONCE = _phrases("once, one time, one, 1, one alert, 1 alert, one notification, 1 notification, one message, one ping")
+_ONCE = _phrases(
+    "once, one time, one, 1, one alert, 1 alert, one notification, 1 notification, one message, one ping"
+)
 _EACH = _phrases("every, each, per, in, in every, in any")
-_APART = _phrases("cooldown, cool down, between alerts, between notifications, between each, gap between alerts, apart")
+_APART = _phrases(
+    "cooldown, cool down, between alerts, between notifications, between each, gap between alerts, apart"
+)
 _COOLDOWN = _phrases("cooldown, cooldown of, cool down, cool down of")
+AMOUNT_WORDS = frozenset(
+    word
+    for phrases in (*_COMPARISONS.values(), _OR_MORE, _OR_LESS, _UNBROKEN, _LIMIT, _ONCE, _APART)
+    for phrase in phrases
+    for word in phrase
+)
 _BEFORE_A_TIME = {"last", "past", "next", "previous", "coming", "first", "another"}
 _AFTER_A_TIME = {"ago", "back", "earlier", "past", "prior"}
 _BEFORE_A_CLOCK = {"at", "after", "before", "by", "since", "until", "till", "to", "past", "from", "and"}
@@ -61,7 +76,11 @@ def _cooldown(words: Sequence[str], start: int) -> Token | None:
         if once == start or not is_rate:
             found = _seconds(words, start)
             end = _skip(words, found[1], _APART) if found else 0
-            return Token(Tag.COOLDOWN, tuple(words[start:end]), "set", number=found[0]) if found and end > found[1] else None
+            return (
+                Token(Tag.COOLDOWN, tuple(words[start:end]), "set", number=found[0])
+                if found and end > found[1]
+                else None
+            )
     if not (found := _seconds(words, at)):
         return None
     return Token(Tag.COOLDOWN, tuple(words[start : _skip(words, found[1], _LIMIT)]), "set", number=found[0])
@@ -92,11 +111,15 @@ def _bound_after(words: Sequence[str], at: int, bound: str) -> tuple[str, int]:
 def _duration(words: Sequence[str], start: int) -> Token | None:
     """Reads "for more than 10 minutes". "The last 10 minutes" and "10 minutes ago" are times."""
     lead = words[start] if words[start] in ("for", "in", "within", "after") else ""
-    bound, _, at = _comparison(words, _skip(words, start + bool(lead), [("about",), ("around",), ("like",), ("say",)]))
+    bound, _, at = _comparison(
+        words, _skip(words, start + bool(lead), [("about",), ("around",), ("like",), ("say",)])
+    )
     if not (found := _seconds(words, at)) or (start and words[start - 1] in _BEFORE_A_TIME):
         return None
     is_grouping = words[at] in ("a", "an") or (found[1] == at + 1 and words[at].isalpha())  # As "cars a day".
-    if (is_grouping and lead not in ("for", "after") and bound == "any") or _AFTER_A_TIME.intersection(words[found[1] : found[1] + 1]):
+    if (is_grouping and lead not in ("for", "after") and bound == "any") or _AFTER_A_TIME.intersection(
+        words[found[1] : found[1] + 1]
+    ):
         return None
     if at == start and not is_grouping and _BEFORE_A_TIME.intersection(words[max(0, start - 3) : start]):
         return None
@@ -109,13 +132,17 @@ def _duration(words: Sequence[str], start: int) -> Token | None:
 def _count(words: Sequence[str], start: int) -> Token | None:
     """Reads "more than 3", "3 or more" or the number in "3 white vans"."""
     bound, offset, at = _comparison(words, start)
-    if at >= len(words) or words[at] in ("a", "an") and words[at + 1 : at + 2] not in (["couple"], ["dozen"], ["few"]):
+    if at >= len(words) or (
+        words[at] in ("a", "an") and words[at + 1 : at + 2] not in (["couple"], ["dozen"], ["few"])
+    ):
         return None
     if not (found := read_number(words, at)) or found[0] % 1 or _seconds(words, at):
         return None
     bound, end = _bound_after(words, found[1], bound)
     before = words[start - 1] if start else ""
-    is_of_group = before == "of" and any(each in ("group", "groups", "queue", "crowd") for each in words[:start][-2:])
+    is_of_group = before == "of" and any(
+        each in ("group", "groups", "queue", "crowd") for each in words[:start][-2:]
+    )
     is_counted = _is_counted(words, end, may_be_singular=found[0] == 1)
     if bound in ("any", "exact") and not (is_of_group or (is_counted and before not in _BEFORE_A_CLOCK)):
         return None
@@ -125,7 +152,9 @@ def _count(words: Sequence[str], start: int) -> Token | None:
 def _is_counted(words: Sequence[str], at: int, *, may_be_singular: bool) -> bool:
     while at < len(words) and (found := load_lexicon().match(words, at)):
         if found[0].tag is not Tag.ADJECTIVE:
-            is_plural = words[found[1] - 1].endswith(("s", "people", "men", "children", "deer", "sheep", "staff"))
+            is_plural = words[found[1] - 1].endswith(
+                ("s", "people", "men", "children", "deer", "sheep", "staff")
+            )
             return (found[0].tag in _COUNTED or words[at] == "times") and (is_plural or may_be_singular)
         at = found[1]
     return False

@@ -20,12 +20,21 @@ def take_camera_fault(sentence: Sentence) -> bool:
     has_events = any(each.tag is Tag.EVENT and each.text != "everything" for each in sentence.tokens)
     for token in () if has_events else sentence.tokens:
         subject = sentence.before(token, _BETWEEN)
-        is_last = sentence.after(token).tag not in (Tag.ARTICLE, Tag.PLACE, Tag.AREA, Tag.CAMERA) or token.text == "down"
+        is_last = (
+            sentence.after(token).tag not in (Tag.ARTICLE, Tag.PLACE, Tag.AREA, Tag.CAMERA)
+            or token.text == "down"
+        )
         is_state = token.text in _ABOUT_A_CAMERA or token.is_a(Tag.FILLER, "ok") or token.base == "going off"
         is_down = token.text == "down" and sentence.before(token, _BETWEEN - {Tag.PLACE}).tag is Tag.PLACE
-        if (subject in cameras and is_state and is_last) or is_down:
-            found.append(token)
-        elif token.text == "recording" and sentence.has(Tag.AUXILIARY) and sentence.before(token).tag not in (Tag.ARTICLE, Tag.ASK):
+        if (
+            (subject in cameras and is_state and is_last)
+            or is_down
+            or (
+                token.text == "recording"
+                and sentence.has(Tag.AUXILIARY)
+                and sentence.before(token).tag not in (Tag.ARTICLE, Tag.ASK)
+            )
+        ):
             found.append(token)
     if found:
         use([*found, *cameras, *sentence.find(Tag.NOT), *sentence.find(Tag.STOP)])
@@ -35,16 +44,38 @@ def take_camera_fault(sentence: Sentence) -> bool:
 def read_health(sentence: Sentence) -> Question | None:
     """Reads a question about the cameras or the system, without its places and times."""
     is_system = bool(sentence.find(Tag.CAMERA, "system")) and not sentence.has(*HEADS, Tag.EVENT)
-    is_camera = bool(sentence.find(Tag.CAMERA, "camera") or sentence.find(Tag.PER, "camera") or sentence.has(Tag.PLACE))
-    is_past = sentence.is_past or sentence.says("been", "gap", "gaps", "outage", "outages", "downtime", "uptime", "often")
+    is_camera = bool(
+        sentence.find(Tag.CAMERA, "camera") or sentence.find(Tag.PER, "camera") or sentence.has(Tag.PLACE)
+    )
+    is_past = sentence.is_past or sentence.says(
+        "been", "gap", "gaps", "outage", "outages", "downtime", "uptime", "often"
+    )
     if named := sentence.take_one(Tag.TOPIC):
         topic = named.value
-        use([*sentence.find(Tag.FAULT), *sentence.find(Tag.STATE), *sentence.find(Tag.PER), *sentence.find(Tag.TOPIC)])
-    elif take_camera_fault(sentence) or (is_system and sentence.find(Tag.ASK, "summary")) or (sentence.find(Tag.CAMERA) and _asks_how(sentence)):
+        use(
+            [
+                *sentence.find(Tag.FAULT),
+                *sentence.find(Tag.STATE),
+                *sentence.find(Tag.PER),
+                *sentence.find(Tag.TOPIC),
+            ]
+        )
+    elif (
+        take_camera_fault(sentence)
+        or (is_system and sentence.find(Tag.ASK, "summary"))
+        or (sentence.find(Tag.CAMERA) and _asks_how(sentence))
+    ):
         topic = "outages" if is_past else "cameras" if is_camera else "status"
     else:
         return None
-    use([*sentence.find(Tag.ASK), *sentence.find(Tag.NOW), *sentence.find(Tag.REFER, "pronoun"), *sentence.find(Tag.FOLLOW_UP)])
+    use(
+        [
+            *sentence.find(Tag.ASK),
+            *sentence.find(Tag.NOW),
+            *sentence.find(Tag.REFER, "pronoun"),
+            *sentence.find(Tag.FOLLOW_UP),
+        ]
+    )
     use([each for each in sentence.find(Tag.UNKNOWN) if each.text == "doing"])
     return Question.model_validate({"intent": Intent.HEALTH, "topic": topic})
 
@@ -59,9 +90,13 @@ def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]
     is_plain = bool(sentence.take(Tag.ASK, "who", "what", "list", "where"))
     per = _take_grouping(sentence)
     question = question.changed(per=per, alerts_only=bool(sentence.take(Tag.ALERTS)))
-    if sentence.find(Tag.EVENT, "event") or sentence.find(Tag.ASK, "often") and sentence.has(Tag.NUMBER):
+    if sentence.find(Tag.EVENT, "event") or (sentence.find(Tag.ASK, "often") and sentence.has(Tag.NUMBER)):
         question = question.changed(measure="events")
-    opinions = sentence.take(Tag.OPINION) + sentence.take(Tag.FAULT, "problem") + [each for each in sentence.find(Tag.SEVERITY) if each.text == "important"]
+    opinions = (
+        sentence.take(Tag.OPINION)
+        + sentence.take(Tag.FAULT, "problem")
+        + [each for each in sentence.find(Tag.SEVERITY) if each.text == "important"]
+    )
     if use(opinions):
         sentence.notes.append(f'I cannot judge what is "{opinions[0].text}", so this is all that was seen.')
     if stated := _stated_intent(sentence, question):
@@ -69,9 +104,16 @@ def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]
     if per:
         return _with_number(sentence, question.changed(intent=Intent.COUNT)), True
     first = sentence.first([Tag.FILLER, Tag.COMMA, Tag.NOTIFY, Tag.AND, Tag.TIME, Tag.MODE])
-    is_asked = is_plain or bool(sentence.find(Tag.WHEN, "time")) and sentence.first([*SMALL, Tag.COMMA, Tag.AND, Tag.NOTIFY, Tag.AUXILIARY]).tag is Tag.WHEN
+    is_asked = is_plain or (
+        bool(sentence.find(Tag.WHEN, "time"))
+        and sentence.first([*SMALL, Tag.COMMA, Tag.AND, Tag.NOTIFY, Tag.AUXILIARY]).tag is Tag.WHEN
+    )
     is_open = bool(sentence.find(Tag.EVENT, "thing")) and not (question.condition or question.labels)
-    is_yes_no = first.tag is Tag.AUXILIARY or first.words[:1] in (("any",), ("anyone",), ("anybody",), ("someone",), ("somebody",))
+    is_yes_no = (
+        first.tag is Tag.AUXILIARY
+        or (first.tag is Tag.MOVE and first.is_past)
+        or first.words[:1] in (("any",), ("anyone",), ("anybody",), ("someone",), ("somebody",))
+    )
     is_yes_no |= bool(sentence.find(Tag.WHEN, "if") or sentence.find(Tag.AUXILIARY, "past"))
     intent = Intent.WHETHER if is_yes_no and not (is_asked or is_open or opinions) else Intent.LIST
     is_stated = is_asked or intent is Intent.WHETHER or (is_open and sentence.has(Tag.MOVE))
@@ -96,7 +138,11 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
         return found[0] if found else None
 
     asks_when = bool(sentence.find(Tag.WHEN, "time"))
-    is_habit = bool(sentence.find(Tag.AUXILIARY, "habit")) and not sentence.is_past and not sentence.says("know", "you")
+    is_habit = (
+        bool(sentence.find(Tag.AUXILIARY, "habit"))
+        and not sentence.is_past
+        and not sentence.says("know", "you")
+    )
     if asks("trend"):
         asks("count", "often", "summary")
         return question.changed(intent=Intent.COMPARE, versus="trend")
@@ -111,11 +157,19 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
         asks("how_long", "count", "often")
         pick = asks("longest", "shortest", "average")
         return question.changed(intent=Intent.ABSENT, pick=pick and _PICKS[pick.value])
-    if sentence.find(Tag.ASK, "how_long", "longest", "shortest") or (sentence.find(Tag.ASK, "average") and _is_about_stays(sentence)):
+    if sentence.find(Tag.ASK, "how_long", "longest", "shortest") or (
+        sentence.find(Tag.ASK, "average") and _is_about_stays(sentence)
+    ):
         asks("how_long")
         pick = asks("longest", "shortest") or asks("average", "usually")
-        return question.changed(intent=Intent.HOW_LONG, pick=_PICKS[pick.value] if pick else "mean" if is_habit else None)
-    if sentence.find(Tag.AT_ONCE) and not sentence.has(Tag.NUMBER) and (asks("most") or sentence.find(Tag.ASK, "count") or sentence.says("occupancy")):
+        return question.changed(
+            intent=Intent.HOW_LONG, pick=_PICKS[pick.value] if pick else "mean" if is_habit else None
+        )
+    if (
+        sentence.find(Tag.AT_ONCE)
+        and not sentence.has(Tag.NUMBER)
+        and (asks("most") or sentence.find(Tag.ASK, "count") or sentence.says("occupancy"))
+    ):
         asks("count")
         sentence.take(Tag.AT_ONCE)
         sentence.take(Tag.GROUP)
@@ -125,22 +179,38 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
         return question.changed(intent=Intent.COUNT, measure="at_once")
     if extreme := sentence.take_one(Tag.ASK, "most", "least"):
         asks("usually", "average", "count")
-        return question.changed(intent=Intent.BUSIEST, pick=extreme.value, per=question.per or _busiest_grouping(sentence))
+        return question.changed(
+            intent=Intent.BUSIEST, pick=extreme.value, per=question.per or _busiest_grouping(sentence)
+        )
     end = sentence.take_one(Tag.OPEN_UP) or sentence.take_one(Tag.ASK, "first", "last")
     if end:
         asks(end.value)
     is_usual = asks("usually", "average")
     is_counted = asks("count", "often")
-    if not is_counted and (asks_when or end) and (is_usual or (is_habit and not sentence.has(Tag.TIME))) and not sentence.says("busy", "quiet"):
+    if (
+        not is_counted
+        and (asks_when or end)
+        and (is_usual or (is_habit and not sentence.has(Tag.TIME)))
+        and not sentence.says("busy", "quiet")
+    ):
         return question.changed(intent=Intent.TYPICAL_TIME, pick=end and end.value, per=None)
     if asks_when and sentence.says("busy", "quiet") and not is_counted:
-        return question.changed(intent=Intent.BUSIEST, pick="most" if sentence.says("busy") else "least", per=question.per or "hour")
+        return question.changed(
+            intent=Intent.BUSIEST,
+            pick="most" if sentence.says("busy") else "least",
+            per=question.per or "hour",
+        )
     if end:
         limit = sentence.take_one(Tag.NUMBER, "any") if sentence.after(end).tag is Tag.NUMBER else None
         if is_counted:
             is_counted.is_used = False
         return question.changed(intent=Intent(end.value), limit=limit.number if limit else 1)
-    if is_usual or (is_counted and is_habit and (question.per in ("hour", "day", "week", "month") or is_counted.value == "often") and not sentence.has(Tag.TIME)):
+    if is_usual or (
+        is_counted
+        and is_habit
+        and (question.per in ("hour", "day", "week", "month") or is_counted.value == "often")
+        and not sentence.has(Tag.TIME)
+    ):
         return question.changed(intent=Intent.AVERAGE, per=question.per)
     if is_counted:
         asks("summary")
@@ -156,9 +226,13 @@ def _is_about_stays(sentence: Sentence) -> bool:
 
 
 def _busiest_grouping(sentence: Sentence) -> str:
-    if sentence.says("where") or (sentence.find(Tag.CAMERA, "camera") and not sentence.has(Tag.PLACE, Tag.WHEN)):
+    if sentence.says("where") or (
+        sentence.find(Tag.CAMERA, "camera") and not sentence.has(Tag.PLACE, Tag.WHEN)
+    ):
         return "camera"
-    is_which_kind = sentence.says("what", "which") and sentence.says("animal", "animals", "vehicle", "vehicles", "common")
+    is_which_kind = sentence.says("what", "which") and sentence.says(
+        "animal", "animals", "vehicle", "vehicles", "common"
+    )
     return "label" if is_which_kind and not sentence.has(Tag.WHEN) else "hour"
 
 
@@ -166,22 +240,42 @@ def _asks_what_they_do(sentence: Sentence) -> bool:
     """Takes the verb of "what was he wearing" or "what did the man look like"."""
     if not sentence.says("what") or not sentence.has(*HEADS, Tag.REFER):
         return False
-    verbs = [each for each in sentence.find(Tag.DOING) if each.base in ("wearing", "carrying", "holding", "taking", "bringing")]
+    verbs = [
+        each
+        for each in sentence.find(Tag.DOING)
+        if each.base in ("wearing", "carrying", "holding", "taking", "bringing")
+    ]
     verbs += [each for each in sentence.find(Tag.UNKNOWN) if each.text == "doing"]
     last = [each.text for each in sentence.tokens if each.tag not in (Tag.TIME, Tag.COMMA)][-2:]
     return bool(use(verbs)) or last == ["look", "like"] or last[-1:] == ["do"]
 
 
 def _asks_when_one_left(sentence: Sentence) -> bool:
-    is_one = any(each.tag in HEADS and each.base in (each.text, "") and sentence.before(each).is_a(Tag.ARTICLE, "the", "my") for each in sentence.tokens)
-    return is_one and bool(sentence.find(Tag.WHEN, "time")) and any(each.base == "leaving" for each in sentence.find(Tag.MOVE))
+    is_one = any(
+        each.tag in HEADS
+        and each.base in (each.text, "")
+        and sentence.before(each).is_a(Tag.ARTICLE, "the", "my")
+        for each in sentence.tokens
+    )
+    return (
+        is_one
+        and bool(sentence.find(Tag.WHEN, "time"))
+        and any(each.base == "leaving" for each in sentence.find(Tag.MOVE))
+    )
 
 
 def _with_number(sentence: Sentence, question: Question) -> Question:
-    """Reads "more than 5" as a total where the question is whether that many came, and otherwise as at once."""
+    """Reads "more than 5" as a total if it asks whether that many came, and otherwise as at once."""
     numbers = sentence.find(Tag.NUMBER, "min", "any")
     is_at_once = sentence.has(Tag.AT_ONCE, Tag.GROUP) or sentence.says("ever", "point")
-    is_total = sentence.says("total", "altogether", "times", "come", "came", "get", "got", "visit", "pass", "have")
-    if numbers and question.intent is Intent.WHETHER and not is_at_once and (is_total or not sentence.has(Tag.PLACE)):
+    is_total = sentence.says(
+        "total", "altogether", "times", "come", "came", "get", "got", "visit", "pass", "have"
+    )
+    if (
+        numbers
+        and question.intent is Intent.WHETHER
+        and not is_at_once
+        and (is_total or not sentence.has(Tag.PLACE))
+    ):
         return question.changed(min_total=use(numbers[:1])[0].number)
     return selection.take_number_at_once(sentence, question)

@@ -1,11 +1,13 @@
 """The parser's vocabulary: loads the phrases in `phrases/*.toml`, and finds the longest one at a word.
 
-In those files a table is a `Tag`, a key is the value that its phrases have, and phrases are separated by commas.
+In those files a table is a `Tag`, a key is the value that its phrases have, and commas separate the phrases.
 If two entries have the same phrase, the first wins. A phrase can use:
 
-| `(a|b)`  | Either one | `[a|b]` | Either one, or nothing |
-| `come*`  | Every form of a verb | `dog+` | A noun and its plural |
-| `{name}` | One of `_SHARED` |
+    (a|b)   either one
+    [a|b]   either one, or nothing
+    come*   every form of a verb
+    dog+    a noun and its plural
+    {name}  an entry of `phrases/shared.toml`
 """
 
 import re
@@ -14,18 +16,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from agent.language.sentence import Tag
 
 _FILES = ("requests", "things", "grammar")
-_SHARED = {
-    "alerts": "(alert+|notification+|ping+|message+|warning+)",
-    "we": "(i am|i was|we are|we were|i have been|we have been|i will be|we will be|everyone is|everyone was)",
-    "business": "(shop|store|office|restaurant|cafe|bar|pub|salon|workshop|business|place|clinic|bakery|warehouse)",
-    "firm": "(amazon|ups|fedex|dhl|dpd|usps|evri|hermes|royal mail|auspost|doordash|deliveroo|uber eats|swiggy"
-    "|zomato|flipkart|tesco|ocado)",
-    "worker": "(guy+|man|men|driver+|person|people|boy+|lady|woman|bloke|rider+)",
-}
 _IRREGULAR_PAST = {
     "bend": "bent", "break": "broke broken", "bring": "brought", "catch": "caught", "come": "came",
     "creep": "crept", "cut": "cut", "dig": "dug", "drink": "drank drunk", "drive": "drove driven",
@@ -69,16 +64,20 @@ class Lexicon:
 @cache
 def load_lexicon() -> Lexicon:
     phrases: dict[tuple[str, ...], LexiconEntry] = {}
+    shared = read_phrase_file("shared")
     for name in _FILES:
-        tables = tomllib.loads((files(__package__) / "phrases" / f"{name}.toml").read_text("utf-8"))
-        for tag, table in tables.items():
+        for tag, table in read_phrase_file(name).items():
             for value, patterns in table.items():
-                for pattern in patterns.format_map(_SHARED).split(","):
+                for pattern in patterns.format_map(shared).split(","):
                     for phrase in _alternatives(pattern):
                         for words, base, is_past in _inflections(phrase.split()):
                             phrases.setdefault(words, LexiconEntry(Tag(tag), value, " ".join(base), is_past))
     longest = {words[0]: len(words) for words in sorted(phrases, key=len)}
     return Lexicon(phrases, frozenset(word for words in phrases for word in words), longest)
+
+
+def read_phrase_file(name: str) -> dict[str, Any]:
+    return tomllib.loads((files("agent.language") / "phrases" / f"{name}.toml").read_text("utf-8"))
 
 
 def _alternatives(pattern: str) -> list[str]:

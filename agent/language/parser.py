@@ -17,7 +17,17 @@ from agent.language.places import NameIndex
 from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
 from agent.language.rules import RuleReader, UnknownDestination, is_rule_request
 from agent.language.selection import UnknownPlace
-from agent.language.sentence import FILLER, HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
+from agent.language.sentence import (
+    FILLER,
+    HEADS,
+    SMALL,
+    NotUnderstood,
+    Sentence,
+    Tag,
+    Token,
+    Unsupported,
+    use,
+)
 from agent.language.subject import labels_of
 from agent.language.tagger import spelling_corrector, tag_sentence
 from agent.language.times import TIME_FIELDS, read_past
@@ -55,12 +65,16 @@ def parse(
         return Parsed("unclear", message=f"That is too long. The limit is {MAX_TEXT_CHARS:,} characters.")
     parser = _Parser(context, "question" if about is not None else expect, state, about)
     parsed, rewordings = parser.read(text)
-    understood = (each for each in islice(rewordings, MAX_TRIES) if parser.read(each.text)[0].status == "understood")
+    understood = (
+        each for each in islice(rewordings, MAX_TRIES) if parser.read(each.text)[0].status == "understood"
+    )
     return replace(parsed, choices=tuple(islice(understood, MAX_CHOICES)))
 
 
 class _Parser:
-    def __init__(self, context: ParseContext, expect: Expect, state: ConversationState | None, about: int | None) -> None:
+    def __init__(
+        self, context: ParseContext, expect: Expect, state: ConversationState | None, about: int | None
+    ) -> None:
         self._context, self._expect, self._state, self._about = context, expect, state, about
         self._index = NameIndex(context.names)
 
@@ -86,7 +100,9 @@ class _Parser:
             whom = format_list([f'"{name}"' for name in names], "or")
             message = f"Gatepost cannot tell who is who, or whose, so it cannot pick out {whom}."
             is_whole = not sentence.unused()
-            return Parsed("unsupported", form if is_whole else None, message, notes=notes), _for_anyone(text, sentence)
+            return Parsed("unsupported", form if is_whole else None, message, notes=notes), _for_anyone(
+                text, sentence
+            )
         if isinstance(problem, Unsupported):
             return Parsed("unsupported", message=str(problem)), iter(())
         left = sentence.unused() if form else sentence.find(Tag.UNKNOWN)
@@ -96,8 +112,13 @@ class _Parser:
         if not left:
             return Parsed("understood", form, notes=notes), iter(())
         words = tuple(dict.fromkeys(each.text for each in left))
-        is_nonsense = len(words) > MAX_WORDS_ASKED_BACK or not any(each.tag not in FILLER for each in sentence.tokens if each not in left)
-        listed = format_list([f'"{each}"' for each in words[:MAX_WORDS_ASKED_BACK]] + ["more"] * (len(words) > MAX_WORDS_ASKED_BACK))
+        is_nonsense = len(words) > MAX_WORDS_ASKED_BACK or not any(
+            each.tag not in FILLER for each in sentence.tokens if each not in left
+        )
+        listed = format_list(
+            [f'"{each}"' for each in words[:MAX_WORDS_ASKED_BACK]]
+            + ["more"] * (len(words) > MAX_WORDS_ASKED_BACK)
+        )
         is_known = all(each.tag is not Tag.UNKNOWN for each in left)
         message = f"I could not fit {listed} into that." if is_known else f"I did not understand {listed}."
         if problem and problem.tokens and str(problem) and problem.tokens[0].tag is Tag.UNKNOWN:
@@ -116,26 +137,46 @@ class _Parser:
         return QuestionReader(self._context, self._index, self._state).read(sentence, self._about)
 
     def _refusal(self, sentence: Sentence) -> Parsed | None:
-        """Returns the reading of a sentence that needs what Gatepost does not have, whatever else it says."""
+        """Refuses a sentence that needs what Gatepost does not have, whatever else it says."""
         form_type = Rule if self._is_rule(sentence) else Question
         if sounds := sentence.find(Tag.SOUND):
-            form = form_type.model_validate({"sounds": list(dict.fromkeys(each.value for each in sounds if each.value != "any"))})
+            form = form_type.model_validate(
+                {"sounds": list(dict.fromkeys(each.value for each in sounds if each.value != "any"))}
+            )
             return Parsed("unsupported", form, "Gatepost has only pictures, and does not listen for sounds.")
         if sentence.has(Tag.PLATE):
             return Parsed("unsupported", message="Gatepost does not read number plates.")
-        first = sentence.first([Tag.FILLER, Tag.COMMA, Tag.AUXILIARY] if sentence.says("you") else [Tag.FILLER, Tag.COMMA])
-        is_order = first.tag is Tag.STOP or first.is_a(Tag.REFUSED, "order") or (first.text in _ALSO_ORDERS and sentence.after(first).tag is Tag.ARTICLE and not sentence.has(Tag.ASK))
+        first = sentence.first(
+            [Tag.FILLER, Tag.COMMA, Tag.AUXILIARY] if sentence.says("you") else [Tag.FILLER, Tag.COMMA]
+        )
+        is_order = (
+            first.tag is Tag.STOP
+            or first.is_a(Tag.REFUSED, "order")
+            or (
+                first.text in _ALSO_ORDERS
+                and sentence.after(first).tag is Tag.ARTICLE
+                and not sentence.has(Tag.ASK)
+            )
+        )
         if is_order and not sentence.has(Tag.DESTINATION):
             return Parsed("unsupported", message=_REFUSALS["order"])
         reasons = [each.value for each in sentence.find(Tag.REFUSED, "why", "future")]
-        if form_type is Question and sentence.first([Tag.FILLER, Tag.WHEN, Tag.ASK]).text == "will" and not sentence.says("you"):
+        if (
+            form_type is Question
+            and sentence.first([Tag.FILLER, Tag.WHEN, Tag.ASK]).text == "will"
+            and not sentence.says("you")
+        ):
             reasons.append("future")
         return Parsed("unsupported", message=_REFUSALS[reasons[0]]) if reasons else None
 
     def _unrecognisable(self, sentence: Sentence, form: Form | None) -> Sequence[str]:
-        """Returns the names in a sentence that Gatepost cannot pick out. A question can use a named object."""
+        """Returns the names in a sentence that cannot be picked out. A question can use a named object."""
         if form is None:
-            return [each.text for each in sentence.tokens if each.tag in (Tag.ROLE, Tag.UNFAMILIAR) and each.is_used]
+            return [
+                each.text
+                for each in sentence.tokens
+                if each.tag in (Tag.ROLE, Tag.UNFAMILIAR) and each.is_used
+            ]
         known = self._context.names.things if isinstance(form, Question) else ()
         names = [name for name in form.names if name not in known] + list(form.except_names)
         if isinstance(form, Question) and isinstance(form.versus, Filter):
@@ -157,14 +198,24 @@ class _Parser:
     def _other_names(self, text: str, problem: NotUnderstood) -> Iterator[Choice]:
         words, names = [each.text for each in problem.tokens], self._context.names
         if isinstance(problem, UnknownDestination):
-            yield Choice(label="Tell every destination", text=_replaced(text, [f"(?:(?:on|via|by) )?(?:(?:my|the|our) )?{words[0]}"], ""))
+            yield Choice(
+                label="Tell every destination",
+                text=_replaced(text, [f"(?:(?:on|via|by) )?(?:(?:my|the|our) )?{words[0]}"], ""),
+            )
             for name in names.destinations:
                 yield Choice(label=f"Tell {name}", text=_replaced(text, words, name.replace("\\", "")))
         if isinstance(problem, UnknownPlace):
             if words:
-                yield Choice(label="Use every camera", text=_replaced(text, [f"(?:(?:my|the|our) )?{words[0]}(?: camera)?"], "any camera"))
+                yield Choice(
+                    label="Use every camera",
+                    text=_replaced(text, [f"(?:(?:my|the|our) )?{words[0]}(?: camera)?"], "any camera"),
+                )
             for name in names.cameras:
-                reworded = _replaced(text, words, name.replace("\\", "")) if words else f"{text.rstrip('.?! ')}, on the {name} camera"
+                reworded = (
+                    _replaced(text, words, name.replace("\\", ""))
+                    if words
+                    else f"{text.rstrip('.?! ')}, on the {name} camera"
+                )
                 yield Choice(label=f"Use {name}", text=reworded)
 
 
@@ -180,17 +231,26 @@ def _for_anyone(text: str, sentence: Sentence) -> Iterator[Choice]:
         marker = next((each for each in sentence.tokens if each.tag in (Tag.EXCEPT, Tag.BUT, Tag.NOT)), None)
         last = [each for each in sentence.tokens if each.is_excepted][-1]
         if marker:
-            yield Choice(label="Leave out the exception", text=_replaced(text, [f"{marker.text}.*?{last.text}"], ""))
+            yield Choice(
+                label="Leave out the exception", text=_replaced(text, [f"{marker.text}.*?{last.text}"], "")
+            )
     elif roles:
-        yield Choice(label="Use anyone instead", text=_replaced(text, [f"(?:(?:my|the|our|an?) )?{each.text}" for each in roles], "anyone"))
+        yield Choice(
+            label="Use anyone instead",
+            text=_replaced(text, [f"(?:(?:my|the|our|an?) )?{each.text}" for each in roles], "anyone"),
+        )
     else:
-        yield Choice(label="Use any of that kind instead", text=_replaced(text, ["my", "our", "unknown"], "any"))
+        yield Choice(
+            label="Use any of that kind instead", text=_replaced(text, ["my", "our", "unknown"], "any")
+        )
 
 
 def _describe(error: ValidationError) -> str:
     first = error.errors()[0]
     message = first["msg"].removeprefix("Value error, ")
-    return f"An amount in that is out of range. {as_sentence(message)}" if first["loc"] else as_sentence(message)
+    return (
+        f"An amount in that is out of range. {as_sentence(message)}" if first["loc"] else as_sentence(message)
+    )
 
 
 def _settle_words(sentence: Sentence) -> None:
@@ -205,8 +265,12 @@ def _settle_words(sentence: Sentence) -> None:
         if following.text == "off" or (sentence.says("turn", "switch") and sentence.says("off")):
             alerts.tag = Tag.MUTE
             use([each for each in sentence.find(Tag.REFUSED) if each.text in ("turn", "switch")])
-            sentence.tokens = [each for each in sentence.tokens if not (each.tag is Tag.REFUSED and each.is_used)]
-        elif alerts.text == "alert" and (following.tag is Tag.WHEN or sentence.first([Tag.FILLER, Tag.SEVERITY]) is alerts):
+            sentence.tokens = [
+                each for each in sentence.tokens if not (each.tag is Tag.REFUSED and each.is_used)
+            ]
+        elif alerts.text == "alert" and (
+            following.tag is Tag.WHEN or sentence.first([Tag.FILLER, Tag.SEVERITY]) is alerts
+        ):
             alerts.tag, alerts.value = Tag.NOTIFY, "strong"
     for token in sentence.tokens:
         if token.text in ("report", "update", "brief") and sentence.before(token).tag is Tag.TIME:
@@ -218,9 +282,19 @@ def _mark_personal_name(sentence: Sentence) -> None:
     """Tags the unknown word in "did Sarah come home" or "anyone except Tom" as a name."""
     for token in sentence.find(Tag.UNKNOWN):
         before, after = sentence.before(token), sentence.after(token, [Tag.ADJECTIVE])
-        is_owner = token.text.endswith("s") and after.tag in (Tag.KIND, Tag.SUBTYPE) and after.value != "person"
-        is_subject = before.tag in (Tag.AUXILIARY, Tag.WHEN) and after.tag in (Tag.MOVE, Tag.AUXILIARY, Tag.SITE, Tag.PREPOSITION) and not sentence.has(*HEADS, Tag.EVENT, Tag.NO, Tag.CAMERA, Tag.NOUN, Tag.PARCEL)
-        if token.text.isalpha() and token.is_capitalised | (not is_english(token.text)) and (is_subject or token.is_excepted or (is_owner and token.is_capitalised)):
+        is_owner = (
+            token.text.endswith("s") and after.tag in (Tag.KIND, Tag.SUBTYPE) and after.value != "person"
+        )
+        is_subject = (
+            before.tag in (Tag.AUXILIARY, Tag.WHEN)
+            and after.tag in (Tag.MOVE, Tag.AUXILIARY, Tag.SITE, Tag.PREPOSITION)
+            and not sentence.has(*HEADS, Tag.EVENT, Tag.NO, Tag.CAMERA, Tag.NOUN, Tag.PARCEL)
+        )
+        if (
+            token.text.isalpha()
+            and token.is_capitalised | (not is_english(token.text))
+            and (is_subject or token.is_excepted or (is_owner and token.is_capitalised))
+        ):
             token.tag, token.value = Tag.ROLE, "person"
 
 
@@ -241,7 +315,9 @@ def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
     chosen = chosen.changed(except_labels=[label for each in use(kinds) for label in labels_of(each)])
     times = sentence.find(Tag.TIME)
     phrases, excepted = selection.time_phrases(sentence)
-    if times and read_past([*phrases, ("every", "day")], excepted, context).times.changed(hours=None).periods not in ((), (Period(),)):
+    if times and read_past([*phrases, ("every", "day")], excepted, context).times.changed(
+        hours=None
+    ).periods not in ((), (Period(),)):
         reading = read_past(phrases, excepted, context).times
         chosen = chosen.changed(**{name: getattr(reading, name) for name in TIME_FIELDS})
     else:
@@ -250,9 +326,15 @@ def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
         return chosen, text
     kept: list[Token] = []
     for token in sentence.tokens:
-        if token.is_used and token not in areas and not (token.tag is Tag.EXCEPT and not sentence.after(token, SMALL).is_used):
+        if (
+            token.is_used
+            and token not in areas
+            and not (token.tag is Tag.EXCEPT and not sentence.after(token, SMALL).is_used)
+        ):
             while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION, Tag.AND, Tag.OR, Tag.CAMERA):
                 kept.pop()
-        elif token.tag is not Tag.COMMA and not (token.tag is Tag.CAMERA and sentence.before(token).tag is Tag.PLACE):
+        elif token.tag is not Tag.COMMA and not (
+            token.tag is Tag.CAMERA and sentence.before(token).tag is Tag.PLACE
+        ):
             kept.append(token)
     return chosen, " ".join(each.base if each.value == "quoted" else each.text for each in kept) or text

@@ -17,7 +17,32 @@ _PLACEHOLDER = "name0x"
 """Followed by a number, it stands for a name that only its symbols identify, such as an emoji."""
 _CAMERA_WORDS = ("cam", "cams", "camera", "cameras")
 _DETERMINERS = ("the", "my", "our")
-_BEFORE_DESTINATION = {"tell", "text", "notify", "alert", "message", "ping", "email", "call", "warn", "let", "send", "inform", "to", "via", "on", "by", "through", "over", "using", "and", "a", "an", "only", ","}
+_BEFORE_DESTINATION = {
+    "tell",
+    "text",
+    "notify",
+    "alert",
+    "message",
+    "ping",
+    "email",
+    "call",
+    "warn",
+    "let",
+    "send",
+    "inform",
+    "to",
+    "via",
+    "on",
+    "by",
+    "through",
+    "over",
+    "using",
+    "and",
+    "a",
+    "an",
+    "only",
+    ",",
+}
 _NAMES_A_PLACE = {Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
 _SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
 _ALSO_PLACES = {"drive": "driveway", "till": "till", "back": "back"}
@@ -65,7 +90,9 @@ class NameIndex:
             same = self._exact.get(spelling)
             is_place = same and same.tag is token.tag is Tag.PLACE
             self._exact[spelling] = (
-                replace(token, places=join_places([same.places, token.places])) if same and is_place else token
+                replace(token, places=join_places([same.places, token.places]))
+                if same and is_place
+                else token
             )
         return words
 
@@ -83,7 +110,9 @@ class NameIndex:
 
     def find(self, meaning: frozenset[str]) -> list[Places]:
         """Returns the places that some words most likely mean, such as "Backyard" for "garden"."""
-        options = [meaning] + [meaning - {word, "front"} | {other} for word in meaning for other in _NEAREST.get(word, ())]
+        options = [meaning] + [
+            meaning - {word, "front"} | {other} for word in meaning for other in _NEAREST.get(word, ())
+        ]
         for wanted in options:
             for fits in (wanted.__eq__, wanted.issubset, wanted.issuperset):
                 if found := [(words, place) for words, place in self._meanings if words and fits(words)]:
@@ -106,11 +135,15 @@ class NameIndex:
                 found = named if not sides or meaning & _SIDES <= sides else []
             if found:
                 token.tag, token.places = Tag.PLACE, join_places(found)
-                if len(found) > 1 or not any((words, found[0]) == (meaning, found[0]) for words, p in self._meanings if p == found[0]):
+                if len(found) > 1 or not any(
+                    (words, found[0]) == (meaning, found[0]) for words, p in self._meanings if p == found[0]
+                ):
                     sentence.notes.append(f'I took "{token.text}" to mean {format_places(token.places)}.')
             elif parts[-1].tag is Tag.NOUN:
                 continue
-            elif meaning == {"shop"} or (len(self._names.cameras) <= 1 and meaning <= {"room", "front", "door"}):
+            elif meaning == {"shop"} or (
+                len(self._names.cameras) <= 1 and meaning <= {"room", "front", "door"}
+            ):
                 token.value = "site"
             tokens[run.start : run.stop] = [token]
 
@@ -144,7 +177,10 @@ class NameIndex:
             return True
         if token.text == "drive" and (at > 0 and tokens[at - 1].text in ("on", "in", "front")):
             return True
-        if not self.words.intersection((token.text, token.base, f"{token.base}s")) or token.tag is Tag.ARTICLE:
+        if (
+            not self.words.intersection((token.text, token.base, f"{token.base}s"))
+            or token.tag is Tag.ARTICLE
+        ):
             return False
         is_after_at = is_after_the and before[0] in ("at", "in", "by", "near")
         return is_camera or token.tag is Tag.UNKNOWN or (token.tag is Tag.NOUN and is_after_at)
@@ -153,12 +189,14 @@ class NameIndex:
 def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
     """Whether words that spell a name mean it. A camera may be called "Dog", "2" or "Back"."""
     lexicon, before = load_lexicon(), words[start - 1] if start else ""
-    is_camera = before in (*_CAMERA_WORDS, "zone", "line") or any(each in _CAMERA_WORDS for each in words[end : end + 1])
+    is_camera = before in (*_CAMERA_WORDS, "zone", "line") or any(
+        each in _CAMERA_WORDS for each in words[end : end + 1]
+    )
     for at in range(max(0, start - 3), start + 1):
         found = lexicon.match(words, at)
-        if found and found[1] >= end and found[1] - at > end - start and not is_camera:
-            if found[0].tag not in (Tag.FILLER, Tag.NOTIFY):  # As "pool guy", for a camera called "Pool".
-                return False
+        is_longer = found and found[1] >= end and found[1] - at > end - start and not is_camera
+        if found and is_longer and found[0].tag not in (Tag.FILLER, Tag.NOTIFY):
+            return False  # As "pool guy", for a camera called "Pool".
     if name.tag is Tag.DESTINATION:  # One may be called "Family".
         earlier = [word for word in words[:start] if word not in _DETERMINERS]
         return not earlier or earlier[-1] in _BEFORE_DESTINATION
@@ -209,9 +247,15 @@ def format_places(places: Places) -> str:
 
 
 def _symbol_patterns(names: Sequence[str]) -> list[re.Pattern[str]]:
-    words = {name: [word for word in split(name) if word != ","] for name in map(_fold_symbols, names) if name}
+    words = {
+        name: [word for word in split(name) if word != ","] for name in map(_fold_symbols, names) if name
+    }
     uses = Counter("".join(each) for each in words.values())
-    unclear = [name for name, each in words.items() if not each or (uses["".join(each)] > 1 and name != " ".join(each))]
+    unclear = [
+        name
+        for name, each in words.items()
+        if not each or (uses["".join(each)] > 1 and name != " ".join(each))
+    ]
     return [re.compile(rf"(?<!\w){re.escape(each)}(?!\w)") for each in sorted(unclear, key=len, reverse=True)]
 
 

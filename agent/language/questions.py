@@ -1,6 +1,7 @@
 """Reads a tagged sentence as a question."""
 
 from dataclasses import replace
+from typing import Literal
 
 from agent.language import selection
 from agent.language.followups import complete, is_follow_up, resolve_reference, take_reference
@@ -17,7 +18,15 @@ from agent.query.reading import ParseContext
 
 NOT_UNDERSTOOD = "I did not understand that."
 _EACH_DAY = ("every", "day")
-_COUNTS_CROSSINGS = (Intent.COUNT, Intent.COMPARE, Intent.AVERAGE, Intent.BUSIEST, Intent.WHETHER, Intent.LIST)
+_COUNTS_CROSSINGS = (
+    Intent.COUNT,
+    Intent.COMPARE,
+    Intent.AVERAGE,
+    Intent.BUSIEST,
+    Intent.WHETHER,
+    Intent.LIST,
+)
+_CAN_BE_GROUPED = (Intent.COUNT, Intent.AVERAGE, Intent.FIRST, Intent.LAST, Intent.HOW_LONG)
 _NOT_IN_PROMPT = {Tag.TIME, Tag.NOW, Tag.PLACE, Tag.COMMA, Tag.NOTIFY, Tag.FOLLOW_UP, Tag.CAMERA}
 
 
@@ -40,21 +49,29 @@ class QuestionReader:
         question, is_stated = self._clause(sentence, has_reference=reference is not None)
         if reference:
             prompt = _prompt(sentence)
-            question = resolve_reference(sentence, question, reference, self._state, prompt, is_stated=is_stated)
+            question = resolve_reference(
+                sentence, question, reference, self._state, prompt, is_stated=is_stated
+            )
         elif question.intent is Intent.SIMILAR and not self._state:
             raise NotUnderstood('Say what it should be like, as in "anything like event 12".')
         elif self._state and question.intent is not Intent.INSPECT:
             question = complete(sentence, question, self._state, is_stated=is_stated)
         elif not _says_something(sentence, question):
-            raise NotUnderstood("That needs an earlier question to go on from." if is_follow_up(sentence) else NOT_UNDERSTOOD)
+            raise NotUnderstood(
+                "That needs an earlier question to go on from." if is_follow_up(sentence) else NOT_UNDERSTOOD
+            )
         return self._with_places_implied(sentence, question).changed(export=export)
 
     def _clause(self, sentence: Sentence, *, has_reference: bool = False) -> tuple[Question, bool]:
         """Reads a question by itself. Also returns whether it says what to compute."""
         is_now = self._is_about_now(sentence)
-        subject = read_subject(sentence, implies_person=selection.implies_person(sentence), owns_vehicles=not is_now)
+        subject = read_subject(
+            sentence, implies_person=selection.implies_person(sentence), owns_vehicles=not is_now
+        )
         question = Question(**dict(selection.subject_filter(subject)))
-        question = selection.take_mode(sentence, selection.take_places(sentence, question, self._context.names))
+        question = selection.take_mode(
+            sentence, selection.take_places(sentence, question, self._context.names)
+        )
         question, is_stated = read_intent(sentence, selection.take_stay(sentence, question))
         if question.intent is Intent.INSPECT:
             question = question.changed(prompt=_prompt(sentence), condition="", negate_condition=False)
@@ -70,30 +87,44 @@ class QuestionReader:
             return False
         if sentence.find(Tag.NOW):
             return True
-        is_recorded = sentence.says("video", "clip", "clips", "footage", "been", "activity", "events", "recording")
+        is_recorded = sentence.says(
+            "video", "clip", "clips", "footage", "been", "activity", "events", "recording"
+        )
         is_present = bool(sentence.find(Tag.AUXILIARY, "present")) and not sentence.find(Tag.ASK, "list")
         is_fragment = sentence.has(Tag.STATE) and not sentence.has(Tag.AUXILIARY, Tag.MOVE, Tag.ASK, Tag.WHEN)
         is_seen = sentence.says("you") and sentence.says("see") and not sentence.has(Tag.WHEN)
-        is_now = (is_present or is_fragment or is_seen) and not (sentence.is_past or is_recorded or sentence.find(Tag.WHEN, "time"))
+        is_now = (is_present or is_fragment or is_seen) and not (
+            sentence.is_past or is_recorded or sentence.find(Tag.WHEN, "time")
+        )
         return is_now and self._context.has_live_cameras
 
     def _with_times(self, sentence: Sentence, question: Question, subject: Subject) -> Question:
         phrases, excepted = selection.time_phrases(sentence)
-        is_habit = question.intent in (Intent.AVERAGE, Intent.TYPICAL_TIME) or (question.intent is Intent.BUSIEST and not sentence.is_past)
+        is_habit = question.intent in (Intent.AVERAGE, Intent.TYPICAL_TIME) or (
+            question.intent is Intent.BUSIEST and not sentence.is_past
+        )
         means_today = bool(sentence.take(Tag.NOW, "today")) or _means_today(sentence, subject)
         if not (phrases or excepted):
-            if means_today and not (is_habit or question.mode or sentence.says("last", "latest") or question.per or self._state):
+            if means_today and not (
+                is_habit or question.mode or sentence.says("last", "latest") or question.per or self._state
+            ):
                 sentence.notes.append("I took that to mean today.")
-                return question.changed(periods=[period_of_days(self._context.now.astimezone(self._context.zone).date(), 1, self._context.zone)])
+                return question.changed(
+                    periods=[
+                        period_of_days(
+                            self._context.now.astimezone(self._context.zone).date(), 1, self._context.zone
+                        )
+                    ]
+                )
             return question
         previous = self._state.question if self._state and not is_habit else None
         phrases += [_EACH_DAY] if is_habit and phrases else []
         times = read_past(phrases, excepted, self._context, previous, is_follow_up=is_follow_up(sentence))
         sentence.notes += times.notes
         question = _with_times_of(question, times.times)
-        if (times.is_weekly or (times.is_daily and _EACH_DAY not in phrases[1:])) and not question.per:
-            if question.intent in (Intent.COUNT, Intent.AVERAGE, Intent.FIRST, Intent.LAST, Intent.HOW_LONG):
-                question = question.changed(per="week" if times.is_weekly else "day")
+        is_repeated = times.is_weekly or (times.is_daily and not is_habit)
+        if is_repeated and not question.per and question.intent in _CAN_BE_GROUPED:
+            question = question.changed(per="week" if times.is_weekly else "day")
         return question
 
     def _with_places_implied(self, sentence: Sentence, question: Question) -> Question:
@@ -101,13 +132,26 @@ class QuestionReader:
         ways, names = selection.directions(sentence), self._context.names
         way = ways[0] if len(ways) == 1 else None
         is_customers = selection.is_about_customers(sentence)
-        is_crossing = not (question.dwell_s or question.min_count or question.event_ids or question.measure == "at_once")
+        is_crossing = not (
+            question.dwell_s or question.min_count or question.event_ids or question.measure == "at_once"
+        )
         if is_crossing and question.intent not in (Intent.NOW, Intent.HOW_LONG, Intent.INSPECT):
             if not ways and is_customers and question.intent in _COUNTS_CROSSINGS:
                 way = question.direction or "in"
             if way:
-                question = selection.with_direction(question, way, names, anywhere=is_customers or "out" in ways and question.labels == ("person",) and question.intent is Intent.COUNT)
-        if len(ways) > 1 and question.intent is Intent.COUNT and (inwards := selection.with_direction(question, "in", names, anywhere=True)).lines and not question.per:
+                question = selection.with_direction(
+                    question,
+                    way,
+                    names,
+                    anywhere=is_customers
+                    or ("out" in ways and question.labels == ("person",) and question.intent is Intent.COUNT),
+                )
+        if (
+            len(ways) > 1
+            and question.intent is Intent.COUNT
+            and (inwards := selection.with_direction(question, "in", names, anywhere=True)).lines
+            and not question.per
+        ):
             return inwards.changed(intent=Intent.COMPARE, versus=inwards.as_filter().changed(direction="out"))
         if way == "out" and not question.lines:
             sentence.notes.append(selection.NO_DIRECTION)
@@ -131,7 +175,9 @@ class QuestionReader:
             first = self._side(sentence)
             return Question(**dict(first), intent=Intent.COMPARE, versus="usual", measure=_measure(sentence))
         at = sentence.tokens.index(joint)
-        left, right = (replace(sentence, tokens=part) for part in (sentence.tokens[:at], sentence.tokens[at + 1 :]))
+        left, right = (
+            replace(sentence, tokens=part) for part in (sentence.tokens[:at], sentence.tokens[at + 1 :])
+        )
         ways = [selection.directions(sentence)[:1], selection.directions(sentence)[1:]]
         own_times = [selection.time_phrases(each) for each in (left, right)]
         first, second = self._side(left), self._side(right)
@@ -140,11 +186,19 @@ class QuestionReader:
         first, second = _shared(first, second), _shared(second, first)
         first, second = self._compared_times(sentence, first, second, own_times)
         if ways[1]:
-            first, second = (selection.with_direction(each, way[0], self._context.names, anywhere=True) for each, way in zip((first, second), ways, strict=True))
+            first, second = (
+                selection.with_direction(each, way[0], self._context.names, anywhere=True)
+                for each, way in zip((first, second), ways, strict=True)
+            )
             if not first.lines:
-                raise Unsupported("With no counting line, I cannot tell coming from going. Draw one on that camera first.")
+                raise Unsupported(
+                    "With no counting line, I cannot tell coming from going. Draw one on that camera first."
+                )
         else:
-            first, second = (self._with_places_implied(sentence, Question(**dict(each))).as_filter() for each in (first, second))
+            first, second = (
+                self._with_places_implied(sentence, Question(**dict(each))).as_filter()
+                for each in (first, second)
+            )
         if first == second:
             raise NotUnderstood('Say which two things to compare, as in "cars today vs yesterday".')
         return Question(**dict(first), intent=Intent.COMPARE, versus=second, measure=_measure(sentence))
@@ -163,18 +217,30 @@ class QuestionReader:
             return self._with_places_implied(side, question).as_filter()
         return chosen
 
-    def _compared_times(self, sentence: Sentence, first: Filter, second: Filter, phrases: list[tuple[list[tuple[str, ...]], list[tuple[str, ...]]]]) -> tuple[Filter, Filter]:
+    def _compared_times(
+        self,
+        sentence: Sentence,
+        first: Filter,
+        second: Filter,
+        phrases: list[tuple[list[tuple[str, ...]], list[tuple[str, ...]]]],
+    ) -> tuple[Filter, Filter]:
         (left, left_out), (right, right_out) = phrases
         previous = self._state.question if self._state else None
 
-        def read(words: list[tuple[str, ...]], before: Filter | None, *, is_follow_up: bool = False) -> Filter:
+        def read(
+            words: list[tuple[str, ...]], before: Filter | None, *, is_follow_up: bool = False
+        ) -> Filter:
             reading = read_past(words, left_out + right_out, self._context, before, is_follow_up=is_follow_up)
             sentence.notes += reading.notes
             return reading.times
 
         if not (left or right):
-            return (first, second) if not (left_out or right_out) else (_with_times_of(first, read([], None)), _with_times_of(second, read([], None)))
-        is_other_time = bool(left and right) or first == second
+            return (
+                (first, second)
+                if not (left_out or right_out)
+                else (_with_times_of(first, read([], None)), _with_times_of(second, read([], None)))
+            )
+        is_other_time = bool(right) and (bool(left) or first == second)
         if not is_other_time:
             times = read(left or right, previous)
             return _with_times_of(first, times), _with_times_of(second, times)
@@ -194,7 +260,7 @@ def _like(phrases: list[tuple[str, ...]]) -> tuple[str, ...]:
     return ("this", unit) if unit else ("today",)
 
 
-def _measure(sentence: Sentence) -> str:
+def _measure(sentence: Sentence) -> Literal["events", "objects"]:
     return "events" if sentence.find(Tag.EVENT, "event") else "objects"
 
 
@@ -219,7 +285,14 @@ def _with_times_of(chosen: AnyFilter, times: Filter) -> AnyFilter:
 
 def _as_live(question: Question) -> Question | None:
     """Turns a question into one about the live picture, if that can answer it."""
-    if question.intent not in (Intent.WHETHER, Intent.COUNT, Intent.LIST, Intent.INSPECT, Intent.ABSENT, Intent.SUMMARISE):
+    if question.intent not in (
+        Intent.WHETHER,
+        Intent.COUNT,
+        Intent.LIST,
+        Intent.INSPECT,
+        Intent.ABSENT,
+        Intent.SUMMARISE,
+    ):
         return None
     if question.dwell_s or question.alerts_only:
         return None
@@ -233,7 +306,8 @@ def _as_live(question: Question) -> Question | None:
 
 def _means_today(sentence: Sentence, subject: Subject) -> bool:
     is_awaited = any(
-        each.tag in (Tag.PARCEL, Tag.COURIER) and (each.words[0] in ("the", "my", "our") or sentence.before(each).is_a(Tag.ARTICLE, "the", "my"))
+        each.tag in (Tag.PARCEL, Tag.COURIER)
+        and (each.words[0] in ("the", "my", "our") or sentence.before(each).is_a(Tag.ARTICLE, "the", "my"))
         for each in sentence.tokens
     )
     return (subject.is_delivery and is_awaited) or sentence.has(Tag.OPEN_UP)
@@ -241,9 +315,15 @@ def _means_today(sentence: Sentence, subject: Subject) -> bool:
 
 def _says_something(sentence: Sentence, question: Question) -> bool:
     """Whether a sentence is a question by itself, and not only filler such as "is it"."""
-    if question.as_filter() != Filter() or sentence.has(Tag.EVENT, Tag.ALERTS) or sentence.says("busy", "happened", "happening", "miss", "new"):
+    if (
+        question.as_filter() != Filter()
+        or sentence.has(Tag.EVENT, Tag.ALERTS)
+        or sentence.says("busy", "happened", "happening", "miss", "new")
+    ):
         return True
-    return question.intent not in (Intent.LIST, Intent.WHETHER, Intent.COUNT, Intent.HOW_LONG) or (sentence.has(Tag.MOVE) and sentence.has(Tag.ASK))
+    return question.intent not in (Intent.LIST, Intent.WHETHER, Intent.COUNT, Intent.HOW_LONG) or (
+        sentence.has(Tag.MOVE) and sentence.has(Tag.ASK)
+    )
 
 
 def _check_one_step(sentence: Sentence) -> None:
@@ -263,7 +343,9 @@ def _prompt(sentence: Sentence) -> str:
     """Returns the question as it is put to the model: without its places, times and event numbers."""
     kept: list[Token] = []
     for token in sentence.tokens:
-        if token.tag in _NOT_IN_PROMPT or (token.is_a(Tag.REFER, "event", "position") and sentence.has(*HEADS)):
+        if token.tag in _NOT_IN_PROMPT or (
+            token.is_a(Tag.REFER, "event", "position") and sentence.has(*HEADS)
+        ):
             while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION) and token.tag is not Tag.COMMA:
                 kept.pop()
         elif token.is_a(Tag.REFER, "event", "position", "next", "previous"):

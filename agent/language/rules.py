@@ -4,14 +4,14 @@ from agent.language import selection
 from agent.language.intents import take_camera_fault
 from agent.language.places import NameIndex
 from agent.language.selection import UnknownPlace
-from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
+from agent.language.sentence import NotUnderstood, Sentence, Tag, Token, Unsupported, use
 from agent.language.subject import Subject, read_subject
 from agent.language.times import TIME_FIELDS, read_active, read_digest, read_duration
 from agent.language.visual_questions import question_from_description
 from agent.language.vocabulary import KIND_OF_WORD
 from agent.query.filter import Filter
 from agent.query.reading import ParseContext
-from agent.query.rule import BaseRule, Rule, RuleKind, Schedule, Severity
+from agent.query.rule import Rule, RuleKind, Schedule, Severity
 from common.text import format_list
 
 CHECK_EVERY_S = 120
@@ -28,7 +28,7 @@ class UnknownDestination(NotUnderstood):
 
 def is_rule_request(sentence: Sentence) -> bool:
     """Whether a sentence asks for a rule, and is not a question such as "tell me if anyone came"."""
-    if sentence.has(Tag.MUTE) and not sentence.find(Tag.MUTE)[:1] == [] and not sentence.has(Tag.ASK) or sentence.has(Tag.COOLDOWN):
+    if (sentence.has(Tag.MUTE) and not sentence.has(Tag.ASK)) or sentence.has(Tag.COOLDOWN):
         return not sentence.is_past
     requests = sentence.find(Tag.NOTIFY)
     if _is_digest(sentence) and _repeats(sentence):
@@ -39,19 +39,29 @@ def is_rule_request(sentence: Sentence) -> bool:
         return False
     if any(each.value != "weak" for each in requests) or sentence.has(Tag.DESTINATION, Tag.INTERVAL):
         return True
-    is_asking = [each for each in sentence.find(Tag.ASK) if each.value != "who"] or sentence.says("ago", "yesterday")
+    is_asking = [each for each in sentence.find(Tag.ASK) if each.value != "who"] or sentence.says(
+        "ago", "yesterday"
+    )
     is_deadline = sentence.has(Tag.NO, Tag.NOT) and (sentence.has(Tag.DURATION) or sentence.says("by"))
     is_past = sentence.is_past or (sentence.says("been") and not sentence.has(Tag.DURATION))
-    return not is_asking and (is_deadline and not sentence.find(Tag.AUXILIARY, "past") or not is_past)
+    return not is_asking and ((is_deadline and not sentence.find(Tag.AUXILIARY, "past")) or not is_past)
 
 
 def _is_digest(sentence: Sentence) -> bool:
-    asks_for_events = sentence.find(Tag.ASK, "what", "count", "who", "list") and _repeats(sentence) and not sentence.has(Tag.WHEN)
+    asks_for_events = (
+        sentence.find(Tag.ASK, "what", "count", "who", "list")
+        and _repeats(sentence)
+        and not sentence.has(Tag.WHEN)
+    )
     return bool(sentence.find(Tag.ASK, "summary") or asks_for_events)
 
 
 def _repeats(sentence: Sentence) -> bool:
-    return any(word in _REPEATS or word.endswith("days") and len(word) > 4 for each in sentence.find(Tag.TIME) for word in each.words)
+    return any(
+        word in _REPEATS or (word.endswith("days") and len(word) > 4)
+        for each in sentence.find(Tag.TIME)
+        for word in each.words
+    )
 
 
 class RuleReader:
@@ -63,7 +73,14 @@ class RuleReader:
         self._settle_words()
         is_digest, is_woken = _is_digest(sentence), bool(sentence.find(Tag.NOTIFY, "wake"))
         destinations = self._take_destinations()
-        use([*sentence.find(Tag.NOTIFY), *sentence.find(Tag.ALERTS), *sentence.find(Tag.REFER, "pronoun"), *sentence.find(Tag.NOW, "now", "today")])
+        use(
+            [
+                *sentence.find(Tag.NOTIFY),
+                *sentence.find(Tag.ALERTS),
+                *sentence.find(Tag.REFER, "pronoun"),
+                *sentence.find(Tag.NOW, "now", "today"),
+            ]
+        )
         if is_digest:
             return self._digest().changed(destinations=destinations)
         selection.check_one_filter(sentence)
@@ -82,9 +99,15 @@ class RuleReader:
     def _settle_words(self) -> None:
         sentence = self._sentence
         for mute in sentence.find(Tag.MUTE):
-            if sentence.after(mute, [Tag.FILLER]).tag is Tag.COOLDOWN:  # As in "do not tell me more than once an hour".
+            if (
+                sentence.after(mute, [Tag.FILLER]).tag is Tag.COOLDOWN
+            ):  # As in "do not tell me more than once an hour".
                 use([mute])
-            elif mute.words[0] in ("pause", "suspend") and sentence.says("recording") and not sentence.has(Tag.ALERTS):
+            elif (
+                mute.words[0] in ("pause", "suspend")
+                and sentence.says("recording")
+                and not sentence.has(Tag.ALERTS)
+            ):
                 raise Unsupported("A rule cannot stop a recording.")
         for mode in sentence.find(Tag.MODE, "away"):
             if mode.words[0] in ("nobody", "no") and sentence.after(mode).words[:1] == ("by",):
@@ -97,15 +120,23 @@ class RuleReader:
         sentence, known = self._sentence, self._context.names.destinations
         chosen = sentence.take(Tag.DESTINATION)
         for request in sentence.find(Tag.NOTIFY) + sentence.find(Tag.ALERTS) + sentence.find(Tag.REFUSED):
-            whom = sentence.after(request, [Tag.ARTICLE, Tag.AND] if request.words[-1] in ("me", "us") else [Tag.ARTICLE])
+            whom = sentence.after(
+                request, [Tag.ARTICLE, Tag.AND] if request.words[-1] in ("me", "us") else [Tag.ARTICLE]
+            )
             is_addressed = request.words[-1] not in ("me", "us") or sentence.after(request).tag is Tag.AND
             if is_addressed and (whom.tag is Tag.ROLE or whom.text == "police") and sentence.has(Tag.WHEN):
                 raise self._no_destination(whom)
         for token in chosen:
-            use([each for each in [sentence.before(token, [Tag.ARTICLE])] if each.tag is Tag.REFUSED])  # As in "call the guard".
+            use(
+                [each for each in [sentence.before(token, [Tag.ARTICLE])] if each.tag is Tag.REFUSED]
+            )  # As in "call the guard".
         if channel := sentence.find(Tag.CHANNEL):
             raise self._no_destination(channel[0])
-        if any(sentence.before(each, [Tag.ARTICLE, Tag.AND]).words[-1:] == ("me",) and sentence.before(each, [Tag.ARTICLE]).tag is Tag.AND for each in chosen):
+        if any(
+            sentence.before(each, [Tag.ARTICLE, Tag.AND]).words[-1:] == ("me",)
+            and sentence.before(each, [Tag.ARTICLE]).tag is Tag.AND
+            for each in chosen
+        ):
             sentence.notes.append('I took "me" to mean every destination.')
             return ()
         names = [each.value for each in chosen]
@@ -127,7 +158,10 @@ class RuleReader:
         phrases, excepted = selection.time_phrases(self._sentence)
         reading = read_active(phrases, excepted, self._context, kind)
         self._sentence.notes += reading.notes
-        return {name: getattr(reading.times, name) for name in TIME_FIELDS} | {"starts": reading.starts, "expires": reading.expires}
+        return {name: getattr(reading.times, name) for name in TIME_FIELDS} | {
+            "starts": reading.starts,
+            "expires": reading.expires,
+        }
 
     def _digest(self) -> Schedule:
         sentence = self._sentence
@@ -147,7 +181,9 @@ class RuleReader:
             if skipped.changed(weekdays=()) != Filter():
                 raise NotUnderstood("A digest can leave out only whole days of the week.")
             weekdays = (weekdays or set(range(7))) - set(skipped.weekdays)
-        return Schedule.model_validate(dict(chosen) | {"job": "digest", "at": times.at, "weekdays": weekdays, "period": times.period})
+        return Schedule.model_validate(
+            dict(chosen) | {"job": "digest", "at": times.at, "weekdays": weekdays, "period": times.period}
+        )
 
     def _mute(self) -> Rule:
         sentence = self._sentence
@@ -155,7 +191,9 @@ class RuleReader:
             length.tag = Tag.TIME
         chosen = self._selection(read_subject(sentence, implies_person=False))
         if chosen.condition:
-            raise Unsupported("Alerts can be muted by camera, zone or kind of object, but not by how something looks.")
+            raise Unsupported(
+                "Alerts can be muted by camera, zone or kind of object, but not by how something looks."
+            )
         rule = Rule.model_validate(dict(chosen) | self._times("mute") | {"trigger": "mute"})
         if rule == Rule(trigger="mute"):
             raise NotUnderstood('Say what to mute or for how long, as in "mute everything for an hour".')
@@ -163,7 +201,11 @@ class RuleReader:
 
     def _camera_rule(self) -> Rule:
         chosen = selection.take_stay(self._sentence, self._selection(Subject()))
-        return Rule.model_validate(dict(chosen) | self._times("camera") | {"trigger": "camera", "dwell_s": chosen.dwell_s or CAMERA_DOWN_S})
+        return Rule.model_validate(
+            dict(chosen)
+            | self._times("camera")
+            | {"trigger": "camera", "dwell_s": chosen.dwell_s or CAMERA_DOWN_S}
+        )
 
     def _rule_about_subject(self) -> Rule | Schedule:
         sentence = self._sentence
@@ -172,14 +214,28 @@ class RuleReader:
         chosen = selection.with_shop(sentence, self._selection(subject), self._index)
         severity = Severity.CRITICAL if subject.is_emergency else Severity.WARNING
         if not (subject or sentence.has(Tag.EVENT) or sentence.find(Tag.NO, "event")):
-            raise NotUnderstood('Say what to watch for, as in "tell me if someone is on the porch after 11pm".')
+            raise NotUnderstood(
+                'Say what to watch for, as in "tell me if someone is on the porch after 11pm".'
+            )
         if not subject.is_state and selection.take_absence(sentence):
             return self._absence(chosen)
         chosen = selection.take_number_at_once(sentence, selection.take_stay(sentence, chosen))
         is_checked = sentence.says("check") and sentence.has(Tag.COOLDOWN)
-        if subject.is_state or sentence.has(Tag.INTERVAL) or is_checked or (chosen.dwell_s > MAX_TRACKED_STAY_S and subject):
-            if subject.is_state and is_unplaced and not sentence.has(Tag.HAZARD, Tag.WEATHER) and len(self._context.names.cameras) > 1:
-                raise UnknownPlace(f"Say which camera should look, of: {format_list(self._context.names.cameras, 'or')}.")
+        if (
+            subject.is_state
+            or sentence.has(Tag.INTERVAL)
+            or is_checked
+            or (chosen.dwell_s > MAX_TRACKED_STAY_S and subject)
+        ):
+            if (
+                subject.is_state
+                and is_unplaced
+                and not sentence.has(Tag.HAZARD, Tag.WEATHER)
+                and len(self._context.names.cameras) > 1
+            ):
+                raise UnknownPlace(
+                    f"Say which camera should look, of: {format_list(self._context.names.cameras, 'or')}."
+                )
             return self._check(chosen).changed(severity=severity)
         ways = selection.directions(sentence)
         way = ways[0] if len(ways) == 1 else None
@@ -188,7 +244,11 @@ class RuleReader:
         if way == "out" and not chosen.lines:
             sentence.notes.append(selection.NO_DIRECTION)
         cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none")
-        return Rule.model_validate(dict(chosen) | self._times("sighting") | {"severity": severity, "cooldown_s": cooldown.number if cooldown else 0})
+        return Rule.model_validate(
+            dict(chosen)
+            | self._times("sighting")
+            | {"severity": severity, "cooldown_s": cooldown.number if cooldown else 0}
+        )
 
     def _absence(self, chosen: Filter) -> Rule:
         sentence = self._sentence
@@ -197,9 +257,13 @@ class RuleReader:
             raise Unsupported("An absence can be of a kind of object, but not of how something looks.")
         length = sentence.take_one(Tag.DURATION, "any", "min", "within")
         absent_s = length.number if length else self._take_last_length()
-        rule = Rule.model_validate(dict(chosen) | self._times("absence") | {"trigger": "absence", "absent_s": absent_s})
+        rule = Rule.model_validate(
+            dict(chosen) | self._times("absence") | {"trigger": "absence", "absent_s": absent_s}
+        )
         if not (absent_s or rule.is_weekly or rule.expires):
-            raise NotUnderstood('Say by when or for how long, as in "nobody in the kitchen by 10" or "for 6 hours".')
+            raise NotUnderstood(
+                'Say by when or for how long, as in "nobody in the kitchen by 10" or "for 6 hours".'
+            )
         return rule
 
     def _take_last_length(self) -> float:
@@ -213,13 +277,29 @@ class RuleReader:
 
     def _check(self, chosen: Filter) -> Schedule:
         sentence = self._sentence
-        interval = sentence.take_one(Tag.INTERVAL) or (sentence.take_one(Tag.COOLDOWN, "set") if sentence.says("check") else None)
-        for time in sentence.find(Tag.TIME):  # "Still open at 10" and "not shut by 10" are about the time after 10.
-            if time.words[0] == "by" or (time.words[0] == "at" and sentence.says("still") and any(map(str.isdigit, time.text))):
+        interval = sentence.take_one(Tag.INTERVAL) or (
+            sentence.take_one(Tag.COOLDOWN, "set") if sentence.says("check") else None
+        )
+        for time in sentence.find(
+            Tag.TIME
+        ):  # "Still open at 10" and "not shut by 10" are about the time after 10.
+            if time.words[0] == "by" or (
+                time.words[0] == "at" and sentence.says("still") and any(map(str.isdigit, time.text))
+            ):
                 time.words = ("after", *time.words[1:])
         kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(chosen.labels))
         is_counted = chosen.min_count or chosen.max_count
-        condition = chosen.condition or ("" if is_counted else question_from_description(next(kinds, " or ".join(chosen.labels) or "person or vehicle")))
+        condition = chosen.condition or (
+            ""
+            if is_counted
+            else question_from_description(next(kinds, " or ".join(chosen.labels) or "person or vehicle"))
+        )
         is_reported = interval and not chosen.dwell_s and not sentence.has(Tag.NOTIFY)
-        fields = {"job": "check", "every_s": interval.number if interval else CHECK_EVERY_S, "condition": condition, "dwell_s": 0, "held_s": None if is_reported else chosen.dwell_s}
+        fields = {
+            "job": "check",
+            "every_s": interval.number if interval else CHECK_EVERY_S,
+            "condition": condition,
+            "dwell_s": 0,
+            "held_s": None if is_reported else chosen.dwell_s,
+        }
         return Schedule.model_validate(dict(chosen) | self._times("state") | fields)

@@ -18,7 +18,12 @@ MIN_GROUP = 3
 MAX_PLACES_NAMED = 20
 NO_DIRECTION = "With no counting line, Gatepost cannot tell leaving from arriving, so this is anything seen."
 CUSTOMER_WORDS = ("customer", "shopper", "client", "patron", "diner", "punter", "footfall", "walk ins")
-_SLOTS = dict.fromkeys(HEADS, "what") | {Tag.PLACE: "where", Tag.TIME: "when", Tag.MODE: "mode", Tag.DURATION: "stay"}
+_SLOTS = dict.fromkeys(HEADS, "what") | {
+    Tag.PLACE: "where",
+    Tag.TIME: "when",
+    Tag.MODE: "mode",
+    Tag.DURATION: "stay",
+}
 
 
 class UnknownPlace(NotUnderstood):
@@ -40,17 +45,23 @@ def take_places(sentence: Sentence, chosen: AnyFilter, names: KnownNames) -> Any
     tokens = sentence.take(Tag.PLACE)
     for token in tokens:
         link = sentence.before(token, [Tag.ARTICLE])
-        if link.text in ("to", "into") and (start := sentence.before(link, [Tag.CAMERA])).tag is Tag.PLACE:
-            if sentence.before(start, [Tag.ARTICLE]).text == "from":
-                raise Unsupported("I cannot follow anyone from one place to another.")
+        start = sentence.before(link, [Tag.CAMERA]) if link.text in ("to", "into") else link
+        if start.tag is Tag.PLACE and sentence.before(start, [Tag.ARTICLE]).text == "from":
+            raise Unsupported("I cannot follow anyone from one place to another.")
     sentence.take(Tag.AREA, "site")
     if unknown := sentence.find(Tag.AREA):
         raise no_such_place(unknown[0], names)
-    wanted, excepted = (join_places([each.places for each in tokens if each.is_excepted is flag]) for flag in (False, True))
+    wanted, excepted = (
+        join_places([each.places for each in tokens if each.is_excepted is flag]) for flag in (False, True)
+    )
     owners = [camera for zone in wanted.zones for camera in names.zones[zone]]
     owners += [camera for line in wanted.lines for camera in names.lines[line]]
-    if (owners and not set(owners) >= set(wanted.cameras)) or (wanted.zones and wanted.lines and sentence.has(Tag.OR)):
-        raise NotUnderstood("A zone or a line cannot be combined with another camera. Name them one at a time.")
+    if (owners and not set(owners) >= set(wanted.cameras)) or (
+        wanted.zones and wanted.lines and sentence.has(Tag.OR)
+    ):
+        raise NotUnderstood(
+            "A zone or a line cannot be combined with another camera. Name them one at a time."
+        )
     if excepted.lines:
         raise NotUnderstood("A line cannot be left out. Name the cameras or zones instead.")
     return chosen.changed(
@@ -86,11 +97,27 @@ def _is_direction(sentence: Sentence, particle: Token) -> bool:
     if after.is_a(Tag.ARTICLE, "a") or after.tag is Tag.ADJECTIVE:
         return False
     if before.tag is Tag.MOVE:
-        return before.value == "any" and before.base.split()[0] in ("coming", "going", "walking", "driving", "getting", "pulling", "heading", "stepping", "crossing")
-    return after.tag in (Tag.VERSUS, Tag.AND, Tag.OR, Tag.COMMA, Tag.TIME) or before.tag is Tag.VERSUS or after.text in ("through", "via")
+        return before.value == "any" and before.base.split()[0] in (
+            "coming",
+            "going",
+            "walking",
+            "driving",
+            "getting",
+            "pulling",
+            "heading",
+            "stepping",
+            "crossing",
+        )
+    return (
+        after.tag in (Tag.VERSUS, Tag.AND, Tag.OR, Tag.COMMA, Tag.TIME)
+        or before.tag is Tag.VERSUS
+        or after.text in ("through", "via")
+    )
 
 
-def with_direction(chosen: AnyFilter, direction: Direction | None, names: KnownNames, *, anywhere: bool = False) -> AnyFilter:
+def with_direction(
+    chosen: AnyFilter, direction: Direction | None, names: KnownNames, *, anywhere: bool = False
+) -> AnyFilter:
     """Counts crossings of the chosen line, or else of the lines on the chosen cameras, if there are any."""
     lines = {line: cameras for line, cameras in names.lines.items() if any(map(chosen.has_camera, cameras))}
     with_lines = {camera for cameras in lines.values() for camera in cameras}
@@ -115,7 +142,9 @@ def is_about_customers(sentence: Sentence) -> bool:
 
 
 def take_mode(sentence: Sentence, chosen: AnyFilter) -> AnyFilter:
-    modes = {"home" if (each.value == "home") != each.is_excepted else "away" for each in sentence.take(Tag.MODE)}
+    modes = {
+        "home" if (each.value == "home") != each.is_excepted else "away" for each in sentence.take(Tag.MODE)
+    }
     return chosen.changed(mode=modes.pop() if len(modes) == 1 else None)
 
 
@@ -139,12 +168,19 @@ def take_number_at_once(sentence: Sentence, chosen: AnyFilter) -> AnyFilter:
             min_count = 2 if group.value == "two" else MIN_GROUP
             sentence.notes.append(f'I took "{group.text}" to mean at least {min_count} at once.')
     is_together = bool(sentence.take(Tag.AT_ONCE)) and not min_count
-    return chosen.changed(min_count=min_count, max_count=max_count, together=is_together and len(chosen.labels) > 1)
+    return chosen.changed(
+        min_count=min_count, max_count=max_count, together=is_together and len(chosen.labels) > 1
+    )
 
 
 def take_absence(sentence: Sentence) -> bool:
     """Takes the words that say that something did not happen. Call it after the subject has taken its own."""
-    markers = [*sentence.find(Tag.NO), *sentence.find(Tag.WITHOUT), *sentence.find(Tag.STATE, "empty"), *sentence.find(Tag.NOT)]
+    markers = [
+        *sentence.find(Tag.NO),
+        *sentence.find(Tag.WITHOUT),
+        *sentence.find(Tag.STATE, "empty"),
+        *sentence.find(Tag.NOT),
+    ]
     use(markers[:1])  # A second one stays unused, since two may cancel each other.
     return bool(markers)
 
@@ -153,9 +189,15 @@ def implies_person(sentence: Sentence) -> bool:
     """Whether a sentence is about people without naming them, as with "nobody", "a crowd" or "empty"."""
     if sentence.find(Tag.NO, "person") or sentence.find(Tag.OPEN_UP):
         return True
-    is_who = any(sentence.before(each, [*SMALL, Tag.AUXILIARY, Tag.COMMA]).tag not in HEADS | {Tag.EVENT} for each in sentence.find(Tag.ASK, "who"))
+    is_who = any(
+        sentence.before(each, [*SMALL, Tag.AUXILIARY, Tag.COMMA]).tag not in HEADS | {Tag.EVENT}
+        for each in sentence.find(Tag.ASK, "who")
+    )
     has_head = any(each.tag in HEADS and not each.is_excepted for each in sentence.tokens)
-    return is_who or (not has_head and bool(sentence.find(Tag.GROUP) or sentence.find(Tag.LOITER) or sentence.find(Tag.STATE, "empty")))
+    return is_who or (
+        not has_head
+        and bool(sentence.find(Tag.GROUP) or sentence.find(Tag.LOITER) or sentence.find(Tag.STATE, "empty"))
+    )
 
 
 def mark_opening_up(sentence: Sentence) -> None:
@@ -163,19 +205,29 @@ def mark_opening_up(sentence: Sentence) -> None:
     for state in sentence.find(Tag.STATE, "open", "closed"):
         before = sentence.before(state, [Tag.AUXILIARY, Tag.NOT, Tag.FILLER, Tag.MOVE])
         for place in (before, sentence.after(state, [Tag.ARTICLE])):
-            if place.tag in (Tag.PLACE, Tag.SITE, Tag.AREA) and not is_door(place) and not sentence.has(Tag.INTERVAL):
+            if (
+                place.tag in (Tag.PLACE, Tag.SITE, Tag.AREA)
+                and not is_door(place)
+                and not sentence.has(Tag.INTERVAL)
+            ):
                 state.tag, state.value = Tag.OPEN_UP, "first" if state.value == "open" else "last"
                 break
     for token in sentence.find(Tag.OPEN_UP):
         door = sentence.after(token, [Tag.ARTICLE])
         if token.words[0] == "who" and door.tag in (Tag.PLACE, Tag.AREA, Tag.NOUN) and is_door(door):
-            token.tag, token.base, token.value = Tag.DOING, "opening" if token.value == "first" else "closing", "any"
+            token.tag, token.base, token.value = (
+                Tag.DOING,
+                "opening" if token.value == "first" else "closing",
+                "any",
+            )
 
 
 def time_phrases(sentence: Sentence) -> tuple[list[tuple[str, ...]], list[tuple[str, ...]]]:
     """Takes the time phrases, and returns those that are wanted and those that are excepted."""
     tokens = sentence.take(Tag.TIME)
-    return [each.words for each in tokens if not each.is_excepted], [each.words for each in tokens if each.is_excepted]
+    return [each.words for each in tokens if not each.is_excepted], [
+        each.words for each in tokens if each.is_excepted
+    ]
 
 
 def check_one_filter(sentence: Sentence) -> None:
@@ -190,7 +242,8 @@ def check_one_filter(sentence: Sentence) -> None:
         is_other_slot = link.tag is Tag.OR and bool(earlier) and slot not in earlier and slot != "what"
         if is_second_clause or is_other_slot:
             raise NotUnderstood(
-                f'All parts of a sentence must hold at once. Make a second one for "{link.text} {_rest(sentence, link)}".'
+                f"All parts of a sentence must hold at once. "
+                f'Make a second one for "{link.text} {_rest(sentence, link)}".'
             )
 
 

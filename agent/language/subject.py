@@ -15,17 +15,102 @@ _LABELS = {word: kind.labels for word, kind in KIND_OF_WORD.items()} | {
     "van": VEHICLES,
     "pet": frozenset({Label.CAT, Label.DOG}),
 }
-_SINGULAR = {"men": "man", "women": "woman", "children": "child", "geese": "goose", "mice": "mouse", "wolves": "wolf", "calves": "calf", "police": "police officer", "cattle": "cow"}
+_SINGULAR = {
+    "men": "man",
+    "women": "woman",
+    "children": "child",
+    "geese": "goose",
+    "mice": "mouse",
+    "wolves": "wolf",
+    "calves": "calf",
+    "police": "police officer",
+    "cattle": "cow",
+}
 _IN_PHRASE = HEADS | {Tag.PARCEL, Tag.NOUN, Tag.ADJECTIVE, Tag.HAZARD, Tag.UNFAMILIAR}
-_DESCRIBES = {"with", "in", "on", "near", "by", "at", "under", "behind", "beside", "next to", "close to", "in front of", "around", "over", "into", "through", "inside", "to", "towards", "toward", "onto", "from", "up", "past"}
+_DESCRIBES = {
+    "with",
+    "in",
+    "on",
+    "near",
+    "by",
+    "at",
+    "under",
+    "behind",
+    "beside",
+    "next to",
+    "close to",
+    "in front of",
+    "around",
+    "over",
+    "into",
+    "through",
+    "inside",
+    "to",
+    "towards",
+    "toward",
+    "onto",
+    "from",
+    "up",
+    "past",
+}
 _LOCATES = {"near", "next to", "close to", "behind", "under", "beside", "around", "in front of", "by"}
-_NEEDS_OBJECT = {"wearing", "carrying", "holding", "taking", "leaving", "opening", "closing", "touching", "pushing", "towing", "dragging", "lifting", "throwing", "blocking", "looking into", "tampering with"}
-_WITH_OBJECT = {"leaving": "leaving", "walking": "walking", "driving": "driving", "using": "using", "moving": "moving", "approaching": "near", "entering": "entering", "getting": "taking", "pulling": "pulling"}
+_NEEDS_OBJECT = {
+    "wearing",
+    "carrying",
+    "holding",
+    "taking",
+    "leaving",
+    "opening",
+    "closing",
+    "touching",
+    "pushing",
+    "towing",
+    "dragging",
+    "lifting",
+    "throwing",
+    "blocking",
+    "looking into",
+    "tampering with",
+}
+_WITH_OBJECT = {
+    "leaving": "leaving",
+    "walking": "walking",
+    "driving": "driving",
+    "using": "using",
+    "moving": "moving",
+    "approaching": "near",
+    "entering": "entering",
+    "getting": "taking",
+    "pulling": "pulling",
+}
 """Verbs of movement that describe something when an object follows, as in "walking a dog"."""
 _DRIVES = ("parking", "pulling", "driving", "driving off", "driving away")
-_DOORS = ("door", "doors", "gate", "gates", "garage", "shed", "barrier", "shutter", "window", "coop", "barn", "exit")
+_DOORS = (
+    "door",
+    "doors",
+    "gate",
+    "gates",
+    "garage",
+    "shed",
+    "barrier",
+    "shutter",
+    "window",
+    "coop",
+    "barn",
+    "exit",
+)
 _OPPOSITE = {"open": "closed", "closed": "open"}
-_BEFORE_STATE = {Tag.AUXILIARY, Tag.FILLER, Tag.NOT, Tag.MOVE, Tag.TIME, Tag.DURATION, Tag.NOW, Tag.CAMERA, Tag.COMMA}
+_BEFORE_STATE = {
+    Tag.AUXILIARY,
+    Tag.FILLER,
+    Tag.NOT,
+    Tag.MOVE,
+    Tag.TIME,
+    Tag.DURATION,
+    Tag.NOW,
+    Tag.CAMERA,
+    Tag.COMMA,
+}
 
 
 @dataclass(slots=True)
@@ -86,7 +171,14 @@ def _read_state(sentence: Sentence) -> Subject | None:
         use([each for each in sentence.find(Tag.REFER) if each.text == "it"])
         return Subject(condition=f"Is it {weather.text}?", is_state=True)
     for state in sentence.tokens:
-        is_switch = state.text in ("on", "off", "out") and sentence.after(state, [Tag.FILLER]).tag in (Tag.COMMA, Tag.TIME, Tag.DURATION, Tag.NOW, Tag.PREPOSITION, Tag.NOTIFY)
+        is_switch = state.text in ("on", "off", "out") and sentence.after(state, [Tag.FILLER]).tag in (
+            Tag.COMMA,
+            Tag.TIME,
+            Tag.DURATION,
+            Tag.NOW,
+            Tag.PREPOSITION,
+            Tag.NOTIFY,
+        )
         if state.is_used or state.value == "empty" or not (state.tag is Tag.STATE or is_switch):
             continue
         thing = sentence.before(state, _BEFORE_STATE)
@@ -151,16 +243,34 @@ class _SubjectReader:
         """Settles the words whose meaning depends on their neighbours."""
         sentence = self._sentence
         for token in sentence.find(Tag.STATE, "open", "closed"):
-            if sentence.before(token, [Tag.AUXILIARY, Tag.FILLER, Tag.PREPOSITION]).tag in HEADS | {Tag.ASK} and is_door_next(sentence, token):
-                token.tag, token.value, token.base = Tag.DOING, "any", "opening" if token.value == "open" else "closing"
+            if sentence.before(token, [Tag.AUXILIARY, Tag.FILLER, Tag.PREPOSITION]).tag in HEADS | {
+                Tag.ASK
+            } and is_door_next(sentence, token):
+                token.tag, token.value, token.base = (
+                    Tag.DOING,
+                    "any",
+                    "opening" if token.value == "open" else "closing",
+                )
         for token in sentence.find(Tag.UNKNOWN):
             article = sentence.before(token, [Tag.ADJECTIVE])
-            is_held = article.is_a(Tag.ARTICLE, "a") and sentence.before(article).base in ("wearing", "carrying", "holding")
-            if is_held and sentence.after(token).tag not in _IN_PHRASE | {Tag.UNKNOWN} and is_english(token.text):
+            is_held = article.is_a(Tag.ARTICLE, "a") and sentence.before(article).base in (
+                "wearing",
+                "carrying",
+                "holding",
+            )
+            if (
+                is_held
+                and sentence.after(token).tag not in _IN_PHRASE | {Tag.UNKNOWN}
+                and is_english(token.text)
+            ):
                 token.tag, token.base = Tag.NOUN, token.text
                 sentence.notes.append(f'I took "{token.text}" to be something that a picture can show.')
         for token in sentence.find(Tag.AREA):  # As in "car door".
-            if is_door(token) and sentence.before(token).tag in (Tag.KIND, Tag.SUBTYPE) and sentence.before(token).value != "person":
+            if (
+                is_door(token)
+                and sentence.before(token).tag in (Tag.KIND, Tag.SUBTYPE)
+                and sentence.before(token).value != "person"
+            ):
                 token.tag = Tag.NOUN
 
     def _phrases(self) -> Iterator[list[Token]]:
@@ -172,7 +282,11 @@ class _SubjectReader:
                 last, following = tokens[end - 1], [*tokens[end : end + 2], EDGE]
                 if last.tag is following[1].tag is Tag.ADJECTIVE and following[0].tag in LINKS:
                     end += 2
-                elif following[0].tag in _IN_PHRASE and not following[0].is_used and _modifies(last, following[0]):
+                elif (
+                    following[0].tag in _IN_PHRASE
+                    and not following[0].is_used
+                    and _modifies(last, following[0])
+                ):
                     end += 1
                 else:
                     break
@@ -185,7 +299,11 @@ class _SubjectReader:
         if any(each.tag is not Tag.ARTICLE and each.text not in ("over", "on") for each in lead):
             return False
         if token.tag in (Tag.PLACE, Tag.AREA):
-            return is_door(token) or self._verb.value in ("breaking into", "looking into") or _participle(self._verb) == "blocking"
+            return (
+                is_door(token)
+                or self._verb.value in ("breaking into", "looking into")
+                or _participle(self._verb) == "blocking"
+            )
         return token.is_a(Tag.EVENT, "thing")
 
     def _details(self) -> list[str]:
@@ -201,7 +319,9 @@ class _SubjectReader:
     def _add_verb(self, verb: Token, lead: Sequence[Token]) -> None:
         self._end_verb()
         if not self._things:
-            if verb.value == "parked" or (verb.base.startswith("deliver") and not self._sentence.has(*HEADS, Tag.PARCEL)):
+            if verb.value == "parked" or (
+                verb.base.startswith("deliver") and not self._sentence.has(*HEADS, Tag.PARCEL)
+            ):
                 use([verb])
                 if verb.value != "parked":
                     self._things.append(_Thing(frozenset(), "package", is_plain=False))
@@ -213,7 +333,11 @@ class _SubjectReader:
             self._is_implied = True
         thing = self._things[-1]
         is_vehicle = bool(thing.labels) and thing.labels <= _LABELS["vehicle"] | _LABELS["bike"]
-        if verb.value == "parked" or (is_vehicle and verb.base == "sitting") or (verb.value == "leaving" and thing.labels != _PERSON):
+        if (
+            verb.value == "parked"
+            or (is_vehicle and verb.base == "sitting")
+            or (verb.value == "leaving" and thing.labels != _PERSON)
+        ):
             use([verb])  # It says only that the thing is there.
             return
         self._relatives(lead)
@@ -261,7 +385,9 @@ class _SubjectReader:
         self._end_verb()
         if not self._things:
             is_located = link in _LOCATES and self._article(phrase) in ("the", "my")
-            if is_located or (link in _DESCRIBES and head.tag not in HEADS and any(each.tag is Tag.EVENT for each in lead)):
+            if is_located or (
+                link in _DESCRIBES and head.tag not in HEADS and any(each.tag is Tag.EVENT for each in lead)
+            ):
                 self._things.append(_Thing(frozenset(), "something"))
                 self._add_detail(phrase, link)
             else:
@@ -277,7 +403,9 @@ class _SubjectReader:
         elif head.value == "quoted":
             self._add_detail(phrase, "")
         elif is_listed and head.tag is Tag.NOUN and self._details():  # As in "wearing a mask or a hood".
-            self._add_detail(phrase, next((each.text for each in lead if each.tag in (Tag.AND, Tag.OR)), "or"))
+            self._add_detail(
+                phrase, next((each.text for each in lead if each.tag in (Tag.AND, Tag.OR)), "or")
+            )
         elif head.tag is Tag.NOUN and self._things[-1].labels == _PERSON:  # As in "man, red jacket".
             self._add_detail(phrase, "with")
         elif is_listed or not lead or self._is_restated(head):
@@ -356,7 +484,9 @@ class _SubjectReader:
         self._subject.is_delivery |= any(each.tag in (Tag.PARCEL, Tag.COURIER) for each in phrase)
         self._subject.is_emergency |= head.is_a(Tag.HAZARD, "emergency")
         self._subject.is_state |= head.tag in (Tag.HAZARD, Tag.NOUN)
-        self._subject.is_pair = self._article(phrase) == "a" and self._sentence.before(phrase[0], SMALL).tag is Tag.AND
+        self._subject.is_pair = (
+            self._article(phrase) == "a" and self._sentence.before(phrase[0], SMALL).tag is Tag.AND
+        )
         self._things.append(thing)
 
     def _add_exception(self, phrase: Sequence[Token]) -> None:
@@ -368,24 +498,42 @@ class _SubjectReader:
         elif head.tag is Tag.KIND and len(phrase) == 1:
             subject.except_labels |= labels_of(head)
         elif head.tag is Tag.ADJECTIVE:
-            self._excepted_looks.append(" ".join([*(each.text for each in phrase), self._things[-1].noun if self._things else "thing"]))
+            self._excepted_looks.append(
+                " ".join(
+                    [*(each.text for each in phrase), self._things[-1].noun if self._things else "thing"]
+                )
+            )
         else:
             self._excepted_looks.append(" ".join([*(each.text for each in phrase[:-1]), _noun(head)]))
         use(phrase)
 
     def _finish(self) -> Subject:
         subject, things = self._subject, self._things
-        is_driving = any(each.base in _DRIVES and each.tag in (Tag.MOVE, Tag.DOING) for each in self._sentence.tokens)
-        if is_driving and len(things) == 1 and things[0].labels == _PERSON and not (things[0].has_look or subject.names):
+        is_driving = any(
+            each.base in _DRIVES and each.tag in (Tag.MOVE, Tag.DOING) for each in self._sentence.tokens
+        )
+        if (
+            is_driving
+            and len(things) == 1
+            and things[0].labels == _PERSON
+            and not (things[0].has_look or subject.names)
+        ):
             things = [_Thing(_LABELS["vehicle"], "vehicle")]  # "Someone parks" is about a vehicle.
         if all(each.labels for each in things):
             subject.labels = frozenset(label for each in things for label in each.labels)
         subject.is_state &= not any(each.labels for each in things)
         negated = [each.describe(each.negated) for each in things if each.negated] + self._excepted_looks
-        if any(each.has_look for each in things) or (negated and not self._excepted_looks and len(things) > 1):
-            looks = [each.describe([*each.details, *(["not", *each.negated] if each.negated else [])]) for each in things]
+        if any(each.has_look for each in things) or (
+            negated and not self._excepted_looks and len(things) > 1
+        ):
+            looks = [
+                each.describe([*each.details, *(["not", *each.negated] if each.negated else [])])
+                for each in things
+            ]
             others = "".join(f", other than {with_article(each)}" for each in self._excepted_looks)
-            subject.condition = question_from_description(_either(looks).replace("not with ", "without ") + others)
+            subject.condition = question_from_description(
+                _either(looks).replace("not with ", "without ") + others
+            )
         elif negated:
             subject.condition, subject.negate_condition = question_from_description(_either(negated)), True
         return subject
@@ -393,7 +541,9 @@ class _SubjectReader:
 
 def is_door_next(sentence: Sentence, token: Token) -> bool:
     following = sentence.after(token, [Tag.ARTICLE, Tag.ADJECTIVE])
-    return following.tag in (Tag.KIND, Tag.PARCEL) or (following.tag in (Tag.NOUN, Tag.PLACE, Tag.AREA) and is_door(following))
+    return following.tag in (Tag.KIND, Tag.PARCEL) or (
+        following.tag in (Tag.NOUN, Tag.PLACE, Tag.AREA) and is_door(following)
+    )
 
 
 def _either(looks: Sequence[str]) -> str:
@@ -424,7 +574,13 @@ def _noun(head: Token) -> str:
     if head.tag is Tag.COURIER:
         return head.value
     if head.tag is Tag.PARCEL:
-        return "parcel" if "parcel" in head.base else "package or a delivery" if head.base == "delivery" else "package"
+        return (
+            "parcel"
+            if "parcel" in head.base
+            else "package or a delivery"
+            if head.base == "delivery"
+            else "package"
+        )
     return _SINGULAR.get(head.base, head.base)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from agent.language.amounts import read_amount
+from agent.language.amounts import AMOUNT_WORDS, read_amount
 from agent.language.lexicon import load_lexicon
 from agent.language.places import NameIndex
 from agent.language.sentence import HEADS, LINKS, SMALL, NotUnderstood, Sentence, Tag, Token, use
@@ -17,10 +17,21 @@ _CLAIMED = "_"
 _QUOTE = "quote0x"
 """Followed by a number, it stands for words in quotation marks, which describe how something looks."""
 _QUOTED = re.compile('["\u201c\u201d\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]')
-_BEFORE_TIMES = {Tag.MODE, Tag.OPENING, Tag.NOW, Tag.WHEN, Tag.TOPIC, Tag.AT_ONCE, Tag.ASK, Tag.PER, Tag.OPEN_UP, Tag.NOUN, Tag.FILLER}
+_BEFORE_TIMES = {
+    Tag.MODE,
+    Tag.OPENING,
+    Tag.NOW,
+    Tag.WHEN,
+    Tag.TOPIC,
+    Tag.AT_ONCE,
+    Tag.ASK,
+    Tag.PER,
+    Tag.OPEN_UP,
+    Tag.NOUN,
+    Tag.FILLER,
+}
 """A phrase of several words with one of these tags is not a time, as "good morning" and "per day" are not."""
 _OPENING_WORDS = {"closed": ("after", "closing"), "open": ("during", "opening", "hours")}
-_AMOUNT_WORDS = "longer shorter greater exceeds exceeding upwards above below beyond minimum limit limited apart between straight continuously row stretch atleast"
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _POSITIONS = {word: n for n, name in enumerate(_ORDINALS) for word in (name, f"{n + 1}{name[-2:]}")}
 _POSITIONS |= {"last": -1, "latest": -1}
@@ -75,9 +86,13 @@ def _take_quotes(text: str, names: NameIndex) -> tuple[str, list[str]]:
 @cache
 def spelling_corrector() -> SpellingCorrector:
     """Returns a corrector to the vocabulary, in which words that describe looks are the least likely."""
-    ranks = dict.fromkeys((*TIME_WORDS, *_AMOUNT_WORDS.split(), *_POSITIONS), 0)
+    ranks = dict.fromkeys((*TIME_WORDS, *AMOUNT_WORDS, *_POSITIONS), 0)
     for words, entry in load_lexicon().phrases.items():
-        rank = 1 if entry.tag in (Tag.NOUN, Tag.DOING, Tag.SUBTYPE, Tag.ROLE, Tag.REFUSED) or len(words) > 1 else 0
+        rank = (
+            1
+            if entry.tag in (Tag.NOUN, Tag.DOING, Tag.SUBTYPE, Tag.ROLE, Tag.REFUSED) or len(words) > 1
+            else 0
+        )
         for word in words:
             ranks[word] = min(rank, ranks.get(word, rank))
     return SpellingCorrector(ranks)
@@ -94,7 +109,9 @@ def _to_english(words: list[str], names: NameIndex, sentence: Sentence, capitali
         words = list(translation.words)
     words = write_out(words, names.words)
     own = {*names.words, *("".join(each) for each in names.phrases)}
-    unknown = [word for word in dict.fromkeys(words) if word.isalpha() and not _is_known(word) and word not in own]
+    unknown = [
+        word for word in dict.fromkeys(words) if word.isalpha() and not _is_known(word) and word not in own
+    ]
     corrections = {}
     for word in unknown if len(unknown) <= MAX_CORRECTIONS else ():
         meant = spelling_corrector().correct(word, own)
@@ -112,7 +129,9 @@ def _masked(words: Sequence[str], claims: dict[int, Token]) -> list[str]:
     return masked
 
 
-def _claim(words: Sequence[str], claims: dict[int, Token], read: Callable[[list[str], int], Token | None]) -> None:
+def _claim(
+    words: Sequence[str], claims: dict[int, Token], read: Callable[[list[str], int], Token | None]
+) -> None:
     """Tags the phrases that `read` finds among the words that have no tag yet."""
     masked, at = _masked(words, claims), 0
     while at < len(masked):
@@ -131,17 +150,28 @@ def _phrase(words: Sequence[str], at: int) -> Token | None:
 
 def _phrase_before_times(words: Sequence[str], at: int) -> Token | None:
     token = _phrase(words, at)
-    if not token or len(token.words) < 2 or token.tag not in _BEFORE_TIMES or not TIME_WORDS.intersection(token.words):
+    if (
+        not token
+        or len(token.words) < 2
+        or token.tag not in _BEFORE_TIMES
+        or not TIME_WORDS.intersection(token.words)
+    ):
         return None
     if token.tag is Tag.FILLER and token.words[0] != "good":
         return None
     end = at + len(token.words)
-    if token.tag is Tag.PER and token.words[0] in ("a", "an") and len(token.words) == 2:  # As in "a week ago".
+    if (
+        token.tag is Tag.PER and token.words[0] in ("a", "an") and len(token.words) == 2
+    ):  # As in "a week ago".
         return None
     if token.is_a(Tag.NOW, "today") and {"from", "between", "since"}.intersection(words[:at]):
         return None
     overlaps = (found for start in range(max(0, at - 3), at) if (found := load_lexicon().match(words, start)))
-    return None if any(at < stop and (stop >= end or entry.tag not in SMALL) for entry, stop in overlaps) else token
+    return (
+        None
+        if any(at < stop and (stop >= end or entry.tag not in SMALL) for entry, stop in overlaps)
+        else token
+    )
 
 
 def _reference(words: Sequence[str], at: int) -> Token | None:
@@ -153,7 +183,11 @@ def _reference(words: Sequence[str], at: int) -> Token | None:
         return Token(Tag.REFER, (first, second), "event", base=second)
     if first == "number" and re.fullmatch(r"[1-9][0-9]?", second):
         return Token(Tag.REFER, (first, second), "position", number=int(second) - 1)
-    if first in _POSITIONS and second in ("one", "match", "result") and third not in TIME_WORDS - {"in", "on", "at", "of", "and", "the"}:
+    if (
+        first in _POSITIONS
+        and second in ("one", "match", "result")
+        and third not in TIME_WORDS - {"in", "on", "at", "of", "and", "the"}
+    ):
         return Token(Tag.REFER, (first, second), "position", number=_POSITIONS[first])
     return None
 
@@ -169,7 +203,11 @@ def _claim_comparison(words: Sequence[str], claims: dict[int, Token]) -> None:
     elif {"busier", "quieter", "more", "fewer", "slower"}.intersection(masked) and "less" not in masked:
         joints = ("or",)
     for joint in joints:
-        found = [at for at, word in enumerate(masked) if word == joint and masked[at - 1] not in ("compare", "like", "want", "busier", "more")]
+        found = [
+            at
+            for at, word in enumerate(masked)
+            if word == joint and masked[at - 1] not in ("compare", "like", "want", "busier", "more")
+        ]
         if found:
             claims[found[-1]] = Token(Tag.VERSUS, (joint,))
             return
@@ -177,7 +215,11 @@ def _claim_comparison(words: Sequence[str], claims: dict[int, Token]) -> None:
 
 def _possessive(word: str) -> Token | None:
     owner = _phrase([word[:-1]], 0) if word.endswith("s") and len(word) > 3 else None
-    return replace(owner, words=(word,)) if owner and owner.tag in (Tag.ROLE, Tag.AREA, Tag.COURIER, Tag.SITE) else None
+    return (
+        replace(owner, words=(word,))
+        if owner and owner.tag in (Tag.ROLE, Tag.AREA, Tag.COURIER, Tag.SITE)
+        else None
+    )
 
 
 def _other_word(word: str, quotes: Sequence[str]) -> Token:
@@ -197,13 +239,19 @@ def _mark_exceptions(sentence: Sentence) -> None:
         sort: frozenset[Tag] = frozenset()
         is_linked = True
         for token in following:
-            if token.text in ("me", "us") and not excepted and sentence.before(token, [Tag.PREPOSITION]) is marker:
+            if (
+                token.text in ("me", "us")
+                and not excepted
+                and sentence.before(token, [Tag.PREPOSITION]) is marker
+            ):
                 token.tag, token.value = Tag.ROLE, "person"
             if token.tag in LINKS and excepted:
                 is_linked = True
             elif token.tag in SMALL | {Tag.CAMERA} or (not excepted and _is_lead_in(token)):
                 continue
-            elif token.tag in (sort := sort or next((each for each in _EXCEPTABLE if token.tag in each), frozenset())):
+            elif token.tag in (
+                sort := sort or next((each for each in _EXCEPTABLE if token.tag in each), frozenset())
+            ):
                 if not (is_linked or sentence.before(token) in excepted):
                     break
                 excepted.append(token)
@@ -227,22 +275,46 @@ def _exception_markers(sentence: Sentence) -> Iterator[Token]:
     has_request = has_subject = False
     is_mute = sentence.first([*SMALL, Tag.COMMA, Tag.AUXILIARY]).tag is Tag.MUTE
     for token in sentence.tokens:
-        before = sentence.before(token, [Tag.FILLER]) if token.tag in (Tag.NOT, Tag.NO, Tag.BUT, Tag.MUTE) else token
+        before = (
+            sentence.before(token, [Tag.FILLER])
+            if token.tag in (Tag.NOT, Tag.NO, Tag.BUT, Tag.MUTE)
+            else token
+        )
         if token.tag is Tag.EXCEPT:
             yield token
         elif token.tag is Tag.MUTE and (has_request or has_subject) and not is_mute:
             if has_request or before.tag in (*LINKS, Tag.BUT):
                 yield token
-        elif token.tag is Tag.BUT and (before.is_a(Tag.EVENT, "thing") or before.tag is Tag.CAMERA or before.text.startswith(("any", "every", "all"))):
+        elif token.tag is Tag.BUT and (
+            before.is_a(Tag.EVENT, "thing")
+            or before.tag is Tag.CAMERA
+            or before.text.startswith(("any", "every", "all"))
+        ):
             if sentence.after(token).text not in ("only", "just"):
                 yield token
-        elif token.tag is Tag.NO and token.value == "any" and has_subject and before.tag in (Tag.COMMA, Tag.BUT):
+        elif (
+            token.tag is Tag.NO
+            and token.value == "any"
+            and has_subject
+            and before.tag in (Tag.COMMA, Tag.BUT)
+        ):
             yield token
         elif token.tag is Tag.NOT and (has_subject or before.tag is not Tag.AUXILIARY):
-            is_relative = before.tag is Tag.AUXILIARY and sentence.before(before).text in ("that", "who", "which", "it")
-            if is_relative and sentence.before(before).tag is not Tag.ARTICLE and sentence.after(token, SMALL).tag not in (Tag.MOVE, Tag.AUXILIARY):
+            is_relative = before.tag is Tag.AUXILIARY and sentence.before(before).text in (
+                "that",
+                "who",
+                "which",
+                "it",
+            )
+            if (
+                is_relative
+                and sentence.before(before).tag is not Tag.ARTICLE
+                and sentence.after(token, SMALL).tag not in (Tag.MOVE, Tag.AUXILIARY)
+            ):
                 use([sentence.before(before)])
-            is_deadline = before.tag in HEADS and any(each.words[0] == "by" for each in sentence.find(Tag.TIME))
+            is_deadline = before.tag in HEADS and any(
+                each.words[0] == "by" for each in sentence.find(Tag.TIME)
+            )
             if (is_relative or before.tag is not Tag.AUXILIARY) and not is_deadline and token.text == "not":
                 yield token
         has_request |= token.tag is Tag.NOTIFY

@@ -10,6 +10,8 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 from spellchecker import SpellChecker
 
+from agent.language.lexicon import read_phrase_file
+
 MAX_CORRECTIONS = 12
 """With more unknown words than this, the text is not a misspelt sentence."""
 MIN_WORD_USES = 51
@@ -43,30 +45,6 @@ _SYMBOLS = (
 )
 _WORD = re.compile(r"((?:[^\W_]|(?<=\d)[:./-](?=\d))+)|[,;:.!?()\n\N{EM DASH}]| - ")
 
-_WRITTEN_OUT = {
-    "yday": "yesterday", "ytd": "yesterday", "yest": "yesterday", "ystrdy": "yesterday", "2day": "today",
-    "tdy": "today", "tonite": "tonight", "2nite": "tonight", "nite": "night", "nites": "nights",
-    "morn": "morning", "arvo": "afternoon", "aft": "afternoon", "wknd": "weekend", "wkend": "weekend",
-    "tmrw": "tomorrow", "tmr": "tomorrow", "tmw": "tomorrow", "2moro": "tomorrow", "btwn": "between",
-    "b4": "before", "thru": "through", "approx": "around", "any1": "anyone", "some1": "someone", "sm1": "someone",
-    "no1": "nobody", "ppl": "people", "cam": "camera", "cams": "cameras", "pkg": "package", "pkgs": "packages",
-    "pls": "please", "plz": "please", "thx": "thanks", "ty": "thanks", "u": "you", "r": "are", "n": "and",
-    "wat": "what", "wot": "what", "wut": "what", "wen": "when", "hw": "how", "mny": "many", "teh": "the",
-    "da": "the", "v": "vs", "rn": "right now", "atm": "right now", "lmk": "let me know", "lemme": "let me",
-    "gimme": "give me", "wanna": "want to", "abt": "about", "smth": "something", "sth": "something",
-    "notif": "notification", "notifs": "notifications", "msgs": "messages", "hv": "have", "wk": "week",
-    "whats": "what is", "whos": "who is", "theres": "there is", "hows": "how is", "whens": "when is",
-    "wheres": "where is", "thats": "that is", "its": "it is", "hes": "he is", "shes": "she is", "im": "i am",
-    "ive": "i have", "weve": "we have", "id": "i would", "youre": "you are", "theyre": "they are",
-    "lets": "let us", "someones": "someone is", "somebodys": "somebody is", "anyones": "anyone is",
-    "anybodys": "anybody is", "nobodys": "nobody is", "noones": "nobody is", "everyones": "everyone is",
-    "somethings": "something is", "nothings": "nothing is", "everythings": "everything is",
-    "cant": "can not", "cannot": "can not", "wont": "will not", "aint": "is not",
-} | {
-    f"{verb}nt": f"{verb} not"
-    for verb in ("is", "are", "was", "were", "do", "does", "did", "has", "have", "had", "could", "would", "should")
-}  # fmt: skip
-
 
 def split(text: str) -> list[str]:
     """Splits text into lower-case words without accents or apostrophes. "14:30", "3/4" and "2-4" stay whole.
@@ -74,23 +52,40 @@ def split(text: str) -> list[str]:
     Punctuation that separates clauses becomes the word ",".
     """
     text = unicodedata.normalize("NFKD", text.replace("\N{ACUTE ACCENT}", "'")).casefold()
-    text = unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+|[\u00ad\u200b-\u200f\ufeff]", "", text))
+    text = unicodedata.normalize(
+        "NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+|[\u00ad\u200b-\u200f\ufeff]", "", text)
+    )
     text = re.sub("[`\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}]", "'", text)
     text = text.replace("\N{EN DASH}", "-")
     for pattern, meaning in _SYMBOLS:
         text = re.sub(pattern, meaning, text)
     words = [match[1] or "," for match in _WORD.finditer(text)]
-    words = [word for word, following in zip(words, [*words[1:], ","], strict=False) if not word == following == ","]
+    words = [
+        word
+        for word, following in zip(words, [*words[1:], ","], strict=False)
+        if not word == following == ","
+    ]
     return words[1:] if words[:1] == [","] else words
 
 
+@cache
+def _abbreviations() -> dict[str, str]:
+    return {
+        short: full for full, shorts in read_phrase_file("abbreviations").items() for short in shorts.split()
+    }
+
+
 def is_abbreviation(word: str) -> bool:
-    return word in _WRITTEN_OUT
+    return word in _abbreviations()
 
 
 def write_out(words: Iterable[str], keep: Collection[str] = ()) -> list[str]:
     """Replaces abbreviations and contractions, except the words in `keep`."""
-    return [part for word in words for part in (word if word in keep else _WRITTEN_OUT.get(word, word)).split()]
+    return [
+        part
+        for word in words
+        for part in (word if word in keep else _abbreviations().get(word, word)).split()
+    ]
 
 
 def is_english(word: str) -> bool:
@@ -126,7 +121,7 @@ class SpellingCorrector:
         return sorted(order, key=order.__getitem__)
 
     def correct(self, word: str, own: Collection[str]) -> str | None:
-        """Returns what a typing mistake meant, which is two words if a space is missing. A real word stays."""
+        """Returns what a typing mistake meant: two words, if a space is missing. A real word stays."""
         if not word.isalpha() or len(word) < 3:
             return None
         nearest = self.nearest(word, own, 2 if len(word) > 7 else 1)
@@ -144,5 +139,7 @@ def _is_slip(typed: str, meant: str) -> bool:
     if len(typed) == len(meant):
         return sorted(typed) == sorted(meant)
     if len(typed) > len(meant):
-        return any(typed[:at] + typed[at + 1 :] == meant for at in range(1, len(typed)) if typed[at] == typed[at - 1])
+        return any(
+            typed[:at] + typed[at + 1 :] == meant for at in range(1, len(typed)) if typed[at] == typed[at - 1]
+        )
     return len(meant) == len(typed) + 1
