@@ -11,12 +11,12 @@ from functools import reduce
 from agent.ask.gaps import GAP_LABELS
 from agent.ask.inspection import takes_yes_or_no, verdict_text, with_subject
 from agent.ask.schemas import Answer, plain_answer
-from agent.ask.visual import search_phrase
 from agent.ask.wording import format_local, kinds_of, say_count
 from agent.context import AppContext
 from agent.language.visual_questions import parse_visual_question
 from agent.language.vocabulary import KIND_OF_LABEL, ObjectKind, split_words
 from agent.query.question import Intent, Question
+from agent.search.engine import search_phrase
 from agent.search.service import as_window
 from agent.status import CoverageGap, camera_status
 from agent.times import Span

@@ -1,7 +1,6 @@
 """Finds events by how something looks: by a description that the model checks, or by likeness."""
 
 import logging
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -29,6 +28,7 @@ from agent.search.engine import (
     QueryImages,
     SearchHit,
     main_track,
+    search_phrase,
     search_similar,
     search_text,
 )
@@ -48,16 +48,7 @@ MAX_EXAMPLES = 3
 """How many events a search for similar ones can start from."""
 MAX_UNCHECKED = 3
 """How many candidates are shown if the model fails."""
-_OPENING = re.compile(
-    r"^(?:(?:is|are|was|were|does|do|did|has|have|can you see)\s+(?:there\s+)?)?(?:(?:an?|the|any|some)\s+)?",
-    re.IGNORECASE,
-)
 _LENGTHS = {"most": "The longest", "least": "The shortest", "mean": "On average they"}
-
-
-def search_phrase(condition: str) -> str:
-    """Turns "Is there a white van?" into "white van"."""
-    return _OPENING.sub("", condition).rstrip("?. ") or condition
 
 
 def find_by_description(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope) -> QueryResult:

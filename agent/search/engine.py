@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -32,6 +33,10 @@ _STOP_WORDS = frozenset(
     its me my of on or our she show some that the their there they this to was were what when where which
     who with""".split()  # noqa: SIM905
 )
+_OPENING = re.compile(
+    r"^(?:(?:is|are|was|were|does|do|did|has|have|can you see)\s+(?:there\s+)?)?(?:(?:an?|the|any|some)\s+)?",
+    re.IGNORECASE,
+)
 
 MIN_CANDIDATES = 200
 MAX_RESULTS = 1000
@@ -39,6 +44,11 @@ MAX_RESULTS = 1000
 MAX_QUERY_IMAGES = 4
 MIN_SIMILARITY = 0.88
 """The lowest cosine at which two crops are offered as a possible match. It is not proof."""
+
+
+def search_phrase(condition: str) -> str:
+    """Turns "Is there a white van?" into "white van"."""
+    return _OPENING.sub("", condition).rstrip("?. ") or condition
 
 
 def _search_terms(text: str) -> list[tuple[str, ...]]:

@@ -1,6 +1,5 @@
 """Search requests, and the named objects, such as "our car", that a search or a question can ask for."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, replace
 from datetime import datetime, tzinfo
@@ -10,25 +9,17 @@ from typing import Literal
 from sqlmodel import Session, col, select
 
 from agent.context import AppContext
-from agent.db.cameras import camera_names, require_camera
+from agent.db.cameras import require_camera
 from agent.db.events import event_row
-from agent.db.filters import EventFilter
+from agent.db.filters import EventFilter, read_ids
 from agent.db.tables import CameraRow, EventRow, ReferenceImageRow
 from agent.errors import BadInput, NotFound
 from agent.inference.requests import InferenceClient
-from agent.language.day_parser import mark_days
-from agent.language.entities import (
-    NAME,
-    KnownNames,
-    ParseContext,
-    mark_names,
-    tokenize_with_names,
-    without_places,
-)
-from agent.language.time_filter import TimeParseError
-from agent.language.time_parser import take_time
+from agent.known_names import load_parse_context
+from agent.language.parser import parse_search
 from agent.language.vocabulary import KIND_OF_WORD, split_words
 from agent.media.clips import load_masked_event, privacy_masks
+from agent.query.describe import describe_filter
 from agent.query.filter import Filter
 from agent.schemas import Evidence, Match, Matches, NamedObject, Window
 from agent.search.engine import (
@@ -36,13 +27,13 @@ from agent.search.engine import (
     QueryImages,
     SearchHit,
     images_of_event,
+    search_phrase,
     search_similar,
     search_text,
 )
 from agent.selection import select_events
-from agent.status import footage_span
 from agent.times import Span
-from camera.names import fold, is_plain_text
+from camera.names import is_plain_text
 from camera.snapshots import CROP_MARGIN, square_around
 from camera.types import Box, DetectedEvent, Label, TrackedObject, family
 from camera.zones import covered_pixels
@@ -78,16 +69,26 @@ def as_window(span: Span, zone: tzinfo) -> Window:
 
 
 def search_by_text(
-    ctx: AppContext, inference: InferenceClient, text: str, form: Filter, protected: bool | None, limit: int
+    ctx: AppContext, inference: InferenceClient, text: str, given: Filter, protected: bool | None, limit: int
 ) -> Matches:
-    """Searches for text. Cameras, zones, days and named objects in it become filters."""
+    """Searches for text. The places, days, exceptions and named object in it are added to the filter."""
     with ctx.database.read() as session:
-        event_filter = _event_filter(ctx, session, form, protected)
-        text, event_filter, images = _take_filters(ctx, session, text, event_filter)
+        said, words = parse_search(text, load_parse_context(ctx, session, ctx.clock()))
+        form, understood, warnings = _combine(given, said, ctx.zone)
+        _refuse_fields(form, "except_names", "negate_condition")
+        if len(form.names) > 1 or (form.names and form.condition):
+            raise BadInput("a search can look for one named thing, or for a condition, at a time")
+        event_filter, scope = _select(ctx, session, form, protected)
+        images = images_of_name(ctx, session, form.names[0]) if form.names else None
     if images:
-        return _to_matches(ctx, search_similar(ctx, inference, images, event_filter, limit), event_filter, [])
-    found = search_text(ctx.database, inference, text, event_filter, limit)
-    return _to_matches(ctx, found.hits, event_filter, found.warnings)
+        hits = _search_similar(ctx, inference, images, event_filter, limit)
+    else:
+        words = f"{words} {search_phrase(form.condition)}".strip()
+        found = search_text(ctx.database, inference, words, event_filter, limit)
+        hits, warnings = found.hits, warnings + found.warnings
+    return scope.model_copy(
+        update={"results": _load(ctx, hits), "warnings": warnings, "understood": understood}
+    )
 
 
 def search_by_example(
@@ -99,57 +100,69 @@ def search_by_example(
     limit: int,
 ) -> Matches:
     """Searches for events that look like an event, given by id, or like an encoded image."""
+    _refuse_fields(form, "names", "except_names", "condition")
     with ctx.database.read() as session:
-        event_filter = _event_filter(ctx, session, form, protected)
+        event_filter, scope = _select(ctx, session, form, protected)
     images = (
         images_of_event(ctx, like, form.selected_labels) if isinstance(like, int) else QueryImages([like])
     )
-    return _to_matches(ctx, search_similar(ctx, inference, images, event_filter, limit), event_filter, [])
+    hits = _search_similar(ctx, inference, images, event_filter, limit)
+    return scope.model_copy(update={"results": _load(ctx, hits)})
 
 
-def _event_filter(ctx: AppContext, session: Session, form: Filter, protected: bool | None) -> EventFilter:
-    for name in ("names", "except_names", "condition"):
+def _combine(given: Filter, said: Filter, zone: tzinfo) -> tuple[Filter, list[str], list[str]]:
+    """Adds the parts of `said` that `given` lacks. Also returns those parts, and warnings about the rest."""
+    taken = {part.fields: part for part in describe_filter(given, zone)}
+    form, understood, warnings = given, [], []
+    for part in describe_filter(said, zone):
+        if (other := taken.get(part.fields)) is None:
+            form = form.changed(**{name: getattr(said, name) for name in part.fields})
+            understood.append(str(part))
+        elif other != part:
+            warnings.append(f'"{part}" in the words was not used, because the filter has "{other}"')
+    return form, understood, warnings
+
+
+def _refuse_fields(form: Filter, *names: str) -> None:
+    for name in names:
         if getattr(form, name):
-            raise BadInput(f"a search cannot use {name}")
+            raise BadInput(f"this search ranks events by likeness, so it cannot use {name}")
+
+
+def _select(
+    ctx: AppContext, session: Session, form: Filter, protected: bool | None
+) -> tuple[EventFilter, Matches]:
+    """Returns the SQL filter, and an empty result that says which time and cameras are searched."""
     for camera in form.cameras:
-        require_camera(session, camera)
-    return replace(select_events(session, form, None, ctx.calendar).filter, protected=protected)
+        if not ctx.camera_config(camera):
+            require_camera(session, camera)
+    found, now = select_events(session, form, None, ctx.calendar), ctx.clock()
+    latest = max(now, found.footage.end) if found.footage else now
+    spans = form.spans(found.footage, latest, ctx.calendar) if form.periods else []
+    scope = Matches(
+        results=[],
+        warnings=[],
+        window=as_window(Span(spans[0].start, spans[-1].end), ctx.zone) if spans else None,
+        cameras=list(found.cameras.values()) if form.cameras or form.except_cameras else [],
+    )
+    return replace(found.filter, protected=protected), scope
 
 
-def _take_filters(
-    ctx: AppContext, session: Session, text: str, event_filter: EventFilter
-) -> tuple[str, EventFilter, QueryImages | None]:
-    """Moves cameras and days from the text to the filter. With no day, "at night" stays in the text."""
-    now = ctx.clock()
-    names = load_parse_context(ctx, session, now).names
-    ids = {fold(name): key for key, name in camera_names(session).items()}
-    words, where, name = mark_names(typed := " ".join(tokenize_with_names(text, names)), names)
-    if where.cameras and not event_filter.camera_ids:
-        cameras = tuple(ids.get(fold(each), 0) for each in where.cameras)
-        event_filter = replace(event_filter, camera_ids=cameras, zones=where.zones, lines=where.lines)
-    try:
-        if mark_days(words, now, ctx.zone)[1] and not event_filter.spans:
-            timed = take_time(words, now, ctx.zone)
-            footage = footage_span(session, ids.values(), now)
-            spans = timed.when.spans(footage, now, ctx.zone) if timed.when else []
-            words, event_filter = timed.rest, replace(event_filter, spans=tuple(spans) or (Span(now, now),))
-    except TimeParseError as error:
-        raise BadInput(str(error)) from error
-    rest = without_places(words.replace(NAME, ""))
-    images = images_of_name(ctx, session, name) if name else None
-    return text if rest in (typed, "") else rest, event_filter, images
+def _search_similar(
+    ctx: AppContext, inference: InferenceClient, images: QueryImages, event_filter: EventFilter, limit: int
+) -> list[SearchHit]:
+    """Applies the filter's labels first, because `search_similar` replaces them with those of the images."""
+    if event_filter.labels and images.label:
+        with ctx.database.read() as session:
+            ids = tuple(read_ids(session, event_filter.matches().subquery().c.event_id).tolist())
+        event_filter = replace(event_filter, event_ids=ids, matches_nothing=not ids)
+    return search_similar(ctx, inference, images, event_filter, limit)
 
 
-def _to_matches(
-    ctx: AppContext, hits: Sequence[SearchHit], event_filter: EventFilter, warnings: list[str]
-) -> Matches:
+def _load(ctx: AppContext, hits: Sequence[SearchHit]) -> list[Match]:
     with ctx.database.read() as session:
         found = load_evidence(session, {hit.event_id: hit.at for hit in hits}, "possible", ctx.zone)
-        cameras = [name for key, name in camera_names(session).items() if key in event_filter.camera_ids]
-    spans = event_filter.spans
-    window = as_window(Span(spans[0].start, spans[-1].end), ctx.zone) if spans else None
-    results = [Match(**each.model_dump(exclude={"status"})) for each in found]
-    return Matches(results=results, warnings=warnings, window=window, cameras=cameras)
+    return [Match(**each.model_dump(exclude={"status"})) for each in found]
 
 
 def give_name(ctx: AppContext, name: str, event_id: int, track_number: int | None) -> NamedObject:
@@ -259,19 +272,3 @@ def _references(session: Session, folded: str) -> Sequence[ReferenceImageRow]:
 
 def _fold(name: str) -> str:
     return " ".join(split_words(name))
-
-
-def load_parse_context(ctx: AppContext, session: Session, now: datetime) -> ParseContext:
-    """Loads the names that a sentence may use: cameras, zones, lines and named objects."""
-    zones = defaultdict[str, tuple[str, ...]](tuple)
-    lines = defaultdict[str, tuple[str, ...]](tuple)
-    configs = ctx.camera_configs()
-    for config in configs.values():
-        for zone in config.layout.zones:
-            zones[zone.name] += (config.name,)
-        for line in config.layout.lines:
-            lines[line.name] += (config.name,)
-    all_names = [*camera_names(session).values(), *(each.name for each in configs.values())]
-    cameras = tuple({fold(name): name for name in all_names}.values())
-    names = KnownNames(cameras, zones, lines, tuple(each.name for each in list_names(session)))
-    return ParseContext(names, now, ctx.zone, any(not each.is_folder for each in configs.values()))

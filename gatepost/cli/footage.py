@@ -141,6 +141,9 @@ def search(
         terminal.note(f"Only on {', '.join(matches.cameras)}")
     if matches.window and not (start or end):
         terminal.note(f"Only {_format_span(matches.window)}")
+    for line in matches.understood:
+        if not line.startswith(("Cameras", "When")):
+            terminal.note(line)
     if matches.results:
         analysis.show_matches(matches.results, settings.timezone)
     else:

@@ -140,6 +140,12 @@ def test_the_words_and_the_flags_narrow_a_search(site, agent, tmp_path):
     assert ids("red yesterday") == ids("red in the hall") == ids("red", cameras=["Hall"]) == [4]
     assert (ids("red", labels=[Label.DOG]), ids("red on the porch yesterday")) == ([2], [])
     assert agent.search("red in the hall").cameras == ["hall"]
+    assert ids("red except in the hall") == ids("red", except_cameras=["hall"]) == [1, 2, 3]
+    assert agent.search("red in the hall yesterday").understood == ["Cameras: hall", "When: Sun 1 Mar 2026"]
+    overruled = agent.search("red in the hall", filters=Filter(cameras=["porch"]))
+    assert (overruled.cameras, "was not used" in overruled.warnings[0]) == (["porch"], True)
+    with pytest.raises(BadInput, match="cannot use except_names"):
+        ids("red", except_names=["our car"])
 
 
 def test_search_by_image_or_by_event(site, agent, tmp_path):
@@ -147,6 +153,7 @@ def test_search_by_image_or_by_event(site, agent, tmp_path):
     agent.analyze(make_video(tmp_path / "hall.mp4", 20, shade=99), describe=False)
     assert found(agent.similar(jpeg("red"), limit=1)) == [(1, 4)]
     assert [match.event_id for match in agent.similar(2).results] == [5, 4]
+    assert agent.similar(2, filters=Filter(except_labels=["cat"])).results == []
 
 
 @pytest.mark.only_on("sqlite")
