@@ -33,8 +33,10 @@ _LIMIT = _phrases(
     "no more often than, only, just,"
     "limit to, limit it to, limited to, more than, more often than"
 )
+_ENOUGH = _phrases("at most, at the most, max, maximum, only, tops, is enough, is plenty, is fine, will do")
 _ONCE = _phrases(
-    "once, one time, one, 1, one alert, 1 alert, one notification, 1 notification, one message, one ping"
+    "once, one time, one, 1, one alert, 1 alert, one notification, 1 notification, one message, one ping,"
+    "one notice, one text, one email, one warning, 1 message, 1 ping, one reminder, a single alert"
 )
 _EACH = _phrases("every, each, per, in, in every, in any")
 _APART = _phrases(
@@ -43,7 +45,7 @@ _APART = _phrases(
 _COOLDOWN = _phrases("cooldown, cooldown of, cool down, cool down of")
 AMOUNT_WORDS = frozenset(
     word
-    for phrases in (*_COMPARISONS.values(), _OR_MORE, _OR_LESS, _UNBROKEN, _LIMIT, _ONCE, _APART)
+    for phrases in (*_COMPARISONS.values(), _OR_MORE, _OR_LESS, _UNBROKEN, _LIMIT, _ENOUGH, _ONCE, _APART)
     for phrase in phrases
     for word in phrase
 )
@@ -83,7 +85,7 @@ def _cooldown(words: Sequence[str], start: int) -> Token | None:
             )
     if not (found := _seconds(words, at)):
         return None
-    return Token(Tag.COOLDOWN, tuple(words[start : _skip(words, found[1], _LIMIT)]), "set", number=found[0])
+    return Token(Tag.COOLDOWN, tuple(words[start : _skip(words, found[1], _ENOUGH)]), "set", number=found[0])
 
 
 def _interval(words: Sequence[str], start: int) -> Token | None:
@@ -110,16 +112,18 @@ def _bound_after(words: Sequence[str], at: int, bound: str) -> tuple[str, int]:
 
 def _duration(words: Sequence[str], start: int) -> Token | None:
     """Reads "for more than 10 minutes". "The last 10 minutes" and "10 minutes ago" are times."""
-    lead = words[start] if words[start] in ("for", "in", "within", "after") else ""
+    lead = words[start] if words[start] in ("for", "during", "in", "within", "after") else ""
     bound, _, at = _comparison(
         words, _skip(words, start + bool(lead), [("about",), ("around",), ("like",), ("say",)])
     )
-    if not (found := _seconds(words, at)) or (start and words[start - 1] in _BEFORE_A_TIME):
+    if not (found := _seconds(words, at)) or (
+        start and words[start - 1] in _BEFORE_A_TIME | {"at", "since", "before", "by"}
+    ):
         return None
     is_grouping = words[at] in ("a", "an") or (found[1] == at + 1 and words[at].isalpha())  # As "cars a day".
-    if (is_grouping and lead not in ("for", "after") and bound == "any") or _AFTER_A_TIME.intersection(
-        words[found[1] : found[1] + 1]
-    ):
+    if (
+        is_grouping and lead not in ("for", "during", "after") and bound == "any"
+    ) or _AFTER_A_TIME.intersection(words[found[1] : found[1] + 1]):
         return None
     if at == start and not is_grouping and _BEFORE_A_TIME.intersection(words[max(0, start - 3) : start]):
         return None

@@ -56,6 +56,8 @@ def take_reference(
         return Reference((int(exact.base),), is_exact=True)
     if about is not None:
         return Reference((about,), is_exact=True)
+    if state and _asks_for_one_more(sentence, state):
+        return None
     if exact := sentence.take_one(Tag.REFER):
         chosen = _listed_event(exact, state)
         return Reference((chosen.event_id,), (chosen,), is_exact=True)
@@ -67,6 +69,12 @@ def take_reference(
     if state is None:
         raise _unknown_reference(pronouns[0].text if pronouns else "it")
     return Reference(tuple(each.event_id for each in state.focus), state.focus)
+
+
+def _asks_for_one_more(sentence: Sentence, state: ConversationState) -> bool:
+    """Whether "the one before" follows "the last truck", or "the next one" follows "the first"."""
+    step = {Intent.LAST: "previous", Intent.FIRST: "next"}.get(state.question.intent)
+    return step is not None and bool(sentence.take(Tag.REFER, step))
 
 
 def _refers_back(sentence: Sentence, pronoun: Token, state: ConversationState | None) -> bool:
@@ -192,6 +200,8 @@ def _follow(sentence: Sentence, question: Question, state: ConversationState, *,
         kept |= _compared_again(question, before, has_subject=has_subject)
     elif not is_stated and before.intent not in (Intent.INSPECT, Intent.SIMILAR):
         kept |= _copied(before, _OPTIONS)
+        if any(each.is_a(Tag.REFER, "previous", "next") for each in sentence.tokens):
+            kept["limit"] = before.limit + 1
     return question.changed(**kept)
 
 

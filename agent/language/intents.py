@@ -7,12 +7,19 @@ from agent.query.question import Intent, Question
 _HOUR_S = 3600
 _ABOUT_A_CAMERA = ("down", "off", "up", "covered", "blocked", "dark", "black", "broken", "out", "on")
 """After "camera" these are about its health. After a place's name, "blocked" is about the place."""
+_AFTER_AN_AUXILIARY = [
+    (word,) for word in ("there", "any", "anyone", "anybody", "someone", "somebody", "a", "the")
+]
 _BETWEEN = {Tag.AUXILIARY, Tag.FILLER, Tag.MOVE, Tag.NOT, Tag.TIME, Tag.PLACE, Tag.NOW, Tag.OR, Tag.FAULT}
 
 
 def take_camera_fault(sentence: Sentence) -> bool:
     """Takes the words that say that a camera is down, or ask whether it works."""
-    if sentence.has(*HEADS, Tag.NOUN, Tag.PARCEL, Tag.OPINION) or sentence.find(Tag.ASK, "who"):
+    if (
+        sentence.has(*HEADS, Tag.NOUN, Tag.PARCEL, Tag.OPINION)
+        or sentence.find(Tag.NO, "person", "event")
+        or sentence.find(Tag.ASK, "who")
+    ):
         return False
     cameras = [each for each in sentence.tokens if each.tag is Tag.CAMERA or each.is_a(Tag.PER, "camera")]
     found = sentence.find(Tag.FAULT, "fault", "working")
@@ -24,7 +31,8 @@ def take_camera_fault(sentence: Sentence) -> bool:
             sentence.after(token).tag not in (Tag.ARTICLE, Tag.PLACE, Tag.AREA, Tag.CAMERA)
             or token.text == "down"
         )
-        is_state = token.text in _ABOUT_A_CAMERA or token.is_a(Tag.FILLER, "ok") or token.base == "going off"
+        is_state = token.text in _ABOUT_A_CAMERA or token.is_a(Tag.FILLER, "ok")
+        is_state |= token.base == "going off" and not sentence.find(Tag.ASK, "most", "least", "often")
         is_down = token.text == "down" and sentence.before(token, _BETWEEN - {Tag.PLACE}).tag is Tag.PLACE
         if (
             (subject in cameras and is_state and is_last)
@@ -37,7 +45,15 @@ def take_camera_fault(sentence: Sentence) -> bool:
         ):
             found.append(token)
     if found:
-        use([*found, *cameras, *sentence.find(Tag.NOT), *sentence.find(Tag.STOP)])
+        use(
+            [
+                *found,
+                *cameras,
+                *sentence.find(Tag.NOT),
+                *sentence.find(Tag.STOP),
+                *sentence.find(Tag.REFUSED, "why"),
+            ]
+        )
     return bool(found)
 
 
@@ -101,7 +117,7 @@ def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]
         sentence.notes.append(f'I cannot judge what is "{opinions[0].text}", so this is all that was seen.')
     if stated := _stated_intent(sentence, question):
         return _with_number(sentence, stated), True
-    if per:
+    if per or sentence.says("footfall"):
         return _with_number(sentence, question.changed(intent=Intent.COUNT)), True
     first = sentence.first([Tag.FILLER, Tag.COMMA, Tag.NOTIFY, Tag.AND, Tag.TIME, Tag.MODE])
     is_asked = is_plain or (
@@ -114,7 +130,9 @@ def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]
         or (first.tag is Tag.MOVE and first.is_past)
         or first.words[:1] in (("any",), ("anyone",), ("anybody",), ("someone",), ("somebody",))
     )
-    is_yes_no |= bool(sentence.find(Tag.WHEN, "if") or sentence.find(Tag.AUXILIARY, "past"))
+    is_yes_no |= bool(sentence.find(Tag.WHEN, "if")) or any(
+        sentence.after(each).words[:1] in _AFTER_AN_AUXILIARY for each in sentence.find(Tag.AUXILIARY)
+    )
     intent = Intent.WHETHER if is_yes_no and not (is_asked or is_open or opinions) else Intent.LIST
     is_stated = is_asked or intent is Intent.WHETHER or (is_open and sentence.has(Tag.MOVE))
     if intent is Intent.LIST and _asks_when_one_left(sentence):
@@ -143,7 +161,7 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
         and not sentence.is_past
         and not sentence.says("know", "you")
     )
-    if asks("trend"):
+    if asks("trend") or _asks_if_rising(sentence):
         asks("count", "often", "summary")
         return question.changed(intent=Intent.COMPARE, versus="trend")
     if asks("inspect") or _asks_what_they_do(sentence):
@@ -153,10 +171,14 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
     if asks("since_last"):
         asks("last")
         return question.changed(intent=Intent.LAST)
-    if selection.take_absence(sentence):
+    if selection.take_absence(sentence) or _asks_if_quiet(sentence):
         asks("how_long", "count", "often")
         pick = asks("longest", "shortest", "average")
-        return question.changed(intent=Intent.ABSENT, pick=pick and _PICKS[pick.value])
+        return question.changed(
+            intent=Intent.ABSENT,
+            pick=pick and _PICKS[pick.value],
+            per=None if question.per == "hour" else question.per,
+        )
     if sentence.find(Tag.ASK, "how_long", "longest", "shortest") or (
         sentence.find(Tag.ASK, "average") and _is_about_stays(sentence)
     ):
@@ -185,7 +207,7 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
     end = sentence.take_one(Tag.OPEN_UP) or sentence.take_one(Tag.ASK, "first", "last")
     if end:
         asks(end.value)
-    is_usual = asks("usually", "average")
+    is_usual = asks("usually", "average") or sentence.says("average", "typical", "normal")
     is_counted = asks("count", "often")
     if (
         not is_counted
@@ -219,6 +241,22 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
 
 
 _PICKS = {"longest": "most", "shortest": "least", "average": "mean", "usually": "mean"}
+
+
+def _asks_if_quiet(sentence: Sentence) -> bool:
+    is_graded = sentence.has(Tag.WHEN, Tag.ASK, Tag.PER)  # As in "when is it usually quiet".
+    return not is_graded and any(each.text == "quiet" for each in sentence.find(Tag.EVENT))
+
+
+def _asks_if_rising(sentence: Sentence) -> bool:
+    """Whether it asks "are visits going up?". In "cars going up the drive", a place follows."""
+    return any(
+        each.text in ("up", "down")
+        and sentence.before(each).text in ("going", "gone", "picking")
+        and sentence.after(each).tag in (Tag.TIME, Tag.COMMA, Tag.OR)
+        and sentence.has(Tag.AUXILIARY)
+        for each in sentence.tokens
+    )
 
 
 def _is_about_stays(sentence: Sentence) -> bool:

@@ -12,7 +12,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from agent.language import selection
+from agent.language.lexicon import load_lexicon
 from agent.language.places import NameIndex
 from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
 from agent.language.rules import RuleReader, UnknownDestination, is_rule_request
@@ -24,15 +24,13 @@ from agent.language.sentence import (
     NotUnderstood,
     Sentence,
     Tag,
-    Token,
     Unsupported,
     use,
 )
-from agent.language.subject import labels_of
 from agent.language.tagger import spelling_corrector, tag_sentence
-from agent.language.times import TIME_FIELDS, read_past
+from agent.language.times import TIME_WORDS
 from agent.language.words import is_english
-from agent.query.calendar import Period, TimeError
+from agent.query.calendar import TimeError
 from agent.query.filter import MAX_TEXT_CHARS, Filter
 from agent.query.question import ConversationState, Question
 from agent.query.reading import Choice, Form, ParseContext, Parsed
@@ -42,6 +40,7 @@ from common.text import as_sentence, format_list
 Expect = Literal["question", "rule", "either"]
 
 MAX_WORDS = 150
+MAX_PERSONAL_NAMES = 2
 MAX_CHOICES, MAX_TRIES = 4, 8
 MAX_WORDS_ASKED_BACK = 3
 """With more unknown words than this, no reading is near."""
@@ -121,8 +120,6 @@ class _Parser:
         )
         is_known = all(each.tag is not Tag.UNKNOWN for each in left)
         message = f"I could not fit {listed} into that." if is_known else f"I did not understand {listed}."
-        if problem and problem.tokens and str(problem) and problem.tokens[0].tag is Tag.UNKNOWN:
-            return Parsed("unclear", message=str(problem), unknown_words=words), iter(())
         parsed = Parsed("unclear", form, message, words, notes=notes)
         return parsed, iter(()) if is_nonsense else self._rewordings(text, words)
 
@@ -160,7 +157,9 @@ class _Parser:
         )
         if is_order and not sentence.has(Tag.DESTINATION):
             return Parsed("unsupported", message=_REFUSALS["order"])
-        reasons = [each.value for each in sentence.find(Tag.REFUSED, "why", "future")]
+        reasons = [
+            each.value for each in sentence.find(Tag.REFUSED, "why", "future") if not sentence.has(Tag.CAMERA)
+        ]
         if (
             form_type is Question
             and sentence.first([Tag.FILLER, Tag.WHEN, Tag.ASK]).text == "will"
@@ -190,7 +189,9 @@ class _Parser:
                 if near != words[0]:
                     yield Choice(label=f'Read "{words[0]}" as "{near}"', text=_replaced(text, words, near))
         listed = format_list([f'"{each}"' for each in words])
-        if all(map(is_english, words)):
+        if any(word in TIME_WORDS for each in words for word in each.split()):
+            return  # Without "after" or "before", it would be a different question.
+        if all(word not in load_lexicon().words for each in words for word in each.split()):
             quoted = re.sub(r'" "', " ", _replaced(text, words, r'"\g<0>"'))
             yield Choice(label=f"Let the model look for {listed} in the pictures", text=quoted)
         yield Choice(label=f"Leave out {listed}", text=_replaced(text, words, ""))
@@ -260,6 +261,13 @@ def _settle_words(sentence: Sentence) -> None:
             stop.tag = Tag.MUTE
         elif stop.text == "stop" and stop is not sentence.first():
             stop.tag, stop.value = Tag.MOVE, "stay"
+    first = sentence.first()
+    if first.text in ("quiet", "shut") and (
+        sentence.has(Tag.ALERTS) or sentence.after(first).tag in (Tag.DURATION, Tag.TIME)
+    ):
+        first.tag = (
+            Tag.MUTE if first.text == "shut" or sentence.says("for", "until", "till", "alerts") else first.tag
+        )
     for alerts in sentence.find(Tag.ALERTS):
         following = sentence.after(alerts)
         if following.text == "off" or (sentence.says("turn", "switch") and sentence.says("off")):
@@ -273,14 +281,24 @@ def _settle_words(sentence: Sentence) -> None:
         ):
             alerts.tag, alerts.value = Tag.NOTIFY, "strong"
     for token in sentence.tokens:
-        if token.text in ("report", "update", "brief") and sentence.before(token).tag is Tag.TIME:
+        before, after = sentence.before(token, [Tag.ARTICLE]), sentence.after(token)
+        if token.text in ("report", "update", "brief", "resume") and not sentence.has(
+            *HEADS, Tag.WHEN, Tag.ALERTS
+        ):
             token.tag, token.value = Tag.ASK, "summary"
+        elif token.text in ("who", "which", "what") and before.tag in HEADS:  # As in "anyone who comes".
+            token.tag = Tag.FILLER
+        elif token.tag in (Tag.ADJECTIVE, Tag.STATE) and (
+            after.tag in (Tag.ASK, Tag.ALERTS) or after.text == "report"
+        ):
+            token.tag = Tag.FILLER if token.text in ("little", "short", "small", "full") else token.tag
     _mark_personal_name(sentence)
 
 
 def _mark_personal_name(sentence: Sentence) -> None:
     """Tags the unknown word in "did Sarah come home" or "anyone except Tom" as a name."""
-    for token in sentence.find(Tag.UNKNOWN):
+    unknown = sentence.find(Tag.UNKNOWN)
+    for token in unknown if len(unknown) <= MAX_PERSONAL_NAMES else ():
         before, after = sentence.before(token), sentence.after(token, [Tag.ADJECTIVE])
         is_owner = (
             token.text.endswith("s") and after.tag in (Tag.KIND, Tag.SUBTYPE) and after.value != "person"
@@ -292,49 +310,7 @@ def _mark_personal_name(sentence: Sentence) -> None:
         )
         if (
             token.text.isalpha()
-            and token.is_capitalised | (not is_english(token.text))
+            and (token.is_capitalised or after.tag is Tag.MOVE or not is_english(token.text))
             and (is_subject or token.is_excepted or (is_owner and token.is_capitalised))
         ):
             token.tag, token.value = Tag.ROLE, "person"
-
-
-def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
-    """Takes the places, days, exceptions and named object from the text of a search, and returns the rest.
-
-    The rest can be any words, since search ranks by likeness. With no day, "at night" stays in it.
-    Raises `TimeError` for a day that cannot be read.
-    """
-    sentence = tag_sentence(text, NameIndex(context.names), corrects=False)
-    chosen = Filter(names=tuple(each.value for each in sentence.take(Tag.THING)))
-    areas, kinds = sentence.take(Tag.AREA), [each for each in sentence.find(Tag.KIND) if each.is_excepted]
-    if any(not each.is_excepted for each in sentence.find(Tag.PLACE)) or sentence.has(Tag.EXCEPT):
-        try:
-            chosen = selection.take_places(sentence, chosen, context.names)
-        except NotUnderstood as error:
-            raise TimeError(str(error)) from error
-    chosen = chosen.changed(except_labels=[label for each in use(kinds) for label in labels_of(each)])
-    times = sentence.find(Tag.TIME)
-    phrases, excepted = selection.time_phrases(sentence)
-    if times and read_past([*phrases, ("every", "day")], excepted, context).times.changed(
-        hours=None
-    ).periods not in ((), (Period(),)):
-        reading = read_past(phrases, excepted, context).times
-        chosen = chosen.changed(**{name: getattr(reading, name) for name in TIME_FIELDS})
-    else:
-        areas += times
-    if chosen == Filter():
-        return chosen, text
-    kept: list[Token] = []
-    for token in sentence.tokens:
-        if (
-            token.is_used
-            and token not in areas
-            and not (token.tag is Tag.EXCEPT and not sentence.after(token, SMALL).is_used)
-        ):
-            while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION, Tag.AND, Tag.OR, Tag.CAMERA):
-                kept.pop()
-        elif token.tag is not Tag.COMMA and not (
-            token.tag is Tag.CAMERA and sentence.before(token).tag is Tag.PLACE
-        ):
-            kept.append(token)
-    return chosen, " ".join(each.base if each.value == "quoted" else each.text for each in kept) or text

@@ -17,32 +17,10 @@ _PLACEHOLDER = "name0x"
 """Followed by a number, it stands for a name that only its symbols identify, such as an emoji."""
 _CAMERA_WORDS = ("cam", "cams", "camera", "cameras")
 _DETERMINERS = ("the", "my", "our")
-_BEFORE_DESTINATION = {
-    "tell",
-    "text",
-    "notify",
-    "alert",
-    "message",
-    "ping",
-    "email",
-    "call",
-    "warn",
-    "let",
-    "send",
-    "inform",
-    "to",
-    "via",
-    "on",
-    "by",
-    "through",
-    "over",
-    "using",
-    "and",
-    "a",
-    "an",
-    "only",
-    ",",
-}
+_BEFORE_DESTINATION = re.compile(
+    "tell|text|notify|alert|message|msg|ping|email|call|warn|let|send|inform|advise|give|wake|buzz|ring|contact|"
+    "to|via|on|in|by|through|over|using|and|an?|only|,"
+)
 _NAMES_A_PLACE = {Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
 _SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
 _ALSO_PLACES = {"drive": "driveway", "till": "till", "back": "back"}
@@ -139,7 +117,7 @@ class NameIndex:
                     (words, found[0]) == (meaning, found[0]) for words, p in self._meanings if p == found[0]
                 ):
                     sentence.notes.append(f'I took "{token.text}" to mean {format_places(token.places)}.')
-            elif parts[-1].tag is Tag.NOUN:
+            elif parts[-1].tag in (Tag.NOUN, Tag.SUBTYPE):
                 continue
             elif meaning == {"shop"} or (
                 len(self._names.cameras) <= 1 and meaning <= {"room", "front", "door"}
@@ -173,6 +151,8 @@ class NameIndex:
         token, before = tokens[at], [each.text for each in tokens[max(0, at - 2) : at]]
         is_after_the = bool(before) and before[-1] in _DETERMINERS
         is_camera = any(each.is_a(Tag.CAMERA, "camera") for each in tokens[at + 1 : at + 2])
+        if token.tag is Tag.AREA and token.base == "door" and at and _has_doors(tokens[at - 1]):
+            return False
         if token.tag is Tag.AREA or (token.text in _ALSO_PLACES and (is_after_the or is_camera)):
             return True
         if token.text == "drive" and (at > 0 and tokens[at - 1].text in ("on", "in", "front")):
@@ -183,7 +163,12 @@ class NameIndex:
         ):
             return False
         is_after_at = is_after_the and before[0] in ("at", "in", "by", "near")
-        return is_camera or token.tag is Tag.UNKNOWN or (token.tag is Tag.NOUN and is_after_at)
+        return is_camera or token.tag is Tag.UNKNOWN or (token.tag in (Tag.NOUN, Tag.SUBTYPE) and is_after_at)
+
+
+def _has_doors(token: Token) -> bool:
+    """Whether a door after it is no place, as in "fridge door" and "car door"."""
+    return token.tag in (Tag.NOUN, Tag.KIND, Tag.SUBTYPE) and token.value != "person"
 
 
 def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
@@ -197,13 +182,13 @@ def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
         is_longer = found and found[1] >= end and found[1] - at > end - start and not is_camera
         if found and is_longer and found[0].tag not in (Tag.FILLER, Tag.NOTIFY):
             return False  # As "pool guy", for a camera called "Pool".
-    if name.tag is Tag.DESTINATION:  # One may be called "Family".
-        earlier = [word for word in words[:start] if word not in _DETERMINERS]
-        return not earlier or earlier[-1] in _BEFORE_DESTINATION
-    if name.tag is not Tag.PLACE or is_camera:
-        return True
     found = lexicon.match(words[start:end], 0)
     tag = found[0].tag if found and found[1] == end - start else None
+    if name.tag is Tag.DESTINATION and tag not in (None, Tag.CHANNEL):  # One may be called "Family".
+        earlier = [word for word in words[:start] if word not in _DETERMINERS]
+        return not earlier or bool(_BEFORE_DESTINATION.fullmatch(earlier[-1]))
+    if name.tag is not Tag.PLACE or is_camera:
+        return True
     if tag in HEADS or all(word.isdigit() for word in words[start:end]):
         return False
     if tag in _NAMES_A_PLACE or (tag is None and not TIME_WORDS.issuperset(words[start:end])):
@@ -218,7 +203,10 @@ def _meaning(words: Sequence[str]) -> frozenset[str]:
     lexicon, meaning, at = load_lexicon(), set[str](), 0
     while at < len(words):
         found = lexicon.match(words, at)
-        if found and found[0].tag in (Tag.AREA, Tag.SIDE, Tag.NOUN):
+        if found and found[0].tag is Tag.SUBTYPE:
+            meaning.add(found[0].base)
+            at = found[1]
+        elif found and found[0].tag in (Tag.AREA, Tag.SIDE, Tag.NOUN):
             meaning.update((found[0].base if found[0].value == "any" else found[0].value).split())
             at = found[1]
         else:

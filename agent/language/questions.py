@@ -1,16 +1,16 @@
 """Reads a tagged sentence as a question."""
 
 from dataclasses import replace
-from typing import Literal
+from datetime import time
 
 from agent.language import selection
+from agent.language.comparisons import is_comparison, read_comparison
 from agent.language.followups import complete, is_follow_up, resolve_reference, take_reference
 from agent.language.intents import read_health, read_intent
 from agent.language.places import NameIndex
-from agent.language.selection import AnyFilter
-from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported
+from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token
 from agent.language.subject import Subject, read_subject
-from agent.language.times import TIME_FIELDS, read_past
+from agent.language.times import read_past
 from agent.query.calendar import period_of_days
 from agent.query.filter import Filter
 from agent.query.question import ConversationState, Intent, Question
@@ -18,14 +18,6 @@ from agent.query.reading import ParseContext
 
 NOT_UNDERSTOOD = "I did not understand that."
 _EACH_DAY = ("every", "day")
-_COUNTS_CROSSINGS = (
-    Intent.COUNT,
-    Intent.COMPARE,
-    Intent.AVERAGE,
-    Intent.BUSIEST,
-    Intent.WHETHER,
-    Intent.LIST,
-)
 _CAN_BE_GROUPED = (Intent.COUNT, Intent.AVERAGE, Intent.FIRST, Intent.LAST, Intent.HOW_LONG)
 _NOT_IN_PROMPT = {Tag.TIME, Tag.NOW, Tag.PLACE, Tag.COMMA, Tag.NOTIFY, Tag.FOLLOW_UP, Tag.CAMERA}
 
@@ -36,13 +28,15 @@ class QuestionReader:
 
     def read(self, sentence: Sentence, about: int | None) -> Question:
         """Reads a question. `about` is the event that it is about, if it names none."""
+        for about_word in sentence.find(Tag.NOTIFY, "about"):
+            about_word.tag, about_word.value = Tag.ASK, "list" if sentence.has(Tag.REFER) else "summary"
         sentence.take(Tag.NOTIFY, "weak", "send")
         export = bool(sentence.take(Tag.EXPORT))
         selection.mark_opening_up(sentence)
         _check_one_step(sentence)
         if health := read_health(sentence):
             return self._health(sentence, health)
-        if sentence.has(Tag.VERSUS) or sentence.find(Tag.ASK, "compare", "more"):
+        if is_comparison(sentence):
             return self._comparison(sentence)
         selection.check_one_filter(sentence)
         reference = take_reference(sentence, self._state, about, wants_one=export)
@@ -85,7 +79,7 @@ class QuestionReader:
     def _is_about_now(self, sentence: Sentence) -> bool:
         if sentence.has(Tag.TIME, Tag.MODE, Tag.PER, Tag.DURATION) or sentence.find(Tag.NOW, "today"):
             return False
-        if sentence.find(Tag.NOW):
+        if sentence.find(Tag.NOW) or (sentence.says("still") and not sentence.is_past):
             return True
         is_recorded = sentence.says(
             "video", "clip", "clips", "footage", "been", "activity", "events", "recording"
@@ -121,7 +115,9 @@ class QuestionReader:
         phrases += [_EACH_DAY] if is_habit and phrases else []
         times = read_past(phrases, excepted, self._context, previous, is_follow_up=is_follow_up(sentence))
         sentence.notes += times.notes
-        question = _with_times_of(question, times.times)
+        question = selection.with_times_of(question, times.times)
+        if previous and sentence.says("of") and sentence.says("them", "those", "these"):
+            question = _within_hours(question, previous)
         is_repeated = times.is_weekly or (times.is_daily and not is_habit)
         if is_repeated and not question.per and question.intent in _CAN_BE_GROUPED:
             question = question.changed(per="week" if times.is_weekly else "day")
@@ -136,7 +132,7 @@ class QuestionReader:
             question.dwell_s or question.min_count or question.event_ids or question.measure == "at_once"
         )
         if is_crossing and question.intent not in (Intent.NOW, Intent.HOW_LONG, Intent.INSPECT):
-            if not ways and is_customers and question.intent in _COUNTS_CROSSINGS:
+            if not ways and is_customers and question.intent is not Intent.ABSENT:
                 way = question.direction or "in"
             if way:
                 question = selection.with_direction(
@@ -157,130 +153,31 @@ class QuestionReader:
             sentence.notes.append(selection.NO_DIRECTION)
         return selection.with_shop(sentence, question, self._index)
 
+    def _comparison(self, sentence: Sentence) -> Question:
+        question = read_comparison(sentence, self._context, self._state.question if self._state else None)
+        if len(selection.directions(sentence)) > 1:
+            return question
+        if isinstance(question.versus, Filter):
+            other = self._with_places_implied(sentence, question.changed(**dict(question.versus)))
+            question = question.changed(versus=other.as_filter())
+        return self._with_places_implied(sentence, question)
+
     def _health(self, sentence: Sentence, question: Question) -> Question:
         question = selection.take_places(sentence, question, self._context.names)
         if sentence.has(Tag.TIME) and question.topic in ("cameras", "outages", "status"):
             question = self._with_times(sentence, question.changed(topic="outages"), Subject())
         elif self._state and question.topic == "outages" and self._state.question.intent is Intent.HEALTH:
-            question = _with_times_of(question, self._state.question)
+            question = selection.with_times_of(question, self._state.question)
         return selection.take_mode(sentence, question) if question.topic == "outages" else question
 
-    def _comparison(self, sentence: Sentence) -> Question:
-        """Reads "cars today vs yesterday". What only one side says holds for both."""
-        sentence.take(Tag.ASK, "compare", "more", "count")
-        joint = sentence.take_one(Tag.VERSUS)
-        is_usual = bool(sentence.take(Tag.ASK, "usually", "average"))
-        if is_usual or joint is None:
-            sentence.take(Tag.PER, "day") if is_usual else None
-            first = self._side(sentence)
-            return Question(**dict(first), intent=Intent.COMPARE, versus="usual", measure=_measure(sentence))
-        at = sentence.tokens.index(joint)
-        left, right = (
-            replace(sentence, tokens=part) for part in (sentence.tokens[:at], sentence.tokens[at + 1 :])
-        )
-        ways = [selection.directions(sentence)[:1], selection.directions(sentence)[1:]]
-        own_times = [selection.time_phrases(each) for each in (left, right)]
-        first, second = self._side(left), self._side(right)
-        if self._state and first == Filter() and not own_times[0][0]:
-            first = self._state.question.as_filter()
-        first, second = _shared(first, second), _shared(second, first)
-        first, second = self._compared_times(sentence, first, second, own_times)
-        if ways[1]:
-            first, second = (
-                selection.with_direction(each, way[0], self._context.names, anywhere=True)
-                for each, way in zip((first, second), ways, strict=True)
-            )
-            if not first.lines:
-                raise Unsupported(
-                    "With no counting line, I cannot tell coming from going. Draw one on that camera first."
-                )
-        else:
-            first, second = (
-                self._with_places_implied(sentence, Question(**dict(each))).as_filter()
-                for each in (first, second)
-            )
-        if first == second:
-            raise NotUnderstood('Say which two things to compare, as in "cars today vs yesterday".')
-        return Question(**dict(first), intent=Intent.COMPARE, versus=second, measure=_measure(sentence))
 
-    def _side(self, side: Sentence) -> Filter:
-        side.take(Tag.ASK, "what", "list", "summary")
-        side.take(Tag.REFER, "pronoun")
-        side.take(Tag.PER, "day", "camera")
-        side.take(Tag.FOLLOW_UP)
-        subject = read_subject(side, implies_person=False)
-        chosen = selection.take_places(side, selection.subject_filter(subject), self._context.names)
-        chosen = selection.take_stay(side, selection.take_mode(side, chosen))
-        side.take(Tag.NOW)
-        if side.find(Tag.TIME):
-            question = self._with_times(side, Question(**dict(chosen)), Subject())
-            return self._with_places_implied(side, question).as_filter()
-        return chosen
-
-    def _compared_times(
-        self,
-        sentence: Sentence,
-        first: Filter,
-        second: Filter,
-        phrases: list[tuple[list[tuple[str, ...]], list[tuple[str, ...]]]],
-    ) -> tuple[Filter, Filter]:
-        (left, left_out), (right, right_out) = phrases
-        previous = self._state.question if self._state else None
-
-        def read(
-            words: list[tuple[str, ...]], before: Filter | None, *, is_follow_up: bool = False
-        ) -> Filter:
-            reading = read_past(words, left_out + right_out, self._context, before, is_follow_up=is_follow_up)
-            sentence.notes += reading.notes
-            return reading.times
-
-        if not (left or right):
-            return (
-                (first, second)
-                if not (left_out or right_out)
-                else (_with_times_of(first, read([], None)), _with_times_of(second, read([], None)))
-            )
-        is_other_time = bool(right) and (bool(left) or first == second)
-        if not is_other_time:
-            times = read(left or right, previous)
-            return _with_times_of(first, times), _with_times_of(second, times)
-        times = read(left, previous) if left else first if first.periods else read([_like(right)], None)
-        others = read(right, times, is_follow_up=True)
-        if times.hours and others.hours != times.hours:  # As in "morning vs evening yesterday".
-            times = read(left, others) if left else times
-        elif others.periods == times.periods and right[0][:1] == ("last",):
-            # "Saturday vs last Saturday", asked on a Monday, names one day twice.
-            others = read([(*right[0][1:], "before", "last")], times, is_follow_up=True)
-        return _with_times_of(first, times), _with_times_of(second, others)
-
-
-def _like(phrases: list[tuple[str, ...]]) -> tuple[str, ...]:
-    """Returns the present period that "busier than last week" compares."""
-    unit = next((word for words in phrases for word in words if word in ("week", "month", "year")), None)
-    return ("this", unit) if unit else ("today",)
-
-
-def _measure(sentence: Sentence) -> Literal["events", "objects"]:
-    return "events" if sentence.find(Tag.EVENT, "event") else "objects"
-
-
-_SHARED_FIELDS = (
-    ("labels", "except_labels", "names", "except_names", "condition", "negate_condition"),
-    ("cameras", "except_cameras", "zones", "except_zones", "lines", "direction"),
-    ("dwell_s", "max_dwell_s"),
-    ("mode",),
-)
-
-
-def _shared(side: Filter, other: Filter) -> Filter:
-    for names in _SHARED_FIELDS:
-        if not any(getattr(side, name) for name in names):
-            side = side.changed(**{name: getattr(other, name) for name in names})
-    return side
-
-
-def _with_times_of(chosen: AnyFilter, times: Filter) -> AnyFilter:
-    return chosen.changed(**{name: getattr(times, name) for name in TIME_FIELDS})
+def _within_hours(question: Question, previous: Question) -> Question:
+    """Keeps "how many of them were after 10" inside the hours of the last question."""
+    match question.hours, previous.hours:
+        case (time() as start, time() as end), (time() as opens, time() as closes) if opens < closes:
+            hours = max(start, opens), min(end, closes) if start < end else closes
+            return question.changed(hours=hours) if hours[0] < hours[1] else question
+    return question
 
 
 def _as_live(question: Question) -> Question | None:
@@ -315,6 +212,9 @@ def _means_today(sentence: Sentence, subject: Subject) -> bool:
 
 def _says_something(sentence: Sentence, question: Question) -> bool:
     """Whether a sentence is a question by itself, and not only filler such as "is it"."""
+    has_subject = bool(question.labels or question.condition) or sentence.has(Tag.EVENT, Tag.ASK)
+    if is_follow_up(sentence) and not has_subject:
+        return False
     if (
         question.as_filter() != Filter()
         or sentence.has(Tag.EVENT, Tag.ALERTS)
@@ -329,13 +229,12 @@ def _says_something(sentence: Sentence, question: Question) -> bool:
 def _check_one_step(sentence: Sentence) -> None:
     """Refuses "did the van from Tuesday come back", which has to find the van first."""
     again = [each for each in sentence.tokens if each.text in ("back", "again") or each.base == "returning"]
-    for head in (each for each in sentence.tokens if each.tag in HEADS):
-        following = sentence.after(head)
-        is_earlier = following.words[:1] in (("from",), ("that",), ("who",), ("which",))
-        if again and is_earlier and sentence.has(Tag.TIME):
+    for head in (each for each in sentence.tokens if each.tag in HEADS and again and sentence.has(Tag.TIME)):
+        between = sentence.tokens[sentence.tokens.index(head) : sentence.tokens.index(again[-1])]
+        is_definite = sentence.before(head, [Tag.ADJECTIVE]).is_a(Tag.ARTICLE, "the", "that")
+        if is_definite and any(each.tag is Tag.TIME for each in between):
             raise NotUnderstood(
-                'That takes two steps. First ask for it, and then ask "has it been here before".',
-                [replace(each, tag=Tag.UNKNOWN) for each in again],
+                'That takes two steps. First ask for it, and then ask "has it been here before".'
             )
 
 

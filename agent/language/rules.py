@@ -31,8 +31,15 @@ def is_rule_request(sentence: Sentence) -> bool:
     if (sentence.has(Tag.MUTE) and not sentence.has(Tag.ASK)) or sentence.has(Tag.COOLDOWN):
         return not sentence.is_past
     requests = sentence.find(Tag.NOTIFY)
+    if sentence.has(Tag.DESTINATION) and not sentence.is_past:
+        return True
     if _is_digest(sentence) and _repeats(sentence):
-        return bool(requests) or sentence.first().tag is Tag.TIME or sentence.says("want", "like", "at")
+        return (
+            bool(requests)
+            or sentence.says("digest")
+            or sentence.first().tag is Tag.TIME
+            or sentence.says("want", "like", "at")
+        )
     if any(each.value in ("strong", "wake") for each in requests) or sentence.first().tag is Tag.INTERVAL:
         return not (sentence.says("did", "why") and not sentence.has(Tag.WHEN))
     if not (requests and sentence.has(Tag.WHEN, Tag.INTERVAL)) or sentence.find(Tag.NOW, "now"):
@@ -220,13 +227,8 @@ class RuleReader:
         if not subject.is_state and selection.take_absence(sentence):
             return self._absence(chosen)
         chosen = selection.take_number_at_once(sentence, selection.take_stay(sentence, chosen))
-        is_checked = sentence.says("check") and sentence.has(Tag.COOLDOWN)
-        if (
-            subject.is_state
-            or sentence.has(Tag.INTERVAL)
-            or is_checked
-            or (chosen.dwell_s > MAX_TRACKED_STAY_S and subject)
-        ):
+        is_checked = self._is_checked_at_intervals()
+        if subject.is_state or is_checked or (chosen.dwell_s > MAX_TRACKED_STAY_S and subject):
             if (
                 subject.is_state
                 and is_unplaced
@@ -243,12 +245,18 @@ class RuleReader:
             chosen = selection.with_direction(chosen, way, self._context.names)
         if way == "out" and not chosen.lines:
             sentence.notes.append(selection.NO_DIRECTION)
-        cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none")
+        cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none") or sentence.take_one(Tag.INTERVAL)
         return Rule.model_validate(
             dict(chosen)
             | self._times("sighting")
             | {"severity": severity, "cooldown_s": cooldown.number if cooldown else 0}
         )
+
+    def _is_checked_at_intervals(self) -> bool:
+        """Whether "every 10 minutes" says how often to look. Otherwise it says how often to tell."""
+        sentence = self._sentence
+        is_looking = sentence.says("check", "look") or sentence.first().tag in (Tag.INTERVAL, Tag.AUXILIARY)
+        return is_looking and sentence.has(Tag.INTERVAL, Tag.COOLDOWN)
 
     def _absence(self, chosen: Filter) -> Rule:
         sentence = self._sentence

@@ -6,7 +6,9 @@ from typing import TypeVar
 
 from agent.language.places import NameIndex, join_places
 from agent.language.sentence import HEADS, LINKS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
-from agent.language.subject import Subject, is_door
+from agent.language.states import is_door
+from agent.language.subject import Subject
+from agent.language.times import TIME_FIELDS
 from agent.query.filter import Direction, Filter
 from agent.query.reading import KnownNames
 from common.text import format_list
@@ -97,7 +99,7 @@ def _is_direction(sentence: Sentence, particle: Token) -> bool:
     if after.is_a(Tag.ARTICLE, "a") or after.tag is Tag.ADJECTIVE:
         return False
     if before.tag is Tag.MOVE:
-        return before.value == "any" and before.base.split()[0] in (
+        return before.value == "any" and before.base in (
             "coming",
             "going",
             "walking",
@@ -108,10 +110,12 @@ def _is_direction(sentence: Sentence, particle: Token) -> bool:
             "stepping",
             "crossing",
         )
+    if particle.text in ("inside", "outside"):
+        return False
     return (
         after.tag in (Tag.VERSUS, Tag.AND, Tag.OR, Tag.COMMA, Tag.TIME)
         or before.tag is Tag.VERSUS
-        or after.text in ("through", "via")
+        or after.text in ("through", "via", "at")
     )
 
 
@@ -181,6 +185,9 @@ def take_absence(sentence: Sentence) -> bool:
         *sentence.find(Tag.STATE, "empty"),
         *sentence.find(Tag.NOT),
     ]
+    use([each for each in sentence.find(Tag.FAULT) if markers and each.base == "gap"])
+    if any(each.tag is Tag.NO for each in markers):
+        sentence.take(Tag.STATE, "empty")
     use(markers[:1])  # A second one stays unused, since two may cancel each other.
     return bool(markers)
 
@@ -196,8 +203,16 @@ def implies_person(sentence: Sentence) -> bool:
     has_head = any(each.tag in HEADS and not each.is_excepted for each in sentence.tokens)
     return is_who or (
         not has_head
-        and bool(sentence.find(Tag.GROUP) or sentence.find(Tag.LOITER) or sentence.find(Tag.STATE, "empty"))
+        and bool(sentence.find(Tag.GROUP) or sentence.find(Tag.LOITER) or _is_empty_of_people(sentence))
     )
+
+
+def _is_empty_of_people(sentence: Sentence) -> bool:
+    """A shop is empty when it has no people. A car park is empty when it has nothing."""
+    is_for_vehicles = sentence.says(
+        "park", "parking", "lot", "carpark", "drive", "driveway", "garage", "carport"
+    )
+    return bool(sentence.find(Tag.STATE, "empty")) and not is_for_vehicles
 
 
 def mark_opening_up(sentence: Sentence) -> None:
@@ -250,3 +265,7 @@ def check_one_filter(sentence: Sentence) -> None:
 def _rest(sentence: Sentence, token: Token) -> str:
     following: Sequence[Token] = sentence.tokens[sentence.tokens.index(token) + 1 :]
     return " ".join(each.text for each in following if each.tag is not Tag.COMMA)
+
+
+def with_times_of(chosen: AnyFilter, times: Filter) -> AnyFilter:
+    return chosen.changed(**{name: getattr(times, name) for name in TIME_FIELDS})

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from agent.language.sentence import EDGE, HEADS, LINKS, SMALL, Sentence, Tag, Token, use
+from agent.language.states import is_door, take_state
 from agent.language.visual_questions import question_from_description, with_article
 from agent.language.vocabulary import KIND_OF_WORD
 from agent.language.words import is_english
@@ -85,32 +86,6 @@ _WITH_OBJECT = {
 }
 """Verbs of movement that describe something when an object follows, as in "walking a dog"."""
 _DRIVES = ("parking", "pulling", "driving", "driving off", "driving away")
-_DOORS = (
-    "door",
-    "doors",
-    "gate",
-    "gates",
-    "garage",
-    "shed",
-    "barrier",
-    "shutter",
-    "window",
-    "coop",
-    "barn",
-    "exit",
-)
-_OPPOSITE = {"open": "closed", "closed": "open"}
-_BEFORE_STATE = {
-    Tag.AUXILIARY,
-    Tag.FILLER,
-    Tag.NOT,
-    Tag.MOVE,
-    Tag.TIME,
-    Tag.DURATION,
-    Tag.NOW,
-    Tag.CAMERA,
-    Tag.COMMA,
-}
 
 
 @dataclass(slots=True)
@@ -158,49 +133,9 @@ def read_subject(sentence: Sentence, *, implies_person: bool, owns_vehicles: boo
 
     `implies_person` is for words such as "who" and "nobody". With `owns_vehicles`, "my car" is a name.
     """
-    return _read_state(sentence) or _SubjectReader(sentence, implies_person, owns_vehicles).read()
-
-
-def is_door(token: Token) -> bool:
-    return token.words[-1] in _DOORS or token.tag is Tag.NOUN
-
-
-def _read_state(sentence: Sentence) -> Subject | None:
-    """Reads "the gate is open", "the stove is on" or "it is raining"."""
-    if weather := sentence.take_one(Tag.WEATHER):
-        use([each for each in sentence.find(Tag.REFER) if each.text == "it"])
-        return Subject(condition=f"Is it {weather.text}?", is_state=True)
-    for state in sentence.tokens:
-        is_switch = state.text in ("on", "off", "out") and sentence.after(state, [Tag.FILLER]).tag in (
-            Tag.COMMA,
-            Tag.TIME,
-            Tag.DURATION,
-            Tag.NOW,
-            Tag.PREPOSITION,
-            Tag.NOTIFY,
-        )
-        if state.is_used or state.value == "empty" or not (state.tag is Tag.STATE or is_switch):
-            continue
-        thing = sentence.before(state, _BEFORE_STATE)
-        if thing.tag not in (Tag.NOUN, Tag.PLACE, Tag.AREA) and state.value == "open":
-            thing = sentence.after(state)
-        if thing.tag not in ((Tag.NOUN,) if is_switch else (Tag.NOUN, Tag.PLACE, Tag.AREA)):
-            continue
-        if (state.value in _OPPOSITE and not is_door(thing)) or (is_switch and sentence.has(*HEADS)):
-            continue
-        how = state.value if state.value in _OPPOSITE else state.text.removeprefix("left ")
-        if (before := sentence.before(state, _BEFORE_STATE - {Tag.NOT})).tag is Tag.NOT and how in _OPPOSITE:
-            how, before.is_used = _OPPOSITE[how], True
-        nouns = [thing]
-        while (before := sentence.before(nouns[0])).tag in (Tag.NOUN, Tag.AREA, Tag.PLACE, Tag.ADJECTIVE):
-            nouns.insert(0, before)
-        use([state, *(each for each in nouns if each.tag is not Tag.PLACE)])
-        if sentence.before(nouns[0], SMALL).is_a(Tag.MOVE, "out"):  # As in "someone leaves the gate open".
-            sentence.take(Tag.KIND, "person")
-        name = " ".join(each.base if each.value == "quoted" else each.text for each in nouns)
-        is_plural = thing.tag is Tag.NOUN and thing.text.endswith("s") and not thing.text.endswith("ss")
-        return Subject(condition=f"{'Are' if is_plural else 'Is'} the {name} {how}?", is_state=True)
-    return None
+    if question := take_state(sentence):
+        return Subject(condition=question, is_state=True)
+    return _SubjectReader(sentence, implies_person, owns_vehicles).read()
 
 
 class _SubjectReader:
@@ -268,7 +203,7 @@ class _SubjectReader:
         for token in sentence.find(Tag.AREA):  # As in "car door".
             if (
                 is_door(token)
-                and sentence.before(token).tag in (Tag.KIND, Tag.SUBTYPE)
+                and sentence.before(token).tag in (Tag.KIND, Tag.SUBTYPE, Tag.NOUN)
                 and sentence.before(token).value != "person"
             ):
                 token.tag = Tag.NOUN
@@ -280,7 +215,7 @@ class _SubjectReader:
             end = start + 1
             while end < len(tokens) and tokens[start].tag in _IN_PHRASE and not tokens[start].is_used:
                 last, following = tokens[end - 1], [*tokens[end : end + 2], EDGE]
-                if last.tag is following[1].tag is Tag.ADJECTIVE and following[0].tag in LINKS:
+                if _is_listed_pair(last, following):
                     end += 2
                 elif (
                     following[0].tag in _IN_PHRASE
@@ -301,7 +236,7 @@ class _SubjectReader:
         if token.tag in (Tag.PLACE, Tag.AREA):
             return (
                 is_door(token)
-                or self._verb.value in ("breaking into", "looking into")
+                or self._verb.value in ("breaking into", "looking into", "tampering with")
                 or _participle(self._verb) == "blocking"
             )
         return token.is_a(Tag.EVENT, "thing")
@@ -386,7 +321,9 @@ class _SubjectReader:
         if not self._things:
             is_located = link in _LOCATES and self._article(phrase) in ("the", "my")
             if is_located or (
-                link in _DESCRIBES and head.tag not in HEADS and any(each.tag is Tag.EVENT for each in lead)
+                link in _DESCRIBES
+                and head.tag not in HEADS
+                and any(each.tag is Tag.EVENT or each.text in ("one", "ones") for each in lead)
             ):
                 self._things.append(_Thing(frozenset(), "something"))
                 self._add_detail(phrase, link)
@@ -549,6 +486,15 @@ def is_door_next(sentence: Sentence, token: Token) -> bool:
 def _either(looks: Sequence[str]) -> str:
     others = (question_from_description(each).split(" ", 2)[2].rstrip("?") for each in looks[1:])
     return " or ".join([looks[0], *others])
+
+
+def _is_listed_pair(first: Token, following: Sequence[Token]) -> bool:
+    """Whether two modifiers are listed, as in "red or blue" and "FedEx or UPS truck"."""
+    return (
+        first.tag is following[1].tag
+        and first.tag in (Tag.ADJECTIVE, Tag.COURIER)
+        and following[0].tag in LINKS
+    )
 
 
 def _modifies(first: Token, second: Token) -> bool:

@@ -1,14 +1,16 @@
 """Turns text into a `Sentence`: every word becomes part of one tagged phrase, or is tagged as unknown."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
 from agent.language.amounts import AMOUNT_WORDS, read_amount
+from agent.language.asides import set_remarks_aside
+from agent.language.exceptions import mark_exceptions
 from agent.language.lexicon import load_lexicon
 from agent.language.places import NameIndex
-from agent.language.sentence import HEADS, LINKS, SMALL, NotUnderstood, Sentence, Tag, Token, use
+from agent.language.sentence import SMALL, NotUnderstood, Sentence, Tag, Token
 from agent.language.times import TIME_WORDS, find_time_phrases
 from agent.language.translation import translate
 from agent.language.words import MAX_CORRECTIONS, SpellingCorrector, is_abbreviation, write_out
@@ -35,12 +37,6 @@ _OPENING_WORDS = {"closed": ("after", "closing"), "open": ("during", "opening", 
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _POSITIONS = {word: n for n, name in enumerate(_ORDINALS) for word in (name, f"{n + 1}{name[-2:]}")}
 _POSITIONS |= {"last": -1, "latest": -1}
-_EXCEPTABLE = (
-    HEADS | {Tag.ADJECTIVE, Tag.UNFAMILIAR, Tag.PARCEL, Tag.UNKNOWN},
-    frozenset({Tag.PLACE, Tag.AREA}),
-    frozenset({Tag.TIME}),
-    frozenset({Tag.MODE}),
-)
 
 
 def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sentence:
@@ -65,7 +61,9 @@ def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sente
     for token in sentence.find(Tag.UNKNOWN):
         token.is_capitalised = token.text in capitalised
     names.resolve_areas(sentence)
-    _mark_exceptions(sentence)
+    if corrects:
+        set_remarks_aside(sentence)
+    mark_exceptions(sentence)
     return sentence
 
 
@@ -112,9 +110,13 @@ def _to_english(words: list[str], names: NameIndex, sentence: Sentence, capitali
     unknown = [
         word for word in dict.fromkeys(words) if word.isalpha() and not _is_known(word) and word not in own
     ]
+    found = {
+        word: spelling_corrector().correct(word, own) for word in unknown if len(unknown) <= MAX_CORRECTIONS
+    }
+    if 2 * list(found.values()).count(None) >= len(words):  # It is another language, or nonsense.
+        return words
     corrections = {}
-    for word in unknown if len(unknown) <= MAX_CORRECTIONS else ():
-        meant = spelling_corrector().correct(word, own)
+    for word, meant in found.items():
         # A capital inside a sentence marks someone's name.
         if meant and word != f"{meant}s" and (word not in capitalised or meant in own or meant in TIME_WORDS):
             corrections[word] = meant
@@ -163,6 +165,8 @@ def _phrase_before_times(words: Sequence[str], at: int) -> Token | None:
     if (
         token.tag is Tag.PER and token.words[0] in ("a", "an") and len(token.words) == 2
     ):  # As in "a week ago".
+        return None
+    if token.words[0] == "since" and "at" in words[end : end + 1]:  # As in "since I left at 8".
         return None
     if token.is_a(Tag.NOW, "today") and {"from", "between", "since"}.intersection(words[:at]):
         return None
@@ -229,93 +233,3 @@ def _other_word(word: str, quotes: Sequence[str]) -> Token:
         if word == f"{_QUOTE}{number}":
             return Token(Tag.NOUN, (word,), "quoted", quote)
     return _possessive(word) or Token(Tag.UNKNOWN, (word,))
-
-
-def _mark_exceptions(sentence: Sentence) -> None:
-    """Marks what follows "except", and the "not" of "people, not cars", as excepted."""
-    for marker in list(_exception_markers(sentence)):
-        following = sentence.tokens[sentence.tokens.index(marker) + 1 :]
-        excepted: list[Token] = []
-        sort: frozenset[Tag] = frozenset()
-        is_linked = True
-        for token in following:
-            if (
-                token.text in ("me", "us")
-                and not excepted
-                and sentence.before(token, [Tag.PREPOSITION]) is marker
-            ):
-                token.tag, token.value = Tag.ROLE, "person"
-            if token.tag in LINKS and excepted:
-                is_linked = True
-            elif token.tag in SMALL | {Tag.CAMERA} or (not excepted and _is_lead_in(token)):
-                continue
-            elif token.tag in (
-                sort := sort or next((each for each in _EXCEPTABLE if token.tag in each), frozenset())
-            ):
-                if not (is_linked or sentence.before(token) in excepted):
-                    break
-                excepted.append(token)
-                is_linked = False
-            else:
-                break
-        for token in excepted:
-            token.is_excepted = True
-        if excepted:
-            use([marker])
-
-
-def _is_lead_in(token: Token) -> bool:
-    """Whether it can come between "unless" and what is excepted, as in "unless it is a cat"."""
-    if token.text == "it":
-        token.is_used = True
-    return token.tag in (Tag.WHEN, Tag.AUXILIARY) or token.text == "it"
-
-
-def _exception_markers(sentence: Sentence) -> Iterator[Token]:
-    has_request = has_subject = False
-    is_mute = sentence.first([*SMALL, Tag.COMMA, Tag.AUXILIARY]).tag is Tag.MUTE
-    for token in sentence.tokens:
-        before = (
-            sentence.before(token, [Tag.FILLER])
-            if token.tag in (Tag.NOT, Tag.NO, Tag.BUT, Tag.MUTE)
-            else token
-        )
-        if token.tag is Tag.EXCEPT:
-            yield token
-        elif token.tag is Tag.MUTE and (has_request or has_subject) and not is_mute:
-            if has_request or before.tag in (*LINKS, Tag.BUT):
-                yield token
-        elif token.tag is Tag.BUT and (
-            before.is_a(Tag.EVENT, "thing")
-            or before.tag is Tag.CAMERA
-            or before.text.startswith(("any", "every", "all"))
-        ):
-            if sentence.after(token).text not in ("only", "just"):
-                yield token
-        elif (
-            token.tag is Tag.NO
-            and token.value == "any"
-            and has_subject
-            and before.tag in (Tag.COMMA, Tag.BUT)
-        ):
-            yield token
-        elif token.tag is Tag.NOT and (has_subject or before.tag is not Tag.AUXILIARY):
-            is_relative = before.tag is Tag.AUXILIARY and sentence.before(before).text in (
-                "that",
-                "who",
-                "which",
-                "it",
-            )
-            if (
-                is_relative
-                and sentence.before(before).tag is not Tag.ARTICLE
-                and sentence.after(token, SMALL).tag not in (Tag.MOVE, Tag.AUXILIARY)
-            ):
-                use([sentence.before(before)])
-            is_deadline = before.tag in HEADS and any(
-                each.words[0] == "by" for each in sentence.find(Tag.TIME)
-            )
-            if (is_relative or before.tag is not Tag.AUXILIARY) and not is_deadline and token.text == "not":
-                yield token
-        has_request |= token.tag is Tag.NOTIFY
-        has_subject |= token.tag in HEADS or token.tag is Tag.EVENT

@@ -16,7 +16,7 @@ from agent.db.tables import CameraRow, EventRow, ReferenceImageRow
 from agent.errors import BadInput, NotFound
 from agent.inference.requests import InferenceClient
 from agent.known_names import load_parse_context
-from agent.language.parser import parse_search
+from agent.language.search import parse_search
 from agent.language.vocabulary import KIND_OF_WORD, split_words
 from agent.media.clips import load_masked_event, privacy_masks
 from agent.query.describe import describe_filter

@@ -1,0 +1,64 @@
+"""Reads the text of a search, in which any words can describe what to look for."""
+
+from agent.errors import BadInput
+from agent.language import selection
+from agent.language.places import NameIndex
+from agent.language.sentence import NotUnderstood, Sentence, Tag, Token
+from agent.language.subject import labels_of
+from agent.language.tagger import tag_sentence
+from agent.language.times import read_past
+from agent.query.calendar import Period
+from agent.query.filter import Filter
+from agent.query.reading import ParseContext
+
+_BEFORE_A_FILTER = (
+    Tag.ARTICLE,
+    Tag.PREPOSITION,
+    Tag.AND,
+    Tag.OR,
+    Tag.CAMERA,
+    Tag.EXCEPT,
+    Tag.NOT,
+    Tag.BUT,
+    Tag.NO,
+    Tag.WITHOUT,
+)
+
+
+def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
+    """Takes the places, days, exceptions and named object from the text, and returns them and the rest.
+
+    With no day, "at night" stays in the text. Raises `BadInput` for a time or places that cannot be used.
+    """
+    sentence = tag_sentence(text, NameIndex(context.names), corrects=False)
+    sentence.take(Tag.AREA)
+    try:
+        chosen = selection.take_places(sentence, Filter(), context.names)
+    except NotUnderstood as error:
+        raise BadInput(str(error)) from error
+    excepted = [each for each in sentence.find(Tag.KIND) if each.is_excepted and sentence.has(Tag.EXCEPT)]
+    chosen = chosen.changed(
+        names=[each.value for each in sentence.take(Tag.THING)],
+        except_labels=[label for each in excepted for label in labels_of(each)],
+    )
+    filters = [*excepted, *(each for each in sentence.tokens if each.tag in (Tag.PLACE, Tag.THING))]
+    times = sentence.find(Tag.TIME)
+    phrases, left_out = selection.time_phrases(sentence)
+    daily = read_past([*phrases, ("every", "day")], left_out, context).times
+    if daily.changed(hours=None) not in (Filter(), Filter(periods=(Period(),))):
+        chosen = selection.with_times_of(chosen, read_past(phrases, left_out, context).times)
+        filters += times
+    return chosen, (_without(sentence, filters) or text) if filters else text
+
+
+def _without(sentence: Sentence, filters: list[Token]) -> str:
+    kept: list[Token] = []
+    for token in sentence.tokens:
+        if token in filters:
+            while kept and kept[-1].tag in _BEFORE_A_FILTER:
+                kept.pop()
+        elif token.tag is not Tag.COMMA and not (
+            token.tag is Tag.CAMERA and sentence.before(token) in filters
+        ):
+            kept.append(token)
+    return " ".join(each.base if each.value == "quoted" else each.text for each in kept)
