@@ -20,7 +20,7 @@ _COMPARISONS = {
     ),
     ("min", 0): _phrases("no less than, no fewer than, at least, atleast, minimum of, minimum"),
     ("min", 1): _phrases(
-        "more than, more then, longer than, greater than, over, above, upwards of, exceeds, exceeding,beyond"
+        "more than, more then, longer than, longer then, greater than, over, above, upwards of, exceeds, exceeding,beyond"
     ),
     ("max", -1): _phrases("less than, fewer than, shorter than, under, below"),
     ("exact", 0): _phrases("exactly, only, just"),
@@ -30,7 +30,7 @@ _OR_LESS = _phrases("or less, or fewer, or under")
 _UNBROKEN = _phrases("straight, in a row, continuously, at a stretch")
 _LIMIT = _phrases(
     "at most, at the most, max, maximum, maximum of, no more than, not more than,"
-    "no more often than, only, just,"
+    "not more often than, no more often than, only, just,"
     "limit to, limit it to, limited to, more than, more often than"
 )
 _ENOUGH = _phrases("at most, at the most, max, maximum, only, tops, is enough, is plenty, is fine, will do")
@@ -38,7 +38,7 @@ _ONCE = _phrases(
     "once, one time, one, 1, one alert, 1 alert, one notification, 1 notification, one message, one ping,"
     "one notice, one text, one email, one warning, 1 message, 1 ping, one reminder, a single alert"
 )
-_EACH = _phrases("every, each, per, in, in every, in any")
+_EACH = _phrases("all, every, each, per, in, in every, in any")
 _APART = _phrases(
     "cooldown, cool down, between alerts, between notifications, between each, gap between alerts, apart"
 )
@@ -120,6 +120,8 @@ def _duration(words: Sequence[str], start: int) -> Token | None:
         start and words[start - 1] in _BEFORE_A_TIME | {"at", "since", "before", "by"}
     ):
         return None
+    if at == start > 0 and words[at].endswith("h") and words[start - 1].endswith("day"):
+        return None  # As in "yesterday 18h".
     is_grouping = words[at] in ("a", "an") or (found[1] == at + 1 and words[at].isalpha())  # As "cars a day".
     if (
         is_grouping and lead not in ("for", "during", "after") and bound == "any"

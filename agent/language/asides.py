@@ -7,7 +7,7 @@ still count, and so do its places if the request has none. A note quotes what wa
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from agent.language.sentence import FILLER, HEADS, Sentence, Tag, Token
+from agent.language.sentence import EDGE, FILLER, HEADS, Sentence, Tag, Token
 
 _REASONS = ("so", "because", "cos", "coz", "cause", "means")
 _REQUESTS = frozenset(
@@ -24,7 +24,9 @@ def set_remarks_aside(sentence: Sentence) -> None:
     clauses = list(_clauses(sentence.tokens))
     if len(clauses) > MAX_CLAUSES:
         return
-    remarks = [each for each in clauses if _is_statement(each)]
+    remarks = [
+        each for each in clauses if _is_statement(each) or (each is clauses[0] and _is_heading(each, clauses))
+    ]
     request = [token for each in clauses if each not in remarks for token in each]
     if not remarks or not _is_whole(request):
         return
@@ -45,7 +47,8 @@ def _clauses(tokens: Sequence[Token]) -> Iterator[list[Token]]:
     start = 0
     for at, token in enumerate(tokens):
         is_reason = token.text in _REASONS
-        if at > start and (is_reason or (_begins_request(tokens, at) and _is_statement(tokens[start:at]))):
+        is_request = _begins_request(tokens, at) and _is_statement(tokens[start:at])
+        if at > start and (is_reason or is_request or _begins_remark(tokens, at)):
             yield list(tokens[start:at])
             start = at
         if token.tag is Tag.COMMA:
@@ -59,12 +62,28 @@ def _begins_request(tokens: Sequence[Token], at: int) -> bool:
     token, following = tokens[at], [each.words[0] for each in tokens[at + 1 : at + 2]]
     if token.tag is Tag.AUXILIARY:
         return any(word in _ANYONE for word in following) and tokens[at - 1].text not in (*_SPEAKERS, "that")
+    if token.text == "i" and any(
+        each.base.startswith(("want", "need", "would like", "should like"))
+        for each in tokens[at + 1 : at + 3]
+    ):
+        return True
     is_question = token.is_a(Tag.ASK, "list", "count", "how_long", "often")
     return (
         token.tag is Tag.MUTE
         or is_question
         or (token.tag is Tag.NOTIFY and token.words[-1] in ("me", "us", "know"))
     )
+
+
+def _begins_remark(tokens: Sequence[Token], at: int) -> bool:
+    """Whether a remark follows a request without a pause, as in "mute it until 5 we are painting"."""
+    before = next((each for each in reversed(tokens[:at]) if each.tag is not Tag.FILLER), EDGE)
+    after = tokens[at + 1] if tokens[at + 1 :] else EDGE
+    if before.tag not in (Tag.TIME, Tag.DURATION, Tag.PLACE):
+        return False
+    if tokens[at].text == "were":  # "We're", typed without its apostrophe.
+        return after.text.endswith("ing") and after.tag in (Tag.UNKNOWN, Tag.AUXILIARY)
+    return tokens[at].text in ("i", "we") and after.tag in (Tag.AUXILIARY, Tag.MOVE, Tag.UNKNOWN, Tag.STATE)
 
 
 def _is_statement(clause: Sequence[Token]) -> bool:
@@ -77,9 +96,12 @@ def _is_statement(clause: Sequence[Token]) -> bool:
     if content[0].words[0] in _ANYONE[1:5] or content[0].tag in (Tag.PREPOSITION, Tag.NO, Tag.NOT):
         return False
     if content[0].tag is Tag.AUXILIARY:
+        start = " ".join(each.text for each in content[:2])  # The speaker is left out, as in "had a party".
         return (
-            content[0].text == "had" and content[1:2] != [] and content[1].text == "a"
-        )  # As in "had a party".
+            start == "had a"
+            or start.startswith("been ")
+            or (start.startswith("were ") and start.endswith("ing"))
+        )
     if any(each.tag is Tag.AUXILIARY and after.text in _ANYONE for each, after in pairwise(content)):
         return False
     has_verb = any(
@@ -87,6 +109,22 @@ def _is_statement(clause: Sequence[Token]) -> bool:
         for each in content
     )
     return has_verb or content[0].words[0] in ("i", "we") or clause[0].text in _REASONS[1:]
+
+
+def _is_heading(clause: Sequence[Token], clauses: Sequence[Sequence[Token]]) -> bool:
+    """Whether a first clause only names the occasion, as in "stocktake today, mute the shop"."""
+    tags = {each.tag for each in clause}
+    is_request_next = any(
+        each.tag in (Tag.NOTIFY, Tag.MUTE, Tag.ASK) for other in clauses[1:] for each in other
+    )
+    is_occasion = Tag.UNKNOWN in tags and tags <= {
+        Tag.UNKNOWN,
+        Tag.TIME,
+        Tag.FILLER,
+        Tag.COMMA,
+        Tag.PREPOSITION,
+    }
+    return is_request_next and is_occasion and len(clause) > 2 and clause[0].tag is Tag.UNKNOWN
 
 
 def _is_request(token: Token, clause: Sequence[Token]) -> bool:
@@ -117,18 +155,20 @@ def _kept(remark: Sequence[Token], request: Sequence[Token], *, is_leading: bool
         return None
     if Tag.NOT in tags and kept:
         return None
-    if not (is_leading or is_reason) and tags & {
-        Tag.KIND,
-        Tag.SUBTYPE,
-        Tag.ADJECTIVE,
-        Tag.NUMBER,
-        Tag.DURATION,
-        Tag.PLACE,
-        Tag.NOT,
-    }:
-        return None  # "..., cats are fine" may be an exception.
+    is_about_speaker = any(each.text in ("i", "we") for each in remark[:2])
+    may_be_exception = {Tag.KIND, Tag.SUBTYPE, Tag.ADJECTIVE, Tag.NUMBER, Tag.DURATION}
+    may_be_exception |= set() if is_about_speaker else {Tag.PLACE, Tag.NOT}
+    if not (is_leading or is_reason) and tags & may_be_exception:  # As in "..., cats are fine".
+        return None
     if Tag.TIME in tags and Tag.TIME in asked:
-        is_habit = all(each.text.endswith("days") for each in remark if each.tag is Tag.TIME)
-        is_past = any(each.is_a(Tag.AUXILIARY, "past") for each in request)
-        return [each for each in kept if each.tag is not Tag.TIME] if is_habit and is_past else None
+        return [each for each in kept if each.tag is not Tag.TIME] if _asks_about_a_day(request) else None
     return kept
+
+
+def _asks_about_a_day(request: Sequence[Token]) -> bool:
+    """Whether it is a question that names its own day, and so needs no time from a remark."""
+    is_question = any(each.is_a(Tag.AUXILIARY, "past") or each.tag is Tag.ASK for each in request)
+    words = [word for each in request if each.tag is Tag.TIME for word in each.words]
+    return (
+        is_question and "that" not in words and any(word == "last" or word.endswith("day") for word in words)
+    )

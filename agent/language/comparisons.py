@@ -64,7 +64,7 @@ def read_comparison(sentence: Sentence, context: ParseContext, previous: Questio
 
 
 def _read_side(side: Sentence, context: ParseContext) -> Filter:
-    side.take(Tag.ASK, "what", "list", "summary")
+    side.take(Tag.ASK, "what", "where", "list", "summary")
     side.take(Tag.REFER, "pronoun")
     side.take(Tag.PER, "day", "camera")
     side.take(Tag.FOLLOW_UP)

@@ -165,6 +165,7 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
         asks("count", "often", "summary")
         return question.changed(intent=Intent.COMPARE, versus="trend")
     if asks("inspect") or _asks_what_they_do(sentence):
+        asks("last")  # The latest events are the ones that are looked at.
         return question.changed(intent=Intent.INSPECT)
     if asks("similar"):
         return question.changed(intent=Intent.SIMILAR)
@@ -305,9 +306,9 @@ def _asks_when_one_left(sentence: Sentence) -> bool:
 def _with_number(sentence: Sentence, question: Question) -> Question:
     """Reads "more than 5" as a total if it asks whether that many came, and otherwise as at once."""
     numbers = sentence.find(Tag.NUMBER, "min", "any")
-    is_at_once = sentence.has(Tag.AT_ONCE, Tag.GROUP) or sentence.says("ever", "point")
+    is_at_once = sentence.has(Tag.AT_ONCE, Tag.GROUP) or sentence.says("ever", "point", "queue", "line")
     is_total = sentence.says(
-        "total", "altogether", "times", "come", "came", "get", "got", "visit", "pass", "have"
+        "total", "altogether", "times", "come", "came", "visit", "pass", "customers", "visitors"
     )
     if (
         numbers

@@ -263,11 +263,15 @@ def _settle_words(sentence: Sentence) -> None:
             stop.tag, stop.value = Tag.MOVE, "stay"
     first = sentence.first()
     if first.text in ("quiet", "shut") and (
-        sentence.has(Tag.ALERTS) or sentence.after(first).tag in (Tag.DURATION, Tag.TIME)
+        sentence.has(Tag.ALERTS)
+        or sentence.says("up")
+        or sentence.after(first).tag in (Tag.DURATION, Tag.TIME)
     ):
         first.tag = (
             Tag.MUTE if first.text == "shut" or sentence.says("for", "until", "till", "alerts") else first.tag
         )
+    if first.is_a(Tag.NO, "any") and sentence.has(Tag.ALERTS) and not sentence.has(Tag.WHEN):
+        first.tag = Tag.MUTE  # As in "no garden alerts until 5".
     for alerts in sentence.find(Tag.ALERTS):
         following = sentence.after(alerts)
         if following.text == "off" or (sentence.says("turn", "switch") and sentence.says("off")):
@@ -282,8 +286,11 @@ def _settle_words(sentence: Sentence) -> None:
             alerts.tag, alerts.value = Tag.NOTIFY, "strong"
     for token in sentence.tokens:
         before, after = sentence.before(token, [Tag.ARTICLE]), sentence.after(token)
-        if token.text in ("report", "update", "brief", "resume") and not sentence.has(
-            *HEADS, Tag.WHEN, Tag.ALERTS
+        is_noun = sentence.before(token).tag in (Tag.TIME, Tag.KIND, Tag.ADJECTIVE) and sentence.has(Tag.TIME)
+        if (
+            token.text in ("report", "update", "brief", "resume")
+            and not sentence.has(Tag.WHEN, Tag.ALERTS)
+            and ((is_noun and after.tag not in HEADS | {Tag.ARTICLE}) or not sentence.has(*HEADS))
         ):
             token.tag, token.value = Tag.ASK, "summary"
         elif token.text in ("who", "which", "what") and before.tag in HEADS:  # As in "anyone who comes".

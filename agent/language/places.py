@@ -23,6 +23,7 @@ _BEFORE_DESTINATION = re.compile(
 )
 _NAMES_A_PLACE = {Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
 _SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
+_NOT_THE_FRONT = _SIDES | {"garage", "shed", "patio", "barn", "fire", "balcony", "kitchen", "cellar"}
 _ALSO_PLACES = {"drive": "driveway", "till": "till", "back": "back"}
 """These name a place only after "the"."""
 _NEAREST = {"door": ("entrance",), "entrance": ("door", "gate"), "lobby": ("hall",), "hall": ("lobby",)}
@@ -97,6 +98,10 @@ class NameIndex:
                     if wanted <= {"door", "entrance"}:  # "The door" is the front one.
                         found = [each for each in found if "front" in each[0]] or found
                     return _first_sort([place for _, place in found])
+        if meaning == {"front", "door"}:  # A flat's only door is its front door.
+            return _first_sort(
+                [place for words, place in self._meanings if words & {"door"} and not words & _NOT_THE_FRONT]
+            )
         return []
 
     def resolve_areas(self, sentence: Sentence) -> None:

@@ -119,6 +119,13 @@ class QuestionReader:
         if previous and sentence.says("of") and sentence.says("them", "those", "these"):
             question = _within_hours(question, previous)
         is_repeated = times.is_weekly or (times.is_daily and not is_habit)
+        if (
+            is_repeated
+            and question.intent is Intent.LIST
+            and not sentence.has(Tag.ASK, Tag.WHEN)
+            and sentence.says("each")
+        ):
+            question = question.changed(intent=Intent.COUNT)
         if is_repeated and not question.per and question.intent in _CAN_BE_GROUPED:
             question = question.changed(per="week" if times.is_weekly else "day")
         return question
@@ -140,7 +147,7 @@ class QuestionReader:
                     way,
                     names,
                     anywhere=is_customers
-                    or ("out" in ways and question.labels == ("person",) and question.intent is Intent.COUNT),
+                    or (question.labels == ("person",) and question.intent is Intent.COUNT),
                 )
         if (
             len(ways) > 1

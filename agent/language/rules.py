@@ -19,6 +19,7 @@ CAMERA_DOWN_S = 60
 MAX_TRACKED_STAY_S = 240
 """Something that keeps still loses its track, so a longer stay needs a periodic check."""
 _HOUR_S, _DAY_S = 3600, 86_400
+_RANGE_WORDS = frozenset({"to", "until", "till", "between", "after", "before", "from", "onwards", "and"})
 _REPEATS = ("every", "each", "daily", "weekly", "nightly", "everyday", "mornings", "evenings")
 
 
@@ -139,17 +140,16 @@ class RuleReader:
             )  # As in "call the guard".
         if channel := sentence.find(Tag.CHANNEL):
             raise self._no_destination(channel[0])
-        if any(
-            sentence.before(each, [Tag.ARTICLE, Tag.AND]).words[-1:] == ("me",)
-            and sentence.before(each, [Tag.ARTICLE]).tag is Tag.AND
-            for each in chosen
-        ):
-            sentence.notes.append('I took "me" to mean every destination.')
-            return ()
         names = [each.value for each in chosen]
         if not names and sentence.find(Tag.NOTIFY, "email"):
             names = [name for name in known if name.casefold() == "email"]
-        return tuple(dict.fromkeys(key for name in names for key in known[name]))
+        keys = [key for name in names for key in known[name]]
+        links = [sentence.before(each, [Tag.ARTICLE]) for each in chosen]
+        if any(each.tag is Tag.AND and sentence.before(each).words[-1:] == ("me",) for each in links):
+            if len(others := {key for each in known.values() for key in each} - set(keys)) > 1:
+                raise NotUnderstood(f'Say which destination "me" is, of: {format_list(list(known), "or")}.')
+            keys += others
+        return tuple(dict.fromkeys(keys))
 
     def _no_destination(self, token: Token) -> UnknownDestination:
         known = format_list(list(self._context.names.destinations))
@@ -245,6 +245,15 @@ class RuleReader:
             chosen = selection.with_direction(chosen, way, self._context.names)
         if way == "out" and not chosen.lines:
             sentence.notes.append(selection.NO_DIRECTION)
+        for time in sentence.find(Tag.TIME):
+            if (
+                time.words[0] == "at"
+                and any(map(str.isdigit, time.text))
+                and not _RANGE_WORDS.intersection(time.words)
+            ):
+                raise NotUnderstood(
+                    f'"{time.text}" is one moment. Say from when, or until when, as in "after 7pm".'
+                )
         cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none") or sentence.take_one(Tag.INTERVAL)
         return Rule.model_validate(
             dict(chosen)

@@ -203,8 +203,18 @@ def implies_person(sentence: Sentence) -> bool:
     has_head = any(each.tag in HEADS and not each.is_excepted for each in sentence.tokens)
     return is_who or (
         not has_head
-        and bool(sentence.find(Tag.GROUP) or sentence.find(Tag.LOITER) or _is_empty_of_people(sentence))
+        and bool(
+            sentence.find(Tag.GROUP)
+            or _counts_people(sentence)
+            or sentence.find(Tag.LOITER)
+            or _is_empty_of_people(sentence)
+        )
     )
+
+
+def _counts_people(sentence: Sentence) -> bool:
+    """Whether a number stands alone, as in "more than 5 at the till"."""
+    return any(sentence.after(each).tag is Tag.PREPOSITION for each in sentence.find(Tag.NUMBER))
 
 
 def _is_empty_of_people(sentence: Sentence) -> bool:
@@ -247,6 +257,18 @@ def time_phrases(sentence: Sentence) -> tuple[list[tuple[str, ...]], list[tuple[
 
 def check_one_filter(sentence: Sentence) -> None:
     """Refuses "people at the door or cars in the drive", since every part of a filter must hold at once."""
+    for time in sentence.find(Tag.TIME):
+        is_bare_number = time.words[0].isdigit() and time.words[1:2] in (
+            (),
+            ("this",),
+            ("yesterday",),
+            ("today",),
+            ("last",),
+        )
+        if is_bare_number and (place := sentence.before(time)).tag is Tag.PLACE:
+            raise NotUnderstood(
+                f'No camera or zone is called "{place.text} {time.words[0]}". For a time, add am or pm.'
+            )
     tokens = [each for each in sentence.tokens if each.tag in _SLOTS and not each.is_excepted]
     slots = [(slot, next(group)) for slot, group in groupby(tokens, lambda each: _SLOTS[each.tag])]
     for at, (slot, token) in enumerate(slots):

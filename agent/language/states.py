@@ -63,9 +63,11 @@ def _thing_in_state(sentence: Sentence, state: Token) -> Token | None:
             else thing.tag is Tag.NOUN
         )
         return thing if is_last and is_said else None
+    if thing.tag is Tag.PLACE and (link := sentence.before(thing, [Tag.ARTICLE])).tag is Tag.PREPOSITION:
+        thing = sentence.before(link)  # As in "the window in the kitchen is open".
     if thing.tag is Tag.REFER:  # As in "watch the gate, and tell me if it is open".
         thing = next((each for each in sentence.tokens if each.tag in _OBJECTS), thing)
-    elif thing.tag not in _OBJECTS and state.value == "open":
+    elif thing.tag not in _OBJECTS and state.value != "closed":
         thing = sentence.after(state)
     if thing.tag not in _OBJECTS or (state.value == "empty" and not _is_container(thing)):
         return None

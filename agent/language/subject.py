@@ -343,18 +343,32 @@ class _SubjectReader:
             self._add_detail(
                 phrase, next((each.text for each in lead if each.tag in (Tag.AND, Tag.OR)), "or")
             )
-        elif head.tag is Tag.NOUN and self._things[-1].labels == _PERSON:  # As in "man, red jacket".
+        elif (
+            head.tag is Tag.NOUN and self._things[-1].labels == _PERSON and _is_adjacent(lead)
+        ):  # As in "man, red jacket".
             self._add_detail(phrase, "with")
-        elif is_listed or not lead or self._is_restated(head):
+        elif self._is_restated(head, lead) or self._is_another(head, lead):
             self._add_thing(phrase)
 
-    def _is_restated(self, head: Token) -> bool:
+    def _is_restated(self, head: Token, lead: Sequence[Token]) -> bool:
         """Whether it says the last thing again or more exactly, as in "was anyone there, like a courier"."""
         last, labels = self._things[-1], labels_of(head)
-        if last.has_look or not (self._is_implied or (labels and labels <= last.labels)):
+        if (
+            any(each.tag in (Tag.AND, Tag.OR) for each in lead[-2:])
+            or last.has_look
+            or not (self._is_implied or (labels and labels <= last.labels))
+        ):
             return False
         self._things.pop()
         return True
+
+    def _is_another(self, head: Token, lead: Sequence[Token]) -> bool:
+        """Whether it is the next of a list. After a comma and a verb, it belongs to a clause of its own."""
+        if any(each.tag in (Tag.AND, Tag.OR) for each in lead):
+            return True
+        return _is_adjacent(lead) and not any(
+            each.labels == labels_of(head) and each.has_look for each in self._things
+        )
 
     def _link(self, phrase: Sequence[Token], lead: Sequence[Token]) -> str:
         """Returns the preposition or verb that joins a phrase to the thing before it."""
@@ -486,6 +500,10 @@ def is_door_next(sentence: Sentence, token: Token) -> bool:
 def _either(looks: Sequence[str]) -> str:
     others = (question_from_description(each).split(" ", 2)[2].rstrip("?") for each in looks[1:])
     return " or ".join([looks[0], *others])
+
+
+def _is_adjacent(lead: Sequence[Token]) -> bool:
+    return all(each.tag in (Tag.COMMA, Tag.ARTICLE, Tag.FILLER, Tag.NUMBER, Tag.TIME) for each in lead)
 
 
 def _is_listed_pair(first: Token, following: Sequence[Token]) -> bool:

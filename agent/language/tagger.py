@@ -204,6 +204,8 @@ def _claim_comparison(words: Sequence[str], claims: dict[int, Token]) -> None:
     joints: tuple[str, ...] = ()
     if {"compare", "comparison", "difference"}.intersection(masked):
         joints = ("with", "to", "and", "or")
+    elif "as" in masked and {"many", "busy"}.intersection(masked) and masked.count("as") == 2:
+        joints = ("as",)
     elif {"busier", "quieter", "more", "fewer", "slower"}.intersection(masked) and "less" not in masked:
         joints = ("or",)
     for joint in joints:

@@ -38,7 +38,7 @@ _SYMBOLS = (
     (r"(\d{4}-\d\d-\d\d)t(?=\d)", r"\1 "),
     (r"#(?=\d)", " event "),
     (r"\b(cam(?:era)?)(?=\d)", r"\1 "),
-    (r"(?<=\d)\+", " or more "),
+    (r"\b(\d+)\+", r" at least \1 "),
     (">=", " at least "),
     ("<=", " at most "),
     (r">(?= ?\d)", " more than "),
@@ -135,7 +135,11 @@ class SpellingCorrector:
         return likely[0] if likely and not is_english(word) else None
 
     def _split(self, word: str, own: Collection[str]) -> Sequence[str]:
-        halves = ((word[:at], word[at:]) for at in range(2, len(word) - 2) if len(word) > 6)
+        halves = (
+            (word[:at], word[at:])
+            for at in range(2, len(word) - 2)
+            if len(word) > 6 and not word.endswith("ing")
+        )
         return [" ".join(pair) for pair in halves if all(each in self.ranks or each in own for each in pair)]
 
 
