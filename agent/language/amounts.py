@@ -20,7 +20,8 @@ _COMPARISONS = {
     ),
     ("min", 0): _phrases("no less than, no fewer than, at least, atleast, minimum of, minimum"),
     ("min", 1): _phrases(
-        "more than, more then, longer than, longer then, greater than, over, above, upwards of, exceeds, exceeding,beyond"
+        "more than, more then, longer than, longer then, greater than, over, above, upwards of,"
+        "exceeds, exceeding, beyond"
     ),
     ("max", -1): _phrases("less than, fewer than, shorter than, under, below"),
     ("exact", 0): _phrases("exactly, only, just"),
@@ -33,16 +34,20 @@ _LIMIT = _phrases(
     "not more often than, no more often than, only, just,"
     "limit to, limit it to, limited to, more than, more often than"
 )
-_ENOUGH = _phrases("at most, at the most, max, maximum, only, tops, is enough, is plenty, is fine, will do")
+_ENOUGH = _phrases(
+    "between alerts, between messages, at most, at the most, max, maximum, only, tops,"
+    "is enough, is plenty, is fine, will do"
+)
 _ONCE = _phrases(
     "once, one time, one, 1, one alert, 1 alert, one notification, 1 notification, one message, one ping,"
     "one notice, one text, one email, one warning, 1 message, 1 ping, one reminder, a single alert"
 )
 _EACH = _phrases("all, every, each, per, in, in every, in any")
 _APART = _phrases(
-    "cooldown, cool down, between alerts, between notifications, between each, gap between alerts, apart"
+    "cooldown, cool down, between alerts, between notifications, between each, gap between alerts,"
+    "gap between messages, gap between, between messages, between them, gap, apart"
 )
-_COOLDOWN = _phrases("cooldown, cooldown of, cool down, cool down of")
+_COOLDOWN = _phrases("gap of, cooldown, cooldown of, cool down, cool down of")
 AMOUNT_WORDS = frozenset(
     word
     for phrases in (*_COMPARISONS.values(), _OR_MORE, _OR_LESS, _UNBROKEN, _LIMIT, _ENOUGH, _ONCE, _APART)

@@ -108,6 +108,12 @@ def _is_statement(clause: Sequence[Token]) -> bool:
         each.tag is Tag.AUXILIARY or each.is_past or each.text in ("keep", "keeps", "says", "due")
         for each in content
     )
+    # An unknown word after the subject is likely to be its verb, as in "they booked for four".
+    has_verb |= (
+        len(content) > 2
+        and content[0].tag in (Tag.REFER, Tag.EVENT, Tag.ROLE)
+        and content[1].tag is Tag.UNKNOWN
+    )
     return has_verb or content[0].words[0] in ("i", "we") or clause[0].text in _REASONS[1:]
 
 
@@ -128,7 +134,11 @@ def _is_heading(clause: Sequence[Token], clauses: Sequence[Sequence[Token]]) -> 
 
 
 def _is_request(token: Token, clause: Sequence[Token]) -> bool:
-    if token.tag is Tag.STOP or token.text == "say":  # Not as in "the frost will kill it" or "we say".
+    if token.tag is Tag.STOP or token.text in (
+        "say",
+        "where",
+        "what",
+    ):  # Not as in "the frost will kill it" or "we say".
         return token is clause[0]
     return token.tag in _REQUESTS
 
@@ -161,7 +171,11 @@ def _kept(remark: Sequence[Token], request: Sequence[Token], *, is_leading: bool
     if not (is_leading or is_reason) and tags & may_be_exception:  # As in "..., cats are fine".
         return None
     if Tag.TIME in tags and Tag.TIME in asked:
-        return [each for each in kept if each.tag is not Tag.TIME] if _asks_about_a_day(request) else None
+        return (
+            [each for each in kept if each.tag not in (Tag.TIME, Tag.MODE)]
+            if _asks_about_a_day(request)
+            else None
+        )
     return kept
 
 

@@ -50,6 +50,8 @@ def read_comparison(sentence: Sentence, context: ParseContext, previous: Questio
     measure = "events" if sentence.find(Tag.EVENT, "event") else "objects"
     question = Question.model_validate({"intent": Intent.COMPARE, "measure": measure})
     if not right.tokens:
+        if first == Filter() and not (left_times or is_usual or sentence.says("busier", "quieter")):
+            raise NotUnderstood(_WHICH_TWO)
         first = selection.with_times_of(first, times.read(left_times)) if left_times else first
         return question.changed(**dict(first), versus="usual")
     if not right_times and right.take(Tag.ASK, "last"):  # As in "this week than last".

@@ -44,7 +44,9 @@ def _begins_exception(sentence: Sentence, marker: Token, earlier: Sequence[Token
             )
             return is_plain and is_subset and (is_listed or before.is_excepted)
         case Tag.WITHOUT:  # As in "vehicles without trucks", but not "a person without a dog".
-            is_plain = after.tag is Tag.KIND and not _is_about_absence(sentence)
+            is_plain = after.tag is Tag.KIND and not (
+                _is_about_absence(sentence) or after.text.startswith("any")
+            )
             return is_plain and all(_overlap(each, after) for each in earlier if each.tag in HEADS)
         case Tag.NOT if before.tag is Tag.AUXILIARY:  # As in "anyone who is not staff".
             return has_subject and sentence.before(before).text in _RELATIVES

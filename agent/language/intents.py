@@ -127,7 +127,7 @@ def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]
     is_open = bool(sentence.find(Tag.EVENT, "thing")) and not (question.condition or question.labels)
     is_yes_no = (
         first.tag is Tag.AUXILIARY
-        or (first.tag is Tag.MOVE and first.is_past)
+        or (first.tag is Tag.MOVE and first.is_past and sentence.has(*HEADS, Tag.EVENT))
         or first.words[:1] in (("any",), ("anyone",), ("anybody",), ("someone",), ("somebody",))
     )
     is_yes_no |= bool(sentence.find(Tag.WHEN, "if")) or any(
@@ -251,6 +251,12 @@ def _asks_if_quiet(sentence: Sentence) -> bool:
 
 def _asks_if_rising(sentence: Sentence) -> bool:
     """Whether it asks "are visits going up?". In "cars going up the drive", a place follows."""
+    if (
+        sentence.has(Tag.EVENT)
+        and not sentence.has(*HEADS, Tag.PARCEL)
+        and use([each for each in sentence.find(Tag.DOING) if each.base == "dropping off"])
+    ):
+        return True
     return any(
         each.text in ("up", "down")
         and sentence.before(each).text in ("going", "gone", "picking")

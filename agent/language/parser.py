@@ -12,10 +12,11 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from agent.language.destinations import UnknownDestination
 from agent.language.lexicon import load_lexicon
 from agent.language.places import NameIndex
 from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
-from agent.language.rules import RuleReader, UnknownDestination, is_rule_request
+from agent.language.rules import RuleReader, is_rule_request
 from agent.language.selection import UnknownPlace
 from agent.language.sentence import (
     FILLER,
@@ -110,6 +111,7 @@ class _Parser:
             return Parsed("unclear", message=str(problem), notes=notes), self._other_names(text, problem)
         if not left:
             return Parsed("understood", form, notes=notes), iter(())
+        left = [each for each in left if each.tag is Tag.UNKNOWN] or left
         words = tuple(dict.fromkeys(each.text for each in left))
         is_nonsense = len(words) > MAX_WORDS_ASKED_BACK or not any(
             each.tag not in FILLER for each in sentence.tokens if each not in left
@@ -271,6 +273,7 @@ def _settle_words(sentence: Sentence) -> None:
             Tag.MUTE if first.text == "shut" or sentence.says("for", "until", "till", "alerts") else first.tag
         )
     if first.is_a(Tag.NO, "any") and sentence.has(Tag.ALERTS) and not sentence.has(Tag.WHEN):
+        sentence.take(Tag.ASK, "more")
         first.tag = Tag.MUTE  # As in "no garden alerts until 5".
     for alerts in sentence.find(Tag.ALERTS):
         following = sentence.after(alerts)

@@ -209,7 +209,7 @@ def _meaning(words: Sequence[str]) -> frozenset[str]:
     while at < len(words):
         found = lexicon.match(words, at)
         if found and found[0].tag is Tag.SUBTYPE:
-            meaning.add(found[0].base)
+            meaning.add("coop" if found[0].base in ("chicken", "chook", "hen") else found[0].base)
             at = found[1]
         elif found and found[0].tag in (Tag.AREA, Tag.SIDE, Tag.NOUN):
             meaning.update((found[0].base if found[0].value == "any" else found[0].value).split())

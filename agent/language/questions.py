@@ -31,6 +31,7 @@ class QuestionReader:
         for about_word in sentence.find(Tag.NOTIFY, "about"):
             about_word.tag, about_word.value = Tag.ASK, "list" if sentence.has(Tag.REFER) else "summary"
         sentence.take(Tag.NOTIFY, "weak", "send")
+        self._settle_first_word(sentence)
         export = bool(sentence.take(Tag.EXPORT))
         selection.mark_opening_up(sentence)
         _check_one_step(sentence)
@@ -55,6 +56,13 @@ class QuestionReader:
                 "That needs an earlier question to go on from." if is_follow_up(sentence) else NOT_UNDERSTOOD
             )
         return self._with_places_implied(sentence, question).changed(export=export)
+
+    def _settle_first_word(self, sentence: Sentence) -> None:
+        first = sentence.first()
+        if self._state and first.text in ("same", "now") and not sentence.has(Tag.AUXILIARY, *HEADS):
+            first.tag = Tag.FOLLOW_UP  # As in "same for Monday" and "now the garden".
+        elif first.is_a(Tag.MODE, "away") and first.words[0] in ("i", "we") and sentence.has(Tag.TIME):
+            first.tag = Tag.FILLER  # "I was out this morning" gives the time, whatever the mode was.
 
     def _clause(self, sentence: Sentence, *, has_reference: bool = False) -> tuple[Question, bool]:
         """Reads a question by itself. Also returns whether it says what to compute."""

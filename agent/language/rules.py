@@ -1,14 +1,18 @@
 """Reads a tagged sentence as a rule or a schedule."""
 
+from datetime import time, timedelta
+
 from agent.language import selection
+from agent.language.destinations import take_destinations
 from agent.language.intents import take_camera_fault
 from agent.language.places import NameIndex
 from agent.language.selection import UnknownPlace
-from agent.language.sentence import NotUnderstood, Sentence, Tag, Token, Unsupported, use
+from agent.language.sentence import NotUnderstood, Sentence, Tag, Unsupported, use
 from agent.language.subject import Subject, read_subject
 from agent.language.times import TIME_FIELDS, read_active, read_digest, read_duration
 from agent.language.visual_questions import question_from_description
 from agent.language.vocabulary import KIND_OF_WORD
+from agent.query.calendar import DAY, since_midnight
 from agent.query.filter import Filter
 from agent.query.reading import ParseContext
 from agent.query.rule import Rule, RuleKind, Schedule, Severity
@@ -19,12 +23,8 @@ CAMERA_DOWN_S = 60
 MAX_TRACKED_STAY_S = 240
 """Something that keeps still loses its track, so a longer stay needs a periodic check."""
 _HOUR_S, _DAY_S = 3600, 86_400
-_RANGE_WORDS = frozenset({"to", "until", "till", "between", "after", "before", "from", "onwards", "and"})
+_RANGE_WORDS = frozenset({"to", "until", "till", "and", "before"})
 _REPEATS = ("every", "each", "daily", "weekly", "nightly", "everyday", "mornings", "evenings")
-
-
-class UnknownDestination(NotUnderstood):
-    """A sentence says to tell someone whom no destination is named after."""
 
 
 def is_rule_request(sentence: Sentence) -> bool:
@@ -47,8 +47,10 @@ def is_rule_request(sentence: Sentence) -> bool:
         return False
     if any(each.value != "weak" for each in requests) or sentence.has(Tag.DESTINATION, Tag.INTERVAL):
         return True
-    is_asking = [each for each in sentence.find(Tag.ASK) if each.value != "who"] or sentence.says(
-        "ago", "yesterday"
+    is_asking = (
+        sentence.says("whether")
+        or [each for each in sentence.find(Tag.ASK) if each.value != "who"]
+        or sentence.says("ago", "yesterday")
     )
     is_deadline = sentence.has(Tag.NO, Tag.NOT) and (sentence.has(Tag.DURATION) or sentence.says("by"))
     is_past = sentence.is_past or (sentence.says("been") and not sentence.has(Tag.DURATION))
@@ -72,6 +74,14 @@ def _repeats(sentence: Sentence) -> bool:
     )
 
 
+def _is_one_moment(times: Filter) -> bool:
+    """Whether the hours are the half hour that "at 7" gives, which no owner means for a rule."""
+    match times.hours:
+        case (time() as start, time() as end):
+            return (since_midnight(end) - since_midnight(start)) % DAY == timedelta(minutes=30)
+    return False
+
+
 class RuleReader:
     def __init__(self, sentence: Sentence, context: ParseContext, index: NameIndex) -> None:
         self._sentence, self._context, self._index = sentence, context, index
@@ -80,7 +90,7 @@ class RuleReader:
         sentence = self._sentence
         self._settle_words()
         is_digest, is_woken = _is_digest(sentence), bool(sentence.find(Tag.NOTIFY, "wake"))
-        destinations = self._take_destinations()
+        destinations = take_destinations(sentence, self._context.names)
         use(
             [
                 *sentence.find(Tag.NOTIFY),
@@ -108,7 +118,7 @@ class RuleReader:
         sentence = self._sentence
         for mute in sentence.find(Tag.MUTE):
             if (
-                sentence.after(mute, [Tag.FILLER]).tag is Tag.COOLDOWN
+                sentence.after(mute, [Tag.FILLER, Tag.COMMA]).tag is Tag.COOLDOWN
             ):  # As in "do not tell me more than once an hour".
                 use([mute])
             elif (
@@ -124,38 +134,6 @@ class RuleReader:
             hourly.tag, hourly.number = Tag.INTERVAL, _HOUR_S
         selection.mark_opening_up(sentence)
 
-    def _take_destinations(self) -> tuple[int, ...]:
-        sentence, known = self._sentence, self._context.names.destinations
-        chosen = sentence.take(Tag.DESTINATION)
-        for request in sentence.find(Tag.NOTIFY) + sentence.find(Tag.ALERTS) + sentence.find(Tag.REFUSED):
-            whom = sentence.after(
-                request, [Tag.ARTICLE, Tag.AND] if request.words[-1] in ("me", "us") else [Tag.ARTICLE]
-            )
-            is_addressed = request.words[-1] not in ("me", "us") or sentence.after(request).tag is Tag.AND
-            if is_addressed and (whom.tag is Tag.ROLE or whom.text == "police") and sentence.has(Tag.WHEN):
-                raise self._no_destination(whom)
-        for token in chosen:
-            use(
-                [each for each in [sentence.before(token, [Tag.ARTICLE])] if each.tag is Tag.REFUSED]
-            )  # As in "call the guard".
-        if channel := sentence.find(Tag.CHANNEL):
-            raise self._no_destination(channel[0])
-        names = [each.value for each in chosen]
-        if not names and sentence.find(Tag.NOTIFY, "email"):
-            names = [name for name in known if name.casefold() == "email"]
-        keys = [key for name in names for key in known[name]]
-        links = [sentence.before(each, [Tag.ARTICLE]) for each in chosen]
-        if any(each.tag is Tag.AND and sentence.before(each).words[-1:] == ("me",) for each in links):
-            if len(others := {key for each in known.values() for key in each} - set(keys)) > 1:
-                raise NotUnderstood(f'Say which destination "me" is, of: {format_list(list(known), "or")}.')
-            keys += others
-        return tuple(dict.fromkeys(keys))
-
-    def _no_destination(self, token: Token) -> UnknownDestination:
-        known = format_list(list(self._context.names.destinations))
-        message = f'No destination is called "{token.text}".'
-        return UnknownDestination(f"{message} There are: {known}." if known else message, [token])
-
     def _selection(self, subject: Subject) -> Filter:
         sentence = self._sentence
         chosen = selection.take_places(sentence, selection.subject_filter(subject), self._context.names)
@@ -165,6 +143,13 @@ class RuleReader:
         phrases, excepted = selection.time_phrases(self._sentence)
         reading = read_active(phrases, excepted, self._context, kind)
         self._sentence.notes += reading.notes
+        words = [word for each in phrases for word in each]
+        if (
+            kind != "absence"
+            and _is_one_moment(reading.times)
+            and not (_RANGE_WORDS.intersection(words[1:]) or "-" in "".join(words))
+        ):
+            raise NotUnderstood(f'"{" ".join(words)}" is one moment. Say from when, or until when.')
         return {name: getattr(reading.times, name) for name in TIME_FIELDS} | {
             "starts": reading.starts,
             "expires": reading.expires,
@@ -245,15 +230,6 @@ class RuleReader:
             chosen = selection.with_direction(chosen, way, self._context.names)
         if way == "out" and not chosen.lines:
             sentence.notes.append(selection.NO_DIRECTION)
-        for time in sentence.find(Tag.TIME):
-            if (
-                time.words[0] == "at"
-                and any(map(str.isdigit, time.text))
-                and not _RANGE_WORDS.intersection(time.words)
-            ):
-                raise NotUnderstood(
-                    f'"{time.text}" is one moment. Say from when, or until when, as in "after 7pm".'
-                )
         cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none") or sentence.take_one(Tag.INTERVAL)
         return Rule.model_validate(
             dict(chosen)
@@ -297,13 +273,13 @@ class RuleReader:
         interval = sentence.take_one(Tag.INTERVAL) or (
             sentence.take_one(Tag.COOLDOWN, "set") if sentence.says("check") else None
         )
-        for time in sentence.find(
+        for phrase in sentence.find(
             Tag.TIME
         ):  # "Still open at 10" and "not shut by 10" are about the time after 10.
-            if time.words[0] == "by" or (
-                time.words[0] == "at" and sentence.says("still") and any(map(str.isdigit, time.text))
+            if phrase.words[0] == "by" or (
+                phrase.words[0] == "at" and sentence.says("still") and any(map(str.isdigit, phrase.text))
             ):
-                time.words = ("after", *time.words[1:])
+                phrase.words = ("after", *phrase.words[1:])
         kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(chosen.labels))
         is_counted = chosen.min_count or chosen.max_count
         condition = chosen.condition or (

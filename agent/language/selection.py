@@ -88,6 +88,10 @@ def directions(sentence: Sentence) -> list[Direction]:
         is_particle = token.text in ("in", "into", "inside", "out", "outside")
         if token.is_a(Tag.MOVE, "in", "out"):
             is_transitive = sentence.after(token, [Tag.ARTICLE, Tag.ADJECTIVE]).tag in (Tag.PARCEL, Tag.NOUN)
+            is_transitive |= token.text == "left" and sentence.before(
+                token, [Tag.AUXILIARY, Tag.MOVE]
+            ).tag in (Tag.PARCEL, Tag.NOUN)
+            is_transitive |= token.text == "left" and sentence.before(token).is_a(Tag.AUXILIARY, "present")
             found += [] if is_transitive else ["in" if token.value == "in" else "out"]
         elif is_particle and _is_direction(sentence, token):
             found.append("out" if token.text.startswith("out") else "in")
@@ -112,6 +116,8 @@ def _is_direction(sentence: Sentence, particle: Token) -> bool:
         )
     if particle.text in ("inside", "outside"):
         return False
+    if particle.text == "out" and sentence.after(particle, [Tag.ARTICLE, Tag.PREPOSITION]).places.lines:
+        return True
     return (
         after.tag in (Tag.VERSUS, Tag.AND, Tag.OR, Tag.COMMA, Tag.TIME)
         or before.tag is Tag.VERSUS
@@ -232,6 +238,7 @@ def mark_opening_up(sentence: Sentence) -> None:
         for place in (before, sentence.after(state, [Tag.ARTICLE])):
             if (
                 place.tag in (Tag.PLACE, Tag.SITE, Tag.AREA)
+                and not sentence.has(Tag.NOUN)
                 and not is_door(place)
                 and not sentence.has(Tag.INTERVAL)
             ):

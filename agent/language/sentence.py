@@ -171,10 +171,11 @@ class Sentence:
         return _first(self.tokens, skip)
 
     def after(self, token: Token, skip: Collection[Tag] = ()) -> Token:
-        return _first(self.tokens[self.tokens.index(token) + 1 :], skip)
+        """Returns the next token whose tag is not skipped, or `EDGE`."""
+        return EDGE if token is EDGE else _first(self.tokens[self.tokens.index(token) + 1 :], skip)
 
     def before(self, token: Token, skip: Collection[Tag] = ()) -> Token:
-        return _first(self.tokens[: self.tokens.index(token)][::-1], skip)
+        return EDGE if token is EDGE else _first(reversed(self.tokens[: self.tokens.index(token)]), skip)
 
     @property
     def is_past(self) -> bool:

@@ -223,7 +223,7 @@ def _possessive(word: str) -> Token | None:
     owner = _phrase([word[:-1]], 0) if word.endswith("s") and len(word) > 3 else None
     return (
         replace(owner, words=(word,))
-        if owner and owner.tag in (Tag.ROLE, Tag.AREA, Tag.COURIER, Tag.SITE)
+        if owner and owner.tag in (Tag.ROLE, Tag.AREA, Tag.COURIER, Tag.SITE, Tag.KIND)
         else None
     )
 

@@ -25,6 +25,7 @@ _SYMBOLS = (
     (r"\bw/o\b", " without "),
     (r"\bw/", " with "),
     (r"\b(what|who|when|how|where)'d\b", r"\1 did"),
+    (r"'s (?=(?:been|got|gone|down|off|in|on|at|out|here|there|due|not|still|open|an?|\w+ing)\b)", " is "),
     (rf"\b({_DAY}|baby|dog|cat|gate|door|camera|cam|car|shop)'s\b", r"\1"),
     ("'", ""),
     (r"(?<=\d(?:st|nd|rd|th)) ?- ?(?=\d)", " to "),
