@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from sqlmodel import Session, col, func, select
 
+from agent.alerts.failures import RuleFailures
 from agent.alerts.fields import is_by_whole_days
 from agent.alerts.matching import MAX_UPLOAD_DELAY, TICK, active_spans, find_matches, other_mode_spans
 from agent.alerts.schemas import Absence
@@ -38,16 +39,16 @@ MAX_UNNOTICED_GAP = 0.01
 MAX_CATCH_UP = 7 * DAY
 """After a longer stop, hours that ended before this are not reported."""
 MAX_LOOK_BACK = 366 * DAY
-MAX_GAPS_NAMED = 4
+MAX_GAPS_NAMED, MAX_GAPS_IN_TITLE = 4, 2
 _REPORTED_STATES = (SpanState.WATCHED, SpanState.OFFLINE, SpanState.FROZEN, SpanState.COVERED)
 _GAP_PHRASES: dict[GapReason, str] = {
-    "offline": "was offline",
-    "frozen": "was frozen",
-    "covered": "was covered",
-    "down": "was not watched, because Gatepost was not running,",
-    "not_analysed": "was not analysed",
-    "not_watched": "was not watched",
-    "expired": "has no footage left",
+    "offline": "{} was offline",
+    "frozen": "{} was frozen",
+    "covered": "{} was covered",
+    "down": "Gatepost was not running",
+    "not_analysed": "{} was not analysed",
+    "not_watched": "{} had no video",
+    "expired": "{} has no footage left",
 }
 
 
@@ -164,18 +165,33 @@ def report_absence(
         title += ", because nothing was watched"
     elif not is_certain:
         title += f", but {format_duration(unwatched_s)} of that was not watched"
+    causes_s = _total_by_cause(gaps)
+    if causes_s and not is_certain:
+        title += f" ({_name_causes(list(causes_s))})"
     detail = f"From {format_weekday_time(start)} to {format_weekday_time(end)}."
-    detail += f" {_describe_gaps(gaps)}" if unwatched_s else " All of that time was watched."
-    absence = Absence(at=end, start=start, title=title, detail=detail.strip(), unwatched_s=unwatched_s)
+    for cause, seconds in list(causes_s.items())[:MAX_GAPS_NAMED]:
+        detail += f" {cause} for {format_duration(seconds)}."
+    if not unwatched_s:
+        detail += " All of that time was watched."
+    absence = Absence(at=end, start=start, title=title, detail=detail, unwatched_s=unwatched_s)
     return AbsenceReport(absence, is_certain, unwatched_s > total_s / 2)
 
 
-def _describe_gaps(gaps: Sequence[CoverageGap]) -> str:
-    totals_s = defaultdict[str, float](float)
+def _total_by_cause(gaps: Sequence[CoverageGap]) -> dict[str, float]:
+    """Returns the seconds for each cause, such as "Porch was offline", longest first."""
+    spans = defaultdict[str, list[Span]](list)
     for gap in gaps:
-        totals_s[f"{gap.camera} {_GAP_PHRASES[gap.reason]}"] += total_seconds([gap.span])
-    longest = sorted(totals_s.items(), key=lambda item: -item[1])[:MAX_GAPS_NAMED]
-    return " ".join(f"{what} for {format_duration(seconds)}." for what, seconds in longest)
+        spans[_GAP_PHRASES[gap.reason].format(gap.camera)].append(gap.span)
+    totals_s = {
+        cause: total_seconds(subtract_spans(Span(min(own).start, max(s.end for s in own)), own, ()))
+        for cause, own in spans.items()
+    }
+    return dict(sorted(totals_s.items(), key=lambda item: -item[1]))
+
+
+def _name_causes(causes: Sequence[str]) -> str:
+    named = ", ".join(causes[:MAX_GAPS_IN_TITLE])
+    return f"{named}, and more" if len(causes) > MAX_GAPS_IN_TITLE else named
 
 
 class AbsenceState(Result):
@@ -194,16 +210,18 @@ class AbsenceState(Result):
 class AbsenceWatcher:
     """Applies the absence rules. It writes to the database only when a rule's state changes."""
 
-    def __init__(self, ctx: AppContext) -> None:
-        self._ctx = ctx
+    def __init__(self, ctx: AppContext, failures: RuleFailures) -> None:
+        self._ctx, self._failures = ctx, failures
 
     def update(self) -> None:
-        ctx = self._ctx
+        ctx, due = self._ctx, []
         with ctx.database.read() as session:
-            rules = [(row, rule) for row, rule in enabled_rules(session) if rule.trigger == "absence"]
-            due = [row.id for row, rule in rules if self._has_work(session, row, rule)]
+            for enabled, rule in enabled_rules(session):
+                with self._failures.catching(enabled.id):
+                    if rule.trigger == "absence" and self._has_work(session, enabled, rule):
+                        due.append(enabled.id)
         for rule_id in due:
-            with ctx.database.write() as session:
+            with self._failures.catching(rule_id), ctx.database.write() as session:
                 row = session.get(RuleRow, rule_id)
                 if row and row.is_enabled and (rule := Rule.model_validate(row.spec)).trigger == "absence":
                     row.memory = self._advance(session, row, rule).model_dump(mode="json")
@@ -231,8 +249,10 @@ class AbsenceWatcher:
             state = AbsenceState(since=max(state.since, back.start) if rule.absent_s else state.since)
         if alert := self._unsent_alert(session, rule, state):
             self._send(session, alert, rule, state.detail)
-        if not any(self._due(session, rule, state, ())):
+        if not (earliest := next(self._due(session, rule, state, ()), None)):
             return state
+        if rule.absent_s:  # Otherwise a rule for the time away would read all the months spent at home.
+            state = state.model_copy(update={"since": earliest[0].start})
         window = self._window(rule, state)
         seen = find_matches(session, rule, sighting_window(rule, window), ctx.calendar)
         if counted := next(self._due(session, rule, state, seen, is_settled=False), None):

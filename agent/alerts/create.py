@@ -8,6 +8,7 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 from sqlmodel import Session, col, select
@@ -314,6 +315,13 @@ def load_appearances(
     return [_appearance(session, media, row) for row in rows]
 
 
+@lru_cache(maxsize=4 * MAX_TRACKS)
+def _colours(jpeg: bytes) -> list[float]:
+    """Returns a crop's colours. They are cached, because each rule that matches an event needs them."""
+    colours: list[float] = colour_signature(decode_jpeg(jpeg), _CROP_CENTRE).astype(float).round(4).tolist()
+    return colours
+
+
 def _appearance(session: Session, media: MediaFolder, track: TrackRow) -> TrackAppearance:
     boxes = [Box(*box) for _, *box in track.path] or [FULL_FRAME]
     crop = session.exec(
@@ -322,8 +330,7 @@ def _appearance(session: Session, media: MediaFolder, track: TrackRow) -> TrackA
     colours: list[float] = []
     try:
         if crop:
-            signature = colour_signature(decode_jpeg(media.read(crop)), _CROP_CENTRE)
-            colours = signature.astype(float).round(4).tolist()
+            colours = _colours(media.read(crop))
     except OSError as error:
         log.debug("A track's colours are unknown: %s", error)
     return TrackAppearance(

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
@@ -14,7 +15,8 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from agent.alerts.absence import AbsenceWatcher
 from agent.alerts.create import create_alert
-from agent.alerts.matching import MAX_UPLOAD_DELAY, EventMatcher, Rules
+from agent.alerts.failures import RuleFailures
+from agent.alerts.matching import MAX_UPLOAD_DELAY, EventMatcher, Rules, TrackMatch
 from agent.context import AppContext
 from agent.db.alert_tables import PendingEventRow, RuleMatchRow, RuleRow
 from agent.db.events import event_row
@@ -42,6 +44,8 @@ log = logging.getLogger(__name__)
 VERIFY_TIMEOUT = timedelta(seconds=30)
 """How long after an event ends the model has to verify a condition."""
 BATCH_SIZE = 50
+MAX_BATCH_S = 0.25
+"""A batch ends early after this long, because no other thread can write meanwhile."""
 
 EVALUATE_EVERY_S = 1.0
 SEND_EVERY_S = 0.25
@@ -68,6 +72,7 @@ class RuleEngine:
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
+        self.failures = RuleFailures(ctx.clock)
 
     def evaluate_pending(self) -> None:
         """Evaluates the rules against every event that is new or has changed."""
@@ -76,10 +81,12 @@ class RuleEngine:
                 ids = session.exec(
                     select(PendingEventRow.event_id).order_by(col(PendingEventRow.id)).limit(BATCH_SIZE)
                 ).all()
-                rules = enabled_rules(session)
+                rules, deadline_s = enabled_rules(session), time.monotonic() + MAX_BATCH_S
                 for event_id in dict.fromkeys(ids):
                     self._evaluate(session, session.get_one(EventRow, event_id), rules)
-                session.exec(delete(PendingEventRow).where(col(PendingEventRow.event_id).in_(ids)))
+                    session.exec(delete(PendingEventRow).where(col(PendingEventRow.event_id) == event_id))
+                    if time.monotonic() >= deadline_s:
+                        break
 
     def expire_verifications(self) -> None:
         """Sends an unconfirmed alert for each match that the model did not verify in time."""
@@ -88,12 +95,12 @@ class RuleEngine:
             with self._ctx.database.write() as session:
                 late = select(RuleMatchRow).where(*is_late).order_by(col(RuleMatchRow.id))
                 for match in session.exec(late).all():
-                    _resolve_match(self._ctx, session, match, None)
+                    with self.failures.catching(match.rule_id), session.begin_nested():
+                        _resolve_match(self._ctx, session, match, None, self.failures)
 
     def _evaluate(self, session: Session, row: EventRow, rules: Rules) -> None:
-        ctx, now = self._ctx, self._ctx.clock()
         is_history = row.recording_id is not None and not self._is_fresh_upload(session, row)
-        matcher = _matcher(ctx, session, row, is_history, rules)
+        matcher = _matcher(self._ctx, session, row, is_history, rules, self.failures)
         matches = {
             match.rule_id: match
             for match in session.exec(select(RuleMatchRow).where(RuleMatchRow.event_id == row.id))
@@ -101,26 +108,33 @@ class RuleEngine:
         for rule_row, rule in rules:
             if rule.trigger != "sighting":
                 continue
-            found = matcher.match(rule)
-            if (match := matches.get(rule_row.id)) is None:
-                if not found.tracks:
+            with self.failures.catching(rule_row.id):
+                found = matcher.match(rule)
+                if not (found.tracks or rule_row.id in matches):
                     continue
-                match = RuleMatchRow(
-                    event_id=row.id,
-                    rule_id=rule_row.id,
-                    start_at=row.start_at,
-                    state="checking",
-                    is_history=is_history,
-                )
-                session.add(match)
-            if not rule.condition or match.state == "muted":
-                if found.tracks and match.state != "cooled":
-                    create_alert(ctx, session, match, found, _certainty(rule, match))
-            elif match.state == "checking" and not match.is_history:
-                if not row.is_ongoing:
-                    match.deadline_at = now + VERIFY_TIMEOUT
-                elif not match.deadline_at:  # The verifier clears it whenever it catches up with the event.
-                    match.deadline_at = now + 2 * VERIFY_TIMEOUT
+                with session.begin_nested():
+                    match = matches.get(rule_row.id) or RuleMatchRow(
+                        event_id=row.id,
+                        rule_id=rule_row.id,
+                        start_at=row.start_at,
+                        state="checking",
+                        is_history=is_history,
+                    )
+                    session.add(match)
+                    self._apply(session, row, rule, match, found)
+
+    def _apply(
+        self, session: Session, event: EventRow, rule: Rule, match: RuleMatchRow, found: TrackMatch
+    ) -> None:
+        """Creates or updates a match's alert, or sets how long it may wait for the model."""
+        if not rule.condition or match.state == "muted":
+            if found.tracks and match.state != "cooled":
+                create_alert(self._ctx, session, match, found, _certainty(rule, match))
+        elif match.state == "checking" and not match.is_history:
+            if not event.is_ongoing:
+                match.deadline_at = self._ctx.clock() + VERIFY_TIMEOUT
+            elif not match.deadline_at:  # The verifier clears it whenever it catches up with the event.
+                match.deadline_at = self._ctx.clock() + 2 * VERIFY_TIMEOUT
 
     def _is_fresh_upload(self, session: Session, event: EventRow) -> bool:
         config = self._ctx.camera_config(session.get_one(CameraRow, event.camera_id).name)
@@ -132,10 +146,10 @@ class RuleEngine:
 
 
 def _matcher(
-    ctx: AppContext, session: Session, event: EventRow, is_history: bool, rules: Rules
+    ctx: AppContext, session: Session, event: EventRow, is_history: bool, rules: Rules, failures: RuleFailures
 ) -> EventMatcher:
     mode = "home" if is_history else read_preferences(session).mode
-    return EventMatcher(session, event, mode, ctx.calendar, rules)
+    return EventMatcher(session, event, mode, ctx.calendar, rules, failures)
 
 
 def _certainty(rule: Rule, match: RuleMatchRow) -> str:
@@ -232,7 +246,9 @@ def _frame_from_clip(ctx: AppContext, event: EventRow, unix_s: float) -> Rgb | N
     return frame.rgb() if frame else None
 
 
-def _resolve_match(ctx: AppContext, session: Session, match: RuleMatchRow, answer: bool | None) -> None:
+def _resolve_match(
+    ctx: AppContext, session: Session, match: RuleMatchRow, answer: bool | None, failures: RuleFailures
+) -> None:
     """Dismisses a match or creates its alert. If the model gave no answer, the alert is unconfirmed.
 
     A match that was found in time is not lost if its rule has expired since, or the mode has changed.
@@ -242,7 +258,7 @@ def _resolve_match(ctx: AppContext, session: Session, match: RuleMatchRow, answe
     if is_met is False or not row.is_enabled:
         match.state = "dismissed"
         return
-    matcher = _matcher(ctx, session, event, match.is_history, enabled_rules(session))
+    matcher = _matcher(ctx, session, event, match.is_history, enabled_rules(session), failures)
     found = matcher.match(rule.changed(mode=None))
     create_alert(ctx, session, match, found, "confirmed" if is_met else "unconfirmed")
 
@@ -250,8 +266,10 @@ def _resolve_match(ctx: AppContext, session: Session, match: RuleMatchRow, answe
 class ConditionVerifier:
     """Scores one frame of each open match in turn, so that a long event does not delay the others."""
 
-    def __init__(self, ctx: AppContext, inference: InferenceClient) -> None:
-        self._ctx, self._inference = ctx, inference
+    def __init__(
+        self, ctx: AppContext, inference: InferenceClient, failures: RuleFailures | None = None
+    ) -> None:
+        self._ctx, self._inference, self._failures = ctx, inference, failures or RuleFailures(ctx.clock)
         self._scorers: dict[int, YesNoScorer] = {}
 
     def steps(self, *, only_history: bool = False) -> Iterator[None]:
@@ -287,7 +305,7 @@ class ConditionVerifier:
                 match.weights = match.weights | dict(scores or {})
                 verdict = _verdict(match.weights.values(), is_complete=is_complete and scores is not None)
                 if verdict or is_complete:
-                    _resolve_match(self._ctx, session, match, verdict)
+                    _resolve_match(self._ctx, session, match, verdict, self._failures)
                 elif event_row(session, match.event_id).is_ongoing:
                     match.deadline_at = None
         return True
@@ -334,7 +352,8 @@ def run_alerts(
     Model calls have their own threads, so a slow model never delays a message.
     """
     stop = threading.Event()
-    engine, verifier = RuleEngine(ctx), ConditionVerifier(ctx, inference_for("check"))
+    engine = RuleEngine(ctx)
+    verifier = ConditionVerifier(ctx, inference_for("check"), engine.failures)
     describe = partial(describe_next_message, ctx, inference_for("describe"))
 
     def evaluate() -> None:
@@ -356,7 +375,9 @@ def run_alerts(
         publishing = WorkerLoop("publishing to MQTT", mqtt.publish, EVALUATE_EVERY_S)
         publishing_health = WorkerLoop("publishing health to MQTT", mqtt.publish_health, 2 * EVALUATE_EVERY_S)
         sending = WorkerLoop("sending alerts", dispatcher.send_due, SEND_EVERY_S)
-        watching = WorkerLoop("watching for absences", AbsenceWatcher(ctx).update, ABSENCES_EVERY_S)
+        absences = AbsenceWatcher(ctx, engine.failures)
+        watching = WorkerLoop("watching for absences", absences.update, ABSENCES_EVERY_S)
+        monitor.set_check("failed rules", engine.failures.problems, is_slow=False)
         monitor.watch_loop(watching, "destinations", "error")
         monitor.watch_loop(evaluating, "destinations", "error")
         monitor.watch_loop(sending, "destinations", "error")

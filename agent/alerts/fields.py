@@ -12,6 +12,7 @@ from agent.query.filter import Filter
 from agent.query.reading import KnownNames
 from agent.query.rule import Rule, Schedule, Severity
 from agent.times import Span
+from agent.validation import validate_time
 from camera.names import fold
 from common.text import format_list
 
@@ -169,6 +170,8 @@ def check_fields(form: RuleForm, stored: RuleForm | None = None) -> None:
 
 def check_times(form: RuleForm, now: datetime, calendar: Calendar, stored: RuleForm | None = None) -> None:
     """Raises `BadInput` if the form's times mean that it could never do anything."""
+    for moment in filter(None, (form.starts, form.expires)):
+        validate_time(moment, calendar.zone)
     if form.expires and form.starts and form.expires <= form.starts:
         raise BadInput("it expires before it starts")
     if form.expires and form.expires <= now and not (stored and stored.expires == form.expires):

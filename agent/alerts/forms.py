@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
+from pydantic import ValidationError
 from sqlmodel import Session, col, select
 
 from agent.alerts.fields import (
@@ -22,7 +23,7 @@ from agent.alerts.titles import describe_form, make_title
 from agent.context import AppContext
 from agent.db.alert_tables import DestinationRow, RuleRow, ScheduleRow
 from agent.db.cameras import camera_names, removed_cameras
-from agent.errors import BadInput
+from agent.errors import BadInput, StoreError
 from agent.health.report import Problem
 from agent.known_names import load_parse_context
 from agent.language.parser import parse
@@ -35,6 +36,7 @@ from camera.names import fold
 from common.text import as_sentence, format_count
 
 FormRow = RuleRow | ScheduleRow
+_Form = TypeVar("_Form", Rule, Schedule)
 
 BUILT_IN_SCHEDULES = {
     "Daily digest": Schedule.model_validate({"job": "digest", "at": "08:00"}),
@@ -55,7 +57,25 @@ _BUILT_IN_TITLES = {
 
 
 def stored_form(row: FormRow) -> RuleForm:
-    return (Rule if isinstance(row, RuleRow) else Schedule).model_validate(row.spec)
+    return stored_rule(row) if isinstance(row, RuleRow) else stored_schedule(row)
+
+
+def stored_rule(row: RuleRow) -> Rule:
+    return _read_spec(row, Rule)
+
+
+def stored_schedule(row: ScheduleRow) -> Schedule:
+    return _read_spec(row, Schedule)
+
+
+def _read_spec(row: FormRow, model: type[_Form]) -> _Form:
+    try:
+        return model.model_validate(row.spec)
+    except ValidationError as error:
+        kind = model.__name__.lower()
+        raise StoreError(
+            f"{kind} {row.id}, “{row.text}”, is damaged: remove it with gatepost {kind} remove {row.id}"
+        ) from error
 
 
 def read_rows(session: Session, table: type[FormRow]) -> Sequence[FormRow]:
@@ -143,7 +163,10 @@ class FormReader:
         if not changed or (row.text in _BUILT_IN_TITLES and changed <= DELIVERY_FIELDS | {"at"}):
             return row.text
         parsed = parse(row.text, self.context, expect="rule")
-        is_true = parsed.status == "understood" and self._says(parsed, form)
+        if parsed.status == "understood":
+            is_true = self._says(parsed, form)
+        else:  # It is the owner's own title, unless an earlier release read it.
+            is_true = row.is_reading_checked and changed <= DELIVERY_FIELDS
         return row.text if is_true else make_title(form, self.context.zone)
 
     def _says(self, parsed: Parsed, form: RuleForm) -> bool:
@@ -211,9 +234,7 @@ class FormReader:
 
 def missing_schedules(session: Session) -> list[str]:
     """Returns the titles of the built-in schedules that have been removed."""
-    forms = [
-        form for row in read_rows(session, ScheduleRow) if isinstance(form := stored_form(row), Schedule)
-    ]
+    forms = [stored_schedule(row) for row in session.exec(select(ScheduleRow))]
 
     def is_like(form: Schedule, built_in: Schedule) -> bool:
         return kind_of(form) == built_in.job and form.period == built_in.period

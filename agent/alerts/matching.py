@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from sqlmodel import Session, col, select
 
+from agent.alerts.failures import RuleFailures
 from agent.db.alert_tables import RuleRow
 from agent.db.filters import EventFilter
 from agent.db.modes import mode_spans
-from agent.db.tables import CameraRow, EventRow, TrackRow, ZoneVisitRow
+from agent.db.tables import CameraRow, CrossingRow, EventRow, TrackRow, ZoneVisitRow
 from agent.query.calendar import Calendar
 from agent.query.filter import Filter, Mode
 from agent.query.rule import BaseRule, Rule, Schedule
@@ -83,8 +85,15 @@ class EventMatcher:
     """Matches rules against one event, as it is now stored."""
 
     def __init__(
-        self, session: Session, event: EventRow, mode: Mode, calendar: Calendar, rules: Rules
+        self,
+        session: Session,
+        event: EventRow,
+        mode: Mode,
+        calendar: Calendar,
+        rules: Rules,
+        failures: RuleFailures,
     ) -> None:
+        self._failures = failures
         self._session, self._event, self._mode, self._calendar = session, event, mode, calendar
         self._camera = session.get_one(CameraRow, event.camera_id).name
         own = select(TrackRow).where(TrackRow.event_id == event.id)
@@ -113,8 +122,24 @@ class EventMatcher:
     def _may_match(self, rule: Rule) -> bool:
         """Rules out most rules without a query."""
         labels = rule.selected_labels
-        has_label = any(not labels or track.label in labels for track in self._tracks.values())
-        return has_label and rule.mode in (None, self._mode) and rule.has_camera(self._camera)
+        num_tracks = sum(not labels or track.label in labels for track in self._tracks.values())
+        return (
+            num_tracks >= (rule.min_count or 1)
+            and rule.mode in (None, self._mode)
+            and rule.has_camera(self._camera)
+            and not (rule.zones and self._zones.isdisjoint(rule.zones))
+            and not (rule.lines and self._lines.isdisjoint(rule.lines))
+        )
+
+    @cached_property
+    def _zones(self) -> set[str]:
+        visited = select(ZoneVisitRow.zone).join(TrackRow).where(TrackRow.event_id == self._event.id)
+        return set(self._session.exec(visited))
+
+    @cached_property
+    def _lines(self) -> set[str]:
+        crossed = select(CrossingRow.line).join(TrackRow).where(TrackRow.event_id == self._event.id)
+        return set(self._session.exec(crossed))
 
     def _select(self, rule: Rule, window: Span) -> frozenset[int]:
         selected = select_in(self._session, rule, window, self._calendar, [self._event.id])
@@ -122,15 +147,20 @@ class EventMatcher:
         return frozenset(self._session.exec(own.where(*selected.tracks())))
 
     def _muted_tracks(self, mute_id: int, mute: Rule) -> frozenset[int]:
-        """A track is muted as it was last seen, so one that outlasts the mute or moves on is not."""
+        """A track is muted as it was last seen, so one that outlasts the mute or moves on is not.
+
+        A mute that fails mutes nothing.
+        """
         if mute_id not in self._muted:
-            found = self._select(mute, self._window) if self._may_match(mute) else frozenset[int]()
-            self._muted[mute_id] = frozenset(
-                key
-                for key in found
-                if is_active(mute, self._tracks[key].end_at, self._mode, self._calendar)
-                and (not mute.zones or self._is_in_last_zone(key, mute.zones))
-            )
+            self._muted[mute_id] = frozenset()
+            with self._failures.catching(mute_id):
+                found = self._select(mute, self._window) if self._may_match(mute) else frozenset[int]()
+                self._muted[mute_id] = frozenset(
+                    key
+                    for key in found
+                    if is_active(mute, self._tracks[key].end_at, self._mode, self._calendar)
+                    and (not mute.zones or self._is_in_last_zone(key, mute.zones))
+                )
         return self._muted[mute_id]
 
     def _is_in_last_zone(self, track_id: int, zones: Sequence[str]) -> bool:

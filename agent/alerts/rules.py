@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlmodel import Session, col, select
 
 from agent.alerts.fields import RuleForm, differing_fields, keep_choices, kind_of
-from agent.alerts.forms import FormReader, FormRow, read_rows, stored_form
+from agent.alerts.forms import FormReader, FormRow, read_rows, stored_form, stored_rule
 from agent.alerts.readings import DELIVERY_FIELDS
 from agent.alerts.schemas import FormKind, RuleProposal, RuleTestResult, SavedRule, StoredRule
 from agent.alerts.titles import MAINTENANCE_TITLES
@@ -119,8 +119,8 @@ class RuleService:
     def all(self) -> list[StoredRule]:
         with self._ctx.database.read() as session:
             reader = FormReader(self._ctx, session)
-            rows = read_rows(session, RuleRow)
-        return [StoredRule(rule=Rule.model_validate(row.spec), **reader.listed_fields(row)) for row in rows]
+            rows = session.exec(select(RuleRow).order_by(col(RuleRow.id))).all()
+        return [StoredRule(rule=stored_rule(row), **reader.listed_fields(row)) for row in rows]
 
     def problems(self) -> list[Problem]:
         """The health check for rules and schedules. It reads their sentences again only after a change."""

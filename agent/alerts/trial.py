@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 MAX_MATCHES, MAX_VERDICTS, MAX_ABSENCES = 1000, 5, 100
 _MAX_WINDOW = (MAX_DAYS - 31) * DAY
 """A calendar works out the hours of only so many days at a time."""
+_SEARCH_STEP = 45 * DAY
+"""Even a rule with the most weekly times has few enough spans in this long for one statement."""
 
 
 def try_rule(
@@ -60,15 +62,14 @@ def _matching_events(
 ) -> list[int]:
     """Returns the newest matching events."""
     is_past = [col(EventRow.start_at) <= now] if now else []
-    newest, end = session.exec(
-        select(func.max(EventRow.start_at), func.max(EventRow.end_at)).where(*is_past)
-    ).one()
+    edges = select(func.min(EventRow.start_at), func.max(EventRow.start_at), func.max(EventRow.end_at))
+    oldest, newest, end = session.exec(edges.where(*is_past)).one()
     if newest is None:
         return []
-    first, end = newest - timedelta(days=days), min(end, now or end) + TICK
+    first, end = max(oldest, newest - timedelta(days=days)), min(end, now or end) + TICK
     matched: dict[int, None] = {}
     while end > first and len(matched) < MAX_MATCHES:
-        window = Span(max(first, end - _MAX_WINDOW), end)
+        window = Span(max(first, end - _SEARCH_STEP), end)
         tracks = select(TrackRow.event_id).where(*select_in(session, rule, window, ctx.calendar).tracks())
         events = select(EventRow.id).where(col(EventRow.id).in_(tracks))
         events = events.order_by(col(EventRow.start_at).desc(), col(EventRow.id).desc())

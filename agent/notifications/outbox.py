@@ -3,11 +3,13 @@
 In a burst of alerts, the first few are sent at once. The rest are held, and sent as one summary.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 
+from pydantic import ValidationError
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, func, select
 
@@ -20,6 +22,8 @@ from agent.notifications.schemas import Preferences
 from agent.query.calendar import Calendar, WeeklyHours
 from agent.query.rule import Rule, Severity
 from common.text import format_weekday_time
+
+log = logging.getLogger(__name__)
 
 _META_KEY = "preferences"
 
@@ -51,7 +55,12 @@ def change_preferences(session: Session, **changes: object) -> Preferences:
 def enabled_rules(session: Session) -> list[tuple[RuleRow, Rule]]:
     """Returns the enabled rules, most severe first, so that one message covers them all."""
     rows = session.exec(select(RuleRow).where(col(RuleRow.is_enabled)).order_by(col(RuleRow.id)))
-    rules = [(row, Rule.model_validate(row.spec)) for row in rows]
+    rules = []
+    for row in rows:
+        try:
+            rules.append((row, Rule.model_validate(row.spec)))
+        except ValidationError as error:  # The health check for rules reports it.
+            log.debug("Rule %d is damaged, and is skipped: %s", row.id, error)
     return sorted(rules, key=lambda pair: -pair[1].severity.rank)
 
 

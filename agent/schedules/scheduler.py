@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 
 from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
+from pydantic import ValidationError
 from sqlmodel import col, select, update
 
 from agent.context import AppContext
@@ -116,7 +117,11 @@ def _next_run_times(ctx: AppContext) -> dict[int, datetime]:
         rows = session.exec(select(ScheduleRow).where(col(ScheduleRow.is_enabled))).all()
     now, due_times, restarted = ctx.clock(), {}, []
     for row in rows:
-        schedule, last_run = Schedule.model_validate(row.spec), row.done_until
+        try:
+            schedule, last_run = Schedule.model_validate(row.spec), row.done_until
+        except ValidationError as error:  # The health check for schedules reports it.
+            log.debug("Schedule %d is damaged, and is skipped: %s", row.id, error)
+            continue
         max_setback = timedelta(seconds=schedule.every_s) if schedule.every_s else MAX_CLOCK_SETBACK
         # A schedule counts from now if it never started, or if the clock was set back past its last run.
         if last_run is None or last_run > now + max_setback:

@@ -10,7 +10,7 @@ from datetime import tzinfo
 from sqlmodel import Session, col, delete, select
 
 from agent.alerts.fields import change_form
-from agent.alerts.forms import BUILT_IN_SCHEDULES, FormReader, missing_schedules
+from agent.alerts.forms import BUILT_IN_SCHEDULES, FormReader, missing_schedules, stored_schedule
 from agent.alerts.rules import MAX_SCHEDULES
 from agent.alerts.schemas import ScheduleRun, StoredSchedule
 from agent.ask.live import LiveVision
@@ -20,7 +20,6 @@ from agent.errors import AgentError, BadInput, NotFound
 from agent.health.report import Problem
 from agent.inference.requests import InferenceClient
 from agent.notifications.outbox import enqueue
-from agent.query.rule import Schedule
 from agent.schedules import jobs
 from agent.schedules.checks import run_check
 from agent.schedules.digest import make_digest
@@ -92,7 +91,7 @@ class ScheduleService:
         with self._ctx.database.write() as session:
             row = _schedule_row(session, schedule_id)
             if changes:
-                reader, stored = FormReader(self._ctx, session), Schedule.model_validate(row.spec)
+                reader, stored = FormReader(self._ctx, session), stored_schedule(row)
                 if changes.get("job", stored.job) != stored.job or "trigger" in changes:
                     raise BadInput("to change what a schedule does, edit it")
                 schedule = reader.check(change_form(stored, None, changes), stored)
@@ -124,7 +123,7 @@ class ScheduleService:
             with self._ctx.database.read() as session:
                 row = session.get(ScheduleRow, schedule_id)
             if row and row.is_enabled and row.done_until:
-                due = Schedule.model_validate(row.spec).next_run(row.done_until, self._ctx.zone)
+                due = stored_schedule(row).next_run(row.done_until, self._ctx.zone)
                 if due and due <= self._ctx.clock():
                     self._run(schedule_id, is_scheduled=True)
 
@@ -156,7 +155,7 @@ class ScheduleService:
         return _to_run(run, ctx.zone)
 
     def _run_job(self, row: ScheduleRow) -> RunResult:
-        ctx, inference, schedule = self._ctx, self._inference, Schedule.model_validate(row.spec)
+        ctx, inference, schedule = self._ctx, self._inference, stored_schedule(row)
         by_name: dict[str, Callable[[], RunResult]] = {
             "digest": lambda: make_digest(ctx, inference, row.text, schedule),
             "check": lambda: run_check(ctx, inference, self._vision, row.text, schedule, row.memory),
@@ -196,7 +195,7 @@ def _schedule_row(session: Session, schedule_id: int) -> ScheduleRow:
 
 
 def _to_schedule(reader: FormReader, session: Session, row: ScheduleRow, num_runs: int) -> StoredSchedule:
-    schedule, now, zone = Schedule.model_validate(row.spec), reader.context.now, reader.context.zone
+    schedule, now, zone = stored_schedule(row), reader.context.now, reader.context.zone
     runs = select(RunRow).where(RunRow.schedule_id == row.id).order_by(col(RunRow.id).desc()).limit(num_runs)
     due = schedule.next_run(row.done_until or now, zone) if row.is_enabled else None
     return StoredSchedule(

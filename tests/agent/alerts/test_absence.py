@@ -23,7 +23,7 @@ def watch(rig, since_s=None, until_s=None, **state):
     if since_s is not None:
         rig.run(since_s, until_s, **state)
     for _ in range(3):
-        AbsenceWatcher(rig.agent._ctx).update()
+        AbsenceWatcher(rig.agent._ctx, rig.engine.failures).update()
     return rig.advance(0)
 
 
@@ -73,6 +73,7 @@ def test_a_camera_that_was_down_is_not_reported_as_nobody(rig, agent):
     agent.rules.add(FOR_TEN_MINUTES)
     down = {"sight": None, "is_online": False, "received_until_s": None}
     blind = "Porch: cannot tell if there was any person for 10 min, because nothing was watched"
+    blind += " (Porch was offline)"
     assert watch(rig, 0, 620, **down) == watch(rig, 620, 1220, **down) == [blind]
     assert "Porch was offline for 10 min" in rig.receiver.messages[0].body
     assert watch(rig, 1220, 1900)[1].startswith("Porch: no person seen for 10 min, but 2")
@@ -84,8 +85,11 @@ def test_hours_that_ended_while_gatepost_was_stopped_are_reported_with_the_gap(r
     agent.rules.add(BY_TEN_PAST)
     watch(rig, 0, 240)
     rig.site.now = at(7200)
-    assert watch(rig) == ["Porch: no person seen from 08:00 to 08:10, but 6 min of that was not watched"]
-    assert "Gatepost was not running, for 6 min" in rig.receiver.messages[0].body
+    assert watch(rig) == [
+        "Porch: no person seen from 08:00 to 08:10, but 6 min of that was not watched "
+        "(Gatepost was not running)"
+    ]
+    assert "Gatepost was not running for 6 min" in rig.receiver.messages[0].body
 
 
 @on_sqlite

@@ -35,6 +35,8 @@ def test_every_field_is_applied_by_some_kind_or_waits_for_a_recogniser():
         (Rule(destinations=[9]), "no destination 9"),
         (Rule(expires=at(-1)), "already passed"),
         (Rule(starts=at(9), expires=at(5)), "before it starts"),
+        (DIGEST.changed(starts="9999-12-31T23:59Z"), "not between the years"),
+        (Rule(expires="9999-12-31T23:59Z"), "not between the years"),
         (Rule(opening="open"), "No opening hours"),
         (Rule(weekdays=[0], except_times=[{"weekdays": [0]}]), "no time"),
         (CHECK.changed(dwell_s=5), "check cannot use dwell_s"),
@@ -90,6 +92,12 @@ def test_a_title_is_the_sentence_only_while_that_is_true(rig, agent):
     changed = rule.changed(cameras=["porch"], hours=["22:00", "06:00"])
     assert agent.rules.replace("rule", key, changed, DOGS).text == "Dog on Porch, 22:00 to 06:00"
     assert agent.rules.add(Rule(labels=["cat"]), DOGS).text == "Cat"
+
+
+def test_the_owner_s_own_title_outlasts_a_change_of_severity(agent):
+    key = agent.rules.add(rule := Rule(labels=["dog"]), "Zorblax").id
+    assert agent.rules.replace("rule", key, rule.changed(severity="info")).text == "Zorblax"
+    assert agent.rules.replace("rule", key, Rule(labels=["cat"])).text == "Cat"
 
 
 def test_a_digest_s_title_follows_its_time(rig, agent):
