@@ -11,6 +11,7 @@ from agent.ask.result import MAX_SHOWN, QueryResult, not_watched
 from agent.ask.scope import QueryScope, rescope
 from agent.ask.wording import say_count, say_moment
 from agent.db.filters import EventFilter, joined_ids, split_ids
+from agent.db.stays import once_per_stay
 from agent.db.tables import CrossingRow, TrackRow
 from agent.language.vocabulary import EVENTS, format_counts
 from agent.query.question import Intent
@@ -26,7 +27,7 @@ class TrackCounts:
     """The numbers of tracks and events in a scope."""
 
     tracks: Mapping[Label, int]
-    """Tracks of every label, even those not asked about. For a line, these count crossings."""
+    """Objects of every label, even those not asked about. For a line, these count crossings."""
     num_events: int
     count: int
     """The number that the question asks for: of tracks, or of events."""
@@ -38,7 +39,7 @@ class TrackCounts:
 
 def count_tracks(session: Session, scope: QueryScope) -> TrackCounts:
     event_filter = scope.filter
-    once = [] if event_filter.lines else event_filter.once_per_stay()
+    once = once_per_stay(session, event_filter, scope.window)
     num_tracks = func.count().filter(*once) if once else func.count()
     by_label = select(TrackRow.label, num_tracks, joined_ids(col(TrackRow.event_id)))
     by_label = by_label.where(*replace(event_filter, labels=frozenset()).tracks())
@@ -97,7 +98,7 @@ def answer_from_tracks(session: Session, scope: QueryScope) -> QueryResult:
         num_events=found.num_events,
     )
     result = result.citing(session, scope, found.cited)
-    return replace(result, headline=_match_text(scope, found, result))
+    return replace(result, headline=_match_text(session, scope, found, result))
 
 
 def describe_counts(scope: QueryScope, found: TrackCounts) -> str:
@@ -139,7 +140,7 @@ def _say_objects(scope: QueryScope, count: int) -> str:
     return f"{count:,} {format_list(one if count == 1 else many, 'or')}".strip()
 
 
-def _match_text(scope: QueryScope, found: TrackCounts, result: QueryResult) -> str:
+def _match_text(session: Session, scope: QueryScope, found: TrackCounts, result: QueryResult) -> str:
     question, what = scope.question, describe_counts(scope, found)
     contents = ""
     if scope.counts_events and not scope.kinds:
@@ -148,10 +149,15 @@ def _match_text(scope: QueryScope, found: TrackCounts, result: QueryResult) -> s
     if question.intent is Intent.WHETHER and found.count < question.min_total:
         return f"No, only {what}{scope.phrase}{scope.hedge}."
     verdict = "Yes, " if question.intent is Intent.WHETHER else ""
-    if not (result.shown and found.latest) or question.event_ids:
+    is_one_event = len(question.event_ids) == 1 and scope.counts_events
+    if not (result.shown and found.latest) or (question.event_ids and not is_one_event):
         return f"{verdict}{what}{scope.phrase}{contents}."
-    moment = say_moment(found.latest, scope.context.now, scope.zone)
-    if found.num_events == 1:
+    if found.num_events == 1 or found.count == 1:
+        first = min(matching_events(session, scope.filter, 1, latest_first=False).values())
+        moment = say_moment(first, scope.context.now, scope.zone)
+        if is_one_event:
+            where = f"{moment}, at {result.shown[0].camera}"
+            return f"{verdict}event {question.event_ids[0]} was {where}{contents}."
         camera = f" at {result.shown[0].camera}" if len(scope.cameras) > 1 else ""
         place = scope.where if question.zones or question.lines else camera
         return f"{verdict}{what}{scope.conditions}{place}, {moment}{contents}."
@@ -166,7 +172,8 @@ def _caveats(session: Session, scope: QueryScope, found: TrackCounts) -> Iterato
     if lines and found.count:
         yield "That counts each crossing, whoever made it."
     elif found.count > 1 and not scope.counts_events:
-        yield "One that left and came back counts again."
+        which = "Anyone who" if labels == {Label.PERSON} else "Anything that"
+        yield f"{which} left and came back is counted again."
     similar = {other for label in labels for other in (*family(label), Label.UNKNOWN)}
     similar -= {*labels, *scope.question.except_labels}
     if others := {label: number for label, number in found.tracks.items() if label in similar}:

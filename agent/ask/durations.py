@@ -10,14 +10,12 @@ from agent.ask.groups import Group, load_pooled, load_rows
 from agent.ask.matches import (
     MatchTable,
     from_micros,
-    load_matches,
-    load_stays,
     load_whole_stays,
     seconds_within,
 )
 from agent.ask.result import QueryResult, not_watched
 from agent.ask.scope import QueryScope
-from agent.ask.totals import group_name, list_figures
+from agent.ask.totals import with_figures
 from agent.ask.wording import say_moment, say_span
 from agent.query.question import Grouping
 from agent.schemas import Figure
@@ -44,9 +42,8 @@ def find_duration(session: Session, scope: QueryScope) -> QueryResult:
         headline = (
             f"The {_PICKS[pick]} stay{_of(scope)}{scope.phrase} was {format_duration(seconds)}, {moment}."
         )
-        result = replace(
-            result, headline=headline, details=[f"There were {len(stays):,} stays."] if len(stays) > 1 else []
-        )
+        details = [f"There were {len(stays):,} stays."] if len(stays) > 1 else []
+        result = replace(result, headline=headline, details=details, num_events=0)
         result = result.citing(session, scope, chosen.cited())
     else:
         amount = format_duration(seconds)
@@ -85,10 +82,8 @@ def _by_group(session: Session, scope: QueryScope, result: QueryResult, per: Gro
         return group.as_figure(len(group.rows)).model_copy(update={"seconds": seconds})
 
     figures = [to_figure(group) for group in load_pooled(session, scope, per)]
-    listed = list_figures(
-        figures, [format_duration(each.seconds) if each.seconds else "none" for each in figures]
-    )
-    return replace(result, headline=f"{result.headline} By {group_name(per)}: {listed}.", figures=figures)
+    values = [format_duration(each.seconds) if each.seconds else "none" for each in figures]
+    return with_figures(result, per, figures, values)
 
 
 def find_empty_stretches(session: Session, scope: QueryScope, shortest_s: float) -> QueryResult:
@@ -107,8 +102,7 @@ def find_empty_stretches(session: Session, scope: QueryScope, shortest_s: float)
         return QueryResult(
             f"I cannot say: the cameras were never all watched at once{scope.when}. Ask about one."
         )
-    is_in_zones = scope.filter.zones and not scope.filter.lines
-    rows = (load_stays if is_in_zones else load_matches)(session, scope.filter)
+    rows = load_rows(session, scope, scope.filter)
     empty = [
         span
         for span in subtract_spans(scope.window, watched, _occupied(rows))
@@ -122,7 +116,12 @@ def find_empty_stretches(session: Session, scope: QueryScope, shortest_s: float)
         )
         return result.citing(session, scope, rows.cited())
     headline, seconds = _describe_stretches(scope, empty, what, has_matches=bool(len(rows)))
-    details = ["Time that was not watched is not counted as empty."] if scope.unwatched else []
+    details = []
+    if len(rows):
+        seen = counts.describe_counts(scope, counts.count_tracks(session, scope))
+        details.append(f"In the rest of the time I saw {seen}.")
+    if scope.unwatched:
+        details.append("Time that was not watched is not counted as empty.")
     if scope.filter.zones or scope.filter.lines:
         details.append("A zone or line counts only from when it was drawn.")
     result = QueryResult(headline, len(empty), details=details, seconds=seconds, is_brief=True)
@@ -152,8 +151,10 @@ def _describe_stretches(
     if pick == "mean":
         mean_s, times = total_s / len(empty), format_count(len(empty), "stretch", "stretches")
         return f"The average time with {what} was {format_duration(mean_s)}, over {times}.", mean_s
+    if not has_matches:
+        return f"Yes, I saw {what}{scope.hedge}.", total_s
     # A plain yes would be the wrong answer to "was it empty all night".
-    yes = "For part of the time, yes:" if has_matches else "Yes,"
+    yes = "For part of the time, yes:"
     if len(empty) == 1:
         return f"{yes} {scope.nothing}{scope.conditions}{scope.where} for {describe(empty[0])}.", total_s
     longest = sorted(empty, key=_seconds, reverse=True)[:MAX_STRETCHES_NAMED]

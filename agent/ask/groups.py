@@ -85,11 +85,17 @@ def load_rows(
         if question.pick:
             return load_whole_stays(session, event_filter, scope.window, with_cameras=with_cameras)
         return load_stays(session, event_filter, with_cameras=with_cameras)
+    if question.intent is Intent.ABSENT:
+        is_in_zones = event_filter.zones and not event_filter.lines
+        return (load_stays if is_in_zones else load_matches)(session, event_filter, with_cameras=with_cameras)
     if question.measure == "at_once":
         return load_at_once(session, event_filter, with_cameras=with_cameras)
     if scope.counts_events:
         return load_matches(session, event_filter, with_cameras=with_cameras).first_of_each_event()
-    return load_objects(session, event_filter, with_cameras=with_cameras)
+    if question.intent is Intent.LAST or (question.intent is Intent.TYPICAL_TIME and question.pick == "last"):
+        # Someone who stayed for long was last seen in the last part of the stay.
+        return load_matches(session, event_filter, with_cameras=with_cameras)
+    return load_objects(session, event_filter, scope.window, with_cameras=with_cameras)
 
 
 def load_groups(session: Session, scope: QueryScope, per: Grouping) -> list[Group]:
@@ -161,7 +167,8 @@ def group_by_time(scope: QueryScope, rows: MatchTable, per: Grouping) -> list[Gr
         return []
     question = scope.question
     is_timed = question.measure == "at_once" or (question.intent is Intent.HOW_LONG and not question.pick)
-    rows, index = rows.split(spans, cut=is_timed)
+    # An hour is not empty just because whoever was there came in the hour before.
+    rows, index = rows.split(spans, cut=is_timed or question.intent is Intent.ABSENT)
     bounds, edges = np.searchsorted(index, np.arange(len(spans) + 1)).tolist(), span_edges(spans)
     watched_s, missed_s, absent_s = np.zeros((3, len(spans)))
     for key, watched in scope.watched.items():

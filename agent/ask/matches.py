@@ -15,7 +15,7 @@ from sqlalchemy import String, cast
 from sqlmodel import Session, col, func, select
 
 from agent.db.filters import EventFilter
-from agent.db.stays import find_split_stays
+from agent.db.stays import find_split_stays, once_per_stay
 from agent.db.tables import EPOCH, MICROSECOND, EventRow, TrackRow
 from agent.times import Span
 
@@ -130,9 +130,11 @@ def load_matches(session: Session, event_filter: EventFilter, *, with_cameras: b
     return _load(session, event_filter.matches(), with_cameras)
 
 
-def load_objects(session: Session, event_filter: EventFilter, *, with_cameras: bool = False) -> MatchTable:
-    """Loads each matching crossing or track. A stay that the filter follows across events has one row."""
-    once = [] if event_filter.lines else event_filter.once_per_stay()
+def load_objects(
+    session: Session, event_filter: EventFilter, window: Span, *, with_cameras: bool = False
+) -> MatchTable:
+    """Loads each matching crossing or track. A stay that is split over several events has only its first."""
+    once = once_per_stay(session, event_filter, window)
     return _load(session, event_filter.matches().where(*once), with_cameras)
 
 

@@ -57,6 +57,10 @@ class Answer(Result):
     turn: int | None = None
     """The id of the stored turn, in a conversation."""
 
+    def with_replies(self, lines: Sequence[str]) -> "Answer":
+        """Returns a copy whose text ends with how to reply. That is not in `details`: a page has buttons."""
+        return self.model_copy(update={"answer": "\n".join([self.answer, *lines])})
+
     def with_notes(self, notes: Sequence[str]) -> "Answer":
         """Returns a copy with more notes, which its text has on one line before the gaps."""
         if not notes:

@@ -146,13 +146,11 @@ class QuestionService:
         if proposal.form is None:
             raise BadInput(proposal.reading.message)
         command = f"gatepost rule add {shlex.quote(proposal.text)}"
-        lines = [
-            *proposal.understood,
-            *proposal.not_understood,
-            'Say "yes" to save it.' if can_reply else f"To save it: {command}",
-        ]
+        reply = 'Say "yes" to save it.' if can_reply else f"To save it: {command}"
+        lines = [*proposal.understood, *proposal.not_understood]
         shown = ProposedRule(text=proposal.text, rule=proposal.rule, schedule=proposal.schedule)
-        return plain_answer(f"I can add this {proposal.kind}.", lines, "propose").model_copy(
+        answer = plain_answer(f"I can add this {proposal.kind}.", lines, "propose").with_replies([reply])
+        return answer.model_copy(
             update={"notes": proposal.not_understood, "reading": proposal.reading, "proposal": shown}
         )
 
@@ -174,7 +172,7 @@ class QuestionService:
             try:
                 saved = self._rules.add(form, shown.text)
                 outcome = "That already exists," if saved.duplicate else "Saved"
-                answer = plain_answer(f"{outcome} as {saved.kind} {saved.id}.", intent="confirm")
+                answer = plain_answer(f"{outcome} as {saved.kind} {saved.id}.", [shown.text], "confirm")
             except BadInput as error:
                 answer = plain_answer(f"Nothing was saved. {as_sentence(str(error))}")
         return answer.model_copy(update={"reading": last.answer.reading})
@@ -191,20 +189,19 @@ def _decline(parsed: Parsed, context: ParseContext, *, can_reply: bool) -> Answe
     if unnamed := [f'"{word}"' for word in parsed.unknown_words if word.casefold() not in message.casefold()]:
         message += f" I do not know {format_list(unnamed, 'or')}."
     lines = list(parsed.notes) if parsed.source == "model" else []
-    for number, choice in enumerate(parsed.choices, 1):
-        lines.append(
-            f"{number}. {choice.label}" + ("" if choice.text in choice.label else f": {choice.text}")
-        )
+    replies = [
+        f"{number}. {choice.label}" + ("" if choice.text in choice.label else f": {choice.text}")
+        for number, choice in enumerate(parsed.choices, 1)
+    ]
     if parsed.choices:
-        lines.append(
+        replies.append(
             "Reply with a number, or ask in other words." if can_reply else "Ask again in one of these ways."
         )
     elif parsed.status == "unclear":
         lines.append(WHAT_CAN_BE_ASKED)
     parts = describe_question(parsed.form, context.zone) if isinstance(parsed.form, Question) else []
-    return plain_answer(message, lines).model_copy(
-        update={"reading": summarise(parsed, context), "parts": parts}
-    )
+    answer = plain_answer(message, lines).with_replies(replies)
+    return answer.model_copy(update={"reading": summarise(parsed, context), "parts": parts})
 
 
 def _picked_choice(text: str, last: Turn | None) -> str | None:

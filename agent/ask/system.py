@@ -55,7 +55,9 @@ def find_outages(scope: QueryScope) -> QueryResult:
         return QueryResult(f"There was no outage{place}{scope.hedge}.", 0, seconds=0)
     total_s = total_seconds(gap.span for gap in outages)
     longest = max(outages, key=lambda gap: gap.span.end - gap.span.start)
-    which = f"{longest.camera}, {say_span(longest.span, scope.context.now, scope.zone)}"
+    which = say_span(longest.span, scope.context.now, scope.zone)
+    if scope.question.cameras != (longest.camera,):
+        which = f"{longest.camera}, {which}"
     headline = f"There was one outage{place}, of {format_duration(total_s)}: {which}."
     if len(outages) > 1:
         headline = (

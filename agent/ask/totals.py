@@ -20,7 +20,7 @@ from common.text import format_count, format_datetime, format_list, format_time
 
 MAX_TIES_NAMED = 3
 MAX_GROUPS_NAMED = 24
-MAX_UNWATCHED_NAMED = 7
+MAX_GROUPS_IN_HEADLINE = MAX_UNWATCHED_NAMED = 7
 MAX_DAYS_CHARTED = 62
 _UNITS: dict[Grouping, str] = {"weekday": "day", "label": "kind"}
 """What one group of `load_groups` is called, where that is not the name of the grouping."""
@@ -49,9 +49,18 @@ def count_by_group(session: Session, scope: QueryScope, per: Grouping) -> QueryR
     )
     if not any(figure.watched != "none" for figure in figures):
         return replace(result, figures=figures)
-    listed = list_figures(figures, [f"{figure.count:,}" for figure in figures])
-    total = result.headline.partition(counts.LATEST)[0]
-    return replace(result, headline=f"{total} By {group_name(per)}: {listed}.", figures=figures)
+    result = replace(result, headline=result.headline.partition(counts.LATEST)[0])
+    return with_figures(result, per, figures, [f"{figure.count:,}" for figure in figures])
+
+
+def with_figures(
+    result: QueryResult, per: Grouping, figures: Sequence[Figure], values: Sequence[str]
+) -> QueryResult:
+    """Adds figures, and lists their values: in the headline if there are few, or else in the details."""
+    listed = f"By {group_name(per)}: {list_figures(figures, values)}."
+    if len(figures) <= MAX_GROUPS_IN_HEADLINE:
+        return replace(result, headline=f"{result.headline} {listed}", figures=figures)
+    return replace(result, details=[listed, *result.details], figures=figures)
 
 
 def list_figures(figures: Sequence[Figure], values: Sequence[str]) -> str:
@@ -89,13 +98,14 @@ def find_busiest(session: Session, scope: QueryScope) -> QueryResult:
         values = {label: values[label] for label in whole or values}
     best = (min if wants_least else max)(values.values())
     winner, *ties = (label for label, value in values.items() if value == best)
-    amount = say_mean(best) + (" on average" if is_mean else scope.at_once)
+    noun = scope.singular if say_mean(best) == "1" else scope.plural
+    amount = f"{say_mean(best)} {noun}{scope.conditions}{' on average' if is_mean else scope.at_once}"
     headline = (
-        f"The {'quietest' if wants_least else 'busiest'} {group_name(per)} for {scope.plural}{scope.phrase} "
+        f"The {'quietest' if wants_least else 'busiest'} {group_name(per)}{scope.where}{scope.when} "
         f"was {winner}, with {amount}."
     )
     if ties:
-        headline += f" As many were seen for {list_some(ties, MAX_TIES_NAMED)}."
+        headline += f" It ties with {list_some(ties, MAX_TIES_NAMED)}."
     result = QueryResult(
         headline,
         round(best),
@@ -181,7 +191,11 @@ def find_empty_groups(session: Session, scope: QueryScope, per: Grouping) -> Que
     groups, name = load_pooled(session, scope, per), group_name(per)
     if not any(group.is_watched for group in groups):
         return not_watched(scope, None)
-    figures = to_figures(scope, groups)
+    counted = replace(scope, question=scope.question.changed(intent=Intent.COUNT))
+    figures = [
+        group.as_figure(max(count_rows(scope, arrivals.rows), min(len(group.rows), 1)))
+        for group, arrivals in zip(groups, load_pooled(session, counted, per), strict=True)
+    ]
     without = [group for group in groups if group.is_watched and not len(group.rows)]
     empty, unsure = (
         [each for each in without if each.is_whole],

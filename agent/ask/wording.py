@@ -64,7 +64,7 @@ def say_span(span: Span, now: datetime, zone: tzinfo) -> str:
     if is_running:
         return f"since {first} {first_day}"
     if start.date() == end.date() or (end.time() == time() and end.date() - start.date() == DAY):
-        return f"{first_day} from {first} to {last}"
+        return f"{first_day} from {first} to {'midnight' if end.time() == time() else last}"
     if (first_day, first, last_day, last) == ("yesterday", "18:00", "today", "06:00"):
         return "last night"
     return f"from {first} {first_day} to {last} {last_day}"

@@ -87,8 +87,6 @@ class EventFilter:
     """The tracks that are only part of a stay. `agent.db.stays` has measured those stays."""
     kept_track_ids: tuple[int, ...] = ()
     """Those of them whose whole stay is within the limits."""
-    repeated_track_ids: tuple[int, ...] = ()
-    """Those of them that continue an earlier matching track."""
     except_recording_ids: tuple[int, ...] = ()
     protected: bool | None = None
     alerts_only: bool = False
@@ -103,10 +101,6 @@ class EventFilter:
     def tracks(self) -> Conditions:
         of_events = col(TrackRow.event_id).in_(select(EventRow.id).where(*self._scanned_events()))
         return [*self._track_conditions(), of_events] if self._is_about_events else self._track_conditions()
-
-    def once_per_stay(self) -> Conditions:
-        """Add these to `tracks` to count a long stay once, although it has a track in each of its events."""
-        return [~is_among(col(TrackRow.id), self.repeated_track_ids)] if self.repeated_track_ids else []
 
     def events(self, session: Session) -> Conditions:
         """Returns conditions on `EventRow` that are quick for one page of events in order of time."""

@@ -11,8 +11,8 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, func, select
 
 from agent.db.backend import is_postgres
-from agent.db.filters import EventFilter, is_among
-from agent.db.tables import MICROSECOND, EventRow, TrackRow
+from agent.db.filters import Conditions, EventFilter, is_among
+from agent.db.tables import MICROSECOND, CameraRow, EventRow, TrackRow
 from agent.times import JOIN_TOLERANCE, Span
 from camera.types import Box, Label, family
 
@@ -42,12 +42,28 @@ def with_split_stays(session: Session, event_filter: EventFilter, window: Span) 
         for stay, total_s in zip(stays, totals_s, strict=True)
         if shortest_s <= total_s and (longest_s is None or total_s <= longest_s)
     ]
-    event_filter = replace(
+    return replace(
         event_filter, split_track_ids=parts, kept_track_ids=tuple(key for stay in kept for key in stay)
     )
-    matching = set(session.exec(select(TrackRow.id).where(are_parts, *event_filter.tracks())))
-    repeats = (key for stay in kept for key in [each for each in stay if each in matching][1:])
-    return replace(event_filter, repeated_track_ids=tuple(repeats))
+
+
+def once_per_stay(session: Session, event_filter: EventFilter, window: Span) -> Conditions:
+    """Returns conditions to add to `event_filter.tracks()`, which keep only the first track of each stay.
+
+    They also work without the filter's labels: of a stay's tracks with a similar label, the first is kept.
+    """
+    if event_filter.lines or not (stays := find_split_stays(session, event_filter, window)):
+        return []
+    are_parts = is_among(col(TrackRow.id), [key for stay in stays for key in stay])
+    of_any_label = replace(event_filter, labels=frozenset()).tracks()
+    labels = dict(session.exec(select(TrackRow.id, TrackRow.label).where(are_parts, *of_any_label)).all())
+    repeats = [
+        key
+        for stay in stays
+        for is_asked in (True, False)
+        for key in [n for n in stay if n in labels and (labels[n] in event_filter.labels) is is_asked][1:]
+    ]
+    return [~is_among(col(TrackRow.id), repeats)] if repeats else []
 
 
 def find_split_stays(session: Session, event_filter: EventFilter, window: Span) -> list[list[int]]:
@@ -69,7 +85,8 @@ def _possible_joins(
     session: Session, event_filter: EventFilter, window: Span
 ) -> Iterator[tuple[float, int, int]]:
     """Yields how well the boxes agree, a track that ends with its event, and one that begins the next."""
-    splits = _find_splits(session, event_filter, window)
+    if not (splits := _find_splits(session, event_filter, window)):
+        return
     labels = {other for label in event_filter.labels for other in family(label)} or set(Label)
     last_point = (
         col(TrackRow.path)[-1] if is_postgres(session) else func.json_extract(TrackRow.path, "$[#-1]")
@@ -94,16 +111,18 @@ def _find_splits(session: Session, event_filter: EventFilter, window: Span) -> d
         _us(after.start_at).between(end - _GAP_US, end + _GAP_US),
         after.start_at > EventRow.start_at,
     )
-    if event_filter.camera_ids:
-        pairs = pairs.where(col(EventRow.camera_id).in_(event_filter.camera_ids))
-    return dict(session.exec(pairs).all())
+    # Naming the cameras lets the covering index, which begins with the camera, answer the query.
+    cameras = col(EventRow.camera_id).in_(event_filter.camera_ids or select(CameraRow.id))
+    return dict(session.exec(pairs.where(cameras)).all())
 
 
 def _read_ends(
     session: Session, event_ids: list[int], labels: set[Label], point: Any, is_at_split: Any
 ) -> dict[int, list[tuple[int, Label, Box]]]:
     """Returns the id, label and box of the tracks at one end of each event."""
-    rows: Select[Any] = select(TrackRow.event_id, TrackRow.id, TrackRow.label, type_coerce(point, JSON))
+    rows: Select[Any, Any, Any, Any] = select(
+        TrackRow.event_id, TrackRow.id, TrackRow.label, type_coerce(point, JSON)
+    )
     rows = rows.join(EventRow).where(
         is_among(col(EventRow.id), event_ids), col(TrackRow.label).in_(sorted(labels)), is_at_split
     )

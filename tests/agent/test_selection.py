@@ -12,6 +12,7 @@ from agent.db import filters
 from agent.db.alert_tables import DestinationRow, ModeChangeRow
 from agent.db.cameras import ensure_camera
 from agent.db.modes import mode_spans, record_mode
+from agent.db.stays import once_per_stay
 from agent.db.tables import CrossingRow, EventRow, TrackRow, ZoneVisitRow
 from agent.errors import BadInput
 from agent.query.calendar import Calendar, WeeklyHours
@@ -260,7 +261,8 @@ def test_a_stay_that_is_split_over_events_is_measured_whole_and_counted_once(age
     def tracks(event_ids=(), **fields):
         found = select_events(session, Filter(**fields), at(NOW), CALENDAR, event_ids=event_ids).filter
         chosen = select(TrackRow.id).where(*found.tracks()).order_by(TrackRow.id)
-        return session.exec(chosen).all(), len(session.exec(chosen.where(*found.once_per_stay())).all())
+        once = once_per_stay(session, found, Span(at(0), at(NOW)))
+        return session.exec(chosen).all(), len(session.exec(chosen.where(*once)).all())
 
     with agent._ctx.database.write() as session:
         store(session, "a", [part(0, 1, 0.1), part(0, 1, 0.4), part(0, 1, 0.7)])
@@ -272,6 +274,8 @@ def test_a_stay_that_is_split_over_events_is_measured_whole_and_counted_once(age
         assert tracks(dwell_s=3 * 3600 + 1) == tracks(zones=["step"], dwell_s=3 * 3600) == ([], 0)
         assert tracks(zones=["step"], dwell_s=2 * 3600) == ([1, 6], 1)
         assert tracks(max_dwell_s=3600) == ([2, 3, 4, 7], 4)
+        assert tracks(labels=["person"]) == ([1, 2, 3, 5, 6, 7], 4)
+        assert tracks(zones=["path"]) == ([5], 1)
 
 
 @pytest.mark.only_on("sqlite")

@@ -30,7 +30,10 @@ def ask_page(context: Context, c: ConversationId = "") -> Response:
     conversations, owner = context.agent.conversations, owner_of(context.caller)
     earlier, new_id = conversations.all(owner), secrets.token_hex(6)
     current = c or _recent_id(context, earlier) or secrets.token_hex(6)
-    turns = conversations.get(current, owner).turns if current in [each.id for each in earlier] else []
+    try:
+        turns = conversations.get(current, owner).turns
+    except NotFound:  # Nothing has been asked in it yet.
+        turns = []
     values = {
         "conversation": current,
         "new_id": new_id,

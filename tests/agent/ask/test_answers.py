@@ -56,7 +56,8 @@ def test_events_are_dated_where_a_weekday_could_be_either_of_two(agent):
 def test_an_answer_states_its_window_and_what_it_counts(agent):
     answer = agent.ask("how many people came to the porch")
     assert answer.answer == (
-        "4 people at porch, in 3 events.\nEvents: #1, #2, #3.\nOne that left and came back counts again.\n"
+        "4 people at porch, in 3 events.\nEvents: #1, #2, #3.\n"
+        "Anyone who left and came back is counted again.\n"
         "Searched porch from Mon 2 Mar 2026 08:00 to 08:00:40 UTC."
     )
     assert (answer.window.start, answer.window.end, answer.gaps) == (START, START + timedelta(seconds=40), [])

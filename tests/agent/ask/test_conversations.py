@@ -147,7 +147,7 @@ def test_an_unclear_answer_names_the_words_and_a_reply_picks_a_choice(agent, rea
     readings[f"any {picked}"] = Parsed("understood", Question(labels=[picked[:-1]]))
     answer = agent.ask("any cas", conversation="c")
     assert ('"cas"' in answer.headline, answer.reading.choices) == (True, choices)
-    assert answer.details[:2] == ["1. Read it as cats: any cats", "2. Read it as cars: any cars"]
+    assert answer.answer.splitlines()[1:3] == ["1. Read it as cats: any cats", "2. Read it as cars: any cars"]
     assert agent.ask(reply, conversation="c").reading.labels == (picked[:-1],)
 
 

@@ -118,6 +118,19 @@ def test_a_stay_that_is_stored_as_several_events_is_one_stay(agent):
         agent.ask(stay.changed(intent="whether", dwell_s=1200)).headline == "No: the longest stay was 15 min."
     )
     assert agent.ask(stay.changed(intent="count", dwell_s=600)).count == 1
+    count = stay.changed(intent="count", periods=period("03-10 10:00", "03-10 13:00"))
+    assert agent.ask(count).headline == "One person, yesterday at 10:50."
+    assert [each.count for each in agent.ask(count.changed(per="hour")).figures] == [1, 0, 0]
+    assert agent.ask(count.changed(periods=period("03-10 10:57", "03-10 13:00"))).count == 1
+    assert agent.ask(count.changed(measure="events")).count == 3
+
+
+def test_an_hour_is_not_empty_while_someone_stays(agent):
+    store(agent, "03-10 10:50", seconds=5400)
+    hours = period("03-10 09:00", "03-10 14:00")
+    answer = agent.ask(Question(intent="absent", labels=PEOPLE, per="hour", periods=hours))
+    assert answer.headline.endswith(": 09:00 to 10:00 and 13:00 to 14:00.")
+    assert [each.count for each in answer.figures] == [0, 1, 1, 1, 0]
 
 
 def test_someone_who_stays_counts_in_the_most_at_once_of_each_hour(agent):
