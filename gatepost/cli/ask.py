@@ -1,8 +1,6 @@
 """The commands that ask questions, and that list, show and remove conversations."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -11,9 +9,6 @@ from common.text import format_count, format_datetime
 from gatepost.cli import common, inputs, terminal
 from gatepost.cli.common import Json
 from gatepost.errors import CommandError
-
-if TYPE_CHECKING:
-    from agent.query.question import Question
 
 conversation_app = typer.Typer(help="List, show and remove conversations.", rich_markup_mode=None)
 ConversationId = Annotated[str, Argument(metavar="ID", help="As `conversation list` shows it.")]
@@ -41,13 +36,16 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Ask about the footage, in plain words."""
+    from agent.query.options import read_question
     from gatepost.rpc.messages import AskRequest
 
     if (text is None) == (form is None):
         raise CommandError("give either a question as TEXT, or --form")
     settings = common.start()
     request = AskRequest(
-        asked=inputs.read_text("The question", text or "") if form is None else _read_form(form),
+        asked=inputs.read_text("The question", text or "")
+        if form is None
+        else read_question(form, settings.timezone),
         now=inputs.read_time("--now", now, settings.timezone),
         conversation=None if conversation is None else inputs.read_text("--conversation", conversation),
     )
@@ -56,19 +54,6 @@ def ask(
         terminal.show_json(answer)
     else:
         terminal.show_text("\n".join([answer.answer, *(f"  {line}" for line in answer.gap_details if gaps)]))
-
-
-def _read_form(text: str) -> Question:
-    from pydantic import ValidationError
-
-    from agent.query.question import Question
-
-    try:
-        return Question.model_validate_json(inputs.read_text("--form", text))
-    except ValidationError as error:
-        first = error.errors()[0]
-        field = "".join(f"{each}: " for each in first["loc"][:1])
-        raise CommandError(f"--form: {field}{first['msg'].removeprefix('Value error, ')}") from error
 
 
 @conversation_app.command("list")

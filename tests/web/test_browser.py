@@ -530,3 +530,18 @@ def test_a_conversation_lasts_and_its_reading_can_be_changed(page):
     page.get_by_role("dialog").get_by_role("button", name="Remove").click()
     expect(page.locator(".turn")).to_have_count(0)
     expect(page.locator("#earlier li")).to_have_count(0)
+
+
+def test_a_choice_and_a_proposed_rule_are_answered_with_buttons(page, agent):
+    page.goto("/ask")
+    ask(page, "any blorp people yesterday?")
+    expect(page.locator(".answer")).not_to_contain_text("Reply with a number")
+    press(page, 'Leave out "blorp"')
+    expect(page.locator(".answer .lead").nth(1)).to_contain_text("Yes, one person")
+    expect(page.locator(".choice")).to_have_count(0)
+
+    ask(page, "tell me if a cat comes")
+    expect(page.locator(".answer").last).not_to_contain_text('Say "yes"')
+    page.reload(), press(page, "Save it")
+    expect(page.locator(".answer .lead").nth(3)).to_contain_text("Saved as rule")
+    assert agent.rules.all()[-1].rule.labels == ("cat",)

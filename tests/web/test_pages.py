@@ -6,6 +6,8 @@ import re
 import pytest
 
 from agent.alerts.schemas import RuleTestResult
+from agent.ask.service import WHAT_CAN_BE_ASKED
+from agent.language.parser import parse
 from agent.query.reading import Choice, Parsed
 from agent.query.rule import Rule
 from agent.schemas import CrossingInfo, Track, ZoneVisitInfo
@@ -83,6 +85,15 @@ def test_a_viewer_sees_rules_and_answers_without_an_admins_controls(admin, viewe
     ]
     body = {"text": "tell me if a car comes", "conversation": "a"}
     assert ["Save it" in client.post("/ask", json=body).text for client in (admin, viewer)] == [True, False]
+
+
+def test_the_example_questions_are_understood(admin, agent):
+    context = agent.parse_context()
+    examples = re.findall(r'data-say="([^"]+)"', admin.get("/ask").text) + re.findall(
+        r'"([^"]+)"', WHAT_CAN_BE_ASKED
+    )
+    assert [each for each in examples if parse(each, context, "either").status != "understood"] == []
+    assert len(examples) > 6
 
 
 def test_a_rule_that_ask_proposed_opens_in_the_editor(admin):

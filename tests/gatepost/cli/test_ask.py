@@ -24,6 +24,8 @@ def test_a_form_is_asked_and_its_conversation_is_listed_shown_and_removed(run, a
     assert run("conversation", "list").out.startswith("mine: Question: how many; What: person")
     assert answer["headline"] in run("conversation", "show", "mine").out
     assert run("conversation", "remove", "mine", "--json").json == {"conversations": []}
+    early = '{"intent": "count", "labels": ["person"], "periods": [{"end": "2000-01-01T08:00"}]}'
+    assert run("ask", "--form", early, "--json").json["parts"][-1]["text"].endswith("08:00")
 
 
 def test_the_gaps_take_one_line_unless_asked_for(run, analysed):
@@ -62,8 +64,8 @@ def test_look_answers_for_one_moment_and_makes_no_store(run, video, data):
         (("look", "VIDEO", "What is it?"), "a yes or a no"),
         (("look", "absent.mp4", "Is it red?"), "absent.mp4"),
         (("ask",), "TEXT, or --form"),
-        (("ask", "--form", "{"), "--form: Invalid JSON"),
-        (("ask", "--form", '{"per": "year"}'), "--form: per"),
+        (("ask", "--form", "{"), "the question is not JSON"),
+        (("ask", "--form", '{"per": "year"}'), "in the question, per"),
         (("ask", "--form", '{"cameras": ["attic"]}'), "no camera is named attic"),
         (("conversation", "show", "x"), "no conversation x"),
         (("search",), "Give one of"),
