@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent.errors import BadInput
 from agent.language.parser import parse
 from agent.language.search import parse_search
 from agent.query.filter import Filter
@@ -82,6 +83,11 @@ def test_a_search_takes_a_day_and_a_named_object():
     chosen, words = parse_search("red jacket yesterday", SITE)
     assert (searched(chosen), words) == ("3 00:00 to 4 00:00", "red jacket")
     assert parse_search("our van", SITE)[0] == Filter(names=("our van",))
+
+
+def test_a_search_that_excepts_its_only_camera_is_refused():
+    with pytest.raises(BadInput, match="also excepted"):
+        parse_search("dogs on the porch except on the porch", SITE)
 
 
 def test_a_place_that_does_not_exist_is_named_and_the_real_ones_are_offered():

@@ -68,6 +68,7 @@ RULES = {
     "tell me if someone loiters at the gate": PERSON | GATE | {"dwell_s": 30},
     "tell me if two people come": PERSON | {"min_count": 2},
     "tell me if more than 5 people are in the shop": PERSON | SHOP | {"min_count": 6},
+    "tell me if a person and a dog come": {"labels": ["dog", "person"], "together": True},
     # Mode, severity, cooldown and destinations
     "urgently tell me if a car shows up while we're away": CAR | {"mode": "away", "severity": "critical"},
     "tell me about cars quietly, at most once every 10 minutes": CAR
@@ -168,3 +169,18 @@ def test_what_makes_no_rule_is_refused(text, cause):
 )
 def test_a_request_for_a_rule_is_told_from_a_question(text, is_question):
     assert isinstance(understood(text), Question) == is_question
+
+
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("don't tell me about cats, only people", "mute cats and people"),
+        ("tell me when everyone has left the shop", "tell me when someone leaves the shop"),
+        ("tell me if a different car is at the gate", "tell me if a car is at the gate"),
+        ("tell me if someone else is on the porch", "tell me if someone is on the porch"),
+        ("tell me if a car drives too quickly", "tell me if a car comes"),
+    ],
+)
+def test_a_small_word_that_changes_the_meaning_is_not_skipped(text, other):
+    parsed = parse(text, SITE, "rule")
+    assert parsed.status != "understood" or parsed.form != understood(other, "rule")
