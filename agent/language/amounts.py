@@ -1,5 +1,6 @@
 """Finds the amounts in a sentence: how many, for how long, and how often."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from agent.language.lexicon import load_lexicon
@@ -7,6 +8,7 @@ from agent.language.sentence import HEADS, Tag, Token
 from agent.language.times import read_duration, read_number
 
 _DAY_S = 86_400
+_CLOCK = re.compile(r"\d\d?h\d\d")
 
 
 def _phrases(text: str) -> list[tuple[str, ...]]:
@@ -28,6 +30,7 @@ _COMPARISONS = {
 }
 _OR_MORE = _phrases("or more, or longer, or over, or above, plus, and over, and up")
 _OR_LESS = _phrases("or less, or fewer, or under")
+_ROUGHLY = _phrases("about, around, like, say")
 _UNBROKEN = _phrases("straight, in a row, continuously, at a stretch")
 _LIMIT = _phrases(
     "at most, at the most, max, maximum, maximum of, no more than, not more than,"
@@ -47,6 +50,7 @@ _APART = _phrases(
     "cooldown, cool down, between alerts, between notifications, between each, gap between alerts,"
     "gap between messages, gap between, between messages, between them, gap, apart"
 )
+_WAIT = _phrases("wait at least, wait, at least")
 _COOLDOWN = _phrases("gap of, cooldown, cooldown of, cool down, cool down of")
 AMOUNT_WORDS = frozenset(
     word
@@ -81,7 +85,7 @@ def _cooldown(words: Sequence[str], start: int) -> Token | None:
         at = _skip(words, once, _EACH)
         is_rate = at > once or (once > limit and words[once : once + 1] in (["a"], ["an"]))
         if once == start or not is_rate:
-            found = _seconds(words, start)
+            found = _seconds(words, _skip(words, start, _WAIT))
             end = _skip(words, found[1], _APART) if found else 0
             return (
                 Token(Tag.COOLDOWN, tuple(words[start:end]), "set", number=found[0])
@@ -95,7 +99,7 @@ def _cooldown(words: Sequence[str], start: int) -> Token | None:
 
 def _interval(words: Sequence[str], start: int) -> Token | None:
     found = _seconds(words, start + 1) if words[start] in ("every", "each") else None
-    if not found or found[0] >= _DAY_S:
+    if not found or (found[0] >= _DAY_S and not words[found[1] - 1].endswith("hours")):
         return None
     return Token(Tag.INTERVAL, tuple(words[start : found[1]]), number=found[0])
 
@@ -118,15 +122,18 @@ def _bound_after(words: Sequence[str], at: int, bound: str) -> tuple[str, int]:
 def _duration(words: Sequence[str], start: int) -> Token | None:
     """Reads "for more than 10 minutes". "The last 10 minutes" and "10 minutes ago" are times."""
     lead = words[start] if words[start] in ("for", "during", "in", "within", "after") else ""
-    bound, _, at = _comparison(
-        words, _skip(words, start + bool(lead), [("about",), ("around",), ("like",), ("say",)])
-    )
+    bound, _, at = _comparison(words, _skip(words, start + 1, _ROUGHLY) if lead else start)
     if not (found := _seconds(words, at)) or (
         start and words[start - 1] in _BEFORE_A_TIME | {"at", "since", "before", "by"}
     ):
         return None
-    if at == start > 0 and words[at].endswith("h") and words[start - 1].endswith("day"):
-        return None  # As in "yesterday 18h".
+    is_after_a_day = at == start > 0 and words[start - 1].endswith("day")
+    if (is_after_a_day and words[at].endswith("h")) or (
+        not lead and bound == "any" and _CLOCK.fullmatch(words[at])
+    ):
+        return None  # As in "yesterday 18h" and "22h30".
+    if at == start > 0 and words[start - 1] in ("and", "to") and words[found[1] - 1].endswith("h"):
+        return None  # As in "between 22 and 5 h".
     is_grouping = words[at] in ("a", "an") or (found[1] == at + 1 and words[at].isalpha())  # As "cars a day".
     if (
         is_grouping and lead not in ("for", "during", "after") and bound == "any"

@@ -168,8 +168,8 @@ def _follow(sentence: Sentence, question: Question, state: ConversationState, *,
     kept = {name: getattr(before, name) for name in _OTHERS if not getattr(question, name)}
     if not has_subject:
         kept |= _copied(before, _SUBJECT)
-    elif (
-        question.condition.startswith("Is there something ") and not question.labels
+    elif not question.labels and (
+        sentence.has(Tag.REFER) or sentence.says("one", "ones")
     ):  # As in "only red ones".
         kept["labels"] = before.labels
     else:
@@ -246,7 +246,8 @@ def resolve_reference(
         if not _has(before, _SUBJECT):
             raise NotUnderstood("I do not know what to look for. Say what it is.")
         return Question(intent=Intent.NOW, cameras=cameras).changed(**_copied(before, _SUBJECT))
-    if state and not reference.is_exact and _is_new_question(question, state):
+    is_of_all = sentence.says("any", "which") and sentence.says("them", "those", "these")
+    if state and not reference.is_exact and (is_of_all or _is_new_question(question, state)):
         return _follow(sentence, question, state, is_stated=is_stated)
     event_ids = reference.event_ids or _no_event()
     deeds = sentence.take(Tag.DOING, "taking", "leaving")

@@ -1,7 +1,7 @@
 """Reads what a question asks to compute: its intent, its grouping and its options."""
 
 from agent.language import selection
-from agent.language.sentence import HEADS, SMALL, Sentence, Tag, Token, use
+from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, use
 from agent.query.question import Intent, Question
 
 _HOUR_S = 3600
@@ -33,7 +33,8 @@ def take_camera_fault(sentence: Sentence) -> bool:
         )
         is_state = token.text in _ABOUT_A_CAMERA or token.is_a(Tag.FILLER, "ok")
         is_state |= token.base == "going off" and not sentence.find(Tag.ASK, "most", "least", "often")
-        is_down = token.text == "down" and sentence.before(token, _BETWEEN - {Tag.PLACE}).tag is Tag.PLACE
+        place = sentence.before(token, _BETWEEN - {Tag.PLACE})
+        is_down = token.text == "down" and place.tag is Tag.PLACE and not sentence.says("barrier", "shutter")
         if (
             (subject in cameras and is_state and is_last)
             or is_down
@@ -117,6 +118,15 @@ def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]
         sentence.notes.append(f'I cannot judge what is "{opinions[0].text}", so this is all that was seen.')
     if stated := _stated_intent(sentence, question):
         return _with_number(sentence, stated), True
+    if per and not (
+        is_plain
+        or any(
+            each.words[1:] or each.text.endswith("ly")
+            for each in sentence.tokens
+            if each.tag in (Tag.PER, Tag.INTERVAL)
+        )
+    ):
+        raise NotUnderstood(f"Say which {per} you mean, or what to count in each {per}.")
     if per or sentence.says("footfall"):
         return _with_number(sentence, question.changed(intent=Intent.COUNT)), True
     first = sentence.first([Tag.FILLER, Tag.COMMA, Tag.NOTIFY, Tag.AND, Tag.TIME, Tag.MODE])
@@ -155,7 +165,7 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
         found = sentence.take(Tag.ASK, *values) if sentence.find(Tag.ASK, *values) else []
         return found[0] if found else None
 
-    asks_when = bool(sentence.find(Tag.WHEN, "time"))
+    asks_when = bool(sentence.find(Tag.WHEN, "time")) or (sentence.says("what") and sentence.says("time"))
     is_habit = (
         bool(sentence.find(Tag.AUXILIARY, "habit"))
         and not sentence.is_past
@@ -251,12 +261,6 @@ def _asks_if_quiet(sentence: Sentence) -> bool:
 
 def _asks_if_rising(sentence: Sentence) -> bool:
     """Whether it asks "are visits going up?". In "cars going up the drive", a place follows."""
-    if (
-        sentence.has(Tag.EVENT)
-        and not sentence.has(*HEADS, Tag.PARCEL)
-        and use([each for each in sentence.find(Tag.DOING) if each.base == "dropping off"])
-    ):
-        return True
     return any(
         each.text in ("up", "down")
         and sentence.before(each).text in ("going", "gone", "picking")

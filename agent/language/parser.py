@@ -18,19 +18,17 @@ from agent.language.places import NameIndex
 from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
 from agent.language.rules import RuleReader, is_rule_request
 from agent.language.selection import UnknownPlace
+from agent.language.senses import settle_senses
 from agent.language.sentence import (
     FILLER,
-    HEADS,
     SMALL,
     NotUnderstood,
     Sentence,
     Tag,
     Unsupported,
-    use,
 )
 from agent.language.tagger import spelling_corrector, tag_sentence
 from agent.language.times import TIME_WORDS
-from agent.language.words import is_english
 from agent.query.calendar import TimeError
 from agent.query.filter import MAX_TEXT_CHARS, Filter
 from agent.query.question import ConversationState, Question
@@ -41,7 +39,7 @@ from common.text import as_sentence, format_list
 Expect = Literal["question", "rule", "either"]
 
 MAX_WORDS = 150
-MAX_PERSONAL_NAMES = 2
+MAX_QUOTED_CHARS = 40
 MAX_CHOICES, MAX_TRIES = 4, 8
 MAX_WORDS_ASKED_BACK = 3
 """With more unknown words than this, no reading is near."""
@@ -85,7 +83,7 @@ class _Parser:
             sentence = tag_sentence(text, self._index)
             if len(sentence.tokens) > MAX_WORDS:
                 return Parsed("unclear", message="That is too long to be one question or rule."), iter(())
-            _settle_words(sentence)
+            settle_senses(sentence)
             if refused := self._refusal(sentence):
                 return refused, iter(())
             form = self._form(sentence)
@@ -117,7 +115,7 @@ class _Parser:
             each.tag not in FILLER for each in sentence.tokens if each not in left
         )
         listed = format_list(
-            [f'"{each}"' for each in words[:MAX_WORDS_ASKED_BACK]]
+            [f'"{each[:MAX_QUOTED_CHARS]}"' for each in words[:MAX_WORDS_ASKED_BACK]]
             + ["more"] * (len(words) > MAX_WORDS_ASKED_BACK)
         )
         is_known = all(each.tag is not Tag.UNKNOWN for each in left)
@@ -254,73 +252,3 @@ def _describe(error: ValidationError) -> str:
     return (
         f"An amount in that is out of range. {as_sentence(message)}" if first["loc"] else as_sentence(message)
     )
-
-
-def _settle_words(sentence: Sentence) -> None:
-    """Settles the words whose meaning depends on the rest of the sentence."""
-    for stop in sentence.find(Tag.STOP):
-        if sentence.has(Tag.ALERTS):
-            stop.tag = Tag.MUTE
-        elif stop.text == "stop" and stop is not sentence.first():
-            stop.tag, stop.value = Tag.MOVE, "stay"
-    first = sentence.first()
-    if first.text in ("quiet", "shut") and (
-        sentence.has(Tag.ALERTS)
-        or sentence.says("up")
-        or sentence.after(first).tag in (Tag.DURATION, Tag.TIME)
-    ):
-        first.tag = (
-            Tag.MUTE if first.text == "shut" or sentence.says("for", "until", "till", "alerts") else first.tag
-        )
-    if first.is_a(Tag.NO, "any") and sentence.has(Tag.ALERTS) and not sentence.has(Tag.WHEN):
-        sentence.take(Tag.ASK, "more")
-        first.tag = Tag.MUTE  # As in "no garden alerts until 5".
-    for alerts in sentence.find(Tag.ALERTS):
-        following = sentence.after(alerts)
-        if following.text == "off" or (sentence.says("turn", "switch") and sentence.says("off")):
-            alerts.tag = Tag.MUTE
-            use([each for each in sentence.find(Tag.REFUSED) if each.text in ("turn", "switch")])
-            sentence.tokens = [
-                each for each in sentence.tokens if not (each.tag is Tag.REFUSED and each.is_used)
-            ]
-        elif alerts.text == "alert" and (
-            following.tag is Tag.WHEN or sentence.first([Tag.FILLER, Tag.SEVERITY]) is alerts
-        ):
-            alerts.tag, alerts.value = Tag.NOTIFY, "strong"
-    for token in sentence.tokens:
-        before, after = sentence.before(token, [Tag.ARTICLE]), sentence.after(token)
-        is_noun = sentence.before(token).tag in (Tag.TIME, Tag.KIND, Tag.ADJECTIVE) and sentence.has(Tag.TIME)
-        if (
-            token.text in ("report", "update", "brief", "resume")
-            and not sentence.has(Tag.WHEN, Tag.ALERTS)
-            and ((is_noun and after.tag not in HEADS | {Tag.ARTICLE}) or not sentence.has(*HEADS))
-        ):
-            token.tag, token.value = Tag.ASK, "summary"
-        elif token.text in ("who", "which", "what") and before.tag in HEADS:  # As in "anyone who comes".
-            token.tag = Tag.FILLER
-        elif token.tag in (Tag.ADJECTIVE, Tag.STATE) and (
-            after.tag in (Tag.ASK, Tag.ALERTS) or after.text == "report"
-        ):
-            token.tag = Tag.FILLER if token.text in ("little", "short", "small", "full") else token.tag
-    _mark_personal_name(sentence)
-
-
-def _mark_personal_name(sentence: Sentence) -> None:
-    """Tags the unknown word in "did Sarah come home" or "anyone except Tom" as a name."""
-    unknown = sentence.find(Tag.UNKNOWN)
-    for token in unknown if len(unknown) <= MAX_PERSONAL_NAMES else ():
-        before, after = sentence.before(token), sentence.after(token, [Tag.ADJECTIVE])
-        is_owner = (
-            token.text.endswith("s") and after.tag in (Tag.KIND, Tag.SUBTYPE) and after.value != "person"
-        )
-        is_subject = (
-            before.tag in (Tag.AUXILIARY, Tag.WHEN)
-            and after.tag in (Tag.MOVE, Tag.AUXILIARY, Tag.SITE, Tag.PREPOSITION)
-            and not sentence.has(*HEADS, Tag.EVENT, Tag.NO, Tag.CAMERA, Tag.NOUN, Tag.PARCEL)
-        )
-        if (
-            token.text.isalpha()
-            and (token.is_capitalised or after.tag is Tag.MOVE or not is_english(token.text))
-            and (is_subject or token.is_excepted or (is_owner and token.is_capitalised))
-        ):
-            token.tag, token.value = Tag.ROLE, "person"

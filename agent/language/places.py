@@ -21,7 +21,7 @@ _BEFORE_DESTINATION = re.compile(
     "tell|text|notify|alert|message|msg|ping|email|call|warn|let|send|inform|advise|give|wake|buzz|ring|contact|"
     "to|via|on|in|by|through|over|using|and|an?|only|,"
 )
-_NAMES_A_PLACE = {Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
+_NAMES_A_PLACE = {Tag.SITE, Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
 _SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
 _NOT_THE_FRONT = _SIDES | {"garage", "shed", "patio", "barn", "fire", "balcony", "kitchen", "cellar"}
 _ALSO_PLACES = {"drive": "driveway", "till": "till", "back": "back"}
@@ -196,11 +196,16 @@ def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
         return True
     if tag in HEADS or all(word.isdigit() for word in words[start:end]):
         return False
-    if tag in _NAMES_A_PLACE or (tag is None and not TIME_WORDS.issuperset(words[start:end])):
+    if (tag in _NAMES_A_PLACE and words[start] != "home") or (
+        tag is None and not TIME_WORDS.issuperset(words[start:end])
+    ):
         return True
     if tag is None and words[start] not in _ALSO_PLACES:
         return False
-    return before in (*_DETERMINERS, "on", "at", "in", "") or words[start] in ("outside", "inside")
+    return before in (*_DETERMINERS, "on", "at", "in", "and", "or", "") or words[start] in (
+        "outside",
+        "inside",
+    )
 
 
 def _meaning(words: Sequence[str]) -> frozenset[str]:

@@ -18,6 +18,7 @@ from agent.query.reading import ParseContext
 
 NOT_UNDERSTOOD = "I did not understand that."
 _EACH_DAY = ("every", "day")
+_COUNTS = (Intent.COUNT, Intent.AVERAGE, Intent.BUSIEST, Intent.COMPARE)
 _CAN_BE_GROUPED = (Intent.COUNT, Intent.AVERAGE, Intent.FIRST, Intent.LAST, Intent.HOW_LONG)
 _NOT_IN_PROMPT = {Tag.TIME, Tag.NOW, Tag.PLACE, Tag.COMMA, Tag.NOTIFY, Tag.FOLLOW_UP, Tag.CAMERA}
 
@@ -146,16 +147,20 @@ class QuestionReader:
         is_crossing = not (
             question.dwell_s or question.min_count or question.event_ids or question.measure == "at_once"
         )
-        if is_crossing and question.intent not in (Intent.NOW, Intent.HOW_LONG, Intent.INSPECT):
-            if not ways and is_customers and question.intent is not Intent.ABSENT:
+        if is_crossing and question.intent not in (
+            Intent.NOW,
+            Intent.HOW_LONG,
+            Intent.INSPECT,
+            Intent.ABSENT,
+        ):
+            if not ways and is_customers:
                 way = question.direction or "in"
             if way:
                 question = selection.with_direction(
                     question,
                     way,
                     names,
-                    anywhere=is_customers
-                    or (question.labels == ("person",) and question.intent is Intent.COUNT),
+                    anywhere=is_customers or (question.labels == ("person",) and question.intent in _COUNTS),
                 )
         if (
             len(ways) > 1
@@ -164,6 +169,8 @@ class QuestionReader:
             and not question.per
         ):
             return inwards.changed(intent=Intent.COMPARE, versus=inwards.as_filter().changed(direction="out"))
+        if question.intent is Intent.ABSENT and question.lines:
+            question = question.changed(direction=way)
         if way == "out" and not question.lines:
             sentence.notes.append(selection.NO_DIRECTION)
         return selection.with_shop(sentence, question, self._index)

@@ -24,7 +24,7 @@ MAX_TRACKED_STAY_S = 240
 """Something that keeps still loses its track, so a longer stay needs a periodic check."""
 _HOUR_S, _DAY_S = 3600, 86_400
 _RANGE_WORDS = frozenset({"to", "until", "till", "and", "before"})
-_REPEATS = ("every", "each", "daily", "weekly", "nightly", "everyday", "mornings", "evenings")
+_REPEATS = ("every", "each", "daily", "weekly", "nightly", "everyday", "weekends", "mornings", "evenings")
 
 
 def is_rule_request(sentence: Sentence) -> bool:
@@ -66,6 +66,10 @@ def _is_digest(sentence: Sentence) -> bool:
     return bool(sentence.find(Tag.ASK, "summary") or asks_for_events)
 
 
+def _asks_what_happened(sentence: Sentence) -> bool:
+    return bool(sentence.find(Tag.ASK, "what")) and sentence.says("happened") and sentence.says("at")
+
+
 def _repeats(sentence: Sentence) -> bool:
     return any(
         word in _REPEATS or (word.endswith("days") and len(word) > 4)
@@ -89,7 +93,10 @@ class RuleReader:
     def read(self) -> Rule | Schedule:
         sentence = self._sentence
         self._settle_words()
-        is_digest, is_woken = _is_digest(sentence), bool(sentence.find(Tag.NOTIFY, "wake"))
+        is_digest, is_woken = (
+            _is_digest(sentence) or _asks_what_happened(sentence),
+            bool(sentence.find(Tag.NOTIFY, "wake")),
+        )
         destinations = take_destinations(sentence, self._context.names)
         use(
             [
@@ -209,7 +216,8 @@ class RuleReader:
             raise NotUnderstood(
                 'Say what to watch for, as in "tell me if someone is on the porch after 11pm".'
             )
-        if not subject.is_state and selection.take_absence(sentence):
+        is_quiet = any(each.text == "quiet" for each in sentence.find(Tag.EVENT))
+        if not subject.is_state and (selection.take_absence(sentence) or is_quiet):
             return self._absence(chosen)
         chosen = selection.take_number_at_once(sentence, selection.take_stay(sentence, chosen))
         is_checked = self._is_checked_at_intervals()

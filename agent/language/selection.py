@@ -92,6 +92,12 @@ def directions(sentence: Sentence) -> list[Direction]:
                 token, [Tag.AUXILIARY, Tag.MOVE]
             ).tag in (Tag.PARCEL, Tag.NOUN)
             is_transitive |= token.text == "left" and sentence.before(token).is_a(Tag.AUXILIARY, "present")
+            is_transitive |= token.text == "left" and sentence.after(token).tag in (
+                Tag.NO,
+                Tag.STATE,
+                Tag.WITHOUT,
+                Tag.GROUP,
+            )
             found += [] if is_transitive else ["in" if token.value == "in" else "out"]
         elif is_particle and _is_direction(sentence, token):
             found.append("out" if token.text.startswith("out") else "in")
@@ -161,7 +167,9 @@ def take_mode(sentence: Sentence, chosen: AnyFilter) -> AnyFilter:
 def take_stay(sentence: Sentence, chosen: AnyFilter) -> AnyFilter:
     shortest, longest = sentence.take_one(Tag.DURATION, "min", "any"), sentence.take_one(Tag.DURATION, "max")
     dwell_s = shortest.number if shortest else 0
-    if (loiter := sentence.take(Tag.LOITER)) and not shortest:
+    if (loiter := sentence.take(Tag.LOITER)) and not (
+        shortest or sentence.find(Tag.ASK, "how_long", "longest")
+    ):
         dwell_s = LOITER_S
         sentence.notes.append(f'I took "{loiter[0].text}" to mean at least {LOITER_S} seconds.')
     return chosen.changed(dwell_s=dwell_s, max_dwell_s=longest and longest.number)
@@ -189,7 +197,11 @@ def take_absence(sentence: Sentence) -> bool:
         *sentence.find(Tag.NO),
         *sentence.find(Tag.WITHOUT),
         *sentence.find(Tag.STATE, "empty"),
-        *sentence.find(Tag.NOT),
+        *(
+            each
+            for each in sentence.find(Tag.NOT)
+            if sentence.after(each, [Tag.FILLER]).tag is not Tag.COMMA or each.text != "not"
+        ),
     ]
     use([each for each in sentence.find(Tag.FAULT) if markers and each.base == "gap"])
     if any(each.tag is Tag.NO for each in markers):

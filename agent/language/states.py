@@ -85,7 +85,7 @@ def _is_container(thing: Token) -> bool:
 def _take_question(sentence: Sentence, thing: Token, state: Token) -> str:
     how = state.value if state.value in _OPPOSITE else state.text.removeprefix("left ")
     negation = sentence.before(state, _BEFORE_STATE - {Tag.NOT})
-    if negation.tag is Tag.NOT and how in _OPPOSITE:
+    if negation.text == "not" and how in _OPPOSITE:
         how, negation.is_used = _OPPOSITE[how], True
     if _is_wished_for(sentence) and how in _OPPOSITE:
         how = _OPPOSITE[how]
@@ -112,7 +112,7 @@ def _is_wished_for(sentence: Sentence) -> bool:
 def _take_cause(sentence: Sentence, state: Token) -> str:
     """Takes the "by boxes" of "blocked by boxes"."""
     link = sentence.after(state)
-    if link.text not in ("by", "with"):
+    if link.text not in ("by", "with") and (state.text, link.text) != ("covered", "in"):
         return ""
     cause = []
     for token in sentence.tokens[sentence.tokens.index(link) + 1 :]:

@@ -264,6 +264,8 @@ class _SubjectReader:
                 elif self._sentence.after(verb).tag not in HEADS:
                     self._things.append(_Thing(_LABELS["vehicle"], "vehicle"))
                 return
+            if any(each.tag in (Tag.EVENT, Tag.CAMERA) and each.value != "thing" for each in lead):
+                return  # Its subject is no person, so it stays unused.
             self._things.append(_Thing(_PERSON, "person"))
             self._is_implied = True
         thing = self._things[-1]
@@ -366,6 +368,8 @@ class _SubjectReader:
         """Whether it is the next of a list. After a comma and a verb, it belongs to a clause of its own."""
         if any(each.tag in (Tag.AND, Tag.OR) for each in lead):
             return True
+        if head.tag not in HEADS and self._things[-1].labels:
+            return False
         return _is_adjacent(lead) and not any(
             each.labels == labels_of(head) and each.has_look for each in self._things
         )

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cache
 
 from agent.language.amounts import AMOUNT_WORDS, read_amount
-from agent.language.asides import set_remarks_aside
 from agent.language.exceptions import mark_exceptions
 from agent.language.lexicon import load_lexicon
 from agent.language.places import NameIndex
+from agent.language.remarks import set_remarks_aside
 from agent.language.sentence import SMALL, NotUnderstood, Sentence, Tag, Token
 from agent.language.times import TIME_WORDS, find_time_phrases
 from agent.language.translation import translate
@@ -18,6 +18,9 @@ from agent.language.words import MAX_CORRECTIONS, SpellingCorrector, is_abbrevia
 _CLAIMED = "_"
 _QUOTE = "quote0x"
 """Followed by a number, it stands for words in quotation marks, which describe how something looks."""
+_STOP = "stop0x"
+"""It stands for the end of a sentence, until the words have been corrected."""
+_FULL_STOP = re.compile(r"(?:(?<=[a-z]{4})\.|[!?])[.!?]* +(?=[^\W\d])|(?<=\w\w)\. +(?=[A-Z])")
 _QUOTED = re.compile('["\u201c\u201d\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]')
 _BEFORE_TIMES = {
     Tag.MODE,
@@ -43,8 +46,11 @@ def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sente
     """Tags a sentence. `corrects` says whether to correct its spelling and to translate it."""
     sentence = Sentence([])
     text, quotes = _take_quotes(text, names)
-    capitalised = {word.lower() for word in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", text.replace("'", ""))}
-    words = _to_english(names.split(text), names, sentence, capitalised) if corrects else names.split(text)
+    capitalised = _capitalised_words(text)
+    words = names.split(_FULL_STOP.sub(f" {_STOP} ", text) if corrects else text)
+    words = _to_english(words, names, sentence, capitalised) if corrects else words
+    stops = [at for at, word in enumerate(words) if word == _STOP]
+    words = ["," if word == _STOP else word for word in words]
     claims: dict[int, Token] = {}
     _claim(words, claims, names.match)
     _claim(words, claims, _reference)
@@ -55,16 +61,25 @@ def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sente
         claims[span.start] = Token(Tag.TIME, tuple(words[span.start : span.stop]))
     _claim(words, claims, _phrase)
     _claim(words, claims, lambda rest, at: _other_word(rest[at], quotes))
+    for at in stops:
+        if at in claims:
+            claims[at].value = "stop"
     sentence.tokens = [claims[at] for at in sorted(claims)]
     for token in sentence.find(Tag.OPENING):
         token.tag, token.words = Tag.TIME, _OPENING_WORDS[token.value]
-    for token in sentence.find(Tag.UNKNOWN):
+    for token in sentence.tokens:
         token.is_capitalised = token.text in capitalised
     names.resolve_areas(sentence)
     if corrects:
         set_remarks_aside(sentence)
     mark_exceptions(sentence)
     return sentence
+
+
+def _capitalised_words(text: str) -> set[str]:
+    """Returns the words that have a capital inside a sentence, unless most words do."""
+    found = re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", text.replace("'", ""))
+    return {word.lower() for word in found} if 2 * len(found) < len(text.split()) else set()
 
 
 def _take_quotes(text: str, names: NameIndex) -> tuple[str, list[str]]:
@@ -101,7 +116,7 @@ def _is_known(word: str) -> bool:
 
 
 def _to_english(words: list[str], names: NameIndex, sentence: Sentence, capitalised: set[str]) -> list[str]:
-    if translation := translate(words, names.phrases, _is_known):
+    if translation := translate(["," if word == _STOP else word for word in words], names.phrases, _is_known):
         if translation.unknown:
             raise NotUnderstood("", [Token(Tag.UNKNOWN, (word,)) for word in translation.unknown])
         words = list(translation.words)
@@ -159,7 +174,7 @@ def _phrase_before_times(words: Sequence[str], at: int) -> Token | None:
         or not TIME_WORDS.intersection(token.words)
     ):
         return None
-    if token.tag is Tag.FILLER and token.words[0] != "good":
+    if token.tag is Tag.FILLER and token.words[0] not in ("good", "whole", "the"):
         return None
     end = at + len(token.words)
     if (

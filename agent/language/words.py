@@ -49,7 +49,7 @@ _SYMBOLS = (
     ("[&+]", " and "),
     ("@", " at "),
 )
-_WORD = re.compile(r"((?:[^\W_]|(?<=\d)[:./-](?=\d))+)|[,;:.!?()\n\N{EM DASH}]| - ")
+_WORD = re.compile(r"((?:[^\W_]|(?<=\d)[:./-](?=\d))+)|[,;:.!?()\N{EM DASH}]| - ")
 
 
 def split(text: str) -> list[str]:
