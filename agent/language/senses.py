@@ -27,7 +27,9 @@ def settle_senses(sentence: Sentence) -> None:
             and sentence.says("activity", "traffic")
         ):
             token.tag, token.value = Tag.ASK, "trend"
-        elif token.base == "sitting" and (sentence.has(Tag.DURATION) or sentence.find(Tag.ASK, "how_long", "average")):  # It means only "staying".
+        elif token.base == "sitting" and (
+            sentence.has(Tag.DURATION) or sentence.find(Tag.ASK, "how_long", "average")
+        ):  # It means only "staying".
             token.tag, token.value = Tag.MOVE, "stay"
         elif token.text == "alert" and token.tag is Tag.ALERTS and _is_a_verb(sentence, token):
             token.tag, token.value = Tag.NOTIFY, "strong"
