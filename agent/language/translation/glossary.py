@@ -25,6 +25,15 @@ class Gloss:
 
 
 @dataclass(frozen=True, slots=True)
+class Piece:
+    """A part of a sentence: a phrase with its gloss, a name, a number, or one unknown word."""
+
+    words: Phrase
+    gloss: Gloss | None = None
+    is_name: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Rewrite:
     """Changes the order or the form of glossed words."""
 
@@ -46,9 +55,11 @@ class Glossary:
         self._data = _read(code)
         self.elisions: list[str] = self._data.get("elisions", [])
         self.compound_endings: list[str] = self._data.get("compound_endings", [])
+        self.place_endings: list[str] = self._data.get("place_endings", [])
         self.spellings: dict[str, str] = self._data.get("spellings", {})
         self.phrases = self._read_phrases()
-        self.words = frozenset(word for phrase in self.phrases for word in phrase)
+        self.name_words = self._read_name_words()
+        self.words = frozenset(word for phrase in self.phrases for word in phrase).union(self.name_words)
         self.max_phrase_words = max(map(len, self.phrases))
 
     def _read_phrases(self) -> dict[Phrase, Gloss]:
@@ -66,6 +77,15 @@ class Glossary:
         if clashes:
             raise ValueError(f"{self.code}.toml gives two meanings to: {'; '.join(clashes)}")
         return inflected | written
+
+    def _read_name_words(self) -> dict[str, frozenset[str]]:
+        """Returns the English words that each word can stand for in one of the owner's names."""
+        found: dict[str, frozenset[str]] = {}
+        for english, patterns in self._data["name_words"].items():
+            for pattern in patterns.split(","):
+                for (word,) in _expand(_fill(pattern, self._data["endings"])):
+                    found[word] = found.get(word, frozenset()).union(english.split())
+        return found
 
     @cached_property
     def rewrites(self) -> list[Rewrite]:

@@ -3,7 +3,7 @@
 import gzip
 import re
 import unicodedata
-from functools import lru_cache
+from functools import cache
 from importlib.resources import files
 from io import BytesIO
 
@@ -16,8 +16,11 @@ MIN_TYPO_LETTERS = 5
 """A shorter word is one letter away from too many others."""
 MIN_WRONG_LETTER_LETTERS = 7
 """In a shorter word, a wrong or extra letter is as likely to be a name: "Martin" is not "matin"."""
+MIN_PART_LETTERS = 3
+"""The shortest part of a compound, such as "tor"."""
 
 _NUMBER_PART = re.compile(r"\d{4}-\d\d-\d\d|\d+(?:[:./,]\d+)*|[^\W\d]+|\S")
+_NOUN_SECTIONS = ("place", "object", "thing", "role")
 
 
 def respell(word: str, glossary: Glossary) -> Phrase:
@@ -41,7 +44,30 @@ def respell(word: str, glossary: Glossary) -> Phrase:
             gloss = glossary.phrases.get((stem,))
             if gloss and gloss.section in ("place", "weekday", "object", "period"):
                 return (stem, ending)
-    return (word,)
+    return _split_place(plain, glossary) or (word,)
+
+
+def _split_place(word: str, glossary: Glossary) -> Phrase:
+    """Splits a compound that names a place. A first part that only says which sort of place ends in "-"."""
+    if not glossary.place_endings:
+        return ()
+    for at in range(MIN_PART_LETTERS, len(word) - MIN_PART_LETTERS + 1):
+        start, ending = word[:at], word[at:]
+        if not (ending in glossary.name_words or _section(ending, glossary) == "place"):
+            continue
+        for stem in (start, start.removesuffix("s"), start.removesuffix("n"), f"{start}e"):
+            if _section(stem, glossary) == "side":
+                return (stem, ending)
+            if stem in glossary.name_words or _section(stem, glossary) in _NOUN_SECTIONS:
+                return (f"{stem}-", ending)
+        if ending in glossary.place_endings:
+            return (f"{start}-", ending)
+    return ()
+
+
+def _section(word: str, glossary: Glossary) -> str:
+    gloss = glossary.phrases.get((word,))
+    return gloss.section if gloss else ""
 
 
 def correct_typo(word: str, glossary: Glossary) -> str:
@@ -58,11 +84,11 @@ def correct_typo(word: str, glossary: Glossary) -> str:
     elif len(word) < MIN_WRONG_LETTER_LETTERS:
         candidates = [each for each in candidates if len(each) > len(word) or set(each) == set(word)]
     # A real word that the glossary lacks means something else.
-    return candidates[0] if candidates and f'"{word}"'.encode() not in _dictionary(glossary.code) else word
+    return candidates[0] if candidates and f'"{word}"'.encode() not in load_dictionary(glossary.code) else word
 
 
-@lru_cache(maxsize=1)
-def _dictionary(code: str) -> bytes:
+@cache
+def load_dictionary(code: str) -> bytes:
     """Returns pyspellchecker's JSON word list without accents. As text, it needs a tenth of the memory."""
     packed = BytesIO((files("spellchecker") / "resources" / f"{code}.json.gz").read_bytes())
     with gzip.open(packed, "rt", encoding="utf-8") as text:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from agent.language.translation.glossary import LANGUAGES, Gloss, Glossary, Phrase, load_glossary
-from agent.language.translation.spelling import correct_typo, respell
+from agent.language.translation.glossary import LANGUAGES, Glossary, Phrase, Piece, load_glossary
+from agent.language.translation.names import join_names
+from agent.language.translation.spelling import correct_typo, load_dictionary, respell
 
 MAX_TYPOS = 4
 """The most words of one sentence that are looked up as typing mistakes."""
@@ -29,13 +30,10 @@ class Translation:
     """The words that the glossary lacks, or whose meaning the sentence leaves open."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Piece:
-    """A part of a sentence: a phrase with its gloss, a name, a number, or one unknown word."""
-
-    words: Phrase
-    gloss: Gloss | None = None
-    is_name: bool = False
+def load_glossaries() -> None:
+    """Builds every table now, so that no sentence has to wait for one."""
+    for code in LANGUAGES:
+        _ = load_glossary(code).rewrites, load_dictionary(code)
 
 
 def translate(
@@ -63,7 +61,7 @@ def translate(
     mistyped = [word for word in spelled if word not in glossary.words and word in foreign]
     corrected = {word: correct_typo(word, glossary) for word in mistyped[:MAX_TYPOS]}
     pieces = list(_split(tuple(corrected.get(word, word) for word in spelled), glossary, known_names))
-    return _gloss(pieces, glossary, known_names)
+    return _gloss(list(join_names(pieces, glossary, known_names)), glossary, known_names)
 
 
 def _choose_glossary(words: Sequence[str], foreign: set[str]) -> Glossary | None:
@@ -86,7 +84,7 @@ def _choose_glossary(words: Sequence[str], foreign: set[str]) -> Glossary | None
     return glossary if is_telling and not only_english else None
 
 
-def _split(words: Phrase, glossary: Glossary, names: frozenset[Phrase]) -> Iterator[_Piece]:
+def _split(words: Phrase, glossary: Glossary, names: frozenset[Phrase]) -> Iterator[Piece]:
     """Yields the pieces of a sentence. The longest wins, and a name wins over a phrase that cuts into it."""
     lengths = sorted({len(name) for name in names}, reverse=True)
     name_at = [
@@ -102,15 +100,16 @@ def _split(words: Phrase, glossary: Glossary, names: frozenset[Phrase]) -> Itera
             if name_at[at + inner] and inner + len(name_at[at + inner]) > len(phrase)
         ]:
             phrase = glossary.longest_phrase(words[: at + cut[0]], at)
-        if len(phrase) > len(name_at[at]):
-            piece = _Piece(phrase, glossary.phrases[phrase])
+        is_channel = bool(phrase) and glossary.phrases[phrase].section == "channel"
+        if len(phrase) + is_channel > len(name_at[at]):
+            piece = Piece(phrase, glossary.phrases[phrase])
         else:
-            piece = _Piece(name_at[at] or words[at : at + 1], is_name=bool(name_at[at]))
+            piece = Piece(name_at[at] or words[at : at + 1], is_name=bool(name_at[at]))
         yield piece
         at += len(piece.words)
 
 
-def _gloss(pieces: Sequence[_Piece], glossary: Glossary, names: frozenset[Phrase]) -> Translation:
+def _gloss(pieces: Sequence[Piece], glossary: Glossary, names: frozenset[Phrase]) -> Translation:
     name_words = {word for name in names for word in name}
     is_about_vehicles = any(piece.gloss and _VEHICLE.search(piece.gloss.english) for piece in pieces)
     places = _gloss_names(names, glossary)
@@ -126,6 +125,8 @@ def _gloss(pieces: Sequence[_Piece], glossary: Glossary, names: frozenset[Phrase
             gloss = piece.gloss.english
         elif _NUMBER.fullmatch(piece.words[0]) and len(piece.words) == 1:
             gloss = piece.words[0]
+        elif piece.words[0].endswith("-"):  # Of a compound that is no name, only the last part counts.
+            continue
         elif piece.is_name or piece.words[0] in name_words:
             gloss = piece.words
         else:
