@@ -8,7 +8,24 @@ from collections.abc import Collection, Iterator, Sequence
 from agent.language.translation.glossary import Glossary, Phrase, Piece
 
 _NOT_IN_A_NAME = frozenset({"the", "my", "our", "of", "cam", "camera"})
-_LINKS = frozenset({"OF", "OF EL", "OF LE", "OF the", "ZU the", "the", "EL", "LOS", "LAS", "LE", "LES", "some", "A", "AT LES"})
+_LINKS = frozenset(
+    {
+        "OF",
+        "OF EL",
+        "OF LE",
+        "OF the",
+        "ZU the",
+        "the",
+        "EL",
+        "LOS",
+        "LAS",
+        "LE",
+        "LES",
+        "some",
+        "A",
+        "AT LES",
+    }
+)
 """The glosses that can come between two words of a name, as in "boîte à clés"."""
 
 

@@ -84,7 +84,9 @@ def correct_typo(word: str, glossary: Glossary) -> str:
     elif len(word) < MIN_WRONG_LETTER_LETTERS:
         candidates = [each for each in candidates if len(each) > len(word) or set(each) == set(word)]
     # A real word that the glossary lacks means something else.
-    return candidates[0] if candidates and f'"{word}"'.encode() not in load_dictionary(glossary.code) else word
+    return (
+        candidates[0] if candidates and f'"{word}"'.encode() not in load_dictionary(glossary.code) else word
+    )
 
 
 @cache

@@ -172,7 +172,7 @@ def _choose_place(
         wanted = set(meaning.split())
         if any(wanted <= set(name) for name in names):
             return meaning
-        same = [name for name, english in names.items() if wanted == english]
+        same = [name for name, english in names.items() if wanted == english or name == (f"{meaning}s",)]
         matching = same or [name for name, english in names.items() if wanted <= english]
         if len(matching) == 1:
             return matching[0]
