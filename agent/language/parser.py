@@ -13,7 +13,6 @@ from typing import Literal
 from pydantic import ValidationError
 
 from agent.language.destinations import UnknownDestination
-from agent.language.lexicon import load_lexicon
 from agent.language.places import NameIndex
 from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
 from agent.language.rules import RuleReader, is_rule_request
@@ -28,7 +27,6 @@ from agent.language.sentence import (
     Unsupported,
 )
 from agent.language.tagger import spelling_corrector, tag_sentence
-from agent.language.times import TIME_WORDS
 from agent.query.calendar import TimeError
 from agent.query.filter import MAX_TEXT_CHARS, Filter
 from agent.query.question import ConversationState, Question
@@ -189,11 +187,10 @@ class _Parser:
                 if near != words[0]:
                     yield Choice(label=f'Read "{words[0]}" as "{near}"', text=_replaced(text, words, near))
         listed = format_list([f'"{each}"' for each in words])
-        if any(word in TIME_WORDS for each in words for word in each.split()):
-            return  # Without "after" or "before", it would be a different question.
-        if all(word not in load_lexicon().words for each in words for word in each.split()):
-            quoted = re.sub(r'" "', " ", _replaced(text, words, r'"\g<0>"'))
-            yield Choice(label=f"Let the model look for {listed} in the pictures", text=quoted)
+        if any(word in spelling_corrector().ranks for each in words for word in each.split()):
+            return  # Without a word such as "after" or "missing", it would be a different sentence.
+        quoted = re.sub(r'" "', " ", _replaced(text, words, r'"\g<0>"'))
+        yield Choice(label=f"Let the model look for {listed} in the pictures", text=quoted)
         yield Choice(label=f"Leave out {listed}", text=_replaced(text, words, ""))
 
     def _other_names(self, text: str, problem: NotUnderstood) -> Iterator[Choice]:

@@ -104,7 +104,7 @@ class QuestionReader:
     def _with_times(self, sentence: Sentence, question: Question, subject: Subject) -> Question:
         phrases, excepted = selection.time_phrases(sentence)
         is_habit = question.intent in (Intent.AVERAGE, Intent.TYPICAL_TIME) or (
-            question.intent is Intent.BUSIEST and not sentence.is_past
+            question.intent is Intent.BUSIEST and bool(sentence.find(Tag.AUXILIARY, "present", "habit"))
         )
         means_today = bool(sentence.take(Tag.NOW, "today")) or _means_today(sentence, subject)
         if not (phrases or excepted):

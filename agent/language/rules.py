@@ -7,7 +7,7 @@ from agent.language.destinations import take_destinations
 from agent.language.intents import take_camera_fault
 from agent.language.places import NameIndex
 from agent.language.selection import UnknownPlace
-from agent.language.sentence import NotUnderstood, Sentence, Tag, Unsupported, use
+from agent.language.sentence import FILLER, HEADS, SMALL, NotUnderstood, Sentence, Tag, Unsupported, use
 from agent.language.subject import Subject, read_subject
 from agent.language.times import TIME_FIELDS, read_active, read_digest, read_duration
 from agent.language.visual_questions import question_from_description
@@ -49,7 +49,7 @@ def is_rule_request(sentence: Sentence) -> bool:
         return True
     is_asking = (
         sentence.says("whether")
-        or [each for each in sentence.find(Tag.ASK) if each.value != "who"]
+        or [each for each in sentence.find(Tag.ASK) if each.value not in ("who", "first", "last")]
         or sentence.says("ago", "yesterday")
     )
     is_deadline = sentence.has(Tag.NO, Tag.NOT) and (sentence.has(Tag.DURATION) or sentence.says("by"))
@@ -186,6 +186,9 @@ class RuleReader:
 
     def _mute(self) -> Rule:
         sentence = self._sentence
+        for only in sentence.find(Tag.FILLER, "only"):  # As in "ignore cats, only people".
+            if sentence.after(only, SMALL).tag in HEADS and sentence.before(only, FILLER).tag in HEADS:
+                raise NotUnderstood("Say either what to mute, or what to tell you about.")
         for length in sentence.find(Tag.DURATION, "any"):
             length.tag = Tag.TIME
         chosen = self._selection(read_subject(sentence, implies_person=False))
@@ -232,6 +235,8 @@ class RuleReader:
                     f"Say which camera should look, of: {format_list(self._context.names.cameras, 'or')}."
                 )
             return self._check(chosen).changed(severity=severity)
+        if subject.is_pair and not chosen.condition:
+            chosen = chosen.changed(together=True)
         ways = selection.directions(sentence)
         way = ways[0] if len(ways) == 1 else None
         if chosen.lines or way == "out":

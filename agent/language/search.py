@@ -1,5 +1,7 @@
 """Reads the text of a search, in which any words can describe what to look for."""
 
+from pydantic import ValidationError
+
 from agent.errors import BadInput
 from agent.language import selection
 from agent.language.places import NameIndex
@@ -36,6 +38,8 @@ def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
         chosen = selection.take_places(sentence, Filter(), context.names)
     except NotUnderstood as error:
         raise BadInput(str(error)) from error
+    except ValidationError as error:
+        raise BadInput("the search leaves out every camera that it names") from error
     excepted = [each for each in sentence.find(Tag.KIND) if each.is_excepted and sentence.has(Tag.EXCEPT)]
     chosen = chosen.changed(
         names=[each.value for each in sentence.take(Tag.THING)],

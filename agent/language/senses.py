@@ -39,6 +39,10 @@ def settle_senses(sentence: Sentence) -> None:
             and sentence.first().is_a(Tag.WHEN, "time")
         ):
             token.tag, token.value = Tag.ASK, "last" if token.number else "first"  # "When was the last one?"
+        elif _sets_one_apart(sentence, token):
+            token.tag, token.value = Tag.UNFAMILIAR, "any"
+        elif _is_more_than_filler(sentence, token):
+            token.tag = Tag.UNKNOWN
         elif _is_personal_name(sentence, token):
             token.tag, token.value = Tag.ROLE, "person"
 
@@ -77,6 +81,33 @@ def _is_a_summary(sentence: Sentence, token: Token) -> bool:
 
 def _is_a_verb(sentence: Sentence, alert: Token) -> bool:
     return sentence.after(alert).tag is Tag.WHEN or sentence.first([Tag.FILLER, Tag.SEVERITY]) is alert
+
+
+def _sets_one_apart(sentence: Sentence, token: Token) -> bool:
+    """Whether it is as in "a new car" or "someone else", which need to know who is who."""
+    if token.text == "else":
+        return sentence.before(token).tag in HEADS
+    head = sentence.after(token, [Tag.ADJECTIVE])
+    is_one = (
+        head.tag in HEADS
+        and head.base == head.text
+        and head.text not in ("people", "men", "women", "children")
+    )
+    return token.text in ("new", "different", "other") and is_one
+
+
+def _is_more_than_filler(sentence: Sentence, token: Token) -> bool:
+    """Whether a word means something here that no filter can hold, as in "everyone has left"."""
+    if token.text in ("everyone", "everybody"):
+        return bool(sentence.find(Tag.MOVE, "out")) or sentence.says("gone", "home")
+    if token.text in ("quickly", "quick", "again"):
+        return sentence.before(token, [Tag.FILLER]).tag is Tag.MOVE and not sentence.is_past
+    if token.tag is Tag.NOT and not token.is_used:  # As in "cars that did not stop".
+        is_relative = sentence.before(token, [Tag.AUXILIARY]).text in ("that", "who", "which")
+        return (
+            is_relative or bool(sentence.find(Tag.ASK, "count") and not sentence.has(Tag.PER))
+        ) and sentence.after(token).tag is Tag.MOVE
+    return False
 
 
 def _is_personal_name(sentence: Sentence, token: Token) -> bool:

@@ -549,7 +549,7 @@ def _noun(head: Token) -> str:
             if head.base == "delivery"
             else "package"
         )
-    return _SINGULAR.get(head.base, head.base)
+    return head.text if head.tag is Tag.HAZARD else _SINGULAR.get(head.base, head.base)
 
 
 def _participle(verb: Token) -> str:
