@@ -50,7 +50,8 @@ def find_duration(session: Session, scope: QueryScope) -> QueryResult:
         if len(stays) > 1:
             amount += f" {'on average' if pick == 'mean' else 'in all'}"
         noun = "stay" if scope.filter.is_about_tracks else "event"
-        amount += f", over {format_count(len(stays), noun)}{_of(scope)}{scope.phrase}"
+        over = f", over {format_count(len(stays), noun)}{_of(scope)}" if len(stays) > 1 else ""
+        amount += f"{over}{scope.phrase}"
         first, last = (say_moment(from_micros(at), now, zone) for at in (rows.starts[0], rows.ends.max()))
         seen = f"Seen {first}." if first == last else f"First seen {first}, and last {last}."
         result = replace(result, headline=f"For {amount}.", details=[seen])

@@ -6,7 +6,7 @@ from datetime import tzinfo
 from agent.ask.wording import format_span
 from agent.schemas import GapReason
 from agent.status import CoverageGap
-from agent.times import total_seconds
+from agent.times import Span, subtract_spans, total_seconds
 from common.text import as_sentence, format_duration, format_list
 
 MAX_GAPS_NAMED = 3
@@ -33,7 +33,10 @@ def summarise_gaps(gaps: Sequence[CoverageGap], asked_s: float, num_cameras: int
     heading = labels[0] if len(labels) == 1 else f"Not watched ({', '.join(map(_in_sentence, labels))})"
     missed_s, all_s = total_seconds(gap.span for gap in missed), asked_s * num_cameras
     if missed_s <= MOSTLY_UNWATCHED * all_s:
-        amount = f"for {format_duration(missed_s)}{' in all' if len(missed) > 1 else ''}"
+        # Four cameras that were down for the same hour missed one hour, not four.
+        spans = [gap.span for gap in missed]
+        joined = subtract_spans(Span(min(spans).start, max(span.end for span in spans)), spans, ())
+        amount = f"for {format_duration(total_seconds(joined))}{' in all' if len(joined) > 1 else ''}"
     elif all_s - missed_s < 1:
         amount = "for all of that time"
     else:

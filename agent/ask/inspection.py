@@ -71,7 +71,7 @@ def inspect_events(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope) -> Q
                 reply += " That is about the most prominent one."
         replies.append(f"#{each.event_id}: {reply}" if len(shown) > 1 else reply)
     what = "the latest events" if len(ids) > MAX_EVENTS else "the pictures"
-    details = [f"I looked again at {what}{scope.phrase}. The model can be wrong."]
+    details = [f"The model looked at {what}{scope.phrase}. It can be wrong."]
     return QueryResult(" ".join(replies), None, [each.event_id for each in shown], shown, details)
 
 

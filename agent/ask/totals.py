@@ -43,14 +43,15 @@ def with_chart(session: Session, scope: QueryScope, result: QueryResult) -> Quer
 
 def count_by_group(session: Session, scope: QueryScope, per: Grouping) -> QueryResult:
     """Answers as without groups, and adds the count for each."""
-    result, figures = (
-        counts.answer_from_tracks(session, scope),
-        to_figures(scope, load_pooled(session, scope, per)),
-    )
+    result, groups = counts.answer_from_tracks(session, scope), load_pooled(session, scope, per)
+    figures = to_figures(scope, groups)
     if not any(figure.watched != "none" for figure in figures):
         return replace(result, figures=figures)
     result = replace(result, headline=result.headline.partition(counts.LATEST)[0])
-    return with_figures(result, per, figures, [f"{figure.count:,}" for figure in figures])
+    values = [f"{figure.count:,}" for figure in figures]
+    if per in ("day", "week", "month") and groups[-1].is_cut and scope.window.end >= scope.context.now:
+        values[-1] += " so far"
+    return with_figures(result, per, figures, values)
 
 
 def with_figures(

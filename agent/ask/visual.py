@@ -73,8 +73,8 @@ def find_by_description(ctx: AppContext, scorer: YesNoScorer, scope: QueryScope)
     headline, details = _result_text(scope, confirmed, possible, is_thorough=checked == total), []
     if checked:
         which = "latest" if question.negate_condition else "likeliest"
-        some = "" if checked == total else f"{checked} {which} of "
-        details.append(f"I looked again at the {some}{say_count(EVENTS, total)}.")
+        some = "" if checked == total else f"the {checked} {which} of "
+        details.append(f"The model checked the pictures of {some}{say_count(EVENTS, total)}.")
     if not (question.labels or confirmed):
         notes.append("I have pictures only of times when something moved.")
     result = QueryResult(headline, len(confirmed), details=details, notes=notes)

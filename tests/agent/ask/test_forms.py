@@ -4,6 +4,7 @@ from datetime import time, timedelta
 
 import pytest
 
+from agent.ask.gaps import summarise_gaps
 from agent.ask.usual_time import circular_quartiles
 from agent.db.alert_tables import AlertRow
 from agent.db.cameras import add_span, ensure_camera
@@ -13,6 +14,7 @@ from agent.db.tables import EventRow, SpanState
 from agent.errors import BadInput
 from agent.query.filter import Filter
 from agent.query.question import Intent, Question
+from agent.status import CoverageGap
 from agent.times import Span
 from camera.types import Box, Label, TrackedObject, TrackPoint
 from tests.agent.ask.week import CHICAGO, NOW, local, period
@@ -248,3 +250,9 @@ def test_someone_who_cannot_be_recognised_is_never_counted(agent):
             True,
         )
     assert "cannot tell who" in agent.ask(Question(names=["mum"], periods=period("03-11"))).headline
+
+
+def test_cameras_that_were_down_together_missed_that_time_once():
+    down = Span(local("03-10 10:00"), local("03-10 11:00"))
+    gaps = [CoverageGap(name, down, "down") for name in ("Door", "Yard")]
+    assert summarise_gaps(gaps, 86_400, 2) == "Gatepost not running: Door and Yard, for 1 h."
