@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from agent.language.lexicon import load_lexicon
 from agent.language.sentence import HEADS, Tag, Token
-from agent.language.times import read_duration, read_number
+from agent.language.times import TIME_WORDS, read_duration, read_number
 
 _DAY_S = 86_400
 _CLOCK = re.compile(r"\d\d?h\d\d")
@@ -54,7 +54,19 @@ _WAIT = _phrases("wait at least, wait, at least")
 _COOLDOWN = _phrases("gap of, cooldown, cooldown of, cool down, cool down of")
 AMOUNT_WORDS = frozenset(
     word
-    for phrases in (*_COMPARISONS.values(), _OR_MORE, _OR_LESS, _UNBROKEN, _LIMIT, _ENOUGH, _ONCE, _APART)
+    for phrases in (
+        *_COMPARISONS.values(),
+        _OR_MORE,
+        _OR_LESS,
+        _UNBROKEN,
+        _LIMIT,
+        _ENOUGH,
+        _ONCE,
+        _EACH,
+        _APART,
+        _COOLDOWN,
+        _WAIT,
+    )
     for phrase in phrases
     for word in phrase
 )
@@ -66,6 +78,9 @@ _COUNTED = HEADS | {Tag.EVENT, Tag.ALERTS, Tag.PARCEL}
 
 def read_amount(words: Sequence[str], at: int) -> Token | None:
     """Returns the amount that starts at a word."""
+    word = words[at]
+    if word.isalpha() and word not in AMOUNT_WORDS and word not in TIME_WORDS:
+        return None
     return _cooldown(words, at) or _interval(words, at) or _duration(words, at) or _count(words, at)
 
 

@@ -69,6 +69,7 @@ def read_health(sentence: Sentence) -> Question | None:
     )
     if named := sentence.take_one(Tag.TOPIC):
         topic = named.value
+        use([each for each in sentence.find(Tag.AREA) if each.text == "drive"])
         use(
             [
                 *sentence.find(Tag.FAULT),
@@ -99,6 +100,7 @@ def read_health(sentence: Sentence) -> Question | None:
 
 def _asks_how(sentence: Sentence) -> bool:
     is_how = any(each.text in ("how is", "how are") for each in sentence.find(Tag.ASK, "summary"))
+    is_how |= sentence.says("ok", "okay", "fine", "alright", "good")
     return is_how and not sentence.has(*HEADS, Tag.TIME, Tag.EVENT)
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from agent.language.lexicon import load_lexicon
 from agent.language.sentence import HEADS, Places, Sentence, Tag, Token
@@ -57,7 +58,9 @@ class NameIndex:
         return split(text)
 
     def _add(self, name: str, token: Token) -> list[str]:
-        whole = [word for word in self.split(name) if word != ","]
+        whole = (
+            [word for word in self.split(name) if word != ","] if self._symbols else list(_name_words(name))
+        )
         words = [word for word in whole if word not in _CAMERA_WORDS] or whole
         self.phrases.append(whole)
         self.words.update(word for word in words if word not in _CAMERA_WORDS)
@@ -244,10 +247,13 @@ def format_places(places: Places) -> str:
     return format_list([*places.cameras, *places.zones, *places.lines])
 
 
+@lru_cache(maxsize=2048)
+def _name_words(name: str) -> tuple[str, ...]:
+    return tuple(word for word in split(name) if word != ",")
+
+
 def _symbol_patterns(names: Sequence[str]) -> list[re.Pattern[str]]:
-    words = {
-        name: [word for word in split(name) if word != ","] for name in map(_fold_symbols, names) if name
-    }
+    words = {name: _name_words(name) for name in map(_fold_symbols, names) if name}
     uses = Counter("".join(each) for each in words.values())
     unclear = [
         name

@@ -253,7 +253,7 @@ def _check_one_step(sentence: Sentence) -> None:
     again = [each for each in sentence.tokens if each.text in ("back", "again") or each.base == "returning"]
     for head in (each for each in sentence.tokens if each.tag in HEADS and again and sentence.has(Tag.TIME)):
         between = sentence.tokens[sentence.tokens.index(head) : sentence.tokens.index(again[-1])]
-        is_definite = sentence.before(head, [Tag.ADJECTIVE]).is_a(Tag.ARTICLE, "the", "that")
+        is_definite = sentence.before(head, [Tag.ADJECTIVE, Tag.ASK]).is_a(Tag.ARTICLE, "the", "that")
         if is_definite and any(each.tag is Tag.TIME for each in between):
             raise NotUnderstood(
                 'That takes two steps. First ask for it, and then ask "has it been here before".'

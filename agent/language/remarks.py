@@ -7,7 +7,7 @@ still count, and so do its places if the request has none. A note quotes what wa
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from agent.language.sentence import EDGE, FILLER, HEADS, Sentence, Tag, Token
+from agent.language.sentence import EDGE, FILLER, HEADS, NotUnderstood, Sentence, Tag, Token
 
 Clause = Sequence[Token]
 
@@ -58,13 +58,18 @@ def set_remarks_aside(sentence: Sentence) -> None:
     start = next(each for each in request if each.tag not in (Tag.FILLER, Tag.COMMA))
     for remark in remarks:
         is_leading = sentence.tokens.index(remark[0]) < sentence.tokens.index(start)
-        if _may_matter(remark, request, is_leading=is_leading):
+        if _is_referred_to(remark, request):
             continue
+        if _may_matter(remark, request, is_leading=is_leading):
+            raise NotUnderstood(f'I cannot tell whether "{_text(remark)}" is part of what you ask for.')
         dropped = [each for each in remark if each.tag not in _kept_tags(remark, request)]
         sentence.tokens = [each for each in sentence.tokens if each not in dropped]
         if any(each.tag not in FILLER for each in dropped):
-            text = " ".join(each.text for each in dropped if each.tag is not Tag.COMMA)
-            sentence.notes.append(f'I took "{text}" as a remark, and left it out.')
+            sentence.notes.append(f'I took "{_text(dropped)}" as a remark, and left it out.')
+
+
+def _text(clause: Clause) -> str:
+    return " ".join(each.text for each in clause if each.tag is not Tag.COMMA)
 
 
 def _tags(clause: Clause) -> set[Tag]:
@@ -89,7 +94,8 @@ def _clauses(tokens: Clause) -> Iterator[Clause]:
 def _begins_request(tokens: Clause, at: int) -> bool:
     token, following = tokens[at], [*tokens[at + 1 : at + 3], EDGE]
     if token.tag is Tag.AUXILIARY:
-        return following[0].text in _AFTER_AN_AUXILIARY and tokens[at - 1].text not in (*_SPEAKERS, "that")
+        is_inverted = following[0].text in _AFTER_AN_AUXILIARY or (token.value == "present" and following[0].tag is Tag.ARTICLE and following[1].tag is Tag.CAMERA)
+        return is_inverted and tokens[at - 1].text not in (*_SPEAKERS, "that")
     if token.text == "i":
         return any(each.base.startswith(("want", "need", "would like", "wonder")) for each in following)
     if token.tag is Tag.NOTIFY:
@@ -177,14 +183,19 @@ def _is_whole(request: Clause) -> bool:
     return bool(tags & _SUBJECTS) or is_open or is_of_a_place or {Tag.CAMERA, Tag.AUXILIARY} <= tags
 
 
-def _may_matter(remark: Clause, request: Clause, *, is_leading: bool) -> bool:
-    """Whether the request may depend on more of a remark than its times and places."""
-    tags, asked = _tags(remark), _tags(request)
+def _is_referred_to(remark: Clause, request: Clause) -> bool:
+    """Whether the request has a pronoun for what the remark names, as in "a van came, when did it leave"."""
     has_pronoun = any(each.is_a(Tag.REFER, "pronoun") for each in request)
-    if has_pronoun and tags & _THINGS and not asked & (HEADS | {Tag.NO, Tag.STATE}):
+    return has_pronoun and bool(_tags(remark) & _THINGS) and not _tags(request) & (HEADS | {Tag.NO, Tag.STATE})
+
+
+def _may_matter(remark: Clause, request: Clause, *, is_leading: bool) -> bool:
+    """Whether a remark may change the request by more than its times and places."""
+    tags = _tags(remark)
+    if Tag.NOT in tags and tags & _kept_tags(remark, request) - (set() if Tag.REFER not in _tags(request) else {Tag.PLACE}):
         return True
-    if Tag.NOT in tags and tags & _kept_tags(remark, request) - ({Tag.PLACE} if has_pronoun else set()):
-        return True
+    if any(each.text in ("i", "we") for each in remark[:2]) and Tag.MUTE in _tags(request):
+        return False  # It is the reason for muting.
     if is_leading or remark[0].text in _JOINTS:
         return False
     may_be_exception = {

@@ -35,11 +35,13 @@ def is_rule_request(sentence: Sentence) -> bool:
     if sentence.has(Tag.DESTINATION) and not sentence.is_past:
         return True
     if _is_digest(sentence) and _repeats(sentence):
+        has_clock = any("at" in each.words for each in sentence.find(Tag.TIME))
+        is_wanted = has_clock or bool(sentence.find(Tag.ASK, "summary") and sentence.says("want", "like"))
         return (
             bool(requests)
             or sentence.says("digest")
             or sentence.first().tag is Tag.TIME
-            or sentence.says("want", "like", "at")
+            or is_wanted
         )
     if any(each.value in ("strong", "wake") for each in requests) or sentence.first().tag is Tag.INTERVAL:
         return not (sentence.says("did", "why") and not sentence.has(Tag.WHEN))
@@ -261,6 +263,9 @@ class RuleReader:
         sentence.take(Tag.OPEN_UP, "first")
         if chosen.condition:
             raise Unsupported("An absence can be of a kind of object, but not of how something looks.")
+        for phrase in sentence.find(Tag.TIME):  # "Nobody at 9" is a deadline.
+            if phrase.words[0] == "at" and phrase.words[1][0].isdigit():
+                phrase.words = ("by", *phrase.words[1:])
         length = sentence.take_one(Tag.DURATION, "any", "min", "within")
         absent_s = length.number if length else self._take_last_length()
         rule = Rule.model_validate(
@@ -268,7 +273,8 @@ class RuleReader:
         )
         if not (absent_s or rule.is_weekly or rule.expires):
             raise NotUnderstood(
-                'Say by when or for how long, as in "nobody in the kitchen by 10" or "for 6 hours".'
+                'For something that is gone or does not come, say by when or for how long, as in '
+                '"nobody in the kitchen by 10" or "for 6 hours".'
             )
         return rule
 

@@ -39,7 +39,7 @@ def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
     except NotUnderstood as error:
         raise BadInput(str(error)) from error
     except ValidationError as error:
-        raise BadInput("the search leaves out every camera that it names") from error
+        raise BadInput("every camera that the search names is also excepted") from error
     excepted = [each for each in sentence.find(Tag.KIND) if each.is_excepted and sentence.has(Tag.EXCEPT)]
     chosen = chosen.changed(
         names=[each.value for each in sentence.take(Tag.THING)],

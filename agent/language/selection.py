@@ -121,7 +121,7 @@ def _is_direction(sentence: Sentence, particle: Token) -> bool:
             "crossing",
         )
     if particle.text in ("inside", "outside"):
-        return False
+        return before.text in ("to", "towards")
     if particle.text == "out" and sentence.after(particle, [Tag.ARTICLE, Tag.PREPOSITION]).places.lines:
         return True
     return (
@@ -212,7 +212,7 @@ def take_absence(sentence: Sentence) -> bool:
 
 def implies_person(sentence: Sentence) -> bool:
     """Whether a sentence is about people without naming them, as with "nobody", "a crowd" or "empty"."""
-    if sentence.find(Tag.NO, "person") or sentence.find(Tag.OPEN_UP):
+    if sentence.find(Tag.NO, "person") or sentence.find(Tag.OPEN_UP) or sentence.says("headcount", "occupancy"):
         return True
     is_who = any(
         sentence.before(each, [*SMALL, Tag.AUXILIARY, Tag.COMMA]).tag not in HEADS | {Tag.EVENT}

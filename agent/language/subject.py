@@ -534,7 +534,7 @@ def _modifies(first: Token, second: Token) -> bool:
 
 def labels_of(head: Token) -> frozenset[Label]:
     if head.tag in (Tag.KIND, Tag.SUBTYPE):
-        return ANIMALS if head.tag is Tag.SUBTYPE and head.value == "bird" else _LABELS[head.value]
+        return _LABELS[head.value]
     return _PERSON if head.tag in (Tag.COURIER, Tag.ROLE, Tag.UNFAMILIAR) else frozenset()
 
 

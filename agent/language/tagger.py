@@ -222,7 +222,7 @@ def _claim_comparison(words: Sequence[str], claims: dict[int, Token]) -> None:
     elif "as" in masked and {"many", "busy"}.intersection(masked) and masked.count("as") == 2:
         joints = ("as",)
     elif {"busier", "quieter", "more", "fewer", "slower"}.intersection(masked) and "less" not in masked:
-        joints = ("or",)
+        joints = ("or", "as")
     for joint in joints:
         found = [
             at
