@@ -94,7 +94,9 @@ def _clauses(tokens: Clause) -> Iterator[Clause]:
 def _begins_request(tokens: Clause, at: int) -> bool:
     token, following = tokens[at], [*tokens[at + 1 : at + 3], EDGE]
     if token.tag is Tag.AUXILIARY:
-        is_inverted = following[0].text in _AFTER_AN_AUXILIARY or (token.value == "present" and following[0].tag is Tag.ARTICLE and following[1].tag is Tag.CAMERA)
+        is_inverted = following[0].text in _AFTER_AN_AUXILIARY or (
+            token.value == "present" and following[0].tag is Tag.ARTICLE and following[1].tag is Tag.CAMERA
+        )
         return is_inverted and tokens[at - 1].text not in (*_SPEAKERS, "that")
     if token.text == "i":
         return any(each.base.startswith(("want", "need", "would like", "wonder")) for each in following)
@@ -186,13 +188,17 @@ def _is_whole(request: Clause) -> bool:
 def _is_referred_to(remark: Clause, request: Clause) -> bool:
     """Whether the request has a pronoun for what the remark names, as in "a van came, when did it leave"."""
     has_pronoun = any(each.is_a(Tag.REFER, "pronoun") for each in request)
-    return has_pronoun and bool(_tags(remark) & _THINGS) and not _tags(request) & (HEADS | {Tag.NO, Tag.STATE})
+    return (
+        has_pronoun and bool(_tags(remark) & _THINGS) and not _tags(request) & (HEADS | {Tag.NO, Tag.STATE})
+    )
 
 
 def _may_matter(remark: Clause, request: Clause, *, is_leading: bool) -> bool:
     """Whether a remark may change the request by more than its times and places."""
     tags = _tags(remark)
-    if Tag.NOT in tags and tags & _kept_tags(remark, request) - (set() if Tag.REFER not in _tags(request) else {Tag.PLACE}):
+    if Tag.NOT in tags and tags & _kept_tags(remark, request) - (
+        set() if Tag.REFER not in _tags(request) else {Tag.PLACE}
+    ):
         return True
     if any(each.text in ("i", "we") for each in remark[:2]) and Tag.MUTE in _tags(request):
         return False  # It is the reason for muting.

@@ -37,12 +37,7 @@ def is_rule_request(sentence: Sentence) -> bool:
     if _is_digest(sentence) and _repeats(sentence):
         has_clock = any("at" in each.words for each in sentence.find(Tag.TIME))
         is_wanted = has_clock or bool(sentence.find(Tag.ASK, "summary") and sentence.says("want", "like"))
-        return (
-            bool(requests)
-            or sentence.says("digest")
-            or sentence.first().tag is Tag.TIME
-            or is_wanted
-        )
+        return bool(requests) or sentence.says("digest") or sentence.first().tag is Tag.TIME or is_wanted
     if any(each.value in ("strong", "wake") for each in requests) or sentence.first().tag is Tag.INTERVAL:
         return not (sentence.says("did", "why") and not sentence.has(Tag.WHEN))
     if not (requests and sentence.has(Tag.WHEN, Tag.INTERVAL)) or sentence.find(Tag.NOW, "now"):
@@ -273,7 +268,7 @@ class RuleReader:
         )
         if not (absent_s or rule.is_weekly or rule.expires):
             raise NotUnderstood(
-                'For something that is gone or does not come, say by when or for how long, as in '
+                "For something that is gone or does not come, say by when or for how long, as in "
                 '"nobody in the kitchen by 10" or "for 6 hours".'
             )
         return rule

@@ -212,7 +212,11 @@ def take_absence(sentence: Sentence) -> bool:
 
 def implies_person(sentence: Sentence) -> bool:
     """Whether a sentence is about people without naming them, as with "nobody", "a crowd" or "empty"."""
-    if sentence.find(Tag.NO, "person") or sentence.find(Tag.OPEN_UP) or sentence.says("headcount", "occupancy"):
+    if (
+        sentence.find(Tag.NO, "person")
+        or sentence.find(Tag.OPEN_UP)
+        or sentence.says("headcount", "occupancy")
+    ):
         return True
     is_who = any(
         sentence.before(each, [*SMALL, Tag.AUXILIARY, Tag.COMMA]).tag not in HEADS | {Tag.EVENT}

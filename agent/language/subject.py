@@ -8,7 +8,7 @@ from agent.language.states import is_door, take_state
 from agent.language.visual_questions import question_from_description, with_article
 from agent.language.vocabulary import KIND_OF_WORD
 from agent.language.words import is_english
-from camera.types import ANIMALS, VEHICLES, Label
+from camera.types import VEHICLES, Label
 
 LYING = "lying on the floor"
 _PERSON = frozenset({Label.PERSON})
