@@ -25,7 +25,7 @@ from agent.db.alert_tables import DestinationRow, RuleRow, ScheduleRow
 from agent.db.cameras import camera_names, removed_cameras
 from agent.errors import BadInput, StoreError
 from agent.health.report import Problem
-from agent.known_names import load_parse_context
+from agent.known_names import load_parse_context, service_name
 from agent.language.parser import parse
 from agent.language.times import read_period
 from agent.query.names import resolve_names
@@ -91,7 +91,10 @@ class FormReader:
         configs = {fold(config.name): config for config in ctx.camera_configs().values()}
         names, removed = camera_names(session), removed_cameras(session)
         destinations = session.exec(select(DestinationRow)).all()
-        self._destination_names = {row.id: row.name or row.shown_url for row in destinations}
+        # Viewers can list the rules, and must not see a destination's address.
+        self._destination_names = {
+            row.id: row.name or f"destination {row.id} ({service_name(row.url)})" for row in destinations
+        }
         watched = [name for name in context.names.cameras if fold(name) in configs]
         self.site = SiteNames(
             known=context.names,
@@ -162,12 +165,17 @@ class FormReader:
         changed = differing_fields(stored_form(row), form)
         if not changed or (row.text in _BUILT_IN_TITLES and changed <= DELIVERY_FIELDS | {"at"}):
             return row.text
+        if self.stays_flagged(row, form):
+            return row.text
         parsed = parse(row.text, self.context, expect="rule")
-        if parsed.status == "understood":
-            is_true = self._says(parsed, form)
-        else:  # It is the owner's own title, unless an earlier release read it.
-            is_true = row.is_reading_checked and changed <= DELIVERY_FIELDS
+        # A title that the parser cannot read is the owner's own, or a model read it.
+        is_true = self._says(parsed, form) if parsed.status == "understood" else changed <= DELIVERY_FIELDS
         return row.text if is_true else make_title(form, self.context.zone)
+
+    def stays_flagged(self, row: FormRow, form: RuleForm) -> bool:
+        """Whether a sentence reads differently, and the edit changes only how the owner is told."""
+        is_same = differing_fields(stored_form(row), form) <= DELIVERY_FIELDS
+        return is_same and self.new_reading(row) is not None
 
     def _says(self, parsed: Parsed, form: RuleForm) -> bool:
         return isinstance(parsed.form, Rule | Schedule) and sentence_says(parsed.form, form)

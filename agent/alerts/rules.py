@@ -183,7 +183,8 @@ class RuleService:
         old = stored_form(row)
         if kind_of(old) != kind_of(form) and kind_of(old) in MAINTENANCE_TITLES:
             raise BadInput(f"“{row.text}” is built in, and cannot be changed into something else")
-        shown = _preview(session, FormReader(self._ctx, session), form, text, row)
+        reader = FormReader(self._ctx, session)
+        shown = _preview(session, reader, form, text, row)
         assert shown.form
         if type(shown.form) is not type(old):
             key = self._insert(session, shown, is_enabled=row.is_enabled)
@@ -196,7 +197,8 @@ class RuleService:
             self._restart(row)
         if isinstance(row, RuleRow) and changed:
             _evaluate_again(session, row.id)
-        row.text, row.spec, row.is_reading_checked = shown.text, shown.form.model_dump(mode="json"), True
+        row.is_reading_checked = not (shown.text == row.text and reader.stays_flagged(row, shown.form))
+        row.text, row.spec = shown.text, shown.form.model_dump(mode="json")
         return SavedRule(id=row.id, **dict(shown))
 
 

@@ -39,7 +39,8 @@ def without_part(form: Filter, part: FilterPart) -> Filter:
 
 
 def _subject(form: Filter, as_rule: bool) -> Iterator[FilterPart]:
-    what = _with_exceptions(form.labels, form.except_labels, "anything that moves", as_rule)
+    labels = [label for label in form.labels if label not in form.except_labels]
+    what = _with_exceptions(labels, form.except_labels, "anything that moves", as_rule)
     if form.together and len(form.kinds) > 1:
         first, *others = (format_list(sorted(kind), "or") for kind in form.kinds)
         what = f"{first} together with {format_list(others)}"

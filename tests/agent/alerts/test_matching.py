@@ -179,6 +179,10 @@ def test_a_rule_whose_destinations_are_removed_is_sent_to_the_others(rig, agent)
     ]
 
 
+def test_a_rule_does_not_show_its_destination_s_address(rig, agent):
+    assert agent.rules.add(Rule(destinations=[1])).understood[-1] == "Sent to: destination 1 (Webhook)"
+
+
 def test_a_snooze_holds_retries_and_digests_until_it_ends(rig, agent):
     agent.rules.add(Rule())
     rig.receiver.is_down = True

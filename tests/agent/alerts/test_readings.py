@@ -82,6 +82,14 @@ def test_the_new_reading_replaces_a_check_that_never_worked(agent, store):
     )
 
 
+def test_a_change_of_severity_leaves_the_flag_and_a_change_of_the_filter_ends_it(agent, store):
+    listed = store(*CLEANER)
+    agent.rules.replace("rule", listed().id, listed().rule.changed(severity="info"))
+    assert (listed().text, bool(listed().new_reading)) == (CLEANER[0], True)
+    agent.rules.replace("rule", listed().id, listed().rule.changed(mode="away"))
+    assert (listed().text, listed().new_reading) == ("Person, while away", None)
+
+
 def test_keeping_the_stored_form_ends_the_flag(agent, store):
     listed = store(*CLEANER)
     before, _ = listed(), agent.rules.problems()
