@@ -23,7 +23,7 @@ _COMPARISONS = {
     ("min", 0): _phrases("no less than, no fewer than, at least, atleast, minimum of, minimum"),
     ("min", 1): _phrases(
         "more than, more then, longer than, longer then, greater than, over, above, upwards of,"
-        "exceeds, exceeding, beyond"
+        "exceeds, exceeded, topped, exceeding, beyond"
     ),
     ("max", -1): _phrases("less than, fewer than, shorter than, under, below"),
     ("exact", 0): _phrases("exactly, only, just"),
@@ -35,7 +35,7 @@ _UNBROKEN = _phrases("straight, in a row, continuously, at a stretch")
 _LIMIT = _phrases(
     "at most, at the most, max, maximum, maximum of, no more than, not more than,"
     "not more often than, no more often than, only, just,"
-    "limit to, limit it to, limited to, more than, more often than"
+    "tops, limit to, limit it to, limited to, more than, more often than"
 )
 _ENOUGH = _phrases(
     "between alerts, between messages, at most, at the most, max, maximum, only, tops,"
@@ -47,6 +47,7 @@ _ONCE = _phrases(
 )
 _EACH = _phrases("all, every, each, per, in, in every, in any")
 _APART = _phrases(
+    "pause between the messages, pause between alerts, pause, between the alerts, between the messages,"
     "cooldown, cool down, between alerts, between notifications, between each, gap between alerts,"
     "gap between messages, gap between, between messages, between them, gap, apart"
 )

@@ -18,6 +18,8 @@ _RELATIVES = ("that", "who", "which", "it")
 
 def mark_exceptions(sentence: Sentence) -> None:
     for at, marker in enumerate(sentence.tokens):
+        if marker.text == "bar" and sentence.before(marker).tag is sentence.after(marker).tag is Tag.TIME:
+            marker.tag = Tag.EXCEPT  # As in "every day bar Monday".
         if marker.tag in _MARKERS and _begins_exception(sentence, marker, sentence.tokens[:at]):
             lead, excepted = _scope(sentence.tokens[at + 1 :])
             for token in excepted:

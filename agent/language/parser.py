@@ -153,6 +153,7 @@ class _Parser:
                 and not sentence.has(Tag.ASK)
             )
         )
+        is_order |= first.text == "remind me" and sentence.after(first).text == "to"
         if is_order and not sentence.has(Tag.DESTINATION):
             return Parsed("unsupported", message=_REFUSALS["order"])
         reasons = [

@@ -18,14 +18,12 @@ _PLACEHOLDER = "name0x"
 """Followed by a number, it stands for a name that only its symbols identify, such as an emoji."""
 _CAMERA_WORDS = ("cam", "cams", "camera", "cameras")
 _DETERMINERS = ("the", "my", "our")
-_BEFORE_DESTINATION = re.compile(
-    "tell|text|notify|alert|message|msg|ping|email|call|warn|let|send|inform|advise|give|wake|buzz|ring|contact|"
-    "to|via|on|in|by|through|over|using|and|an?|only|,"
-)
+_TELLS = (Tag.NOTIFY, Tag.ALERTS, Tag.CHANNEL, Tag.PREPOSITION, Tag.AND, Tag.ARTICLE)
+_BEFORE_DESTINATION = ("call", "buzz", "ring", "using", "only", ",")
 _NAMES_A_PLACE = {Tag.SITE, Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
 _SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
 _NOT_THE_FRONT = _SIDES | {"garage", "shed", "patio", "barn", "fire", "balcony", "kitchen", "cellar"}
-_ALSO_PLACES = {"drive": "driveway", "till": "till", "back": "back"}
+_ALSO_PLACES = {"parking": "car park", "drive": "driveway", "till": "till", "back": "back"}
 """These name a place only after "the"."""
 _NEAREST = {"door": ("entrance",), "entrance": ("door", "gate"), "lobby": ("hall",), "hall": ("lobby",)}
 """What to try if no name has the word itself."""
@@ -194,7 +192,8 @@ def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
     tag = found[0].tag if found and found[1] == end - start else None
     if name.tag is Tag.DESTINATION and tag not in (None, Tag.CHANNEL):  # One may be called "Family".
         earlier = [word for word in words[:start] if word not in _DETERMINERS]
-        return not earlier or bool(_BEFORE_DESTINATION.fullmatch(earlier[-1]))
+        verb = lexicon.match(earlier[-1:], 0) if earlier else None
+        return not earlier or earlier[-1] in _BEFORE_DESTINATION or bool(verb and verb[0].tag in _TELLS)
     if name.tag is not Tag.PLACE or is_camera:
         return True
     if tag in HEADS or all(word.isdigit() for word in words[start:end]):
@@ -223,7 +222,7 @@ def _meaning(words: Sequence[str]) -> frozenset[str]:
             meaning.update((found[0].base if found[0].value == "any" else found[0].value).split())
             at = found[1]
         else:
-            meaning.add(_ALSO_PLACES.get(words[at], words[at]))
+            meaning.update(_ALSO_PLACES.get(words[at], words[at]).split())
             at += 1
     if len(meaning & {"front", "back", "side"}) > 1:  # "Back porch" is not the front door.
         meaning.discard("front")

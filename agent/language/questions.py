@@ -120,6 +120,7 @@ class QuestionReader:
                     ]
                 )
             return question
+        is_habit &= (question.intent, question.per) != (Intent.AVERAGE, "hour")  # That can be of one day.
         previous = self._state.question if self._state and not is_habit else None
         phrases += [_EACH_DAY] if is_habit and phrases else []
         times = read_past(phrases, excepted, self._context, previous, is_follow_up=is_follow_up(sentence))

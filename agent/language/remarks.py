@@ -110,7 +110,7 @@ def _begins_remark(tokens: Clause, at: int) -> bool:
     """Whether a remark follows a request without a pause, as in "mute it until 5 we are painting"."""
     before = next((each for each in reversed(tokens[:at]) if each.tag is not Tag.FILLER), EDGE)
     token, after = tokens[at], tokens[at + 1] if tokens[at + 1 :] else EDGE
-    if before.tag not in (Tag.TIME, Tag.DURATION, Tag.PLACE):
+    if before.tag not in (Tag.TIME, Tag.DURATION, Tag.PLACE) or tokens[at - 1].text in _JOINTS:
         return False
     if token.text == "were":  # "We're", typed without its apostrophe.
         return after.text.endswith("ing") and after.tag in (Tag.UNKNOWN, Tag.AUXILIARY)
@@ -200,19 +200,16 @@ def _may_matter(remark: Clause, request: Clause, *, is_leading: bool) -> bool:
         set() if Tag.REFER not in _tags(request) else {Tag.PLACE}
     ):
         return True
-    if any(each.text in ("i", "we") for each in remark[:2]) and Tag.MUTE in _tags(request):
+    is_about_speaker = any(each.text in ("i", "we") for each in remark[:2])
+    if is_about_speaker and Tag.MUTE in _tags(request):
         return False  # It is the reason for muting.
     if is_leading or remark[0].text in _JOINTS:
         return False
-    may_be_exception = {
-        Tag.KIND,
-        Tag.SUBTYPE,
-        Tag.ADJECTIVE,
-        Tag.NUMBER,
-        Tag.DURATION,
-    }  # As in "cats are fine".
-    is_about_speaker = any(each.text in ("i", "we") for each in remark[:2])
-    return bool(tags & (may_be_exception if is_about_speaker else may_be_exception | {Tag.PLACE, Tag.NOT}))
+    may_be_exception = {Tag.KIND, Tag.SUBTYPE, Tag.NUMBER, Tag.DURATION}  # As in "cats are fine".
+    return bool(
+        tags
+        & (may_be_exception if is_about_speaker else may_be_exception | {Tag.ADJECTIVE, Tag.PLACE, Tag.NOT})
+    )
 
 
 def _kept_tags(remark: Clause, request: Clause) -> frozenset[Tag]:

@@ -256,6 +256,8 @@ class RuleReader:
     def _absence(self, chosen: Filter) -> Rule:
         sentence = self._sentence
         sentence.take(Tag.OPEN_UP, "first")
+        if chosen.lines and len(ways := selection.directions(sentence)) == 1:
+            chosen = chosen.changed(direction=ways[0])
         if chosen.condition:
             raise Unsupported("An absence can be of a kind of object, but not of how something looks.")
         for phrase in sentence.find(Tag.TIME):  # "Nobody at 9" is a deadline.

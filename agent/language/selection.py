@@ -205,6 +205,7 @@ def take_absence(sentence: Sentence) -> bool:
     ]
     use([each for each in sentence.find(Tag.FAULT) if markers and each.base == "gap"])
     if any(each.tag is Tag.NO for each in markers):
+        sentence.take(Tag.WITHOUT)  # As in "without nobody".
         sentence.take(Tag.STATE, "empty")
     use(markers[:1])  # A second one stays unused, since two may cancel each other.
     return bool(markers)
@@ -228,7 +229,7 @@ def implies_person(sentence: Sentence) -> bool:
         and bool(
             sentence.find(Tag.GROUP)
             or _counts_people(sentence)
-            or sentence.find(Tag.LOITER)
+            or any("long" not in each.words for each in sentence.find(Tag.LOITER))
             or _is_empty_of_people(sentence)
         )
     )

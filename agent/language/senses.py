@@ -6,6 +6,7 @@ from agent.language.words import is_english
 MAX_PERSONAL_NAMES = 2
 """With more unknown words than this, they are another language and not names."""
 _SUMMARIES = ("report", "update", "brief", "resume")
+_THIS = {"day": ("today",), "days": ("today",), "week": ("this", "week"), "month": ("this", "month")}
 _SIZES = ("little", "short", "small", "full")
 
 
@@ -19,7 +20,7 @@ def settle_senses(sentence: Sentence) -> None:
             token.tag, token.value = Tag.FILLER, "relative"  # As in "anyone who comes".
         elif token.text in _SIZES and (after.tag in (Tag.ASK, Tag.ALERTS) or after.text in _SUMMARIES):
             token.tag = Tag.FILLER
-        elif token.base == "picking up" and (before.tag is Tag.CAMERA or before.text == "you"):
+        elif token.base == "picking up" and before.words[-1:] in (("camera",), ("cameras",), ("you",)):
             token.tag, token.value = Tag.MOVE, "any"
         elif (
             token.base == "dropping off"
@@ -39,6 +40,17 @@ def settle_senses(sentence: Sentence) -> None:
             and sentence.first().is_a(Tag.WHEN, "time")
         ):
             token.tag, token.value = Tag.ASK, "last" if token.number else "first"  # "When was the last one?"
+        elif (
+            token.tag is Tag.PER
+            and token.text in _THIS
+            and sentence.before(token).text in ("the", "my")
+            and sentence.find(Tag.ASK, "summary")
+        ):
+            token.tag, token.words = (
+                (Tag.FILLER, token.words) if sentence.has(Tag.TIME) else (Tag.TIME, _THIS[token.text])
+            )
+        elif token.text == "just now" and sentence.first().is_a(Tag.AUXILIARY, "present"):
+            token.tag, token.value = Tag.NOW, "now"
         elif _sets_one_apart(sentence, token):
             token.tag, token.value = Tag.UNFAMILIAR, "any"
         elif _is_more_than_filler(sentence, token):

@@ -34,7 +34,15 @@ _AFTER_STATE = (
 
 
 def is_door(token: Token) -> bool:
-    return token.words[-1] in _DOORS or token.tag is Tag.NOUN
+    """Whether a place can stand open. A shop or a kitchen that is "open" is open for business."""
+    if token.words[-1] in _DOORS or token.tag is Tag.NOUN:
+        return True
+    phrase = load_lexicon().phrases.get(token.words) or load_lexicon().phrases.get(token.words[-1:])
+    return (
+        token.tag is Tag.PLACE
+        and (phrase is None or phrase.tag not in (Tag.AREA, Tag.SITE))
+        and "floor" not in token.words
+    )
 
 
 def take_state(sentence: Sentence) -> str | None:
@@ -42,7 +50,7 @@ def take_state(sentence: Sentence) -> str | None:
     if weather := sentence.take_one(Tag.WEATHER):
         use([each for each in sentence.find(Tag.REFER) if each.text == "it"])
         return f"Is it {weather.text}?"
-    for state in sentence.tokens:
+    for state in reversed(sentence.tokens):
         if not state.is_used and (thing := _thing_in_state(sentence, state)):
             return _take_question(sentence, thing, state)
     return None
@@ -87,12 +95,16 @@ def _take_question(sentence: Sentence, thing: Token, state: Token) -> str:
     negation = sentence.before(state, _BEFORE_STATE - {Tag.NOT})
     if negation.text == "not" and how in _OPPOSITE:
         how, negation.is_used = _OPPOSITE[how], True
-    if _is_wished_for(sentence) and how in _OPPOSITE:
+    if is_wished_for := how in _OPPOSITE and _is_wished_for(sentence, state):
         how = _OPPOSITE[how]
     nouns = [thing]
     while (before := sentence.before(nouns[0])).tag in (*_OBJECTS, Tag.ADJECTIVE) and before is not state:
         nouns.insert(0, before)
     use([state, *(each for each in nouns if each.tag is not Tag.PLACE)])
+    if state.value in _OPPOSITE:  # As in "check that it is shut, and tell me if it is open", or "if not".
+        sentence.take(Tag.STATE, *_OPPOSITE)
+    if is_wished_for:
+        sentence.take(Tag.NOT)
     use([each for each in sentence.find(Tag.REFER, "pronoun") if each.text == "it"])
     if sentence.before(nouns[0], SMALL).is_a(Tag.MOVE, "out"):  # As in "someone leaves the gate open".
         sentence.take(Tag.KIND, "person")
@@ -101,12 +113,11 @@ def _take_question(sentence: Sentence, thing: Token, state: Token) -> str:
     return f"{'Are' if is_plural else 'Is'} the {name} {how}{_take_cause(sentence, state)}?"
 
 
-def _is_wished_for(sentence: Sentence) -> bool:
+def _is_wished_for(sentence: Sentence, state: Token) -> bool:
     """Whether it is as in "make sure that the gate is shut", which asks for an alert when it is not."""
-    texts = [each.text for each in sentence.tokens]
-    return any(each in ("make sure", "ensure", "check that") for each in texts) and not sentence.find(
-        Tag.WHEN, "if"
-    )
+    earlier = sentence.tokens[: sentence.tokens.index(state)]
+    is_wish = any(each.text in ("make sure", "ensure", "check that", "must", "should") for each in earlier)
+    return is_wish and not any(each.is_a(Tag.WHEN, "if") for each in earlier)
 
 
 def _take_cause(sentence: Sentence, state: Token) -> str:
