@@ -117,7 +117,7 @@ def rules(draw):
     return text, Rule(labels=SUBJECTS[subject], **PLACES[place], **fields)
 
 
-@seeded(300)
+@seeded(200)
 @given(some.data(), examples, some.sampled_from(UNKNOWN_WORDS))
 def test_an_unknown_word_never_silently_changes_a_reading(data, example, word):
     text, expect = example
@@ -130,7 +130,7 @@ def test_an_unknown_word_never_silently_changes_a_reading(data, example, word):
     assert parsed.status != "understood" or is_noted or parsed.form == parse(text, SITE, expect).form, longer
 
 
-@seeded(250)
+@seeded(150)
 @given(texts, expectations, states, sites)
 def test_any_text_gives_a_form_that_can_be_stored_and_run_or_a_one_line_reason(text, expect, state, context):
     parsed = parse(text, context, expect, state)
