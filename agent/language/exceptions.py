@@ -46,6 +46,8 @@ def _begins_exception(sentence: Sentence, marker: Token, earlier: Sequence[Token
             )
             return is_plain and is_subset and (is_listed or before.is_excepted)
         case Tag.WITHOUT:  # As in "vehicles without trucks", but not "a person without a dog".
+            if after.tag is Tag.PLACE:
+                return True
             is_plain = after.tag is Tag.KIND and not (
                 _is_about_absence(sentence) or after.text.startswith("any")
             )

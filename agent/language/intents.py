@@ -167,7 +167,7 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
         found = sentence.take(Tag.ASK, *values) if sentence.find(Tag.ASK, *values) else []
         return found[0] if found else None
 
-    asks_when = bool(sentence.find(Tag.WHEN, "time")) or (sentence.says("what") and sentence.says("time"))
+    asks_when = _asks_when(sentence)
     is_habit = (
         bool(sentence.find(Tag.AUXILIARY, "habit"))
         and not sentence.is_past
@@ -254,6 +254,14 @@ def _stated_intent(sentence: Sentence, question: Question) -> Question | None:
 
 
 _PICKS = {"longest": "most", "shortest": "least", "average": "mean", "usually": "mean"}
+
+
+def _asks_when(sentence: Sentence) -> bool:
+    """Whether it asks for a time. The "when" of "when we are out" only joins a clause."""
+    is_joint = any(sentence.after(each).tag is Tag.MODE for each in sentence.find(Tag.WHEN, "time"))
+    return (bool(sentence.find(Tag.WHEN, "time")) and not is_joint) or (
+        sentence.says("what") and sentence.says("time")
+    )
 
 
 def _asks_if_quiet(sentence: Sentence) -> bool:

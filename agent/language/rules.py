@@ -7,7 +7,7 @@ from agent.language.destinations import take_destinations
 from agent.language.intents import take_camera_fault
 from agent.language.places import NameIndex
 from agent.language.selection import UnknownPlace
-from agent.language.sentence import FILLER, HEADS, SMALL, NotUnderstood, Sentence, Tag, Unsupported, use
+from agent.language.sentence import FILLER, HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
 from agent.language.subject import Subject, read_subject
 from agent.language.times import TIME_FIELDS, read_active, read_digest, read_duration
 from agent.language.visual_questions import question_from_description
@@ -75,6 +75,14 @@ def _repeats(sentence: Sentence) -> bool:
     )
 
 
+def _follows_a_request(sentence: Sentence, token: Token) -> bool:
+    """Whether a clause before the token's asks for alerts, as in "alert on cats, I don't care when"."""
+    earlier = sentence.tokens[: sentence.tokens.index(token)]
+    return any(each.tag is Tag.COMMA for each in earlier) and any(
+        each.tag in (Tag.NOTIFY, Tag.ALERTS) for each in earlier
+    )
+
+
 def _is_one_moment(times: Filter) -> bool:
     """Whether the hours are the half hour that "at 7" gives, which no owner means for a rule."""
     match times.hours:
@@ -106,7 +114,8 @@ class RuleReader:
         if is_digest:
             return self._digest().changed(destinations=destinations)
         selection.check_one_filter(sentence)
-        if sentence.take(Tag.MUTE):
+        if (mutes := sentence.find(Tag.MUTE)) and not _follows_a_request(sentence, mutes[0]):
+            use(mutes)
             rule: Rule | Schedule = self._mute()
         elif take_camera_fault(sentence):
             rule = self._camera_rule()

@@ -51,6 +51,22 @@ def settle_senses(sentence: Sentence) -> None:
             )
         elif token.text == "just now" and sentence.first().is_a(Tag.AUXILIARY, "present"):
             token.tag, token.value = Tag.NOW, "now"
+        elif (
+            token.text == "gone"
+            and before.is_a(Tag.AUXILIARY, "present")
+            and after.tag not in (Tag.PREPOSITION, Tag.MOVE)
+        ):
+            token.tag = Tag.NOT
+        elif token.text == "weekday" and before.is_a(Tag.ASK, "most", "least"):
+            token.tag, token.value = Tag.PER, "weekday"
+        elif (
+            token.text in ("total", "number")
+            and sentence.first([Tag.COMMA, Tag.AND]) is token
+            and not sentence.has(Tag.ASK)
+        ):
+            token.tag, token.value = Tag.ASK, "count"
+        elif token.tag is Tag.OPEN_UP and token.words[0] in ("we", "i") and not sentence.has(Tag.WHEN):
+            token.tag = Tag.UNKNOWN
         elif _sets_one_apart(sentence, token):
             token.tag, token.value = Tag.UNFAMILIAR, "any"
         elif _is_more_than_filler(sentence, token):

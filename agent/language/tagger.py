@@ -219,8 +219,8 @@ def _claim_comparison(words: Sequence[str], claims: dict[int, Token]) -> None:
     joints: tuple[str, ...] = ()
     if {"compare", "comparison", "difference"}.intersection(masked):
         joints = ("with", "to", "and", "or")
-    elif "as many" in " ".join(masked) or "as busy" in " ".join(masked):
-        joints = ("as",) if masked.count("as") > 1 else ()
+    elif "as many" in " ".join(words) or "as busy" in " ".join(words):
+        joints = ("as",) if words.count("as") > 1 else ()
     elif {"busier", "quieter", "more", "fewer", "slower"}.intersection(masked) and "less" not in masked:
         joints = ("or", "as")
     for joint in joints:
