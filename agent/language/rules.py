@@ -7,7 +7,17 @@ from agent.language.destinations import take_destinations
 from agent.language.intents import take_camera_fault
 from agent.language.places import NameIndex
 from agent.language.selection import UnknownPlace
-from agent.language.sentence import FILLER, HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
+from agent.language.sentence import (
+    FILLER,
+    HEADS,
+    SMALL,
+    NotUnderstood,
+    Sentence,
+    Tag,
+    Token,
+    Unsupported,
+    use,
+)
 from agent.language.subject import Subject, read_subject
 from agent.language.times import TIME_FIELDS, read_active, read_digest, read_duration
 from agent.language.visual_questions import question_from_description
