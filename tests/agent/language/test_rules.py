@@ -143,7 +143,7 @@ def test_a_note_says_what_was_assumed(text, said):
         ("send me a digest at 8am and 6pm", "one time of day"),
         ("people at night or when we are away", "second"),
         ("tell me about people on the porch or cars at the gate", "second"),
-        ("tell me if the car is gone", "gone"),
+        ("tell me if the car is gone", "by when or for how long"),
         ("mute", "what to mute"),
         ("mute red cars", "not by how something looks"),
     ],
