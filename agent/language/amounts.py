@@ -52,7 +52,10 @@ _APART = _phrases(
     "gap between messages, gap between, between messages, between them, gap, apart"
 )
 _WAIT = _phrases("wait at least, wait, at least")
-_COOLDOWN = _phrases("gap of, cooldown, cooldown of, cool down, cool down of")
+_COOLDOWN = _phrases(
+    "do not repeat within, do not repeat for, no repeats within, no repeats for, "
+    "gap of, cooldown, cooldown of, cool down, cool down of"
+)
 AMOUNT_WORDS = frozenset(
     word
     for phrases in (

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent.language import selection
 from agent.language.followups import is_follow_up
-from agent.language.sentence import NotUnderstood, Sentence, Tag, Unsupported
+from agent.language.sentence import NotUnderstood, Sentence, Tag, Unsupported, use
 from agent.language.subject import read_subject
 from agent.language.times import read_past
 from agent.query.filter import Direction, Filter
@@ -34,7 +34,10 @@ def read_comparison(sentence: Sentence, context: ParseContext, previous: Questio
     sentence.take(Tag.ASK, "compare", "count")
     refers_back = sentence.has(Tag.REFER) or sentence.says("that") or is_follow_up(sentence)
     joint = sentence.take_one(Tag.VERSUS)
-    is_usual = bool(sentence.take(Tag.ASK, "usually", "average"))
+    usual = sentence.take(Tag.ASK, "usually", "average")
+    is_usual = bool(usual)
+    if usual and len(sentence.find(Tag.TIME)) > 1 and (day := sentence.after(usual[0])).tag is Tag.TIME:
+        use([day])  # As in "was Saturday quieter than a normal Saturday".
     if not (is_usual or is_graded or joint):
         raise NotUnderstood(_WHICH_TWO)
     at = len(sentence.tokens) if is_usual or joint is None else sentence.tokens.index(joint)

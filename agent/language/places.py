@@ -164,7 +164,9 @@ class NameIndex:
         if token.text == "drive" and (at > 0 and tokens[at - 1].text in ("on", "in", "front")):
             return True
         if (
-            not self.words.intersection((token.text, token.base, f"{token.base}s"))
+            not self.words.intersection(
+                (token.text, token.text.removesuffix("s"), token.base, f"{token.base}s")
+            )
             or token.tag is Tag.ARTICLE
         ):
             return False
@@ -196,7 +198,9 @@ def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
         return not earlier or earlier[-1] in _BEFORE_DESTINATION or bool(verb and verb[0].tag in _TELLS)
     if name.tag is not Tag.PLACE or is_camera:
         return True
-    if tag in HEADS or all(word.isdigit() for word in words[start:end]):
+    if tag in HEADS:  # As in "by the bikes", for a zone called that.
+        return before == "the" and words[start - 2] in ("at", "by", "near") and words[end - 1].endswith("s")
+    if all(word.isdigit() for word in words[start:end]):
         return False
     if (tag in _NAMES_A_PLACE and words[start] != "home") or (
         tag is None and not TIME_WORDS.issuperset(words[start:end])
@@ -222,7 +226,7 @@ def _meaning(words: Sequence[str]) -> frozenset[str]:
             meaning.update((found[0].base if found[0].value == "any" else found[0].value).split())
             at = found[1]
         else:
-            meaning.update(_ALSO_PLACES.get(words[at], words[at]).split())
+            meaning.update(_ALSO_PLACES.get(words[at], words[at].removesuffix("s") or "s").split())
             at += 1
     if len(meaning & {"front", "back", "side"}) > 1:  # "Back porch" is not the front door.
         meaning.discard("front")

@@ -58,7 +58,9 @@ def set_remarks_aside(sentence: Sentence) -> None:
     start = next(each for each in request if each.tag not in (Tag.FILLER, Tag.COMMA))
     for remark in remarks:
         is_leading = sentence.tokens.index(remark[0]) < sentence.tokens.index(start)
-        if _is_referred_to(remark, request):
+        if _is_referred_to(remark, request) or (
+            not is_leading and _content(remark)[0].text in ("he", "she", "they")
+        ):
             continue
         if _may_matter(remark, request, is_leading=is_leading):
             raise NotUnderstood(f'I cannot tell whether "{_text(remark)}" is part of what you ask for.')
@@ -170,6 +172,9 @@ def _is_preface(clause: Clause, following: Sequence[Clause]) -> bool:
     content, tags = _content(clause), _tags(clause)
     if len(content) < 2 or _asks(clause) or not any(map(_asks, following)):
         return False
+    request = _content(following[0])
+    if request and request[0].tag in (Tag.MUTE, Tag.STOP) and Tag.PLACE in _tags(request):
+        return bool(tags & {Tag.UNKNOWN, Tag.MOVE, Tag.DOING})  # It is the reason for muting.
     is_own_sentence = clause[-1].is_a(Tag.COMMA, "stop") or following[0][0].text == "so"
     if is_own_sentence:
         return Tag.UNKNOWN in tags or Tag.MOVE in tags

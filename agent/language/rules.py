@@ -39,7 +39,7 @@ _REPEATS = ("every", "each", "daily", "weekly", "nightly", "everyday", "weekends
 
 def is_rule_request(sentence: Sentence) -> bool:
     """Whether a sentence asks for a rule, and is not a question such as "tell me if anyone came"."""
-    if (sentence.has(Tag.MUTE) and not sentence.has(Tag.ASK)) or sentence.has(Tag.COOLDOWN):
+    if (sentence.find(Tag.MUTE) and not sentence.has(Tag.ASK)) or sentence.has(Tag.COOLDOWN):
         return not sentence.is_past
     requests = sentence.find(Tag.NOTIFY)
     if sentence.has(Tag.DESTINATION) and not sentence.is_past:

@@ -121,7 +121,11 @@ def _sets_one_apart(sentence: Sentence, token: Token) -> bool:
         and head.base == head.text
         and head.text not in ("people", "men", "women", "children")
     )
-    return token.text in ("new", "different", "other") and is_one
+    return (
+        token.text in ("new", "different", "other")
+        and is_one
+        and sentence.before(token, [Tag.ARTICLE]).tag is not Tag.OR
+    )
 
 
 def _is_more_than_filler(sentence: Sentence, token: Token) -> bool:

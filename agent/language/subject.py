@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from agent.language.sentence import EDGE, HEADS, LINKS, SMALL, Sentence, Tag, Token, use
 from agent.language.states import is_door, take_state
@@ -264,7 +265,7 @@ class _SubjectReader:
                 elif self._sentence.after(verb).tag not in HEADS:
                     self._things.append(_Thing(_LABELS["vehicle"], "vehicle"))
                 return
-            if any(each.tag in (Tag.EVENT, Tag.CAMERA) and each.value != "thing" for each in lead):
+            if _has_other_subject(lead):
                 return  # Its subject is no person, so it stays unused.
             self._things.append(_Thing(_PERSON, "person"))
             self._is_implied = True
@@ -368,7 +369,9 @@ class _SubjectReader:
         """Whether it is the next of a list. After a comma and a verb, it belongs to a clause of its own."""
         if any(each.tag in (Tag.AND, Tag.OR) for each in lead):
             return True
-        if head.tag not in HEADS and self._things[-1].labels:
+        if (head.tag in HEADS) != bool(self._things[-1].labels) and not any(
+            each.tag is Tag.COMMA for each in lead[-1:] if head.tag in HEADS
+        ):
             return False
         return _is_adjacent(lead) and not any(
             each.labels == labels_of(head) and each.has_look for each in self._things
@@ -506,6 +509,12 @@ def _either(looks: Sequence[str]) -> str:
     return " or ".join([looks[0], *others])
 
 
+def _has_other_subject(lead: Sequence[Token]) -> bool:
+    """Whether the words before a verb give it a subject that is no person, as in "the camera is facing"."""
+    is_of_place = any(each.tag is Tag.PLACE and after.tag is Tag.AUXILIARY for each, after in pairwise(lead))
+    return is_of_place or any(each.tag in (Tag.EVENT, Tag.CAMERA) and each.value != "thing" for each in lead)
+
+
 def _is_adjacent(lead: Sequence[Token]) -> bool:
     return all(each.tag in (Tag.COMMA, Tag.ARTICLE, Tag.FILLER, Tag.NUMBER, Tag.TIME) for each in lead)
 
@@ -528,7 +537,7 @@ def _modifies(first: Token, second: Token) -> bool:
     if second.tag in (Tag.ADJECTIVE, Tag.UNFAMILIAR) or second.value == "quoted":
         return first.value == "quoted"
     if first.tag in (Tag.COURIER, Tag.PARCEL, Tag.NOUN, Tag.ROLE) or first.text == "police":
-        return second.tag is not Tag.HAZARD
+        return second.tag is not Tag.HAZARD and not (first.tag is Tag.NOUN and second.value == "person")
     return second.tag is Tag.NOUN and first.value != "person"
 
 

@@ -21,6 +21,9 @@ _QUOTE = "quote0x"
 _STOP = "stop0x"
 """It stands for the end of a sentence, until the words have been corrected."""
 _FULL_STOP = re.compile(r"(?:(?<=[a-z]{4})\.|[!?])[.!?]* +(?=[^\W\d])|(?<=\w\w)\. +(?=[A-Z])")
+_GREETING = re.compile(
+    r"^\s*(?:morning|afternoon|evening)(?:[.!] +|, +(?=(?:was|were|is|are|did|any\w*|how|what|can)\b))", re.I
+)
 _QUOTED = re.compile('["\u201c\u201d\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]')
 _BEFORE_TIMES = {
     Tag.MODE,
@@ -47,7 +50,7 @@ def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sente
     sentence = Sentence([])
     text, quotes = _take_quotes(text, names)
     capitalised = _capitalised_words(text)
-    words = names.split(_FULL_STOP.sub(f" {_STOP} ", text) if corrects else text)
+    words = names.split(_FULL_STOP.sub(f" {_STOP} ", _GREETING.sub("", text)) if corrects else text)
     words = _to_english(words, names, sentence, capitalised) if corrects else words
     stops = [at for at, word in enumerate(words) if word == _STOP]
     words = ["," if word == _STOP else word for word in words]
