@@ -86,7 +86,7 @@ def test_a_search_takes_a_day_and_a_named_object():
 
 
 def test_a_search_that_excepts_its_only_camera_is_refused():
-    with pytest.raises(BadInput, match="leaves out every camera"):
+    with pytest.raises(BadInput, match="also excepted"):
         parse_search("dogs on the porch except on the porch", SITE)
 
 
