@@ -106,6 +106,7 @@ def _is_limit(said: Said) -> bool:
 
 def _with_limits_found(said: list[Said], kind: RuleKind) -> list[Said]:
     """Finds the terms that in a rule mean a start, an expiry or one occasion."""
+    said = _with_deadline_part(said)
     terms, found, used = [each.term for each in said], list[Said](), None
     repeats = any(
         isinstance(term, Every | EachWeek) or (isinstance(term, DayPart) and term.is_daily) for term in terms
@@ -127,6 +128,16 @@ def _with_limits_found(said: list[Said], kind: RuleKind) -> list[Said]:
                 term, used = limit, days
         found.append(replace(each, term=term))
     return found
+
+
+def _with_deadline_part(said: list[Said]) -> list[Said]:
+    """Makes the "morning" of "until 7 tomorrow morning" part of the expiry, and not the rule's hours."""
+    for at in range(len(said) - 2):
+        bound, days, part = (each.term for each in said[at : at + 3])
+        is_deadline = isinstance(bound, Bound) and bound.how == "until" and not said[at + 2].is_joined
+        if is_deadline and isinstance(days, Days) and isinstance(part, DayPart) and not part.is_daily:
+            return [*said[: at + 1], replace(said[at + 1], term=replace(days, part=part)), *said[at + 3 :]]
+    return said
 
 
 def _days_in_rule(days: Days, before: Said | None, kind: RuleKind) -> Term:
@@ -332,6 +343,8 @@ class _ActiveReader:
         if not spans:
             raise TimeError(f'"{self.clauses.text}" is in the past, and a rule watches only from now on.')
         start, end = min(each.start for each in spans), max(each.end for each in spans)
+        if len(periods) == 1 and not periods[0].whole_days:  # As "for the next two weeks, overnight".
+            end = periods[0].end or end
         is_early = start > now and (
             start - now > WEEK or times.weekly_spans(Span(now, start), context.calendar)
         )

@@ -23,7 +23,9 @@ from agent.language.times.lexicon import (
     SUN_EVENTS,
     TO,
     UNITS,
+    WEEKDAYS,
     is_at_phrase_end,
+    take_onwards,
 )
 from agent.language.times.numbers import number_in_words
 from agent.language.times.terms import (
@@ -64,6 +66,7 @@ _BOUNDS = Phrases[BoundKind](
 )
 _WEAK_LEADS = {*HEDGES.split("|"), "past", "from", "up", "upto"}
 """These also come before counts, as in "about 5 white vans"."""
+_BEFORE_HOUR = {"at", "until", "till", "before", "today", "yesterday", "tomorrow", *WEEKDAYS.words}
 _COUNTED = "people|person|men|women|children|of|or more|or less|or fewer|more|other|different|percent|x|point"
 _NOT_PLURAL = {"was", "is", "has", "does", "its", "this", "thanks", "unless", "onwards", "vs", "versus", "as"}
 _NOT_A_PART = (
@@ -128,6 +131,16 @@ def _is_counted(cursor: Cursor) -> bool:
     return is_plural or cursor.sees(_COUNTED)
 
 
+def _is_after_time_word(cursor: Cursor) -> bool:
+    """Whether the number just read is an hour if "h" follows, as in "at 18h" or "from 22h to 5h"."""
+    before = cursor.peek(-2)
+    if before in ("from", "between"):
+        return cursor.peek(1) in ("and", "to", "until", "till", "-")
+    return before in _BEFORE_HOUR or (
+        before in ("to", "and", "-") and cursor.peek(-3)[:1] in set("h0123456789")
+    )
+
+
 def _named_clock(cursor: Cursor) -> tuple[timedelta, ...]:
     name = cursor.take("noon|midday|mid day|midnight|mid night")
     return () if not name else (MIDNIGHT,) if "night" in name else (12 * HOUR,)
@@ -167,6 +180,8 @@ def _plain_clock(cursor: Cursor) -> ClockTime | None:
             cursor.take("h")
             is_24_hour = is_explicit = True
         elif (is_military or is_explicit) and cursor.take("hours|hrs|h"):
+            is_24_hour = is_explicit = True
+        elif hour < 24 and _is_after_time_word(cursor) and cursor.peek(1) != "ago" and cursor.take("h"):
             is_24_hour = is_explicit = True
     else:
         is_24_hour, is_explicit = bool(cursor.take("oh|zero")), False
@@ -267,6 +282,8 @@ def _moment(cursor: Cursor, side: Literal["start", "end"], *, allows_to: bool = 
 @backtracks
 def sun_time(cursor: Cursor) -> ClockTime | None:
     start = cursor.at
+    if cursor.peek(1) != "sun":
+        cursor.take("the")
     if not (event := cursor.pick(SUN_EVENTS)):
         if not (cursor.take("dark") and is_at_phrase_end(cursor)):
             return None
@@ -329,7 +346,11 @@ def bound(cursor: Cursor) -> Bound | None:
         clock = _moment(cursor, "end" if how == "after" else "start", allows_to=not cursor.peek().isdigit())
     if clock is None:
         return None
-    if how in (None, "at", "from") and cursor.take("onwards|onward|and later|or later|and after|or after"):
+    if how == "until" and clock.is_rough:
+        clock = _exact_clock(cursor) or clock
+    if (how == "from" and take_onwards(cursor)) or (
+        how in (None, "at", "from") and cursor.take("onwards|onward|and later|or later|and after|or after")
+    ):
         return Bound("from", clock)
     if not clock.is_explicit and not cursor.is_time:
         follows_part = before in ("morning", "afternoon", "evening", "night", "tonight")
@@ -340,6 +361,14 @@ def bound(cursor: Cursor) -> Bound | None:
         ):
             return None
     return Bound(how or "at", clock)
+
+
+@backtracks
+def _exact_clock(cursor: Cursor) -> ClockTime | None:
+    """Reads the end of "until lunch, 12:30"."""
+    cursor.take(",|at|, at|, say")
+    clock = clock_time(cursor)
+    return clock if clock and clock.is_explicit else None
 
 
 def _is_before_day(cursor: Cursor) -> bool:

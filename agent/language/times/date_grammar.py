@@ -6,7 +6,9 @@ from agent.language.times.cursor import Cursor, backtracks
 from agent.language.times.lexicon import (
     HOLIDAYS,
     MONTHS,
+    POSSESSIVE_MONTHS,
     TO,
+    UNITS,
     WEEKDAYS,
     is_at_phrase_end,
 )
@@ -19,6 +21,7 @@ from agent.language.times.terms import (
 _ISO_DATE = re.compile(r"([0-9]{4})([./-])([0-9]{1,2})\2([0-9]{1,2})")
 _FULL_DATE = re.compile(r"([0-9]{1,2})([./-])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})")
 _SHORT_DATE = re.compile(r"([0-9]{1,2})(/)([0-9]{1,2})()")
+_DOTTED_DATE = re.compile(r"([0-3]?[0-9])\.(0?[1-9]|1[0-2])")
 _YEAR = re.compile(r"19[7-9][0-9]|20[0-9]{2}")
 _NOT_AFTER_MONTH = "have|be|not|i|we|you|also|well|past|by"
 """Before these, "may" and "march" are verbs."""
@@ -39,7 +42,26 @@ def named_date(cursor: Cursor, *, is_expected: bool) -> NamedDate | None:
         year = int(found[4]) + (2000 if len(found[4]) == 2 else 0) if found[4] else None
         is_fraction = cursor.sees("of|an|hour|hr|full|empty|open")
         return None if is_fraction else NamedDate(tuple({(first, second): 0, (second, first): 0}), year)
-    return _month_and_day(cursor) or _day_and_month(cursor) or _day_alone(cursor, has_weekday, is_expected)
+    return (
+        _dotted_date(cursor)
+        or _month_and_day(cursor)
+        or _day_and_month(cursor)
+        or _day_alone(cursor, has_weekday, is_expected)
+    )
+
+
+@backtracks
+def _dotted_date(cursor: Cursor) -> NamedDate | None:
+    """Reads "on 17.04" or "31.12", in which the day is first. "At 17.04" is a time of day."""
+    is_after_on = cursor.peek(-1) == "on"
+    if (
+        not (found := cursor.match(_DOTTED_DATE))
+        or cursor.sees("am|pm|oclock")
+        or cursor.peek() in UNITS.words
+    ):
+        return None
+    day, month = int(found[1]), int(found[2])
+    return NamedDate(((month, day),)) if is_after_on or day > 24 else None
 
 
 @backtracks
@@ -105,7 +127,10 @@ def _year(cursor: Cursor) -> int | None:
 def named_months(cursor: Cursor, *, is_expected: bool) -> NamedMonths | None:
     if cursor.peek(-1) in ("in", "during") and (whole_year := cursor.match(_YEAR)):
         return NamedMonths(1, int(whole_year[0]), 12) if not cursor.sees(TO) else None
+    is_expected |= cursor.peek(-1) in ("than", "vs", "versus", "against")
     which = cursor.take("last|this|the month of")
+    if cursor.peek() not in ("mays", "junes", "aprils") and (month := cursor.pick(POSSESSIVE_MONTHS)):
+        return NamedMonths(month, None, is_last=which == "last")
     is_plain = len(cursor.peek()) > 5  # The short ones are also verbs and people's names.
     if not (month := _month_name(cursor)):
         return None

@@ -213,7 +213,7 @@ def whole_unit(cursor: Cursor) -> Days | None:
 @backtracks
 def _step(cursor: Cursor) -> _Meaning | None:
     has_article = cursor.take("the")
-    lead = cursor.take("previous|prior|preceding|following|next|that|same|that same")
+    lead = cursor.take("previous|prior|preceding|following|next|that|those|same|that same")
     unit: CalendarUnit | None = "day"
     part = None
     if not cursor.take("day|days" if lead else "day") and not (part := day_part(cursor)):
@@ -224,7 +224,11 @@ def _step(cursor: Cursor) -> _Meaning | None:
     if not way or (not lead and (cursor.sees("last|next") or not _ends_step(cursor))):
         return None
     offset = (
-        0 if "same" in way or way == "that" else 1 if way in ("following", "next") or "after" in way else -1
+        0
+        if "same" in way or way in ("that", "those")
+        else 1
+        if way in ("following", "next") or "after" in way
+        else -1
     )
     otherwise: DayReference | None = None
     if part and offset == -1 and lead:
@@ -402,13 +406,15 @@ def days_with_preposition(cursor: Cursor) -> Days | None:
     reference = found.reference
     match lead.split()[-1]:
         case "on":
-            is_own = first == "the" or isinstance(reference, NamedWeekday | NamedDate)
+            is_own = first in ("the", "that", "those", "weekend") or isinstance(
+                reference, NamedWeekday | NamedDate
+            )
         case "in" | "over":
             is_own = first == "the" or isinstance(reference, NamedMonths | Elapsed)
             is_own &= not (isinstance(reference, Elapsed) and (reference.how == "ago" or reference.is_loose))
             is_own |= lead == "over" and isinstance(reference, NamedDate)
         case "at":
-            is_own = first == "the" or isinstance(reference, NamedDate)
+            is_own = first in ("the", "weekend") or isinstance(reference, NamedDate)
         case "by" | "through":  # It is the verb's in "came by yesterday".
             is_own = first in ("the", "next", "tomorrow") or isinstance(reference, NamedWeekday | NamedDate)
         case _:

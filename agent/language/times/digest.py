@@ -93,11 +93,12 @@ class _Sending:
         """Keeps a term, unless it says what the digest covers. `has_days` is from the earlier phrases."""
         term = said.term
         is_covered = said.text.startswith(_COVERING_WORDS) and not isinstance(term, Stretch)
+        is_range = isinstance(term, Stretch) and not self.weekdays  # As in "daily, Monday to Friday".
         if isinstance(term, Every):
             self.every.add(term.unit)
         elif isinstance(term, EachWeek):
             self.weekdays.update(term.weekdays)
-        elif (named := as_each_week(term)) and not is_covered and not has_days:
+        elif (named := as_each_week(term)) and not is_covered and (not has_days or is_range):
             self.weekdays.update(named.weekdays)
         elif isinstance(term, Bound) and _is_clock(said):
             self._require_first(self.clock)

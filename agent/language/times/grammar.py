@@ -37,8 +37,10 @@ from agent.language.times.lexicon import (
     WEEKDAYS,
     WEEKEND,
     is_at_phrase_end,
+    take_onwards,
 )
 from agent.language.times.numbers import MAX_LENGTH, duration, number
+from agent.language.times.references import without_references
 from agent.language.times.terms import (
     WEEK,
     Bound,
@@ -119,7 +121,7 @@ def parse_phrases(phrases: Iterable[Sequence[str]]) -> list[Said]:
         said += _parse_whole(words, is_time=False) or _parse_whole(words, is_time=True) or _refuse(words)
         if len(said) > MAX_TERMS:
             raise TimeError("That names too many times.")
-    return said
+    return without_references(said)
 
 
 def _parse_whole(words: Sequence[str], *, is_time: bool) -> list[Said]:
@@ -430,7 +432,7 @@ def _stretch(cursor: Cursor) -> Stretch | None:
         return None
     if not (start := _point(cursor)):
         return None
-    if start.days and cursor.take("onwards|onward"):
+    if start.days and (take_onwards(cursor) if has_lead else cursor.take("onwards|onward")):
         return Stretch("since", start)
     if not cursor.take(link_words):
         return None

@@ -90,6 +90,9 @@ MONTHS = _numbered(
     "october|oct november|nov december|dec",
     1,
 )
+POSSESSIVE_MONTHS = _numbered(
+    "januarys februarys marchs aprils mays junes julys augusts septembers octobers novembers decembers", 1
+)
 HOLIDAYS = Phrases(
     {
         "christmas|christmas day|xmas|xmas day": (12, 25),
@@ -169,7 +172,9 @@ SUN_EVENTS = Phrases[SunEvent](
 )
 OPENING_HOURS = (
     "opening hours|opening times|open hours|business hours|office hours|working hours|work hours"
-    "|trading hours|shop hours|store hours"
+    "|trading hours|shop hours|store hours|service hours|operating hours|hours of operation|clinic hours"
+    "|business times|trading times|shop times|store times|working time|shop timings|shop timing|store timings"
+    "|office timings|office timing|business timings|working timings|opening timings"
 )
 _WHILE = ("while", "when", "whilst", "whenever")
 _WE_ARE = ("we are", "were", "we were", "i am", "im", "i was")
@@ -200,7 +205,7 @@ FIXED_PHRASES = Phrases[Term](
         "|if we are closed"
         f"|non working hours|during non working hours|{_while(_WE_ARE, 'closed|shut|not open')}"
         "|while closed": Opening("closed"),
-        _while(_WE_ARE, "open"): Opening("open"),
+        f"{_while(_WE_ARE, 'open')}|since we opened|since i opened|since opening": Opening("open"),
         "after hours|afterhours|after closing|after closing time|after close|after we close"
         "|after we closed|after we shut"
         "|after i close|after i closed|after we close up|after we closed up|after we lock up"
@@ -234,13 +239,14 @@ commencing current dark date day daytime each earlier early effective end ending
 following gone half hours hr hundred inside ish just last late lately later little m maybe mid midday middle
 midnight moment moments next nightly noon normal normally now o oclock oh onward onwards other p past period
 plus pm point preceding present previous prior quarter quarters recent recently regular rest roughly round
-same say sharp shortly some sometime soon start starting than thirtieth thousand three throughout time times
+same say sharp shortly some sometime soon start starting than thirtieth thousand those three throughout time times
 today todays tomorrow tomorrows tonight tonights typically upcoming usual usually very whole within
 yesterday yesterdays
 least less more right short under"""
 _TABLES = (
     *(SMALL_NUMBERS, TENS, ORDINALS, ROUGH_NUMBERS, UNITS, CALENDAR_UNITS, WEEKDAYS, PLURAL_WEEKDAYS, MONTHS),
     *(WEEKDAY_GROUPS, NIGHT_GROUPS, HOLIDAYS, PARTS, PLURAL_PARTS, NAMED_PARTS, SUN_EVENTS, FIXED_PHRASES),
+    POSSESSIVE_MONTHS,
     Phrases(dict.fromkeys((OPENING_HOURS, DEPARTURES, TO, HEDGES, _LINKING_WORDS))),
 )
 TIME_WORDS = SMALL_WORDS.union(word for table in _TABLES for word in table.words if word.isalpha())
@@ -252,7 +258,8 @@ _AFTER_A_TIME = frozenset(
     do does has have had can could would will tell show send give let alert notify ping text warn message
     email then so i we you there any anyone anybody anything someone somebody something nobody who what how
     which where with for during over since this last next that every each daily today yesterday tomorrow
-    tonight onwards onward outside unless too again ok the a an my our""".split()  # noqa: SIM905
+    tonight onwards onward against busier quieter slower better worse those
+    outside unless too again ok the a an my our""".split()  # noqa: SIM905
 )
 _DAY_TABLES = (WEEKDAYS, PLURAL_WEEKDAYS, MONTHS, PLURAL_PARTS, NIGHT_GROUPS, HOLIDAYS)
 _DAY_WORDS = frozenset(word for table in _DAY_TABLES for word in table.by_first_word) | {
@@ -264,6 +271,23 @@ def is_at_phrase_end(cursor: Cursor) -> bool:
     """Whether what comes next could follow a time, and is not a noun as in "the 4th car" or "sun hat"."""
     word = cursor.peek()
     return cursor.is_time or not word or word in _AFTER_A_TIME or word in _DAY_WORDS or word[0].isdigit()
+
+
+def take_onwards(cursor: Cursor) -> bool:
+    """Moves past the end of "from Monday onwards" or "from 9pm on", but not of "from Monday on the porch"."""
+    is_last = cursor.peek(1) in (
+        "",
+        ",",
+        "please",
+        "if",
+        "when",
+        "whenever",
+        "and",
+        "tell",
+        "alert",
+        "notify",
+    )
+    return bool(cursor.take("onwards|onward") or (is_last and cursor.take("on")))
 
 
 def split_time_words(text: str) -> list[str]:

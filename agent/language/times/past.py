@@ -17,7 +17,7 @@ from agent.language.times.clauses import (
 )
 from agent.language.times.dates import Dates, is_bare_weekday
 from agent.language.times.grammar import parse_phrases
-from agent.language.times.hours import AROUND_SLACK, Hints, is_overnight_range, took
+from agent.language.times.hours import AROUND_SLACK, Hints, HoursSaid, is_overnight_range, took
 from agent.language.times.lexicon import NIGHT, OVERNIGHT
 from agent.language.times.reading import (
     TIME_FIELDS,
@@ -33,6 +33,7 @@ from agent.language.times.terms import (
     HOUR,
     WEEK,
     CalendarPeriod,
+    ClockRange,
     DayHours,
     DayPart,
     Days,
@@ -172,6 +173,14 @@ def _ends_this_morning(clause: Clause, days: Days) -> bool:
     return days.reference == DaysFromToday(0) and not days.part and any(map(is_overnight_range, clause.hours))
 
 
+def _is_each_day(hours: HoursSaid) -> bool:
+    """Whether it is like "at night". "Between 1 and 5 at night" is the latest such hours."""
+    part = hours.part
+    return (
+        part is not None and part.is_daily and (part.is_repeated or not isinstance(hours.clocks, ClockRange))
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class _Piece:
     """Some hours on some weekdays of one period. With no period, it is all the footage."""
@@ -238,7 +247,7 @@ class _PastReader:
                 return periods, DAY if periods == (today,) and not self.is_follow_up else None
             if self.is_follow_up:
                 return [None], None
-        is_repeated = has_weekdays or any(each.is_daily for each in parts)
+        is_repeated = has_weekdays or any(map(_is_each_day, clause.hours))
         if clause.all_day and clause.all_day.means_today and not is_repeated:
             return [today], None
         if clauses.opening == Opening("open") and not (is_repeated or clauses.every):
@@ -271,6 +280,10 @@ class _PastReader:
         pieces = [_Piece(period, each, frozenset(clause.weekdays)) for each in or_all_day(hours)]
         if period and step_back and hours and not any(self._has_begun(period, each) for each in hours):
             earlier = dates.shifted(period, -step_back.days)
+            if not any(
+                self._has_begun(earlier, each) for each in hours
+            ):  # As for "1 to 5 at night" at 00:30.
+                earlier = dates.shifted(earlier, -step_back.days)
             return [replace(each, period=earlier) for each in pieces]
         return pieces
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
-from agent.language.translation.glossary import LANGUAGES, Glossary, Phrase, Piece, load_glossary
+from agent.language.translation.glossary import LANGUAGES, Gloss, Glossary, Phrase, Piece, load_glossary
 from agent.language.translation.names import join_names
 from agent.language.translation.spelling import correct_typo, load_dictionary, respell
 
@@ -100,7 +101,7 @@ def _split(words: Phrase, glossary: Glossary, names: frozenset[Phrase]) -> Itera
             if name_at[at + inner] and inner + len(name_at[at + inner]) > len(phrase)
         ]:
             phrase = glossary.longest_phrase(words[: at + cut[0]], at)
-        is_channel = bool(phrase) and glossary.phrases[phrase].section == "channel"
+        is_channel = bool(phrase) and glossary.phrases[phrase] == Gloss(phrase[0], "channel")
         if len(phrase) + is_channel > len(name_at[at]):
             piece = Piece(phrase, glossary.phrases[phrase])
         else:
@@ -112,7 +113,7 @@ def _split(words: Phrase, glossary: Glossary, names: frozenset[Phrase]) -> Itera
 def _gloss(pieces: Sequence[Piece], glossary: Glossary, names: frozenset[Phrase]) -> Translation:
     name_words = {word for name in names for word in name}
     is_about_vehicles = any(piece.gloss and _VEHICLE.search(piece.gloss.english) for piece in pieces)
-    places = _gloss_names(names, glossary)
+    places = {name: _gloss_name(name, glossary.code) for name in sorted(names)}
     kept: dict[str, Phrase] = {}
     sources: dict[str, Phrase] = {}
     unknown: list[str] = []
@@ -151,27 +152,31 @@ def _gloss(pieces: Sequence[Piece], glossary: Glossary, names: frozenset[Phrase]
     return Translation(glossary.code, tuple(words), tuple(dict.fromkeys(unknown)))
 
 
-def _gloss_names(names: frozenset[Phrase], glossary: Glossary) -> dict[Phrase, set[str]]:
-    """Returns the English words for the places in each name, such as "front" and "door" for "Haustür"."""
-    glossed = {}
-    for name in names:
+@lru_cache(maxsize=1024)
+def _gloss_name(name: Phrase, language: str) -> frozenset[str]:
+    """Returns the English words for the places in a name, such as "front" and "door" for "Haustür".
+
+    The name may be in another language than the sentence, whose own is tried first.
+    """
+    for glossary in map(load_glossary, dict.fromkeys((language, *LANGUAGES))):
         spelled = tuple(part for word in name for part in respell(word, glossary))
         glosses = [piece.gloss for piece in _split(spelled, glossary, frozenset())]
-        places = [gloss.english.partition("|")[0] for gloss in glosses if gloss and gloss.section == "place"]
-        glossed[name] = set(" ".join(places).split())
-    return glossed
+        if places := [each.english.partition("|")[0] for each in glosses if each and each.section == "place"]:
+            return frozenset(" ".join(places).split())
+    return frozenset()
 
 
 def _choose_place(
-    meanings: list[str], names: dict[Phrase, set[str]], is_about_vehicles: bool
+    meanings: list[str], names: dict[Phrase, frozenset[str]], is_about_vehicles: bool
 ) -> str | Phrase:
     """Returns the first meaning of a place that the owner has: its English, or the owner's name for it."""
     if is_about_vehicles:
         meanings = sorted(meanings, key=lambda meaning: not meaning.startswith("drive"))
     for meaning in meanings:
         wanted = set(meaning.split())
-        if any(wanted <= set(name) for name in names):
-            return meaning
+        if having := [name for name in names if wanted <= set(name)]:
+            # A later meaning may be another place by itself, as the "store" of "Parts Store" is.
+            return having[0] if len(having) == 1 and meaning != meanings[0] else meaning
         same = [name for name, english in names.items() if wanted == english or name == (f"{meaning}s",)]
         matching = same or [name for name, english in names.items() if wanted <= english]
         if len(matching) == 1:

@@ -130,3 +130,39 @@ def test_the_cameras_decide_what_an_ambiguous_place_means():
     assert english("coches en la entrada", "front door", "driveway").endswith("driveway")
     assert english("alguien en la entrada", "front door", "driveway").endswith("door")
     assert english("alguien en la entrada", "driveway").endswith("driveway")
+
+
+@pytest.mark.parametrize(
+    ("text", "camera"),
+    [
+        ("war jemand im Teilelager", "Parts Store"),
+        ("war jemand im Lager", "Parts Store"),
+        ("war jemand im Holzschuppen", "Machinery Shed"),
+        ("war jemand am Nordzaun", "North Fence"),
+        ("hubo alguien en la valla sur", "South Fence"),
+        ("quelqu'un près de la boîte à clés", "Key Box"),
+        ("quelqu'un sur la terrasse", "Terraza"),
+    ],
+)
+def test_a_camera_is_found_by_its_translated_name(text, camera):
+    cameras = ("Shop", "Parts Store", "Machinery Shed", "North Fence", "South Fence", "Key Box", "Terraza")
+    parsed = read(text, cameras)
+    assert (parsed.status, parsed.form.cameras) == ("understood", (camera,))
+
+
+def test_an_object_at_a_place_is_not_joined_into_a_name():
+    assert english("un camion au portail hier", "truck gate") == "a truck at the gate yesterday"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Bei Personen im Laden den Wachdienst benachrichtigen",
+        "si hay alguien en la tienda, avisa al vigilante nocturno",
+        "Préviens le veilleur de nuit si quelqu'un est dans le magasin",
+    ],
+)
+def test_a_destination_is_found_by_its_translated_name(text):
+    names = KnownNames(cameras=CAMERAS, destinations={"Telegram": (1,), "night guard": (2,)})
+    parsed = parse(text, ParseContext(names, datetime(2026, 12, 29, 21, tzinfo=UTC), CALENDAR), "rule")
+    assert (parsed.status, parsed.form.destinations) == ("understood", (2,))
