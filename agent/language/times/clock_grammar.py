@@ -131,9 +131,11 @@ def _is_counted(cursor: Cursor) -> bool:
     return is_plural or cursor.sees(_COUNTED)
 
 
-def _is_after_time_word(cursor: Cursor) -> bool:
-    """Whether the number just read is an hour if "h" follows, as in "at 18h" or "from 22h to 5h"."""
+def _has_hour_sign(cursor: Cursor) -> bool:
+    """Whether the number just read is a time of day with "h", as in "at 18h" or "from 22h to 5h"."""
     before = cursor.peek(-2)
+    if cursor.peek() != "h" or cursor.peek(1) == "ago":
+        return False
     if before in ("from", "between"):
         return cursor.peek(1) in ("and", "to", "until", "till", "-")
     return before in _BEFORE_HOUR or (
@@ -179,9 +181,9 @@ def _plain_clock(cursor: Cursor) -> ClockTime | None:
         if minute is None and cursor.peek() == "h" and _MINUTE_FIGURES.fullmatch(cursor.peek(1)):
             cursor.take("h")
             is_24_hour = is_explicit = True
-        elif (is_military or is_explicit) and cursor.take("hours|hrs|h"):
-            is_24_hour = is_explicit = True
-        elif hour < 24 and _is_after_time_word(cursor) and cursor.peek(1) != "ago" and cursor.take("h"):
+        elif (is_military or is_explicit or (hour < 24 and _has_hour_sign(cursor))) and cursor.take(
+            "hours|hrs|h"
+        ):
             is_24_hour = is_explicit = True
     else:
         is_24_hour, is_explicit = bool(cursor.take("oh|zero")), False

@@ -239,9 +239,9 @@ commencing current dark date day daytime each earlier early effective end ending
 following gone half hours hr hundred inside ish just last late lately later little m maybe mid midday middle
 midnight moment moments next nightly noon normal normally now o oclock oh onward onwards other p past period
 plus pm point preceding present previous prior quarter quarters recent recently regular rest roughly round
-same say sharp shortly some sometime soon start starting than thirtieth thousand those three throughout time times
+same say sharp shortly some sometime soon start starting than thirtieth thousand three throughout time times
 today todays tomorrow tomorrows tonight tonights typically upcoming usual usually very whole within
-yesterday yesterdays
+those yesterday yesterdays
 least less more right short under"""
 _TABLES = (
     *(SMALL_NUMBERS, TENS, ORDINALS, ROUGH_NUMBERS, UNITS, CALENDAR_UNITS, WEEKDAYS, PLURAL_WEEKDAYS, MONTHS),
