@@ -8,7 +8,7 @@ from agent.language.sentence import HEADS, Tag, Token
 from agent.language.times import TIME_WORDS, read_duration, read_number
 
 _DAY_S = 86_400
-_CLOCK = re.compile(r"\d\d?h\d\d")
+_CLOCK = re.compile(r"\d\d?h\d\d|(?:1[3-9]|2[0-3])h")
 
 
 def _phrases(text: str) -> list[tuple[str, ...]]:

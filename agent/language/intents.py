@@ -121,7 +121,7 @@ def read_intent(sentence: Sentence, question: Question) -> tuple[Question, bool]
     if stated := _stated_intent(sentence, question):
         return _with_number(sentence, stated), True
     if per and not (
-        is_plain
+        sentence.says("what", "which")
         or any(
             each.words[1:] or each.text.endswith("ly")
             for each in sentence.tokens

@@ -33,6 +33,7 @@ _ONLY_ASK_FIRST = (
     "last",
     "post",
     "lower",
+    "than",
     "report",
 )
 """Inside a clause these ask for nothing, as in "we say" and "it will not stop"."""

@@ -228,6 +228,16 @@ class RuleReader:
     def _rule_about_subject(self) -> Rule | Schedule:
         sentence = self._sentence
         is_unplaced = not sentence.has(Tag.PLACE) and not sentence.says("any", "anywhere", "all", "every")
+        for length in sentence.find(Tag.DURATION, "any"):  # Nobody stays "for a week": the rule does.
+            if length.number >= _DAY_S and not (
+                sentence.has(Tag.NO, Tag.NOT, Tag.STATE)
+                or sentence.find(Tag.MOVE, "stay")
+                or sentence.says("parked")
+            ):
+                length.tag, length.words = (
+                    Tag.TIME,
+                    ("for", "the", "next", *(word for word in length.words[1:] if word != "a")),
+                )
         subject = read_subject(sentence, implies_person=selection.implies_person(sentence))
         chosen = selection.with_shop(sentence, self._selection(subject), self._index)
         severity = Severity.CRITICAL if subject.is_emergency else Severity.WARNING

@@ -224,13 +224,18 @@ def implies_person(sentence: Sentence) -> bool:
         for each in sentence.find(Tag.ASK, "who")
     )
     has_head = any(each.tag in HEADS and not each.is_excepted for each in sentence.tokens)
-    return is_who or (
-        not has_head
-        and bool(
-            sentence.find(Tag.GROUP)
-            or _counts_people(sentence)
-            or any("long" not in each.words for each in sentence.find(Tag.LOITER))
-            or _is_empty_of_people(sentence)
+    is_stay = bool(sentence.find(Tag.MOVE, "stay") and sentence.find(Tag.ASK, "average"))
+    return (
+        is_who
+        or (is_stay and not has_head)
+        or (
+            not has_head
+            and bool(
+                sentence.find(Tag.GROUP)
+                or _counts_people(sentence)
+                or any("long" not in each.words for each in sentence.find(Tag.LOITER))
+                or _is_empty_of_people(sentence)
+            )
         )
     )
 
