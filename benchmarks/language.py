@@ -108,10 +108,11 @@ def main() -> int:
     cases = [case for path in options.batches or sorted(BATCHES.glob("*.json")) for case in load_batch(path)]
     if not cases:
         sys.exit("There are no sentences to score")
-    parse(cases[0].text, cases[0].context)  # The first call builds the parser's tables.
+    first_use_ms = 1000 * max(each.seconds for each in score(cases, parse))  # It loads the word lists.
     outcomes = list(score(cases, parse))
     p50, p99, slowest = np.percentile([each.seconds * 1000 for each in outcomes], (50, 99, 100))
     timings = {"parser": f"p50 {p50:.1f} ms, p99 {p99:.1f} ms, max {slowest:.1f} ms"}
+    timings["first use"] = f"up to {first_use_ms:.0f} ms, while a word list loads"
     is_quick, target = p99 <= MAX_PARSER_MS, f"the parser's p99 within {MAX_PARSER_MS} ms"
     if options.model:
         alone, (outcomes, seconds) = outcomes, score_with_model(cases)

@@ -169,7 +169,11 @@ def test_any_search_keeps_some_words_or_gives_a_reason(text, context):
 @given(some.lists(some.text(min_size=1, max_size=12) | pieces, max_size=3, unique=True), texts)
 def test_any_camera_names_leave_the_parser_working(cameras, text):
     parsed = parse(" ".join([text, *cameras[:1]]), site(KnownNames(tuple(cameras))))
-    assert parsed.message if parsed.status != "understood" else set(parsed.form.cameras) <= set(cameras)
+    assert (
+        parsed.message
+        if parsed.status != "understood"
+        else set(parsed.form.cameras) <= set(map(str.strip, cameras))
+    )
 
 
 @seeded(100)
