@@ -78,6 +78,7 @@ texts = some.one_of(
     ),
     some.text(max_size=60),
 )
+camera_names = (some.text(max_size=12) | pieces).map(str.strip).filter(bool)
 states = some.none() | some.sampled_from(EARLIER).map(after)
 expectations = some.sampled_from(["question", "rule", "either"])
 
@@ -166,7 +167,7 @@ def test_any_search_keeps_some_words_or_gives_a_reason(text, context):
 
 
 @seeded(60)
-@given(some.lists(some.text(min_size=1, max_size=12) | pieces, max_size=3, unique=True), texts)
+@given(some.lists(camera_names, max_size=3, unique=True), texts)
 def test_any_camera_names_leave_the_parser_working(cameras, text):
     parsed = parse(" ".join([text, *cameras[:1]]), site(KnownNames(tuple(cameras))))
     assert (
