@@ -56,6 +56,8 @@ RULES = {
     "warn me if a car comes between 9am and 5pm on weekdays": CAR
     | hours("09:00", "17:00")
     | {"weekdays": [0, 1, 2, 3, 4]},
+    "tell me about cars mon-sat urgently": CAR | {"weekdays": [0, 1, 2, 3, 4, 5], "severity": "critical"},
+    "tell me about cars mon-wed quietly": CAR | {"weekdays": [0, 1, 2], "severity": "info"},
     "tell me when a car arrives fri-mon": CAR | {"weekdays": [0, 4, 5, 6]},
     "tell me if anyone is in the stockroom while we are closed": PERSON | STOCKROOM | {"opening": "closed"},
     "tell me about cars during opening hours": CAR | {"opening": "open"},
