@@ -4,29 +4,20 @@
 that is neither used nor filler, the sentence is unclear, and the owner is offered the nearest readings.
 """
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
 from pydantic import ValidationError
 
-from agent.language.destinations import UnknownDestination
+from agent.language.choices import choices_for_anyone, choices_for_name, choices_for_words
 from agent.language.places import NameIndex
 from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
 from agent.language.rules import RuleReader, is_rule_request
-from agent.language.selection import UnknownPlace
 from agent.language.senses import settle_senses
-from agent.language.sentence import (
-    FILLER,
-    SMALL,
-    NotUnderstood,
-    Sentence,
-    Tag,
-    Unsupported,
-)
-from agent.language.tagger import spelling_corrector, tag_sentence
+from agent.language.sentence import FILLER, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported
+from agent.language.tagger import tag_sentence
 from agent.query.calendar import TimeError
 from agent.query.filter import MAX_TEXT_CHARS, Filter
 from agent.query.question import ConversationState, Question
@@ -60,11 +51,17 @@ def parse(
     if len(text) > MAX_TEXT_CHARS:
         return Parsed("unclear", message=f"That is too long. The limit is {MAX_TEXT_CHARS:,} characters.")
     parser = _Parser(context, "question" if about is not None else expect, state, about)
-    parsed, rewordings = parser.read(text)
-    understood = (
-        each for each in islice(rewordings, MAX_TRIES) if parser.read(each.text)[0].status == "understood"
-    )
-    return replace(parsed, choices=tuple(islice(understood, MAX_CHOICES)))
+    attempt = parser.read(text)
+    tried = islice(attempt.rewordings, MAX_TRIES)
+    understood = (each for each in tried if parser.read(each.text).parsed.status == "understood")
+    return replace(attempt.parsed, choices=tuple(islice(understood, MAX_CHOICES)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Attempt:
+    parsed: Parsed
+    rewordings: Iterable[Choice] = ()
+    """Sentences to offer instead, if they are understood."""
 
 
 class _Parser:
@@ -74,179 +71,132 @@ class _Parser:
         self._context, self._expect, self._state, self._about = context, expect, state, about
         self._index = NameIndex(context.names)
 
-    def read(self, text: str) -> tuple[Parsed, Iterator[Choice]]:
-        """Returns the reading, and rewordings to offer if they are understood."""
-        sentence, form, problem = Sentence([]), None, None
+    def read(self, text: str) -> _Attempt:
+        sentence = Sentence([])
         try:
             sentence = tag_sentence(text, self._index)
             if len(sentence.tokens) > MAX_WORDS:
-                return Parsed("unclear", message="That is too long to be one question or rule."), iter(())
+                return _Attempt(Parsed("unclear", message="That is too long to be one question or rule."))
             settle_senses(sentence)
-            if refused := self._refusal(sentence):
-                return refused, iter(())
+            if refused := _refusal(sentence, is_rule=self._is_rule(sentence)):
+                return _Attempt(refused)
             form = self._form(sentence)
         except NotUnderstood as error:
-            problem = error
+            return self._without_form(text, sentence, error)
         except TimeError as error:
-            problem = NotUnderstood(as_sentence(str(error)))
+            return self._without_form(text, sentence, NotUnderstood(as_sentence(str(error))))
         except ValidationError as error:
-            problem = NotUnderstood(_describe(error))
-        notes = tuple(dict.fromkeys(sentence.notes))
-        if names := self._unrecognisable(sentence, form):
-            whom = format_list([f'"{name}"' for name in names], "or")
-            message = f"Gatepost cannot tell who is who, or whose, so it cannot pick out {whom}."
-            is_whole = not sentence.unused()
-            return Parsed("unsupported", form if is_whole else None, message, notes=notes), _for_anyone(
-                text, sentence
-            )
-        if isinstance(problem, Unsupported):
-            return Parsed("unsupported", message=str(problem)), iter(())
-        left = sentence.unused() if form else sentence.find(Tag.UNKNOWN)
-        left += [each for each in (problem.tokens if problem else ()) if each.tag is Tag.UNKNOWN]
-        if problem and not left:
-            return Parsed("unclear", message=str(problem), notes=notes), self._other_names(text, problem)
-        if not left:
-            return Parsed("understood", form, notes=notes), iter(())
-        left = [each for each in left if each.tag is Tag.UNKNOWN] or left
-        words = tuple(dict.fromkeys(each.text for each in left))
-        is_nonsense = len(words) > MAX_WORDS_ASKED_BACK or not any(
-            each.tag not in FILLER for each in sentence.tokens if each not in left
-        )
-        listed = format_list(
-            [f'"{each[:MAX_QUOTED_CHARS]}"' for each in words[:MAX_WORDS_ASKED_BACK]]
-            + ["more"] * (len(words) > MAX_WORDS_ASKED_BACK)
-        )
-        is_known = all(each.tag is not Tag.UNKNOWN for each in left)
-        message = f"I could not fit {listed} into that." if is_known else f"I did not understand {listed}."
-        parsed = Parsed("unclear", form, message, words, notes=notes)
-        return parsed, iter(()) if is_nonsense else self._rewordings(text, words)
+            return self._without_form(text, sentence, NotUnderstood(_describe(error)))
+        return self._with_form(text, sentence, form)
 
     def _is_rule(self, sentence: Sentence) -> bool:
         return self._expect == "rule" or (self._expect == "either" and is_rule_request(sentence))
 
     def _form(self, sentence: Sentence) -> Form:
-        if not any(each.tag not in SMALL | {Tag.COMMA} for each in sentence.tokens):
+        if all(each.tag in SMALL | {Tag.COMMA} for each in sentence.tokens):
             raise NotUnderstood(NOT_UNDERSTOOD)
         if self._is_rule(sentence):
             return RuleReader(sentence, self._context, self._index).read()
         return QuestionReader(self._context, self._index, self._state).read(sentence, self._about)
 
-    def _refusal(self, sentence: Sentence) -> Parsed | None:
-        """Refuses a sentence that needs what Gatepost does not have, whatever else it says."""
-        form_type = Rule if self._is_rule(sentence) else Question
-        if sounds := sentence.find(Tag.SOUND):
-            form = form_type.model_validate(
-                {"sounds": list(dict.fromkeys(each.value for each in sounds if each.value != "any"))}
-            )
-            return Parsed("unsupported", form, "Gatepost has only pictures, and does not listen for sounds.")
-        if sentence.has(Tag.PLATE):
-            return Parsed("unsupported", message="Gatepost does not read number plates.")
-        first = sentence.first(
-            [Tag.FILLER, Tag.COMMA, Tag.AUXILIARY] if sentence.says("you") else [Tag.FILLER, Tag.COMMA]
-        )
-        is_order = (
-            first.tag is Tag.STOP
-            or first.is_a(Tag.REFUSED, "order")
-            or (
-                first.text in _ALSO_ORDERS
-                and sentence.after(first).tag is Tag.ARTICLE
-                and not sentence.has(Tag.ASK)
-            )
-        )
-        is_order |= first.text == "remind me" and sentence.after(first).text == "to"
-        if is_order and not sentence.has(Tag.DESTINATION):
-            return Parsed("unsupported", message=_REFUSALS["order"])
-        reasons = [
-            each.value for each in sentence.find(Tag.REFUSED, "why", "future") if not sentence.has(Tag.CAMERA)
-        ]
-        if (
-            form_type is Question
-            and sentence.first([Tag.FILLER, Tag.WHEN, Tag.ASK]).text == "will"
-            and not sentence.says("you")
-        ):
-            reasons.append("future")
-        return Parsed("unsupported", message=_REFUSALS[reasons[0]]) if reasons else None
+    def _with_form(self, text: str, sentence: Sentence, form: Form) -> _Attempt:
+        """Accepts a form, unless it needs to know who is who or has left words unused."""
+        unused = sentence.unused()
+        if names := self._unrecognisable(form):
+            return _cannot_recognise(text, sentence, names, None if unused else form)
+        if unused:
+            return self._with_words_left(text, sentence, unused, form)
+        return _Attempt(Parsed("understood", form, notes=_notes(sentence)))
 
-    def _unrecognisable(self, sentence: Sentence, form: Form | None) -> Sequence[str]:
-        """Returns the names in a sentence that cannot be picked out. A question can use a named object."""
-        if form is None:
-            return [
-                each.text
-                for each in sentence.tokens
-                if each.tag in (Tag.ROLE, Tag.UNFAMILIAR) and each.is_used
-            ]
+    def _without_form(self, text: str, sentence: Sentence, problem: NotUnderstood) -> _Attempt:
+        """Says why there is no form. An unknown word is named first, since it may have caused the problem."""
+        people = (each for each in sentence.tokens if each.tag in (Tag.ROLE, Tag.UNFAMILIAR))
+        if names := [each.text for each in people if each.is_used]:
+            return _cannot_recognise(text, sentence, names, None)
+        if isinstance(problem, Unsupported):
+            return _Attempt(Parsed("unsupported", message=str(problem)))
+        unknown = sentence.find(Tag.UNKNOWN) + [each for each in problem.tokens if each.tag is Tag.UNKNOWN]
+        if unknown:
+            return self._with_words_left(text, sentence, unknown, None)
+        parsed = Parsed("unclear", message=str(problem), notes=_notes(sentence))
+        return _Attempt(parsed, choices_for_name(text, problem, self._context.names))
+
+    def _with_words_left(
+        self, text: str, sentence: Sentence, left: list[Token], form: Form | None
+    ) -> _Attempt:
+        """Names the unknown words, or if there are none, the known words that the form has no place for."""
+        unknown = [each for each in left if each.tag is Tag.UNKNOWN]
+        named = unknown or left
+        words = tuple(dict.fromkeys(each.text for each in named))
+        listed = _quote(words)
+        message = f"I did not understand {listed}." if unknown else f"I could not fit {listed} into that."
+        parsed = Parsed("unclear", form, message, words, notes=_notes(sentence))
+        is_rest_filler = all(each.tag in FILLER or each in named for each in sentence.tokens)
+        if len(words) > MAX_WORDS_ASKED_BACK or is_rest_filler:
+            return _Attempt(parsed)
+        return _Attempt(parsed, choices_for_words(text, words, self._index.words))
+
+    def _unrecognisable(self, form: Form) -> list[str]:
+        """Returns the names in a form that cannot be picked out. A question can use a named object."""
         known = self._context.names.things if isinstance(form, Question) else ()
         names = [name for name in form.names if name not in known] + list(form.except_names)
         if isinstance(form, Question) and isinstance(form.versus, Filter):
             names += [*form.versus.names, *form.versus.except_names]
         return list(dict.fromkeys(names))
 
-    def _rewordings(self, text: str, words: Sequence[str]) -> Iterator[Choice]:
-        if len(words) == 1 and words[0].isalpha():
-            max_edits = 1 if len(words[0]) < 6 else 2
-            for near in spelling_corrector().nearest(words[0], self._index.words, max_edits)[:2]:
-                if near != words[0]:
-                    yield Choice(label=f'Read "{words[0]}" as "{near}"', text=_replaced(text, words, near))
-        listed = format_list([f'"{each}"' for each in words])
-        if any(word in spelling_corrector().ranks for each in words for word in each.split()):
-            return  # Without a word such as "after" or "missing", it would be a different sentence.
-        quoted = re.sub(r'" "', " ", _replaced(text, words, r'"\g<0>"'))
-        yield Choice(label=f"Let the model look for {listed} in the pictures", text=quoted)
-        yield Choice(label=f"Leave out {listed}", text=_replaced(text, words, ""))
 
-    def _other_names(self, text: str, problem: NotUnderstood) -> Iterator[Choice]:
-        words, names = [each.text for each in problem.tokens], self._context.names
-        if isinstance(problem, UnknownDestination):
-            yield Choice(
-                label="Tell every destination",
-                text=_replaced(text, [f"(?:(?:on|via|by) )?(?:(?:my|the|our) )?{words[0]}"], ""),
-            )
-            for name in names.destinations:
-                yield Choice(label=f"Tell {name}", text=_replaced(text, words, name.replace("\\", "")))
-        if isinstance(problem, UnknownPlace):
-            if words:
-                yield Choice(
-                    label="Use every camera",
-                    text=_replaced(text, [f"(?:(?:my|the|our) )?{words[0]}(?: camera)?"], "any camera"),
-                )
-            for name in names.cameras:
-                reworded = (
-                    _replaced(text, words, name.replace("\\", ""))
-                    if words
-                    else f"{text.rstrip('.?! ')}, on the {name} camera"
-                )
-                yield Choice(label=f"Use {name}", text=reworded)
+def _refusal(sentence: Sentence, *, is_rule: bool) -> Parsed | None:
+    """Refuses a sentence that needs what Gatepost does not have, whatever else it says."""
+    if heard := sentence.find(Tag.SOUND):
+        sounds = list(dict.fromkeys(each.value for each in heard if each.value != "any"))
+        form = (Rule if is_rule else Question).model_validate({"sounds": sounds})
+        return Parsed("unsupported", form, "Gatepost has only pictures, and does not listen for sounds.")
+    if sentence.has(Tag.PLATE):
+        return Parsed("unsupported", message="Gatepost does not read number plates.")
+    if _is_order(sentence) and not sentence.has(Tag.DESTINATION):
+        return Parsed("unsupported", message=_REFUSALS["order"])
+    if (refused := sentence.find(Tag.REFUSED, "why", "future")) and not sentence.has(Tag.CAMERA):
+        return Parsed("unsupported", message=_REFUSALS[refused[0].value])
+    if not is_rule and _asks_what_will_happen(sentence):
+        return Parsed("unsupported", message=_REFUSALS["future"])
+    return None
 
 
-def _replaced(text: str, phrases: Sequence[str], replacement: str) -> str:
-    pattern = "|".join(each.replace(" ", r"\W+") for each in phrases)
-    return " ".join(re.sub(rf"\b(?:{pattern})\b", replacement, text, flags=re.IGNORECASE).split())
+def _is_order(sentence: Sentence) -> bool:
+    """Whether it is as "delete the clips", "can you open the gate" or "remind me to lock up"."""
+    first = (
+        sentence.first([Tag.FILLER, Tag.COMMA, Tag.AUXILIARY]) if sentence.says("you") else sentence.first()
+    )
+    after = sentence.after(first)
+    if first.tag is Tag.STOP or first.is_a(Tag.REFUSED, "order"):
+        return True
+    if first.text in _ALSO_ORDERS:
+        return after.tag is Tag.ARTICLE and not sentence.has(Tag.ASK)
+    return first.text == "remind me" and after.text == "to"
 
 
-def _for_anyone(text: str, sentence: Sentence) -> Iterator[Choice]:
-    """Offers a sentence about someone in particular as one about anyone."""
-    roles = [each for each in sentence.tokens if each.tag in (Tag.ROLE, Tag.THING)]
-    if any(each.is_excepted for each in sentence.tokens):
-        marker = next((each for each in sentence.tokens if each.tag in (Tag.EXCEPT, Tag.BUT, Tag.NOT)), None)
-        last = [each for each in sentence.tokens if each.is_excepted][-1]
-        if marker:
-            yield Choice(
-                label="Leave out the exception", text=_replaced(text, [f"{marker.text}.*?{last.text}"], "")
-            )
-    elif roles:
-        yield Choice(
-            label="Use anyone instead",
-            text=_replaced(text, [f"(?:(?:my|the|our|an?) )?{each.text}" for each in roles], "anyone"),
-        )
-    else:
-        yield Choice(
-            label="Use any of that kind instead", text=_replaced(text, ["my", "our", "unknown"], "any")
-        )
+def _asks_what_will_happen(sentence: Sentence) -> bool:
+    """Whether it is as "when will the van come", and not as "will you show me the van"."""
+    return sentence.first([Tag.FILLER, Tag.WHEN, Tag.ASK]).text == "will" and not sentence.says("you")
+
+
+def _cannot_recognise(text: str, sentence: Sentence, names: Sequence[str], form: Form | None) -> _Attempt:
+    whom = format_list([f'"{name}"' for name in names], "or")
+    message = f"Gatepost cannot tell who is who, or whose, so it cannot pick out {whom}."
+    parsed = Parsed("unsupported", form, message, notes=_notes(sentence))
+    return _Attempt(parsed, choices_for_anyone(text, sentence))
+
+
+def _notes(sentence: Sentence) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(sentence.notes))
+
+
+def _quote(words: Sequence[str]) -> str:
+    quoted = [f'"{each[:MAX_QUOTED_CHARS]}"' for each in words[:MAX_WORDS_ASKED_BACK]]
+    return format_list([*quoted, "more"] if len(words) > len(quoted) else quoted)
 
 
 def _describe(error: ValidationError) -> str:
     first = error.errors()[0]
-    message = first["msg"].removeprefix("Value error, ")
-    return (
-        f"An amount in that is out of range. {as_sentence(message)}" if first["loc"] else as_sentence(message)
-    )
+    message = as_sentence(first["msg"].removeprefix("Value error, "))
+    return f"An amount in that is out of range. {message}" if first["loc"] else message

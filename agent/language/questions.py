@@ -6,7 +6,8 @@ from datetime import time
 from agent.language import selection
 from agent.language.comparisons import is_comparison, read_comparison
 from agent.language.followups import complete, is_follow_up, resolve_reference, take_reference
-from agent.language.intents import read_health, read_intent
+from agent.language.health import read_health
+from agent.language.intents import read_intent
 from agent.language.places import NameIndex
 from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token
 from agent.language.subject import Subject, read_subject

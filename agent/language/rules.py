@@ -4,7 +4,7 @@ from datetime import time, timedelta
 
 from agent.language import selection
 from agent.language.destinations import take_destinations
-from agent.language.intents import take_camera_fault
+from agent.language.health import take_camera_fault
 from agent.language.places import NameIndex
 from agent.language.selection import UnknownPlace
 from agent.language.sentence import (

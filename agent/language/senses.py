@@ -1,5 +1,7 @@
 """Settles the words that have several meanings, such as "stop", "report" and "who", by their neighbours."""
 
+from dataclasses import dataclass
+
 from agent.language.sentence import HEADS, Sentence, Tag, Token
 from agent.language.words import is_english
 
@@ -8,71 +10,29 @@ MAX_PERSONAL_NAMES = 2
 _SUMMARIES = ("report", "update", "brief", "resume")
 _THIS = {"day": ("today",), "days": ("today",), "week": ("this", "week"), "month": ("this", "month")}
 _SIZES = ("little", "short", "small", "full")
+_IRREGULAR_PLURALS = ("people", "men", "women", "children")
+_AFTER_A_NAME = (Tag.MOVE, Tag.AUXILIARY, Tag.SITE, Tag.PREPOSITION)
+_ALSO_NAMES = (Tag.KIND, Tag.SUBTYPE, Tag.AUXILIARY, Tag.ADJECTIVE)
+"""A word with one of these tags can also be a name, as "Kitty" and "Will" are."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Sense:
+    """What a token means after all. An empty field leaves the token's own."""
+
+    tag: Tag
+    value: str = ""
+    words: tuple[str, ...] = ()
 
 
 def settle_senses(sentence: Sentence) -> None:
+    """Gives each token the sense of the first of `_SENSES` that finds one."""
     _settle_muting(sentence)
     for token in sentence.tokens:
-        before, after = sentence.before(token, [Tag.ARTICLE]), sentence.after(token)
-        if token.text in _SUMMARIES and _is_a_summary(sentence, token):
-            token.tag, token.value = Tag.ASK, "summary"
-        elif token.text in ("who", "which", "what") and before.tag in HEADS:
-            token.tag, token.value = Tag.FILLER, "relative"  # As in "anyone who comes".
-        elif token.text in _SIZES and (after.tag in (Tag.ASK, Tag.ALERTS) or after.text in _SUMMARIES):
-            token.tag = Tag.FILLER
-        elif token.base == "picking up" and before.words[-1:] in (("camera",), ("cameras",), ("you",)):
-            token.tag, token.value = Tag.MOVE, "any"
-        elif (
-            token.base == "dropping off"
-            and not sentence.has(*HEADS, Tag.PARCEL)
-            and sentence.says("activity", "traffic")
-        ):
-            token.tag, token.value = Tag.ASK, "trend"
-        elif token.base == "sitting" and (
-            sentence.has(Tag.DURATION) or sentence.find(Tag.ASK, "how_long", "average")
-        ):  # It means only "staying".
-            token.tag, token.value = Tag.MOVE, "stay"
-        elif token.text == "alert" and token.tag is Tag.ALERTS and _is_a_verb(sentence, token):
-            token.tag, token.value = Tag.NOTIFY, "strong"
-        elif (
-            token.is_a(Tag.REFER, "position")
-            and token.number <= 0
-            and sentence.first().is_a(Tag.WHEN, "time")
-        ):
-            token.tag, token.value = Tag.ASK, "last" if token.number else "first"  # "When was the last one?"
-        elif (
-            token.tag is Tag.PER
-            and token.text in _THIS
-            and sentence.before(token).text in ("the", "my")
-            and sentence.find(Tag.ASK, "summary")
-        ):
-            token.tag, token.words = (
-                (Tag.FILLER, token.words) if sentence.has(Tag.TIME) else (Tag.TIME, _THIS[token.text])
-            )
-        elif token.text == "just now" and sentence.first().is_a(Tag.AUXILIARY, "present"):
-            token.tag, token.value = Tag.NOW, "now"
-        elif (
-            token.text == "gone"
-            and before.is_a(Tag.AUXILIARY, "present")
-            and after.tag not in (Tag.PREPOSITION, Tag.MOVE)
-        ):
-            token.tag = Tag.NOT
-        elif token.text == "weekday" and before.is_a(Tag.ASK, "most", "least"):
-            token.tag, token.value = Tag.PER, "weekday"
-        elif (
-            token.text in ("total", "number")
-            and sentence.first([Tag.COMMA, Tag.AND]) is token
-            and not sentence.has(Tag.ASK)
-        ):
-            token.tag, token.value = Tag.ASK, "count"
-        elif token.tag is Tag.OPEN_UP and token.words[0] in ("we", "i") and not sentence.has(Tag.WHEN):
-            token.tag = Tag.UNKNOWN
-        elif _sets_one_apart(sentence, token):
-            token.tag, token.value = Tag.UNFAMILIAR, "any"
-        elif _is_more_than_filler(sentence, token):
-            token.tag = Tag.UNKNOWN
-        elif _is_personal_name(sentence, token):
-            token.tag, token.value = Tag.ROLE, "person"
+        if sense := next(filter(None, (find(sentence, token) for find in _SENSES)), None):
+            token.tag = sense.tag
+            token.value = sense.value or token.value
+            token.words = sense.words or token.words
 
 
 def _settle_muting(sentence: Sentence) -> None:
@@ -96,74 +56,168 @@ def _settle_muting(sentence: Sentence) -> None:
             token.tag = Tag.MUTE
 
 
-def _is_a_summary(sentence: Sentence, token: Token) -> bool:
-    """Whether "report" is a noun, as in "daily cat report", and not as in "report cats"."""
-    if sentence.has(Tag.WHEN, Tag.ALERTS):
-        return False
+def _summary(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads "report" as a noun in "daily cat report", but not in "report cats"."""
+    if token.text not in _SUMMARIES or sentence.has(Tag.WHEN, Tag.ALERTS):
+        return None
     has_object = sentence.after(token).tag in HEADS | {Tag.ARTICLE}
-    is_described = sentence.before(token).tag in (Tag.TIME, Tag.KIND, Tag.ADJECTIVE) and sentence.has(
-        Tag.TIME
-    )
-    return (is_described and not has_object) or not sentence.has(*HEADS)
+    has_modifier = sentence.before(token).tag in (Tag.TIME, Tag.KIND, Tag.ADJECTIVE)
+    is_noun = has_modifier and sentence.has(Tag.TIME) and not has_object
+    return _Sense(Tag.ASK, "summary") if is_noun or not sentence.has(*HEADS) else None
 
 
-def _is_a_verb(sentence: Sentence, alert: Token) -> bool:
-    return sentence.after(alert).tag is Tag.WHEN or sentence.first([Tag.FILLER, Tag.SEVERITY]) is alert
+def _relative_pronoun(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "who" of "anyone who comes", which asks nothing."""
+    if token.text in ("who", "which", "what") and sentence.before(token, [Tag.ARTICLE]).tag in HEADS:
+        return _Sense(Tag.FILLER, "relative")
+    return None
 
 
-def _sets_one_apart(sentence: Sentence, token: Token) -> bool:
-    """Whether it is as in "a new car" or "someone else", which need to know who is who."""
+def _size_of_message(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "short" of "a short summary", which describes no object."""
+    after = sentence.after(token)
+    if token.text in _SIZES and (after.tag in (Tag.ASK, Tag.ALERTS) or after.text in _SUMMARIES):
+        return _Sense(Tag.FILLER)
+    return None
+
+
+def _detecting(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads "did the camera pick up a car", in which nothing is carried away."""
+    if token.base != "picking up":
+        return None
+    is_seeing = sentence.before(token, [Tag.ARTICLE]).words[-1:] in (("camera",), ("cameras",), ("you",))
+    return _Sense(Tag.MOVE, "any") if is_seeing else None
+
+
+def _decreasing(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads "is traffic dropping off", in which nothing is delivered."""
+    if token.base != "dropping off" or sentence.has(*HEADS, Tag.PARCEL):
+        return None
+    return _Sense(Tag.ASK, "trend") if sentence.says("activity", "traffic") else None
+
+
+def _staying(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "sits" of "sits there for 10 minutes", which means only "stays"."""
+    if token.base != "sitting":
+        return None
+    has_length = sentence.has(Tag.DURATION) or sentence.find(Tag.ASK, "how_long", "average")
+    return _Sense(Tag.MOVE, "stay") if has_length else None
+
+
+def _alert_as_verb(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "alert" of "alert if someone comes"."""
+    if token.text != "alert" or token.tag is not Tag.ALERTS:
+        return None
+    is_verb = sentence.after(token).tag is Tag.WHEN or sentence.first([Tag.FILLER, Tag.SEVERITY]) is token
+    return _Sense(Tag.NOTIFY, "strong") if is_verb else None
+
+
+def _first_or_last(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads "when was the last one", which is not about a place in the last list."""
+    if token.is_a(Tag.REFER, "position") and token.number <= 0 and sentence.first().is_a(Tag.WHEN, "time"):
+        return _Sense(Tag.ASK, "last" if token.number else "first")
+    return None
+
+
+def _period_of_summary(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "week" of "summarise the week" as this week."""
+    if token.tag is not Tag.PER or token.text not in _THIS:
+        return None
+    if sentence.before(token).text not in ("the", "my") or not sentence.find(Tag.ASK, "summary"):
+        return None
+    return _Sense(Tag.FILLER) if sentence.has(Tag.TIME) else _Sense(Tag.TIME, words=_THIS[token.text])
+
+
+def _at_present(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "just now" of "is anyone there just now"."""
+    if token.text == "just now" and sentence.first().is_a(Tag.AUXILIARY, "present"):
+        return _Sense(Tag.NOW, "now")
+    return None
+
+
+def _missing(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads "the car is gone" as "the car is not there"."""
+    if token.text != "gone" or sentence.after(token).tag in (Tag.PREPOSITION, Tag.MOVE):
+        return None
+    return _Sense(Tag.NOT) if sentence.before(token, [Tag.ARTICLE]).is_a(Tag.AUXILIARY, "present") else None
+
+
+def _day_of_week(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "weekday" of "busiest weekday" as a grouping."""
+    if token.text == "weekday" and sentence.before(token, [Tag.ARTICLE]).is_a(Tag.ASK, "most", "least"):
+        return _Sense(Tag.PER, "weekday")
+    return None
+
+
+def _total(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads the "total" of "total cars today" as "how many"."""
+    if token.text not in ("total", "number") or sentence.has(Tag.ASK):
+        return None
+    return _Sense(Tag.ASK, "count") if sentence.first([Tag.COMMA, Tag.AND]) is token else None
+
+
+def _stated_opening(sentence: Sentence, token: Token) -> _Sense | None:
+    """Makes "we opened up" unknown, unless the sentence asks when."""
+    if token.tag is Tag.OPEN_UP and token.words[0] in ("we", "i") and not sentence.has(Tag.WHEN):
+        return _Sense(Tag.UNKNOWN)
+    return None
+
+
+def _unfamiliar(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads "a new car" and "someone else", which need to know who is who."""
     if token.text == "else":
-        return sentence.before(token).tag in HEADS
+        return _Sense(Tag.UNFAMILIAR, "any") if sentence.before(token).tag in HEADS else None
+    if token.text not in ("new", "different", "other") or sentence.before(token, [Tag.ARTICLE]).tag is Tag.OR:
+        return None
     head = sentence.after(token, [Tag.ADJECTIVE])
-    is_one = (
-        head.tag in HEADS
-        and head.base == head.text
-        and head.text not in ("people", "men", "women", "children")
-    )
-    return (
-        token.text in ("new", "different", "other")
-        and is_one
-        and sentence.before(token, [Tag.ARTICLE]).tag is not Tag.OR
-    )
+    is_singular = head.base == head.text and head.text not in _IRREGULAR_PLURALS
+    return _Sense(Tag.UNFAMILIAR, "any") if head.tag in HEADS and is_singular else None
 
 
-def _is_more_than_filler(sentence: Sentence, token: Token) -> bool:
-    """Whether a word means something here that no filter can hold, as in "everyone has left"."""
+def _beyond_filters(sentence: Sentence, token: Token) -> _Sense | None:
+    """Makes a word unknown if no filter can hold what it means here, as in "everyone has left"."""
     if token.text in ("everyone", "everybody"):
-        return bool(sentence.find(Tag.MOVE, "out")) or sentence.says("gone", "home")
-    if token.text in ("quickly", "quick", "again"):
-        return sentence.before(token, [Tag.FILLER]).tag is Tag.MOVE and not sentence.is_past
-    if token.tag is Tag.NOT and not token.is_used:  # As in "cars that did not stop".
-        is_relative = sentence.before(token, [Tag.AUXILIARY]).text in ("that", "who", "which")
-        return (
-            is_relative or bool(sentence.find(Tag.ASK, "count") and not sentence.has(Tag.PER))
-        ) and sentence.after(token).tag is Tag.MOVE
-    return False
+        is_beyond = bool(sentence.find(Tag.MOVE, "out")) or sentence.says("gone", "home")
+    elif token.text in ("quickly", "quick", "again"):
+        is_beyond = sentence.before(token, [Tag.FILLER]).tag is Tag.MOVE and not sentence.is_past
+    else:
+        is_beyond = _negates_movement(sentence, token)
+    return _Sense(Tag.UNKNOWN) if is_beyond else None
 
 
-def _is_personal_name(sentence: Sentence, token: Token) -> bool:
-    """Whether a word is a name, as in "did Sarah come home", "anyone except Tom" or "Tom's van"."""
-    if token.tag is not Tag.UNKNOWN:  # "Kitty" and "Will" are also words.
-        is_plural = token.text.endswith("s")
-        is_word = token.tag in (Tag.KIND, Tag.SUBTYPE, Tag.AUXILIARY, Tag.ADJECTIVE) and not is_plural
-        return (
-            is_word
-            and token.is_capitalised
-            and sentence.before(token).tag in (Tag.WHEN, Tag.AUXILIARY, Tag.EXCEPT)
-        )
+def _negates_movement(sentence: Sentence, token: Token) -> bool:
+    """Whether it is the "not" of "cars that did not stop"."""
+    if token.tag is not Tag.NOT or token.is_used or sentence.after(token).tag is not Tag.MOVE:
+        return False
+    is_relative = sentence.before(token, [Tag.AUXILIARY]).text in ("that", "who", "which")
+    return is_relative or bool(sentence.find(Tag.ASK, "count") and not sentence.has(Tag.PER))
+
+
+def _personal_name(sentence: Sentence, token: Token) -> _Sense | None:
+    """Reads a name, as in "did Sarah come home", "anyone except Tom" or "Tom's van"."""
+    if token.tag is Tag.UNKNOWN:
+        is_name = _is_unknown_name(sentence, token)
+    else:
+        may_be_name = token.tag in _ALSO_NAMES and token.is_capitalised and not token.text.endswith("s")
+        is_name = may_be_name and sentence.before(token).tag in (Tag.WHEN, Tag.AUXILIARY, Tag.EXCEPT)
+    return _Sense(Tag.ROLE, "person") if is_name else None
+
+
+def _is_unknown_name(sentence: Sentence, token: Token) -> bool:
     if not token.text.isalpha() or len(sentence.find(Tag.UNKNOWN)) > MAX_PERSONAL_NAMES:
         return False
     before, after = sentence.before(token), sentence.after(token, [Tag.ADJECTIVE])
     if token.is_capitalised and token.text.endswith("s") and after.tag in (Tag.KIND, Tag.SUBTYPE):
         return after.value != "person"
-    is_subject = before.tag in (Tag.AUXILIARY, Tag.WHEN) and after.tag in (
-        Tag.MOVE,
-        Tag.AUXILIARY,
-        Tag.SITE,
-        Tag.PREPOSITION,
-    )
+    is_subject = before.tag in (Tag.AUXILIARY, Tag.WHEN) and after.tag in _AFTER_A_NAME
     has_other_subject = sentence.has(*HEADS, Tag.EVENT, Tag.NO, Tag.CAMERA, Tag.NOUN, Tag.PARCEL)
     if not (token.is_excepted or (is_subject and not has_other_subject)):
         return False
     return token.is_capitalised or after.tag is Tag.MOVE or not is_english(token.text)
+
+
+_SENSES = (
+    _summary, _relative_pronoun, _size_of_message, _detecting, _decreasing, _staying, _alert_as_verb,
+    _first_or_last, _period_of_summary, _at_present, _missing, _day_of_week, _total, _stated_opening,
+    _unfamiliar, _beyond_filters, _personal_name,
+)  # fmt: skip

@@ -121,6 +121,11 @@ class Token:
     def text(self) -> str:
         return " ".join(self.words)
 
+    @property
+    def wording(self) -> str:
+        """Its text, or for a quotation the words between the quotation marks."""
+        return self.base if self.value == "quoted" else self.text
+
     def is_a(self, tag: Tag, *values: str) -> bool:
         return self.tag is tag and (not values or self.value in values)
 
@@ -161,8 +166,16 @@ class Sentence:
         same = use([each for each in found if (each.value, each.number) == (found[0].value, found[0].number)])
         return same[0] if same else None
 
+    def take_all(self, *tags: Tag) -> list[Token]:
+        """Takes the unused tokens that have any of the tags."""
+        return [token for tag in tags for token in self.take(tag)]
+
+    def take_text(self, tag: Tag, text: str) -> list[Token]:
+        """Takes the unused tokens that have the tag and exactly this text."""
+        return use([each for each in self.find(tag) if each.text == text])
+
     def has(self, *tags: Tag) -> bool:
-        return any(each.tag in tags for each in self.tokens)
+        return has_tag(self.tokens, *tags)
 
     def says(self, *words: str) -> bool:
         return any(word in words for each in self.tokens for word in each.words)
@@ -172,10 +185,16 @@ class Sentence:
 
     def after(self, token: Token, skip: Collection[Tag] = ()) -> Token:
         """Returns the next token whose tag is not skipped, or `EDGE`."""
-        return EDGE if token is EDGE else _first(self.tokens[self.tokens.index(token) + 1 :], skip)
+        return EDGE if token is EDGE else _first(self.later(token), skip)
 
     def before(self, token: Token, skip: Collection[Tag] = ()) -> Token:
-        return EDGE if token is EDGE else _first(reversed(self.tokens[: self.tokens.index(token)]), skip)
+        return EDGE if token is EDGE else _first(reversed(self.earlier(token)), skip)
+
+    def earlier(self, token: Token) -> list[Token]:
+        return self.tokens[: self.tokens.index(token)]
+
+    def later(self, token: Token) -> list[Token]:
+        return self.tokens[self.tokens.index(token) + 1 :]
 
     @property
     def is_past(self) -> bool:
@@ -189,7 +208,12 @@ class Sentence:
         return [each for each in self.tokens if not each.is_used and each.tag not in FILLER]
 
 
+def has_tag(tokens: Iterable[Token], *tags: Tag) -> bool:
+    return any(each.tag in tags for each in tokens)
+
+
 def use(tokens: Sequence[Token]) -> list[Token]:
+    """Marks the tokens as used, and returns them."""
     for token in tokens:
         token.is_used = True
     return list(tokens)
