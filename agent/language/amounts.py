@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from agent.language.lexicon import load_lexicon
 from agent.language.sentence import HEADS, Tag, Token
-from agent.language.times import TIME_WORDS, read_duration, read_number
+from agent.language.times import TIME_WORDS, find_time_phrases, read_duration, read_number
 
 _DAY_S = 86_400
 _CLOCK = re.compile(r"\d\d?h\d\d|(?:1[3-9]|2[0-3])h")
@@ -138,6 +138,11 @@ def _bound_after(words: Sequence[str], at: int, bound: str) -> tuple[str, int]:
     return bound, at
 
 
+def _is_in_a_time(words: Sequence[str], at: int) -> bool:
+    start = max(0, at - 6)
+    return any(at - start in each for each in find_time_phrases(words[start : at + 6]))
+
+
 def _duration(words: Sequence[str], start: int) -> Token | None:
     """Reads "for more than 10 minutes". "The last 10 minutes" and "10 minutes ago" are times."""
     lead = words[start] if words[start] in ("for", "during", "in", "within", "after") else ""
@@ -146,13 +151,10 @@ def _duration(words: Sequence[str], start: int) -> Token | None:
         start and words[start - 1] in _BEFORE_A_TIME | {"at", "since", "before", "by"}
     ):
         return None
-    is_after_a_day = at == start > 0 and words[start - 1].endswith("day")
-    if (is_after_a_day and words[at].endswith("h")) or (
-        not lead and bound == "any" and _CLOCK.fullmatch(words[at])
-    ):
-        return None  # As in "yesterday 18h" and "22h30".
-    if at == start > 0 and words[start - 1] in ("and", "to") and words[found[1] - 1].endswith("h"):
-        return None  # As in "between 22 and 5 h".
+    if not lead and bound == "any" and _CLOCK.fullmatch(words[at]):
+        return None  # As in "22h30".
+    if words[found[1] - 1].lstrip("0123456789-") == "h" and _is_in_a_time(words, at):
+        return None  # As in "yesterday 18h" and "between 22 and 5 h".
     is_grouping = words[at] in ("a", "an") or (found[1] == at + 1 and words[at].isalpha())  # As "cars a day".
     if (
         is_grouping and lead not in ("for", "during", "after") and bound == "any"

@@ -66,7 +66,8 @@ _BOUNDS = Phrases[BoundKind](
 )
 _WEAK_LEADS = {*HEDGES.split("|"), "past", "from", "up", "upto"}
 """These also come before counts, as in "about 5 white vans"."""
-_BEFORE_HOUR = {"at", "until", "till", "before", "today", "yesterday", "tomorrow", *WEEKDAYS.words}
+_BEFORE_HOUR = {"at", "until", "till", "before", "towards", "today", "yesterday", "tomorrow", *WEEKDAYS.words}
+_AFTER_I = {"want", "need", "would", "think", "was", "am", "have", "had", "do", "saw", "heard", "got", "just"}
 _COUNTED = "people|person|men|women|children|of|or more|or less|or fewer|more|other|different|percent|x|point"
 _NOT_PLURAL = {"was", "is", "has", "does", "its", "this", "thanks", "unless", "onwards", "vs", "versus", "as"}
 _NOT_A_PART = (
@@ -136,11 +137,20 @@ def _has_hour_sign(cursor: Cursor) -> bool:
     before = cursor.peek(-2)
     if cursor.peek() != "h" or cursor.peek(1) == "ago":
         return False
+    if before in ("after", "since"):  # "After 2h" is a length.
+        return cursor.peek(-1).isdigit() and int(cursor.peek(-1)) > 12
+    if cursor.peek(-4) == "for":
+        return False
     if before in ("from", "between"):
         return cursor.peek(1) in ("and", "to", "until", "till", "-")
     return before in _BEFORE_HOUR or (
         before in ("to", "and", "-") and cursor.peek(-3)[:1] in set("h0123456789")
     )
+
+
+def asks_am_i(cursor: Cursor) -> bool:
+    """Whether "am I" begins a question, unlike in "after 5 am I want to know"."""
+    return cursor.sees("am i") and not cursor.is_inside_word and cursor.peek(2) not in _AFTER_I
 
 
 def _named_clock(cursor: Cursor) -> tuple[timedelta, ...]:
@@ -194,13 +204,14 @@ def _plain_clock(cursor: Cursor) -> ClockTime | None:
     minute = _spoken_minutes(cursor) if minute is None else minute
     is_explicit |= bool(cursor.take("oclock|o clock"))
     is_rough = bool(cursor.take("ish"))
-    half = None if cursor.sees("am i") else cursor.pick(_HALVES)
+    half = None if asks_am_i(cursor) else cursor.pick(_HALVES)
     again = _repeated_half(cursor, half) if half and cursor.peek(-1) in ("am", "pm") else None
     is_rough |= bool(cursor.take("ish|or so"))
     is_explicit |= bool(half or is_rough or cursor.take("sharp"))
     is_24_hour = not half and (is_24_hour or hour > 12)
     options = _options(hour, minute or 0, half, is_24_hour=is_24_hour)
-    if not is_explicit and (not options or _is_counted(cursor) or cursor.peek(-1) == "0"):
+    is_zero = cursor.peek(-1) == "0" and cursor.peek(-2) not in ("between", "from")
+    if not is_explicit and (not options or _is_counted(cursor) or is_zero):
         return None
     text, is_at_night = cursor.text_from(start), "night" in (half, again)
     return ClockTime(text, options, is_explicit, is_24_hour, is_rough, is_at_night=is_at_night)
@@ -349,7 +360,7 @@ def bound(cursor: Cursor) -> Bound | None:
     if clock is None:
         return None
     if how == "until" and clock.is_rough:
-        clock = _exact_clock(cursor) or clock
+        clock = _exact_clock(cursor, clock) or clock
     if (how == "from" and take_onwards(cursor)) or (
         how in (None, "at", "from") and cursor.take("onwards|onward|and later|or later|and after|or after")
     ):
@@ -366,11 +377,13 @@ def bound(cursor: Cursor) -> Bound | None:
 
 
 @backtracks
-def _exact_clock(cursor: Cursor) -> ClockTime | None:
+def _exact_clock(cursor: Cursor, rough: ClockTime) -> ClockTime | None:
     """Reads the end of "until lunch, 12:30"."""
     cursor.take(",|at|, at|, say")
     clock = clock_time(cursor)
-    return clock if clock and clock.is_explicit else None
+    if not (clock and clock.is_explicit and clock.options and rough.options):
+        return None
+    return replace(clock, options=(min(clock.options, key=lambda each: abs(each - rough.options[0])),))
 
 
 def _is_before_day(cursor: Cursor) -> bool:

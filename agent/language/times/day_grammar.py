@@ -14,6 +14,7 @@ from agent.language.times.lexicon import (
     PLURAL_PARTS,
     PLURAL_WEEKDAYS,
     TO,
+    UNITS,
     WEEKDAYS,
     is_at_phrase_end,
 )
@@ -59,6 +60,7 @@ _NEAR_DAYS = Phrases[_Meaning](
             None,
         ),
         "a little while ago|a short while ago": (Elapsed("last", 2 * HOUR, HOUR, is_loose=True), None),
+        "until then|till then|til then": (Step("day", 0, None), None),
         "within the hour": (Elapsed("last", HOUR, HOUR), None),
         "the other day": (Elapsed("last", WEEK, DAY, is_loose=True), None),
         "the other night": (Elapsed("last", WEEK, DAY, is_loose=True), NIGHT),
@@ -108,7 +110,7 @@ def days(cursor: Cursor, *, is_expected: bool = False) -> Days | None:
     """
     start, is_expected = cursor.at, is_expected or cursor.is_time
     cursor.take("earlier on|earlier in|earlier|all of|the whole of")
-    meaning = _derived(cursor) or _day_of_named_month(cursor)
+    meaning = _night_between(cursor) or _derived(cursor) or _day_of_named_month(cursor)
     degree = "" if meaning else cursor.take("early|late|early on|late on")
     meaning = meaning or _days_with_part(cursor) or _step(cursor)
     if meaning is None:
@@ -118,6 +120,7 @@ def days(cursor: Cursor, *, is_expected: bool = False) -> Days | None:
             or _calendar_period(cursor)
             or weekday(cursor, is_expected=is_expected)
             or _elapsed(cursor)
+            or _number_before_last(cursor)
             or named_months(cursor, is_expected=is_expected)
         )
         if reference is None:
@@ -152,6 +155,15 @@ def _one_night(cursor: Cursor) -> DayPart | None:
 
 
 @backtracks
+def _night_between(cursor: Cursor) -> _Meaning | None:
+    """Reads "the night from Sunday to Monday", which is one night."""
+    if not cursor.take("the night from|the night of|the night between") or not (first := weekday(cursor)):
+        return None
+    second = cursor.pick(WEEKDAYS) if cursor.take(f"and|{TO}") else None
+    return (first, NIGHT) if second == (first.number + 1) % 7 else None
+
+
+@backtracks
 def _derived(cursor: Cursor) -> _Meaning | None:
     if cursor.take("the rest of|rest of"):
         if cursor.take("the day"):
@@ -180,7 +192,7 @@ def _day_of_named_month(cursor: Cursor) -> _Meaning | None:
     if (day := day_of_month(cursor, needs_ordinal=True)) is None:
         return None
     cursor.take("of")
-    month = _calendar_period(cursor)
+    month = CalendarPeriod("month", 0) if cursor.take("the month") else _calendar_period(cursor)
     return (Derived("day of", month, day), None) if month and month.unit == "month" else None
 
 
@@ -379,6 +391,14 @@ def _elapsed(cursor: Cursor) -> Elapsed | None:
             "ago", found.length, found.unit, shortest=None if least is None else least * found.unit
         )
     return Elapsed("for", found.length, found.unit) if cursor.is_time else None
+
+
+@backtracks
+def _number_before_last(cursor: Cursor) -> Elapsed | None:
+    """Reads "the 3 last days"."""
+    amount = number(cursor) if cursor.take("the") else None
+    unit = cursor.pick(UNITS) if amount and cursor.take("last|past") else None
+    return Elapsed("last", min(amount, MAX_LENGTH / unit) * unit, unit) if amount and unit else None
 
 
 @backtracks

@@ -76,7 +76,7 @@ def read_digest(phrases: Sequence[Sequence[str]], context: ParseContext) -> Dige
 
 
 def _is_clock(said: Said) -> bool:
-    return isinstance(said.term, Bound) and said.term.how in ("at", "around")
+    return isinstance(said.term, Bound) and (said.term.how in ("at", "around") or said.text.startswith("by "))
 
 
 @dataclass(slots=True)

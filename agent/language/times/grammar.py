@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from agent.language.times.clock_grammar import (
+    asks_am_i,
     bound,
     clock_range,
     clock_time,
@@ -88,7 +89,7 @@ def find_time_phrases(words: Sequence[str]) -> list[range]:
     cursor, found, tries = Cursor(words), [], 0
     while not cursor.is_done and tries < MAX_TRIES:
         start = cursor.word_index
-        if not cursor.is_inside_word and _could_begin(cursor) and not _is_grouping(cursor):
+        if not cursor.is_inside_word and _could_begin(cursor) and not _is_other_phrase(cursor):
             said = _phrase(cursor)
             tries += len(said) + 1
             if said:
@@ -107,11 +108,11 @@ def _could_begin(cursor: Cursor) -> bool:
     return False
 
 
-def _is_grouping(cursor: Cursor) -> bool:
-    """Whether the next word is a unit to group by, as in "per night" or "which weekday"."""
+def _is_other_phrase(cursor: Cursor) -> bool:
+    """Whether the next word ends a phrase such as "per night", "which weekday" or "what about"."""
     word, before = cursor.peek(), cursor.peek(-1)
-    is_unit = f"{before} {word}" in ("a night", "by weekday", "by weekend")
-    return is_unit or (word in _GROUPED and before in _GROUPING_WORDS)
+    is_fixed = f"{before} {word}" in ("a night", "by weekday", "by weekend", "what about", "how about")
+    return is_fixed or (word in _GROUPED and before in _GROUPING_WORDS)
 
 
 def parse_phrases(phrases: Iterable[Sequence[str]]) -> list[Said]:
@@ -199,7 +200,7 @@ def _continuation(cursor: Cursor, previous: Term, link: str) -> list[Term] | Non
         if cursor.foresees(days) or not (date := _same_month(cursor, previous)):
             return None
         return [Days(cursor.text_from(start), date)]
-    if not cursor.sees("am i") and (half := cursor.take("am|pm")):
+    if not asks_am_i(cursor) and (half := cursor.take("am|pm")):
         return [MORNING if half == "am" else AFTER_NOON]
     if cursor.foresees(clock_range):
         return None
@@ -404,8 +405,15 @@ def _point(cursor: Cursor) -> Point | None:
     if found and not (part := part or found.part):
         part = _point_part(cursor)
     if not clock:
-        clock = _point_clock(cursor, is_first=False)
+        clock = _point_clock(cursor, is_first=False) or _clock_between_commas(cursor)
     return Point(found, part, clock)
+
+
+@backtracks
+def _clock_between_commas(cursor: Cursor) -> ClockTime | None:
+    """Reads the middle of "from Friday evening, about 5, until Sunday"."""
+    clock = _point_clock(cursor, is_first=True) if cursor.take(",") else None
+    return clock if cursor.take(",") and cursor.sees(TO) else None
 
 
 def _is_bare_duration(found: Days) -> bool:

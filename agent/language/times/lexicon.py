@@ -225,7 +225,9 @@ DEPARTURES = (
 """What the owner did in "since I left at 8". The time says all that is needed."""
 
 TO = "to|-|until|till|til|untill|through|thru|through to|up to|upto|up until|up till"
-HEDGES = "about|around|round|round about|like|roughly|approximately|approx|maybe|say|close to|near|circa"
+HEDGES = (
+    "about|around|round|round about|like|roughly|approximately|approx|maybe|say|close to|near|circa|towards"
+)
 
 SMALL_WORDS = frozenset(
     """a about after all an and any around as at back before between by during every for from i if in
@@ -241,7 +243,7 @@ midnight moment moments next nightly noon normal normally now o oclock oh onward
 plus pm point preceding present previous prior quarter quarters recent recently regular rest roughly round
 same say sharp shortly some sometime soon start starting than thirtieth thousand three throughout time times
 today todays tomorrow tomorrows tonight tonights typically upcoming usual usually very whole within
-those yesterday yesterdays
+then those yesterday yesterdays
 least less more right short under"""
 _TABLES = (
     *(SMALL_NUMBERS, TENS, ORDINALS, ROUGH_NUMBERS, UNITS, CALENDAR_UNITS, WEEKDAYS, PLURAL_WEEKDAYS, MONTHS),

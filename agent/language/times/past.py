@@ -18,7 +18,7 @@ from agent.language.times.clauses import (
 from agent.language.times.dates import Dates, is_bare_weekday
 from agent.language.times.grammar import parse_phrases
 from agent.language.times.hours import AROUND_SLACK, Hints, HoursSaid, is_overnight_range, took
-from agent.language.times.lexicon import NIGHT, OVERNIGHT
+from agent.language.times.lexicon import DAYTIME, NIGHT, OVERNIGHT
 from agent.language.times.reading import (
     TIME_FIELDS,
     USUAL_OPENING_HOURS,
@@ -32,8 +32,10 @@ from agent.language.times.reading import (
 from agent.language.times.terms import (
     HOUR,
     WEEK,
+    Bound,
     CalendarPeriod,
     ClockRange,
+    ClockTime,
     DayHours,
     DayPart,
     Days,
@@ -44,6 +46,7 @@ from agent.language.times.terms import (
     Every,
     NamedMonths,
     Opening,
+    Point,
     Said,
     SameTime,
     Step,
@@ -87,7 +90,7 @@ def read_terms(
     before = previous and Filter(**{name: getattr(previous, name) for name in TIME_FIELDS})
     if not said:
         return TimeReading(before or Filter())
-    clauses, notes = arrange(_with_repeats_found(said)), list[str]()
+    clauses, notes = arrange(_with_repeats_found(_as_of_the_past(said, context))), list[str]()
     dates = Dates(context, notes, previous=before.periods if before else ())
     times = _PastReader(clauses, dates, before, is_follow_up).read()
     return TimeReading(
@@ -96,6 +99,38 @@ def read_terms(
         is_daily=clauses.is_daily,
         is_weekly="week" in clauses.every,
     )
+
+
+def _as_of_the_past(said: Sequence[Said], context: ParseContext) -> list[Said]:
+    """Settles "today since 10", "just now, in the last 10 minutes", and "this night" asked by day."""
+    days = [each for each in said if isinstance(each.term, Days)]
+    is_daytime = (
+        DAYTIME.hours.start <= since_midnight(context.now.astimezone(context.zone).time()) < DAYTIME.hours.end
+    )
+    found = []
+    for each in said:
+        match each.term:
+            case Stretch("since", Point(None, None, ClockTime() as clock), None) if days:
+                found.append(replace(each, term=Bound("from", clock)))
+            case Days(reference=Elapsed(is_loose=True)) if each is not days[-1] and not days[-1].is_joined:
+                continue
+            case Days(reference=named) if (
+                named == DaysFromToday(0) and not each.is_joined and _is_night_since_yesterday(found)
+            ):
+                continue
+            case Days() as term if is_daytime and each.text.endswith("this night"):
+                found.append(replace(each, term=replace(term, reference=DaysFromToday(-1))))
+            case _:
+                found.append(each)
+    return found
+
+
+def _is_night_since_yesterday(said: Sequence[Said]) -> bool:
+    """Whether it is the start of "yesterday from 8pm until 6 this morning", whose end adds nothing."""
+    match [each.term for each in said]:
+        case [Days(reference=named), ClockRange() as clocks] if named == DaysFromToday(-1):
+            return is_overnight_range(HoursSaid("", clocks=clocks))
+    return False
 
 
 def _with_repeats_found(said: Sequence[Said]) -> list[Said]:

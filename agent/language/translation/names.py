@@ -54,7 +54,10 @@ def _singular(word: str) -> str:
 
 
 def _name_words(piece: Piece, glossary: Glossary) -> set[str]:
-    return set(map(_singular, glossary.name_words.get(" ".join(piece.words).rstrip("-"), ())))
+    is_one_word = piece.words[:-1] in ((), ("la",))  # Some nouns are glossed with their article.
+    return set(
+        map(_singular, glossary.name_words.get(piece.words[-1].rstrip("-"), ()) if is_one_word else ())
+    )
 
 
 def _meanings(piece: Piece, glossary: Glossary) -> set[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from agent.language.translation.glossary import LANGUAGES, Gloss, Glossary, Phrase, Piece, load_glossary
+from agent.language.translation.glossary import LANGUAGES, Glossary, Phrase, Piece, load_glossary
 from agent.language.translation.names import join_names
 from agent.language.translation.spelling import correct_typo, load_dictionary, respell
 
@@ -82,6 +82,7 @@ def _choose_glossary(words: Sequence[str], foreign: set[str]) -> Glossary | None
     # One short word is as likely to be an English typing mistake, such as "wen" or "mit".
     (word,) = evidence
     is_telling = len(known) >= 3 or len(word) >= (4 if word in glossary.words else 6)
+    is_telling |= word == words[0] == "und"  # As in the follow-up "und im Lager?".
     return glossary if is_telling and not only_english else None
 
 
@@ -98,16 +99,21 @@ def _split(words: Phrase, glossary: Glossary, names: frozenset[Phrase]) -> Itera
         while cut := [
             inner
             for inner in range(1, len(phrase))
-            if name_at[at + inner] and inner + len(name_at[at + inner]) > len(phrase)
+            if name_at[at + inner]
+            and inner + len(name_at[at + inner]) + _is_channel(phrase, glossary) > len(phrase)
         ]:
             phrase = glossary.longest_phrase(words[: at + cut[0]], at)
-        is_channel = bool(phrase) and glossary.phrases[phrase] == Gloss(phrase[0], "channel")
-        if len(phrase) + is_channel > len(name_at[at]):
+        is_english_channel = _is_channel(phrase, glossary) and glossary.phrases[phrase].english == phrase[0]
+        if len(phrase) + is_english_channel > len(name_at[at]):
             piece = Piece(phrase, glossary.phrases[phrase])
         else:
             piece = Piece(name_at[at] or words[at : at + 1], is_name=bool(name_at[at]))
         yield piece
         at += len(piece.words)
+
+
+def _is_channel(phrase: Phrase, glossary: Glossary) -> bool:
+    return bool(phrase) and glossary.phrases[phrase].section == "channel"
 
 
 def _gloss(pieces: Sequence[Piece], glossary: Glossary, names: frozenset[Phrase]) -> Translation:
@@ -121,7 +127,7 @@ def _gloss(pieces: Sequence[Piece], glossary: Glossary, names: frozenset[Phrase]
     for piece in pieces:
         gloss: str | Phrase
         if piece.gloss and piece.gloss.section == "place":
-            gloss = _choose_place(piece.gloss.english.split("|"), places, is_about_vehicles)
+            gloss = _choose_place(piece.words, piece.gloss.english.split("|"), places, is_about_vehicles)
         elif piece.gloss:
             gloss = piece.gloss.english
         elif _NUMBER.fullmatch(piece.words[0]) and len(piece.words) == 1:
@@ -167,7 +173,7 @@ def _gloss_name(name: Phrase, language: str) -> frozenset[str]:
 
 
 def _choose_place(
-    meanings: list[str], names: dict[Phrase, frozenset[str]], is_about_vehicles: bool
+    typed: Phrase, meanings: list[str], names: dict[Phrase, frozenset[str]], is_about_vehicles: bool
 ) -> str | Phrase:
     """Returns the first meaning of a place that the owner has: its English, or the owner's name for it."""
     if is_about_vehicles:
@@ -181,4 +187,5 @@ def _choose_place(
         matching = same or [name for name, english in names.items() if wanted <= english]
         if len(matching) == 1:
             return matching[0]
-    return meanings[0]
+    having = [name for name in names if set(typed) <= set(name)]  # As "Cour arrière" has "cour".
+    return having[0] if len(having) == 1 else meanings[0]

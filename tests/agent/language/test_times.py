@@ -147,6 +147,17 @@ def test_other_words_are_no_numbers_or_durations(text):
     at the end of last week | 06 00:00-09 00:00
     on boxing day; the day after christmas | Dec 26 00:00-Dec 27 00:00
     before march 4; until march 3 | 02 14:30-04 00:00
+    from monday on; since 9.3.2026 | 09 00:00-now
+    since the first of the month | 01 00:00-now
+    on 9.03; monday afternoon, that day | 09 00:00-10 00:00
+    the night from sunday to monday; on sunday, that night | 08 18:00-09 06:00
+    this night | 10 18:00-11 06:00
+    between 1 and 5 in the night | 11 01:00-05:00
+    yesterday from 8 in the evening until 6 this morning | 10 20:00-11 06:00
+    today since 10 | 11 10:00-now
+    yesterday from 13h to 15h | 10 13:00-15:00
+    just now, in the last 10 minutes | 11 15:20-now
+    from sunday evening, about 7, till monday 8pm | 08 19:00-09 20:00
     ever; of all time; every day | 02 14:30-now
     in the last 2 hours; past 2hrs | 11 13:30-now
     since 2 hours; since 2 hours ago; in the last couple of hours or so | 11 13:30-now

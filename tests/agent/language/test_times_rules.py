@@ -103,6 +103,12 @@ def test_when_a_rule_is_active(text, expected):
     mute | for an hour from 5pm | from Wed 11 17:00, until Wed 11 18:00
     mute | for 2 weeks starting monday | from Mon 16 00:00, until Mon 30 00:00
     mute | until 5 | until Wed 11 17:00
+    mute | until 7 tomorrow morning | until Thu 12 07:00
+    mute | till lunch , 12:30 | until Thu 12 12:30
+    sighting | after the sunset | sunset-sunrise
+    sighting | in the night or on weekend | 18:00-06:00 + Sat Sun
+    sighting | on mondays, between 9 and 11 those days | 09:00-11:00 on Mon
+    sighting | for the next 2 weeks overnight | 18:00-06:00, until Wed 25 15:30
     mute | until 5 every day | 00:00-17:00
     mute | until 5pm friday | until Fri 13 17:00
     mute | until friday | until Fri 13 06:00
@@ -163,6 +169,8 @@ def test_what_makes_no_rule_is_refused(kind, text, reason):
     at the end of each day | 18:00 | | last 24 hours
     mon-wed at 7; daily, on mondays, tuesdays and wednesdays at 7am | 07:00 | 012 | last 24 hours
     every sunday at 6pm; weekly, on sunday at 6 in the evening | 18:00 | 6 | last 7 days
+    daily at 7pm, monday to wednesday | 19:00 | 012 | last 24 hours
+    every night by 9:15 | 21:15 | | last 24 hours
     weekly | 08:00 | 0 | last 7 days
     every monday morning, last week; every monday, of the previous week | 08:00 | 0 | last week
     every monday, of the weekend | 08:00 | 0 | the weekend
