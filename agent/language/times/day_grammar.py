@@ -286,6 +286,8 @@ def weekday_name(cursor: Cursor, *, is_expected: bool = False) -> int | None:
     word, before = cursor.peek(), cursor.peek(-1)
     if (found := cursor.pick(WEEKDAYS)) is None or word not in ("sat", "sun", "wed") or cursor.is_time:
         return found
+    if before in ("to", "-", "and", "or") and cursor.peek(-3) in WEEKDAYS.words:
+        return found
     if not is_at_phrase_end(cursor) and not cursor.foresees(clock_time):
         return None
     if is_expected or cursor.foresees(_another_weekday):
