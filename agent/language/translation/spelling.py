@@ -3,9 +3,11 @@
 import gzip
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from io import BytesIO
+from string import ascii_lowercase
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
@@ -87,6 +89,15 @@ def correct_typo(word: str, glossary: Glossary) -> str:
     return (
         candidates[0] if candidates and f'"{word}"'.encode() not in load_dictionary(glossary.code) else word
     )
+
+
+def one_letter_away(word: str) -> Iterator[str]:
+    """Yields each spelling with one letter left out, added or changed, after the first."""
+    for at in range(1, len(word) + 1):
+        yield word[:at] + word[at + 1 :]
+        for letter in ascii_lowercase:
+            yield word[:at] + letter + word[at:]
+            yield word[:at] + letter + word[at + 1 :]
 
 
 @cache

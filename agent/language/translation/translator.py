@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from agent.language.translation.glossary import LANGUAGES, Glossary, Phrase, Piece, load_glossary
 from agent.language.translation.names import join_names
-from agent.language.translation.spelling import correct_typo, load_dictionary, respell
+from agent.language.translation.spelling import correct_typo, load_dictionary, one_letter_away, respell
 
 MAX_TYPOS = 4
 """The most words of one sentence that are looked up as typing mistakes."""
@@ -51,7 +51,7 @@ def translate(
     if len(foreign) <= sum(word in _ONLY_ENGLISH for word in telling):
         return None
     glossary = _choose_glossary(telling, set(foreign))
-    if not glossary:
+    if not glossary or _is_english_typo(telling, foreign, is_english):
         return None
     spelled = [
         part
@@ -63,6 +63,12 @@ def translate(
     corrected = {word: correct_typo(word, glossary) for word in mistyped[:MAX_TYPOS]}
     pieces = list(_split(tuple(corrected.get(word, word) for word in spelled), glossary, known_names))
     return _gloss(list(join_names(pieces, glossary, known_names)), glossary, known_names)
+
+
+def _is_english_typo(words: Sequence[str], foreign: Sequence[str], is_english: Callable[[str], bool]) -> bool:
+    """Whether the one foreign word among English ones is a letter from English, as in "stop alertes"."""
+    has_english = any(len(word) > 3 and word not in foreign for word in words)
+    return len(foreign) == 1 and has_english and any(map(is_english, one_letter_away(foreign[0])))
 
 
 def _choose_glossary(words: Sequence[str], foreign: set[str]) -> Glossary | None:

@@ -166,3 +166,8 @@ def test_a_destination_is_found_by_its_translated_name(text):
     names = KnownNames(cameras=CAMERAS, destinations={"Telegram": (1,), "night guard": (2,)})
     parsed = parse(text, ParseContext(names, datetime(2026, 12, 29, 21, tzinfo=UTC), CALENDAR), "rule")
     assert (parsed.status, parsed.form.destinations) == ("understood", (2,))
+
+
+def test_an_english_typo_that_is_a_foreign_word_is_not_translated():
+    assert 'I read "alertes" as "alerts".' in read("stop alertes 45 min").notes
+    assert read("alle cameras ok").unknown_words == ("alle",)
