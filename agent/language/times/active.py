@@ -46,6 +46,7 @@ from agent.language.times.terms import (
     Elapsed,
     Every,
     NamedMonths,
+    NamedWeekday,
     Opening,
     OpeningHoursUnknown,
     Point,
@@ -131,20 +132,25 @@ def _with_limits_found(said: list[Said], kind: RuleKind) -> list[Said]:
 
 
 def _with_deadline_part(said: list[Said]) -> list[Said]:
-    """Makes the "morning" of "until 7 tomorrow morning" part of the expiry, and not the rule's hours."""
-    for at in range(len(said) - 2):
-        bound, days, part = (each.term for each in said[at : at + 3])
-        is_deadline = isinstance(bound, Bound) and bound.how == "until" and not said[at + 2].is_joined
-        if is_deadline and isinstance(days, Days) and isinstance(part, DayPart) and not part.is_daily:
-            return [*said[: at + 1], replace(said[at + 1], term=replace(days, part=part)), *said[at + 3 :]]
+    """Makes the last word of "until 7 tomorrow morning" or "through Sunday night" part of the expiry."""
+    for at in range(len(said) - 1):
+        before, days, part = said[at - 1].term if at else None, said[at].term, said[at + 1].term
+        if (
+            not (isinstance(days, Days) and isinstance(part, DayPart))
+            or part.is_daily
+            or said[at + 1].is_joined
+        ):
+            continue
+        if days.preposition == "through" or (isinstance(before, Bound) and before.how == "until"):
+            return [*said[:at], replace(said[at], term=replace(days, part=part)), *said[at + 2 :]]
     return said
 
 
 def _days_in_rule(days: Days, before: Said | None, kind: RuleKind) -> Term:
     if days.preposition == "from":
         return Stretch("since", Point(days, days.part))
-    if days.preposition in ("by", "through") and not days.part:
-        return Stretch("until" if days.preposition == "by" else "through", end=Point(days))
+    if days.preposition in ("by", "through") and (not days.part or isinstance(days.reference, NamedWeekday)):
+        return Stretch("until" if days.preposition == "by" else "through", end=Point(days, days.part))
     is_once = days.preposition == "for" or (days.preposition == "over" and kind == "mute")
     if is_once and days.reference == CalendarPeriod("weekend", None):
         return replace(days, reference=CalendarPeriod("weekend", 0))

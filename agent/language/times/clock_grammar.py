@@ -163,7 +163,8 @@ def clock_time(cursor: Cursor, *, allows_to: bool = False) -> ClockTime | None:
     """Reads a time of day. With `allows_to`, "ten to six" is 5:50, and not the start of a range."""
     start = cursor.at
     if offset := _minutes_from_hour(cursor, allows_to=allows_to):
-        if (hour := _plain_clock(cursor)) and (hour.is_explicit or is_at_phrase_end(cursor)):
+        is_sure = cursor.peek(-2) in ("quarter", "half") and cursor.peek(-1) in ("to", "past")
+        if (hour := _plain_clock(cursor)) and (is_sure or hour.is_explicit or is_at_phrase_end(cursor)):
             options = tuple(
                 each + offset * MINUTE if each >= HOUR else (each + offset * MINUTE) % DAY
                 for each in hour.options
@@ -205,6 +206,8 @@ def _plain_clock(cursor: Cursor) -> ClockTime | None:
     is_explicit |= bool(cursor.take("oclock|o clock"))
     is_rough = bool(cursor.take("ish"))
     half = None if asks_am_i(cursor) else cursor.pick(_HALVES)
+    if cursor.is_inside_word and not half and (letter := cursor.take("a|p")):  # As in "11p-6a".
+        half = f"{letter}m"
     again = _repeated_half(cursor, half) if half and cursor.peek(-1) in ("am", "pm") else None
     is_rough |= bool(cursor.take("ish|or so"))
     is_explicit |= bool(half or is_rough or cursor.take("sharp"))

@@ -60,7 +60,7 @@ _NEAR_DAYS = Phrases[_Meaning](
             None,
         ),
         "a little while ago|a short while ago": (Elapsed("last", 2 * HOUR, HOUR, is_loose=True), None),
-        "until then|till then|til then": (Step("day", 0, None), None),
+        "until then|till then|til then|from then": (Step("day", 0, None), None),
         "within the hour": (Elapsed("last", HOUR, HOUR), None),
         "the other day": (Elapsed("last", WEEK, DAY, is_loose=True), None),
         "the other night": (Elapsed("last", WEEK, DAY, is_loose=True), NIGHT),

@@ -193,7 +193,8 @@ FIXED_PHRASES = Phrases[Term](
         "every week|each week|weekly|on a weekly basis": Every("week"),
         "ever|all time|of all time|for all time|since the beginning|since the start|from now on"
         "|until further notice|indefinitely|forever": Every("ever"),
-        "any time|anytime|at any time|at any hour|any time of day|any time of the day|at any time of day"
+        "any time|anytime|at any time|at any hour|any hour|any time of day|any time of the day"
+        "|at any time of day"
         "|at any time of the day|24/7|24 7|24 x 7|twenty four seven|24 hours a day|at all times|at all hours"
         "|all the time|around the clock|round the clock|day and night|day or night|night and day"
         "|night or day": AllDay(means_today=False),

@@ -15,6 +15,8 @@ def without_references(said: list[Said]) -> list[Said]:
     for each in said:
         term = each.term
         has_days = any(isinstance(other.term, Days | EachWeek | Stretch) for other in kept)
+        if each.text.endswith(" then") and (not has_days or each.text.startswith("from")):
+            raise TimeError(f'Say which time "{each.text}" means.')
         if not (has_days and isinstance(term, Days) and term.reference == Step("day", 0, None)):
             kept.append(each)
             continue

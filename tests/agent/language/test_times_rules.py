@@ -109,6 +109,8 @@ def test_when_a_rule_is_active(text, expected):
     sighting | in the night or on weekend | 18:00-06:00 + Sat Sun
     sighting | on mondays, between 9 and 11 those days | 09:00-11:00 on Mon
     sighting | for the next 2 weeks overnight | 18:00-06:00, until Wed 25 15:30
+    mute | through sunday night | until Mon 16 06:00
+    sighting | 11p-6a | 23:00-06:00
     mute | until 5 every day | 00:00-17:00
     mute | until 5pm friday | until Fri 13 17:00
     mute | until friday | until Fri 13 06:00

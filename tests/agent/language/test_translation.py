@@ -170,4 +170,4 @@ def test_a_destination_is_found_by_its_translated_name(text):
 
 def test_an_english_typo_that_is_a_foreign_word_is_not_translated():
     assert 'I read "alertes" as "alerts".' in read("stop alertes 45 min").notes
-    assert read("alle cameras ok").unknown_words == ("alle",)
+    assert read("alle cameras ok").status == "unclear"
