@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from agent.language.choices import choices_for_anyone, choices_for_name, choices_for_words
 from agent.language.places import NameIndex
 from agent.language.questions import NOT_UNDERSTOOD, QuestionReader
-from agent.language.rules import RuleReader, is_rule_request
+from agent.language.rule_requests import is_rule_request
+from agent.language.rules import RuleReader
 from agent.language.senses import settle_senses
 from agent.language.sentence import FILLER, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported
 from agent.language.tagger import tag_sentence

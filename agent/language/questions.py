@@ -9,8 +9,8 @@ from agent.language.followups import complete, is_follow_up, resolve_reference, 
 from agent.language.health import read_health
 from agent.language.intents import read_intent
 from agent.language.places import NameIndex
-from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token
-from agent.language.subject import Subject, read_subject
+from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, has_tag
+from agent.language.subject import read_subject
 from agent.language.times import read_past
 from agent.query.calendar import period_of_days
 from agent.query.filter import Filter
@@ -18,13 +18,20 @@ from agent.query.question import ConversationState, Intent, Question
 from agent.query.reading import ParseContext
 
 NOT_UNDERSTOOD = "I did not understand that."
+_NO_EARLIER_QUESTION = "That needs an earlier question to go on from."
 _EACH_DAY = ("every", "day")
 _COUNTS = (Intent.COUNT, Intent.AVERAGE, Intent.BUSIEST, Intent.COMPARE)
 _CAN_BE_GROUPED = (Intent.COUNT, Intent.AVERAGE, Intent.FIRST, Intent.LAST, Intent.HOW_LONG)
-_NOT_IN_PROMPT = {Tag.TIME, Tag.NOW, Tag.PLACE, Tag.COMMA, Tag.NOTIFY, Tag.FOLLOW_UP, Tag.CAMERA}
+_NOT_ABOUT_CROSSINGS = (Intent.NOW, Intent.HOW_LONG, Intent.INSPECT, Intent.ABSENT)
+_CAN_BE_LIVE = (Intent.WHETHER, Intent.COUNT, Intent.LIST, Intent.INSPECT, Intent.ABSENT, Intent.SUMMARISE)
+_NEEDS_A_SUBJECT = (Intent.LIST, Intent.WHETHER, Intent.COUNT, Intent.HOW_LONG)
+_RECORDING_WORDS = ("video", "clip", "clips", "footage", "been", "activity", "events", "recording")
+_NOT_IN_PROMPT = {Tag.TIME, Tag.NOW, Tag.PLACE, Tag.NOTIFY, Tag.FOLLOW_UP, Tag.CAMERA}
 
 
 class QuestionReader:
+    """Reads the questions of one turn. `state` is that of the previous turn, if there was one."""
+
     def __init__(self, context: ParseContext, index: NameIndex, state: ConversationState | None) -> None:
         self._context, self._index, self._state = context, index, state
 
@@ -54,9 +61,7 @@ class QuestionReader:
         elif self._state and question.intent is not Intent.INSPECT:
             question = complete(sentence, question, self._state, is_stated=is_stated)
         elif not _says_something(sentence, question):
-            raise NotUnderstood(
-                "That needs an earlier question to go on from." if is_follow_up(sentence) else NOT_UNDERSTOOD
-            )
+            raise NotUnderstood(_NO_EARLIER_QUESTION if is_follow_up(sentence) else NOT_UNDERSTOOD)
         return self._with_places_implied(sentence, question).changed(export=export)
 
     def _settle_first_word(self, sentence: Sentence) -> None:
@@ -66,16 +71,14 @@ class QuestionReader:
         elif first.is_a(Tag.MODE, "away") and first.words[0] in ("i", "we") and sentence.has(Tag.TIME):
             first.tag = Tag.FILLER  # "I was out this morning" gives the time, whatever the mode was.
 
-    def _clause(self, sentence: Sentence, *, has_reference: bool = False) -> tuple[Question, bool]:
+    def _clause(self, sentence: Sentence, *, has_reference: bool) -> tuple[Question, bool]:
         """Reads a question by itself. Also returns whether it says what to compute."""
         is_now = self._is_about_now(sentence)
-        subject = read_subject(
-            sentence, implies_person=selection.implies_person(sentence), owns_vehicles=not is_now
-        )
+        implies_person = selection.implies_person(sentence)
+        subject = read_subject(sentence, implies_person=implies_person, owns_vehicles=not is_now)
         question = Question(**dict(selection.subject_filter(subject)))
-        question = selection.take_mode(
-            sentence, selection.take_places(sentence, question, self._context.names)
-        )
+        question = selection.take_places(sentence, question, self._context.names)
+        question = selection.take_mode(sentence, question)
         question, is_stated = read_intent(sentence, selection.take_stay(sentence, question))
         if question.intent is Intent.INSPECT:
             question = question.changed(prompt=_prompt(sentence), condition="", negate_condition=False)
@@ -84,98 +87,72 @@ class QuestionReader:
         if is_now and not has_reference and (live := _as_live(question)):
             sentence.take(Tag.NOW)
             return live, True
-        return self._with_times(sentence, question, subject), is_stated
+        return self._with_times(sentence, question, is_delivery=subject.is_delivery), is_stated
 
     def _is_about_now(self, sentence: Sentence) -> bool:
         if sentence.has(Tag.TIME, Tag.MODE, Tag.PER, Tag.DURATION) or sentence.find(Tag.NOW, "today"):
             return False
         if sentence.find(Tag.NOW) or (sentence.says("still") and not sentence.is_past):
             return True
-        is_recorded = sentence.says(
-            "video", "clip", "clips", "footage", "been", "activity", "events", "recording"
-        )
-        is_present = bool(sentence.find(Tag.AUXILIARY, "present")) and not sentence.find(Tag.ASK, "list")
-        is_fragment = sentence.has(Tag.STATE) and not sentence.has(Tag.AUXILIARY, Tag.MOVE, Tag.ASK, Tag.WHEN)
-        is_seen = sentence.says("you") and sentence.says("see") and not sentence.has(Tag.WHEN)
-        is_now = (is_present or is_fragment or is_seen) and not (
-            sentence.is_past or is_recorded or sentence.find(Tag.WHEN, "time")
-        )
-        return is_now and self._context.has_live_cameras
+        is_earlier = sentence.is_past or sentence.says(*_RECORDING_WORDS) or sentence.find(Tag.WHEN, "time")
+        return self._context.has_live_cameras and _is_in_the_present(sentence) and not is_earlier
 
-    def _with_times(self, sentence: Sentence, question: Question, subject: Subject) -> Question:
+    def _with_times(self, sentence: Sentence, question: Question, *, is_delivery: bool = False) -> Question:
         phrases, excepted = selection.time_phrases(sentence)
-        is_habit = question.intent in (Intent.AVERAGE, Intent.TYPICAL_TIME) or (
-            question.intent is Intent.BUSIEST and bool(sentence.find(Tag.AUXILIARY, "present", "habit"))
-        )
-        means_today = bool(sentence.take(Tag.NOW, "today")) or _means_today(sentence, subject)
+        is_habit = _asks_for_a_habit(sentence, question)
+        means_today = bool(sentence.take(Tag.NOW, "today")) or _means_today(sentence, is_delivery=is_delivery)
         if not (phrases or excepted):
-            if means_today and not (
-                is_habit or question.mode or sentence.says("last", "latest") or question.per or self._state
-            ):
-                sentence.notes.append("I took that to mean today.")
-                return question.changed(
-                    periods=[
-                        period_of_days(
-                            self._context.now.astimezone(self._context.zone).date(), 1, self._context.zone
-                        )
-                    ]
-                )
-            return question
-        is_habit &= (question.intent, question.per) != (Intent.AVERAGE, "hour")  # That can be of one day.
+            return self._with_today(sentence, question) if means_today and not is_habit else question
+        if question.intent is Intent.AVERAGE and question.per == "hour":
+            is_habit = False  # An average per hour can be of one day.
+        if is_habit and phrases:
+            phrases.append(_EACH_DAY)
         previous = self._state.question if self._state and not is_habit else None
-        phrases += [_EACH_DAY] if is_habit and phrases else []
-        times = read_past(phrases, excepted, self._context, previous, is_follow_up=is_follow_up(sentence))
-        sentence.notes += times.notes
-        question = selection.with_times_of(question, times.times)
+        reading = read_past(phrases, excepted, self._context, previous, is_follow_up=is_follow_up(sentence))
+        sentence.notes += reading.notes
+        question = selection.with_times_of(question, reading.times)
         if previous and sentence.says("of") and sentence.says("them", "those", "these"):
             question = _within_hours(question, previous)
-        is_repeated = times.is_weekly or (times.is_daily and not is_habit)
-        if (
-            is_repeated
-            and question.intent is Intent.LIST
-            and not sentence.has(Tag.ASK, Tag.WHEN)
-            and sentence.says("each")
-        ):
-            question = question.changed(intent=Intent.COUNT)
-        if is_repeated and not question.per and question.intent in _CAN_BE_GROUPED:
-            question = question.changed(per="week" if times.is_weekly else "day")
-        return question
+        if reading.is_weekly:
+            return _grouped(sentence, question, "week")
+        return _grouped(sentence, question, "day") if reading.is_daily and not is_habit else question
+
+    def _with_today(self, sentence: Sentence, question: Question) -> Question:
+        """Limits a question to today, unless it or the conversation suggests a longer time."""
+        if question.mode or question.per or self._state or sentence.says("last", "latest"):
+            return question
+        sentence.notes.append("I took that to mean today.")
+        zone = self._context.zone
+        return question.changed(periods=[period_of_days(self._context.now.astimezone(zone).date(), 1, zone)])
 
     def _with_places_implied(self, sentence: Sentence, question: Question) -> Question:
         """Adds the line that "entered" means, and the line or the shop that "customers" means."""
         ways, names = selection.directions(sentence), self._context.names
         way = ways[0] if len(ways) == 1 else None
         is_customers = selection.is_about_customers(sentence)
-        is_crossing = not (
-            question.dwell_s or question.min_count or question.event_ids or question.measure == "at_once"
-        )
-        if is_crossing and question.intent not in (
-            Intent.NOW,
-            Intent.HOW_LONG,
-            Intent.INSPECT,
-            Intent.ABSENT,
-        ):
+        if _may_count_crossings(question):
             if not ways and is_customers:
                 way = question.direction or "in"
             if way:
-                question = selection.with_direction(
-                    question,
-                    way,
-                    names,
-                    anywhere=is_customers or (question.labels == ("person",) and question.intent in _COUNTS),
-                )
-        if (
-            len(ways) > 1
-            and question.intent is Intent.COUNT
-            and (inwards := selection.with_direction(question, "in", names, anywhere=True)).lines
-            and not question.per
-        ):
-            return inwards.changed(intent=Intent.COMPARE, versus=inwards.as_filter().changed(direction="out"))
+                counts_people = question.labels == ("person",) and question.intent in _COUNTS
+                anywhere = is_customers or counts_people
+                question = selection.with_direction(question, way, names, anywhere=anywhere)
+        if len(ways) > 1 and (both := self._in_and_out(question)):
+            return both
         if question.intent is Intent.ABSENT and question.lines:
             question = question.changed(direction=way)
         if way == "out" and not question.lines:
             sentence.notes.append(selection.NO_DIRECTION)
         return selection.with_shop(sentence, question, self._index)
+
+    def _in_and_out(self, question: Question) -> Question | None:
+        """Reads "how many came in and went out" as a comparison, if there is a counting line."""
+        if question.intent is not Intent.COUNT or question.per:
+            return None
+        inwards = selection.with_direction(question, "in", self._context.names, anywhere=True)
+        if not inwards.lines:
+            return None
+        return inwards.changed(intent=Intent.COMPARE, versus=inwards.as_filter().changed(direction="out"))
 
     def _comparison(self, sentence: Sentence) -> Question:
         question = read_comparison(sentence, self._context, self._state.question if self._state else None)
@@ -189,10 +166,38 @@ class QuestionReader:
     def _health(self, sentence: Sentence, question: Question) -> Question:
         question = selection.take_places(sentence, question, self._context.names)
         if sentence.has(Tag.TIME) and question.topic in ("cameras", "outages", "status"):
-            question = self._with_times(sentence, question.changed(topic="outages"), Subject())
+            question = self._with_times(sentence, question.changed(topic="outages"))
         elif self._state and question.topic == "outages" and self._state.question.intent is Intent.HEALTH:
             question = selection.with_times_of(question, self._state.question)
         return selection.take_mode(sentence, question) if question.topic == "outages" else question
+
+
+def _is_in_the_present(sentence: Sentence) -> bool:
+    """Whether it is as "is anyone there", "gate open?" or "can you see a car"."""
+    if sentence.find(Tag.AUXILIARY, "present") and not sentence.find(Tag.ASK, "list"):
+        return True
+    if sentence.has(Tag.STATE) and not sentence.has(Tag.AUXILIARY, Tag.MOVE, Tag.ASK, Tag.WHEN):
+        return True
+    return sentence.says("you") and sentence.says("see") and not sentence.has(Tag.WHEN)
+
+
+def _asks_for_a_habit(sentence: Sentence, question: Question) -> bool:
+    """Whether it is about many days, as "when is it busiest" is and "when was it busiest" is not."""
+    if question.intent is Intent.BUSIEST:
+        return bool(sentence.find(Tag.AUXILIARY, "present", "habit"))
+    return question.intent in (Intent.AVERAGE, Intent.TYPICAL_TIME)
+
+
+def _grouped(sentence: Sentence, question: Question, per: str) -> Question:
+    """Groups a question whose time repeats. "Cars each morning" asks for counts."""
+    if question.intent is Intent.LIST and sentence.says("each") and not sentence.has(Tag.ASK, Tag.WHEN):
+        question = question.changed(intent=Intent.COUNT)
+    return question.changed(per=per) if question.intent in _CAN_BE_GROUPED and not question.per else question
+
+
+def _may_count_crossings(question: Question) -> bool:
+    is_about_presence = question.dwell_s or question.min_count or question.measure == "at_once"
+    return not (is_about_presence or question.event_ids or question.intent in _NOT_ABOUT_CROSSINGS)
 
 
 def _within_hours(question: Question, previous: Question) -> Question:
@@ -206,16 +211,7 @@ def _within_hours(question: Question, previous: Question) -> Question:
 
 def _as_live(question: Question) -> Question | None:
     """Turns a question into one about the live picture, if that can answer it."""
-    if question.intent not in (
-        Intent.WHETHER,
-        Intent.COUNT,
-        Intent.LIST,
-        Intent.INSPECT,
-        Intent.ABSENT,
-        Intent.SUMMARISE,
-    ):
-        return None
-    if question.dwell_s or question.alerts_only:
+    if question.intent not in _CAN_BE_LIVE or question.dwell_s or question.alerts_only:
         return None
     if question.condition and question.intent is Intent.LIST and not question.cameras and question.labels:
         return None
@@ -225,13 +221,16 @@ def _as_live(question: Question) -> Question | None:
     return question.changed(intent=Intent.NOW, measure=measure, **changes)
 
 
-def _means_today(sentence: Sentence, subject: Subject) -> bool:
-    is_awaited = any(
-        each.tag in (Tag.PARCEL, Tag.COURIER)
-        and (each.words[0] in ("the", "my", "our") or sentence.before(each).is_a(Tag.ARTICLE, "the", "my"))
-        for each in sentence.tokens
+def _means_today(sentence: Sentence, *, is_delivery: bool) -> bool:
+    """Whether it is about something that happens daily, as in "has the post come" or "who opened up"."""
+    awaited = (each for each in sentence.tokens if each.tag in (Tag.PARCEL, Tag.COURIER))
+    return sentence.has(Tag.OPEN_UP) or (
+        is_delivery and any(_is_definite(sentence, each) for each in awaited)
     )
-    return (subject.is_delivery and is_awaited) or sentence.has(Tag.OPEN_UP)
+
+
+def _is_definite(sentence: Sentence, token: Token) -> bool:
+    return token.words[0] in ("the", "my", "our") or sentence.before(token).is_a(Tag.ARTICLE, "the", "my")
 
 
 def _says_something(sentence: Sentence, question: Question) -> bool:
@@ -239,24 +238,20 @@ def _says_something(sentence: Sentence, question: Question) -> bool:
     has_subject = bool(question.labels or question.condition) or sentence.has(Tag.EVENT, Tag.ASK)
     if is_follow_up(sentence) and not has_subject:
         return False
-    if (
-        question.as_filter() != Filter()
-        or sentence.has(Tag.EVENT, Tag.ALERTS)
-        or sentence.says("busy", "happened", "happening", "miss", "new")
-    ):
+    if question.as_filter() != Filter() or question.intent not in _NEEDS_A_SUBJECT:
         return True
-    return question.intent not in (Intent.LIST, Intent.WHETHER, Intent.COUNT, Intent.HOW_LONG) or (
-        sentence.has(Tag.MOVE) and sentence.has(Tag.ASK)
-    )
+    if sentence.has(Tag.EVENT, Tag.ALERTS) or sentence.says("busy", "happened", "happening", "miss", "new"):
+        return True
+    return sentence.has(Tag.MOVE) and sentence.has(Tag.ASK)
 
 
 def _check_one_step(sentence: Sentence) -> None:
     """Refuses "did the van from Tuesday come back", which has to find the van first."""
     again = [each for each in sentence.tokens if each.text in ("back", "again") or each.base == "returning"]
-    for head in (each for each in sentence.tokens if each.tag in HEADS and again and sentence.has(Tag.TIME)):
-        between = sentence.tokens[sentence.tokens.index(head) : sentence.tokens.index(again[-1])]
+    earlier = sentence.earlier(again[-1]) if again else []
+    for at, head in enumerate(earlier):
         is_definite = sentence.before(head, [Tag.ADJECTIVE, Tag.ASK]).is_a(Tag.ARTICLE, "the", "that")
-        if is_definite and any(each.tag is Tag.TIME for each in between):
+        if head.tag in HEADS and is_definite and has_tag(earlier[at:], Tag.TIME):
             raise NotUnderstood(
                 'That takes two steps. First ask for it, and then ask "has it been here before".'
             )
@@ -266,17 +261,24 @@ def _prompt(sentence: Sentence) -> str:
     """Returns the question as it is put to the model: without its places, times and event numbers."""
     kept: list[Token] = []
     for token in sentence.tokens:
+        if token.tag is Tag.COMMA:
+            continue
         if token.tag in _NOT_IN_PROMPT or (
             token.is_a(Tag.REFER, "event", "position") and sentence.has(*HEADS)
         ):
-            while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION) and token.tag is not Tag.COMMA:
-                kept.pop()
+            _pop_small_words(kept)
         elif token.is_a(Tag.REFER, "event", "position", "next", "previous"):
-            has_lead = False
-            while kept and kept[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION):
-                has_lead |= kept.pop().tag is Tag.PREPOSITION
-            kept += [] if has_lead else [replace(token, words=("it",))]
+            if not has_tag(_pop_small_words(kept), Tag.PREPOSITION):
+                kept.append(replace(token, words=("it",)))
         elif kept or token.tag not in SMALL | {Tag.AND}:
             kept.append(token)
-    text = " ".join(each.base if each.value == "quoted" else each.text for each in kept)
+    text = " ".join(each.wording for each in kept)
     return f"{text[:1].upper()}{text[1:]}?"
+
+
+def _pop_small_words(tokens: list[Token]) -> list[Token]:
+    """Removes the articles and prepositions at the end of a list, and returns them."""
+    popped = []
+    while tokens and tokens[-1].tag in (Tag.ARTICLE, Tag.PREPOSITION):
+        popped.append(tokens.pop())
+    return popped

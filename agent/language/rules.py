@@ -1,11 +1,13 @@
 """Reads a tagged sentence as a rule or a schedule."""
 
+from collections.abc import Sequence
 from datetime import time, timedelta
 
 from agent.language import selection
 from agent.language.destinations import take_destinations
 from agent.language.health import take_camera_fault
 from agent.language.places import NameIndex
+from agent.language.rule_requests import is_digest
 from agent.language.selection import UnknownPlace
 from agent.language.sentence import (
     FILLER,
@@ -16,6 +18,7 @@ from agent.language.sentence import (
     Tag,
     Token,
     Unsupported,
+    has_tag,
     use,
 )
 from agent.language.subject import Subject, read_subject
@@ -26,6 +29,7 @@ from agent.query.calendar import DAY, since_midnight
 from agent.query.filter import Filter
 from agent.query.reading import ParseContext
 from agent.query.rule import Rule, RuleKind, Schedule, Severity
+from camera.types import Label
 from common.text import format_list
 
 CHECK_EVERY_S = 120
@@ -34,63 +38,27 @@ MAX_TRACKED_STAY_S = 240
 """Something that keeps still loses its track, so a longer stay needs a periodic check."""
 _HOUR_S, _DAY_S = 3600, 86_400
 _RANGE_WORDS = frozenset({"to", "until", "till", "and", "before"})
-_REPEATS = ("every", "each", "daily", "weekly", "nightly", "everyday", "weekends", "mornings", "evenings")
-
-
-def is_rule_request(sentence: Sentence) -> bool:
-    """Whether a sentence asks for a rule, and is not a question such as "tell me if anyone came"."""
-    if (sentence.find(Tag.MUTE) and not sentence.has(Tag.ASK)) or sentence.has(Tag.COOLDOWN):
-        return not sentence.is_past
-    requests = sentence.find(Tag.NOTIFY)
-    if sentence.has(Tag.DESTINATION) and not sentence.is_past:
-        return True
-    if _is_digest(sentence) and _repeats(sentence):
-        has_clock = any("at" in each.words for each in sentence.find(Tag.TIME))
-        is_wanted = has_clock or bool(sentence.find(Tag.ASK, "summary") and sentence.says("want", "like"))
-        return bool(requests) or sentence.says("digest") or sentence.first().tag is Tag.TIME or is_wanted
-    if any(each.value in ("strong", "wake") for each in requests) or sentence.first().tag is Tag.INTERVAL:
-        return not (sentence.says("did", "why") and not sentence.has(Tag.WHEN))
-    if not (requests and sentence.has(Tag.WHEN, Tag.INTERVAL)) or sentence.find(Tag.NOW, "now"):
-        return False
-    if any(each.value != "weak" for each in requests) or sentence.has(Tag.DESTINATION, Tag.INTERVAL):
-        return True
-    is_asking = (
-        sentence.says("whether")
-        or [each for each in sentence.find(Tag.ASK) if each.value not in ("who", "first", "last")]
-        or sentence.says("ago", "yesterday")
-    )
-    is_deadline = sentence.has(Tag.NO, Tag.NOT) and (sentence.has(Tag.DURATION) or sentence.says("by"))
-    is_past = sentence.is_past or (sentence.says("been") and not sentence.has(Tag.DURATION))
-    return not is_asking and ((is_deadline and not sentence.find(Tag.AUXILIARY, "past")) or not is_past)
-
-
-def _is_digest(sentence: Sentence) -> bool:
-    asks_for_events = (
-        sentence.find(Tag.ASK, "what", "count", "who", "list")
-        and _repeats(sentence)
-        and not sentence.has(Tag.WHEN)
-    )
-    return bool(sentence.find(Tag.ASK, "summary") or asks_for_events)
 
 
 def _asks_what_happened(sentence: Sentence) -> bool:
+    """Whether it is as "tell me at 8 what happened", which as a rule is a digest."""
     return bool(sentence.find(Tag.ASK, "what")) and sentence.says("happened") and sentence.says("at")
-
-
-def _repeats(sentence: Sentence) -> bool:
-    return any(
-        word in _REPEATS or (word.endswith("days") and len(word) > 4)
-        for each in sentence.find(Tag.TIME)
-        for word in each.words
-    )
 
 
 def _follows_a_request(sentence: Sentence, token: Token) -> bool:
     """Whether a clause before the token's asks for alerts, as in "alert on cats, I don't care when"."""
-    earlier = sentence.tokens[: sentence.tokens.index(token)]
-    return any(each.tag is Tag.COMMA for each in earlier) and any(
-        each.tag in (Tag.NOTIFY, Tag.ALERTS) for each in earlier
-    )
+    earlier = sentence.earlier(token)
+    return has_tag(earlier, Tag.COMMA) and has_tag(earlier, Tag.NOTIFY, Tag.ALERTS)
+
+
+def _is_range(words: Sequence[str]) -> bool:
+    return not _RANGE_WORDS.isdisjoint(words[1:]) or any("-" in word for word in words)
+
+
+def _presence_condition(labels: Sequence[Label]) -> str:
+    """Returns the question that a periodic check asks when the sentence gives no look."""
+    kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(labels))
+    return question_from_description(next(kinds, " or ".join(labels) or "person or vehicle"))
 
 
 def _is_one_moment(times: Filter) -> bool:
@@ -102,26 +70,21 @@ def _is_one_moment(times: Filter) -> bool:
 
 
 class RuleReader:
+    """Reads one sentence as a digest, a mute, a camera rule, an absence, a periodic check or a sighting."""
+
     def __init__(self, sentence: Sentence, context: ParseContext, index: NameIndex) -> None:
         self._sentence, self._context, self._index = sentence, context, index
 
     def read(self) -> Rule | Schedule:
         sentence = self._sentence
         self._settle_words()
-        is_digest, is_woken = (
-            _is_digest(sentence) or _asks_what_happened(sentence),
-            bool(sentence.find(Tag.NOTIFY, "wake")),
-        )
+        wants_digest = is_digest(sentence) or _asks_what_happened(sentence)
+        is_woken = bool(sentence.find(Tag.NOTIFY, "wake"))
         destinations = take_destinations(sentence, self._context.names)
-        use(
-            [
-                *sentence.find(Tag.NOTIFY),
-                *sentence.find(Tag.ALERTS),
-                *sentence.find(Tag.REFER, "pronoun"),
-                *sentence.find(Tag.NOW, "now", "today"),
-            ]
-        )
-        if is_digest:
+        sentence.take_all(Tag.NOTIFY, Tag.ALERTS)
+        sentence.take(Tag.REFER, "pronoun")
+        sentence.take(Tag.NOW, "now", "today")
+        if wants_digest:
             return self._digest().changed(destinations=destinations)
         selection.check_one_filter(sentence)
         if (mutes := sentence.find(Tag.MUTE)) and not _follows_a_request(sentence, mutes[0]):
@@ -138,19 +101,15 @@ class RuleReader:
         return rule.changed(destinations=destinations)
 
     def _settle_words(self) -> None:
+        """Retags the words that mean something else in a rule than in a question."""
         sentence = self._sentence
         for mute in sentence.find(Tag.MUTE):
-            if (
-                sentence.after(mute, [Tag.FILLER, Tag.COMMA]).tag is Tag.COOLDOWN
-            ):  # As in "do not tell me more than once an hour".
-                use([mute])
-            elif (
-                mute.words[0] in ("pause", "suspend")
-                and sentence.says("recording")
-                and not sentence.has(Tag.ALERTS)
-            ):
+            pauses_recording = mute.words[0] in ("pause", "suspend") and sentence.says("recording")
+            if sentence.after(mute, [Tag.FILLER, Tag.COMMA]).tag is Tag.COOLDOWN:
+                use([mute])  # As in "do not tell me more than once an hour".
+            elif pauses_recording and not sentence.has(Tag.ALERTS):
                 raise Unsupported("A rule cannot stop a recording.")
-        for mode in sentence.find(Tag.MODE, "away"):
+        for mode in sentence.find(Tag.MODE, "away"):  # "Nobody home by 6" is an absence.
             if mode.words[0] in ("nobody", "no") and sentence.after(mode).words[:1] == ("by",):
                 mode.tag, mode.value = Tag.NO, "person"
         for hourly in (each for each in sentence.find(Tag.PER, "hour") if each.text == "hourly"):
@@ -163,20 +122,15 @@ class RuleReader:
         return selection.take_mode(sentence, chosen)
 
     def _times(self, kind: RuleKind) -> dict[str, object]:
+        """Takes the times, and returns the fields that say when the rule is active."""
         phrases, excepted = selection.time_phrases(self._sentence)
         reading = read_active(phrases, excepted, self._context, kind)
         self._sentence.notes += reading.notes
         words = [word for each in phrases for word in each]
-        if (
-            kind != "absence"
-            and _is_one_moment(reading.times)
-            and not (_RANGE_WORDS.intersection(words[1:]) or "-" in "".join(words))
-        ):
+        if kind != "absence" and _is_one_moment(reading.times) and not _is_range(words):
             raise NotUnderstood(f'"{" ".join(words)}" is one moment. Say from when, or until when.')
-        return {name: getattr(reading.times, name) for name in TIME_FIELDS} | {
-            "starts": reading.starts,
-            "expires": reading.expires,
-        }
+        times = {name: getattr(reading.times, name) for name in TIME_FIELDS}
+        return times | {"starts": reading.starts, "expires": reading.expires}
 
     def _digest(self) -> Schedule:
         sentence = self._sentence
@@ -188,7 +142,7 @@ class RuleReader:
         if chosen.condition:
             raise Unsupported("A digest counts kinds of object, and cannot check how they look.")
         phrases, excepted = selection.time_phrases(sentence)
-        times = read_digest(phrases + [("weekly",)] * bool(weekly), self._context)
+        times = read_digest([*phrases, ("weekly",)] if weekly else phrases, self._context)
         sentence.notes += times.notes
         weekdays = set(times.weekdays)
         if excepted:
@@ -196,9 +150,8 @@ class RuleReader:
             if skipped.changed(weekdays=()) != Filter():
                 raise NotUnderstood("A digest can leave out only whole days of the week.")
             weekdays = (weekdays or set(range(7))) - set(skipped.weekdays)
-        return Schedule.model_validate(
-            dict(chosen) | {"job": "digest", "at": times.at, "weekdays": weekdays, "period": times.period}
-        )
+        fields = {"job": "digest", "at": times.at, "weekdays": weekdays, "period": times.period}
+        return Schedule.model_validate(dict(chosen) | fields)
 
     def _mute(self) -> Rule:
         sentence = self._sentence
@@ -219,28 +172,14 @@ class RuleReader:
 
     def _camera_rule(self) -> Rule:
         chosen = selection.take_stay(self._sentence, self._selection(Subject()))
-        return Rule.model_validate(
-            dict(chosen)
-            | self._times("camera")
-            | {"trigger": "camera", "dwell_s": chosen.dwell_s or CAMERA_DOWN_S}
-        )
+        fields = {"trigger": "camera", "dwell_s": chosen.dwell_s or CAMERA_DOWN_S}
+        return Rule.model_validate(dict(chosen) | self._times("camera") | fields)
 
     def _rule_about_subject(self) -> Rule | Schedule:
         sentence = self._sentence
-        is_unplaced = not sentence.has(Tag.PLACE) and not sentence.says("any", "anywhere", "all", "every")
-        for length in sentence.find(Tag.DURATION, "any"):  # Nobody stays "for a week": the rule does.
-            if length.number >= _DAY_S and not (
-                sentence.has(Tag.NO, Tag.NOT, Tag.STATE)
-                or sentence.find(Tag.MOVE, "stay")
-                or sentence.says("parked")
-            ):
-                length.tag, length.words = (
-                    Tag.TIME,
-                    ("for", "the", "next", *(word for word in length.words[1:] if word != "a")),
-                )
+        self._settle_expiry()
         subject = read_subject(sentence, implies_person=selection.implies_person(sentence))
         chosen = selection.with_shop(sentence, self._selection(subject), self._index)
-        severity = Severity.CRITICAL if subject.is_emergency else Severity.WARNING
         if not (subject or sentence.has(Tag.EVENT) or sentence.find(Tag.NO, "event")):
             raise NotUnderstood(
                 'Say what to watch for, as in "tell me if someone is on the porch after 11pm".'
@@ -249,20 +188,41 @@ class RuleReader:
         if not subject.is_state and (selection.take_absence(sentence) or is_quiet):
             return self._absence(chosen)
         chosen = selection.take_number_at_once(sentence, selection.take_stay(sentence, chosen))
-        is_checked = self._is_checked_at_intervals()
-        if subject.is_state or is_checked or (chosen.dwell_s > MAX_TRACKED_STAY_S and subject):
-            if (
-                subject.is_state
-                and is_unplaced
-                and not sentence.has(Tag.HAZARD, Tag.WEATHER)
-                and len(self._context.names.cameras) > 1
-            ):
-                raise UnknownPlace(
-                    f"Say which camera should look, of: {format_list(self._context.names.cameras, 'or')}."
-                )
+        severity = Severity.CRITICAL if subject.is_emergency else Severity.WARNING
+        if subject.is_state:
+            self._require_camera()
+        is_long_stay = bool(subject) and chosen.dwell_s > MAX_TRACKED_STAY_S
+        if subject.is_state or is_long_stay or self._is_checked_at_intervals():
             return self._check(chosen).changed(severity=severity)
         if subject.is_pair and not chosen.condition:
             chosen = chosen.changed(together=True)
+        return self._sighting(chosen, severity)
+
+    def _settle_expiry(self) -> None:
+        """Reads "for a week" as how long the rule lasts, unless the sentence is about a stay or a state."""
+        sentence = self._sentence
+        if (
+            sentence.has(Tag.NO, Tag.NOT, Tag.STATE)
+            or sentence.find(Tag.MOVE, "stay")
+            or sentence.says("parked")
+        ):
+            return
+        for length in sentence.find(Tag.DURATION, "any"):
+            if length.number >= _DAY_S:
+                length.tag = Tag.TIME
+                length.words = ("for", "the", "next", *(word for word in length.words[1:] if word != "a"))
+
+    def _require_camera(self) -> None:
+        """Refuses a state such as "the oven is on" if it is not clear which camera can see it."""
+        sentence, cameras = self._sentence, self._context.names.cameras
+        is_everywhere = sentence.says("any", "anywhere", "all", "every") or sentence.has(
+            Tag.HAZARD, Tag.WEATHER
+        )
+        if len(cameras) > 1 and not (is_everywhere or sentence.has(Tag.PLACE)):
+            raise UnknownPlace(f"Say which camera should look, of: {format_list(cameras, 'or')}.")
+
+    def _sighting(self, chosen: Filter, severity: Severity) -> Rule:
+        sentence = self._sentence
         ways = selection.directions(sentence)
         way = ways[0] if len(ways) == 1 else None
         if chosen.lines or way == "out":
@@ -270,11 +230,8 @@ class RuleReader:
         if way == "out" and not chosen.lines:
             sentence.notes.append(selection.NO_DIRECTION)
         cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none") or sentence.take_one(Tag.INTERVAL)
-        return Rule.model_validate(
-            dict(chosen)
-            | self._times("sighting")
-            | {"severity": severity, "cooldown_s": cooldown.number if cooldown else 0}
-        )
+        fields = {"severity": severity, "cooldown_s": cooldown.number if cooldown else 0}
+        return Rule.model_validate(dict(chosen) | self._times("sighting") | fields)
 
     def _is_checked_at_intervals(self) -> bool:
         """Whether "every 10 minutes" says how often to look. Otherwise it says how often to tell."""
@@ -294,9 +251,8 @@ class RuleReader:
                 phrase.words = ("by", *phrase.words[1:])
         length = sentence.take_one(Tag.DURATION, "any", "min", "within")
         absent_s = length.number if length else self._take_last_length()
-        rule = Rule.model_validate(
-            dict(chosen) | self._times("absence") | {"trigger": "absence", "absent_s": absent_s}
-        )
+        fields = {"trigger": "absence", "absent_s": absent_s}
+        rule = Rule.model_validate(dict(chosen) | self._times("absence") | fields)
         if not (absent_s or rule.is_weekly or rule.expires):
             raise NotUnderstood(
                 "For something that is gone or does not come, say by when or for how long, as in "
@@ -314,24 +270,19 @@ class RuleReader:
         return 0
 
     def _check(self, chosen: Filter) -> Schedule:
+        """Returns a schedule that looks at the live picture at intervals."""
         sentence = self._sentence
-        interval = sentence.take_one(Tag.INTERVAL) or (
-            sentence.take_one(Tag.COOLDOWN, "set") if sentence.says("check") else None
-        )
-        for phrase in sentence.find(
-            Tag.TIME
-        ):  # "Still open at 10" and "not shut by 10" are about the time after 10.
-            if phrase.words[0] == "by" or (
-                phrase.words[0] == "at" and sentence.says("still") and any(map(str.isdigit, phrase.text))
-            ):
+        interval = sentence.take_one(Tag.INTERVAL)
+        if not interval and sentence.says("check"):
+            interval = sentence.take_one(Tag.COOLDOWN, "set")
+        # "Still open at 10" and "not shut by 10" are about the time after 10.
+        for phrase in sentence.find(Tag.TIME):
+            is_at_clock = phrase.words[0] == "at" and any(map(str.isdigit, phrase.text))
+            if phrase.words[0] == "by" or (is_at_clock and sentence.says("still")):
                 phrase.words = ("after", *phrase.words[1:])
-        kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(chosen.labels))
-        is_counted = chosen.min_count or chosen.max_count
-        condition = chosen.condition or (
-            ""
-            if is_counted
-            else question_from_description(next(kinds, " or ".join(chosen.labels) or "person or vehicle"))
-        )
+        condition = chosen.condition
+        if not (condition or chosen.min_count or chosen.max_count):
+            condition = _presence_condition(chosen.labels)
         is_reported = interval and not chosen.dwell_s and not sentence.has(Tag.NOTIFY)
         fields = {
             "job": "check",

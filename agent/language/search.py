@@ -4,9 +4,9 @@ from pydantic import ValidationError
 
 from agent.errors import BadInput
 from agent.language import selection
+from agent.language.nouns import labels_of
 from agent.language.places import NameIndex
 from agent.language.sentence import NotUnderstood, Sentence, Tag, Token
-from agent.language.subject import labels_of
 from agent.language.tagger import tag_sentence
 from agent.language.times import read_past
 from agent.query.calendar import Period
@@ -14,17 +14,9 @@ from agent.query.filter import Filter
 from agent.query.reading import ParseContext
 
 _BEFORE_A_FILTER = (
-    Tag.ARTICLE,
-    Tag.PREPOSITION,
-    Tag.AND,
-    Tag.OR,
-    Tag.CAMERA,
-    Tag.EXCEPT,
-    Tag.NOT,
-    Tag.BUT,
-    Tag.NO,
+    Tag.ARTICLE, Tag.PREPOSITION, Tag.AND, Tag.OR, Tag.CAMERA, Tag.EXCEPT, Tag.NOT, Tag.BUT, Tag.NO,
     Tag.WITHOUT,
-)
+)  # fmt: skip
 
 
 def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
@@ -52,17 +44,18 @@ def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
     if daily.changed(hours=None) not in (Filter(), Filter(periods=(Period(),))):
         chosen = selection.with_times_of(chosen, read_past(phrases, left_out, context).times)
         filters += times
-    return chosen, (_without(sentence, filters) or text) if filters else text
+    rest = _without(sentence, filters) if filters else ""
+    return chosen, rest or text
 
 
 def _without(sentence: Sentence, filters: list[Token]) -> str:
+    """Returns a sentence without the phrases that became filters, or the small words around those."""
     kept: list[Token] = []
     for token in sentence.tokens:
+        ends_a_place = token.tag is Tag.CAMERA and sentence.before(token) in filters
         if token in filters:
             while kept and kept[-1].tag in _BEFORE_A_FILTER:
                 kept.pop()
-        elif token.tag is not Tag.COMMA and not (
-            token.tag is Tag.CAMERA and sentence.before(token) in filters
-        ):
+        elif token.tag is not Tag.COMMA and not ends_a_place:
             kept.append(token)
-    return " ".join(each.base if each.value == "quoted" else each.text for each in kept)
+    return " ".join(each.wording for each in kept)

@@ -181,14 +181,14 @@ class Sentence:
         return any(word in words for each in self.tokens for word in each.words)
 
     def first(self, skip: Collection[Tag] = (Tag.FILLER, Tag.COMMA)) -> Token:
-        return _first(self.tokens, skip)
+        return first_of(self.tokens, skip)
 
     def after(self, token: Token, skip: Collection[Tag] = ()) -> Token:
         """Returns the next token whose tag is not skipped, or `EDGE`."""
-        return EDGE if token is EDGE else _first(self.later(token), skip)
+        return EDGE if token is EDGE else first_of(self.later(token), skip)
 
     def before(self, token: Token, skip: Collection[Tag] = ()) -> Token:
-        return EDGE if token is EDGE else _first(reversed(self.earlier(token)), skip)
+        return EDGE if token is EDGE else first_of(reversed(self.earlier(token)), skip)
 
     def earlier(self, token: Token) -> list[Token]:
         return self.tokens[: self.tokens.index(token)]
@@ -219,5 +219,6 @@ def use(tokens: Sequence[Token]) -> list[Token]:
     return list(tokens)
 
 
-def _first(tokens: Iterable[Token], skip: Collection[Tag]) -> Token:
+def first_of(tokens: Iterable[Token], skip: Collection[Tag]) -> Token:
+    """Returns the first token whose tag is not skipped, or `EDGE`."""
     return next((each for each in tokens if each.tag not in skip), EDGE)
