@@ -1,1 +1,1 @@
-"""Parses questions and rules written in English into typed values. It uses no database and no model."""
+"""Parses questions, rules and searches into typed values. It uses no database and no model."""

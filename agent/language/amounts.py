@@ -56,24 +56,13 @@ _COOLDOWN = _phrases(
     "do not repeat within, do not repeat for, no repeats within, no repeats for, "
     "gap of, cooldown, cooldown of, cool down, cool down of"
 )
-AMOUNT_WORDS = frozenset(
-    word
-    for phrases in (
-        *_COMPARISONS.values(),
-        _OR_MORE,
-        _OR_LESS,
-        _UNBROKEN,
-        _LIMIT,
-        _ENOUGH,
-        _ONCE,
-        _EACH,
-        _APART,
-        _COOLDOWN,
-        _WAIT,
-    )
-    for phrase in phrases
-    for word in phrase
-)
+_LISTS = (
+    *_COMPARISONS.values(), _OR_MORE, _OR_LESS, _UNBROKEN, _LIMIT, _ENOUGH, _ONCE, _EACH, _APART, _COOLDOWN,
+    _WAIT,
+)  # fmt: skip
+AMOUNT_WORDS = frozenset(word for phrases in _LISTS for phrase in phrases for word in phrase)
+_PLURAL_ENDINGS = ("s", "people", "men", "children", "deer", "sheep", "staff")
+_GROUPS = {"group", "groups", "queue", "crowd"}
 _BEFORE_A_TIME = {"last", "past", "next", "previous", "coming", "first", "another"}
 _AFTER_A_TIME = {"ago", "back", "earlier", "past", "prior"}
 _BEFORE_A_CLOCK = {"at", "after", "before", "by", "since", "until", "till", "to", "past", "from", "and"}
@@ -98,25 +87,38 @@ def _seconds(words: Sequence[str], at: int) -> tuple[float, int] | None:
 
 
 def _cooldown(words: Sequence[str], start: int) -> Token | None:
-    """Reads "at most once every 10 minutes", "cooldown 5 min" or "10 minutes between alerts"."""
-    if (at := _skip(words, start, _COOLDOWN)) == start:
-        once = _skip(words, limit := _skip(words, start, _LIMIT), _ONCE)
-        at = _skip(words, once, _EACH)
-        is_rate = at > once or (once > limit and words[once : once + 1] in (["a"], ["an"]))
-        if once == start or not is_rate:
-            found = _seconds(words, _skip(words, start, _WAIT))
-            end = _skip(words, found[1], _APART) if found else 0
-            return (
-                Token(Tag.COOLDOWN, tuple(words[start:end]), "set", number=found[0])
-                if found and end > found[1]
-                else None
-            )
+    """Reads "cooldown 5 min" or "at most once every 10 minutes"."""
+    at = _skip(words, start, _COOLDOWN)
+    if at == start:
+        at = _skip_rate(words, start)
+    if at == start:
+        return _pause(words, start)
     if not (found := _seconds(words, at)):
         return None
-    return Token(Tag.COOLDOWN, tuple(words[start : _skip(words, found[1], _ENOUGH)]), "set", number=found[0])
+    seconds, end = found
+    return Token(Tag.COOLDOWN, tuple(words[start : _skip(words, end, _ENOUGH)]), "set", number=seconds)
+
+
+def _skip_rate(words: Sequence[str], start: int) -> int:
+    """Returns the index after "at most once every" or the "once" of "once an hour", or else `start`."""
+    after_limit = _skip(words, start, _LIMIT)
+    after_once = _skip(words, after_limit, _ONCE)
+    end = _skip(words, after_once, _EACH)
+    is_once_a = after_once > after_limit and words[end : end + 1] in (["a"], ["an"])
+    return end if after_once > start and (end > after_once or is_once_a) else start
+
+
+def _pause(words: Sequence[str], start: int) -> Token | None:
+    """Reads "wait 10 minutes between alerts"."""
+    if not (found := _seconds(words, _skip(words, start, _WAIT))):
+        return None
+    seconds, at = found
+    end = _skip(words, at, _APART)
+    return Token(Tag.COOLDOWN, tuple(words[start:end]), "set", number=seconds) if end > at else None
 
 
 def _interval(words: Sequence[str], start: int) -> Token | None:
+    """Reads "every 10 minutes". "Every day" is a time."""
     found = _seconds(words, start + 1) if words[start] in ("every", "each") else None
     if not found or (found[0] >= _DAY_S and not words[found[1] - 1].endswith("hours")):
         return None
@@ -138,62 +140,73 @@ def _bound_after(words: Sequence[str], at: int, bound: str) -> tuple[str, int]:
     return bound, at
 
 
-def _is_in_a_time(words: Sequence[str], at: int) -> bool:
-    start = max(0, at - 6)
-    return any(at - start in each for each in find_time_phrases(words[start : at + 6]))
-
-
 def _duration(words: Sequence[str], start: int) -> Token | None:
     """Reads "for more than 10 minutes". "The last 10 minutes" and "10 minutes ago" are times."""
     lead = words[start] if words[start] in ("for", "during", "in", "within", "after") else ""
     bound, _, at = _comparison(words, _skip(words, start + 1, _ROUGHLY) if lead else start)
-    if not (found := _seconds(words, at)) or (
-        start and words[start - 1] in _BEFORE_A_TIME | {"at", "since", "before", "by"}
-    ):
+    if not (found := _seconds(words, at)):
         return None
-    if not lead and bound == "any" and _CLOCK.fullmatch(words[at]):
-        return None  # As in "22h30".
-    if words[found[1] - 1].lstrip("0123456789-") == "h" and _is_in_a_time(words, at):
-        return None  # As in "yesterday 18h" and "between 22 and 5 h".
-    is_grouping = words[at] in ("a", "an") or (found[1] == at + 1 and words[at].isalpha())  # As "cars a day".
-    if (
-        is_grouping and lead not in ("for", "during", "after") and bound == "any"
-    ) or _AFTER_A_TIME.intersection(words[found[1] : found[1] + 1]):
+    seconds, end = found
+    is_unit_only = words[at] in ("a", "an") or (end == at + 1 and words[at].isalpha())
+    if is_unit_only and bound == "any" and lead not in ("for", "during", "after"):
+        return None  # As in "cars a day".
+    if _is_time(words, start, at, end, is_unit_only=is_unit_only):
         return None
-    if at == start and not is_grouping and _BEFORE_A_TIME.intersection(words[max(0, start - 3) : start]):
-        return None
-    bound, end = _bound_after(words, found[1], bound)
+    bound, end = _bound_after(words, end, bound)
     if bound in ("any", "exact"):
         bound = "within" if lead in ("in", "within") else "any"
-    return Token(Tag.DURATION, tuple(words[start : _skip(words, end, _UNBROKEN)]), bound, number=found[0])
+    return Token(Tag.DURATION, tuple(words[start : _skip(words, end, _UNBROKEN)]), bound, number=seconds)
+
+
+def _is_time(words: Sequence[str], start: int, at: int, end: int, *, is_unit_only: bool) -> bool:
+    """Whether the length from `at` to `end` is part of a time. Words such as "for" begin at `start`."""
+    before = words[start - 1] if start else ""
+    if before in _BEFORE_A_TIME | {"at", "since", "before", "by"}:
+        return True
+    if not _AFTER_A_TIME.isdisjoint(words[end : end + 1]):
+        return True
+    if words[end - 1].lstrip("0123456789-") == "h" and _is_in_time_phrase(words, at):
+        return True  # As in "after 23h" and "between 22 and 5 h".
+    if at > start:
+        return False
+    if _CLOCK.fullmatch(words[at]):
+        return True  # As in "22h30".
+    return not is_unit_only and not _BEFORE_A_TIME.isdisjoint(words[max(0, start - 3) : start])
+
+
+def _is_in_time_phrase(words: Sequence[str], at: int) -> bool:
+    start = max(0, at - 6)
+    return any(at - start in each for each in find_time_phrases(words[start : at + 6]))
 
 
 def _count(words: Sequence[str], start: int) -> Token | None:
     """Reads "more than 3", "3 or more" or the number in "3 white vans"."""
     bound, offset, at = _comparison(words, start)
-    if at >= len(words) or (
-        words[at] in ("a", "an") and words[at + 1 : at + 2] not in (["couple"], ["dozen"], ["few"])
-    ):
+    if at >= len(words) or _is_article(words, at):
         return None
     if not (found := read_number(words, at)) or found[0] % 1 or _seconds(words, at):
         return None
-    bound, end = _bound_after(words, found[1], bound)
+    number, end = found
+    bound, end = _bound_after(words, end, bound)
     before = words[start - 1] if start else ""
-    is_of_group = before == "of" and any(
-        each in ("group", "groups", "queue", "crowd") for each in words[:start][-2:]
-    )
-    is_counted = _is_counted(words, end, may_be_singular=found[0] == 1)
+    is_of_group = before == "of" and not _GROUPS.isdisjoint(words[max(0, start - 2) : start])
+    is_counted = _is_counted(words, end, may_be_singular=number == 1)
     if bound in ("any", "exact") and not (is_of_group or (is_counted and before not in _BEFORE_A_CLOCK)):
         return None
-    return Token(Tag.NUMBER, tuple(words[start:end]), bound, number=found[0] + offset)
+    return Token(Tag.NUMBER, tuple(words[start:end]), bound, number=number + offset)
+
+
+def _is_article(words: Sequence[str], at: int) -> bool:
+    """Whether it is the "a" of "a car", and not that of "a dozen cars"."""
+    return words[at] in ("a", "an") and words[at + 1 : at + 2] not in (["couple"], ["dozen"], ["few"])
 
 
 def _is_counted(words: Sequence[str], at: int, *, may_be_singular: bool) -> bool:
+    """Whether something countable follows, after any adjectives."""
     while at < len(words) and (found := load_lexicon().match(words, at)):
-        if found[0].tag is not Tag.ADJECTIVE:
-            is_plural = words[found[1] - 1].endswith(
-                ("s", "people", "men", "children", "deer", "sheep", "staff")
-            )
-            return (found[0].tag in _COUNTED or words[at] == "times") and (is_plural or may_be_singular)
-        at = found[1]
+        entry, end = found
+        if entry.tag is not Tag.ADJECTIVE:
+            is_countable = entry.tag in _COUNTED or words[at] == "times"
+            return is_countable and (may_be_singular or words[end - 1].endswith(_PLURAL_ENDINGS))
+        at = end
     return False

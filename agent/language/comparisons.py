@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent.language import selection
+from agent.language import crossings, selection
 from agent.language.followups import is_follow_up
 from agent.language.sentence import NotUnderstood, Sentence, Tag, Unsupported, use
 from agent.language.subject import read_subject
@@ -34,16 +34,12 @@ def read_comparison(sentence: Sentence, context: ParseContext, previous: Questio
     sentence.take(Tag.ASK, "compare", "count")
     refers_back = sentence.has(Tag.REFER) or sentence.says("that") or is_follow_up(sentence)
     joint = sentence.take_one(Tag.VERSUS)
-    usual = sentence.take(Tag.ASK, "usually", "average")
-    is_usual = bool(usual)
-    if usual and len(sentence.find(Tag.TIME)) > 1 and (day := sentence.after(usual[0])).tag is Tag.TIME:
-        use([day])  # As in "was Saturday quieter than a normal Saturday".
+    is_usual = _take_usual(sentence)
     if not (is_usual or is_graded or joint):
         raise NotUnderstood(_WHICH_TWO)
     at = len(sentence.tokens) if is_usual or joint is None else sentence.tokens.index(joint)
-    left, right = (
-        replace(sentence, tokens=part) for part in (sentence.tokens[:at], sentence.tokens[at + 1 :])
-    )
+    left = replace(sentence, tokens=sentence.tokens[:at])
+    right = replace(sentence, tokens=sentence.tokens[at + 1 :])
     (left_times, left_out), (right_times, right_out) = map(selection.time_phrases, (left, right))
     first, second = _read_side(left, context), _read_side(right, context)
     if previous and (refers_back or (first == Filter() and not left_times)):
@@ -60,7 +56,7 @@ def read_comparison(sentence: Sentence, context: ParseContext, previous: Questio
     if not right_times and right.take(Tag.ASK, "last"):  # As in "this week than last".
         right_times = [("last", _unit(left_times) or "week")]
     first, second = _shared(first, second), _shared(second, first)
-    if len(ways := selection.directions(sentence)) > 1:
+    if len(ways := crossings.directions(sentence)) > 1:
         first, second = _crossing(first, ways[0], context), _crossing(second, ways[1], context)
     first, second = times.apply(first, second, left_times, right_times)
     if first == second:
@@ -68,18 +64,26 @@ def read_comparison(sentence: Sentence, context: ParseContext, previous: Questio
     return question.changed(**dict(first), versus=second)
 
 
+def _take_usual(sentence: Sentence) -> bool:
+    """Takes the "usual" of "busier than usual", or the end of "was Monday quieter than a normal Monday"."""
+    usual = sentence.take(Tag.ASK, "usually", "average")
+    if usual and len(sentence.find(Tag.TIME)) > 1 and (day := sentence.after(usual[0])).tag is Tag.TIME:
+        use([day])
+    return bool(usual)
+
+
 def _read_side(side: Sentence, context: ParseContext) -> Filter:
     side.take(Tag.ASK, "what", "where", "list", "summary")
     side.take(Tag.REFER, "pronoun")
     side.take(Tag.PER, "day", "camera")
-    side.take(Tag.FOLLOW_UP)
-    side.take(Tag.NOW)
+    side.take_all(Tag.FOLLOW_UP, Tag.NOW)
     chosen = selection.subject_filter(read_subject(side, implies_person=False))
     chosen = selection.take_places(side, chosen, context.names)
     return selection.take_stay(side, selection.take_mode(side, chosen))
 
 
 def _shared(side: Filter, other: Filter) -> Filter:
+    """Fills in each group of fields that one side leaves empty from the other."""
     for names in _SHARED_FIELDS:
         if not any(getattr(side, name) for name in names):
             side = side.changed(**{name: getattr(other, name) for name in names})
@@ -87,7 +91,7 @@ def _shared(side: Filter, other: Filter) -> Filter:
 
 
 def _crossing(side: Filter, direction: Direction, context: ParseContext) -> Filter:
-    side = selection.with_direction(side, direction, context.names, anywhere=True)
+    side = crossings.with_direction(side, direction, context.names, anywhere=True)
     if not side.lines:
         raise Unsupported(
             "With no counting line, I cannot tell coming from going. Draw one on that camera first."
@@ -118,8 +122,10 @@ class _TimeReader:
         is_same_subject = selection.with_times_of(first, second) == second
         if right and (left or is_same_subject):
             times, others = self._two_times(first, left, right)
+        elif left or right or self._excepted:
+            times = others = self.read(left or right)
         else:
-            times = others = self.read(left or right) if left or right or self._excepted else first
+            times = others = first
         return selection.with_times_of(first, times), selection.with_times_of(second, others)
 
     def _two_times(self, first: Filter, left: Phrases, right: Phrases) -> tuple[Filter, Filter]:

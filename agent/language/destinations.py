@@ -17,8 +17,8 @@ def take_destinations(sentence: Sentence, names: KnownNames) -> tuple[int, ...]:
     known = names.destinations
     tokens = sentence.take(Tag.DESTINATION)
     chosen = [each.value for each in tokens]
-    for token in tokens:  # As the "call" of "call the guard".
-        use([each for each in [sentence.before(token, [Tag.ARTICLE])] if each.tag is Tag.REFUSED])
+    verbs = [sentence.before(each, [Tag.ARTICLE]) for each in tokens]
+    use([each for each in verbs if each.tag is Tag.REFUSED])  # As the "call" of "call the guard".
     if addressed := _addressed(sentence):
         chosen.append(_named_in_part(addressed, names))
     if not chosen and sentence.find(Tag.NOTIFY, "email"):
@@ -41,9 +41,8 @@ def _addressed(sentence: Sentence) -> list[Token]:
         whom = sentence.after(verb, [Tag.ARTICLE, Tag.AND] if has_object else [Tag.ARTICLE])
         is_person = whom.tag is Tag.ROLE or whom.text == "police"
         is_last = sentence.after(whom).tag is Tag.COMMA and verb is not sentence.first()
-        if (is_person and (sentence.has(Tag.WHEN) or is_last)) or (
-            verb.tag is Tag.CHANNEL and whom.tag is Tag.AREA
-        ):
+        is_place = verb.tag is Tag.CHANNEL and whom.tag is Tag.AREA  # As in "Slack the office".
+        if is_place or (is_person and (sentence.has(Tag.WHEN) or is_last)):
             found.append(whom)
     return found
 
@@ -64,5 +63,5 @@ def _named_in_part(tokens: list[Token], names: KnownNames) -> str:
 def _is_besides_me(sentence: Sentence, destination: Token) -> bool:
     """Whether it is as in "tell me and the guard". In "Telegram me and the guard", "me" has its own."""
     link = sentence.before(destination, [Tag.ARTICLE])
-    me = sentence.before(link) if link.tag is Tag.AND else link
+    me = sentence.before(link)
     return link.tag is Tag.AND and me.words[-1:] == ("me",) and sentence.before(me).tag is not Tag.DESTINATION

@@ -1,39 +1,25 @@
-"""Completes a follow-up from the previous question, and finds what "he" or "the second one" refers to."""
+"""Completes a follow-up, such as "and yesterday?" or "what was he wearing?", from the previous question."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from agent.language.sentence import HEADS, NotUnderstood, Sentence, Tag, Token, use
+from agent.language.references import Reference
+from agent.language.sentence import NotUnderstood, Sentence, Tag
 from agent.language.times import TIME_FIELDS
 from agent.query.calendar import Period
 from agent.query.filter import Filter
-from agent.query.question import ConversationState, EventRef, Intent, Question
+from agent.query.question import ConversationState, Intent, Question
 from camera.types import Label
 
 CANNOT_NAME = "I cannot tell who anyone is."
+_NO_EVENT = "The last answer found no event to look at."
 _SUBJECT = ("labels", "together", "names", "condition", "negate_condition")
 _PLACES = ("cameras", "zones", "lines", "direction")
 _OTHERS = (
-    "except_labels",
-    "except_names",
-    "except_cameras",
-    "except_zones",
-    "mode",
-    "dwell_s",
-    "max_dwell_s",
-    "min_count",
-    "max_count",
-    "alerts_only",
-)
+    "except_labels", "except_names", "except_cameras", "except_zones", "mode", "dwell_s", "max_dwell_s",
+    "min_count", "max_count", "alerts_only",
+)  # fmt: skip
 _OPTIONS = ("intent", "per", "measure", "pick", "min_total", "limit", "topic")
 _KEEPS_NO_TIME = (Intent.LAST, Intent.SIMILAR, Intent.NOW, Intent.AVERAGE, Intent.TYPICAL_TIME)
-
-
-@dataclass(frozen=True, slots=True)
-class Reference:
-    event_ids: tuple[int, ...]
-    mentions: tuple[EventRef, ...] = ()
-    is_exact: bool = False
-    """Whether it names one event. A pronoun refers to whatever was last asked about."""
 
 
 def is_follow_up(sentence: Sentence) -> bool:
@@ -46,163 +32,98 @@ def is_follow_up(sentence: Sentence) -> bool:
     return False
 
 
-def take_reference(
-    sentence: Sentence, state: ConversationState | None, about: int | None, *, wants_one: bool
-) -> Reference | None:
-    """Takes the words that refer to earlier events. `wants_one` is for "save it", which has taken its own."""
-    sentence.take(Tag.FOLLOW_UP)
-    pronouns = [each for each in sentence.take(Tag.REFER, "pronoun") if _refers_back(sentence, each, state)]
-    if exact := sentence.take_one(Tag.REFER, "event"):
-        return Reference((int(exact.base),), is_exact=True)
-    if about is not None:
-        return Reference((about,), is_exact=True)
-    if state and _asks_for_one_more(sentence, state):
-        return None
-    if exact := sentence.take_one(Tag.REFER):
-        chosen = _listed_event(exact, state)
-        return Reference((chosen.event_id,), (chosen,), is_exact=True)
-    pronouns += [
-        each for each in sentence.find(Tag.ARTICLE, "that") if state and _points_back(sentence, each)
-    ]
-    if not (pronouns or (wants_one and not sentence.has(*HEADS, Tag.TIME, Tag.PLACE))):
-        return None
-    if state is None:
-        raise _unknown_reference(pronouns[0].text if pronouns else "it")
-    return Reference(tuple(each.event_id for each in state.focus), state.focus)
-
-
-def _asks_for_one_more(sentence: Sentence, state: ConversationState) -> bool:
-    """Whether "the one before" follows "the last truck", or "the next one" follows "the first"."""
-    step = {Intent.LAST: "previous", Intent.FIRST: "next"}.get(state.question.intent)
-    return step is not None and bool(sentence.take(Tag.REFER, step))
-
-
-def _refers_back(sentence: Sentence, pronoun: Token, state: ConversationState | None) -> bool:
-    """Whether a pronoun means something in an earlier answer, unlike that in "was it busy"."""
-    earlier = sentence.tokens[: sentence.tokens.index(pronoun)]
-    if any(each.tag in HEADS | {Tag.PARCEL, Tag.NOUN} for each in earlier) or sentence.has(Tag.WEATHER):
-        return False
-    if pronoun.text != "it":
-        return True
-    is_impersonal = sentence.says("busy", "quiet", "busiest", "quietest", "empty") or sentence.find(
-        Tag.ASK, "since_last"
-    )
-    return not is_impersonal and (state is not None or not sentence.has(*HEADS, Tag.TIME, Tag.PLACE))
-
-
-def _points_back(sentence: Sentence, word: Token) -> bool:
-    if sentence.before(word).tag in HEADS | {Tag.EVENT}:  # As in "a car that came".
-        return False
-    following = sentence.after(word, [Tag.ADJECTIVE])
-    return (
-        following.tag in HEADS | {Tag.COMMA}
-        or following.is_a(Tag.EVENT, "event")
-        or (word.text in ("those", "these"))
-    )
-
-
-def _listed_event(token: Token, state: ConversationState | None) -> EventRef:
-    if state is None:
-        raise _unknown_reference(token.text)
-    if not state.listed:
-        raise NotUnderstood("The last list was empty, so there is nothing to pick from.")
-    if token.value == "position":
-        if token.number >= len(state.listed):
-            raise NotUnderstood(f"The last list had only {len(state.listed)}.")
-        return state.listed[int(token.number)]
-    if len(state.focus) == 1 and state.focus[0] in state.listed:
-        at = state.listed.index(state.focus[0]) + (1 if token.value == "next" else -1)
-        if 0 <= at < len(state.listed):
-            return state.listed[at]
-    raise NotUnderstood("The last list ends there.")
-
-
-def _unknown_reference(words: str) -> NotUnderstood:
-    return NotUnderstood(
-        f'I do not know what "{words}" points to. Name an event, as in "event 12", or ask within a '
-        "conversation."
-    )
-
-
-def _has(question: Filter, names: tuple[str, ...] | frozenset[str]) -> bool:
+def _has(question: Filter, names: Iterable[str]) -> bool:
     return any(getattr(question, name) for name in names)
 
 
-def _copied(source: Filter, names: tuple[str, ...] | frozenset[str]) -> dict[str, object]:
+def _copied(source: Filter, names: Iterable[str]) -> dict[str, object]:
     return {name: getattr(source, name) for name in names}
 
 
 def complete(
     sentence: Sentence, question: Question, state: ConversationState, *, is_stated: bool
 ) -> Question:
-    """Fills in what a question leaves out. A follow-up keeps everything, and any other only the time."""
-    before = state.question
-    has_subject = _has(question, _SUBJECT) or bool(question.prompt) or sentence.has(Tag.EVENT)
-    is_whole = has_subject or (
-        is_stated
-        and question.intent in (Intent.LIST, Intent.SUMMARISE, Intent.NOW)
-        and sentence.has(Tag.MOVE, Tag.TIME, Tag.PLACE, Tag.NOW)
-    )
-    if is_whole and not is_follow_up(sentence):
-        if (
-            _has(question, TIME_FIELDS)
-            or question.mode
-            or question.intent in _KEEPS_NO_TIME
-            or question.versus
-            or not _has(before, TIME_FIELDS)
-        ):
-            return question
-        sentence.notes.append('I kept the time of the last question. "Ever" lifts that.')
-        return question.changed(**_whole_time(before))
-    return _follow(sentence, question, state, is_stated=is_stated)
+    """Fills in what a question leaves out. A follow-up keeps everything, and any other only the time.
+
+    `is_stated` is whether the sentence itself says what to compute.
+    """
+    if is_follow_up(sentence) or not _stands_alone(sentence, question, is_stated=is_stated):
+        return _follow(sentence, question, state, is_stated=is_stated)
+    has_own_time = _has(question, TIME_FIELDS) or question.mode or question.versus
+    if has_own_time or question.intent in _KEEPS_NO_TIME or not _has(state.question, TIME_FIELDS):
+        return question
+    sentence.notes.append('I kept the time of the last question. "Ever" lifts that.')
+    return question.changed(**_whole_time(state.question))
+
+
+def _stands_alone(sentence: Sentence, question: Question, *, is_stated: bool) -> bool:
+    """Whether it is a whole question, as "any cars" and "what happened today" are, but "how many" is not."""
+    if _has(question, _SUBJECT) or question.prompt or sentence.has(Tag.EVENT):
+        return True
+    is_open = is_stated and question.intent in (Intent.LIST, Intent.SUMMARISE, Intent.NOW)
+    return is_open and sentence.has(Tag.MOVE, Tag.TIME, Tag.PLACE, Tag.NOW)
 
 
 def _follow(sentence: Sentence, question: Question, state: ConversationState, *, is_stated: bool) -> Question:
-    before, is_timeless = state.question, not _has(question, TIME_FIELDS)
-    has_subject = _has(question, _SUBJECT) or bool(question.prompt) or bool(sentence.find(Tag.EVENT, "thing"))
+    """Keeps each part of the previous question that this one does not replace."""
+    before = state.question
     if question.intent is Intent.SIMILAR:
-        return question.changed(
-            labels=question.labels or before.labels,
-            event_ids=[each.event_id for each in state.focus[-1:]] or _no_event(),
-        )
+        if not state.focus:
+            raise NotUnderstood(_NO_EVENT)
+        return question.changed(labels=question.labels or before.labels, event_ids=[state.focus[-1].event_id])
+    has_subject = _has(question, _SUBJECT) or bool(question.prompt or sentence.find(Tag.EVENT, "thing"))
     kept = {name: getattr(before, name) for name in _OTHERS if not getattr(question, name)}
-    if not has_subject:
-        kept |= _copied(before, _SUBJECT)
-    elif not question.labels and (
-        sentence.has(Tag.REFER) or sentence.says("one", "ones")
-    ):  # As in "only red ones".
-        kept["labels"] = before.labels
-    else:
-        kept |= {"except_labels": question.except_labels, "except_names": question.except_names}
-    if (
-        sentence.says("anywhere", "everywhere")
-        or (sentence.has(Tag.CAMERA) and not sentence.has(Tag.PLACE))
-        or _has(question, _PLACES)
-    ):
-        kept |= {"except_cameras": question.except_cameras, "except_zones": question.except_zones}
-    elif not (question.except_cameras and before.cameras):
-        kept |= _copied(before, _PLACES)
-    if is_timeless and question.intent is not Intent.NOW:
+    kept |= _kept_subject(sentence, question, before) if has_subject else _copied(before, _SUBJECT)
+    kept |= _kept_places(sentence, question, before)
+    if not _has(question, TIME_FIELDS) and question.intent is not Intent.NOW:
         kept |= _whole_time(before)
     if before.intent is Intent.HEALTH and not has_subject:
-        kept |= {"intent": Intent.HEALTH, "topic": before.topic if is_timeless else "outages"}
-    elif not is_stated and before.intent is Intent.NOW:
-        kept |= (
-            {"intent": Intent.NOW, "measure": before.measure, "prompt": "" if has_subject else before.prompt}
-            if is_timeless
-            else {
-                "intent": Intent.WHETHER,
-                "condition": kept.get("condition", question.condition)
-                or ("" if has_subject else before.prompt),
-            }
-        )
-    elif not is_stated and before.intent is Intent.COMPARE:
-        kept |= _compared_again(question, before, has_subject=has_subject)
-    elif not is_stated and before.intent not in (Intent.INSPECT, Intent.SIMILAR):
-        kept |= _copied(before, _OPTIONS)
-        if any(each.is_a(Tag.REFER, "previous", "next") for each in sentence.tokens):
-            kept["limit"] = before.limit + 1
+        kept |= {"intent": Intent.HEALTH, "topic": "outages" if _has(question, TIME_FIELDS) else before.topic}
+    elif not is_stated:
+        kept |= _kept_intent(sentence, question, before, has_subject=has_subject)
     return question.changed(**kept)
+
+
+def _kept_subject(sentence: Sentence, question: Question, before: Question) -> dict[str, object]:
+    """Keeps the labels for "only red ones". Any other new subject also drops the old exceptions."""
+    if not question.labels and (sentence.has(Tag.REFER) or sentence.says("one", "ones")):
+        return {"labels": before.labels}
+    return _copied(question, ("except_labels", "except_names"))
+
+
+def _kept_places(sentence: Sentence, question: Question, before: Question) -> dict[str, object]:
+    """Keeps the places, unless the follow-up is as "and the garden", "anywhere" or "except the porch"."""
+    is_any_camera = sentence.has(Tag.CAMERA) and not sentence.has(Tag.PLACE)
+    if _has(question, _PLACES) or is_any_camera or sentence.says("anywhere", "everywhere"):
+        return _copied(question, ("except_cameras", "except_zones"))
+    return {} if question.except_cameras and before.cameras else _copied(before, _PLACES)
+
+
+def _kept_intent(
+    sentence: Sentence, question: Question, before: Question, *, has_subject: bool
+) -> dict[str, object]:
+    """Keeps what to compute, for a follow-up such as "and cars?" that does not say."""
+    if before.intent is Intent.NOW:
+        return _looked_again(question, before, has_subject=has_subject)
+    if before.intent is Intent.COMPARE:
+        return _compared_again(question, before, has_subject=has_subject)
+    if before.intent in (Intent.INSPECT, Intent.SIMILAR):
+        return {}
+    if any(each.is_a(Tag.REFER, "previous", "next") for each in sentence.tokens):  # As in "the one before".
+        return _copied(before, _OPTIONS) | {"limit": before.limit + 1}
+    return _copied(before, _OPTIONS)
+
+
+def _looked_again(question: Question, before: Question, *, has_subject: bool) -> dict[str, object]:
+    """Repeats a question about the live picture. With a time, it asks the same of the recordings."""
+    if not _has(question, TIME_FIELDS):
+        return {
+            "intent": Intent.NOW,
+            "measure": before.measure,
+            "prompt": "" if has_subject else before.prompt,
+        }
+    condition = question.condition if has_subject else before.condition or before.prompt
+    return {"intent": Intent.WHETHER, "condition": condition}
 
 
 def _compared_again(question: Question, before: Question, *, has_subject: bool) -> dict[str, object]:
@@ -226,10 +147,6 @@ def _whole_time(question: Question) -> dict[str, object]:
     return _copied(question, TIME_FIELDS) | {"periods": tuple(dict.fromkeys(question.periods + others))}
 
 
-def _no_event() -> list[int]:
-    raise NotUnderstood("The last answer found no event to look at.")
-
-
 def resolve_reference(
     sentence: Sentence,
     question: Question,
@@ -249,30 +166,38 @@ def resolve_reference(
     is_of_all = sentence.says("any", "which") and sentence.says("them", "those", "these")
     if state and not reference.is_exact and (is_of_all or _is_new_question(question, state)):
         return _follow(sentence, question, state, is_stated=is_stated)
-    event_ids = reference.event_ids or _no_event()
-    deeds = sentence.take(Tag.DOING, "taking", "leaving")
-    if sentence.says("who") and deeds and reference.mentions:
+    if not reference.event_ids:
+        raise NotUnderstood(_NO_EVENT)
+    has_deed = bool(sentence.take(Tag.DOING, "taking", "leaving"))
+    if sentence.says("who") and has_deed and reference.mentions:  # As in "who took it".
         sentence.notes.append("I cannot tell who did that. These are the people who were seen there since.")
+        since = Period(start=min(each.start for each in reference.mentions))
+        return Question(labels=(Label.PERSON,), cameras=cameras, periods=(since,))
+    asks_how_it_looks = question.intent is Intent.WHETHER and (
+        question.condition or has_deed or question.max_count
+    )
+    if question.intent is Intent.INSPECT or asks_how_it_looks:
         return Question(
-            labels=(Label.PERSON,),
-            cameras=cameras,
-            periods=(Period(start=min(each.start for each in reference.mentions)),),
+            intent=Intent.INSPECT, labels=before.labels, event_ids=reference.event_ids, prompt=prompt
         )
-    chosen = Question(labels=before.labels, event_ids=tuple(event_ids), intent=question.intent)
+    return _about_events(sentence, question, before, reference.event_ids)
+
+
+def _about_events(
+    sentence: Sentence, question: Question, before: Question, event_ids: tuple[int, ...]
+) -> Question:
+    """Limits a question that needs no model, such as "how long did he stay", to the events referred to."""
     if question.intent is Intent.SIMILAR:
-        first = event_ids[:1] if before.condition else event_ids[-1:]
-        return question.changed(labels=question.labels or before.labels, event_ids=first)
-    if question.intent is Intent.INSPECT or (
-        question.intent is Intent.WHETHER and (question.condition or deeds or question.max_count)
-    ):
-        return chosen.changed(intent=Intent.INSPECT, prompt=prompt)
+        example = event_ids[:1] if before.condition else event_ids[-1:]
+        return question.changed(labels=question.labels or before.labels, event_ids=example)
     if sentence.says("who"):
         sentence.notes.append(CANNOT_NAME)
-        return chosen.changed(intent=Intent.LIST, labels=())
-    use(sentence.find(Tag.ASK, "what"))
-    if question.intent in (Intent.WHETHER, Intent.COUNT, Intent.HOW_LONG):
-        labels = question.labels or (before.labels if question.intent is not Intent.COUNT else ())
-        return question.changed(event_ids=event_ids, labels=labels)
+        return Question(intent=Intent.LIST, event_ids=event_ids)
+    sentence.take(Tag.ASK, "what")
+    if question.intent is Intent.COUNT:
+        return question.changed(event_ids=event_ids)
+    if question.intent in (Intent.WHETHER, Intent.HOW_LONG):
+        return question.changed(event_ids=event_ids, labels=question.labels or before.labels)
     return question.changed(event_ids=event_ids, intent=Intent.LIST)
 
 
@@ -281,14 +206,10 @@ def _is_new_question(question: Question, state: ConversationState) -> bool:
     if question.intent in (Intent.SIMILAR, Intent.INSPECT):
         return False
     if _has(question, _SUBJECT):
-        return question.intent is Intent.COUNT or (
-            question.intent is Intent.WHETHER and state.is_cut and not question.condition
-        )
-    is_of_all = question.intent not in (Intent.LIST, Intent.WHETHER, Intent.HOW_LONG)
-    return (
-        is_of_all
-        or _has(question, TIME_FIELDS)
-        or _has(question, _PLACES)
-        or _has(question, _OTHERS)
-        or (question.intent is Intent.HOW_LONG and state.is_cut)
-    )
+        needs_whole_list = question.intent is Intent.WHETHER and state.is_cut and not question.condition
+        return question.intent is Intent.COUNT or needs_whole_list
+    if question.intent not in (Intent.LIST, Intent.WHETHER, Intent.HOW_LONG):
+        return True
+    if question.intent is Intent.HOW_LONG and state.is_cut:
+        return True
+    return _has(question, (*TIME_FIELDS, *_PLACES, *_OTHERS))

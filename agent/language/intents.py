@@ -9,6 +9,7 @@ _ANYONE = ("any", "anyone", "anybody", "someone", "somebody")
 _AFTER_AN_AUXILIARY = (*_ANYONE, "there", "a", "the")
 _PICKS = {"longest": "most", "shortest": "least", "average": "mean", "usually": "mean"}
 _KIND_WORDS = ("animal", "animals", "vehicle", "vehicles", "common")
+_BEFORE_A_TREND = ("going", "gone", "picking")
 _CARRYING = ("wearing", "carrying", "holding", "taking", "bringing")
 _TOTAL_WORDS = ("total", "altogether", "times", "come", "came", "visit", "pass", "customers", "visitors")
 
@@ -209,9 +210,8 @@ def _is_yes_no(sentence: Sentence) -> bool:
         return True
     if first.tag is Tag.MOVE and first.is_past and sentence.has(*HEADS, Tag.EVENT):
         return True
-    return any(
-        _starts_with(sentence.after(each), _AFTER_AN_AUXILIARY) for each in sentence.find(Tag.AUXILIARY)
-    )
+    following = (sentence.after(each) for each in sentence.find(Tag.AUXILIARY))
+    return any(_starts_with(each, _AFTER_AN_AUXILIARY) for each in following)
 
 
 def _starts_with(token: Token, words: tuple[str, ...]) -> bool:
@@ -238,13 +238,11 @@ def _asks_if_quiet(sentence: Sentence) -> bool:
 
 def _asks_if_rising(sentence: Sentence) -> bool:
     """Whether it asks "are visits going up?". In "cars going up the drive", a place follows."""
-    return any(
-        each.text in ("up", "down")
-        and sentence.before(each).text in ("going", "gone", "picking")
-        and sentence.after(each).tag in (Tag.TIME, Tag.COMMA, Tag.OR)
-        and sentence.has(Tag.AUXILIARY)
-        for each in sentence.tokens
-    )
+    for token in sentence.tokens:
+        is_moving = token.text in ("up", "down") and sentence.before(token).text in _BEFORE_A_TREND
+        if is_moving and sentence.after(token).tag in (Tag.TIME, Tag.COMMA, Tag.OR):
+            return sentence.has(Tag.AUXILIARY)
+    return False
 
 
 def _is_about_stays(sentence: Sentence) -> bool:

@@ -49,7 +49,6 @@ class LexiconEntry:
 @dataclass(frozen=True, slots=True)
 class Lexicon:
     phrases: Mapping[tuple[str, ...], LexiconEntry]
-    words: frozenset[str]
     longest: Mapping[str, int]
     """The length of the longest phrase that begins with each word."""
 
@@ -73,7 +72,7 @@ def load_lexicon() -> Lexicon:
                         for words, base, is_past in _inflections(phrase.split()):
                             phrases.setdefault(words, LexiconEntry(Tag(tag), value, " ".join(base), is_past))
     longest = {words[0]: len(words) for words in sorted(phrases, key=len)}
-    return Lexicon(phrases, frozenset(word for words in phrases for word in words), longest)
+    return Lexicon(phrases, longest)
 
 
 def read_phrase_file(name: str) -> dict[str, Any]:

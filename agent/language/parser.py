@@ -165,9 +165,8 @@ def _refusal(sentence: Sentence, *, is_rule: bool) -> Parsed | None:
 
 def _is_order(sentence: Sentence) -> bool:
     """Whether it is as "delete the clips", "can you open the gate" or "remind me to lock up"."""
-    first = (
-        sentence.first([Tag.FILLER, Tag.COMMA, Tag.AUXILIARY]) if sentence.says("you") else sentence.first()
-    )
+    polite = [Tag.AUXILIARY] if sentence.says("you") else []
+    first = sentence.first([Tag.FILLER, Tag.COMMA, *polite])
     after = sentence.after(first)
     if first.tag is Tag.STOP or first.is_a(Tag.REFUSED, "order"):
         return True

@@ -1,13 +1,14 @@
 """Finds the owner's cameras, zones, lines, named objects and destinations in a sentence."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from agent.language.lexicon import load_lexicon
-from agent.language.sentence import HEADS, Places, Sentence, Tag, Token
+from agent.language.sentence import HEADS, Places, Sentence, Tag, Token, has_tag
+from agent.language.states import has_doors
 from agent.language.times import TIME_WORDS
 from agent.language.words import split
 from agent.query.reading import KnownNames
@@ -20,6 +21,7 @@ _CAMERA_WORDS = ("cam", "cams", "camera", "cameras")
 _DETERMINERS = ("the", "my", "our")
 _TELLS = (Tag.NOTIFY, Tag.ALERTS, Tag.CHANNEL, Tag.PREPOSITION, Tag.AND, Tag.ARTICLE)
 _BEFORE_DESTINATION = ("call", "buzz", "ring", "using", "only", ",")
+_BEFORE_PLACE = (*_DETERMINERS, "on", "at", "in", "and", "or", "")
 _NAMES_A_PLACE = {Tag.SITE, Tag.AREA, Tag.SIDE, Tag.NOUN, Tag.PARCEL}
 _SIDES = frozenset({"front", "back", "side", "upstairs", "downstairs", "north", "south", "east", "west"})
 _NOT_THE_FRONT = _SIDES | {"garage", "shed", "patio", "barn", "fire", "balcony", "kitchen", "cellar"}
@@ -36,7 +38,7 @@ class NameIndex:
         self._names = names
         self._symbols = _symbol_patterns(tuple(names))
         self._exact: dict[str, Token] = {}
-        self._meanings: list[tuple[frozenset[str], Places]] = []
+        self._meanings: dict[Places, frozenset[str]] = {}
         self.words: set[str] = set()
         self.phrases: list[list[str]] = []
         for name in names.destinations:
@@ -47,18 +49,19 @@ class NameIndex:
         places += [(name, Places(zones=(name,))) for name in names.zones]
         places += [(name, Places(lines=(name,))) for name in names.lines]
         for name, place in places:
-            self._meanings.append((_meaning(self._add(name, Token(Tag.PLACE, (), places=place))), place))
+            self._meanings[place] = _meaning(self._add(name, Token(Tag.PLACE, (), places=place)))
         self._longest = max(map(len, self.phrases), default=0) + 1
 
     def split(self, text: str) -> list[str]:
+        """Splits text into words, with a placeholder for each name that only its symbols identify."""
         for number, pattern in enumerate(self._symbols):
             text = pattern.sub(f" {_PLACEHOLDER}{number} ", _fold_symbols(text))
         return split(text)
 
     def _add(self, name: str, token: Token) -> list[str]:
-        whole = (
-            [word for word in self.split(name) if word != ","] if self._symbols else list(_name_words(name))
-        )
+        """Indexes a name, and returns its words without "camera"."""
+        typed = self.split(name) if self._symbols else _name_words(name)
+        whole = [word for word in typed if word != ","]
         words = [word for word in whole if word not in _CAMERA_WORDS] or whole
         self.phrases.append(whole)
         self.words.update(word for word in words if word not in _CAMERA_WORDS)
@@ -68,12 +71,10 @@ class NameIndex:
             spellings |= {owner + "".join(words[1:]) for owner in ("my", "our")}
         for spelling in spellings:
             same = self._exact.get(spelling)
-            is_place = same and same.tag is token.tag is Tag.PLACE
-            self._exact[spelling] = (
-                replace(token, places=join_places([same.places, token.places]))
-                if same and is_place
-                else token
-            )
+            if same and same.tag is token.tag is Tag.PLACE:
+                self._exact[spelling] = replace(token, places=join_places([same.places, token.places]))
+            else:
+                self._exact[spelling] = token
         return words
 
     def match(self, words: Sequence[str], at: int) -> Token | None:
@@ -95,14 +96,13 @@ class NameIndex:
         ]
         for wanted in options:
             for fits in (wanted.__eq__, wanted.issubset, wanted.issuperset):
-                if found := [(words, place) for words, place in self._meanings if words and fits(words)]:
+                if found := [place for place, words in self._meanings.items() if words and fits(words)]:
                     if wanted <= {"door", "entrance"}:  # "The door" is the front one.
-                        found = [each for each in found if "front" in each[0]] or found
-                    return _first_sort([place for _, place in found])
+                        found = [place for place in found if "front" in self._meanings[place]] or found
+                    return _first_sort(found)
         if meaning == {"front", "door"}:  # A flat's only door is its front door.
-            return _first_sort(
-                [place for words, place in self._meanings if words & {"door"} and not words & _NOT_THE_FRONT]
-            )
+            doors = (place for place, words in self._meanings.items() if "door" in words)
+            return _first_sort([place for place in doors if not self._meanings[place] & _NOT_THE_FRONT])
         return []
 
     def resolve_areas(self, sentence: Sentence) -> None:
@@ -112,31 +112,36 @@ class NameIndex:
             parts = tokens[run.start : run.stop]
             words = tuple(word for each in parts for word in each.words)
             token = Token(Tag.AREA, words, base=" ".join(words))
-            meaning, named = _meaning(words), [each.places for each in parts if each.tag is Tag.PLACE]
-            found = self.find(meaning)
-            if named and not any(words >= meaning for words, place in self._meanings if place in found):
-                sides = {side for words, place in self._meanings if place in named for side in words & _SIDES}
-                found = named if not sides or meaning & _SIDES <= sides else []
-            if found:
+            meaning = _meaning(words)
+            if found := self._find_near(meaning, [each.places for each in parts if each.tag is Tag.PLACE]):
                 token.tag, token.places = Tag.PLACE, join_places(found)
-                if len(found) > 1 or not any(
-                    (words, found[0]) == (meaning, found[0]) for words, p in self._meanings if p == found[0]
-                ):
-                    sentence.notes.append(f'I took "{token.text}" to mean {format_places(token.places)}.')
+                if len(found) > 1 or self._meanings[found[0]] != meaning:
+                    sentence.notes.append(f'I took "{token.text}" to mean {_format_places(token.places)}.')
             elif parts[-1].tag in (Tag.NOUN, Tag.SUBTYPE):
                 continue
-            elif meaning == {"shop"} or (
-                len(self._names.cameras) <= 1 and meaning <= {"room", "front", "door"}
-            ):
+            elif self._is_whole_site(meaning):
                 token.value = "site"
             tokens[run.start : run.stop] = [token]
+
+    def _find_near(self, meaning: frozenset[str], named: list[Places]) -> list[Places]:
+        """Like `find`, for words that include names. "Front gate" may be "Gate", but is not "Back gate"."""
+        found = self.find(meaning)
+        if not named or any(self._meanings[place] >= meaning for place in found):
+            return found
+        sides = {side for place in named for side in self._meanings.get(place, frozenset()) & _SIDES}
+        return named if not sides or meaning & _SIDES <= sides else []
+
+    def _is_whole_site(self, meaning: frozenset[str]) -> bool:
+        """Whether words that name no camera mean all of them, as "the shop" does."""
+        has_one_camera = len(self._names.cameras) <= 1
+        return meaning == {"shop"} or (has_one_camera and meaning <= {"room", "front", "door"})
 
     def _area_runs(self, sentence: Sentence) -> Iterator[range]:
         """Yields each run of words that together name a place, such as "back" and "gate"."""
         tokens, start = sentence.tokens, 0
         while start < len(tokens):
             end = start
-            while end < len(tokens) and self._is_side(tokens, end):
+            while end < len(tokens) and _is_side(tokens, end):
                 end += 1
             if end < len(tokens) and (tokens[end].tag is Tag.PLACE or self._is_area(tokens, end)):
                 end += 1
@@ -146,72 +151,78 @@ class NameIndex:
                 yield range(start, end)
             start = max(end, start + 1)
 
-    @staticmethod
-    def _is_side(tokens: Sequence[Token], at: int) -> bool:
-        if tokens[at].text != "back":
-            return tokens[at].tag is Tag.SIDE
-        is_before_place = any(each.tag in (Tag.AREA, Tag.PLACE) for each in tokens[at + 1 : at + 2])
-        return is_before_place or (at > 0 and tokens[at - 1].text in _DETERMINERS)
-
     def _is_area(self, tokens: Sequence[Token], at: int) -> bool:
         token, before = tokens[at], [each.text for each in tokens[max(0, at - 2) : at]]
-        is_after_the = bool(before) and before[-1] in _DETERMINERS
+        previous = before[-1] if before else ""
         is_camera = any(each.is_a(Tag.CAMERA, "camera") for each in tokens[at + 1 : at + 2])
-        if token.tag is Tag.AREA and token.base == "door" and at and _has_doors(tokens[at - 1]):
-            return False
-        if token.tag is Tag.AREA or (token.text in _ALSO_PLACES and (is_after_the or is_camera)):
+        if token.tag is Tag.AREA:
+            return not (token.base == "door" and at > 0 and has_doors(tokens[at - 1]))
+        if token.text in _ALSO_PLACES and (previous in _DETERMINERS or is_camera):
             return True
-        if token.text == "drive" and (at > 0 and tokens[at - 1].text in ("on", "in", "front")):
+        if token.text == "drive" and previous in ("on", "in", "front"):
             return True
-        if (
-            not self.words.intersection(
-                (token.text, token.text.removesuffix("s"), token.base, f"{token.base}s")
-            )
-            or token.tag is Tag.ARTICLE
-        ):
+        spellings = (token.text, token.text.removesuffix("s"), token.base, f"{token.base}s")
+        if token.tag is Tag.ARTICLE or self.words.isdisjoint(spellings):
             return False
-        is_after_at = is_after_the and before[0] in ("at", "in", "by", "near")
+        is_after_at = previous in _DETERMINERS and before[0] in ("at", "in", "by", "near")
         return is_camera or token.tag is Tag.UNKNOWN or (token.tag in (Tag.NOUN, Tag.SUBTYPE) and is_after_at)
 
 
-def _has_doors(token: Token) -> bool:
-    """Whether a door after it is no place, as in "fridge door" and "car door"."""
-    return token.tag in (Tag.NOUN, Tag.KIND, Tag.SUBTYPE) and token.value != "person"
+def _is_side(tokens: Sequence[Token], at: int) -> bool:
+    """Whether a word is as "front", or the "back" of "back gate" and not of "came back"."""
+    if tokens[at].text != "back":
+        return tokens[at].tag is Tag.SIDE
+    is_before_place = has_tag(tokens[at + 1 : at + 2], Tag.AREA, Tag.PLACE)
+    return is_before_place or (at > 0 and tokens[at - 1].text in _DETERMINERS)
 
 
 def _is_meant(name: Token, words: Sequence[str], start: int, end: int) -> bool:
     """Whether words that spell a name mean it. A camera may be called "Dog", "2" or "Back"."""
-    lexicon, before = load_lexicon(), words[start - 1] if start else ""
-    is_camera = before in (*_CAMERA_WORDS, "zone", "line") or any(
-        each in _CAMERA_WORDS for each in words[end : end + 1]
-    )
-    for at in range(max(0, start - 3), start + 1):
-        found = lexicon.match(words, at)
-        is_longer = found and found[1] >= end and found[1] - at > end - start and not is_camera
-        if found and is_longer and found[0].tag not in (Tag.FILLER, Tag.NOTIFY):
-            return False  # As "pool guy", for a camera called "Pool".
-    found = lexicon.match(words[start:end], 0)
-    tag = found[0].tag if found and found[1] == end - start else None
+    before = words[start - 1] if start else ""
+    after = words[end] if end < len(words) else ""
+    is_labelled = before in (*_CAMERA_WORDS, "zone", "line") or after in _CAMERA_WORDS
+    if not is_labelled and _is_in_longer_phrase(words, start, end):
+        return False
+    entry = load_lexicon().phrases.get(tuple(words[start:end]))
+    tag = entry.tag if entry else None
     if name.tag is Tag.DESTINATION and tag not in (None, Tag.CHANNEL):  # One may be called "Family".
-        earlier = [word for word in words[:start] if word not in _DETERMINERS]
-        verb = lexicon.match(earlier[-1:], 0) if earlier else None
-        return not earlier or earlier[-1] in _BEFORE_DESTINATION or bool(verb and verb[0].tag in _TELLS)
-    if name.tag is not Tag.PLACE or is_camera:
+        return _is_told(words[:start])
+    return name.tag is not Tag.PLACE or is_labelled or _is_used_as_place(words, start, end, tag)
+
+
+def _is_in_longer_phrase(words: Sequence[str], start: int, end: int) -> bool:
+    """Whether a name is only part of a phrase, as a camera called "Pool" is of "pool guy"."""
+    for at in range(max(0, start - 3), start + 1):
+        if found := load_lexicon().match(words, at):
+            entry, stop = found
+            if stop >= end and stop - at > end - start and entry.tag not in (Tag.FILLER, Tag.NOTIFY):
+                return True
+    return False
+
+
+def _is_told(earlier: Sequence[str]) -> bool:
+    """Whether the words before a name make it someone to tell, as "text the" does."""
+    last = next((word for word in reversed(earlier) if word not in _DETERMINERS), None)
+    if last is None or last in _BEFORE_DESTINATION:
         return True
+    entry = load_lexicon().phrases.get((last,))
+    return entry is not None and entry.tag in _TELLS
+
+
+def _is_used_as_place(words: Sequence[str], start: int, end: int, tag: Tag | None) -> bool:
+    """Whether a place's name means the place. `tag` is what its words would otherwise be."""
+    name, before = words[start:end], words[start - 1] if start else ""
     if tag in HEADS:  # As in "by the bikes", for a zone called that.
-        return before == "the" and words[start - 2] in ("at", "by", "near") and words[end - 1].endswith("s")
-    if all(word.isdigit() for word in words[start:end]):
+        return before == "the" and words[start - 2] in ("at", "by", "near") and name[-1].endswith("s")
+    if all(word.isdigit() for word in name):
         return False
-    if (tag in _NAMES_A_PLACE and words[start] != "home") or (
-        tag is None and not TIME_WORDS.issuperset(words[start:end])
-    ):
+    if tag in _NAMES_A_PLACE and name[0] != "home":
         return True
-    if tag is None and words[start] not in _ALSO_PLACES:
+    if tag is None and not TIME_WORDS.issuperset(name):
+        return True
+    if tag is None and name[0] not in _ALSO_PLACES:
         return False
-    return before in (*_DETERMINERS, "on", "at", "in", "and", "or", "") or words[start] in (
-        "outside",
-        "inside",
-    )
+    return before in _BEFORE_PLACE or name[0] in ("outside", "inside")
 
 
 def _meaning(words: Sequence[str]) -> frozenset[str]:
@@ -239,14 +250,14 @@ def _first_sort(found: Sequence[Places]) -> list[Places]:
 
 
 def join_places(places: Sequence[Places]) -> Places:
-    sorts = defaultdict[int, dict[str, None]](dict)
-    for each in places:
-        for index, names in enumerate((each.cameras, each.zones, each.lines)):
-            sorts[index].update(dict.fromkeys(names))
-    return Places(*(tuple(sorts[index]) for index in range(3)))
+    return Places(
+        cameras=tuple(dict.fromkeys(name for each in places for name in each.cameras)),
+        zones=tuple(dict.fromkeys(name for each in places for name in each.zones)),
+        lines=tuple(dict.fromkeys(name for each in places for name in each.lines)),
+    )
 
 
-def format_places(places: Places) -> str:
+def _format_places(places: Places) -> str:
     return format_list([*places.cameras, *places.zones, *places.lines])
 
 
@@ -256,6 +267,7 @@ def _name_words(name: str) -> tuple[str, ...]:
 
 
 def _symbol_patterns(names: Sequence[str]) -> list[re.Pattern[str]]:
+    """Returns a pattern for each name that has no words, or the same words as another name."""
     words = {name: _name_words(name) for name in map(_fold_symbols, names) if name}
     uses = Counter("".join(each) for each in words.values())
     unclear = [

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from datetime import time
 
-from agent.language import selection
+from agent.language import crossings, selection
 from agent.language.comparisons import is_comparison, read_comparison
-from agent.language.followups import complete, is_follow_up, resolve_reference, take_reference
+from agent.language.followups import complete, is_follow_up, resolve_reference
 from agent.language.health import read_health
 from agent.language.intents import read_intent
 from agent.language.places import NameIndex
+from agent.language.references import take_reference
 from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, has_tag
 from agent.language.subject import read_subject
 from agent.language.times import read_past
@@ -127,7 +128,7 @@ class QuestionReader:
 
     def _with_places_implied(self, sentence: Sentence, question: Question) -> Question:
         """Adds the line that "entered" means, and the line or the shop that "customers" means."""
-        ways, names = selection.directions(sentence), self._context.names
+        ways, names = crossings.directions(sentence), self._context.names
         way = ways[0] if len(ways) == 1 else None
         is_customers = selection.is_about_customers(sentence)
         if _may_count_crossings(question):
@@ -136,27 +137,27 @@ class QuestionReader:
             if way:
                 counts_people = question.labels == ("person",) and question.intent in _COUNTS
                 anywhere = is_customers or counts_people
-                question = selection.with_direction(question, way, names, anywhere=anywhere)
+                question = crossings.with_direction(question, way, names, anywhere=anywhere)
         if len(ways) > 1 and (both := self._in_and_out(question)):
             return both
         if question.intent is Intent.ABSENT and question.lines:
             question = question.changed(direction=way)
         if way == "out" and not question.lines:
-            sentence.notes.append(selection.NO_DIRECTION)
+            sentence.notes.append(crossings.NO_DIRECTION)
         return selection.with_shop(sentence, question, self._index)
 
     def _in_and_out(self, question: Question) -> Question | None:
         """Reads "how many came in and went out" as a comparison, if there is a counting line."""
         if question.intent is not Intent.COUNT or question.per:
             return None
-        inwards = selection.with_direction(question, "in", self._context.names, anywhere=True)
+        inwards = crossings.with_direction(question, "in", self._context.names, anywhere=True)
         if not inwards.lines:
             return None
         return inwards.changed(intent=Intent.COMPARE, versus=inwards.as_filter().changed(direction="out"))
 
     def _comparison(self, sentence: Sentence) -> Question:
         question = read_comparison(sentence, self._context, self._state.question if self._state else None)
-        if len(selection.directions(sentence)) > 1:
+        if len(crossings.directions(sentence)) > 1:
             return question
         if isinstance(question.versus, Filter):
             other = self._with_places_implied(sentence, question.changed(**dict(question.versus)))

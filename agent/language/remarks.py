@@ -7,7 +7,17 @@ still count, and so do its places if the request has none. A note quotes what wa
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from agent.language.sentence import EDGE, FILLER, HEADS, NotUnderstood, Sentence, Tag, Token
+from agent.language.sentence import (
+    EDGE,
+    FILLER,
+    HEADS,
+    NotUnderstood,
+    Sentence,
+    Tag,
+    Token,
+    first_of,
+    has_tag,
+)
 
 Clause = Sequence[Token]
 
@@ -18,24 +28,9 @@ _REQUESTS = frozenset(
     {Tag.NOTIFY, Tag.MUTE, Tag.STOP, Tag.ASK, Tag.WHEN, Tag.EXCEPT, Tag.VERSUS, Tag.FOLLOW_UP, Tag.TOPIC}
 )
 _ONLY_ASK_FIRST = (
-    "say",
-    "where",
-    "what",
-    "stop",
-    "kill",
-    "give",
-    "let",
-    "watch",
-    "more",
-    "most",
-    "same",
-    "first",
-    "last",
-    "post",
-    "lower",
-    "than",
-    "report",
-)
+    "say", "where", "what", "stop", "kill", "give", "let", "watch", "more", "most", "same", "first", "last",
+    "post", "lower", "than", "report",
+)  # fmt: skip
 """Inside a clause these ask for nothing, as in "we say" and "it will not stop"."""
 _THINGS = HEADS | {Tag.PARCEL, Tag.NOUN}
 _SUBJECTS = _THINGS | {Tag.EVENT, Tag.HAZARD, Tag.NO, Tag.STATE, Tag.FAULT, Tag.TOPIC, Tag.FALL}
@@ -56,16 +51,16 @@ def set_remarks_aside(sentence: Sentence) -> None:
     request = [token for each in clauses if each not in remarks for token in each]
     if not remarks or not _is_whole(request):
         return
-    start = next(each for each in request if each.tag not in (Tag.FILLER, Tag.COMMA))
+    start = first_of(request, skip=[Tag.FILLER, Tag.COMMA])
     for remark in remarks:
-        is_leading = sentence.tokens.index(remark[0]) < sentence.tokens.index(start)
-        if _is_referred_to(remark, request) or (
-            not is_leading and _content(remark)[0].text in ("he", "she", "they")
-        ):
+        is_leading = remark[0] in sentence.earlier(start)
+        continues_request = not is_leading and _content(remark)[0].text in ("he", "she", "they")
+        if continues_request or _is_referred_to(remark, request):
             continue
         if _may_matter(remark, request, is_leading=is_leading):
             raise NotUnderstood(f'I cannot tell whether "{_text(remark)}" is part of what you ask for.')
-        dropped = [each for each in remark if each.tag not in _kept_tags(remark, request)]
+        kept = _kept_tags(remark, request)
+        dropped = [each for each in remark if each.tag not in kept]
         sentence.tokens = [each for each in sentence.tokens if each not in dropped]
         if any(each.tag not in FILLER for each in dropped):
             sentence.notes.append(f'I took "{_text(dropped)}" as a remark, and left it out.')
@@ -95,11 +90,11 @@ def _clauses(tokens: Clause) -> Iterator[Clause]:
 
 
 def _begins_request(tokens: Clause, at: int) -> bool:
+    """Whether a token begins a request, as in "was anyone", "I want", "tell me" or "how many"."""
     token, following = tokens[at], [*tokens[at + 1 : at + 3], EDGE]
     if token.tag is Tag.AUXILIARY:
-        is_inverted = following[0].text in _AFTER_AN_AUXILIARY or (
-            token.value == "present" and following[0].tag is Tag.ARTICLE and following[1].tag is Tag.CAMERA
-        )
+        is_of_camera = following[0].tag is Tag.ARTICLE and following[1].tag is Tag.CAMERA
+        is_inverted = following[0].text in _AFTER_AN_AUXILIARY or (token.value == "present" and is_of_camera)
         return is_inverted and tokens[at - 1].text not in (*_SPEAKERS, "that")
     if token.text == "i":
         return any(each.base.startswith(("want", "need", "would like", "wonder")) for each in following)
@@ -111,7 +106,7 @@ def _begins_request(tokens: Clause, at: int) -> bool:
 
 def _begins_remark(tokens: Clause, at: int) -> bool:
     """Whether a remark follows a request without a pause, as in "mute it until 5 we are painting"."""
-    before = next((each for each in reversed(tokens[:at]) if each.tag is not Tag.FILLER), EDGE)
+    before = first_of(reversed(tokens[:at]), skip=[Tag.FILLER])
     token, after = tokens[at], tokens[at + 1] if tokens[at + 1 :] else EDGE
     if before.tag not in (Tag.TIME, Tag.DURATION, Tag.PLACE) or tokens[at - 1].text in _JOINTS:
         return False
@@ -138,34 +133,33 @@ def _asks(clause: Clause) -> bool:
     first = content[0]
     if any(each.tag in _REQUESTS and (each is first or each.text not in _ONLY_ASK_FIRST) for each in content):
         return True
-    if any(
-        each.tag is Tag.AUXILIARY and after.text in _AFTER_AN_AUXILIARY for each, after in pairwise(content)
-    ):
-        return not any(each.text in ("i", "we", "there") for each in content[:1])
+    after_auxiliaries = (after.text for each, after in pairwise(content) if each.tag is Tag.AUXILIARY)
+    if any(text in _AFTER_AN_AUXILIARY for text in after_auxiliaries):
+        return first.text not in ("i", "we", "there")
     return first.words[0] in _ANYONE or (first.tag is Tag.AUXILIARY and not _omits_speaker(content))
 
 
 def _omits_speaker(content: Clause) -> bool:
     """Whether it is as "had a party" or "been away", with no "we"."""
     start = " ".join(each.text for each in content[:2])
-    return (
-        start in ("had a", "have not")
-        or start.startswith("been ")
-        or (start.startswith("were ") and start.endswith("ing"))
-    )
+    is_continuous = start.startswith("were ") and start.endswith("ing")
+    return start in ("had a", "have not") or start.startswith("been ") or is_continuous
 
 
 def _is_statement(clause: Clause) -> bool:
     content = _content(clause)
     if len(content) < 2 or _asks(clause) or content[0].tag in (Tag.PREPOSITION, Tag.NO, Tag.NOT):
         return False
-    has_verb = any(
-        each.tag is Tag.AUXILIARY or each.is_past or each.text in ("says", "due") for each in content
-    )
-    has_verb |= any(each.text == "keep" for each in clause[1:])
+    if content[0].words[0] in ("i", "we") or clause[0].text in _REASONS:
+        return True
     # An unknown word after the subject is likely to be its verb, as in "they booked for four".
-    has_verb |= content[0].tag in (Tag.REFER, Tag.EVENT, Tag.ROLE) and content[1].tag is Tag.UNKNOWN
-    return has_verb or content[0].words[0] in ("i", "we") or clause[0].text in _REASONS
+    if content[0].tag in (Tag.REFER, Tag.EVENT, Tag.ROLE) and content[1].tag is Tag.UNKNOWN:
+        return True
+    return any(map(_is_finite_verb, content)) or any(each.text == "keep" for each in clause[1:])
+
+
+def _is_finite_verb(token: Token) -> bool:
+    return token.tag is Tag.AUXILIARY or token.is_past or token.text in ("says", "due")
 
 
 def _is_preface(clause: Clause, following: Sequence[Clause]) -> bool:
@@ -183,6 +177,7 @@ def _is_preface(clause: Clause, following: Sequence[Clause]) -> bool:
 
 
 def _is_whole(request: Clause) -> bool:
+    """Whether a request says enough without the remarks."""
     tags = _tags(request)
     if tags & {Tag.MUTE, Tag.STOP}:
         return bool(tags & (HEADS | {Tag.PLACE, Tag.TIME, Tag.DURATION, Tag.EVENT, Tag.ALERTS}))
@@ -194,37 +189,34 @@ def _is_whole(request: Clause) -> bool:
 def _is_referred_to(remark: Clause, request: Clause) -> bool:
     """Whether the request has a pronoun for what the remark names, as in "a van came, when did it leave"."""
     has_pronoun = any(each.is_a(Tag.REFER, "pronoun") for each in request)
-    return (
-        has_pronoun and bool(_tags(remark) & _THINGS) and not _tags(request) & (HEADS | {Tag.NO, Tag.STATE})
-    )
+    has_own_subject = has_tag(request, *HEADS, Tag.NO, Tag.STATE)
+    return has_pronoun and has_tag(remark, *_THINGS) and not has_own_subject
 
 
 def _may_matter(remark: Clause, request: Clause, *, is_leading: bool) -> bool:
     """Whether a remark may change the request by more than its times and places."""
-    tags = _tags(remark)
-    if Tag.NOT in tags and tags & _kept_tags(remark, request) - (
-        set() if Tag.REFER not in _tags(request) else {Tag.PLACE}
-    ):
+    kept = _kept_tags(remark, request)
+    if has_tag(request, Tag.REFER):
+        kept -= {Tag.PLACE}
+    if has_tag(remark, Tag.NOT) and has_tag(remark, *kept):
         return True
     is_about_speaker = any(each.text in ("i", "we") for each in remark[:2])
-    if is_about_speaker and Tag.MUTE in _tags(request):
+    if is_about_speaker and has_tag(request, Tag.MUTE):
         return False  # It is the reason for muting.
     if is_leading or remark[0].text in _JOINTS:
         return False
-    may_be_exception = {Tag.KIND, Tag.SUBTYPE, Tag.NUMBER, Tag.DURATION}  # As in "cats are fine".
-    return bool(
-        tags
-        & (may_be_exception if is_about_speaker else may_be_exception | {Tag.ADJECTIVE, Tag.PLACE, Tag.NOT})
-    )
+    if has_tag(remark, Tag.KIND, Tag.SUBTYPE, Tag.NUMBER, Tag.DURATION):
+        return True  # It may be an exception, as "cats are fine" is.
+    return not is_about_speaker and has_tag(remark, Tag.ADJECTIVE, Tag.PLACE, Tag.NOT)
 
 
 def _kept_tags(remark: Clause, request: Clause) -> frozenset[Tag]:
+    """Returns the tags of the parts of a remark that still count, since the request has none of its own."""
     kept = _ALWAYS_KEPT if _tags(request) & {Tag.PLACE, Tag.AREA} else _ALWAYS_KEPT | {Tag.PLACE}
     words = [word for each in request if each.tag is Tag.TIME for word in each.words]
     is_question = any(each.is_a(Tag.AUXILIARY, "past", "perfect") or each.tag is Tag.ASK for each in request)
-    names_a_day = (
-        any(word in ("last", "this") or word.endswith("day") for word in words) and "that" not in words
-    )
+    has_day = any(word in ("last", "this") or word.endswith("day") for word in words)
+    names_a_day = has_day and "that" not in words
     is_part_of_day = all(each.words[0] in ("at", "in") for each in remark if each.tag is Tag.TIME)
     if is_question and (names_a_day or (words and is_part_of_day)):
         return kept - {Tag.TIME, Tag.MODE}

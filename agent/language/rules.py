@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import time, timedelta
 
-from agent.language import selection
+from agent.language import crossings, selection
 from agent.language.destinations import take_destinations
 from agent.language.health import take_camera_fault
 from agent.language.places import NameIndex
@@ -201,11 +201,8 @@ class RuleReader:
     def _settle_expiry(self) -> None:
         """Reads "for a week" as how long the rule lasts, unless the sentence is about a stay or a state."""
         sentence = self._sentence
-        if (
-            sentence.has(Tag.NO, Tag.NOT, Tag.STATE)
-            or sentence.find(Tag.MOVE, "stay")
-            or sentence.says("parked")
-        ):
+        is_stay = sentence.find(Tag.MOVE, "stay") or sentence.says("parked")
+        if is_stay or sentence.has(Tag.NO, Tag.NOT, Tag.STATE):
             return
         for length in sentence.find(Tag.DURATION, "any"):
             if length.number >= _DAY_S:
@@ -223,12 +220,12 @@ class RuleReader:
 
     def _sighting(self, chosen: Filter, severity: Severity) -> Rule:
         sentence = self._sentence
-        ways = selection.directions(sentence)
+        ways = crossings.directions(sentence)
         way = ways[0] if len(ways) == 1 else None
         if chosen.lines or way == "out":
-            chosen = selection.with_direction(chosen, way, self._context.names)
+            chosen = crossings.with_direction(chosen, way, self._context.names)
         if way == "out" and not chosen.lines:
-            sentence.notes.append(selection.NO_DIRECTION)
+            sentence.notes.append(crossings.NO_DIRECTION)
         cooldown = sentence.take_one(Tag.COOLDOWN, "set", "none") or sentence.take_one(Tag.INTERVAL)
         fields = {"severity": severity, "cooldown_s": cooldown.number if cooldown else 0}
         return Rule.model_validate(dict(chosen) | self._times("sighting") | fields)
@@ -242,7 +239,7 @@ class RuleReader:
     def _absence(self, chosen: Filter) -> Rule:
         sentence = self._sentence
         sentence.take(Tag.OPEN_UP, "first")
-        if chosen.lines and len(ways := selection.directions(sentence)) == 1:
+        if chosen.lines and len(ways := crossings.directions(sentence)) == 1:
             chosen = chosen.changed(direction=ways[0])
         if chosen.condition:
             raise Unsupported("An absence can be of a kind of object, but not of how something looks.")

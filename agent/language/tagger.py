@@ -26,48 +26,33 @@ _GREETING = re.compile(
 )
 _QUOTED = re.compile('["\u201c\u201d\u201e\u00ab]([^"\u201c\u201d\u00bb]+)["\u201c\u201d\u00bb]')
 _BEFORE_TIMES = {
-    Tag.MODE,
-    Tag.OPENING,
-    Tag.NOW,
-    Tag.WHEN,
-    Tag.TOPIC,
-    Tag.AT_ONCE,
-    Tag.ASK,
-    Tag.PER,
-    Tag.OPEN_UP,
-    Tag.NOUN,
+    Tag.MODE, Tag.OPENING, Tag.NOW, Tag.WHEN, Tag.TOPIC, Tag.AT_ONCE, Tag.ASK, Tag.PER, Tag.OPEN_UP, Tag.NOUN,
     Tag.FILLER,
-}
+}  # fmt: skip
 """A phrase of several words with one of these tags is not a time, as "good morning" and "per day" are not."""
 _OPENING_WORDS = {"closed": ("after", "closing"), "open": ("during", "opening", "hours")}
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _POSITIONS = {word: n for n, name in enumerate(_ORDINALS) for word in (name, f"{n + 1}{name[-2:]}")}
 _POSITIONS |= {"last": -1, "latest": -1}
+_CONTINUES_A_TIME = TIME_WORDS - {"in", "on", "at", "of", "and", "the"}
+"""Before one of these, "last one" is a time, as in "the last one hour"."""
+_BEFORE_NO_JOINT = ("compare", "like", "want", "busier", "more")
+_OWNERS = (Tag.ROLE, Tag.AREA, Tag.COURIER, Tag.SITE, Tag.KIND)
+_UNLIKELY = (Tag.NOUN, Tag.DOING, Tag.SUBTYPE, Tag.ROLE, Tag.REFUSED)
+"""A typing mistake is less likely to mean a word with one of these tags."""
 
 
 def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sentence:
-    """Tags a sentence. `corrects` says whether to correct its spelling and to translate it."""
+    """Tags a sentence. With `corrects`, it is translated and respelt, and loses greetings and remarks."""
     sentence = Sentence([])
     text, quotes = _take_quotes(text, names)
     capitalised = _capitalised_words(text)
-    words = names.split(_FULL_STOP.sub(f" {_STOP} ", _GREETING.sub("", text)) if corrects else text)
-    words = _to_english(words, names, sentence, capitalised) if corrects else words
-    stops = [at for at, word in enumerate(words) if word == _STOP]
-    words = ["," if word == _STOP else word for word in words]
-    claims: dict[int, Token] = {}
-    _claim(words, claims, names.match)
-    _claim(words, claims, _reference)
-    _claim(words, claims, read_amount)
-    _claim(words, claims, _phrase_before_times)
-    _claim_comparison(words, claims)
-    for span in find_time_phrases(_masked(words, claims)):
-        claims[span.start] = Token(Tag.TIME, tuple(words[span.start : span.stop]))
-    _claim(words, claims, _phrase)
-    _claim(words, claims, lambda rest, at: _other_word(rest[at], quotes))
-    for at in stops:
-        if at in claims:
-            claims[at].value = "stop"
-    sentence.tokens = [claims[at] for at in sorted(claims)]
+    if corrects:
+        text = _FULL_STOP.sub(f" {_STOP} ", _GREETING.sub("", text))
+        words = _to_english(names.split(text), names, sentence, capitalised)
+    else:
+        words = names.split(text)
+    sentence.tokens = _tag_words(words, names, quotes)
     for token in sentence.find(Tag.OPENING):
         token.tag, token.words = Tag.TIME, _OPENING_WORDS[token.value]
     for token in sentence.tokens:
@@ -86,6 +71,7 @@ def _capitalised_words(text: str) -> set[str]:
 
 
 def _take_quotes(text: str, names: NameIndex) -> tuple[str, list[str]]:
+    """Replaces each quotation with a placeholder, unless it is a name or the whole text."""
     quotes: list[str] = []
 
     def placeholder(match: re.Match[str]) -> str:
@@ -104,11 +90,7 @@ def spelling_corrector() -> SpellingCorrector:
     """Returns a corrector to the vocabulary, in which words that describe looks are the least likely."""
     ranks = dict.fromkeys((*TIME_WORDS, *AMOUNT_WORDS, *_POSITIONS), 0)
     for words, entry in load_lexicon().phrases.items():
-        rank = (
-            1
-            if entry.tag in (Tag.NOUN, Tag.DOING, Tag.SUBTYPE, Tag.ROLE, Tag.REFUSED) or len(words) > 1
-            else 0
-        )
+        rank = 1 if entry.tag in _UNLIKELY or len(words) > 1 else 0
         for word in words:
             ranks[word] = min(rank, ranks.get(word, rank))
     return SpellingCorrector(ranks)
@@ -119,27 +101,55 @@ def _is_known(word: str) -> bool:
 
 
 def _to_english(words: list[str], names: NameIndex, sentence: Sentence, capitalised: set[str]) -> list[str]:
-    if translation := translate(["," if word == _STOP else word for word in words], names.phrases, _is_known):
+    """Translates the words if they are not English, writes out abbreviations, and corrects mistakes."""
+    if translation := translate(_without_stops(words), names.phrases, _is_known):
         if translation.unknown:
             raise NotUnderstood("", [Token(Tag.UNKNOWN, (word,)) for word in translation.unknown])
         words = list(translation.words)
     words = write_out(words, names.words)
+    corrections = _corrections(words, names, capitalised)
+    sentence.notes += [f'I read "{word}" as "{meant}".' for word, meant in corrections.items()]
+    return [part for word in words for part in corrections.get(word, word).split()]
+
+
+def _corrections(words: Sequence[str], names: NameIndex, capitalised: set[str]) -> dict[str, str]:
+    """Returns what each typing mistake meant, or nothing if the text is another language or nonsense."""
     own = {*names.words, *("".join(each) for each in names.phrases)}
     unknown = [
         word for word in dict.fromkeys(words) if word.isalpha() and not _is_known(word) and word not in own
     ]
-    found = {
-        word: spelling_corrector().correct(word, own) for word in unknown if len(unknown) <= MAX_CORRECTIONS
-    }
-    if 2 * list(found.values()).count(None) >= len(words):  # It is another language, or nonsense.
-        return words
+    if len(unknown) > MAX_CORRECTIONS:
+        return {}
+    found = {word: meant for word in unknown if (meant := spelling_corrector().correct(word, own))}
+    if 2 * (len(unknown) - len(found)) >= len(words):
+        return {}
     corrections = {}
     for word, meant in found.items():
-        # A capital inside a sentence marks someone's name.
-        if meant and word != f"{meant}s" and (word not in capitalised or meant in own or meant in TIME_WORDS):
+        is_someones_name = word in capitalised and meant not in own and meant not in TIME_WORDS
+        if word != f"{meant}s" and not is_someones_name:
             corrections[word] = meant
-            sentence.notes.append(f'I read "{word}" as "{meant}".')
-    return [part for word in words for part in corrections.get(word, word).split()]
+    return corrections
+
+
+def _tag_words(words: Sequence[str], names: NameIndex, quotes: Sequence[str]) -> list[Token]:
+    """Tags every word. Each step sees only the words that the steps before it have left."""
+    stops = [at for at, word in enumerate(words) if word == _STOP]
+    words = _without_stops(words)
+    claims: dict[int, Token] = {}
+    for read in (names.match, _reference, read_amount, _phrase_before_times):
+        _claim(words, claims, read)
+    _claim_comparison(words, claims)
+    for span in find_time_phrases(_masked(words, claims)):
+        claims[span.start] = Token(Tag.TIME, tuple(words[span.start : span.stop]))
+    _claim(words, claims, _phrase)
+    _claim(words, claims, lambda rest, at: _other_word(rest[at], quotes))
+    for at in claims.keys() & stops:
+        claims[at].value = "stop"
+    return [claims[at] for at in sorted(claims)]
+
+
+def _without_stops(words: Sequence[str]) -> list[str]:
+    return ["," if word == _STOP else word for word in words]
 
 
 def _masked(words: Sequence[str], claims: dict[int, Token]) -> list[str]:
@@ -169,31 +179,33 @@ def _phrase(words: Sequence[str], at: int) -> Token | None:
 
 
 def _phrase_before_times(words: Sequence[str], at: int) -> Token | None:
+    """Reads a phrase such as "per day", whose words would otherwise be taken for a time."""
     token = _phrase(words, at)
-    if (
-        not token
-        or len(token.words) < 2
-        or token.tag not in _BEFORE_TIMES
-        or not TIME_WORDS.intersection(token.words)
-    ):
+    if not token or token.tag not in _BEFORE_TIMES:
         return None
-    if token.tag is Tag.FILLER and token.words[0] not in ("good", "whole", "the"):
+    if len(token.words) < 2 or TIME_WORDS.isdisjoint(token.words):
         return None
     end = at + len(token.words)
-    if (
-        token.tag is Tag.PER and token.words[0] in ("a", "an") and len(token.words) == 2
-    ):  # As in "a week ago".
+    if _is_part_of_time(token, words[:at], words[end:]) or _overlaps_earlier_phrase(words, at, end):
         return None
-    if token.words[0] == "since" and "at" in words[end : end + 1]:  # As in "since I left at 8".
-        return None
-    if token.is_a(Tag.NOW, "today") and {"from", "between", "since"}.intersection(words[:at]):
-        return None
-    overlaps = (found for start in range(max(0, at - 3), at) if (found := load_lexicon().match(words, start)))
-    return (
-        None
-        if any(at < stop and (stop >= end or entry.tag not in SMALL) for entry, stop in overlaps)
-        else token
-    )
+    return token
+
+
+def _is_part_of_time(token: Token, earlier: Sequence[str], later: Sequence[str]) -> bool:
+    """Whether a phrase is as in "a week ago", "since I left at 8" or "from 9 until now"."""
+    first = token.words[0]
+    if token.tag is Tag.FILLER and first not in ("good", "whole", "the"):
+        return True
+    if token.tag is Tag.PER and first in ("a", "an") and len(token.words) == 2:
+        return True
+    if first == "since" and "at" in later[:1]:
+        return True
+    return token.is_a(Tag.NOW, "today") and not {"from", "between", "since"}.isdisjoint(earlier)
+
+
+def _overlaps_earlier_phrase(words: Sequence[str], at: int, end: int) -> bool:
+    found = filter(None, (load_lexicon().match(words, start) for start in range(max(0, at - 3), at)))
+    return any(at < stop and (stop >= end or entry.tag not in SMALL) for entry, stop in found)
 
 
 def _reference(words: Sequence[str], at: int) -> Token | None:
@@ -205,11 +217,7 @@ def _reference(words: Sequence[str], at: int) -> Token | None:
         return Token(Tag.REFER, (first, second), "event", base=second)
     if first == "number" and re.fullmatch(r"[1-9][0-9]?", second):
         return Token(Tag.REFER, (first, second), "position", number=int(second) - 1)
-    if (
-        first in _POSITIONS
-        and second in ("one", "match", "result")
-        and third not in TIME_WORDS - {"in", "on", "at", "of", "and", "the"}
-    ):
+    if first in _POSITIONS and second in ("one", "match", "result") and third not in _CONTINUES_A_TIME:
         return Token(Tag.REFER, (first, second), "position", number=_POSITIONS[first])
     return None
 
@@ -217,33 +225,32 @@ def _reference(words: Sequence[str], at: int) -> Token | None:
 def _claim_comparison(words: Sequence[str], claims: dict[int, Token]) -> None:
     """Tags the "and" of "compare Monday and Tuesday", which would otherwise join them into one time."""
     masked = _masked(words, claims)
-    if {"vs", "versus", "than", "compared", "against"}.intersection(masked):
-        return
-    joints: tuple[str, ...] = ()
-    if {"compare", "comparison", "difference"}.intersection(masked):
-        joints = ("with", "to", "and", "or")
-    elif "as many" in " ".join(words) or "as busy" in " ".join(words):
-        joints = ("as",) if words.count("as") > 1 else ()
-    elif {"busier", "quieter", "more", "fewer", "slower"}.intersection(masked) and "less" not in masked:
-        joints = ("or", "as")
-    for joint in joints:
+    for joint in _comparison_joints(words, set(masked)):
         found = [
-            at
-            for at, word in enumerate(masked)
-            if word == joint and masked[at - 1] not in ("compare", "like", "want", "busier", "more")
+            at for at, word in enumerate(masked) if word == joint and masked[at - 1] not in _BEFORE_NO_JOINT
         ]
         if found:
             claims[found[-1]] = Token(Tag.VERSUS, (joint,))
             return
 
 
+def _comparison_joints(words: Sequence[str], untagged: set[str]) -> tuple[str, ...]:
+    """Returns the words that may part the two sides of a comparison that has no "vs", the likeliest first."""
+    if untagged & {"vs", "versus", "than", "compared", "against"}:
+        return ()
+    if untagged & {"compare", "comparison", "difference"}:
+        return "with", "to", "and", "or"
+    if "as many" in (text := " ".join(words)) or "as busy" in text:
+        return ("as",) if words.count("as") > 1 else ()
+    if untagged & {"busier", "quieter", "more", "fewer", "slower"} and "less" not in untagged:
+        return "or", "as"
+    return ()
+
+
 def _possessive(word: str) -> Token | None:
+    """Reads a word such as "postmans", whose apostrophe has been removed."""
     owner = _phrase([word[:-1]], 0) if word.endswith("s") and len(word) > 3 else None
-    return (
-        replace(owner, words=(word,))
-        if owner and owner.tag in (Tag.ROLE, Tag.AREA, Tag.COURIER, Tag.SITE, Tag.KIND)
-        else None
-    )
+    return replace(owner, words=(word,)) if owner and owner.tag in _OWNERS else None
 
 
 def _other_word(word: str, quotes: Sequence[str]) -> Token:

@@ -33,8 +33,8 @@ _EMPTY = re.compile(
 )
 _FILLER = re.compile(
     rf"\b(?:(?:in|on|at|inside) (?:the |this )?{_PLACE}|in (?:view|sight)|is|are|there|an?|any|some"
-    r"|the|here|visible|"
-    r"present|around|can|do|you|see|be|seen|or|does|this|show|contain|picture|image|at all)\b"
+    r"|the|here|visible|present|around|can|do|you|see|be|seen|or|does|this|show|contain"
+    r"|picture|image|at all)\b"
 )
 _FOLLOWS_HEAD_NOUN = re.compile(
     r"\w+(?:ing|ed)|in|on|at|with|by|near|under|behind|next|to|and|or|there|here|visible|present|have|has|an?|"
@@ -105,9 +105,8 @@ def _subject(words: list[str]) -> ObjectKind | None:
             kind = _PEOPLE
         # "The car park" and "a cat flap" name no car and no cat, but "is the car white" does.
         is_head = kind is _PEOPLE or at + 1 == len(words) or _FOLLOWS_HEAD_NOUN.fullmatch(words[at + 1])
-        if kind and (
-            is_head or (at + 2 == len(words) and words[at - 1] in ("the", "that") and words[at - 2] == "is")
-        ):
+        is_described = at + 2 == len(words) and words[at - 1] in ("the", "that") and words[at - 2] == "is"
+        if kind and (is_head or is_described):
             return kind
     return None
 

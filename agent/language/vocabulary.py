@@ -63,13 +63,12 @@ _SUBTYPES = {
         "man/men woman/women lady/ladies boy girl child/children kid teenager toddler baby/babies pedestrian "
         "walker jogger runner worker adult"
     ),
-    ObjectKind(
-        "vehicle", "vehicles", VEHICLES
-    ): "van suv pickup taxi sedan hatchback minivan jeep tractor ambulance",
+    ObjectKind("vehicle", "vehicles", VEHICLES): (
+        "van suv pickup taxi sedan hatchback minivan jeep tractor ambulance"
+    ),
     KIND_OF_WORD["animal"]: (
         "fox/foxes deer/deer raccoon squirrel coyote bear rabbit rat hedgehog badger possum skunk "
-        "puppy/puppies "
-        "kitten pet horse"
+        "puppy/puppies kitten pet horse"
     ),
 }
 SUBTYPE_WORDS = {

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
@@ -49,6 +50,7 @@ _SYMBOLS = (
     ("[&+]", " and "),
     ("@", " at "),
 )
+_ACCENT_OR_INVISIBLE = re.compile("(?<=[a-z])[\u0300-\u036f]+|[\u00ad\u200b-\u200f\ufeff]")
 _WORD = re.compile(r"((?:[^\W_]|(?<=\d)[:./-](?=\d))+)|[,;:.!?()\N{EM DASH}]| - ")
 
 
@@ -58,19 +60,13 @@ def split(text: str) -> list[str]:
     Punctuation that separates clauses becomes the word ",".
     """
     text = unicodedata.normalize("NFKD", text.replace("\N{ACUTE ACCENT}", "'")).casefold()
-    text = unicodedata.normalize(
-        "NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+|[\u00ad\u200b-\u200f\ufeff]", "", text)
-    )
+    text = unicodedata.normalize("NFC", _ACCENT_OR_INVISIBLE.sub("", text))
     text = re.sub("[`\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}]", "'", text)
     text = text.replace("\N{EN DASH}", "-")
     for pattern, meaning in _SYMBOLS:
         text = re.sub(pattern, meaning, text)
     words = [match[1] or "," for match in _WORD.finditer(text)]
-    words = [
-        word
-        for word, following in zip(words, [*words[1:], ","], strict=False)
-        if not word == following == ","
-    ]
+    words = [word for word, following in pairwise([*words, ","]) if not word == following == ","]
     return words[1:] if words[:1] == [","] else words
 
 
@@ -136,11 +132,10 @@ class SpellingCorrector:
         return likely[0] if likely and not is_english(word) else None
 
     def _split(self, word: str, own: Collection[str]) -> Sequence[str]:
-        halves = (
-            (word[:at], word[at:])
-            for at in range(2, len(word) - 2)
-            if len(word) > 6 and not word.endswith("ing")
-        )
+        """Returns each way to read a word as two known words."""
+        if len(word) <= 6 or word.endswith("ing"):
+            return []
+        halves = ((word[:at], word[at:]) for at in range(2, len(word) - 2))
         return [" ".join(pair) for pair in halves if all(each in self.ranks or each in own for each in pair)]
 
 
@@ -149,7 +144,6 @@ def _is_slip(typed: str, meant: str) -> bool:
     if len(typed) == len(meant):
         return sorted(typed) == sorted(meant)
     if len(typed) > len(meant):
-        return any(
-            typed[:at] + typed[at + 1 :] == meant for at in range(1, len(typed)) if typed[at] == typed[at - 1]
-        )
+        doubled = (at for at in range(1, len(typed)) if typed[at] == typed[at - 1])
+        return any(typed[:at] + typed[at + 1 :] == meant for at in doubled)
     return len(meant) == len(typed) + 1
