@@ -190,7 +190,7 @@ def _asks_for_a_habit(sentence: Sentence, question: Question) -> bool:
 
 
 def _grouped(sentence: Sentence, question: Question, per: str) -> Question:
-    """Groups a question whose time repeats. "Cars each morning" asks for counts."""
+    """Groups a question whose time repeats. "Cars each day" asks for counts."""
     if question.intent is Intent.LIST and sentence.says("each") and not sentence.has(Tag.ASK, Tag.WHEN):
         question = question.changed(intent=Intent.COUNT)
     return question.changed(per=per) if question.intent in _CAN_BE_GROUPED and not question.per else question

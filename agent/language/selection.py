@@ -227,7 +227,7 @@ def check_one_filter(sentence: Sentence) -> None:
 
 
 def _check_numbered_places(sentence: Sentence) -> None:
-    """Refuses "gate 3 today" if there is only a gate, where the 3 would be read as a time."""
+    """Refuses "gate 2 this morning" if no place is called "gate 2", since the 2 would be read as a time."""
     for time in sentence.find(Tag.TIME):
         number, *rest = time.words
         is_bare = number.isdigit() and (not rest or rest[0] in ("this", "yesterday", "today", "last"))

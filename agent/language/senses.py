@@ -157,7 +157,7 @@ def _total(sentence: Sentence, token: Token) -> _Sense | None:
 
 
 def _stated_opening(sentence: Sentence, token: Token) -> _Sense | None:
-    """Makes "we opened up" unknown, unless the sentence asks when."""
+    """Makes a bare "we open" or "we close" unknown, unless the sentence asks when."""
     if token.tag is Tag.OPEN_UP and token.words[0] in ("we", "i") and not sentence.has(Tag.WHEN):
         return _Sense(Tag.UNKNOWN)
     return None
