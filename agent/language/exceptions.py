@@ -17,7 +17,7 @@ _RELATIVES = ("that", "who", "which", "it")
 
 def mark_exceptions(sentence: Sentence) -> None:
     for marker in sentence.tokens:
-        if marker.text == "bar" and sentence.before(marker).tag is sentence.after(marker).tag is Tag.TIME:
+        if marker.text == "bar" and _is_bar_except(sentence, marker):
             marker.tag = Tag.EXCEPT  # As in "every day bar Monday".
         if _begins_exception(sentence, marker):
             lead, excepted = _scope(sentence.later(marker))
@@ -25,6 +25,11 @@ def mark_exceptions(sentence: Sentence) -> None:
                 token.is_excepted = True
             if excepted:
                 use([marker, *(each for each in lead if each.tag is Tag.REFER)])
+
+
+def _is_bar_except(sentence: Sentence, bar: Token) -> bool:
+    is_after_all = sentence.before(bar).tag in (Tag.TIME, Tag.CAMERA)
+    return is_after_all and sentence.after(bar, [Tag.ARTICLE]).tag in (Tag.TIME, Tag.PLACE)
 
 
 def _begins_exception(sentence: Sentence, marker: Token) -> bool:
@@ -126,7 +131,8 @@ def _scope(following: Sequence[Token]) -> tuple[list[Token], list[Token]]:
     for token in following:
         if token.text in ("me", "us") and all(each.tag is Tag.PREPOSITION for each in lead) and not excepted:
             token.tag, token.value = Tag.ROLE, "person"
-        if is_open and _are_same_sort(excepted[0] if excepted else token, token):
+        is_joined = bool(excepted) and is_open and [each.tag for each in lead[-2:]] == [Tag.AND, Tag.ARTICLE]
+        if is_open and _are_same_sort(excepted[0] if excepted and not is_joined else token, token):
             excepted.append(token)
         elif token.tag in LINKS and excepted:
             is_open = True

@@ -94,7 +94,8 @@ class _Parser:
         return self._expect == "rule" or (self._expect == "either" and is_rule_request(sentence))
 
     def _form(self, sentence: Sentence) -> Form:
-        if all(each.tag in SMALL | {Tag.COMMA} for each in sentence.tokens):
+        is_one_word = len(sentence.tokens) > 2 and len({each.text for each in sentence.tokens}) == 1
+        if is_one_word or all(each.tag in SMALL | {Tag.COMMA} for each in sentence.tokens):
             raise NotUnderstood(NOT_UNDERSTOOD)
         if self._is_rule(sentence):
             return RuleReader(sentence, self._context, self._index).read()

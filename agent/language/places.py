@@ -39,6 +39,7 @@ class NameIndex:
         self._symbols = _symbol_patterns(tuple(names))
         self._exact: dict[str, Token] = {}
         self._meanings: dict[Places, frozenset[str]] = {}
+        self._longest = 0
         self.words: set[str] = set()
         self.phrases: list[list[str]] = []
         for name in names.destinations:
@@ -50,7 +51,6 @@ class NameIndex:
         places += [(name, Places(lines=(name,))) for name in names.lines]
         for name, place in places:
             self._meanings[place] = _meaning(self._add(name, Token(Tag.PLACE, (), places=place)))
-        self._longest = max(map(len, self.phrases), default=0) + 1
 
     def split(self, text: str) -> list[str]:
         """Splits text into words, with a placeholder for each name that only its symbols identify."""
@@ -58,15 +58,21 @@ class NameIndex:
             text = pattern.sub(f" {_PLACEHOLDER}{number} ", _fold_symbols(text))
         return split(text)
 
+    def has_quote(self, quoted: str) -> bool:
+        """Whether some words in quotation marks are part of a name."""
+        return any(fold(quoted) in fold(name) for name in self._names)
+
     def _add(self, name: str, token: Token) -> list[str]:
         """Indexes a name, and returns its words without "camera"."""
         typed = self.split(name) if self._symbols else _name_words(name)
         whole = [word for word in typed if word != ","]
         words = [word for word in whole if word not in _CAMERA_WORDS] or whole
         self.phrases.append(whole)
+        self._longest = max(self._longest, len(typed) + 1)
         self.words.update(word for word in words if word not in _CAMERA_WORDS)
         # "Cam #2" is split as "cam event 2", but is often typed without its sign.
         spellings = {"".join(words), "".join(word for word in words if word != "event" or "#" not in name)}
+        spellings.add("".join(word for word in typed if word not in _CAMERA_WORDS))  # With its punctuation.
         if token.tag is Tag.THING and words[1:] and words[0] in _DETERMINERS:
             spellings |= {owner + "".join(words[1:]) for owner in ("my", "our")}
         for spelling in spellings:
@@ -164,7 +170,7 @@ class NameIndex:
         spellings = (token.text, token.text.removesuffix("s"), token.base, f"{token.base}s")
         if token.tag is Tag.ARTICLE or self.words.isdisjoint(spellings):
             return False
-        is_after_at = previous in _DETERMINERS and before[0] in ("at", "in", "by", "near")
+        is_after_at = previous in _DETERMINERS and before[0] in ("at", "in", "on", "by", "near")
         return is_camera or token.tag is Tag.UNKNOWN or (token.tag in (Tag.NOUN, Tag.SUBTYPE) and is_after_at)
 
 

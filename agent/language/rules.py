@@ -202,10 +202,10 @@ class RuleReader:
         """Reads "for a week" as how long the rule lasts, unless the sentence is about a stay or a state."""
         sentence = self._sentence
         is_stay = sentence.find(Tag.MOVE, "stay") or sentence.says("parked")
-        if is_stay or sentence.has(Tag.NO, Tag.NOT, Tag.STATE):
+        if is_stay or sentence.has(Tag.NO, Tag.NOT, Tag.WITHOUT, Tag.STATE):
             return
         for length in sentence.find(Tag.DURATION, "any"):
-            if length.number >= _DAY_S:
+            if length.number >= _DAY_S and length.words[0] == "for":
                 length.tag = Tag.TIME
                 length.words = ("for", "the", "next", *(word for word in length.words[1:] if word != "a"))
 

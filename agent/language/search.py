@@ -40,9 +40,10 @@ def parse_search(text: str, context: ParseContext) -> tuple[Filter, str]:
     filters = [*excepted, *(each for each in sentence.tokens if each.tag in (Tag.PLACE, Tag.THING))]
     times = sentence.find(Tag.TIME)
     phrases, left_out = selection.time_phrases(sentence)
+    asked = read_past(phrases, left_out, context).times
     daily = read_past([*phrases, ("every", "day")], left_out, context).times
     if daily.changed(hours=None) not in (Filter(), Filter(periods=(Period(),))):
-        chosen = selection.with_times_of(chosen, read_past(phrases, left_out, context).times)
+        chosen = selection.with_times_of(chosen, asked)
         filters += times
     rest = _without(sentence, filters) if filters else ""
     return chosen, rest or text

@@ -9,6 +9,7 @@ MAX_PERSONAL_NAMES = 2
 """With more unknown words than this, they are another language and not names."""
 _SUMMARIES = ("report", "update", "brief", "resume")
 _THIS = {"day": ("today",), "days": ("today",), "week": ("this", "week"), "month": ("this", "month")}
+_MAY_MUTE = ("quiet", "shut", "no", "turn", "switch")
 _SIZES = ("little", "short", "small", "full")
 _IRREGULAR_PLURALS = ("people", "men", "women", "children")
 _AFTER_A_NAME = (Tag.MOVE, Tag.AUXILIARY, Tag.SITE, Tag.PREPOSITION)
@@ -27,7 +28,6 @@ class _Sense:
 
 def settle_senses(sentence: Sentence) -> None:
     """Gives each token the sense of the first of `_SENSES` that finds one."""
-    _settle_muting(sentence)
     for token in sentence.tokens:
         if sense := next(filter(None, (find(sentence, token) for find in _SENSES)), None):
             token.tag = sense.tag
@@ -35,25 +35,41 @@ def settle_senses(sentence: Sentence) -> None:
             token.words = sense.words or token.words
 
 
-def _settle_muting(sentence: Sentence) -> None:
+def settle_muting(sentence: Sentence) -> None:
     """Finds the requests to mute whose words are apart, as in "turn the garden alerts off"."""
-    first, has_alerts = sentence.first(), sentence.has(Tag.ALERTS)
     for stop in sentence.find(Tag.STOP):
-        if has_alerts:
+        if sentence.has(Tag.ALERTS):
             stop.tag = Tag.MUTE
-        elif stop.text == "stop" and stop is not first:
+        elif stop.text == "stop" and not _begins_clause(sentence, stop):
             stop.tag, stop.value = Tag.MOVE, "stay"
-    is_quietened = first.text == "quiet" and (has_alerts or sentence.says("for", "until", "till"))
-    is_shut_up = first.text == "shut" and (has_alerts or sentence.says("up"))
-    is_refused = first.is_a(Tag.NO, "any") and has_alerts and not sentence.has(Tag.WHEN)
-    is_turned_off = first.text in ("turn", "switch") and has_alerts and sentence.says("off")
-    if is_quietened or is_shut_up or is_refused or is_turned_off:
-        first.tag = Tag.MUTE
-        sentence.take(Tag.ASK, "more")
     for token in sentence.tokens:
+        if token.text in _MAY_MUTE and _begins_clause(sentence, token) and _begins_muting(sentence, token):
+            token.tag = Tag.MUTE
+            sentence.take(Tag.ASK, "more")
         is_kept_quiet = token.text in ("quiet", "silent") and sentence.says("keep")
         if is_kept_quiet or (token.tag is Tag.ALERTS and sentence.after(token).text == "off"):
             token.tag = Tag.MUTE
+
+
+def _begins_clause(sentence: Sentence, token: Token) -> bool:
+    return sentence.before(token, [Tag.FILLER]).tag is Tag.COMMA or sentence.before(token).text == "so"
+
+
+def _begins_muting(sentence: Sentence, first: Token) -> bool:
+    has_alerts = sentence.has(Tag.ALERTS)
+    match first.text:
+        case "quiet":
+            return has_alerts or sentence.says("for", "until", "till")
+        case "shut":
+            return has_alerts or sentence.says("up")
+        case "no":  # As in "no more garden alerts".
+            return (
+                sentence.after(
+                    first, [Tag.ASK, Tag.PLACE, Tag.AREA, Tag.KIND, Tag.CAMERA, Tag.AND, Tag.OR]
+                ).tag
+                is Tag.ALERTS
+            )
+    return has_alerts and sentence.says("off")
 
 
 def _summary(sentence: Sentence, token: Token) -> _Sense | None:
@@ -123,7 +139,9 @@ def _period_of_summary(sentence: Sentence, token: Token) -> _Sense | None:
     """Reads the "week" of "summarise the week" as this week."""
     if token.tag is not Tag.PER or token.text not in _THIS:
         return None
-    if sentence.before(token).text not in ("the", "my") or not sentence.find(Tag.ASK, "summary"):
+    if sentence.before(token).text not in ("the", "my") or not (
+        sentence.find(Tag.ASK, "summary") or sentence.says(*_SUMMARIES)
+    ):
         return None
     return _Sense(Tag.FILLER) if sentence.has(Tag.TIME) else _Sense(Tag.TIME, words=_THIS[token.text])
 

@@ -242,6 +242,8 @@ class _SubjectReader:
         """Whether it is the next of a list. After a comma and a verb, it belongs to a clause of its own."""
         if _conjunctions(lead):
             return True
+        if not lead and head.tag is not Tag.KIND:  # It may be a verb, as in "did anyone hog it".
+            return False
         is_tracked = head.tag in HEADS
         is_same_sort = is_tracked == bool(self._things[-1].labels)
         may_follow = is_same_sort or (is_tracked and has_tag(lead[-1:], Tag.COMMA))

@@ -10,6 +10,7 @@ from agent.language.exceptions import mark_exceptions
 from agent.language.lexicon import load_lexicon
 from agent.language.places import NameIndex
 from agent.language.remarks import set_remarks_aside
+from agent.language.senses import settle_muting
 from agent.language.sentence import SMALL, NotUnderstood, Sentence, Tag, Token
 from agent.language.times import TIME_WORDS, find_time_phrases
 from agent.language.translation import translate
@@ -59,6 +60,7 @@ def tag_sentence(text: str, names: NameIndex, *, corrects: bool = True) -> Sente
         token.is_capitalised = token.text in capitalised
     names.resolve_areas(sentence)
     if corrects:
+        settle_muting(sentence)
         set_remarks_aside(sentence)
     mark_exceptions(sentence)
     return sentence
@@ -75,6 +77,8 @@ def _take_quotes(text: str, names: NameIndex) -> tuple[str, list[str]]:
     quotes: list[str] = []
 
     def placeholder(match: re.Match[str]) -> str:
+        if names.has_quote(match[0]):
+            return match[0]
         words = names.split(match[1])
         name = names.match(["the", *words, "camera"], 1) if words else None
         if not words or match[0] == text.strip() or (name and len(name.words) == len(words)):

@@ -40,7 +40,11 @@ _FOLLOWS_HEAD_NOUN = re.compile(
     r"\w+(?:ing|ed)|in|on|at|with|by|near|under|behind|next|to|and|or|there|here|visible|present|have|has|an?|"
     r"wear|carry|hold|look|fallen|asleep|alone|close|outside|inside|around|up|down|still"
 )
-_MASS_NOUNS = ("smoke", "water", "snow", "mail", "ice", "litter", "rubbish", "wildlife")
+_MASS_NOUNS = (
+    "smoke", "water", "snow", "mail", "ice", "litter", "rubbish", "wildlife",
+    "steam", "debris", "furniture", "trash", "garbage", "graffiti", "mud", "fog", "frost", "rain", "flooding",
+    "luggage", "laundry", "washing", "food", "cash", "money", "hay", "wood", "firewood",
+)  # fmt: skip
 _PRONOUNS = {"he": "person", "she": "person", "nobody": "no person", "noone": "no person"}
 
 

@@ -126,7 +126,9 @@ class SpellingCorrector:
         """Returns what a typing mistake meant: two words, if a space is missing. A real word stays."""
         if not word.isalpha() or len(word) < 3:
             return None
-        nearest = self.nearest(word, own, 2 if len(word) > 7 else 1)
+        nearest = self.nearest(word, own, 1)
+        if not nearest and len(word) > 7:  # Two mistakes are believed only of a common word.
+            nearest = [each for each in self.nearest(word, own, 2) if not self.ranks.get(each)]
         # A short word is one letter from many others, and from many names.
         likely = [each for each in nearest if len(word) > 5 or _is_slip(word, each)] or self._split(word, own)
         return likely[0] if likely and not is_english(word) else None

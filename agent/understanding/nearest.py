@@ -59,10 +59,11 @@ def suggest_sentences(
     numbers = _NUMBER.findall(text)
     things = [{"one": one, "many": many} for one, many in _THINGS]
     places = _options("where", (f"at the {place.lower()}" for place in list_places(names)))
-    clock_times = _clock_times([f"{hour}:{minute or '00'}" for hour, minute in numbers])
+    clocks = [f"{hour}:{minute or '00'}" for hour, minute in numbers]
     found: list[tuple[str, float]] = []
     for kind, patterns, times in (("question", _QUESTIONS, _PAST_TIMES), ("rule", _RULES, _WEEKLY_TIMES)):
         if expect in (kind, "either"):
+            clock_times = _clock_times(clocks, is_rule=kind == "rule")
             slots = [things, places, _options("when", times), _options("clock", clock_times)[bool(numbers) :]]
             with_clock = [each.replace("{when}", "{when}{clock}") for each in patterns]
             found += inference.submit(
@@ -77,7 +78,8 @@ def _options(field: str, phrases: Iterable[str]) -> list[dict[str, str]]:
     return [{field: ""}, *({field: f" {phrase}"} for phrase in phrases)]
 
 
-def _clock_times(clocks: list[str]) -> list[str]:
+def _clock_times(clocks: list[str], *, is_rule: bool) -> list[str]:
     if len(clocks) > 1:
         return [f"between {clocks[0]} and {clocks[1]}"]
-    return [f"{word} {clock}" for clock in clocks for word in ("after", "before", "at")]
+    words = ("after", "before") if is_rule else ("after", "before", "at")  # No rule is for one moment.
+    return [f"{word} {clock}" for clock in clocks for word in words]
