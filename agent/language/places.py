@@ -50,7 +50,9 @@ class NameIndex:
         places += [(name, Places(zones=(name,))) for name in names.zones]
         places += [(name, Places(lines=(name,))) for name in names.lines]
         for name, place in places:
-            self._meanings[place] = _meaning(self._add(name, Token(Tag.PLACE, (), places=place)))
+            self._meanings[place] = _meaning(
+                self._add(name, Token(Tag.PLACE, (), base=name.lower(), places=place))
+            )
 
     def split(self, text: str) -> list[str]:
         """Splits text into words, with a placeholder for each name that only its symbols identify."""
@@ -58,9 +60,9 @@ class NameIndex:
             text = pattern.sub(f" {_PLACEHOLDER}{number} ", _fold_symbols(text))
         return split(text)
 
-    def has_quote(self, quoted: str) -> bool:
-        """Whether some words in quotation marks are part of a name."""
-        return any(fold(quoted) in fold(name) for name in self._names)
+    def has_quotation_marks(self, text: str) -> bool:
+        """Whether the text has a name with quotation marks of its own."""
+        return any('"' in name and fold(name) in fold(text) for name in self._names)
 
     def _add(self, name: str, token: Token) -> list[str]:
         """Indexes a name, and returns its words without "camera"."""
@@ -92,7 +94,7 @@ class NameIndex:
             spelling = "".join(word for word in typed if word not in _CAMERA_WORDS)
             found = self._exact.get(spelling) or self._exact.get(spelling.removesuffix("s"))
             if found and _is_meant(found, words, at, end):
-                return replace(found, words=tuple(typed), base=" ".join(typed))
+                return replace(found, words=tuple(typed), base=found.base or " ".join(typed))
         return None
 
     def find(self, meaning: frozenset[str]) -> list[Places]:

@@ -40,6 +40,8 @@ def settle_muting(sentence: Sentence) -> None:
     for stop in sentence.find(Tag.STOP):
         if sentence.has(Tag.ALERTS):
             stop.tag = Tag.MUTE
+        elif sentence.before(stop).tag is Tag.CAMERA:
+            stop.tag, stop.value = Tag.FAULT, "fault"
         elif stop.text == "stop" and not _begins_clause(sentence, stop):
             stop.tag, stop.value = Tag.MOVE, "stay"
     for token in sentence.tokens:

@@ -99,7 +99,7 @@ def _take_question(sentence: Sentence, thing: Token, state: Token) -> str:
     sentence.take_text(Tag.REFER, "it")
     if sentence.before(nouns[0], SMALL).is_a(Tag.MOVE, "out"):  # As in "someone leaves the gate open".
         sentence.take(Tag.KIND, "person")
-    name = " ".join(each.wording for each in nouns)
+    name = " ".join(each.base if each.tag is Tag.PLACE else each.wording for each in nouns)
     is_plural = thing.text.endswith("s") and not thing.text.endswith("ss")
     return f"{'Are' if is_plural else 'Is'} the {name} {how}{_take_cause(sentence, state)}?"
 

@@ -77,8 +77,6 @@ def _take_quotes(text: str, names: NameIndex) -> tuple[str, list[str]]:
     quotes: list[str] = []
 
     def placeholder(match: re.Match[str]) -> str:
-        if names.has_quote(match[0]):
-            return match[0]
         words = names.split(match[1])
         name = names.match(["the", *words, "camera"], 1) if words else None
         if not words or match[0] == text.strip() or (name and len(name.words) == len(words)):
@@ -86,7 +84,7 @@ def _take_quotes(text: str, names: NameIndex) -> tuple[str, list[str]]:
         quotes.append(" ".join(match[1].split()))
         return f" {_QUOTE}{len(quotes) - 1} "
 
-    return _QUOTED.sub(placeholder, text), quotes
+    return text if names.has_quotation_marks(text) else _QUOTED.sub(placeholder, text), quotes
 
 
 @cache
