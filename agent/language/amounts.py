@@ -53,6 +53,7 @@ _APART = _phrases(
 )
 _WAIT = _phrases("wait at least, wait, at least")
 _COOLDOWN = _phrases(
+    "leave me alone for, leave us alone for, "
     "do not repeat within, do not repeat for, no repeats within, no repeats for, "
     "gap of, cooldown, cooldown of, cool down, cool down of"
 )

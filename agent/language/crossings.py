@@ -49,7 +49,7 @@ def _is_direction(sentence: Sentence, particle: Token) -> bool:
     if before.tag is Tag.MOVE:
         return before.value == "any" and before.base in _VERBS_WITH_PARTICLE
     if particle.text in ("inside", "outside"):
-        return before.text in ("to", "towards")
+        return before.text in ("to", "towards", "line") or bool(before.places.lines)
     if particle.text == "out" and sentence.after(particle, [Tag.ARTICLE, Tag.PREPOSITION]).places.lines:
         return True
     has_no_object = after.tag in (Tag.VERSUS, Tag.AND, Tag.OR, Tag.COMMA, Tag.TIME)

@@ -28,8 +28,8 @@ def mark_exceptions(sentence: Sentence) -> None:
 
 
 def _is_bar_except(sentence: Sentence, bar: Token) -> bool:
-    is_after_all = sentence.before(bar).tag in (Tag.TIME, Tag.CAMERA)
-    return is_after_all and sentence.after(bar, [Tag.ARTICLE]).tag in (Tag.TIME, Tag.PLACE)
+    is_after_all = sentence.before(bar).tag in (Tag.TIME, Tag.CAMERA, Tag.EVENT)
+    return is_after_all and sentence.after(bar, [Tag.ARTICLE]).tag in (Tag.TIME, Tag.PLACE, Tag.KIND)
 
 
 def _begins_exception(sentence: Sentence, marker: Token) -> bool:

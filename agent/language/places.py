@@ -224,6 +224,9 @@ def _is_used_as_place(words: Sequence[str], start: int, end: int, tag: Tag | Non
         return before == "the" and words[start - 2] in ("at", "by", "near") and name[-1].endswith("s")
     if all(word.isdigit() for word in name):
         return False
+    if tag is Tag.DOING:  # As "parking", unless a car is doing it.
+        subject = load_lexicon().phrases.get((before,))
+        return subject is None or subject.tag not in HEADS | {Tag.AUXILIARY}
     if tag in _NAMES_A_PLACE and name[0] != "home":
         return True
     if tag is None and not TIME_WORDS.issuperset(name):

@@ -25,7 +25,7 @@ from agent.language.subject import Subject, read_subject
 from agent.language.times import TIME_FIELDS, read_active, read_digest, read_duration
 from agent.language.visual_questions import question_from_description
 from agent.language.vocabulary import KIND_OF_WORD
-from agent.query.calendar import DAY, since_midnight
+from agent.query.calendar import DAY, passes_midnight, since_midnight
 from agent.query.filter import Filter
 from agent.query.reading import ParseContext
 from agent.query.rule import Rule, RuleKind, Schedule, Severity
@@ -59,6 +59,16 @@ def _presence_condition(labels: Sequence[Label]) -> str:
     """Returns the question that a periodic check asks when the sentence gives no look."""
     kinds = (each.one for each in KIND_OF_WORD.values() if each.labels == set(labels))
     return question_from_description(next(kinds, " or ".join(labels) or "person or vehicle"))
+
+
+def _without_whole_nights(times: Filter) -> Filter:
+    """Reads "after 10pm except on Fridays" as leaving out Friday night, and not Friday's early hours."""
+    if not times.hours or times.also_times or not passes_midnight(times.hours):
+        return times
+    left_out = {day for each in times.except_times if each.hours is None for day in each.weekdays}
+    if not (weekdays := set(times.weekdays or range(7)) - left_out) or not left_out:
+        return times
+    return times.changed(weekdays=weekdays, except_times=[each for each in times.except_times if each.hours])
 
 
 def _is_one_moment(times: Filter) -> bool:
@@ -129,7 +139,8 @@ class RuleReader:
         words = [word for each in phrases for word in each]
         if kind != "absence" and _is_one_moment(reading.times) and not _is_range(words):
             raise NotUnderstood(f'"{" ".join(words)}" is one moment. Say from when, or until when.')
-        times = {name: getattr(reading.times, name) for name in TIME_FIELDS}
+        active = _without_whole_nights(reading.times)
+        times = {name: getattr(active, name) for name in TIME_FIELDS}
         return times | {"starts": reading.starts, "expires": reading.expires}
 
     def _digest(self) -> Schedule:

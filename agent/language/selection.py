@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from agent.language.places import NameIndex, join_places
 from agent.language.sentence import HEADS, SMALL, NotUnderstood, Sentence, Tag, Token, Unsupported, use
-from agent.language.states import is_door
+from agent.language.states import is_door, is_held
 from agent.language.subject import Subject
 from agent.language.times import TIME_FIELDS
 from agent.query.filter import Filter
@@ -53,7 +53,10 @@ def take_places(sentence: Sentence, chosen: AnyFilter, names: KnownNames) -> Any
         if start.tag is Tag.PLACE and sentence.before(start, [Tag.ARTICLE]).text == "from":
             raise Unsupported("I cannot follow anyone from one place to another.")
     sentence.take(Tag.AREA, "site")
-    if unknown := sentence.find(Tag.AREA):
+    cameras = [
+        each for each in sentence.tokens if each.tag is Tag.NOUN and sentence.after(each).text == "camera"
+    ]
+    if unknown := sentence.find(Tag.AREA) + cameras:
         raise _no_such_place(unknown[0], names)
     wanted = join_places([each.places for each in tokens if not each.is_excepted])
     excepted = join_places([each.places for each in tokens if each.is_excepted])
@@ -184,7 +187,7 @@ def mark_opening_up(sentence: Sentence) -> None:
     for state in sentence.find(Tag.STATE, "open", "closed"):
         before = sentence.before(state, [Tag.AUXILIARY, Tag.NOT, Tag.FILLER, Tag.MOVE])
         is_of_premises = _is_premises(before) or _is_premises(sentence.after(state, [Tag.ARTICLE]))
-        if is_of_premises and not sentence.has(Tag.NOUN, Tag.INTERVAL):
+        if is_of_premises and not (sentence.has(Tag.NOUN, Tag.INTERVAL) or is_held(sentence)):
             state.tag, state.value = Tag.OPEN_UP, "first" if state.value == "open" else "last"
     for token in sentence.find(Tag.OPEN_UP):  # "Who opened the gate" is about what someone did.
         door = sentence.after(token, [Tag.ARTICLE])

@@ -37,6 +37,11 @@ def has_doors(token: Token) -> bool:
     return token.tag in (Tag.NOUN, Tag.KIND, Tag.SUBTYPE) and token.value != "person"
 
 
+def is_held(sentence: Sentence) -> bool:
+    """Whether something stays as it is for a time, as in "open for 10 minutes". Any place can."""
+    return sentence.has(Tag.DURATION) and not sentence.has(Tag.NOT, *HEADS)
+
+
 def take_state(sentence: Sentence) -> str | None:
     """Takes a state from the sentence, and returns it as a yes/no question."""
     if weather := sentence.take_one(Tag.WEATHER):
@@ -63,7 +68,7 @@ def _thing_in_state(sentence: Sentence, state: Token) -> Token | None:
         thing = sentence.after(state)
     if thing.tag not in _OBJECTS or (state.value == "empty" and not _is_container(thing)):
         return None
-    return thing if state.value not in _OPPOSITE or is_door(thing) else None
+    return thing if state.value not in _OPPOSITE or is_door(thing) or is_held(sentence) else None
 
 
 def _is_used_as_state(sentence: Sentence, thing: Token, word: Token) -> bool:

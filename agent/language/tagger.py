@@ -31,7 +31,11 @@ _BEFORE_TIMES = {
     Tag.FILLER,
 }  # fmt: skip
 """A phrase of several words with one of these tags is not a time, as "good morning" and "per day" are not."""
-_OPENING_WORDS = {"closed": ("after", "closing"), "open": ("during", "opening", "hours")}
+_OPENING_WORDS = {
+    "early": ("before", "opening"),
+    "closed": ("after", "closing"),
+    "open": ("during", "opening", "hours"),
+}
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _POSITIONS = {word: n for n, name in enumerate(_ORDINALS) for word in (name, f"{n + 1}{name[-2:]}")}
 _POSITIONS |= {"last": -1, "latest": -1}
@@ -244,7 +248,13 @@ def _comparison_joints(words: Sequence[str], untagged: set[str]) -> tuple[str, .
         return "with", "to", "and", "or"
     if "as many" in (text := " ".join(words)) or "as busy" in text:
         return ("as",) if words.count("as") > 1 else ()
-    if untagged & {"busier", "quieter", "more", "fewer", "slower"} and "less" not in untagged:
+    if (untagged | ({"more"} & set(words))) & {
+        "busier",
+        "quieter",
+        "more",
+        "fewer",
+        "slower",
+    } and "less" not in untagged:
         return "or", "as"
     return ()
 

@@ -134,11 +134,15 @@ class SpellingCorrector:
         return likely[0] if likely and not is_english(word) else None
 
     def _split(self, word: str, own: Collection[str]) -> Sequence[str]:
-        """Returns each way to read a word as two known words."""
+        """Returns each way to read a word as two common words."""
         if len(word) <= 6 or word.endswith("ing"):
             return []
         halves = ((word[:at], word[at:]) for at in range(2, len(word) - 2))
-        return [" ".join(pair) for pair in halves if all(each in self.ranks or each in own for each in pair)]
+        return [
+            " ".join(pair)
+            for pair in halves
+            if all(self.ranks.get(each) == 0 or each in own for each in pair)
+        ]
 
 
 def _is_slip(typed: str, meant: str) -> bool:
