@@ -186,3 +186,8 @@ def test_a_request_for_a_rule_is_told_from_a_question(text, is_question):
 def test_a_small_word_that_changes_the_meaning_is_not_skipped(text, other):
     parsed = parse(text, SITE, "rule")
     assert parsed.status != "understood" or parsed.form != understood(other, "rule")
+
+
+def test_an_excepted_day_leaves_out_the_night_that_begins_on_it():
+    rule = parse("tell me about people after 10pm except fridays and saturdays", SITE, "rule").form
+    assert (rule.weekdays, rule.except_times) == ((0, 1, 2, 3, 6), ())
