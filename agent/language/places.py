@@ -66,7 +66,7 @@ class NameIndex:
 
     def _add(self, name: str, token: Token) -> list[str]:
         """Indexes a name, and returns its words without "camera"."""
-        typed = self.split(name) if self._symbols else _name_words(name)
+        typed = self.split(name) if self._symbols else _split_name(name)
         whole = [word for word in typed if word != ","]
         words = [word for word in whole if word not in _CAMERA_WORDS] or whole
         self.phrases.append(whole)
@@ -273,8 +273,12 @@ def _format_places(places: Places) -> str:
 
 
 @lru_cache(maxsize=2048)
+def _split_name(name: str) -> tuple[str, ...]:
+    return tuple(split(name))
+
+
 def _name_words(name: str) -> tuple[str, ...]:
-    return tuple(word for word in split(name) if word != ",")
+    return tuple(word for word in _split_name(name) if word != ",")
 
 
 def _symbol_patterns(names: Sequence[str]) -> list[re.Pattern[str]]:

@@ -541,6 +541,7 @@ def test_a_choice_and_a_proposed_rule_are_answered_with_buttons(page, agent):
     expect(page.locator(".choice")).to_have_count(0)
 
     ask(page, "tell me if a cat comes")
+    expect(page.get_by_role("button", name="Save it", exact=True)).to_be_visible()
     expect(page.locator(".answer").last).not_to_contain_text('Say "yes"')
     page.reload(), press(page, "Save it")
     expect(page.locator(".answer .lead").nth(3)).to_contain_text("Saved as rule")

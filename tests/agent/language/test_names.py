@@ -96,3 +96,9 @@ def test_a_place_that_does_not_exist_is_named_and_the_real_ones_are_offered():
     assert '"attic"' in parsed.message and "stockroom" in parsed.message
     offered = [understood(each.text).cameras for each in parsed.choices]
     assert offered == [(), ("porch",), ("gate",), ("shop",)]
+
+
+def test_a_name_is_found_with_its_own_punctuation():
+    name = "Gate #1: St. Anne's"
+    parsed = parse(f"tell me if someone is at {name} after 10pm", site(KnownNames((name, "porch"))), "rule")
+    assert (parsed.status, parsed.form.cameras) == ("understood", (name,))
