@@ -248,13 +248,8 @@ def _comparison_joints(words: Sequence[str], untagged: set[str]) -> tuple[str, .
         return "with", "to", "and", "or"
     if "as many" in (text := " ".join(words)) or "as busy" in text:
         return ("as",) if words.count("as") > 1 else ()
-    if (untagged | ({"more"} & set(words))) & {
-        "busier",
-        "quieter",
-        "more",
-        "fewer",
-        "slower",
-    } and "less" not in untagged:
+    is_graded = untagged & {"busier", "quieter", "more", "fewer", "slower"} or "more busy" in text
+    if is_graded and "less" not in untagged:
         return "or", "as"
     return ()
 

@@ -7,7 +7,7 @@ import pytest
 from agent.language.parser import parse
 from benchmarks.language_scoring import BATCHES, load_batch, score
 
-MIN_RIGHT, MAX_SILENTLY_WRONG = 3378, 26
+MIN_RIGHT, MAX_SILENTLY_WRONG = 3381, 26
 
 
 @pytest.mark.slow

@@ -191,3 +191,8 @@ def test_a_small_word_that_changes_the_meaning_is_not_skipped(text, other):
 def test_an_excepted_day_leaves_out_the_night_that_begins_on_it():
     rule = parse("tell me about people after 10pm except fridays and saturdays", SITE, "rule").form
     assert (rule.weekdays, rule.except_times) == ((0, 1, 2, 3, 6), ())
+
+
+def test_a_length_of_stay_does_not_make_a_comparison_of_two_kinds():
+    rule = parse("tell me if a car or a truck stays for more than 2 minutes", SITE, "rule").form
+    assert (rule.labels, rule.dwell_s) == (("car", "truck"), 120)
