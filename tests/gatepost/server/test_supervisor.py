@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from gatepost.server import supervisor
@@ -85,7 +86,8 @@ def test_a_send_to_a_stopped_child_ends_when_the_child_is_killed(start):
     child = start(timeout_s=1)
     program = child.call(SampleService.start_program)
     try:
-        os.kill(child.status.pid, signal.SIGSTOP)
+        os.kill(pid := child.status.pid, signal.SIGSTOP)
+        until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)  # Until then, it can answer.
         with pytest.raises(ChildLost, match="stopped responding"):
             child.call(SampleService.echo, bytes(5_000_000))
         assert not is_dead(program)
