@@ -117,7 +117,7 @@ def _means_the_same(
 
 
 def _missed_time_of_day(text: str, stored: Schedule) -> bool:
-    """Whether "a 9pm digest" was stored with the default time. Only a time after "at" used to be read."""
+    """Whether "a 9pm digest" was stored with the default time. Format 5 has that for a time without "at"."""
     is_default = stored.at == Schedule.model_fields["at"].default
     return is_default and "at" not in split_words(text) and any(map(str.isdigit, text))
 

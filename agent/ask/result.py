@@ -49,9 +49,6 @@ class QueryResult:
         shown = load_evidence(session, dict.fromkeys(event_ids[-MAX_SHOWN:]), "tracked", scope.zone)
         return replace(self, event_ids=event_ids, shown=shown)
 
-    def with_details(self, *sentences: str) -> "QueryResult":
-        return replace(self, details=[*self.details, *sentences])
-
 
 def not_watched(scope: QueryScope, count: int | None = 0) -> QueryResult:
     """The result for a scope with no analysed footage."""
